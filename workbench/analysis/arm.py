@@ -1,0 +1,135 @@
+"""One Config within a comparison: its current worker, and all that its workers have measured."""
+
+import pickle
+
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from workbench.analysis import workers
+from workbench.config import Config
+from workbench.records import statistics
+from workbench.records.comparison import Trial
+from workbench.records.context import Snapshot
+from workbench.records.messages import BurstRequest, Failure, Reading, Turn
+from workbench.runner.process import Limits, Worker, WorkerLost
+
+
+class Arm:
+    def __init__(self, workload: Path, config: Config, limits: Limits) -> None:
+        self.config, self.limits = config, limits
+        self.failure: Failure | None = None
+        self.crowded = False  # it ran out of memory, maybe only because other workers held some
+        self.done = False
+        self.turns: list[Turn] = []
+        self.blocks: list[list[statistics.Pair]] = []
+        self.alpha = statistics.looks(1)[0].alpha
+        self.least_spread = statistics.PROCESS_SPREAD
+        self._workload = workload
+        self._lost_server = False
+        self._worker: Worker | None = None
+        self._readings: list[Reading] = []  # the latest from each of its processes
+
+    @property
+    def running(self) -> bool:
+        return self._worker is not None
+
+    def start(self, on_first_number: Callable[[], None], fresh: bool = False) -> None:
+        """Get a paused worker: a warm one unless `fresh`, else a new one."""
+        if self.failure or self._worker:
+            return
+        if not fresh and (kept := workers.warm.take((self._workload, self.config))):
+            self._worker, reading = kept
+            self._readings.append(reading)
+            return
+        for _ in range(2):  # once more if the server died
+            request = pickle.dumps(BurstRequest(self._workload, self.config))
+            self._worker, self.failure = Worker(workers.launcher, "workbench.worker.burst:main", request), None
+            earlier = len(self._readings)
+            while reading := self._receive():
+                self._readings[earlier:] = [reading]
+                if reading.paused:
+                    return
+                if not self.turns:
+                    on_first_number()
+            if not self._lost_server:
+                return
+
+    def take_turn(self) -> Reading | None:
+        if self._worker is None:
+            return None
+        self._worker.resume()
+        if reading := self._receive():
+            self._readings[-1] = reading
+            self.turns.append(reading.turn)
+        return reading
+
+    def stop(self, keep_warm: bool = False) -> None:
+        worker, self._worker = self._worker, None
+        if worker and keep_warm and worker.is_paused() and self._readings and self._readings[-1].readback.steady:
+            workers.warm.keep((self._workload, self.config), worker, self._readings[-1])
+        elif worker:
+            worker.close()
+
+    def forget(self) -> None:
+        """Start over."""
+        self.stop()
+        self.failure, self.crowded, self.done = None, False, False
+        self.turns, self.blocks, self._readings = [], [], []
+
+    def _receive(self) -> Reading | None:
+        assert self._worker
+        self._lost_server = False
+        try:
+            message = pickle.loads(self._worker.receive(self.limits))
+        except WorkerLost as lost:
+            message = workers.loss_as_failure(lost, self.limits)
+            self._lost_server = lost.cause == "server"
+        if isinstance(message, Reading):
+            peak = message.peak_device_memory or message.peak_host_memory
+            if self.limits.max_memory is None or peak <= self.limits.max_memory:
+                return message
+            message = workers.over_limit(self.limits)
+        self.failure = message
+        self.crowded = message.status == "out_of_memory" and message != workers.over_limit(self.limits)
+        self.stop()
+        return None
+
+    def speedup(self) -> statistics.Estimate | None:
+        return statistics.speedup(self.blocks, self.alpha, self.least_spread) if any(self.blocks) else None
+
+    def trial(self, snapshot: Snapshot, is_baseline: bool = False) -> Trial:
+        """What is known so far. Until the arm is done, that is a cancelled trial."""
+        fields: dict[str, Any] = {"config": self.config, "snapshot": snapshot}
+        if self._readings:
+            readback = self._readings[-1].readback
+            fields |= {name: getattr(readback, name) for name in ("effective", "ignored", "notes", "provenance")}
+        if self.failure:
+            return Trial(**fields, status=self.failure.status, message=self.failure.message)
+        if self._readings:
+            fields |= self._numbers()
+        if is_baseline and self.turns:
+            fields["speedup"] = 1.0
+        elif speedup := self.speedup():
+            verdict = statistics.verdict(speedup.interval)
+            fields |= {"speedup": speedup.value, "interval": speedup.interval, "verdict": verdict}
+        if self.done:
+            return Trial(**fields, status="ok")
+        return Trial(**fields, status="cancelled", message="Stopped before it finished. Run it again for a verdict.")
+
+    def _numbers(self) -> dict[str, Any]:
+        readings = self._readings
+        rate = statistics.throughput(self.turns or [readings[-1].turn])
+        first_epochs = [reading.readback.first_epoch_throughput or rate.value for reading in readings]
+        # The highest, since a worker that ran for longer has met more of its peaks.
+        return {
+            "throughput": rate.value,
+            "throughput_interval": rate.interval,
+            "first_epoch_throughput": median(first_epochs),
+            "peak_host_memory": max(reading.peak_host_memory for reading in readings),
+            "peak_device_memory": max(reading.peak_device_memory or 0 for reading in readings) or None,
+            "startup": median(reading.readback.startup or 0 for reading in readings),
+            "turns": len(self.turns),
+            "processes": len(readings),
+        }

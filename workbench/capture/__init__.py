@@ -1,0 +1,1 @@
+"""Live objects, functions or a script, to a portable `Workload` and back."""

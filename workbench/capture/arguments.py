@@ -1,0 +1,108 @@
+"""Check a model and the arguments of its `fit`, and put the data in the form in which it travels."""
+
+import inspect
+import types
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+
+from workbench.capture import keras_private, tensorflow_private
+from workbench.capture.generators import call_behind
+from workbench.config.values import count, read_argument, suggestion
+from workbench.errors import WorkloadError
+
+_FIT = inspect.signature(keras_private.FIT_OWNER.fit)
+# A burst times training alone: no callbacks, no validation.
+_USED = ("x", "y", "sample_weight", "class_weight", "batch_size", "shuffle", "steps_per_epoch", "validation_split")
+
+
+def check_model(model: Any) -> None:
+    if any(cls.__module__.startswith(("tf_keras", "tensorflow.python.keras")) for cls in type(model).__mro__):
+        raise WorkloadError("The model is a Keras 2 model. Build it with Keras 3: `import keras`, not `tf_keras`.")
+    if not isinstance(model, keras.Model):
+        hint = " For a function that builds one, use Workbench.from_functions." if inspect.isfunction(model) else ""
+        raise TypeError(f"model must be a compiled keras.Model, but got a {type(model).__name__}.{hint}")
+    if not model.compiled:
+        raise WorkloadError(f"The model `{model.name}` is not compiled. Call model.compile(optimizer, loss) first.")
+    strategy = model.distribute_strategy
+    if strategy.num_replicas_in_sync > 1 and not isinstance(strategy, tf.distribute.MirroredStrategy):
+        raise WorkloadError(
+            f"The model `{model.name}` was built under {type(strategy).__name__}, which a burst cannot start. "
+            "Build it under MirroredStrategy, or under none."
+        )
+
+
+def named_arguments(args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    for name in kwargs:
+        if name not in _FIT.parameters:
+            raise TypeError(
+                f"model.fit has no argument {name!r}.{suggestion(name, _FIT.parameters)} "
+                "Workbench takes the arguments of model.fit; knobs go to compare, in a Config."
+            )
+    named = _FIT.bind(None, *args, **kwargs).arguments
+    return {name: value for name, value in named.items() if name != "self" and value is not None}
+
+
+def training_arguments(named: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments that a burst uses, with `x` as a Stage, a GeneratorCall, a PyDataset or arrays."""
+    arguments = {name: named[name] for name in _USED if name in named}
+    if "validation_data" in named:
+        arguments.pop("validation_split", None)  # as Keras does
+    for name in {"batch_size", "steps_per_epoch"} & arguments.keys():
+        arguments[name] = read_argument(name, count, arguments[name])
+    x = arguments.get("x")
+    if x is None:
+        raise TypeError("The training data is missing. Pass it after the model, as to model.fit.")
+    if isinstance(x, tf.data.Dataset | keras.utils.PyDataset | types.GeneratorType):
+        for name in ("y", "sample_weight", "validation_split"):
+            if name in arguments and (name != "validation_split" or arguments[name]):
+                raise ValueError(f"{name} goes only with arrays. Leave it out, and let the dataset provide it.")
+        arguments.pop("batch_size", None)  # Keras ignores it too
+    if isinstance(x, tf.data.Dataset):
+        _refuse_if_empty(x.cardinality() == 0)
+        arguments |= {"x": tensorflow_private.to_stage(x), "shuffle": False}
+    elif isinstance(x, keras.utils.PyDataset):
+        _refuse_if_empty(x.num_batches == 0)
+    elif isinstance(x, types.GeneratorType):
+        arguments |= {"x": call_behind(x), "shuffle": False}
+    else:
+        for name in {"x", "y", "sample_weight"} & arguments.keys():
+            arguments[name] = keras.tree.map_structure(_checked_array, arguments[name])
+        _check_rows(arguments)
+    return arguments
+
+
+def _checked_array(array: Any) -> Any:
+    if array is None:
+        return None
+    if not hasattr(array, "shape") or len(array.shape) == 0:
+        raise WorkloadError(
+            f"The training data holds a {type(array).__name__}, which cannot be taken. Pass NumPy arrays, "
+            "pandas tables, a tf.data.Dataset (undistributed), a keras.utils.PyDataset or a generator."
+        )
+    # Keras would make this copy in every worker.
+    if isinstance(array, pd.DataFrame) and all(isinstance(t, np.dtype) and t.kind == "f" for t in array.dtypes):
+        return array.to_numpy(keras.config.floatx())
+    if isinstance(array, np.ndarray) and array.dtype.kind == "f":
+        return array.astype(keras.config.floatx(), copy=False)
+    return array
+
+
+def _check_rows(arguments: Mapping[str, Any]) -> None:
+    arrays = keras.tree.flatten([arguments.get(name) for name in ("x", "y", "sample_weight")])
+    rows = {array.shape[0] for array in arrays if array is not None}
+    _refuse_if_empty(not any(rows))
+    if len(rows) > 1:
+        raise WorkloadError(f"The arrays differ in length ({sorted(rows)} rows). Give each one row per example.")
+
+
+def _refuse_if_empty(empty: bool) -> None:
+    if empty:
+        raise WorkloadError(
+            "The training data is empty. Check its source, any take or skip, and whether drop_remainder "
+            "drops the only batch."
+        )

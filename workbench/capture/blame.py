@@ -1,0 +1,69 @@
+"""Name the object that could not be sent to a worker, and who holds it."""
+
+import contextlib
+import linecache
+import re
+import sys
+import types
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from workbench.capture.tensorflow_private import Opaque
+from workbench.errors import WorkloadError
+
+
+def place(file: str, line: int) -> str:
+    """`train.py:19`, or `cell 4, line 2`."""
+    if label := cell_label(file):
+        return f"{label}, line {line}"
+    return f"{Path(file).name}:{line}"
+
+
+def cell_label(file: str) -> str | None:
+    if match := re.fullmatch(r"<.* (cell \d+)>", file):  # as `script.py` names a notebook's cells
+        return match[1]
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    if shell and (named := shell.compile.format_code_name(file)):
+        return "cell " + named[1].strip("In[]")
+    return "a cell" if file in linecache.cache and not Path(file).exists() else None
+
+
+def unsendable(seen: Sequence[Any], error: Exception) -> WorkloadError:
+    culprit = seen[-1]
+    remedy = "Open or make it inside a function that builds the model or the data, and use Workbench.from_functions."
+    if isinstance(culprit, Opaque):
+        stage = type(culprit.dataset).__name__.strip("_")
+        return WorkloadError(f"The pipeline's stage {stage} cannot be sent to a worker ({error}). {remedy}")
+    kind = f"{type(culprit).__module__}.{type(culprit).__qualname__}".removeprefix("builtins.")
+    for holder in reversed(seen):
+        for name, value in _holdings(holder):
+            if _contains(value, culprit):
+                sentence = f"{_described(holder)} uses `{name}`, a {kind}, which cannot be sent to a worker."
+                return WorkloadError(f"{sentence} {remedy}")
+    return WorkloadError(f"The workload holds a {kind}, which cannot be sent to a worker ({error}). {remedy}")
+
+
+def _holdings(holder: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(holder, types.FunctionType):
+        code = holder.__code__
+        nested = [constant for constant in code.co_consts if isinstance(constant, types.CodeType)]
+        names = [name for part in (code, *nested) for name in part.co_names if name in holder.__globals__]
+        yield from ((name, holder.__globals__[name]) for name in names)
+        for name, cell in zip(code.co_freevars, holder.__closure__ or (), strict=True):
+            with contextlib.suppress(ValueError):  # an empty cell
+                yield name, cell.cell_contents
+    elif isinstance(getattr(holder, "__dict__", None), dict):
+        yield from vars(holder).items()
+
+
+def _contains(value: Any, culprit: Any) -> bool:
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+    return value is culprit or any(item is culprit for item in items)
+
+
+def _described(holder: Any) -> str:
+    if isinstance(holder, types.FunctionType):
+        return f"The function `{holder.__name__}` ({place(holder.__code__.co_filename, holder.__code__.co_firstlineno)})"
+    name = vars(holder).get("name")
+    return f"The {type(holder).__name__} `{name}`" if isinstance(name, str) else f"A {type(holder).__name__} object"

@@ -1,0 +1,59 @@
+"""Stages back to a dataset."""
+
+import tempfile
+import weakref
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from workbench.capture.stages import Stage, map_stages
+
+# Over this size, `from_tensor_slices` is not worth the copy that it makes of its arrays in each process.
+LARGE_SLICES = 100_000_000
+_WRITES_TO = {"cache": "filename", "snapshot": "path"}
+
+_built: weakref.WeakKeyDictionary[Stage, Any] = weakref.WeakKeyDictionary()
+_file_folder: list[Path] = []
+
+
+def keep_files_in(folder: Path) -> None:
+    """Choose where caches and snapshots go. They never go to the user's own files."""
+    _file_folder[:] = [folder]
+
+
+def build(stage: Stage) -> Any:
+    """The dataset. Each stage is built once, since building traces its functions."""
+    if stage not in _built:
+        arguments = map_stages(stage.arguments, build)
+        if arguments.get(path := _WRITES_TO.get(stage.kind, "")):
+            arguments[path] = str(Path(tempfile.mkdtemp(dir=next(iter(_file_folder), None))) / stage.kind)
+        _built[stage] = _shared_slices(**arguments) if is_large_slices(stage) else stage.make(**arguments)
+    return _built[stage]
+
+
+def is_large_slices(stage: Stage) -> bool:
+    if stage.kind != "slices":
+        return False
+    parts = [part for part in tf.nest.flatten(stage.arguments["tensors"]) if isinstance(part, tf.Tensor)]
+    return bool(sum(part.shape.num_elements() * part.dtype.size for part in parts) > LARGE_SLICES)
+
+
+def _shared_slices(tensors: Any) -> Any:
+    rows = next(part.shape[0] for part in tf.nest.flatten(tensors) if isinstance(part, tf.Tensor))
+    return tf.data.Dataset.from_tensors(tensors).unbatch().apply(tf.data.experimental.assert_cardinality(rows))
+
+
+def _call(input_dataset: Any, method: str, **arguments: Any) -> Any:
+    return getattr(input_dataset, method)(**arguments)
+
+
+def then(upstream: Stage, method: str, **arguments: Any) -> Stage:
+    """The stage `upstream.method(**arguments)`."""
+    kind = method.removeprefix("with_")
+    return Stage(kind, _call, {"input_dataset": upstream, "method": method, **arguments})
+
+
+def source(dataset: Any, kind: str) -> Stage:
+    """A stage that stands for a dataset which is built already."""
+    return Stage(kind, lambda: dataset, {})

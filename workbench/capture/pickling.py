@@ -1,0 +1,202 @@
+"""cloudpickle, taught to carry TensorFlow's and Keras's objects."""
+
+import collections
+import contextvars
+import importlib
+import io
+import linecache
+import mmap
+import operator
+import pickle
+import threading
+import types
+import weakref
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import tensorflow as tf
+
+from workbench.capture import keras_private, tensorflow_private
+from workbench.capture.building import build
+from workbench.capture.generators import GeneratorCall, call_behind
+
+_SHARE_FROM = 1_000_000  # bytes; smaller tensors are simply copied
+_FRESH = {type(make()): make for make in (threading.Lock, threading.RLock, threading.local)}
+_WEAK_MAPS = (weakref.WeakKeyDictionary, weakref.WeakValueDictionary)
+
+
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, buffer_callback: Callable[[pickle.PickleBuffer], Any]) -> None:
+        self._file = io.BytesIO()
+        super().__init__(self._file, protocol=5, buffer_callback=buffer_callback)
+        self.seen: list[Any] = []  # in order, so the last is the culprit of a failure
+        self._nodes: list[Any] = []
+
+    def dumps(self, value: Any) -> bytes:
+        self.dump(value)
+        # The nodes of a model's graph follow one after the other: by recursion, a deep model overflows the stack.
+        while self._nodes:
+            nodes, self._nodes = self._nodes, []
+            self.dump([(node, vars(node)) for node in nodes])
+        self.dump(None)
+        self.dump(self._sources())
+        return self._file.getvalue()
+
+    def _sources(self) -> dict[str, list[str]]:
+        # AutoGraph reads a function's source, and a cell has no file.
+        files = {value.co_filename for value in self.seen if isinstance(value, types.CodeType)}
+        return {file: linecache.getlines(file) for file in files if "site-packages" not in file}
+
+    def reducer_override(self, value: Any) -> Any:
+        self.seen.append(value)
+        if keras_private.is_graph_node(value):
+            self._nodes.append(value)
+            return keras_private.blank, (type(value),)
+        ours = _reduce_keras(value) or _reduce_tensorflow(value) or _reduce_python(value)
+        return ours or super().reducer_override(value)
+
+
+@dataclass
+class _Load:
+    restored: list[Any] = field(default_factory=list)
+    variable_ids: dict[str, str] = field(default_factory=dict)
+
+
+_load: contextvars.ContextVar[_Load] = contextvars.ContextVar("load")
+
+
+def loads(data: bytes, buffers: Iterable[Any]) -> Any:
+    """Restore a value. Its variables are made here, so within the strategy whose scope is open."""
+    unpickler = pickle.Unpickler(io.BytesIO(data), buffers=buffers)
+    load = _Load()
+    token = _load.set(load)
+    try:
+        value = unpickler.load()
+        while (nodes := unpickler.load()) is not None:
+            for node, state in nodes:
+                vars(node).update(state)
+        keras_private.reindex(load.restored, load.variable_ids)
+    finally:
+        _load.reset(token)
+    for file, lines in unpickler.load().items():
+        linecache.cache[file] = (sum(map(len, lines)), None, lines, file)  # without a time, it is never reloaded
+    return value
+
+
+def _reduce_keras(value: Any) -> Any:
+    if isinstance(value, keras_private.COPIED_BY_ATTRIBUTES):
+        return keras_private.blank, (type(value),), keras_private.attributes(value), None, None, _set_attributes
+    if isinstance(value, keras_private.TRACKED_CONTAINERS):
+        items = list(value.items() if isinstance(value, dict) else value)
+        return type(value), (), (items, vars(value)), None, None, _fill_container
+    return None
+
+
+def _set_attributes(value: Any, state: dict[str, Any]) -> None:
+    vars(value).update(state)
+    _load.get().restored.append(value)
+
+
+def _fill_container(container: Any, state: tuple[list[Any], dict[str, Any]]) -> None:
+    items, attributes = state
+    (container.extend if isinstance(container, list) else container.update)(items)  # before it has its tracker
+    vars(container).update(attributes)
+
+
+def _reduce_tensorflow(value: Any) -> Any:
+    if isinstance(value, tf.Variable):
+        options = {name: getattr(value, name) for name in ("trainable", "aggregation", "synchronization", "shape")}
+        options["name"] = value.name.rpartition(":")[0]
+        return _variable, (tf.convert_to_tensor(value), options, tensorflow_private.variable_id(value))
+    if isinstance(value, tf.Tensor):
+        if tf.is_symbolic_tensor(value):
+            return type(None), ()  # left on a layer by an earlier trace; the next trace replaces it
+        if value.dtype == tf.variant:
+            return _variant, (tf.io.serialize_tensor(value),)
+        return _tensor, (np.asarray(value) if value.dtype != tf.string else value.numpy(), value.dtype)
+    if isinstance(value, tf.data.Dataset):
+        return build, (tensorflow_private.to_stage(value),)
+    if isinstance(value, tensorflow_private.Opaque):
+        graph = value.graph()
+        if not graph or b"PyFunc" in graph:
+            raise pickle.PicklingError("over 2 GB, or a Python function")
+        return value.from_graph, (graph, value.dataset.element_spec)
+    if isinstance(value, tf.distribute.Strategy):
+        return tf.distribute.get_strategy, ()
+    if isinstance(value, tensorflow_private.Function):
+        if bound := tensorflow_private.bound_function_parts(value):
+            return getattr, bound
+        return _function, tensorflow_private.function_recipe(value)
+    if recipe := tensorflow_private.table_recipe(value):
+        return operator.call, (recipe,)
+    return None
+
+
+def _variable(value: Any, options: dict[str, Any], old_id: str) -> Any:
+    variable = tf.Variable(value, **options)
+    _load.get().variable_ids[old_id] = tensorflow_private.variable_id(variable)
+    return variable
+
+
+def _tensor(array: Any, dtype: Any) -> Any:
+    return as_tensor(array) if dtype.is_floating or dtype.is_integer else tf.constant(array, dtype)
+
+
+def as_tensor(array: Any) -> Any:
+    """A tensor that shares the memory of a large array, where TensorFlow can."""
+    if array.nbytes >= _SHARE_FROM and array.dtype.kind in "fiu" and array.flags.carray and array.ctypes.data % 64 == 0:
+        return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
+    with tf.device("CPU"):
+        return tf.constant(array)
+
+
+def _variant(serialized: Any) -> Any:
+    return tf.io.parse_tensor(serialized, tf.variant)
+
+
+def _function(python_function: Any, options: dict[str, Any]) -> Any:
+    return tf.function(python_function, **options)
+
+
+def _reduce_python(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return _reduce_array(value)
+    if isinstance(value, types.GeneratorType):
+        return GeneratorCall.start, (call_behind(value),)
+    if isinstance(value, types.ModuleType) and type(value) is not types.ModuleType:  # TensorFlow's lazy modules
+        return importlib.import_module, (value.__name__,)
+    if type(value) is weakref.ref:
+        return (weakref.ref, (value(),)) if value() is not None else (weakref.ref, (collections.UserList(),))
+    if type(value) in _WEAK_MAPS:
+        return type(value), (dict(value),)
+    if type(value) in _FRESH:
+        return _FRESH[type(value)], ()
+    return None
+
+
+def _reduce_array(array: Any) -> Any:
+    root = array
+    while isinstance(root.base, np.ndarray):
+        root = root.base
+    if isinstance(root, np.memmap) and isinstance(root.base, mmap.mmap) and root.filename and root.mode != "c":
+        offset = root.offset + array.ctypes.data - root.ctypes.data
+        return _mapped_array, (str(root.filename), array.shape, array.dtype, offset, array.strides)
+    if type(array) is np.ndarray and array.dtype.kind in "fiub":
+        # As plain bytes, they go to the mapped file, and come back writable even if the original was not.
+        flat = np.ascontiguousarray(array).reshape(-1)
+        return _array, (pickle.PickleBuffer(flat), array.dtype, array.shape)
+    return None
+
+
+def _array(buffer: Any, dtype: Any, shape: tuple[int, ...]) -> Any:
+    if isinstance(buffer, memoryview) and buffer.readonly:  # pickle's mark on the original; ours is a private copy
+        buffer = buffer.obj
+    return np.frombuffer(bytearray(buffer) if isinstance(buffer, bytes) else buffer, dtype).reshape(shape)
+
+
+def _mapped_array(file: str, shape: tuple[int, ...], dtype: Any, offset: int, strides: tuple[int, ...]) -> Any:
+    # An array on disk can be larger than memory, so it stays there. Writes do not reach the file.
+    return np.ndarray(shape, dtype, np.memmap(file, mode="c"), offset, strides)

@@ -1,0 +1,129 @@
+"""A tf.data pipeline as a tree of plain stages, which can be read, changed and built again."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+AUTOTUNE = -1
+INPUT = "input_dataset"
+
+# One element out for each element in, in order.
+ONE_TO_ONE = frozenset({"map", "prefetch", "cache", "options"})
+# Elements come out as they went in, though maybe not all of them, or not in order.
+PASSING = frozenset(
+    {"prefetch", "cache", "options", "shuffle", "repeat", "take", "skip", "shard", "filter", "assert_cardinality"}
+    | {"ignore_errors", "take_while", "snapshot"}
+)
+JOINING = frozenset({"zip", "concatenate", "choose"})
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """`make(**arguments)` builds the stage, once the stages among its arguments are built."""
+
+    kind: str
+    make: Callable[..., Any]
+    arguments: dict[str, Any]
+    operations: frozenset[str] = frozenset()  # the stateful operations of its functions, as they were traced
+
+    @property
+    def input(self) -> "Stage | None":
+        """The stage before this one on the main chain."""
+        return self.arguments.get(INPUT)
+
+    @property
+    def inputs(self) -> list["Stage"]:
+        found: list[Stage] = []
+
+        def collect(stage: Stage) -> Stage:
+            found.append(stage)
+            return stage
+
+        map_stages(self.arguments, collect)
+        return found
+
+    @property
+    def name(self) -> str:
+        """The stage as the user would name it, such as: map `load`."""
+        function = self.arguments.get("map_func") or self.arguments.get("generator")
+        label = getattr(function, "name", None) or getattr(function, "__name__", None)
+        return f"{self.kind} `{label}`" if label else self.kind
+
+    def changed(self, **arguments: Any) -> "Stage":
+        return dataclasses.replace(self, arguments={**self.arguments, **arguments})
+
+    def after(self, upstream: "Stage") -> "Stage":
+        return self if self.input is upstream else self.changed(**{INPUT: upstream})
+
+    def with_inputs(self, change: Callable[["Stage"], "Stage"]) -> "Stage":
+        """This stage on changed inputs; itself if none changes, so that what was built from it can be reused."""
+        new = {old: change(old) for old in self.inputs}
+        if all(old is stage for old, stage in new.items()):
+            return self
+        return dataclasses.replace(self, arguments=map_stages(self.arguments, new.__getitem__))
+
+    def rewritten(self, change: Callable[["Stage"], "Stage"]) -> "Stage":
+        """Apply `change` to every stage of every branch, from the sources down."""
+        return change(self.with_inputs(lambda stage: stage.rewritten(change)))
+
+    def walk(self) -> Iterator["Stage"]:
+        """Every stage of every branch, from the sources down."""
+        for stage in self.inputs:
+            yield from stage.walk()
+        yield self
+
+    def chain(self) -> list["Stage"]:
+        """The main chain, from its source (or the stage that joins branches) to this stage."""
+        return [*(self.input.chain() if self.input else []), self]
+
+
+def linked(stages: list[Stage]) -> Stage:
+    """The pipeline whose main chain is `stages`."""
+    pipeline, *rest = stages
+    for stage in rest:
+        pipeline = stage.after(pipeline)
+    return pipeline
+
+
+def map_stages(value: Any, change: Callable[[Stage], Any]) -> Any:
+    if isinstance(value, Stage):
+        return change(value)
+    return map_items(value, lambda item: map_stages(item, change))
+
+
+def map_items(value: Any, change: Callable[[Any], Any]) -> Any:
+    """A plain dict, list or tuple with `change` applied to its items. Any other value is returned as it is."""
+    if type(value) is dict:
+        return {key: change(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(change, value))
+    if isinstance(value, tuple) and hasattr(value, "_make"):
+        return value._make(map(change, value))
+    return value
+
+
+def batch_stages(stage: Stage) -> list[Stage]:
+    """The stage that sets the batch size (one in each joined branch), or none. Inner windows are not batches."""
+    if stage.kind in {"batch", "rebatch"}:
+        return [stage] if isinstance(stage.arguments["batch_size"], int) else []
+    if stage.input and stage.kind in PASSING | ONE_TO_ONE:
+        return batch_stages(stage.input)
+    if stage.kind in JOINING:
+        branches = [batch_stages(branch) for branch in data_branches(stage)]
+        return [batch for branch in branches for batch in branch] if all(branches) else []
+    return []
+
+
+def data_branches(stage: Stage) -> list[Stage]:
+    return [branch for branch in stage.inputs if branch is not stage.arguments.get("selector_input")]
+
+
+def last_prefetch(pipeline: Stage) -> Stage | None:
+    """The prefetch that holds finished batches, if there is one."""
+    for stage in reversed(pipeline.chain()):
+        if stage.kind == "prefetch":
+            return stage
+        if stage.kind not in PASSING - {"filter", "shuffle"}:
+            break
+    return None

@@ -1,0 +1,68 @@
+"""`Workload`: a snapshot's folder, and what can be known of it without TensorFlow."""
+
+import os
+import pickle
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from workbench.config import Config
+
+_FILE = "workload"
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What the user's code finds around it: relative paths, helper modules and variables."""
+
+    folder: str = field(default_factory=os.getcwd)
+    path: list[str] = field(default_factory=lambda: list(sys.path))
+    environment: dict[str, str] = field(default_factory=lambda: dict(os.environ))
+    argv: list[str] = field(default_factory=lambda: list(sys.argv))
+
+    def enter(self) -> None:
+        os.chdir(self.folder)
+        sys.path[:], sys.argv[:] = self.path, self.argv
+        os.environ.clear()
+        os.environ.update(self.environment)
+
+
+@dataclass(frozen=True)
+class Globals:
+    """The process-wide settings of TensorFlow and Keras."""
+
+    policy: str = "float32"
+    floatx: str = "float32"
+    image_data_format: str = "channels_last"
+    seed: int | None = None
+    deterministic: bool = False
+    eager: bool = False
+    threads: tuple[int, int] = (0, 0)  # within and between operations; 0 lets TensorFlow choose
+
+
+@dataclass(frozen=True)
+class Description:
+    name: str
+    parameters: int | None
+    written: Config  # the user's own values; None where the code sets none
+    unavailable: dict[str, str]  # knob -> why it cannot apply to this workload
+    gpus: list[str]
+    settings: Globals
+
+
+@dataclass(frozen=True)
+class Workload:
+    folder: Path
+    description: Description
+    from_functions: bool = False  # the parts are functions that build the model and the data
+    calls_own_fit: bool = True  # False if the arguments were caught inside a subclass's `fit`
+    surroundings: Surroundings = field(default_factory=Surroundings)
+
+    def store(self) -> None:
+        (self.folder / _FILE).touch(mode=0o600)
+        (self.folder / _FILE).write_bytes(pickle.dumps(self))
+
+    @staticmethod
+    def open(folder: Path) -> "Workload":
+        workload: Workload = pickle.loads((folder / _FILE).read_bytes())
+        return workload

@@ -1,0 +1,83 @@
+"""`Config`: a setting of the knobs."""
+
+import contextlib
+import re
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+from workbench.config.knobs import KNOBS, knob_named, unknown_knob
+from workbench.config.values import flag, read_argument
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Config:
+    """A setting of the knobs. `None`, the default, means "as the user wrote it".
+
+    >>> Config(batch_size=256, precision="bf16")
+    Config(batch_size=256, precision='mixed_bfloat16')
+    """
+
+    batch_size: int | None = None
+    precision: str | None = None
+    prefetch: int | Literal["auto"] | None = None
+    parallel_map: int | Literal["auto"] | None = None
+    xla: bool | None = None
+    strategy: str | None = None
+    replicas: int | None = None
+    cache: bool | None = None
+    steps_per_execution: int | None = None
+    threads: int | None = None
+    allocator: str | None = None
+    device: str | None = None
+
+    def __new__(cls, *positional: object, **knobs: object) -> Self:
+        # Checked here because the generated __init__ would refuse first, and without a suggestion.
+        if positional:
+            raise TypeError("Config takes knobs by name, as in Config(batch_size=256).")
+        for name in knobs:
+            if name not in KNOBS:
+                raise TypeError(unknown_knob(name))
+        return super().__new__(cls)
+
+    def __post_init__(self) -> None:
+        for name, value in self.to_dict().items():
+            object.__setattr__(self, name, read_argument(name, KNOBS[name].read, value))
+
+    def __repr__(self) -> str:
+        return f"Config({', '.join(f'{name}={value!r}' for name, value in self.to_dict().items())})"
+
+    def to_dict(self) -> dict[str, Any]:
+        """The knobs that are set. It fits in JSON, and `Config(**config.to_dict()) == config`."""
+        return {name: getattr(self, name) for name in KNOBS if getattr(self, name) is not None}
+
+
+def parse_config(text: str) -> Config:
+    """Read a Config as typed on the command line.
+
+    >>> parse_config("batch-size=64, XLA=True")
+    Config(batch_size=64, xla=True)
+    """
+    settings: dict[str, Any] = {}
+    # A space separates settings only where it follows a value and another `name=` comes next.
+    spaced = re.sub(r"(=\s*[^\s,;=]+)\s+(?=[A-Za-z][\w -]*=)", r"\1,", text)
+    for part in filter(str.strip, re.split(r"[,;]", spaced)):
+        name, equals, value = _spelt_out(part).partition("=")
+        if not re.search(r"[A-Za-z]", name):
+            raise ValueError(f"{part.strip()!r} names no knob. Give each knob one value, as in batch_size=64,xla=true.")
+        knob = knob_named(name)
+        if knob.name in settings:
+            raise ValueError(f"{knob.name} is given twice in {text!r}. Try each value as a setting of its own.")
+        if not equals and knob.read is not flag:
+            raise ValueError(f"{knob.name} needs a value: write {knob.name}=VALUE, with {knob.accepts}.")
+        settings[knob.name] = value.strip() if equals else True
+    if not settings:
+        raise ValueError("The setting is empty. Name a knob and its value, as in batch_size=64.")
+    return Config(**settings)
+
+
+def _spelt_out(part: str) -> str:
+    """A value that only one knob takes, such as `bf16`, needs no name."""
+    for name in ("precision", "strategy"):
+        with contextlib.suppress(ValueError):
+            return f"{name}={KNOBS[name].read(part)}"
+    return part

@@ -1,0 +1,161 @@
+"""The one declaration of each knob. Validation, the panel, the command line and the docs all read it."""
+
+import re
+from dataclasses import dataclass
+
+from workbench.config import values
+
+
+@dataclass(frozen=True)
+class Knob:
+    name: str
+    label: str
+    read: values.Reader
+    accepts: str
+    help: str
+    choices: tuple[object, ...]  # what the panel offers
+    changes_learning: bool = False
+    prominent: bool = False  # in the panel's first row
+    other_names: tuple[str, ...] = ()  # what Keras or tf.data call it
+
+
+_PRECISIONS = {
+    "float32": ("fp32", "f32", "full"),
+    "mixed_float16": ("float16", "fp16", "f16", "half", "mixed_fp16"),
+    "mixed_bfloat16": ("bfloat16", "bf16", "mixed_bf16"),
+}
+_STRATEGIES = {"single": ("default",), "mirrored": ("mirroredstrategy", "mirrored_strategy")}
+_ALLOCATORS = {"system": (), "pooled": ("bfc",)}
+
+_DECLARED = (
+    Knob(
+        "batch_size",
+        "Batch size",
+        values.count,
+        accepts="a count",
+        help="Examples per step, over all replicas.",
+        choices=(8, 16, 32, 64, 128, 256, 512, 1024, 2048),
+        changes_learning=True,
+        prominent=True,
+        other_names=("batch",),
+    ),
+    Knob(
+        "precision",
+        "Precision",
+        values.one_of(_PRECISIONS),
+        accepts='"float32", "mixed_float16", "mixed_bfloat16"',
+        help="The type that layers compute in. Weights, outputs and ids stay in float32.",
+        choices=tuple(_PRECISIONS),
+        changes_learning=True,
+        prominent=True,
+        other_names=("mixed_precision", "dtype", "policy"),
+    ),
+    Knob(
+        "prefetch",
+        "Prefetch",
+        values.count_or_auto(off=0),
+        accepts='a count, 0 for off, or "auto"',
+        help="Batches prepared ahead while the model trains.",
+        choices=(0, 1, 2, 8, "auto"),
+        prominent=True,
+    ),
+    Knob(
+        "parallel_map",
+        "Parallel map",
+        values.count_or_auto(off=1),
+        accepts='a count, 1 for serial, or "auto"',
+        help="Calls that each map runs at once, or a PyDataset's workers.",
+        choices=(1, 2, 4, 8, 16, "auto"),
+        prominent=True,
+        other_names=("num_parallel_calls", "workers"),
+    ),
+    Knob(
+        "xla",
+        "XLA",
+        values.flag,
+        accepts="True, False",
+        help="Compile the training step with XLA.",
+        choices=(False, True),
+        prominent=True,
+        other_names=("jit_compile", "jit"),
+    ),
+    Knob(
+        "strategy",
+        "Strategy",
+        values.one_of(_STRATEGIES),
+        accepts='"single", "mirrored"',
+        help="Train on one device, or split each batch over several.",
+        choices=tuple(_STRATEGIES),
+        changes_learning=True,
+        prominent=True,
+    ),
+    Knob(
+        "replicas",
+        "Replicas",
+        values.count,
+        accepts="a count",
+        help="Devices of the mirrored strategy. By default all GPUs, or else 2 logical CPU devices.",
+        choices=(2, 4, 8),
+        changes_learning=True,
+    ),
+    Knob(
+        "cache",
+        "Cache",
+        values.flag,
+        accepts="True, False",
+        help="Keep prepared examples in memory, up to the first random stage.",
+        choices=(False, True),
+    ),
+    Knob(
+        "steps_per_execution",
+        "Steps per execution",
+        values.count,
+        accepts="a count",
+        help="Steps run in one call from Python.",
+        choices=(1, 4, 8, 32, 128),
+    ),
+    Knob(
+        "threads",
+        "Threads",
+        values.count,
+        accepts="a count",
+        help="The size of TensorFlow's two thread pools, within and between operations.",
+        choices=(1, 2, 4, 8, 16),
+    ),
+    Knob(
+        "allocator",
+        "Allocator",
+        values.one_of(_ALLOCATORS),
+        accepts='"system", "pooled"',
+        help="Where tensors on the CPU get their memory: from the system, or from TensorFlow's BFC pool.",
+        choices=tuple(_ALLOCATORS),
+    ),
+    Knob(
+        "device",
+        "Device",
+        values.device,
+        accepts='"CPU:0", "GPU:1", ...',
+        help="The device that trains.",
+        choices=(),  # those that the machine has
+    ),
+)
+
+KNOBS = {knob.name: knob for knob in _DECLARED}
+
+
+def unknown_knob(name: str) -> str:
+    """The error message for a name that is no knob."""
+    spellings = {other: knob.name for knob in _DECLARED for other in (knob.name, *knob.other_names)}
+    hint = values.suggestion(name, spellings)
+    for other, knob in spellings.items():
+        hint = hint.replace(repr(other), repr(knob))
+    return f"There is no knob {name!r}.{hint} The knobs are: {', '.join(KNOBS)}."
+
+
+def knob_named(typed: str) -> Knob:
+    """The knob for a name typed on the command line, in any case and with any separators."""
+    letters = re.sub(r"[-_\s]", "", typed).lower()
+    for knob in _DECLARED:
+        if letters in {name.replace("_", "") for name in (knob.name, *knob.other_names)}:
+            return knob
+    raise ValueError(unknown_knob(typed.strip()))

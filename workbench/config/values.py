@@ -1,0 +1,118 @@
+"""Readers for values as people type them. Each returns the one spelling that is stored, or raises."""
+
+import difflib
+import math
+import numbers
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Literal, TypeVar
+
+T = TypeVar("T")
+Reader = Callable[[object], object]
+
+_AUTOTUNE = -1  # tf.data.AUTOTUNE
+_YES = {"true", "yes", "on", "1"}
+_NO = {"false", "no", "off", "0"}
+_MEMORY = re.compile(r"(?P<number>\d+\.?\d*|\.\d+)\s*(?:(?P<prefix>[kmgt])(?P<binary>i)?b?|b|bytes)")
+_DEVICE = re.compile(r"/?(?:physical_)?(?:device:)?(?P<kind>cpu|gpu)(?::?(?P<index>\d+))?")
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known word, with a space before it; empty if none is near."""
+    close = difflib.get_close_matches(word.lower(), list(known), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""
+
+
+def _word(value: object) -> str:
+    return str(value).strip().strip("'\"").lower()
+
+
+def _whole_number(value: object) -> int | None:
+    if isinstance(value, str):
+        return int(_word(value)) if re.fullmatch(r"[+-]?\d+(_\d+)*", _word(value)) else None
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError("a whole number")
+    return int(float(value)) if float(value).is_integer() else None
+
+
+def count(value: object) -> int:
+    number = _whole_number(value)
+    if number is None or not 1 <= number < 2**31:
+        raise ValueError("a whole number, 1 or more")
+    return number
+
+
+def count_or_auto(off: int) -> Reader:
+    """A reader for a count from `off` upwards, or "auto"."""
+
+    def read(value: object) -> int | Literal["auto"]:
+        word = _word(value)
+        if word in {"auto", "true", "on", "yes", str(_AUTOTUNE)} or word.endswith("autotune"):
+            return "auto"
+        if word in {"false", "off", "no", "serial"}:
+            return off
+        number = _whole_number(value)
+        if number is None or not off <= number < 2**31:
+            raise ValueError(f'a whole number, {off} (off) or more, or "auto"')
+        return number
+
+    return read
+
+
+def flag(value: object) -> bool:
+    word = _word(value)
+    if word not in _YES | _NO:
+        raise ValueError("True or False")
+    return word in _YES
+
+
+def one_of(spellings: Mapping[str, Iterable[str]]) -> Reader:
+    """A reader for the keys of `spellings`, which also takes the other spellings listed with each."""
+    names = {other: name for name, others in spellings.items() for other in (name, *others)}
+
+    def read(value: object) -> str:
+        word = re.sub(r"[-\s]", "_", _word(getattr(value, "name", value)))  # a Keras policy has a name
+        if word not in names:
+            raise ValueError(f"one of {', '.join(map(repr, spellings))}", suggestion(word, spellings))
+        return names[word]
+
+    return read
+
+
+def device(value: object) -> str:
+    match = _DEVICE.fullmatch(_word(getattr(value, "name", value)))
+    if not match:
+        raise ValueError('a device name such as "CPU:0" or "GPU:1"')
+    return f"{match['kind'].upper()}:{int(match['index'] or 0)}"
+
+
+def positive(value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError("a number above 0")
+    if not 0 < float(value) < math.inf:
+        raise ValueError("a number above 0")
+    return float(value)
+
+
+def memory_size(value: object) -> int:
+    """Bytes, from a number of bytes or from text such as "4 gb" (powers of 1000) or "4GiB" (powers of 1024)."""
+    size = 0.0
+    if match := _MEMORY.fullmatch(_word(value)):
+        power = "bkmgt".index(match["prefix"] or "b")
+        size = float(match["number"]) * (1024 if match["binary"] else 1000) ** power
+    elif re.fullmatch(r"\d+\.?\d*(e\+?\d\d?)?", _word(value)):
+        size = float(_word(value))
+    # Whoever types 4 means gigabytes, but a guess could be wrong by a factor of 1000.
+    if size < 1e6:
+        raise ValueError('a size of 1 MB or more with its unit, such as "4GB" or "512 MiB"')
+    return int(size)
+
+
+def read_argument(name: str, reader: Callable[[object], T], value: object) -> T:
+    """Read one argument; an error says what was expected and what came."""
+    try:
+        return reader(value)
+    except (TypeError, ValueError) as error:
+        expected, *hint = error.args
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(f"{name} must be {expected}, but got {value!r}.{''.join(hint)}") from None

@@ -1,0 +1,81 @@
+"""A control for each knob, made from its declaration."""
+
+from collections.abc import Callable
+from typing import Any
+
+import ipywidgets as widgets
+
+from workbench.analysis.session import Session
+from workbench.config import Config
+from workbench.config.knobs import KNOBS, Knob
+from workbench.config.values import flag
+from workbench.views.pages import render
+
+_OFF = {("prefetch", 0): "off", ("parallel_map", 1): "serial"}
+
+
+class Controls:
+    """Each control starts at the user's own value, which stands for `None` in the Config."""
+
+    def __init__(self, session: Session, on_change: Callable[[], None]) -> None:
+        self._session = session
+        self.inputs: dict[str, Any] = {}
+        boxes = {knob: self._box(knob) for knob in KNOBS.values()}
+        for control in self.inputs.values():
+            control.observe(lambda _: on_change(), "value")
+        self.first_row = _row([box for knob, box in boxes.items() if knob.prominent])
+        self.more = _row([box for knob, box in boxes.items() if not knob.prominent])
+
+    @property
+    def config(self) -> Config:
+        knobs = {name: control.value for name, control in self.inputs.items()}
+        for name, value in knobs.items():
+            if value == "" or (KNOBS[name].read is flag and value == bool(getattr(self._session.written, name))):
+                knobs[name] = None
+        return Config(**knobs)
+
+    def show(self, config: Config) -> None:
+        for name, control in self.inputs.items():
+            value, own = getattr(config, name), getattr(self._session.written, name)
+            if KNOBS[name].read is flag:
+                control.value = bool(own if value is None else value)
+            elif value is None or value == own:
+                control.value = ""
+            else:
+                if value not in dict(control.options).values():
+                    control.options = [*control.options, (_shown(name, value), value)]
+                control.value = value
+
+    def _box(self, knob: Knob) -> Any:
+        own = getattr(self._session.written, knob.name)
+        reason = self._session.unavailable.get(knob.name)
+        common = {
+            "description": knob.label,
+            "tooltip": knob.help,
+            "disabled": reason is not None,
+            "layout": {"width": "auto", "margin": "0"},
+        }
+        if knob.read is flag:
+            control = widgets.Checkbox(bool(own), indent=False, **common)
+        else:
+            control = widgets.Dropdown(options=self._options(knob, own), **common)
+        control.add_class("wb-knob").add_class(f"wb-knob-{knob.name}")
+        self.inputs[knob.name] = control
+        why = [widgets.HTML(render("line", reason[0].upper() + reason[1:], "reason"))] if reason else []
+        return widgets.VBox([control, *why], layout={"overflow": "visible"})
+
+    def _options(self, knob: Knob, own: object) -> list[tuple[str, object]]:
+        choices = self._session.devices if knob.name == "device" else knob.choices
+        others = [(_shown(knob.name, choice), choice) for choice in choices if choice != own]
+        # An empty string, because to a Dropdown None means that nothing is selected.
+        return [("not set" if own is None else f"{_shown(knob.name, own)} (yours)", ""), *others]
+
+
+def _shown(name: str, value: Any) -> str:
+    return _OFF.get((name, value), str(value))
+
+
+def _row(boxes: list[Any]) -> Any:
+    return widgets.GridBox(
+        boxes, layout={"grid_template_columns": "repeat(auto-fill, minmax(132px, 1fr))", "grid_gap": "4px 10px"}
+    )

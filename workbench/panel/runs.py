@@ -1,0 +1,88 @@
+"""The panel's measurements, in a thread of their own so that the kernel stays free."""
+
+import dataclasses
+import threading
+from collections.abc import Callable
+
+from workbench.analysis.compare import Progress
+from workbench.analysis.session import Session
+from workbench.config import Config
+from workbench.records.comparison import Comparison
+
+DEBOUNCE_SECONDS = 0.25
+
+
+@dataclasses.dataclass
+class _Request:
+    config: Config
+    delay: float
+    cancel: threading.Event = dataclasses.field(default_factory=threading.Event)
+    superseded: bool = False
+
+
+class Runs:
+    """Runs the latest request. A newer one cancels the older, whose unfinished numbers are dropped."""
+
+    def __init__(
+        self,
+        session: Session,
+        on_progress: Callable[[Progress], None],
+        on_idle: Callable[[str], None],
+    ) -> None:
+        self._session, self._on_progress, self._on_idle = session, on_progress, on_idle
+        self._latest: _Request | None = None
+        self._thread: threading.Thread | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def busy(self) -> bool:
+        return self._latest is not None
+
+    def request(self, config: Config, debounced: bool) -> None:
+        with self._lock:
+            if self._latest:
+                self._latest.superseded = True
+                self._latest.cancel.set()
+            self._latest = _Request(config, DEBOUNCE_SECONDS if debounced else 0)
+            self._thread = threading.Thread(target=self._serve, args=(self._latest, self._thread), daemon=True)
+            self._thread.start()
+
+    def stop(self) -> None:
+        with self._lock:
+            if self._latest:
+                self._latest.cancel.set()
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Whether the runs ended within `timeout`."""
+        if thread := self._thread:
+            thread.join(timeout)
+        return not (thread and thread.is_alive())
+
+    def _serve(self, request: _Request, earlier: threading.Thread | None) -> None:
+        problem = ""
+        request.cancel.wait(request.delay)
+        if earlier:
+            earlier.join()
+        try:
+            if not request.cancel.is_set():
+                self._measure(request)
+        except Exception as error:  # noqa: BLE001 - the panel shows a sentence, never a traceback
+            problem = str(error) if isinstance(error, ValueError) else f"The run failed: {error!r}"
+        with self._lock:
+            if request.superseded:
+                return
+            self._latest = None
+        if request.cancel.is_set():
+            self._session.end_workers()
+        self._on_idle(problem)
+
+    def _measure(self, request: _Request) -> None:
+        question = self._session.question([request.config] if request.config != Config() else [])
+        limits = dataclasses.replace(question.limits, cancel=request.cancel)
+        comparison = self._session.measure(dataclasses.replace(question, limits=limits), self._on_progress)
+        if not (request.cancel.is_set() and (request.superseded or _is_blank(comparison))):
+            self._session.record(comparison)
+
+
+def _is_blank(comparison: Comparison) -> bool:
+    return not comparison.trials and comparison.baseline.status == "cancelled"

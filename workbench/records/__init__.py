@@ -1,0 +1,1 @@
+"""Results, their statistics and their file format. Nothing here needs TensorFlow."""

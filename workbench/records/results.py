@@ -1,0 +1,85 @@
+"""`Results` and the results file. docs/results-format.md describes the format."""
+
+import dataclasses
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+from workbench.records.comparison import Comparison
+from workbench.records.display import Shown, write_report
+from workbench.records.files import write_atomically
+
+FORMAT = "tf-workbench-results"
+VERSION = 1
+_LARGEST_FILE = 50_000_000
+
+
+@dataclass(frozen=True)
+class Results(Shown):
+    """Results in the order in which they were measured."""
+
+    __pydantic_config__: ClassVar[Any] = {"extra": "forbid", "allow_inf_nan": False}
+
+    results: list[Comparison]
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write the results as JSON."""
+        content = {"format": FORMAT, "version": VERSION, **dataclasses.asdict(self)}
+        return write_atomically(path, json.dumps(content, indent=1, allow_nan=False) + "\n")
+
+    def report(self, path: str | os.PathLike[str]) -> Path:
+        """Write one HTML file that needs no network."""
+        if not self.results:
+            raise ValueError("There is nothing to report yet. Measure something first, with compare or the panel.")
+        return write_report(self, path)
+
+
+def load(path: str | os.PathLike[str]) -> Results:
+    """Open a file that `save` wrote. Needs no TensorFlow, and runs no code from the file."""
+    import pydantic
+
+    source = Path(path).expanduser()
+    content = _read_json(source)
+    if not isinstance(content, dict) or content.pop("format", None) != FORMAT:
+        raise ValueError(f"{source} is not a workbench results file. Give a file that save() or --save wrote.")
+    version = content.pop("version", None)
+    if type(version) is not int or version < 1:
+        raise _damaged(source, "it has no format version")
+    if version > VERSION:
+        raise ValueError(f"{source} has format version {version}; this release reads {VERSION}. Upgrade tf-workbench.")
+    try:
+        results = pydantic.TypeAdapter(Results).validate_python(content)
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        raise _damaged(source, f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+    _check_numbers(source, results)
+    return results
+
+
+def _read_json(source: Path) -> object:
+    if not source.is_file():
+        raise FileNotFoundError(f"There is no results file {source}. Check the path.")
+    if source.stat().st_size > _LARGEST_FILE:
+        raise ValueError(f"{source} is over {_LARGEST_FILE // 10**6} MB, too large for a results file. Check the path.")
+    try:
+        return json.loads(source.read_bytes())  # from bytes, it detects the encoding and a byte-order mark
+    except json.JSONDecodeError as error:
+        raise _damaged(source, f"its JSON breaks off at line {error.lineno}") from None
+    except (ValueError, RecursionError):
+        raise _damaged(source, "it is not JSON text") from None
+
+
+def _check_numbers(source: Path, results: Results) -> None:
+    for index, comparison in enumerate(results.results):
+        for trial in (comparison.baseline, *comparison.trials):
+            for name, value in vars(trial).items():
+                numbers = value if isinstance(value, tuple) else (value,)
+                least = 0 if name in {"turns", "processes", "peak_device_memory"} else 1e-18
+                if any(isinstance(number, int | float) and not least <= number < 1e18 for number in numbers):
+                    raise _damaged(source, f"results.{index} has an impossible {name}")
+
+
+def _damaged(source: Path, how: str) -> ValueError:
+    return ValueError(f"{source} is damaged, or is no results file ({how}). Get a whole copy, or save it again.")

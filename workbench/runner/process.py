@@ -1,0 +1,181 @@
+"""The kernel's handle on one worker, with the watchdog that guards each wait for it."""
+
+import contextlib
+import os
+import shutil
+import signal
+import socket
+import threading
+import time
+from dataclasses import dataclass, field
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+from typing import Literal
+
+import psutil
+
+from workbench.runner import memory
+from workbench.runner.child import PAUSING
+from workbench.runner.launcher import Launcher, private_opener
+from workbench.runner.scratch import new_folder
+from workbench.runner.server import NUMBER, kill_group
+
+_WATCH_SECONDS = 0.025
+_LOG_LIMIT = 1_000_000
+_SERVER_PATIENCE = 600.0  # importing TensorFlow from a network disk can take minutes
+
+Cause = Literal["crashed", "server", "timeout", "over_limit", "machine_full"]
+
+
+class Cancelled(Exception):
+    """The caller asked to stop."""
+
+
+class WorkerLost(Exception):
+    """The worker ended, or was ended, before it answered."""
+
+    def __init__(self, cause: Cause, exit_status: int | None = None, output: str = "") -> None:
+        super().__init__(cause)
+        self.cause, self.exit_status, self.output = cause, exit_status, output
+
+
+@dataclass(frozen=True)
+class Limits:
+    timeout: float | None = None  # seconds without a message
+    max_memory: int | None = None  # bytes
+    limits_host: bool = True  # False where max_memory is about another device, which the caller checks
+    cancel: threading.Event = field(default_factory=threading.Event)
+
+
+class Worker:
+    """Runs `entry(channel, payload)` in a process of its own. `entry` is "module:function"."""
+
+    def __init__(self, launcher: Launcher, entry: str, payload: bytes) -> None:
+        self._launcher = launcher
+        self._folder = new_folder("worker-")
+        self._log = self._folder / "log"
+        self._job = (entry, str(self._folder), payload)
+        self._process: psutil.Process | None = None
+        self._closed = False
+        ours, theirs = socket.socketpair()
+        self._connection = Connection(ours.detach())
+        self._report, report_end = os.pipe()
+        try:
+            with theirs, open(self._log, "ab", opener=private_opener) as log:
+                launcher.request([theirs.fileno(), log.fileno(), report_end])
+        finally:
+            os.close(report_end)
+
+    @property
+    def pid(self) -> int | None:
+        return self._process.pid if self._process else None
+
+    def is_paused(self) -> bool:
+        return not self._closed and self._status() == psutil.STATUS_STOPPED
+
+    def private_memory(self) -> int:
+        """Bytes that ending this worker would free, at most."""
+        if self._process:
+            with contextlib.suppress(psutil.Error):
+                usage = self._process.memory_info()
+                return usage.rss - getattr(usage, "shared", 0)
+        return 0
+
+    def resume(self) -> None:
+        """Give a paused worker its next turn."""
+        assert self._process
+        with contextlib.suppress(OSError):  # if it died, `receive` says how
+            self._connection.send_bytes(b"")
+            if self._process.is_running():
+                os.killpg(self._process.pid, signal.SIGCONT)
+
+    def receive(self, limits: Limits) -> bytes:
+        """The worker's next message. On any exception the worker has been ended."""
+        try:
+            if self._process is None:
+                self._begin(limits)
+            started = time.monotonic()
+            while True:
+                ready = wait([self._connection, self._report], _WATCH_SECONDS)
+                self._watch(limits, started)
+                if self._connection in ready:
+                    break
+                if ready:
+                    raise self._ended()
+            try:
+                message = self._connection.recv_bytes()
+            except (EOFError, OSError):
+                raise self._ended() from None
+            if message.startswith(PAUSING):
+                while self._status() not in {psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD}:
+                    time.sleep(0.0005)
+                    self._watch(limits, started)
+            return message[1:]
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        self._connection.close()
+        if self._process and self._process.is_running():
+            kill_group(self._process.pid)
+            wait([self._report], 5)  # its memory is free only once it is gone
+        os.close(self._report)
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _begin(self, limits: Limits) -> None:
+        started = time.monotonic()
+        while not wait([self._report], _WATCH_SECONDS):
+            if limits.cancel.is_set():
+                raise Cancelled
+            if time.monotonic() - started > _SERVER_PATIENCE:
+                self._launcher.stop()
+        pid = self._read_report()
+        if pid is None:
+            raise WorkerLost("server", output=_tail(self._launcher.log))
+        try:
+            self._process = psutil.Process(pid)
+            self._connection.send(self._job)
+        except (psutil.Error, OSError):
+            raise self._ended() from None
+
+    def _watch(self, limits: Limits, started: float) -> None:
+        assert self._process
+        if limits.cancel.is_set():
+            raise Cancelled
+        if limits.timeout is not None and time.monotonic() - started > limits.timeout:
+            raise WorkerLost("timeout")
+        if memory.spare() < 0:
+            raise WorkerLost("machine_full")
+        with contextlib.suppress(psutil.Error, OSError):
+            if limits.limits_host and limits.max_memory and self._process.memory_info().rss > limits.max_memory:
+                raise WorkerLost("over_limit")
+            if self._log.stat().st_size > _LOG_LIMIT:
+                os.truncate(self._log, 0)
+
+    def _status(self) -> str:
+        try:
+            return self._process.status() if self._process else psutil.STATUS_DEAD
+        except psutil.Error:
+            return psutil.STATUS_DEAD
+
+    def _read_report(self) -> int | None:
+        data = os.read(self._report, NUMBER.size)
+        return NUMBER.unpack(data)[0] if data else None
+
+    def _ended(self) -> WorkerLost:
+        if not wait([self._report], 5):  # it closed its channel and lives on
+            return WorkerLost("crashed", output=_tail(self._log))
+        status = self._read_report()
+        return WorkerLost("server" if status is None else "crashed", status, _tail(self._log))
+
+
+def _tail(log: Path | None) -> str:
+    if log is None or not log.exists():
+        return ""
+    with log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - 8000))
+        return file.read().decode(errors="replace")

@@ -1,0 +1,82 @@
+"""One measurement at a time in this process, and a watch on what else uses the machine meanwhile."""
+
+import contextlib
+import os
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import psutil
+
+from workbench.runner.process import Cancelled
+
+_MARKER = "tf-workbench-measuring-"
+_measuring = threading.Lock()
+
+
+@contextlib.contextmanager
+def sole_measurement(cancel: threading.Event, on_wait: Callable[[], None]) -> Iterator[None]:
+    """Queue behind any other measurement of this process, and show other processes that this one measures."""
+    if _measuring.locked():
+        on_wait()
+    while not _measuring.acquire(timeout=0.05):
+        if cancel.is_set():
+            raise Cancelled
+    try:
+        # An empty file outside the private folder, because other users must see its name.
+        with tempfile.NamedTemporaryFile(prefix=f"{_MARKER}{os.getpid()}-"):
+            yield
+    finally:
+        _measuring.release()
+
+
+def others_measuring() -> bool:
+    found = False
+    for marker in Path(tempfile.gettempdir()).glob(_MARKER + "*"):
+        pid = marker.name.removeprefix(_MARKER).partition("-")[0]
+        with contextlib.suppress(OSError):
+            if _started_before(pid, marker.stat().st_mtime):
+                found |= int(pid) != os.getpid()
+            else:
+                marker.unlink()  # left by a killed process
+    return found
+
+
+def _started_before(pid: str, moment: float) -> bool:
+    try:
+        process = psutil.Process(int(pid))
+        return process.status() != psutil.STATUS_ZOMBIE and process.create_time() < moment + 2
+    except (psutil.Error, ValueError, OverflowError):
+        return False
+
+
+def usable_cores() -> list[int]:
+    return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else list(range(os.cpu_count() or 1))
+
+
+class LoadMeter:
+    """The share of the usable cores that anything but the running worker takes during turns."""
+
+    def __init__(self) -> None:
+        self._cores = usable_cores()
+        self._busy = self._elapsed = 0.0
+
+    @contextlib.contextmanager
+    def turn(self) -> Iterator[None]:
+        busy, started = self._busy_seconds(), time.monotonic()
+        yield
+        self._busy += self._busy_seconds() - busy
+        self._elapsed += time.monotonic() - started
+
+    def discount(self, worker_cpu_seconds: float) -> None:
+        self._busy -= worker_cpu_seconds
+
+    def foreign_share(self) -> float:
+        return max(0.0, self._busy / self._elapsed / len(self._cores)) if self._elapsed else 0.0
+
+    def _busy_seconds(self) -> float:
+        times = psutil.cpu_times(percpu=True)
+        cores = [times[core] for core in self._cores if core < len(times)]
+        return sum(core.user + core.nice + core.system + getattr(core, "steal", 0) for core in cores)

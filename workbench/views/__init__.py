@@ -1,0 +1,1 @@
+"""Plots, tables, sentences and reports, from records alone."""

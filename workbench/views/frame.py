@@ -1,0 +1,32 @@
+"""Records as a pandas table."""
+
+import pandas as pd
+
+from workbench.config.knobs import KNOBS
+from workbench.records.comparison import Trial
+from workbench.views.rows import Row, comparisons_of, rows, rows_of
+
+_FIELDS = ("status", "throughput", "first_epoch_throughput", "speedup")
+_MORE = ("verdict", "peak_host_memory", "peak_device_memory", "startup", "provenance", "ignored", "message")
+
+
+def frame(record: object) -> pd.DataFrame:
+    every = [row for comparison in comparisons_of(record) for row in rows([comparison])]
+    if isinstance(record, Trial):
+        every = rows_of(record)
+    knobs = [name for name in KNOBS if any(name in row.trial.config.to_dict() for row in every)]
+    return pd.DataFrame([_values(row, knobs) for row in every])
+
+
+def _values(row: Row, knobs: list[str]) -> dict[str, object]:
+    trial = row.trial
+    low, high = trial.interval or (None, None)
+    return {
+        "setting": row.label,
+        **{name: getattr(trial.effective, name) for name in knobs},
+        **{name: getattr(trial, name) for name in _FIELDS},
+        "low": low,
+        "high": high,
+        **{name: getattr(trial, name) for name in _MORE},
+        "snapshot": trial.snapshot.id,
+    }

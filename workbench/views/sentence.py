@@ -1,0 +1,81 @@
+"""What happened, in plain words."""
+
+from workbench.records.comparison import Comparison, Trial
+from workbench.views import wording
+
+_FAILURES = {"failed": "failed", "out_of_memory": "ran out of memory", "timeout": "timed out"}
+
+
+def summary(comparisons: list[Comparison]) -> str:
+    """About the best trial that is faster; failing that, about the only one, or about them all."""
+    pairs = [(trial, comparison.baseline) for comparison in comparisons for trial in comparison.trials]
+    baseline = comparisons[-1].baseline
+    if not pairs:
+        return _about_baseline(baseline)
+    faster = [pair for pair in pairs if pair[0].verdict == "faster" and pair[0].status == "ok"]
+    if faster or len(pairs) == 1:
+        return about(*max(faster or pairs, key=lambda pair: pair[0].speedup or 0))
+    if baseline.status in _FAILURES:
+        return _about_baseline(baseline)
+    return f"None of the {len(pairs)} settings was shown to be faster than the code as written."
+
+
+def about(trial: Trial, baseline: Trial) -> str:
+    name = wording.label(trial.config, baseline.effective)
+    name = name[0].upper() + name[1:]
+    if baseline.status in _FAILURES and (trial.throughput is None or trial.message == baseline.message):
+        return _about_baseline(baseline)
+    if trial.status in _FAILURES:
+        return f"{name} {_FAILURES[trial.status]}. {trial.message}"
+    if trial.status == "cancelled":
+        return f"{name} was stopped before its verdict."
+    if trial.speedup is None or trial.throughput is None:
+        speed = f"trains {wording.rate(trial.throughput)} examples/s" if trial.throughput else "was not measured"
+        return f"{name} {speed}. {_about_baseline(baseline)}"
+    sentences = [f"{name} {_speed(trial, trial.speedup)}{_memory(trial, baseline)}.", _startup(trial, baseline)]
+    if (first := trial.first_epoch_throughput) and first < 0.8 * trial.throughput:
+        sentences.append(f"That is from the second epoch on; the first runs at {wording.rate(first)} examples/s.")
+    sentences += [f"{knob} had no effect: {reason}." for knob, reason in trial.ignored.items()]
+    if trial.provenance != "measured":
+        sentences.append(f"({trial.provenance.capitalize()}.)")
+    return " ".join(filter(None, sentences))
+
+
+def _about_baseline(baseline: Trial) -> str:
+    if baseline.status in _FAILURES:
+        return f"The code as written {_FAILURES[baseline.status]}. {baseline.message}"
+    peak = wording.peak(baseline)
+    if baseline.status != "ok" or baseline.throughput is None or peak is None:
+        return "The measurement was stopped before it finished."
+    speed = f"{wording.rate(baseline.throughput)} examples/s"
+    return f"As written, the model trains {speed} and peaks at {wording.megabytes(peak)}."
+
+
+def _speed(trial: Trial, speedup: float) -> str:
+    ratio, interval = wording.ratio(speedup, trial.interval)
+    if trial.verdict == "faster":
+        return f"is {ratio} faster ({interval})"
+    if trial.verdict == "slower":
+        return f"is slower, at {ratio} the speed ({interval})"
+    if trial.verdict == "same":
+        return f"runs at the same speed ({interval})"
+    return f"is too close to call ({ratio}, {interval or 'no interval'})"
+
+
+def _memory(trial: Trial, baseline: Trial) -> str:
+    new, old = wording.peak(trial), wording.peak(baseline)
+    if not new or not old or (trial.peak_device_memory is None) != (baseline.peak_device_memory is None):
+        return ""
+    if abs(new - old) < 0.05 * old:  # within what a repeat would differ by
+        return " and takes about the same memory"
+    return f" and takes {wording.megabytes(abs(new - old))} {'more' if new > old else 'less'}"
+
+
+def _startup(trial: Trial, baseline: Trial) -> str:
+    extra = (trial.startup or 0) - (baseline.startup or 0)
+    batch = trial.effective.batch_size
+    if extra < 0.5 or trial.verdict != "faster" or not (trial.throughput and trial.speedup and batch):
+        return ""
+    saved_per_step = batch * (trial.speedup - 1) / trial.throughput
+    steps = wording.rate(float(f"{max(1, extra / saved_per_step):.2g}")).partition(".")[0]
+    return f"{'Compiling' if trial.effective.xla else 'Starting'} takes {extra:.1f} s more, repaid after {steps} steps."

@@ -1,0 +1,68 @@
+"""Labels and numbers in words, with no more digits than the measurement supports."""
+
+import math
+
+from workbench.config import Config
+from workbench.records.comparison import Trial
+from workbench.records.context import Machine, Snapshot
+
+BASELINE = "as written"
+
+
+def setting(name: str, value: object) -> str:
+    if isinstance(value, bool):
+        word = "XLA" if name == "xla" else name
+        return word if value else f"no {word}"
+    if (name, value) in {("prefetch", 0), ("parallel_map", 1)}:
+        return "no prefetch" if name == "prefetch" else "serial map"
+    patterns = {
+        "batch_size": "batch {}",
+        "prefetch": "prefetch {}",
+        "parallel_map": "parallel map {}",
+        "replicas": "{} replica" + "s" * (value != 1),
+        "steps_per_execution": "{} step" + "s" * (value != 1) + " per call",
+        "threads": "{} thread" + "s" * (value != 1),
+        "allocator": "{} allocator",
+    }
+    return patterns.get(name, "{}").format(value).replace("_", " ")
+
+
+def label(config: Config, baseline: Config) -> str:
+    """What differs from the baseline."""
+    asked = config.to_dict()
+    # Asking for a serial map or no prefetch also stops tf.data from adding its own, so those always differ.
+    forced = {("prefetch", 0), ("parallel_map", 1)}
+    differing = {name: v for name, v in asked.items() if v != getattr(baseline, name) or (name, v) in forced}
+    return " + ".join(setting(*item) for item in (differing or asked).items()) or f"{BASELINE}, again"
+
+
+def rate(value: float) -> str:
+    """Three significant digits."""
+    places = 2 - math.floor(math.log10(value))
+    return f"{round(value, places):,.{max(0, places)}f}"
+
+
+def ratio(value: float, interval: tuple[float, float] | None) -> tuple[str, str]:
+    """The speed-up and its interval, such as ("2.9×", "2.7 to 3.1")."""
+    width = interval[1] - interval[0] if interval else value / 2
+    places = min(4, max(0 if value >= 10 else 1 if value >= 1.5 else 2, -math.floor(math.log10(max(width, 1e-4) / 2))))
+    places = min(places, 2) if value > 0.1 else places
+    return f"{value:.{places}f}×", f"{interval[0]:.{places}f} to {interval[1]:.{places}f}" if interval else ""
+
+
+def megabytes(size: float) -> str:
+    return f"{size / 1e6:,.0f} MB"
+
+
+def peak(trial: Trial) -> int | None:
+    """The peak of the device that trains."""
+    return trial.peak_device_memory or trial.peak_host_memory
+
+
+def subject(snapshot: Snapshot, machine: Machine) -> str:
+    parts = [snapshot.name]
+    if count := snapshot.parameters:
+        short = f"{count / 1e6:.1f}M" if count >= 1e6 else f"{count / 1e3:.0f}k" if count >= 1e4 else f"{count:,}"
+        parts.append(f"{short} parameters")
+    gpus = ", ".join(machine.gpus) or "no GPU"
+    return " · ".join([*parts, f"{machine.cores} CPU core{'s' * (machine.cores != 1)}, {gpus}"])

@@ -1,0 +1,104 @@
+"""The knobs that act on the data, for each kind of data."""
+
+import math
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import numpy as np
+
+from workbench.capture.building import build, is_large_slices
+from workbench.capture.describe import data_obstacles, data_settings
+from workbench.capture.generators import GeneratorCall
+from workbench.capture.pickling import as_tensor
+from workbench.capture.stages import Stage
+from workbench.config import Config
+from workbench.errors import WorkloadError
+from workbench.records.messages import Readback
+from workbench.worker.pipeline.rewrite import rewrite
+
+EMPTY = "The training data yielded no batch. Check its source and its filters, and whether drop_remainder drops all."
+
+
+def apply_data_knobs(arguments: dict[str, Any], config: Config, readback: Readback) -> dict[str, Any]:
+    """The arguments of `fit` under `config`."""
+    x, before = arguments["x"], data_settings(arguments)
+    knobs = config.to_dict()
+    for name, reason in data_obstacles(x).items():
+        value = knobs.pop(name, None)
+        if value is not None and value != getattr(Config(**{"cache": False, **before}), name):
+            readback.ignored[name] = reason
+    config = Config(**knobs)
+
+    arguments = dict(arguments)
+    if isinstance(x, Stage):
+        arguments["x"] = rewrite(x, config, readback)
+        if any(map(is_large_slices, x.walk())):
+            readback.notes.append(
+                "Workers share the large arrays. The further copy that from_tensor_slices makes of them "
+                "is in neither the time nor the memory."
+            )
+    elif isinstance(x, keras.utils.PyDataset):
+        _set_py_dataset(x, config, readback)
+    elif not isinstance(x, GeneratorCall):
+        arguments["batch_size"] = config.batch_size or before["batch_size"]
+        _split_off_validation(arguments)
+        for name in {"x", "y"} & arguments.keys():
+            arguments[name] = keras.tree.map_structure(_shared, arguments[name])
+
+    # It only cuts one stream of batches into epochs: Keras keeps the iterator from one to the next.
+    arguments.pop("steps_per_epoch", None)
+    return arguments
+
+
+def _shared(array: Any) -> Any:
+    return as_tensor(array) if isinstance(array, np.ndarray) and array.nbytes > 1e7 and array.dtype.kind in "fiu" else array
+
+
+def _split_off_validation(arguments: dict[str, Any]) -> None:
+    """Keras would validate after each epoch; a burst only leaves those rows out."""
+    if share := arguments.pop("validation_split", 0):
+
+        def head(array: Any) -> Any:
+            rows = None if array is None else math.floor(array.shape[0] * (1 - share))
+            return None if array is None else getattr(array, "iloc", array)[:rows]
+
+        for name in {"x", "y", "sample_weight"} & arguments.keys():
+            arguments[name] = keras.tree.map_structure(head, arguments[name])
+
+
+def _set_py_dataset(data: Any, config: Config, readback: Readback) -> None:
+    if config.batch_size and config.batch_size != data.batch_size:
+        own, batches = data.batch_size, data.num_batches
+        data.batch_size = config.batch_size
+        if batches and batches > 1 and data.num_batches in {0, batches}:  # it was used up in __init__, or is too large
+            data.batch_size = own
+            readback.ignored["batch_size"] = "the PyDataset's number of batches does not follow its batch_size"
+    if config.parallel_map:
+        data.workers = (os.cpu_count() or 1) if config.parallel_map == "auto" else config.parallel_map
+        data.use_multiprocessing &= data.workers > 1
+    if isinstance(config.prefetch, int):
+        if data.workers > 1 and config.prefetch:
+            data.max_queue_size = config.prefetch
+        else:
+            readback.ignored["prefetch"] = "Keras prefetches a PyDataset by itself; a count needs several workers"
+
+
+def for_fit(arguments: dict[str, Any], pipeline: Stage | None = None) -> dict[str, Any]:
+    """The arguments as Keras takes them, with `pipeline` in the place of the data if it is given."""
+    x = pipeline or arguments["x"]
+    if isinstance(x, Stage):
+        x = build(x)
+    elif isinstance(x, GeneratorCall):
+        x = _endless(x)
+    return {**arguments, "x": x}
+
+
+def _endless(call: GeneratorCall) -> Iterator[Any]:
+    while True:
+        batch = None
+        for batch in call.start():  # noqa: UP028 - to know whether there was one
+            yield batch
+        if batch is None:
+            raise WorkloadError(EMPTY)

@@ -1,0 +1,64 @@
+"""Entry points that run the user's script or functions once, to learn what the workload is."""
+
+import os
+import pickle
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+import keras
+
+from workbench.capture.building import keep_files_in
+from workbench.capture.describe import describe
+from workbench.capture.live import restore_arguments, restore_model
+from workbench.capture.script import run_to_fit
+from workbench.capture.workload import Surroundings, Workload
+from workbench.errors import WorkloadError
+from workbench.records.messages import Channel
+from workbench.worker import devices, explain
+
+
+def _finish(channel: Channel, outcome: Workload | Exception) -> NoReturn:
+    if isinstance(outcome, Exception):
+        outcome = WorkloadError(str(outcome))  # the user's own classes do not exist in the kernel
+    channel.send(pickle.dumps(outcome))
+    os._exit(0)
+
+
+def _prepare(channel: Channel, surroundings: Surroundings) -> None:
+    surroundings.enter()
+    os.environ["MPLBACKEND"] = "agg"  # a window would wait for a click
+    keep_files_in(channel.folder)
+    devices.allow_memory_growth()
+    keras.config.disable_traceback_filtering()
+
+
+def take_script(channel: Channel, payload: bytes) -> None:
+    script: Path
+    args: Sequence[str]
+    folder, surroundings, script, args, fit_index = pickle.loads(payload)
+    _prepare(channel, surroundings)
+    try:
+        run_to_fit(script, args, fit_index, folder, lambda outcome: _finish(channel, outcome))
+    except WorkloadError as error:
+        _finish(channel, error)
+    except Exception as error:  # noqa: BLE001 - the user's code can raise anything
+        message = f"{script.name} failed before its fit. {explain.located(error)} Mend that, and try again."
+        _finish(channel, WorkloadError(message))
+
+
+def take_functions(channel: Channel, payload: bytes) -> None:
+    folder, surroundings = pickle.loads(payload)
+    _prepare(channel, surroundings)
+    step = "build_model"
+    try:
+        model = restore_model(folder, from_functions=True)
+        step = "build_data"
+        description = describe(model.name, model, restore_arguments(folder, from_functions=True))
+    except WorkloadError as error:
+        _finish(channel, error)
+    except Exception as error:  # noqa: BLE001 - the user's code can raise anything
+        _finish(channel, WorkloadError(f"{step} failed. {explain.located(error)}"))
+    workload = Workload(folder, description, from_functions=True, surroundings=surroundings)
+    workload.store()
+    _finish(channel, workload)

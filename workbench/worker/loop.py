@@ -1,0 +1,143 @@
+"""Keras's own `fit`, watched from the inside: every step and every epoch's end is an event."""
+
+import gc
+import time
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import keras
+import tensorflow as tf
+
+from workbench.capture import keras_private, tensorflow_private
+from workbench.errors import WorkloadError
+from workbench.records.messages import Turn
+from workbench.worker.feed import EMPTY
+
+T = TypeVar("T")
+# A script is resumed after each step with False, and after each epoch with True.
+Script = Generator[None, bool, T]
+
+
+@dataclass(frozen=True)
+class Mark:
+    examples: int
+    steps: int
+    time: float
+
+    def since(self, start: "Mark") -> Turn:
+        return Turn(self.examples - start.examples, self.time - start.time)
+
+
+class _Finished(BaseException):
+    """Leaves `fit` at once."""
+
+
+class Loop:
+    def __init__(self, model: Any, calls_own_fit: bool, synchronise: Callable[[], None]) -> None:
+        self.model = model
+        self.traces = 0
+        self.compiled_by_xla = False
+        self.shapes_vary = False
+        self.scales_loss = False
+        self._fit = model.fit if calls_own_fit else keras_private.FIT_OWNER.fit.__get__(model)
+        self._synchronise = synchronise
+        self._on_event: Callable[[bool], None] = lambda _: None
+        self._shapes: set[str] = set()
+        with model.distribute_strategy.scope():
+            # Examples and steps are counted in the step itself, so batches of any size count for what they are.
+            self._counts = tf.Variable(
+                tf.zeros(2, tf.int64),
+                trainable=False,
+                synchronization=tf.VariableSynchronization.ON_READ,
+                aggregation=tf.VariableAggregation.SUM,
+            )
+        self._instrument()
+
+    def mark(self) -> Mark:
+        self._synchronise()
+        now = time.perf_counter()
+        examples, steps = self._counts.numpy().tolist()
+        return Mark(examples, steps // self.model.distribute_strategy.num_replicas_in_sync, now)
+
+    def first_step(self, arguments: dict[str, Any]) -> Mark:
+        try:
+            self._fit(**{**arguments, "steps_per_epoch": 1}, epochs=1, verbose=0)
+        except StopIteration:  # from Keras's look at the first batch
+            raise WorkloadError(EMPTY) from None
+        if (mark := self.mark()).steps == 0:
+            raise WorkloadError(EMPTY)
+        return mark
+
+    def run(self, arguments: dict[str, Any], script: Script[T]) -> T:
+        """Train until the script returns. It starts as the first epoch does."""
+        gc.collect()  # the last run's iterator would go on filling its buffers
+        outcome: list[T] = []
+        stepped = False
+
+        def on_event(epoch_ended: bool) -> None:
+            nonlocal stepped
+            if epoch_ended and not stepped:
+                raise WorkloadError(f"{EMPTY} If it is a generator, it must start anew for each epoch.")
+            stepped = not epoch_ended
+            try:
+                script.send(epoch_ended)
+            except StopIteration as done:
+                outcome.append(done.value)
+                raise _Finished from None
+
+        self._on_event = on_event
+        hooks = keras.callbacks.LambdaCallback(
+            on_train_begin=lambda _: next(script), on_epoch_end=lambda *_: on_event(True)
+        )
+        try:
+            self._fit(**arguments, epochs=2**31, verbose=0, callbacks=[hooks])
+        except _Finished:
+            return outcome[0]
+        raise WorkloadError("The model stopped its own training. A burst needs a fit that goes on.")
+
+    def _instrument(self) -> None:
+        train_step = self.model.train_step
+
+        def counted_step(data: Any) -> Any:
+            parts = [part for part in tf.nest.flatten(data) if part is not None]
+            if not tf.executing_eagerly():
+                self.traces += 1
+                self.compiled_by_xla = tensorflow_private.tracing_for_xla()
+                self._shapes.add(str([part.shape[1:] for part in parts if part.shape.rank]))
+                self.shapes_vary = len(self._shapes) > 1
+            self._counts.assign_add(tf.stack([_rows(parts), 1]))
+            return train_step(data)
+
+        keras_private.set_attribute(self.model, "train_step", counted_step)
+        self._watch_loss_scaling()
+        self.model.make_train_function(force=True)
+        train_function = self.model.train_function
+
+        # Not a callback: one for each batch makes Keras fetch the logs, and so wait for the device, at every step.
+        def watched(iterator: Any) -> Any:
+            logs = train_function(iterator)
+            self._on_event(False)
+            return logs
+
+        keras_private.set_attribute(self.model, "train_function", watched)
+
+    def _watch_loss_scaling(self) -> None:
+        optimizer = self.model.optimizer
+        if isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
+            scale_loss = optimizer.scale_loss
+
+            def watched(loss: Any) -> Any:
+                self.scales_loss = True
+                return scale_loss(loss)
+
+            keras_private.set_attribute(optimizer, "scale_loss", watched)
+
+
+def _rows(parts: list[Any]) -> Any:
+    for part in parts:
+        if isinstance(part, tf.RaggedTensor):
+            return part.nrows(tf.int64)
+        if part.shape.rank != 0:
+            return tf.cast(tf.shape(part)[0], tf.int64)
+    return tf.constant(1, tf.int64)

@@ -1,0 +1,91 @@
+"""Place a cache as late as it can stand without freezing augmentation or order."""
+
+import pickle
+import random
+import re
+import time
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from workbench.capture.building import build, source, then
+from workbench.capture.stages import Stage, linked
+from workbench.records.messages import Readback
+
+# Stateful operations that give the same result each time.
+_REPEATABLE = re.compile(
+    r"Assert|Print(V2)?|Read(File|VariableOp)|ResourceGather(Nd)?|VariableShape|Lookup\w*(Find|Size)\w*|HashTable\w*"
+    r"|If|While|Case|StatefulPartitionedCall|CheckNumerics\w*|MatchingFiles|(?!Shuffle|Random)\w*Dataset(V\d)?"
+    r"|\w*PyFunc\w*"  # probed instead
+)
+# They treat each element alone, so a shuffle or a repeat can move behind them.
+_ELEMENTWISE = frozenset({"map", "filter", "prefetch", "options", "ignore_errors", "assert_cardinality"})
+_MOVABLE = frozenset({"shuffle", "repeat"})
+# Not worth a cache by themselves.
+_CHEAP = frozenset(
+    {"slices", "tensors", "range", "zip", "concatenate", "prefetch", "options", "take", "skip", "assert_cardinality"}
+)
+_PROBE_ELEMENTS, _PROBE_SECONDS = 32, 0.3
+
+
+def with_cache(pipeline: Stage, readback: Readback) -> Stage:
+    if any(stage.kind == "cache" for stage in pipeline.walk()):
+        return pipeline
+    chain = pipeline.chain()
+    kept: list[Stage] = []
+    moved: list[Stage] = []
+    best, obstacle = None, ""
+    for index, stage in enumerate(chain):
+        if stage.kind in _MOVABLE:
+            moved.append(stage)
+            continue
+        if moved and stage.kind not in _ELEMENTWISE:
+            obstacle = f"a cache after {stage.name} would freeze the {moved[0].kind} before it"
+            break
+        kept.append(stage)
+        if culprit := _random_stage(linked(kept)):
+            obstacle = f"the {culprit.name} is random, and a cache after it would repeat one draw in every epoch"
+            break
+        costly = any(part.kind not in _CHEAP for part in ([stage] if stage.input else stage.walk()))
+        if costly and stage.kind != "window":  # a dataset of datasets cannot be cached
+            best = [*kept, then(stage, "cache"), *moved, *chain[index + 1 :]]
+    if best is None or build(linked(best[: [s.kind for s in best].index("cache")])).cardinality() == -1:
+        endless = "the data never ends" if best else "no costly stage precedes it"
+        readback.ignored["cache"] = f"nothing is worth caching: {obstacle or endless}"
+        return pipeline
+    return linked(best)
+
+
+def _random_stage(last: Stage) -> Stage | None:
+    """The stage that makes `last` differ between epochs, given that its main chain so far does not."""
+    unchecked = [stage for branch in last.inputs if branch is not last.input for stage in branch.walk()]
+    for stage in [*unchecked, last]:
+        if stage.kind in {"shuffle", "random"} or not all(map(_REPEATABLE.fullmatch, stage.operations)):
+            return stage
+        hidden = stage.kind == "opaque" or any("PyFunc" in name for name in stage.operations)
+        if hidden and _differs_between_runs(stage):
+            return stage
+    return None
+
+
+def _differs_between_runs(stage: Stage) -> bool:
+    """Python can hide randomness, so run it twice; a rare draw still shows in the generators' state."""
+    if stage.input:
+        stage = stage.after(source(build(stage.input).take(_PROBE_ELEMENTS), "sample"))
+    dataset = build(stage).take(_PROBE_ELEMENTS)
+    state, first = _generator_state(), []
+    deadline = time.perf_counter() + _PROBE_SECONDS
+    for element in dataset:
+        first.append(_content(element))
+        if len(first) >= 4 and time.perf_counter() > deadline:
+            break
+    return first != [_content(element) for element in dataset.take(len(first))] or state != _generator_state()
+
+
+def _generator_state() -> bytes:
+    return pickle.dumps((random.getstate(), np.random.get_state()))
+
+
+def _content(element: Any) -> list[bytes]:
+    return [tf.io.serialize_tensor(part).numpy() for part in tf.nest.flatten(element, expand_composites=True)]

@@ -1,0 +1,110 @@
+"""Small versions of a pipeline, and quick measurements of its stages."""
+
+import math
+import time
+from dataclasses import dataclass
+
+import tensorflow as tf
+
+from workbench.capture.building import build, is_large_slices, then
+from workbench.capture.stages import ONE_TO_ONE, Stage, linked
+
+_TENSOR_OVERHEAD = 150  # bytes that a buffer spends on each tensor besides its content
+_IN_MEMORY = frozenset({"slices", "range", "zip", "take", "skip", "options", "shuffle", "repeat"})
+
+
+@dataclass(frozen=True)
+class Pace:
+    """How many elements a stage gave in how long, and whether those were all."""
+
+    elements: int
+    seconds: float
+    ended: bool
+
+    def seconds_for(self, elements: float) -> float:
+        return self.seconds * elements / max(1, self.elements)
+
+
+def pace(stage: Stage, seconds: float, most: int = -1) -> Pace:
+    """Run ever longer prefixes of a stage, until one takes a good part of `seconds` or has `most` elements."""
+    most = most if most > 0 else 2**22
+    _pull(stage, 1)  # the first run also instantiates the functions
+    _, fixed = _pull(stage, 1)
+    wanted = min(2 if fixed > seconds else 8, most)
+    while True:
+        count, took = _pull(stage, wanted)
+        took = max(took - fixed, 1e-6)
+        if count < wanted or wanted == most or took > seconds / 2:
+            return Pace(count, took * count / max(1, count - 1), ended=count < wanted)
+        wanted = min(most, math.ceil(wanted * min(32, max(2, seconds / took))))
+
+
+def _pull(stage: Stage, elements: int) -> tuple[int, float]:
+    # Gathered into a window within TensorFlow, since any function called for each element costs more than most stages.
+    windows = build(stage).take(elements).window(elements)
+    started = time.perf_counter()
+    window = next(iter(windows), None)
+    took = time.perf_counter() - started
+    return 0 if window is None else int(tf.nest.flatten(window)[0].cardinality()), took
+
+
+def count_all(stage: Stage) -> int:
+    """Run a stage to its end."""
+    return sum(int(tf.nest.flatten(window)[0].cardinality()) for window in build(stage).window(4096))
+
+
+def length(stage: Stage) -> int | None:
+    """The number of elements, if it is known or the source can be counted quickly. None if endless."""
+    cardinality = int(build(stage).cardinality())
+    if cardinality != tf.data.UNKNOWN_CARDINALITY:
+        return cardinality if cardinality >= 0 else None
+    if stage.input and stage.kind in ONE_TO_ONE | {"shuffle"}:
+        return length(stage.input)
+    if stage.input and stage.kind == "batch":
+        rows = length(stage.input)
+        return rows and math.ceil(rows / stage.arguments["batch_size"])
+    counted = pace(stage, 0.4)
+    return counted.elements if counted.ended else None
+
+
+def element_bytes(stage: Stage) -> float:
+    """What an element costs in a buffer, from the first few."""
+    sizes = []
+    deadline = time.perf_counter() + 0.05
+    for element in build(stage).take(16):
+        parts = tf.nest.flatten(element, expand_composites=True)
+        sizes.append(sum(len(tf.io.serialize_tensor(part).numpy()) + _TENSOR_OVERHEAD for part in parts))
+        if time.perf_counter() > deadline:
+            break
+    return sum(sizes) / max(1, len(sizes))
+
+
+def may_fill_slowly(stage: Stage) -> bool:
+    if stage.kind != "shuffle" or stage.input is None:
+        return False
+    upstream = list(stage.input.walk())
+    plain = all(part.kind in _IN_MEMORY and not is_large_slices(part) for part in upstream)
+    return not plain or stage.arguments["buffer_size"] > 100_000
+
+
+def without_waits(pipeline: Stage) -> Stage:
+    """The pipeline without caches and slow shuffles, so that its first batch comes at once."""
+    return pipeline.rewritten(
+        lambda stage: stage.input if stage.input and (stage.kind == "cache" or may_fill_slowly(stage)) else stage
+    )
+
+
+def one_pass(stages: list[Stage]) -> list[Stage]:
+    """The stages without those that count or repeat elements, which mean nothing on a prefix."""
+    return [stage for stage in stages if stage.kind not in {"repeat", "take", "skip", "assert_cardinality"}]
+
+
+def miniature(chain: list[Stage], index: int, elements: int, share: float) -> Stage:
+    """A short epoch: the first `elements` that reach `chain[index]`, with later shuffles scaled by `share`."""
+    rest = [
+        stage.changed(buffer_size=math.ceil(size * share))
+        if stage.kind == "shuffle" and (size := stage.arguments["buffer_size"]) > 0
+        else stage
+        for stage in one_pass(chain[index:])
+    ]
+    return linked([then(chain[index - 1], "take", count=elements), *rest])
