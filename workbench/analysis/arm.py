@@ -1,7 +1,6 @@
 """One Config within a comparison: its current worker, and all that its workers have measured."""
 
 import pickle
-
 from collections.abc import Callable
 from pathlib import Path
 from statistics import median
@@ -32,16 +31,18 @@ class Arm:
         self._readings: list[Reading] = []  # the latest from each of its processes
 
     @property
-    def running(self) -> bool:
-        return self._worker is not None
+    def changes_nothing(self) -> bool:
+        """Whether it sets knobs, and every one was ignored."""
+        knobs = self.config.to_dict().keys()
+        return bool(knobs and self._readings) and knobs <= self._readings[-1].readback.ignored.keys()
 
     def start(self, on_first_number: Callable[[], None], fresh: bool = False) -> None:
         """Get a paused worker: a warm one unless `fresh`, else a new one."""
         if self.failure or self._worker:
             return
         if not fresh and (kept := workers.warm.take((self._workload, self.config))):
-            self._worker, reading = kept
-            self._readings.append(reading)
+            self._worker, latest = kept
+            self._readings.append(latest)
             return
         for _ in range(2):  # once more if the server died
             request = pickle.dumps(BurstRequest(self._workload, self.config))

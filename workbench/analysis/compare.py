@@ -17,7 +17,7 @@ from workbench.runner import quiet
 from workbench.runner.process import Cancelled, Limits
 
 _GROUP = 6  # candidates alive at once, however many there are
-_PATIENCE = 45.0  # seconds of turns for each candidate, at effort 1, after which the next look is the last
+_PATIENCE = 25.0  # seconds for a comparison, at effort 1, after which no close call gets a further look
 _BUSY_SHARE = 0.2
 
 
@@ -78,21 +78,20 @@ class _Race:
             self.warnings[f"Other programs used {share:.0%} of the CPU, which can disturb the measurement."] = None
 
     def _in_turns(self, group: list[Arm]) -> None:
-        active, rounds, spent = list(group), 0, 0.0
+        active, rounds, began = list(group), 0, time.monotonic()
+        patience = _PATIENCE * self.question.effort * len(group) / max(1, len(self.candidates))
         for look in self.looks:
+            if look.fresh or not rounds:
+                self._new_block(active, look.fresh)
             while rounds < look.turns:
-                if rounds % statistics.TURNS_PER_PROCESS == 0:
-                    self._new_block(active, fresh=rounds > 0)
                 active = [arm for arm in active if not arm.failure]
                 baseline_settled = self.baseline.failure or len(self.baseline.turns) >= self.looks[0].turns
                 if self.baseline.crowded or (baseline_settled and not active):
                     return
-                started = time.monotonic()
                 self._round(active)
-                spent += (time.monotonic() - started) / (len(active) + 1)
                 rounds += 1
                 self.tell("measuring")
-            last = look is self.looks[-1] or 2 * spent > _PATIENCE * self.question.effort
+            last = look is self.looks[-1] or time.monotonic() - began > patience
             active = [arm for arm in active if not self._settle(arm, look, last)]
             if not active:
                 return
@@ -122,7 +121,8 @@ class _Race:
         """Whether this look is the arm's last."""
         arm.alpha = look.alpha
         speedup = arm.speedup()
-        arm.done = last or speedup is None or statistics.verdict(speedup.interval) != "inconclusive"
+        clear = speedup is None or statistics.settled(speedup.interval, self.question.effort)
+        arm.done = last or clear or arm.changes_nothing
         if arm.done or arm.failure:
             arm.stop(keep_warm=True)
         return arm.done or arm.failure is not None

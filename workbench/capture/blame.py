@@ -25,7 +25,7 @@ def cell_label(file: str) -> str | None:
         return match[1]
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     if shell and (named := shell.compile.format_code_name(file)):
-        return "cell " + named[1].strip("In[]")
+        return f"cell {named[1].strip('In[]')}"
     return "a cell" if file in linecache.cache and not Path(file).exists() else None
 
 
@@ -64,6 +64,8 @@ def _contains(value: Any, culprit: Any) -> bool:
 
 def _described(holder: Any) -> str:
     if isinstance(holder, types.FunctionType):
-        return f"The function `{holder.__name__}` ({place(holder.__code__.co_filename, holder.__code__.co_firstlineno)})"
+        return (
+            f"The function `{holder.__name__}` ({place(holder.__code__.co_filename, holder.__code__.co_firstlineno)})"
+        )
     name = vars(holder).get("name")
     return f"The {type(holder).__name__} `{name}`" if isinstance(name, str) else f"A {type(holder).__name__} object"

@@ -15,11 +15,20 @@ from keras.src.saving.keras_saveable import KerasSaveable
 from keras.src.trainers.data_adapters import get_data_adapter
 from keras.src.utils import tracking
 from keras.src.utils.backend_utils import DynamicBackend
+from keras.src.utils.module_utils import LazyModule
 
 # The class whose `fit` every model inherits.
 FIT_OWNER = Trainer
 TRACKED_CONTAINERS = (tracking.TrackedList, tracking.TrackedDict, tracking.TrackedOrderedDict, tracking.TrackedSet)
-COPIED_BY_ATTRIBUTES = (KerasSaveable, keras.Operation, keras.Variable, tracking.Tracker, DynamicBackend, Node)
+COPIED_BY_ATTRIBUTES = (
+    KerasSaveable,
+    keras.Operation,
+    keras.Variable,
+    tracking.Tracker,
+    DynamicBackend,
+    LazyModule,
+    Node,
+)
 
 # What past calls and fits leave on a layer, and the value that it starts with.
 _LEFTOVERS: dict[str, Any] = {
@@ -79,6 +88,20 @@ def all_layers(layer: Any) -> list[Any]:
 def set_attribute(owner: Any, name: str, value: Any) -> None:
     """Set an attribute without Keras tracking it, which a built layer refuses."""
     vars(owner)[name] = value
+
+
+def build_from_one_replica(model: Any) -> None:
+    """Before a distributed fit Keras averages the replicas' batches to build on, which fails on strings and on a
+    model without `call`. One replica's batch serves as well."""
+    strategy = model.distribute_strategy
+
+    def build(iterator: Any = None, data_batch: Any = None) -> None:
+        if type(model).call is not keras.Model.call and any(model._get_unbuilt_components()):
+            _, _, batches = next(iter(iterator))
+            with strategy.scope():
+                model._symbolic_build(data_batch=strategy.experimental_local_results(next(batches))[0])
+
+    set_attribute(model, "_maybe_symbolic_build", build)
 
 
 def input_spec(arguments: Mapping[str, Any]) -> Any:

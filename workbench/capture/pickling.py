@@ -5,6 +5,7 @@ import contextvars
 import importlib
 import io
 import linecache
+import marshal
 import mmap
 import operator
 import pickle
@@ -164,6 +165,8 @@ def _function(python_function: Any, options: dict[str, Any]) -> Any:
 def _reduce_python(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return _reduce_array(value)
+    if isinstance(value, types.CodeType):  # cloudpickle drops the file's name, which AutoGraph and messages need
+        return marshal.loads, (marshal.dumps(value),)
     if isinstance(value, types.GeneratorType):
         return GeneratorCall.start, (call_behind(value),)
     if isinstance(value, types.ModuleType) and type(value) is not types.ModuleType:  # TensorFlow's lazy modules
@@ -186,7 +189,7 @@ def _reduce_array(array: Any) -> Any:
         return _mapped_array, (str(root.filename), array.shape, array.dtype, offset, array.strides)
     if type(array) is np.ndarray and array.dtype.kind in "fiub":
         # As plain bytes, they go to the mapped file, and come back writable even if the original was not.
-        flat = np.ascontiguousarray(array).reshape(-1)
+        flat: Any = np.ascontiguousarray(array).reshape(-1)
         return _array, (pickle.PickleBuffer(flat), array.dtype, array.shape)
     return None
 

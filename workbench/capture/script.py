@@ -39,7 +39,7 @@ def run_to_fit(
             workload = capture(folder, model, fit_args, fit_kwargs, script.name, calls_own_fit=False)
         except Exception as error:  # noqa: BLE001 - raised in the kernel
             finish(error)
-        finish(workload)
+        return finish(workload)
 
     keras_private.FIT_OWNER.fit = fit
     main = sys.modules["__main__"] = types.ModuleType("__main__")
@@ -81,8 +81,7 @@ def _run_notebook(notebook: Path, main: types.ModuleType) -> None:
             """There is no window, so `%matplotlib` has nothing to start."""
 
     os.chdir(notebook.parent)  # where Jupyter runs it
-    Shell.instance(user_module=main, config=Config({"HistoryManager": {"enabled": False}}))
-    shell = Shell.instance()
+    shell: Any = Shell.instance(user_module=main, config=Config({"HistoryManager": {"enabled": False}}))
     for number, cell in enumerate((cell for cell in cells if cell.cell_type == "code"), start=1):
         name, source = f"<{notebook.name} cell {number}>", shell.transform_cell(cell.source)
         linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)

@@ -9,7 +9,7 @@ AUTOTUNE = -1
 INPUT = "input_dataset"
 
 # One element out for each element in, in order.
-ONE_TO_ONE = frozenset({"map", "prefetch", "cache", "options"})
+ONE_TO_ONE = frozenset({"map", "ragged", "prefetch", "cache", "options"})
 # Elements come out as they went in, though maybe not all of them, or not in order.
 PASSING = frozenset(
     {"prefetch", "cache", "options", "shuffle", "repeat", "take", "skip", "shard", "filter", "assert_cardinality"}

@@ -40,13 +40,13 @@ KINDS = {
     "_SnapshotDataset": "snapshot",
     "_TakeDataset": "take",
     "_TakeWhileDataset": "take_while",
-    "_UnbatchDataset": "unbatch",
     "_UniqueDataset": "unique",
     "_WindowDataset": "window",
     "_ZipDataset": "zip",
 }
 _UNRECORDED = {"log_warning": False}  # required, yet not kept by the class
 _ORDER = {"default": None, "true": True, "false": False}
+_RESTRUCTURED = "_RestructuredDataset"
 _READERS = {"TFRecordDatasetV2", "TextLineDatasetV2", "FixedLengthRecordDatasetV2"}
 
 
@@ -69,6 +69,15 @@ def _recipe(dataset: Any) -> tuple[str, Callable[..., Any], dict[str, Any]]:
         return "map", _map, _recorded(dataset, _map)
     if name == "_FlatMapDataset" and (closure := _generator_closure(dataset._map_func._func)):
         return "generator", tf.data.Dataset.from_generator, closure
+    if name in {"_UnbatchDataset", "_RebatchDataset"} and type(dataset._input_dataset).__name__ == _RESTRUCTURED:
+        # `unbatch` and `rebatch` put a map and a change of structure of their own before themselves.
+        upstream = {INPUT: dataset._input_dataset._input_dataset._input_dataset}
+        if name == "_UnbatchDataset":
+            return "unbatch", _unbatch, upstream
+        sizes = {"batch_size": dataset._batch_sizes, "drop_remainder": dataset._drop_remainder}
+        return "rebatch", rebatch, upstream | sizes
+    if name == _RESTRUCTURED:
+        return "restructure", type(dataset), {"dataset": dataset._input_dataset, "element_spec": dataset.element_spec}
     if name in KINDS:
         return KINDS[name], type(dataset), _recorded(dataset, type(dataset))
     if name == "_TensorSliceDataset":
@@ -85,11 +94,8 @@ def _recipe(dataset: Any) -> tuple[str, Callable[..., Any], dict[str, Any]]:
     if name == "_OptionsDataset":
         options = tf.data.Options().merge(dataset._options_attr)._to_proto().SerializeToString()
         return "options", _with_options, {INPUT: dataset._input_dataset, "options": options}
-    if name == "_RebatchDataset":
-        size, drop = dataset._batch_sizes, dataset._drop_remainder
-        return "rebatch", rebatch, {INPUT: dataset._input_dataset, "batch_size": size, "drop_remainder": drop}
     if name == "_DenseToRaggedDataset":
-        return "map", _to_ragged, {INPUT: dataset._input_dataset, "cls": type(dataset)}
+        return "ragged", _to_ragged, {INPUT: dataset._input_dataset, "cls": type(dataset)}
     return "opaque", _unchanged, {"whole": Opaque(dataset)}
 
 
@@ -178,6 +184,10 @@ def _to_ragged(input_dataset: Any, cls: Any) -> Any:
     return cls(input_dataset, tf.int64)
 
 
+def _unbatch(input_dataset: Any) -> Any:
+    return input_dataset.unbatch()
+
+
 def rebatch(input_dataset: Any, batch_size: int, drop_remainder: bool = False) -> Any:
     return input_dataset.rebatch(batch_size, drop_remainder)
 
@@ -222,20 +232,21 @@ def bound_function_parts(function: Any) -> tuple[Any, str] | None:
 def table_recipe(table: Any) -> Callable[[], Any] | None:
     """A picklable function that makes a lookup table anew; None for any other object."""
     if isinstance(table, lookup_ops.MutableHashTable):
-        return functools.partial(_mutable_table, *table.export(), table._default_value)
+        return functools.partial(_mutable_table, table.export(), table._default_value)
     if isinstance(table, lookup_ops.StaticHashTable):
-        return functools.partial(_static_table, *table.export(), table.default_value)
+        return functools.partial(_static_table, table.export(), table.default_value)
     return None
 
 
-def _mutable_table(keys: Any, values: Any, default: Any) -> Any:
+def _mutable_table(entries: Any, default: Any) -> Any:
+    keys, values = entries
     table = tf.lookup.experimental.MutableHashTable(keys.dtype, values.dtype, default)
     table.insert(keys, values)
     return table
 
 
-def _static_table(keys: Any, values: Any, default: Any) -> Any:
-    return tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(keys, values), default)
+def _static_table(entries: Any, default: Any) -> Any:
+    return tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(*entries), default)
 
 
 def variable_id(variable: Any) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from workbench.analysis.compare import Progress
 from workbench.analysis.session import Session
 from workbench.config import Config
-from workbench.records.comparison import Comparison
+from workbench.records.statistics import looks
 
 DEBOUNCE_SECONDS = 0.25
 
@@ -21,7 +21,7 @@ class _Request:
 
 
 class Runs:
-    """Runs the latest request. A newer one cancels the older, whose unfinished numbers are dropped."""
+    """Runs the latest request. A newer one cancels the older, which is dropped unless it had got far."""
 
     def __init__(
         self,
@@ -80,9 +80,7 @@ class Runs:
         question = self._session.question([request.config] if request.config != Config() else [])
         limits = dataclasses.replace(question.limits, cancel=request.cancel)
         comparison = self._session.measure(dataclasses.replace(question, limits=limits), self._on_progress)
-        if not (request.cancel.is_set() and (request.superseded or _is_blank(comparison))):
+        trial = comparison.trials[0] if comparison.trials else comparison.baseline
+        stopped_by_user = comparison.trials and not request.superseded
+        if trial.status != "cancelled" or stopped_by_user or trial.turns >= looks(question.effort)[0].turns:
             self._session.record(comparison)
-
-
-def _is_blank(comparison: Comparison) -> bool:
-    return not comparison.trials and comparison.baseline.status == "cancelled"

@@ -17,8 +17,6 @@ PROCESS_SPREAD = 0.02
 DRIFT_SPREAD = 0.10
 _SPREAD_FREEDOM = 20  # the degrees of freedom that these two are credited with
 
-TURNS_PER_PROCESS = 16
-
 
 @dataclass(frozen=True)
 class Look:
@@ -26,12 +24,14 @@ class Look:
 
     turns: int
     alpha: float
+    fresh: bool  # the turns that lead up to it are taken by new processes
 
 
 def looks(effort: float) -> list[Look]:
     """The stopping rule, fixed in advance. The alphas sum to 5%, so the interval holds wherever it stops."""
     first = max(3, round(8 * effort))
-    return [Look(first * multiple, alpha) for multiple, alpha in ((1, 0.01), (2, 0.01), (4, 0.01), (6, 0.02))]
+    schedule = ((1, 0.01), (2, 0.005), (4, 0.005), (8, 0.01), (12, 0.02))
+    return [Look(first * multiple, alpha, fresh=multiple > 2) for multiple, alpha in schedule]
 
 
 @dataclass(frozen=True)
@@ -82,6 +82,12 @@ def verdict(interval: tuple[float, float] | None) -> Verdict:
     if high < 0.98:
         return "slower"
     return "same" if low >= 0.95 and high <= 1.05 else "inconclusive"
+
+
+def settled(interval: tuple[float, float] | None, effort: float) -> bool:
+    """Whether to stop: there is a verdict, or a difference worth more turns (10% at effort 1) is ruled out."""
+    margin = max(0.5, 1 - 0.1 / effort)
+    return verdict(interval) != "inconclusive" or bool(interval and margin < interval[0] and interval[1] < 1 / margin)
 
 
 def _rate(turns: Sequence[Turn]) -> float:

@@ -92,7 +92,7 @@ def _bars(
     # An early interval can be very wide; it must not squeeze the bars.
     reach = max([value for value in values if value] or [1.0])
     reach = min(max([reach, *(spread[1] for spread in ranges if spread)]), 1.3 * reach)
-    whiskers = []
+    whiskers: list[list[tuple[float, float]]] = []
     for y, spread in enumerate(ranges):
         if spread:
             low, high = spread[0], min(spread[1], reach)

@@ -87,7 +87,9 @@ def rows(finished: list[Comparison], running: Comparison | None = None) -> list[
     latest = next((comparison for comparison in reversed(finished) if comparison.baseline.status == "ok"), every[-1])
     baseline = latest.baseline
     unfinished = latest is running and baseline.status == "cancelled"
-    found = [Row(wording.BASELINE, baseline, latest, True, baseline.throughput, baseline.throughput_interval, unfinished)]
+    found = [
+        Row(wording.BASELINE, baseline, latest, True, baseline.throughput, baseline.throughput_interval, unfinished)
+    ]
     for comparison in every:
         for trial in comparison.trials:
             value, spread = trial.throughput, trial.throughput_interval

@@ -59,7 +59,7 @@ def _speed(trial: Trial, speedup: float) -> str:
         return f"is slower, at {ratio} the speed ({interval})"
     if trial.verdict == "same":
         return f"runs at the same speed ({interval})"
-    return f"is too close to call ({ratio}, {interval or 'no interval'})"
+    return f"shows no clear difference ({ratio}, {interval or 'no interval'})"
 
 
 def _memory(trial: Trial, baseline: Trial) -> str:

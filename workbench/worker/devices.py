@@ -76,6 +76,7 @@ class Devices:
             readback.ignored["replicas"] = "the single strategy has one replica"
         if replicas == 1 and config.strategy == "mirrored":
             readback.ignored["strategy"] = "one replica has nothing to mirror"
+        self._pooled = _counts_small_tensors()  # now, while nothing else allocates
         self.strategy: Any = (
             tf.distribute.MirroredStrategy(self._gpus or self.names) if replicas > 1 else tf.distribute.get_strategy()
         )
@@ -89,17 +90,23 @@ class Devices:
         return sum(tf.config.experimental.get_memory_info(gpu)["peak"] for gpu in self._gpus) if self._gpus else None
 
     def settings(self) -> dict[str, Any]:
-        try:
-            tf.config.experimental.get_memory_info("CPU:0")  # only the pool keeps these statistics
-            allocator = "pooled"
-        except ValueError:
-            allocator = "system"
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         return {
-            "allocator": allocator,
+            "allocator": "pooled" if self._pooled else "system",
             "threads": tf.config.threading.get_intra_op_parallelism_threads() or cores,
             "device": self.names[0] if len(self.names) == 1 else None,
         }
+
+
+def _counts_small_tensors() -> bool:
+    """Only the pool does. The system's allocator keeps no statistics, and oneDNN's counts large tensors alone."""
+    try:
+        with tf.device("CPU:0"):
+            before = tf.config.experimental.get_memory_info("CPU:0")["current"]
+            _held = [tf.range(3) for _ in range(8)]
+            return bool(tf.config.experimental.get_memory_info("CPU:0")["current"] > before)
+    except ValueError:
+        return False
 
 
 def peak_host_memory() -> int:

@@ -14,7 +14,12 @@ from workbench.errors import WorkloadError
 from workbench.records.messages import Failure
 
 _PACKAGE = Path(__file__).parents[1]
-_LIBRARIES = (sysconfig.get_path("stdlib"), str(_PACKAGE / "worker"), str(_PACKAGE / "capture"), str(_PACKAGE / "runner"))
+_LIBRARIES = (
+    sysconfig.get_path("stdlib"),
+    str(_PACKAGE / "worker"),
+    str(_PACKAGE / "capture"),
+    str(_PACKAGE / "runner"),
+)
 _NOISE = re.compile(r"\x1b\[[\d;]*m|\{\{\w+ [^}]*\}\}|\[\[.*?\]\]|\[Op:\w+\].*")
 
 

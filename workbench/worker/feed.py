@@ -53,7 +53,11 @@ def apply_data_knobs(arguments: dict[str, Any], config: Config, readback: Readba
 
 
 def _shared(array: Any) -> Any:
-    return as_tensor(array) if isinstance(array, np.ndarray) and array.nbytes > 1e7 and array.dtype.kind in "fiu" else array
+    return (
+        as_tensor(array)
+        if isinstance(array, np.ndarray) and array.nbytes > 1e7 and array.dtype.kind in "fiu"
+        else array
+    )
 
 
 def _split_off_validation(arguments: dict[str, Any]) -> None:
@@ -98,7 +102,7 @@ def for_fit(arguments: dict[str, Any], pipeline: Stage | None = None) -> dict[st
 def _endless(call: GeneratorCall) -> Iterator[Any]:
     while True:
         batch = None
-        for batch in call.start():  # noqa: UP028 - to know whether there was one
+        for batch in call.start():
             yield batch
         if batch is None:
             raise WorkloadError(EMPTY)

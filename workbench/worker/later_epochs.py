@@ -85,7 +85,7 @@ class Planner:
         self._readback.first_epoch_throughput = (corrected(epoch) if traces == self._loop.traces else first.turn).rate
 
         held = next(stage for stage in short.chain() if stage.kind == "cache")
-        pace = samples.pace(upstream, 0.1) if kept != elements else None
+        pace = samples.pace(upstream, 0.1) if elements and kept != elements else None
         if pace and elements and pace.seconds_for(elements) < _FILL_SECONDS and elements * size < _FILL_BYTES:
             held, kept = cache.after(upstream), elements
         count = samples.count_all(held)  # fills it, unless the short epoch has

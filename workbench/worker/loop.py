@@ -1,6 +1,7 @@
 """Keras's own `fit`, watched from the inside: every step and every epoch's end is an event."""
 
 import gc
+import threading
 import time
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
@@ -43,6 +44,7 @@ class Loop:
         self._fit = model.fit if calls_own_fit else keras_private.FIT_OWNER.fit.__get__(model)
         self._synchronise = synchronise
         self._on_event: Callable[[bool], None] = lambda _: None
+        self._iterator: list[Any] = [None]
         self._shapes: set[str] = set()
         with model.distribute_strategy.scope():
             # Examples and steps are counted in the step itself, so batches of any size count for what they are.
@@ -72,6 +74,7 @@ class Loop:
     def run(self, arguments: dict[str, Any], script: Script[T]) -> T:
         """Train until the script returns. It starts as the first epoch does."""
         gc.collect()  # the last run's iterator would go on filling its buffers
+        self._hold(None)
         outcome: list[T] = []
         stepped = False
 
@@ -96,6 +99,12 @@ class Loop:
             return outcome[0]
         raise WorkloadError("The model stopped its own training. A burst needs a fit that goes on.")
 
+    def _hold(self, iterator: Any) -> None:
+        """Free the last iterator in a thread. Now and then that waits for a timer of tf.data's autotuner, which runs
+        on while the worker is stopped, and so can take many times as long as the epoch did."""
+        old, self._iterator = self._iterator, [iterator]
+        threading.Thread(target=old.clear, daemon=True).start()
+
     def _instrument(self) -> None:
         train_step = self.model.train_step
 
@@ -116,6 +125,8 @@ class Loop:
 
         # Not a callback: one for each batch makes Keras fetch the logs, and so wait for the device, at every step.
         def watched(iterator: Any) -> Any:
+            if iterator is not self._iterator[0]:
+                self._hold(iterator)
             logs = train_function(iterator)
             self._on_event(False)
             return logs

@@ -3,12 +3,15 @@
 from typing import Any
 
 from workbench.capture.describe import xla_obstacle
+from workbench.capture.keras_private import build_from_one_replica
 from workbench.config import Config
 from workbench.records.messages import Readback
 
 
 def apply_step_knobs(model: Any, config: Config, readback: Readback) -> None:
     distributed = model.distribute_strategy.num_replicas_in_sync > 1
+    if distributed:
+        build_from_one_replica(model)
 
     xla = model.jit_compile if config.xla is None else config.xla
     obstacle = "Keras turns XLA off under several replicas" if distributed else xla_obstacle(model)

@@ -76,7 +76,7 @@ def _float32_layers(model: Any, input_spec: Callable[[], Any]) -> tuple[set[Any]
     if type(model).call is not keras.Model.call:
         with contextlib.suppress(Exception):  # a custom train_step may call it on something else than the batch
             return _read_trace(model, input_spec())
-    exact, uncast = set(), set()
+    exact, uncast = set(), {model}  # unseen, its inputs may be ids
     for part in model.layers:
         if isinstance(part, keras.Model) and getattr(part, "inputs", None):
             spec = [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in part.inputs]

@@ -20,7 +20,7 @@ _REPEATABLE = re.compile(
     r"|\w*PyFunc\w*"  # probed instead
 )
 # They treat each element alone, so a shuffle or a repeat can move behind them.
-_ELEMENTWISE = frozenset({"map", "filter", "prefetch", "options", "ignore_errors", "assert_cardinality"})
+_ELEMENTWISE = frozenset({"map", "ragged", "filter", "prefetch", "options", "ignore_errors", "assert_cardinality"})
 _MOVABLE = frozenset({"shuffle", "repeat"})
 # Not worth a cache by themselves.
 _CHEAP = frozenset(
@@ -35,7 +35,7 @@ def with_cache(pipeline: Stage, readback: Readback) -> Stage:
     chain = pipeline.chain()
     kept: list[Stage] = []
     moved: list[Stage] = []
-    best, obstacle = None, ""
+    best, obstacle, endless = None, "", False
     for index, stage in enumerate(chain):
         if stage.kind in _MOVABLE:
             moved.append(stage)
@@ -50,9 +50,10 @@ def with_cache(pipeline: Stage, readback: Readback) -> Stage:
         costly = any(part.kind not in _CHEAP for part in ([stage] if stage.input else stage.walk()))
         if costly and stage.kind != "window":  # a dataset of datasets cannot be cached
             best = [*kept, then(stage, "cache"), *moved, *chain[index + 1 :]]
-    if best is None or build(linked(best[: [s.kind for s in best].index("cache")])).cardinality() == -1:
-        endless = "the data never ends" if best else "no costly stage precedes it"
-        readback.ignored["cache"] = f"nothing is worth caching: {obstacle or endless}"
+            endless = build(linked(kept)).cardinality() == tf.data.INFINITE_CARDINALITY
+    if best is None or endless:
+        reason = "the data never ends" if endless else obstacle or "the data is in memory already"
+        readback.ignored["cache"] = f"nothing can be cached: {reason}"
         return pipeline
     return linked(best)
 

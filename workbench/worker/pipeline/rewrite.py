@@ -87,7 +87,7 @@ def _with_parallel_map(pipeline: Stage, calls: int) -> Stage:
         settings = {"num_parallel_calls": None, "deterministic": None, "force_synchronous": True}
 
     def changed(stage: Stage) -> Stage:
-        if stage.kind != "map" or "map_func" not in stage.arguments:
+        if stage.kind != "map":
             return stage
         # TensorFlow's own pool has a thread for each core, so calls that wait would overlap no further than that.
         waits = any("PyFunc" in name or name == "ReadFile" for name in stage.operations)

@@ -30,7 +30,7 @@ def pace(stage: Stage, seconds: float, most: int = -1) -> Pace:
     most = most if most > 0 else 2**22
     _pull(stage, 1)  # the first run also instantiates the functions
     _, fixed = _pull(stage, 1)
-    wanted = min(2 if fixed > seconds else 8, most)
+    wanted = min(2 if fixed > seconds / 8 else 8, most)
     while True:
         count, took = _pull(stage, wanted)
         took = max(took - fixed, 1e-6)

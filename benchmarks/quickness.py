@@ -1,0 +1,114 @@
+"""How soon do answers come, against running the script afresh? Run: python benchmarks/quickness.py [PART ...]"""
+
+import gc
+import statistics
+import subprocess
+import sys
+import threading
+import time
+
+import psutil
+from common import IMAGES, afresh, script
+
+import workbench as wb
+from workbench.analysis import workers
+from workbench.panel.panel import Panel
+
+
+def opened(bench: wb.Workbench) -> Panel:
+    panel = bench.panel()
+    panel.run()
+    panel.wait()
+    return panel
+
+
+def toggle(panel: Panel, config: wb.Config) -> tuple[float, float]:
+    """Seconds from a change of the controls, its debounce included, to the first number and to the verdict."""
+    view, firsts = panel._view, []
+
+    def on_draw(_: object) -> None:
+        if len(view.rows) > 1 and view.rows[-1].running and view.rows[-1].throughput:
+            firsts.append(time.perf_counter())
+
+    view.table.observe(on_draw, "value")
+    started = time.perf_counter()
+    panel._controls.show(config)
+    panel.wait()
+    view.table.unobserve(on_draw, "value")
+    return firsts[0] - started, time.perf_counter() - started
+
+
+def answers() -> None:
+    fresh, first_step = map(statistics.median, zip(*(afresh(*IMAGES) for _ in range(3)), strict=True))
+    print(f"afresh: {fresh:.1f} s, its first step {first_step:.2f} s")
+    with wb.Workbench.from_script(IMAGES[0], IMAGES[1:]) as bench:
+        panel = opened(bench)
+        times = [toggle(panel, wb.Config(batch_size=size)) for size in (4, 128, 8, 256, 2)]
+        first, verdict = map(statistics.median, zip(*times, strict=True))
+        print(f"first number: {first:.2f} s, {first / (0.5 + 1.25 * first_step):.2f} of what is allowed")
+        print(f"plain verdict: {verdict:.1f} s, {verdict / (2 * fresh):.2f} of two fresh runs")
+
+        workers.warm.release()
+        alive, done = [], threading.Event()
+
+        def count_workers() -> None:
+            while not done.wait(0.5):
+                alive.append(len(psutil.Process(workers.launcher.pid).children()))
+
+        threading.Thread(target=count_workers).start()
+        sweep = bench.sweep(batch_size=[8, 32, 128], prefetch=[0, "auto"], steps_per_execution=[1, 8])
+        done.set()
+        print(f"sweep of 12: {sweep.seconds:.0f} s, {sweep.seconds / (12 * fresh):.2f} of 12 fresh runs")
+        print(f"  at most {max(alive)} workers;", [(trial.verdict, trial.turns) for trial in sweep.trials])
+
+
+def importing() -> None:
+    code = "import time; t = time.perf_counter(); import workbench; print(time.perf_counter() - t)"
+    seconds = [float(subprocess.run([sys.executable, "-c", code], capture_output=True).stdout) for _ in range(5)]
+    print(f"import workbench: {statistics.median(seconds):.2f} s")
+
+
+def toggles() -> None:
+    """200 changes between warm settings, and then a redraw of 30 runs."""
+    with script("mlp().fit(rows(4096).batch(32))") as path, wb.Workbench.from_script(path) as bench:
+        panel, process = opened(bench), psutil.Process()
+        for count in range(1, 201):
+            panel._controls.show(wb.Config(batch_size=(2, 512, 1024)[count % 3]))
+            # Most are overtaken by the next change, as a user's are; every sixth runs to its verdict.
+            panel.wait(None if count % 6 == 2 else 0.35)
+            if count in {50, 200}:
+                gc.collect()
+                print(
+                    f"after {count} toggles: {process.memory_info().rss / 1e6:.0f} MB, {process.num_fds()} open files"
+                )
+        seconds = []
+        for _ in range(15):
+            started = time.perf_counter()
+            panel._redraw()
+            seconds.append(time.perf_counter() - started)
+        print(f"redraw of {len(panel._view.rows) - 1} runs: {statistics.median(seconds) * 1000:.0f} ms")
+
+
+def large_arrays() -> None:
+    ways = {
+        "directly": "x, y",
+        "from_tensor_slices": "tf.data.Dataset.from_tensor_slices((x, y)).shuffle(1000).batch(32)",
+    }
+    for way, data in ways.items():
+        seconds = []
+        for rows in (7_500, 750_000):
+            body = f"x, y = np.ones(({rows}, 1000), 'float32'), np.zeros({rows})\ncompiled(keras.Input((1000,))).fit({data})"
+            with script(body) as path, wb.Workbench.from_script(path) as bench:
+                panel = opened(bench)
+                seconds.append(statistics.median(toggle(panel, wb.Config(batch_size=n))[1] for n in (4, 256, 512)))
+                held = max(
+                    p.memory_info().rss - p.memory_info().shared
+                    for p in psutil.Process(workers.launcher.pid).children()
+                )
+        print(f"3 GB {way}: a toggle takes {seconds[1]:.1f} s, {seconds[1] / seconds[0]:.2f} of 30 MB;", end=" ")
+        print(f"a worker holds {held / 1e6:.0f} MB of its own")
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or ("importing", "answers", "toggles", "large_arrays"):
+        globals()[part]()

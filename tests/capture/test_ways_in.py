@@ -1,0 +1,157 @@
+"""Functions, scripts and notebooks, and what is refused."""
+
+import sqlite3
+import subprocess
+import sys
+
+import keras
+import nbformat
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import workbench as wb
+from tests import helpers
+
+X = np.ones((32, 4), "float32")
+
+
+def compiled():
+    model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(4), keras.layers.Dense(4)], name="net")
+    model.compile("sgd", "mse")
+    return model
+
+
+def from_a_database():
+    db = sqlite3.connect(":memory:", check_same_thread=False)
+
+    def rows():
+        for (value,) in db.execute("select 1 union select 2").fetchall() * 8:
+            yield X[0] * value, X[0]
+
+    return tf.data.Dataset.from_generator(rows, output_signature=(tf.TensorSpec([4]),) * 2).batch(4)
+
+
+@pytest.mark.parametrize("build_data", [from_a_database, lambda: {"x": X, "y": X, "batch_size": 4, "epochs": 9}])
+def test_functions_run_in_the_worker(build_data):
+    with wb.Workbench.from_functions(compiled, build_data) as bench:
+        assert helpers.good_burst(bench).effective.batch_size == 4
+        trial = helpers.good_burst(bench, batch_size=8, strategy="mirrored", precision="bf16")
+        assert (trial.effective.batch_size, trial.effective.replicas, trial.ignored) == (8, 2, {})
+
+
+def test_a_script_runs_once_with_its_arguments_up_to_the_chosen_fit(tmp_path):
+    folder = tmp_path / "my scripts"
+    folder.mkdir()
+    code = helpers.PRELUDE + (
+        "if __name__ == '__main__':\n"
+        "    open(sys.argv[1], 'a').write('ran ')\n"
+        "    model = small()\n"
+        "    model.fit(x, y, batch_size=128)\n"
+        "    try:\n"
+        "        model.fit(x, y, batch_size=64)\n"
+        "    finally:\n"
+        "        open(sys.argv[1], 'a').write('went on')\n"
+    )
+    path = folder / "train it.py"
+    path.write_bytes(b"\xef\xbb\xbf" + code.replace("\n", "\r\n").encode())
+    with wb.Workbench.from_script(path, args=[tmp_path / "log"], fit_index=np.int64(1)) as bench:
+        assert helpers.good_burst(bench).effective.batch_size == 64
+        assert int(bench.model.optimizer.iterations) == 2
+    assert (tmp_path / "log").read_text() == "ran "
+
+
+def test_a_notebook_with_magics(tmp_path):
+    cells = [
+        "%matplotlib inline\n%load_ext autoreload\n%autoreload 2\n!echo 8 > size.txt\n" + helpers.PRELUDE,
+        "def flip(a, b):\n    if b > 0:\n        a = -a\n    return a, b\ndisplay(x)",
+        "%%time\nsmall().fit(rows.map(flip).batch(int(open('size.txt').read())))",
+    ]
+    path = tmp_path / "train.ipynb"
+    nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells]), path)
+    with wb.Workbench.from_script(path) as bench:
+        assert helpers.good_burst(bench).effective.batch_size == 8
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        ("small()", "without calling model.fit"),
+        ("keras.Sequential([layers.Dense(1)]).fit(x, y)", "not compiled"),
+        ("1 / 0", r"train.py:15: ZeroDivisionError"),
+        ("def broken(:", "SyntaxError"),
+        ("import argparse; p = argparse.ArgumentParser(); p.add_argument('data'); p.parse_args()", "required: data"),
+        ("os.environ['KERAS_BACKEND'] = 'jax'; small().fit(x, y)", "jax backend"),
+        ("log = open(os.devnull, 'w'); model = small(); model.log = log; model.fit(x, y)", "uses `log`"),
+    ],
+)
+def test_a_script_that_cannot_be_taken(take, body, words):
+    with pytest.raises(wb.WorkloadError, match=words) as caught:
+        take(body)
+    assert len(str(caught.value)) < 350
+
+
+def test_a_fit_index_beyond_the_script(take):
+    with pytest.raises(wb.WorkloadError, match="below 1"):
+        take("small().fit(x, y)", fit_index=1)
+
+
+class Keras2Model:
+    __module__ = "tf_keras.src.engine.training"
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "words"),
+    [
+        (lambda: wb.Workbench(keras.Sequential([], name="raw"), X, X), wb.WorkloadError, "`raw` is not compiled"),
+        (lambda: wb.Workbench(compiled(), X[:0], X[:0]), wb.WorkloadError, "empty"),
+        (lambda: wb.Workbench(compiled(), tf.data.Dataset.range(3).batch(4, True)), wb.WorkloadError, "empty"),
+        (lambda: wb.Workbench(compiled(), X, X[:5]), wb.WorkloadError, "differ in length"),
+        (lambda: wb.Workbench(compiled(), "data.csv"), wb.WorkloadError, "holds a str"),
+        (lambda: wb.Workbench(compiled(), X, X, batch_size=0), ValueError, "batch_size must be"),
+        (lambda: wb.Workbench(compiled(), X, X, epoch=1), TypeError, "Did you mean 'epochs'"),
+        (lambda: wb.Workbench(compiled()), TypeError, "data is missing"),
+        (lambda: wb.Workbench(compiled, X, X), TypeError, "from_functions"),
+        (lambda: wb.Workbench(Keras2Model(), X, X), wb.WorkloadError, "Keras 2"),
+        (lambda: wb.Workbench.from_functions(compiled(), list), TypeError, "must be a function"),
+        (lambda: wb.Workbench.from_functions(compiled, lambda: 1 / 0), wb.WorkloadError, "build_data failed"),
+        (lambda: wb.Workbench.from_script("nowhere.py"), wb.WorkloadError, "no script"),
+        (lambda: wb.example("image"), ValueError, "Did you mean 'images'"),
+    ],
+)
+def test_what_is_refused_at_once(call, error, words):
+    with pytest.raises(error, match=words):
+        call()
+
+
+def test_data_that_turns_out_empty_is_a_row(take):
+    trial = helpers.burst(take("small().fit(rows.filter(lambda a, b: b > 5).batch(8))"))
+    assert (trial.status, trial.throughput) == ("failed", None)
+    assert "yielded no batch" in trial.message
+
+
+def test_a_generator_is_not_advanced_and_later_changes_miss_the_snapshot():
+    data = X.copy()
+
+    def batches():
+        while True:
+            yield data[:4], data[:4]
+
+    generator, model = batches(), compiled()
+    with wb.Workbench(model, generator) as bench:
+        data = None
+        model.compile("sgd", "mse", steps_per_execution=2)
+        assert helpers.good_burst(bench).effective.steps_per_execution == 1
+    assert generator.gi_frame.f_lasti <= 4
+
+
+def test_the_main_script_needs_no_guard_and_importing_is_light(tmp_path):
+    program = tmp_path / "program.py"
+    program.write_text(
+        "import sys, workbench as wb\n"
+        "print(sorted({'tensorflow', 'keras', 'pandas', 'matplotlib', 'scipy'} & sys.modules.keys()))\n"
+        f"bench = wb.Workbench.from_script({str(helpers.CASES / 'zero_distance.py')!r})\n"
+        "print(bench.compare(effort=0.1).baseline.status, 'tensorflow' in sys.modules)\n"
+    )
+    done = subprocess.run([sys.executable, program], capture_output=True, text=True, check=True)
+    assert done.stdout == "[]\nok False\n"

@@ -1,0 +1,103 @@
+"""What several test modules share."""
+
+import textwrap
+import time
+from pathlib import Path
+
+import psutil
+
+import workbench as wb
+from workbench.analysis import workers
+from workbench.analysis.arm import Arm
+from workbench.records.context import Machine, Snapshot
+from workbench.runner.process import Limits
+
+ROOT = Path(__file__).parents[1]
+CASES = ROOT / "tests" / "cases"
+QUICK = 0.1  # an effort that gives the fewest turns
+
+PRELUDE = """\
+import os, sys, time
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import layers
+
+x = np.random.default_rng(0).normal(size=(256, 4)).astype("float32")
+y = (x[:, 0] > 0).astype("float32")
+rows = tf.data.Dataset.from_tensor_slices((x, y))
+
+def small(*first, **options):
+    model = keras.Sequential([*(first or [keras.Input((4,))]), layers.Dense(8), layers.Dense(1, "sigmoid")])
+    model.compile(options.pop("optimizer", "sgd"), "binary_crossentropy", **options)
+    return model
+"""
+
+
+def script(folder, body, name="train.py"):
+    path = folder / name
+    path.write_text(PRELUDE + textwrap.dedent(body))
+    return path
+
+
+def burst(bench, **knobs):
+    """One real worker and one turn under these knobs, without a baseline: for tests of what a knob does."""
+    arm = Arm(bench._session.folder, wb.Config(**knobs), Limits(timeout=120))
+    arm.start(lambda: None, fresh=True)
+    arm.take_turn()
+    arm.stop()
+    arm.done = True
+    return arm.trial(bench._session.snapshot)
+
+
+def good_burst(bench, **knobs):
+    trial = burst(bench, **knobs)
+    assert trial.status == "ok", trial.message
+    return trial
+
+
+def alive(processes):
+    def is_alive(process):
+        try:
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        except psutil.Error:
+            return False
+
+    return [process for process in processes if is_alive(process)]
+
+
+def live_workers():
+    return alive(psutil.Process(workers.launcher.pid).children())
+
+
+def eventually(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return value
+
+
+SNAPSHOT = Snapshot(id="0a1b2c3d", name="net", parameters=108_000, taken="2026-01-01T00:00:00+00:00")
+MACHINE = Machine(system="Linux x86_64", processor="cpu", cores=2, memory=10**10, gpus=[], versions={"keras": "3"})
+
+
+def made_up_trial(speedup=None, verdict=None, knobs=None, **fields):
+    defaults = {
+        "config": wb.Config(**knobs or {}),
+        "snapshot": SNAPSHOT,
+        "status": "ok",
+        "effective": wb.Config(**{"batch_size": 32, "xla": False, **(knobs or {})}),
+        "throughput": 1000.0 * (speedup or 1),
+        "speedup": speedup or 1.0,
+        "interval": speedup and (speedup * 0.93, speedup * 1.07),
+        "verdict": verdict,
+        "peak_host_memory": 400_000_000,
+        "startup": 1.0,
+    }
+    return wb.Trial(**defaults | fields)
+
+
+def made_up_comparison(*trials, **baseline):
+    return wb.Comparison(
+        baseline=made_up_trial(**baseline), trials=list(trials), machine=MACHINE, started=SNAPSHOT.taken, seconds=3.0
+    )

@@ -1,0 +1,143 @@
+"""Nothing that a burst does can kill or block the kernel, and nothing outlives the kernel."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import psutil
+import pytest
+
+import workbench as wb
+from tests import helpers
+from workbench.analysis import workers
+from workbench.runner import memory, quiet, scratch
+
+# It misbehaves only with batches of 8.
+MISBEHAVING = """
+    import ctypes
+    held = []
+    def act(batch):
+        while len(batch) == 8:
+            {}
+        return batch
+    load = lambda a, b: (tf.ensure_shape(tf.numpy_function(act, [a], tf.float32), [None, 4]), b)
+    small().fit(rows.batch(64).map(load))
+"""
+GROW = "held.append(np.ones(2_000_000))"
+
+
+@pytest.mark.parametrize(
+    ("deed", "options", "status", "words"),
+    [
+        ("ctypes.string_at(0)", {}, "failed", "Segmentation fault"),
+        ("os.abort()", {}, "failed", "Abort"),
+        ("time.sleep(1000)", {"timeout": 8}, "timeout", "within 8 s"),
+        ("print('x' * 10_000)", {"timeout": 8}, "timeout", "within 8 s"),
+        ("sys.exit(3)", {}, "failed", "exit"),
+        ("os._exit(4)", {}, "failed", "status 4"),
+        ("raise KeyError('<gone>')", {}, "failed", "KeyError: '<gone>'"),
+        ("os.kill(os.getpid(), 9)", {}, "out_of_memory", "killed"),
+        (GROW, {"max_memory": "0.8 gb"}, "out_of_memory", "max_memory (800 MB)"),
+    ],
+)
+def test_a_misbehaving_worker_is_a_row_and_the_next_burst_works(take, deed, options, status, words):
+    bench = take(MISBEHAVING.format(deed))
+    comparison = bench.compare(wb.Config(batch_size=8), effort=helpers.QUICK, **options)
+    (trial,) = comparison.trials
+    assert (trial.status, trial.throughput, comparison.baseline.status) == (status, None, "ok")
+    assert words in trial.message
+    assert helpers.good_burst(bench, batch_size=32).throughput > 0
+
+
+def test_a_flood_of_output_neither_fills_the_disk_nor_spoils_the_result(take):
+    bench = take(MISBEHAVING.format("os.write(1, b'x' * 3_000_000); break"))
+    assert bench.compare(wb.Config(batch_size=8), effort=helpers.QUICK).trials[0].status == "ok"
+    assert all(log.stat().st_size < 200e6 for log in scratch.scratch_folder().rglob("log"))
+
+
+def test_the_watchdog_acts_before_the_machine_is_full(take, monkeypatch):
+    bench = take(MISBEHAVING.format(GROW))
+    floor = memory.available() - 2_000_000_000
+    monkeypatch.setattr(memory, "reserve", lambda: floor)
+    (trial,) = bench.compare(wb.Config(batch_size=8), effort=helpers.QUICK).trials
+    assert trial.status == "out_of_memory"
+    assert "machine was running out of memory" in trial.message
+
+
+def test_a_dead_server_takes_its_workers_along_and_restarts(plain):
+    plain.compare(effort=helpers.QUICK)
+    stopped, server = helpers.live_workers(), workers.launcher.pid
+    os.kill(server, signal.SIGKILL)
+    assert helpers.eventually(lambda: not helpers.alive(stopped))
+    assert plain.compare(effort=helpers.QUICK).baseline.status == "ok"
+    assert workers.launcher.pid != server
+
+
+def test_files_are_their_owners_alone(plain):
+    plain.compare(effort=helpers.QUICK)
+    paths = [scratch.scratch_folder(), *scratch.scratch_folder().rglob("*")]
+    assert len(paths) > 6
+    assert [path for path in paths if path.stat().st_mode & 0o077] == []
+
+
+def test_the_next_start_clears_abandoned_files_and_no_others(tmp_path):
+    def python(code):
+        start = "from workbench.runner.scratch import scratch_folder as f; print(f(), flush=True); "
+        environment = {**os.environ, "TMPDIR": str(tmp_path)}
+        process = subprocess.Popen(
+            [sys.executable, "-c", start + code], env=environment, stdin=-1, stdout=-1, text=True
+        )
+        return process, process.stdout.readline().strip()
+
+    living, kept = python("input()")
+    killed, _ = python("import os; os.kill(os.getpid(), 9)")
+    killed.communicate()
+    assert len(list(tmp_path.iterdir())) == 2
+    python("pass")[0].communicate()
+    assert [str(path) for path in tmp_path.iterdir()] == [kept]
+    living.communicate("\n")
+
+
+def test_a_busy_machine_and_another_kernel_produce_warnings(take):
+    bench = take(MISBEHAVING.format("break").replace("return batch", "return time.sleep(0.05) or batch"))
+    neighbour = (
+        "import threading; from workbench.runner.quiet import sole_measurement as m\n"
+        "with m(threading.Event(), print):\n print(flush=True)\n while True: pass"
+    )
+    others = [subprocess.Popen([sys.executable, "-c", neighbour], stdout=-1) for _ in quiet.usable_cores()]
+    try:
+        others[0].stdout.readline()
+        with pytest.warns(RuntimeWarning, match="disturb"):
+            comparison = bench.compare(effort=0.5)
+    finally:
+        for other in others:
+            other.kill()
+            other.communicate()
+    assert [warning.split()[0] for warning in comparison.warnings] == ["Another", "Other"]
+    assert "Warning: Another kernel" in str(comparison)
+
+
+def test_an_interrupt_keeps_what_was_measured_and_a_kill_leaves_nothing(start_kernel, tmp_path):
+    temporary = tmp_path / "tmp"
+    temporary.mkdir()
+    path = helpers.script(tmp_path, "small().fit(x, y)")
+    with start_kernel(tmp_path, TMPDIR=str(temporary)) as kernel:
+        kernel.run(f"import workbench as wb; bench = wb.Workbench.from_script({str(path)!r})")
+        kernel.run("bench.compare(wb.Config(batch_size=256), effort=0.1)")  # both workers are warm now
+        threading.Timer(4, kernel.manager.interrupt_kernel).start()
+        kernel.run("stopped = bench.compare(wb.Config(batch_size=256), effort=1000)")
+        said = kernel.run("t, = stopped.trials; print(t.status, t.throughput > 0, t.turns > 0, len(bench.results))")
+        assert said == "cancelled True True 2\n"
+
+        kernel.run("bench.compare(effort=0.1); bench.panel()._controls.inputs['xla'].value = True")
+        process = psutil.Process(kernel.pid)
+        assert helpers.eventually(lambda: len(helpers.alive(process.children(recursive=True))) >= 3)
+        family = process.children(recursive=True)
+        assert "stopped" in [member.status() for member in family]
+        process.kill()
+        time.sleep(2)
+        assert helpers.alive(family) == []
+        assert list(temporary.glob("tf-workbench-scratch-*")) == []

@@ -1,0 +1,75 @@
+"""The runner alone, with a small entry point in the place of TensorFlow."""
+
+import os
+
+import psutil
+import pytest
+
+from tests import helpers
+from workbench.runner import memory
+from workbench.runner.launcher import Launcher
+from workbench.runner.pool import WarmPool
+from workbench.runner.process import Limits, Worker, WorkerLost
+
+ENTRY = """
+import itertools, threading, time
+def count(channel, payload):
+    ticks = []
+    threading.Thread(target=lambda: [ticks.append(time.sleep(0.01)) for _ in itertools.count()], daemon=True).start()
+    while True:
+        print("noise")
+        channel.pause(payload + str(len(ticks)).encode())
+"""
+
+
+@pytest.fixture(params=["fork", "spawn"])
+def launcher(request, tmp_path):
+    (tmp_path / "entry.py").write_text(ENTRY)
+    launcher = Launcher(["entry"], {"PYTHONPATH": str(tmp_path)}, request.param)
+    yield launcher
+    family = psutil.Process(launcher.pid).children()
+    launcher.stop()
+    assert helpers.eventually(lambda: not helpers.alive(family))
+
+
+def paused_worker(launcher):
+    worker = Worker(launcher, "entry:count", b"")
+    worker.receive(Limits())
+    return worker
+
+
+def test_a_paused_worker_is_frozen_with_all_its_threads(launcher):
+    worker = paused_worker(launcher)
+    assert not helpers.eventually(lambda: not worker.is_paused(), seconds=1)
+    worker.resume()
+    assert int(worker.receive(Limits())) < 50  # a second awake would be 100 ticks
+    worker.close()
+
+
+def test_many_workers_leave_no_open_files(launcher):
+    paused_worker(launcher).close()
+    processes = [psutil.Process(os.getpid()), psutil.Process(launcher.pid)]
+    before = [process.num_fds() for process in processes]
+    for _ in range(20):
+        paused_worker(launcher).close()
+    assert helpers.eventually(lambda: all(p.num_fds() <= n for p, n in zip(processes, before, strict=True)), 5)
+
+
+def test_the_pool_keeps_to_its_count_and_its_memory_budget(launcher, monkeypatch):
+    pool, started = WarmPool(most=2), [paused_worker(launcher) for _ in range(3)]
+    for key, worker in enumerate(started):
+        pool.keep(key, worker, f"value {key}")
+    assert pool.take(0) is None
+    assert pool.take(2) == (started[2], "value 2")
+    monkeypatch.setattr(memory, "spare", lambda: 1000)
+    pool.keep(2, started[2], "")
+    assert [worker.is_paused() for worker in started] == [False] * 3
+
+
+def test_a_server_that_cannot_import_says_why():
+    launcher = Launcher(["no_such_module"], {}, "fork")
+    with pytest.raises(WorkerLost) as caught:
+        Worker(launcher, "entry:count", b"").receive(Limits())
+    assert caught.value.cause == "server"
+    assert "no_such_module" in caught.value.output
+    launcher.stop()

@@ -1,0 +1,55 @@
+import subprocess
+import sys
+
+import pytest
+from click.testing import CliRunner
+
+import workbench as wb
+from tests import helpers
+from workbench.cli import main
+
+
+def run(*words):
+    return CliRunner().invoke(main, [str(word) for word in words], catch_exceptions=False)
+
+
+def test_compare_save_and_report_as_a_process(tmp_path):
+    path = helpers.script(tmp_path, "print('chatter'); small().fit(x, y, batch_size=int(sys.argv[2]))", "my model.py")
+    options = ["--try", "batch-size=64, XLA=False", "--try", "bf16", "--effort=0.1", "--max-memory", "4 gb"]
+    files = ["--save", "runs.json", "--report", "first.html"]
+    command = [sys.executable, "-m", "workbench", "compare", path, *options, *files, "--", "--batch", "4"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert (done.stderr, "chatter" in done.stdout) == ("", False)
+    assert "batch 64" in done.stdout
+    (comparison,) = wb.load(tmp_path / "runs.json").results
+    assert comparison.baseline.effective.batch_size == 4
+    assert [t.config for t in comparison.trials] == [wb.Config(batch_size=64, xla=False), wb.Config(precision="bf16")]
+    assert run("report", tmp_path / "runs.json").exit_code == 0
+    assert (tmp_path / "runs.html").read_text() == (tmp_path / "first.html").read_text()
+
+
+def test_a_failing_baseline_exits_with_1():
+    result = run("compare", helpers.CASES / "label_out_of_range.py")
+    assert result.exit_code == 1
+    assert "label value of 4" in result.output
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        (["compare", "SCRIPT", "--try", "batchsise=8"], "Did you mean 'batch_size'"),
+        (["compare", "SCRIPT", "--try", "batch_size=0"], "1 or more"),
+        (["compare", "SCRIPT", "--try", "device=gpu:7"], "There is no GPU:7"),
+        (["compare", "SCRIPT", "--max-memory", "4"], "with its unit"),
+        (["compare", "SCRIPT", "--save", "nowhere/runs.json"], "does not exist"),
+        (["compare", "SCRIPT", "--save", "SCRIPT"], "same file"),
+        (["compare", "nothing.py"], "no script"),
+        (["report", "SCRIPT"], "is damaged, or is no results file"),
+    ],
+)
+def test_bad_input_gets_one_line(tmp_path, words, said):
+    path = helpers.script(tmp_path, "small().fit(x, y)")
+    result = run(*(path if word == "SCRIPT" else word for word in words))
+    assert result.exit_code == 2
+    assert said in result.output
+    assert result.output.count("\n") == 1

@@ -1,0 +1,75 @@
+import dataclasses
+import json
+
+import numpy as np
+import pytest
+
+from workbench import Config
+from workbench.config import parse_config
+from workbench.config.knobs import KNOBS
+from workbench.config.values import memory_size, read_argument
+
+
+def test_fields_and_declarations_agree():
+    assert [field.name for field in dataclasses.fields(Config)] == list(KNOBS)
+    for knob in KNOBS.values():
+        assert [knob.read(choice) for choice in knob.choices] == list(knob.choices)
+
+
+def test_frozen_hashable_and_fit_for_json():
+    config = Config(batch_size=np.int64(64), xla=np.True_, prefetch=-1, precision="BF16", device="/gpu:1")
+    plain = {"batch_size": 64, "precision": "mixed_bfloat16", "prefetch": "auto", "xla": True, "device": "GPU:1"}
+    assert json.loads(json.dumps(config.to_dict())) == plain
+    assert {config} == {Config(**plain)}
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        config.xla = False
+
+
+@pytest.mark.parametrize(
+    ("text", "knobs"),
+    [
+        ("batch-size=64, XLA=True", {"batch_size": 64, "xla": True}),
+        ("Batch Size = 64 xla=off;", {"batch_size": 64, "xla": False}),
+        ("precision='fp16',prefetch=tf.data.AUTOTUNE", {"precision": "mixed_float16", "prefetch": "auto"}),
+        ("bf16, cache, mirrored", {"precision": "mixed_bfloat16", "cache": True, "strategy": "mirrored"}),
+        ("jit_compile=1,num_parallel_calls=off,prefetch=off", {"xla": True, "parallel_map": 1, "prefetch": 0}),
+    ],
+)
+def test_what_people_type(text, knobs):
+    assert parse_config(text).to_dict() == knobs
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "words"),
+    [
+        (lambda: Config(batch_size=0), ValueError, "batch_size must be a whole number, 1 or more, but got 0"),
+        (lambda: Config(batch_size=1.5), ValueError, "whole number"),
+        (lambda: Config(batch_size=float("nan")), ValueError, "whole number"),
+        (lambda: Config(batch_size=True), TypeError, "whole number"),
+        (lambda: Config(batch_size=[32, 64]), TypeError, "whole number"),
+        (lambda: Config(batchsize=8), TypeError, "Did you mean 'batch_size'"),
+        (lambda: Config(jit_compile=True), TypeError, "Did you mean 'xla'"),
+        (lambda: Config(8), TypeError, "by name"),
+        (lambda: Config(precision="mixed_flaot16"), ValueError, "Did you mean 'mixed_float16'"),
+        (lambda: Config(parallel_map=0), ValueError, r"1 \(off\) or more"),
+        (lambda: Config(xla="maybe"), ValueError, "True or False"),
+        (lambda: parse_config("prefech=2"), ValueError, "Did you mean 'prefetch'"),
+        (lambda: parse_config("batch_size=32,64"), ValueError, "one value"),
+        (lambda: parse_config("xla=1,xla=0"), ValueError, "twice"),
+        (lambda: parse_config("threads"), ValueError, "needs a value"),
+        (lambda: parse_config(" "), ValueError, "empty"),
+        (lambda: read_argument("max_memory", memory_size, "4"), ValueError, "with its unit"),
+        (lambda: read_argument("max_memory", memory_size, "1,5 GB"), ValueError, "with its unit"),
+    ],
+)
+def test_bad_values(call, error, words):
+    with pytest.raises(error, match=words):
+        call()
+
+
+@pytest.mark.parametrize(
+    ("typed", "size"),
+    [("4 gb", 4e9), ("4GiB", 4 * 2**30), ("1.5G", 1.5e9), (" 512 MiB ", 2**29), (np.int64(10**9), 1e9), (2e9, 2e9)],
+)
+def test_memory_sizes(typed, size):
+    assert memory_size(typed) == size

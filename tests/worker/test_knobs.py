@@ -1,0 +1,279 @@
+"""Each knob takes effect. The proof comes from the user's own code, which writes down what it sees in the worker."""
+
+import json
+
+import pytest
+
+import workbench as wb
+from tests import helpers
+
+SPY = """
+import json, threading
+
+def note(**seen):
+    with open(sys.argv[1], "a") as file:
+        file.write(json.dumps(seen) + "\\n")
+
+class Spy(layers.Dense):
+    def call(self, inputs):
+        if tf.is_symbolic_tensor(inputs):
+            note(**{self.name: {
+                "rows": inputs.shape[0],
+                "dtype": inputs.dtype.name,
+                "weights": self.variable_dtype,
+                "xla": tf.__internal__.get_enclosing_xla_context() is not None,
+                "replicas": tf.distribute.get_strategy().num_replicas_in_sync,
+                "threads": tf.config.threading.get_intra_op_parallelism_threads(),
+            }})
+        return super().call(inputs)
+
+class Net(keras.Sequential):
+    def train_step(self, data):
+        note(optimizer=type(self.optimizer).__name__, fused=self.steps_per_execution)
+        return super().train_step(data)
+
+model = Net([keras.Input((4,)), Spy(8, name="hidden"), Spy(1, name="out")])
+model.compile("adam", "mse")
+"""
+
+READS = """
+reading, count = [], [0]
+def read(row):
+    reading.append(1)
+    count[0] += 1
+    note(at_once=len(reading), reads=count[0])
+    time.sleep(0.002)
+    reading.pop()
+    return row
+def load(row, label):
+    return tf.ensure_shape(tf.numpy_function(read, [row], tf.float32), row.shape), label
+"""
+
+
+@pytest.fixture
+def spied(take, tmp_path):
+    log = tmp_path / "seen"
+
+    def run(code, **knobs):
+        bench = take(SPY + code, args=[log])
+        log.write_text("")
+        trial = helpers.good_burst(bench, **knobs)
+        notes = [json.loads(line) for line in log.read_text().splitlines()]
+        return trial, lambda key: [note[key] for note in notes if key in note]
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        "x, y, batch_size=16",
+        "rows.batch(16).map(lambda a, b: (a + 1, b)).prefetch(1)",
+        "rows.batch(16).unbatch().batch(4)",
+    ],
+)
+def test_batch_size(spied, data):
+    trial, seen = spied(f"model.fit({data})", batch_size=64)
+    assert seen("hidden")[-1]["rows"] == trial.effective.batch_size == 64
+
+
+def test_batches_baked_into_the_source_are_rebatched(spied):
+    trial, seen = spied(
+        "model.fit(tf.data.Dataset.from_tensor_slices((x.reshape(16, 16, 4), y.reshape(16, 16))))", batch_size=64
+    )
+    assert seen("hidden")[-1]["rows"] == 64
+    assert "rebatch" in trial.notes[0]
+
+
+def test_a_batch_larger_than_the_data_says_so(plain):
+    trial = helpers.good_burst(plain, batch_size=1000)
+    assert trial.effective.batch_size == 256
+    assert "batches of 256" in trial.ignored["batch_size"]
+
+
+@pytest.mark.parametrize(
+    ("precision", "dtype", "optimizer"),
+    [
+        ("mixed_float16", "float16", "LossScaleOptimizer"),
+        ("mixed_bfloat16", "bfloat16", "Adam"),
+        (None, "float32", "Adam"),
+    ],
+)
+def test_precision(spied, precision, dtype, optimizer):
+    trial, seen = spied("model.fit(x, y)", precision=precision)
+    assert (seen("hidden")[-1]["dtype"], seen("hidden")[-1]["weights"]) == (dtype, "float32")
+    assert seen("out")[-1]["dtype"] == "float32"
+    assert seen("optimizer")[-1] == optimizer
+    assert trial.effective.precision == (precision or "float32")
+    assert not trial.notes
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        "keras.Sequential([keras.Input((2, 2)), layers.Flatten(), Exact(5000, 2), layers.Flatten(), layers.Dense(1)])",
+        "Outer()",
+    ],
+)
+def test_ids_that_arrive_as_floats_are_never_rounded(take, model):
+    bench = take(f"""
+        class Exact(layers.Embedding):
+            def call(self, ids):
+                tf.debugging.assert_equal(tf.cast(ids, tf.int32), 4097)
+                return super().call(ids)
+        class Outer(keras.Model):
+            def __init__(self):
+                super().__init__()
+                self.out, self.flat, self.embed = layers.Dense(1), layers.Flatten(), Exact(5000, 2)
+            def call(self, ids):
+                return self.out(tf.reduce_sum(self.embed(self.flat(ids)), axis=1))
+        model = {model}
+        model.compile("sgd", "mse")
+        model.fit(np.full((64, 2, 2), 4097.0), y[:64])
+    """)
+    assert helpers.good_burst(bench, precision="bf16").effective.precision == "mixed_bfloat16"
+
+
+@pytest.mark.parametrize("xla", [False, True])
+def test_xla(spied, xla):
+    trial, seen = spied(f"model.compile('sgd', 'mse', jit_compile={not xla}); model.fit(x, y)", xla=xla)
+    assert seen("hidden")[-1]["xla"] is trial.effective.xla is xla
+
+
+def test_mirrored_splits_the_batch_and_is_labelled(spied):
+    trial, seen = spied("model.fit(rows.batch(32))", strategy="mirrored", xla=True, steps_per_execution=4)
+    assert (seen("hidden")[-1]["replicas"], seen("hidden")[-1]["rows"]) == (2, 16)
+    assert (trial.effective.replicas, trial.effective.batch_size, trial.effective.xla) == (2, 32, False)
+    assert trial.provenance == "emulated"
+    assert "share the same cores" in trial.notes[0]
+    assert trial.ignored.keys() == {"xla", "steps_per_execution"}
+
+
+def test_process_knobs_and_fused_steps(spied):
+    knobs = {"threads": 1, "allocator": "pooled", "device": "CPU:0", "steps_per_execution": 4}
+    trial, seen = spied("model.fit(x, y)", **knobs)
+    assert (seen("hidden")[-1]["threads"], seen("fused")[-1]) == (1, 4)
+    assert knobs.items() <= trial.effective.to_dict().items()
+    assert trial.effective.batch_size == 32
+    assert trial.peak_device_memory is None
+
+
+def test_the_pooled_allocator_is_off_unless_asked_for(plain):
+    assert helpers.good_burst(plain).effective.allocator == "system"
+
+
+@pytest.mark.parametrize("data", ["rows.take(64).map(load, {}).batch(16)", "rows.take(64).batch(2).map(load, {})"])
+def test_parallel_map_wherever_the_map_stands(spied, data):
+    _, seen = spied(READS + f"model.fit({data.format(None)})", parallel_map=6)
+    assert 2 < max(seen("at_once")) <= 6
+    trial, seen = spied(READS + f"model.fit({data.format(6)})", parallel_map=1)
+    assert max(seen("at_once")) == trial.effective.parallel_map == 1
+
+
+@pytest.mark.parametrize(("prefetch", "least", "most"), [(0, 0, 0), (4, 3, 5)])
+def test_prefetch_reads_ahead_of_the_model(spied, prefetch, least, most):
+    code = """
+def wait(batch):
+    time.sleep(0.03)
+    note(ahead=int(np.loadtxt(sys.argv[1] + ".last")) - int(batch[0, 0]))
+    return batch
+def tell(batch):
+    np.savetxt(sys.argv[1] + ".new", batch[0, :1])
+    os.replace(sys.argv[1] + ".new", sys.argv[1] + ".last")
+    return batch
+through = lambda f: lambda t: tf.ensure_shape(tf.numpy_function(f, [t], tf.float32), [None, 4])
+numbered = tf.data.Dataset.range(1000).map(lambda i: (through(tell)(tf.fill((2, 4), tf.cast(i, tf.float32))), [1.0, 1.0]))
+model = small(keras.Input((4,)), layers.Lambda(through(wait), output_shape=(4,)))
+model.fit(numbered.prefetch(20))
+"""
+    trial, seen = spied(code, prefetch=prefetch, parallel_map=1)
+    assert least <= max(seen("ahead")) <= most
+    assert trial.effective.prefetch == prefetch
+
+
+def test_cache_ends_the_reading_after_one_epoch(spied):
+    code = READS + "model.fit(rows.take(32).shuffle(32).map(load).batch(8))"
+    trial, seen = spied(code, cache=True)
+    assert trial.effective.cache
+    assert trial.provenance == "measured"
+    assert trial.first_epoch_throughput < 500 < trial.throughput  # a read takes 2 ms
+    assert max(seen("reads")) < 400
+
+
+def test_a_cache_of_a_long_epoch_is_extrapolated(take):
+    bench = take("""
+        def read(i):
+            time.sleep(0.002)
+            return np.ones(25_000, "float32")
+        data = tf.data.Dataset.range(10_000).shuffle(10_000)
+        data = data.map(lambda i: (tf.ensure_shape(tf.numpy_function(read, [i], tf.float32), [25_000]), 1.0))
+        small(keras.Input((25_000,))).fit(data.batch(8))
+    """)
+    cached, plain = helpers.good_burst(bench, cache=True), helpers.good_burst(bench)
+    assert (cached.provenance, plain.provenance) == ("extrapolated", "measured")
+    assert "of 10,000 elements" in cached.notes[0]
+    assert cached.peak_host_memory - plain.peak_host_memory == pytest.approx(1e9, rel=0.15)
+    assert cached.first_epoch_throughput < 500
+
+
+@pytest.mark.parametrize(
+    "pipeline",
+    [
+        "map(load).batch(4).prefetch(64)",
+        "map(load).shuffle(2000).batch(4)",
+        "map(load).shuffle(1500).batch(4).prefetch(2)",
+    ],
+)
+def test_full_buffers_never_beat_the_reads(take, pipeline):
+    bench = take(f"""
+        read = lambda row: time.sleep(0.005) or row
+        load = lambda row, label: (tf.ensure_shape(tf.numpy_function(read, [row], tf.float32), [4]), label)
+        small().fit(rows.repeat(8).take(2000).{pipeline})
+    """)
+    assert bench.compare(effort=0.5).baseline.throughput < 200 * 1.1  # the reads allow no more, on any machine
+
+
+def test_knobs_that_cannot_act_on_arrays_say_so(take):
+    trial = helpers.good_burst(take("small().fit(x, y)"), prefetch=2, parallel_map=4, cache=True)
+    assert trial.ignored.keys() == {"prefetch", "parallel_map", "cache"}
+
+
+def test_peak_memory_rises_with_the_batch_and_large_arrays_are_shared(take):
+    bench = take("""
+        big = np.zeros((40_000, 1000), "float32")
+        small(keras.Input((1000,)), layers.RepeatVector(16), layers.GlobalMaxPooling1D()).fit(
+            tf.data.Dataset.from_tensor_slices((big, np.zeros(40_000))).batch(8)
+        )
+    """)
+    low, high = (helpers.good_burst(bench, batch_size=size) for size in (8, 4096))
+    assert high.peak_host_memory - low.peak_host_memory > 4096 * 16 * 4000
+    assert "share the large arrays" in low.notes[0]
+
+
+def test_the_users_things_are_unchanged(tmp_path):
+    import keras
+    import numpy as np
+    import tensorflow as tf
+
+    x = np.random.default_rng(0).normal(size=(64, 4)).astype("float32")
+    model = keras.Sequential(
+        [keras.Input((4,)), keras.layers.Dense(4), keras.layers.BatchNormalization(), keras.layers.Dense(4)]
+    )
+    model.compile("adam", "mse")
+    model.train_on_batch(x, x)
+    data = tf.data.Dataset.from_tensor_slices((x, x)).cache(str(tmp_path / "cache")).batch(8)
+    callbacks = [keras.callbacks.ModelCheckpoint(tmp_path / "m.keras"), keras.callbacks.CSVLogger(tmp_path / "log.csv")]
+
+    def state():
+        values = [variable.numpy().tobytes() for variable in (*model.variables, *model.optimizer.variables)]
+        policies = [layer.dtype_policy.name for layer in model.layers]
+        settings = (model.optimizer, model.jit_compile, model.steps_per_execution, model.train_function)
+        return values, policies, settings, keras.config.dtype_policy().name, np.random.get_state()[1].tobytes()
+
+    before = state()
+    with wb.Workbench(model, data, epochs=5, callbacks=callbacks, validation_data=data) as bench:
+        helpers.good_burst(bench, precision="fp16", xla=True, steps_per_execution=2, batch_size=16)
+        assert bench.compare(effort=helpers.QUICK).baseline.status == "ok"
+        assert bench.model is model
+    assert state() == before
+    assert list(tmp_path.iterdir()) == []
