@@ -36,7 +36,7 @@ GROW = "held.append(np.ones(2_000_000))"
         ("os.abort()", {}, "failed", "Abort"),
         ("time.sleep(1000)", {"timeout": 8}, "timeout", "within 8 s"),
         ("print('x' * 10_000)", {"timeout": 8}, "timeout", "within 8 s"),
-        ("sys.exit(3)", {}, "failed", "exit"),
+        ("sys.exit(3)", {}, "failed", "SystemExit: 3"),
         ("os._exit(4)", {}, "failed", "status 4"),
         ("raise KeyError('<gone>')", {}, "failed", "KeyError: '<gone>'"),
         ("os.kill(os.getpid(), 9)", {}, "out_of_memory", "killed"),

@@ -54,6 +54,7 @@ def test_runs_join_one_baseline_through_their_speedups():
 
 def test_every_record_has_a_table_a_plot_and_a_display():
     failed = made_up_trial(knobs={"xla": True}, status="failed", throughput=None, peak_host_memory=None)
+    failed = dataclasses.replace(failed, speedup=None)
     comparison = made_up_comparison(made_up_trial(2.0, "faster", {"cache": True}, provenance="extrapolated"), failed)
     for record, count in [(comparison, 3), (failed, 1), (wb.Results([comparison]), 3), (wb.Results([]), 0)]:
         assert len(record.to_frame()) == count
