@@ -70,7 +70,7 @@ import runpy, sys, time, keras
 real_fit = keras.Model.fit
 class Timer(keras.callbacks.Callback):
     first = None
-    def on_train_batch_end(self, *_):
+    def on_train_batch_end(self, batch, logs=None):
         if self.first is None:
             self.first = time.perf_counter()
             print(self.first - self.called)

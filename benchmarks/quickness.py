@@ -74,13 +74,11 @@ def toggles() -> None:
         panel, process = opened(bench), psutil.Process()
         for count in range(1, 201):
             panel._controls.show(wb.Config(batch_size=(2, 512, 1024)[count % 3]))
-            # Most are overtaken by the next change, as a user's are; every sixth runs to its verdict.
-            panel.wait(None if count % 6 == 2 else 0.35)
+            # Most are overtaken by the next change, as a user's are; every seventh runs to its verdict.
+            panel.wait(None if count % 7 == 1 else 0.35)
             if count in {50, 200}:
                 gc.collect()
-                print(
-                    f"after {count} toggles: {process.memory_info().rss / 1e6:.0f} MB, {process.num_fds()} open files"
-                )
+                print(f"after {count} toggles: {process.memory_info().rss / 1e6:.0f} MB, {process.num_fds()} files")
         seconds = []
         for _ in range(15):
             started = time.perf_counter()
@@ -89,24 +87,23 @@ def toggles() -> None:
         print(f"redraw of {len(panel._view.rows) - 1} runs: {statistics.median(seconds) * 1000:.0f} ms")
 
 
+LARGE = """
+    x, y = np.ones(({rows}, 1000), "float32"), np.zeros({rows})
+    compiled(keras.Input((1000,))).fit({data})
+"""
+
+
 def large_arrays() -> None:
-    ways = {
-        "directly": "x, y",
-        "from_tensor_slices": "tf.data.Dataset.from_tensor_slices((x, y)).shuffle(1000).batch(32)",
-    }
-    for way, data in ways.items():
+    slices = "tf.data.Dataset.from_tensor_slices((x, y)).shuffle(1000).batch(32)"
+    for way, data in {"directly": "x, y", "through from_tensor_slices": slices}.items():
         seconds = []
         for rows in (7_500, 750_000):
-            body = f"x, y = np.ones(({rows}, 1000), 'float32'), np.zeros({rows})\ncompiled(keras.Input((1000,))).fit({data})"
-            with script(body) as path, wb.Workbench.from_script(path) as bench:
+            with script(LARGE.format(rows=rows, data=data)) as path, wb.Workbench.from_script(path) as bench:
                 panel = opened(bench)
                 seconds.append(statistics.median(toggle(panel, wb.Config(batch_size=n))[1] for n in (4, 256, 512)))
-                held = max(
-                    p.memory_info().rss - p.memory_info().shared
-                    for p in psutil.Process(workers.launcher.pid).children()
-                )
+                usages = [worker.memory_info() for worker in psutil.Process(workers.launcher.pid).children()]
         print(f"3 GB {way}: a toggle takes {seconds[1]:.1f} s, {seconds[1] / seconds[0]:.2f} of 30 MB;", end=" ")
-        print(f"a worker holds {held / 1e6:.0f} MB of its own")
+        print(f"a worker holds {max(usage.rss - usage.shared for usage in usages) / 1e6:.0f} MB of its own")
 
 
 if __name__ == "__main__":

@@ -43,7 +43,7 @@ def script(folder, body, name="train.py"):
 def burst(bench, **knobs):
     """One real worker and one turn under these knobs, without a baseline: for tests of what a knob does."""
     arm = Arm(bench._session.folder, wb.Config(**knobs), Limits(timeout=120))
-    arm.start(lambda: None, fresh=True)
+    arm.start(lambda: None)
     arm.take_turn()
     arm.stop()
     arm.done = True

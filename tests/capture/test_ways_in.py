@@ -40,6 +40,16 @@ def test_functions_run_in_the_worker(build_data):
         assert (trial.effective.batch_size, trial.effective.replicas, trial.ignored) == (8, 2, {})
 
 
+def test_functions_see_the_kernels_policy():
+    keras.config.set_dtype_policy("mixed_bfloat16")
+    try:
+        bench = wb.Workbench.from_functions(compiled, lambda: (X, X))
+    finally:
+        keras.config.set_dtype_policy("float32")
+    with bench:
+        assert helpers.good_burst(bench).effective.precision == "mixed_bfloat16"
+
+
 def test_a_script_runs_once_with_its_arguments_up_to_the_chosen_fit(tmp_path):
     folder = tmp_path / "my scripts"
     folder.mkdir()

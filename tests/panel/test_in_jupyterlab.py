@@ -36,6 +36,8 @@ def test_the_first_notebook(browser, tmp_path):
         rows, stop = panel.locator("tr.wb-run"), panel.get_by_role("button", name="Stop")
         expect(panel.locator(".wb-says")).to_contain_text("As written, the model trains")
 
+        charts = set()
+
         def choose(knob, label):
             panel.locator(f".wb-knob-{knob} select").select_option(label=label)
 
@@ -47,6 +49,9 @@ def test_the_first_notebook(browser, tmp_path):
             assert float(speed.replace(",", "")) > 0
             assert (speedup[-1], " to " in interval, peak[-2:]) == ("×", True, "MB")
             assert verdict in {"faster", "slower", "same", "inconclusive"}
+            page.wait_for_function("document.querySelector('img.wb-chart')?.naturalWidth > 500")
+            charts.add(panel.locator("img.wb-chart").screenshot())
+            assert len(charts) == count - 1
 
         # The changes add up, as a user's do.
         choose("batch_size", "256")

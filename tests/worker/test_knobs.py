@@ -182,7 +182,8 @@ def tell(batch):
     os.replace(sys.argv[1] + ".new", sys.argv[1] + ".last")
     return batch
 through = lambda f: lambda t: tf.ensure_shape(tf.numpy_function(f, [t], tf.float32), [None, 4])
-numbered = tf.data.Dataset.range(1000).map(lambda i: (through(tell)(tf.fill((2, 4), tf.cast(i, tf.float32))), [1.0, 1.0]))
+numbered = tf.data.Dataset.range(1000, output_type=tf.float32)
+numbered = numbered.map(lambda i: (through(tell)(tf.fill((2, 4), i)), [1.0, 1.0]))
 model = small(keras.Input((4,)), layers.Lambda(through(wait), output_shape=(4,)))
 model.fit(numbered.prefetch(20))
 """
@@ -248,6 +249,8 @@ def test_peak_memory_rises_with_the_batch_and_large_arrays_are_shared(take):
     low, high = (helpers.good_burst(bench, batch_size=size) for size in (8, 4096))
     assert high.peak_host_memory - low.peak_host_memory > 4096 * 16 * 4000
     assert "share the large arrays" in low.notes[0]
+    small = helpers.good_burst(take("small().fit(x, y)"))
+    assert low.peak_host_memory - small.peak_host_memory < 1.5 * 160e6  # the arrays once, not twice
 
 
 def test_the_users_things_are_unchanged(tmp_path):

@@ -4,15 +4,15 @@ import pickle
 from collections.abc import Callable
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import Any, Literal
 
 from workbench.analysis import workers
 from workbench.config import Config
 from workbench.records import statistics
 from workbench.records.comparison import Trial
 from workbench.records.context import Snapshot
-from workbench.records.messages import BurstRequest, Failure, Reading, Turn
-from workbench.runner.process import Limits, Worker, WorkerLost
+from workbench.records.messages import BurstRequest, Failure, Reading, Traced, Turn
+from workbench.runner.process import Cancelled, Limits, Worker, WorkerLost
 
 
 class Arm:
@@ -27,6 +27,7 @@ class Arm:
         self.least_spread = statistics.PROCESS_SPREAD
         self._workload = workload
         self._lost_server = False
+        self._phase: Literal["tracing", "traced", "ready"] = "ready"
         self._worker: Worker | None = None
         self._readings: list[Reading] = []  # the latest from each of its processes
 
@@ -36,30 +37,54 @@ class Arm:
         knobs = self.config.to_dict().keys()
         return bool(knobs and self._readings) and knobs <= self._readings[-1].readback.ignored.keys()
 
-    def start(self, on_first_number: Callable[[], None], fresh: bool = False) -> None:
-        """Get a paused worker: a warm one unless `fresh`, else a new one."""
-        if self.failure or self._worker:
-            return
-        if not fresh and (kept := workers.warm.take((self._workload, self.config))):
+    def take_warm(self) -> None:
+        if not (self.failure or self._worker) and (kept := workers.warm.take((self._workload, self.config))):
             self._worker, latest = kept
             self._readings.append(latest)
-            return
-        for _ in range(2):  # once more if the server died
-            request = pickle.dumps(BurstRequest(self._workload, self.config))
-            self._worker, self.failure = Worker(workers.launcher, "workbench.worker.burst:main", request), None
-            earlier = len(self._readings)
+            self._phase = "ready"
+
+    @property
+    def needs_worker(self) -> bool:
+        return not (self.failure or self._worker)
+
+    def launch(self) -> None:
+        """Start a new worker, which loads and traces by itself while others do the same."""
+        if self.limits.cancel.is_set():
+            raise Cancelled
+        request = pickle.dumps(BurstRequest(self._workload, self.config))
+        self._worker, self._phase = Worker(workers.launcher, "workbench.worker.burst:main", request), "tracing"
+        self._worker.begin(self.limits)
+
+    def await_trace(self) -> None:
+        if self._worker and self._phase == "tracing":
+            self._phase = "traced"
+            self._receive()
+            if self._lost_server:  # once more, on a new server
+                self.failure = None
+                self.launch()
+                self._phase = "traced"
+                self._receive()
+
+    def start(self, on_first_number: Callable[[], None]) -> None:
+        """Bring a worker to its first turn, launching one if there is none."""
+        if self.needs_worker:
+            self.launch()
+        self.await_trace()
+        if self._worker and self._phase == "traced":
+            self._phase, earlier = "ready", len(self._readings)
+            self._worker.resume()
             while reading := self._receive():
                 self._readings[earlier:] = [reading]
                 if reading.paused:
                     return
                 if not self.turns:
                     on_first_number()
-            if not self._lost_server:
-                return
 
     def take_turn(self) -> Reading | None:
         if self._worker is None:
             return None
+        if self.limits.cancel.is_set():
+            raise Cancelled
         self._worker.resume()
         if reading := self._receive():
             self._readings[-1] = reading
@@ -68,7 +93,8 @@ class Arm:
 
     def stop(self, keep_warm: bool = False) -> None:
         worker, self._worker = self._worker, None
-        if worker and keep_warm and worker.is_paused() and self._readings and self._readings[-1].readback.steady:
+        reusable = self._phase == "ready" and self._readings and self._readings[-1].readback.steady
+        if worker and keep_warm and reusable and worker.is_paused():
             workers.warm.keep((self._workload, self.config), worker, self._readings[-1])
         elif worker:
             worker.close()
@@ -87,6 +113,8 @@ class Arm:
         except WorkerLost as lost:
             message = workers.loss_as_failure(lost, self.limits)
             self._lost_server = lost.cause == "server"
+        if isinstance(message, Traced):
+            return None
         if isinstance(message, Reading):
             peak = message.peak_device_memory or message.peak_host_memory
             if self.limits.max_memory is None or peak <= self.limits.max_memory:
@@ -123,14 +151,13 @@ class Arm:
         readings = self._readings
         rate = statistics.throughput(self.turns or [readings[-1].turn])
         first_epochs = [reading.readback.first_epoch_throughput or rate.value for reading in readings]
-        # The highest, since a worker that ran for longer has met more of its peaks.
         return {
             "throughput": rate.value,
             "throughput_interval": rate.interval,
             "first_epoch_throughput": median(first_epochs),
             "peak_host_memory": max(reading.peak_host_memory for reading in readings),
             "peak_device_memory": max(reading.peak_device_memory or 0 for reading in readings) or None,
-            "startup": median(reading.readback.startup or 0 for reading in readings),
+            "startup": readings[0].readback.startup,
             "turns": len(self.turns),
             "processes": len(readings),
         }

@@ -98,12 +98,21 @@ class _Race:
 
     def _new_block(self, active: list[Arm], fresh: bool) -> None:
         arms = [self.baseline, *active]
-        for arm in arms if fresh else ():
-            arm.stop()
         for arm in arms:
-            self.tell("starting a fresh worker" if fresh else "starting")
-            arm.start(lambda: self.tell("warming up"), fresh)
+            (arm.stop if fresh else arm.take_warm)()
             arm.blocks.append([])
+        # Tracing takes one core, so several workers trace at once; but not a lone pair, whose start-ups are compared.
+        cold = [arm for arm in arms if arm.needs_worker]
+        at_once = min(len(quiet.usable_cores()), _GROUP) if fresh or len(cold) > 2 else 1
+        for first in range(0, len(cold), at_once):
+            together = cold[first : first + at_once]
+            for arm in together:
+                arm.launch()
+            self.tell("starting fresh workers" if fresh else "starting")
+            for arm in together:
+                arm.await_trace()
+            for arm in together:
+                arm.start(lambda: self.tell("warming up"))
 
     def _round(self, active: list[Arm]) -> None:
         turns = {}
@@ -153,7 +162,7 @@ class _Race:
 
     def _whole_burst(self, arm: Arm, turns: int) -> None:
         self.tell("running one worker at a time")
-        arm.start(lambda: None, fresh=True)
+        arm.start(lambda: None)
         for _ in range(turns):
             arm.take_turn()
         arm.stop()

@@ -12,7 +12,12 @@ from workbench.runner.process import Limits, WorkerLost
 
 launcher = Launcher(
     modules=("workbench.worker.burst", "workbench.worker.intake"),
-    environment={"KERAS_BACKEND": "tensorflow", "TF_CPP_MIN_LOG_LEVEL": "2", "TF_USE_LEGACY_KERAS": "0"},
+    environment={
+        "KERAS_BACKEND": "tensorflow",
+        "MPLBACKEND": "agg",  # a script's plt.show() would wait for a click
+        "TF_CPP_MIN_LOG_LEVEL": "2",
+        "TF_USE_LEGACY_KERAS": "0",
+    },
 )
 warm: WarmPool[tuple[Path, Config], Reading] = WarmPool()
 

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from workbench.capture.stages import Stage, map_stages
 
-# Over this size, `from_tensor_slices` is not worth the copy that it makes of its arrays in each process.
+# Over this size, `from_tensor_slices` is kept from copying its arrays in each worker.
 LARGE_SLICES = 100_000_000
 _WRITES_TO = {"cache": "filename", "snapshot": "path"}
 
@@ -40,8 +40,17 @@ def is_large_slices(stage: Stage) -> bool:
 
 
 def _shared_slices(tensors: Any) -> Any:
-    rows = next(part.shape[0] for part in tf.nest.flatten(tensors) if isinstance(part, tf.Tensor))
-    return tf.data.Dataset.from_tensors(tensors).unbatch().apply(tf.data.experimental.assert_cardinality(rows))
+    # tf.data copies every tensor of a pipeline when it optimises it. It cannot see one within a variable.
+    parts = tf.nest.flatten(tensors)
+    with tf.device("CPU"):
+        held = [tf.Variable(part, trainable=False) if isinstance(part, tf.Tensor) else part for part in parts]
+
+    def slices(_: Any) -> Any:
+        values = [part.value() if isinstance(part, tf.Variable) else part for part in held]
+        return tf.data.Dataset.from_tensor_slices(tf.nest.pack_sequence_as(tensors, values))
+
+    rows = next(part.shape[0] for part in parts if isinstance(part, tf.Tensor))
+    return tf.data.Dataset.range(1).flat_map(slices).apply(tf.data.experimental.assert_cardinality(rows))
 
 
 def _call(input_dataset: Any, method: str, **arguments: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 from workbench.capture import archive
 from workbench.capture.arguments import check_model, named_arguments, training_arguments
-from workbench.capture.describe import describe
+from workbench.capture.describe import current_globals, describe
 from workbench.capture.workload import Workload
 
 
@@ -28,7 +28,7 @@ def capture(
 
 
 def capture_functions(folder: Path, build_model: Callable[[], Any], build_data: Callable[[], Any]) -> None:
-    archive.write(folder, {"model": build_model, "data": build_data})
+    archive.write(folder, {"model": build_model, "data": build_data, "globals": current_globals()})
 
 
 def restore_model(folder: Path, from_functions: bool) -> Any:

@@ -18,7 +18,7 @@ class ResultsView:
     def __init__(self) -> None:
         self.key = uuid.uuid4().hex[:8]
         self.sentence = widgets.HTML(layout={"min_height": "52px"}).add_class("wb-says")
-        self.chart = widgets.Image(format="png", tooltip="Throughput and peak memory").add_class("wb-chart")
+        self.chart = widgets.Image(format="png").add_class("wb-chart")
         self.table = widgets.HTML()
         self.rows: list[Row] = []
         self._stills: list[Any] = []

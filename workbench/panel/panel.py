@@ -42,7 +42,7 @@ class Panel:
         self._automatic = widgets.Checkbox(True, description="Run on change", indent=False, layout={"width": "auto"})
         self._bar = widgets.FloatProgress(max=1, layout={"width": "130px", "visibility": "hidden"})
         self._status = widgets.HTML().add_class("wb-status")
-        self._picker = widgets.Dropdown(description="Run", style={"description_width": "auto"})
+        self._picker = widgets.Dropdown(description="Earlier run", style={"description_width": "auto"})
         self._restore = _button("Restore", self._restore_run, "Set the controls to this run's settings")
         self._remove = _button("Remove", self._remove_run, "Remove this run from the results")
         self._export = _button("Export report", self._export_report, "Write one HTML file beside the notebook")

@@ -9,7 +9,7 @@ from workbench.analysis.session import Session
 from workbench.config import Config
 from workbench.records.statistics import looks
 
-DEBOUNCE_SECONDS = 0.25
+DEBOUNCE_SECONDS = 0.1
 
 
 @dataclasses.dataclass

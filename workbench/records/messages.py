@@ -25,6 +25,11 @@ class BurstRequest:
 
 
 @dataclass(frozen=True)
+class Traced:
+    """The first step is done. The worker pauses, since all that follows is timed and needs the machine to itself."""
+
+
+@dataclass(frozen=True)
 class Turn:
     """Examples trained and the seconds they took, with their share of what an epoch costs to start."""
 

@@ -21,6 +21,7 @@ from workbench.runner.scratch import new_folder
 from workbench.runner.server import NUMBER, kill_group
 
 _WATCH_SECONDS = 0.025
+_GRACE_SECONDS = 0.3  # for a turn to end after a cancel, so that its worker can be kept
 _LOG_LIMIT = 1_000_000
 _SERVER_PATIENCE = 600.0  # importing TensorFlow from a network disk can take minutes
 
@@ -80,6 +81,11 @@ class Worker:
                 usage = self._process.memory_info()
                 return usage.rss - getattr(usage, "shared", 0)
         return 0
+
+    def begin(self, limits: Limits) -> None:
+        """Let the worker start on its job now. Otherwise the first `receive` does, which also reports any failure."""
+        with contextlib.suppress(WorkerLost):
+            self._begin(limits)
 
     def resume(self) -> None:
         """Give a paused worker its next turn."""
@@ -144,7 +150,7 @@ class Worker:
 
     def _watch(self, limits: Limits, started: float) -> None:
         assert self._process
-        if limits.cancel.is_set():
+        if limits.cancel.is_set() and time.monotonic() - started > _GRACE_SECONDS:
             raise Cancelled
         if limits.timeout is not None and time.monotonic() - started > limits.timeout:
             raise WorkerLost("timeout")

@@ -6,7 +6,6 @@ Drawn without pyplot, so that it works in any thread, and from few artists, so t
 import io
 import textwrap
 import threading
-import warnings
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -115,8 +114,7 @@ def _write(axes: Axes, x: float, y: float, words: str, side: str) -> None:
 
 
 def png(drawn: Figure, dpi: int = 130) -> bytes:
-    with _drawing, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")
+    with _drawing:
         drawn.set_dpi(dpi)
         canvas = FigureCanvasAgg(drawn)
         canvas.draw()  # type: ignore[no-untyped-call]

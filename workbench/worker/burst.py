@@ -17,7 +17,7 @@ from workbench.capture.live import restore_arguments, restore_model
 from workbench.capture.stages import Stage
 from workbench.capture.workload import Workload
 from workbench.config import Config
-from workbench.records.messages import BurstRequest, Channel, Readback, Reading, Turn
+from workbench.records.messages import BurstRequest, Channel, Readback, Reading, Traced, Turn
 from workbench.worker import explain, turns
 from workbench.worker.devices import Devices, apply_globals, peak_host_memory
 from workbench.worker.feed import apply_data_knobs, for_fit
@@ -45,8 +45,7 @@ class _Burst:
         self.cpu_seconds = 0.0
         workload.surroundings.enter()
         self.devices = Devices(config, workload.description, self.readback)
-        if not workload.from_functions:
-            apply_globals(workload.description.settings)
+        apply_globals(workload.description.settings)
         with self.devices.strategy.scope():
             model = restore_model(workload.folder, workload.from_functions)
         self.arguments = apply_data_knobs(
@@ -55,6 +54,7 @@ class _Burst:
         x = self.arguments["x"]
         self.quick = without_waits(x) if isinstance(x, Stage) else None
         if config.precision:
+            for_fit(self.arguments, self.quick)  # builds the pipeline, which must not happen in the scope
             with self.devices.strategy.scope():
                 apply_precision(model, config.precision, self._input_spec, self.readback)
         apply_step_knobs(model, config, self.readback)
@@ -70,6 +70,7 @@ class _Burst:
         first = self.loop.first_step(warm_up)
         self.readback.startup = first.time - started
         self._read_back(first)
+        self.channel.pause(pickle.dumps(Traced()))
 
         x = self.arguments["x"]
         plan = Planner(self.loop, self.arguments, self.readback, self._report).plan(x) if self.quick else None

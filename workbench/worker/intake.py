@@ -3,11 +3,13 @@
 import os
 import pickle
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
 import keras
 
+from workbench.capture import archive
 from workbench.capture.building import keep_files_in
 from workbench.capture.describe import describe
 from workbench.capture.live import restore_arguments, restore_model
@@ -52,6 +54,8 @@ def take_functions(channel: Channel, payload: bytes) -> None:
     _prepare(channel, surroundings)
     step = "build_model"
     try:
+        settings = archive.read(folder, "globals")
+        devices.apply_globals(settings)
         model = restore_model(folder, from_functions=True)
         step = "build_data"
         description = describe(model.name, model, restore_arguments(folder, from_functions=True))
@@ -59,6 +63,8 @@ def take_functions(channel: Channel, payload: bytes) -> None:
         _finish(channel, error)
     except Exception as error:  # noqa: BLE001 - the user's code can raise anything
         _finish(channel, WorkloadError(f"{step} failed. {explain.located(error)}"))
-    workload = Workload(folder, description, from_functions=True, surroundings=surroundings)
+    # Each worker starts from the kernel's settings, as this one did; only the threads must be known ahead.
+    settings = replace(settings, threads=max(settings.threads, description.settings.threads))
+    workload = Workload(folder, replace(description, settings=settings), from_functions=True, surroundings=surroundings)
     workload.store()
     _finish(channel, workload)

@@ -15,7 +15,7 @@ from workbench.worker.loop import Loop, Mark, Script
 TURN_SECONDS = 0.1
 SHORT_EPOCH = 0.35
 _SETTLE_SECONDS = 0.02
-_PILOT_SECONDS = 0.1
+_PILOT_SECONDS = 0.05
 _LONGEST_WINDOW = 3.0
 
 
@@ -121,7 +121,9 @@ def take_turns(
     ended = first.ended
     if not ended:
         calls = (steps_per_epoch or 0) / loop.model.steps_per_execution
-        if steps_per_epoch and (steps_per_epoch * first.step_seconds < SHORT_EPOCH or calls <= 3):
+        seconds = (steps_per_epoch or 0) * first.step_seconds
+        # Windows on an epoch of a few calls would fall on the same ones each time.
+        if steps_per_epoch and (seconds < SHORT_EPOCH or calls <= 3 or (calls <= 8 and seconds < 1)):
             yield from finish_epoch()
             ended = True
         while not steps_per_epoch and not ended and time.perf_counter() - began.time < SHORT_EPOCH:
