@@ -6,6 +6,7 @@ import pytest
 
 import workbench as wb
 from tests import helpers
+from workbench.runner import memory
 
 SPY = """
 import json, threading
@@ -201,7 +202,8 @@ def test_cache_ends_the_reading_after_one_epoch(spied):
     assert max(seen("reads")) < 400
 
 
-def test_a_cache_of_a_long_epoch_is_extrapolated(take):
+def test_a_cache_of_a_long_epoch_is_extrapolated(take, monkeypatch):
+    monkeypatch.setattr(memory, "total", lambda: 10**9)
     bench = take("""
         def read(i):
             time.sleep(0.002)
@@ -213,6 +215,7 @@ def test_a_cache_of_a_long_epoch_is_extrapolated(take):
     cached, plain = helpers.good_burst(bench, cache=True), helpers.good_burst(bench)
     assert (cached.provenance, plain.provenance) == ("extrapolated", "measured")
     assert "of 10,000 elements" in cached.notes[0]
+    assert "would not fit" in cached.notes[-1]
     assert cached.peak_host_memory - plain.peak_host_memory == pytest.approx(1e9, rel=0.15)
     assert cached.first_epoch_throughput < 500
 

@@ -12,6 +12,7 @@ from workbench.records import statistics
 from workbench.records.comparison import Trial
 from workbench.records.context import Snapshot
 from workbench.records.messages import BurstRequest, Failure, Reading, Traced, Turn
+from workbench.runner import memory
 from workbench.runner.process import Cancelled, Limits, Worker, WorkerLost
 
 
@@ -138,6 +139,8 @@ class Arm:
             return Trial(**fields, status=self.failure.status, message=self.failure.message)
         if self._readings:
             fields |= self._numbers()
+            if fields["peak_host_memory"] > memory.total():
+                fields["notes"] = [*fields["notes"], "On all the data, this would not fit in this machine's memory."]
         if is_baseline and self.turns:
             fields["speedup"] = 1.0
         elif speedup := self.speedup():

@@ -20,7 +20,7 @@ from workbench.config import Config
 from workbench.records.messages import BurstRequest, Channel, Readback, Reading, Traced, Turn
 from workbench.worker import explain, turns
 from workbench.worker.devices import Devices, apply_globals, peak_host_memory
-from workbench.worker.feed import apply_data_knobs, for_fit
+from workbench.worker.feed import apply_data_knobs, for_fit, may_wait
 from workbench.worker.later_epochs import Plan, Planner
 from workbench.worker.loop import Loop, Mark, Script
 from workbench.worker.model_knobs import apply_step_knobs
@@ -77,7 +77,7 @@ class _Burst:
         arguments = for_fit(self.arguments, plan.pipeline if plan else None)
         if plan and plan.corrected:
             self.loop.run(arguments, self._miniature_turns(plan))
-        self.loop.run(arguments, turns.take_turns(self.loop, _steps_in(arguments), self._report))
+        self.loop.run(arguments, turns.take_turns(self.loop, _steps_in(arguments), may_wait(x), self._report))
 
     def _miniature_turns(self, plan: Plan) -> Script[None]:
         assert plan.corrected

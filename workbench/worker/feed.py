@@ -89,6 +89,18 @@ def _set_py_dataset(data: Any, config: Config, readback: Readback) -> None:
             readback.ignored["prefetch"] = "Keras prefetches a PyDataset by itself; a count needs several workers"
 
 
+def may_wait(x: Any) -> bool:
+    """Whether the data can wait on something outside the process: anything but TensorFlow computing on memory."""
+    if not isinstance(x, Stage):
+        return isinstance(x, keras.utils.PyDataset | GeneratorCall)
+    return any(
+        stage.kind in {"opaque", "csv", "snapshot", "generator"}
+        or bool(stage.arguments.get("filename"))
+        or any("Random" not in name and "Variable" not in name and name != "Assert" for name in stage.operations)
+        for stage in x.walk()
+    )
+
+
 def for_fit(arguments: dict[str, Any], pipeline: Stage | None = None) -> dict[str, Any]:
     """The arguments as Keras takes them, with `pipeline` in the place of the data if it is given."""
     x = pipeline or arguments["x"]

@@ -64,14 +64,19 @@ class Windows:
     epoch_starts: list[float]
     step_seconds: float
     epoch_began: Mark
+    may_wait: bool  # the data may wait on something outside the process, such as a disk
     longest_wait: float = 0.0
     _waits: list[float] = field(default_factory=list)
 
     def turn(self) -> Script[Turn]:
         # Reads that were waiting when the worker stopped have finished for free: drop steps until it waits again.
-        yield from self._steps(max(_SETTLE_SECONDS, 0.9 * self.longest_wait))
+        # Other data needs only a moment to warm the CPU's caches, which a long step makes up for by itself.
+        if self.may_wait:
+            yield from self._steps(max(_SETTLE_SECONDS, 0.9 * self.longest_wait))
+        elif self.step_seconds * self.loop.model.steps_per_execution < TURN_SECONDS / 2:
+            yield from self._steps(_SETTLE_SECONDS)
         # Where batches arrive in waves, a window must span several.
-        in_waves = self.longest_wait > 2 * statistics.median(self._waits)
+        in_waves = self.may_wait and self.longest_wait > 2 * statistics.median(self._waits)
         seconds = min(max(TURN_SECONDS, 2.5 * self.longest_wait * in_waves), _LONGEST_WINDOW)
         for _ in range(2):
             traces = self.loop.traces
@@ -112,6 +117,7 @@ class Windows:
 def take_turns(
     loop: Loop,
     steps_per_epoch: int | None,
+    may_wait: bool,
     report: Callable[[Turn, bool], None],
 ) -> Script[None]:
     """Report a rough number, then take one turn for each resume, for ever."""
@@ -130,8 +136,8 @@ def take_turns(
             ended = yield
     if ended:
         yield from take_epoch_turns(loop, first.turn, report)
-    windows = Windows(loop, steps_per_epoch, [first.start_seconds], first.step_seconds, began)
-    turn = yield from windows.turn()  # unreported: it learns how long the waits are
+    windows = Windows(loop, steps_per_epoch, [first.start_seconds], first.step_seconds, began, may_wait)
+    turn = (yield from windows.turn()) if may_wait else first.turn  # it learns how long the waits are
     while True:
         report(turn, True)
         turn = yield from windows.turn()
