@@ -75,8 +75,8 @@ def toggles() -> None:
         for count in range(1, 201):
             panel._controls.show(wb.Config(batch_size=(2, 512, 1024)[count % 3]))
             # Most are overtaken by the next change, as a user's are; every seventh runs to its verdict.
-            panel.wait(None if count % 7 == 1 else 0.35)
-            if count in {50, 200}:
+            panel.wait(None if count % 7 == 1 or count == 200 else 0.35)
+            if count % 50 == 0:
                 gc.collect()
                 print(f"after {count} toggles: {process.memory_info().rss / 1e6:.0f} MB, {process.num_fds()} files")
         seconds = []

@@ -10,6 +10,7 @@ from workbench.config import Config
 from workbench.records.statistics import looks
 
 DEBOUNCE_SECONDS = 0.1
+_IDLE_SECONDS = 600
 
 
 @dataclasses.dataclass
@@ -31,44 +32,54 @@ class Runs:
     ) -> None:
         self._session, self._on_progress, self._on_idle = session, on_progress, on_idle
         self._latest: _Request | None = None
-        self._thread: threading.Thread | None = None
-        self._lock = threading.Lock()
+        self._serving = self._has_thread = False
+        self._changed = threading.Condition()
 
     @property
     def busy(self) -> bool:
         return self._latest is not None
 
     def request(self, config: Config, debounced: bool) -> None:
-        with self._lock:
+        with self._changed:
             if self._latest:
                 self._latest.superseded = True
                 self._latest.cancel.set()
             self._latest = _Request(config, DEBOUNCE_SECONDS if debounced else 0)
-            self._thread = threading.Thread(target=self._serve, args=(self._latest, self._thread), daemon=True)
-            self._thread.start()
+            self._changed.notify_all()
+            # One thread for many runs: matplotlib keeps its fonts open for each thread that has drawn.
+            if not self._has_thread:
+                self._has_thread = True
+                threading.Thread(target=self._serve_until_idle, daemon=True).start()
 
     def stop(self) -> None:
-        with self._lock:
+        with self._changed:
             if self._latest:
                 self._latest.cancel.set()
 
     def wait(self, timeout: float | None = None) -> bool:
         """Whether the runs ended within `timeout`."""
-        if thread := self._thread:
-            thread.join(timeout)
-        return not (thread and thread.is_alive())
+        with self._changed:
+            return self._changed.wait_for(lambda: not (self._latest or self._serving), timeout)
 
-    def _serve(self, request: _Request, earlier: threading.Thread | None) -> None:
+    def _serve_until_idle(self) -> None:
+        while True:
+            with self._changed:
+                self._serving = False
+                self._changed.notify_all()
+                request = self._changed.wait_for(lambda: self._latest, _IDLE_SECONDS)
+                self._serving = self._has_thread = request is not None
+            if request is None:
+                return
+            self._serve(request)
+
+    def _serve(self, request: _Request) -> None:
         problem = ""
-        request.cancel.wait(request.delay)
-        if earlier:
-            earlier.join()
         try:
-            if not request.cancel.is_set():
+            if not request.cancel.wait(request.delay):
                 self._measure(request)
         except Exception as error:  # noqa: BLE001 - the panel shows a sentence, never a traceback
             problem = str(error) if isinstance(error, ValueError) else f"The run failed: {error!r}"
-        with self._lock:
+        with self._changed:
             if request.superseded:
                 return
             self._latest = None
