@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import socket
 import subprocess
 import sys
 
@@ -27,10 +28,17 @@ def jupyterlab(folder, theme="JupyterLab Light"):
         server = subprocess.Popen([*command, "--LabApp.extension_manager=readonly"], env=environment, stderr=log)
     try:
         assert helpers.eventually(lambda: "is running at" in (folder / "log").read_text(), 90)
-        yield json.loads(next((folder / "JUPYTER_RUNTIME_DIR").glob("jpserver-*.json")).read_text())
+        about = json.loads(next((folder / "JUPYTER_RUNTIME_DIR").glob("jpserver-*.json")).read_text())
+        assert helpers.eventually(lambda: _listens(about["port"]))  # it says so a moment before it does
+        yield about
     finally:
         server.terminate()
         server.wait(60)
+
+
+def _listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def open_first_notebook(page, server):

@@ -109,6 +109,7 @@ def _bars(
 
 
 def _write(axes: Axes, x: float, y: float, words: str, side: str) -> None:
+    words = "".join(letter if letter.isprintable() or letter == "\n" else " " for letter in words)
     # parse_math is off, so that a `$` in a name stays a dollar sign.
     axes.text(x, y, words, ha=side, va="center", fontsize=8.5, color=_INK, linespacing=0.95, parse_math=False)
 
