@@ -1,6 +1,6 @@
 """Burst throughput over that of a long plain `model.fit`. Run: python benchmarks/accuracy.py [NAME ...]
 
-The two alternate, because the machine drifts by more than the 5% that is asked.
+The two alternate about every second, because the machine drifts by more than the 5% that is asked.
 """
 
 import statistics
@@ -12,7 +12,7 @@ from common import fresh_compare, script
 
 import workbench as wb
 
-ROUNDS, FIT_SECONDS = 4, 2.0
+ROUNDS, FIT_SECONDS = 10, 1.0
 
 # name -> (examples in an epoch, script)
 WORKLOADS = {
