@@ -4,11 +4,9 @@ The two alternate about every second, because the machine drifts by more than th
 """
 
 import statistics
-import subprocess
 import sys
-from pathlib import Path
 
-from common import fresh_compare, script
+from common import PlainFit, fresh_compare, script
 
 import workbench as wb
 
@@ -32,16 +30,12 @@ WORKLOADS = {
 
 
 def ratio(examples: int, body: str) -> tuple[float, float]:
-    with script(body) as path, wb.Workbench.from_script(path) as bench:
-        command = [sys.executable, Path(__file__).with_name("plain_fit.py"), path]
-        with subprocess.Popen(command, stdin=-1, stdout=-1, stderr=subprocess.DEVNULL, text=True) as plain:
-            plain.stdout.readline()
-            bursts, fits = [], []
-            for round_ in range(ROUNDS):
-                bursts.append((bench.compare() if round_ else fresh_compare(bench)).baseline.throughput)
-                print(FIT_SECONDS, file=plain.stdin, flush=True)
-                epochs, seconds = map(float, plain.stdout.readline().split())
-                fits.append(epochs * examples / seconds)
+    bursts, fits = [], []
+    with script(body) as path, wb.Workbench.from_script(path) as bench, PlainFit(path) as plain:
+        for round_ in range(ROUNDS):
+            bursts.append((bench.compare() if round_ % 3 else fresh_compare(bench)).baseline.throughput)
+            epochs, seconds = plain.epochs(FIT_SECONDS)
+            fits.append(epochs * examples / seconds)
     return statistics.harmonic_mean(bursts), statistics.harmonic_mean(fits)
 
 

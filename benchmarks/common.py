@@ -89,3 +89,21 @@ def afresh(path: Path, *args: str) -> tuple[float, float]:
     started = time.perf_counter()
     done = subprocess.run([sys.executable, "-c", _AFRESH, path, *args], capture_output=True, text=True, check=True)
     return time.perf_counter() - started, float(done.stdout)
+
+
+class PlainFit(contextlib.AbstractContextManager["PlainFit"]):
+    """A script's own `model.fit` in a process of its own, past its first epoch, and idle until asked."""
+
+    def __init__(self, path: Path, *args: str) -> None:
+        command = [sys.executable, Path(__file__).with_name("plain_fit.py"), path, *args]
+        self._process = subprocess.Popen(command, stdin=-1, stdout=-1, stderr=subprocess.DEVNULL, text=True)
+        self._process.stdout.readline()
+
+    def epochs(self, seconds: float) -> tuple[float, float]:
+        """Whole epochs for at least so long: their number and their seconds."""
+        print(seconds, file=self._process.stdin, flush=True)
+        count, took = map(float, self._process.stdout.readline().split())
+        return count, took
+
+    def __exit__(self, *_: object) -> None:
+        self._process.communicate()

@@ -28,6 +28,7 @@ def run(path: str) -> None:
             print(len(ends) - 1, ends[-1] - ends[0], flush=True)
 
     keras.Model.fit = fit
+    del sys.argv[0]
     runpy.run_path(path, run_name="__main__")
 
 

@@ -7,23 +7,33 @@ import os
 import shutil
 import warnings
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from workbench.analysis import workers
 from workbench.analysis.intake import take_in
-from workbench.analysis.session import DEFAULT_TIMEOUT, Session
+from workbench.analysis.session import Session
+from workbench.analysis.tasks import CHECK_BUDGET, DEBUG_BUDGET, LOGDIR, SEEDS, TIMEOUT, TUNE_BUDGET, Task
 from workbench.capture.backend import check_backend
 from workbench.capture.workload import Surroundings, Workload
 from workbench.config import Config
 from workbench.errors import WorkloadError
+from workbench.records.capacity import Capacity
+from workbench.records.check import Check
+from workbench.records.code import Code
 from workbench.records.comparison import Comparison
+from workbench.records.diagnosis import Diagnosis
+from workbench.records.profile import Profile
+from workbench.records.results import Result
+from workbench.records.tuning import Tuning
 from workbench.runner.scratch import new_folder
 from workbench.views.progress import progress_bar
 
 if TYPE_CHECKING:
     from workbench.panel.panel import Panel
+
+R = TypeVar("R", bound=Result | Code)
 
 
 class Workbench:
@@ -75,7 +85,7 @@ class Workbench:
         self._panel: Panel | None = None
         about = workload.description
         self._session = Session(
-            workload.folder, about.name, about.parameters, about.gpus, about.written, about.unavailable
+            workload.folder, about.name, about.parameters, about.gpus, about.written, about.unavailable, about.epochs
         )
         # Its warm workers go when they have been idle.
         weakref.finalize(self._session, _remove_if_owner, workload.folder, os.getpid())
@@ -86,12 +96,12 @@ class Workbench:
         if self._model is None:
             from workbench.capture.live import restore_model
 
-            self._session.question([])  # refuses once closed
+            self._session.refuse_if_closed()
             self._model = restore_model(self._workload.folder, self._workload.from_functions)
         return self._model
 
     @property
-    def results(self) -> list[Comparison]:
+    def results(self) -> list[Result]:
         """Everything measured so far, in order, the panel's runs included."""
         return self._session.results.results
 
@@ -100,27 +110,21 @@ class Workbench:
         *configs: Config,
         effort: float = 1,
         max_memory: int | str | None = None,
-        timeout: float = DEFAULT_TIMEOUT,
+        timeout: float = TIMEOUT,
     ) -> Comparison:
         """Measure each Config against the code as written.
 
         `effort` scales the number of turns. A worker whose peak passes `max_memory`, or that finishes no step for
         `timeout` seconds, becomes a row with that status. An interrupt returns what was measured.
         """
-        question = self._session.question(configs, effort, max_memory, timeout)
-        with progress_bar() as show:
-            comparison = self._session.measure(question, lambda progress: show(progress.activity, progress.done))
-            self._session.record(comparison)
-        for warning in comparison.warnings:
-            warnings.warn(warning, RuntimeWarning, stacklevel=2)
-        return comparison
+        return self._run(self._session.tasks.compare(configs, effort, max_memory, timeout))
 
     def sweep(
         self,
         *,
         effort: float = 1,
         max_memory: int | str | None = None,
-        timeout: float = DEFAULT_TIMEOUT,
+        timeout: float = TIMEOUT,
         **knobs: Any,
     ) -> Comparison:
         """Compare every combination of the values given, as in `sweep(batch_size=[32, 128], xla=[False, True])`."""
@@ -132,6 +136,86 @@ class Workbench:
             raise ValueError("sweep needs at least one value for each knob, as in sweep(batch_size=[32, 128]).")
         configs = [Config(**dict(zip(values, row, strict=True))) for row in itertools.product(*values.values())]
         return self.compare(*configs, effort=effort, max_memory=max_memory, timeout=timeout)
+
+    def diagnose(self, config: Config | None = None, *, timeout: float = TIMEOUT) -> Diagnosis:
+        """Say where a step's time goes and why, and measure each fix that a knob can express."""
+        return self._run(self._session.tasks.diagnose(config, timeout))
+
+    def profile(
+        self, config: Config | None = None, logdir: str | os.PathLike[str] = LOGDIR, *, timeout: float = TIMEOUT
+    ) -> Profile:
+        """The profiler's time for each layer and stage. The trace goes into `logdir`; see `tensorboard`."""
+        return self._run(self._session.tasks.profile(config, logdir, timeout))
+
+    def tensorboard(self, logdir: str | os.PathLike[str] | None = None) -> str:
+        """Start TensorBoard on loopback, by default on the latest profile, and return its address."""
+        latest = [result.logdir for result in self.results if isinstance(result, Profile) and result.logdir]
+        return self._session.tensorboard(Path(logdir or [LOGDIR, *latest][-1]).expanduser().absolute())
+
+    def tune(
+        self,
+        budget: float | str = TUNE_BUDGET,
+        max_memory: int | str | None = None,
+        knobs: Iterable[str] | Mapping[str, Any] | None = None,
+    ) -> Tuning:
+        """Search for the fastest setting, for at most `budget` seconds.
+
+        `knobs` names those that may move, or maps each to its values. By default, those that leave learning
+        unchanged; a winner that uses any other must pass `check`.
+        """
+        return self._run(self._session.tasks.tune(budget, max_memory, knobs, self._session.split))
+
+    def check(
+        self,
+        config: Config,
+        *,
+        seeds: int = SEEDS,
+        budget: float | str = CHECK_BUDGET,
+        epochs: float | None = None,
+        timeout: float = TIMEOUT,
+    ) -> Check:
+        """Train `config` and the code as written from the same weights, and compare what they learn.
+
+        Each run takes your epochs, or as much of them as fits in about `budget` seconds in all. `epochs` fixes it.
+        """
+        return self._run(self._session.tasks.check(config, seeds, budget, epochs, timeout))
+
+    def code(self, config: Config) -> str:
+        """The lines of plain TensorFlow and Keras that apply `config`: for a script, a diff."""
+        written = self._run(self._session.tasks.code(config))
+        if written.status == "cancelled":
+            raise KeyboardInterrupt
+        if written.status != "ok":
+            raise WorkloadError(f"{config} cannot be applied. {written.message}")
+        return written.text
+
+    def debug(
+        self,
+        config: Config | None = None,
+        *,
+        budget: float | str = DEBUG_BUDGET,
+        callbacks: bool = False,
+        timeout: float = TIMEOUT,
+    ) -> Diagnosis:
+        """Find the first cause of a NaN, an error or a leak. It trains your epochs, for at most `budget` seconds.
+
+        With `callbacks`, your own run too; never Keras's, which write files.
+        """
+        return self._run(self._session.tasks.debug(config, budget, callbacks, timeout))
+
+    def capacity(
+        self, max_memory: int | str | None = None, config: Config | None = None, *, timeout: float = TIMEOUT
+    ) -> Capacity:
+        """Break the memory down, find the largest batch under `max_memory`, and a way to keep yours if it is larger."""
+        return self._run(self._session.tasks.capacity(max_memory, config, timeout))
+
+    def _run(self, task: Task[R]) -> R:
+        with progress_bar() as show:
+            result = self._session.run(task, lambda progress: show(progress.activity, progress.done))
+            self._session.record(result)
+        for warning in result.warnings:
+            warnings.warn(warning, RuntimeWarning, stacklevel=3)
+        return result
 
     def panel(self) -> "Panel":
         """The live panel. It shows as a cell's last line."""

@@ -85,8 +85,8 @@ def test_two_measurements_in_one_kernel_queue(plain):
     order = []
 
     def measure(name):
-        question = plain._session.question([], effort=0.5)
-        plain._session.measure(question, lambda step: step.activity == "measuring" and order.append(name))
+        task = plain._session.tasks.compare([], effort=0.5)
+        plain._session.run(task, lambda step: step.activity == "measuring" and order.append(name))
 
     threads = [threading.Thread(target=measure, args=(name,)) for name in "ab"]
     for thread in threads:

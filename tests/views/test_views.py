@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 
 import workbench as wb
 from tests.helpers import SNAPSHOT, made_up_comparison, made_up_trial
-from workbench.views import plots, wording
+from workbench.views import canvas, wording
 from workbench.views.rows import rows
 from workbench.views.sentence import summary
 
@@ -70,7 +70,7 @@ def test_text_stays_text_and_the_report_needs_no_network(tmp_path, browser):
     snapshot = dataclasses.replace(SNAPSHOT, name=HOSTILE)
     trial = made_up_trial(2.0, "faster", {"xla": True}, ignored={HOSTILE: HOSTILE}, notes=[HOSTILE])
     comparison = made_up_comparison(trial, snapshot=snapshot)
-    assert plots.png(comparison.plot()).startswith(b"\x89PNG")
+    assert canvas.png(comparison.plot()).startswith(b"\x89PNG")
     assert "\x1b" not in str(comparison)
 
     page, requests = browser.new_page(), []

@@ -8,17 +8,19 @@ from typing import Any, Literal
 
 from workbench.analysis import workers
 from workbench.config import Config
+from workbench.config.knobs import KNOBS
 from workbench.records import statistics
 from workbench.records.comparison import Trial
 from workbench.records.context import Snapshot
-from workbench.records.messages import BurstRequest, Failure, Reading, Traced, Turn
+from workbench.records.messages import Failure, Readback, Reading, Request, Traced, Turn
 from workbench.runner import memory
 from workbench.runner.process import Cancelled, Limits, Worker, WorkerLost
 
 
 class Arm:
-    def __init__(self, workload: Path, config: Config, limits: Limits) -> None:
-        self.config, self.limits = config, limits
+    def __init__(self, workload: Path, config: Config, limits: Limits, **options: Any) -> None:
+        """`options` go to `worker.burst.main`. They make it an experiment, whose workers are never reused."""
+        self.config, self.limits, self._options = config, limits, options
         self.failure: Failure | None = None
         self.crowded = False  # it ran out of memory, maybe only because other workers held some
         self.done = False
@@ -38,9 +40,22 @@ class Arm:
         knobs = self.config.to_dict().keys()
         return bool(knobs and self._readings) and knobs <= self._readings[-1].readback.ignored.keys()
 
+    @property
+    def readback(self) -> Readback:
+        return self._readings[-1].readback if self._readings else Readback()
+
+    @property
+    def ignored(self) -> dict[str, str]:
+        return self.readback.ignored
+
+    @property
+    def rough_rate(self) -> float:
+        return self._readings[-1].turn.rate
+
     def take_warm(self) -> None:
-        if not (self.failure or self._worker) and (kept := workers.warm.take((self._workload, self.config))):
+        if self.needs_worker and not self._options and (kept := workers.warm.take((self._workload, self.config))):
             self._worker, latest = kept
+            assert latest
             self._readings.append(latest)
             self._phase = "ready"
 
@@ -52,7 +67,12 @@ class Arm:
         """Start a new worker, which loads and traces by itself while others do the same."""
         if self.limits.cancel.is_set():
             raise Cancelled
-        request = pickle.dumps(BurstRequest(self._workload, self.config))
+        request = pickle.dumps(Request(self._workload, self.config, self._options))
+        plain = not self._options and not any(KNOBS[name].of_process for name in self.config.to_dict())
+        if plain and (spare := workers.warm.take((self._workload, None))):
+            self._worker, self._phase = spare[0], "tracing"
+            self._worker.resume(request)
+            return
         self._worker, self._phase = Worker(workers.launcher, "workbench.worker.burst:main", request), "tracing"
         self._worker.begin(self.limits)
 
@@ -94,11 +114,16 @@ class Arm:
 
     def stop(self, keep_warm: bool = False) -> None:
         worker, self._worker = self._worker, None
-        reusable = self._phase == "ready" and self._readings and self._readings[-1].readback.steady
+        reusable = self._phase == "ready" and self._readings and self.readback.steady and not self._options
         if worker and keep_warm and reusable and worker.is_paused():
             workers.warm.keep((self._workload, self.config), worker, self._readings[-1])
         elif worker:
             worker.close()
+
+    def drop_if_ended(self) -> None:
+        """After a cancel, which can end a worker within its turn."""
+        if self._worker and not (self._phase == "ready" and self._worker.is_paused()):
+            self.stop()
 
     def forget(self) -> None:
         """Start over."""
@@ -134,7 +159,8 @@ class Arm:
         fields: dict[str, Any] = {"config": self.config, "snapshot": snapshot}
         if self._readings:
             readback = self._readings[-1].readback
-            fields |= {name: getattr(readback, name) for name in ("effective", "ignored", "notes", "provenance")}
+            fields |= {name: getattr(readback, name) for name in ("effective", "ignored", "provenance")}
+            fields["notes"] = [*readback.notes, *readback.cautions]
         if self.failure:
             return Trial(**fields, status=self.failure.status, message=self.failure.message)
         if self._readings:
@@ -154,10 +180,11 @@ class Arm:
         readings = self._readings
         rate = statistics.throughput(self.turns or [readings[-1].turn])
         first_epochs = [reading.readback.first_epoch_throughput or rate.value for reading in readings]
+        unmeasured = self._options.get("planning") == "brief" and self.readback.effective.cache
         return {
             "throughput": rate.value,
             "throughput_interval": rate.interval,
-            "first_epoch_throughput": median(first_epochs),
+            "first_epoch_throughput": None if unmeasured else median(first_epochs),
             "peak_host_memory": max(reading.peak_host_memory for reading in readings),
             "peak_device_memory": max(reading.peak_device_memory or 0 for reading in readings) or None,
             "startup": readings[0].readback.startup,

@@ -19,7 +19,8 @@ launcher = Launcher(
         "TF_USE_LEGACY_KERAS": "0",
     },
 )
-warm: WarmPool[tuple[Path, Config], Reading] = WarmPool()
+# By snapshot and Config. A spare, which waits for its Config, has neither that nor a reading.
+warm: WarmPool[tuple[Path, Config | None], Reading | None] = WarmPool()
 
 
 def loss_as_failure(lost: WorkerLost, limits: Limits) -> Failure:

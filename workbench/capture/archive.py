@@ -8,7 +8,7 @@ import sys
 import types
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Literal
 
 import cloudpickle
 import numpy as np
@@ -24,17 +24,18 @@ _MADV_POPULATE_READ = 22
 Span = tuple[int, int]
 
 
-def _create(path: Path) -> BinaryIO:
-    return open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600))
+def _create(path: Path, mode: Literal["ab", "wb"]) -> BinaryIO:
+    return open(path, mode, opener=lambda name, flags: os.open(name, flags, 0o600))
 
 
 def write(folder: Path, parts: Mapping[str, Any]) -> None:
+    """Add these parts to the snapshot."""
     try:
-        with _create(folder / _ARRAYS) as arrays:
+        with _create(folder / _ARRAYS, "ab") as arrays:
             for name, value in parts.items():
                 data, buffers = _pickled(value)
                 spans = [_append(arrays, buffer.raw()) for buffer in buffers]
-                with _create(folder / name) as file:
+                with _create(folder / name, "wb") as file:
                     pickle.dump((data, spans), file)
     except OSError as error:
         raise WorkloadError(
@@ -43,8 +44,8 @@ def write(folder: Path, parts: Mapping[str, Any]) -> None:
 
 
 def _append(arrays: BinaryIO, content: memoryview) -> Span:
-    start = -(-arrays.tell() // _ALIGNMENT) * _ALIGNMENT
-    arrays.seek(start)
+    arrays.write(bytes(-arrays.tell() % _ALIGNMENT))
+    start = arrays.tell()
     return start, start + arrays.write(content)
 
 

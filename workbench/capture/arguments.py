@@ -76,6 +76,28 @@ def training_arguments(named: Mapping[str, Any]) -> dict[str, Any]:
     return arguments
 
 
+def validation_arguments(named: Mapping[str, Any]) -> dict[str, Any] | None:
+    """`validation_data`, in the form of `training_arguments`."""
+    if (data := named.get("validation_data")) is None:
+        return None
+    parts = keras.utils.unpack_x_y_sample_weight(data) if isinstance(data, tuple | list) else (data,)
+    given = dict(zip(("x", "y", "sample_weight"), parts, strict=False))
+    given["batch_size"] = named.get("validation_batch_size") or named.get("batch_size")
+    return training_arguments({name: value for name, value in given.items() if value is not None})
+
+
+def own_callbacks(named: Mapping[str, Any]) -> list[Any]:
+    """Those that run the user's code. Keras's others write files, send reports or stop the training."""
+    given = named.get("callbacks") or []
+    plain = (keras.callbacks.Callback, keras.callbacks.LambdaCallback, keras.callbacks.LearningRateScheduler)
+
+    def is_own(callback: Any) -> bool:
+        bases = [cls for cls in type(callback).__mro__ if cls.__module__.startswith("keras.")]
+        return bool(bases) and bases[0] in plain
+
+    return list(filter(is_own, keras.tree.flatten(getattr(given, "callbacks", given))))
+
+
 def _checked_array(array: Any) -> Any:
     if array is None:
         return None

@@ -1,32 +1,13 @@
 """Name the object that could not be sent to a worker, and who holds it."""
 
 import contextlib
-import linecache
-import re
-import sys
 import types
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
+from workbench.capture.origins import place
 from workbench.capture.tensorflow_private import Opaque
 from workbench.errors import WorkloadError
-
-
-def place(file: str, line: int) -> str:
-    """`train.py:19`, or `cell 4, line 2`."""
-    if label := cell_label(file):
-        return f"{label}, line {line}"
-    return f"{Path(file).name}:{line}"
-
-
-def cell_label(file: str) -> str | None:
-    if match := re.fullmatch(r"<.* (cell \d+)>", file):  # as `script.py` names a notebook's cells
-        return match[1]
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    if shell and (named := shell.compile.format_code_name(file)):
-        return f"cell {named[1].strip('In[]')}"
-    return "a cell" if file in linecache.cache and not Path(file).exists() else None
 
 
 def unsendable(seen: Sequence[Any], error: Exception) -> WorkloadError:

@@ -1,6 +1,8 @@
 """Read the knobs' values from a model and its data: the user's own in the kernel, the effective ones in a worker."""
 
+import contextlib
 import math
+import numbers
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -12,13 +14,13 @@ from workbench.capture import keras_private, tensorflow_private
 from workbench.capture.generators import GeneratorCall
 from workbench.capture.stages import AUTOTUNE, Stage, batch_stages, last_prefetch
 from workbench.capture.workload import Description, Globals
-from workbench.config import Config
+from workbench.config import Config, specs
 from workbench.config.knobs import KNOBS
 
 POOLED_ALLOCATOR = "TF_CPU_ALLOCATOR_USE_BFC"
 
 
-def describe(name: str, model: Any, arguments: Mapping[str, Any]) -> Description:
+def describe(name: str, model: Any, arguments: Mapping[str, Any], epochs: object) -> Description:
     unavailable = data_obstacles(arguments["x"])
     if obstacle := xla_obstacle(model):
         unavailable["xla"] = obstacle
@@ -32,6 +34,7 @@ def describe(name: str, model: Any, arguments: Mapping[str, Any]) -> Description
             for gpu in tf.config.list_physical_devices("GPU")
         ],
         settings=current_globals(),
+        epochs=int(epochs) if isinstance(epochs, numbers.Integral) and int(epochs) > 0 else None,
     )
 
 
@@ -65,7 +68,34 @@ def model_settings(model: Any) -> dict[str, Any]:
         "threads": tf.config.threading.get_intra_op_parallelism_threads() or None,
         "allocator": "pooled" if os.environ.get(POOLED_ALLOCATOR, "").lower() in {"1", "true"} else "system",
         "device": devices[0].rpartition("device:")[2] if len(devices) == 1 else None,
+        **_optimizer_settings(model),
     }
+
+
+def optimizers_of(model: Any) -> dict[str, Any]:
+    """By attribute, without loss scaling. A model with optimizers of its own comes with an unused default one."""
+    found = {
+        name: getattr(value, "inner_optimizer", value)
+        for name, value in vars(model).items()
+        if isinstance(value, keras.optimizers.Optimizer)
+    }
+    unused = len(found) > 1 and type(found.get("optimizer")) is keras.optimizers.RMSprop
+    return {name: value for name, value in found.items() if not (unused and name == "optimizer")}
+
+
+def _optimizer_settings(model: Any) -> dict[str, Any]:
+    for optimizer in optimizers_of(model).values():
+        name, rate = type(optimizer).__name__, keras_private.learning_rate_of(optimizer)
+        if callable(rate):
+            schedule, rate = rate, {"class_name": getattr(rate, "__name__", type(rate).__name__)}
+            with contextlib.suppress(ValueError):  # it has no get_config
+                rate = specs.spec_of(schedule, "LearningRateSchedule") or rate
+        return {
+            "optimizer": name if name in specs.OPTIMIZERS else {"class_name": name},
+            "learning_rate": rate or None,
+            "accumulate": optimizer.gradient_accumulation_steps or 1,
+        }
+    return {}
 
 
 def data_settings(arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,7 +8,9 @@ from typing import Any
 
 import keras
 import tensorflow as tf
+from keras.src.backend.common.masking import get_keras_mask
 from keras.src.backend.tensorflow.trainer import Trainer
+from keras.src.models.functional import Functional
 from keras.src.ops import function as graph_function
 from keras.src.ops.node import Node
 from keras.src.saving.keras_saveable import KerasSaveable
@@ -19,6 +21,7 @@ from keras.src.utils.module_utils import LazyModule
 
 # The class whose `fit` every model inherits.
 FIT_OWNER = Trainer
+FUNCTIONAL_CALL = Functional.call
 TRACKED_CONTAINERS = (tracking.TrackedList, tracking.TrackedDict, tracking.TrackedOrderedDict, tracking.TrackedSet)
 COPIED_BY_ATTRIBUTES = (
     KerasSaveable,
@@ -104,7 +107,32 @@ def build_from_one_replica(model: Any) -> None:
     set_attribute(model, "_maybe_symbolic_build", build)
 
 
-def input_spec(arguments: Mapping[str, Any]) -> Any:
-    """The spec of the inputs that `fit(**arguments)` would call the model with."""
-    adapter = get_data_adapter(arguments["x"], arguments.get("y"), batch_size=arguments.get("batch_size"))
-    return keras.utils.unpack_x_y_sample_weight(adapter.get_tf_dataset().element_spec)[0]
+def batches(arguments: Mapping[str, Any]) -> Any:
+    """The dataset that `fit(**arguments)` would train on."""
+    names = ("x", "y", "sample_weight", "batch_size", "shuffle", "class_weight")
+    return get_data_adapter(**{name: arguments[name] for name in names if name in arguments}).get_tf_dataset()
+
+
+def input_spec(dataset: Any) -> Any:
+    """The spec of the inputs that `fit` would call the model with."""
+    return keras.utils.unpack_x_y_sample_weight(dataset.element_spec)[0]
+
+
+def has_mask(tensor: Any) -> bool:
+    return get_keras_mask(tensor) is not None
+
+
+def unbuilt_copy(optimizer: Any, learning_rate: Any) -> Any:
+    """The same optimizer without its state. Its schedule need not have a `get_config`."""
+    shallow = vars(optimizer) | {"_learning_rate": 1.0}
+    stand_in = object.__new__(type(optimizer))
+    vars(stand_in).update(shallow)
+    new = type(optimizer)(**stand_in.get_config() | {"learning_rate": learning_rate})
+    vars(new).update({name: value for name, value in shallow.items() if name.startswith("_exclude_from_weight_decay")})
+    return new
+
+
+def learning_rate_of(optimizer: Any) -> Any:
+    """A number, a schedule or a function, where `optimizer.learning_rate` gives only the current value."""
+    rate = vars(optimizer).get("_learning_rate")
+    return float(f"{float(rate.numpy()):.6g}") if isinstance(rate, keras.Variable) else rate

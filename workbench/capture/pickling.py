@@ -20,7 +20,7 @@ import cloudpickle
 import numpy as np
 import tensorflow as tf
 
-from workbench.capture import keras_private, tensorflow_private
+from workbench.capture import keras_private, origins, tensorflow_private
 from workbench.capture.building import build
 from workbench.capture.generators import GeneratorCall, call_behind
 
@@ -46,10 +46,10 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.dump(self._sources())
         return self._file.getvalue()
 
-    def _sources(self) -> dict[str, list[str]]:
+    def _sources(self) -> dict[str, tuple[list[str], str | None]]:
         # AutoGraph reads a function's source, and a cell has no file.
         files = {value.co_filename for value in self.seen if isinstance(value, types.CodeType)}
-        return {file: linecache.getlines(file) for file in files if "site-packages" not in file}
+        return {file: (linecache.getlines(file), origins.cell_label(file)) for file in files if origins.is_users(file)}
 
     def reducer_override(self, value: Any) -> Any:
         self.seen.append(value)
@@ -82,7 +82,8 @@ def loads(data: bytes, buffers: Iterable[Any]) -> Any:
         keras_private.reindex(load.restored, load.variable_ids)
     finally:
         _load.reset(token)
-    for file, lines in unpickler.load().items():
+    for file, (lines, label) in unpickler.load().items():
+        origins.cell_labels.update({file: label} if label else {})
         linecache.cache[file] = (sum(map(len, lines)), None, lines, file)  # without a time, it is never reloaded
     return value
 

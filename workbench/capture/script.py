@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 from workbench.capture import keras_private
 from workbench.capture.backend import check_backend
 from workbench.capture.live import capture
+from workbench.capture.watching import watch
 from workbench.capture.workload import Workload
 from workbench.errors import WorkloadError
 
@@ -36,12 +37,13 @@ def run_to_fit(
             return real_fit(model, *fit_args, **fit_kwargs)
         try:
             check_backend()
-            workload = capture(folder, model, fit_args, fit_kwargs, script.name, calls_own_fit=False)
+            workload = capture(folder, model, fit_args, fit_kwargs, script)
         except Exception as error:  # noqa: BLE001 - raised in the kernel
             finish(error)
         return finish(workload)
 
     keras_private.FIT_OWNER.fit = fit
+    watch()
     main = sys.modules["__main__"] = types.ModuleType("__main__")
     main.__file__ = str(script)
     sys.argv[:] = [str(script), *args]

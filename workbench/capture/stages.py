@@ -1,9 +1,12 @@
 """A tf.data pipeline as a tree of plain stages, which can be read, changed and built again."""
 
 import dataclasses
+import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
+
+from workbench.capture.origins import Site, definition, line_of
 
 AUTOTUNE = -1
 INPUT = "input_dataset"
@@ -16,6 +19,17 @@ PASSING = frozenset(
     | {"ignore_errors", "take_while", "snapshot"}
 )
 JOINING = frozenset({"zip", "concatenate", "choose"})
+# The methods that make a kind of stage, where they are not named as it is.
+METHODS = {
+    "batch": ("batch", "padded_batch", "ragged_batch"),
+    "options": ("with_options",),
+    "slices": ("from_tensor_slices",),
+    "generator": ("from_generator",),
+    "group_by_window": ("group_by_window", "bucket_by_sequence_length"),
+}
+
+# Dataset -> the call that made it, where that was watched.
+made_at: weakref.WeakKeyDictionary[Any, Site] = weakref.WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +40,8 @@ class Stage:
     make: Callable[..., Any]
     arguments: dict[str, Any]
     operations: frozenset[str] = frozenset()  # the stateful operations of its functions, as they were traced
+    site: Site | None = None
+    identity: object = dataclasses.field(default_factory=object)  # shared with its changed copies
 
     @property
     def input(self) -> "Stage | None":
@@ -44,11 +60,31 @@ class Stage:
         return found
 
     @property
+    def function(self) -> Any:
+        return next(
+            (self.arguments[key] for key in ("map_func", "generator", "predicate") if key in self.arguments), None
+        )
+
+    @property
+    def label(self) -> str:
+        """The name of its function, or else its kind."""
+        function = getattr(self.function, "func", self.function)  # within a partial
+        name = getattr(function, "name", None) or getattr(function, "__name__", None)
+        return str(name or (self.kind if function is None else type(function).__name__))
+
+    @property
     def name(self) -> str:
         """The stage as the user would name it, such as: map `load`."""
-        function = self.arguments.get("map_func") or self.arguments.get("generator")
-        label = getattr(function, "name", None) or getattr(function, "__name__", None)
-        return f"{self.kind} `{label}`" if label else self.kind
+        return self.kind if self.function is None else f"{self.kind} `{self.label}`"
+
+    @property
+    def location(self) -> tuple[str, int] | None:
+        """Where its function is defined, or else where it was added."""
+        return definition(self.function) or line_of(self.site)
+
+    @property
+    def calls_python(self) -> bool:
+        return any("PyFunc" in name for name in self.operations)
 
     def changed(self, **arguments: Any) -> "Stage":
         return dataclasses.replace(self, arguments={**self.arguments, **arguments})

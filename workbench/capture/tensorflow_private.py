@@ -1,5 +1,6 @@
 """Every use of a private name of TensorFlow. tests/capture/test_private_names.py fails by name on an upgrade."""
 
+import dataclasses
 import functools
 import inspect
 from collections.abc import Callable
@@ -8,10 +9,11 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.data.ops import dataset_ops, structured_function
 from tensorflow.python.eager import context
+from tensorflow.python.eager.polymorphic_function import polymorphic_function
 from tensorflow.python.framework import op_def_registry
 from tensorflow.python.ops import lookup_ops
 
-from workbench.capture.stages import INPUT, Stage, map_items
+from workbench.capture.stages import INPUT, Stage, made_at, map_items
 
 Function = tf.types.experimental.PolymorphicFunction
 
@@ -56,11 +58,12 @@ def to_stage(dataset: Any) -> Stage:
         dataset = dataset._dataset
     name = type(dataset).__name__
     if name in _READERS:
-        return to_stage(dataset._impl)
+        return dataclasses.replace(to_stage(dataset._impl), site=made_at.get(dataset))
     kind, make, arguments = _recipe(dataset)
     traced = [value for value in vars(dataset).values() if _is_traced(value)]
     operations = frozenset().union(*(_stateful_operations(wrapper.function.graph) for wrapper in traced))
-    return Stage(kind, make, {key: _plain(key, value) for key, value in arguments.items()}, operations)
+    plain = {key: _plain(key, value) for key, value in arguments.items()}
+    return Stage(kind, make, plain, operations, made_at.get(dataset))
 
 
 def _recipe(dataset: Any) -> tuple[str, Callable[..., Any], dict[str, Any]]:
@@ -270,3 +273,9 @@ def ops_are_deterministic() -> bool:
 
 def tracing_for_xla() -> bool:
     return tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def watch_tracing(on_trace: Callable[[Any], None]) -> None:
+    """Call `on_trace` with the Python function whenever a call of a `tf.function` has traced it."""
+    detectors = polymorphic_function._FrequentTracingDetectorManager
+    detectors.called_with_tracing = lambda _self, _key, function, _omit: on_trace(function)

@@ -6,6 +6,7 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from workbench.capture.origins import Origins
 from workbench.config import Config
 
 _FILE = "workload"
@@ -48,6 +49,7 @@ class Description:
     unavailable: dict[str, str]  # knob -> why it cannot apply to this workload
     gpus: list[str]
     settings: Globals
+    epochs: int | None = None  # as given to fit
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,8 @@ class Workload:
     from_functions: bool = False  # the parts are functions that build the model and the data
     calls_own_fit: bool = True  # False if the arguments were caught inside a subclass's `fit`
     surroundings: Surroundings = field(default_factory=Surroundings)
+    origins: Origins = field(default_factory=Origins)
+    left_behind: dict[str, str] = field(default_factory=dict)  # optional part -> why it could not be taken
 
     def store(self) -> None:
         (self.folder / _FILE).touch(mode=0o600)

@@ -29,6 +29,11 @@ class Config:
     threads: int | None = None
     allocator: str | None = None
     device: str | None = None
+    accumulate: int | None = None
+    recompute: bool | None = None
+    optimizer: Any = None
+    learning_rate: Any = None
+    initializer: Any = None
 
     def __new__(cls, *positional: object, **knobs: object) -> Self:
         # Checked here because the generated __init__ would refuse first, and without a suggestion.
@@ -51,6 +56,11 @@ class Config:
         return {name: getattr(self, name) for name in KNOBS if getattr(self, name) is not None}
 
 
+def changed(config: Config, **knobs: Any) -> Config:
+    """`config` with these knobs set, or unset by `None`."""
+    return Config(**config.to_dict() | knobs)
+
+
 def parse_config(text: str) -> Config:
     """Read a Config as typed on the command line.
 
@@ -60,7 +70,7 @@ def parse_config(text: str) -> Config:
     settings: dict[str, Any] = {}
     # A space separates settings only where it follows a value and another `name=` comes next.
     spaced = re.sub(r"(=\s*[^\s,;=]+)\s+(?=[A-Za-z][\w -]*=)", r"\1,", text)
-    for part in filter(str.strip, re.split(r"[,;]", spaced)):
+    for part in filter(str.strip, re.split(r"[,;](?![^()]*\))", spaced)):  # not between a schedule's arguments
         name, equals, value = _spelt_out(part).partition("=")
         if not re.search(r"[A-Za-z]", name):
             raise ValueError(f"{part.strip()!r} names no knob. Give each knob one value, as in batch_size=64,xla=true.")

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from workbench.config import values
+from workbench.config import specs, values
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,7 @@ class Knob:
     choices: tuple[object, ...]  # what the panel offers
     changes_learning: bool = False
     prominent: bool = False  # in the panel's first row
+    of_process: bool = False  # it must be set before TensorFlow's first operation
     other_names: tuple[str, ...] = ()  # what Keras or tf.data call it
 
 
@@ -86,6 +87,7 @@ _DECLARED = (
         accepts='"single", "mirrored"',
         help="Train on one device, or split each batch over several.",
         choices=tuple(_STRATEGIES),
+        of_process=True,
         changes_learning=True,
         prominent=True,
     ),
@@ -96,6 +98,7 @@ _DECLARED = (
         accepts="a count",
         help="Devices of the mirrored strategy. By default all GPUs, or else 2 logical CPU devices.",
         choices=(2, 4, 8),
+        of_process=True,
         changes_learning=True,
     ),
     Knob(
@@ -121,6 +124,7 @@ _DECLARED = (
         accepts="a count",
         help="The size of TensorFlow's two thread pools, within and between operations.",
         choices=(1, 2, 4, 8, 16),
+        of_process=True,
     ),
     Knob(
         "allocator",
@@ -129,6 +133,7 @@ _DECLARED = (
         accepts='"system", "pooled"',
         help="Where tensors on the CPU get their memory: from the system, or from TensorFlow's BFC pool.",
         choices=tuple(_ALLOCATORS),
+        of_process=True,
     ),
     Knob(
         "device",
@@ -137,6 +142,55 @@ _DECLARED = (
         accepts='"CPU:0", "GPU:1", ...',
         help="The device that trains.",
         choices=(),  # those that the machine has
+        of_process=True,
+    ),
+    Knob(
+        "accumulate",
+        "Accumulate",
+        values.count,
+        accepts="a count",
+        help="Steps whose gradients make one update, which then sees batch_size × accumulate examples.",
+        choices=(1, 2, 4, 8, 16),
+        changes_learning=True,
+        other_names=("gradient_accumulation_steps",),
+    ),
+    Knob(
+        "recompute",
+        "Recompute",
+        values.flag,
+        accepts="True, False",
+        help="Redo activations in the backward pass instead of keeping them.",
+        choices=(False, True),
+        other_names=("remat", "gradient_checkpointing"),
+    ),
+    Knob(
+        "optimizer",
+        "Optimizer",
+        specs.optimizer,
+        accepts="a name or an instance",
+        help="A new optimizer. One given by name keeps your learning rate.",
+        choices=("sgd", "adam", "adamw", "lamb", "rmsprop", "lion"),
+        changes_learning=True,
+    ),
+    Knob(
+        "learning_rate",
+        "Learning rate",
+        specs.learning_rate,
+        accepts="a number or a schedule",
+        help="The optimizer's step size.",
+        choices=(0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1),
+        changes_learning=True,
+        other_names=("lr",),
+    ),
+    Knob(
+        "initializer",
+        "Initializer",
+        specs.initializer,
+        accepts="a name or an instance",
+        help="Draws the kernels of all trainable layers afresh.",
+        choices=("he_normal", "he_uniform", "glorot_normal", "glorot_uniform", "lecun_normal"),
+        changes_learning=True,
+        other_names=("kernel_initializer",),
     ),
 )
 

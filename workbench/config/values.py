@@ -1,5 +1,6 @@
 """Readers for values as people type them. Each returns the one spelling that is stored, or raises."""
 
+import datetime
 import difflib
 import math
 import numbers
@@ -92,6 +93,16 @@ def positive(value: object) -> float:
     if not 0 < float(value) < math.inf:
         raise ValueError("a number above 0")
     return float(value)
+
+
+def duration(value: object) -> float:
+    """Seconds, from a number or from text such as "90s", "2 min" or "1h"."""
+    if not isinstance(value, str):
+        return positive(value.total_seconds() if isinstance(value, datetime.timedelta) else value)
+    match = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*(s|secs?|seconds?|m|mins?|minutes?|h|hours?|)", _word(value))
+    if not match:
+        raise ValueError('a number of seconds, or a time such as "2 min"')
+    return positive(float(match[1]) * {"m": 60, "h": 3600}.get(match[2][:1], 1))
 
 
 def memory_size(value: object) -> int:

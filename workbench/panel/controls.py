@@ -23,8 +23,8 @@ class Controls:
         boxes = {knob: self._box(knob) for knob in KNOBS.values()}
         for control in self.inputs.values():
             control.observe(lambda _: on_change(), "value")
-        self.first_row = _row([box for knob, box in boxes.items() if knob.prominent])
-        self.more = _row([box for knob, box in boxes.items() if not knob.prominent])
+        self.first_row = _grid([box for knob, box in boxes.items() if knob.prominent])
+        self.more = _grid([box for knob, box in boxes.items() if not knob.prominent])
 
     @property
     def config(self) -> Config:
@@ -65,7 +65,7 @@ class Controls:
         return widgets.VBox([control, *why], layout={"overflow": "visible"})
 
     def _options(self, knob: Knob, own: object) -> list[tuple[str, object]]:
-        choices = self._session.devices if knob.name == "device" else knob.choices
+        choices = self._session.tasks.devices if knob.name == "device" else knob.choices
         others = [(_shown(knob.name, choice), choice) for choice in choices if choice != own]
         # An empty string, because to a Dropdown None means that nothing is selected.
         return [("not set" if own is None else f"{_shown(knob.name, own)} (yours)", ""), *others]
@@ -75,7 +75,17 @@ def _shown(name: str, value: Any) -> str:
     return _OFF.get((name, value), str(value))
 
 
-def _row(boxes: list[Any]) -> Any:
+def _grid(boxes: list[Any]) -> Any:
     return widgets.GridBox(
         boxes, layout={"grid_template_columns": "repeat(auto-fill, minmax(132px, 1fr))", "grid_gap": "4px 10px"}
     )
+
+
+def row(parts: list[Any]) -> Any:
+    return widgets.HBox(parts, layout={"flex_flow": "row wrap", "align_items": "center"})
+
+
+def button(label: str, action: Callable[[], None], tooltip: str, style: str = "") -> Any:
+    made = widgets.Button(description=label, tooltip=tooltip, button_style=style, layout={"width": "auto"})
+    made.on_click(lambda _: action())
+    return made

@@ -7,7 +7,7 @@ import ipywidgets as widgets
 from IPython.display import display
 
 from workbench.records.comparison import Comparison
-from workbench.views import pages, plots, sentence
+from workbench.views import canvas, pages, plots, sentence
 from workbench.views.rows import SCALED, Row, rows
 
 _CHARTED = 10  # the latest runs; the table has them all
@@ -22,8 +22,9 @@ class ResultsView:
         self.table = widgets.HTML()
         self.rows: list[Row] = []
         self._stills: list[Any] = []
-        self._still = pages.render("still", self.key, None)
-        self.chart.value = plots.png(plots.figure([], _LEAST_ROWS))
+        self._section: dict[str, Any] | None = None
+        self._answers = ""
+        self.chart.value = canvas.png(plots.figure([], _LEAST_ROWS))
 
     def say(self, words: str) -> None:
         self.sentence.value = pages.render("line", words, "sentence")
@@ -31,14 +32,17 @@ class ResultsView:
     def draw(self, finished: list[Comparison], running: Comparison | None = None) -> None:
         self.rows = every = rows(finished, running)
         charted = [*every[:1], *every[1:][-_CHARTED:]]
-        self.chart.value = plots.png(plots.figure(charted, _LEAST_ROWS))
+        self.chart.value = canvas.png(plots.figure(charted, _LEAST_ROWS))
         caption = [SCALED] * (len(finished) > 1) + [f"The chart shows the last {_CHARTED} runs."] * (every != charted)
         self.table.value = pages.render("table", every, " ".join(caption), finished[-1].warnings if finished else [])
         if running:
             return
         self.say(sentence.summary(finished[-1:]) if finished else "Change a knob, or press Run.")
-        section = pages.section(every, finished, self.chart.value) if finished else None
-        self._still = pages.render("still", self.key, section)
+        self._section = pages.section(every, finished, self.chart.value) if finished else None
+
+    def update_stills(self, answers: str) -> None:
+        """`answers` is the HTML of the other tabs."""
+        self._answers = answers
         for handle in self._stills:
             handle.update(self._bundle(), raw=True)
 
@@ -48,4 +52,5 @@ class ResultsView:
             self._stills = [*self._stills[-4:], handle]
 
     def _bundle(self) -> dict[str, str]:
-        return {"text/html": self._still, "text/plain": "The panel needs JupyterLab. Elsewhere, use compare."}
+        still = pages.render("still", self.key, self._section, self._answers)
+        return {"text/html": still, "text/plain": "The panel needs JupyterLab. Elsewhere, use compare."}

@@ -4,23 +4,24 @@ import dataclasses
 import itertools
 import threading
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import ipywidgets as widgets
 from IPython.display import display
 
-from workbench.analysis.compare import Progress
+from workbench.analysis.question import Progress
 from workbench.analysis.session import Session
+from workbench.analysis.tasks import Task
 from workbench.config import Config
-from workbench.panel.controls import Controls
+from workbench.panel.controls import Controls, button, row
 from workbench.panel.display import ResultsView
 from workbench.panel.runs import Runs
+from workbench.panel.tabs import Host, make_tabs
 from workbench.records.comparison import Comparison
 from workbench.views import wording
 from workbench.views.pages import render
-from workbench.views.rows import Row
+from workbench.views.rows import Row, comparisons_of
 
 _REDRAW_SECONDS = 0.8
 
@@ -36,17 +37,20 @@ class Panel:
         self._drawing = threading.RLock()
         self._drawn_at, self._bars_drawn = 0.0, -1
 
-        self._run = _button("Run", self.run, "Measure these settings against the code as written", "primary")
-        self._stop = _button("Stop", self.stop, "End the run and its workers")
+        self._run = button("Run", self.run, "Measure these settings against the code as written", "primary")
+        self._stop = button("Stop", self.stop, "End the run and its workers")
         self._stop.disabled = True
         self._automatic = widgets.Checkbox(True, description="Run on change", indent=False, layout={"width": "auto"})
         self._bar = widgets.FloatProgress(max=1, layout={"width": "130px", "visibility": "hidden"})
         self._status = widgets.HTML().add_class("wb-status")
         self._picker = widgets.Dropdown(description="Earlier run", style={"description_width": "auto"})
-        self._restore = _button("Restore", self._restore_run, "Set the controls to this run's settings")
-        self._remove = _button("Remove", self._remove_run, "Remove this run from the results")
-        self._export = _button("Export report", self._export_report, "Write one HTML file beside the notebook")
+        self._restore = button("Restore", self._restore_run, "Set the controls to this run's settings")
+        self._remove = button("Remove", self._remove_run, "Remove this run from the results")
+        self._export = button("Export report", self._export_report, "Write one HTML file beside the notebook")
         self._exported = widgets.HTML()
+        host = Host(session, lambda: self._controls.config, self._start, self._apply)
+        self._tabs = {tab.title: tab for tab in make_tabs(host)}
+        self._pages = widgets.Tab()
         self._widget = self._laid_out()
 
         session.listeners.append(self._redraw)
@@ -61,7 +65,8 @@ class Panel:
 
     def run(self) -> None:
         """Measure the settings that the controls show. Returns at once."""
-        self._request(debounced=False)
+        self._pages.selected_index = 0
+        self._compare(debounced=False)
 
     def stop(self) -> None:
         """End the run and its workers."""
@@ -79,33 +84,59 @@ class Panel:
         self._controls.more.layout.display = "none"
         widgets.dlink((more, "value"), (self._controls.more.layout, "display"), lambda on: None if on else "none")
         heading = wording.subject(self._session.snapshot, self._session.machine)
-        wrapping = {"flex_flow": "row wrap", "align_items": "center"}
+        follow_ups = [
+            button("Still learns?", lambda: self._follow_up("Check", "Check"), "Train this setting beside yours"),
+            button("Show code", lambda: self._follow_up("Code", "Write code"), "The lines that keep this setting"),
+        ]
+        view = self._view
+        compare = [view.sentence, view.chart, view.table, row([self._picker, self._restore, self._remove, *follow_ups])]
+        self._pages.children = [widgets.VBox(compare), *(tab.box for tab in self._tabs.values())]
+        self._pages.titles = ["Compare", *self._tabs]
         parts = [
             widgets.HTML(render("style") + render("panel_style") + render("line", heading, "quiet")),
             self._controls.first_row,
             self._controls.more,
-            widgets.HBox([self._run, self._stop, more, self._automatic, self._bar, self._status], layout=wrapping),
-            self._view.sentence,
-            self._view.chart,
-            self._view.table,
-            widgets.HBox([self._picker, self._restore, self._remove, self._export, self._exported], layout=wrapping),
+            row([self._run, self._stop, more, self._automatic, self._bar, self._status]),
+            self._pages,
+            row([self._export, self._exported]),
         ]
         return _Box(parts).add_class("wb-panel").add_class(f"wb-live-{self._view.key}")
 
     def _on_change(self) -> None:
-        if self._automatic.value:
-            self._request(debounced=True)
+        # A long search must not end because a knob was touched.
+        if self._automatic.value and self._pages.selected_index == 0 and not self._runs.answering:
+            self._compare(debounced=True)
 
-    def _request(self, debounced: bool) -> None:
+    def _compare(self, debounced: bool) -> None:
+        config = self._controls.config
+        self._start(self._session.tasks.compare([config] if config != Config() else []), debounced)
+
+    def _start(self, task: Task[Any], debounced: bool = False) -> None:
         with self._drawing:
             self._stop.disabled = False
             self._bar.value, self._bar.layout.visibility = 0, "visible"
             self._bars_drawn = -1
             self._set_status("starting")
-            self._runs.request(self._controls.config, debounced)
+            self._runs.request(task, debounced)
+
+    def _follow_up(self, title: str, starter: str) -> None:
+        self._pages.selected_index = self._pages.titles.index(title)
+        self._tabs[title].starters[starter].click()
+
+    def _show_config(self, config: Config) -> None:
+        automatic, self._automatic.value = self._automatic.value, False
+        self._controls.show(config)
+        self._automatic.value = automatic
+
+    def _apply(self, config: Config) -> None:
+        self._show_config(config)
+        self.run()
 
     def _on_progress(self, progress: Progress) -> None:
         self._bar.value = progress.done
+        if progress.so_far is None:
+            self._set_status(progress.activity)
+            return
         so_far = progress.so_far()
         self._set_status(f"{progress.activity}, {so_far.seconds:.0f} s")
         bars = sum(trial.throughput is not None for trial in (so_far.baseline, *so_far.trials))
@@ -120,10 +151,11 @@ class Panel:
         with self._drawing:
             if self._runs.busy:  # a newer request came meanwhile
                 return
-            if problem or any(row.running for row in self._view.rows):
+            if problem or any(run.running for run in self._view.rows):
                 self._redraw()
             if problem:
                 self._view.say(problem)
+                self._pages.selected_index = 0
             self._stop.disabled, self._bar.layout.visibility = True, "hidden"
             self._set_status("")
 
@@ -132,30 +164,32 @@ class Panel:
 
     def _redraw(self, running: Comparison | None = None) -> None:
         with self._drawing:
-            self._view.draw(self._session.results.results, running)
+            self._view.draw(comparisons_of(self._session.results), running)
             if running:
                 return
+            for tab in self._tabs.values():
+                tab.redraw()
+            answers = "".join(tab.answer.value for tab in self._tabs.values())
+            self._view.update_stills(answers)
             runs = self._finished_runs()
-            self._picker.options = [(f"{index + 1}. {row.label}", index) for index, row in enumerate(runs)]
+            self._picker.options = [(f"{index + 1}. {run.label}", index) for index, run in enumerate(runs)]
             self._picker.index = len(runs) - 1 if runs else None
             self._picker.disabled = self._restore.disabled = self._remove.disabled = not runs
-            self._export.disabled = not self._view.rows
+            self._export.disabled = not (self._view.rows or answers)
             self._run.disabled = self._session.closed
 
     def _finished_runs(self) -> list[Row]:
-        measuring = {id(row.comparison) for row in self._view.rows if row.running}
-        return [row for row in self._view.rows[1:] if id(row.comparison) not in measuring]
+        measuring = {id(run.comparison) for run in self._view.rows if run.running}
+        return [run for run in self._view.rows[1:] if id(run.comparison) not in measuring]
 
     def _restore_run(self) -> None:
-        automatic, self._automatic.value = self._automatic.value, False  # it is measured already
-        self._controls.show(self._finished_runs()[self._picker.value].trial.config)
-        self._automatic.value = automatic
+        self._show_config(self._finished_runs()[self._picker.value].trial.config)
 
     def _remove_run(self) -> None:
-        row = self._finished_runs()[self._picker.value]
-        assert row.comparison
-        others = [trial for trial in row.comparison.trials if trial is not row.trial]
-        self._session.replace(row.comparison, dataclasses.replace(row.comparison, trials=others))
+        run = self._finished_runs()[self._picker.value]
+        assert run.comparison
+        others = [trial for trial in run.comparison.trials if trial is not run.trial]
+        self._session.replace(run.comparison, dataclasses.replace(run.comparison, trials=others))
 
     def _export_report(self) -> None:
         names = (f"workbench-report{f'-{number}' * (number > 1)}.html" for number in itertools.count(1))
@@ -169,9 +203,3 @@ class Panel:
 class _Box(widgets.VBox):  # type: ignore[misc]
     def __repr__(self) -> str:
         return ""  # what a saved notebook shows in the widget's place; the still form follows it
-
-
-def _button(label: str, action: Callable[[], None], tooltip: str, style: str = "") -> Any:
-    button = widgets.Button(description=label, tooltip=tooltip, button_style=style, layout={"width": "auto"})
-    button.on_click(lambda _: action())
-    return button

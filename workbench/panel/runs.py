@@ -1,12 +1,16 @@
 """The panel's measurements, in a thread of their own so that the kernel stays free."""
 
+import contextlib
 import dataclasses
 import threading
 from collections.abc import Callable
+from typing import Any
 
-from workbench.analysis.compare import Progress
+from workbench.analysis.compare import compare
+from workbench.analysis.question import Progress
 from workbench.analysis.session import Session
-from workbench.config import Config
+from workbench.analysis.tasks import Task
+from workbench.records.comparison import Comparison
 from workbench.records.statistics import looks
 
 DEBOUNCE_SECONDS = 0.1
@@ -15,10 +19,13 @@ _IDLE_SECONDS = 600
 
 @dataclasses.dataclass
 class _Request:
-    config: Config
+    task: Task[Any]
     delay: float
-    cancel: threading.Event = dataclasses.field(default_factory=threading.Event)
     superseded: bool = False
+
+    @property
+    def cancel(self) -> threading.Event:
+        return self.task.question.limits.cancel
 
 
 class Runs:
@@ -39,12 +46,20 @@ class Runs:
     def busy(self) -> bool:
         return self._latest is not None
 
-    def request(self, config: Config, debounced: bool) -> None:
+    @property
+    def answering(self) -> bool:
+        """Whether it runs another question than `compare`."""
+        latest = self._latest
+        return latest is not None and latest.task.work is not compare
+
+    def request(self, task: Task[Any], debounced: bool) -> None:
         with self._changed:
+            # Only a change that follows another waits for more: the first starts at once.
+            delay = DEBOUNCE_SECONDS if debounced and self._latest else 0
             if self._latest:
                 self._latest.superseded = True
                 self._latest.cancel.set()
-            self._latest = _Request(config, DEBOUNCE_SECONDS if debounced else 0)
+            self._latest = _Request(task, delay)
             self._changed.notify_all()
             # One thread for many runs: matplotlib keeps its fonts open for each thread that has drawn.
             if not self._has_thread:
@@ -86,12 +101,15 @@ class Runs:
         if request.cancel.is_set():
             self._session.end_workers()
         self._on_idle(problem)
+        if not (request.cancel.is_set() or self._latest):
+            with contextlib.suppress(ValueError):  # closed meanwhile
+                self._session.run(self._session.tasks.spare(), self._on_progress)
 
     def _measure(self, request: _Request) -> None:
-        question = self._session.question([request.config] if request.config != Config() else [])
-        limits = dataclasses.replace(question.limits, cancel=request.cancel)
-        comparison = self._session.measure(dataclasses.replace(question, limits=limits), self._on_progress)
-        trial = comparison.trials[0] if comparison.trials else comparison.baseline
-        stopped_by_user = comparison.trials and not request.superseded
-        if trial.status != "cancelled" or stopped_by_user or trial.turns >= looks(question.effort)[0].turns:
-            self._session.record(comparison)
+        result = self._session.run(request.task, self._on_progress)
+        if isinstance(result, Comparison):
+            trial = result.trials[0] if result.trials else result.baseline
+            stopped_by_user = result.trials and not request.superseded
+            if trial.status == "cancelled" and not stopped_by_user and trial.turns < looks(1)[0].turns:
+                return
+        self._session.record(result)

@@ -36,6 +36,11 @@ class Trial(Shown):
     turns: int = 0
     processes: int = 0
 
+    @property
+    def peak(self) -> int | None:
+        """The peak memory of the device that trains."""
+        return self.peak_device_memory or self.peak_host_memory
+
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison(Shown):

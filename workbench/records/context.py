@@ -1,6 +1,8 @@
 """What a result was measured on: the snapshot and the machine."""
 
+import re
 from dataclasses import dataclass
+from pathlib import PurePath
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,3 +23,19 @@ class Machine:
     memory: int
     gpus: list[str]
     versions: dict[str, str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Located:
+    """Something that stands in the user's source."""
+
+    file: str | None = None  # a path, or "cell 4"
+    line: int | None = None
+
+    @property
+    def place(self) -> str:
+        """`train.py:19` or `cell 4, line 2`; empty if it is not known."""
+        if self.file is None:
+            return ""
+        in_cell = re.fullmatch(r"cell \d+|a cell", self.file)
+        return f"{self.file}, line {self.line}" if in_cell else f"{PurePath(self.file).name}:{self.line}"

@@ -14,14 +14,14 @@ class Shown:
     """Gives a record its table, its plot and its forms in a notebook and a terminal."""
 
     def to_frame(self) -> "DataFrame":
-        """A row for each trial, with the numbers as measured."""
-        from workbench.views.frame import frame
+        """The numbers as measured: a row for each trial, finding, layer or point."""
+        from workbench.views.dispatch import frame_of
 
-        return frame(self)
+        return frame_of(self)
 
     def plot(self) -> "Figure":
-        """Throughput and peak memory, side by side."""
-        from workbench.views.plots import figure_of
+        """The picture that the panel and reports show."""
+        from workbench.views.dispatch import figure_of
 
         return figure_of(self)
 

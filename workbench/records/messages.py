@@ -2,10 +2,18 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Literal, Protocol
 
-from workbench.config import Config
+from workbench.config import Config, specs
+from workbench.records.check import Basis, Point
 from workbench.records.comparison import Provenance, Status
+from workbench.records.diagnosis import Finding, MemoryTrend, Watched
+from workbench.records.profile import StageTime
+
+# What a burst times: the real step; the input alone; the model on a held batch; the same with fused steps.
+Part = Literal["whole", "input", "held", "fused"]
+# How much a burst spends on standing for later epochs: the least that ranks it; the usual; or also an exact length.
+Planning = Literal["brief", "usual", "thorough"]
 
 
 class Channel(Protocol):
@@ -15,13 +23,21 @@ class Channel(Protocol):
 
     def send(self, message: bytes) -> None: ...
 
-    def pause(self, message: bytes) -> None: ...
+    def pause(self, message: bytes) -> bytes: ...
+
+
+def _own_classes() -> bytes:
+    import cloudpickle
+
+    return bytes(cloudpickle.dumps(specs.own_classes))
 
 
 @dataclass(frozen=True)
-class BurstRequest:
+class Request:
     workload: Path
     config: Config
+    options: dict[str, Any] = field(default_factory=dict)  # the entry point's own arguments
+    classes: bytes = field(default_factory=_own_classes)
 
 
 @dataclass(frozen=True)
@@ -48,6 +64,8 @@ class Readback:
     effective: Config = field(default_factory=Config)
     ignored: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    cautions: list[str] = field(default_factory=list)  # about what the model will learn
+    retracing: list[Finding] = field(default_factory=list)
     provenance: Provenance = "measured"
     startup: float | None = None
     first_epoch_throughput: float | None = None  # only where it differs from later epochs
@@ -76,3 +94,47 @@ class Reading:
 class Failure:
     status: Status
     message: str
+    finding: Finding | None = field(default=None, compare=False)  # where the user's code raised
+
+
+@dataclass(frozen=True)
+class StageCost:
+    stage: StageTime
+    python: bool
+    busy: float  # CPU seconds for each second that it ran; far below 1 if it waits
+    calls: float = 1  # elements that it gives for a step
+    batched_gain: float | None = None  # for a map that does the same behind the batch stage
+
+
+@dataclass(frozen=True)
+class Course:
+    """What each run of a check does."""
+
+    stops: list[int]  # it evaluates after so many examples
+    evaluated: int  # on so many
+    epochs: int = 0  # if set, the last stop is the end of so many epochs, whose short last batches count for less
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    point: Point
+    basis: Basis
+    examples: int  # that it was evaluated on
+    has_loss: bool
+    trained_before: bool
+    lost_validation: str | None  # why the user's validation data could not be taken
+
+
+@dataclass(frozen=True)
+class Watch:
+    findings: list[Finding]
+    watched: Watched
+    batch: Any
+    learning_rate: float | None
+
+
+@dataclass(frozen=True)
+class Leaks:
+    findings: list[Finding]
+    trend: MemoryTrend | None
+    notes: list[str]

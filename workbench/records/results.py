@@ -3,17 +3,36 @@
 import dataclasses
 import json
 import os
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
-from workbench.records.comparison import Comparison
+from workbench.records.capacity import Capacity
+from workbench.records.check import Check
+from workbench.records.code import Code
+from workbench.records.comparison import Comparison, Trial
+from workbench.records.diagnosis import Diagnosis
 from workbench.records.display import Shown, write_report
 from workbench.records.files import write_atomically
+from workbench.records.profile import Profile
+from workbench.records.tuning import Tuning
 
 FORMAT = "tf-workbench-results"
 VERSION = 1
 _LARGEST_FILE = 50_000_000
+
+Result = Comparison | Diagnosis | Profile | Tuning | Check | Capacity
+
+
+class _ByKind:
+    """Tells pydantic to choose a result's class by its `kind`, without importing it before a file is opened."""
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
+        import pydantic
+
+        return handler.generate_schema(Annotated[source, pydantic.Discriminator("kind")])
 
 
 @dataclass(frozen=True)
@@ -22,7 +41,8 @@ class Results(Shown):
 
     __pydantic_config__: ClassVar[Any] = {"extra": "forbid", "allow_inf_nan": False}
 
-    results: list[Comparison]
+    results: list[Annotated[Result, _ByKind]]
+    code: list[Code] = field(default_factory=list)  # what `Workbench.code` gave; no measurement, but reports show it
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write the results as JSON."""
@@ -31,7 +51,7 @@ class Results(Shown):
 
     def report(self, path: str | os.PathLike[str]) -> Path:
         """Write one HTML file that needs no network."""
-        if not self.results:
+        if not self.results and not self.code:
             raise ValueError("There is nothing to report yet. Measure something first, with compare or the panel.")
         return write_report(self, path)
 
@@ -71,10 +91,21 @@ def _read_json(source: Path) -> object:
         raise _damaged(source, "it is not JSON text") from None
 
 
+def _records(value: object) -> Iterator[Any]:
+    if dataclasses.is_dataclass(value):
+        yield value
+    for part in vars(value).values() if dataclasses.is_dataclass(value) else value if isinstance(value, list) else ():
+        yield from _records(part)
+
+
 def _check_numbers(source: Path, results: Results) -> None:
-    for index, comparison in enumerate(results.results):
-        for trial in (comparison.baseline, *comparison.trials):
-            for name, value in vars(trial).items():
+    """Those that views divide by, or take the logarithm of."""
+    for index, result in enumerate(results.results):
+        for record in _records(result):
+            for name, value in vars(record).items():
+                positive = name in {"step", "batch_size"} and type(record).__name__ in {"Split", "Footprint"}
+                if not (positive or isinstance(record, Trial)):
+                    continue
                 numbers = value if isinstance(value, tuple) else (value,)
                 least = 0 if name in {"turns", "processes", "peak_device_memory"} else 1e-18
                 if any(isinstance(number, int | float) and not least <= number < 1e18 for number in numbers):

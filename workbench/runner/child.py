@@ -29,12 +29,12 @@ class Channel:
     def send(self, message: bytes) -> None:
         self._connection.send_bytes(MESSAGE + message)
 
-    def pause(self, message: bytes) -> None:
-        """Send a message, then freeze with all threads and child processes until the next turn."""
+    def pause(self, message: bytes) -> bytes:
+        """Send a message, then freeze with all threads and child processes. Returns the word that resumes it."""
         self._connection.send_bytes(PAUSING + message)
         os.killpg(0, signal.SIGSTOP)
         # The signal can reach another thread first, so wait for the kernel's word too.
-        self._connection.recv_bytes()
+        return self._connection.recv_bytes()
 
 
 def run(channel_descriptor: int, log_descriptor: int) -> NoReturn:

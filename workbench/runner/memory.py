@@ -52,3 +52,8 @@ def reserve() -> int:
 
 def spare() -> int:
     return available() - reserve()
+
+
+def holds(peak: int) -> bool:
+    """Whether a process with this peak leaves room for the system and a kernel."""
+    return peak < 0.8 * total()

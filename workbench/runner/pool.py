@@ -14,7 +14,7 @@ V = TypeVar("V")
 class WarmPool(Generic[K, V]):
     """Holds the most recent workers, each with a value of the caller's, within a count and a memory budget."""
 
-    def __init__(self, most: int = 5, idle_seconds: float = 300) -> None:
+    def __init__(self, most: int = 6, idle_seconds: float = 300) -> None:
         self.most, self.idle_seconds = most, idle_seconds
         self._entries: list[tuple[K, Worker, V]] = []  # oldest first
         self._lock = threading.RLock()

@@ -71,6 +71,9 @@ class Worker:
     def pid(self) -> int | None:
         return self._process.pid if self._process else None
 
+    def is_alive(self) -> bool:
+        return not self._closed and self._status() not in {psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD}
+
     def is_paused(self) -> bool:
         return not self._closed and self._status() == psutil.STATUS_STOPPED
 
@@ -87,13 +90,13 @@ class Worker:
         with contextlib.suppress(WorkerLost):
             self._begin(limits)
 
-    def resume(self) -> None:
+    def resume(self, word: bytes = b"") -> None:
         """Give a paused worker its next turn."""
         assert self._process
         with contextlib.suppress(OSError):  # if it died, `receive` says how
-            self._connection.send_bytes(b"")
             if self._process.is_running():
                 os.killpg(self._process.pid, signal.SIGCONT)
+            self._connection.send_bytes(word)
 
     def receive(self, limits: Limits) -> bytes:
         """The worker's next message. On any exception the worker has been ended."""

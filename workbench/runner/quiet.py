@@ -13,17 +13,17 @@ import psutil
 from workbench.runner.process import Cancelled
 
 _MARKER = "tf-workbench-measuring-"
-_measuring = threading.Lock()
+_measuring = threading.RLock()  # a diagnosis holds it while it compares
 
 
 @contextlib.contextmanager
 def sole_measurement(cancel: threading.Event, on_wait: Callable[[], None]) -> Iterator[None]:
     """Queue behind any other measurement of this process, and show other processes that this one measures."""
-    if _measuring.locked():
+    if not _measuring.acquire(blocking=False):
         on_wait()
-    while not _measuring.acquire(timeout=0.05):
-        if cancel.is_set():
-            raise Cancelled
+        while not _measuring.acquire(timeout=0.05):
+            if cancel.is_set():
+                raise Cancelled
     try:
         # An empty file outside the private folder, because other users must see its name.
         with tempfile.NamedTemporaryFile(prefix=f"{_MARKER}{os.getpid()}-"):

@@ -14,6 +14,10 @@ def frame(record: object) -> pd.DataFrame:
     every = [row for comparison in comparisons_of(record) for row in rows([comparison])]
     if isinstance(record, Trial):
         every = rows_of(record)
+    return trial_frame(every)
+
+
+def trial_frame(every: list[Row]) -> pd.DataFrame:
     knobs = [name for name in KNOBS if any(name in row.trial.config.to_dict() for row in every)]
     return pd.DataFrame([_values(row, knobs) for row in every])
 

@@ -5,9 +5,11 @@ from typing import Any
 
 import jinja2
 
+from workbench.records.answer import Answer
 from workbench.records.comparison import Comparison
-from workbench.views import plots, wording
-from workbench.views.rows import COLUMNS, SCALED, Row, by_snapshot, comparisons_of, rows, rows_of
+from workbench.views import canvas, plots, wording
+from workbench.views.answers import view_of
+from workbench.views.rows import COLUMNS, SCALED, Row, answers_of, by_snapshot, comparisons_of, rows, rows_of
 from workbench.views.sentence import summary
 
 _templates = jinja2.Environment(
@@ -30,7 +32,7 @@ def section(every: list[Row], group: list[Comparison], image: bytes | None = Non
     return {
         "subject": wording.subject(group[0].snapshot, group[0].machine) if group else "",
         "sentence": summary(group) if group else "",
-        "image": base64.b64encode(image or plots.png(plots.figure(every))).decode(),
+        "image": base64.b64encode(image or canvas.png(plots.figure(every))).decode(),
         "rows": every,
         "caption": SCALED if len(group) > 1 else "",
         "warnings": list(dict.fromkeys(warning for comparison in group for warning in comparison.warnings)),
@@ -40,12 +42,35 @@ def section(every: list[Row], group: list[Comparison], image: bytes | None = Non
 
 def _sections(record: object) -> list[dict[str, Any]]:
     groups = by_snapshot(comparisons_of(record))
-    return [section(rows(group), group) for group in groups] or [section(rows_of(record), [])]
+    alone = [section(every, [])] if not groups and (every := rows_of(record)) else []
+    return [section(rows(group), group) for group in groups] or alone
+
+
+def _answer(record: Answer) -> dict[str, Any]:
+    """What the `answer` macro shows."""
+    view = view_of(record)
+    shown = view.section(record)
+    return {
+        "record": record,
+        "section": shown,
+        "subject": wording.examined(record),
+        "image": base64.b64encode(canvas.png(view.figure(record))).decode() if shown.picture else "",
+    }
+
+
+def answer_fragment(record: Answer) -> str:
+    return render("answer", _answer(record))
 
 
 def fragment(record: object) -> str:
-    return render("style") + "".join(render("result", part) for part in _sections(record))
+    compared = [render("result", part) for part in _sections(record)]
+    return "".join([render("style"), *compared, *map(answer_fragment, answers_of(record))])
 
 
 def report(record: object) -> str:
-    return _templates.get_template("report.html").render(sections=_sections(record))
+    every: list[Comparison | Answer] = [*comparisons_of(record), *answers_of(record)]
+    answers = list(map(_answer, answers_of(record)))
+    sources = {result.snapshot.id: result for result in reversed(every)}
+    methods = dict.fromkeys((answer["section"].title, answer["section"].method) for answer in answers)
+    template = _templates.get_template("report.html")
+    return template.render(sections=_sections(record), answers=answers, sources=list(sources.values()), methods=methods)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from workbench.records.answer import Answer
 from workbench.records.comparison import Comparison, Trial
 from workbench.records.results import Results
 from workbench.views import wording
@@ -47,7 +48,7 @@ class Row:
 
     @property
     def cells(self) -> tuple[str, ...]:
-        trial, peak = self.trial, wording.peak(self.trial)
+        trial, peak = self.trial, self.trial.peak
         ratio, interval = wording.ratio(trial.speedup, trial.interval) if trial.speedup else ("", "")
         return (
             self.label + (f" ({trial.provenance})" if trial.provenance != "measured" else ""),
@@ -60,8 +61,16 @@ class Row:
         )
 
 
+def _results_of(record: object) -> list[object]:
+    return [*record.results, *record.code] if isinstance(record, Results) else [record]
+
+
 def comparisons_of(record: object) -> list[Comparison]:
-    return record.results if isinstance(record, Results) else [record] if isinstance(record, Comparison) else []
+    return [result for result in _results_of(record) if isinstance(result, Comparison)]
+
+
+def answers_of(record: object) -> list[Answer]:
+    return [result for result in _results_of(record) if isinstance(result, Answer)]
 
 
 def by_snapshot(comparisons: list[Comparison]) -> list[list[Comparison]]:

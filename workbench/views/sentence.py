@@ -1,6 +1,7 @@
 """What happened, in plain words."""
 
 from workbench.records.comparison import Comparison, Trial
+from workbench.records.tuning import break_even_step
 from workbench.views import wording
 
 _FAILURES = {"failed": "failed", "out_of_memory": "ran out of memory", "timeout": "timed out"}
@@ -44,7 +45,7 @@ def about(trial: Trial, baseline: Trial) -> str:
 def _about_baseline(baseline: Trial) -> str:
     if baseline.status in _FAILURES:
         return f"The code as written {_FAILURES[baseline.status]}. {baseline.message}"
-    peak = wording.peak(baseline)
+    peak = baseline.peak
     if baseline.status != "ok" or baseline.throughput is None or peak is None:
         return "The measurement was stopped before it finished."
     speed = f"{wording.rate(baseline.throughput)} examples/s"
@@ -63,7 +64,7 @@ def _speed(trial: Trial, speedup: float) -> str:
 
 
 def _memory(trial: Trial, baseline: Trial) -> str:
-    new, old = wording.peak(trial), wording.peak(baseline)
+    new, old = trial.peak, baseline.peak
     if not new or not old or (trial.peak_device_memory is None) != (baseline.peak_device_memory is None):
         return ""
     if abs(new - old) < 0.05 * old:  # within what a repeat would differ by
@@ -73,9 +74,7 @@ def _memory(trial: Trial, baseline: Trial) -> str:
 
 def _startup(trial: Trial, baseline: Trial) -> str:
     extra = (trial.startup or 0) - (baseline.startup or 0)
-    batch = trial.effective.batch_size
-    if extra < 0.5 or trial.verdict != "faster" or not (trial.throughput and trial.speedup and batch):
+    if extra < 0.5 or trial.verdict != "faster" or not (step := break_even_step(trial, baseline)):
         return ""
-    saved_per_step = batch * (trial.speedup - 1) / trial.throughput
-    steps = wording.rate(float(f"{max(1, extra / saved_per_step):.2g}")).partition(".")[0]
+    steps = f"{float(f'{step:.2g}'):,.0f}"
     return f"{'Compiling' if trial.effective.xla else 'Starting'} takes {extra:.1f} s more, repaid after {steps} steps."

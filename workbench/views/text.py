@@ -2,8 +2,11 @@
 
 import re
 
+from workbench.records.answer import Answer
 from workbench.views import wording
-from workbench.views.rows import COLUMNS, SCALED, Row, by_snapshot, comparisons_of, rows, rows_of
+from workbench.views.answers import view_of
+from workbench.views.answers.section import Table, trial_table
+from workbench.views.rows import SCALED, Row, answers_of, by_snapshot, comparisons_of, rows, rows_of
 from workbench.views.sentence import summary
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
@@ -16,16 +19,29 @@ def text(record: object) -> str:
         heading = wording.subject(group[0].snapshot, group[0].machine)
         closing = [*([SCALED] if len(group) > 1 else []), summary(group), *warnings]
         sections.append("\n".join([heading, "", _table(rows(group)), "", *closing]))
+    sections += map(_answer, answers_of(record))
     # A name or an error must not steer the terminal.
     return _CONTROL.sub(" ", "\n\n".join(sections) or _table(rows_of(record)))
 
 
+def _answer(record: Answer) -> str:
+    section = view_of(record).section(record)
+    findings = [f"{f.severity} {f.kind}: {f.message}" + f"\n    {f.change}" * bool(f.change) for f in section.findings]
+    notes = [*section.notes, *record.notes, *(f"Warning: {warning}" for warning in record.warnings)]
+    parts = [wording.examined(record), *map(_aligned, section.tables), "\n".join(notes), section.code.rstrip()]
+    return "\n\n".join(filter(None, [*parts, section.sentence, *findings]))
+
+
 def _table(every: list[Row]) -> str:
-    lines = [COLUMNS, *(row.cells for row in every)]
+    return "".join(map(_aligned, trial_table(every)))
+
+
+def _aligned(table: Table) -> str:
+    lines = [table.columns, *table.rows]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    table = [
+    aligned = [
         "  ".join([name.ljust(widths[0]), *(cell.rjust(width) for cell, width in zip(rest, widths[1:], strict=True))])
         for name, *rest in lines
     ]
-    remarks = [f"{row.label}: {remark}" for row in every for remark in row.remarks]
-    return "\n".join([*table, *([""] if remarks else []), *remarks])
+    remarks = [f"{row[0]}: {remark}" for row, remark in zip(table.rows, table.remarks, strict=False) if remark]
+    return "\n".join([*aligned, *([""] if remarks else []), *remarks])

@@ -3,8 +3,9 @@
 import math
 
 from workbench.config import Config
-from workbench.records.comparison import Trial
+from workbench.records.answer import Answer
 from workbench.records.context import Machine, Snapshot
+from workbench.records.profile import StageTime
 
 BASELINE = "as written"
 
@@ -23,6 +24,8 @@ def setting(name: str, value: object) -> str:
         "steps_per_execution": "{} step" + "s" * (value != 1) + " per call",
         "threads": "{} thread" + "s" * (value != 1),
         "allocator": "{} allocator",
+        "accumulate": "accumulate {}",
+        "learning_rate": "learning rate {}" if isinstance(value, dict) else "learning rate {:g}",
     }
     return patterns.get(name, "{}").format(value).replace("_", " ")
 
@@ -34,6 +37,22 @@ def label(config: Config, baseline: Config) -> str:
     forced = {("prefetch", 0), ("parallel_map", 1)}
     differing = {name: v for name, v in asked.items() if v != getattr(baseline, name) or (name, v) in forced}
     return " + ".join(setting(*item) for item in (differing or asked).items()) or f"{BASELINE}, again"
+
+
+def setting_name(config: Config) -> str:
+    return label(config, Config()) if config.to_dict() else BASELINE
+
+
+def counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'s' * (count != 1)}" if count else f"no {thing}"
+
+
+def milliseconds(seconds: float) -> str:
+    return f"{rate(seconds * 1000)} ms"
+
+
+def stage(part: StageTime) -> str:
+    return part.name if part.name == part.kind else f"{part.name} ({part.kind})"
 
 
 def rate(value: float) -> str:
@@ -54,11 +73,6 @@ def megabytes(size: float) -> str:
     return f"{size / 1e6:,.0f} MB"
 
 
-def peak(trial: Trial) -> int | None:
-    """The peak of the device that trains."""
-    return trial.peak_device_memory or trial.peak_host_memory
-
-
 def subject(snapshot: Snapshot, machine: Machine) -> str:
     parts = [snapshot.name]
     if count := snapshot.parameters:
@@ -66,3 +80,8 @@ def subject(snapshot: Snapshot, machine: Machine) -> str:
         parts.append(f"{short} parameters")
     gpus = ", ".join(machine.gpus) or "no GPU"
     return " · ".join([*parts, f"{machine.cores} CPU core{'s' * (machine.cores != 1)}, {gpus}"])
+
+
+def examined(record: Answer) -> str:
+    config = getattr(record, "examined", record.config)
+    return subject(record.snapshot, record.machine) + f" · {setting_name(config)}" * bool(config.to_dict())

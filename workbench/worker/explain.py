@@ -1,80 +1,152 @@
-"""An exception as one or two sentences: the cause, the place and the remedy."""
+"""An exception as a finding: the cause, the place and the remedy, in one or two sentences."""
 
 import re
-import sysconfig
 import traceback
-from pathlib import Path
+from typing import Any
 
 import keras
 import tensorflow as tf
 
-from workbench.capture.blame import place
-from workbench.config import Config
+from workbench.capture.origins import Origins, is_users, layer_location, line_of, place, position
+from workbench.config import Config, changed
 from workbench.errors import WorkloadError
+from workbench.records.diagnosis import Finding, Kind
 from workbench.records.messages import Failure
 
-_PACKAGE = Path(__file__).parents[1]
-_LIBRARIES = (
-    sysconfig.get_path("stdlib"),
-    str(_PACKAGE / "worker"),
-    str(_PACKAGE / "capture"),
-    str(_PACKAGE / "runner"),
-)
 _NOISE = re.compile(r"\x1b\[[\d;]*m|\{\{\w+ [^}]*\}\}|\[\[.*?\]\]|\[Op:\w+\].*")
+_XLA_LACKS = re.compile(r"unsupported operations when trying to compile graph .*? on \w+: (\w+)")
+# The first that matches an error's text gives its kind and its remedy.
+_KNOWN: tuple[tuple[str, Kind, str], ...] = (
+    (r"outside the valid range", "label_range", "Number the classes from 0, and give the model one output for each."),
+    (r"indices\[[\d,]*\] = -?\d+ is not in", "graph_error", "Give the Embedding an input_dim above the largest id."),
+    (
+        r"as a Python `?bool|[Ii]terating over a symbolic|cannot be interpreted as an integer",
+        "graph_error",
+        "Python cannot branch or loop on a tensor in a traced step: use keras.ops.where, cond or fori_loop.",
+    ),
+    (
+        r"singleton tf.Variables|variables on a non-first call|cannot add new elements of state",
+        "graph_error",
+        "Make variables and layers once, in __init__ or build, and not in call or train_step.",
+    ),
+    (
+        r"has no attribute 'numpy'|convert a symbolic tf.Tensor",
+        "graph_error",
+        "A traced tensor has no value yet: use keras.ops in the place of NumPy.",
+    ),
+    (
+        r"No gradients provided",
+        "graph_error",
+        "Compute the loss from the model's output, by differentiable operations.",
+    ),
+    (
+        r"does not match type|expected to be a \w+ tensor|requested dtype|[Ii]ncompatible type|same dtype|Cast \w+ to"
+        r"|has DataType|of dtype|Invalid dtype|Expected \w+ passed to parameter|[Ee]xpected (float|int)\d+",
+        "dtype_mismatch",
+        "Cast one of them with keras.ops.cast, or give the data the type that the model takes.",
+    ),
+    (r"Cannot (batch|add) tensor", "shape_mismatch", "Resize the examples to one shape, or use padded_batch."),
+    (
+        r"`?target`? and `?output|`?logits`? and `?labels|labels\.shape|Argument `output` must",
+        "shape_mismatch",
+        "Match the labels to the output: a sparse loss takes class numbers, a categorical one takes one-hot rows.",
+    ),
+    (
+        r"[Ii]ncompatible|Dimensions? .*must be|same (shape|rank)|input shape|[Rr]eshape|must be rank|expects \d+ input"
+        r"|Shape of tensor|of shape .* where an element of shape",
+        "shape_mismatch",
+        "Make the shape that comes agree with the one that is expected.",
+    ),
+)
 
 
-def failure(error: BaseException, config: Config) -> Failure:
+def failure(error: BaseException, config: Config, origins: Origins) -> Failure:
     if isinstance(error, WorkloadError):
         return Failure("failed", str(error))
     if isinstance(error, tf.errors.ResourceExhaustedError | MemoryError):
-        return Failure("out_of_memory", f"Out of memory: {cause(error)} Try a smaller batch_size.")
-    return Failure("failed", f"{located(error)} {_remedy(str(error), config)}")
+        return Failure("out_of_memory", f"Out of memory: {cause(error)} Run capacity, or try a smaller batch_size.")
+    found = finding(error, config, origins)
+    return Failure("failed", found.message, found)
+
+
+def finding(error: BaseException, config: Config, origins: Origins) -> Finding:
+    layer, function, where = _culprit(error)
+    if layer is not None and not (where and _runs_users_code(layer)):
+        where = layer_location(layer, origins) or where
+    in_loss = any(frame.f_code.co_name == "compute_loss" for frame, _ in traceback.walk_tb(error.__traceback__))
+    kind, remedy, fix = _remedy(error, config)
+    name = vars(layer).get("name") if layer is not None else function or ("loss" if in_loss else "fit")
+    return Finding(
+        kind=kind,
+        severity="error",
+        name=str(name),
+        **position(where or line_of(*origins.compile[-1:] * in_loss, origins.fit)),
+        message=f"{_sentence(layer, where, cause(error))} {remedy}",
+        fix=fix,
+        details=_NOISE.sub("", "".join(traceback.format_exception(error)))[-20_000:],
+    )
 
 
 def located(error: BaseException) -> str:
     """The cause, after the innermost layer and line of the user's that were running."""
-    layer = line = None
+    layer, _, where = _culprit(error)
+    return _sentence(layer, where, cause(error))
+
+
+def _sentence(layer: Any, where: tuple[str, int] | None, said: str) -> str:
+    if layer is not None:
+        return f"In the layer `{vars(layer).get('name')}`{f' ({place(*where)})' if where else ''}: {said}"
+    return f"At {place(*where)}: {said}" if where else said
+
+
+def _runs_users_code(layer: Any) -> bool:
+    return isinstance(layer, keras.layers.Lambda) or not type(layer).__module__.startswith("keras.")
+
+
+def _culprit(error: BaseException) -> tuple[Any, str | None, tuple[str, int] | None]:
+    """The innermost layer, and the name and place of the user's innermost function."""
+    layer = function = where = None
     for frame, number in traceback.walk_tb(error.__traceback__):
         if isinstance(owner := frame.f_locals.get("self"), keras.layers.Layer) and not isinstance(owner, keras.Model):
-            layer = vars(owner).get("name")
-        if _is_users(frame.f_code.co_filename):
-            line = place(frame.f_code.co_filename, number)
-    # An error in a pipeline's function arrives as text.
-    for file, digits in re.findall(r'File "([^"]+)", line (\d+)', str(error)):
-        if _is_users(file):
-            line = place(file, int(digits))
-    where = f"In the layer `{layer}`" + (f" ({line})" if line else "") if layer else f"At {line}" if line else ""
-    return f"{where}: {cause(error)}" if where else cause(error)
-
-
-def _is_users(file: str) -> bool:
-    return not (file.startswith((*_LIBRARIES, "<frozen", "<string")) or "site-packages" in file or "autograph" in file)
+            layer = owner
+        if is_users(frame.f_code.co_filename):
+            function, where = frame.f_code.co_name, (frame.f_code.co_filename, number)
+    # An error in a pipeline's function, or in a graph that runs, arrives as text.
+    for file, digits, name in re.findall(r'File "([^"]+)", line (\d+), in (\S+)', str(error)):
+        if is_users(file):
+            function, where = name, (file, int(digits))
+    return layer, function, where
 
 
 def cause(error: BaseException) -> str:
     if isinstance(error, SystemExit):
         return f"the code called sys.exit({error.code!r})."
     text = str(error.message if isinstance(error, tf.errors.OpError) else error)
+    if lacking := _XLA_LACKS.search(text):
+        return f"XLA has no operation {lacking[1]}."
     text = re.split(r"Arguments received by|=== Source Location|The op is created at", text)[0]
     lines = [_NOISE.sub("", line).rstrip() for line in text.splitlines()]
     skipped = ("Exception encountered", "Graph execution", "Detected at", "Traceback", "in user code", "File ")
     if lines and lines[0].startswith("in user code"):
         lines = [next((line.strip() for line in lines if re.match(r" {4}\w+(Error|Exception):", line)), "")]
     kept = [line.strip() for line in lines if line.strip() and not line.strip().startswith(skipped)]
+    kept = [line for line in kept if not re.fullmatch(r"\d+ root error\(s\) found\.|<stack traces unavailable>", line)]
     said = " ".join(next(([line] for line in lines if line in kept), kept[:1]))
     said = re.sub(r"^Error in user-defined function passed to \S+ transformation with iterator: \S+ ", "", said)
-    said = re.sub(r"\s+Label values:.*", "", said)[:400].rstrip(" .:")
+    said = re.sub(r"\s+Label values:.*|\s+You can attempt the following.*| See https://\S+.*", "", said)
+    said = re.sub(r"for '? = \w+\[.*?\]\(.*?\)' with", "with", said)[:400].rstrip(" .:")
     named = isinstance(error, tf.errors.OpError) or re.match(r"\w+(Error|Exception):", said)
     return f"{said}." if named else f"{type(error).__name__}: {said}".rstrip(": ") + "."
 
 
-def _remedy(text: str, config: Config) -> str:
-    if (config.precision or "").startswith("mixed") and re.search(r"float16|half", text):
-        return "Under mixed precision, cast constants to the layer's compute_dtype."
-    if config.xla and re.search(r"XLA|tf2xla", text):
-        return "XLA cannot compile this step: leave xla off."
-    if "outside the valid range" in text:
-        return "Number the classes from 0, and give the model one output for each."
-    if knobs := config.to_dict():
-        return f"Unless the code as written fails too, try without {' or '.join(knobs)}."
-    return "Mend this, and make a new Workbench."
+def _remedy(error: BaseException, config: Config) -> tuple[Kind, str, Config | None]:
+    said = cause(error)
+    kind, remedy = next(((kind, remedy) for words, kind, remedy in _KNOWN if re.search(words, said)), (None, ""))
+    if kind == "dtype_mismatch" and re.search(r"float16|half", said):
+        remedy = "Under mixed precision, cast constants to the layer's compute_dtype."
+        return kind, remedy, changed(config, precision="float32")
+    if kind is None and re.search(r"XLA|tf2xla", str(error)):
+        return "graph_error", "XLA cannot compile this step: leave xla off.", changed(config, xla=False)
+    if kind is None and (knobs := config.to_dict()):
+        remedy = f"Unless the code as written fails too, try without {' or '.join(knobs)}."
+    return kind or "graph_error", remedy or "Mend this, and make a new Workbench.", None

@@ -7,9 +7,10 @@ from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 from workbench.capture.building import build, is_large_slices
-from workbench.capture.describe import data_obstacles, data_settings
+from workbench.capture.describe import data_obstacles, data_settings, training_rows
 from workbench.capture.generators import GeneratorCall
 from workbench.capture.pickling import as_tensor
 from workbench.capture.stages import Stage
@@ -118,3 +119,13 @@ def _endless(call: GeneratorCall) -> Iterator[Any]:
             yield batch
         if batch is None:
             raise WorkloadError(EMPTY)
+
+
+def steps_in(arguments: dict[str, Any]) -> int | None:
+    """The steps of an epoch, where the arguments of `fit` tell."""
+    x = arguments["x"]
+    if isinstance(x, tf.data.Dataset):
+        return max(0, int(x.cardinality())) or None
+    if isinstance(x, keras.utils.PyDataset):
+        return x.num_batches and int(x.num_batches)
+    return math.ceil(training_rows(arguments) / arguments["batch_size"]) if "batch_size" in arguments else None

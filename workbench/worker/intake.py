@@ -12,8 +12,9 @@ import keras
 from workbench.capture import archive
 from workbench.capture.building import keep_files_in
 from workbench.capture.describe import describe
-from workbench.capture.live import restore_arguments, restore_model
+from workbench.capture.live import built_arguments, restore_arguments, restore_model
 from workbench.capture.script import run_to_fit
+from workbench.capture.watching import watch, watched_origins
 from workbench.capture.workload import Surroundings, Workload
 from workbench.errors import WorkloadError
 from workbench.records.messages import Channel
@@ -53,18 +54,21 @@ def take_functions(channel: Channel, payload: bytes) -> None:
     folder, surroundings = pickle.loads(payload)
     _prepare(channel, surroundings)
     step = "build_model"
+    watch()
     try:
         settings = archive.read(folder, "globals")
         devices.apply_globals(settings)
         model = restore_model(folder, from_functions=True)
         step = "build_data"
-        description = describe(model.name, model, restore_arguments(folder, from_functions=True))
+        arguments = restore_arguments(folder, from_functions=True)
+        description = describe(model.name, model, arguments, built_arguments(folder).get("epochs"))
     except WorkloadError as error:
         _finish(channel, error)
     except Exception as error:  # noqa: BLE001 - the user's code can raise anything
         _finish(channel, WorkloadError(f"{step} failed. {explain.located(error)}"))
     # Each worker starts from the kernel's settings, as this one did; only the threads must be known ahead.
     settings = replace(settings, threads=max(settings.threads, description.settings.threads))
-    workload = Workload(folder, replace(description, settings=settings), from_functions=True, surroundings=surroundings)
+    description, origins = replace(description, settings=settings), watched_origins(model)
+    workload = Workload(folder, description, from_functions=True, surroundings=surroundings, origins=origins)
     workload.store()
     _finish(channel, workload)

@@ -3,7 +3,7 @@
 import gc
 import threading
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -41,6 +41,7 @@ class Loop:
         self.compiled_by_xla = False
         self.shapes_vary = False
         self.scales_loss = False
+        self.logs: dict[str, Any] = {}  # of the last step
         self._fit = model.fit if calls_own_fit else keras_private.FIT_OWNER.fit.__get__(model)
         self._synchronise = synchronise
         self._on_event: Callable[[bool], None] = lambda _: None
@@ -71,7 +72,7 @@ class Loop:
             raise WorkloadError(EMPTY)
         return mark
 
-    def run(self, arguments: dict[str, Any], script: Script[T]) -> T:
+    def run(self, arguments: dict[str, Any], script: Script[T], callbacks: Sequence[Any] = ()) -> T:
         """Train until the script returns. It starts as the first epoch does."""
         gc.collect()  # the last run's iterator would go on filling its buffers
         self._hold(None)
@@ -94,7 +95,7 @@ class Loop:
             on_train_begin=lambda _: next(script), on_epoch_end=lambda *_: on_event(True)
         )
         try:
-            self._fit(**arguments, epochs=2**31, verbose=0, callbacks=[hooks])
+            self._fit(**arguments, epochs=2**31, verbose=0, callbacks=[*callbacks, hooks])
         except _Finished:
             return outcome[0]
         raise WorkloadError("The model stopped its own training. A burst needs a fit that goes on.")
@@ -127,7 +128,7 @@ class Loop:
         def watched(iterator: Any) -> Any:
             if iterator is not self._iterator[0]:
                 self._hold(iterator)
-            logs = train_function(iterator)
+            self.logs = logs = train_function(iterator)
             self._on_event(False)
             return logs
 

@@ -2,8 +2,8 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import keras
@@ -24,20 +24,27 @@ class _Call:
     outputs: set[Any]
 
 
-def apply_precision(model: Any, policy: str, input_spec: Callable[[], Any], readback: Readback) -> None:
-    current = precision_of(model)
+@dataclass(frozen=True)
+class KeptInFloat32:
+    exact: set[Any] = field(default_factory=set)  # the layers that compute in float32
+    uncast: set[Any] = field(default_factory=set)  # those that must not cast what they are given
+
+
+def apply_precision(model: Any, policy: str, input_spec: Any, readback: Readback) -> KeptInFloat32:
+    current, kept = precision_of(model), KeptInFloat32()
     if current is None:
         readback.ignored["precision"] = f"the model computes in {model.dtype_policy.name}"
-        return
+        return kept
     if current == policy:
-        return
+        return kept
     if current == "float32":
         exact, uncast = _float32_layers(model, input_spec)
         changing = [layer for layer in all_layers(model) if layer.dtype_policy.name == current and layer not in exact]
         parts = [layer for layer in changing if not isinstance(layer, keras.Model)]
         if not any(layer.weights or not layer.built for layer in parts) and any(layer.weights for layer in exact):
             readback.ignored["precision"] = "every layer with weights gives an output, and outputs stay in float32"
-            return
+            return kept
+        kept = KeptInFloat32(exact, uncast)
         for layer in uncast:
             layer.autocast = False
         _cast_outputs(model)
@@ -47,6 +54,7 @@ def apply_precision(model: Any, policy: str, input_spec: Callable[[], Any], read
     for layer in changing:
         layer.dtype_policy = policy
     _set_loss_scaling(model, policy == "mixed_float16")
+    return kept
 
 
 def _set_loss_scaling(model: Any, wanted: bool) -> None:
@@ -71,11 +79,11 @@ def _cast_outputs(model: Any) -> None:
     set_attribute(model, "call", call_in_float32)
 
 
-def _float32_layers(model: Any, input_spec: Callable[[], Any]) -> tuple[set[Any], set[Any]]:
+def _float32_layers(model: Any, input_spec: Any) -> tuple[set[Any], set[Any]]:
     """The layers that must compute in float32, and those that must not cast what they are given."""
     if type(model).call is not keras.Model.call:
         with contextlib.suppress(Exception):  # a custom train_step may call it on something else than the batch
-            return _read_trace(model, input_spec())
+            return _read_trace(model, input_spec)
     exact, uncast = set(), {model}  # unseen, its inputs may be ids
     for part in model.layers:
         if isinstance(part, keras.Model) and getattr(part, "inputs", None):

@@ -41,6 +41,11 @@ def pilot(loop: Loop) -> Script[Pilot]:
     return Pilot(last.since(first), step, max(0.0, first.time - start.time - step * (first.steps - start.steps)), ended)
 
 
+def one_call() -> Script[None]:
+    while (yield):
+        pass
+
+
 def finish_epoch() -> Script[None]:
     while not (yield):
         pass

@@ -44,7 +44,7 @@ def with_cache(pipeline: Stage, readback: Readback) -> Stage:
             obstacle = f"a cache after {stage.name} would freeze the {moved[0].kind} before it"
             break
         kept.append(stage)
-        if culprit := _random_stage(linked(kept)):
+        if culprit := random_stage(linked(kept)):
             obstacle = f"the {culprit.name} is random, and a cache after it would repeat one draw in every epoch"
             break
         costly = any(part.kind not in _CHEAP for part in ([stage] if stage.input else stage.walk()))
@@ -58,13 +58,13 @@ def with_cache(pipeline: Stage, readback: Readback) -> Stage:
     return linked(best)
 
 
-def _random_stage(last: Stage) -> Stage | None:
+def random_stage(last: Stage) -> Stage | None:
     """The stage that makes `last` differ between epochs, given that its main chain so far does not."""
     unchecked = [stage for branch in last.inputs if branch is not last.input for stage in branch.walk()]
     for stage in [*unchecked, last]:
         if stage.kind in {"shuffle", "random"} or not all(map(_REPEATABLE.fullmatch, stage.operations)):
             return stage
-        hidden = stage.kind == "opaque" or any("PyFunc" in name for name in stage.operations)
+        hidden = stage.kind == "opaque" or stage.calls_python
         if hidden and _differs_between_runs(stage):
             return stage
     return None

@@ -90,7 +90,7 @@ def _with_parallel_map(pipeline: Stage, calls: int) -> Stage:
         if stage.kind != "map":
             return stage
         # TensorFlow's own pool has a thread for each core, so calls that wait would overlap no further than that.
-        waits = any("PyFunc" in name or name == "ReadFile" for name in stage.operations)
+        waits = stage.calls_python or "ReadFile" in stage.operations
         unbounded = calls != 1 and (waits or stage.arguments.get("use_unbounded_threadpool", False))
         return stage.changed(**settings, use_unbounded_threadpool=unbounded)
 

@@ -32,11 +32,12 @@ def pace(stage: Stage, seconds: float, most: int = -1) -> Pace:
     _, fixed = _pull(stage, 1)
     wanted = min(2 if fixed > seconds / 8 else 8, most)
     while True:
-        count, took = _pull(stage, wanted)
-        took = max(took - fixed, 1e-6)
+        count, whole = _pull(stage, wanted)
+        took = max(whole - fixed, 1e-6)
         if count < wanted or wanted == most or took > seconds / 2:
             return Pace(count, took * count / max(1, count - 1), ended=count < wanted)
-        wanted = min(most, math.ceil(wanted * min(32, max(2, seconds / took))))
+        # By the whole time: the difference can be all noise, and the next prefix would then be far too long.
+        wanted = min(most, math.ceil(wanted * min(32, max(2, seconds / whole))))
 
 
 def _pull(stage: Stage, elements: int) -> tuple[int, float]:
@@ -53,18 +54,22 @@ def count_all(stage: Stage) -> int:
     return sum(int(tf.nest.flatten(window)[0].cardinality()) for window in build(stage).window(4096))
 
 
-def length(stage: Stage) -> int | None:
+def length(stage: Stage, seconds: float = 0.4) -> int | None:
     """The number of elements, if it is known or the source can be counted quickly. None if endless."""
     cardinality = int(build(stage).cardinality())
     if cardinality != tf.data.UNKNOWN_CARDINALITY:
         return cardinality if cardinality >= 0 else None
     if stage.input and stage.kind in ONE_TO_ONE | {"shuffle"}:
-        return length(stage.input)
+        return length(stage.input, seconds)
     if stage.input and stage.kind == "batch":
-        rows = length(stage.input)
+        rows = length(stage.input, seconds)
         return rows and math.ceil(rows / stage.arguments["batch_size"])
-    counted = pace(stage, 0.4)
-    return counted.elements if counted.ended else None
+    count, size, deadline = 0, max(1, pace(stage, 0.02).elements), time.perf_counter() + seconds
+    for window in build(stage).window(size):
+        count += int(tf.nest.flatten(window)[0].cardinality())
+        if time.perf_counter() > deadline:
+            return None
+    return count
 
 
 def element_bytes(stage: Stage) -> float:

@@ -1,0 +1,41 @@
+"""What every analysis is given, and how it reports progress."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from workbench.config import Config
+from workbench.records.comparison import Comparison
+from workbench.records.context import Machine, Snapshot
+from workbench.runner.process import Limits
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A snapshot, and what is known of it without running it."""
+
+    folder: Path
+    snapshot: Snapshot
+    machine: Machine
+    written: Config  # the user's own values
+    unavailable: dict[str, str]  # knob -> why it cannot apply
+    epochs: int | None
+
+
+@dataclass(frozen=True)
+class Question:
+    subject: Subject
+    limits: Limits
+    baseline: Config = field(default_factory=Config)  # what is examined, or compared against
+    configs: Sequence[Config] = ()
+    effort: float = 1
+
+
+@dataclass(frozen=True)
+class Progress:
+    activity: str
+    done: float  # 0 to 1
+    so_far: Callable[[], Comparison] | None = None
+
+
+OnProgress = Callable[[Progress], None]

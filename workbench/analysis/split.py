@@ -1,0 +1,58 @@
+"""Split a step into input, compute and launch overhead, by timing the parts in turns with the whole."""
+
+from workbench.analysis.arm import Arm
+from workbench.analysis.inquiry import Inquiry, require
+from workbench.records.diagnosis import Split
+from workbench.records.statistics import throughput
+
+_CALL_SECONDS, _MOST_FUSED = 0.1, 32
+
+
+def _fused(step_seconds: float) -> int:
+    return max(2, min(_MOST_FUSED, round(_CALL_SECONDS / step_seconds)))
+
+
+def measure_split(inquiry: Inquiry, whole: Arm, rounds: int, fusing: bool = True) -> Split:
+    """Without `fusing`, the launch overhead is not told from the model's work, which saves a trace."""
+    heat, held = inquiry.heat, inquiry.arm(whole.config, part="held")
+    heat.start([whole, held])
+    require(whole)
+    require(held)
+    batch = whole.readback.effective.batch_size or 1
+    others = {
+        "input": inquiry.arm(whole.config, part="input", fused=_fused(batch / whole.rough_rate), planning="brief")
+    }
+    if fusing and whole.readback.effective.replicas == 1:
+        others["fused"] = inquiry.arm(whole.config, part="fused", fused=_fused(batch / held.rough_rate))
+    heat.start(list(others.values()))
+    for _ in range(rounds):
+        inquiry.tell("timing the parts of a step")
+        heat.round(whole, [held, *others.values()])
+    require(whole)
+    require(held)
+    step = batch / throughput(whole.turns[-rounds:]).value
+
+    def seconds(arm: Arm | None) -> float | None:
+        ratio = arm and not arm.failure and heat.ratio(arm, whole)
+        return step / ratio.value if ratio else None
+
+    model = min(step, seconds(held) or step)
+    fused, alone = seconds(others.get("fused")), seconds(others.get("input"))
+    for arm in (held, *others.values()):
+        arm.stop()
+    for part, arm in others.items():
+        if arm.failure:
+            what = "The input alone" if part == "input" else "Fused steps"
+            inquiry.notes.append(f"{what} could not be timed. {arm.failure.message}")
+    beyond = step - model
+    # A held batch has one shape, so it also leaves out XLA's compiling for new ones.
+    waiting = beyond if whole.readback.steady or not whole.readback.effective.xla else min(beyond, alone or 0)
+    overhead = None if fused is None else max(0.0, model - fused)
+    return Split(
+        step=step,
+        input=waiting,
+        recompiling=beyond - waiting or None,
+        overhead=overhead,
+        compute=model - (overhead or 0),
+        input_alone=alone,
+    )

@@ -1,0 +1,99 @@
+"""Where in the user's source the model, its layers and the pipeline's stages were made."""
+
+import functools
+import inspect
+import io
+import linecache
+import re
+import sys
+import sysconfig
+import tokenize
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+_PACKAGE = Path(__file__).parents[1]
+
+# File -> "cell 4", for the cells of the kernel that took the snapshot.
+cell_labels: dict[str, str] = {}
+
+
+@dataclass(frozen=True)
+class Site:
+    """A call. No two calls end at the same place."""
+
+    file: str
+    line: int
+    end: tuple[int, int]  # line, and column in bytes
+
+
+Stack = tuple[Site, ...]  # the user's calls that were running, outermost first
+
+
+@dataclass
+class Origins:
+    sources: dict[str, str] = field(default_factory=dict)
+    script: str | None = None  # the file that `from_script` ran
+    fit: Site | None = None  # the call of fit, or of Workbench
+    compile: Stack = ()
+    layers: dict[str, Stack] = field(default_factory=dict)  # by name, the model's own included; oldest first
+    trained: bool = False  # the model had a training function already
+
+
+def is_users(file: str) -> bool:
+    if file.startswith(str(_PACKAGE / "examples")):
+        return True
+    libraries = (sysconfig.get_path("stdlib"), f"{_PACKAGE}/", "<frozen", "<string")
+    return not (file.startswith(libraries) or re.search(r"(site|dist)-packages|__autograph_generated", file))
+
+
+def cell_label(file: str) -> str | None:
+    if match := re.fullmatch(r"<.* (cell \d+)>", file):  # as `script.py` and `reading.py` name cells
+        return match[1]
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    if shell and (named := shell.compile.format_code_name(file)):
+        return f"cell {named[1].strip('In[]')}"
+    return cell_labels.get(file) or ("a cell" if file in linecache.cache and not Path(file).exists() else None)
+
+
+def line_of(*sites: Site | None) -> tuple[str, int] | None:
+    """The file and line of the first site that is known."""
+    return next(((site.file, site.line) for site in sites if site), None)
+
+
+def position(where: tuple[str, int] | None) -> dict[str, Any]:
+    """`file` and `line`, as records have them."""
+    return {"file": cell_label(where[0]) or where[0], "line": where[1]} if where else {}
+
+
+def place(file: str, line: int) -> str:
+    """`train.py:19`, or `cell 4, line 2`."""
+    return f"{label}, line {line}" if (label := cell_label(file)) else f"{Path(file).name}:{line}"
+
+
+def source_text(file: str) -> str:
+    """With its own line endings, so that a diff of it applies."""
+    if not cell_label(file) and Path(file).is_file():
+        content = Path(file).read_bytes()
+        text = content.decode(tokenize.detect_encoding(io.BytesIO(content).readline)[0])
+        if file not in linecache.cache or text.splitlines() == "".join(linecache.getlines(file)).splitlines():
+            return text
+    return "".join(linecache.getlines(file))
+
+
+def definition(function: Any) -> tuple[str, int] | None:
+    """The file and line of a function, or of what a callable object runs, if that is the user's."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    function = getattr(function, "python_function", function)
+    for candidate in (function, getattr(function, "call", None), getattr(type(function), "__call__", None)):  # noqa: B004
+        code = getattr(inspect.unwrap(candidate), "__code__", None) if callable(candidate) else None
+        if code and is_users(code.co_filename):
+            return code.co_filename, code.co_firstlineno
+    return None
+
+
+def layer_location(layer: Any, origins: Origins) -> tuple[str, int] | None:
+    """Where it was made, or else where its class computes."""
+    stack = origins.layers.get(vars(layer).get("name", ""))
+    return (stack[-1].file, stack[-1].line) if stack else definition(type(layer).call)

@@ -1,0 +1,194 @@
+"""Find the calls that made live objects by reading the cells or the file that ran. Nobody watched them being made."""
+
+import ast
+import contextlib
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import tensorflow as tf
+
+from workbench.capture import keras_private
+from workbench.capture.origins import Origins, Site, Stack, cell_label, source_text
+from workbench.capture.stages import METHODS, Stage, linked
+from workbench.capture.watching import users_stack
+
+_DEEPEST = 200
+
+
+@dataclass(frozen=True)
+class _Statement:
+    file: str
+    node: ast.stmt
+
+    def site(self, call: ast.Call) -> Site:
+        line = call.func.end_lineno or call.lineno
+        return Site(self.file, line, (call.end_lineno or 0, call.end_col_offset or 0))
+
+    def calls(self) -> list[ast.Call]:
+        found = [node for node in ast.walk(self.node) if isinstance(node, ast.Call)]
+        return sorted(found, key=lambda call: self.site(call).end)
+
+
+def callee(call: ast.Call) -> str:
+    return str(getattr(call.func, "attr", None) or getattr(call.func, "id", ""))
+
+
+def argument(call: ast.Call, name: str, position: int | None) -> ast.expr | None:
+    plain = not any(isinstance(value, ast.Starred) for value in call.args)
+    if position is not None and plain and position < len(call.args):
+        return call.args[position]
+    return next((keyword.value for keyword in call.keywords if keyword.arg == name), None)
+
+
+def read_origins(model: Any, x: Any) -> tuple[Origins, Any]:
+    """The origins, and `x` with the sites of its stages. What the source does not tell stays unknown."""
+    origins = Origins(trained=model.train_function is not None)
+    if not (stack := users_stack()):
+        return origins, x
+    fit = stack[-1]
+    if label := cell_label(fit.file):
+        origins.sources |= _earlier_cells(label)
+    origins.sources[fit.file] = source_text(fit.file)
+    ran: list[_Statement] = []
+    for file, text in origins.sources.items():
+        with contextlib.suppress(SyntaxError, ValueError):
+            ran += _in_order(file, ast.parse(text).body, fit if file == fit.file else None)
+    call = next((call for last in ran[-1:] for call in last.calls() if last.site(call).end == fit.end), None)
+    if call is None or callee(call) != "Workbench":
+        return Origins(trained=origins.trained), x
+
+    origins.fit = fit
+    if (name := argument(call, "model", 0)) is not None:
+        making = _making_of(name, ran)
+        origins.layers = _layer_sites(model, making)
+        compiles = [(step, call) for step in making for call in step.calls() if callee(call) == "compile"]
+        origins.compile = tuple(step.site(call) for step, call in compiles[-1:])
+    if isinstance(x, Stage) and (data := argument(call, "x", 1)) is not None:
+        x = _with_sites(x, list(_calls_behind(data, ran)))
+    sites = [stack[-1] for stack in (origins.compile, *origins.layers.values()) if stack]
+    sites += [stage.site for stage in x.chain() if stage.site] if isinstance(x, Stage) else []
+    used = {fit.file, *(site.file for site in sites)}
+    origins.sources = {file: text for file, text in origins.sources.items() if file in used or "import " in text}
+    return origins, x
+
+
+def _earlier_cells(label: str) -> dict[str, str]:
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    history = shell.history_manager.input_hist_parsed if shell and shell.history_manager else []
+    number = int(label[5:]) if label[5:].isdigit() else 0
+    return {f"<notebook cell {index}>": f"{text}\n" for index, text in enumerate(history[:number]) if index}
+
+
+def _in_order(file: str, body: list[ast.stmt], until: Site | None = None) -> list[_Statement]:
+    """The simple statements and definitions of a body, blocks opened, up to and including the call `until`."""
+    found = []
+    for node in body:
+        if until and node.lineno > until.end[0]:
+            break
+        running = until and node.lineno <= until.line <= (node.end_lineno or 0)
+        if not hasattr(node, "body") or (isinstance(node, ast.FunctionDef | ast.ClassDef) and not running):
+            found.append(_Statement(file, node))
+            continue
+        found += [_Statement(file, ast.Expr(item.context_expr)) for item in getattr(node, "items", [])]
+        found += _in_order(file, [*node.body, *getattr(node, "orelse", [])], until)
+    return found
+
+
+def _binding(name: str, ran: list[_Statement]) -> int | None:
+    """The index of the statement that last bound a name."""
+    for index in reversed(range(len(ran))):
+        node = ran[index].node
+        targets = getattr(node, "targets", None) or [getattr(node, "target", ast.Pass())]
+        names = {part.id for target in targets for part in ast.walk(target) if isinstance(part, ast.Name)}
+        if name in names or getattr(node, "name", None) == name:
+            return index
+    return None
+
+
+def _calls_behind(value: ast.expr, ran: list[_Statement], depth: int = 0) -> Iterator[tuple[Site, ast.Call]]:
+    """The chain of calls that gave a value in the last statement of `ran`, latest first."""
+    if depth > _DEEPEST:
+        return
+    if isinstance(value, ast.Name) and (index := _binding(value.id, ran[:-1])) is not None:
+        if isinstance(node := ran[index].node, ast.Assign | ast.AnnAssign) and node.value:
+            yield from _calls_behind(node.value, ran[: index + 1], depth + 1)
+    elif isinstance(value, ast.Call):
+        index = _binding(value.func.id, ran) if isinstance(value.func, ast.Name) else None
+        if index is not None and isinstance(function := ran[index].node, ast.FunctionDef):
+            body = _in_order(ran[index].file, function.body)
+            if isinstance(last := body[-1].node, ast.Return) and last.value:
+                # A parameter stands for what was passed.
+                passed = zip((parameter.arg for parameter in function.args.args), value.args, strict=False)
+                bound = [_Statement(ran[-1].file, ast.Assign([ast.Name(name)], given)) for name, given in passed]
+                yield from _calls_behind(last.value, [*ran[:-1], *bound, *body], depth + 1)
+            return
+        yield ran[-1].site(value), value
+        if isinstance(value.func, ast.Attribute) and hasattr(tf.data.Dataset, value.func.attr):
+            yield from _calls_behind(value.func.value, ran, depth + 1)
+
+
+def _with_sites(pipeline: Stage, calls: list[tuple[Site, ast.Call]]) -> Stage:
+    chain = pipeline.chain()
+    for index, stage in reversed(list(enumerate(chain))):
+        # A call that matches no stage stood in a branch that was not taken.
+        if (found := next((at for at, (_, call) in enumerate(calls) if _made(call, stage)), None)) is not None:
+            chain[index], calls = replace(stage, site=calls[found][0]), calls[found + 1 :]
+        elif calls and (len(calls) == 1 or index == 0):  # a source, or a helper that makes several stages
+            chain[index] = replace(stage, site=calls[-1][0])
+    return linked(chain)
+
+
+def _made(call: ast.Call, stage: Stage) -> bool:
+    given = argument(call, "map_func", 0) if stage.kind == "map" else None
+    is_lambda = stage.label == "<lambda>"
+    return callee(call) in METHODS.get(stage.kind, (stage.kind,)) and (is_lambda or not isinstance(given, ast.Lambda))
+
+
+def _making_of(model: ast.expr, ran: list[_Statement]) -> list[_Statement]:
+    """The statements that the model's value depends on, and those that call its methods, in order."""
+    chosen: set[int] = set()
+    trees: list[tuple[ast.AST, int]] = [(model, len(ran) - 1)]
+    while trees:
+        tree, before = trees.pop()
+        for name in {part.id for part in ast.walk(tree) if isinstance(part, ast.Name)}:
+            if (index := _binding(name, ran[:before])) is None:
+                continue
+            methods = {f"{name}.{method}" for method in ("compile", "add", "append")}
+            later = [at for at in range(index, before) if methods & {ast.unparse(c.func) for c in ran[at].calls()}]
+            new = {index, *later} - chosen
+            chosen |= new
+            trees += [(ran[at].node, at) for at in new]
+    return [ran[index] for index in sorted(chosen)]
+
+
+def _layer_sites(model: Any, making: list[_Statement]) -> dict[str, Stack]:
+    calls = [(step.site(call), call) for step in making for call in step.calls()]
+    layers = sorted(keras_private.all_layers(model), key=_made_as_number)
+    found: dict[str, Site] = {}
+    for layer in layers:
+        alike = [other for other in layers if type(other) is type(layer)]
+        names = {type(layer).__name__, *(("Model",) if layer is model else ())}
+        if type(layer).__name__ == "InputLayer":
+            names.add("Input")
+        makers = [
+            (site, getattr(argument(call, "name", None), "value", None))
+            for site, call in calls
+            if callee(call) in names
+        ]
+        taken = {name for _, name in makers}
+        unnamed = [site for site, name in makers if not isinstance(name, str)]
+        others = [other for other in alike if other.name not in taken]
+        if named := [site for site, name in makers if name == layer.name]:
+            found[layer.name] = named[-1]
+        elif len(unnamed) in {1, len(others)}:
+            found[layer.name] = unnamed[others.index(layer) % len(unnamed)]
+    order = [site for site, _ in calls]
+    return {name: (site,) for name, site in sorted(found.items(), key=lambda item: order.index(item[1]))}
+
+
+def _made_as_number(layer: Any) -> int:
+    """Keras numbers the layers of a class as they are made."""
+    suffix = layer.name.rpartition("_")[2]
+    return int(suffix) if suffix.isdecimal() else 0

@@ -1,0 +1,54 @@
+"""The `workbench` command."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import click
+
+from workbench.bundle import bundled
+from workbench.cli.questions import COMMANDS
+from workbench.cli.script import PATH, check_outputs, short_errors
+from workbench.records.results import load
+
+
+@click.group(commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="tf-workbench")
+def main() -> None:
+    """Measure what makes your Keras training faster."""
+
+
+@main.command(context_settings={"ignore_unknown_options": True})
+@click.option("--folder", type=PATH, default="workbench-lessons", show_default=True, help="Where the notebooks go.")
+@click.argument("jupyter_options", nargs=-1, type=click.UNPROCESSED)
+def lab(folder: Path, jupyter_options: tuple[str, ...]) -> None:
+    """Open the first notebook in JupyterLab, on loopback and with a token.
+
+    Notebooks that the folder lacks are copied there; your edits are never overwritten.
+    """
+    notebooks = sorted(bundled("notebooks").glob("*.ipynb"))
+    with short_errors():
+        folder.mkdir(parents=True, exist_ok=True)
+        for notebook in notebooks:
+            if not (folder / notebook.name).exists():
+                shutil.copyfile(notebook, folder / notebook.name)
+    os.chdir(folder)
+    # The kernel is this environment's Python, even if the environment is not activated.
+    os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
+    options = ["--ip=127.0.0.1", f"--LabApp.default_url=/lab/tree/{notebooks[0].name}"]
+    if os.geteuid() == 0:
+        options.append("--allow-root")  # in a container there is often no other user
+    os.execv(sys.executable, [sys.executable, "-m", "jupyterlab", *options, *jupyter_options])
+
+
+@main.command()
+@click.argument("results", type=PATH)
+@click.option("--report", "--output", "-o", "output", type=PATH, help="The HTML file. [default: beside RESULTS]")
+def report(results: Path, output: Path | None) -> None:
+    """Write a saved results file as one HTML page. Needs no TensorFlow."""
+    with short_errors():
+        loaded = load(results)
+        output = output or results.with_suffix(".html")
+        check_outputs(results, output)
+        click.echo(f"Wrote {loaded.report(output)}")

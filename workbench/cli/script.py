@@ -1,0 +1,113 @@
+"""What every command on a script shares: its options, its checks ahead of measuring, and its exit status."""
+
+import contextlib
+import functools
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from workbench.bench import Workbench
+from workbench.config import Config, parse_config
+from workbench.config.knobs import KNOBS
+from workbench.config.values import read_argument
+from workbench.errors import WorkloadError
+from workbench.records.comparison import Comparison
+from workbench.records.diagnosis import Diagnosis
+from workbench.records.files import check_writable
+
+Decorator = Callable[[Callable[..., object]], Callable[..., object]]
+PATH = click.Path(path_type=Path)
+_KNOB_HELP = "\b\nKnobs:\n" + "\n".join(f"  {knob.name:<20} {knob.accepts}" for knob in KNOBS.values())
+
+
+class _BadInput(click.ClickException):
+    exit_code = 2
+
+
+@contextlib.contextmanager
+def short_errors() -> Iterator[None]:
+    try:
+        yield
+    except (WorkloadError, ValueError, TypeError, OSError) as error:
+        raise _BadInput(str(error)) from None
+
+
+def check_outputs(source: Path, *outputs: Path | None) -> None:
+    """Before anything is measured, so that no result is lost to a bad path."""
+    paths = [check_writable(path).resolve() for path in outputs if path]
+    if len({source.resolve(), *paths}) <= len(paths):
+        raise ValueError("Two of the files named are the same file. Give each output a name of its own.")
+
+
+def option(flag: str, reader: Callable[[object], object], default: object, help: str, metavar: str) -> Decorator:
+    """An option that is read before the script runs."""
+
+    def read(_context: object, _parameter: object, value: object) -> object:
+        with short_errors():
+            return None if value is None else read_argument(flag, reader, value)
+
+    given = None if default is None else f"{default:g}"
+    return click.option(flag, callback=read, default=given, show_default=True, help=help, metavar=metavar)
+
+
+def settings(most: int | None, required: bool = False) -> Decorator:
+    """`--try`, as a list of Configs."""
+
+    def read(_context: object, _parameter: object, texts: tuple[str, ...]) -> list[Config]:
+        with short_errors():
+            if most and len(texts) > most:
+                raise ValueError("This command takes one --try. Join its knobs with commas, as in xla=true,cache=true.")
+            if required and not texts:
+                raise ValueError("Name the setting with --try, as in --try batch_size=256,xla=true.")
+            return [parse_config(text) for text in texts]
+
+    help = "The setting." if most else "A setting to measure. Repeatable."
+    return click.option("--try", "configs", multiple=True, callback=read, metavar="KNOB=VALUE,...", help=help)
+
+
+def on_script(ask: Callable[..., object]) -> click.Command:
+    """A command from a function that asks a Workbench one question."""
+
+    @click.command(epilog=_KNOB_HELP)
+    @click.argument("script", type=PATH)
+    @click.argument("script_args", nargs=-1)
+    @click.option("--fit-index", default=0, show_default=True, help="Which call of fit to take, from 0.")
+    @click.option("--save", type=PATH, help="Write the results as JSON.")
+    @click.option("--report", type=PATH, help="Write the results as HTML.")
+    @functools.wraps(ask)
+    def command(
+        script: Path,
+        script_args: tuple[str, ...],
+        fit_index: int,
+        save: Path | None,
+        report: Path | None,
+        **options: Any,
+    ) -> None:
+        with short_errors():
+            check_outputs(script, save, report)
+            if sys.stderr.isatty():
+                click.echo(f"Running {script.name} up to its fit…", err=True)
+            with Workbench.from_script(script, script_args, fit_index) as bench, warnings.catch_warnings():
+                warnings.simplefilter("ignore", RuntimeWarning)  # they are in the text below
+                result = ask(bench, **options)
+            is_code = isinstance(result, str)
+            encoding = sys.stdout.encoding or "utf-8"
+            click.echo(str(result).encode(encoding, "replace").decode(encoding), nl=not is_code)
+            for path, write in ((save, bench.save), (report, bench.report)):
+                if path:
+                    click.echo(f"Wrote {write(path)}", err=is_code)  # a diff can go straight to `patch`
+        sys.exit(_exit_status(result))
+
+    return command
+
+
+def _exit_status(result: Any) -> int:
+    parts = [result.baseline, *result.trials] if isinstance(result, Comparison) else [result]
+    statuses = [getattr(part, "status", "ok") for part in parts]
+    faults = isinstance(result, Diagnosis) and any(finding.severity == "error" for finding in result.findings)
+    worse = getattr(result, "verdict", None) in {"worse", "diverges"}
+    return 130 if "cancelled" in statuses else int(statuses[0] != "ok" or faults or worse)

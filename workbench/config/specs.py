@@ -1,0 +1,146 @@
+"""Readers for optimizers, learning rates and initializers. A Keras object is kept as its serialised spec."""
+
+import ast
+import json
+import math
+import numbers
+import re
+import sys
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+from workbench.config import values
+
+OPTIMIZERS: tuple[str, ...] = (
+    "SGD",
+    "Adam",
+    "AdamW",
+    "Lamb",
+    "RMSprop",
+    "Lion",
+    "Nadam",
+    "Adamax",
+    "Adagrad",
+    "Adadelta",
+)
+OPTIMIZERS += ("Adafactor", "Ftrl", "Muon", "ScheduleFreeAdamW")
+SCHEDULES: tuple[str, ...] = (
+    "ExponentialDecay",
+    "CosineDecay",
+    "CosineDecayRestarts",
+    "InverseTimeDecay",
+    "PolynomialDecay",
+)
+SCHEDULES += ("PiecewiseConstantDecay",)
+INITIALIZERS: tuple[str, ...] = (
+    "HeNormal",
+    "HeUniform",
+    "GlorotNormal",
+    "GlorotUniform",
+    "LecunNormal",
+    "LecunUniform",
+    "Orthogonal",
+)
+INITIALIZERS += ("RandomNormal", "RandomUniform", "TruncatedNormal", "VarianceScaling", "Zeros", "Ones")
+
+# The user's own classes, by name: a worker needs them to make an object from its spec.
+own_classes: dict[str, type] = {}
+
+
+class Spec(dict[str, Any]):
+    """What `keras.saving.serialize_keras_object` gives, frozen and hashable."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash((self["class_name"], *sorted(self["config"])))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Spec, (dict(self),)
+
+    def __str__(self) -> str:
+        shown = [f"{value:.3g}" for key, value in self["config"].items() if _is_rate(key, value)]
+        return f"{self['class_name']}({shown[0]})" if shown else str(self["class_name"])
+
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise TypeError("A Config is frozen. Make a new one.")
+
+    __setitem__ = __delitem__ = clear = pop = popitem = setdefault = update = _refuse
+
+
+def _is_rate(key: str, value: object) -> bool:
+    return key.endswith("learning_rate") and isinstance(value, float)
+
+
+def spec_of(value: object, base: str) -> Spec | None:
+    """The spec of an instance of the Keras class named `base`; None for anything else."""
+    if not any(cls.__name__ == base and cls.__module__.startswith("keras.") for cls in type(value).__mro__):
+        return None
+    try:
+        spec = _checked(sys.modules["keras"].saving.serialize_keras_object(value))
+    except (NotImplementedError, TypeError, ValueError):
+        raise ValueError("an object with a get_config that returns its arguments as plain values") from None
+    for part in (value, *vars(value).values()):  # an optimizer holds its schedule
+        if hasattr(part, "get_config") and not type(part).__module__.startswith("keras."):
+            own_classes[type(part).__name__] = type(part)
+    return spec
+
+
+def _checked(spec: Mapping[str, Any]) -> Spec:
+    if not isinstance(spec.get("class_name"), str) or not isinstance(spec.get("config", {}), Mapping):
+        raise ValueError('a spec with a "class_name" and a "config"')
+    kept = {key: spec[key] for key in ("module", "class_name", "config", "registered_name") if key in spec}
+    return Spec(json.loads(json.dumps({"config": {}, **kept}, allow_nan=False)))
+
+
+def _called(text: str, classes: tuple[str, ...]) -> Spec:
+    """From `ExponentialDecay(initial_learning_rate=0.1, ...)`, as typed on the command line."""
+    try:
+        call = ast.parse(text.strip(), mode="eval").body
+        assert isinstance(call, ast.Call)
+        assert not call.args
+        config = {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in call.keywords}
+    except (SyntaxError, ValueError, AssertionError):
+        raise ValueError(f"a call with named arguments, as in {classes[0]}(name=value)") from None
+    name = values.one_of({name: (name.lower(),) for name in classes})(ast.unparse(call.func).rpartition(".")[2])
+    return _checked({"class_name": name, "config": config})
+
+
+def _object(value: object, base: str, classes: tuple[str, ...]) -> Spec | None:
+    if isinstance(value, Mapping):
+        return _checked(value)
+    if isinstance(value, str):
+        return _called(value, classes) if "(" in value else None
+    return spec_of(value, base)
+
+
+def snake_case(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
+
+
+def optimizer(value: object) -> object:
+    if not (spec := _object(value, "Optimizer", OPTIMIZERS)) and not isinstance(value, str):
+        raise TypeError("a name or a Keras optimizer")
+    return spec or values.one_of({name.lower(): (snake_case(name),) for name in OPTIMIZERS})(value)
+
+
+def initializer(value: object) -> object:
+    if not (spec := _object(value, "Initializer", INITIALIZERS)) and not isinstance(value, str):
+        raise TypeError("a name or a Keras initializer")
+    names: dict[str, tuple[str, ...]] = {snake_case(name): (name.lower(),) for name in INITIALIZERS}
+    names["he_normal"] += ("he", "kaiming")
+    names["glorot_uniform"] += ("glorot", "xavier")
+    return spec or values.one_of(names)(value)
+
+
+def learning_rate(value: object) -> object:
+    if spec := _object(value, "LearningRateSchedule", SCHEDULES):
+        return spec
+    expected = "a number above 0, or a Keras schedule"
+    if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
+        raise TypeError(expected)
+    try:
+        number = float(value)
+    except ValueError:
+        raise ValueError(expected) from None
+    if not 0 < number < math.inf:
+        raise ValueError(expected)
+    return float(f"{number:.6g}")  # as it reads back from a float32

@@ -1,0 +1,107 @@
+"""What every plot shares. Drawn without pyplot, so that it works in any thread."""
+
+import io
+import textwrap
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from PIL import Image
+
+# Okabe and Ito's colours, which stay apart for colour-blind readers. The baseline is always grey.
+GREY, BLUE, RED, SKY, GREEN, ORANGE, PINK = "#8c8c8c", "#0072b2", "#d55e00", "#56b4e9", "#009e73", "#e69f00", "#cc79a7"
+INK, GRID = "#222222", "#e3e3e3"
+WIDTH = 9.0  # inches
+_drawing = threading.Lock()
+
+
+class Picture(Figure):
+    def _repr_png_(self) -> bytes:
+        """Shows in a notebook that has not imported pyplot."""
+        return png(self, dpi=100)
+
+
+def picture(height: float, mosaic: Any, **options: Any) -> tuple[Figure, dict[Any, Axes]]:
+    drawn = Picture(figsize=(WIDTH, height), facecolor="white", layout="constrained")
+    return drawn, drawn.subplot_mosaic(mosaic, **options)
+
+
+def printable(words: str) -> str:
+    return "".join(letter if letter.isprintable() or letter == "\n" else " " for letter in words)
+
+
+def write(axes: Axes, x: float, y: float, words: str, side: str) -> None:
+    # parse_math is off, so that a `$` in a name stays a dollar sign.
+    axes.text(x, y, printable(words), ha=side, va="center", fontsize=8.5, color=INK, linespacing=0.95, parse_math=False)
+
+
+def style(axes: Axes, title: str, x: str = "", grid: str = "both") -> None:
+    axes.set_facecolor("white")
+    axes.set_title(title, loc="left", fontsize=10, color=INK, parse_math=False)
+    axes.set_xlabel(x, fontsize=8.5, color="#555555")
+    axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_formatter(lambda value, _: f"{value:,.10g}")
+    axes.tick_params(which="both", labelsize=8, colors="#555555", length=0)
+    axes.grid(axis=grid, color=GRID)  # type: ignore[arg-type]
+    axes.set_axisbelow(True)
+    axes.spines[:].set_visible(False)
+
+
+def legend(axes: Axes, where: str = "best") -> None:
+    for text in axes.legend(fontsize=8, frameon=False, loc=where, labelcolor=INK).get_texts():  # type: ignore[call-overload]
+        text.set_parse_math(False)
+
+
+def nothing(axes: Axes, title: str, words: str) -> None:
+    """In the place of a plot without measurements."""
+    axes.set_title(title, loc="left", fontsize=10, color=INK)
+    axes.set_axis_off()
+    write(axes, 0, 0.8, textwrap.fill(words, 45), "left")
+
+
+def bars(
+    axes: Axes,
+    title: str,
+    labels: Sequence[str],
+    layers: Sequence[tuple[Sequence[float], str | Sequence[str], str]],
+    notes: Sequence[str],
+    ranges: Sequence[tuple[float, float] | None] = (),
+    slots: int = 0,
+) -> None:
+    """Horizontal bars from zero, stacked from `layers` of values, colours and a name for the legend."""
+    ends = np.zeros(len(labels))
+    for values, colours, name in layers:
+        axes.barh(range(len(labels)), values, 0.66, left=ends, color=colours, label=name or None)
+        ends += values
+    reach = max(ends, default=0) or 1.0
+    for row, spread in enumerate(ranges):
+        if spread:
+            ends[row] = max(ends[row], min(spread[1], 1.3 * reach))
+            axes.plot([spread[0], ends[row]], [row, row], color=INK, linewidth=1, marker="|", markersize=5)
+    reach = max(ends, default=0) or 1.0
+    for row, note in enumerate(notes):
+        write(axes, ends[row] + 0.02 * reach, row, note, "left")
+    style(axes, title, grid="x")
+    axes.set(
+        xlim=(0, reach * (1.1 + 0.032 * max(map(len, notes), default=0))), ylim=(max(slots, len(labels)) - 0.5, -0.5)
+    )
+    wrapped = [printable(textwrap.fill(label, 28, max_lines=2, placeholder="…")) for label in labels]
+    axes.set_yticks(range(len(labels)), wrapped, fontsize=8.5, color=INK, parse_math=False, linespacing=0.95)
+    if any(name for _, _, name in layers):
+        legend(axes, "lower right")
+
+
+def png(drawn: Figure, dpi: int = 130) -> bytes:
+    with _drawing:
+        drawn.set_dpi(dpi)
+        canvas = FigureCanvasAgg(drawn)
+        canvas.draw()  # type: ignore[no-untyped-call]
+        pixels = np.asarray(canvas.buffer_rgba())  # type: ignore[no-untyped-call]
+    file = io.BytesIO()
+    Image.fromarray(pixels).convert("RGB").save(file, "PNG", compress_level=1)
+    return file.getvalue()

@@ -1,0 +1,22 @@
+"""The table and the plot of any record."""
+
+from matplotlib.figure import Figure
+from pandas import DataFrame
+
+from workbench.records.answer import Answer
+from workbench.views import frame, plots
+from workbench.views.answers import view_of
+from workbench.views.rows import answers_of, comparisons_of, rows_of
+
+
+def _answer(record: object) -> Answer | None:
+    """A set of results stands for its comparisons; without any, for its latest answer."""
+    return None if comparisons_of(record) else next(reversed(answers_of(record)), None)
+
+
+def frame_of(record: object) -> DataFrame:
+    return view_of(answer).frame(answer) if (answer := _answer(record)) else frame.frame(record)
+
+
+def figure_of(record: object) -> Figure:
+    return view_of(answer).figure(answer) if (answer := _answer(record)) else plots.figure(rows_of(record))

@@ -1,0 +1,85 @@
+"""What a forward pass holds, layer by layer, read from a trace of it. Nothing is computed."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from workbench.capture import keras_private
+
+
+@dataclass
+class LayerCall:
+    layer: Any
+    depth: int  # 0 for the model
+    inputs: list[Any]  # every tensor among its arguments
+    outputs: list[Any] = field(default_factory=list)
+    operations: list[Any] = field(default_factory=list)  # those of the layers within it too
+    masked: bool = False
+
+
+@dataclass(frozen=True)
+class Forward:
+    calls: list[LayerCall]  # as they ended, so a layer follows those within it
+    kept: set[str]  # the tensors that the backward pass reads
+    losses: set[Any]  # the operations that give what `add_loss` was called with
+
+    def held(self, operations: list[Any]) -> int:
+        return sum(size(tensor) for op in operations for tensor in op.outputs if tensor.name in self.kept)
+
+
+def size(tensor: Any) -> int:
+    return int((tensor.shape.num_elements() or 0) * tensor.dtype.size) if tensor.dtype.is_numeric else 0
+
+
+def trace_forward(model: Any, inputs: Any) -> Forward:
+    """`inputs` is a real batch, so that every shape is known."""
+    calls: list[LayerCall] = []
+    kept: set[str] = set()
+    losses: set[Any] = set()
+
+    def step(x: Any) -> None:
+        calls.clear()
+        graph = tf.compat.v1.get_default_graph()
+        with tf.GradientTape() as tape, _recording(calls):
+            outputs = [part for part in tf.nest.flatten(model(x, training=True)) if part.dtype.is_floating]
+        losses.update(loss.op for call in calls for loss in call.layer.losses if tf.is_symbolic_tensor(loss))
+        first = len(graph.get_operations())
+        tape.gradient(outputs, [weight.value for weight in model.trainable_weights])
+        backward = [op for op in graph.get_operations()[first:] if op.type not in {"Shape", "ShapeN"}]
+        kept.update(part.name for op in backward for part in op.inputs if part.op.type != "ReadVariableOp")
+
+    tf.function(step, autograph=False).get_concrete_function(inputs)
+    return Forward(calls, kept, losses)
+
+
+@contextlib.contextmanager
+def _recording(calls: list[LayerCall]) -> Iterator[None]:
+    original, graph, depth = keras.layers.Layer.__call__, tf.compat.v1.get_default_graph(), 0
+
+    def tensors(values: Any) -> list[Any]:
+        return [value for value in keras.tree.flatten(values) if tf.is_symbolic_tensor(value)]
+
+    def recorded(layer: Any, *args: Any, **kwargs: Any) -> Any:
+        nonlocal depth
+        if tf.compat.v1.get_default_graph() is not graph:  # within a loop, or a build
+            return original(layer, *args, **kwargs)
+        call, first = LayerCall(layer, depth, tensors((args, kwargs))), len(graph.get_operations())
+        depth += 1
+        try:
+            outputs = original(layer, *args, **kwargs)
+        finally:
+            depth -= 1
+        call.outputs, call.operations = tensors(outputs), graph.get_operations()[first:]
+        call.masked = any(map(keras_private.has_mask, [*call.inputs, *call.outputs]))
+        calls.append(call)
+        return outputs
+
+    keras.layers.Layer.__call__ = recorded
+    try:
+        yield
+    finally:
+        keras.layers.Layer.__call__ = original

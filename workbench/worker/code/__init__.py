@@ -1,0 +1,1 @@
+"""A Config as changes to the user's own source."""

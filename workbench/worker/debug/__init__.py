@@ -1,0 +1,1 @@
+"""Finding the first cause of a NaN, an error or a leak."""

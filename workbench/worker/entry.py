@@ -1,0 +1,51 @@
+"""What every entry point of a worker shares: its request, its line to the kernel, and failure as a result."""
+
+import functools
+import pickle
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import keras
+
+from workbench.capture.building import keep_files_in
+from workbench.capture.workload import Workload
+from workbench.records.messages import Channel, Request
+from workbench.worker import explain
+
+
+class Job:
+    def __init__(self, channel: Channel, request: Request) -> None:
+        self._channel, self.folder = channel, channel.folder
+        self.workload = Workload.open(request.workload)
+        self.take(request)
+
+    def take(self, request: Request) -> None:
+        self.config = request.config
+        keras.saving.get_custom_objects().update(pickle.loads(request.classes))
+
+    def send(self, message: object) -> None:
+        self._channel.send(pickle.dumps(message))
+
+    def pause(self, message: object) -> Any:
+        """Send, and freeze until the kernel resumes this worker. Returns what it then says, if anything."""
+        answer = self._channel.pause(pickle.dumps(message))
+        return pickle.loads(answer) if answer else None
+
+
+def entry(work: Callable[..., object]) -> Callable[[Channel, bytes], None]:
+    """Make an entry point of `work(job, **options)`. Its result, or its failure, is the last message."""
+
+    @functools.wraps(work)
+    def main(channel: Channel, payload: bytes) -> None:
+        request: Request = pickle.loads(payload)
+        warnings.simplefilter("ignore")
+        keras.config.disable_traceback_filtering()  # the frames tell which layer failed
+        keep_files_in(channel.folder)
+        job = Job(channel, request)
+        try:
+            job.send(work(job, **request.options))
+        except (Exception, SystemExit) as error:  # noqa: BLE001 - a burst that fails is a result
+            job.send(explain.failure(error, job.config, job.workload.origins))
+
+    return main

@@ -1,0 +1,1 @@
+"""Measurements other than speed, each in a worker of its own."""

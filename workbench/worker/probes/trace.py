@@ -1,0 +1,77 @@
+"""A profiler's trace as operations and spans, through xprof's converter."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from workbench.errors import WorkloadError
+
+
+@dataclass(frozen=True)
+class Operation:
+    name: str
+    type: str
+    on_device: bool
+    self_seconds: float
+    total_seconds: float
+
+
+@dataclass(frozen=True)
+class Event:
+    name: str  # of the operation, or of the step
+    type: str  # "step" for a step's marker
+    start: float
+    seconds: float
+
+
+def _converted(trace: Path, tool: str) -> Any:
+    from xprof.convert.raw_to_tool_data import xspace_to_tool_data
+
+    try:
+        return json.loads(xspace_to_tool_data([str(trace)], tool, {})[0])
+    except Exception as error:
+        raise _unreadable(trace, "xprof's converter rejects it") from error
+
+
+def _unreadable(trace: Path, why: str) -> WorkloadError:
+    return WorkloadError(
+        f"The trace {trace} cannot be read: {why}. Check that the disk is not full, and profile again."
+    )
+
+
+def operations(trace: Path) -> list[Operation]:
+    table: dict[str, Any] = next(iter(_converted(trace, "framework_op_stats")), {"cols": []})
+    columns = [column["id"] for column in table["cols"]]
+    rows = [dict(zip(columns, (cell["v"] for cell in row["c"]), strict=True)) for row in table.get("rows", [])]
+    found = [
+        Operation(
+            row["operation"],
+            row["type"],
+            row["host_or_device"] == "Device",
+            row["total_self_time"] / 1e6,
+            row["total_time"] / 1e6,
+        )
+        for row in rows
+        if row["type"] != "IDLE"
+    ]
+    if not found:
+        raise _unreadable(trace, "it holds no operations")
+    return found
+
+
+def events(trace: Path) -> list[Event]:
+    found = []
+    for event in _converted(trace, "trace_viewer").get("traceEvents", []):
+        about, name = event.get("args", {}), event.get("name", "")
+        if "step_num" in about:
+            kind = "step"
+        elif (long_name := about.get("long_name", "")).startswith("Iterator::"):
+            name, kind = long_name, "Dataset"
+        elif "is_eager" in about or "hlo_op" in about:
+            name, kind = (about.get("tf_op") or long_name or name).rpartition(":")[0] or name, name
+        else:
+            continue
+        if "dur" in event:
+            found.append(Event(name, kind, event["ts"] / 1e6, event["dur"] / 1e6))
+    return sorted(found, key=lambda event: event.start)

@@ -1,0 +1,50 @@
+"""Recomputing activations, in plain TensorFlow and Keras. `code` hands these two functions to the user as they are."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+
+def recompute(block: Any) -> None:
+    """Run a layer again in the backward pass, with the same random draws, and keep none of its activations."""
+    call = block.call
+    state = [v for v in block.variables if v.name in ("seed_generator_state", "moving_mean", "moving_variance")]
+
+    def recomputed(inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        before: list[Any] = []
+
+        def forward(x: Any) -> Any:
+            now = [tf.identity(v.value) for v in state]
+            if not before:  # the forward pass
+                before.append(now)
+                return call(x, *args, **kwargs)
+            for variable, value in zip(state, before[0], strict=True):
+                variable.assign(value)
+            outputs = call(x, *args, **kwargs)
+            for variable, value in zip(state, now, strict=True):
+                variable.assign(value)
+            return outputs
+
+        return tf.recompute_grad(forward)(inputs)
+
+    vars(block)["call"] = recomputed
+
+
+def recompute_between(model: Any, cuts: list[int], again: list[int]) -> None:
+    """Cut a Sequential or functional model after these of its layers, and recompute the parts numbered in `again`."""
+    if isinstance(model, keras.Sequential):
+        ends = [0, *(cut + 1 for cut in cuts), len(model.layers)]
+        parts = [keras.Sequential(model.layers[ends[i] : ends[i + 1]]) for i in range(len(cuts) + 1)]
+    else:
+        ends = [model.input, *(model.layers[cut].output for cut in cuts), model.output]
+        parts = [keras.Model(ends[i], ends[i + 1]) for i in range(len(cuts) + 1)]
+    for index in again:
+        recompute(parts[index])
+
+    def call(inputs: Any, training: Any = None, **_: Any) -> Any:
+        for part in parts:
+            inputs = part(inputs, training=training)
+        return inputs
+
+    vars(model)["call"] = call
