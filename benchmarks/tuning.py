@@ -100,9 +100,8 @@ def measure(name: str) -> dict[str, float]:
         workers.warm.release()
         tuning = bench.tune(grid.seconds / 10, knobs=knobs)
         rival = tpe(bench, knobs, grid.seconds / 10)
-        print(
-            f"{name}: grid of {len(grid.trials)} in {grid.seconds:.0f} s; tune took {tuning.seconds / tuning.budget:.2f} of its budget"
-        )
+        share = tuning.seconds / tuning.budget
+        print(f"{name}: grid of {len(grid.trials)} in {grid.seconds:.0f} s; tune took {share:.2f} of its budget")
 
         # The grid's fastest is also its luckiest, so its first few are measured again, beside the others.
         winner, finalists = tuning.best.config, [trial.config for trial in ranked[:FINALISTS]]

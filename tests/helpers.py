@@ -101,3 +101,16 @@ def made_up_comparison(*trials, **baseline):
     return wb.Comparison(
         baseline=made_up_trial(**baseline), trials=list(trials), machine=MACHINE, started=SNAPSHOT.taken, seconds=3.0
     )
+
+
+def case(name):
+    return wb.Workbench.from_script(CASES / f"{name}.py")
+
+
+def line_of(finding):
+    """The text of the line that a finding names."""
+    return Path(finding.file).read_text().splitlines()[finding.line - 1]
+
+
+def kinds(diagnosis):
+    return [(finding.kind, finding.name) for finding in diagnosis.findings]

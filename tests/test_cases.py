@@ -4,10 +4,7 @@ import pytest
 
 import workbench as wb
 from tests import helpers
-
-
-def case(name):
-    return wb.Workbench.from_script(helpers.CASES / f"{name}.py")
+from tests.helpers import case
 
 
 def test_waiting_reads():

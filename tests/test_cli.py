@@ -43,6 +43,10 @@ def test_a_failing_baseline_exits_with_1():
         (["compare", "SCRIPT", "--max-memory", "4"], "with its unit"),
         (["compare", "SCRIPT", "--save", "nowhere/runs.json"], "does not exist"),
         (["compare", "SCRIPT", "--save", "SCRIPT"], "same file"),
+        (["tune", "SCRIPT", "--budget", "soon"], "number of seconds"),
+        (["tune", "SCRIPT", "--knobs", "xla,prefech"], "Did you mean 'prefetch'"),
+        (["check", "SCRIPT"], "Name the setting with --try"),
+        (["diagnose", "SCRIPT", "--try", "xla", "--try", "cache"], "takes one --try"),
         (["compare", "nothing.py"], "no script"),
         (["report", "SCRIPT"], "is damaged, or is no results file"),
     ],
@@ -53,3 +57,26 @@ def test_bad_input_gets_one_line(tmp_path, words, said):
     assert result.exit_code == 2
     assert said in result.output
     assert result.output.count("\n") == 1
+
+
+def test_each_question_has_its_command(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    path = helpers.script(tmp_path, "model = small()\nmodel.fit(x, y, batch_size=16)\n")
+    questions = {
+        "diagnose": ([], "overhead"),
+        "profile": (["--logdir", "traces"], "dense_1"),
+        "tune": (["--budget", "20s", "--knobs", "steps-per-execution"], "steps per call"),
+        "check": (["--try", "lr=0.1", "--seeds", "2"], "still learns"),
+        "code": (["--try", "batch_size=64"], "+model.fit(x, y, batch_size=64)"),
+        "debug": (["--max-memory", "2GB"], "The largest batch"),
+    }
+    for name, (options, said) in questions.items():
+        result = run(name, path, *options, "--save", "runs.json", "--report", "report.html")
+        assert (result.exit_code, said in result.stdout) == (0, True), result.output
+        assert run("report", "runs.json").exit_code == 0
+        assert (tmp_path / "runs.html").read_text() == (tmp_path / "report.html").read_text()
+
+
+def test_a_fault_exits_with_1():
+    result = run("debug", helpers.CASES / "missing_cell.py")
+    assert (result.exit_code, "Row 1500, column 5" in result.output) == (1, True)

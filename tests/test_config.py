@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from workbench import Config
-from workbench.config import parse_config
+from workbench.config import parse_config, specs
 from workbench.config.knobs import KNOBS
 from workbench.config.values import memory_size, read_argument
 
@@ -32,6 +32,20 @@ def test_frozen_hashable_and_fit_for_json():
         ("Batch Size = 64 xla=off;", {"batch_size": 64, "xla": False}),
         ("precision='fp16',prefetch=tf.data.AUTOTUNE", {"precision": "mixed_float16", "prefetch": "auto"}),
         ("bf16, cache, mirrored", {"precision": "mixed_bfloat16", "cache": True, "strategy": "mirrored"}),
+        (
+            "optimizer=AdamW, lr=1e-3, initializer=He",
+            {"optimizer": "adamw", "learning_rate": 0.001, "initializer": "he_normal"},
+        ),
+        (
+            "lr=CosineDecay(initial_learning_rate=0.1, decay_steps=9), xla",
+            {
+                "xla": True,
+                "learning_rate": {
+                    "class_name": "CosineDecay",
+                    "config": {"initial_learning_rate": 0.1, "decay_steps": 9},
+                },
+            },
+        ),
         ("jit_compile=1,num_parallel_calls=off,prefetch=off", {"xla": True, "parallel_map": 1, "prefetch": 0}),
     ],
 )
@@ -53,6 +67,10 @@ def test_what_people_type(text, knobs):
         (lambda: Config(precision="mixed_flaot16"), ValueError, "Did you mean 'mixed_float16'"),
         (lambda: Config(parallel_map=0), ValueError, r"1 \(off\) or more"),
         (lambda: Config(xla="maybe"), ValueError, "True or False"),
+        (lambda: Config(optimizer="lamp"), ValueError, "Did you mean 'lamb'"),
+        (lambda: Config(learning_rate=-1), ValueError, "above 0, or a Keras schedule"),
+        (lambda: Config(learning_rate=lambda: 1), TypeError, "above 0, or a Keras schedule"),
+        (lambda: parse_config("lr=CosineDecay(0.1, 9)"), ValueError, "named arguments"),
         (lambda: parse_config("prefech=2"), ValueError, "Did you mean 'prefetch'"),
         (lambda: parse_config("batch_size=32,64"), ValueError, "one value"),
         (lambda: parse_config("xla=1,xla=0"), ValueError, "twice"),
@@ -73,3 +91,23 @@ def test_bad_values(call, error, words):
 )
 def test_memory_sizes(typed, size):
     assert memory_size(typed) == size
+
+
+def test_keras_objects_are_kept_as_specs():
+    import keras
+
+    def made():
+        schedule = keras.optimizers.schedules.CosineDecay(0.0, 100, warmup_target=0.1, warmup_steps=10)
+        optimizer = keras.optimizers.Lamb(0.01)
+        return Config(optimizer=optimizer, learning_rate=schedule, initializer=keras.initializers.HeNormal())
+
+    config = made()
+    assert {config} == {made()} == {Config(**json.loads(json.dumps(config.to_dict())))}
+    assert (config.learning_rate["config"]["warmup_steps"], str(config.optimizer)) == (10, "Lamb(0.01)")
+    with pytest.raises(TypeError, match="frozen"):
+        config.optimizer["class_name"] = "SGD"
+    with pytest.raises(ValueError, match="get_config"):
+        Config(learning_rate=type("Own", (keras.optimizers.schedules.LearningRateSchedule,), {})())
+    homes = {keras.optimizers: specs.OPTIMIZERS, keras.optimizers.schedules: specs.SCHEDULES}
+    homes[keras.initializers] = specs.INITIALIZERS
+    assert [name for home, names in homes.items() for name in names if not hasattr(home, name)] == []

@@ -22,7 +22,7 @@ WAITING = """
 
 
 def test_a_sweep_keeps_the_order_and_few_workers(take, tmp_path, monkeypatch):
-    monkeypatch.setattr(compare, "_GROUP", 2)
+    monkeypatch.setattr(compare, "MOST_AT_ONCE", 2)
     monkeypatch.setattr(workers.warm, "most", 1)
     bench, most = take(WAITING), []
     real_round = compare._Race._round
@@ -98,7 +98,7 @@ def test_two_measurements_in_one_kernel_queue(plain):
 
 def test_wrong_arguments_are_refused_before_anything_runs(plain):
     for call, error, words in [
-        (lambda: plain.compare({"xla": True}), TypeError, "takes Configs"),
+        (lambda: plain.compare({"xla": True}), TypeError, "must be a Config"),
         (lambda: plain.compare(wb.Config(device="GPU:7")), ValueError, "There is no GPU:7"),
         (lambda: plain.compare(effort=0), ValueError, "effort must be"),
         (lambda: plain.compare(max_memory="lots"), ValueError, "max_memory must be"),

@@ -74,3 +74,32 @@ def test_trouble_is_a_sentence(take, closed):
     assert panel.wait(100)
     assert ("is closed" if closed else "The code as written failed") in panel._view.sentence.value
     assert "Traceback" not in panel._view.sentence.value + panel._view.table.value
+
+
+def test_a_knob_does_not_end_a_search_and_stop_keeps_it(plain):
+    panel = plain.panel()
+    panel._tabs["Tune"].starters["Tune"].click()
+    assert helpers.eventually(helpers.live_workers)
+    panel._controls.inputs["batch_size"].value = 64
+    assert panel._runs.answering
+    panel.stop()
+    assert panel.wait(100)
+    assert [(result.kind, result.status) for result in plain.results] == [("tuning", "cancelled")]
+    assert "Stopped before it finished" in panel._tabs["Tune"].answer.value
+
+
+def test_a_bad_option_in_a_tab_is_a_sentence(plain):
+    tab = plain.panel()._tabs["Tune"]
+    tab.options.children[2].value = "4"
+    tab.starters["Tune"].click()
+    assert "with its unit" in tab.notice.value
+    assert not plain.panel()._runs.busy
+
+
+def test_the_spare_serves_the_next_change(plain):
+    panel = plain.panel()
+    panel.run()
+    assert panel.wait(200)
+    waiting = {worker.pid for worker in helpers.live_workers()}
+    assert plain.compare(wb.Config(batch_size=64), effort=helpers.QUICK).trials[0].effective.batch_size == 64
+    assert {worker.pid for worker in helpers.live_workers()} == waiting

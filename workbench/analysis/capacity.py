@@ -13,7 +13,7 @@ from workbench.records.comparison import Trial
 from workbench.records.messages import Failure
 from workbench.runner import memory
 
-_MOST_BURSTS, _TURNS, _OPTION_ROUNDS = 6, 3, 5
+_MOST_BURSTS, _TURNS, _OPTION_ROUNDS = 6, 3, 4
 _AIM, _NEAR_ENOUGH = 0.97, 0.94  # shares of the limit; a peak repeats within a few percent
 
 

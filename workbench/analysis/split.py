@@ -14,16 +14,18 @@ def _fused(step_seconds: float) -> int:
 
 def measure_split(inquiry: Inquiry, whole: Arm, rounds: int, fusing: bool = True) -> Split:
     """Without `fusing`, the launch overhead is not told from the model's work, which saves a trace."""
-    heat, held = inquiry.heat, inquiry.arm(whole.config, part="held")
+    heat, held = inquiry.heat, inquiry.arm(whole.config, whole.limits, part="held")
     heat.start([whole, held])
     require(whole)
     require(held)
     batch = whole.readback.effective.batch_size or 1
     others = {
-        "input": inquiry.arm(whole.config, part="input", fused=_fused(batch / whole.rough_rate), planning="brief")
+        "input": inquiry.arm(
+            whole.config, whole.limits, part="input", fused=_fused(batch / whole.rough_rate), planning="brief"
+        )
     }
     if fusing and whole.readback.effective.replicas == 1:
-        others["fused"] = inquiry.arm(whole.config, part="fused", fused=_fused(batch / held.rough_rate))
+        others["fused"] = inquiry.arm(whole.config, whole.limits, part="fused", fused=_fused(batch / held.rough_rate))
     heat.start(list(others.values()))
     for _ in range(rounds):
         inquiry.tell("timing the parts of a step")

@@ -78,6 +78,8 @@ def spec_of(value: object, base: str) -> Spec | None:
         spec = _checked(sys.modules["keras"].saving.serialize_keras_object(value))
     except (NotImplementedError, TypeError, ValueError):
         raise ValueError("an object with a get_config that returns its arguments as plain values") from None
+    if base == "Optimizer":  # Keras numbers its names, and two alike must give the same Config
+        spec["config"].pop("name", None)
     for part in (value, *vars(value).values()):  # an optimizer holds its schedule
         if hasattr(part, "get_config") and not type(part).__module__.startswith("keras."):
             own_classes[type(part).__name__] = type(part)

@@ -47,7 +47,7 @@ _KNOWN: tuple[tuple[str, Kind, str], ...] = (
     ),
     (r"Cannot (batch|add) tensor", "shape_mismatch", "Resize the examples to one shape, or use padded_batch."),
     (
-        r"`?target`? and `?output|`?logits`? and `?labels|labels\.shape|Argument `output` must",
+        r"`?target`? and `?output|`?logits`? and `?labels|labels\.shape|Argument `output` must|Received target shape",
         "shape_mismatch",
         "Match the labels to the output: a sparse loss takes class numbers, a categorical one takes one-hot rows.",
     ),
@@ -124,6 +124,7 @@ def cause(error: BaseException) -> str:
     text = str(error.message if isinstance(error, tf.errors.OpError) else error)
     if lacking := _XLA_LACKS.search(text):
         return f"XLA has no operation {lacking[1]}."
+    text = re.sub(r"Could not automatically infer the output shape.*?Error encountered:", "", text, flags=re.DOTALL)
     text = re.split(r"Arguments received by|=== Source Location|The op is created at", text)[0]
     lines = [_NOISE.sub("", line).rstrip() for line in text.splitlines()]
     skipped = ("Exception encountered", "Graph execution", "Detected at", "Traceback", "in user code", "File ")

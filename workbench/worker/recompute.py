@@ -67,12 +67,17 @@ def _divide(call: LayerCall, forward: Forward, blocks: Blocks) -> None:
     for child in children:
         if child in in_chain:
             continue
-        large = forward.held(child.operations) > forward.held(forward.calls[-1].operations) / 3
-        if large and len(keras_private.all_layers(child.layer)) > 1:
+        if _is_large_block(child, forward):
             _divide(child, forward, blocks)
         elif _called_once(child, forward) and (freed := _freed([child], child.operations, forward)):
             blocks.layers.append(child.layer)
             blocks.freed.append(freed)
+
+
+def _is_large_block(call: LayerCall, forward: Forward) -> bool:
+    """It would hold too much while it is recomputed, so its own layers are divided instead."""
+    has_layers = len(keras_private.all_layers(call.layer)) > 1
+    return has_layers and forward.held(call.operations) > forward.held(forward.calls[-1].operations) / 3
 
 
 def _is_graph(layer: Any) -> bool:
@@ -107,7 +112,7 @@ def _cut(call: LayerCall, children: list[LayerCall], forward: Forward, blocks: B
     again, covered = [], []
     for index, (start, end) in enumerate(itertools.pairwise([*ends, len(position)]) if cuts else ()):
         part = [child for child in children if start <= position[child.operations[0]] < end]
-        divisible = len(part) < 3 and forward.held(call.operations[start:end]) > 2 * goal
+        divisible = any(_is_large_block(child, forward) for child in part)
         if not divisible and (freed := _freed(part, call.operations[start:end], forward)):
             again.append(index)
             blocks.freed.append(freed)

@@ -11,6 +11,11 @@ def recompute(block: Any) -> None:
     call = block.call
     state = [v for v in block.variables if v.name in ("seed_generator_state", "moving_mean", "moving_variance")]
 
+    @tf.custom_gradient  # type: ignore[untyped-decorator]
+    def finished(output: Any) -> Any:
+        """No gradient before the whole second run: else a weight can be updated before that run reads it."""
+        return tf.identity(output), lambda gradient: tf.tuple([gradient, output])[0]
+
     def recomputed(inputs: Any, *args: Any, **kwargs: Any) -> Any:
         before: list[Any] = []
 
@@ -21,10 +26,12 @@ def recompute(block: Any) -> None:
                 return call(x, *args, **kwargs)
             for variable, value in zip(state, before[0], strict=True):
                 variable.assign(value)
-            outputs = call(x, *args, **kwargs)
+            vars(block)["call"] = call  # through __call__, which tells the layers within that this is training
+            outputs = block(x, *args, **{"training": True, **kwargs})
+            vars(block)["call"] = recomputed
             for variable, value in zip(state, now, strict=True):
                 variable.assign(value)
-            return outputs
+            return tf.nest.map_structure(finished, outputs)
 
         return tf.recompute_grad(forward)(inputs)
 

@@ -66,9 +66,12 @@ class Source:
 
     def remove_method(self, call: ast.Call) -> None:
         dot = self._old.rindex(b".", 0, self.end(call.func))
-        alone = re.search(rb"\r?\n[ \t]*\Z", self._old[:dot]) if self._old[self.end(call) :][:1] in b"\r\n" else None
-        whole_line = alone and not re.search(rb"[#\\][^\n]*\Z", self._old[: alone.start()])
-        self._edit(alone.start() if alone and whole_line else dot, self.end(call), "")
+        line_start, end = self._old.rfind(b"\n", 0, dot) + 1, self.end(call)
+        rest = re.match(rb"\r?\n", self._old[end:])
+        continued = self._old[:line_start].rstrip(b"\r\n").endswith(b"\\")
+        if rest and not self._old[line_start:dot].strip() and not continued:  # it has a line to itself
+            dot, end = line_start, end + rest.end()
+        self._edit(dot, end, "")
 
     def set_argument(self, call: ast.Call, name: str, position: int | None, value: str) -> None:
         if (given := argument(call, name, position)) is not None:

@@ -126,12 +126,12 @@ def nan_input(setup: Setup, moment: Moment, loss_is_finite: bool) -> Finding:
 
 
 def _outside(moment: Moment, lookup: Lookup, extreme: float) -> int | None:
-    """The example in which this value stands, among the labels or the inputs."""
+    """The first example out of range, in that part of the batch which holds the `extreme` value."""
     x, y, _ = keras.utils.unpack_x_y_sample_weight(moment.batch)
     for part in tf.nest.flatten(x if lookup.layer else y):
         numeric = isinstance(part, tf.Tensor) and part.shape.rank and (part.dtype.is_integer or part.dtype.is_floating)
-        if numeric and len(found := np.argwhere(part.numpy() == extreme)):
-            return int(found[0][0])
+        if numeric and ((values := part.numpy()) == extreme).any():
+            return int(np.argwhere((values < 0) | (values > lookup.most))[0][0])
     return None
 
 

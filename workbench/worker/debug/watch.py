@@ -80,13 +80,13 @@ class _Watcher:
     def _moments(self) -> Iterator[Moment]:
         dataset, steps = numbered(self.setup.arguments), itertools.count()
         wanted = self.setup.workload.description.epochs or 1
-        while self.epochs < wanted:
+        while self.epochs < wanted or self.skips:  # a run of skipped steps is followed to its end
             moment = None
             for rows, batch in dataset:
                 yield (moment := Moment(next(steps), batch, rows))
                 if self.epoch_steps and (moment.step + 1) % self.epoch_steps == 0:
                     self.epochs += 1
-                    if self.epochs == wanted:
+                    if self.epochs >= wanted and not self.skips:
                         return
             if moment is None:
                 raise WorkloadError(EMPTY)
@@ -104,7 +104,7 @@ class _Watcher:
                     return [fault]
                 now = time.monotonic()
                 deadline = min(deadline, now + budget)
-                if now > deadline or len(self.history) >= most_steps:
+                if (now > deadline and not self.skips) or len(self.history) >= most_steps:
                     break
                 if now - told > 0.5:
                     self.job.send(1 - (deadline - now) / budget)

@@ -1,0 +1,175 @@
+"""The code is run, and the settings that it then has are read back."""
+
+import re
+import subprocess
+
+import pytest
+
+import workbench as wb
+from tests import helpers
+
+PIPELINE = """
+def double(a, b):
+    return a * 2, b
+def noise(a, b):
+    return a + tf.random.normal([4]), b
+train = rows.shuffle(256).map(double).map(noise).batch(16)
+model = keras.Sequential([keras.Input((4,)), layers.Dense(8), layers.Dense(1, "sigmoid")])
+model.compile("adam", "binary_crossentropy")
+model.fit(train)
+"""
+IN_FUNCTIONS = """
+SIZE = 16
+def load(training):
+    data = (
+        rows.map(lambda a, b: (a * 2, b), num_parallel_calls=2)  # größer
+        .cache()
+        .batch(SIZE)
+        .prefetch(1)
+    )
+    return data.repeat() if training else data
+def build():
+    inputs = keras.Input((4,))
+    return keras.Model(inputs, layers.Dense(1)(layers.Dense(8)(inputs)))
+def main():
+    model = build()
+    model.compile(
+        optimizer=keras.optimizers.SGD(keras.optimizers.schedules.CosineDecay(0.1, 100), momentum=0.9),
+        loss="mse",
+    )
+    model.fit(load(True), steps_per_epoch=256 // SIZE, validation_data=load(False))
+if __name__ == "__main__":
+    main()
+"""
+LOADER = """
+class Loader(keras.utils.PyDataset):
+    batch_size = 8
+    def __len__(self):
+        return 256 // self.batch_size
+    def __getitem__(self, i):
+        return x[i * self.batch_size :][: self.batch_size], y[i * self.batch_size :][: self.batch_size]
+small().fit(Loader())
+"""
+HELPER = "small(keras.Input((2, 4)), layers.Flatten()).fit(keras.utils.timeseries_dataset_from_array(x, y, 2))"
+DEEP = """
+stack = [layers.Conv2D(16, 1, activation="relu") for _ in range(16)]
+small(keras.Input((64, 64, 1)), *stack, layers.GlobalAveragePooling2D()).fit(np.ones((32, 64, 64, 1)), y[:32])
+"""
+DECAY = {
+    "class_name": "ExponentialDecay",
+    "config": {"initial_learning_rate": 0.1, "decay_steps": 9, "decay_rate": 0.5},
+}
+
+
+def patched(bench, path, config):
+    diff = bench.code(config)
+    subprocess.run(["patch", "--binary", "--fuzz=0", "-p0"], input=diff.encode(), cwd=path.parent, check=True)
+    with wb.Workbench.from_script(path) as again:
+        return diff, helpers.good_burst(again).effective
+
+
+@pytest.mark.parametrize(
+    ("body", "knobs", "changed_lines"),
+    [
+        (PIPELINE, {"cache": True, "parallel_map": "auto", "prefetch": "auto", "batch_size": 64}, 1),
+        (PIPELINE, {"xla": True, "steps_per_execution": 8, "optimizer": "lamb", "accumulate": 2}, 1),
+        (PIPELINE, {"precision": "mixed_float16", "learning_rate": 0.05}, 3),
+        (PIPELINE, {"threads": 1, "allocator": "pooled"}, 3),
+        (PIPELINE, {"strategy": "mirrored", "replicas": 2}, 4),
+        (IN_FUNCTIONS, {"cache": False, "parallel_map": 1, "prefetch": 0, "batch_size": 32}, 7),
+        (IN_FUNCTIONS, {"precision": "mixed_bfloat16", "learning_rate": 0.5, "xla": True}, 4),
+        (IN_FUNCTIONS, {"strategy": "mirrored"}, 7),
+        ("small().fit(x, y)", {"batch_size": 64, "steps_per_execution": 2, "learning_rate": 0.5}, 4),
+        (LOADER, {"batch_size": 32, "parallel_map": 2}, 4),
+        (HELPER, {"batch_size": 16, "prefetch": 3}, 1),
+        (DEEP, {"precision": "mixed_bfloat16", "batch_size": 2}, 3),
+    ],
+)
+def test_the_diff_applies_the_config(take, tmp_path, body, knobs, changed_lines):
+    diff, effective = patched(take(body), tmp_path / "train.py", wb.Config(**knobs))
+    assert knobs.items() <= effective.to_dict().items(), diff
+    assert len(re.findall(r"^\+(?!\+)", diff, re.MULTILINE)) <= changed_lines, diff
+    assert "workbench" not in diff
+
+
+def test_a_cache_keeps_order_and_augmentation_free(take):
+    assert "+train = rows.map(double).cache().shuffle(256).map(noise).batch(16)" in take(PIPELINE).code(
+        wb.Config(cache=True)
+    )
+
+
+def test_schedule_initializer_and_windows_line_ends(tmp_path):
+    path = helpers.script(tmp_path, PIPELINE.replace("model.fit(train)\n", "model.fit(train)  # no end"))
+    path.write_text(path.read_text(), newline="\r\n")
+    with wb.Workbench.from_script(path) as bench:
+        _, effective = patched(bench, path, wb.Config(learning_rate=DECAY, initializer="ones"))
+    assert DECAY["config"].items() <= effective.learning_rate["config"].items()
+    assert path.read_bytes().count(b"\n") == path.read_bytes().count(b"\r\n")
+    with wb.Workbench.from_script(path) as bench:
+        assert (bench.model.layers[0].kernel.numpy() == 1).all()
+
+
+def test_a_model_with_its_own_compile(tmp_path):
+    (path := tmp_path / "duel.py").write_text((helpers.CASES / "two_optimizers.py").read_text())
+    knobs = {"xla": True, "steps_per_execution": 4, "optimizer": "sgd", "learning_rate": 0.02}
+    with wb.Workbench.from_script(path) as bench:
+        assert knobs.items() <= patched(bench, path, wb.Config(**knobs))[1].to_dict().items()
+
+
+def test_recompute_is_written_out_and_runs(take, tmp_path):
+    diff, _ = patched(take(DEEP), tmp_path / "train.py", wb.Config(recompute=True))
+    assert "tf.recompute_grad" in diff
+
+
+def test_what_changes_nothing_says_so(take):
+    bench = take("small().fit(x, y, batch_size=16)")
+    assert bench.code(wb.Config(batch_size=16, xla=False)) == "# Nothing to change.\n"
+    assert bench.code(wb.Config(cache=True)) == "# cache is left out: arrays are in memory already.\n"
+    with pytest.raises(TypeError, match="must be a Config"):
+        bench.code({"xla": True})
+
+
+def pasted(cells, code):
+    """The cells after a user has followed the comments."""
+    cells = [cell.splitlines() for cell in cells]
+    fit = None
+    for heading, body in reversed(re.findall(r"^# (.*):\n((?:(?!# ).*\n)*)", code, re.MULTILINE)):
+        if found := re.fullmatch(r"(Before|In the place of) lines? (\d+)(?: to (\d+))? of cell (\d+)", heading):
+            first, last = int(found[2]), int(found[3] or found[2]) - (found[1] == "Before")
+            cells[int(found[4]) - 1][first - 1 : last] = body.rstrip().splitlines()
+        else:
+            assert heading == "In the place of your call of fit"
+            fit = body
+    return "\n".join(line for cell in cells for line in cell) + "\n" + (fit or "model.fit(train)")
+
+
+def test_cells_are_named_and_their_code_runs(tmp_path, start_kernel):
+    cells = [
+        helpers.PRELUDE,
+        "def double(a, b):\n    return a * 2, b\ndef prepare(data):\n    return data.map(double).batch(16)",
+        "validation = rows.batch(16)\ntrain = rows.shuffle(256)\ntrain = prepare(train)",
+        'model = keras.Sequential([\n    layers.Dense(8, name="wide"),\n    layers.Dense(1),\n])\nmodel.compile("adam", "mse")',
+    ]
+    knobs = {
+        "batch_size": 64,
+        "parallel_map": 2,
+        "cache": True,
+        "xla": True,
+        "precision": "mixed_bfloat16",
+        "threads": 1,
+    }
+    with start_kernel(tmp_path) as kernel:
+        for cell in cells:
+            kernel.run(cell)
+        kernel.run("import workbench as wb\nbench = wb.Workbench(model, train, validation_data=validation)")
+        kernel.run(f"open('code.txt', 'w').write(bench.code(wb.Config(**{knobs})))")
+        places = kernel.run("p = bench.profile()\nprint([(x.name, x.file, x.line) for x in p.layers + p.stages])")
+    assert "('wide', 'cell 4', 2)" in places
+    assert "('double', 'cell 2', 1)" in places
+    code = (tmp_path / "code.txt").read_text()
+    assert "# In the place of line 4 of cell 2:" in code
+    assert "validation =" not in code
+    # A snippet is given without its indentation.
+    (path := tmp_path / "pasted.py").write_text(pasted(cells, code).replace("\nreturn ", "\n    return "))
+    with wb.Workbench.from_script(path) as bench:
+        assert knobs.items() <= helpers.good_burst(bench).effective.to_dict().items(), code

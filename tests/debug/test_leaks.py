@@ -1,0 +1,95 @@
+import pytest
+
+import workbench as wb
+from tests.helpers import case, kinds, line_of
+
+
+def test_growing_list():
+    with case("growing_list") as bench:
+        diagnosis = bench.debug()
+    assert kinds(diagnosis) == [("memory_leak", "log")]
+    assert "seen.append" in line_of(diagnosis.findings[0])
+    memory = diagnosis.memory
+    assert memory.per_step == pytest.approx(256 * 1024, rel=0.1)
+    assert 0 < memory.smallest < memory.interval[0] <= memory.per_step <= memory.interval[1]
+    assert memory.seconds_left > 0
+
+
+@pytest.mark.parametrize("name", ["images", "text", "table", "tiny_steps", "heavy_conv", "two_optimizers"])
+def test_healthy_workloads_give_no_finding(name):
+    with wb.example(name) if name in {"images", "text", "table"} else case(name) as bench:
+        diagnosis = bench.debug(budget=2)
+    assert (diagnosis.status, diagnosis.findings, diagnosis.memory.grows) == ("ok", [], False), diagnosis
+
+
+def test_a_leak_in_the_model(take):
+    bench = take("""
+        history = []
+        def keep(a):
+            history.append(np.ones(20_000))
+            return a
+        spy = layers.Lambda(lambda a: tf.reshape(tf.numpy_function(keep, [a], tf.float32), [-1, 4]), (4,))
+        small(keras.Input((4,)), spy).fit(x, y)
+    """)
+    (finding,) = bench.debug().findings
+    assert (finding.kind, "the model's step" in finding.message, "history.append" in line_of(finding)) == (
+        "memory_leak",
+        True,
+        True,
+    )
+
+
+def test_a_cache_of_the_users_that_is_still_filling_is_no_leak(take):
+    bench = take("""
+        known = {}
+        class Loader(keras.utils.PyDataset):
+            def __len__(self):
+                return 10**6
+            def __getitem__(self, index):
+                known.setdefault(index, np.ones(10_000))
+                return x[:8], y[:8]
+        small().fit(Loader(), shuffle=False)
+    """)
+    diagnosis = bench.debug(budget=0.2)
+    assert (diagnosis.findings, "a cache fills" in str(diagnosis)) == ([], True)
+
+
+def test_a_buffer_that_levels_off_is_no_leak(take):
+    bench = take("""
+        import collections
+        recent = collections.deque(maxlen=200)
+        def keep(a):
+            recent.append(np.ones(50_000))
+            return a
+        small().fit(rows.batch(8).map(lambda a, b: (tf.reshape(tf.numpy_function(keep, [a], tf.float32), [-1, 4]), b)))
+    """)
+    assert bench.debug().findings == []
+
+
+CALLBACK = """
+    kept = []
+    @tf.function
+    def scaled(value):
+        return tf.constant(2.0) * value
+    class Own(keras.callbacks.Callback):
+        def {}(self, number, logs=None):
+            {}
+    files = [keras.callbacks.CSVLogger({folder!r} + "/log.csv"), keras.callbacks.ModelCheckpoint({folder!r} + "/m.keras")]
+    small().fit(x, y, validation_data=(x, y), callbacks=[Own(), *files])
+"""
+
+
+@pytest.mark.parametrize(
+    ("hook", "line", "expected"),
+    [
+        ("on_train_batch_end", "self.model.predict(x[:2], verbose=0)", ("predict_in_loop", "predict")),
+        ("on_train_batch_end", "scaled(float(logs['loss']))", ("retracing", "scaled")),
+        ("on_epoch_end", "kept.append(np.ones(300_000) * logs['val_loss'])", ("memory_leak", "Own")),
+    ],
+)
+def test_callbacks_run_on_request_and_never_those_that_write(take, tmp_path, hook, line, expected):
+    bench = take(CALLBACK.format(hook, line, folder=str(tmp_path)))
+    assert expected in kinds(bench.debug(callbacks=True))
+    assert [path.name for path in tmp_path.iterdir()] == ["train.py"]
+    if expected[0] == "memory_leak":
+        assert bench.debug().findings == []

@@ -1,0 +1,95 @@
+"""From a cause to its fix, its proof and its code, in a real JupyterLab."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import pytest
+from playwright.sync_api import expect
+
+from tests import helpers
+from tests.panel import lab
+
+expect.set_options(timeout=180_000)
+
+CELL = (
+    helpers.PRELUDE
+    + """
+def load(a, b):
+    return tf.ensure_shape(tf.numpy_function(lambda a: time.sleep(0.002) or a, [a], tf.float32), [4]), b
+train = rows.shuffle(256).map(load).batch(8)
+model = small(optimizer="adam")
+import workbench as wb
+bench = wb.Workbench(model, train, validation_data=(x, y), epochs=2)
+bench"""
+)
+
+
+@pytest.mark.timeout(900)
+def test_every_tab(browser, tmp_path):
+    (tmp_path / "lessons").mkdir()
+    notebook = tmp_path / "lessons" / "01-tour.ipynb"
+    metadata = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+    nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(CELL)], metadata=metadata), notebook)
+    page = browser.new_page(viewport={"width": 1280, "height": 2400})
+    page.set_default_timeout(120_000)
+    with lab.jupyterlab(tmp_path, os.environ.get("THEME", "JupyterLab Light")) as server:
+        lab.open_first_notebook(page, server)
+        lab.run_cell(page, "wb.Workbench")
+        panel = page.locator(".wb-panel")
+        expect(panel.locator(".wb-says")).to_contain_text("As written, the model trains")
+
+        def open_tab(title):
+            panel.locator(".lm-TabBar-tab", has_text=title).click()
+            return panel.locator(f".wb-tab-{title.lower()}")
+
+        def press(label):
+            panel.get_by_role("button", name=label, exact=True).click()
+
+        def expect_answer(title, words, pictures=1):
+            tab = panel.locator(f".wb-tab-{title.lower()}")
+            expect(tab).to_contain_text(words)
+            expect(panel.get_by_role("button", name="Stop")).to_be_disabled()
+            assert tab.locator("img").evaluate_all("all => all.map(i => i.naturalWidth > 500)") == [True] * pictures
+            if folder := os.environ.get("SCREENSHOTS"):
+                panel.screenshot(path=Path(folder) / f"{title}.png")
+
+        tab = open_tab("Diagnose")
+        press("Diagnose")
+        expect_answer("Diagnose", "the map `load` (cell 1, line 16)")
+        tab.get_by_role("button", name="Apply parallel map 8").first.click()
+        expect(panel.locator(".wb-knob-parallel_map select")).to_have_value("8")
+        expect(panel.locator(".wb-says")).to_contain_text("faster")
+
+        press("Still learns?")
+        expect_answer("Check", "on 256 examples of validation data")
+        open_tab("Compare")
+        press("Show code")
+        expect_answer("Code", "num_parallel_calls=8", pictures=0)
+
+        tab = open_tab("Profile")
+        press("Profile")
+        expect_answer("Profile", "The profiler saw")
+        press("Open in TensorBoard")
+        assert tab.locator("a").get_attribute("href").startswith("http://127.0.0.1:")
+
+        open_tab("Tune").get_by_label("Budget").fill("25 s")
+        press("Tune")
+        expect_answer("Tune", "of a budget of 25 s")
+
+        open_tab("Debug")
+        press("Debug")
+        expect_answer("Debug", "Found no NaN")
+        press("What fits?")
+        expect_answer("Debug", "The largest batch", pictures=2)
+
+        assert page.locator("[data-mime-type='application/vnd.jupyter.stderr']").count() == 0
+        page.keyboard.press("Control+s")
+        assert helpers.eventually(lambda: "The largest batch" in notebook.read_text())
+
+    subprocess.run([sys.executable, "-m", "nbconvert", "--to", "html", notebook], check=True, capture_output=True)
+    page.route("http*://**", lambda route: route.abort())
+    page.goto(notebook.with_suffix(".html").as_uri())
+    expect(page.locator(".wb-answer:visible")).to_have_count(7)

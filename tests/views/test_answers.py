@@ -1,0 +1,65 @@
+"""Every kind of answer, from a saved sample: its table, its plot, its text and its place in a report."""
+
+import dataclasses
+import json
+import re
+
+import pytest
+
+import workbench as wb
+from tests.helpers import MACHINE, ROOT, SNAPSHOT
+from workbench.views import canvas
+
+SAMPLE = ROOT / "tests" / "records" / "version-1-answers.json"
+HOSTILE = "<img src=x onerror=alert(1)> $\\frac{$ \x1b[2J"
+COMMON = {"config": wb.Config(), "snapshot": SNAPSHOT, "machine": MACHINE, "started": SNAPSHOT.taken, "seconds": 1.0}
+
+
+def test_the_sample_has_every_kind_and_opens_whole(tmp_path):
+    loaded = wb.load(SAMPLE)
+    kinds = {result.kind for result in (*loaded.results, *loaded.code)}
+    assert kinds == {"diagnosis", "debug", "profile", "tuning", "check", "capacity", "code"}
+    assert json.loads(loaded.save(tmp_path / "again.json").read_text()) == json.loads(SAMPLE.read_text())
+
+
+@pytest.mark.parametrize(
+    "stopped",
+    [
+        wb.Diagnosis(**COMMON),
+        wb.Diagnosis(**COMMON, kind="debug"),
+        wb.Profile(**COMMON),
+        wb.Tuning(**COMMON, budget=1),
+        wb.Check(**COMMON),
+        wb.Capacity(**COMMON, examined=wb.Config(), max_memory=10**9),
+    ],
+    ids=lambda record: record.kind,
+)
+def test_an_answer_without_measurements_shows_no_number(stopped):
+    record = dataclasses.replace(stopped, status="cancelled", message="Stopped early.")
+    assert (len(record.to_frame()), "Stopped early." in record._repr_html_()) == (0, True)
+    assert not re.search(r"\b0(\.0+)? ?(ms|MB|%|×)", str(record))
+    assert canvas.png(record.plot()).startswith(b"\x89PNG")
+
+
+def test_text_stays_text_in_every_answer(tmp_path, browser):
+    def hostile(value, key=None):
+        if isinstance(value, dict):
+            renames = key in {"activations", "metrics"}
+            return {HOSTILE + name if renames else name: hostile(item, name) for name, item in value.items()}
+        if isinstance(value, list):
+            return [hostile(item, key) for item in value]
+        texts = {"name", "message", "file", "change", "details", "code", "text", "notes", "reason", "type", "logdir"}
+        return HOSTILE if key in texts and isinstance(value, str) else value
+
+    (path := tmp_path / "runs.json").write_text(json.dumps(hostile(json.loads(SAMPLE.read_text()))))
+    loaded = wb.load(path)
+    assert "\x1b" not in str(loaded)
+    assert all(len(result.to_frame()) for result in loaded.results)
+
+    page, requests = browser.new_page(), []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(loaded.report(tmp_path / "report.html").as_uri())
+    assert page.locator(".wb-answer").count() == len(loaded.results) + len(loaded.code)
+    pictures = page.eval_on_selector_all("img", "all => all.map(image => image.naturalWidth > 500 && !!image.alt)")
+    assert pictures == [True] * len(loaded.results)
+    assert [url for url in requests if not url.startswith(("file:", "data:"))] == []
