@@ -123,3 +123,9 @@ def test_verdicts(baseline, candidate, verdict):
 
 def test_time_to_reach():
     assert (time_to_reach(1.0, curves(0.0, 0.0)), time_to_reach(1.0, curves(1.5))) == (1.0, None)
+
+
+def test_endless_data_is_cut_into_the_users_epochs(take):
+    bench = take(LEARNING.format("data.repeat(), steps_per_epoch=10, validation_data=data"))
+    check = bench.check(wb.Config(batch_size=16), seeds=2)
+    assert [curve[-1].examples for curve in (*check.baseline, *check.candidate)] == [6 * 10 * 8] * 4

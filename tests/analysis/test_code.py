@@ -3,7 +3,10 @@
 import re
 import subprocess
 
+import keras
+import numpy as np
 import pytest
+import tensorflow as tf
 
 import workbench as wb
 from tests import helpers
@@ -148,7 +151,8 @@ def test_cells_are_named_and_their_code_runs(tmp_path, start_kernel):
         helpers.PRELUDE,
         "def double(a, b):\n    return a * 2, b\ndef prepare(data):\n    return data.map(double).batch(16)",
         "validation = rows.batch(16)\ntrain = rows.shuffle(256)\ntrain = prepare(train)",
-        'model = keras.Sequential([\n    layers.Dense(8, name="wide"),\n    layers.Dense(1),\n])\nmodel.compile("adam", "mse")',
+        'model = keras.Sequential([\n    layers.Dense(8, name="wide"),\n    layers.Dense(1),\n])\n'
+        'model.compile("adam", "mse")',
     ]
     knobs = {
         "batch_size": 64,
@@ -173,3 +177,26 @@ def test_cells_are_named_and_their_code_runs(tmp_path, start_kernel):
     (path := tmp_path / "pasted.py").write_text(pasted(cells, code).replace("\nreturn ", "\n    return "))
     with wb.Workbench.from_script(path) as bench:
         assert knobs.items() <= helpers.good_burst(bench).effective.to_dict().items(), code
+
+
+def make_both():
+    train = tf.data.Dataset.from_tensor_slices((np.ones((64, 4)), np.ones(64))).batch(8)
+    model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
+    model.compile("sgd", "mse")
+    return model, train
+
+
+def test_lines_are_found_through_a_helper_and_in_functions():
+    model, train = make_both()
+    with wb.Workbench(model, train) as bench:
+        assert "np.ones(64))).batch(32)" in bench.code(wb.Config(batch_size=32))
+    with wb.Workbench.from_functions(lambda: make_both()[0], lambda: make_both()[1]) as bench:
+        assert "np.ones(64))).batch(32)" in bench.code(wb.Config(batch_size=32))
+
+
+def test_where_no_line_is_found_the_code_still_runs():
+    with wb.Workbench(*make_both()) as bench:
+        code = bench.code(wb.Config(batch_size=32, xla=True, prefetch=2))
+    model, train = make_both()
+    exec(code, {"model": model, "train": train})
+    assert (model.jit_compile, int(model.optimizer.iterations)) == (True, 2), code

@@ -15,7 +15,7 @@ NESTED = """
     def decode(a, b):
         return tf.reshape(tf.linalg.matmul(tf.ones([64, 4]), a[:, None] * tf.ones([1, 64]))[0, :4], [4]), b
     shared = layers.Dense(512, name="dense")
-    inner = keras.Sequential([layers.Dense(512, name="dense_1"), layers.Dense(4, name="frozen", trainable=False)])
+    inner = keras.Sequential([layers.Dense(4096, name="dense_1"), layers.Dense(4, name="frozen", trainable=False)])
     inputs = keras.Input((4,))
     model = keras.Model(inputs, layers.Dense(1, name="head")(inner(shared(inputs) + shared(inputs * 2))))
     model.compile("adam", "mse")
@@ -28,7 +28,7 @@ def test_layers_stages_timeline_and_tensorboard(take, tmp_path):
     profile = bench.profile(logdir=tmp_path / "my logs")
     layers = {layer.name: layer for layer in profile.layers}
     assert all(layers[name].forward and layers[name].backward for name in ("dense", "dense_1", "head"))
-    # The second call of `dense` is traced under the name dense_1, which has 128 times its weights.
+    # The second call of `dense` is traced under the name dense_1, which has a thousand times its weights.
     assert 'name="dense_1"' in helpers.line_of(max(profile.layers, key=lambda layer: layer.seconds))
     assert profile.optimizer and profile.loss and profile.unassigned < profile.model_seconds / 3
     (decode,) = (stage for stage in profile.stages if stage.kind == "map")

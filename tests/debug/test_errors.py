@@ -65,14 +65,16 @@ ERRORS = {
     "variable": (layer("return a * tf.Variable(1.0)"), "graph_error", "tf.Variable", ["__init__ or build"]),
     "numpy": (layer("return tf.constant(a.numpy())"), "graph_error", ".numpy()", ["keras.ops"]),
     "no gradient": (
-        "m = small()\ndef errors(a, b):\n    return tf.square(a - tf.round(b[:, 0]))\nm.compile('sgd', errors); m.fit(x, y)",
+        "m = small()\ndef errors(a, b):\n    return tf.square(a - tf.round(b[:, 0]))\n"
+        "m.compile('sgd', errors); m.fit(x, y)",
         "graph_error",
         "tf.round",
         ["No gradient reaches", "Round"],
     ),
     "in a map": (
         "def read(a):\n    return {}[int(a[0] > 2)]\n"
-        "small().fit(rows.map(lambda a, b: (tf.ensure_shape(tf.numpy_function(read, [a], tf.float32), [4]), b)).batch(8))",
+        "small().fit(rows.map(lambda a, b: (tf.ensure_shape(tf.numpy_function(read, [a], tf.float32), [4]), b))"
+        ".batch(8))",
         "graph_error",
         "return {}",
         ["KeyError"],

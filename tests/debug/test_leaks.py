@@ -74,7 +74,8 @@ CALLBACK = """
     class Own(keras.callbacks.Callback):
         def {}(self, number, logs=None):
             {}
-    files = [keras.callbacks.CSVLogger({folder!r} + "/log.csv"), keras.callbacks.ModelCheckpoint({folder!r} + "/m.keras")]
+    os.chdir({folder!r})
+    files = [keras.callbacks.CSVLogger("log.csv"), keras.callbacks.ModelCheckpoint("m.keras")]
     small().fit(x, y, validation_data=(x, y), callbacks=[Own(), *files])
 """
 

@@ -5,6 +5,7 @@ import workbench as wb
 from tests.helpers import case, kinds, line_of
 
 FIT = """
+    keras.utils.set_random_seed(0)
     model = keras.Sequential([keras.Input((4,)), {}, layers.Dense(1)])
     model.compile({})
     model.fit({})

@@ -102,8 +102,8 @@ class _Search:
     def _keep_batch(self, own: int) -> None:
         inquiry, subject = self.inquiry, self.inquiry.subject
         accumulated = self.examined.accumulate or subject.written.accumulate or 1
-        # A little below the largest, since accumulating keeps a further copy of the gradients.
-        parts = next(k for k in range(2, own + 1) if own % k == 0 and (own // k <= 0.95 * self.fits or k == own))
+        # Below the largest, since a peak varies, and accumulating keeps a further copy of the gradients.
+        parts = next(k for k in range(2, own + 1) if own % k == 0 and (own // k <= 0.85 * self.fits or k == own))
         configs = [
             changed(self.examined, batch_size=own // parts, accumulate=parts * accumulated),
             changed(self.examined, recompute=True),

@@ -60,7 +60,7 @@ def _update_examples(effective: Config) -> int:
 def _course(inquiry: Inquiry, arms: list[Arm], seeds: int, budget: float, epochs: float | None) -> Course:
     """The user's own epochs, or as much of them as the budget allows."""
     batch = arms[0].readback.effective.batch_size or 1
-    epoch = inquiry.ask("probes.learning:epoch_examples", Config(), batch_size=batch)
+    epoch, ends = inquiry.ask("probes.learning:epoch_examples", Config(), batch_size=batch)
     wanted = (epochs or inquiry.subject.epochs or _EPOCHS) * epoch if epoch else math.inf
     starting = 1 + 1.5 * max(arm.readback.startup or 0 for arm in arms)
     # A cache is empty at the start of a real run.
@@ -70,14 +70,16 @@ def _course(inquiry: Inquiry, arms: list[Arm], seeds: int, budget: float, epochs
     # Both sides can stop there: at the end of an epoch, or else of a call and of an update.
     units = [math.lcm(_call_examples(arm), _update_examples(arm.readback.effective)) for arm in arms]
     unit = math.lcm(*units) if math.lcm(*units) <= examples / 2 else max(units)
-    unit = epoch if epoch and (examples >= 2 * epoch or unit > epoch or examples == wanted == epoch) else unit
+    unit = epoch if epoch and ends and (examples >= 2 * epoch or unit > epoch or examples == wanted == epoch) else unit
     examples = max(1, math.floor(examples / unit)) * unit
     if examples < wanted * 0.9:
         planned = f"of the {wanted:,.0f} that your epochs have" if epoch else "of data without a known end"
         inquiry.notes.append(f"Each run saw {examples:,} examples {planned}. A larger budget trains for longer.")
     stops = [math.ceil(examples * (stop + 1) / _STOPS) for stop in range(_STOPS)]
     return Course(
-        stops, min(_MOST_EVALUATED, max(_LEAST_EVALUATED, examples // 4)), unit == epoch and examples // epoch
+        stops,
+        min(_MOST_EVALUATED, max(_LEAST_EVALUATED, examples // 4)),
+        examples // epoch if ends and unit == epoch else 0,
     )
 
 

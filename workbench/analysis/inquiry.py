@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import datetime
 import pickle
+import re
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -140,7 +141,7 @@ class Inquiry:
             "status": self.status,
             "message": self.message,
             "notes": list(dict.fromkeys(self.notes)),
-            "warnings": list(dict.fromkeys(self.warnings)),
+            "warnings": list({re.sub(r"\d+%", "", warning): warning for warning in self.warnings}.values()),
         }
 
 

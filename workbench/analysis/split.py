@@ -38,22 +38,29 @@ def measure_split(inquiry: Inquiry, whole: Arm, rounds: int, fusing: bool = True
         ratio = arm and not arm.failure and heat.ratio(arm, whole)
         return step / ratio.value if ratio else None
 
-    model = min(step, seconds(held) or step)
+    def is_clearly_faster(arm: Arm, other: Arm) -> bool:
+        ratio = heat.ratio(arm, other, alpha=0.1)
+        return bool(ratio and (ratio.interval is None or ratio.interval[0] > 1))
+
     fused, alone = seconds(others.get("fused")), seconds(others.get("input"))
+    beyond = max(0.0, step - (seconds(held) or step))
     for arm in (held, *others.values()):
         arm.stop()
     for part, arm in others.items():
         if arm.failure:
             what = "The input alone" if part == "input" else "Fused steps"
             inquiry.notes.append(f"{what} could not be timed. {arm.failure.message}")
-    beyond = step - model
     # A held batch has one shape, so it also leaves out XLA's compiling for new ones.
-    waiting = beyond if whole.readback.steady or not whole.readback.effective.xla else min(beyond, alone or 0)
-    overhead = None if fused is None else max(0.0, model - fused)
+    recompiles = bool(whole.readback.effective.xla) and not whole.readback.steady
+    # A difference within the noise counts only as far as the input's own time bears it out.
+    doubtful = alone is not None and not is_clearly_faster(held, whole)
+    waiting = min(beyond, alone or 0) if recompiles or doubtful else beyond
+    model = step - (beyond if recompiles else waiting)
+    overhead = None if fused is None else max(0.0, model - fused) * is_clearly_faster(others["fused"], held)
     return Split(
         step=step,
         input=waiting,
-        recompiling=beyond - waiting or None,
+        recompiling=(beyond - waiting or None) if recompiles else None,
         overhead=overhead,
         compute=model - (overhead or 0),
         input_alone=alone,

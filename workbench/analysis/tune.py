@@ -56,7 +56,7 @@ def tune(question: Question, on_progress: OnProgress, budget: float, knobs: Knob
         if not tuner.confirmed:
             inquiry.warnings.append("It ended before the winner was measured afresh, so the gain may be overstated.")
         if untested := [name for name in best.config.to_dict() if name not in fields["contributions"]]:
-            inquiry.notes.append(f"There was no time to try the winner without {' or '.join(untested)}.")
+            inquiry.notes.append(f"There was no time to try the winner without {', '.join(untested)}.")
         fields["code"] = code(until(last, baseline=best.config), by_the_clock).text
     return Tuning(**inquiry.answer(), **fields, budget=budget, max_memory=question.limits.max_memory)
 

@@ -88,11 +88,11 @@ def _optimizer_settings(model: Any) -> dict[str, Any]:
         name, rate = type(optimizer).__name__, keras_private.learning_rate_of(optimizer)
         if callable(rate):
             schedule, rate = rate, {"class_name": getattr(rate, "__name__", type(rate).__name__)}
-            with contextlib.suppress(ValueError):  # it has no get_config
+            with contextlib.suppress(Exception):  # its get_config is missing, or fails
                 rate = specs.spec_of(schedule, "LearningRateSchedule") or rate
         return {
             "optimizer": name if name in specs.OPTIMIZERS else {"class_name": name},
-            "learning_rate": rate or None,
+            "learning_rate": rate if isinstance(rate, dict) or 0 < (rate or 0) < math.inf else None,
             "accumulate": optimizer.gradient_accumulation_steps or 1,
         }
     return {}

@@ -40,6 +40,7 @@ class Origins:
     trained: bool = False  # the model had a training function already
 
 
+@functools.cache
 def is_users(file: str) -> bool:
     if file.startswith(str(_PACKAGE / "examples")):
         return True

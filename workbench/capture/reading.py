@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import functools
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -26,9 +27,22 @@ class _Statement:
         line = call.func.end_lineno or call.lineno
         return Site(self.file, line, (call.end_lineno or 0, call.end_col_offset or 0))
 
+    @functools.cached_property
     def calls(self) -> list[ast.Call]:
         found = [node for node in ast.walk(self.node) if isinstance(node, ast.Call)]
         return sorted(found, key=lambda call: self.site(call).end)
+
+    @functools.cached_property
+    def extended(self) -> set[str]:
+        """The names whose objects it compiles or adds to."""
+        calls = (call for call in self.calls if callee(call) in {"compile", "add", "append"})
+        return {getattr(getattr(call.func, "value", None), "id", "") for call in calls}
+
+    @functools.cached_property
+    def bound(self) -> set[str]:
+        targets = getattr(self.node, "targets", None) or [getattr(self.node, "target", ast.Pass())]
+        names = {part.id for target in targets for part in ast.walk(target) if isinstance(part, ast.Name)}
+        return names | {getattr(self.node, "name", "")}
 
 
 def callee(call: ast.Call) -> str:
@@ -44,6 +58,12 @@ def argument(call: ast.Call, name: str, position: int | None) -> ast.expr | None
 
 def read_origins(model: Any, x: Any) -> tuple[Origins, Any]:
     """The origins, and `x` with the sites of its stages. What the source does not tell stays unknown."""
+    with contextlib.suppress(Exception):  # no source, however odd, may keep a snapshot from being taken
+        return _read(model, x)
+    return Origins(trained=model.train_function is not None), x
+
+
+def _read(model: Any, x: Any) -> tuple[Origins, Any]:
     origins = Origins(trained=model.train_function is not None)
     if not (stack := users_stack()):
         return origins, x
@@ -55,7 +75,7 @@ def read_origins(model: Any, x: Any) -> tuple[Origins, Any]:
     for file, text in origins.sources.items():
         with contextlib.suppress(SyntaxError, ValueError):
             ran += _in_order(file, ast.parse(text).body, fit if file == fit.file else None)
-    call = next((call for last in ran[-1:] for call in last.calls() if last.site(call).end == fit.end), None)
+    call = next((call for last in ran[-1:] for call in last.calls if last.site(call).end == fit.end), None)
     if call is None or callee(call) != "Workbench":
         return Origins(trained=origins.trained), x
 
@@ -63,7 +83,7 @@ def read_origins(model: Any, x: Any) -> tuple[Origins, Any]:
     if (name := argument(call, "model", 0)) is not None:
         making = _making_of(name, ran)
         origins.layers = _layer_sites(model, making)
-        compiles = [(step, call) for step in making for call in step.calls() if callee(call) == "compile"]
+        compiles = [(step, call) for step in making for call in step.calls if callee(call) == "compile"]
         origins.compile = tuple(step.site(call) for step, call in compiles[-1:])
     if isinstance(x, Stage) and (data := argument(call, "x", 1)) is not None:
         x = _with_sites(x, list(_calls_behind(data, ran)))
@@ -98,22 +118,22 @@ def _in_order(file: str, body: list[ast.stmt], until: Site | None = None) -> lis
 
 def _binding(name: str, ran: list[_Statement]) -> int | None:
     """The index of the statement that last bound a name."""
-    for index in reversed(range(len(ran))):
-        node = ran[index].node
-        targets = getattr(node, "targets", None) or [getattr(node, "target", ast.Pass())]
-        names = {part.id for target in targets for part in ast.walk(target) if isinstance(part, ast.Name)}
-        if name in names or getattr(node, "name", None) == name:
-            return index
-    return None
+    return next((index for index in reversed(range(len(ran))) if name in ran[index].bound), None)
 
 
-def _calls_behind(value: ast.expr, ran: list[_Statement], depth: int = 0) -> Iterator[tuple[Site, ast.Call]]:
-    """The chain of calls that gave a value in the last statement of `ran`, latest first."""
+def _calls_behind(
+    value: ast.expr, ran: list[_Statement], depth: int = 0, item: int | None = None
+) -> Iterator[tuple[Site, ast.Call]]:
+    """The chain of calls that gave a value in the last statement of `ran`, or one `item` of it; latest first."""
     if depth > _DEEPEST:
         return
-    if isinstance(value, ast.Name) and (index := _binding(value.id, ran[:-1])) is not None:
+    if isinstance(value, ast.Tuple) and item is not None and item < len(value.elts):
+        yield from _calls_behind(value.elts[item], ran, depth + 1)
+    elif isinstance(value, ast.Name) and (index := _binding(value.id, ran[:-1])) is not None:
         if isinstance(node := ran[index].node, ast.Assign | ast.AnnAssign) and node.value:
-            yield from _calls_behind(node.value, ran[: index + 1], depth + 1)
+            unpacked = [getattr(part, "id", "") for part in getattr(getattr(node, "targets", [0])[0], "elts", [])]
+            item = unpacked.index(value.id) if value.id in unpacked else item
+            yield from _calls_behind(node.value, ran[: index + 1], depth + 1, item)
     elif isinstance(value, ast.Call):
         index = _binding(value.func.id, ran) if isinstance(value.func, ast.Name) else None
         if index is not None and isinstance(function := ran[index].node, ast.FunctionDef):
@@ -122,7 +142,7 @@ def _calls_behind(value: ast.expr, ran: list[_Statement], depth: int = 0) -> Ite
                 # A parameter stands for what was passed.
                 passed = zip((parameter.arg for parameter in function.args.args), value.args, strict=False)
                 bound = [_Statement(ran[-1].file, ast.Assign([ast.Name(name)], given)) for name, given in passed]
-                yield from _calls_behind(last.value, [*ran[:-1], *bound, *body], depth + 1)
+                yield from _calls_behind(last.value, [*ran[:-1], *bound, *body], depth + 1, item)
             return
         yield ran[-1].site(value), value
         if isinstance(value.func, ast.Attribute) and hasattr(tf.data.Dataset, value.func.attr):
@@ -155,8 +175,7 @@ def _making_of(model: ast.expr, ran: list[_Statement]) -> list[_Statement]:
         for name in {part.id for part in ast.walk(tree) if isinstance(part, ast.Name)}:
             if (index := _binding(name, ran[:before])) is None:
                 continue
-            methods = {f"{name}.{method}" for method in ("compile", "add", "append")}
-            later = [at for at in range(index, before) if methods & {ast.unparse(c.func) for c in ran[at].calls()}]
+            later = [at for at in range(index, before) if name in ran[at].extended]
             new = {index, *later} - chosen
             chosen |= new
             trees += [(ran[at].node, at) for at in new]
@@ -164,7 +183,7 @@ def _making_of(model: ast.expr, ran: list[_Statement]) -> list[_Statement]:
 
 
 def _layer_sites(model: Any, making: list[_Statement]) -> dict[str, Stack]:
-    calls = [(step.site(call), call) for step in making for call in step.calls()]
+    calls = [(step.site(call), call) for step in making for call in step.calls]
     layers = sorted(keras_private.all_layers(model), key=_made_as_number)
     found: dict[str, Site] = {}
     for layer in layers:
@@ -185,7 +204,10 @@ def _layer_sites(model: Any, making: list[_Statement]) -> dict[str, Stack]:
         elif len(unnamed) in {1, len(others)}:
             found[layer.name] = unnamed[others.index(layer) % len(unnamed)]
     order = [site for site, _ in calls]
-    return {name: (site,) for name, site in sorted(found.items(), key=lambda item: order.index(item[1]))}
+    # A subclass is made before the layers in its __init__, though they stand above its call.
+    first = "" if type(model).__module__.startswith("keras.") else model.name
+    oldest_first = sorted(found, key=lambda name: (name != first, order.index(found[name])))
+    return {name: (found[name],) for name in oldest_first}
 
 
 def _made_as_number(layer: Any) -> int:

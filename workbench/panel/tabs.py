@@ -79,7 +79,7 @@ class Tab:
             return [self._scaling(rule, config) for rule, config in answer.scalings.items()]
         configs = [finding.fix for finding in answer.findings] if isinstance(answer, Diagnosis) else []
         configs += [answer.best.config] if isinstance(answer, Tuning) and answer.best else []
-        configs += [answer.config] if isinstance(answer, Capacity) else []
+        configs += [answer.config] if isinstance(answer, Capacity) and answer.config != answer.examined else []
         return [self._applying(config) for config in dict.fromkeys(configs) if config and config != Config()]
 
     def _applying(self, config: Config) -> Any:

@@ -26,18 +26,18 @@ class Channel(Protocol):
     def pause(self, message: bytes) -> bytes: ...
 
 
-def _own_classes() -> bytes:
-    import cloudpickle
-
-    return bytes(cloudpickle.dumps(specs.own_classes))
-
-
 @dataclass(frozen=True)
 class Request:
     workload: Path
     config: Config
     options: dict[str, Any] = field(default_factory=dict)  # the entry point's own arguments
-    classes: bytes = field(default_factory=_own_classes)
+    classes: bytes = field(default=b"", init=False)  # the user's own that the Config names, pickled
+
+    def __post_init__(self) -> None:
+        if named := {name: cls for name, cls in specs.own_classes.items() if repr(name) in repr(self.config)}:
+            import cloudpickle
+
+            object.__setattr__(self, "classes", cloudpickle.dumps(named))
 
 
 @dataclass(frozen=True)

@@ -74,6 +74,8 @@ def load(path: str | os.PathLike[str]) -> Results:
     except pydantic.ValidationError as error:
         first = error.errors()[0]
         raise _damaged(source, f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+    except TypeError as error:  # from a Config
+        raise _damaged(source, str(error)) from None
     _check_numbers(source, results)
     return results
 

@@ -82,7 +82,15 @@ def bars(
     for row, spread in enumerate(ranges):
         if spread:
             ends[row] = max(ends[row], min(spread[1], 1.3 * reach))
-            axes.plot([spread[0], ends[row]], [row, row], color=INK, linewidth=1, marker="|", markersize=5)
+            axes.plot(
+                [spread[0], ends[row]],
+                [row, row],
+                color=INK,
+                linewidth=1,
+                marker="|",
+                markersize=5,
+                markevery=[True, ends[row] >= spread[1]],
+            )
     reach = max(ends, default=0) or 1.0
     for row, note in enumerate(notes):
         write(axes, ends[row] + 0.02 * reach, row, note, "left")

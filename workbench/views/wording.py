@@ -2,7 +2,7 @@
 
 import math
 
-from workbench.config import Config
+from workbench.config import Config, specs
 from workbench.records.answer import Answer
 from workbench.records.context import Machine, Snapshot
 from workbench.records.profile import StageTime
@@ -16,6 +16,8 @@ def setting(name: str, value: object) -> str:
         return word if value else f"no {word}"
     if (name, value) in {("prefetch", 0), ("parallel_map", 1)}:
         return "no prefetch" if name == "prefetch" else "serial map"
+    if name == "optimizer":
+        value = next((known for known in specs.OPTIMIZERS if known.lower() == value), value)
     patterns = {
         "batch_size": "batch {}",
         "prefetch": "prefetch {}",

@@ -17,12 +17,11 @@ from workbench.worker import explain
 class Job:
     def __init__(self, channel: Channel, request: Request) -> None:
         self._channel, self.folder = channel, channel.folder
-        self.workload = Workload.open(request.workload)
-        self.take(request)
+        self.workload, self.config = Workload.open(request.workload), request.config
 
     def take(self, request: Request) -> None:
         self.config = request.config
-        keras.saving.get_custom_objects().update(pickle.loads(request.classes))
+        keras.saving.get_custom_objects().update(pickle.loads(request.classes) if request.classes else {})
 
     def send(self, message: object) -> None:
         self._channel.send(pickle.dumps(message))
@@ -44,6 +43,8 @@ def entry(work: Callable[..., object]) -> Callable[[Channel, bytes], None]:
         keep_files_in(channel.folder)
         job = Job(channel, request)
         try:
+            job.workload.surroundings.enter()
+            job.take(request)
             job.send(work(job, **request.options))
         except (Exception, SystemExit) as error:  # noqa: BLE001 - a burst that fails is a result
             job.send(explain.failure(error, job.config, job.workload.origins))

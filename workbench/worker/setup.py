@@ -10,6 +10,7 @@ from workbench.capture.building import then
 from workbench.capture.describe import data_settings, model_settings
 from workbench.capture.live import restore_arguments, restore_model
 from workbench.capture.stages import Stage
+from workbench.capture.watching import watch
 from workbench.capture.workload import Workload
 from workbench.config import Config
 from workbench.records.messages import Readback
@@ -31,7 +32,8 @@ class Setup:
     def __init__(self, workload: Workload, config: Config, seed: int | None = None) -> None:
         self.workload, self.config, self.readback = workload, config, Readback()
         self.kept_in_float32, self.recomputed = KeptInFloat32(), Blocks()
-        workload.surroundings.enter()
+        if workload.from_functions:
+            watch()  # the pipeline is made here, so this is where its lines are seen
         self.devices = Devices(config, workload.description, self.readback)
         apply_globals(workload.description.settings)
         if seed is not None:

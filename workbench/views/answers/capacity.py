@@ -86,9 +86,10 @@ def _peaks(axes: Axes, record: Capacity) -> None:
         axes.scatter(
             failed, [record.max_memory / 1e6] * len(failed), color=canvas.RED, marker="x", zorder=3, label="did not fit"
         )
-    axes.axhline(record.max_memory / 1e6, color=canvas.RED, linestyle="--", linewidth=1, label="max_memory")
+    if record.max_memory / 1e6 < 3 * max(peak for _, peak in measured):
+        axes.axhline(record.max_memory / 1e6, color=canvas.RED, linestyle="--", linewidth=1, label="max_memory")
     canvas.style(axes, "Peak memory (MB)", "batch size")
-    axes.set(xlim=(0, None), ylim=(0, None))
+    axes.set(xlim=(0, None), ylim=(0, 1.1 * axes.get_ylim()[1]))
     canvas.legend(axes, "lower right")
 
 

@@ -77,7 +77,12 @@ def figure(record: Check) -> Figure:
         for label, curves, colour in _sides(record):
             for seed, curve in enumerate(curves):
                 finite = [(getattr(point, across), point.loss) for point in curve if point.loss is not None]
-                look: dict[str, Any] = {"color": colour, "linewidth": 1.2, "marker": ".", "alpha": 0.8}
+                look: dict[str, Any] = {
+                    "color": colour,
+                    "linewidth": 3 if colour == canvas.GREY else 1.2,
+                    "marker": ".",
+                    "alpha": 0.8,
+                }
                 axes[key].plot(
                     [x for x, _ in finite],
                     [y for _, y in finite],

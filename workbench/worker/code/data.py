@@ -153,6 +153,9 @@ class _Pipeline:
                 helper[0].set_argument(helper[1], name, 1 if "csv" in callee(helper[1]) else None, str(value))
             elif name == "buffer_size" and (given := argument(self.program.fit[1], "x", 0)):
                 self._append((self.program.fit[0], given), [new])
+            elif name == "batch_size" and (given := argument(self.program.fit[1], "x", 0)):
+                self._append((self.program.fit[0], given), [Stage("rebatch", new.make, {name: value})])
+                self._by_hand(f"give the {new.name} {name}={value}. The rebatch below does the same, at a cost")
             elif name in {"batch_size", "num_parallel_calls", "count"}:
                 self._by_hand(f"give the {new.name} {name}={self._value(name, value, None)}")
 

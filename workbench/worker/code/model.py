@@ -40,7 +40,8 @@ class ModelEdits:
         self.program, self.setup, self.model, self.old_optimizers = program, setup, setup.model, old_optimizers
         self.compile: Call | None = None
         found = program.call(program.origins.compile[-1] if program.origins.compile else None)
-        if found and callee(found[1]) == "compile" and type(self.model).compile is keras.Model.compile:
+        spelt_out = found and all(keyword.arg for keyword in found[1].keywords)  # `**options` may hold any argument
+        if found and spelt_out and callee(found[1]) == "compile" and type(self.model).compile is keras.Model.compile:
             self.compile = found
 
     def edit(self, config: Config) -> None:

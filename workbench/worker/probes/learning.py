@@ -18,13 +18,14 @@ from workbench.worker.setup import Setup
 
 
 @entry
-def epoch_examples(job: Job, batch_size: int) -> int | None:
-    """About how many examples an epoch has, as written; None if it has no end, or cannot be counted quickly."""
+def epoch_examples(job: Job, batch_size: int) -> tuple[int | None, bool]:
+    """About how many examples an epoch has, if that is known or quick to count; and whether the data ends there."""
     setup = Setup(job.workload, job.config)
     steps = setup.arguments.get("steps_per_epoch")
+    ends = not steps
     setup.apply()
     steps = steps or (samples.length(setup.pipeline) if setup.pipeline else steps_in(for_fit(setup.arguments)))
-    return steps and steps * batch_size
+    return steps and steps * batch_size, ends
 
 
 @entry

@@ -77,7 +77,8 @@ def _capture(loop: Loop, folder: Path) -> Script[dict[str, Any]]:
     while traces != loop.traces:  # a short last batch is traced once
         traces = loop.traces
         before = yield from _calls(loop, count)
-    tf.profiler.experimental.start(str(folder))
+    # Below level 3, operations that TensorFlow has found cheap are left out, and small layers with them.
+    tf.profiler.experimental.start(str(folder), tf.profiler.experimental.ProfilerOptions(host_tracer_level=3))
     seconds, steps = yield from _calls(loop, count, marked=True)
     tf.profiler.experimental.stop()
     yield from _calls(loop, math.ceil(count / 4))  # buffers filled while the trace was written
