@@ -24,6 +24,7 @@ WORKLOADS = {
     "half-second-steps": (640, "cnn(224).fit(rows(640, 32, 32, 3).batch(128))"),
     "fused-32": (65536, "mlp(steps_per_execution=32).fit(rows(65536).batch(16))"),
     "short-last-batch": (1300, "cnn().fit(rows(1300, 32, 32, 3).batch(256))"),
+    "short-fused-epochs": (2048, "mlp(steps_per_execution=32).fit(rows(2048).batch(32).cache())"),
     "small-dataset": (100, "mlp().fit(rows(100).batch(32))"),
     "cached": (4096, "mlp().fit(rows(4096).map(slow(0.001)).cache().shuffle(4096).batch(4))"),
 }

@@ -97,3 +97,19 @@ def test_a_copy_trains_exactly_as_the_original_does(tmp_path):
         np.testing.assert_array_equal(ours, theirs)
     copy.save(tmp_path / "copy.keras")
     np.testing.assert_array_equal(keras.saving.load_model(tmp_path / "copy.keras")(x), model(x))
+
+
+def test_tensorflow_ending_an_iterator_frees_it():
+    freed = []
+
+    def counting():
+        try:
+            yield from range(9)
+        finally:
+            freed.append(True)
+
+    iterator = iter(tf.data.Dataset.from_generator(counting, output_signature=tf.TensorSpec([], tf.int64)))
+    next(iterator)
+    assert not freed
+    tensorflow_private.end_iterator(iterator)
+    assert freed

@@ -18,7 +18,7 @@ CELL = (
     helpers.PRELUDE
     + """
 def load(a, b):
-    return tf.ensure_shape(tf.numpy_function(lambda a: time.sleep(0.002) or a, [a], tf.float32), [4]), b
+    return tf.ensure_shape(tf.numpy_function(lambda a: time.sleep(0.004) or a, [a], tf.float32), [4]), b
 train = rows.shuffle(256).map(load).batch(8)
 model = small(optimizer="adam")
 import workbench as wb

@@ -9,7 +9,7 @@ from workbench.records.profile import LayerTime, Profile, StageTime
 
 _BOUND, _COMPUTE_BOUND, _SEVERE = 1 / 3, 2 / 3, 0.5  # shares of a step
 _MATTERS = 0.25  # a stage's time, as a share of the step
-_WAITS = 0.5  # CPU seconds for each second, below which a stage mostly waits
+_WAITS = 0.35  # CPU seconds for each second, below which a stage mostly waits
 
 
 @dataclass(frozen=True)

@@ -279,3 +279,9 @@ def watch_tracing(on_trace: Callable[[Any], None]) -> None:
     """Call `on_trace` with the Python function whenever a call of a `tf.function` has traced it."""
     detectors = polymorphic_function._FrequentTracingDetectorManager
     detectors.called_with_tracing = lambda _self, _key, function, _omit: on_trace(function)
+
+
+def end_iterator(iterator: Any) -> None:
+    """Free a finished iterator's threads and buffers now, though Keras still refers to it."""
+    if isinstance(iterator, tf.data.Iterator):
+        iterator._iterator_resource = None

@@ -1,7 +1,7 @@
 """What a forward pass holds, layer by layer, read from a trace of it. Nothing is computed."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -57,13 +57,23 @@ def trace_forward(model: Any, inputs: Any) -> Forward:
 
 
 @contextlib.contextmanager
-def _recording(calls: list[LayerCall]) -> Iterator[None]:
-    original, graph, depth = keras.layers.Layer.__call__, tf.compat.v1.get_default_graph(), 0
+def around_layer_calls(wrapper: Callable[..., Any]) -> Iterator[None]:
+    """Have `wrapper(original, layer, *args, **kwargs)` run in the place of every call of a layer."""
+    original = keras.layers.Layer.__call__
+    keras.layers.Layer.__call__ = lambda *args, **kwargs: wrapper(original, *args, **kwargs)
+    try:
+        yield
+    finally:
+        keras.layers.Layer.__call__ = original
+
+
+def _recording(calls: list[LayerCall]) -> contextlib.AbstractContextManager[None]:
+    graph, depth = tf.compat.v1.get_default_graph(), 0
 
     def tensors(values: Any) -> list[Any]:
         return [value for value in keras.tree.flatten(values) if tf.is_symbolic_tensor(value)]
 
-    def recorded(layer: Any, *args: Any, **kwargs: Any) -> Any:
+    def recorded(original: Any, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
         nonlocal depth
         if tf.compat.v1.get_default_graph() is not graph:  # within a loop, or a build
             return original(layer, *args, **kwargs)
@@ -78,8 +88,4 @@ def _recording(calls: list[LayerCall]) -> Iterator[None]:
         calls.append(call)
         return outputs
 
-    keras.layers.Layer.__call__ = recorded
-    try:
-        yield
-    finally:
-        keras.layers.Layer.__call__ = original
+    return around_layer_calls(recorded)

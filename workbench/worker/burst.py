@@ -87,4 +87,5 @@ class _Burst:
             paused=pause,
         )
         self.cpu_seconds = used
+        self.loop.was_stopped |= pause
         (self.job.pause if pause else self.job.send)(reading)

@@ -41,6 +41,7 @@ class Loop:
         self.compiled_by_xla = False
         self.shapes_vary = False
         self.scales_loss = False
+        self.was_stopped = False  # within this epoch
         self.logs: dict[str, Any] = {}  # of the last step
         self._fit = model.fit if calls_own_fit else keras_private.FIT_OWNER.fit.__get__(model)
         self._synchronise = synchronise
@@ -84,6 +85,8 @@ class Loop:
             if epoch_ended and not stepped:
                 raise WorkloadError(f"{EMPTY} If it is a generator, it must start anew for each epoch.")
             stepped = not epoch_ended
+            if epoch_ended and not self.was_stopped:  # a plain fit pays for this too
+                tensorflow_private.end_iterator(self._iterator[0])
             try:
                 script.send(epoch_ended)
             except StopIteration as done:
@@ -101,8 +104,9 @@ class Loop:
         raise WorkloadError("The model stopped its own training. A burst needs a fit that goes on.")
 
     def _hold(self, iterator: Any) -> None:
-        """Free the last iterator in a thread. Now and then that waits for a timer of tf.data's autotuner, which runs
-        on while the worker is stopped, and so can take many times as long as the epoch did."""
+        """Free the last iterator in a thread, unless its epoch's end did. That can wait for a timer of tf.data's
+        autotuner, which grows while the worker is stopped, and so can take many times as long as the epoch did."""
+        self.was_stopped = False
         old, self._iterator = self._iterator, [iterator]
         threading.Thread(target=old.clear, daemon=True).start()
 

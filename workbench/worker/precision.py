@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +12,7 @@ import tensorflow as tf
 from workbench.capture.describe import precision_of
 from workbench.capture.keras_private import all_layers, set_attribute
 from workbench.records.messages import Readback
+from workbench.worker.activations import around_layer_calls
 
 # They take raw measurements, which can exceed float16's 65,504.
 _TAKE_RAW_VALUES = (keras.layers.Normalization, keras.layers.Discretization)
@@ -123,20 +124,13 @@ def _float_ancestors(operations: Iterable[Any]) -> set[Any]:
     return found
 
 
-@contextlib.contextmanager
-def _recording(calls: list[_Call]) -> Iterator[None]:
-    original = keras.layers.Layer.__call__
-
+def _recording(calls: list[_Call]) -> contextlib.AbstractContextManager[None]:
     def producers(values: Any) -> set[Any]:
         return {value.op for value in keras.tree.flatten(values) if tf.is_symbolic_tensor(value)}
 
-    def recorded(layer: Any, *args: Any, **kwargs: Any) -> Any:
+    def recorded(original: Any, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
         outputs = original(layer, *args, **kwargs)
         calls.append(_Call(layer, producers((args, kwargs)), producers(outputs)))
         return outputs
 
-    keras.layers.Layer.__call__ = recorded
-    try:
-        yield
-    finally:
-        keras.layers.Layer.__call__ = original
+    return around_layer_calls(recorded)

@@ -20,6 +20,7 @@ class Pace:
     elements: int
     seconds: float
     ended: bool
+    busy: float  # CPU seconds for each of those seconds; far below 1 if it waits
 
     def seconds_for(self, elements: float) -> float:
         return self.seconds * elements / max(1, self.elements)
@@ -29,24 +30,25 @@ def pace(stage: Stage, seconds: float, most: int = -1) -> Pace:
     """Run ever longer prefixes of a stage, until one takes a good part of `seconds` or has `most` elements."""
     most = most if most > 0 else 2**22
     _pull(stage, 1)  # the first run also instantiates the functions
-    _, fixed = _pull(stage, 1)
+    _, fixed, fixed_cpu = _pull(stage, 1)
     wanted = min(2 if fixed > seconds / 8 else 8, most)
     while True:
-        count, whole = _pull(stage, wanted)
+        count, whole, cpu = _pull(stage, wanted)
         took = max(whole - fixed, 1e-6)
         if count < wanted or wanted == most or took > seconds / 2:
-            return Pace(count, took * count / max(1, count - 1), ended=count < wanted)
+            return Pace(count, took * count / max(1, count - 1), count < wanted, max(0.0, cpu - fixed_cpu) / took)
         # By the whole time: the difference can be all noise, and the next prefix would then be far too long.
         wanted = min(most, math.ceil(wanted * min(32, max(2, seconds / whole))))
 
 
-def _pull(stage: Stage, elements: int) -> tuple[int, float]:
+def _pull(stage: Stage, elements: int) -> tuple[int, float, float]:
+    """How many came, in how many seconds, and in how many of the CPU."""
     # Gathered into a window within TensorFlow, since any function called for each element costs more than most stages.
     windows = build(stage).take(elements).window(elements)
-    started = time.perf_counter()
+    started, cpu = time.perf_counter(), time.process_time()
     window = next(iter(windows), None)
-    took = time.perf_counter() - started
-    return 0 if window is None else int(tf.nest.flatten(window)[0].cardinality()), took
+    took, cpu = time.perf_counter() - started, time.process_time() - cpu
+    return 0 if window is None else int(tf.nest.flatten(window)[0].cardinality()), took, cpu
 
 
 def count_all(stage: Stage) -> int:

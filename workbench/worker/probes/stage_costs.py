@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,10 +58,8 @@ class StageCosts:
 
     def _measure(self, stage: Stage) -> _Sample:
         alone = stage.with_inputs(lambda branch: self._sample(branch).supply)
-        build(alone)
-        cpu, wall = time.process_time(), time.perf_counter()
-        pace = samples.pace(alone, _SECONDS)
-        busy = (time.process_time() - cpu) / (time.perf_counter() - wall)
+        # Twice, since one stall of the machine within a short run would make a cheap stage the costliest.
+        pace = min((samples.pace(alone, _SECONDS) for _ in range(2)), key=lambda pace: pace.seconds_for(1))
         if not pace.elements:
             return _held(samples.without_waits(stage), 4)
         inputs = 1.0
@@ -72,7 +69,7 @@ class StageCosts:
             given = self._sample(stage.input)
             once = then(stage.after(given.stage), "take", count=2 * pace.elements)
             inputs = given.elements / max(1, samples.count_all(once))
-        self._alone[stage] = _Alone(pace.seconds_for(1), busy, inputs)
+        self._alone[stage] = _Alone(pace.seconds_for(1), pace.busy, inputs)
         return _held(alone, pace.elements)
 
     def _per_step(self, stage: Stage, elements: float, batch: Stage | None) -> list[StageCost]:
