@@ -87,9 +87,10 @@ class _Search:
             if self.too_large == 1:
                 return None
             fixed = footprint.weights + footprint.gradients + footprint.optimizer + footprint.data + 450_000_000
-            guess = 0.6 * (self.limit - fixed) / footprint.per_example
-            last_chance = len(self.bursts) >= 3
-            return 1 if last_chance else max(1, int(min(self.too_large / 2, guess)))
+            # Well below the guess, since the allocator can keep several times what is in use.
+            guess = 0.3 * (self.limit - fixed) / footprint.per_example
+            last_chance = len(self.bursts) >= 4
+            return 1 if last_chance else max(1, int(min(self.too_large / 2 ** len(self.bursts), guess)))
         size, peak, slope = line
         if peak > _NEAR_ENOUGH * self.limit or self.too_large - self.fits <= max(1, 0.04 * self.fits):
             return None

@@ -79,5 +79,10 @@ def memory_line(bursts: list[Trial], footprint: Footprint | None, near: float) -
 
 
 def predicted_peak(bursts: list[Trial], footprint: Footprint | None, batch_size: int) -> int | None:
-    line = memory_line(bursts, footprint, batch_size)
-    return line and round(line[1] + (batch_size - line[0]) * line[2])
+    if not (line := memory_line(bursts, footprint, batch_size)) or not footprint:
+        return None
+    size, peak, slope = line
+    # Small tensors also grow the heap that the allocator keeps; large ones go back to the system, so that part ends.
+    if batch_size > max(burst.effective.batch_size or 0 for burst in bursts if burst.status == "ok"):
+        slope = min(slope, footprint.per_example)
+    return round(peak + (batch_size - size) * slope)

@@ -87,5 +87,6 @@ class _Burst:
             paused=pause,
         )
         self.cpu_seconds = used
-        self.loop.was_stopped |= pause
+        if pause:
+            self.loop.before_pause()
         (self.job.pause if pause else self.job.send)(reading)

@@ -41,7 +41,8 @@ class Loop:
         self.compiled_by_xla = False
         self.shapes_vary = False
         self.scales_loss = False
-        self.was_stopped = False  # within this epoch
+        self._was_stopped = False  # within this epoch
+        self._finished: Any = None  # the iterator of the epoch that is just ending
         self.logs: dict[str, Any] = {}  # of the last step
         self._fit = model.fit if calls_own_fit else keras_private.FIT_OWNER.fit.__get__(model)
         self._synchronise = synchronise
@@ -64,6 +65,11 @@ class Loop:
         examples, steps = self._counts.numpy().tolist()
         return Mark(examples, steps // self.model.distribute_strategy.num_replicas_in_sync, now)
 
+    def before_pause(self) -> None:
+        """An iterator that lives through a pause is slow to free, so that must not be timed."""
+        self._was_stopped = True
+        tensorflow_private.end_iterator(self._finished)
+
     def first_step(self, arguments: dict[str, Any]) -> Mark:
         try:
             self._fit(**{**arguments, "steps_per_epoch": 1}, epochs=1, verbose=0)
@@ -85,13 +91,15 @@ class Loop:
             if epoch_ended and not stepped:
                 raise WorkloadError(f"{EMPTY} If it is a generator, it must start anew for each epoch.")
             stepped = not epoch_ended
-            if epoch_ended and not self.was_stopped:  # a plain fit pays for this too
-                tensorflow_private.end_iterator(self._iterator[0])
+            if epoch_ended and not self._was_stopped:  # Keras frees it in the next epoch, and pays as in a plain fit
+                self._finished, self._iterator = self._iterator[0], [None]
             try:
                 script.send(epoch_ended)
             except StopIteration as done:
                 outcome.append(done.value)
                 raise _Finished from None
+            finally:
+                self._finished = None
 
         self._on_event = on_event
         hooks = keras.callbacks.LambdaCallback(
@@ -104,11 +112,12 @@ class Loop:
         raise WorkloadError("The model stopped its own training. A burst needs a fit that goes on.")
 
     def _hold(self, iterator: Any) -> None:
-        """Free the last iterator in a thread, unless its epoch's end did. That can wait for a timer of tf.data's
+        """Free an iterator that lived through a pause in a thread. That can wait for a timer of tf.data's
         autotuner, which grows while the worker is stopped, and so can take many times as long as the epoch did."""
-        self.was_stopped = False
+        self._was_stopped = False
         old, self._iterator = self._iterator, [iterator]
-        threading.Thread(target=old.clear, daemon=True).start()
+        if old[0] is not None:
+            threading.Thread(target=old.clear, daemon=True).start()
 
     def _instrument(self) -> None:
         train_step = self.model.train_step

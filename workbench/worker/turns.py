@@ -157,5 +157,10 @@ def take_epoch_turns(
     """Turns of whole epochs, from the end of one. `corrected` scales a miniature epoch up."""
     while True:
         report(turn, True)
-        turn = yield from whole_epochs(loop, 0 if corrected else TURN_SECONDS)
+        turn = yield from whole_epochs(loop)
+        if not corrected and turn.seconds < TURN_SECONDS:
+            # As in a window, the first moment after a resume only warms the CPU's caches.
+            first = turn if turn.seconds > 2 * _SETTLE_SECONDS else Turn(0, 0)
+            rest = yield from whole_epochs(loop, TURN_SECONDS - first.seconds)
+            turn = Turn(first.examples + rest.examples, first.seconds + rest.seconds)
         turn = corrected(turn) if corrected else turn

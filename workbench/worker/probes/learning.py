@@ -92,7 +92,7 @@ class _Trainer:
         loss = finite.pop("loss", None) if "loss" in values else 0.0 if finite == values else None
         point = Point(examples=examples, seconds=seconds, loss=loss, metrics=finite)
         lost = self.job.workload.left_behind.get("validation")
-        self.loop.was_stopped = True
+        self.loop.before_pause()
         self.job.pause(Evaluation(point, self.basis, self.examples, "loss" in values, self.trained_before, lost))
 
     def _evaluate(self) -> dict[str, Any]:
