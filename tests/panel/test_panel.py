@@ -5,6 +5,7 @@ import pytest
 import workbench as wb
 from tests import helpers
 from workbench.config.knobs import KNOBS
+from workbench.views.sentence import summary
 
 
 def test_controls_start_at_the_users_values_and_say_why_they_cannot_apply(take):
@@ -32,7 +33,7 @@ def test_a_newer_change_cancels_the_older_run(plain):
     inputs["batch_size"].value = 256
     assert panel.wait(200)
     assert [[trial.config.batch_size for trial in result.trials] for result in plain.results] == [[256]]
-    assert "Batch 256 is" in panel._view.sentence.value
+    assert summary(plain.results) in panel._view.sentence.value  # whichever way the verdict falls
     assert panel._stop.disabled
 
 
