@@ -20,7 +20,7 @@ def test_it_finds_the_knob_that_matters_and_removes_the_others(take):
     assert tuning.best.config.device is None
     assert tuning.contributions.keys() == tuning.best.config.to_dict().keys()
     assert tuning.contributions["parallel_map"] > 2
-    assert all(gain >= 1.03 for gain in tuning.contributions.values())
+    assert all(gain >= 1.01 for gain in tuning.contributions.values())
     assert not any("afresh" in warning for warning in tuning.warnings)
     assert "num_parallel_calls=16" in tuning.code
     assert tuning.front[-1].speedup == max(trial.speedup for trial in tuning.trials)

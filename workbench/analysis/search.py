@@ -12,8 +12,8 @@ from workbench.records.messages import Failure
 from workbench.records.statistics import Estimate
 from workbench.runner import memory
 
-GAIN = 1.03  # a knob that wins less adds nothing
-_LEAST_TURNS, _MOST_TURNS = 3, 10
+GAIN = 1.03  # a challenger must win by so much
+_LEAST_TURNS, _MOST_TURNS = 3, 12
 _FAR = 2.0  # a setting that is so many times behind needs no further turn
 
 
@@ -80,9 +80,7 @@ class Search:
         finally:  # also at the deadline
             better = [arm for arm in arms if self.over(arm, best) > GAIN and len(arm.turns) >= _LEAST_TURNS]
             better.sort(key=lambda arm: -self.over(arm, best))
-            # Among equals the one with the fewest knobs, which are each paid for in the end.
-            equals = [arm for arm in better if self.over(better[0], arm) < GAIN]
-            self.best = min(equals, key=lambda arm: len(arm.config.to_dict())) if equals and promote else best
+            self.best = better[0] if better and promote else best
             self.rest()
         return better
 

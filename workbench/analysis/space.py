@@ -11,6 +11,8 @@ from workbench.records.diagnosis import Split
 Knobs = dict[str, tuple[Any, ...] | None]  # None leaves the values to the tuner
 
 _INPUT_KNOBS = ("cache", "parallel_map", "prefetch")
+_MILD_KNOBS = (*_INPUT_KNOBS, "steps_per_execution", "allocator")
+_LEAST_PROMISE = 0.02
 _LAUNCH_SECONDS = 0.001  # about what Python takes to launch a step; it only orders the search
 
 
@@ -78,21 +80,17 @@ class Space:
         return split.compute / split.step / 2
 
     def opening(self) -> list[Config]:
-        """All that seldom hurts at once, since one fix often only shows after another; and that with each gamble."""
+        """All that seldom hurts at once, and that with each gamble. Gains of a few percent each, which a short heat
+        cannot tell from noise, show only together; and one fix often shows only after another."""
         first = {name: values[0] for name, values in self.values.items() if not KNOBS[name].changes_learning}
-        safe = {name: first[name] for name in ("steps_per_execution",) if name in first and self._promise(name) > 0.1}
+        mild = {name: first[name] for name in _MILD_KNOBS if name in first and self._promise(name) > _LEAST_PROMISE}
         if self._split.recompiling and False in self.values.get("xla", []):
-            safe["xla"] = False
-        inputs = {name: first[name] for name in _INPUT_KNOBS if name in first and self._promise(name) > 0.04}
-        configs = []
-        if inputs and self._promise("cache") >= 1:  # the input is slower than the model
-            safe |= inputs
-            configs += [changed(Config(**safe), prefetch=None, parallel_map=None)] * ("cache" in inputs)
-        elif inputs:
-            configs.append(Config(**safe, **inputs))
-        gambles = [name for name in ("xla", "allocator", "threads") if name in first and name not in safe]
-        configs = [Config(**safe), *configs, *(Config(**safe, **{name: first[name]}) for name in gambles)]
-        return [config for config in dict.fromkeys(configs) if config != Config()]
+            mild["xla"] = False
+        gambles = [Config(**mild, **{name: first[name]}) for name in ("xla", "threads") if name in first.keys() - mild]
+        # Threads between a full cache and the model can cost more than they bring.
+        lean = [changed(Config(**mild), prefetch=None, parallel_map=None)]
+        others = [*lean, *gambles] if "cache" in mild and self._promise("cache") >= 1 else [*gambles, *lean]
+        return [config for config in dict.fromkeys([Config(**mild), *others]) if config != Config()]
 
     def neighbours(self, config: Config, learning: bool = False) -> list[Config]:
         """One knob added or changed, among those that change learning or among the others."""
@@ -107,4 +105,4 @@ class Space:
 
     def _may_gain(self, neighbour: Config, config: Config) -> bool:
         (name, _), *_ = neighbour.to_dict().items() - config.to_dict().items()
-        return self._promise(name) > 0.02 or KNOBS[name].changes_learning
+        return self._promise(name) > _LEAST_PROMISE or KNOBS[name].changes_learning

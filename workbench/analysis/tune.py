@@ -13,7 +13,7 @@ from workbench.analysis.check import check
 from workbench.analysis.code import code
 from workbench.analysis.inquiry import Failed, Inquiry
 from workbench.analysis.question import OnProgress, Progress, Question
-from workbench.analysis.search import GAIN, Deadline, Search
+from workbench.analysis.search import Deadline, Search
 from workbench.analysis.space import Knobs, Space
 from workbench.analysis.split import measure_split
 from workbench.config import Config, changed
@@ -26,6 +26,7 @@ from workbench.records.tuning import Tuning, break_even_step
 from workbench.runner.process import Cancelled
 
 _GROUP = 4
+_WORTH = 1.01  # a knob that is worth less adds nothing
 _LEAST_FINAL_TURNS, _FINAL_TURNS, _MOST_FINAL_TURNS = 4, 10, 32
 _WRITING_SECONDS = 0.5
 
@@ -170,25 +171,25 @@ class _Tuner:
         search = self.search
         while (best := search.best) is not search.baseline:
             # What a knob is worth hardly changes when others that are worth nothing go.
-            sure = {name for name, ratio in self.contributions.items() if ratio.value > 1.25}
+            sure = {name for name, ratio in self.contributions.items() if ratio.value >= _WORTH}
             names = [name for name in best.config.to_dict() if name not in sure | best.ignored.keys()]
             without = {name: search.arm(changed(best.config, **{name: None})) for name in names}
             unknown = [arm for arm in without.values() if not arm.failure and not search.ratio(best, arm)]
             try:
-                search.race(unknown[: max(1, search.room - 1)], "trying each knob's worth", 1 / GAIN)
+                search.race(unknown[: max(1, search.room - 1)], "trying each knob's worth", 1 / _WORTH)
             finally:
                 ratios = {name: ratio for name, arm in without.items() if (ratio := search.ratio(best, arm))}
                 self.contributions |= ratios
                 # A knob that changes learning stays: the check was of them together.
-                idle = [n for n, ratio in ratios.items() if ratio.value < GAIN and not KNOBS[n].changes_learning]
+                idle = [n for n, ratio in ratios.items() if ratio.value < _WORTH and not KNOBS[n].changes_learning]
                 idle.sort(key=lambda name: ratios[name].value)
                 search.best = without[idle[0]] if idle else best
             if not idle:
                 return
             if len(idle) > 1:  # all at once, unless they stood in for each other
                 stripped = search.arm(changed(best.config, **dict.fromkeys(idle)))
-                search.race([stripped], "trying each knob's worth", 1 / GAIN)
-                search.best = stripped if search.over(stripped, search.best) > 1 / GAIN**2 else search.best
+                search.race([stripped], "trying each knob's worth", 1 / _WORTH)
+                search.best = stripped if search.over(stripped, search.best) > 1 / _WORTH**2 else search.best
             search.rest()
 
     def _confirm(self) -> None:
