@@ -66,8 +66,8 @@ def alive(processes):
     return [process for process in processes if is_alive(process)]
 
 
-def live_workers():
-    return alive(psutil.Process(workers.launcher.pid).children())
+def live_workers(recursive=False):
+    return alive(psutil.Process(workers.launcher.pid).children(recursive))
 
 
 def eventually(condition, seconds=30):

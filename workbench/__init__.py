@@ -7,22 +7,31 @@ from workbench.examples import example
 from workbench.records.capacity import Capacity
 from workbench.records.check import Check
 from workbench.records.comparison import Comparison, Trial
+from workbench.records.compression import Compression, Variant
 from workbench.records.diagnosis import Diagnosis, Finding
+from workbench.records.placement import Placement
 from workbench.records.profile import Profile
 from workbench.records.results import Results, load
+from workbench.records.scaling import Scaling
+from workbench.records.training import Training
 from workbench.records.tuning import Tuning
 
 __all__ = [
     "Capacity",
     "Check",
     "Comparison",
+    "Compression",
     "Config",
     "Diagnosis",
     "Finding",
+    "Placement",
     "Profile",
     "Results",
+    "Scaling",
+    "Training",
     "Trial",
     "Tuning",
+    "Variant",
     "Workbench",
     "WorkloadError",
     "example",

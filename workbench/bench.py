@@ -14,18 +14,35 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from workbench.analysis import workers
 from workbench.analysis.intake import take_in
 from workbench.analysis.session import Session
-from workbench.analysis.tasks import CHECK_BUDGET, DEBUG_BUDGET, LOGDIR, SEEDS, TIMEOUT, TUNE_BUDGET, Task
+from workbench.analysis.tasks import (
+    CHECK_BUDGET,
+    DEBUG_BUDGET,
+    INFERENCE_BATCH,
+    LOGDIR,
+    REPLICAS,
+    SEEDS,
+    SPARSITIES,
+    TIMEOUT,
+    TOLERANCE,
+    TUNE_BUDGET,
+    Task,
+)
 from workbench.capture.backend import check_backend
 from workbench.capture.workload import Surroundings, Workload
 from workbench.config import Config
 from workbench.errors import WorkloadError
+from workbench.owner import Owner
 from workbench.records.capacity import Capacity
 from workbench.records.check import Check
 from workbench.records.code import Code
 from workbench.records.comparison import Comparison
+from workbench.records.compression import Compression
 from workbench.records.diagnosis import Diagnosis
+from workbench.records.hosts import JOIN_SECONDS
+from workbench.records.placement import Placement
 from workbench.records.profile import Profile
 from workbench.records.results import Result
+from workbench.records.scaling import Scaling
 from workbench.records.tuning import Tuning
 from workbench.runner.scratch import new_folder
 from workbench.views.progress import progress_bar
@@ -44,9 +61,11 @@ class Workbench:
 
     def __init__(self, model: Any, *args: Any, **kwargs: Any) -> None:
         with _snapshot_folder() as folder:
+            from workbench.capture.arguments import named_arguments
             from workbench.capture.live import capture
 
-            self._open(capture(folder, model, args, kwargs), model)
+            workload = capture(folder, model, args, kwargs)
+            self._open(Owner(workload, model, named_arguments(args, kwargs).get("callbacks")))
 
     @classmethod
     def from_functions(cls, build_model: Callable[[], Any], build_data: Callable[[], Any]) -> Self:
@@ -77,28 +96,21 @@ class Workbench:
     @classmethod
     def _of(cls, workload: Workload) -> Self:
         bench = cls.__new__(cls)
-        bench._open(workload, None)  # noqa: SLF001
+        bench._open(Owner(workload))  # noqa: SLF001
         return bench
 
-    def _open(self, workload: Workload, model: Any) -> None:
-        self._workload, self._model = workload, model
+    def _open(self, owner: Owner) -> None:
+        self._owner, self._session = owner, Session(owner)
         self._panel: Panel | None = None
-        about = workload.description
-        self._session = Session(
-            workload.folder, about.name, about.parameters, about.gpus, about.written, about.unavailable, about.epochs
-        )
         # Its warm workers go when they have been idle.
-        weakref.finalize(self._session, _remove_if_owner, workload.folder, os.getpid())
+        weakref.finalize(self._session, _remove_if_owner, owner.workload.folder, os.getpid())
 
     @property
     def model(self) -> Any:
         """The model that was handed over. For a script or functions, a copy, made in this process on first use."""
-        if self._model is None:
-            from workbench.capture.live import restore_model
-
+        if not self._owner.has_model:
             self._session.refuse_if_closed()
-            self._model = restore_model(self._workload.folder, self._workload.from_functions)
-        return self._model
+        return self._owner.model
 
     @property
     def results(self) -> list[Result]:
@@ -111,13 +123,15 @@ class Workbench:
         effort: float = 1,
         max_memory: int | str | None = None,
         timeout: float = TIMEOUT,
+        join_timeout: float = JOIN_SECONDS,
     ) -> Comparison:
         """Measure each Config against the code as written.
 
         `effort` scales the number of turns. A worker whose peak passes `max_memory`, or that finishes no step for
-        `timeout` seconds, becomes a row with that status. An interrupt returns what was measured.
+        `timeout` seconds, becomes a row with that status. An interrupt returns what was measured. Under TF_CONFIG or
+        Slurm, the strategies that take several processes join that cluster, waiting `join_timeout` seconds for it.
         """
-        return self._run(self._session.tasks.compare(configs, effort, max_memory, timeout))
+        return self._run(self._session.tasks.compare(configs, effort, max_memory, timeout, join_timeout))
 
     def sweep(
         self,
@@ -209,9 +223,90 @@ class Workbench:
         """Break the memory down, find the largest batch under `max_memory`, and a way to keep yours if it is larger."""
         return self._run(self._session.tasks.capacity(max_memory, config, timeout))
 
+    def scale(
+        self,
+        replicas: int | Iterable[int] = REPLICAS,
+        link_mbps: float | None = None,
+        *,
+        multicast: bool = True,
+        straggler: float | str | None = None,
+        redundancy: int | None = None,
+        schemes: Iterable[str] | None = None,
+        config: Config | None = None,
+        timeout: float = TIMEOUT,
+    ) -> Scaling:
+        """Compare the schemes of distribution in one loop. Each replica takes a batch of its own in each step.
+
+        `link_mbps` emulates one link that all share. `straggler` is the time by which one replica is late in each step.
+        """
+        options = (multicast, straggler, redundancy, schemes, config, timeout)
+        return self._run(self._session.tasks.scale(replicas, link_mbps, *options))
+
+    def placement(
+        self,
+        config: Config | None = None,
+        *,
+        pins: Mapping[Any, Any] | None = None,
+        devices: int | Iterable[str] = 2,
+        timeout: float = TIMEOUT,
+    ) -> Placement:
+        """Read from TensorFlow's graphs what runs on each device and what crosses, and suggest a split over `devices`.
+
+        `pins` maps a layer to a device, or to a layer to stay with. It is short for the knob of that name.
+        """
+        return self._run(self._session.tasks.placement(config, pins, devices, timeout))
+
+    def fit(
+        self,
+        config: Config | None = None,
+        epochs: int | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
+        *,
+        checkpoint_every: int | None = None,
+        callbacks: Sequence[Any] | None = None,
+        timeout: float = TIMEOUT,
+        join_timeout: float = JOIN_SECONDS,
+    ) -> Any:
+        """Train `self.model` for real under `config`, and return a Keras History. By default for your epochs, or 3.
+
+        With a `checkpoint` folder it saves at each epoch's end and in between (or every `checkpoint_every` steps),
+        goes on by itself when a process is lost, and resumes when it is called again. An interrupt keeps its work.
+        """
+        question, plan = self._session.tasks.fit(config, epochs, checkpoint, checkpoint_every, timeout, join_timeout)
+        training = self._run(self._session.fit(question, plan, callbacks))
+        if training.status not in {"ok", "cancelled"}:
+            raise WorkloadError(f"The training failed, and the model is as it was. {training.message}")
+        return self._owner.history
+
+    def compress(
+        self,
+        tolerance: float | str = TOLERANCE,
+        max_size: int | str | None = None,
+        max_latency: float | str | None = None,
+        *,
+        variants: Iterable[str] | None = None,
+        sparsity: float | Iterable[float] = SPARSITIES,
+        metric: str | None = None,
+        batch_size: int = INFERENCE_BATCH,
+        fine_tune_steps: int | None = None,
+        timeout: float = TIMEOUT,
+    ) -> Compression:
+        """Make small and quick variants of `self.model` as it is now, measure them, and recommend one.
+
+        `tolerance` is what the metric may lose: 0.01 is one point of accuracy, or 1% of a metric that should be low.
+        """
+        options = (variants, sparsity, metric, batch_size, fine_tune_steps, timeout)
+        task = self._session.tasks.compress(tolerance, max_size, max_latency, *options)
+        return self._run(self._session.on_live_model(task))
+
+    def allow_open_cluster(self) -> None:
+        """Let local clusters run outside a private network. Whoever can reach this machine can then run code on it."""
+        self._session.refuse_if_closed()
+        self._owner.change(open_cluster=True)
+
     def _run(self, task: Task[R]) -> R:
         with progress_bar() as show:
-            result = self._session.run(task, lambda progress: show(progress.activity, progress.done))
+            result = self._session.run(task, lambda progress: show(progress.activity, progress.done, progress.printed))
             self._session.record(result)
         for warning in result.warnings:
             warnings.warn(warning, RuntimeWarning, stacklevel=3)

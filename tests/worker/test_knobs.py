@@ -147,7 +147,7 @@ def test_mirrored_splits_the_batch_and_is_labelled(spied):
     assert (trial.effective.replicas, trial.effective.batch_size, trial.effective.xla) == (2, 32, False)
     assert trial.provenance == "emulated"
     assert "share the same cores" in trial.notes[0]
-    assert trial.ignored.keys() == {"xla", "steps_per_execution"}
+    assert trial.ignored.keys() == {"xla"}
 
 
 def test_process_knobs_and_fused_steps(spied):

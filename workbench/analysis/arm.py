@@ -9,6 +9,7 @@ from typing import Any, Literal
 from workbench.analysis import workers
 from workbench.config import Config
 from workbench.config.knobs import KNOBS
+from workbench.config.replication import IN_PROCESSES
 from workbench.records import statistics
 from workbench.records.comparison import Trial
 from workbench.records.context import Snapshot
@@ -159,7 +160,7 @@ class Arm:
         fields: dict[str, Any] = {"config": self.config, "snapshot": snapshot}
         if self._readings:
             readback = self._readings[-1].readback
-            fields |= {name: getattr(readback, name) for name in ("effective", "ignored", "provenance")}
+            fields |= {name: getattr(readback, name) for name in ("effective", "ignored", "provenance", "staleness")}
             fields["notes"] = [*readback.notes, *readback.cautions]
         if self.failure:
             return Trial(**fields, status=self.failure.status, message=self.failure.message)
@@ -180,7 +181,9 @@ class Arm:
         readings = self._readings
         rate = statistics.throughput(self.turns or [readings[-1].turn])
         first_epochs = [reading.readback.first_epoch_throughput or rate.value for reading in readings]
-        unmeasured = self._options.get("planning") == "brief" and self.readback.effective.cache
+        unmeasured = self.readback.effective.cache and (
+            self._options.get("planning") == "brief" or self.config.strategy in IN_PROCESSES
+        )
         return {
             "throughput": rate.value,
             "throughput_interval": rate.interval,

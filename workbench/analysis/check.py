@@ -33,7 +33,7 @@ def check(question: Question, on_progress: OnProgress, seeds: int, budget: float
         require(arms[1])
         readback = arms[1].readback
         inquiry.warnings += readback.cautions
-        inquiry.notes += [f"{knob} had no effect: {reason}." for knob, reason in readback.ignored.items()]
+        inquiry.notes += readback.without_effect()
         fields["scalings"] = _scalings(question.baseline, arms[0].readback.effective, readback.effective)
         course = _course(inquiry, arms, seeds, budget, epochs)
         fields["examples"] = course.stops[-1]

@@ -1,5 +1,6 @@
 """Is it faster? The baseline and the candidates take short turns in random order, until each verdict is clear."""
 
+import dataclasses
 import datetime
 import math
 import time
@@ -7,9 +8,12 @@ import time
 from workbench.analysis import workers
 from workbench.analysis.arm import Arm
 from workbench.analysis.heat import MOST_AT_ONCE, Heat
+from workbench.analysis.hosts import FOR_THE_CHIEF, follow_bursts, hosts_for
 from workbench.analysis.question import OnProgress, Progress, Question
+from workbench.config import Config
 from workbench.records import statistics
-from workbench.records.comparison import Comparison
+from workbench.records.comparison import Comparison, Trial
+from workbench.records.messages import Failure
 from workbench.runner import quiet
 from workbench.runner.process import Cancelled
 
@@ -19,6 +23,8 @@ _PATIENCE = 25.0  # seconds for a comparison, at effort 1, after which no close 
 def compare(question: Question, on_progress: OnProgress, patience: float = math.inf) -> Comparison:
     """Measure. After a cancel or an interrupt, the unfinished trials are "cancelled" and keep their numbers."""
     race = _Race(question, on_progress, min(patience, _PATIENCE))
+    if question.hosts and question.hosts.rank:
+        return race.as_follower(follow_bursts(question, on_progress))
     try:
         with quiet.sole_measurement(question.limits.cancel, lambda: race.tell("waiting for another measurement")):
             try:
@@ -34,18 +40,34 @@ def compare(question: Question, on_progress: OnProgress, patience: float = math.
 class _Race:
     def __init__(self, question: Question, on_progress: OnProgress, patience: float) -> None:
         self.question, self.on_progress, self.patience = question, on_progress, patience
-        self.baseline, *self.candidates = (
-            Arm(question.subject.folder, config, question.limits) for config in (question.baseline, *question.configs)
-        )
-        self.looks = statistics.looks(question.effort)
+        self.baseline, *self.candidates = (self._arm(config) for config in (question.baseline, *question.configs))
+        # The tasks of a real cluster have one port each, and join once for each setting, in the order asked.
+        self.looks = [look for look in statistics.looks(question.effort) if not (look.fresh and question.hosts)]
+        self.at_once = 1 if question.hosts else MOST_AT_ONCE
         self.heat = Heat(self.tell)
         self.warnings: dict[str, None] = {}
         self.started = datetime.datetime.now(datetime.UTC)
 
+    def _arm(self, config: Config) -> Arm:
+        hosts = hosts_for(self.question, config)
+        return Arm(self.question.subject.folder, config, self.question.limits, **{"hosts": hosts} if hosts else {})
+
+    def as_follower(self, failures: dict[Config, Failure]) -> Comparison:
+        comparison = self.comparison()
+
+        def worked(trial: Trial) -> Trial:
+            outcome = failures.get(trial.config) or Failure("ok", FOR_THE_CHIEF)
+            return dataclasses.replace(trial, status=outcome.status, message=outcome.message)
+
+        return dataclasses.replace(
+            comparison, baseline=worked(comparison.baseline), trials=list(map(worked, comparison.trials))
+        )
+
     def run(self) -> None:
         self.warnings |= dict.fromkeys(self.heat.disturbances())
-        for first in range(0, len(self.candidates) or 1, MOST_AT_ONCE):
-            group = self.candidates[first : first + MOST_AT_ONCE]
+        ordered = sorted(self.candidates, key=lambda arm: not hosts_for(self.question, arm.config))
+        for first in range(0, len(ordered) or 1, self.at_once):
+            group = ordered[first : first + self.at_once]
             self._in_turns(group)
             crowded = group if self.baseline.crowded else [arm for arm in group if arm.crowded]
             if crowded or self.baseline.crowded:

@@ -17,7 +17,7 @@ from workbench.config import Config
 from workbench.records.comparison import Status, Trial
 from workbench.records.messages import Failure, Request
 from workbench.runner import quiet
-from workbench.runner.process import Cancelled, Limits, Worker, WorkerLost
+from workbench.runner.process import Cancelled, Limits, Worker, WorkerLost, ready_among
 
 
 class Failed(Exception):
@@ -30,23 +30,29 @@ class Probe:
     """A worker that runs the entry point `workbench.worker.<entry>`."""
 
     def __init__(self, question: Question, entry: str, config: Config, options: dict[str, Any]) -> None:
-        self._limits = question.limits
-        if self._limits.cancel.is_set():
+        self.limits = question.limits
+        if self.limits.cancel.is_set():
             raise Cancelled
         request = pickle.dumps(Request(question.subject.folder, config, options))
         name = entry if ":" in entry else f"{entry}:main"
         self.worker = Worker(workers.launcher, f"workbench.worker.{name}", request)
-        self.worker.begin(self._limits)
+        self.worker.begin(self.limits)
 
     def receive(self) -> Any:
         try:
-            message = pickle.loads(self.worker.receive(self._limits))
+            message = pickle.loads(self.worker.receive(self.limits))
         except WorkerLost as lost:
-            message = workers.loss_as_failure(lost, self._limits)
+            message = workers.loss_as_failure(lost, self.limits)
         if isinstance(message, Failure):
             self.worker.close()
             raise Failed(message)
         return message
+
+    @staticmethod
+    def first_ready(probes: "list[Probe]") -> "Probe":
+        """One that has something to say; after a second without any, the first, whose `receive` keeps the watch."""
+        ready = ready_among([probe.worker for probe in probes], 1.0)
+        return next((probe for probe in probes if probe.worker in ready), probes[0])
 
     def messages(self) -> Iterator[Any]:
         """Those of an entry point that returns nothing."""
@@ -59,7 +65,7 @@ class Inquiry:
         self.question, self.subject = question, question.subject
         self.status: Status = "ok"
         self.message = ""
-        self.notes: list[str] = []
+        self.notes = list(question.notes)
         self.warnings: list[str] = []
         self.done = 0.0
         self.heat = Heat(self.tell)

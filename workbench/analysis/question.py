@@ -7,6 +7,7 @@ from pathlib import Path
 from workbench.config import Config
 from workbench.records.comparison import Comparison
 from workbench.records.context import Machine, Snapshot
+from workbench.records.hosts import Hosts
 from workbench.runner.process import Limits
 
 
@@ -29,6 +30,8 @@ class Question:
     baseline: Config = field(default_factory=Config)  # what is examined, or compared against
     configs: Sequence[Config] = ()
     effort: float = 1
+    hosts: Hosts | None = None  # of a real cluster
+    notes: Sequence[str] = ()  # how it differs from what was asked
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ class Progress:
     activity: str
     done: float  # 0 to 1
     so_far: Callable[[], Comparison] | None = None
+    printed: str = ""  # a line that stays
 
 
 OnProgress = Callable[[Progress], None]

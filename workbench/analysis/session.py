@@ -1,44 +1,52 @@
 """A snapshot and the results measured on it. The API, the panel and the command line all go through here."""
 
+import dataclasses
 import datetime
 import shutil
 import threading
 import uuid
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, Protocol, TypeVar
 
 from workbench.analysis import workers
 from workbench.analysis.board import Boards
+from workbench.analysis.fit import fit
 from workbench.analysis.machine import this_machine
-from workbench.analysis.question import OnProgress, Subject
+from workbench.analysis.question import OnProgress, Question, Subject
 from workbench.analysis.tasks import Task, Tasks
 from workbench.config import Config
 from workbench.records.code import Code
 from workbench.records.comparison import Comparison
 from workbench.records.context import Snapshot
 from workbench.records.diagnosis import Diagnosis, Split
+from workbench.records.messages import FitPlan, Fitted
 from workbench.records.results import Result, Results
+from workbench.records.training import Training
+from workbench.runner import quiet
 
 R = TypeVar("R")
 
 
+class Lender(Protocol):
+    """The user's live objects, and the snapshot of them."""
+
+    workload: Any
+
+    def refresh(self) -> bool: ...
+
+    def lend_callbacks(self, given: Any) -> str: ...
+
+    def take_back(self, fitted: Fitted | None) -> list[str]: ...
+
+
 class Session:
-    def __init__(
-        self,
-        folder: Path,
-        name: str,
-        parameters: int | None,
-        gpus: list[str],
-        written: Config,
-        unavailable: dict[str, str],
-        epochs: int | None,
-    ) -> None:
-        self.folder, self.written, self.unavailable = folder, written, unavailable
-        taken = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
-        self.snapshot = Snapshot(id=uuid.uuid4().hex[:8], name=name, parameters=parameters, taken=taken)
-        self.machine = this_machine(gpus)
-        self.tasks = Tasks(Subject(folder, self.snapshot, self.machine, written, unavailable, epochs))
+    def __init__(self, lender: Lender) -> None:
+        self._lender, about = lender, lender.workload.description
+        self.folder: Path = lender.workload.folder
+        self.unavailable: dict[str, str] = about.unavailable
+        self.machine = this_machine(about.gpus)
+        self.tasks = Tasks(self._subject())
         self.listeners: list[Callable[[], None]] = []
         self.closed = False
         self._results: list[Result] = []
@@ -46,6 +54,46 @@ class Session:
         self._boards = Boards()
         self._running: set[threading.Event] = set()
         self._changed = threading.Condition()
+
+    def _subject(self) -> Subject:
+        about = self._lender.workload.description
+        taken = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+        snapshot = Snapshot(id=uuid.uuid4().hex[:8], name=about.name, parameters=about.parameters, taken=taken)
+        return Subject(self.folder, snapshot, self.machine, about.written, self.unavailable, about.epochs)
+
+    @property
+    def snapshot(self) -> Snapshot:
+        return self.tasks.subject.snapshot
+
+    @property
+    def written(self) -> Config:
+        return self.tasks.subject.written
+
+    def renew(self, question: Question) -> Question:
+        """Take a new snapshot of the live model, and return the question about that one."""
+        with quiet.sole_measurement(question.limits.cancel, lambda: None):  # no other question reads it meanwhile
+            if self._lender.refresh():
+                self.end_workers()
+                self.tasks.subject = self._subject()
+        return dataclasses.replace(question, subject=self.tasks.subject)
+
+    def on_live_model(self, task: Task[R]) -> Task[R]:
+        return Task(task.question, lambda question, on_progress: task.work(self.renew(question), on_progress))
+
+    def fit(self, question: Question, plan: FitPlan, callbacks: Any = None) -> Task[Training]:
+        def work(question: Question, on_progress: OnProgress) -> Training:
+            question = self.renew(question)
+            self.end_workers()
+            lent = dataclasses.replace(plan, callbacks=self._lender.lend_callbacks(callbacks))
+            training, fitted = fit(question, on_progress, lent)
+            problems = self._lender.take_back(fitted)
+            if reason := self._lender.workload.left_behind.get("validation"):
+                problems.append(f"It trained without your validation data. {reason}")
+            if fitted:
+                self.renew(self.tasks.question())
+            return dataclasses.replace(training, warnings=[*training.warnings, *problems])
+
+        return Task(question, work)
 
     @property
     def results(self) -> Results:

@@ -3,30 +3,42 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Sequence
+import re
+import uuid
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Generic, TypeVar
 
 from workbench.analysis.capacity import capacity
 from workbench.analysis.check import check
 from workbench.analysis.code import code
 from workbench.analysis.compare import compare
+from workbench.analysis.compress import Wishes, compress, variant_names
 from workbench.analysis.debug import debug
 from workbench.analysis.diagnose import diagnose
+from workbench.analysis.hosts import find_hosts, hosts_for, is_launched
+from workbench.analysis.placement import placement
 from workbench.analysis.profile import profile
 from workbench.analysis.question import OnProgress, Question, Subject
+from workbench.analysis.scale import Experiment, scale
 from workbench.analysis.space import read_knobs
 from workbench.analysis.spare import prepare_spare
 from workbench.analysis.tune import tune
-from workbench.config import Config
-from workbench.config.values import count, duration, memory_size, positive, read_argument
+from workbench.config import Config, changed
+from workbench.config.replication import IN_PROCESSES, MOST_LOCAL_REPLICAS, in_one_process, replication
+from workbench.config.values import count, device, duration, flag, memory_size, one_of, positive, read_argument, share
 from workbench.records.capacity import Capacity
 from workbench.records.check import Check
 from workbench.records.code import Code
 from workbench.records.comparison import Comparison
+from workbench.records.compression import Compression, read_limits
 from workbench.records.diagnosis import Diagnosis, Split
+from workbench.records.files import writable_folder
+from workbench.records.messages import FitPlan
+from workbench.records.placement import Placement
 from workbench.records.profile import Profile
+from workbench.records.scaling import Scaling, read_scheme
+from workbench.records.schemes import NAMES
 from workbench.records.tuning import Tuning
 from workbench.runner import memory
 from workbench.runner.process import Limits
@@ -34,6 +46,9 @@ from workbench.runner.process import Limits
 TIMEOUT = 300.0
 TUNE_BUDGET, CHECK_BUDGET, DEBUG_BUDGET = 120.0, 60.0, 20.0
 SEEDS = 3
+FIT_EPOCHS = 3  # where the user names none
+REPLICAS = (1, 2)
+TOLERANCE, SPARSITIES, INFERENCE_BATCH = 0.01, (0.5, 0.8), 64
 LOGDIR = "logs/"
 
 R = TypeVar("R", covariant=True)
@@ -48,43 +63,60 @@ class Task(Generic[R]):
 
 class Tasks:
     def __init__(self, subject: Subject) -> None:
-        self._subject = subject
+        self.subject = subject
         self.devices = ["CPU:0", *(f"GPU:{index}" for index in range(len(subject.machine.gpus)))]
 
     def question(self, config: Config | None = None, max_memory: Size = None, timeout: float = TIMEOUT) -> Question:
         limit = None if max_memory is None else read_argument("max_memory", memory_size, max_memory)
-        limits = Limits(read_argument("timeout", duration, timeout), limit, not self._subject.machine.gpus)
-        return Question(self._subject, limits, Config() if config is None else self._checked(config))
+        limits = Limits(read_argument("timeout", duration, timeout), limit, not self.subject.machine.gpus)
+        return Question(self.subject, limits, Config() if config is None else self._checked(config))
 
     def compare(
-        self, configs: Sequence[Config], effort: float = 1, max_memory: Size = None, timeout: float = TIMEOUT
+        self,
+        configs: Sequence[Config],
+        effort: float = 1,
+        max_memory: Size = None,
+        timeout: float = TIMEOUT,
+        join_timeout: float | None = None,
     ) -> Task[Comparison]:
+        """With a `join_timeout`, it joins the cluster that the environment names."""
         question = dataclasses.replace(
             self.question(None, max_memory, timeout),
             configs=[self._checked(config) for config in configs],
             effort=read_argument("effort", positive, effort),
         )
-        return Task(question, compare)
+        return Task(question if join_timeout is None else self._joined(question, join_timeout), compare)
+
+    def _joined(self, question: Question, join_timeout: float) -> Question:
+        seconds = read_argument("join_timeout", duration, join_timeout)
+        question = dataclasses.replace(question, hosts=find_hosts(question, seconds))
+        for config in (question.baseline, *question.configs):
+            hosts = hosts_for(question, config)
+            self._check_replicas(config, hosts.workers if hosts else None)
+        if question.hosts:  # the wait for the others has a limit of its own
+            limits = dataclasses.replace(question.limits, timeout=(question.limits.timeout or 0) + seconds)
+            return dataclasses.replace(question, limits=limits)
+        return question
+
+    def _of_one_process(self, config: Config | None, max_memory: Size = None, timeout: float = TIMEOUT) -> Question:
+        """For the questions that look inside a step, which is the same in every task of a cluster."""
+        question = self.question(config, max_memory, timeout)
+        if (alone := in_one_process(question.baseline)) == question.baseline:
+            return question
+        note = f"It ran on one device and not under {question.baseline.strategy}, whose exchange `scale` examines."
+        return dataclasses.replace(question, baseline=alone, notes=[note])
 
     def spare(self) -> Task[None]:
         return Task(self.question(), prepare_spare)
 
     def diagnose(self, config: Config | None, timeout: float = TIMEOUT) -> Task[Diagnosis]:
-        return Task(self.question(config, timeout=timeout), diagnose)
+        return Task(self._of_one_process(config, timeout=timeout), diagnose)
 
     def profile(
         self, config: Config | None, logdir: str | os.PathLike[str] = LOGDIR, timeout: float = TIMEOUT
     ) -> Task[Profile]:
-        question, folder = self.question(config, timeout=timeout), Path(logdir).expanduser().absolute()
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            if not os.access(folder, os.W_OK):
-                raise PermissionError(13, "Permission denied")
-        except OSError as error:
-            raise ValueError(
-                f"The trace cannot be written into {folder} ({error.strerror}). Choose another logdir."
-            ) from None
-        return Task(question, functools.partial(profile, logdir=folder))
+        question = self._of_one_process(config, timeout=timeout)
+        return Task(question, functools.partial(profile, logdir=writable_folder(logdir, "The trace", "logdir")))
 
     def tune(self, budget: object, max_memory: Size, knobs: object, split: Split | None) -> Task[Tuning]:
         seconds, read = read_argument("budget", duration, budget), read_knobs(knobs)
@@ -116,21 +148,153 @@ class Tasks:
         if not isinstance(callbacks, bool):
             raise TypeError("callbacks must be True or False. The callbacks themselves go to Workbench, as to fit.")
         work = functools.partial(debug, budget=read_argument("budget", duration, budget), callbacks=callbacks)
-        return Task(self.question(config, timeout=timeout), work)
+        return Task(self._of_one_process(config, timeout=timeout), work)
 
     def capacity(self, max_memory: Size, config: Config | None = None, timeout: float = TIMEOUT) -> Task[Capacity]:
-        if max_memory is None and self._subject.machine.gpus:
+        if max_memory is None and self.subject.machine.gpus:
             raise ValueError('Name the memory that the GPU may use, as in capacity(max_memory="16GB").')
         limit = max(1_000_000, int(0.8 * memory.spare())) if max_memory is None else max_memory
-        return Task(self.question(config, limit, timeout), capacity)
+        return Task(self._of_one_process(config, limit, timeout), capacity)
+
+    def scale(
+        self,
+        replicas: object = REPLICAS,
+        link_mbps: float | None = None,
+        multicast: object = True,
+        straggler: object = None,
+        redundancy: int | None = None,
+        schemes: object = None,
+        config: Config | None = None,
+        timeout: float = TIMEOUT,
+    ) -> Task[Scaling]:
+        sizes = sorted({read_argument("replicas", count, size) for size in _several(replicas)})
+        names = [read_argument("schemes", read_scheme, name) for name in _several(schemes or NAMES)]
+        if not sizes or sizes[-1] > MOST_LOCAL_REPLICAS:
+            raise ValueError(
+                f"replicas must list counts up to {MOST_LOCAL_REPLICAS}, as in [1, 2, 4], since each is a process, "
+                f"but got {replicas!r}. The result's `predict` goes further."
+            )
+        question = self.question(config, timeout=timeout)
+        experiment = Experiment(
+            replicas=sizes,
+            schemes=list(dict.fromkeys(names)),
+            link_mbps=None if link_mbps is None else read_argument("link_mbps", positive, link_mbps),
+            multicast=read_argument("multicast", flag, multicast),
+            straggler=read_argument("straggler", duration, straggler) if straggler else 0.0,
+            redundancy=question.baseline.redundancy
+            if redundancy is None
+            else read_argument("redundancy", count, redundancy),
+        )
+        unused = dict.fromkeys(("strategy", "replicas", "redundancy", "steps_per_execution", "pins"))
+        question = dataclasses.replace(question, baseline=changed(question.baseline, **unused))
+        return Task(question, functools.partial(scale, experiment=experiment))
+
+    def placement(
+        self, config: Config | None, pins: object = None, devices: object = 2, timeout: float = TIMEOUT
+    ) -> Task[Placement]:
+        config = Config() if config is None else self._checked(config)
+        config = config if pins is None else changed(config, pins=pins)
+        if isinstance(devices, Iterable) and not isinstance(devices, str):
+            names = list(dict.fromkeys(read_argument("devices", device, name) for name in devices))
+        else:
+            number = read_argument("devices", count, devices)
+            kind = "GPU" if len(self.subject.machine.gpus) >= number else "CPU"
+            names = [f"{kind}:{index}" for index in range(min(number, MOST_LOCAL_REPLICAS))]
+        return Task(self.question(config, timeout=timeout), functools.partial(placement, devices=names))
+
+    def fit(
+        self,
+        config: Config | None,
+        epochs: int | None,
+        checkpoint: str | os.PathLike[str] | None,
+        checkpoint_every: int | None = None,
+        timeout: float = TIMEOUT,
+        join_timeout: float | None = None,
+    ) -> tuple[Question, FitPlan]:
+        question = self.question(config, timeout=timeout)
+        if question.baseline.initializer:
+            raise ValueError("fit does not take initializer, which would discard the weights. Set it in your model.")
+        if checkpoint_every is not None and checkpoint is None:
+            raise ValueError("checkpoint_every needs a folder to write to. Name one in checkpoint.")
+        question = question if join_timeout is None else self._joined(question, join_timeout)
+        if question.hosts and question.baseline.strategy not in IN_PROCESSES:
+            if question.baseline.strategy:
+                raise ValueError(
+                    f"The environment names a cluster, and every task would train {question.baseline.strategy} by "
+                    f"itself. Choose one of {', '.join(IN_PROCESSES)}, or start one task without TF_CONFIG."
+                )
+            question = dataclasses.replace(
+                question, baseline=changed(question.baseline, strategy=question.hosts.strategy)
+            )
+        plan = FitPlan(
+            epochs=(self.subject.epochs or FIT_EPOCHS) if epochs is None else read_argument("epochs", count, epochs),
+            checkpoint=None if checkpoint is None else writable_folder(checkpoint, "Checkpoints", "checkpoint folder"),
+            checkpoint_every=None
+            if checkpoint_every is None
+            else read_argument("checkpoint_every", count, checkpoint_every),
+            callbacks="callbacks",
+            stop_file=self.subject.folder / f"stop-{uuid.uuid4().hex}",
+            hosts=hosts_for(question, question.baseline),
+        )
+        return question, plan
+
+    def compress(
+        self,
+        tolerance: object = TOLERANCE,
+        max_size: object = None,
+        max_latency: object = None,
+        variants: object = None,
+        sparsity: object = SPARSITIES,
+        metric: str | None = None,
+        batch_size: object = INFERENCE_BATCH,
+        fine_tune_steps: object = None,
+        timeout: float = TIMEOUT,
+    ) -> Task[Compression]:
+        shares = [read_argument("sparsity", share, value) for value in _several(sparsity)]
+        asked = None if variants is None else [str(name).lower().replace("-", "_") for name in _several(variants)]
+        shares += [
+            float(found[1]) / 100 for name in asked or () if (found := re.fullmatch(r"pruned_(\d\d?)(_int8)?", name))
+        ]
+        sparsities = {f"pruned_{100 * value:g}": value for value in shares if value}
+        names = variant_names(sparsities)
+        chosen = {read_argument("variants", one_of(dict.fromkeys(names, ())), name) for name in asked or ()}
+        if asked == []:
+            raise ValueError('variants is empty. Name some, as in variants=["tf_function", "litert_int4"].')
+        wishes = Wishes(
+            [name for name in names if name in chosen or not chosen],
+            sparsities,
+            *read_limits(tolerance, max_size, max_latency),
+            metric=metric,
+            batch_size=read_argument("batch_size", count, batch_size),
+            fine_tune_steps=None
+            if fine_tune_steps is None
+            else read_argument("fine_tune_steps", count, fine_tune_steps),
+        )
+        return Task(self.question(timeout=timeout), functools.partial(compress, wishes=wishes))
 
     def _checked(self, config: object) -> Config:
         if not isinstance(config, Config):
             raise TypeError(f"A setting must be a Config, such as wb.Config(batch_size=256), but got {config!r}.")
-        gpus = len(self._subject.machine.gpus)
+        gpus = len(self.subject.machine.gpus)
         if config.device and config.device not in self.devices:
             remedy = "Leave device out, or install TensorFlow's GPU support" if not gpus else "Choose one of those"
             raise ValueError(f"There is no {config.device}: TensorFlow finds {', '.join(self.devices)}. {remedy}.")
-        if 1 < gpus < (config.replicas or 0) and config.device != "CPU:0":
+        if not (config.strategy in IN_PROCESSES and is_launched()):
+            self._check_replicas(config, None)
+        if 1 < gpus < (config.replicas or 0) and config.device != "CPU:0" and config.strategy not in IN_PROCESSES:
             raise ValueError(f"replicas={config.replicas} needs as many GPUs, and there are {gpus}. Ask for fewer.")
         return config
+
+    @staticmethod
+    def _check_replicas(config: Config, hosts: int | None) -> None:
+        if (asked := replication(config, hosts)) and not hosts and asked.replicas > MOST_LOCAL_REPLICAS:
+            raise ValueError(
+                f"{asked.replicas} replicas would be as many processes on this machine. Ask for up to "
+                f"{MOST_LOCAL_REPLICAS}, or start a real cluster."
+            )
+
+
+def _several(value: object) -> list[object]:
+    if isinstance(value, str):
+        return list(filter(None, re.split(r"[,;\s]+", value.strip("[]() "))))
+    return list(value) if isinstance(value, Iterable) else [value]

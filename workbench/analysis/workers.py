@@ -11,7 +11,7 @@ from workbench.runner.pool import WarmPool
 from workbench.runner.process import Limits, WorkerLost
 
 launcher = Launcher(
-    modules=("workbench.worker.burst", "workbench.worker.intake"),
+    modules=("workbench.worker.burst", "workbench.worker.intake", "workbench.worker.training.fit"),
     environment={
         "KERAS_BACKEND": "tensorflow",
         "MPLBACKEND": "agg",  # a script's plt.show() would wait for a click
@@ -39,12 +39,20 @@ def loss_as_failure(lost: WorkerLost, limits: Limits) -> Failure:
         )
     said = f" Its last words: {words}" if (words := last_words(lost.output)) else ""
     if lost.cause == "server":
-        return Failure("failed", f"The server that starts workers ended.{said} It restarts with the next run.")
+        return Failure(
+            "failed", f"The server that starts workers ended.{said} It restarts with the next run.", lost=True
+        )
     status = lost.exit_status or 0
     if status == -signal.SIGKILL:
-        return Failure("out_of_memory", "The worker was killed, most likely for memory. Try a smaller batch_size.")
+        return Failure(
+            "out_of_memory", "The worker was killed, most likely for memory. Try a smaller batch_size.", lost=True
+        )
     how = f"crashed ({signal.strsignal(-status)})" if status < 0 else f"exited with status {status}"
-    return Failure("failed", f"The worker {how}.{said} Look for native code or an exit call in the model and the data.")
+    return Failure(
+        "failed",
+        f"The worker {how}.{said} Look for native code or an exit call in the model and the data.",
+        lost=status < 0,
+    )
 
 
 def over_limit(limits: Limits) -> Failure:

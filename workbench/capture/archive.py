@@ -6,7 +6,7 @@ import os
 import pickle
 import sys
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
@@ -28,15 +28,17 @@ def _create(path: Path, mode: Literal["ab", "wb"]) -> BinaryIO:
     return open(path, mode, opener=lambda name, flags: os.open(name, flags, 0o600))
 
 
-def write(folder: Path, parts: Mapping[str, Any]) -> None:
-    """Add these parts to the snapshot."""
+def write(folder: Path, parts: Mapping[str, Any], shared: Sequence[Any] = ()) -> None:
+    """Add these parts to the snapshot. The `shared` objects are not copied: `read` is given their counterparts."""
     try:
         with _create(folder / _ARRAYS, "ab") as arrays:
             for name, value in parts.items():
-                data, buffers = _pickled(value)
+                data, buffers = _pickled(value, shared)
                 spans = [_append(arrays, buffer.raw()) for buffer in buffers]
-                with _create(folder / name, "wb") as file:
+                arrays.flush()
+                with _create(folder / f"{name}.part", "wb") as file:
                     pickle.dump((data, spans), file)
+                (folder / f"{name}.part").replace(folder / name)
     except OSError as error:
         raise WorkloadError(
             f"The snapshot could not be written ({error}). Free some space, or set TMPDIR to a larger disk."
@@ -49,14 +51,14 @@ def _append(arrays: BinaryIO, content: memoryview) -> Span:
     return start, start + arrays.write(content)
 
 
-def _pickled(value: Any) -> tuple[bytes, list[pickle.PickleBuffer]]:
+def _pickled(value: Any, shared: Sequence[Any]) -> tuple[bytes, list[pickle.PickleBuffer]]:
     # By value, a helper module is part of the snapshot. One that holds a connection is imported by each worker.
     with contextlib.suppress(WorkloadError), _by_value(_helper_modules()):
-        return _attempt(value)
-    return _attempt(value)
+        return _attempt(value, shared)
+    return _attempt(value, shared)
 
 
-def _attempt(value: Any) -> tuple[bytes, list[pickle.PickleBuffer]]:
+def _attempt(value: Any, shared: Sequence[Any]) -> tuple[bytes, list[pickle.PickleBuffer]]:
     buffers: list[pickle.PickleBuffer] = []
 
     def stays_inline(buffer: pickle.PickleBuffer) -> bool:
@@ -65,7 +67,7 @@ def _attempt(value: Any) -> tuple[bytes, list[pickle.PickleBuffer]]:
             buffers.append(buffer)
         return small
 
-    pickler = pickling.Pickler(stays_inline)
+    pickler = pickling.SharingPickler(stays_inline, shared) if shared else pickling.Pickler(stays_inline)
     try:
         return pickler.dumps(value), buffers
     except WorkloadError:
@@ -101,9 +103,9 @@ def _by_value(modules: list[types.ModuleType]) -> Iterator[None]:
         yield
 
 
-def read(folder: Path, name: str) -> Any:
+def read(folder: Path, name: str, shared: Sequence[Any] = ()) -> Any:
     data, spans = pickle.loads((folder / name).read_bytes())
-    return pickling.loads(data, _mapped(folder / _ARRAYS, spans) if spans else [])
+    return pickling.loads(data, _mapped(folder / _ARRAYS, spans) if spans else [], shared)
 
 
 def _mapped(path: Path, spans: list[Span]) -> list[Any]:

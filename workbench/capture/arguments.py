@@ -86,16 +86,28 @@ def validation_arguments(named: Mapping[str, Any]) -> dict[str, Any] | None:
     return training_arguments({name: value for name, value in given.items() if value is not None})
 
 
-def own_callbacks(named: Mapping[str, Any]) -> list[Any]:
+def all_callbacks(given: Any) -> list[Any]:
+    found = [] if given is None else keras.tree.flatten(getattr(given, "callbacks", given))
+    for callback in found:
+        if not isinstance(callback, keras.callbacks.Callback):
+            raise TypeError(f"callbacks must be a list of Keras callbacks, but holds a {type(callback).__name__}.")
+    return list(found)
+
+
+def schedule_arguments(named: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that only a real training heeds."""
+    return {name: named[name] for name in ("initial_epoch", "validation_steps", "validation_freq") if name in named}
+
+
+def own_callbacks(callbacks: list[Any]) -> list[Any]:
     """Those that run the user's code. Keras's others write files, send reports or stop the training."""
-    given = named.get("callbacks") or []
     plain = (keras.callbacks.Callback, keras.callbacks.LambdaCallback, keras.callbacks.LearningRateScheduler)
 
     def is_own(callback: Any) -> bool:
         bases = [cls for cls in type(callback).__mro__ if cls.__module__.startswith("keras.")]
         return bool(bases) and bases[0] in plain
 
-    return list(filter(is_own, keras.tree.flatten(getattr(given, "callbacks", given))))
+    return list(filter(is_own, callbacks))
 
 
 def _checked_array(array: Any) -> Any:

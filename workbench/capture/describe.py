@@ -26,7 +26,7 @@ def describe(name: str, model: Any, arguments: Mapping[str, Any], epochs: object
         unavailable["xla"] = obstacle
     return Description(
         name=name,
-        parameters=sum(math.prod(weight.shape) for weight in model.weights) or None,
+        parameters=parameters_of(model),
         written=Config(**model_settings(model), **data_settings(arguments)),
         unavailable=unavailable,
         gpus=[
@@ -36,6 +36,10 @@ def describe(name: str, model: Any, arguments: Mapping[str, Any], epochs: object
         settings=current_globals(),
         epochs=int(epochs) if isinstance(epochs, numbers.Integral) and int(epochs) > 0 else None,
     )
+
+
+def parameters_of(model: Any) -> int | None:
+    return sum(math.prod(weight.shape) for weight in model.weights) or None
 
 
 def current_globals() -> Globals:

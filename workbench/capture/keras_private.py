@@ -3,13 +3,16 @@
 Keras objects travel by their attributes, because the config route fails on ordinary subclasses.
 """
 
-from collections.abc import Iterable, Mapping
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
+from unittest import mock
 
 import keras
 import tensorflow as tf
 from keras.src.backend.common.masking import get_keras_mask
 from keras.src.backend.tensorflow.trainer import Trainer
+from keras.src.losses import loss as loss_module
 from keras.src.models.functional import Functional
 from keras.src.ops import function as graph_function
 from keras.src.ops.node import Node
@@ -136,3 +139,120 @@ def learning_rate_of(optimizer: Any) -> Any:
     """A number, a schedule or a function, where `optimizer.learning_rate` gives only the current value."""
     rate = vars(optimizer).get("_learning_rate")
     return float(f"{float(rate.numpy()):.6g}") if isinstance(rate, keras.Variable) else rate
+
+
+def all_optimizers(model: Any) -> list[Any]:
+    """Those that are attributes of the model, and those that they wrap."""
+    outer = [value for value in vars(model).values() if isinstance(value, keras.optimizers.Optimizer)]
+    return [*outer, *(each.inner_optimizer for each in outer if hasattr(each, "inner_optimizer"))]
+
+
+def optimized_variables(optimizer: Any) -> list[Any]:
+    return list(optimizer._trainable_variables)
+
+
+def slots(optimizer: Any, variable: Any) -> list[Any]:
+    """What the optimizer holds for one variable."""
+    prefix = variable.path.replace("/", "_") + "_"
+    return [slot for slot in optimizer._variables if slot.name.startswith(prefix) and slot.shape == variable.shape]
+
+
+def is_accumulator(variable: Any) -> bool:
+    return bool(variable.name.endswith("gradient_accumulator"))
+
+
+def is_seed(variable: Any) -> bool:
+    return bool(variable.name == "seed_generator_state")
+
+
+def set_updates(optimizer: Any, updates: int) -> None:
+    """Make `optimizer.iterations` read so."""
+    optimizer._iterations.assign(updates * (optimizer.gradient_accumulation_steps or 1))
+
+
+def replace_value(variable: Any, value: Any) -> None:
+    variable._value = value
+
+
+def build_on_spec(model: Any, spec: Any) -> None:
+    """Build a model, its metrics and its optimizer as Keras does before a distributed fit."""
+    if type(model).call is not keras.Model.call:
+        with model.distribute_strategy.scope():
+            model._symbolic_build(data_batch=spec)
+
+
+def restored_epoch(model: Any) -> int | None:
+    """Where BackupAndRestore wants the training to go on."""
+    epoch: int | None = vars(model).get("_initial_epoch")
+    return epoch
+
+
+def leave_losses_unscaled() -> None:
+    """Keras divides its own losses by the number of replicas, and cannot divide a custom step's."""
+    loss_module.scale_loss_for_distribution = loss_module.unscale_loss_for_distribution = lambda value: value
+
+
+def apply_reduced_gradients(optimizer: Any) -> None:
+    """For an optimizer under MirroredStrategy whose gradients are summed over the replicas already."""
+    set_attribute(optimizer, "_all_reduce_sum_gradients", lambda pairs: pairs)
+    if not (steps := optimizer.gradient_accumulation_steps):
+        return
+
+    def accumulators(variables: Any) -> list[Any]:
+        return [optimizer._accumulated_gradients[optimizer._get_variable_index(variable)] for variable in variables]
+
+    def update(gradients: Any, variables: Any) -> None:
+        means = [(gradient + held) / steps for gradient, held in zip(gradients, accumulators(variables), strict=True)]
+        optimizer._apply_weight_decay(variables)
+        optimizer._backend_update_step(optimizer._clip_gradients(means), variables, optimizer.learning_rate)
+        optimizer._backend_reset_gradient_accumulators()
+
+    def accumulate(gradients: Any, variables: Any) -> None:
+        optimizer._backend_increment_gradient_accumulators(gradients, accumulators(variables))
+
+    def apply(gradients: Any, variables: Any) -> None:
+        # Keras branches within each replica, where a branch may not wait for the others.
+        def across_replicas(strategy: Any, gradients: Any) -> None:
+            def on_each(branch: Any) -> Any:
+                return lambda: strategy.extended.call_for_each_replica(lambda own: branch(own, variables), (gradients,))
+
+            tf.cond(tf.equal((optimizer._iterations + 1) % steps, 0), on_each(update), on_each(accumulate))
+
+        tf.distribute.get_replica_context().merge_call(across_replicas, (list(map(tf.convert_to_tensor, gradients)),))
+        if optimizer.use_ema:
+            optimizer._update_model_variables_moving_average(optimizer._trainable_variables)
+            if optimizer.ema_overwrite_frequency:
+                optimizer._backend_maybe_overwrite_model_variables(optimizer._trainable_variables)
+
+    set_attribute(optimizer, "_backend_apply_gradients", apply)
+
+
+def graph_nodes(model: Any) -> list[tuple[Any, list[Any], list[Any]]] | None:
+    """Each call in a Sequential or functional model, in order: its operation, inputs and outputs. Else None."""
+    graph = model._functional if isinstance(model, keras.Sequential) else model
+    if not isinstance(graph, Functional) or type(graph).call is not FUNCTIONAL_CALL:
+        return None
+    nodes = [node for _, level in sorted(graph._nodes_by_depth.items(), reverse=True) for node in level]
+    return [(node.operation, list(node.input_tensors), list(node.outputs)) for node in nodes]
+
+
+def lookup_tables(model: Any) -> list[Any]:
+    kinds = tf.saved_model.experimental.TrackableResource
+    return [value for layer in all_layers(model) for value in vars(layer).values() if isinstance(value, kinds)]
+
+
+@contextlib.contextmanager
+def uncompiled(model: Any) -> Iterator[None]:
+    """Meanwhile, a saved file holds neither an optimizer nor metrics."""
+    gone = {name: None for name, value in vars(model).items() if isinstance(value, keras.optimizers.Optimizer)}
+    with mock.patch.dict(
+        vars(model), gone, compiled=False, _compile_loss=None, _compile_metrics=None, _loss_tracker=None
+    ):
+        yield
+
+
+def compile_like(model: Any, original: Any) -> None:
+    """With the loss of `original`, and an optimizer like its own."""
+    optimizer = getattr(original.optimizer, "inner_optimizer", original.optimizer)
+    weights = original._compile_loss and original._compile_loss._user_loss_weights
+    model.compile(unbuilt_copy(optimizer, learning_rate_of(optimizer)), original.loss, weights, jit_compile=False)

@@ -1,22 +1,29 @@
 """Take a snapshot of a model and the arguments of its `fit`."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from workbench.capture import archive
+from workbench.capture import archive, keras_private
 from workbench.capture.arguments import (
+    all_callbacks,
     check_model,
     named_arguments,
-    own_callbacks,
+    schedule_arguments,
     training_arguments,
     validation_arguments,
 )
-from workbench.capture.describe import current_globals, describe
+from workbench.capture.building import build
+from workbench.capture.describe import current_globals, describe, model_settings, parameters_of
+from workbench.capture.generators import GeneratorCall
 from workbench.capture.reading import read_origins
+from workbench.capture.stages import Stage
+from workbench.capture.state import load_state, state_of
 from workbench.capture.watching import watched_origins
-from workbench.capture.workload import Workload
+from workbench.capture.workload import Description, Workload
+from workbench.config import changed
 from workbench.errors import WorkloadError
 
 
@@ -36,15 +43,54 @@ def capture(
         origins, arguments["x"] = read_origins(model, arguments["x"])
     description = describe(script.name if script else model.name, model, arguments, named.get("epochs"))
     # Apart, because only the model's variables belong in a strategy's scope.
-    archive.write(folder, {"model": model, "data": arguments})
+    archive.write(folder, {"model": model, "data": arguments, "schedule": schedule_arguments(named)})
     workload = Workload(folder, description, calls_own_fit=not script, origins=origins)
-    for part, taken in (("validation", validation_arguments), ("callbacks", own_callbacks)):
-        try:
-            archive.write(folder, {part: taken(named)})
-        except (WorkloadError, TypeError, ValueError) as error:  # bursts do without them
-            workload.left_behind[part] = str(error)
+    try:
+        archive.write(folder, {"validation": validation_arguments(named)})
+    except (WorkloadError, TypeError, ValueError) as error:  # bursts do without it, and without the callbacks
+        workload.left_behind["validation"] = str(error)
+    try:
+        store_callbacks(folder, model, all_callbacks(named.get("callbacks")))
+    except (WorkloadError, TypeError) as error:
+        workload.left_behind["callbacks"] = str(error)
     workload.store()
     return workload
+
+
+def store_model(workload: Workload, model: Any) -> Description:
+    """Put the model into a snapshot as it is now."""
+    check_model(model)
+    if workload.from_functions:  # such a model may not be one that can be sent
+        archive.write(workload.folder, {"state": state_of(model, None)})
+    else:
+        archive.write(workload.folder, {"model": model})
+    old = workload.description
+    return dataclasses.replace(
+        old, written=changed(old.written, **model_settings(model)), parameters=parameters_of(model)
+    )
+
+
+def store_callbacks(folder: Path, model: Any, callbacks: list[Any], part: str = "callbacks") -> None:
+    """A callback that names the model, a layer or the optimizer will get the one that trains."""
+    archive.write(folder, {part: callbacks}, _parts_of(model))
+
+
+def restore_callbacks(workload: Workload, model: Any, part: str = "callbacks") -> list[Any]:
+    if workload.from_functions and part == "callbacks":
+        return all_callbacks(built_arguments(workload.folder).get("callbacks"))
+    return list(archive.read(workload.folder, part, _parts_of(model)))
+
+
+def _parts_of(model: Any) -> list[Any]:
+    optimizer = model.optimizer
+    return [getattr(optimizer, "inner_optimizer", optimizer) or model, *keras_private.all_layers(model)]
+
+
+def restore_schedule(workload: Workload) -> dict[str, Any]:
+    folder = workload.folder
+    return dict(
+        schedule_arguments(built_arguments(folder)) if workload.from_functions else archive.read(folder, "schedule")
+    )
 
 
 def capture_functions(folder: Path, build_model: Callable[[], Any], build_data: Callable[[], Any]) -> None:
@@ -56,7 +102,16 @@ def restore_model(folder: Path, from_functions: bool) -> Any:
     if from_functions:
         model = model()
         check_model(model)
+        if (folder / "state").exists():  # it has been in the user's hands since
+            load_state(model, archive.read(folder, "state"), lambda: _batch_spec(folder))
     return model
+
+
+def _batch_spec(folder: Path) -> Any:
+    arguments = restore_arguments(folder, from_functions=True)
+    x = arguments["x"]
+    x = build(x) if isinstance(x, Stage) else x.start() if isinstance(x, GeneratorCall) else x
+    return keras_private.batches({**arguments, "x": x}).element_spec
 
 
 def restore_arguments(folder: Path, from_functions: bool) -> dict[str, Any]:

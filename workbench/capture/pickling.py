@@ -12,7 +12,7 @@ import pickle
 import threading
 import types
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -60,6 +60,17 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return ours or super().reducer_override(value)
 
 
+class SharingPickler(Pickler):
+    """Refers to the `shared` objects by their places."""
+
+    def __init__(self, buffer_callback: Callable[[pickle.PickleBuffer], Any], shared: Sequence[Any]) -> None:
+        super().__init__(buffer_callback)
+        self._places = {id(value): place for place, value in enumerate(shared)}
+
+    def persistent_id(self, value: Any) -> int | None:
+        return self._places.get(id(value))
+
+
 @dataclass
 class _Load:
     restored: list[Any] = field(default_factory=list)
@@ -69,9 +80,14 @@ class _Load:
 _load: contextvars.ContextVar[_Load] = contextvars.ContextVar("load")
 
 
-def loads(data: bytes, buffers: Iterable[Any]) -> Any:
+def loads(data: bytes, buffers: Iterable[Any], shared: Sequence[Any] = ()) -> Any:
     """Restore a value. Its variables are made here, so within the strategy whose scope is open."""
-    unpickler = pickle.Unpickler(io.BytesIO(data), buffers=buffers)
+
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, place: int) -> Any:
+            return shared[place]
+
+    unpickler = Unpickler(io.BytesIO(data), buffers=buffers)
     load = _Load()
     token = _load.set(load)
     try:

@@ -1,9 +1,10 @@
 """Every use of a private name of TensorFlow. tests/capture/test_private_names.py fails by name on an upgrade."""
 
+import contextlib
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -285,3 +286,49 @@ def end_iterator(iterator: Any) -> None:
     """Free a finished iterator's threads and buffers now, though Keras still refers to it."""
     if isinstance(iterator, tf.data.Iterator):
         iterator._iterator_resource = None
+
+
+@contextlib.contextmanager
+def graphs_seeded(seed: int) -> Iterator[None]:
+    """For functions traced meanwhile. `tf.random.set_seed` would also drop every kernel, and so recompile the step."""
+    own = context.context()._seed
+    context.context()._seed = seed
+    try:
+        yield
+    finally:
+        context.context()._seed = own
+
+
+def moved(variable: Any, device: str) -> Any:
+    """A copy on another device, which optimizers take for the original."""
+    with tf.device(device):
+        copy = tf.Variable(variable.numpy(), variable.trainable, name=variable.name.rpartition(":")[0])
+    copy._unique_id = variable._unique_id
+    return copy
+
+
+def set_device(operation: Any, device: str) -> None:
+    operation._set_device(tf.DeviceSpec.from_string(device).to_string())
+
+
+def tolerate_pauses(join_seconds: float) -> None:
+    """Keep the heartbeats of a multi-worker cluster from ending tasks that are paused between turns."""
+    context.context().configure_coordination_service(
+        "standalone",
+        "/job:worker/replica:0/task:0",
+        enable_health_check=False,
+        cluster_register_timeout_in_ms=round(1000 * join_seconds),
+        heartbeat_timeout_in_ms=2**31 - 1,
+    )
+
+
+@contextlib.contextmanager
+def recorded_graphs() -> Iterator[list[Any]]:
+    """Afterwards, the graphs of each function that ran: as traced, as optimized, and as cut up for the devices."""
+    graphs: list[Any] = []
+    context.enable_run_metadata()
+    try:
+        yield graphs
+        graphs += context.export_run_metadata().function_graphs
+    finally:
+        context.disable_run_metadata()

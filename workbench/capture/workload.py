@@ -61,6 +61,7 @@ class Workload:
     surroundings: Surroundings = field(default_factory=Surroundings)
     origins: Origins = field(default_factory=Origins)
     left_behind: dict[str, str] = field(default_factory=dict)  # optional part -> why it could not be taken
+    open_cluster: bool = False  # the user allows a local cluster outside a private network
 
     def store(self) -> None:
         (self.folder / _FILE).touch(mode=0o600)

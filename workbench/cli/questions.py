@@ -1,8 +1,10 @@
 """A command for each question."""
 
 import contextlib
+import io
 import re
 import threading
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -10,17 +12,15 @@ import click
 
 from workbench.analysis import tasks
 from workbench.bench import Workbench
-from workbench.cli.script import PATH, Decorator, on_script, option, settings, short_errors
+from workbench.cli.script import PATH, Decorator, on_script, option, settings, short_errors, worked_for_chief
 from workbench.config import Config
 from workbench.config.knobs import knob_named
-from workbench.config.values import count, duration, memory_size, positive
-
-
-def _number(value: object) -> float:
-    try:
-        return positive(float(str(value)))
-    except ValueError:
-        raise ValueError("a number above 0") from None
+from workbench.config.values import count, duration, file_size, memory_size, number, share
+from workbench.errors import WorkloadError
+from workbench.owner import save_model
+from workbench.records.hosts import JOIN_SECONDS
+from workbench.records.schemes import NAMES
+from workbench.records.training import Training
 
 
 def _knobs(_context: object, _parameter: object, texts: tuple[str, ...]) -> list[str] | None:
@@ -33,6 +33,7 @@ def _budget(default: float) -> Decorator:
 
 
 _timeout = option("--timeout", duration, tasks.TIMEOUT, "Seconds to wait for a step.", "TIME")
+_join_timeout = option("--join-timeout", duration, JOIN_SECONDS, "Seconds to wait for a real cluster.", "TIME")
 _max_memory = option("--max-memory", memory_size, None, "A limit on a worker's peak, such as 4GB.", "SIZE")
 
 
@@ -42,9 +43,10 @@ def _one(configs: list[Config]) -> Config | None:
 
 @on_script
 @settings(most=None)
-@option("--effort", _number, 1, "Scales the number of turns.", "NUMBER")
+@option("--effort", number, 1, "Scales the number of turns.", "NUMBER")
 @_max_memory
 @_timeout
+@_join_timeout
 def compare(bench: Workbench, configs: list[Config], **options: Any) -> object:
     """Measure settings against SCRIPT (.py or .ipynb) as written. Its own arguments follow `--`."""
     return bench.compare(*configs, **options)
@@ -87,7 +89,7 @@ def tune(bench: Workbench, **options: Any) -> object:
 @on_script
 @settings(most=1, required=True)
 @option("--seeds", count, tasks.SEEDS, "Runs of each side.", "COUNT")
-@option("--epochs", _number, None, "Train for so long, whatever the budget.", "NUMBER")
+@option("--epochs", number, None, "Train for so long, whatever the budget.", "NUMBER")
 @_budget(tasks.CHECK_BUDGET)
 @_timeout
 def check(bench: Workbench, configs: list[Config], **options: Any) -> object:
@@ -125,4 +127,99 @@ def capacity(bench: Workbench, configs: list[Config], **options: Any) -> object:
     return bench.capacity(config=_one(configs), **options)
 
 
-COMMANDS = (compare, diagnose, profile, tune, check, code, debug, capacity)
+@on_script
+@settings(most=1)
+@click.option("--replicas", default="1,2", show_default=True, metavar="COUNT,...", help="The sizes to measure.")
+@option("--link-mbps", number, None, "Emulate one shared link of this speed.", "NUMBER")
+@click.option("--multicast/--unicast", default=True, help="Whether a packet on it can reach several at once.")
+@option("--straggler", duration, None, "One replica is so late in each step, such as 50ms.", "TIME")
+@option("--redundancy", count, None, "Shards for each worker, in the schemes that have it.", "COUNT")
+@click.option("--schemes", metavar="NAME,...", help=f"[default: {', '.join(NAMES)}]")
+@_timeout
+def scale(bench: Workbench, configs: list[Config], **options: Any) -> object:
+    """Compare the schemes of distribution on SCRIPT."""
+    return bench.scale(config=_one(configs), **options)
+
+
+@on_script
+@settings(most=1)
+@option("--devices", count, 2, "Suggest a split over so many.", "COUNT")
+@_timeout
+def placement(bench: Workbench, configs: list[Config], **options: Any) -> object:
+    """Show what runs on each device. Pin layers with --try pins=conv@CPU:0+head@CPU:1."""
+    return bench.placement(_one(configs), **options)
+
+
+def _model_file(_context: object, _parameter: object, path: Path) -> Path:
+    if path.suffix != ".keras":
+        raise click.BadParameter(f"The name must end in .keras, as in {path.stem or 'model'}.keras.")
+    return path
+
+
+@on_script
+@settings(most=1)
+@option("--epochs", count, None, "[default: the script's, or 3]", "COUNT")
+@click.option("--checkpoint", type=PATH, help="A folder to save to on the way, and to resume from.")
+@option("--checkpoint-every", count, None, "Steps between checkpoints. [default: by the clock]", "COUNT")
+@click.option(
+    "--output",
+    "-o",
+    type=PATH,
+    default="model.keras",
+    show_default=True,
+    callback=_model_file,
+    help="The trained model.",
+)
+@_timeout
+@_join_timeout
+def fit(bench: Workbench, configs: list[Config], output: Path, **options: Any) -> object:
+    """Train the model of SCRIPT for real, and save it. On a cluster, start this for every task."""
+    try:
+        bench.fit(_one(configs), **options)
+    except WorkloadError:
+        if not bench.results:
+            raise
+    training = bench.results[-1]
+    assert isinstance(training, Training)
+    if training.history and not worked_for_chief(training):
+        click.echo(f"Wrote {save_model(bench.model, output)}")
+    return training
+
+
+@on_script
+@option("--tolerance", share, tasks.TOLERANCE, "What the metric may lose.", "SHARE")
+@option("--max-size", file_size, None, "Such as 200kB.", "SIZE")
+@option("--max-latency", duration, None, "Such as 2ms.", "TIME")
+@click.option("--variants", metavar="NAME,...", help="[default: all]")
+@click.option("--sparsity", default="0.5,0.8", show_default=True, metavar="SHARE,...")
+@click.option("--metric", metavar="NAME", help="[default: the first that was compiled]")
+@click.option(
+    "--weights", type=click.Path(exists=True, path_type=Path), help="Load these first: a .keras or .weights.h5 file."
+)
+@option("--epochs", count, None, "Train for so long first. The script runs only up to its fit.", "COUNT")
+@click.option("--output", "-o", type=PATH, help="Save the recommended variant here.")
+@_timeout
+def compress(bench: Workbench, weights: Path | None, epochs: int | None, output: Path | None, **options: Any) -> object:
+    """Make the model of SCRIPT small and quick for inference, and recommend a variant."""
+    if weights:
+        try:
+            bench.model.load_weights(weights)
+        except (ValueError, OSError, zipfile.BadZipFile) as error:
+            reason = str(error).partition("\n")[0]
+            raise ValueError(
+                f"{weights} does not fit the model ({reason}) Give what `workbench fit` wrote for it."
+            ) from None
+    if epochs:
+        bench.fit(epochs=epochs, callbacks=[])
+    found = bench.compress(**options)
+    if output and found.recommended:
+        try:
+            with contextlib.redirect_stdout(io.StringIO()):  # the lines are in the text that follows
+                saved = found.recommended.save(output)
+            click.echo(f"Wrote {saved}")
+        except (ValueError, OSError) as error:  # the table is still shown, and saved
+            click.echo(f"No model was written. {error}", err=True)
+    return found
+
+
+COMMANDS = (compare, diagnose, profile, tune, check, code, debug, capacity, scale, placement, fit, compress)

@@ -6,10 +6,11 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
+from workbench.analysis.hosts import FOR_THE_CHIEF, is_launched
 from workbench.bench import Workbench
 from workbench.config import Config, parse_config
 from workbench.config.knobs import KNOBS
@@ -78,6 +79,7 @@ def on_script(ask: Callable[..., object]) -> click.Command:
     @click.option("--fit-index", default=0, show_default=True, help="Which call of fit to take, from 0.")
     @click.option("--save", type=PATH, help="Write the results as JSON.")
     @click.option("--report", type=PATH, help="Write the results as HTML.")
+    @click.option("--allow-open-cluster", is_flag=True, help="Run local clusters where others can reach them.")
     @functools.wraps(ask)
     def command(
         script: Path,
@@ -85,29 +87,54 @@ def on_script(ask: Callable[..., object]) -> click.Command:
         fit_index: int,
         save: Path | None,
         report: Path | None,
+        allow_open_cluster: bool,
         **options: Any,
     ) -> None:
         with short_errors():
-            check_outputs(script, save, report)
+            check_outputs(script, save, report, options.get("output"))
+            in_cluster = "join_timeout" in options and is_launched()
             if sys.stderr.isatty():
                 click.echo(f"Running {script.name} up to its fit…", err=True)
             with Workbench.from_script(script, script_args, fit_index) as bench, warnings.catch_warnings():
                 warnings.simplefilter("ignore", RuntimeWarning)  # they are in the text below
+                if allow_open_cluster:
+                    bench.allow_open_cluster()
                 result = ask(bench, **options)
+            if in_cluster and worked_for_chief(result):
+                _end_as_follower(result)
             is_code = isinstance(result, str)
             encoding = sys.stdout.encoding or "utf-8"
             click.echo(str(result).encode(encoding, "replace").decode(encoding), nl=not is_code)
             for path, write in ((save, bench.save), (report, bench.report)):
                 if path:
                     click.echo(f"Wrote {write(path)}", err=is_code)  # a diff can go straight to `patch`
-        sys.exit(_exit_status(result))
+        sys.exit(_exit_status(result, in_cluster))
 
     return command
 
 
-def _exit_status(result: Any) -> int:
-    parts = [result.baseline, *result.trials] if isinstance(result, Comparison) else [result]
+def _parts(result: Any) -> list[Any]:
+    return [result.baseline, *result.trials] if isinstance(result, Comparison) else [result]
+
+
+def worked_for_chief(result: Any) -> bool:
+    first = _parts(result)[0]
+    return FOR_THE_CHIEF in (first.message, *first.notes)
+
+
+def _end_as_follower(result: Any) -> NoReturn:
+    problems = dict.fromkeys(part.message for part in _parts(result) if part.status != "ok")
+    click.echo("\n".join(problems) or FOR_THE_CHIEF, err=bool(problems))
+    sys.exit(bool(problems))
+
+
+def _exit_status(result: Any, in_cluster: bool) -> int:
+    parts = _parts(result)
     statuses = [getattr(part, "status", "ok") for part in parts]
     faults = isinstance(result, Diagnosis) and any(finding.severity == "error" for finding in result.findings)
     worse = getattr(result, "verdict", None) in {"worse", "diverges"}
-    return 130 if "cancelled" in statuses else int(statuses[0] != "ok" or faults or worse)
+    return (
+        130
+        if "cancelled" in statuses
+        else int(any(status != "ok" for status in statuses[: None if in_cluster else 1]) or faults or worse)
+    )

@@ -24,11 +24,14 @@ class Config:
     xla: bool | None = None
     strategy: str | None = None
     replicas: int | None = None
+    redundancy: int | None = None
+    coding: str | None = None
     cache: bool | None = None
     steps_per_execution: int | None = None
     threads: int | None = None
     allocator: str | None = None
     device: str | None = None
+    pins: Any = None
     accumulate: int | None = None
     recompute: bool | None = None
     optimizer: Any = None

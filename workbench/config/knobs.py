@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from workbench.config import specs, values
+from workbench.config import pins, specs, values
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,14 @@ _PRECISIONS = {
     "mixed_float16": ("float16", "fp16", "f16", "half", "mixed_fp16"),
     "mixed_bfloat16": ("bfloat16", "bf16", "mixed_bf16"),
 }
-_STRATEGIES = {"single": ("default",), "mirrored": ("mirroredstrategy", "mirrored_strategy")}
+_STRATEGIES = {
+    "single": ("default",),
+    "mirrored": ("mirroredstrategy", "mirrored_strategy"),
+    "multi_worker": ("multiworker", "multi_worker_mirrored", "multiworkermirroredstrategy"),
+    "parameter_server": ("ps", "parameterserver", "parameterserverstrategy"),
+    "coded": ("coded_sgd",),
+}
+_CODINGS = {"additive": ("add",), "xor": ("exact",)}
 _ALLOCATORS = {"system": (), "pooled": ("bfc",)}
 
 _DECLARED = (
@@ -84,8 +91,8 @@ _DECLARED = (
         "strategy",
         "Strategy",
         values.one_of(_STRATEGIES),
-        accepts='"single", "mirrored"',
-        help="Train on one device, or split each batch over several.",
+        accepts='"single", "mirrored", "multi_worker", "parameter_server", "coded"',
+        help="Train on one device, on several in one process, or in several processes.",
         choices=tuple(_STRATEGIES),
         of_process=True,
         changes_learning=True,
@@ -96,8 +103,28 @@ _DECLARED = (
         "Replicas",
         values.count,
         accepts="a count",
-        help="Devices of the mirrored strategy. By default all GPUs, or else 2 logical CPU devices.",
-        choices=(2, 4, 8),
+        help="The strategy's devices or workers. By default 2; all GPUs for mirrored, and one group for coded.",
+        choices=(2, 3, 4, 6, 8),
+        of_process=True,
+        changes_learning=True,
+    ),
+    Knob(
+        "redundancy",
+        "Redundancy",
+        values.count,
+        accepts="a count",
+        help="The shards that each coded worker computes. Workers form groups of one more than this.",
+        choices=(1, 2, 3, 5),
+        of_process=True,
+        changes_learning=True,
+    ),
+    Knob(
+        "coding",
+        "Coding",
+        values.one_of(_CODINGS),
+        accepts='"additive", "xor"',
+        help="How coded packets are made. XOR is exact, and needs gradients that agree in every bit.",
+        choices=tuple(_CODINGS),
         of_process=True,
         changes_learning=True,
     ),
@@ -142,6 +169,15 @@ _DECLARED = (
         accepts='"CPU:0", "GPU:1", ...',
         help="The device that trains.",
         choices=(),  # those that the machine has
+        of_process=True,
+    ),
+    Knob(
+        "pins",
+        "Pins",
+        pins.read,
+        accepts='{"layer": "CPU:1", "other": "layer"}',
+        help="Puts a layer on a device, or beside another layer. The others stay on `device`.",
+        choices=(),  # they come from the Scale tab
         of_process=True,
     ),
     Knob(

@@ -47,23 +47,27 @@ INITIALIZERS += ("RandomNormal", "RandomUniform", "TruncatedNormal", "VarianceSc
 own_classes: dict[str, type] = {}
 
 
-class Spec(dict[str, Any]):
-    """What `keras.saving.serialize_keras_object` gives, frozen and hashable."""
-
-    def __hash__(self) -> int:  # type: ignore[override]
-        return hash((self["class_name"], *sorted(self["config"])))
+class Frozen(dict[str, Any]):
+    """A knob's value that is a mapping."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Spec, (dict(self),)
-
-    def __str__(self) -> str:
-        shown = [f"{value:.3g}" for key, value in self["config"].items() if _is_rate(key, value)]
-        return f"{self['class_name']}({shown[0]})" if shown else str(self["class_name"])
+        return type(self), (dict(self),)
 
     def _refuse(self, *_: object, **__: object) -> NoReturn:
         raise TypeError("A Config is frozen. Make a new one.")
 
     __setitem__ = __delitem__ = clear = pop = popitem = setdefault = update = _refuse
+
+
+class Spec(Frozen):
+    """What `keras.saving.serialize_keras_object` gives."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash((self["class_name"], *sorted(self["config"])))
+
+    def __str__(self) -> str:
+        shown = [f"{value:.3g}" for key, value in self["config"].items() if _is_rate(key, value)]
+        return f"{self['class_name']}({shown[0]})" if shown else str(self["class_name"])
 
 
 def _is_rate(key: str, value: object) -> bool:

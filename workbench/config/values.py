@@ -37,10 +37,10 @@ def _whole_number(value: object) -> int | None:
 
 
 def count(value: object) -> int:
-    number = _whole_number(value)
-    if number is None or not 1 <= number < 2**31:
+    whole = _whole_number(value)
+    if whole is None or not 1 <= whole < 2**31:
         raise ValueError("a whole number, 1 or more")
-    return number
+    return whole
 
 
 def count_or_auto(off: int) -> Reader:
@@ -95,28 +95,57 @@ def positive(value: object) -> float:
     return float(value)
 
 
+def number(value: object) -> float:
+    """As `positive`, from text too."""
+    try:
+        return positive(float(str(value)))
+    except ValueError:
+        raise ValueError("a number above 0") from None
+
+
 def duration(value: object) -> float:
     """Seconds, from a number or from text such as "90s", "2 min" or "1h"."""
     if not isinstance(value, str):
         return positive(value.total_seconds() if isinstance(value, datetime.timedelta) else value)
-    match = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*(s|secs?|seconds?|m|mins?|minutes?|h|hours?|)", _word(value))
+    match = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*(ms|s|secs?|seconds?|m|mins?|minutes?|h|hours?|)", _word(value))
     if not match:
         raise ValueError('a number of seconds, or a time such as "2 min"')
-    return positive(float(match[1]) * {"m": 60, "h": 3600}.get(match[2][:1], 1))
+    return positive(float(match[1]) * (0.001 if match[2] == "ms" else {"m": 60, "h": 3600}.get(match[2][:1], 1)))
+
+
+def _bytes(value: object) -> float:
+    """From a number of bytes, or from text such as "4 gb" (powers of 1000) or "4GiB" (powers of 1024)."""
+    if match := _MEMORY.fullmatch(_word(value)):
+        power = "bkmgt".index(match["prefix"] or "b")
+        return float(match["number"]) * float(1024 if match["binary"] else 1000) ** power
+    return float(_word(value)) if re.fullmatch(r"\d+\.?\d*(e\+?\d\d?)?", _word(value)) else 0.0
 
 
 def memory_size(value: object) -> int:
-    """Bytes, from a number of bytes or from text such as "4 gb" (powers of 1000) or "4GiB" (powers of 1024)."""
-    size = 0.0
-    if match := _MEMORY.fullmatch(_word(value)):
-        power = "bkmgt".index(match["prefix"] or "b")
-        size = float(match["number"]) * (1024 if match["binary"] else 1000) ** power
-    elif re.fullmatch(r"\d+\.?\d*(e\+?\d\d?)?", _word(value)):
-        size = float(_word(value))
     # Whoever types 4 means gigabytes, but a guess could be wrong by a factor of 1000.
-    if size < 1e6:
+    if (size := _bytes(value)) < 1e6:
         raise ValueError('a size of 1 MB or more with its unit, such as "4GB" or "512 MiB"')
     return int(size)
+
+
+def file_size(value: object) -> int:
+    if (size := _bytes(value)) < 1e3:
+        raise ValueError('a size of 1 kB or more with its unit, such as "200kB" or "5 MB"')
+    return int(size)
+
+
+def share(value: object) -> float:
+    """From 0.01, or from "1%"."""
+    expected = 'a share from 0 to below 1, such as 0.01 or "1%"'
+    if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
+        raise TypeError(expected)
+    try:
+        read = float(_word(value).removesuffix("%")) / (100 if _word(value).endswith("%") else 1)
+    except ValueError:
+        raise ValueError(expected) from None
+    if not 0 <= read < 1:
+        raise ValueError(expected)
+    return read
 
 
 def read_argument(name: str, reader: Callable[[object], T], value: object) -> T:

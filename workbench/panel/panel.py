@@ -109,7 +109,10 @@ class Panel:
 
     def _compare(self, debounced: bool) -> None:
         config = self._controls.config
-        self._start(self._session.tasks.compare([config] if config != Config() else []), debounced)
+        try:
+            self._start(self._session.tasks.compare([config] if config != Config() else []), debounced)
+        except ValueError as error:  # knobs that do not go together
+            self._view.say(str(error))
 
     def _start(self, task: Task[Any], debounced: bool = False) -> None:
         with self._drawing:

@@ -10,6 +10,7 @@ from workbench.analysis.compare import compare
 from workbench.analysis.question import Progress
 from workbench.analysis.session import Session
 from workbench.analysis.tasks import Task
+from workbench.errors import WorkloadError
 from workbench.records.comparison import Comparison
 from workbench.records.statistics import looks
 
@@ -93,7 +94,7 @@ class Runs:
             if not request.cancel.wait(request.delay):
                 self._measure(request)
         except Exception as error:  # noqa: BLE001 - the panel shows a sentence, never a traceback
-            problem = str(error) if isinstance(error, ValueError) else f"The run failed: {error!r}"
+            problem = str(error) if isinstance(error, ValueError | WorkloadError) else f"The run failed: {error!r}"
         with self._changed:
             if request.superseded:
                 return

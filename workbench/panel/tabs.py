@@ -1,5 +1,8 @@
 """A tab for each question besides `compare`: its options, its latest answer, and what can be done with that."""
 
+import contextlib
+import io
+import itertools
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,11 +16,14 @@ from workbench.analysis.session import Session
 from workbench.analysis.tasks import Task
 from workbench.config import Config
 from workbench.config.knobs import KNOBS
+from workbench.config.values import number, read_argument
 from workbench.panel.controls import button, row
 from workbench.records.answer import Answer
 from workbench.records.capacity import Capacity
 from workbench.records.check import Check
+from workbench.records.compression import Compression
 from workbench.records.diagnosis import Diagnosis
+from workbench.records.placement import Placement
 from workbench.records.profile import Profile
 from workbench.records.tuning import Tuning
 from workbench.views import pages, wording
@@ -38,7 +44,7 @@ class Tab:
     def __init__(self, host: Host, title: str, kinds: set[str], invitation: str) -> None:
         self.host, self.title, self._kinds = host, title, kinds
         self.starters: dict[str, Any] = {}
-        self.options = row([])
+        self.options = widgets.VBox()
         self.notice = widgets.HTML(pages.render("line", invitation, "quiet"))
         self.answer, self.actions = widgets.HTML(), row([])
         self.box = widgets.VBox([self.options, self.notice, self.answer, self.actions]).add_class(
@@ -48,7 +54,7 @@ class Tab:
 
     def offer(self, label: str, tooltip: str, task: Callable[[], Task[Any]], *options: Any) -> "Tab":
         self.starters[label] = button(label, lambda: self.start(task), tooltip, "primary")
-        self.options.children += (self.starters[label], *options)
+        self.options.children += (row([self.starters[label], *options]),)
         return self
 
     def start(self, task: Callable[[], Task[Any]]) -> None:
@@ -75,11 +81,14 @@ class Tab:
     def _actions(self, answer: Answer) -> list[Any]:
         if isinstance(answer, Profile):
             return self._tensorboard(Path(answer.logdir)) if answer.logdir else []
+        if isinstance(answer, Compression):
+            return _saving(answer)
         if isinstance(answer, Check):
             return [self._scaling(rule, config) for rule, config in answer.scalings.items()]
         configs = [finding.fix for finding in answer.findings] if isinstance(answer, Diagnosis) else []
         configs += [answer.best.config] if isinstance(answer, Tuning) and answer.best else []
         configs += [answer.config] if isinstance(answer, Capacity) and answer.config != answer.examined else []
+        configs += [answer.suggestion] if isinstance(answer, Placement) else []
         return [self._applying(config) for config in dict.fromkeys(configs) if config and config != Config()]
 
     def _applying(self, config: Config) -> Any:
@@ -108,13 +117,35 @@ class Tab:
         return [start, link]
 
 
-def _field(label: str, value: str, hint: str = "") -> Any:
+def _saving(compression: Compression) -> list[Any]:
+    made = [variant.name for variant in compression.variants if variant.status == "ok"]
+    if not made:
+        return []
+    best, said = compression.recommended, widgets.HTML(layout={"width": "100%"})
+    picker = widgets.Dropdown(
+        options=made, value=best.name if best else made[0], description="Variant", style={"description_width": "auto"}
+    )
+
+    def save() -> None:
+        variant = compression[picker.value]
+        names = (f"{variant.name}{f'-{number}' * (number > 1)}" for number in itertools.count(1))
+        try:
+            with contextlib.redirect_stdout(io.StringIO()):
+                path = variant.save(next(name for name in names if not [*Path().glob(f"{name}.*"), *Path().glob(name)]))
+            said.value = pages.render("lines", f"Wrote {path}. To run it:", variant.code(path))
+        except (OSError, ValueError) as error:
+            said.value = pages.render("line", str(error), "warning")
+
+    return [picker, button("Save", save, "Write it beside the notebook"), said]
+
+
+def _field(label: str, value: str, hint: str = "", width: int = 190) -> Any:
     style = {"description_width": "auto"}
-    return widgets.Text(value, description=label, placeholder=hint, style=style, layout={"width": "190px"})
+    return widgets.Text(value, description=label, placeholder=hint, style=style, layout={"width": f"{width}px"})
 
 
-def _tick(label: str) -> Any:
-    return widgets.Checkbox(False, description=label, indent=False, layout={"width": "auto"})
+def _tick(label: str, value: bool = False) -> Any:
+    return widgets.Checkbox(value, description=label, indent=False, layout={"width": "auto"})
 
 
 def make_tabs(host: Host) -> list[Tab]:
@@ -165,4 +196,50 @@ def make_tabs(host: Host) -> list[Tab]:
             lambda: ask.capacity(debug_memory.value.strip() or None, config()),
             debug_memory,
         ),
+        _scale_tab(host),
+        _inference_tab(host),
     ]
+
+
+def _given(field: Any) -> Any:
+    return field.value.strip() or None
+
+
+def _scale_tab(host: Host) -> Tab:
+    ask, config = host.session.tasks, host.config
+    replicas, link = _field("Replicas", "1, 2", width=140), _field("Link (Mbit/s)", "", "loopback")
+    multicast, straggler = _tick("Multicast", True), _field("Straggler", "", "such as 50 ms")
+    pins = _field("Pins", "", "layer@CPU:1 other@layer", 400)
+    epochs = _field("Epochs", str(ask.subject.epochs or tasks.FIT_EPOCHS), width=140)
+    checkpoint = _field("Checkpoints", "", "a folder", 254)
+
+    def scale() -> Task[Any]:
+        speed = _given(link) and read_argument("The link", number, link.value)
+        return ask.scale(replicas.value, speed, multicast.value, _given(straggler), config=config())
+
+    def place() -> Task[Any]:
+        return ask.placement(config(), _given(pins))
+
+    def train() -> Task[Any]:
+        return host.session.fit(*ask.fit(config(), _given(epochs), _given(checkpoint)))
+
+    invitation = "Compare ways to distribute, see what runs on which device, or train your model under this setting."
+    return (
+        Tab(host, "Scale", {"scaling", "placement", "training"}, invitation)
+        .offer("Scale", "Every scheme in one loop", scale, replicas, link, multicast, straggler)
+        .offer("Placement", "Read TensorFlow's graphs, and suggest a split", place, pins)
+        .offer("Train", "For real: this changes your model's weights", train, epochs, checkpoint)
+    )
+
+
+def _inference_tab(host: Host) -> Tab:
+    tolerance = _field("May lose", f"{tasks.TOLERANCE:g}", width=150)
+    size, latency = _field("Max size", "", "no limit"), _field("Max latency", "", "no limit")
+
+    def compress() -> Task[Any]:
+        return host.session.on_live_model(host.session.tasks.compress(tolerance.value, _given(size), _given(latency)))
+
+    invitation = "What should you ship? It starts from your model as it is now, so train it first."
+    return Tab(host, "Inference", {"compression"}, invitation).offer(
+        "Compress", "Quantize, prune and measure", compress, tolerance, size, latency
+    )

@@ -12,6 +12,10 @@ Verdict = Literal["faster", "slower", "same", "inconclusive"]
 Provenance = Literal["measured", "extrapolated", "emulated"]
 
 
+def without_effect(ignored: dict[str, str]) -> list[str]:
+    return [f"{knob} had no effect: {reason}." for knob, reason in ignored.items()]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Trial(Shown):
     """The measurement of one Config. A number that was not measured is None."""
@@ -33,6 +37,7 @@ class Trial(Shown):
     peak_host_memory: int | None = None  # bytes
     peak_device_memory: int | None = None
     startup: float | None = None  # seconds to the first finished step
+    staleness: float | None = None  # under parameter_server: others' updates while a step was computed
     turns: int = 0
     processes: int = 0
 

@@ -1,8 +1,10 @@
 """Writing a file so that a failure leaves the old one whole."""
 
+import contextlib
 import os
 import shutil
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 
 
@@ -23,16 +25,35 @@ def write_atomically(path: str | os.PathLike[str], text: str) -> Path:
     if target.exists() and not target.is_file():  # such as /dev/stdout, which must not be replaced
         target.write_text(text, encoding="utf-8")
         return target
+    with replacing(target) as draft, draft.open("x", encoding="utf-8", errors="backslashreplace") as file:
+        file.write(text)
+    return target
+
+
+@contextlib.contextmanager
+def replacing(target: Path) -> Iterator[Path]:
+    """A path to write to, with the same ending. That file takes the target's place once the block has ended well."""
     real = target.resolve()
-    draft = real.with_name(f".{uuid.uuid4().hex}.tmp")
+    draft = real.with_name(f".{uuid.uuid4().hex}.{real.name[-100:]}")
     try:
-        with draft.open("x", encoding="utf-8", errors="backslashreplace") as file:
-            file.write(text)
-            file.flush()
+        yield draft
+        with draft.open("rb") as file:
             os.fsync(file.fileno())
         if real.exists():
             shutil.copymode(real, draft)
         draft.replace(real)
     finally:
         draft.unlink(missing_ok=True)
-    return target
+
+
+def writable_folder(path: str | os.PathLike[str], content: str, argument: str) -> Path:
+    """Made if need be."""
+    folder = Path(path).expanduser().absolute()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if not os.access(folder, os.W_OK):
+            raise PermissionError(13, "Permission denied")
+    except OSError as error:
+        problem = f"{content} cannot be written into {folder} ({error.strerror})"
+        raise ValueError(f"{problem}. Choose another {argument}.") from None
+    return folder

@@ -6,9 +6,11 @@ from typing import Any, Literal, Protocol
 
 from workbench.config import Config, specs
 from workbench.records.check import Basis, Point
-from workbench.records.comparison import Provenance, Status
+from workbench.records.comparison import Provenance, Status, without_effect
 from workbench.records.diagnosis import Finding, MemoryTrend, Watched
+from workbench.records.hosts import Hosts
 from workbench.records.profile import StageTime
+from workbench.records.schemes import Scheme
 
 # What a burst times: the real step; the input alone; the model on a held batch; the same with fused steps.
 Part = Literal["whole", "input", "held", "fused"]
@@ -69,8 +71,12 @@ class Readback:
     provenance: Provenance = "measured"
     startup: float | None = None
     first_epoch_throughput: float | None = None  # only where it differs from later epochs
+    staleness: float | None = None
     unheld_memory: int = 0  # what buffers would hold beyond the prefix that the worker uses
     steady: bool = True  # False if its speed depends on how long it has run, so that it must not be reused
+
+    def without_effect(self) -> list[str]:
+        return without_effect(self.ignored)
 
     def label(self, provenance: Provenance, note: str) -> None:
         self.notes.append(note)
@@ -95,6 +101,7 @@ class Failure:
     status: Status
     message: str
     finding: Finding | None = field(default=None, compare=False)  # where the user's code raised
+    lost: bool = field(default=False, compare=False)  # a process ended from outside, so another try can succeed
 
 
 @dataclass(frozen=True)
@@ -138,3 +145,90 @@ class Leaks:
     findings: list[Finding]
     trend: MemoryTrend | None
     notes: list[str]
+
+
+@dataclass(frozen=True)
+class FitPlan:
+    epochs: int
+    checkpoint: Path | None
+    checkpoint_every: int | None  # steps; None leaves it to the clock
+    callbacks: str  # the part of the snapshot that holds them
+    stop_file: Path  # once it exists, the training ends at its next step
+    hosts: Hosts | None
+
+
+@dataclass(frozen=True)
+class FitProgress:
+    activity: str = ""
+    done: float = 0.0
+    printed: str = ""  # by the user's callbacks, or at an epoch's end
+    warning: str = ""
+    steps: int | None = None  # of this try, once it trains
+    saved: bool = False
+
+
+@dataclass(frozen=True)
+class Fitted:
+    fields: dict[str, Any]  # of a Training
+    readback: Readback
+    state: Any  # the weights and the optimizers
+    callbacks: list[dict[str, Any]]  # the attributes that changed, for each
+    interrupted: bool
+
+
+@dataclass(frozen=True)
+class Order:
+    """One lap of `scale`: so many rounds of a scheme over a link."""
+
+    scheme: Scheme
+    rounds: int
+    link_mbps: float | None = None
+    multicast: bool = True
+    straggler: float = 0.0  # seconds by which the last worker is late in each step
+    afresh: bool = False  # from the first weights and the first batch
+    evaluate: bool = False
+    weights: bool = False  # send them back
+
+
+@dataclass(frozen=True)
+class Lap:
+    turn: Turn
+    rounds: int
+    compute: float  # seconds of a round in which the first worker computed gradients
+    update: float  # and in which the optimizer ran
+    multicast_bytes: float  # for a round, as counted by the senders
+    unicast_bytes: float
+    wire_bytes: float | None  # as the private network carried them
+    staleness: float | None
+    logs: dict[str, float] | None = None
+    weights: list[Any] | None = None
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What the workers of one `compress` share."""
+
+    folder: Path
+    sparsities: dict[str, float]  # by the name of the variant
+    tolerance: float
+    metric: str | None
+    batch_size: int
+    fine_tune_steps: int | None
+
+
+@dataclass(frozen=True)
+class Making:
+    name: str | None  # None only shows that the worker is alive
+
+
+@dataclass(frozen=True)
+class Made:
+    name: str
+    fields: dict[str, Any]  # of a Variant
+    files: dict[str, Path]  # by ending; the first is the one that is measured
+
+
+@dataclass(frozen=True)
+class Calls:
+    latencies: list[float]
+    batches: Turn

@@ -12,17 +12,21 @@ from workbench.records.capacity import Capacity
 from workbench.records.check import Check
 from workbench.records.code import Code
 from workbench.records.comparison import Comparison, Trial
+from workbench.records.compression import Compression
 from workbench.records.diagnosis import Diagnosis
 from workbench.records.display import Shown, write_report
 from workbench.records.files import write_atomically
+from workbench.records.placement import Placement
 from workbench.records.profile import Profile
+from workbench.records.scaling import Scaling
+from workbench.records.training import Training
 from workbench.records.tuning import Tuning
 
 FORMAT = "tf-workbench-results"
 VERSION = 1
 _LARGEST_FILE = 50_000_000
 
-Result = Comparison | Diagnosis | Profile | Tuning | Check | Capacity
+Result = Comparison | Diagnosis | Profile | Tuning | Check | Capacity | Scaling | Placement | Training | Compression
 
 
 class _ByKind:
@@ -109,7 +113,7 @@ def _check_numbers(source: Path, results: Results) -> None:
                 if not (positive or isinstance(record, Trial)):
                     continue
                 numbers = value if isinstance(value, tuple) else (value,)
-                least = 0 if name in {"turns", "processes", "peak_device_memory"} else 1e-18
+                least = 0 if name in {"turns", "processes", "peak_device_memory", "staleness"} else 1e-18
                 if any(isinstance(number, int | float) and not least <= number < 1e18 for number in numbers):
                     raise _damaged(source, f"results.{index} has an impossible {name}")
 

@@ -71,6 +71,9 @@ class Worker:
     def pid(self) -> int | None:
         return self._process.pid if self._process else None
 
+    def fileno(self) -> int:
+        return self._connection.fileno()
+
     def is_alive(self) -> bool:
         return not self._closed and self._status() not in {psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD}
 
@@ -180,6 +183,12 @@ class Worker:
             return WorkerLost("crashed", output=_tail(self._log))
         status = self._read_report()
         return WorkerLost("server" if status is None else "crashed", status, _tail(self._log))
+
+
+def ready_among(workers: list[Worker], seconds: float) -> list[Worker]:
+    """Those that have a message, or have ended."""
+    ready = wait([worker.fileno() for worker in workers], seconds)
+    return [worker for worker in workers if worker.fileno() in ready]
 
 
 def _tail(log: Path | None) -> str:

@@ -7,8 +7,9 @@ import jinja2
 
 from workbench.records.answer import Answer
 from workbench.records.comparison import Comparison
+from workbench.records.compression import Variant
 from workbench.views import canvas, plots, wording
-from workbench.views.answers import view_of
+from workbench.views.answers import compression, view_of
 from workbench.views.rows import COLUMNS, SCALED, Row, answers_of, by_snapshot, comparisons_of, rows, rows_of
 from workbench.views.sentence import summary
 
@@ -63,6 +64,8 @@ def answer_fragment(record: Answer) -> str:
 
 
 def fragment(record: object) -> str:
+    if isinstance(record, Variant):
+        return render("style") + render("lone_table", compression.table([record]))
     compared = [render("result", part) for part in _sections(record)]
     return "".join([render("style"), *compared, *map(answer_fragment, answers_of(record))])
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 
 @contextlib.contextmanager
-def progress_bar() -> Iterator[Callable[[str, float], None]]:
+def progress_bar() -> Iterator[Callable[[str, float, str], None]]:
     from tqdm import tqdm
 
     # As text, in notebooks too: a widget would leave a stale bar in the saved file. Off when output is piped.
@@ -20,7 +20,10 @@ def progress_bar() -> Iterator[Callable[[str, float], None]]:
         miniters=0,
     ) as bar:
 
-        def show(activity: str, done: float) -> None:
+        def show(activity: str, done: float, printed: str) -> None:
+            if printed:
+                bar.write(printed, sys.stdout)
+                sys.stdout.flush()
             bar.set_description_str(activity, refresh=False)
             bar.update(max(0, round(done * 100) - bar.n))
 

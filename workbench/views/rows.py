@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from workbench.records.answer import Answer
-from workbench.records.comparison import Comparison, Trial
+from workbench.records.comparison import Comparison, Trial, without_effect
 from workbench.records.results import Results
 from workbench.views import wording
 
@@ -39,9 +39,11 @@ class Row:
     def remarks(self) -> list[str]:
         trial = self.trial
         remarks = [trial.message] if trial.message and not self.running else []
-        remarks += [f"{knob} had no effect: {reason}." for knob, reason in trial.ignored.items()]
+        remarks += without_effect(trial.ignored)
         if trial.first_epoch_throughput and trial.first_epoch_throughput != trial.throughput:
             remarks.append(f"First epoch: {wording.rate(trial.first_epoch_throughput)} examples/s.")
+        if trial.staleness is not None:
+            remarks.append(wording.staleness(trial.staleness))
         if trial.peak_device_memory and trial.peak_host_memory:
             remarks.append(f"The peak is the GPU's; the host's is {wording.megabytes(trial.peak_host_memory)}.")
         return [*remarks, *trial.notes]

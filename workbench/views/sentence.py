@@ -1,6 +1,6 @@
 """What happened, in plain words."""
 
-from workbench.records.comparison import Comparison, Trial
+from workbench.records.comparison import Comparison, Trial, without_effect
 from workbench.records.tuning import break_even_step
 from workbench.views import wording
 
@@ -36,7 +36,7 @@ def about(trial: Trial, baseline: Trial) -> str:
     sentences = [f"{name} {_speed(trial, trial.speedup)}{_memory(trial, baseline)}.", _startup(trial, baseline)]
     if (first := trial.first_epoch_throughput) and first < 0.8 * trial.throughput:
         sentences.append(f"That is from the second epoch on; the first runs at {wording.rate(first)} examples/s.")
-    sentences += [f"{knob} had no effect: {reason}." for knob, reason in trial.ignored.items()]
+    sentences += without_effect(trial.ignored)
     if trial.provenance != "measured":
         sentences.append(f"({trial.provenance.capitalize()}.)")
     return " ".join(filter(None, sentences))

@@ -3,8 +3,9 @@
 import re
 
 from workbench.records.answer import Answer
+from workbench.records.compression import Variant
 from workbench.views import wording
-from workbench.views.answers import view_of
+from workbench.views.answers import compression, view_of
 from workbench.views.answers.section import Table, trial_table
 from workbench.views.rows import SCALED, Row, answers_of, by_snapshot, comparisons_of, rows, rows_of
 from workbench.views.sentence import summary
@@ -13,7 +14,7 @@ _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
 def text(record: object) -> str:
-    sections = []
+    sections = [_aligned(compression.table([record]))] if isinstance(record, Variant) else []
     for group in by_snapshot(comparisons_of(record)):
         warnings = dict.fromkeys(f"Warning: {warning}" for comparison in group for warning in comparison.warnings)
         heading = wording.subject(group[0].snapshot, group[0].machine)

@@ -16,6 +16,8 @@ def setting(name: str, value: object) -> str:
         return word if value else f"no {word}"
     if (name, value) in {("prefetch", 0), ("parallel_map", 1)}:
         return "no prefetch" if name == "prefetch" else "serial map"
+    if name == "pins" and isinstance(value, dict):
+        return str(value) if len(value) < 3 else f"{len(value)} layers pinned"
     if name == "optimizer":
         value = next((known for known in specs.OPTIMIZERS if known.lower() == value), value)
     patterns = {
@@ -27,6 +29,8 @@ def setting(name: str, value: object) -> str:
         "threads": "{} thread" + "s" * (value != 1),
         "allocator": "{} allocator",
         "accumulate": "accumulate {}",
+        "redundancy": "redundancy {}",
+        "coding": "{} packets",
         "learning_rate": "learning rate {}" if isinstance(value, dict) else "learning rate {:g}",
     }
     return patterns.get(name, "{}").format(value).replace("_", " ")
@@ -73,6 +77,16 @@ def ratio(value: float, interval: tuple[float, float] | None) -> tuple[str, str]
 
 def megabytes(size: float) -> str:
     return f"{size / 1e6:,.0f} MB"
+
+
+def size(count: float) -> str:
+    """Bytes in the unit that suits them."""
+    power = min(3, int(math.log10(max(count, 1)) // 3))
+    return f"{rate(count / 1000**power)} {'kMG'[power - 1]}B" if power else f"{count:.0f} B"
+
+
+def staleness(updates: float | None) -> str:
+    return "" if updates is None else f"Gradients were {updates:.1f} updates stale on average."
 
 
 def subject(snapshot: Snapshot, machine: Machine) -> str:

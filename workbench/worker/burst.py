@@ -1,25 +1,29 @@
 """The entry point of a timed worker: restore the workload, apply a Config, and take turns."""
 
-import os
 import time
 
 from workbench.capture.building import build
 from workbench.config import changed
+from workbench.records.hosts import Hosts
 from workbench.records.messages import Part, Planning, Reading, Traced, Turn
 from workbench.worker import parts, turns
-from workbench.worker.devices import peak_host_memory
 from workbench.worker.entry import Job, entry
-from workbench.worker.feed import for_fit, may_wait, steps_in
+from workbench.worker.feed import may_wait, steps_in
 from workbench.worker.later_epochs import Plan, Planner
 from workbench.worker.loop import Script
 from workbench.worker.pipeline.samples import without_waits
 from workbench.worker.probes.retracing import TraceCounter
 from workbench.worker.setup import Setup
+from workbench.worker.strategies.cluster import join
 
 
 @entry
-def main(job: Job, part: Part = "whole", fused: int = 1, planning: Planning = "usual") -> None:
-    setup = Setup(job.workload, job.config).apply()
+def main(
+    job: Job, part: Part = "whole", fused: int = 1, planning: Planning = "usual", hosts: Hosts | None = None
+) -> None:
+    setup = Setup(job.workload, job.config, cluster=join(job, hosts))
+    setup.draw_alike()
+    setup.apply()
     parts.isolate(setup, part, fused)
     _Burst(job, setup, planning).run()
 
@@ -43,8 +47,8 @@ class _Burst:
 
     def run(self) -> None:
         setup = self.setup
-        fused = setup.model.steps_per_execution
-        if self.planning == "brief":
+        fused, in_processes = setup.model.steps_per_execution, setup.strategy.in_processes
+        if self.planning == "brief" and not in_processes:
             parts.shorten_calls(setup)
         # A fit of its own: buffers that filled while the step was traced would flatter the steps after it.
         warm_up = setup.warm_up_arguments()
@@ -52,15 +56,20 @@ class _Burst:
         first = self.loop.first_step(warm_up)
         self.readback.startup = first.time - started
         setup.read_back(self.loop, first)
-        self.readback.effective = changed(self.readback.effective, steps_per_execution=fused)
+        if fused != setup.model.steps_per_execution:
+            self.readback.effective = changed(self.readback.effective, steps_per_execution=fused)
         planner = Planner(self.loop, setup.arguments, self.readback, self._report, self.planning)
         pipeline = setup.pipeline
-        if pipeline and self.planning == "brief":  # nothing is timed there, so other workers may trace meanwhile
-            pipeline = planner.briefly_filled(pipeline)
+        # Nothing is timed there, so other workers may trace meanwhile; and a cluster's tasks stay in step.
+        if pipeline and (self.planning == "brief" or in_processes):
+            pipeline = planner.briefly_filled(pipeline, setup.strategy.agree)
+        self.readback.steady &= not in_processes  # a cluster is too large to keep warm
         self.job.pause(Traced())
 
-        plan = pipeline and planner.plan(pipeline)
-        arguments = for_fit(setup.arguments, plan.pipeline if plan else None)
+        plan = pipeline and (Plan(pipeline) if in_processes else planner.plan(pipeline))
+        arguments = setup.feed(plan.pipeline if plan else None)
+        if self.job.follows:
+            self.loop.run(arguments, turns.for_ever())
         if plan and plan.corrected:
             self.loop.run(arguments, self._miniature_turns(plan))
         waits = may_wait(plan.pipeline if plan else setup.arguments["x"])
@@ -76,13 +85,15 @@ class _Burst:
         if readback.steady and readback.effective.xla and self.loop.shapes_vary:
             readback.steady = False
             readback.notes.append("XLA compiles again for each new shape of batch: this is the speed while it does.")
+        readback.staleness = self.setup.strategy.staleness()
         readback.retracing = self.traces.findings()
-        used = sum(os.times()[:4])
+        devices = self.setup.devices
+        used = devices.cpu_seconds()
         reading = Reading(
             turn,
             readback,
-            peak_host_memory() + readback.unheld_memory,
-            self.setup.devices.peak_device_memory(),
+            devices.peak_host_memory() + readback.unheld_memory,
+            devices.peak_device_memory(),
             used - self.cpu_seconds,
             paused=pause,
         )

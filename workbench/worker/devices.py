@@ -7,12 +7,21 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import psutil
 import tensorflow as tf
 
 from workbench.capture.describe import POOLED_ALLOCATOR
 from workbench.capture.workload import Description, Globals
 from workbench.config import Config
+from workbench.config.pins import is_device
+from workbench.records.hosts import Hosts
 from workbench.records.messages import Readback
+from workbench.worker.strategies.base import Strategy
+from workbench.worker.strategies.cluster import Cluster
+from workbench.worker.strategies.mirrored import Mirrored
+from workbench.worker.strategies.parameter_server import ParameterServer
+from workbench.worker.strategies.pins import Pinned
+from workbench.worker.strategies.synchronous import Synchronous
 
 
 def allow_memory_growth() -> None:
@@ -44,10 +53,20 @@ def replica_devices(config: Config, written: Config, gpus: int) -> list[str]:
     return [f"{'GPU' if on_gpus else 'CPU'}:{index}" for index in range(replicas or (gpus if on_gpus else 2))]
 
 
+def task_device(config: Config, hosts: Hosts, is_local: bool, gpus: int) -> str:
+    """The device of one task of a cluster. A local one takes the GPUs only if there is one for each task."""
+    if config.device or hosts.servers:
+        return config.device or "CPU:0"
+    if is_local:
+        return f"GPU:{hosts.rank}" if gpus >= len(hosts.addresses) else "CPU:0"
+    return "GPU:0" if gpus else "CPU:0"
+
+
 class Devices:
     """Configures TensorFlow's runtime, and knows afterwards where the model trains."""
 
-    def __init__(self, config: Config, description: Description, readback: Readback) -> None:
+    def __init__(self, config: Config, description: Description, readback: Readback, cluster: Cluster | None) -> None:
+        self._config, self._readback, self._cluster = config, readback, cluster
         allow_memory_growth()
         if config.allocator:
             os.environ[POOLED_ALLOCATOR] = str(config.allocator == "pooled").lower()
@@ -56,46 +75,96 @@ class Devices:
         tf.config.threading.set_inter_op_parallelism_threads(between)
 
         gpus = tf.config.list_physical_devices("GPU")
-        self.names = replica_devices(config, description.written, len(gpus))
-        used = [gpus[int(name[4:])] for name in self.names if name.startswith("GPU")]
+        if cluster:
+            self.names = [task_device(config, cluster.hosts, cluster.is_local, len(gpus))]
+        else:
+            self.names = replica_devices(config, description.written, len(gpus))
+        self._pins = config.pins if not cluster and len(self.names) == 1 else None
+        used = gpus if self._pins else [gpus[int(name[4:])] for name in self.names if name.startswith("GPU")]
         tf.config.set_visible_devices(used, "GPU")
         self._gpus = [f"GPU:{index}" for index in range(len(used))]  # as they are numbered once others are hidden
+        self._divide_cpu()
+        self._note_what_is_ignored()
+        self._pooled: bool | None = None
+        if not cluster:  # which must be joined before the first operation
+            self._pooled = _counts_small_tensors()  # now, while nothing else allocates
+        self._mirrored_as_written = description.written.strategy == "mirrored"
 
-        replicas = len(self.names)
-        if replicas > 1 and not used:
-            cpu = tf.config.list_physical_devices("CPU")[0]
-            tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * replicas)
-            readback.label(
-                "emulated",
-                f"The {replicas} replicas are logical CPU devices that share the same cores: "
-                "this shows the cost of the strategy, not the gain of more hardware.",
+    def strategy(self) -> Strategy:
+        if self._cluster:
+            asynchronous = self._cluster.replication.strategy == "parameter_server"
+            made = (
+                ParameterServer(self._cluster)
+                if asynchronous
+                else Synchronous(self._cluster, self._config.coding == "xor")
             )
-        if replicas > 1 and config.device and (used or config.device != "CPU:0"):
-            readback.ignored["device"] = "the mirrored strategy chooses its devices"
-        if replicas == 1 and (config.replicas or 1) > 1:
-            readback.ignored["replicas"] = "the single strategy has one replica"
-        if replicas == 1 and config.strategy == "mirrored":
-            readback.ignored["strategy"] = "one replica has nothing to mirror"
-        self._pooled = _counts_small_tensors()  # now, while nothing else allocates
-        self.strategy: Any = (
-            tf.distribute.MirroredStrategy(self._gpus or self.names) if replicas > 1 else tf.distribute.get_strategy()
+            self._pooled = _counts_small_tensors()
+            return made
+        if len(self.names) > 1:
+            return Mirrored(self._gpus or self.names, self._mirrored_as_written)
+        return Pinned(self._pins, self.names[0]) if self._pins else Strategy()
+
+    def _divide_cpu(self) -> None:
+        places = [*self.names, *(self._pins or {}).values()]
+        parts = 1 + max((int(place[4:]) for place in places if is_device(place) and "CPU" in place), default=0)
+        if parts > 1:
+            cpu = tf.config.list_physical_devices("CPU")[0]
+            tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * parts)
+            what = "devices" if self._pins else "replicas"
+            sharing = f"The {parts} {what} are logical CPU devices that share the same cores"
+        elif self._cluster and self._cluster.is_local and not self._gpus:
+            replicas = self._cluster.replication.replicas
+            sharing = f"The {replicas} replicas are processes that share this machine's {_cores()} cores"
+        else:
+            return
+        self._readback.label(
+            "emulated", f"{sharing}: this shows the cost of distributing, not the gain of more hardware."
         )
+
+    def _note_what_is_ignored(self) -> None:
+        config, cluster = self._config, self._cluster
+        replicas = cluster.replication.replicas if cluster else len(self.names)
+        reasons = {
+            "pins": not self._pins and "each replica of a strategy holds the whole model",
+            "device": len(self.names) > 1
+            and (self._gpus or config.device != "CPU:0")
+            and "the mirrored strategy chooses its devices",
+            "replicas": config.replicas != replicas
+            and (f"the cluster has {replicas} workers" if cluster else "the single strategy has one replica"),
+            "strategy": replicas == 1 and config.strategy == "mirrored" and "one replica has nothing to mirror",
+            **dict.fromkeys(("redundancy", "coding"), config.strategy != "coded" and "only the coded strategy has it"),
+        }
+        self._readback.ignored |= {name: why for name, why in reasons.items() if why and getattr(config, name)}
 
     def synchronise(self) -> None:
         """Wait for the steps that were launched: a GPU runs them after Python has gone on."""
-        if self._gpus:
+        if self._gpus and self._cluster:  # where sync_devices fails; a result queues behind the GPU's earlier work
+            with tf.device(self._gpus[0]):
+                (tf.zeros([]) + 1).numpy()
+        elif self._gpus:
             tf.test.experimental.sync_devices()
+
+    def peak_host_memory(self) -> int:
+        """Summed over the tasks of a local cluster."""
+        return peak_host_memory() + sum(map(peak_host_memory, self._cluster.peers if self._cluster else []))
+
+    def cpu_seconds(self) -> float:
+        peers = map(psutil.Process, self._cluster.peers if self._cluster else [])
+        return sum(os.times()[:4]) + sum(sum(peer.cpu_times()[:2]) for peer in peers)
 
     def peak_device_memory(self) -> int | None:
         return sum(tf.config.experimental.get_memory_info(gpu)["peak"] for gpu in self._gpus) if self._gpus else None
 
     def settings(self) -> dict[str, Any]:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         return {
             "allocator": "pooled" if self._pooled else "system",
-            "threads": tf.config.threading.get_intra_op_parallelism_threads() or cores,
+            "threads": tf.config.threading.get_intra_op_parallelism_threads() or _cores(),
             "device": self.names[0] if len(self.names) == 1 else None,
         }
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _counts_small_tensors() -> bool:
@@ -109,9 +178,9 @@ def _counts_small_tensors() -> bool:
         return False
 
 
-def peak_host_memory() -> int:
+def peak_host_memory(pid: int | None = None) -> int:
     """The high-water mark. Memory sampled between steps misses the activations, and ranks batch sizes wrongly."""
     if sys.platform == "linux":
-        status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+        status = dict(line.split(":", 1) for line in Path(f"/proc/{pid or 'self'}/status").read_text().splitlines())
         return int(status["VmHWM"].split()[0]) * 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return psutil.Process(pid).memory_info().rss if pid else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

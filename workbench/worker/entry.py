@@ -2,6 +2,8 @@
 
 import functools
 import pickle
+import threading
+import time
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -18,17 +20,25 @@ class Job:
     def __init__(self, channel: Channel, request: Request) -> None:
         self._channel, self.folder = channel, channel.folder
         self.workload, self.config = Workload.open(request.workload), request.config
+        self.follows = False  # True in the tasks of a cluster but its chief, whose messages alone count
+        self._sending = threading.Lock()
 
     def take(self, request: Request) -> None:
         self.config = request.config
         keras.saving.get_custom_objects().update(pickle.loads(request.classes) if request.classes else {})
 
     def send(self, message: object) -> None:
-        self._channel.send(pickle.dumps(message))
+        if not self.follows:
+            self.report(message)
+
+    def report(self, message: object) -> None:
+        """Send, from any task and any thread."""
+        with self._sending:
+            self._channel.send(pickle.dumps(message))
 
     def pause(self, message: object) -> Any:
         """Send, and freeze until the kernel resumes this worker. Returns what it then says, if anything."""
-        answer = self._channel.pause(pickle.dumps(message))
+        answer = None if self.follows else self._channel.pause(pickle.dumps(message))
         return pickle.loads(answer) if answer else None
 
 
@@ -47,6 +57,11 @@ def entry(work: Callable[..., object]) -> Callable[[Channel, bytes], None]:
             job.take(request)
             job.send(work(job, **request.options))
         except (Exception, SystemExit) as error:  # noqa: BLE001 - a burst that fails is a result
-            job.send(explain.failure(error, job.config, job.workload.origins))
+            failure = explain.failure(error, job.config, job.workload.origins)
+            time.sleep(0.5 * failure.lost)  # the roll call can name the task that was lost
+            job.report(failure)
+            return
+        if job.follows:
+            threading.Event().wait()  # the chief may still need this task, and ends it
 
     return main

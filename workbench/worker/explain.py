@@ -9,10 +9,13 @@ import tensorflow as tf
 
 from workbench.capture.origins import Origins, is_users, layer_location, line_of, place, position
 from workbench.config import Config, changed
+from workbench.config.replication import IN_PROCESSES
 from workbench.errors import WorkloadError
 from workbench.records.diagnosis import Finding, Kind
 from workbench.records.messages import Failure
+from workbench.records.schemes import DISAGREE
 
+_FROM_A_PEER = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.DeadlineExceededError)
 _NOISE = re.compile(r"\x1b\[[\d;]*m|\{\{\w+ [^}]*\}\}|\[\[.*?\]\]|\[Op:\w+\].*")
 _XLA_LACKS = re.compile(r"unsupported operations when trying to compile graph .*? on \w+: (\w+)")
 # The first that matches an error's text gives its kind and its remedy.
@@ -65,6 +68,10 @@ def failure(error: BaseException, config: Config, origins: Origins) -> Failure:
         return Failure("failed", str(error))
     if isinstance(error, tf.errors.ResourceExhaustedError | MemoryError):
         return Failure("out_of_memory", f"Out of memory: {cause(error)} Run capacity, or try a smaller batch_size.")
+    if config.strategy in IN_PROCESSES and isinstance(error, _FROM_A_PEER):
+        return Failure("failed", f"A task of the cluster could not be reached: {cause(error)} Run it again.", lost=True)
+    if "cannot be decoded" in str(error):
+        return Failure("failed", DISAGREE)
     found = finding(error, config, origins)
     return Failure("failed", found.message, found)
 
@@ -126,6 +133,8 @@ def cause(error: BaseException) -> str:
         return f"XLA has no operation {lacking[1]}."
     text = re.sub(r"Could not automatically infer the output shape.*?Error encountered:", "", text, flags=re.DOTALL)
     text = re.split(r"Arguments received by|=== Source Location|The op is created at", text)[0]
+    if root := re.search(r"\(0\) [A-Z_]+: +(.*)", text):  # of several devices' errors
+        text = f"{root[1]}\n{text}" if _NOISE.sub("", root[1]).strip() else text
     lines = [_NOISE.sub("", line).rstrip() for line in text.splitlines()]
     skipped = ("Exception encountered", "Graph execution", "Detected at", "Traceback", "in user code", "File ")
     if lines and lines[0].startswith("in user code"):

@@ -129,3 +129,12 @@ def steps_in(arguments: dict[str, Any]) -> int | None:
     if isinstance(x, keras.utils.PyDataset):
         return x.num_batches and int(x.num_batches)
     return math.ceil(training_rows(arguments) / arguments["batch_size"]) if "batch_size" in arguments else None
+
+
+def rows(batch: Any) -> Any:
+    for part in tf.nest.flatten(batch):
+        if isinstance(part, tf.RaggedTensor):
+            return part.nrows(tf.int64)
+        if part is not None and part.shape.rank != 0:
+            return tf.cast(tf.shape(part)[0], tf.int64)
+    return tf.constant(1, tf.int64)

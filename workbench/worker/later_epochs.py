@@ -38,17 +38,20 @@ class Planner:
         self._arguments = arguments
         self._counting_seconds = _COUNTING_SECONDS[planning]
 
-    def briefly_filled(self, pipeline: Stage) -> Stage:
-        """The pipeline on a cache that holds a few elements, without a measurement of the first epoch."""
+    def briefly_filled(self, pipeline: Stage, agree: Callable[[Any], Any]) -> Stage:
+        """The pipeline on a cache that holds a few elements, without a measurement of the first epoch.
+
+        `agree` gives all tasks of a cluster the same value of what each has found by the clock."""
         if not (chain := _from_last_cache(pipeline)):
             return pipeline
         upstream = samples.without_waits(chain[0].input or chain[0])
         sizes = [stage.arguments["batch_size"] for stage in chain if stage.kind == "batch"]
         kept = max(samples.pace(upstream, 0.1, most=4096).elements, math.prod(sizes))
         size = samples.element_bytes(upstream)
-        kept = max(1, min(kept, int(_FILL_BYTES / size)))
+        length = samples.length(upstream, self._counting_seconds)
+        kept, length, size = agree((max(1, min(kept, int(_FILL_BYTES / size))), length, size))
         held = chain[0].after(then(upstream, "take", count=kept))
-        return self._on_cache(chain, held, kept, samples.length(upstream, self._counting_seconds), size)
+        return self._on_cache(chain, held, kept, length, size)
 
     def plan(self, pipeline: Stage) -> Plan:
         caches = _from_last_cache(pipeline)

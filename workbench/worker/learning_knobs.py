@@ -30,18 +30,14 @@ def made(value: Any, module: Any) -> Any:
 
 def apply_learning_knobs(model: Any, config: Config, readback: Readback) -> None:
     asked = [name for name in _KNOBS if getattr(config, name) is not None]
-    accumulate = config.accumulate
-    if (accumulate or 1) > 1 and model.distribute_strategy.num_replicas_in_sync > 1:
-        readback.ignored["accumulate"] = "Keras cannot accumulate gradients under the mirrored strategy"
-        accumulate = 1
     optimizers = optimizers_of(model) if asked else {}
     if not optimizers:
         readback.ignored.update(dict.fromkeys(asked, "the model has no optimizer as an attribute"))
     for attribute, old in optimizers.items():
-        new = changed_optimizer(old, config, accumulate)
+        new = changed_optimizer(old, config, config.accumulate)
         if new is not old:
             replace_optimizer(model, attribute, new)
-            if int(old.iterations) and not config.optimizer:
+            if int(old.iterations.numpy()) and not config.optimizer:
                 readback.notes.append("The optimizer's state starts afresh, since a built one cannot take this change.")
     if config.initializer:
         _draw_afresh(model, config.initializer, readback)

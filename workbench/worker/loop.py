@@ -13,7 +13,7 @@ import tensorflow as tf
 from workbench.capture import keras_private, tensorflow_private
 from workbench.errors import WorkloadError
 from workbench.records.messages import Turn
-from workbench.worker.feed import EMPTY
+from workbench.worker.feed import EMPTY, rows
 
 T = TypeVar("T")
 # A script is resumed after each step with False, and after each epoch with True.
@@ -35,7 +35,8 @@ class _Finished(BaseException):
 
 
 class Loop:
-    def __init__(self, model: Any, calls_own_fit: bool, synchronise: Callable[[], None]) -> None:
+    def __init__(self, model: Any, calls_own_fit: bool, synchronise: Callable[[], None], counts: Any = None) -> None:
+        """`counts` is given by a strategy that counts examples and steps itself."""
         self.model = model
         self.traces = 0
         self.compiled_by_xla = False
@@ -49,14 +50,8 @@ class Loop:
         self._on_event: Callable[[bool], None] = lambda _: None
         self._iterator: list[Any] = [None]
         self._shapes: set[str] = set()
-        with model.distribute_strategy.scope():
-            # Examples and steps are counted in the step itself, so batches of any size count for what they are.
-            self._counts = tf.Variable(
-                tf.zeros(2, tf.int64),
-                trainable=False,
-                synchronization=tf.VariableSynchronization.ON_READ,
-                aggregation=tf.VariableAggregation.SUM,
-            )
+        self._is_counting = counts is None
+        self._counts = _new_counts(model) if counts is None else counts
         self._instrument()
 
     def mark(self) -> Mark:
@@ -129,7 +124,8 @@ class Loop:
                 self.compiled_by_xla = tensorflow_private.tracing_for_xla()
                 self._shapes.add(str([part.shape[1:] for part in parts if part.shape.rank]))
                 self.shapes_vary = len(self._shapes) > 1
-            self._counts.assign_add(tf.stack([_rows(parts), 1]))
+            if self._is_counting:  # in the step itself, so batches of any size count for what they are
+                self._counts.assign_add(tf.stack([rows(data), 1]))
             return train_step(data)
 
         keras_private.set_attribute(self.model, "train_step", counted_step)
@@ -159,10 +155,11 @@ class Loop:
             keras_private.set_attribute(optimizer, "scale_loss", watched)
 
 
-def _rows(parts: list[Any]) -> Any:
-    for part in parts:
-        if isinstance(part, tf.RaggedTensor):
-            return part.nrows(tf.int64)
-        if part.shape.rank != 0:
-            return tf.cast(tf.shape(part)[0], tf.int64)
-    return tf.constant(1, tf.int64)
+def _new_counts(model: Any) -> Any:
+    with model.distribute_strategy.scope():
+        return tf.Variable(
+            tf.zeros(2, tf.int64),
+            trainable=False,
+            synchronization=tf.VariableSynchronization.ON_READ,
+            aggregation=tf.VariableAggregation.SUM,
+        )

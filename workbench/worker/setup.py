@@ -20,8 +20,10 @@ from workbench.worker.learning_knobs import apply_learning_knobs
 from workbench.worker.loop import Loop, Mark
 from workbench.worker.model_knobs import apply_step_knobs
 from workbench.worker.pipeline.samples import without_waits
+from workbench.worker.pipeline.seeding import alike_in_every_process, seeded
 from workbench.worker.precision import KeptInFloat32, apply_precision
 from workbench.worker.recompute import Blocks, apply_recompute
+from workbench.worker.strategies.cluster import Cluster
 
 _FEW_EXAMPLES = 8
 
@@ -29,16 +31,19 @@ _FEW_EXAMPLES = 8
 class Setup:
     """Making it sets the knobs that belong to the process; `apply` sets the others."""
 
-    def __init__(self, workload: Workload, config: Config, seed: int | None = None) -> None:
+    def __init__(
+        self, workload: Workload, config: Config, seed: int | None = None, cluster: Cluster | None = None
+    ) -> None:
         self.workload, self.config, self.readback = workload, config, Readback()
         self.kept_in_float32, self.recomputed = KeptInFloat32(), Blocks()
         if workload.from_functions:
             watch()  # the pipeline is made here, so this is where its lines are seen
-        self.devices = Devices(config, workload.description, self.readback)
+        self.devices = Devices(config, workload.description, self.readback, cluster)
+        self.strategy = self.devices.strategy()
         apply_globals(workload.description.settings)
         if seed is not None:
             keras.utils.set_random_seed(seed)
-        with self.devices.strategy.scope():
+        with self.strategy.scope():
             self.model = restore_model(workload.folder, workload.from_functions)
         self.was_built = self.model.built
         self.arguments = restore_arguments(workload.folder, workload.from_functions)
@@ -47,14 +52,15 @@ class Setup:
         self.config = config = config or self.config
         self.arguments = apply_data_knobs(self.arguments, config, self.readback)
         batches = self.quick_batches() if config.precision or config.recompute else None  # not within the scope
-        with self.devices.strategy.scope():
+        with self.strategy.scope():
             apply_learning_knobs(self.model, config, self.readback)
             if config.precision:
                 spec = keras_private.input_spec(batches)
                 self.kept_in_float32 = apply_precision(self.model, config.precision, spec, self.readback)
-        apply_step_knobs(self.model, config, self.readback)
+        apply_step_knobs(self.model, config, self.readback, self.strategy.xla_obstacle)
         if config.recompute:
             self.recomputed = apply_recompute(self.model, batches, self.readback)
+        self.strategy.adopt(self.model, self.readback)
         return self
 
     @property
@@ -62,26 +68,45 @@ class Setup:
         x = self.arguments["x"]
         return x if isinstance(x, Stage) else None
 
-    def quick_arguments(self, steps: int = -1) -> dict[str, Any]:
-        """The arguments of `fit`, with data whose first batch comes at once."""
+    def _quick_pipeline(self, steps: int = -1) -> Stage | None:
         pipeline = self.pipeline and without_waits(self.pipeline)
-        return for_fit(self.arguments, pipeline and (then(pipeline, "take", count=steps) if steps > 0 else pipeline))
+        return pipeline and (then(pipeline, "take", count=steps) if steps > 0 else pipeline)
+
+    def quick_arguments(self) -> dict[str, Any]:
+        """The arguments of `fit`, with data whose first batch comes at once."""
+        return for_fit(self.arguments, self._quick_pipeline())
 
     def quick_batches(self) -> Any:
         return keras_private.batches(self.quick_arguments())
 
+    def draw_alike(self) -> None:
+        """Give the pipeline the seeds that all tasks of a cluster share. Before any knob is applied."""
+        if self.strategy.seed is not None and self.pipeline:
+            self.arguments["x"] = seeded(self.pipeline, self.strategy.seed)
+
+    def feed(self, pipeline: Stage | None = None) -> dict[str, Any]:
+        """The arguments of `fit` for this task, with `pipeline` in the place of the data if it is given."""
+        if self.strategy.seed is None:
+            return for_fit(self.arguments, pipeline)
+        with alike_in_every_process(self.strategy.seed, self.model, seed_graphs=not self.pipeline):
+            return self.strategy.feed(self.arguments, pipeline)
+
     def warm_up_arguments(self) -> dict[str, Any]:
         """Two steps trace a fused call as well as all of its steps do."""
-        return self.quick_arguments(2 if self.model.steps_per_execution > 1 else -1)
+        return self.feed(self._quick_pipeline(2 if self.model.steps_per_execution > 1 else -1))
 
     def loop(self) -> Loop:
-        return Loop(self.model, self.workload.calls_own_fit, self.devices.synchronise)
+        def synchronise() -> None:
+            self.strategy.synchronise()
+            self.devices.synchronise()
+
+        return Loop(self.model, self.workload.calls_own_fit, synchronise, self.strategy.counts)
 
     def read_back(self, loop: Loop, first: Mark) -> None:
         """Fill in the effective settings, after the first step."""
         config, ignored, notes = self.config, self.readback.ignored, self.readback.notes
         settings = {**model_settings(self.model), **self.devices.settings(), **data_settings(self.arguments)}
-        settings |= {"xla": loop.compiled_by_xla, "recompute": bool(self.recomputed)}
+        settings |= {"xla": loop.compiled_by_xla, "recompute": bool(self.recomputed), **self.strategy.settings()}
         settings["initializer"] = None if "initializer" in ignored else config.initializer
         for name in ("optimizer", "learning_rate"):  # a spec says more than the name that reads back
             if isinstance(asked := getattr(config, name), dict) and name not in ignored:
@@ -102,7 +127,8 @@ class Setup:
                 ignored.setdefault(name, "TensorFlow did not take this setting")
         if effective.precision == "mixed_float16" and not loop.scales_loss:
             notes.append("train_step does not call optimizer.scale_loss, so small gradients can vanish.")
-        self._note_small_batch_statistics(settings["batch_size"] // settings["replicas"])
+        sharing = 1 if effective.strategy == "parameter_server" else settings["replicas"]
+        self._note_small_batch_statistics(settings["batch_size"] // sharing)
 
     def _note_small_batch_statistics(self, examples: int) -> None:
         for layer in keras_private.all_layers(self.model):

@@ -46,6 +46,11 @@ def one_call() -> Script[None]:
         pass
 
 
+def for_ever() -> Script[None]:
+    while True:
+        yield
+
+
 def finish_epoch() -> Script[None]:
     while not (yield):
         pass

@@ -6,7 +6,19 @@ from matplotlib.figure import Figure
 from pandas import DataFrame
 
 from workbench.records.answer import Answer
-from workbench.views.answers import capacity, check, code, debug, diagnosis, profile, tuning
+from workbench.views.answers import (
+    capacity,
+    check,
+    code,
+    compression,
+    debug,
+    diagnosis,
+    placement,
+    profile,
+    scaling,
+    training,
+    tuning,
+)
 from workbench.views.answers.section import Section
 
 
@@ -22,9 +34,13 @@ _VIEWS: dict[str, View] = {
     "capacity": capacity,
     "check": check,
     "code": code,
+    "compression": compression,
     "debug": debug,
     "diagnosis": diagnosis,
+    "placement": placement,
     "profile": profile,
+    "scaling": scaling,
+    "training": training,
     "tuning": tuning,
 }
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import keras
 
-from workbench.capture import archive, keras_private
+from workbench.capture import keras_private
 from workbench.capture.arguments import own_callbacks
 from workbench.capture.building import build
-from workbench.capture.live import built_arguments, restore_validation
+from workbench.capture.live import restore_callbacks, restore_validation
 from workbench.capture.origins import definition, place, position
 from workbench.capture.stages import Stage
 from workbench.capture.watching import users_stack
@@ -67,10 +67,7 @@ class _Hunt:
         if reason := workload.left_behind.get("callbacks"):
             self.notes.append(f"Your callbacks did not run. {reason}")
             return []
-        if workload.from_functions:
-            found = own_callbacks(built_arguments(workload.folder))
-        else:
-            found = archive.read(workload.folder, "callbacks")
+        found = own_callbacks(restore_callbacks(workload, self.setup.model))
         names = ", ".join(type(callback).__name__ for callback in found)
         self.notes.append(f"These callbacks ran: {names}." if found else "fit has no callbacks of your own.")
         return list(found)

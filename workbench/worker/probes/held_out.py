@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from workbench.capture import keras_private
 from workbench.capture.building import source, then
-from workbench.capture.describe import data_settings
+from workbench.capture.describe import data_settings, training_rows
 from workbench.capture.generators import GeneratorCall
 from workbench.capture.live import restore_validation
 from workbench.capture.stages import Stage, linked
@@ -23,9 +23,17 @@ _MIXING = frozenset({"shuffle", "repeat", "batch", "group_by_window", "window"})
 Arguments = dict[str, Any]
 
 
+def validation_of(workload: Workload, training: Arguments) -> Arguments | None:
+    """The user's validation data, or their validation_split. `training` is without any knob."""
+    if (validation := restore_validation(workload)) or not training.get("validation_split"):
+        return validation
+    rows = np.arange(training_rows(training), training_rows({"x": training["x"]}))
+    return _rows(training, rows) | {"batch_size": data_settings(training)["batch_size"]}
+
+
 def split(workload: Workload, training: Arguments) -> tuple[Arguments, Arguments, Basis]:
     """The arguments of training, and those of evaluation."""
-    if validation := restore_validation(workload):
+    if validation := validation_of(workload, training):
         return training, validation, "validation data"
     x = training["x"]
     if isinstance(x, keras.utils.PyDataset | GeneratorCall):
@@ -34,10 +42,7 @@ def split(workload: Workload, training: Arguments) -> tuple[Arguments, Arguments
         kept, held = _split_pipeline(x)
         return {**training, "x": kept, "shuffle": False}, {"x": held}, "held-out training data"
 
-    rows = next(array for array in keras.tree.flatten(x) if array is not None).shape[0]
-    size = {"batch_size": data_settings(training)["batch_size"]}
-    if share := training.get("validation_split"):
-        return training, _rows(training, np.arange(math.floor(rows * (1 - share)), rows)) | size, "validation data"
+    rows, size = training_rows(training), {"batch_size": data_settings(training)["batch_size"]}
     held_rows = np.arange(rows) % _ONE_IN == 0
     kept_arrays = _rows(training, np.flatnonzero(~held_rows))
     return training | kept_arrays | size, _rows(training, np.flatnonzero(held_rows)) | size, "held-out training data"

@@ -6,15 +6,18 @@ from typing import Any
 
 import keras
 
+from workbench.capture.keras_private import batches, is_seed
 from workbench.capture.stages import Stage
 from workbench.records.check import Basis, Point
 from workbench.records.messages import Course, Evaluation
 from workbench.worker.entry import Job, entry
 from workbench.worker.feed import for_fit, steps_in
 from workbench.worker.loop import Script
+from workbench.worker.model_knobs import plain_steps
 from workbench.worker.pipeline import samples
 from workbench.worker.probes import held_out
 from workbench.worker.setup import Setup
+from workbench.worker.strategies.cluster import join
 
 
 @entry
@@ -31,20 +34,23 @@ def epoch_examples(job: Job, batch_size: int) -> tuple[int | None, bool]:
 @entry
 def main(job: Job, course: Course, seed: int, call_examples: int, call_seconds: float) -> None:
     """`call_seconds` is what a call takes at full speed. It stands in for a call that was traced."""
-    setup = Setup(job.workload, job.config, seed=0)  # a model that is built here gets the same weights each time
+    setup = Setup(job.workload, job.config, 0, join(job))  # a model that is built here gets the same weights each time
     setup.arguments, evaluation, basis = held_out.split(job.workload, setup.arguments)
     data, examples = held_out.in_memory(evaluation, course.evaluated)
     _reseed(setup, seed)
+    setup.strategy.seed = None if setup.strategy.seed is None else seed + 1
     trainer = _Trainer(job, setup.apply(), data, basis, examples)
+    arguments = setup.feed()
+    setup.strategy.prepare(batches(arguments).element_spec)
     trainer.report(0, 0.0)
-    trainer.loop.run(for_fit(setup.arguments), trainer.train(course, call_examples, call_seconds))
+    trainer.loop.run(arguments, trainer.train(course, call_examples, call_seconds))
 
 
 def _reseed(setup: Setup, seed: int) -> None:
     """Other orders and other dropout for each seed, and the same for both sides."""
     keras.utils.set_random_seed(seed + 1)
     for index, variable in enumerate(setup.model.variables):
-        if variable.name == "seed_generator_state":
+        if is_seed(variable):
             variable.assign([1_000 * seed + index + 1, 0])
     numbers = iter(range(1_000, 10**9, 1_000))
 
@@ -60,8 +66,8 @@ def _reseed(setup: Setup, seed: int) -> None:
 class _Trainer:
     def __init__(self, job: Job, setup: Setup, data: Any, basis: Basis, examples: int) -> None:
         self.job, self.model, self.data, self.basis, self.examples = job, setup.model, data, basis, examples
-        self.loop = setup.loop()
-        self.trained_before = bool(self.model.optimizer and int(self.model.optimizer.iterations))
+        self.loop, self.strategy = setup.loop(), setup.strategy
+        self.trained_before = bool(self.model.optimizer and int(self.model.optimizer.iterations.numpy()))
 
     def train(self, course: Course, call_examples: int, call_seconds: float) -> Script[None]:
         seconds, examples, epochs = 0.0, 0, 0
@@ -82,6 +88,7 @@ class _Trainer:
             self.report(examples, seconds)
 
     def report(self, examples: int, seconds: float) -> None:
+        self.strategy.synchronise()
         logs = {} if self.basis == "the training loss" else self._evaluate()
         if not examples and "loss" not in logs and self.basis != "the training loss":
             self.basis = "the training loss"
@@ -107,9 +114,5 @@ class _Trainer:
         )
         if "test_step" in inherited and (no_loss or "call" in inherited):  # only its train_step knows its loss
             return {}
-        own = model.jit_compile, model.steps_per_execution
-        model.jit_compile, model.steps_per_execution = False, 1  # evaluation is not timed, so it need not compile
-        try:
+        with plain_steps(model):
             return dict(model.evaluate(self.data, verbose=0, return_dict=True))
-        finally:
-            model.jit_compile, model.steps_per_execution = own

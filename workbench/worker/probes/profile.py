@@ -44,7 +44,7 @@ def main(job: Job, logdir: Path | None) -> None:
 
 def _notes(setup: Setup) -> list[str]:
     effective = setup.readback.effective
-    notes = [f"{knob} had no effect: {reason}." for knob, reason in setup.readback.ignored.items()]
+    notes = setup.readback.without_effect()
     if effective.xla:
         notes.append("XLA fuses operations across layers, so part of the time cannot be assigned.")
     if effective.cache:

@@ -1,0 +1,190 @@
+"""What should be shipped? Make each variant in a worker, then let all take turns."""
+
+import collections
+import contextlib
+import math
+import random
+import shutil
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass
+from statistics import median
+from typing import Any
+
+from workbench.analysis.inquiry import Failed, Inquiry, Probe
+from workbench.analysis.question import OnProgress, Question
+from workbench.config import Config
+from workbench.records import statistics
+from workbench.records.compression import Compression, Variant, with_files
+from workbench.records.messages import Calls, Made, Making, Recipe, Turn
+from workbench.runner.scratch import new_folder
+
+IN_TENSORFLOW = ("keras_predict", "keras_call", "tf_function", "xla")
+IN_LITERT = ("litert_float32", "litert_float16", "litert_int8_dynamic", "litert_int8_full", "litert_int4")
+MIXED = {"litert_int8_dynamic": "litert_int8_mixed", "litert_int4": "litert_int4_mixed"}  # made where needed
+STRUCTURED = "pruned_structured"
+_TURNS = 6
+_AS_WRITTEN, _IN_FLOAT32 = Config(strategy="single"), Config(strategy="single", precision="float32")
+
+
+@dataclass(frozen=True)
+class Wishes:
+    names: list[str]
+    sparsities: dict[str, float]
+    tolerance: float
+    max_size: int | None
+    max_latency: float | None
+    metric: str | None
+    batch_size: int
+    fine_tune_steps: int | None
+
+
+def variant_names(sparsities: dict[str, float]) -> list[str]:
+    pruned = [*sorted(sparsities, key=sparsities.__getitem__), STRUCTURED]
+    return [*IN_TENSORFLOW, *IN_LITERT, *(name + ending for name in pruned for ending in ("", "_int8"))]
+
+
+class _Files:
+    """The folder of one Compression's files. It goes with the last variant that refers to it."""
+
+    def __init__(self) -> None:
+        self.folder = new_folder("variants-")
+        weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True).atexit = False
+
+
+def compress(question: Question, on_progress: OnProgress, wishes: Wishes) -> Compression:
+    inquiry, fields = Inquiry(question, on_progress), {}
+    compressor = _Compressor(inquiry, wishes)
+    with inquiry.running():
+        inquiry.tell("reading the data", 0.02)
+        fields = inquiry.ask("inference.making:prepare", _AS_WRITTEN, recipe=compressor.recipe)
+        inquiry.warnings += fields.pop("warnings")
+        compressor.make()
+        compressor.time()
+    limits = {name: getattr(wishes, name) for name in ("tolerance", "max_size", "max_latency", "batch_size")}
+    return Compression(**inquiry.answer(), **fields, **limits, variants=compressor.variants() if fields else [])
+
+
+class _Compressor:
+    def __init__(self, inquiry: Inquiry, wishes: Wishes) -> None:
+        self.inquiry, self.wishes, self.files = inquiry, wishes, _Files()
+        shared = {
+            name: getattr(wishes, name)
+            for name in ("sparsities", "tolerance", "metric", "batch_size", "fine_tune_steps")
+        }
+        self.recipe = Recipe(self.files.folder, **shared)
+        self.made: dict[str, Made] = {}
+        self.calls: dict[str, list[Calls]] = collections.defaultdict(list)
+
+    def make(self) -> None:
+        """Nothing is timed here, so workers run side by side."""
+        names = self.wishes.names
+        converted = [name for name in names if name in IN_LITERT]
+        families = [
+            [name for name in names if name.startswith("pruned_") and not name.startswith(STRUCTURED)],
+            [*converted, *(MIXED[name] for name in converted if name in MIXED)],
+            [name for name in names if name.startswith(STRUCTURED)],
+            [name for name in names if name in IN_TENSORFLOW],
+        ]
+        waiting, running = collections.deque(filter(None, families)), dict[Probe, list[str]]()
+        while waiting or running:
+            while waiting and len(running) < self.inquiry.subject.machine.cores:
+                family = waiting.popleft()
+                config = _AS_WRITTEN if family[0] in IN_TENSORFLOW else _IN_FLOAT32
+                running[self.inquiry.probe("inference.making", config, recipe=self.recipe, names=family)] = family
+            probe = Probe.first_ready(list(running))
+            try:
+                message = probe.receive()
+            except Failed as failed:  # the variant that it was making fails, and a new worker makes the rest
+                left = [name for name in running.pop(probe) if name not in self.made]
+                for name in left[:1]:
+                    self._fail(name, failed)
+                waiting += filter(None, [left[1:]])
+                continue
+            self._take(message, running, probe)
+
+    def _take(self, message: Making | Made | None, running: dict[Probe, list[str]], probe: Probe) -> None:
+        if message is None:
+            del running[probe]
+            probe.worker.close()
+        elif isinstance(message, Made):
+            self.made[message.name] = message
+        elif message.name:
+            running[probe] = running[probe][running[probe].index(message.name) :]
+            self.inquiry.tell(f"making {message.name}", 0.05 + 0.65 * min(1, len(self.made) / len(self.wishes.names)))
+
+    def _fail(self, name: str, failed: Failed) -> None:
+        self.made[name] = Made(name, {"status": failed.failure.status, "message": failed.failure.message}, {})
+
+    def time(self) -> None:
+        probes: dict[str, Probe] = {}
+        ready, cores = [made for made in self.made.values() if made.files], self.inquiry.subject.machine.cores
+        for first in range(0, len(ready), cores):
+            self.inquiry.tell("loading the variants", 0.7 + 0.15 * first / len(ready))
+            for made in (together := ready[first : first + cores]):
+                options = {
+                    "runtime": made.fields.get("runtime", "litert"),
+                    "files": made.files,
+                    "is_whole": made.name in IN_TENSORFLOW,
+                }
+                probes[made.name] = self.inquiry.probe("inference.timing", _AS_WRITTEN, recipe=self.recipe, **options)
+            for made in together:
+                with self._failing(made.name, probes):
+                    made.fields.update(probes[made.name].receive())
+        for turn in range(_TURNS):
+            self.inquiry.tell("timing", 0.85 + 0.15 * turn / _TURNS)
+            for name in random.SystemRandom().sample(list(probes), len(probes)):
+                self.inquiry.stop_if_cancelled()
+                with self._failing(name, probes):
+                    probes[name].worker.resume()
+                    self.calls[name].append(probes[name].receive())
+
+    @contextlib.contextmanager
+    def _failing(self, name: str, probes: dict[str, Probe]) -> Iterator[None]:
+        try:
+            yield
+        except Failed as failed:
+            self._fail(name, failed)
+            del probes[name]
+            self.calls.pop(name, None)
+
+    def variants(self) -> list[Variant]:
+        order = [name for plain in self.wishes.names for name in (plain, MIXED.get(plain)) if name]
+        stopped = {"status": "cancelled", "message": "Stopped before it was made."}
+        made = [
+            self.made.get(name) or Made(name, stopped, {}) for name in order if name in {*self.made, *self.wishes.names}
+        ]
+        return [
+            with_files(Variant(name=each.name, **each.fields, **self._timed(each)), each.files, self.files)
+            for each in made
+        ]
+
+    def _timed(self, made: Made) -> dict[str, Any]:
+        if not (calls := self.calls.get(made.name)):
+            return {}
+        every = sorted(seconds for turn in calls for seconds in turn.latencies)
+        rate, batched = (
+            statistics.throughput(self._medians(made.name)),
+            statistics.throughput([turn.batches for turn in calls]),
+        )
+        latency = median(every)
+        fields: dict[str, Any] = {
+            "latency": latency,
+            "latency_interval": rate.interval and tuple(latency * rate.value / end for end in reversed(rate.interval)),
+            "latency_p95": every[math.ceil(0.95 * len(every)) - 1],
+            "throughput": batched.value,
+            "throughput_interval": batched.interval,
+        }
+        if speedup := self._ratio(made.name, "tf_function"):
+            fields |= {"speedup": speedup.value, "interval": speedup.interval}
+        unchanged = "litert_float32" if made.fields.get("runtime", "litert") == "litert" else "tf_function"
+        if made.name not in IN_TENSORFLOW and (ratio := self._ratio(made.name, unchanged)):
+            fields["against_unchanged"] = statistics.verdict(ratio.interval)
+        return fields
+
+    def _medians(self, name: str) -> list[Turn]:
+        return [Turn(1, median(turn.latencies)) for turn in self.calls.get(name, [])]
+
+    def _ratio(self, name: str, other: str) -> statistics.Estimate | None:
+        pairs = list(zip(self._medians(other), self._medians(name), strict=False))
+        return statistics.speedup([pairs], 0.05) if pairs and name != other else None

@@ -1,0 +1,80 @@
+"""What training changes in a model, as plain arrays that can go from one copy of it to another."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from workbench.capture import keras_private
+from workbench.capture.describe import optimizers_of
+
+
+@dataclass(frozen=True)
+class OptimizerState:
+    kind: str
+    updates: int
+    slots: list[Any]
+    learning_rate: float | None  # None for a schedule, and for one that is not the user's
+
+
+@dataclass(frozen=True)
+class State:
+    variables: list[Any]
+    optimizers: dict[str, OptimizerState]  # by attribute
+    spec: Any  # of a batch, to build a copy that is not built yet
+
+
+def make_variables(model: Any, spec: Any) -> None:
+    """Build the model, its metrics and its optimizers, without taking a step."""
+    strategy = model.distribute_strategy
+    if model.run_eagerly or strategy.num_replicas_in_sync > 1:
+        keras_private.build_on_spec(model, spec)
+    if not model.run_eagerly:
+        tf.function(lambda data: strategy.run(model.train_step, (data,)), autograph=False).get_concrete_function(spec)
+
+
+def state_of(model: Any, spec: Any, with_rates: bool = True) -> State:
+    optimizers = {}
+    for attribute, optimizer in optimizers_of(model).items():
+        rate = keras_private.learning_rate_of(optimizer)
+        slots = [slot.numpy() for slot in _slots(optimizer)]
+        kept = rate if with_rates and isinstance(rate, float) else None
+        optimizers[attribute] = OptimizerState(type(optimizer).__name__, int(optimizer.iterations.numpy()), slots, kept)
+    return State([variable.numpy() for variable in own_variables(model)], optimizers, spec)
+
+
+def load_state(model: Any, state: State, spec: Callable[[], Any] | None = None) -> list[str]:
+    """`spec` stands in for the state's. Returns a sentence for each optimizer whose state does not fit."""
+    optimizers, misfits = optimizers_of(model), []
+    unbuilt = any(state.optimizers[name].slots and not optimizer.built for name, optimizer in optimizers.items())
+    if not state.variables and not unbuilt:  # from a model that was not built
+        return []
+    if unbuilt or len(own_variables(model)) != len(state.variables):
+        make_variables(model, spec() if spec else state.spec)
+    for variable, value in zip(own_variables(model), state.variables, strict=True):
+        variable.assign(value)
+    for attribute, optimizer in optimizers.items():
+        trained, slots = state.optimizers[attribute], _slots(optimizer)
+        shapes = [tuple(slot.shape) for slot in slots] == [value.shape for value in trained.slots]
+        if trained.kind != type(optimizer).__name__ or not shapes:
+            misfits.append(f"It trained with {trained.kind}, so your {type(optimizer).__name__} keeps its old state.")
+            continue
+        for slot, value in zip(slots, trained.slots, strict=True):
+            slot.assign(value)
+        keras_private.set_updates(optimizer, trained.updates)
+        if trained.learning_rate not in (None, keras_private.learning_rate_of(optimizer)):
+            optimizer.learning_rate = trained.learning_rate
+    return misfits
+
+
+def own_variables(model: Any) -> list[Any]:
+    """The weights and the seeds, without the metrics."""
+    metrics = {id(variable) for variable in model.metrics_variables}
+    return [variable for variable in model.variables if id(variable) not in metrics]
+
+
+def _slots(optimizer: keras.optimizers.Optimizer) -> list[Any]:
+    apart = {"iteration", "learning_rate"}
+    return [slot for slot in optimizer.variables if slot.name not in apart and not keras_private.is_accumulator(slot)]

@@ -1,0 +1,44 @@
+"""What the knobs `strategy`, `replicas`, `redundancy` and `coding` ask for together."""
+
+from dataclasses import dataclass
+
+from workbench.config import Config, changed
+
+IN_PROCESSES = ("multi_worker", "parameter_server", "coded")
+MOST_LOCAL_REPLICAS = 32  # each is a process of about 400 MB
+
+
+@dataclass(frozen=True)
+class Replication:
+    strategy: str
+    replicas: int
+    redundancy: int = 1
+
+
+def replication(config: Config, hosts: int | None = None) -> Replication | None:
+    """None unless the strategy runs in several processes. `hosts` is the number of workers of a real cluster."""
+    if config.strategy not in IN_PROCESSES:
+        return None
+    if config.strategy != "coded":
+        return Replication(config.strategy, hosts or config.replicas or 2)
+    replicas = hosts or config.replicas or (config.redundancy or 2) + 1
+    return Replication("coded", replicas, coded_redundancy(replicas, config.redundancy))
+
+
+def coded_redundancy(replicas: int, asked: int | None) -> int:
+    """By default the least above 1, since 1 saves no bytes."""
+    possible = [size - 1 for size in range(2, replicas + 1) if replicas % size == 0]
+    if not possible:
+        raise ValueError("The coded strategy needs 2 replicas or more, but got 1. Raise replicas, or leave it out.")
+    if asked and asked not in possible:
+        raise ValueError(
+            f"Coded workers form groups of redundancy + 1, and {replicas} replicas cannot form groups of {asked + 1}. "
+            f"Use redundancy={' or '.join(map(str, possible))}, or replicas={asked + 1}."
+        )
+    return asked or next((redundancy for redundancy in possible if redundancy > 1), 1)
+
+
+def in_one_process(config: Config) -> Config:
+    """The same setting on one device, if its strategy needs several processes."""
+    several = config.strategy in IN_PROCESSES
+    return changed(config, strategy=None, replicas=None, redundancy=None, coding=None) if several else config

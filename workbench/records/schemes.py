@@ -1,0 +1,78 @@
+"""The ways to sum gradients over workers, and the bytes that each moves. docs/clusters.md explains them."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from workbench.config.replication import coded_redundancy
+
+Name = Literal["all_reduce", "sync_server", "async_server", "presummed", "coded", "tolerant"]
+# On a shared medium one packet travels at a time, to many or to one. On a switch each worker has a link of its own.
+Medium = Literal["multicast", "unicast", "switched"]
+NAMES: tuple[Name, ...] = get_args(Name)
+MEDIA: tuple[Medium, ...] = get_args(Medium)
+WITH_SERVER = ("sync_server", "async_server", "tolerant")
+DISAGREE = (
+    "Two workers computed different gradients for the same shard, so coded packets cannot be decoded. Give every "
+    "host the same data, keep randomness within Keras or TensorFlow, and use coding=additive; or use multi_worker."
+)
+
+
+@dataclass(frozen=True)
+class Scheme:
+    name: Name
+    workers: int
+    redundancy: int = 1  # the shards that each worker computes
+
+    @classmethod
+    def of(cls, name: Name, workers: int, redundancy: int | None = None) -> "Scheme":
+        """With the redundancy that was asked for, or else the least that is of use. ValueError if it cannot be."""
+        if name not in {"presummed", "coded", "tolerant"}:
+            return cls(name, workers)
+        if name == "tolerant":
+            redundancy = redundancy or next((size for size in range(2, workers + 1) if workers % size == 0), 2)
+            if workers % redundancy:
+                raise ValueError(f"{workers} workers cannot form teams of {redundancy}.")
+        elif name == "coded" or not redundancy:  # like with like: pre-summing gets the same redundancy
+            redundancy = coded_redundancy(workers, redundancy)
+        elif redundancy > workers:
+            raise ValueError(f"{workers} workers have too few shards for a redundancy of {redundancy}.")
+        return cls(name, workers, redundancy)
+
+    def shards(self, worker: int) -> list[int]:
+        """Those that a worker computes. Its own, which counts for the metrics, is the last."""
+        r = self.redundancy
+        if self.name == "coded":  # all of its group's but the one with its own number
+            first = worker - worker % (r + 1)
+            return [first + (worker - first + step) % (r + 1) for step in range(1, r + 1)]
+        if self.name == "tolerant":
+            first = worker - worker % r
+            return [first + (worker - first + step) % r for step in range(1, r + 1)]
+        return [(worker + step) % self.workers for step in reversed(range(r))]
+
+    def load(self, medium: Medium) -> float:
+        """The gradients' worth of bytes that a step puts on the medium; on a switch, on its busiest link."""
+        workers, r = self.workers, self.redundancy
+        sums = math.ceil(workers / r)
+        multicast, unicast = {
+            "all_reduce": (2 * (workers - 1), 2 * (workers - 1)),
+            "sync_server": (workers + 1, 2 * workers),
+            "async_server": (2 * workers, 2 * workers),  # each worker reads other weights
+            "presummed": (sums, sums + workers - 2),
+            "coded": (workers / r, workers + 2 * workers / (r + 1) - 2),
+            "tolerant": (workers + 1, 2 * workers),
+        }[self.name]
+        if medium == "switched":
+            return unicast if self.name in WITH_SERVER else unicast / workers
+        return multicast if medium == "multicast" else unicast
+
+    @property
+    def packets(self) -> float:
+        """How many a step moves from one process to another."""
+        workers, r = self.workers, self.redundancy
+        if self.name in WITH_SERVER:
+            return 2 * workers
+        gather = workers * (workers - 1)
+        if self.name == "coded":
+            return workers * (r + workers / (r + 1) - 1) + gather + 2 * gather * (r > 1)  # the last are checksums
+        return 2 * gather if self.name == "all_reduce" else workers * (math.ceil(workers / r) - 1) + gather

@@ -1,0 +1,1 @@
+"""Making, judging and timing the variants of a trained model."""

@@ -1,0 +1,1 @@
+"""The loop in which `scale` runs every scheme."""

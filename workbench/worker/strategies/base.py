@@ -1,0 +1,97 @@
+"""The one shape of every strategy, here as it is on one device."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import tensorflow as tf
+
+from workbench.capture import keras_private
+from workbench.capture.stages import Stage
+from workbench.records.messages import Readback
+from workbench.worker.feed import for_fit
+
+T = TypeVar("T")
+Step = Callable[[Any], Any]  # from a batch, or from an iterator, to the logs
+
+
+class Strategy:
+    replicas = 1
+    leads = True  # False in the tasks of a cluster but its chief
+    in_processes = False
+    xla_obstacle: str | None = None
+    seed: int | None = None  # where every task draws the data for itself, and all must draw alike
+    counts: Any = None  # a variable of examples and steps, unless train_step sees each example once, in this process
+
+    def scope(self) -> contextlib.AbstractContextManager[Any]:
+        """Where the model's variables are made."""
+        return contextlib.nullcontext()
+
+    def adopt(self, model: Any, readback: Readback) -> None:
+        """Make the model train under this strategy, once the other knobs are set."""
+
+    def feed(self, arguments: dict[str, Any], pipeline: Stage | None = None) -> dict[str, Any]:
+        """This task's arguments of `fit`."""
+        return for_fit(arguments, pipeline)
+
+    def prepare(self, spec: Any) -> None:
+        """Get ready for batches of this spec, without taking a step."""
+
+    def settings(self) -> dict[str, Any]:
+        """The effective knobs that the model does not tell."""
+        return {}
+
+    def synchronise(self) -> None:
+        """Wait for the steps that are under way."""
+
+    def agree(self, value: T) -> T:
+        """The chief's value, in every task."""
+        return value
+
+    def share(self, variables: list[Any]) -> None:
+        """Give every task the chief's values."""
+
+    def merge(self) -> None:
+        """Give the chief the metrics and moving averages of all replicas."""
+        self.synchronise()
+
+    def staleness(self) -> float | None:
+        """The mean number of updates by others between a step's reading of the weights and its own update."""
+        return None
+
+    def bytes_per_step(self) -> float | None:
+        """What all tasks sent, if that is counted. Every task must ask."""
+        return None
+
+
+def train_with(model: Any, make: Callable[[], Step]) -> None:
+    """Have Keras's `fit` call what `make` gives, in the place of its own training function."""
+
+    def make_train_function(force: bool = False) -> None:
+        if force or model.train_function is None:
+            keras_private.set_attribute(model, "train_function", make())
+
+    keras_private.set_attribute(model, "make_train_function", make_train_function)
+    keras_private.set_attribute(model, "train_function", None)
+
+
+def fused(model: Any, step: Step) -> Step:
+    """A training function that takes `steps_per_execution` steps. Keras's own fails on a distributed iterator."""
+
+    @tf.function(autograph=False, reduce_retracing=True)  # type: ignore[untyped-decorator]
+    def further(iterator: Any, logs: Any, count: Any) -> Any:
+        def body(left: Any, batch: Any, _: Any) -> Any:
+            logs = step(batch.get_value())
+            return left - 1, tf.cond(left > 1, iterator.get_next_as_optional, lambda: batch), logs
+
+        start = (count, iterator.get_next_as_optional(), logs)
+        return tf.while_loop(lambda left, batch, _: (left > 0) & batch.has_value(), body, start, parallel_iterations=1)[2]
+
+    def train(iterator: Any) -> Any:
+        batch = iterator.get_next_as_optional()
+        if not batch.has_value():
+            raise StopIteration
+        logs, more = step(batch.get_value()), model.steps_per_execution - 1
+        return further(iterator, logs, tf.constant(more)) if more else logs
+
+    return train

@@ -1,0 +1,104 @@
+"""Become one task of a cluster: of a real one, or of a local one that is forked from this worker."""
+
+import contextlib
+import dataclasses
+import os
+import socket
+import threading
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import tensorflow as tf
+
+from workbench.config.replication import Replication, replication
+from workbench.records.hosts import Hosts
+from workbench.records.messages import Failure
+from workbench.worker.entry import Job, entry
+from workbench.worker.strategies import isolation
+from workbench.worker.strategies.roll_call import Lines
+
+
+@dataclass(frozen=True)
+class Cluster:
+    replication: Replication
+    hosts: Hosts
+    lines: Lines
+    is_local: bool
+    peers: list[int]  # the process ids of the other tasks, for the chief of a local cluster
+
+    def resolver(self) -> Any:
+        addresses, rank = list(self.hosts.addresses), self.hosts.rank
+        jobs = {"worker": addresses}
+        if servers := self.hosts.servers:
+            jobs = {"chief": addresses[:1], "worker": addresses[1:-servers], "ps": addresses[-servers:]}
+        role = next(role for role, members in jobs.items() if addresses[rank] in members)
+        return tf.distribute.cluster_resolver.SimpleClusterResolver(
+            tf.train.ClusterSpec(jobs), task_type=role, task_id=jobs[role].index(addresses[rank]), rpc_layer="grpc"
+        )
+
+
+def join(job: Job, hosts: Hosts | None = None) -> Cluster | None:
+    """The cluster that the job's Config asks for, if any. Call it before TensorFlow's first operation.
+
+    Under a synchronous strategy it returns in every task, and all go on alike. Only the chief's messages count.
+    """
+    asked = replication(job.config, hosts.workers if hosts else None)
+    if asked is None:
+        return None
+    if hosts:
+        return _assemble(job, asked, hosts, False, [])
+    with_server = asked.strategy == "parameter_server"
+    return start_local(job, asked, asked.replicas + 2 * with_server, servers=int(with_server))
+
+
+def start_local(job: Job, asked: Replication, tasks: int, servers: int = 0) -> Cluster:
+    if not job.workload.open_cluster:
+        isolation.enter_private_network()
+    os.environ["no_grpc_proxy"] = "127.0.0.1"  # noqa: SIM112 - gRPC's own spelling
+    with contextlib.ExitStack() as stack:
+        ports = [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(tasks)]
+    hosts, peers = Hosts(tuple(f"127.0.0.1:{port}" for port in ports), servers, 0), []
+    for rank in range(1, tasks):
+        # They stay in this process group, so they pause and end with this worker.
+        if (pid := os.fork()) == 0:
+            isolation.end_with_parent()
+            return _assemble(job, asked, dataclasses.replace(hosts, rank=rank), True, [])
+        peers.append(pid)
+    return _assemble(job, asked, hosts, True, peers)
+
+
+def _assemble(job: Job, asked: Replication, hosts: Hosts, is_local: bool, peers: list[int]) -> Cluster:
+    job.follows = hosts.rank > 0
+    cluster = Cluster(asked, hosts, Lines(hosts, repr(job.config)), is_local, peers)
+
+    def on_end(lost: int | None) -> NoReturn:
+        if lost is not None:
+            job.report(Failure("failed", f"The cluster lost {hosts.name(lost)}. Run it again.", lost=True))
+        elif not is_local:
+            job.report(None)
+        os._exit(0)
+
+    cluster.lines.watch(on_end)
+    if hosts.servers and hosts.rank:
+        _serve(cluster)
+    return cluster
+
+
+def _serve(cluster: Cluster) -> None:
+    """Run what the coordinator sends, until the line to it ends this process."""
+    resolver = cluster.resolver()
+    os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
+    os.environ["GRPC_FAIL_FAST"] = "use_caller"
+    _server = tf.distribute.Server(resolver.cluster_spec(), resolver.task_type, resolver.task_id, "grpc")
+    threading.Event().wait()
+
+
+@entry
+def slurm_hosts(_: Job, environment: dict[str, str]) -> Hosts | str:
+    """The tasks of this job step, or why they cannot be read."""
+    os.environ.update(environment)
+    try:
+        resolver = tf.distribute.cluster_resolver.SlurmClusterResolver(gpus_per_node=0, auto_set_gpu=False)
+        return Hosts(tuple(resolver.cluster_spec().as_dict()["worker"]), 0, resolver.get_task_info()[1])
+    except (RuntimeError, ValueError, KeyError, IndexError) as error:
+        return str(error).partition(". ")[0]

@@ -1,0 +1,107 @@
+"""TensorFlow's collectives between the tasks of a cluster, with a count of the bytes that each task sends."""
+
+import json
+import multiprocessing
+import time
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from workbench.capture import tensorflow_private
+from workbench.worker.strategies.cluster import Cluster
+
+_NOTE_BYTES = 2048
+
+
+class SharedMedium:
+    """An emulated slow link that carries one packet at a time. Make it before the cluster is forked."""
+
+    def __init__(self) -> None:
+        self._state = multiprocessing.get_context("fork").Array("d", 3)  # free at, bytes a second, multicast
+
+    def set(self, mbps: float | None, multicast: bool) -> None:
+        self._state[:] = [0, (mbps or 0) * 1e6 / 8, multicast]
+
+    def reserve(self, once: int, for_each: int) -> float:
+        """When a packet has passed, if it takes `once` bytes by multicast and `for_each` by unicast."""
+        with self._state.get_lock():
+            free_at, speed, multicast = self._state[:]
+            if not speed:
+                return 0.0
+            self._state[0] = passed = max(free_at, time.monotonic()) + (once if multicast else for_each) / speed
+        return float(passed)
+
+    def carry(self, once: int, for_each: int) -> bool:
+        if once or self._state[2] == 0:
+            time.sleep(max(0.0, self.reserve(once, for_each) - time.monotonic()))
+        else:  # it overhears a packet that is under way
+            time.sleep(max(0.0, self._state[0] - time.monotonic()))
+        return True
+
+
+class Link:
+    """Every member of an exchange must make the same call, under the same label."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        tensorflow_private.tolerate_pauses(cluster.hosts.join_seconds)
+        self._strategy = tf.distribute.MultiWorkerMirroredStrategy(cluster.resolver())  # it starts the collectives
+        self.rank, self.everyone = cluster.hosts.rank, range(len(cluster.hosts.addresses))
+        self.medium: SharedMedium | None = None
+        with tf.device("CPU:0"):
+            self.sent = tf.Variable(tf.zeros(2, tf.int64), trainable=False)  # as multicast, and as unicast
+
+    def transmit(self, label: str, sender: int, receivers: Sequence[int], like: Any, overheard: bool = False) -> Any:
+        """`like` as the sender has it. Others give a tensor of that shape and type."""
+        if not receivers:
+            return like
+        size = like.shape.num_elements() * like.dtype.size
+        if self.rank == sender:
+            like = self._charged(like, 0 if overheard else size, size * len(receivers))
+        return self.broadcast(label, sender, receivers, like)
+
+    def broadcast(self, label: str, sender: int, receivers: Sequence[int], like: Any) -> Any:
+        """As `transmit`, for what is no part of a step and so is not counted."""
+        keys = _keys(f"{label} from {sender}", [sender, *receivers], like)
+        with tf.device("CPU:0"):
+            if self.rank == sender:
+                return tf.raw_ops.CollectiveBcastSendV2(input=like, **keys) if receivers else like
+            return tf.raw_ops.CollectiveBcastRecvV2(shape=tf.constant(like.shape.as_list(), tf.int32), T=like.dtype, **keys)
+
+    def all_reduce(self, label: str, members: Sequence[int], part: Any, counted: bool = False) -> Any:
+        """The sum, by TensorFlow's ring."""
+        if len(members) == 1:
+            return part
+        if counted:  # the ring sends within TensorFlow, so its share is taken from the ring's definition
+            share = round(2 * (len(members) - 1) / len(members) * part.shape.num_elements() * part.dtype.size)
+            part = self._charged(part, share, share)
+        with tf.device("CPU:0"):
+            keys = _keys(label, members, part)
+            return tf.raw_ops.CollectiveReduceV2(input=part, ordering_token=[], merge_op="Add", final_op="Id", **keys)
+
+    def agree(self, value: Any) -> Any:
+        """The chief's value, which must be short and fit in JSON."""
+        text = json.dumps(value).encode() if self.rank == 0 else b""
+        note = tf.constant(np.frombuffer(text.ljust(_NOTE_BYTES), np.int64))
+        return json.loads(self.broadcast("note", 0, self.everyone[1:], note).numpy().tobytes())
+
+    def _charged(self, packet: Any, once: int, for_each: int) -> Any:
+        with tf.control_dependencies([packet]), tf.device("CPU:0"):
+            done = [self.sent.assign_add([once, for_each])]
+            if self.medium:
+                done.append(tf.numpy_function(self.medium.carry, [once, for_each], tf.bool, stateful=False))
+        with tf.control_dependencies(done):
+            return tf.identity(packet)
+
+
+def _keys(label: str, members: Sequence[int], like: Any) -> dict[str, int]:
+    """Each task derives the same keys without a word to the others."""
+
+    def key(*parts: object) -> int:
+        return 2**29 + zlib.crc32(repr(parts).encode()) % 2**29
+
+    group = sorted(members)
+    instance = key(label, group, like.shape.as_list(), like.dtype.name)
+    return {"group_size": len(group), "group_key": key(group), "instance_key": instance}

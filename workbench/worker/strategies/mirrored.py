@@ -1,0 +1,83 @@
+"""Several devices in one process, by MirroredStrategy."""
+
+import contextlib
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from workbench.capture import keras_private
+from workbench.records.messages import Readback
+from workbench.worker.feed import rows
+from workbench.worker.strategies.base import Step, Strategy, fused, train_with
+
+
+class Mirrored(Strategy):
+    xla_obstacle = "Keras turns XLA off under several replicas"
+
+    def __init__(self, devices: list[str], as_written: bool) -> None:
+        """A step that was written for one device gets one device's updates. Else Keras's rules stay."""
+        self._strategy, self._as_written = tf.distribute.MirroredStrategy(devices), as_written
+        self.replicas = len(devices)
+        self._rows: dict[Any, Any] = {}  # of the batch that each replica is tracing
+
+    def scope(self) -> contextlib.AbstractContextManager[Any]:
+        scope: contextlib.AbstractContextManager[Any] = self._strategy.scope()
+        return scope
+
+    def adopt(self, model: Any, readback: Readback) -> None:
+        keras_private.build_from_one_replica(model)
+        if not self._as_written:
+            keras_private.leave_losses_unscaled()
+        for optimizer in [value for value in vars(model).values() if isinstance(value, keras.optimizers.Optimizer)]:
+            inner = getattr(optimizer, "inner_optimizer", optimizer)
+            if not self._as_written or inner.gradient_accumulation_steps:
+                self._reduce_first(optimizer)
+                keras_private.apply_reduced_gradients(inner)
+        train_with(model, lambda: fused(model, self._step(model)))
+
+    def _step(self, model: Any) -> Step:
+        def on_replica(data: Any) -> Any:
+            self._rows[_replica()] = tf.cast(rows(data), tf.float32)
+            return model.train_step(data)
+
+        def mean(values: Any) -> Any:
+            parts = self._strategy.experimental_local_results(values)
+            return tf.reduce_mean(parts, axis=0) if len(parts) > 1 else parts[0]
+
+        def step(data: Any) -> Any:
+            return tf.nest.map_structure(mean, self._strategy.run(on_replica, args=(data,)))
+
+        return step if model.run_eagerly else tf.function(step, autograph=False, reduce_retracing=True)
+
+    def _reduce_first(self, optimizer: Any) -> None:
+        """Keras clips, and looks for overflow, in each replica's part; and it weighs unequal parts alike."""
+        apply = optimizer.apply
+
+        def reduced(gradients: Any, trainable_variables: Any = None) -> Any:
+            context = tf.distribute.get_replica_context()
+            present = [gradient for gradient in gradients if gradient is not None]
+            if not self._as_written:
+                own = self._rows.get(_replica())
+                own = own if own is not None and _in_this_graph(own) else tf.constant(1.0)
+                share = own / context.all_reduce("SUM", own)
+                present = [_scaled(gradient, share) for gradient in present]
+            sums = iter(context.all_reduce("SUM", present) if present else ())
+            return apply([None if gradient is None else next(sums) for gradient in gradients], trainable_variables)
+
+        keras_private.set_attribute(optimizer, "apply", reduced)
+
+
+def _replica() -> Any:
+    return tf.get_static_value(tf.distribute.get_replica_context().replica_id_in_sync_group).item()
+
+
+def _in_this_graph(tensor: Any) -> bool:
+    return not tf.is_symbolic_tensor(tensor) or tensor.graph is tf.compat.v1.get_default_graph()
+
+
+def _scaled(gradient: Any, share: Any) -> Any:
+    """Zero for a replica without rows, whose gradient can be NaN."""
+    if isinstance(gradient, tf.IndexedSlices):
+        return tf.IndexedSlices(_scaled(gradient.values, share), gradient.indices, gradient.dense_shape)
+    return tf.math.multiply_no_nan(gradient, tf.cast(share, gradient.dtype))

@@ -1,0 +1,161 @@
+"""Asynchronous training: the variables live on parameter servers, and ClusterCoordinator hands batches to workers."""
+
+import collections
+import math
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from workbench.capture import keras_private
+from workbench.capture.describe import optimizers_of
+from workbench.capture.state import make_variables
+from workbench.records.messages import Readback
+from workbench.worker.feed import rows
+from workbench.worker.strategies.base import Step, Strategy, train_with
+from workbench.worker.strategies.cluster import Cluster
+from workbench.worker.strategies.pins import move, update_beside_variables
+from workbench.worker.strategies.split_step import SplitStep, of_any_length, refuse_if_eager
+
+_WRITING = ("Assign", "Resource", "If", "While", "StatefulPartitionedCall")
+
+
+class ParameterServer(Strategy):
+    in_processes = True
+    xla_obstacle = "XLA cannot read variables on another machine"
+
+    def __init__(self, cluster: Cluster) -> None:
+        strategy = tf.distribute.ParameterServerStrategy(cluster.resolver())
+        self._coordinator = tf.distribute.coordinator.ClusterCoordinator(strategy)
+        self._servers = [f"/job:ps/task:{index}/device:CPU:0" for index in range(cluster.hosts.servers)]
+        self.replicas = cluster.hosts.workers
+        self._under_way: collections.deque[Any] = collections.deque()
+        self._logs: Any = None
+        self._closure: Any = None
+        with tf.device(self._servers[0]):
+            self.counts = tf.Variable(tf.zeros(2, tf.int64), trainable=False)
+            self._version = tf.Variable(0, dtype=tf.int64, trainable=False)  # the updates so far
+            self._staleness = tf.Variable(0, dtype=tf.int64, trainable=False)  # summed over them
+
+    def adopt(self, model: Any, readback: Readback) -> None:
+        self._model, optimizers = model, optimizers_of(model).values()
+        # Workers would race for the optimizer's accumulators, so each sums its own batches.
+        self._accumulate = max((optimizer.gradient_accumulation_steps or 1 for optimizer in optimizers), default=1)
+        self._steps = model.steps_per_execution
+        model.steps_per_execution = self._accumulate * math.ceil(self._steps / self._accumulate)
+        for optimizer in optimizers:
+            updates, optimizer.gradient_accumulation_steps = int(optimizer.iterations.numpy()), None
+            keras_private.set_updates(optimizer, updates)
+        # Keras reads, adds and writes back, which loses what another worker adds meanwhile.
+        keras.Variable.assign_add = lambda variable, value: variable.value.assign_add(tf.cast(value, variable.dtype))
+        keras.Variable.assign_sub = lambda variable, value: variable.value.assign_sub(tf.cast(value, variable.dtype))
+        train_with(model, self._train_function)
+
+    def prepare(self, spec: Any) -> None:
+        if self._closure:
+            return
+        model, self._spec = self._model, of_any_length(spec)
+        refuse_if_eager(model)
+        make_variables(model, self._spec)
+        held = dict.fromkeys(self._servers, 0)
+        for variable in sorted(model.weights, key=lambda variable: -math.prod(variable.shape)):
+            server = min(held, key=held.__getitem__)
+            held[server] += math.prod(variable.shape)
+            move(model, [variable], server)
+        others = [variable for optimizer in keras_private.all_optimizers(model) for variable in optimizer.variables]
+        others += [*model.variables, *model.metrics_variables]
+        move(model, [variable for variable in others if "job:ps" not in variable.value.device], self._servers[0])
+        update_beside_variables(model)
+        self._split = SplitStep(model, self._spec) if self._accumulate > 1 else None
+        self._closure = tf.function(self._train, autograph=False).get_concrete_function(
+            tf.TensorSpec([None, None], tf.string)
+        )
+
+    def _train_function(self) -> Step:
+        read = tf.function(self._read, autograph=False)
+
+        def function(iterator: Any) -> Any:
+            self.prepare(iterator.element_spec)
+            batches = read(iterator, tf.constant(self._model.steps_per_execution))
+            if not batches.shape[0]:
+                raise StopIteration
+            self._under_way.append(self._coordinator.schedule(self._closure, args=(batches,)))
+            while len(self._under_way) > 2 * self.replicas or self._logs is None:  # no worker waits for the next
+                self._logs = self._under_way.popleft().fetch()
+            return self._logs
+
+        return function
+
+    def _read(self, iterator: Any, count: Any) -> Any:
+        """The chief reads the data, so that any source works and each example is seen once. As text, batches of
+        unequal shapes fit in one tensor."""
+
+        def body(index: Any, _: Any, read: Any) -> Any:
+            batch = iterator.get_next_as_optional()
+
+            def add() -> Any:
+                parts = tf.nest.flatten(batch.get_value(), expand_composites=True)
+                return index + 1, True, read.write(index, tf.stack(list(map(tf.io.serialize_tensor, parts))))
+
+            return tf.cond(batch.has_value(), add, lambda: (index, False, read))
+
+        width = len(tf.nest.flatten(self._spec, expand_composites=True))
+        start = (0, True, tf.TensorArray(tf.string, 0, dynamic_size=True, element_shape=[width]))
+        return tf.while_loop(lambda index, more, _: more & (index < count), body, start)[2].stack()
+
+    def _batch(self, texts: Any) -> Any:
+        specs = enumerate(tf.nest.flatten(self._spec, expand_composites=True))
+        parts = [tf.ensure_shape(tf.io.parse_tensor(texts[index], spec.dtype), spec.shape) for index, spec in specs]
+        return tf.nest.pack_sequence_as(self._spec, parts, expand_composites=True)
+
+    def _train(self, batches: Any) -> Any:
+        """What a worker runs."""
+        size = self._accumulate
+        logs = self._update(batches[:size])
+        if self._model.steps_per_execution > size:
+            return tf.while_loop(
+                lambda first, _: first < tf.shape(batches)[0],
+                lambda first, _: (first + size, self._update(batches[first : first + size])),
+                (size, logs),
+                parallel_iterations=1,
+            )[1]
+        return logs
+
+    def _update(self, batches: Any) -> Any:
+        graph, seen = tf.compat.v1.get_default_graph(), self._version.read_value()
+        first = len(graph.get_operations())
+        with tf.control_dependencies([seen]):
+            if self._split:
+                examples, logs = self._accumulated(self._split, batches)
+            else:
+                batch = self._batch(batches[0])
+                examples, logs = rows(batch), self._model.train_step(batch)
+        writes = [op for op in graph.get_operations()[first:] if op.type.startswith(_WRITING)]
+        with tf.control_dependencies(writes):
+            self._staleness.assign_add(self._version.assign_add(1) - 1 - seen)
+            self.counts.assign_add([examples, tf.shape(batches, tf.int64)[0]])
+        return tf.nest.map_structure(tf.convert_to_tensor, logs)
+
+    def _accumulated(self, split: SplitStep, batches: Any) -> tuple[Any, Any]:
+        def one(index: Any, total: Any, examples: Any, _: Any) -> Any:
+            batch = self._batch(batches[index])
+            gradient, logs = split.trace(0)(batch)
+            return index + 1, total + gradient * tf.cast(rows(batch), tf.float32), examples + rows(batch), logs
+
+        start = one(tf.constant(0), 0.0, 0, None)
+        _, total, examples, logs = tf.while_loop(lambda index, *_: index < tf.shape(batches)[0], one, start)
+        split.apply(total / tf.cast(examples, tf.float32))
+        return examples, logs
+
+    def settings(self) -> dict[str, Any]:
+        own = {"accumulate": self._accumulate, "steps_per_execution": self._steps}
+        return {"strategy": "parameter_server", "replicas": self.replicas, "device": None, **own}
+
+    def synchronise(self) -> None:
+        self._coordinator.join()
+        while self._under_way:
+            self._logs = self._under_way.popleft().fetch()
+
+    def staleness(self) -> float | None:
+        updates = int(self._version)
+        return int(self._staleness) / updates if updates else None

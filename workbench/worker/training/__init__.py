@@ -1,0 +1,1 @@
+"""Real training: the loop, its data, its callbacks and its checkpoints."""
