@@ -50,7 +50,5 @@ for name, workload in WORKLOADS.items():
         ours, theirs = (list(map(float, file.read_text().split()))[2:] for file in files)
         ratios = [one / other for one, other in zip(ours, theirs, strict=True)]
         margin = 2 * statistics.stdev(ratios) / len(ratios) ** 0.5
-        print(
-            f"{name}: fit over model.fit {sum(ours) / sum(theirs):.2f} ± {margin:.2f}"
-        )
+        print(f"{name}: fit over model.fit {sum(ours) / sum(theirs):.2f} ± {margin:.2f}")
         print(f"  a checkpoint of {cost.size / 1e3:.0f} kB takes {1000 * cost.seconds:.0f} ms", flush=True)

@@ -192,9 +192,14 @@ def leave_losses_unscaled() -> None:
     loss_module.scale_loss_for_distribution = loss_module.unscale_loss_for_distribution = lambda value: value
 
 
+def skip_all_reduce(optimizer: Any) -> None:
+    """Even without replicas, it would gather all gradients in one operation, and so on one device."""
+    set_attribute(optimizer, "_all_reduce_sum_gradients", lambda pairs: pairs)
+
+
 def apply_reduced_gradients(optimizer: Any) -> None:
     """For an optimizer under MirroredStrategy whose gradients are summed over the replicas already."""
-    set_attribute(optimizer, "_all_reduce_sum_gradients", lambda pairs: pairs)
+    skip_all_reduce(optimizer)
     if not (steps := optimizer.gradient_accumulation_steps):
         return
 

@@ -332,3 +332,23 @@ def recorded_graphs() -> Iterator[list[Any]]:
         graphs += context.export_run_metadata().function_graphs
     finally:
         context.disable_run_metadata()
+
+
+def inferred_shapes(graph: Any) -> dict[str, list[Any]]:
+    """The shapes of each node's outputs, by the inference that TensorFlow's graph optimizer uses."""
+    from tensorflow.python.grappler import item
+
+    whole = tf.compat.v1.MetaGraphDef(graph_def=graph)
+    whole.collection_def["train_op"].node_list.value.extend(node.name for node in graph.node)
+    for node in whole.graph_def.node:  # it trusts the shape of a variable, and not of an argument or a placeholder
+        if node.op == "_Arg" and "_output_shapes" in node.attr and node.attr["T"].type != tf.resource.as_datatype_enum:
+            attributes = {"dtype": node.attr["T"], "shape": {"shape": node.attr["_output_shapes"].list.shape[0]}}
+            node.CopyFrom(tf.compat.v1.NodeDef(name=node.name, op="VariableV2", attr=attributes))
+    properties = item.Item(whole).GetOpProperties()
+    return {
+        name: [
+            tf.TensorShape(output.shape) if all(size.size >= 0 for size in output.shape.dim) else tf.TensorShape(None)
+            for output in outputs
+        ]
+        for name, outputs in properties.items()
+    }

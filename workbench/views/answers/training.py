@@ -26,9 +26,7 @@ def section(record: Training) -> Section:
         words.append(f"After {wording.counted(len(record.epochs), 'epoch')}: {last}.{stopped}")
     if record.resumed_at:
         epoch, step = record.resumed_at
-        notes.append(
-            f"It resumed from a checkpoint in epoch {epoch + 1}, after {wording.counted(step, 'step')}."
-        )
+        notes.append(f"It resumed from a checkpoint in epoch {epoch + 1}, after {wording.counted(step, 'step')}.")
     if cost := record.checkpoints:
         share = cost.count * cost.seconds / max(record.seconds, 1e-9)
         notes.append(

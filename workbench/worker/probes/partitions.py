@@ -17,7 +17,7 @@ from workbench.worker.strategies.cluster import join
 
 _SENDS = frozenset({"_Send", "_HostSend"})
 _BOOKKEEPING = _SENDS | {"_Recv", "_HostRecv", "_Arg", "_Retval", "_DeviceArg", "_DeviceRetval", "NoOp"}
-_KEEP_SHAPE = frozenset({"Identity", "Switch", "_SwitchN", "Merge", "Enter", "Exit", "Cast", "Snapshot", "AddN"})
+_KEEP_SHAPE = frozenset({"Identity", "Switch", "Merge"})
 
 
 @entry
@@ -33,8 +33,7 @@ def main(job: Job) -> dict[str, Any]:
     iterator = iter(model.distribute_strategy.experimental_distribute_dataset(batches))
     model.make_train_function(force=True)
     with tensorflow_private.recorded_graphs() as functions:
-        model.train_function(iterator)
-        setup.strategy.synchronise()
+        setup.strategy.step_from_here(model, iterator)
     notes = setup.readback.without_effect()
     if model.run_eagerly or not functions:
         return {"notes": [*notes, "The model runs eagerly, so there is no graph to cut."]}
@@ -59,7 +58,7 @@ class _Graphs:
         traced = function.pre_optimization_graph
         inner = [node for called in traced.library.function for node in called.node_def]
         self._traced = {node.name: node for node in (*inner, *traced.node)}
-        self._top = {node.name for node in traced.node}
+        self._shapes = tensorflow_private.inferred_shapes(function.post_optimization_graph)
 
     def _short(self, device: str) -> str:
         spec = tf.DeviceSpec.from_string(device)
@@ -135,23 +134,18 @@ class _Graphs:
 
     def _elements(self, tensor: str) -> int | None:
         name, _, output = tensor.partition(":")
-        node = self._nodes.get(name)
-        for candidate in filter(None, (node, self._as_traced(name))):
-            shapes = candidate.attr["_output_shapes"].list.shape if "_output_shapes" in candidate.attr else []
-            if (
-                len(shapes) > int(output or 0)
-                and (known := tf.TensorShape(shapes[int(output or 0)]).num_elements()) is not None
-            ):
-                return int(known)
-        if node and node.op == "Const":
-            return int(tf.TensorShape(node.attr["value"].tensor.tensor_shape).num_elements())
+        shapes, node = self._shapes.get(name, []), self._nodes.get(name)
+        if len(shapes) > int(output or 0) and (known := shapes[int(output or 0)].num_elements()) is not None:
+            return int(known)
+        # The cut can add a node of its own between a tensor and its Send.
         return self._elements(node.input[0]) if node and node.op in _KEEP_SHAPE and node.input else None
 
     def fallbacks(self) -> list[Fallback]:
         moved = collections.defaultdict(list)
         for node in self._nodes.values():
             traced = self._as_traced(node.name)
-            if traced and traced.device and node.op not in _BOOKKEEPING:
+            follows_its_variable = "Variable" in node.op or "Resource" in node.op
+            if traced and traced.device and node.op not in _BOOKKEEPING and not follows_its_variable:
                 asked, given = (tf.DeviceSpec.from_string(device) for device in (traced.device, node.device))
                 if asked.device_type and given.make_merged_spec(asked) != given:
                     moved[self._short(traced.device), self._short(node.device)].append(node.name)

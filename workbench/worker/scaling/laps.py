@@ -97,7 +97,11 @@ class _Task:
         rounds = range(self.round, self.round + order.rounds)
         examples = sum(replica.examples(range(order.scheme.workers), number) for number in rounds)
         if served and link.rank == 0:
-            seconds, examples, staleness = Server(replica, link, order, self.round).run()
+            server = Server(replica, link, order, self.round)
+            seconds, examples, staleness = server.run()
+            farewell = self._wire()
+            server.dismiss()
+            wire = wire and wire + (self._wire() or 0) - (farewell or 0)
         elif served:
             work_for_server(replica, link, order)
         elif link.rank:

@@ -52,6 +52,10 @@ class Server:
             line.join()
         return seconds, examples, staleness
 
+    def dismiss(self) -> None:
+        for worker in self._workers:
+            self._link.broadcast("weights", 0, [worker + 1], _weights(self._replica, _END))
+
     def _line(self, worker: int) -> None:
         link, like = self._link, tf.zeros(self._replica.split.size)
         try:
@@ -59,7 +63,6 @@ class Server:
                 packet, overheard, tag = order
                 link.transmit("weights", 0, [worker + 1], packet, overheard)
                 self._answers.put((worker, tag, link.transmit("gradient", worker + 1, [0], like)))
-            link.broadcast("weights", 0, [worker + 1], _weights(self._replica, _END))
         except tf.errors.OpError as error:
             self._answers.put(error)
 

@@ -37,6 +37,10 @@ class Strategy:
     def prepare(self, spec: Any) -> None:
         """Get ready for batches of this spec, without taking a step."""
 
+    def step_from_here(self, model: Any, iterator: Any) -> None:
+        """Take one step so that this process, and no other, cuts its graph for the devices."""
+        model.train_function(iterator)
+
     def settings(self) -> dict[str, Any]:
         """The effective knobs that the model does not tell."""
         return {}
@@ -85,7 +89,9 @@ def fused(model: Any, step: Step) -> Step:
             return left - 1, tf.cond(left > 1, iterator.get_next_as_optional, lambda: batch), logs
 
         start = (count, iterator.get_next_as_optional(), logs)
-        return tf.while_loop(lambda left, batch, _: (left > 0) & batch.has_value(), body, start, parallel_iterations=1)[2]
+        return tf.while_loop(lambda left, batch, _: (left > 0) & batch.has_value(), body, start, parallel_iterations=1)[
+            2
+        ]
 
     def train(iterator: Any) -> Any:
         batch = iterator.get_next_as_optional()

@@ -98,7 +98,9 @@ def slurm_hosts(_: Job, environment: dict[str, str]) -> Hosts | str:
     """The tasks of this job step, or why they cannot be read."""
     os.environ.update(environment)
     try:
-        resolver = tf.distribute.cluster_resolver.SlurmClusterResolver(gpus_per_node=0, auto_set_gpu=False)
+        # It lists only tasks that get a GPU, so it is told of enough. Which ones a task sees is left to Slurm.
+        gpus = {"gpus_per_node": int(environment["SLURM_STEP_NUM_TASKS"]), "gpus_per_task": 1, "auto_set_gpu": False}
+        resolver = tf.distribute.cluster_resolver.SlurmClusterResolver(**gpus)
         return Hosts(tuple(resolver.cluster_spec().as_dict()["worker"]), 0, resolver.get_task_info()[1])
     except (RuntimeError, ValueError, KeyError, IndexError) as error:
         return str(error).partition(". ")[0]

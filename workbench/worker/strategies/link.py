@@ -68,7 +68,9 @@ class Link:
         with tf.device("CPU:0"):
             if self.rank == sender:
                 return tf.raw_ops.CollectiveBcastSendV2(input=like, **keys) if receivers else like
-            return tf.raw_ops.CollectiveBcastRecvV2(shape=tf.constant(like.shape.as_list(), tf.int32), T=like.dtype, **keys)
+            return tf.raw_ops.CollectiveBcastRecvV2(
+                shape=tf.constant(like.shape.as_list(), tf.int32), T=like.dtype, **keys
+            )
 
     def all_reduce(self, label: str, members: Sequence[int], part: Any, counted: bool = False) -> Any:
         """The sum, by TensorFlow's ring."""
@@ -91,7 +93,7 @@ class Link:
         with tf.control_dependencies([packet]), tf.device("CPU:0"):
             done = [self.sent.assign_add([once, for_each])]
             if self.medium:
-                done.append(tf.numpy_function(self.medium.carry, [once, for_each], tf.bool, stateful=False))
+                done.append(tf.numpy_function(self.medium.carry, [once, for_each], tf.bool))
         with tf.control_dependencies(done):
             return tf.identity(packet)
 

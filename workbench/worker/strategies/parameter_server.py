@@ -147,6 +147,17 @@ class ParameterServer(Strategy):
         split.apply(total / tf.cast(examples, tf.float32))
         return examples, logs
 
+    def step_from_here(self, model: Any, iterator: Any) -> None:
+        batches = self._read(iterator, self._accumulate)
+        spec = tf.nest.map_structure(tf.type_spec_from_value, self._batch(batches[0]))
+
+        def on_worker(batches: Any) -> Any:
+            with tf.device("/job:worker/task:0/device:CPU:0"):
+                return self._train(batches)
+
+        self._spec = spec if self._accumulate == 1 else self._spec  # so that the graph tells every size
+        tf.function(on_worker, autograph=False)(batches)
+
     def settings(self) -> dict[str, Any]:
         own = {"accumulate": self._accumulate, "steps_per_execution": self._steps}
         return {"strategy": "parameter_server", "replicas": self.replicas, "device": None, **own}

@@ -106,4 +106,12 @@ def update_beside_variables(model: Any) -> None:
             with tf.device(variable.device):
                 own(gradient, variable, learning_rate)
 
+        def add_slot(variable: Any, *args: Any, own: Any = optimizer.add_variable_from_reference, **kwargs: Any) -> Any:
+            with tf.init_scope():
+                slot = own(variable, *args, **kwargs)
+                keras_private.replace_value(slot, tensorflow_private.moved(slot.value, variable.value.device))
+            return slot
+
+        keras_private.skip_all_reduce(optimizer)
         keras_private.set_attribute(optimizer, "update_step", update_step)
+        keras_private.set_attribute(optimizer, "add_variable_from_reference", add_slot)

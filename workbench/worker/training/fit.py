@@ -114,7 +114,9 @@ class _Fit:
         model.stop_training = False
         model.make_train_function()
         self.callbacks.begin(self.saved.callbacks)
-        position.epoch = self.strategy.agree(position.epoch if found else keras_private.restored_epoch(model) or position.epoch)
+        position.epoch = self.strategy.agree(
+            position.epoch if found else keras_private.restored_epoch(model) or position.epoch
+        )
         return (position.epoch, position.step) if found else None
 
     def _seed(self) -> int:

@@ -14,7 +14,9 @@ class Validation:
         x = arguments["x"]
         self._generator = x if isinstance(x, GeneratorCall) else None
         made = for_fit(arguments, seeded(x, seed) if isinstance(x, Stage) else None)
-        self._arguments: dict[str, Any] = {name: made[name] for name in ("x", "y", "sample_weight", "batch_size") if name in made}
+        self._arguments: dict[str, Any] = {
+            name: made[name] for name in ("x", "y", "sample_weight", "batch_size") if name in made
+        }
         self._steps, self._frequency = schedule.get("validation_steps"), schedule.get("validation_freq", 1)
 
     def logs(self, model: Any, epoch: int, callbacks: Any) -> dict[str, Any]:
