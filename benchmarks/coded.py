@@ -1,6 +1,6 @@
 """The published experiment on coded SGD: time to the same accuracy on Fashion-MNIST, over an emulated multicast link.
 
-Run: python benchmarks/coded.py [dnn|cnn ...]. Each takes about four minutes.
+Run: python benchmarks/coded.py [dnn|cnn ...]. Each takes about two minutes.
 """
 
 import contextlib

@@ -12,18 +12,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from workbench.analysis import workers
+from workbench.analysis.compress import BATCH_SIZE, SPARSITIES, TOLERANCE, Wishes
 from workbench.analysis.intake import take_in
+from workbench.analysis.scale import Experiment
 from workbench.analysis.session import Session
 from workbench.analysis.tasks import (
     CHECK_BUDGET,
     DEBUG_BUDGET,
-    INFERENCE_BATCH,
     LOGDIR,
-    REPLICAS,
     SEEDS,
-    SPARSITIES,
     TIMEOUT,
-    TOLERANCE,
     TUNE_BUDGET,
     Task,
 )
@@ -225,7 +223,7 @@ class Workbench:
 
     def scale(
         self,
-        replicas: int | Iterable[int] = REPLICAS,
+        replicas: int | Iterable[int] = (1, 2),
         link_mbps: float | None = None,
         *,
         multicast: bool = True,
@@ -239,8 +237,8 @@ class Workbench:
 
         `link_mbps` emulates one link that all share. `straggler` is the time by which one replica is late in each step.
         """
-        options = (multicast, straggler, redundancy, schemes, config, timeout)
-        return self._run(self._session.tasks.scale(replicas, link_mbps, *options))
+        experiment = Experiment.read(replicas, link_mbps, multicast, straggler, redundancy, schemes)
+        return self._run(self._session.tasks.scale(experiment, config, timeout))
 
     def placement(
         self,
@@ -287,7 +285,7 @@ class Workbench:
         variants: Iterable[str] | None = None,
         sparsity: float | Iterable[float] = SPARSITIES,
         metric: str | None = None,
-        batch_size: int = INFERENCE_BATCH,
+        batch_size: int = BATCH_SIZE,
         fine_tune_steps: int | None = None,
         timeout: float = TIMEOUT,
     ) -> Compression:
@@ -295,9 +293,8 @@ class Workbench:
 
         `tolerance` is what the metric may lose: 0.01 is one point of accuracy, or 1% of a metric that should be low.
         """
-        options = (variants, sparsity, metric, batch_size, fine_tune_steps, timeout)
-        task = self._session.tasks.compress(tolerance, max_size, max_latency, *options)
-        return self._run(self._session.on_live_model(task))
+        wishes = Wishes.read(tolerance, max_size, max_latency, variants, sparsity, metric, batch_size, fine_tune_steps)
+        return self._run(self._session.on_live_model(self._session.tasks.compress(wishes, timeout)))
 
     def allow_open_cluster(self) -> None:
         """Let local clusters run outside a private network. Whoever can reach this machine can then run code on it."""

@@ -1,6 +1,9 @@
 """The user's live model and callbacks. `fit` and `compress` start from them, and `fit` alone writes to them."""
 
+import contextlib
 import dataclasses
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -35,12 +38,20 @@ class Owner:
 
     def refresh(self) -> bool:
         """Put the live model into the snapshot. False if nobody can have changed it."""
-        if self._model is None:
-            return False
-        from workbench.capture.live import store_model
+        if self._model is not None:
+            self.workload = _with_model(self.workload, self._model)
+        return self._model is not None
 
-        self.change(description=store_model(self.workload, self._model))
-        return True
+    @contextlib.contextmanager
+    def live_copy(self) -> Iterator[Workload]:
+        """A snapshot of the live model that shares the data, and leaves the model of bursts as it was."""
+        if self._model is None:
+            yield self.workload
+            return
+        with tempfile.TemporaryDirectory(dir=self.workload.folder, ignore_cleanup_errors=True) as folder:
+            for part in filter(Path.is_file, self.workload.folder.iterdir()):
+                Path(folder, part.name).symlink_to(part)
+            yield _with_model(dataclasses.replace(self.workload, folder=Path(folder)), self._model)
 
     def lend_callbacks(self, given: Any) -> str:
         """Returns the part of the snapshot that holds those for the next fit: `given`, or else the user's."""
@@ -75,6 +86,14 @@ class Owner:
             for name, value in changes["attributes"].items():
                 _update(callback, name, value)
         return misfits
+
+
+def _with_model(workload: Workload, model: Any) -> Workload:
+    from workbench.capture.live import store_model
+
+    changed = dataclasses.replace(workload, description=store_model(workload, model))
+    changed.store()
+    return changed
 
 
 def _update(callback: Any, name: str, value: Any) -> None:

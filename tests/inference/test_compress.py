@@ -35,7 +35,9 @@ def made():
     with wb.Workbench(model, *TRAINING, validation_data=VALIDATION) as bench:
         model.fit(*TRAINING, epochs=3, verbose=0)  # after the snapshot: compress must take the live weights
         weights = model.get_weights()
+        snapshot = bench._session.snapshot
         compression = bench.compress(0.03, fine_tune_steps=120)
+        assert compression.snapshot != bench._session.snapshot == snapshot  # bursts keep theirs
     assert all(np.array_equal(*pair) for pair in zip(weights, model.get_weights(), strict=True))
     return compression, model, bench
 

@@ -27,13 +27,13 @@ bench"""
 )
 
 
-@pytest.mark.timeout(900)
+@pytest.mark.timeout(1500)
 def test_every_tab(browser, tmp_path):
     (tmp_path / "lessons").mkdir()
     notebook = tmp_path / "lessons" / "01-tour.ipynb"
     metadata = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
     nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(CELL)], metadata=metadata), notebook)
-    page = browser.new_page(viewport={"width": 1280, "height": 2400})
+    page = browser.new_page(viewport={"width": 1280, "height": 3400})
     page.set_default_timeout(120_000)
     with lab.jupyterlab(tmp_path, os.environ.get("THEME", "JupyterLab Light")) as server:
         lab.open_first_notebook(page, server)
@@ -85,11 +85,32 @@ def test_every_tab(browser, tmp_path):
         press("What fits?")
         expect_answer("Debug", "The largest batch", pictures=2)
 
+        tab = open_tab("Scale")
+        tab.get_by_label("Replicas").fill("two")
+        press("Scale")
+        expect(tab).to_contain_text("replicas must be a whole number")
+        tab.get_by_label("Replicas").fill("1, 2")
+        tab.get_by_label("Link (Mbit/s)").fill("10")
+        press("Scale")
+        expect_answer("Scale", "over an emulated 10 Mbit/s multicast link")
+        tab.get_by_label("Pins").fill("dense_1@CPU:1")
+        press("Placement")
+        expect_answer("Scale", "The step runs on 2 devices", pictures=2)
+        tab.get_by_label("Checkpoints").fill("kept")
+        press("Train")
+        expect_answer("Scale", "It wrote 2 checkpoints", pictures=3)
+
+        open_tab("Inference")
+        press("Compress")
+        expect_answer("Inference", "Ship ")
+        press("Save")
+        expect_answer("Inference", "To run it")
+
         assert page.locator("[data-mime-type='application/vnd.jupyter.stderr']").count() == 0
         page.keyboard.press("Control+s")
-        assert helpers.eventually(lambda: "The largest batch" in notebook.read_text())
+        assert helpers.eventually(lambda: "Ship " in notebook.read_text())
 
     subprocess.run([sys.executable, "-m", "nbconvert", "--to", "html", notebook], check=True, capture_output=True)
     page.route("http*://**", lambda route: route.abort())
     page.goto(notebook.with_suffix(".html").as_uri())
-    expect(page.locator(".wb-answer:visible")).to_have_count(7)
+    expect(page.locator(".wb-answer:visible")).to_have_count(11)

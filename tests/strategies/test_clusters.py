@@ -194,6 +194,14 @@ def test_another_host_reaches_a_local_cluster_only_once_that_is_allowed(tmp_path
     assert doors(tmp_path) == [[False, False], [True, True]]
 
 
+def test_a_user_without_privileges_gets_a_private_network_too(tmp_path):
+    command = [sys.executable, "-m", "workbench", "compare", helpers.script(tmp_path, SCRIPT), "--try", "multi_worker"]
+    without_privileges = ["setpriv", "--bounding-set=-sys_admin,-net_admin"] * (os.geteuid() == 0)
+    subprocess.run([*without_privileges, *command, "--effort", "0.1", "--save", tmp_path / "runs.json"], check=True)
+    (trial,) = wb.load(tmp_path / "runs.json").results[0].trials
+    assert trial.status == "ok", trial.message
+
+
 def test_where_no_private_network_can_be_made_it_refuses(tmp_path):
     # Within a user namespace of its own, the test may forbid further namespaces.
     forbid = 'echo 0 > /proc/sys/user/max_net_namespaces && exec "$@"'

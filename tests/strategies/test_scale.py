@@ -100,6 +100,7 @@ def test_the_asynchronous_server_has_stale_gradients(six):
     assert lap.turn.examples == 6 * SHARD * ROUNDS
     assert 2.5 <= lap.staleness <= 5
     assert lap.unicast_bytes == pytest.approx(12 * GRADIENT, rel=1e-3)
+    assert six[0].lap(Order(Scheme.of("coded", 6, 2), 1)).rounds == 1  # whose checksums need equal weights
 
 
 def test_scale_over_an_emulated_link(bench, tmp_path):

@@ -2,28 +2,28 @@
 
 import collections
 import contextlib
-import math
 import random
+import re
 import shutil
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
-from statistics import median
-from typing import Any
+from typing import Any, Self
 
 from workbench.analysis.inquiry import Failed, Inquiry, Probe
+from workbench.analysis.latency import ROUNDS, Timings
 from workbench.analysis.question import OnProgress, Question
 from workbench.config import Config
-from workbench.records import statistics
-from workbench.records.compression import Compression, Variant, with_files
-from workbench.records.messages import Calls, Made, Making, Recipe, Turn
+from workbench.config.values import count, one_of, optional, read_argument, several, share
+from workbench.records.compression import Compression, Variant, read_limits, with_files
+from workbench.records.messages import Made, Making, Recipe
 from workbench.runner.scratch import new_folder
 
 IN_TENSORFLOW = ("keras_predict", "keras_call", "tf_function", "xla")
 IN_LITERT = ("litert_float32", "litert_float16", "litert_int8_dynamic", "litert_int8_full", "litert_int4")
 MIXED = {"litert_int8_dynamic": "litert_int8_mixed", "litert_int4": "litert_int4_mixed"}  # made where needed
 STRUCTURED = "pruned_structured"
-_TURNS = 6
+TOLERANCE, SPARSITIES, BATCH_SIZE = 0.01, (0.5, 0.8), 64
 _AS_WRITTEN, _IN_FLOAT32 = Config(strategy="single"), Config(strategy="single", precision="float32")
 
 
@@ -37,6 +37,35 @@ class Wishes:
     metric: str | None
     batch_size: int
     fine_tune_steps: int | None
+
+    @classmethod
+    def read(
+        cls,
+        tolerance: object = TOLERANCE,
+        max_size: object = None,
+        max_latency: object = None,
+        variants: object = None,
+        sparsity: object = SPARSITIES,
+        metric: str | None = None,
+        batch_size: object = BATCH_SIZE,
+        fine_tune_steps: object = None,
+    ) -> Self:
+        asked = [] if variants is None else [str(name).lower().replace("-", "_") for name in several(variants)]
+        if variants is not None and not asked:
+            raise ValueError('variants is empty. Name some, as in variants=["tf_function", "litert_int4"].')
+        shares = [read_argument("sparsity", share, value) for value in several(sparsity)]
+        shares += [int(found[1]) / 100 for name in asked if (found := re.fullmatch(r"pruned_(\d\d?)(_int8)?", name))]
+        sparsities = {f"pruned_{100 * value:g}": value for value in shares if value}
+        names = variant_names(sparsities)
+        chosen = {read_argument("variants", one_of(dict.fromkeys(names, ())), name) for name in asked}
+        return cls(
+            [name for name in names if name in chosen or not chosen],
+            sparsities,
+            *read_limits(tolerance, max_size, max_latency),
+            metric=metric,
+            batch_size=read_argument("batch_size", count, batch_size),
+            fine_tune_steps=optional("fine_tune_steps", count, fine_tune_steps),
+        )
 
 
 def variant_names(sparsities: dict[str, float]) -> list[str]:
@@ -74,7 +103,7 @@ class _Compressor:
         }
         self.recipe = Recipe(self.files.folder, **shared)
         self.made: dict[str, Made] = {}
-        self.calls: dict[str, list[Calls]] = collections.defaultdict(list)
+        self.timings = Timings()
 
     def make(self) -> None:
         """Nothing is timed here, so workers run side by side."""
@@ -131,13 +160,14 @@ class _Compressor:
             for made in together:
                 with self._failing(made.name, probes):
                     made.fields.update(probes[made.name].receive())
-        for turn in range(_TURNS):
-            self.inquiry.tell("timing", 0.85 + 0.15 * turn / _TURNS)
-            for name in random.SystemRandom().sample(list(probes), len(probes)):
+        for round_ in range(ROUNDS):
+            self.inquiry.tell("timing", 0.85 + 0.15 * round_ / ROUNDS)
+            due = [name for name in probes if self.timings.is_due(name, round_)]
+            for name in random.SystemRandom().sample(due, len(due)):
                 self.inquiry.stop_if_cancelled()
                 with self._failing(name, probes):
                     probes[name].worker.resume()
-                    self.calls[name].append(probes[name].receive())
+                    self.timings.add(name, round_, probes[name].receive())
 
     @contextlib.contextmanager
     def _failing(self, name: str, probes: dict[str, Probe]) -> Iterator[None]:
@@ -146,7 +176,7 @@ class _Compressor:
         except Failed as failed:
             self._fail(name, failed)
             del probes[name]
-            self.calls.pop(name, None)
+            self.timings.forget(name)
 
     def variants(self) -> list[Variant]:
         order = [name for plain in self.wishes.names for name in (plain, MIXED.get(plain)) if name]
@@ -160,31 +190,5 @@ class _Compressor:
         ]
 
     def _timed(self, made: Made) -> dict[str, Any]:
-        if not (calls := self.calls.get(made.name)):
-            return {}
-        every = sorted(seconds for turn in calls for seconds in turn.latencies)
-        rate, batched = (
-            statistics.throughput(self._medians(made.name)),
-            statistics.throughput([turn.batches for turn in calls]),
-        )
-        latency = median(every)
-        fields: dict[str, Any] = {
-            "latency": latency,
-            "latency_interval": rate.interval and tuple(latency * rate.value / end for end in reversed(rate.interval)),
-            "latency_p95": every[math.ceil(0.95 * len(every)) - 1],
-            "throughput": batched.value,
-            "throughput_interval": batched.interval,
-        }
-        if speedup := self._ratio(made.name, "tf_function"):
-            fields |= {"speedup": speedup.value, "interval": speedup.interval}
         unchanged = "litert_float32" if made.fields.get("runtime", "litert") == "litert" else "tf_function"
-        if made.name not in IN_TENSORFLOW and (ratio := self._ratio(made.name, unchanged)):
-            fields["against_unchanged"] = statistics.verdict(ratio.interval)
-        return fields
-
-    def _medians(self, name: str) -> list[Turn]:
-        return [Turn(1, median(turn.latencies)) for turn in self.calls.get(name, [])]
-
-    def _ratio(self, name: str, other: str) -> statistics.Estimate | None:
-        pairs = list(zip(self._medians(other), self._medians(name), strict=False))
-        return statistics.speedup([pairs], 0.05) if pairs and name != other else None
+        return self.timings.fields(made.name, None if made.name in IN_TENSORFLOW else unchanged)

@@ -6,15 +6,17 @@ import pickle
 import random
 from dataclasses import dataclass, field
 from statistics import fmean
-from typing import Any
+from typing import Any, Self
 
 from workbench.analysis.inquiry import Failed, Inquiry, Probe
 from workbench.analysis.question import OnProgress, Question
 from workbench.config import changed
+from workbench.config.replication import MOST_LOCAL_REPLICAS
+from workbench.config.values import count, duration, flag, number, optional, read_argument, several
 from workbench.records import statistics
 from workbench.records.messages import Lap, Order
-from workbench.records.scaling import Costs, ScalePoint, Scaling
-from workbench.records.schemes import Name, Scheme
+from workbench.records.scaling import Costs, ScalePoint, Scaling, read_scheme
+from workbench.records.schemes import NAMES, Name, Scheme
 
 _TURNS, _TURN_SECONDS, _LEAST_ROUNDS = 5, 0.15, 3
 _HELD_BATCHES = 16
@@ -29,6 +31,31 @@ class Experiment:
     multicast: bool
     straggler: float
     redundancy: int | None
+
+    @classmethod
+    def read(
+        cls,
+        replicas: object,
+        link_mbps: object = None,
+        multicast: object = True,
+        straggler: object = None,
+        redundancy: object = None,
+        schemes: object = None,
+    ) -> Self:
+        sizes = sorted({read_argument("replicas", count, size) for size in several(replicas)})
+        if not sizes or sizes[-1] > MOST_LOCAL_REPLICAS:
+            raise ValueError(
+                f"replicas must list counts up to {MOST_LOCAL_REPLICAS}, as in [1, 2, 4], since each is a process, "
+                f"but got {replicas!r}. The result's `predict` goes further."
+            )
+        return cls(
+            sizes,
+            list(dict.fromkeys(read_argument("schemes", read_scheme, name) for name in several(schemes or NAMES))),
+            optional("link_mbps", number, link_mbps),
+            read_argument("multicast", flag, multicast),
+            read_argument("straggler", duration, straggler) if straggler else 0.0,
+            optional("redundancy", count, redundancy),
+        )
 
 
 class Track:

@@ -6,6 +6,7 @@ import shutil
 import threading
 import uuid
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
@@ -35,6 +36,8 @@ class Lender(Protocol):
 
     def refresh(self) -> bool: ...
 
+    def live_copy(self) -> AbstractContextManager[Any]: ...
+
     def lend_callbacks(self, given: Any) -> str: ...
 
     def take_back(self, fitted: Fitted | None) -> list[str]: ...
@@ -46,7 +49,7 @@ class Session:
         self.folder: Path = lender.workload.folder
         self.unavailable: dict[str, str] = about.unavailable
         self.machine = this_machine(about.gpus)
-        self.tasks = Tasks(self._subject())
+        self.tasks = Tasks(self._subject(lender.workload))
         self.listeners: list[Callable[[], None]] = []
         self.closed = False
         self._results: list[Result] = []
@@ -55,11 +58,11 @@ class Session:
         self._running: set[threading.Event] = set()
         self._changed = threading.Condition()
 
-    def _subject(self) -> Subject:
-        about = self._lender.workload.description
+    def _subject(self, workload: Any) -> Subject:
+        about = workload.description
         taken = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
         snapshot = Snapshot(id=uuid.uuid4().hex[:8], name=about.name, parameters=about.parameters, taken=taken)
-        return Subject(self.folder, snapshot, self.machine, about.written, self.unavailable, about.epochs)
+        return Subject(workload.folder, snapshot, self.machine, about.written, self.unavailable, about.epochs)
 
     @property
     def snapshot(self) -> Snapshot:
@@ -74,11 +77,16 @@ class Session:
         with quiet.sole_measurement(question.limits.cancel, lambda: None):  # no other question reads it meanwhile
             if self._lender.refresh():
                 self.end_workers()
-                self.tasks.subject = self._subject()
+                self.tasks.subject = self._subject(self._lender.workload)
         return dataclasses.replace(question, subject=self.tasks.subject)
 
     def on_live_model(self, task: Task[R]) -> Task[R]:
-        return Task(task.question, lambda question, on_progress: task.work(self.renew(question), on_progress))
+        def work(question: Question, on_progress: OnProgress) -> R:
+            with self._lender.live_copy() as workload:
+                subject = question.subject if workload is self._lender.workload else self._subject(workload)
+                return task.work(dataclasses.replace(question, subject=subject), on_progress)
+
+        return Task(task.question, work)
 
     def fit(self, question: Question, plan: FitPlan, callbacks: Any = None) -> Task[Training]:
         def work(question: Question, on_progress: OnProgress) -> Training:

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import os
-import re
 import uuid
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from workbench.analysis.capacity import capacity
 from workbench.analysis.check import check
 from workbench.analysis.code import code
 from workbench.analysis.compare import compare
-from workbench.analysis.compress import Wishes, compress, variant_names
+from workbench.analysis.compress import Wishes, compress
 from workbench.analysis.debug import debug
 from workbench.analysis.diagnose import diagnose
 from workbench.analysis.hosts import find_hosts, hosts_for, is_launched
@@ -26,19 +25,26 @@ from workbench.analysis.spare import prepare_spare
 from workbench.analysis.tune import tune
 from workbench.config import Config, changed
 from workbench.config.replication import IN_PROCESSES, MOST_LOCAL_REPLICAS, in_one_process, replication
-from workbench.config.values import count, device, duration, flag, memory_size, one_of, positive, read_argument, share
+from workbench.config.values import (
+    count,
+    device,
+    duration,
+    memory_size,
+    optional,
+    positive,
+    read_argument,
+)
 from workbench.records.capacity import Capacity
 from workbench.records.check import Check
 from workbench.records.code import Code
 from workbench.records.comparison import Comparison
-from workbench.records.compression import Compression, read_limits
+from workbench.records.compression import Compression
 from workbench.records.diagnosis import Diagnosis, Split
 from workbench.records.files import writable_folder
 from workbench.records.messages import FitPlan
 from workbench.records.placement import Placement
 from workbench.records.profile import Profile
-from workbench.records.scaling import Scaling, read_scheme
-from workbench.records.schemes import NAMES
+from workbench.records.scaling import Scaling
 from workbench.records.tuning import Tuning
 from workbench.runner import memory
 from workbench.runner.process import Limits
@@ -47,8 +53,6 @@ TIMEOUT = 300.0
 TUNE_BUDGET, CHECK_BUDGET, DEBUG_BUDGET = 120.0, 60.0, 20.0
 SEEDS = 3
 FIT_EPOCHS = 3  # where the user names none
-REPLICAS = (1, 2)
-TOLERANCE, SPARSITIES, INFERENCE_BATCH = 0.01, (0.5, 0.8), 64
 LOGDIR = "logs/"
 
 R = TypeVar("R", covariant=True)
@@ -67,7 +71,7 @@ class Tasks:
         self.devices = ["CPU:0", *(f"GPU:{index}" for index in range(len(subject.machine.gpus)))]
 
     def question(self, config: Config | None = None, max_memory: Size = None, timeout: float = TIMEOUT) -> Question:
-        limit = None if max_memory is None else read_argument("max_memory", memory_size, max_memory)
+        limit = optional("max_memory", memory_size, max_memory)
         limits = Limits(read_argument("timeout", duration, timeout), limit, not self.subject.machine.gpus)
         return Question(self.subject, limits, Config() if config is None else self._checked(config))
 
@@ -135,7 +139,7 @@ class Tasks:
     ) -> Task[Check]:
         if (seeds := read_argument("seeds", count, seeds)) < 2:
             raise ValueError("seeds must be 2 or more, since their spread sets the tolerance, but got 1.")
-        epochs = None if epochs is None else read_argument("epochs", positive, epochs)
+        epochs = optional("epochs", positive, epochs)
         work = functools.partial(check, seeds=seeds, budget=read_argument("budget", duration, budget), epochs=epochs)
         return Task(self.question(self._checked(config), timeout=timeout), work)
 
@@ -156,35 +160,9 @@ class Tasks:
         limit = max(1_000_000, int(0.8 * memory.spare())) if max_memory is None else max_memory
         return Task(self._of_one_process(config, limit, timeout), capacity)
 
-    def scale(
-        self,
-        replicas: object = REPLICAS,
-        link_mbps: float | None = None,
-        multicast: object = True,
-        straggler: object = None,
-        redundancy: int | None = None,
-        schemes: object = None,
-        config: Config | None = None,
-        timeout: float = TIMEOUT,
-    ) -> Task[Scaling]:
-        sizes = sorted({read_argument("replicas", count, size) for size in _several(replicas)})
-        names = [read_argument("schemes", read_scheme, name) for name in _several(schemes or NAMES)]
-        if not sizes or sizes[-1] > MOST_LOCAL_REPLICAS:
-            raise ValueError(
-                f"replicas must list counts up to {MOST_LOCAL_REPLICAS}, as in [1, 2, 4], since each is a process, "
-                f"but got {replicas!r}. The result's `predict` goes further."
-            )
+    def scale(self, experiment: Experiment, config: Config | None, timeout: float = TIMEOUT) -> Task[Scaling]:
         question = self.question(config, timeout=timeout)
-        experiment = Experiment(
-            replicas=sizes,
-            schemes=list(dict.fromkeys(names)),
-            link_mbps=None if link_mbps is None else read_argument("link_mbps", positive, link_mbps),
-            multicast=read_argument("multicast", flag, multicast),
-            straggler=read_argument("straggler", duration, straggler) if straggler else 0.0,
-            redundancy=question.baseline.redundancy
-            if redundancy is None
-            else read_argument("redundancy", count, redundancy),
-        )
+        experiment = dataclasses.replace(experiment, redundancy=experiment.redundancy or question.baseline.redundancy)
         unused = dict.fromkeys(("strategy", "replicas", "redundancy", "steps_per_execution", "pins"))
         question = dataclasses.replace(question, baseline=changed(question.baseline, **unused))
         return Task(question, functools.partial(scale, experiment=experiment))
@@ -229,47 +207,14 @@ class Tasks:
         plan = FitPlan(
             epochs=(self.subject.epochs or FIT_EPOCHS) if epochs is None else read_argument("epochs", count, epochs),
             checkpoint=None if checkpoint is None else writable_folder(checkpoint, "Checkpoints", "checkpoint folder"),
-            checkpoint_every=None
-            if checkpoint_every is None
-            else read_argument("checkpoint_every", count, checkpoint_every),
+            checkpoint_every=optional("checkpoint_every", count, checkpoint_every),
             callbacks="callbacks",
             stop_file=self.subject.folder / f"stop-{uuid.uuid4().hex}",
             hosts=hosts_for(question, question.baseline),
         )
         return question, plan
 
-    def compress(
-        self,
-        tolerance: object = TOLERANCE,
-        max_size: object = None,
-        max_latency: object = None,
-        variants: object = None,
-        sparsity: object = SPARSITIES,
-        metric: str | None = None,
-        batch_size: object = INFERENCE_BATCH,
-        fine_tune_steps: object = None,
-        timeout: float = TIMEOUT,
-    ) -> Task[Compression]:
-        shares = [read_argument("sparsity", share, value) for value in _several(sparsity)]
-        asked = None if variants is None else [str(name).lower().replace("-", "_") for name in _several(variants)]
-        shares += [
-            float(found[1]) / 100 for name in asked or () if (found := re.fullmatch(r"pruned_(\d\d?)(_int8)?", name))
-        ]
-        sparsities = {f"pruned_{100 * value:g}": value for value in shares if value}
-        names = variant_names(sparsities)
-        chosen = {read_argument("variants", one_of(dict.fromkeys(names, ())), name) for name in asked or ()}
-        if asked == []:
-            raise ValueError('variants is empty. Name some, as in variants=["tf_function", "litert_int4"].')
-        wishes = Wishes(
-            [name for name in names if name in chosen or not chosen],
-            sparsities,
-            *read_limits(tolerance, max_size, max_latency),
-            metric=metric,
-            batch_size=read_argument("batch_size", count, batch_size),
-            fine_tune_steps=None
-            if fine_tune_steps is None
-            else read_argument("fine_tune_steps", count, fine_tune_steps),
-        )
+    def compress(self, wishes: Wishes, timeout: float = TIMEOUT) -> Task[Compression]:
         return Task(self.question(timeout=timeout), functools.partial(compress, wishes=wishes))
 
     def _checked(self, config: object) -> Config:
@@ -292,9 +237,3 @@ class Tasks:
                 f"{asked.replicas} replicas would be as many processes on this machine. Ask for up to "
                 f"{MOST_LOCAL_REPLICAS}, or start a real cluster."
             )
-
-
-def _several(value: object) -> list[object]:
-    if isinstance(value, str):
-        return list(filter(None, re.split(r"[,;\s]+", value.strip("[]() "))))
-    return list(value) if isinstance(value, Iterable) else [value]

@@ -64,8 +64,9 @@ class Workload:
     open_cluster: bool = False  # the user allows a local cluster outside a private network
 
     def store(self) -> None:
-        (self.folder / _FILE).touch(mode=0o600)
-        (self.folder / _FILE).write_bytes(pickle.dumps(self))
+        (draft := self.folder / f"{_FILE}.part").touch(mode=0o600)
+        draft.write_bytes(pickle.dumps(self))
+        draft.replace(self.folder / _FILE)
 
     @staticmethod
     def open(folder: Path) -> "Workload":

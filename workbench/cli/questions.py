@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from workbench.analysis import tasks
+from workbench.analysis.compress import TOLERANCE
 from workbench.bench import Workbench
 from workbench.cli.script import PATH, Decorator, on_script, option, settings, short_errors, worked_for_chief
 from workbench.config import Config
@@ -187,7 +188,7 @@ def fit(bench: Workbench, configs: list[Config], output: Path, **options: Any) -
 
 
 @on_script
-@option("--tolerance", share, tasks.TOLERANCE, "What the metric may lose.", "SHARE")
+@option("--tolerance", share, TOLERANCE, "What the metric may lose.", "SHARE")
 @option("--max-size", file_size, None, "Such as 200kB.", "SIZE")
 @option("--max-latency", duration, None, "Such as 2ms.", "TIME")
 @click.option("--variants", metavar="NAME,...", help="[default: all]")

@@ -156,3 +156,14 @@ def read_argument(name: str, reader: Callable[[object], T], value: object) -> T:
         expected, *hint = error.args
         kind = TypeError if isinstance(error, TypeError) else ValueError
         raise kind(f"{name} must be {expected}, but got {value!r}.{''.join(hint)}") from None
+
+
+def optional(name: str, reader: Callable[[object], T], value: object) -> T | None:
+    return None if value is None else read_argument(name, reader, value)
+
+
+def several(value: object) -> list[object]:
+    """From a list, from one value, or from text such as "1, 2"."""
+    if isinstance(value, str):
+        return list(filter(None, re.split(r"[,;\s]+", value.strip("[]() "))))
+    return list(value) if isinstance(value, Iterable) else [value]

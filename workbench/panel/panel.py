@@ -17,7 +17,8 @@ from workbench.config import Config
 from workbench.panel.controls import Controls, button, row
 from workbench.panel.display import ResultsView
 from workbench.panel.runs import Runs
-from workbench.panel.tabs import Host, make_tabs
+from workbench.panel.tab import Host
+from workbench.panel.tabs import make_tabs
 from workbench.records.comparison import Comparison
 from workbench.views import wording
 from workbench.views.pages import render

@@ -1,142 +1,16 @@
-"""A tab for each question besides `compare`: its options, its latest answer, and what can be done with that."""
+"""The tabs for the questions besides `compare`, and the options of each."""
 
-import contextlib
-import io
-import itertools
-import threading
-from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import ipywidgets as widgets
 
 from workbench.analysis import tasks
-from workbench.analysis.session import Session
+from workbench.analysis.compress import TOLERANCE, Wishes
+from workbench.analysis.scale import Experiment
 from workbench.analysis.tasks import Task
-from workbench.config import Config
 from workbench.config.knobs import KNOBS
-from workbench.config.values import number, read_argument
-from workbench.panel.controls import button, row
-from workbench.records.answer import Answer
-from workbench.records.capacity import Capacity
-from workbench.records.check import Check
-from workbench.records.compression import Compression
-from workbench.records.diagnosis import Diagnosis
-from workbench.records.placement import Placement
-from workbench.records.profile import Profile
+from workbench.panel.tab import Host, Tab
 from workbench.records.tuning import Tuning
-from workbench.views import pages, wording
-from workbench.views.rows import answers_of
-
-
-@dataclass(frozen=True)
-class Host:
-    """What a tab needs of the panel."""
-
-    session: Session
-    config: Callable[[], Config]  # as the controls show it
-    start: Callable[[Task[Any]], None]
-    apply: Callable[[Config], None]  # set the controls, and compare
-
-
-class Tab:
-    def __init__(self, host: Host, title: str, kinds: set[str], invitation: str) -> None:
-        self.host, self.title, self._kinds = host, title, kinds
-        self.starters: dict[str, Any] = {}
-        self.options = widgets.VBox()
-        self.notice = widgets.HTML(pages.render("line", invitation, "quiet"))
-        self.answer, self.actions = widgets.HTML(), row([])
-        self.box = widgets.VBox([self.options, self.notice, self.answer, self.actions]).add_class(
-            f"wb-tab-{title.lower()}"
-        )
-        self._shown: list[Answer] = []
-
-    def offer(self, label: str, tooltip: str, task: Callable[[], Task[Any]], *options: Any) -> "Tab":
-        self.starters[label] = button(label, lambda: self.start(task), tooltip, "primary")
-        self.options.children += (row([self.starters[label], *options]),)
-        return self
-
-    def start(self, task: Callable[[], Task[Any]]) -> None:
-        try:
-            self.host.session.refuse_if_closed()
-            self.host.start(task())
-            self.say("")
-        except (TypeError, ValueError) as error:
-            self.say(str(error))
-
-    def say(self, problem: str) -> None:
-        self.notice.value = pages.render("line", problem, "warning") if problem else ""
-
-    def redraw(self) -> None:
-        answers = [answer for answer in answers_of(self.host.session.results) if vars(answer)["kind"] in self._kinds]
-        latest = list({type(answer): answer for answer in answers}.values())
-        if list(map(id, latest)) != list(map(id, self._shown)):
-            self._shown, old = latest, self.actions.children
-            self.answer.value = "".join(map(pages.answer_fragment, latest))
-            self.actions.children = [action for answer in latest for action in self._actions(answer)]
-            for action in old:
-                action.close()
-
-    def _actions(self, answer: Answer) -> list[Any]:
-        if isinstance(answer, Profile):
-            return self._tensorboard(Path(answer.logdir)) if answer.logdir else []
-        if isinstance(answer, Compression):
-            return _saving(answer)
-        if isinstance(answer, Check):
-            return [self._scaling(rule, config) for rule, config in answer.scalings.items()]
-        configs = [finding.fix for finding in answer.findings] if isinstance(answer, Diagnosis) else []
-        configs += [answer.best.config] if isinstance(answer, Tuning) and answer.best else []
-        configs += [answer.config] if isinstance(answer, Capacity) and answer.config != answer.examined else []
-        configs += [answer.suggestion] if isinstance(answer, Placement) else []
-        return [self._applying(config) for config in dict.fromkeys(configs) if config and config != Config()]
-
-    def _applying(self, config: Config) -> Any:
-        tooltip = "Set the controls to this, and measure it"
-        return button(f"Apply {wording.setting_name(config)}", lambda: self.host.apply(config), tooltip)
-
-    def _scaling(self, rule: str, config: Config) -> Any:
-        label = f"Check with learning rate {config.learning_rate:g} ({rule})"
-        return button(
-            label, lambda: self.start(lambda: self.host.session.tasks.check(config)), "Scale it with the batch"
-        )
-
-    def _tensorboard(self, logdir: Path) -> list[Any]:
-        link = widgets.HTML()
-
-        def serve() -> None:
-            link.value = pages.render("line", "Starting TensorBoard…", "quiet")
-            try:
-                link.value = pages.render("link", self.host.session.tensorboard(logdir))
-            except (OSError, ValueError) as error:
-                link.value = pages.render("line", str(error), "warning")
-
-        start = button(
-            "Open in TensorBoard", lambda: threading.Thread(target=serve, daemon=True).start(), "On loopback"
-        )
-        return [start, link]
-
-
-def _saving(compression: Compression) -> list[Any]:
-    made = [variant.name for variant in compression.variants if variant.status == "ok"]
-    if not made:
-        return []
-    best, said = compression.recommended, widgets.HTML(layout={"width": "100%"})
-    picker = widgets.Dropdown(
-        options=made, value=best.name if best else made[0], description="Variant", style={"description_width": "auto"}
-    )
-
-    def save() -> None:
-        variant = compression[picker.value]
-        names = (f"{variant.name}{f'-{number}' * (number > 1)}" for number in itertools.count(1))
-        try:
-            with contextlib.redirect_stdout(io.StringIO()):
-                path = variant.save(next(name for name in names if not [*Path().glob(f"{name}.*"), *Path().glob(name)]))
-            said.value = pages.render("lines", f"Wrote {path}. To run it:", variant.code(path))
-        except (OSError, ValueError) as error:
-            said.value = pages.render("line", str(error), "warning")
-
-    return [picker, button("Save", save, "Write it beside the notebook"), said]
 
 
 def _field(label: str, value: str, hint: str = "", width: int = 190) -> Any:
@@ -214,8 +88,7 @@ def _scale_tab(host: Host) -> Tab:
     checkpoint = _field("Checkpoints", "", "a folder", 254)
 
     def scale() -> Task[Any]:
-        speed = _given(link) and read_argument("The link", number, link.value)
-        return ask.scale(replicas.value, speed, multicast.value, _given(straggler), config=config())
+        return ask.scale(Experiment.read(replicas.value, _given(link), multicast.value, _given(straggler)), config())
 
     def place() -> Task[Any]:
         return ask.placement(config(), _given(pins))
@@ -233,11 +106,12 @@ def _scale_tab(host: Host) -> Tab:
 
 
 def _inference_tab(host: Host) -> Tab:
-    tolerance = _field("May lose", f"{tasks.TOLERANCE:g}", width=150)
+    tolerance = _field("May lose", f"{TOLERANCE:g}", width=150)
     size, latency = _field("Max size", "", "no limit"), _field("Max latency", "", "no limit")
 
     def compress() -> Task[Any]:
-        return host.session.on_live_model(host.session.tasks.compress(tolerance.value, _given(size), _given(latency)))
+        wishes = Wishes.read(tolerance.value, _given(size), _given(latency))
+        return host.session.on_live_model(host.session.tasks.compress(wishes))
 
     invitation = "What should you ship? It starts from your model as it is now, so train it first."
     return Tab(host, "Inference", {"compression"}, invitation).offer(

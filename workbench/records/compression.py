@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from workbench.config.values import duration, file_size, read_argument, share
+from workbench.config.values import duration, file_size, optional, read_argument, share
 from workbench.records.answer import Answer
 from workbench.records.comparison import Status, Verdict
 from workbench.records.display import Shown
@@ -26,7 +26,7 @@ class Variant(Shown):
     status: Status
     message: str = ""  # cause and remedy, unless the status is "ok"
     runtime: Runtime = "litert"
-    latency: float | None = None  # seconds, the median at a batch of 1
+    latency: float | None = None  # seconds at a batch of 1: each turn's median, averaged
     latency_interval: tuple[float, float] | None = None
     latency_p95: float | None = None
     speedup: float | None = None  # of that latency, over tf_function
@@ -155,6 +155,6 @@ class Compression(Answer):
 def read_limits(tolerance: object, max_size: object, max_latency: object) -> tuple[float, int | None, float | None]:
     return (
         read_argument("tolerance", share, tolerance),
-        None if max_size is None else read_argument("max_size", file_size, max_size),
-        None if max_latency is None else read_argument("max_latency", duration, max_latency),
+        optional("max_size", file_size, max_size),
+        optional("max_latency", duration, max_latency),
     )

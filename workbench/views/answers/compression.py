@@ -91,6 +91,8 @@ def section(record: Compression) -> Section:
             f"Ship {best.name}: {wording.milliseconds(best.latency)}{quicker}, {wording.size(best.size)}, {quality}."
         )
         notes.append(f"That is the quickest within {_limits(record)}, or a smaller one about as quick.")
+        if best.name.startswith("pruned") and best.drop < 0:
+            notes.append("It beats the original through its fine-tuning, so the original had more to learn.")
         if best.drop_interval and best.drop_interval[1] > record.tolerance:
             most = _drop(record, best.drop_interval[1])
             notes.append(

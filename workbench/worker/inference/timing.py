@@ -19,7 +19,7 @@ from workbench.worker.inference.judge import Judge, Predict
 from workbench.worker.inference.runtimes import in_litert, in_tensorflow
 from workbench.worker.setup import Setup
 
-_SECONDS, _LEAST_CALLS = 0.04, 3
+_SECONDS, _LEAST_CALLS = 0.008, 3
 
 
 @entry

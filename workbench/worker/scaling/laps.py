@@ -115,6 +115,8 @@ class _Task:
         mine = [own * first, replica.compute_seconds * first, replica.update_seconds * updating, *link.sent.numpy()]
         of_first, compute, update, multicast, unicast = self._sum(mine)
         carried = None if wire is None else ((self._wire() or 0) - wire) / order.rounds
+        if served:  # each worker has the weights of its own last step, and the next scheme needs them equal
+            self.strategy.share(replica.split.trained)
         logs, weights = self._results(order, served)
         return Lap(
             Turn(examples, seconds if served and link.rank == 0 else of_first),
