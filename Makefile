@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --durations 10
 
 .PHONY: lab test lint install
 
@@ -8,7 +9,8 @@ lab: $(INSTALLED)
 	$(BIN)/workbench lab --folder notebooks
 
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --durations 10
+	$(PYTEST) --ignore tests/strategies
+	$(PYTEST) tests/strategies  # apart, since their many processes would disturb the other tests' bursts
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

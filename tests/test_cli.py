@@ -80,3 +80,16 @@ def test_each_question_has_its_command(tmp_path, monkeypatch):
 def test_a_fault_exits_with_1():
     result = run("debug", helpers.CASES / "missing_cell.py")
     assert (result.exit_code, "Row 1500, column 5" in result.output) == (1, True)
+
+
+def test_a_slower_version_exits_with_3_and_a_faster_one_with_0(tmp_path):
+    body = """
+        def load(a, b):
+            return tf.ensure_shape(tf.numpy_function(lambda a: time.sleep(WAIT) or a, [a], tf.float32), [16, 4]), b
+        small().fit(rows.batch(16).map(load))
+    """
+    quick, slow = (helpers.script(tmp_path, body.replace("WAIT", wait), f"{wait}.py") for wait in ("0.02", "0.15"))
+    result = run("compare", slow, "--against", quick, "--report", tmp_path / "report.md")
+    assert (result.exit_code, "New 0.15.py is slower" in result.output) == (3, True), result.output
+    assert "| old 0.02.py |" in (tmp_path / "report.md").read_text()
+    assert run("compare", quick, "--against", slow).exit_code == 0

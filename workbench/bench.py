@@ -118,18 +118,27 @@ class Workbench:
     def compare(
         self,
         *configs: Config,
+        against: "Workbench | None" = None,
         effort: float = 1,
         max_memory: int | str | None = None,
         timeout: float = TIMEOUT,
         join_timeout: float = JOIN_SECONDS,
     ) -> Comparison:
-        """Measure each Config against the code as written.
+        """Measure each Config against the code as written; or this code against the older version in `against`.
 
         `effort` scales the number of turns. A worker whose peak passes `max_memory`, or that finishes no step for
         `timeout` seconds, becomes a row with that status. An interrupt returns what was measured. Under TF_CONFIG or
         Slurm, the strategies that take several processes join that cluster, waiting `join_timeout` seconds for it.
         """
-        return self._run(self._session.tasks.compare(configs, effort, max_memory, timeout, join_timeout))
+        task = self._session.tasks.compare(configs, effort, max_memory, timeout, join_timeout)
+        if against is None:
+            return self._run(task)
+        if not isinstance(against, Workbench):
+            raise TypeError(
+                f'against must be a Workbench, as from Workbench.from_script("old.py"), but got {against!r}.'
+            )
+        against._session.refuse_if_closed()  # noqa: SLF001
+        return self._run(self._session.tasks.against(task, against._session.tasks.subject))  # noqa: SLF001
 
     def sweep(
         self,
@@ -321,7 +330,7 @@ class Workbench:
         return self._session.results.save(path)
 
     def report(self, path: str | os.PathLike[str]) -> Path:
-        """Write all results as one HTML file that needs no network."""
+        """Write all results as one HTML file that needs no network; or by the ending, as Markdown or CSV."""
         return self._session.results.report(path)
 
     def close(self) -> None:

@@ -104,6 +104,24 @@ def test_the_examples_convert(name, tmp_path):
     assert (tmp_path / "model.tflite").stat().st_size == variant.size
 
 
+@pytest.mark.filterwarnings("ignore:The model looks untrained")
+def test_a_model_from_a_function_with_two_outputs_is_the_same_in_every_worker():
+    def build_model():
+        given = keras.Input((4,))
+        hidden = layers.Dense(16, "relu")(layers.Rescaling(2.0)(given)) * 0.5
+        model = keras.Model(given, {"kind": layers.Dense(3, "softmax")(hidden), "size": layers.Dense(1)(hidden)})
+        model.compile("adam", {"kind": "sparse_categorical_crossentropy", "size": "mse"})
+        return model
+
+    def build_data():
+        x = np.random.default_rng(0).normal(size=(200, 4))
+        return {"x": x, "y": {"kind": x[:, :3].argmax(1), "size": x[:, 3]}, "validation_split": 0.5}
+
+    with wb.Workbench.from_functions(build_model, build_data) as bench:
+        found = bench.compress(variants=FEW)
+    assert (found.metric, found.examples, [variant.agreement for variant in found.variants]) == ("loss", 100, [1, 1])
+
+
 def branching():
     image = keras.Input((8, 8, 3))
     stem = layers.BatchNormalization()(layers.Conv2D(16, 3, padding="same", name="stem")(image))

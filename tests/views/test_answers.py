@@ -18,7 +18,12 @@ COMMON = {"config": wb.Config(), "snapshot": SNAPSHOT, "machine": MACHINE, "star
 def test_the_sample_has_every_kind_and_opens_whole(tmp_path):
     loaded = wb.load(SAMPLE)
     kinds = {result.kind for result in (*loaded.results, *loaded.code)}
-    assert kinds == {"diagnosis", "debug", "profile", "tuning", "check", "capacity", "code"}
+    assert kinds == {"diagnosis", "debug", "profile", "tuning", "check", "capacity", "code"} | {
+        "scaling",
+        "placement",
+        "training",
+        "compression",
+    }
     assert json.loads(loaded.save(tmp_path / "again.json").read_text()) == json.loads(SAMPLE.read_text())
 
 
@@ -31,6 +36,10 @@ def test_the_sample_has_every_kind_and_opens_whole(tmp_path):
         wb.Tuning(**COMMON, budget=1),
         wb.Check(**COMMON),
         wb.Capacity(**COMMON, examined=wb.Config(), max_memory=10**9),
+        wb.Scaling(**COMMON),
+        wb.Placement(**COMMON),
+        wb.Training(**COMMON),
+        wb.Compression(**COMMON),
     ],
     ids=lambda record: record.kind,
 )
@@ -44,11 +53,12 @@ def test_an_answer_without_measurements_shows_no_number(stopped):
 def test_text_stays_text_in_every_answer(tmp_path, browser):
     def hostile(value, key=None):
         if isinstance(value, dict):
-            renames = key in {"activations", "metrics"}
+            renames = key in {"activations", "metrics", "history", "bits", "variables"}
             return {HOSTILE + name if renames else name: hostile(item, name) for name, item in value.items()}
         if isinstance(value, list):
             return [hostile(item, key) for item in value]
         texts = {"name", "message", "file", "change", "details", "code", "text", "notes", "reason", "type", "logdir"}
+        texts |= {"layers", "float_layers", "tensor", "source", "target", "metric", "inputs", "asked"}
         return HOSTILE if key in texts and isinstance(value, str) else value
 
     (path := tmp_path / "runs.json").write_text(json.dumps(hostile(json.loads(SAMPLE.read_text()))))
@@ -59,7 +69,7 @@ def test_text_stays_text_in_every_answer(tmp_path, browser):
     page, requests = browser.new_page(), []
     page.on("request", lambda request: requests.append(request.url))
     page.goto(loaded.report(tmp_path / "report.html").as_uri())
-    assert page.locator(".wb-answer").count() == len(loaded.results) + len(loaded.code)
+    assert page.locator(".wb-answer").count() == len(loaded.results)
     pictures = page.eval_on_selector_all("img", "all => all.map(image => image.naturalWidth > 500 && !!image.alt)")
     assert pictures == [True] * len(loaded.results)
     assert [url for url in requests if not url.startswith(("file:", "data:"))] == []

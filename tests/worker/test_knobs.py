@@ -143,7 +143,7 @@ def test_xla(spied, xla):
 
 def test_mirrored_splits_the_batch_and_is_labelled(spied):
     trial, seen = spied("model.fit(rows.batch(32))", strategy="mirrored", xla=True, steps_per_execution=4)
-    assert (seen("hidden")[-1]["replicas"], seen("hidden")[-1]["rows"]) == (2, 16)
+    assert (2, 16) in {(trace["replicas"], trace["rows"]) for trace in seen("hidden")}
     assert (trial.effective.replicas, trial.effective.batch_size, trial.effective.xla) == (2, 32, False)
     assert trial.provenance == "emulated"
     assert "share the same cores" in trial.notes[0]

@@ -40,7 +40,9 @@ def compare(question: Question, on_progress: OnProgress, patience: float = math.
 class _Race:
     def __init__(self, question: Question, on_progress: OnProgress, patience: float) -> None:
         self.question, self.on_progress, self.patience = question, on_progress, patience
-        self.baseline, *self.candidates = (self._arm(config) for config in (question.baseline, *question.configs))
+        self.reference = question.against or question.subject
+        self.baseline = Arm(self.reference.folder, question.baseline, question.limits)
+        self.candidates = list(map(self._arm, question.configs))
         # The tasks of a real cluster have one port each, and join once for each setting, in the order asked.
         self.looks = [look for look in statistics.looks(question.effort) if not (look.fresh and question.hosts)]
         self.at_once = 1 if question.hosts else MOST_AT_ONCE
@@ -145,7 +147,7 @@ class _Race:
         snapshot = self.question.subject.snapshot
         self.baseline.done = len(self.baseline.turns) >= self.looks[0].turns
         return Comparison(
-            baseline=self.baseline.trial(snapshot, is_baseline=True),
+            baseline=self.baseline.trial(self.reference.snapshot, is_baseline=True),
             trials=[arm.trial(snapshot) for arm in self.candidates],
             machine=self.question.subject.machine,
             started=self.started.isoformat(timespec="seconds"),

@@ -30,6 +30,7 @@ class Question:
     baseline: Config = field(default_factory=Config)  # what is examined, or compared against
     configs: Sequence[Config] = ()
     effort: float = 1
+    against: Subject | None = None  # another version of the code, which then is the baseline
     hosts: Hosts | None = None  # of a real cluster
     notes: Sequence[str] = ()  # how it differs from what was asked
 

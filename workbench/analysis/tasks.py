@@ -91,6 +91,13 @@ class Tasks:
         )
         return Task(question if join_timeout is None else self._joined(question, join_timeout), compare)
 
+    @staticmethod
+    def against(task: Task[Comparison], old: Subject) -> Task[Comparison]:
+        if old.snapshot == task.question.subject.snapshot:
+            raise ValueError("against is this very Workbench. Make another one of the old code.")
+        question = dataclasses.replace(task.question, against=old, configs=task.question.configs or [Config()])
+        return Task(question, task.work)
+
     def _joined(self, question: Question, join_timeout: float) -> Question:
         seconds = read_argument("join_timeout", duration, join_timeout)
         question = dataclasses.replace(question, hosts=find_hosts(question, seconds))

@@ -44,9 +44,11 @@ def lab(folder: Path, jupyter_options: tuple[str, ...]) -> None:
 
 @main.command()
 @click.argument("results", type=PATH)
-@click.option("--report", "--output", "-o", "output", type=PATH, help="The HTML file. [default: beside RESULTS]")
+@click.option(
+    "--report", "--output", "-o", "output", type=PATH, help=".html, .md or .csv. [default: HTML beside RESULTS]"
+)
 def report(results: Path, output: Path | None) -> None:
-    """Write a saved results file as one HTML page. Needs no TensorFlow."""
+    """Write a saved results file as a report. Needs no TensorFlow."""
     with short_errors():
         loaded = load(results)
         output = output or results.with_suffix(".html")

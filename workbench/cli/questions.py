@@ -44,13 +44,18 @@ def _one(configs: list[Config]) -> Config | None:
 
 @on_script
 @settings(most=None)
+@click.option("--against", type=PATH, metavar="OLD", help="An older script as the baseline. Exits with 3 if slower.")
 @option("--effort", number, 1, "Scales the number of turns.", "NUMBER")
 @_max_memory
 @_timeout
 @_join_timeout
-def compare(bench: Workbench, configs: list[Config], **options: Any) -> object:
+def compare(bench: Workbench, configs: list[Config], against: Path | None, **options: Any) -> object:
     """Measure settings against SCRIPT (.py or .ipynb) as written. Its own arguments follow `--`."""
-    return bench.compare(*configs, **options)
+    if against is None:
+        return bench.compare(*configs, **options)
+    given = click.get_current_context().params
+    with Workbench.from_script(against, given["script_args"], given["fit_index"]) as old:
+        return bench.compare(*configs, against=old, **options)
 
 
 @on_script

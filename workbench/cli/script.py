@@ -18,6 +18,7 @@ from workbench.config.values import read_argument
 from workbench.errors import WorkloadError
 from workbench.records.comparison import Comparison
 from workbench.records.diagnosis import Diagnosis
+from workbench.records.display import report_ending
 from workbench.records.files import check_writable
 
 Decorator = Callable[[Callable[..., object]], Callable[..., object]]
@@ -78,7 +79,7 @@ def on_script(ask: Callable[..., object]) -> click.Command:
     @click.argument("script_args", nargs=-1)
     @click.option("--fit-index", default=0, show_default=True, help="Which call of fit to take, from 0.")
     @click.option("--save", type=PATH, help="Write the results as JSON.")
-    @click.option("--report", type=PATH, help="Write the results as HTML.")
+    @click.option("--report", type=PATH, help="Write a report: .html, .md or .csv.")
     @click.option("--allow-open-cluster", is_flag=True, help="Run local clusters where others can reach them.")
     @functools.wraps(ask)
     def command(
@@ -92,6 +93,8 @@ def on_script(ask: Callable[..., object]) -> click.Command:
     ) -> None:
         with short_errors():
             check_outputs(script, save, report, options.get("output"))
+            check_outputs(options.get("against") or script, save, report)
+            report_ending(report or "")
             in_cluster = "join_timeout" in options and is_launched()
             if sys.stderr.isatty():
                 click.echo(f"Running {script.name} up to its fit…", err=True)
@@ -133,8 +136,9 @@ def _exit_status(result: Any, in_cluster: bool) -> int:
     statuses = [getattr(part, "status", "ok") for part in parts]
     faults = isinstance(result, Diagnosis) and any(finding.severity == "error" for finding in result.findings)
     worse = getattr(result, "verdict", None) in {"worse", "diverges"}
-    return (
-        130
-        if "cancelled" in statuses
-        else int(any(status != "ok" for status in statuses[: None if in_cluster else 1]) or faults or worse)
-    )
+    of_versions = isinstance(result, Comparison) and result.is_of_versions
+    if "cancelled" in statuses:
+        return 130
+    if faults or worse or any(status != "ok" for status in statuses[: None if in_cluster or of_versions else 1]):
+        return 1
+    return 3 * (of_versions and any(trial.verdict == "slower" for trial in result.trials))

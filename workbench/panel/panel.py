@@ -168,7 +168,8 @@ class Panel:
 
     def _redraw(self, running: Comparison | None = None) -> None:
         with self._drawing:
-            self._view.draw(comparisons_of(self._session.results), running)
+            own = [each for each in comparisons_of(self._session.results) if not each.is_of_versions]
+            self._view.draw(own, running)
             if running:
                 return
             for tab in self._tabs.values():

@@ -60,5 +60,10 @@ class Comparison(Shown):
     warnings: list[str] = field(default_factory=list)
 
     @property
+    def is_of_versions(self) -> bool:
+        """Whether the baseline is another version of the code."""
+        return any(trial.snapshot.id != self.baseline.snapshot.id for trial in self.trials)
+
+    @property
     def snapshot(self) -> Snapshot:
         return self.baseline.snapshot

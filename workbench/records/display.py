@@ -40,7 +40,24 @@ class Shown:
 
 
 def write_report(record: Shown, path: "str | os.PathLike[str]") -> Path:
-    from workbench.records.files import write_atomically
-    from workbench.views.pages import report
+    from workbench.records.files import check_writable, write_atomically
+    from workbench.views import exports, pages
+    from workbench.views.report import report_of
 
-    return write_atomically(path, report(record))
+    target, ending = check_writable(path), report_ending(path)
+    if ending == ".csv":
+        return write_atomically(target, exports.csv(record))
+    if ending != ".md":
+        return write_atomically(target, pages.report(record))
+    folder = target.with_name(f"{target.stem}-images")
+    text, images = exports.markdown(report_of(record), folder.name)
+    for name, image in images.items():
+        folder.mkdir(exist_ok=True)
+        (folder / name).write_bytes(image)
+    return write_atomically(target, text)
+
+
+def report_ending(path: "str | os.PathLike[str]") -> str:
+    if (ending := Path(path).suffix.lower()) in {".pdf", ".docx", ".xlsx", ".json", ".png"}:
+        raise ValueError(f"A report is .html, .md or .csv, and not {ending}. For a PDF, print the HTML from a browser.")
+    return ".md" if ending == ".markdown" else ending

@@ -54,7 +54,7 @@ class Results(Shown):
         return write_atomically(path, json.dumps(content, indent=1, allow_nan=False) + "\n")
 
     def report(self, path: str | os.PathLike[str]) -> Path:
-        """Write one HTML file that needs no network."""
+        """Write one HTML file that needs no network; or by the ending, Markdown with images or CSV."""
         if not self.results and not self.code:
             raise ValueError("There is nothing to report yet. Measure something first, with compare or the panel.")
         return write_report(self, path)

@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 from PIL import Image
 
@@ -36,9 +37,11 @@ def printable(words: str) -> str:
     return "".join(letter if letter.isprintable() or letter == "\n" else " " for letter in words)
 
 
-def write(axes: Axes, x: float, y: float, words: str, side: str) -> None:
+def write(axes: Axes, x: float, y: float, words: str, side: str) -> Text:
     # parse_math is off, so that a `$` in a name stays a dollar sign.
-    axes.text(x, y, printable(words), ha=side, va="center", fontsize=8.5, color=INK, linespacing=0.95, parse_math=False)
+    return axes.text(
+        x, y, printable(words), ha=side, va="center", fontsize=8.5, color=INK, linespacing=0.95, parse_math=False
+    )
 
 
 def style(axes: Axes, title: str, x: str = "", grid: str = "both") -> None:

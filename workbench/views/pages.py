@@ -9,7 +9,8 @@ from workbench.records.answer import Answer
 from workbench.records.comparison import Comparison
 from workbench.records.compression import Variant
 from workbench.views import canvas, plots, wording
-from workbench.views.answers import compression, view_of
+from workbench.views.answers import compression
+from workbench.views.report import part_of, report_of
 from workbench.views.rows import COLUMNS, SCALED, Row, answers_of, by_snapshot, comparisons_of, rows, rows_of
 from workbench.views.sentence import summary
 
@@ -20,7 +21,8 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals |= {"columns": COLUMNS, "megabytes": wording.megabytes}
+_templates.globals |= {"columns": COLUMNS}
+_templates.filters["base64"] = lambda image: base64.b64encode(image).decode()
 
 
 def render(macro: str, *args: Any, **kwargs: Any) -> str:
@@ -33,11 +35,10 @@ def section(every: list[Row], group: list[Comparison], image: bytes | None = Non
     return {
         "subject": wording.subject(group[0].snapshot, group[0].machine) if group else "",
         "sentence": summary(group) if group else "",
-        "image": base64.b64encode(image or canvas.png(plots.figure(every))).decode(),
+        "image": image or canvas.png(plots.figure(every)),
         "rows": every,
         "caption": SCALED if len(group) > 1 else "",
         "warnings": list(dict.fromkeys(warning for comparison in group for warning in comparison.warnings)),
-        "comparisons": group,
     }
 
 
@@ -47,20 +48,8 @@ def _sections(record: object) -> list[dict[str, Any]]:
     return [section(rows(group), group) for group in groups] or alone
 
 
-def _answer(record: Answer) -> dict[str, Any]:
-    """What the `answer` macro shows."""
-    view = view_of(record)
-    shown = view.section(record)
-    return {
-        "record": record,
-        "section": shown,
-        "subject": wording.examined(record),
-        "image": base64.b64encode(canvas.png(view.figure(record))).decode() if shown.picture else "",
-    }
-
-
 def answer_fragment(record: Answer) -> str:
-    return render("answer", _answer(record))
+    return render("answer", part_of(record))
 
 
 def fragment(record: object) -> str:
@@ -71,9 +60,4 @@ def fragment(record: object) -> str:
 
 
 def report(record: object) -> str:
-    every: list[Comparison | Answer] = [*comparisons_of(record), *answers_of(record)]
-    answers = list(map(_answer, answers_of(record)))
-    sources = {result.snapshot.id: result for result in reversed(every)}
-    methods = dict.fromkeys((answer["section"].title, answer["section"].method) for answer in answers)
-    template = _templates.get_template("report.html")
-    return template.render(sections=_sections(record), answers=answers, sources=list(sources.values()), methods=methods)
+    return _templates.get_template("report.html").render(report=report_of(record))

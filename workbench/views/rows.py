@@ -76,9 +76,11 @@ def answers_of(record: object) -> list[Answer]:
 
 
 def by_snapshot(comparisons: list[Comparison]) -> list[list[Comparison]]:
-    groups: dict[str, list[Comparison]] = {}
+    groups: dict[object, list[Comparison]] = {}
     for comparison in comparisons:
-        groups.setdefault(comparison.snapshot.id, []).append(comparison)
+        groups.setdefault(id(comparison) if comparison.is_of_versions else comparison.snapshot.id, []).append(
+            comparison
+        )
     return list(groups.values())
 
 
@@ -98,16 +100,15 @@ def rows(finished: list[Comparison], running: Comparison | None = None) -> list[
     latest = next((comparison for comparison in reversed(finished) if comparison.baseline.status == "ok"), every[-1])
     baseline = latest.baseline
     unfinished = latest is running and baseline.status == "cancelled"
-    found = [
-        Row(wording.BASELINE, baseline, latest, True, baseline.throughput, baseline.throughput_interval, unfinished)
-    ]
+    own = f"old {baseline.snapshot.name}" if latest.is_of_versions else wording.BASELINE
+    found = [Row(own, baseline, latest, True, baseline.throughput, baseline.throughput_interval, unfinished)]
     for comparison in every:
         for trial in comparison.trials:
             value, spread = trial.throughput, trial.throughput_interval
             if trial.speedup and (reference := baseline.throughput):
                 value = trial.speedup * reference
                 spread = trial.interval and (trial.interval[0] * reference, trial.interval[1] * reference)
-            name = wording.label(trial.config, baseline.effective)
+            name = wording.trial_name(trial, baseline)
             unfinished = comparison is running and trial.status == "cancelled"
             found.append(Row(name, trial, comparison, False, value, spread, unfinished))
     return found

@@ -22,7 +22,7 @@ def summary(comparisons: list[Comparison]) -> str:
 
 
 def about(trial: Trial, baseline: Trial) -> str:
-    name = wording.label(trial.config, baseline.effective)
+    name = wording.trial_name(trial, baseline)
     name = name[0].upper() + name[1:]
     if baseline.status in _FAILURES and (trial.throughput is None or trial.message == baseline.message):
         return _about_baseline(baseline)

@@ -4,6 +4,7 @@ import math
 
 from workbench.config import Config, specs
 from workbench.records.answer import Answer
+from workbench.records.comparison import Trial
 from workbench.records.context import Machine, Snapshot
 from workbench.records.profile import StageTime
 
@@ -43,6 +44,12 @@ def label(config: Config, baseline: Config) -> str:
     forced = {("prefetch", 0), ("parallel_map", 1)}
     differing = {name: v for name, v in asked.items() if v != getattr(baseline, name) or (name, v) in forced}
     return " + ".join(setting(*item) for item in (differing or asked).items()) or f"{BASELINE}, again"
+
+
+def trial_name(trial: Trial, baseline: Trial) -> str:
+    if trial.snapshot.id == baseline.snapshot.id:
+        return label(trial.config, baseline.effective)
+    return f"new {trial.snapshot.name}" + f" + {setting_name(trial.config)}" * (trial.config != Config())
 
 
 def setting_name(config: Config) -> str:

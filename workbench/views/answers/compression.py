@@ -1,7 +1,10 @@
 """One table and one plot: each variant's latency against its size, with its accuracy."""
 
 import dataclasses
+import itertools
+from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -136,22 +139,14 @@ def scatter(variants: list[Variant], best: Variant | None, tolerance: float, met
         axes["b"].set_axis_off()
         return drawn
     colours = [_colour(variant, best, tolerance) for variant in shown]
-    for number, (variant, colour) in enumerate(zip(shown, colours, strict=True), start=1):
-        point, layer = (
-            ((variant.size or 0) / 1e3, 1e3 * (variant.latency or 0)),
-            3 + 2 * number + 99 * (variant is best),
-        )
-        axes["a"].scatter(*point, s=130, color=colour, edgecolors="white", linewidths=0.6, zorder=layer)
-        axes["a"].text(
-            *point,
-            str(number),
-            ha="center",
-            va="center_baseline",
-            size=7,
-            color="white",
-            weight="bold",
-            zorder=layer + 1,
-        )
+    points = [((variant.size or 0) / 1e3, 1e3 * (variant.latency or 0)) for variant in shown]
+    for point, variant, colour in zip(points, shown, colours, strict=True):
+        look: dict[str, Any] = {"marker": "*", "s": 170, "zorder": 4} if variant is best else {"s": 45, "zorder": 3}
+        axes["a"].scatter(*point, color=colour, edgecolors="white", linewidths=0.6, **look)
+    for cluster in _clusters(points):
+        top = max((points[place] for place in cluster), key=lambda point: point[1])
+        numbers = ", ".join(str(place + 1) for place in cluster)
+        axes["a"].annotate(numbers, top, (0, 6), textcoords="offset points", ha="center", size=8, color=canvas.INK)
     kinds = {
         canvas.GREEN: "recommended",
         canvas.BLUE: "within the tolerance",
@@ -161,13 +156,26 @@ def scatter(variants: list[Variant], best: Variant | None, tolerance: float, met
     for colour in (colour for colour in kinds if colour in colours):
         axes["a"].scatter([], [], color=colour, label=kinds[colour])
     axes["a"].set(xscale="log", yscale="log")
-    axes["a"].margins(0.08)
+    axes["a"].margins(0.1)
     canvas.style(axes["a"], "Latency at a batch of 1 (ms)", "size on disk (kB)")
     for axis in (axes["a"].xaxis, axes["a"].yaxis):
         canvas.plain_log_ticks(axis)
     canvas.legend(axes["a"], "upper left")
     _key(axes["b"], shown, colours, metric)
     return drawn
+
+
+def _clusters(points: list[tuple[float, float]]) -> list[list[int]]:
+    """The points that lie too close together for a label each."""
+    from scipy.cluster.hierarchy import DisjointSet  # slow to import, and the panel seldom needs it
+
+    places = np.log(points)
+    places /= np.maximum(np.ptp(places, axis=0), 1) * (0.05, 0.055)
+    groups = DisjointSet(range(len(points)))
+    for one, other in itertools.combinations(range(len(points)), 2):
+        if np.abs(places[one] - places[other]).max() < 1:
+            groups.merge(one, other)
+    return list(map(sorted, groups.subsets()))
 
 
 def _colour(variant: Variant, best: Variant | None, tolerance: float) -> str:

@@ -105,7 +105,7 @@ def _boxes(axes: Axes, names: list[str], loads: dict[str, DeviceLoad]) -> None:
     axes.set_axis_off()
     axes.set(xlim=(-0.5, max(2, len(names)) - 0.5), ylim=(-1.15, 1.15))
     axes.set_title("Operations on each device, and what crosses in a step", loc="left", fontsize=10, color=canvas.INK)
-    width = 74 // max(2, len(names))
+    width = 84 // max(2, len(names))
     for place, name in enumerate(names):
         axes.add_patch(
             Rectangle(
@@ -130,9 +130,8 @@ def _boxes(axes: Axes, names: list[str], loads: dict[str, DeviceLoad]) -> None:
         if load := loads.get(name):
             held = f"{wording.size(sum(load.variables.values()))} of variables"
             layers = textwrap.fill(", ".join(load.layers), width, max_lines=3, placeholder="…")
-            canvas.write(
-                axes, place, -0.1, f"{sum(load.operations.values()):,} operations\n{held}\n\n{layers}", "center"
-            )
+            words = f"{sum(load.operations.values()):,} operations\n{held}\n{layers}"
+            canvas.write(axes, place, -0.1, words, "center").set_linespacing(1.3)
 
 
 def _arrows(axes: Axes, names: list[str], edges: dict[tuple[str, str], list[int]]) -> None:
@@ -157,7 +156,11 @@ def _arrows(axes: Axes, names: list[str], edges: dict[tuple[str, str], list[int]
                 )
             )
             canvas.write(
-                axes, (left + right) / 2, level + side * 0.11, f"{wording.size(sum(sizes))} in {len(sizes)}", "center"
+                axes,
+                (left + right) / 2,
+                level + side * 0.11,
+                f"{wording.size(sum(sizes))} in {wording.counted(len(sizes), 'transfer')}",
+                "center",
             )
 
 

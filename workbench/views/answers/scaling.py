@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from workbench.records.scaling import ScalePoint, Scaling
 from workbench.records.schemes import NAMES
+from workbench.records.statistics import verdict
 from workbench.views import canvas, wording
 from workbench.views.answers.section import Section, Table
 
@@ -78,6 +79,7 @@ def section(record: Scaling) -> Section:
             f"With {best.replicas} replicas over {_link(record)}{late}, {_name(best)} measured fastest: {ratio} "
             f"one replica ({interval}), an efficiency of {best.efficiency:.0%}."
         )
+        words += ["No scheme was shown to beat one replica."] * (verdict(best.interval) != "faster")
     elif largest:
         words.append(f"One replica trains {wording.rate(largest[0].throughput or 1)} examples/s.")
     if record.points:
@@ -139,13 +141,16 @@ def _checked(record: Scaling, notes: list[str]) -> list[Table]:
 
 
 def figure(record: Scaling) -> Figure:
-    drawn, axes = canvas.picture(5.6, "ab;cd")
+    drawn = canvas.Picture(figsize=(canvas.WIDTH, 5.8), facecolor="white", layout="constrained")
+    above, below = drawn.subfigures(2, height_ratios=[1.3, 1], squeeze=False)[:, 0]  # long labels narrow only one
+    axes = dict(zip("abcd", (*above.subplots(1, 2), *below.subplots(1, 2)), strict=True))
     if not (largest := _largest(record)):
         for key, title in zip("abcd", ("Throughput", "Prediction", "A step", "Bytes"), strict=True):
             canvas.nothing(axes[key], title, "Not measured.")
         return drawn
     _measured(axes["a"], record)
     _predicted(axes["b"], record)
+    above.legend(loc="outside lower center", ncols=4, fontsize=8, frameon=False, labelcolor=canvas.INK)
     names, size = list(map(_name, largest)), wording.counted(largest[0].replicas, "replica")
     parts = [
         ([1000 * (point.compute or 0) for point in largest], canvas.GREY, "compute"),
@@ -169,10 +174,9 @@ def _measured(axes: Axes, record: Scaling) -> None:
             rates = [point.throughput or 0 for point in own]
             axes.plot([point.replicas for point in own], rates, color=colour, marker=marker, markersize=5, label=label)
     axes.scatter([1], [alone], color=canvas.GREY, zorder=5, s=45)
-    canvas.style(axes, f"Examples/s over {_link(record)}", "replicas")
+    canvas.style(axes, f"Examples/s, {_link(record).removeprefix('an ')}", "replicas")
     axes.yaxis.set_major_formatter(lambda value, _: f"{value:,.10g}")
     axes.set(xticks=sizes, ylim=(0, 1.1 * axes.get_ylim()[1]))
-    canvas.legend(axes, "upper left")
 
 
 def _predicted(axes: Axes, record: Scaling) -> None:

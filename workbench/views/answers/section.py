@@ -29,6 +29,11 @@ class Section:
     notes: Sequence[str] = field(default_factory=list)
     method: str = ""
 
+    @property
+    def code_title(self) -> str:
+        """For a report, which gathers all code in one place."""
+        return self.sentence if self.title == "Code" else f"From {self.title}:"
+
 
 def trial_rows(baseline: Trial | None, trials: Sequence[Trial], examined: Config) -> list[Row]:
     """Throughputs through the speed-ups, as in a comparison. Labels name what differs from the baseline."""

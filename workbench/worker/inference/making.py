@@ -25,8 +25,8 @@ from workbench.worker.inference.litert import BLOCK, Converter
 from workbench.worker.inference.pruning import FineTuning, Masks
 from workbench.worker.inference.runtimes import in_litert, in_tensorflow
 from workbench.worker.inference.sensitivity import Narrowing
+from workbench.worker.inference.setup import same_setup
 from workbench.worker.probes.held_out import validation_of
-from workbench.worker.setup import Setup
 
 _JUDGED, _CALIBRATED = 10_000, 300  # examples at most
 _REMOVED_UNITS = 0.5
@@ -36,7 +36,7 @@ Outcome = tuple[dict[str, Any], dict[str, Path]]  # the fields of a Variant, and
 @entry
 def prepare(job: Job, recipe: Recipe) -> dict[str, Any]:
     """Store the examples and the original's predictions. Returns fields of the Compression."""
-    setup = Setup(job.workload, job.config)
+    setup = same_setup(job)
     validation, model = validation_of(job.workload, setup.arguments), setup.model
     if type(model).call is keras.Model.call:
         raise WorkloadError(
@@ -97,7 +97,7 @@ class _Pruned:
 class _Maker:
     def __init__(self, job: Job, recipe: Recipe) -> None:
         self.job, self.recipe, self.examples = job, recipe, Examples.open(recipe.folder)
-        self.setup = Setup(job.workload, job.config).apply()
+        self.setup = same_setup(job).apply()
         self.model = self.setup.model
         self.judge = Judge(self.model, self.examples, recipe.metric)
         self.converter = self._converter(self.model, "whole")

@@ -17,7 +17,7 @@ from workbench.worker.entry import Job, entry
 from workbench.worker.inference.examples import Arrays, Examples
 from workbench.worker.inference.judge import Judge, Predict
 from workbench.worker.inference.runtimes import in_litert, in_tensorflow
-from workbench.worker.setup import Setup
+from workbench.worker.inference.setup import same_setup
 
 _SECONDS, _LEAST_CALLS = 0.008, 3
 
@@ -37,7 +37,7 @@ def main(job: Job, recipe: Recipe, runtime: Runtime, files: dict[str, Path], is_
         # An interpreter for each shape, since a change of shape allocates anew.
         single, batched = in_litert(files[TFLITE], names), in_litert(files[TFLITE], names)
     elif is_whole:
-        model = Setup(job.workload, job.config).model
+        model = same_setup(job).model
         single = batched = in_tensorflow(runtime, model, examples)
     else:
         single = batched = _saved(files[SAVED_MODEL])

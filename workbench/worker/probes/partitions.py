@@ -87,10 +87,9 @@ class _Graphs:
             for device in tensorflow_private.variable_devices(variable.value):
                 variables[self._short(device)][variable.path] = math.prod(variable.shape) * variable.value.dtype.size
         for layer in model.layers:
-            own = [
-                node for node in self._nodes.values() if re.search(rf"(^|/){re.escape(layer.name)}(_\d+)?/", node.name)
-            ]
-            computing = [node for node in own if node.op not in _BOOKKEEPING | {"ReadVariableOp", "Const", "Identity"}]
+            own = [node for node in self._nodes.values() if f"/{layer.name}/" in f"/{node.name}"]
+            computing = [node for node in own if node.op not in _BOOKKEEPING | {"Const", "Identity"}]
+            computing = [node for node in computing if "Variable" not in node.op]
             for device in dict.fromkeys(self._short(node.device) for node in computing):
                 layers[device].append(layer.name)
         return [

@@ -44,13 +44,12 @@ class Server:
         lines = [threading.Thread(target=self._line, args=(worker,), daemon=True) for worker in self._workers]
         for line in lines:
             line.start()
-        started = time.perf_counter()
-        examples, staleness = self._asynchronous() if self._order.scheme.name == "async_server" else self._in_rounds()
-        seconds = time.perf_counter() - started
+        started, is_asynchronous = time.perf_counter(), self._order.scheme.name == "async_server"
+        ended, examples, staleness = self._asynchronous() if is_asynchronous else self._in_rounds()
         for orders, line in zip(self._orders, lines, strict=True):
             orders.put(None)
             line.join()
-        return seconds, examples, staleness
+        return ended - started, examples, staleness
 
     def dismiss(self) -> None:
         for worker in self._workers:
@@ -71,7 +70,7 @@ class Server:
             raise answer
         return answer
 
-    def _in_rounds(self) -> tuple[int, None]:
+    def _in_rounds(self) -> tuple[float, int, None]:
         replica, team_size, idle, examples = self._replica, self._order.scheme.redundancy, list(self._workers), 0
         for round_ in range(self._first, self._first + self._order.rounds):
             packet, sums = _weights(replica, round_), dict[int, Any]()
@@ -88,9 +87,9 @@ class Server:
             rows = replica.examples(self._workers, round_)
             replica.update(tf.add_n([sums[team] for team in sorted(sums)]) / rows)
             examples += rows
-        return examples, None
+        return time.perf_counter(), examples, None
 
-    def _asynchronous(self) -> tuple[int, float]:
+    def _asynchronous(self) -> tuple[float, int, float]:
         replica, rounds = self._replica, dict.fromkeys(self._workers, self._first)
         updates, examples, staleness = self._order.rounds * len(self._workers), 0, 0
         for worker in self._workers:
@@ -100,7 +99,9 @@ class Server:
             rows = replica.examples([worker], rounds[worker])
             replica.update(gradient / rows)
             examples, staleness, rounds[worker] = examples + rows, staleness + version - seen, rounds[worker] + 1
-            # The lap ends with the last answer that is applied, so only a straggler gets more than is needed.
-            if version + len(self._workers) < updates or (self._order.straggler and version + 1 < updates):
+            # In a longer run, nobody would wait for the straggler's last answer.
+            if not (self._order.straggler and worker == self._workers[-1] and version == updates - 1 > 0):
+                ended, timed = time.perf_counter(), examples
+            if version + len(self._workers) < updates:
                 self._orders[worker].put((_weights(replica, rounds[worker]), False, version + 1))
-        return examples, staleness / updates
+        return ended, timed, staleness / updates

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import random
 import socket
 import threading
 from dataclasses import dataclass
@@ -58,10 +59,12 @@ def start_local(job: Job, asked: Replication, tasks: int, servers: int = 0) -> C
     with contextlib.ExitStack() as stack:
         ports = [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(tasks)]
     hosts, peers = Hosts(tuple(f"127.0.0.1:{port}" for port in ports), servers, 0), []
+    draws = random.getstate()
     for rank in range(1, tasks):
         # They stay in this process group, so they pause and end with this worker.
         if (pid := os.fork()) == 0:
             isolation.end_with_parent()
+            random.setstate(draws)  # a fork seeds anew, and `build_data` must shuffle alike in every task
             return _assemble(job, asked, dataclasses.replace(hosts, rank=rank), True, [])
         peers.append(pid)
     return _assemble(job, asked, hosts, True, peers)

@@ -76,6 +76,8 @@ def pin(model: Any, devices: Mapping[Any, str]) -> None:
         for op in [] if tf.executing_eagerly() else tf.compat.v1.get_default_graph().get_operations():
             if not op.device and (inside := [scope for scope in scopes if scope in op.name]):
                 tensorflow_private.set_device(op, scopes[max(inside, key=op.name.index)])
+            elif op.type == "AddN" and len(sources := {part.op.device for part in op.inputs}) == 1:
+                tensorflow_private.set_device(op, sources.pop())  # the sum of a tensor's gradients has no such name
         return logs
 
     keras_private.set_attribute(model, "train_step", placed_step)

@@ -1,0 +1,91 @@
+"""A report as Markdown with images, and its numbers as CSV."""
+
+import re
+from collections.abc import Iterator, Sequence
+from urllib.parse import quote
+
+import pandas as pd
+
+from workbench.records.answer import Answer
+from workbench.records.comparison import Comparison
+from workbench.views.answers.section import Table
+from workbench.views.dispatch import frame_of
+from workbench.views.report import Part, Report
+from workbench.views.rows import answers_of, comparisons_of
+
+
+def _plain(text: str) -> str:
+    """On one line, with nothing that Markdown, HTML or MathJax would act on."""
+    escaped = re.sub(r"([\\`*_\[\]<>|$&~#!])", r"\\\1", " ".join("".join(map(_printable, text)).split()))
+    return re.sub(r"^(\d+(?=[.)] )|(?=[-+=]))", r"\1\\", escaped)
+
+
+def _printable(letter: str) -> str:
+    return letter if letter.isprintable() else " "
+
+
+def _fenced(code: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
+    return f"{fence}\n{code.rstrip()}\n{fence}"
+
+
+def _table(table: Table) -> Iterator[str]:
+    def line(cells: Sequence[str]) -> str:
+        return "| " + " | ".join(map(_plain, cells)) + " |"
+
+    yield "\n".join([line(table.columns), "|---|" + "--:|" * (len(table.columns) - 1), *map(line, table.rows)])
+    yield "\n".join(
+        f"- {_plain(f'{row[0]}: {said}')}" for row, said in zip(table.rows, table.remarks, strict=False) if said
+    )
+
+
+def _part(part: Part, image: str) -> Iterator[str]:
+    section = part.section
+    yield from (f"## {_plain(section.title)}", _plain(part.subject), _plain(section.sentence))
+    yield f"![{_plain(section.picture)}]({quote(image)})" if part.image else ""
+    for table in section.tables:
+        yield from _table(table)
+    for finding in section.findings:
+        place = f", {finding.place}" * bool(finding.place)
+        yield _plain(f"{finding.severity.capitalize()} ({finding.kind}{place}): {finding.message}")
+        yield _fenced(finding.change) if finding.change else ""
+    yield from map(_plain, [*part.notes, *(f"Warning: {warning}" for warning in part.warnings)])
+
+
+def markdown(report: Report, folder: str) -> tuple[str, dict[str, bytes]]:
+    """The text, and the images that belong in `folder` beside it."""
+    blocks, images = [f"# {_plain(report.title)}", "## Conclusion" * bool(report.conclusions)], {}
+    blocks.append("\n".join(f"- **{_plain(each.title)}.** {_plain(each.sentence)}" for each in report.conclusions))
+    blocks.append("## Code to paste" * bool(report.code))
+    blocks += [block for section in report.code for block in (_plain(section.code_title), _fenced(section.code))]
+    for number, part in enumerate((part for part in report.parts if part.section.title != "Code"), start=1):
+        name = f"{number}-{part.section.title.lower()}.png"
+        blocks += _part(part, f"{folder}/{name}")
+        images |= {name: part.image} if part.image else {}
+    blocks += ["## Method", *(f"*{_plain(title)}.* {_plain(method)}" for title, method in report.methods)]
+    blocks += ["## Measured on", "\n".join(f"- {name}: {_plain(fact)}" for name, fact in report.facts)]
+    return "\n\n".join(filter(None, blocks)) + "\n", images
+
+
+def csv(record: object) -> str:
+    """The rows of every result's `to_frame`, one below the other."""
+    results: list[Comparison | Answer] = [*comparisons_of(record), *answers_of(record)]
+    rows = [
+        {"result": number, "question": vars(result)["kind"], **{name: _inert(value) for name, value in row.items()}}
+        for number, result in enumerate(results, start=1)
+        for row in frame_of(result).astype(object).to_dict("records")
+    ]
+    table = pd.DataFrame(rows, dtype=object)
+    # The mark tells spreadsheets that this is UTF-8.
+    return "\ufeff" + table.to_csv(
+        index=False, header=[str(_inert(name)) for name in table.columns] or False, lineterminator="\n"
+    )
+
+
+def _inert(value: object) -> object:
+    """A spreadsheet runs a cell that starts like a formula."""
+    if isinstance(value, dict):
+        value = "; ".join(f"{key}: {item}" for key, item in value.items()) if type(value) is dict else str(value)
+    elif isinstance(value, list | tuple):
+        value = "; ".join(map(str, value))
+    return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) else value

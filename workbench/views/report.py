@@ -1,0 +1,84 @@
+"""What a report says, whatever its format: the conclusion, the code to paste, each result, and how it was measured."""
+
+from dataclasses import dataclass
+
+from workbench.records.answer import Answer
+from workbench.records.comparison import Comparison
+from workbench.views import canvas, plots, wording
+from workbench.views.answers import view_of
+from workbench.views.answers.section import Section, trial_table
+from workbench.views.rows import SCALED, answers_of, by_snapshot, comparisons_of, rows
+from workbench.views.sentence import summary
+
+_BARS = "Bars of throughput and peak memory for each setting. The table below has the same numbers."
+_TURNS = (
+    "Each setting trained a copy of the model in a process of its own, taking short turns with the code as written, so "
+    "that the machine's drift cancels. Throughput is that of training from the second epoch on, without validation or "
+    "callbacks. A setting is faster or slower when its 95% interval lies beyond ±2%, and the same when it lies within "
+    "±5%. Peak memory is the high-water mark of the whole process, or of the GPU where one trained. Start-up is the "
+    "time to the first finished step. Batch size, precision and strategy also change what a model learns, which bursts "
+    "do not measure and a check does."
+)
+
+
+@dataclass(frozen=True)
+class Part:
+    section: Section
+    subject: str
+    image: bytes  # a PNG; empty if there is nothing to draw
+    notes: list[str]
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Report:
+    title: str
+    parts: list[Part]
+    facts: list[tuple[str, str]]  # machines, versions and snapshots
+
+    @property
+    def conclusions(self) -> list[Section]:
+        """The latest of each kind."""
+        latest = {
+            (part.section.title, part.subject): part.section for part in self.parts if part.section.title != "Code"
+        }
+        return list(latest.values())
+
+    @property
+    def code(self) -> list[Section]:
+        return list({part.section.code: part.section for part in self.parts if part.section.code}.values())
+
+    @property
+    def methods(self) -> list[tuple[str, str]]:
+        own = ((part.section.title, part.section.method) for part in self.parts if part.section.method)
+        return [("Bursts", _TURNS), *dict.fromkeys(own)]
+
+
+def part_of(record: Answer) -> Part:
+    view = view_of(record)
+    section = view.section(record)
+    image = canvas.png(view.figure(record)) if section.picture else b""
+    return Part(section, wording.examined(record), image, [*section.notes, *record.notes], record.warnings)
+
+
+def _compared(group: list[Comparison]) -> Part:
+    every = rows(group)
+    section = Section("Comparison", summary(group), _BARS, tables=trial_table(every))
+    own = ", ".join(f"{name}={value}" for name, value in every[0].trial.effective.to_dict().items())
+    notes = [SCALED] * (len(group) > 1) + [f"The baseline ran with {own}."] * bool(own)
+    warnings = list(dict.fromkeys(warning for comparison in group for warning in comparison.warnings))
+    subject = wording.subject(group[0].snapshot, group[0].machine)
+    return Part(section, subject, canvas.png(plots.figure(every)), notes, warnings)
+
+
+def report_of(record: object) -> Report:
+    every: list[Comparison | Answer] = [*comparisons_of(record), *answers_of(record)]
+    facts = []
+    for machine in (result.machine for result in every):
+        gpus = ", ".join(machine.gpus) or "no GPU"
+        hardware = f"{machine.processor}, {machine.cores} cores, {wording.size(machine.memory)}, {gpus}"
+        versions = ", ".join(f"{name} {version}" for name, version in machine.versions.items())
+        facts += [("Machine", f"{hardware}, {machine.system}"), ("Versions", versions)]
+    facts += [("Snapshot", f"{s.name}, {s.id}, taken {s.taken}") for s in (result.snapshot for result in every)]
+    parts = [*map(_compared, by_snapshot(comparisons_of(record))), *map(part_of, answers_of(record))]
+    return Report(f"Training speed: {every[0].snapshot.name}", parts, list(dict.fromkeys(facts)))
