@@ -91,7 +91,7 @@ def test_a_knob_does_not_end_a_search_and_stop_keeps_it(plain):
 
 def test_a_bad_option_in_a_tab_is_a_sentence(plain):
     tab = plain.panel()._tabs["Tune"]
-    tab.options.children[2].value = "4"
+    tab.options.children[0].children[2].value = "4"
     tab.starters["Tune"].click()
     assert "with its unit" in tab.notice.value
     assert not plain.panel()._runs.busy

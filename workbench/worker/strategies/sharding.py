@@ -32,6 +32,8 @@ def sharded_early(pipeline: Stage, index: int, count: int) -> Any | None:
     batch, size = chain[last], chain[last].arguments.get("batch_size")
     if batch.kind != "batch" or not isinstance(size, int) or size % count:
         return None
+    if "padded_shapes" in batch.arguments:  # a shard alone would be padded to another length
+        return None
     cut = 1 + max(place for place in range(last) if chain[place].kind not in _PER_ELEMENT)
     elements = int(build(chain[cut - 1]).cardinality())
     if elements == tf.data.UNKNOWN_CARDINALITY:  # a worker could not tell that the others have one batch more
