@@ -24,23 +24,28 @@ def placement(question: Question, on_progress: OnProgress, devices: list[str]) -
         inquiry.tell("reading the graphs", 0.05)
         fields |= inquiry.ask("probes.partitions")
         inquiry.notes += fields.pop("notes")
+        plain = _on_one_device(inquiry)
         if len(devices) > 1:
-            fields |= _suggest(inquiry, devices)
+            fields |= _suggest(inquiry, plain, devices)
         configs = [
             config
             for config in dict.fromkeys([question.baseline, fields.get("suggestion")])
-            if config and config != Config()
+            if config and config != plain
         ]
-        timed = compare(inquiry.changed(baseline=Config(), configs=configs), inquiry.within("timing", 1), _PATIENCE)
+        timed = compare(inquiry.changed(baseline=plain, configs=configs), inquiry.within("timing", 1), _PATIENCE)
         inquiry.warnings += timed.warnings
         fields |= {"baseline": timed.baseline, "trials": timed.trials}
         inquiry.stop_if_cancelled()
     return Placement(**inquiry.answer(), **fields)
 
 
-def _suggest(inquiry: Inquiry, devices: list[str]) -> dict[str, Any]:
-    plain = changed(in_one_process(inquiry.question.baseline), pins=None, strategy=None, replicas=None, xla=None)
-    plain = changed(plain, strategy="single") if inquiry.subject.written.strategy == "mirrored" else plain
+def _on_one_device(inquiry: Inquiry) -> Config:
+    """The other knobs stay, so that the times differ by the placement alone."""
+    strategy = "single" if inquiry.subject.written.strategy == "mirrored" else None
+    return changed(in_one_process(inquiry.question.baseline), pins=None, strategy=strategy, replicas=None)
+
+
+def _suggest(inquiry: Inquiry, plain: Config, devices: list[str]) -> dict[str, Any]:
     chain = inquiry.ask("probes.layer_chain", plain)
     timing = changed(plain, xla=False)
     seen = profile(
@@ -60,7 +65,7 @@ def _suggest(inquiry: Inquiry, devices: list[str]) -> dict[str, Any]:
         for name, _, _ in chain[start:end]
         if device != devices[0]
     }
-    suggestion = changed(plain, pins=pins, device=devices[0] if plain.device else None)
+    suggestion = changed(plain, pins=pins, xla=None, device=devices[0] if plain.device else None)
     transfers = inquiry.ask("probes.partitions", suggestion).get("transfers", [])
     return {
         "suggestion": suggestion,

@@ -15,6 +15,7 @@ from workbench.records.files import check_writable, replacing
 
 Runtime = Literal["keras_predict", "keras_call", "tf_function", "xla", "litert"]
 TFLITE, KERAS, SAVED_MODEL = ".tflite", ".keras", ""
+UNTRAINED = "The model looks untrained"
 _AS_QUICK = 1.1  # within this factor of the lowest latency, the smaller file is the better choice
 
 

@@ -45,7 +45,7 @@ class Placement(Answer):
     suggestion: Config | None = None  # a split that balances the layers' time and cuts where little crosses
     suggested_shares: dict[str, float] = field(default_factory=dict)  # of the layers' time, for each device
     suggested_bytes: int | None = None  # that cross in a step, read from its graphs
-    baseline: Trial | None = None  # the code as written
+    baseline: Trial | None = None  # the same setting on one device
     trials: list[Trial] = field(default_factory=list)  # this setting, unless it is that; then the suggestion
 
     @property

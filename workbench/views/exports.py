@@ -54,7 +54,7 @@ def _part(part: Part, image: str) -> Iterator[str]:
 
 def markdown(report: Report, folder: str) -> tuple[str, dict[str, bytes]]:
     """The text, and the images that belong in `folder` beside it."""
-    blocks, images = [f"# {_plain(report.title)}", "## Conclusion" * bool(report.conclusions)], {}
+    blocks, images = [f"# {_plain(report.title)}", "## Conclusion" * bool(report.conclusions)], dict[str, bytes]()
     blocks.append("\n".join(f"- **{_plain(each.title)}.** {_plain(each.sentence)}" for each in report.conclusions))
     blocks.append("## Code to paste" * bool(report.code))
     blocks += [block for section in report.code for block in (_plain(section.code_title), _fenced(section.code))]

@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from workbench.records.compression import KERAS, SAVED_MODEL, TFLITE, Compression, Variant
+from workbench.records.compression import KERAS, SAVED_MODEL, TFLITE, UNTRAINED, Compression, Variant
 from workbench.views import canvas, wording
 from workbench.views.answers.section import Section, Table
 
@@ -74,7 +74,7 @@ def _details(record: Compression) -> Table:
 
 
 def _limits(record: Compression) -> str:
-    limits = [f"a loss of {_drop(record, record.tolerance)} in {record.metric or 'agreement'}"]
+    limits = [f"{_drop(record, record.tolerance)} of the original's {record.metric or 'predictions'}"]
     limits += [wording.size(record.max_size)] if record.max_size else []
     return " and ".join(limits + ([wording.milliseconds(record.max_latency)] if record.max_latency else []))
 
@@ -105,6 +105,7 @@ def section(record: Compression) -> Section:
         code = f"# After compression[{best.name!r}].save({path!r}):\n{best.code(path)}"
     elif record.variants and record.status == "ok":
         words.append(f"No variant is within {_limits(record)}. Loosen a limit.")
+    words += [f"{UNTRAINED}."] * any(warning.startswith(UNTRAINED) for warning in record.warnings)
     if record.variants and record.metric:
         notes.append(
             f"The {record.metric} and the agreement come from {record.examples:,} examples of validation data."

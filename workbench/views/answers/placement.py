@@ -26,7 +26,7 @@ _METHOD = (
 
 
 def _rows(record: Placement) -> list[Row]:
-    rows = trial_rows(record.baseline, record.trials, Config())
+    rows = trial_rows(record.baseline, record.trials, record.baseline.config if record.baseline else Config())
     suggested = {id(row) for row in rows if row.trial.config == record.suggestion != record.config}
     return [dataclasses.replace(row, label="suggested split") if id(row) in suggested else row for row in rows]
 

@@ -22,17 +22,7 @@ _LOOKS = {
     "tolerant": ("straggler-tolerant", canvas.PINK, "X"),
 }
 _SIZES, _LINKS = (4, 16, 64, 256, 1024), (100, 1_000, 10_000, 100_000)
-_COLUMNS = (
-    "Scheme",
-    "Replicas",
-    "Examples/s",
-    "Speed-up",
-    "95% interval",
-    "Efficiency",
-    "Compute",
-    "Communication",
-    "Bytes",
-)
+_COLUMNS = ("Replicas and scheme", "Examples/s", "Speed-up (95%)", "Efficiency", "Compute", "Communication", "Bytes")
 _METHOD = (
     "Every scheme trained with real gradients in the same processes, in turns with a single replica. Each replica "
     "took a whole batch from memory in each step. Communication is the part of a step that is not compute, waiting "
@@ -112,13 +102,13 @@ def section(record: Scaling) -> Section:
 
 
 def _cells(point: ScalePoint) -> tuple[str, ...]:
+    name = f"{point.replicas} × " * (point.replicas > 1) + _name(point)
     if not (point.throughput and point.speedup):
-        return (_name(point), str(point.replicas), point.status.replace("_", " "), *"–" * 6)
-    ratio, interval = wording.ratio(point.speedup, point.interval)
+        return (name, point.status.replace("_", " "), *"–" * 5)
+    speedup = "{} ({})".format(*wording.ratio(point.speedup, point.interval)) if point.interval else "–"
     times = (wording.milliseconds(part) if part else "–" for part in (point.compute, point.communication))
     sent = wording.size(point.bytes_per_step) if point.bytes_per_step else "–"
-    speed = wording.rate(point.throughput)
-    return (_name(point), str(point.replicas), speed, ratio, interval or "–", f"{point.efficiency:.0%}", *times, sent)
+    return (name, wording.rate(point.throughput), speedup, f"{point.efficiency:.0%}", *times, sent)
 
 
 def _checked(record: Scaling, notes: list[str]) -> list[Table]:

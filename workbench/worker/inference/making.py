@@ -13,7 +13,7 @@ from workbench.capture.describe import optimizers_of, parameters_of
 from workbench.capture.generators import GeneratorCall
 from workbench.capture.stages import Stage
 from workbench.errors import WorkloadError
-from workbench.records.compression import KERAS, ONE_AT_A_TIME, SAVED_MODEL, TFLITE
+from workbench.records.compression import KERAS, ONE_AT_A_TIME, SAVED_MODEL, TFLITE, UNTRAINED
 from workbench.records.messages import Made, Making, Recipe
 from workbench.worker import explain
 from workbench.worker.entry import Job, entry
@@ -57,7 +57,7 @@ def prepare(job: Job, recipe: Recipe) -> dict[str, Any]:
     never_stepped = not any(int(optimizer.iterations.numpy()) for optimizer in optimizers_of(model).values())
     if (beats_chance := judge.beats_chance()) is False or (beats_chance is None and never_stepped):
         how = "its optimizer has taken no step" if never_stepped else f"its {judge.metric} is no better than by chance"
-        warnings.append(f"The model looks untrained: {how}. Train it first, with bench.fit() or your own fit.")
+        warnings.append(f"{UNTRAINED}: {how}. Train it first, with bench.fit() or your own fit.")
     if reason := job.workload.left_behind.get("validation"):
         warnings.append(f"Your validation data could not be used. {reason}")
     fields = {"metric": judge.metric, "drop_is_relative": judge.less_is_better, "examples": sum(map(len, judged))}
