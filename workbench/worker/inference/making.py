@@ -29,7 +29,7 @@ from workbench.worker.inference.setup import same_setup
 from workbench.worker.probes.held_out import validation_of
 
 _JUDGED, _CALIBRATED = 10_000, 300  # examples at most
-_REMOVED_UNITS = 0.5
+_REMOVED_UNITS, _FURTHER_UNITS = 0.5, 0.3
 Outcome = tuple[dict[str, Any], dict[str, Path]]  # the fields of a Variant, and its files
 
 
@@ -156,11 +156,7 @@ class _Maker:
         ):
             return None
 
-        def is_good(converted: bytes) -> bool:
-            drop = self.judge.fields(in_litert(converted, self.examples.names)).get("drop", math.inf)
-            return bool(drop <= self.recipe.tolerance + 1e-6)
-
-        if not (found := self.narrowing.mixed(narrow, is_good)):
+        if not (found := self.narrowing.mixed(narrow, self._is_good)):
             raise WorkloadError(f"No layer can stay at {narrow} bits within the tolerance. Take a wider variant.")
         wider = ", ".join(layer.name for layer in found[1])
         note = f"The most sensitive layers are kept in {'INT8' if narrow == 4 else 'float'}: {wider}."
@@ -209,7 +205,22 @@ class _Maker:
                 f"No unit of `{self.model.name}` can be removed. That takes a Sequential or functional model with "
                 "Keras's train_step, in which a Dense or convolutional layer feeds another."
             )
+        steps = self._recover(model)
+        if self._is_good(model) and (smaller := structured.narrowed(model, _FURTHER_UNITS)):
+            further = self._recover(smaller)
+            model, steps = (smaller, steps + further) if self._is_good(smaller) else (model, steps)
+        left = f"{parameters_of(model):,} of {parameters_of(self.model):,} parameters are left"
+        return model, {"notes": [f"{left}, fine-tuned for {steps} steps."]}
+
+    def _recover(self, model: Any) -> int:
         keras_private.compile_like(model, self.model)
         (tuning := self._fine_tuning(model)).run(lambda _: self._tick())
-        left = f"{parameters_of(model):,} of {parameters_of(self.model):,} parameters are left"
-        return model, {"notes": [f"{left}, fine-tuned for {tuning.steps} steps."]}
+        return tuning.steps
+
+    def _is_good(self, model: Any) -> bool:
+        """A Keras model or a LiteRT file."""
+        is_file = isinstance(model, bytes)
+        predict = (
+            in_litert(model, self.examples.names) if is_file else in_tensorflow("tf_function", model, self.examples)
+        )
+        return bool(self.judge.fields(predict).get("drop", math.inf) <= self.recipe.tolerance + 1e-6)
