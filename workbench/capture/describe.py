@@ -78,11 +78,8 @@ def model_settings(model: Any) -> dict[str, Any]:
 
 def optimizers_of(model: Any) -> dict[str, Any]:
     """By attribute, without loss scaling. A model with optimizers of its own comes with an unused default one."""
-    found = {
-        name: getattr(value, "inner_optimizer", value)
-        for name, value in vars(model).items()
-        if isinstance(value, keras.optimizers.Optimizer)
-    }
+    attributes = keras_private.optimizer_attributes(model)
+    found = {name: getattr(value, "inner_optimizer", value) for name, value in attributes.items()}
     unused = len(found) > 1 and type(found.get("optimizer")) is keras.optimizers.RMSprop
     return {name: value for name, value in found.items() if not (unused and name == "optimizer")}
 

@@ -141,9 +141,13 @@ def learning_rate_of(optimizer: Any) -> Any:
     return float(f"{float(rate.numpy()):.6g}") if isinstance(rate, keras.Variable) else rate
 
 
+def optimizer_attributes(model: Any) -> dict[str, Any]:
+    return {name: value for name, value in vars(model).items() if isinstance(value, keras.optimizers.Optimizer)}
+
+
 def all_optimizers(model: Any) -> list[Any]:
     """Those that are attributes of the model, and those that they wrap."""
-    outer = [value for value in vars(model).values() if isinstance(value, keras.optimizers.Optimizer)]
+    outer = optimizer_attributes(model).values()
     return [*outer, *(each.inner_optimizer for each in outer if hasattr(each, "inner_optimizer"))]
 
 
@@ -249,7 +253,7 @@ def lookup_tables(model: Any) -> list[Any]:
 @contextlib.contextmanager
 def uncompiled(model: Any) -> Iterator[None]:
     """Meanwhile, a saved file holds neither an optimizer nor metrics."""
-    gone = {name: None for name, value in vars(model).items() if isinstance(value, keras.optimizers.Optimizer)}
+    gone = dict.fromkeys(optimizer_attributes(model))
     with mock.patch.dict(
         vars(model), gone, compiled=False, _compile_loss=None, _compile_metrics=None, _loss_tracker=None
     ):

@@ -100,6 +100,11 @@ class Variant(Shown):
 ONE_AT_A_TIME = "It converted only with a fixed batch of 1, so a larger batch runs example by example."
 
 
+def is_within(drop: float | None, tolerance: float) -> bool:
+    """A metric in float32 can miss an exact tolerance by its rounding."""
+    return drop is not None and drop <= tolerance + 1e-6
+
+
 def with_files(variant: Variant, files: dict[str, Path], keeper: Any) -> Variant:
     """The files are no part of the record. They last as long as `keeper` is held."""
     vars(variant).update(_files=files, _keeper=keeper)
@@ -144,7 +149,7 @@ class Compression(Answer):
             (variant, variant.latency, variant.size)
             for variant in self.variants
             if variant.status == "ok" and variant.latency and variant.size and variant.drop is not None
-            if variant.drop <= tolerance + 1e-6
+            if is_within(variant.drop, tolerance)
             and variant.size <= (size or variant.size)
             and variant.latency <= (latency or variant.latency)
         ]

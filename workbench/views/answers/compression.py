@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from workbench.records.compression import KERAS, SAVED_MODEL, TFLITE, UNTRAINED, Compression, Variant
+from workbench.records.compression import KERAS, SAVED_MODEL, TFLITE, UNTRAINED, Compression, Variant, is_within
 from workbench.views import canvas, wording
 from workbench.views.answers.section import Section, Table
 
@@ -184,7 +184,7 @@ def _colour(variant: Variant, best: Variant | None, tolerance: float) -> str:
         return canvas.GREEN
     if variant.name == variant.runtime:
         return canvas.GREY
-    return canvas.BLUE if variant.drop is not None and variant.drop <= tolerance + 1e-6 else canvas.RED
+    return canvas.BLUE if is_within(variant.drop, tolerance) else canvas.RED
 
 
 def _key(axes: Axes, shown: list[Variant], colours: list[str], metric: str | None) -> None:

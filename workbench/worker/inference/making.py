@@ -13,7 +13,7 @@ from workbench.capture.describe import optimizers_of, parameters_of
 from workbench.capture.generators import GeneratorCall
 from workbench.capture.stages import Stage
 from workbench.errors import WorkloadError
-from workbench.records.compression import KERAS, ONE_AT_A_TIME, SAVED_MODEL, TFLITE, UNTRAINED
+from workbench.records.compression import KERAS, ONE_AT_A_TIME, SAVED_MODEL, TFLITE, UNTRAINED, is_within
 from workbench.records.messages import Made, Making, Recipe
 from workbench.worker import explain
 from workbench.worker.entry import Job, entry
@@ -150,9 +150,8 @@ class _Maker:
 
     def _mixed(self, name: str, narrow: int) -> Outcome | None:
         plain = ["litert_int4"] if narrow == 4 else ["litert_int8_dynamic", "litert_int8_full"]
-        if (
-            min((self.drops[other] for other in plain if other in self.drops), default=0)
-            <= self.recipe.tolerance + 1e-6
+        if is_within(
+            min((self.drops[other] for other in plain if other in self.drops), default=0), self.recipe.tolerance
         ):
             return None
 
@@ -223,4 +222,4 @@ class _Maker:
         predict = (
             in_litert(model, self.examples.names) if is_file else in_tensorflow("tf_function", model, self.examples)
         )
-        return bool(self.judge.fields(predict).get("drop", math.inf) <= self.recipe.tolerance + 1e-6)
+        return is_within(self.judge.fields(predict).get("drop"), self.recipe.tolerance)

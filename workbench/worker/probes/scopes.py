@@ -29,9 +29,8 @@ class Scopes:
         keras.layers.Layer.__call__ = call
         for name in ("compute_loss", "compute_metrics"):
             keras_private.set_attribute(model, name, self.scoped(getattr(model, name), name, LOSS))
-        for optimizer in list(vars(model).values()):
-            if isinstance(optimizer, keras.optimizers.Optimizer):
-                keras_private.set_attribute(optimizer, "apply", self.scoped(optimizer.apply, OPTIMIZER, OPTIMIZER))
+        for optimizer in keras_private.optimizer_attributes(model).values():
+            keras_private.set_attribute(optimizer, "apply", self.scoped(optimizer.apply, OPTIMIZER, OPTIMIZER))
 
     def _noting(self, function: Callable[..., Any], owner: Any) -> Callable[..., Any]:
         @functools.wraps(function)

@@ -3,7 +3,6 @@
 import contextlib
 from typing import Any
 
-import keras
 import tensorflow as tf
 
 from workbench.capture import keras_private
@@ -29,7 +28,7 @@ class Mirrored(Strategy):
         keras_private.build_from_one_replica(model)
         if not self._as_written:
             keras_private.leave_losses_unscaled()
-        for optimizer in [value for value in vars(model).values() if isinstance(value, keras.optimizers.Optimizer)]:
+        for optimizer in keras_private.optimizer_attributes(model).values():
             inner = getattr(optimizer, "inner_optimizer", optimizer)
             if not self._as_written or inner.gradient_accumulation_steps:
                 self._reduce_first(optimizer)
