@@ -41,6 +41,13 @@ def test_what_leaves_learning_alone_gives_the_same_losses_on_held_out_data(take,
     assert "held out" in str(check)
 
 
+def test_the_seeds_order_arrays_differently(take):
+    check = take("small().fit(x, y, 8, validation_data=(x, y))").check(wb.Config(steps_per_execution=4), seeds=2)
+    baseline, candidate = ([curve[-1].loss for curve in side] for side in (check.baseline, check.candidate))
+    assert baseline[0] != baseline[1]
+    assert candidate == pytest.approx(baseline, rel=1e-5)
+
+
 def test_divergence(take):
     bench = take("m = keras.Sequential([layers.Dense(8), layers.Dense(1)]); m.compile('sgd', 'mse'); m.fit(x, y, 8)")
     assert bench.check(wb.Config(learning_rate=100), seeds=2).verdict == "diverges"

@@ -68,6 +68,29 @@ def test_two_workers_that_resume_give_the_weights_of_one_device(model, data, opt
     assert_same_weights(several.get_weights(), one.get_weights())
 
 
+class InOrder(Shuffling):
+    def on_epoch_end(self):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "strategy"),
+    [
+        (lambda: (X, Y), {"batch_size": 12}, "single"),
+        (lambda: (X, Y), {"batch_size": 12}, "multi_worker"),
+        (lambda: (X, Y), {"batch_size": 12, "shuffle": False}, "single"),
+        (lambda: (InOrder(),), {}, "single"),
+    ],
+    ids=["arrays", "arrays on two workers", "arrays in order", "PyDataset"],
+)
+def test_fit_shuffles_as_keras_does(data, options, strategy):
+    theirs, ours = models.model(), models.model()
+    theirs.fit(*data(), epochs=3, verbose=0, **options)
+    with wb.Workbench(ours, *data(), **options) as bench:
+        bench.fit(wb.Config(strategy=strategy), epochs=3)
+    assert_same_weights(ours.get_weights(), theirs.get_weights())
+
+
 @pytest.mark.parametrize("strategy", ["coded", "parameter_server"])
 def test_strings_and_lookups(strategy):
     with wb.example("table") as bench:

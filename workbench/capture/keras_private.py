@@ -18,6 +18,8 @@ from keras.src.ops import function as graph_function
 from keras.src.ops.node import Node
 from keras.src.saving.keras_saveable import KerasSaveable
 from keras.src.trainers.data_adapters import get_data_adapter
+from keras.src.trainers.data_adapters.array_data_adapter import ArrayDataAdapter, can_convert_arrays
+from keras.src.trainers.data_adapters.py_dataset_adapter import PyDatasetAdapter
 from keras.src.utils import tracking
 from keras.src.utils.backend_utils import DynamicBackend
 from keras.src.utils.module_utils import LazyModule
@@ -111,9 +113,28 @@ def build_from_one_replica(model: Any) -> None:
 
 
 def batches(arguments: Mapping[str, Any]) -> Any:
-    """The dataset that `fit(**arguments)` would train on."""
-    names = ("x", "y", "sample_weight", "batch_size", "shuffle", "class_weight")
-    return get_data_adapter(**{name: arguments[name] for name in names if name in arguments}).get_tf_dataset()
+    """The dataset that `fit(**arguments)` would train on, after `arguments["passes"]` epochs if that is given."""
+    x, names = arguments["x"], ("x", "y", "sample_weight", "batch_size", "shuffle", "class_weight")
+    is_finite = isinstance(x, keras.utils.PyDataset) and x.num_batches is not None
+    given = {"shuffle": is_finite or can_convert_arrays(x)}  # `fit` shuffles unless told not to
+    adapter = get_data_adapter(**given | {name: arguments[name] for name in names if name in arguments})
+    if is_finite:  # arrays keep their first order in Keras's own `fit` too
+        adapter._epoch += arguments.get("passes", 0)
+    return adapter.get_tf_dataset()
+
+
+def shuffle_by(seed: int) -> None:
+    """For good, in this process. Keras orders arrays and a PyDataset by the epoch's number alone, and by no seed."""
+
+    def seeded(init: Any) -> Any:
+        def initialise(adapter: Any, *args: Any, **kwargs: Any) -> None:
+            init(adapter, *args, **kwargs)
+            adapter._epoch = seed * 100_000
+
+        return initialise
+
+    for kind in (ArrayDataAdapter, PyDatasetAdapter):
+        kind.__init__ = seeded(kind.__init__)
 
 
 def input_spec(dataset: Any) -> Any:

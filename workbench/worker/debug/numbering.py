@@ -26,7 +26,8 @@ def numbered(arguments: dict[str, Any]) -> Any:
     elif not isinstance(x, keras.utils.PyDataset | GeneratorCall):
         rows = next(array for array in keras.tree.flatten(x) if array is not None).shape[0]
         return keras_private.batches({**arguments, "x": {"rows": np.arange(rows), "x": x}}).map(_out_of_inputs)
-    return keras_private.batches(for_fit(arguments)).map(lambda *batch: (None, _whole(batch)))
+    in_order = for_fit(arguments) | {"shuffle": False}  # so that a batch's number is its index in a PyDataset
+    return keras_private.batches(in_order).map(lambda *batch: (None, _whole(batch)))
 
 
 def _whole(parts: tuple[Any, ...]) -> Any:

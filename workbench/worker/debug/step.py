@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from workbench.capture import keras_private
+from workbench.capture.keras_private import optimizer_attributes
 
 
 @dataclass
@@ -46,9 +47,8 @@ class Taps:
         self.model, self.tapped, self.applies = model, Tapped(), True
         self._tap_loss()
         self._tap_lookups()
-        for optimizer in list(vars(model).values()):
-            if isinstance(optimizer, keras.optimizers.Optimizer):
-                self._tap_optimizer(optimizer)
+        for optimizer in optimizer_attributes(model).values():
+            self._tap_optimizer(optimizer)
 
     def run(self, batch: Any) -> Tapped:
         self.tapped = tapped = Tapped(tf.compat.v1.get_default_graph())

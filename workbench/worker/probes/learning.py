@@ -6,7 +6,7 @@ from typing import Any
 
 import keras
 
-from workbench.capture.keras_private import batches, is_seed
+from workbench.capture.keras_private import batches, is_seed, shuffle_by
 from workbench.capture.stages import Stage
 from workbench.records.check import Basis, Point
 from workbench.records.messages import Course, Evaluation
@@ -49,6 +49,7 @@ def main(job: Job, course: Course, seed: int, call_examples: int, call_seconds: 
 def _reseed(setup: Setup, seed: int) -> None:
     """Other orders and other dropout for each seed, and the same for both sides."""
     keras.utils.set_random_seed(seed + 1)
+    shuffle_by(seed)
     for index, variable in enumerate(setup.model.variables):
         if is_seed(variable):
             variable.assign([1_000 * seed + index + 1, 0])

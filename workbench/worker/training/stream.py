@@ -47,7 +47,7 @@ class Stream:
             tick()
 
     def _make(self, number: int) -> Any:
-        setup, seed, arguments = self._setup, mixed(self._seed, number), self._setup.arguments
+        setup, seed, arguments = self._setup, mixed(self._seed, number), self._setup.arguments | {"passes": number}
         is_arrays = not (self._pipeline or isinstance(self._source, GeneratorCall | keras.utils.PyDataset))
         if is_arrays and self._dataset is not None and not arguments.get("shuffle", True):
             return self._dataset
