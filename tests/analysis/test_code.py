@@ -200,3 +200,19 @@ def test_where_no_line_is_found_the_code_still_runs():
     model, train = make_both()
     exec(code, {"model": model, "train": train})
     assert (model.jit_compile, int(model.optimizer.iterations)) == (True, 2), code
+
+
+def test_cells_are_found_when_a_helper_makes_the_workbench(tmp_path, start_kernel):
+    cells = [
+        helpers.PRELUDE + "import workbench as wb",
+        "def bench_on(data):\n    return wb.Workbench(small(), data)",
+        "other = rows.batch(4)\nbench = bench_on(data=rows.shuffle(9).batch(16))",
+        "x[7, 2] = np.nan\nspoilt = wb.Workbench(small(), x, y)",
+    ]
+    with start_kernel(tmp_path) as kernel:
+        for cell in cells:
+            kernel.run(cell)
+        code = kernel.run("print(bench.code(wb.Config(batch_size=64)))")
+        place = kernel.run("print(spoilt.debug().findings[0].place)")
+    assert "# In the place of line 2 of cell 3:\nbench = bench_on(data=rows.shuffle(9).batch(64))" in code
+    assert place == "cell 4, line 2\n"  # a cell that defines no function; and no progress bar stays behind

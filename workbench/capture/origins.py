@@ -33,6 +33,7 @@ Stack = tuple[Site, ...]  # the user's calls that were running, outermost first
 @dataclass
 class Origins:
     sources: dict[str, str] = field(default_factory=dict)
+    cells: dict[str, str] = field(default_factory=dict)  # file -> "cell 4", which only the kernel can tell
     script: str | None = None  # the file that `from_script` ran
     fit: Site | None = None  # the call of fit, or of Workbench
     compile: Stack = ()

@@ -68,14 +68,8 @@ def _read(model: Any, x: Any) -> tuple[Origins, Any]:
     if not (stack := users_stack()):
         return origins, x
     fit = stack[-1]
-    if label := cell_label(fit.file):
-        origins.sources |= _earlier_cells(label)
-    origins.sources[fit.file] = source_text(fit.file)
-    ran: list[_Statement] = []
-    for file, text in origins.sources.items():
-        with contextlib.suppress(SyntaxError, ValueError):
-            ran += _in_order(file, ast.parse(text).body, fit if file == fit.file else None)
-    call = next((call for last in ran[-1:] for call in last.calls if last.site(call).end == fit.end), None)
+    origins.sources, ran = _ran_until(stack)
+    call = _call_at(fit, ran)
     if call is None or callee(call) != "Workbench":
         return Origins(trained=origins.trained), x
 
@@ -91,7 +85,38 @@ def _read(model: Any, x: Any) -> tuple[Origins, Any]:
     sites += [stage.site for stage in x.chain() if stage.site] if isinstance(x, Stage) else []
     used = {fit.file, *(site.file for site in sites)}
     origins.sources = {file: text for file, text in origins.sources.items() if file in used or "import " in text}
+    origins.cells = {file: label for file in origins.sources if (label := cell_label(file))}
     return origins, x
+
+
+def _ran_until(stack: Stack) -> tuple[dict[str, str], list[_Statement]]:
+    """The sources, and the statements that led to the innermost call, also through the helpers that are running."""
+    site = stack[-1]
+    text = source_text(site.file)
+    if len(stack) > 1 and (stack[-2].file == site.file or (cell_label(stack[-2].file) and cell_label(site.file))):
+        sources, ran = _ran_until(stack[:-1])
+        functions = (node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.FunctionDef))
+        running = [node for node in functions if node.lineno <= site.line <= (node.end_lineno or 0)]
+        call = _call_at(stack[-2], ran)
+        if call and running and getattr(call.func, "id", None) == running[-1].name:
+            inside = [*_passed(running[-1], call, stack[-2].file), *_in_order(site.file, running[-1].body, site)]
+            return sources | {site.file: text}, [*ran[:-1], *inside]
+    sources = (_earlier_cells(label) if (label := cell_label(site.file)) else {}) | {site.file: text}
+    ran = []
+    for file, source in sources.items():
+        with contextlib.suppress(SyntaxError, ValueError):
+            ran += _in_order(file, ast.parse(source).body, site if file == site.file else None)
+    return sources, ran
+
+
+def _call_at(site: Site, ran: list[_Statement]) -> ast.Call | None:
+    return next((call for last in ran[-1:] for call in last.calls if last.site(call).end == site.end), None)
+
+
+def _passed(function: ast.FunctionDef, call: ast.Call, file: str) -> list[_Statement]:
+    """A parameter stands for what was passed."""
+    given = ((each.arg, argument(call, each.arg, position)) for position, each in enumerate(function.args.args))
+    return [_Statement(file, ast.Assign([ast.Name(name)], value)) for name, value in given if value is not None]
 
 
 def _earlier_cells(label: str) -> dict[str, str]:
@@ -139,9 +164,7 @@ def _calls_behind(
         if index is not None and isinstance(function := ran[index].node, ast.FunctionDef):
             body = _in_order(ran[index].file, function.body)
             if isinstance(last := body[-1].node, ast.Return) and last.value:
-                # A parameter stands for what was passed.
-                passed = zip((parameter.arg for parameter in function.args.args), value.args, strict=False)
-                bound = [_Statement(ran[-1].file, ast.Assign([ast.Name(name)], given)) for name, given in passed]
+                bound = _passed(function, value, ran[-1].file)
                 yield from _calls_behind(last.value, [*ran[:-1], *bound, *body], depth + 1, item)
             return
         yield ran[-1].site(value), value

@@ -6,7 +6,7 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from workbench.capture.origins import Origins
+from workbench.capture.origins import Origins, cell_labels
 from workbench.config import Config
 
 _FILE = "workload"
@@ -71,4 +71,5 @@ class Workload:
     @staticmethod
     def open(folder: Path) -> "Workload":
         workload: Workload = pickle.loads((folder / _FILE).read_bytes())
+        cell_labels.update(workload.origins.cells)
         return workload
