@@ -2,11 +2,24 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --durations 10
+# Without the widgets' state, a page shows the panel's still form and needs no network.
+EXECUTE := $(BIN)/python -m nbconvert --log-level WARN --execute --to html \
+	--ExecutePreprocessor.store_widget_state=False --CoalesceStreamsPreprocessor.enabled=True
 
-.PHONY: lab test lint install
+.PHONY: lab lessons test lint check-installs install
 
 lab: $(INSTALLED)
 	$(BIN)/workbench lab --folder notebooks
+
+lessons: $(INSTALLED)
+	mkdir -p build/lessons
+	cp notebooks/*.ipynb build/lessons
+	@for lesson in notebooks/*.ipynb; do \
+		name=$$(basename $$lesson); began=$$(date +%s); \
+		$(EXECUTE) build/lessons/$$name || exit 1; \
+		echo "$$name took $$(($$(date +%s) - began)) s"; \
+	done
+	@echo "The pages and their results are in build/lessons."
 
 test: $(INSTALLED)
 	$(PYTEST) --ignore tests/strategies
@@ -17,6 +30,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+check-installs: $(INSTALLED)
+	$(BIN)/pytest --verbose --durations 3 tests/check_installs.py
 
 install: $(INSTALLED)
 

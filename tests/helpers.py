@@ -1,5 +1,6 @@
 """What several test modules share."""
 
+import re
 import textwrap
 import time
 from pathlib import Path
@@ -14,6 +15,7 @@ from workbench.runner.process import Limits
 
 ROOT = Path(__file__).parents[1]
 CASES = ROOT / "tests" / "cases"
+PAGES = [ROOT / "README.md", ROOT / "data" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 QUICK = 0.1  # an effort that gives the fewest turns
 
 PRELUDE = """\
@@ -114,3 +116,14 @@ def line_of(finding):
 
 def kinds(diagnosis):
     return [(finding.kind, finding.name) for finding in diagnosis.findings]
+
+
+def problems(results):
+    """The messages of whatever was not measured: a result, or a trial, point or variant in it."""
+    parts = [part for r in results for name in ("trials", "points", "variants") for part in getattr(r, name, ())]
+    parts += [result.baseline if isinstance(result, wb.Comparison) else result for result in results]
+    return [part.message for part in parts if part.status not in {"ok", "cancelled"}]  # a budget's end cancels
+
+
+def examples(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)

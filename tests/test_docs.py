@@ -1,8 +1,6 @@
 import re
 
-import nbformat
-
-from tests.helpers import ROOT
+from tests.helpers import PAGES, ROOT
 from workbench.config.knobs import KNOBS
 
 
@@ -15,13 +13,6 @@ def test_the_table_of_knobs_is_the_declaration():
 
 
 def test_links_lead_somewhere():
-    for page in [ROOT / "README.md", ROOT / "data/README.md", *(ROOT / "docs").glob("*.md")]:
+    for page in PAGES:
         for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
-
-
-def test_notebooks_are_valid():
-    notebooks = list((ROOT / "notebooks").glob("*.ipynb"))
-    assert notebooks
-    for path in notebooks:
-        nbformat.validate(nbformat.read(path, as_version=4))

@@ -9,12 +9,14 @@ from workbench.records.check import Check
 from workbench.records.comparison import Comparison, Trial
 from workbench.records.compression import Compression, Variant
 from workbench.records.diagnosis import Diagnosis, Finding
+from workbench.records.machines import SideBySide, side_by_side
 from workbench.records.placement import Placement
 from workbench.records.profile import Profile
 from workbench.records.results import Results, load
 from workbench.records.scaling import Scaling
 from workbench.records.training import Training
 from workbench.records.tuning import Tuning
+from workbench.teaching import replay
 
 __all__ = [
     "Capacity",
@@ -28,6 +30,7 @@ __all__ = [
     "Profile",
     "Results",
     "Scaling",
+    "SideBySide",
     "Training",
     "Trial",
     "Tuning",
@@ -36,4 +39,6 @@ __all__ = [
     "WorkloadError",
     "example",
     "load",
+    "replay",
+    "side_by_side",
 ]

@@ -3,29 +3,35 @@
 import contextlib
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
+from pathlib import Path
+
+import nbformat
 
 from tests import helpers
 
 
 @contextlib.contextmanager
-def jupyterlab(folder, theme="JupyterLab Light"):
+def jupyterlab(folder, theme=None, workbench=(sys.executable, "-m", "workbench")):
     """Yields the server's description, as Jupyter writes it."""
     settings = folder / "settings"
     for plugin, values in {
         "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
-        "apputils-extension/themes": {"theme": theme},
+        "apputils-extension/themes": {"theme": theme or os.environ.get("THEME", "JupyterLab Light")},
     }.items():
         path = settings / "@jupyterlab" / f"{plugin}.jupyterlab-settings"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(values))
     names = ("JUPYTER_CONFIG_DIR", "JUPYTER_RUNTIME_DIR", "JUPYTERLAB_WORKSPACES_DIR", "IPYTHONDIR")
     environment = {**os.environ, "JUPYTERLAB_SETTINGS_DIR": str(settings), **{n: str(folder / n) for n in names}}
-    command = [sys.executable, "-m", "workbench", "lab", "--folder", folder / "lessons", "--no-browser", "--port=0"]
+    command = [*workbench, "lab", "--folder", folder / "lessons", "--no-browser", "--port=0"]
     with (folder / "log").open("w") as log:
-        server = subprocess.Popen([*command, "--LabApp.extension_manager=readonly"], env=environment, stderr=log)
+        server = subprocess.Popen(
+            [*command, "--LabApp.extension_manager=readonly"], cwd=folder, env=environment, stderr=log
+        )
     try:
         assert helpers.eventually(lambda: "is running at" in (folder / "log").read_text(), 90)
         about = json.loads(next((folder / "JUPYTER_RUNTIME_DIR").glob("jpserver-*.json")).read_text())
@@ -49,3 +55,38 @@ def open_first_notebook(page, server):
 def run_cell(page, containing):
     page.locator(".jp-CodeCell .cm-content", has_text=containing).click()
     page.keyboard.press("Control+Enter")
+
+
+def write_first_notebook(folder, cell):
+    """In the place of the tour."""
+    (folder / "lessons").mkdir()
+    metadata = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell)], metadata=metadata)
+    nbformat.write(notebook, path := folder / "lessons" / "01-tour.ipynb")
+    return path
+
+
+def screenshot(part, name):
+    if folder := os.environ.get("SCREENSHOTS"):
+        part.screenshot(path=Path(folder) / f"{name}.png")
+
+
+def export_from_menu(page, path, sanitize):
+    page.get_by_role("menuitem", name="File").click()
+    page.locator(".lm-Menu-item", has_text="Export Notebook").click()
+    page.get_by_role("menuitem", name="HTML", exact=True).click()
+    page.locator(".jp-Dialog input[type=checkbox]:visible").set_checked(sanitize)
+    with page.context.expect_event("download", timeout=120_000) as started:
+        page.locator(".jp-Dialog .jp-mod-accept").click()
+    started.value.save_as(path)
+    return path
+
+
+def export_with_nbconvert(notebook):
+    subprocess.run([sys.executable, "-m", "nbconvert", "--to", "html", notebook], check=True, capture_output=True)
+    return notebook.with_suffix(".html")
+
+
+def open_offline(page, path):
+    page.route(re.compile("^https?:"), lambda route: route.abort())
+    page.goto(path.as_uri())

@@ -1,7 +1,5 @@
 """The main job from end to end: the first notebook, in a real JupyterLab, in Chromium."""
 
-import subprocess
-import sys
 import urllib.error
 import urllib.request
 
@@ -89,8 +87,6 @@ def test_the_first_notebook(browser, tmp_path):
         page.keyboard.press("Control+s")
         assert helpers.eventually(lambda: "wb-run wb-cancelled" in notebook.read_text())
 
-    subprocess.run([sys.executable, "-m", "nbconvert", "--to", "html", notebook], check=True, capture_output=True)
-    page.route("http*://**", lambda route: route.abort())
-    page.goto(notebook.with_suffix(".html").as_uri())
+    lab.open_offline(page, lab.export_with_nbconvert(notebook))
     expect(page.locator("tr.wb-run:visible")).to_have_count(7)
     assert page.locator(".wb img:visible").evaluate("image => image.naturalWidth") > 500

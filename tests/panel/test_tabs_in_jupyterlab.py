@@ -1,11 +1,5 @@
 """From a cause to its fix, its proof and its code, in a real JupyterLab."""
 
-import os
-import subprocess
-import sys
-from pathlib import Path
-
-import nbformat
 import pytest
 from playwright.sync_api import expect
 
@@ -29,13 +23,10 @@ bench"""
 
 @pytest.mark.timeout(1500)
 def test_every_tab(browser, tmp_path):
-    (tmp_path / "lessons").mkdir()
-    notebook = tmp_path / "lessons" / "01-tour.ipynb"
-    metadata = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
-    nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(CELL)], metadata=metadata), notebook)
+    notebook = lab.write_first_notebook(tmp_path, CELL)
     page = browser.new_page(viewport={"width": 1280, "height": 3400})
     page.set_default_timeout(120_000)
-    with lab.jupyterlab(tmp_path, os.environ.get("THEME", "JupyterLab Light")) as server:
+    with lab.jupyterlab(tmp_path) as server:
         lab.open_first_notebook(page, server)
         lab.run_cell(page, "wb.Workbench")
         panel = page.locator(".wb-panel")
@@ -53,8 +44,7 @@ def test_every_tab(browser, tmp_path):
             expect(tab).to_contain_text(words)
             expect(panel.get_by_role("button", name="Stop")).to_be_disabled()
             assert tab.locator("img").evaluate_all("all => all.map(i => i.naturalWidth > 500)") == [True] * pictures
-            if folder := os.environ.get("SCREENSHOTS"):
-                panel.screenshot(path=Path(folder) / f"{title}.png")
+            lab.screenshot(panel, title)
 
         tab = open_tab("Diagnose")
         press("Diagnose")
@@ -109,8 +99,13 @@ def test_every_tab(browser, tmp_path):
         assert page.locator("[data-mime-type='application/vnd.jupyter.stderr']").count() == 0
         page.keyboard.press("Control+s")
         assert helpers.eventually(lambda: "Ship " in notebook.read_text())
+        from_menu = lab.export_from_menu(page, tmp_path / "from-menu.html", sanitize=False)
+        sanitized = lab.export_from_menu(page, tmp_path / "sanitized.html", sanitize=True)
 
-    subprocess.run([sys.executable, "-m", "nbconvert", "--to", "html", notebook], check=True, capture_output=True)
-    page.route("http*://**", lambda route: route.abort())
-    page.goto(notebook.with_suffix(".html").as_uri())
-    expect(page.locator(".wb-answer:visible")).to_have_count(11)
+    for exported in (from_menu, lab.export_with_nbconvert(notebook)):
+        lab.open_offline(page, exported)
+        expect(page.locator(".wb-answer:visible")).to_have_count(11)
+        assert all(page.locator(".wb img:visible").evaluate_all("all => all.map(i => i.naturalWidth > 500)"))
+    sentences = page.locator(".wb-answer .wb-sentence:visible").all_inner_texts()
+    lab.open_offline(page, sanitized)
+    assert [each for each in sentences if each not in page.locator(".jp-OutputArea").inner_text()] == []

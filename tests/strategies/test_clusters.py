@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shlex
 import socket
 import subprocess
 import sys
@@ -58,15 +59,24 @@ def launch(tmp_path, hosts, environments, *words):
     return folders[0], wb.load(folders[0] / "runs.json").results[0]
 
 
-def tf_configs(**roles):
-    cluster = {role: [f"{address}:2222" for _, address in hosts] for role, hosts in roles.items()}
-    tasks = [{"type": role, "index": index} for role, hosts in roles.items() for index in range(len(hosts))]
-    return [{"TF_CONFIG": json.dumps({"cluster": cluster, "task": task})} for task in tasks]
+def launch_the_manuals(command, tmp_path, *more):
+    """The example in docs/clusters.md, with our hosts in the place of its own."""
+    (example,) = helpers.examples(helpers.ROOT / "docs" / "clusters.md", "sh")
+    (_, setting), *lines = map(shlex.split, example.splitlines())
+    (words,) = (line[3:] for line in lines if line[:3] == ["workbench", command, "train.py"])
+    with networks.hosts(2) as hosts:
+        text = setting.removeprefix("TF_CONFIG=").replace("host1", hosts[0][1]).replace("host2", hosts[1][1])
+        environments = [{"TF_CONFIG": text.replace('"index": 0', f'"index": {index}')} for index in range(2)]
+        return launch(tmp_path, hosts, environments, command, *words, *more)
+
+
+def test_compare_through_tf_config(tmp_path):
+    _, comparison = launch_the_manuals("compare", tmp_path, "--effort", "0.1")
+    assert [(trial.status, trial.effective.replicas) for trial in comparison.trials] == [("ok", 2)] * 2
 
 
 def test_fit_through_tf_config_gives_the_weights_of_one_device(tmp_path, monkeypatch):
-    with networks.hosts(2) as hosts:
-        folder, training = launch(tmp_path, hosts, tf_configs(worker=hosts), "fit")
+    folder, training = launch_the_manuals("fit", tmp_path)
     assert (training.config.strategy, training.emulated) == ("multi_worker", False)
     monkeypatch.setenv("IS_CHIEF", "1")
     with wb.Workbench.from_script(tmp_path / "train.py") as bench:

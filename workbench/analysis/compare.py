@@ -37,6 +37,11 @@ def compare(question: Question, on_progress: OnProgress, patience: float = math.
     return race.comparison()
 
 
+def _share_done(first_looks: float) -> float:
+    """Most verdicts come at the first look; each later turn closes part of what remains."""
+    return 0.7 * first_looks if first_looks <= 1 else 1 - 0.3 / first_looks
+
+
 class _Race:
     def __init__(self, question: Question, on_progress: OnProgress, patience: float) -> None:
         self.question, self.on_progress, self.patience = question, on_progress, patience
@@ -139,8 +144,7 @@ class _Race:
 
     def tell(self, activity: str) -> None:
         arms = self.candidates or [self.baseline]
-        # Most verdicts come at the first look; each later turn closes part of what remains.
-        shares = [1 if arm.done or arm.failure else 1 - 0.25 ** (len(arm.turns) / self.looks[0].turns) for arm in arms]
+        shares = [1 if arm.done or arm.failure else _share_done(len(arm.turns) / self.looks[0].turns) for arm in arms]
         self.on_progress(Progress(activity, sum(shares) / len(arms), self.comparison))
 
     def comparison(self) -> Comparison:

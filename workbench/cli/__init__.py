@@ -10,6 +10,7 @@ import click
 from workbench.bundle import bundled
 from workbench.cli.questions import COMMANDS
 from workbench.cli.script import PATH, check_outputs, short_errors
+from workbench.records.machines import side_by_side
 from workbench.records.results import load
 
 
@@ -43,14 +44,17 @@ def lab(folder: Path, jupyter_options: tuple[str, ...]) -> None:
 
 
 @main.command()
-@click.argument("results", type=PATH)
+@click.argument("results", type=PATH, nargs=-1, required=True)
 @click.option(
     "--report", "--output", "-o", "output", type=PATH, help=".html, .md or .csv. [default: HTML beside RESULTS]"
 )
-def report(results: Path, output: Path | None) -> None:
-    """Write a saved results file as a report. Needs no TensorFlow."""
+def report(results: tuple[Path, ...], output: Path | None) -> None:
+    """Write a saved results file as a report; several, from several machines, side by side. Needs no TensorFlow."""
     with short_errors():
-        loaded = load(results)
-        output = output or results.with_suffix(".html")
-        check_outputs(results, output)
+        loaded = side_by_side(*results) if results[1:] else load(results[0])
+        output = output or (
+            results[0].with_name("side-by-side.html") if results[1:] else results[0].with_suffix(".html")
+        )
+        for source in results:
+            check_outputs(source, output)
         click.echo(f"Wrote {loaded.report(output)}")

@@ -66,6 +66,8 @@ class Spec(Frozen):
         return hash((self["class_name"], *sorted(self["config"])))
 
     def __str__(self) -> str:
+        if isinstance(peak := self["config"].get("warmup_target"), float):  # its initial rate is often 0
+            return f"{self['class_name']}(up to {peak:.3g})"
         shown = [f"{value:.3g}" for key, value in self["config"].items() if _is_rate(key, value)]
         return f"{self['class_name']}({shown[0]})" if shown else str(self["class_name"])
 

@@ -1,10 +1,8 @@
 """`Panel`: controls, buttons and results, wired to a Session."""
 
 import dataclasses
-import itertools
 import threading
 import time
-from pathlib import Path
 from typing import Any
 
 import ipywidgets as widgets
@@ -17,14 +15,18 @@ from workbench.config import Config
 from workbench.panel.controls import Controls, button, row
 from workbench.panel.display import ResultsView
 from workbench.panel.runs import Runs
+from workbench.panel.still import Still
 from workbench.panel.tab import Host
 from workbench.panel.tabs import make_tabs
 from workbench.records.comparison import Comparison
+from workbench.records.files import unused_name
+from workbench.records.results import Results
 from workbench.views import wording
 from workbench.views.pages import render
 from workbench.views.rows import Row, comparisons_of
 
 _REDRAW_SECONDS = 0.8
+_NOTHING = "The panel has measured nothing yet. It needs JupyterLab; elsewhere, use compare."
 
 
 class Panel:
@@ -32,7 +34,7 @@ class Panel:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._view = ResultsView()
+        self._view, self._still = ResultsView(), Still()
         self._runs = Runs(session, self._on_progress, self._on_idle)
         self._controls = Controls(session, self._on_change)
         self._drawing = threading.RLock()
@@ -60,7 +62,7 @@ class Panel:
     def show(self) -> None:
         """Display the panel, and measure the code as written unless something is measured already."""
         display(self._widget)
-        self._view.show_still()
+        self._still.show()
         if not self._session.results.results and not self._session.closed and self._runs.wait(0):
             self.run()
 
@@ -94,14 +96,14 @@ class Panel:
         self._pages.children = [widgets.VBox(compare), *(tab.box for tab in self._tabs.values())]
         self._pages.titles = ["Compare", *self._tabs]
         parts = [
-            widgets.HTML(render("style") + render("panel_style") + render("line", heading, "quiet")),
+            widgets.HTML(render("line", heading, "quiet")),
             self._controls.first_row,
             self._controls.more,
             row([self._run, self._stop, more, self._automatic, self._bar, self._status]),
             self._pages,
             row([self._export, self._exported]),
         ]
-        return _Box(parts).add_class("wb-panel").add_class(f"wb-live-{self._view.key}")
+        return self._still.live(parts)
 
     def _on_change(self) -> None:
         # A long search must not end because a knob was touched.
@@ -175,7 +177,9 @@ class Panel:
             for tab in self._tabs.values():
                 tab.redraw()
             answers = "".join(tab.answer.value for tab in self._tabs.values())
-            self._view.update_stills(answers)
+            shown = Results([*own, *(answer for tab in self._tabs.values() for answer in tab.shown)])  # type: ignore[list-item]
+            html = self._view.html + answers or render("line", _NOTHING, "quiet")
+            self._still.update(html, str(shown) or _NOTHING)
             runs = self._finished_runs()
             self._picker.options = [(f"{index + 1}. {run.label}", index) for index, run in enumerate(runs)]
             self._picker.index = len(runs) - 1 if runs else None
@@ -197,14 +201,8 @@ class Panel:
         self._session.replace(run.comparison, dataclasses.replace(run.comparison, trials=others))
 
     def _export_report(self) -> None:
-        names = (f"workbench-report{f'-{number}' * (number > 1)}.html" for number in itertools.count(1))
         try:
-            path = self._session.results.report(next(name for name in names if not Path(name).exists()))
+            path = self._session.results.report(unused_name("workbench-report", ".html") + ".html")
             self._exported.value = render("line", f"Wrote {path}", "quiet")
         except (OSError, ValueError) as error:
             self._exported.value = render("line", f"No report was written. {error}", "warning")
-
-
-class _Box(widgets.VBox):  # type: ignore[misc]
-    def __repr__(self) -> str:
-        return ""  # what a saved notebook shows in the widget's place; the still form follows it

@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import itertools
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,6 +19,7 @@ from workbench.records.capacity import Capacity
 from workbench.records.check import Check
 from workbench.records.compression import Compression
 from workbench.records.diagnosis import Diagnosis
+from workbench.records.files import unused_name
 from workbench.records.placement import Placement
 from workbench.records.profile import Profile
 from workbench.records.tuning import Tuning
@@ -47,7 +47,7 @@ class Tab:
         self.box = widgets.VBox([self.options, self.notice, self.answer, self.actions]).add_class(
             f"wb-tab-{title.lower()}"
         )
-        self._shown: list[Answer] = []
+        self.shown: list[Answer] = []
 
     def offer(self, label: str, tooltip: str, task: Callable[[], Task[Any]], *options: Any) -> "Tab":
         self.starters[label] = button(label, lambda: self.start(task), tooltip, "primary")
@@ -68,8 +68,8 @@ class Tab:
     def redraw(self) -> None:
         answers = [answer for answer in answers_of(self.host.session.results) if vars(answer)["kind"] in self._kinds]
         latest = list({type(answer): answer for answer in answers}.values())
-        if list(map(id, latest)) != list(map(id, self._shown)):
-            self._shown, old = latest, self.actions.children
+        if list(map(id, latest)) != list(map(id, self.shown)):
+            self.shown, old = latest, self.actions.children
             self.answer.value = "".join(map(pages.answer_fragment, latest))
             self.actions.children = [action for answer in latest for action in self._actions(answer)]
             for action in old:
@@ -125,10 +125,9 @@ def _saving(compression: Compression) -> list[Any]:
 
     def save() -> None:
         variant = compression[picker.value]
-        names = (f"{variant.name}{f'-{number}' * (number > 1)}" for number in itertools.count(1))
         try:
             with contextlib.redirect_stdout(io.StringIO()):
-                path = variant.save(next(name for name in names if not [*Path().glob(f"{name}.*"), *Path().glob(name)]))
+                path = variant.save(unused_name(variant.name))
             said.value = pages.render("lines", f"Wrote {path}. To run it:", variant.code(path))
         except (OSError, ValueError) as error:
             said.value = pages.render("line", str(error), "warning")

@@ -50,7 +50,7 @@ def final_loss(curves: list[Curve]) -> float | None:
 
 
 def judge(baseline: list[Curve], candidate: list[Curve]) -> tuple[LearningVerdict, float | None, str]:
-    """The verdict, the tolerance and the reason. docs/check.md explains the rule."""
+    """The verdict, the tolerance and the reason. docs/speed.md explains the rule."""
     from scipy.special import stdtrit
 
     old, new = final_loss(baseline), final_loss(candidate)

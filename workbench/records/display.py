@@ -35,8 +35,8 @@ class Shown:
 
         return fragment(self)
 
-    def _repr_pretty_(self, printer: Any, _cycle: bool) -> None:
-        printer.text(str(self))
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        return {"text/plain": str(self)}  # IPython would take a dataclass's repr before an inherited _repr_pretty_
 
 
 def write_report(record: Shown, path: "str | os.PathLike[str]") -> Path:

@@ -1,6 +1,8 @@
 """Writing a file so that a failure leaves the old one whole."""
 
 import contextlib
+import glob
+import itertools
 import os
 import shutil
 import uuid
@@ -57,3 +59,9 @@ def writable_folder(path: str | os.PathLike[str], content: str, argument: str) -
         problem = f"{content} cannot be written into {folder} ({error.strerror})"
         raise ValueError(f"{problem}. Choose another {argument}.") from None
     return folder
+
+
+def unused_name(stem: str, ending: str = ".*") -> str:
+    """`stem`, or `stem-2` and so on: the first that no file has, alone or with this ending."""
+    names = (Path(stem + f"-{number}" * (number > 1)) for number in itertools.count(1))
+    return str(next(n for n in names if not n.exists() and not any(n.parent.glob(glob.escape(n.name) + ending))))

@@ -109,18 +109,32 @@ def bars(
     axes.set(
         xlim=(0, reach * (1.1 + 0.032 * max(map(len, notes), default=0))), ylim=(max(slots, len(labels)) - 0.5, -0.5)
     )
-    wrapped = [printable(textwrap.fill(label, 28, max_lines=2, placeholder="…")) for label in labels]
-    axes.set_yticks(range(len(labels)), wrapped, fontsize=8.5, color=INK, parse_math=False, linespacing=0.95)
+    label_rows(axes, range(len(labels)), labels)
     if any(name for _, _, name in layers):
         legend(axes, "lower right")
 
 
-def png(drawn: Figure, dpi: int = 130) -> bytes:
+def label_rows(axes: Axes, places: Sequence[float], labels: Sequence[str]) -> None:
+    wrapped = [printable(textwrap.fill(label, 28, max_lines=2, placeholder="…")) for label in labels]
+    axes.set_yticks(places, wrapped, fontsize=8.5, color=INK, parse_math=False, linespacing=0.95)
+
+
+def png(drawn: Figure, dpi: int = 130, stamp: str = "") -> bytes:
+    """A `stamp` goes beneath the plot, so that a copy of the picture keeps it."""
+    figures = [drawn]
+    if stamp:
+        lines = textwrap.wrap(printable(stamp), 140, max_lines=3, placeholder="…")
+        figures.append(strip := Figure(figsize=(drawn.get_figwidth(), 0.1 + 0.15 * len(lines)), facecolor="white"))
+        strip.text(0.01, 0.5, "\n".join(lines), va="center", fontsize=8, color="#555555", parse_math=False)
+    file = io.BytesIO()
+    pixels = np.vstack([_pixels(figure, dpi) for figure in figures])
+    Image.fromarray(pixels).convert("RGB").save(file, "PNG", compress_level=1)
+    return file.getvalue()
+
+
+def _pixels(drawn: Figure, dpi: int) -> Any:
     with _drawing:
         drawn.set_dpi(dpi)
         canvas = FigureCanvasAgg(drawn)
         canvas.draw()  # type: ignore[no-untyped-call]
-        pixels = np.asarray(canvas.buffer_rgba())  # type: ignore[no-untyped-call]
-    file = io.BytesIO()
-    Image.fromarray(pixels).convert("RGB").save(file, "PNG", compress_level=1)
-    return file.getvalue()
+        return np.asarray(canvas.buffer_rgba())  # type: ignore[no-untyped-call]

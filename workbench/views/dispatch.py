@@ -5,7 +5,8 @@ from pandas import DataFrame
 
 from workbench.records.answer import Answer
 from workbench.records.compression import Variant
-from workbench.views import frame, plots
+from workbench.records.machines import SideBySide
+from workbench.views import frame, machines, plots
 from workbench.views.answers import compression, view_of
 from workbench.views.rows import answers_of, comparisons_of, rows_of
 
@@ -16,12 +17,16 @@ def _answer(record: object) -> Answer | None:
 
 
 def frame_of(record: object) -> DataFrame:
+    if isinstance(record, SideBySide):
+        return machines.frame(record)
     if isinstance(record, Variant):
         return compression.variant_frame([record])
     return view_of(answer).frame(answer) if (answer := _answer(record)) else frame.frame(record)
 
 
 def figure_of(record: object) -> Figure:
+    if isinstance(record, SideBySide):
+        return machines.figure(record)
     if isinstance(record, Variant):
         return compression.scatter([record], None, 1, None if record.metric is None else "metric")
     return view_of(answer).figure(answer) if (answer := _answer(record)) else plots.figure(rows_of(record))

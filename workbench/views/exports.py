@@ -8,6 +8,7 @@ import pandas as pd
 
 from workbench.records.answer import Answer
 from workbench.records.comparison import Comparison
+from workbench.records.machines import SideBySide
 from workbench.views.answers.section import Table
 from workbench.views.dispatch import frame_of
 from workbench.views.report import Part, Report
@@ -59,11 +60,11 @@ def markdown(report: Report, folder: str) -> tuple[str, dict[str, bytes]]:
     blocks.append("## Code to paste" * bool(report.code))
     blocks += [block for section in report.code for block in (_plain(section.code_title), _fenced(section.code))]
     for number, part in enumerate((part for part in report.parts if part.section.title != "Code"), start=1):
-        name = f"{number}-{part.section.title.lower()}.png"
+        name = f"{number}-{part.section.title.lower().replace(' ', '-')}.png"
         blocks += _part(part, f"{folder}/{name}")
         images |= {name: part.image} if part.image else {}
     blocks += ["## Method", *(f"*{_plain(title)}.* {_plain(method)}" for title, method in report.methods)]
-    blocks += ["## Measured on", "\n".join(f"- {name}: {_plain(fact)}" for name, fact in report.facts)]
+    blocks += ["## Measured on", "\n".join(f"- {_plain(name)}: {_plain(fact)}" for name, fact in report.facts)]
     return "\n\n".join(filter(None, blocks)) + "\n", images
 
 
@@ -71,15 +72,22 @@ def csv(record: object) -> str:
     """The rows of every result's `to_frame`, one below the other."""
     results: list[Comparison | Answer] = [*comparisons_of(record), *answers_of(record)]
     rows = [
-        {"result": number, "question": vars(result)["kind"], **{name: _inert(value) for name, value in row.items()}}
+        {"result": number, "question": vars(result)["kind"], **row}
         for number, result in enumerate(results, start=1)
-        for row in frame_of(result).astype(object).to_dict("records")
+        for row in _inert_rows(result)
     ]
+    if isinstance(record, SideBySide):
+        rows = _inert_rows(record)
     table = pd.DataFrame(rows, dtype=object)
     # The mark tells spreadsheets that this is UTF-8.
     return "\ufeff" + table.to_csv(
         index=False, header=[str(_inert(name)) for name in table.columns] or False, lineterminator="\n"
     )
+
+
+def _inert_rows(record: object) -> list[dict[str, object]]:
+    rows = frame_of(record).astype(object).to_dict("records")
+    return [{str(name): _inert(value) for name, value in row.items()} for row in rows]
 
 
 def _inert(value: object) -> object:

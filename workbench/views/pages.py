@@ -8,9 +8,10 @@ import jinja2
 from workbench.records.answer import Answer
 from workbench.records.comparison import Comparison
 from workbench.records.compression import Variant
+from workbench.records.machines import SideBySide
 from workbench.views import canvas, plots, wording
 from workbench.views.answers import compression
-from workbench.views.report import part_of, report_of
+from workbench.views.report import part_of, parts_of, report_of
 from workbench.views.rows import COLUMNS, SCALED, Row, answers_of, by_snapshot, comparisons_of, rows, rows_of
 from workbench.views.sentence import summary
 
@@ -54,9 +55,12 @@ def answer_fragment(record: Answer) -> str:
 
 def fragment(record: object) -> str:
     if isinstance(record, Variant):
-        return render("style") + render("lone_table", compression.table([record]))
-    compared = [render("result", part) for part in _sections(record)]
-    return "".join([render("style"), *compared, *map(answer_fragment, answers_of(record))])
+        parts = [render("lone_table", compression.table([record]))]
+    elif isinstance(record, SideBySide):
+        parts = [render("answer", *parts_of(record))]
+    else:
+        parts = [*(render("result", part) for part in _sections(record)), *map(answer_fragment, answers_of(record))]
+    return render("output", "".join(parts), str(record))
 
 
 def report(record: object) -> str:

@@ -3,6 +3,25 @@
 import contextlib
 import sys
 from collections.abc import Callable, Iterator
+from typing import Any
+
+
+class _Line:
+    """A file for tqdm that is one output of a cell. Printed bars would all stay in an executed or exported notebook."""
+
+    encoding = "utf-8"
+
+    def __init__(self) -> None:
+        from IPython.display import display
+
+        self._handle = display({"text/plain": ""}, raw=True, display_id=True)
+
+    def write(self, text: str) -> None:
+        if self._handle and text.strip("\r"):
+            self._handle.update({"text/plain": text.strip()}, raw=True)
+
+    def flush(self) -> None:
+        pass
 
 
 @contextlib.contextmanager
@@ -10,11 +29,12 @@ def progress_bar() -> Iterator[Callable[[str, float, str], None]]:
     from tqdm import tqdm
 
     # As text, in notebooks too: a widget would leave a stale bar in the saved file. Off when output is piped.
-    in_notebook = "ipykernel" in sys.modules
+    in_notebook = "ipykernel" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
+    file: Any = _Line() if in_notebook else sys.stderr
     with tqdm(
         total=100,
         leave=False,
-        file=sys.stdout if in_notebook else sys.stderr,
+        file=file,
         disable=False if in_notebook else None,
         bar_format="{percentage:3.0f}% |{bar:20}| {elapsed} {desc}",
         miniters=0,

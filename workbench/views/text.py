@@ -4,9 +4,10 @@ import re
 
 from workbench.records.answer import Answer
 from workbench.records.compression import Variant
-from workbench.views import wording
+from workbench.records.machines import SideBySide
+from workbench.views import machines, wording
 from workbench.views.answers import compression, view_of
-from workbench.views.answers.section import Table, trial_table
+from workbench.views.answers.section import Section, Table, trial_table
 from workbench.views.rows import SCALED, Row, answers_of, by_snapshot, comparisons_of, rows, rows_of
 from workbench.views.sentence import summary
 
@@ -15,6 +16,7 @@ _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 def text(record: object) -> str:
     sections = [_aligned(compression.table([record]))] if isinstance(record, Variant) else []
+    sections += [_section(machines.section(record), "", [])] if isinstance(record, SideBySide) else []
     for group in by_snapshot(comparisons_of(record)):
         warnings = dict.fromkeys(f"Warning: {warning}" for comparison in group for warning in comparison.warnings)
         heading = wording.subject(group[0].snapshot, group[0].machine)
@@ -26,10 +28,13 @@ def text(record: object) -> str:
 
 
 def _answer(record: Answer) -> str:
-    section = view_of(record).section(record)
+    notes = [*record.notes, *(f"Warning: {warning}" for warning in record.warnings)]
+    return _section(view_of(record).section(record), wording.examined(record), notes)
+
+
+def _section(section: Section, subject: str, notes: list[str]) -> str:
     findings = [f"{f.severity} {f.kind}: {f.message}" + f"\n    {f.change}" * bool(f.change) for f in section.findings]
-    notes = [*section.notes, *record.notes, *(f"Warning: {warning}" for warning in record.warnings)]
-    parts = [wording.examined(record), *map(_aligned, section.tables), "\n".join(notes), section.code.rstrip()]
+    parts = [subject, *map(_aligned, section.tables), "\n".join([*section.notes, *notes]), section.code.rstrip()]
     return "\n\n".join(filter(None, [*parts, section.sentence, *findings]))
 
 
@@ -38,7 +43,7 @@ def _table(every: list[Row]) -> str:
 
 
 def _aligned(table: Table) -> str:
-    lines = [table.columns, *table.rows]
+    lines = [[cell.replace("\n", " ") for cell in line] for line in (table.columns, *table.rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     aligned = [
         "  ".join([name.ljust(widths[0]), *(cell.rjust(width) for cell, width in zip(rest, widths[1:], strict=True))])

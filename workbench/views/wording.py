@@ -4,7 +4,7 @@ import math
 
 from workbench.config import Config, specs
 from workbench.records.answer import Answer
-from workbench.records.comparison import Trial
+from workbench.records.comparison import Comparison, Trial
 from workbench.records.context import Machine, Snapshot
 from workbench.records.profile import StageTime
 
@@ -32,7 +32,7 @@ def setting(name: str, value: object) -> str:
         "accumulate": "accumulate {}",
         "redundancy": "redundancy {}",
         "coding": "{} packets",
-        "learning_rate": "learning rate {}" if isinstance(value, dict) else "learning rate {:g}",
+        "learning_rate": "learning rate {}" if isinstance(value, dict) else "learning rate {:.3g}",
     }
     return patterns.get(name, "{}").format(value).replace("_", " ")
 
@@ -96,15 +96,31 @@ def staleness(updates: float | None) -> str:
     return "" if updates is None else f"Gradients were {updates:.1f} updates stale on average."
 
 
+def workload(snapshot: Snapshot) -> str:
+    if not (count := snapshot.parameters):
+        return snapshot.name
+    short = f"{count / 1e6:.1f}M" if count >= 1e6 else f"{count / 1e3:.0f}k" if count >= 1e4 else f"{count:,}"
+    return f"{snapshot.name} · {short} parameters"
+
+
+def _processors(machine: Machine) -> str:
+    return f"{counted(machine.cores, 'CPU core')}, {', '.join(machine.gpus) or 'no GPU'}"
+
+
 def subject(snapshot: Snapshot, machine: Machine) -> str:
-    parts = [snapshot.name]
-    if count := snapshot.parameters:
-        short = f"{count / 1e6:.1f}M" if count >= 1e6 else f"{count / 1e3:.0f}k" if count >= 1e4 else f"{count:,}"
-        parts.append(f"{short} parameters")
-    gpus = ", ".join(machine.gpus) or "no GPU"
-    return " · ".join([*parts, f"{machine.cores} CPU core{'s' * (machine.cores != 1)}, {gpus}"])
+    return f"{workload(snapshot)} · {_processors(machine)}"
 
 
-def examined(record: Answer) -> str:
-    config = getattr(record, "examined", record.config)
+def hardware(machine: Machine) -> str:
+    return f"{machine.processor}, {_processors(machine)}, {size(machine.memory)}, {machine.system}"
+
+
+def written(effective: Config) -> str:
+    """The few of a baseline's own settings that a reader needs."""
+    own = ((name, getattr(effective, name)) for name in ("batch_size", "precision", "xla"))
+    return ", ".join(setting(name, value) for name, value in own if value is not None)
+
+
+def examined(record: Answer | Comparison) -> str:
+    config = Config() if isinstance(record, Comparison) else getattr(record, "examined", record.config)
     return subject(record.snapshot, record.machine) + f" · {setting_name(config)}" * bool(config.to_dict())
