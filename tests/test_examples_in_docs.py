@@ -13,7 +13,8 @@ from workbench.cli import main
 
 TRAINING = """
 def build_model():
-    model = keras.Sequential([keras.Input((4,)), layers.Dense(8, name="dense"), layers.Dense(1, "sigmoid")])
+    hidden, top = layers.Dense(8, name="dense"), layers.Dense(1, "sigmoid", name="top")
+    model = keras.Sequential([keras.Input((4,)), hidden, top])
     model.compile(keras.optimizers.Adam(0.02), "binary_crossentropy", metrics=["accuracy"])
     return model
 
