@@ -58,6 +58,9 @@ def test_restore_remove_and_export(plain, tmp_path, monkeypatch):
     panel._restore.click()
     assert panel._controls.config == trials[0].config
     assert not panel._runs.busy
+    assert panel._controls.toggle.description == "More knobs"
+    panel._show_config(wb.Config(batch_size=100, steps_per_execution=8))
+    assert panel._controls.toggle.description == "More knobs (1 set)"
     panel._remove.click()
     assert plain.results[0].trials == trials[1:]
     panel._export.click()

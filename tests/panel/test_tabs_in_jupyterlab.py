@@ -36,8 +36,8 @@ def test_every_tab(browser, tmp_path):
             panel.locator(".lm-TabBar-tab", has_text=title).click()
             return panel.locator(f".wb-tab-{title.lower()}")
 
-        def press(label):
-            panel.get_by_role("button", name=label, exact=True).click()
+        def press(label, exact=True):
+            panel.get_by_role("button", name=label, exact=exact).click()
 
         def expect_answer(title, words, pictures=1):
             tab = panel.locator(f".wb-tab-{title.lower()}")
@@ -52,6 +52,10 @@ def test_every_tab(browser, tmp_path):
         tab.get_by_role("button", name="Apply parallel map 8").first.click()
         expect(panel.locator(".wb-knob-parallel_map select")).to_have_value("8")
         expect(panel.locator(".wb-says")).to_contain_text("faster")
+        press("More knobs", exact=False)
+        expect(panel.locator(".wb-knob-cache")).to_be_visible()
+        lab.screenshot(panel, "Compare")
+        press("More knobs", exact=False)
 
         press("Still learns?")
         expect_answer("Check", "on 256 examples of validation data")
@@ -89,6 +93,7 @@ def test_every_tab(browser, tmp_path):
         tab.get_by_label("Checkpoints").fill("kept")
         press("Train")
         expect_answer("Scale", "It wrote 2 checkpoints", pictures=3)
+        expect(tab.locator(".wb-answer").first).to_contain_text("After 2 epochs")
 
         open_tab("Inference")
         press("Compress")

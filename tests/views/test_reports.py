@@ -31,6 +31,15 @@ def test_the_conclusion_comes_first_and_the_page_prints_within_its_margins(resul
     assert page.pdf().startswith(b"%PDF")
 
 
+def test_a_conclusion_gives_the_finding_and_tells_models_apart(results, tmp_path):
+    first = next(result for result in results.results if result.kind == "diagnosis")
+    second = dataclasses.replace(first, snapshot=dataclasses.replace(SNAPSHOT, name="another"))
+    text = wb.Results([first, second]).report(tmp_path / "report.md").read_text()
+    one, two = [line for line in text.splitlines() if line.startswith("- **Diagnosis**")]
+    assert ("another" in one, "another" in two) == (False, True)
+    assert first.findings[0].message in one.replace("\\", "")
+
+
 def test_markdown_has_its_images_and_text_stays_text(results, tmp_path, browser):
     import mistune
 

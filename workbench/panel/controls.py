@@ -11,6 +11,7 @@ from workbench.config.knobs import KNOBS, Knob
 from workbench.config.values import flag
 from workbench.views.pages import render
 
+_MORE = "More knobs"
 _OFF = {("prefetch", 0): "off", ("parallel_map", 1): "serial"}
 
 
@@ -22,17 +23,23 @@ class Controls:
         self.inputs: dict[str, Any] = {}
         boxes = {knob: self._box(knob) for knob in KNOBS.values()}
         for control in self.inputs.values():
+            control.observe(lambda _: self._count_folded(), "value")
             control.observe(lambda _: on_change(), "value")
         self.first_row = _grid([box for knob, box in boxes.items() if knob.prominent])
         self.more = _grid([box for knob, box in boxes.items() if not knob.prominent])
+        self.more.layout.display = "none"
+        self.toggle = widgets.ToggleButton(description=_MORE, icon="caret-down", layout={"width": "auto"})
+        widgets.dlink((self.toggle, "value"), (self.more.layout, "display"), lambda on: None if on else "none")
 
     @property
     def config(self) -> Config:
-        knobs = {name: control.value for name, control in self.inputs.items()}
-        for name, value in knobs.items():
-            if value == "" or (KNOBS[name].read is flag and value == bool(getattr(self._session.written, name))):
-                knobs[name] = None
-        return Config(**knobs)
+        return Config(**self._changed())
+
+    def _changed(self) -> dict[str, Any]:
+        def resting(name: str) -> object:
+            return bool(getattr(self._session.written, name)) if KNOBS[name].read is flag else ""
+
+        return {name: control.value for name, control in self.inputs.items() if control.value != resting(name)}
 
     def show(self, config: Config) -> None:
         for name, control in self.inputs.items():
@@ -45,6 +52,11 @@ class Controls:
                 if value not in dict(control.options).values():
                     control.options = [*control.options, (_shown(name, value), value)]
                 control.value = value
+
+    def _count_folded(self) -> None:
+        """Apply and Restore also set knobs that are out of sight."""
+        count = sum(not KNOBS[name].prominent for name in self._changed())
+        self.toggle.description = _MORE + f" ({count} set)" * bool(count)
 
     def _box(self, knob: Knob) -> Any:
         own = getattr(self._session.written, knob.name)

@@ -83,9 +83,6 @@ class Panel:
         self.show()
 
     def _laid_out(self) -> Any:
-        more = widgets.ToggleButton(description="More knobs", icon="caret-down", layout={"width": "auto"})
-        self._controls.more.layout.display = "none"
-        widgets.dlink((more, "value"), (self._controls.more.layout, "display"), lambda on: None if on else "none")
         heading = wording.subject(self._session.snapshot, self._session.machine)
         follow_ups = [
             button("Still learns?", lambda: self._follow_up("Check", "Check"), "Train this setting beside yours"),
@@ -99,7 +96,7 @@ class Panel:
             widgets.HTML(render("line", heading, "quiet")),
             self._controls.first_row,
             self._controls.more,
-            row([self._run, self._stop, more, self._automatic, self._bar, self._status]),
+            row([self._run, self._stop, self._controls.toggle, self._automatic, self._bar, self._status]),
             self._pages,
             row([self._export, self._exported]),
         ]

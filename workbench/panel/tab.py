@@ -67,7 +67,9 @@ class Tab:
 
     def redraw(self) -> None:
         answers = [answer for answer in answers_of(self.host.session.results) if vars(answer)["kind"] in self._kinds]
+        # The newest goes first, where the button that asked for it is still in sight.
         latest = list({type(answer): answer for answer in answers}.values())
+        latest.sort(key=lambda answer: -list(map(id, answers)).index(id(answer)))
         if list(map(id, latest)) != list(map(id, self.shown)):
             self.shown, old = latest, self.actions.children
             self.answer.value = "".join(map(pages.answer_fragment, latest))

@@ -11,7 +11,7 @@ from workbench.records.comparison import Comparison
 from workbench.records.machines import SideBySide
 from workbench.views.answers.section import Table
 from workbench.views.dispatch import frame_of
-from workbench.views.report import Part, Report
+from workbench.views.report import Conclusion, Part, Report
 from workbench.views.rows import answers_of, comparisons_of
 
 
@@ -28,6 +28,11 @@ def _printable(letter: str) -> str:
 def _fenced(code: str) -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
     return f"{fence}\n{code.rstrip()}\n{fence}"
+
+
+def _conclusion(conclusion: Conclusion) -> str:
+    about = f" ({_plain(conclusion.subject)})" * bool(conclusion.subject)
+    return f"- **{_plain(conclusion.title)}**{about}: {_plain(conclusion.words)}"
 
 
 def _table(table: Table) -> Iterator[str]:
@@ -56,7 +61,7 @@ def _part(part: Part, image: str) -> Iterator[str]:
 def markdown(report: Report, folder: str) -> tuple[str, dict[str, bytes]]:
     """The text, and the images that belong in `folder` beside it."""
     blocks, images = [f"# {_plain(report.title)}", "## Conclusion" * bool(report.conclusions)], dict[str, bytes]()
-    blocks.append("\n".join(f"- **{_plain(each.title)}.** {_plain(each.sentence)}" for each in report.conclusions))
+    blocks.append("\n".join(map(_conclusion, report.conclusions)))
     blocks.append("## Code to paste" * bool(report.code))
     blocks += [block for section in report.code for block in (_plain(section.code_title), _fenced(section.code))]
     for number, part in enumerate((part for part in report.parts if part.section.title != "Code"), start=1):

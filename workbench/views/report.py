@@ -34,18 +34,33 @@ class Part:
 
 
 @dataclass(frozen=True)
+class Conclusion:
+    title: str
+    subject: str
+    words: str
+
+
+@dataclass(frozen=True)
 class Report:
     title: str
     parts: list[Part]
     facts: list[tuple[str, str]]  # machines, versions and snapshots
 
     @property
-    def conclusions(self) -> list[Section]:
-        """The latest of each kind."""
+    def conclusions(self) -> list[Conclusion]:
+        """The latest of each kind, with its first finding. Where a kind recurs, each says what it is about."""
         latest = {
             (part.section.title, part.subject): part.section for part in self.parts if part.section.title != "Code"
         }
-        return list(latest.values())
+        titles = [title for title, _ in latest]
+        return [
+            Conclusion(
+                title,
+                subject * (titles.count(title) > 1),
+                " ".join([section.sentence, *(finding.message for finding in section.findings[:1])]),
+            )
+            for (title, subject), section in latest.items()
+        ]
 
     @property
     def code(self) -> list[Section]:

@@ -134,7 +134,7 @@ def figure(record: Compression) -> Figure:
 def scatter(variants: list[Variant], best: Variant | None, tolerance: float, metric: str | None) -> Figure:
     """Points carry numbers, since many lie close together. The list beside them is their key."""
     shown = _drawn(variants)
-    drawn, axes = canvas.picture(max(3.0, 0.9 + 0.21 * len(shown)), "ab", width_ratios=[1.7, 1])
+    drawn, axes = canvas.picture(max(3.2, 1.1 + 0.21 * len(shown)), "ab", width_ratios=[1.7, 1])
     if not shown:
         canvas.nothing(axes["a"], "Latency against size", "Not measured.")
         axes["b"].set_axis_off()
@@ -146,7 +146,7 @@ def scatter(variants: list[Variant], best: Variant | None, tolerance: float, met
         axes["a"].scatter(*point, color=colour, edgecolors="white", linewidths=0.6, **look)
     for cluster in _clusters(points):
         top = max((points[place] for place in cluster), key=lambda point: point[1])
-        numbers = ", ".join(str(place + 1) for place in cluster)
+        numbers = _numbers([place + 1 for place in cluster])
         axes["a"].annotate(numbers, top, (0, 6), textcoords="offset points", ha="center", size=8, color=canvas.INK)
     kinds = {
         canvas.GREEN: "recommended",
@@ -161,9 +161,15 @@ def scatter(variants: list[Variant], best: Variant | None, tolerance: float, met
     canvas.style(axes["a"], "Latency at a batch of 1 (ms)", "size on disk (kB)")
     for axis in (axes["a"].xaxis, axes["a"].yaxis):
         canvas.plain_log_ticks(axis)
-    canvas.legend(axes["a"], "upper left")
+    drawn.legend(loc="outside lower left", ncols=4, fontsize=8, frameon=False, labelcolor=canvas.INK)
     _key(axes["b"], shown, colours, metric)
     return drawn
+
+
+def _numbers(rising: list[int]) -> str:
+    """Such as 1, 2, 5–9."""
+    runs = [[n for _, n in run] for _, run in itertools.groupby(enumerate(rising), lambda pair: pair[1] - pair[0])]
+    return ", ".join(f"{run[0]}–{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs)
 
 
 def _clusters(points: list[tuple[float, float]]) -> list[list[int]]:

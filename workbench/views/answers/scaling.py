@@ -6,6 +6,7 @@ from statistics import median
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
 
 from workbench.records.scaling import ScalePoint, Scaling
 from workbench.records.schemes import NAMES
@@ -149,8 +150,9 @@ def figure(record: Scaling) -> Figure:
     steps = [wording.rate(1000 * (point.step or 1)) for point in largest]
     canvas.bars(axes["c"], f"A step of {size} (ms)", names, parts, steps, slots=len(names) + 2)
     sent = [point.bytes_per_step or 0 for point in largest]
-    layer = ([part / 1e6 for part in sent], [_LOOKS[point.scheme][1] for point in largest], "")
-    canvas.bars(axes["d"], "Sent in a step (MB)", names, [layer], list(map(wording.size, sent)), slots=len(names) + 2)
+    layer = (sent, [_LOOKS[point.scheme][1] for point in largest], "")
+    canvas.bars(axes["d"], "Sent in a step", names, [layer], list(map(wording.size, sent)), slots=len(names) + 2)
+    axes["d"].xaxis.set_major_formatter(EngFormatter("B"))
     return drawn
 
 

@@ -47,13 +47,12 @@ def section(record: Training) -> Section:
 
 
 def figure(record: Training) -> Figure:
-    drawn, axes = canvas.picture(2.6, "ab")
     names = sorted((name for name in record.history if not name.startswith("val_")), key=lambda name: name != "loss")
-    for key, name in zip("ab", [*names, "", ""], strict=False):
-        if name:
-            _curves(axes[key], record, name)
-        else:
-            canvas.nothing(axes[key], "", "" if names else "No epoch was finished.")
+    drawn, axes = canvas.picture(2.6, "ab" if len(names) > 1 else "a")
+    for each, name in zip(axes.values(), names, strict=False):
+        _curves(each, record, name)
+    if not names:
+        canvas.nothing(axes["a"], "", "No epoch was finished.")
     return drawn
 
 

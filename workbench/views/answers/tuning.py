@@ -64,7 +64,9 @@ def figure(record: Tuning) -> Figure:
         )
         axes["b"].axvline(1, color=canvas.GREY, linewidth=1)
     else:
-        canvas.nothing(axes["b"], "What each knob is worth", "No knob was measured as part of a winner.")
+        won = record.best and record.best.config != Config()
+        why = "Not measured. A larger budget leaves time for it." if won else "No setting won."
+        canvas.nothing(axes["b"], "What each knob is worth", why)
     return drawn
 
 
