@@ -66,6 +66,13 @@ def write_first_notebook(folder, cell):
     return path
 
 
+def cut_off(panel):
+    """The text of each part that is wider than its place."""
+    return panel.locator(".lm-TabBar-tabLabel, button, label, .wb").evaluate_all(
+        "all => all.filter(part => part.scrollWidth > part.clientWidth).map(part => part.innerText)"
+    )
+
+
 def screenshot(part, name):
     if folder := os.environ.get("SCREENSHOTS"):
         part.screenshot(path=Path(folder) / f"{name}.png")

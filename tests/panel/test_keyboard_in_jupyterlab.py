@@ -51,6 +51,3 @@ def test_from_a_knob_to_its_code(browser, tmp_path):
         tab_to(write)
         press("Enter")
         expect(panel.locator(".wb-tab-code")).to_contain_text(".batch(64)", timeout=120_000)
-
-        cut_off = "all => all.filter(part => part.scrollWidth > part.clientWidth).map(part => part.innerText)"
-        assert panel.locator(".lm-TabBar-tabLabel, button, label").evaluate_all(cut_off) == []

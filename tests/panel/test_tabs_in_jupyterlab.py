@@ -44,6 +44,7 @@ def test_every_tab(browser, tmp_path):
             expect(tab).to_contain_text(words)
             expect(panel.get_by_role("button", name="Stop")).to_be_disabled()
             assert tab.locator("img").evaluate_all("all => all.map(i => i.naturalWidth > 500)") == [True] * pictures
+            assert lab.cut_off(panel) == []
             lab.screenshot(panel, title)
 
         tab = open_tab("Diagnose")
@@ -54,6 +55,8 @@ def test_every_tab(browser, tmp_path):
         expect(panel.locator(".wb-says")).to_contain_text("faster")
         press("More knobs", exact=False)
         expect(panel.locator(".wb-knob-cache")).to_be_visible()
+        expect(panel.locator("img.wb-chart")).to_be_visible()
+        assert lab.cut_off(panel) == []
         lab.screenshot(panel, "Compare")
         press("More knobs", exact=False)
 

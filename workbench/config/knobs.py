@@ -138,7 +138,7 @@ _DECLARED = (
     ),
     Knob(
         "steps_per_execution",
-        "Steps per execution",
+        "Steps per call",
         values.count,
         accepts="a count",
         help="Steps run in one call from Python.",

@@ -6,7 +6,6 @@ from workbench.records.comparison import Comparison
 from workbench.views import canvas, pages, plots, sentence
 from workbench.views.rows import SCALED, Row, rows
 
-_CHART = "Throughput and peak memory. The table below has the same numbers."
 _CHARTED = 10  # the latest runs; the table has them all
 _LEAST_ROWS = 4  # so that the first runs do not move what lies below the chart
 
@@ -14,7 +13,7 @@ _LEAST_ROWS = 4  # so that the first runs do not move what lies below the chart
 class ResultsView:
     def __init__(self) -> None:
         self.sentence = widgets.HTML(layout={"min_height": "52px"}).add_class("wb-says")
-        self.chart = widgets.Image(format="png", tooltip=_CHART).add_class("wb-chart")
+        self.chart = widgets.Image(format="png").add_class("wb-chart")
         self.table = widgets.HTML()
         self.rows: list[Row] = []
         self.html = ""  # the finished runs, for the still form

@@ -177,7 +177,7 @@ def _clusters(points: list[tuple[float, float]]) -> list[list[int]]:
     from scipy.cluster.hierarchy import DisjointSet  # slow to import, and the panel seldom needs it
 
     places = np.log(points)
-    places /= np.maximum(np.ptp(places, axis=0), 1) * (0.05, 0.055)
+    places /= np.maximum(np.ptp(places, axis=0), 1) * (0.09, 0.055)
     groups = DisjointSet(range(len(points)))
     for one, other in itertools.combinations(range(len(points)), 2):
         if np.abs(places[one] - places[other]).max() < 1:
