@@ -24,7 +24,7 @@ def test_the_conclusion_comes_first_and_the_page_prints_within_its_margins(resul
     page.goto(results.report(tmp_path / "report.html").as_uri())
     headings = page.locator("h2").all_inner_texts()
     assert (headings[:3], headings[-2:]) == (["Conclusion", "Code to paste", "Comparison"], ["Method", "Measured on"])
-    assert page.locator("dd").first.inner_text().startswith("Cache is 2.0× faster")
+    assert page.locator("dd").first.inner_text().splitlines()[-1].startswith("Cache is 2.0× faster")
     assert all(len(words) > 20 for words in page.eval_on_selector_all("img", "images => images.map(i => i.alt)"))
     page.emulate_media(media="print")
     assert page.evaluate("document.documentElement.scrollWidth") <= 673

@@ -48,15 +48,15 @@ class Report:
 
     @property
     def conclusions(self) -> list[Conclusion]:
-        """The latest of each kind, with its first finding. Where a kind recurs, each says what it is about."""
+        """The latest of each kind, with its first finding. Where subjects differ, each names its own."""
         latest = {
             (part.section.title, part.subject): part.section for part in self.parts if part.section.title != "Code"
         }
-        titles = [title for title, _ in latest]
+        several = len({subject for _, subject in latest}) > 1
         return [
             Conclusion(
                 title,
-                subject * (titles.count(title) > 1),
+                subject * several,
                 " ".join([section.sentence, *(finding.message for finding in section.findings[:1])]),
             )
             for (title, subject), section in latest.items()
