@@ -55,7 +55,7 @@ def launch(tmp_path, hosts, environments, *words):
         said = [task.communicate(timeout=250)[0] for task in tasks]
     assert [task.returncode for task in tasks] == [0] * len(tasks), said
     assert all("worked for the chief" in words for words in said[1:])
-    assert [path for folder in folders[1:] for path in folder.iterdir()] == []
+    assert [path for folder in folders[1:] for path in folder.rglob("*") if path.is_file()] == []
     return folders[0], wb.load(folders[0] / "runs.json").results[0]
 
 

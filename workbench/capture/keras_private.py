@@ -119,7 +119,7 @@ def batches(arguments: Mapping[str, Any]) -> Any:
     given = {"shuffle": is_finite or can_convert_arrays(x)}  # `fit` shuffles unless told not to
     adapter = get_data_adapter(**given | {name: arguments[name] for name in names if name in arguments})
     if is_finite:  # arrays keep their first order in Keras's own `fit` too
-        adapter._epoch += arguments.get("passes", 0)
+        adapter._epoch += 1 + arguments.get("passes", 0)  # `fit` ends an empty epoch before its first
     return adapter.get_tf_dataset()
 
 
