@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --durations 10
 # Without the widgets' state, a page shows the panel's still form and needs no network.
-EXECUTE := $(BIN)/python -m nbconvert --log-level WARN --execute --to html --KernelManager.transport=ipc \
+EXECUTE := $(BIN)/python -m nbconvert --log-level WARN --execute --to html \
 	--ExecutePreprocessor.store_widget_state=False --CoalesceStreamsPreprocessor.enabled=True
 
 .PHONY: lab lessons test lint check-installs install
