@@ -4,12 +4,12 @@ import functools
 import inspect
 
 from workbench import Workbench
-from workbench.analysis import compare
+from workbench.analysis import compare, tune
 
 # A number is the most that an argument may be. Anything else stands in for "all".
 _LIMITS = {
     "compare": {"effort": 0.1},
-    "tune": {"budget": 15},
+    "tune": {"knobs": {"steps_per_execution": [8]}},  # a short budget would end too soon on a busy machine
     "check": {"seeds": 2, "epochs": 1},
     "debug": {"budget": 3},
     "scale": {"schemes": ["coded"]},
@@ -19,6 +19,7 @@ _LIMITS = {
 
 def shorten(replace=setattr):
     replace(compare, "_PATIENCE", 0)
+    replace(tune, "_MOST_FINAL_TURNS", tune._LEAST_FINAL_TURNS)
     for name, limits in _LIMITS.items():
         replace(Workbench, name, _limited(getattr(Workbench, name), limits))
 

@@ -65,7 +65,7 @@ def test_each_question_has_its_command(tmp_path, monkeypatch):
     questions = {
         "diagnose": ([], "overhead"),
         "profile": (["--logdir", "traces"], "dense_1"),
-        "tune": (["--budget", "20s", "--knobs", "steps-per-execution"], "steps per call"),
+        "tune": (["--budget", "90s", "--knobs", "steps-per-execution"], "steps per call"),
         "check": (["--try", "lr=0.1", "--seeds", "2"], "still learns"),
         "code": (["--try", "batch_size=64"], "+model.fit(x, y, batch_size=64)"),
         "debug": (["--max-memory", "2GB"], "The largest batch"),

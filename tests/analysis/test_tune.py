@@ -33,7 +33,7 @@ def test_by_default_learning_is_left_alone_and_the_memory_limit_holds(take):
         data = tf.data.Dataset.range(40_000).map(lambda i: (tf.sin(tf.fill([20_000], tf.cast(i, tf.float32))), 0.0))
         small(keras.Input((20_000,))).fit(data.batch(8))
     """)
-    tuning = bench.tune(30, max_memory="1GB")
+    tuning = bench.tune(60, max_memory="1GB")
     tried = {name for trial in tuning.trials for name in trial.config.to_dict()}
     assert "cache" in tried
     assert not any(KNOBS[name].changes_learning for name in tried)

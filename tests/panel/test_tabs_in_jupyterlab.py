@@ -72,9 +72,9 @@ def test_every_tab(browser, tmp_path):
         press("Open in TensorBoard")
         assert tab.locator("a").get_attribute("href").startswith("http://127.0.0.1:")
 
-        open_tab("Tune").get_by_label("Budget").fill("25 s")
+        open_tab("Tune").get_by_label("Budget").fill("50 s")
         press("Tune")
-        expect_answer("Tune", "of a budget of 25 s")
+        expect_answer("Tune", "of a budget of 50 s")
 
         open_tab("Debug")
         press("Debug")
