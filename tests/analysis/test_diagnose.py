@@ -20,8 +20,9 @@ def diagnosed(name):
 
 def test_waiting_reads():
     diagnosis = diagnosed("waiting_reads")
+    assert kinds(diagnosis) == [("input_bound", "load")]
     (finding,) = diagnosis.findings
-    assert (finding.kind, finding.name, finding.severity) == ("input_bound", "load", "warning")
+    assert finding.severity == "warning"
     assert line_of(finding).startswith("def load")
     assert (finding.fix.parallel_map, finding.trial.config, finding.trial.verdict) == (8, finding.fix, "faster")
     split = diagnosis.split

@@ -2,7 +2,7 @@
 
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import tensorflow as tf
 
@@ -11,6 +11,8 @@ from workbench.capture.stages import ONE_TO_ONE, Stage, linked
 
 _TENSOR_OVERHEAD = 150  # bytes that a buffer spends on each tensor besides its content
 _IN_MEMORY = frozenset({"slices", "range", "zip", "take", "skip", "options", "shuffle", "repeat"})
+_LEAST_RUNS, _MOST_RUNS = 2, 6  # one stall within a single run would make a cheap stage the costliest
+_CLOSE_CALL = 0.1, 0.5  # values of `busy` at which a stage may be waiting or computing
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,18 @@ def pace(stage: Stage, seconds: float, most: int = -1) -> Pace:
             return Pace(count, took * count / max(1, count - 1), count < wanted, max(0.0, cpu - fixed_cpu) / took)
         # By the whole time: the difference can be all noise, and the next prefix would then be far too long.
         wanted = min(most, math.ceil(wanted * min(32, max(2, seconds / whole))))
+
+
+def undisturbed_pace(stage: Stage, seconds: float) -> Pace:
+    """The pace with the least wall time and the least CPU time of several runs, since a busy machine adds to both."""
+    runs: list[Pace] = []
+    while True:
+        runs.append(pace(stage, seconds))
+        fastest = min(runs, key=lambda run: run.seconds_for(1))
+        cpu = min(run.busy * run.seconds_for(1) for run in runs)
+        busy = cpu / fastest.seconds_for(1) if fastest.elements else fastest.busy
+        if len(runs) >= (_MOST_RUNS if _CLOSE_CALL[0] < busy < _CLOSE_CALL[1] else _LEAST_RUNS):
+            return replace(fastest, busy=busy)
 
 
 def _pull(stage: Stage, elements: int) -> tuple[int, float, float]:

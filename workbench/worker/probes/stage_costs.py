@@ -58,8 +58,7 @@ class StageCosts:
 
     def _measure(self, stage: Stage) -> _Sample:
         alone = stage.with_inputs(lambda branch: self._sample(branch).supply)
-        # Twice, since one stall of the machine within a short run would make a cheap stage the costliest.
-        pace = min((samples.pace(alone, _SECONDS) for _ in range(2)), key=lambda pace: pace.seconds_for(1))
+        pace = samples.undisturbed_pace(alone, _SECONDS)
         if not pace.elements:
             return _held(samples.without_waits(stage), 4)
         inputs = 1.0
