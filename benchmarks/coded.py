@@ -10,10 +10,10 @@ import sys
 from common import IMAGES, script
 
 import workbench as wb
-from workbench.analysis.inquiry import Probe
-from workbench.analysis.scale import Track
-from workbench.records.messages import Order
-from workbench.records.schemes import Scheme
+from workbench.config.schemes import Scheme
+from workbench.measure.context import Probe
+from workbench.protocol.messages import Order
+from workbench.questions.scale.run import Track
 
 WORKERS, REDUNDANCY, LINK = 4, 3, 100
 SWEEP = (30, 100, 300, 1_000, 10_000)
@@ -52,7 +52,9 @@ def time_to_accuracy(track: Track, scheme: Scheme) -> tuple[float, int]:
 def measure(name: str) -> None:
     with script(BODY.replace("LAYERS", LAYERS[name])) as path, wb.Workbench.from_script(path, [IMAGES[1]]) as bench:
         config = wb.Config(strategy="multi_worker", threads=1)
-        probe = Probe(bench._session.tasks.question(), "scaling.laps", config, {"workers": WORKERS, "held": 280})
+        probe = Probe(
+            bench._session.tasks.question(), "questions.scale.worker.turns", config, {"workers": WORKERS, "held": 280}
+        )
         with contextlib.closing(Track(probe)) as track:
             print(f"{name}: a gradient of {track.costs.gradient_bytes / 1e3:.0f} kB; to {TARGET:.0%} at {LINK} Mbit/s")
             reached = {each: time_to_accuracy(track, scheme) for each, scheme in SCHEMES.items()}

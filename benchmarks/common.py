@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import workbench as wb
-from workbench.analysis import workers
 from workbench.bundle import bundled
+from workbench.measure import workers
 
 IMAGES = (Path(wb.__file__).parent / "examples" / "images.py", str(bundled("data")))
 

@@ -11,7 +11,7 @@ import psutil
 from common import IMAGES, afresh, script
 
 import workbench as wb
-from workbench.analysis import workers
+from workbench.measure import workers
 from workbench.panel.panel import Panel
 
 

@@ -17,9 +17,9 @@ import optuna
 from common import IMAGES, PlainFit, fresh_compare
 
 import workbench as wb
-from workbench.analysis import workers
-from workbench.analysis.arm import Arm
-from workbench.records.statistics import throughput
+from workbench.measure import workers
+from workbench.measure.candidate import Arm
+from workbench.measure.statistics import throughput
 from workbench.runner.process import Limits
 
 EXAMPLES, CASES = IMAGES[0].parent, Path(__file__).parents[1] / "tests" / "cases"

@@ -6,7 +6,8 @@ import pytest
 
 import workbench as wb
 from tests import helpers
-from workbench.analysis import compare, workers
+from workbench.measure import workers
+from workbench.questions.compare import run as compare
 
 
 @pytest.fixture

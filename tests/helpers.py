@@ -8,9 +8,9 @@ from pathlib import Path
 import psutil
 
 import workbench as wb
-from workbench.analysis import workers
-from workbench.analysis.arm import Arm
-from workbench.records.context import Machine, Snapshot
+from workbench.measure import workers
+from workbench.measure.candidate import Arm
+from workbench.results.context import Machine, Snapshot
 from workbench.runner.process import Limits
 
 ROOT = Path(__file__).parents[1]

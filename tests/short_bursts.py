@@ -4,7 +4,8 @@ import functools
 import inspect
 
 from workbench import Workbench
-from workbench.analysis import compare, tune
+from workbench.questions.compare import run as compare
+from workbench.questions.tune import run as tune
 
 # A number is the most that an argument may be. Anything else stands in for "all".
 _LIMITS = {

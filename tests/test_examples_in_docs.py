@@ -39,7 +39,7 @@ def folder(tmp_path, monkeypatch):
     for name in ("train.py", "old.py", "new.py"):
         helpers.script(tmp_path, TRAINING + "model.fit(train, validation_data=val)\n", name)
     for name in ("laptop.json", "server.json"):
-        wb.load(helpers.ROOT / "tests" / "records" / "version-1.json").save(name)
+        wb.load(helpers.ROOT / "tests" / "results" / "version-1.json").save(name)
     return tmp_path
 
 

@@ -4,19 +4,19 @@ from workbench.bench import Workbench
 from workbench.config import Config
 from workbench.errors import WorkloadError
 from workbench.examples import example
-from workbench.records.capacity import Capacity
-from workbench.records.check import Check
-from workbench.records.comparison import Comparison, Trial
-from workbench.records.compression import Compression, Variant
-from workbench.records.diagnosis import Diagnosis, Finding
-from workbench.records.machines import SideBySide, side_by_side
-from workbench.records.placement import Placement
-from workbench.records.profile import Profile
-from workbench.records.results import Results, load
-from workbench.records.scaling import Scaling
-from workbench.records.training import Training
-from workbench.records.tuning import Tuning
+from workbench.questions.capacity.record import Capacity
+from workbench.questions.check.record import Check
+from workbench.questions.compress.record import Compression, Variant
+from workbench.questions.diagnose.record import Diagnosis, Finding
+from workbench.questions.fit.record import Training
+from workbench.questions.placement.record import Placement
+from workbench.questions.profile.record import Profile
+from workbench.questions.scale.record import Scaling
+from workbench.questions.tune.record import Tuning
+from workbench.results.results_file import Results, load
+from workbench.results.trial import Comparison, Trial
 from workbench.teaching import replay
+from workbench.teaching.machines import SideBySide, side_by_side
 
 __all__ = [
     "Capacity",

@@ -11,38 +11,30 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from workbench.analysis import workers
-from workbench.analysis.compress import BATCH_SIZE, SPARSITIES, TOLERANCE, Wishes
-from workbench.analysis.intake import take_in
-from workbench.analysis.scale import Experiment
-from workbench.analysis.session import Session
-from workbench.analysis.tasks import (
-    CHECK_BUDGET,
-    DEBUG_BUDGET,
-    LOGDIR,
-    SEEDS,
-    TIMEOUT,
-    TUNE_BUDGET,
-    Task,
-)
 from workbench.capture.backend import check_backend
 from workbench.capture.workload import Surroundings, Workload
 from workbench.config import Config
 from workbench.errors import WorkloadError
-from workbench.owner import Owner
-from workbench.records.capacity import Capacity
-from workbench.records.check import Check
-from workbench.records.code import Code
-from workbench.records.comparison import Comparison
-from workbench.records.compression import Compression
-from workbench.records.diagnosis import Diagnosis
-from workbench.records.hosts import JOIN_SECONDS
-from workbench.records.placement import Placement
-from workbench.records.profile import Profile
-from workbench.records.results import Result
-from workbench.records.scaling import Scaling
-from workbench.records.tuning import Tuning
+from workbench.live_model import Owner
+from workbench.measure import workers
+from workbench.measure.intake import take_in
+from workbench.protocol.hosts import JOIN_SECONDS
+from workbench.questions.capacity.record import Capacity
+from workbench.questions.check.record import Check
+from workbench.questions.code.record import Code
+from workbench.questions.compress.record import Compression
+from workbench.questions.compress.run import BATCH_SIZE, SPARSITIES, TOLERANCE, Wishes
+from workbench.questions.diagnose.record import Diagnosis
+from workbench.questions.placement.record import Placement
+from workbench.questions.profile.record import Profile
+from workbench.questions.scale.record import Scaling
+from workbench.questions.scale.run import Experiment
+from workbench.questions.tasks import CHECK_BUDGET, DEBUG_BUDGET, LOGDIR, SEEDS, TIMEOUT, TUNE_BUDGET, Task
+from workbench.questions.tune.record import Tuning
+from workbench.results.results_file import Result
+from workbench.results.trial import Comparison
 from workbench.runner.scratch import new_folder
+from workbench.session import Session
 from workbench.views.progress import progress_bar
 
 if TYPE_CHECKING:

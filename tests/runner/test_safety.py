@@ -12,7 +12,7 @@ import pytest
 
 import workbench as wb
 from tests import helpers
-from workbench.analysis import workers
+from workbench.measure import workers
 from workbench.runner import memory, quiet, scratch
 
 # It misbehaves only with batches of 8.

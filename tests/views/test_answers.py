@@ -10,7 +10,7 @@ import workbench as wb
 from tests.helpers import MACHINE, ROOT, SNAPSHOT
 from workbench.views import canvas
 
-SAMPLE = ROOT / "tests" / "records" / "version-1-answers.json"
+SAMPLE = ROOT / "tests" / "results" / "version-1-answers.json"
 HOSTILE = "<img src=x onerror=alert(1)> $\\frac{$ \x1b[2J"
 COMMON = {"config": wb.Config(), "snapshot": SNAPSHOT, "machine": MACHINE, "started": SNAPSHOT.taken, "seconds": 1.0}
 

@@ -11,7 +11,7 @@ HOSTILE = "=cmd|' /C calc'!A0 <b>bold</b> $x$ [a](b) | `c`\n# heading"
 
 @pytest.fixture(scope="module")
 def results():
-    saved = wb.load(ROOT / "tests" / "records" / "version-1-answers.json")
+    saved = wb.load(ROOT / "tests" / "results" / "version-1-answers.json")
     trial = made_up_trial(knobs={"xla": True}, status="failed", message=HOSTILE)
     comparison = made_up_comparison(
         made_up_trial(2.0, "faster", {"cache": True}), trial, snapshot=dataclasses.replace(SNAPSHOT, name=HOSTILE)

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from workbench.capture import keras_private, tensorflow_private
 from workbench.capture.generators import call_behind
+from workbench.compat import keras_private, tensorflow_private
 from workbench.config.values import count, read_argument, suggestion
 from workbench.errors import WorkloadError
 

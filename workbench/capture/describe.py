@@ -10,10 +10,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from workbench.capture import keras_private, tensorflow_private
 from workbench.capture.generators import GeneratorCall
 from workbench.capture.stages import AUTOTUNE, Stage, batch_stages, last_prefetch
 from workbench.capture.workload import Description, Globals
+from workbench.compat import keras_private, tensorflow_private
 from workbench.config import Config, specs
 from workbench.config.knobs import KNOBS
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from workbench.capture import archive, keras_private
+from workbench.capture import archive
 from workbench.capture.arguments import (
     all_callbacks,
     check_model,
@@ -23,6 +23,7 @@ from workbench.capture.stages import Stage
 from workbench.capture.state import load_state, state_of
 from workbench.capture.watching import watched_origins
 from workbench.capture.workload import Description, Workload
+from workbench.compat import keras_private
 from workbench.config import changed
 from workbench.errors import WorkloadError
 

@@ -20,9 +20,10 @@ import cloudpickle
 import numpy as np
 import tensorflow as tf
 
-from workbench.capture import keras_private, origins, tensorflow_private
+from workbench.capture import origins
 from workbench.capture.building import build
 from workbench.capture.generators import GeneratorCall, call_behind
+from workbench.compat import keras_private, tensorflow_private
 
 _SHARE_FROM = 1_000_000  # bytes; smaller tensors are simply copied
 _FRESH = {type(make()): make for make in (threading.Lock, threading.RLock, threading.local)}

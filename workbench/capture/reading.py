@@ -10,10 +10,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from workbench.capture import keras_private
 from workbench.capture.origins import Origins, Site, Stack, cell_label, source_text
 from workbench.capture.stages import METHODS, Stage, linked
 from workbench.capture.watching import users_stack
+from workbench.compat import keras_private
 
 _DEEPEST = 200
 

@@ -10,11 +10,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from workbench.capture import keras_private
 from workbench.capture.backend import check_backend
 from workbench.capture.live import capture
 from workbench.capture.watching import watch
 from workbench.capture.workload import Workload
+from workbench.compat import keras_private
 from workbench.errors import WorkloadError
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from workbench.capture import keras_private
 from workbench.capture.describe import optimizers_of
+from workbench.compat import keras_private
 
 
 @dataclass(frozen=True)

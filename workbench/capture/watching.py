@@ -10,9 +10,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from workbench.capture import keras_private
 from workbench.capture.origins import Origins, Site, Stack, is_users, source_text
 from workbench.capture.stages import made_at
+from workbench.compat import keras_private
 
 _layers: weakref.WeakKeyDictionary[Any, Stack] = weakref.WeakKeyDictionary()
 _compiles: weakref.WeakKeyDictionary[Any, Stack] = weakref.WeakKeyDictionary()

@@ -10,8 +10,8 @@ import click
 from workbench.bundle import bundled
 from workbench.cli.questions import COMMANDS
 from workbench.cli.script import PATH, check_outputs, short_errors
-from workbench.records.machines import side_by_side
-from workbench.records.results import load
+from workbench.results.results_file import load
+from workbench.teaching.machines import side_by_side
 
 
 @click.group(commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})

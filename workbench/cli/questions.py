@@ -10,18 +10,18 @@ from typing import Any
 
 import click
 
-from workbench.analysis import tasks
-from workbench.analysis.compress import TOLERANCE
 from workbench.bench import Workbench
 from workbench.cli.script import PATH, Decorator, on_script, option, settings, short_errors, worked_for_chief
 from workbench.config import Config
 from workbench.config.knobs import knob_named
+from workbench.config.schemes import NAMES
 from workbench.config.values import count, duration, file_size, memory_size, number, share
 from workbench.errors import WorkloadError
-from workbench.owner import save_model
-from workbench.records.hosts import JOIN_SECONDS
-from workbench.records.schemes import NAMES
-from workbench.records.training import Training
+from workbench.live_model import save_model
+from workbench.protocol.hosts import JOIN_SECONDS
+from workbench.questions import tasks
+from workbench.questions.compress.run import TOLERANCE
+from workbench.questions.fit.record import Training
 
 
 def _knobs(_context: object, _parameter: object, texts: tuple[str, ...]) -> list[str] | None:

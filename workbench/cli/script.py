@@ -10,16 +10,16 @@ from typing import Any, NoReturn
 
 import click
 
-from workbench.analysis.hosts import FOR_THE_CHIEF, is_launched
 from workbench.bench import Workbench
 from workbench.config import Config, parse_config
 from workbench.config.knobs import KNOBS
 from workbench.config.values import read_argument
 from workbench.errors import WorkloadError
-from workbench.records.comparison import Comparison
-from workbench.records.diagnosis import Diagnosis
-from workbench.records.display import report_ending
-from workbench.records.files import check_writable
+from workbench.measure.cluster import FOR_THE_CHIEF, is_launched
+from workbench.questions.diagnose.record import Diagnosis
+from workbench.results.display import report_ending
+from workbench.results.files import check_writable
+from workbench.results.trial import Comparison
 
 Decorator = Callable[[Callable[..., object]], Callable[..., object]]
 PATH = click.Path(path_type=Path)

@@ -5,10 +5,10 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from workbench.analysis.session import Session
 from workbench.config import Config
 from workbench.config.knobs import KNOBS, Knob
 from workbench.config.values import flag
+from workbench.session import Session
 from workbench.views.pages import render
 
 _MORE = "More knobs"

@@ -2,7 +2,7 @@
 
 import ipywidgets as widgets
 
-from workbench.records.comparison import Comparison
+from workbench.results.trial import Comparison
 from workbench.views import canvas, pages, plots, sentence
 from workbench.views.rows import SCALED, Row, rows
 

@@ -8,19 +8,19 @@ from typing import Any
 import ipywidgets as widgets
 from IPython.display import display
 
-from workbench.analysis.question import Progress
-from workbench.analysis.session import Session
-from workbench.analysis.tasks import Task
 from workbench.config import Config
+from workbench.measure.options import Progress
 from workbench.panel.controls import Controls, button, row
 from workbench.panel.display import ResultsView
 from workbench.panel.runs import Runs
-from workbench.panel.still import Still
+from workbench.panel.static_fallback import Still
 from workbench.panel.tab import Host
 from workbench.panel.tabs import make_tabs
-from workbench.records.comparison import Comparison
-from workbench.records.files import unused_name
-from workbench.records.results import Results
+from workbench.questions.tasks import Task
+from workbench.results.files import unused_name
+from workbench.results.results_file import Results
+from workbench.results.trial import Comparison
+from workbench.session import Session
 from workbench.views import wording
 from workbench.views.pages import render
 from workbench.views.rows import Row, comparisons_of

@@ -6,13 +6,13 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from workbench.analysis.compare import compare
-from workbench.analysis.question import Progress
-from workbench.analysis.session import Session
-from workbench.analysis.tasks import Task
 from workbench.errors import WorkloadError
-from workbench.records.comparison import Comparison
-from workbench.records.statistics import looks
+from workbench.measure.options import Progress
+from workbench.measure.statistics import looks
+from workbench.questions.compare.run import compare
+from workbench.questions.tasks import Task
+from workbench.results.trial import Comparison
+from workbench.session import Session
 
 DEBOUNCE_SECONDS = 0.1
 _IDLE_SECONDS = 600

@@ -10,19 +10,19 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from workbench.analysis.session import Session
-from workbench.analysis.tasks import Task
 from workbench.config import Config
 from workbench.panel.controls import button, row
-from workbench.records.answer import Answer
-from workbench.records.capacity import Capacity
-from workbench.records.check import Check
-from workbench.records.compression import Compression
-from workbench.records.diagnosis import Diagnosis
-from workbench.records.files import unused_name
-from workbench.records.placement import Placement
-from workbench.records.profile import Profile
-from workbench.records.tuning import Tuning
+from workbench.questions.capacity.record import Capacity
+from workbench.questions.check.record import Check
+from workbench.questions.compress.record import Compression
+from workbench.questions.diagnose.record import Diagnosis
+from workbench.questions.placement.record import Placement
+from workbench.questions.profile.record import Profile
+from workbench.questions.tasks import Task
+from workbench.questions.tune.record import Tuning
+from workbench.results.answer import Answer
+from workbench.results.files import unused_name
+from workbench.session import Session
 from workbench.views import pages, wording
 from workbench.views.rows import answers_of
 

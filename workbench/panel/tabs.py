@@ -4,13 +4,13 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from workbench.analysis import tasks
-from workbench.analysis.compress import TOLERANCE, Wishes
-from workbench.analysis.scale import Experiment
-from workbench.analysis.tasks import Task
 from workbench.config.knobs import KNOBS
 from workbench.panel.tab import Host, Tab
-from workbench.records.tuning import Tuning
+from workbench.questions import tasks
+from workbench.questions.compress.run import TOLERANCE, Wishes
+from workbench.questions.scale.run import Experiment
+from workbench.questions.tasks import Task
+from workbench.questions.tune.record import Tuning
 
 
 def _field(label: str, value: str, hint: str = "", width: int = 190) -> Any:

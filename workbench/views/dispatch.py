@@ -3,12 +3,14 @@
 from matplotlib.figure import Figure
 from pandas import DataFrame
 
-from workbench.records.answer import Answer
-from workbench.records.compression import Variant
-from workbench.records.machines import SideBySide
-from workbench.views import frame, machines, plots
-from workbench.views.answers import compression, view_of
+from workbench.questions.compress import view as compression
+from workbench.questions.compress.record import Variant
+from workbench.results.answer import Answer
+from workbench.teaching import machines_view as machines
+from workbench.teaching.machines import SideBySide
+from workbench.views import frame, plots
 from workbench.views.rows import answers_of, comparisons_of, rows_of
+from workbench.views.view import view_of
 
 
 def _answer(record: object) -> Answer | None:

@@ -6,13 +6,13 @@ from urllib.parse import quote
 
 import pandas as pd
 
-from workbench.records.answer import Answer
-from workbench.records.comparison import Comparison
-from workbench.records.machines import SideBySide
-from workbench.views.answers.section import Table
+from workbench.results.answer import Answer
+from workbench.results.trial import Comparison
+from workbench.teaching.machines import SideBySide
 from workbench.views.dispatch import frame_of
 from workbench.views.report import Conclusion, Part, Report
 from workbench.views.rows import answers_of, comparisons_of
+from workbench.views.section import Table
 
 
 def _plain(text: str) -> str:

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from workbench.config.knobs import KNOBS
-from workbench.records.comparison import Trial
+from workbench.results.trial import Trial
 from workbench.views.rows import Row, comparisons_of, rows, rows_of
 
 _FIELDS = ("status", "throughput", "first_epoch_throughput", "speedup")

@@ -5,12 +5,12 @@ from typing import Any
 
 import jinja2
 
-from workbench.records.answer import Answer
-from workbench.records.comparison import Comparison
-from workbench.records.compression import Variant
-from workbench.records.machines import SideBySide
+from workbench.questions.compress import view as compression
+from workbench.questions.compress.record import Variant
+from workbench.results.answer import Answer
+from workbench.results.trial import Comparison
+from workbench.teaching.machines import SideBySide
 from workbench.views import canvas, plots, wording
-from workbench.views.answers import compression
 from workbench.views.report import part_of, parts_of, report_of
 from workbench.views.rows import COLUMNS, SCALED, Row, answers_of, by_snapshot, comparisons_of, rows, rows_of
 from workbench.views.sentence import summary

@@ -4,15 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import inf
 
-from workbench.records.capacity import Capacity
-from workbench.records.check import Check
-from workbench.records.comparison import Comparison, Trial
-from workbench.records.compression import Compression
-from workbench.records.diagnosis import Diagnosis
-from workbench.records.placement import Placement
-from workbench.records.profile import Profile
-from workbench.records.scaling import Scaling
-from workbench.records.tuning import Tuning
+from workbench.questions.capacity.record import Capacity
+from workbench.questions.check.record import Check
+from workbench.questions.compress.record import Compression
+from workbench.questions.diagnose.record import Diagnosis
+from workbench.questions.placement.record import Placement
+from workbench.questions.profile.record import Profile
+from workbench.questions.scale.record import Scaling
+from workbench.questions.tune.record import Tuning
+from workbench.results.trial import Comparison, Trial
 from workbench.views import wording
 
 _UNCLEAR = "no clear difference"

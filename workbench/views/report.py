@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass
 
-from workbench.records.answer import Answer
-from workbench.records.comparison import Comparison
-from workbench.records.context import Machine
-from workbench.records.machines import SideBySide
-from workbench.views import canvas, machines, plots, wording
-from workbench.views.answers import view_of
-from workbench.views.answers.section import Section, trial_table
+from workbench.results.answer import Answer
+from workbench.results.context import Machine
+from workbench.results.trial import Comparison
+from workbench.teaching import machines_view as machines
+from workbench.teaching.machines import SideBySide
+from workbench.views import canvas, plots, wording
 from workbench.views.rows import SCALED, answers_of, by_snapshot, comparisons_of, rows
+from workbench.views.section import Section, trial_table
 from workbench.views.sentence import summary
+from workbench.views.view import view_of
 
 _COMPARISON = "Comparison"
 _BARS = "Bars of throughput and peak memory for each setting. The table below has the same numbers."

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from workbench.records.answer import Answer
-from workbench.records.comparison import Comparison, Trial, without_effect
-from workbench.records.results import Results
+from workbench.results.answer import Answer
+from workbench.results.results_file import Results
+from workbench.results.trial import Comparison, Trial, without_effect
 from workbench.views import wording
 
 COLUMNS = ("Setting", "Examples/s", "Speed-up", "95% interval", "Verdict", "Peak memory", "Start-up")

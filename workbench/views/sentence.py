@@ -1,7 +1,7 @@
 """What happened, in plain words."""
 
-from workbench.records.comparison import Comparison, Trial, without_effect
-from workbench.records.tuning import break_even_step
+from workbench.questions.tune.record import break_even_step
+from workbench.results.trial import Comparison, Trial, without_effect
 from workbench.views import wording
 
 _FAILURES = {"failed": "failed", "out_of_memory": "ran out of memory", "timeout": "timed out"}

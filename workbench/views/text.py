@@ -2,14 +2,16 @@
 
 import re
 
-from workbench.records.answer import Answer
-from workbench.records.compression import Variant
-from workbench.records.machines import SideBySide
-from workbench.views import machines, wording
-from workbench.views.answers import compression, view_of
-from workbench.views.answers.section import Section, Table, trial_table
+from workbench.questions.compress import view as compression
+from workbench.questions.compress.record import Variant
+from workbench.results.answer import Answer
+from workbench.teaching import machines_view as machines
+from workbench.teaching.machines import SideBySide
+from workbench.views import wording
 from workbench.views.rows import SCALED, Row, answers_of, by_snapshot, comparisons_of, rows, rows_of
+from workbench.views.section import Section, Table, trial_table
 from workbench.views.sentence import summary
+from workbench.views.view import view_of
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 

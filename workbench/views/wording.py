@@ -3,10 +3,10 @@
 import math
 
 from workbench.config import Config, specs
-from workbench.records.answer import Answer
-from workbench.records.comparison import Comparison, Trial
-from workbench.records.context import Machine, Snapshot
-from workbench.records.profile import StageTime
+from workbench.questions.profile.record import StageTime
+from workbench.results.answer import Answer
+from workbench.results.context import Machine, Snapshot
+from workbench.results.trial import Comparison, Trial
 
 BASELINE = "as written"
 

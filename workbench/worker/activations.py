@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from workbench.capture import keras_private
+from workbench.compat import keras_private
 
 
 @dataclass

@@ -14,8 +14,8 @@ from workbench.capture.describe import POOLED_ALLOCATOR
 from workbench.capture.workload import Description, Globals
 from workbench.config import Config
 from workbench.config.pins import is_device
-from workbench.records.hosts import Hosts
-from workbench.records.messages import Readback
+from workbench.protocol.hosts import Hosts
+from workbench.protocol.messages import Readback
 from workbench.worker.strategies.base import Strategy
 from workbench.worker.strategies.cluster import Cluster
 from workbench.worker.strategies.mirrored import Mirrored

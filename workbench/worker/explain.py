@@ -10,10 +10,10 @@ import tensorflow as tf
 from workbench.capture.origins import Origins, is_users, layer_location, line_of, place, position
 from workbench.config import Config, changed
 from workbench.config.replication import IN_PROCESSES
+from workbench.config.schemes import DISAGREE
 from workbench.errors import WorkloadError
-from workbench.records.diagnosis import Finding, Kind
-from workbench.records.messages import Failure
-from workbench.records.schemes import DISAGREE
+from workbench.protocol.messages import Failure
+from workbench.questions.diagnose.record import Finding, Kind
 
 _FROM_A_PEER = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.DeadlineExceededError)
 _NOISE = re.compile(r"\x1b\[[\d;]*m|\{\{\w+ [^}]*\}\}|\[\[.*?\]\]|\[Op:\w+\].*")

@@ -16,8 +16,8 @@ from workbench.capture.pickling import as_tensor
 from workbench.capture.stages import Stage
 from workbench.config import Config
 from workbench.errors import WorkloadError
-from workbench.records.messages import Readback
-from workbench.worker.pipeline.rewrite import rewrite
+from workbench.protocol.messages import Readback
+from workbench.worker.knobs.batch_size import rewrite
 
 EMPTY = "The training data yielded no batch. Check its source and its filters, and whether drop_remainder drops all."
 

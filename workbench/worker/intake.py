@@ -17,7 +17,7 @@ from workbench.capture.script import run_to_fit
 from workbench.capture.watching import watch, watched_origins
 from workbench.capture.workload import Surroundings, Workload
 from workbench.errors import WorkloadError
-from workbench.records.messages import Channel
+from workbench.protocol.messages import Channel
 from workbench.worker import devices, explain
 
 

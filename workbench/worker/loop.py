@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 import keras
 import tensorflow as tf
 
-from workbench.capture import keras_private, tensorflow_private
+from workbench.compat import keras_private, tensorflow_private
 from workbench.errors import WorkloadError
-from workbench.records.messages import Turn
+from workbench.protocol.messages import Turn
 from workbench.worker.feed import EMPTY, rows
 
 T = TypeVar("T")

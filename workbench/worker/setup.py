@@ -5,24 +5,24 @@ from typing import Any, Self
 
 import keras
 
-from workbench.capture import keras_private
 from workbench.capture.building import then
 from workbench.capture.describe import data_settings, model_settings
 from workbench.capture.live import restore_arguments, restore_model
 from workbench.capture.stages import Stage
 from workbench.capture.watching import watch
 from workbench.capture.workload import Workload
+from workbench.compat import keras_private
 from workbench.config import Config
-from workbench.records.messages import Readback
+from workbench.protocol.messages import Readback
 from workbench.worker.devices import Devices, apply_globals
 from workbench.worker.feed import apply_data_knobs, for_fit
-from workbench.worker.learning_knobs import apply_learning_knobs
+from workbench.worker.knobs.optimizer import apply_learning_knobs
+from workbench.worker.knobs.precision import KeptInFloat32, apply_precision
+from workbench.worker.knobs.recompute import Blocks, apply_recompute
+from workbench.worker.knobs.xla import apply_step_knobs
 from workbench.worker.loop import Loop, Mark
-from workbench.worker.model_knobs import apply_step_knobs
 from workbench.worker.pipeline.samples import without_waits
 from workbench.worker.pipeline.seeding import alike_in_every_process, seeded
-from workbench.worker.precision import KeptInFloat32, apply_precision
-from workbench.worker.recompute import Blocks, apply_recompute
 from workbench.worker.strategies.cluster import Cluster
 
 _FEW_EXAMPLES = 8

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from workbench.capture.building import build, source, then
 from workbench.capture.stages import Stage, linked
-from workbench.records.messages import Readback
+from workbench.protocol.messages import Readback
 
 # Stateful operations that give the same result each time.
 _REPEATABLE = re.compile(

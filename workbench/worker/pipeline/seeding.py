@@ -13,8 +13,8 @@ from typing import Any
 import keras
 import numpy as np
 
-from workbench.capture import tensorflow_private
 from workbench.capture.stages import Stage
+from workbench.compat import tensorflow_private
 
 
 def mixed(*parts: object) -> int:

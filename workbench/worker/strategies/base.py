@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 
 import tensorflow as tf
 
-from workbench.capture import keras_private
 from workbench.capture.stages import Stage
-from workbench.records.messages import Readback
+from workbench.compat import keras_private
+from workbench.protocol.messages import Readback
 from workbench.worker.feed import for_fit
 
 T = TypeVar("T")

@@ -12,11 +12,11 @@ from typing import Any, NoReturn
 import tensorflow as tf
 
 from workbench.config.replication import Replication, replication
-from workbench.records.hosts import Hosts
-from workbench.records.messages import Failure
-from workbench.worker.entry import Job, entry
+from workbench.protocol.hosts import Hosts
+from workbench.protocol.messages import Failure
+from workbench.worker.job import Job, entry
 from workbench.worker.strategies import isolation
-from workbench.worker.strategies.roll_call import Lines
+from workbench.worker.strategies.rendezvous import Lines
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from workbench.records.schemes import DISAGREE, Scheme
+from workbench.config.schemes import DISAGREE, Scheme
 from workbench.worker.strategies.link import Link
 
 _TOLERANCE = 1e-3

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from workbench.capture import tensorflow_private
+from workbench.compat import tensorflow_private
 from workbench.worker.strategies.cluster import Cluster
 
 _NOTE_BYTES = 2048

@@ -5,8 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from workbench.capture import keras_private
-from workbench.records.messages import Readback
+from workbench.compat import keras_private
+from workbench.protocol.messages import Readback
 from workbench.worker.feed import rows
 from workbench.worker.strategies.base import Step, Strategy, fused, train_with
 

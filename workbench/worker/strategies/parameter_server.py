@@ -7,10 +7,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from workbench.capture import keras_private
 from workbench.capture.describe import optimizers_of
 from workbench.capture.state import make_variables
-from workbench.records.messages import Readback
+from workbench.compat import keras_private
+from workbench.protocol.messages import Readback
 from workbench.worker.feed import rows
 from workbench.worker.strategies.base import Step, Strategy, train_with
 from workbench.worker.strategies.cluster import Cluster

@@ -7,11 +7,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from workbench.capture import keras_private, tensorflow_private
+from workbench.compat import keras_private, tensorflow_private
 from workbench.config.pins import is_device
 from workbench.config.values import suggestion
 from workbench.errors import WorkloadError
-from workbench.records.messages import Readback
+from workbench.protocol.messages import Readback
 from workbench.worker.strategies.base import Strategy
 
 

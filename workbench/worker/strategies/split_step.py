@@ -12,8 +12,8 @@ from unittest import mock
 import keras
 import tensorflow as tf
 
-from workbench.capture import keras_private
 from workbench.capture.state import make_variables
+from workbench.compat import keras_private
 from workbench.errors import WorkloadError
 from workbench.worker.feed import rows
 

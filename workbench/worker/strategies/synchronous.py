@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 import keras
 import tensorflow as tf
 
-from workbench.capture import keras_private
 from workbench.capture.stages import Stage
-from workbench.records.messages import Readback
-from workbench.records.schemes import Scheme
+from workbench.compat import keras_private
+from workbench.config.schemes import Scheme
+from workbench.protocol.messages import Readback
 from workbench.worker.feed import for_fit, rows
 from workbench.worker.strategies import sharding
 from workbench.worker.strategies.base import Step, Strategy, fused, train_with

@@ -1,0 +1,71 @@
+import math
+import random
+
+import pytest
+
+from workbench.measure import statistics
+from workbench.protocol.messages import Turn
+
+
+def measure(rng, true_speedup, process_spread):
+    """The whole stopping rule, on a simulated machine that drifts."""
+    blocks, drift = [], 0.0
+    for look in statistics.looks(1):
+        if look.fresh or not blocks:
+            blocks.append([])
+            luck = rng.gauss(0, process_spread)
+        while sum(map(len, blocks)) < look.turns:
+            drift = 0.9 * drift + rng.gauss(0, 0.1)
+            rates = (math.exp(drift + rng.gauss(0, 0.08)), true_speedup * math.exp(drift + luck + rng.gauss(0, 0.08)))
+            blocks[-1].append(tuple(Turn(rate, 0.1) for rate in rates))
+        estimate = statistics.speedup(blocks, look.alpha)
+        if statistics.settled(estimate.interval, 1):
+            break
+    return estimate, look.turns
+
+
+@pytest.mark.parametrize("true_speedup", [1.0, 0.9, 2.0])
+def test_intervals_cover_the_truth_wherever_the_rule_stops(true_speedup):
+    rng = random.Random(0)
+    intervals = [measure(rng, true_speedup, statistics.PROCESS_SPREAD)[0].interval for _ in range(300)]
+    assert sum(low <= true_speedup <= high for low, high in intervals) >= 0.95 * 300
+
+
+def test_close_calls_get_more_turns_and_are_found():
+    rng = random.Random(1)
+    plain, close = ([measure(rng, speedup, 0.02) for _ in range(50)] for speedup in (2.0, 0.9))
+    assert {turns for _, turns in plain} == {8}
+    assert sum(turns for _, turns in close) > 3 * 8 * 50
+    assert sum(statistics.verdict(estimate.interval) == "slower" for estimate, _ in close) >= 45
+
+
+def test_processes_that_disagree_widen_the_interval():
+    def width(*ratios):
+        low, high = statistics.speedup([[(Turn(1, 1), Turn(ratio, 1))] * 8 for ratio in ratios], 0.05).interval
+        return high / low
+
+    assert width(1.0) > 1.05  # even with turns that agree perfectly
+    assert width(0.8, 1.0, 1.2) > 1.4 > width(1.0, 1.0, 1.0)
+
+
+def test_a_stall_counts_for_what_it_costs():
+    assert statistics.throughput([Turn(100, 0.1)] * 9 + [Turn(100, 1.1)]).value == pytest.approx(500)
+
+
+def test_the_alphas_sum_to_five_percent_and_effort_scales_the_turns():
+    assert sum(look.alpha for look in statistics.looks(1)) == pytest.approx(0.05)
+    assert [look.turns for look in statistics.looks(2)] == [2 * look.turns for look in statistics.looks(1)]
+
+
+@pytest.mark.parametrize(
+    ("interval", "verdict"),
+    [
+        ((1.021, 1.04), "faster"),
+        ((0.5, 0.979), "slower"),
+        ((0.95, 1.05), "same"),
+        ((1.01, 1.06), "inconclusive"),
+        (None, "inconclusive"),
+    ],
+)
+def test_verdict(interval, verdict):
+    assert statistics.verdict(interval) == verdict

@@ -1,0 +1,129 @@
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from keras import layers
+
+import workbench as wb
+from tests import helpers
+from workbench.protocol.messages import Readback
+from workbench.worker.knobs import recompute
+from workbench.worker.knobs.optimizer import apply_learning_knobs
+
+DEEP = """
+    stack = [layers.Activation("tanh", name=f"bend{i}") for i in range(24)]
+    model = small(keras.Input((64,)), layers.Dense(65536), *stack, layers.Lambda(lambda a: a[:, :2]), optimizer="adam")
+    model.fit(np.ones((256, 64), "float32"), y, batch_size=128)
+"""
+
+
+def test_a_batch_that_does_not_fit_is_kept_by_other_means(take):
+    capacity = take(DEEP).capacity("1100MB")
+    assert (capacity.status, capacity.bursts[0].status, len(capacity.bursts) <= 6) == ("ok", "out_of_memory", True)
+    largest = next(burst for burst in capacity.bursts if burst.effective.batch_size == capacity.max_batch_size)
+    assert (largest.status, 900e6 < largest.peak <= 1100e6) == ("ok", True), capacity
+
+    known = capacity.footprint
+    assert known.activations["bend3"] == 128 * 65536 * 4
+    assert known.gradients == known.weights == pytest.approx(known.optimizer / 2, abs=16)
+    assert capacity.breakdown.keys() >= {"weights", "gradients", "optimizer state", "activations", "runtime"}
+
+    accumulating, recomputing, _ = capacity.options
+    assert accumulating.config.batch_size * accumulating.config.accumulate == 128
+    assert (accumulating.status, recomputing.status, recomputing.effective.recompute) == ("ok", "ok", True)
+    assert recomputing.peak < 0.85 * capacity.reference.peak
+    assert next(trial for trial in capacity.options if trial.config == capacity.config).speedup > 0
+
+
+def test_the_data_bounds_the_batch_and_a_hopeless_limit_says_so(plain):
+    capacity = plain.capacity("2GB")
+    assert (capacity.max_batch_size, capacity.bounded_by_data, capacity.config) == (256, True, wb.Config())
+    capacity = plain.capacity("100MB")
+    assert (capacity.status, capacity.max_batch_size, capacity.config) == ("out_of_memory", None, None)
+    assert "Not even a batch of 1 fits in 100 MB" in str(capacity)
+
+
+@pytest.mark.parametrize("trained", [False, True])
+@pytest.mark.parametrize("optimizer", [lambda: keras.optimizers.SGD(0.1, global_clipnorm=0.5), keras.optimizers.AdamW])
+def test_accumulating_gives_the_update_of_one_large_batch(optimizer, trained):
+    x = np.random.default_rng(0).normal(size=(64, 4)).astype("float32")
+
+    def weights_after(batch_size, accumulate):
+        keras.utils.set_random_seed(0)
+        model = keras.Sequential([keras.Input((4,)), layers.Dense(8, "tanh"), layers.Dense(4)])
+        model.compile(optimizer(), "mse")
+        if trained:
+            model.optimizer.build(model.trainable_weights)
+        apply_learning_knobs(model, wb.Config(accumulate=accumulate), Readback())
+        model.fit(x, x, batch_size=batch_size, epochs=2, shuffle=False, verbose=0)
+        return np.concatenate([weight.ravel() for weight in model.get_weights()])
+
+    np.testing.assert_allclose(weights_after(8, 4), weights_after(32, 1), atol=1e-5)
+    assert np.abs(weights_after(8, 1) - weights_after(32, 1)).max() > 1e-3
+
+
+def block(width=8):
+    return [layers.Dense(width, "tanh"), layers.BatchNormalization(), layers.Dropout(0.3)]
+
+
+def residual():
+    hidden = inputs = keras.Input((8,))
+    for _ in range(6):
+        branch = hidden
+        for layer in block():
+            branch = layer(branch)
+        hidden = layers.Add()([hidden, branch])
+    return keras.Model(inputs, hidden)
+
+
+class Subclassed(keras.Model):
+    def __init__(self):
+        super().__init__()
+        self.blocks = [keras.Sequential(block()) for _ in range(6)]
+
+    def call(self, inputs, training=False):
+        for part in self.blocks:
+            inputs = part(inputs, training=training)
+        return inputs
+
+
+class Noise(layers.Layer):
+    def call(self, inputs):
+        return inputs * tf.random.uniform([8], seed=1)
+
+
+MODELS = {
+    "sequential": lambda: keras.Sequential([keras.Input((8,)), *(layer for _ in range(6) for layer in block())]),
+    "residual": residual,
+    "nested": lambda: keras.Sequential([keras.Input((8,)), residual(), layers.Dense(8)]),
+    "subclassed": Subclassed,
+    "random and regularized": lambda: keras.Sequential(
+        [keras.Input((8,)), *block(), Noise(), layers.Dense(8, activity_regularizer="l2"), *block(), *block(), *block()]
+    ),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_recomputing_gives_the_same_training(name, monkeypatch):
+    monkeypatch.setattr(recompute, "_LEAST_SAVING", 1)
+    data = tf.data.Dataset.from_tensor_slices(
+        (np.random.default_rng(0).normal(size=(64, 8)).astype("float32"),) * 2
+    ).batch(16)
+
+    def variables_after(again):
+        keras.utils.set_random_seed(0)
+        model = MODELS[name]()
+        model(tf.zeros([16, 8]))
+        model.compile(keras.optimizers.SGD(0.1), "mse")
+        if again:
+            assert recompute.apply_recompute(model, data, readback := Readback()), readback.ignored
+        model.fit(data, verbose=0, shuffle=False)
+        return np.concatenate([np.ravel(variable.numpy()) for variable in model.weights])
+
+    np.testing.assert_allclose(variables_after(True), variables_after(False), atol=1e-5)
+
+
+def test_recompute_that_would_save_nothing_is_ignored(plain):
+    trial = helpers.good_burst(plain, recompute=True, accumulate=4, precision="fp16", xla=True)
+    assert (trial.effective.recompute, trial.effective.accumulate) == (False, 4)
+    assert "would not fall measurably" in trial.ignored["recompute"]

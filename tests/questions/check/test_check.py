@@ -1,0 +1,138 @@
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import workbench as wb
+from tests import helpers
+from workbench.capture.building import build
+from workbench.compat.tensorflow_private import to_stage
+from workbench.questions.check.record import Point, judge, time_to_reach
+from workbench.questions.check.worker import held_out
+
+LEARNING = """
+    keras.utils.set_random_seed(0)
+    data = rows.shuffle(256).batch(8)
+    small(keras.Input((4,)), layers.Dropout(0.1), optimizer="adam").fit({}, epochs=6)
+"""
+WITH_VALIDATION = LEARNING.format("data, validation_data=(x[:100], y[:100])")
+
+
+def test_a_huge_batch_learns_worse_and_scalings_are_offered(take):
+    check = take(WITH_VALIDATION).check(wb.Config(batch_size=256))
+    assert (check.verdict, check.basis, check.time_to_target) == ("worse", "validation data", None), check.reason
+    runs = [*check.baseline, *check.candidate]
+    assert [curve[-1].examples for curve in runs] == [6 * 256] * 6
+    assert {round(curve[0].loss, 6) for curve in runs} == {round(runs[0][0].loss, 6)}  # the same weights
+    assert len({curve[-1].loss for curve in check.baseline}) == 3  # the seeds differ
+    assert {rule: config.learning_rate for rule, config in check.scalings.items()} == {
+        "linear": 0.032,
+        "square root": 0.00566,
+    }
+    assert len(check.plot().axes) == 2
+
+
+@pytest.mark.parametrize("data", ["data", "x, y, batch_size=8"])
+def test_what_leaves_learning_alone_gives_the_same_losses_on_held_out_data(take, data):
+    check = take(LEARNING.format(data)).check(wb.Config(steps_per_execution=4), seeds=2)
+    assert (check.verdict, check.basis) == ("learns", "held-out training data"), check.reason
+    assert check.candidate_loss == pytest.approx(check.baseline_loss, rel=1e-4)
+    assert check.time_to_target > 0
+    assert "held out" in str(check)
+
+
+def test_the_seeds_order_arrays_differently(take):
+    check = take("small().fit(x, y, 8, validation_data=(x, y))").check(wb.Config(steps_per_execution=4), seeds=2)
+    baseline, candidate = ([curve[-1].loss for curve in side] for side in (check.baseline, check.candidate))
+    assert baseline[0] != baseline[1]
+    assert candidate == pytest.approx(baseline, rel=1e-5)
+
+
+def test_divergence(take):
+    bench = take("m = keras.Sequential([layers.Dense(8), layers.Dense(1)]); m.compile('sgd', 'mse'); m.fit(x, y, 8)")
+    assert bench.check(wb.Config(learning_rate=100), seeds=2).verdict == "diverges"
+
+
+def test_optimizer_schedule_initializer_and_few_examples_for_batch_normalization():
+    class WarmUp(keras.optimizers.schedules.LearningRateSchedule):
+        def __init__(self, steps):
+            self.steps = steps
+
+        def __call__(self, step):
+            return 0.05 * keras.ops.minimum(1.0, keras.ops.cast(step, "float32") / self.steps)
+
+        def get_config(self):
+            return {"steps": self.steps}
+
+    keras.utils.set_random_seed(0)
+    x = np.random.default_rng(0).normal(size=(256, 4)).astype("float32")
+    model = keras.Sequential([keras.Input((4,)), keras.layers.BatchNormalization(momentum=0.5), keras.layers.Dense(1)])
+    model.compile(keras.optimizers.SGD(1e-5), "mse")
+    before = model.get_weights()
+    config = wb.Config(
+        optimizer="lamb", learning_rate=WarmUp(10), initializer=keras.initializers.HeNormal(), batch_size=4
+    )
+    with wb.Workbench(model, x, x[:, 0], validation_split=0.2) as bench, pytest.warns(RuntimeWarning) as caught:
+        check = bench.check(config, seeds=2, epochs=3)
+    assert any("gets only 4 examples per replica" in str(warning.message) for warning in caught)
+    assert (check.verdict, check.scalings) == ("learns", {}), check.reason
+    assert check.candidate[0][0].loss not in {check.baseline[0][0].loss, check.candidate[1][0].loss}
+    np.testing.assert_equal(model.get_weights(), before)
+
+
+def test_a_model_without_one_loss_is_inconclusive():
+    with helpers.case("two_optimizers") as bench:
+        check = bench.check(wb.Config(batch_size=128), seeds=2, epochs=1)
+    assert (check.status, check.verdict, check.baseline_loss) == ("ok", "inconclusive", None), check.message
+    assert "no `loss`" in check.reason
+
+
+def test_a_failing_candidate_and_bad_arguments():
+    with helpers.case("float32_constant") as bench:
+        check = bench.check(wb.Config(precision="bf16"))
+        assert (check.status, check.verdict, "`offset`" in check.message) == ("failed", "inconclusive", True)
+        for arguments, words in (
+            ({"seeds": 1}, "2 or more"),
+            ({"budget": "soon"}, "seconds"),
+            ({"epochs": 0}, "above 0"),
+        ):
+            with pytest.raises(ValueError, match=words):
+                bench.check(wb.Config(), **arguments)
+
+
+def test_held_out_examples_are_never_trained_on():
+    files = tf.data.Dataset.range(2).shuffle(2).flat_map(lambda file: tf.data.Dataset.range(50 * file, 50 * file + 50))
+    kept, held = held_out._split_pipeline(to_stage(files.shuffle(100).batch(8).repeat(3)))
+    trained, evaluated = ({int(n) for batch in build(part) for n in batch} for part in (kept, held))
+    assert (len(trained), len(evaluated), trained & evaluated) == (90, 10, set())
+
+
+def curves(*ends, start=2.0):
+    return [[Point(examples=0, seconds=0, loss=start), Point(examples=9, seconds=2, loss=end)] for end in ends]
+
+
+@pytest.mark.parametrize(
+    ("baseline", "candidate", "verdict"),
+    [
+        ((0.5, 0.6, 0.7), (0.7, 0.75, 0.8), "learns"),  # within a wide spread
+        ((0.59, 0.6, 0.61), (0.7, 0.75, 0.8), "worse"),  # the same losses against a narrow one
+        ((0.6, 0.6, 0.6), (0.61, 0.61, 0.61), "learns"),
+        ((0.6, 0.6, 0.6), (0.5, 0.55, 1.1), "inconclusive"),
+        ((2.0, 2.0, 2.0), (2.0, 2.0, 2.0), "inconclusive"),
+        ((0.5, 0.6, 0.7), (0.5, None, 0.5), "diverges"),
+        ((0.5, 0.6, 0.7), (9.0, 8.0, 7.0), "diverges"),
+        ((None, 0.6, 0.7), (0.5, 0.5, 0.5), "inconclusive"),
+    ],
+)
+def test_verdicts(baseline, candidate, verdict):
+    assert judge(curves(*baseline), curves(*candidate))[0] == verdict
+
+
+def test_time_to_reach():
+    assert (time_to_reach(1.0, curves(0.0, 0.0)), time_to_reach(1.0, curves(1.5))) == (1.0, None)
+
+
+def test_endless_data_is_cut_into_the_users_epochs(take):
+    bench = take(LEARNING.format("data.repeat(), steps_per_epoch=10, validation_data=data"))
+    check = bench.check(wb.Config(batch_size=16), seeds=2)
+    assert [curve[-1].examples for curve in (*check.baseline, *check.candidate)] == [6 * 10 * 8] * 4

@@ -1,0 +1,168 @@
+import pytest
+
+import workbench as wb
+from tests.helpers import case, kinds, line_of
+from workbench.questions.diagnose import causes
+from workbench.questions.diagnose import run as diagnose
+from workbench.questions.diagnose.record import Split
+
+
+@pytest.fixture(autouse=True)
+def few_rounds(monkeypatch):
+    monkeypatch.setattr(diagnose, "_ROUNDS", 4)
+
+
+def diagnosed(name):
+    with case(name) as bench:
+        diagnosis = bench.diagnose()
+    assert (diagnosis.status, diagnosis.notes) == ("ok", []), diagnosis.message
+    return diagnosis
+
+
+def test_waiting_reads():
+    diagnosis = diagnosed("waiting_reads")
+    assert kinds(diagnosis) == [("input_bound", "load")]
+    (finding,) = diagnosis.findings
+    assert finding.severity == "warning"
+    assert line_of(finding).startswith("def load")
+    assert (finding.fix.parallel_map, finding.trial.config, finding.trial.verdict) == (8, finding.fix, "faster")
+    split = diagnosis.split
+    assert split.input + split.overhead + split.compute == pytest.approx(split.step)
+    assert min(split.input_alone, split.step) > 32 * 0.002  # what the reads sleep
+
+
+def test_python_map():
+    diagnosis = diagnosed("python_map")
+    assert kinds(diagnosis) == [("input_bound", "prepare"), ("python_map", "prepare")]
+    assert diagnosis.findings[1].fix == wb.Config(cache=True)
+    assert "from the second epoch on" in diagnosis.findings[1].message
+
+
+def test_row_generator():
+    diagnosis = diagnosed("row_generator")
+    assert kinds(diagnosis) == [("input_bound", "rows"), ("python_source", "rows")]
+    assert "256 yields" in diagnosis.findings[1].message
+
+
+def test_frozen_augmentation():
+    _, finding = diagnosed("frozen_augmentation").findings
+    assert (finding.kind, finding.name, finding.fix) == ("cache_after_random", "jitter", wb.Config(cache=False))
+    assert (line_of(finding)[:10], finding.change) == ("def jitter", ".cache().map(jitter)")
+
+
+def test_varying_lengths():
+    first, finding = diagnosed("varying_lengths").findings
+    assert (first.kind, finding.kind) == ("overhead_bound", "recompiling")
+    assert (finding.fix, finding.trial.verdict) == (wb.Config(xla=False), "faster")
+
+
+def test_tiny_steps():
+    diagnosis = diagnosed("tiny_steps")
+    (finding,) = diagnosis.findings
+    assert (finding.kind, finding.severity) == ("overhead_bound", "info")
+    assert 32 in [trial.config.steps_per_execution for trial in diagnosis.trials if trial.speedup]
+    # How plainly it wins depends on the machine.
+    assert bool(finding.fix) == any(trial.verdict == "faster" for trial in diagnosis.trials)
+    assert "model.compile" in line_of(finding)
+
+
+def test_heavy_conv():
+    (finding,) = diagnosed("heavy_conv").findings
+    assert (finding.kind, finding.name, finding.severity) == ("compute_bound", "wide", "info")
+    assert 'name="wide"' in line_of(finding)
+
+
+def inspected(bench, step=0.002):
+    """The costs and the findings about the data, without the timing around them."""
+    inquiry = diagnose.Inquiry(bench._session.tasks.question(), lambda _: None)
+    split = Split(step=step, input=0.9 * step, overhead=None, recompiling=None, compute=0.1 * step, input_alone=step)
+    _, costs, findings = inquiry.ask("questions.diagnose.worker.inspection", split=split, xla=False)
+    return [*findings, *(cause.finding for cause in causes.stage_causes(split, costs, 2))]
+
+
+@pytest.mark.parametrize(
+    ("function", "vectorizes"),
+    [
+        ("a = tf.tanh(a) * 1.1 + 0.1", True),
+        ("a = tf.tanh(a) + tf.random.normal(tf.shape(a))", True),
+        ("a = tf.tanh(a) - tf.reduce_mean(a)", False),  # on a batch it would take the batch's mean
+        ("a = tf.tanh(a) + tf.random.normal([])", False),  # on a batch all would share one draw
+    ],
+)
+def test_a_map_is_unvectorized_only_if_it_does_the_same_on_batches(take, function, vectorizes):
+    bench = take(f"""
+        def scale(a, b):
+            for _ in range(20):
+                {function}
+            return a, b
+        small().fit(rows.map(scale).batch(256))
+    """)
+    assert [(f.kind, f.name) for f in inspected(bench, 0.0005)] == [("unvectorized_map", "scale")] * vectorizes
+
+
+def test_a_large_shuffle_buffer_names_the_map_to_move_it_before(take):
+    bench = take("""
+        def enlarge(number):
+            return tf.zeros([100_000]), tf.zeros([])
+        small(keras.Input((100_000,))).fit(tf.data.Dataset.range(900).map(enlarge).shuffle(5000).batch(2))
+    """)
+    (finding,) = inspected(bench, 1)
+    assert (finding.kind, ".shuffle(5000)" in line_of(finding)) == ("shuffle_memory", True)
+    assert "900 elements of 400 kB: 360 MB. Shuffle before the map `enlarge`" in finding.message
+
+
+@pytest.mark.parametrize(
+    ("stages", "frozen"),
+    [
+        ("rows.shuffle(9).cache().batch(8)", ["shuffle"]),
+        ("rows.shuffle(9).cache().shuffle(9).batch(8)", []),
+        ("rows.cache().map(noisy).batch(8)", []),
+        ("rows.map(hidden).cache().batch(8)", ["hidden"]),
+    ],
+)
+def test_what_a_cache_freezes(take, stages, frozen):
+    bench = take(f"""
+        def noisy(a, b):
+            return a + tf.random.normal([4]), b
+        def hidden(a, b):
+            return tf.ensure_shape(tf.numpy_function(np.random.permutation, [a], tf.float32), [4]), b
+        small().fit({stages})
+    """)
+    assert [finding.name for finding in inspected(bench, 1)] == frozen
+
+
+def test_a_py_dataset_that_retraces_under_a_config(take):
+    bench = take("""
+        @tf.function
+        def shift(batch, index):
+            return batch + index
+        class Loader(keras.utils.PyDataset):
+            def __len__(self):
+                return 5000
+            def __getitem__(self, index):
+                return shift(x[:8], index).numpy(), y[:8]
+        small().fit(Loader())
+    """)
+    diagnosis = bench.diagnose(wb.Config(threads=2))
+    assert kinds(diagnosis) == [("input_bound", "Loader"), ("python_source", "Loader"), ("retracing", "shift")]
+    assert "__getitem__" in line_of(diagnosis.findings[0])
+    assert [trial.config.threads for trial in diagnosis.trials] == [2] * len(diagnosis.trials) != []
+
+
+def test_a_failing_workload_is_a_result():
+    with case("label_out_of_range") as bench:
+        diagnosis = bench.diagnose()
+    assert (diagnosis.status, diagnosis.findings, diagnosis.split) == ("failed", [], None)
+    assert "Run debug" in str(diagnosis)
+
+
+@pytest.mark.parametrize(
+    ("parts", "kind"),
+    [((6, 1, 3), "input_bound"), ((1, 5, 4), "overhead_bound"), ((1, 1, 8), "compute_bound"), ((3, 2, 5), "balanced")],
+)
+def test_the_bottleneck_and_the_most_to_win(parts, kind):
+    waiting, overhead, compute = parts
+    split = Split(step=10, input=waiting, overhead=overhead, recompiling=None, compute=compute, input_alone=waiting)
+    assert causes.bottleneck(split) == kind
+    assert split.most_gain("input") == pytest.approx(10 / (10 - waiting))
+    assert split.most_gain("overhead") == pytest.approx(10 / max(compute, waiting))

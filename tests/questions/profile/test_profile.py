@@ -1,0 +1,95 @@
+import gzip
+import json
+import urllib.parse
+import urllib.request
+
+import psutil
+import pytest
+
+import workbench as wb
+from tests import helpers
+from workbench.errors import WorkloadError
+from workbench.questions.profile.worker import trace
+
+NESTED = """
+    def decode(a, b):
+        return tf.reshape(tf.linalg.matmul(tf.ones([64, 4]), a[:, None] * tf.ones([1, 64]))[0, :4], [4]), b
+    shared = layers.Dense(512, name="dense")
+    inner = keras.Sequential([layers.Dense(4096, name="dense_1"), layers.Dense(4, name="frozen", trainable=False)])
+    inputs = keras.Input((4,))
+    model = keras.Model(inputs, layers.Dense(1, name="head")(inner(shared(inputs) + shared(inputs * 2))))
+    model.compile("adam", "mse")
+    model.fit(rows.shuffle(64).map(decode).batch(64))
+"""
+
+
+def test_layers_stages_timeline_and_tensorboard(take, tmp_path):
+    bench = take(NESTED)
+    profile = bench.profile(logdir=tmp_path / "my logs")
+    layers = {layer.name: layer for layer in profile.layers}
+    assert all(layers[name].forward and layers[name].backward for name in ("dense", "dense_1", "head"))
+    # The second call of `dense` is traced under the name dense_1, which has a thousand times its weights.
+    assert 'name="dense_1"' in helpers.line_of(max(profile.layers, key=lambda layer: layer.seconds))
+    assert profile.optimizer and profile.loss and profile.unassigned < profile.model_seconds / 3
+    (decode,) = (stage for stage in profile.stages if stage.kind == "map")
+    assert (decode.name, helpers.line_of(decode)[:10], decode.seconds > 0) == ("decode", "def decode", True)
+    assert profile.timeline.keys() >= {"step", "input", "forward", "backward", "optimizer"}
+    assert (len(profile.timeline["step"]), profile.overhead > -1, profile.step_seconds > 0) == (3, True, True)
+    assert 0 not in profile.to_frame()[["forward", "backward", "seconds"]].to_numpy()
+
+    address = bench.tensorboard()
+    assert bench.tensorboard() == address
+    (board,) = helpers.live_workers()
+    assert {link.laddr.ip for link in board.net_connections() if link.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
+
+    def get(route, **query):
+        url = f"{address.partition('#')[0]}data/plugin/profile/{route}?{urllib.parse.urlencode(query)}"
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        content = direct.open(url, timeout=60).read()
+        return json.loads(gzip.decompress(content) if content[:1] == b"\x1f" else content)
+
+    (run,) = helpers.eventually(lambda: get("runs"))
+    host = get("hosts", run=run, tag="overview_page")[0]["hostname"]
+    _, steps, *_ = get("data", run=run, tag="overview_page", host=host)
+    assert len(steps["rows"]) >= profile.steps - 2 > 0
+    assert float(steps["p"]["steptime_ms_average"]) > 0
+    bench.close()
+    assert helpers.live_workers() == []
+
+
+@pytest.mark.parametrize("knobs", [{"xla": True}, {"steps_per_execution": 4, "cache": True}, {"strategy": "mirrored"}])
+def test_under_a_config(take, tmp_path, knobs):
+    profile = take(NESTED).profile(wb.Config(**knobs), tmp_path)
+    assert (profile.status, bool(profile.notes), profile.model_seconds > 0) == ("ok", True, True), profile.message
+    if "xla" not in knobs:
+        assert max(profile.layers, key=lambda layer: layer.seconds).name == "dense_1"
+
+
+@pytest.mark.parametrize("content", [b"", b"not a trace" * 100])
+def test_an_unreadable_trace_is_named(tmp_path, content):
+    (path := tmp_path / "host.xplane.pb").write_bytes(content)
+    with pytest.raises(WorkloadError, match=r"host\.xplane\.pb cannot be read.*profile again"):
+        trace.operations(path)
+
+
+def test_a_trace_that_is_damaged_on_disk_keeps_the_step_time(take, tmp_path):
+    bench = take(f"""
+        import glob
+        class Damaging(keras.Sequential):
+            def reset_metrics(self):
+                for path in glob.glob({str(tmp_path)!r} + "/plugins/profile/*/*.pb"):
+                    open(path, "wb").write(b"cut")
+        model = Damaging([keras.Input((4,)), layers.Dense(1)])
+        model.compile("sgd", "mse")
+        model.fit(rows.batch(128))
+    """)
+    profile = bench.profile(logdir=tmp_path)
+    assert (profile.status, profile.layers, profile.optimizer, profile.step_seconds > 0) == ("failed", [], None, True)
+    assert "cannot be read" in str(profile)
+
+
+def test_bad_folders(plain, tmp_path):
+    with pytest.raises(ValueError, match="Choose another logdir"):
+        plain.profile(logdir=tmp_path / "train.py")
+    with pytest.raises(ValueError, match="Run profile first"):
+        plain.tensorboard(tmp_path)

@@ -1,0 +1,99 @@
+import pytest
+
+import workbench as wb
+from tests import helpers
+from workbench.config.knobs import KNOBS
+from workbench.questions.tune.space import read_knobs
+
+# Reads that wait make every margin wide, on any machine.
+WAITING = """
+    def load(a, b):
+        return tf.ensure_shape(tf.numpy_function(lambda a: time.sleep(0.004) or a, [a], tf.float32), [4]), b
+    small().fit(rows.map(load).batch(8))
+"""
+
+
+def test_it_finds_the_knob_that_matters_and_removes_the_others(take):
+    bench = take(WAITING)
+    tuning = bench.tune(60, knobs={"parallel_map": [16], "device": ["CPU:0"], "prefetch": [0]})
+    assert (tuning.status, tuning.best.config.parallel_map, tuning.best.verdict) == ("ok", 16, "faster"), tuning
+    assert tuning.best.config.device is None
+    assert tuning.contributions.keys() == tuning.best.config.to_dict().keys()
+    assert tuning.contributions["parallel_map"] > 2
+    assert all(gain >= 1.01 for gain in tuning.contributions.values())
+    assert not any("afresh" in warning for warning in tuning.warnings)
+    assert "num_parallel_calls=16" in tuning.code
+    assert tuning.front[-1].speedup == max(trial.speedup for trial in tuning.trials)
+    assert tuning.break_even_step >= 1
+    assert bench.results == [tuning]
+
+
+def test_by_default_learning_is_left_alone_and_the_memory_limit_holds(take):
+    bench = take("""
+        data = tf.data.Dataset.range(40_000).map(lambda i: (tf.sin(tf.fill([20_000], tf.cast(i, tf.float32))), 0.0))
+        small(keras.Input((20_000,))).fit(data.batch(8))
+    """)
+    tuning = bench.tune(60, max_memory="1GB")
+    tried = {name for trial in tuning.trials for name in trial.config.to_dict()}
+    assert "cache" in tried
+    assert not any(KNOBS[name].changes_learning for name in tried)
+    assert {trial.status for trial in tuning.trials if trial.config.cache} == {"out_of_memory"}  # it would take 3 GB
+    assert (tuning.best.config.cache, tuning.best.peak < 1e9) == (None, True)
+
+
+def test_a_faster_batch_that_learns_worse_does_not_win(take):
+    bench = take('small(optimizer="adam").fit(rows.shuffle(256).batch(2), validation_data=(x, y), epochs=2)')
+    tuning = bench.tune(200, knobs={"batch_size": [256]})
+    assert [(trial.config.batch_size, trial.speedup > 2) for trial in tuning.trials] == [(256, True)]
+    assert [check.verdict for check in tuning.checks] == ["worse"]
+    assert (tuning.best, tuning.code) == (tuning.baseline, "")
+    assert "Nothing beats the code as written" in str(tuning)
+
+
+def test_a_tiny_budget_and_a_tiny_limit_say_so(plain):
+    tuning = plain.tune(0.2)
+    assert (tuning.status, tuning.best, tuning.trials) == ("timeout", None, [])
+    assert "The budget of 0.2 s ended before a setting was measured. Give it 20 s" in str(tuning)
+    tuning = plain.tune(60, max_memory="50MB")
+    assert (tuning.status, tuning.best, tuning.baseline.throughput > 0) == ("out_of_memory", None, True)
+    assert "above max_memory (50 MB)" in str(tuning)
+    assert len(plain.results) == 2
+
+
+def test_an_interrupt_keeps_what_was_measured(take):
+    session = take(WAITING)._session
+    task, searching = session.tasks.tune(100, None, {"parallel_map": [16]}, None), []
+
+    def interrupt(progress):
+        searching.append(progress.activity)
+        if "measuring the winner afresh" in searching:
+            raise KeyboardInterrupt
+
+    tuning = session.run(task, interrupt)
+    assert (tuning.status, tuning.best.config) == ("cancelled", wb.Config(parallel_map=16))
+    assert any("afresh" in warning for warning in tuning.warnings)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "words"),
+    [
+        ({"budget": 0}, ValueError, "above 0"),
+        ({"budget": "a while"}, ValueError, "2 min"),
+        ({"knobs": ["prefech"]}, ValueError, "Did you mean 'prefetch'"),
+        ({"knobs": []}, ValueError, "empty"),
+        ({"knobs": {"threads": [0]}}, ValueError, "1 or more"),
+        ({"knobs": 3}, TypeError, "list of names"),
+    ],
+)
+def test_bad_arguments(plain, arguments, error, words):
+    with pytest.raises(error, match=words):
+        plain.tune(**arguments)
+    assert helpers.live_workers() == []
+
+
+def test_knobs_as_people_give_them():
+    assert read_knobs("xla") == {"xla": None}
+    assert read_knobs({"precision": "bf16", "threads": range(1, 3)}) == {
+        "precision": ("mixed_bfloat16",),
+        "threads": (1, 2),
+    }

@@ -1,0 +1,95 @@
+"""A teacher replays two machines' results by keyboard, in a kernel that cannot import TensorFlow."""
+
+import dataclasses
+
+import pytest
+from playwright.sync_api import expect
+
+import workbench as wb
+from tests import helpers
+from tests.panel import lab
+
+expect.set_options(timeout=60_000)
+
+HOSTILE = "<img src=x> $x^2$"
+CELL = """import sys
+sys.modules["tensorflow"] = sys.modules["keras"] = None
+import workbench as wb
+wb.replay("laptop.json", "server.json")"""
+
+
+def test_results_stay_hidden_until_they_are_revealed(browser, tmp_path):
+    notebook = lab.write_first_notebook(tmp_path, CELL)
+    trials = [
+        helpers.made_up_trial(2.0, "faster", {"batch_size": 64}),
+        helpers.made_up_trial(0.5, "slower", {"xla": True}),
+    ]
+    laptop = helpers.made_up_comparison(*trials)
+    saved = wb.load(helpers.ROOT / "tests" / "results" / "version-1-answers.json").results
+    profile = next(result for result in saved if result.kind == "profile")
+    layers = [dataclasses.replace(layer, name=HOSTILE + layer.name) for layer in profile.layers]
+    machine = dataclasses.replace(helpers.MACHINE, processor=HOSTILE, gpus=["A big GPU"])
+    wb.Results([laptop]).save(notebook.with_name("laptop.json"))
+    elsewhere = [laptop, dataclasses.replace(profile, layers=layers)]
+    wb.Results([dataclasses.replace(each, machine=machine) for each in elsewhere]).save(
+        notebook.with_name("server.json")
+    )
+
+    page = browser.new_page(viewport={"width": 1280, "height": 1400})
+    page.set_default_timeout(60_000)
+    with lab.jupyterlab(tmp_path) as server:
+        lab.open_first_notebook(page, server)
+        lab.run_cell(page, "wb.replay")
+        panel = page.locator(".wb-replay")
+        expect(panel).to_contain_text("Recorded on cpu, 2 CPU cores, no GPU")
+        expect(panel.locator(".wb-riddle")).to_have_count(2)
+        assert "2.0×" not in page.content()
+        lab.screenshot(panel, "Replay, hidden")
+
+        def press(button, within=panel):
+            within.get_by_role("button", name=button, exact=True).focus()
+            page.keyboard.press("Enter")
+
+        for riddle in panel.locator(".wb-riddle").all():
+            press("faster", riddle)
+            expect(riddle.locator(".mod-active")).to_have_text("faster")
+        press("Reveal")
+        expect(panel).to_contain_text("Batch 64 is 2.0× faster")
+        expect(panel.locator(".wb-mark")).to_have_text(
+            ["✓ Measured: faster.", "✗ Measured: slower. The guess was: faster."]
+        )
+        lab.screenshot(panel, "Replay, revealed")
+
+        press("Next")
+        expect(panel).to_contain_text(f"Recorded on {HOSTILE}, 2 CPU cores, A big GPU")
+        expect(panel.locator("img")).to_have_count(0)
+        page.keyboard.press("Enter")  # the focus has stayed
+        expect(panel.locator(".wb-riddle button").first).to_contain_text(HOSTILE)
+        assert panel.locator("img, .MathJax, mjx-container").count() == 0
+        press("Next")
+        expect(panel).to_contain_text("Which gains hold on every machine?")
+        press("Reveal")
+        expect(panel).to_contain_text("Faster on all 2 machines: batch 64.")
+        lab.screenshot(panel, "Replay, side by side")
+
+        page.keyboard.press("Control+s")
+        assert helpers.eventually(lambda: "Faster on all" in notebook.read_text())
+        assert "The profiler saw" not in notebook.read_text()
+        exported = lab.export_from_menu(page, tmp_path / "exported.html", sanitize=False)
+        sanitized = lab.export_from_menu(page, tmp_path / "sanitized.html", sanitize=True)
+
+    lab.open_offline(page, exported)
+    expect(page.locator(".wb-answer:visible")).to_have_count(2)
+    assert page.inner_text("body").count("2 results still hidden") == 1
+    lab.open_offline(page, sanitized)
+    lab.screenshot(page, "Replay, sanitized")
+    text = page.locator(".jp-OutputArea").inner_text()
+    assert (text.count("Batch 64 is 2.0× faster"), "base64" in text, "<style>" in text) == (1, False, False)
+
+
+def test_nothing_is_hidden_on_request_and_bad_arguments():
+    path = helpers.ROOT / "tests" / "results" / "version-1-answers.json"
+    panel = wb.replay(path, hidden=False)
+    assert panel._still._html.count('class="wb wb-answer') == len(wb.load(path).results)
+    with pytest.raises(TypeError, match="True or False"):
+        wb.replay(path, hidden="no")

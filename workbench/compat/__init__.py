@@ -1,0 +1,1 @@
+"""Every private name of TensorFlow and Keras that we use. tests/compat fails by name when one goes."""

@@ -1,0 +1,116 @@
+"""The user's live model and callbacks. `fit` and `compress` start from them, and `fit` alone writes to them."""
+
+import contextlib
+import dataclasses
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from workbench.capture.workload import Workload
+from workbench.errors import WorkloadError
+from workbench.protocol.messages import Fitted
+from workbench.results.files import replacing
+
+
+class Owner:
+    def __init__(self, workload: Workload, model: Any = None, callbacks: Any = None) -> None:
+        """Without a `model`, one is restored from the snapshot on first use."""
+        self.workload, self._model, self._callbacks = workload, model, callbacks
+        self._lent: list[Any] = []
+        self.history: Any = None
+
+    @property
+    def has_model(self) -> bool:
+        return self._model is not None
+
+    @property
+    def model(self) -> Any:
+        if self._model is None:
+            from workbench.capture.live import restore_model
+
+            self._model = restore_model(self.workload.folder, self.workload.from_functions)
+        return self._model
+
+    def change(self, **fields: Any) -> None:
+        self.workload = dataclasses.replace(self.workload, **fields)
+        self.workload.store()
+
+    def refresh(self) -> bool:
+        """Put the live model into the snapshot. False if nobody can have changed it."""
+        if self._model is not None:
+            self.workload = _with_model(self.workload, self._model)
+        return self._model is not None
+
+    @contextlib.contextmanager
+    def live_copy(self) -> Iterator[Workload]:
+        """A snapshot of the live model that shares the data, and leaves the model of bursts as it was."""
+        if self._model is None:
+            yield self.workload
+            return
+        with tempfile.TemporaryDirectory(dir=self.workload.folder, ignore_cleanup_errors=True) as folder:
+            for part in filter(Path.is_file, self.workload.folder.iterdir()):
+                Path(folder, part.name).symlink_to(part)
+            yield _with_model(dataclasses.replace(self.workload, folder=Path(folder)), self._model)
+
+    def lend_callbacks(self, given: Any) -> str:
+        """Returns the part of the snapshot that holds those for the next fit: `given`, or else the user's."""
+        chosen, self._lent = self._callbacks if given is None else given, []
+        if chosen is not None:
+            from workbench.capture.arguments import all_callbacks
+            from workbench.capture.live import store_callbacks
+
+            self._lent = all_callbacks(chosen)
+            store_callbacks(self.workload.folder, self.model, self._lent, "lent_callbacks")
+            return "lent_callbacks"
+        if reason := self.workload.left_behind.get("callbacks"):
+            raise WorkloadError(f"Your callbacks cannot run in a worker. {reason} Or pass callbacks=[] to fit.")
+        return "callbacks"
+
+    def take_back(self, fitted: Fitted | None) -> list[str]:
+        """Write what was learnt to the live objects, and make the History. Returns what did not fit."""
+        import keras
+
+        from workbench.capture.state import load_state
+
+        self.history = history = keras.callbacks.History()
+        history.epoch = []
+        if fitted is None:
+            return []
+        misfits = load_state(self.model, fitted.state)
+        history.history, history.epoch = fitted.fields["history"], fitted.fields["epochs"]
+        history.set_model(self.model)
+        history.set_params({"epochs": len(history.epoch), "steps": fitted.fields["steps_per_epoch"], "verbose": 0})
+        self.model.history = history
+        for callback, changes in zip(self._lent, fitted.callbacks, strict=False):
+            for name, value in changes["attributes"].items():
+                _update(callback, name, value)
+        return misfits
+
+
+def _with_model(workload: Workload, model: Any) -> Workload:
+    from workbench.capture.live import store_model
+
+    changed = dataclasses.replace(workload, description=store_model(workload, model))
+    changed.store()
+    return changed
+
+
+def _update(callback: Any, name: str, value: Any) -> None:
+    old = vars(callback).get(name)
+    if isinstance(old, list) and isinstance(value, list):  # in place, since the user may hold it under another name
+        old[:] = value
+    else:
+        vars(callback)[name] = value
+
+
+def save_model(model: Any, path: Path) -> Path:
+    """A failure leaves an older file whole. A model that Keras cannot save has its weights saved beside it."""
+    try:
+        with replacing(path) as draft:
+            model.save(draft)
+    except (NotImplementedError, TypeError, ValueError):
+        path = path.with_suffix(".weights.h5")
+        with replacing(path) as draft:
+            model.save_weights(draft)
+    return path

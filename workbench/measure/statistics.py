@@ -1,0 +1,107 @@
+"""Speed-ups, intervals and verdicts from paired turns. docs/reading-results.md explains the method."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean, variance
+
+from workbench.protocol.messages import Turn
+from workbench.results.trial import Verdict
+
+Pair = tuple[Turn, Turn]  # the baseline's turn and the candidate's, from one round
+
+# Two processes with the same settings differ in speed for as long as they live. One pair of them cannot show by how
+# much, so an interval allows at least this standard deviation of the log ratio (benchmarks/verdicts.py measures it).
+PROCESS_SPREAD = 0.02
+# The same for whole bursts that run one after the other, where the machine's drift does not cancel.
+DRIFT_SPREAD = 0.10
+_SPREAD_FREEDOM = 20  # the degrees of freedom that these two are credited with
+
+
+@dataclass(frozen=True)
+class Look:
+    """A moment at which a measurement may stop, and the chance of error that it may spend."""
+
+    turns: int
+    alpha: float
+    fresh: bool  # the turns that lead up to it are taken by new processes
+
+
+def looks(effort: float) -> list[Look]:
+    """The stopping rule, fixed in advance. The alphas sum to 5%, so the interval holds wherever it stops."""
+    first = max(3, round(8 * effort))
+    schedule = ((1, 0.01), (2, 0.005), (4, 0.005), (8, 0.01), (12, 0.02))
+    return [Look(first * multiple, alpha, fresh=multiple > 2) for multiple, alpha in schedule]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    interval: tuple[float, float] | None  # None from too few turns
+
+
+def throughput(turns: Sequence[Turn]) -> Estimate:
+    """Total examples over total seconds: a stall counts for what it costs in a long run."""
+    rate = _rate(turns)
+    if len(turns) < 3:
+        return Estimate(rate, None)
+    spread = variance(_influence(turns)) / len(turns) + PROCESS_SPREAD**2 / 2
+    return _around(rate, spread, len(turns) - 1, 0.05)
+
+
+def speedup(blocks: Sequence[Sequence[Pair]], alpha: float, least_spread: float = PROCESS_SPREAD) -> Estimate:
+    """The ratio of throughputs over the paired turns. Each block comes from its own pair of processes."""
+    blocks = [block for block in blocks if block]
+    baseline, candidate = zip(*(pair for block in blocks for pair in block), strict=True)
+    ratio, pairs = _rate(candidate) / _rate(baseline), len(baseline)
+    turn_freedom = pairs - len(blocks)
+    if turn_freedom < 2:
+        return Estimate(ratio, None)
+
+    differences = iter(new - old for old, new in zip(_influence(baseline), _influence(candidate), strict=True))
+    groups = [[next(differences) for _ in block] for block in blocks]
+    within = sum(variance(group) * (len(group) - 1) for group in groups if len(group) > 1) / turn_freedom
+    between = 0.0
+    if len(groups) > 1:
+        between = variance(map(fmean, groups)) - within * fmean(1 / len(group) for group in groups)
+
+    of_turns = within / pairs
+    of_processes = max(between, least_spread**2) * sum((len(group) / pairs) ** 2 for group in groups)
+    spread = of_turns + of_processes
+    # Welch and Satterthwaite's degrees of freedom for a sum of two variances.
+    freedom = spread**2 / (of_turns**2 / turn_freedom + of_processes**2 / (_SPREAD_FREEDOM + len(groups) - 1))
+    return _around(ratio, spread, freedom, alpha)
+
+
+def verdict(interval: tuple[float, float] | None) -> Verdict:
+    if interval is None:
+        return "inconclusive"
+    low, high = interval
+    if low > 1.02:
+        return "faster"
+    if high < 0.98:
+        return "slower"
+    return "same" if low >= 0.95 and high <= 1.05 else "inconclusive"
+
+
+def settled(interval: tuple[float, float] | None, effort: float) -> bool:
+    """Whether to stop: there is a verdict, or a difference worth more turns (10% at effort 1) is ruled out."""
+    margin = max(0.5, 1 - 0.1 / effort)
+    return verdict(interval) != "inconclusive" or bool(interval and margin < interval[0] and interval[1] < 1 / margin)
+
+
+def _rate(turns: Sequence[Turn]) -> float:
+    return sum(turn.examples for turn in turns) / sum(turn.seconds for turn in turns)
+
+
+def _influence(turns: Sequence[Turn]) -> list[float]:
+    """Each turn's pull on the logarithm of the overall rate (the delta method for a ratio of sums)."""
+    examples, seconds = fmean(turn.examples for turn in turns), fmean(turn.seconds for turn in turns)
+    return [turn.examples / examples - turn.seconds / seconds for turn in turns]
+
+
+def _around(value: float, log_variance: float, freedom: float, alpha: float) -> Estimate:
+    from scipy.special import stdtrit  # Student's quantile; scipy.stats takes a second to import
+
+    factor = math.exp(float(stdtrit(freedom, 1 - alpha / 2)) * math.sqrt(log_variance))
+    return Estimate(value, (value / factor, value * factor))

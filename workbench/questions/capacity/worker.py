@@ -1,0 +1,89 @@
+"""The entry point that adds up what training holds, from sizes alone. It runs no step, so it fits where they do not."""
+
+import math
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from workbench.capture.describe import optimizers_of
+from workbench.capture.stages import Stage
+from workbench.compat import keras_private
+from workbench.questions.capacity.record import Footprint
+from workbench.worker.activations import size, trace_forward
+from workbench.worker.job import Job, entry
+from workbench.worker.pipeline import samples
+from workbench.worker.setup import Setup
+
+_AUTOTUNED_BUFFER = 2  # batches; it grows only while the model waits
+
+
+@entry
+def main(job: Job) -> Footprint:
+    setup = Setup(job.workload, job.config).apply()
+    model, batch = setup.model, next(iter(setup.quick_batches()))
+    tensors = [part for part in tf.nest.flatten(batch, expand_composites=True) if isinstance(part, tf.Tensor)]
+    rows = next(part.shape[0] for part in tf.nest.flatten(batch) if part is not None and part.shape.rank)
+    activations = _activations(model, batch)
+    return Footprint(
+        batch_size=int(rows),
+        weights=_bytes(model.weights),
+        gradients=_bytes(model.trainable_weights),
+        optimizer=_optimizer_state(model),
+        activations=activations,
+        batch=sum(map(size, tensors)),
+        buffers=_buffers(setup.pipeline) if setup.pipeline else 0,
+        data=_data(setup),
+    )
+
+
+def _bytes(variables: list[Any]) -> int:
+    return sum(math.prod(variable.shape) * tf.as_dtype(variable.dtype).size for variable in variables)
+
+
+def _activations(model: Any, batch: Any) -> dict[str, int]:
+    if type(model).call is keras.Model.call or model.run_eagerly:
+        return {}
+    forward = trace_forward(model, keras.utils.unpack_x_y_sample_weight(batch)[0])
+    held: dict[str, int] = {}
+    counted: set[Any] = set()
+    for call in forward.calls:  # a layer comes after those within it
+        own = [op for op in call.operations if op not in counted]
+        counted.update(own)
+        held[call.layer.name] = held.get(call.layer.name, 0) + forward.held(own)
+    return {name: count for name, count in held.items() if count}
+
+
+def _optimizer_state(model: Any) -> int:
+    optimizers = list(optimizers_of(model).values())
+    if optimizers and not all(optimizer.built for optimizer in optimizers):
+        # Several optimizers share the variables among them, so one over all stands for them.
+        optimizers = [keras_private.unbuilt_copy(optimizers[0], 1.0)]
+        optimizers[0].build(model.trainable_weights)
+    return sum(_bytes(optimizer.variables) for optimizer in optimizers)
+
+
+def _buffers(pipeline: Stage) -> int:
+    total = 0.0
+    for stage in pipeline.walk():
+        if stage.input is None or stage.kind not in {"cache", "shuffle", "prefetch"} or stage.arguments.get("filename"):
+            continue
+        if stage.kind == "shuffle" and stage.input.kind == "cache":  # it only refers to the cache
+            continue
+        upstream, count = samples.without_waits(stage.input), stage.arguments.get("buffer_size", -1)
+        if stage.kind == "prefetch":
+            count = count if count > 0 else _AUTOTUNED_BUFFER
+        else:
+            count = min([number for number in (count, samples.length(upstream) or 0) if number > 0], default=0)
+        total += count * samples.element_bytes(upstream)
+    return round(total)
+
+
+def _data(setup: Setup) -> int:
+    arguments = setup.arguments
+    held = [arguments.get(name) for name in ("x", "y", "sample_weight")]
+    if setup.pipeline:
+        held = [stage.arguments["tensors"] for stage in setup.pipeline.walk() if "tensors" in stage.arguments]
+    arrays = keras.tree.flatten(held)
+    return sum(a.nbytes if isinstance(a, np.ndarray) else size(a) if isinstance(a, tf.Tensor) else 0 for a in arrays)

@@ -1,0 +1,24 @@
+"""The lines to paste."""
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from workbench.questions.code.record import Code
+from workbench.views import canvas, wording
+from workbench.views.section import Section
+
+
+def section(record: Code) -> Section:
+    return Section("Code", record.message or f"For {wording.setting_name(record.config)}:", code=record.text)
+
+
+def figure(record: Code) -> Figure:
+    lines = record.text.splitlines()
+    drawn, axes = canvas.picture(0.5 + 0.2 * len(lines), "a")
+    axes["a"].set_axis_off()
+    axes["a"].text(0, 1, canvas.printable("\n".join(lines)), va="top", family="monospace", size=8, parse_math=False)
+    return drawn
+
+
+def frame(record: Code) -> pd.DataFrame:
+    return pd.DataFrame({"line": record.text.splitlines()})

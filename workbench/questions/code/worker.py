@@ -1,0 +1,56 @@
+"""The entry point that writes the code for a Config. It applies the Config first, to learn what that changes."""
+
+import ast
+
+from workbench.capture.describe import data_settings, optimizers_of
+from workbench.config import Config
+from workbench.config.replication import IN_PROCESSES
+from workbench.worker.editing.data import edit_data
+from workbench.worker.editing.model import ModelEdits
+from workbench.worker.editing.process import edit_process
+from workbench.worker.editing.program import Program
+from workbench.worker.job import Job, entry
+from workbench.worker.setup import Setup
+
+
+@entry
+def main(job: Job) -> str:
+    workload = job.workload
+    if job.config.strategy in IN_PROCESSES or job.config.pins:
+        return _through_fit(job)
+    setup = Setup(workload, job.config)
+    old, optimizers = setup.arguments, optimizers_of(setup.model)
+    before = data_settings(old)
+    setup.apply()
+
+    ignored, written = setup.readback.ignored, workload.description.written
+    # A new optimizer differs from the user's even under the same name.
+    effective = {
+        name: value
+        for name, value in job.config.to_dict().items()
+        if name not in ignored and (value != (getattr(written, name) or False) or name == "optimizer")
+    }
+    if (
+        len(setup.devices.names) > 1
+        and max(effective.get("accumulate", 1), effective.get("steps_per_execution", 1)) > 1
+    ):
+        return _through_fit(job)
+    program = Program(workload.origins, has_labels="y" in old)
+    program.remarks += [f"{name} is left out: {reason}." for name, reason in ignored.items()]
+    edit_data(program, old, setup.arguments, before)
+    ModelEdits(program, setup, optimizers).edit(Config(**effective))
+    edit_process(program, Config(**effective), setup.devices.names)
+    return program.text()
+
+
+def _through_fit(job: Job) -> str:
+    """Keras's own `fit` cannot train so."""
+    program = Program(job.workload.origins, has_labels=False)
+    source, call = program.fit
+    assert isinstance(call.func, ast.Attribute)
+    given = ", ".join(map(ast.unparse, [call.func.value, *call.args, *call.keywords]))
+    knobs = ", ".join(f"{name}={dict(v) if isinstance(v, dict) else v!r}" for name, v in job.config.to_dict().items())
+    module = program.module("workbench")
+    source.replace(call, f"{module}.Workbench({given}).fit({module}.Config({knobs}))")
+    program.remarks.append("Keras's own fit cannot train under this setting, so the workbench's takes its place.")
+    return program.text()

@@ -1,0 +1,218 @@
+"""One table and one plot: each variant's latency against its size, with its accuracy."""
+
+import dataclasses
+import itertools
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from workbench.questions.compress.record import KERAS, SAVED_MODEL, TFLITE, UNTRAINED, Compression, Variant, is_within
+from workbench.views import canvas, wording
+from workbench.views.section import Section, Table
+
+_ENDINGS = {"litert": TFLITE, "keras_predict": KERAS, "keras_call": KERAS}
+_METHOD = (
+    "Each variant ran in a process of its own, and all took short turns in random order. Latency is for a batch of "
+    "one, from NumPy arrays to NumPy arrays; LiteRT ran on one thread, and TensorFlow on all. Memory is what loading "
+    "and running added to the process's peak. Sizes are without the optimizer, and compressed as by gzip. The "
+    "metric's interval comes from a jackknife over the examples; a loss is measured on the same examples, and so is "
+    "known more closely. Pruned variants were also fine-tuned, which alone can raise the metric."
+)
+
+
+def _metric(variant: Variant) -> str:
+    if variant.metric is None:
+        return "–"
+    margin = f" ± {(variant.metric_interval[1] - variant.metric):.2g}" if variant.metric_interval else ""
+    return f"{variant.metric:#.3g}{margin}"
+
+
+def _drop(record: Compression, drop: float) -> str:
+    return f"{drop:.1%}" if record.drop_is_relative or not record.metric else f"{drop:.3f}"
+
+
+def remarks(variant: Variant) -> list[str]:
+    found = [variant.message] * bool(variant.message)
+    if variant.against_unchanged == "slower":
+        whole = "litert_float32" if variant.runtime == "litert" else "tf_function"
+        found.append(f"It is slower than {whole}, though {'it has fewer weights' if variant.sparsity else 'smaller'}.")
+    if variant.float_layers:
+        found.append(f"Still in float: {', '.join(variant.float_layers)}.")
+    return found
+
+
+def cells(variant: Variant) -> tuple[str, ...]:
+    if variant.status != "ok":
+        return (variant.name, variant.status.replace("_", " "), *"–" * 6)
+    times = (wording.milliseconds(seconds) if seconds else "–" for seconds in (variant.latency, variant.latency_p95))
+    sizes = (wording.size(size) if size else "–" for size in (variant.size, variant.compressed_size))
+    speed = wording.rate(variant.throughput) if variant.throughput else "–"
+    agreement = "–" if variant.agreement is None else f"{variant.agreement:.1%}"
+    return (variant.name, *times, speed, *sizes, _metric(variant), agreement)
+
+
+def table(variants: list[Variant], metric: str | None = "Metric", batch: str = "Examples/s") -> Table:
+    columns = ("Variant", "Latency", "p95", batch, "Size", "Zipped", metric or "Metric", "Agreement")
+    return Table(columns, list(map(cells, variants)), [" ".join(remarks(variant)) for variant in variants])
+
+
+def _details(record: Compression) -> Table:
+    def row(variant: Variant) -> tuple[str, ...]:
+        latency = " to ".join(wording.rate(1000 * end) for end in variant.latency_interval or ())
+        speed = " to ".join(map(wording.rate, variant.throughput_interval or ()))
+        ratio = "{} ({})".format(*wording.ratio(variant.speedup, variant.interval)) if variant.speedup else ""
+        drop = " to ".join(_drop(record, end) for end in variant.drop_interval or ())
+        memory = wording.size(variant.memory) if variant.memory else ""
+        return (variant.name, *(cell or "–" for cell in (latency, speed, ratio, drop, memory)))
+
+    made = [variant for variant in record.variants if variant.status == "ok"]
+    columns = ("Variant", "Latency (ms)", "Examples/s", "Over tf_function", "Metric lost", "Memory")
+    return Table(columns, list(map(row, made)), [" ".join(v.notes) for v in made], "95% intervals, memory and notes")
+
+
+def _limits(record: Compression) -> str:
+    limits = [f"{_drop(record, record.tolerance)} of the original's {record.metric or 'predictions'}"]
+    limits += [wording.size(record.max_size)] if record.max_size else []
+    return " and ".join(limits + ([wording.milliseconds(record.max_latency)] if record.max_latency else []))
+
+
+def section(record: Compression) -> Section:
+    words, notes, code, best = [record.message] * bool(record.message), [], "", record.recommended
+    if best and best.latency and best.size and best.drop is not None:
+        quicker = (
+            ", {} as fast as tf_function ({})".format(*wording.ratio(best.speedup, best.interval))
+            if best.speedup
+            else ""
+        )
+        quality = (
+            f"{record.metric} {best.metric:#.3g}" if best.metric is not None else f"{best.agreement:.1%} agreement"
+        )
+        words.append(
+            f"Ship {best.name}: {wording.milliseconds(best.latency)}{quicker}, {wording.size(best.size)}, {quality}."
+        )
+        notes.append(f"That is the quickest within {_limits(record)}, or a smaller one about as quick.")
+        if best.name.startswith("pruned") and best.drop < 0:
+            notes.append("It beats the original through its fine-tuning, so the original had more to learn.")
+        if best.drop_interval and best.drop_interval[1] > record.tolerance:
+            most = _drop(record, best.drop_interval[1])
+            notes.append(
+                f"On these examples its true loss could be up to {most}. More validation data would narrow that."
+            )
+        path = f"model{_ENDINGS.get(best.runtime, SAVED_MODEL)}"
+        code = f"# After compression[{best.name!r}].save({path!r}):\n{best.code(path)}"
+    elif record.variants and record.status == "ok":
+        words.append(f"No variant is within {_limits(record)}. Loosen a limit.")
+    words += [f"{UNTRAINED}."] * any(warning.startswith(UNTRAINED) for warning in record.warnings)
+    if record.variants and record.metric:
+        notes.append(
+            f"The {record.metric} and the agreement come from {record.examples:,} examples of validation data."
+        )
+    elif record.variants:
+        notes.append(
+            f"There is no validation data with labels, so only agreement is reported, on {record.examples:,} examples."
+        )
+    tables = [table(record.variants, record.metric, f"Examples/s at {record.batch_size}"), _details(record)] * bool(
+        record.variants
+    )
+    picture = "Latency against size for each variant, and bars of what each loses. The table has the numbers."
+    return Section(
+        "Inference", " ".join(words), picture * bool(_drawn(record.variants)), (), code, tables, notes, _METHOD
+    )
+
+
+def _drawn(variants: list[Variant]) -> list[Variant]:
+    return [variant for variant in variants if variant.latency and variant.size]
+
+
+def figure(record: Compression) -> Figure:
+    return scatter(record.variants, record.recommended, record.tolerance, record.metric)
+
+
+def scatter(variants: list[Variant], best: Variant | None, tolerance: float, metric: str | None) -> Figure:
+    """Points carry numbers, since many lie close together. The list beside them is their key."""
+    shown = _drawn(variants)
+    drawn, axes = canvas.picture(max(3.2, 1.1 + 0.21 * len(shown)), "ab", width_ratios=[1.7, 1])
+    if not shown:
+        canvas.nothing(axes["a"], "Latency against size", "Not measured.")
+        axes["b"].set_axis_off()
+        return drawn
+    colours = [_colour(variant, best, tolerance) for variant in shown]
+    points = [((variant.size or 0) / 1e3, 1e3 * (variant.latency or 0)) for variant in shown]
+    for point, variant, colour in zip(points, shown, colours, strict=True):
+        look: dict[str, Any] = {"marker": "*", "s": 170, "zorder": 4} if variant is best else {"s": 45, "zorder": 3}
+        axes["a"].scatter(*point, color=colour, edgecolors="white", linewidths=0.6, **look)
+    for cluster in _clusters(points):
+        top = max((points[place] for place in cluster), key=lambda point: point[1])
+        numbers = _numbers([place + 1 for place in cluster])
+        axes["a"].annotate(numbers, top, (0, 6), textcoords="offset points", ha="center", size=8, color=canvas.INK)
+    kinds = {
+        canvas.GREEN: "recommended",
+        canvas.BLUE: "within the tolerance",
+        canvas.RED: "loses more",
+        canvas.GREY: "TensorFlow, unchanged",
+    }
+    for colour in (colour for colour in kinds if colour in colours):
+        axes["a"].scatter([], [], color=colour, label=kinds[colour])
+    axes["a"].set(xscale="log", yscale="log")
+    axes["a"].margins(0.1)
+    canvas.style(axes["a"], "Latency at a batch of 1 (ms)", "size on disk (kB)")
+    for axis in (axes["a"].xaxis, axes["a"].yaxis):
+        canvas.plain_log_ticks(axis)
+    drawn.legend(loc="outside lower left", ncols=4, fontsize=8, frameon=False, labelcolor=canvas.INK)
+    _key(axes["b"], shown, colours, metric)
+    return drawn
+
+
+def _numbers(rising: list[int]) -> str:
+    """Such as 1, 2, 5–9."""
+    runs = [[n for _, n in run] for _, run in itertools.groupby(enumerate(rising), lambda pair: pair[1] - pair[0])]
+    return ", ".join(f"{run[0]}–{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs)
+
+
+def _clusters(points: list[tuple[float, float]]) -> list[list[int]]:
+    """The points that lie too close together for a label each."""
+    from scipy.cluster.hierarchy import DisjointSet  # slow to import, and the panel seldom needs it
+
+    places = np.log(points)
+    places /= np.maximum(np.ptp(places, axis=0), 1) * (0.09, 0.055)
+    groups = DisjointSet(range(len(points)))
+    for one, other in itertools.combinations(range(len(points)), 2):
+        if np.abs(places[one] - places[other]).max() < 1:
+            groups.merge(one, other)
+    return list(map(sorted, groups.subsets()))
+
+
+def _colour(variant: Variant, best: Variant | None, tolerance: float) -> str:
+    if variant is best:
+        return canvas.GREEN
+    if variant.name == variant.runtime:
+        return canvas.GREY
+    return canvas.BLUE if is_within(variant.drop, tolerance) else canvas.RED
+
+
+def _key(axes: Axes, shown: list[Variant], colours: list[str], metric: str | None) -> None:
+    values = [(variant.metric if metric else variant.agreement) or 0 for variant in shown]
+    labels = [f"{variant.name}  {number:2}" for number, variant in enumerate(shown, start=1)]
+    ranges = [variant.metric_interval if metric else None for variant in shown]
+    notes = [f"{value:#.3g}" for value in values]
+    canvas.bars(
+        axes,
+        canvas.printable(metric or "agreement"),
+        labels,
+        [([max(0, v) for v in values], colours, "")],
+        notes,
+        ranges,
+        slots=6,
+    )
+
+
+def frame(record: Compression) -> pd.DataFrame:
+    return variant_frame(record.variants).assign(recommended=[v is record.recommended for v in record.variants])
+
+
+def variant_frame(variants: list[Variant]) -> pd.DataFrame:
+    names = [field.name for field in dataclasses.fields(Variant) if field.name not in {"inputs", "custom_objects"}]
+    return pd.DataFrame([[getattr(variant, name) for name in names] for variant in variants], columns=names)

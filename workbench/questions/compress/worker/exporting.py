@@ -1,0 +1,90 @@
+"""A Keras model as standard files, without its optimizer."""
+
+import contextlib
+import functools
+import inspect
+import re
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import keras
+import tensorflow as tf
+
+from workbench.compat import keras_private
+from workbench.questions.compress.worker.examples import Examples
+
+_SCOPE = re.compile(r"\bL(\d+)(?:_\d+)?/")
+
+
+def parts_of(model: Any) -> list[Any]:
+    return [layer for layer in keras_private.all_layers(model) if not isinstance(layer, keras.Model)]
+
+
+def layers_named_in(text: str, model: Any) -> list[Any]:
+    """From the name of an exported operation, or from an error that quotes one. The innermost of each path."""
+    parts = parts_of(model)
+    innermost = [found[-1] for path in re.split(r"[;\s\"]", text) if (found := _SCOPE.findall(path))]
+    return [parts[int(place)] for place in dict.fromkeys(innermost) if int(place) < len(parts)]
+
+
+@contextlib.contextmanager
+def _numbered_scopes(model: Any) -> Iterator[None]:
+    """Names alone would mislead: `dense` is traced as `dense_1`."""
+
+    def scoped(call: Any, place: int) -> Any:
+        @functools.wraps(call)
+        def in_scope(*args: Any, **kwargs: Any) -> Any:
+            with tf.name_scope(f"L{place}"):
+                return call(*args, **kwargs)
+
+        return in_scope
+
+    with contextlib.ExitStack() as stack:
+        for place, layer in enumerate(parts_of(model)):
+            stack.enter_context(mock.patch.dict(vars(layer), call=scoped(layer.call, place)))
+        yield
+
+
+def write_saved_model(model: Any, examples: Examples, folder: Path, batch: int | None = None) -> Path:
+    names = examples.names
+
+    def serve(*inputs: Any, **named: Any) -> dict[str, Any]:
+        arrays = [*inputs, *(named[name] for name in names[len(inputs) :])]
+        outputs = tf.nest.flatten(model(examples.packed(arrays), training=False))
+        return {f"output_{place}": output for place, output in enumerate(outputs)}
+
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    serve.__signature__ = inspect.Signature([inspect.Parameter(name, kind) for name in names])  # type: ignore[attr-defined]
+    # Not Keras's ExportArchive, which writes each weight twice.
+    module = tf.Module()
+    with _numbered_scopes(model):
+        module.serve = tf.function(serve, examples.specs(batch), autograph=False)
+        traced = module.serve.get_concrete_function()
+        module.weights = list(traced.variables)
+        module.tables = keras_private.lookup_tables(model)
+        tf.saved_model.save(module, str(folder), signatures=traced)
+    return folder
+
+
+def write_keras(model: Any, path: Path) -> Path | None:
+    """None for a model that Keras cannot save."""
+    try:
+        with keras_private.uncompiled(model):
+            model.save(path)
+    except Exception:  # noqa: BLE001 - the user's get_config can raise anything
+        return None
+    return path
+
+
+def custom_objects(model: Any) -> list[str]:
+    classes = {type(layer) for layer in keras_private.all_layers(model)}
+    return sorted(cls.__name__ for cls in classes if not cls.__module__.startswith("keras."))
+
+
+def sizes(path: Path) -> dict[str, int]:
+    """On disk, and after the compression that zip and gzip use."""
+    contents = [file.read_bytes() for file in (path.rglob("*") if path.is_dir() else [path]) if file.is_file()]
+    return {"size": sum(map(len, contents)), "compressed_size": sum(len(zlib.compress(part)) for part in contents)}

@@ -1,0 +1,225 @@
+"""The entry points that make variants. They announce each before they start on it, since the converter can abort."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from workbench.capture.describe import optimizers_of, parameters_of
+from workbench.capture.generators import GeneratorCall
+from workbench.capture.stages import Stage
+from workbench.compat import keras_private
+from workbench.errors import WorkloadError
+from workbench.protocol.messages import Made, Making, Recipe
+from workbench.questions.check.worker.held_out import validation_of
+from workbench.questions.compress.record import KERAS, ONE_AT_A_TIME, SAVED_MODEL, TFLITE, UNTRAINED, is_within
+from workbench.questions.compress.worker import exporting, structured
+from workbench.questions.compress.worker.examples import Examples, read_pieces
+from workbench.questions.compress.worker.judge import Judge, predictions
+from workbench.questions.compress.worker.litert import BLOCK, Converter
+from workbench.questions.compress.worker.pruning import FineTuning, Masks
+from workbench.questions.compress.worker.runtimes import in_litert, in_tensorflow
+from workbench.questions.compress.worker.sensitivity import Narrowing
+from workbench.questions.compress.worker.setup import same_setup
+from workbench.worker import explain
+from workbench.worker.feed import for_fit
+from workbench.worker.job import Job, entry
+
+_JUDGED, _CALIBRATED = 10_000, 300  # examples at most
+_REMOVED_UNITS, _FURTHER_UNITS = 0.5, 0.3
+Outcome = tuple[dict[str, Any], dict[str, Path]]  # the fields of a Variant, and its files
+
+
+@entry
+def prepare(job: Job, recipe: Recipe) -> dict[str, Any]:
+    """Store the examples and the original's predictions. Returns fields of the Compression."""
+    setup = same_setup(job)
+    validation, model = validation_of(job.workload, setup.arguments), setup.model
+    if type(model).call is keras.Model.call:
+        raise WorkloadError(
+            "The model has no `call`, so it cannot predict. Compile the part that does, and hand that over."
+        )
+    setup.apply()
+    # The real order: without its shuffle, data that is sorted by class would calibrate on one class.
+    structure, training = read_pieces(
+        keras_private.batches(for_fit(setup.arguments)), _CALIBRATED if validation else _JUDGED // 5
+    )
+    judged = read_pieces(_batches(validation), _JUDGED)[1] if validation else training
+    training = training[: max(1, math.ceil(len(training) * _CALIBRATED / sum(map(len, training))))]
+    examples = Examples(structure, judged, training, bool(validation), [], [])
+    predict = in_tensorflow("tf_function", model, examples)
+    examples.reference, examples.training_reference = predictions(predict, judged), predictions(predict, training)
+    examples.store(recipe.folder)
+    judge, warnings = Judge(model, examples, recipe.metric), []
+    never_stepped = not any(int(optimizer.iterations.numpy()) for optimizer in optimizers_of(model).values())
+    if (beats_chance := judge.beats_chance()) is False or (beats_chance is None and never_stepped):
+        how = "its optimizer has taken no step" if never_stepped else f"its {judge.metric} is no better than by chance"
+        warnings.append(f"{UNTRAINED}: {how}. Train it first, with bench.fit() or your own fit.")
+    if reason := job.workload.left_behind.get("validation"):
+        warnings.append(f"Your validation data could not be used. {reason}")
+    fields = {"metric": judge.metric, "drop_is_relative": judge.less_is_better, "examples": sum(map(len, judged))}
+    return fields | {"warnings": warnings}
+
+
+def _batches(validation: dict[str, Any]) -> Any:
+    x = validation["x"]
+    arguments = {"x": x.start()} if isinstance(x, GeneratorCall) else for_fit(validation)
+    # Arrays may be sorted, so a part of them is drawn at random.
+    return keras_private.batches(arguments | {"shuffle": not isinstance(x, Stage | GeneratorCall)})
+
+
+@entry
+def main(job: Job, recipe: Recipe, names: list[str]) -> None:
+    maker = _Maker(job, recipe)
+    for name in names:
+        job.send(Making(name))
+        try:
+            if outcome := maker.make(name):
+                fields, files = outcome
+                sized = exporting.sizes(next(iter(files.values())))
+                job.send(Made(name, {"status": "ok", "inputs": maker.examples.names, **sized, **fields}, files))
+        except Exception as error:  # noqa: BLE001 - the other variants stand
+            known = isinstance(error, WorkloadError)
+            message = str(error) if known else f"{explain.located(error)} Choose another variant."
+            job.send(Made(name, {"status": "failed", "message": message}, {}))
+
+
+@dataclasses.dataclass
+class _Pruned:
+    name: str
+    converter: Converter
+    fields: dict[str, Any]
+
+
+class _Maker:
+    def __init__(self, job: Job, recipe: Recipe) -> None:
+        self.job, self.recipe, self.examples = job, recipe, Examples.open(recipe.folder)
+        self.setup = same_setup(job).apply()
+        self.model = self.setup.model
+        self.judge = Judge(self.model, self.examples, recipe.metric)
+        self.converter = self._converter(self.model, "whole")
+        self.narrowing = Narrowing(self.converter, self.examples, self._tick)
+        self.drops: dict[str, float] = {}
+        self.pruned: _Pruned | None = None
+        self.masks: tuple[Masks, FineTuning] | None = None
+
+    def _converter(self, model: Any, name: str) -> Converter:
+        return Converter(model, self.examples, self.job.folder / name)
+
+    def _tick(self) -> None:
+        self.job.send(Making(None))
+
+    def make(self, name: str) -> Outcome | None:
+        """None for a mixed variant that is not needed."""
+        if name.startswith("pruned_"):
+            return self._pruned(name)
+        if name.endswith("_mixed"):
+            return self._mixed(name, 4 if "int4" in name else 8)
+        if name == "litert_int4":
+            converted, in_blocks = self.narrowing.int4
+            scales = f"each block of {BLOCK} in dense layers" if in_blocks else "each channel"
+            return self._in_litert(name, self.converter, converted, [f"The weights have a scale for {scales}."])
+        if name.startswith("litert_"):
+            convert: Callable[[], bytes] = getattr(self.converter, name.removeprefix("litert_"))
+            return self._in_litert(name, self.converter, convert())
+        return {"runtime": name, **self._described(self.model)}, self._own_files(
+            self.model, "whole", name.startswith("keras")
+        )
+
+    def _described(self, model: Any) -> dict[str, Any]:
+        return {"parameters": parameters_of(model), "custom_objects": exporting.custom_objects(model)}
+
+    def _own_files(self, model: Any, name: str, keras_first: bool) -> dict[str, Path]:
+        whole, saved = (self.recipe.folder / f"{name}{ending}" for ending in (KERAS, SAVED_MODEL))
+        if keras_first and (whole.exists() or exporting.write_keras(model, whole)):
+            return {KERAS: whole}
+        return {SAVED_MODEL: saved if saved.exists() else exporting.write_saved_model(model, self.examples, saved)}
+
+    def _in_litert(self, name: str, converter: Converter, converted: bytes, notes: list[str] | None = None) -> Outcome:
+        (path := self.recipe.folder / f"{name}{TFLITE}").write_bytes(converted)
+        fields, bits = self.judge.fields(in_litert(converted, self.examples.names)), converter.bits(converted)
+        self.drops[name] = fields.get("drop", math.inf)
+        notes = [*fields.get("notes", []), *(notes or []), *[ONE_AT_A_TIME] * (not converter.takes_batches)]
+        floats = [layer for layer, width in bits.items() if width > 8] if "int" in name else []
+        return fields | self._described(converter.model) | {"bits": bits, "float_layers": floats, "notes": notes}, {
+            TFLITE: path
+        }
+
+    def _mixed(self, name: str, narrow: int) -> Outcome | None:
+        plain = ["litert_int4"] if narrow == 4 else ["litert_int8_dynamic", "litert_int8_full"]
+        if is_within(
+            min((self.drops[other] for other in plain if other in self.drops), default=0), self.recipe.tolerance
+        ):
+            return None
+
+        if not (found := self.narrowing.mixed(narrow, self._is_good)):
+            raise WorkloadError(f"No layer can stay at {narrow} bits within the tolerance. Take a wider variant.")
+        wider = ", ".join(layer.name for layer in found[1])
+        note = f"The most sensitive layers are kept in {'INT8' if narrow == 4 else 'float'}: {wider}."
+        return self._in_litert(name, self.converter, found[0], [note])
+
+    def _pruned(self, name: str) -> Outcome:
+        plain = name.removesuffix("_int8")
+        if not (self.pruned and self.pruned.name == plain):
+            model, fields = (
+                self._narrowed() if plain == "pruned_structured" else self._sparse(self.recipe.sparsities[plain])
+            )
+            self.pruned = _Pruned(plain, self._converter(model, plain), fields)
+        converter, extra = self.pruned.converter, self.pruned.fields
+        if name != plain:
+            fields, files = self._in_litert(name, converter, converter.int8_dynamic(), extra["notes"])
+            return extra | fields, files
+        own = self._own_files(converter.model, name, keras_first=True)
+        try:
+            fields, files = self._in_litert(name, converter, converter.float32(), extra["notes"])
+            return extra | fields, files | own
+        except WorkloadError:  # the rows of LiteRT say why
+            judged = self.judge.fields(in_tensorflow("tf_function", converter.model, self.examples))
+            fields = extra | judged | self._described(converter.model) | {"runtime": "tf_function"}
+            return fields, self._own_files(converter.model, name, keras_first=False) | own
+
+    def _fine_tuning(self, model: Any) -> FineTuning:
+        return FineTuning(model, lambda: for_fit(self.setup.arguments), self.recipe.fine_tune_steps)
+
+    def _sparse(self, sparsity: float) -> tuple[Any, dict[str, Any]]:
+        """It goes on from the last sparsity, which is lower."""
+        masks, tuning = self.masks = self.masks or (Masks(self.model), self._fine_tuning(self.model))
+        start = min(masks.sparsity, sparsity)
+
+        def on_stage(done: float) -> None:
+            self._tick()
+            masks.follow_schedule(start, sparsity, done)
+
+        with masks.held():
+            tuning.run(on_stage)
+        return self.model, {"sparsity": masks.sparsity, "notes": [f"Fine-tuned for {tuning.steps} steps."]}
+
+    def _narrowed(self) -> tuple[Any, dict[str, Any]]:
+        own_step = type(self.model).train_step is not keras.Model.train_step
+        if own_step or not (model := structured.narrowed(self.model, _REMOVED_UNITS)):
+            raise WorkloadError(
+                f"No unit of `{self.model.name}` can be removed. That takes a Sequential or functional model with "
+                "Keras's train_step, in which a Dense or convolutional layer feeds another."
+            )
+        steps = self._recover(model)
+        if self._is_good(model) and (smaller := structured.narrowed(model, _FURTHER_UNITS)):
+            further = self._recover(smaller)
+            model, steps = (smaller, steps + further) if self._is_good(smaller) else (model, steps)
+        left = f"{parameters_of(model):,} of {parameters_of(self.model):,} parameters are left"
+        return model, {"notes": [f"{left}, fine-tuned for {steps} steps."]}
+
+    def _recover(self, model: Any) -> int:
+        keras_private.compile_like(model, self.model)
+        (tuning := self._fine_tuning(model)).run(lambda _: self._tick())
+        return tuning.steps
+
+    def _is_good(self, model: Any) -> bool:
+        """A Keras model or a LiteRT file."""
+        is_file = isinstance(model, bytes)
+        predict = (
+            in_litert(model, self.examples.names) if is_file else in_tensorflow("tf_function", model, self.examples)
+        )
+        return is_within(self.judge.fields(predict).get("drop"), self.recipe.tolerance)

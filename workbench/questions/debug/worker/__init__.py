@@ -1,0 +1,1 @@
+"""What `debug` runs beside TensorFlow."""

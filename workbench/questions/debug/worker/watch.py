@@ -1,0 +1,218 @@
+"""The entry point that trains until the first fault, and names its cause."""
+
+import itertools
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from statistics import median
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from workbench.capture.describe import model_settings, optimizers_of, precision_of
+from workbench.capture.origins import line_of, position
+from workbench.config import changed
+from workbench.errors import WorkloadError
+from workbench.protocol.messages import Watch
+from workbench.questions.debug.worker import inputs
+from workbench.questions.debug.worker.inputs import Moment
+from workbench.questions.debug.worker.numbering import numbered
+from workbench.questions.debug.worker.replay import Replay, unexplained
+from workbench.questions.debug.worker.step import Outcome, Taps, WatchedStep, is_learnt
+from workbench.questions.diagnose.record import Finding, Watched
+from workbench.worker import explain
+from workbench.worker.feed import EMPTY
+from workbench.worker.job import Job, entry
+from workbench.worker.scopes import Scopes
+from workbench.worker.setup import Setup
+
+_MOST_SKIPS = 25  # in a row; by then loss scaling has halved its scale to below 1
+_SCAN_SECONDS = 1.0
+_POINTS = 500
+
+
+@entry
+def main(
+    job: Job, budget: float, most_steps: float = math.inf, clip: float | None = None, explains: bool = True
+) -> Watch:
+    # Each step is looked at, on one device.
+    setup = Setup(job.workload, changed(job.config, strategy="single", replicas=None, steps_per_execution=1))
+    epoch_steps = setup.arguments.get("steps_per_epoch")
+    setup.apply().config = job.config
+    for optimizer in optimizers_of(setup.model).values() if clip else ():
+        optimizer.clipnorm, optimizer.clipvalue, optimizer.global_clipnorm = None, None, clip
+    watcher = _Watcher(job, setup, epoch_steps, explains)
+    findings = watcher.run(budget, most_steps)
+    faulty = watcher.moment and any(finding.step is not None for finding in findings)
+    batch = tf.nest.map_structure(_plain, watcher.moment.batch) if faulty and watcher.moment else None
+    rate = model_settings(setup.model).get("learning_rate")
+    current = [float(optimizer.learning_rate) for optimizer in optimizers_of(setup.model).values()]
+    return Watch(findings, watcher.watched(), batch, rate if isinstance(rate, float) else next(iter(current), None))
+
+
+def _plain(part: Any) -> Any:
+    if isinstance(part, tf.SparseTensor):
+        part = tf.sparse.to_dense(part)
+    return None if part is None else part.numpy()
+
+
+class _Watcher:
+    def __init__(self, job: Job, setup: Setup, epoch_steps: int | None, explains: bool) -> None:
+        self.job, self.setup, self.model, self.epoch_steps, self.explains = (
+            job,
+            setup,
+            setup.model,
+            epoch_steps,
+            explains,
+        )
+        self.taps = Taps(setup.model)
+        self.replay = Replay(setup, self.taps, Scopes(setup.model))
+        self.step = WatchedStep(self.taps)
+        self.moment: Moment | None = None
+        self.history: list[tuple[float, float, float]] = []  # loss, gradient norm, sum of the weights
+        self.examples = self.epochs = self.skips = 0
+        self._initial_weights = 0.0
+        self._moved: Any = False  # for each variable, whether it has had a gradient
+
+    def _moments(self) -> Iterator[Moment]:
+        dataset, steps = numbered(self.setup.arguments), itertools.count()
+        wanted = self.setup.workload.description.epochs or 1
+        while self.epochs < wanted or self.skips:  # a run of skipped steps is followed to its end
+            moment = None
+            for rows, batch in dataset:
+                yield (moment := Moment(next(steps), batch, rows))
+                if self.epoch_steps and (moment.step + 1) % self.epoch_steps == 0:
+                    self.epochs += 1
+                    if self.epochs >= wanted and not self.skips:
+                        return
+            if moment is None:
+                raise WorkloadError(EMPTY)
+            self.epochs += not self.epoch_steps
+
+    def run(self, budget: float, most_steps: float) -> list[Finding]:
+        moments, deadline, told = self._moments(), math.inf, time.monotonic()
+        training = False
+        try:
+            for self.moment in moments:
+                training = True
+                outcome = self.step(self.moment.batch)
+                training = False
+                if fault := self._fault(self.moment, outcome, moments):
+                    return [fault]
+                now = time.monotonic()
+                deadline = min(deadline, now + budget)
+                if (now > deadline and not self.skips) or len(self.history) >= most_steps:
+                    break
+                if now - told > 0.5:
+                    self.job.send(1 - (deadline - now) / budget)
+                    told = now
+        except (WorkloadError, tf.errors.ResourceExhaustedError, MemoryError):
+            raise
+        except Exception as error:  # noqa: BLE001 - the user's code can raise anything
+            return [self._error(error, training)]
+        return [found for found in (self._divergence(True), self._missing(), self._underflow()) if found]
+
+    def _error(self, error: Exception, training: bool) -> Finding:
+        origins, config = self.setup.workload.origins, self.setup.config
+        found = explain.finding(error, config, origins)
+        if not (training and self.moment):
+            return replace(found, message=f"Reading batch {len(self.history)} failed. {found.message}")
+        if "No gradients provided" in str(error) and (missing := self._missing()):
+            return replace(missing, details=found.details)
+        if isinstance(error, tf.errors.OpError):  # from a running graph, which knows no layer
+            try:
+                self.taps.run(self.moment.batch)
+            except Exception as eager:  # noqa: BLE001
+                found = replace(explain.finding(eager, config, origins), details=found.details)
+        later = f" It comes at batch {self.moment.step}." * (self.moment.step > 0)
+        return replace(found, step=self.moment.step, message=found.message + later)
+
+    def _fault(self, moment: Moment, outcome: Outcome, later: Iterator[Moment]) -> Finding | None:
+        if not self.history:
+            self._initial_weights = sum(float(np.abs(value).sum()) for v, value in self.step.before if is_learnt(v))
+            self._initial_weights = self._initial_weights or outcome.weight_sum  # it was built in this step
+        self.history.append((outcome.loss, outcome.gradient_norm, outcome.weight_sum))
+        self.examples += moment.size
+        self._moved = self._moved | (outcome.gradient_sums != 0)
+        scaled = isinstance(self.model.optimizer, keras.optimizers.LossScaleOptimizer)
+        bad_gradient = not math.isfinite(outcome.gradient_norm)
+        self.skips = self.skips + 1 if scaled and bad_gradient else 0
+        accumulates = any(optimizer.gradient_accumulation_steps for optimizer in optimizers_of(self.model).values())
+        spoilt = not math.isfinite(outcome.loss + outcome.weight_sum) or self.skips >= _MOST_SKIPS
+        spoilt |= bad_gradient and accumulates and not scaled
+
+        if not outcome.finite_inputs and (spoilt or not self.step.handles_nan):
+            return inputs.nan_input(self.setup, moment, math.isfinite(outcome.loss))
+        for index, lookup in enumerate(self.taps.tapped.lookups):
+            low, high = outcome.ranges[index]
+            if low < -1e-6 or high > lookup.most + 1e-6:
+                return inputs.out_of_range(self.setup, moment, lookup, (low, high), self._scan(index, low, high, later))
+        if not spoilt:
+            return None
+        if diverging := self._divergence(False):
+            return diverging
+        if not self.explains:
+            return unexplained(self.setup, moment, "It was not replayed")
+        try:
+            return self.replay.explain(self.step.before, moment)
+        except Exception:
+            if not self.model.run_eagerly:
+                raise
+            return unexplained(self.setup, moment, "The model runs only eagerly, so its operations cannot be replayed")
+
+    def _scan(self, index: int, low: float, high: float, later: Iterator[Moment]) -> tuple[float, float]:
+        """The range over some more batches, so that the remedy holds for them too."""
+        deadline, epochs = time.monotonic() + _SCAN_SECONDS, self.epochs
+        for moment in later:
+            if time.monotonic() > deadline or self.epochs > epochs:
+                break
+            least, greatest = self.step(moment.batch).ranges[index]
+            low, high = min(low, least), max(high, greatest)
+        self.epochs = epochs
+        return low, high
+
+    def _divergence(self, finite: bool) -> Finding | None:
+        """A loss that grows together with the weights."""
+        sound = [entry for entry in self.history if math.isfinite(entry[0] + entry[2])]
+        if not sound or (finite and len(sound) < 8):
+            return None
+        first, grown = sound[0][0], sound[-1][2] / max(self._initial_weights, 1e-30)
+        losses = [entry[0] for entry in sound]
+        reached = median(losses[-len(losses) // 4 :]) if finite else max(losses[-3:])
+        rose = reached > (3 if finite else 10) * abs(first) + 1
+        if not (grown > 3 and rose) and (finite or grown < 100):
+            return None
+        origins = self.setup.workload.origins
+        end = f"in {len(sound)} steps" if finite else f"and is no longer finite at step {len(self.history) - 1}"
+        return Finding(
+            kind="diverging",
+            severity="error",
+            name=next((type(optimizer).__name__ for optimizer in optimizers_of(self.model).values()), "optimizer"),
+            **position(line_of(*origins.compile[-1:], origins.fit)),
+            step=None if finite else len(self.history) - 1,
+            message=f"Training diverges: the loss goes from {first:.3g} to {reached:.3g} {end}.",
+        )
+
+    def _missing(self) -> Finding | None:
+        return self.replay.missing_gradients(self.taps.tapped)
+
+    def _underflow(self) -> Finding | None:
+        if precision_of(self.model) != "mixed_float16" or not self.moment or self.model.run_eagerly:
+            return None
+        variables = [variable for gradient, variable in self.taps.tapped.gradients if gradient is not None]
+        silent = [variable for variable, moved in zip(variables, self._moved, strict=True) if not moved]
+        return self.replay.underflow(self.step.before, self.moment, silent) if silent else None
+
+    def watched(self) -> Watched:
+        every = math.ceil(len(self.history) / _POINTS) or 1
+        steps = sorted({*range(0, len(self.history), every), *range(len(self.history))[-20:]})
+
+        def series(column: int) -> list[tuple[int, float]]:
+            return [(step, value) for step in steps if math.isfinite(value := self.history[step][column])]
+
+        return Watched(
+            steps=len(self.history), examples=self.examples, epochs=self.epochs, loss=series(0), gradient_norm=series(1)
+        )

@@ -1,0 +1,134 @@
+"""From a step's split and its stages' costs to findings, each with the knobs that might mend it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from workbench.protocol.messages import StageCost
+from workbench.questions.diagnose.record import Finding, Kind, Split
+from workbench.questions.profile.record import LayerTime, Profile, StageTime
+
+_BOUND, _COMPUTE_BOUND, _SEVERE = 1 / 3, 2 / 3, 0.5  # shares of a step
+_MATTERS = 0.25  # a stage's time, as a share of the step
+_WAITS = 0.35  # CPU seconds for each second, below which a stage mostly waits
+
+
+@dataclass(frozen=True)
+class Cause:
+    finding: Finding
+    fixes: list[dict[str, Any]] = field(default_factory=list)
+    at_any_speed: bool = False  # its fix mends a fault, and is offered even if it is no faster
+
+
+def bottleneck(split: Split) -> Kind:
+    """What a knob can mend comes first, from a third of the step on."""
+    launching = (split.overhead or 0) + (split.recompiling or 0)
+    if max(split.input, launching) >= _BOUND * split.step:
+        return "input_bound" if split.input >= launching else "overhead_bound"
+    return "compute_bound" if split.compute >= _COMPUTE_BOUND * split.step else "balanced"
+
+
+def _at(part: StageTime | LayerTime) -> str:
+    kind = part.kind if isinstance(part, StageTime) else "layer"
+    words = f"the {kind}" if kind == part.name else f"the {kind} `{part.name}`"
+    return f"{words} ({part.place})" if part.place else words
+
+
+def _named(part: StageTime | LayerTime) -> dict[str, Any]:
+    return {"name": part.name, "file": part.file, "line": part.line}
+
+
+def _input_fixes(cost: StageCost, cores: int) -> list[dict[str, Any]]:
+    if cost.stage.kind not in {"map", "PyDataset"}:
+        return [{"cache": True}, {"prefetch": "auto"}]
+    if cost.busy >= _WAITS:
+        return [{"parallel_map": "auto"}, {"cache": True}, {"prefetch": "auto"}]
+    # Calls that wait overlap well beyond the number of cores, which also shortens the epoch that fills a cache.
+    parallel = {"parallel_map": max(8, 2 * cores)}
+    return [parallel, parallel | {"cache": True}, {"prefetch": "auto"}]
+
+
+def main_cause(split: Split, costs: list[StageCost], profile: Profile | None, model: LayerTime, cores: int) -> Cause:
+    kind = bottleneck(split)
+    share = {part: (getattr(split, part) or 0) / split.step for part in ("input", "overhead", "recompiling", "compute")}
+
+    def most(part: str) -> str:
+        return f"can win at most about {split.most_gain(part):.{0 if split.most_gain(part) >= 10 else 1}f}×"
+
+    if kind == "input_bound" and costs:
+        cost = max(costs, key=lambda cost: cost.stage.seconds or 0)
+        message = (
+            f"Input-bound: {share['input']:.0%} of each step waits for the input, most of all for {_at(cost.stage)}. "
+            f"A faster input {most('input')}."
+        )
+        severity: Any = "warning" if share["input"] >= _SEVERE else "info"
+        return Cause(
+            Finding(kind=kind, severity=severity, message=message, **_named(cost.stage)), _input_fixes(cost, cores)
+        )
+
+    fixes: list[dict[str, Any]] = []
+    named = _named(model)
+    if kind == "input_bound":
+        message = f"Input-bound: {share['input']:.0%} of each step waits for the input. A faster one {most('input')}."
+        fixes = [{"prefetch": "auto"}, {"steps_per_execution": 32}]
+    elif kind == "overhead_bound" and share["recompiling"] > share["overhead"]:
+        message = f"Overhead-bound: {share['recompiling']:.0%} of each step goes to compiling it again."
+    elif kind == "overhead_bound":
+        message = (
+            f"Overhead-bound: {share['overhead']:.0%} of each step goes to launching it from Python. "
+            f"Fusing steps {most('overhead')}; a larger batch can win more, but changes what is learnt."
+        )
+        fixes = [{"steps_per_execution": 32}, {"steps_per_execution": 32, "xla": True}]
+    elif kind == "compute_bound":
+        message, fixes = f"Compute-bound: {share['compute']:.0%} of each step is the model's own work", _COMPUTE_FIXES
+        if profile and (part := _costliest(profile, model)):
+            named = _named(part)
+            what = _at(part) if part.type else f"the {part.name}"
+            message += f", and {what} takes {part.seconds / profile.model_seconds:.0%} of that"
+        message += f". A faster input {most('input')}."
+    else:
+        parts = ", ".join(f"{share[part]:.0%} {part}" for part in ("compute", "input", "overhead"))
+        message = f"Balanced: a step is {parts}, so no one fix wins much."
+        fixes = [{"steps_per_execution": 32, "prefetch": "auto"}, *_COMPUTE_FIXES[:2]]
+    return Cause(Finding(kind=kind, severity="info", message=message, **named), fixes)
+
+
+_COMPUTE_FIXES: list[dict[str, Any]] = [{"allocator": "pooled"}, {"xla": True}, {"precision": "mixed_float16"}]
+
+
+def _costliest(profile: Profile, model: LayerTime) -> LayerTime | None:
+    layer = max(profile.layers, key=lambda layer: layer.seconds, default=None)
+    for name in ("optimizer", "loss"):
+        seconds = getattr(profile, name) or 0
+        if seconds > profile.model_seconds / 2:
+            return LayerTime(name=name, type="", forward=seconds, backward=None, file=model.file, line=model.line)
+    return layer if layer and layer.seconds else None
+
+
+def stage_causes(split: Split, costs: list[StageCost], cores: int) -> list[Cause]:
+    """They are warnings only where the model waits for its input."""
+    severity: Any = "warning" if split.input >= _SEVERE * split.step else "info"
+    causes = []
+    for cost in costs:
+        stage, seconds = cost.stage, cost.stage.seconds or 0
+        if seconds < _MATTERS * split.step:
+            continue
+        common = {"severity": severity, **_named(stage)}
+        takes = f"{_at(stage)[0].upper()}{_at(stage)[1:]} takes {seconds * 1000:.3g} ms for each batch"
+        if cost.python and stage.kind in {"generator", "PyDataset"}:
+            by_row = cost.calls > 1.5
+            message = f"{takes}, in Python" + (f", paying for each of {cost.calls:.0f} yields." if by_row else ".")
+            change = "tf.data.Dataset.from_tensor_slices((x, y))  # or yield whole batches" if by_row else ""
+            finding = Finding(kind="python_source", message=message, change=change, **common)
+            causes.append(Cause(finding, [fix for fix in _input_fixes(cost, cores) if "prefetch" not in fix]))
+        elif cost.python and cost.busy >= _WAITS:
+            message = f"{takes}. It computes in Python, where calls take turns with the interpreter's lock."
+            change = f"# Write `{stage.name}` with TensorFlow's operations, or run it once before training."
+            finding = Finding(kind="python_map", message=message, change=change, **common)
+            causes.append(Cause(finding, _input_fixes(cost, cores)[:2]))
+        if cost.batched_gain and cost.batched_gain >= 2:
+            message = (
+                f"{takes}, one example at a time. On whole batches it does the same {cost.batched_gain:.2g}× as fast."
+            )
+            change = f".batch({cost.calls:.0f}).map({stage.name})"
+            causes.append(Cause(Finding(kind="unvectorized_map", message=message, change=change, **common)))
+    return causes

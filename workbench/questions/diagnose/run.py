@@ -1,0 +1,132 @@
+"""Why is it slow? Split the step, name the causes, and measure each fix that a knob can express."""
+
+from dataclasses import replace
+from typing import Any
+
+from workbench.config import Config, changed
+from workbench.config.knobs import KNOBS
+from workbench.measure.context import Failed, Inquiry
+from workbench.measure.options import OnProgress, Question
+from workbench.measure.split import measure_split
+from workbench.protocol.messages import StageCost
+from workbench.questions.compare.run import compare
+from workbench.questions.diagnose import causes
+from workbench.questions.diagnose.causes import Cause
+from workbench.questions.diagnose.record import Diagnosis, Finding, Split
+from workbench.questions.profile.record import LayerTime, Profile
+from workbench.questions.profile.run import profile
+from workbench.results.trial import Trial
+from workbench.runner import memory
+
+_ROUNDS = 6
+_PATIENCE = 5.0  # seconds after which a close call between fixes gets no further look
+_MENDS = {"recompiling": {"xla": False}, "cache_after_random": {"cache": False}}
+
+
+def diagnose(question: Question, on_progress: OnProgress) -> Diagnosis:
+    inquiry = Inquiry(question, on_progress)
+    whole = inquiry.arm(question.baseline)
+    split: Split | None = None
+    costs: list[StageCost] = []
+    faults: list[Finding] = []
+    layers: Profile | None = None
+    model = LayerTime(name=question.subject.snapshot.name, type="model", forward=None, backward=None)
+    trials: dict[Config, Trial] = {}
+    baseline: Trial | None = None
+
+    def found() -> list[Cause]:
+        if split is None:
+            return []
+        cores = question.subject.machine.cores
+        mendable = [Cause(f, [_MENDS[f.kind]] if f.kind in _MENDS else [], at_any_speed=True) for f in faults]
+        return [
+            causes.main_cause(split, costs, layers, model, cores),
+            *causes.stage_causes(split, costs, cores),
+            *mendable,
+        ]
+
+    def fixes(cause: Cause) -> list[Config]:
+        configs = (_applied(fix, question, whole.readback.effective) for fix in cause.fixes)
+        return [config for config in configs if config != question.baseline]
+
+    with inquiry.running():
+        split = measure_split(inquiry, whole, _ROUNDS)
+        baseline = inquiry.trial(whole, is_baseline=True)
+        inquiry.tell("examining the data", 0.3)
+        try:
+            model, costs, faults = inquiry.ask(
+                "questions.diagnose.worker.inspection", split=split, xla=whole.readback.effective.xla
+            )
+        except Failed as failed:
+            inquiry.notes.append(f"The data could not be examined stage by stage. {failed}")
+        faults += whole.readback.retracing
+        if causes.bottleneck(split) == "compute_bound":
+            # XLA's fused operations belong to no one layer.
+            unfused = inquiry.changed(baseline=changed(question.baseline, xla=False))
+            layers = profile(unfused, inquiry.within("profiling the layers", 0.5), logdir=None)
+            inquiry.stop_if_cancelled()
+            inquiry.notes += [f"No layer is named. {layers.message}"] * (layers.status != "ok")
+        whole.stop(keep_warm=True)
+        if configs := list(dict.fromkeys(config for cause in found() for config in fixes(cause))):
+            tried = compare(inquiry.changed(configs=configs), inquiry.within("measuring fixes", 1), _PATIENCE)
+            trials = dict(zip(configs, tried.trials, strict=True))
+            baseline = tried.baseline if tried.baseline.status == "ok" else baseline
+            inquiry.warnings += tried.warnings
+            inquiry.stop_if_cancelled()
+    if inquiry.status == "failed":
+        inquiry.message += " Run debug to learn more."
+    findings = [
+        _with_fix(cause, [trials[fix] for fix in fixes(cause) if fix in trials], question.baseline) for cause in found()
+    ]
+    return Diagnosis(
+        **inquiry.answer(),
+        findings=findings,
+        split=split,
+        stages=[cost.stage for cost in costs],
+        baseline=baseline,
+        trials=list(trials.values()),
+    )
+
+
+def _applied(fix: dict[str, Any], question: Question, effective: Config) -> Config:
+    """The examined Config with those knobs of a fix that can apply and that change something."""
+    subject = question.subject
+    # Half precision is many times slower on most CPUs, and the allocator is the CPU's.
+    pointless = {*subject.unavailable, "allocator" if subject.machine.gpus else "precision"}
+    knobs = {name: value for name, value in fix.items() if name not in pointless}
+    if (effective.steps_per_execution or 1) >= knobs.get("steps_per_execution", 2**31):
+        knobs["steps_per_execution"] = 4 * (effective.steps_per_execution or 1)
+    return changed(question.baseline, **{name: v for name, v in knobs.items() if v != getattr(effective, name)})
+
+
+def _with_fix(cause: Cause, trials: list[Trial], examined: Config) -> Finding:
+    def new(trial: Trial) -> dict[str, Any]:
+        return {name: value for name, value in trial.config.to_dict().items() if value != getattr(examined, name)}
+
+    def said(trial: Trial) -> str:
+        knobs = " with ".join(f"{name}={value!r}".replace("'", '"') for name, value in new(trial).items())
+        assert trial.speedup
+        digits = 2 if trial.speedup < 1.5 else 1 if trial.speedup < 10 else 0
+        spread = f" ({trial.interval[0]:.{digits}f} to {trial.interval[1]:.{digits}f})" if trial.interval else ""
+        later = " from the second epoch on" * bool(new(trial).get("cache"))
+        later += "" if memory.holds(trial.peak_host_memory or 0) else ", but would not fit in memory on all the data"
+        learning = ", and changes what is learnt" * any(KNOBS[name].changes_learning for name in new(trial))
+        return f"{knobs} measured {trial.speedup:.{digits}f}×{spread}{later}{learning * (trial.verdict == 'faster')}"
+
+    measured = [t for t in trials if t.status == "ok" and t.speedup and not new(t).keys() <= t.ignored.keys()]
+    measured.sort(key=lambda trial: -(trial.speedup or 0))
+    offered = [trial for trial in measured if trial.verdict == "faster" or cause.at_any_speed]
+    offered = [trial for trial in offered if memory.holds(trial.peak_host_memory or 0)]
+    best = next(iter(offered), None)
+    # A fix that brings more knobs must earn them.
+    simpler = [
+        t
+        for t in offered
+        if best and len(new(t)) < len(new(best)) and t.interval and t.interval[1] > (best.speedup or 0)
+    ]
+    best = next(iter(simpler), best)
+    words = [f"{said(trial)}." for trial in sorted(measured, key=lambda trial: trial is not best)]
+    if measured and not best:
+        words.append("No knob was shown to help.")
+    message = " ".join([cause.finding.message, *words])
+    return replace(cause.finding, message=message, fix=best.config if best else None, trial=best)

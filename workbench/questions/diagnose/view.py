@@ -1,0 +1,90 @@
+"""Where a step's time goes, and the fixes that were tried."""
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from workbench.questions.diagnose.record import Diagnosis, Split
+from workbench.views import canvas, plots, wording
+from workbench.views.section import Section, Table, trial_rows, trial_table
+
+_PARTS = {
+    "input": ("waiting for input", canvas.ORANGE),
+    "overhead": ("launch overhead", canvas.PINK),
+    "recompiling": ("compiling again", canvas.RED),
+    "compute": ("the model's work", canvas.BLUE),
+}
+_METHOD = (
+    "The real step took turns with three experiments: the input alone, the model on batches held in memory, and the "
+    "same with fused steps. The differences are the parts. Each fix was measured like any other setting."
+)
+
+
+def _parts(split: Split) -> list[tuple[str, float | None, str]]:
+    """Each part's name, its seconds, and the most that removing it would win."""
+    found = []
+    for part, (label, _) in _PARTS.items():
+        seconds = getattr(split, part)
+        if part != "recompiling" or seconds:
+            gain = f"{split.most_gain(part):.{0 if split.most_gain(part) >= 10 else 1}f}×"
+            found.append((label, seconds, gain))
+    return found
+
+
+def _shown(seconds: float | None) -> str:
+    return "not measured" if seconds is None else wording.milliseconds(seconds) if seconds else "none seen"
+
+
+def section(record: Diagnosis) -> Section:
+    split, tables = record.split, []
+    if split:
+        rows = [
+            (label, _shown(seconds), f"{seconds / split.step:.0%}" if seconds else "–", gain if seconds else "–")
+            for label, seconds, gain in _parts(split)
+        ]
+        tables.append(Table(("Part of a step", "Time", "Share", "Most to win"), rows, folded="The parts of a step"))
+    if record.stages:
+        stages = [(wording.stage(stage), stage.place, _shown(stage.seconds)) for stage in record.stages]
+        tables.append(Table(("Stage", "Where", "Alone, for a batch"), stages, folded="The stages of the input"))
+    tables += trial_table(trial_rows(record.baseline, record.trials, record.config), "The fixes that were tried")
+    warnings = sum(finding.severity != "info" for finding in record.findings)
+    sentence = record.message
+    if split and record.findings and not sentence:
+        kind = record.findings[0].kind.replace("_", "-")
+        sentence = (
+            f"A step takes {wording.milliseconds(split.step)} and is {kind}; {wording.counted(warnings, 'warning')}."
+        )
+    picture = "Bars of the time of each part of a step, and of each fix's speed-up. The tables have the same numbers."
+    return Section("Diagnosis", sentence, picture * bool(split), record.findings, tables=tables, method=_METHOD)
+
+
+def figure(record: Diagnosis) -> Figure:
+    rows = [row for row in trial_rows(record.baseline, record.trials, record.config) if row.trial.speedup]
+    slots = max(4, len(rows))
+    drawn, axes = canvas.picture(0.7 + 0.36 * slots, "ab")
+    if split := record.split:
+        parts = _parts(split)
+        colours = [colour for label, colour in _PARTS.values() if label in {part[0] for part in parts}]
+        notes = [f"{seconds / split.step:.0%}" if seconds else _shown(seconds) for _, seconds, _ in parts]
+        values = [(seconds or 0) * 1000 for _, seconds, _ in parts]
+        canvas.bars(axes["a"], "A step (ms)", [part[0] for part in parts], [(values, colours, "")], notes, slots=slots)
+    else:
+        canvas.nothing(axes["a"], "A step", "Not measured.")
+    if len(rows) < 2:
+        canvas.nothing(axes["b"], "Fixes", "No knob was tried.")
+        return drawn
+    colours = list(map(plots.colour_of, rows))
+    notes = [
+        " ".join([wording.ratio(r.trial.speedup or 1, r.trial.interval)[0], *r.tags]) * (not r.is_baseline)
+        for r in rows
+    ]
+    layers = [([row.trial.speedup or 0 for row in rows], colours, "")]
+    canvas.bars(
+        axes["b"], "Speed-up (×)", [r.label for r in rows], layers, notes, [r.trial.interval for r in rows], slots
+    )
+    return drawn
+
+
+def frame(record: Diagnosis) -> pd.DataFrame:
+    columns = ["kind", "severity", "name", "file", "line", "message", "fix"]
+    rows = [[*(getattr(f, name) for name in columns), f.trial and f.trial.speedup] for f in record.findings]
+    return pd.DataFrame(rows, columns=[*columns, "speedup"])

@@ -1,0 +1,1 @@
+"""What `diagnose` runs beside TensorFlow."""

@@ -1,0 +1,147 @@
+"""The entry point that examines the data without training: what its stages cost, and what is amiss with it."""
+
+import time
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from workbench.capture.building import build
+from workbench.capture.generators import GeneratorCall
+from workbench.capture.origins import definition, line_of, place, position
+from workbench.capture.stages import Stage
+from workbench.protocol.messages import StageCost
+from workbench.questions.diagnose.record import Finding, Split
+from workbench.questions.diagnose.worker.stage_costs import StageCosts
+from workbench.questions.profile.record import LayerTime, StageTime
+from workbench.worker.job import Job, entry
+from workbench.worker.pipeline import samples
+from workbench.worker.pipeline.caching import random_stage
+from workbench.worker.setup import Setup
+
+_LARGE_BUFFER = 200_000_000
+_SHAPE_BATCHES, _SHAPE_SECONDS = 64, 1.5
+
+
+@entry
+def main(job: Job, split: Split, xla: bool) -> tuple[LayerTime, list[StageCost], list[Finding]]:
+    setup = Setup(job.workload, job.config).apply()
+    origins = job.workload.origins
+    where = position(line_of(*origins.compile[-1:], origins.fit))
+    model = LayerTime(name=setup.model.name, type="model", forward=None, backward=None, **where)
+    findings = _recompiling(setup) if xla else []
+    if pipeline := setup.pipeline:
+        findings += [*_frozen(pipeline), *_large_shuffles(pipeline)]
+        return model, StageCosts(pipeline, split.step).costs, findings
+    return model, [_source_cost(setup, split.input_alone or split.input)], findings
+
+
+def data_source(setup: Setup) -> tuple[str, str, tuple[str, int] | None]:
+    """The name, kind and place of data that is no pipeline."""
+    x, fit = setup.arguments["x"], setup.workload.origins.fit
+    if isinstance(x, GeneratorCall):
+        return x.function.__name__, "generator", definition(x.function)
+    if isinstance(x, keras.utils.PyDataset):
+        return type(x).__name__, "PyDataset", definition(type(x).__getitem__)
+    return "arrays", "arrays", line_of(fit)
+
+
+def _source_cost(setup: Setup, seconds: float) -> StageCost:
+    name, kind, where = data_source(setup)
+    batches = iter(setup.quick_batches())
+    cpu, wall = time.process_time(), time.perf_counter()
+    while next(batches, None) is not None and time.perf_counter() - wall < 0.3:
+        pass
+    busy = (time.process_time() - cpu) / (time.perf_counter() - wall)
+    return StageCost(StageTime(name=name, kind=kind, seconds=seconds, **position(where)), kind != "arrays", busy)
+
+
+def _at(stage: Stage) -> str:
+    return stage.name + (f" ({place(*stage.location)})" if stage.location else "")
+
+
+def _frozen(pipeline: Stage) -> list[Finding]:
+    findings = []
+    for cache in (stage for stage in pipeline.walk() if stage.kind == "cache" and stage.input):
+        chain = cache.chain()[:-1]
+        # A shuffle of single examples, cached and shuffled again, loses nothing.
+        shuffled_again = any(stage.kind == "shuffle" and cache in stage.chain() for stage in pipeline.walk())
+        random = [culprit for stage in chain if (culprit := random_stage(stage))]
+        random = [s for s in random if s.kind != "shuffle" or (s.arguments["reshuffle_each_iteration"] is not False)]
+        random = sorted(random, key=lambda stage: stage.kind == "shuffle")
+        if not random or (random[0].kind == "shuffle" and shuffled_again):
+            continue
+        culprit = random[0]
+        findings.append(
+            Finding(
+                kind="cache_after_random",
+                severity="warning",
+                name=culprit.label,
+                **position(culprit.location),
+                message=f"The {_at(cache)} follows the {_at(culprit)}, so every epoch repeats the first one's "
+                f"{'order' if culprit.kind == 'shuffle' else 'random draws'}. Move the cache before it.",
+                change=f".cache().{culprit.kind}({culprit.label if culprit.function else '...'})",
+            )
+        )
+    return findings
+
+
+def _large_shuffles(pipeline: Stage) -> list[Finding]:
+    findings = []
+    for stage in pipeline.walk():
+        if stage.kind != "shuffle" or stage.input is None or stage.input.kind == "cache":  # it only refers to a cache
+            continue
+        upstream, size = samples.without_waits(stage.input), stage.arguments["buffer_size"]
+        each = samples.element_bytes(upstream)
+        if 0 < size * each < _LARGE_BUFFER:
+            continue
+        elements = min([count for count in (size, samples.length(upstream) or 0) if count > 0], default=0)
+        if elements * each < _LARGE_BUFFER:
+            continue
+        maps = [part for part in upstream.chain() if part.kind == "map" and part.input]
+        smaller = next((part for part in maps if part.input and samples.element_bytes(part.input) < each / 4), None)
+        fitting = max(2, int(float(f"{_LARGE_BUFFER / 2 / each:.1g}")))
+        remedy = f"Shuffle before the {_at(smaller)}, where elements are small" if smaller else "Use a smaller buffer"
+        findings.append(
+            Finding(
+                kind="shuffle_memory",
+                severity="warning",
+                name="shuffle",
+                **position(stage.location),
+                message=f"The {_at(stage)} holds {elements:,} elements of {each / 1e3:,.0f} kB: "
+                f"{elements * each / 1e6:,.0f} MB. {remedy}.",
+                change=f".shuffle({elements}).map({smaller.label})" if smaller else f".shuffle({fitting})",
+            )
+        )
+    return findings
+
+
+def _recompiling(setup: Setup) -> list[Finding]:
+    shapes, deadline = [], time.perf_counter() + _SHAPE_SECONDS
+    for batch in setup.quick_batches().take(_SHAPE_BATCHES):
+        shapes.append(str([getattr(part, "shape", None) for part in tf.nest.flatten(batch, expand_composites=True)]))
+        if len(shapes) >= 8 and time.perf_counter() > deadline:
+            break
+    if len(set(shapes)) < max(4, len(shapes) / 8):
+        return []
+    if pipeline := setup.pipeline:
+        stage = next((stage for stage in pipeline.chain() if _has_free_length(build(stage).element_spec)), pipeline)
+        name, where = stage.label, stage.location
+    else:
+        name, _, where = data_source(setup)
+    return [
+        Finding(
+            kind="recompiling",
+            severity="warning",
+            name=name,
+            **position(where),
+            message=f"XLA compiles the step again for each new shape, and {len(shapes)} batches from `{name}`"
+            f"{f' ({place(*where)})' if where else ''} came in {len(set(shapes))} shapes. "
+            "Until it has seen them all, that is most of the time. Turn XLA off, or pad to a few fixed lengths.",
+        )
+    ]
+
+
+def _has_free_length(spec: Any) -> bool:
+    shapes = [part.shape for part in tf.nest.flatten(spec) if isinstance(part, tf.TensorSpec)]
+    return any(shape.rank is None or not shape[1:].is_fully_defined() for shape in shapes if shape.rank != 0)

@@ -1,0 +1,132 @@
+"""What each stage of a pipeline costs a step, by running it alone on a sample of its input."""
+
+import contextlib
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from workbench.capture.building import build, source, then
+from workbench.capture.origins import position
+from workbench.capture.stages import ONE_TO_ONE, PASSING, Stage
+from workbench.protocol.messages import StageCost
+from workbench.questions.profile.record import StageTime
+from workbench.worker.pipeline import samples
+
+_SECONDS, _SAMPLE_ELEMENTS, _SAMPLE_BYTES = 0.12, 256, 50_000_000
+_SUPPLY = 200_000  # elements; finite, so that a filter which passes none of the sample ends
+_FREE = PASSING - {"filter", "cache", "snapshot"}
+
+
+@dataclass(frozen=True)
+class _Sample:
+    stage: Stage
+    elements: int
+
+    @property
+    def supply(self) -> Stage:
+        return then(self.stage, "repeat", count=math.ceil(_SUPPLY / max(1, self.elements)))
+
+
+@dataclass(frozen=True)
+class _Alone:
+    seconds: float  # for each element that it gives
+    busy: float
+    inputs: float  # that it takes for each
+
+
+class StageCosts:
+    def __init__(self, pipeline: Stage, step_seconds: float) -> None:
+        self._step_seconds = step_seconds
+        self._samples: dict[Stage, _Sample] = {}
+        self._alone: dict[Stage, _Alone] = {}
+        self._sample(pipeline)
+        self.costs = self._per_step(pipeline, 1.0, None)
+
+    def _sample(self, stage: Stage) -> _Sample:
+        if stage not in self._samples:
+            if stage.input and stage.kind in _FREE:
+                self._samples[stage] = self._sample(stage.input)
+            elif stage.input and stage.kind in {"cache", "snapshot"}:  # what precedes it runs in the first epoch alone
+                upstream = samples.without_waits(stage.input)
+                self._samples[stage] = _held(upstream, samples.pace(upstream, _SECONDS, _SAMPLE_ELEMENTS).elements)
+            else:
+                self._samples[stage] = self._measure(stage)
+        return self._samples[stage]
+
+    def _measure(self, stage: Stage) -> _Sample:
+        alone = stage.with_inputs(lambda branch: self._sample(branch).supply)
+        pace = samples.undisturbed_pace(alone, _SECONDS)
+        if not pace.elements:
+            return _held(samples.without_waits(stage), 4)
+        inputs = 1.0
+        if stage.kind == "batch":
+            inputs = stage.arguments["batch_size"]
+        elif stage.input and stage.kind not in ONE_TO_ONE:
+            given = self._sample(stage.input)
+            once = then(stage.after(given.stage), "take", count=2 * pace.elements)
+            inputs = given.elements / max(1, samples.count_all(once))
+        self._alone[stage] = _Alone(pace.seconds_for(1), pace.busy, inputs)
+        return _held(alone, pace.elements)
+
+    def _per_step(self, stage: Stage, elements: float, batch: Stage | None) -> list[StageCost]:
+        """`elements` of this stage go into a step. `batch` is the later stage that a map could move behind."""
+        if stage.kind in {"cache", "snapshot"}:
+            return []
+        alone = self._alone.get(stage)
+        later = stage if stage.kind == "batch" else batch if stage.kind in _FREE | ONE_TO_ONE else None
+        taken = elements * (alone.inputs if alone else 1)
+        found = [cost for branch in stage.inputs for cost in self._per_step(branch, taken, later)]
+        if alone:
+            seconds = alone.seconds * elements
+            worth_trying = stage.kind == "map" and batch and seconds > 0.1 * self._step_seconds
+            found.append(
+                StageCost(
+                    StageTime(name=stage.label, kind=stage.kind, seconds=seconds, **position(stage.location)),
+                    python=stage.calls_python or stage.kind == "generator",
+                    busy=alone.busy,
+                    calls=elements,
+                    batched_gain=self._batched_gain(stage, batch) if batch and worth_trying else None,
+                )
+            )
+        return found
+
+    def _batched_gain(self, stage: Stage, batch: Stage) -> float | None:
+        """How much faster a map is behind the batch stage; None unless it then does the same."""
+        assert stage.input
+        supply = self._sample(stage.input).supply
+        before, behind = batch.after(stage.after(supply)), stage.after(batch.after(supply))
+        with contextlib.suppress(Exception):  # most functions that are written for one example fail on a batch
+            old, new = (tf.nest.flatten(next(iter(build(order)))) for order in (before, behind))
+            pairs = list(zip(old, new, strict=True))
+            if all(a.shape == b.shape for a, b in pairs) and (all(map(_equal, pairs)) or _draws_per_example(behind)):
+                return samples.pace(before, _SECONDS).seconds_for(1) / samples.pace(behind, _SECONDS).seconds_for(1)
+        return None
+
+
+def _held(stage: Stage, elements: int) -> _Sample:
+    try:
+        most = min(
+            _SAMPLE_ELEMENTS, math.ceil(_SAMPLE_BYTES / max(1, samples.element_bytes(then(stage, "take", count=1))))
+        )
+        held = source(build(stage).take(max(1, min(elements, most))).cache(), "cached")
+        return _Sample(held, samples.count_all(held))
+    except (tf.errors.OpError, TypeError, ValueError):  # windows are datasets, which cannot be cached
+        return _Sample(then(stage, "take", count=_SAMPLE_ELEMENTS), _SAMPLE_ELEMENTS)
+
+
+def _equal(pair: tuple[Any, Any]) -> bool:
+    old, new = (part.numpy() for part in pair)
+    return bool(np.allclose(old, new, 1e-4, 1e-6, equal_nan=True) if old.dtype.kind == "f" else np.all(old == new))
+
+
+def _draws_per_example(stage: Stage) -> bool:
+    """Whether it is random, and every draw is as long as the batch: a single one would be shared by all examples."""
+    assert stage.input
+    spec = build(stage.input).element_spec
+    graph = tf.function(stage.function).get_concrete_function(*(spec if type(spec) is tuple else (spec,))).graph
+    shapes = [op.outputs[0].shape for op in graph.get_operations() if "Random" in op.type and "Key" not in op.type]
+    sizes = {None, stage.input.arguments["batch_size"]}
+    return bool(shapes) and all(shape.rank and shape[0] in sizes for shape in shapes)

@@ -1,0 +1,58 @@
+"""The batches of a real training. Each pass over the data is a function of a seed, so it can be taken up anywhere."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from workbench.capture.generators import GeneratorCall
+from workbench.compat import keras_private
+from workbench.worker.pipeline.seeding import alike_in_every_process, for_pass, mixed, seeded
+from workbench.worker.setup import Setup
+
+
+class Stream:
+    def __init__(self, setup: Setup, seed: int) -> None:
+        self._setup, self._seed = setup, seed
+        self._pipeline = setup.pipeline and seeded(setup.pipeline, seed)
+        self._source = setup.arguments["x"]
+        self._opened = 0  # passes so far
+        self._dataset: Any = None
+        self.iterator: Any = None
+        self.length: int | None = None  # batches in a pass, if that is known
+
+    @property
+    def is_endless(self) -> bool:
+        return bool(self._dataset.cardinality() == tf.data.INFINITE_CARDINALITY)
+
+    def spec(self) -> Any:
+        return self._make(0).element_spec
+
+    def open(self, number: int, skip: int = 0, tick: Callable[[], object] = lambda: None) -> None:
+        """Start the pass with this number, behind its first `skip` batches."""
+        self.iterator = None
+        while isinstance(self._source, keras.utils.PyDataset) and self._opened <= number:
+            # Its order can build on that of all earlier epochs.
+            with alike_in_every_process(mixed(self._seed, self._opened, "hooks"), self._setup.model, False):
+                if self._opened:
+                    self._source.on_epoch_end()
+                self._source.on_epoch_begin()
+            self._opened += 1
+        self._dataset = self._make(number)
+        self.length = max(0, int(self._dataset.cardinality())) or None
+        self.iterator = iter(self._setup.model.distribute_strategy.experimental_distribute_dataset(self._dataset))
+        for _ in range(skip):  # read and dropped, since a skipped element would not draw its random numbers
+            self.iterator.get_next_as_optional()
+            tick()
+
+    def _make(self, number: int) -> Any:
+        setup, seed, arguments = self._setup, mixed(self._seed, number), self._setup.arguments | {"passes": number}
+        is_arrays = not (self._pipeline or isinstance(self._source, GeneratorCall | keras.utils.PyDataset))
+        if is_arrays and self._dataset is not None and not arguments.get("shuffle", True):
+            return self._dataset
+        with alike_in_every_process(seed, setup.model, seed_graphs=not self._pipeline):
+            if isinstance(self._source, GeneratorCall):
+                arguments = {**arguments, "x": self._source.start()}
+            pipeline = self._pipeline and for_pass(self._pipeline, seed)
+            return keras_private.batches(setup.strategy.feed(arguments, pipeline))

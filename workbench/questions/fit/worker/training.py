@@ -1,0 +1,256 @@
+"""The entry point of a real training.
+
+Every task of a cluster runs this loop. Between stretches of steps they meet, and the chief says what comes next; it
+alone validates, runs the callbacks and writes checkpoints.
+"""
+
+import dataclasses
+import math
+import random
+import sys
+import time
+from typing import Any
+
+import numpy as np
+
+from workbench.capture.describe import data_settings, optimizers_of
+from workbench.capture.live import restore_callbacks, restore_schedule
+from workbench.capture.state import make_variables, state_of
+from workbench.compat import keras_private
+from workbench.errors import WorkloadError
+from workbench.protocol.messages import FitPlan, FitProgress, Fitted
+from workbench.questions.check.worker.held_out import validation_of
+from workbench.questions.fit.worker.callbacks import Callbacks, Forwarded
+from workbench.questions.fit.worker.checkpoint_manager import Keeper, Position, Saved, variables_of
+from workbench.questions.fit.worker.stream import Stream
+from workbench.worker.feed import EMPTY
+from workbench.worker.job import Job, entry
+from workbench.worker.pipeline.seeding import mixed
+from workbench.worker.setup import Setup
+from workbench.worker.strategies.cluster import join
+from workbench.worker.validation import Validation
+
+_STRETCH_SECONDS = 0.25
+
+
+@entry
+def main(job: Job, plan: FitPlan) -> Fitted:
+    cluster = join(job, plan.hosts)
+    sys.stdout = Forwarded(lambda text: job.send(FitProgress(printed=text)))
+    setup = Setup(job.workload, job.config, job.workload.description.settings.seed, cluster)
+    fitted = _Fit(job, setup, plan).run()
+    setup.strategy.agree("done")  # no task leaves while another needs it
+    if cluster and not job.follows and not cluster.is_local:
+        cluster.lines.dismiss()
+    return fitted
+
+
+class _Fit:
+    def __init__(self, job: Job, setup: Setup, plan: FitPlan) -> None:
+        self.job, self.setup, self.plan, self.model, self.strategy = job, setup, plan, setup.model, setup.strategy
+        self.leads, self.schedule = setup.strategy.leads, restore_schedule(job.workload)
+        self.held_out = validation_of(job.workload, setup.arguments) if self.leads else None
+        own_steps, own_size = setup.arguments.get("steps_per_epoch"), data_settings(setup.arguments).get("batch_size")
+        setup.apply()
+        self.batch_size = data_settings(setup.arguments).get("batch_size")
+        # An epoch keeps its examples under another batch size.
+        self.steps_per_epoch = own_steps and math.ceil(own_steps * (own_size or 1) / (self.batch_size or 1))
+        self.keeper = Keeper(plan, self.model, self._warn) if plan.checkpoint and self.leads else None
+        self.steps = self.unsaved = 0
+        self.calls, self.told, self.logs = 1, 0.0, dict[str, Any]()
+        self.epoch_seconds: list[float] = []
+        self.interrupted = False
+
+    def run(self) -> Fitted:
+        model, plan = self.model, self.plan
+        resumed_at = self._start()
+        position = self.saved.position
+        while position.epoch < plan.epochs and not position.stopped and not self.interrupted:
+            self._epoch()
+        for optimizer in optimizers_of(model).values() if not self.interrupted else ():
+            if optimizer.built:
+                optimizer.finalize_variable_values(keras_private.optimized_variables(optimizer))
+        self.callbacks.hooks.on_train_end({name: values[-1] for name, values in self.saved.history.items()})
+        fields = {
+            "history": self.saved.history,
+            "epochs": self.saved.epochs,
+            "epoch_seconds": self.epoch_seconds,
+            "steps_per_epoch": self.steps_per_epoch or self.stream.length,
+            "resumed_at": resumed_at,
+            "checkpoints": self.keeper and self.keeper.cost(),
+            "staleness": self.strategy.staleness(),
+            "bytes_per_step": self.strategy.bytes_per_step(),
+            "stopped_early": position.stopped,
+        }
+        state = state_of(model, self.spec, with_rates=not self.job.config.learning_rate) if self.leads else None
+        return Fitted(fields, self.setup.readback, state, self.callbacks.changes(), self.interrupted)
+
+    def _start(self) -> tuple[int, int] | None:
+        """Take up a checkpoint if there is one, and return its epoch and step."""
+        model, found = self.model, self.keeper and self.keeper.found(self.batch_size)
+        self.saved = found or Saved(Position(self._seed(), self.schedule.get("initial_epoch", 0)), self.batch_size)
+        self._agree_on_position()
+        position = self.saved.position
+        self.stream = Stream(self.setup, position.seed)
+        self.spec = self.stream.spec()
+        self.strategy.prepare(self.spec)
+        if not self.strategy.in_processes and (found or self.strategy.replicas > 1):
+            make_variables(model, self.spec)
+        if found and self.keeper:
+            self.keeper.restore()
+        self.strategy.share([variable for part in variables_of(model).values() for variable in part])
+        if not self.leads:
+            model.reset_metrics()  # the chief holds the sums so far
+        self.stream.open(position.passes, position.batch, lambda: self._tell("finding its place in the data"))
+        if self.stream.is_endless and not self.steps_per_epoch:
+            raise WorkloadError("The data repeats for ever, so an epoch has no end. Give Workbench a steps_per_epoch.")
+        self.is_fresh = True  # the stream stands at the position
+
+        given = restore_callbacks(self.job.workload, model, self.plan.callbacks) if self.leads else []
+        self.callbacks = Callbacks(given, model, self.plan.epochs, self.steps_per_epoch or self.stream.length)
+        self.has_callbacks, self.is_watched = self.strategy.agree((bool(given), self.callbacks.watch_batches))
+        self.validation = self.held_out and Validation(self.held_out, self.schedule, position.seed)
+        self.rates = [variable for variable in variables_of(model)["optimizer"] if variable.name == "learning_rate"]
+        model.stop_training = False
+        model.make_train_function()
+        self.callbacks.begin(self.saved.callbacks)
+        position.epoch = self.strategy.agree(
+            position.epoch if found else keras_private.restored_epoch(model) or position.epoch
+        )
+        return (position.epoch, position.step) if found else None
+
+    def _seed(self) -> int:
+        """From the user's seeds, if they set any; a second fit still gets other orders than the first."""
+        stages = self.setup.pipeline.walk() if self.setup.pipeline else ()
+        own = [self.job.workload.description.settings.seed, *(stage.arguments.get("seed") for stage in stages)]
+        if all(seed is None for seed in own):
+            return random.SystemRandom().randrange(2**30)
+        updates = [int(optimizer.iterations.numpy()) for optimizer in optimizers_of(self.model).values()]
+        return mixed([seed for seed in own if seed is not None], updates)
+
+    def _agree_on_position(self) -> None:
+        vars(self.saved.position).update(self.strategy.agree(dataclasses.asdict(self.saved.position)))
+
+    def _epoch(self) -> None:
+        model, position, hooks = self.model, self.saved.position, self.callbacks.hooks
+        if not position.step:
+            model.reset_metrics()
+        hooks.on_epoch_begin(position.epoch)
+        if self.has_callbacks:  # they may have changed anything
+            variables = variables_of(model)
+            self.strategy.share([*variables["model"], *variables["optimizer"]])
+        started = time.perf_counter()
+        self._steps_of_epoch()
+        self.strategy.merge()
+        if self.interrupted:
+            self._save()
+            return
+        self.epoch_seconds.append(time.perf_counter() - started)
+        logs = self._epoch_logs()
+        hooks.on_epoch_end(position.epoch, logs)
+        self.saved.epochs.append(position.epoch)
+        self.saved.history.update({name: [*self.saved.history.get(name, []), _plain(v)] for name, v in logs.items()})
+        shown = " - ".join(f"{name}: {v[-1]:.4g}" for name, v in self.saved.history.items() if isinstance(v[-1], float))
+        line = f"Epoch {position.epoch + 1}/{self.plan.epochs} - {self.epoch_seconds[-1]:.1f} s - {shown}"
+        position.epoch, position.step, position.stopped = position.epoch + 1, 0, bool(model.stop_training)
+        self._agree_on_position()
+        self._save()
+        self.job.send(FitProgress(printed=line))
+
+    def _epoch_logs(self) -> dict[str, Any]:
+        if not self.leads:
+            return {}
+        totals = self.model.get_metrics_result() if self.model.metrics else {}
+        # As Keras has it: a custom step that returns other names than its metrics' is taken at its word.
+        logs = {
+            name: _plain(v)
+            for name, v in (totals if totals.keys() == self.logs.keys() or not self.logs else self.logs).items()
+        }
+        if self.validation:
+            self._tell("validating", always=True)
+            logs |= self.validation.logs(self.model, self.saved.position.epoch, self.callbacks.hooks)
+        return logs
+
+    def _steps_of_epoch(self) -> None:
+        position, stream, fused = self.saved.position, self.stream, self.model.steps_per_execution
+        while not self.steps_per_epoch or position.step < self.steps_per_epoch:
+            if not self.is_fresh:
+                stream.open(position.passes)
+                self.is_fresh = True
+            known = [self.steps_per_epoch - position.step] if self.steps_per_epoch else []
+            known += [stream.length - position.batch] if stream.length else []
+            if not (calls := self._meet(math.ceil(min(known) / fused) if known else None)):
+                return
+            ended = not self._take(calls)
+            if ended and not position.batch:
+                raise WorkloadError(EMPTY)
+            if ended or position.batch >= (stream.length or math.inf):
+                stream.iterator.get_next_as_optional()  # a cache is kept only once its end has been read
+                position.passes, position.batch, self.is_fresh = position.passes + 1, 0, False
+                if position.step:
+                    return
+
+    def _meet(self, calls_left: int | None) -> int:
+        """The calls to make before the next meeting; none to end the epoch here."""
+        order: dict[str, Any] = {}
+        if self.leads:
+            calls = min(1 if self.is_watched else self.calls, calls_left or self.calls)
+            save = bool(self.keeper and self.keeper.is_due(self.unsaved))
+            if every := self.keeper and self.plan.checkpoint_every:
+                calls = min(calls, math.ceil((every - self.unsaved * (not save)) / self.model.steps_per_execution))
+            order = {"calls": 0 if self.model.stop_training else calls, "save": save}
+            order["interrupted"] = self._tell("training") and self.plan.stop_file.exists()
+        if (order := self.strategy.agree(order))["interrupted"]:
+            self.interrupted = True
+            return 0
+        if order["save"]:
+            self.strategy.merge()
+            self._save()
+        return int(order["calls"])
+
+    def _take(self, calls: int) -> bool:
+        """False if the data ended."""
+        position, fused, started = self.saved.position, self.model.steps_per_execution, time.perf_counter()
+        train, iterator, hooks = self.model.train_function, self.stream.iterator, self.callbacks.hooks
+        for _ in range(calls):
+            if self.is_watched:
+                hooks.on_train_batch_begin(position.step)
+                self.strategy.share(self.rates)
+            try:
+                self.logs = train(iterator)
+            except StopIteration:
+                return False
+            position.step, position.batch = position.step + fused, position.batch + fused
+            self.steps, self.unsaved = self.steps + fused, self.unsaved + fused
+            if self.is_watched:
+                hooks.on_train_batch_end(position.step - 1, self.logs)
+        pace = (time.perf_counter() - started) / calls
+        self.calls = max(1, min(4 * self.calls, int(_STRETCH_SECONDS / pace)))
+        return True
+
+    def _save(self) -> None:
+        self.unsaved = 0
+        if self.keeper:
+            self.saved.callbacks = self.callbacks.changes()
+            if self.keeper.save(self.saved):
+                self.job.send(FitProgress(saved=True))
+
+    def _tell(self, activity: str, always: bool = False) -> bool:
+        """Whether it was time to."""
+        if not always and time.monotonic() - self.told < _STRETCH_SECONDS / 2:
+            return False
+        self.told, position = time.monotonic(), self.saved.position
+        length = self.steps_per_epoch or self.stream.length
+        done = (position.epoch + min(1, position.step / length if length else 0)) / max(1, self.plan.epochs)
+        loss = f", loss {float(self.logs['loss']):.4g}" if np.shape(self.logs.get("loss", [])) == () else ""
+        words = f"{activity}, epoch {position.epoch + 1} of {self.plan.epochs}{loss}"
+        self.job.send(FitProgress(words, done, steps=self.steps or None))
+        return True
+
+    def _warn(self, warning: str) -> None:
+        self.job.send(FitProgress(warning=warning))
+
+
+def _plain(value: Any) -> Any:
+    array = np.asarray(value)
+    return array.astype(float).tolist() if array.dtype.kind in "fiubV" else str(value)

@@ -1,0 +1,101 @@
+"""Where do the operations run, what crosses between devices, and which split would be better?"""
+
+import bisect
+import dataclasses
+import itertools
+from typing import Any
+
+from workbench.config import Config, changed
+from workbench.config.replication import in_one_process
+from workbench.measure.context import Inquiry
+from workbench.measure.options import OnProgress, Question
+from workbench.questions.compare.run import compare
+from workbench.questions.placement.record import Placement
+from workbench.questions.profile.run import profile
+
+_SLACK = 0.1  # of a device's share of the time, by which a cut may move to where less crosses
+_PATIENCE = 5.0  # seconds for close calls
+
+
+def placement(question: Question, on_progress: OnProgress, devices: list[str]) -> Placement:
+    """`devices` are those to suggest a split over; with fewer than two there is no suggestion."""
+    inquiry, fields = Inquiry(question, on_progress), dict[str, Any]()
+    with inquiry.running():
+        inquiry.tell("reading the graphs", 0.05)
+        fields |= inquiry.ask("questions.placement.worker.partitions")
+        inquiry.notes += fields.pop("notes")
+        plain = _on_one_device(inquiry)
+        if len(devices) > 1:
+            fields |= _suggest(inquiry, plain, devices)
+        configs = [
+            config
+            for config in dict.fromkeys([question.baseline, fields.get("suggestion")])
+            if config and config != plain
+        ]
+        timed = compare(inquiry.changed(baseline=plain, configs=configs), inquiry.within("timing", 1), _PATIENCE)
+        inquiry.warnings += timed.warnings
+        fields |= {"baseline": timed.baseline, "trials": timed.trials}
+        inquiry.stop_if_cancelled()
+    return Placement(**inquiry.answer(), **fields)
+
+
+def _on_one_device(inquiry: Inquiry) -> Config:
+    """The other knobs stay, so that the times differ by the placement alone."""
+    strategy = "single" if inquiry.subject.written.strategy == "mirrored" else None
+    return changed(in_one_process(inquiry.question.baseline), pins=None, strategy=strategy, replicas=None)
+
+
+def _suggest(inquiry: Inquiry, plain: Config, devices: list[str]) -> dict[str, Any]:
+    chain = inquiry.ask("questions.placement.worker.layer_chain", plain)
+    timing = changed(plain, xla=False)
+    seen = profile(
+        dataclasses.replace(inquiry.question, baseline=timing), inquiry.within("timing the layers", 0.5), None
+    )
+    inquiry.stop_if_cancelled()
+    times = {layer.name: layer.seconds for layer in seen.layers}
+    costs = [sum(times.get(part, 0) for part in parts) for _, parts, _ in chain]
+    if len(chain) < len(devices) or not sum(costs):
+        inquiry.notes.append(f"There is no suggestion: it takes {len(devices)} layers whose time can be measured.")
+        return {}
+    ends = balanced_cuts(costs, [crossing for _, _, crossing in chain], len(devices))
+    spans = dict(zip(devices, itertools.pairwise([0, *ends]), strict=True))
+    pins = {
+        name: device
+        for device, (start, end) in spans.items()
+        for name, _, _ in chain[start:end]
+        if device != devices[0]
+    }
+    suggestion = changed(plain, pins=pins, xla=None, device=devices[0] if plain.device else None)
+    transfers = inquiry.ask("questions.placement.worker.partitions", suggestion).get("transfers", [])
+    return {
+        "suggestion": suggestion,
+        "suggested_shares": {device: sum(costs[start:end]) / sum(costs) for device, (start, end) in spans.items()},
+        "suggested_bytes": sum(transfer.bytes or 0 for transfer in transfers),
+    }
+
+
+def balanced_cuts(costs: list[float], crossing: list[int], parts: int) -> list[int]:
+    """The end of each part. Of the cuts that are nearly as even as can be, it takes those where the least crosses.
+
+    >>> balanced_cuts([5, 0.1, 0.1, 5], [100, 10, 100, 1], 2)
+    [2, 4]
+    """
+    sums, count = [0.0, *itertools.accumulate(costs)], len(costs)
+
+    def cheapest(limit: float) -> tuple[int, list[int]] | None:
+        best: dict[int, tuple[int, list[int]]] = {0: (0, [])}
+        for _ in range(parts):
+            reached: dict[int, tuple[int, list[int]]] = {}
+            for start, (crossed, ends) in best.items():
+                for end in range(start + 1, count + 1):
+                    if sums[end] - sums[start] <= limit:
+                        option = (crossed + crossing[end - 1] * (end < count), [*ends, end])
+                        reached[end] = min(option, reached.get(end, option))
+            best = reached
+        return best.get(count)
+
+    limits = sorted({sums[end] - sums[start] for start, end in itertools.combinations(range(count + 1), 2)})
+    tightest = limits[bisect.bisect_left(limits, True, key=lambda limit: cheapest(limit) is not None)]
+    found = cheapest(tightest + _SLACK * sums[-1] / parts)
+    assert found
+    return found[1]

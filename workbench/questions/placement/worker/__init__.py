@@ -1,0 +1,1 @@
+"""What `placement` runs beside TensorFlow."""

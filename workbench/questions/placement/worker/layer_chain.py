@@ -1,0 +1,36 @@
+"""The entry point that lists a model's layers in order, with what would cross a cut behind each."""
+
+from typing import Any
+
+import keras
+
+from workbench.compat import keras_private
+from workbench.worker.activations import size, trace_forward
+from workbench.worker.job import Job, entry
+from workbench.worker.setup import Setup
+
+
+@entry
+def main(job: Job) -> list[tuple[str, list[str], int]]:
+    """Each layer's name, the names of the layers that it is made of, and the bytes."""
+    setup = Setup(job.workload, job.config).apply()
+    if type(setup.model).call is keras.Model.call:
+        return []
+    batch = next(iter(setup.quick_batches()))
+    forward = trace_forward(setup.model, keras.utils.unpack_x_y_sample_weight(batch)[0])
+    # A nested model is opened, since it often holds nearly all of the work.
+    closed = [call for call in forward.calls if not isinstance(call.layer, keras.Model)]
+    inner = {id(part) for call in closed for part in keras_private.all_layers(call.layer)[1:]}
+    calls = list({call.layer.name: call for call in closed if id(call.layer) not in inner}.values())
+    order = {op: place for place, op in enumerate(forward.calls[-1].operations)}
+    chain = []
+    for call in calls:
+        cut = max((order[op] for op in call.operations), default=-1)
+        crossing = [t for op in order if order[op] <= cut for t in op.outputs if _is_read_later(t, order, cut)]
+        names = [layer.name for layer in keras_private.all_layers(call.layer)]
+        chain.append((call.layer.name, names, sum(map(size, crossing))))
+    return chain
+
+
+def _is_read_later(tensor: Any, order: dict[Any, int], cut: int) -> bool:
+    return any(order.get(reader, -1) > cut for reader in tensor.consumers())

@@ -1,0 +1,130 @@
+"""Time for each layer and stage, and a timeline."""
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from workbench.questions.profile.record import Profile
+from workbench.views import canvas, wording
+from workbench.views.section import Section, Table
+
+_CHARTED, _LISTED = 10, 40
+_LANES = {
+    "input": canvas.ORANGE,
+    "forward": canvas.SKY,
+    "backward": canvas.BLUE,
+    "optimizer": canvas.GREEN,
+    "other": canvas.GREY,
+}
+_METHOD = (
+    "TensorFlow's profiler traced a few steps after warm-up, in a burst of its own. Times are those of operations, "
+    "summed over threads, so together they can exceed the step."
+)
+
+
+def _others(record: Profile) -> dict[str, float | None]:
+    return {"loss and metrics": record.loss, "optimizer": record.optimizer, "not assigned": record.unassigned}
+
+
+def _time(seconds: float | None) -> str:
+    return wording.milliseconds(seconds) if seconds else "–"
+
+
+def section(record: Profile) -> Section:
+    total, tables, notes = record.model_seconds, [], []
+    sentences = [record.message] if record.message else []
+    if record.step_seconds and record.overhead is not None:
+        sentences.append(f"A step takes {wording.milliseconds(record.step_seconds)}.")
+        cost = f"made a step {record.overhead:.0%} longer" if record.overhead >= 0.01 else "cost less than the noise"
+        notes.append(f"The profiler saw {record.steps} steps, and {cost}. A dash is time that it did not see.")
+    if total:
+        ranked = sorted(record.layers, key=lambda layer: -layer.seconds)
+        shares = {f"the layer `{layer.name}`": layer.seconds for layer in ranked[:1]}
+        shares |= {"the optimizer": record.optimizer or 0, "the loss": record.loss or 0}
+        if (most := max(shares.items(), key=lambda share: share[1]))[1]:
+            sentences.append(f"Of the model's operations, {most[0]} takes the most: {most[1] / total:.0%}.")
+        if (record.unassigned or 0) > total / 4:
+            sentences.append(f"{(record.unassigned or 0) / total:.0%} could not be assigned.")
+        rows = [
+            (
+                f"{x.name} ({x.type})",
+                x.place,
+                _time(x.forward),
+                _time(x.backward),
+                _time(x.seconds),
+                f"{x.seconds / total:.0%}" if x.seconds else "–",
+            )
+            for x in ranked[:_LISTED]
+        ]
+        rows += [(name, "", "", "", _time(s), f"{s / total:.0%}" if s else "–") for name, s in _others(record).items()]
+        tables.append(Table(("Layer", "Where", "Forward", "Backward", "For a step", "Share"), rows, folded="Layers"))
+        notes += [f"The table has the {_LISTED} costliest layers; to_frame() has all."] * (len(ranked) > _LISTED)
+    if record.stages:
+        stages = [(wording.stage(stage), stage.place, _time(stage.seconds)) for stage in record.stages]
+        tables.append(Table(("Stage", "Where", "For a step"), stages, folded="Stages"))
+    notes += [f"The trace is in {record.logdir}."] * bool(record.logdir)
+    picture = "Bars of the time of each layer and stage, and a timeline of a few steps. The tables have the numbers."
+    return Section("Profile", " ".join(sentences), picture * bool(total), tables=tables, notes=notes, method=_METHOD)
+
+
+def figure(record: Profile) -> Figure:
+    ranked = sorted((layer for layer in record.layers if layer.seconds), key=lambda layer: -layer.seconds)
+    rows = [(layer.name, layer.forward or 0, layer.backward or 0, 0.0) for layer in ranked[:_CHARTED]]
+    if rest := ranked[_CHARTED:]:
+        rows.append(
+            (f"{len(rest)} more layers", sum(x.forward or 0 for x in rest), sum(x.backward or 0 for x in rest), 0)
+        )
+    rows += [(name, 0, 0, seconds) for name, seconds in _others(record).items() if seconds]
+    stages = sorted((stage for stage in record.stages if stage.seconds), key=lambda s: -(s.seconds or 0))[:_CHARTED]
+    slots = max(len(rows), len(stages), 4)
+    upper = 0.5 + 0.26 * slots
+    drawn, axes = canvas.picture(upper + 1.8, "aab;ccc", height_ratios=[upper - 0.5, 1.2])
+    if rows:
+        kinds = ((canvas.SKY, "forward"), (canvas.BLUE, "backward"), (canvas.GREY, ""))
+        layers = [([float(row[at]) * 1000 for row in rows], *kind) for at, kind in enumerate(kinds, start=1)]
+        notes = [f"{sum(row[1:]) / record.model_seconds:.0%}" for row in rows]
+        canvas.bars(axes["a"], "The model (ms for a step)", [row[0] for row in rows], layers, notes, slots=slots)
+    else:
+        canvas.nothing(axes["a"], "The model", "Not measured.")
+    if stages:
+        values = [(stage.seconds or 0) * 1000 for stage in stages]
+        notes = [wording.rate(value) for value in values]
+        canvas.bars(
+            axes["b"], "The input (ms)", [s.name for s in stages], [(values, canvas.ORANGE, "")], notes, slots=slots
+        )
+    else:
+        canvas.nothing(axes["b"], "The input", "No stage was seen.")
+    _timeline(axes["c"], record)
+    return drawn
+
+
+def _timeline(axes: Axes, record: Profile) -> None:
+    lanes = [(name, spans) for name in _LANES for lane, spans in record.timeline.items() if lane == name]
+    if not lanes:
+        canvas.nothing(axes, "Timeline", "Not measured.")
+        return
+    for row, (name, spans) in enumerate(lanes):
+        axes.broken_barh(
+            [(start * 1000, length * 1000) for start, length in spans],
+            (row - 0.35, 0.7),
+            color=_LANES[name],
+            linewidth=0.3,
+        )
+    steps = record.timeline.get("step", [])
+    for edge in (*(start for start, _ in steps), *map(sum, steps[-1:])):
+        axes.axvline(edge * 1000, color=canvas.INK, linewidth=0.8, linestyle=":")
+    canvas.style(axes, f"Timeline of {len(steps)} steps (ms)", grid="x")
+    axes.grid(False)
+    axes.set_yticks(range(len(lanes)), [name for name, _ in lanes], fontsize=8.5, color=canvas.INK)
+    axes.set_ylim(len(lanes) - 0.5, -0.5)
+
+
+def frame(record: Profile) -> pd.DataFrame:
+    rows: list[tuple[object, ...]] = [
+        ("layer", x.name, x.type, x.forward, x.backward, x.seconds or None, x.file, x.line) for x in record.layers
+    ]
+    rows += [
+        ("step", name, None, None, None, s, None, None) for name, s in _others(record).items() if record.layers or s
+    ]
+    rows += [("stage", x.name, x.kind, None, None, x.seconds, x.file, x.line) for x in record.stages]
+    return pd.DataFrame(rows, columns=["part", "name", "type", "forward", "backward", "seconds", "file", "line"])

@@ -1,0 +1,1 @@
+"""What `profile` runs beside TensorFlow."""

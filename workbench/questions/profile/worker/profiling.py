@@ -1,0 +1,87 @@
+"""The entry point that profiles a few steps, after warm-up. It sends the fields of a Profile as it learns them."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from workbench.errors import WorkloadError
+from workbench.questions.profile.worker import trace
+from workbench.questions.profile.worker.attribution import Attribution
+from workbench.worker.feed import for_fit
+from workbench.worker.job import Job, entry
+from workbench.worker.loop import Loop, Script
+from workbench.worker.setup import Setup
+from workbench.worker.timing import turns
+from workbench.worker.timing.later_epochs import Planner
+
+_SECONDS, _MOST_CALLS, _MOST_STEPS = 0.7, 30, 128
+
+
+@entry
+def main(job: Job, logdir: Path | None) -> None:
+    """Without a `logdir` the trace is not kept, and there is no timeline."""
+    setup = Setup(job.workload, job.config).apply()
+    attribution = Attribution(setup.model, job.workload.origins)
+    if setup.pipeline:
+        setup.arguments["x"] = attribution.named(setup.pipeline)
+    loop = setup.loop()
+    setup.read_back(loop, loop.first_step(setup.warm_up_arguments()))
+    plan = setup.pipeline and Planner(loop, setup.arguments, setup.readback, lambda _: None).plan(setup.pipeline)
+
+    folder = logdir or job.folder
+    earlier = set(folder.glob("plugins/profile/*/*.xplane.pb"))
+    timing = loop.run(for_fit(setup.arguments, plan.pipeline if plan else None), _capture(loop, folder))
+    job.send(timing | {"notes": _notes(setup)})
+    traces = set(folder.glob("plugins/profile/*/*.xplane.pb")) - earlier
+    if not traces:
+        raise WorkloadError(f"The profiler wrote no trace into {folder}. Check that the disk is not full.")
+    job.send(attribution.times(trace.operations(max(traces)), timing["steps"]))
+    if logdir:
+        job.send({"timeline": attribution.timeline(trace.events(max(traces)))})
+
+
+def _notes(setup: Setup) -> list[str]:
+    effective = setup.readback.effective
+    notes = setup.readback.without_effect()
+    if effective.xla:
+        notes.append("XLA fuses operations across layers, so part of the time cannot be assigned.")
+    if effective.cache:
+        notes.append("This is a later epoch, in which the stages before the cache do not run.")
+    if (fused := effective.steps_per_execution or 1) > 1:
+        notes.append(f"In the timeline and in TensorBoard, one step stands for a call of up to {fused}.")
+    if setup.readback.provenance == "emulated":
+        notes.append("The replicas are emulated on one CPU; their times are summed.")
+    return notes
+
+
+def _calls(loop: Loop, count: int, marked: bool = False) -> Script[tuple[float, int]]:
+    """The seconds and the steps of so many calls of the training function."""
+    start = loop.mark()
+    for number in range(count):
+        if marked:
+            with tf.profiler.experimental.Trace("train", step_num=number, _r=1):
+                yield from turns.one_call()
+        else:
+            yield from turns.one_call()
+    end = loop.mark()
+    return end.time - start.time, end.steps - start.steps
+
+
+def _capture(loop: Loop, folder: Path) -> Script[dict[str, Any]]:
+    first = yield from turns.pilot(loop)
+    fused = loop.model.steps_per_execution
+    count = max(4, min(_MOST_CALLS, _MOST_STEPS // fused, math.ceil(_SECONDS / first.step_seconds / fused)))
+    traces = -1
+    while traces != loop.traces:  # a short last batch is traced once
+        traces = loop.traces
+        before = yield from _calls(loop, count)
+    # Below level 3, operations that TensorFlow has found cheap are left out, and small layers with them.
+    tf.profiler.experimental.start(str(folder), tf.profiler.experimental.ProfilerOptions(host_tracer_level=3))
+    seconds, steps = yield from _calls(loop, count, marked=True)
+    tf.profiler.experimental.stop()
+    yield from _calls(loop, math.ceil(count / 4))  # buffers filled while the trace was written
+    after = yield from _calls(loop, count)
+    plain = (before[0] + after[0]) / (before[1] + after[1])
+    return {"steps": steps, "step_seconds": plain, "overhead": seconds / steps / plain - 1}

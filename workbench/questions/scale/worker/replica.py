@@ -1,0 +1,102 @@
+"""One task's model and batches in `scale`. The batches are in memory, so a step is compute and communication alone."""
+
+import functools
+import time
+from collections.abc import Iterable
+from typing import Any
+
+import tensorflow as tf
+
+from workbench.compat import keras_private
+from workbench.errors import WorkloadError
+from workbench.protocol.messages import Order
+from workbench.questions.fit.worker.checkpoint_manager import variables_of
+from workbench.worker.activations import size
+from workbench.worker.feed import EMPTY, for_fit, rows
+from workbench.worker.pipeline.seeding import alike_in_every_process, mixed, seeded
+from workbench.worker.setup import Setup
+from workbench.worker.strategies.link import Link
+from workbench.worker.strategies.sharding import in_fixed_order
+from workbench.worker.strategies.split_step import SplitStep
+
+_HELD_BYTES = 100_000_000
+
+
+class Replica:
+    def __init__(self, setup: Setup, link: Link, held: int) -> None:
+        self._model, self._workers, self._me = setup.model, len(link.everyone) - 1, link.rank - 1
+        self._synchronise = setup.devices.synchronise
+        with alike_in_every_process(1, self._model, seed_graphs=not setup.pipeline):
+            pipeline = setup.pipeline and in_fixed_order(seeded(setup.pipeline, 1), random_in_order=True)
+            dataset = keras_private.batches(for_fit(setup.arguments, pipeline))
+            self._batches = _first_batches(dataset, held)
+        self.rows = [int(rows(batch)) for batch in self._batches]
+        self.split = SplitStep(self._model, dataset.element_spec)
+        self.split.trace(max(0, self._me))
+        self._apply = tf.function(self.split.apply, autograph=False, jit_compile=bool(self._model.jit_compile))
+        self._traced = functools.cache(self._trace)
+        self._state = [variable for part in variables_of(self._model).values() for variable in part]
+        self._at_start = [variable.numpy() for variable in self._state]
+        self._seeds = list(filter(keras_private.is_seed, self._state))
+        self._computes: list[float] = []
+        self._updates: list[float] = []
+
+    @property
+    def compute_seconds(self) -> float:
+        return sum(self._computes) / max(1, len(self._computes))
+
+    @property
+    def update_seconds(self) -> float:
+        return sum(self._updates) / max(1, len(self._updates))
+
+    def reset_clocks(self) -> None:
+        self._computes, self._updates = [], []
+
+    def start_over(self) -> None:
+        for variable, value in zip(self._state, self._at_start, strict=True):
+            variable.assign(value)
+
+    def examples(self, shards: Iterable[int], round_: int) -> int:
+        return sum(self.rows[self._place(shard, round_)] for shard in shards)
+
+    def gradients(self, order: Order, round_: int) -> dict[int, Any]:
+        """Of the shards that this worker holds in that round, each times its rows."""
+        started, shards = time.perf_counter(), tuple(order.scheme.shards(self._me))
+        batches = [self._batches[self._place(shard, round_)] for shard in shards]
+        found: dict[int, Any] = self._traced(shards, order.scheme.name == "coded")(batches, mixed(round_))
+        self._synchronise()
+        self._computes.append(time.perf_counter() - started)
+        time.sleep(order.straggler * (self._me == self._workers - 1))
+        return found
+
+    def update(self, gradient: Any) -> None:
+        started = time.perf_counter()
+        self._apply(gradient)
+        self._synchronise()
+        self._updates.append(time.perf_counter() - started)
+
+    def _place(self, shard: int, round_: int) -> int:
+        return (round_ * self._workers + shard) % len(self._batches)
+
+    def _trace(self, shards: tuple[int, ...], _is_coded: bool) -> Any:
+        # Workers take unequal numbers of steps under some schemes, so randomness must not build on earlier steps:
+        # Keras's is seeded by the round, and coded has a function of its own for the state of TensorFlow's.
+        def gradients(batches: list[Any], seed: Any) -> Any:
+            for index, state in enumerate(self._seeds):
+                state.assign(tf.stack([seed + index, 0]))
+            return self.split.gradients(dict(zip(shards, batches, strict=True)))[0]
+
+        signature = [[self.split.spec] * len(shards), tf.TensorSpec([], tf.int32)]
+        return tf.function(gradients, autograph=False, input_signature=signature)
+
+
+def _first_batches(dataset: Any, most: int) -> list[Any]:
+    batches, held = [], 0
+    for batch in dataset.take(most):
+        batches.append(batch)
+        held += sum(map(size, tf.nest.flatten(batch, expand_composites=True)))
+        if held > _HELD_BYTES:
+            break
+    if not batches:
+        raise WorkloadError(EMPTY)
+    return batches

@@ -1,0 +1,148 @@
+"""The entry point of `scale`: a cluster that trains under whichever scheme each order names.
+
+The chief takes the orders and is the parameter server; the other tasks are the workers.
+"""
+
+import dataclasses
+import functools
+import statistics
+import time
+from typing import Any
+
+import tensorflow as tf
+
+from workbench.capture.state import own_variables
+from workbench.config.replication import Replication
+from workbench.config.schemes import WITH_SERVER, Scheme
+from workbench.protocol.messages import Lap, Order, Turn
+from workbench.questions.check.worker.held_out import validation_of
+from workbench.questions.scale.record import Costs
+from workbench.questions.scale.worker.replica import Replica
+from workbench.questions.scale.worker.server import Server, work_for_server
+from workbench.worker.job import Job, entry
+from workbench.worker.setup import Setup
+from workbench.worker.strategies import isolation
+from workbench.worker.strategies.cluster import start_local
+from workbench.worker.strategies.exchanges import Exchange
+from workbench.worker.strategies.link import SharedMedium
+from workbench.worker.strategies.synchronous import Synchronous
+from workbench.worker.validation import Validation
+
+_PINGS = 20
+
+
+@entry
+def main(job: Job, workers: int, held: int, exact: bool = False) -> None:
+    """It sends a Costs without the model's times, then a Lap for each Order. It holds at most `held` batches."""
+    medium = SharedMedium()
+    setup = Setup(job.workload, job.config, 0, start_local(job, Replication("multi_worker", workers), workers + 1))
+    validation = validation_of(job.workload, setup.arguments)
+    task = _Task(setup.apply(), medium, held, exact, validation and Validation(validation, {}, 0))
+    answer: Any = (task.costs(), setup.readback)
+    while True:
+        given = job.pause(answer)
+        told = task.link.agree(given and dataclasses.asdict(given))
+        answer = task.lap(Order(**told | {"scheme": Scheme(**told["scheme"])}))
+
+
+class _Task:
+    def __init__(self, setup: Setup, medium: SharedMedium, held: int, exact: bool, validation: Any) -> None:
+        assert isinstance(setup.strategy, Synchronous)
+        self.strategy, self.link, self.model = setup.strategy, setup.strategy.link, setup.model
+        self.medium = self.link.medium = medium
+        self.validation, self.is_private = validation, not setup.workload.open_cluster
+        self.replica = Replica(setup, self.link, held)
+        self.exchange = functools.cache(
+            lambda scheme: self._traced(Exchange(self.link, scheme, self.link.everyone[1:], exact))
+        )
+        self.round = 0
+
+    @staticmethod
+    def _traced(exchange: Exchange) -> Any:
+        return tf.function(lambda gradients, examples: exchange(gradients) / examples, autograph=False)
+
+    def costs(self) -> Costs:
+        size = self.replica.split.size
+        length = max(size, 250_000)
+        small, large = self._ping(tf.zeros(1)), self._ping(tf.zeros(length))
+        return Costs(
+            batch_size=self.replica.rows[0],
+            gradient_seconds=0,
+            update_seconds=0,
+            gradient_bytes=4 * size,
+            latency=small,
+            loopback_speed=4 * length / max(large - small, large / 10),
+        )
+
+    def _ping(self, packet: Any) -> float:
+        """The seconds of one packet between the server and the first worker."""
+        times = []
+        for _ in range(_PINGS * (self.link.rank < 2)):
+            started = time.perf_counter()
+            self.link.broadcast("ping", 1, [0], self.link.broadcast("ping", 0, [1], packet))
+            times.append((time.perf_counter() - started) / 2)
+        return statistics.median(times or [1.0])
+
+    def lap(self, order: Order) -> Lap:
+        link, replica, served = self.link, self.replica, order.scheme.name in WITH_SERVER
+        if order.afresh:
+            replica.start_over()
+            self.round = 0
+        if link.rank == 0:
+            self.medium.set(order.link_mbps, order.multicast)
+        replica.reset_clocks()
+        link.sent.assign([0, 0])
+        self._sum([0.0])  # all start together
+        wire, started, staleness = self._wire(), time.perf_counter(), None
+        rounds = range(self.round, self.round + order.rounds)
+        examples = sum(replica.examples(range(order.scheme.workers), number) for number in rounds)
+        if served and link.rank == 0:
+            server = Server(replica, link, order, self.round)
+            seconds, examples, staleness = server.run()
+            farewell = self._wire()
+            server.dismiss()
+            wire = wire and wire + (self._wire() or 0) - (farewell or 0)
+        elif served:
+            work_for_server(replica, link, order)
+        elif link.rank:
+            for number in rounds:
+                everyones = tf.constant(replica.examples(range(order.scheme.workers), number), tf.float32)
+                replica.update(self.exchange(order.scheme)(replica.gradients(order, number), everyones))
+        own = time.perf_counter() - started
+        self.round += order.rounds
+
+        first, updating = link.rank == 1, link.rank == (0 if served else 1)
+        mine = [own * first, replica.compute_seconds * first, replica.update_seconds * updating, *link.sent.numpy()]
+        of_first, compute, update, multicast, unicast = self._sum(mine)
+        carried = None if wire is None else ((self._wire() or 0) - wire) / order.rounds
+        if served:  # each worker has the weights of its own last step, and the next scheme needs them equal
+            self.strategy.share(replica.split.trained)
+        logs, weights = self._results(order, served)
+        return Lap(
+            Turn(examples, seconds if served and link.rank == 0 else of_first),
+            order.rounds,
+            compute,
+            update,
+            multicast / order.rounds,
+            unicast / order.rounds,
+            carried,
+            staleness,
+            logs,
+            weights,
+        )
+
+    def _sum(self, values: list[float]) -> list[float]:
+        return list(map(float, self.link.all_reduce("lap", self.link.everyone, tf.constant(values, tf.float64))))
+
+    def _wire(self) -> int | None:
+        return isolation.loopback_bytes() if self.is_private else None
+
+    def _results(self, order: Order, served: bool) -> tuple[Any, Any]:
+        """The server holds the trained weights, or else the workers do; the moving averages are always theirs."""
+        if not (order.evaluate or order.weights):
+            return None, None
+        self.strategy.share(self.replica.split.statistics if served else own_variables(self.model), sender=1)
+        if self.link.rank:
+            return None, None
+        logs = self.validation.logs(self.model, 0, None) if order.evaluate and self.validation else None
+        return logs, self.model.get_weights() if order.weights else None

@@ -1,0 +1,108 @@
+"""The settings that `tune` may try, in the order that a step's split makes promising."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from workbench.config import Config, changed
+from workbench.config.knobs import KNOBS, unknown_knob
+from workbench.measure.options import Subject
+from workbench.questions.diagnose.record import Split
+
+Knobs = dict[str, tuple[Any, ...] | None]  # None leaves the values to the tuner
+
+_INPUT_KNOBS = ("cache", "parallel_map", "prefetch")
+_MILD_KNOBS = (*_INPUT_KNOBS, "steps_per_execution", "allocator")
+_LEAST_PROMISE = 0.02
+_LAUNCH_SECONDS = 0.001  # about what Python takes to launch a step; it only orders the search
+
+
+def read_knobs(knobs: object) -> Knobs:
+    if knobs is None:
+        return {name: None for name, knob in KNOBS.items() if not knob.changes_learning}
+    if isinstance(knobs, str):
+        knobs = [knobs]
+    if not isinstance(knobs, Iterable):
+        raise TypeError(f"knobs must be a list of names, or a dict of names and their values, but got {knobs!r}.")
+    read: Knobs = {}
+    for name, values in knobs.items() if isinstance(knobs, Mapping) else ((name, None) for name in knobs):
+        if name not in KNOBS:
+            raise ValueError(unknown_knob(str(name)))
+        several = isinstance(values, Iterable) and not isinstance(values, str | Mapping)
+        given = None if values is None else values if several else [values]
+        read[name] = None if given is None else tuple(getattr(Config(**{name: value}), name) for value in given)
+    if not read or () in read.values():
+        raise ValueError('knobs is empty, or one has no values. Name some, as in knobs=["xla", "prefetch"].')
+    return read
+
+
+class Space:
+    def __init__(self, subject: Subject, knobs: Knobs, written: Config, split: Split) -> None:
+        """`written` is the baseline as it read back."""
+        self._subject, self._written, self._split = subject, written, split
+        self._model_seconds = split.step - split.input - (split.recompiling or 0)
+        self.values: dict[str, list[Any]] = {}
+        for name, given in knobs.items():
+            own = self._own_values(name)
+            ranked = own if given is None else sorted(given, key=lambda v: own.index(v) if v in own else len(own))
+            values = [value for value in ranked if value is not None and value != getattr(written, name)]
+            if values and name not in subject.unavailable:
+                self.values[name] = values
+
+    def _own_values(self, name: str) -> list[Any]:
+        """The most promising first."""
+        machine, written = self._subject.machine, self._written
+        fused = [128, 32, 8] if self._model_seconds < 0.004 else [8, 32] if self._model_seconds < 0.03 else [4]
+        values: dict[str, list[Any]] = {
+            "cache": [True],
+            "prefetch": ["auto"],
+            "parallel_map": ["auto", max(8, 2 * machine.cores), max(32, 4 * machine.cores)],
+            "steps_per_execution": [count for count in fused if count > (written.steps_per_execution or 1)],
+            "threads": sorted({1, machine.cores // 2} - {0}, reverse=True),
+            "allocator": [] if machine.gpus else ["pooled", "system"],
+            "recompute": [],  # it never gains speed
+            "device": ["CPU:0"] if machine.gpus else [],
+            "batch_size": [(written.batch_size or 32) * factor for factor in (2, 4, 8)],
+            "strategy": ["mirrored", "single"] if len(machine.gpus) > 1 else ["single"],
+            "replicas": [],
+        }
+        return values.get(name, list(KNOBS[name].choices))
+
+    def _promise(self, name: str) -> float:
+        """The share of the step that the knob acts on."""
+        split = self._split
+        if name in _INPUT_KNOBS:  # against what is left of the step once its launch is gone
+            alone = split.input if split.input_alone is None else split.input_alone
+            return min(1.0, alone / max(self._model_seconds - _LAUNCH_SECONDS, self._model_seconds / 4))
+        if name == "xla" and split.recompiling:
+            return 1.0
+        if name == "steps_per_execution":
+            return min(0.9, (_LAUNCH_SECONDS if split.overhead is None else split.overhead) / self._model_seconds)
+        return split.compute / split.step / 2
+
+    def opening(self) -> list[Config]:
+        """All that seldom hurts at once, and that with each gamble. Gains of a few percent each, which a short heat
+        cannot tell from noise, show only together; and one fix often shows only after another."""
+        first = {name: values[0] for name, values in self.values.items() if not KNOBS[name].changes_learning}
+        mild = {name: first[name] for name in _MILD_KNOBS if name in first and self._promise(name) > _LEAST_PROMISE}
+        if self._split.recompiling and False in self.values.get("xla", []):
+            mild["xla"] = False
+        gambles = [Config(**mild, **{name: first[name]}) for name in ("xla", "threads") if name in first.keys() - mild]
+        # Threads between a full cache and the model can cost more than they bring.
+        lean = [changed(Config(**mild), prefetch=None, parallel_map=None)]
+        others = [*lean, *gambles] if "cache" in mild and self._promise("cache") >= 1 else [*gambles, *lean]
+        return [config for config in dict.fromkeys([Config(**mild), *others]) if config != Config()]
+
+    def neighbours(self, config: Config, learning: bool = False) -> list[Config]:
+        """One knob added or changed, among those that change learning or among the others."""
+        moves = [
+            (rank - self._promise(name), changed(config, **{name: value}))
+            for name, values in self.values.items()
+            if KNOBS[name].changes_learning == learning
+            for rank, value in enumerate(value for value in values if value != getattr(config, name))
+        ]
+        worthwhile = [move for move in sorted(moves, key=lambda move: move[0]) if self._may_gain(move[1], config)]
+        return [neighbour for _, neighbour in worthwhile]
+
+    def _may_gain(self, neighbour: Config, config: Config) -> bool:
+        (name, _), *_ = neighbour.to_dict().items() - config.to_dict().items()
+        return self._promise(name) > _LEAST_PROMISE or KNOBS[name].changes_learning

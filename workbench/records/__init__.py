@@ -1,1 +1,0 @@
-"""Results, their statistics and their file format. Nothing here needs TensorFlow."""

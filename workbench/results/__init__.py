@@ -1,0 +1,1 @@
+"""What all records share, and the results file. No TensorFlow."""

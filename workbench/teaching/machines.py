@@ -1,0 +1,89 @@
+"""`SideBySide`: the speed-ups that several machines measured, each over its own baseline."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from workbench.config import Config
+from workbench.questions.diagnose.record import Diagnosis
+from workbench.questions.tune.record import Tuning
+from workbench.results.context import Machine
+from workbench.results.display import Shown, write_report
+from workbench.results.results_file import Result, Results, load
+from workbench.results.trial import Comparison, Trial
+
+Source = str | os.PathLike[str] | Results
+
+
+@dataclass(frozen=True)
+class Recording:
+    """What one machine measured."""
+
+    name: str
+    machine: Machine
+    results: list[Result]
+
+    @property
+    def speedups(self) -> list[tuple[Trial, Trial]]:
+        """Each trial against the code as written, with its baseline."""
+        return [pair for result in self.results for pair in _against_written(result)]
+
+
+@dataclass(frozen=True)
+class SideBySide(Shown):
+    recordings: list[Recording]
+
+    def report(self, path: str | os.PathLike[str]) -> Path:
+        """Write one HTML file that needs no network; or by the ending, Markdown with images or CSV."""
+        return write_report(self, path)
+
+
+def side_by_side(*sources: Source | Mapping[str, Source]) -> SideBySide:
+    """Lay results files from several machines side by side. A dict gives each its name. Needs no TensorFlow."""
+    recordings = read_recordings(sources)
+    for recording in recordings:
+        if not recording.speedups:
+            raise ValueError(
+                f"{recording.name} holds no speed-up over the code as written. Leave it out, or save a comparison."
+            )
+    return SideBySide(recordings)
+
+
+def read_recordings(sources: tuple[Source | Mapping[str, Source], ...]) -> list[Recording]:
+    if not sources or {} in sources:
+        raise ValueError('Name at least one results file, such as "runs.json".')
+    recordings: dict[str, Recording] = {}
+    for name, source in _named(sources):
+        results = (source if isinstance(source, Results) else load(source)).results
+        if not results:
+            raise ValueError(f"{name} holds no results. Measure something before you save.")
+        for machine in {repr(result.machine): result.machine for result in results}.values():
+            numbered = (name + f" ({number})" * (number > 1) for number in range(1, len(recordings) + 2))
+            free = next(each for each in numbered if each not in recordings)
+            recordings[free] = Recording(free, machine, [result for result in results if result.machine == machine])
+    return list(recordings.values())
+
+
+def _named(sources: tuple[Source | Mapping[str, Source], ...]) -> Iterator[tuple[str, Source]]:
+    stems = [Path(source).stem for source in sources if isinstance(source, str | os.PathLike)]
+    for number, given in enumerate(sources, start=1):
+        for name, source in given.items() if isinstance(given, Mapping) else [(None, given)]:
+            if not isinstance(source, str | os.PathLike | Results):
+                raise TypeError(
+                    f"Expected the path of a results file, or what wb.load returns, but got a {type(source).__name__}. "
+                    "Save the results first, and give each file as an argument of its own."
+                )
+            if name is not None or isinstance(source, Results):
+                yield f"machine {number}" if name is None else str(name), source
+            else:  # a class hands in files of one name, in a folder each
+                path = Path(source).expanduser().absolute()
+                yield path.stem if stems.count(path.stem) == 1 else path.parent.name, source
+
+
+def _against_written(result: Result) -> list[tuple[Trial, Trial]]:
+    if not isinstance(result, Comparison | Diagnosis | Tuning) or not (baseline := result.baseline):
+        return []
+    if isinstance(result, Tuning):  # the search's own trials are rough
+        return [(result.best, baseline)] if result.best and result.best.verdict == "faster" else []
+    return [(trial, baseline) for trial in result.trials if baseline.config == Config()]

@@ -1,0 +1,178 @@
+"""Several machines side by side: for each workload, a bar and a cell for each setting and machine."""
+
+import itertools
+import textwrap
+from dataclasses import dataclass, field
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from workbench.config import Config
+from workbench.results.trial import Trial
+from workbench.teaching.machines import SideBySide
+from workbench.views import canvas, wording
+from workbench.views.rows import Row
+from workbench.views.section import Section, Table
+
+_COLOURS = (canvas.BLUE, canvas.ORANGE, canvas.GREEN, canvas.PINK, canvas.SKY, canvas.RED)
+_ABREAST = 4  # machines in one table
+_BAR, _AROUND = 0.2, 0.65  # inches
+_MOST_BARS = 150  # in the plot
+_METHOD = (
+    "Each speed-up is over the code as written on the same machine, measured in turns with it. Examples per second are "
+    "not compared, since no turns were taken between machines. Workloads are matched by their name and their number "
+    "of parameters. Where a machine measured a setting more than once, its latest finished measurement is shown."
+)
+
+
+@dataclass
+class _Workload:
+    title: str
+    settings: dict[str, dict[str, Row]] = field(default_factory=dict)  # by label, then by machine
+    written: dict[str, Config] = field(default_factory=dict)  # what each machine's baseline ran with
+
+
+def _workloads(record: SideBySide) -> list[_Workload]:
+    found: dict[tuple[str, int | None], _Workload] = {}
+    labels: dict[tuple[str, Config], str] = {}
+    for recording in record.recordings:
+        for trial, baseline in recording.speedups:
+            snapshot = baseline.snapshot
+            workload = found.setdefault((snapshot.name, snapshot.parameters), _Workload(wording.workload(snapshot)))
+            workload.written[recording.name] = baseline.effective
+            label = _label(trial, baseline, labels)
+            cells = workload.settings.setdefault(label, {})
+            if trial.status != "cancelled" or recording.name not in cells:
+                cells[recording.name] = Row(label, trial, None, False, trial.throughput, None)
+    return list(found.values())
+
+
+def _label(trial: Trial, baseline: Trial, given: dict[tuple[str, Config], str]) -> str:
+    """Of the whole Config, since baselines can differ. Two schedules can read alike, and must not share a row."""
+    own = trial.snapshot.id == baseline.snapshot.id
+    words = wording.label(trial.config, Config()) if own else wording.trial_name(trial, baseline)
+    alike = sum(known == words for known, _ in given)
+    return given.setdefault((words, trial.config), words + f" ({alike + 1})" * bool(alike))
+
+
+def _verdict(row: Row) -> str:
+    return ", ".join([row.verdict, *row.tags])
+
+
+def _cell(row: Row | None) -> str:
+    if row is None:
+        return "not measured"
+    if not row.trial.speedup:
+        return row.verdict
+    ratio, interval = wording.ratio(row.trial.speedup, row.trial.interval)
+    return f"{ratio}{f' ({interval})' * bool(interval)}\n{_verdict(row)}"
+
+
+def _sentence(workloads: list[_Workload], machines: list[str]) -> str:
+    if len(machines) == 1:
+        return f"Only {machines[0]} is shown. Add the results of another machine to compare."
+    shared = [(label, cells) for workload in workloads for label, cells in workload.settings.items() if len(cells) > 1]
+    if not shared:
+        return "No setting was measured on more than one of these machines. Run the same comparison on each."
+    everywhere, opposed = [], []
+    for label, cells in shared:
+        faster, slower = (
+            [name for name, row in cells.items() if row.verdict == verdict] for verdict in ("faster", "slower")
+        )
+        everywhere += [label] * (len(faster) == len(machines))
+        opposed += [f"{label} (faster on {faster[0]}, slower on {slower[0]})"] if faster and slower else []
+    agreed = f"Faster on all {len(machines)} machines: {'; '.join(everywhere)}."
+    words = [agreed if everywhere else f"No setting was shown to be faster on all {len(machines)} machines."]
+    return " ".join(words + [f"It depends on the machine: {'; '.join(opposed)}."] * bool(opposed))
+
+
+def _differences(workload: _Workload) -> list[str]:
+    """Keras turns XLA on by itself where there is a GPU, so the same code is not always the same baseline."""
+    notes = []
+    for knob in ("batch_size", "precision", "xla", "steps_per_execution", "prefetch", "parallel_map", "cache"):
+        values = {name: value for name, own in workload.written.items() if (value := getattr(own, knob)) is not None}
+        if len(set(values.values())) > 1:
+            each = ", ".join(f"{wording.setting(knob, value)} on {name}" for name, value in values.items())
+            notes.append(f"The baselines of {workload.title} differ: {each}.")
+    return notes
+
+
+def section(record: SideBySide) -> Section:
+    workloads, machines = _workloads(record), [recording.name for recording in record.recordings]
+    groups = [machines[first : first + _ABREAST] for first in range(0, len(machines), _ABREAST)]
+    tables = [
+        Table(
+            (workload.title, *group),
+            [(label, *(_cell(cells.get(name)) for name in group)) for label, cells in workload.settings.items()],
+        )
+        for workload, group in itertools.product(workloads, groups)
+    ]
+    notes = [note for workload in workloads for note in _differences(workload)]
+    if sum(len(cells) for workload in workloads for cells in workload.settings.values()) > _MOST_BARS:
+        notes.append(f"The plot stops after about {_MOST_BARS} bars. The tables have them all.")
+    notes += [f"{each.name} was recorded on {wording.hardware(each.machine)}." for each in record.recordings]
+    picture = "Bars of each setting's speed-up on each machine. The tables have the same numbers."
+    return Section("Side by side", _sentence(workloads, machines), picture, tables=tables, notes=notes, method=_METHOD)
+
+
+def _charted(workloads: list[_Workload]) -> list[_Workload]:
+    kept, bars = [], 0
+    for workload in workloads:
+        kept.append(part := _Workload(workload.title))
+        for label, cells in workload.settings.items():
+            if bars < _MOST_BARS:
+                part.settings[label], bars = cells, bars + len(cells)
+    return [part for part in kept if part.settings]
+
+
+def figure(record: SideBySide) -> Figure:
+    workloads = _charted(_workloads(record))
+    colours = dict(zip((recording.name for recording in record.recordings), itertools.cycle(_COLOURS), strict=False))
+    slots = [sum(len(cells) + 0.6 for cells in workload.settings.values()) for workload in workloads]
+    mosaic = [[index] for index in range(len(workloads))]
+    drawn, axes = canvas.picture(sum(slots) * _BAR + len(slots) * _AROUND, mosaic, height_ratios=slots)
+    for index, workload in enumerate(workloads):
+        _draw(axes[index], workload, colours)
+    return drawn
+
+
+def _draw(axes: Axes, workload: _Workload, colours: dict[str, str]) -> None:
+    reach = max([1.0, *(row.trial.speedup or 0 for cells in workload.settings.values() for row in cells.values())])
+    y, middles = 0.0, []
+    for cells in workload.settings.values():
+        middles.append(y + (len(cells) - 1) / 2)
+        for name, row in cells.items():
+            speedup = row.trial.speedup or 0
+            hatch = "///" * (row.trial.provenance != "measured")
+            axes.barh(y, speedup, 0.85, color=colours[name], hatch=hatch, edgecolor="white", linewidth=0)
+            low, high = row.trial.interval or (speedup, speedup)
+            axes.plot([low, end := min(high, 1.2 * reach)], [y, y], color=canvas.INK, linewidth=1)
+            ratio = [wording.ratio(speedup, row.trial.interval)[0]] if speedup else []
+            state = [row.verdict] * (row.verdict not in {"faster", "slower"})
+            words = f"{textwrap.shorten(name, 30, placeholder='…')}: {', '.join([*ratio, *state, *row.tags])}"
+            canvas.write(axes, max(end, 1) + 0.02 * reach, y, words, "left")
+            y += 1
+        y += 0.6
+    canvas.style(axes, canvas.printable(f"{workload.title}: speed-up over each machine's baseline"), grid="x")
+    axes.axvline(1, color=canvas.GREY, linewidth=1.5)
+    axes.set(xlim=(0, 1.9 * reach), ylim=(y - 0.8, -0.8))
+    axes.xaxis.set_major_formatter(lambda value, _: f"{value:g}×")
+    canvas.label_rows(axes, middles, list(workload.settings))
+
+
+def frame(record: SideBySide) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            "workload": workload.title,
+            "setting": label,
+            "machine": name,
+            "status": row.trial.status,
+            "speedup": row.trial.speedup,
+            **dict(zip(("low", "high"), row.trial.interval or (None, None), strict=True)),
+            **{key: getattr(row.trial, key) for key in ("verdict", "provenance", "ignored")},
+        }
+        for workload in _workloads(record)
+        for label, cells in workload.settings.items()
+        for name, row in cells.items()
+    )

@@ -1,0 +1,129 @@
+"""`Replay`: saved results, one at a time, each hidden until a class has guessed. It measures nothing."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import ipywidgets as widgets
+from IPython.display import display
+
+from workbench.panel.controls import button, row
+from workbench.panel.static_fallback import Still
+from workbench.results.results_file import Result
+from workbench.results.trial import Comparison
+from workbench.teaching.machines import Recording, SideBySide, Source, read_recordings
+from workbench.views import pages, wording
+from workbench.views.quiz import Riddle, riddles_of
+from workbench.views.report import parts_of, title_of
+
+
+@dataclass
+class _Step:
+    title: str
+    origin: str
+    result: Result | SideBySide
+    hidden: bool
+    guesses: dict[int, str | None] = field(default_factory=dict)
+    html: str = ""  # drawn only once it is revealed, so that the browser never holds a hidden answer
+
+    def drawn(self) -> str:
+        stamp = "Recorded on the machines named below." if isinstance(self.result, SideBySide) else self.origin
+        self.html = self.html or "".join(pages.render("answer", part) for part in parts_of(self.result, stamp))
+        return self.html
+
+
+def _steps(recordings: list[Recording], hidden: bool) -> list[_Step]:
+    steps = []
+    for recording in recordings:
+        worth = [result for result in recording.results if not isinstance(result, Comparison) or result.trials]
+        for result in worth or recording.results[-1:]:
+            title = f"{title_of(result)}: {result.snapshot.name}" + f" ({recording.name})" * (len(recordings) > 1)
+            origin = f"Recorded on {wording.hardware(recording.machine)}, on {result.started[:10]}."
+            steps.append(_Step(title, origin, result, hidden))
+    if len(compared := [recording for recording in recordings if recording.speedups]) > 1:
+        origin = f"Recorded on {len(compared)} machines."
+        steps.append(_Step("All machines side by side", origin, SideBySide(compared), hidden))
+    return steps
+
+
+class Replay:
+    def __init__(self, sources: tuple[Source | Mapping[str, Source], ...], hidden: bool) -> None:
+        self._steps = _steps(read_recordings(sources), hidden)
+        self._still = Still()
+        self._origin, self._answer, self._riddles = widgets.HTML(), widgets.HTML(), widgets.VBox()
+        options = [(f"{index + 1}. {step.title}", index) for index, step in enumerate(self._steps)]
+        self._picker = widgets.Dropdown(
+            options=options,
+            description=f"Result (of {len(options)})",
+            style={"description_width": "auto"},
+            layout={"width": "460px"},
+        )
+        self._picker.observe(lambda _: self._draw(), "value")
+        self._reveal = button("Reveal", self._toggle, "Show or hide what was measured", "primary")
+        # Neither is ever disabled, which would take the keyboard's focus away.
+        moves = [
+            button("Previous", lambda: self._move(-1), "The result before"),
+            button("Next", lambda: self._move(1), "The result after"),
+        ]
+        parts = [self._origin, row([self._picker, *moves]), self._riddles, row([self._reveal]), self._answer]
+        self._widget = self._still.live(parts).add_class("wb-replay")
+        self._draw()
+
+    def _ipython_display_(self) -> None:
+        display(self._widget)
+        self._still.show()
+
+    @property
+    def _step(self) -> _Step:
+        return self._steps[int(self._picker.value)]
+
+    def _move(self, by: int) -> None:
+        self._picker.value = (self._picker.value + by) % len(self._steps)
+
+    def _toggle(self) -> None:
+        self._step.hidden = not self._step.hidden
+        self._draw()
+
+    def _draw(self) -> None:
+        step, old = self._step, self._riddles.children
+        self._origin.value = pages.render(
+            "line", f"{step.origin} This is a replay: nothing is measured here.", "origin"
+        )
+        lines = [_riddle(step, index, riddle) for index, riddle in enumerate(riddles_of(step.result))]
+        self._riddles.children = [_invitation(step), *lines]
+        for line in old:
+            for widget in (*getattr(line, "children", ()), line):
+                widget.close()
+        self._reveal.description = "Reveal" if step.hidden else "Hide"
+        self._answer.value = "" if step.hidden else step.drawn()
+        self._update_still()
+
+    def _update_still(self) -> None:
+        shown = [step for step in self._steps if not step.hidden]
+        left = len(self._steps) - len(shown)
+        notes = [f"A replay, with {wording.counted(left, 'result')} still hidden."] * bool(left)
+        html = [pages.render("line", step.origin, "origin") + step.drawn() for step in shown]
+        html += [pages.render("line", note, "quiet") for note in notes]
+        self._still.update("".join(html), "\n\n".join([*(f"{step.origin}\n{step.result}" for step in shown), *notes]))
+
+
+def _invitation(step: _Step) -> Any:
+    result = step.result
+    if isinstance(result, Comparison) and result.trials:
+        own = wording.written(result.baseline.effective)
+        words = f"{wording.workload(result.snapshot)}{f' · {own}' * bool(own)}. How does each change compare?"
+    else:
+        words = "Which gains hold on every machine?" if isinstance(result, SideBySide) else wording.examined(result)
+    return widgets.HTML(pages.render("line", words, "sentence"))
+
+
+def _riddle(step: _Step, index: int, riddle: Riddle) -> Any:
+    guess = step.guesses.get(index)
+    prompt = widgets.HTML(pages.render("line", riddle.prompt, "prompt"), layout={"width": "280px"})
+    if not step.hidden:
+        return row([prompt, widgets.HTML(pages.render("line", riddle.mark(guess), "mark"), layout={"flex": "1"})])
+    choices = widgets.ToggleButtons(
+        options=list(dict.fromkeys(riddle.choices)), value=guess, style={"button_width": "auto"}, layout={"flex": "1"}
+    )
+    choices.observe(lambda change: step.guesses.update({index: change.new}), "value")
+    return row([prompt, choices]).add_class("wb-riddle")

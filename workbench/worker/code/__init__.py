@@ -1,1 +1,0 @@
-"""A Config as changes to the user's own source."""

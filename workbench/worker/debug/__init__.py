@@ -1,1 +1,0 @@
-"""Finding the first cause of a NaN, an error or a leak."""

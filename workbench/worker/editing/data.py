@@ -1,0 +1,174 @@
+"""The edits that turn the user's data into the data of a Config."""
+
+import ast
+from typing import Any
+
+import keras
+
+from workbench.capture.describe import data_settings
+from workbench.capture.origins import Site
+from workbench.capture.reading import argument, callee
+from workbench.capture.stages import AUTOTUNE, METHODS, Stage
+from workbench.worker.editing.program import Call, Program
+from workbench.worker.editing.source import Source
+
+# The arguments that knobs change, each with its position in its method.
+_ARGUMENTS = {
+    "batch_size": 0,
+    "buffer_size": 0,
+    "count": 0,
+    "num_parallel_calls": 1,
+    "deterministic": 2,
+    "force_synchronous": 3,
+    "use_unbounded_threadpool": 4,
+}
+_SWITCHES = ("inject_prefetch", "map_parallelization", "map_and_batch_fusion")
+
+
+def edit_data(program: Program, old: dict[str, Any], new: dict[str, Any], before: dict[str, Any]) -> None:
+    """`old` and `new` are the arguments of `fit`, and `before` the settings of `old`."""
+    x, after = new["x"], data_settings(new)
+    source, fit = program.fit
+    if isinstance(x, Stage):
+        _Pipeline(program, old["x"], x).edit()
+    elif isinstance(x, keras.utils.PyDataset):
+        for knob, attribute in (("batch_size",) * 2, ("parallel_map", "workers"), ("prefetch", "max_queue_size")):
+            if before[knob] != after[knob] != AUTOTUNE and (knob != "prefetch" or after[knob] != 10):
+                program.before_fit(f"{program.data}.{attribute} = {after[knob]}")
+    elif before.get("batch_size") != after.get("batch_size"):
+        source.set_argument(fit, "batch_size", 2, str(after["batch_size"]))
+    sizes = before.get("batch_size"), after.get("batch_size")
+    if (steps := old.get("steps_per_epoch")) and sizes[0] and sizes[1] and sizes[0] != sizes[1]:
+        source.set_argument(fit, "steps_per_epoch", None, str(max(1, steps * sizes[0] // sizes[1])))
+
+
+class _Pipeline:
+    """A stage keeps its `identity` through a rewrite, which tells what was changed, moved, added or removed."""
+
+    def __init__(self, program: Program, old: Stage, new: Stage) -> None:
+        self.program, self.old, self.new = program, old, new
+        self.before = {stage.identity: stage for stage in old.walk()}
+        self.moved: set[object] = set()
+        self.added: dict[tuple[Source, ast.expr], str] = {}
+
+    def edit(self) -> None:
+        self._follow(self.new, is_last=True)
+        for (source, node), text in self.added.items():
+            source.append(node, text)
+        staying = {stage.identity for stage in self.new.walk()} - self.moved
+        for identity, stage in self.before.items():
+            if identity not in staying:
+                if found := self._own_call(stage):
+                    found[0].remove_method(found[1])
+                elif stage.kind != "prefetch":  # a helper's own prefetch does no harm
+                    self._by_hand(f"remove the {stage.name}")
+
+    def _follow(self, last: Stage, is_last: bool = False) -> None:
+        chain = last.chain()
+        for stage in chain:
+            for branch in stage.inputs:
+                if branch is not stage.input:
+                    self._follow(branch)
+        rank = {stage.identity: index for index, stage in enumerate(self.old.walk())}
+        ranks = [rank.get(stage.identity) for stage in chain]
+        waiting: list[Stage] = []
+        anchor = chain[0]
+        for index, stage in enumerate(chain):
+            own = ranks[index]
+            others = ranks[:index] if stage.kind in {"shuffle", "repeat"} else []
+            later = ranks[index + 1 :] if stage.kind in {"take", "skip"} else []
+            jumped = own is not None and (
+                any(other is not None and other > own for other in others)
+                or any(other is not None and other < own for other in later)
+            )
+            if own is None or jumped:
+                self.moved |= {stage.identity}
+                waiting.append(stage)
+                continue
+            self._add(waiting, anchor, following=stage)
+            waiting, anchor = [], stage
+            self._change(self.before[stage.identity], stage)
+        if waiting and is_last and (given := argument(self.program.fit[1], "x", 0)) and not self._is_safe_end(anchor):
+            self._append((self.program.fit[0], given), waiting)
+        else:
+            self._add(waiting, anchor, following=None)
+
+    def _is_safe_end(self, stage: Stage) -> bool:
+        """A helper may return several datasets, and a loop may run a line again."""
+        return self._own_call(stage) is not None and self._sharing(stage.site) == 1
+
+    def _sharing(self, site: Site | None) -> int:
+        return sum(stage.site == site for stage in self.before.values())
+
+    def _add(self, stages: list[Stage], anchor: Stage, following: Stage | None) -> None:
+        found = self.program.call(anchor.site)
+        if stages and found and not (following and following.site == anchor.site):
+            self._append(found, stages)
+        elif stages:
+            self._by_hand(f"add {''.join(self._method(stage, None) for stage in stages)} after the {anchor.name}")
+
+    def _append(self, at: tuple[Source, ast.expr], stages: list[Stage]) -> None:
+        self.added[at] = self.added.get(at, "") + "".join(self._method(stage, at[0]) for stage in stages)
+
+    def _method(self, stage: Stage, source: Source | None) -> str:
+        if stage.kind == "options":
+            settings = stage.arguments["options"].experimental_optimization
+            self._switch_off([name for name in _SWITCHES if getattr(settings, name) is False])
+            return ""
+        values = [
+            self._value(name, stage.arguments[name], source)
+            for name in ("batch_size", "buffer_size", "count")
+            if name in stage.arguments and (stage.kind, stage.arguments[name]) != ("repeat", -1)
+        ]
+        values += [f"seed={seed}" for seed in [stage.arguments.get("seed")] if seed is not None]
+        values += ["reshuffle_each_iteration=False"] * (stage.arguments.get("reshuffle_each_iteration") is False)
+        return f".{stage.kind}({', '.join(values)})"
+
+    def _switch_off(self, names: list[str]) -> None:
+        source, fit = self.program.fit
+        if (given := argument(fit, "x", 0)) is None:
+            self._by_hand(f"turn off {' and '.join(names)} in tf.data.Options")
+            return
+        if ".with_options(data_options)" not in self.added.get((source, given), ""):
+            self.program.before_fit(f"data_options = {self.program.module('tensorflow')}.data.Options()")
+            self.added[source, given] = self.added.get((source, given), "") + ".with_options(data_options)"
+        self.program.before_fit(*(f"data_options.experimental_optimization.{name} = False" for name in names))
+
+    def _value(self, name: str, value: object, source: Source | None) -> str:
+        if value == AUTOTUNE and name in {"num_parallel_calls", "buffer_size"}:
+            return f"{self.program.module('tensorflow', source) if source else 'tf'}.data.AUTOTUNE"
+        return repr(value)
+
+    def _change(self, old: Stage, new: Stage) -> None:
+        for name, position in _ARGUMENTS.items():
+            value = new.arguments.get(name)
+            if (value or None) == (old.arguments.get(name) or None):
+                continue
+            keyword = "synchronous" if name == "force_synchronous" else name
+            helper = self.program.call(new.site)
+            if found := self._own_call(new):
+                if value is not None or argument(found[1], keyword, position):
+                    found[0].set_argument(found[1], keyword, position, self._value(name, value, found[0]))
+            elif helper and name == "batch_size" and _takes_batch_size(helper[1]):
+                helper[0].set_argument(helper[1], name, 1 if "csv" in callee(helper[1]) else None, str(value))
+            elif name == "buffer_size" and (given := argument(self.program.fit[1], "x", 0)):
+                self._append((self.program.fit[0], given), [new])
+            elif name == "batch_size" and (given := argument(self.program.fit[1], "x", 0)):
+                self._append((self.program.fit[0], given), [Stage("rebatch", new.make, {name: value})])
+                self._by_hand(f"give the {new.name} {name}={value}. The rebatch below does the same, at a cost")
+            elif name in {"batch_size", "num_parallel_calls", "count"}:
+                self._by_hand(f"give the {new.name} {name}={self._value(name, value, None)}")
+
+    def _own_call(self, stage: Stage) -> Call | None:
+        """The call of the stage's own method, if the user wrote one."""
+        found = self.program.call(stage.site)
+        is_method = found and isinstance(found[1].func, ast.Attribute)
+        return found if found and is_method and callee(found[1]) in METHODS.get(stage.kind, (stage.kind,)) else None
+
+    def _by_hand(self, action: str) -> None:
+        self.program.remarks.append(f"No line of yours was found for this: {action}.")
+
+
+def _takes_batch_size(call: ast.Call) -> bool:
+    known = "_dataset_from_" in callee(call) or callee(call) == "make_csv_dataset"
+    return known or argument(call, "batch_size", None) is not None

@@ -1,0 +1,158 @@
+"""The user's sources together: where `fit` is called, what things are named, and the changes as text."""
+
+import ast
+import contextlib
+import os
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+
+from workbench.capture.origins import Origins, Site, cell_label
+from workbench.capture.reading import argument, callee
+from workbench.worker.editing.source import Source
+
+Call = tuple[Source, ast.Call]
+
+
+class Program:
+    def __init__(self, origins: Origins, has_labels: bool) -> None:
+        self.origins = origins
+        self.remarks: list[str] = []
+        self._sources: dict[str, Source] = {}
+        for file, text in origins.sources.items():
+            with contextlib.suppress(SyntaxError, ValueError):
+                self._sources[file] = Source(file, text)
+        self._before_fit: list[str] = []
+        self._first: list[str] = []
+        self._imports: dict[Source | None, list[str]] = {}
+        found = self.call(origins.fit)
+        if found and callee(found[1]) == "fit" and isinstance(found[1].func, ast.Attribute):
+            self.fit, self._real_fit = found, True
+        else:
+            stand_in = Source("fit", _fit_like(found) or f"model.fit({'x, y' if has_labels else 'train'})\n")
+            self.fit, self._real_fit = (stand_in, stand_in.calls()[0]), False
+
+    def call(self, site: Site | None) -> Call | None:
+        source = site and self._sources.get(site.file)
+        return (source, call) if site and source and (call := source.call_at(site)) else None
+
+    def calls_of(self, name: str) -> Iterator[Call]:
+        for source in self._sources.values():
+            yield from ((source, call) for call in source.calls() if callee(call) == name)
+
+    def source(self, file: str) -> Source | None:
+        return self._sources.get(file)
+
+    @property
+    def model(self) -> str:
+        """A name for the model, for lines that go before `fit`."""
+        assert isinstance(self.fit[1].func, ast.Attribute)
+        return self._named(self.fit[1].func.value, "model")
+
+    @property
+    def data(self) -> str:
+        given = argument(self.fit[1], "x", 0)
+        return "train" if given is None else self._named(given, "train")
+
+    def _named(self, value: ast.expr, name: str) -> str:
+        source = self.fit[0]
+        if not any(isinstance(part, ast.Call) for part in ast.walk(value)):
+            return source.text(value)
+        taken = {part.id for part in ast.walk(source.tree) if isinstance(part, ast.Name)}
+        name = f"this_{name}" if name in taken else name
+        if (line := f"{name} = {ast.unparse(value)}") not in self._before_fit:
+            self._before_fit.insert(0, line)
+            source.replace(value, name)
+        return name
+
+    def before_fit(self, *lines: str) -> None:
+        self._before_fit += lines
+
+    def first_of_all(self, *lines: str) -> None:
+        """Lines that must run before TensorFlow's first operation."""
+        self._first += lines
+
+    def module(self, name: str, source: Source | None = None) -> str:
+        """The name under which `source` knows `tensorflow`, `keras` or `os`; it is imported if need be."""
+        source = source or self.fit[0]
+        shared = source.file == "fit" or cell_label(source.file)  # cells share their names
+        for other in self._sources.values() if shared else [source]:
+            if alias := _alias(other, name):
+                return alias
+        alias = "tf" if name == "tensorflow" else name
+        line = f"import {name}" + f" as {alias}" * (alias != name)
+        if line not in (lines := self._imports.setdefault(source, [])):
+            lines.append(line)
+        return alias
+
+    @property
+    def top(self) -> Source:
+        """The file or cell that runs first."""
+        script = self._sources.get(self.origins.script or "")
+        cells = sorted(self._sources.values(), key=lambda source: (len(source.file), source.file))
+        importing = (source for source in cells if _alias(source, "tensorflow") or _alias(source, "keras"))
+        return script or next(importing, self.fit[0])
+
+    def text(self) -> str:
+        fit_source, fit = self.fit
+        if self._first and not self._is_script:
+            self.remarks.append("Restart Python first: the lines after the imports must precede any operation.")
+        for source in dict.fromkeys([self.top, *filter(None, self._imports)]):
+            if lines := [*self._imports.get(source, []), *(self._first if source is self.top else [])]:
+                source.insert_at_line(_after_imports(source), lines)
+        if self._before_fit:
+            end = (fit.end_lineno or 0, fit.end_col_offset or 0)
+            fit_source.insert_before(fit_source.statements_around(end)[-1], self._before_fit)
+        sources = [*self._sources.values(), *([] if self._real_fit else [fit_source])]
+        changes = "".join(self._diff(source) if self._is_script else _snippets(source) for source in sources)
+        remarks = "".join(f"# {' '.join(remark.split())}\n" for remark in dict.fromkeys(self.remarks))
+        return remarks + changes.rstrip("\n") + "\n" * bool(changes) or "# Nothing to change.\n"
+
+    @property
+    def _is_script(self) -> bool:
+        return self._real_fit and (self.origins.script or "") in self._sources
+
+    def _diff(self, source: Source) -> str:
+        return source.diff(os.path.relpath(source.file, Path(self.origins.script or "").parent))
+
+
+def _fit_like(found: Call | None) -> str | None:
+    """The call of `fit` that a call of `Workbench` stands for."""
+    if not found or (model := argument(found[1], "model", 0)) is None:
+        return None
+    keywords = [keyword for keyword in found[1].keywords if keyword.arg != "model"]
+    return ast.unparse(ast.Call(ast.Attribute(model, "fit"), found[1].args[1:], keywords)) + "\n"
+
+
+def _alias(source: Source, module: str) -> str | None:
+    for node in source.tree.body:
+        for name in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
+            origin = getattr(node, "module", None)
+            if name.name == module and (origin is None or (origin, module) == ("tensorflow", "keras")):
+                return name.asname or name.name
+    return None
+
+
+def _after_imports(source: Source) -> int:
+    """The line after the leading imports, and after those of TensorFlow and Keras wherever they stand."""
+    line, leading = 1, True
+    for index, node in enumerate(source.tree.body):
+        imports = isinstance(node, ast.Import | ast.ImportFrom)
+        leading &= imports or (index == 0 and ast.get_docstring(source.tree) is not None)
+        needed = isinstance(node, ast.Import) and {name.name for name in node.names} & {"tensorflow", "keras", "os"}
+        if leading or needed:
+            line = (node.end_lineno or 0) + 1
+    return line
+
+
+def _snippets(source: Source) -> str:
+    hunks = source.hunks()
+    if source.file == "fit":
+        return f"# In the place of your call of fit:\n{source.edited()}\n" if hunks else ""
+    parts = []
+    for hunk in hunks:
+        lines = f"line {hunk.first}" if hunk.last <= hunk.first else f"lines {hunk.first} to {hunk.last}"
+        action = "Before" if hunk.last < hunk.first else "In the place of" if hunk.lines else "Remove"
+        heading = f"# {action} {lines} of {cell_label(source.file) or Path(source.file).name}:"
+        parts.append(f"{heading}\n{textwrap.dedent(chr(10).join(hunk.lines))}\n\n")
+    return "".join(parts)

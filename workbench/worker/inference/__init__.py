@@ -1,1 +1,0 @@
-"""Making, judging and timing the variants of a trained model."""

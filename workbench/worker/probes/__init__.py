@@ -1,1 +1,0 @@
-"""Measurements other than speed, each in a worker of its own."""

@@ -1,0 +1,36 @@
+"""Count how often each `tf.function` is traced."""
+
+import collections
+from typing import Any
+
+from workbench.capture.origins import definition, line_of, place, position
+from workbench.capture.watching import users_stack
+from workbench.compat import tensorflow_private
+from workbench.questions.diagnose.record import Finding
+
+_TOO_OFTEN = 8  # a short last batch or a few buckets take fewer
+
+
+class TraceCounter:
+    def __init__(self) -> None:
+        self._counts: collections.Counter[tuple[str, str, int]] = collections.Counter()
+        tensorflow_private.watch_tracing(self._count)
+
+    def _count(self, function: Any) -> None:
+        if where := definition(function) or line_of(*users_stack()[-1:]):
+            self._counts[getattr(function, "__name__", type(function).__name__), *where] += 1
+
+    def findings(self) -> list[Finding]:
+        return [
+            Finding(
+                kind="retracing",
+                severity="warning",
+                name=name,
+                **position((file, line)),
+                message=f"The tf.function `{name}` ({place(file, line)}) was traced {count} times, which costs time "
+                "and memory each time. Make it once, outside any loop, and pass it tensors, not Python values.",
+                change=f"@tf.function(reduce_retracing=True)  # once; then call {name}(tf.constant(value))",
+            )
+            for (name, file, line), count in self._counts.copy().most_common()
+            if count >= _TOO_OFTEN
+        ]

@@ -1,1 +1,0 @@
-"""The loop in which `scale` runs every scheme."""

@@ -1,0 +1,62 @@
+"""Which layer an operation belongs to, from the name scopes that were open while the step was traced."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from workbench.compat import keras_private
+
+LOSS, OPTIMIZER = "loss", "optimizer"
+
+
+class Scopes:
+    """Names alone would mislead: the second call of `dense` is traced as `dense_1`."""
+
+    def __init__(self, model: Any) -> None:
+        self._owners: dict[str, Any] = {}
+        watched: set[Any] = set()
+        original = keras.layers.Layer.__call__
+
+        def call(layer: Any, *args: Any, **kwargs: Any) -> Any:
+            if layer not in watched:
+                watched.add(layer)
+                keras_private.set_attribute(layer, "call", self._noting(layer.call, layer))
+            return original(layer, *args, **kwargs)
+
+        keras.layers.Layer.__call__ = call
+        for name in ("compute_loss", "compute_metrics"):
+            keras_private.set_attribute(model, name, self.scoped(getattr(model, name), name, LOSS))
+        for optimizer in keras_private.optimizer_attributes(model).values():
+            keras_private.set_attribute(optimizer, "apply", self.scoped(optimizer.apply, OPTIMIZER, OPTIMIZER))
+
+    def _noting(self, function: Callable[..., Any], owner: Any) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def noting(*args: Any, **kwargs: Any) -> Any:
+            self._owners[tf.get_current_name_scope()] = owner
+            return function(*args, **kwargs)
+
+        return noting
+
+    def scoped(self, function: Callable[..., Any], scope: str, owner: Any) -> Callable[..., Any]:
+        """`function`, with its operations in a scope that belongs to `owner`."""
+        owners = self._owners
+
+        def in_scope(*args: Any, **kwargs: Any) -> Any:
+            with tf.name_scope(scope):
+                owners[tf.get_current_name_scope()] = owner
+                return function(*args, **kwargs)
+
+        return in_scope
+
+    def owner(self, operation: str) -> Any:
+        """The innermost layer, LOSS, OPTIMIZER or other owner; None if there is none."""
+        parts = operation.split("/")[:-1]
+        spans = ("/".join(parts[start:end]) for end in range(len(parts), 0, -1) for start in range(end))
+        return next((self._owners[span] for span in spans if span in self._owners), None)
+
+
+def is_backward(operation: str) -> bool:
+    return "gradient_tape/" in operation or "gradients/" in operation

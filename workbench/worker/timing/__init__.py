@@ -1,0 +1,1 @@
+"""Timed training: bursts, their turns, and the experiments on parts of a step."""

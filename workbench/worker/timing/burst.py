@@ -1,0 +1,103 @@
+"""The entry point of a timed worker: restore the workload, apply a Config, and take turns."""
+
+import time
+
+from workbench.capture.building import build
+from workbench.config import changed
+from workbench.protocol.hosts import Hosts
+from workbench.protocol.messages import Part, Planning, Reading, Traced, Turn
+from workbench.worker.feed import may_wait, steps_in
+from workbench.worker.job import Job, entry
+from workbench.worker.loop import Script
+from workbench.worker.pipeline.samples import without_waits
+from workbench.worker.retracing import TraceCounter
+from workbench.worker.setup import Setup
+from workbench.worker.strategies.cluster import join
+from workbench.worker.timing import parts, turns
+from workbench.worker.timing.later_epochs import Plan, Planner
+
+
+@entry
+def main(
+    job: Job, part: Part = "whole", fused: int = 1, planning: Planning = "usual", hosts: Hosts | None = None
+) -> None:
+    setup = Setup(job.workload, job.config, cluster=join(job, hosts))
+    setup.draw_alike()
+    setup.apply()
+    parts.isolate(setup, part, fused)
+    _Burst(job, setup, planning).run()
+
+
+@entry
+def spare(job: Job) -> None:
+    """Restore the workload ahead of need, and wait for a request that leaves the process's own knobs alone."""
+    setup = Setup(job.workload, job.config)
+    if setup.pipeline:
+        build(without_waits(setup.pipeline))
+    job.take(job.pause(Traced()))
+    _Burst(job, setup.apply(job.config)).run()
+
+
+class _Burst:
+    def __init__(self, job: Job, setup: Setup, planning: Planning = "usual") -> None:
+        self.job, self.setup, self.readback, self.planning = job, setup, setup.readback, planning
+        self.cpu_seconds = 0.0
+        self.loop = setup.loop()
+        self.traces = TraceCounter()
+
+    def run(self) -> None:
+        setup = self.setup
+        fused, in_processes = setup.model.steps_per_execution, setup.strategy.in_processes
+        if self.planning == "brief" and not in_processes:
+            parts.shorten_calls(setup)
+        # A fit of its own: buffers that filled while the step was traced would flatter the steps after it.
+        warm_up = setup.warm_up_arguments()
+        started = time.perf_counter()
+        first = self.loop.first_step(warm_up)
+        self.readback.startup = first.time - started
+        setup.read_back(self.loop, first)
+        if fused != setup.model.steps_per_execution:
+            self.readback.effective = changed(self.readback.effective, steps_per_execution=fused)
+        planner = Planner(self.loop, setup.arguments, self.readback, self._report, self.planning)
+        pipeline = setup.pipeline
+        # Nothing is timed there, so other workers may trace meanwhile; and a cluster's tasks stay in step.
+        if pipeline and (self.planning == "brief" or in_processes):
+            pipeline = planner.briefly_filled(pipeline, setup.strategy.agree)
+        self.readback.steady &= not in_processes  # a cluster is too large to keep warm
+        self.job.pause(Traced())
+
+        plan = pipeline and (Plan(pipeline) if in_processes else planner.plan(pipeline))
+        arguments = setup.feed(plan.pipeline if plan else None)
+        if self.job.follows:
+            self.loop.run(arguments, turns.for_ever())
+        if plan and plan.corrected:
+            self.loop.run(arguments, self._miniature_turns(plan))
+        waits = may_wait(plan.pipeline if plan else setup.arguments["x"])
+        self.loop.run(arguments, turns.take_turns(self.loop, steps_in(arguments), waits, self._report))
+
+    def _miniature_turns(self, plan: Plan) -> Script[None]:
+        assert plan.corrected
+        first = yield from turns.whole_epochs(self.loop)
+        yield from turns.take_epoch_turns(self.loop, plan.corrected(first), self._report, plan.corrected)
+
+    def _report(self, turn: Turn, pause: bool = False) -> None:
+        readback = self.readback
+        if readback.steady and readback.effective.xla and self.loop.shapes_vary:
+            readback.steady = False
+            readback.notes.append("XLA compiles again for each new shape of batch: this is the speed while it does.")
+        readback.staleness = self.setup.strategy.staleness()
+        readback.retracing = self.traces.findings()
+        devices = self.setup.devices
+        used = devices.cpu_seconds()
+        reading = Reading(
+            turn,
+            readback,
+            devices.peak_host_memory() + readback.unheld_memory,
+            devices.peak_device_memory(),
+            used - self.cpu_seconds,
+            paused=pause,
+        )
+        self.cpu_seconds = used
+        if pause:
+            self.loop.before_pause()
+        (self.job.pause if pause else self.job.send)(reading)

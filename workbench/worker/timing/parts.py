@@ -1,0 +1,58 @@
+"""Experiments that time one part of a step: the input without the model, or the model without the input."""
+
+import time
+from typing import Any
+
+import tensorflow as tf
+
+from workbench.capture.building import source
+from workbench.compat import keras_private
+from workbench.protocol.messages import Part
+from workbench.worker.pipeline import samples
+from workbench.worker.setup import Setup
+
+_HELD_BATCHES, _HELD_SECONDS, _HELD_BYTES = 8, 0.3, 50_000_000
+_LONG_CALL = 0.15  # seconds
+
+
+def isolate(setup: Setup, part: Part, fused: int) -> None:
+    """`fused` is the number of steps in a call, for the parts that leave the launch of each step out."""
+    model = setup.model
+    if part == "input":
+        keras_private.set_attribute(model, "train_step", lambda _: {"loss": tf.zeros([])})
+        keras_private.set_attribute(model, "get_metrics_result", dict)  # no step ever builds the metrics
+        model.jit_compile = False
+    elif part != "whole":
+        setup.arguments = held_arguments(setup)
+    if part in {"input", "fused"} and model.distribute_strategy.num_replicas_in_sync == 1:
+        model.run_eagerly = False
+        model.steps_per_execution = max(fused, model.steps_per_execution)
+
+
+def shorten_calls(setup: Setup) -> None:
+    """Fuse fewer steps where the data makes a call long. Its launch is then under 1% of it either way."""
+    model, pipeline = setup.model, setup.pipeline
+    if pipeline and model.steps_per_execution > 2 and not any(stage.kind == "cache" for stage in pipeline.walk()):
+        seconds = samples.pace(samples.without_waits(pipeline), 0.05, model.steps_per_execution).seconds_for(1)
+        model.steps_per_execution = max(2, min(model.steps_per_execution, int(_LONG_CALL / seconds)))
+
+
+def held_arguments(setup: Setup) -> dict[str, Any]:
+    """Endless data from a few batches in memory. Several stand for batches of varying length; XLA gets one."""
+    batches = setup.quick_batches()
+    count, size, deadline = 0, 0, time.perf_counter() + _HELD_SECONDS
+    for batch in batches.take(1 if setup.model.jit_compile else _HELD_BATCHES):
+        count += 1
+        size += sum(part.shape.num_elements() * part.dtype.size for part in _tensors(batch))
+        if size > _HELD_BYTES or time.perf_counter() > deadline:
+            break
+    held = batches.take(count).cache()
+    for _ in held:
+        pass
+    options = tf.data.Options()
+    options.experimental_optimization.inject_prefetch = False  # a thread between memory and the model only costs
+    return {"x": source(held.repeat().with_options(options), "cached"), "shuffle": False}
+
+
+def _tensors(batch: Any) -> list[Any]:
+    return [part for part in tf.nest.flatten(batch, expand_composites=True) if isinstance(part, tf.Tensor)]

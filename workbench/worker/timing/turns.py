@@ -1,0 +1,171 @@
+"""Timing one turn so that it speaks for a long run.
+
+A short epoch is timed whole: at its end nothing is in flight, so stopping there changes nothing. A long one is
+timed in windows of steps, and each window is charged its share of what an epoch costs to start.
+"""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from workbench.protocol.messages import Turn
+from workbench.worker.loop import Loop, Mark, Script
+
+TURN_SECONDS = 0.1
+SHORT_EPOCH = 0.35
+_SETTLE_SECONDS = 0.02
+_PILOT_SECONDS = 0.05
+_LONGEST_WINDOW = 3.0
+
+
+@dataclass(frozen=True)
+class Pilot:
+    turn: Turn  # the steps after the first
+    step_seconds: float
+    start_seconds: float  # what the first step took beyond the others
+    ended: bool  # the whole epoch is over
+
+
+def pilot(loop: Loop) -> Script[Pilot]:
+    """A first look at the start of an epoch."""
+    start = loop.mark()
+    yield
+    first = loop.mark()
+    while not (ended := (yield)) and time.perf_counter() - first.time < _PILOT_SECONDS:
+        pass
+    last = loop.mark()
+    if last.steps == first.steps:  # an epoch of one call
+        return Pilot(last.since(start), last.since(start).seconds / (last.steps - start.steps), 0.0, ended)
+    step = (last.time - first.time) / (last.steps - first.steps)
+    return Pilot(last.since(first), step, max(0.0, first.time - start.time - step * (first.steps - start.steps)), ended)
+
+
+def one_call() -> Script[None]:
+    while (yield):
+        pass
+
+
+def for_ever() -> Script[None]:
+    while True:
+        yield
+
+
+def finish_epoch() -> Script[None]:
+    while not (yield):
+        pass
+
+
+def whole_epochs(loop: Loop, seconds: float = 0) -> Script[Turn]:
+    """From an epoch's start to the first end of one after `seconds`."""
+    start = loop.mark()
+    while True:
+        yield from finish_epoch()
+        if time.perf_counter() - start.time >= seconds:
+            return loop.mark().since(start)
+
+
+@dataclass
+class Windows:
+    """Times turns within long epochs."""
+
+    loop: Loop
+    steps_per_epoch: int | None  # None while unknown, and for endless data
+    epoch_starts: list[float]
+    step_seconds: float
+    epoch_began: Mark
+    may_wait: bool  # the data may wait on something outside the process, such as a disk
+    longest_wait: float = 0.0
+    _waits: list[float] = field(default_factory=list)
+
+    def turn(self) -> Script[Turn]:
+        # Reads that were waiting when the worker stopped have finished for free: drop steps until it waits again.
+        # Other data needs only a moment to warm the CPU's caches, which a long step makes up for by itself.
+        if self.may_wait:
+            yield from self._steps(max(_SETTLE_SECONDS, 0.9 * self.longest_wait))
+        elif self.step_seconds * self.loop.model.steps_per_execution < TURN_SECONDS / 2:
+            yield from self._steps(_SETTLE_SECONDS)
+        # Where batches arrive in waves, a window must span several.
+        in_waves = self.may_wait and self.longest_wait > 2 * statistics.median(self._waits)
+        seconds = min(max(TURN_SECONDS, 2.5 * self.longest_wait * in_waves), _LONGEST_WINDOW)
+        for _ in range(2):
+            traces = self.loop.traces
+            window, steps = yield from self._steps(seconds)
+            if traces == self.loop.traces:  # a short last batch is traced once; that is no part of later epochs
+                break
+        self.longest_wait = max(self._waits)
+        self.step_seconds = window.seconds / steps
+        start = statistics.median(self.epoch_starts)
+        share = steps / self.steps_per_epoch if self.steps_per_epoch else 0.0
+        return Turn(window.examples, window.seconds + start * share)
+
+    def _steps(self, seconds: float) -> Script[tuple[Turn, int]]:
+        """Run for `seconds`, leaving out what lies between the last step of an epoch and the first of the next."""
+        examples, steps, elapsed = 0, 0, 0.0
+        self._waits = []
+        start = self.loop.mark()
+        previous = start.time
+        while True:
+            epoch_ended = yield
+            if not epoch_ended:
+                self._waits.append((now := time.perf_counter()) - previous)
+                previous = now
+                if elapsed + now - start.time < seconds:
+                    continue
+            end = self.loop.mark()
+            examples, steps = examples + end.examples - start.examples, steps + end.steps - start.steps
+            elapsed += (previous if epoch_ended else end.time) - start.time
+            if not epoch_ended:
+                return Turn(examples, elapsed), steps
+            self.steps_per_epoch, self.epoch_began = end.steps - self.epoch_began.steps, end
+            yield
+            start = self.loop.mark()
+            self.epoch_starts.append(max(0.0, start.time - previous - self.step_seconds * (start.steps - end.steps)))
+            previous = start.time
+
+
+def take_turns(
+    loop: Loop,
+    steps_per_epoch: int | None,
+    may_wait: bool,
+    report: Callable[[Turn, bool], None],
+) -> Script[None]:
+    """Report a rough number, then take one turn for each resume, for ever."""
+    began = loop.mark()
+    first = yield from pilot(loop)
+    report(first.turn, False)
+    ended = first.ended
+    if not ended:
+        calls = (steps_per_epoch or 0) / loop.model.steps_per_execution
+        seconds = (steps_per_epoch or 0) * first.step_seconds
+        # Windows on an epoch of a few calls would fall on the same ones each time.
+        if steps_per_epoch and (seconds < SHORT_EPOCH or calls <= 3 or (calls <= 8 and seconds < 1)):
+            yield from finish_epoch()
+            ended = True
+        while not steps_per_epoch and not ended and time.perf_counter() - began.time < SHORT_EPOCH:
+            ended = yield
+    if ended:
+        yield from take_epoch_turns(loop, first.turn, report)
+    windows = Windows(loop, steps_per_epoch, [first.start_seconds], first.step_seconds, began, may_wait)
+    turn = (yield from windows.turn()) if may_wait else first.turn  # it learns how long the waits are
+    while True:
+        report(turn, True)
+        turn = yield from windows.turn()
+
+
+def take_epoch_turns(
+    loop: Loop,
+    turn: Turn,
+    report: Callable[[Turn, bool], None],
+    corrected: Callable[[Turn], Turn] | None = None,
+) -> Script[None]:
+    """Turns of whole epochs, from the end of one. `corrected` scales a miniature epoch up."""
+    while True:
+        report(turn, True)
+        turn = yield from whole_epochs(loop)
+        if not corrected and turn.seconds < TURN_SECONDS:
+            # As in a window, the first moment after a resume only warms the CPU's caches.
+            first = turn if turn.seconds > 2 * _SETTLE_SECONDS else Turn(0, 0)
+            rest = yield from whole_epochs(loop, TURN_SECONDS - first.seconds)
+            turn = Turn(first.examples + rest.examples, first.seconds + rest.seconds)
+        turn = corrected(turn) if corrected else turn

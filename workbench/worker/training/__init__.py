@@ -1,1 +1,0 @@
-"""Real training: the loop, its data, its callbacks and its checkpoints."""
