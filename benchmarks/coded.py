@@ -11,9 +11,9 @@ from common import IMAGES, script
 
 import workbench as wb
 from workbench.config.schemes import Scheme
-from workbench.measure.context import Probe
-from workbench.protocol.messages import Order
-from workbench.questions.scale.run import Track
+from workbench.measure.client import WorkerClient
+from workbench.questions.scale.calls import TurnRequest
+from workbench.questions.scale.run import ScaleCluster
 
 WORKERS, REDUNDANCY, LINK = 4, 3, 100
 SWEEP = (30, 100, 300, 1_000, 10_000)
@@ -36,15 +36,15 @@ NAMES = ("coded", "sync_server", "async_server", "presummed", "all_reduce")
 SCHEMES = {name: Scheme.of(name, WORKERS, REDUNDANCY) for name in NAMES}
 
 
-def time_to_accuracy(track: Track, scheme: Scheme) -> tuple[float, int]:
+def time_to_accuracy(cluster: ScaleCluster, scheme: Scheme) -> tuple[float, int]:
     """The seconds of training, without those of evaluation, and the rounds."""
-    order = Order(scheme, STRETCH, LINK, evaluate=True)
-    track.lap(Order(scheme, 2))
+    request = TurnRequest(scheme, STRETCH, LINK, evaluate=True)
+    cluster.take_turn(TurnRequest(scheme, 2))
     seconds = 0.0
     for rounds in range(STRETCH, MOST_ROUNDS + 1, STRETCH):
-        lap = track.lap(dataclasses.replace(order, afresh=rounds == STRETCH))
-        seconds += lap.turn.seconds
-        if lap.logs["val_accuracy"] >= TARGET:
+        take_turn = cluster.take_turn(dataclasses.replace(request, afresh=rounds == STRETCH))
+        seconds += take_turn.turn.seconds
+        if take_turn.logs["val_accuracy"] >= TARGET:
             return seconds, rounds
     raise SystemExit(f"{scheme.name} did not reach {TARGET:.0%} in {MOST_ROUNDS} rounds")
 
@@ -52,12 +52,14 @@ def time_to_accuracy(track: Track, scheme: Scheme) -> tuple[float, int]:
 def measure(name: str) -> None:
     with script(BODY.replace("LAYERS", LAYERS[name])) as path, wb.Workbench.from_script(path, [IMAGES[1]]) as bench:
         config = wb.Config(strategy="multi_worker", threads=1)
-        probe = Probe(
+        probe = WorkerClient(
             bench._session.tasks.question(), "questions.scale.worker.turns", config, {"workers": WORKERS, "held": 280}
         )
-        with contextlib.closing(Track(probe)) as track:
-            print(f"{name}: a gradient of {track.costs.gradient_bytes / 1e3:.0f} kB; to {TARGET:.0%} at {LINK} Mbit/s")
-            reached = {each: time_to_accuracy(track, scheme) for each, scheme in SCHEMES.items()}
+        with contextlib.closing(ScaleCluster(probe)) as cluster:
+            print(
+                f"{name}: a gradient of {cluster.costs.gradient_bytes / 1e3:.0f} kB; to {TARGET:.0%} at {LINK} Mbit/s"
+            )
+            reached = {each: time_to_accuracy(cluster, scheme) for each, scheme in SCHEMES.items()}
             published = dict(zip(("sync_server", "async_server"), PUBLISHED[name], strict=True))
             for each, (seconds, rounds) in reached.items():
                 beside = f" (published: {published[each]:.2%})" if each in published else ""
@@ -68,8 +70,8 @@ def measure(name: str) -> None:
                 steps = dict.fromkeys(NAMES, 0.0)
                 for _ in range(3):
                     for each, scheme in SCHEMES.items():
-                        steps[each] += track.lap(
-                            Order(scheme, 1 + link // 100 if link < 1000 else 8, link, multicast)
+                        steps[each] += cluster.take_turn(
+                            TurnRequest(scheme, 1 + link // 100 if link < 1000 else 8, link, multicast)
                         ).turn.seconds
                 ratios = (f"{steps['coded'] / steps[each]:.2f}" for each in NAMES[1:])
                 print(f"  {link:>6} Mbit/s {'multicast' if multicast else 'unicast  '}", *ratios, flush=True)

@@ -18,7 +18,7 @@ from common import IMAGES, PlainFit, fresh_compare
 
 import workbench as wb
 from workbench.measure import workers
-from workbench.measure.candidate import Arm
+from workbench.measure.candidate import Candidate
 from workbench.measure.statistics import throughput
 from workbench.runner.process import Limits
 
@@ -57,12 +57,12 @@ def tpe(bench: wb.Workbench, knobs: dict[str, list[object]], seconds: float) -> 
 
     def speed(trial: optuna.Trial) -> float:
         config = wb.Config(**{name: trial.suggest_categorical(name, values) for name, values in knobs.items()})
-        arm = Arm(bench._session.folder, config, Limits(timeout=60), planning="brief")
-        arm.start(lambda: None)
+        candidate = Candidate(bench._session.folder, config, Limits(timeout=60), planning="brief")
+        candidate.start(lambda: None)
         for _ in range(3):
-            arm.take_turn()
-        arm.stop()
-        return 0.0 if arm.failure else throughput(arm.turns).value
+            candidate.take_turn()
+        candidate.stop()
+        return 0.0 if candidate.failure else throughput(candidate.turns).value
 
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=0, n_startup_trials=5))

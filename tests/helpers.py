@@ -9,7 +9,7 @@ import psutil
 
 import workbench as wb
 from workbench.measure import workers
-from workbench.measure.candidate import Arm
+from workbench.measure.candidate import Candidate
 from workbench.results.context import Machine, Snapshot
 from workbench.runner.process import Limits
 
@@ -44,12 +44,12 @@ def script(folder, body, name="train.py"):
 
 def burst(bench, **knobs):
     """One real worker and one turn under these knobs, without a baseline: for tests of what a knob does."""
-    arm = Arm(bench._session.folder, wb.Config(**knobs), Limits(timeout=120))
-    arm.start(lambda: None)
-    arm.take_turn()
-    arm.stop()
-    arm.done = True
-    return arm.trial(bench._session.snapshot)
+    candidate = Candidate(bench._session.folder, wb.Config(**knobs), Limits(timeout=120))
+    candidate.start(lambda: None)
+    candidate.take_turn()
+    candidate.stop()
+    candidate.done = True
+    return candidate.trial(bench._session.snapshot)
 
 
 def good_burst(bench, **knobs):

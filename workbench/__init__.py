@@ -1,22 +1,29 @@
 """A Jupyter-first workbench for making TensorFlow/Keras training faster. Importing it does not import TensorFlow."""
 
+import logging
+
 from workbench.bench import Workbench
 from workbench.config import Config
 from workbench.errors import WorkloadError
 from workbench.examples import example
 from workbench.questions.capacity.record import Capacity
 from workbench.questions.check.record import Check
+from workbench.questions.compare.record import Comparison
 from workbench.questions.compress.record import Compression, Variant
-from workbench.questions.diagnose.record import Diagnosis, Finding
+from workbench.questions.diagnose.record import Diagnosis
 from workbench.questions.fit.record import Training
 from workbench.questions.placement.record import Placement
 from workbench.questions.profile.record import Profile
 from workbench.questions.scale.record import Scaling
 from workbench.questions.tune.record import Tuning
+from workbench.results.finding import Finding
 from workbench.results.results_file import Results, load
-from workbench.results.trial import Comparison, Trial
+from workbench.results.trial import Trial
 from workbench.teaching import replay
 from workbench.teaching.machines import SideBySide, side_by_side
+
+# Silent unless the user's program or --verbose adds a handler.
+logging.getLogger(__name__).addHandler(logging.NullHandler())
 
 __all__ = [
     "Capacity",

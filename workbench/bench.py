@@ -12,27 +12,41 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from workbench.capture.backend import check_backend
-from workbench.capture.workload import Surroundings, Workload
+from workbench.capture.workload import ProcessEnvironment, Workload
 from workbench.config import Config
-from workbench.errors import WorkloadError
-from workbench.live_model import Owner
+from workbench.errors import BadTypeError, BadValueError, WorkloadError
+from workbench.live_model import LiveModel
 from workbench.measure import workers
-from workbench.measure.intake import take_in
+from workbench.measure.arguments import TIMEOUT
+from workbench.measure.intake import capture_in_worker
+from workbench.measure.options import Task
+from workbench.protocol.calls import CaptureFunctions, CaptureScript
 from workbench.protocol.hosts import JOIN_SECONDS
 from workbench.questions.capacity.record import Capacity
+from workbench.questions.capacity.run import capacity_task
 from workbench.questions.check.record import Check
-from workbench.questions.code.record import Code
+from workbench.questions.check.run import CHECK_BUDGET, SEEDS, check_task
+from workbench.questions.code.run import code_task
+from workbench.questions.compare.record import Comparison
+from workbench.questions.compare.run import against_older, compare_task
+from workbench.questions.compress.options import BATCH_SIZE, SPARSITIES, TOLERANCE, CompressOptions
 from workbench.questions.compress.record import Compression
-from workbench.questions.compress.run import BATCH_SIZE, SPARSITIES, TOLERANCE, Wishes
+from workbench.questions.compress.run import compress_task
+from workbench.questions.debug.run import DEBUG_BUDGET, debug_task
 from workbench.questions.diagnose.record import Diagnosis
+from workbench.questions.diagnose.run import diagnose_task
+from workbench.questions.fit.run import plan_fit
 from workbench.questions.placement.record import Placement
+from workbench.questions.placement.run import placement_task
 from workbench.questions.profile.record import Profile
+from workbench.questions.profile.run import LOGDIR, profile_task
+from workbench.questions.scale.options import ScaleOptions
 from workbench.questions.scale.record import Scaling
-from workbench.questions.scale.run import Experiment
-from workbench.questions.tasks import CHECK_BUDGET, DEBUG_BUDGET, LOGDIR, SEEDS, TIMEOUT, TUNE_BUDGET, Task
+from workbench.questions.scale.run import scale_task
 from workbench.questions.tune.record import Tuning
-from workbench.results.results_file import Result
-from workbench.results.trial import Comparison
+from workbench.questions.tune.run import TUNE_BUDGET, tune_task
+from workbench.results.answer import Answer
+from workbench.results.base import Result
 from workbench.runner.scratch import new_folder
 from workbench.session import Session
 from workbench.views.progress import progress_bar
@@ -40,7 +54,7 @@ from workbench.views.progress import progress_bar
 if TYPE_CHECKING:
     from workbench.panel.panel import Panel
 
-R = TypeVar("R", bound=Result | Code)
+R = TypeVar("R", bound=Result)
 
 
 class Workbench:
@@ -55,52 +69,54 @@ class Workbench:
             from workbench.capture.live import capture
 
             workload = capture(folder, model, args, kwargs)
-            self._open(Owner(workload, model, named_arguments(args, kwargs).get("callbacks")))
+            self._open(LiveModel(workload, model, named_arguments(args, kwargs).get("callbacks")))
 
     @classmethod
     def from_functions(cls, build_model: Callable[[], Any], build_data: Callable[[], Any]) -> Self:
         """Each worker calls the two functions. `build_data` returns a dataset, or fit's arguments as a dict."""
         for name, function in (("build_model", build_model), ("build_data", build_data)):
             if not callable(function) or hasattr(function, "compile"):
-                raise TypeError(f"{name} must be a function without arguments, but got a {type(function).__name__}.")
+                raise BadTypeError(f"{name} must be a function without arguments, but got a {type(function).__name__}.")
         with _snapshot_folder() as folder:
             from workbench.capture.live import capture_functions
 
             capture_functions(folder, build_model, build_data)
-            return cls._of(take_in("take_functions", "build_model or build_data", folder, Surroundings()))
+            return cls._of(
+                capture_in_worker(CaptureFunctions(ProcessEnvironment()), "build_model or build_data", folder)
+            )
 
     @classmethod
     def from_script(cls, path: str | os.PathLike[str], args: Sequence[str] = (), fit_index: int = 0) -> Self:
         """Run a .py or .ipynb file once, in a worker, up to its call of `fit` number `fit_index`."""
         script = Path(path).expanduser().absolute()
         if isinstance(args, str):
-            raise TypeError(f"args must be a list of words, such as {args.split()!r}, but got one string.")
+            raise BadTypeError(f"args must be a list of words, such as {args.split()!r}, but got one string.")
         if not isinstance(fit_index, numbers.Integral) or fit_index < 0:
-            raise ValueError(f"fit_index must be a whole number, 0 for the first fit, but got {fit_index!r}.")
+            raise BadValueError(f"fit_index must be a whole number, 0 for the first fit, but got {fit_index!r}.")
         if not script.is_file():
             raise WorkloadError(f"There is no script {script}. Give the path of a .py or .ipynb file.")
         with _snapshot_folder() as folder:
-            words = [str(word) for word in args]
-            return cls._of(take_in("take_script", script.name, folder, Surroundings(), script, words, int(fit_index)))
+            call = CaptureScript(ProcessEnvironment(), script, [str(word) for word in args], int(fit_index))
+            return cls._of(capture_in_worker(call, script.name, folder))
 
     @classmethod
     def _of(cls, workload: Workload) -> Self:
         bench = cls.__new__(cls)
-        bench._open(Owner(workload))  # noqa: SLF001
+        bench._open(LiveModel(workload))  # noqa: SLF001
         return bench
 
-    def _open(self, owner: Owner) -> None:
-        self._owner, self._session = owner, Session(owner)
+    def _open(self, live: LiveModel) -> None:
+        self._live, self._session = live, Session(live)
         self._panel: Panel | None = None
-        # Its warm workers go when they have been idle.
-        weakref.finalize(self._session, _remove_if_owner, owner.workload.folder, os.getpid())
+        # Remove the snapshot when the session is collected. Warm workers exit on their own idle timeout.
+        weakref.finalize(self._session, _remove_if_owner, live.workload.folder, os.getpid())
 
     @property
     def model(self) -> Any:
         """The model that was handed over. For a script or functions, a copy, made in this process on first use."""
-        if not self._owner.has_model:
+        if not self._live.has_model:
             self._session.refuse_if_closed()
-        return self._owner.model
+        return self._live.model
 
     @property
     def results(self) -> list[Result]:
@@ -122,15 +138,15 @@ class Workbench:
         `timeout` seconds, becomes a row with that status. An interrupt returns what was measured. Under TF_CONFIG or
         Slurm, the strategies that take several processes join that cluster, waiting `join_timeout` seconds for it.
         """
-        task = self._session.tasks.compare(configs, effort, max_memory, timeout, join_timeout)
+        task = compare_task(self._session.workload, configs, effort, max_memory, timeout, join_timeout)
         if against is None:
             return self._run(task)
         if not isinstance(against, Workbench):
-            raise TypeError(
+            raise BadTypeError(
                 f'against must be a Workbench, as from Workbench.from_script("old.py"), but got {against!r}.'
             )
         against._session.refuse_if_closed()  # noqa: SLF001
-        return self._run(self._session.tasks.against(task, against._session.tasks.subject))  # noqa: SLF001
+        return self._run(against_older(task, against._session.workload))  # noqa: SLF001
 
     def sweep(
         self,
@@ -146,19 +162,19 @@ class Workbench:
             for name, value in knobs.items()
         }
         if not values or not all(values.values()):
-            raise ValueError("sweep needs at least one value for each knob, as in sweep(batch_size=[32, 128]).")
+            raise BadValueError("sweep needs at least one value for each knob, as in sweep(batch_size=[32, 128]).")
         configs = [Config(**dict(zip(values, row, strict=True))) for row in itertools.product(*values.values())]
         return self.compare(*configs, effort=effort, max_memory=max_memory, timeout=timeout)
 
     def diagnose(self, config: Config | None = None, *, timeout: float = TIMEOUT) -> Diagnosis:
         """Say where a step's time goes and why, and measure each fix that a knob can express."""
-        return self._run(self._session.tasks.diagnose(config, timeout))
+        return self._run(diagnose_task(self._session.workload, config, timeout))
 
     def profile(
         self, config: Config | None = None, logdir: str | os.PathLike[str] = LOGDIR, *, timeout: float = TIMEOUT
     ) -> Profile:
         """The profiler's time for each layer and stage. The trace goes into `logdir`; see `tensorboard`."""
-        return self._run(self._session.tasks.profile(config, logdir, timeout))
+        return self._run(profile_task(self._session.workload, config, logdir, timeout))
 
     def tensorboard(self, logdir: str | os.PathLike[str] | None = None) -> str:
         """Start TensorBoard on loopback, by default on the latest profile, and return its address."""
@@ -176,7 +192,7 @@ class Workbench:
         `knobs` names those that may move, or maps each to its values. By default, those that leave learning
         unchanged; a winner that uses any other must pass `check`.
         """
-        return self._run(self._session.tasks.tune(budget, max_memory, knobs, self._session.split))
+        return self._run(tune_task(self._session.workload, budget, max_memory, knobs, self._session.split))
 
     def check(
         self,
@@ -191,15 +207,15 @@ class Workbench:
 
         Each run takes your epochs, or as much of them as fits in about `budget` seconds in all. `epochs` fixes it.
         """
-        return self._run(self._session.tasks.check(config, seeds, budget, epochs, timeout))
+        return self._run(check_task(self._session.workload, config, seeds, budget, epochs, timeout))
 
     def code(self, config: Config) -> str:
         """The lines of plain TensorFlow and Keras that apply `config`: for a script, a diff."""
-        written = self._run(self._session.tasks.code(config))
+        written = self._run(code_task(self._session.workload, config))
         if written.status == "cancelled":
             raise KeyboardInterrupt
         if written.status != "ok":
-            raise WorkloadError(f"{config} cannot be applied. {written.message}")
+            raise _as_error(written, f"{config} cannot be applied.")
         return written.text
 
     def debug(
@@ -214,13 +230,13 @@ class Workbench:
 
         With `callbacks`, your own run too; never Keras's, which write files.
         """
-        return self._run(self._session.tasks.debug(config, budget, callbacks, timeout))
+        return self._run(debug_task(self._session.workload, config, budget, callbacks, timeout))
 
     def capacity(
         self, max_memory: int | str | None = None, config: Config | None = None, *, timeout: float = TIMEOUT
     ) -> Capacity:
         """Break the memory down, find the largest batch under `max_memory`, and a way to keep yours if it is larger."""
-        return self._run(self._session.tasks.capacity(max_memory, config, timeout))
+        return self._run(capacity_task(self._session.workload, max_memory, config, timeout))
 
     def scale(
         self,
@@ -238,8 +254,8 @@ class Workbench:
 
         `link_mbps` emulates one link that all share. `straggler` is the time by which one replica is late in each step.
         """
-        experiment = Experiment.read(replicas, link_mbps, multicast, straggler, redundancy, schemes)
-        return self._run(self._session.tasks.scale(experiment, config, timeout))
+        asked = ScaleOptions.read(replicas, link_mbps, multicast, straggler, redundancy, schemes)
+        return self._run(scale_task(self._session.workload, asked, config, timeout))
 
     def placement(
         self,
@@ -253,7 +269,7 @@ class Workbench:
 
         `pins` maps a layer to a device, or to a layer to stay with. It is short for the knob of that name.
         """
-        return self._run(self._session.tasks.placement(config, pins, devices, timeout))
+        return self._run(placement_task(self._session.workload, config, pins, devices, timeout))
 
     def fit(
         self,
@@ -271,11 +287,13 @@ class Workbench:
         With a `checkpoint` folder it saves at each epoch's end and in between (or every `checkpoint_every` steps),
         goes on by itself when a process is lost, and resumes when it is called again. An interrupt keeps its work.
         """
-        question, plan = self._session.tasks.fit(config, epochs, checkpoint, checkpoint_every, timeout, join_timeout)
-        training = self._run(self._session.fit(question, plan, callbacks))
+        options, plan = plan_fit(
+            self._session.workload, config, epochs, checkpoint, checkpoint_every, timeout, join_timeout
+        )
+        training = self._run(self._session.fit(options, plan, callbacks))
         if training.status not in {"ok", "cancelled"}:
-            raise WorkloadError(f"The training failed, and the model is as it was. {training.message}")
-        return self._owner.history
+            raise _as_error(training, "The training failed, and the model is as it was.")
+        return self._live.history
 
     def compress(
         self,
@@ -294,13 +312,15 @@ class Workbench:
 
         `tolerance` is what the metric may lose: 0.01 is one point of accuracy, or 1% of a metric that should be low.
         """
-        wishes = Wishes.read(tolerance, max_size, max_latency, variants, sparsity, metric, batch_size, fine_tune_steps)
-        return self._run(self._session.on_live_model(self._session.tasks.compress(wishes, timeout)))
+        asked = CompressOptions.read(
+            tolerance, max_size, max_latency, variants, sparsity, metric, batch_size, fine_tune_steps
+        )
+        return self._run(self._session.on_live_model(compress_task(self._session.workload, asked, timeout)))
 
     def allow_open_cluster(self) -> None:
         """Let local clusters run outside a private network. Whoever can reach this machine can then run code on it."""
         self._session.refuse_if_closed()
-        self._owner.change(open_cluster=True)
+        self._live.change(open_cluster=True)
 
     def _run(self, task: Task[R]) -> R:
         with progress_bar() as show:
@@ -340,6 +360,10 @@ class Workbench:
 
     def _ipython_display_(self) -> None:
         self.panel().show()
+
+
+def _as_error(failed: Answer, what: str) -> WorkloadError:
+    return WorkloadError(f"{what} {failed.message}", details=failed.details, is_internal_error=failed.is_internal_error)
 
 
 @contextlib.contextmanager

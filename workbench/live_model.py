@@ -9,11 +9,11 @@ from typing import Any
 
 from workbench.capture.workload import Workload
 from workbench.errors import WorkloadError
-from workbench.protocol.messages import Fitted
+from workbench.questions.fit.calls import FitResult
 from workbench.results.files import replacing
 
 
-class Owner:
+class LiveModel:
     def __init__(self, workload: Workload, model: Any = None, callbacks: Any = None) -> None:
         """Without a `model`, one is restored from the snapshot on first use."""
         self.workload, self._model, self._callbacks = workload, model, callbacks
@@ -67,7 +67,7 @@ class Owner:
             raise WorkloadError(f"Your callbacks cannot run in a worker. {reason} Or pass callbacks=[] to fit.")
         return "callbacks"
 
-    def take_back(self, fitted: Fitted | None) -> list[str]:
+    def take_back(self, fitted: FitResult | None) -> list[str]:
         """Write what was learnt to the live objects, and make the History. Returns what did not fit."""
         import keras
 

@@ -6,102 +6,92 @@ import shutil
 import threading
 import uuid
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
+from workbench.capture.workload import Workload
 from workbench.config import Config
+from workbench.errors import BadValueError
+from workbench.live_model import LiveModel
 from workbench.measure import workers
+from workbench.measure.arguments import read_options
 from workbench.measure.machine import this_machine
-from workbench.measure.options import OnProgress, Question, Subject
-from workbench.protocol.messages import FitPlan, Fitted
+from workbench.measure.options import OnProgress, RunOptions, Task, WorkloadInfo
 from workbench.questions.code.record import Code
-from workbench.questions.diagnose.record import Diagnosis, Split
+from workbench.questions.compare.record import Comparison
+from workbench.questions.diagnose.record import Diagnosis
+from workbench.questions.fit.calls import FitPlan
 from workbench.questions.fit.record import Training
 from workbench.questions.fit.run import fit
-from workbench.questions.profile.tensorboard import Boards
-from workbench.questions.tasks import Task, Tasks
+from workbench.questions.profile.tensorboard import TensorBoardServers
+from workbench.results.base import Result
 from workbench.results.context import Snapshot
-from workbench.results.results_file import Result, Results
-from workbench.results.trial import Comparison
+from workbench.results.results_file import Results
+from workbench.results.step_times import Split
 from workbench.runner import quiet
 
 R = TypeVar("R")
 
 
-class Lender(Protocol):
-    """The user's live objects, and the snapshot of them."""
-
-    workload: Any
-
-    def refresh(self) -> bool: ...
-
-    def live_copy(self) -> AbstractContextManager[Any]: ...
-
-    def lend_callbacks(self, given: Any) -> str: ...
-
-    def take_back(self, fitted: Fitted | None) -> list[str]: ...
-
-
 class Session:
-    def __init__(self, lender: Lender) -> None:
-        self._lender, about = lender, lender.workload.description
-        self.folder: Path = lender.workload.folder
+    def __init__(self, live: LiveModel) -> None:
+        self._live, about = live, live.workload.description
+        self.folder: Path = live.workload.folder
         self.unavailable: dict[str, str] = about.unavailable
         self.machine = this_machine(about.gpus)
-        self.tasks = Tasks(self._subject(lender.workload))
+        self.workload = self._describe(live.workload)
         self.listeners: list[Callable[[], None]] = []
         self.closed = False
         self._results: list[Result] = []
         self._code: dict[Config, Code] = {}
-        self._boards = Boards()
+        self._tensorboards = TensorBoardServers()
         self._running: set[threading.Event] = set()
         self._changed = threading.Condition()
 
-    def _subject(self, workload: Any) -> Subject:
+    def _describe(self, workload: Workload) -> WorkloadInfo:
         about = workload.description
         taken = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
         snapshot = Snapshot(id=uuid.uuid4().hex[:8], name=about.name, parameters=about.parameters, taken=taken)
-        return Subject(workload.folder, snapshot, self.machine, about.written, self.unavailable, about.epochs)
+        return WorkloadInfo(workload.folder, snapshot, self.machine, about.written, self.unavailable, about.epochs)
 
     @property
     def snapshot(self) -> Snapshot:
-        return self.tasks.subject.snapshot
+        return self.workload.snapshot
 
     @property
     def written(self) -> Config:
-        return self.tasks.subject.written
+        return self.workload.written
 
-    def renew(self, question: Question) -> Question:
-        """Take a new snapshot of the live model, and return the question about that one."""
-        with quiet.sole_measurement(question.limits.cancel, lambda: None):  # no other question reads it meanwhile
-            if self._lender.refresh():
+    def renew(self, options: RunOptions) -> RunOptions:
+        """Take a new snapshot of the live model, and return the options for that one."""
+        with quiet.sole_measurement(options.limits.cancel, lambda: None):  # no other question reads it meanwhile
+            if self._live.refresh():
                 self.end_workers()
-                self.tasks.subject = self._subject(self._lender.workload)
-        return dataclasses.replace(question, subject=self.tasks.subject)
+                self.workload = self._describe(self._live.workload)
+        return dataclasses.replace(options, workload=self.workload)
 
     def on_live_model(self, task: Task[R]) -> Task[R]:
-        def work(question: Question, on_progress: OnProgress) -> R:
-            with self._lender.live_copy() as workload:
-                subject = question.subject if workload is self._lender.workload else self._subject(workload)
-                return task.work(dataclasses.replace(question, subject=subject), on_progress)
+        def work(options: RunOptions, on_progress: OnProgress) -> R:
+            with self._live.live_copy() as copy:
+                workload = options.workload if copy is self._live.workload else self._describe(copy)
+                return task.work(dataclasses.replace(options, workload=workload), on_progress)
 
-        return Task(task.question, work)
+        return Task(task.options, work)
 
-    def fit(self, question: Question, plan: FitPlan, callbacks: Any = None) -> Task[Training]:
-        def work(question: Question, on_progress: OnProgress) -> Training:
-            question = self.renew(question)
+    def fit(self, options: RunOptions, plan: FitPlan, callbacks: Any = None) -> Task[Training]:
+        def work(options: RunOptions, on_progress: OnProgress) -> Training:
+            options = self.renew(options)
             self.end_workers()
-            lent = dataclasses.replace(plan, callbacks=self._lender.lend_callbacks(callbacks))
-            training, fitted = fit(question, on_progress, lent)
-            problems = self._lender.take_back(fitted)
-            if reason := self._lender.workload.left_behind.get("validation"):
+            lent = dataclasses.replace(plan, callbacks=self._live.lend_callbacks(callbacks))
+            training, fitted = fit(options, on_progress, lent)
+            problems = self._live.take_back(fitted)
+            if reason := self._live.workload.left_behind.get("validation"):
                 problems.append(f"It trained without your validation data. {reason}")
             if fitted:
-                self.renew(self.tasks.question())
+                self.renew(read_options(self.workload))
             return dataclasses.replace(training, warnings=[*training.warnings, *problems])
 
-        return Task(question, work)
+        return Task(options, work)
 
     @property
     def results(self) -> Results:
@@ -116,15 +106,17 @@ class Session:
 
     def refuse_if_closed(self) -> None:
         if self.closed:
-            raise ValueError("This Workbench is closed. Make a new one to measure; this one can still save and report.")
+            raise BadValueError(
+                "This Workbench is closed. Make a new one to measure; this one can still save and report."
+            )
 
     def run(self, task: Task[R], on_progress: OnProgress) -> R:
-        cancel = task.question.limits.cancel
+        cancel = task.options.limits.cancel
         with self._changed:
             self.refuse_if_closed()
             self._running.add(cancel)
         try:
-            return task.work(task.question, on_progress)
+            return task.work(task.options, on_progress)
         finally:
             with self._changed:
                 self._running.discard(cancel)
@@ -132,9 +124,9 @@ class Session:
 
     def tensorboard(self, logdir: Path) -> str:
         self.refuse_if_closed()
-        return self._boards.address(self.tasks.question(), logdir)
+        return self._tensorboards.address(read_options(self.workload), logdir)
 
-    def record(self, result: Result | Code) -> None:
+    def record(self, result: Result) -> None:
         with self._changed:
             if isinstance(result, Code):
                 self._code.pop(result.config, None)
@@ -158,7 +150,7 @@ class Session:
                 cancel.set()
             self._changed.wait_for(lambda: not self._running, timeout=10)
         self.end_workers()
-        self._boards.close()
+        self._tensorboards.close()
         shutil.rmtree(self.folder, ignore_errors=True)
         self._notify()
 

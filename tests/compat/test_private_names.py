@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 from workbench.capture import pickling
-from workbench.capture.building import build
+from workbench.capture.building import build, to_stage
 from workbench.compat import keras_private, tensorflow_private
 
 numbers = tf.data.Dataset.range(8)
@@ -51,7 +51,7 @@ def test_tensorflow_dataset_class(name, tmp_path):
     (tmp_path / "rows.csv").write_text("n\n1\n2\n")
     dataset = DATASETS[name](tmp_path)
     assert type(dataset).__name__ == name
-    stage = tensorflow_private.to_stage(dataset)
+    stage = to_stage(dataset)
     assert "opaque" not in [part.kind for part in stage.walk()]
     assert str(list(build(copied(stage)).as_numpy_iterator())) == str(list(dataset.as_numpy_iterator()))
 

@@ -10,7 +10,7 @@ from workbench.protocol.messages import Turn
 def measure(rng, true_speedup, process_spread):
     """The whole stopping rule, on a simulated machine that drifts."""
     blocks, drift = [], 0.0
-    for look in statistics.looks(1):
+    for look in statistics.interim_tests(1):
         if look.fresh or not blocks:
             blocks.append([])
             luck = rng.gauss(0, process_spread)
@@ -53,8 +53,10 @@ def test_a_stall_counts_for_what_it_costs():
 
 
 def test_the_alphas_sum_to_five_percent_and_effort_scales_the_turns():
-    assert sum(look.alpha for look in statistics.looks(1)) == pytest.approx(0.05)
-    assert [look.turns for look in statistics.looks(2)] == [2 * look.turns for look in statistics.looks(1)]
+    assert sum(look.alpha for look in statistics.interim_tests(1)) == pytest.approx(0.05)
+    assert [look.turns for look in statistics.interim_tests(2)] == [
+        2 * look.turns for look in statistics.interim_tests(1)
+    ]
 
 
 @pytest.mark.parametrize(

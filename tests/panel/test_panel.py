@@ -5,7 +5,7 @@ import pytest
 import workbench as wb
 from tests import helpers
 from workbench.config.knobs import KNOBS
-from workbench.views.sentence import summary
+from workbench.questions.compare.view import summary
 
 
 def test_controls_start_at_the_users_values_and_say_why_they_cannot_apply(take):

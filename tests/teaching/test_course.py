@@ -8,7 +8,7 @@ import pytest
 import workbench as wb
 from tests.helpers import ROOT, made_up_comparison, made_up_trial
 from workbench.teaching import course
-from workbench.views.quiz import riddles_of
+from workbench.views.view import view_of
 
 SAVED = {result.kind: result for result in wb.load(ROOT / "tests" / "results" / "version-1-answers.json").results}
 COMPARISON = made_up_comparison(
@@ -17,6 +17,10 @@ COMPARISON = made_up_comparison(
     made_up_trial(0.5, "slower", {"threads": 1}),
     made_up_trial(3.0, "faster", {"cache": True}, status="cancelled"),
 )
+
+
+def quiz_of(result):
+    return view_of(result).quiz(result)
 
 
 def test_guesses_are_marked_and_a_typo_loses_nothing(capsys):
@@ -31,24 +35,24 @@ def test_guesses_are_marked_and_a_typo_loses_nothing(capsys):
 
 @pytest.mark.parametrize("kind", sorted(SAVED.keys() - {"training"}))
 def test_each_kind_of_result_has_a_riddle_with_a_wrong_and_a_right_choice(kind):
-    (riddle,) = riddles_of(SAVED[kind])
-    assert set() < set(riddle.right) <= set(riddle.choices)
-    assert len(riddle.choices) > 1
+    (item,) = quiz_of(SAVED[kind])
+    assert set() < set(item.right) <= set(item.choices)
+    assert len(item.choices) > 1
 
 
 def test_choices_that_the_intervals_do_not_tell_apart_are_both_right():
     spans = {"near": (1.5, 2.5), "quickest": (1.0, 2.0), "slow": (2.1, 3.0), "failed": None}
     variants = [wb.Variant(name=name, status="ok", latency_interval=span) for name, span in spans.items()]
-    (riddle,) = riddles_of(dataclasses.replace(SAVED["compression"], variants=variants))
-    assert (riddle.choices, riddle.right) == (list(spans), ["near", "quickest"])
-    (riddle,) = riddles_of(dataclasses.replace(SAVED["tuning"], best=made_up_trial(3.0, "faster")))
-    assert riddle.right == ["1.5× to 3×", "over 3×"]
+    (item,) = quiz_of(dataclasses.replace(SAVED["compression"], variants=variants))
+    assert (item.choices, item.right) == (list(spans), ["near", "quickest"])
+    (item,) = quiz_of(dataclasses.replace(SAVED["tuning"], best=made_up_trial(3.0, "faster")))
+    assert item.right == ["1.5× to 3×", "over 3×"]
 
 
 def test_a_debug_that_was_stopped_does_not_count_as_healthy():
     healthy = dataclasses.replace(SAVED["debug"], findings=[], status="ok")
-    assert riddles_of(healthy)[0].right == ["nothing"]
-    assert riddles_of(dataclasses.replace(healthy, status="cancelled"))[0].right == []
+    assert quiz_of(healthy)[0].right == ["nothing"]
+    assert quiz_of(dataclasses.replace(healthy, status="cancelled"))[0].right == []
 
 
 def test_keep_never_overwrites(tmp_path, monkeypatch):

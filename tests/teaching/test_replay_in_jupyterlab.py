@@ -90,6 +90,6 @@ def test_results_stay_hidden_until_they_are_revealed(browser, tmp_path):
 def test_nothing_is_hidden_on_request_and_bad_arguments():
     path = helpers.ROOT / "tests" / "results" / "version-1-answers.json"
     panel = wb.replay(path, hidden=False)
-    assert panel._still._html.count('class="wb wb-answer') == len(wb.load(path).results)
+    assert panel._fallback._html.count('class="wb wb-answer') == len(wb.load(path).results)
     with pytest.raises(TypeError, match="True or False"):
         wb.replay(path, hidden="no")

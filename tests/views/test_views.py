@@ -5,9 +5,8 @@ from matplotlib.figure import Figure
 
 import workbench as wb
 from tests.helpers import SNAPSHOT, made_up_comparison, made_up_trial
+from workbench.questions.compare.view import rows, summary
 from workbench.views import canvas, wording
-from workbench.views.rows import rows
-from workbench.views.sentence import summary
 
 HOSTILE = "<img src=x onerror=alert(1)> $\\frac{$ \x1b[2J"
 

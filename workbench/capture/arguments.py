@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
+from workbench.capture.building import to_stage
 from workbench.capture.generators import call_behind
-from workbench.compat import keras_private, tensorflow_private
+from workbench.compat import keras_private
 from workbench.config.values import count, read_argument, suggestion
-from workbench.errors import WorkloadError
+from workbench.errors import BadTypeError, BadValueError, WorkloadError
 
 _FIT = inspect.signature(keras_private.FIT_OWNER.fit)
 # A burst times training alone: no callbacks, no validation.
@@ -25,7 +26,7 @@ def check_model(model: Any) -> None:
         raise WorkloadError("The model is a Keras 2 model. Build it with Keras 3: `import keras`, not `tf_keras`.")
     if not isinstance(model, keras.Model):
         hint = " For a function that builds one, use Workbench.from_functions." if inspect.isfunction(model) else ""
-        raise TypeError(f"model must be a compiled keras.Model, but got a {type(model).__name__}.{hint}")
+        raise BadTypeError(f"model must be a compiled keras.Model, but got a {type(model).__name__}.{hint}")
     if not model.compiled:
         raise WorkloadError(f"The model `{model.name}` is not compiled. Call model.compile(optimizer, loss) first.")
     strategy = model.distribute_strategy
@@ -39,7 +40,7 @@ def check_model(model: Any) -> None:
 def named_arguments(args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
     for name in kwargs:
         if name not in _FIT.parameters:
-            raise TypeError(
+            raise BadTypeError(
                 f"model.fit has no argument {name!r}.{suggestion(name, _FIT.parameters)} "
                 "Workbench takes the arguments of model.fit; knobs go to compare, in a Config."
             )
@@ -56,15 +57,15 @@ def training_arguments(named: Mapping[str, Any]) -> dict[str, Any]:
         arguments[name] = read_argument(name, count, arguments[name])
     x = arguments.get("x")
     if x is None:
-        raise TypeError("The training data is missing. Pass it after the model, as to model.fit.")
+        raise BadTypeError("The training data is missing. Pass it after the model, as to model.fit.")
     if isinstance(x, tf.data.Dataset | keras.utils.PyDataset | types.GeneratorType):
         for name in ("y", "sample_weight", "validation_split"):
             if name in arguments and (name != "validation_split" or arguments[name]):
-                raise ValueError(f"{name} goes only with arrays. Leave it out, and let the dataset provide it.")
+                raise BadValueError(f"{name} goes only with arrays. Leave it out, and let the dataset provide it.")
         arguments.pop("batch_size", None)  # Keras ignores it too
     if isinstance(x, tf.data.Dataset):
         _refuse_if_empty(x.cardinality() == 0)
-        arguments |= {"x": tensorflow_private.to_stage(x), "shuffle": False}
+        arguments |= {"x": to_stage(x), "shuffle": False}
     elif isinstance(x, keras.utils.PyDataset):
         _refuse_if_empty(x.num_batches == 0)
     elif isinstance(x, types.GeneratorType):
@@ -90,7 +91,7 @@ def all_callbacks(given: Any) -> list[Any]:
     found = [] if given is None else keras.tree.flatten(getattr(given, "callbacks", given))
     for callback in found:
         if not isinstance(callback, keras.callbacks.Callback):
-            raise TypeError(f"callbacks must be a list of Keras callbacks, but holds a {type(callback).__name__}.")
+            raise BadTypeError(f"callbacks must be a list of Keras callbacks, but holds a {type(callback).__name__}.")
     return list(found)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from workbench.capture.origins import place
-from workbench.compat.tensorflow_private import Opaque
+from workbench.compat.datasets import Opaque
 from workbench.errors import WorkloadError
 
 

@@ -7,7 +7,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from workbench.capture.stages import Stage, map_stages
+from workbench.capture.stages import Stage, made_at, map_items, map_stages
+from workbench.compat.datasets import take_apart
 
 # Over this size, `from_tensor_slices` is kept from copying its arrays in each worker.
 LARGE_SLICES = 100_000_000
@@ -66,3 +67,13 @@ def then(upstream: Stage, method: str, **arguments: Any) -> Stage:
 def source(dataset: Any, kind: str) -> Stage:
     """A stage that stands for a dataset which is built already."""
     return Stage(kind, lambda: dataset, {})
+
+
+def to_stage(dataset: Any) -> Stage:
+    """The reverse of `build`. The dataset is neither iterated nor changed."""
+
+    def as_stages(value: Any) -> Any:
+        return to_stage(value) if isinstance(value, tf.data.Dataset) else map_items(value, as_stages)
+
+    call = take_apart(dataset)
+    return Stage(call.kind, call.make, as_stages(call.arguments), call.operations, made_at.get(call.dataset))

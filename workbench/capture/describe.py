@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from workbench.capture.generators import GeneratorCall
 from workbench.capture.stages import AUTOTUNE, Stage, batch_stages, last_prefetch
-from workbench.capture.workload import Description, Globals
+from workbench.capture.workload import Description, GlobalSettings
 from workbench.compat import keras_private, tensorflow_private
 from workbench.config import Config, specs
 from workbench.config.knobs import KNOBS
@@ -42,9 +42,9 @@ def parameters_of(model: Any) -> int | None:
     return sum(math.prod(weight.shape) for weight in model.weights) or None
 
 
-def current_globals() -> Globals:
+def current_globals() -> GlobalSettings:
     pools = tf.config.threading
-    return Globals(
+    return GlobalSettings(
         policy=keras.config.dtype_policy().name,
         floatx=keras.config.floatx(),
         image_data_format=keras.config.image_data_format(),

@@ -21,9 +21,10 @@ import numpy as np
 import tensorflow as tf
 
 from workbench.capture import origins
-from workbench.capture.building import build
+from workbench.capture.building import build, to_stage
 from workbench.capture.generators import GeneratorCall, call_behind
 from workbench.compat import keras_private, tensorflow_private
+from workbench.compat.datasets import Opaque
 
 _SHARE_FROM = 1_000_000  # bytes; smaller tensors are simply copied
 _FRESH = {type(make()): make for make in (threading.Lock, threading.RLock, threading.local)}
@@ -137,8 +138,8 @@ def _reduce_tensorflow(value: Any) -> Any:
             return _variant, (tf.io.serialize_tensor(value),)
         return _tensor, (np.asarray(value) if value.dtype != tf.string else value.numpy(), value.dtype)
     if isinstance(value, tf.data.Dataset):
-        return build, (tensorflow_private.to_stage(value),)
-    if isinstance(value, tensorflow_private.Opaque):
+        return build, (to_stage(value),)
+    if isinstance(value, Opaque):
         graph = value.graph()
         if not graph or b"PyFunc" in graph:
             raise pickle.PicklingError("over 2 GB, or a Python function")

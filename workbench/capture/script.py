@@ -24,7 +24,7 @@ def run_to_fit(
     fit_index: int,
     folder: Path,
     finish: Callable[[Workload | Exception], NoReturn],
-) -> None:
+) -> NoReturn:
     """Call `finish`, which ends the process, from within that `fit`: no `except` or `finally` of the script runs."""
     real_fit = keras_private.FIT_OWNER.fit
     calls = 0

@@ -163,3 +163,7 @@ def last_prefetch(pipeline: Stage) -> Stage | None:
         if stage.kind not in PASSING - {"filter", "shuffle"}:
             break
     return None
+
+
+def without(pipeline: Stage, kind: str) -> Stage:
+    return pipeline.rewritten(lambda stage: stage.input if stage.kind == kind and stage.input else stage)

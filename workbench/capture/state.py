@@ -78,3 +78,8 @@ def own_variables(model: Any) -> list[Any]:
 def _slots(optimizer: keras.optimizers.Optimizer) -> list[Any]:
     apart = {"iteration", "learning_rate"}
     return [slot for slot in optimizer.variables if slot.name not in apart and not keras_private.is_accumulator(slot)]
+
+
+def variables_of(model: Any) -> dict[str, list[Any]]:
+    held = {id(v): v for optimizer in keras_private.all_optimizers(model) for v in optimizer.variables}
+    return {"model": own_variables(model), "optimizer": list(held.values()), "metrics": model.metrics_variables}

@@ -13,23 +13,23 @@ _FILE = "workload"
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class ProcessEnvironment:
     """What the user's code finds around it: relative paths, helper modules and variables."""
 
     folder: str = field(default_factory=os.getcwd)
     path: list[str] = field(default_factory=lambda: list(sys.path))
-    environment: dict[str, str] = field(default_factory=lambda: dict(os.environ))
+    variables: dict[str, str] = field(default_factory=lambda: dict(os.environ))
     argv: list[str] = field(default_factory=lambda: list(sys.argv))
 
     def enter(self) -> None:
         os.chdir(self.folder)
         sys.path[:], sys.argv[:] = self.path, self.argv
         os.environ.clear()
-        os.environ.update(self.environment)
+        os.environ.update(self.variables)
 
 
 @dataclass(frozen=True)
-class Globals:
+class GlobalSettings:
     """The process-wide settings of TensorFlow and Keras."""
 
     policy: str = "float32"
@@ -48,7 +48,7 @@ class Description:
     written: Config  # the user's own values; None where the code sets none
     unavailable: dict[str, str]  # knob -> why it cannot apply to this workload
     gpus: list[str]
-    settings: Globals
+    settings: GlobalSettings
     epochs: int | None = None  # as given to fit
 
 
@@ -58,7 +58,7 @@ class Workload:
     description: Description
     from_functions: bool = False  # the parts are functions that build the model and the data
     calls_own_fit: bool = True  # False if the arguments were caught inside a subclass's `fit`
-    surroundings: Surroundings = field(default_factory=Surroundings)
+    environment: ProcessEnvironment = field(default_factory=ProcessEnvironment)
     origins: Origins = field(default_factory=Origins)
     left_behind: dict[str, str] = field(default_factory=dict)  # optional part -> why it could not be taken
     open_cluster: bool = False  # the user allows a local cluster outside a private network

@@ -9,13 +9,14 @@ import click
 
 from workbench.bundle import bundled
 from workbench.cli.questions import COMMANDS
-from workbench.cli.script import PATH, check_outputs, short_errors
+from workbench.cli.script import PATH, check_outputs, short_errors, verbose
 from workbench.results.results_file import load
 from workbench.teaching.machines import side_by_side
 
 
 @click.group(commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="tf-workbench")
+@verbose
 def main() -> None:
     """Measure what makes your Keras training faster."""
 
@@ -48,6 +49,7 @@ def lab(folder: Path, jupyter_options: tuple[str, ...]) -> None:
 @click.option(
     "--report", "--output", "-o", "output", type=PATH, help=".html, .md or .csv. [default: HTML beside RESULTS]"
 )
+@verbose
 def report(results: tuple[Path, ...], output: Path | None) -> None:
     """Write a saved results file as a report; several, from several machines, side by side. Needs no TensorFlow."""
     with short_errors():

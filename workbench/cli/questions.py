@@ -11,17 +11,21 @@ from typing import Any
 import click
 
 from workbench.bench import Workbench
-from workbench.cli.script import PATH, Decorator, on_script, option, settings, short_errors, worked_for_chief
+from workbench.cli.script import PATH, Decorator, on_script, option, settings, short_errors
 from workbench.config import Config
 from workbench.config.knobs import knob_named
 from workbench.config.schemes import NAMES
 from workbench.config.values import count, duration, file_size, memory_size, number, share
-from workbench.errors import WorkloadError
+from workbench.errors import BadValueError, UserError, WorkloadError
 from workbench.live_model import save_model
+from workbench.measure.arguments import TIMEOUT
 from workbench.protocol.hosts import JOIN_SECONDS
-from workbench.questions import tasks
-from workbench.questions.compress.run import TOLERANCE
+from workbench.questions.check.run import CHECK_BUDGET, SEEDS
+from workbench.questions.compress.options import TOLERANCE
+from workbench.questions.debug.run import DEBUG_BUDGET
 from workbench.questions.fit.record import Training
+from workbench.questions.profile.run import LOGDIR
+from workbench.questions.tune.run import TUNE_BUDGET
 
 
 def _knobs(_context: object, _parameter: object, texts: tuple[str, ...]) -> list[str] | None:
@@ -33,7 +37,7 @@ def _budget(default: float) -> Decorator:
     return option("--budget", duration, default, "Seconds, or a time such as 2min.", "TIME")
 
 
-_timeout = option("--timeout", duration, tasks.TIMEOUT, "Seconds to wait for a step.", "TIME")
+_timeout = option("--timeout", duration, TIMEOUT, "Seconds to wait for a step.", "TIME")
 _join_timeout = option("--join-timeout", duration, JOIN_SECONDS, "Seconds to wait for a real cluster.", "TIME")
 _max_memory = option("--max-memory", memory_size, None, "A limit on a worker's peak, such as 4GB.", "SIZE")
 
@@ -68,7 +72,7 @@ def diagnose(bench: Workbench, configs: list[Config], **options: Any) -> object:
 
 @on_script
 @settings(most=1)
-@click.option("--logdir", type=PATH, default=tasks.LOGDIR, show_default=True, help="Where the trace goes.")
+@click.option("--logdir", type=PATH, default=LOGDIR, show_default=True, help="Where the trace goes.")
 @click.option("--tensorboard", is_flag=True, help="Then serve TensorBoard on loopback, until Ctrl-C.")
 @_timeout
 def profile(bench: Workbench, configs: list[Config], logdir: Path, tensorboard: bool, **options: Any) -> object:
@@ -82,7 +86,7 @@ def profile(bench: Workbench, configs: list[Config], logdir: Path, tensorboard: 
 
 
 @on_script
-@_budget(tasks.TUNE_BUDGET)
+@_budget(TUNE_BUDGET)
 @_max_memory
 @click.option(
     "--knobs", multiple=True, callback=_knobs, metavar="KNOB,...", help="[default: those that leave learning alone]"
@@ -94,9 +98,9 @@ def tune(bench: Workbench, **options: Any) -> object:
 
 @on_script
 @settings(most=1, required=True)
-@option("--seeds", count, tasks.SEEDS, "Runs of each side.", "COUNT")
+@option("--seeds", count, SEEDS, "Runs of each side.", "COUNT")
 @option("--epochs", number, None, "Train for so long, whatever the budget.", "NUMBER")
-@_budget(tasks.CHECK_BUDGET)
+@_budget(CHECK_BUDGET)
 @_timeout
 def check(bench: Workbench, configs: list[Config], **options: Any) -> object:
     """Test whether a setting learns as well as SCRIPT as written."""
@@ -112,7 +116,7 @@ def code(bench: Workbench, configs: list[Config]) -> object:
 
 @on_script
 @settings(most=1)
-@_budget(tasks.DEBUG_BUDGET)
+@_budget(DEBUG_BUDGET)
 @click.option("--callbacks", is_flag=True, help="Run the script's own callbacks too.")
 @option("--max-memory", memory_size, None, "Also find what fits under this limit, such as 4GB.", "SIZE")
 @_timeout
@@ -187,7 +191,7 @@ def fit(bench: Workbench, configs: list[Config], output: Path, **options: Any) -
             raise
     training = bench.results[-1]
     assert isinstance(training, Training)
-    if training.history and not worked_for_chief(training):
+    if training.history and not training.worked_for_chief:
         click.echo(f"Wrote {save_model(bench.model, output)}")
     return training
 
@@ -212,7 +216,7 @@ def compress(bench: Workbench, weights: Path | None, epochs: int | None, output:
             bench.model.load_weights(weights)
         except (ValueError, OSError, zipfile.BadZipFile) as error:
             reason = str(error).partition("\n")[0]
-            raise ValueError(
+            raise BadValueError(
                 f"{weights} does not fit the model ({reason}) Give what `workbench fit` wrote for it."
             ) from None
     if epochs:
@@ -223,7 +227,7 @@ def compress(bench: Workbench, weights: Path | None, epochs: int | None, output:
             with contextlib.redirect_stdout(io.StringIO()):  # the lines are in the text that follows
                 saved = found.recommended.save(output)
             click.echo(f"Wrote {saved}")
-        except (ValueError, OSError) as error:  # the table is still shown, and saved
+        except (UserError, OSError) as error:  # the table is still shown, and saved
             click.echo(f"No model was written. {error}", err=True)
     return found
 

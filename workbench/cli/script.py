@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import logging
 import sys
 import warnings
 from collections.abc import Callable, Iterator
@@ -14,35 +15,66 @@ from workbench.bench import Workbench
 from workbench.config import Config, parse_config
 from workbench.config.knobs import KNOBS
 from workbench.config.values import read_argument
-from workbench.errors import WorkloadError
+from workbench.errors import BadValueError, is_expected, message_for
 from workbench.measure.cluster import FOR_THE_CHIEF, is_launched
+from workbench.questions.compare.record import Comparison
 from workbench.questions.diagnose.record import Diagnosis
-from workbench.results.display import report_ending
-from workbench.results.files import check_writable
-from workbench.results.trial import Comparison
+from workbench.results.files import check_writable, report_ending
+from workbench.results.results_file import records_in
 
 Decorator = Callable[[Callable[..., object]], Callable[..., object]]
 PATH = click.Path(path_type=Path)
 _KNOB_HELP = "\b\nKnobs:\n" + "\n".join(f"  {knob.name:<20} {knob.accepts}" for knob in KNOBS.values())
 
 
+_OUR_BUG = 70  # EX_SOFTWARE of sysexits.h
+
+
 class _BadInput(click.ClickException):
     exit_code = 2
 
 
+class _InternalError(click.ClickException):
+    exit_code = _OUR_BUG
+
+
 @contextlib.contextmanager
 def short_errors() -> Iterator[None]:
+    """End the command with a message in the place of a traceback, which `--verbose` shows."""
     try:
         yield
-    except (WorkloadError, ValueError, TypeError, OSError) as error:
-        raise _BadInput(str(error)) from None
+    except (click.ClickException, click.Abort, click.exceptions.Exit):
+        raise
+    except Exception as error:
+        raise (_BadInput if is_expected(error) else _InternalError)(message_for(error)) from error
+
+
+def _log_to_stderr(context: click.Context, _parameter: object, wanted: bool) -> None:
+    if wanted:
+        logger, handler = logging.getLogger("workbench"), logging.StreamHandler()
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+        context.call_on_close(functools.partial(logger.removeHandler, handler))
+        context.call_on_close(functools.partial(logger.setLevel, logger.level))
+        logger.addHandler(handler)
+        logger.setLevel(logging.DEBUG)
+
+
+verbose = click.option(
+    "--verbose",
+    "-v",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_log_to_stderr,
+    help="Log each worker, and the traceback of each failure.",
+)
 
 
 def check_outputs(source: Path, *outputs: Path | None) -> None:
     """Before anything is measured, so that no result is lost to a bad path."""
     paths = [check_writable(path).resolve() for path in outputs if path]
     if len({source.resolve(), *paths}) <= len(paths):
-        raise ValueError("Two of the files named are the same file. Give each output a name of its own.")
+        raise BadValueError("Two of the files named are the same file. Give each output a name of its own.")
 
 
 def option(flag: str, reader: Callable[[object], object], default: object, help: str, metavar: str) -> Decorator:
@@ -62,9 +94,11 @@ def settings(most: int | None, required: bool = False) -> Decorator:
     def read(_context: object, _parameter: object, texts: tuple[str, ...]) -> list[Config]:
         with short_errors():
             if most and len(texts) > most:
-                raise ValueError("This command takes one --try. Join its knobs with commas, as in xla=true,cache=true.")
+                raise BadValueError(
+                    "This command takes one --try. Join its knobs with commas, as in xla=true,cache=true."
+                )
             if required and not texts:
-                raise ValueError("Name the setting with --try, as in --try batch_size=256,xla=true.")
+                raise BadValueError("Name the setting with --try, as in --try batch_size=256,xla=true.")
             return [parse_config(text) for text in texts]
 
     help = "The setting." if most else "A setting to measure. Repeatable."
@@ -81,6 +115,7 @@ def on_script(ask: Callable[..., object]) -> click.Command:
     @click.option("--save", type=PATH, help="Write the results as JSON.")
     @click.option("--report", type=PATH, help="Write a report: .html, .md or .csv.")
     @click.option("--allow-open-cluster", is_flag=True, help="Run local clusters where others can reach them.")
+    @verbose
     @functools.wraps(ask)
     def command(
         script: Path,
@@ -103,7 +138,7 @@ def on_script(ask: Callable[..., object]) -> click.Command:
                 if allow_open_cluster:
                     bench.allow_open_cluster()
                 result = ask(bench, **options)
-            if in_cluster and worked_for_chief(result):
+            if getattr(result, "worked_for_chief", False):
                 _end_as_follower(result)
             is_code = isinstance(result, str)
             encoding = sys.stdout.encoding or "utf-8"
@@ -120,11 +155,6 @@ def _parts(result: Any) -> list[Any]:
     return [result.baseline, *result.trials] if isinstance(result, Comparison) else [result]
 
 
-def worked_for_chief(result: Any) -> bool:
-    first = _parts(result)[0]
-    return FOR_THE_CHIEF in (first.message, *first.notes)
-
-
 def _end_as_follower(result: Any) -> NoReturn:
     problems = dict.fromkeys(part.message for part in _parts(result) if part.status != "ok")
     click.echo("\n".join(problems) or FOR_THE_CHIEF, err=bool(problems))
@@ -139,6 +169,8 @@ def _exit_status(result: Any, in_cluster: bool) -> int:
     of_versions = isinstance(result, Comparison) and result.is_of_versions
     if "cancelled" in statuses:
         return 130
+    if any(getattr(part, "is_internal_error", False) for part in records_in(result)):
+        return _OUR_BUG
     if faults or worse or any(status != "ok" for status in statuses[: None if in_cluster or of_versions else 1]):
         return 1
-    return 3 * (of_versions and any(trial.verdict == "slower" for trial in result.trials))
+    return 3 if of_versions and any(trial.verdict == "slower" for trial in result.trials) else 0

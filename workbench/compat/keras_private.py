@@ -1,4 +1,4 @@
-"""Every use of a private name of Keras. tests/capture/test_private_names.py fails by name on an upgrade.
+"""Every use of a private name of Keras.
 
 Keras objects travel by their attributes, because the config route fails on ordinary subclasses.
 """

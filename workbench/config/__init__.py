@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 
 from workbench.config.knobs import KNOBS, knob_named, unknown_knob
 from workbench.config.values import flag, read_argument
+from workbench.errors import BadTypeError, BadValueError
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -41,10 +42,10 @@ class Config:
     def __new__(cls, *positional: object, **knobs: object) -> Self:
         # Checked here because the generated __init__ would refuse first, and without a suggestion.
         if positional:
-            raise TypeError("Config takes knobs by name, as in Config(batch_size=256).")
+            raise BadTypeError("Config takes knobs by name, as in Config(batch_size=256).")
         for name in knobs:
             if name not in KNOBS:
-                raise TypeError(unknown_knob(name))
+                raise BadTypeError(unknown_knob(name))
         return super().__new__(cls)
 
     def __post_init__(self) -> None:
@@ -76,15 +77,17 @@ def parse_config(text: str) -> Config:
     for part in filter(str.strip, re.split(r"[,;](?![^()]*\))", spaced)):  # not between a schedule's arguments
         name, equals, value = _spelt_out(part).partition("=")
         if not re.search(r"[A-Za-z]", name):
-            raise ValueError(f"{part.strip()!r} names no knob. Give each knob one value, as in batch_size=64,xla=true.")
+            raise BadValueError(
+                f"{part.strip()!r} names no knob. Give each knob one value, as in batch_size=64,xla=true."
+            )
         knob = knob_named(name)
         if knob.name in settings:
-            raise ValueError(f"{knob.name} is given twice in {text!r}. Try each value as a setting of its own.")
+            raise BadValueError(f"{knob.name} is given twice in {text!r}. Try each value as a setting of its own.")
         if not equals and knob.read is not flag:
-            raise ValueError(f"{knob.name} needs a value: write {knob.name}=VALUE, with {knob.accepts}.")
+            raise BadValueError(f"{knob.name} needs a value: write {knob.name}=VALUE, with {knob.accepts}.")
         settings[knob.name] = value.strip() if equals else True
     if not settings:
-        raise ValueError("The setting is empty. Name a knob and its value, as in batch_size=64.")
+        raise BadValueError("The setting is empty. Name a knob and its value, as in batch_size=64.")
     return Config(**settings)
 
 

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from workbench.config import pins, specs, values
+from workbench.errors import BadValueError
 
 
 @dataclass(frozen=True)
@@ -248,4 +249,4 @@ def knob_named(typed: str) -> Knob:
     for knob in _DECLARED:
         if letters in {name.replace("_", "") for name in (knob.name, *knob.other_names)}:
             return knob
-    raise ValueError(unknown_knob(typed.strip()))
+    raise BadValueError(unknown_knob(typed.strip()))

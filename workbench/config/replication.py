@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from workbench.config import Config, changed
+from workbench.errors import BadValueError
 
 IN_PROCESSES = ("multi_worker", "parameter_server", "coded")
 MOST_LOCAL_REPLICAS = 32  # each is a process of about 400 MB
@@ -29,9 +30,9 @@ def coded_redundancy(replicas: int, asked: int | None) -> int:
     """By default the least above 1, since 1 saves no bytes."""
     possible = [size - 1 for size in range(2, replicas + 1) if replicas % size == 0]
     if not possible:
-        raise ValueError("The coded strategy needs 2 replicas or more, but got 1. Raise replicas, or leave it out.")
+        raise BadValueError("The coded strategy needs 2 replicas or more, but got 1. Raise replicas, or leave it out.")
     if asked and asked not in possible:
-        raise ValueError(
+        raise BadValueError(
             f"Coded workers form groups of redundancy + 1, and {replicas} replicas cannot form groups of {asked + 1}. "
             f"Use redundancy={' or '.join(map(str, possible))}, or replicas={asked + 1}."
         )

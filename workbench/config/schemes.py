@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from workbench.config.replication import coded_redundancy
+from workbench.errors import BadValueError
 
 Name = Literal["all_reduce", "sync_server", "async_server", "presummed", "coded", "tolerant"]
 # On a shared medium one packet travels at a time, to many or to one. On a switch each worker has a link of its own.
@@ -12,6 +13,7 @@ Medium = Literal["multicast", "unicast", "switched"]
 NAMES: tuple[Name, ...] = get_args(Name)
 MEDIA: tuple[Medium, ...] = get_args(Medium)
 WITH_SERVER = ("sync_server", "async_server", "tolerant")
+DISAGREE_CODE = "workbench:gradients-disagree"  # an assertion in a graph can only raise text
 DISAGREE = (
     "Two workers computed different gradients for the same shard, so coded packets cannot be decoded. Give every "
     "host the same data, keep randomness within Keras or TensorFlow, and use coding=additive; or use multi_worker."
@@ -32,11 +34,11 @@ class Scheme:
         if name == "tolerant":
             redundancy = redundancy or next((size for size in range(2, workers + 1) if workers % size == 0), 2)
             if workers % redundancy:
-                raise ValueError(f"{workers} workers cannot form teams of {redundancy}.")
+                raise BadValueError(f"{workers} workers cannot form teams of {redundancy}.")
         elif name == "coded" or not redundancy:  # like with like: pre-summing gets the same redundancy
             redundancy = coded_redundancy(workers, redundancy)
         elif redundancy > workers:
-            raise ValueError(f"{workers} workers have too few shards for a redundancy of {redundancy}.")
+            raise BadValueError(f"{workers} workers have too few shards for a redundancy of {redundancy}.")
         return cls(name, workers, redundancy)
 
     def shards(self, worker: int) -> list[int]:

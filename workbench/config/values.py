@@ -8,6 +8,8 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Literal, TypeVar
 
+from workbench.errors import BadTypeError, BadValueError
+
 T = TypeVar("T")
 Reader = Callable[[object], object]
 
@@ -154,7 +156,7 @@ def read_argument(name: str, reader: Callable[[object], T], value: object) -> T:
         return reader(value)
     except (TypeError, ValueError) as error:
         expected, *hint = error.args
-        kind = TypeError if isinstance(error, TypeError) else ValueError
+        kind = BadTypeError if isinstance(error, TypeError) else BadValueError
         raise kind(f"{name} must be {expected}, but got {value!r}.{''.join(hint)}") from None
 
 

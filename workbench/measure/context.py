@@ -1,78 +1,42 @@
-"""The course of one question: its workers, its progress, and an end that keeps what was measured."""
+"""`RunContext`: one run of a question. It owns the workers, reports progress, and keeps what was measured."""
 
 import contextlib
 import dataclasses
 import datetime
-import pickle
-import re
 import time
 from collections.abc import Iterator
 from typing import Any
 
 from workbench.config import Config
-from workbench.measure import workers
-from workbench.measure.candidate import Arm
-from workbench.measure.options import OnProgress, Progress, Question
-from workbench.measure.scheduler import Heat
-from workbench.protocol.messages import Failure, Request
+from workbench.measure.candidate import Candidate
+from workbench.measure.client import RunFailed, WorkerClient, start_worker
+from workbench.measure.options import OnProgress, Progress, RunOptions
+from workbench.measure.scheduler import BusyMachine, TurnScheduler
+from workbench.protocol.calls import Burst
+from workbench.protocol.entry_point import EntryPoint
+from workbench.protocol.job import Command, Reply
+from workbench.protocol.messages import Failure
 from workbench.results.trial import Status, Trial
 from workbench.runner import quiet
-from workbench.runner.process import Cancelled, Limits, Worker, WorkerLost, ready_among
+from workbench.runner.process import Cancelled, Limits
 
 
-class Failed(Exception):
-    def __init__(self, failure: Failure) -> None:
-        super().__init__(failure.message)
-        self.failure = failure
-
-
-class Probe:
-    """A worker that runs the entry point `workbench.worker.<entry>`."""
-
-    def __init__(self, question: Question, entry: str, config: Config, options: dict[str, Any]) -> None:
-        self.limits = question.limits
-        if self.limits.cancel.is_set():
-            raise Cancelled
-        request = pickle.dumps(Request(question.subject.folder, config, options))
-        name = entry if ":" in entry else f"{entry}:main"
-        self.worker = Worker(workers.launcher, f"workbench.{name}", request)
-        self.worker.begin(self.limits)
-
-    def receive(self) -> Any:
-        try:
-            message = pickle.loads(self.worker.receive(self.limits))
-        except WorkerLost as lost:
-            message = workers.loss_as_failure(lost, self.limits)
-        if isinstance(message, Failure):
-            self.worker.close()
-            raise Failed(message)
-        return message
-
-    @staticmethod
-    def first_ready(probes: "list[Probe]") -> "Probe":
-        """One that has something to say; after a second without any, the first, whose `receive` keeps the watch."""
-        ready = ready_among([probe.worker for probe in probes], 1.0)
-        return next((probe for probe in probes if probe.worker in ready), probes[0])
-
-    def messages(self) -> Iterator[Any]:
-        """Those of an entry point that returns nothing."""
-        while (message := self.receive()) is not None:
-            yield message
-
-
-class Inquiry:
-    def __init__(self, question: Question, on_progress: OnProgress) -> None:
-        self.question, self.subject = question, question.subject
-        self.status: Status = "ok"
-        self.message = ""
-        self.notes = list(question.notes)
+class RunContext:
+    def __init__(self, options: RunOptions, on_progress: OnProgress) -> None:
+        self.options, self.workload = options, options.workload
+        self.failure: Failure | None = None  # why it ended early
+        self.notes = list(options.notes)
         self.warnings: list[str] = []
         self.done = 0.0
-        self.heat = Heat(self.tell)
+        self.scheduler = TurnScheduler(self.tell)
         self._on_progress = on_progress
-        self._arms: list[Arm] = []
-        self._probes: list[Probe] = []
+        self._candidates: list[Candidate] = []
+        self._clients: list[WorkerClient[Any, Any]] = []
         self._started, self._began = datetime.datetime.now(datetime.UTC), time.monotonic()
+
+    @property
+    def status(self) -> Status:
+        return self.failure.status if self.failure else "ok"
 
     @property
     def seconds(self) -> float:
@@ -90,68 +54,69 @@ class Inquiry:
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         """A failure, a cancel or an interrupt ends the block and becomes the status."""
-        cancel = self.question.limits.cancel
+        cancel = self.options.limits.cancel
         try:
             with quiet.sole_measurement(cancel, lambda: self.tell("waiting for another measurement")):
                 try:
                     yield
                 finally:
                     self.end_workers()
-                    self.warnings += self.heat.disturbances() if self._arms else []
-        except Failed as failed:
-            self.status, self.message = failed.failure.status, failed.failure.message
+                    self.warnings += self.scheduler.disturbances() if self._candidates else []
+        except RunFailed as failed:
+            self.failure = failed.failure
         except (Cancelled, KeyboardInterrupt):
             cancel.set()  # a question that this one is part of must end too
-            self.status, self.message = "cancelled", "Stopped before it finished. What was measured is kept."
+            self.failure = Failure("cancelled", "Stopped before it finished. What was measured is kept.")
 
     def end_workers(self) -> None:
-        for probe in self._probes:
-            probe.worker.close()
-        for arm in reversed(self._arms):
-            arm.stop(keep_warm=True)
+        for client in self._clients:
+            client.close()
+        for candidate in reversed(self._candidates):
+            candidate.stop(keep_warm=True)
 
     def stop_if_cancelled(self) -> None:
-        if self.question.limits.cancel.is_set():
+        if self.options.limits.cancel.is_set():
             raise Cancelled
 
-    def arm(self, config: Config, limits: Limits | None = None, **options: Any) -> Arm:
-        self._arms.append(Arm(self.subject.folder, config, limits or self.question.limits, **options))
-        self._arms[-1].alpha = 0.05  # it is not stopped by looks at its verdict
-        return self._arms[-1]
+    def candidate(self, config: Config, limits: Limits | None = None, burst: Burst | None = None) -> Candidate:
+        self._candidates.append(Candidate(self.workload.folder, config, limits or self.options.limits, burst))
+        self._candidates[-1].alpha = 0.05  # no interim test stops it, so it has the whole 5%
+        return self._candidates[-1]
 
-    def trial(self, arm: Arm, is_baseline: bool = False) -> Trial:
-        arm.done = arm.done or len(arm.turns) >= 2
-        return arm.trial(self.subject.snapshot, is_baseline)
+    def trial(self, candidate: Candidate, is_baseline: bool = False) -> Trial:
+        candidate.done = candidate.done or len(candidate.turns) >= 2
+        return candidate.trial(self.workload.snapshot, is_baseline)
 
-    def probe(self, entry: str, config: Config | None = None, **options: Any) -> Probe:
-        self._probes.append(Probe(self.question, entry, self.question.baseline if config is None else config, options))
-        return self._probes[-1]
+    def start(self, call: EntryPoint[Reply, Command], config: Config | None = None) -> WorkerClient[Reply, Command]:
+        """Start a worker, by default under the examined Config. It ends with this run at the latest."""
+        client = start_worker(call, self.workload.folder, config or self.options.config, self.options.limits)
+        self._clients.append(client)
+        return client
 
-    def ask(self, entry: str, config: Config | None = None, **options: Any) -> Any:
-        """The one answer of an entry point."""
-        probe = self.probe(entry, config, **options)
-        with contextlib.closing(probe.worker):
-            return probe.receive()
+    def ask(self, call: EntryPoint[Reply, Any], config: Config | None = None) -> Reply:
+        """Start a worker, and end it after its first reply."""
+        with contextlib.closing(self.start(call, config)) as client:
+            return client.receive()
 
-    def changed(self, **fields: Any) -> Question:
-        return dataclasses.replace(self.question, **fields)
+    def changed(self, **fields: Any) -> RunOptions:
+        return dataclasses.replace(self.options, **fields)
 
     def answer(self) -> dict[str, Any]:
         """The fields that every Answer has."""
+        latest = {BusyMachine if isinstance(warning, BusyMachine) else warning: warning for warning in self.warnings}
         return {
-            "config": self.question.baseline,
-            "snapshot": self.subject.snapshot,
-            "machine": self.subject.machine,
+            "config": self.options.config,
+            "snapshot": self.workload.snapshot,
+            "machine": self.workload.machine,
             "started": self._started.isoformat(timespec="seconds"),
             "seconds": self.seconds,
-            "status": self.status,
-            "message": self.message,
+            **(self.failure.fields() if self.failure else {}),
             "notes": list(dict.fromkeys(self.notes)),
-            "warnings": list({re.sub(r"\d+%", "", warning): warning for warning in self.warnings}.values()),
+            "warnings": list(map(str, latest.values())),
         }
 
 
-def require(arm: Arm) -> None:
-    """End the question if this arm failed."""
-    if arm.failure:
-        raise Failed(arm.failure)
+def require(candidate: Candidate) -> None:
+    """End the question if this candidate failed."""
+    if candidate.failure:
+        raise RunFailed(candidate.failure)

@@ -1,27 +1,25 @@
-"""Have a worker run the user's script or functions once."""
+"""Have a worker run the user's script or functions once, to take the snapshot."""
 
-import pickle
-from typing import Any
+import contextlib
+from pathlib import Path
 
-from workbench.errors import WorkloadError
-from workbench.measure import workers
-from workbench.runner.process import Limits, Worker, WorkerLost
+from workbench.capture.workload import Workload
+from workbench.config import Config
+from workbench.measure.client import RunFailed, last_words, start_worker
+from workbench.protocol.entry_point import EntryPoint
+from workbench.runner.process import Limits
 
 
-def take_in(entry: str, name: str, *request: object) -> Any:
-    """The Workload that `workbench.worker.intake.<entry>` makes of the request."""
-    worker = Worker(workers.launcher, f"workbench.worker.intake:{entry}", pickle.dumps(request))
+def capture_in_worker(call: EntryPoint[Workload], name: str, folder: Path) -> Workload:
+    """`name` is what messages call the user's code."""
     try:
-        outcome = pickle.loads(worker.receive(Limits()))
-    except WorkerLost as lost:
-        if lost.cause == "crashed" and (lost.exit_status or 0) > 0:
-            said = f" It said: {words}" if (words := workers.last_words(lost.output)) else ""
-            how = f"It exited with status {lost.exit_status}.{said} Check its arguments."
-        else:
-            how = workers.loss_as_failure(lost, Limits()).message
-        raise WorkloadError(f"{name} did not reach its training. {how}") from None
-    finally:
-        worker.close()
-    if isinstance(outcome, Exception):
-        raise outcome
-    return outcome
+        with contextlib.closing(start_worker(call, folder, Config(), Limits())) as client:
+            return client.receive()
+    except RunFailed as failed:
+        failure, lost = failed.failure, failed.lost
+    if lost and lost.cause == "crashed" and (lost.exit_status or 0) > 0:
+        said = f" It said: {words}" if (words := last_words(lost.output)) else ""
+        failure = failure.reworded(f"It exited with status {lost.exit_status}.{said} Check its arguments.")
+    if lost:
+        failure = failure.reworded(f"{name} did not reach its training. {failure.message}")
+    raise failure.as_error()

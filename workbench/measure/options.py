@@ -1,18 +1,19 @@
-"""What every analysis is given, and how it reports progress."""
+"""What every question is given, and how it reports its progress."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Generic, TypeVar
 
 from workbench.config import Config
 from workbench.protocol.hosts import Hosts
+from workbench.results.base import Result
 from workbench.results.context import Machine, Snapshot
-from workbench.results.trial import Comparison
 from workbench.runner.process import Limits
 
 
 @dataclass(frozen=True)
-class Subject:
+class WorkloadInfo:
     """A snapshot, and what is known of it without running it."""
 
     folder: Path
@@ -22,15 +23,19 @@ class Subject:
     unavailable: dict[str, str]  # knob -> why it cannot apply
     epochs: int | None
 
+    @property
+    def devices(self) -> list[str]:
+        return ["CPU:0", *(f"GPU:{index}" for index in range(len(self.machine.gpus)))]
+
 
 @dataclass(frozen=True)
-class Question:
-    subject: Subject
+class RunOptions:
+    workload: WorkloadInfo
     limits: Limits
-    baseline: Config = field(default_factory=Config)  # what is examined, or compared against
-    configs: Sequence[Config] = ()
+    config: Config = field(default_factory=Config)  # what is examined; in a comparison, the baseline
+    configs: Sequence[Config] = ()  # those to compare with it
     effort: float = 1
-    against: Subject | None = None  # another version of the code, which then is the baseline
+    against: WorkloadInfo | None = None  # another version of the code, which then is the baseline
     hosts: Hosts | None = None  # of a real cluster
     notes: Sequence[str] = ()  # how it differs from what was asked
 
@@ -39,8 +44,19 @@ class Question:
 class Progress:
     activity: str
     done: float  # 0 to 1
-    so_far: Callable[[], Comparison] | None = None
-    printed: str = ""  # a line that stays
+    so_far: Callable[[], Result] | None = None  # a preview of the result
+    printed: str = ""  # a line to print above the progress bar
 
 
 OnProgress = Callable[[Progress], None]
+
+
+R = TypeVar("R", covariant=True)
+
+
+@dataclass(frozen=True)
+class Task(Generic[R]):
+    """A question with its arguments checked. The API runs it at once, and the panel in its thread."""
+
+    options: RunOptions
+    work: Callable[[RunOptions, OnProgress], R]

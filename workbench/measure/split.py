@@ -1,9 +1,10 @@
 """Split a step into input, compute and launch overhead, by timing the parts in turns with the whole."""
 
-from workbench.measure.candidate import Arm
-from workbench.measure.context import Inquiry, require
+from workbench.measure.candidate import Candidate
+from workbench.measure.context import RunContext, require
 from workbench.measure.statistics import throughput
-from workbench.questions.diagnose.record import Split
+from workbench.protocol.calls import Burst
+from workbench.results.step_times import Split
 
 _CALL_SECONDS, _MOST_FUSED = 0.1, 32
 
@@ -12,44 +13,44 @@ def _fused(step_seconds: float) -> int:
     return max(2, min(_MOST_FUSED, round(_CALL_SECONDS / step_seconds)))
 
 
-def measure_split(inquiry: Inquiry, whole: Arm, rounds: int, fusing: bool = True) -> Split:
+def measure_split(context: RunContext, whole: Candidate, rounds: int, fusing: bool = True) -> Split:
     """Without `fusing`, the launch overhead is not told from the model's work, which saves a trace."""
-    heat, held = inquiry.heat, inquiry.arm(whole.config, whole.limits, part="held")
-    heat.start([whole, held])
+    scheduler, held = context.scheduler, context.candidate(whole.config, whole.limits, Burst("held"))
+    scheduler.start([whole, held])
     require(whole)
     require(held)
     batch = whole.readback.effective.batch_size or 1
     others = {
-        "input": inquiry.arm(
-            whole.config, whole.limits, part="input", fused=_fused(batch / whole.rough_rate), planning="brief"
+        "input": context.candidate(
+            whole.config, whole.limits, Burst("input", _fused(batch / whole.rough_rate), "brief")
         )
     }
     if fusing and whole.readback.effective.replicas == 1:
-        others["fused"] = inquiry.arm(whole.config, whole.limits, part="fused", fused=_fused(batch / held.rough_rate))
-    heat.start(list(others.values()))
+        others["fused"] = context.candidate(whole.config, whole.limits, Burst("fused", _fused(batch / held.rough_rate)))
+    scheduler.start(list(others.values()))
     for _ in range(rounds):
-        inquiry.tell("timing the parts of a step")
-        heat.round(whole, [held, *others.values()])
+        context.tell("timing the parts of a step")
+        scheduler.round(whole, [held, *others.values()])
     require(whole)
     require(held)
     step = batch / throughput(whole.turns[-rounds:]).value
 
-    def seconds(arm: Arm | None) -> float | None:
-        ratio = arm and not arm.failure and heat.ratio(arm, whole)
+    def seconds(candidate: Candidate | None) -> float | None:
+        ratio = candidate and not candidate.failure and scheduler.ratio(candidate, whole)
         return step / ratio.value if ratio else None
 
-    def is_clearly_faster(arm: Arm, other: Arm) -> bool:
-        ratio = heat.ratio(arm, other, alpha=0.1)
+    def is_clearly_faster(candidate: Candidate, other: Candidate) -> bool:
+        ratio = scheduler.ratio(candidate, other, alpha=0.1)
         return bool(ratio and (ratio.interval is None or ratio.interval[0] > 1))
 
     fused, alone = seconds(others.get("fused")), seconds(others.get("input"))
     beyond = max(0.0, step - (seconds(held) or step))
-    for arm in (held, *others.values()):
-        arm.stop()
-    for part, arm in others.items():
-        if arm.failure:
+    for candidate in (held, *others.values()):
+        candidate.stop()
+    for part, candidate in others.items():
+        if candidate.failure:
             what = "The input alone" if part == "input" else "Fused steps"
-            inquiry.notes.append(f"{what} could not be timed. {arm.failure.message}")
+            context.notes.append(f"{what} could not be timed. {candidate.failure.message}")
     # A held batch has one shape, so it also leaves out XLA's compiling for new ones.
     recompiles = bool(whole.readback.effective.xla) and not whole.readback.steady
     # A difference within the noise counts only as far as the input's own time bears it out.

@@ -19,7 +19,7 @@ _SPREAD_FREEDOM = 20  # the degrees of freedom that these two are credited with
 
 
 @dataclass(frozen=True)
-class Look:
+class InterimTest:
     """A moment at which a measurement may stop, and the chance of error that it may spend."""
 
     turns: int
@@ -27,11 +27,11 @@ class Look:
     fresh: bool  # the turns that lead up to it are taken by new processes
 
 
-def looks(effort: float) -> list[Look]:
+def interim_tests(effort: float) -> list[InterimTest]:
     """The stopping rule, fixed in advance. The alphas sum to 5%, so the interval holds wherever it stops."""
     first = max(3, round(8 * effort))
     schedule = ((1, 0.01), (2, 0.005), (4, 0.005), (8, 0.01), (12, 0.02))
-    return [Look(first * multiple, alpha, fresh=multiple > 2) for multiple, alpha in schedule]
+    return [InterimTest(first * multiple, alpha, fresh=multiple > 2) for multiple, alpha in schedule]
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import ipywidgets as widgets
 from workbench.config import Config
 from workbench.config.knobs import KNOBS, Knob
 from workbench.config.values import flag
+from workbench.errors import details_of, is_expected, message_for
 from workbench.session import Session
 from workbench.views.pages import render
 
@@ -77,7 +78,7 @@ class Controls:
         return widgets.VBox([control, *why], layout={"overflow": "visible"})
 
     def _options(self, knob: Knob, own: object) -> list[tuple[str, object]]:
-        choices = self._session.tasks.devices if knob.name == "device" else knob.choices
+        choices = self._session.workload.devices if knob.name == "device" else knob.choices
         others = [(_shown(knob.name, choice), choice) for choice in choices if choice != own]
         # An empty string, because to a Dropdown None means that nothing is selected.
         return [("not set" if own is None else f"{_shown(knob.name, own)} (yours)", ""), *others]
@@ -101,3 +102,9 @@ def button(label: str, action: Callable[[], None], tooltip: str, style: str = ""
     made = widgets.Button(description=label, tooltip=tooltip, button_style=style, layout={"width": "auto"})
     made.on_click(lambda _: action())
     return made
+
+
+def error_html(error: Exception, kind: str = "warning", before: str = "") -> str:
+    """A sentence. For a bug of ours, the traceback is folded beneath it."""
+    shown = render("line", before + message_for(error), kind)
+    return shown if is_expected(error) else shown + render("traceback", details_of(error))

@@ -9,21 +9,22 @@ import ipywidgets as widgets
 from IPython.display import display
 
 from workbench.config import Config
-from workbench.measure.options import Progress
-from workbench.panel.controls import Controls, button, row
-from workbench.panel.display import ResultsView
+from workbench.measure.options import Progress, Task
+from workbench.panel.compare_tab import CompareTab
+from workbench.panel.controls import Controls, button, error_html, row
 from workbench.panel.runs import Runs
-from workbench.panel.static_fallback import Still
-from workbench.panel.tab import Host
+from workbench.panel.static_fallback import StaticFallback
+from workbench.panel.tab import PanelHooks
 from workbench.panel.tabs import make_tabs
-from workbench.questions.tasks import Task
+from workbench.questions.compare.record import Comparison
+from workbench.questions.compare.run import compare_task
+from workbench.questions.compare.view import comparisons_of
 from workbench.results.files import unused_name
 from workbench.results.results_file import Results
-from workbench.results.trial import Comparison
 from workbench.session import Session
 from workbench.views import wording
 from workbench.views.pages import render
-from workbench.views.rows import Row, comparisons_of
+from workbench.views.rows import Row
 
 _REDRAW_SECONDS = 0.8
 _NOTHING = "The panel has measured nothing yet. It needs JupyterLab; elsewhere, use compare."
@@ -34,7 +35,7 @@ class Panel:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._view, self._still = ResultsView(), Still()
+        self._view, self._fallback = CompareTab(), StaticFallback()
         self._runs = Runs(session, self._on_progress, self._on_idle)
         self._controls = Controls(session, self._on_change)
         self._drawing = threading.RLock()
@@ -51,8 +52,8 @@ class Panel:
         self._remove = button("Remove", self._remove_run, "Remove this run from the results")
         self._export = button("Export report", self._export_report, "Write one HTML file beside the notebook")
         self._exported = widgets.HTML()
-        host = Host(session, lambda: self._controls.config, self._start, self._apply)
-        self._tabs = {tab.title: tab for tab in make_tabs(host)}
+        hooks = PanelHooks(session, lambda: self._controls.config, self._start, self._apply)
+        self._tabs = {tab.title: tab for tab in make_tabs(hooks)}
         self._pages = widgets.Tab()
         self._widget = self._laid_out()
 
@@ -62,7 +63,7 @@ class Panel:
     def show(self) -> None:
         """Display the panel, and measure the code as written unless something is measured already."""
         display(self._widget)
-        self._still.show()
+        self._fallback.show()
         if not self._session.results.results and not self._session.closed and self._runs.wait(0):
             self.run()
 
@@ -100,7 +101,7 @@ class Panel:
             self._pages,
             row([self._export, self._exported]),
         ]
-        return self._still.live(parts)
+        return self._fallback.live(parts)
 
     def _on_change(self) -> None:
         # A long search must not end because a knob was touched.
@@ -110,9 +111,9 @@ class Panel:
     def _compare(self, debounced: bool) -> None:
         config = self._controls.config
         try:
-            self._start(self._session.tasks.compare([config] if config != Config() else []), debounced)
-        except ValueError as error:  # knobs that do not go together
-            self._view.say(str(error))
+            self._start(compare_task(self._session.workload, [config] if config != Config() else []), debounced)
+        except Exception as error:  # noqa: BLE001 - most often, knobs that do not go together
+            self._view.show_error(error)
 
     def _start(self, task: Task[Any], debounced: bool = False) -> None:
         with self._drawing:
@@ -141,6 +142,7 @@ class Panel:
             self._set_status(progress.activity)
             return
         so_far = progress.so_far()
+        assert isinstance(so_far, Comparison)
         self._set_status(f"{progress.activity}, {so_far.seconds:.0f} s")
         bars = sum(trial.throughput is not None for trial in (so_far.baseline, *so_far.trials))
         if bars != self._bars_drawn or time.monotonic() - self._drawn_at > _REDRAW_SECONDS:
@@ -150,14 +152,14 @@ class Panel:
             self._redraw(so_far)
             self._drawn_at, self._bars_drawn = time.monotonic(), bars
 
-    def _on_idle(self, problem: str) -> None:
+    def _on_idle(self, problem: Exception | None) -> None:
         with self._drawing:
             if self._runs.busy:  # a newer request came meanwhile
                 return
             if problem or any(run.running for run in self._view.rows):
                 self._redraw()
             if problem:
-                self._view.say(problem)
+                self._view.show_error(problem)
                 self._pages.selected_index = 0
             self._stop.disabled, self._bar.layout.visibility = True, "hidden"
             self._set_status("")
@@ -174,9 +176,9 @@ class Panel:
             for tab in self._tabs.values():
                 tab.redraw()
             answers = "".join(tab.answer.value for tab in self._tabs.values())
-            shown = Results([*own, *(answer for tab in self._tabs.values() for answer in tab.shown)])  # type: ignore[list-item]
+            shown = Results([*own, *(answer for tab in self._tabs.values() for answer in tab.shown)])
             html = self._view.html + answers or render("line", _NOTHING, "quiet")
-            self._still.update(html, str(shown) or _NOTHING)
+            self._fallback.update(html, str(shown) or _NOTHING)
             runs = self._finished_runs()
             self._picker.options = [(f"{index + 1}. {run.label}", index) for index, run in enumerate(runs)]
             self._picker.index = len(runs) - 1 if runs else None
@@ -185,21 +187,21 @@ class Panel:
             self._run.disabled = self._session.closed
 
     def _finished_runs(self) -> list[Row]:
-        measuring = {id(run.comparison) for run in self._view.rows if run.running}
-        return [run for run in self._view.rows[1:] if id(run.comparison) not in measuring]
+        measuring = {id(run.result) for run in self._view.rows if run.running}
+        return [run for run in self._view.rows[1:] if id(run.result) not in measuring]
 
     def _restore_run(self) -> None:
         self._show_config(self._finished_runs()[self._picker.value].trial.config)
 
     def _remove_run(self) -> None:
         run = self._finished_runs()[self._picker.value]
-        assert run.comparison
-        others = [trial for trial in run.comparison.trials if trial is not run.trial]
-        self._session.replace(run.comparison, dataclasses.replace(run.comparison, trials=others))
+        assert isinstance(run.result, Comparison)
+        others = [trial for trial in run.result.trials if trial is not run.trial]
+        self._session.replace(run.result, dataclasses.replace(run.result, trials=others))
 
     def _export_report(self) -> None:
         try:
             path = self._session.results.report(unused_name("workbench-report", ".html") + ".html")
             self._exported.value = render("line", f"Wrote {path}", "quiet")
-        except (OSError, ValueError) as error:
-            self._exported.value = render("line", f"No report was written. {error}", "warning")
+        except Exception as error:  # noqa: BLE001 - a widget's callback would hide it
+            self._exported.value = error_html(error, before="No report was written. ")

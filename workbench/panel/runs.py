@@ -6,12 +6,12 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from workbench.errors import WorkloadError
-from workbench.measure.options import Progress
-from workbench.measure.statistics import looks
+from workbench.measure.arguments import read_options
+from workbench.measure.options import Progress, Task
+from workbench.measure.spare import prepare_spare
+from workbench.measure.statistics import interim_tests
+from workbench.questions.compare.record import Comparison
 from workbench.questions.compare.run import compare
-from workbench.questions.tasks import Task
-from workbench.results.trial import Comparison
 from workbench.session import Session
 
 DEBOUNCE_SECONDS = 0.1
@@ -26,7 +26,7 @@ class _Request:
 
     @property
     def cancel(self) -> threading.Event:
-        return self.task.question.limits.cancel
+        return self.task.options.limits.cancel
 
 
 class Runs:
@@ -36,7 +36,7 @@ class Runs:
         self,
         session: Session,
         on_progress: Callable[[Progress], None],
-        on_idle: Callable[[str], None],
+        on_idle: Callable[[Exception | None], None],
     ) -> None:
         self._session, self._on_progress, self._on_idle = session, on_progress, on_idle
         self._latest: _Request | None = None
@@ -89,12 +89,12 @@ class Runs:
             self._serve(request)
 
     def _serve(self, request: _Request) -> None:
-        problem = ""
+        problem = None
         try:
             if not request.cancel.wait(request.delay):
                 self._measure(request)
-        except Exception as error:  # noqa: BLE001 - the panel shows a sentence, never a traceback
-            problem = str(error) if isinstance(error, ValueError | WorkloadError) else f"The run failed: {error!r}"
+        except Exception as error:  # noqa: BLE001 - the panel shows it
+            problem = error
         with self._changed:
             if request.superseded:
                 return
@@ -104,13 +104,13 @@ class Runs:
         self._on_idle(problem)
         if not (request.cancel.is_set() or self._latest):
             with contextlib.suppress(ValueError):  # closed meanwhile
-                self._session.run(self._session.tasks.spare(), self._on_progress)
+                self._session.run(Task(read_options(self._session.workload), prepare_spare), self._on_progress)
 
     def _measure(self, request: _Request) -> None:
         result = self._session.run(request.task, self._on_progress)
         if isinstance(result, Comparison):
             trial = result.trials[0] if result.trials else result.baseline
             stopped_by_user = result.trials and not request.superseded
-            if trial.status == "cancelled" and not stopped_by_user and trial.turns < looks(1)[0].turns:
+            if trial.status == "cancelled" and not stopped_by_user and trial.turns < interim_tests(1)[0].turns:
                 return
         self._session.record(result)

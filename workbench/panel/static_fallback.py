@@ -1,4 +1,4 @@
-"""The form of a panel that outlives the kernel: widgets are empty in a saved or exported notebook."""
+"""A static copy of a panel's results, since widgets are empty in a saved or exported notebook."""
 
 import uuid
 from typing import Any
@@ -9,14 +9,14 @@ from IPython.display import display
 from workbench.views.pages import render
 
 
-class Still:
+class StaticFallback:
     def __init__(self) -> None:
         self._key = uuid.uuid4().hex[:8]
         self._handles: list[Any] = []
         self._html = self._text = ""
 
     def live(self, parts: list[Any]) -> Any:
-        """The panel's box. While it is on the page, the still form is hidden."""
+        """The panel's box. While it is on the page, the fallback is hidden."""
         styles = widgets.HTML(render("style") + render("panel_style"), layout={"display": "none"})
         return _Box([styles, *parts]).add_class("wb-panel").add_class(f"wb-live-{self._key}")
 
@@ -30,9 +30,9 @@ class Still:
             self._handles = [*self._handles[-4:], handle]
 
     def _bundle(self) -> dict[str, str]:
-        return {"text/html": render("still", self._key, self._html, self._text), "text/plain": self._text}
+        return {"text/html": render("fallback", self._key, self._html, self._text), "text/plain": self._text}
 
 
 class _Box(widgets.VBox):  # type: ignore[misc]
     def __repr__(self) -> str:
-        return ""  # what a saved notebook shows in the widget's place; the still form follows it
+        return ""  # what a saved notebook shows in the widget's place; the fallback follows it

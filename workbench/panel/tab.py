@@ -11,24 +11,25 @@ from typing import Any
 import ipywidgets as widgets
 
 from workbench.config import Config
-from workbench.panel.controls import button, row
+from workbench.measure.options import Task
+from workbench.panel.controls import button, error_html, row
 from workbench.questions.capacity.record import Capacity
 from workbench.questions.check.record import Check
+from workbench.questions.check.run import check_task
 from workbench.questions.compress.record import Compression
 from workbench.questions.diagnose.record import Diagnosis
 from workbench.questions.placement.record import Placement
 from workbench.questions.profile.record import Profile
-from workbench.questions.tasks import Task
 from workbench.questions.tune.record import Tuning
 from workbench.results.answer import Answer
 from workbench.results.files import unused_name
 from workbench.session import Session
 from workbench.views import pages, wording
-from workbench.views.rows import answers_of
+from workbench.views.view import results_in, view_of
 
 
 @dataclass(frozen=True)
-class Host:
+class PanelHooks:
     """What a tab needs of the panel."""
 
     session: Session
@@ -38,8 +39,8 @@ class Host:
 
 
 class Tab:
-    def __init__(self, host: Host, title: str, kinds: set[str], invitation: str) -> None:
-        self.host, self.title, self._kinds = host, title, kinds
+    def __init__(self, hooks: PanelHooks, title: str, kinds: set[str], invitation: str) -> None:
+        self.hooks, self.title, self._kinds = hooks, title, kinds
         self.starters: dict[str, Any] = {}
         self.options = widgets.VBox()
         self.notice = widgets.HTML(pages.render("line", invitation, "quiet"))
@@ -56,23 +57,21 @@ class Tab:
 
     def start(self, task: Callable[[], Task[Any]]) -> None:
         try:
-            self.host.session.refuse_if_closed()
-            self.host.start(task())
-            self.say("")
-        except (TypeError, ValueError) as error:
-            self.say(str(error))
-
-    def say(self, problem: str) -> None:
-        self.notice.value = pages.render("line", problem, "warning") if problem else ""
+            self.hooks.session.refuse_if_closed()
+            self.hooks.start(task())
+            self.notice.value = ""
+        except Exception as error:  # noqa: BLE001 - a widget's callback would hide it
+            self.notice.value = error_html(error)
 
     def redraw(self) -> None:
-        answers = [answer for answer in answers_of(self.host.session.results) if vars(answer)["kind"] in self._kinds]
+        every = results_in(self.hooks.session.results)
+        answers = [answer for answer in every if isinstance(answer, Answer) and answer.kind in self._kinds]
         # The newest goes first, where the button that asked for it is still in sight.
         latest = list({type(answer): answer for answer in answers}.values())
         latest.sort(key=lambda answer: -list(map(id, answers)).index(id(answer)))
         if list(map(id, latest)) != list(map(id, self.shown)):
             self.shown, old = latest, self.actions.children
-            self.answer.value = "".join(map(pages.answer_fragment, latest))
+            self.answer.value = "".join(view_of(answer).html(answer) for answer in latest)
             self.actions.children = [action for answer in latest for action in self._actions(answer)]
             for action in old:
                 action.close()
@@ -92,12 +91,14 @@ class Tab:
 
     def _applying(self, config: Config) -> Any:
         tooltip = "Set the controls to this, and measure it"
-        return button(f"Apply {wording.setting_name(config)}", lambda: self.host.apply(config), tooltip)
+        return button(f"Apply {wording.setting_name(config)}", lambda: self.hooks.apply(config), tooltip)
 
     def _scaling(self, rule: str, config: Config) -> Any:
         label = f"Check with learning rate {config.learning_rate:g} ({rule})"
         return button(
-            label, lambda: self.start(lambda: self.host.session.tasks.check(config)), "Scale it with the batch"
+            label,
+            lambda: self.start(lambda: check_task(self.hooks.session.workload, config)),
+            "Scale it with the batch",
         )
 
     def _tensorboard(self, logdir: Path) -> list[Any]:
@@ -106,9 +107,9 @@ class Tab:
         def serve() -> None:
             link.value = pages.render("line", "Starting TensorBoard…", "quiet")
             try:
-                link.value = pages.render("link", self.host.session.tensorboard(logdir))
-            except (OSError, ValueError) as error:
-                link.value = pages.render("line", str(error), "warning")
+                link.value = pages.render("link", self.hooks.session.tensorboard(logdir))
+            except Exception as error:  # noqa: BLE001 - a widget's callback would hide it
+                link.value = error_html(error)
 
         start = button(
             "Open in TensorBoard", lambda: threading.Thread(target=serve, daemon=True).start(), "On loopback"
@@ -131,7 +132,7 @@ def _saving(compression: Compression) -> list[Any]:
             with contextlib.redirect_stdout(io.StringIO()):
                 path = variant.save(unused_name(variant.name))
             said.value = pages.render("lines", f"Wrote {path}. To run it:", variant.code(path))
-        except (OSError, ValueError) as error:
-            said.value = pages.render("line", str(error), "warning")
+        except Exception as error:  # noqa: BLE001 - a widget's callback would hide it
+            said.value = error_html(error)
 
     return [picker, button("Save", save, "Write it beside the notebook"), said]

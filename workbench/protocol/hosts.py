@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 
 from workbench.config.values import suggestion
+from workbench.errors import BadValueError
 
 JOIN_SECONDS = 60.0
 _ROLES = ("chief", "worker", "ps", "evaluator")
@@ -23,7 +24,7 @@ class Hosts:
         if strategy != "parameter_server":
             return Hosts(self.addresses[: len(self.addresses) - self.servers], 0, self.rank, self.join_seconds)
         if len(self.addresses) - (self.servers or 1) < 2:
-            raise ValueError(
+            raise BadValueError(
                 "parameter_server needs a chief, a worker and a parameter server, each a task of its own, and the "
                 f"cluster has {len(self.addresses) - self.servers} besides {self.servers} of type ps. Start more."
             )
@@ -93,4 +94,4 @@ def _cluster(cluster: object) -> dict[str, list[str]]:
 
 
 def _bad(how: str, hint: str = "") -> ValueError:
-    return ValueError(f"TF_CONFIG {how}.{hint} Unset it to train on this machine alone, or write it as {_EXAMPLE}")
+    return BadValueError(f"TF_CONFIG {how}.{hint} Unset it to train on this machine alone, or write it as {_EXAMPLE}")

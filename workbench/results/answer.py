@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field
 
 from workbench.config import Config
+from workbench.results.base import MayFail, Result
 from workbench.results.context import Machine, Snapshot
-from workbench.results.display import Shown
 from workbench.results.trial import Status
 
 
 @dataclass(frozen=True, kw_only=True)
-class Answer(Shown):
+class Answer(Result, MayFail):
     config: Config  # the setting that was examined
     snapshot: Snapshot
     machine: Machine

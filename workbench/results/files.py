@@ -9,6 +9,8 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
+from workbench.errors import BadValueError
+
 
 def check_writable(path: str | os.PathLike[str]) -> Path:
     """The path with `~` expanded, or an OSError that says why no file can be written there."""
@@ -57,7 +59,7 @@ def writable_folder(path: str | os.PathLike[str], content: str, argument: str) -
             raise PermissionError(13, "Permission denied")
     except OSError as error:
         problem = f"{content} cannot be written into {folder} ({error.strerror})"
-        raise ValueError(f"{problem}. Choose another {argument}.") from None
+        raise BadValueError(f"{problem}. Choose another {argument}.") from None
     return folder
 
 
@@ -65,3 +67,11 @@ def unused_name(stem: str, ending: str = ".*") -> str:
     """`stem`, or `stem-2` and so on: the first that no file has, alone or with this ending."""
     names = (Path(stem + f"-{number}" * (number > 1)) for number in itertools.count(1))
     return str(next(n for n in names if not n.exists() and not any(n.parent.glob(glob.escape(n.name) + ending))))
+
+
+def report_ending(path: "str | os.PathLike[str]") -> str:
+    if (ending := Path(path).suffix.lower()) in {".pdf", ".docx", ".xlsx", ".json", ".png"}:
+        raise BadValueError(
+            f"A report is .html, .md or .csv, and not {ending}. For a PDF, print the HTML from a browser."
+        )
+    return ".md" if ending == ".markdown" else ending

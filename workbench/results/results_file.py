@@ -1,63 +1,62 @@
 """`Results` and the results file. docs/results-format.md describes the format."""
 
 import dataclasses
+import functools
 import json
+import operator
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
-from workbench.questions.capacity.record import Capacity
-from workbench.questions.check.record import Check
-from workbench.questions.code.record import Code
-from workbench.questions.compress.record import Compression
-from workbench.questions.diagnose.record import Diagnosis
-from workbench.questions.fit.record import Training
-from workbench.questions.placement.record import Placement
-from workbench.questions.profile.record import Profile
-from workbench.questions.scale.record import Scaling
-from workbench.questions.tune.record import Tuning
-from workbench.results.display import Shown, write_report
+from workbench.errors import BadValueError
+from workbench.results import registry
+from workbench.results.answer import Answer
+from workbench.results.base import Displayable, Result, saved_fields
 from workbench.results.files import write_atomically
-from workbench.results.trial import Comparison, Trial
 
 FORMAT = "tf-workbench-results"
 VERSION = 1
+_CODE = "code"  # the one kind that is no measurement, and has a list of its own
 _LARGEST_FILE = 50_000_000
-
-Result = Comparison | Diagnosis | Profile | Tuning | Check | Capacity | Scaling | Placement | Training | Compression
-
-
-class _ByKind:
-    """Tells pydantic to choose a result's class by its `kind`, without importing it before a file is opened."""
-
-    @classmethod
-    def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
-        import pydantic
-
-        return handler.generate_schema(Annotated[source, pydantic.Discriminator("kind")])
 
 
 @dataclass(frozen=True)
-class Results(Shown):
+class _Registered:
+    """Tells pydantic to choose an entry's class by its `kind`. pydantic is imported only when a file is opened."""
+
+    is_code: bool
+
+    def __get_pydantic_core_schema__(self, _source: Any, handler: Any) -> Any:
+        import pydantic
+
+        if self.is_code:
+            return handler.generate_schema(registry.records[_CODE])
+        classes = dict.fromkeys(record for kind, record in registry.records.items() if kind != _CODE)
+        union = functools.reduce(operator.or_, classes)
+        return handler.generate_schema(Annotated[union, pydantic.Discriminator("kind")])
+
+
+@dataclass(frozen=True)
+class Results(Displayable):
     """Results in the order in which they were measured."""
 
     __pydantic_config__: ClassVar[Any] = {"extra": "forbid", "allow_inf_nan": False}
 
-    results: list[Annotated[Result, _ByKind]]
-    code: list[Code] = field(default_factory=list)  # what `Workbench.code` gave; no measurement, but reports show it
+    results: list[Annotated[Result, _Registered(is_code=False)]]
+    code: list[Annotated[Answer, _Registered(is_code=True)]] = field(default_factory=list)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write the results as JSON."""
-        content = {"format": FORMAT, "version": VERSION, **dataclasses.asdict(self)}
+        content = {"format": FORMAT, "version": VERSION, **_as_json(self)}
         return write_atomically(path, json.dumps(content, indent=1, allow_nan=False) + "\n")
 
     def report(self, path: str | os.PathLike[str]) -> Path:
         """Write one HTML file that needs no network; or by the ending, Markdown with images or CSV."""
         if not self.results and not self.code:
-            raise ValueError("There is nothing to report yet. Measure something first, with compare or the panel.")
-        return write_report(self, path)
+            raise BadValueError("There is nothing to report yet. Measure something first, with compare or the panel.")
+        return registry.find_view(self).write_report(self, path)
 
 
 def load(path: str | os.PathLike[str]) -> Results:
@@ -67,12 +66,14 @@ def load(path: str | os.PathLike[str]) -> Results:
     source = Path(path).expanduser()
     content = _read_json(source)
     if not isinstance(content, dict) or content.pop("format", None) != FORMAT:
-        raise ValueError(f"{source} is not a workbench results file. Give a file that save() or --save wrote.")
+        raise BadValueError(f"{source} is not a workbench results file. Give a file that save() or --save wrote.")
     version = content.pop("version", None)
     if type(version) is not int or version < 1:
         raise _damaged(source, "it has no format version")
     if version > VERSION:
-        raise ValueError(f"{source} has format version {version}; this release reads {VERSION}. Upgrade tf-workbench.")
+        raise BadValueError(
+            f"{source} has format version {version}; this release reads {VERSION}. Upgrade tf-workbench."
+        )
     try:
         results = pydantic.TypeAdapter(Results).validate_python(content)
     except pydantic.ValidationError as error:
@@ -80,7 +81,11 @@ def load(path: str | os.PathLike[str]) -> Results:
         raise _damaged(source, f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
     except TypeError as error:  # from a Config
         raise _damaged(source, str(error)) from None
-    _check_numbers(source, results)
+    for index, result in enumerate([*results.results, *results.code]):
+        for record in records_in(result):
+            if name := _impossible_field(record):
+                raise _damaged(source, f"results.{index} has an impossible {name}")
+            getattr(record, "_after_load", lambda: None)()
     return results
 
 
@@ -88,7 +93,9 @@ def _read_json(source: Path) -> object:
     if not source.is_file():
         raise FileNotFoundError(f"There is no results file {source}. Check the path.")
     if source.stat().st_size > _LARGEST_FILE:
-        raise ValueError(f"{source} is over {_LARGEST_FILE // 10**6} MB, too large for a results file. Check the path.")
+        raise BadValueError(
+            f"{source} is over {_LARGEST_FILE // 10**6} MB, too large for a results file. Check the path."
+        )
     try:
         return json.loads(source.read_bytes())  # from bytes, it detects the encoding and a byte-order mark
     except json.JSONDecodeError as error:
@@ -97,26 +104,33 @@ def _read_json(source: Path) -> object:
         raise _damaged(source, "it is not JSON text") from None
 
 
-def _records(value: object) -> Iterator[Any]:
+def records_in(value: object) -> Iterator[Any]:
+    """A record and all those within it."""
     if dataclasses.is_dataclass(value):
         yield value
     for part in vars(value).values() if dataclasses.is_dataclass(value) else value if isinstance(value, list) else ():
-        yield from _records(part)
+        yield from records_in(part)
 
 
-def _check_numbers(source: Path, results: Results) -> None:
-    """Those that views divide by, or take the logarithm of."""
-    for index, result in enumerate(results.results):
-        for record in _records(result):
-            for name, value in vars(record).items():
-                positive = name in {"step", "batch_size"} and type(record).__name__ in {"Split", "Footprint"}
-                if not (positive or isinstance(record, Trial)):
-                    continue
-                numbers = value if isinstance(value, tuple) else (value,)
-                least = 0 if name in {"turns", "processes", "peak_device_memory", "staleness"} else 1e-18
-                if any(isinstance(number, int | float) and not least <= number < 1e18 for number in numbers):
-                    raise _damaged(source, f"results.{index} has an impossible {name}")
+def _impossible_field(record: Any) -> str | None:
+    """Views divide by some numbers, or take their logarithm. A record lists those in `_POSITIVE`."""
+    least = dict.fromkeys(getattr(record, "_NOT_NEGATIVE", ()), 0.0)
+    least |= dict.fromkeys(getattr(record, "_POSITIVE", ()), 1e-18)
+    for name, value in vars(record).items():
+        numbers = value if isinstance(value, tuple) else (value,)
+        if name in least and any(number is not None and not least[name] <= number < 1e18 for number in numbers):
+            return str(name)
+    saved = saved_fields(record)
+    return next((name for name, value in vars(record).items() if value and name not in saved), None)
+
+
+def _as_json(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        return {name: _as_json(getattr(value, name)) for name in saved_fields(value)}
+    if isinstance(value, dict):
+        return {key: _as_json(item) for key, item in value.items()}
+    return list(map(_as_json, value)) if isinstance(value, list | tuple) else value
 
 
 def _damaged(source: Path, how: str) -> ValueError:
-    return ValueError(f"{source} is damaged, or is no results file ({how}). Get a whole copy, or save it again.")
+    return BadValueError(f"{source} is damaged, or is no results file ({how}). Get a whole copy, or save it again.")

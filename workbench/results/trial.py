@@ -1,11 +1,12 @@
 """`Trial` and `Comparison`: what `compare` and `sweep` return."""
 
+import math
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import ClassVar, Literal
 
 from workbench.config import Config
-from workbench.results.context import Machine, Snapshot
-from workbench.results.display import Shown
+from workbench.results.base import Displayable, MayFail
+from workbench.results.context import Snapshot
 
 Status = Literal["ok", "failed", "out_of_memory", "timeout", "cancelled"]
 Verdict = Literal["faster", "slower", "same", "inconclusive"]
@@ -17,7 +18,7 @@ def without_effect(ignored: dict[str, str]) -> list[str]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Trial(Shown):
+class Trial(Displayable, MayFail):
     """The measurement of one Config. A number that was not measured is None."""
 
     config: Config
@@ -41,29 +42,22 @@ class Trial(Shown):
     turns: int = 0
     processes: int = 0
 
+    _POSITIVE: ClassVar = (
+        *("throughput", "throughput_interval", "first_epoch_throughput", "speedup", "interval"),
+        *("peak_host_memory", "startup"),
+    )
+    _NOT_NEGATIVE: ClassVar = ("turns", "processes", "peak_device_memory", "staleness")
+
     @property
     def peak(self) -> int | None:
         """The peak memory of the device that trains."""
         return self.peak_device_memory or self.peak_host_memory
 
 
-@dataclass(frozen=True, kw_only=True)
-class Comparison(Shown):
-    """Trials against the code as written, in the order asked."""
-
-    kind: Literal["comparison"] = field(default="comparison", repr=False)
-    baseline: Trial
-    trials: list[Trial]
-    machine: Machine
-    started: str  # ISO 8601
-    seconds: float
-    warnings: list[str] = field(default_factory=list)
-
-    @property
-    def is_of_versions(self) -> bool:
-        """Whether the baseline is another version of the code."""
-        return any(trial.snapshot.id != self.baseline.snapshot.id for trial in self.trials)
-
-    @property
-    def snapshot(self) -> Snapshot:
-        return self.baseline.snapshot
+def break_even_step(trial: Trial, baseline: Trial) -> int | None:
+    """The step at which a faster trial has made up for its longer start; 1 if it starts as quickly."""
+    batch, speedup = trial.effective.batch_size, trial.speedup
+    if not (batch and speedup and speedup > 1 and trial.throughput and trial.startup and baseline.startup):
+        return None
+    saved_per_step = batch * (speedup - 1) / trial.throughput
+    return max(1, math.ceil((trial.startup - baseline.startup) / saved_per_step))

@@ -123,9 +123,15 @@ class Worker:
                     time.sleep(0.0005)
                     self._watch(limits, started)
             return message[1:]
-        except BaseException:
+        except BaseException as error:
+            if isinstance(error, WorkerLost):
+                error.output = error.output or self.output()
             self.close()
             raise
+
+    def output(self) -> str:
+        """The end of what the worker has printed. `close` removes it."""
+        return _tail(self._log)
 
     def close(self) -> None:
         if self._closed:
@@ -180,9 +186,9 @@ class Worker:
 
     def _ended(self) -> WorkerLost:
         if not wait([self._report], 5):  # it closed its channel and lives on
-            return WorkerLost("crashed", output=_tail(self._log))
+            return WorkerLost("crashed")
         status = self._read_report()
-        return WorkerLost("server" if status is None else "crashed", status, _tail(self._log))
+        return WorkerLost("server" if status is None else "crashed", status)
 
 
 def ready_among(workers: list[Worker], seconds: float) -> list[Worker]:

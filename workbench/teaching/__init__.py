@@ -1,9 +1,11 @@
-"""`replay`: the front door to results that were measured elsewhere."""
+"""For a class: the lessons' helpers, a replay of saved results, and several machines side by side."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from workbench.teaching.machines import Source
+from workbench.errors import BadTypeError
+from workbench.results.registry import RecordView, register_view
+from workbench.teaching.machines import SideBySide, Source
 
 if TYPE_CHECKING:
     from workbench.teaching.replay_panel import Replay
@@ -14,5 +16,14 @@ def replay(*sources: Source | Mapping[str, Source], hidden: bool = True) -> "Rep
     from workbench.teaching.replay_panel import Replay  # ipywidgets is slow to import
 
     if not isinstance(hidden, bool):
-        raise TypeError(f"hidden must be True or False, but got {hidden!r}.")
+        raise BadTypeError(f"hidden must be True or False, but got {hidden!r}.")
     return Replay(sources, hidden)
+
+
+def _side_by_side_view() -> RecordView:
+    from workbench.teaching.machines_view import SideBySideView
+
+    return SideBySideView()
+
+
+register_view(SideBySide, _side_by_side_view)

@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from workbench.bench import Workbench
 from workbench.bundle import bundled
 from workbench.measure import machine, workers
+from workbench.results.base import Displayable
 from workbench.results.files import unused_name
 from workbench.results.results_file import Results
-from workbench.views.quiz import riddles_of
+from workbench.views.view import view_of
 
 
 def start() -> None:
@@ -50,12 +51,12 @@ def census() -> pd.DataFrame:
 def score(result: object, guesses: str | Sequence[str]) -> None:
     """Print each guess against what `result` measured. A guess of "?" is none."""
     given = [guesses] if isinstance(guesses, str) else list(guesses)
-    for index, riddle in enumerate(riddles_of(result)):
+    for index, item in enumerate(view_of(result).quiz(result) if isinstance(result, Displayable) else []):
         guess = " ".join(str(given[index]).split()).casefold() if index < len(given) else "?"
-        chosen = next((choice for choice in riddle.choices if choice.casefold() == guess), None)
+        chosen = next((choice for choice in item.choices if choice.casefold() == guess), None)
         # No error: the measurement before it took a while, and must still be shown.
-        advice = f' "{guess}" is none of: {", ".join(riddle.choices)}.' * (chosen is None and guess != "?")
-        print(f"{riddle.prompt}{'.' * (not riddle.prompt.endswith('?'))} {riddle.mark(chosen)}{advice}")
+        advice = f' "{guess}" is none of: {", ".join(item.choices)}.' * (chosen is None and guess != "?")
+        print(f"{item.prompt}{'.' * (not item.prompt.endswith('?'))} {item.mark(chosen)}{advice}")
 
 
 def check(claims: Mapping[str, Any]) -> None:

@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from workbench.config import Config
+from workbench.errors import BadTypeError, BadValueError
+from workbench.questions.compare.record import Comparison
 from workbench.questions.diagnose.record import Diagnosis
 from workbench.questions.tune.record import Tuning
+from workbench.results.base import Displayable, Result
 from workbench.results.context import Machine
-from workbench.results.display import Shown, write_report
-from workbench.results.results_file import Result, Results, load
-from workbench.results.trial import Comparison, Trial
+from workbench.results.registry import find_view
+from workbench.results.results_file import Results, load
+from workbench.results.trial import Trial
 
 Source = str | os.PathLike[str] | Results
 
@@ -31,12 +34,12 @@ class Recording:
 
 
 @dataclass(frozen=True)
-class SideBySide(Shown):
+class SideBySide(Displayable):
     recordings: list[Recording]
 
     def report(self, path: str | os.PathLike[str]) -> Path:
         """Write one HTML file that needs no network; or by the ending, Markdown with images or CSV."""
-        return write_report(self, path)
+        return find_view(self).write_report(self, path)
 
 
 def side_by_side(*sources: Source | Mapping[str, Source]) -> SideBySide:
@@ -44,7 +47,7 @@ def side_by_side(*sources: Source | Mapping[str, Source]) -> SideBySide:
     recordings = read_recordings(sources)
     for recording in recordings:
         if not recording.speedups:
-            raise ValueError(
+            raise BadValueError(
                 f"{recording.name} holds no speed-up over the code as written. Leave it out, or save a comparison."
             )
     return SideBySide(recordings)
@@ -52,12 +55,12 @@ def side_by_side(*sources: Source | Mapping[str, Source]) -> SideBySide:
 
 def read_recordings(sources: tuple[Source | Mapping[str, Source], ...]) -> list[Recording]:
     if not sources or {} in sources:
-        raise ValueError('Name at least one results file, such as "runs.json".')
+        raise BadValueError('Name at least one results file, such as "runs.json".')
     recordings: dict[str, Recording] = {}
     for name, source in _named(sources):
         results = (source if isinstance(source, Results) else load(source)).results
         if not results:
-            raise ValueError(f"{name} holds no results. Measure something before you save.")
+            raise BadValueError(f"{name} holds no results. Measure something before you save.")
         for machine in {repr(result.machine): result.machine for result in results}.values():
             numbered = (name + f" ({number})" * (number > 1) for number in range(1, len(recordings) + 2))
             free = next(each for each in numbered if each not in recordings)
@@ -70,7 +73,7 @@ def _named(sources: tuple[Source | Mapping[str, Source], ...]) -> Iterator[tuple
     for number, given in enumerate(sources, start=1):
         for name, source in given.items() if isinstance(given, Mapping) else [(None, given)]:
             if not isinstance(source, str | os.PathLike | Results):
-                raise TypeError(
+                raise BadTypeError(
                     f"Expected the path of a results file, or what wb.load returns, but got a {type(source).__name__}. "
                     "Save the results first, and give each file as an argument of its own."
                 )

@@ -11,9 +11,11 @@ from matplotlib.figure import Figure
 from workbench.config import Config
 from workbench.results.trial import Trial
 from workbench.teaching.machines import SideBySide
-from workbench.views import canvas, wording
+from workbench.views import canvas, pages, text, wording
+from workbench.views.report import Part, Report
 from workbench.views.rows import Row
 from workbench.views.section import Section, Table
+from workbench.views.view import View
 
 _COLOURS = (canvas.BLUE, canvas.ORANGE, canvas.GREEN, canvas.PINK, canvas.SKY, canvas.RED)
 _ABREAST = 4  # machines in one table
@@ -176,3 +178,26 @@ def frame(record: SideBySide) -> pd.DataFrame:
         for label, cells in workload.settings.items()
         for name, row in cells.items()
     )
+
+
+class SideBySideView(View):
+    def frame(self, record: SideBySide) -> pd.DataFrame:
+        return frame(record)
+
+    def figure(self, record: SideBySide) -> Figure:
+        return figure(record)
+
+    def text(self, record: SideBySide) -> str:
+        return text.section(section(record), "", [])
+
+    def html(self, record: SideBySide) -> str:
+        return pages.render("answer", *self.parts(record))
+
+    def parts(self, record: SideBySide, stamp: str = "") -> list[Part]:
+        shown, subject = section(record), wording.counted(len(record.recordings), "machine")
+        return [Part(shown, subject, canvas.png(figure(record), stamp=stamp), list(shown.notes), [])]
+
+    def report(self, record: SideBySide) -> Report:
+        machines = {each.name: each.machine for each in record.recordings}
+        facts = [(name, f"{wording.hardware(one)}; {wording.versions(one)}") for name, one in machines.items()]
+        return Report("Training speed on several machines", self.parts(record), facts)

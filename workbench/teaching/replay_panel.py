@@ -8,13 +8,13 @@ import ipywidgets as widgets
 from IPython.display import display
 
 from workbench.panel.controls import button, row
-from workbench.panel.static_fallback import Still
-from workbench.results.results_file import Result
-from workbench.results.trial import Comparison
+from workbench.panel.static_fallback import StaticFallback
+from workbench.questions.compare.record import Comparison
+from workbench.results.base import Result
 from workbench.teaching.machines import Recording, SideBySide, Source, read_recordings
 from workbench.views import pages, wording
-from workbench.views.quiz import Riddle, riddles_of
-from workbench.views.report import parts_of, title_of
+from workbench.views.quiz import QuizItem
+from workbench.views.view import view_of
 
 
 @dataclass
@@ -28,7 +28,9 @@ class _Step:
 
     def drawn(self) -> str:
         stamp = "Recorded on the machines named below." if isinstance(self.result, SideBySide) else self.origin
-        self.html = self.html or "".join(pages.render("answer", part) for part in parts_of(self.result, stamp))
+        self.html = self.html or "".join(
+            pages.render("answer", part) for part in view_of(self.result).parts(self.result, stamp)
+        )
         return self.html
 
 
@@ -37,7 +39,9 @@ def _steps(recordings: list[Recording], hidden: bool) -> list[_Step]:
     for recording in recordings:
         worth = [result for result in recording.results if not isinstance(result, Comparison) or result.trials]
         for result in worth or recording.results[-1:]:
-            title = f"{title_of(result)}: {result.snapshot.name}" + f" ({recording.name})" * (len(recordings) > 1)
+            title = f"{view_of(result).title(result)}: {result.snapshot.name}" + f" ({recording.name})" * (
+                len(recordings) > 1
+            )
             origin = f"Recorded on {wording.hardware(recording.machine)}, on {result.started[:10]}."
             steps.append(_Step(title, origin, result, hidden))
     if len(compared := [recording for recording in recordings if recording.speedups]) > 1:
@@ -49,8 +53,8 @@ def _steps(recordings: list[Recording], hidden: bool) -> list[_Step]:
 class Replay:
     def __init__(self, sources: tuple[Source | Mapping[str, Source], ...], hidden: bool) -> None:
         self._steps = _steps(read_recordings(sources), hidden)
-        self._still = Still()
-        self._origin, self._answer, self._riddles = widgets.HTML(), widgets.HTML(), widgets.VBox()
+        self._fallback = StaticFallback()
+        self._origin, self._answer, self._quiz = widgets.HTML(), widgets.HTML(), widgets.VBox()
         options = [(f"{index + 1}. {step.title}", index) for index, step in enumerate(self._steps)]
         self._picker = widgets.Dropdown(
             options=options,
@@ -65,13 +69,13 @@ class Replay:
             button("Previous", lambda: self._move(-1), "The result before"),
             button("Next", lambda: self._move(1), "The result after"),
         ]
-        parts = [self._origin, row([self._picker, *moves]), self._riddles, row([self._reveal]), self._answer]
-        self._widget = self._still.live(parts).add_class("wb-replay")
+        parts = [self._origin, row([self._picker, *moves]), self._quiz, row([self._reveal]), self._answer]
+        self._widget = self._fallback.live(parts).add_class("wb-replay")
         self._draw()
 
     def _ipython_display_(self) -> None:
         display(self._widget)
-        self._still.show()
+        self._fallback.show()
 
     @property
     def _step(self) -> _Step:
@@ -85,26 +89,28 @@ class Replay:
         self._draw()
 
     def _draw(self) -> None:
-        step, old = self._step, self._riddles.children
+        step, old = self._step, self._quiz.children
         self._origin.value = pages.render(
             "line", f"{step.origin} This is a replay: nothing is measured here.", "origin"
         )
-        lines = [_riddle(step, index, riddle) for index, riddle in enumerate(riddles_of(step.result))]
-        self._riddles.children = [_invitation(step), *lines]
+        lines = [_quiz_row(step, index, item) for index, item in enumerate(view_of(step.result).quiz(step.result))]
+        self._quiz.children = [_invitation(step), *lines]
         for line in old:
             for widget in (*getattr(line, "children", ()), line):
                 widget.close()
         self._reveal.description = "Reveal" if step.hidden else "Hide"
         self._answer.value = "" if step.hidden else step.drawn()
-        self._update_still()
+        self._update_fallback()
 
-    def _update_still(self) -> None:
+    def _update_fallback(self) -> None:
         shown = [step for step in self._steps if not step.hidden]
         left = len(self._steps) - len(shown)
         notes = [f"A replay, with {wording.counted(left, 'result')} still hidden."] * bool(left)
         html = [pages.render("line", step.origin, "origin") + step.drawn() for step in shown]
         html += [pages.render("line", note, "quiet") for note in notes]
-        self._still.update("".join(html), "\n\n".join([*(f"{step.origin}\n{step.result}" for step in shown), *notes]))
+        self._fallback.update(
+            "".join(html), "\n\n".join([*(f"{step.origin}\n{step.result}" for step in shown), *notes])
+        )
 
 
 def _invitation(step: _Step) -> Any:
@@ -117,13 +123,13 @@ def _invitation(step: _Step) -> Any:
     return widgets.HTML(pages.render("line", words, "sentence"))
 
 
-def _riddle(step: _Step, index: int, riddle: Riddle) -> Any:
+def _quiz_row(step: _Step, index: int, item: QuizItem) -> Any:
     guess = step.guesses.get(index)
-    prompt = widgets.HTML(pages.render("line", riddle.prompt, "prompt"), layout={"width": "280px"})
+    prompt = widgets.HTML(pages.render("line", item.prompt, "prompt"), layout={"width": "280px"})
     if not step.hidden:
-        return row([prompt, widgets.HTML(pages.render("line", riddle.mark(guess), "mark"), layout={"flex": "1"})])
+        return row([prompt, widgets.HTML(pages.render("line", item.mark(guess), "mark"), layout={"flex": "1"})])
     choices = widgets.ToggleButtons(
-        options=list(dict.fromkeys(riddle.choices)), value=guess, style={"button_width": "auto"}, layout={"flex": "1"}
+        options=list(dict.fromkeys(item.choices)), value=guess, style={"button_width": "auto"}, layout={"flex": "1"}
     )
     choices.observe(lambda change: step.guesses.update({index: change.new}), "value")
     return row([prompt, choices]).add_class("wb-riddle")

@@ -2,16 +2,12 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from typing import Any
 from urllib.parse import quote
 
 import pandas as pd
 
-from workbench.results.answer import Answer
-from workbench.results.trial import Comparison
-from workbench.teaching.machines import SideBySide
-from workbench.views.dispatch import frame_of
 from workbench.views.report import Conclusion, Part, Report
-from workbench.views.rows import answers_of, comparisons_of
 from workbench.views.section import Table
 
 
@@ -64,7 +60,7 @@ def markdown(report: Report, folder: str) -> tuple[str, dict[str, bytes]]:
     blocks.append("\n".join(map(_conclusion, report.conclusions)))
     blocks.append("## Code to paste" * bool(report.code))
     blocks += [block for section in report.code for block in (_plain(section.code_title), _fenced(section.code))]
-    for number, part in enumerate((part for part in report.parts if part.section.title != "Code"), start=1):
+    for number, part in enumerate((part for part in report.parts if not part.section.is_only_code), start=1):
         name = f"{number}-{part.section.title.lower().replace(' ', '-')}.png"
         blocks += _part(part, f"{folder}/{name}")
         images |= {name: part.image} if part.image else {}
@@ -73,26 +69,12 @@ def markdown(report: Report, folder: str) -> tuple[str, dict[str, bytes]]:
     return "\n\n".join(filter(None, blocks)) + "\n", images
 
 
-def csv(record: object) -> str:
-    """The rows of every result's `to_frame`, one below the other."""
-    results: list[Comparison | Answer] = [*comparisons_of(record), *answers_of(record)]
-    rows = [
-        {"result": number, "question": vars(result)["kind"], **row}
-        for number, result in enumerate(results, start=1)
-        for row in _inert_rows(result)
-    ]
-    if isinstance(record, SideBySide):
-        rows = _inert_rows(record)
-    table = pd.DataFrame(rows, dtype=object)
+def csv(rows: list[dict[Any, Any]]) -> str:
+    table = pd.DataFrame([{str(name): _inert(value) for name, value in row.items()} for row in rows], dtype=object)
     # The mark tells spreadsheets that this is UTF-8.
     return "\ufeff" + table.to_csv(
         index=False, header=[str(_inert(name)) for name in table.columns] or False, lineterminator="\n"
     )
-
-
-def _inert_rows(record: object) -> list[dict[str, object]]:
-    rows = frame_of(record).astype(object).to_dict("records")
-    return [{str(name): _inert(value) for name, value in row.items()} for row in rows]
 
 
 def _inert(value: object) -> object:

@@ -3,18 +3,11 @@
 import pandas as pd
 
 from workbench.config.knobs import KNOBS
-from workbench.results.trial import Trial
-from workbench.views.rows import Row, comparisons_of, rows, rows_of
+from workbench.results.finding import Finding
+from workbench.views.rows import Row
 
 _FIELDS = ("status", "throughput", "first_epoch_throughput", "speedup")
 _MORE = ("verdict", "peak_host_memory", "peak_device_memory", "startup", "provenance", "ignored", "message")
-
-
-def frame(record: object) -> pd.DataFrame:
-    every = [row for comparison in comparisons_of(record) for row in rows([comparison])]
-    if isinstance(record, Trial):
-        every = rows_of(record)
-    return trial_frame(every)
 
 
 def trial_frame(every: list[Row]) -> pd.DataFrame:
@@ -34,3 +27,8 @@ def _values(row: Row, knobs: list[str]) -> dict[str, object]:
         **{name: getattr(trial, name) for name in _MORE},
         "snapshot": trial.snapshot.id,
     }
+
+
+def finding_frame(findings: list[Finding]) -> pd.DataFrame:
+    columns = ["kind", "severity", "name", "file", "line", "message", "fix"]
+    return pd.DataFrame([[getattr(finding, name) for name in columns] for finding in findings], columns=columns)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from workbench.config import Config
-from workbench.questions.diagnose.record import Finding
+from workbench.results.finding import Finding
 from workbench.results.trial import Trial
 from workbench.views import wording
 from workbench.views.rows import COLUMNS, Row
@@ -28,11 +28,12 @@ class Section:
     tables: Sequence[Table] = ()
     notes: Sequence[str] = field(default_factory=list)
     method: str = ""
+    is_only_code: bool = False  # a report then shows it among the code to paste, and not as a result
 
     @property
     def code_title(self) -> str:
         """For a report, which gathers all code in one place."""
-        return self.sentence if self.title == "Code" else f"From {self.title}:"
+        return self.sentence if self.is_only_code else f"From {self.title}:"
 
 
 def trial_rows(baseline: Trial | None, trials: Sequence[Trial], examined: Config) -> list[Row]:

@@ -1,38 +1,23 @@
 """What happened, in plain words."""
 
-from workbench.questions.tune.record import break_even_step
-from workbench.results.trial import Comparison, Trial, without_effect
+from workbench.results.trial import Trial, break_even_step, without_effect
 from workbench.views import wording
 
-_FAILURES = {"failed": "failed", "out_of_memory": "ran out of memory", "timeout": "timed out"}
-
-
-def summary(comparisons: list[Comparison]) -> str:
-    """About the best trial that is faster; failing that, about the only one, or about them all."""
-    pairs = [(trial, comparison.baseline) for comparison in comparisons for trial in comparison.trials]
-    baseline = comparisons[-1].baseline
-    if not pairs:
-        return _about_baseline(baseline)
-    faster = [pair for pair in pairs if pair[0].verdict == "faster" and pair[0].status == "ok"]
-    if faster or len(pairs) == 1:
-        return about(*max(faster or pairs, key=lambda pair: pair[0].speedup or 0))
-    if baseline.status in _FAILURES:
-        return _about_baseline(baseline)
-    return f"None of the {len(pairs)} settings was shown to be faster than the code as written."
+FAILURES = {"failed": "failed", "out_of_memory": "ran out of memory", "timeout": "timed out"}
 
 
 def about(trial: Trial, baseline: Trial) -> str:
     name = wording.trial_name(trial, baseline)
     name = name[0].upper() + name[1:]
-    if baseline.status in _FAILURES and (trial.throughput is None or trial.message == baseline.message):
-        return _about_baseline(baseline)
-    if trial.status in _FAILURES:
-        return f"{name} {_FAILURES[trial.status]}. {trial.message}"
+    if baseline.status in FAILURES and (trial.throughput is None or trial.message == baseline.message):
+        return about_baseline(baseline)
+    if trial.status in FAILURES:
+        return f"{name} {FAILURES[trial.status]}. {trial.message}"
     if trial.status == "cancelled":
         return f"{name} was stopped before its verdict."
     if trial.speedup is None or trial.throughput is None:
         speed = f"trains {wording.rate(trial.throughput)} examples/s" if trial.throughput else "was not measured"
-        return f"{name} {speed}. {_about_baseline(baseline)}"
+        return f"{name} {speed}. {about_baseline(baseline)}"
     sentences = [f"{name} {_speed(trial, trial.speedup)}{_memory(trial, baseline)}.", _startup(trial, baseline)]
     if (first := trial.first_epoch_throughput) and first < 0.8 * trial.throughput:
         sentences.append(f"That is from the second epoch on; the first runs at {wording.rate(first)} examples/s.")
@@ -42,9 +27,9 @@ def about(trial: Trial, baseline: Trial) -> str:
     return " ".join(filter(None, sentences))
 
 
-def _about_baseline(baseline: Trial) -> str:
-    if baseline.status in _FAILURES:
-        return f"The code as written {_FAILURES[baseline.status]}. {baseline.message}"
+def about_baseline(baseline: Trial) -> str:
+    if baseline.status in FAILURES:
+        return f"The code as written {FAILURES[baseline.status]}. {baseline.message}"
     peak = baseline.peak
     if baseline.status != "ok" or baseline.throughput is None or peak is None:
         return "The measurement was stopped before it finished."

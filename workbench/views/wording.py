@@ -3,10 +3,10 @@
 import math
 
 from workbench.config import Config, specs
-from workbench.questions.profile.record import StageTime
-from workbench.results.answer import Answer
+from workbench.results.base import Result
 from workbench.results.context import Machine, Snapshot
-from workbench.results.trial import Comparison, Trial
+from workbench.results.step_times import StageTime
+from workbench.results.trial import Trial
 
 BASELINE = "as written"
 
@@ -121,6 +121,10 @@ def written(effective: Config) -> str:
     return ", ".join(setting(name, value) for name, value in own if value is not None)
 
 
-def examined(record: Answer | Comparison) -> str:
-    config = Config() if isinstance(record, Comparison) else getattr(record, "examined", record.config)
+def examined(record: Result) -> str:
+    config = getattr(record, "examined", None) or getattr(record, "config", Config())
     return subject(record.snapshot, record.machine) + f" · {setting_name(config)}" * bool(config.to_dict())
+
+
+def versions(machine: Machine) -> str:
+    return ", ".join(f"{name} {version}" for name, version in machine.versions.items())

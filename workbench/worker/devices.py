@@ -11,7 +11,7 @@ import psutil
 import tensorflow as tf
 
 from workbench.capture.describe import POOLED_ALLOCATOR
-from workbench.capture.workload import Description, Globals
+from workbench.capture.workload import Description, GlobalSettings
 from workbench.config import Config
 from workbench.config.pins import is_device
 from workbench.protocol.hosts import Hosts
@@ -29,7 +29,7 @@ def allow_memory_growth() -> None:
     os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
 
 
-def apply_globals(settings: Globals) -> None:
+def apply_globals(settings: GlobalSettings) -> None:
     keras.config.set_floatx(settings.floatx)
     keras.config.set_image_data_format(settings.image_data_format)
     keras.config.set_dtype_policy(settings.policy)

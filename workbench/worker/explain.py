@@ -10,13 +10,15 @@ import tensorflow as tf
 from workbench.capture.origins import Origins, is_users, layer_location, line_of, place, position
 from workbench.config import Config, changed
 from workbench.config.replication import IN_PROCESSES
-from workbench.config.schemes import DISAGREE
-from workbench.errors import WorkloadError
+from workbench.config.schemes import DISAGREE, DISAGREE_CODE
+from workbench.errors import UserError, details_of, internal_message
 from workbench.protocol.messages import Failure
-from workbench.questions.diagnose.record import Finding, Kind
+from workbench.results.finding import Finding, Kind
 
 _FROM_A_PEER = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.DeadlineExceededError)
 _NOISE = re.compile(r"\x1b\[[\d;]*m|\{\{\w+ [^}]*\}\}|\[\[.*?\]\]|\[Op:\w+\].*")
+# Python raises these in the caller's frame.
+_BAD_CALL = re.compile(r"\(\) (missing \d|takes |got (an unexpected|multiple))|object is not callable")
 _XLA_LACKS = re.compile(r"unsupported operations when trying to compile graph .*? on \w+: (\w+)")
 # The first that matches an error's text gives its kind and its remedy.
 _KNOWN: tuple[tuple[str, Kind, str], ...] = (
@@ -64,16 +66,43 @@ _KNOWN: tuple[tuple[str, Kind, str], ...] = (
 
 
 def failure(error: BaseException, config: Config, origins: Origins) -> Failure:
-    if isinstance(error, WorkloadError):
-        return Failure("failed", str(error))
+    """What the kernel is told of an error that ended a worker's call."""
+    details = details_of(error)
     if isinstance(error, tf.errors.ResourceExhaustedError | MemoryError):
-        return Failure("out_of_memory", f"Out of memory: {cause(error)} Run capacity, or try a smaller batch_size.")
+        message = f"Out of memory: {cause(error)} Run capacity, or try a smaller batch_size."
+        return Failure("out_of_memory", message, details=details)
+    if isinstance(error, UserError) or is_internal(error):
+        return outside_training(error)
     if config.strategy in IN_PROCESSES and isinstance(error, _FROM_A_PEER):
-        return Failure("failed", f"A task of the cluster could not be reached: {cause(error)} Run it again.", lost=True)
-    if "cannot be decoded" in str(error):
-        return Failure("failed", DISAGREE)
+        message = f"A task of the cluster could not be reached: {cause(error)} Run it again."
+        return Failure("failed", message, lost=True, details=details)
+    if DISAGREE_CODE in str(error):
+        return Failure("failed", DISAGREE, details=details)
     found = finding(error, config, origins)
-    return Failure("failed", found.message, found)
+    return Failure("failed", found.message, found, details=details)
+
+
+def outside_training(error: BaseException, remedy: str = "") -> Failure:
+    """For an error to which the remedies for a training step do not apply."""
+    if is_internal(error):
+        return Failure("failed", internal_message(error), details=details_of(error), is_internal_error=True)
+    message = str(error) if isinstance(error, UserError) else f"{located(error)} {remedy}"
+    return Failure("failed", message, details=details_of(error))
+
+
+def is_internal(error: BaseException) -> bool:
+    """Whether it came from our own code, and not from the user's or from Keras or TensorFlow running theirs."""
+    if isinstance(error, UserError | OSError | MemoryError | SystemExit | SyntaxError | UnicodeError):
+        return False
+    if isinstance(error, TypeError) and _BAD_CALL.search(str(error)):
+        return False  # mypy checks the calls of our own functions, so this is one of the user's
+    for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        if is_users(frame.f_code.co_filename) or package in {"keras", "tensorflow"}:
+            return False
+        if package == "workbench":
+            return True
+    return False
 
 
 def finding(error: BaseException, config: Config, origins: Origins) -> Finding:
@@ -159,4 +188,4 @@ def _remedy(error: BaseException, config: Config) -> tuple[Kind, str, Config | N
         return "graph_error", "XLA cannot compile this step: leave xla off.", changed(config, xla=False)
     if kind is None and (knobs := config.to_dict()):
         remedy = f"Unless the code as written fails too, try without {' or '.join(knobs)}."
-    return kind or "graph_error", remedy or "Mend this, and make a new Workbench.", None
+    return kind or "graph_error", remedy or "Fix this error, and make a new Workbench.", None

@@ -12,6 +12,7 @@ import tensorflow as tf
 from workbench.capture.building import build, is_large_slices
 from workbench.capture.describe import data_obstacles, data_settings, training_rows
 from workbench.capture.generators import GeneratorCall
+from workbench.capture.origins import Origins, definition, line_of
 from workbench.capture.pickling import as_tensor
 from workbench.capture.stages import Stage
 from workbench.config import Config
@@ -138,3 +139,12 @@ def rows(batch: Any) -> Any:
         if part is not None and part.shape.rank != 0:
             return tf.cast(tf.shape(part)[0], tf.int64)
     return tf.constant(1, tf.int64)
+
+
+def data_source(x: Any, origins: Origins) -> tuple[str, str, tuple[str, int] | None]:
+    """The name, kind and place of data that is no pipeline."""
+    if isinstance(x, GeneratorCall):
+        return x.function.__name__, "generator", definition(x.function)
+    if isinstance(x, keras.utils.PyDataset):
+        return type(x).__name__, "PyDataset", definition(type(x).__getitem__)
+    return "arrays", "arrays", line_of(origins.fit)

@@ -17,16 +17,16 @@ from workbench.worker.feed import EMPTY, rows
 
 T = TypeVar("T")
 # A script is resumed after each step with False, and after each epoch with True.
-Script = Generator[None, bool, T]
+Controller = Generator[None, bool, T]
 
 
 @dataclass(frozen=True)
-class Mark:
+class Counters:
     examples: int
     steps: int
     time: float
 
-    def since(self, start: "Mark") -> Turn:
+    def since(self, start: "Counters") -> Turn:
         return Turn(self.examples - start.examples, self.time - start.time)
 
 
@@ -54,18 +54,18 @@ class Loop:
         self._counts = _new_counts(model) if counts is None else counts
         self._instrument()
 
-    def mark(self) -> Mark:
+    def mark(self) -> Counters:
         self._synchronise()
         now = time.perf_counter()
         examples, steps = self._counts.numpy().tolist()
-        return Mark(examples, steps // self.model.distribute_strategy.num_replicas_in_sync, now)
+        return Counters(examples, steps // self.model.distribute_strategy.num_replicas_in_sync, now)
 
     def before_pause(self) -> None:
         """An iterator that lives through a pause is slow to free, so that must not be timed."""
         self._was_stopped = True
         tensorflow_private.end_iterator(self._finished)
 
-    def first_step(self, arguments: dict[str, Any]) -> Mark:
+    def first_step(self, arguments: dict[str, Any]) -> Counters:
         try:
             self._fit(**{**arguments, "steps_per_epoch": 1}, epochs=1, verbose=0)
         except StopIteration:  # from Keras's look at the first batch
@@ -74,7 +74,7 @@ class Loop:
             raise WorkloadError(EMPTY)
         return mark
 
-    def run(self, arguments: dict[str, Any], script: Script[T], callbacks: Sequence[Any] = ()) -> T:
+    def run(self, arguments: dict[str, Any], script: Controller[T], callbacks: Sequence[Any] = ()) -> T:
         """Train until the script returns. It starts as the first epoch does."""
         gc.collect()  # the last run's iterator would go on filling its buffers
         self._hold(None)

@@ -6,7 +6,7 @@ from typing import Any
 from workbench.capture.origins import definition, line_of, place, position
 from workbench.capture.watching import users_stack
 from workbench.compat import tensorflow_private
-from workbench.questions.diagnose.record import Finding
+from workbench.results.finding import Finding
 
 _TOO_OFTEN = 8  # a short last batch or a few buckets take fewer
 

@@ -1,6 +1,7 @@
 """A workload restored in this process, under a Config."""
 
 import math
+import pickle
 from typing import Any, Self
 
 import keras
@@ -13,6 +14,8 @@ from workbench.capture.watching import watch
 from workbench.capture.workload import Workload
 from workbench.compat import keras_private
 from workbench.config import Config
+from workbench.protocol.entry_point import Request
+from workbench.protocol.job import Job
 from workbench.protocol.messages import Readback
 from workbench.worker.devices import Devices, apply_globals
 from workbench.worker.feed import apply_data_knobs, for_fit
@@ -20,7 +23,7 @@ from workbench.worker.knobs.optimizer import apply_learning_knobs
 from workbench.worker.knobs.precision import KeptInFloat32, apply_precision
 from workbench.worker.knobs.recompute import Blocks, apply_recompute
 from workbench.worker.knobs.xla import apply_step_knobs
-from workbench.worker.loop import Loop, Mark
+from workbench.worker.loop import Counters, Loop
 from workbench.worker.pipeline.samples import without_waits
 from workbench.worker.pipeline.seeding import alike_in_every_process, seeded
 from workbench.worker.strategies.cluster import Cluster
@@ -102,7 +105,7 @@ class Setup:
 
         return Loop(self.model, self.workload.calls_own_fit, synchronise, self.strategy.counts)
 
-    def read_back(self, loop: Loop, first: Mark) -> None:
+    def read_back(self, loop: Loop, first: Counters) -> None:
         """Fill in the effective settings, after the first step."""
         config, ignored, notes = self.config, self.readback.ignored, self.readback.notes
         settings = {**model_settings(self.model), **self.devices.settings(), **data_settings(self.arguments)}
@@ -139,3 +142,9 @@ class Setup:
                     "replica, so its statistics are noisy. Use a larger batch, or GroupNormalization."
                 )
                 return
+
+
+def take_request(job: Job[Any, Any], request: Request) -> None:
+    """Make the request's Config the job's, and tell Keras of the user's classes that it names."""
+    job.config = request.config
+    keras.saving.get_custom_objects().update(pickle.loads(request.classes) if request.classes else {})

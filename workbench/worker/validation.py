@@ -1,11 +1,22 @@
 """The validation at an epoch's end."""
 
+import contextlib
+import math
+from collections.abc import Iterator
 from typing import Any
 
+import keras
+import numpy as np
+import tensorflow as tf
+
+from workbench.capture.describe import data_settings, training_rows
 from workbench.capture.generators import GeneratorCall
+from workbench.capture.live import restore_validation
 from workbench.capture.stages import Stage
+from workbench.capture.workload import Workload
+from workbench.compat import keras_private
 from workbench.worker.feed import for_fit
-from workbench.worker.knobs.xla import plain_steps
+from workbench.worker.pipeline import samples
 from workbench.worker.pipeline.seeding import seeded
 
 
@@ -27,3 +38,52 @@ class Validation:
         with plain_steps(model):
             logs = model.evaluate(**arguments, steps=self._steps, callbacks=callbacks, verbose=0, return_dict=True)
         return {f"val_{name}": value for name, value in logs.items()}
+
+
+Arguments = dict[str, Any]
+
+
+def validation_of(workload: Workload, training: Arguments) -> Arguments | None:
+    """The user's validation data, or their validation_split. `training` is without any knob."""
+    if (validation := restore_validation(workload)) or not training.get("validation_split"):
+        return validation
+    rows = np.arange(training_rows(training), training_rows({"x": training["x"]}))
+    return chosen_rows(training, rows) | {"batch_size": data_settings(training)["batch_size"]}
+
+
+def chosen_rows(arguments: Arguments, rows: Any) -> Arguments:
+    def chosen(array: Any) -> Any:
+        if tf.is_tensor(array):
+            return tf.gather(array, rows)
+        return None if array is None else getattr(array, "iloc", array)[rows]
+
+    return {
+        name: keras.tree.map_structure(chosen, arguments[name]) for name in {"x", "y", "sample_weight"} & {*arguments}
+    }
+
+
+def in_memory(arguments: Arguments, examples: int) -> tuple[Any, int]:
+    """The same batches in every worker, with at least so many examples if there are that many; and their number."""
+    keras.utils.set_random_seed(0)
+    x = arguments["x"]
+    quick = samples.without_waits(x) if isinstance(x, Stage) else None
+    # Arrays may be sorted by class, so a part of them is drawn at random.
+    drawn = not isinstance(x, Stage | GeneratorCall | keras.utils.PyDataset)
+    batches = keras_private.batches(for_fit({**arguments, "shuffle": drawn}, quick))
+    held = batches.take(math.ceil(examples / max(1, _rows_in(next(iter(batches)))))).cache()
+    return held, sum(map(_rows_in, held))
+
+
+def _rows_in(batch: Any) -> int:
+    return int(next(part for part in tf.nest.flatten(batch) if getattr(part, "shape", None)).shape[0])
+
+
+@contextlib.contextmanager
+def plain_steps(model: Any) -> Iterator[None]:
+    """For evaluation, which need not be compiled, and which Keras cannot fuse under several replicas."""
+    own = model.jit_compile, model.steps_per_execution
+    model.jit_compile, model.steps_per_execution = False, 1
+    try:
+        yield
+    finally:
+        model.jit_compile, model.steps_per_execution = own

@@ -5,8 +5,7 @@ import tensorflow as tf
 
 import workbench as wb
 from tests import helpers
-from workbench.capture.building import build
-from workbench.compat.tensorflow_private import to_stage
+from workbench.capture.building import build, to_stage
 from workbench.questions.check.record import Point, judge, time_to_reach
 from workbench.questions.check.worker import held_out
 

@@ -7,7 +7,7 @@ import pytest
 
 import workbench as wb
 from tests import helpers
-from workbench.measure import scheduler as heat
+from workbench.measure import scheduler as scheduler
 from workbench.measure import workers
 from workbench.questions.compare import run as compare
 from workbench.runner import memory
@@ -27,8 +27,10 @@ def test_a_sweep_keeps_the_order_and_few_workers(take, tmp_path, monkeypatch):
     monkeypatch.setattr(compare, "MOST_AT_ONCE", 2)
     monkeypatch.setattr(workers.warm, "most", 1)
     bench, most = take(WAITING), []
-    real_round = heat.Heat.round
-    monkeypatch.setattr(heat.Heat, "round", lambda *a: (most.append(len(helpers.live_workers())), real_round(*a)))
+    real_round = scheduler.TurnScheduler.round
+    monkeypatch.setattr(
+        scheduler.TurnScheduler, "round", lambda *a: (most.append(len(helpers.live_workers())), real_round(*a))
+    )
     comparison = bench.sweep(batch_size=np.array([2, 128]), threads=[1, 2], xla=False, effort=0.5)
     assert [(t.config.batch_size, t.config.threads, t.verdict) for t in comparison.trials] == [
         (2, 1, "slower"),

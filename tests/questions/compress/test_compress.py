@@ -12,7 +12,7 @@ import pytest
 
 import workbench as wb
 from tests import helpers
-from workbench.questions.compress.run import variant_names
+from workbench.questions.compress.options import variant_names
 
 FOLDER = helpers.ROOT / "data" / "fashion-mnist"
 PIXELS = np.frombuffer(gzip.decompress((FOLDER / "t10k-images-idx3-ubyte.gz").read_bytes()), np.uint8, offset=16)

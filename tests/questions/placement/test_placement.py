@@ -23,9 +23,9 @@ def bench():
 
 def graphs(bench, **knobs):
     """What `placement` reads, without its timing."""
-    from workbench.measure.context import Inquiry
+    from workbench.measure.context import RunContext
 
-    return Inquiry(bench._session.tasks.question(wb.Config(**knobs)), lambda _: None).ask(
+    return RunContext(bench._session.tasks.question(wb.Config(**knobs)), lambda _: None).ask(
         "questions.placement.worker.partitions"
     )
 

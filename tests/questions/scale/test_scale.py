@@ -9,10 +9,10 @@ import pytest
 import workbench as wb
 from tests.worker.strategies.models import assert_same_weights
 from workbench.config.schemes import NAMES, Scheme
-from workbench.measure.context import Probe
-from workbench.protocol.messages import Order
+from workbench.measure.client import WorkerClient
+from workbench.questions.scale.calls import TurnRequest
 from workbench.questions.scale.record import Costs
-from workbench.questions.scale.run import Track
+from workbench.questions.scale.run import ScaleCluster
 
 X = np.random.default_rng(1).normal(size=(72, 6)).astype("float32")
 Y = (X[:, 0] > 0).astype("float32")
@@ -57,9 +57,11 @@ def bench():
 @pytest.fixture(scope="module")
 def six(bench):
     config = wb.Config(strategy="multi_worker", threads=1)
-    probe = Probe(bench._session.tasks.question(), "questions.scale.worker.turns", config, {"workers": 6, "held": 100})
-    with contextlib.closing(Track(probe)) as track:
-        yield track, serial(6)
+    probe = WorkerClient(
+        bench._session.tasks.question(), "questions.scale.worker.turns", config, {"workers": 6, "held": 100}
+    )
+    with contextlib.closing(ScaleCluster(probe)) as cluster:
+        yield cluster, serial(6)
 
 
 @pytest.mark.parametrize(("size", "loads"), LOADS.items())
@@ -74,33 +76,33 @@ def test_the_formulas(size, loads):
     [("all_reduce", 2), ("sync_server", 2), ("presummed", 2), ("coded", 2), ("coded", 5), ("presummed", 5)],
 )
 def test_the_update_is_that_of_serial_sgd_and_the_bytes_are_the_formulas(six, name, redundancy):
-    track, expected = six
-    order = Order(Scheme.of(name, 6, redundancy), ROUNDS, afresh=True, weights=True)
-    track.lap(order)  # the first one also opens the connections
-    lap = track.lap(order)
-    assert_same_weights(lap.weights, expected)
+    cluster, expected = six
+    request = TurnRequest(Scheme.of(name, 6, redundancy), ROUNDS, afresh=True, weights=True)
+    cluster.take_turn(request)  # the first one also opens the connections
+    take_turn = cluster.take_turn(request)
+    assert_same_weights(take_turn.weights, expected)
     gradient = GRADIENT + -GRADIENT % (4 * 6 * redundancy) * (name == "coded")
     multicast, unicast = (load * gradient for load in LOADS[6, redundancy][name])
     slack = 24 * (name == "sync_server")  # the round's number travels with the weights
-    assert (lap.multicast_bytes, lap.unicast_bytes) == pytest.approx((multicast, unicast), abs=slack)
-    assert 1 <= lap.wire_bytes / lap.unicast_bytes < 1.1  # what the system itself counted
+    assert (take_turn.multicast_bytes, take_turn.unicast_bytes) == pytest.approx((multicast, unicast), abs=slack)
+    assert 1 <= take_turn.wire_bytes / take_turn.unicast_bytes < 1.1  # what the system itself counted
 
 
 def test_the_tolerant_scheme_does_without_a_straggler_and_still_takes_every_shard(six):
-    track, expected = six
+    cluster, expected = six
     tolerant = Scheme.of("tolerant", 6, 2)
-    track.lap(Order(tolerant, 1))
-    lap = track.lap(Order(tolerant, ROUNDS, straggler=6, afresh=True, weights=True))
-    assert_same_weights(lap.weights, expected)
-    assert lap.unicast_bytes < 11 * GRADIENT  # the straggler answered once, and not in each round
+    cluster.take_turn(TurnRequest(tolerant, 1))
+    take_turn = cluster.take_turn(TurnRequest(tolerant, ROUNDS, straggler=6, afresh=True, weights=True))
+    assert_same_weights(take_turn.weights, expected)
+    assert take_turn.unicast_bytes < 11 * GRADIENT  # the straggler answered once, and not in each round
 
 
 def test_the_asynchronous_server_has_stale_gradients(six):
-    lap = six[0].lap(Order(Scheme.of("async_server", 6), ROUNDS, afresh=True))
-    assert lap.turn.examples == 6 * SHARD * ROUNDS
-    assert 2.5 <= lap.staleness <= 5
-    assert lap.unicast_bytes == pytest.approx(12 * GRADIENT, rel=1e-3)
-    assert six[0].lap(Order(Scheme.of("coded", 6, 2), 1)).rounds == 1  # whose checksums need equal weights
+    take_turn = six[0].take_turn(TurnRequest(Scheme.of("async_server", 6), ROUNDS, afresh=True))
+    assert take_turn.turn.examples == 6 * SHARD * ROUNDS
+    assert 2.5 <= take_turn.staleness <= 5
+    assert take_turn.unicast_bytes == pytest.approx(12 * GRADIENT, rel=1e-3)
+    assert six[0].take_turn(TurnRequest(Scheme.of("coded", 6, 2), 1)).rounds == 1  # whose checksums need equal weights
 
 
 def test_scale_over_an_emulated_link(bench, tmp_path):

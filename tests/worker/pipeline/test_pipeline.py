@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 
 import workbench as wb
 from workbench.capture import pickling
-from workbench.capture.building import build
-from workbench.compat.tensorflow_private import to_stage
+from workbench.capture.building import build, to_stage
 from workbench.protocol.messages import Readback
 from workbench.worker.knobs.batch_size import rewrite
 

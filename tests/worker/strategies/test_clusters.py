@@ -159,14 +159,14 @@ DOORS = """
     import psutil
     import workbench as wb
     from workbench.measure import workers
-    from workbench.measure.candidate import Arm
+    from workbench.measure.candidate import Candidate
     from workbench.runner.process import Limits
 
     script, own_address, *on_other_host = sys.argv[1:]
     knock = "import socket, sys; sys.exit(socket.socket().connect_ex((sys.argv[1], int(sys.argv[2]))) != 0)"
 
     def doors(bench):
-        arm = Arm(bench._session.folder, wb.Config(strategy="multi_worker"), Limits(timeout=120))
+        arm = Candidate(bench._session.folder, wb.Config(strategy="multi_worker"), Limits(timeout=120))
         arm.start(lambda: None)
         if arm.failure:
             return arm.failure.message

@@ -1,7 +1,7 @@
 """`Capacity`: what takes the memory, and what fits."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import ClassVar, Literal
 
 from workbench.config import Config
 from workbench.results.answer import Answer
@@ -20,6 +20,8 @@ class Footprint:
     batch: int
     buffers: int  # of shuffle, cache and prefetch
     data: int  # the user's arrays
+
+    _POSITIVE: ClassVar = ("batch_size",)
 
     @property
     def per_example(self) -> float:

@@ -5,10 +5,14 @@ import math
 from typing import Any
 
 from workbench.config import Config, changed
+from workbench.errors import BadValueError
 from workbench.measure import workers
-from workbench.measure.context import Failed, Inquiry
-from workbench.measure.options import OnProgress, Question
+from workbench.measure.arguments import TIMEOUT, Size, read_options, without_cluster
+from workbench.measure.client import RunFailed
+from workbench.measure.context import RunContext
+from workbench.measure.options import OnProgress, RunOptions, Task, WorkloadInfo
 from workbench.protocol.messages import Failure
+from workbench.questions.capacity.calls import AddUpSizes
 from workbench.questions.capacity.record import Capacity, Footprint, memory_line, predicted_peak
 from workbench.results.trial import Trial
 from workbench.runner import memory
@@ -17,24 +21,33 @@ _MOST_BURSTS, _TURNS, _OPTION_ROUNDS = 6, 3, 4
 _AIM, _NEAR_ENOUGH = 0.97, 0.94  # shares of the limit; a peak repeats within a few percent
 
 
-def capacity(question: Question, on_progress: OnProgress) -> Capacity:
-    limit = question.limits.max_memory
+def capacity_task(
+    workload: WorkloadInfo, max_memory: Size, config: Config | None = None, timeout: float = TIMEOUT
+) -> Task[Capacity]:
+    if max_memory is None and workload.machine.gpus:
+        raise BadValueError('Name the memory that the GPU may use, as in capacity(max_memory="16GB").')
+    limit = max(1_000_000, int(0.8 * memory.spare())) if max_memory is None else max_memory
+    return Task(without_cluster(read_options(workload, config, timeout, limit)), capacity)
+
+
+def capacity(options: RunOptions, on_progress: OnProgress) -> Capacity:
+    limit = options.limits.max_memory
     assert limit
     # Adding up sizes needs no limit, and must work where training does not fit.
-    inquiry = Inquiry(
-        dataclasses.replace(question, limits=dataclasses.replace(question.limits, max_memory=None)), on_progress
+    context = RunContext(
+        dataclasses.replace(options, limits=dataclasses.replace(options.limits, max_memory=None)), on_progress
     )
-    search = _Search(inquiry, question, limit)
-    with inquiry.running():
+    search = _Search(context, options, limit)
+    with context.running():
         workers.warm.release()
-        inquiry.tell("adding up sizes", 0.05)
-        search.run(inquiry.ask("questions.capacity.worker"))
-    return Capacity(**inquiry.answer() | search.fields(), examined=question.baseline, max_memory=limit)
+        context.tell("adding up sizes", 0.05)
+        search.run(context.ask(AddUpSizes()))
+    return Capacity(**context.answer() | search.fields(), examined=options.config, max_memory=limit)
 
 
 class _Search:
-    def __init__(self, inquiry: Inquiry, question: Question, limit: int) -> None:
-        self.inquiry, self.limits, self.examined, self.limit = inquiry, question.limits, question.baseline, limit
+    def __init__(self, context: RunContext, options: RunOptions, limit: int) -> None:
+        self.context, self.limits, self.examined, self.limit = context, options.limits, options.config, limit
         self.footprint: Footprint | None = None
         self.bursts: list[Trial] = []
         self.fits, self.too_large = 0, math.inf
@@ -49,7 +62,7 @@ class _Search:
             size = self._next(footprint)
         if not self.fits:
             smallest = f"a batch of {self.too_large:.0f}"
-            raise Failed(
+            raise RunFailed(
                 Failure(
                     "out_of_memory",
                     f"Not even {smallest} fits in {self.limit / 1e6:,.0f} MB. "
@@ -61,25 +74,27 @@ class _Search:
 
     def _burst(self, size: int, own: int) -> bool:
         """Whether other sizes are worth trying."""
-        self.inquiry.tell(f"trying a batch of {size:,}", 0.1 + 0.6 * len(self.bursts) / _MOST_BURSTS)
-        arm = self.inquiry.arm(changed(self.examined, batch_size=size) if size != own else self.examined, self.limits)
-        arm.start(lambda: None)
+        self.context.tell(f"trying a batch of {size:,}", 0.1 + 0.6 * len(self.bursts) / _MOST_BURSTS)
+        candidate = self.context.candidate(
+            changed(self.examined, batch_size=size) if size != own else self.examined, self.limits
+        )
+        candidate.start(lambda: None)
         for _ in range(_TURNS):
-            arm.take_turn()
-        arm.stop()
-        self.bursts.append(trial := self.inquiry.trial(arm))
+            candidate.take_turn()
+        candidate.stop()
+        self.bursts.append(trial := self.context.trial(candidate))
         # With drop_remainder, a batch larger than the data leaves none.
-        if arm.failure and (arm.failure.status == "out_of_memory" or (self.fits and size > self.fits)):
+        if candidate.failure and (candidate.failure.status == "out_of_memory" or (self.fits and size > self.fits)):
             self.too_large = size
-            if arm.failure.status != "out_of_memory":
-                self.inquiry.notes.append(f"A batch of {size:,} failed for another reason than memory. {trial.message}")
+            if candidate.failure.status != "out_of_memory":
+                self.context.notes.append(f"A batch of {size:,} failed for another reason than memory. {trial.message}")
             return True
-        if arm.failure:
-            raise Failed(arm.failure)
+        if candidate.failure:
+            raise RunFailed(candidate.failure)
         self.fits = max(self.fits, trial.effective.batch_size or 0)
         if reason := trial.ignored.get("batch_size"):
             self.bounded = True
-            self.inquiry.notes.append(f"No larger batch could be tried: {reason}.")
+            self.context.notes.append(f"No larger batch could be tried: {reason}.")
         return not reason
 
     def _next(self, footprint: Footprint) -> int | None:
@@ -101,36 +116,39 @@ class _Search:
         return min(2**31 - 1, size + max(1, int(step)))
 
     def _keep_batch(self, own: int) -> None:
-        inquiry, subject = self.inquiry, self.inquiry.subject
-        accumulated = self.examined.accumulate or subject.written.accumulate or 1
+        context, workload = self.context, self.context.workload
+        accumulated = self.examined.accumulate or workload.written.accumulate or 1
         # Below the largest, since a peak varies, and accumulating keeps a further copy of the gradients.
         parts = next(k for k in range(2, own + 1) if own % k == 0 and (own // k <= 0.85 * self.fits or k == own))
         configs = [
             changed(self.examined, batch_size=own // parts, accumulate=parts * accumulated),
             changed(self.examined, recompute=True),
-            changed(self.examined, precision="mixed_float16" if subject.machine.gpus else "mixed_bfloat16"),
+            changed(self.examined, precision="mixed_float16" if workload.machine.gpus else "mixed_bfloat16"),
         ]
         needed = predicted_peak(self.bursts, self.footprint, own) or math.inf
-        unlimited = not subject.machine.gpus and needed + len(configs) * self.limit < memory.spare()
-        reference = inquiry.arm(self.examined if unlimited else changed(self.examined, batch_size=self.fits))
-        arms = [inquiry.arm(config, self.limits) for config in configs]
-        inquiry.tell("trying ways to keep your batch", 0.75)
-        together = unlimited or (not subject.machine.gpus and (len(arms) + 1) * self.limit < memory.spare())
+        unlimited = not workload.machine.gpus and needed + len(configs) * self.limit < memory.spare()
+        reference = context.candidate(self.examined if unlimited else changed(self.examined, batch_size=self.fits))
+        candidates = [context.candidate(config, self.limits) for config in configs]
+        context.tell("trying ways to keep your batch", 0.75)
+        together = unlimited or (not workload.machine.gpus and (len(candidates) + 1) * self.limit < memory.spare())
         if together:
-            inquiry.heat.start([reference, *arms])
+            context.scheduler.start([reference, *candidates])
             for _ in range(_OPTION_ROUNDS):
-                inquiry.heat.round(reference, arms)
+                context.scheduler.round(reference, candidates)
         else:
-            inquiry.notes.append("The options ran one after the other, so their speeds carry the machine's drift.")
-        for arm in (reference, *arms):
+            context.notes.append("The options ran one after the other, so their speeds carry the machine's drift.")
+        for candidate in (reference, *candidates):
             if not together:
-                arm.start(lambda: None)
+                candidate.start(lambda: None)
                 for _ in range(_OPTION_ROUNDS):
-                    arm.take_turn()
-            arm.stop()
-        self.reference, self.options = inquiry.trial(reference, True), [inquiry.trial(arm) for arm in arms]
+                    candidate.take_turn()
+            candidate.stop()
+        self.reference, self.options = (
+            context.trial(reference, True),
+            [context.trial(candidate) for candidate in candidates],
+        )
         if unlimited:
-            inquiry.notes.append("To show what each option costs, your own batch also ran without the limit.")
+            context.notes.append("To show what each option costs, your own batch also ran without the limit.")
 
     def fields(self) -> dict[str, Any]:
         config: Config | None = self.examined if self.bursts and self.bursts[0].status == "ok" else None

@@ -1,5 +1,7 @@
 """What takes the memory, and the peak against the batch size."""
 
+from math import inf
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -8,7 +10,9 @@ from matplotlib.figure import Figure
 from workbench.questions.capacity.record import Capacity
 from workbench.results.trial import Trial
 from workbench.views import canvas, wording
+from workbench.views.quiz import QuizItem, which_range
 from workbench.views.section import Section, Table, trial_rows, trial_table
+from workbench.views.view import AnswerView
 
 _LISTED = 12
 _METHOD = (
@@ -100,3 +104,12 @@ def frame(record: Capacity) -> pd.DataFrame:
     ]
     rows += [("activations", name, size) for name, size in layers.items()]
     return pd.DataFrame(rows, columns=["part", "layer", "bytes"])
+
+
+def quiz(record: Capacity) -> list[QuizItem]:
+    spans = {"under 100": (0, 99), "100 to 999": (100, 999), "1,000 or more": (1000, inf)}
+    size = (record.max_batch_size,) * 2 if record.max_batch_size else None
+    return [which_range(f"How large a batch fits in {wording.size(record.max_memory)}?", spans, size)]
+
+
+VIEW = AnswerView(section, figure, frame, quiz)

@@ -1,4 +1,4 @@
-"""The entry point that adds up what training holds, from sizes alone. It runs no step, so it fits where they do not."""
+"""Add up what training holds, from the sizes of tensors."""
 
 import math
 from typing import Any
@@ -10,17 +10,18 @@ import tensorflow as tf
 from workbench.capture.describe import optimizers_of
 from workbench.capture.stages import Stage
 from workbench.compat import keras_private
+from workbench.protocol.job import Job
+from workbench.questions.capacity.calls import AddUpSizes
 from workbench.questions.capacity.record import Footprint
 from workbench.worker.activations import size, trace_forward
-from workbench.worker.job import Job, entry
 from workbench.worker.pipeline import samples
 from workbench.worker.setup import Setup
 
 _AUTOTUNED_BUFFER = 2  # batches; it grows only while the model waits
 
 
-@entry
-def main(job: Job) -> Footprint:
+@AddUpSizes.handler
+def add_up_sizes(job: Job[Footprint], _: AddUpSizes) -> Footprint:
     setup = Setup(job.workload, job.config).apply()
     model, batch = setup.model, next(iter(setup.quick_batches()))
     tensors = [part for part in tf.nest.flatten(batch, expand_composites=True) if isinstance(part, tf.Tensor)]

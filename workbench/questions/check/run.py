@@ -1,55 +1,76 @@
 """Does it still learn? Train the code as written and the candidate from the same weights, over several seeds."""
 
+import functools
 import math
 from statistics import fmean
 from typing import Any
 
 from workbench.config import Config, changed
-from workbench.measure.candidate import Arm
-from workbench.measure.context import Failed, Inquiry, require
-from workbench.measure.options import OnProgress, Question
+from workbench.config.values import count, duration, optional, positive, read_argument
+from workbench.errors import BadValueError
+from workbench.measure.arguments import TIMEOUT, checked, read_options
+from workbench.measure.client import RunFailed
+from workbench.measure.context import RunContext, require
+from workbench.measure.options import OnProgress, RunOptions, Task, WorkloadInfo
 from workbench.measure.statistics import throughput
-from workbench.protocol.messages import Course, Evaluation, Failure
+from workbench.measure.candidate import Candidate
+from workbench.questions.check.calls import CountEpoch, Evaluation, TrainAndEvaluate, TrainingPlan
 from workbench.questions.check.record import Check, Curve, final_loss, judge, time_to_reach
 
+CHECK_BUDGET, SEEDS = 60.0, 3
 _STOPS = 8
 _EPOCHS = 3  # where the user names none
 _EVALUATION_COST = 1.6  # a run's time with evaluations over its time without
 _LEAST_EVALUATED, _MOST_EVALUATED = 512, 8192
 
 
-def check(question: Question, on_progress: OnProgress, seeds: int, budget: float, epochs: float | None) -> Check:
-    inquiry = Inquiry(question, on_progress)
-    arms = [inquiry.arm(Config()), inquiry.arm(question.baseline)]
+def check_task(
+    workload: WorkloadInfo,
+    config: Config,
+    seeds: int = SEEDS,
+    budget: object = CHECK_BUDGET,
+    epochs: float | None = None,
+    timeout: float = TIMEOUT,
+) -> Task[Check]:
+    if (seeds := read_argument("seeds", count, seeds)) < 2:
+        raise BadValueError("seeds must be 2 or more, since their spread sets the tolerance, but got 1.")
+    epochs = optional("epochs", positive, epochs)
+    work = functools.partial(check, seeds=seeds, budget=read_argument("budget", duration, budget), epochs=epochs)
+    return Task(read_options(workload, checked(workload, config), timeout), work)
+
+
+def check(options: RunOptions, on_progress: OnProgress, seeds: int, budget: float, epochs: float | None) -> Check:
+    context = RunContext(options, on_progress)
+    candidates = [context.candidate(Config()), context.candidate(options.config)]
     curves: tuple[list[Curve], list[Curve]] = ([], [])
     fields: dict[str, Any] = {}
     seen: list[Evaluation] = []
-    with inquiry.running():
-        inquiry.heat.start(arms)
+    with context.running():
+        context.scheduler.start(candidates)
         for _ in range(2):
-            inquiry.heat.round(arms[0], arms[1:])
-        if arms[0].failure:
-            raise Failed(Failure(arms[0].failure.status, f"The code as written failed. {arms[0].failure.message}"))
-        require(arms[1])
-        readback = arms[1].readback
-        inquiry.warnings += readback.cautions
-        inquiry.notes += readback.without_effect()
-        fields["scalings"] = _scalings(question.baseline, arms[0].readback.effective, readback.effective)
-        course = _course(inquiry, arms, seeds, budget, epochs)
-        fields["examples"] = course.stops[-1]
-        inquiry.end_workers()
+            context.scheduler.round(candidates[0], candidates[1:])
+        if failure := candidates[0].failure:
+            raise RunFailed(failure.reworded(f"The code as written failed. {failure.message}"))
+        require(candidates[1])
+        readback = candidates[1].readback
+        context.warnings += readback.cautions
+        context.notes += readback.without_effect()
+        fields["scalings"] = _scalings(options.config, candidates[0].readback.effective, readback.effective)
+        plan = _plan(context, candidates, seeds, budget, epochs)
+        fields["examples"] = plan.stops[-1]
+        context.end_workers()
         for seed in range(seeds):
-            runs = _train(inquiry, arms, course, seed, seeds)
+            runs = _train(context, candidates, plan, seed, seeds)
             for side, run in zip(curves, runs, strict=True):
                 side.append([evaluation.point for evaluation in run])
             seen = runs[0]
     if seen:
-        fields |= _judged(inquiry, *curves, seen[-1])
-    return Check(**inquiry.answer(), **fields)
+        fields |= _judged(context, *curves, seen[-1])
+    return Check(**context.answer(), **fields)
 
 
-def _call_examples(arm: Arm) -> int:
-    effective = arm.readback.effective
+def _call_examples(candidate: Candidate) -> int:
+    effective = candidate.readback.effective
     return (effective.batch_size or 1) * (effective.steps_per_execution or 1)
 
 
@@ -57,83 +78,89 @@ def _update_examples(effective: Config) -> int:
     return (effective.batch_size or 1) * (effective.accumulate or 1)
 
 
-def _course(inquiry: Inquiry, arms: list[Arm], seeds: int, budget: float, epochs: float | None) -> Course:
+def _plan(
+    context: RunContext, candidates: list[Candidate], seeds: int, budget: float, epochs: float | None
+) -> TrainingPlan:
     """The user's own epochs, or as much of them as the budget allows."""
-    batch = arms[0].readback.effective.batch_size or 1
-    epoch, ends = inquiry.ask("questions.check.worker.learning:epoch_examples", Config(), batch_size=batch)
-    wanted = (epochs or inquiry.subject.epochs or _EPOCHS) * epoch if epoch else math.inf
-    starting = 1 + 1.5 * max(arm.readback.startup or 0 for arm in arms)
+    batch = candidates[0].readback.effective.batch_size or 1
+    epoch, ends = context.ask(CountEpoch(batch), Config())
+    wanted = (epochs or context.workload.epochs or _EPOCHS) * epoch if epoch else math.inf
+    starting = 1 + 1.5 * max(candidate.readback.startup or 0 for candidate in candidates)
     # A cache is empty at the start of a real run.
-    rates = [arm.readback.first_epoch_throughput or throughput(arm.turns).value for arm in arms]
-    seconds = max(0.5, (budget - inquiry.seconds) / seeds - starting) / _EVALUATION_COST
+    rates = [candidate.readback.first_epoch_throughput or throughput(candidate.turns).value for candidate in candidates]
+    seconds = max(0.5, (budget - context.seconds) / seeds - starting) / _EVALUATION_COST
     examples = wanted if epochs and epoch else min(wanted, seconds / sum(1 / rate for rate in rates))
     # Both sides can stop there: at the end of an epoch, or else of a call and of an update.
-    units = [math.lcm(_call_examples(arm), _update_examples(arm.readback.effective)) for arm in arms]
+    units = [
+        math.lcm(_call_examples(candidate), _update_examples(candidate.readback.effective)) for candidate in candidates
+    ]
     unit = math.lcm(*units) if math.lcm(*units) <= examples / 2 else max(units)
     unit = epoch if epoch and ends and (examples >= 2 * epoch or unit > epoch or examples == wanted == epoch) else unit
     examples = max(1, math.floor(examples / unit)) * unit
     if examples < wanted * 0.9:
         planned = f"of the {wanted:,.0f} that your epochs have" if epoch else "of data without a known end"
-        inquiry.notes.append(f"Each run saw {examples:,} examples {planned}. A larger budget trains for longer.")
+        context.notes.append(f"Each run saw {examples:,} examples {planned}. A larger budget trains for longer.")
     stops = [math.ceil(examples * (stop + 1) / _STOPS) for stop in range(_STOPS)]
-    return Course(
+    return TrainingPlan(
         stops,
         min(_MOST_EVALUATED, max(_LEAST_EVALUATED, examples // 4)),
         examples // epoch if ends and unit == epoch else 0,
     )
 
 
-def _train(inquiry: Inquiry, arms: list[Arm], course: Course, seed: int, seeds: int) -> list[list[Evaluation]]:
+def _train(
+    context: RunContext, candidates: list[Candidate], plan: TrainingPlan, seed: int, seeds: int
+) -> list[list[Evaluation]]:
     """Both sides under one seed. They alternate from stop to stop, so that their seconds compare."""
-    probes = []
-    for arm in arms:
-        call = _call_examples(arm)
-        options = {"call_examples": call, "call_seconds": call / throughput(arm.turns).value}
-        probes.append(inquiry.probe("questions.check.worker.learning", arm.config, course=course, seed=seed, **options))
-    runs: list[list[Evaluation]] = [[probe.receive()] for probe in probes]
-    for stop in range(len(course.stops)):
-        inquiry.tell(f"training, seed {seed + 1} of {seeds}", 0.1 + 0.9 * (seed + stop / len(course.stops)) / seeds)
-        for probe, run in zip(probes, runs, strict=True):
-            inquiry.stop_if_cancelled()
+    clients = []
+    for candidate in candidates:
+        call = _call_examples(candidate)
+        seconds = call / throughput(candidate.turns).value
+        clients.append(context.start(TrainAndEvaluate(plan, seed, call, seconds), candidate.config))
+    runs: list[list[Evaluation]] = [[client.receive()] for client in clients]
+    for stop in range(len(plan.stops)):
+        context.tell(f"training, seed {seed + 1} of {seeds}", 0.1 + 0.9 * (seed + stop / len(plan.stops)) / seeds)
+        for client, run in zip(clients, runs, strict=True):
+            context.stop_if_cancelled()
             if run[-1].point.loss is not None or len(run) == 1:  # a loss that is not finite stays so
-                probe.worker.resume()
-                run.append(probe.receive())
-    inquiry.end_workers()
+                client.resume()
+                run.append(client.receive())
+    context.end_workers()
     return runs
 
 
-def _judged(inquiry: Inquiry, baseline: list[Curve], candidate: list[Curve], last: Evaluation) -> dict[str, Any]:
+def _judged(context: RunContext, baseline: list[Curve], tried: list[Curve], last: Evaluation) -> dict[str, Any]:
     if last.basis == "held-out training data":
-        inquiry.notes.append("There is no validation data, so a tenth of the training data was held out for both.")
+        context.notes.append("There is no validation data, so a tenth of the training data was held out for both.")
     if last.lost_validation:
-        inquiry.warnings.append(f"Your validation data could not be used. {last.lost_validation}")
+        context.warnings.append(f"Your validation data could not be used. {last.lost_validation}")
     if last.basis == "the training loss":
-        inquiry.notes.append("The model has no test_step, so this compares the loss that train_step reports.")
+        context.notes.append("The model has no test_step, so this compares the loss that train_step reports.")
     else:
-        inquiry.notes.append(f"Each point is the loss on {last.examples:,} examples of {last.basis}.")
-    if last.trained_before and inquiry.question.baseline.initializer:
-        inquiry.warnings.append("The model was trained already, and only the candidate starts from fresh weights.")
+        context.notes.append(f"Each point is the loss on {last.examples:,} examples of {last.basis}.")
+    if last.trained_before and context.options.config.initializer:
+        context.warnings.append("The model was trained already, and only the candidate starts from fresh weights.")
     if not last.has_loss:
-        finite = final_loss(candidate) is not None or final_loss(baseline) is None
+        finite = final_loss(tried) is not None or final_loss(baseline) is None
         reason = (
             "train_step reports no `loss` to compare; return one under that name"
             if finite
             else "a loss is no longer finite"
         )
         return {"basis": last.basis, "verdict": "inconclusive" if finite else "diverges", "reason": reason}
-    verdict, tolerance, reason = judge(baseline, candidate)
+    verdict, tolerance, reason = judge(baseline, tried)
     target = final_loss(baseline)
     return {
         "basis": last.basis,
         "baseline": baseline,
-        "candidate": candidate,
+        "candidate": tried,
         "verdict": verdict,
         "tolerance": tolerance,
         "reason": reason,
         "baseline_loss": target,
-        "candidate_loss": final_loss(candidate),
+        "candidate_loss": final_loss(tried),
         "baseline_seconds": fmean(curve[-1].seconds for curve in baseline),
-        "time_to_target": None if target is None else time_to_reach(target, candidate),
+        "time_to_target": None if target is None else time_to_reach(target, tried),
     }
 
 

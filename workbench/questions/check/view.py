@@ -8,7 +8,9 @@ from matplotlib.figure import Figure
 
 from workbench.questions.check.record import Check, Curve
 from workbench.views import canvas, wording
+from workbench.views.quiz import QuizItem
 from workbench.views.section import Section, Table
+from workbench.views.view import AnswerView
 
 _VERDICTS = {
     "learns": "still learns",
@@ -108,3 +110,12 @@ def frame(record: Check) -> pd.DataFrame:
         for seed, curve in enumerate(curves)
         for p in curve
     )
+
+
+def quiz(record: Check) -> list[QuizItem]:
+    choices = ["learns", "worse", "diverges"]
+    prompt = f"Does it still learn with {wording.setting_name(record.config)}?"
+    return [QuizItem(prompt, choices, [choice for choice in choices if choice == record.verdict])]
+
+
+VIEW = AnswerView(section, figure, frame, quiz)

@@ -6,10 +6,13 @@ from matplotlib.figure import Figure
 from workbench.questions.code.record import Code
 from workbench.views import canvas, wording
 from workbench.views.section import Section
+from workbench.views.view import AnswerView
 
 
 def section(record: Code) -> Section:
-    return Section("Code", record.message or f"For {wording.setting_name(record.config)}:", code=record.text)
+    return Section(
+        "Code", record.message or f"For {wording.setting_name(record.config)}:", code=record.text, is_only_code=True
+    )
 
 
 def figure(record: Code) -> Figure:
@@ -22,3 +25,6 @@ def figure(record: Code) -> Figure:
 
 def frame(record: Code) -> pd.DataFrame:
     return pd.DataFrame({"line": record.text.splitlines()})
+
+
+VIEW = AnswerView(section, figure, frame)

@@ -1,20 +1,21 @@
-"""The entry point that writes the code for a Config. It applies the Config first, to learn what that changes."""
+"""Write the code for a Config. The Config is applied first, to learn what it changes."""
 
 import ast
 
 from workbench.capture.describe import data_settings, optimizers_of
 from workbench.config import Config
 from workbench.config.replication import IN_PROCESSES
+from workbench.protocol.job import Job
+from workbench.questions.code.calls import WriteCode
 from workbench.worker.editing.data import edit_data
 from workbench.worker.editing.model import ModelEdits
 from workbench.worker.editing.process import edit_process
 from workbench.worker.editing.program import Program
-from workbench.worker.job import Job, entry
 from workbench.worker.setup import Setup
 
 
-@entry
-def main(job: Job) -> str:
+@WriteCode.handler
+def write_code(job: Job[str], _: WriteCode) -> str:
     workload = job.workload
     if job.config.strategy in IN_PROCESSES or job.config.pins:
         return _through_fit(job)
@@ -43,7 +44,7 @@ def main(job: Job) -> str:
     return program.text()
 
 
-def _through_fit(job: Job) -> str:
+def _through_fit(job: Job[str]) -> str:
     """Keras's own `fit` cannot train so."""
     program = Program(job.workload.origins, has_labels=False)
     source, call = program.fit

@@ -4,155 +4,197 @@ import dataclasses
 import datetime
 import math
 import time
+from collections.abc import Sequence
 
 from workbench.config import Config
+from workbench.config.values import positive, read_argument
+from workbench.errors import BadValueError
 from workbench.measure import statistics, workers
-from workbench.measure.candidate import Arm
+from workbench.measure.arguments import TIMEOUT, Size, checked, in_launched_cluster, read_options
+from workbench.measure.candidate import Candidate
 from workbench.measure.cluster import FOR_THE_CHIEF, follow_bursts, hosts_for
-from workbench.measure.options import OnProgress, Progress, Question
-from workbench.measure.scheduler import MOST_AT_ONCE, Heat
+from workbench.measure.options import OnProgress, Progress, RunOptions, Task, WorkloadInfo
+from workbench.measure.scheduler import MOST_AT_ONCE, TurnScheduler
+from workbench.protocol.calls import Burst
 from workbench.protocol.messages import Failure
-from workbench.results.trial import Comparison, Trial
+from workbench.questions.compare.record import Comparison
+from workbench.results.trial import Trial
 from workbench.runner import quiet
 from workbench.runner.process import Cancelled
 
 _PATIENCE = 25.0  # seconds for a comparison, at effort 1, after which no close call gets a further look
 
 
-def compare(question: Question, on_progress: OnProgress, patience: float = math.inf) -> Comparison:
+def compare_task(
+    workload: WorkloadInfo,
+    configs: Sequence[Config],
+    effort: float = 1,
+    max_memory: Size = None,
+    timeout: float = TIMEOUT,
+    join_timeout: float | None = None,
+) -> Task[Comparison]:
+    """With a `join_timeout`, it joins the cluster that the environment names."""
+    options = dataclasses.replace(
+        read_options(workload, None, timeout, max_memory),
+        configs=[checked(workload, config) for config in configs],
+        effort=read_argument("effort", positive, effort),
+    )
+    return Task(options if join_timeout is None else in_launched_cluster(options, join_timeout), compare)
+
+
+def against_older(task: Task[Comparison], old: WorkloadInfo) -> Task[Comparison]:
+    """The same comparison, with another version of the code as its baseline."""
+    if old.snapshot == task.options.workload.snapshot:
+        raise BadValueError("against is this very Workbench. Make another one of the old code.")
+    return Task(dataclasses.replace(task.options, against=old, configs=task.options.configs or [Config()]), task.work)
+
+
+def compare(options: RunOptions, on_progress: OnProgress, patience: float = math.inf) -> Comparison:
     """Measure. After a cancel or an interrupt, the unfinished trials are "cancelled" and keep their numbers."""
-    race = _Race(question, on_progress, min(patience, _PATIENCE))
-    if question.hosts and question.hosts.rank:
-        return race.as_follower(follow_bursts(question, on_progress))
+    run = _ComparisonRun(options, on_progress, min(patience, _PATIENCE))
+    if options.hosts and options.hosts.rank:
+        return run.as_follower(follow_bursts(options, on_progress))
     try:
-        with quiet.sole_measurement(question.limits.cancel, lambda: race.tell("waiting for another measurement")):
+        with quiet.sole_measurement(options.limits.cancel, lambda: run.tell("waiting for another measurement")):
             try:
-                race.run()
+                run.run()
             finally:
-                for arm in (*race.candidates, race.baseline):
-                    arm.stop(keep_warm=True)
+                for candidate in (*run.candidates, run.baseline):
+                    candidate.stop(keep_warm=True)
     except (Cancelled, KeyboardInterrupt):
-        question.limits.cancel.set()  # a question that this one is part of must end too
-    return race.comparison()
+        options.limits.cancel.set()  # a question that this one is part of must end too
+    return run.comparison()
 
 
-def _share_done(first_looks: float) -> float:
+def _share_done(first_tests: float) -> float:
     """Most verdicts come at the first look; each later turn closes part of what remains."""
-    return 0.7 * first_looks if first_looks <= 1 else 1 - 0.3 / first_looks
+    return 0.7 * first_tests if first_tests <= 1 else 1 - 0.3 / first_tests
 
 
-class _Race:
-    def __init__(self, question: Question, on_progress: OnProgress, patience: float) -> None:
-        self.question, self.on_progress, self.patience = question, on_progress, patience
-        self.reference = question.against or question.subject
-        self.baseline = Arm(self.reference.folder, question.baseline, question.limits)
-        self.candidates = list(map(self._arm, question.configs))
+class _ComparisonRun:
+    def __init__(self, options: RunOptions, on_progress: OnProgress, patience: float) -> None:
+        self.options, self.on_progress, self.patience = options, on_progress, patience
+        self.reference = options.against or options.workload
+        self.baseline = Candidate(self.reference.folder, options.config, options.limits)
+        self.candidates = list(map(self._candidate, options.configs))
         # The tasks of a real cluster have one port each, and join once for each setting, in the order asked.
-        self.looks = [look for look in statistics.looks(question.effort) if not (look.fresh and question.hosts)]
-        self.at_once = 1 if question.hosts else MOST_AT_ONCE
-        self.heat = Heat(self.tell)
+        self.interim_tests = [
+            test for test in statistics.interim_tests(options.effort) if not (test.fresh and options.hosts)
+        ]
+        self.at_once = 1 if options.hosts else MOST_AT_ONCE
+        self.scheduler = TurnScheduler(self.tell)
         self.warnings: dict[str, None] = {}
         self.started = datetime.datetime.now(datetime.UTC)
 
-    def _arm(self, config: Config) -> Arm:
-        hosts = hosts_for(self.question, config)
-        return Arm(self.question.subject.folder, config, self.question.limits, **{"hosts": hosts} if hosts else {})
+    def _candidate(self, config: Config) -> Candidate:
+        options = self.options
+        return Candidate(options.workload.folder, config, options.limits, Burst(hosts=hosts_for(options, config)))
 
     def as_follower(self, failures: dict[Config, Failure]) -> Comparison:
         comparison = self.comparison()
 
         def worked(trial: Trial) -> Trial:
             outcome = failures.get(trial.config) or Failure("ok", FOR_THE_CHIEF)
-            return dataclasses.replace(trial, status=outcome.status, message=outcome.message)
+            return dataclasses.replace(trial, **outcome.fields())
 
         return dataclasses.replace(
-            comparison, baseline=worked(comparison.baseline), trials=list(map(worked, comparison.trials))
+            comparison,
+            baseline=worked(comparison.baseline),
+            trials=list(map(worked, comparison.trials)),
+            worked_for_chief=True,
         )
 
     def run(self) -> None:
-        self.warnings |= dict.fromkeys(self.heat.disturbances())
-        ordered = sorted(self.candidates, key=lambda arm: not hosts_for(self.question, arm.config))
+        self.warnings |= dict.fromkeys(self.scheduler.disturbances())
+        ordered = sorted(self.candidates, key=lambda candidate: not hosts_for(self.options, candidate.config))
         for first in range(0, len(ordered) or 1, self.at_once):
             group = ordered[first : first + self.at_once]
             self._in_turns(group)
-            crowded = group if self.baseline.crowded else [arm for arm in group if arm.crowded]
+            crowded = group if self.baseline.crowded else [candidate for candidate in group if candidate.crowded]
             if crowded or self.baseline.crowded:
                 self._in_whole_bursts(crowded)
-        self.warnings |= dict.fromkeys(self.heat.disturbances())
+        self.warnings |= dict.fromkeys(self.scheduler.disturbances())
 
-    def _in_turns(self, group: list[Arm]) -> None:
+    def _in_turns(self, group: list[Candidate]) -> None:
         active, rounds, began = list(group), 0, time.monotonic()
-        patience = self.patience * self.question.effort * len(group) / max(1, len(self.candidates))
-        for look in self.looks:
-            if look.fresh or not rounds:
+        patience = self.patience * self.options.effort * len(group) / max(1, len(self.candidates))
+        for test in self.interim_tests:
+            if test.fresh or not rounds:
                 # A lone pair does not trace side by side, since their start-ups are compared.
-                self.heat.start([self.baseline, *active], look.fresh, alone=not look.fresh)
-            while rounds < look.turns:
-                active = [arm for arm in active if not arm.failure]
-                baseline_settled = self.baseline.failure or len(self.baseline.turns) >= self.looks[0].turns
+                self.scheduler.start([self.baseline, *active], test.fresh, alone=not test.fresh)
+            while rounds < test.turns:
+                active = [candidate for candidate in active if not candidate.failure]
+                baseline_settled = self.baseline.failure or len(self.baseline.turns) >= self.interim_tests[0].turns
                 if self.baseline.crowded or (baseline_settled and not active):
                     return
-                self.heat.round(self.baseline, active)
+                self.scheduler.round(self.baseline, active)
                 rounds += 1
                 self.tell("measuring")
-            last = look is self.looks[-1] or time.monotonic() - began > patience
-            active = [arm for arm in active if not self._settle(arm, look, last)]
+            last = test is self.interim_tests[-1] or time.monotonic() - began > patience
+            active = [candidate for candidate in active if not self._settle(candidate, test, last)]
             if not active:
                 return
 
-    def _settle(self, arm: Arm, look: statistics.Look, last: bool) -> bool:
+    def _settle(self, candidate: Candidate, test: statistics.InterimTest, last: bool) -> bool:
         """Whether this look is the arm's last."""
-        arm.alpha = look.alpha
-        speedup = arm.speedup()
-        clear = speedup is None or statistics.settled(speedup.interval, self.question.effort)
-        arm.done = last or clear or arm.changes_nothing
-        if arm.done or arm.failure:
-            arm.stop(keep_warm=True)
-        return arm.done or arm.failure is not None
+        candidate.alpha = test.alpha
+        speedup = candidate.speedup()
+        clear = speedup is None or statistics.settled(speedup.interval, self.options.effort)
+        candidate.done = last or clear or candidate.changes_nothing
+        if candidate.done or candidate.failure:
+            candidate.stop(keep_warm=True)
+        return candidate.done or candidate.failure is not None
 
-    def _in_whole_bursts(self, crowded: list[Arm]) -> None:
+    def _in_whole_bursts(self, crowded: list[Candidate]) -> None:
         """For workers that do not fit in memory together: one at a time, alternating."""
         self.baseline.stop()
         workers.warm.release()
-        for arm in (*crowded, *([self.baseline] if self.baseline.crowded else [])):
-            arm.forget()
-            arm.least_spread, arm.alpha = statistics.DRIFT_SPREAD, 0.05
-        turns = self.looks[0].turns
-        for arm in crowded:
-            for _ in range(max(2, round(3 * self.question.effort))):
+        for candidate in (*crowded, *([self.baseline] if self.baseline.crowded else [])):
+            candidate.forget()
+            candidate.least_spread, candidate.alpha = statistics.DRIFT_SPREAD, 0.05
+        turns = self.interim_tests[0].turns
+        for candidate in crowded:
+            for _ in range(max(2, round(3 * self.options.effort))):
                 # The candidate first: most often it does not fit alone either.
-                for side in (arm, self.baseline) if len(arm.blocks) % 2 == 0 else (self.baseline, arm):
-                    if not arm.failure:
+                for side in (
+                    (candidate, self.baseline) if len(candidate.blocks) % 2 == 0 else (self.baseline, candidate)
+                ):
+                    if not candidate.failure:
                         self._whole_burst(side, turns)
-                if arm.failure or self.baseline.failure:
+                if candidate.failure or self.baseline.failure:
                     break
-                arm.blocks.append(list(zip(self.baseline.turns[-turns:], arm.turns[-turns:], strict=True)))
-            arm.done = True
-            if arm.blocks:
+                candidate.blocks.append(list(zip(self.baseline.turns[-turns:], candidate.turns[-turns:], strict=True)))
+            candidate.done = True
+            if candidate.blocks:
                 self.warnings["The workers did not fit in memory together and ran in alternate bursts."] = None
         if len(self.baseline.turns) < turns:
             self._whole_burst(self.baseline, turns)
         self.baseline.crowded = False
 
-    def _whole_burst(self, arm: Arm, turns: int) -> None:
+    def _whole_burst(self, candidate: Candidate, turns: int) -> None:
         self.tell("running one worker at a time")
-        arm.start(lambda: None)
+        candidate.start(lambda: None)
         for _ in range(turns):
-            arm.take_turn()
-        arm.stop()
+            candidate.take_turn()
+        candidate.stop()
 
     def tell(self, activity: str) -> None:
-        arms = self.candidates or [self.baseline]
-        shares = [1 if arm.done or arm.failure else _share_done(len(arm.turns) / self.looks[0].turns) for arm in arms]
-        self.on_progress(Progress(activity, sum(shares) / len(arms), self.comparison))
+        candidates = self.candidates or [self.baseline]
+        shares = [
+            1
+            if candidate.done or candidate.failure
+            else _share_done(len(candidate.turns) / self.interim_tests[0].turns)
+            for candidate in candidates
+        ]
+        self.on_progress(Progress(activity, sum(shares) / len(candidates), self.comparison))
 
     def comparison(self) -> Comparison:
-        snapshot = self.question.subject.snapshot
-        self.baseline.done = len(self.baseline.turns) >= self.looks[0].turns
+        snapshot = self.options.workload.snapshot
+        self.baseline.done = len(self.baseline.turns) >= self.interim_tests[0].turns
         return Comparison(
             baseline=self.baseline.trial(self.reference.snapshot, is_baseline=True),
-            trials=[arm.trial(snapshot) for arm in self.candidates],
-            machine=self.question.subject.machine,
+            trials=[candidate.trial(snapshot) for candidate in self.candidates],
+            machine=self.options.workload.machine,
             started=self.started.isoformat(timespec="seconds"),
             seconds=(datetime.datetime.now(datetime.UTC) - self.started).total_seconds(),
             warnings=list(self.warnings),

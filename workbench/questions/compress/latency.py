@@ -5,7 +5,8 @@ from statistics import median
 from typing import Any
 
 from workbench.measure import statistics
-from workbench.protocol.messages import Calls, Turn
+from workbench.protocol.messages import Turn
+from workbench.questions.compress.calls import CallTimes
 
 # Many short turns, since a machine's speed can change by half within a second.
 ROUNDS = 40
@@ -14,14 +15,14 @@ _SLOW_TURN, _SLOW_EVERY = 0.1, 5
 
 class Timings:
     def __init__(self) -> None:
-        self._calls: dict[str, dict[int, Calls]] = {}  # by variant and round
+        self._calls: dict[str, dict[int, CallTimes]] = {}  # by variant and round
 
     def is_due(self, name: str, round_: int) -> bool:
         """A slow variant sits out most rounds."""
         first = self._calls.get(name, {}).get(0)
         return not first or round_ % _SLOW_EVERY == 0 or sum(first.latencies) + first.batches.seconds < _SLOW_TURN
 
-    def add(self, name: str, round_: int, calls: Calls) -> None:
+    def add(self, name: str, round_: int, calls: CallTimes) -> None:
         self._calls.setdefault(name, {})[round_] = calls
 
     def forget(self, name: str) -> None:

@@ -8,19 +8,22 @@ from pathlib import Path
 from typing import Any, Literal
 
 from workbench.config.values import duration, file_size, optional, read_argument, share
+from workbench.errors import BadValueError
 from workbench.results.answer import Answer
-from workbench.results.display import Shown
+from workbench.results.base import UNSAVED, Displayable, MayFail
 from workbench.results.files import check_writable, replacing
 from workbench.results.trial import Status, Verdict
 
 Runtime = Literal["keras_predict", "keras_call", "tf_function", "xla", "litert"]
 TFLITE, KERAS, SAVED_MODEL = ".tflite", ".keras", ""
+# Version 1 of the results file holds these two facts only as sentences, so their wording is part of the format.
 UNTRAINED = "The model looks untrained"
+ONE_AT_A_TIME = "It converted only with a fixed batch of 1, so a larger batch runs example by example."
 _AS_QUICK = 1.1  # within this factor of the lowest latency, the smaller file is the better choice
 
 
 @dataclass(frozen=True, kw_only=True)
-class Variant(Shown):
+class Variant(Displayable, MayFail):
     """A number that was not measured is None. Intervals are of 95%."""
 
     name: str
@@ -50,6 +53,10 @@ class Variant(Shown):
     inputs: list[str] = field(default_factory=list)  # the names that its file takes
     custom_objects: list[str] = field(default_factory=list)  # what its .keras file needs
     notes: list[str] = field(default_factory=list)
+    one_at_a_time: bool = field(default=False, repr=False, compare=False, metadata=UNSAVED)  # it takes no larger batch
+
+    def _after_load(self) -> None:
+        vars(self)["one_at_a_time"] = ONE_AT_A_TIME in self.notes
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write a standard file, print the lines that run it without this package, and return its path.
@@ -59,7 +66,7 @@ class Variant(Shown):
         files: dict[str, Path] = vars(self).get("_files", {})
         if self.status != "ok" or not files:
             reason = self.message or "A results file holds numbers, not models."
-            raise ValueError(f"{self.name} has no file. {reason} Run compress again.")
+            raise BadValueError(f"{self.name} has no file. {reason} Run compress again.")
         target = Path(path).expanduser()
         ending = target.suffix.lower() if target.suffix.lower() in {TFLITE, KERAS, ".h5", ".onnx"} else SAVED_MODEL
         if ending == SAVED_MODEL and ending not in files:
@@ -67,7 +74,7 @@ class Variant(Shown):
             target = target.with_name(target.name + ending)
         if ending not in files:
             formats = " or ".join(f"a {name} file" if name else "a SavedModel folder" for name in files)
-            raise ValueError(f"{self.name} is saved as {formats}, and not as {ending}. Change the path's ending.")
+            raise BadValueError(f"{self.name} is saved as {formats}, and not as {ending}. Change the path's ending.")
         if ending == SAVED_MODEL:
             _copy_folder(files[ending], target)
         else:
@@ -92,12 +99,9 @@ class Variant(Shown):
         else:
             load = f"import tensorflow as tf\n\nmodel = tf.saved_model.load({where})\nrun = "
             load += "tf.function(model.serve, jit_compile=True)" if self.runtime == "xla" else "model.serve"
-        remark = "  # one example at a time" * (ONE_AT_A_TIME in self.notes)
+        remark = "  # one example at a time" if self.one_at_a_time else ""
         body = f"outputs = run({arguments}){remark}\nreturn outputs['output_0'] if len(outputs) == 1 else outputs"
         return f"{load}\n\ndef predict({', '.join(self.inputs)}):\n{textwrap.indent(body, '    ')}\n"
-
-
-ONE_AT_A_TIME = "It converted only with a fixed batch of 1, so a larger batch runs example by example."
 
 
 def is_within(drop: float | None, tolerance: float) -> bool:
@@ -105,9 +109,9 @@ def is_within(drop: float | None, tolerance: float) -> bool:
     return drop is not None and drop <= tolerance + 1e-6
 
 
-def with_files(variant: Variant, files: dict[str, Path], keeper: Any) -> Variant:
-    """The files are no part of the record. They last as long as `keeper` is held."""
-    vars(variant).update(_files=files, _keeper=keeper)
+def with_files(variant: Variant, files: dict[str, Path], holder: Any) -> Variant:
+    """The files are no part of the record. They last as long as `holder` is held."""
+    vars(variant).update(_files=files, _holder=holder)
     return variant
 
 
@@ -129,6 +133,10 @@ class Compression(Answer):
     tolerance: float = 0.01
     max_size: int | None = None
     max_latency: float | None = None
+    looks_untrained: bool = field(default=False, repr=False, compare=False, metadata=UNSAVED)
+
+    def _after_load(self) -> None:
+        vars(self)["looks_untrained"] = any(warning.startswith(UNTRAINED) for warning in self.warnings)
 
     def __getitem__(self, name: str) -> Variant:
         if found := next((variant for variant in self.variants if variant.name == name), None):

@@ -1,6 +1,5 @@
 """One table and one plot: each variant's latency against its size, with its accuracy."""
 
-import dataclasses
 import itertools
 from typing import Any
 
@@ -10,8 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from workbench.questions.compress.record import KERAS, SAVED_MODEL, TFLITE, UNTRAINED, Compression, Variant, is_within
-from workbench.views import canvas, wording
+from workbench.results.base import saved_fields
+from workbench.views import canvas, pages, text, wording
+from workbench.views.quiz import QuizItem, which_is_best
 from workbench.views.section import Section, Table
+from workbench.views.view import AnswerView, View
 
 _ENDINGS = {"litert": TFLITE, "keras_predict": KERAS, "keras_call": KERAS}
 _METHOD = (
@@ -105,7 +107,7 @@ def section(record: Compression) -> Section:
         code = f"# After compression[{best.name!r}].save({path!r}):\n{best.code(path)}"
     elif record.variants and record.status == "ok":
         words.append(f"No variant is within {_limits(record)}. Loosen a limit.")
-    words += [f"{UNTRAINED}."] * any(warning.startswith(UNTRAINED) for warning in record.warnings)
+    words += [f"{UNTRAINED}."] if record.looks_untrained else []
     if record.variants and record.metric:
         notes.append(
             f"The {record.metric} and the agreement come from {record.examples:,} examples of validation data."
@@ -214,5 +216,27 @@ def frame(record: Compression) -> pd.DataFrame:
 
 
 def variant_frame(variants: list[Variant]) -> pd.DataFrame:
-    names = [field.name for field in dataclasses.fields(Variant) if field.name not in {"inputs", "custom_objects"}]
+    names = [name for name in saved_fields(Variant) if name not in {"inputs", "custom_objects"}]
     return pd.DataFrame([[getattr(variant, name) for name in names] for variant in variants], columns=names)
+
+
+def quiz(record: Compression) -> list[QuizItem]:
+    speeds = {variant.name: (span := variant.latency_interval) and (-span[1], -span[0]) for variant in record.variants}
+    return which_is_best("Which variant answers a single example soonest?", speeds)
+
+
+VIEW = AnswerView(section, figure, frame, quiz)
+
+
+class VariantView(View):
+    def frame(self, record: Variant) -> pd.DataFrame:
+        return variant_frame([record])
+
+    def figure(self, record: Variant) -> Figure:
+        return scatter([record], None, 1, None if record.metric is None else "metric")
+
+    def text(self, record: Variant) -> str:
+        return text.aligned(table([record]))
+
+    def html(self, record: Variant) -> str:
+        return pages.render("lone_table", table([record]))

@@ -1,47 +1,65 @@
 """What is wrong? Watch training for its first fault; if it has none, look for a leak."""
 
+import functools
 from dataclasses import replace
 from statistics import median
-from typing import Any
+from typing import TypeVar
 
-from workbench.config import changed
-from workbench.measure.context import Failed, Inquiry
-from workbench.measure.options import OnProgress, Question
-from workbench.protocol.messages import Leaks, Watch
-from workbench.questions.diagnose.record import Diagnosis, Finding
+from workbench.config import Config, changed
+from workbench.config.values import duration, read_argument
+from workbench.errors import BadTypeError
+from workbench.measure.arguments import TIMEOUT, read_options, without_cluster
+from workbench.measure.client import RunFailed
+from workbench.measure.context import RunContext
+from workbench.measure.options import OnProgress, RunOptions, Task, WorkloadInfo
+from workbench.protocol.entry_point import EntryPoint
+from workbench.questions.debug.calls import FindLeaks, LeakReport, WatchResult, WatchTraining
+from workbench.questions.debug.record import Diagnosis
+from workbench.results.finding import Finding
 from workbench.runner import memory
 
+T = TypeVar("T")
+DEBUG_BUDGET = 20.0
 _LEAK_ROOM = 3_000_000_000
 _LEAST_TRIAL_STEPS, _TRIAL_SECONDS = 100, 6.0
 _CLIP = 1.0
 
 
-def debug(question: Question, on_progress: OnProgress, budget: float, callbacks: bool) -> Diagnosis:
-    inquiry = Inquiry(question, on_progress)
+def debug_task(
+    workload: WorkloadInfo,
+    config: Config | None,
+    budget: object = DEBUG_BUDGET,
+    callbacks: bool = False,
+    timeout: float = TIMEOUT,
+) -> Task[Diagnosis]:
+    if not isinstance(callbacks, bool):
+        raise BadTypeError("callbacks must be True or False. The callbacks themselves go to Workbench, as to fit.")
+    work = functools.partial(debug, budget=read_argument("budget", duration, budget), callbacks=callbacks)
+    return Task(without_cluster(read_options(workload, config, timeout)), work)
+
+
+def debug(options: RunOptions, on_progress: OnProgress, budget: float, callbacks: bool) -> Diagnosis:
+    context = RunContext(options, on_progress)
     findings: list[Finding] = []
-    watch: Watch | None = None
-    leaks: Leaks | None = None
-    with inquiry.running():
+    watch: WatchResult | None = None
+    leaks: LeakReport | None = None
+    with context.running():
         try:
-            watch = _follow(inquiry, "questions.debug.worker.watch", "training under watch", 0.6, budget=budget)
-            assert watch
+            watch = _follow(context, WatchTraining(budget), "training under watch", 0.6)
             findings += watch.findings
             if findings and findings[0].kind == "diverging":
-                findings[0] = _with_remedies(inquiry, findings[0], watch)
+                findings[0] = _with_remedies(context, findings[0], watch)
             if not any(finding.severity == "error" for finding in findings):
                 room = min(_LEAK_ROOM, memory.spare() // 2)
-                leaks = _follow(
-                    inquiry, "questions.debug.worker.leaks", "looking for leaks", 1, callbacks=callbacks, room=room
-                )
-                assert leaks
+                leaks = _follow(context, FindLeaks(callbacks, room), "looking for leaks", 1)
                 findings[:] = sorted([*findings, *leaks.findings], key=lambda finding: finding.severity != "error")
-                inquiry.notes += leaks.notes
-        except Failed as failed:
+                context.notes += leaks.notes
+        except RunFailed as failed:
             if not failed.failure.finding:
                 raise
             findings.insert(0, failed.failure.finding)
     diagnosis = Diagnosis(
-        **inquiry.answer(),
+        **context.answer(),
         kind="debug",
         findings=findings,
         watched=watch.watched if watch else None,
@@ -51,27 +69,27 @@ def debug(question: Question, on_progress: OnProgress, budget: float, callbacks:
     return diagnosis
 
 
-def _follow(inquiry: Inquiry, entry: str, activity: str, until: float, config: Any = None, **options: Any) -> Any:
-    """The answer of an entry point that first tells how far it is."""
-    start, probe = inquiry.done, inquiry.probe(entry, config, **options)
-    inquiry.tell(activity)
-    while isinstance(message := probe.receive(), float):
-        inquiry.tell(activity, start + (until - start) * message)
-        inquiry.stop_if_cancelled()
-    probe.worker.close()
-    inquiry.tell(activity, until)
-    return message
+def _follow(
+    context: RunContext, call: EntryPoint[float | T], activity: str, until: float, config: Config | None = None
+) -> T:
+    """The answer of a call that first sends its progress, which is shown as the way to `until`."""
+    start, client = context.done, context.start(call, config)
+    context.tell(activity)
+    while isinstance(reply := client.receive(), float):
+        context.tell(activity, start + (until - start) * reply)
+        context.stop_if_cancelled()
+    client.close()
+    context.tell(activity, until)
+    return reply
 
 
-def _with_remedies(inquiry: Inquiry, finding: Finding, watch: Watch) -> Finding:
+def _with_remedies(context: RunContext, finding: Finding, watch: WatchResult) -> Finding:
     """Try lower learning rates until one works, and clipping."""
-    examined, steps = inquiry.question.baseline, max(_LEAST_TRIAL_STEPS, 2 * watch.watched.steps)
+    examined, steps = context.options.config, max(_LEAST_TRIAL_STEPS, 2 * watch.watched.steps)
 
-    def works(**options: Any) -> bool:
-        limits = {"budget": _TRIAL_SECONDS, "most_steps": steps, "explains": False}
-        tried: Watch = _follow(
-            inquiry, "questions.debug.worker.watch", "trying remedies", (inquiry.done + 1) / 2, **limits, **options
-        )
+    def works(config: Config | None = None, clip: float | None = None) -> bool:
+        call = WatchTraining(_TRIAL_SECONDS, steps, clip, explains=False)
+        tried = _follow(context, call, "trying remedies", (context.done + 1) / 2, config)
         losses = [loss for _, loss in tried.watched.loss]
         faulty = any(found.severity == "error" for found in tried.findings)
         return not faulty and bool(losses) and median(losses[-20:]) <= losses[0] + 0.1 * abs(losses[0])

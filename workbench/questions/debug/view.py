@@ -4,11 +4,21 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from workbench.questions.diagnose import view as diagnosis
-from workbench.questions.diagnose.record import Diagnosis
+from workbench.questions.debug.record import Diagnosis
 from workbench.views import canvas, wording
+from workbench.views.frame import finding_frame
+from workbench.views.quiz import QuizItem
 from workbench.views.section import Section
+from workbench.views.view import AnswerView
 
+_CAUSES = {
+    "the data": {"nan_input", "label_range"},
+    "the forward pass": {"nan_forward"},
+    "the gradient": {"nan_gradient"},
+    "the learning rate": {"diverging"},
+    "the graph": {"graph_error", "shape_mismatch", "dtype_mismatch", "retracing"},
+    "a leak": {"memory_leak", "predict_in_loop"},
+}
 _METHOD = (
     "A copy of the model trained until its first fault; a step with a value that is not finite was then replayed from "
     "the weights before it. Without a fault, the memory of real training was watched for steady growth."
@@ -17,7 +27,7 @@ _METHOD = (
 
 def frame(record: Diagnosis) -> pd.DataFrame:
     where = {name: [getattr(finding, name) for finding in record.findings] for name in ("step", "row", "column")}
-    return diagnosis.frame(record).drop(columns="speedup").assign(**where)
+    return finding_frame(record.findings).assign(**where)
 
 
 def section(record: Diagnosis) -> Section:
@@ -72,3 +82,14 @@ def _line(axes: Axes, title: str, points: list[tuple[int, float]], colour: str, 
     if fault is not None:
         axes.axvline(fault, color=canvas.RED, linestyle="--", linewidth=1, label="first fault")
         canvas.legend(axes)
+
+
+def quiz(record: Diagnosis) -> list[QuizItem]:
+    first = record.findings[0].kind if record.findings else None
+    right = [cause for cause, kinds in _CAUSES.items() if first in kinds]
+    if first is None and record.status == "ok":
+        right.append("nothing")
+    return [QuizItem("Where is the fault?", [*_CAUSES, "nothing"], right)]
+
+
+VIEW = AnswerView(section, figure, frame, quiz)

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from workbench.protocol.messages import StageCost
-from workbench.questions.diagnose.record import Finding, Kind, Split
-from workbench.questions.profile.record import LayerTime, Profile, StageTime
+from workbench.questions.diagnose.calls import StageCost
+from workbench.questions.profile.record import Profile
+from workbench.results.finding import Finding, Kind
+from workbench.results.step_times import LayerTime, Split, StageTime
 
 _BOUND, _COMPUTE_BOUND, _SEVERE = 1 / 3, 2 / 3, 0.5  # shares of a step
 _MATTERS = 0.25  # a stage's time, as a share of the step

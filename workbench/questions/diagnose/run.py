@@ -5,16 +5,20 @@ from typing import Any
 
 from workbench.config import Config, changed
 from workbench.config.knobs import KNOBS
-from workbench.measure.context import Failed, Inquiry
-from workbench.measure.options import OnProgress, Question
+from workbench.measure.arguments import TIMEOUT, read_options, without_cluster
+from workbench.measure.client import RunFailed
+from workbench.measure.context import RunContext
+from workbench.measure.options import OnProgress, RunOptions, Task, WorkloadInfo
 from workbench.measure.split import measure_split
-from workbench.protocol.messages import StageCost
 from workbench.questions.compare.run import compare
 from workbench.questions.diagnose import causes
+from workbench.questions.diagnose.calls import InspectData, StageCost
 from workbench.questions.diagnose.causes import Cause
-from workbench.questions.diagnose.record import Diagnosis, Finding, Split
-from workbench.questions.profile.record import LayerTime, Profile
+from workbench.questions.diagnose.record import Diagnosis
+from workbench.questions.profile.record import Profile
 from workbench.questions.profile.run import profile
+from workbench.results.finding import Finding
+from workbench.results.step_times import LayerTime, Split
 from workbench.results.trial import Trial
 from workbench.runner import memory
 
@@ -23,21 +27,25 @@ _PATIENCE = 5.0  # seconds after which a close call between fixes gets no furthe
 _MENDS = {"recompiling": {"xla": False}, "cache_after_random": {"cache": False}}
 
 
-def diagnose(question: Question, on_progress: OnProgress) -> Diagnosis:
-    inquiry = Inquiry(question, on_progress)
-    whole = inquiry.arm(question.baseline)
+def diagnose_task(workload: WorkloadInfo, config: Config | None, timeout: float = TIMEOUT) -> Task[Diagnosis]:
+    return Task(without_cluster(read_options(workload, config, timeout)), diagnose)
+
+
+def diagnose(options: RunOptions, on_progress: OnProgress) -> Diagnosis:
+    context = RunContext(options, on_progress)
+    whole = context.candidate(options.config)
     split: Split | None = None
     costs: list[StageCost] = []
     faults: list[Finding] = []
     layers: Profile | None = None
-    model = LayerTime(name=question.subject.snapshot.name, type="model", forward=None, backward=None)
+    model = LayerTime(name=options.workload.snapshot.name, type="model", forward=None, backward=None)
     trials: dict[Config, Trial] = {}
     baseline: Trial | None = None
 
     def found() -> list[Cause]:
         if split is None:
             return []
-        cores = question.subject.machine.cores
+        cores = options.workload.machine.cores
         mendable = [Cause(f, [_MENDS[f.kind]] if f.kind in _MENDS else [], at_any_speed=True) for f in faults]
         return [
             causes.main_cause(split, costs, layers, model, cores),
@@ -46,40 +54,38 @@ def diagnose(question: Question, on_progress: OnProgress) -> Diagnosis:
         ]
 
     def fixes(cause: Cause) -> list[Config]:
-        configs = (_applied(fix, question, whole.readback.effective) for fix in cause.fixes)
-        return [config for config in configs if config != question.baseline]
+        configs = (_applied(fix, options, whole.readback.effective) for fix in cause.fixes)
+        return [config for config in configs if config != options.config]
 
-    with inquiry.running():
-        split = measure_split(inquiry, whole, _ROUNDS)
-        baseline = inquiry.trial(whole, is_baseline=True)
-        inquiry.tell("examining the data", 0.3)
+    with context.running():
+        split = measure_split(context, whole, _ROUNDS)
+        baseline = context.trial(whole, is_baseline=True)
+        context.tell("examining the data", 0.3)
         try:
-            model, costs, faults = inquiry.ask(
-                "questions.diagnose.worker.inspection", split=split, xla=whole.readback.effective.xla
-            )
-        except Failed as failed:
-            inquiry.notes.append(f"The data could not be examined stage by stage. {failed}")
+            model, costs, faults = context.ask(InspectData(split, bool(whole.readback.effective.xla)))
+        except RunFailed as failed:
+            context.notes.append(f"The data could not be examined stage by stage. {failed}")
         faults += whole.readback.retracing
         if causes.bottleneck(split) == "compute_bound":
             # XLA's fused operations belong to no one layer.
-            unfused = inquiry.changed(baseline=changed(question.baseline, xla=False))
-            layers = profile(unfused, inquiry.within("profiling the layers", 0.5), logdir=None)
-            inquiry.stop_if_cancelled()
-            inquiry.notes += [f"No layer is named. {layers.message}"] * (layers.status != "ok")
+            unfused = context.changed(config=changed(options.config, xla=False))
+            layers = profile(unfused, context.within("profiling the layers", 0.5), logdir=None)
+            context.stop_if_cancelled()
+            context.notes += [f"No layer is named. {layers.message}"] * (layers.status != "ok")
         whole.stop(keep_warm=True)
         if configs := list(dict.fromkeys(config for cause in found() for config in fixes(cause))):
-            tried = compare(inquiry.changed(configs=configs), inquiry.within("measuring fixes", 1), _PATIENCE)
+            tried = compare(context.changed(configs=configs), context.within("measuring fixes", 1), _PATIENCE)
             trials = dict(zip(configs, tried.trials, strict=True))
             baseline = tried.baseline if tried.baseline.status == "ok" else baseline
-            inquiry.warnings += tried.warnings
-            inquiry.stop_if_cancelled()
-    if inquiry.status == "failed":
-        inquiry.message += " Run debug to learn more."
+            context.warnings += tried.warnings
+            context.stop_if_cancelled()
+    if (failure := context.failure) and failure.status == "failed" and not failure.is_internal_error:
+        context.failure = failure.reworded(f"{failure.message} Run debug to learn more.")
     findings = [
-        _with_fix(cause, [trials[fix] for fix in fixes(cause) if fix in trials], question.baseline) for cause in found()
+        _with_fix(cause, [trials[fix] for fix in fixes(cause) if fix in trials], options.config) for cause in found()
     ]
     return Diagnosis(
-        **inquiry.answer(),
+        **context.answer(),
         findings=findings,
         split=split,
         stages=[cost.stage for cost in costs],
@@ -88,15 +94,15 @@ def diagnose(question: Question, on_progress: OnProgress) -> Diagnosis:
     )
 
 
-def _applied(fix: dict[str, Any], question: Question, effective: Config) -> Config:
+def _applied(fix: dict[str, Any], options: RunOptions, effective: Config) -> Config:
     """The examined Config with those knobs of a fix that can apply and that change something."""
-    subject = question.subject
+    workload = options.workload
     # Half precision is many times slower on most CPUs, and the allocator is the CPU's.
-    pointless = {*subject.unavailable, "allocator" if subject.machine.gpus else "precision"}
+    pointless = {*workload.unavailable, "allocator" if workload.machine.gpus else "precision"}
     knobs = {name: value for name, value in fix.items() if name not in pointless}
     if (effective.steps_per_execution or 1) >= knobs.get("steps_per_execution", 2**31):
         knobs["steps_per_execution"] = 4 * (effective.steps_per_execution or 1)
-    return changed(question.baseline, **{name: v for name, v in knobs.items() if v != getattr(effective, name)})
+    return changed(options.config, **{name: v for name, v in knobs.items() if v != getattr(effective, name)})
 
 
 def _with_fix(cause: Cause, trials: list[Trial], examined: Config) -> Finding:

@@ -3,9 +3,13 @@
 import pandas as pd
 from matplotlib.figure import Figure
 
-from workbench.questions.diagnose.record import Diagnosis, Split
+from workbench.questions.diagnose.record import Diagnosis
+from workbench.results.step_times import Split
 from workbench.views import canvas, plots, wording
+from workbench.views.frame import finding_frame
+from workbench.views.quiz import QuizItem
 from workbench.views.section import Section, Table, trial_rows, trial_table
+from workbench.views.view import AnswerView
 
 _PARTS = {
     "input": ("waiting for input", canvas.ORANGE),
@@ -13,6 +17,7 @@ _PARTS = {
     "recompiling": ("compiling again", canvas.RED),
     "compute": ("the model's work", canvas.BLUE),
 }
+_LIMITS = {"input_bound": "input", "compute_bound": "compute", "overhead_bound": "overhead", "balanced": "balanced"}
 _METHOD = (
     "The real step took turns with three experiments: the input alone, the model on batches held in memory, and the "
     "same with fused steps. The differences are the parts. Each fix was measured like any other setting."
@@ -85,6 +90,12 @@ def figure(record: Diagnosis) -> Figure:
 
 
 def frame(record: Diagnosis) -> pd.DataFrame:
-    columns = ["kind", "severity", "name", "file", "line", "message", "fix"]
-    rows = [[*(getattr(f, name) for name in columns), f.trial and f.trial.speedup] for f in record.findings]
-    return pd.DataFrame(rows, columns=[*columns, "speedup"])
+    return finding_frame(record.findings).assign(speedup=[f.trial.speedup if f.trial else None for f in record.findings])
+
+
+def quiz(record: Diagnosis) -> list[QuizItem]:
+    right = [_LIMITS[finding.kind] for finding in record.findings if finding.kind in _LIMITS]
+    return [QuizItem("What limits a step?", list(_LIMITS.values()), right)]
+
+
+VIEW = AnswerView(section, figure, frame, quiz)

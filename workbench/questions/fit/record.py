@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from workbench.results.answer import Answer
+from workbench.results.base import UNSAVED
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,3 +29,4 @@ class Training(Answer):
     checkpoints: CheckpointCost | None = None
     staleness: float | None = None
     bytes_per_step: float | None = None  # that all workers sent
+    worked_for_chief: bool = field(default=False, repr=False, compare=False, metadata=UNSAVED)  # in a real cluster

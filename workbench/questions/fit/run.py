@@ -3,43 +3,85 @@
 import contextlib
 import dataclasses
 import math
+import os
 import signal
 import threading
+import uuid
 from collections.abc import Iterator
 from typing import Any
 
-from workbench.measure.cluster import FOR_THE_CHIEF, follow
-from workbench.measure.context import Failed, Inquiry
-from workbench.measure.options import OnProgress, Progress, Question
-from workbench.protocol.messages import Failure, FitPlan, FitProgress, Fitted
+from workbench.config import Config, changed
+from workbench.config.replication import IN_PROCESSES
+from workbench.config.values import count, optional, read_argument
+from workbench.errors import BadValueError
+from workbench.measure.arguments import TIMEOUT, in_launched_cluster, read_options
+from workbench.measure.client import RunFailed
+from workbench.measure.cluster import FOR_THE_CHIEF, follow, hosts_for
+from workbench.measure.context import RunContext
+from workbench.measure.options import OnProgress, Progress, RunOptions, WorkloadInfo
+from workbench.protocol.messages import Failure
+from workbench.questions.fit.calls import FitPlan, FitProgress, FitResult, Train
 from workbench.questions.fit.record import Training
+from workbench.results.files import writable_folder
 
+FIT_EPOCHS = 3  # where the user names none
 _MOST_RESTARTS = 3  # in a row, without a new checkpoint
 
 
-def fit(question: Question, on_progress: OnProgress, plan: FitPlan) -> tuple[Training, Fitted | None]:
+def plan_fit(
+    workload: WorkloadInfo,
+    config: Config | None,
+    epochs: int | None,
+    checkpoint: str | os.PathLike[str] | None,
+    checkpoint_every: int | None = None,
+    timeout: float = TIMEOUT,
+    join_timeout: float | None = None,
+) -> tuple[RunOptions, FitPlan]:
+    """Check the arguments. `Session.fit` makes the Task, since it also writes to the user's model."""
+    options = read_options(workload, config, timeout)
+    if options.config.initializer:
+        raise BadValueError("fit does not take initializer, which would discard the weights. Set it in your model.")
+    if checkpoint_every is not None and checkpoint is None:
+        raise BadValueError("checkpoint_every needs a folder to write to. Name one in checkpoint.")
+    options = options if join_timeout is None else in_launched_cluster(options, join_timeout)
+    if options.hosts and options.config.strategy not in IN_PROCESSES:
+        if options.config.strategy:
+            raise BadValueError(
+                f"The environment names a cluster, and every task would train {options.config.strategy} by "
+                f"itself. Choose one of {', '.join(IN_PROCESSES)}, or start one task without TF_CONFIG."
+            )
+        options = dataclasses.replace(options, config=changed(options.config, strategy=options.hosts.strategy))
+    plan = FitPlan(
+        epochs=(workload.epochs or FIT_EPOCHS) if epochs is None else read_argument("epochs", count, epochs),
+        checkpoint=None if checkpoint is None else writable_folder(checkpoint, "Checkpoints", "checkpoint folder"),
+        checkpoint_every=optional("checkpoint_every", count, checkpoint_every),
+        callbacks="callbacks",
+        stop_file=workload.folder / f"stop-{uuid.uuid4().hex}",
+        hosts=hosts_for(options, options.config),
+    )
+    return options, plan
+
+
+def fit(options: RunOptions, on_progress: OnProgress, plan: FitPlan) -> tuple[Training, FitResult | None]:
     """A first interrupt, or a cancel, ends the training at its next step and keeps it. A second ends the workers."""
-    asked_to_stop = question.limits.cancel
-    limits = dataclasses.replace(question.limits, cancel=threading.Event())
-    inquiry = Inquiry(dataclasses.replace(question, limits=limits), on_progress)
-    trainer = _Trainer(inquiry, plan, on_progress)
-    with inquiry.running(), trainer.stopping_gently(asked_to_stop):
+    asked_to_stop = options.limits.cancel
+    limits = dataclasses.replace(options.limits, cancel=threading.Event())
+    context = RunContext(dataclasses.replace(options, limits=limits), on_progress)
+    trainer = _Trainer(context, plan, on_progress)
+    with context.running(), trainer.stopping_gently(asked_to_stop):
         trainer.run()
-    fields: dict[str, Any] = {"restarts": trainer.restarts}
+    fields: dict[str, Any] = {"restarts": trainer.restarts, "worked_for_chief": trainer.follows}
     if fitted := trainer.fitted:
         readback = fitted.readback
-        inquiry.warnings += [*readback.cautions, *readback.without_effect()]
+        context.warnings += [*readback.cautions, *readback.without_effect()]
         history = {name: list(map(_finite, values)) for name, values in fitted.fields["history"].items()}
         fields |= fitted.fields | {"ignored": readback.ignored, "emulated": readback.provenance == "emulated"}
         fields["history"] = history
         if fitted.interrupted:
-            inquiry.status, inquiry.message = (
-                "cancelled",
-                "Stopped before its last epoch. The model keeps what it learnt.",
-            )
-    elif inquiry.status == "cancelled":
-        inquiry.message = "Stopped before it finished. The model is as it was."
-    return Training(**inquiry.answer(), **fields), fitted
+            context.failure = Failure("cancelled", "Stopped before its last epoch. The model keeps what it learnt.")
+    elif context.status == "cancelled":
+        context.failure = Failure("cancelled", "Stopped before it finished. The model is as it was.")
+    return Training(**context.answer(), **fields), fitted
 
 
 def _finite(value: object) -> float | None:
@@ -47,11 +89,11 @@ def _finite(value: object) -> float | None:
 
 
 class _Trainer:
-    def __init__(self, inquiry: Inquiry, plan: FitPlan, on_progress: OnProgress) -> None:
-        self.inquiry, self.plan, self.on_progress = inquiry, plan, on_progress
-        self.fitted: Fitted | None = None
+    def __init__(self, context: RunContext, plan: FitPlan, on_progress: OnProgress) -> None:
+        self.context, self.plan, self.on_progress = context, plan, on_progress
+        self.fitted: FitResult | None = None
         self.restarts = self.in_vain = 0
-        self.is_training = False
+        self.is_training = self.follows = False
 
     @contextlib.contextmanager
     def stopping_gently(self, asked: threading.Event) -> Iterator[None]:
@@ -60,7 +102,7 @@ class _Trainer:
         def watch() -> None:
             while not ended.wait(0.05):
                 if asked.is_set():
-                    self.plan.stop_file.touch() if self.is_training else self.inquiry.question.limits.cancel.set()
+                    self.plan.stop_file.touch() if self.is_training else self.context.options.limits.cancel.set()
 
         def on_interrupt(*_: object) -> None:
             if asked.is_set():
@@ -82,34 +124,33 @@ class _Trainer:
         while failure := (self._follow() if hosts and hosts.rank else self._lead()):
             self.in_vain += 1
             if not failure.lost or self.in_vain > _MOST_RESTARTS:
-                raise Failed(failure)
+                raise RunFailed(failure)
             if not self.plan.checkpoint:
                 remedy = "With a checkpoint folder, fit goes on after such a loss."
-                raise Failed(Failure(failure.status, f"{failure.message} {remedy}"))
+                raise RunFailed(failure.reworded(f"{failure.message} {remedy}"))
             self.restarts += 1
-            self.inquiry.warnings.append(f"{failure.message.partition('. ')[0]}. It resumed from the last checkpoint.")
+            self.context.warnings.append(f"{failure.message.partition('. ')[0]}. It resumed from the last checkpoint.")
 
     def _follow(self) -> Failure | None:
         assert self.plan.hosts
-        self.inquiry.tell("working for the chief")
-        self.inquiry.notes.append(FOR_THE_CHIEF)
-        self.in_vain = 0  # the chief counts; once it gives up, nobody answers the roll call
+        self.context.tell("working for the chief")
+        self.context.notes.append(FOR_THE_CHIEF)
+        self.follows = True
+        self.in_vain = 0  # the chief counts; once it gives up, the rendezvous times out
         return (
-            follow(self.inquiry, "questions.fit.worker.training", self.inquiry.question.baseline, plan=self.plan)
-            if self.plan.hosts.takes_part
-            else None
+            follow(self.context, Train(self.plan), self.context.options.config) if self.plan.hosts.takes_part else None
         )
 
     def _lead(self) -> Failure | None:
         self.is_training = False
-        self.inquiry.tell("starting")
-        probe = self.inquiry.probe("questions.fit.worker.training", plan=self.plan)
+        self.context.tell("starting")
+        client = self.context.start(Train(self.plan))
         try:
-            while isinstance(message := probe.receive(), FitProgress):
+            while isinstance(message := client.receive(), FitProgress):
                 if message.steps:  # from here on, validation and callbacks may take as long as they like
-                    self.is_training, probe.limits = True, dataclasses.replace(probe.limits, timeout=None)
+                    self.is_training, client.limits = True, dataclasses.replace(client.limits, timeout=None)
                 self._show(message)
-        except Failed as failed:
+        except RunFailed as failed:
             return failed.failure
         self.fitted = message
         return None
@@ -118,8 +159,8 @@ class _Trainer:
         if message.saved:
             self.in_vain = 0
         if message.warning:
-            self.inquiry.warnings.append(message.warning)
+            self.context.warnings.append(message.warning)
         if message.printed:
-            self.on_progress(Progress("training", self.inquiry.done, printed=message.printed))
+            self.on_progress(Progress("training", self.context.done, printed=message.printed))
         if message.activity:
-            self.inquiry.tell(message.activity, message.done)
+            self.context.tell(message.activity, message.done)

@@ -10,6 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from workbench.questions.fit.record import Training
 from workbench.views import canvas, wording
 from workbench.views.section import Section, Table
+from workbench.views.view import AnswerView
 
 _METHOD = "The model trained in workers, with your callbacks and validation. Seconds are without validation."
 
@@ -81,3 +82,6 @@ def frame(record: Training) -> pd.DataFrame:
     columns = {name: _by_epoch(record, values) for name, values in record.history.items() if values and name != "epoch"}
     seconds = [*[math.nan] * len(record.epochs), *record.epoch_seconds][len(record.epoch_seconds) :]
     return pd.DataFrame({"epoch": record.epochs, **columns, "seconds": seconds})
+
+
+VIEW = AnswerView(section, figure, frame)

@@ -1,15 +1,19 @@
 """Where do the operations run, what crosses between devices, and which split would be better?"""
 
 import bisect
-import dataclasses
+import functools
 import itertools
+from collections.abc import Iterable
 from typing import Any
 
 from workbench.config import Config, changed
-from workbench.config.replication import in_one_process
-from workbench.measure.context import Inquiry
-from workbench.measure.options import OnProgress, Question
+from workbench.config.replication import MOST_LOCAL_REPLICAS, in_one_process
+from workbench.config.values import count, device, read_argument
+from workbench.measure.arguments import TIMEOUT, checked, read_options
+from workbench.measure.context import RunContext
+from workbench.measure.options import OnProgress, RunOptions, Task, WorkloadInfo
 from workbench.questions.compare.run import compare
+from workbench.questions.placement.calls import ListLayers, ReadPartitions
 from workbench.questions.placement.record import Placement
 from workbench.questions.profile.run import profile
 
@@ -17,45 +21,55 @@ _SLACK = 0.1  # of a device's share of the time, by which a cut may move to wher
 _PATIENCE = 5.0  # seconds for close calls
 
 
-def placement(question: Question, on_progress: OnProgress, devices: list[str]) -> Placement:
+def placement_task(
+    workload: WorkloadInfo, config: Config | None, pins: object = None, devices: object = 2, timeout: float = TIMEOUT
+) -> Task[Placement]:
+    config = Config() if config is None else checked(workload, config)
+    config = config if pins is None else changed(config, pins=pins)
+    if isinstance(devices, Iterable) and not isinstance(devices, str):
+        names = list(dict.fromkeys(read_argument("devices", device, name) for name in devices))
+    else:
+        number = read_argument("devices", count, devices)
+        kind = "GPU" if len(workload.machine.gpus) >= number else "CPU"
+        names = [f"{kind}:{index}" for index in range(min(number, MOST_LOCAL_REPLICAS))]
+    return Task(read_options(workload, config, timeout), functools.partial(placement, devices=names))
+
+
+def placement(options: RunOptions, on_progress: OnProgress, devices: list[str]) -> Placement:
     """`devices` are those to suggest a split over; with fewer than two there is no suggestion."""
-    inquiry, fields = Inquiry(question, on_progress), dict[str, Any]()
-    with inquiry.running():
-        inquiry.tell("reading the graphs", 0.05)
-        fields |= inquiry.ask("questions.placement.worker.partitions")
-        inquiry.notes += fields.pop("notes")
-        plain = _on_one_device(inquiry)
+    context, fields = RunContext(options, on_progress), dict[str, Any]()
+    with context.running():
+        context.tell("reading the graphs", 0.05)
+        fields |= context.ask(ReadPartitions())._asdict()
+        context.notes += fields.pop("notes")
+        plain = _on_one_device(context)
         if len(devices) > 1:
-            fields |= _suggest(inquiry, plain, devices)
+            fields |= _suggest(context, plain, devices)
         configs = [
-            config
-            for config in dict.fromkeys([question.baseline, fields.get("suggestion")])
-            if config and config != plain
+            config for config in dict.fromkeys([options.config, fields.get("suggestion")]) if config and config != plain
         ]
-        timed = compare(inquiry.changed(baseline=plain, configs=configs), inquiry.within("timing", 1), _PATIENCE)
-        inquiry.warnings += timed.warnings
+        timed = compare(context.changed(config=plain, configs=configs), context.within("timing", 1), _PATIENCE)
+        context.warnings += timed.warnings
         fields |= {"baseline": timed.baseline, "trials": timed.trials}
-        inquiry.stop_if_cancelled()
-    return Placement(**inquiry.answer(), **fields)
+        context.stop_if_cancelled()
+    return Placement(**context.answer(), **fields)
 
 
-def _on_one_device(inquiry: Inquiry) -> Config:
+def _on_one_device(context: RunContext) -> Config:
     """The other knobs stay, so that the times differ by the placement alone."""
-    strategy = "single" if inquiry.subject.written.strategy == "mirrored" else None
-    return changed(in_one_process(inquiry.question.baseline), pins=None, strategy=strategy, replicas=None)
+    strategy = "single" if context.workload.written.strategy == "mirrored" else None
+    return changed(in_one_process(context.options.config), pins=None, strategy=strategy, replicas=None)
 
 
-def _suggest(inquiry: Inquiry, plain: Config, devices: list[str]) -> dict[str, Any]:
-    chain = inquiry.ask("questions.placement.worker.layer_chain", plain)
+def _suggest(context: RunContext, plain: Config, devices: list[str]) -> dict[str, Any]:
+    chain = context.ask(ListLayers(), plain)
     timing = changed(plain, xla=False)
-    seen = profile(
-        dataclasses.replace(inquiry.question, baseline=timing), inquiry.within("timing the layers", 0.5), None
-    )
-    inquiry.stop_if_cancelled()
+    seen = profile(context.changed(config=timing), context.within("timing the layers", 0.5), None)
+    context.stop_if_cancelled()
     times = {layer.name: layer.seconds for layer in seen.layers}
     costs = [sum(times.get(part, 0) for part in parts) for _, parts, _ in chain]
     if len(chain) < len(devices) or not sum(costs):
-        inquiry.notes.append(f"There is no suggestion: it takes {len(devices)} layers whose time can be measured.")
+        context.notes.append(f"There is no suggestion: it takes {len(devices)} layers whose time can be measured.")
         return {}
     ends = balanced_cuts(costs, [crossing for _, _, crossing in chain], len(devices))
     spans = dict(zip(devices, itertools.pairwise([0, *ends]), strict=True))
@@ -66,7 +80,7 @@ def _suggest(inquiry: Inquiry, plain: Config, devices: list[str]) -> dict[str, A
         if device != devices[0]
     }
     suggestion = changed(plain, pins=pins, xla=None, device=devices[0] if plain.device else None)
-    transfers = inquiry.ask("questions.placement.worker.partitions", suggestion).get("transfers", [])
+    transfers = context.ask(ReadPartitions(), suggestion).transfers
     return {
         "suggestion": suggestion,
         "suggested_shares": {device: sum(costs[start:end]) / sum(costs) for device, (start, end) in spans.items()},

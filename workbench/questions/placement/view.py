@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import textwrap
+from math import inf
 from typing import Any
 
 import pandas as pd
@@ -13,8 +14,10 @@ from matplotlib.patches import FancyArrowPatch, Rectangle
 from workbench.config import Config
 from workbench.questions.placement.record import DeviceLoad, Placement
 from workbench.views import canvas, plots, wording
+from workbench.views.quiz import QuizItem, which_range
 from workbench.views.rows import Row
 from workbench.views.section import Section, Table, trial_rows, trial_table
+from workbench.views.view import AnswerView
 
 _LISTED, _DRAWN = 20, 5
 _METHOD = (
@@ -176,3 +179,12 @@ def frame(record: Placement) -> pd.DataFrame:
         ("fallback", name, moved.asked, moved.given, 1, None) for moved in record.fallbacks for name in moved.operations
     ]
     return pd.DataFrame(rows, columns=["kind", "name", "device", "to", "count", "bytes"])
+
+
+def quiz(record: Placement) -> list[QuizItem]:
+    spans = {"under 10 kB": (0, 9_999), "10 kB to 1 MB": (10**4, 10**6), "over 1 MB": (10**6 + 1, inf)}
+    sent = (record.bytes_per_step,) * 2 if record.devices else None
+    return [which_range("How much crosses between devices in a step?", spans, sent)]
+
+
+VIEW = AnswerView(section, figure, frame, quiz)

@@ -4,28 +4,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from workbench.results.answer import Answer
-from workbench.results.context import Located
+from workbench.results.step_times import LayerTime, StageTime
 
 Lane = Literal["step", "input", "forward", "backward", "optimizer", "other"]
-
-
-@dataclass(frozen=True, kw_only=True)
-class LayerTime(Located):
-    name: str
-    type: str
-    forward: float | None
-    backward: float | None
-
-    @property
-    def seconds(self) -> float:
-        return (self.forward or 0) + (self.backward or 0)
-
-
-@dataclass(frozen=True, kw_only=True)
-class StageTime(Located):
-    name: str  # the user's function, or else the kind
-    kind: str
-    seconds: float | None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,20 +1,36 @@
 """Where does the profiler see the time go?"""
 
+import functools
+import os
 from pathlib import Path
 from typing import Any
 
-from workbench.measure.context import Inquiry
-from workbench.measure.options import OnProgress, Question
+from workbench.config import Config
+from workbench.measure.arguments import TIMEOUT, read_options, without_cluster
+from workbench.measure.context import RunContext
+from workbench.measure.options import OnProgress, RunOptions, Task, WorkloadInfo
+from workbench.questions.profile.calls import ProfileSteps
 from workbench.questions.profile.record import Profile
+from workbench.results.files import writable_folder
+
+LOGDIR = "logs/"
 
 
-def profile(question: Question, on_progress: OnProgress, logdir: Path | None) -> Profile:
-    inquiry = Inquiry(question, on_progress)
+def profile_task(
+    workload: WorkloadInfo, config: Config | None, logdir: str | os.PathLike[str] = LOGDIR, timeout: float = TIMEOUT
+) -> Task[Profile]:
+    options = without_cluster(read_options(workload, config, timeout))
+    return Task(options, functools.partial(profile, logdir=writable_folder(logdir, "The trace", "logdir")))
+
+
+def profile(options: RunOptions, on_progress: OnProgress, logdir: Path | None) -> Profile:
+    context = RunContext(options, on_progress)
     fields: dict[str, Any] = {}
-    with inquiry.running():
-        inquiry.tell("profiling", 0.1)
-        for learnt in inquiry.probe("questions.profile.worker.profiling", logdir=logdir).messages():
-            inquiry.notes += learnt.pop("notes", [])
+    with context.running():
+        context.tell("profiling", 0.1)
+        client = context.start(ProfileSteps(logdir))
+        while (learnt := client.receive()) is not None:
+            context.notes += learnt.pop("notes", [])
             fields |= learnt
-            inquiry.tell("reading the trace", 0.8)
-    return Profile(**inquiry.answer(), **fields, logdir=str(logdir) if logdir and fields else None)
+            context.tell("reading the trace", 0.8)
+    return Profile(**context.answer(), **fields, logdir=str(logdir) if logdir and fields else None)

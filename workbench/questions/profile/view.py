@@ -6,9 +6,11 @@ from matplotlib.figure import Figure
 
 from workbench.questions.profile.record import Profile
 from workbench.views import canvas, wording
+from workbench.views.quiz import QuizItem
 from workbench.views.section import Section, Table
+from workbench.views.view import AnswerView
 
-_CHARTED, _LISTED = 10, 40
+_CHARTED, _LISTED, _QUIZZED = 10, 40, 8  # layers at most
 _LANES = {
     "input": canvas.ORANGE,
     "forward": canvas.SKY,
@@ -128,3 +130,15 @@ def frame(record: Profile) -> pd.DataFrame:
     ]
     rows += [("stage", x.name, x.kind, None, None, x.seconds, x.file, x.line) for x in record.stages]
     return pd.DataFrame(rows, columns=["part", "name", "type", "forward", "backward", "seconds", "file", "line"])
+
+
+def quiz(record: Profile) -> list[QuizItem]:
+    costly = sorted(record.layers, key=lambda layer: -layer.seconds)[:_QUIZZED]
+    if len(costly) < 2:
+        return []
+    # A profile has no intervals, and its shares move by about a tenth from run to run.
+    right = [layer.name for layer in costly if layer.seconds > 0.9 * costly[0].seconds]
+    return [QuizItem("Which layer takes longest?", [layer.name for layer in record.layers if layer in costly], right)]
+
+
+VIEW = AnswerView(section, figure, frame, quiz)

@@ -6,12 +6,14 @@ from typing import Literal
 from workbench.config import schemes
 from workbench.config.schemes import Medium, Name, Scheme
 from workbench.config.values import count, one_of, positive, read_argument
+from workbench.errors import BadValueError
 from workbench.results.answer import Answer
+from workbench.results.base import MayFail
 from workbench.results.trial import Status
 
 
 @dataclass(frozen=True, kw_only=True)
-class ScalePoint:
+class ScalePoint(MayFail):
     """One scheme on one number of replicas. Seconds and bytes are for a step, in which each replica takes a batch."""
 
     scheme: Name
@@ -92,7 +94,7 @@ class Scaling(Answer):
     ) -> float:
         """The predicted examples/s of replicas that each have a machine like this one's share."""
         if self.costs is None:
-            raise ValueError("Nothing was measured to predict from. Run scale again.")
+            raise BadValueError("Nothing was measured to predict from. Run scale again.")
         name = read_argument("scheme", read_scheme, scheme)
         chosen = Scheme.of(name, read_argument("replicas", count, replicas), redundancy)
         shared = read_argument("medium", one_of(dict.fromkeys(schemes.MEDIA, ())), medium)

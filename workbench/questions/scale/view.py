@@ -11,8 +11,11 @@ from matplotlib.ticker import EngFormatter
 from workbench.config.schemes import NAMES
 from workbench.measure.statistics import verdict
 from workbench.questions.scale.record import ScalePoint, Scaling
+from workbench.results.base import saved_fields
 from workbench.views import canvas, wording
+from workbench.views.quiz import QuizItem, which_is_best
 from workbench.views.section import Section, Table
+from workbench.views.view import AnswerView
 
 _LOOKS = {
     "all_reduce": ("all-reduce", canvas.BLUE, "o"),
@@ -195,5 +198,14 @@ def _predicted(axes: Axes, record: Scaling) -> None:
 
 
 def frame(record: Scaling) -> pd.DataFrame:
-    derived = ("efficiency", "communication")
-    return pd.DataFrame([vars(point) | {name: getattr(point, name) for name in derived} for point in record.points])
+    names = [*saved_fields(ScalePoint), "efficiency", "communication"]
+    return pd.DataFrame([{name: getattr(point, name) for name in names} for point in record.points])
+
+
+def quiz(record: Scaling) -> list[QuizItem]:
+    most = max((point.replicas for point in record.points), default=1)
+    gains = {str(point.scheme): point.interval for point in record.points if point.replicas == most > 1}
+    return which_is_best(f"Which scheme is fastest with {most} replicas?", gains)
+
+
+VIEW = AnswerView(section, figure, frame, quiz)

@@ -1,12 +1,11 @@
 """`Tuning`: the best setting found, and what each of its knobs is worth."""
 
-import math
 from dataclasses import dataclass, field
 from typing import Literal
 
 from workbench.questions.check.record import Check
-from workbench.questions.diagnose.record import Split
 from workbench.results.answer import Answer
+from workbench.results.step_times import Split
 from workbench.results.trial import Trial
 
 
@@ -34,12 +33,3 @@ class Tuning(Answer):
             if not front or (trial.speedup or 0) > (front[-1].speedup or 0):
                 front.append(trial)
         return front
-
-
-def break_even_step(trial: Trial, baseline: Trial) -> int | None:
-    """The step at which a faster trial has made up for its longer start; 1 if it starts as quickly."""
-    batch, speedup = trial.effective.batch_size, trial.speedup
-    if not (batch and speedup and speedup > 1 and trial.throughput and trial.startup and baseline.startup):
-        return None
-    saved_per_step = batch * (speedup - 1) / trial.throughput
-    return max(1, math.ceil((trial.startup - baseline.startup) / saved_per_step))

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 import time
 from collections.abc import Iterator
@@ -10,65 +11,82 @@ from typing import Any
 
 from workbench.config import Config, changed
 from workbench.config.knobs import KNOBS
-from workbench.measure.candidate import Arm
-from workbench.measure.context import Failed, Inquiry
-from workbench.measure.options import OnProgress, Progress, Question
+from workbench.config.values import duration, read_argument
+from workbench.measure.arguments import Size, checked, read_options
+from workbench.measure.candidate import Candidate
+from workbench.measure.client import RunFailed
+from workbench.measure.context import RunContext
+from workbench.measure.options import OnProgress, Progress, RunOptions, Task, WorkloadInfo
 from workbench.measure.split import measure_split
 from workbench.measure.statistics import Estimate
+from workbench.protocol.calls import Burst
 from workbench.protocol.messages import Failure
 from workbench.questions.check.record import Check
 from workbench.questions.check.run import check
 from workbench.questions.code.run import code
-from workbench.questions.diagnose.record import Split
-from workbench.questions.tune.record import Tuning, break_even_step
+from workbench.questions.tune.record import Tuning
 from workbench.questions.tune.search import Deadline, Search
-from workbench.questions.tune.space import Knobs, Space
+from workbench.questions.tune.space import Knobs, Space, read_knobs
+from workbench.results.step_times import Split
+from workbench.results.trial import break_even_step
 from workbench.runner.process import Cancelled
 
+TUNE_BUDGET = 120.0
 _GROUP = 4
 _WORTH = 1.01  # a knob that is worth less adds nothing
 _LEAST_FINAL_TURNS, _FINAL_TURNS, _MOST_FINAL_TURNS = 4, 10, 32
 _WRITING_SECONDS = 0.5
 
 
-def tune(question: Question, on_progress: OnProgress, budget: float, knobs: Knobs, split: Split | None) -> Tuning:
+def tune_task(
+    workload: WorkloadInfo, budget: object, max_memory: Size, knobs: object, split: Split | None
+) -> Task[Tuning]:
     """`split` comes from an earlier diagnosis of the code as written, if there is one."""
-    cancel = question.limits.cancel
+    seconds, read = read_argument("budget", duration, budget), read_knobs(knobs)
+    for name, values in read.items():
+        for value in values or ():
+            checked(workload, Config(**{name: value}))
+    work = functools.partial(tune, budget=seconds, knobs=read, split=split)
+    return Task(read_options(workload, max_memory=max_memory), work)
+
+
+def tune(options: RunOptions, on_progress: OnProgress, budget: float, knobs: Knobs, split: Split | None) -> Tuning:
+    cancel = options.limits.cancel
     deadline, last = Deadline(cancel, max(budget - _WRITING_SECONDS, 0.8 * budget)), Deadline(cancel, 1.05 * budget)
 
-    def until(end: Deadline, **fields: Any) -> Question:
-        return dataclasses.replace(question, limits=dataclasses.replace(question.limits, cancel=end), **fields)
+    def until(end: Deadline, **fields: Any) -> RunOptions:
+        return dataclasses.replace(options, limits=dataclasses.replace(options.limits, cancel=end), **fields)
 
     def by_the_clock(progress: Progress) -> None:
-        on_progress(Progress(progress.activity, min(1.0, inquiry.seconds / budget)))
+        on_progress(Progress(progress.activity, min(1.0, context.seconds / budget)))
 
-    inquiry = Inquiry(until(deadline), by_the_clock)
-    tuner = _Tuner(inquiry, deadline, knobs, split)
-    with inquiry.running():
+    context = RunContext(until(deadline), by_the_clock)
+    tuner = _Tuner(context, deadline, knobs, split)
+    with context.running():
         tuner.run()
     fields = tuner.fields()
-    if inquiry.status == "cancelled" and not cancel.is_set():
-        inquiry.status, inquiry.message = "ok", ""
-    if inquiry.status == "ok" and not fields["trials"] and not tuner.nothing_to_try:
-        needed = max(20, 10 * math.ceil(tuner.search.arm_seconds), math.ceil(2 * budget))
-        inquiry.status = "timeout"
-        inquiry.message = f"The budget of {budget:g} s ended before a setting was measured. Give it {needed} s or more."
+    if context.status == "cancelled" and not cancel.is_set():
+        context.failure = None
+    if context.status == "ok" and not fields["trials"] and not tuner.nothing_to_try:
+        needed = max(20, 10 * math.ceil(tuner.search.candidate_seconds), math.ceil(2 * budget))
+        message = f"The budget of {budget:g} s ended before a setting was measured. Give it {needed} s or more."
+        context.failure = Failure("timeout", message)
     if (best := fields["best"]) and best.config != Config():
         if not tuner.confirmed:
-            inquiry.warnings.append("It ended before the winner was measured afresh, so the gain may be overstated.")
+            context.warnings.append("It ended before the winner was measured afresh, so the gain may be overstated.")
         if untested := [name for name in best.config.to_dict() if name not in fields["contributions"]]:
-            inquiry.notes.append(f"There was no time to try the winner without {', '.join(untested)}.")
-        fields["code"] = code(until(last, baseline=best.config), by_the_clock).text
-    return Tuning(**inquiry.answer(), **fields, budget=budget, max_memory=question.limits.max_memory)
+            context.notes.append(f"There was no time to try the winner without {', '.join(untested)}.")
+        fields["code"] = code(until(last, config=best.config), by_the_clock).text
+    return Tuning(**context.answer(), **fields, budget=budget, max_memory=options.limits.max_memory)
 
 
 class _Tuner:
-    def __init__(self, inquiry: Inquiry, deadline: Deadline, knobs: Knobs, split: Split | None) -> None:
-        self.inquiry, self.deadline, self.knobs, self.split = inquiry, deadline, knobs, split
-        self.search = Search(inquiry, deadline)
+    def __init__(self, context: RunContext, deadline: Deadline, knobs: Knobs, split: Split | None) -> None:
+        self.context, self.deadline, self.knobs, self.split = context, deadline, knobs, split
+        self.search = Search(context, deadline)
         self.contributions: dict[str, Estimate] = {}
         self.checks: list[Check] = []
-        self.final: list[Arm] = []  # the baseline and the winner, afresh
+        self.final: list[Candidate] = []  # the baseline and the winner, afresh
         self.nothing_to_try = False
 
     @property
@@ -76,21 +94,21 @@ class _Tuner:
         return bool(self.final) and (len(self.final[1].turns) >= _LEAST_FINAL_TURNS or bool(self.final[1].failure))
 
     def run(self) -> None:
-        search, subject = self.search, self.inquiry.subject
+        search, workload = self.search, self.context.workload
         if self.split:
-            self.inquiry.heat.start([search.baseline])
+            self.context.scheduler.start([search.baseline])
             for _ in range(2):
-                self.inquiry.heat.round(search.baseline, [])
+                self.context.scheduler.round(search.baseline, [])
         if not self.split or search.baseline.failure:
-            self.split = measure_split(self.inquiry, search.baseline, rounds=2, fusing=False)
-        search.arm_seconds = max(1.0, self.inquiry.seconds / 2)
+            self.split = measure_split(self.context, search.baseline, rounds=2, fusing=False)
+        search.candidate_seconds = max(1.0, self.context.seconds / 2)
         self._refuse_if_over_limit()
-        space = Space(subject, self.knobs, search.baseline.readback.effective, self.split)
+        space = Space(workload, self.knobs, search.baseline.readback.effective, self.split)
         self.nothing_to_try = not (space.neighbours(Config()) or space.neighbours(Config(), learning=True))
         learning = any(KNOBS[name].changes_learning for name in space.values)
         if learning or self.nothing_to_try:
-            unusable = subject.unavailable.items()
-            self.inquiry.notes += [f"{name} cannot apply: {why}." for name, why in unusable if name in self.knobs]
+            unusable = workload.unavailable.items()
+            self.context.notes += [f"{name} cannot apply: {why}." for name, why in unusable if name in self.knobs]
 
         with self._holding_back(min(self._final_seconds(), self.deadline.left / 3)):
             for_checks = 0.6 * self.deadline.left * learning
@@ -114,31 +132,33 @@ class _Tuner:
         except Cancelled:
             if self.deadline.cancel.is_set():
                 raise
-            for arm in self.search.arms.values():
-                arm.drop_if_ended()
+            for candidate in self.search.candidates.values():
+                candidate.drop_if_ended()
         finally:
             self.deadline.held_back = 0
 
     def _final_seconds(self) -> float:
         """To start the baseline and the winner afresh, and to take their turns."""
-        arms = (self.search.baseline, self.search.best)
-        turns = sum(1.3 * fmean(turn.seconds for turn in arm.turns) for arm in arms if arm.turns)
-        planning = sum(2.5 for arm in arms if arm.readback.effective.cache)
-        return 1 + max(arm.readback.startup or 0 for arm in arms) + planning + _FINAL_TURNS * turns
+        candidates = (self.search.baseline, self.search.best)
+        turns = sum(
+            1.3 * fmean(turn.seconds for turn in candidate.turns) for candidate in candidates if candidate.turns
+        )
+        planning = sum(2.5 for candidate in candidates if candidate.readback.effective.cache)
+        return 1 + max(candidate.readback.startup or 0 for candidate in candidates) + planning + _FINAL_TURNS * turns
 
     def _room_to_search(self, for_checks: float) -> int:
         stripping = len(self.search.best.config.to_dict()) + 1
-        later = stripping + math.ceil(for_checks / self.search.arm_seconds)
+        later = stripping + math.ceil(for_checks / self.search.candidate_seconds)
         return max(0, min(_GROUP, self.search.room - later))
 
     def _refuse_if_over_limit(self) -> None:
-        limit, peak = self.inquiry.question.limits.max_memory, self.inquiry.trial(self.search.baseline).peak or 0
+        limit, peak = self.context.options.limits.max_memory, self.context.trial(self.search.baseline).peak or 0
         if limit and peak > limit:
             message = (
                 f"The code as written peaks at {peak / 1e6:,.0f} MB, above max_memory ({limit / 1e6:,.0f} MB). "
                 "Raise the limit, or run capacity to find a setting that fits."
             )
-            raise Failed(Failure("out_of_memory", message))
+            raise RunFailed(Failure("out_of_memory", message))
 
     def _change_learning(self, space: Space) -> None:
         """Take the fastest change to what is learnt that passes its check, and go on from there."""
@@ -149,19 +169,19 @@ class _Tuner:
             if not any(map(self._passes, search.challenge(search.untried(further)[: 2 * _GROUP], promote=False))):
                 return
 
-    def _passes(self, arm: Arm) -> bool:
-        config: Config | None = arm.config
+    def _passes(self, candidate: Candidate) -> bool:
+        config: Config | None = candidate.config
         while config:
-            least = 6 * self.search.arm_seconds
+            least = 6 * self.search.candidate_seconds
             if self.deadline.left < least:
-                self.inquiry.notes.append("A faster setting that changes learning is left out: no time to check it.")
+                self.context.notes.append("A faster setting that changes learning is left out: no time to check it.")
                 return False
             budget = max(self.deadline.left / 4, least)
-            result = check(self.inquiry.changed(baseline=config), self.inquiry.within("checking", 1), 3, budget, None)
-            self.inquiry.stop_if_cancelled()
+            result = check(self.context.changed(config=config), self.context.within("checking", 1), 3, budget, None)
+            self.context.stop_if_cancelled()
             self.checks.append(result)
             if result.verdict == "learns":
-                self.search.best = self.search.arm(config)
+                self.search.best = self.search.candidate(config)
                 return True
             config = result.scalings.get("square root") if "learning_rate" in self.knobs else None
         return False
@@ -173,12 +193,18 @@ class _Tuner:
             # What a knob is worth hardly changes when others that are worth nothing go.
             sure = {name for name, ratio in self.contributions.items() if ratio.value >= _WORTH}
             names = [name for name in best.config.to_dict() if name not in sure | best.ignored.keys()]
-            without = {name: search.arm(changed(best.config, **{name: None})) for name in names}
-            unknown = [arm for arm in without.values() if not arm.failure and not search.ratio(best, arm)]
+            without = {name: search.candidate(changed(best.config, **{name: None})) for name in names}
+            unknown = [
+                candidate
+                for candidate in without.values()
+                if not candidate.failure and not search.ratio(best, candidate)
+            ]
             try:
                 search.race(unknown[: max(1, search.room - 1)], "trying each knob's worth", 1 / _WORTH)
             finally:
-                ratios = {name: ratio for name, arm in without.items() if (ratio := search.ratio(best, arm))}
+                ratios = {
+                    name: ratio for name, candidate in without.items() if (ratio := search.ratio(best, candidate))
+                }
                 self.contributions |= ratios
                 # A knob that changes learning stays: the check was of them together.
                 idle = [n for n, ratio in ratios.items() if ratio.value < _WORTH and not KNOBS[n].changes_learning]
@@ -187,37 +213,39 @@ class _Tuner:
             if not idle:
                 return
             if len(idle) > 1:  # all at once, unless they stood in for each other
-                stripped = search.arm(changed(best.config, **dict.fromkeys(idle)))
+                stripped = search.candidate(changed(best.config, **dict.fromkeys(idle)))
                 search.race([stripped], "trying each knob's worth", 1 / _WORTH)
                 search.best = stripped if search.over(stripped, search.best) > 1 / _WORTH**2 else search.best
             search.rest()
 
     def _confirm(self) -> None:
         """The luckiest of many overstates its gain. The number of turns depends on the clock alone."""
-        search, heat = self.search, self.inquiry.heat
+        search, scheduler = self.search, self.context.scheduler
         winner = changed(search.best.config, **dict.fromkeys(search.best.ignored))
-        self.inquiry.end_workers()
+        self.context.end_workers()
         if winner == Config():
             return
-        baseline = self.inquiry.arm(Config(), search.unlimited)
-        self.final = [baseline, self.inquiry.arm(winner, planning="thorough")]
-        heat.start(self.final, fresh=True)
+        baseline = self.context.candidate(Config(), search.unlimited)
+        self.final = [baseline, self.context.candidate(winner, burst=Burst(planning="thorough"))]
+        scheduler.start(self.final, fresh=True)
         for _ in range(_MOST_FINAL_TURNS):
             started = time.monotonic()
-            self.inquiry.tell("measuring the winner afresh")
-            heat.round(baseline, self.final[1:])
+            self.context.tell("measuring the winner afresh")
+            scheduler.round(baseline, self.final[1:])
             if self.deadline.left < 1.5 * (time.monotonic() - started):
                 return
 
     def fields(self) -> dict[str, Any]:
-        search, trial = self.search, self.inquiry.trial
+        search, trial = self.search, self.context.trial
         first, winner = self.final if self.confirmed else (search.baseline, search.best)
         baseline = trial(first, is_baseline=True) if first.turns else None
-        trials = {config: trial(arm) for config, arm in (search.arms | {winner.config: winner}).items()}
+        trials = {
+            config: trial(candidate) for config, candidate in (search.candidates | {winner.config: winner}).items()
+        }
         trials = {config: t for config, t in trials.items() if t.status != "cancelled" and config != Config()}
         best = trials.get(winner.config)
         if best is None or best.verdict != "faster" or baseline is None:
-            fits = baseline and baseline.status == "ok" and self.inquiry.status != "out_of_memory"
+            fits = baseline and baseline.status == "ok" and self.context.status != "out_of_memory"
             best = baseline if fits else None
         kept = {name: ratio for name, ratio in self.contributions.items() if best and name in best.config.to_dict()}
         if best and best.speedup and len(knobs := best.config.to_dict()) == 1:

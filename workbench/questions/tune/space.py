@@ -5,8 +5,9 @@ from typing import Any
 
 from workbench.config import Config, changed
 from workbench.config.knobs import KNOBS, unknown_knob
-from workbench.measure.options import Subject
-from workbench.questions.diagnose.record import Split
+from workbench.errors import BadTypeError, BadValueError
+from workbench.measure.options import WorkloadInfo
+from workbench.results.step_times import Split
 
 Knobs = dict[str, tuple[Any, ...] | None]  # None leaves the values to the tuner
 
@@ -22,35 +23,35 @@ def read_knobs(knobs: object) -> Knobs:
     if isinstance(knobs, str):
         knobs = [knobs]
     if not isinstance(knobs, Iterable):
-        raise TypeError(f"knobs must be a list of names, or a dict of names and their values, but got {knobs!r}.")
+        raise BadTypeError(f"knobs must be a list of names, or a dict of names and their values, but got {knobs!r}.")
     read: Knobs = {}
     for name, values in knobs.items() if isinstance(knobs, Mapping) else ((name, None) for name in knobs):
         if name not in KNOBS:
-            raise ValueError(unknown_knob(str(name)))
+            raise BadValueError(unknown_knob(str(name)))
         several = isinstance(values, Iterable) and not isinstance(values, str | Mapping)
         given = None if values is None else values if several else [values]
         read[name] = None if given is None else tuple(getattr(Config(**{name: value}), name) for value in given)
     if not read or () in read.values():
-        raise ValueError('knobs is empty, or one has no values. Name some, as in knobs=["xla", "prefetch"].')
+        raise BadValueError('knobs is empty, or one has no values. Name some, as in knobs=["xla", "prefetch"].')
     return read
 
 
 class Space:
-    def __init__(self, subject: Subject, knobs: Knobs, written: Config, split: Split) -> None:
+    def __init__(self, workload: WorkloadInfo, knobs: Knobs, written: Config, split: Split) -> None:
         """`written` is the baseline as it read back."""
-        self._subject, self._written, self._split = subject, written, split
+        self._workload, self._written, self._split = workload, written, split
         self._model_seconds = split.step - split.input - (split.recompiling or 0)
         self.values: dict[str, list[Any]] = {}
         for name, given in knobs.items():
             own = self._own_values(name)
             ranked = own if given is None else sorted(given, key=lambda v: own.index(v) if v in own else len(own))
             values = [value for value in ranked if value is not None and value != getattr(written, name)]
-            if values and name not in subject.unavailable:
+            if values and name not in workload.unavailable:
                 self.values[name] = values
 
     def _own_values(self, name: str) -> list[Any]:
         """The most promising first."""
-        machine, written = self._subject.machine, self._written
+        machine, written = self._workload.machine, self._written
         fused = [128, 32, 8] if self._model_seconds < 0.004 else [8, 32] if self._model_seconds < 0.03 else [4]
         values: dict[str, list[Any]] = {
             "cache": [True],

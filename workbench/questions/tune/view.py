@@ -1,5 +1,7 @@
 """The winner, what each of its knobs is worth, and the front of throughput against memory."""
 
+from math import inf
+
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -8,8 +10,10 @@ from workbench.config import Config
 from workbench.questions.tune.record import Tuning
 from workbench.views import canvas, sentence, wording
 from workbench.views.frame import trial_frame
+from workbench.views.quiz import QuizItem, which_range
 from workbench.views.rows import Row
 from workbench.views.section import Section, Table, trial_rows, trial_table
+from workbench.views.view import AnswerView
 
 _METHOD = (
     "Settings raced the best so far in short heats, and losers left after three turns. The winner was then measured "
@@ -112,3 +116,12 @@ def frame(record: Tuning) -> pd.DataFrame:
     rows = _rows(record)
     marks = {"best": [row.trial == record.best for row in rows], "front": [row.trial in record.front for row in rows]}
     return trial_frame(rows).assign(**marks)
+
+
+def quiz(record: Tuning) -> list[QuizItem]:
+    spans = {"under 1.5×": (0, 1.5), "1.5× to 3×": (1.5, 3.0), "over 3×": (3, inf)}
+    gain = (record.best.interval or (1.0, 1.0)) if record.best else None
+    return [which_range("What speed-up does the search find?", spans, gain)]
+
+
+VIEW = AnswerView(section, figure, frame, quiz)

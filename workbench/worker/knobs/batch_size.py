@@ -13,8 +13,9 @@ from workbench.capture.stages import (
     data_branches,
     last_prefetch,
     linked,
+    without,
 )
-from workbench.compat.tensorflow_private import rebatch
+from workbench.compat.datasets import rebatch
 from workbench.config import Config
 from workbench.protocol.messages import Readback
 from workbench.worker.pipeline.caching import with_cache
@@ -30,10 +31,6 @@ def rewrite(pipeline: Stage, config: Config, readback: Readback) -> Stage:
     if config.prefetch is not None:
         pipeline = _with_prefetch(pipeline, AUTOTUNE if config.prefetch == "auto" else config.prefetch)
     return pipeline
-
-
-def without(pipeline: Stage, kind: str) -> Stage:
-    return pipeline.rewritten(lambda stage: stage.input if stage.kind == kind and stage.input else stage)
 
 
 def _with_batch_size(pipeline: Stage, size: int, readback: Readback) -> Stage:

@@ -1,7 +1,5 @@
 """The knobs that act on how the training step is compiled."""
 
-import contextlib
-from collections.abc import Iterator
 from typing import Any
 
 from workbench.capture.describe import xla_obstacle
@@ -16,14 +14,3 @@ def apply_step_knobs(model: Any, config: Config, readback: Readback, strategys_o
         readback.ignored["xla"] = obstacle
     model.jit_compile = bool(xla and not obstacle)
     model.steps_per_execution = config.steps_per_execution or model.steps_per_execution
-
-
-@contextlib.contextmanager
-def plain_steps(model: Any) -> Iterator[None]:
-    """For evaluation, which need not be compiled, and which Keras cannot fuse under several replicas."""
-    own = model.jit_compile, model.steps_per_execution
-    model.jit_compile, model.steps_per_execution = False, 1
-    try:
-        yield
-    finally:
-        model.jit_compile, model.steps_per_execution = own

@@ -12,18 +12,20 @@ from typing import Any, NoReturn
 import tensorflow as tf
 
 from workbench.config.replication import Replication, replication
+from workbench.errors import WorkloadError
+from workbench.protocol.calls import ReadSlurmHosts
 from workbench.protocol.hosts import Hosts
+from workbench.protocol.job import Job
 from workbench.protocol.messages import Failure
-from workbench.worker.job import Job, entry
 from workbench.worker.strategies import isolation
-from workbench.worker.strategies.rendezvous import Lines
+from workbench.worker.strategies.rendezvous import Rendezvous
 
 
 @dataclass(frozen=True)
 class Cluster:
     replication: Replication
     hosts: Hosts
-    lines: Lines
+    rendezvous: Rendezvous
     is_local: bool
     peers: list[int]  # the process ids of the other tasks, for the chief of a local cluster
 
@@ -38,7 +40,7 @@ class Cluster:
         )
 
 
-def join(job: Job, hosts: Hosts | None = None) -> Cluster | None:
+def join(job: Job[Any, Any], hosts: Hosts | None = None) -> Cluster | None:
     """The cluster that the job's Config asks for, if any. Call it before TensorFlow's first operation.
 
     Under a synchronous strategy it returns in every task, and all go on alike. Only the chief's messages count.
@@ -52,7 +54,7 @@ def join(job: Job, hosts: Hosts | None = None) -> Cluster | None:
     return start_local(job, asked, asked.replicas + 2 * with_server, servers=int(with_server))
 
 
-def start_local(job: Job, asked: Replication, tasks: int, servers: int = 0) -> Cluster:
+def start_local(job: Job[Any, Any], asked: Replication, tasks: int, servers: int = 0) -> Cluster:
     if not job.workload.open_cluster:
         isolation.enter_private_network()
     os.environ["no_grpc_proxy"] = "127.0.0.1"  # noqa: SIM112 - gRPC's own spelling
@@ -70,18 +72,18 @@ def start_local(job: Job, asked: Replication, tasks: int, servers: int = 0) -> C
     return _assemble(job, asked, hosts, True, peers)
 
 
-def _assemble(job: Job, asked: Replication, hosts: Hosts, is_local: bool, peers: list[int]) -> Cluster:
+def _assemble(job: Job[Any, Any], asked: Replication, hosts: Hosts, is_local: bool, peers: list[int]) -> Cluster:
     job.follows = hosts.rank > 0
-    cluster = Cluster(asked, hosts, Lines(hosts, repr(job.config)), is_local, peers)
+    cluster = Cluster(asked, hosts, Rendezvous(hosts, repr(job.config)), is_local, peers)
 
     def on_end(lost: int | None) -> NoReturn:
         if lost is not None:
-            job.report(Failure("failed", f"The cluster lost {hosts.name(lost)}. Run it again.", lost=True))
+            job.report_end(Failure("failed", f"The cluster lost {hosts.name(lost)}. Run it again.", lost=True))
         elif not is_local:
-            job.report(None)
+            job.report_end(None)
         os._exit(0)
 
-    cluster.lines.watch(on_end)
+    cluster.rendezvous.watch(on_end)
     if hosts.servers and hosts.rank:
         _serve(cluster)
     return cluster
@@ -96,14 +98,13 @@ def _serve(cluster: Cluster) -> None:
     threading.Event().wait()
 
 
-@entry
-def slurm_hosts(_: Job, environment: dict[str, str]) -> Hosts | str:
-    """The tasks of this job step, or why they cannot be read."""
-    os.environ.update(environment)
+@ReadSlurmHosts.handler
+def slurm_hosts(_: Job[Hosts], call: ReadSlurmHosts) -> Hosts:
+    os.environ.update(call.variables)
     try:
         # It lists only tasks that get a GPU, so it is told of enough. Which ones a task sees is left to Slurm.
-        gpus = {"gpus_per_node": int(environment["SLURM_STEP_NUM_TASKS"]), "gpus_per_task": 1, "auto_set_gpu": False}
+        gpus = {"gpus_per_node": int(call.variables["SLURM_STEP_NUM_TASKS"]), "gpus_per_task": 1, "auto_set_gpu": False}
         resolver = tf.distribute.cluster_resolver.SlurmClusterResolver(**gpus)
         return Hosts(tuple(resolver.cluster_spec().as_dict()["worker"]), 0, resolver.get_task_info()[1])
     except (RuntimeError, ValueError, KeyError, IndexError) as error:
-        return str(error).partition(". ")[0]
+        raise WorkloadError(str(error).partition(". ")[0]) from error

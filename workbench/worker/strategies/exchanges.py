@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from workbench.config.schemes import DISAGREE, Scheme
+from workbench.config.schemes import DISAGREE_CODE, Scheme
 from workbench.worker.strategies.link import Link
 
 _TOLERANCE = 1e-3
@@ -102,7 +102,7 @@ class Exchange:
         spread = tf.scatter_nd([[shard] for shard in gradients], own, [workers])
         totals = tf.gather(self._link.all_reduce("checksums", self._ranks, spread), list(gradients))
         allowed = 0 if self._exact else _TOLERANCE * tf.abs(totals)
-        return tf.debugging.Assert(~tf.reduce_any(tf.abs(own * r - totals) > allowed), [DISAGREE])
+        return tf.debugging.Assert(~tf.reduce_any(tf.abs(own * r - totals) > allowed), [DISAGREE_CODE])
 
     def _checksum(self, gradient: Any) -> Any:
         if self._exact:

@@ -21,7 +21,7 @@ _GREETING_SECONDS = 2.0
 _KEEP_ALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 4}
 
 
-class Lines:
+class Rendezvous:
     """The chief's line to each task, or a task's to the chief."""
 
     def __init__(self, hosts: Hosts, purpose: str) -> None:

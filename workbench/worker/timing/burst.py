@@ -1,51 +1,54 @@
 """The entry point of a timed worker: restore the workload, apply a Config, and take turns."""
 
 import time
+from typing import NoReturn
 
 from workbench.capture.building import build
 from workbench.config import changed
-from workbench.protocol.hosts import Hosts
-from workbench.protocol.messages import Part, Planning, Reading, Traced, Turn
+from workbench.protocol.calls import Burst, Planning, SpareBurst
+from workbench.protocol.entry_point import Request
+from workbench.protocol.job import Job
+from workbench.protocol.messages import Traced, Turn, TurnReport
 from workbench.worker.feed import may_wait, steps_in
-from workbench.worker.job import Job, entry
-from workbench.worker.loop import Script
+from workbench.worker.loop import Controller
 from workbench.worker.pipeline.samples import without_waits
 from workbench.worker.retracing import TraceCounter
-from workbench.worker.setup import Setup
+from workbench.worker.setup import Setup, take_request
 from workbench.worker.strategies.cluster import join
 from workbench.worker.timing import parts, turns
 from workbench.worker.timing.later_epochs import Plan, Planner
 
+BurstJob = Job[Traced | TurnReport, Request]
 
-@entry
-def main(
-    job: Job, part: Part = "whole", fused: int = 1, planning: Planning = "usual", hosts: Hosts | None = None
-) -> None:
-    setup = Setup(job.workload, job.config, cluster=join(job, hosts))
+
+@Burst.handler
+def burst(job: BurstJob, call: Burst) -> NoReturn:
+    setup = Setup(job.workload, job.config, cluster=join(job, call.hosts))
     setup.draw_alike()
     setup.apply()
-    parts.isolate(setup, part, fused)
-    _Burst(job, setup, planning).run()
+    parts.isolate(setup, call.part, call.fused)
+    _Burst(job, setup, call.planning).run()
 
 
-@entry
-def spare(job: Job) -> None:
-    """Restore the workload ahead of need, and wait for a request that leaves the process's own knobs alone."""
+@SpareBurst.handler
+def spare_burst(job: BurstJob, _: SpareBurst) -> NoReturn:
     setup = Setup(job.workload, job.config)
     if setup.pipeline:
         build(without_waits(setup.pipeline))
-    job.take(job.pause(Traced()))
+    request = job.pause(Traced())
+    assert request
+    take_request(job, request)
     _Burst(job, setup.apply(job.config)).run()
 
 
 class _Burst:
-    def __init__(self, job: Job, setup: Setup, planning: Planning = "usual") -> None:
+    def __init__(self, job: BurstJob, setup: Setup, planning: Planning = "usual") -> None:
         self.job, self.setup, self.readback, self.planning = job, setup, setup.readback, planning
         self.cpu_seconds = 0.0
         self.loop = setup.loop()
         self.traces = TraceCounter()
 
-    def run(self) -> None:
+    def run(self) -> NoReturn:
         setup = self.setup
         fused, in_processes = setup.model.steps_per_execution, setup.strategy.in_processes
         if self.planning == "brief" and not in_processes:
@@ -74,8 +77,9 @@ class _Burst:
             self.loop.run(arguments, self._miniature_turns(plan))
         waits = may_wait(plan.pipeline if plan else setup.arguments["x"])
         self.loop.run(arguments, turns.take_turns(self.loop, steps_in(arguments), waits, self._report))
+        raise AssertionError("Only the kernel ends a burst.")
 
-    def _miniature_turns(self, plan: Plan) -> Script[None]:
+    def _miniature_turns(self, plan: Plan) -> Controller[None]:
         assert plan.corrected
         first = yield from turns.whole_epochs(self.loop)
         yield from turns.take_epoch_turns(self.loop, plan.corrected(first), self._report, plan.corrected)
@@ -89,7 +93,7 @@ class _Burst:
         readback.retracing = self.traces.findings()
         devices = self.setup.devices
         used = devices.cpu_seconds()
-        reading = Reading(
+        report = TurnReport(
             turn,
             readback,
             devices.peak_host_memory() + readback.unheld_memory,
@@ -100,4 +104,4 @@ class _Burst:
         self.cpu_seconds = used
         if pause:
             self.loop.before_pause()
-        (self.job.pause if pause else self.job.send)(reading)
+        (self.job.pause if pause else self.job.send)(report)

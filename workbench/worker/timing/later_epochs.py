@@ -7,7 +7,8 @@ from typing import Any
 
 from workbench.capture.building import build, source, then
 from workbench.capture.stages import Stage, linked
-from workbench.protocol.messages import Planning, Readback, Turn
+from workbench.protocol.calls import Planning
+from workbench.protocol.messages import Readback, Turn
 from workbench.worker.feed import for_fit
 from workbench.worker.loop import Loop
 from workbench.worker.pipeline import samples

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from workbench.capture.building import source
 from workbench.compat import keras_private
-from workbench.protocol.messages import Part
+from workbench.protocol.calls import Part
 from workbench.worker.pipeline import samples
 from workbench.worker.setup import Setup
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from workbench.protocol.messages import Turn
-from workbench.worker.loop import Loop, Mark, Script
+from workbench.worker.loop import Controller, Counters, Loop
 
 TURN_SECONDS = 0.1
 SHORT_EPOCH = 0.35
@@ -27,7 +27,7 @@ class Pilot:
     ended: bool  # the whole epoch is over
 
 
-def pilot(loop: Loop) -> Script[Pilot]:
+def pilot(loop: Loop) -> Controller[Pilot]:
     """A first look at the start of an epoch."""
     start = loop.mark()
     yield
@@ -41,22 +41,22 @@ def pilot(loop: Loop) -> Script[Pilot]:
     return Pilot(last.since(first), step, max(0.0, first.time - start.time - step * (first.steps - start.steps)), ended)
 
 
-def one_call() -> Script[None]:
+def one_call() -> Controller[None]:
     while (yield):
         pass
 
 
-def for_ever() -> Script[None]:
+def for_ever() -> Controller[None]:
     while True:
         yield
 
 
-def finish_epoch() -> Script[None]:
+def finish_epoch() -> Controller[None]:
     while not (yield):
         pass
 
 
-def whole_epochs(loop: Loop, seconds: float = 0) -> Script[Turn]:
+def whole_epochs(loop: Loop, seconds: float = 0) -> Controller[Turn]:
     """From an epoch's start to the first end of one after `seconds`."""
     start = loop.mark()
     while True:
@@ -73,12 +73,12 @@ class Windows:
     steps_per_epoch: int | None  # None while unknown, and for endless data
     epoch_starts: list[float]
     step_seconds: float
-    epoch_began: Mark
+    epoch_began: Counters
     may_wait: bool  # the data may wait on something outside the process, such as a disk
     longest_wait: float = 0.0
     _waits: list[float] = field(default_factory=list)
 
-    def turn(self) -> Script[Turn]:
+    def turn(self) -> Controller[Turn]:
         # Reads that were waiting when the worker stopped have finished for free: drop steps until it waits again.
         # Other data needs only a moment to warm the CPU's caches, which a long step makes up for by itself.
         if self.may_wait:
@@ -99,7 +99,7 @@ class Windows:
         share = steps / self.steps_per_epoch if self.steps_per_epoch else 0.0
         return Turn(window.examples, window.seconds + start * share)
 
-    def _steps(self, seconds: float) -> Script[tuple[Turn, int]]:
+    def _steps(self, seconds: float) -> Controller[tuple[Turn, int]]:
         """Run for `seconds`, leaving out what lies between the last step of an epoch and the first of the next."""
         examples, steps, elapsed = 0, 0, 0.0
         self._waits = []
@@ -129,7 +129,7 @@ def take_turns(
     steps_per_epoch: int | None,
     may_wait: bool,
     report: Callable[[Turn, bool], None],
-) -> Script[None]:
+) -> Controller[None]:
     """Report a rough number, then take one turn for each resume, for ever."""
     began = loop.mark()
     first = yield from pilot(loop)
@@ -158,7 +158,7 @@ def take_epoch_turns(
     turn: Turn,
     report: Callable[[Turn, bool], None],
     corrected: Callable[[Turn], Turn] | None = None,
-) -> Script[None]:
+) -> Controller[None]:
     """Turns of whole epochs, from the end of one. `corrected` scales a miniature epoch up."""
     while True:
         report(turn, True)

@@ -1,8 +1,5 @@
 """The data that `check` evaluates on: the user's validation data, or else a part held out of the training data."""
 
-import math
-from typing import Any
-
 import keras
 import numpy as np
 import tensorflow as tf
@@ -10,25 +7,16 @@ import tensorflow as tf
 from workbench.capture.building import source, then
 from workbench.capture.describe import data_settings, training_rows
 from workbench.capture.generators import GeneratorCall
-from workbench.capture.live import restore_validation
 from workbench.capture.stages import Stage, linked
 from workbench.capture.workload import Workload
 from workbench.compat import keras_private
 from workbench.questions.check.record import Basis
 from workbench.worker.feed import for_fit
 from workbench.worker.pipeline import samples
+from workbench.worker.validation import Arguments, chosen_rows, validation_of
 
 _ONE_IN = 10
 _MIXING = frozenset({"shuffle", "repeat", "batch", "group_by_window", "window"})
-Arguments = dict[str, Any]
-
-
-def validation_of(workload: Workload, training: Arguments) -> Arguments | None:
-    """The user's validation data, or their validation_split. `training` is without any knob."""
-    if (validation := restore_validation(workload)) or not training.get("validation_split"):
-        return validation
-    rows = np.arange(training_rows(training), training_rows({"x": training["x"]}))
-    return _rows(training, rows) | {"batch_size": data_settings(training)["batch_size"]}
 
 
 def split(workload: Workload, training: Arguments) -> tuple[Arguments, Arguments, Basis]:
@@ -44,19 +32,12 @@ def split(workload: Workload, training: Arguments) -> tuple[Arguments, Arguments
 
     rows, size = training_rows(training), {"batch_size": data_settings(training)["batch_size"]}
     held_rows = np.arange(rows) % _ONE_IN == 0
-    kept_arrays = _rows(training, np.flatnonzero(~held_rows))
-    return training | kept_arrays | size, _rows(training, np.flatnonzero(held_rows)) | size, "held-out training data"
-
-
-def _rows(arguments: Arguments, rows: Any) -> Arguments:
-    def chosen(array: Any) -> Any:
-        if tf.is_tensor(array):
-            return tf.gather(array, rows)
-        return None if array is None else getattr(array, "iloc", array)[rows]
-
-    return {
-        name: keras.tree.map_structure(chosen, arguments[name]) for name in {"x", "y", "sample_weight"} & {*arguments}
-    }
+    kept_arrays = chosen_rows(training, np.flatnonzero(~held_rows))
+    return (
+        training | kept_arrays | size,
+        chosen_rows(training, np.flatnonzero(held_rows)) | size,
+        "held-out training data",
+    )
 
 
 def _split_pipeline(pipeline: Stage) -> tuple[Stage, Stage]:
@@ -77,19 +58,3 @@ def _split_pipeline(pipeline: Stage) -> tuple[Stage, Stage]:
     # A last batch that drop_remainder drops could be all there is.
     once = [s.changed(drop_remainder=False) if s.kind == "batch" else s for s in rest if s.kind != "repeat"]
     return linked([part(False), *rest]), linked([part(True), *(s for s in once if s.kind != "skip")])
-
-
-def in_memory(arguments: Arguments, examples: int) -> tuple[Any, int]:
-    """The same batches in every worker, with at least so many examples if there are that many; and their number."""
-    keras.utils.set_random_seed(0)
-    x = arguments["x"]
-    quick = samples.without_waits(x) if isinstance(x, Stage) else None
-    # Arrays may be sorted by class, so a part of them is drawn at random.
-    drawn = not isinstance(x, Stage | GeneratorCall | keras.utils.PyDataset)
-    batches = keras_private.batches(for_fit({**arguments, "shuffle": drawn}, quick))
-    held = batches.take(math.ceil(examples / max(1, _rows_in(next(iter(batches)))))).cache()
-    return held, sum(map(_rows_in, held))
-
-
-def _rows_in(batch: Any) -> int:
-    return int(next(part for part in tf.nest.flatten(batch) if getattr(part, "shape", None)).shape[0])

@@ -1,49 +1,49 @@
-"""The entry point that trains under one seed and evaluates on the way. It pauses after each evaluation."""
+"""Train under one seed, and evaluate on the way."""
 
 import math
 import time
-from typing import Any
+from typing import Any, NoReturn
 
 import keras
 
 from workbench.capture.stages import Stage
 from workbench.compat.keras_private import batches, is_seed, shuffle_by
-from workbench.protocol.messages import Course, Evaluation
+from workbench.protocol.job import Job
+from workbench.questions.check.calls import CountEpoch, EpochSize, Evaluation, TrainAndEvaluate, TrainingPlan
 from workbench.questions.check.record import Basis, Point
 from workbench.questions.check.worker import held_out
 from workbench.worker.feed import for_fit, steps_in
-from workbench.worker.job import Job, entry
-from workbench.worker.knobs.xla import plain_steps
-from workbench.worker.loop import Script
+from workbench.worker.loop import Controller
 from workbench.worker.pipeline import samples
 from workbench.worker.setup import Setup
+from workbench.worker.validation import in_memory
 from workbench.worker.strategies.cluster import join
+from workbench.worker.validation import plain_steps
 
 
-@entry
-def epoch_examples(job: Job, batch_size: int) -> tuple[int | None, bool]:
-    """About how many examples an epoch has, if that is known or quick to count; and whether the data ends there."""
+@CountEpoch.handler
+def count_epoch(job: Job[EpochSize], call: CountEpoch) -> EpochSize:
     setup = Setup(job.workload, job.config)
     steps = setup.arguments.get("steps_per_epoch")
     ends = not steps
     setup.apply()
     steps = steps or (samples.length(setup.pipeline) if setup.pipeline else steps_in(for_fit(setup.arguments)))
-    return steps and steps * batch_size, ends
+    return EpochSize(steps and steps * call.batch_size, ends)
 
 
-@entry
-def main(job: Job, course: Course, seed: int, call_examples: int, call_seconds: float) -> None:
-    """`call_seconds` is what a call takes at full speed. It stands in for a call that was traced."""
+@TrainAndEvaluate.handler
+def train_and_evaluate(job: Job[Evaluation], call: TrainAndEvaluate) -> NoReturn:
     setup = Setup(job.workload, job.config, 0, join(job))  # a model that is built here gets the same weights each time
     setup.arguments, evaluation, basis = held_out.split(job.workload, setup.arguments)
-    data, examples = held_out.in_memory(evaluation, course.evaluated)
-    _reseed(setup, seed)
-    setup.strategy.seed = None if setup.strategy.seed is None else seed + 1
+    data, examples = in_memory(evaluation, call.plan.evaluated)
+    _reseed(setup, call.seed)
+    setup.strategy.seed = None if setup.strategy.seed is None else call.seed + 1
     trainer = _Trainer(job, setup.apply(), data, basis, examples)
     arguments = setup.feed()
     setup.strategy.prepare(batches(arguments).element_spec)
     trainer.report(0, 0.0)
-    trainer.loop.run(arguments, trainer.train(course, call_examples, call_seconds))
+    trainer.loop.run(arguments, trainer.train(call.plan, call.call_examples, call.call_seconds))
+    job.wait_until_ended()
 
 
 def _reseed(setup: Setup, seed: int) -> None:
@@ -65,17 +65,17 @@ def _reseed(setup: Setup, seed: int) -> None:
 
 
 class _Trainer:
-    def __init__(self, job: Job, setup: Setup, data: Any, basis: Basis, examples: int) -> None:
+    def __init__(self, job: Job[Evaluation], setup: Setup, data: Any, basis: Basis, examples: int) -> None:
         self.job, self.model, self.data, self.basis, self.examples = job, setup.model, data, basis, examples
         self.loop, self.strategy = setup.loop(), setup.strategy
         self.trained_before = bool(self.model.optimizer and int(self.model.optimizer.iterations.numpy()))
 
-    def train(self, course: Course, call_examples: int, call_seconds: float) -> Script[None]:
+    def train(self, plan: TrainingPlan, call_examples: int, call_seconds: float) -> Controller[None]:
         seconds, examples, epochs = 0.0, 0, 0
-        for stop in course.stops:
+        for stop in plan.stops:
             self.model.reset_metrics()
-            last, by_epochs = time.perf_counter(), course.epochs and stop == course.stops[-1]
-            while (by_epochs or examples < stop) and epochs < (course.epochs or math.inf):
+            last, by_epochs = time.perf_counter(), plan.epochs and stop == plan.stops[-1]
+            while (by_epochs or examples < stop) and epochs < (plan.epochs or math.inf):
                 traces, first = self.loop.traces, not examples
                 epoch_ended = yield
                 epochs += epoch_ended

@@ -1,4 +1,4 @@
-"""The entry points that make variants. They announce each before they start on it, since the converter can abort."""
+"""Build the variants of a model."""
 
 import dataclasses
 import math
@@ -13,12 +13,19 @@ from workbench.capture.generators import GeneratorCall
 from workbench.capture.stages import Stage
 from workbench.compat import keras_private
 from workbench.errors import WorkloadError
-from workbench.protocol.messages import Made, Making, Recipe
-from workbench.questions.check.worker.held_out import validation_of
+from workbench.protocol.job import Job
+from workbench.questions.compress.calls import (
+    BuildVariants,
+    CompressPlan,
+    Prepared,
+    PrepareExamples,
+    VariantBuilt,
+    VariantStarted,
+)
 from workbench.questions.compress.record import KERAS, ONE_AT_A_TIME, SAVED_MODEL, TFLITE, UNTRAINED, is_within
 from workbench.questions.compress.worker import exporting, structured
+from workbench.questions.compress.worker.evaluator import Evaluator, predictions
 from workbench.questions.compress.worker.examples import Examples, read_pieces
-from workbench.questions.compress.worker.judge import Judge, predictions
 from workbench.questions.compress.worker.litert import BLOCK, Converter
 from workbench.questions.compress.worker.pruning import FineTuning, Masks
 from workbench.questions.compress.worker.runtimes import in_litert, in_tensorflow
@@ -26,17 +33,17 @@ from workbench.questions.compress.worker.sensitivity import Narrowing
 from workbench.questions.compress.worker.setup import same_setup
 from workbench.worker import explain
 from workbench.worker.feed import for_fit
-from workbench.worker.job import Job, entry
+from workbench.worker.validation import validation_of
 
 _JUDGED, _CALIBRATED = 10_000, 300  # examples at most
 _REMOVED_UNITS, _FURTHER_UNITS = 0.5, 0.3
+BuildJob = Job[VariantStarted | VariantBuilt | None]
 Outcome = tuple[dict[str, Any], dict[str, Path]]  # the fields of a Variant, and its files
 
 
-@entry
-def prepare(job: Job, recipe: Recipe) -> dict[str, Any]:
-    """Store the examples and the original's predictions. Returns fields of the Compression."""
-    setup = same_setup(job)
+@PrepareExamples.handler
+def prepare_examples(job: Job[Prepared], call: PrepareExamples) -> Prepared:
+    setup, plan = same_setup(job), call.plan
     validation, model = validation_of(job.workload, setup.arguments), setup.model
     if type(model).call is keras.Model.call:
         raise WorkloadError(
@@ -52,16 +59,20 @@ def prepare(job: Job, recipe: Recipe) -> dict[str, Any]:
     examples = Examples(structure, judged, training, bool(validation), [], [])
     predict = in_tensorflow("tf_function", model, examples)
     examples.reference, examples.training_reference = predictions(predict, judged), predictions(predict, training)
-    examples.store(recipe.folder)
-    judge, warnings = Judge(model, examples, recipe.metric), []
+    examples.store(plan.folder)
+    evaluator, warnings = Evaluator(model, examples, plan.metric), []
     never_stepped = not any(int(optimizer.iterations.numpy()) for optimizer in optimizers_of(model).values())
-    if (beats_chance := judge.beats_chance()) is False or (beats_chance is None and never_stepped):
-        how = "its optimizer has taken no step" if never_stepped else f"its {judge.metric} is no better than by chance"
+    beats_chance = evaluator.beats_chance()
+    if untrained := never_stepped if beats_chance is None else not beats_chance:
+        how = (
+            "its optimizer has taken no step"
+            if never_stepped
+            else f"its {evaluator.metric} is no better than by chance"
+        )
         warnings.append(f"{UNTRAINED}: {how}. Train it first, with bench.fit() or your own fit.")
     if reason := job.workload.left_behind.get("validation"):
         warnings.append(f"Your validation data could not be used. {reason}")
-    fields = {"metric": judge.metric, "drop_is_relative": judge.less_is_better, "examples": sum(map(len, judged))}
-    return fields | {"warnings": warnings}
+    return Prepared(evaluator.metric, evaluator.less_is_better, sum(map(len, judged)), untrained, warnings)
 
 
 def _batches(validation: dict[str, Any]) -> Any:
@@ -71,20 +82,19 @@ def _batches(validation: dict[str, Any]) -> Any:
     return keras_private.batches(arguments | {"shuffle": not isinstance(x, Stage | GeneratorCall)})
 
 
-@entry
-def main(job: Job, recipe: Recipe, names: list[str]) -> None:
-    maker = _Maker(job, recipe)
-    for name in names:
-        job.send(Making(name))
+@BuildVariants.handler
+def build_variants(job: BuildJob, call: BuildVariants) -> None:
+    maker = _Maker(job, call.plan)
+    for name in call.names:
+        job.send(VariantStarted(name))
         try:
             if outcome := maker.make(name):
                 fields, files = outcome
                 sized = exporting.sizes(next(iter(files.values())))
-                job.send(Made(name, {"status": "ok", "inputs": maker.examples.names, **sized, **fields}, files))
+                job.send(VariantBuilt(name, {"status": "ok", "inputs": maker.examples.names, **sized, **fields}, files))
         except Exception as error:  # noqa: BLE001 - the other variants stand
-            known = isinstance(error, WorkloadError)
-            message = str(error) if known else f"{explain.located(error)} Choose another variant."
-            job.send(Made(name, {"status": "failed", "message": message}, {}))
+            failure = explain.outside_training(error, "Choose another variant.")
+            job.send(VariantBuilt(name, failure.fields(), {}))
 
 
 @dataclasses.dataclass
@@ -95,11 +105,11 @@ class _Pruned:
 
 
 class _Maker:
-    def __init__(self, job: Job, recipe: Recipe) -> None:
-        self.job, self.recipe, self.examples = job, recipe, Examples.open(recipe.folder)
+    def __init__(self, job: BuildJob, plan: CompressPlan) -> None:
+        self.job, self.plan, self.examples = job, plan, Examples.open(plan.folder)
         self.setup = same_setup(job).apply()
         self.model = self.setup.model
-        self.judge = Judge(self.model, self.examples, recipe.metric)
+        self.evaluator = Evaluator(self.model, self.examples, plan.metric)
         self.converter = self._converter(self.model, "whole")
         self.narrowing = Narrowing(self.converter, self.examples, self._tick)
         self.drops: dict[str, float] = {}
@@ -110,7 +120,7 @@ class _Maker:
         return Converter(model, self.examples, self.job.folder / name)
 
     def _tick(self) -> None:
-        self.job.send(Making(None))
+        self.job.send(VariantStarted(None))
 
     def make(self, name: str) -> Outcome | None:
         """None for a mixed variant that is not needed."""
@@ -133,25 +143,25 @@ class _Maker:
         return {"parameters": parameters_of(model), "custom_objects": exporting.custom_objects(model)}
 
     def _own_files(self, model: Any, name: str, keras_first: bool) -> dict[str, Path]:
-        whole, saved = (self.recipe.folder / f"{name}{ending}" for ending in (KERAS, SAVED_MODEL))
+        whole, saved = (self.plan.folder / f"{name}{ending}" for ending in (KERAS, SAVED_MODEL))
         if keras_first and (whole.exists() or exporting.write_keras(model, whole)):
             return {KERAS: whole}
         return {SAVED_MODEL: saved if saved.exists() else exporting.write_saved_model(model, self.examples, saved)}
 
     def _in_litert(self, name: str, converter: Converter, converted: bytes, notes: list[str] | None = None) -> Outcome:
-        (path := self.recipe.folder / f"{name}{TFLITE}").write_bytes(converted)
-        fields, bits = self.judge.fields(in_litert(converted, self.examples.names)), converter.bits(converted)
+        (path := self.plan.folder / f"{name}{TFLITE}").write_bytes(converted)
+        fields, bits = self.evaluator.fields(in_litert(converted, self.examples.names)), converter.bits(converted)
         self.drops[name] = fields.get("drop", math.inf)
-        notes = [*fields.get("notes", []), *(notes or []), *[ONE_AT_A_TIME] * (not converter.takes_batches)]
+        one_at_a_time = not converter.takes_batches
+        notes = [*fields.get("notes", []), *(notes or []), *([ONE_AT_A_TIME] if one_at_a_time else [])]
         floats = [layer for layer, width in bits.items() if width > 8] if "int" in name else []
-        return fields | self._described(converter.model) | {"bits": bits, "float_layers": floats, "notes": notes}, {
-            TFLITE: path
-        }
+        fields |= {"bits": bits, "float_layers": floats, "notes": notes, "one_at_a_time": one_at_a_time}
+        return fields | self._described(converter.model), {TFLITE: path}
 
     def _mixed(self, name: str, narrow: int) -> Outcome | None:
         plain = ["litert_int4"] if narrow == 4 else ["litert_int8_dynamic", "litert_int8_full"]
         if is_within(
-            min((self.drops[other] for other in plain if other in self.drops), default=0), self.recipe.tolerance
+            min((self.drops[other] for other in plain if other in self.drops), default=0), self.plan.tolerance
         ):
             return None
 
@@ -165,7 +175,7 @@ class _Maker:
         plain = name.removesuffix("_int8")
         if not (self.pruned and self.pruned.name == plain):
             model, fields = (
-                self._narrowed() if plain == "pruned_structured" else self._sparse(self.recipe.sparsities[plain])
+                self._narrowed() if plain == "pruned_structured" else self._sparse(self.plan.sparsities[plain])
             )
             self.pruned = _Pruned(plain, self._converter(model, plain), fields)
         converter, extra = self.pruned.converter, self.pruned.fields
@@ -177,12 +187,12 @@ class _Maker:
             fields, files = self._in_litert(name, converter, converter.float32(), extra["notes"])
             return extra | fields, files | own
         except WorkloadError:  # the rows of LiteRT say why
-            judged = self.judge.fields(in_tensorflow("tf_function", converter.model, self.examples))
+            judged = self.evaluator.fields(in_tensorflow("tf_function", converter.model, self.examples))
             fields = extra | judged | self._described(converter.model) | {"runtime": "tf_function"}
             return fields, self._own_files(converter.model, name, keras_first=False) | own
 
     def _fine_tuning(self, model: Any) -> FineTuning:
-        return FineTuning(model, lambda: for_fit(self.setup.arguments), self.recipe.fine_tune_steps)
+        return FineTuning(model, lambda: for_fit(self.setup.arguments), self.plan.fine_tune_steps)
 
     def _sparse(self, sparsity: float) -> tuple[Any, dict[str, Any]]:
         """It goes on from the last sparsity, which is lower."""
@@ -222,4 +232,4 @@ class _Maker:
         predict = (
             in_litert(model, self.examples.names) if is_file else in_tensorflow("tf_function", model, self.examples)
         )
-        return is_within(self.judge.fields(predict).get("drop"), self.recipe.tolerance)
+        return is_within(self.evaluator.fields(predict).get("drop"), self.plan.tolerance)

@@ -14,7 +14,7 @@ from workbench.capture.describe import optimizers_of
 from workbench.compat import keras_private
 from workbench.errors import WorkloadError
 from workbench.worker.knobs.optimizer import KERNELS
-from workbench.worker.loop import Loop, Script
+from workbench.worker.loop import Controller, Loop
 from workbench.worker.timing.turns import one_call
 
 _STAGES = 20
@@ -36,7 +36,7 @@ class FineTuning:
         rates = {each: keras_private.learning_rate_of(each) for each in optimizers_of(self._model).values()}
         rates = {optimizer: rate for optimizer, rate in rates.items() if isinstance(rate, float)}
 
-        def script() -> Script[None]:
+        def script() -> Controller[None]:
             yield from one_call()
             started, self.steps = time.perf_counter(), 1
             per_stage = math.ceil((self._steps or _MOST_STEPS) / _STAGES)

@@ -5,8 +5,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from workbench.questions.compress.worker.evaluator import distance, predictions
 from workbench.questions.compress.worker.examples import Examples
-from workbench.questions.compress.worker.judge import distance, predictions
 from workbench.questions.compress.worker.litert import Converter, divides_into_blocks
 from workbench.questions.compress.worker.runtimes import in_litert
 

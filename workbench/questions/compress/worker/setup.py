@@ -1,12 +1,13 @@
 """The workload, as every worker of `compress` restores it."""
 
 import random
+from typing import Any
 
-from workbench.worker.job import Job
+from workbench.protocol.job import Job
 from workbench.worker.setup import Setup
 
 
-def same_setup(job: Job) -> Setup:
+def same_setup(job: Job[Any]) -> Setup:
     """A model that each worker builds for itself must get the same first weights in all."""
     random.seed(0)  # Keras seeds its initializers from this
     return Setup(job.workload, job.config)

@@ -1,42 +1,43 @@
-"""The entry point that runs one variant in a process of its own, a turn for each resume."""
+"""Time one variant, in a process of its own."""
 
 import contextlib
 import pickle
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import psutil
 import tensorflow as tf
 
-from workbench.protocol.messages import Calls, Recipe, Turn
-from workbench.questions.compress.record import SAVED_MODEL, TFLITE, Runtime
+from workbench.protocol.job import Job
+from workbench.protocol.messages import Turn
+from workbench.questions.compress.calls import CallTimes, TimeVariant, VariantLoaded
+from workbench.questions.compress.record import SAVED_MODEL, TFLITE
+from workbench.questions.compress.worker.evaluator import Evaluator, Predict
 from workbench.questions.compress.worker.examples import Arrays, Examples
-from workbench.questions.compress.worker.judge import Judge, Predict
 from workbench.questions.compress.worker.runtimes import in_litert, in_tensorflow
 from workbench.questions.compress.worker.setup import same_setup
 from workbench.worker.devices import peak_host_memory
-from workbench.worker.job import Job, entry
 
 _SECONDS, _LEAST_CALLS = 0.008, 3
 
 
-@entry
-def main(job: Job, recipe: Recipe, runtime: Runtime, files: dict[str, Path], is_whole: bool) -> None:
-    """It first sends fields of the Variant, then Calls. The whole model in TensorFlow is also judged here."""
+@TimeVariant.handler
+def time_variant(job: Job[VariantLoaded | CallTimes], call: TimeVariant) -> NoReturn:
     import ai_edge_litert.interpreter  # noqa: F401 - a library is no part of a variant's memory
 
-    examples = Examples.open(recipe.folder) if runtime != "litert" else None
-    names, rows = pickle.loads((recipe.folder / "batch").read_bytes())
-    one, many = ([np.resize(array, (size, *array.shape[1:])) for array in rows] for size in (1, recipe.batch_size))
+    plan, runtime, files = call.plan, call.runtime, call.files
+    examples = Examples.open(plan.folder) if runtime != "litert" else None
+    names, rows = pickle.loads((plan.folder / "batch").read_bytes())
+    one, many = ([np.resize(array, (size, *array.shape[1:])) for array in rows] for size in (1, plan.batch_size))
     with contextlib.suppress(OSError):
         Path("/proc/self/clear_refs").write_text("5")  # the peak starts anew
     before, model = psutil.Process().memory_info().rss, None
     if examples is None:
         # An interpreter for each shape, since a change of shape allocates anew.
         single, batched = in_litert(files[TFLITE], names), in_litert(files[TFLITE], names)
-    elif is_whole:
+    elif call.is_whole:
         model = same_setup(job).model
         single = batched = in_tensorflow(runtime, model, examples)
     else:
@@ -45,11 +46,11 @@ def main(job: Job, recipe: Recipe, runtime: Runtime, files: dict[str, Path], is_
     batched(many)
     fields: dict[str, Any] = {"memory": max(0, peak_host_memory() - before)}
     if examples and model:
-        fields |= Judge(model, examples, recipe.metric).fields(batched)
-    job.pause(fields)
+        fields |= Evaluator(model, examples, plan.metric).fields(batched)
+    job.pause(VariantLoaded(fields))
     while True:
         latencies, batches = _calls(single, one, _LEAST_CALLS), _calls(batched, many, 1)
-        job.pause(Calls(latencies, Turn(recipe.batch_size * len(batches), sum(batches))))
+        job.pause(CallTimes(latencies, Turn(plan.batch_size * len(batches), sum(batches))))
 
 
 def _saved(folder: Path) -> Predict:

@@ -14,7 +14,7 @@ from statistics import fmean, stdev
 import psutil
 
 from workbench.capture.origins import is_users
-from workbench.questions.diagnose.record import MemoryTrend
+from workbench.questions.debug.record import MemoryTrend
 
 _SAMPLE_SECONDS, _SEGMENTS = 0.05, 6
 _LEAST_GROWTH = 1_000_000  # bytes over the stretch that is judged; allocators move by less all the time

@@ -12,12 +12,12 @@ from workbench.capture.building import build, then
 from workbench.capture.origins import layer_location, line_of, place, position
 from workbench.capture.stages import Stage
 from workbench.questions.debug.worker.step import Lookup
-from workbench.questions.diagnose.record import Finding
+from workbench.results.finding import Finding
 from workbench.worker.setup import Setup
 
 
 @dataclass(frozen=True)
-class Moment:
+class NumberedBatch:
     """A step, from 0, and what it trained on."""
 
     step: int
@@ -93,7 +93,7 @@ def data_location(setup: Setup) -> tuple[str, int] | None:
     return source or line_of(setup.workload.origins.fit)
 
 
-def nan_input(setup: Setup, moment: Moment, loss_is_finite: bool) -> Finding:
+def nan_input(setup: Setup, moment: NumberedBatch, loss_is_finite: bool) -> Finding:
     bad = _first_bad(moment.batch)
     assert bad
     index, *within = bad.index or (None,)
@@ -125,7 +125,7 @@ def nan_input(setup: Setup, moment: Moment, loss_is_finite: bool) -> Finding:
     )
 
 
-def _outside(moment: Moment, lookup: Lookup, extreme: float) -> int | None:
+def _outside(moment: NumberedBatch, lookup: Lookup, extreme: float) -> int | None:
     """The first example out of range, in that part of the batch which holds the `extreme` value."""
     x, y, _ = keras.utils.unpack_x_y_sample_weight(moment.batch)
     for part in tf.nest.flatten(x if lookup.layer else y):
@@ -135,7 +135,7 @@ def _outside(moment: Moment, lookup: Lookup, extreme: float) -> int | None:
     return None
 
 
-def out_of_range(setup: Setup, moment: Moment, lookup: Lookup, here: Any, seen: Any) -> Finding:
+def out_of_range(setup: Setup, moment: NumberedBatch, lookup: Lookup, here: Any, seen: Any) -> Finding:
     """`here` and `seen` are the least and the greatest value in this batch, and in all that were read."""
     index = _outside(moment, lookup, here[1] if here[1] > lookup.most else here[0])
     reach = f"reach {seen[1] if seen[1] > lookup.most else seen[0]:g}"

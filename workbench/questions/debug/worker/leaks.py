@@ -1,4 +1,4 @@
-"""The entry point that looks for a leak in real training, and then for the part that leaks."""
+"""Look for a leak in real training, and then for the part that leaks."""
 
 import collections
 import dataclasses
@@ -12,23 +12,22 @@ from workbench.capture.arguments import own_callbacks
 from workbench.capture.building import build
 from workbench.capture.live import restore_callbacks, restore_validation
 from workbench.capture.origins import definition, place, position
-from workbench.capture.stages import Stage
+from workbench.capture.stages import Stage, without
 from workbench.capture.watching import users_stack
 from workbench.compat import keras_private
-from workbench.protocol.messages import Leaks
-from workbench.questions.check.worker.held_out import in_memory
+from workbench.protocol.job import Job
+from workbench.questions.debug.calls import FindLeaks, LeakReport
+from workbench.questions.debug.record import MemoryTrend
 from workbench.questions.debug.worker.growth import Growth, keeping_lines
-from workbench.questions.diagnose.record import Finding, MemoryTrend
-from workbench.questions.diagnose.worker.inspection import data_source
-from workbench.worker.feed import for_fit
-from workbench.worker.job import Job, entry
-from workbench.worker.knobs.batch_size import without
-from workbench.worker.loop import Script
+from workbench.results.finding import Finding
+from workbench.worker.feed import data_source, for_fit
+from workbench.worker.loop import Controller
 from workbench.worker.pipeline.samples import without_waits
 from workbench.worker.retracing import TraceCounter
 from workbench.worker.setup import Setup
 from workbench.worker.timing import turns
 from workbench.worker.timing.parts import held_arguments
+from workbench.worker.validation import in_memory
 
 _SECONDS, _LONGEST, _PART_SECONDS = 3.0, 8.0, 1.5
 _REPEATED_BATCHES, _TRACED_STEPS = 4, 20
@@ -37,16 +36,14 @@ _LEAST_PER_EPOCH = 1_000_000
 Where = tuple[str, int] | None
 
 
-@entry
-def main(job: Job, callbacks: bool, room: int) -> Leaks:
-    """`room` is how many bytes a leak may take here."""
-    hunt = _Hunt(job, room)
-    users = hunt.users_callbacks() if callbacks else []
-    return hunt.run(users)
+@FindLeaks.handler
+def find_leaks(job: Job[float | LeakReport], call: FindLeaks) -> LeakReport:
+    search = _LeakSearch(job, call.room)
+    return search.run(search.users_callbacks() if call.callbacks else [])
 
 
-class _Hunt:
-    def __init__(self, job: Job, room: int) -> None:
+class _LeakSearch:
+    def __init__(self, job: Job[float | LeakReport], room: int) -> None:
         self.job, self.room = job, room
         self.setup = Setup(job.workload, job.config).apply()
         self.loop, self.traces = self.setup.loop(), TraceCounter()
@@ -72,7 +69,7 @@ class _Hunt:
         self.notes.append(f"These callbacks ran: {names}." if found else "fit has no callbacks of your own.")
         return list(found)
 
-    def run(self, callbacks: list[Any]) -> Leaks:
+    def run(self, callbacks: list[Any]) -> LeakReport:
         self.loop.first_step(self.setup.warm_up_arguments())
         # TensorFlow's caches and shuffle buffers grow too, but no further than the data.
         arguments = self.setup.quick_arguments()
@@ -89,9 +86,9 @@ class _Hunt:
         if trend is None:
             self.notes.append("The steps are too slow to look for a leak in the time given.")
         findings = [*filter(None, [leak]), *looping, *self.traces.findings()]
-        return Leaks(findings, trend and dataclasses.replace(trend, grows=trend.grows and bool(leak)), self.notes)
+        return LeakReport(findings, trend and dataclasses.replace(trend, grows=trend.grows and bool(leak)), self.notes)
 
-    def _script(self, going: Callable[[int], bool], per_epoch: bool = False) -> Script[None]:
+    def _script(self, going: Callable[[int], bool], per_epoch: bool = False) -> Controller[None]:
         self.epochs = 0
         self.predictions.clear()
         yield from turns.one_call()
@@ -165,7 +162,7 @@ class _Hunt:
 
     def _leaking_stage(self) -> tuple[str, str, Where]:
         if not (pipeline := self.setup.pipeline):
-            name, kind, where = data_source(self.setup)
+            name, kind, where = data_source(self.setup.arguments["x"], self.setup.workload.origins)
             return name, f"the {kind} `{name}`", where
         stages = list(without(without_waits(pipeline), "shuffle").walk())
         *others, last = [stage for stage in stages if stage.calls_python or stage.kind == "generator"] or stages

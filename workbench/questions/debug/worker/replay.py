@@ -10,9 +10,9 @@ import tensorflow as tf
 from workbench.capture.origins import is_users, layer_location, line_of, place, position
 from workbench.compat import keras_private
 from workbench.config import changed
-from workbench.questions.debug.worker.inputs import Moment
+from workbench.questions.debug.worker.inputs import NumberedBatch
 from workbench.questions.debug.worker.step import Tapped, Taps
-from workbench.questions.diagnose.record import Finding
+from workbench.results.finding import Finding
 from workbench.worker.scopes import LOSS, Scopes, is_backward
 from workbench.worker.setup import Setup
 
@@ -55,7 +55,7 @@ class _Run:
         return tensor
 
 
-class Replay:
+class StepReplay:
     def __init__(self, setup: Setup, taps: Taps, scopes: Scopes) -> None:
         self._setup, self._taps, self._scopes = setup, taps, scopes
 
@@ -122,7 +122,7 @@ class Replay:
             ]
         return op
 
-    def explain(self, before: list[tuple[Any, Any]], moment: Moment) -> Finding:
+    def explain(self, before: list[tuple[Any, Any]], moment: NumberedBatch) -> Finding:
         for _ in range(_TRIES):
             run = self._run(before, moment.batch)
             if (tensor := run.first_cause()) is not None:
@@ -130,7 +130,7 @@ class Replay:
         cause = "XLA computes it otherwise; try xla=False" if self._taps.model.jit_compile else "a rare random draw"
         return unexplained(self._setup, moment, f"It is finite when run again: suspect the optimizer, or that {cause}")
 
-    def _finding(self, run: _Run, tensor: Any, before: list[tuple[Any, Any]], moment: Moment) -> Finding:
+    def _finding(self, run: _Run, tensor: Any, before: list[tuple[Any, Any]], moment: NumberedBatch) -> Finding:
         value, backward = run.values[tensor.name], is_backward(tensor.op.name)
         op = self._forward_of(tensor.op) if backward else tensor.op
         name, called, where = self._place(op)
@@ -169,7 +169,7 @@ class Replay:
             fix=fix,
         )
 
-    def underflow(self, before: list[tuple[Any, Any]], moment: Moment, silent: list[Any]) -> Finding | None:
+    def underflow(self, before: list[tuple[Any, Any]], moment: NumberedBatch, silent: list[Any]) -> Finding | None:
         """For variables whose gradient was 0 in every step."""
         wide = self._in_float32(before, moment.batch)
         for gradient, variable in wide.tapped.gradients if wide else []:
@@ -236,7 +236,7 @@ class Replay:
         return None
 
 
-def unexplained(setup: Setup, moment: Moment, reason: str) -> Finding:
+def unexplained(setup: Setup, moment: NumberedBatch, reason: str) -> Finding:
     return Finding(
         kind="nan_forward",
         severity="error",

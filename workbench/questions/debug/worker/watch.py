@@ -1,4 +1,4 @@
-"""The entry point that trains until the first fault, and names its cause."""
+"""Train until the first fault, and name its cause."""
 
 import itertools
 import math
@@ -16,16 +16,17 @@ from workbench.capture.describe import model_settings, optimizers_of, precision_
 from workbench.capture.origins import line_of, position
 from workbench.config import changed
 from workbench.errors import WorkloadError
-from workbench.protocol.messages import Watch
+from workbench.protocol.job import Job
+from workbench.questions.debug.calls import WatchResult, WatchTraining
+from workbench.questions.debug.record import Watched
 from workbench.questions.debug.worker import inputs
-from workbench.questions.debug.worker.inputs import Moment
+from workbench.questions.debug.worker.inputs import NumberedBatch
 from workbench.questions.debug.worker.numbering import numbered
-from workbench.questions.debug.worker.replay import Replay, unexplained
+from workbench.questions.debug.worker.replay import StepReplay, unexplained
 from workbench.questions.debug.worker.step import Outcome, Taps, WatchedStep, is_learnt
-from workbench.questions.diagnose.record import Finding, Watched
+from workbench.results.finding import Finding
 from workbench.worker import explain
 from workbench.worker.feed import EMPTY
-from workbench.worker.job import Job, entry
 from workbench.worker.scopes import Scopes
 from workbench.worker.setup import Setup
 
@@ -34,23 +35,23 @@ _SCAN_SECONDS = 1.0
 _POINTS = 500
 
 
-@entry
-def main(
-    job: Job, budget: float, most_steps: float = math.inf, clip: float | None = None, explains: bool = True
-) -> Watch:
+@WatchTraining.handler
+def watch_training(job: Job[float | WatchResult], call: WatchTraining) -> WatchResult:
     # Each step is looked at, on one device.
     setup = Setup(job.workload, changed(job.config, strategy="single", replicas=None, steps_per_execution=1))
     epoch_steps = setup.arguments.get("steps_per_epoch")
     setup.apply().config = job.config
-    for optimizer in optimizers_of(setup.model).values() if clip else ():
-        optimizer.clipnorm, optimizer.clipvalue, optimizer.global_clipnorm = None, None, clip
-    watcher = _Watcher(job, setup, epoch_steps, explains)
-    findings = watcher.run(budget, most_steps)
+    for optimizer in optimizers_of(setup.model).values() if call.clip else ():
+        optimizer.clipnorm, optimizer.clipvalue, optimizer.global_clipnorm = None, None, call.clip
+    watcher = _Watcher(job, setup, epoch_steps, call.explains)
+    findings = watcher.run(call.budget, call.most_steps)
     faulty = watcher.moment and any(finding.step is not None for finding in findings)
     batch = tf.nest.map_structure(_plain, watcher.moment.batch) if faulty and watcher.moment else None
     rate = model_settings(setup.model).get("learning_rate")
     current = [float(optimizer.learning_rate) for optimizer in optimizers_of(setup.model).values()]
-    return Watch(findings, watcher.watched(), batch, rate if isinstance(rate, float) else next(iter(current), None))
+    return WatchResult(
+        findings, watcher.watched(), batch, rate if isinstance(rate, float) else next(iter(current), None)
+    )
 
 
 def _plain(part: Any) -> Any:
@@ -60,30 +61,25 @@ def _plain(part: Any) -> Any:
 
 
 class _Watcher:
-    def __init__(self, job: Job, setup: Setup, epoch_steps: int | None, explains: bool) -> None:
-        self.job, self.setup, self.model, self.epoch_steps, self.explains = (
-            job,
-            setup,
-            setup.model,
-            epoch_steps,
-            explains,
-        )
+    def __init__(self, job: Job[float | WatchResult], setup: Setup, epoch_steps: int | None, explains: bool) -> None:
+        self.job, self.setup, self.model = job, setup, setup.model
+        self.epoch_steps, self.explains = epoch_steps, explains
         self.taps = Taps(setup.model)
-        self.replay = Replay(setup, self.taps, Scopes(setup.model))
+        self.replay = StepReplay(setup, self.taps, Scopes(setup.model))
         self.step = WatchedStep(self.taps)
-        self.moment: Moment | None = None
+        self.moment: NumberedBatch | None = None
         self.history: list[tuple[float, float, float]] = []  # loss, gradient norm, sum of the weights
         self.examples = self.epochs = self.skips = 0
         self._initial_weights = 0.0
         self._moved: Any = False  # for each variable, whether it has had a gradient
 
-    def _moments(self) -> Iterator[Moment]:
+    def _moments(self) -> Iterator[NumberedBatch]:
         dataset, steps = numbered(self.setup.arguments), itertools.count()
         wanted = self.setup.workload.description.epochs or 1
         while self.epochs < wanted or self.skips:  # a run of skipped steps is followed to its end
             moment = None
             for rows, batch in dataset:
-                yield (moment := Moment(next(steps), batch, rows))
+                yield (moment := NumberedBatch(next(steps), batch, rows))
                 if self.epoch_steps and (moment.step + 1) % self.epoch_steps == 0:
                     self.epochs += 1
                     if self.epochs >= wanted and not self.skips:
@@ -111,7 +107,9 @@ class _Watcher:
                     told = now
         except (WorkloadError, tf.errors.ResourceExhaustedError, MemoryError):
             raise
-        except Exception as error:  # noqa: BLE001 - the user's code can raise anything
+        except Exception as error:
+            if explain.is_internal(error):
+                raise
             return [self._error(error, training)]
         return [found for found in (self._divergence(True), self._missing(), self._underflow()) if found]
 
@@ -130,7 +128,7 @@ class _Watcher:
         later = f" It comes at batch {self.moment.step}." * (self.moment.step > 0)
         return replace(found, step=self.moment.step, message=found.message + later)
 
-    def _fault(self, moment: Moment, outcome: Outcome, later: Iterator[Moment]) -> Finding | None:
+    def _fault(self, moment: NumberedBatch, outcome: Outcome, later: Iterator[NumberedBatch]) -> Finding | None:
         if not self.history:
             self._initial_weights = sum(float(np.abs(value).sum()) for v, value in self.step.before if is_learnt(v))
             self._initial_weights = self._initial_weights or outcome.weight_sum  # it was built in this step
@@ -163,7 +161,7 @@ class _Watcher:
                 raise
             return unexplained(self.setup, moment, "The model runs only eagerly, so its operations cannot be replayed")
 
-    def _scan(self, index: int, low: float, high: float, later: Iterator[Moment]) -> tuple[float, float]:
+    def _scan(self, index: int, low: float, high: float, later: Iterator[NumberedBatch]) -> tuple[float, float]:
         """The range over some more batches, so that the remedy holds for them too."""
         deadline, epochs = time.monotonic() + _SCAN_SECONDS, self.epochs
         for moment in later:

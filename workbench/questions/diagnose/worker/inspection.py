@@ -1,20 +1,19 @@
-"""The entry point that examines the data without training: what its stages cost, and what is amiss with it."""
+"""What the stages of the data cost, and what is wrong with them."""
 
 import time
 from typing import Any
 
-import keras
 import tensorflow as tf
 
 from workbench.capture.building import build
-from workbench.capture.generators import GeneratorCall
-from workbench.capture.origins import definition, line_of, place, position
+from workbench.capture.origins import line_of, place, position
 from workbench.capture.stages import Stage
-from workbench.protocol.messages import StageCost
-from workbench.questions.diagnose.record import Finding, Split
+from workbench.protocol.job import Job
+from workbench.questions.diagnose.calls import InspectData, Inspection, StageCost
 from workbench.questions.diagnose.worker.stage_costs import StageCosts
-from workbench.questions.profile.record import LayerTime, StageTime
-from workbench.worker.job import Job, entry
+from workbench.results.finding import Finding
+from workbench.results.step_times import LayerTime, StageTime
+from workbench.worker.feed import data_source
 from workbench.worker.pipeline import samples
 from workbench.worker.pipeline.caching import random_stage
 from workbench.worker.setup import Setup
@@ -23,31 +22,21 @@ _LARGE_BUFFER = 200_000_000
 _SHAPE_BATCHES, _SHAPE_SECONDS = 64, 1.5
 
 
-@entry
-def main(job: Job, split: Split, xla: bool) -> tuple[LayerTime, list[StageCost], list[Finding]]:
+@InspectData.handler
+def inspect_data(job: Job[Inspection], call: InspectData) -> Inspection:
     setup = Setup(job.workload, job.config).apply()
     origins = job.workload.origins
     where = position(line_of(*origins.compile[-1:], origins.fit))
     model = LayerTime(name=setup.model.name, type="model", forward=None, backward=None, **where)
-    findings = _recompiling(setup) if xla else []
+    findings = _recompiling(setup) if call.xla else []
     if pipeline := setup.pipeline:
         findings += [*_frozen(pipeline), *_large_shuffles(pipeline)]
-        return model, StageCosts(pipeline, split.step).costs, findings
-    return model, [_source_cost(setup, split.input_alone or split.input)], findings
-
-
-def data_source(setup: Setup) -> tuple[str, str, tuple[str, int] | None]:
-    """The name, kind and place of data that is no pipeline."""
-    x, fit = setup.arguments["x"], setup.workload.origins.fit
-    if isinstance(x, GeneratorCall):
-        return x.function.__name__, "generator", definition(x.function)
-    if isinstance(x, keras.utils.PyDataset):
-        return type(x).__name__, "PyDataset", definition(type(x).__getitem__)
-    return "arrays", "arrays", line_of(fit)
+        return Inspection(model, StageCosts(pipeline, call.split.step).costs, findings)
+    return Inspection(model, [_source_cost(setup, call.split.input_alone or call.split.input)], findings)
 
 
 def _source_cost(setup: Setup, seconds: float) -> StageCost:
-    name, kind, where = data_source(setup)
+    name, kind, where = data_source(setup.arguments["x"], setup.workload.origins)
     batches = iter(setup.quick_batches())
     cpu, wall = time.process_time(), time.perf_counter()
     while next(batches, None) is not None and time.perf_counter() - wall < 0.3:
@@ -128,7 +117,7 @@ def _recompiling(setup: Setup) -> list[Finding]:
         stage = next((stage for stage in pipeline.chain() if _has_free_length(build(stage).element_spec)), pipeline)
         name, where = stage.label, stage.location
     else:
-        name, _, where = data_source(setup)
+        name, _, where = data_source(setup.arguments["x"], setup.workload.origins)
     return [
         Finding(
             kind="recompiling",

@@ -11,8 +11,8 @@ import tensorflow as tf
 from workbench.capture.building import build, source, then
 from workbench.capture.origins import position
 from workbench.capture.stages import ONE_TO_ONE, PASSING, Stage
-from workbench.protocol.messages import StageCost
-from workbench.questions.profile.record import StageTime
+from workbench.questions.diagnose.calls import StageCost
+from workbench.results.step_times import StageTime
 from workbench.worker.pipeline import samples
 
 _SECONDS, _SAMPLE_ELEMENTS, _SAMPLE_BYTES = 0.12, 256, 50_000_000

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from workbench.capture.state import own_variables
+from workbench.capture.state import variables_of
 from workbench.compat import keras_private
 from workbench.errors import WorkloadError
-from workbench.protocol.messages import FitPlan
+from workbench.questions.fit.calls import FitPlan
 from workbench.questions.fit.record import CheckpointCost
 from workbench.questions.fit.worker.checkpoints import Checkpoints
 
@@ -29,17 +29,12 @@ class Position:
 
 
 @dataclass
-class Saved:
+class TrainingState:
     position: Position
     batch_size: int | None
     history: dict[str, list[Any]] = field(default_factory=dict)
     epochs: list[int] = field(default_factory=list)
     callbacks: list[dict[str, Any]] | None = None
-
-
-def variables_of(model: Any) -> dict[str, list[Any]]:
-    held = {id(v): v for optimizer in keras_private.all_optimizers(model) for v in optimizer.variables}
-    return {"model": own_variables(model), "optimizer": list(held.values()), "metrics": model.metrics_variables}
 
 
 def _outline(model: Any) -> dict[str, Any]:
@@ -53,7 +48,7 @@ def _outline(model: Any) -> dict[str, Any]:
     return {part: [kinds[part], [list(variable.shape) for variable in variables[part]]] for part in kinds}
 
 
-class Keeper:
+class CheckpointManager:
     def __init__(self, plan: FitPlan, model: Any, warn: Callable[[str], None]) -> None:
         assert plan.checkpoint
         self._plan, self._model, self._warn = plan, model, warn
@@ -63,10 +58,10 @@ class Keeper:
         self._size = 0
         self._last = time.monotonic()
 
-    def found(self, batch_size: int | None) -> Saved | None:
+    def found(self, batch_size: int | None) -> TrainingState | None:
         if self._content is None:
             return None
-        saved = Saved(**self._content["saved"] | {"position": Position(**self._content["saved"]["position"])})
+        saved = TrainingState(**self._content["saved"] | {"position": Position(**self._content["saved"]["position"])})
         if saved.position.batch and saved.batch_size != batch_size:
             raise self._refusal(f"stands within an epoch of batches of {saved.batch_size}", "that batch_size")
         return saved
@@ -94,7 +89,7 @@ class Keeper:
         interval = max(_LEAST_INTERVAL, max(self._seconds, default=0) / _MOST_SHARE)
         return steps_since > 0 and time.monotonic() - self._last > interval
 
-    def save(self, saved: Saved) -> bool:
+    def save(self, saved: TrainingState) -> bool:
         """A full disk does not end the training."""
         started = time.monotonic()
         values = {part: [v.numpy() for v in variables] for part, variables in variables_of(self._model).items()}

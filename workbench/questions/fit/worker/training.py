@@ -1,4 +1,4 @@
-"""The entry point of a real training.
+"""The loop of a real training.
 
 Every task of a cluster runs this loop. Between stretches of steps they meet, and the chief says what comes next; it
 alone validates, runs the callbacks and writes checkpoints.
@@ -15,38 +15,37 @@ import numpy as np
 
 from workbench.capture.describe import data_settings, optimizers_of
 from workbench.capture.live import restore_callbacks, restore_schedule
-from workbench.capture.state import make_variables, state_of
+from workbench.capture.state import make_variables, state_of, variables_of
 from workbench.compat import keras_private
 from workbench.errors import WorkloadError
-from workbench.protocol.messages import FitPlan, FitProgress, Fitted
-from workbench.questions.check.worker.held_out import validation_of
+from workbench.protocol.job import Job
+from workbench.questions.fit.calls import FitPlan, FitProgress, FitResult, Train
 from workbench.questions.fit.worker.callbacks import Callbacks, Forwarded
-from workbench.questions.fit.worker.checkpoint_manager import Keeper, Position, Saved, variables_of
+from workbench.questions.fit.worker.checkpoint_manager import CheckpointManager, Position, TrainingState
 from workbench.questions.fit.worker.stream import Stream
 from workbench.worker.feed import EMPTY
-from workbench.worker.job import Job, entry
 from workbench.worker.pipeline.seeding import mixed
 from workbench.worker.setup import Setup
 from workbench.worker.strategies.cluster import join
-from workbench.worker.validation import Validation
+from workbench.worker.validation import Validation, validation_of
 
 _STRETCH_SECONDS = 0.25
 
 
-@entry
-def main(job: Job, plan: FitPlan) -> Fitted:
-    cluster = join(job, plan.hosts)
+@Train.handler
+def train(job: Job[FitProgress | FitResult], call: Train) -> FitResult:
+    cluster = join(job, call.plan.hosts)
     sys.stdout = Forwarded(lambda text: job.send(FitProgress(printed=text)))
     setup = Setup(job.workload, job.config, job.workload.description.settings.seed, cluster)
-    fitted = _Fit(job, setup, plan).run()
+    fitted = _Fit(job, setup, call.plan).run()
     setup.strategy.agree("done")  # no task leaves while another needs it
     if cluster and not job.follows and not cluster.is_local:
-        cluster.lines.dismiss()
+        cluster.rendezvous.dismiss()
     return fitted
 
 
 class _Fit:
-    def __init__(self, job: Job, setup: Setup, plan: FitPlan) -> None:
+    def __init__(self, job: Job[FitProgress | FitResult], setup: Setup, plan: FitPlan) -> None:
         self.job, self.setup, self.plan, self.model, self.strategy = job, setup, plan, setup.model, setup.strategy
         self.leads, self.schedule = setup.strategy.leads, restore_schedule(job.workload)
         self.held_out = validation_of(job.workload, setup.arguments) if self.leads else None
@@ -55,13 +54,13 @@ class _Fit:
         self.batch_size = data_settings(setup.arguments).get("batch_size")
         # An epoch keeps its examples under another batch size.
         self.steps_per_epoch = own_steps and math.ceil(own_steps * (own_size or 1) / (self.batch_size or 1))
-        self.keeper = Keeper(plan, self.model, self._warn) if plan.checkpoint and self.leads else None
+        self.checkpoints = CheckpointManager(plan, self.model, self._warn) if plan.checkpoint and self.leads else None
         self.steps = self.unsaved = 0
         self.calls, self.told, self.logs = 1, 0.0, dict[str, Any]()
         self.epoch_seconds: list[float] = []
         self.interrupted = False
 
-    def run(self) -> Fitted:
+    def run(self) -> FitResult:
         model, plan = self.model, self.plan
         resumed_at = self._start()
         position = self.saved.position
@@ -77,18 +76,20 @@ class _Fit:
             "epoch_seconds": self.epoch_seconds,
             "steps_per_epoch": self.steps_per_epoch or self.stream.length,
             "resumed_at": resumed_at,
-            "checkpoints": self.keeper and self.keeper.cost(),
+            "checkpoints": self.checkpoints and self.checkpoints.cost(),
             "staleness": self.strategy.staleness(),
             "bytes_per_step": self.strategy.bytes_per_step(),
             "stopped_early": position.stopped,
         }
         state = state_of(model, self.spec, with_rates=not self.job.config.learning_rate) if self.leads else None
-        return Fitted(fields, self.setup.readback, state, self.callbacks.changes(), self.interrupted)
+        return FitResult(fields, self.setup.readback, state, self.callbacks.changes(), self.interrupted)
 
     def _start(self) -> tuple[int, int] | None:
         """Take up a checkpoint if there is one, and return its epoch and step."""
-        model, found = self.model, self.keeper and self.keeper.found(self.batch_size)
-        self.saved = found or Saved(Position(self._seed(), self.schedule.get("initial_epoch", 0)), self.batch_size)
+        model, found = self.model, self.checkpoints and self.checkpoints.found(self.batch_size)
+        self.saved = found or TrainingState(
+            Position(self._seed(), self.schedule.get("initial_epoch", 0)), self.batch_size
+        )
         self._agree_on_position()
         position = self.saved.position
         self.stream = Stream(self.setup, position.seed)
@@ -96,8 +97,8 @@ class _Fit:
         self.strategy.prepare(self.spec)
         if not self.strategy.in_processes and (found or self.strategy.replicas > 1):
             make_variables(model, self.spec)
-        if found and self.keeper:
-            self.keeper.restore()
+        if found and self.checkpoints:
+            self.checkpoints.restore()
         self.strategy.share([variable for part in variables_of(model).values() for variable in part])
         if not self.leads:
             model.reset_metrics()  # the chief holds the sums so far
@@ -195,8 +196,8 @@ class _Fit:
         order: dict[str, Any] = {}
         if self.leads:
             calls = min(1 if self.is_watched else self.calls, calls_left or self.calls)
-            save = bool(self.keeper and self.keeper.is_due(self.unsaved))
-            if every := self.keeper and self.plan.checkpoint_every:
+            save = bool(self.checkpoints and self.checkpoints.is_due(self.unsaved))
+            if every := self.checkpoints and self.plan.checkpoint_every:
                 calls = min(calls, math.ceil((every - self.unsaved * (not save)) / self.model.steps_per_execution))
             order = {"calls": 0 if self.model.stop_training else calls, "save": save}
             order["interrupted"] = self._tell("training") and self.plan.stop_file.exists()
@@ -230,9 +231,9 @@ class _Fit:
 
     def _save(self) -> None:
         self.unsaved = 0
-        if self.keeper:
+        if self.checkpoints:
             self.saved.callbacks = self.callbacks.changes()
-            if self.keeper.save(self.saved):
+            if self.checkpoints.save(self.saved):
                 self.job.send(FitProgress(saved=True))
 
     def _tell(self, activity: str, always: bool = False) -> bool:

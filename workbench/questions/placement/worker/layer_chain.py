@@ -1,18 +1,18 @@
-"""The entry point that lists a model's layers in order, with what would cross a cut behind each."""
+"""A model's layers in order, with what would cross a cut behind each."""
 
 from typing import Any
 
 import keras
 
 from workbench.compat import keras_private
+from workbench.protocol.job import Job
+from workbench.questions.placement.calls import ChainLink, ListLayers
 from workbench.worker.activations import size, trace_forward
-from workbench.worker.job import Job, entry
 from workbench.worker.setup import Setup
 
 
-@entry
-def main(job: Job) -> list[tuple[str, list[str], int]]:
-    """Each layer's name, the names of the layers that it is made of, and the bytes."""
+@ListLayers.handler
+def list_layers(job: Job[list[ChainLink]], _: ListLayers) -> list[ChainLink]:
     setup = Setup(job.workload, job.config).apply()
     if type(setup.model).call is keras.Model.call:
         return []
@@ -28,7 +28,7 @@ def main(job: Job) -> list[tuple[str, list[str], int]]:
         cut = max((order[op] for op in call.operations), default=-1)
         crossing = [t for op in order if order[op] <= cut for t in op.outputs if _is_read_later(t, order, cut)]
         names = [layer.name for layer in keras_private.all_layers(call.layer)]
-        chain.append((call.layer.name, names, sum(map(size, crossing))))
+        chain.append(ChainLink(call.layer.name, names, sum(map(size, crossing))))
     return chain
 
 

@@ -1,4 +1,4 @@
-"""The entry point that runs one step, and reads the graphs into which TensorFlow cut it for its devices."""
+"""Read the graphs into which TensorFlow cuts a step for its devices."""
 
 import collections
 import math
@@ -9,8 +9,9 @@ import tensorflow as tf
 
 from workbench.capture.state import make_variables
 from workbench.compat import keras_private, tensorflow_private
+from workbench.protocol.job import Job
+from workbench.questions.placement.calls import Partitions, ReadPartitions
 from workbench.questions.placement.record import DeviceLoad, Fallback, Transfer
-from workbench.worker.job import Job, entry
 from workbench.worker.pipeline.samples import without_waits
 from workbench.worker.setup import Setup
 from workbench.worker.strategies.cluster import join
@@ -20,8 +21,8 @@ _BOOKKEEPING = _SENDS | {"_Recv", "_HostRecv", "_Arg", "_Retval", "_DeviceArg", 
 _KEEP_SHAPE = frozenset({"Identity", "Switch", "Merge"})
 
 
-@entry
-def main(job: Job) -> dict[str, Any]:
+@ReadPartitions.handler
+def read_partitions(job: Job[Partitions], _: ReadPartitions) -> Partitions:
     setup = Setup(job.workload, job.config, cluster=join(job))
     setup.draw_alike()
     model = setup.apply().model
@@ -36,19 +37,14 @@ def main(job: Job) -> dict[str, Any]:
         setup.strategy.step_from_here(model, iterator)
     notes = setup.readback.without_effect()
     if model.run_eagerly or not functions:
-        return {"notes": [*notes, "The model runs eagerly, so there is no graph to cut."]}
+        return Partitions([], [], [], [*notes, "The model runs eagerly, so there is no graph to cut."])
     if model.jit_compile:
         notes.append("XLA compiles the step into one operation.")
     if setup.strategy.seed is not None:
         notes.append("This is the chief's graph. Every other worker has one like it.")
     step = max(functions, key=lambda function: sum(len(graph.node) for graph in function.partition_graphs))
     graphs = _Graphs(step, setup.strategy.in_processes)
-    return {
-        "devices": graphs.loads(model),
-        "transfers": graphs.transfers(),
-        "fallbacks": graphs.fallbacks(),
-        "notes": notes,
-    }
+    return Partitions(graphs.loads(model), graphs.transfers(), graphs.fallbacks(), notes)
 
 
 class _Graphs:

@@ -9,8 +9,10 @@ import keras
 from workbench.capture.origins import Origins, layer_location, position
 from workbench.capture.stages import Stage
 from workbench.compat import keras_private
-from workbench.questions.profile.record import Lane, LayerTime, StageTime
+from workbench.questions.profile.calls import ProfileFields
+from workbench.questions.profile.record import Lane
 from workbench.questions.profile.worker.trace import Event, Operation
+from workbench.results.step_times import LayerTime, StageTime
 from workbench.worker.scopes import LOSS, OPTIMIZER, Scopes, is_backward
 
 # The iterators that work in their own thread's time. Those of prefetch and parallel stages mostly wait.
@@ -59,8 +61,7 @@ class Attribution:
         from_generator = "PyFunc" in kind and owner is None  # its iterator has that time
         return not (from_generator or (_WAITING.fullmatch(kind) and not (kind == "Dataset" and owner)))
 
-    def times(self, operations: list[Operation], steps: int) -> dict[str, Any]:
-        """The fields of a Profile."""
+    def times(self, operations: list[Operation], steps: int) -> ProfileFields:
         seconds: dict[tuple[Any, bool], float] = collections.defaultdict(float)
         on_device = any(operation.on_device for operation in operations)
         for operation in operations:

@@ -1,17 +1,17 @@
-"""The entry point that profiles a few steps, after warm-up. It sends the fields of a Profile as it learns them."""
+"""Profile a few steps, after warm-up."""
 
 import math
 from pathlib import Path
-from typing import Any
 
 import tensorflow as tf
 
 from workbench.errors import WorkloadError
+from workbench.protocol.job import Job
+from workbench.questions.profile.calls import ProfileFields, ProfileSteps
 from workbench.questions.profile.worker import trace
 from workbench.questions.profile.worker.attribution import Attribution
 from workbench.worker.feed import for_fit
-from workbench.worker.job import Job, entry
-from workbench.worker.loop import Loop, Script
+from workbench.worker.loop import Controller, Loop
 from workbench.worker.setup import Setup
 from workbench.worker.timing import turns
 from workbench.worker.timing.later_epochs import Planner
@@ -19,9 +19,8 @@ from workbench.worker.timing.later_epochs import Planner
 _SECONDS, _MOST_CALLS, _MOST_STEPS = 0.7, 30, 128
 
 
-@entry
-def main(job: Job, logdir: Path | None) -> None:
-    """Without a `logdir` the trace is not kept, and there is no timeline."""
+@ProfileSteps.handler
+def profile_steps(job: Job[ProfileFields | None], call: ProfileSteps) -> None:
     setup = Setup(job.workload, job.config).apply()
     attribution = Attribution(setup.model, job.workload.origins)
     if setup.pipeline:
@@ -30,7 +29,7 @@ def main(job: Job, logdir: Path | None) -> None:
     setup.read_back(loop, loop.first_step(setup.warm_up_arguments()))
     plan = setup.pipeline and Planner(loop, setup.arguments, setup.readback, lambda _: None).plan(setup.pipeline)
 
-    folder = logdir or job.folder
+    folder = call.logdir or job.folder
     earlier = set(folder.glob("plugins/profile/*/*.xplane.pb"))
     timing = loop.run(for_fit(setup.arguments, plan.pipeline if plan else None), _capture(loop, folder))
     job.send(timing | {"notes": _notes(setup)})
@@ -38,7 +37,7 @@ def main(job: Job, logdir: Path | None) -> None:
     if not traces:
         raise WorkloadError(f"The profiler wrote no trace into {folder}. Check that the disk is not full.")
     job.send(attribution.times(trace.operations(max(traces)), timing["steps"]))
-    if logdir:
+    if call.logdir:
         job.send({"timeline": attribution.timeline(trace.events(max(traces)))})
 
 
@@ -56,7 +55,7 @@ def _notes(setup: Setup) -> list[str]:
     return notes
 
 
-def _calls(loop: Loop, count: int, marked: bool = False) -> Script[tuple[float, int]]:
+def _calls(loop: Loop, count: int, marked: bool = False) -> Controller[tuple[float, int]]:
     """The seconds and the steps of so many calls of the training function."""
     start = loop.mark()
     for number in range(count):
@@ -69,7 +68,7 @@ def _calls(loop: Loop, count: int, marked: bool = False) -> Script[tuple[float, 
     return end.time - start.time, end.steps - start.steps
 
 
-def _capture(loop: Loop, folder: Path) -> Script[dict[str, Any]]:
+def _capture(loop: Loop, folder: Path) -> Controller[ProfileFields]:
     first = yield from turns.pilot(loop)
     fused = loop.model.steps_per_execution
     count = max(4, min(_MOST_CALLS, _MOST_STEPS // fused, math.ceil(_SECONDS / first.step_seconds / fused)))

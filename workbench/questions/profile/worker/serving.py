@@ -1,16 +1,16 @@
-"""The entry point that serves TensorBoard. As a worker, it ends with the kernel."""
+"""Serve TensorBoard from a worker, so that it ends with the kernel."""
 
-import signal
+from typing import NoReturn
 
-from workbench.worker.job import Job, entry
+from workbench.protocol.job import Job
+from workbench.questions.profile.calls import ServeTensorBoard
 
 
-@entry
-def main(job: Job, logdir: str) -> None:
+@ServeTensorBoard.handler
+def serve_tensorboard(job: Job[str], call: ServeTensorBoard) -> NoReturn:
     from tensorboard import program
 
     board = program.TensorBoard()
-    board.configure(logdir=logdir, host="127.0.0.1", port=0, load_fast="false")
+    board.configure(logdir=str(call.logdir), host="127.0.0.1", port=0, load_fast="false")
     job.send(f"{board.launch()}#profile")
-    while True:
-        signal.pause()
+    job.wait_until_ended()

@@ -7,10 +7,10 @@ from typing import Any
 
 import tensorflow as tf
 
+from workbench.capture.state import variables_of
 from workbench.compat import keras_private
 from workbench.errors import WorkloadError
-from workbench.protocol.messages import Order
-from workbench.questions.fit.worker.checkpoint_manager import variables_of
+from workbench.questions.scale.calls import TurnRequest
 from workbench.worker.activations import size
 from workbench.worker.feed import EMPTY, for_fit, rows
 from workbench.worker.pipeline.seeding import alike_in_every_process, mixed, seeded
@@ -59,14 +59,14 @@ class Replica:
     def examples(self, shards: Iterable[int], round_: int) -> int:
         return sum(self.rows[self._place(shard, round_)] for shard in shards)
 
-    def gradients(self, order: Order, round_: int) -> dict[int, Any]:
+    def gradients(self, request: TurnRequest, round_: int) -> dict[int, Any]:
         """Of the shards that this worker holds in that round, each times its rows."""
-        started, shards = time.perf_counter(), tuple(order.scheme.shards(self._me))
+        started, shards = time.perf_counter(), tuple(request.scheme.shards(self._me))
         batches = [self._batches[self._place(shard, round_)] for shard in shards]
-        found: dict[int, Any] = self._traced(shards, order.scheme.name == "coded")(batches, mixed(round_))
+        found: dict[int, Any] = self._traced(shards, request.scheme.name == "coded")(batches, mixed(round_))
         self._synchronise()
         self._computes.append(time.perf_counter() - started)
-        time.sleep(order.straggler * (self._me == self._workers - 1))
+        time.sleep(request.straggler * (self._me == self._workers - 1))
         return found
 
     def update(self, gradient: Any) -> None:

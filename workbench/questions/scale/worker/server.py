@@ -11,7 +11,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from workbench.protocol.messages import Order
+from workbench.questions.scale.calls import TurnRequest
 from workbench.questions.scale.worker.replica import Replica
 from workbench.worker.strategies.link import Link
 
@@ -23,20 +23,20 @@ def _weights(replica: Replica, round_: int) -> Any:
     return tf.concat([*flat, [float(round_)]], 0)
 
 
-def work_for_server(replica: Replica, link: Link, order: Order) -> None:
+def work_for_server(replica: Replica, link: Link, request: TurnRequest) -> None:
     like, trained = _weights(replica, 0), replica.split.trained
     while (round_ := int((packet := link.transmit("weights", 0, [link.rank], like))[-1])) != _END:
         parts = tf.split(packet[:-1], [variable.shape.num_elements() for variable in trained])
         for variable, part in zip(trained, parts, strict=True):
             variable.value.assign(tf.reshape(tf.cast(part, variable.dtype), variable.shape))
-        link.transmit("gradient", link.rank, [0], tf.add_n(list(replica.gradients(order, round_).values())))
+        link.transmit("gradient", link.rank, [0], tf.add_n(list(replica.gradients(request, round_).values())))
 
 
 class Server:
-    def __init__(self, replica: Replica, link: Link, order: Order, first_round: int) -> None:
-        self._replica, self._link, self._order, self._first = replica, link, order, first_round
-        self._workers = range(order.scheme.workers)
-        self._orders: list[queue.SimpleQueue[Any]] = [queue.SimpleQueue() for _ in self._workers]
+    def __init__(self, replica: Replica, link: Link, request: TurnRequest, first_round: int) -> None:
+        self._replica, self._link, self._request, self._first = replica, link, request, first_round
+        self._workers = range(request.scheme.workers)
+        self._inboxes: list[queue.SimpleQueue[Any]] = [queue.SimpleQueue() for _ in self._workers]
         self._answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
     def run(self) -> tuple[float, int, float | None]:
@@ -44,10 +44,10 @@ class Server:
         lines = [threading.Thread(target=self._line, args=(worker,), daemon=True) for worker in self._workers]
         for line in lines:
             line.start()
-        started, is_asynchronous = time.perf_counter(), self._order.scheme.name == "async_server"
+        started, is_asynchronous = time.perf_counter(), self._request.scheme.name == "async_server"
         ended, examples, staleness = self._asynchronous() if is_asynchronous else self._in_rounds()
-        for orders, line in zip(self._orders, lines, strict=True):
-            orders.put(None)
+        for inbox, line in zip(self._inboxes, lines, strict=True):
+            inbox.put(None)
             line.join()
         return ended - started, examples, staleness
 
@@ -58,8 +58,8 @@ class Server:
     def _line(self, worker: int) -> None:
         link, like = self._link, tf.zeros(self._replica.split.size)
         try:
-            while order := self._orders[worker].get():
-                packet, overheard, tag = order
+            while request := self._inboxes[worker].get():
+                packet, overheard, tag = request
                 link.transmit("weights", 0, [worker + 1], packet, overheard)
                 self._answers.put((worker, tag, link.transmit("gradient", worker + 1, [0], like)))
         except tf.errors.OpError as error:
@@ -71,11 +71,11 @@ class Server:
         return answer
 
     def _in_rounds(self) -> tuple[float, int, None]:
-        replica, team_size, idle, examples = self._replica, self._order.scheme.redundancy, list(self._workers), 0
-        for round_ in range(self._first, self._first + self._order.rounds):
+        replica, team_size, idle, examples = self._replica, self._request.scheme.redundancy, list(self._workers), 0
+        for round_ in range(self._first, self._first + self._request.rounds):
             packet, sums = _weights(replica, round_), dict[int, Any]()
             for index, worker in enumerate(idle):
-                self._orders[worker].put((packet, index > 0, round_))
+                self._inboxes[worker].put((packet, index > 0, round_))
             idle = []
             while len(sums) < len(self._workers) // team_size:
                 worker, answered, gradient = self._answer()
@@ -83,7 +83,7 @@ class Server:
                     sums.setdefault(worker // team_size, gradient)
                     idle.append(worker)
                 else:  # too late for an earlier round, it joins this one
-                    self._orders[worker].put((packet, True, round_))
+                    self._inboxes[worker].put((packet, True, round_))
             rows = replica.examples(self._workers, round_)
             replica.update(tf.add_n([sums[team] for team in sorted(sums)]) / rows)
             examples += rows
@@ -91,17 +91,17 @@ class Server:
 
     def _asynchronous(self) -> tuple[float, int, float]:
         replica, rounds = self._replica, dict.fromkeys(self._workers, self._first)
-        updates, examples, staleness = self._order.rounds * len(self._workers), 0, 0
+        updates, examples, staleness = self._request.rounds * len(self._workers), 0, 0
         for worker in self._workers:
-            self._orders[worker].put((_weights(replica, self._first), False, 0))
+            self._inboxes[worker].put((_weights(replica, self._first), False, 0))
         for version in range(updates):
             worker, seen, gradient = self._answer()
             rows = replica.examples([worker], rounds[worker])
             replica.update(gradient / rows)
             examples, staleness, rounds[worker] = examples + rows, staleness + version - seen, rounds[worker] + 1
             # In a longer run, nobody would wait for the straggler's last answer.
-            if not (self._order.straggler and worker == self._workers[-1] and version == updates - 1 > 0):
+            if not (self._request.straggler and worker == self._workers[-1] and version == updates - 1 > 0):
                 ended, timed = time.perf_counter(), examples
             if version + len(self._workers) < updates:
-                self._orders[worker].put((_weights(replica, rounds[worker]), False, version + 1))
+                self._inboxes[worker].put((_weights(replica, rounds[worker]), False, version + 1))
         return ended, timed, staleness / updates

@@ -1,48 +1,49 @@
-"""The entry point of `scale`: a cluster that trains under whichever scheme each order names.
+"""A cluster that trains under whichever scheme each request names.
 
-The chief takes the orders and is the parameter server; the other tasks are the workers.
+The chief takes the requests and is the parameter server; the other tasks are the workers.
 """
 
 import dataclasses
 import functools
 import statistics
 import time
-from typing import Any
+from typing import Any, NoReturn
 
 import tensorflow as tf
 
 from workbench.capture.state import own_variables
 from workbench.config.replication import Replication
 from workbench.config.schemes import WITH_SERVER, Scheme
-from workbench.protocol.messages import Lap, Order, Turn
-from workbench.questions.check.worker.held_out import validation_of
+from workbench.protocol.job import Job
+from workbench.protocol.messages import Turn
+from workbench.questions.scale.calls import ClusterReady, StartCluster, TurnRequest, TurnResult
 from workbench.questions.scale.record import Costs
 from workbench.questions.scale.worker.replica import Replica
 from workbench.questions.scale.worker.server import Server, work_for_server
-from workbench.worker.job import Job, entry
 from workbench.worker.setup import Setup
 from workbench.worker.strategies import isolation
 from workbench.worker.strategies.cluster import start_local
 from workbench.worker.strategies.exchanges import Exchange
 from workbench.worker.strategies.link import SharedMedium
 from workbench.worker.strategies.synchronous import Synchronous
-from workbench.worker.validation import Validation
+from workbench.worker.validation import Validation, validation_of
 
 _PINGS = 20
 
 
-@entry
-def main(job: Job, workers: int, held: int, exact: bool = False) -> None:
-    """It sends a Costs without the model's times, then a Lap for each Order. It holds at most `held` batches."""
+@StartCluster.handler
+def start_cluster(job: Job[ClusterReady | TurnResult, TurnRequest], call: StartCluster) -> NoReturn:
     medium = SharedMedium()
-    setup = Setup(job.workload, job.config, 0, start_local(job, Replication("multi_worker", workers), workers + 1))
+    setup = Setup(
+        job.workload, job.config, 0, start_local(job, Replication("multi_worker", call.workers), call.workers + 1)
+    )
     validation = validation_of(job.workload, setup.arguments)
-    task = _Task(setup.apply(), medium, held, exact, validation and Validation(validation, {}, 0))
-    answer: Any = (task.costs(), setup.readback)
+    task = _Task(setup.apply(), medium, call.held, call.exact, validation and Validation(validation, {}, 0))
+    answer: ClusterReady | TurnResult = ClusterReady(task.costs(), setup.readback)
     while True:
         given = job.pause(answer)
         told = task.link.agree(given and dataclasses.asdict(given))
-        answer = task.lap(Order(**told | {"scheme": Scheme(**told["scheme"])}))
+        answer = task.take_turn(TurnRequest(**told | {"scheme": Scheme(**told["scheme"])}))
 
 
 class _Task:
@@ -83,48 +84,48 @@ class _Task:
             times.append((time.perf_counter() - started) / 2)
         return statistics.median(times or [1.0])
 
-    def lap(self, order: Order) -> Lap:
-        link, replica, served = self.link, self.replica, order.scheme.name in WITH_SERVER
-        if order.afresh:
+    def take_turn(self, request: TurnRequest) -> TurnResult:
+        link, replica, served = self.link, self.replica, request.scheme.name in WITH_SERVER
+        if request.afresh:
             replica.start_over()
             self.round = 0
         if link.rank == 0:
-            self.medium.set(order.link_mbps, order.multicast)
+            self.medium.set(request.link_mbps, request.multicast)
         replica.reset_clocks()
         link.sent.assign([0, 0])
         self._sum([0.0])  # all start together
         wire, started, staleness = self._wire(), time.perf_counter(), None
-        rounds = range(self.round, self.round + order.rounds)
-        examples = sum(replica.examples(range(order.scheme.workers), number) for number in rounds)
+        rounds = range(self.round, self.round + request.rounds)
+        examples = sum(replica.examples(range(request.scheme.workers), number) for number in rounds)
         if served and link.rank == 0:
-            server = Server(replica, link, order, self.round)
+            server = Server(replica, link, request, self.round)
             seconds, examples, staleness = server.run()
             farewell = self._wire()
             server.dismiss()
             wire = wire and wire + (self._wire() or 0) - (farewell or 0)
         elif served:
-            work_for_server(replica, link, order)
+            work_for_server(replica, link, request)
         elif link.rank:
             for number in rounds:
-                everyones = tf.constant(replica.examples(range(order.scheme.workers), number), tf.float32)
-                replica.update(self.exchange(order.scheme)(replica.gradients(order, number), everyones))
+                everyones = tf.constant(replica.examples(range(request.scheme.workers), number), tf.float32)
+                replica.update(self.exchange(request.scheme)(replica.gradients(request, number), everyones))
         own = time.perf_counter() - started
-        self.round += order.rounds
+        self.round += request.rounds
 
         first, updating = link.rank == 1, link.rank == (0 if served else 1)
         mine = [own * first, replica.compute_seconds * first, replica.update_seconds * updating, *link.sent.numpy()]
         of_first, compute, update, multicast, unicast = self._sum(mine)
-        carried = None if wire is None else ((self._wire() or 0) - wire) / order.rounds
+        carried = None if wire is None else ((self._wire() or 0) - wire) / request.rounds
         if served:  # each worker has the weights of its own last step, and the next scheme needs them equal
             self.strategy.share(replica.split.trained)
-        logs, weights = self._results(order, served)
-        return Lap(
+        logs, weights = self._results(request, served)
+        return TurnResult(
             Turn(examples, seconds if served and link.rank == 0 else of_first),
-            order.rounds,
+            request.rounds,
             compute,
             update,
-            multicast / order.rounds,
-            unicast / order.rounds,
+            multicast / request.rounds,
+            unicast / request.rounds,
             carried,
             staleness,
             logs,
@@ -137,12 +138,12 @@ class _Task:
     def _wire(self) -> int | None:
         return isolation.loopback_bytes() if self.is_private else None
 
-    def _results(self, order: Order, served: bool) -> tuple[Any, Any]:
+    def _results(self, request: TurnRequest, served: bool) -> tuple[Any, Any]:
         """The server holds the trained weights, or else the workers do; the moving averages are always theirs."""
-        if not (order.evaluate or order.weights):
+        if not (request.evaluate or request.weights):
             return None, None
         self.strategy.share(self.replica.split.statistics if served else own_variables(self.model), sender=1)
         if self.link.rank:
             return None, None
-        logs = self.validation.logs(self.model, 0, None) if order.evaluate and self.validation else None
-        return logs, self.model.get_weights() if order.weights else None
+        logs = self.validation.logs(self.model, 0, None) if request.evaluate and self.validation else None
+        return logs, self.model.get_weights() if request.weights else None

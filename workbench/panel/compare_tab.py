@@ -1,26 +1,31 @@
-"""The part of the panel that shows results. It only sets the values of widgets, which is safe from any thread."""
+"""The panel's first tab, with the comparisons. It only sets the values of widgets, which is safe from any thread."""
 
 import ipywidgets as widgets
 
-from workbench.results.trial import Comparison
-from workbench.views import canvas, pages, plots, sentence
-from workbench.views.rows import SCALED, Row, rows
+from workbench.panel.controls import error_html
+from workbench.questions.compare.record import Comparison
+from workbench.questions.compare.view import SCALED, group_html, rows, summary
+from workbench.views import canvas, pages, plots
+from workbench.views.rows import Row
 
 _CHARTED = 10  # the latest runs; the table has them all
 _LEAST_ROWS = 4  # so that the first runs do not move what lies below the chart
 
 
-class ResultsView:
+class CompareTab:
     def __init__(self) -> None:
         self.sentence = widgets.HTML(layout={"min_height": "52px"}).add_class("wb-says")
         self.chart = widgets.Image(format="png").add_class("wb-chart")
         self.table = widgets.HTML()
         self.rows: list[Row] = []
-        self.html = ""  # the finished runs, for the still form
+        self.html = ""  # the finished runs, for the static fallback
         self.chart.value = canvas.png(plots.figure([], _LEAST_ROWS))
 
     def say(self, words: str) -> None:
         self.sentence.value = pages.render("line", words, "sentence")
+
+    def show_error(self, error: Exception) -> None:
+        self.sentence.value = error_html(error, "sentence")
 
     def draw(self, finished: list[Comparison], running: Comparison | None = None) -> None:
         self.rows = every = rows(finished, running)
@@ -30,5 +35,5 @@ class ResultsView:
         self.table.value = pages.render("table", every, " ".join(caption), finished[-1].warnings if finished else [])
         if running:
             return
-        self.say(sentence.summary(finished[-1:]) if finished else "Change a knob, or press Run.")
-        self.html = pages.render("result", pages.section(every, finished, self.chart.value)) if finished else ""
+        self.say(summary(finished[-1:]) if finished else "Change a knob, or press Run.")
+        self.html = group_html(every, finished, self.chart.value) if finished else ""

@@ -52,7 +52,7 @@ def _by_output(outputs: list[Arrays]) -> list[Any]:
     ]
 
 
-class Judge:
+class Evaluator:
     def __init__(self, model: Any, examples: Examples, metric: str | None) -> None:
         """`metric` is a name; by default the first of the compiled ones, or else the loss."""
         self._model, self._examples = model, examples

@@ -1,0 +1,66 @@
+"""Check the arguments that most questions take, before anything runs."""
+
+import dataclasses
+
+from workbench.config import Config
+from workbench.config.replication import IN_PROCESSES, MOST_LOCAL_REPLICAS, in_one_process, replication
+from workbench.config.values import duration, memory_size, optional, read_argument
+from workbench.errors import BadTypeError, BadValueError
+from workbench.measure.cluster import find_hosts, hosts_for, is_launched
+from workbench.measure.options import RunOptions, WorkloadInfo
+from workbench.runner.process import Limits
+
+TIMEOUT = 300.0
+Size = int | str | None
+
+
+def read_options(
+    workload: WorkloadInfo, config: Config | None = None, timeout: float = TIMEOUT, max_memory: Size = None
+) -> RunOptions:
+    limit = optional("max_memory", memory_size, max_memory)
+    limits = Limits(read_argument("timeout", duration, timeout), limit, not workload.machine.gpus)
+    return RunOptions(workload, limits, Config() if config is None else checked(workload, config))
+
+
+def checked(workload: WorkloadInfo, config: object) -> Config:
+    """`config`, if it is a Config that this machine can run."""
+    if not isinstance(config, Config):
+        raise BadTypeError(f"A setting must be a Config, such as wb.Config(batch_size=256), but got {config!r}.")
+    gpus = len(workload.machine.gpus)
+    if config.device and config.device not in workload.devices:
+        remedy = "Leave device out, or install TensorFlow's GPU support" if not gpus else "Choose one of those"
+        raise BadValueError(f"There is no {config.device}: TensorFlow finds {', '.join(workload.devices)}. {remedy}.")
+    if not (config.strategy in IN_PROCESSES and is_launched()):
+        _check_replicas(config, None)
+    if 1 < gpus < (config.replicas or 0) and config.device != "CPU:0" and config.strategy not in IN_PROCESSES:
+        raise BadValueError(f"replicas={config.replicas} needs as many GPUs, and there are {gpus}. Ask for fewer.")
+    return config
+
+
+def without_cluster(options: RunOptions) -> RunOptions:
+    """For the questions that look inside a step, which is the same in every task of a cluster."""
+    if (alone := in_one_process(options.config)) == options.config:
+        return options
+    note = f"It ran on one device and not under {options.config.strategy}, whose exchange `scale` examines."
+    return dataclasses.replace(options, config=alone, notes=[note])
+
+
+def in_launched_cluster(options: RunOptions, join_timeout: float) -> RunOptions:
+    """With the hosts of the cluster that the environment names, if it names one."""
+    seconds = read_argument("join_timeout", duration, join_timeout)
+    options = dataclasses.replace(options, hosts=find_hosts(options, seconds))
+    for config in (options.config, *options.configs):
+        hosts = hosts_for(options, config)
+        _check_replicas(config, hosts.workers if hosts else None)
+    if options.hosts:  # waiting for the other tasks must not count against the timeout
+        limits = dataclasses.replace(options.limits, timeout=(options.limits.timeout or 0) + seconds)
+        return dataclasses.replace(options, limits=limits)
+    return options
+
+
+def _check_replicas(config: Config, hosts: int | None) -> None:
+    if (asked := replication(config, hosts)) and not hosts and asked.replicas > MOST_LOCAL_REPLICAS:
+        raise BadValueError(
+            f"{asked.replicas} replicas would be as many processes on this machine. Ask for up to "
+            f"{MOST_LOCAL_REPLICAS}, or start a real cluster."
+        )

@@ -1,0 +1,118 @@
+"""`WorkerClient`: the one way in which the kernel calls a worker."""
+
+import dataclasses
+import logging
+import pickle
+import re
+import signal
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Generic, Self
+
+from workbench.config import Config
+from workbench.measure import workers
+from workbench.protocol.entry_point import EntryPoint, Request
+from workbench.protocol.job import Command, Reply
+from workbench.protocol.messages import Failure
+from workbench.runner.process import Cancelled, Limits, Worker, WorkerLost, ready_among
+
+_logger = logging.getLogger(__name__)
+
+
+class RunFailed(Exception):
+    """Ends a question. `lost` is set if the worker ended, or was ended, without a word."""
+
+    def __init__(self, failure: Failure, lost: WorkerLost | None = None) -> None:
+        super().__init__(failure.message)
+        self.failure, self.lost = failure, lost
+
+
+class WorkerClient(Generic[Reply, Command]):
+    def __init__(self, worker: Worker, limits: Limits) -> None:
+        self.worker, self.limits = worker, limits
+
+    def receive(self) -> Reply:
+        """The next reply. A failure ends the worker, and raises RunFailed."""
+        try:
+            reply: Reply | Failure = pickle.loads(self.worker.receive(self.limits))
+        except WorkerLost as lost:
+            raise self._failed(loss_as_failure(lost, self.limits), lost.output, lost) from None
+        if isinstance(reply, Failure):
+            raise self._failed(reply, self.worker.output())
+        return reply
+
+    def resume(self, command: Command | None = None) -> None:
+        self.worker.resume(b"" if command is None else pickle.dumps(command))
+
+    def close(self) -> None:
+        self.worker.close()
+
+    @classmethod
+    def first_ready(cls, clients: Sequence[Self]) -> Self:
+        """One that has a reply. After a second without any, the first, since only `receive` enforces the limits."""
+        ready = ready_among([client.worker for client in clients], 1.0)
+        return next((client for client in clients if client.worker in ready), clients[0])
+
+    def _failed(self, failure: Failure, output: str, lost: WorkerLost | None = None) -> RunFailed:
+        self.close()
+        log = f"The end of the worker's log:\n{output}" if output.strip() else ""
+        failure = dataclasses.replace(failure, details="\n".join(filter(None, [failure.details, log])))
+        level = logging.ERROR if failure.is_internal_error else logging.INFO
+        _logger.log(level, "Worker %s: %s\n%s", self.worker.pid, failure.message, failure.details)
+        return RunFailed(failure, lost)
+
+
+def start_worker(
+    call: EntryPoint[Reply, Command], snapshot: Path, config: Config, limits: Limits
+) -> WorkerClient[Reply, Command]:
+    """Returns at once, while the worker loads."""
+    if limits.cancel.is_set():
+        raise Cancelled
+    worker = Worker(workers.launcher, f"{workers.MAIN}:main", pickle.dumps(Request(call, snapshot, config)))
+    try:
+        worker.begin(limits)
+    except BaseException:
+        worker.close()
+        raise
+    _logger.debug("Worker %s: %s under %r", worker.pid, type(call).__name__, config)
+    return WorkerClient(worker, limits)
+
+
+def loss_as_failure(lost: WorkerLost, limits: Limits) -> Failure:
+    if lost.cause == "timeout":
+        return Failure(
+            "timeout",
+            f"No step finished within {limits.timeout:g} s. If the code is slow and not stuck, raise `timeout`.",
+        )
+    if lost.cause == "over_limit":
+        limit = f"{(limits.max_memory or 0) / 1e6:,.0f} MB"
+        return Failure("out_of_memory", f"The peak passed max_memory ({limit}). Try a smaller batch_size, or raise it.")
+    if lost.cause == "machine_full":
+        return Failure(
+            "out_of_memory",
+            "The worker was ended because the machine was running out of memory. "
+            "Try a smaller batch_size, cache or shuffle buffer.",
+        )
+    said = f" Its last words: {words}" if (words := last_words(lost.output)) else ""
+    if lost.cause == "server":
+        return Failure(
+            "failed", f"The server that starts workers ended.{said} It restarts with the next run.", lost=True
+        )
+    status = lost.exit_status or 0
+    if status == -signal.SIGKILL:
+        return Failure(
+            "out_of_memory", "The worker was killed, most likely for memory. Try a smaller batch_size.", lost=True
+        )
+    how = f"crashed ({signal.strsignal(-status)})" if status < 0 else f"exited with status {status}"
+    return Failure(
+        "failed",
+        f"The worker {how}.{said} Look for native code or an exit call in the model and the data.",
+        lost=status < 0,
+    )
+
+
+def last_words(output: str) -> str:
+    """The last line of a worker's output that is neither a stack frame nor TensorFlow's chatter."""
+    chatter = r"\s|$|[IW]\d{4} |WARNING|To enable|Stack |Extension modules|Fatal Python|===|external/|.*cuInit"
+    lines = [line for line in output.splitlines() if not re.match(chatter, line)]
+    return f'"{lines[-1][:300]}".' if lines else ""

@@ -1,0 +1,51 @@
+"""`EntryPoint`: a typed call from the kernel to a worker."""
+
+import importlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Generic, Self
+
+import cloudpickle
+
+from workbench.config import Config, specs
+from workbench.protocol.job import Command, Job, Reply
+
+_handlers: dict[type, Callable[..., Any]] = {}
+
+
+class EntryPoint(Generic[Reply, Command]):
+    """Each subclass is a dataclass in a `calls.py`, and its fields are the arguments of the call.
+
+    The kernel makes an instance, and a worker runs the function that is decorated with the class's `handler`. That
+    function is in the module or package `worker` beside the `calls.py`, which the kernel never imports.
+    """
+
+    needs_snapshot: ClassVar[bool] = True
+
+    @classmethod
+    def handler(
+        cls, work: Callable[[Job[Reply, Command], Self], Reply]
+    ) -> Callable[[Job[Reply, Command], Self], Reply]:
+        _handlers[cls] = work
+        return work
+
+    @classmethod
+    def find_handler(cls) -> Callable[[Job[Reply, Command], Self], Reply]:
+        if cls not in _handlers:
+            importlib.import_module(".worker", cls.__module__.rpartition(".")[0])
+        return _handlers[cls]
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the kernel sends to a new worker."""
+
+    call: EntryPoint[Any, Any]
+    snapshot: Path
+    config: Config
+    classes: bytes = field(default=b"", init=False)  # the user's own classes that the Config names, pickled
+
+    def __post_init__(self) -> None:
+        if named := {name: cls for name, cls in specs.own_classes.items() if repr(name) in repr(self.config)}:
+            object.__setattr__(self, "classes", cloudpickle.dumps(named))

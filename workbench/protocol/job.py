@@ -1,0 +1,59 @@
+"""A worker's side of a call: its workload, its Config, and its line to the kernel."""
+
+import functools
+import pickle
+import threading
+from pathlib import Path
+from typing import Generic, NoReturn, Protocol
+
+from typing_extensions import TypeVar
+
+from workbench.capture.workload import Workload
+from workbench.config import Config
+from workbench.protocol.messages import Failure
+
+Reply = TypeVar("Reply")  # all that the worker may send, its last message included
+Command = TypeVar("Command", default=None)  # what the kernel may say when it resumes the worker
+
+
+class Channel(Protocol):
+    """A worker's line to the kernel, as the runner provides it."""
+
+    folder: Path
+
+    def send(self, message: bytes) -> None: ...
+
+    def pause(self, message: bytes) -> bytes: ...
+
+
+class Job(Generic[Reply, Command]):
+    def __init__(self, channel: Channel, snapshot: Path, config: Config) -> None:
+        self._channel, self.folder = channel, channel.folder
+        self.snapshot, self.config = snapshot, config
+        self.follows = False  # True in every task of a cluster but the chief. Only the chief's replies count.
+        self._sending = threading.Lock()
+
+    @functools.cached_property
+    def workload(self) -> Workload:
+        return Workload.open(self.snapshot)
+
+    def send(self, reply: Reply) -> None:
+        if not self.follows:
+            self._send(reply)
+
+    def pause(self, reply: Reply) -> Command | None:
+        """Send, and freeze until the kernel resumes this worker."""
+        command = None if self.follows else self._channel.pause(pickle.dumps(reply))
+        return pickle.loads(command) if command else None
+
+    def report_end(self, failure: Failure | None) -> None:
+        """From any task and any thread. None tells a follower's kernel that the chief has finished."""
+        self._send(failure)
+
+    def wait_until_ended(self) -> NoReturn:
+        while True:
+            threading.Event().wait()
+
+    def _send(self, message: object) -> None:
+        with self._sending:
+            self._channel.send(pickle.dumps(message))

@@ -1,0 +1,46 @@
+"""What the kernel and the workers of `check` say to each other."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from workbench.protocol.entry_point import EntryPoint
+from workbench.questions.check.record import Basis, Point
+
+
+@dataclass(frozen=True)
+class TrainingPlan:
+    """What each run of a check does."""
+
+    stops: list[int]  # it evaluates after so many examples
+    evaluated: int  # on so many
+    epochs: int = 0  # if set, the last stop is the end of so many epochs, whose short last batches count for less
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    point: Point
+    basis: Basis
+    examples: int  # that it was evaluated on
+    has_loss: bool
+    trained_before: bool
+    lost_validation: str | None  # why the user's validation data could not be taken
+
+
+class EpochSize(NamedTuple):
+    examples: int | None  # about; None unless it is known or quick to count
+    data_ends: bool  # False where steps_per_epoch cuts the epochs
+
+
+@dataclass(frozen=True)
+class CountEpoch(EntryPoint[EpochSize]):
+    batch_size: int
+
+
+@dataclass(frozen=True)
+class TrainAndEvaluate(EntryPoint[Evaluation]):
+    """Train under one seed, and pause after each evaluation."""
+
+    plan: TrainingPlan
+    seed: int
+    call_examples: int  # in one call of the training function
+    call_seconds: float  # what such a call takes at full speed; it stands in for a call that was traced

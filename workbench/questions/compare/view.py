@@ -1,0 +1,132 @@
+"""Bars of throughput and memory, a table and a sentence. Comparisons of one snapshot are shown as one."""
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from workbench.questions.compare.record import Comparison
+from workbench.results.results_file import Results
+from workbench.results.trial import Trial
+from workbench.views import canvas, pages, plots, text, wording
+from workbench.views.frame import trial_frame
+from workbench.views.quiz import QuizItem
+from workbench.views.report import Part
+from workbench.views.rows import Row
+from workbench.views.section import Section, trial_table
+from workbench.views.sentence import FAILURES, about, about_baseline
+from workbench.views.view import View, results_in
+
+SCALED = "Examples/s is each run's speed-up times the latest baseline, so that runs from different moments compare."
+_BARS = "Bars of throughput and peak memory for each setting. The table below has the same numbers."
+_UNCLEAR = "no clear difference"
+_TITLE = "Comparison"
+
+
+def comparisons_of(record: Comparison | Results) -> list[Comparison]:
+    return [result for result in results_in(record) if isinstance(result, Comparison)]
+
+
+def by_snapshot(comparisons: list[Comparison]) -> list[list[Comparison]]:
+    groups: dict[object, list[Comparison]] = {}
+    for comparison in comparisons:
+        groups.setdefault(id(comparison) if comparison.is_of_versions else comparison.snapshot.id, []).append(
+            comparison
+        )
+    return list(groups.values())
+
+
+def rows(finished: list[Comparison], running: Comparison | None = None) -> list[Row]:
+    """One baseline and every trial. Trials from other moments join it through their speed-ups."""
+    every = [*finished, *([running] if running else [])]
+    if not every:
+        return []
+    latest = next((comparison for comparison in reversed(finished) if comparison.baseline.status == "ok"), every[-1])
+    baseline = latest.baseline
+    unfinished = latest is running and baseline.status == "cancelled"
+    own = f"old {baseline.snapshot.name}" if latest.is_of_versions else wording.BASELINE
+    found = [Row(own, baseline, latest, True, baseline.throughput, baseline.throughput_interval, unfinished)]
+    for comparison in every:
+        for trial in comparison.trials:
+            value, spread = trial.throughput, trial.throughput_interval
+            if trial.speedup and (reference := baseline.throughput):
+                value = trial.speedup * reference
+                spread = trial.interval and (trial.interval[0] * reference, trial.interval[1] * reference)
+            name = wording.trial_name(trial, baseline)
+            unfinished = comparison is running and trial.status == "cancelled"
+            found.append(Row(name, trial, comparison, False, value, spread, unfinished))
+    return found
+
+
+def summary(comparisons: list[Comparison]) -> str:
+    """About the best trial that is faster; failing that, about the only one, or about them all."""
+    pairs = [(trial, comparison.baseline) for comparison in comparisons for trial in comparison.trials]
+    baseline = comparisons[-1].baseline
+    if not pairs:
+        return about_baseline(baseline)
+    faster = [pair for pair in pairs if pair[0].verdict == "faster" and pair[0].status == "ok"]
+    if faster or len(pairs) == 1:
+        return about(*max(faster or pairs, key=lambda pair: pair[0].speedup or 0))
+    if baseline.status in FAILURES:
+        return about_baseline(baseline)
+    return f"None of the {len(pairs)} settings was shown to be faster than the code as written."
+
+
+def _warnings(group: list[Comparison]) -> list[str]:
+    return list(dict.fromkeys(warning for comparison in group for warning in comparison.warnings))
+
+
+def _subject(group: list[Comparison]) -> str:
+    return wording.subject(group[0].snapshot, group[0].machine)
+
+
+def group_html(every: list[Row], group: list[Comparison], image: bytes | None = None) -> str:
+    caption = SCALED if len(group) > 1 else ""
+    return pages.trials_html(every, image, _subject(group), summary(group), caption, _warnings(group))
+
+
+class _ComparisonView(View):
+    merges = True
+
+    def title(self, record: Comparison) -> str:
+        return _TITLE
+
+    def frame(self, record: Comparison | Results) -> pd.DataFrame:
+        return trial_frame([row for comparison in comparisons_of(record) for row in rows([comparison])])
+
+    def figure(self, record: Comparison | Results) -> Figure:
+        return plots.figure([row for group in by_snapshot(comparisons_of(record)) for row in rows(group)])
+
+    def text(self, record: Comparison | Results) -> str:
+        blocks = []
+        for group in by_snapshot(comparisons_of(record)):
+            closing = [SCALED, summary(group)] if len(group) > 1 else [summary(group)]
+            closing += [f"Warning: {warning}" for warning in _warnings(group)]
+            blocks += [_subject(group), text.trials(rows(group)), "\n".join(closing)]
+        return "\n\n".join(blocks)
+
+    def html(self, record: Comparison | Results) -> str:
+        return "".join(group_html(rows(group), group) for group in by_snapshot(comparisons_of(record)))
+
+    def parts(self, record: Comparison | Results, stamp: str = "") -> list[Part]:
+        return [_part(group, stamp) for group in by_snapshot(comparisons_of(record))]
+
+    def quiz(self, record: Comparison) -> list[QuizItem]:
+        return [_quiz_item(trial, record.baseline) for trial in record.trials]
+
+
+def _part(group: list[Comparison], stamp: str) -> Part:
+    every = rows(group)
+    section = Section(_TITLE, summary(group), _BARS, tables=trial_table(every))
+    notes = [SCALED] if len(group) > 1 else []
+    if own := ", ".join(f"{name}={value}" for name, value in every[0].trial.effective.to_dict().items()):
+        notes.append(f"The baseline ran with {own}.")
+    return Part(section, _subject(group), canvas.png(plots.figure(every), stamp=stamp), notes, _warnings(group))
+
+
+def _quiz_item(trial: Trial, baseline: Trial) -> QuizItem:
+    name, right = wording.trial_name(trial, baseline), []
+    if trial.verdict and trial.status == "ok":
+        right.append(trial.verdict if trial.verdict in {"faster", "slower"} else _UNCLEAR)
+    return QuizItem(name[0].upper() + name[1:], ["faster", "slower", _UNCLEAR], right)
+
+
+VIEW = _ComparisonView()

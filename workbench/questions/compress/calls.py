@@ -1,0 +1,76 @@
+"""What the kernel and the workers of `compress` say to each other."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from workbench.protocol.entry_point import EntryPoint
+from workbench.protocol.messages import Turn
+from workbench.questions.compress.record import Runtime
+
+
+@dataclass(frozen=True)
+class CompressPlan:
+    """What the workers of one `compress` share."""
+
+    folder: Path
+    sparsities: dict[str, float]  # by the name of the variant
+    tolerance: float
+    metric: str | None
+    batch_size: int
+    fine_tune_steps: int | None
+
+
+@dataclass(frozen=True)
+class VariantStarted:
+    name: str | None  # None only shows that the worker is alive
+
+
+@dataclass(frozen=True)
+class VariantBuilt:
+    name: str
+    fields: dict[str, Any]  # of a Variant
+    files: dict[str, Path]  # by ending; the first is the one that is measured
+
+
+@dataclass(frozen=True)
+class CallTimes:
+    latencies: list[float]
+    batches: Turn
+
+
+class Prepared(NamedTuple):
+    metric: str | None
+    drop_is_relative: bool
+    examples: int
+    looks_untrained: bool
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class PrepareExamples(EntryPoint[Prepared]):
+    """Store the examples and the original's predictions, for the other workers."""
+
+    plan: CompressPlan
+
+
+@dataclass(frozen=True)
+class BuildVariants(EntryPoint[VariantStarted | VariantBuilt | None]):
+    """Build these variants in order, and then send None. Each is announced first, since the converter can abort."""
+
+    plan: CompressPlan
+    names: list[str]
+
+
+class VariantLoaded(NamedTuple):
+    fields: dict[str, Any]  # of a Variant
+
+
+@dataclass(frozen=True)
+class TimeVariant(EntryPoint[VariantLoaded | CallTimes]):
+    """Load one variant, and time it for a turn at each resume."""
+
+    plan: CompressPlan
+    runtime: Runtime
+    files: dict[str, Path]
+    is_whole: bool  # the unchanged model in TensorFlow, whose metric is measured here too

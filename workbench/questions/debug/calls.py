@@ -1,0 +1,42 @@
+"""What the kernel and the workers of `debug` say to each other."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from workbench.protocol.entry_point import EntryPoint
+from workbench.questions.debug.record import MemoryTrend, Watched
+from workbench.results.finding import Finding
+
+
+@dataclass(frozen=True)
+class WatchResult:
+    findings: list[Finding]
+    watched: Watched
+    batch: Any
+    learning_rate: float | None
+
+
+@dataclass(frozen=True)
+class LeakReport:
+    findings: list[Finding]
+    trend: MemoryTrend | None
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class WatchTraining(EntryPoint[float | WatchResult]):
+    """Train until the first fault. On the way, it sends the share of the budget that is spent."""
+
+    budget: float
+    most_steps: float = math.inf
+    clip: float | None = None  # a global_clipnorm to try
+    explains: bool = True  # whether to replay the faulty step to find its cause
+
+
+@dataclass(frozen=True)
+class FindLeaks(EntryPoint[float | LeakReport]):
+    """Look for a leak in real training, and then for the part that leaks. On the way, it sends the share done."""
+
+    callbacks: bool
+    room: int  # the bytes that a leak may take here

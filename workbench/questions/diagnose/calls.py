@@ -1,0 +1,31 @@
+"""What the kernel and the workers of `diagnose` say to each other."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from workbench.protocol.entry_point import EntryPoint
+from workbench.results.finding import Finding
+from workbench.results.step_times import LayerTime, Split, StageTime
+
+
+@dataclass(frozen=True)
+class StageCost:
+    stage: StageTime
+    python: bool
+    busy: float  # CPU seconds for each second that it ran; far below 1 if it waits
+    calls: float = 1  # elements that it gives for a step
+    batched_gain: float | None = None  # for a map that does the same behind the batch stage
+
+
+class Inspection(NamedTuple):
+    model: LayerTime  # without times: its name, and where it was compiled
+    costs: list[StageCost]
+    faults: list[Finding]
+
+
+@dataclass(frozen=True)
+class InspectData(EntryPoint[Inspection]):
+    """Examine the data without training: what its stages cost, and what is wrong with it."""
+
+    split: Split
+    xla: bool

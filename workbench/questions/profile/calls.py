@@ -1,0 +1,36 @@
+"""What the kernel and the workers of `profile` say to each other."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypedDict
+
+from workbench.protocol.entry_point import EntryPoint
+from workbench.questions.profile.record import Lane
+from workbench.results.step_times import LayerTime, StageTime
+
+
+class ProfileFields(TypedDict, total=False):
+    layers: list[LayerTime]
+    stages: list[StageTime]
+    loss: float | None
+    optimizer: float | None
+    unassigned: float | None
+    steps: int
+    step_seconds: float
+    overhead: float
+    timeline: dict[Lane, list[tuple[float, float]]]
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class ProfileSteps(EntryPoint[ProfileFields | None]):
+    """Profile a few steps. It sends fields as it learns them, so that a later failure loses none, and then None."""
+
+    logdir: Path | None  # without one, the trace is not kept and there is no timeline
+
+
+@dataclass(frozen=True)
+class ServeTensorBoard(EntryPoint[str]):
+    """Send TensorBoard's address, and serve until the kernel ends this worker."""
+
+    logdir: Path

@@ -1,0 +1,42 @@
+"""Where each question registers its kind, record and view, so that no record has to import a view."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
+
+
+class RecordView(Protocol):
+    """What a record asks of its view. `views/view.py` has the rest."""
+
+    def frame(self, record: Any, /) -> "DataFrame": ...
+    def figure(self, record: Any, /) -> "Figure": ...
+    def for_terminal(self, record: Any, /) -> str: ...
+    def for_notebook(self, record: Any, /) -> str: ...
+    def write_report(self, record: Any, path: str | os.PathLike[str], /) -> Path: ...
+
+
+# A view is imported on first use, because pandas and matplotlib are slow to import.
+LoadView = Callable[[], RecordView]
+
+records: dict[str, type] = {}  # by kind: the classes that a results file can hold
+_views: dict[str | type, LoadView] = {}
+
+
+def register(kind: str, record: type, load_view: LoadView) -> None:
+    """Make a question's result known to results files, reports, the panel and the replay."""
+    records[kind], _views[kind] = record, load_view
+
+
+def register_view(record: type, load_view: LoadView) -> None:
+    """For a record without a kind of its own, such as a part of a result."""
+    _views[record] = load_view
+
+
+def find_view(record: object) -> RecordView:
+    keys = (getattr(record, "kind", ""), *type(record).__mro__)
+    return next(_views[key] for key in keys if key in _views)()

@@ -1,0 +1,85 @@
+"""The views of the records that belong to no one question: `Results` and `Trial`."""
+
+from typing import Any
+
+from matplotlib.figure import Figure
+from pandas import DataFrame
+
+from workbench.config import Config
+from workbench.results.base import Result
+from workbench.results.results_file import Results
+from workbench.results.trial import Trial
+from workbench.views import pages, plots, text, wording
+from workbench.views.frame import trial_frame
+from workbench.views.report import Part, Report
+from workbench.views.rows import Row
+from workbench.views.view import View, results_in, view_of
+
+
+def _in_order(record: Results) -> list[Result]:
+    """Those that are shown as one come first."""
+    return sorted(results_in(record), key=lambda result: not view_of(result).merges)
+
+
+def _blocks(record: Results) -> list[tuple[View, Result | Results]]:
+    views = [(view_of(result), result) for result in results_in(record)]
+    merging = dict.fromkeys(view for view, _ in views if view.merges)
+    return [*((view, record) for view in merging), *((view, result) for view, result in views if not view.merges)]
+
+
+def _foremost(record: Results) -> list[tuple[View, Result | Results]]:
+    """What stands for all in a single table or plot: the comparisons, or else the latest answer."""
+    blocks = _blocks(record)
+    return [block for block in blocks if block[0].merges][:1] or blocks[-1:]
+
+
+class ResultsView(View):
+    def frame(self, record: Results) -> DataFrame:
+        return next((view.frame(shown) for view, shown in _foremost(record)), DataFrame())
+
+    def figure(self, record: Results) -> Figure:
+        return next((view.figure(shown) for view, shown in _foremost(record)), None) or plots.figure([])
+
+    def text(self, record: Results) -> str:
+        return "\n\n".join(view.text(shown) for view, shown in _blocks(record))
+
+    def html(self, record: Results) -> str:
+        return "".join(view.html(shown) for view, shown in _blocks(record))
+
+    def parts(self, record: Results, stamp: str = "") -> list[Part]:
+        return [part for view, shown in _blocks(record) for part in view.parts(shown, stamp)]
+
+    def report(self, record: Results) -> Report:
+        every, facts = _in_order(record), []
+        for machine in (result.machine for result in every):
+            facts += [("Machine", wording.hardware(machine)), ("Versions", wording.versions(machine))]
+        facts += [("Snapshot", f"{s.name}, {s.id}, taken {s.taken}") for s in (result.snapshot for result in every)]
+        names = ", ".join(dict.fromkeys(result.snapshot.name for result in every))
+        return Report(f"Training speed: {names}", self.parts(record), list(dict.fromkeys(facts)))
+
+    def csv_rows(self, record: Results) -> list[dict[Any, Any]]:
+        return [
+            {"result": number, "question": result.kind, **row}
+            for number, result in enumerate(_in_order(record), start=1)
+            for row in view_of(result).csv_rows(result)
+        ]
+
+
+def _alone(trial: Trial) -> list[Row]:
+    is_baseline = not trial.config.to_dict() and trial.verdict is None
+    name = wording.BASELINE if is_baseline else wording.label(trial.config, Config())
+    return [Row(name, trial, None, is_baseline, trial.throughput, trial.throughput_interval)]
+
+
+class TrialView(View):
+    def frame(self, record: Trial) -> DataFrame:
+        return trial_frame(_alone(record))
+
+    def figure(self, record: Trial) -> Figure:
+        return plots.figure(_alone(record))
+
+    def text(self, record: Trial) -> str:
+        return text.trials(_alone(record))
+
+    def html(self, record: Trial) -> str:
+        return pages.trials_html(_alone(record))

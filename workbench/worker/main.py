@@ -1,0 +1,45 @@
+"""Where every worker starts: run the handler of the call, and send its reply or its failure."""
+
+import contextlib
+import pickle
+import sys
+import time
+import warnings
+
+import keras
+
+from workbench.capture.building import keep_files_in
+from workbench.capture.origins import Origins
+from workbench.protocol.entry_point import Request
+from workbench.protocol.job import Channel, Job
+from workbench.worker import explain, intake  # noqa: F401 - for its handlers
+from workbench.worker.setup import take_request
+from workbench.worker.timing import burst  # noqa: F401 - likewise
+
+
+def main(channel: Channel, payload: bytes) -> None:
+    request: Request = pickle.loads(payload)
+    call, origins = request.call, Origins()
+    job: Job[object, object] = Job(channel, request.snapshot, request.config)
+    try:
+        work = call.find_handler()  # before the user's folders are on the path, where they could shadow a library
+        keras.config.disable_traceback_filtering()  # the frames tell which layer failed
+        keep_files_in(channel.folder)
+        if call.needs_snapshot:
+            warnings.simplefilter("ignore")
+            origins = job.workload.origins
+            job.workload.environment.enter()
+            take_request(job, request)
+        job.send(work(job, call))
+    except (Exception, SystemExit) as error:  # a call that fails is a result
+        if isinstance(error, SystemExit) and not call.needs_snapshot:
+            raise  # a script refused its arguments; the kernel reports its exit status and its last line
+        failure = explain.failure(error, job.config, origins)
+        if failure.lost:
+            time.sleep(0.5)  # the rendezvous may notice meanwhile, and it can name the task that was lost
+        with contextlib.suppress(OSError, ValueError):
+            sys.stdout.flush()  # the kernel reads the log now
+        job.report_end(failure)
+        return
+    if job.follows:
+        job.wait_until_ended()  # the chief may still need this task
