@@ -11,8 +11,9 @@ from common import IMAGES, script
 
 import workbench as wb
 from workbench.config.schemes import Scheme
-from workbench.measure.client import WorkerClient
-from workbench.questions.scale.calls import TurnRequest
+from workbench.measure.arguments import read_options
+from workbench.measure.context import RunContext
+from workbench.questions.scale.calls import StartCluster, TurnRequest
 from workbench.questions.scale.run import ScaleCluster
 
 WORKERS, REDUNDANCY, LINK = 4, 3, 100
@@ -42,9 +43,9 @@ def time_to_accuracy(cluster: ScaleCluster, scheme: Scheme) -> tuple[float, int]
     cluster.take_turn(TurnRequest(scheme, 2))
     seconds = 0.0
     for rounds in range(STRETCH, MOST_ROUNDS + 1, STRETCH):
-        take_turn = cluster.take_turn(dataclasses.replace(request, afresh=rounds == STRETCH))
-        seconds += take_turn.turn.seconds
-        if take_turn.logs["val_accuracy"] >= TARGET:
+        result = cluster.take_turn(dataclasses.replace(request, afresh=rounds == STRETCH))
+        seconds += result.turn.seconds
+        if result.logs["val_accuracy"] >= TARGET:
             return seconds, rounds
     raise SystemExit(f"{scheme.name} did not reach {TARGET:.0%} in {MOST_ROUNDS} rounds")
 
@@ -52,10 +53,8 @@ def time_to_accuracy(cluster: ScaleCluster, scheme: Scheme) -> tuple[float, int]
 def measure(name: str) -> None:
     with script(BODY.replace("LAYERS", LAYERS[name])) as path, wb.Workbench.from_script(path, [IMAGES[1]]) as bench:
         config = wb.Config(strategy="multi_worker", threads=1)
-        probe = WorkerClient(
-            bench._session.tasks.question(), "questions.scale.worker.turns", config, {"workers": WORKERS, "held": 280}
-        )
-        with contextlib.closing(ScaleCluster(probe)) as cluster:
+        context = RunContext(read_options(bench._session.workload), lambda _: None)
+        with contextlib.closing(ScaleCluster(context, StartCluster(WORKERS, 280), config)) as cluster:
             print(
                 f"{name}: a gradient of {cluster.costs.gradient_bytes / 1e3:.0f} kB; to {TARGET:.0%} at {LINK} Mbit/s"
             )

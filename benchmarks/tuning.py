@@ -20,6 +20,7 @@ import workbench as wb
 from workbench.measure import workers
 from workbench.measure.candidate import Candidate
 from workbench.measure.statistics import throughput
+from workbench.protocol.calls import Burst
 from workbench.runner.process import Limits
 
 EXAMPLES, CASES = IMAGES[0].parent, Path(__file__).parents[1] / "tests" / "cases"
@@ -57,7 +58,7 @@ def tpe(bench: wb.Workbench, knobs: dict[str, list[object]], seconds: float) -> 
 
     def speed(trial: optuna.Trial) -> float:
         config = wb.Config(**{name: trial.suggest_categorical(name, values) for name, values in knobs.items()})
-        candidate = Candidate(bench._session.folder, config, Limits(timeout=60), planning="brief")
+        candidate = Candidate(bench._session.folder, config, Limits(timeout=60), Burst(planning="brief"))
         candidate.start(lambda: None)
         for _ in range(3):
             candidate.take_turn()

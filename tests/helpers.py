@@ -9,7 +9,9 @@ import psutil
 
 import workbench as wb
 from workbench.measure import workers
+from workbench.measure.arguments import read_options
 from workbench.measure.candidate import Candidate
+from workbench.measure.context import RunContext
 from workbench.results.context import Machine, Snapshot
 from workbench.runner.process import Limits
 
@@ -127,3 +129,8 @@ def problems(results):
 
 def examples(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def run_context(bench, **knobs):
+    """For tests that call one entry point of a worker, without the question around it."""
+    return RunContext(read_options(bench._session.workload, wb.Config(**knobs)), lambda _: None)

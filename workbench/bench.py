@@ -65,11 +65,7 @@ class Workbench:
 
     def __init__(self, model: Any, *args: Any, **kwargs: Any) -> None:
         with _snapshot_folder() as folder:
-            from workbench.capture.arguments import named_arguments
-            from workbench.capture.live import capture
-
-            workload = capture(folder, model, args, kwargs)
-            self._open(LiveModel(workload, model, named_arguments(args, kwargs).get("callbacks")))
+            self._open(LiveModel.capture(folder, model, args, kwargs))
 
     @classmethod
     def from_functions(cls, build_model: Callable[[], Any], build_data: Callable[[], Any]) -> Self:

@@ -5,9 +5,10 @@ import dataclasses
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from workbench.capture.workload import Workload
+from workbench.config import changed
 from workbench.errors import WorkloadError
 from workbench.questions.fit.calls import FitResult
 from workbench.results.files import replacing
@@ -19,6 +20,16 @@ class LiveModel:
         self.workload, self._model, self._callbacks = workload, model, callbacks
         self._lent: list[Any] = []
         self.history: Any = None
+
+    @classmethod
+    def capture(cls, folder: Path, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Self:
+        """Take the snapshot of a model and the arguments of its `fit`."""
+        from workbench.capture.arguments import named_arguments
+        from workbench.capture.live import capture
+        from workbench.worker.knobs import read_knobs
+
+        workload = capture(folder, model, args, kwargs, read_knobs)
+        return cls(workload, model, named_arguments(args, kwargs).get("callbacks"))
 
     @property
     def has_model(self) -> bool:
@@ -89,11 +100,16 @@ class LiveModel:
 
 
 def _with_model(workload: Workload, model: Any) -> Workload:
+    from workbench.capture.describe import parameters_of
     from workbench.capture.live import store_model
+    from workbench.worker.knobs import model_values
 
-    changed = dataclasses.replace(workload, description=store_model(workload, model))
-    changed.store()
-    return changed
+    store_model(workload, model)
+    written = changed(workload.description.written, **model_values(model))
+    description = dataclasses.replace(workload.description, written=written, parameters=parameters_of(model))
+    renewed = dataclasses.replace(workload, description=description)
+    renewed.store()
+    return renewed
 
 
 def _update(callback: Any, name: str, value: Any) -> None:

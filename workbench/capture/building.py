@@ -77,3 +77,10 @@ def to_stage(dataset: Any) -> Stage:
 
     call = take_apart(dataset)
     return Stage(call.kind, call.make, as_stages(call.arguments), call.operations, made_at.get(call.dataset))
+
+
+def without_optimizations(pipeline: Stage, *names: str) -> Stage:
+    options = tf.data.Options()
+    for name in names:
+        setattr(options.experimental_optimization, name, False)
+    return then(pipeline, "with_options", options=options)

@@ -1,6 +1,5 @@
 """Take a snapshot of a model and the arguments of its `fit`."""
 
-import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -16,15 +15,14 @@ from workbench.capture.arguments import (
     validation_arguments,
 )
 from workbench.capture.building import build
-from workbench.capture.describe import current_globals, describe, model_settings, parameters_of
+from workbench.capture.describe import current_globals, describe
 from workbench.capture.generators import GeneratorCall
 from workbench.capture.reading import read_origins
 from workbench.capture.stages import Stage
 from workbench.capture.state import load_state, state_of
 from workbench.capture.watching import watched_origins
-from workbench.capture.workload import Description, Workload
+from workbench.capture.workload import KnobFacts, Workload
 from workbench.compat import keras_private
-from workbench.config import changed
 from workbench.errors import WorkloadError
 
 
@@ -33,6 +31,7 @@ def capture(
     model: Any,
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
+    read_knobs: Callable[[Any, Mapping[str, Any]], KnobFacts],
     script: Path | None = None,
 ) -> Workload:
     check_model(model)
@@ -42,7 +41,9 @@ def capture(
         origins = watched_origins(model, str(script))
     else:
         origins, arguments["x"] = read_origins(model, arguments["x"])
-    description = describe(script.name if script else model.name, model, arguments, named.get("epochs"))
+    description = describe(
+        script.name if script else model.name, model, read_knobs(model, arguments), named.get("epochs")
+    )
     # Apart, because only the model's variables belong in a strategy's scope.
     archive.write(folder, {"model": model, "data": arguments, "schedule": schedule_arguments(named)})
     workload = Workload(folder, description, calls_own_fit=not script, origins=origins)
@@ -58,17 +59,13 @@ def capture(
     return workload
 
 
-def store_model(workload: Workload, model: Any) -> Description:
+def store_model(workload: Workload, model: Any) -> None:
     """Put the model into a snapshot as it is now."""
     check_model(model)
     if workload.from_functions:  # such a model may not be one that can be sent
         archive.write(workload.folder, {"state": state_of(model, None)})
     else:
         archive.write(workload.folder, {"model": model})
-    old = workload.description
-    return dataclasses.replace(
-        old, written=changed(old.written, **model_settings(model)), parameters=parameters_of(model)
-    )
 
 
 def store_callbacks(folder: Path, model: Any, callbacks: list[Any], part: str = "callbacks") -> None:

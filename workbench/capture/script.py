@@ -11,21 +11,15 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from workbench.capture.backend import check_backend
-from workbench.capture.live import capture
 from workbench.capture.watching import watch
-from workbench.capture.workload import Workload
 from workbench.compat import keras_private
 from workbench.errors import WorkloadError
 
 
 def run_to_fit(
-    script: Path,
-    args: Sequence[str],
-    fit_index: int,
-    folder: Path,
-    finish: Callable[[Workload | Exception], NoReturn],
+    script: Path, args: Sequence[str], fit_index: int, on_fit: Callable[[Any, Sequence[Any], dict[str, Any]], NoReturn]
 ) -> NoReturn:
-    """Call `finish`, which ends the process, from within that `fit`: no `except` or `finally` of the script runs."""
+    """`on_fit` gets the model and the arguments, and ends the process: no `except` or `finally` of the script runs."""
     real_fit = keras_private.FIT_OWNER.fit
     calls = 0
 
@@ -35,12 +29,7 @@ def run_to_fit(
         calls += 1
         if calls <= fit_index:
             return real_fit(model, *fit_args, **fit_kwargs)
-        try:
-            check_backend()
-            workload = capture(folder, model, fit_args, fit_kwargs, script)
-        except Exception as error:  # noqa: BLE001 - raised in the kernel
-            finish(error)
-        return finish(workload)
+        return on_fit(model, fit_args, fit_kwargs)
 
     keras_private.FIT_OWNER.fit = fit
     watch()

@@ -5,6 +5,7 @@ import pickle
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from workbench.capture.origins import Origins, cell_labels
 from workbench.config import Config
@@ -39,6 +40,13 @@ class GlobalSettings:
     deterministic: bool = False
     eager: bool = False
     threads: tuple[int, int] = (0, 0)  # within and between operations; 0 lets TensorFlow choose
+
+
+class KnobFacts(NamedTuple):
+    """What the knobs of `worker/knobs/` read from a model and its data."""
+
+    written: Config
+    unavailable: dict[str, str]
 
 
 @dataclass(frozen=True)

@@ -3,50 +3,27 @@
 import contextlib
 import re
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Any
 
-from workbench.config.knobs import KNOBS, knob_named, unknown_knob
+from workbench.config.knobs import KNOBS, KnobFields, knob_named
 from workbench.config.values import flag, read_argument
-from workbench.errors import BadTypeError, BadValueError
+from workbench.errors import BadValueError
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Config:
-    """A setting of the knobs. `None`, the default, means "as the user wrote it".
+class Config(KnobFields):
+    """A setting of the knobs. A knob that is left out, or None, stays as your code has it.
 
-    >>> Config(batch_size=256, precision="bf16")
-    Config(batch_size=256, precision='mixed_bfloat16')
+    Args:
+        {knobs}
+
+    Returns:
+        A frozen Config. Values are stored in one spelling, so equal settings are equal Configs.
+
+    Example:
+        >>> Config(batch_size=256, precision="bf16")
+        Config(batch_size=256, precision='mixed_bfloat16')
     """
-
-    batch_size: int | None = None
-    precision: str | None = None
-    prefetch: int | Literal["auto"] | None = None
-    parallel_map: int | Literal["auto"] | None = None
-    xla: bool | None = None
-    strategy: str | None = None
-    replicas: int | None = None
-    redundancy: int | None = None
-    coding: str | None = None
-    cache: bool | None = None
-    steps_per_execution: int | None = None
-    threads: int | None = None
-    allocator: str | None = None
-    device: str | None = None
-    pins: Any = None
-    accumulate: int | None = None
-    recompute: bool | None = None
-    optimizer: Any = None
-    learning_rate: Any = None
-    initializer: Any = None
-
-    def __new__(cls, *positional: object, **knobs: object) -> Self:
-        # Checked here because the generated __init__ would refuse first, and without a suggestion.
-        if positional:
-            raise BadTypeError("Config takes knobs by name, as in Config(batch_size=256).")
-        for name in knobs:
-            if name not in KNOBS:
-                raise BadTypeError(unknown_knob(name))
-        return super().__new__(cls)
 
     def __post_init__(self) -> None:
         for name, value in self.to_dict().items():
@@ -58,6 +35,11 @@ class Config:
     def to_dict(self) -> dict[str, Any]:
         """The knobs that are set. It fits in JSON, and `Config(**config.to_dict()) == config`."""
         return {name: getattr(self, name) for name in KNOBS if getattr(self, name) is not None}
+
+
+Config.__doc__ = (Config.__doc__ or "").format(
+    knobs="\n        ".join(f"{knob.name}: {knob.help} Takes {knob.accepts}." for knob in KNOBS.values())
+)
 
 
 def changed(config: Config, **knobs: Any) -> Config:

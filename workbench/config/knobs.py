@@ -1,10 +1,19 @@
-"""The one declaration of each knob. Validation, the panel, the command line and the docs all read it."""
+"""The one declaration of each knob. `Config`, the panel, the command line and the docs all follow from it."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, NamedTuple, Self
 
 from workbench.config import pins, specs, values
-from workbench.errors import BadValueError
+from workbench.errors import BadTypeError, BadValueError
+
+
+class Off(NamedTuple):
+    """The value that turns a knob off. It always differs from unset, since it also stops tf.data's own tuning."""
+
+    value: int
+    choice: str  # in the panel's list
+    phrase: str
 
 
 @dataclass(frozen=True)
@@ -19,6 +28,8 @@ class Knob:
     prominent: bool = False  # in the panel's first row
     of_process: bool = False  # it must be set before TensorFlow's first operation
     other_names: tuple[str, ...] = ()  # what Keras or tf.data call it
+    phrase: str = ""  # in labels, by default the name and the value; `{}` is the value, and `{s}` a plural's ending
+    off: Off | None = None
 
 
 _PRECISIONS = {
@@ -36,9 +47,17 @@ _STRATEGIES = {
 _CODINGS = {"additive": ("add",), "xor": ("exact",)}
 _ALLOCATORS = {"system": (), "pooled": ("bfc",)}
 
-_DECLARED = (
-    Knob(
-        "batch_size",
+
+def _knob(label: str, read: values.Reader, **declared: Any) -> Any:
+    """A field of Config. The arguments are those of `Knob`, whose name is the field's."""
+    return field(default=None, metadata={"label": label, "read": read, **declared})
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class KnobFields:
+    """The fields of `Config`."""
+
+    batch_size: int | None = _knob(
         "Batch size",
         values.count,
         accepts="a count",
@@ -47,9 +66,9 @@ _DECLARED = (
         changes_learning=True,
         prominent=True,
         other_names=("batch",),
-    ),
-    Knob(
-        "precision",
+        phrase="batch {}",
+    )
+    precision: str | None = _knob(
         "Precision",
         values.one_of(_PRECISIONS),
         accepts='"float32", "mixed_float16", "mixed_bfloat16"',
@@ -58,18 +77,18 @@ _DECLARED = (
         changes_learning=True,
         prominent=True,
         other_names=("mixed_precision", "dtype", "policy"),
-    ),
-    Knob(
-        "prefetch",
+        phrase="{}",
+    )
+    prefetch: int | Literal["auto"] | None = _knob(
         "Prefetch",
         values.count_or_auto(off=0),
         accepts='a count, 0 for off, or "auto"',
         help="Batches prepared ahead while the model trains.",
         choices=(0, 1, 2, 8, "auto"),
         prominent=True,
-    ),
-    Knob(
-        "parallel_map",
+        off=Off(0, "off", "no prefetch"),
+    )
+    parallel_map: int | Literal["auto"] | None = _knob(
         "Parallel map",
         values.count_or_auto(off=1),
         accepts='a count, 1 for serial, or "auto"',
@@ -77,9 +96,9 @@ _DECLARED = (
         choices=(1, 2, 4, 8, 16, "auto"),
         prominent=True,
         other_names=("num_parallel_calls", "workers"),
-    ),
-    Knob(
-        "xla",
+        off=Off(1, "serial", "serial map"),
+    )
+    xla: bool | None = _knob(
         "XLA",
         values.flag,
         accepts="True, False",
@@ -87,9 +106,9 @@ _DECLARED = (
         choices=(False, True),
         prominent=True,
         other_names=("jit_compile", "jit"),
-    ),
-    Knob(
-        "strategy",
+        phrase="XLA",
+    )
+    strategy: str | None = _knob(
         "Strategy",
         values.one_of(_STRATEGIES),
         accepts='"single", "mirrored", "multi_worker", "parameter_server", "coded"',
@@ -98,9 +117,9 @@ _DECLARED = (
         of_process=True,
         changes_learning=True,
         prominent=True,
-    ),
-    Knob(
-        "replicas",
+        phrase="{}",
+    )
+    replicas: int | None = _knob(
         "Replicas",
         values.count,
         accepts="a count",
@@ -108,9 +127,9 @@ _DECLARED = (
         choices=(2, 3, 4, 6, 8),
         of_process=True,
         changes_learning=True,
-    ),
-    Knob(
-        "redundancy",
+        phrase="{} replica{s}",
+    )
+    redundancy: int | None = _knob(
         "Redundancy",
         values.count,
         accepts="a count",
@@ -118,9 +137,8 @@ _DECLARED = (
         choices=(1, 2, 3, 5),
         of_process=True,
         changes_learning=True,
-    ),
-    Knob(
-        "coding",
+    )
+    coding: str | None = _knob(
         "Coding",
         values.one_of(_CODINGS),
         accepts='"additive", "xor"',
@@ -128,61 +146,60 @@ _DECLARED = (
         choices=tuple(_CODINGS),
         of_process=True,
         changes_learning=True,
-    ),
-    Knob(
-        "cache",
+        phrase="{} packets",
+    )
+    cache: bool | None = _knob(
         "Cache",
         values.flag,
         accepts="True, False",
         help="Keep prepared examples in memory, up to the first random stage.",
         choices=(False, True),
-    ),
-    Knob(
-        "steps_per_execution",
+    )
+    steps_per_execution: int | None = _knob(
         "Steps per call",
         values.count,
         accepts="a count",
         help="Steps run in one call from Python.",
         choices=(1, 4, 8, 32, 128),
-    ),
-    Knob(
-        "threads",
+        phrase="{} step{s} per call",
+    )
+    threads: int | None = _knob(
         "Threads",
         values.count,
         accepts="a count",
         help="The size of TensorFlow's two thread pools, within and between operations.",
         choices=(1, 2, 4, 8, 16),
         of_process=True,
-    ),
-    Knob(
-        "allocator",
+        phrase="{} thread{s}",
+    )
+    allocator: str | None = _knob(
         "Allocator",
         values.one_of(_ALLOCATORS),
         accepts='"system", "pooled"',
         help="Where tensors on the CPU get their memory: from the system, or from TensorFlow's BFC pool.",
         choices=tuple(_ALLOCATORS),
         of_process=True,
-    ),
-    Knob(
-        "device",
+        phrase="{} allocator",
+    )
+    device: str | None = _knob(
         "Device",
         values.device,
         accepts='"CPU:0", "GPU:1", ...',
         help="The device that trains.",
         choices=(),  # those that the machine has
         of_process=True,
-    ),
-    Knob(
-        "pins",
+        phrase="{}",
+    )
+    pins: Any = _knob(
         "Pins",
         pins.read,
         accepts='{"layer": "CPU:1", "other": "layer"}',
         help="Puts a layer on a device, or beside another layer. The others stay on `device`.",
         choices=(),  # they come from the Scale tab
         of_process=True,
-    ),
-    Knob(
-        "accumulate",
+        phrase="{}",
+    )
+    accumulate: int | None = _knob(
         "Accumulate",
         values.count,
         accepts="a count",
@@ -190,27 +207,25 @@ _DECLARED = (
         choices=(1, 2, 4, 8, 16),
         changes_learning=True,
         other_names=("gradient_accumulation_steps",),
-    ),
-    Knob(
-        "recompute",
+    )
+    recompute: bool | None = _knob(
         "Recompute",
         values.flag,
         accepts="True, False",
         help="Redo activations in the backward pass instead of keeping them.",
         choices=(False, True),
         other_names=("remat", "gradient_checkpointing"),
-    ),
-    Knob(
-        "optimizer",
+    )
+    optimizer: Any = _knob(
         "Optimizer",
         specs.optimizer,
         accepts="a name or an instance",
         help="A new optimizer. One given by name keeps your learning rate.",
         choices=("sgd", "adam", "adamw", "lamb", "rmsprop", "lion"),
         changes_learning=True,
-    ),
-    Knob(
-        "learning_rate",
+        phrase="{}",
+    )
+    learning_rate: Any = _knob(
         "Learning rate",
         specs.learning_rate,
         accepts="a number or a schedule",
@@ -218,9 +233,8 @@ _DECLARED = (
         choices=(0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1),
         changes_learning=True,
         other_names=("lr",),
-    ),
-    Knob(
-        "initializer",
+    )
+    initializer: Any = _knob(
         "Initializer",
         specs.initializer,
         accepts="a name or an instance",
@@ -228,15 +242,25 @@ _DECLARED = (
         choices=("he_normal", "he_uniform", "glorot_normal", "glorot_uniform", "lecun_normal"),
         changes_learning=True,
         other_names=("kernel_initializer",),
-    ),
-)
+        phrase="{}",
+    )
 
-KNOBS = {knob.name: knob for knob in _DECLARED}
+    def __new__(cls, *positional: object, **knobs: object) -> Self:
+        # Checked here because the generated __init__ would refuse first, and without a suggestion.
+        if positional:
+            raise BadTypeError("Config takes knobs by name, as in Config(batch_size=256).")
+        for name in knobs:
+            if name not in KNOBS:
+                raise BadTypeError(unknown_knob(name))
+        return super().__new__(cls)
+
+
+KNOBS = {each.name: Knob(each.name, **each.metadata) for each in fields(KnobFields)}
 
 
 def unknown_knob(name: str) -> str:
     """The error message for a name that is no knob."""
-    spellings = {other: knob.name for knob in _DECLARED for other in (knob.name, *knob.other_names)}
+    spellings = {other: knob.name for knob in KNOBS.values() for other in (knob.name, *knob.other_names)}
     hint = values.suggestion(name, spellings)
     for other, knob in spellings.items():
         hint = hint.replace(repr(other), repr(knob))
@@ -246,7 +270,7 @@ def unknown_knob(name: str) -> str:
 def knob_named(typed: str) -> Knob:
     """The knob for a name typed on the command line, in any case and with any separators."""
     letters = re.sub(r"[-_\s]", "", typed).lower()
-    for knob in _DECLARED:
+    for knob in KNOBS.values():
         if letters in {name.replace("_", "") for name in (knob.name, *knob.other_names)}:
             return knob
     raise BadValueError(unknown_knob(typed.strip()))

@@ -13,7 +13,6 @@ from workbench.session import Session
 from workbench.views.pages import render
 
 _MORE = "More knobs"
-_OFF = {("prefetch", 0): "off", ("parallel_map", 1): "serial"}
 
 
 class Controls:
@@ -85,7 +84,7 @@ class Controls:
 
 
 def _shown(name: str, value: Any) -> str:
-    return _OFF.get((name, value), str(value))
+    return off.choice if (off := KNOBS[name].off) and value == off.value else str(value)
 
 
 def _grid(boxes: list[Any]) -> Any:

@@ -3,6 +3,7 @@
 import math
 
 from workbench.config import Config, specs
+from workbench.config.knobs import KNOBS
 from workbench.results.base import Result
 from workbench.results.context import Machine, Snapshot
 from workbench.results.step_times import StageTime
@@ -12,36 +13,24 @@ BASELINE = "as written"
 
 
 def setting(name: str, value: object) -> str:
+    """One knob's value in words, such as "batch 256"."""
+    knob, words = KNOBS[name], name.replace("_", " ")
     if isinstance(value, bool):
-        word = "XLA" if name == "xla" else name
-        return word if value else f"no {word}"
-    if (name, value) in {("prefetch", 0), ("parallel_map", 1)}:
-        return "no prefetch" if name == "prefetch" else "serial map"
+        return (knob.phrase or words) if value else f"no {knob.phrase or words}"
+    if knob.off and value == knob.off.value:
+        return knob.off.phrase
     if name == "pins" and isinstance(value, dict):
         return str(value) if len(value) < 3 else f"{len(value)} layers pinned"
     if name == "optimizer":
         value = next((known for known in specs.OPTIMIZERS if known.lower() == value), value)
-    patterns = {
-        "batch_size": "batch {}",
-        "prefetch": "prefetch {}",
-        "parallel_map": "parallel map {}",
-        "replicas": "{} replica" + "s" * (value != 1),
-        "steps_per_execution": "{} step" + "s" * (value != 1) + " per call",
-        "threads": "{} thread" + "s" * (value != 1),
-        "allocator": "{} allocator",
-        "accumulate": "accumulate {}",
-        "redundancy": "redundancy {}",
-        "coding": "{} packets",
-        "learning_rate": "learning rate {}" if isinstance(value, dict) else "learning rate {:.3g}",
-    }
-    return patterns.get(name, "{}").format(value).replace("_", " ")
+    shown = f"{value:.3g}" if isinstance(value, float) else value
+    return (knob.phrase or words + " {}").format(shown, s="" if value == 1 else "s").replace("_", " ")
 
 
 def label(config: Config, baseline: Config) -> str:
     """What differs from the baseline."""
     asked = config.to_dict()
-    # Asking for a serial map or no prefetch also stops tf.data from adding its own, so those always differ.
-    forced = {("prefetch", 0), ("parallel_map", 1)}
+    forced = {(knob.name, knob.off.value) for knob in KNOBS.values() if knob.off}
     differing = {name: v for name, v in asked.items() if v != getattr(baseline, name) or (name, v) in forced}
     return " + ".join(setting(*item) for item in (differing or asked).items()) or f"{BASELINE}, again"
 

@@ -1,16 +1,14 @@
-"""The knobs that belong to a process: threads, allocator, device and strategy. They precede the first operation."""
+"""Choose this process's devices and its strategy, before TensorFlow's first operation, and read their memory."""
 
 import os
 import resource
 import sys
 from pathlib import Path
-from typing import Any
 
 import keras
 import psutil
 import tensorflow as tf
 
-from workbench.capture.describe import POOLED_ALLOCATOR
 from workbench.capture.workload import Description, GlobalSettings
 from workbench.config import Config
 from workbench.config.pins import is_device
@@ -68,12 +66,6 @@ class Devices:
     def __init__(self, config: Config, description: Description, readback: Readback, cluster: Cluster | None) -> None:
         self._config, self._readback, self._cluster = config, readback, cluster
         allow_memory_growth()
-        if config.allocator:
-            os.environ[POOLED_ALLOCATOR] = str(config.allocator == "pooled").lower()
-        within, between = (config.threads,) * 2 if config.threads else description.settings.threads
-        tf.config.threading.set_intra_op_parallelism_threads(within)
-        tf.config.threading.set_inter_op_parallelism_threads(between)
-
         gpus = tf.config.list_physical_devices("GPU")
         if cluster:
             self.names = [task_device(config, cluster.hosts, cluster.is_local, len(gpus))]
@@ -85,21 +77,13 @@ class Devices:
         self._gpus = [f"GPU:{index}" for index in range(len(used))]  # as they are numbered once others are hidden
         self._divide_cpu()
         self._note_what_is_ignored()
-        self._pooled: bool | None = None
-        if not cluster:  # which must be joined before the first operation
-            self._pooled = _counts_small_tensors()  # now, while nothing else allocates
         self._mirrored_as_written = description.written.strategy == "mirrored"
 
     def strategy(self) -> Strategy:
+        if self._cluster and self._cluster.replication.strategy == "parameter_server":
+            return ParameterServer(self._cluster)
         if self._cluster:
-            asynchronous = self._cluster.replication.strategy == "parameter_server"
-            made = (
-                ParameterServer(self._cluster)
-                if asynchronous
-                else Synchronous(self._cluster, self._config.coding == "xor")
-            )
-            self._pooled = _counts_small_tensors()
-            return made
+            return Synchronous(self._cluster, self._config.coding == "xor")
         if len(self.names) > 1:
             return Mirrored(self._gpus or self.names, self._mirrored_as_written)
         return Pinned(self._pins, self.names[0]) if self._pins else Strategy()
@@ -114,7 +98,7 @@ class Devices:
             sharing = f"The {parts} {what} are logical CPU devices that share the same cores"
         elif self._cluster and self._cluster.is_local and not self._gpus:
             replicas = self._cluster.replication.replicas
-            sharing = f"The {replicas} replicas are processes that share this machine's {_cores()} cores"
+            sharing = f"The {replicas} replicas are processes that share this machine's {core_count()} cores"
         else:
             return
         self._readback.label(
@@ -155,27 +139,9 @@ class Devices:
     def peak_device_memory(self) -> int | None:
         return sum(tf.config.experimental.get_memory_info(gpu)["peak"] for gpu in self._gpus) if self._gpus else None
 
-    def settings(self) -> dict[str, Any]:
-        return {
-            "allocator": "pooled" if self._pooled else "system",
-            "threads": tf.config.threading.get_intra_op_parallelism_threads() or _cores(),
-            "device": self.names[0] if len(self.names) == 1 else None,
-        }
 
-
-def _cores() -> int:
+def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def _counts_small_tensors() -> bool:
-    """Only the pool does. The system's allocator keeps no statistics, and oneDNN's counts large tensors alone."""
-    try:
-        with tf.device("CPU:0"):
-            before = tf.config.experimental.get_memory_info("CPU:0")["current"]
-            _held = [tf.range(3) for _ in range(8)]
-            return bool(tf.config.experimental.get_memory_info("CPU:0")["current"] > before)
-    except ValueError:
-        return False
 
 
 def peak_host_memory(pid: int | None = None) -> int:

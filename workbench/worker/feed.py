@@ -1,8 +1,7 @@
-"""The knobs that act on the data, for each kind of data."""
+"""Each kind of training data: what can be known of it, and the form in which Keras takes it."""
 
 import math
-import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import keras
@@ -10,45 +9,45 @@ import numpy as np
 import tensorflow as tf
 
 from workbench.capture.building import build, is_large_slices
-from workbench.capture.describe import data_obstacles, data_settings, training_rows
+from workbench.capture.describe import training_rows
 from workbench.capture.generators import GeneratorCall
 from workbench.capture.origins import Origins, definition, line_of
 from workbench.capture.pickling import as_tensor
-from workbench.capture.stages import Stage
-from workbench.config import Config
+from workbench.capture.stages import Stage, batch_stages
 from workbench.errors import WorkloadError
 from workbench.protocol.messages import Readback
-from workbench.worker.knobs.batch_size import rewrite
 
 EMPTY = "The training data yielded no batch. Check its source and its filters, and whether drop_remainder drops all."
 
 
-def apply_data_knobs(arguments: dict[str, Any], config: Config, readback: Readback) -> dict[str, Any]:
-    """The arguments of `fit` under `config`."""
-    x, before = arguments["x"], data_settings(arguments)
-    knobs = config.to_dict()
-    for name, reason in data_obstacles(x).items():
-        value = knobs.pop(name, None)
-        if value is not None and value != getattr(Config(**{"cache": False, **before}), name):
-            readback.ignored[name] = reason
-    config = Config(**knobs)
-
-    arguments = dict(arguments)
+def batch_size_of(arguments: Mapping[str, Any]) -> int | None:
+    """The batch size that the arguments of `fit` declare, if they declare one."""
+    x = arguments["x"]
     if isinstance(x, Stage):
-        arguments["x"] = rewrite(x, config, readback)
-        if any(map(is_large_slices, x.walk())):
-            readback.notes.append(
-                "Workers share the large arrays. The further copy that from_tensor_slices makes of them "
-                "is in neither the time nor the memory."
-            )
-    elif isinstance(x, keras.utils.PyDataset):
-        _set_py_dataset(x, config, readback)
-    elif not isinstance(x, GeneratorCall):
-        arguments["batch_size"] = config.batch_size or before["batch_size"]
+        sizes = {stage.arguments["batch_size"] for stage in batch_stages(x)}
+        return sizes.pop() if len(sizes) == 1 else None
+    if isinstance(x, keras.utils.PyDataset):
+        size = getattr(x, "batch_size", None)
+        return size if isinstance(size, int) and size > 0 else None
+    if isinstance(x, GeneratorCall):
+        return None
+    steps = arguments.get("steps_per_epoch")
+    return int(arguments.get("batch_size", math.ceil(training_rows(arguments) / steps) if steps else 32))
+
+
+def for_training_alone(arguments: dict[str, Any], readback: Readback) -> dict[str, Any]:
+    """A copy of the arguments of `fit`, without validation rows and without `steps_per_epoch`."""
+    x, arguments = arguments["x"], dict(arguments)
+    if isinstance(x, Stage) and any(map(is_large_slices, x.walk())):
+        readback.notes.append(
+            "Workers share the large arrays. The further copy that from_tensor_slices makes of them "
+            "is in neither the time nor the memory."
+        )
+    if not isinstance(x, Stage | keras.utils.PyDataset | GeneratorCall):
+        arguments["batch_size"] = batch_size_of(arguments)
         _split_off_validation(arguments)
         for name in {"x", "y"} & arguments.keys():
             arguments[name] = keras.tree.map_structure(_shared, arguments[name])
-
     # It only cuts one stream of batches into epochs: Keras keeps the iterator from one to the next.
     arguments.pop("steps_per_epoch", None)
     return arguments
@@ -72,23 +71,6 @@ def _split_off_validation(arguments: dict[str, Any]) -> None:
 
         for name in {"x", "y", "sample_weight"} & arguments.keys():
             arguments[name] = keras.tree.map_structure(head, arguments[name])
-
-
-def _set_py_dataset(data: Any, config: Config, readback: Readback) -> None:
-    if config.batch_size and config.batch_size != data.batch_size:
-        own, batches = data.batch_size, data.num_batches
-        data.batch_size = config.batch_size
-        if batches and batches > 1 and data.num_batches in {0, batches}:  # it was used up in __init__, or is too large
-            data.batch_size = own
-            readback.ignored["batch_size"] = "the PyDataset's number of batches does not follow its batch_size"
-    if config.parallel_map:
-        data.workers = (os.cpu_count() or 1) if config.parallel_map == "auto" else config.parallel_map
-        data.use_multiprocessing &= data.workers > 1
-    if isinstance(config.prefetch, int):
-        if data.workers > 1 and config.prefetch:
-            data.max_queue_size = config.prefetch
-        else:
-            readback.ignored["prefetch"] = "Keras prefetches a PyDataset by itself; a count needs several workers"
 
 
 def may_wait(x: Any) -> bool:

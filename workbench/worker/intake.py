@@ -2,13 +2,14 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from workbench.capture import archive
+from workbench.capture.backend import check_backend
 from workbench.capture.describe import describe
-from workbench.capture.live import built_arguments, restore_arguments, restore_model
+from workbench.capture.live import built_arguments, capture, restore_arguments, restore_model
 from workbench.capture.origins import Origins
 from workbench.capture.script import run_to_fit
 from workbench.capture.watching import watch, watched_origins
@@ -17,6 +18,7 @@ from workbench.errors import WorkloadError
 from workbench.protocol.calls import CaptureFunctions, CaptureScript
 from workbench.protocol.job import Job
 from workbench.worker import devices, explain
+from workbench.worker.knobs import read_knobs
 
 
 def _enter(environment: ProcessEnvironment) -> None:
@@ -39,16 +41,17 @@ def _running_users_code(failed: str, remedy: str = "") -> Iterator[None]:
 
 @CaptureScript.handler
 def capture_script(job: Job[Workload], call: CaptureScript) -> NoReturn:
-    def finish(outcome: Workload | Exception) -> NoReturn:
-        if isinstance(outcome, Workload):
-            job.send(outcome)
-        else:
-            job.report_end(explain.failure(outcome, job.config, Origins()))
+    def on_fit(model: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> NoReturn:
+        try:
+            check_backend()
+            job.send(capture(job.snapshot, model, args, kwargs, read_knobs, call.script))
+        except Exception as error:  # noqa: BLE001 - raising it would let the script catch it
+            job.report_end(explain.failure(error, job.config, Origins()))
         os._exit(0)
 
     _enter(call.environment)
     with _running_users_code(f"{call.script.name} failed before its fit.", "Fix this error and run again."):
-        run_to_fit(call.script, call.args, call.fit_index, job.snapshot, finish)
+        run_to_fit(call.script, call.args, call.fit_index, on_fit)
 
 
 @CaptureFunctions.handler
@@ -62,7 +65,7 @@ def capture_functions(job: Job[Workload], call: CaptureFunctions) -> Workload:
         model = restore_model(folder, from_functions=True)
     with _running_users_code("build_data failed."):
         arguments = restore_arguments(folder, from_functions=True)
-        description = describe(model.name, model, arguments, built_arguments(folder).get("epochs"))
+        description = describe(model.name, model, read_knobs(model, arguments), built_arguments(folder).get("epochs"))
     # Each worker starts from the kernel's settings, as this one did; only the threads must be known ahead.
     settings = replace(settings, threads=max(settings.threads, description.settings.threads))
     description, origins = replace(description, settings=settings), watched_origins(model)

@@ -9,13 +9,13 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from workbench.capture.describe import data_settings, training_rows
+from workbench.capture.describe import training_rows
 from workbench.capture.generators import GeneratorCall
 from workbench.capture.live import restore_validation
 from workbench.capture.stages import Stage
 from workbench.capture.workload import Workload
 from workbench.compat import keras_private
-from workbench.worker.feed import for_fit
+from workbench.worker.feed import batch_size_of, for_fit
 from workbench.worker.pipeline import samples
 from workbench.worker.pipeline.seeding import seeded
 
@@ -48,7 +48,7 @@ def validation_of(workload: Workload, training: Arguments) -> Arguments | None:
     if (validation := restore_validation(workload)) or not training.get("validation_split"):
         return validation
     rows = np.arange(training_rows(training), training_rows({"x": training["x"]}))
-    return chosen_rows(training, rows) | {"batch_size": data_settings(training)["batch_size"]}
+    return chosen_rows(training, rows) | {"batch_size": batch_size_of(training)}
 
 
 def chosen_rows(arguments: Arguments, rows: Any) -> Arguments:

@@ -6,9 +6,9 @@ from keras import layers
 
 import workbench as wb
 from tests import helpers
+from tests.worker.applying import apply_knobs
 from workbench.protocol.messages import Readback
-from workbench.worker.knobs import recompute
-from workbench.worker.knobs.optimizer import apply_learning_knobs
+from workbench.worker import recompute_choice as recompute
 
 DEEP = """
     stack = [layers.Activation("tanh", name=f"bend{i}") for i in range(24)]
@@ -54,7 +54,7 @@ def test_accumulating_gives_the_update_of_one_large_batch(optimizer, trained):
         model.compile(optimizer(), "mse")
         if trained:
             model.optimizer.build(model.trainable_weights)
-        apply_learning_knobs(model, wb.Config(accumulate=accumulate), Readback())
+        apply_knobs(wb.Config(accumulate=accumulate), model)
         model.fit(x, x, batch_size=batch_size, epochs=2, shuffle=False, verbose=0)
         return np.concatenate([weight.ravel() for weight in model.get_weights()])
 

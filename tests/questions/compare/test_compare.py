@@ -7,8 +7,7 @@ import pytest
 
 import workbench as wb
 from tests import helpers
-from workbench.measure import scheduler as scheduler
-from workbench.measure import workers
+from workbench.measure import scheduler, workers
 from workbench.questions.compare import run as compare
 from workbench.runner import memory
 
@@ -89,7 +88,7 @@ def test_two_measurements_in_one_kernel_queue(plain):
     order = []
 
     def measure(name):
-        task = plain._session.tasks.compare([], effort=0.5)
+        task = compare.compare_task(plain._session.workload, [], effort=0.5)
         plain._session.run(task, lambda step: step.activity == "measuring" and order.append(name))
 
     threads = [threading.Thread(target=measure, args=(name,)) for name in "ab"]

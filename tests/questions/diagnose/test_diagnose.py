@@ -1,9 +1,11 @@
 import pytest
 
 import workbench as wb
+from tests import helpers
 from tests.helpers import case, kinds, line_of
 from workbench.questions.diagnose import causes
 from workbench.questions.diagnose import run as diagnose
+from workbench.questions.diagnose.calls import InspectData
 from workbench.results.step_times import Split
 
 
@@ -74,9 +76,8 @@ def test_heavy_conv():
 
 def inspected(bench, step=0.002):
     """The costs and the findings about the data, without the timing around them."""
-    context = diagnose.RunContext(bench._session.tasks.question(), lambda _: None)
     split = Split(step=step, input=0.9 * step, overhead=None, recompiling=None, compute=0.1 * step, input_alone=step)
-    _, costs, findings = context.ask("questions.diagnose.worker.inspection", split=split, xla=False)
+    _, costs, findings = helpers.run_context(bench).ask(InspectData(split, xla=False))
     return [*findings, *(cause.finding for cause in causes.stage_causes(split, costs, 2))]
 
 

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from tests import helpers
 from tests.worker.strategies.models import X, Y
+from workbench.questions.placement.calls import ReadPartitions
 from workbench.questions.placement.run import balanced_cuts
 
 
@@ -23,11 +25,7 @@ def bench():
 
 def graphs(bench, **knobs):
     """What `placement` reads, without its timing."""
-    from workbench.measure.context import RunContext
-
-    return RunContext(bench._session.tasks.question(wb.Config(**knobs)), lambda _: None).ask(
-        "questions.placement.worker.partitions"
-    )
+    return helpers.run_context(bench, **knobs).ask(ReadPartitions())._asdict()
 
 
 def test_pinned_layers_send_their_activations_and_gradients_and_nothing_else_of_size(bench, tmp_path):

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from tests import helpers
 from tests.worker.strategies.models import assert_same_weights
 from workbench.config.schemes import NAMES, Scheme
-from workbench.measure.client import WorkerClient
-from workbench.questions.scale.calls import TurnRequest
+from workbench.questions.scale.calls import StartCluster, TurnRequest
 from workbench.questions.scale.record import Costs
 from workbench.questions.scale.run import ScaleCluster
 
@@ -57,10 +57,7 @@ def bench():
 @pytest.fixture(scope="module")
 def six(bench):
     config = wb.Config(strategy="multi_worker", threads=1)
-    probe = WorkerClient(
-        bench._session.tasks.question(), "questions.scale.worker.turns", config, {"workers": 6, "held": 100}
-    )
-    with contextlib.closing(ScaleCluster(probe)) as cluster:
+    with contextlib.closing(ScaleCluster(helpers.run_context(bench), StartCluster(6, 100), config)) as cluster:
         yield cluster, serial(6)
 
 
@@ -79,29 +76,29 @@ def test_the_update_is_that_of_serial_sgd_and_the_bytes_are_the_formulas(six, na
     cluster, expected = six
     request = TurnRequest(Scheme.of(name, 6, redundancy), ROUNDS, afresh=True, weights=True)
     cluster.take_turn(request)  # the first one also opens the connections
-    take_turn = cluster.take_turn(request)
-    assert_same_weights(take_turn.weights, expected)
+    result = cluster.take_turn(request)
+    assert_same_weights(result.weights, expected)
     gradient = GRADIENT + -GRADIENT % (4 * 6 * redundancy) * (name == "coded")
     multicast, unicast = (load * gradient for load in LOADS[6, redundancy][name])
     slack = 24 * (name == "sync_server")  # the round's number travels with the weights
-    assert (take_turn.multicast_bytes, take_turn.unicast_bytes) == pytest.approx((multicast, unicast), abs=slack)
-    assert 1 <= take_turn.wire_bytes / take_turn.unicast_bytes < 1.1  # what the system itself counted
+    assert (result.multicast_bytes, result.unicast_bytes) == pytest.approx((multicast, unicast), abs=slack)
+    assert 1 <= result.wire_bytes / result.unicast_bytes < 1.1  # what the system itself counted
 
 
 def test_the_tolerant_scheme_does_without_a_straggler_and_still_takes_every_shard(six):
     cluster, expected = six
     tolerant = Scheme.of("tolerant", 6, 2)
     cluster.take_turn(TurnRequest(tolerant, 1))
-    take_turn = cluster.take_turn(TurnRequest(tolerant, ROUNDS, straggler=6, afresh=True, weights=True))
-    assert_same_weights(take_turn.weights, expected)
-    assert take_turn.unicast_bytes < 11 * GRADIENT  # the straggler answered once, and not in each round
+    result = cluster.take_turn(TurnRequest(tolerant, ROUNDS, straggler=6, afresh=True, weights=True))
+    assert_same_weights(result.weights, expected)
+    assert result.unicast_bytes < 11 * GRADIENT  # the straggler answered once, and not in each round
 
 
 def test_the_asynchronous_server_has_stale_gradients(six):
-    take_turn = six[0].take_turn(TurnRequest(Scheme.of("async_server", 6), ROUNDS, afresh=True))
-    assert take_turn.turn.examples == 6 * SHARD * ROUNDS
-    assert 2.5 <= take_turn.staleness <= 5
-    assert take_turn.unicast_bytes == pytest.approx(12 * GRADIENT, rel=1e-3)
+    result = six[0].take_turn(TurnRequest(Scheme.of("async_server", 6), ROUNDS, afresh=True))
+    assert result.turn.examples == 6 * SHARD * ROUNDS
+    assert 2.5 <= result.staleness <= 5
+    assert result.unicast_bytes == pytest.approx(12 * GRADIENT, rel=1e-3)
     assert six[0].take_turn(TurnRequest(Scheme.of("coded", 6, 2), 1)).rounds == 1  # whose checksums need equal weights
 
 

@@ -3,6 +3,7 @@ import pytest
 import workbench as wb
 from tests import helpers
 from workbench.config.knobs import KNOBS
+from workbench.questions.tune.run import tune_task
 from workbench.questions.tune.space import read_knobs
 
 # Reads that wait make every margin wide, on any machine.
@@ -62,7 +63,7 @@ def test_a_tiny_budget_and_a_tiny_limit_say_so(plain):
 
 def test_an_interrupt_keeps_what_was_measured(take):
     session = take(WAITING)._session
-    task, searching = session.tasks.tune(100, None, {"parallel_map": [16]}, None), []
+    task, searching = tune_task(session.workload, 100, None, {"parallel_map": [16]}, None), []
 
     def interrupt(progress):
         searching.append(progress.activity)

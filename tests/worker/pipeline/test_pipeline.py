@@ -9,10 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import workbench as wb
+from tests.worker.applying import apply_knobs
 from workbench.capture import pickling
 from workbench.capture.building import build, to_stage
-from workbench.protocol.messages import Readback
-from workbench.worker.knobs.batch_size import rewrite
 
 Dataset = tf.data.Dataset
 BEFORE_BATCH = {
@@ -42,8 +41,8 @@ AFTER_BATCH = {
 def rewritten(dataset, **knobs):
     """Through the same journey as to a worker."""
     stage = pickling.loads(pickling.Pickler(lambda _: True).dumps(to_stage(dataset)), [])
-    readback = Readback()
-    return rewrite(stage, wb.Config(**knobs), readback), readback
+    target = apply_knobs(wb.Config(**knobs), x=stage)
+    return target.pipeline, target.readback
 
 
 def examples(dataset):

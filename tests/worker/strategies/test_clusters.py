@@ -166,16 +166,16 @@ DOORS = """
     knock = "import socket, sys; sys.exit(socket.socket().connect_ex((sys.argv[1], int(sys.argv[2]))) != 0)"
 
     def doors(bench):
-        arm = Candidate(bench._session.folder, wb.Config(strategy="multi_worker"), Limits(timeout=120))
-        arm.start(lambda: None)
-        if arm.failure:
-            return arm.failure.message
-        tables = (f"/proc/{arm._worker.pid}/net/{name}" for name in ("tcp", "tcp6"))
+        candidate = Candidate(bench._session.folder, wb.Config(strategy="multi_worker"), Limits(timeout=120))
+        candidate.start(lambda: None)
+        if candidate.failure:
+            return candidate.failure.message
+        tables = (f"/proc/{candidate._client.worker.pid}/net/{name}" for name in ("tcp", "tcp6"))
         rows = [line.split() for table in tables if psutil.os.path.exists(table) for line in open(table)]
         ports = {int(row[1].rpartition(":")[2], 16) for row in rows if row[3] == "0A"}
         knocking = [*on_other_host, sys.executable, "-c", knock, own_address]
         reached = [not subprocess.call([*knocking, str(port)]) for port in ports]
-        arm.stop()
+        candidate.stop()
         return reached
 
     with wb.Workbench.from_script(script) as bench:

@@ -9,11 +9,11 @@ from workbench.config import Config, changed
 from workbench.config.values import count, duration, optional, positive, read_argument
 from workbench.errors import BadValueError
 from workbench.measure.arguments import TIMEOUT, checked, read_options
+from workbench.measure.candidate import Candidate
 from workbench.measure.client import RunFailed
 from workbench.measure.context import RunContext, require
 from workbench.measure.options import OnProgress, RunOptions, Task, WorkloadInfo
 from workbench.measure.statistics import throughput
-from workbench.measure.candidate import Candidate
 from workbench.questions.check.calls import CountEpoch, Evaluation, TrainAndEvaluate, TrainingPlan
 from workbench.questions.check.record import Check, Curve, final_loss, judge, time_to_reach
 

@@ -2,14 +2,12 @@
 
 import ast
 
-from workbench.capture.describe import data_settings, optimizers_of
 from workbench.config import Config
 from workbench.config.replication import IN_PROCESSES
 from workbench.protocol.job import Job
 from workbench.questions.code.calls import WriteCode
-from workbench.worker.editing.data import edit_data
-from workbench.worker.editing.model import ModelEdits
-from workbench.worker.editing.process import edit_process
+from workbench.worker.editing.model import Edits
+from workbench.worker.editing.pipeline import PipelineEdits
 from workbench.worker.editing.program import Program
 from workbench.worker.setup import Setup
 
@@ -19,11 +17,7 @@ def write_code(job: Job[str], _: WriteCode) -> str:
     workload = job.workload
     if job.config.strategy in IN_PROCESSES or job.config.pins:
         return _through_fit(job)
-    setup = Setup(workload, job.config)
-    old, optimizers = setup.arguments, optimizers_of(setup.model)
-    before = data_settings(old)
-    setup.apply()
-
+    setup = Setup(workload, job.config).apply()
     ignored, written = setup.readback.ignored, workload.description.written
     # A new optimizer differs from the user's even under the same name.
     effective = {
@@ -36,11 +30,15 @@ def write_code(job: Job[str], _: WriteCode) -> str:
         and max(effective.get("accumulate", 1), effective.get("steps_per_execution", 1)) > 1
     ):
         return _through_fit(job)
-    program = Program(workload.origins, has_labels="y" in old)
+    program = Program(workload.origins, has_labels="y" in setup.own_arguments)
     program.remarks += [f"{name} is left out: {reason}." for name, reason in ignored.items()]
-    edit_data(program, old, setup.arguments, before)
-    ModelEdits(program, setup, optimizers).edit(Config(**effective))
-    edit_process(program, Config(**effective), setup.devices.names)
+    if setup.pipeline:
+        PipelineEdits(program, setup.own_arguments["x"], setup.pipeline).edit()
+    edits = Edits(program, setup.model)
+    for knob in setup.knobs:
+        if effective.keys() & set(knob.names):
+            knob.write(edits, setup, Config(**effective))
+    edits.finish()
     return program.text()
 
 

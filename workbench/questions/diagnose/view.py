@@ -90,7 +90,8 @@ def figure(record: Diagnosis) -> Figure:
 
 
 def frame(record: Diagnosis) -> pd.DataFrame:
-    return finding_frame(record.findings).assign(speedup=[f.trial.speedup if f.trial else None for f in record.findings])
+    speedups = pd.Series([finding.trial.speedup if finding.trial else None for finding in record.findings])
+    return finding_frame(record.findings).assign(speedup=speedups)
 
 
 def quiz(record: Diagnosis) -> list[QuizItem]:

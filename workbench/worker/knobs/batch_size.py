@@ -1,36 +1,75 @@
-"""Apply batch_size, parallel_map, cache and prefetch to the stages of a pipeline."""
+"""The `batch_size` knob. A pipeline's batch stage changes in place, and its `take` and `skip` keep their examples."""
 
+import math
 from typing import Any
 
+import keras
 import tensorflow as tf
 
-from workbench.capture.building import build, then
+from workbench.capture.building import build
+from workbench.capture.generators import GeneratorCall
 from workbench.capture.stages import (
-    AUTOTUNE,
     ONE_TO_ONE,
     Stage,
     batch_stages,
     data_branches,
     last_prefetch,
     linked,
-    without,
 )
 from workbench.compat.datasets import rebatch
 from workbench.config import Config
 from workbench.protocol.messages import Readback
-from workbench.worker.pipeline.caching import with_cache
+from workbench.worker.editing.model import Edits
+from workbench.worker.feed import batch_size_of
+from workbench.worker.knobs.base import OWN_BATCHES, Arguments, DataKnob
+from workbench.worker.loop import Counters, Loop
+from workbench.worker.restored import Restored
 
 
-def rewrite(pipeline: Stage, config: Config, readback: Readback) -> Stage:
-    if config.cache is not None:
-        pipeline = with_cache(pipeline, readback) if config.cache else without(pipeline, "cache")
-    if config.batch_size:
-        pipeline = _with_batch_size(pipeline, config.batch_size, readback)
-    if config.parallel_map:
-        pipeline = _with_parallel_map(pipeline, AUTOTUNE if config.parallel_map == "auto" else config.parallel_map)
-    if config.prefetch is not None:
-        pipeline = _with_prefetch(pipeline, AUTOTUNE if config.prefetch == "auto" else config.prefetch)
-    return pipeline
+class BatchSize(DataKnob):
+    names = ("batch_size",)
+    py_dataset_attribute = "batch_size"
+
+    def read(self, model: Any, arguments: Arguments) -> dict[str, Any]:
+        return {"batch_size": batch_size_of(arguments)}
+
+    def obstacle(self, model: Any, arguments: Arguments) -> str | None:
+        x = arguments["x"]
+        if isinstance(x, keras.utils.PyDataset) and not isinstance(getattr(x, "batch_size", None), int):
+            return "the PyDataset has no batch_size attribute to set"
+        return OWN_BATCHES if isinstance(x, GeneratorCall) else None
+
+    def change_pipeline(self, pipeline: Stage, value: int, readback: Readback) -> Stage:
+        return _with_batch_size(pipeline, value, readback)
+
+    def change_other_data(self, arguments: dict[str, Any], value: int, readback: Readback) -> None:
+        if not isinstance(data := arguments["x"], keras.utils.PyDataset):
+            arguments["batch_size"] = value
+        elif value != data.batch_size:
+            own, batches = data.batch_size, data.num_batches
+            data.batch_size = value
+            if (
+                batches and batches > 1 and data.num_batches in {0, batches}
+            ):  # only __init__ read it, or it is too large
+                data.batch_size = own
+                readback.ignored["batch_size"] = "the PyDataset's number of batches does not follow its batch_size"
+
+    def read_back(self, target: Restored, loop: Loop, first: Counters) -> dict[str, Any]:
+        size = batch_size_of(target.arguments)
+        # Fused steps can include a short last batch, so a declared size that explains their count is kept.
+        if first.steps == 1 or not size or math.ceil(first.examples / size) != first.steps:
+            size = max(1, round(first.examples / first.steps))
+        if target.config.batch_size not in (None, size):
+            target.readback.ignored.setdefault("batch_size", f"the data gives the model batches of {size}")
+        return {"batch_size": size}
+
+    def write(self, edits: Edits, target: Restored, config: Config) -> None:
+        super().write(edits, target, config)
+        (source, fit), old, new = edits.program.fit, self.own, batch_size_of(target.arguments)
+        if not isinstance(target.arguments["x"], Stage | keras.utils.PyDataset):
+            source.set_argument(fit, "batch_size", 2, str(new))
+        if (steps := target.own_arguments.get("steps_per_epoch")) and old and new and old != new:
+            source.set_argument(fit, "steps_per_epoch", None, str(max(1, steps * old // new)))
 
 
 def _with_batch_size(pipeline: Stage, size: int, readback: Readback) -> Stage:
@@ -76,36 +115,3 @@ def _before_batch(cut: Stage, upstream: Stage) -> Stage | None:
         return upstream.after(cut.after(upstream.input))
     moved = _before_batch(cut, upstream.input) if upstream.kind in ONE_TO_ONE else None
     return moved and upstream.after(moved)
-
-
-def _with_parallel_map(pipeline: Stage, calls: int) -> Stage:
-    settings: dict[str, Any] = {"num_parallel_calls": calls, "force_synchronous": None}
-    if calls == 1:
-        settings = {"num_parallel_calls": None, "deterministic": None, "force_synchronous": True}
-
-    def changed(stage: Stage) -> Stage:
-        if stage.kind != "map":
-            return stage
-        # TensorFlow's own pool has a thread for each core, so calls that wait would overlap no further than that.
-        waits = stage.calls_python or "ReadFile" in stage.operations
-        unbounded = calls != 1 and (waits or stage.arguments.get("use_unbounded_threadpool", False))
-        return stage.changed(**settings, use_unbounded_threadpool=unbounded)
-
-    pipeline = pipeline.rewritten(changed)
-    # Left alone, tf.data makes a serial map parallel by itself.
-    return _without_optimizations(pipeline, "map_parallelization", "map_and_batch_fusion") if calls == 1 else pipeline
-
-
-def _with_prefetch(pipeline: Stage, size: int) -> Stage:
-    if size == 0:
-        return _without_optimizations(without(pipeline, "prefetch"), "inject_prefetch")
-    if last := last_prefetch(pipeline):
-        return linked([stage.changed(buffer_size=size) if stage is last else stage for stage in pipeline.chain()])
-    return then(pipeline, "prefetch", buffer_size=size)
-
-
-def _without_optimizations(pipeline: Stage, *names: str) -> Stage:
-    options = tf.data.Options()
-    for name in names:
-        setattr(options.experimental_optimization, name, False)
-    return then(pipeline, "with_options", options=options)

@@ -1,5 +1,7 @@
-"""The knobs that act on the optimizer and on the weights."""
+"""The knobs `optimizer`, `learning_rate` and `accumulate`, which together make the optimizer."""
 
+import contextlib
+import math
 from typing import Any
 
 import keras
@@ -8,13 +10,71 @@ from workbench.capture.describe import optimizers_of
 from workbench.compat import keras_private
 from workbench.config import Config, specs
 from workbench.errors import WorkloadError
-from workbench.protocol.messages import Readback
+from workbench.worker.editing.expressions import constructor
+from workbench.worker.editing.model import Edits
+from workbench.worker.knobs.base import Arguments, KnobHandler, Phase
+from workbench.worker.loop import Counters, Loop
+from workbench.worker.restored import Restored
 
-KERNELS = ("kernel", "depthwise_kernel", "pointwise_kernel")
-_KNOBS = ("optimizer", "learning_rate", "accumulate")
+
+class Optimizer(KnobHandler):
+    names, phase = ("optimizer", "learning_rate", "accumulate"), Phase.WEIGHTS
+
+    def read(self, model: Any, arguments: Arguments) -> dict[str, Any]:
+        for optimizer in optimizers_of(model).values():
+            name, rate = type(optimizer).__name__, keras_private.learning_rate_of(optimizer)
+            if callable(rate):
+                schedule, rate = rate, {"class_name": getattr(rate, "__name__", type(rate).__name__)}
+                with contextlib.suppress(Exception):  # its get_config is missing, or fails
+                    rate = specs.spec_of(schedule, "LearningRateSchedule") or rate
+            return {
+                "optimizer": name if name in specs.OPTIMIZERS else {"class_name": name},
+                "learning_rate": rate if isinstance(rate, dict) or 0 < (rate or 0) < math.inf else None,
+                "accumulate": optimizer.gradient_accumulation_steps or 1,
+            }
+        return {}
+
+    def apply(self, target: Restored) -> None:
+        model, config, readback = target.model, target.config, target.readback
+        asked = [name for name in self.names if getattr(config, name) is not None]
+        self._own = optimizers_of(model) if asked else {}
+        if not self._own:
+            readback.ignored.update(dict.fromkeys(asked, "the model has no optimizer as an attribute"))
+        for attribute, old in self._own.items():
+            with target.strategy.scope():
+                if (new := changed_optimizer(old, config, config.accumulate)) is not old:
+                    replace_optimizer(model, attribute, new)
+            if new is not old and int(old.iterations.numpy()) and not config.optimizer:
+                readback.notes.append("The optimizer's state starts afresh, since a built one cannot take this change.")
+
+    def read_back(self, target: Restored, loop: Loop, first: Counters) -> dict[str, Any]:
+        values = self.read(target.model, target.arguments)
+        for name in ("optimizer", "learning_rate"):  # a spec says more than the name that reads back
+            if isinstance(asked := getattr(target.config, name), dict) and name not in target.readback.ignored:
+                values[name] = asked
+        return values
+
+    def write(self, edits: Edits, target: Restored, config: Config) -> None:
+        program = edits.program
+        for attribute, optimizer in optimizers_of(target.model).items():
+            is_new = optimizer is not self._own[attribute]
+            scaled = isinstance(vars(target.model)[attribute], keras.optimizers.LossScaleOptimizer)
+            if edits.compile and attribute == "optimizer" and (is_new or config.accumulate):
+                source, call = edits.compile
+                source.set_argument(call, "optimizer", 0, constructor(optimizer, program.module("keras", source)))
+                return
+            if is_new or config.accumulate:
+                new = constructor(optimizer, name := program.module("keras"))
+                new = f"{name}.optimizers.LossScaleOptimizer({new})" if scaled else new
+                program.before_fit(f"{program.model}.{attribute} = {new}")
+            else:
+                rate = keras_private.learning_rate_of(optimizer)
+                new = constructor(rate, program.module("keras") if callable(rate) else "")
+                program.before_fit(f"{program.model}.{attribute}.learning_rate = {new}")
+        edits.step_is_stale = True
 
 
-def made(value: Any, module: Any) -> Any:
+def keras_object(value: Any, module: Any) -> Any:
     """The Keras object that a knob's value stands for. A number stays a number."""
     if isinstance(value, str):
         names = {specs.snake_case(name): name for name in specs.INITIALIZERS}
@@ -28,21 +88,6 @@ def made(value: Any, module: Any) -> Any:
         raise WorkloadError(f"Keras cannot make a {value['class_name']}: {reason} Check its arguments.") from None
 
 
-def apply_learning_knobs(model: Any, config: Config, readback: Readback) -> None:
-    asked = [name for name in _KNOBS if getattr(config, name) is not None]
-    optimizers = optimizers_of(model) if asked else {}
-    if not optimizers:
-        readback.ignored.update(dict.fromkeys(asked, "the model has no optimizer as an attribute"))
-    for attribute, old in optimizers.items():
-        new = changed_optimizer(old, config, config.accumulate)
-        if new is not old:
-            replace_optimizer(model, attribute, new)
-            if int(old.iterations.numpy()) and not config.optimizer:
-                readback.notes.append("The optimizer's state starts afresh, since a built one cannot take this change.")
-    if config.initializer:
-        _draw_afresh(model, config.initializer, readback)
-
-
 def replace_optimizer(model: Any, attribute: str, new: Any) -> None:
     scaled = isinstance(vars(model)[attribute], keras.optimizers.LossScaleOptimizer)
     keras_private.set_attribute(model, attribute, keras.optimizers.LossScaleOptimizer(new) if scaled else new)
@@ -50,9 +95,9 @@ def replace_optimizer(model: Any, attribute: str, new: Any) -> None:
 
 def changed_optimizer(old: Any, config: Config, accumulate: int | None) -> Any:
     """`old`, changed in place if it can be; else a new one."""
-    new, rate = old, made(config.learning_rate, keras.optimizers.schedules)
+    new, rate = old, keras_object(config.learning_rate, keras.optimizers.schedules)
     if config.optimizer:
-        new = made(config.optimizer, keras.optimizers)
+        new = keras_object(config.optimizer, keras.optimizers)
         if isinstance(config.optimizer, str):  # the other knobs stay as written
             rate = keras_private.learning_rate_of(old) if rate is None else rate
             accumulate = accumulate or old.gradient_accumulation_steps
@@ -64,15 +109,3 @@ def changed_optimizer(old: Any, config: Config, accumulate: int | None) -> Any:
         new.learning_rate = rate
     new.gradient_accumulation_steps = steps
     return new
-
-
-def _draw_afresh(model: Any, initializer: Any, readback: Readback) -> None:
-    kernels = [weight for weight in model.trainable_weights if weight.name in KERNELS]
-    for kernel in kernels:
-        kernel.assign(made(initializer, keras.initializers)(kernel.shape, kernel.dtype))
-    layers = keras_private.all_layers(model)
-    unbuilt = [layer for layer in layers if not layer.built and hasattr(layer, "kernel_initializer")]
-    for layer in unbuilt:
-        layer.kernel_initializer = made(initializer, keras.initializers)
-    if not kernels and not unbuilt:
-        readback.ignored["initializer"] = "the model has no trainable kernel"

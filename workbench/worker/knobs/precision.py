@@ -1,4 +1,4 @@
-"""The precision knob: half precision for the layers that can take it, float32 for outputs and for exact values."""
+"""The `precision` knob: half precision for the layers that can take it, float32 for outputs and exact values."""
 
 import contextlib
 import functools
@@ -9,10 +9,16 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from workbench.capture.describe import precision_of
+from workbench.compat import keras_private
 from workbench.compat.keras_private import all_layers, set_attribute
+from workbench.config import Config
+from workbench.config.knobs import KNOBS
 from workbench.protocol.messages import Readback
 from workbench.worker.activations import around_layer_calls
+from workbench.worker.editing.model import Edits, first_statement
+from workbench.worker.knobs.base import Arguments, KnobHandler, Phase
+from workbench.worker.loop import Counters, Loop
+from workbench.worker.restored import Restored
 
 # They take raw measurements, which can exceed float16's 65,504.
 _TAKE_RAW_VALUES = (keras.layers.Normalization, keras.layers.Discretization)
@@ -29,6 +35,45 @@ class _Call:
 class KeptInFloat32:
     exact: set[Any] = field(default_factory=set)  # the layers that compute in float32
     uncast: set[Any] = field(default_factory=set)  # those that must not cast what they are given
+
+
+class Precision(KnobHandler):
+    names, phase = ("precision",), Phase.LAYERS
+
+    def read(self, model: Any, arguments: Arguments) -> dict[str, Any]:
+        return {"precision": precision_of(model)}
+
+    def apply(self, target: Restored) -> None:
+        if policy := target.config.precision:
+            spec = keras_private.input_spec(target.quick_batches())  # a dataset must be made outside the scope
+            with target.strategy.scope():
+                self._kept = apply_precision(target.model, policy, spec, target.readback)
+
+    def read_back(self, target: Restored, loop: Loop, first: Counters) -> dict[str, Any]:
+        if precision_of(target.model) == "mixed_float16" and not loop.scales_loss:
+            target.readback.notes.append(
+                "train_step does not call optimizer.scale_loss, so small gradients can vanish."
+            )
+        return self.read(target.model, target.arguments)
+
+    def write(self, edits: Edits, target: Restored, config: Config) -> None:
+        program, policy = edits.program, config.precision
+        own = [*program.calls_of("set_global_policy"), *program.calls_of("set_dtype_policy")]
+        for source, call in own:
+            source.set_argument(call, "policy", 0, f'"{policy}"')
+        if not own and (first := first_statement(program)):
+            line = f'{program.module("keras", first[0])}.mixed_precision.set_global_policy("{policy}")'
+            first[0].insert_before(first[1], [line])
+        elif not own:
+            program.remarks.append(f'Before you make the model: keras.mixed_precision.set_global_policy("{policy}")')
+        kept = self._kept
+        for layer in all_layers(target.model):
+            if layer in kept.exact and (found := edits.constructor_call(layer)):
+                found[0].set_argument(found[1], "dtype", None, '"float32"')
+            elif layer in kept.exact:
+                edits.set_on_layer(layer, 'dtype_policy = "float32"')
+            if layer in kept.uncast - kept.exact:
+                edits.set_on_layer(layer, "autocast = False")
 
 
 def apply_precision(model: Any, policy: str, input_spec: Any, readback: Readback) -> KeptInFloat32:
@@ -134,3 +179,8 @@ def _recording(calls: list[_Call]) -> contextlib.AbstractContextManager[None]:
         return outputs
 
     return around_layer_calls(recorded)
+
+
+def precision_of(model: Any) -> str | None:
+    policies = {layer.dtype_policy.name for layer in keras_private.all_layers(model)}
+    return next((str(name) for name in reversed(KNOBS["precision"].choices) if name in policies), None)

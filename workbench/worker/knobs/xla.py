@@ -1,16 +1,47 @@
-"""The knobs that act on how the training step is compiled."""
+"""The `xla` knob: compile the training step."""
 
 from typing import Any
 
-from workbench.capture.describe import xla_obstacle
+import tensorflow as tf
+
+from workbench.compat import keras_private, tensorflow_private
 from workbench.config import Config
-from workbench.protocol.messages import Readback
+from workbench.worker.editing.model import Edits
+from workbench.worker.knobs.base import Arguments, KnobHandler, confirm
+from workbench.worker.loop import Counters, Loop
+from workbench.worker.restored import Restored
 
 
-def apply_step_knobs(model: Any, config: Config, readback: Readback, strategys_obstacle: str | None) -> None:
-    xla = model.jit_compile if config.xla is None else config.xla
-    obstacle = strategys_obstacle or xla_obstacle(model)
-    if xla and obstacle:
-        readback.ignored["xla"] = obstacle
-    model.jit_compile = bool(xla and not obstacle)
-    model.steps_per_execution = config.steps_per_execution or model.steps_per_execution
+class Xla(KnobHandler):
+    names = ("xla",)
+
+    def read(self, model: Any, arguments: Arguments) -> dict[str, Any]:
+        return {"xla": bool(model.jit_compile)}
+
+    def obstacle(self, model: Any, arguments: Arguments) -> str | None:
+        return xla_obstacle(model)
+
+    def apply(self, target: Restored) -> None:
+        wanted = target.model.jit_compile if target.config.xla is None else target.config.xla
+        obstacle = target.strategy.xla_obstacle or xla_obstacle(target.model)
+        if wanted and obstacle:
+            target.readback.ignored["xla"] = obstacle
+        target.model.jit_compile = bool(wanted and not obstacle)
+
+    def read_back(self, target: Restored, loop: Loop, first: Counters) -> dict[str, Any]:
+        return confirm(target, "xla", loop.compiled_by_xla)
+
+    def write(self, edits: Edits, target: Restored, config: Config) -> None:
+        edits.set_compile_argument("jit_compile", config.xla)
+
+
+def xla_obstacle(model: Any) -> str | None:
+    blocking = [f"`{layer.name}`" for layer in keras_private.all_layers(model) if not layer.supports_jit]
+    if blocking:
+        more = f" and {len(blocking) - 3} more" if len(blocking) > 3 else ""
+        return f"XLA cannot compile the layer{'s' * (len(blocking) > 1)} {', '.join(blocking[:3])}{more}"
+    if model.run_eagerly or tf.config.functions_run_eagerly():
+        return "the model runs eagerly"
+    if tensorflow_private.ops_are_deterministic():
+        return "Keras turns XLA off while operations are deterministic"
+    return None

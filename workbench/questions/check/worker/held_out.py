@@ -5,13 +5,13 @@ import numpy as np
 import tensorflow as tf
 
 from workbench.capture.building import source, then
-from workbench.capture.describe import data_settings, training_rows
+from workbench.capture.describe import training_rows
 from workbench.capture.generators import GeneratorCall
 from workbench.capture.stages import Stage, linked
 from workbench.capture.workload import Workload
 from workbench.compat import keras_private
 from workbench.questions.check.record import Basis
-from workbench.worker.feed import for_fit
+from workbench.worker.feed import batch_size_of, for_fit
 from workbench.worker.pipeline import samples
 from workbench.worker.validation import Arguments, chosen_rows, validation_of
 
@@ -30,7 +30,7 @@ def split(workload: Workload, training: Arguments) -> tuple[Arguments, Arguments
         kept, held = _split_pipeline(x)
         return {**training, "x": kept, "shuffle": False}, {"x": held}, "held-out training data"
 
-    rows, size = training_rows(training), {"batch_size": data_settings(training)["batch_size"]}
+    rows, size = training_rows(training), {"batch_size": batch_size_of(training)}
     held_rows = np.arange(rows) % _ONE_IN == 0
     kept_arrays = chosen_rows(training, np.flatnonzero(~held_rows))
     return (

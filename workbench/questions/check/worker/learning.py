@@ -16,9 +16,8 @@ from workbench.worker.feed import for_fit, steps_in
 from workbench.worker.loop import Controller
 from workbench.worker.pipeline import samples
 from workbench.worker.setup import Setup
-from workbench.worker.validation import in_memory
 from workbench.worker.strategies.cluster import join
-from workbench.worker.validation import plain_steps
+from workbench.worker.validation import in_memory, plain_steps
 
 
 @CountEpoch.handler

@@ -13,7 +13,7 @@ import tensorflow as tf
 from workbench.capture.describe import optimizers_of
 from workbench.compat import keras_private
 from workbench.errors import WorkloadError
-from workbench.worker.knobs.optimizer import KERNELS
+from workbench.worker.knobs.initializer import KERNELS
 from workbench.worker.loop import Controller, Loop
 from workbench.worker.timing.turns import one_call
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from workbench.capture.describe import xla_obstacle
 from workbench.errors import WorkloadError
 from workbench.questions.compress.record import Runtime
 from workbench.questions.compress.worker.evaluator import Predict
 from workbench.questions.compress.worker.examples import Arrays, Examples
+from workbench.worker.knobs.xla import xla_obstacle
 
 
 def in_tensorflow(runtime: Runtime, model: Any, examples: Examples) -> Predict:

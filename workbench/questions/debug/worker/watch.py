@@ -12,7 +12,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from workbench.capture.describe import model_settings, optimizers_of, precision_of
+from workbench.capture.describe import optimizers_of
 from workbench.capture.origins import line_of, position
 from workbench.config import changed
 from workbench.errors import WorkloadError
@@ -27,6 +27,8 @@ from workbench.questions.debug.worker.step import Outcome, Taps, WatchedStep, is
 from workbench.results.finding import Finding
 from workbench.worker import explain
 from workbench.worker.feed import EMPTY
+from workbench.worker.knobs import model_values
+from workbench.worker.knobs.precision import precision_of
 from workbench.worker.scopes import Scopes
 from workbench.worker.setup import Setup
 
@@ -47,7 +49,7 @@ def watch_training(job: Job[float | WatchResult], call: WatchTraining) -> WatchR
     findings = watcher.run(call.budget, call.most_steps)
     faulty = watcher.moment and any(finding.step is not None for finding in findings)
     batch = tf.nest.map_structure(_plain, watcher.moment.batch) if faulty and watcher.moment else None
-    rate = model_settings(setup.model).get("learning_rate")
+    rate = model_values(setup.model).get("learning_rate")
     current = [float(optimizer.learning_rate) for optimizer in optimizers_of(setup.model).values()]
     return WatchResult(
         findings, watcher.watched(), batch, rate if isinstance(rate, float) else next(iter(current), None)

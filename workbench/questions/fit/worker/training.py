@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.capture.describe import data_settings, optimizers_of
+from workbench.capture.describe import optimizers_of
 from workbench.capture.live import restore_callbacks, restore_schedule
 from workbench.capture.state import make_variables, state_of, variables_of
 from workbench.compat import keras_private
@@ -23,7 +23,7 @@ from workbench.questions.fit.calls import FitPlan, FitProgress, FitResult, Train
 from workbench.questions.fit.worker.callbacks import Callbacks, Forwarded
 from workbench.questions.fit.worker.checkpoint_manager import CheckpointManager, Position, TrainingState
 from workbench.questions.fit.worker.stream import Stream
-from workbench.worker.feed import EMPTY
+from workbench.worker.feed import EMPTY, batch_size_of
 from workbench.worker.pipeline.seeding import mixed
 from workbench.worker.setup import Setup
 from workbench.worker.strategies.cluster import join
@@ -49,9 +49,9 @@ class _Fit:
         self.job, self.setup, self.plan, self.model, self.strategy = job, setup, plan, setup.model, setup.strategy
         self.leads, self.schedule = setup.strategy.leads, restore_schedule(job.workload)
         self.held_out = validation_of(job.workload, setup.arguments) if self.leads else None
-        own_steps, own_size = setup.arguments.get("steps_per_epoch"), data_settings(setup.arguments).get("batch_size")
+        own_steps, own_size = setup.arguments.get("steps_per_epoch"), batch_size_of(setup.arguments)
         setup.apply()
-        self.batch_size = data_settings(setup.arguments).get("batch_size")
+        self.batch_size = batch_size_of(setup.arguments)
         # An epoch keeps its examples under another batch size.
         self.steps_per_epoch = own_steps and math.ceil(own_steps * (own_size or 1) / (self.batch_size or 1))
         self.checkpoints = CheckpointManager(plan, self.model, self._warn) if plan.checkpoint and self.leads else None

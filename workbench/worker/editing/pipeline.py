@@ -1,11 +1,7 @@
-"""The edits that turn the user's data into the data of a Config."""
+"""The edits that turn the user's pipeline into a rewritten one, whichever knobs rewrote it."""
 
 import ast
-from typing import Any
 
-import keras
-
-from workbench.capture.describe import data_settings
 from workbench.capture.origins import Site
 from workbench.capture.reading import argument, callee
 from workbench.capture.stages import AUTOTUNE, METHODS, Stage
@@ -25,24 +21,7 @@ _ARGUMENTS = {
 _SWITCHES = ("inject_prefetch", "map_parallelization", "map_and_batch_fusion")
 
 
-def edit_data(program: Program, old: dict[str, Any], new: dict[str, Any], before: dict[str, Any]) -> None:
-    """`old` and `new` are the arguments of `fit`, and `before` the settings of `old`."""
-    x, after = new["x"], data_settings(new)
-    source, fit = program.fit
-    if isinstance(x, Stage):
-        _Pipeline(program, old["x"], x).edit()
-    elif isinstance(x, keras.utils.PyDataset):
-        for knob, attribute in (("batch_size",) * 2, ("parallel_map", "workers"), ("prefetch", "max_queue_size")):
-            if before[knob] != after[knob] != AUTOTUNE and (knob != "prefetch" or after[knob] != 10):
-                program.before_fit(f"{program.data}.{attribute} = {after[knob]}")
-    elif before.get("batch_size") != after.get("batch_size"):
-        source.set_argument(fit, "batch_size", 2, str(after["batch_size"]))
-    sizes = before.get("batch_size"), after.get("batch_size")
-    if (steps := old.get("steps_per_epoch")) and sizes[0] and sizes[1] and sizes[0] != sizes[1]:
-        source.set_argument(fit, "steps_per_epoch", None, str(max(1, steps * sizes[0] // sizes[1])))
-
-
-class _Pipeline:
+class PipelineEdits:
     """A stage keeps its `identity` through a rewrite, which tells what was changed, moved, added or removed."""
 
     def __init__(self, program: Program, old: Stage, new: Stage) -> None:

@@ -1,0 +1,102 @@
+"""The one shape of every knob in a worker."""
+
+import enum
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import keras
+
+from workbench.capture.stages import AUTOTUNE, Stage
+from workbench.capture.workload import GlobalSettings
+from workbench.config import Config
+from workbench.protocol.messages import Readback
+from workbench.worker.editing.model import Edits
+from workbench.worker.loop import Counters, Loop
+from workbench.worker.restored import Restored
+
+Arguments = Mapping[str, Any]  # those of `fit`
+
+
+class Phase(enum.IntEnum):
+    """When a knob applies and writes its code. Knobs of one phase go in the order of their declaration."""
+
+    CACHE = enum.auto()  # it is placed in the pipeline as the user wrote it
+    DATA = enum.auto()
+    PREFETCH = enum.auto()  # behind all other stages
+    STEP = enum.auto()
+    WEIGHTS = enum.auto()  # before a trace builds the model
+    LAYERS = enum.auto()
+    PROCESS = enum.auto()
+    STRATEGY = enum.auto()  # it takes over the finished model
+
+
+class KnobHandler:
+    """One instance serves one worker, so it can keep what `apply` found for `read_back` and `write`."""
+
+    names: ClassVar[tuple[str, ...]]  # its knobs: one, unless several only make sense together
+    phase: ClassVar[Phase] = Phase.STEP
+
+    def read(self, model: Any, arguments: Arguments) -> dict[str, Any]:
+        """Its knobs' values as the model and the data have them. This also runs in the kernel."""
+        return {}
+
+    def obstacle(self, model: Any, arguments: Arguments) -> str | None:
+        """Why it cannot apply to this workload. The panel then disables its control. This also runs in the kernel."""
+        return None
+
+    def configure_process(self, config: Config, own: GlobalSettings) -> None:
+        """Runs before TensorFlow's first operation, for a knob that is declared `of_process`."""
+
+    def observe_process(self) -> None:
+        """Runs once TensorFlow has started, and before anything is restored."""
+
+    def apply(self, target: Restored) -> None:
+        """Called in every worker, also when its knobs are not set. Reasons go into `target.readback.ignored`."""
+
+    def read_back(self, target: Restored, loop: Loop, first: Counters) -> dict[str, Any]:
+        """The values in effect, after the first step."""
+        return self.read(target.model, target.arguments)
+
+    def write(self, edits: Edits, target: Restored, config: Config) -> None:
+        """Edit the user's source. `config` holds only knobs that took effect and differ from the user's values."""
+
+
+class DataKnob(KnobHandler):
+    """A knob on the training data. The code for a changed pipeline is written from the change itself."""
+
+    phase = Phase.DATA
+    py_dataset_attribute: ClassVar[str] = ""
+
+    def change_pipeline(self, pipeline: Stage, value: Any, readback: Readback) -> Stage:
+        return pipeline
+
+    def change_other_data(self, arguments: dict[str, Any], value: Any, readback: Readback) -> None:
+        """For arrays and PyDatasets, in place."""
+
+    def apply(self, target: Restored) -> None:
+        name, arguments = self.names[0], target.arguments
+        if (value := getattr(target.config, name)) is None:
+            return
+        self.own = self.read(target.model, arguments).get(name)
+        if reason := self.obstacle(target.model, arguments):
+            if value != (getattr(Config(**{name: self.own}), name) or False):
+                target.readback.ignored[name] = reason
+        elif target.pipeline:
+            arguments["x"] = self.change_pipeline(target.pipeline, value, target.readback)
+        else:
+            self.change_other_data(arguments, value, target.readback)
+
+    def write(self, edits: Edits, target: Restored, config: Config) -> None:
+        now = self.read(target.model, target.arguments).get(self.names[0])
+        if isinstance(target.arguments["x"], keras.utils.PyDataset) and now not in {self.own, AUTOTUNE}:
+            edits.program.before_fit(f"{edits.program.data}.{self.py_dataset_attribute} = {now}")
+
+
+OWN_BATCHES = "a generator makes its own batches; wrap it in tf.data.Dataset.from_generator"
+
+
+def confirm(target: Restored, name: str, value: Any) -> dict[str, Any]:
+    """For `read_back`: note it if the value in effect is not the one that was asked for."""
+    if getattr(target.config, name) not in (None, value):
+        target.readback.ignored.setdefault(name, "TensorFlow did not take this setting")
+    return {name: value}

@@ -1,0 +1,38 @@
+"""The `threads` knob: the size of TensorFlow's two thread pools."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from workbench.capture.workload import GlobalSettings
+from workbench.config import Config
+from workbench.worker.devices import core_count
+from workbench.worker.editing.model import Edits
+from workbench.worker.knobs.base import Arguments, KnobHandler, Phase
+from workbench.worker.loop import Counters, Loop
+from workbench.worker.restored import Restored
+
+
+class Threads(KnobHandler):
+    names, phase = ("threads",), Phase.PROCESS
+
+    def read(self, model: Any, arguments: Arguments) -> dict[str, Any]:
+        return {"threads": tf.config.threading.get_intra_op_parallelism_threads() or None}
+
+    def configure_process(self, config: Config, own: GlobalSettings) -> None:
+        within, between = (config.threads,) * 2 if config.threads else own.threads
+        tf.config.threading.set_intra_op_parallelism_threads(within)
+        tf.config.threading.set_inter_op_parallelism_threads(between)
+
+    def read_back(self, target: Restored, loop: Loop, first: Counters) -> dict[str, Any]:
+        return {"threads": tf.config.threading.get_intra_op_parallelism_threads() or core_count()}
+
+    def write(self, edits: Edits, target: Restored, config: Config) -> None:
+        program = edits.program
+        for setter in ("set_intra_op_parallelism_threads", "set_inter_op_parallelism_threads"):
+            own = list(program.calls_of(setter))
+            for source, call in own:
+                source.set_argument(call, "num_threads", 0, str(config.threads))
+            if not own:
+                name = program.module("tensorflow", program.top)
+                program.first_of_all(f"{name}.config.threading.{setter}({config.threads})")
