@@ -48,9 +48,16 @@ _CODINGS = {"additive": ("add",), "xor": ("exact",)}
 _ALLOCATORS = {"system": (), "pooled": ("bfc",)}
 
 
+_USUAL: dict[values.Reader, dict[str, Any]] = {
+    values.count: {"accepts": "a count"},
+    values.flag: {"accepts": "True, False", "choices": (False, True)},
+}
+
+
 def _knob(label: str, read: values.Reader, **declared: Any) -> Any:
     """A field of Config. The arguments are those of `Knob`, whose name is the field's."""
-    return field(default=None, metadata={"label": label, "read": read, **declared})
+    usual = _USUAL.get(read, {})
+    return field(default=None, metadata={"label": label, "read": read, **usual, **declared})
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -60,7 +67,6 @@ class KnobFields:
     batch_size: int | None = _knob(
         "Batch size",
         values.count,
-        accepts="a count",
         help="Examples per step, over all replicas.",
         choices=(8, 16, 32, 64, 128, 256, 512, 1024, 2048),
         changes_learning=True,
@@ -101,9 +107,7 @@ class KnobFields:
     xla: bool | None = _knob(
         "XLA",
         values.flag,
-        accepts="True, False",
         help="Compile the training step with XLA.",
-        choices=(False, True),
         prominent=True,
         other_names=("jit_compile", "jit"),
         phrase="XLA",
@@ -122,7 +126,6 @@ class KnobFields:
     replicas: int | None = _knob(
         "Replicas",
         values.count,
-        accepts="a count",
         help="The strategy's devices or workers. By default 2; all GPUs for mirrored, and one group for coded.",
         choices=(2, 3, 4, 6, 8),
         of_process=True,
@@ -132,7 +135,6 @@ class KnobFields:
     redundancy: int | None = _knob(
         "Redundancy",
         values.count,
-        accepts="a count",
         help="The shards that each coded worker computes. Workers form groups of one more than this.",
         choices=(1, 2, 3, 5),
         of_process=True,
@@ -149,16 +151,11 @@ class KnobFields:
         phrase="{} packets",
     )
     cache: bool | None = _knob(
-        "Cache",
-        values.flag,
-        accepts="True, False",
-        help="Keep prepared examples in memory, up to the first random stage.",
-        choices=(False, True),
+        "Cache", values.flag, help="Keep prepared examples in memory, up to the first random stage."
     )
     steps_per_execution: int | None = _knob(
         "Steps per call",
         values.count,
-        accepts="a count",
         help="Steps run in one call from Python.",
         choices=(1, 4, 8, 32, 128),
         phrase="{} step{s} per call",
@@ -166,7 +163,6 @@ class KnobFields:
     threads: int | None = _knob(
         "Threads",
         values.count,
-        accepts="a count",
         help="The size of TensorFlow's two thread pools, within and between operations.",
         choices=(1, 2, 4, 8, 16),
         of_process=True,
@@ -202,7 +198,6 @@ class KnobFields:
     accumulate: int | None = _knob(
         "Accumulate",
         values.count,
-        accepts="a count",
         help="Steps whose gradients make one update, which then sees batch_size × accumulate examples.",
         choices=(1, 2, 4, 8, 16),
         changes_learning=True,
@@ -211,9 +206,7 @@ class KnobFields:
     recompute: bool | None = _knob(
         "Recompute",
         values.flag,
-        accepts="True, False",
         help="Redo activations in the backward pass instead of keeping them.",
-        choices=(False, True),
         other_names=("remat", "gradient_checkpointing"),
     )
     optimizer: Any = _knob(

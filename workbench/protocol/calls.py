@@ -1,6 +1,5 @@
 """The entry points that all questions share. `worker/main.py` imports their handlers."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -17,7 +16,6 @@ Part = Literal["whole", "input", "held", "fused"]
 Planning = Literal["brief", "usual", "thorough"]
 
 
-@dataclass(frozen=True)
 class Burst(EntryPoint[Traced | TurnReport, Request]):
     """Apply the Config, trace the step, and take one timed turn for each resume."""
 
@@ -27,12 +25,10 @@ class Burst(EntryPoint[Traced | TurnReport, Request]):
     hosts: Hosts | None = None  # of a real cluster
 
 
-@dataclass(frozen=True)
 class SpareBurst(EntryPoint[Traced | TurnReport, Request]):
     """Restore the snapshot ahead of need and pause. It becomes a Burst of the Request that resumes it."""
 
 
-@dataclass(frozen=True)
 class CaptureScript(EntryPoint[Workload]):
     """Run a script up to its `fit`, and write the snapshot."""
 
@@ -43,7 +39,6 @@ class CaptureScript(EntryPoint[Workload]):
     fit_index: int
 
 
-@dataclass(frozen=True)
 class CaptureFunctions(EntryPoint[Workload]):
     """Call the user's `build_model` and `build_data` once, and complete the snapshot."""
 
@@ -51,7 +46,6 @@ class CaptureFunctions(EntryPoint[Workload]):
     environment: ProcessEnvironment
 
 
-@dataclass(frozen=True)
 class ReadSlurmHosts(EntryPoint[Hosts]):
     """The tasks of this Slurm job step."""
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Generic, Self
 
 import cloudpickle
+from typing_extensions import dataclass_transform
 
 from workbench.config import Config, specs
 from workbench.protocol.job import Command, Job, Reply
@@ -14,14 +15,19 @@ from workbench.protocol.job import Command, Job, Reply
 _handlers: dict[type, Callable[..., Any]] = {}
 
 
+@dataclass_transform(frozen_default=True)
 class EntryPoint(Generic[Reply, Command]):
-    """Each subclass is a dataclass in a `calls.py`, and its fields are the arguments of the call.
+    """Each subclass stands in a `calls.py`. It is a frozen dataclass, whose fields are the arguments of the call.
 
     The kernel makes an instance, and a worker runs the function that is decorated with the class's `handler`. That
     function is in the module or package `worker` beside the `calls.py`, which the kernel never imports.
     """
 
     needs_snapshot: ClassVar[bool] = True
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        dataclass(frozen=True)(cls)
 
     @classmethod
     def handler(

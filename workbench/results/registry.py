@@ -1,6 +1,7 @@
 """Where each question registers its kind, record and view, so that no record has to import a view."""
 
 import os
+import pkgutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
@@ -13,30 +14,33 @@ if TYPE_CHECKING:
 class RecordView(Protocol):
     """What a record asks of its view. `views/view.py` has the rest."""
 
-    def frame(self, record: Any, /) -> "DataFrame": ...
-    def figure(self, record: Any, /) -> "Figure": ...
+    @property
+    def frame(self) -> Callable[[Any], "DataFrame"]: ...
+    @property
+    def figure(self) -> Callable[[Any], "Figure"]: ...
     def for_terminal(self, record: Any, /) -> str: ...
     def for_notebook(self, record: Any, /) -> str: ...
     def write_report(self, record: Any, path: str | os.PathLike[str], /) -> Path: ...
 
 
-# A view is imported on first use, because pandas and matplotlib are slow to import.
-LoadView = Callable[[], RecordView]
-
 records: dict[str, type] = {}  # by kind: the classes that a results file can hold
-_views: dict[str | type, LoadView] = {}
+_views: dict[str | type, str] = {}
 
 
-def register(kind: str, record: type, load_view: LoadView) -> None:
-    """Make a question's result known to results files, reports, the panel and the replay."""
-    records[kind], _views[kind] = record, load_view
+def register(kind: str, record: type, view: str) -> None:
+    """Make a question's result known to results files, reports, the panel and the replay.
+
+    `view` is "module:name". It is imported on first use, because pandas and matplotlib are slow to import.
+    """
+    records[kind], _views[kind] = record, view
 
 
-def register_view(record: type, load_view: LoadView) -> None:
+def register_view(record: type, view: str) -> None:
     """For a record without a kind of its own, such as a part of a result."""
-    _views[record] = load_view
+    _views[record] = view
 
 
 def find_view(record: object) -> RecordView:
     keys = (getattr(record, "kind", ""), *type(record).__mro__)
-    return next(_views[key] for key in keys if key in _views)()
+    view: RecordView = pkgutil.resolve_name(next(_views[key] for key in keys if key in _views))
+    return view

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from workbench.errors import BadTypeError
-from workbench.results.registry import RecordView, register_view
+from workbench.results.registry import register_view
 from workbench.teaching.machines import SideBySide, Source
 
 if TYPE_CHECKING:
@@ -20,10 +20,4 @@ def replay(*sources: Source | Mapping[str, Source], hidden: bool = True) -> "Rep
     return Replay(sources, hidden)
 
 
-def _side_by_side_view() -> RecordView:
-    from workbench.teaching.machines_view import SideBySideView
-
-    return SideBySideView()
-
-
-register_view(SideBySide, _side_by_side_view)
+register_view(SideBySide, f"{__name__}.machines_view:VIEW")

@@ -180,24 +180,23 @@ def frame(record: SideBySide) -> pd.DataFrame:
     )
 
 
-class SideBySideView(View):
-    def frame(self, record: SideBySide) -> pd.DataFrame:
-        return frame(record)
+def _text(record: SideBySide) -> str:
+    return text.section(section(record), "", [])
 
-    def figure(self, record: SideBySide) -> Figure:
-        return figure(record)
 
-    def text(self, record: SideBySide) -> str:
-        return text.section(section(record), "", [])
+def _html(record: SideBySide) -> str:
+    return pages.render("answer", *_parts(record, ""))
 
-    def html(self, record: SideBySide) -> str:
-        return pages.render("answer", *self.parts(record))
 
-    def parts(self, record: SideBySide, stamp: str = "") -> list[Part]:
-        shown, subject = section(record), wording.counted(len(record.recordings), "machine")
-        return [Part(shown, subject, canvas.png(figure(record), stamp=stamp), list(shown.notes), [])]
+def _parts(record: SideBySide, stamp: str) -> list[Part]:
+    shown, subject = section(record), wording.counted(len(record.recordings), "machine")
+    return [Part(shown, subject, canvas.png(figure(record), stamp=stamp), list(shown.notes), [])]
 
-    def report(self, record: SideBySide) -> Report:
-        machines = {each.name: each.machine for each in record.recordings}
-        facts = [(name, f"{wording.hardware(one)}; {wording.versions(one)}") for name, one in machines.items()]
-        return Report("Training speed on several machines", self.parts(record), facts)
+
+def _report(record: SideBySide) -> Report:
+    machines = {each.name: each.machine for each in record.recordings}
+    facts = [(name, f"{wording.hardware(one)}; {wording.versions(one)}") for name, one in machines.items()]
+    return Report("Training speed on several machines", _parts(record, ""), facts)
+
+
+VIEW = View(frame=frame, figure=figure, text=_text, html=_html, parts=_parts, report=_report)

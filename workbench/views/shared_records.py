@@ -33,53 +33,53 @@ def _foremost(record: Results) -> list[tuple[View, Result | Results]]:
     return [block for block in blocks if block[0].merges][:1] or blocks[-1:]
 
 
-class ResultsView(View):
-    def frame(self, record: Results) -> DataFrame:
-        return next((view.frame(shown) for view, shown in _foremost(record)), DataFrame())
-
-    def figure(self, record: Results) -> Figure:
-        return next((view.figure(shown) for view, shown in _foremost(record)), None) or plots.figure([])
-
-    def text(self, record: Results) -> str:
-        return "\n\n".join(view.text(shown) for view, shown in _blocks(record))
-
-    def html(self, record: Results) -> str:
-        return "".join(view.html(shown) for view, shown in _blocks(record))
-
-    def parts(self, record: Results, stamp: str = "") -> list[Part]:
-        return [part for view, shown in _blocks(record) for part in view.parts(shown, stamp)]
-
-    def report(self, record: Results) -> Report:
-        every, facts = _in_order(record), []
-        for machine in (result.machine for result in every):
-            facts += [("Machine", wording.hardware(machine)), ("Versions", wording.versions(machine))]
-        facts += [("Snapshot", f"{s.name}, {s.id}, taken {s.taken}") for s in (result.snapshot for result in every)]
-        names = ", ".join(dict.fromkeys(result.snapshot.name for result in every))
-        return Report(f"Training speed: {names}", self.parts(record), list(dict.fromkeys(facts)))
-
-    def csv_rows(self, record: Results) -> list[dict[Any, Any]]:
-        return [
-            {"result": number, "question": result.kind, **row}
-            for number, result in enumerate(_in_order(record), start=1)
-            for row in view_of(result).csv_rows(result)
-        ]
-
-
 def _alone(trial: Trial) -> list[Row]:
     is_baseline = not trial.config.to_dict() and trial.verdict is None
     name = wording.BASELINE if is_baseline else wording.label(trial.config, Config())
     return [Row(name, trial, None, is_baseline, trial.throughput, trial.throughput_interval)]
 
 
-class TrialView(View):
-    def frame(self, record: Trial) -> DataFrame:
-        return trial_frame(_alone(record))
+def _frame(record: Results) -> DataFrame:
+    return next((view.frame(shown) for view, shown in _foremost(record)), DataFrame())
 
-    def figure(self, record: Trial) -> Figure:
-        return plots.figure(_alone(record))
 
-    def text(self, record: Trial) -> str:
-        return text.trials(_alone(record))
+def _figure(record: Results) -> Figure:
+    return next((view.figure(shown) for view, shown in _foremost(record)), None) or plots.figure([])
 
-    def html(self, record: Trial) -> str:
-        return pages.trials_html(_alone(record))
+
+def _text(record: Results) -> str:
+    return "\n\n".join(view.text(shown) for view, shown in _blocks(record))
+
+
+def _html(record: Results) -> str:
+    return "".join(view.html(shown) for view, shown in _blocks(record))
+
+
+def _parts(record: Results, stamp: str) -> list[Part]:
+    return [part for view, shown in _blocks(record) for part in view.parts(shown, stamp)]
+
+
+def _report(record: Results) -> Report:
+    every, facts = _in_order(record), []
+    for machine in (result.machine for result in every):
+        facts += [("Machine", wording.hardware(machine)), ("Versions", wording.versions(machine))]
+    facts += [("Snapshot", f"{s.name}, {s.id}, taken {s.taken}") for s in (result.snapshot for result in every)]
+    names = ", ".join(dict.fromkeys(result.snapshot.name for result in every))
+    return Report(f"Training speed: {names}", _parts(record, ""), list(dict.fromkeys(facts)))
+
+
+def _csv_rows(record: Results) -> list[dict[Any, Any]]:
+    return [
+        {"result": number, "question": result.kind, **row}
+        for number, result in enumerate(_in_order(record), start=1)
+        for row in view_of(result).csv_rows(result)
+    ]
+
+
+RESULTS_VIEW = View(frame=_frame, figure=_figure, text=_text, html=_html, parts=_parts, report=_report, csv=_csv_rows)
+TRIAL_VIEW = View(
+    frame=lambda trial: trial_frame(_alone(trial)),
+    figure=lambda trial: plots.figure(_alone(trial)),
+    text=lambda trial: text.trials(_alone(trial)),
+    html=lambda trial: pages.trials_html(_alone(trial)),
+)

@@ -2,10 +2,10 @@
 
 import os
 import re
-from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 from matplotlib.figure import Figure
 from pandas import DataFrame
@@ -24,34 +24,23 @@ A = TypeVar("A", bound=Answer)
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
-class View(ABC):
-    merges = False  # True if all results of its kind are shown as one. Its methods then also take `Results`.
+@dataclass(frozen=True, kw_only=True)
+class View:
+    """Each function takes the record."""
 
-    @abstractmethod
-    def frame(self, record: Any) -> DataFrame: ...
-    @abstractmethod
-    def figure(self, record: Any) -> Figure: ...
-    @abstractmethod
-    def text(self, record: Any) -> str: ...
-    @abstractmethod
-    def html(self, record: Any) -> str: ...
-
-    def title(self, record: Any) -> str:
-        return type(record).__name__
-
-    def parts(self, record: Any, stamp: str = "") -> list[Part]:
-        """Its parts of a report or a replay. `stamp` is written into each picture."""
-        return []
-
-    def quiz(self, record: Any) -> list[QuizItem]:
-        """What a class can guess about it. No prompt, and no order of choices, may give the answer away."""
-        return []
-
-    def report(self, record: Any) -> Report:
-        return Report(self.title(record), self.parts(record), [])
+    frame: Callable[[Any], DataFrame]
+    figure: Callable[[Any], Figure]
+    text: Callable[[Any], str]
+    html: Callable[[Any], str]
+    title: Callable[[Any], str] = lambda record: type(record).__name__
+    parts: Callable[[Any, str], list[Part]] = lambda _record, _stamp: []  # of a report; the stamp goes into pictures
+    quiz: Callable[[Any], list[QuizItem]] = lambda _: []  # no prompt or order of choices may give the answer away
+    report: Callable[[Any], Report] | None = None  # for a record that has a `report` method
+    csv: Callable[[Any], list[dict[Any, Any]]] | None = None  # by default the rows of `frame`
+    merges: bool = False  # all results of its kind are shown as one, so its functions also take `Results`
 
     def csv_rows(self, record: Any) -> list[dict[Any, Any]]:
-        return list(self.frame(record).astype(object).to_dict("records"))
+        return self.csv(record) if self.csv else list(self.frame(record).astype(object).to_dict("records"))
 
     def for_terminal(self, record: Any) -> str:
         return _CONTROL.sub(" ", self.text(record))  # a name or an error must not steer the terminal
@@ -60,6 +49,7 @@ class View(ABC):
         return pages.render("output", self.html(record), self.for_terminal(record))
 
     def write_report(self, record: Any, path: str | os.PathLike[str]) -> Path:
+        assert self.report
         target, ending = check_writable(path), report_ending(path)
         if ending == ".csv":
             return write_atomically(target, exports.csv(self.csv_rows(record)))
@@ -73,41 +63,30 @@ class View(ABC):
         return write_atomically(target, markdown)
 
 
-class AnswerView(View, Generic[A]):
+def answer_view(
+    section: Callable[[A], Section],
+    figure: Callable[[A], Figure],
+    frame: Callable[[A], DataFrame],
+    quiz: Callable[[A], list[QuizItem]] = lambda _: [],
+) -> View:
     """The view of most questions. Its one Section serves the notebook, the panel, the terminal and reports alike."""
 
-    def __init__(
-        self,
-        section: Callable[[A], Section],
-        figure: Callable[[A], Figure],
-        frame: Callable[[A], DataFrame],
-        quiz: Callable[[A], list[QuizItem]] = lambda _: [],
-    ) -> None:
-        self._section, self._figure, self._frame, self._quiz = section, figure, frame, quiz
-
-    def frame(self, record: A) -> DataFrame:
-        return self._frame(record)
-
-    def figure(self, record: A) -> Figure:
-        return self._figure(record)
-
-    def quiz(self, record: A) -> list[QuizItem]:
-        return self._quiz(record)
-
-    def title(self, record: A) -> str:
-        return self._section(record).title
-
-    def text(self, record: A) -> str:
+    def as_text(record: A) -> str:
         notes = [*record.notes, *(f"Warning: {warning}" for warning in record.warnings)]
-        return text.section(self._section(record), wording.examined(record), notes)
+        return text.section(section(record), wording.examined(record), notes)
 
-    def html(self, record: A) -> str:
-        return pages.render("answer", *self.parts(record))
+    def as_html(record: A) -> str:
+        return pages.render("answer", *parts(record, ""))
 
-    def parts(self, record: A, stamp: str = "") -> list[Part]:
-        section = self._section(record)
-        image = canvas.png(self._figure(record), stamp=stamp) if section.picture else b""
-        return [Part(section, wording.examined(record), image, [*section.notes, *record.notes], record.warnings)]
+    def parts(record: A, stamp: str) -> list[Part]:
+        shown = section(record)
+        image = canvas.png(figure(record), stamp=stamp) if shown.picture else b""
+        return [Part(shown, wording.examined(record), image, [*shown.notes, *record.notes], record.warnings)]
+
+    def title(record: A) -> str:
+        return section(record).title
+
+    return View(frame=frame, figure=figure, text=as_text, html=as_html, title=title, parts=parts, quiz=quiz)
 
 
 def view_of(record: object) -> View:

@@ -10,6 +10,7 @@ from workbench.config import Config
 from workbench.protocol.messages import Readback
 from workbench.worker.devices import Devices
 from workbench.worker.feed import for_fit
+from workbench.worker.loop import Counters, Loop
 from workbench.worker.pipeline.samples import without_waits
 from workbench.worker.strategies.base import Strategy
 
@@ -24,6 +25,8 @@ class Restored:
     was_built: bool  # whether the model was, before any knob
     arguments: dict[str, Any]  # of `fit`, with the knobs so far
     own_arguments: dict[str, Any]  # as they were before the knobs
+    loop: Loop  # this and the next are there for `read_back`
+    first_step: Counters
 
     @property
     def pipeline(self) -> Stage | None:

@@ -72,7 +72,7 @@ class Setup(Restored):
         """Two steps trace a fused call as well as all of its steps do."""
         return self.feed(self.quick_pipeline(2 if self.model.steps_per_execution > 1 else -1))
 
-    def loop(self) -> Loop:
+    def new_loop(self) -> Loop:
         def synchronise() -> None:
             self.strategy.synchronise()
             self.devices.synchronise()
@@ -81,7 +81,8 @@ class Setup(Restored):
 
     def read_back(self, loop: Loop, first: Counters) -> None:
         """Fill in the effective settings, after the first step."""
-        settings = {name: value for knob in self.knobs for name, value in knob.read_back(self, loop, first).items()}
+        self.loop, self.first_step = loop, first
+        settings = {name: value for knob in self.knobs for name, value in knob.read_back(self).items()}
         self.readback.effective = Config(**settings)
         sharing = 1 if settings["strategy"] == "parameter_server" else settings["replicas"]
         self._note_small_batch_statistics(settings["batch_size"] // sharing)

@@ -12,7 +12,7 @@ from workbench.results.trial import Trial
 from workbench.views import canvas, wording
 from workbench.views.quiz import QuizItem, which_range
 from workbench.views.section import Section, Table, trial_rows, trial_table
-from workbench.views.view import AnswerView
+from workbench.views.view import answer_view
 
 _LISTED = 12
 _METHOD = (
@@ -112,4 +112,4 @@ def quiz(record: Capacity) -> list[QuizItem]:
     return [which_range(f"How large a batch fits in {wording.size(record.max_memory)}?", spans, size)]
 
 
-VIEW = AnswerView(section, figure, frame, quiz)
+VIEW = answer_view(section, figure, frame, quiz)

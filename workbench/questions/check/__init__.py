@@ -1,13 +1,6 @@
 """Does a setting still learn?"""
 
 from workbench.questions.check.record import Check
-from workbench.results.registry import RecordView, register
+from workbench.results.registry import register
 
-
-def _view() -> RecordView:
-    from workbench.questions.check.view import VIEW
-
-    return VIEW
-
-
-register("check", Check, _view)
+register("check", Check, f"{__name__}.view:VIEW")

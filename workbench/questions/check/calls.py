@@ -31,12 +31,10 @@ class EpochSize(NamedTuple):
     data_ends: bool  # False where steps_per_epoch cuts the epochs
 
 
-@dataclass(frozen=True)
 class CountEpoch(EntryPoint[EpochSize]):
     batch_size: int
 
 
-@dataclass(frozen=True)
 class TrainAndEvaluate(EntryPoint[Evaluation]):
     """Train under one seed, and pause after each evaluation."""
 

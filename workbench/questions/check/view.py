@@ -10,7 +10,7 @@ from workbench.questions.check.record import Check, Curve
 from workbench.views import canvas, wording
 from workbench.views.quiz import QuizItem
 from workbench.views.section import Section, Table
-from workbench.views.view import AnswerView
+from workbench.views.view import answer_view
 
 _VERDICTS = {
     "learns": "still learns",
@@ -118,4 +118,4 @@ def quiz(record: Check) -> list[QuizItem]:
     return [QuizItem(prompt, choices, [choice for choice in choices if choice == record.verdict])]
 
 
-VIEW = AnswerView(section, figure, frame, quiz)
+VIEW = answer_view(section, figure, frame, quiz)

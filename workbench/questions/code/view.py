@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from workbench.questions.code.record import Code
 from workbench.views import canvas, wording
 from workbench.views.section import Section
-from workbench.views.view import AnswerView
+from workbench.views.view import answer_view
 
 
 def section(record: Code) -> Section:
@@ -27,4 +27,4 @@ def frame(record: Code) -> pd.DataFrame:
     return pd.DataFrame({"line": record.text.splitlines()})
 
 
-VIEW = AnswerView(section, figure, frame)
+VIEW = answer_view(section, figure, frame)

@@ -34,10 +34,10 @@ def write_code(job: Job[str], _: WriteCode) -> str:
     program.remarks += [f"{name} is left out: {reason}." for name, reason in ignored.items()]
     if setup.pipeline:
         PipelineEdits(program, setup.own_arguments["x"], setup.pipeline).edit()
-    edits = Edits(program, setup.model)
+    edits = Edits(program, setup.model, Config(**effective))
     for knob in setup.knobs:
         if effective.keys() & set(knob.names):
-            knob.write(edits, setup, Config(**effective))
+            knob.write(edits, setup)
     edits.finish()
     return program.text()
 

@@ -1,13 +1,6 @@
 """Is a setting faster?"""
 
 from workbench.questions.compare.record import Comparison
-from workbench.results.registry import RecordView, register
+from workbench.results.registry import register
 
-
-def _view() -> RecordView:
-    from workbench.questions.compare.view import VIEW
-
-    return VIEW
-
-
-register("comparison", Comparison, _view)
+register("comparison", Comparison, f"{__name__}.view:VIEW")

@@ -18,7 +18,6 @@ from workbench.views.view import View, results_in
 SCALED = "Examples/s is each run's speed-up times the latest baseline, so that runs from different moments compare."
 _BARS = "Bars of throughput and peak memory for each setting. The table below has the same numbers."
 _UNCLEAR = "no clear difference"
-_TITLE = "Comparison"
 
 
 def comparisons_of(record: Comparison | Results) -> list[Comparison]:
@@ -83,39 +82,9 @@ def group_html(every: list[Row], group: list[Comparison], image: bytes | None = 
     return pages.trials_html(every, image, _subject(group), summary(group), caption, _warnings(group))
 
 
-class _ComparisonView(View):
-    merges = True
-
-    def title(self, record: Comparison) -> str:
-        return _TITLE
-
-    def frame(self, record: Comparison | Results) -> pd.DataFrame:
-        return trial_frame([row for comparison in comparisons_of(record) for row in rows([comparison])])
-
-    def figure(self, record: Comparison | Results) -> Figure:
-        return plots.figure([row for group in by_snapshot(comparisons_of(record)) for row in rows(group)])
-
-    def text(self, record: Comparison | Results) -> str:
-        blocks = []
-        for group in by_snapshot(comparisons_of(record)):
-            closing = [SCALED, summary(group)] if len(group) > 1 else [summary(group)]
-            closing += [f"Warning: {warning}" for warning in _warnings(group)]
-            blocks += [_subject(group), text.trials(rows(group)), "\n".join(closing)]
-        return "\n\n".join(blocks)
-
-    def html(self, record: Comparison | Results) -> str:
-        return "".join(group_html(rows(group), group) for group in by_snapshot(comparisons_of(record)))
-
-    def parts(self, record: Comparison | Results, stamp: str = "") -> list[Part]:
-        return [_part(group, stamp) for group in by_snapshot(comparisons_of(record))]
-
-    def quiz(self, record: Comparison) -> list[QuizItem]:
-        return [_quiz_item(trial, record.baseline) for trial in record.trials]
-
-
 def _part(group: list[Comparison], stamp: str) -> Part:
     every = rows(group)
-    section = Section(_TITLE, summary(group), _BARS, tables=trial_table(every))
+    section = Section("Comparison", summary(group), _BARS, tables=trial_table(every))
     notes = [SCALED] if len(group) > 1 else []
     if own := ", ".join(f"{name}={value}" for name, value in every[0].trial.effective.to_dict().items()):
         notes.append(f"The baseline ran with {own}.")
@@ -129,4 +98,33 @@ def _quiz_item(trial: Trial, baseline: Trial) -> QuizItem:
     return QuizItem(name[0].upper() + name[1:], ["faster", "slower", _UNCLEAR], right)
 
 
-VIEW = _ComparisonView()
+def _frame(record: Comparison | Results) -> pd.DataFrame:
+    return trial_frame([row for comparison in comparisons_of(record) for row in rows([comparison])])
+
+
+def _figure(record: Comparison | Results) -> Figure:
+    return plots.figure([row for group in by_snapshot(comparisons_of(record)) for row in rows(group)])
+
+
+def _text(record: Comparison | Results) -> str:
+    blocks = []
+    for group in by_snapshot(comparisons_of(record)):
+        closing = [SCALED, summary(group)] if len(group) > 1 else [summary(group)]
+        closing += [f"Warning: {warning}" for warning in _warnings(group)]
+        blocks += [_subject(group), text.trials(rows(group)), "\n".join(closing)]
+    return "\n\n".join(blocks)
+
+
+def _html(record: Comparison | Results) -> str:
+    return "".join(group_html(rows(group), group) for group in by_snapshot(comparisons_of(record)))
+
+
+def _parts(record: Comparison | Results, stamp: str) -> list[Part]:
+    return [_part(group, stamp) for group in by_snapshot(comparisons_of(record))]
+
+
+def _quiz(record: Comparison) -> list[QuizItem]:
+    return [_quiz_item(trial, record.baseline) for trial in record.trials]
+
+
+VIEW = View(frame=_frame, figure=_figure, text=_text, html=_html, parts=_parts, quiz=_quiz, merges=True)

@@ -47,14 +47,12 @@ class Prepared(NamedTuple):
     warnings: list[str]
 
 
-@dataclass(frozen=True)
 class PrepareExamples(EntryPoint[Prepared]):
     """Store the examples and the original's predictions, for the other workers."""
 
     plan: CompressPlan
 
 
-@dataclass(frozen=True)
 class BuildVariants(EntryPoint[VariantStarted | VariantBuilt | None]):
     """Build these variants in order, and then send None. Each is announced first, since the converter can abort."""
 
@@ -66,7 +64,6 @@ class VariantLoaded(NamedTuple):
     fields: dict[str, Any]  # of a Variant
 
 
-@dataclass(frozen=True)
 class TimeVariant(EntryPoint[VariantLoaded | CallTimes]):
     """Load one variant, and time it for a turn at each resume."""
 

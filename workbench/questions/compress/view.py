@@ -13,7 +13,7 @@ from workbench.results.base import saved_fields
 from workbench.views import canvas, pages, text, wording
 from workbench.views.quiz import QuizItem, which_is_best
 from workbench.views.section import Section, Table
-from workbench.views.view import AnswerView, View
+from workbench.views.view import View, answer_view
 
 _ENDINGS = {"litert": TFLITE, "keras_predict": KERAS, "keras_call": KERAS}
 _METHOD = (
@@ -225,18 +225,10 @@ def quiz(record: Compression) -> list[QuizItem]:
     return which_is_best("Which variant answers a single example soonest?", speeds)
 
 
-VIEW = AnswerView(section, figure, frame, quiz)
-
-
-class VariantView(View):
-    def frame(self, record: Variant) -> pd.DataFrame:
-        return variant_frame([record])
-
-    def figure(self, record: Variant) -> Figure:
-        return scatter([record], None, 1, None if record.metric is None else "metric")
-
-    def text(self, record: Variant) -> str:
-        return text.aligned(table([record]))
-
-    def html(self, record: Variant) -> str:
-        return pages.render("lone_table", table([record]))
+VIEW = answer_view(section, figure, frame, quiz)
+VARIANT_VIEW = View(
+    frame=lambda variant: variant_frame([variant]),
+    figure=lambda variant: scatter([variant], None, 1, None if variant.metric is None else "metric"),
+    text=lambda variant: text.aligned(table([variant])),
+    html=lambda variant: pages.render("lone_table", table([variant])),
+)

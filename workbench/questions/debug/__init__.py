@@ -1,13 +1,6 @@
 """What causes a NaN, an error or a leak?"""
 
 from workbench.questions.debug.record import Diagnosis
-from workbench.results.registry import RecordView, register
+from workbench.results.registry import register
 
-
-def _view() -> RecordView:
-    from workbench.questions.debug.view import VIEW
-
-    return VIEW
-
-
-register("debug", Diagnosis, _view)
+register("debug", Diagnosis, f"{__name__}.view:VIEW")

@@ -24,7 +24,6 @@ class LeakReport:
     notes: list[str]
 
 
-@dataclass(frozen=True)
 class WatchTraining(EntryPoint[float | WatchResult]):
     """Train until the first fault. On the way, it sends the share of the budget that is spent."""
 
@@ -34,7 +33,6 @@ class WatchTraining(EntryPoint[float | WatchResult]):
     explains: bool = True  # whether to replay the faulty step to find its cause
 
 
-@dataclass(frozen=True)
 class FindLeaks(EntryPoint[float | LeakReport]):
     """Look for a leak in real training, and then for the part that leaks. On the way, it sends the share done."""
 

@@ -9,7 +9,7 @@ from workbench.views import canvas, wording
 from workbench.views.frame import finding_frame
 from workbench.views.quiz import QuizItem
 from workbench.views.section import Section
-from workbench.views.view import AnswerView
+from workbench.views.view import answer_view
 
 _CAUSES = {
     "the data": {"nan_input", "label_range"},
@@ -92,4 +92,4 @@ def quiz(record: Diagnosis) -> list[QuizItem]:
     return [QuizItem("Where is the fault?", [*_CAUSES, "nothing"], right)]
 
 
-VIEW = AnswerView(section, figure, frame, quiz)
+VIEW = answer_view(section, figure, frame, quiz)

@@ -1,13 +1,6 @@
 """Why is it slow?"""
 
 from workbench.questions.diagnose.record import Diagnosis
-from workbench.results.registry import RecordView, register
+from workbench.results.registry import register
 
-
-def _view() -> RecordView:
-    from workbench.questions.diagnose.view import VIEW
-
-    return VIEW
-
-
-register("diagnosis", Diagnosis, _view)
+register("diagnosis", Diagnosis, f"{__name__}.view:VIEW")

@@ -23,7 +23,6 @@ class Inspection(NamedTuple):
     faults: list[Finding]
 
 
-@dataclass(frozen=True)
 class InspectData(EntryPoint[Inspection]):
     """Examine the data without training: what its stages cost, and what is wrong with it."""
 

@@ -9,7 +9,7 @@ from workbench.views import canvas, plots, wording
 from workbench.views.frame import finding_frame
 from workbench.views.quiz import QuizItem
 from workbench.views.section import Section, Table, trial_rows, trial_table
-from workbench.views.view import AnswerView
+from workbench.views.view import answer_view
 
 _PARTS = {
     "input": ("waiting for input", canvas.ORANGE),
@@ -99,4 +99,4 @@ def quiz(record: Diagnosis) -> list[QuizItem]:
     return [QuizItem("What limits a step?", list(_LIMITS.values()), right)]
 
 
-VIEW = AnswerView(section, figure, frame, quiz)
+VIEW = answer_view(section, figure, frame, quiz)

@@ -1,13 +1,6 @@
 """Train for real, under a setting."""
 
 from workbench.questions.fit.record import Training
-from workbench.results.registry import RecordView, register
+from workbench.results.registry import register
 
-
-def _view() -> RecordView:
-    from workbench.questions.fit.view import VIEW
-
-    return VIEW
-
-
-register("training", Training, _view)
+register("training", Training, f"{__name__}.view:VIEW")

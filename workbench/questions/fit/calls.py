@@ -38,6 +38,5 @@ class FitResult:
     interrupted: bool
 
 
-@dataclass(frozen=True)
 class Train(EntryPoint[FitProgress | FitResult]):
     plan: FitPlan

@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from workbench.questions.fit.record import Training
 from workbench.views import canvas, wording
 from workbench.views.section import Section, Table
-from workbench.views.view import AnswerView
+from workbench.views.view import answer_view
 
 _METHOD = "The model trained in workers, with your callbacks and validation. Seconds are without validation."
 
@@ -84,4 +84,4 @@ def frame(record: Training) -> pd.DataFrame:
     return pd.DataFrame({"epoch": record.epochs, **columns, "seconds": seconds})
 
 
-VIEW = AnswerView(section, figure, frame)
+VIEW = answer_view(section, figure, frame)

@@ -1,6 +1,5 @@
 """What the kernel and the workers of `placement` say to each other."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from workbench.protocol.entry_point import EntryPoint
@@ -14,7 +13,6 @@ class Partitions(NamedTuple):
     notes: list[str]
 
 
-@dataclass(frozen=True)
 class ReadPartitions(EntryPoint[Partitions]):
     """Run one step, and read the graphs into which TensorFlow cut it for its devices."""
 
@@ -25,6 +23,5 @@ class ChainLink(NamedTuple):
     crossing: int  # the bytes that would cross a cut behind it
 
 
-@dataclass(frozen=True)
 class ListLayers(EntryPoint[list[ChainLink]]):
     """The model's layers, in the order in which they run."""

@@ -17,7 +17,7 @@ from workbench.views import canvas, plots, wording
 from workbench.views.quiz import QuizItem, which_range
 from workbench.views.rows import Row
 from workbench.views.section import Section, Table, trial_rows, trial_table
-from workbench.views.view import AnswerView
+from workbench.views.view import answer_view
 
 _LISTED, _DRAWN = 20, 5
 _METHOD = (
@@ -187,4 +187,4 @@ def quiz(record: Placement) -> list[QuizItem]:
     return [which_range("How much crosses between devices in a step?", spans, sent)]
 
 
-VIEW = AnswerView(section, figure, frame, quiz)
+VIEW = answer_view(section, figure, frame, quiz)

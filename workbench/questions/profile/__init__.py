@@ -1,13 +1,6 @@
 """How long does each layer and stage take?"""
 
 from workbench.questions.profile.record import Profile
-from workbench.results.registry import RecordView, register
+from workbench.results.registry import register
 
-
-def _view() -> RecordView:
-    from workbench.questions.profile.view import VIEW
-
-    return VIEW
-
-
-register("profile", Profile, _view)
+register("profile", Profile, f"{__name__}.view:VIEW")

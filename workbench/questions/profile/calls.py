@@ -1,6 +1,5 @@
 """What the kernel and the workers of `profile` say to each other."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TypedDict
 
@@ -22,14 +21,12 @@ class ProfileFields(TypedDict, total=False):
     notes: list[str]
 
 
-@dataclass(frozen=True)
 class ProfileSteps(EntryPoint[ProfileFields | None]):
     """Profile a few steps. It sends fields as it learns them, so that a later failure loses none, and then None."""
 
     logdir: Path | None  # without one, the trace is not kept and there is no timeline
 
 
-@dataclass(frozen=True)
 class ServeTensorBoard(EntryPoint[str]):
     """Send TensorBoard's address, and serve until the kernel ends this worker."""
 

@@ -8,7 +8,7 @@ from workbench.questions.profile.record import Profile
 from workbench.views import canvas, wording
 from workbench.views.quiz import QuizItem
 from workbench.views.section import Section, Table
-from workbench.views.view import AnswerView
+from workbench.views.view import answer_view
 
 _CHARTED, _LISTED, _QUIZZED = 10, 40, 8  # layers at most
 _LANES = {
@@ -141,4 +141,4 @@ def quiz(record: Profile) -> list[QuizItem]:
     return [QuizItem("Which layer takes longest?", [layer.name for layer in record.layers if layer in costly], right)]
 
 
-VIEW = AnswerView(section, figure, frame, quiz)
+VIEW = answer_view(section, figure, frame, quiz)

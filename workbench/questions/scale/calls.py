@@ -42,7 +42,6 @@ class ClusterReady(NamedTuple):
     readback: Readback
 
 
-@dataclass(frozen=True)
 class StartCluster(EntryPoint[ClusterReady | TurnResult, TurnRequest]):
     """Start a local cluster, which then answers each TurnRequest with a TurnResult."""
 

@@ -15,7 +15,7 @@ from workbench.results.base import saved_fields
 from workbench.views import canvas, wording
 from workbench.views.quiz import QuizItem, which_is_best
 from workbench.views.section import Section, Table
-from workbench.views.view import AnswerView
+from workbench.views.view import answer_view
 
 _LOOKS = {
     "all_reduce": ("all-reduce", canvas.BLUE, "o"),
@@ -208,4 +208,4 @@ def quiz(record: Scaling) -> list[QuizItem]:
     return which_is_best(f"Which scheme is fastest with {most} replicas?", gains)
 
 
-VIEW = AnswerView(section, figure, frame, quiz)
+VIEW = answer_view(section, figure, frame, quiz)

@@ -1,13 +1,6 @@
 """Which setting is fastest?"""
 
 from workbench.questions.tune.record import Tuning
-from workbench.results.registry import RecordView, register
+from workbench.results.registry import register
 
-
-def _view() -> RecordView:
-    from workbench.questions.tune.view import VIEW
-
-    return VIEW
-
-
-register("tuning", Tuning, _view)
+register("tuning", Tuning, f"{__name__}.view:VIEW")

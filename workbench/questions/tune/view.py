@@ -13,7 +13,7 @@ from workbench.views.frame import trial_frame
 from workbench.views.quiz import QuizItem, which_range
 from workbench.views.rows import Row
 from workbench.views.section import Section, Table, trial_rows, trial_table
-from workbench.views.view import AnswerView
+from workbench.views.view import answer_view
 
 _METHOD = (
     "Settings raced the best so far in short heats, and losers left after three turns. The winner was then measured "
@@ -124,4 +124,4 @@ def quiz(record: Tuning) -> list[QuizItem]:
     return [which_range("What speed-up does the search find?", spans, gain)]
 
 
-VIEW = AnswerView(section, figure, frame, quiz)
+VIEW = answer_view(section, figure, frame, quiz)

@@ -7,6 +7,7 @@ from typing import Any
 import keras
 
 from workbench.capture.reading import callee
+from workbench.config import Config
 from workbench.worker.editing.expressions import path_to
 from workbench.worker.editing.program import Call, Program
 from workbench.worker.editing.source import Source
@@ -31,8 +32,9 @@ def first_statement(program: Program) -> tuple[Source, ast.stmt] | None:
 class Edits:
     """The user's program, with the edits to a model that several knobs need."""
 
-    def __init__(self, program: Program, model: Any) -> None:
+    def __init__(self, program: Program, model: Any, config: Config) -> None:
         self.program, self.model = program, model
+        self.config = config  # only the knobs that took effect, and that differ from the user's own values
         self.step_is_stale = False  # set by an edit after `compile`, which a step that was traced already would miss
         self.compile: Call | None = None
         found = program.call(program.origins.compile[-1] if program.origins.compile else None)

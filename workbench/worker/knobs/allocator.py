@@ -9,7 +9,6 @@ from workbench.capture.workload import GlobalSettings
 from workbench.config import Config
 from workbench.worker.editing.model import Edits
 from workbench.worker.knobs.base import Arguments, KnobHandler, Phase, confirm
-from workbench.worker.loop import Counters, Loop
 from workbench.worker.restored import Restored
 
 _VARIABLE = "TF_CPU_ALLOCATOR_USE_BFC"
@@ -28,11 +27,11 @@ class Allocator(KnobHandler):
     def observe_process(self) -> None:
         self._is_pooled = _counts_small_tensors()  # now, while nothing else allocates
 
-    def read_back(self, target: Restored, loop: Loop, first: Counters) -> dict[str, Any]:
+    def read_back(self, target: Restored) -> dict[str, Any]:
         return confirm(target, "allocator", "pooled" if self._is_pooled else "system")
 
-    def write(self, edits: Edits, target: Restored, config: Config) -> None:
-        program, value = edits.program, str(config.allocator == "pooled").lower()
+    def write(self, edits: Edits, target: Restored) -> None:
+        program, value = edits.program, str(edits.config.allocator == "pooled").lower()
         program.first_of_all(f'{program.module("os", program.top)}.environ["{_VARIABLE}"] = "{value}"')
 
 

@@ -11,7 +11,6 @@ from workbench.capture.workload import GlobalSettings
 from workbench.config import Config
 from workbench.protocol.messages import Readback
 from workbench.worker.editing.model import Edits
-from workbench.worker.loop import Counters, Loop
 from workbench.worker.restored import Restored
 
 Arguments = Mapping[str, Any]  # those of `fit`
@@ -53,12 +52,12 @@ class KnobHandler:
     def apply(self, target: Restored) -> None:
         """Called in every worker, also when its knobs are not set. Reasons go into `target.readback.ignored`."""
 
-    def read_back(self, target: Restored, loop: Loop, first: Counters) -> dict[str, Any]:
+    def read_back(self, target: Restored) -> dict[str, Any]:
         """The values in effect, after the first step."""
         return self.read(target.model, target.arguments)
 
-    def write(self, edits: Edits, target: Restored, config: Config) -> None:
-        """Edit the user's source. `config` holds only knobs that took effect and differ from the user's values."""
+    def write(self, edits: Edits, target: Restored) -> None:
+        """Edit the user's source. It is called only if one of its knobs is in `edits.config`."""
 
 
 class DataKnob(KnobHandler):
@@ -86,7 +85,7 @@ class DataKnob(KnobHandler):
         else:
             self.change_other_data(arguments, value, target.readback)
 
-    def write(self, edits: Edits, target: Restored, config: Config) -> None:
+    def write(self, edits: Edits, target: Restored) -> None:
         now = self.read(target.model, target.arguments).get(self.names[0])
         if isinstance(target.arguments["x"], keras.utils.PyDataset) and now not in {self.own, AUTOTUNE}:
             edits.program.before_fit(f"{edits.program.data}.{self.py_dataset_attribute} = {now}")

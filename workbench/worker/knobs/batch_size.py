@@ -17,12 +17,10 @@ from workbench.capture.stages import (
     linked,
 )
 from workbench.compat.datasets import rebatch
-from workbench.config import Config
 from workbench.protocol.messages import Readback
 from workbench.worker.editing.model import Edits
 from workbench.worker.feed import batch_size_of
 from workbench.worker.knobs.base import OWN_BATCHES, Arguments, DataKnob
-from workbench.worker.loop import Counters, Loop
 from workbench.worker.restored import Restored
 
 
@@ -54,8 +52,8 @@ class BatchSize(DataKnob):
                 data.batch_size = own
                 readback.ignored["batch_size"] = "the PyDataset's number of batches does not follow its batch_size"
 
-    def read_back(self, target: Restored, loop: Loop, first: Counters) -> dict[str, Any]:
-        size = batch_size_of(target.arguments)
+    def read_back(self, target: Restored) -> dict[str, Any]:
+        size, first = batch_size_of(target.arguments), target.first_step
         # Fused steps can include a short last batch, so a declared size that explains their count is kept.
         if first.steps == 1 or not size or math.ceil(first.examples / size) != first.steps:
             size = max(1, round(first.examples / first.steps))
@@ -63,8 +61,8 @@ class BatchSize(DataKnob):
             target.readback.ignored.setdefault("batch_size", f"the data gives the model batches of {size}")
         return {"batch_size": size}
 
-    def write(self, edits: Edits, target: Restored, config: Config) -> None:
-        super().write(edits, target, config)
+    def write(self, edits: Edits, target: Restored) -> None:
+        super().write(edits, target)
         (source, fit), old, new = edits.program.fit, self.own, batch_size_of(target.arguments)
         if not isinstance(target.arguments["x"], Stage | keras.utils.PyDataset):
             source.set_argument(fit, "batch_size", 2, str(new))

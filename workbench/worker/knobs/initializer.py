@@ -5,13 +5,11 @@ from typing import Any
 import keras
 
 from workbench.compat import keras_private
-from workbench.config import Config
 from workbench.protocol.messages import Readback
 from workbench.worker.editing.expressions import constructor
 from workbench.worker.editing.model import Edits
 from workbench.worker.knobs.base import KnobHandler, Phase
 from workbench.worker.knobs.optimizer import keras_object
-from workbench.worker.loop import Counters, Loop
 from workbench.worker.restored import Restored
 
 KERNELS = ("kernel", "depthwise_kernel", "pointwise_kernel")
@@ -25,12 +23,12 @@ class Initializer(KnobHandler):
             with target.strategy.scope():
                 _draw_afresh(target.model, target.config.initializer, target.readback)
 
-    def read_back(self, target: Restored, loop: Loop, first: Counters) -> dict[str, Any]:
+    def read_back(self, target: Restored) -> dict[str, Any]:
         return {"initializer": None if "initializer" in target.readback.ignored else target.config.initializer}
 
-    def write(self, edits: Edits, target: Restored, config: Config) -> None:
+    def write(self, edits: Edits, target: Restored) -> None:
         program = edits.program
-        new = constructor(keras_object(config.initializer, keras.initializers), program.module("keras"))
+        new = constructor(keras_object(edits.config.initializer, keras.initializers), program.module("keras"))
         if names := [name for name in KERNELS if any(w.name == name for w in target.model.trainable_weights)]:
             chosen = f'== "{names[0]}"' if len(names) == 1 else f"in {tuple(names)!r}"
             program.before_fit(

@@ -13,7 +13,6 @@ from workbench.errors import WorkloadError
 from workbench.worker.editing.expressions import constructor
 from workbench.worker.editing.model import Edits
 from workbench.worker.knobs.base import Arguments, KnobHandler, Phase
-from workbench.worker.loop import Counters, Loop
 from workbench.worker.restored import Restored
 
 
@@ -47,23 +46,23 @@ class Optimizer(KnobHandler):
             if new is not old and int(old.iterations.numpy()) and not config.optimizer:
                 readback.notes.append("The optimizer's state starts afresh, since a built one cannot take this change.")
 
-    def read_back(self, target: Restored, loop: Loop, first: Counters) -> dict[str, Any]:
+    def read_back(self, target: Restored) -> dict[str, Any]:
         values = self.read(target.model, target.arguments)
         for name in ("optimizer", "learning_rate"):  # a spec says more than the name that reads back
             if isinstance(asked := getattr(target.config, name), dict) and name not in target.readback.ignored:
                 values[name] = asked
         return values
 
-    def write(self, edits: Edits, target: Restored, config: Config) -> None:
+    def write(self, edits: Edits, target: Restored) -> None:
         program = edits.program
         for attribute, optimizer in optimizers_of(target.model).items():
             is_new = optimizer is not self._own[attribute]
             scaled = isinstance(vars(target.model)[attribute], keras.optimizers.LossScaleOptimizer)
-            if edits.compile and attribute == "optimizer" and (is_new or config.accumulate):
+            if edits.compile and attribute == "optimizer" and (is_new or edits.config.accumulate):
                 source, call = edits.compile
                 source.set_argument(call, "optimizer", 0, constructor(optimizer, program.module("keras", source)))
                 return
-            if is_new or config.accumulate:
+            if is_new or edits.config.accumulate:
                 new = constructor(optimizer, name := program.module("keras"))
                 new = f"{name}.optimizers.LossScaleOptimizer({new})" if scaled else new
                 program.before_fit(f"{program.model}.{attribute} = {new}")

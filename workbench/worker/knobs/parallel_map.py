@@ -10,7 +10,6 @@ from workbench.capture.generators import GeneratorCall
 from workbench.capture.stages import AUTOTUNE, Stage
 from workbench.protocol.messages import Readback
 from workbench.worker.knobs.base import OWN_BATCHES, Arguments, DataKnob
-from workbench.worker.loop import Counters, Loop
 from workbench.worker.restored import Restored
 
 
@@ -39,7 +38,7 @@ class ParallelMap(DataKnob):
         data.workers = (os.cpu_count() or 1) if value == "auto" else value
         data.use_multiprocessing &= data.workers > 1
 
-    def read_back(self, target: Restored, loop: Loop, first: Counters) -> dict[str, Any]:
+    def read_back(self, target: Restored) -> dict[str, Any]:
         has_serial_map = None in _parallel_calls(target.pipeline)
         return {"parallel_map": 1} if has_serial_map else self.read(target.model, target.arguments)
 

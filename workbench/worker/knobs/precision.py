@@ -11,13 +11,11 @@ import tensorflow as tf
 
 from workbench.compat import keras_private
 from workbench.compat.keras_private import all_layers, set_attribute
-from workbench.config import Config
 from workbench.config.knobs import KNOBS
 from workbench.protocol.messages import Readback
 from workbench.worker.activations import around_layer_calls
 from workbench.worker.editing.model import Edits, first_statement
 from workbench.worker.knobs.base import Arguments, KnobHandler, Phase
-from workbench.worker.loop import Counters, Loop
 from workbench.worker.restored import Restored
 
 # They take raw measurements, which can exceed float16's 65,504.
@@ -49,15 +47,15 @@ class Precision(KnobHandler):
             with target.strategy.scope():
                 self._kept = apply_precision(target.model, policy, spec, target.readback)
 
-    def read_back(self, target: Restored, loop: Loop, first: Counters) -> dict[str, Any]:
-        if precision_of(target.model) == "mixed_float16" and not loop.scales_loss:
+    def read_back(self, target: Restored) -> dict[str, Any]:
+        if precision_of(target.model) == "mixed_float16" and not target.loop.scales_loss:
             target.readback.notes.append(
                 "train_step does not call optimizer.scale_loss, so small gradients can vanish."
             )
         return self.read(target.model, target.arguments)
 
-    def write(self, edits: Edits, target: Restored, config: Config) -> None:
-        program, policy = edits.program, config.precision
+    def write(self, edits: Edits, target: Restored) -> None:
+        program, policy = edits.program, edits.config.precision
         own = [*program.calls_of("set_global_policy"), *program.calls_of("set_dtype_policy")]
         for source, call in own:
             source.set_argument(call, "policy", 0, f'"{policy}"')

@@ -9,7 +9,6 @@ from workbench.capture.generators import GeneratorCall
 from workbench.capture.stages import AUTOTUNE, Stage, last_prefetch, linked, without
 from workbench.protocol.messages import Readback
 from workbench.worker.knobs.base import OWN_BATCHES, Arguments, DataKnob, Phase
-from workbench.worker.loop import Counters, Loop
 from workbench.worker.restored import Restored
 
 
@@ -43,5 +42,5 @@ class Prefetch(DataKnob):
         else:
             readback.ignored["prefetch"] = "Keras prefetches a PyDataset by itself; a count needs several workers"
 
-    def read_back(self, target: Restored, loop: Loop, first: Counters) -> dict[str, Any]:
+    def read_back(self, target: Restored) -> dict[str, Any]:
         return {"prefetch": self.read(target.model, target.arguments)["prefetch"] or 0}

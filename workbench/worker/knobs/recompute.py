@@ -5,12 +5,10 @@ import inspect
 import re
 from typing import Any
 
-from workbench.config import Config
 from workbench.worker import recomputing
 from workbench.worker.editing.expressions import path_to
 from workbench.worker.editing.model import Edits
 from workbench.worker.knobs.base import KnobHandler, Phase
-from workbench.worker.loop import Counters, Loop
 from workbench.worker.recompute_choice import Blocks, apply_recompute
 from workbench.worker.restored import Restored
 
@@ -23,10 +21,10 @@ class Recompute(KnobHandler):
         if target.config.recompute:
             self._blocks = apply_recompute(target.model, target.quick_batches(), target.readback)
 
-    def read_back(self, target: Restored, loop: Loop, first: Counters) -> dict[str, Any]:
+    def read_back(self, target: Restored) -> dict[str, Any]:
         return {"recompute": bool(self._blocks)}
 
-    def write(self, edits: Edits, target: Restored, config: Config) -> None:
+    def write(self, edits: Edits, target: Restored) -> None:
         program, blocks = edits.program, self._blocks
         functions: list[Any] = [recomputing.recompute, recomputing.recompute_between]
         for function in functions if blocks.chains else functions[:1]:

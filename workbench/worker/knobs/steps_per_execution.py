@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from workbench.config import Config
 from workbench.worker.editing.model import Edits
 from workbench.worker.knobs.base import Arguments, KnobHandler
 from workbench.worker.restored import Restored
@@ -17,5 +16,5 @@ class StepsPerExecution(KnobHandler):
     def apply(self, target: Restored) -> None:
         target.model.steps_per_execution = target.config.steps_per_execution or target.model.steps_per_execution
 
-    def write(self, edits: Edits, target: Restored, config: Config) -> None:
-        edits.set_compile_argument("steps_per_execution", config.steps_per_execution)
+    def write(self, edits: Edits, target: Restored) -> None:
+        edits.set_compile_argument("steps_per_execution", edits.config.steps_per_execution)

@@ -3,11 +3,9 @@
 from typing import Any
 
 from workbench.compat import tensorflow_private
-from workbench.config import Config
 from workbench.worker.editing.model import Edits, first_statement
 from workbench.worker.editing.program import Program
 from workbench.worker.knobs.base import Arguments, KnobHandler, Phase
-from workbench.worker.loop import Counters, Loop
 from workbench.worker.restored import Restored
 
 
@@ -26,17 +24,17 @@ class Distribution(KnobHandler):
     def apply(self, target: Restored) -> None:
         target.strategy.adopt(target.model, target.readback)
 
-    def read_back(self, target: Restored, loop: Loop, first: Counters) -> dict[str, Any]:
+    def read_back(self, target: Restored) -> dict[str, Any]:
         device = target.devices.names[0] if len(target.devices.names) == 1 else None
         return self.read(target.model, target.arguments) | {"device": device} | target.strategy.settings()
 
-    def write(self, edits: Edits, target: Restored, config: Config) -> None:
+    def write(self, edits: Edits, target: Restored) -> None:
         program, devices = edits.program, target.devices.names
-        if config.device and len(devices) == 1:
+        if edits.config.device and len(devices) == 1:
             name = program.module("tensorflow", program.top)
             gpu = f'{name}.config.list_physical_devices("GPU")[{devices[0][4:]}]' if "GPU" in devices[0] else "[]"
             program.first_of_all(f'{name}.config.set_visible_devices({gpu}, "GPU")')
-        if config.strategy or config.replicas:
+        if edits.config.strategy or edits.config.replicas:
             if len(devices) > 1 and "CPU" in devices[0]:
                 _edit_logical_devices(program, len(devices))
             _edit_strategy(program, devices)

@@ -9,7 +9,6 @@ from workbench.config import Config
 from workbench.worker.devices import core_count
 from workbench.worker.editing.model import Edits
 from workbench.worker.knobs.base import Arguments, KnobHandler, Phase
-from workbench.worker.loop import Counters, Loop
 from workbench.worker.restored import Restored
 
 
@@ -24,15 +23,15 @@ class Threads(KnobHandler):
         tf.config.threading.set_intra_op_parallelism_threads(within)
         tf.config.threading.set_inter_op_parallelism_threads(between)
 
-    def read_back(self, target: Restored, loop: Loop, first: Counters) -> dict[str, Any]:
+    def read_back(self, target: Restored) -> dict[str, Any]:
         return {"threads": tf.config.threading.get_intra_op_parallelism_threads() or core_count()}
 
-    def write(self, edits: Edits, target: Restored, config: Config) -> None:
+    def write(self, edits: Edits, target: Restored) -> None:
         program = edits.program
         for setter in ("set_intra_op_parallelism_threads", "set_inter_op_parallelism_threads"):
             own = list(program.calls_of(setter))
             for source, call in own:
-                source.set_argument(call, "num_threads", 0, str(config.threads))
+                source.set_argument(call, "num_threads", 0, str(edits.config.threads))
             if not own:
                 name = program.module("tensorflow", program.top)
-                program.first_of_all(f"{name}.config.threading.{setter}({config.threads})")
+                program.first_of_all(f"{name}.config.threading.{setter}({edits.config.threads})")

@@ -5,10 +5,8 @@ from typing import Any
 import tensorflow as tf
 
 from workbench.compat import keras_private, tensorflow_private
-from workbench.config import Config
 from workbench.worker.editing.model import Edits
 from workbench.worker.knobs.base import Arguments, KnobHandler, confirm
-from workbench.worker.loop import Counters, Loop
 from workbench.worker.restored import Restored
 
 
@@ -28,11 +26,11 @@ class Xla(KnobHandler):
             target.readback.ignored["xla"] = obstacle
         target.model.jit_compile = bool(wanted and not obstacle)
 
-    def read_back(self, target: Restored, loop: Loop, first: Counters) -> dict[str, Any]:
-        return confirm(target, "xla", loop.compiled_by_xla)
+    def read_back(self, target: Restored) -> dict[str, Any]:
+        return confirm(target, "xla", target.loop.compiled_by_xla)
 
-    def write(self, edits: Edits, target: Restored, config: Config) -> None:
-        edits.set_compile_argument("jit_compile", config.xla)
+    def write(self, edits: Edits, target: Restored) -> None:
+        edits.set_compile_argument("jit_compile", edits.config.xla)
 
 
 def xla_obstacle(model: Any) -> str | None:

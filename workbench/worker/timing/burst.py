@@ -45,7 +45,7 @@ class _Burst:
     def __init__(self, job: BurstJob, setup: Setup, planning: Planning = "usual") -> None:
         self.job, self.setup, self.readback, self.planning = job, setup, setup.readback, planning
         self.cpu_seconds = 0.0
-        self.loop = setup.loop()
+        self.loop = setup.new_loop()
         self.traces = TraceCounter()
 
     def run(self) -> NoReturn:

@@ -66,7 +66,7 @@ def _reseed(setup: Setup, seed: int) -> None:
 class _Trainer:
     def __init__(self, job: Job[Evaluation], setup: Setup, data: Any, basis: Basis, examples: int) -> None:
         self.job, self.model, self.data, self.basis, self.examples = job, setup.model, data, basis, examples
-        self.loop, self.strategy = setup.loop(), setup.strategy
+        self.loop, self.strategy = setup.new_loop(), setup.strategy
         self.trained_before = bool(self.model.optimizer and int(self.model.optimizer.iterations.numpy()))
 
     def train(self, plan: TrainingPlan, call_examples: int, call_seconds: float) -> Controller[None]:

@@ -46,7 +46,7 @@ class _LeakSearch:
     def __init__(self, job: Job[float | LeakReport], room: int) -> None:
         self.job, self.room = job, room
         self.setup = Setup(job.workload, job.config).apply()
-        self.loop, self.traces = self.setup.loop(), TraceCounter()
+        self.loop, self.traces = self.setup.new_loop(), TraceCounter()
         self.notes: list[str] = []
         self.epochs = 0
         self.predictions: collections.Counter[tuple[str, int]] = collections.Counter()

@@ -25,7 +25,7 @@ def profile_steps(job: Job[ProfileFields | None], call: ProfileSteps) -> None:
     attribution = Attribution(setup.model, job.workload.origins)
     if setup.pipeline:
         setup.arguments["x"] = attribution.named(setup.pipeline)
-    loop = setup.loop()
+    loop = setup.new_loop()
     setup.read_back(loop, loop.first_step(setup.warm_up_arguments()))
     plan = setup.pipeline and Planner(loop, setup.arguments, setup.readback, lambda _: None).plan(setup.pipeline)
 
