@@ -38,7 +38,7 @@ def checked(workload: WorkloadInfo, config: object) -> Config:
 
 
 def without_cluster(options: RunOptions) -> RunOptions:
-    """For the questions that look inside a step, which is the same in every task of a cluster."""
+    """The options on one device, for questions that look inside a step: it is the same in every task of a cluster."""
     if (alone := in_one_process(options.config)) == options.config:
         return options
     note = f"It ran on one device and not under {options.config.strategy}, whose exchange `scale` examines."
@@ -46,21 +46,20 @@ def without_cluster(options: RunOptions) -> RunOptions:
 
 
 def in_launched_cluster(options: RunOptions, join_timeout: float) -> RunOptions:
-    """With the hosts of the cluster that the environment names, if it names one."""
+    """The options with the hosts of the cluster that the environment names, if it names one."""
     seconds = read_argument("join_timeout", duration, join_timeout)
     options = dataclasses.replace(options, hosts=find_hosts(options, seconds))
     for config in (options.config, *options.configs):
         hosts = hosts_for(options, config)
         _check_replicas(config, hosts.workers if hosts else None)
     if options.hosts:  # waiting for the other tasks must not count against the timeout
-        limits = dataclasses.replace(options.limits, timeout=(options.limits.timeout or 0) + seconds)
-        return dataclasses.replace(options, limits=limits)
+        return options.with_limits(timeout=(options.limits.timeout or 0) + seconds)
     return options
 
 
 def _check_replicas(config: Config, hosts: int | None) -> None:
-    if (asked := replication(config, hosts)) and not hosts and asked.replicas > MOST_LOCAL_REPLICAS:
+    if (layout := replication(config, hosts)) and not hosts and layout.replicas > MOST_LOCAL_REPLICAS:
         raise BadValueError(
-            f"{asked.replicas} replicas would be as many processes on this machine. Ask for up to "
+            f"{layout.replicas} replicas would be as many processes on this machine. Ask for up to "
             f"{MOST_LOCAL_REPLICAS}, or start a real cluster."
         )

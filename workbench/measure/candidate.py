@@ -20,6 +20,7 @@ from workbench.runner import memory
 from workbench.runner.process import Cancelled, Cause, Limits, WorkerLost
 
 _USUAL = Burst()
+TOO_LARGE_ON_ALL_DATA = "On all the data, this would not fit in this machine's memory."
 
 
 class Candidate:
@@ -43,7 +44,7 @@ class Candidate:
     def changes_nothing(self) -> bool:
         """Whether it sets knobs, and every one was ignored."""
         knobs = self.config.to_dict().keys()
-        return bool(knobs and self._reports) and knobs <= self._reports[-1].readback.ignored.keys()
+        return bool(knobs and self._reports) and knobs <= self.ignored.keys()
 
     @property
     def readback(self) -> Readback:
@@ -58,6 +59,7 @@ class Candidate:
         return self._reports[-1].turn.rate
 
     def take_warm(self) -> None:
+        """Reuse a paused worker that an earlier run left with the same snapshot and Config, if there is one."""
         if self.needs_worker and self._burst == _USUAL and (kept := workers.warm.take((self._snapshot, self.config))):
             worker, latest = kept
             self._client = WorkerClient(worker, self.limits)
@@ -85,7 +87,7 @@ class Candidate:
         if self._client and self._phase == "tracing":
             self._phase = "traced"
             self._receive()
-            if self._lost_server:  # once more, on a new server
+            if self._lost_server:  # the server that starts workers died, so try once more on a new one
                 self.failure = None
                 self.launch()
                 self._phase = "traced"
@@ -117,6 +119,13 @@ class Candidate:
             self.turns.append(report.turn)
         return report
 
+    def run_alone(self, turns: int) -> None:
+        """Start a worker, take `turns` turns in a row, and stop it."""
+        self.start(lambda: None)
+        for _ in range(turns):
+            self.take_turn()
+        self.stop()
+
     def stop(self, keep_warm: bool = False) -> None:
         worker, self._client = self._client and self._client.worker, None
         reusable = self._phase == "ready" and self._reports and self.readback.steady and self._burst == _USUAL
@@ -126,12 +135,12 @@ class Candidate:
             worker.close()
 
     def drop_if_ended(self) -> None:
-        """After a cancel, which can end a worker within its turn."""
+        """Drop a worker that cannot take another turn: a cancel can end one in the middle of a turn."""
         if self._client and not (self._phase == "ready" and self._client.worker.is_paused()):
             self.stop()
 
     def forget(self) -> None:
-        """Start over."""
+        """Stop the worker, and discard all measurements and any failure."""
         self.stop()
         self.failure, self.crowded, self.done = None, False, False
         self.turns, self.blocks, self._reports = [], [], []
@@ -160,7 +169,7 @@ class Candidate:
         """What is known so far. Until the candidate is done, that is a cancelled trial."""
         fields: dict[str, Any] = {"config": self.config, "snapshot": snapshot}
         if self._reports:
-            readback = self._reports[-1].readback
+            readback = self.readback
             fields |= {name: getattr(readback, name) for name in ("effective", "ignored", "provenance", "staleness")}
             fields["notes"] = [*readback.notes, *readback.cautions]
         if self.failure:
@@ -168,7 +177,7 @@ class Candidate:
         if self._reports:
             fields |= self._numbers()
             if fields["peak_host_memory"] > memory.total():
-                fields["notes"] = [*fields["notes"], "On all the data, this would not fit in this machine's memory."]
+                fields["notes"].append(TOO_LARGE_ON_ALL_DATA)
         if is_baseline and self.turns:
             fields["speedup"] = 1.0
         elif speedup := self.speedup():

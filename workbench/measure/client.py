@@ -20,7 +20,7 @@ _logger = logging.getLogger(__name__)
 
 
 class RunFailed(Exception):
-    """Ends a question. `lost` is set if the worker ended, or was ended, without a word."""
+    """Ends a question. `lost` is set if the worker exited or was killed without reporting a failure."""
 
     def __init__(self, failure: Failure, lost: WorkerLost | None = None) -> None:
         super().__init__(failure.message)
@@ -49,7 +49,7 @@ class WorkerClient(Generic[Reply, Command]):
 
     @classmethod
     def first_ready(cls, clients: Sequence[Self]) -> Self:
-        """One that has a reply. After a second without any, the first, since only `receive` enforces the limits."""
+        """A client with a reply waiting. After a second without one, the first: only `receive` enforces the limits."""
         ready = ready_among([client.worker for client in clients], 1.0)
         return next((client for client in clients if client.worker in ready), clients[0])
 
@@ -65,7 +65,7 @@ class WorkerClient(Generic[Reply, Command]):
 def start_worker(
     call: EntryPoint[Reply, Command], snapshot: Path, config: Config, limits: Limits
 ) -> WorkerClient[Reply, Command]:
-    """Returns at once, while the worker loads."""
+    """Start a worker and return at once, while it is still loading."""
     if limits.cancel.is_set():
         raise Cancelled
     worker = Worker(workers.launcher, f"{workers.MAIN}:main", pickle.dumps(Request(call, snapshot, config)))
@@ -80,39 +80,29 @@ def start_worker(
 
 def loss_as_failure(lost: WorkerLost, limits: Limits) -> Failure:
     if lost.cause == "timeout":
-        return Failure(
-            "timeout",
-            f"No step finished within {limits.timeout:g} s. If the code is slow and not stuck, raise `timeout`.",
-        )
+        remedy = "If the code is slow and not stuck, raise `timeout`."
+        return Failure("timeout", f"No step finished within {limits.timeout:g} s. {remedy}")
     if lost.cause == "over_limit":
         limit = f"{(limits.max_memory or 0) / 1e6:,.0f} MB"
         return Failure("out_of_memory", f"The peak passed max_memory ({limit}). Try a smaller batch_size, or raise it.")
     if lost.cause == "machine_full":
-        return Failure(
-            "out_of_memory",
-            "The worker was ended because the machine was running out of memory. "
-            "Try a smaller batch_size, cache or shuffle buffer.",
-        )
-    said = f" Its last words: {words}" if (words := last_words(lost.output)) else ""
+        cause = "The worker was ended because the machine was running out of memory."
+        return Failure("out_of_memory", f"{cause} Try a smaller batch_size, cache or shuffle buffer.")
+    quote = f" Its last words: {line}" if (line := last_output_line(lost.output)) else ""
     if lost.cause == "server":
-        return Failure(
-            "failed", f"The server that starts workers ended.{said} It restarts with the next run.", lost=True
-        )
+        message = f"The server that starts workers ended.{quote} It restarts with the next run."
+        return Failure("failed", message, lost=True)
     status = lost.exit_status or 0
     if status == -signal.SIGKILL:
-        return Failure(
-            "out_of_memory", "The worker was killed, most likely for memory. Try a smaller batch_size.", lost=True
-        )
+        message = "The worker was killed, most likely for memory. Try a smaller batch_size."
+        return Failure("out_of_memory", message, lost=True)
     how = f"crashed ({signal.strsignal(-status)})" if status < 0 else f"exited with status {status}"
-    return Failure(
-        "failed",
-        f"The worker {how}.{said} Look for native code or an exit call in the model and the data.",
-        lost=status < 0,
-    )
+    message = f"The worker {how}.{quote} Look for native code or an exit call in the model and the data."
+    return Failure("failed", message, lost=status < 0)
 
 
-def last_words(output: str) -> str:
-    """The last line of a worker's output that is neither a stack frame nor TensorFlow's chatter."""
-    chatter = r"\s|$|[IW]\d{4} |WARNING|To enable|Stack |Extension modules|Fatal Python|===|external/|.*cuInit"
-    lines = [line for line in output.splitlines() if not re.match(chatter, line)]
+def last_output_line(output: str) -> str:
+    """The last line of a worker's output that is neither a stack frame nor TensorFlow's routine logging."""
+    routine = r"\s|$|[IW]\d{4} |WARNING|To enable|Stack |Extension modules|Fatal Python|===|external/|.*cuInit"
+    lines = [line for line in output.splitlines() if not re.match(routine, line)]
     return f'"{lines[-1][:300]}".' if lines else ""

@@ -47,16 +47,15 @@ def hosts_for(options: RunOptions, config: Config) -> Hosts | None:
 
 def follow(context: RunContext, call: EntryPoint[Any, Any], config: Config) -> Failure | None:
     """Do this task's part until the chief ends it. Only the chief has a time limit."""
-    patient = context.changed(limits=dataclasses.replace(context.options.limits, timeout=None))
     try:
-        RunContext(patient, lambda _: None).ask(call, config)
+        RunContext(context.options.with_limits(timeout=None), lambda _: None).ask(call, config)
     except RunFailed as failed:
         return failed.failure
     return None
 
 
 def follow_bursts(options: RunOptions, on_progress: OnProgress) -> dict[Config, Failure]:
-    """A task's part in each burst that the chief measures across the cluster. Returns those that failed here."""
+    """Do this task's part in each burst that the chief measures. Returns the settings that failed in this task."""
     context, failures = RunContext(options, on_progress), {}
     with context.running():
         for config in options.configs:

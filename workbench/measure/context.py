@@ -47,7 +47,7 @@ class RunContext:
         self._on_progress(Progress(activity, self.done))
 
     def within(self, activity: str, until: float) -> OnProgress:
-        """For a question within this one, which takes the progress up to `until`."""
+        """The progress callback for a nested question, which moves this run's progress up to `until`."""
         start = self.done
         return lambda progress: self.tell(activity, start + (until - start) * progress.done)
 
@@ -65,7 +65,7 @@ class RunContext:
         except RunFailed as failed:
             self.failure = failed.failure
         except (Cancelled, KeyboardInterrupt):
-            cancel.set()  # a question that this one is part of must end too
+            cancel.set()  # if this question is nested in another, that one must end too
             self.failure = Failure("cancelled", "Stopped before it finished. What was measured is kept.")
 
     def end_workers(self) -> None:
@@ -80,7 +80,7 @@ class RunContext:
 
     def candidate(self, config: Config, limits: Limits | None = None, burst: Burst | None = None) -> Candidate:
         self._candidates.append(Candidate(self.workload.folder, config, limits or self.options.limits, burst))
-        self._candidates[-1].alpha = 0.05  # no interim test stops it, so it has the whole 5%
+        self._candidates[-1].alpha = 0.05  # it has no interim tests, so its one test gets the whole 5% chance of error
         return self._candidates[-1]
 
     def trial(self, candidate: Candidate, is_baseline: bool = False) -> Trial:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from workbench.capture.workload import Workload
 from workbench.config import Config
-from workbench.measure.client import RunFailed, last_words, start_worker
+from workbench.measure.client import RunFailed, last_output_line, start_worker
 from workbench.protocol.entry_point import EntryPoint
 from workbench.runner.process import Limits
 
@@ -18,8 +18,8 @@ def capture_in_worker(call: EntryPoint[Workload], name: str, folder: Path) -> Wo
     except RunFailed as failed:
         failure, lost = failed.failure, failed.lost
     if lost and lost.cause == "crashed" and (lost.exit_status or 0) > 0:
-        said = f" It said: {words}" if (words := last_words(lost.output)) else ""
-        failure = failure.reworded(f"It exited with status {lost.exit_status}.{said} Check its arguments.")
+        quote = f" It said: {line}" if (line := last_output_line(lost.output)) else ""
+        failure = failure.reworded(f"It exited with status {lost.exit_status}.{quote} Check its arguments.")
     if lost:
         failure = failure.reworded(f"{name} did not reach its training. {failure.message}")
     raise failure.as_error()

@@ -1,9 +1,9 @@
 """What every question is given, and how it reports its progress."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from workbench.config import Config
 from workbench.protocol.hosts import Hosts
@@ -19,7 +19,7 @@ class WorkloadInfo:
     folder: Path
     snapshot: Snapshot
     machine: Machine
-    written: Config  # the user's own values
+    written: Config  # the knobs' values in the user's own code
     unavailable: dict[str, str]  # knob -> why it cannot apply
     epochs: int | None
 
@@ -33,11 +33,14 @@ class RunOptions:
     workload: WorkloadInfo
     limits: Limits
     config: Config = field(default_factory=Config)  # what is examined; in a comparison, the baseline
-    configs: Sequence[Config] = ()  # those to compare with it
+    configs: Sequence[Config] = ()  # the settings to compare with `config`
     effort: float = 1
     against: WorkloadInfo | None = None  # another version of the code, which then is the baseline
     hosts: Hosts | None = None  # of a real cluster
-    notes: Sequence[str] = ()  # how it differs from what was asked
+    notes: Sequence[str] = ()  # how this run differs from what the user asked for
+
+    def with_limits(self, **changes: Any) -> "RunOptions":
+        return replace(self, limits=replace(self.limits, **changes))
 
 
 @dataclass(frozen=True)
@@ -49,8 +52,6 @@ class Progress:
 
 
 OnProgress = Callable[[Progress], None]
-
-
 R = TypeVar("R", covariant=True)
 
 

@@ -8,7 +8,7 @@ from workbench.measure.candidate import Candidate
 from workbench.protocol.messages import Turn
 from workbench.runner import quiet
 
-MOST_AT_ONCE = 6  # candidates alive at once, however many there are
+MOST_AT_ONCE = 6  # the most candidates whose workers are alive at the same time
 _BUSY_SHARE = 0.2
 
 
@@ -40,9 +40,9 @@ class TurnScheduler:
             for candidate in together:
                 candidate.start(lambda: self._tell("warming up"))
 
-    def round(self, baseline: Candidate, others: Sequence[Candidate], resting: bool = False) -> None:
-        """One turn each, in random order; none for a baseline that is `resting`."""
-        turns, candidates = {}, [*others] if resting else [baseline, *others]
+    def round(self, baseline: Candidate, others: Sequence[Candidate], skip_baseline: bool = False) -> None:
+        """Give each candidate one turn, in random order, and pair each turn with the baseline's."""
+        turns, candidates = {}, [*others] if skip_baseline else [baseline, *others]
         for candidate in self._order.sample(candidates, len(candidates)):
             with self.load.turn():
                 report = candidate.take_turn()

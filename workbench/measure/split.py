@@ -1,5 +1,7 @@
 """Split a step into input, compute and launch overhead, by timing the parts in turns with the whole."""
 
+import functools
+
 from workbench.measure.candidate import Candidate
 from workbench.measure.context import RunContext, require
 from workbench.measure.statistics import throughput
@@ -9,24 +11,21 @@ from workbench.results.step_times import Split
 _CALL_SECONDS, _MOST_FUSED = 0.1, 32
 
 
-def _fused(step_seconds: float) -> int:
+def _steps_per_call(step_seconds: float) -> int:
     return max(2, min(_MOST_FUSED, round(_CALL_SECONDS / step_seconds)))
 
 
 def measure_split(context: RunContext, whole: Candidate, rounds: int, fusing: bool = True) -> Split:
-    """Without `fusing`, the launch overhead is not told from the model's work, which saves a trace."""
-    scheduler, held = context.scheduler, context.candidate(whole.config, whole.limits, Burst("held"))
+    """Without `fusing`, launch overhead counts as the model's work, which saves tracing one more worker."""
+    experiment = functools.partial(context.candidate, whole.config, whole.limits)
+    scheduler, held = context.scheduler, experiment(Burst("held"))  # `held` trains on batches held in memory
     scheduler.start([whole, held])
     require(whole)
     require(held)
     batch = whole.readback.effective.batch_size or 1
-    others = {
-        "input": context.candidate(
-            whole.config, whole.limits, Burst("input", _fused(batch / whole.rough_rate), "brief")
-        )
-    }
+    others = {"input": experiment(Burst("input", _steps_per_call(batch / whole.rough_rate), "brief"))}
     if fusing and whole.readback.effective.replicas == 1:
-        others["fused"] = context.candidate(whole.config, whole.limits, Burst("fused", _fused(batch / held.rough_rate)))
+        others["fused"] = experiment(Burst("fused", _steps_per_call(batch / held.rough_rate)))
     scheduler.start(list(others.values()))
     for _ in range(rounds):
         context.tell("timing the parts of a step")
@@ -44,7 +43,7 @@ def measure_split(context: RunContext, whole: Candidate, rounds: int, fusing: bo
         return bool(ratio and (ratio.interval is None or ratio.interval[0] > 1))
 
     fused, alone = seconds(others.get("fused")), seconds(others.get("input"))
-    beyond = max(0.0, step - (seconds(held) or step))
+    excess = max(0.0, step - (seconds(held) or step))
     for candidate in (held, *others.values()):
         candidate.stop()
     for part, candidate in others.items():
@@ -53,16 +52,13 @@ def measure_split(context: RunContext, whole: Candidate, rounds: int, fusing: bo
             context.notes.append(f"{what} could not be timed. {candidate.failure.message}")
     # A held batch has one shape, so it also leaves out XLA's compiling for new ones.
     recompiles = bool(whole.readback.effective.xla) and not whole.readback.steady
-    # A difference within the noise counts only as far as the input's own time bears it out.
+    # A difference within the noise counts as waiting only up to the time that the input takes alone.
     doubtful = alone is not None and not is_clearly_faster(held, whole)
-    waiting = min(beyond, alone or 0) if recompiles or doubtful else beyond
-    model = step - (beyond if recompiles else waiting)
-    overhead = None if fused is None else max(0.0, model - fused) * is_clearly_faster(others["fused"], held)
-    return Split(
-        step=step,
-        input=waiting,
-        recompiling=(beyond - waiting or None) if recompiles else None,
-        overhead=overhead,
-        compute=model - (overhead or 0),
-        input_alone=alone,
-    )
+    waiting = min(excess, alone or 0) if recompiles or doubtful else excess
+    model = step - (excess if recompiles else waiting)
+    overhead = None
+    if fused is not None:
+        overhead = max(0.0, model - fused) if is_clearly_faster(others["fused"], held) else 0.0
+    compiling = (excess - waiting or None) if recompiles else None
+    compute = model - (overhead or 0)
+    return Split(step=step, input=waiting, recompiling=compiling, overhead=overhead, compute=compute, input_alone=alone)

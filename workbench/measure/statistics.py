@@ -15,7 +15,7 @@ Pair = tuple[Turn, Turn]  # the baseline's turn and the candidate's, from one ro
 PROCESS_SPREAD = 0.02
 # The same for whole bursts that run one after the other, where the machine's drift does not cancel.
 DRIFT_SPREAD = 0.10
-_SPREAD_FREEDOM = 20  # the degrees of freedom that these two are credited with
+_SPREAD_FREEDOM = 20  # the degrees of freedom assumed for PROCESS_SPREAD and DRIFT_SPREAD
 
 
 @dataclass(frozen=True)

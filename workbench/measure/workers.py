@@ -1,4 +1,4 @@
-"""This kernel's server and its warm workers."""
+"""The server that starts this kernel's workers, and the paused workers that are kept for reuse."""
 
 from pathlib import Path
 
