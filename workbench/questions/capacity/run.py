@@ -1,6 +1,5 @@
 """What fits? Break the memory down, close in on the largest batch, and find ways to keep one that is too large."""
 
-import dataclasses
 import math
 from typing import Any
 
@@ -9,7 +8,7 @@ from workbench.errors import BadValueError
 from workbench.measure import workers
 from workbench.measure.arguments import TIMEOUT, Size, read_options, without_cluster
 from workbench.measure.client import RunFailed
-from workbench.measure.context import RunContext
+from workbench.measure.context import RunContext, require
 from workbench.measure.options import OnProgress, RunOptions, Task, WorkloadInfo
 from workbench.protocol.messages import Failure
 from workbench.questions.capacity.calls import AddUpSizes
@@ -34,9 +33,7 @@ def capacity(options: RunOptions, on_progress: OnProgress) -> Capacity:
     limit = options.limits.max_memory
     assert limit
     # Adding up sizes needs no limit, and must work where training does not fit.
-    context = RunContext(
-        dataclasses.replace(options, limits=dataclasses.replace(options.limits, max_memory=None)), on_progress
-    )
+    context = RunContext(options.with_limits(max_memory=None), on_progress)
     search = _Search(context, options, limit)
     with context.running():
         workers.warm.release()
@@ -59,45 +56,35 @@ class _Search:
         self.footprint, own = footprint, footprint.batch_size
         size: int | None = own
         while size and len(self.bursts) < _MOST_BURSTS and self._burst(size, own):
-            size = self._next(footprint)
+            size = self._next_size(footprint)
         if not self.fits:
-            smallest = f"a batch of {self.too_large:.0f}"
-            raise RunFailed(
-                Failure(
-                    "out_of_memory",
-                    f"Not even {smallest} fits in {self.limit / 1e6:,.0f} MB. "
-                    "Without a GPU, TensorFlow itself takes about 400 MB. Raise max_memory.",
-                )
-            )
+            problem = f"Not even a batch of {self.too_large:.0f} fits in {self.limit / 1e6:,.0f} MB."
+            remedy = "Without a GPU, TensorFlow itself takes about 400 MB. Raise max_memory."
+            raise RunFailed(Failure("out_of_memory", f"{problem} {remedy}"))
         if self.fits < own:
             self._keep_batch(own)
 
     def _burst(self, size: int, own: int) -> bool:
-        """Whether other sizes are worth trying."""
+        """Run one batch size under the limit, and return whether other sizes are worth trying."""
         self.context.tell(f"trying a batch of {size:,}", 0.1 + 0.6 * len(self.bursts) / _MOST_BURSTS)
-        candidate = self.context.candidate(
-            changed(self.examined, batch_size=size) if size != own else self.examined, self.limits
-        )
-        candidate.start(lambda: None)
-        for _ in range(_TURNS):
-            candidate.take_turn()
-        candidate.stop()
+        config = self.examined if size == own else changed(self.examined, batch_size=size)
+        candidate = self.context.candidate(config, self.limits)
+        candidate.run_alone(_TURNS)
         self.bursts.append(trial := self.context.trial(candidate))
-        # With drop_remainder, a batch larger than the data leaves none.
+        # A batch can be too large without running out of memory: with drop_remainder, the data may not fill one.
         if candidate.failure and (candidate.failure.status == "out_of_memory" or (self.fits and size > self.fits)):
             self.too_large = size
             if candidate.failure.status != "out_of_memory":
                 self.context.notes.append(f"A batch of {size:,} failed for another reason than memory. {trial.message}")
             return True
-        if candidate.failure:
-            raise RunFailed(candidate.failure)
+        require(candidate)
         self.fits = max(self.fits, trial.effective.batch_size or 0)
         if reason := trial.ignored.get("batch_size"):
             self.bounded = True
             self.context.notes.append(f"No larger batch could be tried: {reason}.")
         return not reason
 
-    def _next(self, footprint: Footprint) -> int | None:
+    def _next_size(self, footprint: Footprint) -> int | None:
         if not (line := memory_line(self.bursts, footprint, self.fits)):
             if self.too_large == 1:
                 return None
@@ -118,7 +105,7 @@ class _Search:
     def _keep_batch(self, own: int) -> None:
         context, workload = self.context, self.context.workload
         accumulated = self.examined.accumulate or workload.written.accumulate or 1
-        # Below the largest, since a peak varies, and accumulating keeps a further copy of the gradients.
+        # Stay below the largest batch that fits: a peak varies, and accumulating keeps another copy of the gradients.
         parts = next(k for k in range(2, own + 1) if own % k == 0 and (own // k <= 0.85 * self.fits or k == own))
         configs = [
             changed(self.examined, batch_size=own // parts, accumulate=parts * accumulated),
@@ -130,30 +117,24 @@ class _Search:
         reference = context.candidate(self.examined if unlimited else changed(self.examined, batch_size=self.fits))
         candidates = [context.candidate(config, self.limits) for config in configs]
         context.tell("trying ways to keep your batch", 0.75)
-        together = unlimited or (not workload.machine.gpus and (len(candidates) + 1) * self.limit < memory.spare())
-        if together:
+        if unlimited or (not workload.machine.gpus and (len(candidates) + 1) * self.limit < memory.spare()):
             context.scheduler.start([reference, *candidates])
             for _ in range(_OPTION_ROUNDS):
                 context.scheduler.round(reference, candidates)
+            for candidate in (reference, *candidates):
+                candidate.stop()
         else:
             context.notes.append("The options ran one after the other, so their speeds carry the machine's drift.")
-        for candidate in (reference, *candidates):
-            if not together:
-                candidate.start(lambda: None)
-                for _ in range(_OPTION_ROUNDS):
-                    candidate.take_turn()
-            candidate.stop()
-        self.reference, self.options = (
-            context.trial(reference, True),
-            [context.trial(candidate) for candidate in candidates],
-        )
+            for candidate in (reference, *candidates):
+                candidate.run_alone(_OPTION_ROUNDS)
+        self.reference = context.trial(reference, is_baseline=True)
+        self.options = [context.trial(candidate) for candidate in candidates]
         if unlimited:
             context.notes.append("To show what each option costs, your own batch also ran without the limit.")
 
     def fields(self) -> dict[str, Any]:
         config: Config | None = self.examined if self.bursts and self.bursts[0].status == "ok" else None
-        working = [trial for trial in self.options if trial.status == "ok" and not trial.ignored]
-        if working:
+        if working := [trial for trial in self.options if trial.status == "ok" and not trial.ignored]:
             config = max(working, key=lambda trial: trial.speedup or trial.throughput or 0).config
         return {
             "config": config,

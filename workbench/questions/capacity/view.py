@@ -14,7 +14,8 @@ from workbench.views.quiz import QuizItem, which_range
 from workbench.views.section import Section, Table, trial_rows, trial_table
 from workbench.views.view import answer_view
 
-_LISTED = 12
+_LISTED = 12  # layers at most
+_PICTURE = "Bars of what takes the memory, and the peak against the batch size. The tables have the numbers."
 _METHOD = (
     "The parts are added up from the sizes of tensors, and the runtime is what remains of the peak. Each batch size "
     "ran in a burst of its own under the limit; peaks for other sizes are predicted from those."
@@ -26,31 +27,27 @@ def _size(record: Capacity, burst: Trial) -> int:
     return (burst.effective.batch_size if burst.status == "ok" else burst.config.batch_size) or own
 
 
-def _megabytes(size: int) -> str:
-    return wording.megabytes(size) if size >= 10**7 else f"{size / 1e6:.2g} MB"
+def _in_megabytes(size: int) -> str:
+    return f"{size / 1e6:,.0f}" if size >= 10**7 else f"{size / 1e6:.2g}"
 
 
 def section(record: Capacity) -> Section:
-    words, tables, known = [record.message] * bool(record.message), [], record.footprint
-    if known and record.max_batch_size:
-        limit, peak = wording.megabytes(record.max_memory), record.predict(record.max_batch_size) or 0
-        words.append(
-            f"The largest batch that ran within {limit} is {record.max_batch_size:,}, at {wording.megabytes(peak)}."
-        )
-        if record.max_batch_size >= known.batch_size:
+    words, known = [record.message], record.footprint
+    if known and (largest := record.max_batch_size):
+        limit, peak = wording.megabytes(record.max_memory), wording.megabytes(record.predict(largest) or 0)
+        words.append(f"The largest batch that ran within {limit} is {largest:,}, at {peak}.")
+        if largest >= known.batch_size:
             words.append(f"Yours, {known.batch_size:,}, fits.")
         elif record.config:
-            words.append(
-                f"Yours, {known.batch_size:,}, does not fit, but {wording.setting_name(record.config)} does, "
-                "with the same effective batch."
-            )
+            name = wording.setting_name(record.config)
+            words.append(f"Yours, {known.batch_size:,}, does not fit, but {name} does, with the same effective batch.")
         elif record.status == "ok":
             words.append(f"Yours, {known.batch_size:,}, does not fit, and no way to keep it did.")
-    tables += trial_table(trial_rows(record.reference, record.options, record.examined))
+    tables = trial_table(trial_rows(record.reference, record.options, record.examined))
     if known:
-        parts = [(name, _megabytes(size)) for name, size in record.breakdown.items() if size]
+        parts = [(name, f"{_in_megabytes(size)} MB") for name, size in record.breakdown.items() if size]
         layers = sorted(known.activations.items(), key=lambda item: -item[1])[:_LISTED]
-        parts += [(f"activations of {name}", _megabytes(size)) for name, size in layers]
+        parts += [(f"activations of {name}", f"{_in_megabytes(size)} MB") for name, size in layers]
         tables.append(Table(("Part", f"At a batch of {known.batch_size:,}"), parts, folded="What takes the memory"))
     if record.bursts:
         rows = [
@@ -58,16 +55,15 @@ def section(record: Capacity) -> Section:
             for b in record.bursts
         ]
         tables.append(Table(("Batch size", "Peak memory", "Status"), rows, folded="The bursts"))
-    picture = "Bars of what takes the memory, and the peak against the batch size. The tables have the numbers."
-    return Section("Capacity", " ".join(words), picture * bool(known), tables=tables, method=_METHOD)
+    return Section("Capacity", " ".join(filter(None, words)), _PICTURE if known else "", tables=tables, method=_METHOD)
 
 
 def figure(record: Capacity) -> Figure:
     drawn, axes = canvas.picture(2.8, "ab")
     if known := record.footprint:
         parts = {name: size for name, size in record.breakdown.items() if size}
-        predicted = " (predicted)" * (known.batch_size > (record.max_batch_size or 0))
-        values, notes = [size / 1e6 for size in parts.values()], [_megabytes(size)[:-3] for size in parts.values()]
+        predicted = " (predicted)" if known.batch_size > (record.max_batch_size or 0) else ""
+        values, notes = [size / 1e6 for size in parts.values()], [_in_megabytes(size) for size in parts.values()]
         title = f"MB at a batch of {known.batch_size:,}{predicted}"
         canvas.bars(axes["a"], title, list(parts), [(values, canvas.GREEN, "")], notes, slots=6)
     else:
@@ -82,16 +78,14 @@ def _peaks(axes: Axes, record: Capacity) -> None:
         canvas.nothing(axes, "Peak memory", "No batch size ran.")
         return
     sizes = np.linspace(1, 1.1 * max(_size(record, burst) for burst in record.bursts), 40)
-    axes.plot(
-        sizes, [(record.predict(round(size)) or 0) / 1e6 for size in sizes], ":", color=canvas.GREEN, label="predicted"
-    )
+    predicted = [(record.predict(round(size)) or 0) / 1e6 for size in sizes]
+    axes.plot(sizes, predicted, ":", color=canvas.GREEN, label="predicted")
     axes.scatter(*zip(*measured, strict=True), color=canvas.GREEN, zorder=3, label="measured")
+    limit = record.max_memory / 1e6
     if failed := [_size(record, burst) for burst in record.bursts if burst.status == "out_of_memory"]:
-        axes.scatter(
-            failed, [record.max_memory / 1e6] * len(failed), color=canvas.RED, marker="x", zorder=3, label="did not fit"
-        )
-    if record.max_memory / 1e6 < 3 * max(peak for _, peak in measured):
-        axes.axhline(record.max_memory / 1e6, color=canvas.RED, linestyle="--", linewidth=1, label="max_memory")
+        axes.scatter(failed, [limit] * len(failed), color=canvas.RED, marker="x", zorder=3, label="did not fit")
+    if limit < 3 * max(peak for _, peak in measured):
+        axes.axhline(limit, color=canvas.RED, linestyle="--", linewidth=1, label="max_memory")
     canvas.style(axes, "Peak memory (MB)", "batch size")
     axes.set(xlim=(0, None), ylim=(0, 1.1 * axes.get_ylim()[1]))
     canvas.legend(axes, "lower right")
@@ -99,11 +93,9 @@ def _peaks(axes: Axes, record: Capacity) -> None:
 
 def frame(record: Capacity) -> pd.DataFrame:
     layers = record.footprint.activations if record.footprint else {}
-    rows: list[tuple[str, str | None, int]] = [
-        (name, None, size) for name, size in record.breakdown.items() if name != "activations"
-    ]
-    rows += [("activations", name, size) for name, size in layers.items()]
-    return pd.DataFrame(rows, columns=["part", "layer", "bytes"])
+    parts = [(name, None, size) for name, size in record.breakdown.items() if name != "activations"]
+    activations = [("activations", name, size) for name, size in layers.items()]
+    return pd.DataFrame([*parts, *activations], columns=["part", "layer", "bytes"])
 
 
 def quiz(record: Capacity) -> list[QuizItem]:

@@ -17,7 +17,7 @@ from workbench.worker.activations import size, trace_forward
 from workbench.worker.pipeline import samples
 from workbench.worker.setup import Setup
 
-_AUTOTUNED_BUFFER = 2  # batches; it grows only while the model waits
+_AUTOTUNED_BUFFER = 2  # batches assumed in an AUTOTUNE prefetch buffer, which grows only while the model waits
 
 
 @AddUpSizes.handler
@@ -49,7 +49,7 @@ def _activations(model: Any, batch: Any) -> dict[str, int]:
     forward = trace_forward(model, keras.utils.unpack_x_y_sample_weight(batch)[0])
     held: dict[str, int] = {}
     counted: set[Any] = set()
-    for call in forward.calls:  # a layer comes after those within it
+    for call in forward.calls:  # nested layers come first, so each operation counts for its innermost layer
         own = [op for op in call.operations if op not in counted]
         counted.update(own)
         held[call.layer.name] = held.get(call.layer.name, 0) + forward.held(own)
@@ -59,7 +59,7 @@ def _activations(model: Any, batch: Any) -> dict[str, int]:
 def _optimizer_state(model: Any) -> int:
     optimizers = list(optimizers_of(model).values())
     if optimizers and not all(optimizer.built for optimizer in optimizers):
-        # Several optimizers share the variables among them, so one over all stands for them.
+        # Several optimizers divide the variables among them, so one built on all variables has about their size.
         optimizers = [keras_private.unbuilt_copy(optimizers[0], 1.0)]
         optimizers[0].build(model.trainable_weights)
     return sum(_bytes(optimizer.variables) for optimizer in optimizers)
@@ -70,7 +70,7 @@ def _buffers(pipeline: Stage) -> int:
     for stage in pipeline.walk():
         if stage.input is None or stage.kind not in {"cache", "shuffle", "prefetch"} or stage.arguments.get("filename"):
             continue
-        if stage.kind == "shuffle" and stage.input.kind == "cache":  # it only refers to the cache
+        if stage.kind == "shuffle" and stage.input.kind == "cache":  # its buffer only points into the cache
             continue
         upstream, count = samples.without_waits(stage.input), stage.arguments.get("buffer_size", -1)
         if stage.kind == "prefetch":

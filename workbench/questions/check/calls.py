@@ -11,9 +11,9 @@ from workbench.questions.check.record import Basis, Point
 class TrainingPlan:
     """What each run of a check does."""
 
-    stops: list[int]  # it evaluates after so many examples
-    evaluated: int  # on so many
-    epochs: int = 0  # if set, the last stop is the end of so many epochs, whose short last batches count for less
+    stops: list[int]  # the numbers of examples after which it evaluates
+    evaluated: int  # the most examples to evaluate on
+    epochs: int = 0  # if set, the last stop is the end of this epoch, as short last batches make the count inexact
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Evaluation:
 
 
 class EpochSize(NamedTuple):
-    examples: int | None  # about; None unless it is known or quick to count
+    examples: int | None  # approximate; None unless it is known or quick to count
     data_ends: bool  # False where steps_per_epoch cuts the epochs
 
 
@@ -41,4 +41,4 @@ class TrainAndEvaluate(EntryPoint[Evaluation]):
     plan: TrainingPlan
     seed: int
     call_examples: int  # in one call of the training function
-    call_seconds: float  # what such a call takes at full speed; it stands in for a call that was traced
+    call_seconds: float  # the time of one call at full speed, counted in place of a call that included tracing

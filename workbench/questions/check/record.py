@@ -10,7 +10,11 @@ from workbench.config import Config
 from workbench.results.answer import Answer
 
 LearningVerdict = Literal["learns", "worse", "diverges", "inconclusive"]
-Basis = Literal["validation data", "held-out training data", "the training loss"]
+Basis = Literal["validation data", "held-out training data", "the training loss"]  # what the loss is measured on
+VALIDATION_DATA: Basis = "validation data"
+HELD_OUT_DATA: Basis = "held-out training data"
+TRAINING_LOSS: Basis = "the training loss"
+SQUARE_ROOT = "square root"  # a key of `Check.scalings`
 
 # Without shuffling or dropout every seed gives the same loss. The tolerance is at least this share of the loss's fall.
 LEAST_TOLERANCE = 0.02
@@ -29,19 +33,50 @@ Curve = list[Point]
 
 @dataclass(frozen=True, kw_only=True)
 class Check(Answer):
+    """What `Workbench.check` returns: whether a setting learns as well as the code as written.
+
+    Attributes:
+        verdict: "learns", "worse", "diverges" or "inconclusive".
+        reason: The evidence for the verdict, in words.
+        basis: What the loss was measured on: "validation data", "held-out training data" or "the training loss".
+            None if no seed finished.
+        examples: The number of examples that each run trained on.
+        baseline: The learning curves of the code as written, one for each seed. A curve is a list of points, each
+            with `examples`, `seconds` of training, `loss` and `metrics`.
+        candidate: The same for the setting that was checked, which is in `config`.
+        baseline_loss: The baseline's final loss, averaged over the seeds. None if unmeasured or not finite.
+        candidate_loss: The same for the candidate.
+        tolerance: How much higher the candidate's final loss may be: twice the standard deviation of the
+            baseline's, and at least 2% of its fall. None if the losses could not be compared.
+        baseline_seconds: The seconds that the baseline trained, averaged over the seeds.
+        time_to_target: The seconds of training until the candidate reaches `baseline_loss`, or None if it never does.
+        scalings: For a changed batch size, the Configs to check next, with the learning rate scaled by the "linear"
+            and the "square root" rule.
+        kind: "check", its name in a results file.
+        status, message: "ok", or else how the run ended, with the cause and the remedy.
+        notes, warnings: What to know before trusting the numbers.
+        details: The worker's traceback and log after a failure. It is never saved.
+
+    Example:
+        ```python
+        check = bench.check(wb.Config(batch_size=64), seeds=2, epochs=1)
+        print(check.verdict, check.reason)
+        ```
+    """
+
     kind: Literal["check"] = field(default="check", repr=False)
     verdict: LearningVerdict = "inconclusive"
     reason: str = ""
     basis: Basis | None = None
-    examples: int = 0  # that each run trained on
-    baseline: list[Curve] = field(default_factory=list, repr=False)  # one for each seed
+    examples: int = 0
+    baseline: list[Curve] = field(default_factory=list, repr=False)
     candidate: list[Curve] = field(default_factory=list, repr=False)
-    baseline_loss: float | None = None  # at the end, the mean over the seeds
+    baseline_loss: float | None = None
     candidate_loss: float | None = None
     tolerance: float | None = None
     baseline_seconds: float | None = None
-    time_to_target: float | None = None  # until the candidate's loss is the baseline's last; None if it never is
-    scalings: dict[str, Config] = field(default_factory=dict)  # to check next, for a changed batch size
+    time_to_target: float | None = None
+    scalings: dict[str, Config] = field(default_factory=dict)
 
 
 def final_loss(curves: list[Curve]) -> float | None:

@@ -14,6 +14,7 @@ from workbench.measure.client import RunFailed
 from workbench.measure.context import RunContext, require
 from workbench.measure.options import OnProgress, RunOptions, Task, WorkloadInfo
 from workbench.measure.statistics import throughput
+from workbench.questions.check import record
 from workbench.questions.check.calls import CountEpoch, Evaluation, TrainAndEvaluate, TrainingPlan
 from workbench.questions.check.record import Check, Curve, final_loss, judge, time_to_reach
 
@@ -44,7 +45,7 @@ def check(options: RunOptions, on_progress: OnProgress, seeds: int, budget: floa
     candidates = [context.candidate(Config()), context.candidate(options.config)]
     curves: tuple[list[Curve], list[Curve]] = ([], [])
     fields: dict[str, Any] = {}
-    seen: list[Evaluation] = []
+    baseline_run: list[Evaluation] = []
     with context.running():
         context.scheduler.start(candidates)
         for _ in range(2):
@@ -63,9 +64,9 @@ def check(options: RunOptions, on_progress: OnProgress, seeds: int, budget: floa
             runs = _train(context, candidates, plan, seed, seeds)
             for side, run in zip(curves, runs, strict=True):
                 side.append([evaluation.point for evaluation in run])
-            seen = runs[0]
-    if seen:
-        fields |= _judged(context, *curves, seen[-1])
+            baseline_run = runs[0]
+    if baseline_run:
+        fields |= _judged(context, *curves, baseline_run[-1])
     return Check(**context.answer(), **fields)
 
 
@@ -90,10 +91,8 @@ def _plan(
     rates = [candidate.readback.first_epoch_throughput or throughput(candidate.turns).value for candidate in candidates]
     seconds = max(0.5, (budget - context.seconds) / seeds - starting) / _EVALUATION_COST
     examples = wanted if epochs and epoch else min(wanted, seconds / sum(1 / rate for rate in rates))
-    # Both sides can stop there: at the end of an epoch, or else of a call and of an update.
-    units = [
-        math.lcm(_call_examples(candidate), _update_examples(candidate.readback.effective)) for candidate in candidates
-    ]
+    # The length is a multiple of a unit at which both sides can stop: an epoch, or else whole calls and updates.
+    units = [math.lcm(_call_examples(side), _update_examples(side.readback.effective)) for side in candidates]
     unit = math.lcm(*units) if math.lcm(*units) <= examples / 2 else max(units)
     unit = epoch if epoch and ends and (examples >= 2 * epoch or unit > epoch or examples == wanted == epoch) else unit
     examples = max(1, math.floor(examples / unit)) * unit
@@ -101,17 +100,14 @@ def _plan(
         planned = f"of the {wanted:,.0f} that your epochs have" if epoch else "of data without a known end"
         context.notes.append(f"Each run saw {examples:,} examples {planned}. A larger budget trains for longer.")
     stops = [math.ceil(examples * (stop + 1) / _STOPS) for stop in range(_STOPS)]
-    return TrainingPlan(
-        stops,
-        min(_MOST_EVALUATED, max(_LEAST_EVALUATED, examples // 4)),
-        examples // epoch if ends and unit == epoch else 0,
-    )
+    evaluated = min(_MOST_EVALUATED, max(_LEAST_EVALUATED, examples // 4))
+    return TrainingPlan(stops, evaluated, examples // epoch if ends and unit == epoch else 0)
 
 
 def _train(
     context: RunContext, candidates: list[Candidate], plan: TrainingPlan, seed: int, seeds: int
 ) -> list[list[Evaluation]]:
-    """Both sides under one seed. They alternate from stop to stop, so that their seconds compare."""
+    """Train both sides under one seed. They alternate from stop to stop, so that their seconds compare."""
     clients = []
     for candidate in candidates:
         call = _call_examples(candidate)
@@ -129,38 +125,35 @@ def _train(
     return runs
 
 
-def _judged(context: RunContext, baseline: list[Curve], tried: list[Curve], last: Evaluation) -> dict[str, Any]:
-    if last.basis == "held-out training data":
+def _judged(context: RunContext, baseline: list[Curve], candidate: list[Curve], last: Evaluation) -> dict[str, Any]:
+    if last.basis == record.HELD_OUT_DATA:
         context.notes.append("There is no validation data, so a tenth of the training data was held out for both.")
     if last.lost_validation:
         context.warnings.append(f"Your validation data could not be used. {last.lost_validation}")
-    if last.basis == "the training loss":
+    if last.basis == record.TRAINING_LOSS:
         context.notes.append("The model has no test_step, so this compares the loss that train_step reports.")
     else:
         context.notes.append(f"Each point is the loss on {last.examples:,} examples of {last.basis}.")
     if last.trained_before and context.options.config.initializer:
         context.warnings.append("The model was trained already, and only the candidate starts from fresh weights.")
     if not last.has_loss:
-        finite = final_loss(tried) is not None or final_loss(baseline) is None
-        reason = (
-            "train_step reports no `loss` to compare; return one under that name"
-            if finite
-            else "a loss is no longer finite"
-        )
-        return {"basis": last.basis, "verdict": "inconclusive" if finite else "diverges", "reason": reason}
-    verdict, tolerance, reason = judge(baseline, tried)
+        if final_loss(candidate) is None and final_loss(baseline) is not None:
+            return {"basis": last.basis, "verdict": "diverges", "reason": "a loss is no longer finite"}
+        reason = "train_step reports no `loss` to compare; return one under that name"
+        return {"basis": last.basis, "verdict": "inconclusive", "reason": reason}
+    verdict, tolerance, reason = judge(baseline, candidate)
     target = final_loss(baseline)
     return {
         "basis": last.basis,
         "baseline": baseline,
-        "candidate": tried,
+        "candidate": candidate,
         "verdict": verdict,
         "tolerance": tolerance,
         "reason": reason,
         "baseline_loss": target,
-        "candidate_loss": final_loss(tried),
+        "candidate_loss": final_loss(candidate),
         "baseline_seconds": fmean(curve[-1].seconds for curve in baseline),
-        "time_to_target": None if target is None else time_to_reach(target, tried),
+        "time_to_target": None if target is None else time_to_reach(target, candidate),
     }
 
 
@@ -168,6 +161,6 @@ def _scalings(config: Config, written: Config, effective: Config) -> dict[str, C
     old, new = _update_examples(written), _update_examples(effective)
     if old == new or config.learning_rate or not isinstance(effective.learning_rate, float):
         return {}
-    factors = {"linear": new / old, "square root": math.sqrt(new / old)}
+    factors = {"linear": new / old, record.SQUARE_ROOT: math.sqrt(new / old)}
     rate = effective.learning_rate
     return {name: changed(config, learning_rate=float(f"{rate * factor:.3g}")) for name, factor in factors.items()}

@@ -1,12 +1,13 @@
 """Loss against examples and against seconds."""
 
 from statistics import fmean
-from typing import Any
 
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from workbench.questions.check.record import Check, Curve
+from workbench.config import Config
+from workbench.questions.check.record import TRAINING_LOSS, Check, Curve
 from workbench.views import canvas, wording
 from workbench.views.quiz import QuizItem
 from workbench.views.section import Section, Table
@@ -18,6 +19,7 @@ _VERDICTS = {
     "diverges": "diverges",
     "inconclusive": "is inconclusive",
 }
+_PICTURE = "Lines of the loss against examples and against seconds, for each seed. The table has the final losses."
 _METHOD = (
     "Both settings trained from the same weights on the same number of examples, once for each seed. The tolerance is "
     "twice the standard deviation of the baseline's final loss, and at least 2% of its fall. Seconds leave out "
@@ -27,21 +29,17 @@ _METHOD = (
 
 def _sides(record: Check) -> list[tuple[str, list[Curve], str]]:
     colour = canvas.RED if record.verdict in {"worse", "diverges"} else canvas.BLUE
-    return [
-        (wording.BASELINE, record.baseline, canvas.GREY),
-        (wording.label(record.config, type(record.config)()), record.candidate, colour),
-    ]
+    label = wording.label(record.config, Config())
+    return [(wording.BASELINE, record.baseline, canvas.GREY), (label, record.candidate, colour)]
 
 
 def section(record: Check) -> Section:
     name = wording.setting_name(record.config)
-    words = [record.message] if record.message else []
+    words = [record.message]
     words += [f"{name[0].upper()}{name[1:]} {_VERDICTS[record.verdict]}: {record.reason}."] if record.reason else []
     if record.time_to_target and record.baseline_seconds:
-        words.append(
-            f"It reaches the baseline's final loss in {record.time_to_target:.2g} s, "
-            f"against {record.baseline_seconds:.2g} s."
-        )
+        times = f"{record.time_to_target:.2g} s, against {record.baseline_seconds:.2g} s"
+        words.append(f"It reaches the baseline's final loss in {times}.")
     elif record.baseline_loss is not None and record.time_to_target is None:
         words.append("It did not reach the baseline's final loss.")
     notes, tables = [], []
@@ -60,47 +58,37 @@ def section(record: Check) -> Section:
             ]
             rows.append((label, f"{ends[0].examples:,}", f"{fmean(end.seconds for end in ends):.2g} s", losses, *means))
         tables.append(Table(("Setting", "Examples", "Time", "Final loss of each seed", *metrics), rows))
-    picture = "Lines of the loss against examples and against seconds, for each seed. The table has the final losses."
-    return Section(
-        "Check", " ".join(words), picture * bool(record.baseline), tables=tables, notes=notes, method=_METHOD
-    )
+    picture = _PICTURE if record.baseline else ""
+    return Section("Check", " ".join(filter(None, words)), picture, tables=tables, notes=notes, method=_METHOD)
 
 
 def figure(record: Check) -> Figure:
     drawn, axes = canvas.picture(2.9, "ab", sharey=True)
-    losses = [
-        point.loss for curve in (*record.baseline, *record.candidate) for point in curve if point.loss is not None
-    ]
-    for key, across in (("a", "examples"), ("b", "seconds")):
-        title = f"Loss on {record.basis}" if key == "a" and record.basis != "the training loss" else "Loss"
-        if not losses:
-            canvas.nothing(axes[key], "Loss", "Not measured.")
-            continue
-        for label, curves, colour in _sides(record):
-            for seed, curve in enumerate(curves):
-                finite = [(getattr(point, across), point.loss) for point in curve if point.loss is not None]
-                look: dict[str, Any] = {
-                    "color": colour,
-                    "linewidth": 3 if colour == canvas.GREY else 1.2,
-                    "marker": ".",
-                    "alpha": 0.8,
-                }
-                axes[key].plot(
-                    [x for x, _ in finite],
-                    [y for _, y in finite],
-                    label=None if seed else canvas.printable(label),
-                    **look,
-                )
-        if record.baseline_loss is not None and record.tolerance:
-            band = (record.baseline_loss - record.tolerance, record.baseline_loss + record.tolerance)
-            axes[key].axhspan(*band, color=canvas.GREY, alpha=0.2, linewidth=0, label="tolerance")
-        canvas.style(axes[key], title, across)
-        axes[key].set_xlim(left=0)
-        if min(losses) > 0 and max(losses) > 100 * min(losses):
-            axes[key].set_yscale("log")
-    if losses:
-        canvas.legend(axes["a"])
+    _curves(axes["a"], record, "Loss" if record.basis == TRAINING_LOSS else f"Loss on {record.basis}", "examples")
+    _curves(axes["b"], record, "Loss", "seconds")
     return drawn
+
+
+def _curves(axes: Axes, record: Check, title: str, across: str) -> None:
+    losses = [p.loss for curve in (*record.baseline, *record.candidate) for p in curve if p.loss is not None]
+    if not losses:
+        canvas.nothing(axes, "Loss", "Not measured.")
+        return
+    for (label, curves, colour), width in zip(_sides(record), (3, 1.2), strict=True):
+        for seed, curve in enumerate(curves):
+            x = [getattr(point, across) for point in curve if point.loss is not None]
+            y = [point.loss for point in curve if point.loss is not None]
+            name = None if seed else canvas.printable(label)
+            axes.plot(x, y, label=name, color=colour, linewidth=width, marker=".", alpha=0.8)
+    if record.baseline_loss is not None and record.tolerance:
+        band = (record.baseline_loss - record.tolerance, record.baseline_loss + record.tolerance)
+        axes.axhspan(*band, color=canvas.GREY, alpha=0.2, linewidth=0, label="tolerance")
+    canvas.style(axes, title, across)
+    axes.set_xlim(left=0)
+    if min(losses) > 0 and max(losses) > 100 * min(losses):
+        axes.set_yscale("log")
+    if across == "examples":
+        canvas.legend(axes)
 
 
 def frame(record: Check) -> pd.DataFrame:

@@ -10,9 +10,8 @@ from workbench.views.view import answer_view
 
 
 def section(record: Code) -> Section:
-    return Section(
-        "Code", record.message or f"For {wording.setting_name(record.config)}:", code=record.text, is_only_code=True
-    )
+    sentence = record.message or f"For {wording.setting_name(record.config)}:"
+    return Section("Code", sentence, code=record.text, is_only_code=True)
 
 
 def figure(record: Code) -> Figure:

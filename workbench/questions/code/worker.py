@@ -25,10 +25,8 @@ def write_code(job: Job[str], _: WriteCode) -> str:
         for name, value in job.config.to_dict().items()
         if name not in ignored and (value != (getattr(written, name) or False) or name == "optimizer")
     }
-    if (
-        len(setup.devices.names) > 1
-        and max(effective.get("accumulate", 1), effective.get("steps_per_execution", 1)) > 1
-    ):
+    several_devices = len(setup.devices.names) > 1
+    if several_devices and max(effective.get("accumulate", 1), effective.get("steps_per_execution", 1)) > 1:
         return _through_fit(job)
     program = Program(workload.origins, has_labels="y" in setup.own_arguments)
     program.remarks += [f"{name} is left out: {reason}." for name, reason in ignored.items()]
@@ -43,7 +41,7 @@ def write_code(job: Job[str], _: WriteCode) -> str:
 
 
 def _through_fit(job: Job[str]) -> str:
-    """Keras's own `fit` cannot train so."""
+    """Code that calls `Workbench.fit`, for a setting under which Keras's own `fit` cannot train."""
     program = Program(job.workload.origins, has_labels=False)
     source, call = program.fit
     assert isinstance(call.func, ast.Attribute)

@@ -10,16 +10,36 @@ from workbench.results.trial import Trial
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison(Result):
-    """Trials against the code as written, in the order asked."""
+    """What `Workbench.compare` and `Workbench.sweep` return: each setting measured against a baseline.
+
+    Attributes:
+        baseline: The `Trial` of the code as written, or of the older code if `against` was given.
+        trials: A `Trial` for each setting, in the order given, with its `status`, `speedup` and `verdict`.
+        is_of_versions: Whether the baseline is another version of the code.
+        snapshot: The id, name and number of parameters of the baseline's model, and when its snapshot was taken.
+        machine: The hardware and the library versions that it ran on.
+        started: When it started, in ISO 8601 and UTC.
+        seconds: How long it took, in seconds.
+        warnings: What may have disturbed the measurement, such as other programs.
+        worked_for_chief: Whether this process was a task of a real cluster other than the chief, which has the
+            results. It is never saved.
+        kind: "comparison", its name in a results file.
+
+    Example:
+        ```python
+        comparison = bench.compare(wb.Config(batch_size=64), effort=0.5)
+        print(comparison.trials[0].speedup, comparison.trials[0].verdict)
+        ```
+    """
 
     kind: Literal["comparison"] = field(default="comparison", repr=False)
     baseline: Trial
     trials: list[Trial]
     machine: Machine
-    started: str  # ISO 8601
+    started: str
     seconds: float
     warnings: list[str] = field(default_factory=list)
-    worked_for_chief: bool = field(default=False, repr=False, compare=False, metadata=UNSAVED)  # in a real cluster
+    worked_for_chief: bool = field(default=False, repr=False, compare=False, metadata=UNSAVED)
 
     @property
     def is_of_versions(self) -> bool:

@@ -22,7 +22,7 @@ from workbench.results.trial import Trial
 from workbench.runner import quiet
 from workbench.runner.process import Cancelled
 
-_PATIENCE = 25.0  # seconds for a comparison, at effort 1, after which no close call gets a further look
+_PATIENCE = 25.0  # seconds, at effort 1, after which a comparison gives close calls no further interim test
 
 
 def compare_task(
@@ -62,13 +62,16 @@ def compare(options: RunOptions, on_progress: OnProgress, patience: float = math
                 for candidate in (*run.candidates, run.baseline):
                     candidate.stop(keep_warm=True)
     except (Cancelled, KeyboardInterrupt):
-        options.limits.cancel.set()  # a question that this one is part of must end too
+        options.limits.cancel.set()  # if this question is nested in another, that one must end too
     return run.comparison()
 
 
-def _share_done(first_tests: float) -> float:
-    """Most verdicts come at the first look; each later turn closes part of what remains."""
-    return 0.7 * first_tests if first_tests <= 1 else 1 - 0.3 / first_tests
+def _share_done(candidate: Candidate, first_test_turns: int) -> float:
+    """Most verdicts come at the first interim test, which counts as 70%. Each later turn adds part of the rest."""
+    if candidate.done or candidate.failure:
+        return 1
+    reached = len(candidate.turns) / first_test_turns
+    return 0.7 * reached if reached <= 1 else 1 - 0.3 / reached
 
 
 class _ComparisonRun:
@@ -78,9 +81,9 @@ class _ComparisonRun:
         self.baseline = Candidate(self.reference.folder, options.config, options.limits)
         self.candidates = list(map(self._candidate, options.configs))
         # The tasks of a real cluster have one port each, and join once for each setting, in the order asked.
-        self.interim_tests = [
-            test for test in statistics.interim_tests(options.effort) if not (test.fresh and options.hosts)
-        ]
+        tests = statistics.interim_tests(options.effort)
+        self.interim_tests = [test for test in tests if not (test.fresh and options.hosts)]
+        self.least_turns = tests[0].turns
         self.at_once = 1 if options.hosts else MOST_AT_ONCE
         self.scheduler = TurnScheduler(self.tell)
         self.warnings: dict[str, None] = {}
@@ -93,16 +96,12 @@ class _ComparisonRun:
     def as_follower(self, failures: dict[Config, Failure]) -> Comparison:
         comparison = self.comparison()
 
-        def worked(trial: Trial) -> Trial:
+        def with_outcome(trial: Trial) -> Trial:
             outcome = failures.get(trial.config) or Failure("ok", FOR_THE_CHIEF)
             return dataclasses.replace(trial, **outcome.fields())
 
-        return dataclasses.replace(
-            comparison,
-            baseline=worked(comparison.baseline),
-            trials=list(map(worked, comparison.trials)),
-            worked_for_chief=True,
-        )
+        baseline, trials = with_outcome(comparison.baseline), list(map(with_outcome, comparison.trials))
+        return dataclasses.replace(comparison, baseline=baseline, trials=trials, worked_for_chief=True)
 
     def run(self) -> None:
         self.warnings |= dict.fromkeys(self.scheduler.disturbances())
@@ -120,11 +119,11 @@ class _ComparisonRun:
         patience = self.patience * self.options.effort * len(group) / max(1, len(self.candidates))
         for test in self.interim_tests:
             if test.fresh or not rounds:
-                # A lone pair does not trace side by side, since their start-ups are compared.
+                # A single pair of workers traces one after the other, since their start-up times are compared.
                 self.scheduler.start([self.baseline, *active], test.fresh, alone=not test.fresh)
             while rounds < test.turns:
                 active = [candidate for candidate in active if not candidate.failure]
-                baseline_settled = self.baseline.failure or len(self.baseline.turns) >= self.interim_tests[0].turns
+                baseline_settled = self.baseline.failure or len(self.baseline.turns) >= self.least_turns
                 if self.baseline.crowded or (baseline_settled and not active):
                     return
                 self.scheduler.round(self.baseline, active)
@@ -136,7 +135,7 @@ class _ComparisonRun:
                 return
 
     def _settle(self, candidate: Candidate, test: statistics.InterimTest, last: bool) -> bool:
-        """Whether this look is the arm's last."""
+        """Apply an interim test to the candidate, and return whether it needs no more turns."""
         candidate.alpha = test.alpha
         speedup = candidate.speedup()
         clear = speedup is None or statistics.settled(speedup.interval, self.options.effort)
@@ -152,13 +151,12 @@ class _ComparisonRun:
         for candidate in (*crowded, *([self.baseline] if self.baseline.crowded else [])):
             candidate.forget()
             candidate.least_spread, candidate.alpha = statistics.DRIFT_SPREAD, 0.05
-        turns = self.interim_tests[0].turns
+        turns = self.least_turns
         for candidate in crowded:
             for _ in range(max(2, round(3 * self.options.effort))):
-                # The candidate first: most often it does not fit alone either.
-                for side in (
-                    (candidate, self.baseline) if len(candidate.blocks) % 2 == 0 else (self.baseline, candidate)
-                ):
+                # The order alternates. The candidate begins, since most often it does not fit alone either.
+                sides = [candidate, self.baseline]
+                for side in reversed(sides) if len(candidate.blocks) % 2 else sides:
                     if not candidate.failure:
                         self._whole_burst(side, turns)
                 if candidate.failure or self.baseline.failure:
@@ -173,24 +171,16 @@ class _ComparisonRun:
 
     def _whole_burst(self, candidate: Candidate, turns: int) -> None:
         self.tell("running one worker at a time")
-        candidate.start(lambda: None)
-        for _ in range(turns):
-            candidate.take_turn()
-        candidate.stop()
+        candidate.run_alone(turns)
 
     def tell(self, activity: str) -> None:
         candidates = self.candidates or [self.baseline]
-        shares = [
-            1
-            if candidate.done or candidate.failure
-            else _share_done(len(candidate.turns) / self.interim_tests[0].turns)
-            for candidate in candidates
-        ]
+        shares = [_share_done(candidate, self.least_turns) for candidate in candidates]
         self.on_progress(Progress(activity, sum(shares) / len(candidates), self.comparison))
 
     def comparison(self) -> Comparison:
         snapshot = self.options.workload.snapshot
-        self.baseline.done = len(self.baseline.turns) >= self.interim_tests[0].turns
+        self.baseline.done = len(self.baseline.turns) >= self.least_turns
         return Comparison(
             baseline=self.baseline.trial(self.reference.snapshot, is_baseline=True),
             trials=[candidate.trial(snapshot) for candidate in self.candidates],

@@ -27,14 +27,13 @@ def comparisons_of(record: Comparison | Results) -> list[Comparison]:
 def by_snapshot(comparisons: list[Comparison]) -> list[list[Comparison]]:
     groups: dict[object, list[Comparison]] = {}
     for comparison in comparisons:
-        groups.setdefault(id(comparison) if comparison.is_of_versions else comparison.snapshot.id, []).append(
-            comparison
-        )
+        key = id(comparison) if comparison.is_of_versions else comparison.snapshot.id
+        groups.setdefault(key, []).append(comparison)
     return list(groups.values())
 
 
 def rows(finished: list[Comparison], running: Comparison | None = None) -> list[Row]:
-    """One baseline and every trial. Trials from other moments join it through their speed-ups."""
+    """One baseline and every trial. A trial's throughput is its speed-up times the latest baseline's."""
     every = [*finished, *([running] if running else [])]
     if not every:
         return []
@@ -56,7 +55,7 @@ def rows(finished: list[Comparison], running: Comparison | None = None) -> list[
 
 
 def summary(comparisons: list[Comparison]) -> str:
-    """About the best trial that is faster; failing that, about the only one, or about them all."""
+    """A sentence about the best trial that is faster; failing that, about the only trial, or about them all."""
     pairs = [(trial, comparison.baseline) for comparison in comparisons for trial in comparison.trials]
     baseline = comparisons[-1].baseline
     if not pairs:

@@ -11,16 +11,44 @@ from workbench.results.trial import Trial
 
 @dataclass(frozen=True, kw_only=True)
 class Tuning(Answer):
+    """What `Workbench.tune` returns: the fastest setting that was found, and what each of its knobs is worth.
+
+    Attributes:
+        best: The winner's `Trial`; its `config` is the setting to use. It is the baseline if nothing was faster,
+            and None if the baseline was not measured or is above `max_memory`.
+        baseline: The `Trial` of the code as written, or None if it was not measured.
+        trials: The latest `Trial` of each setting that was tried. Those of the search are rough.
+        front: The trials that no other beats in both speed and memory, from the smallest peak on.
+        contributions: For each knob of the winner, the speed with it over the speed without it.
+        contribution_intervals: The 95% interval of each contribution that has one.
+        break_even_step: The step from which the winner has made up for its longer start, or None without a winner.
+        code: The lines that apply the winner, or "" without one.
+        checks: A `Check` for each faster setting that changes learning and was checked.
+        split: The seconds of a step's parts, which decided the order of the search.
+        budget: The time that the search was given, in seconds.
+        max_memory: The memory limit in bytes, or None.
+        kind: "tuning", its name in a results file.
+        status, message: "ok", or else how the run ended, with the cause and the remedy.
+        notes, warnings: What to know before trusting the numbers.
+        details: The worker's traceback and log after a failure. It is never saved.
+
+    Example:
+        ```python
+        tuning = bench.tune(budget=20, knobs={"steps_per_execution": [8]})
+        print(tuning.contributions, tuning.code)
+        ```
+    """
+
     kind: Literal["tuning"] = field(default="tuning", repr=False)
     budget: float
     max_memory: int | None = None
     baseline: Trial | None = None
-    best: Trial | None = None  # the baseline if nothing beats it; None if not even that was measured, or fits
-    trials: list[Trial] = field(default_factory=list)  # each setting that was tried, with its latest measurement
-    contributions: dict[str, float] = field(default_factory=dict)  # knob -> speed with it over speed without it
+    best: Trial | None = None
+    trials: list[Trial] = field(default_factory=list)
+    contributions: dict[str, float] = field(default_factory=dict)
     contribution_intervals: dict[str, tuple[float, float]] = field(default_factory=dict)
-    break_even_step: int | None = None  # from here on, the longer start has paid off
-    split: Split | None = None  # that ordered the search
+    break_even_step: int | None = None
+    split: Split | None = None
     checks: list[Check] = field(default_factory=list)
     code: str = ""
 

@@ -1,7 +1,6 @@
 """Which setting is fastest? Search, strip the winner of what adds nothing, and measure it again in fresh workers."""
 
 import contextlib
-import dataclasses
 import functools
 import math
 import time
@@ -21,7 +20,7 @@ from workbench.measure.split import measure_split
 from workbench.measure.statistics import Estimate
 from workbench.protocol.calls import Burst
 from workbench.protocol.messages import Failure
-from workbench.questions.check.record import Check
+from workbench.questions.check.record import SQUARE_ROOT, Check
 from workbench.questions.check.run import check
 from workbench.questions.code.run import code
 from workbench.questions.tune.record import Tuning
@@ -52,15 +51,13 @@ def tune_task(
 
 def tune(options: RunOptions, on_progress: OnProgress, budget: float, knobs: Knobs, split: Split | None) -> Tuning:
     cancel = options.limits.cancel
-    deadline, last = Deadline(cancel, max(budget - _WRITING_SECONDS, 0.8 * budget)), Deadline(cancel, 1.05 * budget)
-
-    def until(end: Deadline, **fields: Any) -> RunOptions:
-        return dataclasses.replace(options, limits=dataclasses.replace(options.limits, cancel=end), **fields)
+    deadline = Deadline(cancel, max(budget - _WRITING_SECONDS, 0.8 * budget))
+    code_deadline = Deadline(cancel, 1.05 * budget)
 
     def by_the_clock(progress: Progress) -> None:
         on_progress(Progress(progress.activity, min(1.0, context.seconds / budget)))
 
-    context = RunContext(until(deadline), by_the_clock)
+    context = RunContext(options.with_limits(cancel=deadline), by_the_clock)
     tuner = _Tuner(context, deadline, knobs, split)
     with context.running():
         tuner.run()
@@ -76,7 +73,7 @@ def tune(options: RunOptions, on_progress: OnProgress, budget: float, knobs: Kno
             context.warnings.append("It ended before the winner was measured afresh, so the gain may be overstated.")
         if untested := [name for name in best.config.to_dict() if name not in fields["contributions"]]:
             context.notes.append(f"There was no time to try the winner without {', '.join(untested)}.")
-        fields["code"] = code(until(last, config=best.config), by_the_clock).text
+        fields["code"] = code(context.changed(config=best.config).with_limits(cancel=code_deadline), by_the_clock).text
     return Tuning(**context.answer(), **fields, budget=budget, max_memory=options.limits.max_memory)
 
 
@@ -86,7 +83,7 @@ class _Tuner:
         self.search = Search(context, deadline)
         self.contributions: dict[str, Estimate] = {}
         self.checks: list[Check] = []
-        self.final: list[Candidate] = []  # the baseline and the winner, afresh
+        self.final: list[Candidate] = []  # the baseline and the winner, in fresh workers
         self.nothing_to_try = False
 
     @property
@@ -111,12 +108,12 @@ class _Tuner:
             self.context.notes += [f"{name} cannot apply: {why}." for name, why in unusable if name in self.knobs]
 
         with self._holding_back(min(self._final_seconds(), self.deadline.left / 3)):
-            for_checks = 0.6 * self.deadline.left * learning
-            opening = space.opening()
-            stripping = len(opening[0].to_dict()) if opening else 0
-            search.challenge(opening[: max(2, search.room - stripping)])
+            for_checks = 0.6 * self.deadline.left if learning else 0.0
+            first = space.first_settings()
+            stripping = len(first[0].to_dict()) if first else 0
+            search.try_settings(first[: max(2, search.room - stripping)])
             while configs := search.untried(space.neighbours(search.best.config))[: self._room_to_search(for_checks)]:
-                search.challenge(configs)
+                search.try_settings(configs)
             if learning:
                 self._change_learning(space)
         with self._holding_back(self._final_seconds()):
@@ -125,7 +122,7 @@ class _Tuner:
 
     @contextlib.contextmanager
     def _holding_back(self, seconds: float) -> Iterator[None]:
-        """A phase that ends so long before the deadline, wherever it then is."""
+        """Run a phase that is cut off `seconds` before the deadline, to leave time for the phases after it."""
         self.deadline.held_back = seconds
         try:
             yield
@@ -138,15 +135,14 @@ class _Tuner:
             self.deadline.held_back = 0
 
     def _final_seconds(self) -> float:
-        """To start the baseline and the winner afresh, and to take their turns."""
+        """The time needed to start the baseline and the winner in fresh workers, and to take their turns."""
         candidates = (self.search.baseline, self.search.best)
-        turns = sum(
-            1.3 * fmean(turn.seconds for turn in candidate.turns) for candidate in candidates if candidate.turns
-        )
+        turns = sum(1.3 * fmean(turn.seconds for turn in each.turns) for each in candidates if each.turns)
         planning = sum(2.5 for candidate in candidates if candidate.readback.effective.cache)
         return 1 + max(candidate.readback.startup or 0 for candidate in candidates) + planning + _FINAL_TURNS * turns
 
     def _room_to_search(self, for_checks: float) -> int:
+        """How many settings to try next, leaving time to test the winner's knobs and `for_checks` seconds."""
         stripping = len(self.search.best.config.to_dict()) + 1
         later = stripping + math.ceil(for_checks / self.search.candidate_seconds)
         return max(0, min(_GROUP, self.search.room - later))
@@ -154,11 +150,9 @@ class _Tuner:
     def _refuse_if_over_limit(self) -> None:
         limit, peak = self.context.options.limits.max_memory, self.context.trial(self.search.baseline).peak or 0
         if limit and peak > limit:
-            message = (
-                f"The code as written peaks at {peak / 1e6:,.0f} MB, above max_memory ({limit / 1e6:,.0f} MB). "
-                "Raise the limit, or run capacity to find a setting that fits."
-            )
-            raise RunFailed(Failure("out_of_memory", message))
+            problem = f"The code as written peaks at {peak / 1e6:,.0f} MB, above max_memory ({limit / 1e6:,.0f} MB)."
+            remedy = "Raise the limit, or run capacity to find a setting that fits."
+            raise RunFailed(Failure("out_of_memory", f"{problem} {remedy}"))
 
     def _change_learning(self, space: Space) -> None:
         """Take the fastest change to what is learnt that passes its check, and go on from there."""
@@ -166,7 +160,7 @@ class _Tuner:
         while True:
             taken = search.best.config.to_dict().items()
             further = [c for c in space.neighbours(search.best.config, learning=True) if taken <= c.to_dict().items()]
-            if not any(map(self._passes, search.challenge(search.untried(further)[: 2 * _GROUP], promote=False))):
+            if not any(map(self._passes, search.try_settings(search.untried(further)[: 2 * _GROUP], promote=False))):
                 return
 
     def _passes(self, candidate: Candidate) -> bool:
@@ -183,7 +177,7 @@ class _Tuner:
             if result.verdict == "learns":
                 self.search.best = self.search.candidate(config)
                 return True
-            config = result.scalings.get("square root") if "learning_rate" in self.knobs else None
+            config = result.scalings.get(SQUARE_ROOT) if "learning_rate" in self.knobs else None
         return False
 
     def _strip(self) -> None:
@@ -194,32 +188,29 @@ class _Tuner:
             sure = {name for name, ratio in self.contributions.items() if ratio.value >= _WORTH}
             names = [name for name in best.config.to_dict() if name not in sure | best.ignored.keys()]
             without = {name: search.candidate(changed(best.config, **{name: None})) for name in names}
-            unknown = [
-                candidate
-                for candidate in without.values()
-                if not candidate.failure and not search.ratio(best, candidate)
-            ]
+            unknown = [other for other in without.values() if not other.failure and not search.ratio(best, other)]
             try:
-                search.race(unknown[: max(1, search.room - 1)], "trying each knob's worth", 1 / _WORTH)
+                search.measure(unknown[: max(1, search.room - 1)], "trying each knob's worth", 1 / _WORTH)
             finally:
-                ratios = {
-                    name: ratio for name, candidate in without.items() if (ratio := search.ratio(best, candidate))
-                }
+                ratios = {name: ratio for name, other in without.items() if (ratio := search.ratio(best, other))}
                 self.contributions |= ratios
-                # A knob that changes learning stays: the check was of them together.
-                idle = [n for n, ratio in ratios.items() if ratio.value < _WORTH and not KNOBS[n].changes_learning]
-                idle.sort(key=lambda name: ratios[name].value)
-                search.best = without[idle[0]] if idle else best
-            if not idle:
+                # Knobs that change learning stay, since they passed their check together.
+                useless = [n for n, ratio in ratios.items() if ratio.value < _WORTH and not KNOBS[n].changes_learning]
+                useless.sort(key=lambda name: ratios[name].value)
+                search.best = without[useless[0]] if useless else best
+            if not useless:
                 return
-            if len(idle) > 1:  # all at once, unless they stood in for each other
-                stripped = search.candidate(changed(best.config, **dict.fromkeys(idle)))
-                search.race([stripped], "trying each knob's worth", 1 / _WORTH)
-                search.best = stripped if search.over(stripped, search.best) > 1 / _WORTH**2 else search.best
-            search.rest()
+            if len(useless) > 1:  # remove them all at once, unless each was useless only because of another
+                stripped = search.candidate(changed(best.config, **dict.fromkeys(useless)))
+                search.measure([stripped], "trying each knob's worth", 1 / _WORTH)
+                search.best = stripped if search.speedup(stripped, search.best) > 1 / _WORTH**2 else search.best
+            search.stop_others()
 
     def _confirm(self) -> None:
-        """The luckiest of many overstates its gain. The number of turns depends on the clock alone."""
+        """Measure the winner again in fresh workers, since the best of many noisy results overstates its gain.
+
+        The number of turns depends on the clock alone, and never on the results.
+        """
         search, scheduler = self.search, self.context.scheduler
         winner = changed(search.best.config, **dict.fromkeys(search.best.ignored))
         self.context.end_workers()
@@ -239,9 +230,8 @@ class _Tuner:
         search, trial = self.search, self.context.trial
         first, winner = self.final if self.confirmed else (search.baseline, search.best)
         baseline = trial(first, is_baseline=True) if first.turns else None
-        trials = {
-            config: trial(candidate) for config, candidate in (search.candidates | {winner.config: winner}).items()
-        }
+        candidates = search.candidates | {winner.config: winner}
+        trials = {config: trial(candidate) for config, candidate in candidates.items()}
         trials = {config: t for config, t in trials.items() if t.status != "cancelled" and config != Config()}
         best = trials.get(winner.config)
         if best is None or best.verdict != "faster" or baseline is None:

@@ -1,4 +1,4 @@
-"""Short heats against the best setting so far, within a deadline."""
+"""Measure settings for a few turns each against the best so far, within a deadline."""
 
 import dataclasses
 import threading
@@ -6,7 +6,7 @@ import time
 from typing import Any
 
 from workbench.config import Config
-from workbench.measure.candidate import Candidate
+from workbench.measure.candidate import TOO_LARGE_ON_ALL_DATA, Candidate
 from workbench.measure.context import RunContext, require
 from workbench.measure.statistics import Estimate
 from workbench.protocol.calls import Burst
@@ -14,9 +14,9 @@ from workbench.protocol.messages import Failure
 from workbench.runner import memory
 
 _BRIEF = Burst(planning="brief")
-GAIN = 1.03  # a challenger must win by so much
+GAIN = 1.03  # a setting must be this many times as fast as the best so far to replace it
 _LEAST_TURNS, _MOST_TURNS = 3, 12
-_FAR = 2.0  # a setting that is so many times behind needs no further turn
+_FAR = 2.0  # a setting that is this many times slower than the leader gets no further turn
 
 
 class Deadline(threading.Event):
@@ -46,7 +46,7 @@ class Search:
         self.unlimited = dataclasses.replace(context.options.limits, max_memory=None)
         self.baseline = self.best = context.candidate(Config(), self.unlimited, burst=_BRIEF)
         self.candidates: dict[Config, Candidate] = {Config(): self.baseline}
-        self.candidate_seconds = 2.0  # what it has taken to try a setting
+        self.candidate_seconds = 2.0  # a running estimate of the time that trying one setting takes
 
     @property
     def room(self) -> int:
@@ -61,39 +61,36 @@ class Search:
     def ratio(self, candidate: Candidate, other: Candidate, alpha: float = 0.05) -> Estimate | None:
         return None if candidate.failure or other.failure else self.context.scheduler.ratio(candidate, other, alpha)
 
-    def over(self, candidate: Candidate, other: Candidate) -> float:
+    def speedup(self, candidate: Candidate, other: Candidate) -> float:
+        """The speed of `candidate` over that of `other`; 0 if either failed or they never took turns together."""
         return ratio.value if (ratio := self.ratio(candidate, other)) else 0.0
 
     def untried(self, configs: list[Config]) -> list[Config]:
-        """Without the values that failed, did nothing or lost by far beside other knobs."""
+        """The new ones among `configs`, less any with a knob value that has failed, had no effect or lost by far."""
         hopeless: set[tuple[str, Any]] = set()
         for config, candidate in self.candidates.items():
             new = config.to_dict().items() - self.best.config.to_dict().items()
-            if len(new) == 1 and (candidate.failure or 0 < self.over(candidate, self.best) < 0.85):
+            if len(new) == 1 and (candidate.failure or 0 < self.speedup(candidate, self.best) < 0.85):
                 hopeless |= new
             hopeless |= {(name, getattr(config, name)) for name in candidate.ignored}
-        return [
-            config for config in configs if config not in self.candidates and not hopeless & config.to_dict().items()
-        ]
+        unseen = [config for config in configs if config not in self.candidates]
+        return [config for config in unseen if not hopeless & config.to_dict().items()]
 
-    def challenge(self, configs: list[Config], promote: bool = True) -> list[Candidate]:
+    def try_settings(self, configs: list[Config], promote: bool = True) -> list[Candidate]:
         """The settings that beat the best so far, fastest first. With `promote`, the first becomes the best."""
         best, candidates = self.best, [self.candidate(config) for config in configs]
         try:
-            self.race(candidates, "searching", GAIN)
+            self.measure(candidates, "searching", GAIN)
         finally:  # also at the deadline
-            better = [
-                candidate
-                for candidate in candidates
-                if self.over(candidate, best) > GAIN and len(candidate.turns) >= _LEAST_TURNS
-            ]
-            better.sort(key=lambda candidate: -self.over(candidate, best))
+            measured = [candidate for candidate in candidates if len(candidate.turns) >= _LEAST_TURNS]
+            better = [candidate for candidate in measured if self.speedup(candidate, best) > GAIN]
+            better.sort(key=lambda candidate: -self.speedup(candidate, best))
             self.best = better[0] if better and promote else best
-            self.rest()
+            self.stop_others()
         return better
 
-    def race(self, candidates: list[Candidate], activity: str, worth: float) -> None:
-        """Turns beside the best so far, until it is plain for each arm whether it is `worth` times as fast."""
+    def measure(self, candidates: list[Candidate], activity: str, factor: float) -> None:
+        """Take turns with the best so far, until it is clear whether each candidate is `factor` times as fast."""
         scheduler, best, active, started = self.context.scheduler, self.best, list(candidates), time.monotonic()
         cold = sum(candidate.needs_worker for candidate in candidates)
         if not candidates:
@@ -102,37 +99,30 @@ class Search:
         for turn in range(1, _MOST_TURNS + 1):
             self.context.tell(activity)
             # A baseline that is far behind needs few turns, and they can be long.
-            resting = turn > _LEAST_TURNS and self.baseline not in active and self.over(best, self.baseline) > 1.5
-            scheduler.round(
-                self.baseline, [candidate for candidate in (best, *active) if candidate is not self.baseline], resting
-            )
+            skip = turn > _LEAST_TURNS and self.baseline not in active and self.speedup(best, self.baseline) > 1.5
+            others = [candidate for candidate in (best, *active) if candidate is not self.baseline]
+            scheduler.round(self.baseline, others, skip_baseline=skip)
             active = [candidate for candidate in active if self._fits(candidate)]
-            leader = max([best, *active], key=lambda candidate: self.over(candidate, best)) if worth > 1 else best
-            active = [candidate for candidate in active if turn < 2 or self.over(candidate, leader) > 1 / _FAR]
+            leader = max([best, *active], key=lambda candidate: self.speedup(candidate, best)) if factor > 1 else best
+            active = [candidate for candidate in active if turn < 2 or self.speedup(candidate, leader) > 1 / _FAR]
             if turn >= _LEAST_TURNS:
-                active = [
-                    candidate
-                    for candidate in active
-                    if candidate is leader or not self._is_plain(candidate, leader, min(1, worth))
-                ]
-            if not active or (turn >= _LEAST_TURNS and active == [leader] and self._is_plain(leader, best, worth)):
+                active = [c for c in active if c is leader or not self._is_clear(c, leader, min(1, factor))]
+            if not active or (turn >= _LEAST_TURNS and active == [leader] and self._is_clear(leader, best, factor)):
                 break
         require(self.baseline)
         if cold:
             self.candidate_seconds = (self.candidate_seconds + (time.monotonic() - started) / cold) / 2
 
-    def rest(self) -> None:
+    def stop_others(self) -> None:
         for candidate in self.candidates.values():
             if candidate not in {self.baseline, self.best}:
                 candidate.stop()
 
     def _fits(self, candidate: Candidate) -> bool:
         if not candidate.failure and not memory.holds(self.context.trial(candidate).peak_host_memory or 0):
-            candidate.failure = Failure(
-                "out_of_memory", "On all the data, this would not fit in this machine's memory."
-            )
+            candidate.failure = Failure("out_of_memory", TOO_LARGE_ON_ALL_DATA)
         return not candidate.failure
 
-    def _is_plain(self, candidate: Candidate, other: Candidate, worth: float) -> bool:
+    def _is_clear(self, candidate: Candidate, other: Candidate, factor: float) -> bool:
         ratio = self.ratio(candidate, other, alpha=0.2)
-        return bool(ratio and ratio.interval and not ratio.interval[0] < worth < ratio.interval[1])
+        return bool(ratio and ratio.interval and not ratio.interval[0] < factor < ratio.interval[1])

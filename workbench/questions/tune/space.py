@@ -38,7 +38,7 @@ def read_knobs(knobs: object) -> Knobs:
 
 class Space:
     def __init__(self, workload: WorkloadInfo, knobs: Knobs, written: Config, split: Split) -> None:
-        """`written` is the baseline as it read back."""
+        """`written` holds the knobs' values in the code as written, as its worker reported them."""
         self._workload, self._written, self._split = workload, written, split
         self._model_seconds = split.step - split.input - (split.recompiling or 0)
         self.values: dict[str, list[Any]] = {}
@@ -50,7 +50,7 @@ class Space:
                 self.values[name] = values
 
     def _own_values(self, name: str) -> list[Any]:
-        """The most promising first."""
+        """The values to try where the user gives none, the most promising first."""
         machine, written = self._workload.machine, self._written
         fused = [128, 32, 8] if self._model_seconds < 0.004 else [8, 32] if self._model_seconds < 0.03 else [4]
         values: dict[str, list[Any]] = {
@@ -71,7 +71,7 @@ class Space:
     def _promise(self, name: str) -> float:
         """The share of the step that the knob acts on."""
         split = self._split
-        if name in _INPUT_KNOBS:  # against what is left of the step once its launch is gone
+        if name in _INPUT_KNOBS:  # relative to the model's time without the launch overhead
             alone = split.input if split.input_alone is None else split.input_alone
             return min(1.0, alone / max(self._model_seconds - _LAUNCH_SECONDS, self._model_seconds / 4))
         if name == "xla" and split.recompiling:
@@ -80,29 +80,32 @@ class Space:
             return min(0.9, (_LAUNCH_SECONDS if split.overhead is None else split.overhead) / self._model_seconds)
         return split.compute / split.step / 2
 
-    def opening(self) -> list[Config]:
-        """All that seldom hurts at once, and that with each gamble. Gains of a few percent each, which a short heat
-        cannot tell from noise, show only together; and one fix often shows only after another."""
+    def first_settings(self) -> list[Config]:
+        """The settings to try first: all the knobs that seldom hurt at once, and those with each riskier knob.
+
+        Gains of a few percent each, which a few turns cannot tell from noise, show only together. And one fix often
+        shows only after another.
+        """
         first = {name: values[0] for name, values in self.values.items() if not KNOBS[name].changes_learning}
         mild = {name: first[name] for name in _MILD_KNOBS if name in first and self._promise(name) > _LEAST_PROMISE}
         if self._split.recompiling and False in self.values.get("xla", []):
             mild["xla"] = False
-        gambles = [Config(**mild, **{name: first[name]}) for name in ("xla", "threads") if name in first.keys() - mild]
+        risky = [Config(**mild, **{name: first[name]}) for name in ("xla", "threads") if name in first.keys() - mild]
         # Threads between a full cache and the model can cost more than they bring.
         lean = [changed(Config(**mild), prefetch=None, parallel_map=None)]
-        others = [*lean, *gambles] if "cache" in mild and self._promise("cache") >= 1 else [*gambles, *lean]
+        others = [*lean, *risky] if "cache" in mild and self._promise("cache") >= 1 else [*risky, *lean]
         return [config for config in dict.fromkeys([Config(**mild), *others]) if config != Config()]
 
     def neighbours(self, config: Config, learning: bool = False) -> list[Config]:
-        """One knob added or changed, among those that change learning or among the others."""
+        """`config` with one knob added or changed: a knob that changes learning if `learning`, or else another."""
         moves = [
             (rank - self._promise(name), changed(config, **{name: value}))
             for name, values in self.values.items()
             if KNOBS[name].changes_learning == learning
             for rank, value in enumerate(value for value in values if value != getattr(config, name))
         ]
-        worthwhile = [move for move in sorted(moves, key=lambda move: move[0]) if self._may_gain(move[1], config)]
-        return [neighbour for _, neighbour in worthwhile]
+        moves.sort(key=lambda move: move[0])
+        return [neighbour for _, neighbour in moves if self._may_gain(neighbour, config)]
 
     def _may_gain(self, neighbour: Config, config: Config) -> bool:
         (name, _), *_ = neighbour.to_dict().items() - config.to_dict().items()

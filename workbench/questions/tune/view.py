@@ -15,6 +15,7 @@ from workbench.views.rows import Row
 from workbench.views.section import Section, Table, trial_rows, trial_table
 from workbench.views.view import answer_view
 
+_PICTURE = "Throughput against memory for each setting, and bars of each knob's worth. The tables have the numbers."
 _METHOD = (
     "Settings raced the best so far in short heats, and losers left after three turns. The winner was then measured "
     "in fresh workers, and again without each of its knobs: a knob's worth is the speed with it over the speed without."
@@ -28,33 +29,28 @@ def _rows(record: Tuning) -> list[Row]:
 def _worth(record: Tuning) -> list[tuple[str, float, tuple[float, float] | None]]:
     assert record.best
     ranked = sorted(record.contributions.items(), key=lambda item: -item[1])
-    config = record.best.config.to_dict()
-    return [
-        (wording.setting(name, config.get(name)), gain, record.contribution_intervals.get(name))
-        for name, gain in ranked
-    ]
+    config, intervals = record.best.config.to_dict(), record.contribution_intervals
+    return [(wording.setting(name, config.get(name)), gain, intervals.get(name)) for name, gain in ranked]
 
 
 def section(record: Tuning) -> Section:
     best, tables, notes = record.best, [], []
-    words = [record.message] if record.message else []
+    words = [record.message]
     tried = wording.counted(len(record.trials), "setting")
     if best and record.baseline and best.config != Config():
         words.append(sentence.about(best, record.baseline))
-        rows = [(name, *wording.ratio(gain, interval)) for name, gain, interval in _worth(record)]
-        tables += [Table(("Knob", "Worth", "95% interval"), rows, folded="What each knob is worth")] * bool(rows)
+        if rows := [(name, *wording.ratio(gain, interval)) for name, gain, interval in _worth(record)]:
+            tables.append(Table(("Knob", "Worth", "95% interval"), rows, folded="What each knob is worth"))
         notes += [f"The winner is ahead from step {record.break_even_step:,} on."] if record.break_even_step else []
     elif best and record.status == "ok":
         words.append(f"Nothing beats the code as written: {tried} tried.")
     notes.append(f"It tried {tried} in {record.seconds:.0f} s, of a budget of {record.budget:g} s.")
     for check in record.checks:
-        notes.append(
-            f"Check of {wording.setting_name(check.config)}: {check.verdict}; {check.reason or check.message}."
-        )
+        outcome = f"{check.verdict}; {check.reason or check.message}"
+        notes.append(f"Check of {wording.setting_name(check.config)}: {outcome}.")
     tables += trial_table(_rows(record), "Every setting that was tried")
-    picture = "Throughput against memory for each setting, and bars of each knob's worth. The tables have the numbers."
-    drawable = any(trial.speedup for trial in record.trials)
-    return Section("Tuning", " ".join(words), picture * drawable, (), record.code, tables, notes, _METHOD)
+    picture = _PICTURE if any(trial.speedup for trial in record.trials) else ""
+    return Section("Tuning", " ".join(filter(None, words)), picture, (), record.code, tables, notes, _METHOD)
 
 
 def figure(record: Tuning) -> Figure:
@@ -63,9 +59,8 @@ def figure(record: Tuning) -> Figure:
     if record.best and record.contributions:
         names, gains, intervals = zip(*_worth(record), strict=True)
         notes = [wording.ratio(gain, interval)[0] for gain, interval in zip(gains, intervals, strict=True)]
-        canvas.bars(
-            axes["b"], "What each knob is worth (×)", names, [(gains, canvas.BLUE, "")], notes, intervals, slots=5
-        )
+        layers = [(gains, canvas.BLUE, "")]
+        canvas.bars(axes["b"], "What each knob is worth (×)", names, layers, notes, intervals, slots=5)
         axes["b"].axvline(1, color=canvas.GREY, linewidth=1)
     else:
         won = record.best and record.best.config != Config()
@@ -75,11 +70,8 @@ def figure(record: Tuning) -> Figure:
 
 
 def _front(axes: Axes, record: Tuning) -> None:
-    points = {
-        id(row.trial): ((row.trial.peak or 0) / 1e6, row.throughput or 0)
-        for row in _rows(record)
-        if row.trial.speedup and row.trial.peak
-    }
+    measured = [row for row in _rows(record) if row.trial.speedup and row.trial.peak]
+    points = {id(row.trial): ((row.trial.peak or 0) / 1e6, row.throughput or 0) for row in measured}
     if not points:
         canvas.nothing(axes, "Throughput against memory", "Not measured.")
         return
@@ -87,23 +79,14 @@ def _front(axes: Axes, record: Tuning) -> None:
         chosen = [points[id(t)] for t in record.trials if id(t) in points and (t.provenance == "measured") == real]
         if chosen:
             x, y = zip(*chosen, strict=True)
-            axes.scatter(
-                x,
-                y,
-                s=22,
-                edgecolors=canvas.SKY,
-                facecolors=canvas.SKY if real else "none",
-                label=name,
-            )
+            axes.scatter(x, y, s=22, edgecolors=canvas.SKY, facecolors=canvas.SKY if real else "none", label=name)
     front = [points[id(trial)] for trial in record.front]
     axes.step(*zip(*front, strict=True), where="post", color=canvas.BLUE, linewidth=1, label="front")
-    winner = [trial for trial in record.trials if trial == record.best]
-    for trials, look in (
-        ([record.baseline], {"color": canvas.GREY, "label": wording.BASELINE}),
-        (winner, {"color": canvas.BLUE, "marker": "*", "s": 150, "label": "winner"}),
-    ):
-        for trial in (trial for trial in trials if id(trial) in points):
-            axes.scatter(*points[id(trial)], zorder=3, **look)
+    if baseline := points.get(id(record.baseline)):
+        axes.scatter(*baseline, zorder=3, color=canvas.GREY, label=wording.BASELINE)
+    for trial in record.trials:
+        if trial == record.best and id(trial) in points:
+            axes.scatter(*points[id(trial)], zorder=3, color=canvas.BLUE, marker="*", s=150, label="winner")
     if record.max_memory and record.max_memory / 1e6 < 2 * max(x for x, _ in points.values()):
         axes.axvline(record.max_memory / 1e6, color=canvas.RED, linestyle="--", linewidth=1, label="max_memory")
     canvas.style(axes, "Throughput (examples/s)", "peak memory (MB)")

@@ -10,7 +10,7 @@ from workbench.capture.stages import Stage
 from workbench.compat.keras_private import batches, is_seed, shuffle_by
 from workbench.protocol.job import Job
 from workbench.questions.check.calls import CountEpoch, EpochSize, Evaluation, TrainAndEvaluate, TrainingPlan
-from workbench.questions.check.record import Basis, Point
+from workbench.questions.check.record import TRAINING_LOSS, Basis, Point
 from workbench.questions.check.worker import held_out
 from workbench.worker.feed import for_fit, steps_in
 from workbench.worker.loop import Controller
@@ -46,7 +46,7 @@ def train_and_evaluate(job: Job[Evaluation], call: TrainAndEvaluate) -> NoReturn
 
 
 def _reseed(setup: Setup, seed: int) -> None:
-    """Other orders and other dropout for each seed, and the same for both sides."""
+    """Give each seed its own data order and dropout, the same for the baseline and the candidate."""
     keras.utils.set_random_seed(seed + 1)
     shuffle_by(seed)
     for index, variable in enumerate(setup.model.variables):
@@ -55,7 +55,7 @@ def _reseed(setup: Setup, seed: int) -> None:
     numbers = iter(range(1_000, 10**9, 1_000))
 
     def reseeded(stage: Stage) -> Stage:
-        if stage.kind != "shuffle" or stage.arguments["reshuffle_each_iteration"] is False:  # that may be a split
+        if stage.kind != "shuffle" or stage.arguments["reshuffle_each_iteration"] is False:  # may be a data split
             return stage
         return stage.changed(seed=(stage.arguments["seed"] or next(numbers)) + seed + 1)
 
@@ -82,16 +82,16 @@ class _Trainer:
                 examples += 0 if epoch_ended else call_examples
                 if first or epoch_ended or examples >= stop:  # the exact count makes a GPU wait, so it is read seldom
                     examples = self.loop.mark().examples
-                if first and self.basis == "the training loss":  # the first step's loss stands for the start
+                if first and self.basis == TRAINING_LOSS:  # the first step's loss stands for the start
                     self.report(0, 0.0)
                 last = time.perf_counter()
             self.report(examples, seconds)
 
     def report(self, examples: int, seconds: float) -> None:
         self.strategy.synchronise()
-        logs = {} if self.basis == "the training loss" else self._evaluate()
-        if not examples and "loss" not in logs and self.basis != "the training loss":
-            self.basis = "the training loss"
+        logs = {} if self.basis == TRAINING_LOSS else self._evaluate()
+        if not examples and "loss" not in logs and self.basis != TRAINING_LOSS:
+            self.basis = TRAINING_LOSS
             return
         values = {name: float(v) for name, v in (logs or self.loop.logs).items() if getattr(v, "shape", ()) == ()}
         finite = {name: value for name, value in values.items() if math.isfinite(value)}
@@ -104,14 +104,9 @@ class _Trainer:
 
     def _evaluate(self) -> dict[str, Any]:
         model = self.model
-        inherited = {
-            name
-            for name in ("call", "test_step", "compute_loss")
-            if getattr(type(model), name) is getattr(keras.Model, name)
-        }
-        no_loss = (
-            model.loss is None and "compute_loss" in inherited and type(model).train_step is not keras.Model.train_step
-        )
+        methods = ("call", "train_step", "test_step", "compute_loss")
+        inherited = {name for name in methods if getattr(type(model), name) is getattr(keras.Model, name)}
+        no_loss = model.loss is None and "compute_loss" in inherited and "train_step" not in inherited
         if "test_step" in inherited and (no_loss or "call" in inherited):  # only its train_step knows its loss
             return {}
         with plain_steps(model):
