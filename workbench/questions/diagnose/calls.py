@@ -14,7 +14,7 @@ class StageCost:
     python: bool
     busy: float  # CPU seconds for each second that it ran; far below 1 if it waits
     calls: float = 1  # elements that it gives for a step
-    batched_gain: float | None = None  # for a map that does the same behind the batch stage
+    batched_gain: float | None = None  # a map's speed-up when moved after `batch`, if its results stay the same
 
 
 class Inspection(NamedTuple):

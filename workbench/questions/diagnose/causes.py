@@ -1,27 +1,28 @@
-"""From a step's split and its stages' costs to findings, each with the knobs that might mend it."""
+"""From a step's split and its stages' costs to findings, each with the knobs that might fix it."""
 
 from dataclasses import dataclass, field
 from typing import Any
 
 from workbench.questions.diagnose.calls import StageCost
 from workbench.questions.profile.record import Profile
-from workbench.results.finding import Finding, Kind
+from workbench.results.finding import Finding, Kind, Severity
 from workbench.results.step_times import LayerTime, Split, StageTime
 
 _BOUND, _COMPUTE_BOUND, _SEVERE = 1 / 3, 2 / 3, 0.5  # shares of a step
-_MATTERS = 0.25  # a stage's time, as a share of the step
+_MATTERS = 0.25  # the share of a step from which a stage is reported
 _WAITS = 0.35  # CPU seconds for each second, below which a stage mostly waits
+_COMPUTE_FIXES: list[dict[str, Any]] = [{"allocator": "pooled"}, {"xla": True}, {"precision": "mixed_float16"}]
 
 
 @dataclass(frozen=True)
 class Cause:
     finding: Finding
     fixes: list[dict[str, Any]] = field(default_factory=list)
-    at_any_speed: bool = False  # its fix mends a fault, and is offered even if it is no faster
+    at_any_speed: bool = False  # the fix corrects a fault, so it is offered even if it is no faster
 
 
 def bottleneck(split: Split) -> Kind:
-    """What a knob can mend comes first, from a third of the step on."""
+    """Input and overhead, which knobs can reduce, come before compute once either takes a third of the step."""
     launching = (split.overhead or 0) + (split.recompiling or 0)
     if max(split.input, launching) >= _BOUND * split.step:
         return "input_bound" if split.input >= launching else "overhead_bound"
@@ -52,31 +53,27 @@ def main_cause(split: Split, costs: list[StageCost], profile: Profile | None, mo
     kind = bottleneck(split)
     share = {part: (getattr(split, part) or 0) / split.step for part in ("input", "overhead", "recompiling", "compute")}
 
-    def most(part: str) -> str:
+    def can_win(part: str) -> str:
         return f"can win at most about {split.most_gain(part):.{0 if split.most_gain(part) >= 10 else 1}f}×"
 
+    fixes: list[dict[str, Any]] = []
+    severity: Severity = "info"
+    named = _named(model)
+    waits = f"Input-bound: {share['input']:.0%} of each step waits for the input"
     if kind == "input_bound" and costs:
         cost = max(costs, key=lambda cost: cost.stage.seconds or 0)
-        message = (
-            f"Input-bound: {share['input']:.0%} of each step waits for the input, most of all for {_at(cost.stage)}. "
-            f"A faster input {most('input')}."
-        )
-        severity: Any = "warning" if share["input"] >= _SEVERE else "info"
-        return Cause(
-            Finding(kind=kind, severity=severity, message=message, **_named(cost.stage)), _input_fixes(cost, cores)
-        )
-
-    fixes: list[dict[str, Any]] = []
-    named = _named(model)
-    if kind == "input_bound":
-        message = f"Input-bound: {share['input']:.0%} of each step waits for the input. A faster one {most('input')}."
+        message = f"{waits}, most of all for {_at(cost.stage)}. A faster input {can_win('input')}."
+        severity = "warning" if share["input"] >= _SEVERE else "info"
+        named, fixes = _named(cost.stage), _input_fixes(cost, cores)
+    elif kind == "input_bound":
+        message = f"{waits}. A faster one {can_win('input')}."
         fixes = [{"prefetch": "auto"}, {"steps_per_execution": 32}]
     elif kind == "overhead_bound" and share["recompiling"] > share["overhead"]:
         message = f"Overhead-bound: {share['recompiling']:.0%} of each step goes to compiling it again."
     elif kind == "overhead_bound":
         message = (
             f"Overhead-bound: {share['overhead']:.0%} of each step goes to launching it from Python. "
-            f"Fusing steps {most('overhead')}; a larger batch can win more, but changes what is learnt."
+            f"Fusing steps {can_win('overhead')}; a larger batch can win more, but changes what is learnt."
         )
         fixes = [{"steps_per_execution": 32}, {"steps_per_execution": 32, "xla": True}]
     elif kind == "compute_bound":
@@ -85,15 +82,12 @@ def main_cause(split: Split, costs: list[StageCost], profile: Profile | None, mo
             named = _named(part)
             what = _at(part) if part.type else f"the {part.name}"
             message += f", and {what} takes {part.seconds / profile.model_seconds:.0%} of that"
-        message += f". A faster input {most('input')}."
+        message += f". A faster input {can_win('input')}."
     else:
         parts = ", ".join(f"{share[part]:.0%} {part}" for part in ("compute", "input", "overhead"))
         message = f"Balanced: a step is {parts}, so no one fix wins much."
         fixes = [{"steps_per_execution": 32, "prefetch": "auto"}, *_COMPUTE_FIXES[:2]]
-    return Cause(Finding(kind=kind, severity="info", message=message, **named), fixes)
-
-
-_COMPUTE_FIXES: list[dict[str, Any]] = [{"allocator": "pooled"}, {"xla": True}, {"precision": "mixed_float16"}]
+    return Cause(Finding(kind=kind, severity=severity, message=message, **named), fixes)
 
 
 def _costliest(profile: Profile, model: LayerTime) -> LayerTime | None:
@@ -106,8 +100,8 @@ def _costliest(profile: Profile, model: LayerTime) -> LayerTime | None:
 
 
 def stage_causes(split: Split, costs: list[StageCost], cores: int) -> list[Cause]:
-    """They are warnings only where the model waits for its input."""
-    severity: Any = "warning" if split.input >= _SEVERE * split.step else "info"
+    """Findings about costly stages. They are warnings only if half of the step waits for the input."""
+    severity: Severity = "warning" if split.input >= _SEVERE * split.step else "info"
     causes = []
     for cost in costs:
         stage, seconds = cost.stage, cost.stage.seconds or 0
@@ -126,10 +120,8 @@ def stage_causes(split: Split, costs: list[StageCost], cores: int) -> list[Cause
             change = f"# Write `{stage.name}` with TensorFlow's operations, or run it once before training."
             finding = Finding(kind="python_map", message=message, change=change, **common)
             causes.append(Cause(finding, _input_fixes(cost, cores)[:2]))
-        if cost.batched_gain and cost.batched_gain >= 2:
-            message = (
-                f"{takes}, one example at a time. On whole batches it does the same {cost.batched_gain:.2g}× as fast."
-            )
+        if (gain := cost.batched_gain) and gain >= 2:
+            message = f"{takes}, one example at a time. On whole batches it does the same {gain:.2g}× as fast."
             change = f".batch({cost.calls:.0f}).map({stage.name})"
             causes.append(Cause(Finding(kind="unvectorized_map", message=message, change=change, **common)))
     return causes

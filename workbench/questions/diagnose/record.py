@@ -11,7 +11,7 @@ from workbench.results.trial import Trial
 
 @dataclass(frozen=True, kw_only=True)
 class Watched:
-    """How far `debug` trained. The series hold steps and their finite values."""
+    """How far `debug` trained. `loss` and `gradient_norm` hold pairs of a step and its value, where that is finite."""
 
     steps: int
     examples: int
@@ -26,20 +26,42 @@ class MemoryTrend:
     grows: bool
     per_step: float  # bytes
     interval: tuple[float, float]  # 95%
-    smallest: float  # the least bytes for each step that would have shown
+    smallest: float  # the least growth, in bytes for each step, that would have been detected
     seconds_left: float | None  # until the machine's memory runs out
 
 
 @dataclass(frozen=True, kw_only=True)
 class Diagnosis(Answer):
-    """What `diagnose` or `debug` found."""
+    """What `Workbench.diagnose` and `Workbench.debug` return: the causes that were found, with their fixes.
+
+    Attributes:
+        findings: A `Finding` for each cause. After `diagnose`, the first says what limits a step.
+        split: From `diagnose`: the seconds of a `step`, split into `input`, `overhead`, `recompiling` and `compute`.
+        stages: From `diagnose`: the seconds that each stage of the input takes for a batch, when it runs alone.
+        baseline: From `diagnose`: the `Trial` of the setting that was examined, which is in `config`.
+        trials: From `diagnose`: a `Trial` of every fix that was tried, against the baseline.
+        watched: From `debug`: the steps, examples and epochs that it trained, with the loss and the gradient norm.
+        memory: From `debug`: whether memory grows during training, and by how many bytes for each step.
+        batch: From `debug`: the batch at which it found its fault, as NumPy arrays, or None. It is never saved.
+        kind: "diagnosis" or "debug", its name in a results file.
+        status, message: "ok", or else how the run ended, with the cause and the remedy.
+        notes, warnings: What to know before trusting the numbers.
+        details: The worker's traceback and log after a failure. It is never saved.
+
+    Example:
+        ```python
+        diagnosis = bench.diagnose()
+        for finding in diagnosis.findings:
+            print(finding.kind, finding.fix)
+        ```
+    """
 
     kind: Literal["diagnosis", "debug"] = field(default="diagnosis", repr=False)
     findings: list[Finding] = field(default_factory=list)
     split: Split | None = None
-    stages: list[StageTime] = field(default_factory=list)  # each run alone
-    baseline: Trial | None = None  # of the Config that was examined
-    trials: list[Trial] = field(default_factory=list)  # every fix that was tried, against the baseline
+    stages: list[StageTime] = field(default_factory=list)
+    baseline: Trial | None = None
+    trials: list[Trial] = field(default_factory=list)
     watched: Watched | None = None
     memory: MemoryTrend | None = None
 

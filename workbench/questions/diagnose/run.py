@@ -23,8 +23,8 @@ from workbench.results.trial import Trial
 from workbench.runner import memory
 
 _ROUNDS = 6
-_PATIENCE = 5.0  # seconds after which a close call between fixes gets no further look
-_MENDS = {"recompiling": {"xla": False}, "cache_after_random": {"cache": False}}
+_PATIENCE = 5.0  # seconds after which a close call between fixes gets no further interim test
+_FAULT_FIXES = {"recompiling": [{"xla": False}], "cache_after_random": [{"cache": False}]}
 
 
 def diagnose_task(workload: WorkloadInfo, config: Config | None, timeout: float = TIMEOUT) -> Task[Diagnosis]:
@@ -46,12 +46,9 @@ def diagnose(options: RunOptions, on_progress: OnProgress) -> Diagnosis:
         if split is None:
             return []
         cores = options.workload.machine.cores
-        mendable = [Cause(f, [_MENDS[f.kind]] if f.kind in _MENDS else [], at_any_speed=True) for f in faults]
-        return [
-            causes.main_cause(split, costs, layers, model, cores),
-            *causes.stage_causes(split, costs, cores),
-            *mendable,
-        ]
+        main = causes.main_cause(split, costs, layers, model, cores)
+        of_faults = [Cause(fault, _FAULT_FIXES.get(fault.kind, []), at_any_speed=True) for fault in faults]
+        return [main, *causes.stage_causes(split, costs, cores), *of_faults]
 
     def fixes(cause: Cause) -> list[Config]:
         configs = (_applied(fix, options, whole.readback.effective) for fix in cause.fixes)
@@ -71,27 +68,22 @@ def diagnose(options: RunOptions, on_progress: OnProgress) -> Diagnosis:
             unfused = context.changed(config=changed(options.config, xla=False))
             layers = profile(unfused, context.within("profiling the layers", 0.5), logdir=None)
             context.stop_if_cancelled()
-            context.notes += [f"No layer is named. {layers.message}"] * (layers.status != "ok")
+            if layers.status != "ok":
+                context.notes.append(f"No layer is named. {layers.message}")
         whole.stop(keep_warm=True)
         if configs := list(dict.fromkeys(config for cause in found() for config in fixes(cause))):
-            tried = compare(context.changed(configs=configs), context.within("measuring fixes", 1), _PATIENCE)
-            trials = dict(zip(configs, tried.trials, strict=True))
-            baseline = tried.baseline if tried.baseline.status == "ok" else baseline
-            context.warnings += tried.warnings
+            compared = compare(context.changed(configs=configs), context.within("measuring fixes", 1), _PATIENCE)
+            trials = dict(zip(configs, compared.trials, strict=True))
+            baseline = compared.baseline if compared.baseline.status == "ok" else baseline
+            context.warnings += compared.warnings
             context.stop_if_cancelled()
     if (failure := context.failure) and failure.status == "failed" and not failure.is_internal_error:
         context.failure = failure.reworded(f"{failure.message} Run debug to learn more.")
-    findings = [
-        _with_fix(cause, [trials[fix] for fix in fixes(cause) if fix in trials], options.config) for cause in found()
-    ]
-    return Diagnosis(
-        **context.answer(),
-        findings=findings,
-        split=split,
-        stages=[cost.stage for cost in costs],
-        baseline=baseline,
-        trials=list(trials.values()),
-    )
+    findings = [_with_fix(c, [trials[fix] for fix in fixes(c) if fix in trials], options.config) for c in found()]
+    stages = [cost.stage for cost in costs]
+    measured = list(trials.values())
+    fields = context.answer()
+    return Diagnosis(**fields, findings=findings, split=split, stages=stages, baseline=baseline, trials=measured)
 
 
 def _applied(fix: dict[str, Any], options: RunOptions, effective: Config) -> Config:
@@ -106,32 +98,29 @@ def _applied(fix: dict[str, Any], options: RunOptions, effective: Config) -> Con
 
 
 def _with_fix(cause: Cause, trials: list[Trial], examined: Config) -> Finding:
-    def new(trial: Trial) -> dict[str, Any]:
+    def new_knobs(trial: Trial) -> dict[str, Any]:
         return {name: value for name, value in trial.config.to_dict().items() if value != getattr(examined, name)}
 
-    def said(trial: Trial) -> str:
-        knobs = " with ".join(f"{name}={value!r}".replace("'", '"') for name, value in new(trial).items())
+    def described(trial: Trial) -> str:
+        knobs = " with ".join(f"{name}={value!r}".replace("'", '"') for name, value in new_knobs(trial).items())
         assert trial.speedup
         digits = 2 if trial.speedup < 1.5 else 1 if trial.speedup < 10 else 0
         spread = f" ({trial.interval[0]:.{digits}f} to {trial.interval[1]:.{digits}f})" if trial.interval else ""
-        later = " from the second epoch on" * bool(new(trial).get("cache"))
-        later += "" if memory.holds(trial.peak_host_memory or 0) else ", but would not fit in memory on all the data"
-        learning = ", and changes what is learnt" * any(KNOBS[name].changes_learning for name in new(trial))
-        return f"{knobs} measured {trial.speedup:.{digits}f}×{spread}{later}{learning * (trial.verdict == 'faster')}"
+        text = f"{knobs} measured {trial.speedup:.{digits}f}×{spread}"
+        text += " from the second epoch on" if new_knobs(trial).get("cache") else ""
+        text += "" if memory.holds(trial.peak_host_memory or 0) else ", but would not fit in memory on all the data"
+        changes_learning = any(KNOBS[name].changes_learning for name in new_knobs(trial))
+        return f"{text}, and changes what is learnt" if changes_learning and trial.verdict == "faster" else text
 
-    measured = [t for t in trials if t.status == "ok" and t.speedup and not new(t).keys() <= t.ignored.keys()]
+    measured = [t for t in trials if t.status == "ok" and t.speedup and not new_knobs(t).keys() <= t.ignored.keys()]
     measured.sort(key=lambda trial: -(trial.speedup or 0))
     offered = [trial for trial in measured if trial.verdict == "faster" or cause.at_any_speed]
     offered = [trial for trial in offered if memory.holds(trial.peak_host_memory or 0)]
     best = next(iter(offered), None)
-    # A fix that brings more knobs must earn them.
-    simpler = [
-        t
-        for t in offered
-        if best and len(new(t)) < len(new(best)) and t.interval and t.interval[1] > (best.speedup or 0)
-    ]
-    best = next(iter(simpler), best)
-    words = [f"{said(trial)}." for trial in sorted(measured, key=lambda trial: trial is not best)]
+    if best:  # prefer a fix with fewer knobs, unless it is clearly slower
+        simpler = [trial for trial in offered if len(new_knobs(trial)) < len(new_knobs(best))]
+        best = next((trial for trial in simpler if trial.interval and trial.interval[1] > (best.speedup or 0)), best)
+    words = [f"{described(trial)}." for trial in sorted(measured, key=lambda trial: trial is not best)]
     if measured and not best:
         words.append("No knob was shown to help.")
     message = " ".join([cause.finding.message, *words])

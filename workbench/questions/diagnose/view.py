@@ -18,21 +18,17 @@ _PARTS = {
     "compute": ("the model's work", canvas.BLUE),
 }
 _LIMITS = {"input_bound": "input", "compute_bound": "compute", "overhead_bound": "overhead", "balanced": "balanced"}
+_PICTURE = "Bars of the time of each part of a step, and of each fix's speed-up. The tables have the same numbers."
 _METHOD = (
     "The real step took turns with three experiments: the input alone, the model on batches held in memory, and the "
     "same with fused steps. The differences are the parts. Each fix was measured like any other setting."
 )
 
 
-def _parts(split: Split) -> list[tuple[str, float | None, str]]:
-    """Each part's name, its seconds, and the most that removing it would win."""
-    found = []
-    for part, (label, _) in _PARTS.items():
-        seconds = getattr(split, part)
-        if part != "recompiling" or seconds:
-            gain = f"{split.most_gain(part):.{0 if split.most_gain(part) >= 10 else 1}f}×"
-            found.append((label, seconds, gain))
-    return found
+def _parts(split: Split) -> list[tuple[str, str, float | None, float]]:
+    """Each part's label, its colour, its seconds, and the most that removing it would win."""
+    shown = [part for part in _PARTS if part != "recompiling" or split.recompiling]
+    return [(*_PARTS[part], getattr(split, part), split.most_gain(part)) for part in shown]
 
 
 def _shown(seconds: float | None) -> str:
@@ -42,24 +38,21 @@ def _shown(seconds: float | None) -> str:
 def section(record: Diagnosis) -> Section:
     split, tables = record.split, []
     if split:
-        rows = [
-            (label, _shown(seconds), f"{seconds / split.step:.0%}" if seconds else "–", gain if seconds else "–")
-            for label, seconds, gain in _parts(split)
-        ]
+        rows = []
+        for label, _, seconds, gain in _parts(split):
+            numbers = (f"{seconds / split.step:.0%}", f"{gain:.{0 if gain >= 10 else 1}f}×") if seconds else ("–", "–")
+            rows.append((label, _shown(seconds), *numbers))
         tables.append(Table(("Part of a step", "Time", "Share", "Most to win"), rows, folded="The parts of a step"))
     if record.stages:
         stages = [(wording.stage(stage), stage.place, _shown(stage.seconds)) for stage in record.stages]
         tables.append(Table(("Stage", "Where", "Alone, for a batch"), stages, folded="The stages of the input"))
     tables += trial_table(trial_rows(record.baseline, record.trials, record.config), "The fixes that were tried")
-    warnings = sum(finding.severity != "info" for finding in record.findings)
+    warnings = wording.counted(sum(finding.severity != "info" for finding in record.findings), "warning")
     sentence = record.message
     if split and record.findings and not sentence:
         kind = record.findings[0].kind.replace("_", "-")
-        sentence = (
-            f"A step takes {wording.milliseconds(split.step)} and is {kind}; {wording.counted(warnings, 'warning')}."
-        )
-    picture = "Bars of the time of each part of a step, and of each fix's speed-up. The tables have the same numbers."
-    return Section("Diagnosis", sentence, picture * bool(split), record.findings, tables=tables, method=_METHOD)
+        sentence = f"A step takes {wording.milliseconds(split.step)} and is {kind}; {warnings}."
+    return Section("Diagnosis", sentence, _PICTURE if split else "", record.findings, tables=tables, method=_METHOD)
 
 
 def figure(record: Diagnosis) -> Figure:
@@ -67,25 +60,20 @@ def figure(record: Diagnosis) -> Figure:
     slots = max(4, len(rows))
     drawn, axes = canvas.picture(0.7 + 0.36 * slots, "ab")
     if split := record.split:
-        parts = _parts(split)
-        colours = [colour for label, colour in _PARTS.values() if label in {part[0] for part in parts}]
-        notes = [f"{seconds / split.step:.0%}" if seconds else _shown(seconds) for _, seconds, _ in parts]
-        values = [(seconds or 0) * 1000 for _, seconds, _ in parts]
-        canvas.bars(axes["a"], "A step (ms)", [part[0] for part in parts], [(values, colours, "")], notes, slots=slots)
+        labels, colours, times, _ = zip(*_parts(split), strict=True)
+        notes = [f"{seconds / split.step:.0%}" if seconds else _shown(seconds) for seconds in times]
+        values = [(seconds or 0) * 1000 for seconds in times]
+        canvas.bars(axes["a"], "A step (ms)", labels, [(values, colours, "")], notes, slots=slots)
     else:
         canvas.nothing(axes["a"], "A step", "Not measured.")
     if len(rows) < 2:
         canvas.nothing(axes["b"], "Fixes", "No knob was tried.")
         return drawn
-    colours = list(map(plots.colour_of, rows))
-    notes = [
-        " ".join([wording.ratio(r.trial.speedup or 1, r.trial.interval)[0], *r.tags]) * (not r.is_baseline)
-        for r in rows
-    ]
-    layers = [([row.trial.speedup or 0 for row in rows], colours, "")]
-    canvas.bars(
-        axes["b"], "Speed-up (×)", [r.label for r in rows], layers, notes, [r.trial.interval for r in rows], slots
-    )
+    speedups, intervals = [row.trial.speedup or 0 for row in rows], [row.trial.interval for row in rows]
+    ratios = [wording.ratio(speedup, interval)[0] for speedup, interval in zip(speedups, intervals, strict=True)]
+    notes = ["" if row.is_baseline else " ".join([ratio, *row.tags]) for row, ratio in zip(rows, ratios, strict=True)]
+    layers = [(speedups, list(map(plots.colour_of, rows)), "")]
+    canvas.bars(axes["b"], "Speed-up (×)", [row.label for row in rows], layers, notes, intervals, slots)
     return drawn
 
 

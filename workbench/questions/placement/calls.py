@@ -20,7 +20,7 @@ class ReadPartitions(EntryPoint[Partitions]):
 class ChainLink(NamedTuple):
     name: str
     layers: list[str]  # the layer itself, and those that it is made of
-    crossing: int  # the bytes that would cross a cut behind it
+    crossing: int  # the bytes that would cross a cut after it
 
 
 class ListLayers(EntryPoint[list[ChainLink]]):

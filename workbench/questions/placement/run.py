@@ -17,8 +17,8 @@ from workbench.questions.placement.calls import ListLayers, ReadPartitions
 from workbench.questions.placement.record import Placement
 from workbench.questions.profile.run import profile
 
-_SLACK = 0.1  # of a device's share of the time, by which a cut may move to where less crosses
-_PATIENCE = 5.0  # seconds for close calls
+_SLACK = 0.1  # a device may get this much of an even share in extra time, if less data then crosses the cuts
+_PATIENCE = 5.0  # seconds after which a close call gets no further interim test
 
 
 def placement_task(
@@ -45,9 +45,8 @@ def placement(options: RunOptions, on_progress: OnProgress, devices: list[str]) 
         plain = _on_one_device(context)
         if len(devices) > 1:
             fields |= _suggest(context, plain, devices)
-        configs = [
-            config for config in dict.fromkeys([options.config, fields.get("suggestion")]) if config and config != plain
-        ]
+        distinct = dict.fromkeys([options.config, fields.get("suggestion")])
+        configs = [config for config in distinct if config and config != plain]
         timed = compare(context.changed(config=plain, configs=configs), context.within("timing", 1), _PATIENCE)
         context.warnings += timed.warnings
         fields |= {"baseline": timed.baseline, "trials": timed.trials}
@@ -64,28 +63,21 @@ def _on_one_device(context: RunContext) -> Config:
 def _suggest(context: RunContext, plain: Config, devices: list[str]) -> dict[str, Any]:
     chain = context.ask(ListLayers(), plain)
     timing = changed(plain, xla=False)
-    seen = profile(context.changed(config=timing), context.within("timing the layers", 0.5), None)
+    profiled = profile(context.changed(config=timing), context.within("timing the layers", 0.5), None)
     context.stop_if_cancelled()
-    times = {layer.name: layer.seconds for layer in seen.layers}
-    costs = [sum(times.get(part, 0) for part in parts) for _, parts, _ in chain]
+    times = {layer.name: layer.seconds for layer in profiled.layers}
+    costs = [sum(times.get(name, 0) for name in link.layers) for link in chain]
     if len(chain) < len(devices) or not sum(costs):
         context.notes.append(f"There is no suggestion: it takes {len(devices)} layers whose time can be measured.")
         return {}
-    ends = balanced_cuts(costs, [crossing for _, _, crossing in chain], len(devices))
-    spans = dict(zip(devices, itertools.pairwise([0, *ends]), strict=True))
-    pins = {
-        name: device
-        for device, (start, end) in spans.items()
-        for name, _, _ in chain[start:end]
-        if device != devices[0]
-    }
+    ends = balanced_cuts(costs, [link.crossing for link in chain], len(devices))
+    spans = {device: slice(*span) for device, span in zip(devices, itertools.pairwise([0, *ends]), strict=True)}
+    pins = {link.name: device for device in devices[1:] for link in chain[spans[device]]}
     suggestion = changed(plain, pins=pins, xla=None, device=devices[0] if plain.device else None)
     transfers = context.ask(ReadPartitions(), suggestion).transfers
-    return {
-        "suggestion": suggestion,
-        "suggested_shares": {device: sum(costs[start:end]) / sum(costs) for device, (start, end) in spans.items()},
-        "suggested_bytes": sum(transfer.bytes or 0 for transfer in transfers),
-    }
+    shares = {device: sum(costs[span]) / sum(costs) for device, span in spans.items()}
+    crossing = sum(transfer.bytes or 0 for transfer in transfers)
+    return {"suggestion": suggestion, "suggested_shares": shares, "suggested_bytes": crossing}
 
 
 def balanced_cuts(costs: list[float], crossing: list[int], parts: int) -> list[int]:
@@ -103,7 +95,7 @@ def balanced_cuts(costs: list[float], crossing: list[int], parts: int) -> list[i
             for start, (crossed, ends) in best.items():
                 for end in range(start + 1, count + 1):
                     if sums[end] - sums[start] <= limit:
-                        option = (crossed + crossing[end - 1] * (end < count), [*ends, end])
+                        option = (crossed + (crossing[end - 1] if end < count else 0), [*ends, end])
                         reached[end] = min(option, reached.get(end, option))
             best = reached
         return best.get(count)

@@ -12,14 +12,17 @@ from matplotlib.figure import Figure
 from matplotlib.patches import FancyArrowPatch, Rectangle
 
 from workbench.config import Config
-from workbench.questions.placement.record import DeviceLoad, Placement
+from workbench.questions.placement.record import DeviceLoad, Placement, Transfer
 from workbench.views import canvas, plots, wording
 from workbench.views.quiz import QuizItem, which_range
 from workbench.views.rows import Row
 from workbench.views.section import Section, Table, trial_rows, trial_table
 from workbench.views.view import answer_view
 
-_LISTED, _DRAWN = 20, 5
+_LISTED, _DRAWN = 20, 5  # the most transfers in the table, and the most devices in the picture
+_HEADING: dict[str, Any] = {"ha": "center", "va": "center", "weight": "bold", "size": 9, "color": canvas.INK}
+_ARROWHEAD: dict[str, Any] = {"arrowstyle": "-|>", "mutation_scale": 12, "shrinkA": 0, "shrinkB": 0}
+_PICTURE = "The devices as boxes, with arrows for what crosses, and bars of step times. The tables have the numbers."
 _METHOD = (
     "One real step ran, and TensorFlow handed over the graphs into which it had cut that step. Bytes come from the "
     "shapes of the tensors on their Send and collective operations. The suggestion balances the profiler's time for "
@@ -34,15 +37,18 @@ def _rows(record: Placement) -> list[Row]:
     return [dataclasses.replace(row, label="suggested split") if id(row) in suggested else row for row in rows]
 
 
+def _cells(transfer: Transfer) -> tuple[str, ...]:
+    size = "–" if transfer.bytes is None else wording.size(transfer.bytes)
+    return transfer.tensor, transfer.source, transfer.target, transfer.collective or "Send/Recv", size
+
+
 def section(record: Placement) -> Section:
-    words, notes, tables = [record.message] * bool(record.message), [], []
+    words, notes, tables = [record.message], [], []
     if record.devices and not record.transfers:
         words.append(f"The whole step runs on {record.devices[0].name}, and nothing crosses between devices.")
     elif record.devices:
-        words.append(
-            f"The step runs on {wording.counted(len(record.devices), 'device')}, and "
-            f"{wording.size(record.bytes_per_step)} cross in {wording.counted(len(record.transfers), 'transfer')}."
-        )
+        sent = f"{wording.size(record.bytes_per_step)} cross in {wording.counted(len(record.transfers), 'transfer')}"
+        words.append(f"The step runs on {wording.counted(len(record.devices), 'device')}, and {sent}.")
     for fallback in record.fallbacks:
         count = wording.counted(len(fallback.operations), "operation")
         words.append(f"Soft placement moved {count} from {fallback.asked} to {fallback.given}.")
@@ -57,16 +63,7 @@ def section(record: Placement) -> Section:
         tables.append(Table(("Device", "Operations", "Variables", "Their size"), rows, layers))
     tables += trial_table(_rows(record))
     if record.transfers:
-        edges = [
-            (
-                t.tensor,
-                t.source,
-                t.target,
-                t.collective or "Send/Recv",
-                "–" if t.bytes is None else wording.size(t.bytes),
-            )
-            for t in record.transfers[:_LISTED]
-        ]
+        edges = list(map(_cells, record.transfers[:_LISTED]))
         tables.append(Table(("Tensor", "From", "To", "By", "Size"), edges, folded="The largest transfers"))
     code = ""
     if record.suggestion:
@@ -74,8 +71,8 @@ def section(record: Placement) -> Section:
         crossing = wording.size(record.suggested_bytes or 0)
         notes.append(f"The suggested split puts, of the layers' time, {shares}; {crossing} cross in a step.")
         code = f"suggested = wb.{record.suggestion!r}"
-    picture = "The devices as boxes, with arrows for what crosses, and bars of step times. The tables have the numbers."
-    return Section("Placement", " ".join(words), picture * bool(record.devices), (), code, tables, notes, _METHOD)
+    picture = _PICTURE if record.devices else ""
+    return Section("Placement", " ".join(filter(None, words)), picture, (), code, tables, notes, _METHOD)
 
 
 def figure(record: Placement) -> Figure:
@@ -91,14 +88,8 @@ def figure(record: Placement) -> Figure:
     steps = [1000 * (row.trial.effective.batch_size or 1) / (row.throughput or 1) for row in rows]
     if rows:
         notes = [" ".join([wording.rate(step), *row.tags]) for step, row in zip(steps, rows, strict=True)]
-        canvas.bars(
-            axes["b"],
-            "A step (ms)",
-            [row.label for row in rows],
-            [(steps, list(map(plots.colour_of, rows)), "")],
-            notes,
-            slots=3,
-        )
+        layers = [(steps, list(map(plots.colour_of, rows)), "")]
+        canvas.bars(axes["b"], "A step (ms)", [row.label for row in rows], layers, notes, slots=3)
     else:
         canvas.nothing(axes["b"], "A step", "Not measured.")
     return drawn
@@ -110,26 +101,9 @@ def _boxes(axes: Axes, names: list[str], loads: dict[str, DeviceLoad]) -> None:
     axes.set_title("Operations on each device, and what crosses in a step", loc="left", fontsize=10, color=canvas.INK)
     width = 84 // max(2, len(names))
     for place, name in enumerate(names):
-        axes.add_patch(
-            Rectangle(
-                (place - 0.42, -0.5),
-                0.84,
-                1,
-                facecolor="#eef5fa" if name in loads else "#f3f3f3",
-                edgecolor=canvas.GREY,
-            )
-        )
-        axes.text(
-            place,
-            0.37,
-            canvas.printable(name),
-            ha="center",
-            va="center",
-            weight="bold",
-            size=9,
-            color=canvas.INK,
-            parse_math=False,
-        )
+        fill = "#eef5fa" if name in loads else "#f3f3f3"
+        axes.add_patch(Rectangle((place - 0.42, -0.5), 0.84, 1, facecolor=fill, edgecolor=canvas.GREY))
+        axes.text(place, 0.37, canvas.printable(name), parse_math=False, **_HEADING)
         if load := loads.get(name):
             held = f"{wording.size(sum(load.variables.values()))} of variables"
             layers = textwrap.fill(", ".join(load.layers), width, max_lines=3, placeholder="…")
@@ -147,24 +121,9 @@ def _arrows(axes: Axes, names: list[str], edges: dict[tuple[str, str], list[int]
             left, right = start + side * (0 if far else 0.15), end - side * (0 if far else 0.15)
             style: dict[str, Any] = {"color": canvas.BLUE, "linewidth": 1 + 2.5 * sum(sizes) / most}
             axes.plot([left, left, right], [side * 0.5, level, level], **style)
-            axes.add_patch(
-                FancyArrowPatch(
-                    (right, level),
-                    (right, side * 0.5),
-                    arrowstyle="-|>",
-                    mutation_scale=12,
-                    shrinkA=0,
-                    shrinkB=0,
-                    **style,
-                )
-            )
-            canvas.write(
-                axes,
-                (left + right) / 2,
-                level + side * 0.11,
-                f"{wording.size(sum(sizes))} in {wording.counted(len(sizes), 'transfer')}",
-                "center",
-            )
+            axes.add_patch(FancyArrowPatch((right, level), (right, side * 0.5), **_ARROWHEAD, **style))
+            label = f"{wording.size(sum(sizes))} in {wording.counted(len(sizes), 'transfer')}"
+            canvas.write(axes, (left + right) / 2, level + side * 0.11, label, "center")
 
 
 def frame(record: Placement) -> pd.DataFrame:
@@ -172,12 +131,10 @@ def frame(record: Placement) -> pd.DataFrame:
     for device in record.devices:
         rows += [("operation", name, device.name, None, count, None) for name, count in device.operations.items()]
         rows += [("variable", name, device.name, None, 1, size) for name, size in device.variables.items()]
-    rows += [
-        ("collective" if t.collective else "send", t.tensor, t.source, t.target, 1, t.bytes) for t in record.transfers
-    ]
-    rows += [
-        ("fallback", name, moved.asked, moved.given, 1, None) for moved in record.fallbacks for name in moved.operations
-    ]
+    for sent in record.transfers:
+        rows.append(("collective" if sent.collective else "send", sent.tensor, sent.source, sent.target, 1, sent.bytes))
+    for moved in record.fallbacks:
+        rows += [("fallback", name, moved.asked, moved.given, 1, None) for name in moved.operations]
     return pd.DataFrame(rows, columns=["kind", "name", "device", "to", "count", "bytes"])
 
 

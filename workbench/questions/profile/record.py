@@ -11,18 +11,46 @@ Lane = Literal["step", "input", "forward", "backward", "optimizer", "other"]
 
 @dataclass(frozen=True, kw_only=True)
 class Profile(Answer):
-    """Times of operations are summed over threads, so together they can exceed the step."""
+    """What `Workbench.profile` returns: the profiler's time for each layer and each stage of the input.
+
+    Times are seconds for one step, and None where the profiler saw nothing. Times of operations are summed over
+    threads, so together they can exceed the step.
+
+    Attributes:
+        layers: Each layer's `forward` and `backward` seconds, in the model's order.
+        stages: The `seconds` of each stage of the input, from the source on.
+        loss: The seconds of the loss and the metrics.
+        optimizer: The seconds of the optimizer.
+        unassigned: The seconds of operations that belong to none of these. Under XLA that can be much of the step.
+        model_seconds: The seconds of the layers, the loss, the optimizer and the unassigned operations together.
+        steps: The number of steps that were traced.
+        step_seconds: The seconds that a step takes without the profiler.
+        overhead: How much longer the profiler made a step: 0.2 is 20%.
+        timeline: Spans of a few steps, as start and length in seconds, under "step", "input", "forward",
+            "backward", "optimizer" and "other".
+        logdir: The folder that holds the trace for TensorBoard, or None if there is no trace.
+        kind: "profile", its name in a results file.
+        status, message: "ok", or else how the run ended, with the cause and the remedy.
+        notes, warnings: What to know before trusting the numbers.
+        details: The worker's traceback and log after a failure. It is never saved.
+
+    Example:
+        ```python
+        profile = bench.profile(logdir="logs/")
+        print({layer.name: layer.seconds for layer in profile.layers})
+        ```
+    """
 
     kind: Literal["profile"] = field(default="profile", repr=False)
-    layers: list[LayerTime] = field(default_factory=list)  # in the model's order
-    stages: list[StageTime] = field(default_factory=list)  # from the source on
-    loss: float | None = None  # with the metrics
+    layers: list[LayerTime] = field(default_factory=list)
+    stages: list[StageTime] = field(default_factory=list)
+    loss: float | None = None
     optimizer: float | None = None
     unassigned: float | None = None
     steps: int = 0
-    step_seconds: float | None = None  # without the profiler
-    overhead: float | None = None  # 0.2 if the profiler made a step 20% longer
-    timeline: dict[Lane, list[tuple[float, float]]] = field(default_factory=dict, repr=False)  # start and length
+    step_seconds: float | None = None
+    overhead: float | None = None
+    timeline: dict[Lane, list[tuple[float, float]]] = field(default_factory=dict, repr=False)
     logdir: str | None = None
 
     @property

@@ -29,8 +29,8 @@ def profile(options: RunOptions, on_progress: OnProgress, logdir: Path | None) -
     with context.running():
         context.tell("profiling", 0.1)
         client = context.start(ProfileSteps(logdir))
-        while (learnt := client.receive()) is not None:
-            context.notes += learnt.pop("notes", [])
-            fields |= learnt
+        while (received := client.receive()) is not None:
+            context.notes += received.pop("notes", [])
+            fields |= received
             context.tell("reading the trace", 0.8)
     return Profile(**context.answer(), **fields, logdir=str(logdir) if logdir and fields else None)

@@ -5,6 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from workbench.questions.profile.record import Profile
+from workbench.results.step_times import LayerTime
 from workbench.views import canvas, wording
 from workbench.views.quiz import QuizItem
 from workbench.views.section import Section, Table
@@ -18,6 +19,7 @@ _LANES = {
     "optimizer": canvas.GREEN,
     "other": canvas.GREY,
 }
+_PICTURE = "Bars of the time of each layer and stage, and a timeline of a few steps. The tables have the numbers."
 _METHOD = (
     "TensorFlow's profiler traced a few steps after warm-up, in a burst of its own. Times are those of operations, "
     "summed over threads, so together they can exceed the step."
@@ -32,9 +34,14 @@ def _time(seconds: float | None) -> str:
     return wording.milliseconds(seconds) if seconds else "–"
 
 
+def _cells(layer: LayerTime, total: float) -> tuple[str, ...]:
+    times = map(_time, (layer.forward, layer.backward, layer.seconds))
+    return f"{layer.name} ({layer.type})", layer.place, *times, f"{layer.seconds / total:.0%}" if layer.seconds else "–"
+
+
 def section(record: Profile) -> Section:
     total, tables, notes = record.model_seconds, [], []
-    sentences = [record.message] if record.message else []
+    sentences = [record.message]
     if record.step_seconds and record.overhead is not None:
         sentences.append(f"A step takes {wording.milliseconds(record.step_seconds)}.")
         cost = f"made a step {record.overhead:.0%} longer" if record.overhead >= 0.01 else "cost less than the noise"
@@ -47,35 +54,26 @@ def section(record: Profile) -> Section:
             sentences.append(f"Of the model's operations, {most[0]} takes the most: {most[1] / total:.0%}.")
         if (record.unassigned or 0) > total / 4:
             sentences.append(f"{(record.unassigned or 0) / total:.0%} could not be assigned.")
-        rows = [
-            (
-                f"{x.name} ({x.type})",
-                x.place,
-                _time(x.forward),
-                _time(x.backward),
-                _time(x.seconds),
-                f"{x.seconds / total:.0%}" if x.seconds else "–",
-            )
-            for x in ranked[:_LISTED]
-        ]
+        rows = [_cells(layer, total) for layer in ranked[:_LISTED]]
         rows += [(name, "", "", "", _time(s), f"{s / total:.0%}" if s else "–") for name, s in _others(record).items()]
         tables.append(Table(("Layer", "Where", "Forward", "Backward", "For a step", "Share"), rows, folded="Layers"))
-        notes += [f"The table has the {_LISTED} costliest layers; to_frame() has all."] * (len(ranked) > _LISTED)
+        if len(ranked) > _LISTED:
+            notes.append(f"The table has the {_LISTED} costliest layers; to_frame() has all.")
     if record.stages:
         stages = [(wording.stage(stage), stage.place, _time(stage.seconds)) for stage in record.stages]
         tables.append(Table(("Stage", "Where", "For a step"), stages, folded="Stages"))
-    notes += [f"The trace is in {record.logdir}."] * bool(record.logdir)
-    picture = "Bars of the time of each layer and stage, and a timeline of a few steps. The tables have the numbers."
-    return Section("Profile", " ".join(sentences), picture * bool(total), tables=tables, notes=notes, method=_METHOD)
+    if record.logdir:
+        notes.append(f"The trace is in {record.logdir}.")
+    sentence = " ".join(filter(None, sentences))
+    return Section("Profile", sentence, _PICTURE if total else "", tables=tables, notes=notes, method=_METHOD)
 
 
 def figure(record: Profile) -> Figure:
     ranked = sorted((layer for layer in record.layers if layer.seconds), key=lambda layer: -layer.seconds)
     rows = [(layer.name, layer.forward or 0, layer.backward or 0, 0.0) for layer in ranked[:_CHARTED]]
     if rest := ranked[_CHARTED:]:
-        rows.append(
-            (f"{len(rest)} more layers", sum(x.forward or 0 for x in rest), sum(x.backward or 0 for x in rest), 0)
-        )
+        forward, backward = sum(layer.forward or 0 for layer in rest), sum(layer.backward or 0 for layer in rest)
+        rows.append((f"{len(rest)} more layers", forward, backward, 0))
     rows += [(name, 0, 0, seconds) for name, seconds in _others(record).items() if seconds]
     stages = sorted((stage for stage in record.stages if stage.seconds), key=lambda s: -(s.seconds or 0))[:_CHARTED]
     slots = max(len(rows), len(stages), 4)
@@ -90,10 +88,8 @@ def figure(record: Profile) -> Figure:
         canvas.nothing(axes["a"], "The model", "Not measured.")
     if stages:
         values = [(stage.seconds or 0) * 1000 for stage in stages]
-        notes = [wording.rate(value) for value in values]
-        canvas.bars(
-            axes["b"], "The input (ms)", [s.name for s in stages], [(values, canvas.ORANGE, "")], notes, slots=slots
-        )
+        names, notes = [stage.name for stage in stages], [wording.rate(value) for value in values]
+        canvas.bars(axes["b"], "The input (ms)", names, [(values, canvas.ORANGE, "")], notes, slots=slots)
     else:
         canvas.nothing(axes["b"], "The input", "No stage was seen.")
     _timeline(axes["c"], record)
@@ -106,12 +102,8 @@ def _timeline(axes: Axes, record: Profile) -> None:
         canvas.nothing(axes, "Timeline", "Not measured.")
         return
     for row, (name, spans) in enumerate(lanes):
-        axes.broken_barh(
-            [(start * 1000, length * 1000) for start, length in spans],
-            (row - 0.35, 0.7),
-            color=_LANES[name],
-            linewidth=0.3,
-        )
+        milliseconds = [(start * 1000, length * 1000) for start, length in spans]
+        axes.broken_barh(milliseconds, (row - 0.35, 0.7), color=_LANES[name], linewidth=0.3)
     steps = record.timeline.get("step", [])
     for edge in (*(start for start, _ in steps), *map(sum, steps[-1:])):
         axes.axvline(edge * 1000, color=canvas.INK, linewidth=0.8, linestyle=":")
@@ -122,12 +114,10 @@ def _timeline(axes: Axes, record: Profile) -> None:
 
 
 def frame(record: Profile) -> pd.DataFrame:
-    rows: list[tuple[object, ...]] = [
-        ("layer", x.name, x.type, x.forward, x.backward, x.seconds or None, x.file, x.line) for x in record.layers
-    ]
-    rows += [
-        ("step", name, None, None, None, s, None, None) for name, s in _others(record).items() if record.layers or s
-    ]
+    rows: list[tuple[object, ...]] = []
+    rows += [("layer", x.name, x.type, x.forward, x.backward, x.seconds or None, x.file, x.line) for x in record.layers]
+    others = {name: seconds for name, seconds in _others(record).items() if record.layers or seconds}
+    rows += [("step", name, None, None, None, seconds, None, None) for name, seconds in others.items()]
     rows += [("stage", x.name, x.kind, None, None, x.seconds, x.file, x.line) for x in record.stages]
     return pd.DataFrame(rows, columns=["part", "name", "type", "forward", "backward", "seconds", "file", "line"])
 

@@ -1,6 +1,7 @@
 """What the stages of the data cost, and what is wrong with them."""
 
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -11,7 +12,7 @@ from workbench.capture.stages import Stage
 from workbench.protocol.job import Job
 from workbench.questions.diagnose.calls import InspectData, Inspection, StageCost
 from workbench.questions.diagnose.worker.stage_costs import StageCosts
-from workbench.results.finding import Finding
+from workbench.results.finding import Finding, Kind
 from workbench.results.step_times import LayerTime, StageTime
 from workbench.worker.feed import data_source
 from workbench.worker.pipeline import samples
@@ -30,7 +31,7 @@ def inspect_data(job: Job[Inspection], call: InspectData) -> Inspection:
     model = LayerTime(name=setup.model.name, type="model", forward=None, backward=None, **where)
     findings = _recompiling(setup) if call.xla else []
     if pipeline := setup.pipeline:
-        findings += [*_frozen(pipeline), *_large_shuffles(pipeline)]
+        findings += [*_caches_after_random(pipeline), *_large_shuffles(pipeline)]
         return Inspection(model, StageCosts(pipeline, call.split.step).costs, findings)
     return Inspection(model, [_source_cost(setup, call.split.input_alone or call.split.input)], findings)
 
@@ -49,8 +50,11 @@ def _at(stage: Stage) -> str:
     return stage.name + (f" ({place(*stage.location)})" if stage.location else "")
 
 
-def _frozen(pipeline: Stage) -> list[Finding]:
-    findings = []
+def _warning(kind: Kind, name: str, where: tuple[str, int] | None, message: str, change: str = "") -> Finding:
+    return Finding(kind=kind, severity="warning", name=name, **position(where), message=message, change=change)
+
+
+def _caches_after_random(pipeline: Stage) -> Iterator[Finding]:
     for cache in (stage for stage in pipeline.walk() if stage.kind == "cache" and stage.input):
         chain = cache.chain()[:-1]
         # A shuffle of single examples, cached and shuffled again, loses nothing.
@@ -61,24 +65,17 @@ def _frozen(pipeline: Stage) -> list[Finding]:
         if not random or (random[0].kind == "shuffle" and shuffled_again):
             continue
         culprit = random[0]
-        findings.append(
-            Finding(
-                kind="cache_after_random",
-                severity="warning",
-                name=culprit.label,
-                **position(culprit.location),
-                message=f"The {_at(cache)} follows the {_at(culprit)}, so every epoch repeats the first one's "
-                f"{'order' if culprit.kind == 'shuffle' else 'random draws'}. Move the cache before it.",
-                change=f".cache().{culprit.kind}({culprit.label if culprit.function else '...'})",
-            )
-        )
-    return findings
+        repeated = "order" if culprit.kind == "shuffle" else "random draws"
+        problem = f"The {_at(cache)} follows the {_at(culprit)}, so every epoch repeats the first one's {repeated}."
+        change = f".cache().{culprit.kind}({culprit.label if culprit.function else '...'})"
+        message = f"{problem} Move the cache before it."
+        yield _warning("cache_after_random", culprit.label, culprit.location, message, change)
 
 
-def _large_shuffles(pipeline: Stage) -> list[Finding]:
-    findings = []
+def _large_shuffles(pipeline: Stage) -> Iterator[Finding]:
     for stage in pipeline.walk():
-        if stage.kind != "shuffle" or stage.input is None or stage.input.kind == "cache":  # it only refers to a cache
+        # The buffer of a shuffle right after a cache only points into that cache.
+        if stage.kind != "shuffle" or stage.input is None or stage.input.kind == "cache":
             continue
         upstream, size = samples.without_waits(stage.input), stage.arguments["buffer_size"]
         each = samples.element_bytes(upstream)
@@ -91,18 +88,9 @@ def _large_shuffles(pipeline: Stage) -> list[Finding]:
         smaller = next((part for part in maps if part.input and samples.element_bytes(part.input) < each / 4), None)
         fitting = max(2, int(float(f"{_LARGE_BUFFER / 2 / each:.1g}")))
         remedy = f"Shuffle before the {_at(smaller)}, where elements are small" if smaller else "Use a smaller buffer"
-        findings.append(
-            Finding(
-                kind="shuffle_memory",
-                severity="warning",
-                name="shuffle",
-                **position(stage.location),
-                message=f"The {_at(stage)} holds {elements:,} elements of {each / 1e3:,.0f} kB: "
-                f"{elements * each / 1e6:,.0f} MB. {remedy}.",
-                change=f".shuffle({elements}).map({smaller.label})" if smaller else f".shuffle({fitting})",
-            )
-        )
-    return findings
+        held = f"{elements:,} elements of {each / 1e3:,.0f} kB: {elements * each / 1e6:,.0f} MB"
+        change = f".shuffle({elements}).map({smaller.label})" if smaller else f".shuffle({fitting})"
+        yield _warning("shuffle_memory", "shuffle", stage.location, f"The {_at(stage)} holds {held}. {remedy}.", change)
 
 
 def _recompiling(setup: Setup) -> list[Finding]:
@@ -118,17 +106,13 @@ def _recompiling(setup: Setup) -> list[Finding]:
         name, where = stage.label, stage.location
     else:
         name, _, where = data_source(setup.arguments["x"], setup.workload.origins)
-    return [
-        Finding(
-            kind="recompiling",
-            severity="warning",
-            name=name,
-            **position(where),
-            message=f"XLA compiles the step again for each new shape, and {len(shapes)} batches from `{name}`"
-            f"{f' ({place(*where)})' if where else ''} came in {len(set(shapes))} shapes. "
-            "Until it has seen them all, that is most of the time. Turn XLA off, or pad to a few fixed lengths.",
-        )
-    ]
+    source = f"`{name}` ({place(*where)})" if where else f"`{name}`"
+    message = (
+        f"XLA compiles the step again for each new shape, and {len(shapes)} batches from {source} came in "
+        f"{len(set(shapes))} shapes. Until it has seen them all, that is most of the time. "
+        "Turn XLA off, or pad to a few fixed lengths."
+    )
+    return [_warning("recompiling", name, where, message)]
 
 
 def _has_free_length(spec: Any) -> bool:

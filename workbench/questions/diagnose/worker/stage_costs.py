@@ -32,9 +32,9 @@ class _Sample:
 
 @dataclass(frozen=True)
 class _Alone:
-    seconds: float  # for each element that it gives
-    busy: float
-    inputs: float  # that it takes for each
+    seconds: float  # for each element that the stage gives
+    busy: float  # CPU seconds for each second that it ran
+    inputs: float  # the elements that it reads for each that it gives
 
 
 class StageCosts:
@@ -51,7 +51,8 @@ class StageCosts:
                 self._samples[stage] = self._sample(stage.input)
             elif stage.input and stage.kind in {"cache", "snapshot"}:  # what precedes it runs in the first epoch alone
                 upstream = samples.without_waits(stage.input)
-                self._samples[stage] = _held(upstream, samples.pace(upstream, _SECONDS, _SAMPLE_ELEMENTS).elements)
+                pace = samples.pace(upstream, _SECONDS, _SAMPLE_ELEMENTS)
+                self._samples[stage] = _cached_sample(upstream, pace.elements)
             else:
                 self._samples[stage] = self._measure(stage)
         return self._samples[stage]
@@ -60,7 +61,7 @@ class StageCosts:
         alone = stage.with_inputs(lambda branch: self._sample(branch).supply)
         pace = samples.undisturbed_pace(alone, _SECONDS)
         if not pace.elements:
-            return _held(samples.without_waits(stage), 4)
+            return _cached_sample(samples.without_waits(stage), 4)
         inputs = 1.0
         if stage.kind == "batch":
             inputs = stage.arguments["batch_size"]
@@ -69,10 +70,10 @@ class StageCosts:
             once = then(stage.after(given.stage), "take", count=2 * pace.elements)
             inputs = given.elements / max(1, samples.count_all(once))
         self._alone[stage] = _Alone(pace.seconds_for(1), pace.busy, inputs)
-        return _held(alone, pace.elements)
+        return _cached_sample(alone, pace.elements)
 
     def _per_step(self, stage: Stage, elements: float, batch: Stage | None) -> list[StageCost]:
-        """`elements` of this stage go into a step. `batch` is the later stage that a map could move behind."""
+        """`elements` of this stage go into a step. `batch` is the later stage that a map could be moved after."""
         if stage.kind in {"cache", "snapshot"}:
             return []
         alone = self._alone.get(stage)
@@ -82,19 +83,14 @@ class StageCosts:
         if alone:
             seconds = alone.seconds * elements
             worth_trying = stage.kind == "map" and batch and seconds > 0.1 * self._step_seconds
-            found.append(
-                StageCost(
-                    StageTime(name=stage.label, kind=stage.kind, seconds=seconds, **position(stage.location)),
-                    python=stage.calls_python or stage.kind == "generator",
-                    busy=alone.busy,
-                    calls=elements,
-                    batched_gain=self._batched_gain(stage, batch) if batch and worth_trying else None,
-                )
-            )
+            gain = self._batched_gain(stage, batch) if batch and worth_trying else None
+            timed = StageTime(name=stage.label, kind=stage.kind, seconds=seconds, **position(stage.location))
+            python = stage.calls_python or stage.kind == "generator"
+            found.append(StageCost(timed, python, alone.busy, calls=elements, batched_gain=gain))
         return found
 
     def _batched_gain(self, stage: Stage, batch: Stage) -> float | None:
-        """How much faster a map is behind the batch stage; None unless it then does the same."""
+        """How much faster a map is after the batch stage; None unless it gives the same results there."""
         assert stage.input
         supply = self._sample(stage.input).supply
         before, behind = batch.after(stage.after(supply)), stage.after(batch.after(supply))
@@ -106,11 +102,10 @@ class StageCosts:
         return None
 
 
-def _held(stage: Stage, elements: int) -> _Sample:
+def _cached_sample(stage: Stage, elements: int) -> _Sample:
     try:
-        most = min(
-            _SAMPLE_ELEMENTS, math.ceil(_SAMPLE_BYTES / max(1, samples.element_bytes(then(stage, "take", count=1))))
-        )
+        element_bytes = samples.element_bytes(then(stage, "take", count=1))
+        most = min(_SAMPLE_ELEMENTS, math.ceil(_SAMPLE_BYTES / max(1, element_bytes)))
         held = source(build(stage).take(max(1, min(elements, most))).cache(), "cached")
         return _Sample(held, samples.count_all(held))
     except (tf.errors.OpError, TypeError, ValueError):  # windows are datasets, which cannot be cached
@@ -123,7 +118,7 @@ def _equal(pair: tuple[Any, Any]) -> bool:
 
 
 def _draws_per_example(stage: Stage) -> bool:
-    """Whether it is random, and every draw is as long as the batch: a single one would be shared by all examples."""
+    """Whether the map is random and draws a value for each example. One draw for a batch would be shared by all."""
     assert stage.input
     spec = build(stage.input).element_spec
     graph = tf.function(stage.function).get_concrete_function(*(spec if type(spec) is tuple else (spec,))).graph

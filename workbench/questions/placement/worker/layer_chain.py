@@ -1,4 +1,4 @@
-"""A model's layers in order, with what would cross a cut behind each."""
+"""A model's layers in order, with what would cross a cut after each."""
 
 from typing import Any
 
@@ -18,10 +18,10 @@ def list_layers(job: Job[list[ChainLink]], _: ListLayers) -> list[ChainLink]:
         return []
     batch = next(iter(setup.quick_batches()))
     forward = trace_forward(setup.model, keras.utils.unpack_x_y_sample_weight(batch)[0])
-    # A nested model is opened, since it often holds nearly all of the work.
-    closed = [call for call in forward.calls if not isinstance(call.layer, keras.Model)]
-    inner = {id(part) for call in closed for part in keras_private.all_layers(call.layer)[1:]}
-    calls = list({call.layer.name: call for call in closed if id(call.layer) not in inner}.values())
+    # A nested model is replaced by its layers, since it often holds nearly all of the work.
+    layer_calls = [call for call in forward.calls if not isinstance(call.layer, keras.Model)]
+    inner = {id(part) for call in layer_calls for part in keras_private.all_layers(call.layer)[1:]}
+    calls = list({call.layer.name: call for call in layer_calls if id(call.layer) not in inner}.values())
     order = {op: place for place, op in enumerate(forward.calls[-1].operations)}
     chain = []
     for call in calls:

@@ -62,20 +62,16 @@ class _Graphs:
         return f"{task}{(spec.device_type or 'CPU').upper()}:{spec.device_index or 0}"
 
     def _as_traced(self, name: str) -> Any:
-        """A function's operations get its call's name before theirs when it is inlined."""
+        """The node as it was traced. Inlining a function puts its call's name before the names of its operations."""
         parts = name.split("/")
-        names = ("/".join(parts[start:]) for start in range(len(parts)))
         inlined = any(re.search(r"PartitionedCall|cond|while", part) for part in parts[:-1])
-        return (
-            next((self._traced[name] for name in names if name in self._traced), None)
-            if inlined
-            else self._traced.get(name)
-        )
+        names = ["/".join(parts[start:]) for start in range(len(parts))] if inlined else [name]
+        return next((self._traced[name] for name in names if name in self._traced), None)
 
     def loads(self, model: Any) -> list[DeviceLoad]:
         operations: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
         for node in self._nodes.values():
-            operations[self._short(node.device)].update([node.op] * (node.op not in _BOOKKEEPING))
+            operations[self._short(node.device)].update([] if node.op in _BOOKKEEPING else [node.op])
         variables: dict[str, dict[str, int]] = collections.defaultdict(dict)
         layers: dict[str, list[str]] = collections.defaultdict(list)
         held = [variable for optimizer in keras_private.all_optimizers(model) for variable in optimizer.variables]
@@ -88,38 +84,26 @@ class _Graphs:
             computing = [node for node in computing if "Variable" not in node.op]
             for device in dict.fromkeys(self._short(node.device) for node in computing):
                 layers[device].append(layer.name)
-        return [
-            DeviceLoad(
-                name=name,
-                operations=dict(operations[name].most_common()),
-                variables=variables[name],
-                layers=layers[name],
-            )
-            for name in sorted({*operations, *variables})
-        ]
+        counts = {name: dict(operations[name].most_common()) for name in sorted({*operations, *variables})}
+        return [DeviceLoad(name=d, operations=counts[d], variables=variables[d], layers=layers[d]) for d in counts]
 
     def transfers(self) -> list[Transfer]:
         found = []
         for node in self._nodes.values():
             if node.op in _SENDS:
-                ends = (self._short(node.attr[end].s.decode()) for end in ("send_device", "recv_device"))
+                source, target = (self._short(node.attr[end].s.decode()) for end in ("send_device", "recv_device"))
                 dtype, tensor = tf.as_dtype(node.attr["T"].type), node.input[0]
-                # A control edge crosses as an empty constant.
-                is_signal = (
-                    re.search(r"ctrl/_\d+$|/_\d+$", tensor) and self._nodes[tensor.partition(":")[0]].op == "Const"
-                )
-                if not is_signal and dtype != tf.resource:
-                    found.append(
-                        Transfer(source=next(ends), target=next(ends), tensor=tensor, bytes=self._bytes(tensor, dtype))
-                    )
+                # A control edge crosses as an empty constant, under a name that TensorFlow generates.
+                generated = re.search(r"ctrl/_\d+$|/_\d+$", tensor)
+                is_control_edge = generated and self._nodes[tensor.partition(":")[0]].op == "Const"
+                if not is_control_edge and dtype != tf.resource:
+                    size = self._bytes(tensor, dtype)
+                    found.append(Transfer(source=source, target=target, tensor=tensor, bytes=size))
             elif node.op.startswith("Collective"):
                 own, receives = self._short(node.device), "Recv" in node.op
                 size = self._bytes(node.name if receives else node.input[0], tf.as_dtype(node.attr["T"].type))
-                source, target = (
-                    ("other workers", own)
-                    if receives
-                    else (own, "other workers" if self._with_tasks else "all devices")
-                )
+                peers = "other workers" if receives or self._with_tasks else "all devices"
+                source, target = (peers, own) if receives else (own, peers)
                 found.append(Transfer(source=source, target=target, tensor=node.name, bytes=size, collective=node.op))
         return sorted(found, key=lambda transfer: -(transfer.bytes or 0))
 
@@ -132,7 +116,7 @@ class _Graphs:
         shapes, node = self._shapes.get(name, []), self._nodes.get(name)
         if len(shapes) > int(output or 0) and (known := shapes[int(output or 0)].num_elements()) is not None:
             return int(known)
-        # The cut can add a node of its own between a tensor and its Send.
+        # Partitioning can add a node of its own between a tensor and its Send.
         return self._elements(node.input[0]) if node and node.op in _KEEP_SHAPE and node.input else None
 
     def fallbacks(self) -> list[Fallback]:

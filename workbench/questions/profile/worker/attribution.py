@@ -1,4 +1,4 @@
-"""Give the operations of a trace to the user's layers and stages."""
+"""Assign the operations of a trace to the user's layers and stages."""
 
 import collections
 import re
@@ -15,7 +15,7 @@ from workbench.questions.profile.worker.trace import Event, Operation
 from workbench.results.step_times import LayerTime, StageTime
 from workbench.worker.scopes import LOSS, OPTIMIZER, Scopes, is_backward
 
-# The iterators that work in their own thread's time. Those of prefetch and parallel stages mostly wait.
+# Each kind of stage's iterator in a trace. Prefetch and parallel stages are left out, as their iterators mostly wait.
 _ITERATORS = {
     "slices": r"TensorSlice",
     "shuffle": r"Shuffle(AndRepeat)?",
@@ -26,7 +26,7 @@ _ITERATORS = {
     "csv": r"CSV",
     "opaque": r"TFRecord|TextLine|FixedLengthRecord",
 }
-# They only wait for the pipeline, or for operations that are listed by themselves.
+# Operations that only wait for the pipeline, or for operations that are listed by themselves.
 _WAITING = re.compile(r"Iterator\w*|\w*Dataset\w*|\w*PartitionedCall|(Stateless)?(While|If)|_?Xla(Run|Launch)\w*")
 _TIMELINE_STEPS = 3
 
@@ -58,7 +58,7 @@ class Attribution:
         return next((stage for stage in self._stages if re.fullmatch(_ITERATORS.get(stage.kind, ""), last)), None)
 
     def _counts(self, owner: Any, kind: str) -> bool:
-        from_generator = "PyFunc" in kind and owner is None  # its iterator has that time
+        from_generator = "PyFunc" in kind and owner is None  # the generator's iterator already includes this time
         return not (from_generator or (_WAITING.fullmatch(kind) and not (kind == "Dataset" and owner)))
 
     def times(self, operations: list[Operation], steps: int) -> ProfileFields:
@@ -68,36 +68,24 @@ class Attribution:
             owner = self._owner(operation.name, operation.type)
             if self._counts(owner, operation.type) and (isinstance(owner, Stage) or operation.on_device == on_device):
                 whole = isinstance(owner, Stage) and owner.kind == "generator"
-                backward = isinstance(owner, keras.layers.Layer) and is_backward(operation.name)
-                seconds[owner, backward] += (operation.total_seconds if whole else operation.self_seconds) / steps
+                in_backward = isinstance(owner, keras.layers.Layer) and is_backward(operation.name)
+                seconds[owner, in_backward] += (operation.total_seconds if whole else operation.self_seconds) / steps
 
         def of(owner: Any, backward: bool = False) -> float | None:
             return seconds.get((owner, backward)) or None
 
-        return {
-            "layers": [
-                LayerTime(
-                    name=layer.name,
-                    type=type(layer).__name__,
-                    forward=of(layer),
-                    backward=of(layer, True),
-                    **position(layer_location(layer, self._origins)),
-                )
-                for layer in keras_private.all_layers(self._model)
-                if of(layer) or of(layer, True) or (layer.weights and len(keras_private.all_layers(layer)) == 1)
-            ],
-            "stages": [
-                StageTime(name=stage.label, kind=stage.kind, seconds=of(stage), **position(stage.location))
-                for stage in self._stages
-                if of(stage) or stage.function is not None
-            ],
-            "loss": of(LOSS),
-            "optimizer": of(OPTIMIZER),
-            "unassigned": of(None),
-        }
+        layers = []
+        for layer in keras_private.all_layers(self._model):
+            forward, backward = of(layer), of(layer, True)
+            if forward or backward or (layer.weights and len(keras_private.all_layers(layer)) == 1):
+                kind, where = type(layer).__name__, position(layer_location(layer, self._origins))
+                layers.append(LayerTime(name=layer.name, type=kind, forward=forward, backward=backward, **where))
+        shown = [stage for stage in self._stages if of(stage) or stage.function is not None]
+        stages = [StageTime(name=s.label, kind=s.kind, seconds=of(s), **position(s.location)) for s in shown]
+        return ProfileFields(layers=layers, stages=stages, loss=of(LOSS), optimizer=of(OPTIMIZER), unassigned=of(None))
 
     def timeline(self, events: list[Event]) -> dict[Lane, list[tuple[float, float]]]:
-        """A few steps, after the first, which pays for the profiler's start."""
+        """The spans of a few steps. The first step is skipped, since it includes the profiler's start-up."""
         steps = [event for event in events if event.type == "step"][1 : 1 + _TIMELINE_STEPS]
         if not steps:
             return {}

@@ -56,7 +56,7 @@ def _notes(setup: Setup) -> list[str]:
 
 
 def _calls(loop: Loop, count: int, marked: bool = False) -> Controller[tuple[float, int]]:
-    """The seconds and the steps of so many calls of the training function."""
+    """Run `count` calls of the training function, and return the seconds and the steps that they took."""
     start = loop.mark()
     for number in range(count):
         if marked:
@@ -73,14 +73,14 @@ def _capture(loop: Loop, folder: Path) -> Controller[ProfileFields]:
     fused = loop.model.steps_per_execution
     count = max(4, min(_MOST_CALLS, _MOST_STEPS // fused, math.ceil(_SECONDS / first.step_seconds / fused)))
     traces = -1
-    while traces != loop.traces:  # a short last batch is traced once
+    while traces != loop.traces:  # repeat if a short last batch caused a new trace
         traces = loop.traces
         before = yield from _calls(loop, count)
     # Below level 3, operations that TensorFlow has found cheap are left out, and small layers with them.
     tf.profiler.experimental.start(str(folder), tf.profiler.experimental.ProfilerOptions(host_tracer_level=3))
     seconds, steps = yield from _calls(loop, count, marked=True)
     tf.profiler.experimental.stop()
-    yield from _calls(loop, math.ceil(count / 4))  # buffers filled while the trace was written
+    yield from _calls(loop, math.ceil(count / 4))  # drain the buffers that filled while the trace was written
     after = yield from _calls(loop, count)
     plain = (before[0] + after[0]) / (before[1] + after[1])
     return {"steps": steps, "step_seconds": plain, "overhead": seconds / steps / plain - 1}

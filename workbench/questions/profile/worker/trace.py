@@ -35,26 +35,19 @@ def _converted(trace: Path, tool: str) -> Any:
 
 
 def _unreadable(trace: Path, why: str) -> WorkloadError:
-    return WorkloadError(
-        f"The trace {trace} cannot be read: {why}. Check that the disk is not full, and profile again."
-    )
+    remedy = "Check that the disk is not full, and profile again."
+    return WorkloadError(f"The trace {trace} cannot be read: {why}. {remedy}")
 
 
 def operations(trace: Path) -> list[Operation]:
     table: dict[str, Any] = next(iter(_converted(trace, "framework_op_stats")), {"cols": []})
     columns = [column["id"] for column in table["cols"]]
     rows = [dict(zip(columns, (cell["v"] for cell in row["c"]), strict=True)) for row in table.get("rows", [])]
-    found = [
-        Operation(
-            row["operation"],
-            row["type"],
-            row["host_or_device"] == "Device",
-            row["total_self_time"] / 1e6,
-            row["total_time"] / 1e6,
-        )
-        for row in rows
-        if row["type"] != "IDLE"
-    ]
+    found = []
+    for row in rows:
+        if row["type"] != "IDLE":
+            seconds = row["total_self_time"] / 1e6, row["total_time"] / 1e6
+            found.append(Operation(row["operation"], row["type"], row["host_or_device"] == "Device", *seconds))
     if not found:
         raise _unreadable(trace, "it holds no operations")
     return found
