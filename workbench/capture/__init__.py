@@ -1,1 +1,1 @@
-"""Live objects, functions or a script, to a portable `Workload` and back."""
+"""Turn live objects, functions or a script into a portable `Workload`, and restore it in a worker."""

@@ -17,7 +17,7 @@ from workbench.capture import blame, pickling
 from workbench.errors import WorkloadError
 
 _ARRAYS = "arrays"
-_ALIGNMENT = 64  # TensorFlow shares only memory that is aligned so
+_ALIGNMENT = 64  # bytes; TensorFlow copies an array that is not aligned to this
 _INLINE_BELOW = 4096
 _MADV_POPULATE_READ = 22
 
@@ -52,7 +52,7 @@ def _append(arrays: BinaryIO, content: memoryview) -> Span:
 
 
 def _pickled(value: Any, shared: Sequence[Any]) -> tuple[bytes, list[pickle.PickleBuffer]]:
-    # By value, a helper module is part of the snapshot. One that holds a connection is imported by each worker.
+    # Copy the user's helper modules into the snapshot. If that fails (on a connection, say), workers import them.
     with contextlib.suppress(WorkloadError), _by_value(_helper_modules()):
         return _attempt(value, shared)
     return _attempt(value, shared)
@@ -112,7 +112,7 @@ def _mapped(path: Path, spans: list[Span]) -> list[Any]:
     with path.open("rb") as file:
         mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
     if sys.platform == "linux":
-        # Present from the start, as the user's arrays are: else page faults slow the steps and the peak creeps up.
+        # Load the pages ahead, as the user's arrays are loaded: else page faults slow the steps and memory creeps up.
         start = spans[0][0] // mmap.PAGESIZE * mmap.PAGESIZE
         with contextlib.suppress(OSError):
             mapping.madvise(_MADV_POPULATE_READ, start, spans[-1][1] - start)

@@ -1,4 +1,4 @@
-"""Check a model and the arguments of its `fit`, and put the data in the form in which it travels."""
+"""Check a model and the arguments of its `fit`, and convert the data to a form that can be sent to a worker."""
 
 import inspect
 import types
@@ -96,12 +96,12 @@ def all_callbacks(given: Any) -> list[Any]:
 
 
 def schedule_arguments(named: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that only a real training heeds."""
+    """The arguments of `fit` that matter to a full training, and not to a burst."""
     return {name: named[name] for name in ("initial_epoch", "validation_steps", "validation_freq") if name in named}
 
 
 def own_callbacks(callbacks: list[Any]) -> list[Any]:
-    """Those that run the user's code. Keras's others write files, send reports or stop the training."""
+    """The callbacks that run the user's code. Keras's own write files, send reports or stop the training."""
     plain = (keras.callbacks.Callback, keras.callbacks.LambdaCallback, keras.callbacks.LearningRateScheduler)
 
     def is_own(callback: Any) -> bool:

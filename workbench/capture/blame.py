@@ -45,8 +45,7 @@ def _contains(value: Any, culprit: Any) -> bool:
 
 def _described(holder: Any) -> str:
     if isinstance(holder, types.FunctionType):
-        return (
-            f"The function `{holder.__name__}` ({place(holder.__code__.co_filename, holder.__code__.co_firstlineno)})"
-        )
+        code = holder.__code__
+        return f"The function `{holder.__name__}` ({place(code.co_filename, code.co_firstlineno)})"
     name = vars(holder).get("name")
     return f"The {type(holder).__name__} `{name}`" if isinstance(name, str) else f"A {type(holder).__name__} object"

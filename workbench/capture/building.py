@@ -1,4 +1,4 @@
-"""Stages back to a dataset."""
+"""Convert between a `tf.data.Dataset` and its stages."""
 
 import tempfile
 import weakref

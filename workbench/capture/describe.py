@@ -13,18 +13,10 @@ from workbench.compat import keras_private, tensorflow_private
 
 
 def describe(name: str, model: Any, knobs: KnobFacts, epochs: object) -> Description:
-    return Description(
-        name=name,
-        parameters=parameters_of(model),
-        written=knobs.written,
-        unavailable=knobs.unavailable,
-        gpus=[
-            tf.config.experimental.get_device_details(gpu).get("device_name", "GPU")
-            for gpu in tf.config.list_physical_devices("GPU")
-        ],
-        settings=current_globals(),
-        epochs=int(epochs) if isinstance(epochs, numbers.Integral) and int(epochs) > 0 else None,
-    )
+    details = map(tf.config.experimental.get_device_details, tf.config.list_physical_devices("GPU"))
+    gpus = [gpu.get("device_name", "GPU") for gpu in details]
+    n_epochs = int(epochs) if isinstance(epochs, numbers.Integral) and int(epochs) > 0 else None
+    return Description(name, parameters_of(model), knobs.written, knobs.unavailable, gpus, current_globals(), n_epochs)
 
 
 def parameters_of(model: Any) -> int | None:

@@ -40,5 +40,5 @@ def call_behind(generator: "types.GeneratorType[Any, Any, Any]") -> GeneratorCal
             f"The generator `{code.co_name}` has started and no longer holds {lost}. Pass a new generator."
         ) from None
     function = types.FunctionType(code, frame.f_globals, code.co_name, closure=closure)
-    function.__qualname__ += ".<again>"  # no name in a module leads to this object, so it travels by value
+    function.__qualname__ += ".<again>"  # cloudpickle cannot import this name, so it copies the function
     return GeneratorCall(function, tuple(args), kwargs)

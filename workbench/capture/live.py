@@ -41,15 +41,14 @@ def capture(
         origins = watched_origins(model, str(script))
     else:
         origins, arguments["x"] = read_origins(model, arguments["x"])
-    description = describe(
-        script.name if script else model.name, model, read_knobs(model, arguments), named.get("epochs")
-    )
-    # Apart, because only the model's variables belong in a strategy's scope.
+    name = script.name if script else model.name
+    description = describe(name, model, read_knobs(model, arguments), named.get("epochs"))
+    # Separate parts, because only the model may be restored within a strategy's scope.
     archive.write(folder, {"model": model, "data": arguments, "schedule": schedule_arguments(named)})
     workload = Workload(folder, description, calls_own_fit=not script, origins=origins)
     try:
         archive.write(folder, {"validation": validation_arguments(named)})
-    except (WorkloadError, TypeError, ValueError) as error:  # bursts do without it, and without the callbacks
+    except (WorkloadError, TypeError, ValueError) as error:  # bursts need neither validation data nor callbacks
         workload.left_behind["validation"] = str(error)
     try:
         store_callbacks(folder, model, all_callbacks(named.get("callbacks")))
@@ -62,14 +61,14 @@ def capture(
 def store_model(workload: Workload, model: Any) -> None:
     """Put the model into a snapshot as it is now."""
     check_model(model)
-    if workload.from_functions:  # such a model may not be one that can be sent
+    if workload.from_functions:  # a model that a function builds may not be picklable
         archive.write(workload.folder, {"state": state_of(model, None)})
     else:
         archive.write(workload.folder, {"model": model})
 
 
 def store_callbacks(folder: Path, model: Any, callbacks: list[Any], part: str = "callbacks") -> None:
-    """A callback that names the model, a layer or the optimizer will get the one that trains."""
+    """A callback that refers to the model, a layer or the optimizer gets the worker's copy of it when restored."""
     archive.write(folder, {part: callbacks}, _parts_of(model))
 
 
@@ -85,10 +84,9 @@ def _parts_of(model: Any) -> list[Any]:
 
 
 def restore_schedule(workload: Workload) -> dict[str, Any]:
-    folder = workload.folder
-    return dict(
-        schedule_arguments(built_arguments(folder)) if workload.from_functions else archive.read(folder, "schedule")
-    )
+    if workload.from_functions:
+        return schedule_arguments(built_arguments(workload.folder))
+    return dict(archive.read(workload.folder, "schedule"))
 
 
 def capture_functions(folder: Path, build_model: Callable[[], Any], build_data: Callable[[], Any]) -> None:
@@ -100,7 +98,7 @@ def restore_model(folder: Path, from_functions: bool) -> Any:
     if from_functions:
         model = model()
         check_model(model)
-        if (folder / "state").exists():  # it has been in the user's hands since
+        if (folder / "state").exists():  # saved by `store_model`, since the user may have changed the model
             load_state(model, archive.read(folder, "state"), lambda: _batch_spec(folder))
     return model
 

@@ -20,7 +20,7 @@ cell_labels: dict[str, str] = {}
 
 @dataclass(frozen=True)
 class Site:
-    """A call. No two calls end at the same place."""
+    """The place of a call in the source. `end` identifies it, since no two calls end at the same place."""
 
     file: str
     line: int
@@ -64,7 +64,7 @@ def line_of(*sites: Site | None) -> tuple[str, int] | None:
 
 
 def position(where: tuple[str, int] | None) -> dict[str, Any]:
-    """`file` and `line`, as records have them."""
+    """The `file` and `line` fields of a record, such as a Finding."""
     return {"file": cell_label(where[0]) or where[0], "line": where[1]} if where else {}
 
 
@@ -74,7 +74,7 @@ def place(file: str, line: int) -> str:
 
 
 def source_text(file: str) -> str:
-    """With its own line endings, so that a diff of it applies."""
+    """The text of a file or cell, with its original line endings so that a diff against it applies."""
     if not cell_label(file) and Path(file).is_file():
         content = Path(file).read_bytes()
         text = content.decode(tokenize.detect_encoding(io.BytesIO(content).readline)[0])
@@ -96,6 +96,6 @@ def definition(function: Any) -> tuple[str, int] | None:
 
 
 def layer_location(layer: Any, origins: Origins) -> tuple[str, int] | None:
-    """Where it was made, or else where its class computes."""
+    """Where the layer was made, or else where its class defines `call`."""
     stack = origins.layers.get(vars(layer).get("name", ""))
     return (stack[-1].file, stack[-1].line) if stack else definition(type(layer).call)

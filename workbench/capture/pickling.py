@@ -1,4 +1,4 @@
-"""cloudpickle, taught to carry TensorFlow's and Keras's objects."""
+"""cloudpickle, extended to pickle TensorFlow's and Keras's objects."""
 
 import collections
 import contextvars
@@ -40,7 +40,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def dumps(self, value: Any) -> bytes:
         self.dump(value)
-        # The nodes of a model's graph follow one after the other: by recursion, a deep model overflows the stack.
+        # Pickle the nodes of a model's graph in a loop: recursion would overflow the stack on a deep model.
         while self._nodes:
             nodes, self._nodes = self._nodes, []
             self.dump([(node, vars(node)) for node in nodes])
@@ -63,7 +63,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 class SharingPickler(Pickler):
-    """Refers to the `shared` objects by their places."""
+    """Stores the index of each `shared` object instead of a copy of it."""
 
     def __init__(self, buffer_callback: Callable[[pickle.PickleBuffer], Any], shared: Sequence[Any]) -> None:
         super().__init__(buffer_callback)
@@ -102,7 +102,7 @@ def loads(data: bytes, buffers: Iterable[Any], shared: Sequence[Any] = ()) -> An
         _load.reset(token)
     for file, (lines, label) in unpickler.load().items():
         origins.cell_labels.update({file: label} if label else {})
-        linecache.cache[file] = (sum(map(len, lines)), None, lines, file)  # without a time, it is never reloaded
+        linecache.cache[file] = (sum(map(len, lines)), None, lines, file)  # no mtime, so it is never reloaded
     return value
 
 
@@ -214,7 +214,7 @@ def _reduce_array(array: Any) -> Any:
 
 
 def _array(buffer: Any, dtype: Any, shape: tuple[int, ...]) -> Any:
-    if isinstance(buffer, memoryview) and buffer.readonly:  # pickle's mark on the original; ours is a private copy
+    if isinstance(buffer, memoryview) and buffer.readonly:  # only the original was read-only, not this copy
         buffer = buffer.obj
     return np.frombuffer(bytearray(buffer) if isinstance(buffer, bytes) else buffer, dtype).reshape(shape)
 

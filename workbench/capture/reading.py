@@ -1,4 +1,4 @@
-"""Find the calls that made live objects by reading the cells or the file that ran. Nobody watched them being made."""
+"""Find the calls that made live objects by reading the cells or the file that ran: the kernel does not record them."""
 
 import ast
 import contextlib
@@ -24,8 +24,7 @@ class _Statement:
     node: ast.stmt
 
     def site(self, call: ast.Call) -> Site:
-        line = call.func.end_lineno or call.lineno
-        return Site(self.file, line, (call.end_lineno or 0, call.end_col_offset or 0))
+        return Site(self.file, call.func.end_lineno or call.lineno, end_of(call))
 
     @functools.cached_property
     def calls(self) -> list[ast.Call]:
@@ -34,7 +33,7 @@ class _Statement:
 
     @functools.cached_property
     def extended(self) -> set[str]:
-        """The names whose objects it compiles or adds to."""
+        """The variables on which the statement calls `compile`, `add` or `append`."""
         calls = (call for call in self.calls if callee(call) in {"compile", "add", "append"})
         return {getattr(getattr(call.func, "value", None), "id", "") for call in calls}
 
@@ -43,6 +42,10 @@ class _Statement:
         targets = getattr(self.node, "targets", None) or [getattr(self.node, "target", ast.Pass())]
         names = {part.id for target in targets for part in ast.walk(target) if isinstance(part, ast.Name)}
         return names | {getattr(self.node, "name", "")}
+
+
+def end_of(node: ast.expr | ast.stmt) -> tuple[int, int]:
+    return node.end_lineno or 0, node.end_col_offset or 0
 
 
 def callee(call: ast.Call) -> str:
@@ -114,7 +117,7 @@ def _call_at(site: Site, ran: list[_Statement]) -> ast.Call | None:
 
 
 def _passed(function: ast.FunctionDef, call: ast.Call, file: str) -> list[_Statement]:
-    """A parameter stands for what was passed."""
+    """An assignment for each parameter of `function`, of the argument that `call` passes for it."""
     given = ((each.arg, argument(call, each.arg, position)) for position, each in enumerate(function.args.args))
     return [_Statement(file, ast.Assign([ast.Name(name)], value)) for name, value in given if value is not None]
 
@@ -127,7 +130,7 @@ def _earlier_cells(label: str) -> dict[str, str]:
 
 
 def _in_order(file: str, body: list[ast.stmt], until: Site | None = None) -> list[_Statement]:
-    """The simple statements and definitions of a body, blocks opened, up to and including the call `until`."""
+    """A body's simple statements and definitions, with blocks flattened, up to and including the call `until`."""
     found = []
     for node in body:
         if until and node.lineno > until.end[0]:
@@ -207,18 +210,15 @@ def _making_of(model: ast.expr, ran: list[_Statement]) -> list[_Statement]:
 
 def _layer_sites(model: Any, making: list[_Statement]) -> dict[str, Stack]:
     calls = [(step.site(call), call) for step in making for call in step.calls]
-    layers = sorted(keras_private.all_layers(model), key=_made_as_number)
+    layers = sorted(keras_private.all_layers(model), key=_creation_number)
     found: dict[str, Site] = {}
     for layer in layers:
         alike = [other for other in layers if type(other) is type(layer)]
         names = {type(layer).__name__, *(("Model",) if layer is model else ())}
         if type(layer).__name__ == "InputLayer":
             names.add("Input")
-        makers = [
-            (site, getattr(argument(call, "name", None), "value", None))
-            for site, call in calls
-            if callee(call) in names
-        ]
+        name_arguments = [(site, argument(call, "name", None)) for site, call in calls if callee(call) in names]
+        makers = [(site, getattr(node, "value", None)) for site, node in name_arguments]
         taken = {name for _, name in makers}
         unnamed = [site for site, name in makers if not isinstance(name, str)]
         others = [other for other in alike if other.name not in taken]
@@ -233,7 +233,7 @@ def _layer_sites(model: Any, making: list[_Statement]) -> dict[str, Stack]:
     return {name: (found[name],) for name in oldest_first}
 
 
-def _made_as_number(layer: Any) -> int:
+def _creation_number(layer: Any) -> int:
     """Keras numbers the layers of a class as they are made."""
     suffix = layer.name.rpartition("_")[2]
     return int(suffix) if suffix.isdecimal() else 0

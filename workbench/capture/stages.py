@@ -19,7 +19,7 @@ PASSING = frozenset(
     | {"ignore_errors", "take_while", "snapshot"}
 )
 JOINING = frozenset({"zip", "concatenate", "choose"})
-# The methods that make a kind of stage, where they are not named as it is.
+# The Dataset methods that make each kind of stage, where their names differ from the kind's.
 METHODS = {
     "batch": ("batch", "padded_batch", "ragged_batch"),
     "options": ("with_options",),
@@ -28,7 +28,7 @@ METHODS = {
     "group_by_window": ("group_by_window", "bucket_by_sequence_length"),
 }
 
-# Dataset -> the call that made it, where that was watched.
+# Dataset -> the call that made it, if `watching.watch` recorded one.
 made_at: weakref.WeakKeyDictionary[Any, Site] = weakref.WeakKeyDictionary()
 
 
@@ -61,9 +61,8 @@ class Stage:
 
     @property
     def function(self) -> Any:
-        return next(
-            (self.arguments[key] for key in ("map_func", "generator", "predicate") if key in self.arguments), None
-        )
+        keys = ("map_func", "generator", "predicate")
+        return next((self.arguments[key] for key in keys if key in self.arguments), None)
 
     @property
     def label(self) -> str:

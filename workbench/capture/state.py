@@ -46,7 +46,7 @@ def state_of(model: Any, spec: Any, with_rates: bool = True) -> State:
 
 
 def load_state(model: Any, state: State, spec: Callable[[], Any] | None = None) -> list[str]:
-    """`spec` stands in for the state's. Returns a sentence for each optimizer whose state does not fit."""
+    """`spec`, if given, replaces `state.spec`. Returns a sentence for each optimizer whose state does not fit."""
     optimizers, misfits = optimizers_of(model), []
     unbuilt = any(state.optimizers[name].slots and not optimizer.built for name, optimizer in optimizers.items())
     if not state.variables and not unbuilt:  # from a model that was not built
@@ -57,8 +57,8 @@ def load_state(model: Any, state: State, spec: Callable[[], Any] | None = None) 
         variable.assign(value)
     for attribute, optimizer in optimizers.items():
         trained, slots = state.optimizers[attribute], _slots(optimizer)
-        shapes = [tuple(slot.shape) for slot in slots] == [value.shape for value in trained.slots]
-        if trained.kind != type(optimizer).__name__ or not shapes:
+        same_shapes = [tuple(slot.shape) for slot in slots] == [value.shape for value in trained.slots]
+        if trained.kind != type(optimizer).__name__ or not same_shapes:
             misfits.append(f"It trained with {trained.kind}, so your {type(optimizer).__name__} keeps its old state.")
             continue
         for slot, value in zip(slots, trained.slots, strict=True):
@@ -76,8 +76,8 @@ def own_variables(model: Any) -> list[Any]:
 
 
 def _slots(optimizer: keras.optimizers.Optimizer) -> list[Any]:
-    apart = {"iteration", "learning_rate"}
-    return [slot for slot in optimizer.variables if slot.name not in apart and not keras_private.is_accumulator(slot)]
+    skip = {"iteration", "learning_rate"}  # OptimizerState holds these in fields of their own
+    return [slot for slot in optimizer.variables if slot.name not in skip and not keras_private.is_accumulator(slot)]
 
 
 def variables_of(model: Any) -> dict[str, list[Any]]:

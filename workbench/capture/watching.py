@@ -39,7 +39,7 @@ def users_stack(outside: str = "") -> Stack:
 
 @functools.cache
 def watch() -> None:
-    """Never in the kernel: this changes TensorFlow's and Keras's classes for good."""
+    """Start recording. Never call this in the kernel: it patches TensorFlow's and Keras's classes permanently."""
     init, new, compile_ = tf.data.Dataset.__init__, keras.layers.Layer.__new__, keras_private.FIT_OWNER.compile
 
     def dataset_init(dataset: Any, *args: Any, **kwargs: Any) -> None:
@@ -67,12 +67,8 @@ def watched_origins(model: Any, script: str | None = None) -> Origins:
     parts = set(keras_private.all_layers(model))
     layers = {layer.name: stack for layer, stack in _layers.items() if stack and layer in parts}
     fit = users_stack(outside="fit")[-1:] if script else ()
-    sites = [*fit, *_compiles.get(model, ()), *made_at.values(), *itertools.chain(*layers.values())]
-    return Origins(
-        sources={file: source_text(file) for file in {site.file for site in sites}},
-        script=script,
-        fit=fit[0] if fit else None,
-        compile=_compiles.get(model, ()),
-        layers=layers,
-        trained=model.train_function is not None,
-    )
+    compiles = _compiles.get(model, ())
+    sites = [*fit, *compiles, *made_at.values(), *itertools.chain(*layers.values())]
+    sources = {file: source_text(file) for file in {site.file for site in sites}}
+    trained = model.train_function is not None
+    return Origins(sources, script=script, fit=next(iter(fit), None), compile=compiles, layers=layers, trained=trained)

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 from tensorflow.python.data.ops import dataset_ops, structured_function
+from tensorflow.python.data.util import structure
 from tensorflow.python.framework import op_def_registry
 
-# Classes whose constructor's arguments stand in attributes of the same names, after an underscore.
+# Classes that store each constructor argument `name` as the attribute `_name`, with the kind of stage that each is.
 KINDS = {
     "CacheDataset": "cache",
     "CsvDatasetV2": "csv",
@@ -37,17 +38,9 @@ KINDS = {
     "_WindowDataset": "window",
     "_ZipDataset": "zip",
 }
-
-
-_UNRECORDED = {"log_warning": False}  # required, yet not kept by the class
-
-
-_ORDER = {"default": None, "true": True, "false": False}
-
-
+_UNRECORDED = {"log_warning": False}  # constructor arguments that are required, but that the class does not store
+_DETERMINISTIC = {"default": None, "true": True, "false": False}
 _RESTRUCTURED = "_RestructuredDataset"
-
-
 _READERS = {"TFRecordDatasetV2", "TextLineDatasetV2", "FixedLengthRecordDatasetV2"}
 
 
@@ -99,8 +92,8 @@ def _call_of(dataset: Any) -> tuple[str, Callable[..., Any], dict[str, Any]]:
     if name == "_RangeDataset":
         return "range", _range, _recorded(dataset, _range)
     if name == "_RandomDataset":
-        again = dataset._rerandomize
-        return "random", tf.data.Dataset.random, {"seed": _seed(dataset), "rerandomize_each_iteration": again}
+        redraws = dataset._rerandomize
+        return "random", tf.data.Dataset.random, {"seed": _seed(dataset), "rerandomize_each_iteration": redraws}
     if name == "_OptionsDataset":
         options = tf.data.Options().merge(dataset._options_attr)._to_proto().SerializeToString()
         return "options", _with_options, {"input_dataset": dataset._input_dataset, "options": options}
@@ -119,7 +112,7 @@ def _recorded(dataset: Any, make: Callable[..., Any]) -> dict[str, Any]:
     if "seed" in arguments:
         arguments["seed"] = _seed(dataset)
     if "deterministic" in arguments:
-        arguments["deterministic"] = _ORDER[arguments["deterministic"]]
+        arguments["deterministic"] = _DETERMINISTIC[arguments["deterministic"]]
     return arguments
 
 
@@ -141,8 +134,6 @@ def _plain(key: str, value: Any) -> Any:
 
 
 def _composed(spec: Any, tensors: list[Any]) -> Any:
-    from tensorflow.python.data.util import structure
-
     return structure.from_compatible_tensor_list(spec, tensors)
 
 
@@ -199,7 +190,7 @@ def rebatch(input_dataset: Any, batch_size: int, drop_remainder: bool = False) -
 
 
 class Opaque:
-    """A dataset of a kind that is not understood. It travels as TensorFlow's own graph, with all that precedes it."""
+    """A dataset of a kind that is not understood. It is sent as a TensorFlow graph, with all earlier stages."""
 
     def __init__(self, dataset: Any) -> None:
         self.dataset = dataset

@@ -1,6 +1,6 @@
 """Every use of a private name of Keras.
 
-Keras objects travel by their attributes, because the config route fails on ordinary subclasses.
+Keras objects are copied by their attributes, because `get_config` and `from_config` fail on ordinary subclasses.
 """
 
 import contextlib
@@ -38,17 +38,9 @@ COPIED_BY_ATTRIBUTES = (
     Node,
 )
 
-# What past calls and fits leave on a layer, and the value that it starts with.
-_LEFTOVERS: dict[str, Any] = {
-    "train_function": type(None),
-    "test_function": type(None),
-    "predict_function": type(None),
-    "history": type(None),
-    "_eval_epoch_iterator": type(None),
-    "_initial_epoch": type(None),
-    "_losses": list,
-    "_loss_ids": set,
-}
+# Attributes that past calls and fits leave on a layer, each with a function that gives its initial value.
+_UNSET = ("train_function", "test_function", "predict_function", "history", "_eval_epoch_iterator", "_initial_epoch")
+_LEFTOVERS: dict[str, Any] = {**dict.fromkeys(_UNSET, type(None)), "_losses": list, "_loss_ids": set}
 
 
 def is_graph_node(value: object) -> bool:
@@ -69,7 +61,7 @@ def attributes(value: Any) -> dict[str, Any]:
 
 
 def reindex(restored: Iterable[Any], variable_ids: Mapping[str, str]) -> None:
-    """Mend what Keras files under the identities of objects, which are new after a copy."""
+    """Rebuild the tables that Keras keys by object ids, since copies have new ids."""
     for value in restored:
         state = vars(value)
         if isinstance(value, tracking.Tracker):
@@ -124,7 +116,7 @@ def batches(arguments: Mapping[str, Any]) -> Any:
 
 
 def shuffle_by(seed: int) -> None:
-    """For good, in this process. Keras orders arrays and a PyDataset by the epoch's number alone, and by no seed."""
+    """Seed the order of arrays and PyDatasets for the rest of this process. Keras shuffles by epoch number alone."""
 
     def seeded(init: Any) -> Any:
         def initialise(adapter: Any, *args: Any, **kwargs: Any) -> None:
@@ -167,7 +159,7 @@ def optimizer_attributes(model: Any) -> dict[str, Any]:
 
 
 def all_optimizers(model: Any) -> list[Any]:
-    """Those that are attributes of the model, and those that they wrap."""
+    """The optimizers that are attributes of the model, and the optimizers that they wrap."""
     outer = optimizer_attributes(model).values()
     return [*outer, *(each.inner_optimizer for each in outer if hasattr(each, "inner_optimizer"))]
 
@@ -191,7 +183,7 @@ def is_seed(variable: Any) -> bool:
 
 
 def set_updates(optimizer: Any, updates: int) -> None:
-    """Make `optimizer.iterations` read so."""
+    """Make `optimizer.iterations` equal `updates`, also under gradient accumulation."""
     optimizer._iterations.assign(updates * (optimizer.gradient_accumulation_steps or 1))
 
 
@@ -207,7 +199,7 @@ def build_on_spec(model: Any, spec: Any) -> None:
 
 
 def restored_epoch(model: Any) -> int | None:
-    """Where BackupAndRestore wants the training to go on."""
+    """The epoch at which BackupAndRestore resumes the training."""
     epoch: int | None = vars(model).get("_initial_epoch")
     return epoch
 
@@ -218,7 +210,7 @@ def leave_losses_unscaled() -> None:
 
 
 def skip_all_reduce(optimizer: Any) -> None:
-    """Even without replicas, it would gather all gradients in one operation, and so on one device."""
+    """Even without replicas, Keras's all-reduce would gather all gradients in one operation, and so on one device."""
     set_attribute(optimizer, "_all_reduce_sum_gradients", lambda pairs: pairs)
 
 
@@ -273,16 +265,14 @@ def lookup_tables(model: Any) -> list[Any]:
 
 @contextlib.contextmanager
 def uncompiled(model: Any) -> Iterator[None]:
-    """Meanwhile, a saved file holds neither an optimizer nor metrics."""
-    gone = dict.fromkeys(optimizer_attributes(model))
-    with mock.patch.dict(
-        vars(model), gone, compiled=False, _compile_loss=None, _compile_metrics=None, _loss_tracker=None
-    ):
+    """Within this block, the model is saved without its optimizer and metrics."""
+    hidden = [*optimizer_attributes(model), "_compile_loss", "_compile_metrics", "_loss_tracker"]
+    with mock.patch.dict(vars(model), dict.fromkeys(hidden), compiled=False):
         yield
 
 
 def compile_like(model: Any, original: Any) -> None:
-    """With the loss of `original`, and an optimizer like its own."""
+    """Compile `model` with the loss of `original`, and an optimizer like its own."""
     optimizer = getattr(original.optimizer, "inner_optimizer", original.optimizer)
     weights = original._compile_loss and original._compile_loss._user_loss_weights
     model.compile(unbuilt_copy(optimizer, learning_rate_of(optimizer)), original.loss, weights, jit_compile=False)

@@ -1,4 +1,4 @@
-"""The private names of TensorFlow that we use, but for those of tf.data."""
+"""The private names of TensorFlow that we use. Those of tf.data are in `datasets.py`."""
 
 import contextlib
 import functools
@@ -8,6 +8,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.eager import context
 from tensorflow.python.eager.polymorphic_function import polymorphic_function
+from tensorflow.python.framework import config
 from tensorflow.python.ops import lookup_ops
 
 Function = tf.types.experimental.PolymorphicFunction
@@ -64,8 +65,6 @@ def global_seed() -> int | None:
 
 
 def ops_are_deterministic() -> bool:
-    from tensorflow.python.framework import config
-
     return bool(config.is_op_determinism_enabled())
 
 
@@ -87,7 +86,7 @@ def end_iterator(iterator: Any) -> None:
 
 @contextlib.contextmanager
 def graphs_seeded(seed: int) -> Iterator[None]:
-    """For functions traced meanwhile. `tf.random.set_seed` would also drop every kernel, and so recompile the step."""
+    """Seed the functions traced in this block. `tf.random.set_seed` would drop every kernel, and so recompile."""
     own = context.context()._seed
     context.context()._seed = seed
     try:
@@ -121,7 +120,7 @@ def tolerate_pauses(join_seconds: float) -> None:
 
 @contextlib.contextmanager
 def recorded_graphs() -> Iterator[list[Any]]:
-    """Afterwards, the graphs of each function that ran: as traced, as optimized, and as cut up for the devices."""
+    """A list that, after the block, holds the graphs of each function that ran: traced, optimized and partitioned."""
     graphs: list[Any] = []
     context.enable_run_metadata()
     try:
@@ -137,15 +136,13 @@ def inferred_shapes(graph: Any) -> dict[str, list[Any]]:
 
     whole = tf.compat.v1.MetaGraphDef(graph_def=graph)
     whole.collection_def["train_op"].node_list.value.extend(node.name for node in graph.node)
-    for node in whole.graph_def.node:  # it trusts the shape of a variable, and not of an argument or a placeholder
+    for node in whole.graph_def.node:  # Grappler trusts a variable's shape, but not an argument's or a placeholder's
         if node.op == "_Arg" and "_output_shapes" in node.attr and node.attr["T"].type != tf.resource.as_datatype_enum:
             attributes = {"dtype": node.attr["T"], "shape": {"shape": node.attr["_output_shapes"].list.shape[0]}}
             node.CopyFrom(tf.compat.v1.NodeDef(name=node.name, op="VariableV2", attr=attributes))
     properties = item.Item(whole).GetOpProperties()
-    return {
-        name: [
-            tf.TensorShape(output.shape) if all(size.size >= 0 for size in output.shape.dim) else tf.TensorShape(None)
-            for output in outputs
-        ]
-        for name, outputs in properties.items()
-    }
+    return {name: [_known_shape(output.shape) for output in outputs] for name, outputs in properties.items()}
+
+
+def _known_shape(shape: Any) -> Any:
+    return tf.TensorShape(shape if all(dimension.size >= 0 for dimension in shape.dim) else None)
