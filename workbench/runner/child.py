@@ -20,7 +20,7 @@ _PR_SET_PDEATHSIG = 1
 
 
 class Channel:
-    """The line to the kernel. It is not stdout, so that prints cannot corrupt a result."""
+    """The connection to the kernel. It is not stdout, so that prints cannot corrupt a result."""
 
     def __init__(self, connection: Connection, folder: Path) -> None:
         self._connection = connection
@@ -30,10 +30,10 @@ class Channel:
         self._connection.send_bytes(MESSAGE + message)
 
     def pause(self, message: bytes) -> bytes:
-        """Send a message, then freeze with all threads and child processes. Returns the word that resumes it."""
+        """Send a message, then freeze with all threads and child processes. Returns the kernel's reply."""
         self._connection.send_bytes(PAUSING + message)
         os.killpg(0, signal.SIGSTOP)
-        # The signal can reach another thread first, so wait for the kernel's word too.
+        # The signal can reach another thread first, so wait for the kernel's message too.
         return self._connection.recv_bytes()
 
 
@@ -67,14 +67,14 @@ def _detach(log_descriptor: int) -> None:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         with contextlib.suppress(OSError):
-            Path("/proc/self/oom_score_adj").write_text("1000")  # the system kills a worker before the kernel
+            Path("/proc/self/oom_score_adj").write_text("1000")  # if memory runs out, kill this worker first
 
 
-def _wait_as_spare(line: socket.socket, modules: Sequence[str]) -> None:
+def _wait_as_spare(server: socket.socket, modules: Sequence[str]) -> None:
     for module in modules:
         importlib.import_module(module)
-    _, descriptors, _, _ = socket.recv_fds(line, 1, 2)
-    line.close()
+    _, descriptors, _, _ = socket.recv_fds(server, 1, 2)
+    server.close()
     if descriptors:
         run(*descriptors)
 

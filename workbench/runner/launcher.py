@@ -41,7 +41,7 @@ class Launcher:
         with self._lock:
             try:
                 socket.send_fds(self.warm(), [b"w"], descriptors)
-            except OSError:  # it died a moment ago
+            except OSError:  # the server died a moment ago
                 self.stop()
                 socket.send_fds(self.warm(), [b"w"], descriptors)
 

@@ -53,6 +53,6 @@ class WarmPool(Generic[K, V]):
                 worker.close()
 
     def _over_budget(self) -> bool:
-        # A quarter of what would be free without them.
+        # The budget is a quarter of the memory that would be free without these workers.
         held = sum(worker.private_memory() for _, worker, _ in self._entries)
         return held > (memory.spare() + held) / 4

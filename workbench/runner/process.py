@@ -23,7 +23,7 @@ from workbench.runner.server import NUMBER, kill_group
 _WATCH_SECONDS = 0.025
 _GRACE_SECONDS = 0.3  # for a turn to end after a cancel, so that its worker can be kept
 _LOG_LIMIT = 1_000_000
-_SERVER_PATIENCE = 600.0  # importing TensorFlow from a network disk can take minutes
+_SERVER_START_SECONDS = 600.0  # importing TensorFlow from a network disk can take minutes
 
 Cause = Literal["crashed", "server", "timeout", "over_limit", "machine_full"]
 
@@ -93,13 +93,13 @@ class Worker:
         with contextlib.suppress(WorkerLost):
             self._begin(limits)
 
-    def resume(self, word: bytes = b"") -> None:
+    def resume(self, message: bytes = b"") -> None:
         """Give a paused worker its next turn."""
         assert self._process
         with contextlib.suppress(OSError):  # if it died, `receive` says how
             if self._process.is_running():
                 os.killpg(self._process.pid, signal.SIGCONT)
-            self._connection.send_bytes(word)
+            self._connection.send_bytes(message)
 
     def receive(self, limits: Limits) -> bytes:
         """The worker's next message. On any exception the worker has been ended."""
@@ -149,7 +149,7 @@ class Worker:
         while not wait([self._report], _WATCH_SECONDS):
             if limits.cancel.is_set():
                 raise Cancelled
-            if time.monotonic() - started > _SERVER_PATIENCE:
+            if time.monotonic() - started > _SERVER_START_SECONDS:
                 self._launcher.stop()
         pid = self._read_report()
         if pid is None:
@@ -192,7 +192,7 @@ class Worker:
 
 
 def ready_among(workers: list[Worker], seconds: float) -> list[Worker]:
-    """Those that have a message, or have ended."""
+    """The workers that have a message, or have ended."""
     ready = wait([worker.fileno() for worker in workers], seconds)
     return [worker for worker in workers if worker.fileno() in ready]
 

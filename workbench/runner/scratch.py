@@ -15,7 +15,7 @@ _PREFIX = "tf-workbench-scratch-"
 def scratch_folder() -> Path:
     """Made on first use, readable by its owner alone. A lock on it shows that its process is alive."""
     remove_abandoned()
-    # It gets the name that others sweep only once it is locked.
+    # Lock it before giving it the prefix, or `remove_abandoned` in another process could delete it.
     fresh = Path(tempfile.mkdtemp(prefix="tf-workbench-new-"))
     fcntl.flock(os.open(fresh, os.O_RDONLY), fcntl.LOCK_EX)
     folder = fresh.rename(fresh.with_name(_PREFIX + fresh.name.rpartition("-")[2]))

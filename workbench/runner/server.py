@@ -45,14 +45,14 @@ class _Server:
                 os.close(pipe)
             child.run(channel, log)
         with contextlib.suppress(OSError):
-            os.setpgid(pid, pid)  # on both sides, so that the group exists when the kernel hears of it
+            os.setpgid(pid, pid)  # on both sides, so that the group exists when the kernel gets the pid
         return pid
 
     def serve(self) -> None:
         self.waker.setblocking(False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.set_wakeup_fd(self.waker.fileno(), warn_on_full_buffer=False)
-        # A fork of the kernel can hold the socket open, so its end alone does not tell that the kernel died.
+        # A fork of the kernel can hold the socket open, so the kernel can die without the socket closing.
         while os.getppid() == self.kernel:
             ready, _, _ = select.select([self.control, self.wake], [], [], 0.5)
             if self.wake in ready:
@@ -86,7 +86,7 @@ class _SpawningServer(_Server):
     """For macOS, where a fork after these imports is unsafe: a spare process does them ahead of need."""
 
     def prepare(self) -> None:
-        self.line, theirs = socket.socketpair()
+        self.spare_socket, theirs = socket.socketpair()
         command = [sys.executable, "-P", "-m", child.__name__, str(theirs.fileno()), *self.modules]
         self.spare = subprocess.Popen(command, pass_fds=[theirs.fileno()], process_group=0)
         self.spare.returncode = 0  # `reap` waits for it; Popen must not
@@ -94,8 +94,8 @@ class _SpawningServer(_Server):
 
     def start_worker(self, channel: int, log: int, report: int) -> int:
         pid = self.spare.pid
-        with self.line:
-            socket.send_fds(self.line, [b"w"], [channel, log])
+        with self.spare_socket:
+            socket.send_fds(self.spare_socket, [b"w"], [channel, log])
         self.prepare()
         return pid
 
@@ -115,9 +115,8 @@ def _report(pipe: int, number: int) -> None:
 
 
 def _main(control: str, kernel: str, scratch: str, method: str, *modules: str) -> None:
-    server = (_Server if method == "fork" else _SpawningServer)(
-        socket.socket(fileno=int(control)), int(kernel), modules
-    )
+    server_class = _Server if method == "fork" else _SpawningServer
+    server = server_class(socket.socket(fileno=int(control)), int(kernel), modules)
     server.prepare()
     try:
         server.serve()
