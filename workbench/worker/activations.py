@@ -17,13 +17,13 @@ class LayerCall:
     depth: int  # 0 for the model
     inputs: list[Any]  # every tensor among its arguments
     outputs: list[Any] = field(default_factory=list)
-    operations: list[Any] = field(default_factory=list)  # those of the layers within it too
+    operations: list[Any] = field(default_factory=list)  # including the operations of its sublayers
     masked: bool = False
 
 
 @dataclass(frozen=True)
 class Forward:
-    calls: list[LayerCall]  # as they ended, so a layer follows those within it
+    calls: list[LayerCall]  # in the order in which they returned, so a layer follows its sublayers
     kept: set[str]  # the tensors that the backward pass reads
     losses: set[Any]  # the operations that give what `add_loss` was called with
 

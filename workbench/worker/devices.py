@@ -101,20 +101,18 @@ class Devices:
             sharing = f"The {replicas} replicas are processes that share this machine's {core_count()} cores"
         else:
             return
-        self._readback.label(
-            "emulated", f"{sharing}: this shows the cost of distributing, not the gain of more hardware."
-        )
+        note = f"{sharing}: this shows the cost of distributing, not the gain of more hardware."
+        self._readback.label("emulated", note)
 
     def _note_what_is_ignored(self) -> None:
         config, cluster = self._config, self._cluster
         replicas = cluster.replication.replicas if cluster else len(self.names)
+        overrides_device = len(self.names) > 1 and (self._gpus or config.device != "CPU:0")
+        why_fixed = f"the cluster has {replicas} workers" if cluster else "the single strategy has one replica"
         reasons = {
             "pins": not self._pins and "each replica of a strategy holds the whole model",
-            "device": len(self.names) > 1
-            and (self._gpus or config.device != "CPU:0")
-            and "the mirrored strategy chooses its devices",
-            "replicas": config.replicas != replicas
-            and (f"the cluster has {replicas} workers" if cluster else "the single strategy has one replica"),
+            "device": overrides_device and "the mirrored strategy chooses its devices",
+            "replicas": config.replicas != replicas and why_fixed,
             "strategy": replicas == 1 and config.strategy == "mirrored" and "one replica has nothing to mirror",
             **dict.fromkeys(("redundancy", "coding"), config.strategy != "coded" and "only the coded strategy has it"),
         }
@@ -122,7 +120,7 @@ class Devices:
 
     def synchronise(self) -> None:
         """Wait for the steps that were launched: a GPU runs them after Python has gone on."""
-        if self._gpus and self._cluster:  # where sync_devices fails; a result queues behind the GPU's earlier work
+        if self._gpus and self._cluster:  # sync_devices fails in a cluster; a new result waits for earlier work
             with tf.device(self._gpus[0]):
                 (tf.zeros([]) + 1).numpy()
         elif self._gpus:

@@ -1,4 +1,4 @@
-"""An exception as a finding: the cause, the place and the remedy, in one or two sentences."""
+"""Turn an exception into a finding: the cause, the place and the remedy, in one or two sentences."""
 
 import re
 import traceback
@@ -91,7 +91,7 @@ def outside_training(error: BaseException, remedy: str = "") -> Failure:
 
 
 def is_internal(error: BaseException) -> bool:
-    """Whether it came from our own code, and not from the user's or from Keras or TensorFlow running theirs."""
+    """Whether the error came from our own code, and not from the user's or from Keras or TensorFlow running theirs."""
     if isinstance(error, UserError | OSError | MemoryError | SystemExit | SyntaxError | UnicodeError):
         return False
     if isinstance(error, TypeError) and _BAD_CALL.search(str(error)):
@@ -112,15 +112,11 @@ def finding(error: BaseException, config: Config, origins: Origins) -> Finding:
     in_loss = any(frame.f_code.co_name == "compute_loss" for frame, _ in traceback.walk_tb(error.__traceback__))
     kind, remedy, fix = _remedy(error, config)
     name = vars(layer).get("name") if layer is not None else function or ("loss" if in_loss else "fit")
-    return Finding(
-        kind=kind,
-        severity="error",
-        name=str(name),
-        **position(where or line_of(*origins.compile[-1:] * in_loss, origins.fit)),
-        message=f"{_sentence(layer, where, cause(error))} {remedy}",
-        fix=fix,
-        details=_NOISE.sub("", "".join(traceback.format_exception(error)))[-20_000:],
-    )
+    compile_site = origins.compile[-1] if in_loss and origins.compile else None
+    location = position(where or line_of(compile_site, origins.fit))
+    message = f"{_sentence(layer, where, cause(error))} {remedy}"
+    details = _NOISE.sub("", "".join(traceback.format_exception(error)))[-20_000:]
+    return Finding(kind=kind, severity="error", name=str(name), message=message, fix=fix, details=details, **location)
 
 
 def located(error: BaseException) -> str:
@@ -129,10 +125,10 @@ def located(error: BaseException) -> str:
     return _sentence(layer, where, cause(error))
 
 
-def _sentence(layer: Any, where: tuple[str, int] | None, said: str) -> str:
+def _sentence(layer: Any, where: tuple[str, int] | None, reason: str) -> str:
     if layer is not None:
-        return f"In the layer `{vars(layer).get('name')}`{f' ({place(*where)})' if where else ''}: {said}"
-    return f"At {place(*where)}: {said}" if where else said
+        return f"In the layer `{vars(layer).get('name')}`{f' ({place(*where)})' if where else ''}: {reason}"
+    return f"At {place(*where)}: {reason}" if where else reason
 
 
 def _runs_users_code(layer: Any) -> bool:
@@ -170,18 +166,18 @@ def cause(error: BaseException) -> str:
         lines = [next((line.strip() for line in lines if re.match(r" {4}\w+(Error|Exception):", line)), "")]
     kept = [line.strip() for line in lines if line.strip() and not line.strip().startswith(skipped)]
     kept = [line for line in kept if not re.fullmatch(r"\d+ root error\(s\) found\.|<stack traces unavailable>", line)]
-    said = " ".join(next(([line] for line in lines if line in kept), kept[:1]))
-    said = re.sub(r"^Error in user-defined function passed to \S+ transformation with iterator: \S+ ", "", said)
-    said = re.sub(r"\s+Label values:.*|\s+You can attempt the following.*| See https://\S+.*", "", said)
-    said = re.sub(r"for '? = \w+\[.*?\]\(.*?\)' with", "with", said)[:400].rstrip(" .:")
-    named = isinstance(error, tf.errors.OpError) or re.match(r"\w+(Error|Exception):", said)
-    return f"{said}." if named else f"{type(error).__name__}: {said}".rstrip(": ") + "."
+    reason = " ".join(next(([line] for line in lines if line in kept), kept[:1]))
+    reason = re.sub(r"^Error in user-defined function passed to \S+ transformation with iterator: \S+ ", "", reason)
+    reason = re.sub(r"\s+Label values:.*|\s+You can attempt the following.*| See https://\S+.*", "", reason)
+    reason = re.sub(r"for '? = \w+\[.*?\]\(.*?\)' with", "with", reason)[:400].rstrip(" .:")
+    named = isinstance(error, tf.errors.OpError) or re.match(r"\w+(Error|Exception):", reason)
+    return f"{reason}." if named else f"{type(error).__name__}: {reason}".rstrip(": ") + "."
 
 
 def _remedy(error: BaseException, config: Config) -> tuple[Kind, str, Config | None]:
-    said = cause(error)
-    kind, remedy = next(((kind, remedy) for words, kind, remedy in _KNOWN if re.search(words, said)), (None, ""))
-    if kind == "dtype_mismatch" and re.search(r"float16|half", said):
+    reason = cause(error)
+    kind, remedy = next(((kind, remedy) for regex, kind, remedy in _KNOWN if re.search(regex, reason)), (None, ""))
+    if kind == "dtype_mismatch" and re.search(r"float16|half", reason):
         remedy = "Under mixed precision, cast constants to the layer's compute_dtype."
         return kind, remedy, changed(config, precision="float32")
     if kind is None and re.search(r"XLA|tf2xla", str(error)):

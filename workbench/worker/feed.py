@@ -48,17 +48,14 @@ def for_training_alone(arguments: dict[str, Any], readback: Readback) -> dict[st
         _split_off_validation(arguments)
         for name in {"x", "y"} & arguments.keys():
             arguments[name] = keras.tree.map_structure(_shared, arguments[name])
-    # It only cuts one stream of batches into epochs: Keras keeps the iterator from one to the next.
+    # steps_per_epoch only cuts one stream of batches into epochs: Keras keeps the iterator from one to the next.
     arguments.pop("steps_per_epoch", None)
     return arguments
 
 
 def _shared(array: Any) -> Any:
-    return (
-        as_tensor(array)
-        if isinstance(array, np.ndarray) and array.nbytes > 1e7 and array.dtype.kind in "fiu"
-        else array
-    )
+    is_large = isinstance(array, np.ndarray) and array.nbytes > 1e7 and array.dtype.kind in "fiu"
+    return as_tensor(array) if is_large else array
 
 
 def _split_off_validation(arguments: dict[str, Any]) -> None:
@@ -66,8 +63,7 @@ def _split_off_validation(arguments: dict[str, Any]) -> None:
     if share := arguments.pop("validation_split", 0):
 
         def head(array: Any) -> Any:
-            rows = None if array is None else math.floor(array.shape[0] * (1 - share))
-            return None if array is None else getattr(array, "iloc", array)[:rows]
+            return None if array is None else getattr(array, "iloc", array)[: math.floor(array.shape[0] * (1 - share))]
 
         for name in {"x", "y", "sample_weight"} & arguments.keys():
             arguments[name] = keras.tree.map_structure(head, arguments[name])
@@ -105,7 +101,7 @@ def _endless(call: GeneratorCall) -> Iterator[Any]:
 
 
 def steps_in(arguments: dict[str, Any]) -> int | None:
-    """The steps of an epoch, where the arguments of `fit` tell."""
+    """The number of steps in an epoch, if it follows from the arguments of `fit`."""
     x = arguments["x"]
     if isinstance(x, tf.data.Dataset):
         return max(0, int(x.cardinality())) or None

@@ -16,7 +16,7 @@ from workbench.protocol.messages import Turn
 from workbench.worker.feed import EMPTY, rows
 
 T = TypeVar("T")
-# A script is resumed after each step with False, and after each epoch with True.
+# A controller is resumed after each step with False, and after each epoch with True.
 Controller = Generator[None, bool, T]
 
 
@@ -42,7 +42,7 @@ class Loop:
         self.compiled_by_xla = False
         self.shapes_vary = False
         self.scales_loss = False
-        self._was_stopped = False  # within this epoch
+        self._was_paused = False  # within this epoch
         self._finished: Any = None  # the iterator of the epoch that is just ending
         self.logs: dict[str, Any] = {}  # of the last step
         self._fit = model.fit if calls_own_fit else keras_private.FIT_OWNER.fit.__get__(model)
@@ -62,20 +62,20 @@ class Loop:
 
     def before_pause(self) -> None:
         """An iterator that lives through a pause is slow to free, so that must not be timed."""
-        self._was_stopped = True
+        self._was_paused = True
         tensorflow_private.end_iterator(self._finished)
 
     def first_step(self, arguments: dict[str, Any]) -> Counters:
         try:
             self._fit(**{**arguments, "steps_per_epoch": 1}, epochs=1, verbose=0)
-        except StopIteration:  # from Keras's look at the first batch
+        except StopIteration:  # raised when Keras peeks at the first batch
             raise WorkloadError(EMPTY) from None
         if (mark := self.mark()).steps == 0:
             raise WorkloadError(EMPTY)
         return mark
 
-    def run(self, arguments: dict[str, Any], script: Controller[T], callbacks: Sequence[Any] = ()) -> T:
-        """Train until the script returns. It starts as the first epoch does."""
+    def run(self, arguments: dict[str, Any], controller: Controller[T], callbacks: Sequence[Any] = ()) -> T:
+        """Train until the controller returns. The controller starts when the first epoch does."""
         gc.collect()  # the last run's iterator would go on filling its buffers
         self._hold(None)
         outcome: list[T] = []
@@ -86,10 +86,10 @@ class Loop:
             if epoch_ended and not stepped:
                 raise WorkloadError(f"{EMPTY} If it is a generator, it must start anew for each epoch.")
             stepped = not epoch_ended
-            if epoch_ended and not self._was_stopped:  # Keras frees it in the next epoch, and pays as in a plain fit
+            if epoch_ended and not self._was_paused:  # let Keras free the iterator, at the cost of a plain fit
                 self._finished, self._iterator = self._iterator[0], [None]
             try:
-                script.send(epoch_ended)
+                controller.send(epoch_ended)
             except StopIteration as done:
                 outcome.append(done.value)
                 raise _Finished from None
@@ -98,7 +98,7 @@ class Loop:
 
         self._on_event = on_event
         hooks = keras.callbacks.LambdaCallback(
-            on_train_begin=lambda _: next(script), on_epoch_end=lambda *_: on_event(True)
+            on_train_begin=lambda _: next(controller), on_epoch_end=lambda *_: on_event(True)
         )
         try:
             self._fit(**arguments, epochs=2**31, verbose=0, callbacks=[*callbacks, hooks])
@@ -107,9 +107,9 @@ class Loop:
         raise WorkloadError("The model stopped its own training. A burst needs a fit that goes on.")
 
     def _hold(self, iterator: Any) -> None:
-        """Free an iterator that lived through a pause in a thread. That can wait for a timer of tf.data's
+        """Hold `iterator`, and free the last one in a thread. After a pause, freeing can wait for a timer of tf.data's
         autotuner, which grows while the worker is stopped, and so can take many times as long as the epoch did."""
-        self._was_stopped = False
+        self._was_paused = False
         old, self._iterator = self._iterator, [iterator]
         if old[0] is not None:
             threading.Thread(target=old.clear, daemon=True).start()
@@ -156,10 +156,6 @@ class Loop:
 
 
 def _new_counts(model: Any) -> Any:
+    summed_on_read = {"synchronization": tf.VariableSynchronization.ON_READ, "aggregation": tf.VariableAggregation.SUM}
     with model.distribute_strategy.scope():
-        return tf.Variable(
-            tf.zeros(2, tf.int64),
-            trainable=False,
-            synchronization=tf.VariableSynchronization.ON_READ,
-            aggregation=tf.VariableAggregation.SUM,
-        )
+        return tf.Variable(tf.zeros(2, tf.int64), trainable=False, **summed_on_read)

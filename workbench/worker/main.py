@@ -36,7 +36,7 @@ def main(channel: Channel, payload: bytes) -> None:
             raise  # a script refused its arguments; the kernel reports its exit status and its last line
         failure = explain.failure(error, job.config, origins)
         if failure.lost:
-            time.sleep(0.5)  # the rendezvous may notice meanwhile, and it can name the task that was lost
+            time.sleep(0.5)  # give the rendezvous time to notice the lost task, since it can name it
         with contextlib.suppress(OSError, ValueError):
             sys.stdout.flush()  # the kernel reads the log now
         job.report_end(failure)

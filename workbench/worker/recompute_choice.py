@@ -12,7 +12,7 @@ from workbench.protocol.messages import Readback
 from workbench.worker.activations import Forward, LayerCall, size, trace_forward
 from workbench.worker.recomputing import recompute, recompute_between
 
-_LEAST_SAVING = 30_000_000  # bytes; less is lost in the 5% by which a peak repeats
+_LEAST_SAVING = 30_000_000  # bytes; a smaller saving is lost in the 5% by which a peak varies between runs
 
 
 @dataclass
@@ -59,8 +59,7 @@ def _choose(model: Any, batches: Any) -> tuple[Blocks, str]:
 
 def _divide(call: LayerCall, forward: Forward, blocks: Blocks) -> None:
     inside = set(call.operations)
-    children = [c for c in forward.calls if c.depth == call.depth + 1 and inside.issuperset(c.operations[:1] or [0])]
-    children = [child for child in children if child.operations]
+    children = [c for c in forward.calls if c.depth == call.depth + 1 and c.operations and c.operations[0] in inside]
     in_chain: list[LayerCall] = []
     if _is_graph(call.layer) and _called_once(call, forward):
         in_chain = _cut(call, children, forward, blocks)
@@ -75,7 +74,7 @@ def _divide(call: LayerCall, forward: Forward, blocks: Blocks) -> None:
 
 
 def _is_large_block(call: LayerCall, forward: Forward) -> bool:
-    """It would hold too much while it is recomputed, so its own layers are divided instead."""
+    """Whether the layer would hold too much while it is recomputed, so that its sublayers are divided instead."""
     has_layers = len(keras_private.all_layers(call.layer)) > 1
     return has_layers and forward.held(call.operations) > forward.held(forward.calls[-1].operations) / 3
 
@@ -93,13 +92,10 @@ def _cut(call: LayerCall, children: list[LayerCall], forward: Forward, blocks: B
     if any(child.masked for child in children):  # a mask does not pass from one part to the next
         return []
     position = {op: index for index, op in enumerate(call.operations)}
-    last_use = {
-        tensor.name: (position.get(tensor.op, -1), index)
-        for index, op in enumerate(call.operations)
-        for tensor in op.inputs
-        if tensor.dtype.is_numeric or tensor.dtype.name == "string"
-    }
-    last_use |= {tensor.name: (position.get(tensor.op, -1), len(position)) for tensor in call.outputs}
+    inputs = [(tensor, index) for index, op in enumerate(call.operations) for tensor in op.inputs]
+    uses = [(tensor, index) for tensor, index in inputs if tensor.dtype.is_numeric or tensor.dtype.name == "string"]
+    uses += [(tensor, len(position)) for tensor in call.outputs]
+    last_use = {tensor.name: (position.get(tensor.op, -1), index) for tensor, index in uses}
     goal = forward.held(call.operations) / max(2, round(math.sqrt(len(children))) + 1)
     cuts, ends = [], [0]
     for child in children[:-1]:
@@ -109,16 +105,16 @@ def _cut(call: LayerCall, children: list[LayerCall], forward: Forward, blocks: B
         if alone and _called_once(child, forward) and forward.held(call.operations[ends[-1] : end]) >= goal * 0.8:
             cuts.append(call.layer.layers.index(child.layer))
             ends.append(end)
-    again, covered = [], []
+    recomputed, covered = [], []
     for index, (start, end) in enumerate(itertools.pairwise([*ends, len(position)]) if cuts else ()):
         part = [child for child in children if start <= position[child.operations[0]] < end]
         divisible = any(_is_large_block(child, forward) for child in part)
         if not divisible and (freed := _freed(part, call.operations[start:end], forward)):
-            again.append(index)
+            recomputed.append(index)
             blocks.freed.append(freed)
             covered += part
-    if again:
-        blocks.chains.append((call.layer, cuts, again))
+    if recomputed:
+        blocks.chains.append((call.layer, cuts, recomputed))
     return covered
 
 

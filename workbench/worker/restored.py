@@ -22,10 +22,10 @@ class Restored:
     devices: Devices
     strategy: Strategy
     model: Any
-    was_built: bool  # whether the model was, before any knob
+    was_built: bool  # whether the model was built before any knob was applied
     arguments: dict[str, Any]  # of `fit`, with the knobs so far
     own_arguments: dict[str, Any]  # as they were before the knobs
-    loop: Loop  # this and the next are there for `read_back`
+    loop: Loop  # `loop` and `first_step` are set only in time for `read_back`
     first_step: Counters
 
     @property

@@ -21,16 +21,14 @@ class TraceCounter:
             self._counts[getattr(function, "__name__", type(function).__name__), *where] += 1
 
     def findings(self) -> list[Finding]:
-        return [
-            Finding(
-                kind="retracing",
-                severity="warning",
-                name=name,
-                **position((file, line)),
-                message=f"The tf.function `{name}` ({place(file, line)}) was traced {count} times, which costs time "
-                "and memory each time. Make it once, outside any loop, and pass it tensors, not Python values.",
-                change=f"@tf.function(reduce_retracing=True)  # once; then call {name}(tf.constant(value))",
-            )
-            for (name, file, line), count in self._counts.copy().most_common()
-            if count >= _TOO_OFTEN
-        ]
+        counts = self._counts.copy().most_common()
+        return [_finding(name, (file, line), count) for (name, file, line), count in counts if count >= _TOO_OFTEN]
+
+
+def _finding(name: str, where: tuple[str, int], count: int) -> Finding:
+    message = (
+        f"The tf.function `{name}` ({place(*where)}) was traced {count} times, which costs time "
+        "and memory each time. Make it once, outside any loop, and pass it tensors, not Python values."
+    )
+    change = f"@tf.function(reduce_retracing=True)  # once; then call {name}(tf.constant(value))"
+    return Finding(kind="retracing", severity="warning", name=name, message=message, change=change, **position(where))

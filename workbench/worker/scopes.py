@@ -42,11 +42,10 @@ class Scopes:
 
     def scoped(self, function: Callable[..., Any], scope: str, owner: Any) -> Callable[..., Any]:
         """`function`, with its operations in a scope that belongs to `owner`."""
-        owners = self._owners
 
         def in_scope(*args: Any, **kwargs: Any) -> Any:
             with tf.name_scope(scope):
-                owners[tf.get_current_name_scope()] = owner
+                self._owners[tf.get_current_name_scope()] = owner
                 return function(*args, **kwargs)
 
         return in_scope

@@ -26,7 +26,7 @@ _FEW_EXAMPLES = 8
 
 
 class Setup(Restored):
-    """Making it sets the knobs that belong to the process; `apply` sets the others."""
+    """The constructor sets the knobs that belong to the process; `apply` sets the others."""
 
     def __init__(
         self, workload: Workload, config: Config, seed: int | None = None, cluster: Cluster | None = None
@@ -57,7 +57,7 @@ class Setup(Restored):
         return self
 
     def draw_alike(self) -> None:
-        """Give the pipeline the seeds that all tasks of a cluster share. Before any knob is applied."""
+        """Give the pipeline the seeds that all tasks of a cluster share. Call it before `apply`."""
         if self.strategy.seed is not None and self.pipeline:
             self.arguments["x"] = seeded(self.pipeline, self.strategy.seed)
 
@@ -69,7 +69,7 @@ class Setup(Restored):
             return self.strategy.feed(self.arguments, pipeline)
 
     def warm_up_arguments(self) -> dict[str, Any]:
-        """Two steps trace a fused call as well as all of its steps do."""
+        """Arguments for the first call. Two batches are enough to trace a call of any `steps_per_execution`."""
         return self.feed(self.quick_pipeline(2 if self.model.steps_per_execution > 1 else -1))
 
     def new_loop(self) -> Loop:
@@ -92,8 +92,8 @@ class Setup(Restored):
             normalises = isinstance(layer, keras.layers.BatchNormalization) and layer.trainable
             if normalises and not layer.synchronized and examples < _FEW_EXAMPLES:
                 self.readback.cautions.append(
-                    f"BatchNormalization (`{layer.name}`) gets only {examples} example{'s' * (examples != 1)} per "
-                    "replica, so its statistics are noisy. Use a larger batch, or GroupNormalization."
+                    f"BatchNormalization (`{layer.name}`) gets only {examples} example{'' if examples == 1 else 's'} "
+                    "per replica, so its statistics are noisy. Use a larger batch, or GroupNormalization."
                 )
                 return
 

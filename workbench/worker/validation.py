@@ -19,28 +19,26 @@ from workbench.worker.feed import batch_size_of, for_fit
 from workbench.worker.pipeline import samples
 from workbench.worker.pipeline.seeding import seeded
 
+Arguments = dict[str, Any]
+_ARRAYS = ("x", "y", "sample_weight")
+
 
 class Validation:
     def __init__(self, arguments: dict[str, Any], schedule: dict[str, Any], seed: int) -> None:
         x = arguments["x"]
         self._generator = x if isinstance(x, GeneratorCall) else None
         made = for_fit(arguments, seeded(x, seed) if isinstance(x, Stage) else None)
-        self._arguments: dict[str, Any] = {
-            name: made[name] for name in ("x", "y", "sample_weight", "batch_size") if name in made
-        }
+        self._arguments: Arguments = {name: made[name] for name in (*_ARRAYS, "batch_size") if name in made}
         self._steps, self._frequency = schedule.get("validation_steps"), schedule.get("validation_freq", 1)
 
     def logs(self, model: Any, epoch: int, callbacks: Any) -> dict[str, Any]:
-        often = self._frequency
-        if (epoch + 1) % often if isinstance(often, int) else epoch + 1 not in often:
+        frequency = self._frequency
+        if (epoch + 1) % frequency if isinstance(frequency, int) else epoch + 1 not in frequency:
             return {}
         arguments: dict[str, Any] = {"x": self._generator.start()} if self._generator else self._arguments
         with plain_steps(model):
             logs = model.evaluate(**arguments, steps=self._steps, callbacks=callbacks, verbose=0, return_dict=True)
         return {f"val_{name}": value for name, value in logs.items()}
-
-
-Arguments = dict[str, Any]
 
 
 def validation_of(workload: Workload, training: Arguments) -> Arguments | None:
@@ -57,13 +55,11 @@ def chosen_rows(arguments: Arguments, rows: Any) -> Arguments:
             return tf.gather(array, rows)
         return None if array is None else getattr(array, "iloc", array)[rows]
 
-    return {
-        name: keras.tree.map_structure(chosen, arguments[name]) for name in {"x", "y", "sample_weight"} & {*arguments}
-    }
+    return {name: keras.tree.map_structure(chosen, arguments[name]) for name in _ARRAYS if name in arguments}
 
 
 def in_memory(arguments: Arguments, examples: int) -> tuple[Any, int]:
-    """The same batches in every worker, with at least so many examples if there are that many; and their number."""
+    """Cached batches, alike in every worker, with at least `examples` rows if the data has them; and their rows."""
     keras.utils.set_random_seed(0)
     x = arguments["x"]
     quick = samples.without_waits(x) if isinstance(x, Stage) else None

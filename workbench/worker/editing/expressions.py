@@ -1,4 +1,4 @@
-"""Python expressions for Keras objects, and for the way from a model to one of its layers."""
+"""Python expressions for Keras objects, and for the path from a model to one of its layers."""
 
 import collections
 import inspect

@@ -2,7 +2,6 @@
 
 import ast
 
-from workbench.capture.origins import Site
 from workbench.capture.reading import argument, callee
 from workbench.capture.stages import AUTOTUNE, METHODS, Stage
 from workbench.worker.editing.program import Call, Program
@@ -29,6 +28,8 @@ class PipelineEdits:
         self.before = {stage.identity: stage for stage in old.walk()}
         self.moved: set[object] = set()
         self.added: dict[tuple[Source, ast.expr], str] = {}
+        source, fit = program.fit
+        self.fit_data = (source, given) if (given := argument(fit, "x", 0)) else None  # the data in the call of fit
 
     def edit(self) -> None:
         self._follow(self.new, is_last=True)
@@ -67,17 +68,15 @@ class PipelineEdits:
             self._add(waiting, anchor, following=stage)
             waiting, anchor = [], stage
             self._change(self.before[stage.identity], stage)
-        if waiting and is_last and (given := argument(self.program.fit[1], "x", 0)) and not self._is_safe_end(anchor):
-            self._append((self.program.fit[0], given), waiting)
+        if waiting and is_last and self.fit_data and not self._is_safe_end(anchor):
+            self._append(self.fit_data, waiting)
         else:
             self._add(waiting, anchor, following=None)
 
     def _is_safe_end(self, stage: Stage) -> bool:
-        """A helper may return several datasets, and a loop may run a line again."""
-        return self._own_call(stage) is not None and self._sharing(stage.site) == 1
-
-    def _sharing(self, site: Site | None) -> int:
-        return sum(stage.site == site for stage in self.before.values())
+        """Whether methods can go after its call. A helper may return several datasets, and a loop may rerun a line."""
+        stages_from_call = sum(other.site == stage.site for other in self.before.values())
+        return self._own_call(stage) is not None and stages_from_call == 1
 
     def _add(self, stages: list[Stage], anchor: Stage, following: Stage | None) -> None:
         found = self.program.call(anchor.site)
@@ -99,18 +98,19 @@ class PipelineEdits:
             for name in ("batch_size", "buffer_size", "count")
             if name in stage.arguments and (stage.kind, stage.arguments[name]) != ("repeat", -1)
         ]
-        values += [f"seed={seed}" for seed in [stage.arguments.get("seed")] if seed is not None]
-        values += ["reshuffle_each_iteration=False"] * (stage.arguments.get("reshuffle_each_iteration") is False)
+        if (seed := stage.arguments.get("seed")) is not None:
+            values.append(f"seed={seed}")
+        if stage.arguments.get("reshuffle_each_iteration") is False:
+            values.append("reshuffle_each_iteration=False")
         return f".{stage.kind}({', '.join(values)})"
 
     def _switch_off(self, names: list[str]) -> None:
-        source, fit = self.program.fit
-        if (given := argument(fit, "x", 0)) is None:
+        if self.fit_data is None:
             self._by_hand(f"turn off {' and '.join(names)} in tf.data.Options")
             return
-        if ".with_options(data_options)" not in self.added.get((source, given), ""):
+        if ".with_options(data_options)" not in (added := self.added.get(self.fit_data, "")):
             self.program.before_fit(f"data_options = {self.program.module('tensorflow')}.data.Options()")
-            self.added[source, given] = self.added.get((source, given), "") + ".with_options(data_options)"
+            self.added[self.fit_data] = added + ".with_options(data_options)"
         self.program.before_fit(*(f"data_options.experimental_optimization.{name} = False" for name in names))
 
     def _value(self, name: str, value: object, source: Source | None) -> str:
@@ -130,10 +130,10 @@ class PipelineEdits:
                     found[0].set_argument(found[1], keyword, position, self._value(name, value, found[0]))
             elif helper and name == "batch_size" and _takes_batch_size(helper[1]):
                 helper[0].set_argument(helper[1], name, 1 if "csv" in callee(helper[1]) else None, str(value))
-            elif name == "buffer_size" and (given := argument(self.program.fit[1], "x", 0)):
-                self._append((self.program.fit[0], given), [new])
-            elif name == "batch_size" and (given := argument(self.program.fit[1], "x", 0)):
-                self._append((self.program.fit[0], given), [Stage("rebatch", new.make, {name: value})])
+            elif name == "buffer_size" and self.fit_data:
+                self._append(self.fit_data, [new])
+            elif name == "batch_size" and self.fit_data:
+                self._append(self.fit_data, [Stage("rebatch", new.make, {name: value})])
                 self._by_hand(f"give the {new.name} {name}={value}. The rebatch below does the same, at a cost")
             elif name in {"batch_size", "num_parallel_calls", "count"}:
                 self._by_hand(f"give the {new.name} {name}={self._value(name, value, None)}")

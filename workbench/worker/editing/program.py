@@ -8,10 +8,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from workbench.capture.origins import Origins, Site, cell_label
-from workbench.capture.reading import argument, callee
+from workbench.capture.reading import argument, callee, end_of
 from workbench.worker.editing.source import Source
 
 Call = tuple[Source, ast.Call]
+_STAND_IN = "fit"  # the file name of a made-up call of fit, for when the user's source has none to edit
 
 
 class Program:
@@ -29,7 +30,7 @@ class Program:
         if found and callee(found[1]) == "fit" and isinstance(found[1].func, ast.Attribute):
             self.fit, self._real_fit = found, True
         else:
-            stand_in = Source("fit", _fit_like(found) or f"model.fit({'x, y' if has_labels else 'train'})\n")
+            stand_in = Source(_STAND_IN, _fit_like(found) or f"model.fit({'x, y' if has_labels else 'train'})\n")
             self.fit, self._real_fit = (stand_in, stand_in.calls()[0]), False
 
     def call(self, site: Site | None) -> Call | None:
@@ -39,6 +40,13 @@ class Program:
     def calls_of(self, name: str) -> Iterator[Call]:
         for source in self._sources.values():
             yield from ((source, call) for call in source.calls() if callee(call) == name)
+
+    def set_in_calls(self, functions: list[str], name: str, position: int, value: str) -> bool:
+        """Set an argument in the user's calls of these functions. Returns whether there is such a call."""
+        calls = [found for function in functions for found in self.calls_of(function)]
+        for source, call in calls:
+            source.set_argument(call, name, position, value)
+        return bool(calls)
 
     def source(self, file: str) -> Source | None:
         return self._sources.get(file)
@@ -75,12 +83,12 @@ class Program:
     def module(self, name: str, source: Source | None = None) -> str:
         """The name under which `source` knows `tensorflow`, `keras` or `os`; it is imported if need be."""
         source = source or self.fit[0]
-        shared = source.file == "fit" or cell_label(source.file)  # cells share their names
+        shared = source.file == _STAND_IN or cell_label(source.file)  # cells share their names
         for other in self._sources.values() if shared else [source]:
             if alias := _alias(other, name):
                 return alias
         alias = "tf" if name == "tensorflow" else name
-        line = f"import {name}" + f" as {alias}" * (alias != name)
+        line = f"import {name}" if alias == name else f"import {name} as {alias}"
         if line not in (lines := self._imports.setdefault(source, [])):
             lines.append(line)
         return alias
@@ -101,12 +109,13 @@ class Program:
             if lines := [*self._imports.get(source, []), *(self._first if source is self.top else [])]:
                 source.insert_at_line(_after_imports(source), lines)
         if self._before_fit:
-            end = (fit.end_lineno or 0, fit.end_col_offset or 0)
-            fit_source.insert_before(fit_source.statements_around(end)[-1], self._before_fit)
+            fit_source.insert_before(fit_source.statements_around(end_of(fit))[-1], self._before_fit)
         sources = [*self._sources.values(), *([] if self._real_fit else [fit_source])]
         changes = "".join(self._diff(source) if self._is_script else _snippets(source) for source in sources)
         remarks = "".join(f"# {' '.join(remark.split())}\n" for remark in dict.fromkeys(self.remarks))
-        return remarks + changes.rstrip("\n") + "\n" * bool(changes) or "# Nothing to change.\n"
+        if not changes:
+            return remarks or "# Nothing to change.\n"
+        return remarks + changes.rstrip("\n") + "\n"
 
     @property
     def _is_script(self) -> bool:
@@ -147,7 +156,7 @@ def _after_imports(source: Source) -> int:
 
 def _snippets(source: Source) -> str:
     hunks = source.hunks()
-    if source.file == "fit":
+    if source.file == _STAND_IN:
         return f"# In the place of your call of fit:\n{source.edited()}\n" if hunks else ""
     parts = []
     for hunk in hunks:

@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 
 from workbench.capture.origins import Site
-from workbench.capture.reading import argument
+from workbench.capture.reading import argument, end_of
 
 
 @dataclass(frozen=True)
@@ -43,13 +43,9 @@ class Source:
         return next((call for call in self.calls() if (call.end_lineno, call.end_col_offset) == site.end), None)
 
     def statements_around(self, position: tuple[int, int]) -> list[ast.stmt]:
-        """Outermost first."""
-        around = [
-            node
-            for node in ast.walk(self.tree)
-            if isinstance(node, ast.stmt)
-            and (node.lineno, node.col_offset) < position <= (node.end_lineno or 0, node.end_col_offset or 0)
-        ]
+        """The statements that contain a line and column, outermost first."""
+        statements = (node for node in ast.walk(self.tree) if isinstance(node, ast.stmt))
+        around = [node for node in statements if (node.lineno, node.col_offset) < position <= end_of(node)]
         return sorted(around, key=self.start)
 
     def _edit(self, start: int, end: int, text: str) -> None:
@@ -98,8 +94,8 @@ class Source:
 
     def insert_at_line(self, number: int, lines: list[str]) -> None:
         at = self._starts[min(number, len(self._starts)) - 1]
-        unended = at == len(self._old) and not self._old.endswith(b"\n")
-        self._edit(at, at, "\n" * unended + "".join(f"{line}\n" for line in lines))
+        missing_newline = "\n" if at == len(self._old) and not self._old.endswith(b"\n") else ""
+        self._edit(at, at, missing_newline + "".join(f"{line}\n" for line in lines))
 
     def wrap(self, first: ast.stmt, last: ast.stmt, header: str) -> None:
         """Put these statements of one block, and those between them, under `header`."""

@@ -1,4 +1,4 @@
-"""One module for each knob, with a `KnobHandler`. Every module in this folder is found by itself."""
+"""One module for each knob, with a `KnobHandler`. Every module in this folder is imported automatically."""
 
 import importlib
 import pkgutil
@@ -15,7 +15,7 @@ for _module in pkgutil.iter_modules(__path__):
 
 
 def new_handlers() -> list[KnobHandler]:
-    """In the order in which they apply."""
+    """A new handler for every knob, in the order in which they apply."""
     classes = [cls for cls in (*KnobHandler.__subclasses__(), *DataKnob.__subclasses__()) if cls is not DataKnob]
     return [cls() for cls in sorted(classes, key=lambda cls: (cls.phase, list(KNOBS).index(cls.names[0])))]
 

@@ -25,7 +25,7 @@ class Allocator(KnobHandler):
             os.environ[_VARIABLE] = str(config.allocator == "pooled").lower()
 
     def observe_process(self) -> None:
-        self._is_pooled = _counts_small_tensors()  # now, while nothing else allocates
+        self._is_pooled = _counts_small_tensors()  # measured here, while nothing else allocates
 
     def read_back(self, target: Restored) -> dict[str, Any]:
         return confirm(target, "allocator", "pooled" if self._is_pooled else "system")
@@ -36,7 +36,7 @@ class Allocator(KnobHandler):
 
 
 def _counts_small_tensors() -> bool:
-    """Only the pool does. The system's allocator keeps no statistics, and oneDNN's counts large tensors alone."""
+    """True only for the pool: the system's allocator keeps no statistics, and oneDNN's counts only large tensors."""
     try:
         with tf.device("CPU:0"):
             before = tf.config.experimental.get_memory_info("CPU:0")["current"]

@@ -1,4 +1,4 @@
-"""The one shape of every knob in a worker."""
+"""The interface that every knob implements in a worker."""
 
 import enum
 from collections.abc import Mapping
@@ -19,14 +19,14 @@ Arguments = Mapping[str, Any]  # those of `fit`
 class Phase(enum.IntEnum):
     """When a knob applies and writes its code. Knobs of one phase go in the order of their declaration."""
 
-    CACHE = enum.auto()  # it is placed in the pipeline as the user wrote it
+    CACHE = enum.auto()  # first, so that the cache is placed in the pipeline as the user wrote it
     DATA = enum.auto()
     PREFETCH = enum.auto()  # behind all other stages
     STEP = enum.auto()
     WEIGHTS = enum.auto()  # before a trace builds the model
     LAYERS = enum.auto()
     PROCESS = enum.auto()
-    STRATEGY = enum.auto()  # it takes over the finished model
+    STRATEGY = enum.auto()  # last, since a strategy takes over the finished model
 
 
 class KnobHandler:

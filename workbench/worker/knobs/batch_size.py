@@ -8,14 +8,7 @@ import tensorflow as tf
 
 from workbench.capture.building import build
 from workbench.capture.generators import GeneratorCall
-from workbench.capture.stages import (
-    ONE_TO_ONE,
-    Stage,
-    batch_stages,
-    data_branches,
-    last_prefetch,
-    linked,
-)
+from workbench.capture.stages import ONE_TO_ONE, Stage, batch_stages, data_branches, last_prefetch, linked
 from workbench.compat.datasets import rebatch
 from workbench.protocol.messages import Readback
 from workbench.worker.editing.model import Edits
@@ -38,7 +31,9 @@ class BatchSize(DataKnob):
         return OWN_BATCHES if isinstance(x, GeneratorCall) else None
 
     def change_pipeline(self, pipeline: Stage, value: int, readback: Readback) -> Stage:
-        return _with_batch_size(pipeline, value, readback)
+        if (old := batch_size_of({"x": pipeline})) is None:
+            return _rebatched(pipeline, value, readback)
+        return pipeline if old == value else _resized(pipeline, old, value)
 
     def change_other_data(self, arguments: dict[str, Any], value: int, readback: Readback) -> None:
         if not isinstance(data := arguments["x"], keras.utils.PyDataset):
@@ -46,9 +41,8 @@ class BatchSize(DataKnob):
         elif value != data.batch_size:
             own, batches = data.batch_size, data.num_batches
             data.batch_size = value
-            if (
-                batches and batches > 1 and data.num_batches in {0, batches}
-            ):  # only __init__ read it, or it is too large
+            # Either only __init__ reads batch_size, or the new size is larger than the data.
+            if batches and batches > 1 and data.num_batches in {0, batches}:
                 data.batch_size = own
                 readback.ignored["batch_size"] = "the PyDataset's number of batches does not follow its batch_size"
 
@@ -70,16 +64,11 @@ class BatchSize(DataKnob):
             source.set_argument(fit, "steps_per_epoch", None, str(max(1, steps * old // new)))
 
 
-def _with_batch_size(pipeline: Stage, size: int, readback: Readback) -> Stage:
-    sizes = {stage.arguments["batch_size"] for stage in batch_stages(pipeline)}
-    if len(sizes) == 1:
-        old = sizes.pop()
-        return pipeline if old == size else _resized(pipeline, old, size)
+def _rebatched(pipeline: Stage, size: int, readback: Readback) -> Stage:
     specs = tf.nest.flatten(build(pipeline).element_spec)
     if not all(spec.shape.rank and spec.shape[1:].is_fully_defined() for spec in specs):
-        readback.ignored["batch_size"] = (
-            "no single batch stage sets it, and batches that may differ in shape cannot be cut and joined anew"
-        )
+        reason = "no single batch stage sets it, and batches that may differ in shape cannot be cut and joined anew"
+        readback.ignored["batch_size"] = reason
         return pipeline
     readback.notes.append("No batch stage sets the batch size, so the batches are cut and joined anew by rebatch.")
     chain = pipeline.chain()
@@ -93,7 +82,7 @@ def _resized(stage: Stage, old: int, new: int) -> Stage:
     if stage.kind == "assert_cardinality" and stage.input:
         return _resized(stage.input, old, new)
     if stage.kind in {"take", "skip"} and stage.input and (batches := stage.arguments["count"]) > 0:
-        # They count batches, and must keep the same examples.
+        # take and skip count batches, and must keep the same examples.
         if moved := _before_batch(stage.changed(count=batches * old), stage.input):
             return _resized(moved, old, new)
         stage = stage.changed(count=max(1, round(batches * old / new)))

@@ -35,10 +35,10 @@ class Optimizer(KnobHandler):
 
     def apply(self, target: Restored) -> None:
         model, config, readback = target.model, target.config, target.readback
-        asked = [name for name in self.names if getattr(config, name) is not None]
-        self._own = optimizers_of(model) if asked else {}
+        set_knobs = [name for name in self.names if getattr(config, name) is not None]
+        self._own = optimizers_of(model) if set_knobs else {}
         if not self._own:
-            readback.ignored.update(dict.fromkeys(asked, "the model has no optimizer as an attribute"))
+            readback.ignored.update(dict.fromkeys(set_knobs, "the model has no optimizer as an attribute"))
         for attribute, old in self._own.items():
             with target.strategy.scope():
                 if (new := changed_optimizer(old, config, config.accumulate)) is not old:
@@ -48,9 +48,9 @@ class Optimizer(KnobHandler):
 
     def read_back(self, target: Restored) -> dict[str, Any]:
         values = self.read(target.model, target.arguments)
-        for name in ("optimizer", "learning_rate"):  # a spec says more than the name that reads back
-            if isinstance(asked := getattr(target.config, name), dict) and name not in target.readback.ignored:
-                values[name] = asked
+        for name in ("optimizer", "learning_rate"):  # a spec holds arguments, which `read` may not give
+            if isinstance(spec := getattr(target.config, name), dict) and name not in target.readback.ignored:
+                values[name] = spec
         return values
 
     def write(self, edits: Edits, target: Restored) -> None:

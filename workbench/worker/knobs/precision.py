@@ -18,14 +18,14 @@ from workbench.worker.editing.model import Edits, first_statement
 from workbench.worker.knobs.base import Arguments, KnobHandler, Phase
 from workbench.worker.restored import Restored
 
-# They take raw measurements, which can exceed float16's 65,504.
+# These layers take raw measurements, which can exceed float16's 65,504.
 _TAKE_RAW_VALUES = (keras.layers.Normalization, keras.layers.Discretization)
 
 
 @dataclass(frozen=True)
 class _Call:
     layer: Any
-    inputs: set[Any]  # the operations that produce them
+    inputs: set[Any]  # the operations that produce the input tensors
     outputs: set[Any]
 
 
@@ -49,20 +49,17 @@ class Precision(KnobHandler):
 
     def read_back(self, target: Restored) -> dict[str, Any]:
         if precision_of(target.model) == "mixed_float16" and not target.loop.scales_loss:
-            target.readback.notes.append(
-                "train_step does not call optimizer.scale_loss, so small gradients can vanish."
-            )
+            note = "train_step does not call optimizer.scale_loss, so small gradients can vanish."
+            target.readback.notes.append(note)
         return self.read(target.model, target.arguments)
 
     def write(self, edits: Edits, target: Restored) -> None:
         program, policy = edits.program, edits.config.precision
-        own = [*program.calls_of("set_global_policy"), *program.calls_of("set_dtype_policy")]
-        for source, call in own:
-            source.set_argument(call, "policy", 0, f'"{policy}"')
-        if not own and (first := first_statement(program)):
+        is_set = program.set_in_calls(["set_global_policy", "set_dtype_policy"], "policy", 0, f'"{policy}"')
+        if not is_set and (first := first_statement(program)):
             line = f'{program.module("keras", first[0])}.mixed_precision.set_global_policy("{policy}")'
             first[0].insert_before(first[1], [line])
-        elif not own:
+        elif not is_set:
             program.remarks.append(f'Before you make the model: keras.mixed_precision.set_global_policy("{policy}")')
         kept = self._kept
         for layer in all_layers(target.model):
@@ -128,7 +125,7 @@ def _float32_layers(model: Any, input_spec: Any) -> tuple[set[Any], set[Any]]:
     if type(model).call is not keras.Model.call:
         with contextlib.suppress(Exception):  # a custom train_step may call it on something else than the batch
             return _read_trace(model, input_spec)
-    exact, uncast = set(), {model}  # unseen, its inputs may be ids
+    exact, uncast = set(), {model}  # without a trace, assume that the model's inputs may be ids
     for part in model.layers:
         if isinstance(part, keras.Model) and getattr(part, "inputs", None):
             spec = [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in part.inputs]
@@ -180,5 +177,5 @@ def _recording(calls: list[_Call]) -> contextlib.AbstractContextManager[None]:
 
 
 def precision_of(model: Any) -> str | None:
-    policies = {layer.dtype_policy.name for layer in keras_private.all_layers(model)}
+    policies = {layer.dtype_policy.name for layer in all_layers(model)}
     return next((str(name) for name in reversed(KNOBS["precision"].choices) if name in policies), None)

@@ -43,10 +43,7 @@ class Distribution(KnobHandler):
 def _edit_logical_devices(program: Program, count: int) -> None:
     name = program.module("tensorflow", program.top)
     logical = f"[{name}.config.LogicalDeviceConfiguration()] * {count}"
-    own = list(program.calls_of("set_logical_device_configuration"))
-    for source, call in own:
-        source.set_argument(call, "logical_devices", 1, logical)
-    if not own:
+    if not program.set_in_calls(["set_logical_device_configuration"], "logical_devices", 1, logical):
         cpu = f'{name}.config.list_physical_devices("CPU")[0]'
         program.first_of_all(f"{name}.config.set_logical_device_configuration({cpu}, {logical})")
 
@@ -64,11 +61,10 @@ def _edit_strategy(program: Program, devices: list[str]) -> None:
         ends = [site.end for site in program.origins.compile if site.file == source.file]
         around = [node for end in ends for node in source.statements_around(end)]
         blocks = source.statements_around((statement.lineno, statement.col_offset + 1))[:-1]
+        enclosing = [block for block in blocks if block is not statement]
         for last in around:
             outer = source.statements_around((last.lineno, last.col_offset + 1))
-            if last.lineno >= statement.lineno and outer[: outer.index(last)] == [
-                b for b in blocks if b is not statement
-            ]:
+            if last.lineno >= statement.lineno and outer[: outer.index(last)] == enclosing:
                 source.wrap(statement, last, f"with {program.module('tensorflow', source)}.{strategy}.scope():")
                 return
     program.remarks.append(f"Make and compile the model under: with tf.{strategy}.scope():")

@@ -19,7 +19,7 @@ class Threads(KnobHandler):
         return {"threads": tf.config.threading.get_intra_op_parallelism_threads() or None}
 
     def configure_process(self, config: Config, own: GlobalSettings) -> None:
-        within, between = (config.threads,) * 2 if config.threads else own.threads
+        within, between = (config.threads, config.threads) if config.threads else own.threads
         tf.config.threading.set_intra_op_parallelism_threads(within)
         tf.config.threading.set_inter_op_parallelism_threads(between)
 
@@ -29,9 +29,6 @@ class Threads(KnobHandler):
     def write(self, edits: Edits, target: Restored) -> None:
         program = edits.program
         for setter in ("set_intra_op_parallelism_threads", "set_inter_op_parallelism_threads"):
-            own = list(program.calls_of(setter))
-            for source, call in own:
-                source.set_argument(call, "num_threads", 0, str(edits.config.threads))
-            if not own:
+            if not program.set_in_calls([setter], "num_threads", 0, str(edits.config.threads)):
                 name = program.module("tensorflow", program.top)
                 program.first_of_all(f"{name}.config.threading.{setter}({edits.config.threads})")

@@ -37,7 +37,7 @@ def xla_obstacle(model: Any) -> str | None:
     blocking = [f"`{layer.name}`" for layer in keras_private.all_layers(model) if not layer.supports_jit]
     if blocking:
         more = f" and {len(blocking) - 3} more" if len(blocking) > 3 else ""
-        return f"XLA cannot compile the layer{'s' * (len(blocking) > 1)} {', '.join(blocking[:3])}{more}"
+        return f"XLA cannot compile the {'layers' if len(blocking) > 1 else 'layer'} {', '.join(blocking[:3])}{more}"
     if model.run_eagerly or tf.config.functions_run_eagerly():
         return "the model runs eagerly"
     if tensorflow_private.ops_are_deterministic():

@@ -1,1 +1,1 @@
-"""Changing a tf.data pipeline: the knobs, and the stand-ins that let a short burst speak for a long epoch."""
+"""Changes to a tf.data pipeline: caches, seeds, and small versions from which a burst estimates a long epoch."""

@@ -17,16 +17,16 @@ from workbench.protocol.messages import Readback
 _REPEATABLE = re.compile(
     r"Assert|Print(V2)?|Read(File|VariableOp)|ResourceGather(Nd)?|VariableShape|Lookup\w*(Find|Size)\w*|HashTable\w*"
     r"|If|While|Case|StatefulPartitionedCall|CheckNumerics\w*|MatchingFiles|(?!Shuffle|Random)\w*Dataset(V\d)?"
-    r"|\w*PyFunc\w*"  # probed instead
+    r"|\w*PyFunc\w*"  # tested by `_differs_between_runs` instead
 )
-# They treat each element alone, so a shuffle or a repeat can move behind them.
+# These stages treat each element alone, so a shuffle or a repeat can move behind them.
 _ELEMENTWISE = frozenset({"map", "ragged", "filter", "prefetch", "options", "ignore_errors", "assert_cardinality"})
 _MOVABLE = frozenset({"shuffle", "repeat"})
-# Not worth a cache by themselves.
+# Stages that are not worth a cache by themselves.
 _CHEAP = frozenset(
     {"slices", "tensors", "range", "zip", "concatenate", "prefetch", "options", "take", "skip", "assert_cardinality"}
 )
-_PROBE_ELEMENTS, _PROBE_SECONDS = 32, 0.3
+_SAMPLE_ELEMENTS, _SAMPLE_SECONDS = 32, 0.3
 
 
 def with_cache(pipeline: Stage, readback: Readback) -> Stage:
@@ -73,10 +73,10 @@ def random_stage(last: Stage) -> Stage | None:
 def _differs_between_runs(stage: Stage) -> bool:
     """Python can hide randomness, so run it twice; a rare draw still shows in the generators' state."""
     if stage.input:
-        stage = stage.after(source(build(stage.input).take(_PROBE_ELEMENTS), "sample"))
-    dataset = build(stage).take(_PROBE_ELEMENTS)
+        stage = stage.after(source(build(stage.input).take(_SAMPLE_ELEMENTS), "sample"))
+    dataset = build(stage).take(_SAMPLE_ELEMENTS)
     state, first = _generator_state(), []
-    deadline = time.perf_counter() + _PROBE_SECONDS
+    deadline = time.perf_counter() + _SAMPLE_SECONDS
     for element in dataset:
         first.append(_content(element))
         if len(first) >= 4 and time.perf_counter() > deadline:

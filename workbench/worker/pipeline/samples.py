@@ -12,7 +12,7 @@ from workbench.capture.stages import ONE_TO_ONE, Stage, linked
 _TENSOR_OVERHEAD = 150  # bytes that a buffer spends on each tensor besides its content
 _IN_MEMORY = frozenset({"slices", "range", "zip", "take", "skip", "options", "shuffle", "repeat"})
 _LEAST_RUNS, _MOST_RUNS = 2, 6  # one stall within a single run would make a cheap stage the costliest
-_CLOSE_CALL = 0.1, 0.5  # values of `busy` at which a stage may be waiting or computing
+_UNCLEAR_BUSY = 0.1, 0.5  # values of `busy` at which a stage may be waiting or computing
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def pace(stage: Stage, seconds: float, most: int = -1) -> Pace:
         took = max(whole - fixed, 1e-6)
         if count < wanted or wanted == most or took > seconds / 2:
             return Pace(count, took * count / max(1, count - 1), count < wanted, max(0.0, cpu - fixed_cpu) / took)
-        # By the whole time: the difference can be all noise, and the next prefix would then be far too long.
+        # Grow by `whole`, not `took`: that difference can be all noise, and the next prefix would then be far too long.
         wanted = min(most, math.ceil(wanted * min(32, max(2, seconds / whole))))
 
 
@@ -51,12 +51,12 @@ def undisturbed_pace(stage: Stage, seconds: float) -> Pace:
         fastest = min(runs, key=lambda run: run.seconds_for(1))
         cpu = min(run.busy * run.seconds_for(1) for run in runs)
         busy = cpu / fastest.seconds_for(1) if fastest.elements else fastest.busy
-        if len(runs) >= (_MOST_RUNS if _CLOSE_CALL[0] < busy < _CLOSE_CALL[1] else _LEAST_RUNS):
+        if len(runs) >= (_MOST_RUNS if _UNCLEAR_BUSY[0] < busy < _UNCLEAR_BUSY[1] else _LEAST_RUNS):
             return replace(fastest, busy=busy)
 
 
 def _pull(stage: Stage, elements: int) -> tuple[int, float, float]:
-    """How many came, in how many seconds, and in how many of the CPU."""
+    """Read up to `elements` elements. Returns their number, the wall seconds and the CPU seconds."""
     # Gathered into a window within TensorFlow, since any function called for each element costs more than most stages.
     windows = build(stage).take(elements).window(elements)
     started, cpu = time.perf_counter(), time.process_time()
@@ -122,10 +122,9 @@ def one_pass(stages: list[Stage]) -> list[Stage]:
 
 def miniature(chain: list[Stage], index: int, elements: int, share: float) -> Stage:
     """A short epoch: the first `elements` that reach `chain[index]`, with later shuffles scaled by `share`."""
-    rest = [
-        stage.changed(buffer_size=math.ceil(size * share))
-        if stage.kind == "shuffle" and (size := stage.arguments["buffer_size"]) > 0
-        else stage
-        for stage in one_pass(chain[index:])
-    ]
-    return linked([then(chain[index - 1], "take", count=elements), *rest])
+
+    def scaled(stage: Stage) -> Stage:
+        size = stage.arguments["buffer_size"] if stage.kind == "shuffle" else 0
+        return stage.changed(buffer_size=math.ceil(size * share)) if size > 0 else stage
+
+    return linked([then(chain[index - 1], "take", count=elements), *map(scaled, one_pass(chain[index:]))])

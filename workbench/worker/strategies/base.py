@@ -1,4 +1,4 @@
-"""The one shape of every strategy, here as it is on one device."""
+"""The interface of every strategy. The base class trains on one device."""
 
 import contextlib
 from collections.abc import Callable
@@ -17,10 +17,10 @@ Step = Callable[[Any], Any]  # from a batch, or from an iterator, to the logs
 
 class Strategy:
     replicas = 1
-    leads = True  # False in the tasks of a cluster but its chief
+    leads = True  # False in every task of a cluster except the chief
     in_processes = False
     xla_obstacle: str | None = None
-    seed: int | None = None  # where every task draws the data for itself, and all must draw alike
+    seed: int | None = None  # set if every task reads the data itself, so that all must draw the same batches
     counts: Any = None  # a variable of examples and steps, unless train_step sees each example once, in this process
 
     def scope(self) -> contextlib.AbstractContextManager[Any]:
@@ -38,11 +38,11 @@ class Strategy:
         """Get ready for batches of this spec, without taking a step."""
 
     def step_from_here(self, model: Any, iterator: Any) -> None:
-        """Take one step so that this process, and no other, cuts its graph for the devices."""
+        """Take one step so that this process, and no other, partitions its graph over the devices."""
         model.train_function(iterator)
 
     def settings(self) -> dict[str, Any]:
-        """The effective knobs that the model does not tell."""
+        """The effective values of the knobs that cannot be read from the model."""
         return {}
 
     def synchronise(self) -> None:
@@ -64,7 +64,7 @@ class Strategy:
         return None
 
     def bytes_per_step(self) -> float | None:
-        """What all tasks sent, if that is counted. Every task must ask."""
+        """The bytes that all tasks sent per step, if they are counted. Every task must call this."""
         return None
 
 
@@ -89,9 +89,8 @@ def fused(model: Any, step: Step) -> Step:
             return left - 1, tf.cond(left > 1, iterator.get_next_as_optional, lambda: batch), logs
 
         start = (count, iterator.get_next_as_optional(), logs)
-        return tf.while_loop(lambda left, batch, _: (left > 0) & batch.has_value(), body, start, parallel_iterations=1)[
-            2
-        ]
+        end = tf.while_loop(lambda left, batch, _: (left > 0) & batch.has_value(), body, start, parallel_iterations=1)
+        return end[2]
 
     def train(iterator: Any) -> Any:
         batch = iterator.get_next_as_optional()

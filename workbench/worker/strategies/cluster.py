@@ -43,38 +43,39 @@ class Cluster:
 def join(job: Job[Any, Any], hosts: Hosts | None = None) -> Cluster | None:
     """The cluster that the job's Config asks for, if any. Call it before TensorFlow's first operation.
 
-    Under a synchronous strategy it returns in every task, and all go on alike. Only the chief's messages count.
+    Under a synchronous strategy it returns in every task, and all run the same code. Only the chief's messages count.
     """
-    asked = replication(job.config, hosts.workers if hosts else None)
-    if asked is None:
+    layout = replication(job.config, hosts.workers if hosts else None)
+    if layout is None:
         return None
     if hosts:
-        return _assemble(job, asked, hosts, False, [])
-    with_server = asked.strategy == "parameter_server"
-    return start_local(job, asked, asked.replicas + 2 * with_server, servers=int(with_server))
+        return _assemble(job, layout, hosts, False, [])
+    if layout.strategy == "parameter_server":
+        return start_local(job, layout, layout.replicas + 2, servers=1)  # the workers, a chief and a server
+    return start_local(job, layout, layout.replicas)
 
 
-def start_local(job: Job[Any, Any], asked: Replication, tasks: int, servers: int = 0) -> Cluster:
+def start_local(job: Job[Any, Any], layout: Replication, tasks: int, servers: int = 0) -> Cluster:
     if not job.workload.open_cluster:
         isolation.enter_private_network()
     os.environ["no_grpc_proxy"] = "127.0.0.1"  # noqa: SIM112 - gRPC's own spelling
     with contextlib.ExitStack() as stack:
         ports = [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(tasks)]
     hosts, peers = Hosts(tuple(f"127.0.0.1:{port}" for port in ports), servers, 0), []
-    draws = random.getstate()
+    random_state = random.getstate()
     for rank in range(1, tasks):
         # They stay in this process group, so they pause and end with this worker.
         if (pid := os.fork()) == 0:
             isolation.end_with_parent()
-            random.setstate(draws)  # a fork seeds anew, and `build_data` must shuffle alike in every task
-            return _assemble(job, asked, dataclasses.replace(hosts, rank=rank), True, [])
+            random.setstate(random_state)  # a fork seeds anew, and `build_data` must shuffle alike in every task
+            return _assemble(job, layout, dataclasses.replace(hosts, rank=rank), True, [])
         peers.append(pid)
-    return _assemble(job, asked, hosts, True, peers)
+    return _assemble(job, layout, hosts, True, peers)
 
 
-def _assemble(job: Job[Any, Any], asked: Replication, hosts: Hosts, is_local: bool, peers: list[int]) -> Cluster:
+def _assemble(job: Job[Any, Any], layout: Replication, hosts: Hosts, is_local: bool, peers: list[int]) -> Cluster:
     job.follows = hosts.rank > 0
-    cluster = Cluster(asked, hosts, Rendezvous(hosts, repr(job.config)), is_local, peers)
+    cluster = Cluster(layout, hosts, Rendezvous(hosts, repr(job.config)), is_local, peers)
 
     def on_end(lost: int | None) -> NoReturn:
         if lost is not None:
@@ -90,7 +91,7 @@ def _assemble(job: Job[Any, Any], asked: Replication, hosts: Hosts, is_local: bo
 
 
 def _serve(cluster: Cluster) -> None:
-    """Run what the coordinator sends, until the line to it ends this process."""
+    """Run what the coordinator sends, until the connection to the chief ends and this process exits."""
     resolver = cluster.resolver()
     os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
     os.environ["GRPC_FAIL_FAST"] = "use_caller"
@@ -102,7 +103,7 @@ def _serve(cluster: Cluster) -> None:
 def slurm_hosts(_: Job[Hosts], call: ReadSlurmHosts) -> Hosts:
     os.environ.update(call.variables)
     try:
-        # It lists only tasks that get a GPU, so it is told of enough. Which ones a task sees is left to Slurm.
+        # The resolver lists only tasks that get a GPU, so claim one for each. Slurm decides which GPUs a task sees.
         gpus = {"gpus_per_node": int(call.variables["SLURM_STEP_NUM_TASKS"]), "gpus_per_task": 1, "auto_set_gpu": False}
         resolver = tf.distribute.cluster_resolver.SlurmClusterResolver(**gpus)
         return Hosts(tuple(resolver.cluster_spec().as_dict()["worker"]), 0, resolver.get_task_info()[1])

@@ -1,4 +1,4 @@
-"""From the gradients of the shards that a worker holds to their sum over all shards, in every worker."""
+"""Exchange the gradients of the shards that each worker holds, so that every worker gets their sum over all shards."""
 
 import functools
 import operator
@@ -15,7 +15,7 @@ _TOLERANCE = 1e-3
 
 class Exchange:
     def __init__(self, link: Link, scheme: Scheme, ranks: Sequence[int], exact: bool = False) -> None:
-        """`ranks` are the workers' in the cluster. `exact` codes by XOR, and sums in a fixed order."""
+        """`ranks` are the workers' ranks in the cluster. `exact` codes by XOR, and sums in a fixed order."""
         self._link, self._scheme, self._ranks, self._exact = link, scheme, ranks, exact
         self._me = ranks.index(link.rank)
         self._pending: list[Any] = []
@@ -24,9 +24,9 @@ class Exchange:
         if self._scheme.name == "all_reduce":
             return self._link.all_reduce("gradients", self._ranks, gradients[self._me], counted=True)
         size = next(iter(gradients.values())).shape[0]
-        unit = self._scheme.workers * (self._scheme.redundancy if self._scheme.name == "coded" else 1)
-        padded = {shard: tf.pad(gradient, [[0, -size % unit]]) for shard, gradient in gradients.items()}
         is_coded = self._scheme.name == "coded"
+        unit = self._scheme.workers * (self._scheme.redundancy if is_coded else 1)
+        padded = {shard: tf.pad(gradient, [[0, -size % unit]]) for shard, gradient in gradients.items()}
         self._pending = [self._copies_agree(gradients)] if is_coded else []
         total = self._coded(padded) if is_coded else self._presummed(padded)
         with tf.control_dependencies(self._pending):  # TensorFlow would drop a send whose result nothing reads
@@ -69,7 +69,8 @@ class Exchange:
                 if group in (source, target):
                     receiver = target * size + member
                     piece = self._send(f"piece for {target}", source * size + member, [receiver], pieces[target])
-                    parts += [piece] * (target == group)
+                    if target == group:
+                        parts.append(piece)
         owners = [index * size + place for place in range(size) for index in range(groups)]
         return self._gather(self._sum(parts), owners)
 
@@ -82,19 +83,19 @@ class Exchange:
         add, subtract = (_xor, _xor) if self._exact else (operator.add, operator.sub)
 
         def segment(owner: int, sender: int) -> Any:
-            return cut[owner][owner, sender - (sender > owner)]
+            return cut[owner][owner, sender - 1 if sender > owner else sender]
 
         packet, missing = functools.reduce(add, [segment(owner, me) for owner in others]), []
         for sender in range(r + 1):
-            heard = self._send("packet", first + sender, range(first, first + r + 1), packet)
+            received = self._send("packet", first + sender, range(first, first + r + 1), packet)
             if sender != me:
                 known = [segment(owner, sender) for owner in others if owner != sender]
-                missing.append(functools.reduce(subtract, known, heard))
+                missing.append(functools.reduce(subtract, known, received))
         parts = [tf.stack(missing) if shard == me else cut[shard][me] for shard in range(r + 1)]
         return tf.reshape(self._sum(parts), [-1])
 
     def _copies_agree(self, gradients: dict[int, Any]) -> Any:
-        """Decoding subtracts one worker's copy of a gradient from another's, and would not notice by itself."""
+        """Assert that the workers' copies of a gradient agree. Decoding subtracts them, and would not notice."""
         workers, r = self._scheme.workers, self._scheme.redundancy
         if r == 1:
             return tf.no_op()

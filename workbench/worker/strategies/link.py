@@ -13,7 +13,7 @@ import tensorflow as tf
 from workbench.compat import tensorflow_private
 from workbench.worker.strategies.cluster import Cluster
 
-_NOTE_BYTES = 2048
+_MESSAGE_BYTES = 2048
 
 
 class SharedMedium:
@@ -26,7 +26,7 @@ class SharedMedium:
         self._state[:] = [0, (mbps or 0) * 1e6 / 8, multicast]
 
     def reserve(self, once: int, for_each: int) -> float:
-        """When a packet has passed, if it takes `once` bytes by multicast and `for_each` by unicast."""
+        """When a packet will have passed, if it takes `once` bytes by multicast and `for_each` by unicast."""
         with self._state.get_lock():
             free_at, speed, multicast = self._state[:]
             if not speed:
@@ -37,7 +37,7 @@ class SharedMedium:
     def carry(self, once: int, for_each: int) -> bool:
         if once or self._state[2] == 0:
             time.sleep(max(0.0, self.reserve(once, for_each) - time.monotonic()))
-        else:  # it overhears a packet that is under way
+        else:  # the receiver overhears a multicast packet that is already under way
             time.sleep(max(0.0, self._state[0] - time.monotonic()))
         return True
 
@@ -54,12 +54,12 @@ class Link:
             self.sent = tf.Variable(tf.zeros(2, tf.int64), trainable=False)  # as multicast, and as unicast
 
     def transmit(self, label: str, sender: int, receivers: Sequence[int], like: Any, overheard: bool = False) -> Any:
-        """`like` as the sender has it. Others give a tensor of that shape and type."""
+        """Returns the sender's `like` in every task. Receivers pass any tensor of the same shape and type."""
         if not receivers:
             return like
         size = like.shape.num_elements() * like.dtype.size
         if self.rank == sender:
-            like = self._charged(like, 0 if overheard else size, size * len(receivers))
+            like = self._counted(like, 0 if overheard else size, size * len(receivers))
         return self.broadcast(label, sender, receivers, like)
 
     def broadcast(self, label: str, sender: int, receivers: Sequence[int], like: Any) -> Any:
@@ -68,9 +68,8 @@ class Link:
         with tf.device("CPU:0"):
             if self.rank == sender:
                 return tf.raw_ops.CollectiveBcastSendV2(input=like, **keys) if receivers else like
-            return tf.raw_ops.CollectiveBcastRecvV2(
-                shape=tf.constant(like.shape.as_list(), tf.int32), T=like.dtype, **keys
-            )
+            shape = tf.constant(like.shape.as_list(), tf.int32)
+            return tf.raw_ops.CollectiveBcastRecvV2(shape=shape, T=like.dtype, **keys)
 
     def all_reduce(self, label: str, members: Sequence[int], part: Any, counted: bool = False) -> Any:
         """The sum, by TensorFlow's ring."""
@@ -78,7 +77,7 @@ class Link:
             return part
         if counted:  # the ring sends within TensorFlow, so its share is taken from the ring's definition
             share = round(2 * (len(members) - 1) / len(members) * part.shape.num_elements() * part.dtype.size)
-            part = self._charged(part, share, share)
+            part = self._counted(part, share, share)
         with tf.device("CPU:0"):
             keys = _keys(label, members, part)
             return tf.raw_ops.CollectiveReduceV2(input=part, ordering_token=[], merge_op="Add", final_op="Id", **keys)
@@ -86,10 +85,10 @@ class Link:
     def agree(self, value: Any) -> Any:
         """The chief's value, which must be short and fit in JSON."""
         text = json.dumps(value).encode() if self.rank == 0 else b""
-        note = tf.constant(np.frombuffer(text.ljust(_NOTE_BYTES), np.int64))
-        return json.loads(self.broadcast("note", 0, self.everyone[1:], note).numpy().tobytes())
+        message = tf.constant(np.frombuffer(text.ljust(_MESSAGE_BYTES), np.int64))
+        return json.loads(self.broadcast("note", 0, self.everyone[1:], message).numpy().tobytes())
 
-    def _charged(self, packet: Any, once: int, for_each: int) -> Any:
+    def _counted(self, packet: Any, once: int, for_each: int) -> Any:
         with tf.control_dependencies([packet]), tf.device("CPU:0"):
             done = [self.sent.assign_add([once, for_each])]
             if self.medium:
@@ -99,7 +98,7 @@ class Link:
 
 
 def _keys(label: str, members: Sequence[int], like: Any) -> dict[str, int]:
-    """Each task derives the same keys without a word to the others."""
+    """Each task derives the same keys without communicating."""
 
     def key(*parts: object) -> int:
         return 2**29 + zlib.crc32(repr(parts).encode()) % 2**29

@@ -15,10 +15,10 @@ class Mirrored(Strategy):
     xla_obstacle = "Keras turns XLA off under several replicas"
 
     def __init__(self, devices: list[str], as_written: bool) -> None:
-        """A step that was written for one device gets one device's updates. Else Keras's rules stay."""
+        """With `as_written`, the user chose mirroring and Keras's rules stay. Else updates equal one device's."""
         self._strategy, self._as_written = tf.distribute.MirroredStrategy(devices), as_written
         self.replicas = len(devices)
-        self._rows: dict[Any, Any] = {}  # of the batch that each replica is tracing
+        self._rows: dict[Any, Any] = {}  # replica -> the number of rows in the batch that it is tracing
 
     def scope(self) -> contextlib.AbstractContextManager[Any]:
         scope: contextlib.AbstractContextManager[Any] = self._strategy.scope()
@@ -50,7 +50,7 @@ class Mirrored(Strategy):
         return step if model.run_eagerly else tf.function(step, autograph=False, reduce_retracing=True)
 
     def _reduce_first(self, optimizer: Any) -> None:
-        """Keras clips, and looks for overflow, in each replica's part; and it weighs unequal parts alike."""
+        """Sum gradients first. Keras clips and checks overflow per replica, and weighs unequal batches equally."""
         apply = optimizer.apply
 
         def reduced(gradients: Any, trainable_variables: Any = None) -> Any:

@@ -67,9 +67,8 @@ class ParameterServer(Strategy):
         move(model, [variable for variable in others if "job:ps" not in variable.value.device], self._servers[0])
         update_beside_variables(model)
         self._split = SplitStep(model, self._spec) if self._accumulate > 1 else None
-        self._closure = tf.function(self._train, autograph=False).get_concrete_function(
-            tf.TensorSpec([None, None], tf.string)
-        )
+        serialized_batches = tf.TensorSpec([None, None], tf.string)
+        self._closure = tf.function(self._train, autograph=False).get_concrete_function(serialized_batches)
 
     def _train_function(self) -> Step:
         read = tf.function(self._read, autograph=False)
@@ -80,7 +79,7 @@ class ParameterServer(Strategy):
             if not batches.shape[0]:
                 raise StopIteration
             self._under_way.append(self._coordinator.schedule(self._closure, args=(batches,)))
-            while len(self._under_way) > 2 * self.replicas or self._logs is None:  # no worker waits for the next
+            while len(self._under_way) > 2 * self.replicas or self._logs is None:  # a queue keeps every worker busy
                 self._logs = self._under_way.popleft().fetch()
             return self._logs
 
@@ -155,7 +154,7 @@ class ParameterServer(Strategy):
             with tf.device("/job:worker/task:0/device:CPU:0"):
                 return self._train(batches)
 
-        self._spec = spec if self._accumulate == 1 else self._spec  # so that the graph tells every size
+        self._spec = spec if self._accumulate == 1 else self._spec  # so that every shape in the graph is known
         tf.function(on_worker, autograph=False)(batches)
 
     def settings(self) -> dict[str, Any]:

@@ -40,7 +40,7 @@ class Pinned(Strategy):
 
 
 def devices_of(model: Any, pins: Mapping[str, str], default: str) -> dict[Any, str]:
-    """Each pinned layer's device, outer layers first. One that stays with another gets that one's."""
+    """Each pinned layer's device, outer layers first. A layer pinned to another layer gets that layer's device."""
     layers = keras_private.all_layers(model)
     named = {name: layer for layer in layers for name in (layer.name, layer.path) if name}
     for name in (*pins, *(place for place in pins.values() if not is_device(place))):
@@ -93,7 +93,7 @@ def _on(device: str, scope: str, call: Any) -> Any:
 
 
 def move(model: Any, variables: Iterable[Any], device: str) -> None:
-    """With what the optimizers hold for them."""
+    """Move variables to a device, together with the optimizers' state for them."""
     for variable in variables:
         slots = [slot for each in keras_private.all_optimizers(model) for slot in keras_private.slots(each, variable)]
         for moved in (variable, *slots):
@@ -101,7 +101,7 @@ def move(model: Any, variables: Iterable[Any], device: str) -> None:
 
 
 def update_beside_variables(model: Any) -> None:
-    """So that only the gradient travels, and not the optimizer's state."""
+    """Update each variable on its own device, so that only the gradient is transferred, not the optimizer's state."""
     for optimizer in keras_private.all_optimizers(model):
 
         def update_step(gradient: Any, variable: Any, learning_rate: Any, own: Any = optimizer.update_step) -> None:

@@ -1,6 +1,6 @@
-"""Before TensorFlow starts, every task reports to the chief's port, and the line then stays open.
+"""Before TensorFlow starts, every task reports to the chief's port, and the connection then stays open.
 
-Left alone, TensorFlow waits for ever on a task that never came or has gone. Here it is named within a known time.
+Left alone, TensorFlow waits for ever on a task that never came or has gone. Here such a task is named in bounded time.
 """
 
 import contextlib
@@ -22,76 +22,76 @@ _KEEP_ALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 4}
 
 
 class Rendezvous:
-    """The chief's line to each task, or a task's to the chief."""
+    """The chief's connection to each task, or one task's connection to the chief."""
 
     def __init__(self, hosts: Hosts, purpose: str) -> None:
         """Tasks belong together if they agree on the addresses and on `purpose`."""
         self._hosts, self._dismissed = hosts, False
         self._token = hashlib.sha256(repr((hosts.addresses, purpose)).encode()).hexdigest()[:16]
         self._deadline = time.monotonic() + hosts.join_seconds
-        with _listener(hosts.addresses[hosts.rank]) as listener:  # a task's own only shows that its port is free
-            self._lines = {0: self._report()} if hosts.rank else self._gather(listener)
-        for line in self._lines.values():
-            line.settimeout(None)
-            line.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        with _listener(hosts.addresses[hosts.rank]) as listener:  # other tasks only check that their port is free
+            self._connections = {0: self._connect_to_chief()} if hosts.rank else self._accept_tasks(listener)
+        for connection in self._connections.values():
+            connection.settimeout(None)
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
             for name in _KEEP_ALIVE.keys() & vars(socket).keys():
-                line.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), _KEEP_ALIVE[name])
+                connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), _KEEP_ALIVE[name])
             if not hosts.rank:
-                line.sendall(_GO)
+                connection.sendall(_GO)
 
     def watch(self, on_end: Callable[[int | None], None]) -> None:
         """From a thread, call `on_end` with the rank of the first task that is lost, or with None on a dismissal."""
 
         def wait() -> None:
-            ready = select.select(list(self._lines.values()), [], [])[0]
-            rank = next(rank for rank, line in self._lines.items() if line in ready)
+            ready = select.select(list(self._connections.values()), [], [])[0]
+            rank = next(rank for rank, connection in self._connections.items() if connection in ready)
             if not self._dismissed:
-                on_end(None if _read(self._lines[rank]) == _DONE else rank)
+                on_end(None if _read(self._connections[rank]) == _DONE else rank)
 
-        if self._lines:
+        if self._connections:
             threading.Thread(target=wait, daemon=True).start()
 
     def dismiss(self) -> None:
         """Tell the tasks that the work ended well."""
         self._dismissed = True
-        for line in self._lines.values():
+        for connection in self._connections.values():
             with contextlib.suppress(OSError):
-                line.sendall(_DONE)
+                connection.sendall(_DONE)
 
-    def _gather(self, listener: socket.socket) -> dict[int, socket.socket]:
-        lines: dict[int, socket.socket] = {}
+    def _accept_tasks(self, listener: socket.socket) -> dict[int, socket.socket]:
+        connections: dict[int, socket.socket] = {}
         expected = {f"{self._token} {rank}\n".encode(): rank for rank in range(1, len(self._hosts.addresses))}
-        while missing := [rank for rank in expected.values() if rank not in lines]:
+        while missing := [rank for rank in expected.values() if rank not in connections]:
             if (left := self._deadline - time.monotonic()) <= 0:
-                problem = self._absent(missing)
-                for line in lines.values():
-                    _refuse(line, problem)
+                problem = self._timeout_message(missing)
+                for connection in connections.values():
+                    _refuse(connection, problem)
                 raise WorkloadError(problem)
             if select.select([listener], [], [], left)[0]:
-                line, _ = listener.accept()
-                line.settimeout(_GREETING_SECONDS)
-                if (rank := expected.get(_read(line))) is None:
-                    _refuse(line, "The chief has another cluster or setting. Give every task the same command.")
+                connection, _ = listener.accept()
+                connection.settimeout(_GREETING_SECONDS)
+                if (rank := expected.get(_read(connection))) is None:
+                    _refuse(connection, "The chief has another cluster or setting. Give every task the same command.")
                 else:
-                    lines[rank] = line
-        return lines
+                    connections[rank] = connection
+        return connections
 
-    def _report(self) -> socket.socket:
+    def _connect_to_chief(self) -> socket.socket:
         while (left := self._deadline - time.monotonic()) > 0:
             with contextlib.suppress(OSError):
-                line = socket.create_connection(_split(self._hosts.addresses[0]), min(left, 5))
-                line.sendall(f"{self._token} {self._hosts.rank}\n".encode())
-                line.settimeout(self._hosts.join_seconds + _GREETING_SECONDS)  # the chief's own wait ends by then
-                if (answer := _read(line)) == _GO:
-                    return line
-                line.close()
+                connection = socket.create_connection(_split(self._hosts.addresses[0]), min(left, 5))
+                connection.sendall(f"{self._token} {self._hosts.rank}\n".encode())
+                connection.settimeout(self._hosts.join_seconds + _GREETING_SECONDS)  # the chief's own wait ends by then
+                if (answer := _read(connection)) == _GO:
+                    return connection
+                connection.close()
                 if answer.startswith(_REFUSED):
                     raise WorkloadError(answer.removeprefix(_REFUSED).decode(errors="replace").strip())
             time.sleep(0.02 if self._hosts.addresses[0].startswith("127.") else 0.25)
-        raise WorkloadError(self._absent([0]))
+        raise WorkloadError(self._timeout_message([0]))
 
-    def _absent(self, ranks: list[int]) -> str:
-        names = ", ".join(map(self._hosts.name, ranks[:5])) + f" and {len(ranks) - 5} more" * (len(ranks) > 5)
+    def _timeout_message(self, ranks: list[int]) -> str:
+        names = ", ".join(map(self._hosts.name, ranks[:5])) + (f" and {len(ranks) - 5} more" if len(ranks) > 5 else "")
         return (
             f"There was no word from {names} within {self._hosts.join_seconds:g} s. Start the same command for every "
             "task, check the addresses and the firewall, or raise --join-timeout."
@@ -107,10 +107,9 @@ def _listener(address: str) -> socket.socket:
     host, port = _split(address)
     # A name can resolve to loopback on its own host, so then it listens where TensorFlow's server is about to.
     literal = ":" in host or host.replace(".", "").isdigit() or host == "localhost"
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server(
-            (host if literal else "", port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-        )
+        return socket.create_server((host if literal else "", port), family=family)
     except OSError as error:
         raise WorkloadError(
             f"This task cannot listen at {address} ({os.strerror(error.errno or 0)}). "
@@ -118,15 +117,15 @@ def _listener(address: str) -> socket.socket:
         ) from None
 
 
-def _read(line: socket.socket) -> bytes:
-    """One short line, and nothing beyond it."""
-    said = b""
+def _read(connection: socket.socket) -> bytes:
+    """Read one short line, and no byte beyond it."""
+    line = b""
     with contextlib.suppress(OSError):
-        while not said.endswith(b"\n") and len(said) < 2000 and (byte := line.recv(1)):
-            said += byte
-    return said
+        while not line.endswith(b"\n") and len(line) < 2000 and (byte := connection.recv(1)):
+            line += byte
+    return line
 
 
-def _refuse(line: socket.socket, reason: str) -> None:
-    with contextlib.suppress(OSError), line:
-        line.sendall(_REFUSED + reason.encode() + b"\n")
+def _refuse(connection: socket.socket, reason: str) -> None:
+    with contextlib.suppress(OSError), connection:
+        connection.sendall(_REFUSED + reason.encode() + b"\n")

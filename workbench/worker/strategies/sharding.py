@@ -21,7 +21,7 @@ def shard_of(batch: Any, index: int, count: int) -> Any:
 
 
 def cut_batches(dataset: Any, index: int, count: int) -> Any:
-    """For any data, at the cost that every worker prepares every row."""
+    """Shard the finished batches. This works for any data, at the cost that every worker prepares every row."""
     return dataset.map(lambda *batch: shard_of(_whole(batch), index, count))
 
 
@@ -40,9 +40,8 @@ def sharded_early(pipeline: Stage, index: int, count: int) -> Any | None:
         return None
     if elements > 0 and batch.arguments["drop_remainder"]:
         elements -= elements % size
-    own = then(
-        then(source(build(chain[cut - 1]), "opaque"), "take", count=elements), "shard", num_shards=count, index=index
-    )
+    whole = then(source(build(chain[cut - 1]), "opaque"), "take", count=elements)
+    own = then(whole, "shard", num_shards=count, index=index)
     smaller = batch.changed(batch_size=size // count, drop_remainder=False)
     rest = [*chain[cut:last], smaller, *chain[last + 1 :]]
     dataset = build(linked([own, *rest]))
@@ -60,7 +59,7 @@ def _without_rows(spec: Any) -> Any:
 
 
 def in_fixed_order(pipeline: Stage, random_in_order: bool) -> Stage:
-    """Without races. With `random_in_order`, each element also gets the same random numbers in every process."""
+    """Make the order deterministic. With `random_in_order`, an element gets the same random draws in every process."""
 
     def fixed(stage: Stage) -> Stage:
         if stage.arguments.get("deterministic") is False:

@@ -58,7 +58,7 @@ class SplitStep:
 
     @property
     def size(self) -> int:
-        """The length of the flat gradient. Known once a shard is traced, as is all below."""
+        """The length of the flat gradient. It and the properties below are known once a shard is traced."""
         return sum(variable.shape.num_elements() for variable in self.trained)
 
     @property
@@ -76,7 +76,7 @@ class SplitStep:
         return [weight for weight in moved if keras.backend.is_float_dtype(weight.dtype)]
 
     def gradients(self, shards: dict[int, Any]) -> tuple[dict[int, Any], Any]:
-        """Each shard's gradient times its rows, and the logs. Only the last shard leaves its mark on the metrics."""
+        """Each shard's gradient times its rows, and the logs. Only the last shard updates the metrics."""
         traces = {shard: self.trace(shard) for shard in shards}
         state = [variable.value for variable in self._assigned.values()]
         seeds = [variable.value for variable in self._assigned.values() if keras_private.is_seed(variable)]
@@ -141,8 +141,7 @@ def _unless_empty(trace: Any, data: Any) -> Any:
     """A short last batch can leave a shard without a row, on which a mean would be NaN."""
 
     def nothing() -> Any:
-        return tf.nest.map_structure(
-            lambda part: tf.zeros([size or 0 for size in part.shape], part.dtype), trace.structured_outputs
-        )
+        outputs = trace.structured_outputs
+        return tf.nest.map_structure(lambda part: tf.zeros([size or 0 for size in part.shape], part.dtype), outputs)
 
     return tf.cond(rows(data) > 0, lambda: trace(data), nothing)

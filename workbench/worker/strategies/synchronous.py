@@ -25,10 +25,10 @@ class Synchronous(Strategy):
     in_processes = True
 
     def __init__(self, cluster: Cluster, exact: bool) -> None:
-        asked, self.link = cluster.replication, Link(cluster)
-        self.replicas, self.leads = asked.replicas, self.link.rank == 0
-        self._coded, self._exact = asked.strategy == "coded", exact
-        self._scheme = Scheme("coded" if self._coded else "all_reduce", asked.replicas, asked.redundancy)
+        layout, self.link = cluster.replication, Link(cluster)
+        self.replicas, self.leads = layout.replicas, self.link.rank == 0
+        self._coded, self._exact = layout.strategy == "coded", exact
+        self._scheme = Scheme("coded" if self._coded else "all_reduce", layout.replicas, layout.redundancy)
         self.seed: int = self.agree(random.SystemRandom().randrange(2**30))
         self._split: SplitStep | None = None
         self.counts = tf.Variable(tf.zeros(2, tf.int64), trainable=False)
@@ -85,7 +85,7 @@ class Synchronous(Strategy):
                 shards = self._scheme.shards(link.rank)
                 gradients, logs = split.gradients({s: sharding.shard_of(batch, s, self.replicas) for s in shards})
                 total = exchange(gradients)
-            else:  # the number of rows travels behind the gradient
+            else:  # the number of rows is appended to the gradient, so that one exchange sums both
                 gradients, logs = split.gradients({link.rank: batch})
                 summed = exchange({link.rank: tf.concat([gradients[link.rank], [examples]], 0)})
                 total, examples = summed[:-1], summed[-1]
@@ -97,10 +97,10 @@ class Synchronous(Strategy):
         return traced
 
     def settings(self) -> dict[str, Any]:
-        coded = {"redundancy": self._scheme.redundancy, "coding": "xor" if self._exact else "additive"}
-        return {"strategy": "coded" if self._coded else "multi_worker", "replicas": self.replicas} | (
-            coded if self._coded else {}
-        )
+        if not self._coded:
+            return {"strategy": "multi_worker", "replicas": self.replicas}
+        coding = "xor" if self._exact else "additive"
+        return {"strategy": "coded", "replicas": self.replicas, "redundancy": self._scheme.redundancy, "coding": coding}
 
     def agree(self, value: T) -> T:
         agreed: T = self.link.agree(value)
@@ -112,9 +112,9 @@ class Synchronous(Strategy):
             _unpack(self.link.broadcast("variables", sender, others, _packed(group)), group)
 
     def merge(self) -> None:
-        metrics = self._model.metrics_variables
-        for group in _by_type(metrics):  # their states are sums
-            _unpack(self.link.all_reduce("metrics", self.link.everyone, _packed(group)) * int(self.leads), group)
+        for group in _by_type(self._model.metrics_variables):  # a metric's state is a sum, which only the chief keeps
+            total = self.link.all_reduce("metrics", self.link.everyone, _packed(group))
+            _unpack(total if self.leads else tf.zeros_like(total), group)
         for group in _by_type(self._split.statistics if self._split else []):
             _unpack(self.link.all_reduce("statistics", self.link.everyone, _packed(group)) / self.replicas, group)
 

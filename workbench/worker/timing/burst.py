@@ -63,7 +63,7 @@ class _Burst:
             self.readback.effective = changed(self.readback.effective, steps_per_execution=fused)
         planner = Planner(self.loop, setup.arguments, self.readback, self._report, self.planning)
         pipeline = setup.pipeline
-        # Nothing is timed there, so other workers may trace meanwhile; and a cluster's tasks stay in step.
+        # A brief fill times nothing, so other workers may trace meanwhile, and it keeps a cluster's tasks in step.
         if pipeline and (self.planning == "brief" or in_processes):
             pipeline = planner.briefly_filled(pipeline, setup.strategy.agree)
         self.readback.steady &= not in_processes  # a cluster is too large to keep warm
@@ -93,14 +93,9 @@ class _Burst:
         readback.retracing = self.traces.findings()
         devices = self.setup.devices
         used = devices.cpu_seconds()
-        report = TurnReport(
-            turn,
-            readback,
-            devices.peak_host_memory() + readback.unheld_memory,
-            devices.peak_device_memory(),
-            used - self.cpu_seconds,
-            paused=pause,
-        )
+        host_peak = devices.peak_host_memory() + readback.unheld_memory
+        device_peak = devices.peak_device_memory()
+        report = TurnReport(turn, readback, host_peak, device_peak, used - self.cpu_seconds, paused=pause)
         self.cpu_seconds = used
         if pause:
             self.loop.before_pause()

@@ -12,18 +12,18 @@ from workbench.protocol.messages import Readback, Turn
 from workbench.worker.feed import for_fit
 from workbench.worker.loop import Loop
 from workbench.worker.pipeline import samples
-from workbench.worker.timing.turns import Pilot, pilot, whole_epochs
+from workbench.worker.timing.turns import Correction, Pilot, pilot, whole_epochs
 
 _MINIATURE_SECONDS = 0.5
 _FILL_SECONDS = 1.0
-_COUNTING_SECONDS = {"brief": 0.2, "usual": 0.4, "thorough": 3.5}  # for data that does not tell its length
+_COUNTING_SECONDS = {"brief": 0.2, "usual": 0.4, "thorough": 3.5}  # to count data of unknown length
 _FILL_BYTES = 200_000_000
 
 
 @dataclass(frozen=True)
 class Plan:
     pipeline: Stage
-    corrected: Callable[[Turn], Turn] | None = None  # set if `pipeline` is a miniature
+    corrected: Correction | None = None  # set if `pipeline` is a miniature
 
 
 class Planner:
@@ -42,7 +42,7 @@ class Planner:
     def briefly_filled(self, pipeline: Stage, agree: Callable[[Any], Any]) -> Stage:
         """The pipeline on a cache that holds a few elements, without a measurement of the first epoch.
 
-        `agree` gives all tasks of a cluster the same value of what each has found by the clock."""
+        The sizes depend on timing, so `agree` gives all tasks of a cluster the same ones."""
         if not (chain := _from_last_cache(pipeline)):
             return pipeline
         upstream = samples.without_waits(chain[0].input or chain[0])
@@ -83,7 +83,7 @@ class Planner:
 
     def _miniature(
         self, chain: list[Stage], index: int, elements: int | None, first: Pilot
-    ) -> tuple[Stage, Callable[[Turn], Turn], int]:
+    ) -> tuple[Stage, Correction, int]:
         """A short epoch in proportion, the correction that scales its time up, and its length."""
         per_step, fused = self._elements_per_step(chain, index, elements), self._loop.model.steps_per_execution
         fused = fused if fused * first.step_seconds < _MINIATURE_SECONDS / 2 else 1  # else launches hardly count
@@ -109,7 +109,7 @@ class Planner:
         short, corrected, kept = self._miniature(quick, len(upstream.chain()), elements, first)
         traces = self._loop.traces
         epoch = self._loop.run(for_fit(self._arguments, short), whole_epochs(self._loop))
-        # If a short last batch was traced in it, the pilot is the better witness.
+        # If a short last batch was traced in it, the pilot's timing is more reliable.
         self._readback.first_epoch_throughput = (corrected(epoch) if traces == self._loop.traces else first.turn).rate
 
         held = next(stage for stage in short.chain() if stage.kind == "cache")
@@ -119,7 +119,7 @@ class Planner:
         return self._on_cache(chain[index:], held, kept, elements, size)
 
     def _on_cache(self, chain: list[Stage], held: Stage, kept: int, elements: int | None, size: float) -> Stage:
-        """`chain` starts at its cache, for which `held` stands with at most `kept` of the `elements`."""
+        """Replace the cache that starts `chain` by `held`, which has at most `kept` of its `elements`."""
         cache, *rest = chain
         count = samples.count_all(held)  # fills it, unless the short epoch has
         full = source(build(held), "cached")

@@ -30,7 +30,7 @@ def isolate(setup: Setup, part: Part, fused: int) -> None:
 
 
 def shorten_calls(setup: Setup) -> None:
-    """Fuse fewer steps where the data makes a call long. Its launch is then under 1% of it either way."""
+    """Fuse fewer steps where the data makes a call long. Launching such a call takes under 1% of it either way."""
     model, pipeline = setup.model, setup.pipeline
     if pipeline and model.steps_per_execution > 2 and not any(stage.kind == "cache" for stage in pipeline.walk()):
         seconds = samples.pace(samples.without_waits(pipeline), 0.05, model.steps_per_execution).seconds_for(1)
@@ -43,7 +43,8 @@ def held_arguments(setup: Setup) -> dict[str, Any]:
     count, size, deadline = 0, 0, time.perf_counter() + _HELD_SECONDS
     for batch in batches.take(1 if setup.model.jit_compile else _HELD_BATCHES):
         count += 1
-        size += sum(part.shape.num_elements() * part.dtype.size for part in _tensors(batch))
+        parts = tf.nest.flatten(batch, expand_composites=True)
+        size += sum(part.shape.num_elements() * part.dtype.size for part in parts if isinstance(part, tf.Tensor))
         if size > _HELD_BYTES or time.perf_counter() > deadline:
             break
     held = batches.take(count).cache()
@@ -52,7 +53,3 @@ def held_arguments(setup: Setup) -> dict[str, Any]:
     options = tf.data.Options()
     options.experimental_optimization.inject_prefetch = False  # a thread between memory and the model only costs
     return {"x": source(held.repeat().with_options(options), "cached"), "shuffle": False}
-
-
-def _tensors(batch: Any) -> list[Any]:
-    return [part for part in tf.nest.flatten(batch, expand_composites=True) if isinstance(part, tf.Tensor)]

@@ -1,4 +1,4 @@
-"""Timing one turn so that it speaks for a long run.
+"""Time one short turn so that its speed is that of a long run.
 
 A short epoch is timed whole: at its end nothing is in flight, so stopping there changes nothing. A long one is
 timed in windows of steps, and each window is charged its share of what an epoch costs to start.
@@ -18,6 +18,9 @@ _SETTLE_SECONDS = 0.02
 _PILOT_SECONDS = 0.05
 _LONGEST_WINDOW = 3.0
 
+Report = Callable[[Turn, bool], None]  # sends a turn to the kernel; with True, it then pauses until the next turn
+Correction = Callable[[Turn], Turn]  # from the timing of a miniature epoch to that of the real one
+
 
 @dataclass(frozen=True)
 class Pilot:
@@ -28,7 +31,7 @@ class Pilot:
 
 
 def pilot(loop: Loop) -> Controller[Pilot]:
-    """A first look at the start of an epoch."""
+    """Time the first steps of an epoch, for a rough estimate."""
     start = loop.mark()
     yield
     first = loop.mark()
@@ -57,7 +60,7 @@ def finish_epoch() -> Controller[None]:
 
 
 def whole_epochs(loop: Loop, seconds: float = 0) -> Controller[Turn]:
-    """From an epoch's start to the first end of one after `seconds`."""
+    """Time whole epochs, from the start of one, until at least `seconds` have passed."""
     start = loop.mark()
     while True:
         yield from finish_epoch()
@@ -87,7 +90,7 @@ class Windows:
             yield from self._steps(_SETTLE_SECONDS)
         # Where batches arrive in waves, a window must span several.
         in_waves = self.may_wait and self.longest_wait > 2 * statistics.median(self._waits)
-        seconds = min(max(TURN_SECONDS, 2.5 * self.longest_wait * in_waves), _LONGEST_WINDOW)
+        seconds = min(max(TURN_SECONDS, 2.5 * self.longest_wait), _LONGEST_WINDOW) if in_waves else TURN_SECONDS
         for _ in range(2):
             traces = self.loop.traces
             window, steps = yield from self._steps(seconds)
@@ -124,12 +127,7 @@ class Windows:
             previous = start.time
 
 
-def take_turns(
-    loop: Loop,
-    steps_per_epoch: int | None,
-    may_wait: bool,
-    report: Callable[[Turn, bool], None],
-) -> Controller[None]:
+def take_turns(loop: Loop, steps_per_epoch: int | None, may_wait: bool, report: Report) -> Controller[None]:
     """Report a rough number, then take one turn for each resume, for ever."""
     began = loop.mark()
     first = yield from pilot(loop)
@@ -147,19 +145,14 @@ def take_turns(
     if ended:
         yield from take_epoch_turns(loop, first.turn, report)
     windows = Windows(loop, steps_per_epoch, [first.start_seconds], first.step_seconds, began, may_wait)
-    turn = (yield from windows.turn()) if may_wait else first.turn  # it learns how long the waits are
+    turn = (yield from windows.turn()) if may_wait else first.turn  # this turn measures the waits
     while True:
         report(turn, True)
         turn = yield from windows.turn()
 
 
-def take_epoch_turns(
-    loop: Loop,
-    turn: Turn,
-    report: Callable[[Turn, bool], None],
-    corrected: Callable[[Turn], Turn] | None = None,
-) -> Controller[None]:
-    """Turns of whole epochs, from the end of one. `corrected` scales a miniature epoch up."""
+def take_epoch_turns(loop: Loop, turn: Turn, report: Report, corrected: Correction | None = None) -> Controller[None]:
+    """Take turns of whole epochs, starting at an epoch's end. `corrected` scales a miniature epoch up."""
     while True:
         report(turn, True)
         turn = yield from whole_epochs(loop)
