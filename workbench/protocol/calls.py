@@ -8,11 +8,10 @@ from workbench.protocol.entry_point import EntryPoint, Request
 from workbench.protocol.hosts import Hosts
 from workbench.protocol.messages import Traced, TurnReport
 
-# What a burst times: the real step; the input alone; the model on a held batch; the same with fused steps.
+# What a burst times: the real step, the input alone, the model on one batch in memory, or that with fused steps.
 Part = Literal["whole", "input", "held", "fused"]
-
-
-# How much a burst spends on standing for later epochs: the least that ranks it; the usual; or also an exact length.
+# How much time a burst spends on resembling later epochs. "brief" is only enough to rank it, and "thorough" also
+# finds an epoch's exact length.
 Planning = Literal["brief", "usual", "thorough"]
 
 
@@ -26,7 +25,7 @@ class Burst(EntryPoint[Traced | TurnReport, Request]):
 
 
 class SpareBurst(EntryPoint[Traced | TurnReport, Request]):
-    """Restore the snapshot ahead of need and pause. It becomes a Burst of the Request that resumes it."""
+    """Restore the snapshot in advance and pause. When resumed with a Request, run that Request's Burst."""
 
 
 class CaptureScript(EntryPoint[Workload]):
@@ -47,6 +46,6 @@ class CaptureFunctions(EntryPoint[Workload]):
 
 
 class ReadSlurmHosts(EntryPoint[Hosts]):
-    """The tasks of this Slurm job step."""
+    """Find the addresses of the tasks of this Slurm job step."""
 
     variables: dict[str, str]

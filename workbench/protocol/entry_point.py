@@ -17,7 +17,7 @@ _handlers: dict[type, Callable[..., Any]] = {}
 
 @dataclass_transform(frozen_default=True)
 class EntryPoint(Generic[Reply, Command]):
-    """Each subclass stands in a `calls.py`. It is a frozen dataclass, whose fields are the arguments of the call.
+    """Each subclass is defined in a `calls.py`, and becomes a frozen dataclass of the call's arguments.
 
     The kernel makes an instance, and a worker runs the function that is decorated with the class's `handler`. That
     function is in the module or package `worker` beside the `calls.py`, which the kernel never imports.

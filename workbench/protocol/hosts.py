@@ -10,17 +10,18 @@ from workbench.errors import BadValueError
 JOIN_SECONDS = 60.0
 _ROLES = ("chief", "worker", "ps", "evaluator")
 _EXAMPLE = '{"cluster": {"worker": ["host1:2222", "host2:2222"]}, "task": {"type": "worker", "index": 0}}'
+_REMEDY = f"Unset it to train on this machine alone, or write it as {_EXAMPLE}"
 
 
 @dataclass(frozen=True)
 class Hosts:
     addresses: tuple[str, ...]  # the chief, then the other workers, then the parameter servers
     servers: int
-    rank: int  # beyond the addresses for a task that has nothing to do
+    rank: int  # this task's index in `addresses`; past their end if it has nothing to do
     join_seconds: float = JOIN_SECONDS
 
     def under(self, strategy: str | None) -> "Hosts":
-        """Those that take part. Where no parameter server is named, the last task becomes one."""
+        """The tasks that this strategy uses. If it needs a parameter server and has none, the last task is one."""
         if strategy != "parameter_server":
             return Hosts(self.addresses[: len(self.addresses) - self.servers], 0, self.rank, self.join_seconds)
         if len(self.addresses) - (self.servers or 1) < 2:
@@ -32,12 +33,12 @@ class Hosts:
 
     @property
     def workers(self) -> int:
-        """Those that compute gradients. Beside parameter servers, the chief only coordinates."""
+        """The number of tasks that compute gradients. With parameter servers, the chief only coordinates."""
         return len(self.addresses) - self.servers - bool(self.servers)
 
     @property
     def strategy(self) -> str:
-        """The one that the cluster was laid out for."""
+        """The strategy that the cluster was laid out for."""
         return "parameter_server" if self.servers else "multi_worker"
 
     @property
@@ -50,48 +51,48 @@ class Hosts:
 
 
 def read_tf_config(text: str) -> Hosts | None:
-    """None if it names no cluster, as TensorFlow has it."""
+    """Parse TF_CONFIG. None if it names no cluster, which TensorFlow accepts too."""
     try:
         config = json.loads(text.lstrip("\ufeff").strip() or "{}")
     except (ValueError, RecursionError) as error:
-        raise _bad(f"is not JSON ({getattr(error, 'msg', 'it is nested too deeply')})") from None
+        raise _config_error(f"is not JSON ({getattr(error, 'msg', 'it is nested too deeply')})") from None
     if not isinstance(config, dict):
-        raise _bad("is not a JSON object")
+        raise _config_error("is not a JSON object")
     if not config.get("cluster") and not config.get("task"):
         if unknown := config.keys() - {"cluster", "task", "environment", "rpc_layer"}:
-            raise _bad(f'has "{min(unknown)}", and no "cluster"')
+            raise _config_error(f'has "{min(unknown)}", and no "cluster"')
         return None
     cluster, task = _cluster(config.get("cluster")), config.get("task")
     if not isinstance(task, dict) or not isinstance(role := task.get("type"), str) or role not in _ROLES:
-        raise _bad(f'has no "task" with a "type" among {", ".join(_ROLES)}')
+        raise _config_error(f'has no "task" with a "type" among {", ".join(_ROLES)}')
     addresses = tuple(address for name in _ROLES[:3] for address in cluster.get(name, []))
     servers = len(cluster.get("ps", []))
     if role == "evaluator":  # the chief validates
         return Hosts(addresses, servers, len(addresses))
     index, own = str(task.get("index", 0)), cluster.get(role, [])
     if not index.isdecimal() or int(index) >= len(own):
-        raise _bad(f"makes this {role} {index}, but lists {len(own)} of that type, numbered from 0")
+        raise _config_error(f"makes this {role} {index}, but lists {len(own)} of that type, numbered from 0")
     return Hosts(addresses, servers, addresses.index(own[int(index)]))
 
 
 def _cluster(cluster: object) -> dict[str, list[str]]:
     if not isinstance(cluster, dict) or not (cluster.get("chief") or cluster.get("worker")):
-        raise _bad('has no "cluster" with a "worker" or a "chief"')
+        raise _config_error('has no "cluster" with a "worker" or a "chief"')
     seen = set()
     for role, addresses in cluster.items():
         if role not in _ROLES:
-            raise _bad(f"names the unknown type {role!r}", suggestion(role, _ROLES))
+            raise _config_error(f"names the unknown type {role!r}", suggestion(role, _ROLES))
         if not isinstance(addresses, list) or (role == "chief" and len(addresses) > 1):
-            raise _bad(f"must give {role} a list of {'one address' if role == 'chief' else 'addresses'}")
+            raise _config_error(f"must give {role} a list of {'one address' if role == 'chief' else 'addresses'}")
         for address in addresses:
             match = isinstance(address, str) and re.fullmatch(r"([\w.-]+|\[[\da-fA-F:]+\]):(\d{1,5})", address)
             if not match or not 0 < int(match[2]) < 2**16:
-                raise _bad(f"has the address {address!r}, which is not host:port")
+                raise _config_error(f"has the address {address!r}, which is not host:port")
             if address in seen:
-                raise _bad(f"lists {address} twice, and each task needs a port of its own")
+                raise _config_error(f"lists {address} twice, and each task needs a port of its own")
             seen.add(address)
     return cluster
 
 
-def _bad(how: str, hint: str = "") -> ValueError:
-    return BadValueError(f"TF_CONFIG {how}.{hint} Unset it to train on this machine alone, or write it as {_EXAMPLE}")
+def _config_error(problem: str, hint: str = "") -> ValueError:
+    return BadValueError(f"TF_CONFIG {problem}.{hint} {_REMEDY}")

@@ -1,4 +1,4 @@
-"""A worker's side of a call: its workload, its Config, and its line to the kernel."""
+"""A worker's side of a call: its workload, its Config, and its connection to the kernel."""
 
 import functools
 import pickle
@@ -17,7 +17,7 @@ Command = TypeVar("Command", default=None)  # what the kernel may say when it re
 
 
 class Channel(Protocol):
-    """A worker's line to the kernel, as the runner provides it."""
+    """A worker's connection to the kernel, as the runner provides it."""
 
     folder: Path
 
@@ -42,12 +42,12 @@ class Job(Generic[Reply, Command]):
             self._send(reply)
 
     def pause(self, reply: Reply) -> Command | None:
-        """Send, and freeze until the kernel resumes this worker."""
+        """Send the reply, and freeze until the kernel resumes this worker."""
         command = None if self.follows else self._channel.pause(pickle.dumps(reply))
         return pickle.loads(command) if command else None
 
     def report_end(self, failure: Failure | None) -> None:
-        """From any task and any thread. None tells a follower's kernel that the chief has finished."""
+        """Any task or thread may call this. None tells a follower's kernel that the chief has finished."""
         self._send(failure)
 
     def wait_until_ended(self) -> NoReturn:

@@ -39,7 +39,7 @@ class Readback:
     startup: float | None = None
     first_epoch_throughput: float | None = None  # only where it differs from later epochs
     staleness: float | None = None
-    unheld_memory: int = 0  # what buffers would hold beyond the prefix that the worker uses
+    unheld_memory: int = 0  # bytes that buffers would add on all the data; the worker reads only its start
     steady: bool = True  # False if its speed depends on how long it has run, so that it must not be reused
 
     def without_effect(self) -> list[str]:
@@ -53,7 +53,7 @@ class Readback:
 
 @dataclass(frozen=True)
 class TurnReport:
-    """A worker's report. Its first ones are rough, and serve only to show something early."""
+    """A worker's report of one turn. Its first reports are rough, and serve only to show something early."""
 
     turn: Turn
     readback: Readback
@@ -73,7 +73,7 @@ class Failure:
     is_internal_error: bool = False
 
     def fields(self) -> dict[str, Any]:
-        """For the record of whatever failed."""
+        """The fields to set on the record of whatever failed."""
         return {name: getattr(self, name) for name in ("status", "message", "details", "is_internal_error")}
 
     def reworded(self, message: str) -> Self:
