@@ -23,14 +23,14 @@ class CompressPlan:
 
 @dataclass(frozen=True)
 class VariantStarted:
-    name: str | None  # None only shows that the worker is alive
+    name: str | None  # None is a heartbeat during a long build
 
 
 @dataclass(frozen=True)
 class VariantBuilt:
     name: str
     fields: dict[str, Any]  # of a Variant
-    files: dict[str, Path]  # by ending; the first is the one that is measured
+    files: dict[str, Path]  # by file ending; the first is the file that is measured
 
 
 @dataclass(frozen=True)

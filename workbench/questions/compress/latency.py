@@ -18,7 +18,7 @@ class Timings:
         self._calls: dict[str, dict[int, CallTimes]] = {}  # by variant and round
 
     def is_due(self, name: str, round_: int) -> bool:
-        """A slow variant sits out most rounds."""
+        """Whether to time this variant in this round. A slow variant skips most rounds."""
         first = self._calls.get(name, {}).get(0)
         return not first or round_ % _SLOW_EVERY == 0 or sum(first.latencies) + first.batches.seconds < _SLOW_TURN
 
@@ -29,16 +29,16 @@ class Timings:
         self._calls.pop(name, None)
 
     def fields(self, name: str, unchanged: str | None) -> dict[str, Any]:
-        """Of a Variant. `unchanged` names the whole model in the same runtime."""
+        """The timing fields of a Variant. `unchanged` names the uncompressed variant in the same runtime."""
         if not (turns := self._calls.get(name, {}).values()):
             return {}
-        every = sorted(seconds for turn in turns for seconds in turn.latencies)
+        latencies = sorted(seconds for turn in turns for seconds in turn.latencies)
         rate = statistics.throughput(list(self._medians(name).values()))
         batched = statistics.throughput([turn.batches for turn in turns])
         fields: dict[str, Any] = {
             "latency": 1 / rate.value,
             "latency_interval": rate.interval and (1 / rate.interval[1], 1 / rate.interval[0]),
-            "latency_p95": max(1 / rate.value, every[math.ceil(0.95 * len(every)) - 1]),
+            "latency_p95": max(1 / rate.value, latencies[math.ceil(0.95 * len(latencies)) - 1]),
             "throughput": batched.value,
             "throughput_interval": batched.interval,
         }

@@ -9,17 +9,10 @@ from workbench.errors import BadValueError
 from workbench.questions.compress.record import read_limits
 
 IN_TENSORFLOW = ("keras_predict", "keras_call", "tf_function", "xla")
-
-
 IN_LITERT = ("litert_float32", "litert_float16", "litert_int8_dynamic", "litert_int8_full", "litert_int4")
-
-
-MIXED = {"litert_int8_dynamic": "litert_int8_mixed", "litert_int4": "litert_int4_mixed"}  # made where needed
-
-
+# Each mixed variant is built only if its plain variant loses more than the tolerance.
+MIXED = {"litert_int8_dynamic": "litert_int8_mixed", "litert_int4": "litert_int4_mixed"}
 STRUCTURED = "pruned_structured"
-
-
 TOLERANCE, SPARSITIES, BATCH_SIZE = 0.01, (0.5, 0.8), 64
 
 

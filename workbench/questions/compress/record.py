@@ -24,44 +24,95 @@ _AS_QUICK = 1.1  # within this factor of the lowest latency, the smaller file is
 
 @dataclass(frozen=True, kw_only=True)
 class Variant(Displayable, MayFail):
-    """A number that was not measured is None. Intervals are of 95%."""
+    """One form in which a model can be shipped, with its measurements. A number that was not measured is None.
+
+    Attributes:
+        name: Such as `"litert_int8_dynamic"` or `"pruned_50"`.
+        status, message: `"ok"`, or else how it failed, with the cause and the remedy.
+        runtime: What ran it: `"litert"`, `"tf_function"`, `"xla"`, `"keras_call"` or `"keras_predict"`.
+        latency: Seconds for a batch of 1: the median of each timed turn, averaged.
+        latency_interval: The 95% interval of `latency`, in seconds.
+        latency_p95: The 95th percentile of the seconds for a batch of 1.
+        speedup: How many times as fast as the variant `tf_function` it is at a batch of 1, if that was measured too.
+        interval: The 95% interval of `speedup`.
+        against_unchanged: Its latency against that of the whole float32 model in the same runtime: `"faster"`,
+            `"slower"`, `"same"` or `"inconclusive"`.
+        throughput: Examples/s at the `batch_size` that `compress` was given.
+        throughput_interval: The 95% interval of `throughput`, in examples/s.
+        memory: Bytes that loading it and running both batch sizes added to a process's peak.
+        size: Bytes on disk, without the optimizer.
+        compressed_size: Bytes after compression as by gzip.
+        metric: The value of the metric that `Compression.metric` names, on the validation data.
+        metric_interval: The 95% interval of `metric`.
+        drop: What it loses against the original: a difference for a metric such as accuracy, and a share for a
+            metric that should be low. Without a metric, `1 - agreement`.
+        drop_interval: The 95% interval of `drop`.
+        agreement: The share of its predictions that agree with the original's, from 0 to 1.
+        float_layers: The layers of a quantized variant that stayed in float.
+        bits: The width in bits of each layer's weights in its LiteRT file.
+        sparsity: After magnitude pruning, the share of the kernels' weights that are zero.
+        parameters: The number of its parameters.
+        inputs: The names of the inputs that its file takes.
+        custom_objects: The names of your own classes that loading its `.keras` file needs.
+        notes: Sentences about how it was made.
+        one_at_a_time: Whether its file takes only batches of 1.
+        details: The worker's traceback and log after a failure. Not saved.
+
+    Example:
+        ```python
+        compression = bench.compress(variants=["litert_int8_dynamic"])
+        variant = compression["litert_int8_dynamic"]
+        print(variant.latency, variant.size, variant.drop)
+        ```
+    """
 
     name: str
     status: Status
-    message: str = ""  # cause and remedy, unless the status is "ok"
+    message: str = ""
     runtime: Runtime = "litert"
-    latency: float | None = None  # seconds at a batch of 1: each turn's median, averaged
+    latency: float | None = None
     latency_interval: tuple[float, float] | None = None
     latency_p95: float | None = None
-    speedup: float | None = None  # of that latency, over tf_function
+    speedup: float | None = None
     interval: tuple[float, float] | None = None
-    against_unchanged: Verdict | None = None  # its latency, against the whole float32 model in the same runtime
-    throughput: float | None = None  # examples/s at the larger batch
+    against_unchanged: Verdict | None = None
+    throughput: float | None = None
     throughput_interval: tuple[float, float] | None = None
-    memory: int | None = None  # bytes that loading it and running both batches added to a process's peak
+    memory: int | None = None
     size: int | None = None
     compressed_size: int | None = None
     metric: float | None = None
     metric_interval: tuple[float, float] | None = None
-    drop: float | None = None  # what it loses against the original, in the tolerance's terms
+    drop: float | None = None
     drop_interval: tuple[float, float] | None = None
     agreement: float | None = None
-    float_layers: list[str] = field(default_factory=list)  # of a quantized variant
-    bits: dict[str, int] = field(default_factory=dict)  # of each layer's weights, in LiteRT
+    float_layers: list[str] = field(default_factory=list)
+    bits: dict[str, int] = field(default_factory=dict)
     sparsity: float | None = None
     parameters: int | None = None
-    inputs: list[str] = field(default_factory=list)  # the names that its file takes
-    custom_objects: list[str] = field(default_factory=list)  # what its .keras file needs
+    inputs: list[str] = field(default_factory=list)
+    custom_objects: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    one_at_a_time: bool = field(default=False, repr=False, compare=False, metadata=UNSAVED)  # it takes no larger batch
+    one_at_a_time: bool = field(default=False, repr=False, compare=False, metadata=UNSAVED)
 
     def _after_load(self) -> None:
         vars(self)["one_at_a_time"] = ONE_AT_A_TIME in self.notes
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write a standard file, print the lines that run it without this package, and return its path.
+        """Write this variant as a standard file, and print the code that runs it without this package.
 
-        The ending chooses among this variant's formats: .tflite, .keras, or none for a SavedModel folder.
+        Args:
+            path: Where to write. Its ending chooses among this variant's formats: `.tflite`, `.keras`, or none for a
+                SavedModel folder. If it has none and the variant is no SavedModel, the variant's ending is added.
+
+        Returns:
+            The path that was written.
+
+        Example:
+            ```python
+            compression = bench.compress(variants=["litert_int8_dynamic"])
+            compression["litert_int8_dynamic"].save("model.tflite")
+            ```
         """
         files: dict[str, Path] = vars(self).get("_files", {})
         if self.status != "ok" or not files:
@@ -84,7 +135,20 @@ class Variant(Displayable, MayFail):
         return target
 
     def code(self, path: str | os.PathLike[str]) -> str:
-        """The lines that load the saved variant, and define `predict` for a batch of NumPy arrays."""
+        """Return the Python code that runs the saved variant without this package.
+
+        Args:
+            path: The file or folder that `save` wrote. Only its name is used, and its ending chooses the loader.
+
+        Returns:
+            Source code that loads `path`, and defines `predict` for a batch of NumPy arrays.
+
+        Example:
+            ```python
+            compression = bench.compress(variants=["litert_int8_dynamic"])
+            print(compression["litert_int8_dynamic"].code("model.tflite"))
+            ```
+        """
         where, ending = repr(str(path)), Path(path).suffix.lower()
         arguments = ", ".join(f"{name}={name}" for name in self.inputs)
         if ending == KERAS:
@@ -110,7 +174,7 @@ def is_within(drop: float | None, tolerance: float) -> bool:
 
 
 def with_files(variant: Variant, files: dict[str, Path], holder: Any) -> Variant:
-    """The files are no part of the record. They last as long as `holder` is held."""
+    """Attach the files outside the record's fields. The variant keeps `holder` alive, and with it their folder."""
     vars(variant).update(_files=files, _holder=holder)
     return variant
 
@@ -124,12 +188,37 @@ def _copy_folder(source: Path, target: Path) -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class Compression(Answer):
+    """What `Workbench.compress` measured. Index it by a variant's name to get that `Variant`.
+
+    Attributes:
+        kind: Always `"compression"`.
+        variants: Every `Variant`, including those that failed.
+        recommended: The `Variant` that `recommend` chooses under the limits that `compress` was given, or None.
+        metric: The name of the metric that judged the variants. None without labelled validation data.
+        drop_is_relative: True if the metric should be low, so that a drop is a share. Otherwise it is a difference.
+        examples: The number of examples that the metric and the agreement come from.
+        batch_size: The batch size at which throughput was measured.
+        tolerance: The largest `drop` allowed: 0.01 is one point of accuracy, or 1% of a metric that should be low.
+        max_size: The largest size allowed, in bytes, or None.
+        max_latency: The largest latency allowed, in seconds, or None.
+        looks_untrained: Whether the model was no better than chance or, without a metric, had taken no step.
+        status, message: `"ok"`, or else how it ended, with the cause and the remedy.
+        notes, warnings: Sentences to read before trusting the numbers.
+        details: The worker's traceback and log after a failure. Not saved.
+
+    Example:
+        ```python
+        compression = bench.compress(variants=["litert_int8_dynamic"])
+        print(compression.recommended)
+        ```
+    """
+
     kind: Literal["compression"] = field(default="compression", repr=False)
     variants: list[Variant] = field(default_factory=list)
-    metric: str | None = None  # its name; None without validation data
-    drop_is_relative: bool = False  # for a metric of which less is better; else a drop is a difference
-    examples: int = 0  # that the metric and the agreement come from
-    batch_size: int = 0  # the larger one
+    metric: str | None = None
+    drop_is_relative: bool = False
+    examples: int = 0
+    batch_size: int = 0
     tolerance: float = 0.01
     max_size: int | None = None
     max_latency: float | None = None
@@ -145,21 +234,36 @@ class Compression(Answer):
 
     @property
     def recommended(self) -> Variant | None:
-        """Under the limits that `compress` was given."""
+        """The variant to ship under the limits that `compress` was given, or None."""
         return self.recommend(self.tolerance, self.max_size, self.max_latency)
 
     def recommend(
         self, tolerance: float = 0.01, max_size: int | str | None = None, max_latency: float | str | None = None
     ) -> Variant | None:
-        """The quickest variant within the limits; of those about as quick, the smallest. None if there is none."""
+        """Choose a variant under other limits, without measuring again.
+
+        Args:
+            tolerance: The largest `drop` allowed. Defaults to 0.01: one point of accuracy, or 1% of a metric that
+                should be low.
+            max_size: The largest size, in bytes or as text such as `"200kB"`. Defaults to None, no limit.
+            max_latency: The largest latency, in seconds or as text such as `"5ms"`. Defaults to None, no limit.
+
+        Returns:
+            The quickest `Variant` within the limits, or the smallest of those within 10% of its latency. None if no
+            variant is within the limits.
+
+        Example:
+            ```python
+            compression = bench.compress(variants=["litert_int8_dynamic"])
+            print(compression.recommend(tolerance=0.05, max_size="5MB"))
+            ```
+        """
         tolerance, size, latency = read_limits(tolerance, max_size, max_latency)
         fitting = [
             (variant, variant.latency, variant.size)
             for variant in self.variants
-            if variant.status == "ok" and variant.latency and variant.size and variant.drop is not None
-            if is_within(variant.drop, tolerance)
-            and variant.size <= (size or variant.size)
-            and variant.latency <= (latency or variant.latency)
+            if variant.status == "ok" and variant.latency and variant.size and is_within(variant.drop, tolerance)
+            if variant.size <= (size or variant.size) and variant.latency <= (latency or variant.latency)
         ]
         quickest = min((seconds for _, seconds, _ in fitting), default=0)
         close = [entry for entry in fitting if entry[1] <= _AS_QUICK * quickest]

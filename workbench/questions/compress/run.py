@@ -1,4 +1,4 @@
-"""What should be shipped? Make each variant in a worker, then let all take turns."""
+"""What should be shipped? Build each variant in a worker, then time them all in alternating turns."""
 
 import collections
 import contextlib
@@ -7,7 +7,6 @@ import random
 import shutil
 import weakref
 from collections.abc import Iterator
-from typing import Any
 
 from workbench.config import Config
 from workbench.measure.arguments import TIMEOUT, read_options
@@ -30,51 +29,46 @@ from workbench.questions.compress.record import Compression, Variant, with_files
 from workbench.runner.scratch import new_folder
 
 _AS_WRITTEN, _IN_FLOAT32 = Config(strategy="single"), Config(strategy="single", precision="float32")
-
-
 _Builder = WorkerClient[VariantStarted | VariantBuilt | None]
 _Timer = WorkerClient[VariantLoaded | CallTimes]
 
 
 class _Files:
-    """The folder of one Compression's files. It goes with the last variant that refers to it."""
+    """The folder of one Compression's files. It is removed when the last variant that refers to it is collected."""
 
     def __init__(self) -> None:
         self.folder = new_folder("variants-")
         weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True).atexit = False
 
 
-def compress_task(workload: WorkloadInfo, asked: CompressOptions, timeout: float = TIMEOUT) -> Task[Compression]:
-    return Task(read_options(workload, timeout=timeout), functools.partial(compress, asked=asked))
+def compress_task(workload: WorkloadInfo, settings: CompressOptions, timeout: float = TIMEOUT) -> Task[Compression]:
+    return Task(read_options(workload, timeout=timeout), functools.partial(compress, settings=settings))
 
 
-def compress(options: RunOptions, on_progress: OnProgress, asked: CompressOptions) -> Compression:
+def compress(options: RunOptions, on_progress: OnProgress, settings: CompressOptions) -> Compression:
     context, fields = RunContext(options, on_progress), {}
-    compressor = _Compressor(context, asked)
+    compressor = _Compressor(context, settings)
     with context.running():
         context.tell("reading the data", 0.02)
         fields = context.ask(PrepareExamples(compressor.plan), _AS_WRITTEN)._asdict()
         context.warnings += fields.pop("warnings")
         compressor.make()
         compressor.time()
-    limits = {name: getattr(asked, name) for name in ("tolerance", "max_size", "max_latency", "batch_size")}
+    limits = {name: getattr(settings, name) for name in ("tolerance", "max_size", "max_latency", "batch_size")}
     return Compression(**context.answer(), **fields, **limits, variants=compressor.variants() if fields else [])
 
 
 class _Compressor:
-    def __init__(self, context: RunContext, asked: CompressOptions) -> None:
-        self.context, self.asked, self.files = context, asked, _Files()
-        shared = {
-            name: getattr(asked, name)
-            for name in ("sparsities", "tolerance", "metric", "batch_size", "fine_tune_steps")
-        }
-        self.plan = CompressPlan(self.files.folder, **shared)
+    def __init__(self, context: RunContext, settings: CompressOptions) -> None:
+        self.context, self.settings, self.files = context, settings, _Files()
+        shared = ("sparsities", "tolerance", "metric", "batch_size", "fine_tune_steps")
+        self.plan = CompressPlan(self.files.folder, **{name: getattr(settings, name) for name in shared})
         self.made: dict[str, VariantBuilt] = {}
         self.timings = Timings()
 
     def make(self) -> None:
         """Nothing is timed here, so workers run side by side."""
-        names = self.asked.names
+        names = self.settings.names
         converted = [name for name in names if name in IN_LITERT]
         families = [
             [name for name in names if name.startswith("pruned_") and not name.startswith(STRUCTURED)],
@@ -97,22 +91,14 @@ class _Compressor:
                     self._fail(name, failed)
                 waiting += filter(None, [left[1:]])
                 continue
-            self._take(message, running, client)
-
-    def _take(
-        self,
-        message: VariantStarted | VariantBuilt | None,
-        running: dict[_Builder, list[str]],
-        client: _Builder,
-    ) -> None:
-        if message is None:
-            del running[client]
-            client.close()
-        elif isinstance(message, VariantBuilt):
-            self.made[message.name] = message
-        elif message.name:
-            running[client] = running[client][running[client].index(message.name) :]
-            self.context.tell(f"making {message.name}", 0.05 + 0.65 * min(1, len(self.made) / len(self.asked.names)))
+            if message is None:
+                del running[client]
+                client.close()
+            elif isinstance(message, VariantBuilt):
+                self.made[message.name] = message
+            elif message.name:
+                running[client] = running[client][running[client].index(message.name) :]
+                self.context.tell(f"making {message.name}", 0.05 + 0.65 * min(1, len(self.made) / len(names)))
 
     def _fail(self, name: str, failed: RunFailed) -> None:
         self.made[name] = VariantBuilt(name, failed.failure.fields(), {})
@@ -127,7 +113,7 @@ class _Compressor:
                 call = TimeVariant(self.plan, runtime, made.files, is_whole)
                 clients[made.name] = self.context.start(call, _AS_WRITTEN)
             for made in together:
-                with self._failing(made.name, clients):
+                with self._dropping_on_failure(made.name, clients):
                     loaded = clients[made.name].receive()
                     assert isinstance(loaded, VariantLoaded)
                     made.fields.update(loaded.fields)
@@ -136,14 +122,14 @@ class _Compressor:
             due = [name for name in clients if self.timings.is_due(name, round_)]
             for name in random.SystemRandom().sample(due, len(due)):
                 self.context.stop_if_cancelled()
-                with self._failing(name, clients):
+                with self._dropping_on_failure(name, clients):
                     clients[name].resume()
                     times = clients[name].receive()
                     assert isinstance(times, CallTimes)
                     self.timings.add(name, round_, times)
 
     @contextlib.contextmanager
-    def _failing(self, name: str, clients: dict[str, _Timer]) -> Iterator[None]:
+    def _dropping_on_failure(self, name: str, clients: dict[str, _Timer]) -> Iterator[None]:
         try:
             yield
         except RunFailed as failed:
@@ -152,18 +138,12 @@ class _Compressor:
             self.timings.forget(name)
 
     def variants(self) -> list[Variant]:
-        order = [name for plain in self.asked.names for name in (plain, MIXED.get(plain)) if name]
+        order = [name for plain in self.settings.names for name in (plain, MIXED.get(plain)) if name]
         stopped = {"status": "cancelled", "message": "Stopped before it was made."}
-        made = [
-            self.made.get(name) or VariantBuilt(name, stopped, {})
-            for name in order
-            if name in {*self.made, *self.asked.names}
-        ]
-        return [
-            with_files(Variant(name=each.name, **each.fields, **self._timed(each)), each.files, self.files)
-            for each in made
-        ]
+        due = {*self.made, *self.settings.names}  # a mixed variant counts only if it was built
+        return [self._variant(self.made.get(name) or VariantBuilt(name, stopped, {})) for name in order if name in due]
 
-    def _timed(self, made: VariantBuilt) -> dict[str, Any]:
+    def _variant(self, made: VariantBuilt) -> Variant:
         unchanged = "litert_float32" if made.fields.get("runtime", "litert") == "litert" else "tf_function"
-        return self.timings.fields(made.name, None if made.name in IN_TENSORFLOW else unchanged)
+        timed = self.timings.fields(made.name, None if made.name in IN_TENSORFLOW else unchanged)
+        return with_files(Variant(name=made.name, **made.fields, **timed), made.files, self.files)

@@ -16,6 +16,7 @@ from workbench.views.section import Section, Table
 from workbench.views.view import View, answer_view
 
 _ENDINGS = {"litert": TFLITE, "keras_predict": KERAS, "keras_call": KERAS}
+_PICTURE = "Latency against size for each variant, and bars of what each loses. The table has the numbers."
 _METHOD = (
     "Each variant ran in a process of its own, and all took short turns in random order. Latency is for a batch of "
     "one, from NumPy arrays to NumPy arrays; LiteRT ran on one thread, and TensorFlow on all. Memory is what loading "
@@ -37,7 +38,7 @@ def _drop(record: Compression, drop: float) -> str:
 
 
 def remarks(variant: Variant) -> list[str]:
-    found = [variant.message] * bool(variant.message)
+    found = [variant.message] if variant.message else []
     if variant.against_unchanged == "slower":
         whole = "litert_float32" if variant.runtime == "litert" else "tf_function"
         found.append(f"It is slower than {whole}, though {'it has fewer weights' if variant.sparsity else 'smaller'}.")
@@ -82,19 +83,14 @@ def _limits(record: Compression) -> str:
 
 
 def section(record: Compression) -> Section:
-    words, notes, code, best = [record.message] * bool(record.message), [], "", record.recommended
+    sentences = [record.message] if record.message else []
+    notes, code, best = [], "", record.recommended
     if best and best.latency and best.size and best.drop is not None:
-        quicker = (
-            ", {} as fast as tf_function ({})".format(*wording.ratio(best.speedup, best.interval))
-            if best.speedup
-            else ""
-        )
-        quality = (
-            f"{record.metric} {best.metric:#.3g}" if best.metric is not None else f"{best.agreement:.1%} agreement"
-        )
-        words.append(
-            f"Ship {best.name}: {wording.milliseconds(best.latency)}{quicker}, {wording.size(best.size)}, {quality}."
-        )
+        speed = wording.milliseconds(best.latency)
+        if best.speedup:
+            speed += ", {} as fast as tf_function ({})".format(*wording.ratio(best.speedup, best.interval))
+        quality = f"{best.agreement:.1%} agreement" if best.metric is None else f"{record.metric} {best.metric:#.3g}"
+        sentences.append(f"Ship {best.name}: {speed}, {wording.size(best.size)}, {quality}.")
         notes.append(f"That is the quickest within {_limits(record)}, or a smaller one about as quick.")
         if best.name.startswith("pruned") and best.drop < 0:
             notes.append("It beats the original through its fine-tuning, so the original had more to learn.")
@@ -106,23 +102,18 @@ def section(record: Compression) -> Section:
         path = f"model{_ENDINGS.get(best.runtime, SAVED_MODEL)}"
         code = f"# After compression[{best.name!r}].save({path!r}):\n{best.code(path)}"
     elif record.variants and record.status == "ok":
-        words.append(f"No variant is within {_limits(record)}. Loosen a limit.")
-    words += [f"{UNTRAINED}."] if record.looks_untrained else []
-    if record.variants and record.metric:
-        notes.append(
-            f"The {record.metric} and the agreement come from {record.examples:,} examples of validation data."
-        )
-    elif record.variants:
-        notes.append(
-            f"There is no validation data with labels, so only agreement is reported, on {record.examples:,} examples."
-        )
-    tables = [table(record.variants, record.metric, f"Examples/s at {record.batch_size}"), _details(record)] * bool(
-        record.variants
-    )
-    picture = "Latency against size for each variant, and bars of what each loses. The table has the numbers."
-    return Section(
-        "Inference", " ".join(words), picture * bool(_drawn(record.variants)), (), code, tables, notes, _METHOD
-    )
+        sentences.append(f"No variant is within {_limits(record)}. Loosen a limit.")
+    sentences += [f"{UNTRAINED}."] if record.looks_untrained else []
+    tables = []
+    if record.variants:
+        examples = f"{record.examples:,} examples"
+        if record.metric:
+            notes.append(f"The {record.metric} and the agreement come from {examples} of validation data.")
+        else:
+            notes.append(f"There is no validation data with labels, so only agreement is reported, on {examples}.")
+        tables = [table(record.variants, record.metric, f"Examples/s at {record.batch_size}"), _details(record)]
+    picture = _PICTURE if _drawn(record.variants) else ""
+    return Section("Inference", " ".join(sentences), picture, (), code, tables, notes, _METHOD)
 
 
 def _drawn(variants: list[Variant]) -> list[Variant]:
@@ -144,8 +135,8 @@ def scatter(variants: list[Variant], best: Variant | None, tolerance: float, met
     colours = [_colour(variant, best, tolerance) for variant in shown]
     points = [((variant.size or 0) / 1e3, 1e3 * (variant.latency or 0)) for variant in shown]
     for point, variant, colour in zip(points, shown, colours, strict=True):
-        look: dict[str, Any] = {"marker": "*", "s": 170, "zorder": 4} if variant is best else {"s": 45, "zorder": 3}
-        axes["a"].scatter(*point, color=colour, edgecolors="white", linewidths=0.6, **look)
+        style: dict[str, Any] = {"marker": "*", "s": 170, "zorder": 4} if variant is best else {"s": 45, "zorder": 3}
+        axes["a"].scatter(*point, color=colour, edgecolors="white", linewidths=0.6, **style)
     for cluster in _clusters(points):
         top = max((points[place] for place in cluster), key=lambda point: point[1])
         numbers = _numbers([place + 1 for place in cluster])
@@ -175,7 +166,7 @@ def _numbers(rising: list[int]) -> str:
 
 
 def _clusters(points: list[tuple[float, float]]) -> list[list[int]]:
-    """The points that lie too close together for a label each."""
+    """Group the points that lie too close together for a label each."""
     from scipy.cluster.hierarchy import DisjointSet  # slow to import, and the panel seldom needs it
 
     places = np.log(points)
@@ -200,15 +191,8 @@ def _key(axes: Axes, shown: list[Variant], colours: list[str], metric: str | Non
     labels = [f"{variant.name}  {number:2}" for number, variant in enumerate(shown, start=1)]
     ranges = [variant.metric_interval if metric else None for variant in shown]
     notes = [f"{value:#.3g}" for value in values]
-    canvas.bars(
-        axes,
-        canvas.printable(metric or "agreement"),
-        labels,
-        [([max(0, v) for v in values], colours, "")],
-        notes,
-        ranges,
-        slots=6,
-    )
+    bars = ([max(0, value) for value in values], colours, "")
+    canvas.bars(axes, canvas.printable(metric or "agreement"), labels, [bars], notes, ranges, slots=6)
 
 
 def frame(record: Compression) -> pd.DataFrame:

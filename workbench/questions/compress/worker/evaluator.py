@@ -16,20 +16,19 @@ from workbench.questions.compress.worker.examples import Arrays, Examples, Piece
 
 Predict = Callable[[Arrays], Arrays]
 _CHUNK = 64  # rows in one call
-_CLOSE = 0.1  # of the standard deviation of an output that is no class
+_CLOSE = 0.1  # a continuous output agrees within this share of its standard deviation
 _MORE_IS_BETTER = r"acc|auc|precision|recall|f1|fbeta|iou|r2|cosine|true_|sensitivity|specificity"
 _LESS_IS_BETTER = r"loss|error|mae|mse|mape|msle|entropy|hinge|diverg|poisson|cosh|false_"
 
 
 def predictions(predict: Predict, pieces: list[Piece]) -> list[Arrays]:
-    def of(piece: Piece) -> Arrays:
-        chunks = [
-            predict([array[row : row + _CHUNK] for array in piece.inputs]) for row in range(0, len(piece), _CHUNK)
-        ]
+    def predict_piece(piece: Piece) -> Arrays:
+        starts = range(0, len(piece), _CHUNK)
+        chunks = [predict([array[row : row + _CHUNK] for array in piece.inputs]) for row in starts]
         joined = [np.concatenate(parts) for parts in zip(*chunks, strict=True)]
         return [array.astype("float32") if array.dtype.kind in "fV" else array for array in joined]
 
-    return list(map(of, pieces))
+    return list(map(predict_piece, pieces))
 
 
 def distance(outputs: list[Arrays], reference: list[Arrays]) -> float:
@@ -41,15 +40,13 @@ def distance(outputs: list[Arrays], reference: list[Arrays]) -> float:
 
 
 def _by_output(outputs: list[Arrays]) -> list[Any]:
-    """Each with one row for every prediction."""
-    rows = (
-        [array.reshape(-1, array.shape[-1] if array.ndim > 1 else 1) for array in arrays]
-        for arrays in zip(*outputs, strict=True)
-    )
-    return [
-        np.concatenate(parts if len({p.shape[1] for p in parts}) == 1 else [p.reshape(-1, 1) for p in parts])
-        for parts in rows
-    ]
+    """Join the pieces into one array for each output of the model, with a row for every prediction."""
+    joined = []
+    for arrays in zip(*outputs, strict=True):
+        parts = [array.reshape(-1, array.shape[-1] if array.ndim > 1 else 1) for array in arrays]
+        same_width = len({part.shape[1] for part in parts}) == 1
+        joined.append(np.concatenate(parts if same_width else [part.reshape(-1, 1) for part in parts]))
+    return joined
 
 
 class Evaluator:
@@ -76,15 +73,11 @@ class Evaluator:
         found = self._model.compute_metrics(*self._arguments(self._examples.judged[0], self._examples.reference[0]))
         # The model's own trackers are filled by its train_step, and not by predictions.
         own = {metric.name for metric in self._model.metrics}
-        return [name for name in found if name not in own] + ["loss"] * (self._model.loss is not None)
+        return [name for name in found if name not in own] + ([] if self._model.loss is None else ["loss"])
 
     def _arguments(self, piece: Piece, outputs: Arrays) -> list[Any]:
-        given = [
-            self._examples.packed(piece.inputs),
-            piece.labels,
-            tf.nest.pack_sequence_as(self._structure, outputs),
-            piece.weights,
-        ]
+        predicted = tf.nest.pack_sequence_as(self._structure, outputs)
+        given = [self._examples.packed(piece.inputs), piece.labels, predicted, piece.weights]
         return list(tf.nest.map_structure(lambda array: None if array is None else tf.constant(array), given))
 
     def _values(self, outputs: list[Arrays]) -> Any:
@@ -99,8 +92,8 @@ class Evaluator:
                 model.compute_metrics(*self._arguments(piece, output))
                 states.append([variable.numpy() for variable in model.metrics_variables])
         totals = [sum(parts) for parts in zip(*states, strict=True)]
-        rests = [[total - part for total, part in zip(totals, state, strict=True)] for state in states]
-        return np.array([self._result(state) for state in (totals, *rests * (len(states) > 2))])
+        all_but_one = [[total - part for total, part in zip(totals, state, strict=True)] for state in states]
+        return np.array([self._result(state) for state in ([totals, *all_but_one] if len(states) > 2 else [totals])])
 
     def _result(self, state: list[Any]) -> float:
         if self.metric == "loss":
@@ -110,7 +103,7 @@ class Evaluator:
         return float(np.mean(self._model.get_metrics_result()[self.metric]))
 
     def _by_chance(self) -> Any:
-        """With each example given another's prediction."""
+        """The metric's values when each example gets another example's prediction."""
         return self._values([[np.roll(array, 1, 0) for array in outputs] for outputs in self._examples.reference])
 
     def beats_chance(self) -> bool | None:
@@ -120,7 +113,7 @@ class Evaluator:
         return bool(interval and gain > 2 * (gain - interval[0]))
 
     def fields(self, predict: Predict) -> dict[str, Any]:
-        """Of a Variant."""
+        """The fields of a Variant that say how good these predictions are."""
         outputs = predictions(predict, self._examples.judged)
         agreement = self._agreement(outputs)
         if self.metric is None:
@@ -128,20 +121,14 @@ class Evaluator:
         values = self._values(outputs)
         if not np.isfinite([*values, *self._original]).all():
             return {"agreement": agreement, "notes": [f"Its {self.metric} is not finite."]}
-        drops = (
-            (values - self._original) / (abs(self._original[0]) or 1)
-            if self.less_is_better
-            else self._original - values
-        )
-        numbers = zip(
-            ("metric", "metric_interval", "drop", "drop_interval"), (*_estimate(values), *_estimate(drops)), strict=True
-        )
-        return {"agreement": agreement, **dict(numbers)}
+        original = self._original
+        drops = (values - original) / (abs(original[0]) or 1) if self.less_is_better else original - values
+        names = ("metric", "metric_interval", "drop", "drop_interval")
+        return {"agreement": agreement, **dict(zip(names, (*_estimate(values), *_estimate(drops)), strict=True))}
 
     def _agreement(self, outputs: list[Arrays]) -> float:
-        loss = " ".join(
-            str(getattr(part, "name", getattr(part, "__name__", part))) for part in keras.tree.flatten(self._model.loss)
-        )
+        losses = keras.tree.flatten(self._model.loss)
+        loss = " ".join(str(getattr(part, "name", getattr(part, "__name__", part))) for part in losses)
         pairs = zip(_by_output(outputs), _by_output(self._examples.reference), strict=True)
         return float(np.mean([np.mean(_agree(new, old, loss.lower())) for new, old in pairs]))
 
@@ -150,17 +137,18 @@ def _agree(new: Any, old: Any, loss: str) -> Any:
     """For each prediction: the same class, the same side of the threshold, or a value close by."""
     if old.dtype.kind != "f":
         return (new == old).all(-1)
-    are_shares = bool(old.min() >= 0 and old.max() <= 1)
-    if old.shape[-1] > 1 and ("categorical" in loss or (are_shares and np.allclose(old.sum(-1), 1, atol=0.02))):
+    are_probabilities = bool(old.min() >= 0 and old.max() <= 1)
+    if old.shape[-1] > 1 and ("categorical" in loss or (are_probabilities and np.allclose(old.sum(-1), 1, atol=0.02))):
         return (new.argmax(-1) == old.argmax(-1)) & np.isfinite(new).all(-1)
     if re.search("binary|bce|hinge", loss):
-        return (new > 0.5 * are_shares) == (old > 0.5 * are_shares)
+        threshold = 0.5 if are_probabilities else 0.0
+        return (new > threshold) == (old > threshold)
     return np.abs(new - old) <= _CLOSE * (old.std() or 1e-6)
 
 
 def _estimate(values: Any) -> tuple[float, tuple[float, float] | None]:
-    whole, rests = float(values[0]), values[1:]
-    if not len(rests):
+    whole, all_but_one = float(values[0]), values[1:]
+    if not len(all_but_one):
         return whole, None
-    margin = float(stdtrit(len(rests) - 1, 0.975) * np.sqrt((len(rests) - 1) * np.var(rests)))
+    margin = float(stdtrit(len(all_but_one) - 1, 0.975) * np.sqrt((len(all_but_one) - 1) * np.var(all_but_one)))
     return whole, (whole - margin, whole + margin)

@@ -46,7 +46,7 @@ class Examples:
         return tf.nest.pack_sequence_as(self.structure, inputs)
 
     def specs(self, batch: int | None = None) -> list[Any]:
-        """A length that differs between batches is left open."""
+        """A TensorSpec for each input. A dimension that differs between batches is None."""
         found = []
         for place, name in enumerate(self.names):
             arrays = [piece.inputs[place] for piece in (*self.judged, *self.training)]
@@ -73,7 +73,7 @@ def _dtype(array: Any) -> Any:
 
 
 def named_structure(inputs: Any) -> Any:
-    """Names that can be the arguments of a function."""
+    """The structure of `inputs`, with a name for each array that is valid as a function's argument."""
     paths = [path for path, _ in keras.tree.flatten_with_path(inputs)]
     names = [re.sub(r"\W", "_", "_".join(map(str, path)), flags=re.ASCII).lower() for path in paths]
     usable = len(set(names)) == len(names) and all(re.match("[a-z]", name) and not iskeyword(name) for name in names)
@@ -95,7 +95,7 @@ def read_pieces(dataset: Any, most: int) -> tuple[Any, list[Piece]]:
             break
     if not batches:
         raise WorkloadError(EMPTY)
-    return structure, _dealt(batches)
+    return structure, _shuffled_pieces(batches)
 
 
 def _array(tensor: Any) -> Any:
@@ -103,7 +103,7 @@ def _array(tensor: Any) -> Any:
     return array.astype(keras.config.floatx()) if array.dtype == np.float64 else array
 
 
-def _dealt(batches: list[Piece]) -> list[Piece]:
+def _shuffled_pieces(batches: list[Piece]) -> list[Piece]:
     def joined(*parts: Any) -> Any:
         return None if parts[0] is None else np.concatenate(parts)
 

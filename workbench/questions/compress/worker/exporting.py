@@ -24,7 +24,7 @@ def parts_of(model: Any) -> list[Any]:
 
 
 def layers_named_in(text: str, model: Any) -> list[Any]:
-    """From the name of an exported operation, or from an error that quotes one. The innermost of each path."""
+    """The layers named in an exported operation's name, or in an error that quotes one: the innermost of each path."""
     parts = parts_of(model)
     innermost = [found[-1] for path in re.split(r"[;\s\"]", text) if (found := _SCOPE.findall(path))]
     return [parts[int(place)] for place in dict.fromkeys(innermost) if int(place) < len(parts)]
@@ -32,7 +32,7 @@ def layers_named_in(text: str, model: Any) -> list[Any]:
 
 @contextlib.contextmanager
 def _numbered_scopes(model: Any) -> Iterator[None]:
-    """Names alone would mislead: `dense` is traced as `dense_1`."""
+    """Trace each layer in a scope with its number. Names alone would mislead: `dense` is traced as `dense_1`."""
 
     def scoped(call: Any, place: int) -> Any:
         @functools.wraps(call)

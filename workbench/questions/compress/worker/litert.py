@@ -54,7 +54,7 @@ class Converter:
         return self._float32
 
     def _first_conversion(self) -> bytes | WorkloadError:
-        """Recurrent layers convert only where the batch size is fixed."""
+        """Try any batch size first, and then a fixed batch of 1, without which recurrent layers do not convert."""
         for batch in (None, 1):
             self.takes_batches, self._saved = batch is None, self._folder / f"converted-{batch}"
             try:
@@ -64,20 +64,18 @@ class Converter:
                 return converted
             except Exception as error:  # noqa: BLE001 - the converter's errors have no common class
                 refusal = self._refusal(error)
-                if "TensorList" not in str(error) and refusal.args[0].startswith("LiteRT has no"):
+                if "TensorList" not in str(error) and _missing_operations(error):
                     break
         return refusal
 
     def _refusal(self, error: Exception) -> WorkloadError:
         lines = [line for line in str(error).splitlines() if "error:" in line]
         layers = exporting.layers_named_in("\n".join(lines) or str(error), self.model)
-        operations = dict.fromkeys(re.findall(r"'tf\.(\w+)' op", str(error)))
-        named = ", ".join(f"`{layer.name}`" for layer in layers[:3]) + f" and {len(layers) - 3} more" * (
-            len(layers) > 3
-        )
-        where = f"the layer{'s' * (len(layers) > 1)} {named}" if layers else "the model"
-        if operations:
-            problem = f"LiteRT has no operation {', '.join(list(operations)[:3])}, which is in {where}."
+        named = ", ".join(f"`{layer.name}`" for layer in layers[:3])
+        named += f" and {len(layers) - 3} more" if len(layers) > 3 else ""
+        where = f"the layers {named}" if len(layers) > 1 else f"the layer {named}" if layers else "the model"
+        if operations := _missing_operations(error):
+            problem = f"LiteRT has no operation {', '.join(operations[:3])}, which is in {where}."
         else:
             problem = f"LiteRT cannot run {where}. {explain.located(error)}"
         return WorkloadError(f"{problem} Move that work out of the model, or ship tf_function.")
@@ -100,27 +98,25 @@ class Converter:
         return bytes(self._optimizing().convert())
 
     def int8_full(self) -> bytes:
-        """Calibrated on training data. Inputs and outputs stay as they are, so it takes the place of the others."""
+        """Calibrated on training data. Inputs and outputs keep their types, so it is called like the others."""
 
         def calibration() -> Iterator[dict[str, Any]]:
             for piece in self._examples.training:
                 for row in range(len(piece)):
-                    yield {
-                        name: array[row : row + 1]
-                        for name, array in zip(self._examples.names, piece.inputs, strict=True)
-                    }
+                    example = [array[row : row + 1] for array in piece.inputs]
+                    yield dict(zip(self._examples.names, example, strict=True))
 
         converter = self._optimizing()
         converter.representative_dataset = calibration
         return bytes(converter.convert())
 
     def with_bits(self, bits: Mapping[Any, int], in_blocks: bool = False) -> bytes:
-        """These layers' weights in 4 or 8 bits; the others stay. An operation that has no 4 bits gets 8."""
+        """Quantize only these layers' weights, to 4 or 8 bits. An operation that does not support 4 bits gets 8."""
         tool, grain = quantizer.Quantizer(bytearray(self.float32())), qtyping.QuantGranularity
         every = qtyping.TFLOperationName.ALL_SUPPORTED
         weighted = self._weighted(self.float32())
         for layer, width in bits.items():
-            # Of the rules that an operation can follow, the last one holds. Each needs a pattern of its own.
+            # The last rule that an operation supports wins. Each rule needs a distinct pattern, hence the groups.
             pattern = "|".join(f"^{re.escape(op.scope)};" for op in weighted if layer in op.layers)
             tool.add_dynamic_config(pattern, every, 8)
             if width == 4:
@@ -159,6 +155,10 @@ class Converter:
             unseen = [layer for layer in exporting.parts_of(self.model) if layer not in seen]
             op.layers += [one for one in unseen if op.size in {math.prod(w.shape) for w in _matrices(one)}][:1]
         return found
+
+
+def _missing_operations(error: Exception) -> list[str]:
+    return list(dict.fromkeys(re.findall(r"'tf\.(\w+)' op", str(error))))
 
 
 def divides_into_blocks(layer: Any) -> bool:

@@ -22,6 +22,7 @@ from workbench.questions.compress.calls import (
     VariantBuilt,
     VariantStarted,
 )
+from workbench.questions.compress.options import STRUCTURED
 from workbench.questions.compress.record import KERAS, ONE_AT_A_TIME, SAVED_MODEL, TFLITE, UNTRAINED, is_within
 from workbench.questions.compress.worker import exporting, structured
 from workbench.questions.compress.worker.evaluator import Evaluator, predictions
@@ -29,7 +30,7 @@ from workbench.questions.compress.worker.examples import Examples, read_pieces
 from workbench.questions.compress.worker.litert import BLOCK, Converter
 from workbench.questions.compress.worker.pruning import FineTuning, Masks
 from workbench.questions.compress.worker.runtimes import in_litert, in_tensorflow
-from workbench.questions.compress.worker.sensitivity import Narrowing
+from workbench.questions.compress.worker.sensitivity import BitWidthSearch
 from workbench.questions.compress.worker.setup import same_setup
 from workbench.worker import explain
 from workbench.worker.feed import for_fit
@@ -50,10 +51,9 @@ def prepare_examples(job: Job[Prepared], call: PrepareExamples) -> Prepared:
             "The model has no `call`, so it cannot predict. Compile the part that does, and hand that over."
         )
     setup.apply()
-    # The real order: without its shuffle, data that is sorted by class would calibrate on one class.
-    structure, training = read_pieces(
-        keras_private.batches(for_fit(setup.arguments)), _CALIBRATED if validation else _JUDGED // 5
-    )
+    # Keep the shuffle of real training: without it, data that is sorted by class would calibrate on one class.
+    batches = keras_private.batches(for_fit(setup.arguments))
+    structure, training = read_pieces(batches, _CALIBRATED if validation else _JUDGED // 5)
     judged = read_pieces(_batches(validation), _JUDGED)[1] if validation else training
     training = training[: max(1, math.ceil(len(training) * _CALIBRATED / sum(map(len, training))))]
     examples = Examples(structure, judged, training, bool(validation), [], [])
@@ -64,11 +64,8 @@ def prepare_examples(job: Job[Prepared], call: PrepareExamples) -> Prepared:
     never_stepped = not any(int(optimizer.iterations.numpy()) for optimizer in optimizers_of(model).values())
     beats_chance = evaluator.beats_chance()
     if untrained := never_stepped if beats_chance is None else not beats_chance:
-        how = (
-            "its optimizer has taken no step"
-            if never_stepped
-            else f"its {evaluator.metric} is no better than by chance"
-        )
+        at_chance = f"its {evaluator.metric} is no better than by chance"
+        how = "its optimizer has taken no step" if never_stepped else at_chance
         warnings.append(f"{UNTRAINED}: {how}. Train it first, with bench.fit() or your own fit.")
     if reason := job.workload.left_behind.get("validation"):
         warnings.append(f"Your validation data could not be used. {reason}")
@@ -92,7 +89,7 @@ def build_variants(job: BuildJob, call: BuildVariants) -> None:
                 fields, files = outcome
                 sized = exporting.sizes(next(iter(files.values())))
                 job.send(VariantBuilt(name, {"status": "ok", "inputs": maker.examples.names, **sized, **fields}, files))
-        except Exception as error:  # noqa: BLE001 - the other variants stand
+        except Exception as error:  # noqa: BLE001 - the other variants are still built
             failure = explain.outside_training(error, "Choose another variant.")
             job.send(VariantBuilt(name, failure.fields(), {}))
 
@@ -111,7 +108,7 @@ class _Maker:
         self.model = self.setup.model
         self.evaluator = Evaluator(self.model, self.examples, plan.metric)
         self.converter = self._converter(self.model, "whole")
-        self.narrowing = Narrowing(self.converter, self.examples, self._tick)
+        self.bit_widths = BitWidthSearch(self.converter, self.examples, self._heartbeat)
         self.drops: dict[str, float] = {}
         self.pruned: _Pruned | None = None
         self.masks: tuple[Masks, FineTuning] | None = None
@@ -119,7 +116,7 @@ class _Maker:
     def _converter(self, model: Any, name: str) -> Converter:
         return Converter(model, self.examples, self.job.folder / name)
 
-    def _tick(self) -> None:
+    def _heartbeat(self) -> None:
         self.job.send(VariantStarted(None))
 
     def make(self, name: str) -> Outcome | None:
@@ -129,15 +126,14 @@ class _Maker:
         if name.endswith("_mixed"):
             return self._mixed(name, 4 if "int4" in name else 8)
         if name == "litert_int4":
-            converted, in_blocks = self.narrowing.int4
+            converted, in_blocks = self.bit_widths.int4
             scales = f"each block of {BLOCK} in dense layers" if in_blocks else "each channel"
             return self._in_litert(name, self.converter, converted, [f"The weights have a scale for {scales}."])
         if name.startswith("litert_"):
             convert: Callable[[], bytes] = getattr(self.converter, name.removeprefix("litert_"))
             return self._in_litert(name, self.converter, convert())
-        return {"runtime": name, **self._described(self.model)}, self._own_files(
-            self.model, "whole", name.startswith("keras")
-        )
+        fields = {"runtime": name, **self._described(self.model)}
+        return fields, self._own_files(self.model, "whole", keras_first=name.startswith("keras"))
 
     def _described(self, model: Any) -> dict[str, Any]:
         return {"parameters": parameters_of(model), "custom_objects": exporting.custom_objects(model)}
@@ -160,12 +156,10 @@ class _Maker:
 
     def _mixed(self, name: str, narrow: int) -> Outcome | None:
         plain = ["litert_int4"] if narrow == 4 else ["litert_int8_dynamic", "litert_int8_full"]
-        if is_within(
-            min((self.drops[other] for other in plain if other in self.drops), default=0), self.plan.tolerance
-        ):
+        least_drop = min((self.drops[other] for other in plain if other in self.drops), default=0)
+        if is_within(least_drop, self.plan.tolerance):
             return None
-
-        if not (found := self.narrowing.mixed(narrow, self._is_good)):
+        if not (found := self.bit_widths.mixed(narrow, self._is_good)):
             raise WorkloadError(f"No layer can stay at {narrow} bits within the tolerance. Take a wider variant.")
         wider = ", ".join(layer.name for layer in found[1])
         note = f"The most sensitive layers are kept in {'INT8' if narrow == 4 else 'float'}: {wider}."
@@ -174,36 +168,34 @@ class _Maker:
     def _pruned(self, name: str) -> Outcome:
         plain = name.removesuffix("_int8")
         if not (self.pruned and self.pruned.name == plain):
-            model, fields = (
-                self._narrowed() if plain == "pruned_structured" else self._sparse(self.plan.sparsities[plain])
-            )
+            model, fields = self._narrowed() if plain == STRUCTURED else self._sparse(self.plan.sparsities[plain])
             self.pruned = _Pruned(plain, self._converter(model, plain), fields)
-        converter, extra = self.pruned.converter, self.pruned.fields
+        converter, of_pruning = self.pruned.converter, self.pruned.fields
         if name != plain:
-            fields, files = self._in_litert(name, converter, converter.int8_dynamic(), extra["notes"])
-            return extra | fields, files
+            fields, files = self._in_litert(name, converter, converter.int8_dynamic(), of_pruning["notes"])
+            return of_pruning | fields, files
         own = self._own_files(converter.model, name, keras_first=True)
         try:
-            fields, files = self._in_litert(name, converter, converter.float32(), extra["notes"])
-            return extra | fields, files | own
-        except WorkloadError:  # the rows of LiteRT say why
+            fields, files = self._in_litert(name, converter, converter.float32(), of_pruning["notes"])
+            return of_pruning | fields, files | own
+        except WorkloadError:  # it does not convert; the litert_* variants report why
             judged = self.evaluator.fields(in_tensorflow("tf_function", converter.model, self.examples))
-            fields = extra | judged | self._described(converter.model) | {"runtime": "tf_function"}
+            fields = of_pruning | judged | self._described(converter.model) | {"runtime": "tf_function"}
             return fields, self._own_files(converter.model, name, keras_first=False) | own
 
     def _fine_tuning(self, model: Any) -> FineTuning:
         return FineTuning(model, lambda: for_fit(self.setup.arguments), self.plan.fine_tune_steps)
 
     def _sparse(self, sparsity: float) -> tuple[Any, dict[str, Any]]:
-        """It goes on from the last sparsity, which is lower."""
+        """Prune the model further, from the previous variant's sparsity, which is lower."""
         masks, tuning = self.masks = self.masks or (Masks(self.model), self._fine_tuning(self.model))
         start = min(masks.sparsity, sparsity)
 
         def on_stage(done: float) -> None:
-            self._tick()
+            self._heartbeat()
             masks.follow_schedule(start, sparsity, done)
 
-        with masks.held():
+        with masks.enforced():
             tuning.run(on_stage)
         return self.model, {"sparsity": masks.sparsity, "notes": [f"Fine-tuned for {tuning.steps} steps."]}
 
@@ -223,13 +215,13 @@ class _Maker:
 
     def _recover(self, model: Any) -> int:
         keras_private.compile_like(model, self.model)
-        (tuning := self._fine_tuning(model)).run(lambda _: self._tick())
+        (tuning := self._fine_tuning(model)).run(lambda _: self._heartbeat())
         return tuning.steps
 
     def _is_good(self, model: Any) -> bool:
-        """A Keras model or a LiteRT file."""
-        is_file = isinstance(model, bytes)
-        predict = (
-            in_litert(model, self.examples.names) if is_file else in_tensorflow("tf_function", model, self.examples)
-        )
+        """Whether a Keras model, or the bytes of a LiteRT file, is within the tolerance."""
+        if isinstance(model, bytes):
+            predict = in_litert(model, self.examples.names)
+        else:
+            predict = in_tensorflow("tf_function", model, self.examples)
         return is_within(self.evaluator.fields(predict).get("drop"), self.plan.tolerance)

@@ -1,4 +1,4 @@
-"""The short fine-tuning after pruning, and the pruning of single weights that it carries."""
+"""The short fine-tuning after pruning, and the magnitude pruning that runs during it."""
 
 import contextlib
 import math
@@ -32,7 +32,7 @@ class FineTuning:
         self.steps = 0
 
     def run(self, on_stage: Callable[[float], None]) -> None:
-        """`on_stage` gets the share of the steps that is done. The rate falls to zero over the last ones."""
+        """`on_stage` gets the share of the steps that is done. The learning rate falls to zero over the last steps."""
         rates = {each: keras_private.learning_rate_of(each) for each in optimizers_of(self._model).values()}
         rates = {optimizer: rate for optimizer, rate in rates.items() if isinstance(rate, float)}
 
@@ -56,7 +56,7 @@ class FineTuning:
 
 
 class Masks:
-    """Which weights are zero. As constraints they are applied again after every update."""
+    """Which weights are zero. The masks act as constraints, and so are applied again after every update."""
 
     def __init__(self, model: Any) -> None:
         self._kernels = [weight for weight in model.trainable_weights if weight.name in _PRUNED]
@@ -65,7 +65,7 @@ class Masks:
         self._masks = [tf.Variable(tf.ones(kernel.shape, kernel.dtype), trainable=False) for kernel in self._kernels]
 
     @contextlib.contextmanager
-    def held(self) -> Iterator[None]:
+    def enforced(self) -> Iterator[None]:
         own = [kernel.constraint for kernel in self._kernels]
         for kernel, mask, constraint in zip(self._kernels, self._masks, own, strict=True):
             kernel.constraint = _Masked(mask, constraint)
@@ -79,7 +79,7 @@ class Masks:
         return 1 - sum(map(np.count_nonzero, arrays)) / sum(array.size for array in arrays)
 
     def follow_schedule(self, start: float, end: float, done: float) -> None:
-        """Quickly at first, while many weights matter little (Zhu and Gupta, 2017)."""
+        """Prune quickly at first, while many weights matter little (Zhu and Gupta, 2017)."""
         self.prune(end + (start - end) * max(0.0, 1 - done / _PRUNING_SHARE) ** 3)
 
     def prune(self, sparsity: float) -> None:

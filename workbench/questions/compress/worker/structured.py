@@ -15,18 +15,9 @@ _LEAST_UNITS = 8
 _WIDTHS = {layers.Dense: "units", layers.Embedding: "output_dim"}
 _WIDTHS |= dict.fromkeys((layers.Conv1D, layers.Conv2D, layers.Conv3D), "filters")
 _JOINING = (layers.Add, layers.Subtract, layers.Multiply, layers.Average, layers.Maximum, layers.Minimum)
-# They treat each channel alone. Their weights, if any, have the channels on the last axis but for depthwise kernels.
-_BY_CHANNEL = (
-    "Pooling",
-    "Dropout",
-    "ZeroPadding",
-    "UpSampling",
-    "Cropping",
-    "ReLU",
-    "ELU",
-    "GaussianNoise",
-    "Identity",
-)
+# Parts of the class names of layers that treat each channel alone.
+_RESIZING = ("Pooling", "ZeroPadding", "UpSampling", "Cropping")
+_BY_CHANNEL = (*_RESIZING, "Dropout", "ReLU", "ELU", "GaussianNoise", "Identity")
 
 
 def narrowed(model: Any, share: float) -> Any | None:
@@ -50,36 +41,34 @@ def narrowed(model: Any, share: float) -> Any | None:
 
 
 class _Channels:
-    """Gives every channel of every tensor a number, and joins the numbers that can only go together."""
+    """Gives every channel of every tensor a number, and joins the numbers that must be removed together."""
 
     def __init__(self, model: Any, nodes: list[tuple[Any, list[Any], list[Any]]]) -> None:
         self._sets, self._of_tensor = DisjointSet([_FIXED]), dict[int, Any]()
         self.of_layer: dict[Any, tuple[Any, Any]] = {}  # the numbers that come in, and those that go out
         calls = [operation for operation, _, _ in nodes]
         for operation, inputs, outputs in nodes:
-            coming = [self._numbers(tensor) for tensor in inputs]
+            incoming = [self._numbers(tensor) for tensor in inputs]
             alone = calls.count(operation) == 1 and len(outputs) == 1 and inputs
-            going = self._through(operation, coming, inputs[0], outputs[0]) if alone else None
-            if going is None:
-                self._join(*coming)
+            outgoing = self._through(operation, incoming, inputs[0], outputs[0]) if alone else None
+            if outgoing is None:
+                self._keep(*incoming)
             else:
-                self._of_tensor[id(outputs[0])] = going
-                self.of_layer[operation] = coming[0], going
-        self._join(*map(self._numbers, model.outputs))
+                self._of_tensor[id(outputs[0])] = outgoing
+                self.of_layer[operation] = incoming[0], outgoing
+        self._keep(*map(self._numbers, model.outputs))
 
     def _numbers(self, tensor: Any) -> Any:
         return self._of_tensor.get(id(tensor), np.full((tensor.shape or [0])[-1] or 0, _FIXED))
 
-    def _join(self, *numbers: Any) -> None:
+    def _keep(self, *numbers: Any) -> None:
         for number in np.concatenate([[_FIXED], *numbers]).astype(int):
             self._sets.merge(number, _FIXED)
 
-    def _through(self, layer: Any, coming: list[Any], first: Any, output: Any) -> Any:
+    def _through(self, layer: Any, incoming: list[Any], first: Any, output: Any) -> Any:
         """The numbers of the layer's output; None for a layer that is not understood."""
-        kind, config = (
-            type(layer),
-            layer.get_config() if type(layer).__module__.startswith("keras.src.layers") else None,
-        )
+        kind = type(layer)
+        config = layer.get_config() if kind.__module__.startswith("keras.src.layers") else None
         if config is None or config.get("data_format") == "channels_first" or config.get("groups", 1) != 1:
             return None
         axes = keras.tree.flatten(config.get("axis", -1))
@@ -87,37 +76,38 @@ class _Channels:
         mixes = config.get("activation") in ("softmax", "log_softmax", "glu", "sparsemax")
         if kind in _WIDTHS and len(layer.weights) <= 2:  # no LoRA, and not quantized
             if kind is layers.Embedding:
-                self._join(*coming)
+                self._keep(*incoming)
             new = np.arange(len(self._sets), len(self._sets) + output.shape[-1])
             for number in new:
                 self._sets.add(number)
-            self._join(new[: len(new) * (mixes or not layer.trainable or len(new) < _LEAST_UNITS)])
+            if mixes or not layer.trainable or len(new) < _LEAST_UNITS:
+                self._keep(new)
             return new
         if kind is layers.Concatenate and on_last_axis:
-            return np.concatenate(coming)
-        if kind in _JOINING and len({len(numbers) for numbers in coming}) == 1:
-            for one, *others in zip(*coming, strict=True):
+            return np.concatenate(incoming)
+        if kind in _JOINING and len({len(numbers) for numbers in incoming}) == 1:
+            for one, *others in zip(*incoming, strict=True):
                 for other in others:
                     self._sets.merge(one, other)
-            return coming[0]
+            return incoming[0]
         if kind is layers.Flatten and None not in first.shape[1:]:
-            return np.tile(coming[0], math.prod(first.shape[1:-1]))
+            return np.tile(incoming[0], math.prod(first.shape[1:-1]))
         by_channel = any(word in kind.__name__ for word in _BY_CHANNEL) and not layer.weights
         by_channel |= kind is layers.Activation or (kind is layers.BatchNormalization and on_last_axis)
         by_channel |= kind in (layers.DepthwiseConv1D, layers.DepthwiseConv2D) and config["depth_multiplier"] == 1
-        return coming[0] if by_channel and not mixes and len(coming) == 1 else None
+        return incoming[0] if by_channel and not mixes and len(incoming) == 1 else None
 
     def least_important(self, share: float) -> set[int]:
-        """By the size of the weights that make a channel, times that of the weights that read it."""
+        """The channels to remove, ranked by the size of the weights that make one times that of those that read it."""
         making, reading = np.zeros(len(self._sets)), np.zeros(len(self._sets))
         roots = np.array([self._sets[number] for number in range(len(self._sets))])
         makers = [layer for layer in self.of_layer if type(layer) in _WIDTHS]
         for layer in makers:
-            (coming, going), squares = self.of_layer[layer], np.square(layer.get_weights()[0].astype("float64"))
+            (incoming, outgoing), squares = self.of_layer[layer], np.square(layer.get_weights()[0].astype("float64"))
             squares = squares.reshape(-1, *squares.shape[-2:]).sum(0) / (squares.sum() or 1)
-            np.add.at(making, roots[going], squares.sum(0))
+            np.add.at(making, roots[outgoing], squares.sum(0))
             if not isinstance(layer, layers.Embedding):
-                np.add.at(reading, roots[coming], squares.sum(1))
+                np.add.at(reading, roots[incoming], squares.sum(1))
         dropped, decided = set(), {roots[_FIXED]}
         for layer in makers:
             free = sorted(set(roots[self.of_layer[layer][1]]) - decided, key=lambda root: making[root] * reading[root])
@@ -127,14 +117,14 @@ class _Channels:
 
     def narrowed(self, layer: Any, dropped: set[int]) -> tuple[Any, list[Any]]:
         """A new layer, and its weights."""
-        coming, going = (~np.isin(numbers, list(dropped)) for numbers in self.of_layer[layer])
+        incoming, outgoing = (~np.isin(numbers, list(dropped)) for numbers in self.of_layer[layer])
         config, weights = layer.get_config(), layer.get_weights()
         if type(layer) in _WIDTHS:
-            config[_WIDTHS[type(layer)]] = int(going.sum())
-            weights = [weight[..., going] for weight in weights]
-            weights[0] = weights[0] if isinstance(layer, layers.Embedding) else weights[0][..., coming, :]
-        else:
-            weights = [weight[going] if weight.ndim == 1 else weight[..., going, :] for weight in weights]
+            config[_WIDTHS[type(layer)]] = int(outgoing.sum())
+            weights = [weight[..., outgoing] for weight in weights]
+            weights[0] = weights[0] if isinstance(layer, layers.Embedding) else weights[0][..., incoming, :]
+        else:  # the channels are on the last axis, except in a depthwise kernel
+            weights = [weight[outgoing] if weight.ndim == 1 else weight[..., outgoing, :] for weight in weights]
         # The functions of activations and regularizers that are the user's own cannot be made from a config.
         own = {name: vars(layer)[name] for name in config if callable(vars(layer).get(name))}
         return type(layer)(**config | own | {"dtype": layer.dtype_policy}), weights

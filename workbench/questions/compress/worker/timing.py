@@ -32,7 +32,7 @@ def time_variant(job: Job[VariantLoaded | CallTimes], call: TimeVariant) -> NoRe
     names, rows = pickle.loads((plan.folder / "batch").read_bytes())
     one, many = ([np.resize(array, (size, *array.shape[1:])) for array in rows] for size in (1, plan.batch_size))
     with contextlib.suppress(OSError):
-        Path("/proc/self/clear_refs").write_text("5")  # the peak starts anew
+        Path("/proc/self/clear_refs").write_text("5")  # resets the process's peak memory
     before, model = psutil.Process().memory_info().rss, None
     if examples is None:
         # An interpreter for each shape, since a change of shape allocates anew.
@@ -59,7 +59,7 @@ def _saved(folder: Path) -> Predict:
 
 
 def _calls(predict: Predict, inputs: Arrays, least: int) -> list[float]:
-    """A first call that is short only warms the CPU's caches."""
+    """The seconds of each call in one turn. The first only warms the CPU's caches, and is dropped if it can be."""
     times: list[float] = []
     deadline = time.perf_counter() + _SECONDS
     while (started := time.perf_counter()) < deadline or len(times) < least:
