@@ -25,7 +25,7 @@ class LeakReport:
 
 
 class WatchTraining(EntryPoint[float | WatchResult]):
-    """Train until the first fault. On the way, it sends the share of the budget that is spent."""
+    """Train until the first fault. Meanwhile the worker sends the share of the budget that is spent."""
 
     budget: float
     most_steps: float = math.inf
@@ -34,7 +34,7 @@ class WatchTraining(EntryPoint[float | WatchResult]):
 
 
 class FindLeaks(EntryPoint[float | LeakReport]):
-    """Look for a leak in real training, and then for the part that leaks. On the way, it sends the share done."""
+    """Look for a leak in real training, and then for the part that leaks. Progress is sent as a share."""
 
     callbacks: bool
-    room: int  # the bytes that a leak may take here
+    room: int  # the bytes by which memory may grow during the search

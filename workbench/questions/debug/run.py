@@ -45,34 +45,30 @@ def debug(options: RunOptions, on_progress: OnProgress, budget: float, callbacks
     leaks: LeakReport | None = None
     with context.running():
         try:
-            watch = _follow(context, WatchTraining(budget), "training under watch", 0.6)
+            watch = _ask(context, WatchTraining(budget), "training under watch", 0.6)
             findings += watch.findings
             if findings and findings[0].kind == "diverging":
                 findings[0] = _with_remedies(context, findings[0], watch)
             if not any(finding.severity == "error" for finding in findings):
                 room = min(_LEAK_ROOM, memory.spare() // 2)
-                leaks = _follow(context, FindLeaks(callbacks, room), "looking for leaks", 1)
+                leaks = _ask(context, FindLeaks(callbacks, room), "looking for leaks", 1)
                 findings[:] = sorted([*findings, *leaks.findings], key=lambda finding: finding.severity != "error")
                 context.notes += leaks.notes
         except RunFailed as failed:
             if not failed.failure.finding:
                 raise
             findings.insert(0, failed.failure.finding)
-    diagnosis = Diagnosis(
-        **context.answer(),
-        kind="debug",
-        findings=findings,
-        watched=watch.watched if watch else None,
-        memory=leaks.trend if leaks else None,
-    )
+    watched = watch.watched if watch else None
+    trend = leaks.trend if leaks else None
+    diagnosis = Diagnosis(**context.answer(), kind="debug", findings=findings, watched=watched, memory=trend)
     object.__setattr__(diagnosis, "_batch", watch and watch.batch)
     return diagnosis
 
 
-def _follow(
+def _ask(
     context: RunContext, call: EntryPoint[float | T], activity: str, until: float, config: Config | None = None
 ) -> T:
-    """The answer of a call that first sends its progress, which is shown as the way to `until`."""
+    """Run a call and return its answer. Its progress moves the progress bar from where it is to `until`."""
     start, client = context.done, context.start(call, config)
     context.tell(activity)
     while isinstance(reply := client.receive(), float):
@@ -84,28 +80,26 @@ def _follow(
 
 
 def _with_remedies(context: RunContext, finding: Finding, watch: WatchResult) -> Finding:
-    """Try lower learning rates until one works, and clipping."""
+    """Try lower learning rates until one works, then try gradient clipping, and add the outcome to the finding."""
     examined, steps = context.options.config, max(_LEAST_TRIAL_STEPS, 2 * watch.watched.steps)
 
     def works(config: Config | None = None, clip: float | None = None) -> bool:
         call = WatchTraining(_TRIAL_SECONDS, steps, clip, explains=False)
-        tried = _follow(context, call, "trying remedies", (context.done + 1) / 2, config)
-        losses = [loss for _, loss in tried.watched.loss]
-        faulty = any(found.severity == "error" for found in tried.findings)
+        trial = _ask(context, call, "trying remedies", (context.done + 1) / 2, config)
+        losses = [loss for _, loss in trial.watched.loss]
+        faulty = any(found.severity == "error" for found in trial.findings)
         return not faulty and bool(losses) and median(losses[-20:]) <= losses[0] + 0.1 * abs(losses[0])
 
-    words, fix = [], None
+    sentences, fix = [], None
     rates = [float(f"{watch.learning_rate / 10**power:.3g}") for power in range(1, 6)] if watch.learning_rate else []
     for rate in rates:
         if works(config=(config := changed(examined, learning_rate=rate))):
             fix = config
-            words.append(f"A learning rate of {rate:g} in the place of {watch.learning_rate:g} worked.")
+            sentences.append(f"A learning rate of {rate:g} in the place of {watch.learning_rate:g} worked.")
             break
-    else:
-        words += (
-            [f"Learning rates down to {rates[-1]:g} did not help; scale the inputs and the labels."] if rates else []
-        )
+    if rates and fix is None:
+        sentences.append(f"Learning rates down to {rates[-1]:g} did not help; scale the inputs and the labels.")
     clipped = works(clip=_CLIP)
-    words.append(f"Clipping with global_clipnorm={_CLIP:g} {'worked' if clipped else 'did not help'}.")
+    sentences.append(f"Clipping with global_clipnorm={_CLIP:g} {'worked' if clipped else 'did not help'}.")
     change = f"keras.optimizers.{finding.name}(..., global_clipnorm={_CLIP})" if clipped else ""
-    return replace(finding, message=" ".join([finding.message, *words]), fix=fix, change=change)
+    return replace(finding, message=" ".join([finding.message, *sentences]), fix=fix, change=change)

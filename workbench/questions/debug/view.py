@@ -35,16 +35,15 @@ def section(record: Diagnosis) -> Section:
     if (watched := record.watched) and watched.steps:
         epochs = wording.counted(watched.epochs, "whole epoch")
         cut_short = not watched.epochs and not any(finding.severity == "error" for finding in record.findings)
-        more = " Raise `budget` to see the rest of the data." * cut_short
-        notes.append(
-            f"It watched {wording.counted(watched.steps, 'step')} ({watched.examples:,} examples, {epochs}).{more}"
-        )
-    if (trend := record.memory) and not trend.grows:
-        notes.append(
-            f"Over {trend.samples[-1][0]:,} steps, a leak of {trend.smallest / 1024:,.1f} KiB a step would have shown."
-        )
-    elif trend:
-        notes.append(f"The smallest leak that this run could have seen is {trend.smallest / 1024:,.1f} KiB a step.")
+        more = " Raise `budget` to see the rest of the data." if cut_short else ""
+        steps = wording.counted(watched.steps, "step")
+        notes.append(f"It watched {steps} ({watched.examples:,} examples, {epochs}).{more}")
+    if trend := record.memory:
+        leak = f"{trend.smallest / 1024:,.1f} KiB a step"
+        if trend.grows:
+            notes.append(f"The smallest leak that this run could have seen is {leak}.")
+        else:
+            notes.append(f"Over {trend.samples[-1][0]:,} steps, a leak of {leak} would have shown.")
     found = [f"{finding.kind} at `{finding.name}`" for finding in record.findings]
     sentence = record.message or (f"Found {', '.join(found)}." if found else "Found no NaN, no error and no leak.")
     drawable = watched and len(watched.loss) > 1
@@ -58,12 +57,8 @@ def figure(record: Diagnosis) -> Figure:
     fault = next((finding.step for finding in record.findings if finding.step is not None), None)
     _line(axes["a"], "Loss", watched.loss if watched else [], canvas.BLUE, fault)
     _line(axes["b"], "Gradient norm", watched.gradient_norm if watched else [], canvas.ORANGE, fault)
-    _line(
-        axes["c"],
-        "Memory in use (MB)",
-        [(step, size / 1e6) for step, size in trend.samples] if trend else [],
-        canvas.GREEN,
-    )
+    megabytes = [(step, size / 1e6) for step, size in trend.samples] if trend else []
+    _line(axes["c"], "Memory in use (MB)", megabytes, canvas.GREEN)
     return drawn
 
 

@@ -18,7 +18,7 @@ from workbench.questions.debug.record import MemoryTrend
 
 _SAMPLE_SECONDS, _SEGMENTS = 0.05, 6
 _LEAST_GROWTH = 1_000_000  # bytes over the stretch that is judged; allocators move by less all the time
-_PYTHON_BLOCK = 48  # bytes, about, of a small object, which Python keeps outside the heap
+_PYTHON_BLOCK = 48  # roughly the bytes of a small object, which Python keeps outside the heap
 _LEAST_STEPS = 4 * _SEGMENTS
 
 
@@ -35,7 +35,7 @@ class _HeapCounts(ctypes.Structure):
 
 
 def _memory() -> int:
-    """Bytes in use. Resident memory, which serves where glibc does not tell, also swings with what was freed."""
+    """Bytes in use. Without glibc's counts it is the resident memory, which also includes some freed memory."""
     try:
         counts = ctypes.CDLL(None).mallinfo2
     except AttributeError:
@@ -46,14 +46,14 @@ def _memory() -> int:
 
 
 class Growth:
-    """Call `going` after each step. It watches for `seconds`, and up to `longest` while memory grows."""
+    """Call `keep_going` after each step. It watches for `seconds`, and up to `longest` while memory grows."""
 
     def __init__(self, seconds: float, longest: float, room: int) -> None:
         self._seconds, self._longest, self._room = seconds, longest, room
         self._samples: list[tuple[int, int, float]] = []  # step, bytes, time
         self.steps = 0
 
-    def going(self, steps: int = 1) -> bool:
+    def keep_going(self, steps: int = 1) -> bool:
         self.steps += steps
         now = time.perf_counter()
         if self._samples and now - self._samples[-1][2] < _SAMPLE_SECONDS:
@@ -67,7 +67,7 @@ class Growth:
         return elapsed < self._seconds or bool((trend := self.trend()) and trend.grows)
 
     def trend(self) -> MemoryTrend | None:
-        """From the second half alone, since the first holds the warm-up."""
+        """The trend of the second half of the samples, since the first holds the warm-up."""
         from scipy.special import stdtrit
 
         late = self._samples[len(self._samples) // 2 :]
@@ -91,8 +91,8 @@ class Growth:
 
 
 @contextlib.contextmanager
-def keeping_lines(found: list[tuple[str, int]], steps: int) -> Iterator[None]:
-    """Adds the user's line, if there is one, whose allocations in a block of so many steps are still alive."""
+def tracing_allocations(found: list[tuple[str, int]], steps: int) -> Iterator[None]:
+    """Trace a block of `steps` steps. Add to `found` the user's line, if any, whose allocations outlive the block."""
     tracemalloc.start(12)
     try:
         yield

@@ -9,8 +9,9 @@ import numpy as np
 import tensorflow as tf
 
 from workbench.capture.building import build, then
-from workbench.capture.origins import layer_location, line_of, place, position
+from workbench.capture.origins import layer_location, line_of
 from workbench.capture.stages import Stage
+from workbench.questions.debug.worker.findings import Where, in_brackets, new_finding
 from workbench.questions.debug.worker.step import Lookup
 from workbench.results.finding import Finding
 from workbench.worker.setup import Setup
@@ -18,17 +19,17 @@ from workbench.worker.setup import Setup
 
 @dataclass(frozen=True)
 class NumberedBatch:
-    """A step, from 0, and what it trained on."""
+    """A batch, with the number of its step (from 0) and those of its rows."""
 
     step: int
-    batch: Any
+    data: Any
     rows: Any  # each example's number in the user's data, or None
 
     def row(self, index: int | None) -> int | None:
         known = index is not None and self.rows is not None and self.rows.shape.rank == 1 and index < len(self.rows)
         return int(self.rows[index]) if known else None
 
-    def words(self, index: int | None) -> str:
+    def describe(self, index: int | None) -> str:
         """Such as: row 300 of your data (batch 9)."""
         if (row := self.row(index)) is not None:
             return f"row {row} of your data (batch {self.step})"
@@ -36,32 +37,30 @@ class NumberedBatch:
 
     @property
     def size(self) -> int:
-        sizes = (part.shape[0] for part in tf.nest.flatten(self.batch) if part is not None and part.shape.rank)
+        sizes = (part.shape[0] for part in tf.nest.flatten(self.data) if part is not None and part.shape.rank)
         return int(next(sizes, 1) or 1)
 
 
 @dataclass(frozen=True)
-class _Bad:
+class _BadValue:
     path: tuple[Any, ...]
     index: tuple[int, ...]
     value: str
 
 
-def _first_bad(element: Any) -> _Bad | None:
+def _first_bad(element: Any) -> _BadValue | None:
     for path, part in keras.tree.flatten_with_path(element if type(element) is tuple else (element,)):
         dense = part.to_tensor() if isinstance(part, tf.RaggedTensor) else part
-        if (
-            isinstance(dense, tf.Tensor)
-            and dense.dtype.is_floating
-            and len(found := tf.where(~tf.math.is_finite(dense[None])))
-        ):
+        is_float = isinstance(dense, tf.Tensor) and dense.dtype.is_floating
+        if is_float and len(found := tf.where(~tf.math.is_finite(dense[None]))):
             index = tuple(found[0].numpy().tolist()[1:])
-            return _Bad(tuple(path), index, "NaN" if np.isnan(float(dense[index] if index else dense)) else "infinite")
+            value = float(dense[index] if index else dense)
+            return _BadValue(tuple(path), index, "NaN" if np.isnan(value) else "infinite")
     return None
 
 
 def _input_name(model: Any, path: tuple[Any, ...]) -> tuple[str, str]:
-    """Its name, and how a sentence calls it."""
+    """The name of the part of a batch at `path`, and the phrase for it in a message."""
     part, *rest = path
     own = ("x", "y", "sample_weight")[min(part, 2)]
     names = [str(tensor.name) for tensor in getattr(model, "inputs", None) or []] if part == 0 else []
@@ -75,7 +74,7 @@ def _input_name(model: Any, path: tuple[Any, ...]) -> tuple[str, str]:
     return name, f"the {('input', 'labels', 'sample weights')[min(part, 2)]} `{name}`"
 
 
-def _maker(pipeline: Stage, row: int) -> tuple[Stage, _Bad] | None:
+def _first_bad_stage(pipeline: Stage, row: int) -> tuple[Stage, _BadValue] | None:
     """The first stage that gives a bad value for this row of the source."""
     first, *rest = pipeline.chain()
     current = then(then(first, "skip", count=row), "take", count=1)
@@ -88,46 +87,39 @@ def _maker(pipeline: Stage, row: int) -> tuple[Stage, _Bad] | None:
     return None
 
 
-def data_location(setup: Setup) -> tuple[str, int] | None:
+def data_location(setup: Setup) -> Where:
     source = setup.pipeline.chain()[0].location if setup.pipeline else None
     return source or line_of(setup.workload.origins.fit)
 
 
-def nan_input(setup: Setup, moment: NumberedBatch, loss_is_finite: bool) -> Finding:
-    bad = _first_bad(moment.batch)
+def nan_input(setup: Setup, batch: NumberedBatch, loss_is_finite: bool) -> Finding:
+    bad = _first_bad(batch.data)
     assert bad
     index, *within = bad.index or (None,)
-    row, where = moment.row(index), data_location(setup)
+    row, where = batch.row(index), data_location(setup)
     name, called = _input_name(setup.model, bad.path)
     remedy = "Fill or drop the missing values."
     if row is not None and setup.pipeline:
-        stage, own = _maker(setup.pipeline, row) or (None, None)
-        if stage and own and stage.input is None:  # in the user's own array, whatever the stages made of it
+        stage, own = _first_bad_stage(setup.pipeline, row) or (None, None)
+        if stage and own and stage.input is None:  # the source holds the bad value, so name its place there
             bad, within = own, list(own.index)
             name, called = _input_name(setup.model, own.path)
         elif stage:
             name, where = stage.label, stage.location
-            remedy = f"The row itself is finite: the {stage.name}{f' ({place(*where)})' if where else ''} makes this."
+            remedy = f"The row itself is finite: the {stage.name}{in_brackets(where)} makes this."
         else:
             remedy = "The row itself is finite: a random stage of the pipeline makes this, or one that mixes examples."
-    column = f", column {within[0]}" if len(within) == 1 else f", position {tuple(within)}" if within else ""
-    spot = f"Row {row}{column} of {called}" if row is not None else f"Example {index}{column} of {called}"
-    hidden = " The loss is still finite there, which hides it." * loss_is_finite
-    return Finding(
-        kind="nan_input",
-        severity="error",
-        name=name,
-        **position(where),
-        step=moment.step,
-        row=row,
-        column=within[0] if len(within) == 1 else None,
-        message=f"{spot} is {bad.value}, in batch {moment.step}.{hidden} {remedy}",
-    )
+    column = within[0] if len(within) == 1 else None
+    in_row = f", column {column}" if len(within) == 1 else f", position {tuple(within)}" if within else ""
+    spot = f"Row {row}{in_row} of {called}" if row is not None else f"Example {index}{in_row} of {called}"
+    hidden = " The loss is still finite there, which hides it." if loss_is_finite else ""
+    message = f"{spot} is {bad.value}, in batch {batch.step}.{hidden} {remedy}"
+    return new_finding("nan_input", name, where, message, step=batch.step, row=row, column=column)
 
 
-def _outside(moment: NumberedBatch, lookup: Lookup, extreme: float) -> int | None:
+def _first_out_of_range(batch: NumberedBatch, lookup: Lookup, extreme: float) -> int | None:
     """The first example out of range, in that part of the batch which holds the `extreme` value."""
-    x, y, _ = keras.utils.unpack_x_y_sample_weight(moment.batch)
+    x, y, _ = keras.utils.unpack_x_y_sample_weight(batch.data)
     for part in tf.nest.flatten(x if lookup.layer else y):
         numeric = isinstance(part, tf.Tensor) and part.shape.rank and (part.dtype.is_integer or part.dtype.is_floating)
         if numeric and ((values := part.numpy()) == extreme).any():
@@ -135,31 +127,29 @@ def _outside(moment: NumberedBatch, lookup: Lookup, extreme: float) -> int | Non
     return None
 
 
-def out_of_range(setup: Setup, moment: NumberedBatch, lookup: Lookup, here: Any, seen: Any) -> Finding:
-    """`here` and `seen` are the least and the greatest value in this batch, and in all that were read."""
-    index = _outside(moment, lookup, here[1] if here[1] > lookup.most else here[0])
-    reach = f"reach {seen[1] if seen[1] > lookup.most else seen[0]:g}"
-    first = f"The first out of range is in {moment.words(index)}."
-    common: dict[str, Any] = {"severity": "error", "step": moment.step, "row": moment.row(index)}
+def out_of_range(setup: Setup, batch: NumberedBatch, lookup: Lookup, in_batch: Any, seen: Any) -> Finding:
+    """`in_batch` and `seen` are the least and the greatest value in this batch, and in all that were read."""
+    index = _first_out_of_range(batch, lookup, in_batch[1] if in_batch[1] > lookup.most else in_batch[0])
+    low, high = seen
+    reach = f"reach {high if high > lookup.most else low:g}"
+    first = f"The first out of range is in {batch.describe(index)}."
     if lookup.layer:
         where = layer_location(lookup.layer, setup.workload.origins)
-        remedy = (
-            f"Give it input_dim={seen[1] + 1:.0f} or more." if seen[1] > lookup.most else "Ids must not be negative."
-        )
+        remedy = f"Give it input_dim={high + 1:.0f} or more." if high > lookup.most else "Ids must not be negative."
         message = (
-            f"Ids {reach}, and the Embedding `{lookup.layer.name}`{f' ({place(*where)})' if where else ''} has "
+            f"Ids {reach}, and the Embedding `{lookup.layer.name}`{in_brackets(where)} has "
             f"{lookup.most + 1} rows, numbered 0 to {lookup.most}. {first} {remedy}"
         )
-        return Finding(kind="graph_error", name=lookup.layer.name, **position(where), message=message, **common)
+        return new_finding("graph_error", lookup.layer.name, where, message, step=batch.step, row=batch.row(index))
     if lookup.binary:
         message = f"Labels {reach}, and binary cross-entropy takes them between 0 and 1. {first} Scale them to that."
     else:
-        shifted = seen[0] >= 1 and seen[1] - seen[0] <= lookup.most
-        remedy = (
-            f"They start at {seen[0]:g}: subtract that." if shifted else f"Give the model {seen[1] + 1:.0f} outputs."
-        )
-        message = (
-            f"Labels {reach}, and the model has {lookup.most + 1} outputs, numbered 0 to {lookup.most}. {first} "
-            f"{'Drop the negative ones, or give the loss ignore_class.' if seen[0] < 0 else remedy}"
-        )
-    return Finding(kind="label_range", name="y", **position(data_location(setup)), message=message, **common)
+        if low < 0:
+            remedy = "Drop the negative ones, or give the loss ignore_class."
+        elif low >= 1 and high - low <= lookup.most:
+            remedy = f"They start at {low:g}: subtract that."
+        else:
+            remedy = f"Give the model {high + 1:.0f} outputs."
+        outputs = f"{lookup.most + 1} outputs, numbered 0 to {lookup.most}"
+        message = f"Labels {reach}, and the model has {outputs}. {first} {remedy}"
+    return new_finding("label_range", "y", data_location(setup), message, step=batch.step, row=batch.row(index))

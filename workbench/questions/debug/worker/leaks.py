@@ -11,14 +11,15 @@ import keras
 from workbench.capture.arguments import own_callbacks
 from workbench.capture.building import build
 from workbench.capture.live import restore_callbacks, restore_validation
-from workbench.capture.origins import definition, place, position
+from workbench.capture.origins import definition, place
 from workbench.capture.stages import Stage, without
 from workbench.capture.watching import users_stack
 from workbench.compat import keras_private
 from workbench.protocol.job import Job
 from workbench.questions.debug.calls import FindLeaks, LeakReport
 from workbench.questions.debug.record import MemoryTrend
-from workbench.questions.debug.worker.growth import Growth, keeping_lines
+from workbench.questions.debug.worker.findings import Where, in_brackets, new_finding
+from workbench.questions.debug.worker.growth import Growth, tracing_allocations
 from workbench.results.finding import Finding
 from workbench.worker.feed import data_source, for_fit
 from workbench.worker.loop import Controller
@@ -31,9 +32,9 @@ from workbench.worker.validation import in_memory
 
 _SECONDS, _LONGEST, _PART_SECONDS = 3.0, 8.0, 1.5
 _REPEATED_BATCHES, _TRACED_STEPS = 4, 20
-_OFTEN = 5
+_LEAST_PREDICT_CALLS = 5
 _LEAST_PER_EPOCH = 1_000_000
-Where = tuple[str, int] | None
+Drive = Callable[[Callable[[int], bool]], None]  # runs one part of training while the given function returns True
 
 
 @FindLeaks.handler
@@ -74,65 +75,54 @@ class _LeakSearch:
         # TensorFlow's caches and shuffle buffers grow too, but no further than the data.
         arguments = self.setup.quick_arguments()
         validation = restore_validation(self.job.workload) if callbacks else None
-        extra = {"validation_data": in_memory(validation, 1)[0]} if validation else {}
+        with_validation = {"validation_data": in_memory(validation, 1)[0]} if validation else {}
         growth = Growth(_SECONDS, _LONGEST, self.room // 2)
-        self.loop.run(arguments | extra, self._script(growth.going), callbacks)
+        self.loop.run(arguments | with_validation, self._script(growth.keep_going), callbacks)
         trend, looping = growth.trend(), self._predictions_in_loops(growth.steps / 10 + self.epochs)
         self.job.send(0.5)
-        leak = self._locate(trend, callbacks, extra) if trend and trend.grows else None
+        leak = self._locate(trend, callbacks, with_validation) if trend and trend.grows else None
         if callbacks and not leak:
-            leak = self._per_epoch(callbacks, extra)
-            looping = looping or self._predictions_in_loops(_OFTEN * self.epochs)
+            leak = self._per_epoch(callbacks, with_validation)
+            looping = looping or self._predictions_in_loops(_LEAST_PREDICT_CALLS * self.epochs)
         if trend is None:
             self.notes.append("The steps are too slow to look for a leak in the time given.")
         findings = [*filter(None, [leak]), *looping, *self.traces.findings()]
         return LeakReport(findings, trend and dataclasses.replace(trend, grows=trend.grows and bool(leak)), self.notes)
 
-    def _script(self, going: Callable[[int], bool], per_epoch: bool = False) -> Controller[None]:
+    def _script(self, keep_going: Callable[[int], bool], per_epoch: bool = False) -> Controller[None]:
         self.epochs = 0
         self.predictions.clear()
         yield from turns.one_call()
         while True:
             ended = yield
             self.epochs += ended
-            if ended == per_epoch and not going(1 if per_epoch else self.loop.model.steps_per_execution):
+            if ended == per_epoch and not keep_going(1 if per_epoch else self.loop.model.steps_per_execution):
                 return
 
     def _predictions_in_loops(self, usual: float) -> list[Finding]:
-        return [
-            Finding(
-                kind="predict_in_loop",
-                severity="warning",
-                name="predict",
-                **position(where),
-                message=f"predict is called in a loop ({place(*where)}): {count} times here. Each call sets up a "
-                "pipeline anew, which costs time and can keep memory. Call the model, or predict all at once.",
-                change="model(x, training=False)  # or model.predict_on_batch(x)",
-            )
-            for where, count in self.predictions.most_common()
-            if count >= max(_OFTEN, usual)
-        ]
+        counts = self.predictions.most_common()
+        return [_predict_in_loop(where, count) for where, count in counts if count >= max(_LEAST_PREDICT_CALLS, usual)]
 
-    def _grows(self, drive: Callable[[Callable[[int], bool]], None], least: float) -> tuple[bool, Where]:
-        """Whether a part leaks at least so much for each step, and the Python line that keeps it."""
+    def _grows(self, drive: Drive, least: float) -> tuple[bool, Where]:
+        """Whether a part leaks more than `least` bytes a step, and the user's line that allocates them."""
         growth = Growth(_PART_SECONDS, _PART_SECONDS, self.room // 8)
-        drive(growth.going)
+        drive(growth.keep_going)
         trend = growth.trend()
         if not (trend and trend.grows and trend.per_step > least):
             return False, None
-        return True, self._line(drive)
+        return True, self._allocating_line(drive)
 
-    def _line(self, drive: Callable[[Callable[[int], bool]], None]) -> Where:
+    def _allocating_line(self, drive: Drive) -> Where:
         lines: list[tuple[str, int]] = []
         left = iter(range(_TRACED_STEPS, -1, -1))
-        with keeping_lines(lines, _TRACED_STEPS):
+        with tracing_allocations(lines, _TRACED_STEPS):
             drive(lambda _: next(left) > 0)
         return next(iter(lines), None)
 
     def _training(self, arguments: dict[str, Any], callbacks: Sequence[Any], per_epoch: bool = False) -> Any:
-        return lambda going: self.loop.run(arguments, self._script(going, per_epoch), callbacks)
+        return lambda keep_going: self.loop.run(arguments, self._script(keep_going, per_epoch), callbacks)
 
-    def _locate(self, trend: MemoryTrend, callbacks: list[Any], extra: dict[str, Any]) -> Finding | None:
+    def _locate(self, trend: MemoryTrend, callbacks: list[Any], with_validation: dict[str, Any]) -> Finding | None:
         epochs, least = self.epochs, trend.per_step / 4
         grows, line = self._grows(_reading(self._same_batches(self.setup.pipeline)), least)
         if grows:
@@ -143,11 +133,11 @@ class _LeakSearch:
         if grows:
             return _leak(trend, model.name, "the model's step", line, definition(type(model).train_step))
         for callback in callbacks:
-            grows, line = self._grows(self._training(held | extra, [callback]), least)
+            grows, line = self._grows(self._training(held | with_validation, [callback]), least)
             if grows:
                 return _callback_leak(trend, callback, line)
         if epochs >= 3 and not callbacks:
-            line = self._line(self._training(self.setup.quick_arguments(), []))
+            line = self._allocating_line(self._training(self.setup.quick_arguments(), []))
             return _leak(trend, model.name, "training, though neither the pipeline nor the model alone", line, None)
         if not callbacks:
             self.notes.append(
@@ -156,7 +146,7 @@ class _LeakSearch:
         return None
 
     def _same_batches(self, pipeline: Stage | None) -> Any:
-        """A few batches again and again: a cache of the user's own is then full, and a leak goes on."""
+        """Repeat a few batches. A cache of the user's own then stops growing, but a leak does not."""
         arguments = for_fit(self.setup.arguments, pipeline and without(without_waits(pipeline), "shuffle"))
         return keras_private.batches({**arguments, "shuffle": False}).take(_REPEATED_BATCHES).repeat()
 
@@ -170,27 +160,35 @@ class _LeakSearch:
         stage = next(leaking, last)
         return stage.label, f"the {stage.name}", stage.location
 
-    def _per_epoch(self, callbacks: list[Any], extra: dict[str, Any]) -> Finding | None:
+    def _per_epoch(self, callbacks: list[Any], with_validation: dict[str, Any]) -> Finding | None:
         """Epochs of two steps, for callbacks that act at an epoch's end."""
-        short = {"x": for_fit(held_arguments(self.setup))["x"].take(2), "shuffle": False, **extra}
+        short = {"x": for_fit(held_arguments(self.setup))["x"].take(2), "shuffle": False, **with_validation}
         for callback in callbacks:
             growth = Growth(_PART_SECONDS, _SECONDS, self.room // 4)
             drive = self._training(short, [callback], per_epoch=True)
-            drive(growth.going)
+            drive(growth.keep_going)
             if (trend := growth.trend()) and trend.grows and trend.per_step > _LEAST_PER_EPOCH:
-                return _callback_leak(
-                    dataclasses.replace(trend, seconds_left=None), callback, self._line(drive), "epoch"
-                )
+                trend = dataclasses.replace(trend, seconds_left=None)
+                return _callback_leak(trend, callback, self._allocating_line(drive), "epoch")
         return None
 
 
-def _reading(dataset: Any) -> Callable[[Callable[[int], bool]], None]:
-    def drive(going: Callable[[int], bool]) -> None:
+def _reading(dataset: Any) -> Drive:
+    def drive(keep_going: Callable[[int], bool]) -> None:
         elements: Iterator[Any] = iter(dataset)
-        while next(elements, None) is not None and going(1):
+        while next(elements, None) is not None and keep_going(1):
             pass
 
     return drive
+
+
+def _predict_in_loop(where: tuple[str, int], count: int) -> Finding:
+    message = (
+        f"predict is called in a loop ({place(*where)}): {count} times here. Each call sets up a "
+        "pipeline anew, which costs time and can keep memory. Call the model, or predict all at once."
+    )
+    change = "model(x, training=False)  # or model.predict_on_batch(x)"
+    return new_finding("predict_in_loop", "predict", where, message, severity="warning", change=change)
 
 
 def _callback_leak(trend: MemoryTrend, callback: Any, line: Where, unit: str = "step") -> Finding:
@@ -205,14 +203,9 @@ def _size(count: float) -> str:
 
 def _leak(trend: MemoryTrend, name: str, part: str, line: Where, where: Where, unit: str = "step") -> Finding:
     low, high = trend.interval
-    kept = f": what {place(*line)} allocates is kept" if line else f" ({place(*where)})" if where else ""
+    kept = f": what {place(*line)} allocates is kept" if line else in_brackets(where)
     left = trend.seconds_left
-    until = "" if left is None else f" At this pace memory runs out in {left / 60:,.{int(left < 600)}f} minutes."
-    return Finding(
-        kind="memory_leak",
-        severity="error",
-        name=name,
-        **position(line or where),
-        message=f"Memory grows by {_size(trend.per_step)} each {unit} ({_size(max(0, low))} to {_size(high)}) in "
-        f"{part}{kept}.{until} Keep a summary in the place of the values, or bound what holds them.",
-    )
+    until = "" if left is None else f" At this pace memory runs out in {left / 60:,.{1 if left < 600 else 0}f} minutes."
+    growth = f"{_size(trend.per_step)} each {unit} ({_size(max(0, low))} to {_size(high)})"
+    remedy = "Keep a summary in the place of the values, or bound what holds them."
+    return new_finding("memory_leak", name, line or where, f"Memory grows by {growth} in {part}{kept}.{until} {remedy}")

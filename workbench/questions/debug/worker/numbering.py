@@ -13,7 +13,8 @@ from workbench.capture.stages import PASSING, Stage
 from workbench.compat import keras_private
 from workbench.worker.feed import for_fit
 
-_BLIND = (PASSING - {"filter", "take_while"}) | {"batch", "rebatch", "ragged"}  # they do not look into an element
+# Stages that never look inside an element, so that a row number passes through them.
+_KEEP_ROW_NUMBERS = (PASSING - {"filter", "take_while"}) | {"batch", "rebatch", "ragged"}
 
 
 def numbered(arguments: dict[str, Any]) -> Any:
@@ -21,7 +22,7 @@ def numbered(arguments: dict[str, Any]) -> Any:
     x = arguments["x"]
     if isinstance(x, Stage):
         with contextlib.suppress(TypeError, ValueError):
-            inside = _followed(x).map(_into_inputs)
+            inside = _with_row_numbers(x).map(_into_inputs)
             return keras_private.batches({**arguments, "x": inside}).map(_out_of_inputs)
     elif not isinstance(x, keras.utils.PyDataset | GeneratorCall):
         rows = next(array for array in keras.tree.flatten(x) if array is not None).shape[0]
@@ -43,17 +44,17 @@ def _out_of_inputs(numbered_inputs: Any, *rest: Any) -> Any:
     return numbered_inputs["rows"], _whole((numbered_inputs["x"], *rest))
 
 
-def _followed(pipeline: Stage) -> Any:
+def _with_row_numbers(pipeline: Stage) -> Any:
     first, *rest = pipeline.chain()
     if any(stage.kind in {"shuffle", "batch", "choose"} for stage in first.walk()):
         raise ValueError("the source has no order of its own")
     current = then(first, "enumerate")
     for stage in rest:
-        current = _carrying(stage).after(current)
+        current = _passing_row_numbers(stage).after(current)
     return build(current)
 
 
-def _carrying(stage: Stage) -> Stage:
+def _passing_row_numbers(stage: Stage) -> Stage:
     function = stage.function
 
     def applied(element: Any) -> Any:
@@ -66,7 +67,7 @@ def _carrying(stage: Stage) -> Stage:
     if "padded_shapes" in stage.arguments:
         shapes, values = stage.arguments["padded_shapes"], stage.arguments["padding_values"]
         return stage.changed(padded_shapes=(tf.zeros(0, tf.int64), shapes), padding_values=(np.int64(0), values))
-    if stage.kind not in _BLIND:
+    if stage.kind not in _KEEP_ROW_NUMBERS:
         raise ValueError(f"{stage.kind} mixes examples")
     return stage
 

@@ -7,16 +7,17 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from workbench.capture.origins import is_users, layer_location, line_of, place, position
+from workbench.capture.origins import is_users, layer_location, line_of
 from workbench.compat import keras_private
 from workbench.config import changed
+from workbench.questions.debug.worker.findings import Where, in_brackets, new_finding
 from workbench.questions.debug.worker.inputs import NumberedBatch
 from workbench.questions.debug.worker.step import Tapped, Taps
-from workbench.results.finding import Finding
+from workbench.results.finding import Finding, Kind
 from workbench.worker.scopes import LOSS, Scopes, is_backward
 from workbench.worker.setup import Setup
 
-_TRIES = 3  # a random operation may draw otherwise
+_TRIES = 3  # a random operation may draw other values in a replay
 _EPSILON = "Add a small epsilon"
 _REMEDIES = {
     "Log": f"{_EPSILON} to its argument, or work with logits.",
@@ -42,12 +43,12 @@ class _Run:
         return value is not None and not np.isfinite(value).all()
 
     def first_cause(self) -> Any:
-        """The tensor from which the loss, or else a gradient or a stored value, has its bad values."""
+        """The earliest tensor that is not finite, traced back from the loss, or else a gradient or a stored value."""
         stored = [op.inputs[1] for op in self.tapped.graph.get_operations() if op.type.startswith("Assign")]
         ends = [self.tapped.loss, *(gradient for gradient, _ in self.tapped.gradients), *stored]
         tensor = next((end for end in ends if self.is_bad(end)), None)
         while tensor is not None:
-            # An infinite constant is a mask, and meant.
+            # An infinite constant is a deliberate mask.
             bad = [part for part in tensor.op.inputs if self.is_bad(part) and part.op.type != "Const"]
             if not bad:
                 break
@@ -55,40 +56,38 @@ class _Run:
         return tensor
 
 
+def _as_array(tensor: Any) -> Any:
+    return tf.cast(tensor, tf.float64 if tensor.dtype == tf.float64 else tf.float32).numpy()
+
+
 class StepReplay:
     def __init__(self, setup: Setup, taps: Taps, scopes: Scopes) -> None:
         self._setup, self._taps, self._scopes = setup, taps, scopes
 
-    def _run(self, before: list[tuple[Any, Any]], batch: Any) -> _Run:
+    def _run(self, before: list[tuple[Any, Any]], data: Any) -> _Run:
         for variable, value in before:
             variable.assign(value)
 
-        def step(data: Any) -> dict[str, Any]:
-            operations = self._taps.run(data).graph.get_operations()
+        def step(tensors: Any) -> dict[str, Any]:
+            operations = self._taps.run(tensors).graph.get_operations()
             return {part.name: part for op in operations for part in op.outputs if part.dtype.is_floating}
 
         self._taps.applies = False
-        values = tf.function(step, autograph=False)(batch)
-        return _Run(
-            self._taps.tapped,
-            {
-                name: tf.cast(value, tf.float64 if value.dtype == tf.float64 else tf.float32).numpy()
-                for name, value in values.items()
-            },
-        )
+        values = tf.function(step, autograph=False)(data)
+        return _Run(self._taps.tapped, {name: _as_array(value) for name, value in values.items()})
 
-    def _in_float32(self, before: list[tuple[Any, Any]], batch: Any) -> _Run | None:
-        """None unless the model computes in float16."""
+    def _in_float32(self, before: list[tuple[Any, Any]], data: Any) -> _Run | None:
+        """Replay the step with the float16 layers in float32. None if there are none, or if that fails."""
         layers = [layer for layer in keras_private.all_layers(self._taps.model) if layer.compute_dtype == "float16"]
         for layer in layers:
             layer.dtype_policy = "float32"
         try:
-            return self._run(before, batch) if layers else None
-        except (TypeError, ValueError):  # it casts to float16 by itself
+            return self._run(before, data) if layers else None
+        except (TypeError, ValueError):  # the model casts to float16 by itself
             return None
 
-    def _place(self, op: Any) -> tuple[str, str, tuple[str, int] | None]:
-        """The name of the layer or function that an operation belongs to, how a sentence calls it, and the line."""
+    def _place(self, op: Any) -> tuple[str, str, Where]:
+        """The name of the layer or function that an operation belongs to, its phrase in a message, and its line."""
         owner, origins = self._scopes.owner(op.name), self._setup.workload.origins
         frames = [frame for frame in op.traceback if is_users(frame.filename)]
         where = (frames[-1].filename, frames[-1].lineno) if frames else None
@@ -99,8 +98,8 @@ class StepReplay:
         else:
             where = where or line_of(*origins.compile[-1:])
             name = frames[-1].name if frames else "loss"
-            called = f"the loss{f' `{name}`' * bool(frames)}" if owner == LOSS or not frames else f"`{name}`"
-        return name, called + (f" ({place(*where)})" if where else ""), where
+            called = "the loss" if not frames else f"the loss `{name}`" if owner == LOSS else f"`{name}`"
+        return name, called + in_brackets(where), where
 
     def _forward_of(self, op: Any) -> Any:
         """The operation whose gradient this one is part of."""
@@ -110,39 +109,35 @@ class StepReplay:
             return by_name[scope]
         owner, nearest = self._scopes.owner(op.name), [op]
         for current in nearest:
-            for part in current.inputs:
-                if (
-                    not is_backward(part.op.name)
-                    and part.op.type != "Const"
-                    and self._scopes.owner(part.op.name) == owner
-                ):
-                    return part.op
-            nearest += [p.op for p in current.inputs if is_backward(p.op.name) and p.op not in nearest][
-                : 50 - len(nearest)
-            ]
+            sources = [part.op for part in current.inputs]
+            for source in sources:
+                if not is_backward(source.name) and source.type != "Const" and self._scopes.owner(source.name) == owner:
+                    return source
+            unseen = [source for source in sources if is_backward(source.name) and source not in nearest]
+            nearest += unseen[: 50 - len(nearest)]
         return op
 
-    def explain(self, before: list[tuple[Any, Any]], moment: NumberedBatch) -> Finding:
+    def explain(self, before: list[tuple[Any, Any]], batch: NumberedBatch) -> Finding:
         for _ in range(_TRIES):
-            run = self._run(before, moment.batch)
+            run = self._run(before, batch.data)
             if (tensor := run.first_cause()) is not None:
-                return self._finding(run, tensor, before, moment)
+                return self._finding(run, tensor, before, batch)
         cause = "XLA computes it otherwise; try xla=False" if self._taps.model.jit_compile else "a rare random draw"
-        return unexplained(self._setup, moment, f"It is finite when run again: suspect the optimizer, or that {cause}")
+        return unexplained(self._setup, batch, f"It is finite when run again: suspect the optimizer, or that {cause}")
 
-    def _finding(self, run: _Run, tensor: Any, before: list[tuple[Any, Any]], moment: NumberedBatch) -> Finding:
+    def _finding(self, run: _Run, tensor: Any, before: list[tuple[Any, Any]], batch: NumberedBatch) -> Finding:
         value, backward = run.values[tensor.name], is_backward(tensor.op.name)
         op = self._forward_of(tensor.op) if backward else tensor.op
         name, called, where = self._place(op)
         bad = np.argwhere(~np.isfinite(value)) if value.ndim else np.empty((0, 1))
-        in_some_rows = len(bad) and len(value) == moment.size and len({*bad[:, 0]}) < max(2, moment.size)
+        in_some_rows = len(bad) and len(value) == batch.size and len({*bad[:, 0]}) < max(2, batch.size)
         index = int(bad[0][0]) if in_some_rows else None
         what = "NaN" if np.isnan(value).any() else "an infinity"
         given = [run.values[part.name] for part in op.inputs if part.name in run.values]
         at_zero = any((part == 0).any() for part in given)
         kind = op.type.removesuffix("Grad")
         fix = None
-        if (wide := self._in_float32(before, moment.batch)) and wide.first_cause() is None:
+        if (wide := self._in_float32(before, batch.data)) and wide.first_cause() is None:
             under = at_zero and kind in {"Log", "Sqrt", "Rsqrt", "RealDiv", "Reciprocal"}
             remedy = (
                 f"That is float16's {'underflow to 0' if under else 'overflow, beyond 65,504'}: the same step is "
@@ -154,43 +149,30 @@ class StepReplay:
         else:
             remedy = _REMEDIES.get(kind, "Check the values that reach it.")
         if backward:
-            said = f"The forward pass is finite, but the gradient of {kind}{' at 0' * at_zero} in {called} gives {what}"
+            operation = f"{kind} at 0" if at_zero else kind
+            problem = f"The forward pass is finite, but the gradient of {operation} in {called} gives {what}"
         else:
             spans = " and ".join(f"{part.min():.3g} to {part.max():.3g}" for part in given[:2] if part.size)
-            said = f"{kind} in {called} gives {what}{f' from values of {spans}' * bool(spans)}"
-        return Finding(
-            kind="nan_gradient" if backward else "nan_forward",
-            severity="error",
-            name=name,
-            **position(where),
-            step=moment.step,
-            row=moment.row(index),
-            message=f"{said}, at {moment.words(index)}. {remedy}",
-            fix=fix,
-        )
+            problem = f"{kind} in {called} gives {what}" + (f" from values of {spans}" if spans else "")
+        message = f"{problem}, at {batch.describe(index)}. {remedy}"
+        fault: Kind = "nan_gradient" if backward else "nan_forward"
+        return new_finding(fault, name, where, message, step=batch.step, row=batch.row(index), fix=fix)
 
-    def underflow(self, before: list[tuple[Any, Any]], moment: NumberedBatch, silent: list[Any]) -> Finding | None:
-        """For variables whose gradient was 0 in every step."""
-        wide = self._in_float32(before, moment.batch)
-        for gradient, variable in wide.tapped.gradients if wide else []:
-            if (
-                wide
-                and gradient is not None
-                and any(variable is other for other in silent)
-                and wide.values[gradient.name].any()
-            ):
+    def underflow(self, before: list[tuple[Any, Any]], batch: NumberedBatch, stuck: list[Any]) -> Finding | None:
+        """Find a gradient that underflows in float16. `stuck` are the variables whose gradient was always 0."""
+        if not (wide := self._in_float32(before, batch.data)):
+            return None
+        for gradient, variable in wide.tapped.gradients:
+            if gradient is not None and any(variable is other for other in stuck) and wide.values[gradient.name].any():
                 layer = self._layer_of(variable)
                 where = layer_location(layer, self._setup.workload.origins)
-                return Finding(
-                    kind="nan_gradient",
-                    severity="error",
-                    name=layer.name,
-                    **position(where),
-                    message=f"The gradient of the layer `{layer.name}`{f' ({place(*where)})' if where else ''} "
+                message = (
+                    f"The gradient of the layer `{layer.name}`{in_brackets(where)} "
                     "underflows to 0 in float16, so it does not learn; in float32 the same step has one. "
-                    "Call optimizer.scale_loss in train_step, or use mixed_bfloat16.",
-                    fix=changed(self._setup.config, precision="float32"),
+                    "Call optimizer.scale_loss in train_step, or use mixed_bfloat16."
                 )
+                fix = changed(self._setup.config, precision="float32")
+                return new_finding("nan_gradient", layer.name, where, message, fix=fix)
         return None
 
     def _layer_of(self, variable: Any) -> Any:
@@ -202,21 +184,16 @@ class StepReplay:
         if not missing:
             return None
         layers = list(dict.fromkeys(map(self._layer_of, missing)))
-        listed = ", ".join(f"`{layer.name}`" for layer in layers[:3]) + f" and {len(layers) - 3} more" * (
-            len(layers) > 3
-        )
+        listed = ", ".join(f"`{layer.name}`" for layer in layers[:3])
+        listed += f" and {len(layers) - 3} more" if len(layers) > 3 else ""
         name, where = layers[0].name, layer_location(layers[0], self._setup.workload.origins)
         cause = "the loss does not depend on it, as the gradient tape saw it. Use it within the tape, or freeze it"
         if blocker := self._blocker(tapped, layers):
             name, called, where = self._place(blocker)
             cause = f"{blocker.type} in {called} has none. Use a differentiable operation in its place"
-        return Finding(
-            kind="graph_error",
-            severity="error" if len(missing) == len(tapped.gradients) else "warning",
-            name=name,
-            **position(where),
-            message=f"No gradient reaches {listed}, which so never learns: {cause}.",
-        )
+        message = f"No gradient reaches {listed}, which so never learns: {cause}."
+        severity = "error" if len(missing) == len(tapped.gradients) else "warning"
+        return new_finding("graph_error", name, where, message, severity=severity)
 
     def _blocker(self, tapped: Tapped, layers: list[Any]) -> Any:
         """The first operation without a gradient on the way from these layers to the loss."""
@@ -236,12 +213,6 @@ class StepReplay:
         return None
 
 
-def unexplained(setup: Setup, moment: NumberedBatch, reason: str) -> Finding:
-    return Finding(
-        kind="nan_forward",
-        severity="error",
-        name=setup.model.name,
-        **position(line_of(setup.workload.origins.fit)),
-        step=moment.step,
-        message=f"The loss or the weights stop being finite at batch {moment.step}. {reason}.",
-    )
+def unexplained(setup: Setup, batch: NumberedBatch, reason: str) -> Finding:
+    message = f"The loss or the weights stop being finite at batch {batch.step}. {reason}."
+    return new_finding("nan_forward", setup.model.name, line_of(setup.workload.origins.fit), message, step=batch.step)

@@ -1,4 +1,4 @@
-"""The user's own `train_step`, with taps on its loss, its gradients, and the ids and labels that it looks up."""
+"""The user's own `train_step`, with taps: wrappers that record its loss, gradients, and looked-up ids and labels."""
 
 import functools
 from dataclasses import dataclass, field
@@ -60,15 +60,14 @@ class Taps:
 
     @property
     def _in_step(self) -> bool:
-        """Not within a loop or a function of the step's, whose tensors cannot leave it."""
+        """False inside a loop or a nested function of the step, since their tensors cannot be read from outside."""
         return tf.compat.v1.get_default_graph() is self.tapped.graph
 
     def _tap_loss(self) -> None:
         compute_loss = self.model.compute_loss
         loss = self.model.loss
-        binary = isinstance(loss, keras.losses.BinaryCrossentropy) or (
-            isinstance(loss, str) and loss == "binary_crossentropy"
-        )
+        binary_by_name = isinstance(loss, str) and loss == "binary_crossentropy"
+        binary = binary_by_name or isinstance(loss, keras.losses.BinaryCrossentropy)
 
         def tapped(x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
             value = compute_loss(x, y, *args, **kwargs)
@@ -87,9 +86,8 @@ class Taps:
             if not (size and self._in_step and isinstance(values, tf.Tensor)):
                 return values
             self.tapped.lookups.append(Lookup(layer, values, size - 1))
-            return tf.clip_by_value(
-                values, tf.cast(0, values.dtype), tf.cast(min(size - 1, values.dtype.max), values.dtype)
-            )
+            most = min(size - 1, values.dtype.max)
+            return tf.clip_by_value(values, tf.cast(0, values.dtype), tf.cast(most, values.dtype))
 
         def embedding(layer: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
             return embed(layer, checked(layer, inputs, layer.input_dim), *args, **kwargs)
@@ -114,7 +112,7 @@ class Taps:
 
 
 class WatchedStep:
-    """One compiled call that trains, and that also returns the values from before, to replay the step from."""
+    """One compiled training step. It also returns the variables' earlier values, so that it can be replayed."""
 
     def __init__(self, taps: Taps) -> None:
         self._taps, model = taps, taps.model
@@ -141,23 +139,19 @@ class WatchedStep:
         scale = model.optimizer.scale_loss(tf.ones([])) if scaled else 1.0
         tapped = self._taps.run(batch)
         if not tf.executing_eagerly():
-            self.handles_nan = not scaled and any(
-                op.type in {"IsNan", "IsFinite"} for op in tapped.graph.get_operations()
-            )
+            op_types = (op.type for op in tapped.graph.get_operations())
+            self.handles_nan = not scaled and any(kind in {"IsNan", "IsFinite"} for kind in op_types)
 
         sums = [tf.reduce_sum(tf.square(tf.cast(g, tf.float32))) for g, _ in tapped.gradients if g is not None]
         weights = list(filter(is_learnt, model.weights))
         inputs = [part for part in tf.nest.flatten(batch, expand_composites=True) if _is_float(part)]
+        looked_up = [tf.cast(lookup.values, tf.float64) for lookup in tapped.lookups]
         numbers = [
             tf.reduce_mean(tapped.loss),
             tf.sqrt(sum(sums, tf.zeros([]))) / scale,
             sum((tf.reduce_sum(tf.abs(tf.cast(weight.value, tf.float32))) for weight in weights), tf.zeros([])),
             tf.where(tf.reduce_all([tf.reduce_all(tf.math.is_finite(part)) for part in inputs] or [True]), 0.0, np.nan),
-            *(
-                end(tf.cast(lookup.values, tf.float64))
-                for lookup in tapped.lookups
-                for end in (tf.reduce_min, tf.reduce_max)
-            ),
+            *(extreme(values) for values in looked_up for extreme in (tf.reduce_min, tf.reduce_max)),
             *sums,
         ]
         return before, tf.stack([tf.cast(number, tf.float64) for number in numbers])

@@ -13,13 +13,14 @@ import numpy as np
 import tensorflow as tf
 
 from workbench.capture.describe import optimizers_of
-from workbench.capture.origins import line_of, position
+from workbench.capture.origins import line_of
 from workbench.config import changed
 from workbench.errors import WorkloadError
 from workbench.protocol.job import Job
 from workbench.questions.debug.calls import WatchResult, WatchTraining
 from workbench.questions.debug.record import Watched
 from workbench.questions.debug.worker import inputs
+from workbench.questions.debug.worker.findings import new_finding
 from workbench.questions.debug.worker.inputs import NumberedBatch
 from workbench.questions.debug.worker.numbering import numbered
 from workbench.questions.debug.worker.replay import StepReplay, unexplained
@@ -32,14 +33,14 @@ from workbench.worker.knobs.precision import precision_of
 from workbench.worker.scopes import Scopes
 from workbench.worker.setup import Setup
 
-_MOST_SKIPS = 25  # in a row; by then loss scaling has halved its scale to below 1
+_MOST_SKIPS = 25  # steps that loss scaling skips in a row; by then it has halved its scale to below 1
 _SCAN_SECONDS = 1.0
 _POINTS = 500
 
 
 @WatchTraining.handler
 def watch_training(job: Job[float | WatchResult], call: WatchTraining) -> WatchResult:
-    # Each step is looked at, on one device.
+    # Every single step is inspected, so steps are not fused and run on one device.
     setup = Setup(job.workload, changed(job.config, strategy="single", replicas=None, steps_per_execution=1))
     epoch_steps = setup.arguments.get("steps_per_epoch")
     setup.apply().config = job.config
@@ -47,13 +48,12 @@ def watch_training(job: Job[float | WatchResult], call: WatchTraining) -> WatchR
         optimizer.clipnorm, optimizer.clipvalue, optimizer.global_clipnorm = None, None, call.clip
     watcher = _Watcher(job, setup, epoch_steps, call.explains)
     findings = watcher.run(call.budget, call.most_steps)
-    faulty = watcher.moment and any(finding.step is not None for finding in findings)
-    batch = tf.nest.map_structure(_plain, watcher.moment.batch) if faulty and watcher.moment else None
+    has_faulty_step = any(finding.step is not None for finding in findings)
+    data = tf.nest.map_structure(_plain, watcher.batch.data) if has_faulty_step and watcher.batch else None
     rate = model_values(setup.model).get("learning_rate")
     current = [float(optimizer.learning_rate) for optimizer in optimizers_of(setup.model).values()]
-    return WatchResult(
-        findings, watcher.watched(), batch, rate if isinstance(rate, float) else next(iter(current), None)
-    )
+    learning_rate = rate if isinstance(rate, float) else next(iter(current), None)
+    return WatchResult(findings, watcher.watched(), data, learning_rate)
 
 
 def _plain(part: Any) -> Any:
@@ -69,44 +69,44 @@ class _Watcher:
         self.taps = Taps(setup.model)
         self.replay = StepReplay(setup, self.taps, Scopes(setup.model))
         self.step = WatchedStep(self.taps)
-        self.moment: NumberedBatch | None = None
+        self.batch: NumberedBatch | None = None
         self.history: list[tuple[float, float, float]] = []  # loss, gradient norm, sum of the weights
         self.examples = self.epochs = self.skips = 0
         self._initial_weights = 0.0
-        self._moved: Any = False  # for each variable, whether it has had a gradient
+        self._had_gradient: Any = False  # for each variable
 
-    def _moments(self) -> Iterator[NumberedBatch]:
+    def _batches(self) -> Iterator[NumberedBatch]:
         dataset, steps = numbered(self.setup.arguments), itertools.count()
         wanted = self.setup.workload.description.epochs or 1
         while self.epochs < wanted or self.skips:  # a run of skipped steps is followed to its end
-            moment = None
-            for rows, batch in dataset:
-                yield (moment := NumberedBatch(next(steps), batch, rows))
-                if self.epoch_steps and (moment.step + 1) % self.epoch_steps == 0:
+            batch = None
+            for rows, data in dataset:
+                yield (batch := NumberedBatch(next(steps), data, rows))
+                if self.epoch_steps and (batch.step + 1) % self.epoch_steps == 0:
                     self.epochs += 1
                     if self.epochs >= wanted and not self.skips:
                         return
-            if moment is None:
+            if batch is None:
                 raise WorkloadError(EMPTY)
             self.epochs += not self.epoch_steps
 
     def run(self, budget: float, most_steps: float) -> list[Finding]:
-        moments, deadline, told = self._moments(), math.inf, time.monotonic()
+        batches, deadline, last_report = self._batches(), math.inf, time.monotonic()
         training = False
         try:
-            for self.moment in moments:
+            for self.batch in batches:
                 training = True
-                outcome = self.step(self.moment.batch)
+                outcome = self.step(self.batch.data)
                 training = False
-                if fault := self._fault(self.moment, outcome, moments):
+                if fault := self._fault(self.batch, outcome, batches):
                     return [fault]
                 now = time.monotonic()
                 deadline = min(deadline, now + budget)
                 if (now > deadline and not self.skips) or len(self.history) >= most_steps:
                     break
-                if now - told > 0.5:
+                if now - last_report > 0.5:
                     self.job.send(1 - (deadline - now) / budget)
-                    told = now
+                    last_report = now
         except (WorkloadError, tf.errors.ResourceExhaustedError, MemoryError):
             raise
         except Exception as error:
@@ -118,93 +118,89 @@ class _Watcher:
     def _error(self, error: Exception, training: bool) -> Finding:
         origins, config = self.setup.workload.origins, self.setup.config
         found = explain.finding(error, config, origins)
-        if not (training and self.moment):
+        if not (training and self.batch):
             return replace(found, message=f"Reading batch {len(self.history)} failed. {found.message}")
         if "No gradients provided" in str(error) and (missing := self._missing()):
             return replace(missing, details=found.details)
         if isinstance(error, tf.errors.OpError):  # from a running graph, which knows no layer
             try:
-                self.taps.run(self.moment.batch)
+                self.taps.run(self.batch.data)
             except Exception as eager:  # noqa: BLE001
                 found = replace(explain.finding(eager, config, origins), details=found.details)
-        later = f" It comes at batch {self.moment.step}." * (self.moment.step > 0)
-        return replace(found, step=self.moment.step, message=found.message + later)
+        later = f" It comes at batch {self.batch.step}." if self.batch.step > 0 else ""
+        return replace(found, step=self.batch.step, message=found.message + later)
 
-    def _fault(self, moment: NumberedBatch, outcome: Outcome, later: Iterator[NumberedBatch]) -> Finding | None:
+    def _fault(self, batch: NumberedBatch, outcome: Outcome, later: Iterator[NumberedBatch]) -> Finding | None:
         if not self.history:
             self._initial_weights = sum(float(np.abs(value).sum()) for v, value in self.step.before if is_learnt(v))
-            self._initial_weights = self._initial_weights or outcome.weight_sum  # it was built in this step
+            self._initial_weights = self._initial_weights or outcome.weight_sum  # the model was built in this step
         self.history.append((outcome.loss, outcome.gradient_norm, outcome.weight_sum))
-        self.examples += moment.size
-        self._moved = self._moved | (outcome.gradient_sums != 0)
+        self.examples += batch.size
+        self._had_gradient = self._had_gradient | (outcome.gradient_sums != 0)
         scaled = isinstance(self.model.optimizer, keras.optimizers.LossScaleOptimizer)
         bad_gradient = not math.isfinite(outcome.gradient_norm)
         self.skips = self.skips + 1 if scaled and bad_gradient else 0
         accumulates = any(optimizer.gradient_accumulation_steps for optimizer in optimizers_of(self.model).values())
-        spoilt = not math.isfinite(outcome.loss + outcome.weight_sum) or self.skips >= _MOST_SKIPS
-        spoilt |= bad_gradient and accumulates and not scaled
+        broken = not math.isfinite(outcome.loss + outcome.weight_sum) or self.skips >= _MOST_SKIPS
+        broken |= bad_gradient and accumulates and not scaled
 
-        if not outcome.finite_inputs and (spoilt or not self.step.handles_nan):
-            return inputs.nan_input(self.setup, moment, math.isfinite(outcome.loss))
+        if not outcome.finite_inputs and (broken or not self.step.handles_nan):
+            return inputs.nan_input(self.setup, batch, math.isfinite(outcome.loss))
         for index, lookup in enumerate(self.taps.tapped.lookups):
             low, high = outcome.ranges[index]
             if low < -1e-6 or high > lookup.most + 1e-6:
-                return inputs.out_of_range(self.setup, moment, lookup, (low, high), self._scan(index, low, high, later))
-        if not spoilt:
+                return inputs.out_of_range(self.setup, batch, lookup, (low, high), self._scan(index, low, high, later))
+        if not broken:
             return None
         if diverging := self._divergence(False):
             return diverging
         if not self.explains:
-            return unexplained(self.setup, moment, "It was not replayed")
+            return unexplained(self.setup, batch, "It was not replayed")
         try:
-            return self.replay.explain(self.step.before, moment)
+            return self.replay.explain(self.step.before, batch)
         except Exception:
             if not self.model.run_eagerly:
                 raise
-            return unexplained(self.setup, moment, "The model runs only eagerly, so its operations cannot be replayed")
+            return unexplained(self.setup, batch, "The model runs only eagerly, so its operations cannot be replayed")
 
     def _scan(self, index: int, low: float, high: float, later: Iterator[NumberedBatch]) -> tuple[float, float]:
         """The range over some more batches, so that the remedy holds for them too."""
         deadline, epochs = time.monotonic() + _SCAN_SECONDS, self.epochs
-        for moment in later:
+        for batch in later:
             if time.monotonic() > deadline or self.epochs > epochs:
                 break
-            least, greatest = self.step(moment.batch).ranges[index]
+            least, greatest = self.step(batch.data).ranges[index]
             low, high = min(low, least), max(high, greatest)
         self.epochs = epochs
         return low, high
 
     def _divergence(self, finite: bool) -> Finding | None:
-        """A loss that grows together with the weights."""
-        sound = [entry for entry in self.history if math.isfinite(entry[0] + entry[2])]
-        if not sound or (finite and len(sound) < 8):
+        """Find a loss that grows together with the weights. `finite` says whether the last step was still finite."""
+        finite_steps = [entry for entry in self.history if math.isfinite(entry[0] + entry[2])]
+        if not finite_steps or (finite and len(finite_steps) < 8):
             return None
-        first, grown = sound[0][0], sound[-1][2] / max(self._initial_weights, 1e-30)
-        losses = [entry[0] for entry in sound]
+        first, grown = finite_steps[0][0], finite_steps[-1][2] / max(self._initial_weights, 1e-30)
+        losses = [entry[0] for entry in finite_steps]
         reached = median(losses[-len(losses) // 4 :]) if finite else max(losses[-3:])
         rose = reached > (3 if finite else 10) * abs(first) + 1
         if not (grown > 3 and rose) and (finite or grown < 100):
             return None
         origins = self.setup.workload.origins
-        end = f"in {len(sound)} steps" if finite else f"and is no longer finite at step {len(self.history) - 1}"
-        return Finding(
-            kind="diverging",
-            severity="error",
-            name=next((type(optimizer).__name__ for optimizer in optimizers_of(self.model).values()), "optimizer"),
-            **position(line_of(*origins.compile[-1:], origins.fit)),
-            step=None if finite else len(self.history) - 1,
-            message=f"Training diverges: the loss goes from {first:.3g} to {reached:.3g} {end}.",
-        )
+        end = f"in {len(finite_steps)} steps" if finite else f"and is no longer finite at step {len(self.history) - 1}"
+        name = next((type(optimizer).__name__ for optimizer in optimizers_of(self.model).values()), "optimizer")
+        message = f"Training diverges: the loss goes from {first:.3g} to {reached:.3g} {end}."
+        step = None if finite else len(self.history) - 1
+        return new_finding("diverging", name, line_of(*origins.compile[-1:], origins.fit), message, step=step)
 
     def _missing(self) -> Finding | None:
         return self.replay.missing_gradients(self.taps.tapped)
 
     def _underflow(self) -> Finding | None:
-        if precision_of(self.model) != "mixed_float16" or not self.moment or self.model.run_eagerly:
+        if precision_of(self.model) != "mixed_float16" or not self.batch or self.model.run_eagerly:
             return None
         variables = [variable for gradient, variable in self.taps.tapped.gradients if gradient is not None]
-        silent = [variable for variable, moved in zip(variables, self._moved, strict=True) if not moved]
-        return self.replay.underflow(self.step.before, self.moment, silent) if silent else None
+        stuck = [variable for variable, had_one in zip(variables, self._had_gradient, strict=True) if not had_one]
+        return self.replay.underflow(self.step.before, self.batch, stuck) if stuck else None
 
     def watched(self) -> Watched:
         every = math.ceil(len(self.history) / _POINTS) or 1
