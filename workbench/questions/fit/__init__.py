@@ -1,4 +1,4 @@
-"""Train for real, under a setting."""
+"""Train the user's model under a Config, and keep the weights."""
 
 from workbench.questions.fit.record import Training
 from workbench.results.registry import register

@@ -13,8 +13,8 @@ from workbench.protocol.messages import Readback
 class FitPlan:
     epochs: int
     checkpoint: Path | None
-    checkpoint_every: int | None  # steps; None leaves it to the clock
-    callbacks: str  # the part of the snapshot that holds them
+    checkpoint_every: int | None  # in steps; None saves by elapsed time
+    callbacks: str  # the name of the snapshot's part that holds the callbacks
     stop_file: Path  # once it exists, the training ends at its next step
     hosts: Hosts | None
 
@@ -25,7 +25,7 @@ class FitProgress:
     done: float = 0.0
     printed: str = ""  # by the user's callbacks, or at an epoch's end
     warning: str = ""
-    steps: int | None = None  # of this try, once it trains
+    steps: int | None = None  # since the last start or restart; None before the first step
     saved: bool = False
 
 
@@ -34,7 +34,7 @@ class FitResult:
     fields: dict[str, Any]  # of a Training
     readback: Readback
     state: Any  # the weights and the optimizers
-    callbacks: list[dict[str, Any]]  # the attributes that changed, for each
+    callbacks: list[dict[str, Any]]  # for each callback, the attributes that changed
     interrupted: bool
 
 

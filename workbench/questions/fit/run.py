@@ -19,12 +19,13 @@ from workbench.measure.client import RunFailed
 from workbench.measure.cluster import FOR_THE_CHIEF, follow, hosts_for
 from workbench.measure.context import RunContext
 from workbench.measure.options import OnProgress, Progress, RunOptions, WorkloadInfo
+from workbench.protocol.hosts import Hosts
 from workbench.protocol.messages import Failure
 from workbench.questions.fit.calls import FitPlan, FitProgress, FitResult, Train
 from workbench.questions.fit.record import Training
 from workbench.results.files import writable_folder
 
-FIT_EPOCHS = 3  # where the user names none
+FIT_EPOCHS = 3  # if the user's own fit gives no number
 _MOST_RESTARTS = 3  # in a row, without a new checkpoint
 
 
@@ -64,24 +65,24 @@ def plan_fit(
 
 def fit(options: RunOptions, on_progress: OnProgress, plan: FitPlan) -> tuple[Training, FitResult | None]:
     """A first interrupt, or a cancel, ends the training at its next step and keeps it. A second ends the workers."""
-    asked_to_stop = options.limits.cancel
+    stop_requested = options.limits.cancel
     limits = dataclasses.replace(options.limits, cancel=threading.Event())
     context = RunContext(dataclasses.replace(options, limits=limits), on_progress)
     trainer = _Trainer(context, plan, on_progress)
-    with context.running(), trainer.stopping_gently(asked_to_stop):
+    with context.running(), trainer.stopping_gracefully(stop_requested):
         trainer.run()
     fields: dict[str, Any] = {"restarts": trainer.restarts, "worked_for_chief": trainer.follows}
-    if fitted := trainer.fitted:
-        readback = fitted.readback
+    if result := trainer.result:
+        readback = result.readback
         context.warnings += [*readback.cautions, *readback.without_effect()]
-        history = {name: list(map(_finite, values)) for name, values in fitted.fields["history"].items()}
-        fields |= fitted.fields | {"ignored": readback.ignored, "emulated": readback.provenance == "emulated"}
+        history = {name: list(map(_finite, values)) for name, values in result.fields["history"].items()}
+        fields |= result.fields | {"ignored": readback.ignored, "emulated": readback.provenance == "emulated"}
         fields["history"] = history
-        if fitted.interrupted:
+        if result.interrupted:
             context.failure = Failure("cancelled", "Stopped before its last epoch. The model keeps what it learnt.")
     elif context.status == "cancelled":
         context.failure = Failure("cancelled", "Stopped before it finished. The model is as it was.")
-    return Training(**context.answer(), **fields), fitted
+    return Training(**context.answer(), **fields), result
 
 
 def _finite(value: object) -> float | None:
@@ -91,23 +92,23 @@ def _finite(value: object) -> float | None:
 class _Trainer:
     def __init__(self, context: RunContext, plan: FitPlan, on_progress: OnProgress) -> None:
         self.context, self.plan, self.on_progress = context, plan, on_progress
-        self.fitted: FitResult | None = None
-        self.restarts = self.in_vain = 0
+        self.result: FitResult | None = None
+        self.restarts = self.failures_in_a_row = 0
         self.is_training = self.follows = False
 
     @contextlib.contextmanager
-    def stopping_gently(self, asked: threading.Event) -> Iterator[None]:
+    def stopping_gracefully(self, stop_requested: threading.Event) -> Iterator[None]:
         ended = threading.Event()
 
         def watch() -> None:
             while not ended.wait(0.05):
-                if asked.is_set():
+                if stop_requested.is_set():
                     self.plan.stop_file.touch() if self.is_training else self.context.options.limits.cancel.set()
 
         def on_interrupt(*_: object) -> None:
-            if asked.is_set():
+            if stop_requested.is_set():
                 raise KeyboardInterrupt
-            asked.set()
+            stop_requested.set()
 
         with contextlib.ExitStack() as stack:
             if threading.current_thread() is threading.main_thread():
@@ -121,25 +122,23 @@ class _Trainer:
 
     def run(self) -> None:
         hosts = self.plan.hosts
-        while failure := (self._follow() if hosts and hosts.rank else self._lead()):
-            self.in_vain += 1
-            if not failure.lost or self.in_vain > _MOST_RESTARTS:
+        while failure := (self._follow(hosts) if hosts and hosts.rank else self._lead()):
+            self.failures_in_a_row += 1
+            if not failure.lost or self.failures_in_a_row > _MOST_RESTARTS:
                 raise RunFailed(failure)
             if not self.plan.checkpoint:
                 remedy = "With a checkpoint folder, fit goes on after such a loss."
                 raise RunFailed(failure.reworded(f"{failure.message} {remedy}"))
             self.restarts += 1
-            self.context.warnings.append(f"{failure.message.partition('. ')[0]}. It resumed from the last checkpoint.")
+            first_sentence = failure.message.partition(". ")[0]
+            self.context.warnings.append(f"{first_sentence}. It resumed from the last checkpoint.")
 
-    def _follow(self) -> Failure | None:
-        assert self.plan.hosts
+    def _follow(self, hosts: Hosts) -> Failure | None:
         self.context.tell("working for the chief")
         self.context.notes.append(FOR_THE_CHIEF)
         self.follows = True
-        self.in_vain = 0  # the chief counts; once it gives up, the rendezvous times out
-        return (
-            follow(self.context, Train(self.plan), self.context.options.config) if self.plan.hosts.takes_part else None
-        )
+        self.failures_in_a_row = 0  # only the chief counts them; once it gives up, joining times out
+        return follow(self.context, Train(self.plan), self.context.options.config) if hosts.takes_part else None
 
     def _lead(self) -> Failure | None:
         self.is_training = False
@@ -152,12 +151,12 @@ class _Trainer:
                 self._show(message)
         except RunFailed as failed:
             return failed.failure
-        self.fitted = message
+        self.result = message
         return None
 
     def _show(self, message: FitProgress) -> None:
         if message.saved:
-            self.in_vain = 0
+            self.failures_in_a_row = 0
         if message.warning:
             self.context.warnings.append(message.warning)
         if message.printed:

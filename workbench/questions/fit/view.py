@@ -20,11 +20,12 @@ def _value(value: float | None) -> str:
 
 
 def section(record: Training) -> Section:
-    words, notes = [record.message] * bool(record.message), []
+    sentences = [record.message] if record.message else []
+    notes = []
     if record.epochs:
         last = ", ".join(f"{name} {_value(values[-1])}" for name, values in list(record.history.items())[:4] if values)
-        stopped = " A callback stopped it." * record.stopped_early
-        words.append(f"After {wording.counted(len(record.epochs), 'epoch')}: {last}.{stopped}")
+        stopped = " A callback stopped it." if record.stopped_early else ""
+        sentences.append(f"After {wording.counted(len(record.epochs), 'epoch')}: {last}.{stopped}")
     if record.resumed_at:
         epoch, step = record.resumed_at
         notes.append(f"It resumed from a checkpoint in epoch {epoch + 1}, after {wording.counted(step, 'step')}.")
@@ -34,17 +35,17 @@ def section(record: Training) -> Section:
             f"It wrote {wording.counted(cost.count, 'checkpoint')} of {wording.size(cost.size)}, each in "
             f"{wording.milliseconds(cost.seconds)}: {share:.1%} of the {record.seconds:.0f} s in all."
         )
-    notes += [wording.staleness(record.staleness)] * (record.staleness is not None)
+    notes += [wording.staleness(record.staleness)] if record.staleness is not None else []
     notes += [f"The workers sent {wording.size(record.bytes_per_step)} in a step."] if record.bytes_per_step else []
-    notes += ["The replicas shared one machine's cores (emulated)."] * record.emulated
+    notes += ["The replicas shared one machine's cores (emulated)."] if record.emulated else []
     table = frame(record)
     rows = [
         (str(epoch + 1), *("–" if pd.isna(v) else f"{v:.4g}" for v in rest))
         for epoch, *rest in table.itertuples(index=False)
     ]
-    tables = [Table(("Epoch", *table.columns[1:]), rows, folded="Each epoch")] * bool(rows)
-    picture = "The loss and the first metric for each epoch. The table has the numbers."
-    return Section("Training", " ".join(words), picture * bool(rows), tables=tables, notes=notes, method=_METHOD)
+    tables = [Table(("Epoch", *table.columns[1:]), rows, folded="Each epoch")] if rows else []
+    picture = "The loss and the first metric for each epoch. The table has the numbers." if rows else ""
+    return Section("Training", " ".join(sentences), picture, tables=tables, notes=notes, method=_METHOD)
 
 
 def figure(record: Training) -> Figure:
@@ -60,19 +61,16 @@ def figure(record: Training) -> Figure:
 def _curves(axes: Axes, record: Training, name: str) -> None:
     for key, colour, label in ((name, canvas.BLUE, "training"), (f"val_{name}", canvas.ORANGE, "validation")):
         if values := _by_epoch(record, record.history.get(key, [])):
-            points = [
-                (epoch + 1, value) for epoch, value in zip(record.epochs, values, strict=True) if not math.isnan(value)
-            ]
-            axes.plot(
-                [x for x, _ in points], [y for _, y in points], color=colour, marker="o", markersize=4, label=label
-            )
+            points = [(epoch + 1, y) for epoch, y in zip(record.epochs, values, strict=True) if not math.isnan(y)]
+            epochs, finite = [x for x, _ in points], [y for _, y in points]
+            axes.plot(epochs, finite, color=colour, marker="o", markersize=4, label=label)
     canvas.style(axes, canvas.printable(name), "epoch")
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
     canvas.legend(axes)
 
 
 def _by_epoch(record: Training, values: list[float | None]) -> list[float]:
-    """Values that came less often than each epoch are spread evenly, as validation_freq gives them."""
+    """One value or NaN for each epoch. Fewer values than epochs are spread evenly, as validation_freq gives them."""
     every = max(1, len(record.epochs) // max(1, len(values)))
     spread = {every * (place + 1) - 1: value for place, value in enumerate(values) if value is not None}
     return [spread.get(place, math.nan) for place in range(len(record.epochs))] if values else []

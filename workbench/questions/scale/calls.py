@@ -11,16 +11,16 @@ from workbench.questions.scale.record import Costs
 
 @dataclass(frozen=True)
 class TurnRequest:
-    """One lap of `scale`: so many rounds of a scheme over a link."""
+    """One turn of `scale`: a number of rounds of a scheme over a link."""
 
     scheme: Scheme
     rounds: int
     link_mbps: float | None = None
     multicast: bool = True
     straggler: float = 0.0  # seconds by which the last worker is late in each step
-    afresh: bool = False  # from the first weights and the first batch
+    afresh: bool = False  # start again from the initial weights and the first batch
     evaluate: bool = False
-    weights: bool = False  # send them back
+    weights: bool = False  # send the trained weights back
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class TurnResult:
     turn: Turn
     rounds: int
     compute: float  # seconds of a round in which the first worker computed gradients
-    update: float  # and in which the optimizer ran
+    update: float  # seconds of a round in which the optimizer ran
     multicast_bytes: float  # for a round, as counted by the senders
     unicast_bytes: float
     wire_bytes: float | None  # as the private network carried them

@@ -1,4 +1,4 @@
-"""`Scaling`: the schemes of distribution, measured like with like and projected to larger clusters."""
+"""`Scaling`: the schemes of distribution, measured under the same conditions and projected to larger clusters."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -55,19 +55,19 @@ class Costs:
     def step(
         self, scheme: Scheme, mbps: float | None, medium: Medium, crowding: float = 1, straggler: float = 0
     ) -> float:
-        """The predicted seconds of a step. `crowding` is the number of replicas for each core's worth of one."""
+        """The predicted seconds of a step. `crowding` is the factor by which shared cores slow the compute."""
         workers, compute = scheme.workers, scheme.redundancy * self.gradient_seconds
         sending = scheme.load(medium) * self.gradient_bytes / (mbps * 1e6 / 8) if mbps else 0.0
         if scheme.name not in schemes.WITH_SERVER:
             return (compute + self.update_seconds) * crowding + sending + straggler
-        if scheme.name == "async_server":  # all overlap, so the scarcest of workers, link and server sets the pace
+        if scheme.name == "async_server":  # workers, link and server overlap, so the slowest sets the pace
             cycle = compute * crowding + self.update_seconds + sending / workers
             rate = (workers - 1) / cycle + 1 / (cycle + straggler)
             return max(workers / rate, sending, workers * self.update_seconds)
-        return compute * crowding + self.update_seconds + sending + straggler * (scheme.redundancy == 1)
+        return compute * crowding + self.update_seconds + sending + (straggler if scheme.redundancy == 1 else 0)
 
     def on_loopback(self, scheme: Scheme) -> float:
-        """What it costs the same cores to really move a step's packets."""
+        """The seconds that this machine's cores spend on moving a step's packets over loopback."""
         if scheme.workers == 1 or not self.loopback_speed:
             return 0.0
         return scheme.packets * self.latency + scheme.load("unicast") * self.gradient_bytes / self.loopback_speed
@@ -75,24 +75,63 @@ class Costs:
 
 @dataclass(frozen=True, kw_only=True)
 class Scaling(Answer):
+    """What `Workbench.scale` measured: each scheme of distribution at each number of replicas.
+
+    Attributes:
+        kind: Always `"scaling"`.
+        link_mbps: The emulated link's speed in Mbit/s, or None for plain loopback.
+        multicast: Whether one packet on the emulated link can reach several workers.
+        straggler: Seconds by which one replica was late in each step.
+        redundancy: The number of shards for each worker that was asked for, or None for each scheme's default.
+        threads: The threads of each replica.
+        points: One `ScalePoint` for each `scheme` and number of `replicas`, with its `throughput` in examples/s, its
+            `speedup` over one replica, its `step` in seconds and its `bytes_per_step`.
+        costs: One replica's times in seconds and the gradient's size in bytes, which `predict` uses. None if nothing
+            was measured.
+        status, message: `"ok"`, or else how it ended, with the cause and the remedy.
+        notes, warnings: Sentences to read before trusting the numbers.
+        details: The worker's traceback and log after a failure. Not saved.
+
+    Example:
+        ```python
+        scaling = bench.scale(replicas=[1, 2], schemes=["all_reduce"])
+        for point in scaling.points:
+            print(point.replicas, point.throughput, point.speedup)
+        ```
+    """
+
     kind: Literal["scaling"] = field(default="scaling", repr=False)
-    link_mbps: float | None = None  # emulated; None for loopback as it is
+    link_mbps: float | None = None
     multicast: bool = True
-    straggler: float = 0.0  # seconds
-    redundancy: int | None = None  # as asked
-    threads: int = 1  # of each replica
+    straggler: float = 0.0
+    redundancy: int | None = None
+    threads: int = 1
     points: list[ScalePoint] = field(default_factory=list)
     costs: Costs | None = None
 
     def predict(
-        self,
-        scheme: str,
-        replicas: int,
-        link_mbps: float,
-        medium: str = "switched",
-        redundancy: int | None = None,
+        self, scheme: str, replicas: int, link_mbps: float, medium: str = "switched", redundancy: int | None = None
     ) -> float:
-        """The predicted examples/s of replicas that each have a machine like this one's share."""
+        """Predict the throughput of a cluster in which each replica has a machine as fast as one replica was here.
+
+        Args:
+            scheme: `"all_reduce"`, `"sync_server"`, `"async_server"`, `"presummed"`, `"coded"` or `"tolerant"`.
+            replicas: The number of workers.
+            link_mbps: The link's speed in Mbit/s.
+            medium: `"switched"` gives each worker a link of its own. On `"multicast"` or `"unicast"`, all share one
+                link. Defaults to `"switched"`.
+            redundancy: The shards that each worker computes under `"presummed"`, `"coded"` and `"tolerant"`.
+                Defaults to None, the least that is of use.
+
+        Returns:
+            Examples/s of all replicas together. The network's latency is left out.
+
+        Example:
+            ```python
+            scaling = bench.scale(replicas=1, schemes=["all_reduce"])
+            print(scaling.predict("all_reduce", 64, link_mbps=10_000))
+            ```
+        """
         if self.costs is None:
             raise BadValueError("Nothing was measured to predict from. Run scale again.")
         name = read_argument("scheme", read_scheme, scheme)
@@ -103,10 +142,10 @@ class Scaling(Answer):
 
 
 def read_scheme(value: object) -> Name:
-    others = {
+    aliases = {
         "all_reduce": ("allreduce", "ring"),
         "presummed": ("pre_summed",),
         "sync_server": ("sync",),
         "async_server": ("async",),
     }
-    return one_of({name: others.get(name, ()) for name in schemes.NAMES})(value)  # type: ignore[return-value]
+    return one_of({name: aliases.get(name, ()) for name in schemes.NAMES})(value)  # type: ignore[return-value]

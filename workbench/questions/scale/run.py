@@ -1,4 +1,4 @@
-"""How do the schemes of distribution scale? All take turns in one loop over one link, beside a single replica."""
+"""How do the schemes of distribution scale? Time each on the same link, in turns with a single replica."""
 
 import dataclasses
 import functools
@@ -9,7 +9,7 @@ from statistics import fmean
 from typing import Any
 
 from workbench.config import Config, changed
-from workbench.config.schemes import Scheme
+from workbench.config.schemes import Medium, Scheme
 from workbench.measure import statistics
 from workbench.measure.arguments import TIMEOUT, read_options
 from workbench.measure.client import RunFailed
@@ -21,7 +21,7 @@ from workbench.questions.scale.record import Costs, ScalePoint, Scaling
 
 _TURNS, _TURN_SECONDS, _LEAST_ROUNDS = 5, 0.15, 3
 _HELD_BATCHES = 16
-_ALONE = Scheme("all_reduce", 1)
+_ONE_REPLICA = Scheme("all_reduce", 1)
 
 
 class ScaleCluster:
@@ -52,11 +52,10 @@ class _SchemeRun:
     def warm_up(self) -> None:
         self.cluster.take_turn(dataclasses.replace(self.request, rounds=2, link_mbps=None, straggler=0))
         step = self.cluster.take_turn(dataclasses.replace(self.request, rounds=2)).turn.seconds / 2
-        # A straggler must have its say in each turn.
+        # A turn must be long enough for the straggler's delay to show.
         seconds = max(_TURN_SECONDS, 3 * self.request.straggler)
-        self.request = dataclasses.replace(
-            self.request, rounds=max(_LEAST_ROUNDS if step < 1 else 1, math.ceil(seconds / step))
-        )
+        rounds = max(_LEAST_ROUNDS if step < 1 else 1, math.ceil(seconds / step))
+        self.request = dataclasses.replace(self.request, rounds=rounds)
 
     def mean(self, name: str) -> float | None:
         values = [getattr(result, name) for result in self.turns]
@@ -64,43 +63,42 @@ class _SchemeRun:
 
 
 def scale_task(
-    workload: WorkloadInfo, asked: ScaleOptions, config: Config | None, timeout: float = TIMEOUT
+    workload: WorkloadInfo, settings: ScaleOptions, config: Config | None, timeout: float = TIMEOUT
 ) -> Task[Scaling]:
     options = read_options(workload, config, timeout)
-    asked = dataclasses.replace(asked, redundancy=asked.redundancy or options.config.redundancy)
+    settings = dataclasses.replace(settings, redundancy=settings.redundancy or options.config.redundancy)
     unused = dict.fromkeys(("strategy", "replicas", "redundancy", "steps_per_execution", "pins"))
     options = dataclasses.replace(options, config=changed(options.config, **unused))
-    return Task(options, functools.partial(scale, asked=asked))
+    return Task(options, functools.partial(scale, settings=settings))
 
 
-def scale(options: RunOptions, on_progress: OnProgress, asked: ScaleOptions) -> Scaling:
+def scale(options: RunOptions, on_progress: OnProgress, settings: ScaleOptions) -> Scaling:
     context = RunContext(options, on_progress)
-    scaler = _Scaler(context, asked)
+    scaler = _Scaler(context, settings)
     with context.running():
         scaler.run()
-    link = {name: getattr(asked, name) for name in ("link_mbps", "multicast", "straggler", "redundancy")}
+    link = {name: getattr(settings, name) for name in ("link_mbps", "multicast", "straggler", "redundancy")}
     return Scaling(**context.answer(), **link, threads=scaler.threads, points=scaler.points(), costs=scaler.costs())
 
 
 class _Scaler:
-    def __init__(self, context: RunContext, asked: ScaleOptions) -> None:
-        self.context, self.asked, self.cores = context, asked, context.workload.machine.cores
+    def __init__(self, context: RunContext, settings: ScaleOptions) -> None:
+        self.context, self.settings, self.cores = context, settings, context.workload.machine.cores
         config = context.options.config
         # Each replica gets the same share of the machine at every size, as it would get a machine of its own.
-        self.threads = config.threads or max(1, self.cores // max(asked.replicas))
-        self.config = changed(
-            config, threads=self.threads, strategy="multi_worker", replicas=None, redundancy=None, coding=None
-        )
-        self.alone: _SchemeRun | None = None
-        self.runs: list[tuple[_SchemeRun, list[TurnResult]]] = []  # with the single replica's turns of the same rounds
+        self.threads = config.threads or max(1, self.cores // max(settings.replicas))
+        unset = dict.fromkeys(("replicas", "redundancy", "coding"))
+        self.config = changed(config, threads=self.threads, strategy="multi_worker", **unset)
+        self.baseline: _SchemeRun | None = None
+        self.runs: list[tuple[_SchemeRun, list[TurnResult]]] = []  # each with the baseline's turns to pair it with
         self.failed: list[ScalePoint] = []
 
     def run(self) -> None:
-        context, sizes = self.context, [size for size in self.asked.replicas if size > 1]
+        context, sizes = self.context, [size for size in self.settings.replicas if size > 1]
         context.tell("starting one replica", 0.02)
-        self.alone = _SchemeRun(self._cluster(1), TurnRequest(_ALONE, 1))
-        context.notes += self.alone.cluster.readback.without_effect()
-        self.alone.warm_up()
+        self.baseline = _SchemeRun(self._cluster(1), TurnRequest(_ONE_REPLICA, 1))
+        context.notes += self.baseline.cluster.readback.without_effect()
+        self.baseline.warm_up()
         for place, size in enumerate(sizes):
             context.tell(f"starting {size} replicas", 0.1 + 0.9 * place / len(sizes))
             try:
@@ -108,11 +106,10 @@ class _Scaler:
             except RunFailed as failed:
                 done = {run.request.scheme for run, _ in self.runs if len(run.turns) > 2}
                 self.failed += [_point(s, **failed.failure.fields()) for s in self._schemes(size) if s not in done]
-        for _ in range(_TURNS - len(self.alone.turns)):
-            self.alone.turns.append(self.alone.cluster.take_turn(self.alone.request))
-        if crowded := [
-            size for size in sizes if size * self.threads > self.cores and size > len(context.workload.machine.gpus)
-        ]:
+        for _ in range(_TURNS - len(self.baseline.turns)):
+            self.baseline.turns.append(self.baseline.cluster.take_turn(self.baseline.request))
+        gpus = len(context.workload.machine.gpus)
+        if crowded := [size for size in sizes if size * self.threads > self.cores and size > gpus]:
             context.notes.append(
                 f"From {crowded[0]} replicas on, they share this machine's {self.cores} cores, and so compute more "
                 "slowly than replicas with a machine each."
@@ -124,59 +121,56 @@ class _Scaler:
 
     def _schemes(self, size: int) -> list[Scheme]:
         schemes = []
-        for name in self.asked.schemes:
+        for name in self.settings.schemes:
             try:
-                schemes.append(Scheme.of(name, size, self.asked.redundancy))
+                schemes.append(Scheme.of(name, size, self.settings.redundancy))
             except ValueError as error:
                 self.context.notes.append(f"{name} is left out at {size} replicas. {error}")
         return schemes
 
     def _measure(self, size: int, share: float) -> None:
-        assert self.alone
-        context, asked, cluster = self.context, self.asked, self._cluster(size)
-        runs = [
-            _SchemeRun(cluster, TurnRequest(s, 1, asked.link_mbps, asked.multicast, asked.straggler))
-            for s in self._schemes(size)
-        ]
-        beside: list[TurnResult] = []
+        assert self.baseline
+        context, settings, cluster = self.context, self.settings, self._cluster(size)
+        link = (settings.link_mbps, settings.multicast, settings.straggler)
+        runs = [_SchemeRun(cluster, TurnRequest(scheme, 1, *link)) for scheme in self._schemes(size)]
+        paired: list[TurnResult] = []
         for run in runs:
             context.stop_if_cancelled()
             run.warm_up()
-        self.runs += [(run, beside) for run in runs]
+        self.runs += [(run, paired) for run in runs]
         for _ in range(_TURNS):
             context.tell(f"timing {size} replicas", context.done + share / (_TURNS + 1))
-            for run in random.SystemRandom().sample([self.alone, *runs], len(runs) + 1):
+            for run in random.SystemRandom().sample([self.baseline, *runs], len(runs) + 1):
                 context.stop_if_cancelled()
                 run.turns.append(run.cluster.take_turn(run.request))
-            beside.append(self.alone.turns[-1])
+            paired.append(self.baseline.turns[-1])
         cluster.close()
 
     def costs(self) -> Costs | None:
-        if not (self.alone and self.alone.turns):
+        if not (self.baseline and self.baseline.turns):
             return None
-        update = self.alone.mean("update") or 0
-        step = fmean(result.turn.seconds / result.rounds for result in self.alone.turns)
-        return dataclasses.replace(self.alone.cluster.costs, gradient_seconds=step - update, update_seconds=update)
+        update = self.baseline.mean("update") or 0
+        step = fmean(result.turn.seconds / result.rounds for result in self.baseline.turns)
+        return dataclasses.replace(self.baseline.cluster.costs, gradient_seconds=step - update, update_seconds=update)
 
     def points(self) -> list[ScalePoint]:
-        if not (self.alone and (costs := self.costs())):
+        if not (self.baseline and (costs := self.costs())):
             return []
-        rate = statistics.throughput([result.turn for result in self.alone.turns]).value
+        rate = statistics.throughput([result.turn for result in self.baseline.turns]).value
         step = costs.gradient_seconds + costs.update_seconds
-        points = [_point(_ALONE, throughput=rate, speedup=1.0, step=step, compute=step, bytes_per_step=0.0)]
-        points += [self._measured(run, beside, rate, costs) for run, beside in self.runs if len(beside) > 2]
+        points = [_point(_ONE_REPLICA, throughput=rate, speedup=1.0, step=step, compute=step, bytes_per_step=0.0)]
+        points += [self._measured(run, paired, rate, costs) for run, paired in self.runs if len(paired) > 2]
         return sorted([*points, *self.failed], key=lambda point: point.replicas)
 
-    def _measured(self, run: _SchemeRun, beside: list[TurnResult], rate: float, costs: Costs) -> ScalePoint:
-        asked, scheme = self.asked, run.request.scheme
-        speedup = statistics.speedup(
-            [[(old.turn, new.turn) for old, new in zip(beside, run.turns, strict=False)]], 0.05
-        )
+    def _measured(self, run: _SchemeRun, paired: list[TurnResult], rate: float, costs: Costs) -> ScalePoint:
+        settings, scheme = self.settings, run.request.scheme
+        pairs = [(old.turn, new.turn) for old, new in zip(paired, run.turns, strict=False)]
+        speedup = statistics.speedup([pairs], 0.05)
         step = fmean(result.turn.seconds / result.rounds for result in run.turns)
         crowding = max(1.0, scheme.workers * self.threads / self.cores)
-        predicted = costs.step(
-            scheme, asked.link_mbps, "multicast" if asked.multicast else "unicast", crowding, asked.straggler
-        )
+        medium: Medium = "multicast" if settings.multicast else "unicast"
+        predicted = costs.step(scheme, settings.link_mbps, medium, crowding, settings.straggler)
+        counted_bytes = "multicast_bytes" if settings.link_mbps and settings.multicast else "unicast_bytes"
         return _point(
             scheme,
             throughput=rate * speedup.value,
@@ -184,7 +178,7 @@ class _Scaler:
             interval=speedup.interval,
             step=step,
             compute=min(step, (run.mean("compute") or 0) + (run.mean("update") or 0)),
-            bytes_per_step=run.mean("multicast_bytes" if asked.link_mbps and asked.multicast else "unicast_bytes"),
+            bytes_per_step=run.mean(counted_bytes),
             wire_bytes=run.mean("wire_bytes"),
             staleness=run.mean("staleness"),
             predicted_step=predicted + costs.on_loopback(scheme),

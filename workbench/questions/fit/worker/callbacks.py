@@ -1,4 +1,4 @@
-"""The user's callbacks in a real training, and what they learn on the way."""
+"""The user's callbacks in a real training, and the state that they build up."""
 
 import copy
 import io
@@ -60,14 +60,14 @@ def _is_plain(value: object) -> bool:
     return value is None or type(value) in (bool, int, float, str)
 
 
-class Forwarded(io.TextIOBase):
-    """Stands for stdout, so that what callbacks print reaches the user."""
+class ForwardedOutput(io.TextIOBase):
+    """Replaces stdout, so that what callbacks print reaches the user."""
 
     def __init__(self, send: Callable[[str], None]) -> None:
-        self._send, self._held = send, ""
+        self._send, self._partial_line = send, ""
 
     def write(self, text: str) -> int:
-        lines, newline, self._held = (self._held + text).rpartition("\n")
+        lines, newline, self._partial_line = (self._partial_line + text).rpartition("\n")
         if newline:
             self._send(lines)
         return len(text)

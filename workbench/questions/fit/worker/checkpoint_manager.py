@@ -15,7 +15,7 @@ from workbench.questions.fit.record import CheckpointCost
 from workbench.questions.fit.worker.checkpoints import Checkpoints
 
 _LEAST_INTERVAL = 10.0  # seconds
-_MOST_SHARE = 0.02  # of the time, for checkpoints within epochs
+_MOST_SHARE = 0.02  # of the training time, that checkpoints within epochs may take
 
 
 @dataclass
@@ -23,7 +23,7 @@ class Position:
     seed: int
     epoch: int
     step: int = 0  # within the epoch
-    passes: int = 0  # over the data, which steps_per_epoch can cut otherwise
+    passes: int = 0  # over the data; with steps_per_epoch, a pass is not an epoch
     batch: int = 0  # within the pass
     stopped: bool = False  # by a callback
 
@@ -38,7 +38,7 @@ class TrainingState:
 
 
 def _outline(model: Any) -> dict[str, Any]:
-    """Without names, which Keras numbers anew each time that a cell runs."""
+    """The classes and shapes that identify a model. Names are left out, since Keras renumbers them on each run."""
     variables = variables_of(model)
     kinds = {
         "model": [type(layer).__name__ for layer in keras_private.all_layers(model)],
@@ -58,7 +58,7 @@ class CheckpointManager:
         self._size = 0
         self._last = time.monotonic()
 
-    def found(self, batch_size: int | None) -> TrainingState | None:
+    def saved_state(self, batch_size: int | None) -> TrainingState | None:
         if self._content is None:
             return None
         saved = TrainingState(**self._content["saved"] | {"position": Position(**self._content["saved"]["position"])})
@@ -67,7 +67,7 @@ class CheckpointManager:
         return saved
 
     def restore(self) -> None:
-        """Into the model, which must be built."""
+        """Assign the checkpoint's values to the model, which must be built."""
         content, self._content, outline = self._content, None, _outline(self._model)
         if content["outline"]["model"] != outline["model"]:
             raise self._refusal("is from another model", "that model")
@@ -78,9 +78,9 @@ class CheckpointManager:
                 for variable, value in zip(variables, content["variables"][part], strict=True):
                     variable.assign(value)
 
-    def _refusal(self, how: str, remedy: str) -> WorkloadError:
+    def _refusal(self, problem: str, remedy: str) -> WorkloadError:
         return WorkloadError(
-            f"The checkpoint in {self._plan.checkpoint} {how}. Resume with {remedy}, or name another folder."
+            f"The checkpoint in {self._plan.checkpoint} {problem}. Resume with {remedy}, or name another folder."
         )
 
     def is_due(self, steps_since: int) -> bool:
@@ -90,7 +90,7 @@ class CheckpointManager:
         return steps_since > 0 and time.monotonic() - self._last > interval
 
     def save(self, saved: TrainingState) -> bool:
-        """A full disk does not end the training."""
+        """Return whether it was written. A full disk only warns, and does not end the training."""
         started = time.monotonic()
         values = {part: [v.numpy() for v in variables] for part, variables in variables_of(self._model).items()}
         try:

@@ -18,7 +18,7 @@ from workbench.errors import WorkloadError
 FORMAT, VERSION = "tf-workbench-checkpoint", 1
 _KEPT = 3
 _NAME = re.compile(r"checkpoint-(\d+)\.npz")
-_LOCK_SECONDS = 3  # a killed run takes a moment to let go
+_LOCK_SECONDS = 3  # a killed run takes a moment to release its lock
 
 
 class Checkpoints:
@@ -35,7 +35,7 @@ class Checkpoints:
             draft.unlink()
 
     def latest(self, warn: Callable[[str], None]) -> Any:
-        """The content of the newest whole one; None if there are none."""
+        """The content of the newest undamaged checkpoint; None if there are none."""
         for path in reversed(files := self._files()):
             try:
                 content = _read(path)
@@ -53,7 +53,7 @@ class Checkpoints:
         return None
 
     def save(self, content: Any) -> int:
-        """`content` holds what JSON can, and arrays. Returns the file's size."""
+        """`content` may hold JSON values and NumPy arrays. Returns the file's size."""
         files = self._files()
         path = self._folder / f"checkpoint-{_number(files[-1]) + 1 if files else 1:06}.npz"
         draft, arrays = path.with_name(f"{path.name}.part"), dict[str, Any]()
@@ -107,6 +107,5 @@ def _read(path: Path) -> Any:
             raise ValueError("foreign")
         if index["version"] > VERSION:
             raise WorkloadError(f"{path} has format version {index['version']}; this release reads {VERSION}. Upgrade.")
-        return json.loads(text, object_hook=lambda part: arrays[part["$array"]] if "$array" in part else part)[
-            "content"
-        ]
+        index = json.loads(text, object_hook=lambda part: arrays[part["$array"]] if "$array" in part else part)
+        return index["content"]

@@ -1,4 +1,4 @@
-"""The batches of a real training. Each pass over the data is a function of a seed, so it can be taken up anywhere."""
+"""The batches of a real training. Each pass over the data depends only on a seed, so it can resume at any batch."""
 
 from collections.abc import Callable
 from typing import Any
@@ -29,11 +29,11 @@ class Stream:
     def spec(self) -> Any:
         return self._make(0).element_spec
 
-    def open(self, number: int, skip: int = 0, tick: Callable[[], object] = lambda: None) -> None:
-        """Start the pass with this number, behind its first `skip` batches."""
+    def open(self, number: int, skip: int = 0, on_skip: Callable[[], object] = lambda: None) -> None:
+        """Start the pass with this number, after its first `skip` batches."""
         self.iterator = None
         while isinstance(self._source, keras.utils.PyDataset) and self._opened <= number:
-            # Its order can build on that of all earlier epochs.
+            # A PyDataset's order can depend on all earlier epochs, so their hooks are replayed.
             with alike_in_every_process(mixed(self._seed, self._opened, "hooks"), self._setup.model, False):
                 if self._opened:
                     self._source.on_epoch_end()
@@ -44,7 +44,7 @@ class Stream:
         self.iterator = iter(self._setup.model.distribute_strategy.experimental_distribute_dataset(self._dataset))
         for _ in range(skip):  # read and dropped, since a skipped element would not draw its random numbers
             self.iterator.get_next_as_optional()
-            tick()
+            on_skip()
 
     def _make(self, number: int) -> Any:
         setup, seed, arguments = self._setup, mixed(self._seed, number), self._setup.arguments | {"passes": number}

@@ -1,7 +1,7 @@
 """The loop of a real training.
 
-Every task of a cluster runs this loop. Between stretches of steps they meet, and the chief says what comes next; it
-alone validates, runs the callbacks and writes checkpoints.
+Every task of a cluster runs this loop. After each stretch of steps the tasks synchronise, and the chief decides what
+comes next. Only the chief validates, runs the callbacks and writes checkpoints.
 """
 
 import dataclasses
@@ -20,7 +20,7 @@ from workbench.compat import keras_private
 from workbench.errors import WorkloadError
 from workbench.protocol.job import Job
 from workbench.questions.fit.calls import FitPlan, FitProgress, FitResult, Train
-from workbench.questions.fit.worker.callbacks import Callbacks, Forwarded
+from workbench.questions.fit.worker.callbacks import Callbacks, ForwardedOutput
 from workbench.questions.fit.worker.checkpoint_manager import CheckpointManager, Position, TrainingState
 from workbench.questions.fit.worker.stream import Stream
 from workbench.worker.feed import EMPTY, batch_size_of
@@ -35,28 +35,28 @@ _STRETCH_SECONDS = 0.25
 @Train.handler
 def train(job: Job[FitProgress | FitResult], call: Train) -> FitResult:
     cluster = join(job, call.plan.hosts)
-    sys.stdout = Forwarded(lambda text: job.send(FitProgress(printed=text)))
+    sys.stdout = ForwardedOutput(lambda text: job.send(FitProgress(printed=text)))
     setup = Setup(job.workload, job.config, job.workload.description.settings.seed, cluster)
-    fitted = _Fit(job, setup, call.plan).run()
+    result = _Fit(job, setup, call.plan).run()
     setup.strategy.agree("done")  # no task leaves while another needs it
     if cluster and not job.follows and not cluster.is_local:
         cluster.rendezvous.dismiss()
-    return fitted
+    return result
 
 
 class _Fit:
     def __init__(self, job: Job[FitProgress | FitResult], setup: Setup, plan: FitPlan) -> None:
         self.job, self.setup, self.plan, self.model, self.strategy = job, setup, plan, setup.model, setup.strategy
         self.leads, self.schedule = setup.strategy.leads, restore_schedule(job.workload)
-        self.held_out = validation_of(job.workload, setup.arguments) if self.leads else None
+        self.validation_data = validation_of(job.workload, setup.arguments) if self.leads else None
         own_steps, own_size = setup.arguments.get("steps_per_epoch"), batch_size_of(setup.arguments)
         setup.apply()
         self.batch_size = batch_size_of(setup.arguments)
-        # An epoch keeps its examples under another batch size.
+        # If the Config changes the batch size, an epoch keeps its number of examples.
         self.steps_per_epoch = own_steps and math.ceil(own_steps * (own_size or 1) / (self.batch_size or 1))
         self.checkpoints = CheckpointManager(plan, self.model, self._warn) if plan.checkpoint and self.leads else None
-        self.steps = self.unsaved = 0
-        self.calls, self.told, self.logs = 1, 0.0, dict[str, Any]()
+        self.steps = self.unsaved_steps = 0
+        self.calls, self.last_report, self.logs = 1, 0.0, dict[str, Any]()
         self.epoch_seconds: list[float] = []
         self.interrupted = False
 
@@ -85,11 +85,10 @@ class _Fit:
         return FitResult(fields, self.setup.readback, state, self.callbacks.changes(), self.interrupted)
 
     def _start(self) -> tuple[int, int] | None:
-        """Take up a checkpoint if there is one, and return its epoch and step."""
-        model, found = self.model, self.checkpoints and self.checkpoints.found(self.batch_size)
-        self.saved = found or TrainingState(
-            Position(self._seed(), self.schedule.get("initial_epoch", 0)), self.batch_size
-        )
+        """Resume from a checkpoint if there is one, and return its epoch and step."""
+        model, found = self.model, self.checkpoints and self.checkpoints.saved_state(self.batch_size)
+        first_epoch = self.schedule.get("initial_epoch", 0)
+        self.saved = found or TrainingState(Position(self._seed(), first_epoch), self.batch_size)
         self._agree_on_position()
         position = self.saved.position
         self.stream = Stream(self.setup, position.seed)
@@ -102,26 +101,25 @@ class _Fit:
         self.strategy.share([variable for part in variables_of(model).values() for variable in part])
         if not self.leads:
             model.reset_metrics()  # the chief holds the sums so far
-        self.stream.open(position.passes, position.batch, lambda: self._tell("finding its place in the data"))
+        self.stream.open(position.passes, position.batch, lambda: self._report("finding its place in the data"))
         if self.stream.is_endless and not self.steps_per_epoch:
             raise WorkloadError("The data repeats for ever, so an epoch has no end. Give Workbench a steps_per_epoch.")
-        self.is_fresh = True  # the stream stands at the position
+        self.stream_is_open = True  # at the pass and the batch of `position`
 
         given = restore_callbacks(self.job.workload, model, self.plan.callbacks) if self.leads else []
         self.callbacks = Callbacks(given, model, self.plan.epochs, self.steps_per_epoch or self.stream.length)
-        self.has_callbacks, self.is_watched = self.strategy.agree((bool(given), self.callbacks.watch_batches))
-        self.validation = self.held_out and Validation(self.held_out, self.schedule, position.seed)
+        self.has_callbacks, self.has_batch_hooks = self.strategy.agree((bool(given), self.callbacks.watch_batches))
+        self.validation = self.validation_data and Validation(self.validation_data, self.schedule, position.seed)
         self.rates = [variable for variable in variables_of(model)["optimizer"] if variable.name == "learning_rate"]
         model.stop_training = False
         model.make_train_function()
         self.callbacks.begin(self.saved.callbacks)
-        position.epoch = self.strategy.agree(
-            position.epoch if found else keras_private.restored_epoch(model) or position.epoch
-        )
+        epoch = position.epoch if found else keras_private.restored_epoch(model) or position.epoch
+        position.epoch = self.strategy.agree(epoch)
         return (position.epoch, position.step) if found else None
 
     def _seed(self) -> int:
-        """From the user's seeds, if they set any; a second fit still gets other orders than the first."""
+        """Derived from the user's seeds, if any, and from the updates so far, so that a second fit shuffles anew."""
         stages = self.setup.pipeline.walk() if self.setup.pipeline else ()
         own = [self.job.workload.description.settings.seed, *(stage.arguments.get("seed") for stage in stages)]
         if all(seed is None for seed in own):
@@ -137,7 +135,7 @@ class _Fit:
         if not position.step:
             model.reset_metrics()
         hooks.on_epoch_begin(position.epoch)
-        if self.has_callbacks:  # they may have changed anything
+        if self.has_callbacks:  # the chief's callbacks may have changed any variable
             variables = variables_of(model)
             self.strategy.share([*variables["model"], *variables["optimizer"]])
         started = time.perf_counter()
@@ -162,59 +160,58 @@ class _Fit:
         if not self.leads:
             return {}
         totals = self.model.get_metrics_result() if self.model.metrics else {}
-        # As Keras has it: a custom step that returns other names than its metrics' is taken at its word.
-        logs = {
-            name: _plain(v)
-            for name, v in (totals if totals.keys() == self.logs.keys() or not self.logs else self.logs).items()
-        }
+        # As in Keras: if a custom step returns other names than those of its metrics, its own logs are used.
+        reported = totals if totals.keys() == self.logs.keys() or not self.logs else self.logs
+        logs = {name: _plain(value) for name, value in reported.items()}
         if self.validation:
-            self._tell("validating", always=True)
+            self._report("validating", always=True)
             logs |= self.validation.logs(self.model, self.saved.position.epoch, self.callbacks.hooks)
         return logs
 
     def _steps_of_epoch(self) -> None:
         position, stream, fused = self.saved.position, self.stream, self.model.steps_per_execution
         while not self.steps_per_epoch or position.step < self.steps_per_epoch:
-            if not self.is_fresh:
+            if not self.stream_is_open:
                 stream.open(position.passes)
-                self.is_fresh = True
+                self.stream_is_open = True
             known = [self.steps_per_epoch - position.step] if self.steps_per_epoch else []
             known += [stream.length - position.batch] if stream.length else []
-            if not (calls := self._meet(math.ceil(min(known) / fused) if known else None)):
+            if not (calls := self._agree_on_calls(math.ceil(min(known) / fused) if known else None)):
                 return
-            ended = not self._take(calls)
+            ended = not self._train_calls(calls)
             if ended and not position.batch:
                 raise WorkloadError(EMPTY)
             if ended or position.batch >= (stream.length or math.inf):
                 stream.iterator.get_next_as_optional()  # a cache is kept only once its end has been read
-                position.passes, position.batch, self.is_fresh = position.passes + 1, 0, False
+                position.passes, position.batch, self.stream_is_open = position.passes + 1, 0, False
                 if position.step:
                     return
 
-    def _meet(self, calls_left: int | None) -> int:
-        """The calls to make before the next meeting; none to end the epoch here."""
-        order: dict[str, Any] = {}
+    def _agree_on_calls(self, calls_left: int | None) -> int:
+        """The calls of the train function to make before the tasks next synchronise. 0 ends the epoch here."""
+        decision: dict[str, Any] = {}
         if self.leads:
-            calls = min(1 if self.is_watched else self.calls, calls_left or self.calls)
-            save = bool(self.checkpoints and self.checkpoints.is_due(self.unsaved))
+            calls = min(1 if self.has_batch_hooks else self.calls, calls_left or self.calls)
+            save = bool(self.checkpoints and self.checkpoints.is_due(self.unsaved_steps))
             if every := self.checkpoints and self.plan.checkpoint_every:
-                calls = min(calls, math.ceil((every - self.unsaved * (not save)) / self.model.steps_per_execution))
-            order = {"calls": 0 if self.model.stop_training else calls, "save": save}
-            order["interrupted"] = self._tell("training") and self.plan.stop_file.exists()
-        if (order := self.strategy.agree(order))["interrupted"]:
+                steps_to_save = every if save else every - self.unsaved_steps
+                calls = min(calls, math.ceil(steps_to_save / self.model.steps_per_execution))
+            decision = {"calls": 0 if self.model.stop_training else calls, "save": save}
+            decision["interrupted"] = self._report("training") and self.plan.stop_file.exists()
+        if (decision := self.strategy.agree(decision))["interrupted"]:
             self.interrupted = True
             return 0
-        if order["save"]:
+        if decision["save"]:
             self.strategy.merge()
             self._save()
-        return int(order["calls"])
+        return int(decision["calls"])
 
-    def _take(self, calls: int) -> bool:
-        """False if the data ended."""
+    def _train_calls(self, calls: int) -> bool:
+        """Call the train function so many times. False if the data ended."""
         position, fused, started = self.saved.position, self.model.steps_per_execution, time.perf_counter()
         train, iterator, hooks = self.model.train_function, self.stream.iterator, self.callbacks.hooks
         for _ in range(calls):
-            if self.is_watched:
+            if self.has_batch_hooks:
                 hooks.on_train_batch_begin(position.step)
                 self.strategy.share(self.rates)
             try:
@@ -222,30 +219,30 @@ class _Fit:
             except StopIteration:
                 return False
             position.step, position.batch = position.step + fused, position.batch + fused
-            self.steps, self.unsaved = self.steps + fused, self.unsaved + fused
-            if self.is_watched:
+            self.steps, self.unsaved_steps = self.steps + fused, self.unsaved_steps + fused
+            if self.has_batch_hooks:
                 hooks.on_train_batch_end(position.step - 1, self.logs)
-        pace = (time.perf_counter() - started) / calls
-        self.calls = max(1, min(4 * self.calls, int(_STRETCH_SECONDS / pace)))
+        call_seconds = (time.perf_counter() - started) / calls
+        self.calls = max(1, min(4 * self.calls, int(_STRETCH_SECONDS / call_seconds)))
         return True
 
     def _save(self) -> None:
-        self.unsaved = 0
+        self.unsaved_steps = 0
         if self.checkpoints:
             self.saved.callbacks = self.callbacks.changes()
             if self.checkpoints.save(self.saved):
                 self.job.send(FitProgress(saved=True))
 
-    def _tell(self, activity: str, always: bool = False) -> bool:
-        """Whether it was time to."""
-        if not always and time.monotonic() - self.told < _STRETCH_SECONDS / 2:
+    def _report(self, activity: str, always: bool = False) -> bool:
+        """Send the progress, unless it was sent a moment ago. Return whether it was sent."""
+        if not always and time.monotonic() - self.last_report < _STRETCH_SECONDS / 2:
             return False
-        self.told, position = time.monotonic(), self.saved.position
+        self.last_report, position = time.monotonic(), self.saved.position
         length = self.steps_per_epoch or self.stream.length
         done = (position.epoch + min(1, position.step / length if length else 0)) / max(1, self.plan.epochs)
         loss = f", loss {float(self.logs['loss']):.4g}" if np.shape(self.logs.get("loss", [])) == () else ""
-        words = f"{activity}, epoch {position.epoch + 1} of {self.plan.epochs}{loss}"
-        self.job.send(FitProgress(words, done, steps=self.steps or None))
+        text = f"{activity}, epoch {position.epoch + 1} of {self.plan.epochs}{loss}"
+        self.job.send(FitProgress(text, done, steps=self.steps or None))
         return True
 
     def _warn(self, warning: str) -> None:

@@ -24,7 +24,7 @@ _HELD_BYTES = 100_000_000
 
 class Replica:
     def __init__(self, setup: Setup, link: Link, held: int) -> None:
-        self._model, self._workers, self._me = setup.model, len(link.everyone) - 1, link.rank - 1
+        self._model, self._workers, self._worker = setup.model, len(link.everyone) - 1, link.rank - 1
         self._synchronise = setup.devices.synchronise
         with alike_in_every_process(1, self._model, seed_graphs=not setup.pipeline):
             pipeline = setup.pipeline and in_fixed_order(seeded(setup.pipeline, 1), random_in_order=True)
@@ -32,55 +32,55 @@ class Replica:
             self._batches = _first_batches(dataset, held)
         self.rows = [int(rows(batch)) for batch in self._batches]
         self.split = SplitStep(self._model, dataset.element_spec)
-        self.split.trace(max(0, self._me))
+        self.split.trace(max(0, self._worker))
         self._apply = tf.function(self.split.apply, autograph=False, jit_compile=bool(self._model.jit_compile))
         self._traced = functools.cache(self._trace)
         self._state = [variable for part in variables_of(self._model).values() for variable in part]
         self._at_start = [variable.numpy() for variable in self._state]
         self._seeds = list(filter(keras_private.is_seed, self._state))
-        self._computes: list[float] = []
-        self._updates: list[float] = []
+        self._compute_times: list[float] = []
+        self._update_times: list[float] = []
 
     @property
     def compute_seconds(self) -> float:
-        return sum(self._computes) / max(1, len(self._computes))
+        return sum(self._compute_times) / max(1, len(self._compute_times))
 
     @property
     def update_seconds(self) -> float:
-        return sum(self._updates) / max(1, len(self._updates))
+        return sum(self._update_times) / max(1, len(self._update_times))
 
     def reset_clocks(self) -> None:
-        self._computes, self._updates = [], []
+        self._compute_times, self._update_times = [], []
 
     def start_over(self) -> None:
         for variable, value in zip(self._state, self._at_start, strict=True):
             variable.assign(value)
 
     def examples(self, shards: Iterable[int], round_: int) -> int:
-        return sum(self.rows[self._place(shard, round_)] for shard in shards)
+        return sum(self.rows[self._batch_index(shard, round_)] for shard in shards)
 
     def gradients(self, request: TurnRequest, round_: int) -> dict[int, Any]:
-        """Of the shards that this worker holds in that round, each times its rows."""
-        started, shards = time.perf_counter(), tuple(request.scheme.shards(self._me))
-        batches = [self._batches[self._place(shard, round_)] for shard in shards]
+        """The gradient of each shard that this worker holds in that round, multiplied by the shard's rows."""
+        started, shards = time.perf_counter(), tuple(request.scheme.shards(self._worker))
+        batches = [self._batches[self._batch_index(shard, round_)] for shard in shards]
         found: dict[int, Any] = self._traced(shards, request.scheme.name == "coded")(batches, mixed(round_))
         self._synchronise()
-        self._computes.append(time.perf_counter() - started)
-        time.sleep(request.straggler * (self._me == self._workers - 1))
+        self._compute_times.append(time.perf_counter() - started)
+        time.sleep(request.straggler if self._worker == self._workers - 1 else 0)
         return found
 
     def update(self, gradient: Any) -> None:
         started = time.perf_counter()
         self._apply(gradient)
         self._synchronise()
-        self._updates.append(time.perf_counter() - started)
+        self._update_times.append(time.perf_counter() - started)
 
-    def _place(self, shard: int, round_: int) -> int:
+    def _batch_index(self, shard: int, round_: int) -> int:
         return (round_ * self._workers + shard) % len(self._batches)
 
     def _trace(self, shards: tuple[int, ...], _is_coded: bool) -> Any:
-        # Workers take unequal numbers of steps under some schemes, so randomness must not build on earlier steps:
-        # Keras's is seeded by the round, and coded has a function of its own for the state of TensorFlow's.
+        # Under some schemes workers take unequal numbers of steps, so random draws must not depend on earlier steps.
+        # Keras's generators are seeded by the round. TensorFlow's keep state in the function, so "coded" gets its own.
         def gradients(batches: list[Any], seed: Any) -> Any:
             for index, state in enumerate(self._seeds):
                 state.assign(tf.stack([seed + index, 0]))

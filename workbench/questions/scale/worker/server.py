@@ -1,7 +1,7 @@
 """The schemes with a parameter server. A worker gets the weights and a round's number, and answers with a gradient.
 
-Synchronously the server waits for one answer from each team: with teams of one that is plain SGD, and with larger
-ones it does without the stragglers. Asynchronously it applies each answer as it comes.
+A synchronous server waits for one answer from each team of workers. With teams of one that is plain SGD, and with
+larger teams it need not wait for stragglers. An asynchronous server applies each answer as it comes.
 """
 
 import queue
@@ -24,8 +24,8 @@ def _weights(replica: Replica, round_: int) -> Any:
 
 
 def work_for_server(replica: Replica, link: Link, request: TurnRequest) -> None:
-    like, trained = _weights(replica, 0), replica.split.trained
-    while (round_ := int((packet := link.transmit("weights", 0, [link.rank], like))[-1])) != _END:
+    template, trained = _weights(replica, 0), replica.split.trained
+    while (round_ := int((packet := link.transmit("weights", 0, [link.rank], template))[-1])) != _END:
         parts = tf.split(packet[:-1], [variable.shape.num_elements() for variable in trained])
         for variable, part in zip(trained, parts, strict=True):
             variable.value.assign(tf.reshape(tf.cast(part, variable.dtype), variable.shape))
@@ -41,27 +41,27 @@ class Server:
 
     def run(self) -> tuple[float, int, float | None]:
         """The seconds, the examples and the mean staleness. Answers that nobody waits for are not timed."""
-        lines = [threading.Thread(target=self._line, args=(worker,), daemon=True) for worker in self._workers]
-        for line in lines:
-            line.start()
+        threads = [threading.Thread(target=self._serve, args=(worker,), daemon=True) for worker in self._workers]
+        for thread in threads:
+            thread.start()
         started, is_asynchronous = time.perf_counter(), self._request.scheme.name == "async_server"
         ended, examples, staleness = self._asynchronous() if is_asynchronous else self._in_rounds()
-        for inbox, line in zip(self._inboxes, lines, strict=True):
+        for inbox, thread in zip(self._inboxes, threads, strict=True):
             inbox.put(None)
-            line.join()
+            thread.join()
         return ended - started, examples, staleness
 
     def dismiss(self) -> None:
         for worker in self._workers:
             self._link.broadcast("weights", 0, [worker + 1], _weights(self._replica, _END))
 
-    def _line(self, worker: int) -> None:
-        link, like = self._link, tf.zeros(self._replica.split.size)
+    def _serve(self, worker: int) -> None:
+        link, template = self._link, tf.zeros(self._replica.split.size)
         try:
             while request := self._inboxes[worker].get():
                 packet, overheard, tag = request
                 link.transmit("weights", 0, [worker + 1], packet, overheard)
-                self._answers.put((worker, tag, link.transmit("gradient", worker + 1, [0], like)))
+                self._answers.put((worker, tag, link.transmit("gradient", worker + 1, [0], template)))
         except tf.errors.OpError as error:
             self._answers.put(error)
 
@@ -82,7 +82,7 @@ class Server:
                 if answered == round_:
                     sums.setdefault(worker // team_size, gradient)
                     idle.append(worker)
-                else:  # too late for an earlier round, it joins this one
+                else:  # this answer is for an earlier round, so the worker joins the current one
                     self._inboxes[worker].put((packet, True, round_))
             rows = replica.examples(self._workers, round_)
             replica.update(tf.add_n([sums[team] for team in sorted(sums)]) / rows)

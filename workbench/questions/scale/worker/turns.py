@@ -34,16 +34,15 @@ _PINGS = 20
 @StartCluster.handler
 def start_cluster(job: Job[ClusterReady | TurnResult, TurnRequest], call: StartCluster) -> NoReturn:
     medium = SharedMedium()
-    setup = Setup(
-        job.workload, job.config, 0, start_local(job, Replication("multi_worker", call.workers), call.workers + 1)
-    )
+    cluster = start_local(job, Replication("multi_worker", call.workers), call.workers + 1)
+    setup = Setup(job.workload, job.config, 0, cluster)
     validation = validation_of(job.workload, setup.arguments)
     task = _Task(setup.apply(), medium, call.held, call.exact, validation and Validation(validation, {}, 0))
     answer: ClusterReady | TurnResult = ClusterReady(task.costs(), setup.readback)
     while True:
-        given = job.pause(answer)
-        told = task.link.agree(given and dataclasses.asdict(given))
-        answer = task.take_turn(TurnRequest(**told | {"scheme": Scheme(**told["scheme"])}))
+        request = job.pause(answer)
+        agreed = task.link.agree(request and dataclasses.asdict(request))
+        answer = task.take_turn(TurnRequest(**agreed | {"scheme": Scheme(**agreed["scheme"])}))
 
 
 class _Task:
@@ -53,13 +52,11 @@ class _Task:
         self.medium = self.link.medium = medium
         self.validation, self.is_private = validation, not setup.workload.open_cluster
         self.replica = Replica(setup, self.link, held)
-        self.exchange = functools.cache(
-            lambda scheme: self._traced(Exchange(self.link, scheme, self.link.everyone[1:], exact))
-        )
+        self.exchange = functools.cache(functools.partial(self._trace_exchange, exact=exact))
         self.round = 0
 
-    @staticmethod
-    def _traced(exchange: Exchange) -> Any:
+    def _trace_exchange(self, scheme: Scheme, exact: bool) -> Any:
+        exchange = Exchange(self.link, scheme, self.link.everyone[1:], exact)
         return tf.function(lambda gradients, examples: exchange(gradients) / examples, autograph=False)
 
     def costs(self) -> Costs:
@@ -78,7 +75,7 @@ class _Task:
     def _ping(self, packet: Any) -> float:
         """The seconds of one packet between the server and the first worker."""
         times = []
-        for _ in range(_PINGS * (self.link.rank < 2)):
+        for _ in range(_PINGS if self.link.rank < 2 else 0):
             started = time.perf_counter()
             self.link.broadcast("ping", 1, [0], self.link.broadcast("ping", 0, [1], packet))
             times.append((time.perf_counter() - started) / 2)
@@ -94,52 +91,48 @@ class _Task:
         replica.reset_clocks()
         link.sent.assign([0, 0])
         self._sum([0.0])  # all start together
-        wire, started, staleness = self._wire(), time.perf_counter(), None
+        wire, started, staleness = self._wire_bytes(), time.perf_counter(), None
         rounds = range(self.round, self.round + request.rounds)
         examples = sum(replica.examples(range(request.scheme.workers), number) for number in rounds)
         if served and link.rank == 0:
             server = Server(replica, link, request, self.round)
             seconds, examples, staleness = server.run()
-            farewell = self._wire()
+            before_dismissal = self._wire_bytes()
             server.dismiss()
-            wire = wire and wire + (self._wire() or 0) - (farewell or 0)
+            wire = wire and wire + (self._wire_bytes() or 0) - (before_dismissal or 0)
         elif served:
             work_for_server(replica, link, request)
         elif link.rank:
             for number in rounds:
-                everyones = tf.constant(replica.examples(range(request.scheme.workers), number), tf.float32)
-                replica.update(self.exchange(request.scheme)(replica.gradients(request, number), everyones))
-        own = time.perf_counter() - started
+                all_examples = tf.constant(replica.examples(range(request.scheme.workers), number), tf.float32)
+                replica.update(self.exchange(request.scheme)(replica.gradients(request, number), all_examples))
+        elapsed = time.perf_counter() - started
         self.round += request.rounds
 
-        first, updating = link.rank == 1, link.rank == (0 if served else 1)
-        mine = [own * first, replica.compute_seconds * first, replica.update_seconds * updating, *link.sent.numpy()]
-        of_first, compute, update, multicast, unicast = self._sum(mine)
-        carried = None if wire is None else ((self._wire() or 0) - wire) / request.rounds
+        # Each time comes from one task, and the others add 0 to it. The bytes are summed over all tasks.
+        times = [elapsed, replica.compute_seconds] if link.rank == 1 else [0.0, 0.0]
+        times.append(replica.update_seconds if link.rank == (0 if served else 1) else 0.0)
+        first_seconds, compute, update, *sent = self._sum([*times, *link.sent.numpy()])
+        multicast, unicast = (total / request.rounds for total in sent)
+        carried = None if wire is None else ((self._wire_bytes() or 0) - wire) / request.rounds
         if served:  # each worker has the weights of its own last step, and the next scheme needs them equal
             self.strategy.share(replica.split.trained)
         logs, weights = self._results(request, served)
-        return TurnResult(
-            Turn(examples, seconds if served and link.rank == 0 else of_first),
-            request.rounds,
-            compute,
-            update,
-            multicast / request.rounds,
-            unicast / request.rounds,
-            carried,
-            staleness,
-            logs,
-            weights,
-        )
+        turn = Turn(examples, seconds if served and link.rank == 0 else first_seconds)
+        return TurnResult(turn, request.rounds, compute, update, multicast, unicast, carried, staleness, logs, weights)
 
     def _sum(self, values: list[float]) -> list[float]:
-        return list(map(float, self.link.all_reduce("lap", self.link.everyone, tf.constant(values, tf.float64))))
+        return list(map(float, self.link.all_reduce("totals", self.link.everyone, tf.constant(values, tf.float64))))
 
-    def _wire(self) -> int | None:
+    def _wire_bytes(self) -> int | None:
         return isolation.loopback_bytes() if self.is_private else None
 
     def _results(self, request: TurnRequest, served: bool) -> tuple[Any, Any]:
-        """The server holds the trained weights, or else the workers do; the moving averages are always theirs."""
+        """The validation logs and the weights, where requested.
+
+        The server holds the trained weights if there is one, or else the workers do. The moving averages are always
+        the workers'.
+        """
         if not (request.evaluate or request.weights):
             return None, None
         self.strategy.share(self.replica.split.statistics if served else own_variables(self.model), sender=1)
