@@ -53,10 +53,9 @@ def lab(folder: Path, jupyter_options: tuple[str, ...]) -> None:
 def report(results: tuple[Path, ...], output: Path | None) -> None:
     """Write a saved results file as a report; several, from several machines, side by side. Needs no TensorFlow."""
     with short_errors():
-        loaded = side_by_side(*results) if results[1:] else load(results[0])
-        output = output or (
-            results[0].with_name("side-by-side.html") if results[1:] else results[0].with_suffix(".html")
-        )
+        first, *others = results
+        loaded = side_by_side(*results) if others else load(first)
+        output = output or (first.with_name("side-by-side.html") if others else first.with_suffix(".html"))
         for source in results:
             check_outputs(source, output)
         click.echo(f"Wrote {loaded.report(output)}")

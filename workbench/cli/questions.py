@@ -1,6 +1,7 @@
 """A command for each question."""
 
 import contextlib
+import functools
 import io
 import re
 import threading
@@ -40,14 +41,12 @@ def _budget(default: float) -> Decorator:
 _timeout = option("--timeout", duration, TIMEOUT, "Seconds to wait for a step.", "TIME")
 _join_timeout = option("--join-timeout", duration, JOIN_SECONDS, "Seconds to wait for a real cluster.", "TIME")
 _max_memory = option("--max-memory", memory_size, None, "A limit on a worker's peak, such as 4GB.", "SIZE")
-
-
-def _one(configs: list[Config]) -> Config | None:
-    return next(iter(configs), None)
+_output = functools.partial(click.option, "--output", "-o", type=PATH)
+_EXISTING_PATH = click.Path(exists=True, path_type=Path)
 
 
 @on_script
-@settings(most=None)
+@settings(repeatable=True)
 @click.option("--against", type=PATH, metavar="OLD", help="An older script as the baseline. Exits with 3 if slower.")
 @option("--effort", number, 1, "Scales the number of turns.", "NUMBER")
 @_max_memory
@@ -63,21 +62,21 @@ def compare(bench: Workbench, configs: list[Config], against: Path | None, **opt
 
 
 @on_script
-@settings(most=1)
+@settings()
 @_timeout
-def diagnose(bench: Workbench, configs: list[Config], **options: Any) -> object:
+def diagnose(bench: Workbench, config: Config | None, **options: Any) -> object:
     """Say why SCRIPT trains slowly, and measure the fixes."""
-    return bench.diagnose(_one(configs), **options)
+    return bench.diagnose(config, **options)
 
 
 @on_script
-@settings(most=1)
+@settings()
 @click.option("--logdir", type=PATH, default=LOGDIR, show_default=True, help="Where the trace goes.")
 @click.option("--tensorboard", is_flag=True, help="Then serve TensorBoard on loopback, until Ctrl-C.")
 @_timeout
-def profile(bench: Workbench, configs: list[Config], logdir: Path, tensorboard: bool, **options: Any) -> object:
+def profile(bench: Workbench, config: Config | None, logdir: Path, tensorboard: bool, **options: Any) -> object:
     """Show the time of each layer and stage of SCRIPT."""
-    result = bench.profile(_one(configs), logdir, **options)
+    result = bench.profile(config, logdir, **options)
     if tensorboard and result.status == "ok":
         click.echo(f"TensorBoard is at {bench.tensorboard()}. Press Ctrl-C to end it and see the table.")
         with contextlib.suppress(KeyboardInterrupt):
@@ -97,48 +96,48 @@ def tune(bench: Workbench, **options: Any) -> object:
 
 
 @on_script
-@settings(most=1, required=True)
+@settings(required=True)
 @option("--seeds", count, SEEDS, "Runs of each side.", "COUNT")
 @option("--epochs", number, None, "Train for so long, whatever the budget.", "NUMBER")
 @_budget(CHECK_BUDGET)
 @_timeout
-def check(bench: Workbench, configs: list[Config], **options: Any) -> object:
+def check(bench: Workbench, config: Config, **options: Any) -> object:
     """Test whether a setting learns as well as SCRIPT as written."""
-    return bench.check(configs[0], **options)
+    return bench.check(config, **options)
 
 
 @on_script
-@settings(most=1, required=True)
-def code(bench: Workbench, configs: list[Config]) -> object:
+@settings(required=True)
+def code(bench: Workbench, config: Config) -> object:
     """Print the diff that applies a setting to SCRIPT."""
-    return bench.code(configs[0])
+    return bench.code(config)
 
 
 @on_script
-@settings(most=1)
+@settings()
 @_budget(DEBUG_BUDGET)
 @click.option("--callbacks", is_flag=True, help="Run the script's own callbacks too.")
 @option("--max-memory", memory_size, None, "Also find what fits under this limit, such as 4GB.", "SIZE")
 @_timeout
-def debug(bench: Workbench, configs: list[Config], max_memory: int | None, timeout: float, **options: Any) -> object:
+def debug(bench: Workbench, config: Config | None, max_memory: int | None, timeout: float, **options: Any) -> object:
     """Find the cause of a NaN, an error, a leak or a lack of memory in SCRIPT."""
-    found = bench.debug(_one(configs), timeout=timeout, **options)
+    found = bench.debug(config, timeout=timeout, **options)
     if found.status == "out_of_memory" or (max_memory and found.status == "ok"):
-        click.echo(f"{bench.capacity(max_memory, _one(configs), timeout=timeout)}\n")
+        click.echo(f"{bench.capacity(max_memory, config, timeout=timeout)}\n")
     return found
 
 
 @on_script
-@settings(most=1)
+@settings()
 @_max_memory
 @_timeout
-def capacity(bench: Workbench, configs: list[Config], **options: Any) -> object:
+def capacity(bench: Workbench, config: Config | None, **options: Any) -> object:
     """Break down the memory of SCRIPT, and find the largest batch that fits."""
-    return bench.capacity(config=_one(configs), **options)
+    return bench.capacity(config=config, **options)
 
 
 @on_script
-@settings(most=1)
+@settings()
 @click.option("--replicas", default="1,2", show_default=True, metavar="COUNT,...", help="The sizes to measure.")
 @option("--link-mbps", number, None, "Emulate one shared link of this speed.", "NUMBER")
 @click.option("--multicast/--unicast", default=True, help="Whether a packet on it can reach several at once.")
@@ -146,18 +145,18 @@ def capacity(bench: Workbench, configs: list[Config], **options: Any) -> object:
 @option("--redundancy", count, None, "Shards for each worker, in the schemes that have it.", "COUNT")
 @click.option("--schemes", metavar="NAME,...", help=f"[default: {', '.join(NAMES)}]")
 @_timeout
-def scale(bench: Workbench, configs: list[Config], **options: Any) -> object:
+def scale(bench: Workbench, config: Config | None, **options: Any) -> object:
     """Compare the schemes of distribution on SCRIPT."""
-    return bench.scale(config=_one(configs), **options)
+    return bench.scale(config=config, **options)
 
 
 @on_script
-@settings(most=1)
+@settings()
 @option("--devices", count, 2, "Suggest a split over so many.", "COUNT")
 @_timeout
-def placement(bench: Workbench, configs: list[Config], **options: Any) -> object:
+def placement(bench: Workbench, config: Config | None, **options: Any) -> object:
     """Show what runs on each device. Pin layers with --try pins=conv@CPU:0+head@CPU:1."""
-    return bench.placement(_one(configs), **options)
+    return bench.placement(config, **options)
 
 
 def _model_file(_context: object, _parameter: object, path: Path) -> Path:
@@ -167,25 +166,17 @@ def _model_file(_context: object, _parameter: object, path: Path) -> Path:
 
 
 @on_script
-@settings(most=1)
+@settings()
 @option("--epochs", count, None, "[default: the script's, or 3]", "COUNT")
 @click.option("--checkpoint", type=PATH, help="A folder to save to on the way, and to resume from.")
 @option("--checkpoint-every", count, None, "Steps between checkpoints. [default: by the clock]", "COUNT")
-@click.option(
-    "--output",
-    "-o",
-    type=PATH,
-    default="model.keras",
-    show_default=True,
-    callback=_model_file,
-    help="The trained model.",
-)
+@_output(default="model.keras", show_default=True, callback=_model_file, help="The trained model.")
 @_timeout
 @_join_timeout
-def fit(bench: Workbench, configs: list[Config], output: Path, **options: Any) -> object:
+def fit(bench: Workbench, config: Config | None, output: Path, **options: Any) -> object:
     """Train the model of SCRIPT for real, and save it. On a cluster, start this for every task."""
     try:
-        bench.fit(_one(configs), **options)
+        bench.fit(config, **options)
     except WorkloadError:
         if not bench.results:
             raise
@@ -203,11 +194,9 @@ def fit(bench: Workbench, configs: list[Config], output: Path, **options: Any) -
 @click.option("--variants", metavar="NAME,...", help="[default: all]")
 @click.option("--sparsity", default="0.5,0.8", show_default=True, metavar="SHARE,...")
 @click.option("--metric", metavar="NAME", help="[default: the first that was compiled]")
-@click.option(
-    "--weights", type=click.Path(exists=True, path_type=Path), help="Load these first: a .keras or .weights.h5 file."
-)
+@click.option("--weights", type=_EXISTING_PATH, help="Load these first: a .keras or .weights.h5 file.")
 @option("--epochs", count, None, "Train for so long first. The script runs only up to its fit.", "COUNT")
-@click.option("--output", "-o", type=PATH, help="Save the recommended variant here.")
+@_output(help="Save the recommended variant here.")
 @_timeout
 def compress(bench: Workbench, weights: Path | None, epochs: int | None, output: Path | None, **options: Any) -> object:
     """Make the model of SCRIPT small and quick for inference, and recommend a variant."""
@@ -216,15 +205,14 @@ def compress(bench: Workbench, weights: Path | None, epochs: int | None, output:
             bench.model.load_weights(weights)
         except (ValueError, OSError, zipfile.BadZipFile) as error:
             reason = str(error).partition("\n")[0]
-            raise BadValueError(
-                f"{weights} does not fit the model ({reason}) Give what `workbench fit` wrote for it."
-            ) from None
+            problem = f"{weights} does not fit the model ({reason})"
+            raise BadValueError(f"{problem} Give what `workbench fit` wrote for it.") from None
     if epochs:
         bench.fit(epochs=epochs, callbacks=[])
     found = bench.compress(**options)
     if output and found.recommended:
         try:
-            with contextlib.redirect_stdout(io.StringIO()):  # the lines are in the text that follows
+            with contextlib.redirect_stdout(io.StringIO()):  # `save` prints lines that the result repeats
                 saved = found.recommended.save(output)
             click.echo(f"Wrote {saved}")
         except (UserError, OSError) as error:  # the table is still shown, and saved

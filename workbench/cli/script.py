@@ -25,8 +25,7 @@ from workbench.results.results_file import records_in
 Decorator = Callable[[Callable[..., object]], Callable[..., object]]
 PATH = click.Path(path_type=Path)
 _KNOB_HELP = "\b\nKnobs:\n" + "\n".join(f"  {knob.name:<20} {knob.accepts}" for knob in KNOBS.values())
-
-
+_VERBOSE_HELP = "Log each worker, and the traceback of each failure."
 _OUR_BUG = 70  # EX_SOFTWARE of sysexits.h
 
 
@@ -60,25 +59,19 @@ def _log_to_stderr(context: click.Context, _parameter: object, wanted: bool) -> 
 
 
 verbose = click.option(
-    "--verbose",
-    "-v",
-    is_flag=True,
-    is_eager=True,
-    expose_value=False,
-    callback=_log_to_stderr,
-    help="Log each worker, and the traceback of each failure.",
+    "--verbose", "-v", is_flag=True, is_eager=True, expose_value=False, callback=_log_to_stderr, help=_VERBOSE_HELP
 )
 
 
 def check_outputs(source: Path, *outputs: Path | None) -> None:
-    """Before anything is measured, so that no result is lost to a bad path."""
+    """Check the output paths before anything is measured, so that no result is lost to a bad path."""
     paths = [check_writable(path).resolve() for path in outputs if path]
     if len({source.resolve(), *paths}) <= len(paths):
         raise BadValueError("Two of the files named are the same file. Give each output a name of its own.")
 
 
 def option(flag: str, reader: Callable[[object], object], default: object, help: str, metavar: str) -> Decorator:
-    """An option that is read before the script runs."""
+    """An option that `reader` checks before the script runs, so that a bad value fails at once."""
 
     def read(_context: object, _parameter: object, value: object) -> object:
         with short_errors():
@@ -88,25 +81,26 @@ def option(flag: str, reader: Callable[[object], object], default: object, help:
     return click.option(flag, callback=read, default=given, show_default=True, help=help, metavar=metavar)
 
 
-def settings(most: int | None, required: bool = False) -> Decorator:
-    """`--try`, as a list of Configs."""
+def settings(repeatable: bool = False, required: bool = False) -> Decorator:
+    """The option `--try`. The command gets `config`, which may be None, or if repeatable a list `configs`."""
 
-    def read(_context: object, _parameter: object, texts: tuple[str, ...]) -> list[Config]:
+    def read(_context: object, _parameter: object, texts: tuple[str, ...]) -> list[Config] | Config | None:
         with short_errors():
-            if most and len(texts) > most:
+            if not repeatable and len(texts) > 1:
                 raise BadValueError(
                     "This command takes one --try. Join its knobs with commas, as in xla=true,cache=true."
                 )
             if required and not texts:
                 raise BadValueError("Name the setting with --try, as in --try batch_size=256,xla=true.")
-            return [parse_config(text) for text in texts]
+            configs = [parse_config(text) for text in texts]
+        return configs if repeatable else next(iter(configs), None)
 
-    help = "The setting." if most else "A setting to measure. Repeatable."
-    return click.option("--try", "configs", multiple=True, callback=read, metavar="KNOB=VALUE,...", help=help)
+    name, help = ("configs", "A setting to measure. Repeatable.") if repeatable else ("config", "The setting.")
+    return click.option("--try", name, multiple=True, callback=read, metavar="KNOB=VALUE,...", help=help)
 
 
 def on_script(ask: Callable[..., object]) -> click.Command:
-    """A command from a function that asks a Workbench one question."""
+    """Make a command from a function that asks a Workbench one question."""
 
     @click.command(epilog=_KNOB_HELP)
     @click.argument("script", type=PATH)
@@ -134,12 +128,12 @@ def on_script(ask: Callable[..., object]) -> click.Command:
             if sys.stderr.isatty():
                 click.echo(f"Running {script.name} up to its fit…", err=True)
             with Workbench.from_script(script, script_args, fit_index) as bench, warnings.catch_warnings():
-                warnings.simplefilter("ignore", RuntimeWarning)  # they are in the text below
+                warnings.simplefilter("ignore", RuntimeWarning)  # the printed result includes them
                 if allow_open_cluster:
                     bench.allow_open_cluster()
                 result = ask(bench, **options)
             if getattr(result, "worked_for_chief", False):
-                _end_as_follower(result)
+                _exit_as_non_chief(result)
             is_code = isinstance(result, str)
             encoding = sys.stdout.encoding or "utf-8"
             click.echo(str(result).encode(encoding, "replace").decode(encoding), nl=not is_code)
@@ -155,7 +149,7 @@ def _parts(result: Any) -> list[Any]:
     return [result.baseline, *result.trials] if isinstance(result, Comparison) else [result]
 
 
-def _end_as_follower(result: Any) -> NoReturn:
+def _exit_as_non_chief(result: Any) -> NoReturn:
     problems = dict.fromkeys(part.message for part in _parts(result) if part.status != "ok")
     click.echo("\n".join(problems) or FOR_THE_CHIEF, err=bool(problems))
     sys.exit(bool(problems))
@@ -171,6 +165,8 @@ def _exit_status(result: Any, in_cluster: bool) -> int:
         return 130
     if any(getattr(part, "is_internal_error", False) for part in records_in(result)):
         return _OUR_BUG
-    if faults or worse or any(status != "ok" for status in statuses[: None if in_cluster or of_versions else 1]):
+    # In a plain comparison, only the baseline must succeed: a setting that fails is just a row.
+    required = statuses if in_cluster or of_versions else statuses[:1]
+    if faults or worse or any(status != "ok" for status in required):
         return 1
     return 3 if of_versions and any(trial.verdict == "slower" for trial in result.trials) else 0

@@ -33,7 +33,16 @@ class Config(KnobFields):
         return f"Config({', '.join(f'{name}={value!r}' for name, value in self.to_dict().items())})"
 
     def to_dict(self) -> dict[str, Any]:
-        """The knobs that are set. It fits in JSON, and `Config(**config.to_dict()) == config`."""
+        """Give the knobs that are set, so that `Config(**config.to_dict()) == config`.
+
+        Returns:
+            A dict from each knob's name to its value, which can be written as JSON. Knobs that are None are left out.
+
+        Example:
+            ```python
+            wb.Config(batch_size=256, precision="bf16").to_dict()
+            ```
+        """
         return {name: getattr(self, name) for name in KNOBS if getattr(self, name) is not None}
 
 
@@ -56,8 +65,8 @@ def parse_config(text: str) -> Config:
     settings: dict[str, Any] = {}
     # A space separates settings only where it follows a value and another `name=` comes next.
     spaced = re.sub(r"(=\s*[^\s,;=]+)\s+(?=[A-Za-z][\w -]*=)", r"\1,", text)
-    for part in filter(str.strip, re.split(r"[,;](?![^()]*\))", spaced)):  # not between a schedule's arguments
-        name, equals, value = _spelt_out(part).partition("=")
+    for part in filter(str.strip, re.split(r"[,;](?![^()]*\))", spaced)):  # but not within a schedule's parentheses
+        name, equals, value = _with_knob_name(part).partition("=")
         if not re.search(r"[A-Za-z]", name):
             raise BadValueError(
                 f"{part.strip()!r} names no knob. Give each knob one value, as in batch_size=64,xla=true."
@@ -73,8 +82,8 @@ def parse_config(text: str) -> Config:
     return Config(**settings)
 
 
-def _spelt_out(part: str) -> str:
-    """A value that only one knob takes, such as `bf16`, needs no name."""
+def _with_knob_name(part: str) -> str:
+    """Put the knob's name before a bare value that only one knob takes, such as `bf16`."""
     for name in ("precision", "strategy"):
         with contextlib.suppress(ValueError):
             return f"{name}={KNOBS[name].read(part)}"

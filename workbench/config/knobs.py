@@ -9,11 +9,11 @@ from workbench.errors import BadTypeError, BadValueError
 
 
 class Off(NamedTuple):
-    """The value that turns a knob off. It always differs from unset, since it also stops tf.data's own tuning."""
+    """The value that turns a knob off. It is never the same as None, since it also stops tf.data's own tuning."""
 
     value: int
-    choice: str  # in the panel's list
-    phrase: str
+    choice: str  # its text in the panel's dropdown
+    phrase: str  # its text in labels
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Knob:
     choices: tuple[object, ...]  # what the panel offers
     changes_learning: bool = False
     prominent: bool = False  # in the panel's first row
-    of_process: bool = False  # it must be set before TensorFlow's first operation
+    of_process: bool = False  # whether it must be set before TensorFlow's first operation
     other_names: tuple[str, ...] = ()  # what Keras or tf.data call it
     phrase: str = ""  # in labels, by default the name and the value; `{}` is the value, and `{s}` a plural's ending
     off: Off | None = None
@@ -44,11 +44,7 @@ _STRATEGIES = {
     "parameter_server": ("ps", "parameterserver", "parameterserverstrategy"),
     "coded": ("coded_sgd",),
 }
-_CODINGS = {"additive": ("add",), "xor": ("exact",)}
-_ALLOCATORS = {"system": (), "pooled": ("bfc",)}
-
-
-_USUAL: dict[values.Reader, dict[str, Any]] = {
+_DEFAULTS_BY_READER: dict[values.Reader, dict[str, Any]] = {
     values.count: {"accepts": "a count"},
     values.flag: {"accepts": "True, False", "choices": (False, True)},
 }
@@ -56,8 +52,13 @@ _USUAL: dict[values.Reader, dict[str, Any]] = {
 
 def _knob(label: str, read: values.Reader, **declared: Any) -> Any:
     """A field of Config. The arguments are those of `Knob`, whose name is the field's."""
-    usual = _USUAL.get(read, {})
-    return field(default=None, metadata={"label": label, "read": read, **usual, **declared})
+    return field(default=None, metadata={"label": label, "read": read, **_DEFAULTS_BY_READER.get(read, {}), **declared})
+
+
+def _choice_knob(label: str, spellings: dict[str, tuple[str, ...]], **declared: Any) -> Any:
+    """A knob that takes one of the keys of `spellings`, or another spelling listed with a key."""
+    accepts = ", ".join(f'"{name}"' for name in spellings)
+    return _knob(label, values.one_of(spellings), accepts=accepts, choices=tuple(spellings), **declared)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -74,12 +75,10 @@ class KnobFields:
         other_names=("batch",),
         phrase="batch {}",
     )
-    precision: str | None = _knob(
+    precision: str | None = _choice_knob(
         "Precision",
-        values.one_of(_PRECISIONS),
-        accepts='"float32", "mixed_float16", "mixed_bfloat16"',
+        _PRECISIONS,
         help="The type that layers compute in. Weights, outputs and ids stay in float32.",
-        choices=tuple(_PRECISIONS),
         changes_learning=True,
         prominent=True,
         other_names=("mixed_precision", "dtype", "policy"),
@@ -112,12 +111,10 @@ class KnobFields:
         other_names=("jit_compile", "jit"),
         phrase="XLA",
     )
-    strategy: str | None = _knob(
+    strategy: str | None = _choice_knob(
         "Strategy",
-        values.one_of(_STRATEGIES),
-        accepts='"single", "mirrored", "multi_worker", "parameter_server", "coded"',
+        _STRATEGIES,
         help="Train on one device, on several in one process, or in several processes.",
-        choices=tuple(_STRATEGIES),
         of_process=True,
         changes_learning=True,
         prominent=True,
@@ -140,12 +137,10 @@ class KnobFields:
         of_process=True,
         changes_learning=True,
     )
-    coding: str | None = _knob(
+    coding: str | None = _choice_knob(
         "Coding",
-        values.one_of(_CODINGS),
-        accepts='"additive", "xor"',
+        {"additive": ("add",), "xor": ("exact",)},
         help="How coded packets are made. XOR is exact, and needs gradients that agree in every bit.",
-        choices=tuple(_CODINGS),
         of_process=True,
         changes_learning=True,
         phrase="{} packets",
@@ -168,12 +163,10 @@ class KnobFields:
         of_process=True,
         phrase="{} thread{s}",
     )
-    allocator: str | None = _knob(
+    allocator: str | None = _choice_knob(
         "Allocator",
-        values.one_of(_ALLOCATORS),
-        accepts='"system", "pooled"',
+        {"system": (), "pooled": ("bfc",)},
         help="Where tensors on the CPU get their memory: from the system, or from TensorFlow's BFC pool.",
-        choices=tuple(_ALLOCATORS),
         of_process=True,
         phrase="{} allocator",
     )
@@ -182,7 +175,7 @@ class KnobFields:
         values.device,
         accepts='"CPU:0", "GPU:1", ...',
         help="The device that trains.",
-        choices=(),  # those that the machine has
+        choices=(),  # the panel lists the machine's devices
         of_process=True,
         phrase="{}",
     )
@@ -191,7 +184,7 @@ class KnobFields:
         pins.read,
         accepts='{"layer": "CPU:1", "other": "layer"}',
         help="Puts a layer on a device, or beside another layer. The others stay on `device`.",
-        choices=(),  # they come from the Scale tab
+        choices=(),  # pins are entered in the Scale tab
         of_process=True,
         phrase="{}",
     )
@@ -252,11 +245,9 @@ KNOBS = {each.name: Knob(each.name, **each.metadata) for each in fields(KnobFiel
 
 
 def unknown_knob(name: str) -> str:
-    """The error message for a name that is no knob."""
+    """The error message for an unknown knob name."""
     spellings = {other: knob.name for knob in KNOBS.values() for other in (knob.name, *knob.other_names)}
-    hint = values.suggestion(name, spellings)
-    for other, knob in spellings.items():
-        hint = hint.replace(repr(other), repr(knob))
+    hint = values.suggestion(name, spellings, meanings=spellings)
     return f"There is no knob {name!r}.{hint} The knobs are: {', '.join(KNOBS)}."
 
 

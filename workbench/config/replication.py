@@ -26,17 +26,17 @@ def replication(config: Config, hosts: int | None = None) -> Replication | None:
     return Replication("coded", replicas, coded_redundancy(replicas, config.redundancy))
 
 
-def coded_redundancy(replicas: int, asked: int | None) -> int:
-    """By default the least above 1, since 1 saves no bytes."""
+def coded_redundancy(replicas: int, requested: int | None) -> int:
+    """Check the requested redundancy. The default is the smallest possible one above 1, since 1 saves no bytes."""
     possible = [size - 1 for size in range(2, replicas + 1) if replicas % size == 0]
     if not possible:
         raise BadValueError("The coded strategy needs 2 replicas or more, but got 1. Raise replicas, or leave it out.")
-    if asked and asked not in possible:
+    if requested and requested not in possible:
         raise BadValueError(
-            f"Coded workers form groups of redundancy + 1, and {replicas} replicas cannot form groups of {asked + 1}. "
-            f"Use redundancy={' or '.join(map(str, possible))}, or replicas={asked + 1}."
+            f"Coded workers form groups of redundancy + 1, and {replicas} replicas cannot form groups of "
+            f"{requested + 1}. Use redundancy={' or '.join(map(str, possible))}, or replicas={requested + 1}."
         )
-    return asked or next((redundancy for redundancy in possible if redundancy > 1), 1)
+    return requested or next((redundancy for redundancy in possible if redundancy > 1), 1)
 
 
 def in_one_process(config: Config) -> Config:

@@ -28,23 +28,23 @@ class Scheme:
 
     @classmethod
     def of(cls, name: Name, workers: int, redundancy: int | None = None) -> "Scheme":
-        """With the redundancy that was asked for, or else the least that is of use. ValueError if it cannot be."""
+        """The scheme with `redundancy`, or else the smallest that helps. Raises ValueError if it is impossible."""
         if name not in {"presummed", "coded", "tolerant"}:
             return cls(name, workers)
         if name == "tolerant":
             redundancy = redundancy or next((size for size in range(2, workers + 1) if workers % size == 0), 2)
             if workers % redundancy:
                 raise BadValueError(f"{workers} workers cannot form teams of {redundancy}.")
-        elif name == "coded" or not redundancy:  # like with like: pre-summing gets the same redundancy
+        elif name == "coded" or not redundancy:  # by default presummed gets coded's redundancy, to compare fairly
             redundancy = coded_redundancy(workers, redundancy)
         elif redundancy > workers:
             raise BadValueError(f"{workers} workers have too few shards for a redundancy of {redundancy}.")
         return cls(name, workers, redundancy)
 
     def shards(self, worker: int) -> list[int]:
-        """Those that a worker computes. Its own, which counts for the metrics, is the last."""
+        """The shards that a worker computes. The last is its own, which counts for the metrics."""
         r = self.redundancy
-        if self.name == "coded":  # all of its group's but the one with its own number
+        if self.name == "coded":  # all shards of the worker's group but the one with the worker's number
             first = worker - worker % (r + 1)
             return [first + (worker - first + step) % (r + 1) for step in range(1, r + 1)]
         if self.name == "tolerant":
@@ -59,7 +59,7 @@ class Scheme:
         multicast, unicast = {
             "all_reduce": (2 * (workers - 1), 2 * (workers - 1)),
             "sync_server": (workers + 1, 2 * workers),
-            "async_server": (2 * workers, 2 * workers),  # each worker reads other weights
+            "async_server": (2 * workers, 2 * workers),  # each worker reads different weights
             "presummed": (sums, sums + workers - 2),
             "coded": (workers / r, workers + 2 * workers / (r + 1) - 2),
             "tolerant": (workers + 1, 2 * workers),
@@ -70,11 +70,12 @@ class Scheme:
 
     @property
     def packets(self) -> float:
-        """How many a step moves from one process to another."""
+        """How many packets a step moves from one process to another."""
         workers, r = self.workers, self.redundancy
         if self.name in WITH_SERVER:
             return 2 * workers
         gather = workers * (workers - 1)
         if self.name == "coded":
-            return workers * (r + workers / (r + 1) - 1) + gather + 2 * gather * (r > 1)  # the last are checksums
+            checksums = 2 * gather if r > 1 else 0
+            return workers * (r + workers / (r + 1) - 1) + gather + checksums
         return 2 * gather if self.name == "all_reduce" else workers * (math.ceil(workers / r) - 1) + gather

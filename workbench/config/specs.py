@@ -11,44 +11,20 @@ from typing import Any, NoReturn
 
 from workbench.config import values
 
-OPTIMIZERS: tuple[str, ...] = (
-    "SGD",
-    "Adam",
-    "AdamW",
-    "Lamb",
-    "RMSprop",
-    "Lion",
-    "Nadam",
-    "Adamax",
-    "Adagrad",
-    "Adadelta",
-)
-OPTIMIZERS += ("Adafactor", "Ftrl", "Muon", "ScheduleFreeAdamW")
-SCHEDULES: tuple[str, ...] = (
-    "ExponentialDecay",
-    "CosineDecay",
-    "CosineDecayRestarts",
-    "InverseTimeDecay",
-    "PolynomialDecay",
-)
-SCHEDULES += ("PiecewiseConstantDecay",)
-INITIALIZERS: tuple[str, ...] = (
-    "HeNormal",
-    "HeUniform",
-    "GlorotNormal",
-    "GlorotUniform",
-    "LecunNormal",
-    "LecunUniform",
-    "Orthogonal",
-)
-INITIALIZERS += ("RandomNormal", "RandomUniform", "TruncatedNormal", "VarianceScaling", "Zeros", "Ones")
+OPTIMIZERS: tuple[str, ...] = ("SGD", "Adam", "AdamW", "Lamb", "RMSprop", "Lion", "Nadam", "Adamax")
+OPTIMIZERS += ("Adagrad", "Adadelta", "Adafactor", "Ftrl", "Muon", "ScheduleFreeAdamW")
+SCHEDULES: tuple[str, ...] = ("ExponentialDecay", "CosineDecay", "CosineDecayRestarts")
+SCHEDULES += ("InverseTimeDecay", "PolynomialDecay", "PiecewiseConstantDecay")
+INITIALIZERS: tuple[str, ...] = ("HeNormal", "HeUniform", "GlorotNormal", "GlorotUniform", "LecunNormal")
+INITIALIZERS += ("LecunUniform", "Orthogonal", "RandomNormal", "RandomUniform", "TruncatedNormal")
+INITIALIZERS += ("VarianceScaling", "Zeros", "Ones")
 
 # The user's own classes, by name: a worker needs them to make an object from its spec.
 own_classes: dict[str, type] = {}
 
 
 class Frozen(dict[str, Any]):
-    """A knob's value that is a mapping."""
+    """A dict that cannot be changed, for a knob whose value is a mapping."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (dict(self),)
@@ -66,7 +42,7 @@ class Spec(Frozen):
         return hash((self["class_name"], *sorted(self["config"])))
 
     def __str__(self) -> str:
-        if isinstance(peak := self["config"].get("warmup_target"), float):  # its initial rate is often 0
+        if isinstance(peak := self["config"].get("warmup_target"), float):  # a warm-up often starts at 0
             return f"{self['class_name']}(up to {peak:.3g})"
         shown = [f"{value:.3g}" for key, value in self["config"].items() if _is_rate(key, value)]
         return f"{self['class_name']}({shown[0]})" if shown else str(self["class_name"])
@@ -84,7 +60,7 @@ def spec_of(value: object, base: str) -> Spec | None:
         spec = _checked(sys.modules["keras"].saving.serialize_keras_object(value))
     except (NotImplementedError, TypeError, ValueError):
         raise ValueError("an object with a get_config that returns its arguments as plain values") from None
-    if base == "Optimizer":  # Keras numbers its names, and two alike must give the same Config
+    if base == "Optimizer":  # Keras numbers optimizers' names, but equal optimizers must give equal Configs
         spec["config"].pop("name", None)
     for part in (value, *vars(value).values()):  # an optimizer holds its schedule
         if hasattr(part, "get_config") and not type(part).__module__.startswith("keras."):
@@ -99,8 +75,8 @@ def _checked(spec: Mapping[str, Any]) -> Spec:
     return Spec(json.loads(json.dumps({"config": {}, **kept}, allow_nan=False)))
 
 
-def _called(text: str, classes: tuple[str, ...]) -> Spec:
-    """From `ExponentialDecay(initial_learning_rate=0.1, ...)`, as typed on the command line."""
+def _parse_call(text: str, classes: tuple[str, ...]) -> Spec:
+    """The spec of a call such as `ExponentialDecay(initial_learning_rate=0.1, ...)` on the command line."""
     try:
         call = ast.parse(text.strip(), mode="eval").body
         assert isinstance(call, ast.Call)
@@ -112,11 +88,11 @@ def _called(text: str, classes: tuple[str, ...]) -> Spec:
     return _checked({"class_name": name, "config": config})
 
 
-def _object(value: object, base: str, classes: tuple[str, ...]) -> Spec | None:
+def _read_spec(value: object, base: str, classes: tuple[str, ...]) -> Spec | None:
     if isinstance(value, Mapping):
         return _checked(value)
     if isinstance(value, str):
-        return _called(value, classes) if "(" in value else None
+        return _parse_call(value, classes) if "(" in value else None
     return spec_of(value, base)
 
 
@@ -125,13 +101,13 @@ def snake_case(name: str) -> str:
 
 
 def optimizer(value: object) -> object:
-    if not (spec := _object(value, "Optimizer", OPTIMIZERS)) and not isinstance(value, str):
+    if not (spec := _read_spec(value, "Optimizer", OPTIMIZERS)) and not isinstance(value, str):
         raise TypeError("a name or a Keras optimizer")
     return spec or values.one_of({name.lower(): (snake_case(name),) for name in OPTIMIZERS})(value)
 
 
 def initializer(value: object) -> object:
-    if not (spec := _object(value, "Initializer", INITIALIZERS)) and not isinstance(value, str):
+    if not (spec := _read_spec(value, "Initializer", INITIALIZERS)) and not isinstance(value, str):
         raise TypeError("a name or a Keras initializer")
     names: dict[str, tuple[str, ...]] = {snake_case(name): (name.lower(),) for name in INITIALIZERS}
     names["he_normal"] += ("he", "kaiming")
@@ -140,7 +116,7 @@ def initializer(value: object) -> object:
 
 
 def learning_rate(value: object) -> object:
-    if spec := _object(value, "LearningRateSchedule", SCHEDULES):
+    if spec := _read_spec(value, "LearningRateSchedule", SCHEDULES):
         return spec
     expected = "a number above 0, or a Keras schedule"
     if isinstance(value, bool) or not isinstance(value, str | numbers.Real):

@@ -20,10 +20,13 @@ _MEMORY = re.compile(r"(?P<number>\d+\.?\d*|\.\d+)\s*(?:(?P<prefix>[kmgt])(?P<bi
 _DEVICE = re.compile(r"/?(?:physical_)?(?:device:)?(?P<kind>cpu|gpu)(?::?(?P<index>\d+))?")
 
 
-def suggestion(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known word, with a space before it; empty if none is near."""
+def suggestion(word: str, known: Iterable[str], meanings: Mapping[str, str] | None = None) -> str:
+    """A sentence that offers the nearest known word, or its entry in `meanings`.
+
+    It starts with a space, and is empty if no word is near.
+    """
     close = difflib.get_close_matches(word.lower(), list(known), n=1)
-    return f" Did you mean {close[0]!r}?" if close else ""
+    return f" Did you mean {meanings[close[0]] if meanings else close[0]!r}?" if close else ""
 
 
 def _word(value: object) -> str:
@@ -98,7 +101,7 @@ def positive(value: object) -> float:
 
 
 def number(value: object) -> float:
-    """As `positive`, from text too."""
+    """Read a number above 0, also from text."""
     try:
         return positive(float(str(value)))
     except ValueError:
@@ -116,7 +119,7 @@ def duration(value: object) -> float:
 
 
 def _bytes(value: object) -> float:
-    """From a number of bytes, or from text such as "4 gb" (powers of 1000) or "4GiB" (powers of 1024)."""
+    """Read bytes from a number, or from text such as "4 gb" (powers of 1000) or "4GiB" (powers of 1024)."""
     if match := _MEMORY.fullmatch(_word(value)):
         power = "bkmgt".index(match["prefix"] or "b")
         return float(match["number"]) * float(1024 if match["binary"] else 1000) ** power
@@ -137,7 +140,7 @@ def file_size(value: object) -> int:
 
 
 def share(value: object) -> float:
-    """From 0.01, or from "1%"."""
+    """Read a share, given as 0.01 or as "1%"."""
     expected = 'a share from 0 to below 1, such as 0.01 or "1%"'
     if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
         raise TypeError(expected)
@@ -165,7 +168,7 @@ def optional(name: str, reader: Callable[[object], T], value: object) -> T | Non
 
 
 def several(value: object) -> list[object]:
-    """From a list, from one value, or from text such as "1, 2"."""
+    """Read a list from an iterable, from one value, or from text such as "1, 2"."""
     if isinstance(value, str):
         return list(filter(None, re.split(r"[,;\s]+", value.strip("[]() "))))
     return list(value) if isinstance(value, Iterable) else [value]
