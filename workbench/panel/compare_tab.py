@@ -8,7 +8,7 @@ from workbench.questions.compare.view import SCALED, group_html, rows, summary
 from workbench.views import canvas, pages, plots
 from workbench.views.rows import Row
 
-_CHARTED = 10  # the latest runs; the table has them all
+_CHARTED = 10  # how many of the latest runs the chart shows; the table has them all
 _LEAST_ROWS = 4  # so that the first runs do not move what lies below the chart
 
 
@@ -31,7 +31,9 @@ class CompareTab:
         self.rows = every = rows(finished, running)
         charted = [*every[:1], *every[1:][-_CHARTED:]]
         self.chart.value = canvas.png(plots.figure(charted, _LEAST_ROWS))
-        caption = [SCALED] * (len(finished) > 1) + [f"The chart shows the last {_CHARTED} runs."] * (every != charted)
+        caption = [SCALED] if len(finished) > 1 else []
+        if every != charted:
+            caption.append(f"The chart shows the last {_CHARTED} runs.")
         self.table.value = pages.render("table", every, " ".join(caption), finished[-1].warnings if finished else [])
         if running:
             return

@@ -36,10 +36,10 @@ class Controls:
         return Config(**self._changed())
 
     def _changed(self) -> dict[str, Any]:
-        def resting(name: str) -> object:
+        def initial(name: str) -> object:
             return bool(getattr(self._session.written, name)) if KNOBS[name].read is flag else ""
 
-        return {name: control.value for name, control in self.inputs.items() if control.value != resting(name)}
+        return {name: control.value for name, control in self.inputs.items() if control.value != initial(name)}
 
     def show(self, config: Config) -> None:
         for name, control in self.inputs.items():
@@ -54,19 +54,15 @@ class Controls:
                 control.value = value
 
     def _count_folded(self) -> None:
-        """Apply and Restore also set knobs that are out of sight."""
+        """Show how many of the folded knobs are set, since Apply and Restore can set them unseen."""
         count = sum(not KNOBS[name].prominent for name in self._changed())
-        self.toggle.description = _MORE + f" ({count} set)" * bool(count)
+        self.toggle.description = f"{_MORE} ({count} set)" if count else _MORE
 
     def _box(self, knob: Knob) -> Any:
         own = getattr(self._session.written, knob.name)
         reason = self._session.unavailable.get(knob.name)
-        common = {
-            "description": knob.label,
-            "tooltip": knob.help,
-            "disabled": reason is not None,
-            "layout": {"width": "auto", "margin": "0"},
-        }
+        layout = {"width": "auto", "margin": "0"}
+        common = {"description": knob.label, "tooltip": knob.help, "disabled": reason is not None, "layout": layout}
         if knob.read is flag:
             control = widgets.Checkbox(bool(own), indent=False, **common)
         else:
@@ -88,13 +84,16 @@ def _shown(name: str, value: Any) -> str:
 
 
 def _grid(boxes: list[Any]) -> Any:
-    return widgets.GridBox(
-        boxes, layout={"grid_template_columns": "repeat(auto-fill, minmax(132px, 1fr))", "grid_gap": "4px 10px"}
-    )
+    columns = "repeat(auto-fill, minmax(132px, 1fr))"
+    return widgets.GridBox(boxes, layout={"grid_template_columns": columns, "grid_gap": "4px 10px"})
 
 
 def row(parts: list[Any]) -> Any:
     return widgets.HBox(parts, layout={"flex_flow": "row wrap", "align_items": "center"})
+
+
+def dropdown(label: str, **options: Any) -> Any:
+    return widgets.Dropdown(description=label, style={"description_width": "auto"}, **options)
 
 
 def button(label: str, action: Callable[[], None], tooltip: str, style: str = "") -> Any:
@@ -104,6 +103,6 @@ def button(label: str, action: Callable[[], None], tooltip: str, style: str = ""
 
 
 def error_html(error: Exception, kind: str = "warning", before: str = "") -> str:
-    """A sentence. For a bug of ours, the traceback is folded beneath it."""
+    """The error as a sentence. For a bug of ours, the traceback is folded beneath it."""
     shown = render("line", before + message_for(error), kind)
     return shown if is_expected(error) else shown + render("traceback", details_of(error))

@@ -11,7 +11,7 @@ from IPython.display import display
 from workbench.config import Config
 from workbench.measure.options import Progress, Task
 from workbench.panel.compare_tab import CompareTab
-from workbench.panel.controls import Controls, button, error_html, row
+from workbench.panel.controls import Controls, button, dropdown, error_html, row
 from workbench.panel.runs import Runs
 from workbench.panel.static_fallback import StaticFallback
 from workbench.panel.tab import PanelHooks
@@ -47,7 +47,7 @@ class Panel:
         self._automatic = widgets.Checkbox(True, description="Run on change", indent=False, layout={"width": "auto"})
         self._bar = widgets.FloatProgress(max=1, layout={"width": "130px", "visibility": "hidden"})
         self._status = widgets.HTML().add_class("wb-status")
-        self._picker = widgets.Dropdown(description="Earlier run", style={"description_width": "auto"})
+        self._picker = dropdown("Earlier run")
         self._restore = button("Restore", self._restore_run, "Set the controls to this run's settings")
         self._remove = button("Remove", self._remove_run, "Remove this run from the results")
         self._export = button("Export report", self._export_report, "Write one HTML file beside the notebook")
@@ -55,36 +55,83 @@ class Panel:
         hooks = PanelHooks(session, lambda: self._controls.config, self._start, self._apply)
         self._tabs = {tab.title: tab for tab in make_tabs(hooks)}
         self._pages = widgets.Tab()
-        self._widget = self._laid_out()
+        self._widget = self._build_layout()
 
         session.listeners.append(self._redraw)
         self._redraw()
 
     def show(self) -> None:
-        """Display the panel, and measure the code as written unless something is measured already."""
+        """Display the panel, and start to measure the code as written unless something is measured already.
+
+        Returns:
+            None.
+
+        Example:
+            ```python
+            bench.panel().show()
+            ```
+        """
         display(self._widget)
         self._fallback.show()
         if not self._session.results.results and not self._session.closed and self._runs.wait(0):
             self.run()
 
     def run(self) -> None:
-        """Measure the settings that the controls show. Returns at once."""
+        """Start to measure the setting that the controls show, as the Run button does.
+
+        Returns:
+            None, at once. The result is added to `Workbench.results` when the run ends.
+
+        Example:
+            ```python
+            panel = bench.panel()
+            panel.run()
+            panel.wait()
+            print(bench.results[-1])
+            ```
+        """
         self._pages.selected_index = 0
         self._compare(debounced=False)
 
     def stop(self) -> None:
-        """End the run and its workers."""
+        """End the current run and its workers, as the Stop button does.
+
+        Returns:
+            None, at once. Use `wait` to know when the run has ended.
+
+        Example:
+            ```python
+            panel = bench.panel()
+            panel.run()
+            panel.stop()
+            panel.wait()
+            ```
+        """
         self._runs.stop()
 
     def wait(self, timeout: float | None = None) -> bool:
-        """Wait until no run is left. False if `timeout` seconds passed first."""
+        """Wait until the panel has no run left.
+
+        Args:
+            timeout: The longest wait, in seconds. Defaults to None, no limit.
+
+        Returns:
+            True if the runs have ended, and False if `timeout` passed first.
+
+        Example:
+            ```python
+            panel = bench.panel()
+            panel.run()
+            print(panel.wait(timeout=60))
+            ```
+        """
         return self._runs.wait(timeout)
 
     def _ipython_display_(self) -> None:
         self.show()
 
-    def _laid_out(self) -> Any:
-        heading = wording.subject(self._session.snapshot, self._session.machine)
+    def _build_layout(self) -> Any:
+        heading = widgets.HTML(render("line", wording.subject(self._session.snapshot, self._session.machine), "quiet"))
         follow_ups = [
             button("Still learns?", lambda: self._follow_up("Check", "Check"), "Train this setting beside yours"),
             button("Show code", lambda: self._follow_up("Code", "Write code"), "The lines that keep this setting"),
@@ -93,14 +140,9 @@ class Panel:
         compare = [view.sentence, view.chart, view.table, row([self._picker, self._restore, self._remove, *follow_ups])]
         self._pages.children = [widgets.VBox(compare), *(tab.box for tab in self._tabs.values())]
         self._pages.titles = ["Compare", *self._tabs]
-        parts = [
-            widgets.HTML(render("line", heading, "quiet")),
-            self._controls.first_row,
-            self._controls.more,
-            row([self._run, self._stop, self._controls.toggle, self._automatic, self._bar, self._status]),
-            self._pages,
-            row([self._export, self._exported]),
-        ]
+        toolbar = row([self._run, self._stop, self._controls.toggle, self._automatic, self._bar, self._status])
+        footer = row([self._export, self._exported])
+        parts = [heading, self._controls.first_row, self._controls.more, toolbar, self._pages, footer]
         return self._fallback.live(parts)
 
     def _on_change(self) -> None:

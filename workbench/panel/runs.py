@@ -30,7 +30,7 @@ class _Request:
 
 
 class Runs:
-    """Runs the latest request. A newer one cancels the older, which is dropped unless it had got far."""
+    """Runs the latest request. A newer one cancels the older, and drops a comparison that had few turns."""
 
     def __init__(
         self,
@@ -49,13 +49,13 @@ class Runs:
 
     @property
     def answering(self) -> bool:
-        """Whether it runs another question than `compare`."""
+        """Whether the current request is for a question other than `compare`."""
         latest = self._latest
         return latest is not None and latest.task.work is not compare
 
     def request(self, task: Task[Any], debounced: bool) -> None:
         with self._changed:
-            # Only a change that follows another waits for more: the first starts at once.
+            # A change during a run waits briefly, in case more follow. A first change starts at once.
             delay = DEBOUNCE_SECONDS if debounced and self._latest else 0
             if self._latest:
                 self._latest.superseded = True
@@ -103,7 +103,7 @@ class Runs:
             self._session.end_workers()
         self._on_idle(problem)
         if not (request.cancel.is_set() or self._latest):
-            with contextlib.suppress(ValueError):  # closed meanwhile
+            with contextlib.suppress(ValueError):  # the Workbench was closed meanwhile
                 self._session.run(Task(read_options(self._session.workload), prepare_spare), self._on_progress)
 
     def _measure(self, request: _Request) -> None:

@@ -16,7 +16,7 @@ class StaticFallback:
         self._html = self._text = ""
 
     def live(self, parts: list[Any]) -> Any:
-        """The panel's box. While it is on the page, the fallback is hidden."""
+        """Wrap `parts` in the live panel's box. While it is on the page, the fallback is hidden."""
         styles = widgets.HTML(render("style") + render("panel_style"), layout={"display": "none"})
         return _Box([styles, *parts]).add_class("wb-panel").add_class(f"wb-live-{self._key}")
 

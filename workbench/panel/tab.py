@@ -11,8 +11,8 @@ from typing import Any
 import ipywidgets as widgets
 
 from workbench.config import Config
-from workbench.measure.options import Task
-from workbench.panel.controls import button, error_html, row
+from workbench.measure.options import Task, WorkloadInfo
+from workbench.panel.controls import button, dropdown, error_html, row
 from workbench.questions.capacity.record import Capacity
 from workbench.questions.check.record import Check
 from workbench.questions.check.run import check_task
@@ -27,38 +27,39 @@ from workbench.session import Session
 from workbench.views import pages, wording
 from workbench.views.view import results_in, view_of
 
+MakeTask = Callable[[WorkloadInfo, Config], Task[Any]]  # gets the setting that the controls show
+
 
 @dataclass(frozen=True)
 class PanelHooks:
     """What a tab needs of the panel."""
 
     session: Session
-    config: Callable[[], Config]  # as the controls show it
+    config: Callable[[], Config]  # the setting that the controls show
     start: Callable[[Task[Any]], None]
-    apply: Callable[[Config], None]  # set the controls, and compare
+    apply: Callable[[Config], None]  # sets the controls to a Config, and measures it
 
 
 class Tab:
-    def __init__(self, hooks: PanelHooks, title: str, kinds: set[str], invitation: str) -> None:
+    def __init__(self, hooks: PanelHooks, title: str, kinds: set[str], introduction: str) -> None:
         self.hooks, self.title, self._kinds = hooks, title, kinds
         self.starters: dict[str, Any] = {}
         self.options = widgets.VBox()
-        self.notice = widgets.HTML(pages.render("line", invitation, "quiet"))
+        self.notice = widgets.HTML(pages.render("line", introduction, "quiet"))
         self.answer, self.actions = widgets.HTML(), row([])
-        self.box = widgets.VBox([self.options, self.notice, self.answer, self.actions]).add_class(
-            f"wb-tab-{title.lower()}"
-        )
+        self.box = widgets.VBox([self.options, self.notice, self.answer, self.actions])
+        self.box.add_class(f"wb-tab-{title.lower()}")
         self.shown: list[Answer] = []
 
-    def offer(self, label: str, tooltip: str, task: Callable[[], Task[Any]], *options: Any) -> "Tab":
-        self.starters[label] = button(label, lambda: self.start(task), tooltip, "primary")
+    def add_starter(self, label: str, tooltip: str, make_task: MakeTask, *options: Any) -> None:
+        """Add a row with a button that starts a question, and the widgets of that question's options."""
+        self.starters[label] = button(label, lambda: self.start(make_task), tooltip, "primary")
         self.options.children += (row([self.starters[label], *options]),)
-        return self
 
-    def start(self, task: Callable[[], Task[Any]]) -> None:
+    def start(self, make_task: MakeTask) -> None:
         try:
             self.hooks.session.refuse_if_closed()
-            self.hooks.start(task())
+            self.hooks.start(make_task(self.hooks.session.workload, self.hooks.config()))
             self.notice.value = ""
         except Exception as error:  # noqa: BLE001 - a widget's callback would hide it
             self.notice.value = error_html(error)
@@ -67,8 +68,8 @@ class Tab:
         every = results_in(self.hooks.session.results)
         answers = [answer for answer in every if isinstance(answer, Answer) and answer.kind in self._kinds]
         # The newest goes first, where the button that asked for it is still in sight.
-        latest = list({type(answer): answer for answer in answers}.values())
-        latest.sort(key=lambda answer: -list(map(id, answers)).index(id(answer)))
+        by_class = {type(answer): answer for answer in answers}
+        latest = [answer for answer in reversed(answers) if answer is by_class[type(answer)]]
         if list(map(id, latest)) != list(map(id, self.shown)):
             self.shown, old = latest, self.actions.children
             self.answer.value = "".join(view_of(answer).html(answer) for answer in latest)
@@ -78,30 +79,27 @@ class Tab:
 
     def _actions(self, answer: Answer) -> list[Any]:
         if isinstance(answer, Profile):
-            return self._tensorboard(Path(answer.logdir)) if answer.logdir else []
+            return self._tensorboard_widgets(Path(answer.logdir)) if answer.logdir else []
         if isinstance(answer, Compression):
-            return _saving(answer)
+            return _save_widgets(answer)
         if isinstance(answer, Check):
-            return [self._scaling(rule, config) for rule, config in answer.scalings.items()]
+            return [self._scaling_button(rule, config) for rule, config in answer.scalings.items()]
         configs = [finding.fix for finding in answer.findings] if isinstance(answer, Diagnosis) else []
         configs += [answer.best.config] if isinstance(answer, Tuning) and answer.best else []
         configs += [answer.config] if isinstance(answer, Capacity) and answer.config != answer.examined else []
         configs += [answer.suggestion] if isinstance(answer, Placement) else []
-        return [self._applying(config) for config in dict.fromkeys(configs) if config and config != Config()]
+        return [self._apply_button(config) for config in dict.fromkeys(configs) if config and config != Config()]
 
-    def _applying(self, config: Config) -> Any:
+    def _apply_button(self, config: Config) -> Any:
         tooltip = "Set the controls to this, and measure it"
         return button(f"Apply {wording.setting_name(config)}", lambda: self.hooks.apply(config), tooltip)
 
-    def _scaling(self, rule: str, config: Config) -> Any:
+    def _scaling_button(self, rule: str, config: Config) -> Any:
         label = f"Check with learning rate {config.learning_rate:g} ({rule})"
-        return button(
-            label,
-            lambda: self.start(lambda: check_task(self.hooks.session.workload, config)),
-            "Scale it with the batch",
-        )
+        tooltip = "Scale it with the batch"
+        return button(label, lambda: self.start(lambda workload, _: check_task(workload, config)), tooltip)
 
-    def _tensorboard(self, logdir: Path) -> list[Any]:
+    def _tensorboard_widgets(self, logdir: Path) -> list[Any]:
         link = widgets.HTML()
 
         def serve() -> None:
@@ -111,28 +109,26 @@ class Tab:
             except Exception as error:  # noqa: BLE001 - a widget's callback would hide it
                 link.value = error_html(error)
 
-        start = button(
-            "Open in TensorBoard", lambda: threading.Thread(target=serve, daemon=True).start(), "On loopback"
-        )
-        return [start, link]
+        def start() -> None:
+            threading.Thread(target=serve, daemon=True).start()
+
+        return [button("Open in TensorBoard", start, "On loopback"), link]
 
 
-def _saving(compression: Compression) -> list[Any]:
+def _save_widgets(compression: Compression) -> list[Any]:
     made = [variant.name for variant in compression.variants if variant.status == "ok"]
     if not made:
         return []
-    best, said = compression.recommended, widgets.HTML(layout={"width": "100%"})
-    picker = widgets.Dropdown(
-        options=made, value=best.name if best else made[0], description="Variant", style={"description_width": "auto"}
-    )
+    best, notice = compression.recommended, widgets.HTML(layout={"width": "100%"})
+    picker = dropdown("Variant", options=made, value=best.name if best else made[0])
 
     def save() -> None:
         variant = compression[picker.value]
         try:
             with contextlib.redirect_stdout(io.StringIO()):
                 path = variant.save(unused_name(variant.name))
-            said.value = pages.render("lines", f"Wrote {path}. To run it:", variant.code(path))
+            notice.value = pages.render("lines", f"Wrote {path}. To run it:", variant.code(path))
         except Exception as error:  # noqa: BLE001 - a widget's callback would hide it
-            said.value = error_html(error)
+            notice.value = error_html(error)
 
-    return [picker, button("Save", save, "Write it beside the notebook"), said]
+    return [picker, button("Save", save, "Write it beside the notebook"), notice]

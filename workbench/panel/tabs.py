@@ -4,8 +4,9 @@ from typing import Any
 
 import ipywidgets as widgets
 
+from workbench.config import Config
 from workbench.config.knobs import KNOBS
-from workbench.measure.options import Task
+from workbench.measure.options import Task, WorkloadInfo
 from workbench.panel.tab import PanelHooks, Tab
 from workbench.questions.capacity.run import capacity_task
 from workbench.questions.check.run import CHECK_BUDGET, check_task
@@ -19,7 +20,6 @@ from workbench.questions.placement.run import placement_task
 from workbench.questions.profile.run import LOGDIR, profile_task
 from workbench.questions.scale.options import ScaleOptions
 from workbench.questions.scale.run import scale_task
-from workbench.questions.tune.record import Tuning
 from workbench.questions.tune.run import TUNE_BUDGET, tune_task
 
 
@@ -28,111 +28,100 @@ def _field(label: str, value: str, hint: str = "", width: int = 190) -> Any:
     return widgets.Text(value, description=label, placeholder=hint, style=style, layout={"width": f"{width}px"})
 
 
-def _tick(label: str, value: bool = False) -> Any:
+def _checkbox(label: str, value: bool = False) -> Any:
     return widgets.Checkbox(value, description=label, indent=False, layout={"width": "auto"})
-
-
-def make_tabs(hooks: PanelHooks) -> list[Tab]:
-    session, config = hooks.session, hooks.config
-    tune_budget, tune_memory = _field("Budget", f"{TUNE_BUDGET:g} s"), _field("Max memory", "", "no limit")
-    learning = _tick("Also batch size and precision")
-    check_budget = _field("Budget", f"{CHECK_BUDGET:g} s")
-    debug_budget, callbacks = _field("Budget", f"{DEBUG_BUDGET:g} s"), _tick("With my callbacks")
-    debug_memory = _field("Max memory", "", "what is free")
-
-    def tune() -> Task[Tuning]:
-        more = {"batch_size", "precision"} if learning.value else set()
-        knobs = [name for name, knob in KNOBS.items() if not knob.changes_learning or name in more]
-        return tune_task(
-            session.workload, tune_budget.value, tune_memory.value.strip() or None, knobs, hooks.session.split
-        )
-
-    return [
-        Tab(hooks, "Diagnose", {"diagnosis"}, "Why is this setting slow? Each fix is measured.").offer(
-            "Diagnose", "Split a step into its parts, and try fixes", lambda: diagnose_task(session.workload, config())
-        ),
-        Tab(hooks, "Profile", {"profile"}, f"Time for each layer and stage. The trace goes into {LOGDIR}").offer(
-            "Profile", "Trace a few steps of this setting", lambda: profile_task(session.workload, config())
-        ),
-        Tab(hooks, "Tune", {"tuning"}, "Search for the fastest setting, from the code as written.").offer(
-            "Tune", "Search within the budget", tune, tune_budget, tune_memory, learning
-        ),
-        Tab(hooks, "Check", {"check"}, "Does this setting learn as well as the code as written?").offer(
-            "Check",
-            "Train both, over three seeds",
-            lambda: check_task(session.workload, config(), budget=check_budget.value),
-            check_budget,
-        ),
-        Tab(hooks, "Code", {"code"}, "The lines that keep this setting in your own code.").offer(
-            "Write code", "Plain TensorFlow and Keras", lambda: code_task(session.workload, config())
-        ),
-        Tab(
-            hooks,
-            "Debug",
-            {"debug", "capacity"},
-            "Find the cause of a NaN, an error or a leak, or what fits in memory.",
-        )
-        .offer(
-            "Debug",
-            "Train this setting until its first fault",
-            lambda: debug_task(session.workload, config(), debug_budget.value, callbacks.value),
-            debug_budget,
-            callbacks,
-        )
-        .offer(
-            "What fits?",
-            "Find the largest batch under the limit",
-            lambda: capacity_task(session.workload, debug_memory.value.strip() or None, config()),
-            debug_memory,
-        ),
-        _scale_tab(hooks),
-        _inference_tab(hooks),
-    ]
 
 
 def _given(field: Any) -> Any:
     return field.value.strip() or None
 
 
-def _scale_tab(hooks: PanelHooks) -> Tab:
-    session, config = hooks.session, hooks.config
+def make_tabs(hooks: PanelHooks) -> list[Tab]:
+    diagnose = Tab(hooks, "Diagnose", {"diagnosis"}, "Why is this setting slow? Each fix is measured.")
+    diagnose.add_starter("Diagnose", "Split a step into its parts, and try fixes", diagnose_task)
+    profile = Tab(hooks, "Profile", {"profile"}, f"Time for each layer and stage. The trace goes into {LOGDIR}")
+    profile.add_starter("Profile", "Trace a few steps of this setting", profile_task)
+    code = Tab(hooks, "Code", {"code"}, "The lines that keep this setting in your own code.")
+    code.add_starter("Write code", "Plain TensorFlow and Keras", code_task)
+    return [diagnose, profile, _tune(hooks), _check(hooks), code, _debug(hooks), _scale(hooks), _inference(hooks)]
+
+
+def _tune(hooks: PanelHooks) -> Tab:
+    budget, memory = _field("Budget", f"{TUNE_BUDGET:g} s"), _field("Max memory", "", "no limit")
+    learning = _checkbox("Also batch size and precision")
+
+    def tune(workload: WorkloadInfo, _: Config) -> Task[Any]:
+        more = {"batch_size", "precision"} if learning.value else set()
+        knobs = [name for name, knob in KNOBS.items() if not knob.changes_learning or name in more]
+        return tune_task(workload, budget.value, _given(memory), knobs, hooks.session.split)
+
+    tab = Tab(hooks, "Tune", {"tuning"}, "Search for the fastest setting, from the code as written.")
+    tab.add_starter("Tune", "Search within the budget", tune, budget, memory, learning)
+    return tab
+
+
+def _check(hooks: PanelHooks) -> Tab:
+    budget = _field("Budget", f"{CHECK_BUDGET:g} s")
+
+    def check(workload: WorkloadInfo, config: Config) -> Task[Any]:
+        return check_task(workload, config, budget=budget.value)
+
+    tab = Tab(hooks, "Check", {"check"}, "Does this setting learn as well as the code as written?")
+    tab.add_starter("Check", "Train both, over three seeds", check, budget)
+    return tab
+
+
+def _debug(hooks: PanelHooks) -> Tab:
+    budget, callbacks = _field("Budget", f"{DEBUG_BUDGET:g} s"), _checkbox("With my callbacks")
+    memory = _field("Max memory", "", "what is free")
+
+    def debug(workload: WorkloadInfo, config: Config) -> Task[Any]:
+        return debug_task(workload, config, budget.value, callbacks.value)
+
+    def capacity(workload: WorkloadInfo, config: Config) -> Task[Any]:
+        return capacity_task(workload, _given(memory), config)
+
+    introduction = "Find the cause of a NaN, an error or a leak, or what fits in memory."
+    tab = Tab(hooks, "Debug", {"debug", "capacity"}, introduction)
+    tab.add_starter("Debug", "Train this setting until its first fault", debug, budget, callbacks)
+    tab.add_starter("What fits?", "Find the largest batch under the limit", capacity, memory)
+    return tab
+
+
+def _scale(hooks: PanelHooks) -> Tab:
     replicas, link = _field("Replicas", "1, 2", width=140), _field("Link (Mbit/s)", "", "loopback")
-    multicast, straggler = _tick("Multicast", True), _field("Straggler", "", "such as 50 ms")
+    multicast, straggler = _checkbox("Multicast", True), _field("Straggler", "", "such as 50 ms")
     pins = _field("Pins", "", "layer@CPU:1 other@layer", 400)
-    epochs = _field("Epochs", str(session.workload.epochs or FIT_EPOCHS), width=140)
+    epochs = _field("Epochs", str(hooks.session.workload.epochs or FIT_EPOCHS), width=140)
     checkpoint = _field("Checkpoints", "", "a folder", 254)
 
-    def scale() -> Task[Any]:
-        return scale_task(
-            session.workload,
-            ScaleOptions.read(replicas.value, _given(link), multicast.value, _given(straggler)),
-            config(),
-        )
+    def scale(workload: WorkloadInfo, config: Config) -> Task[Any]:
+        options = ScaleOptions.read(replicas.value, _given(link), multicast.value, _given(straggler))
+        return scale_task(workload, options, config)
 
-    def place() -> Task[Any]:
-        return placement_task(session.workload, config(), _given(pins))
+    def place(workload: WorkloadInfo, config: Config) -> Task[Any]:
+        return placement_task(workload, config, _given(pins))
 
-    def train() -> Task[Any]:
-        return hooks.session.fit(*plan_fit(session.workload, config(), _given(epochs), _given(checkpoint)))
+    def train(workload: WorkloadInfo, config: Config) -> Task[Any]:
+        return hooks.session.fit(*plan_fit(workload, config, _given(epochs), _given(checkpoint)))
 
-    invitation = "Compare ways to distribute, see what runs on which device, or train your model under this setting."
-    return (
-        Tab(hooks, "Scale", {"scaling", "placement", "training"}, invitation)
-        .offer("Scale", "Every scheme in one loop", scale, replicas, link, multicast, straggler)
-        .offer("Placement", "Read TensorFlow's graphs, and suggest a split", place, pins)
-        .offer("Train", "For real: this changes your model's weights", train, epochs, checkpoint)
-    )
+    introduction = "Compare ways to distribute, see what runs on which device, or train your model under this setting."
+    tab = Tab(hooks, "Scale", {"scaling", "placement", "training"}, introduction)
+    tab.add_starter("Scale", "Every scheme in one loop", scale, replicas, link, multicast, straggler)
+    tab.add_starter("Placement", "Read TensorFlow's graphs, and suggest a split", place, pins)
+    tab.add_starter("Train", "For real: this changes your model's weights", train, epochs, checkpoint)
+    return tab
 
 
-def _inference_tab(hooks: PanelHooks) -> Tab:
+def _inference(hooks: PanelHooks) -> Tab:
     tolerance = _field("May lose", f"{TOLERANCE:g}", width=150)
     size, latency = _field("Max size", "", "no limit"), _field("Max latency", "", "no limit")
 
-    def compress() -> Task[Any]:
-        asked = CompressOptions.read(tolerance.value, _given(size), _given(latency))
-        return hooks.session.on_live_model(compress_task(hooks.session.workload, asked))
+    def compress(workload: WorkloadInfo, _: Config) -> Task[Any]:
+        options = CompressOptions.read(tolerance.value, _given(size), _given(latency))
+        return hooks.session.on_live_model(compress_task(workload, options))
 
-    invitation = "What should you ship? It starts from your model as it is now, so train it first."
-    return Tab(hooks, "Inference", {"compression"}, invitation).offer(
-        "Compress", "Quantize, prune and measure", compress, tolerance, size, latency
-    )
+    introduction = "What should you ship? It starts from your model as it is now, so train it first."
+    tab = Tab(hooks, "Inference", {"compression"}, introduction)
+    tab.add_starter("Compress", "Quantize, prune and measure", compress, tolerance, size, latency)
+    return tab

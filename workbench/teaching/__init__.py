@@ -12,7 +12,26 @@ if TYPE_CHECKING:
 
 
 def replay(*sources: Source | Mapping[str, Source], hidden: bool = True) -> "Replay":
-    """A panel that steps through results files, without TensorFlow. Each result is `hidden` until it is revealed."""
+    """Step through saved results in a panel that asks for a guess before it reveals each.
+
+    It measures nothing, and needs no TensorFlow.
+
+    Args:
+        *sources: Paths of results files, `Results` from `wb.load`, or a dict from a machine's name to either. Without a
+            dict, a machine is named after its file, or after its folder where files share a name.
+        hidden: Whether each result stays hidden until Reveal is pressed. Defaults to True.
+
+    Returns:
+        A panel, which shows as a cell's last line.
+
+    Raises:
+        ValueError: If no source is given, or one is damaged or holds no results.
+
+    Example:
+        ```python
+        wb.replay("laptop.json", "server.json")
+        ```
+    """
     from workbench.teaching.replay_panel import Replay  # ipywidgets is slow to import
 
     if not isinstance(hidden, bool):

@@ -35,15 +35,60 @@ class Recording:
 
 @dataclass(frozen=True)
 class SideBySide(Displayable):
+    """The speed-ups of several machines, each over that machine's own baseline. `wb.side_by_side` makes it.
+
+    Attributes:
+        recordings: One entry for each machine, with its `name`, its hardware in `machine`, and its `results`.
+
+    Example:
+        ```python
+        machines = wb.side_by_side("laptop.json", "server.json")
+        print([recording.name for recording in machines.recordings])
+        ```
+    """
+
     recordings: list[Recording]
 
     def report(self, path: str | os.PathLike[str]) -> Path:
-        """Write one HTML file that needs no network; or by the ending, Markdown with images or CSV."""
+        """Write the machines' speed-ups as a report.
+
+        Args:
+            path: The file to write. Its ending chooses the format: ".html" is one file that needs no network, ".md" is
+                Markdown with its plots in a folder beside it, and ".csv" holds the numbers.
+
+        Returns:
+            The `Path` of the file.
+
+        Raises:
+            ValueError: For an ending that cannot be written, such as ".pdf".
+            OSError: If the file cannot be written.
+
+        Example:
+            ```python
+            wb.side_by_side("laptop.json", "server.json").report("machines.html")
+            ```
+        """
         return find_view(self).write_report(self, path)
 
 
 def side_by_side(*sources: Source | Mapping[str, Source]) -> SideBySide:
-    """Lay results files from several machines side by side. A dict gives each its name. Needs no TensorFlow."""
+    """Compare the speed-ups that several machines measured. It needs no TensorFlow.
+
+    Args:
+        *sources: Paths of results files, `Results` from `wb.load`, or a dict from a machine's name to either. Without a
+            dict, a machine is named after its file, or after its folder where files share a name.
+
+    Returns:
+        A `SideBySide`.
+
+    Raises:
+        ValueError: If no source is given, or one is damaged or holds no speed-up over the code as written.
+
+    Example:
+        ```python
+        print(wb.side_by_side({"laptop": "laptop.json", "server": "server.json"}))
+        ```
+    """
     recordings = read_recordings(sources)
     for recording in recordings:
         if not recording.speedups:
@@ -62,7 +107,7 @@ def read_recordings(sources: tuple[Source | Mapping[str, Source], ...]) -> list[
         if not results:
             raise BadValueError(f"{name} holds no results. Measure something before you save.")
         for machine in {repr(result.machine): result.machine for result in results}.values():
-            numbered = (name + f" ({number})" * (number > 1) for number in range(1, len(recordings) + 2))
+            numbered = (f"{name} ({number})" if number > 1 else name for number in range(1, len(recordings) + 2))
             free = next(each for each in numbered if each not in recordings)
             recordings[free] = Recording(free, machine, [result for result in results if result.machine == machine])
     return list(recordings.values())
@@ -79,7 +124,7 @@ def _named(sources: tuple[Source | Mapping[str, Source], ...]) -> Iterator[tuple
                 )
             if name is not None or isinstance(source, Results):
                 yield f"machine {number}" if name is None else str(name), source
-            else:  # a class hands in files of one name, in a folder each
+            else:  # students may hand in files of the same name, each in its own folder
                 path = Path(source).expanduser().absolute()
                 yield path.stem if stems.count(path.stem) == 1 else path.parent.name, source
 

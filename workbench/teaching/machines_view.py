@@ -18,8 +18,8 @@ from workbench.views.section import Section, Table
 from workbench.views.view import View
 
 _COLOURS = (canvas.BLUE, canvas.ORANGE, canvas.GREEN, canvas.PINK, canvas.SKY, canvas.RED)
-_ABREAST = 4  # machines in one table
-_BAR, _AROUND = 0.2, 0.65  # inches
+_PER_TABLE = 4  # machines
+_BAR, _MARGINS = 0.2, 0.65  # heights in inches
 _MOST_BARS = 150  # in the plot
 _METHOD = (
     "Each speed-up is over the code as written on the same machine, measured in turns with it. Examples per second are "
@@ -51,15 +51,11 @@ def _workloads(record: SideBySide) -> list[_Workload]:
 
 
 def _label(trial: Trial, baseline: Trial, given: dict[tuple[str, Config], str]) -> str:
-    """Of the whole Config, since baselines can differ. Two schedules can read alike, and must not share a row."""
+    """Name the whole Config, since baselines can differ. Configs that read alike get numbers, and separate rows."""
     own = trial.snapshot.id == baseline.snapshot.id
     words = wording.label(trial.config, Config()) if own else wording.trial_name(trial, baseline)
     alike = sum(known == words for known, _ in given)
-    return given.setdefault((words, trial.config), words + f" ({alike + 1})" * bool(alike))
-
-
-def _verdict(row: Row) -> str:
-    return ", ".join([row.verdict, *row.tags])
+    return given.setdefault((words, trial.config), f"{words} ({alike + 1})" if alike else words)
 
 
 def _cell(row: Row | None) -> str:
@@ -68,7 +64,8 @@ def _cell(row: Row | None) -> str:
     if not row.trial.speedup:
         return row.verdict
     ratio, interval = wording.ratio(row.trial.speedup, row.trial.interval)
-    return f"{ratio}{f' ({interval})' * bool(interval)}\n{_verdict(row)}"
+    verdict = ", ".join([row.verdict, *row.tags])
+    return f"{ratio} ({interval})\n{verdict}" if interval else f"{ratio}\n{verdict}"
 
 
 def _sentence(workloads: list[_Workload], machines: list[str]) -> str:
@@ -79,18 +76,19 @@ def _sentence(workloads: list[_Workload], machines: list[str]) -> str:
         return "No setting was measured on more than one of these machines. Run the same comparison on each."
     everywhere, opposed = [], []
     for label, cells in shared:
-        faster, slower = (
-            [name for name, row in cells.items() if row.verdict == verdict] for verdict in ("faster", "slower")
-        )
-        everywhere += [label] * (len(faster) == len(machines))
-        opposed += [f"{label} (faster on {faster[0]}, slower on {slower[0]})"] if faster and slower else []
+        faster = [name for name, row in cells.items() if row.final_verdict == "faster"]
+        slower = [name for name, row in cells.items() if row.final_verdict == "slower"]
+        if len(faster) == len(machines):
+            everywhere.append(label)
+        if faster and slower:
+            opposed.append(f"{label} (faster on {faster[0]}, slower on {slower[0]})")
     agreed = f"Faster on all {len(machines)} machines: {'; '.join(everywhere)}."
-    words = [agreed if everywhere else f"No setting was shown to be faster on all {len(machines)} machines."]
-    return " ".join(words + [f"It depends on the machine: {'; '.join(opposed)}."] * bool(opposed))
+    words = agreed if everywhere else f"No setting was shown to be faster on all {len(machines)} machines."
+    return f"{words} It depends on the machine: {'; '.join(opposed)}." if opposed else words
 
 
 def _differences(workload: _Workload) -> list[str]:
-    """Keras turns XLA on by itself where there is a GPU, so the same code is not always the same baseline."""
+    """Notes on baselines that differ although the code is the same, as when Keras turns XLA on for a GPU."""
     notes = []
     for knob in ("batch_size", "precision", "xla", "steps_per_execution", "prefetch", "parallel_map", "cache"):
         values = {name: value for name, own in workload.written.items() if (value := getattr(own, knob)) is not None}
@@ -102,14 +100,11 @@ def _differences(workload: _Workload) -> list[str]:
 
 def section(record: SideBySide) -> Section:
     workloads, machines = _workloads(record), [recording.name for recording in record.recordings]
-    groups = [machines[first : first + _ABREAST] for first in range(0, len(machines), _ABREAST)]
-    tables = [
-        Table(
-            (workload.title, *group),
-            [(label, *(_cell(cells.get(name)) for name in group)) for label, cells in workload.settings.items()],
-        )
-        for workload, group in itertools.product(workloads, groups)
-    ]
+    groups = [machines[first : first + _PER_TABLE] for first in range(0, len(machines), _PER_TABLE)]
+    tables = []
+    for workload, group in itertools.product(workloads, groups):
+        rows = [(label, *(_cell(cells.get(name)) for name in group)) for label, cells in workload.settings.items()]
+        tables.append(Table((workload.title, *group), rows))
     notes = [note for workload in workloads for note in _differences(workload)]
     if sum(len(cells) for workload in workloads for cells in workload.settings.values()) > _MOST_BARS:
         notes.append(f"The plot stops after about {_MOST_BARS} bars. The tables have them all.")
@@ -133,7 +128,7 @@ def figure(record: SideBySide) -> Figure:
     colours = dict(zip((recording.name for recording in record.recordings), itertools.cycle(_COLOURS), strict=False))
     slots = [sum(len(cells) + 0.6 for cells in workload.settings.values()) for workload in workloads]
     mosaic = [[index] for index in range(len(workloads))]
-    drawn, axes = canvas.picture(sum(slots) * _BAR + len(slots) * _AROUND, mosaic, height_ratios=slots)
+    drawn, axes = canvas.picture(sum(slots) * _BAR + len(slots) * _MARGINS, mosaic, height_ratios=slots)
     for index, workload in enumerate(workloads):
         _draw(axes[index], workload, colours)
     return drawn
@@ -146,12 +141,12 @@ def _draw(axes: Axes, workload: _Workload, colours: dict[str, str]) -> None:
         middles.append(y + (len(cells) - 1) / 2)
         for name, row in cells.items():
             speedup = row.trial.speedup or 0
-            hatch = "///" * (row.trial.provenance != "measured")
+            hatch = "" if row.trial.provenance == "measured" else "///"
             axes.barh(y, speedup, 0.85, color=colours[name], hatch=hatch, edgecolor="white", linewidth=0)
             low, high = row.trial.interval or (speedup, speedup)
             axes.plot([low, end := min(high, 1.2 * reach)], [y, y], color=canvas.INK, linewidth=1)
             ratio = [wording.ratio(speedup, row.trial.interval)[0]] if speedup else []
-            state = [row.verdict] * (row.verdict not in {"faster", "slower"})
+            state = [] if row.final_verdict in {"faster", "slower"} else [row.verdict]
             words = f"{textwrap.shorten(name, 30, placeholder='…')}: {', '.join([*ratio, *state, *row.tags])}"
             canvas.write(axes, max(end, 1) + 0.02 * reach, y, words, "left")
             y += 1

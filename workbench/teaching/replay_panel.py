@@ -7,7 +7,7 @@ from typing import Any
 import ipywidgets as widgets
 from IPython.display import display
 
-from workbench.panel.controls import button, row
+from workbench.panel.controls import button, dropdown, row
 from workbench.panel.static_fallback import StaticFallback
 from workbench.questions.compare.record import Comparison
 from workbench.results.base import Result
@@ -28,20 +28,19 @@ class _Step:
 
     def drawn(self) -> str:
         stamp = "Recorded on the machines named below." if isinstance(self.result, SideBySide) else self.origin
-        self.html = self.html or "".join(
-            pages.render("answer", part) for part in view_of(self.result).parts(self.result, stamp)
-        )
+        if not self.html:
+            parts = view_of(self.result).parts(self.result, stamp)
+            self.html = "".join(pages.render("answer", part) for part in parts)
         return self.html
 
 
 def _steps(recordings: list[Recording], hidden: bool) -> list[_Step]:
     steps = []
     for recording in recordings:
-        worth = [result for result in recording.results if not isinstance(result, Comparison) or result.trials]
-        for result in worth or recording.results[-1:]:
-            title = f"{view_of(result).title(result)}: {result.snapshot.name}" + f" ({recording.name})" * (
-                len(recordings) > 1
-            )
+        suffix = f" ({recording.name})" if len(recordings) > 1 else ""
+        guessable = [result for result in recording.results if not isinstance(result, Comparison) or result.trials]
+        for result in guessable or recording.results[-1:]:
+            title = f"{view_of(result).title(result)}: {result.snapshot.name}{suffix}"
             origin = f"Recorded on {wording.hardware(recording.machine)}, on {result.started[:10]}."
             steps.append(_Step(title, origin, result, hidden))
     if len(compared := [recording for recording in recordings if recording.speedups]) > 1:
@@ -56,20 +55,13 @@ class Replay:
         self._fallback = StaticFallback()
         self._origin, self._answer, self._quiz = widgets.HTML(), widgets.HTML(), widgets.VBox()
         options = [(f"{index + 1}. {step.title}", index) for index, step in enumerate(self._steps)]
-        self._picker = widgets.Dropdown(
-            options=options,
-            description=f"Result (of {len(options)})",
-            style={"description_width": "auto"},
-            layout={"width": "460px"},
-        )
+        self._picker = dropdown(f"Result (of {len(options)})", options=options, layout={"width": "460px"})
         self._picker.observe(lambda _: self._draw(), "value")
         self._reveal = button("Reveal", self._toggle, "Show or hide what was measured", "primary")
-        # Neither is ever disabled, which would take the keyboard's focus away.
-        moves = [
-            button("Previous", lambda: self._move(-1), "The result before"),
-            button("Next", lambda: self._move(1), "The result after"),
-        ]
-        parts = [self._origin, row([self._picker, *moves]), self._quiz, row([self._reveal]), self._answer]
+        # Previous and Next are never disabled, since that would take the keyboard's focus away.
+        back = button("Previous", lambda: self._move(-1), "The result before")
+        forward = button("Next", lambda: self._move(1), "The result after")
+        parts = [self._origin, row([self._picker, back, forward]), self._quiz, row([self._reveal]), self._answer]
         self._widget = self._fallback.live(parts).add_class("wb-replay")
         self._draw()
 
@@ -90,11 +82,10 @@ class Replay:
 
     def _draw(self) -> None:
         step, old = self._step, self._quiz.children
-        self._origin.value = pages.render(
-            "line", f"{step.origin} This is a replay: nothing is measured here.", "origin"
-        )
+        origin = f"{step.origin} This is a replay: nothing is measured here."
+        self._origin.value = pages.render("line", origin, "origin")
         lines = [_quiz_row(step, index, item) for index, item in enumerate(view_of(step.result).quiz(step.result))]
-        self._quiz.children = [_invitation(step), *lines]
+        self._quiz.children = [_introduction(step), *lines]
         for line in old:
             for widget in (*getattr(line, "children", ()), line):
                 widget.close()
@@ -105,19 +96,18 @@ class Replay:
     def _update_fallback(self) -> None:
         shown = [step for step in self._steps if not step.hidden]
         left = len(self._steps) - len(shown)
-        notes = [f"A replay, with {wording.counted(left, 'result')} still hidden."] * bool(left)
+        notes = [f"A replay, with {wording.counted(left, 'result')} still hidden."] if left else []
         html = [pages.render("line", step.origin, "origin") + step.drawn() for step in shown]
         html += [pages.render("line", note, "quiet") for note in notes]
-        self._fallback.update(
-            "".join(html), "\n\n".join([*(f"{step.origin}\n{step.result}" for step in shown), *notes])
-        )
+        texts = [f"{step.origin}\n{step.result}" for step in shown]
+        self._fallback.update("".join(html), "\n\n".join([*texts, *notes]))
 
 
-def _invitation(step: _Step) -> Any:
+def _introduction(step: _Step) -> Any:
     result = step.result
     if isinstance(result, Comparison) and result.trials:
-        own = wording.written(result.baseline.effective)
-        words = f"{wording.workload(result.snapshot)}{f' · {own}' * bool(own)}. How does each change compare?"
+        name, own = wording.workload(result.snapshot), wording.written(result.baseline.effective)
+        words = (f"{name} · {own}" if own else name) + ". How does each change compare?"
     else:
         words = "Which gains hold on every machine?" if isinstance(result, SideBySide) else wording.examined(result)
     return widgets.HTML(pages.render("line", words, "sentence"))

@@ -24,7 +24,7 @@ _drawing = threading.Lock()
 
 class Picture(Figure):
     def _repr_png_(self) -> bytes:
-        """Shows in a notebook that has not imported pyplot."""
+        """Lets the figure show in a notebook that has not imported pyplot."""
         return png(self, dpi=100)
 
 
@@ -39,14 +39,13 @@ def printable(words: str) -> str:
 
 def write(axes: Axes, x: float, y: float, words: str, side: str) -> Text:
     # parse_math is off, so that a `$` in a name stays a dollar sign.
-    return axes.text(
-        x, y, printable(words), ha=side, va="center", fontsize=8.5, color=INK, linespacing=0.95, parse_math=False
-    )
+    shown = printable(words)
+    return axes.text(x, y, shown, ha=side, va="center", fontsize=8.5, color=INK, linespacing=0.95, parse_math=False)
 
 
-def style(axes: Axes, title: str, x: str = "", grid: str = "both") -> None:
+def style(axes: Axes, title: str, x: str = "", grid: str = "both", title_y: float | None = None) -> None:
     axes.set_facecolor("white")
-    axes.set_title(title, loc="left", fontsize=10, color=INK, parse_math=False)
+    axes.set_title(title, loc="left", fontsize=10, color=INK, y=title_y, parse_math=False)
     axes.set_xlabel(x, fontsize=8.5, color="#555555")
     axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
     axes.xaxis.set_major_formatter(lambda value, _: f"{value:,.10g}")
@@ -69,7 +68,7 @@ def legend(axes: Axes, where: str = "best") -> None:
 
 
 def nothing(axes: Axes, title: str, words: str) -> None:
-    """In the place of a plot without measurements."""
+    """Write `words` in the place of a plot that has no measurements."""
     axes.set_title(title, loc="left", fontsize=10, color=INK)
     axes.set_axis_off()
     write(axes, 0, 0.8, textwrap.fill(words, 45), "left")
@@ -93,22 +92,14 @@ def bars(
     for row, spread in enumerate(ranges):
         if spread:
             ends[row] = max(ends[row], min(spread[1], 1.3 * reach))
-            axes.plot(
-                [spread[0], ends[row]],
-                [row, row],
-                color=INK,
-                linewidth=1,
-                marker="|",
-                markersize=5,
-                markevery=[True, ends[row] >= spread[1]],
-            )
+            caps = [True, ends[row] >= spread[1]]  # a range that was cut short has no cap on its right
+            axes.plot([spread[0], ends[row]], [row, row], "|-", color=INK, linewidth=1, markersize=5, markevery=caps)
     reach = max(ends, default=0) or 1.0
     for row, note in enumerate(notes):
         write(axes, ends[row] + 0.02 * reach, row, note, "left")
     style(axes, title, grid="x")
-    axes.set(
-        xlim=(0, reach * (1.1 + 0.032 * max(map(len, notes), default=0))), ylim=(max(slots, len(labels)) - 0.5, -0.5)
-    )
+    longest_note = max(map(len, notes), default=0)
+    axes.set(xlim=(0, reach * (1.1 + 0.032 * longest_note)), ylim=(max(slots, len(labels)) - 0.5, -0.5))
     label_rows(axes, range(len(labels)), labels)
     if any(name for _, _, name in layers):
         legend(axes, "lower right")
@@ -120,7 +111,7 @@ def label_rows(axes: Axes, places: Sequence[float], labels: Sequence[str]) -> No
 
 
 def png(drawn: Figure, dpi: int = 130, stamp: str = "") -> bytes:
-    """A `stamp` goes beneath the plot, so that a copy of the picture keeps it."""
+    """Render a figure. The text `stamp` is drawn beneath the plot, so that a copy of the picture keeps it."""
     figures = [drawn]
     if stamp:
         lines = textwrap.wrap(printable(stamp), 140, max_lines=3, placeholder="…")

@@ -7,18 +7,15 @@ from urllib.parse import quote
 
 import pandas as pd
 
+from workbench.views.canvas import printable
 from workbench.views.report import Conclusion, Part, Report
 from workbench.views.section import Table
 
 
 def _plain(text: str) -> str:
-    """On one line, with nothing that Markdown, HTML or MathJax would act on."""
-    escaped = re.sub(r"([\\`*_\[\]<>|$&~#!])", r"\\\1", " ".join("".join(map(_printable, text)).split()))
+    """The text on one line, with nothing that Markdown, HTML or MathJax would act on."""
+    escaped = re.sub(r"([\\`*_\[\]<>|$&~#!])", r"\\\1", " ".join(printable(text).split()))
     return re.sub(r"^(\d+(?=[.)] )|(?=[-+=]))", r"\1\\", escaped)
-
-
-def _printable(letter: str) -> str:
-    return letter if letter.isprintable() else " "
 
 
 def _fenced(code: str) -> str:
@@ -27,7 +24,7 @@ def _fenced(code: str) -> str:
 
 
 def _conclusion(conclusion: Conclusion) -> str:
-    about = f" ({_plain(conclusion.subject)})" * bool(conclusion.subject)
+    about = f" ({_plain(conclusion.subject)})" if conclusion.subject else ""
     return f"- **{_plain(conclusion.title)}**{about}: {_plain(conclusion.words)}"
 
 
@@ -36,9 +33,8 @@ def _table(table: Table) -> Iterator[str]:
         return "| " + " | ".join(map(_plain, cells)) + " |"
 
     yield "\n".join([line(table.columns), "|---|" + "--:|" * (len(table.columns) - 1), *map(line, table.rows)])
-    yield "\n".join(
-        f"- {_plain(f'{row[0]}: {said}')}" for row, said in zip(table.rows, table.remarks, strict=False) if said
-    )
+    remarks = zip(table.rows, table.remarks, strict=False)
+    yield "\n".join(f"- {_plain(f'{row[0]}: {remark}')}" for row, remark in remarks if remark)
 
 
 def _part(part: Part, image: str) -> Iterator[str]:
@@ -48,7 +44,7 @@ def _part(part: Part, image: str) -> Iterator[str]:
     for table in section.tables:
         yield from _table(table)
     for finding in section.findings:
-        place = f", {finding.place}" * bool(finding.place)
+        place = f", {finding.place}" if finding.place else ""
         yield _plain(f"{finding.severity.capitalize()} ({finding.kind}{place}): {finding.message}")
         yield _fenced(finding.change) if finding.change else ""
     yield from map(_plain, [*part.notes, *(f"Warning: {warning}" for warning in part.warnings)])
@@ -56,9 +52,9 @@ def _part(part: Part, image: str) -> Iterator[str]:
 
 def markdown(report: Report, folder: str) -> tuple[str, dict[str, bytes]]:
     """The text, and the images that belong in `folder` beside it."""
-    blocks, images = [f"# {_plain(report.title)}", "## Conclusion" * bool(report.conclusions)], dict[str, bytes]()
-    blocks.append("\n".join(map(_conclusion, report.conclusions)))
-    blocks.append("## Code to paste" * bool(report.code))
+    images: dict[str, bytes] = {}
+    blocks = [f"# {_plain(report.title)}", "## Conclusion" if report.conclusions else ""]
+    blocks += ["\n".join(map(_conclusion, report.conclusions)), "## Code to paste" if report.code else ""]
     blocks += [block for section in report.code for block in (_plain(section.code_title), _fenced(section.code))]
     for number, part in enumerate((part for part in report.parts if not part.section.is_only_code), start=1):
         name = f"{number}-{part.section.title.lower().replace(' ', '-')}.png"
@@ -70,15 +66,14 @@ def markdown(report: Report, folder: str) -> tuple[str, dict[str, bytes]]:
 
 
 def csv(rows: list[dict[Any, Any]]) -> str:
-    table = pd.DataFrame([{str(name): _inert(value) for name, value in row.items()} for row in rows], dtype=object)
-    # The mark tells spreadsheets that this is UTF-8.
-    return "\ufeff" + table.to_csv(
-        index=False, header=[str(_inert(name)) for name in table.columns] or False, lineterminator="\n"
-    )
+    table = pd.DataFrame([{str(name): _csv_cell(value) for name, value in row.items()} for row in rows], dtype=object)
+    header = [str(_csv_cell(name)) for name in table.columns] or False
+    # The byte-order mark tells spreadsheets that this is UTF-8.
+    return "\ufeff" + table.to_csv(index=False, header=header, lineterminator="\n")
 
 
-def _inert(value: object) -> object:
-    """A spreadsheet runs a cell that starts like a formula."""
+def _csv_cell(value: object) -> object:
+    """The value for a cell. Text that starts like a formula gets a `'`, since a spreadsheet would run it."""
     if isinstance(value, dict):
         value = "; ".join(f"{key}: {item}" for key, item in value.items()) if type(value) is dict else str(value)
     elif isinstance(value, list | tuple):

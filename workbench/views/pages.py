@@ -10,19 +10,16 @@ from workbench.views import canvas, plots
 from workbench.views.report import Report
 from workbench.views.rows import COLUMNS, Row
 
+_loader = jinja2.PackageLoader("workbench.views")
 _templates = jinja2.Environment(
-    loader=jinja2.PackageLoader("workbench.views"),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
+    loader=_loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
 )
 _templates.globals |= {"columns": COLUMNS}
 _templates.filters["base64"] = lambda image: base64.b64encode(image).decode()
 
 
 def render(macro: str, *args: Any, **kwargs: Any) -> str:
-    """One of the macros in parts.html."""
+    """Render one of the macros in parts.html."""
     return str(getattr(_templates.get_template("parts.html").module, macro)(*args, **kwargs))
 
 

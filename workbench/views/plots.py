@@ -1,22 +1,22 @@
-"""Throughput and peak memory, side by side. It has few artists, so that the panel redraws quickly."""
+"""The plot of throughput and peak memory. It uses few matplotlib artists, so that the panel redraws quickly."""
 
 import textwrap
 
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from workbench.views import wording
-from workbench.views.canvas import BLUE, GREEN, GREY, GRID, INK, RED, SKY, WIDTH, Picture, write
+from workbench.views.canvas import BLUE, GREEN, GREY, INK, RED, SKY, WIDTH, Picture, style, write
+from workbench.views.quiz import Span
 from workbench.views.rows import Row
 
-_COLOURS = {"baseline": GREY, "faster": BLUE, "slower": RED}
+_COLOURS = {"faster": BLUE, "slower": RED}
 _ROW, _ABOVE, _BELOW = 0.34, 0.34, 0.3  # inches
 
 
 def colour_of(row: Row) -> str:
-    return _COLOURS.get("baseline" if row.is_baseline else row.verdict, SKY)
+    return GREY if row.is_baseline else _COLOURS.get(row.final_verdict or "", SKY)
 
 
 def figure(rows: list[Row], least_rows: int = 1) -> Figure:
@@ -25,13 +25,14 @@ def figure(rows: list[Row], least_rows: int = 1) -> Figure:
     drawn = Picture(figsize=(WIDTH, height), facecolor="white")
     bottom, span = _BELOW / height, slots * _ROW / height
     speed, memory = drawn.add_axes((0.25, bottom, 0.43, span)), drawn.add_axes((0.72, bottom, 0.26, span))
+    for axes, title in ((speed, "Throughput (examples/s)"), (memory, "Peak memory (MB)")):
+        style(axes, title, grid="x", title_y=1.0)
+        axes.set(ylim=(slots - 0.5, -0.5), yticks=[])
 
-    colours = list(map(colour_of, rows))
-    ranges = [row.throughput_range for row in rows]
-    _bars(speed, "Throughput (examples/s)", [row.throughput for row in rows], ranges, colours, rows, slots)
+    throughputs, ranges = [row.throughput for row in rows], [row.throughput_range for row in rows]
+    _bars(speed, rows, throughputs, list(map(colour_of, rows)), ranges)
     peaks = [peak / 1e6 if (peak := row.trial.peak) else None for row in rows]
-    colours = [_COLOURS["baseline"] if row.is_baseline else GREEN for row in rows]
-    _bars(memory, "Peak memory (MB)", peaks, [None] * len(rows), colours, rows, slots)
+    _bars(memory, rows, peaks, [GREY if row.is_baseline else GREEN for row in rows], [])
 
     for index, row in enumerate(rows):
         lines = textwrap.wrap(row.label, 36, max_lines=2, placeholder="…")
@@ -48,21 +49,15 @@ def _annotation(row: Row) -> str:
         return "starting" if row.running else row.verdict
     speedup = row.trial.speedup
     value = wording.ratio(speedup, row.trial.interval)[0] if speedup and not row.is_baseline else ""
-    state = [row.verdict] if row.verdict in {"measuring", "cancelled", "same", "inconclusive"} else []
-    tags = [*state, *row.tags]
+    unclear = row.running or row.trial.status == "cancelled" or row.final_verdict in {"same", "inconclusive"}
+    tags = [row.verdict, *row.tags] if unclear else row.tags
     return (value or wording.rate(row.throughput)) + "".join(
         f"{separator}{tag}" for separator, tag in zip((" ", "\n", ", "), tags, strict=False)
     )
 
 
 def _bars(
-    axes: Axes,
-    title: str,
-    values: list[float | None],
-    ranges: list[tuple[float, float] | None],
-    colours: list[str],
-    rows: list[Row],
-    slots: int,
+    axes: Axes, rows: list[Row], values: list[float | None], colours: list[str], ranges: list[Span | None]
 ) -> None:
     boxes = [[(0, y - 0.33), (v or 0, y - 0.33), (v or 0, y + 0.33), (0, y + 0.33)] for y, v in enumerate(values)]
     pale = [(colour, 0.45 if row.trial.status != "ok" else 1.0) for colour, row in zip(colours, rows, strict=True)]
@@ -83,10 +78,6 @@ def _bars(
             whiskers += [[(low, y), (high, y)], *caps]
     axes.add_collection(LineCollection(whiskers, colors=INK, linewidths=1, zorder=4), autolim=False)
 
-    axes.set(xlim=(0, reach * 1.32), ylim=(slots - 0.5, -0.5), yticks=[], facecolor="white")
-    axes.set_title(title, loc="left", fontsize=10, color=INK, y=1.0)
-    axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
-    axes.xaxis.set_major_formatter(lambda value, _: f"{value:,.10g}" if any(values) else "")
-    axes.tick_params(labelsize=8, colors="#555555", length=0)
-    axes.grid(axis="x", color=GRID, zorder=0)
-    axes.spines[:].set_visible(False)
+    axes.set_xlim(0, reach * 1.32)
+    if not any(values):
+        axes.xaxis.set_major_formatter("")

@@ -5,9 +5,11 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
+_FORMAT = "{percentage:3.0f}% |{bar:20}| {elapsed} {desc}"
 
-class _Line:
-    """A file for tqdm that is one output of a cell. Printed bars would all stay in an executed or exported notebook."""
+
+class _CellOutput:
+    """A file for tqdm that updates one output of a cell. Printed bars would all stay in an executed notebook."""
 
     encoding = "utf-8"
 
@@ -28,17 +30,11 @@ class _Line:
 def progress_bar() -> Iterator[Callable[[str, float, str], None]]:
     from tqdm import tqdm
 
-    # As text, in notebooks too: a widget would leave a stale bar in the saved file. Off when output is piped.
+    # The bar is text in notebooks too, since a widget would leave a stale bar in the saved file.
     in_notebook = "ipykernel" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
-    file: Any = _Line() if in_notebook else sys.stderr
-    with tqdm(
-        total=100,
-        leave=False,
-        file=file,
-        disable=False if in_notebook else None,
-        bar_format="{percentage:3.0f}% |{bar:20}| {elapsed} {desc}",
-        miniters=0,
-    ) as bar:
+    file: Any = _CellOutput() if in_notebook else sys.stderr
+    disable = False if in_notebook else None  # with None, tqdm hides the bar when output is piped
+    with tqdm(total=100, leave=False, file=file, disable=disable, bar_format=_FORMAT, miniters=0) as bar:
 
         def show(activity: str, done: float, printed: str) -> None:
             if printed:

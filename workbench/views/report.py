@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from workbench.views.section import Section
 
-_TURNS = (
+_BURST_METHOD = (
     "Each setting trained a copy of the model in a process of its own, taking short turns with the code as written, so "
     "that the machine's drift cancels. Throughput is that of training from the second epoch on, without validation or "
     "callbacks. A setting is faster or slower when its 95% interval lies beyond ±2%, and the same when it lies within "
@@ -38,19 +38,15 @@ class Report:
 
     @property
     def conclusions(self) -> list[Conclusion]:
-        """The latest of each kind, with its first finding. Where subjects differ, each names its own."""
-        latest = {
-            (part.section.title, part.subject): part.section for part in self.parts if not part.section.is_only_code
-        }
-        several = len({subject for _, subject in latest}) > 1
-        return [
-            Conclusion(
-                title,
-                subject * several,
-                " ".join([section.sentence, *(finding.message for finding in section.findings[:1])]),
-            )
-            for (title, subject), section in latest.items()
-        ]
+        """The latest result of each kind, with its first finding. Subjects are named only if they differ."""
+        measured = [part for part in self.parts if not part.section.is_only_code]
+        latest = {(part.section.title, part.subject): part.section for part in measured}
+        subjects_differ = len({subject for _, subject in latest}) > 1
+        conclusions = []
+        for (title, subject), section in latest.items():
+            words = " ".join([section.sentence, *(finding.message for finding in section.findings[:1])])
+            conclusions.append(Conclusion(title, subject if subjects_differ else "", words))
+        return conclusions
 
     @property
     def code(self) -> list[Section]:
@@ -59,4 +55,4 @@ class Report:
     @property
     def methods(self) -> list[tuple[str, str]]:
         own = ((part.section.title, part.section.method) for part in self.parts if part.section.method)
-        return [("Bursts", _TURNS), *dict.fromkeys(own)]
+        return [("Bursts", _BURST_METHOD), *dict.fromkeys(own)]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from workbench.results.base import Result
-from workbench.results.trial import Trial, without_effect
+from workbench.results.trial import Trial, Verdict, without_effect
 from workbench.views import wording
 
 COLUMNS = ("Setting", "Examples/s", "Speed-up", "95% interval", "Verdict", "Peak memory", "Start-up")
@@ -20,7 +20,13 @@ class Row:
     running: bool = False
 
     @property
+    def final_verdict(self) -> Verdict | None:
+        """The trial's verdict, once it has finished without a failure. None for a baseline."""
+        return None if self.running or self.is_baseline or self.trial.status != "ok" else self.trial.verdict
+
+    @property
     def verdict(self) -> str:
+        """The text of the Verdict column."""
         if self.running:
             return "measuring"
         if self.trial.status != "ok":
@@ -29,7 +35,7 @@ class Row:
 
     @property
     def tags(self) -> list[str]:
-        """What must stand beside the numbers wherever they are shown."""
+        """The caveats that must appear beside the numbers wherever those are shown."""
         provenance = [self.trial.provenance] if self.trial.provenance != "measured" else []
         return [*provenance, *(f"{knob} ignored" for knob in self.trial.ignored)]
 

@@ -15,14 +15,14 @@ class Table:
     columns: Sequence[str]
     rows: Sequence[Sequence[str]]
     remarks: Sequence[str] = ()  # one for each row
-    folded: str = ""  # if set, a page shows it only on a click on these words
+    folded: str = ""  # if set, a page hides the table until these words are clicked
 
 
 @dataclass(frozen=True)
 class Section:
     title: str
     sentence: str
-    picture: str = ""  # its text alternative; empty if there is nothing to draw
+    picture: str = ""  # the plot's alt text; empty if there is nothing to draw
     findings: Sequence[Finding] = ()
     code: str = ""
     tables: Sequence[Table] = ()
@@ -32,12 +32,12 @@ class Section:
 
     @property
     def code_title(self) -> str:
-        """For a report, which gathers all code in one place."""
+        """The heading of this section's code in a report, which gathers all code in one place."""
         return self.sentence if self.is_only_code else f"From {self.title}:"
 
 
 def trial_rows(baseline: Trial | None, trials: Sequence[Trial], examined: Config) -> list[Row]:
-    """Throughputs through the speed-ups, as in a comparison. Labels name what differs from the baseline."""
+    """Rows whose throughput is the speed-up times the baseline's. Labels name what differs from `examined`."""
     rows = []
     if baseline:
         name = wording.setting_name(baseline.config)
@@ -50,6 +50,5 @@ def trial_rows(baseline: Trial | None, trials: Sequence[Trial], examined: Config
 
 
 def trial_table(rows: Sequence[Row], folded: str = "") -> list[Table]:
-    return (
-        [Table(COLUMNS, [row.cells for row in rows], [" ".join(row.remarks) for row in rows], folded)] if rows else []
-    )
+    remarks = [" ".join(row.remarks) for row in rows]
+    return [Table(COLUMNS, [row.cells for row in rows], remarks, folded)] if rows else []

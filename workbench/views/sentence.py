@@ -1,4 +1,4 @@
-"""What happened, in plain words."""
+"""The sentence that sums up a trial or a baseline."""
 
 from workbench.results.trial import Trial, break_even_step, without_effect
 from workbench.views import wording
@@ -58,8 +58,8 @@ def _memory(trial: Trial, baseline: Trial) -> str:
 
 
 def _startup(trial: Trial, baseline: Trial) -> str:
-    extra = (trial.startup or 0) - (baseline.startup or 0)
-    if extra < 0.5 or trial.verdict != "faster" or not (step := break_even_step(trial, baseline)):
+    delay = (trial.startup or 0) - (baseline.startup or 0)
+    if delay < 0.5 or trial.verdict != "faster" or not (step := break_even_step(trial, baseline)):
         return ""
     steps = f"{float(f'{step:.2g}'):,.0f}"
-    return f"{'Compiling' if trial.effective.xla else 'Starting'} takes {extra:.1f} s more, repaid after {steps} steps."
+    return f"{'Compiling' if trial.effective.xla else 'Starting'} takes {delay:.1f} s more, repaid after {steps} steps."

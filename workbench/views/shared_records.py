@@ -17,7 +17,7 @@ from workbench.views.view import View, results_in, view_of
 
 
 def _in_order(record: Results) -> list[Result]:
-    """Those that are shown as one come first."""
+    """The results, starting with those whose view merges them into one block (the comparisons)."""
     return sorted(results_in(record), key=lambda result: not view_of(result).merges)
 
 
@@ -27,24 +27,24 @@ def _blocks(record: Results) -> list[tuple[View, Result | Results]]:
     return [*((view, record) for view in merging), *((view, result) for view, result in views if not view.merges)]
 
 
-def _foremost(record: Results) -> list[tuple[View, Result | Results]]:
-    """What stands for all in a single table or plot: the comparisons, or else the latest answer."""
+def _main_block(record: Results) -> list[tuple[View, Result | Results]]:
+    """The block that `to_frame` and `plot` show, if any: the comparisons, or else the latest answer."""
     blocks = _blocks(record)
     return [block for block in blocks if block[0].merges][:1] or blocks[-1:]
 
 
-def _alone(trial: Trial) -> list[Row]:
+def _as_rows(trial: Trial) -> list[Row]:
     is_baseline = not trial.config.to_dict() and trial.verdict is None
     name = wording.BASELINE if is_baseline else wording.label(trial.config, Config())
     return [Row(name, trial, None, is_baseline, trial.throughput, trial.throughput_interval)]
 
 
 def _frame(record: Results) -> DataFrame:
-    return next((view.frame(shown) for view, shown in _foremost(record)), DataFrame())
+    return next((view.frame(shown) for view, shown in _main_block(record)), DataFrame())
 
 
 def _figure(record: Results) -> Figure:
-    return next((view.figure(shown) for view, shown in _foremost(record)), None) or plots.figure([])
+    return next((view.figure(shown) for view, shown in _main_block(record)), None) or plots.figure([])
 
 
 def _text(record: Results) -> str:
@@ -78,8 +78,8 @@ def _csv_rows(record: Results) -> list[dict[Any, Any]]:
 
 RESULTS_VIEW = View(frame=_frame, figure=_figure, text=_text, html=_html, parts=_parts, report=_report, csv=_csv_rows)
 TRIAL_VIEW = View(
-    frame=lambda trial: trial_frame(_alone(trial)),
-    figure=lambda trial: plots.figure(_alone(trial)),
-    text=lambda trial: text.trials(_alone(trial)),
-    html=lambda trial: pages.trials_html(_alone(trial)),
+    frame=lambda trial: trial_frame(_as_rows(trial)),
+    figure=lambda trial: plots.figure(_as_rows(trial)),
+    text=lambda trial: text.trials(_as_rows(trial)),
+    html=lambda trial: pages.trials_html(_as_rows(trial)),
 )

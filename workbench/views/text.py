@@ -5,7 +5,10 @@ from workbench.views.section import Section, Table, trial_table
 
 
 def section(shown: Section, subject: str, notes: list[str]) -> str:
-    findings = [f"{f.severity} {f.kind}: {f.message}" + f"\n    {f.change}" * bool(f.change) for f in shown.findings]
+    findings = []
+    for finding in shown.findings:
+        line = f"{finding.severity} {finding.kind}: {finding.message}"
+        findings.append(f"{line}\n    {finding.change}" if finding.change else line)
     parts = [subject, *map(aligned, shown.tables), "\n".join([*shown.notes, *notes]), shown.code.rstrip()]
     return "\n\n".join(filter(None, [*parts, shown.sentence, *findings]))
 

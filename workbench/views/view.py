@@ -26,14 +26,14 @@ _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 @dataclass(frozen=True, kw_only=True)
 class View:
-    """Each function takes the record."""
+    """The functions that show one kind of record. Each takes the record as its first argument."""
 
     frame: Callable[[Any], DataFrame]
     figure: Callable[[Any], Figure]
     text: Callable[[Any], str]
     html: Callable[[Any], str]
     title: Callable[[Any], str] = lambda record: type(record).__name__
-    parts: Callable[[Any, str], list[Part]] = lambda _record, _stamp: []  # of a report; the stamp goes into pictures
+    parts: Callable[[Any, str], list[Part]] = lambda _record, _stamp: []  # for reports; `stamp` goes under plots
     quiz: Callable[[Any], list[QuizItem]] = lambda _: []  # no prompt or order of choices may give the answer away
     report: Callable[[Any], Report] | None = None  # for a record that has a `report` method
     csv: Callable[[Any], list[dict[Any, Any]]] | None = None  # by default the rows of `frame`
@@ -43,7 +43,7 @@ class View:
         return self.csv(record) if self.csv else list(self.frame(record).astype(object).to_dict("records"))
 
     def for_terminal(self, record: Any) -> str:
-        return _CONTROL.sub(" ", self.text(record))  # a name or an error must not steer the terminal
+        return _CONTROL.sub(" ", self.text(record))  # a name or an error could hold terminal escape codes
 
     def for_notebook(self, record: Any) -> str:
         return pages.render("output", self.html(record), self.for_terminal(record))

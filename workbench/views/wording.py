@@ -28,17 +28,17 @@ def setting(name: str, value: object) -> str:
 
 
 def label(config: Config, baseline: Config) -> str:
-    """What differs from the baseline."""
-    asked = config.to_dict()
+    """The knobs of `config` that differ from the baseline, in words."""
+    knobs = config.to_dict()
     forced = {(knob.name, knob.off.value) for knob in KNOBS.values() if knob.off}
-    differing = {name: v for name, v in asked.items() if v != getattr(baseline, name) or (name, v) in forced}
-    return " + ".join(setting(*item) for item in (differing or asked).items()) or f"{BASELINE}, again"
+    differing = {name: v for name, v in knobs.items() if v != getattr(baseline, name) or (name, v) in forced}
+    return " + ".join(setting(*item) for item in (differing or knobs).items()) or f"{BASELINE}, again"
 
 
 def trial_name(trial: Trial, baseline: Trial) -> str:
     if trial.snapshot.id == baseline.snapshot.id:
         return label(trial.config, baseline.effective)
-    return f"new {trial.snapshot.name}" + f" + {setting_name(trial.config)}" * (trial.config != Config())
+    return f"new {trial.snapshot.name}" + (f" + {setting_name(trial.config)}" if trial.config != Config() else "")
 
 
 def setting_name(config: Config) -> str:
@@ -46,7 +46,7 @@ def setting_name(config: Config) -> str:
 
 
 def counted(count: int, thing: str) -> str:
-    return f"{count:,} {thing}{'s' * (count != 1)}" if count else f"no {thing}"
+    return f"{count:,} {thing}{'' if count == 1 else 's'}" if count else f"no {thing}"
 
 
 def milliseconds(seconds: float) -> str:
@@ -58,7 +58,7 @@ def stage(part: StageTime) -> str:
 
 
 def rate(value: float) -> str:
-    """Three significant digits."""
+    """The value with three significant digits."""
     places = 2 - math.floor(math.log10(value))
     return f"{round(value, places):,.{max(0, places)}f}"
 
@@ -112,7 +112,7 @@ def written(effective: Config) -> str:
 
 def examined(record: Result) -> str:
     config = getattr(record, "examined", None) or getattr(record, "config", Config())
-    return subject(record.snapshot, record.machine) + f" · {setting_name(config)}" * bool(config.to_dict())
+    return subject(record.snapshot, record.machine) + (f" · {setting_name(config)}" if config.to_dict() else "")
 
 
 def versions(machine: Machine) -> str:
