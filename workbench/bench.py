@@ -1,4 +1,4 @@
-"""`Workbench`: the front door."""
+"""`Workbench`, the class through which Python code asks every question."""
 
 import contextlib
 import itertools
@@ -58,9 +58,32 @@ R = TypeVar("R", bound=Result)
 
 
 class Workbench:
-    """Takes a snapshot of a compiled model and the arguments of its `fit`, and measures changes to them.
+    """Measures changes to a compiled Keras model and the arguments of its `fit`.
 
-    Bursts run on copies in other processes: the model, its optimizer and the data stay as they are.
+    It takes a snapshot of the model and the data, and trains copies of them in worker processes, in short timed runs
+    (bursts). Only `fit` changes your model. After you change the model or the data, make a new Workbench. As a cell's
+    last line, it shows the panel.
+
+    Args:
+        model: A compiled `keras.Model`.
+        *args: As for `model.fit`: the training data `x` (a `tf.data.Dataset`, arrays, a `PyDataset` or a generator),
+            and the labels `y` if `x` does not hold them.
+        **kwargs: As for `model.fit`, with the same defaults. Common ones are `batch_size`, `epochs`, `validation_data`,
+            `validation_split`, `steps_per_epoch`, `class_weight` and `callbacks`. Bursts run neither validation nor
+            callbacks.
+
+    Returns:
+        A Workbench, which is also a context manager that calls `close`.
+
+    Raises:
+        WorkloadError: If the model is not compiled, or something that it or the data uses cannot be sent to a worker.
+        TypeError: If `model` is no Keras model, the data is missing, or `model.fit` has no such argument.
+
+    Example:
+        ```python
+        bench = wb.Workbench(model, train, validation_data=val)
+        print(bench.compare(wb.Config(batch_size=64)))
+        ```
     """
 
     def __init__(self, model: Any, *args: Any, **kwargs: Any) -> None:
@@ -69,7 +92,27 @@ class Workbench:
 
     @classmethod
     def from_functions(cls, build_model: Callable[[], Any], build_data: Callable[[], Any]) -> Self:
-        """Each worker calls the two functions. `build_data` returns a dataset, or fit's arguments as a dict."""
+        """Make a Workbench from two functions that each worker calls.
+
+        Use it when the model or the data holds something that cannot be copied, such as an open connection.
+
+        Args:
+            build_model: A function without arguments that returns a compiled model.
+            build_data: A function without arguments that returns a dataset, a tuple `(x, y)`, or the arguments of
+                `model.fit` as a dict.
+
+        Returns:
+            A `Workbench`.
+
+        Raises:
+            TypeError: If an argument is no function.
+            WorkloadError: If a function fails, or cannot be sent to a worker.
+
+        Example:
+            ```python
+            bench = wb.Workbench.from_functions(build_model, build_data)
+            ```
+        """
         for name, function in (("build_model", build_model), ("build_data", build_data)):
             if not callable(function) or hasattr(function, "compile"):
                 raise BadTypeError(f"{name} must be a function without arguments, but got a {type(function).__name__}.")
@@ -77,13 +120,30 @@ class Workbench:
             from workbench.capture.live import capture_functions
 
             capture_functions(folder, build_model, build_data)
-            return cls._of(
-                capture_in_worker(CaptureFunctions(ProcessEnvironment()), "build_model or build_data", folder)
-            )
+            call = CaptureFunctions(ProcessEnvironment())
+            return cls._from_workload(capture_in_worker(call, "build_model or build_data", folder))
 
     @classmethod
     def from_script(cls, path: str | os.PathLike[str], args: Sequence[str] = (), fit_index: int = 0) -> Self:
-        """Run a .py or .ipynb file once, in a worker, up to its call of `fit` number `fit_index`."""
+        """Make a Workbench from a script or a notebook, which runs once, in a worker, up to its call of `fit`.
+
+        Args:
+            path: A .py or .ipynb file. A script runs in the current folder, and a notebook in its own.
+            args: The script's command-line arguments, as a list of words. Defaults to none.
+            fit_index: Which call of `fit` to take. Earlier ones run in full, and nothing after it runs. Defaults to 0,
+                the first.
+
+        Returns:
+            A `Workbench`.
+
+        Raises:
+            WorkloadError: If the file does not exist, fails, or never reaches that call of `fit`.
+
+        Example:
+            ```python
+            bench = wb.Workbench.from_script("train.py")
+            ```
+        """
         script = Path(path).expanduser().absolute()
         if isinstance(args, str):
             raise BadTypeError(f"args must be a list of words, such as {args.split()!r}, but got one string.")
@@ -93,10 +153,10 @@ class Workbench:
             raise WorkloadError(f"There is no script {script}. Give the path of a .py or .ipynb file.")
         with _snapshot_folder() as folder:
             call = CaptureScript(ProcessEnvironment(), script, [str(word) for word in args], int(fit_index))
-            return cls._of(capture_in_worker(call, script.name, folder))
+            return cls._from_workload(capture_in_worker(call, script.name, folder))
 
     @classmethod
-    def _of(cls, workload: Workload) -> Self:
+    def _from_workload(cls, workload: Workload) -> Self:
         bench = cls.__new__(cls)
         bench._open(LiveModel(workload))  # noqa: SLF001
         return bench
@@ -109,14 +169,32 @@ class Workbench:
 
     @property
     def model(self) -> Any:
-        """The model that was handed over. For a script or functions, a copy, made in this process on first use."""
+        """The Keras model that `fit` trains and `compress` starts from.
+
+        Returns:
+            The model that you passed in. For a script or functions, a copy that is made in this process on first use.
+
+        Example:
+            ```python
+            bench.model.summary()
+            ```
+        """
         if not self._live.has_model:
             self._session.refuse_if_closed()
         return self._live.model
 
     @property
     def results(self) -> list[Result]:
-        """Everything measured so far, in order, the panel's runs included."""
+        """Everything measured so far, the panel's runs included.
+
+        Returns:
+            A list of results, such as `Comparison` and `Diagnosis`, oldest first.
+
+        Example:
+            ```python
+            print(bench.results[-1])
+            ```
+        """
         return self._session.results.results
 
     def compare(
@@ -128,11 +206,33 @@ class Workbench:
         timeout: float = TIMEOUT,
         join_timeout: float = JOIN_SECONDS,
     ) -> Comparison:
-        """Measure each Config against the code as written; or this code against the older version in `against`.
+        """Measure the speed and memory of each Config against the code as written.
 
-        `effort` scales the number of turns. A worker whose peak passes `max_memory`, or that finishes no step for
-        `timeout` seconds, becomes a row with that status. An interrupt returns what was measured. Under TF_CONFIG or
-        Slurm, the strategies that take several processes join that cluster, waiting `join_timeout` seconds for it.
+        A setting that fails becomes a trial with that status, and an interrupt returns what was measured. Under
+        TF_CONFIG or Slurm, the strategies that take several processes join that cluster.
+
+        Args:
+            *configs: The Configs to measure. Without any, the code as written is measured.
+            against: A Workbench on an older version of the code, which then is the baseline. Defaults to None.
+            effort: A factor on the number of timed turns. A higher one gives narrower intervals. Defaults to 1.
+            max_memory: A limit on the peak memory of the GPU, or without one of the worker, in bytes or as a size such
+                as "4GB". A setting that passes it gets the status "out_of_memory". Defaults to None, no limit.
+            timeout: Seconds that a worker may take to start or to finish a turn. Defaults to 300.
+            join_timeout: Seconds to wait for the other tasks of a cluster that TF_CONFIG or Slurm names. Defaults to
+                60.
+
+        Returns:
+            A `Comparison`, with its `baseline` and a `Trial` for each Config in `trials`.
+
+        Raises:
+            TypeError: If a setting is no Config, or `against` is no Workbench.
+            ValueError: If a Config cannot run on this machine, as with a device that it lacks.
+
+        Example:
+            ```python
+            comparison = bench.compare(wb.Config(batch_size=64), wb.Config(xla=True))
+            print(comparison.trials[0].speedup, comparison.trials[0].verdict)
+            ```
         """
         task = compare_task(self._session.workload, configs, effort, max_memory, timeout, join_timeout)
         if against is None:
@@ -145,14 +245,28 @@ class Workbench:
         return self._run(against_older(task, against._session.workload))  # noqa: SLF001
 
     def sweep(
-        self,
-        *,
-        effort: float = 1,
-        max_memory: int | str | None = None,
-        timeout: float = TIMEOUT,
-        **knobs: Any,
+        self, *, effort: float = 1, max_memory: int | str | None = None, timeout: float = TIMEOUT, **knobs: Any
     ) -> Comparison:
-        """Compare every combination of the values given, as in `sweep(batch_size=[32, 128], xla=[False, True])`."""
+        """Compare every combination of the given knob values against the code as written.
+
+        Args:
+            effort: A factor on the number of timed turns. A higher one gives narrower intervals. Defaults to 1.
+            max_memory: A limit on the peak memory of the GPU, or without one of the worker, in bytes or as a size such
+                as "4GB". A setting that passes it gets the status "out_of_memory". Defaults to None, no limit.
+            timeout: Seconds that a worker may take to start or to finish a turn. Defaults to 300.
+            **knobs: For each knob of `Config` to vary, a list of its values, or a single value.
+
+        Returns:
+            A `Comparison`, with a `Trial` for each combination.
+
+        Raises:
+            ValueError: If no knob is given, or a knob has no values.
+
+        Example:
+            ```python
+            bench.sweep(batch_size=[64, 128]).to_frame()
+            ```
+        """
         values = {
             name: list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
             for name, value in knobs.items()
@@ -163,19 +277,66 @@ class Workbench:
         return self.compare(*configs, effort=effort, max_memory=max_memory, timeout=timeout)
 
     def diagnose(self, config: Config | None = None, *, timeout: float = TIMEOUT) -> Diagnosis:
-        """Say where a step's time goes and why, and measure each fix that a knob can express."""
+        """Say where a training step's time goes and why, and measure each fix that a knob can express.
+
+        Args:
+            config: The Config to examine. Defaults to None, the code as written.
+            timeout: Seconds that a worker may take to start or to finish a turn. Defaults to 300.
+
+        Returns:
+            A `Diagnosis`. `findings` holds the causes and their fixes, and `split` the seconds of each part of a step.
+
+        Example:
+            ```python
+            diagnosis = bench.diagnose()
+            print(diagnosis)
+            ```
+        """
         return self._run(diagnose_task(self._session.workload, config, timeout))
 
     def profile(
         self, config: Config | None = None, logdir: str | os.PathLike[str] = LOGDIR, *, timeout: float = TIMEOUT
     ) -> Profile:
-        """The profiler's time for each layer and stage. The trace goes into `logdir`; see `tensorboard`."""
+        """Trace a few steps with TensorFlow's profiler, and give the time of each layer and pipeline stage.
+
+        Args:
+            config: The Config to profile. Defaults to None, the code as written.
+            logdir: The folder for the trace, which `tensorboard` shows. Defaults to "logs/".
+            timeout: Seconds that a worker may take to start or to finish a turn. Defaults to 300.
+
+        Returns:
+            A `Profile`, with `layers` and `stages` in seconds per step. They include the profiler's overhead, so read
+                them as shares.
+
+        Raises:
+            ValueError: If `logdir` cannot be written to.
+
+        Example:
+            ```python
+            bench.profile().to_frame()
+            ```
+        """
         return self._run(profile_task(self._session.workload, config, logdir, timeout))
 
     def tensorboard(self, logdir: str | os.PathLike[str] | None = None) -> str:
-        """Start TensorBoard on loopback, by default on the latest profile, and return its address."""
-        latest = [result.logdir for result in self.results if isinstance(result, Profile) and result.logdir]
-        return self._session.tensorboard(Path(logdir or [LOGDIR, *latest][-1]).expanduser().absolute())
+        """Serve a profile's trace with TensorBoard on 127.0.0.1, until `close`.
+
+        TensorBoard has no password, so other users of the same machine can open it.
+
+        Args:
+            logdir: The folder with the trace. Defaults to None: that of the latest profile, or else "logs/".
+
+        Returns:
+            TensorBoard's address, as a string.
+
+        Example:
+            ```python
+            bench.profile()
+            print(bench.tensorboard())
+            ```
+        """
+        logdirs = [result.logdir for result in self.results if isinstance(result, Profile) and result.logdir]
+        return self._session.tensorboard(Path(logdir or [LOGDIR, *logdirs][-1]).expanduser().absolute())
 
     def tune(
         self,
@@ -183,10 +344,24 @@ class Workbench:
         max_memory: int | str | None = None,
         knobs: Iterable[str] | Mapping[str, Any] | None = None,
     ) -> Tuning:
-        """Search for the fastest setting, for at most `budget` seconds.
+        """Search for the fastest setting.
 
-        `knobs` names those that may move, or maps each to its values. By default, those that leave learning
-        unchanged; a winner that uses any other must pass `check`.
+        Args:
+            budget: The deadline of the search, in seconds or as a time such as "2 min". Defaults to 120.
+            max_memory: A limit on the peak memory of the GPU, or without one of the worker, in bytes or as a size such
+                as "4GB". Defaults to None, no limit.
+            knobs: The names of the knobs that may change, or a dict from each name to the values to try. Defaults to
+                None: those that leave learning unchanged. A setting that uses any other wins only if it passes `check`.
+
+        Returns:
+            A `Tuning`. `best` is the winner's `Trial`: the baseline if nothing was faster, and None if the code as
+                written is above `max_memory`.
+
+        Example:
+            ```python
+            tuning = bench.tune(budget=10, knobs={"steps_per_execution": [8]})
+            print(tuning)
+            ```
         """
         return self._run(tune_task(self._session.workload, budget, max_memory, knobs, self._session.split))
 
@@ -201,18 +376,51 @@ class Workbench:
     ) -> Check:
         """Train `config` and the code as written from the same weights, and compare what they learn.
 
-        Each run takes your epochs, or as much of them as fits in about `budget` seconds in all. `epochs` fixes it.
+        Args:
+            config: The Config to check.
+            seeds: The number of runs of each side, 2 or more. Defaults to 3.
+            budget: Roughly the time for all runs together, in seconds or as a time such as "2 min". Defaults to 60.
+            epochs: The epochs of each run, whatever the budget. It may be a fraction. Defaults to None: your `epochs`
+                (3 if you gave none), or as much of them as the budget allows.
+            timeout: Seconds that a worker may take to start or to finish a turn. Defaults to 300.
+
+        Returns:
+            A `Check`, whose `verdict` is "learns", "worse", "diverges" or "inconclusive".
+
+        Raises:
+            ValueError: If `seeds` is below 2.
+
+        Example:
+            ```python
+            check = bench.check(wb.Config(batch_size=64), seeds=2, epochs=1)
+            print(check.verdict)
+            ```
         """
         return self._run(check_task(self._session.workload, config, seeds, budget, epochs, timeout))
 
     def code(self, config: Config) -> str:
-        """The lines of plain TensorFlow and Keras that apply `config`: for a script, a diff."""
-        written = self._run(code_task(self._session.workload, config))
-        if written.status == "cancelled":
+        """Write the lines of plain TensorFlow and Keras that apply `config` in your own code.
+
+        Args:
+            config: The Config to apply.
+
+        Returns:
+            A string: statements to paste, or for a script a diff that `patch -p0` applies.
+
+        Raises:
+            WorkloadError: If `config` cannot be applied to this model or data.
+
+        Example:
+            ```python
+            print(bench.code(wb.Config(xla=True)))
+            ```
+        """
+        code = self._run(code_task(self._session.workload, config))
+        if code.status == "cancelled":
             raise KeyboardInterrupt
-        if written.status != "ok":
-            raise _as_error(written, f"{config} cannot be applied.")
-        return written.text
+        if code.status != "ok":
+            raise _as_error(code, f"{config} cannot be applied.")
+        return code.text
 
     def debug(
         self,
@@ -222,16 +430,48 @@ class Workbench:
         callbacks: bool = False,
         timeout: float = TIMEOUT,
     ) -> Diagnosis:
-        """Find the first cause of a NaN, an error or a leak. It trains your epochs, for at most `budget` seconds.
+        """Train a copy of the model for your epochs, and find the first cause of a NaN, an error or a memory leak.
 
-        With `callbacks`, your own run too; never Keras's, which write files.
+        Args:
+            config: The Config to examine. Defaults to None, the code as written.
+            budget: The longest time to train, in seconds or as a time such as "2 min". Defaults to 20.
+            callbacks: Whether your own callbacks run too. Keras's, which write files, never do, except `LambdaCallback`
+                and `LearningRateScheduler`. Defaults to False.
+            timeout: Seconds that a worker may take to start or to finish a turn. Defaults to 300.
+
+        Returns:
+            A `Diagnosis`. The first of its `findings` is the root cause, and a healthy workload has none.
+
+        Example:
+            ```python
+            print(bench.debug(budget=5))
+            ```
         """
         return self._run(debug_task(self._session.workload, config, budget, callbacks, timeout))
 
     def capacity(
         self, max_memory: int | str | None = None, config: Config | None = None, *, timeout: float = TIMEOUT
     ) -> Capacity:
-        """Break the memory down, find the largest batch under `max_memory`, and a way to keep yours if it is larger."""
+        """Break the memory down, and find the largest batch that fits under a limit.
+
+        Args:
+            max_memory: A limit on the peak memory of the GPU, or without one of the worker, in bytes or as a size such
+                as "4GB". Defaults to None, which is 80% of the free memory.
+            config: The Config to examine. Defaults to None, the code as written.
+            timeout: Seconds that a worker may take to start or to finish a turn. Defaults to 300.
+
+        Returns:
+            A `Capacity`, with `max_batch_size` and a `breakdown` in bytes. If your batch does not fit, `config` is the
+                fastest of the ways to keep it that do.
+
+        Raises:
+            ValueError: If the machine has a GPU and `max_memory` is not given.
+
+        Example:
+            ```python
+            print(bench.capacity(max_memory="1GB").max_batch_size)
+            ```
+        """
         return self._run(capacity_task(self._session.workload, max_memory, config, timeout))
 
     def scale(
@@ -246,12 +486,35 @@ class Workbench:
         config: Config | None = None,
         timeout: float = TIMEOUT,
     ) -> Scaling:
-        """Compare the schemes of distribution in one loop. Each replica takes a batch of its own in each step.
+        """Compare the schemes of distributed training on local processes.
 
-        `link_mbps` emulates one link that all share. `straggler` is the time by which one replica is late in each step.
+        All schemes run in the same training loop, and each replica takes a whole batch of its own in each step.
+
+        Args:
+            replicas: The number of replicas to measure, or several numbers, each up to 32. Defaults to (1, 2).
+            link_mbps: The speed in Mbit/s of an emulated link that all replicas share. Defaults to None, the plain
+                loopback.
+            multicast: Whether a packet on that link can reach several replicas at once. Defaults to True.
+            straggler: How late one replica is in each step, in seconds or as a time such as "50ms". Defaults to None,
+                no delay.
+            redundancy: The shards that each worker computes under "presummed", "coded" and "tolerant". Defaults to
+                None: that of `config`, or else the least that is of use.
+            schemes: Some of "all_reduce", "sync_server", "async_server", "presummed", "coded" and "tolerant". Defaults
+                to None, all of them.
+            config: The Config that each replica trains under. Its strategy, replicas, steps_per_execution and pins are
+                not used. Defaults to None, the code as written.
+            timeout: Seconds that a worker may take to start or to finish a turn. Defaults to 300.
+
+        Returns:
+            A `Scaling`. `points` holds the measurements, and `predict` extends them to larger clusters.
+
+        Example:
+            ```python
+            print(bench.scale(replicas=[1, 2], schemes=["all_reduce"]))
+            ```
         """
-        asked = ScaleOptions.read(replicas, link_mbps, multicast, straggler, redundancy, schemes)
-        return self._run(scale_task(self._session.workload, asked, config, timeout))
+        options = ScaleOptions.read(replicas, link_mbps, multicast, straggler, redundancy, schemes)
+        return self._run(scale_task(self._session.workload, options, config, timeout))
 
     def placement(
         self,
@@ -261,9 +524,24 @@ class Workbench:
         devices: int | Iterable[str] = 2,
         timeout: float = TIMEOUT,
     ) -> Placement:
-        """Read from TensorFlow's graphs what runs on each device and what crosses, and suggest a split over `devices`.
+        """Show what runs on each device and what is sent between devices, and suggest a split of the layers.
 
-        `pins` maps a layer to a device, or to a layer to stay with. It is short for the knob of that name.
+        Args:
+            config: The Config to examine. Defaults to None, the code as written.
+            pins: A dict from a layer, or its name, to a device or to another layer to stay with. It is short for the
+                knob `pins`. Defaults to None.
+            devices: The devices to suggest a split over: their number, or names such as ["GPU:0", "GPU:1"]. Defaults to
+                2.
+            timeout: Seconds that a worker may take to start or to finish a turn. Defaults to 300.
+
+        Returns:
+            A `Placement`, with `devices` and `transfers` as read from TensorFlow's graphs, and a Config in
+                `suggestion`.
+
+        Example:
+            ```python
+            print(bench.placement(pins={"top": "CPU:1"}))
+            ```
         """
         return self._run(placement_task(self._session.workload, config, pins, devices, timeout))
 
@@ -278,14 +556,39 @@ class Workbench:
         timeout: float = TIMEOUT,
         join_timeout: float = JOIN_SECONDS,
     ) -> Any:
-        """Train `self.model` for real under `config`, and return a Keras History. By default for your epochs, or 3.
+        """Train `self.model` under `config`, from its current weights.
 
-        With a `checkpoint` folder it saves at each epoch's end and in between (or every `checkpoint_every` steps),
-        goes on by itself when a process is lost, and resumes when it is called again. An interrupt keeps its work.
+        This is the only call that changes your model and its optimizer. An interrupt keeps what was learnt.
+
+        Args:
+            config: The Config to train under. Defaults to None, the code as written.
+            epochs: The number of epochs. Defaults to None: your `epochs`, or 3 if you gave none.
+            checkpoint: A folder to save to, at each epoch's end and in between. The training then restarts by itself
+                when a process is lost, and resumes when `fit` is called again. Defaults to None, no checkpoints.
+            checkpoint_every: The steps between checkpoints within an epoch. Defaults to None: at most every 10 seconds,
+                and within 2% of the time.
+            callbacks: Keras callbacks, which run in the worker. Defaults to None, those of your own `fit` arguments.
+            timeout: Seconds that a worker may take to reach its first steps, after which there is no limit. Defaults
+                to 300.
+            join_timeout: Seconds to wait for the other tasks of a cluster that TF_CONFIG or Slurm names. Defaults to
+                60.
+
+        Returns:
+            A Keras `History`. `results[-1]` then is a `Training`, which also has the restarts and the cost of the
+                checkpoints.
+
+        Raises:
+            WorkloadError: If the training fails. The model then is as it was.
+            ValueError: If `config` sets `initializer`, or `checkpoint_every` comes without `checkpoint`.
+
+        Example:
+            ```python
+            history = bench.fit(wb.Config(batch_size=64), epochs=1)
+            print(history.history["loss"])
+            ```
         """
-        options, plan = plan_fit(
-            self._session.workload, config, epochs, checkpoint, checkpoint_every, timeout, join_timeout
-        )
+        workload = self._session.workload
+        options, plan = plan_fit(workload, config, epochs, checkpoint, checkpoint_every, timeout, join_timeout)
         training = self._run(self._session.fit(options, plan, callbacks))
         if training.status not in {"ok", "cancelled"}:
             raise _as_error(training, "The training failed, and the model is as it was.")
@@ -304,17 +607,54 @@ class Workbench:
         fine_tune_steps: int | None = None,
         timeout: float = TIMEOUT,
     ) -> Compression:
-        """Make small and quick variants of `self.model` as it is now, measure them, and recommend one.
+        """Make small and quick variants of `self.model` for inference, measure them, and recommend one.
 
-        `tolerance` is what the metric may lose: 0.01 is one point of accuracy, or 1% of a metric that should be low.
+        It starts from the current weights and leaves them unchanged, so train the model first.
+
+        Args:
+            tolerance: What the metric may lose, as a number or as text such as "1%". Defaults to 0.01, which is one
+                point of accuracy, or 1% of a metric that should be low.
+            max_size: The largest file to recommend, in bytes or as a size such as "200kB". Defaults to None, no limit.
+            max_latency: The longest time for a batch of 1 to recommend, in seconds or as a time such as "2ms". Defaults
+                to None, no limit.
+            variants: The names of the variants to make, such as "tf_function", "litert_int8_dynamic" or "pruned_50".
+                Defaults to None, all of them.
+            sparsity: The share of the kernels' weights that pruning sets to zero, or several shares. Defaults to (0.5,
+                0.8).
+            metric: The name of the metric to judge by. Defaults to None: the first that was compiled, or else the loss.
+            batch_size: The examples in a batch when throughput is measured. Defaults to 64.
+            fine_tune_steps: The training steps of each pruned variant. Defaults to None: 400 steps or 25 seconds.
+            timeout: Seconds that a worker may take to start or to finish a turn. Defaults to 300.
+
+        Returns:
+            A `Compression`, with its `variants`. `recommended` is the one to ship, or None if none keeps to the limits.
+
+        Example:
+            ```python
+            compression = bench.compress(max_size="200kB", variants=["tf_function", "litert_float32"])
+            print(compression)
+            ```
         """
-        asked = CompressOptions.read(
+        options = CompressOptions.read(
             tolerance, max_size, max_latency, variants, sparsity, metric, batch_size, fine_tune_steps
         )
-        return self._run(self._session.on_live_model(compress_task(self._session.workload, asked, timeout)))
+        return self._run(self._session.on_live_model(compress_task(self._session.workload, options, timeout)))
 
     def allow_open_cluster(self) -> None:
-        """Let local clusters run outside a private network. Whoever can reach this machine can then run code on it."""
+        """Let local clusters run without a private network, which macOS and some containers cannot make.
+
+        TensorFlow's server listens on every interface and asks for no password, so whoever can reach this machine can
+        then run code as you. Use it only on a network that you trust.
+
+        Returns:
+            None.
+
+        Example:
+            ```python
+            on_trusted_network = wb.Workbench(model, train)
+            on_trusted_network.allow_open_cluster()
+            ```
+        """
         self._session.refuse_if_closed()
         self._live.change(open_cluster=True)
 
@@ -327,22 +667,75 @@ class Workbench:
         return result
 
     def panel(self) -> "Panel":
-        """The live panel. It shows as a cell's last line."""
+        """Get the live panel, with a control for each knob and tabs for the other questions.
+
+        Returns:
+            This Workbench's one `Panel`, which has `show`, `run`, `stop` and `wait`.
+
+        Example:
+            ```python
+            bench.panel()  # as a cell's last line, in JupyterLab
+            ```
+        """
         from workbench.panel.panel import Panel
 
         self._panel = self._panel or Panel(self._session)
         return self._panel
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write all results as JSON, for `wb.load`."""
+        """Write all results as JSON, for `wb.load`, `wb.replay` and `wb.side_by_side`.
+
+        Args:
+            path: The file to write. An existing file is replaced, and stays whole if the writing fails.
+
+        Returns:
+            The `Path` of the file.
+
+        Raises:
+            OSError: If the file cannot be written.
+
+        Example:
+            ```python
+            bench.save("results.json")
+            ```
+        """
         return self._session.results.save(path)
 
     def report(self, path: str | os.PathLike[str]) -> Path:
-        """Write all results as one HTML file that needs no network; or by the ending, as Markdown or CSV."""
+        """Write all results as a report: the conclusion, the code to paste, each result and the method.
+
+        Args:
+            path: The file to write. Its ending chooses the format: ".html" is one file that needs no network, ".md" is
+                Markdown with its plots in a folder beside it, and ".csv" holds the numbers.
+
+        Returns:
+            The `Path` of the file.
+
+        Raises:
+            ValueError: If nothing was measured yet, or for an ending that cannot be written, such as ".pdf".
+            OSError: If the file cannot be written.
+
+        Example:
+            ```python
+            bench.report("report.html")
+            ```
+        """
         return self._session.results.report(path)
 
     def close(self) -> None:
-        """End the workers and remove the snapshot. The results stay."""
+        """End the workers and TensorBoard, and remove the snapshot.
+
+        The results stay, and `save` and `report` still work. A `with` block calls `close` at its end.
+
+        Returns:
+            None.
+
+        Example:
+            ```python
+            short_lived = wb.Workbench(model, train)
+            short_lived.close()
+            ```
+        """
         self._session.close()
 
     def __enter__(self) -> Self:
@@ -365,7 +758,7 @@ def _as_error(failed: Answer, what: str) -> WorkloadError:
 @contextlib.contextmanager
 def _snapshot_folder() -> Iterator[Path]:
     check_backend()
-    workers.launcher.warm()  # it imports TensorFlow while the snapshot is taken
+    workers.launcher.warm()  # the launcher imports TensorFlow while the snapshot is taken
     folder = new_folder("snapshot-")
     try:
         yield folder
@@ -375,5 +768,5 @@ def _snapshot_folder() -> Iterator[Path]:
 
 
 def _remove_if_owner(folder: Path, owner: int) -> None:
-    if os.getpid() == owner:  # not in a fork of the kernel
+    if os.getpid() == owner:  # a fork of the kernel must not remove the kernel's snapshot
         shutil.rmtree(folder, ignore_errors=True)

@@ -54,10 +54,9 @@ def details_of(error: BaseException) -> str:
 
 
 def internal_message(error: BaseException) -> str:
-    """For a bug of ours: what went wrong, where in our code, and what the user can do."""
-    frames = [
-        frame for frame in traceback.extract_tb(error.__traceback__) if Path(frame.filename).is_relative_to(PACKAGE)
-    ]
+    """The message for a bug of ours: what went wrong, where in our code, and what the user can do."""
+    stack = traceback.extract_tb(error.__traceback__)
+    frames = [frame for frame in stack if Path(frame.filename).is_relative_to(PACKAGE)]
     where = f" at {Path(frames[-1].filename).relative_to(PACKAGE.parent)}:{frames[-1].lineno}" if frames else ""
     cause = f"{type(error).__name__}: {error}".splitlines()[0].rstrip(" .:")
     return (
@@ -67,6 +66,6 @@ def internal_message(error: BaseException) -> str:
 
 
 def message_for(error: Exception) -> str:
-    """What a front door shows for an error that it caught. The traceback goes to the log."""
+    """The text that the panel or the command line shows for a caught error. The traceback goes to the log."""
     _logger.log(logging.DEBUG if is_expected(error) else logging.ERROR, "%s", details_of(error))
     return str(error) if isinstance(error, UserError | OSError) else internal_message(error)

@@ -18,7 +18,7 @@ class LiveModel:
     def __init__(self, workload: Workload, model: Any = None, callbacks: Any = None) -> None:
         """Without a `model`, one is restored from the snapshot on first use."""
         self.workload, self._model, self._callbacks = workload, model, callbacks
-        self._lent: list[Any] = []
+        self._sent_callbacks: list[Any] = []
         self.history: Any = None
 
     @classmethod
@@ -48,14 +48,14 @@ class LiveModel:
         self.workload.store()
 
     def refresh(self) -> bool:
-        """Put the live model into the snapshot. False if nobody can have changed it."""
+        """Store the live model in the snapshot. Returns False if there is no live model, so nothing has changed."""
         if self._model is not None:
             self.workload = _with_model(self.workload, self._model)
         return self._model is not None
 
     @contextlib.contextmanager
     def live_copy(self) -> Iterator[Workload]:
-        """A snapshot of the live model that shares the data, and leaves the model of bursts as it was."""
+        """A temporary snapshot of the live model. It shares the main snapshot's data, and leaves its model alone."""
         if self._model is None:
             yield self.workload
             return
@@ -64,22 +64,23 @@ class LiveModel:
                 Path(folder, part.name).symlink_to(part)
             yield _with_model(dataclasses.replace(self.workload, folder=Path(folder)), self._model)
 
-    def lend_callbacks(self, given: Any) -> str:
-        """Returns the part of the snapshot that holds those for the next fit: `given`, or else the user's."""
-        chosen, self._lent = self._callbacks if given is None else given, []
+    def send_callbacks(self, given: Any) -> str:
+        """Store the next fit's callbacks (`given`, or else the user's), and return their name in the snapshot."""
+        self._sent_callbacks = []
+        chosen = self._callbacks if given is None else given
         if chosen is not None:
             from workbench.capture.arguments import all_callbacks
             from workbench.capture.live import store_callbacks
 
-            self._lent = all_callbacks(chosen)
-            store_callbacks(self.workload.folder, self.model, self._lent, "lent_callbacks")
+            self._sent_callbacks = all_callbacks(chosen)
+            store_callbacks(self.workload.folder, self.model, self._sent_callbacks, "lent_callbacks")
             return "lent_callbacks"
         if reason := self.workload.left_behind.get("callbacks"):
             raise WorkloadError(f"Your callbacks cannot run in a worker. {reason} Or pass callbacks=[] to fit.")
         return "callbacks"
 
-    def take_back(self, fitted: FitResult | None) -> list[str]:
-        """Write what was learnt to the live objects, and make the History. Returns what did not fit."""
+    def apply_fit(self, fitted: FitResult | None) -> list[str]:
+        """Write what was learnt to the live objects, and make the History. Returns warnings on state left out."""
         import keras
 
         from workbench.capture.state import load_state
@@ -88,15 +89,15 @@ class LiveModel:
         history.epoch = []
         if fitted is None:
             return []
-        misfits = load_state(self.model, fitted.state)
+        problems = load_state(self.model, fitted.state)
         history.history, history.epoch = fitted.fields["history"], fitted.fields["epochs"]
         history.set_model(self.model)
         history.set_params({"epochs": len(history.epoch), "steps": fitted.fields["steps_per_epoch"], "verbose": 0})
         self.model.history = history
-        for callback, changes in zip(self._lent, fitted.callbacks, strict=False):
+        for callback, changes in zip(self._sent_callbacks, fitted.callbacks, strict=False):
             for name, value in changes["attributes"].items():
                 _update(callback, name, value)
-        return misfits
+        return problems
 
 
 def _with_model(workload: Workload, model: Any) -> Workload:
@@ -121,7 +122,7 @@ def _update(callback: Any, name: str, value: Any) -> None:
 
 
 def save_model(model: Any, path: Path) -> Path:
-    """A failure leaves an older file whole. A model that Keras cannot save has its weights saved beside it."""
+    """Save the model, or only its weights if Keras cannot save it whole. A failure leaves an older file intact."""
     try:
         with replacing(path) as draft:
             model.save(draft)

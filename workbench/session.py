@@ -35,10 +35,10 @@ R = TypeVar("R")
 
 class Session:
     def __init__(self, live: LiveModel) -> None:
-        self._live, about = live, live.workload.description
+        self._live, description = live, live.workload.description
         self.folder: Path = live.workload.folder
-        self.unavailable: dict[str, str] = about.unavailable
-        self.machine = this_machine(about.gpus)
+        self.unavailable: dict[str, str] = description.unavailable
+        self.machine = this_machine(description.gpus)
         self.workload = self._describe(live.workload)
         self.listeners: list[Callable[[], None]] = []
         self.closed = False
@@ -62,15 +62,17 @@ class Session:
     def written(self) -> Config:
         return self.workload.written
 
-    def renew(self, options: RunOptions) -> RunOptions:
-        """Take a new snapshot of the live model, and return the options for that one."""
-        with quiet.sole_measurement(options.limits.cancel, lambda: None):  # no other question reads it meanwhile
+    def _renew_snapshot(self, options: RunOptions) -> RunOptions:
+        """Take a new snapshot of the live model, and return the options that refer to it."""
+        with quiet.sole_measurement(options.limits.cancel, lambda: None):  # nothing may read the snapshot now
             if self._live.refresh():
                 self.end_workers()
                 self.workload = self._describe(self._live.workload)
         return dataclasses.replace(options, workload=self.workload)
 
     def on_live_model(self, task: Task[R]) -> Task[R]:
+        """Wrap `task` so that it runs on the model's current weights, and not on those of the snapshot."""
+
         def work(options: RunOptions, on_progress: OnProgress) -> R:
             with self._live.live_copy() as copy:
                 workload = options.workload if copy is self._live.workload else self._describe(copy)
@@ -79,16 +81,18 @@ class Session:
         return Task(task.options, work)
 
     def fit(self, options: RunOptions, plan: FitPlan, callbacks: Any = None) -> Task[Training]:
+        """The task that trains the live model in a worker, and writes the new weights back to it."""
+
         def work(options: RunOptions, on_progress: OnProgress) -> Training:
-            options = self.renew(options)
+            options = self._renew_snapshot(options)
             self.end_workers()
-            lent = dataclasses.replace(plan, callbacks=self._live.lend_callbacks(callbacks))
-            training, fitted = fit(options, on_progress, lent)
-            problems = self._live.take_back(fitted)
+            with_callbacks = dataclasses.replace(plan, callbacks=self._live.send_callbacks(callbacks))
+            training, fitted = fit(options, on_progress, with_callbacks)
+            problems = self._live.apply_fit(fitted)
             if reason := self._live.workload.left_behind.get("validation"):
                 problems.append(f"It trained without your validation data. {reason}")
             if fitted:
-                self.renew(read_options(self.workload))
+                self._renew_snapshot(read_options(self.workload))
             return dataclasses.replace(training, warnings=[*training.warnings, *problems])
 
         return Task(options, work)
@@ -100,7 +104,7 @@ class Session:
 
     @property
     def split(self) -> Split | None:
-        """From the latest diagnosis of the code as written."""
+        """The parts of a step's time, from the latest diagnosis of the code as written."""
         diagnoses = (result for result in reversed(self._results) if isinstance(result, Diagnosis))
         return next((found.split for found in diagnoses if found.split and found.config == Config()), None)
 

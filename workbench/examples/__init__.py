@@ -1,4 +1,4 @@
-"""Three workloads on real data, as a beginner would write them. Each is a plain script that knows nothing of us."""
+"""Three workloads on real data, as a beginner would write them. Each is a plain script that runs by itself."""
 
 from pathlib import Path
 
@@ -10,6 +10,21 @@ _NAMES = one_of({"images": (), "text": (), "table": ()})
 
 
 def example(name: str) -> Workbench:
-    """A Workbench on "images" (Fashion-MNIST), "text" (SMS spam) or "table" (census income)."""
+    """Make a Workbench on one of the bundled example scripts.
+
+    Args:
+        name: "images" (Fashion-MNIST), "text" (SMS spam) or "table" (census income).
+
+    Returns:
+        A `Workbench`.
+
+    Raises:
+        ValueError: For any other name.
+
+    Example:
+        ```python
+        bench = wb.example("table")
+        ```
+    """
     script = Path(__file__).with_name(f"{read_argument('name', _NAMES, name)}.py")
     return Workbench.from_script(script, args=[str(bundled("data"))])

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from pandas import DataFrame
 
-# For a field that lasts only as long as this process. A results file neither holds it nor may hold it.
+# Marks a field that lasts only as long as this process. `save` leaves it out, and `load` refuses a file that sets it.
 UNSAVED = {"saved": False}
 
 
@@ -20,14 +20,32 @@ def saved_fields(record: Any) -> list[str]:
 
 
 class Displayable:
-    """Gives a record its table, its plot and its forms in a notebook and a terminal."""
+    """Gives a record its table and its plot, and shows it in a notebook and a terminal."""
 
     def to_frame(self) -> "DataFrame":
-        """The numbers as measured."""
+        """Give the numbers as a table, as measured and without rounding.
+
+        Returns:
+            A `pandas.DataFrame`. Its columns depend on the kind of result.
+
+        Example:
+            ```python
+            bench.results[0].to_frame()
+            ```
+        """
         return find_view(self).frame(self)
 
     def plot(self) -> "Figure":
-        """The picture that the panel and reports show."""
+        """Draw the plot that the panel and reports show.
+
+        Returns:
+            A matplotlib `Figure`, which shows as a cell's last line.
+
+        Example:
+            ```python
+            bench.results[0].plot().savefig("speed.png")
+            ```
+        """
         return find_view(self).figure(self)
 
     def __str__(self) -> str:
@@ -59,7 +77,7 @@ class Result(Displayable):
 
 @dataclass(frozen=True, kw_only=True)
 class MayFail:
-    """For a record with a `status`. A log can hold the user's data, so it is never saved."""
+    """The failure fields of a record with a `status`. A log can hold the user's data, so it is never saved."""
 
     details: str = field(default="", repr=False, compare=False, metadata=UNSAVED)  # the worker's traceback and log
     is_internal_error: bool = field(default=False, repr=False, compare=False, metadata=UNSAVED)  # a bug of ours

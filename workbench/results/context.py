@@ -27,7 +27,7 @@ class Machine:
 
 @dataclass(frozen=True, kw_only=True)
 class Located:
-    """Something that stands in the user's source."""
+    """Something with a place in the user's source code."""
 
     file: str | None = None  # a path, or "cell 4"
     line: int | None = None

@@ -36,7 +36,7 @@ def write_atomically(path: str | os.PathLike[str], text: str) -> Path:
 
 @contextlib.contextmanager
 def replacing(target: Path) -> Iterator[Path]:
-    """A path to write to, with the same ending. That file takes the target's place once the block has ended well."""
+    """Yield a temporary path with the target's ending. That file replaces the target if the block raises nothing."""
     real = target.resolve()
     draft = real.with_name(f".{uuid.uuid4().hex}.{real.name[-100:]}")
     try:
@@ -51,7 +51,7 @@ def replacing(target: Path) -> Iterator[Path]:
 
 
 def writable_folder(path: str | os.PathLike[str], content: str, argument: str) -> Path:
-    """Made if need be."""
+    """The folder, created if need be. `content` and `argument` name what goes there, and the option, in the error."""
     folder = Path(path).expanduser().absolute()
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -65,7 +65,7 @@ def writable_folder(path: str | os.PathLike[str], content: str, argument: str) -
 
 def unused_name(stem: str, ending: str = ".*") -> str:
     """`stem`, or `stem-2` and so on: the first that no file has, alone or with this ending."""
-    names = (Path(stem + f"-{number}" * (number > 1)) for number in itertools.count(1))
+    names = (Path(f"{stem}-{number}" if number > 1 else stem) for number in itertools.count(1))
     return str(next(n for n in names if not n.exists() and not any(n.parent.glob(glob.escape(n.name) + ending))))
 
 

@@ -9,45 +9,52 @@ from workbench.results.trial import Trial
 
 Severity = Literal["info", "warning", "error"]
 
-
-Kind = Literal[
-    "input_bound",
-    "compute_bound",
-    "overhead_bound",
-    "balanced",
-    "python_map",
-    "python_source",
-    "unvectorized_map",
-    "cache_after_random",
-    "shuffle_memory",
-    "recompiling",
-    "retracing",
-    "nan_input",
-    "nan_forward",
-    "nan_gradient",
-    "diverging",
-    "label_range",
-    "dtype_mismatch",
-    "shape_mismatch",
-    "graph_error",
-    "memory_leak",
-    "predict_in_loop",
-]
+_Bottleneck = Literal["input_bound", "compute_bound", "overhead_bound", "balanced"]
+_Pipeline = Literal["python_map", "python_source", "unvectorized_map", "cache_after_random", "shuffle_memory"]
+_Tracing = Literal["recompiling", "retracing"]
+_NotFinite = Literal["nan_input", "nan_forward", "nan_gradient", "diverging"]
+_Error = Literal["label_range", "dtype_mismatch", "shape_mismatch", "graph_error"]
+_Leak = Literal["memory_leak", "predict_in_loop"]
+Kind = Literal[_Bottleneck, _Pipeline, _Tracing, _NotFinite, _Error, _Leak]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Finding(Located):
+    """One cause that `diagnose` or `debug` found, with its place in your code and its fix.
+
+    Attributes:
+        kind: The kind of cause, such as "input_bound", "python_map", "nan_input" or "memory_leak".
+        severity: "info", "warning" or "error".
+        name: The stage, layer or input, as you named it.
+        message: The cause and the remedy, in words.
+        file: The path of your source file, or a cell such as "cell 4". None if it is not known.
+        line: The line number in that file or cell, or None.
+        fix: A Config that removes the cause, or None.
+        trial: The measurement of the fix, or None.
+        change: The code to write where no knob is a fix. Otherwise empty.
+        step: The batch at which a fault came, counted from 0, or None.
+        row: The row of your own data that holds the fault, counted from 0, or None.
+        column: The column in that row, counted from 0, or None.
+        details: The full traceback of an error. Otherwise empty.
+
+    Example:
+        ```python
+        for finding in bench.diagnose().findings:
+            print(finding.kind, finding.place, finding.message, finding.fix)
+        ```
+    """
+
     kind: Kind
     severity: Severity
-    name: str  # the stage, layer or input, as the user named it
+    name: str
     message: str
     fix: Config | None = None
-    trial: Trial | None = None  # of the fix
-    change: str = ""  # code to write, where no knob does it
-    step: int | None = None  # the batch, from 0, at which a fault came
-    row: int | None = None  # in the user's own data, from 0
+    trial: Trial | None = None
+    change: str = ""
+    step: int | None = None
+    row: int | None = None
     column: int | None = None
-    details: str = field(default="", repr=False)  # the full traceback
+    details: str = field(default="", repr=False)
 
     def __str__(self) -> str:
         return self.message

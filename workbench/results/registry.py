@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 class RecordView(Protocol):
-    """What a record asks of its view. `views/view.py` has the rest."""
+    """The part of a view that a record calls. `views/view.py` has the rest."""
 
     @property
     def frame(self) -> Callable[[Any], "DataFrame"]: ...
@@ -36,7 +36,7 @@ def register(kind: str, record: type, view: str) -> None:
 
 
 def register_view(record: type, view: str) -> None:
-    """For a record without a kind of its own, such as a part of a result."""
+    """Register the view of a record without a kind of its own, such as a part of a result."""
     _views[record] = view
 
 

@@ -18,7 +18,7 @@ from workbench.results.files import write_atomically
 
 FORMAT = "tf-workbench-results"
 VERSION = 1
-_CODE = "code"  # the one kind that is no measurement, and has a list of its own
+_CODE = "code"  # the only kind that is not a measurement; the file has a separate list for it
 _LARGEST_FILE = 50_000_000
 
 
@@ -40,7 +40,18 @@ class _Registered:
 
 @dataclass(frozen=True)
 class Results(Displayable):
-    """Results in the order in which they were measured."""
+    """The contents of a results file, as `wb.load` returns them.
+
+    Attributes:
+        results: The results, such as `Comparison` and `Diagnosis`, in the order in which they were measured.
+        code: What `Workbench.code` wrote: a record for each Config, with the lines in its `text`.
+
+    Example:
+        ```python
+        runs = wb.load("runs.json")
+        print([result.kind for result in runs.results])
+        ```
+    """
 
     __pydantic_config__: ClassVar[Any] = {"extra": "forbid", "allow_inf_nan": False}
 
@@ -48,19 +59,68 @@ class Results(Displayable):
     code: list[Annotated[Answer, _Registered(is_code=True)]] = field(default_factory=list)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write the results as JSON."""
+        """Write the results as JSON, for `wb.load`.
+
+        Args:
+            path: The file to write. An existing file is replaced, and stays whole if the writing fails.
+
+        Returns:
+            The `Path` of the file.
+
+        Raises:
+            OSError: If the file cannot be written.
+
+        Example:
+            ```python
+            wb.load("runs.json").save("copy.json")
+            ```
+        """
         content = {"format": FORMAT, "version": VERSION, **_as_json(self)}
         return write_atomically(path, json.dumps(content, indent=1, allow_nan=False) + "\n")
 
     def report(self, path: str | os.PathLike[str]) -> Path:
-        """Write one HTML file that needs no network; or by the ending, Markdown with images or CSV."""
+        """Write the results as a report: the conclusion, the code to paste, each result and the method.
+
+        Args:
+            path: The file to write. Its ending chooses the format: ".html" is one file that needs no network, ".md" is
+                Markdown with its plots in a folder beside it, and ".csv" holds the numbers.
+
+        Returns:
+            The `Path` of the file.
+
+        Raises:
+            ValueError: If nothing was measured yet, or for an ending that cannot be written, such as ".pdf".
+            OSError: If the file cannot be written.
+
+        Example:
+            ```python
+            wb.load("runs.json").report("report.md")
+            ```
+        """
         if not self.results and not self.code:
             raise BadValueError("There is nothing to report yet. Measure something first, with compare or the panel.")
         return registry.find_view(self).write_report(self, path)
 
 
 def load(path: str | os.PathLike[str]) -> Results:
-    """Open a file that `save` wrote. Needs no TensorFlow, and runs no code from the file."""
+    """Open a results file. It needs no TensorFlow, and runs no code from the file.
+
+    Args:
+        path: A file that `save` or `--save` wrote.
+
+    Returns:
+        The `Results` in the file.
+
+    Raises:
+        FileNotFoundError: If there is no such file.
+        ValueError: If the file is damaged, is no results file, is over 50 MB, or has a newer format.
+
+    Example:
+        ```python
+        runs = wb.load("runs.json")
+        print(runs.results[0])
+        ```
+    """
     import pydantic
 
     source = Path(path).expanduser()
@@ -93,9 +153,8 @@ def _read_json(source: Path) -> object:
     if not source.is_file():
         raise FileNotFoundError(f"There is no results file {source}. Check the path.")
     if source.stat().st_size > _LARGEST_FILE:
-        raise BadValueError(
-            f"{source} is over {_LARGEST_FILE // 10**6} MB, too large for a results file. Check the path."
-        )
+        megabytes = _LARGEST_FILE // 10**6
+        raise BadValueError(f"{source} is over {megabytes} MB, too large for a results file. Check the path.")
     try:
         return json.loads(source.read_bytes())  # from bytes, it detects the encoding and a byte-order mark
     except json.JSONDecodeError as error:
@@ -105,15 +164,19 @@ def _read_json(source: Path) -> object:
 
 
 def records_in(value: object) -> Iterator[Any]:
-    """A record and all those within it."""
+    """Yield a record and all the records nested in it."""
     if dataclasses.is_dataclass(value):
         yield value
-    for part in vars(value).values() if dataclasses.is_dataclass(value) else value if isinstance(value, list) else ():
+        value = list(vars(value).values())
+    for part in value if isinstance(value, list) else ():
         yield from records_in(part)
 
 
 def _impossible_field(record: Any) -> str | None:
-    """Views divide by some numbers, or take their logarithm. A record lists those in `_POSITIVE`."""
+    """The name of a field whose value `save` cannot have written, or None.
+
+    Views divide by some numbers, or take their logarithm. A record lists those in `_POSITIVE`.
+    """
     least = dict.fromkeys(getattr(record, "_NOT_NEGATIVE", ()), 0.0)
     least |= dict.fromkeys(getattr(record, "_POSITIVE", ()), 1e-18)
     for name, value in vars(record).items():

@@ -20,17 +20,17 @@ class LayerTime(Located):
 
 @dataclass(frozen=True, kw_only=True)
 class StageTime(Located):
-    name: str  # the user's function, or else the kind
+    name: str  # the name of the user's function, or else the stage's kind
     kind: str
     seconds: float | None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Split:
-    """A step's seconds, by experiment. `input`, `overhead`, `recompiling` and `compute` add up to `step`."""
+    """The parts of a step, in seconds. `input`, `overhead`, `recompiling` and `compute` add up to `step`."""
 
     step: float
-    input: float  # what the step takes longer than on a held batch
+    input: float  # how much longer the step takes than on a batch held in memory
     overhead: float | None  # what fusing steps saves on a held batch; None where they cannot be fused
     recompiling: float | None
     compute: float
@@ -39,9 +39,9 @@ class Split:
     _POSITIVE: ClassVar = ("step",)
 
     def most_gain(self, part: str) -> float:
-        """The speed-up if that part took no time. It is as uncertain as the parts are."""
-        left = self.step - float(getattr(self, part) or 0)
+        """The speed-up if `part` took no time. It is as uncertain as the parts are."""
+        remaining = self.step - float(getattr(self, part) or 0)
         if part in {"overhead", "recompiling"}:  # without the pauses between steps, the input also runs beside them
-            left -= self.input
+            remaining -= self.input
         floor = (self.input_alone or 0) if part != "input" else 0.0
-        return max(1.0, self.step / max(left, floor, self.step / 1000))
+        return max(1.0, self.step / max(remaining, floor, self.step / 1000))

@@ -1,4 +1,4 @@
-"""`Trial` and `Comparison`: what `compare` and `sweep` return."""
+"""`Trial`: the measurement of one Config."""
 
 import math
 from dataclasses import dataclass, field
@@ -19,26 +19,58 @@ def without_effect(ignored: dict[str, str]) -> list[str]:
 
 @dataclass(frozen=True, kw_only=True)
 class Trial(Displayable, MayFail):
-    """The measurement of one Config. A number that was not measured is None."""
+    """The measurement of one Config. A number that was not measured is None.
+
+    Attributes:
+        config: The Config that was asked for.
+        snapshot: The `name` and `id` of the snapshot that was trained.
+        status: "ok", "failed", "out_of_memory", "timeout" or "cancelled".
+        message: The cause and the remedy, unless the status is "ok".
+        effective: The Config that the worker read back from the model and the data.
+        ignored: A dict from each knob that had no effect to the reason.
+        notes: What to know before trusting the numbers.
+        provenance: "measured", "extrapolated" or "emulated".
+        throughput: Examples per second from the second epoch on, without validation or callbacks.
+        throughput_interval: The low and high ends of the throughput's interval, in examples per second.
+        first_epoch_throughput: Examples per second in the first epoch, without start-up. It differs only with a cache.
+        speedup: The speed as a multiple of the baseline's.
+        interval: The low and high ends of the speed-up's 95% interval.
+        verdict: "faster" or "slower" if that interval lies beyond ±2%, "same" if it lies within ±5%, or else
+            "inconclusive". None without a speed-up.
+        peak_host_memory: The worker's peak memory in bytes, summed over a local cluster.
+        peak_device_memory: TensorFlow's peak in bytes, summed over the GPUs that trained. None without a GPU.
+        startup: Seconds from the call of `fit` to the first finished step, which includes tracing and compiling.
+        staleness: Under "parameter_server", the mean number of updates by other workers within a step.
+        turns: The number of timed turns.
+        processes: The number of worker processes that were measured.
+        details: After a failure, the worker's traceback and log. It is not saved.
+        is_internal_error: Whether a failure is a bug in tf-workbench, and not in your code. It is not saved.
+
+    Example:
+        ```python
+        trial = bench.compare(wb.Config(batch_size=64)).trials[0]
+        print(trial.status, trial.throughput, trial.speedup, trial.interval)
+        ```
+    """
 
     config: Config
     snapshot: Snapshot
     status: Status
-    message: str = ""  # cause and remedy, unless the status is "ok"
-    effective: Config = field(default_factory=Config)  # read back from the worker
-    ignored: dict[str, str] = field(default_factory=dict)  # knob -> why it did not take effect
-    notes: list[str] = field(default_factory=list)  # what to know before trusting the numbers
+    message: str = ""
+    effective: Config = field(default_factory=Config)
+    ignored: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
     provenance: Provenance = "measured"
-    throughput: float | None = None  # examples/s from the second epoch on
+    throughput: float | None = None
     throughput_interval: tuple[float, float] | None = None
     first_epoch_throughput: float | None = None
     speedup: float | None = None
-    interval: tuple[float, float] | None = None  # 95%, of the speed-up
+    interval: tuple[float, float] | None = None
     verdict: Verdict | None = None
-    peak_host_memory: int | None = None  # bytes
+    peak_host_memory: int | None = None
     peak_device_memory: int | None = None
-    startup: float | None = None  # seconds to the first finished step
-    staleness: float | None = None  # under parameter_server: others' updates while a step was computed
+    startup: float | None = None
+    staleness: float | None = None
     turns: int = 0
     processes: int = 0
 
@@ -50,7 +82,16 @@ class Trial(Displayable, MayFail):
 
     @property
     def peak(self) -> int | None:
-        """The peak memory of the device that trains."""
+        """The peak memory of the device that trained.
+
+        Returns:
+            `peak_device_memory`, or without a GPU `peak_host_memory`, in bytes. None if it was not measured.
+
+        Example:
+            ```python
+            print(bench.results[0].baseline.peak)
+            ```
+        """
         return self.peak_device_memory or self.peak_host_memory
 
 
