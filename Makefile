@@ -1,12 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
-PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --durations 10
+# conftest.py orders the files, so xdist must not.
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --durations 10 $(ONLY)
 # Without the widgets' state, a page shows the panel's still form and needs no network.
 EXECUTE := $(BIN)/python -m nbconvert --log-level WARN --execute --to html \
 	--ExecutePreprocessor.store_widget_state=False --CoalesceStreamsPreprocessor.enabled=True
 
-.PHONY: lab lessons test lint check-installs install
+.PHONY: lab lessons test-quick test test-long lint install
 
 lab: $(INSTALLED)
 	$(BIN)/workbench lab --folder notebooks
@@ -21,18 +22,20 @@ lessons: $(INSTALLED)
 	done
 	@echo "The pages and their results are in build/lessons."
 
+test-quick: $(INSTALLED)
+	$(PYTEST) -m quick
+
 test: $(INSTALLED)
-	$(PYTEST) --ignore tests/strategies
-	$(PYTEST) tests/strategies  # apart, since their many processes would disturb the other tests' bursts
+	$(PYTEST) -m "not long"
+
+test-long: $(INSTALLED)
+	$(PYTEST) -m long
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-
-check-installs: $(INSTALLED)
-	$(BIN)/pytest --verbose --durations 3 tests/check_installs.py
 
 install: $(INSTALLED)
 

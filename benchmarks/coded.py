@@ -43,7 +43,7 @@ def time_to_accuracy(cluster: ScaleCluster, scheme: Scheme) -> tuple[float, int]
     cluster.take_turn(TurnRequest(scheme, 2))
     seconds = 0.0
     for rounds in range(STRETCH, MOST_ROUNDS + 1, STRETCH):
-        result = cluster.take_turn(dataclasses.replace(request, afresh=rounds == STRETCH))
+        result = cluster.take_turn(dataclasses.replace(request, from_start=rounds == STRETCH))
         seconds += result.turn.seconds
         if result.logs["val_accuracy"] >= TARGET:
             return seconds, rounds

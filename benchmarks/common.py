@@ -84,7 +84,7 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 """
 
 
-def afresh(path: Path, *args: str) -> tuple[float, float]:
+def from_start(path: Path, *args: str) -> tuple[float, float]:
     """What people do today: run the script anew and time 3 s of steps. Gives its seconds and its first step's."""
     started = time.perf_counter()
     done = subprocess.run([sys.executable, "-c", _AFRESH, path, *args], capture_output=True, text=True, check=True)

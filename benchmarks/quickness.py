@@ -8,7 +8,7 @@ import threading
 import time
 
 import psutil
-from common import IMAGES, afresh, script
+from common import IMAGES, from_start, script
 
 import workbench as wb
 from workbench.measure import workers
@@ -39,7 +39,7 @@ def toggle(panel: Panel, config: wb.Config) -> tuple[float, float]:
 
 
 def answers() -> None:
-    fresh, first_step = map(statistics.median, zip(*(afresh(*IMAGES) for _ in range(3)), strict=True))
+    fresh, first_step = map(statistics.median, zip(*(from_start(*IMAGES) for _ in range(3)), strict=True))
     print(f"afresh: {fresh:.1f} s, its first step {first_step:.2f} s")
     with wb.Workbench.from_script(IMAGES[0], IMAGES[1:]) as bench:
         panel = opened(bench)

@@ -59,10 +59,7 @@ def tpe(bench: wb.Workbench, knobs: dict[str, list[object]], seconds: float) -> 
     def speed(trial: optuna.Trial) -> float:
         config = wb.Config(**{name: trial.suggest_categorical(name, values) for name, values in knobs.items()})
         candidate = Candidate(bench._session.folder, config, Limits(timeout=60), Burst(planning="brief"))
-        candidate.start(lambda: None)
-        for _ in range(3):
-            candidate.take_turn()
-        candidate.stop()
+        candidate.run_alone(3)
         return 0.0 if candidate.failure else throughput(candidate.turns).value
 
     optuna.logging.set_verbosity(optuna.logging.WARNING)

@@ -5,9 +5,33 @@ import shutil
 import pytest
 
 import workbench as wb
-from tests import helpers
+from tests import helpers, short_bursts
 from workbench.measure import workers
+from workbench.questions.check import run as check
 from workbench.questions.compare import run as compare
+from workbench.questions.diagnose import run as diagnose
+
+# Files go to the two processes in this order. The longest start first, so that neither process idles at the end.
+# Clusters come last, since their many processes would disturb the bursts of tests that assert a verdict.
+_FIRST = (
+    "test_installs",
+    "test_lessons",
+    "in_jupyterlab",
+    "test_examples_in_docs",
+    "test_docstrings",
+    "diagnose",
+    "tune",
+)
+_LAST = ("questions/scale", "questions/fit", "questions/placement", "worker/strategies")
+
+
+def pytest_collection_modifyitems(items):
+    def rank(item):
+        path = item.nodeid.partition("::")[0]
+        first = next((place for place, part in enumerate(_FIRST) if part in path), len(_FIRST))
+        return any(part in path for part in _LAST), first
+
+    items.sort(key=rank)
 
 
 @pytest.fixture
@@ -19,15 +43,23 @@ def take(tmp_path):
         )
 
 
+@pytest.fixture(scope="session")
+def plain_script(tmp_path_factory):
+    return helpers.script(tmp_path_factory.mktemp("plain"), "small().fit(rows.map(lambda a, b: (a * 2, b)).batch(16))")
+
+
 @pytest.fixture
-def plain(take):
-    return take("small().fit(rows.map(lambda a, b: (a * 2, b)).batch(16))")
+def plain(plain_script):
+    with helpers.from_shared_snapshot(plain_script) as bench:
+        yield bench
 
 
 @pytest.fixture(autouse=True)
 def short_measurements(monkeypatch):
-    """No test asserts a close call, so none waits for one; and none leaves warm workers to the next."""
+    """No test asserts a close call or a fine curve, so none waits for one; and none leaves workers to the next."""
     monkeypatch.setattr(compare, "_PATIENCE", 0)
+    monkeypatch.setattr(check, "_STOPS", 4)
+    monkeypatch.setattr(diagnose, "_ROUNDS", 4)
     yield
     workers.warm.release()
 
@@ -69,3 +101,15 @@ def browser():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("Install Chromium, or name it in CHROMIUM.")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path, args=["--disable-gpu", "--disable-quic"])
+
+
+@pytest.fixture
+def example_folder(tmp_path, monkeypatch):
+    """The working folder, with the files that the examples in the manual and the docstrings name."""
+    monkeypatch.chdir(tmp_path)
+    short_bursts.shorten(monkeypatch.setattr)
+    for name in ("train.py", "old.py", "new.py"):
+        helpers.script(tmp_path, helpers.TRAINING + "model.fit(train, validation_data=val)\n", name)
+    for name in ("laptop.json", "server.json"):
+        wb.load(helpers.ROOT / "tests" / "results" / "version-1.json").save(name)
+    return tmp_path

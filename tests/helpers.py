@@ -1,11 +1,15 @@
 """What several test modules share."""
 
+import dataclasses
+import functools
 import re
+import shutil
 import textwrap
 import time
 from pathlib import Path
 
 import psutil
+import pytest
 
 import workbench as wb
 from workbench.measure import workers
@@ -14,10 +18,12 @@ from workbench.measure.candidate import Candidate
 from workbench.measure.context import RunContext
 from workbench.results.context import Machine, Snapshot
 from workbench.runner.process import Limits
+from workbench.runner.scratch import new_folder
 
 ROOT = Path(__file__).parents[1]
 CASES = ROOT / "tests" / "cases"
 PAGES = [ROOT / "README.md", ROOT / "data" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+LONG = pytest.mark.long
 QUICK = 0.1  # an effort that gives the fewest turns
 
 PRELUDE = """\
@@ -38,6 +44,22 @@ def small(*first, **options):
 """
 
 
+# What the examples in the manual and the docstrings take for granted.
+TRAINING = """
+def build_model():
+    hidden, top = layers.Dense(8, name="dense"), layers.Dense(1, "sigmoid", name="top")
+    model = keras.Sequential([keras.Input((4,)), hidden, top])
+    model.compile(keras.optimizers.Adam(0.02), "binary_crossentropy", metrics=["accuracy"])
+    return model
+
+def build_data():
+    return tf.data.Dataset.from_tensor_slices((x, y)).map(lambda a, b: (a * 2, b)).batch(16)
+
+model, val = build_model(), build_data()
+train = build_data()
+"""
+
+
 def script(folder, body, name="train.py"):
     path = folder / name
     path.write_text(PRELUDE + textwrap.dedent(body))
@@ -47,9 +69,7 @@ def script(folder, body, name="train.py"):
 def burst(bench, **knobs):
     """One real worker and one turn under these knobs, without a baseline: for tests of what a knob does."""
     candidate = Candidate(bench._session.folder, wb.Config(**knobs), Limits(timeout=120))
-    candidate.start(lambda: None)
-    candidate.take_turn()
-    candidate.stop()
+    candidate.run_alone(1)
     candidate.done = True
     return candidate.trial(bench._session.snapshot)
 
@@ -107,8 +127,35 @@ def made_up_comparison(*trials, **baseline):
     )
 
 
+@functools.cache
+def _captured(path):
+    return wb.Workbench.from_script(path)
+
+
+def from_shared_snapshot(path):
+    """A Workbench of its own, with a copy of a snapshot that is taken once for all tests."""
+    workload = _captured(path)._live.workload
+    folder = shutil.copytree(workload.folder, new_folder("snapshot-"), dirs_exist_ok=True)
+    (copy := dataclasses.replace(workload, folder=folder)).store()
+    return wb.Workbench._from_workload(copy)
+
+
 def case(name):
-    return wb.Workbench.from_script(CASES / f"{name}.py")
+    return from_shared_snapshot(CASES / f"{name}.py")
+
+
+def long_except(cases, *kept):
+    """For `parametrize`: all cases but those at these places, or with these values, run only in `make test-long`."""
+    return [
+        pytest.param(
+            *(case if isinstance(case, tuple) else [case]), marks=() if {place, _key(case)} & {*kept} else LONG
+        )
+        for place, case in enumerate(cases)
+    ]
+
+
+def _key(case):
+    return case if isinstance(case, str) else getattr(case, "stem", None)
 
 
 def line_of(finding):

@@ -1,38 +1,54 @@
-"""For lessons and the docs' examples: every call is still made for real, with the fewest turns and steps."""
+"""For lessons, examples and JupyterLab: every call is still made for real, with the fewest turns and steps."""
 
 import functools
 import inspect
 
 from workbench import Workbench
+from workbench.questions.check import run as check
 from workbench.questions.compare import run as compare
+from workbench.questions.compress.options import CompressOptions
+from workbench.questions.diagnose import run as diagnose
+from workbench.questions.scale.options import ScaleOptions
 from workbench.questions.tune import run as tune
 
+_VARIANTS = {"fine_tune_steps": 10, "variants": ["tf_function", "litert_int8_dynamic"]}
 # A number is the most that an argument may be. Anything else stands in for "all".
 _LIMITS = {
-    "compare": {"effort": 0.1},
-    "tune": {"knobs": {"steps_per_execution": [8]}},  # a short budget would end too soon on a busy machine
-    "check": {"seeds": 2, "epochs": 1},
-    "debug": {"budget": 3},
-    "scale": {"schemes": ["coded"]},
-    "compress": {"fine_tune_steps": 10, "variants": ["tf_function", "litert_int8_dynamic"]},
+    (Workbench, "compare"): {"effort": 0.1},
+    (Workbench, "tune"): {"knobs": {"steps_per_execution": [8]}},  # a short budget would end too soon on a busy machine
+    (Workbench, "check"): {"seeds": 2, "epochs": 1},
+    (Workbench, "debug"): {"budget": 3},
+    (ScaleOptions, "read"): {"schemes": ["coded"]},
+    (CompressOptions, "read"): _VARIANTS,
 }
 
 
 def shorten(replace=setattr):
     replace(compare, "_PATIENCE", 0)
+    replace(check, "_STOPS", 2)
+    replace(diagnose, "_ROUNDS", 4)
     replace(tune, "_MOST_FINAL_TURNS", tune._LEAST_FINAL_TURNS)
-    for name, limits in _LIMITS.items():
-        replace(Workbench, name, _limited(getattr(Workbench, name), limits))
+    for (owner, name), limits in _LIMITS.items():
+        replace(owner, name, _limited(getattr(owner, name), limits))
 
 
-def _limited(method, limits):
-    @functools.wraps(method)
+def shorten_panel():
+    """The panel does not go through the methods of Workbench."""
+    from workbench.panel import tabs
+
+    shorten()
+    tabs.tune_task = _limited(tabs.tune_task, {"knobs": {"parallel_map": [8]}}, always=True)
+    tabs.check_task = _limited(tabs.check_task, {"seeds": 2})
+
+
+def _limited(call, limits, always=False):
+    @functools.wraps(call)
     def limited(*args, **kwargs):
-        call = inspect.signature(method).bind(*args, **kwargs)
-        call.apply_defaults()
+        bound = inspect.signature(call).bind(*args, **kwargs)
+        bound.apply_defaults()
         for name, limit in limits.items():
-            given = call.arguments[name]
-            call.arguments[name] = min(given, limit) if isinstance(given, int | float) else given or limit
-        return method(*call.args, **call.kwargs)
+            given = None if always else bound.arguments[name]
+            bound.arguments[name] = min(given, limit) if isinstance(given, int | float) else given or limit
+        return call(*bound.args, **bound.kwargs)
 
     return limited

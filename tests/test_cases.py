@@ -58,18 +58,22 @@ def test_label_out_of_range():
 
 @pytest.mark.parametrize(
     ("name", "knobs"),
-    [
-        ("two_optimizers", {}),
-        ("two_optimizers", {"batch_size": 128, "xla": True, "steps_per_execution": 8}),
-        ("two_optimizers", {"precision": "mixed_bfloat16", "strategy": "mirrored"}),
-        ("frozen_augmentation", {"cache": False}),
-        ("growing_list", {"parallel_map": 2}),
-        ("heavy_conv", {"prefetch": 0}),
-        ("missing_cell", {"batch_size": 100}),
-        ("row_generator", {"batch_size": 32}),
-        ("tiny_steps", {"steps_per_execution": 32}),
-        ("zero_distance", {"batch_size": 64}),
-    ],
+    helpers.long_except(
+        [
+            ("two_optimizers", {}),
+            ("two_optimizers", {"batch_size": 128, "xla": True, "steps_per_execution": 8}),
+            ("two_optimizers", {"precision": "mixed_bfloat16", "strategy": "mirrored"}),
+            ("frozen_augmentation", {"cache": False}),
+            ("growing_list", {"parallel_map": 2}),
+            ("heavy_conv", {"prefetch": 0}),
+            ("missing_cell", {"batch_size": 100}),
+            ("row_generator", {"batch_size": 32}),
+            ("tiny_steps", {"steps_per_execution": 32}),
+            ("zero_distance", {"batch_size": 64}),
+        ],
+        1,
+        2,
+    ),
 )
 def test_runs_with(name, knobs):
     with case(name) as bench:
@@ -78,7 +82,7 @@ def test_runs_with(name, knobs):
     assert not trial.ignored
 
 
-@pytest.mark.parametrize("name", ["images", "text", "table"])
+@pytest.mark.parametrize("name", helpers.long_except(["images", "text", "table"], "table"))
 def test_the_panel_measures_each_example(name):
     with wb.example(name) as bench:
         panel = bench.panel()

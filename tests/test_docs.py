@@ -1,7 +1,11 @@
 import re
 
+import pytest
+
 from tests.helpers import PAGES, ROOT
 from workbench.config.knobs import KNOBS
+
+pytestmark = pytest.mark.quick
 
 
 def test_the_table_of_knobs_is_the_declaration():

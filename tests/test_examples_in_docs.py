@@ -8,64 +8,39 @@ import pytest
 from click.testing import CliRunner
 
 import workbench as wb
-from tests import helpers, short_bursts
+from tests import helpers
 from workbench.cli import main
 
-TRAINING = """
-def build_model():
-    hidden, top = layers.Dense(8, name="dense"), layers.Dense(1, "sigmoid", name="top")
-    model = keras.Sequential([keras.Input((4,)), hidden, top])
-    model.compile(keras.optimizers.Adam(0.02), "binary_crossentropy", metrics=["accuracy"])
-    return model
 
-def build_data():
-    return tf.data.Dataset.from_tensor_slices((x, y)).map(lambda a, b: (a * 2, b)).batch(16)
-
-model, val = build_model(), build_data()
-train = build_data()
-"""
-
-
-def pages_with(language):
+def pages_with(language, *slow):
     pages = [page for page in helpers.PAGES if helpers.examples(page, language)]
+    pages = [pytest.param(page, marks=helpers.LONG if page.stem in slow else ()) for page in pages]
     return pytest.mark.parametrize("page", pages, ids=lambda page: page.stem)
 
 
-@pytest.fixture
-def folder(tmp_path, monkeypatch):
-    """With the files that the examples name."""
-    monkeypatch.chdir(tmp_path)
-    short_bursts.shorten(monkeypatch.setattr)
-    for name in ("train.py", "old.py", "new.py"):
-        helpers.script(tmp_path, TRAINING + "model.fit(train, validation_data=val)\n", name)
-    for name in ("laptop.json", "server.json"):
-        wb.load(helpers.ROOT / "tests" / "results" / "version-1.json").save(name)
-    return tmp_path
-
-
+@pytest.mark.quick
 def test_no_example_is_in_a_language_that_is_not_run():
     fences = [fence for page in helpers.PAGES for fence in re.findall(r"^```(\w+)", page.read_text(), re.MULTILINE)]
     assert set(fences) == {"python", "sh", "json"}
 
 
 @pytest.mark.timeout(900)
-@pages_with("python")
-def test_python(page, folder):
-    opening = (
-        f"{helpers.PRELUDE}{TRAINING}import workbench as wb\nbench = wb.Workbench(model, train, validation_data=val)\n"
-    )
-    (program := folder / "page.py").write_text(opening + "".join(helpers.examples(page, "python")))
+@pages_with("python", "README", "clusters", "debugging", "inference", "speed")
+def test_python(page, example_folder):
+    opening = f"{helpers.PRELUDE}{helpers.TRAINING}import workbench as wb\n"
+    opening += "bench = wb.Workbench(model, train, validation_data=val)\n"
+    (program := example_folder / "page.py").write_text(opening + "".join(helpers.examples(page, "python")))
     names = {"__name__": "page"}
     exec(compile(program.read_text(), str(program), "exec"), names)
     with names["bench"] as bench:
         assert helpers.problems(bench.results) == []
     written = re.findall(r'\.(?:save|report)\("([^"]+)"', program.read_text())
-    assert [name for name in written if not list(folder.glob(f"{name}*"))] == []
+    assert [name for name in written if not list(example_folder.glob(f"{name}*"))] == []
 
 
 @pytest.mark.timeout(900)
-@pages_with("sh")
-def test_commands(page, folder):
+@pages_with("sh", "reference")
+def test_commands(page, example_folder):
     blocks = [block for block in helpers.examples(page, "sh") if "TF_CONFIG" not in block]  # see test_clusters.py
     for line in "".join(blocks).splitlines():
         command, _, piped = line.partition(" | ")
@@ -86,7 +61,7 @@ def test_commands(page, folder):
 
 
 @pages_with("json")
-def test_json(page, folder):
+def test_json(page, example_folder):
     for block in helpers.examples(page, "json"):
-        (folder / "runs.json").write_text(block)
+        (example_folder / "runs.json").write_text(block)
         assert wb.load("runs.json") == wb.Results([])

@@ -121,7 +121,7 @@ class Workbench:
 
             capture_functions(folder, build_model, build_data)
             call = CaptureFunctions(ProcessEnvironment())
-            return cls._of(capture_in_worker(call, "build_model or build_data", folder))
+            return cls._from_workload(capture_in_worker(call, "build_model or build_data", folder))
 
     @classmethod
     def from_script(cls, path: str | os.PathLike[str], args: Sequence[str] = (), fit_index: int = 0) -> Self:
@@ -153,10 +153,10 @@ class Workbench:
             raise WorkloadError(f"There is no script {script}. Give the path of a .py or .ipynb file.")
         with _snapshot_folder() as folder:
             call = CaptureScript(ProcessEnvironment(), script, [str(word) for word in args], int(fit_index))
-            return cls._of(capture_in_worker(call, script.name, folder))
+            return cls._from_workload(capture_in_worker(call, script.name, folder))
 
     @classmethod
-    def _of(cls, workload: Workload) -> Self:
+    def _from_workload(cls, workload: Workload) -> Self:
         bench = cls.__new__(cls)
         bench._open(LiveModel(workload))  # noqa: SLF001
         return bench

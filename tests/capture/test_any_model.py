@@ -30,7 +30,17 @@ def kernel(start_kernel, tmp_path_factory):
         yield kernel
 
 
-@pytest.mark.parametrize("name", GALLERY)
+@pytest.mark.parametrize(
+    "name",
+    helpers.long_except(
+        GALLERY,
+        "unbuilt subclass with custom parts and no get_config",
+        "a generator object",
+        "a PyDataset with a lock and several processes",
+        "a tf.function and a tensor if",
+        "a helper module, changed after its import",
+    ),
+)
 def test_from_a_cell(name, kernel):
     code = textwrap.dedent(GALLERY[name][0])
     kernel.run(code.replace("model.fit(", "bench = wb.Workbench(model, "))

@@ -50,6 +50,7 @@ def test_functions_see_the_kernels_policy():
         assert helpers.good_burst(bench).effective.precision == "mixed_bfloat16"
 
 
+@pytest.mark.quick
 def test_a_script_runs_once_with_its_arguments_up_to_the_chosen_fit(tmp_path):
     folder = tmp_path / "my scripts"
     folder.mkdir()
@@ -95,6 +96,7 @@ def test_a_notebook_with_magics(tmp_path):
         ("log = open(os.devnull, 'w'); model = small(); model.log = log; model.fit(x, y)", "uses `log`"),
     ],
 )
+@pytest.mark.quick
 def test_a_script_that_cannot_be_taken(take, body, words):
     with pytest.raises(wb.WorkloadError, match=words) as caught:
         take(body)
@@ -129,6 +131,7 @@ class Keras2Model:
         (lambda: wb.example("image"), ValueError, "Did you mean 'images'"),
     ],
 )
+@pytest.mark.quick
 def test_what_is_refused_at_once(call, error, words):
     with pytest.raises(error, match=words):
         call()

@@ -28,6 +28,7 @@ def test_compare_save_and_report_as_a_process(tmp_path):
     assert (tmp_path / "runs.html").read_text() == (tmp_path / "first.html").read_text()
 
 
+@pytest.mark.quick
 def test_a_failing_baseline_exits_with_1():
     result = run("compare", helpers.CASES / "label_out_of_range.py")
     assert result.exit_code == 1
@@ -51,6 +52,7 @@ def test_a_failing_baseline_exits_with_1():
         (["report", "SCRIPT"], "is damaged, or is no results file"),
     ],
 )
+@pytest.mark.quick
 def test_bad_input_gets_one_line(tmp_path, words, said):
     path = helpers.script(tmp_path, "small().fit(x, y)")
     result = run(*(path if word == "SCRIPT" else word for word in words))
@@ -69,6 +71,8 @@ def test_each_question_has_its_command(tmp_path, monkeypatch):
         "check": (["--try", "lr=0.1", "--seeds", "2"], "still learns"),
         "code": (["--try", "batch_size=64"], "+model.fit(x, y, batch_size=64)"),
         "debug": (["--max-memory", "2GB"], "The largest batch"),
+        "scale": (["--schemes", "all_reduce"], "all-reduce measured fastest"),
+        "placement": (["--devices", "1"], "nothing crosses"),
     }
     for name, (options, said) in questions.items():
         result = run(name, path, *options, "--save", "runs.json", "--report", "report.html")
@@ -77,6 +81,7 @@ def test_each_question_has_its_command(tmp_path, monkeypatch):
         assert (tmp_path / "runs.html").read_text() == (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.quick
 def test_a_fault_exits_with_1():
     result = run("debug", helpers.CASES / "missing_cell.py")
     assert (result.exit_code, "Row 1500, column 5" in result.output) == (1, True)

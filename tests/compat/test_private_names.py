@@ -9,6 +9,8 @@ from workbench.capture import pickling
 from workbench.capture.building import build, to_stage
 from workbench.compat import keras_private, tensorflow_private
 
+pytestmark = pytest.mark.quick
+
 numbers = tf.data.Dataset.range(8)
 DATASETS = {
     "CacheDataset": lambda _: numbers.cache(),

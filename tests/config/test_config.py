@@ -9,6 +9,8 @@ from workbench.config import parse_config, specs
 from workbench.config.knobs import KNOBS
 from workbench.config.values import memory_size, read_argument
 
+pytestmark = pytest.mark.quick
+
 
 def test_fields_and_declarations_agree():
     assert [field.name for field in dataclasses.fields(Config)] == list(KNOBS)

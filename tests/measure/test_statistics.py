@@ -6,6 +6,8 @@ import pytest
 from workbench.measure import statistics
 from workbench.protocol.messages import Turn
 
+pytestmark = pytest.mark.quick
+
 
 def measure(rng, true_speedup, process_spread):
     """The whole stopping rule, on a simulated machine that drifts."""

@@ -15,8 +15,12 @@ from tests import helpers
 
 
 @contextlib.contextmanager
-def jupyterlab(folder, theme=None, workbench=(sys.executable, "-m", "workbench")):
+def jupyterlab(folder, theme=None, workbench=(sys.executable, "-m", "workbench"), short_bursts=False):
     """Yields the server's description, as Jupyter writes it."""
+    if short_bursts:
+        (startup := folder / "IPYTHONDIR" / "profile_default" / "startup").mkdir(parents=True)
+        module = str(helpers.ROOT / "tests" / "short_bursts.py")
+        (startup / "short.py").write_text(f"import runpy; runpy.run_path({module!r})['shorten_panel']()")
     settings = folder / "settings"
     for plugin, values in {
         "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},

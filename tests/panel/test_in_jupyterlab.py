@@ -19,11 +19,25 @@ def workers_under(server):
     return helpers.alive([worker for kernel in kernels for child in kernel.children() for worker in child.children()])
 
 
+def verdicts_for(speedup, interval):
+    """Those that the manual's rule allows for a row's numbers, which are rounded to their last digit."""
+    low, high = map(float, interval.split(" to "))
+    assert low <= float(speedup.removesuffix("×")) <= high
+    error = 0.5 * 10 ** -len(interval.partition(" to ")[0].partition(".")[2])
+
+    def verdict(low, high):
+        if low > 1.02 or high < 0.98:
+            return "faster" if low > 1.02 else "slower"
+        return "same" if low >= 0.95 and high <= 1.05 else "inconclusive"
+
+    return {verdict(low + one, high + other) for one in (-error, 0, error) for other in (-error, 0, error)}
+
+
 @pytest.mark.timeout(900)
 def test_the_first_notebook(browser, tmp_path):
     page = browser.new_page(viewport={"width": 1280, "height": 1700})
     page.set_default_timeout(120_000)
-    with lab.jupyterlab(tmp_path) as server:
+    with lab.jupyterlab(tmp_path, short_bursts=True) as server:
         assert server["hostname"] == "127.0.0.1"
         with pytest.raises(urllib.error.HTTPError, match="403"):
             urllib.request.urlopen(server["url"] + "api/contents")
@@ -46,7 +60,7 @@ def test_the_first_notebook(browser, tmp_path):
             assert setting in name
             assert float(speed.replace(",", "")) > 0
             assert (speedup[-1], " to " in interval, peak[-2:]) == ("×", True, "MB")
-            assert verdict in {"faster", "slower", "same", "inconclusive"}
+            assert verdict in verdicts_for(speedup, interval), (speedup, interval, verdict)
             page.wait_for_function("document.querySelector('img.wb-chart')?.naturalWidth > 500")
             charts.add(panel.locator("img.wb-chart").screenshot())
             assert len(charts) == count - 1

@@ -25,7 +25,7 @@ def test_from_a_knob_to_its_code(browser, tmp_path):
                 return
         pytest.fail(f"Tab does not reach {control}")
 
-    with lab.jupyterlab(tmp_path) as server:
+    with lab.jupyterlab(tmp_path, short_bursts=True) as server:
         lab.open_first_notebook(page, server)
         lab.run_cell(page, "wb.Workbench")
         expect(panel).to_contain_text("As written, the model trains", timeout=120_000)

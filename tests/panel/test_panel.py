@@ -8,6 +8,7 @@ from workbench.config.knobs import KNOBS
 from workbench.questions.compare.view import summary
 
 
+@pytest.mark.quick
 def test_controls_start_at_the_users_values_and_say_why_they_cannot_apply(take):
     controls = take("small(steps_per_execution=3).fit(x, y, batch_size=48)").panel()._controls
     assert list(controls.inputs) == list(KNOBS)
@@ -37,6 +38,7 @@ def test_a_newer_change_cancels_the_older_run(plain):
     assert panel._stop.disabled
 
 
+@pytest.mark.quick
 def test_bars_appear_before_the_verdict(plain):
     panel, seen = plain.panel(), []
     panel._view.table.observe(lambda _: seen.append(panel._view.rows[-1]), "value")
@@ -47,6 +49,7 @@ def test_bars_appear_before_the_verdict(plain):
     assert seen[-1].trial.interval
 
 
+@pytest.mark.quick
 def test_restore_remove_and_export(plain, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     panel = plain.panel()
@@ -69,6 +72,7 @@ def test_restore_remove_and_export(plain, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("closed", [False, True])
+@pytest.mark.quick
 def test_trouble_is_a_sentence(take, closed):
     bench = take("small().fit(x[:, :3], y)")
     panel = bench.panel()
@@ -92,6 +96,7 @@ def test_a_knob_does_not_end_a_search_and_stop_keeps_it(plain):
     assert "Stopped before it finished" in panel._tabs["Tune"].answer.value
 
 
+@pytest.mark.quick
 def test_a_bad_option_in_a_tab_is_a_sentence(plain):
     tab = plain.panel()._tabs["Tune"]
     tab.options.children[0].children[2].value = "4"

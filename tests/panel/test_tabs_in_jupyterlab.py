@@ -26,7 +26,7 @@ def test_every_tab(browser, tmp_path):
     notebook = lab.write_first_notebook(tmp_path, CELL)
     page = browser.new_page(viewport={"width": 1280, "height": 3400})
     page.set_default_timeout(120_000)
-    with lab.jupyterlab(tmp_path) as server:
+    with lab.jupyterlab(tmp_path, short_bursts=True) as server:
         lab.open_first_notebook(page, server)
         lab.run_cell(page, "wb.Workbench")
         panel = page.locator(".wb-panel")
@@ -113,7 +113,8 @@ def test_every_tab(browser, tmp_path):
     for exported in (from_menu, lab.export_with_nbconvert(notebook)):
         lab.open_offline(page, exported)
         expect(page.locator(".wb-answer:visible")).to_have_count(11)
-        assert all(page.locator(".wb img:visible").evaluate_all("all => all.map(i => i.naturalWidth > 500)"))
+        pictures = page.locator(".wb img:visible").evaluate_all("all => all.map(i => i.naturalWidth > 500)")
+        assert pictures == [True] * 11  # the comparison's, and one for each answer but the code
     sentences = page.locator(".wb-answer .wb-sentence:visible").all_inner_texts()
     lab.open_offline(page, sanitized)
     assert [each for each in sentences if each not in page.locator(".jp-OutputArea").inner_text()] == []

@@ -9,6 +9,8 @@ import pytest
 import workbench as wb
 from tests.helpers import made_up_comparison, made_up_trial
 
+pytestmark = pytest.mark.quick
+
 RESULTS = wb.Results(
     [
         made_up_comparison(made_up_trial(2.0, "faster", {"batch_size": 64, "prefetch": "auto"}, ignored={"xla": "ö"})),

@@ -31,17 +31,26 @@ GROW = "held.append(np.ones(2_000_000))"
 
 @pytest.mark.parametrize(
     ("deed", "options", "status", "words"),
-    [
-        ("ctypes.string_at(0)", {}, "failed", "Segmentation fault"),
-        ("os.abort()", {}, "failed", "Abort"),
-        ("time.sleep(1000)", {"timeout": 8}, "timeout", "within 8 s"),
-        ("print('x' * 10_000)", {"timeout": 8}, "timeout", "within 8 s"),
-        ("sys.exit(3)", {}, "failed", "SystemExit: 3"),
-        ("os._exit(4)", {}, "failed", "status 4"),
-        ("raise KeyError('<gone>')", {}, "failed", "KeyError: '<gone>'"),
-        ("os.kill(os.getpid(), 9)", {}, "out_of_memory", "killed"),
-        (GROW, {"max_memory": "0.8 gb"}, "out_of_memory", "max_memory (800 MB)"),
-    ],
+    helpers.long_except(
+        [
+            ("ctypes.string_at(0)", {}, "failed", "Segmentation fault"),
+            ("os.abort()", {}, "failed", "Abort"),
+            ("time.sleep(1000)", {"timeout": 8}, "timeout", "within 8 s"),
+            ("print('x' * 10_000)", {"timeout": 8}, "timeout", "within 8 s"),
+            ("sys.exit(3)", {}, "failed", "SystemExit: 3"),
+            ("os._exit(4)", {}, "failed", "status 4"),
+            ("raise KeyError('<gone>')", {}, "failed", "KeyError: '<gone>'"),
+            ("os.kill(os.getpid(), 9)", {}, "out_of_memory", "killed"),
+            (GROW, {"max_memory": "0.8 gb"}, "out_of_memory", "max_memory (800 MB)"),
+        ],
+        0,
+        2,
+        4,
+        5,
+        6,
+        7,
+        8,
+    ),
 )
 def test_a_misbehaving_worker_is_a_row_and_the_next_burst_works(take, deed, options, status, words):
     bench = take(MISBEHAVING.format(deed))

@@ -38,6 +38,7 @@ def paused_worker(launcher):
     return worker
 
 
+@pytest.mark.quick
 def test_a_paused_worker_is_frozen_with_all_its_threads(launcher):
     worker = paused_worker(launcher)
     assert not helpers.eventually(lambda: not worker.is_paused(), seconds=1)
@@ -55,6 +56,7 @@ def test_many_workers_leave_no_open_files(launcher):
     assert helpers.eventually(lambda: all(p.num_fds() <= n for p, n in zip(processes, before, strict=True)), 5)
 
 
+@pytest.mark.quick
 def test_the_pool_keeps_to_its_count_and_its_memory_budget(launcher, monkeypatch):
     pool, started = WarmPool(most=2), [paused_worker(launcher) for _ in range(3)]
     for key, worker in enumerate(started):
@@ -66,6 +68,7 @@ def test_the_pool_keeps_to_its_count_and_its_memory_budget(launcher, monkeypatch
     assert [worker.is_paused() for worker in started] == [False] * 3
 
 
+@pytest.mark.quick
 def test_a_server_that_cannot_import_says_why():
     launcher = Launcher(["no_such_module"], {}, "fork")
     with pytest.raises(WorkerLost) as caught:

@@ -10,6 +10,8 @@ from tests.helpers import ROOT, made_up_comparison, made_up_trial
 from workbench.teaching import course
 from workbench.views.view import view_of
 
+pytestmark = pytest.mark.quick
+
 SAVED = {result.kind: result for result in wb.load(ROOT / "tests" / "results" / "version-1-answers.json").results}
 COMPARISON = made_up_comparison(
     made_up_trial(2.0, "faster", {"batch_size": 64}),

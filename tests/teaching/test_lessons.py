@@ -6,10 +6,13 @@ from tests import helpers
 from tests.panel import lab
 from tests.teaching.running import LESSONS, execute, printed, tagged
 
-each_lesson = pytest.mark.parametrize("lesson", LESSONS, ids=lambda path: path.stem)
+
+def each_lesson(lessons):
+    return pytest.mark.parametrize("lesson", lessons, ids=lambda path: path.stem)
 
 
-@each_lesson
+@each_lesson(LESSONS)
+@pytest.mark.quick
 def test_it_has_the_form_of_a_lesson_and_no_outputs(lesson):
     notebook = nbformat.read(lesson, as_version=4)
     nbformat.validate(notebook)
@@ -23,7 +26,7 @@ def test_it_has_the_form_of_a_lesson_and_no_outputs(lesson):
 
 
 @pytest.mark.timeout(900)
-@each_lesson
+@each_lesson(helpers.long_except(LESSONS, "03-pipelines"))
 def test_it_runs_its_solution_alone_passes_and_its_page_needs_no_network(lesson, tmp_path, browser):
     notebook = execute(lesson, tmp_path)
     assert "Not yet." in printed(tagged(notebook, "check"))

@@ -10,6 +10,8 @@ import workbench as wb
 from tests.helpers import MACHINE, ROOT, SNAPSHOT, made_up_comparison, made_up_trial
 from workbench.cli import main
 
+pytestmark = pytest.mark.quick
+
 HOSTILE = "=1+1 <img src=x> $\\frac{$"
 
 

@@ -42,7 +42,7 @@ def test_results_stay_hidden_until_they_are_revealed(browser, tmp_path):
         lab.run_cell(page, "wb.replay")
         panel = page.locator(".wb-replay")
         expect(panel).to_contain_text("Recorded on cpu, 2 CPU cores, no GPU")
-        expect(panel.locator(".wb-riddle")).to_have_count(2)
+        expect(panel.locator(".wb-quiz-item")).to_have_count(2)
         assert "2.0×" not in page.content()
         lab.screenshot(panel, "Replay, hidden")
 
@@ -50,7 +50,7 @@ def test_results_stay_hidden_until_they_are_revealed(browser, tmp_path):
             within.get_by_role("button", name=button, exact=True).focus()
             page.keyboard.press("Enter")
 
-        for riddle in panel.locator(".wb-riddle").all():
+        for riddle in panel.locator(".wb-quiz-item").all():
             press("faster", riddle)
             expect(riddle.locator(".mod-active")).to_have_text("faster")
         press("Reveal")
@@ -64,7 +64,7 @@ def test_results_stay_hidden_until_they_are_revealed(browser, tmp_path):
         expect(panel).to_contain_text(f"Recorded on {HOSTILE}, 2 CPU cores, A big GPU")
         expect(panel.locator("img")).to_have_count(0)
         page.keyboard.press("Enter")  # the focus has stayed
-        expect(panel.locator(".wb-riddle button").first).to_contain_text(HOSTILE)
+        expect(panel.locator(".wb-quiz-item button").first).to_contain_text(HOSTILE)
         assert panel.locator("img, .MathJax, mjx-container").count() == 0
         press("Next")
         expect(panel).to_contain_text("Which gains hold on every machine?")

@@ -15,6 +15,7 @@ HOSTILE = "<img src=x onerror=alert(1)> $\\frac{$ \x1b[2J"
 COMMON = {"config": wb.Config(), "snapshot": SNAPSHOT, "machine": MACHINE, "started": SNAPSHOT.taken, "seconds": 1.0}
 
 
+@pytest.mark.quick
 def test_the_sample_has_every_kind_and_opens_whole(tmp_path):
     loaded = wb.load(SAMPLE)
     kinds = {result.kind for result in (*loaded.results, *loaded.code)}
@@ -43,6 +44,7 @@ def test_the_sample_has_every_kind_and_opens_whole(tmp_path):
     ],
     ids=lambda record: record.kind,
 )
+@pytest.mark.quick
 def test_an_answer_without_measurements_shows_no_number(stopped):
     record = dataclasses.replace(stopped, status="cancelled", message="Stopped early.")
     assert (len(record.to_frame()), "Stopped early." in record._repr_html_()) == (0, True)

@@ -31,6 +31,7 @@ def test_the_conclusion_comes_first_and_the_page_prints_within_its_margins(resul
     assert page.pdf().startswith(b"%PDF")
 
 
+@pytest.mark.quick
 def test_a_conclusion_gives_the_finding_and_tells_models_apart(results, tmp_path):
     first = next(result for result in results.results if result.kind == "diagnosis")
     second = dataclasses.replace(first, snapshot=dataclasses.replace(SNAPSHOT, name="another"))
@@ -54,6 +55,7 @@ def test_markdown_has_its_images_and_text_stays_text(results, tmp_path, browser)
     assert page.locator("table").first.locator("tbody tr").count() == 3
 
 
+@pytest.mark.quick
 def test_csv_has_every_result_and_no_formula(results, tmp_path):
     with results.report(tmp_path / "runs.CSV").open(encoding="utf-8-sig", newline="") as file:
         rows = list(csv.DictReader(file))
@@ -63,6 +65,7 @@ def test_csv_has_every_result_and_no_formula(results, tmp_path):
     assert not [cell for row in rows for cell in row.values() if cell.startswith(("=", "+", "@"))]
 
 
+@pytest.mark.quick
 def test_another_ending_is_refused(results, tmp_path):
     with pytest.raises(ValueError, match="print the HTML"):
         results.report(tmp_path / "report.pdf")

@@ -31,15 +31,18 @@ HOSTILE = "<img src=x onerror=alert(1)> $\\frac{$ \x1b[2J"
         (made_up_trial(knobs={"cache": True}, status="timeout", message="Why."), "Cache timed out. Why."),
     ],
 )
+@pytest.mark.quick
 def test_the_sentence(trial, sentence):
     assert summary([made_up_comparison(trial)]) == sentence
 
 
 @pytest.mark.parametrize(("value", "words"), [(12345, "12,300"), (387.2, "387"), (1.234, "1.23"), (0.05, "0.0500")])
+@pytest.mark.quick
 def test_rates_have_three_digits(value, words):
     assert wording.rate(value) == words
 
 
+@pytest.mark.quick
 def test_runs_join_one_baseline_through_their_speedups():
     earlier = made_up_comparison(made_up_trial(2.0, "faster", {"xla": True}))
     later = made_up_comparison(made_up_trial(3.0, "faster", {"cache": True}, throughput=1500.0), throughput=500.0)
@@ -51,6 +54,7 @@ def test_runs_join_one_baseline_through_their_speedups():
     assert wb.Results([earlier, later]).to_frame()["throughput"].tolist() == [1000, 2000, 500, 1500]
 
 
+@pytest.mark.quick
 def test_every_record_has_a_table_a_plot_and_a_display():
     failed = made_up_trial(knobs={"xla": True}, status="failed", throughput=None, peak_host_memory=None)
     failed = dataclasses.replace(failed, speedup=None)

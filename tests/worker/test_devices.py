@@ -5,6 +5,8 @@ import pytest
 from workbench import Config
 from workbench.worker.devices import replica_devices
 
+pytestmark = pytest.mark.quick
+
 SINGLE, MIRRORED = Config(strategy="single", replicas=1), Config(strategy="mirrored", replicas=3)
 
 

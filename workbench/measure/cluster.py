@@ -42,7 +42,7 @@ def find_hosts(options: RunOptions, join_seconds: float) -> Hosts | None:
 
 
 def hosts_for(options: RunOptions, config: Config) -> Hosts | None:
-    return options.hosts.under(config.strategy) if options.hosts and config.strategy in IN_PROCESSES else None
+    return options.hosts.for_strategy(config.strategy) if options.hosts and config.strategy in IN_PROCESSES else None
 
 
 def follow(context: RunContext, call: EntryPoint[Any, Any], config: Config) -> Failure | None:
@@ -60,7 +60,7 @@ def follow_bursts(options: RunOptions, on_progress: OnProgress) -> dict[Config, 
     with context.running():
         for config in options.configs:
             if (hosts := hosts_for(options, config)) and hosts.takes_part:
-                context.tell("working for the chief")
+                context.report_progress("working for the chief")
                 # A burst ends when the chief closes its connection, so losing the chief is no failure here.
                 if (failure := follow(context, Burst(hosts=hosts), config)) and not failure.lost:
                     failures[config] = failure

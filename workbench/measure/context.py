@@ -28,7 +28,7 @@ class RunContext:
         self.notes = list(options.notes)
         self.warnings: list[str] = []
         self.done = 0.0
-        self.scheduler = TurnScheduler(self.tell)
+        self.scheduler = TurnScheduler(self.report_progress)
         self._on_progress = on_progress
         self._candidates: list[Candidate] = []
         self._clients: list[WorkerClient[Any, Any]] = []
@@ -42,21 +42,21 @@ class RunContext:
     def seconds(self) -> float:
         return time.monotonic() - self._began
 
-    def tell(self, activity: str, done: float | None = None) -> None:
+    def report_progress(self, activity: str, done: float | None = None) -> None:
         self.done = self.done if done is None else done
         self._on_progress(Progress(activity, self.done))
 
     def within(self, activity: str, until: float) -> OnProgress:
         """The progress callback for a nested question, which moves this run's progress up to `until`."""
         start = self.done
-        return lambda progress: self.tell(activity, start + (until - start) * progress.done)
+        return lambda progress: self.report_progress(activity, start + (until - start) * progress.done)
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         """A failure, a cancel or an interrupt ends the block and becomes the status."""
         cancel = self.options.limits.cancel
         try:
-            with quiet.sole_measurement(cancel, lambda: self.tell("waiting for another measurement")):
+            with quiet.sole_measurement(cancel, lambda: self.report_progress("waiting for another measurement")):
                 try:
                     yield
                 finally:

@@ -19,7 +19,7 @@ def capture_in_worker(call: EntryPoint[Workload], name: str, folder: Path) -> Wo
         failure, lost = failed.failure, failed.lost
     if lost and lost.cause == "crashed" and (lost.exit_status or 0) > 0:
         quote = f" It said: {line}" if (line := last_output_line(lost.output)) else ""
-        failure = failure.reworded(f"It exited with status {lost.exit_status}.{quote} Check its arguments.")
+        failure = failure.with_message(f"It exited with status {lost.exit_status}.{quote} Check its arguments.")
     if lost:
-        failure = failure.reworded(f"{name} did not reach its training. {failure.message}")
+        failure = failure.with_message(f"{name} did not reach its training. {failure.message}")
     raise failure.as_error()

@@ -17,9 +17,9 @@ class BusyMachine(str):
 
 
 class TurnScheduler:
-    def __init__(self, tell: Callable[[str], None]) -> None:
+    def __init__(self, on_activity: Callable[[str], None]) -> None:
         self.load = quiet.LoadMeter()
-        self._tell = tell
+        self._on_activity = on_activity
         self._rounds: list[dict[Candidate, Turn]] = []
         self._order = random.Random()  # the user's seed must neither move nor fix the order
 
@@ -34,11 +34,11 @@ class TurnScheduler:
             together = cold[first : first + at_once]
             for candidate in together:
                 candidate.launch()
-            self._tell("starting fresh workers" if fresh else "starting")
+            self._on_activity("starting fresh workers" if fresh else "starting")
             for candidate in together:
                 candidate.await_trace()
             for candidate in together:
-                candidate.start(lambda: self._tell("warming up"))
+                candidate.start(lambda: self._on_activity("warming up"))
 
     def round(self, baseline: Candidate, others: Sequence[Candidate], skip_baseline: bool = False) -> None:
         """Give each candidate one turn, in random order, and pair each turn with the baseline's."""

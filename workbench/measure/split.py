@@ -28,7 +28,7 @@ def measure_split(context: RunContext, whole: Candidate, rounds: int, fusing: bo
         others["fused"] = experiment(Burst("fused", _steps_per_call(batch / held.rough_rate)))
     scheduler.start(list(others.values()))
     for _ in range(rounds):
-        context.tell("timing the parts of a step")
+        context.report_progress("timing the parts of a step")
         scheduler.round(whole, [held, *others.values()])
     require(whole)
     require(held)

@@ -20,7 +20,7 @@ class Hosts:
     rank: int  # this task's index in `addresses`; past their end if it has nothing to do
     join_seconds: float = JOIN_SECONDS
 
-    def under(self, strategy: str | None) -> "Hosts":
+    def for_strategy(self, strategy: str | None) -> "Hosts":
         """The tasks that this strategy uses. If it needs a parameter server and has none, the last task is one."""
         if strategy != "parameter_server":
             return Hosts(self.addresses[: len(self.addresses) - self.servers], 0, self.rank, self.join_seconds)

@@ -30,7 +30,7 @@ class Job(Generic[Reply, Command]):
     def __init__(self, channel: Channel, snapshot: Path, config: Config) -> None:
         self._channel, self.folder = channel, channel.folder
         self.snapshot, self.config = snapshot, config
-        self.follows = False  # True in every task of a cluster but the chief. Only the chief's replies count.
+        self.is_follower = False  # True in every task of a cluster but the chief. Only the chief's replies count.
         self._sending = threading.Lock()
 
     @functools.cached_property
@@ -38,12 +38,12 @@ class Job(Generic[Reply, Command]):
         return Workload.open(self.snapshot)
 
     def send(self, reply: Reply) -> None:
-        if not self.follows:
+        if not self.is_follower:
             self._send(reply)
 
     def pause(self, reply: Reply) -> Command | None:
         """Send the reply, and freeze until the kernel resumes this worker."""
-        command = None if self.follows else self._channel.pause(pickle.dumps(reply))
+        command = None if self.is_follower else self._channel.pause(pickle.dumps(reply))
         return pickle.loads(command) if command else None
 
     def report_end(self, failure: Failure | None) -> None:

@@ -39,7 +39,7 @@ class Readback:
     startup: float | None = None
     first_epoch_throughput: float | None = None  # only where it differs from later epochs
     staleness: float | None = None
-    unheld_memory: int = 0  # bytes that buffers would add on all the data; the worker reads only its start
+    extra_buffer_memory: int = 0  # bytes that buffers would add on all the data; the worker reads only its start
     steady: bool = True  # False if its speed depends on how long it has run, so that it must not be reused
 
     def without_effect(self) -> list[str]:
@@ -76,7 +76,7 @@ class Failure:
         """The fields to set on the record of whatever failed."""
         return {name: getattr(self, name) for name in ("status", "message", "details", "is_internal_error")}
 
-    def reworded(self, message: str) -> Self:
+    def with_message(self, message: str) -> Self:
         return replace(self, message=message)
 
     def as_error(self) -> WorkloadError:

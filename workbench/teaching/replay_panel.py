@@ -122,4 +122,4 @@ def _quiz_row(step: _Step, index: int, item: QuizItem) -> Any:
         options=list(dict.fromkeys(item.choices)), value=guess, style={"button_width": "auto"}, layout={"flex": "1"}
     )
     choices.observe(lambda change: step.guesses.update({index: change.new}), "value")
-    return row([prompt, choices]).add_class("wb-riddle")
+    return row([prompt, choices]).add_class("wb-quiz-item")

@@ -67,7 +67,7 @@ def legend(axes: Axes, where: str = "best") -> None:
         text.set_parse_math(False)
 
 
-def nothing(axes: Axes, title: str, words: str) -> None:
+def empty_plot(axes: Axes, title: str, words: str) -> None:
     """Write `words` in the place of a plot that has no measurements."""
     axes.set_title(title, loc="left", fontsize=10, color=INK)
     axes.set_axis_off()

@@ -1,6 +1,7 @@
 """Turn an exception into a finding: the cause, the place and the remedy, in one or two sentences."""
 
 import re
+import sys
 import traceback
 from typing import Any
 
@@ -19,6 +20,8 @@ _FROM_A_PEER = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.De
 _NOISE = re.compile(r"\x1b\[[\d;]*m|\{\{\w+ [^}]*\}\}|\[\[.*?\]\]|\[Op:\w+\].*")
 # Python raises these in the caller's frame.
 _BAD_CALL = re.compile(r"\(\) (missing \d|takes |got (an unexpected|multiple))|object is not callable")
+# An error within one of these is the fault of whoever called it.
+_HELPING_PACKAGES = sys.stdlib_module_names | {"numpy", "scipy", "pandas"}
 _XLA_LACKS = re.compile(r"unsupported operations when trying to compile graph .*? on \w+: (\w+)")
 # The first that matches an error's text gives its kind and its remedy.
 _KNOWN: tuple[tuple[str, Kind, str], ...] = (
@@ -91,17 +94,17 @@ def outside_training(error: BaseException, remedy: str = "") -> Failure:
 
 
 def is_internal(error: BaseException) -> bool:
-    """Whether the error came from our own code, and not from the user's or from Keras or TensorFlow running theirs."""
-    if isinstance(error, UserError | OSError | MemoryError | SystemExit | SyntaxError | UnicodeError):
+    """Whether our own code raised the error by accident, and not the user's code or a library that runs it."""
+    if isinstance(error, UserError | OSError | MemoryError | SystemExit | SyntaxError | UnicodeError | ImportError):
         return False
     if isinstance(error, TypeError) and _BAD_CALL.search(str(error)):
         return False  # mypy checks the calls of our own functions, so this is one of the user's
     for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
-        package = frame.f_globals.get("__name__", "").partition(".")[0]
-        if is_users(frame.f_code.co_filename) or package in {"keras", "tensorflow"}:
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if is_users(frame.f_code.co_filename):
             return False
-        if package == "workbench":
-            return True
+        if package not in _HELPING_PACKAGES:
+            return package == "workbench"
     return False
 
 

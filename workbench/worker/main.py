@@ -41,5 +41,5 @@ def main(channel: Channel, payload: bytes) -> None:
             sys.stdout.flush()  # the kernel reads the log now
         job.report_end(failure)
         return
-    if job.follows:
+    if job.is_follower:
         job.wait_until_ended()  # the chief may still need this task

@@ -18,7 +18,7 @@ from workbench.worker.devices import Devices, apply_globals
 from workbench.worker.feed import for_fit, for_training_alone
 from workbench.worker.knobs import new_handlers
 from workbench.worker.loop import Counters, Loop
-from workbench.worker.pipeline.seeding import alike_in_every_process, seeded
+from workbench.worker.pipeline.seeding import seeded, shared_randomness
 from workbench.worker.restored import Restored
 from workbench.worker.strategies.cluster import Cluster
 
@@ -56,7 +56,7 @@ class Setup(Restored):
             knob.apply(self)
         return self
 
-    def draw_alike(self) -> None:
+    def seed_pipeline(self) -> None:
         """Give the pipeline the seeds that all tasks of a cluster share. Call it before `apply`."""
         if self.strategy.seed is not None and self.pipeline:
             self.arguments["x"] = seeded(self.pipeline, self.strategy.seed)
@@ -65,7 +65,7 @@ class Setup(Restored):
         """The arguments of `fit` for this task, with `pipeline` in the place of the data if it is given."""
         if self.strategy.seed is None:
             return for_fit(self.arguments, pipeline)
-        with alike_in_every_process(self.strategy.seed, self.model, seed_graphs=not self.pipeline):
+        with shared_randomness(self.strategy.seed, self.model, seed_graphs=not self.pipeline):
             return self.strategy.feed(self.arguments, pipeline)
 
     def warm_up_arguments(self) -> dict[str, Any]:

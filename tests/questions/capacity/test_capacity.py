@@ -103,7 +103,7 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", helpers.long_except(MODELS, "residual"))
 def test_recomputing_gives_the_same_training(name, monkeypatch):
     monkeypatch.setattr(recompute, "_LEAST_SAVING", 1)
     data = tf.data.Dataset.from_tensor_slices(

@@ -31,7 +31,7 @@ def test_a_huge_batch_learns_worse_and_scalings_are_offered(take):
     assert len(check.plot().axes) == 2
 
 
-@pytest.mark.parametrize("data", ["data", "x, y, batch_size=8"])
+@pytest.mark.parametrize("data", helpers.long_except(["data", "x, y, batch_size=8"], 0))
 def test_what_leaves_learning_alone_gives_the_same_losses_on_held_out_data(take, data):
     check = take(LEARNING.format(data)).check(wb.Config(steps_per_execution=4), seeds=2)
     assert (check.verdict, check.basis) == ("learns", "held-out training data"), check.reason
@@ -40,6 +40,7 @@ def test_what_leaves_learning_alone_gives_the_same_losses_on_held_out_data(take,
     assert "held out" in str(check)
 
 
+@pytest.mark.long
 def test_the_seeds_order_arrays_differently(take):
     check = take("small().fit(x, y, 8, validation_data=(x, y))").check(wb.Config(steps_per_execution=4), seeds=2)
     baseline, candidate = ([curve[-1].loss for curve in side] for side in (check.baseline, check.candidate))
@@ -47,6 +48,7 @@ def test_the_seeds_order_arrays_differently(take):
     assert candidate == pytest.approx(baseline, rel=1e-5)
 
 
+@pytest.mark.long
 def test_divergence(take):
     bench = take("m = keras.Sequential([layers.Dense(8), layers.Dense(1)]); m.compile('sgd', 'mse'); m.fit(x, y, 8)")
     assert bench.check(wb.Config(learning_rate=100), seeds=2).verdict == "diverges"
@@ -86,6 +88,7 @@ def test_a_model_without_one_loss_is_inconclusive():
     assert "no `loss`" in check.reason
 
 
+@pytest.mark.quick
 def test_a_failing_candidate_and_bad_arguments():
     with helpers.case("float32_constant") as bench:
         check = bench.check(wb.Config(precision="bf16"))
@@ -99,6 +102,7 @@ def test_a_failing_candidate_and_bad_arguments():
                 bench.check(wb.Config(), **arguments)
 
 
+@pytest.mark.quick
 def test_held_out_examples_are_never_trained_on():
     files = tf.data.Dataset.range(2).shuffle(2).flat_map(lambda file: tf.data.Dataset.range(50 * file, 50 * file + 50))
     kept, held = held_out._split_pipeline(to_stage(files.shuffle(100).batch(8).repeat(3)))
@@ -123,14 +127,17 @@ def curves(*ends, start=2.0):
         ((None, 0.6, 0.7), (0.5, 0.5, 0.5), "inconclusive"),
     ],
 )
+@pytest.mark.quick
 def test_verdicts(baseline, candidate, verdict):
     assert judge(curves(*baseline), curves(*candidate))[0] == verdict
 
 
+@pytest.mark.quick
 def test_time_to_reach():
     assert (time_to_reach(1.0, curves(0.0, 0.0)), time_to_reach(1.0, curves(1.5))) == (1.0, None)
 
 
+@pytest.mark.long
 def test_endless_data_is_cut_into_the_users_epochs(take):
     bench = take(LEARNING.format("data.repeat(), steps_per_epoch=10, validation_data=data"))
     check = bench.check(wb.Config(batch_size=16), seeds=2)

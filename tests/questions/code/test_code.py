@@ -95,6 +95,7 @@ def test_the_diff_applies_the_config(take, tmp_path, body, knobs, changed_lines)
     assert "workbench" not in diff
 
 
+@pytest.mark.quick
 def test_a_cache_keeps_order_and_augmentation_free(take):
     assert "+train = rows.map(double).cache().shuffle(256).map(noise).batch(16)" in take(PIPELINE).code(
         wb.Config(cache=True)
@@ -124,6 +125,7 @@ def test_recompute_is_written_out_and_runs(take, tmp_path):
     assert "tf.recompute_grad" in diff
 
 
+@pytest.mark.quick
 def test_what_changes_nothing_says_so(take):
     bench = take("small().fit(x, y, batch_size=16)")
     assert bench.code(wb.Config(batch_size=16, xla=False)) == "# Nothing to change.\n"
@@ -186,6 +188,7 @@ def make_both():
     return model, train
 
 
+@pytest.mark.quick
 def test_lines_are_found_through_a_helper_and_in_functions():
     model, train = make_both()
     with wb.Workbench(model, train) as bench:
@@ -202,6 +205,7 @@ def test_where_no_line_is_found_the_code_still_runs():
     assert (model.jit_compile, int(model.optimizer.iterations)) == (True, 2), code
 
 
+@pytest.mark.long
 def test_cells_are_found_when_a_helper_makes_the_workbench(tmp_path, start_kernel):
     cells = [
         helpers.PRELUDE + "import workbench as wb",

@@ -84,6 +84,7 @@ def test_workers_that_do_not_fit_together_alternate(take, monkeypatch):
     assert comparison.trials[0].processes == 2
 
 
+@pytest.mark.quick
 def test_two_measurements_in_one_kernel_queue(plain):
     order = []
 
@@ -99,6 +100,7 @@ def test_two_measurements_in_one_kernel_queue(plain):
     assert "".join(order) in {"aaaabbbb", "bbbbaaaa"}
 
 
+@pytest.mark.quick
 def test_wrong_arguments_are_refused_before_anything_runs(plain):
     for call, error, words in [
         (lambda: plain.compare({"xla": True}), TypeError, "must be a Config"),

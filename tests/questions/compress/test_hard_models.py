@@ -39,6 +39,7 @@ def test_a_custom_operation_fails_its_rows_by_layer_and_the_others_stand(take):
 
 
 @pytest.mark.filterwarnings("ignore:The model looks untrained")
+@pytest.mark.quick
 def test_a_converter_that_aborts_costs_one_row(take):
     bench = take("""
         class Aborting(layers.Layer):
@@ -91,7 +92,7 @@ def test_the_sensitive_layer_is_found_and_kept_wider():
     assert (found.recommended.name, found.warnings) == ("litert_int4_mixed", [])  # trained, though by no optimizer
 
 
-@pytest.mark.parametrize("name", ["text", "table"])
+@pytest.mark.parametrize("name", helpers.long_except(["text", "table"], "table"))
 def test_the_examples_convert(name, tmp_path):
     script, data = helpers.ROOT / "workbench" / "examples" / f"{name}.py", str(helpers.ROOT / "data")
     options = ["--variants", "litert_int8_dynamic", "--epochs", "1", "-o", tmp_path / "model.tflite"]
@@ -134,6 +135,7 @@ def branching():
     return keras.Model(image, head(layers.LayerNormalization()(layers.Dense(12, name="normalized")(both))))
 
 
+@pytest.mark.quick
 def test_removing_channels_that_do_nothing_changes_no_output():
     """Through a residual sum, a depthwise convolution, Flatten, Concatenate and a nested model."""
     model, draw = branching(), np.random.default_rng(0)
@@ -153,6 +155,7 @@ def test_removing_channels_that_do_nothing_changes_no_output():
     assert structured.narrowed(keras.Sequential([keras.Input((4,)), layers.Dense(9)]), 0.5) is None
 
 
+@pytest.mark.quick
 def test_bad_arguments(plain):
     for options, words in [
         ({"tolerance": 1}, '"1%"'),

@@ -13,6 +13,7 @@ def test_label_out_of_range(config):
     assert "Labels reach 4, and the model has 4 outputs" in finding.message
 
 
+@pytest.mark.quick
 def test_float32_constant_reads_the_same_in_compare():
     with case("float32_constant") as bench:
         (finding,) = bench.debug(config := wb.Config(precision="bf16")).findings
@@ -107,6 +108,7 @@ def test_a_layer_cut_off_from_the_gradient_is_a_warning(take):
     assert (finding.severity, finding.name, "`early`" in finding.message) == ("warning", "cut", True)
 
 
+@pytest.mark.quick
 def test_a_crash_is_a_result(take):
     diagnosis = take(layer("os.abort()")).debug()
     assert (diagnosis.status, diagnosis.findings, "crashed" in str(diagnosis)) == ("failed", [], True)

@@ -1,6 +1,7 @@
 import pytest
 
 import workbench as wb
+from tests import helpers
 from tests.helpers import case, kinds, line_of
 
 
@@ -15,13 +16,16 @@ def test_growing_list():
     assert memory.seconds_left > 0
 
 
-@pytest.mark.parametrize("name", ["images", "text", "table", "tiny_steps", "heavy_conv", "two_optimizers"])
+@pytest.mark.parametrize(
+    "name", helpers.long_except(["images", "text", "table", "tiny_steps", "heavy_conv", "two_optimizers"], "table")
+)
 def test_healthy_workloads_give_no_finding(name):
     with wb.example(name) if name in {"images", "text", "table"} else case(name) as bench:
         diagnosis = bench.debug(budget=2)
     assert (diagnosis.status, diagnosis.findings, diagnosis.memory.grows) == ("ok", [], False), diagnosis
 
 
+@pytest.mark.long
 def test_a_leak_in_the_model(take):
     bench = take("""
         history = []
@@ -39,6 +43,7 @@ def test_a_leak_in_the_model(take):
     )
 
 
+@pytest.mark.long
 def test_a_cache_of_the_users_that_is_still_filling_is_no_leak(take):
     bench = take("""
         known = {}
@@ -82,11 +87,14 @@ CALLBACK = """
 
 @pytest.mark.parametrize(
     ("hook", "line", "expected"),
-    [
-        ("on_train_batch_end", "self.model.predict(x[:2], verbose=0)", ("predict_in_loop", "predict")),
-        ("on_train_batch_end", "scaled(float(logs['loss']))", ("retracing", "scaled")),
-        ("on_epoch_end", "kept.append(np.ones(300_000) * logs['val_loss'])", ("memory_leak", "Own")),
-    ],
+    helpers.long_except(
+        [
+            ("on_train_batch_end", "self.model.predict(x[:2], verbose=0)", ("predict_in_loop", "predict")),
+            ("on_train_batch_end", "scaled(float(logs['loss']))", ("retracing", "scaled")),
+            ("on_epoch_end", "kept.append(np.ones(300_000) * logs['val_loss'])", ("memory_leak", "Own")),
+        ],
+        0,
+    ),
 )
 def test_callbacks_run_on_request_and_never_those_that_write(take, tmp_path, hook, line, expected):
     bench = take(CALLBACK.format(hook, line, folder=str(tmp_path)))

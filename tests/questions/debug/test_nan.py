@@ -77,6 +77,7 @@ def test_a_model_that_fills_its_own_missing_values_is_healthy(take):
     assert take(training(filling, before="x[7, 0] = np.nan")).debug().findings == []
 
 
+@pytest.mark.quick
 def test_forward_in_a_nested_model_beside_a_mask(take):
     before = """x = abs(x); x[70, 2] = -1
 class Logarithm(layers.Layer):
@@ -89,6 +90,7 @@ class Logarithm(layers.Layer):
     assert finding.message.startswith("Log in the layer `ln`")
 
 
+@pytest.mark.quick
 def test_a_loss_of_the_users(take):
     before = "y += 1; y[99] = 0\ndef relative(true, predicted):\n    return tf.abs(predicted[:, 0] - true) / true"
     finding = first(take(training(compile_with='"sgd", relative', before=before)))

@@ -4,14 +4,8 @@ import workbench as wb
 from tests import helpers
 from tests.helpers import case, kinds, line_of
 from workbench.questions.diagnose import causes
-from workbench.questions.diagnose import run as diagnose
 from workbench.questions.diagnose.calls import InspectData
 from workbench.results.step_times import Split
-
-
-@pytest.fixture(autouse=True)
-def few_rounds(monkeypatch):
-    monkeypatch.setattr(diagnose, "_ROUNDS", 4)
 
 
 def diagnosed(name):
@@ -40,18 +34,21 @@ def test_python_map():
     assert "from the second epoch on" in diagnosis.findings[1].message
 
 
+@pytest.mark.long
 def test_row_generator():
     diagnosis = diagnosed("row_generator")
     assert kinds(diagnosis) == [("input_bound", "rows"), ("python_source", "rows")]
     assert "256 yields" in diagnosis.findings[1].message
 
 
+@pytest.mark.long
 def test_frozen_augmentation():
     _, finding = diagnosed("frozen_augmentation").findings
     assert (finding.kind, finding.name, finding.fix) == ("cache_after_random", "jitter", wb.Config(cache=False))
     assert (line_of(finding)[:10], finding.change) == ("def jitter", ".cache().map(jitter)")
 
 
+@pytest.mark.long
 def test_varying_lengths():
     first, finding = diagnosed("varying_lengths").findings
     assert (first.kind, finding.kind) == ("overhead_bound", "recompiling")
@@ -101,6 +98,7 @@ def test_a_map_is_unvectorized_only_if_it_does_the_same_on_batches(take, functio
     assert [(f.kind, f.name) for f in inspected(bench, 0.0005)] == [("unvectorized_map", "scale")] * vectorizes
 
 
+@pytest.mark.quick
 def test_a_large_shuffle_buffer_names_the_map_to_move_it_before(take):
     bench = take("""
         def enlarge(number):
@@ -161,6 +159,7 @@ def test_a_failing_workload_is_a_result():
     ("parts", "kind"),
     [((6, 1, 3), "input_bound"), ((1, 5, 4), "overhead_bound"), ((1, 1, 8), "compute_bound"), ((3, 2, 5), "balanced")],
 )
+@pytest.mark.quick
 def test_the_bottleneck_and_the_most_to_win(parts, kind):
     waiting, overhead, compute = parts
     split = Split(step=10, input=waiting, overhead=overhead, recompiling=None, compute=compute, input_alone=waiting)

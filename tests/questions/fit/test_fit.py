@@ -66,6 +66,7 @@ def test_killed_workers_and_a_killed_save_change_nothing(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:.*It resumed from the last checkpoint")
+@pytest.mark.long
 def test_a_killed_parameter_server_and_its_worker_lose_no_update(tmp_path):
     killer = Killer(tmp_path, {(1, 2): "last", (2, 2): "first"})
     options = {"checkpoint": tmp_path / "kept", "checkpoint_every": 2, "callbacks": [killer]}
@@ -74,6 +75,7 @@ def test_a_killed_parameter_server_and_its_worker_lose_no_update(tmp_path):
     assert any("lost the parameter server" in warning for warning in training.warnings), training.warnings
 
 
+@pytest.mark.long
 def test_the_whole_job_is_killed_and_the_same_command_resumes(tmp_path):
     script = helpers.script(tmp_path, """
         keras.utils.set_random_seed(1)
@@ -130,6 +132,7 @@ def test_damaged_foreign_and_finished_checkpoints(tmp_path):
     assert sorted(tmp_path.iterdir()) == before
 
 
+@pytest.mark.quick
 def test_a_checkpoint_of_format_version_1_opens(tmp_path):
     shutil.copy(Path(__file__).with_name("checkpoint-000001.npz"), tmp_path)
     history, model, training = run(epochs=2, checkpoint=tmp_path)

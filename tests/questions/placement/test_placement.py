@@ -46,6 +46,7 @@ def test_pinned_layers_send_their_activations_and_gradients_and_nothing_else_of_
     assert found.plot().axes
 
 
+@pytest.mark.quick
 def test_one_device_has_no_transfers_and_a_missing_one_falls_back(bench):
     alone = graphs(bench)
     assert ([device.name for device in alone["devices"]], alone["transfers"], alone["fallbacks"]) == (["CPU:0"], [], [])
@@ -54,7 +55,7 @@ def test_one_device_has_no_transfers_and_a_missing_one_falls_back(bench):
     assert any("heavy" in name for name in fallback.operations)
 
 
-@pytest.mark.parametrize("strategy", ["mirrored", "multi_worker", "parameter_server"])
+@pytest.mark.parametrize("strategy", helpers.long_except(["mirrored", "multi_worker", "parameter_server"], "mirrored"))
 def test_a_strategy_moves_its_gradient(bench, strategy):
     found, gradient = graphs(bench, strategy=strategy), 4 * bench.model.count_params()
     assert sum(transfer.bytes or 0 for transfer in found["transfers"]) >= gradient
@@ -69,6 +70,7 @@ def test_a_pin_on_no_layer_says_so(bench):
     assert (found.status, "Did you mean 'heavy'" in found.message) == ("failed", True)
 
 
+@pytest.mark.quick
 def test_cuts_are_balanced_and_cheap():
     assert balanced_cuts([5, 0.1, 0.1, 5], [100, 10, 100, 1], 2) == [2, 4]
     draw = random.Random(0)

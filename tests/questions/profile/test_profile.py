@@ -57,7 +57,10 @@ def test_layers_stages_timeline_and_tensorboard(take, tmp_path):
     assert helpers.live_workers() == []
 
 
-@pytest.mark.parametrize("knobs", [{"xla": True}, {"steps_per_execution": 4, "cache": True}, {"strategy": "mirrored"}])
+@pytest.mark.parametrize(
+    "knobs",
+    helpers.long_except([{"xla": True}, {"steps_per_execution": 4, "cache": True}, {"strategy": "mirrored"}], 1),
+)
 def test_under_a_config(take, tmp_path, knobs):
     profile = take(NESTED).profile(wb.Config(**knobs), tmp_path)
     assert (profile.status, bool(profile.notes), profile.model_seconds > 0) == ("ok", True, True), profile.message
@@ -72,6 +75,7 @@ def test_an_unreadable_trace_is_named(tmp_path, content):
         trace.operations(path)
 
 
+@pytest.mark.quick
 def test_a_trace_that_is_damaged_on_disk_keeps_the_step_time(take, tmp_path):
     bench = take(f"""
         import glob
@@ -88,8 +92,9 @@ def test_a_trace_that_is_damaged_on_disk_keeps_the_step_time(take, tmp_path):
     assert "cannot be read" in str(profile)
 
 
-def test_bad_folders(plain, tmp_path):
+@pytest.mark.quick
+def test_bad_folders(plain, plain_script, tmp_path):
     with pytest.raises(ValueError, match="Choose another logdir"):
-        plain.profile(logdir=tmp_path / "train.py")
+        plain.profile(logdir=plain_script)
     with pytest.raises(ValueError, match="Run profile first"):
         plain.tensorboard(tmp_path)

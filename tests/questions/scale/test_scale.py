@@ -62,6 +62,7 @@ def six(bench):
 
 
 @pytest.mark.parametrize(("size", "loads"), LOADS.items())
+@pytest.mark.quick
 def test_the_formulas(size, loads):
     for name, load in loads.items():
         scheme = Scheme.of(name, *size)
@@ -72,9 +73,10 @@ def test_the_formulas(size, loads):
     ("name", "redundancy"),
     [("all_reduce", 2), ("sync_server", 2), ("presummed", 2), ("coded", 2), ("coded", 5), ("presummed", 5)],
 )
+@pytest.mark.long
 def test_the_update_is_that_of_serial_sgd_and_the_bytes_are_the_formulas(six, name, redundancy):
     cluster, expected = six
-    request = TurnRequest(Scheme.of(name, 6, redundancy), ROUNDS, afresh=True, weights=True)
+    request = TurnRequest(Scheme.of(name, 6, redundancy), ROUNDS, from_start=True, weights=True)
     cluster.take_turn(request)  # the first one also opens the connections
     result = cluster.take_turn(request)
     assert_same_weights(result.weights, expected)
@@ -85,17 +87,19 @@ def test_the_update_is_that_of_serial_sgd_and_the_bytes_are_the_formulas(six, na
     assert 1 <= result.wire_bytes / result.unicast_bytes < 1.1  # what the system itself counted
 
 
+@pytest.mark.long
 def test_the_tolerant_scheme_does_without_a_straggler_and_still_takes_every_shard(six):
     cluster, expected = six
     tolerant = Scheme.of("tolerant", 6, 2)
     cluster.take_turn(TurnRequest(tolerant, 1))
-    result = cluster.take_turn(TurnRequest(tolerant, ROUNDS, straggler=6, afresh=True, weights=True))
+    result = cluster.take_turn(TurnRequest(tolerant, ROUNDS, straggler=6, from_start=True, weights=True))
     assert_same_weights(result.weights, expected)
     assert result.unicast_bytes < 11 * GRADIENT  # the straggler answered once, and not in each round
 
 
+@pytest.mark.long
 def test_the_asynchronous_server_has_stale_gradients(six):
-    result = six[0].take_turn(TurnRequest(Scheme.of("async_server", 6), ROUNDS, afresh=True))
+    result = six[0].take_turn(TurnRequest(Scheme.of("async_server", 6), ROUNDS, from_start=True))
     assert result.turn.examples == 6 * SHARD * ROUNDS
     assert 2.5 <= result.staleness <= 5
     assert result.unicast_bytes == pytest.approx(12 * GRADIENT, rel=1e-3)
@@ -121,6 +125,7 @@ def test_scale_over_an_emulated_link(bench, tmp_path):
     assert len(scaling.plot().axes) == 4
 
 
+@pytest.mark.quick
 def test_predictions_follow_the_derivation():
     """Coding beats sending whole gradients on a shared medium while r·C < K·G/B."""
     costs = Costs(batch_size=32, gradient_seconds=0.01, update_seconds=0, gradient_bytes=10**6)

@@ -29,6 +29,7 @@ def test_it_finds_the_knob_that_matters_and_removes_the_others(take):
     assert bench.results == [tuning]
 
 
+@pytest.mark.long
 def test_by_default_learning_is_left_alone_and_the_memory_limit_holds(take):
     bench = take("""
         data = tf.data.Dataset.range(40_000).map(lambda i: (tf.sin(tf.fill([20_000], tf.cast(i, tf.float32))), 0.0))
@@ -51,6 +52,7 @@ def test_a_faster_batch_that_learns_worse_does_not_win(take):
     assert "Nothing beats the code as written" in str(tuning)
 
 
+@pytest.mark.quick
 def test_a_tiny_budget_and_a_tiny_limit_say_so(plain):
     tuning = plain.tune(0.2)
     assert (tuning.status, tuning.best, tuning.trials) == ("timeout", None, [])
@@ -86,12 +88,14 @@ def test_an_interrupt_keeps_what_was_measured(take):
         ({"knobs": 3}, TypeError, "list of names"),
     ],
 )
+@pytest.mark.quick
 def test_bad_arguments(plain, arguments, error, words):
     with pytest.raises(error, match=words):
         plain.tune(**arguments)
     assert helpers.live_workers() == []
 
 
+@pytest.mark.quick
 def test_knobs_as_people_give_them():
     assert read_knobs("xla") == {"xla": None}
     assert read_knobs({"precision": "bf16", "threads": range(1, 3)}) == {

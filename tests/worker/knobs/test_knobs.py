@@ -73,6 +73,7 @@ def spied(take, tmp_path):
         "rows.batch(16).unbatch().batch(4)",
     ],
 )
+@pytest.mark.quick
 def test_batch_size(spied, data):
     trial, seen = spied(f"model.fit({data})", batch_size=64)
     assert seen("hidden")[-1]["rows"] == trial.effective.batch_size == 64
@@ -100,6 +101,7 @@ def test_a_batch_larger_than_the_data_says_so(plain):
         (None, "float32", "Adam"),
     ],
 )
+@pytest.mark.quick
 def test_precision(spied, precision, dtype, optimizer):
     trial, seen = spied("model.fit(x, y)", precision=precision)
     assert (seen("hidden")[-1]["dtype"], seen("hidden")[-1]["weights"]) == (dtype, "float32")
@@ -136,6 +138,7 @@ def test_ids_that_arrive_as_floats_are_never_rounded(take, model):
 
 
 @pytest.mark.parametrize("xla", [False, True])
+@pytest.mark.quick
 def test_xla(spied, xla):
     trial, seen = spied(f"model.compile('sgd', 'mse', jit_compile={not xla}); model.fit(x, y)", xla=xla)
     assert seen("hidden")[-1]["xla"] is trial.effective.xla is xla
@@ -150,6 +153,7 @@ def test_mirrored_splits_the_batch_and_is_labelled(spied):
     assert trial.ignored.keys() == {"xla"}
 
 
+@pytest.mark.quick
 def test_process_knobs_and_fused_steps(spied):
     knobs = {"threads": 1, "allocator": "pooled", "device": "CPU:0", "steps_per_execution": 4}
     trial, seen = spied("model.fit(x, y)", **knobs)
@@ -237,6 +241,7 @@ def test_full_buffers_never_beat_the_reads(take, pipeline):
     assert bench.compare(effort=0.5).baseline.throughput < 200 * 1.1  # the reads allow no more, on any machine
 
 
+@pytest.mark.quick
 def test_knobs_that_cannot_act_on_arrays_say_so(take):
     trial = helpers.good_burst(take("small().fit(x, y)"), prefetch=2, parallel_map=4, cache=True)
     assert trial.ignored.keys() == {"prefetch", "parallel_map", "cache"}

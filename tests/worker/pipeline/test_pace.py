@@ -2,6 +2,8 @@ import pytest
 
 from workbench.worker.pipeline import samples
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize(
     ("runs", "seconds", "busy"),

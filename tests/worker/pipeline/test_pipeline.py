@@ -13,6 +13,8 @@ from tests.worker.applying import apply_knobs
 from workbench.capture import pickling
 from workbench.capture.building import build, to_stage
 
+pytestmark = pytest.mark.quick
+
 Dataset = tf.data.Dataset
 BEFORE_BATCH = {
     "map": lambda d: d.map(lambda v: v * 3),

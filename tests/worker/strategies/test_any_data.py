@@ -49,11 +49,14 @@ def embedding():
 
 @pytest.mark.parametrize(
     ("model", "data", "options"),
-    [
-        (models.model, Shuffling, {"class_weight": {0: 1.0, 1: 3.0}}),
-        (models.model, batches, {}),
-        (embedding, of_varying_length, {}),
-    ],
+    helpers.long_except(
+        [
+            (models.model, Shuffling, {"class_weight": {0: 1.0, 1: 3.0}}),
+            (models.model, batches, {}),
+            (embedding, of_varying_length, {}),
+        ],
+        2,
+    ),
     ids=["PyDataset", "generator", "padded"],
 )
 def test_two_workers_that_resume_give_the_weights_of_one_device(model, data, options, tmp_path):
@@ -75,12 +78,15 @@ class InOrder(Shuffling):
 
 @pytest.mark.parametrize(
     ("data", "options", "strategy"),
-    [
-        (lambda: (X, Y), {"batch_size": 12}, "single"),
-        (lambda: (X, Y), {"batch_size": 12}, "multi_worker"),
-        (lambda: (X, Y), {"batch_size": 12, "shuffle": False}, "single"),
-        (lambda: (InOrder(),), {}, "single"),
-    ],
+    helpers.long_except(
+        [
+            (lambda: (X, Y), {"batch_size": 12}, "single"),
+            (lambda: (X, Y), {"batch_size": 12}, "multi_worker"),
+            (lambda: (X, Y), {"batch_size": 12, "shuffle": False}, "single"),
+            (lambda: (InOrder(),), {}, "single"),
+        ],
+        0,
+    ),
     ids=["arrays", "arrays on two workers", "arrays in order", "PyDataset"],
 )
 def test_fit_shuffles_as_keras_does(data, options, strategy):
@@ -92,6 +98,7 @@ def test_fit_shuffles_as_keras_does(data, options, strategy):
 
 
 @pytest.mark.parametrize("strategy", ["coded", "parameter_server"])
+@pytest.mark.long
 def test_strings_and_lookups(strategy):
     with wb.example("table") as bench:
         history = bench.fit(wb.Config(strategy=strategy, batch_size=512, learning_rate=0.01), epochs=1)
@@ -100,6 +107,7 @@ def test_strings_and_lookups(strategy):
 
 @pytest.mark.filterwarnings("ignore:train_step makes 2 updates")
 @pytest.mark.parametrize("strategy", ["multi_worker", "parameter_server"])
+@pytest.mark.long
 def test_two_optimizers(strategy):
     with helpers.case("two_optimizers") as bench:
         before = bench.model.get_weights()

@@ -17,11 +17,17 @@ SPIED = """
 
 @pytest.mark.parametrize(
     ("knobs", "ignored"),
-    [
-        ({"strategy": "multi_worker", "precision": "mixed_bfloat16", "accumulate": 2, "steps_per_execution": 4}, []),
-        ({"strategy": "parameter_server", "accumulate": 2, "steps_per_execution": 4, "xla": True}, ["xla"]),
-        ({"strategy": "coded", "replicas": 3, "redundancy": 2, "cache": True, "pins": "dense@CPU:1"}, ["pins"]),
-    ],
+    helpers.long_except(
+        [
+            (
+                {"strategy": "multi_worker", "precision": "mixed_bfloat16", "accumulate": 2, "steps_per_execution": 4},
+                [],
+            ),
+            ({"strategy": "parameter_server", "accumulate": 2, "steps_per_execution": 4, "xla": True}, ["xla"]),
+            ({"strategy": "coded", "replicas": 3, "redundancy": 2, "cache": True, "pins": "dense@CPU:1"}, ["pins"]),
+        ],
+        0,
+    ),
     ids=str,
 )
 def test_a_burst_reads_back_its_knobs_and_ends_every_process(plain, knobs, ignored):
@@ -55,6 +61,7 @@ def test_an_error_in_another_worker_is_reported_and_nothing_hangs(take):
     assert (trial.status, "the disk of this worker is gone" in trial.message) == ("failed", True), trial.message
 
 
+@pytest.mark.long
 def test_other_questions_take_these_strategies(plain):
     config = wb.Config(strategy="multi_worker", accumulate=2)
     assert any("one device" in note for note in plain.debug(config, budget=1).notes)
@@ -69,11 +76,13 @@ def test_other_questions_take_these_strategies(plain):
     ("knobs", "expected"),
     [({}, (3, 2)), ({"redundancy": 3}, (4, 3)), ({"replicas": 2}, (2, 1)), ({"replicas": 6}, (6, 2))],
 )
+@pytest.mark.quick
 def test_defaults_of_coded(knobs, expected):
     asked = replication(wb.Config(strategy="coded", **knobs))
     assert (asked.replicas, asked.redundancy) == expected
 
 
+@pytest.mark.quick
 def test_bad_arguments(plain):
     for call, words in [
         (lambda: plain.compare(wb.Config(strategy="coded", replicas=4, redundancy=2)), "redundancy=1 or 3"),

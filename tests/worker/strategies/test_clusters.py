@@ -70,6 +70,7 @@ def launch_the_manuals(command, tmp_path, *more):
         return launch(tmp_path, hosts, environments, command, *words, *more)
 
 
+@pytest.mark.long
 def test_compare_through_tf_config(tmp_path):
     _, comparison = launch_the_manuals("compare", tmp_path, "--effort", "0.1")
     assert [(trial.status, trial.effective.replicas) for trial in comparison.trials] == [("ok", 2)] * 2
@@ -84,6 +85,7 @@ def test_fit_through_tf_config_gives_the_weights_of_one_device(tmp_path, monkeyp
         assert_same_weights(keras.saving.load_model(folder / "model.keras").get_weights(), bench.model.get_weights())
 
 
+@pytest.mark.long
 def test_compare_through_slurm_measures_one_setting_after_another(tmp_path):
     step = {"SLURM_STEP_NUM_TASKS": "3", "SLURM_STEP_NODELIST": "10.77.0.[1-3]", "SLURM_STEP_TASKS_PER_NODE": "1(x3)"}
     settings = ["--try", "batch_size=64", "--try", "coded", "--try", "parameter_server", "--effort", "0.1"]
@@ -137,21 +139,23 @@ def config(cluster, **task):
         (config({"chief": ["b:1"], "workers": ["a:1"]}, type="chief"), "Did you mean 'worker'"),
     ],
 )
+@pytest.mark.quick
 def test_a_bad_tf_config_is_refused_before_the_script_runs(tmp_path, monkeypatch, text, words):
     monkeypatch.setenv("TF_CONFIG", text)
     result = CliRunner().invoke(main, ["fit", str(tmp_path / "never_read.py")])
     assert (result.exit_code, words in result.output) == (2, True), result.output
 
 
+@pytest.mark.quick
 def test_roles():
     cluster = {"ps": ["p:1"], "worker": ["w:1", "w:2"], "chief": ["c:1"]}
     hosts = read_tf_config(config(cluster, type="ps", index="0"))
     assert (hosts.addresses, hosts.rank, hosts.strategy) == (("c:1", "w:1", "w:2", "p:1"), 3, "parameter_server")
-    assert (hosts.under("parameter_server").workers, hosts.under("coded").workers) == (2, 3)
-    assert not hosts.under("coded").takes_part
+    assert (hosts.for_strategy("parameter_server").workers, hosts.for_strategy("coded").workers) == (2, 3)
+    assert not hosts.for_strategy("coded").takes_part
     assert read_tf_config(" {} ") is None
     with pytest.raises(ValueError, match="Start more"):
-        read_tf_config(config({"worker": ["w:1", "w:2"]}, type="worker")).under("parameter_server")
+        read_tf_config(config({"worker": ["w:1", "w:2"]}, type="worker")).for_strategy("parameter_server")
 
 
 DOORS = """
@@ -204,6 +208,7 @@ def test_another_host_reaches_a_local_cluster_only_once_that_is_allowed(tmp_path
     assert doors(tmp_path) == [[False, False], [True, True]]
 
 
+@pytest.mark.long
 def test_a_user_without_privileges_gets_a_private_network_too(tmp_path):
     command = [sys.executable, "-m", "workbench", "compare", helpers.script(tmp_path, SCRIPT), "--try", "multi_worker"]
     without_privileges = ["setpriv", "--bounding-set=-sys_admin,-net_admin"] * (os.geteuid() == 0)
@@ -212,6 +217,7 @@ def test_a_user_without_privileges_gets_a_private_network_too(tmp_path):
     assert trial.status == "ok", trial.message
 
 
+@pytest.mark.long
 def test_where_no_private_network_can_be_made_it_refuses(tmp_path):
     # Within a user namespace of its own, the test may forbid further namespaces.
     forbid = 'echo 0 > /proc/sys/user/max_net_namespaces && exec "$@"'

@@ -6,6 +6,7 @@ import pytest
 import tensorflow as tf
 
 import workbench as wb
+from tests import helpers
 from tests.worker.strategies import models
 from tests.worker.strategies.models import BATCH, X, Y, assert_same_weights
 
@@ -18,13 +19,19 @@ def trained(model, *data, epochs=2, fit=None, **knobs):
 
 @pytest.mark.parametrize(
     "knobs",
-    [
-        {},
-        {"strategy": "mirrored", "steps_per_execution": 4, "accumulate": 2},
-        {"strategy": "multi_worker", "replicas": 3, "steps_per_execution": 4, "accumulate": 2},
-        {"strategy": "coded", "redundancy": 2, "steps_per_execution": 4, "coding": "xor"},
-        {"pins": {"dense": "CPU:1"}},
-    ],
+    helpers.long_except(
+        [
+            {},
+            {"strategy": "mirrored", "steps_per_execution": 4, "accumulate": 2},
+            {"strategy": "multi_worker", "replicas": 3, "steps_per_execution": 4, "accumulate": 2},
+            {"strategy": "coded", "redundancy": 2, "steps_per_execution": 4, "coding": "xor"},
+            {"pins": {"dense": "CPU:1"}},
+        ],
+        0,
+        1,
+        2,
+        3,
+    ),
     ids=str,
 )
 def test_weights_optimizer_and_history_are_those_of_one_device(knobs):
@@ -63,7 +70,7 @@ class OwnMean(keras.Sequential):
         super().compile(optimizer)
 
 
-@pytest.mark.parametrize("strategy", ["mirrored", "multi_worker"])
+@pytest.mark.parametrize("strategy", helpers.long_except(["mirrored", "multi_worker"], "mirrored"))
 def test_a_custom_step_on_arrays_with_unequal_shards(strategy):
     ours, plain = models.model(kind=OwnMean), models.model(kind=OwnMean)
     plain.fit(X, Y, batch_size=9, shuffle=False, verbose=0)
@@ -72,6 +79,7 @@ def test_a_custom_step_on_arrays_with_unequal_shards(strategy):
     assert list(history.history) == ["own"]
 
 
+@pytest.mark.long
 def test_shuffled_arrays_under_half_precision_and_xla():
     weights = []
     for knobs in ({}, {"strategy": "multi_worker", "xla": True}):
@@ -85,6 +93,7 @@ def test_shuffled_arrays_under_half_precision_and_xla():
     assert np.abs(weights[0][0] - models.model().get_weights()[0]).max() > 0.05
 
 
+@pytest.mark.long
 def test_coded_workers_agree_on_dropout_and_augmentation_and_count_their_bytes():
     model = models.model(keras.layers.BatchNormalization(), keras.layers.Dropout(0.2))
     history, training = trained(model, models.shuffled(), epochs=6, strategy="coded", replicas=3, coding="xor")
@@ -107,7 +116,9 @@ def test_coded_workers_that_disagree_are_caught():
     assert_same_weights(model.get_weights(), models.model().get_weights(), 0)
 
 
-@pytest.mark.parametrize("knobs", [{}, {"accumulate": 2, "steps_per_execution": 4, "precision": "fp16"}], ids=str)
+@pytest.mark.parametrize(
+    "knobs", helpers.long_except([{}, {"accumulate": 2, "steps_per_execution": 4, "precision": "fp16"}], 0), ids=str
+)
 def test_the_parameter_server_learns_and_loses_no_update(knobs):
     model = models.model(optimizer=keras.optimizers.Adam(0.03))
     history, training = trained(

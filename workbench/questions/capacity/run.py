@@ -37,7 +37,7 @@ def capacity(options: RunOptions, on_progress: OnProgress) -> Capacity:
     search = _Search(context, options, limit)
     with context.running():
         workers.warm.release()
-        context.tell("adding up sizes", 0.05)
+        context.report_progress("adding up sizes", 0.05)
         search.run(context.ask(AddUpSizes()))
     return Capacity(**context.answer() | search.fields(), examined=options.config, max_memory=limit)
 
@@ -66,7 +66,7 @@ class _Search:
 
     def _burst(self, size: int, own: int) -> bool:
         """Run one batch size under the limit, and return whether other sizes are worth trying."""
-        self.context.tell(f"trying a batch of {size:,}", 0.1 + 0.6 * len(self.bursts) / _MOST_BURSTS)
+        self.context.report_progress(f"trying a batch of {size:,}", 0.1 + 0.6 * len(self.bursts) / _MOST_BURSTS)
         config = self.examined if size == own else changed(self.examined, batch_size=size)
         candidate = self.context.candidate(config, self.limits)
         candidate.run_alone(_TURNS)
@@ -116,7 +116,7 @@ class _Search:
         unlimited = not workload.machine.gpus and needed + len(configs) * self.limit < memory.spare()
         reference = context.candidate(self.examined if unlimited else changed(self.examined, batch_size=self.fits))
         candidates = [context.candidate(config, self.limits) for config in configs]
-        context.tell("trying ways to keep your batch", 0.75)
+        context.report_progress("trying ways to keep your batch", 0.75)
         if unlimited or (not workload.machine.gpus and (len(candidates) + 1) * self.limit < memory.spare()):
             context.scheduler.start([reference, *candidates])
             for _ in range(_OPTION_ROUNDS):

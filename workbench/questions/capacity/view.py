@@ -67,7 +67,7 @@ def figure(record: Capacity) -> Figure:
         title = f"MB at a batch of {known.batch_size:,}{predicted}"
         canvas.bars(axes["a"], title, list(parts), [(values, canvas.GREEN, "")], notes, slots=6)
     else:
-        canvas.nothing(axes["a"], "Memory", "Not measured.")
+        canvas.empty_plot(axes["a"], "Memory", "Not measured.")
     _peaks(axes["b"], record)
     return drawn
 
@@ -75,7 +75,7 @@ def figure(record: Capacity) -> Figure:
 def _peaks(axes: Axes, record: Capacity) -> None:
     measured = [(_size(record, burst), burst.peak / 1e6) for burst in record.bursts if burst.peak]
     if not measured:
-        canvas.nothing(axes, "Peak memory", "No batch size ran.")
+        canvas.empty_plot(axes, "Peak memory", "No batch size ran.")
         return
     sizes = np.linspace(1, 1.1 * max(_size(record, burst) for burst in record.bursts), 40)
     predicted = [(record.predict(round(size)) or 0) / 1e6 for size in sizes]

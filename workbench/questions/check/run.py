@@ -51,7 +51,7 @@ def check(options: RunOptions, on_progress: OnProgress, seeds: int, budget: floa
         for _ in range(2):
             context.scheduler.round(candidates[0], candidates[1:])
         if failure := candidates[0].failure:
-            raise RunFailed(failure.reworded(f"The code as written failed. {failure.message}"))
+            raise RunFailed(failure.with_message(f"The code as written failed. {failure.message}"))
         require(candidates[1])
         readback = candidates[1].readback
         context.warnings += readback.cautions
@@ -115,7 +115,9 @@ def _train(
         clients.append(context.start(TrainAndEvaluate(plan, seed, call, seconds), candidate.config))
     runs: list[list[Evaluation]] = [[client.receive()] for client in clients]
     for stop in range(len(plan.stops)):
-        context.tell(f"training, seed {seed + 1} of {seeds}", 0.1 + 0.9 * (seed + stop / len(plan.stops)) / seeds)
+        context.report_progress(
+            f"training, seed {seed + 1} of {seeds}", 0.1 + 0.9 * (seed + stop / len(plan.stops)) / seeds
+        )
         for client, run in zip(clients, runs, strict=True):
             context.stop_if_cancelled()
             if run[-1].point.loss is not None or len(run) == 1:  # a loss that is not finite stays so

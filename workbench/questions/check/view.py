@@ -72,7 +72,7 @@ def figure(record: Check) -> Figure:
 def _curves(axes: Axes, record: Check, title: str, across: str) -> None:
     losses = [p.loss for curve in (*record.baseline, *record.candidate) for p in curve if p.loss is not None]
     if not losses:
-        canvas.nothing(axes, "Loss", "Not measured.")
+        canvas.empty_plot(axes, "Loss", "Not measured.")
         return
     for (label, curves, colour), width in zip(_sides(record), (3, 1.2), strict=True):
         for seed, curve in enumerate(curves):

@@ -15,6 +15,6 @@ def code_task(workload: WorkloadInfo, config: Config) -> Task[Code]:
 def code(options: RunOptions, on_progress: OnProgress) -> Code:
     context, text = RunContext(options, on_progress), ""
     with context.running():
-        context.tell("writing the code", 0.3)
+        context.report_progress("writing the code", 0.3)
         text = context.ask(WriteCode())
     return Code(**context.answer(), text=text)

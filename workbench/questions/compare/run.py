@@ -55,7 +55,9 @@ def compare(options: RunOptions, on_progress: OnProgress, patience: float = math
     if options.hosts and options.hosts.rank:
         return run.as_follower(follow_bursts(options, on_progress))
     try:
-        with quiet.sole_measurement(options.limits.cancel, lambda: run.tell("waiting for another measurement")):
+        with quiet.sole_measurement(
+            options.limits.cancel, lambda: run.report_progress("waiting for another measurement")
+        ):
             try:
                 run.run()
             finally:
@@ -85,7 +87,7 @@ class _ComparisonRun:
         self.interim_tests = [test for test in tests if not (test.fresh and options.hosts)]
         self.least_turns = tests[0].turns
         self.at_once = 1 if options.hosts else MOST_AT_ONCE
-        self.scheduler = TurnScheduler(self.tell)
+        self.scheduler = TurnScheduler(self.report_progress)
         self.warnings: dict[str, None] = {}
         self.started = datetime.datetime.now(datetime.UTC)
 
@@ -128,7 +130,7 @@ class _ComparisonRun:
                     return
                 self.scheduler.round(self.baseline, active)
                 rounds += 1
-                self.tell("measuring")
+                self.report_progress("measuring")
             last = test is self.interim_tests[-1] or time.monotonic() - began > patience
             active = [candidate for candidate in active if not self._settle(candidate, test, last)]
             if not active:
@@ -170,10 +172,10 @@ class _ComparisonRun:
         self.baseline.crowded = False
 
     def _whole_burst(self, candidate: Candidate, turns: int) -> None:
-        self.tell("running one worker at a time")
+        self.report_progress("running one worker at a time")
         candidate.run_alone(turns)
 
-    def tell(self, activity: str) -> None:
+    def report_progress(self, activity: str) -> None:
         candidates = self.candidates or [self.baseline]
         shares = [_share_done(candidate, self.least_turns) for candidate in candidates]
         self.on_progress(Progress(activity, sum(shares) / len(candidates), self.comparison))

@@ -49,7 +49,7 @@ def compress(options: RunOptions, on_progress: OnProgress, settings: CompressOpt
     context, fields = RunContext(options, on_progress), {}
     compressor = _Compressor(context, settings)
     with context.running():
-        context.tell("reading the data", 0.02)
+        context.report_progress("reading the data", 0.02)
         fields = context.ask(PrepareExamples(compressor.plan), _AS_WRITTEN)._asdict()
         context.warnings += fields.pop("warnings")
         compressor.make()
@@ -98,7 +98,9 @@ class _Compressor:
                 self.made[message.name] = message
             elif message.name:
                 running[client] = running[client][running[client].index(message.name) :]
-                self.context.tell(f"making {message.name}", 0.05 + 0.65 * min(1, len(self.made) / len(names)))
+                self.context.report_progress(
+                    f"making {message.name}", 0.05 + 0.65 * min(1, len(self.made) / len(names))
+                )
 
     def _fail(self, name: str, failed: RunFailed) -> None:
         self.made[name] = VariantBuilt(name, failed.failure.fields(), {})
@@ -107,7 +109,7 @@ class _Compressor:
         clients: dict[str, _Timer] = {}
         ready, cores = [made for made in self.made.values() if made.files], self.context.workload.machine.cores
         for first in range(0, len(ready), cores):
-            self.context.tell("loading the variants", 0.7 + 0.15 * first / len(ready))
+            self.context.report_progress("loading the variants", 0.7 + 0.15 * first / len(ready))
             for made in (together := ready[first : first + cores]):
                 runtime, is_whole = made.fields.get("runtime", "litert"), made.name in IN_TENSORFLOW
                 call = TimeVariant(self.plan, runtime, made.files, is_whole)
@@ -118,7 +120,7 @@ class _Compressor:
                     assert isinstance(loaded, VariantLoaded)
                     made.fields.update(loaded.fields)
         for round_ in range(ROUNDS):
-            self.context.tell("timing", 0.85 + 0.15 * round_ / ROUNDS)
+            self.context.report_progress("timing", 0.85 + 0.15 * round_ / ROUNDS)
             due = [name for name in clients if self.timings.is_due(name, round_)]
             for name in random.SystemRandom().sample(due, len(due)):
                 self.context.stop_if_cancelled()

@@ -129,7 +129,7 @@ def scatter(variants: list[Variant], best: Variant | None, tolerance: float, met
     shown = _drawn(variants)
     drawn, axes = canvas.picture(max(3.2, 1.1 + 0.21 * len(shown)), "ab", width_ratios=[1.7, 1])
     if not shown:
-        canvas.nothing(axes["a"], "Latency against size", "Not measured.")
+        canvas.empty_plot(axes["a"], "Latency against size", "Not measured.")
         axes["b"].set_axis_off()
         return drawn
     colours = [_colour(variant, best, tolerance) for variant in shown]

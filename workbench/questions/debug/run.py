@@ -70,12 +70,12 @@ def _ask(
 ) -> T:
     """Run a call and return its answer. Its progress moves the progress bar from where it is to `until`."""
     start, client = context.done, context.start(call, config)
-    context.tell(activity)
+    context.report_progress(activity)
     while isinstance(reply := client.receive(), float):
-        context.tell(activity, start + (until - start) * reply)
+        context.report_progress(activity, start + (until - start) * reply)
         context.stop_if_cancelled()
     client.close()
-    context.tell(activity, until)
+    context.report_progress(activity, until)
     return reply
 
 

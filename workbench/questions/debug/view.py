@@ -64,7 +64,7 @@ def figure(record: Diagnosis) -> Figure:
 
 def _line(axes: Axes, title: str, points: list[tuple[int, float]], colour: str, fault: int | None = None) -> None:
     if not points:
-        canvas.nothing(axes, title, "Not measured.")
+        canvas.empty_plot(axes, title, "Not measured.")
         return
     steps, values = zip(*points, strict=True)
     axes.plot(steps, values, color=colour, linewidth=1.2, marker="." if len(points) < 30 else "")

@@ -57,7 +57,7 @@ def diagnose(options: RunOptions, on_progress: OnProgress) -> Diagnosis:
     with context.running():
         split = measure_split(context, whole, _ROUNDS)
         baseline = context.trial(whole, is_baseline=True)
-        context.tell("examining the data", 0.3)
+        context.report_progress("examining the data", 0.3)
         try:
             model, costs, faults = context.ask(InspectData(split, bool(whole.readback.effective.xla)))
         except RunFailed as failed:
@@ -78,7 +78,7 @@ def diagnose(options: RunOptions, on_progress: OnProgress) -> Diagnosis:
             context.warnings += compared.warnings
             context.stop_if_cancelled()
     if (failure := context.failure) and failure.status == "failed" and not failure.is_internal_error:
-        context.failure = failure.reworded(f"{failure.message} Run debug to learn more.")
+        context.failure = failure.with_message(f"{failure.message} Run debug to learn more.")
     findings = [_with_fix(c, [trials[fix] for fix in fixes(c) if fix in trials], options.config) for c in found()]
     stages = [cost.stage for cost in costs]
     measured = list(trials.values())

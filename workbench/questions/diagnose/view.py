@@ -65,9 +65,9 @@ def figure(record: Diagnosis) -> Figure:
         values = [(seconds or 0) * 1000 for seconds in times]
         canvas.bars(axes["a"], "A step (ms)", labels, [(values, colours, "")], notes, slots=slots)
     else:
-        canvas.nothing(axes["a"], "A step", "Not measured.")
+        canvas.empty_plot(axes["a"], "A step", "Not measured.")
     if len(rows) < 2:
-        canvas.nothing(axes["b"], "Fixes", "No knob was tried.")
+        canvas.empty_plot(axes["b"], "Fixes", "No knob was tried.")
         return drawn
     speedups, intervals = [row.trial.speedup or 0 for row in rows], [row.trial.interval for row in rows]
     ratios = [wording.ratio(speedup, interval)[0] for speedup, interval in zip(speedups, intervals, strict=True)]

@@ -71,7 +71,7 @@ def fit(options: RunOptions, on_progress: OnProgress, plan: FitPlan) -> tuple[Tr
     trainer = _Trainer(context, plan, on_progress)
     with context.running(), trainer.stopping_gracefully(stop_requested):
         trainer.run()
-    fields: dict[str, Any] = {"restarts": trainer.restarts, "worked_for_chief": trainer.follows}
+    fields: dict[str, Any] = {"restarts": trainer.restarts, "worked_for_chief": trainer.is_follower}
     if result := trainer.result:
         readback = result.readback
         context.warnings += [*readback.cautions, *readback.without_effect()]
@@ -94,7 +94,7 @@ class _Trainer:
         self.context, self.plan, self.on_progress = context, plan, on_progress
         self.result: FitResult | None = None
         self.restarts = self.failures_in_a_row = 0
-        self.is_training = self.follows = False
+        self.is_training = self.is_follower = False
 
     @contextlib.contextmanager
     def stopping_gracefully(self, stop_requested: threading.Event) -> Iterator[None]:
@@ -128,21 +128,21 @@ class _Trainer:
                 raise RunFailed(failure)
             if not self.plan.checkpoint:
                 remedy = "With a checkpoint folder, fit goes on after such a loss."
-                raise RunFailed(failure.reworded(f"{failure.message} {remedy}"))
+                raise RunFailed(failure.with_message(f"{failure.message} {remedy}"))
             self.restarts += 1
             first_sentence = failure.message.partition(". ")[0]
             self.context.warnings.append(f"{first_sentence}. It resumed from the last checkpoint.")
 
     def _follow(self, hosts: Hosts) -> Failure | None:
-        self.context.tell("working for the chief")
+        self.context.report_progress("working for the chief")
         self.context.notes.append(FOR_THE_CHIEF)
-        self.follows = True
+        self.is_follower = True
         self.failures_in_a_row = 0  # only the chief counts them; once it gives up, joining times out
         return follow(self.context, Train(self.plan), self.context.options.config) if hosts.takes_part else None
 
     def _lead(self) -> Failure | None:
         self.is_training = False
-        self.context.tell("starting")
+        self.context.report_progress("starting")
         client = self.context.start(Train(self.plan))
         try:
             while isinstance(message := client.receive(), FitProgress):
@@ -162,4 +162,4 @@ class _Trainer:
         if message.printed:
             self.on_progress(Progress("training", self.context.done, printed=message.printed))
         if message.activity:
-            self.context.tell(message.activity, message.done)
+            self.context.report_progress(message.activity, message.done)

@@ -54,7 +54,7 @@ def figure(record: Training) -> Figure:
     for each, name in zip(axes.values(), names, strict=False):
         _curves(each, record, name)
     if not names:
-        canvas.nothing(axes["a"], "", "No epoch was finished.")
+        canvas.empty_plot(axes["a"], "", "No epoch was finished.")
     return drawn
 
 

@@ -39,7 +39,7 @@ def placement(options: RunOptions, on_progress: OnProgress, devices: list[str]) 
     """`devices` are those to suggest a split over; with fewer than two there is no suggestion."""
     context, fields = RunContext(options, on_progress), dict[str, Any]()
     with context.running():
-        context.tell("reading the graphs", 0.05)
+        context.report_progress("reading the graphs", 0.05)
         fields |= context.ask(ReadPartitions())._asdict()
         context.notes += fields.pop("notes")
         plain = _on_one_device(context)

@@ -91,7 +91,7 @@ def figure(record: Placement) -> Figure:
         layers = [(steps, list(map(plots.colour_of, rows)), "")]
         canvas.bars(axes["b"], "A step (ms)", [row.label for row in rows], layers, notes, slots=3)
     else:
-        canvas.nothing(axes["b"], "A step", "Not measured.")
+        canvas.empty_plot(axes["b"], "A step", "Not measured.")
     return drawn
 
 

@@ -27,10 +27,10 @@ def profile(options: RunOptions, on_progress: OnProgress, logdir: Path | None) -
     context = RunContext(options, on_progress)
     fields: dict[str, Any] = {}
     with context.running():
-        context.tell("profiling", 0.1)
+        context.report_progress("profiling", 0.1)
         client = context.start(ProfileSteps(logdir))
         while (received := client.receive()) is not None:
             context.notes += received.pop("notes", [])
             fields |= received
-            context.tell("reading the trace", 0.8)
+            context.report_progress("reading the trace", 0.8)
     return Profile(**context.answer(), **fields, logdir=str(logdir) if logdir and fields else None)

@@ -85,13 +85,13 @@ def figure(record: Profile) -> Figure:
         notes = [f"{sum(row[1:]) / record.model_seconds:.0%}" for row in rows]
         canvas.bars(axes["a"], "The model (ms for a step)", [row[0] for row in rows], layers, notes, slots=slots)
     else:
-        canvas.nothing(axes["a"], "The model", "Not measured.")
+        canvas.empty_plot(axes["a"], "The model", "Not measured.")
     if stages:
         values = [(stage.seconds or 0) * 1000 for stage in stages]
         names, notes = [stage.name for stage in stages], [wording.rate(value) for value in values]
         canvas.bars(axes["b"], "The input (ms)", names, [(values, canvas.ORANGE, "")], notes, slots=slots)
     else:
-        canvas.nothing(axes["b"], "The input", "No stage was seen.")
+        canvas.empty_plot(axes["b"], "The input", "No stage was seen.")
     _timeline(axes["c"], record)
     return drawn
 
@@ -99,7 +99,7 @@ def figure(record: Profile) -> Figure:
 def _timeline(axes: Axes, record: Profile) -> None:
     lanes = [(name, spans) for name in _LANES for lane, spans in record.timeline.items() if lane == name]
     if not lanes:
-        canvas.nothing(axes, "Timeline", "Not measured.")
+        canvas.empty_plot(axes, "Timeline", "Not measured.")
         return
     for row, (name, spans) in enumerate(lanes):
         milliseconds = [(start * 1000, length * 1000) for start, length in spans]

@@ -18,7 +18,7 @@ class TurnRequest:
     link_mbps: float | None = None
     multicast: bool = True
     straggler: float = 0.0  # seconds by which the last worker is late in each step
-    afresh: bool = False  # start again from the initial weights and the first batch
+    from_start: bool = False  # start again from the initial weights and the first batch
     evaluate: bool = False
     weights: bool = False  # send the trained weights back
 

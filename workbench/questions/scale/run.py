@@ -95,12 +95,12 @@ class _Scaler:
 
     def run(self) -> None:
         context, sizes = self.context, [size for size in self.settings.replicas if size > 1]
-        context.tell("starting one replica", 0.02)
+        context.report_progress("starting one replica", 0.02)
         self.baseline = _SchemeRun(self._cluster(1), TurnRequest(_ONE_REPLICA, 1))
         context.notes += self.baseline.cluster.readback.without_effect()
         self.baseline.warm_up()
         for place, size in enumerate(sizes):
-            context.tell(f"starting {size} replicas", 0.1 + 0.9 * place / len(sizes))
+            context.report_progress(f"starting {size} replicas", 0.1 + 0.9 * place / len(sizes))
             try:
                 self._measure(size, 0.9 / len(sizes))
             except RunFailed as failed:
@@ -139,7 +139,7 @@ class _Scaler:
             run.warm_up()
         self.runs += [(run, paired) for run in runs]
         for _ in range(_TURNS):
-            context.tell(f"timing {size} replicas", context.done + share / (_TURNS + 1))
+            context.report_progress(f"timing {size} replicas", context.done + share / (_TURNS + 1))
             for run in random.SystemRandom().sample([self.baseline, *runs], len(runs) + 1):
                 context.stop_if_cancelled()
                 run.turns.append(run.cluster.take_turn(run.request))

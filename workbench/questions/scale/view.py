@@ -136,7 +136,7 @@ def figure(record: Scaling) -> Figure:
     axes = dict(zip("abcd", (*above.subplots(1, 2), *below.subplots(1, 2)), strict=True))
     if not (largest := _largest(record)):
         for key, title in zip("abcd", ("Throughput", "Prediction", "A step", "Bytes"), strict=True):
-            canvas.nothing(axes[key], title, "Not measured.")
+            canvas.empty_plot(axes[key], title, "Not measured.")
         return drawn
     _measured(axes["a"], record)
     _predicted(axes["b"], record)

@@ -221,7 +221,7 @@ class _Tuner:
         scheduler.start(self.final, fresh=True)
         for _ in range(_MOST_FINAL_TURNS):
             started = time.monotonic()
-            self.context.tell("measuring the winner afresh")
+            self.context.report_progress("measuring the winner afresh")
             scheduler.round(baseline, self.final[1:])
             if self.deadline.left < 1.5 * (time.monotonic() - started):
                 return

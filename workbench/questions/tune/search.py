@@ -97,7 +97,7 @@ class Search:
             return
         scheduler.start([*dict.fromkeys([self.baseline, best, *candidates])])
         for turn in range(1, _MOST_TURNS + 1):
-            self.context.tell(activity)
+            self.context.report_progress(activity)
             # A baseline that is far behind needs few turns, and they can be long.
             skip = turn > _LEAST_TURNS and self.baseline not in active and self.speedup(best, self.baseline) > 1.5
             others = [candidate for candidate in (best, *active) if candidate is not self.baseline]

@@ -65,7 +65,7 @@ def figure(record: Tuning) -> Figure:
     else:
         won = record.best and record.best.config != Config()
         why = "Not measured. A larger budget leaves time for it." if won else "No setting won."
-        canvas.nothing(axes["b"], "What each knob is worth", why)
+        canvas.empty_plot(axes["b"], "What each knob is worth", why)
     return drawn
 
 
@@ -73,7 +73,7 @@ def _front(axes: Axes, record: Tuning) -> None:
     measured = [row for row in _rows(record) if row.trial.speedup and row.trial.peak]
     points = {id(row.trial): ((row.trial.peak or 0) / 1e6, row.throughput or 0) for row in measured}
     if not points:
-        canvas.nothing(axes, "Throughput against memory", "Not measured.")
+        canvas.empty_plot(axes, "Throughput against memory", "Not measured.")
         return
     for real, name in ((True, "tried"), (False, "tried (extrapolated or emulated)")):
         chosen = [points[id(t)] for t in record.trials if id(t) in points and (t.provenance == "measured") == real]

@@ -76,7 +76,7 @@ def _make_seeded(make: Any, seed: int, /, **arguments: Any) -> Any:
 
 
 @contextlib.contextmanager
-def alike_in_every_process(seed: int, model: Any, seed_graphs: bool) -> Iterator[None]:
+def shared_randomness(seed: int, model: Any, seed_graphs: bool) -> Iterator[None]:
     """For the randomness outside a pipeline's stages: Python's, NumPy's, that of Keras's random layers in a map, and
     with `seed_graphs` that of any function which is traced within."""
     random.seed(seed)

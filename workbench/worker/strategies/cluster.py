@@ -74,7 +74,7 @@ def start_local(job: Job[Any, Any], layout: Replication, tasks: int, servers: in
 
 
 def _assemble(job: Job[Any, Any], layout: Replication, hosts: Hosts, is_local: bool, peers: list[int]) -> Cluster:
-    job.follows = hosts.rank > 0
+    job.is_follower = hosts.rank > 0
     cluster = Cluster(layout, hosts, Rendezvous(hosts, repr(job.config)), is_local, peers)
 
     def on_end(lost: int | None) -> NoReturn:

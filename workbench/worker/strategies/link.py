@@ -53,13 +53,15 @@ class Link:
         with tf.device("CPU:0"):
             self.sent = tf.Variable(tf.zeros(2, tf.int64), trainable=False)  # as multicast, and as unicast
 
-    def transmit(self, label: str, sender: int, receivers: Sequence[int], like: Any, overheard: bool = False) -> Any:
+    def transmit(
+        self, label: str, sender: int, receivers: Sequence[int], like: Any, already_multicast: bool = False
+    ) -> Any:
         """Returns the sender's `like` in every task. Receivers pass any tensor of the same shape and type."""
         if not receivers:
             return like
         size = like.shape.num_elements() * like.dtype.size
         if self.rank == sender:
-            like = self._counted(like, 0 if overheard else size, size * len(receivers))
+            like = self._counted(like, 0 if already_multicast else size, size * len(receivers))
         return self.broadcast(label, sender, receivers, like)
 
     def broadcast(self, label: str, sender: int, receivers: Sequence[int], like: Any) -> Any:

@@ -24,7 +24,7 @@ BurstJob = Job[Traced | TurnReport, Request]
 @Burst.handler
 def burst(job: BurstJob, call: Burst) -> NoReturn:
     setup = Setup(job.workload, job.config, cluster=join(job, call.hosts))
-    setup.draw_alike()
+    setup.seed_pipeline()
     setup.apply()
     parts.isolate(setup, call.part, call.fused)
     _Burst(job, setup, call.planning).run()
@@ -71,7 +71,7 @@ class _Burst:
 
         plan = pipeline and (Plan(pipeline) if in_processes else planner.plan(pipeline))
         arguments = setup.feed(plan.pipeline if plan else None)
-        if self.job.follows:
+        if self.job.is_follower:
             self.loop.run(arguments, turns.for_ever())
         if plan and plan.corrected:
             self.loop.run(arguments, self._miniature_turns(plan))
@@ -93,7 +93,7 @@ class _Burst:
         readback.retracing = self.traces.findings()
         devices = self.setup.devices
         used = devices.cpu_seconds()
-        host_peak = devices.peak_host_memory() + readback.unheld_memory
+        host_peak = devices.peak_host_memory() + readback.extra_buffer_memory
         device_peak = devices.peak_device_memory()
         report = TurnReport(turn, readback, host_peak, device_peak, used - self.cpu_seconds, paused=pause)
         self.cpu_seconds = used

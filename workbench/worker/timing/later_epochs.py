@@ -127,7 +127,7 @@ class Planner:
             return linked([full, *rest])
 
         if elements and not cache.arguments.get("filename"):
-            self._readback.unheld_memory += round((elements - count) * size)
+            self._readback.extra_buffer_memory += round((elements - count) * size)
         whole = f"{elements:,}" if elements else "an unknown number of"
         memory = "its memory is scaled up" if elements else "the memory of the rest is not counted"
         self._readback.label("extrapolated", f"The cache was filled with {count:,} of {whole} elements; {memory}.")
@@ -156,7 +156,7 @@ class Planner:
                 return None
         # A cache holds the elements anyway, and a buffer only refers to them.
         if math.isfinite(buffered) and not any(stage.kind == "cached" for stage in upstream.walk()):
-            self._readback.unheld_memory += round(max(0, buffered - kept) * samples.element_bytes(upstream))
+            self._readback.extra_buffer_memory += round(max(0, buffered - kept) * samples.element_bytes(upstream))
         if self._readback.startup is not None and math.isfinite(fill):
             self._readback.startup += fill
         slow = f"The shuffle buffer takes about {fill:.2g} s to fill"

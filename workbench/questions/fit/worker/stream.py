@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from workbench.capture.generators import GeneratorCall
 from workbench.compat import keras_private
-from workbench.worker.pipeline.seeding import alike_in_every_process, for_pass, mixed, seeded
+from workbench.worker.pipeline.seeding import for_pass, mixed, seeded, shared_randomness
 from workbench.worker.setup import Setup
 
 
@@ -34,7 +34,7 @@ class Stream:
         self.iterator = None
         while isinstance(self._source, keras.utils.PyDataset) and self._opened <= number:
             # A PyDataset's order can depend on all earlier epochs, so their hooks are replayed.
-            with alike_in_every_process(mixed(self._seed, self._opened, "hooks"), self._setup.model, False):
+            with shared_randomness(mixed(self._seed, self._opened, "hooks"), self._setup.model, False):
                 if self._opened:
                     self._source.on_epoch_end()
                 self._source.on_epoch_begin()
@@ -51,7 +51,7 @@ class Stream:
         is_arrays = not (self._pipeline or isinstance(self._source, GeneratorCall | keras.utils.PyDataset))
         if is_arrays and self._dataset is not None and not arguments.get("shuffle", True):
             return self._dataset
-        with alike_in_every_process(seed, setup.model, seed_graphs=not self._pipeline):
+        with shared_randomness(seed, setup.model, seed_graphs=not self._pipeline):
             if isinstance(self._source, GeneratorCall):
                 arguments = {**arguments, "x": self._source.start()}
             pipeline = self._pipeline and for_pass(self._pipeline, seed)

@@ -39,7 +39,7 @@ def train(job: Job[FitProgress | FitResult], call: Train) -> FitResult:
     setup = Setup(job.workload, job.config, job.workload.description.settings.seed, cluster)
     result = _Fit(job, setup, call.plan).run()
     setup.strategy.agree("done")  # no task leaves while another needs it
-    if cluster and not job.follows and not cluster.is_local:
+    if cluster and not job.is_follower and not cluster.is_local:
         cluster.rendezvous.dismiss()
     return result
 

@@ -24,7 +24,7 @@ _KEEP_SHAPE = frozenset({"Identity", "Switch", "Merge"})
 @ReadPartitions.handler
 def read_partitions(job: Job[Partitions], _: ReadPartitions) -> Partitions:
     setup = Setup(job.workload, job.config, cluster=join(job))
-    setup.draw_alike()
+    setup.seed_pipeline()
     model = setup.apply().model
     model.steps_per_execution = 1
     batches = keras_private.batches(setup.feed(setup.pipeline and without_waits(setup.pipeline)))

@@ -13,7 +13,7 @@ from workbench.errors import WorkloadError
 from workbench.questions.scale.calls import TurnRequest
 from workbench.worker.activations import size
 from workbench.worker.feed import EMPTY, for_fit, rows
-from workbench.worker.pipeline.seeding import alike_in_every_process, mixed, seeded
+from workbench.worker.pipeline.seeding import mixed, seeded, shared_randomness
 from workbench.worker.setup import Setup
 from workbench.worker.strategies.link import Link
 from workbench.worker.strategies.sharding import in_fixed_order
@@ -26,7 +26,7 @@ class Replica:
     def __init__(self, setup: Setup, link: Link, held: int) -> None:
         self._model, self._workers, self._worker = setup.model, len(link.everyone) - 1, link.rank - 1
         self._synchronise = setup.devices.synchronise
-        with alike_in_every_process(1, self._model, seed_graphs=not setup.pipeline):
+        with shared_randomness(1, self._model, seed_graphs=not setup.pipeline):
             pipeline = setup.pipeline and in_fixed_order(seeded(setup.pipeline, 1), random_in_order=True)
             dataset = keras_private.batches(for_fit(setup.arguments, pipeline))
             self._batches = _first_batches(dataset, held)

@@ -59,8 +59,8 @@ class Server:
         link, template = self._link, tf.zeros(self._replica.split.size)
         try:
             while request := self._inboxes[worker].get():
-                packet, overheard, tag = request
-                link.transmit("weights", 0, [worker + 1], packet, overheard)
+                packet, already_multicast, tag = request
+                link.transmit("weights", 0, [worker + 1], packet, already_multicast)
                 self._answers.put((worker, tag, link.transmit("gradient", worker + 1, [0], template)))
         except tf.errors.OpError as error:
             self._answers.put(error)

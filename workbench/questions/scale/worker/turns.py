@@ -83,7 +83,7 @@ class _Task:
 
     def take_turn(self, request: TurnRequest) -> TurnResult:
         link, replica, served = self.link, self.replica, request.scheme.name in WITH_SERVER
-        if request.afresh:
+        if request.from_start:
             replica.start_over()
             self.round = 0
         if link.rank == 0:

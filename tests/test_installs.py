@@ -1,7 +1,4 @@
-"""Each way to install, into a fresh environment and used from outside the checkout. Run: make check-installs
-
-It downloads everything three times, so `make test` leaves it out.
-"""
+"""Each way to install, into a fresh environment and used from outside the checkout."""
 
 import shutil
 import subprocess
@@ -13,6 +10,8 @@ from playwright.sync_api import expect
 
 from tests.helpers import ROOT
 from tests.panel import lab
+
+pytestmark = pytest.mark.long
 
 EXAMPLES = """
 import workbench as wb
