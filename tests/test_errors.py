@@ -99,6 +99,7 @@ def test_a_crash_keeps_the_workers_log(take):
         take(FAILS_BY_ITSELF.replace('{}["missing"]', "os.abort()").replace('up")', 'up", flush=True)'))
     )
     assert ("about to look it up" in failed.details, "Fatal Python error: Aborted" in failed.details) == (True, True)
+    assert 'Its last words: "about to look it up"' in failed.message
 
 
 def test_a_script_that_fails_before_its_fit_keeps_its_traceback(take):

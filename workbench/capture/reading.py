@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+import keras
 import tensorflow as tf
 
 from workbench.capture.origins import Origins, Site, Stack, cell_label, source_text
@@ -215,7 +216,7 @@ def _layer_sites(model: Any, making: list[_Statement]) -> dict[str, Stack]:
     for layer in layers:
         alike = [other for other in layers if type(other) is type(layer)]
         names = {type(layer).__name__, *(("Model",) if layer is model else ())}
-        if type(layer).__name__ == "InputLayer":
+        if isinstance(layer, keras.layers.InputLayer):
             names.add("Input")
         name_arguments = [(site, argument(call, "name", None)) for site, call in calls if callee(call) in names]
         makers = [(site, getattr(node, "value", None)) for site, node in name_arguments]

@@ -4,6 +4,7 @@ import ast
 import json
 import math
 import numbers
+import operator
 import re
 import sys
 from collections.abc import Mapping
@@ -18,6 +19,9 @@ SCHEDULES += ("InverseTimeDecay", "PolynomialDecay", "PiecewiseConstantDecay")
 INITIALIZERS: tuple[str, ...] = ("HeNormal", "HeUniform", "GlorotNormal", "GlorotUniform", "LecunNormal")
 INITIALIZERS += ("LecunUniform", "Orthogonal", "RandomNormal", "RandomUniform", "TruncatedNormal")
 INITIALIZERS += ("VarianceScaling", "Zeros", "Ones")
+
+_OPTIMIZER, _INITIALIZER = "optimizers.Optimizer", "initializers.Initializer"
+SCHEDULE = "optimizers.schedules.LearningRateSchedule"
 
 # The user's own classes, by name: a worker needs them to make an object from its spec.
 own_classes: dict[str, type] = {}
@@ -53,14 +57,15 @@ def _is_rate(key: str, value: object) -> bool:
 
 
 def spec_of(value: object, base: str) -> Spec | None:
-    """The spec of an instance of the Keras class named `base`; None for anything else."""
-    if not any(cls.__name__ == base and cls.__module__.startswith("keras.") for cls in type(value).__mro__):
+    """The spec of an instance of the Keras class at the path `base`; None for anything else."""
+    keras = sys.modules.get("keras")  # a Config must not import it, and without it there is no such instance
+    if keras is None or not isinstance(value, operator.attrgetter(base)(keras)):
         return None
     try:
-        spec = _checked(sys.modules["keras"].saving.serialize_keras_object(value))
+        spec = _checked(keras.saving.serialize_keras_object(value))
     except (NotImplementedError, TypeError, ValueError):
         raise ValueError("an object with a get_config that returns its arguments as plain values") from None
-    if base == "Optimizer":  # Keras numbers optimizers' names, but equal optimizers must give equal Configs
+    if base == _OPTIMIZER:  # Keras numbers optimizers' names, but equal optimizers must give equal Configs
         spec["config"].pop("name", None)
     for part in (value, *vars(value).values()):  # an optimizer holds its schedule
         if hasattr(part, "get_config") and not type(part).__module__.startswith("keras."):
@@ -101,13 +106,13 @@ def snake_case(name: str) -> str:
 
 
 def optimizer(value: object) -> object:
-    if not (spec := _read_spec(value, "Optimizer", OPTIMIZERS)) and not isinstance(value, str):
+    if not (spec := _read_spec(value, _OPTIMIZER, OPTIMIZERS)) and not isinstance(value, str):
         raise TypeError("a name or a Keras optimizer")
     return spec or values.one_of({name.lower(): (snake_case(name),) for name in OPTIMIZERS})(value)
 
 
 def initializer(value: object) -> object:
-    if not (spec := _read_spec(value, "Initializer", INITIALIZERS)) and not isinstance(value, str):
+    if not (spec := _read_spec(value, _INITIALIZER, INITIALIZERS)) and not isinstance(value, str):
         raise TypeError("a name or a Keras initializer")
     names: dict[str, tuple[str, ...]] = {snake_case(name): (name.lower(),) for name in INITIALIZERS}
     names["he_normal"] += ("he", "kaiming")
@@ -116,7 +121,7 @@ def initializer(value: object) -> object:
 
 
 def learning_rate(value: object) -> object:
-    if spec := _read_spec(value, "LearningRateSchedule", SCHEDULES):
+    if spec := _read_spec(value, SCHEDULE, SCHEDULES):
         return spec
     expected = "a number above 0, or a Keras schedule"
     if isinstance(value, bool) or not isinstance(value, str | numbers.Real):

@@ -23,6 +23,7 @@ from workbench.runner.server import NUMBER, kill_group
 _WATCH_SECONDS = 0.025
 _GRACE_SECONDS = 0.3  # for a turn to end after a cancel, so that its worker can be kept
 _LOG_LIMIT = 1_000_000
+_TAIL_BYTES = 50_000  # a crash's stack dump takes up to half, and what was printed before it matters most
 _SERVER_START_SECONDS = 600.0  # importing TensorFlow from a network disk can take minutes
 
 Cause = Literal["crashed", "server", "timeout", "over_limit", "machine_full"]
@@ -201,5 +202,5 @@ def _tail(log: Path | None) -> str:
     if log is None or not log.exists():
         return ""
     with log.open("rb") as file:
-        file.seek(max(0, log.stat().st_size - 8000))
+        file.seek(max(0, log.stat().st_size - _TAIL_BYTES))
         return file.read().decode(errors="replace")

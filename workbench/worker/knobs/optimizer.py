@@ -25,7 +25,7 @@ class Optimizer(KnobHandler):
             if callable(rate):
                 schedule, rate = rate, {"class_name": getattr(rate, "__name__", type(rate).__name__)}
                 with contextlib.suppress(Exception):  # its get_config is missing, or fails
-                    rate = specs.spec_of(schedule, "LearningRateSchedule") or rate
+                    rate = specs.spec_of(schedule, specs.SCHEDULE) or rate
             return {
                 "optimizer": name if name in specs.OPTIMIZERS else {"class_name": name},
                 "learning_rate": rate if isinstance(rate, dict) or 0 < (rate or 0) < math.inf else None,
