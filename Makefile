@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+# With an NVIDIA driver, TensorFlow gets CUDA's libraries too.
+GPU ?= $(shell nvidia-smi --list-gpus >/dev/null 2>&1 && echo ,gpu)
 # conftest.py orders the files, so xdist must not.
-PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --durations 10 $(ONLY)
+OPTIONS := --numprocesses 2 --dist loadfile --no-loadscope-reorder --durations 10 $(ONLY)
+PYTEST := $(BIN)/pytest $(OPTIONS)
 # Without the widgets' state, a page shows the panel's still form and needs no network.
 EXECUTE := $(BIN)/python -m nbconvert --log-level WARN --execute --to html \
 	--ExecutePreprocessor.store_widget_state=False --CoalesceStreamsPreprocessor.enabled=True
 
-.PHONY: lab lessons test-quick test test-long lint install
+.PHONY: lab lessons test-quick test test-long test-oldest test-colab lint install
 
 lab: $(INSTALLED)
 	$(BIN)/workbench lab --folder notebooks
@@ -30,6 +33,11 @@ test: $(INSTALLED)
 
 test-long: $(INSTALLED)
 	$(PYTEST) -m long
+	$(if $(ONLY),,$(MAKE) test-oldest test-colab)
+
+test-oldest test-colab: test-%: $(INSTALLED)
+	$(BIN)/python -m tests.stacks $* build/$*
+	PYTHONDONTWRITEBYTECODE= build/$*/bin/pytest $(OPTIONS) -m "not long" --ignore tests/test_stacks.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -39,8 +47,8 @@ lint: $(INSTALLED)
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml
+$(INSTALLED): pyproject.toml stacks/newest.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "tf-workbench needs Python 3.11 or later. Name one: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --constraint stacks/newest.txt --editable '.[dev$(GPU)]'
 	touch $@

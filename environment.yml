@@ -1,4 +1,4 @@
-# conda-forge's TensorFlow lags behind, so only Python comes from there. Versions are in pyproject.toml.
+# conda-forge's TensorFlow lags behind, so only Python comes from there. The tested versions are in stacks/.
 name: tf-workbench
 channels:
   - conda-forge
@@ -6,4 +6,5 @@ dependencies:
   - python=3.11
   - pip
   - pip:
+      - --constraint stacks/newest.txt
       - --editable .

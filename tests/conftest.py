@@ -14,6 +14,7 @@ from workbench.questions.diagnose import run as diagnose
 # Files go to the two processes in this order. The longest start first, so that neither process idles at the end.
 # Clusters come last, since their many processes would disturb the bursts of tests that assert a verdict.
 _FIRST = (
+    "test_stacks",
     "test_installs",
     "test_lessons",
     "in_jupyterlab",
@@ -22,7 +23,7 @@ _FIRST = (
     "diagnose",
     "tune",
 )
-_LAST = ("questions/scale", "questions/fit", "questions/placement", "worker/strategies")
+_LAST = ("gpu/", "questions/scale", "questions/fit", "questions/placement", "worker/strategies")
 
 
 def pytest_collection_modifyitems(items):

@@ -19,6 +19,7 @@ from workbench.questions.tune.record import Tuning
 from workbench.results.finding import Finding
 from workbench.results.results_file import Results, load
 from workbench.results.trial import Trial
+from workbench.self_test.doctor import doctor
 from workbench.teaching import replay
 from workbench.teaching.machines import SideBySide, side_by_side
 
@@ -44,6 +45,7 @@ __all__ = [
     "Variant",
     "Workbench",
     "WorkloadError",
+    "doctor",
     "example",
     "load",
     "replay",

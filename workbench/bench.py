@@ -1,6 +1,7 @@
 """`Workbench`, the class through which Python code asks every question."""
 
 import contextlib
+import functools
 import itertools
 import numbers
 import os
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from workbench.capture.backend import check_backend
 from workbench.capture.workload import ProcessEnvironment, Workload
+from workbench.compat import versions
 from workbench.config import Config
 from workbench.errors import BadTypeError, BadValueError, WorkloadError
 from workbench.live_model import LiveModel
@@ -38,6 +40,7 @@ from workbench.questions.diagnose.run import diagnose_task
 from workbench.questions.fit.run import plan_fit
 from workbench.questions.placement.record import Placement
 from workbench.questions.placement.run import placement_task
+from workbench.questions.profile import tensorboard
 from workbench.questions.profile.record import Profile
 from workbench.questions.profile.run import LOGDIR, profile_task
 from workbench.questions.scale.options import ScaleOptions
@@ -121,7 +124,7 @@ class Workbench:
 
             capture_functions(folder, build_model, build_data)
             call = CaptureFunctions(ProcessEnvironment())
-            return cls._from_workload(capture_in_worker(call, "build_model or build_data", folder))
+            return cls._from_workload(capture_in_worker(call, "build_model or build_data did not finish.", folder))
 
     @classmethod
     def from_script(cls, path: str | os.PathLike[str], args: Sequence[str] = (), fit_index: int = 0) -> Self:
@@ -153,7 +156,7 @@ class Workbench:
             raise WorkloadError(f"There is no script {script}. Give the path of a .py or .ipynb file.")
         with _snapshot_folder() as folder:
             call = CaptureScript(ProcessEnvironment(), script, [str(word) for word in args], int(fit_index))
-            return cls._from_workload(capture_in_worker(call, script.name, folder))
+            return cls._from_workload(capture_in_worker(call, f"{script.name} did not reach its training.", folder))
 
     @classmethod
     def _from_workload(cls, workload: Workload) -> Self:
@@ -164,6 +167,8 @@ class Workbench:
     def _open(self, live: LiveModel) -> None:
         self._live, self._session = live, Session(live)
         self._panel: Panel | None = None
+        if untested := versions.untested(self._session.machine.versions):
+            _warn_once(f"{untested} It is used all the same, and wb.doctor() tests what works.")
         # Remove the snapshot when the session is collected. Warm workers exit on their own idle timeout.
         weakref.finalize(self._session, _remove_if_owner, live.workload.folder, os.getpid())
 
@@ -321,7 +326,8 @@ class Workbench:
     def tensorboard(self, logdir: str | os.PathLike[str] | None = None) -> str:
         """Serve a profile's trace with TensorBoard on 127.0.0.1, until `close`.
 
-        TensorBoard has no password, so other users of the same machine can open it.
+        In Colab and under JupyterHub, where that address leads nowhere, it is also shown in the notebook. TensorBoard
+        has no password, so other users of the same machine can open it.
 
         Args:
             logdir: The folder with the trace. Defaults to None: that of the latest profile, or else "logs/".
@@ -336,7 +342,9 @@ class Workbench:
             ```
         """
         logdirs = [result.logdir for result in self.results if isinstance(result, Profile) and result.logdir]
-        return self._session.tensorboard(Path(logdir or [LOGDIR, *logdirs][-1]).expanduser().absolute())
+        address = self._session.tensorboard(Path(logdir or [LOGDIR, *logdirs][-1]).expanduser().absolute())
+        tensorboard.show_if_remote(address)
+        return address
 
     def tune(
         self,
@@ -359,7 +367,7 @@ class Workbench:
 
         Example:
             ```python
-            tuning = bench.tune(budget=10, knobs={"steps_per_execution": [8]})
+            tuning = bench.tune(budget=60, knobs={"steps_per_execution": [8]})
             print(tuning)
             ```
         """
@@ -465,7 +473,7 @@ class Workbench:
                 fastest of the ways to keep it that do.
 
         Raises:
-            ValueError: If the machine has a GPU and `max_memory` is not given.
+            ValueError: If `max_memory` is not given, and the driver does not tell how much the GPU has free.
 
         Example:
             ```python
@@ -751,6 +759,11 @@ class Workbench:
         self.panel().show()
 
 
+@functools.cache
+def _warn_once(message: str) -> None:
+    warnings.warn(message, stacklevel=2)
+
+
 def _as_error(failed: Answer, what: str) -> WorkloadError:
     return WorkloadError(f"{what} {failed.message}", details=failed.details, is_internal_error=failed.is_internal_error)
 
@@ -762,8 +775,10 @@ def _snapshot_folder() -> Iterator[Path]:
     folder = new_folder("snapshot-")
     try:
         yield folder
-    except BaseException:
+    except BaseException as error:
         shutil.rmtree(folder, ignore_errors=True)
+        if lacking := versions.as_lacking(error):
+            raise lacking from error
         raise
 
 

@@ -2,14 +2,16 @@
 
 import contextlib
 import dataclasses
+import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Self
 
 from workbench.capture.workload import Workload
-from workbench.config import changed
 from workbench.errors import WorkloadError
+from workbench.measure.intake import capture_in_worker
+from workbench.protocol.calls import StoreState
 from workbench.questions.fit.calls import FitResult
 from workbench.results.files import replacing
 
@@ -38,9 +40,12 @@ class LiveModel:
     @property
     def model(self) -> Any:
         if self._model is None:
-            from workbench.capture.live import restore_model
+            from workbench.capture.live import restore_as_placed
 
-            self._model = restore_model(self.workload.folder, self.workload.from_functions)
+            os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # or it would leave no GPU to the workers
+            self._model = restore_as_placed(self.workload)
+            if self.history is not None:
+                self._model.history = self.history
         return self._model
 
     def change(self, **fields: Any) -> None:
@@ -73,7 +78,7 @@ class LiveModel:
             from workbench.capture.live import store_callbacks
 
             self._sent_callbacks = all_callbacks(chosen)
-            store_callbacks(self.workload.folder, self.model, self._sent_callbacks, "lent_callbacks")
+            store_callbacks(self.workload.folder, self._model, self._sent_callbacks, "lent_callbacks")
             return "lent_callbacks"
         if reason := self.workload.left_behind.get("callbacks"):
             raise WorkloadError(f"Your callbacks cannot run in a worker. {reason} Or pass callbacks=[] to fit.")
@@ -85,15 +90,19 @@ class LiveModel:
 
         from workbench.capture.state import load_state
 
-        self.history = history = keras.callbacks.History()
+        self.history = history = keras.callbacks.History() if self.has_model else _new_history(lambda: self.model)
         history.epoch = []
         if fitted is None:
             return []
-        problems = load_state(self.model, fitted.state)
+        if self.has_model:
+            problems = load_state(self._model, fitted.state)
+            history.set_model(self._model)
+            self._model.history = history
+        else:
+            unfinished = "The trained weights could not be stored."
+            self.workload, problems = capture_in_worker(StoreState(fitted.state), unfinished, self.workload.folder)
         history.history, history.epoch = fitted.fields["history"], fitted.fields["epochs"]
-        history.set_model(self.model)
         history.set_params({"epochs": len(history.epoch), "steps": fitted.fields["steps_per_epoch"], "verbose": 0})
-        self.model.history = history
         for callback, changes in zip(self._sent_callbacks, fitted.callbacks, strict=False):
             for name, value in changes["attributes"].items():
                 _update(callback, name, value)
@@ -101,16 +110,25 @@ class LiveModel:
 
 
 def _with_model(workload: Workload, model: Any) -> Workload:
-    from workbench.capture.describe import parameters_of
-    from workbench.capture.live import store_model
+    from workbench.capture.live import with_model
     from workbench.worker.knobs import model_values
 
-    store_model(workload, model)
-    written = changed(workload.description.written, **model_values(model))
-    description = dataclasses.replace(workload.description, written=written, parameters=parameters_of(model))
-    renewed = dataclasses.replace(workload, description=description)
-    renewed.store()
-    return renewed
+    return with_model(workload, model, model_values(model))
+
+
+def _new_history(get_model: Callable[[], Any]) -> Any:
+    import keras
+
+    class History(keras.callbacks.History):  # type: ignore[misc]
+        @property
+        def model(self) -> Any:
+            """Made only for whoever asks for it."""
+            return get_model()
+
+        def __reduce__(self) -> Any:  # a pickle holds a plain History
+            return keras.callbacks.History, (), vars(self)
+
+    return History()
 
 
 def _update(callback: Any, name: str, value: Any) -> None:

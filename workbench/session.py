@@ -13,7 +13,7 @@ from workbench.capture.workload import Workload
 from workbench.config import Config
 from workbench.errors import BadValueError
 from workbench.live_model import LiveModel
-from workbench.measure import workers
+from workbench.measure import gpus, workers
 from workbench.measure.arguments import read_options
 from workbench.measure.machine import this_machine
 from workbench.measure.options import OnProgress, RunOptions, Task, WorkloadInfo
@@ -38,7 +38,8 @@ class Session:
         self._live, description = live, live.workload.description
         self.folder: Path = live.workload.folder
         self.unavailable: dict[str, str] = description.unavailable
-        self.machine = this_machine(description.gpus)
+        self.machine = this_machine(description.gpus, description.versions)
+        self.keeps_workers = not description.gpus  # warm workers would hold the GPU against the user's own fit
         self.workload = self._describe(live.workload)
         self.listeners: list[Callable[[], None]] = []
         self.closed = False
@@ -52,7 +53,8 @@ class Session:
         about = workload.description
         taken = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
         snapshot = Snapshot(id=uuid.uuid4().hex[:8], name=about.name, parameters=about.parameters, taken=taken)
-        return WorkloadInfo(workload.folder, snapshot, self.machine, about.written, self.unavailable, about.epochs)
+        gpu = gpus.GpuChoice.of(workload)
+        return WorkloadInfo(workload.folder, snapshot, self.machine, about.written, self.unavailable, about.epochs, gpu)
 
     @property
     def snapshot(self) -> Snapshot:
@@ -62,10 +64,10 @@ class Session:
     def written(self) -> Config:
         return self.workload.written
 
-    def _renew_snapshot(self, options: RunOptions) -> RunOptions:
+    def _renew_snapshot(self, options: RunOptions, was_trained: bool = False) -> RunOptions:
         """Take a new snapshot of the live model, and return the options that refer to it."""
         with quiet.sole_measurement(options.limits.cancel, lambda: None):  # nothing may read the snapshot now
-            if self._live.refresh():
+            if self._live.refresh() or was_trained:
                 self.end_workers()
                 self.workload = self._describe(self._live.workload)
         return dataclasses.replace(options, workload=self.workload)
@@ -85,14 +87,14 @@ class Session:
 
         def work(options: RunOptions, on_progress: OnProgress) -> Training:
             options = self._renew_snapshot(options)
-            self.end_workers()
+            workers.warm.release()
             with_callbacks = dataclasses.replace(plan, callbacks=self._live.send_callbacks(callbacks))
             training, fitted = fit(options, on_progress, with_callbacks)
             problems = self._live.apply_fit(fitted)
             if reason := self._live.workload.left_behind.get("validation"):
                 problems.append(f"It trained without your validation data. {reason}")
             if fitted:
-                self._renew_snapshot(read_options(self.workload))
+                self._renew_snapshot(read_options(self.workload), was_trained=True)
             return dataclasses.replace(training, warnings=[*training.warnings, *problems])
 
         return Task(options, work)
@@ -108,6 +110,15 @@ class Session:
         diagnoses = (result for result in reversed(self._results) if isinstance(result, Diagnosis))
         return next((found.split for found in diagnoses if found.split and found.config == Config()), None)
 
+    def gpu_warnings(self, holder: str) -> list[str]:
+        """What keeps a measurement from having the GPU: `holder`, or that TensorFlow does not find it."""
+        return list(filter(None, [holder if self.machine.gpus else gpus.not_found(self._live.workload)]))
+
+    def gpu_notices(self) -> list[str]:
+        """For the panel, which also says when the user's own settings leave a GPU unused."""
+        found = [*self.gpu_warnings(self.workload.gpu.holder()), gpus.left_unused(self._live.workload)]
+        return list(filter(None, found))
+
     def refuse_if_closed(self) -> None:
         if self.closed:
             raise BadValueError(
@@ -120,8 +131,13 @@ class Session:
             self.refuse_if_closed()
             self._running.add(cancel)
         try:
-            return task.work(task.options, on_progress)
+            holder = task.options.workload.gpu.holder()
+            options = task.options.with_limits(gpu_holder=holder)
+            return task.work(dataclasses.replace(options, warnings=self.gpu_warnings(holder)), on_progress)
         finally:
+            self.keeps_workers &= not task.options.crowding.one_at_a_time
+            if not self.keeps_workers:
+                workers.warm.release()
             with self._changed:
                 self._running.discard(cancel)
                 self._changed.notify_all()

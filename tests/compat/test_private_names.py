@@ -1,4 +1,4 @@
-"""What capture/*_private.py assume of TensorFlow and Keras. After an upgrade, these fail by name."""
+"""What compat/ assumes of how TensorFlow and Keras behave. After an upgrade, these fail by name."""
 
 import keras
 import numpy as np

@@ -33,7 +33,7 @@ def test_every_tab(browser, tmp_path):
         expect(panel.locator(".wb-says")).to_contain_text("As written, the model trains")
 
         def open_tab(title):
-            panel.locator(".lm-TabBar-tab", has_text=title).click()
+            panel.locator(".lm-TabBar-tab, .p-TabBar-tab", has_text=title).click()
             return panel.locator(f".wb-tab-{title.lower()}")
 
         def press(label, exact=True):

@@ -13,7 +13,7 @@ import pytest
 import workbench as wb
 from tests import helpers
 from workbench.measure import workers
-from workbench.runner import memory, quiet, scratch
+from workbench.runner import container, memory, scratch
 
 # It misbehaves only with batches of 8.
 MISBEHAVING = """
@@ -116,7 +116,7 @@ def test_a_busy_machine_and_another_kernel_produce_warnings(take):
         "import threading; from workbench.runner.quiet import sole_measurement as m\n"
         "with m(threading.Event(), print):\n print(flush=True)\n while True: pass"
     )
-    others = [subprocess.Popen([sys.executable, "-c", neighbour], stdout=-1) for _ in quiet.usable_cores()]
+    others = [subprocess.Popen([sys.executable, "-c", neighbour], stdout=-1) for _ in container.allowed_cores()]
     try:
         others[0].stdout.readline()
         with pytest.warns(RuntimeWarning, match="disturb"):

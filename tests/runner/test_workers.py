@@ -47,6 +47,27 @@ def test_a_paused_worker_is_frozen_with_all_its_threads(launcher):
     worker.close()
 
 
+@pytest.mark.quick
+def test_nothing_that_was_sent_is_closed_before_it_has_arrived(tmp_path):
+    """macOS would lose it. The spare is held in its imports here, so that the descriptors stay on their way."""
+    gate = tmp_path / "gate"
+    (tmp_path / "entry.py").write_text(f"{ENTRY}\nimport os\nwhile not os.path.exists({str(gate)!r}): time.sleep(0.01)")
+    launcher = Launcher(["entry"], {"PYTHONPATH": str(tmp_path)}, "spawn")
+    worker = Worker(launcher, "entry:count", b"")
+
+    def holds_log(pid):
+        return str(worker._log) in [file.path for file in psutil.Process(pid).open_files()]
+
+    assert holds_log(os.getpid())
+    worker.begin(Limits())
+    assert (holds_log(os.getpid()), holds_log(launcher.pid)) == (False, True)
+    gate.touch()
+    worker.receive(Limits())
+    assert helpers.eventually(lambda: not holds_log(launcher.pid))
+    worker.close()
+    launcher.stop()
+
+
 def test_many_workers_leave_no_open_files(launcher):
     paused_worker(launcher).close()
     processes = [psutil.Process(os.getpid()), psutil.Process(launcher.pid)]

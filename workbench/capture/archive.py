@@ -14,6 +14,7 @@ import cloudpickle
 import numpy as np
 
 from workbench.capture import blame, pickling
+from workbench.compat import versions
 from workbench.errors import WorkloadError
 
 _ARRAYS = "arrays"
@@ -73,7 +74,7 @@ def _attempt(value: Any, shared: Sequence[Any]) -> tuple[bytes, list[pickle.Pick
     except WorkloadError:
         raise
     except Exception as error:
-        raise blame.unsendable(pickler.seen, error) from error
+        raise versions.as_lacking(error) or blame.unsendable(pickler.seen, error) from error
 
 
 def _helper_modules() -> list[types.ModuleType]:

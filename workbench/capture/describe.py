@@ -9,14 +9,30 @@ import keras
 import tensorflow as tf
 
 from workbench.capture.workload import Description, GlobalSettings, KnobFacts
-from workbench.compat import keras_private, tensorflow_private
+from workbench.compat import keras_private, tensorflow_private, versions
 
 
 def describe(name: str, model: Any, knobs: KnobFacts, epochs: object) -> Description:
-    details = map(tf.config.experimental.get_device_details, tf.config.list_physical_devices("GPU"))
-    gpus = [gpu.get("device_name", "GPU") for gpu in details]
-    n_epochs = int(epochs) if isinstance(epochs, numbers.Integral) and int(epochs) > 0 else None
-    return Description(name, parameters_of(model), knobs.written, knobs.unavailable, gpus, current_globals(), n_epochs)
+    details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
+    return Description(
+        name=name,
+        parameters=parameters_of(model),
+        written=knobs.written,
+        unavailable=knobs.unavailable,
+        gpus=[gpu.get("device_name", "GPU") for gpu in details],
+        settings=current_globals(),
+        versions=versions.installed("tf-workbench", "tensorflow", "keras", "numpy"),
+        is_spread=len(weight_devices(model)) > 1,
+        epochs=int(epochs) if isinstance(epochs, numbers.Integral) and int(epochs) > 0 else None,
+    )
+
+
+def weight_devices(model: Any) -> list[str]:
+    """The devices that hold the weights, GPUs first. Empty for a model that is mirrored, or not built."""
+    if model.distribute_strategy.num_replicas_in_sync > 1:
+        return []
+    devices = {tensorflow_private.device_of(weight.value) for weight in model.weights}
+    return sorted(devices, key=lambda device: (not device.startswith("GPU"), device))
 
 
 def parameters_of(model: Any) -> int | None:
@@ -25,6 +41,7 @@ def parameters_of(model: Any) -> int | None:
 
 def current_globals() -> GlobalSettings:
     pools = tf.config.threading
+    present, visible = tf.config.list_physical_devices("GPU"), tf.config.get_visible_devices("GPU")
     return GlobalSettings(
         policy=keras.config.dtype_policy().name,
         floatx=keras.config.floatx(),
@@ -33,6 +50,8 @@ def current_globals() -> GlobalSettings:
         deterministic=tensorflow_private.ops_are_deterministic(),
         eager=tf.config.functions_run_eagerly(),
         threads=(pools.get_intra_op_parallelism_threads(), pools.get_inter_op_parallelism_threads()),
+        visible_gpus=None if visible == present else tuple(map(present.index, visible)),
+        tensor_float_32=tf.config.experimental.tensor_float_32_execution_enabled(),
     )
 
 

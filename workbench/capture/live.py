@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +16,16 @@ from workbench.capture.arguments import (
     validation_arguments,
 )
 from workbench.capture.building import build
-from workbench.capture.describe import current_globals, describe
+from workbench.capture.describe import current_globals, describe, parameters_of
 from workbench.capture.generators import GeneratorCall
+from workbench.capture.pickling import on_their_devices
 from workbench.capture.reading import read_origins
 from workbench.capture.stages import Stage
 from workbench.capture.state import load_state, state_of
 from workbench.capture.watching import watched_origins
 from workbench.capture.workload import KnobFacts, Workload
 from workbench.compat import keras_private
+from workbench.config import changed
 from workbench.errors import WorkloadError
 
 
@@ -58,18 +61,26 @@ def capture(
     return workload
 
 
-def store_model(workload: Workload, model: Any) -> None:
-    """Put the model into a snapshot as it is now."""
+def with_model(workload: Workload, model: Any, values: Mapping[str, Any]) -> Workload:
+    """Put the model into the snapshot as it is now. `values` are those of the knobs that can be read from it."""
     check_model(model)
     if workload.from_functions:  # a model that a function builds may not be picklable
         archive.write(workload.folder, {"state": state_of(model, None)})
     else:
         archive.write(workload.folder, {"model": model})
+    # Where the code trains stays as it was: a copy that we restored is under no strategy, and may be on the CPU.
+    placement = {name: getattr(workload.description.written, name) for name in ("strategy", "replicas", "device")}
+    written = changed(workload.description.written, **{**values, **placement})
+    renewed = replace(
+        workload, description=replace(workload.description, written=written, parameters=parameters_of(model))
+    )
+    renewed.store()
+    return renewed
 
 
 def store_callbacks(folder: Path, model: Any, callbacks: list[Any], part: str = "callbacks") -> None:
     """A callback that refers to the model, a layer or the optimizer gets the worker's copy of it when restored."""
-    archive.write(folder, {part: callbacks}, _parts_of(model))
+    archive.write(folder, {part: callbacks}, () if model is None else _parts_of(model))
 
 
 def restore_callbacks(workload: Workload, model: Any, part: str = "callbacks") -> list[Any]:
@@ -98,9 +109,15 @@ def restore_model(folder: Path, from_functions: bool) -> Any:
     if from_functions:
         model = model()
         check_model(model)
-        if (folder / "state").exists():  # saved by `store_model`, since the user may have changed the model
+        if (folder / "state").exists():  # saved by `with_model`, since the user may have changed the model
             load_state(model, archive.read(folder, "state"), lambda: _batch_spec(folder))
     return model
+
+
+def restore_as_placed(workload: Workload) -> Any:
+    """The model under no knob, with its variables on the devices that the user's code chose."""
+    with on_their_devices(workload.description.is_spread):
+        return restore_model(workload.folder, workload.from_functions)
 
 
 def _batch_spec(folder: Path) -> Any:

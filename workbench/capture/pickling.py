@@ -1,6 +1,7 @@
 """cloudpickle, extended to pickle TensorFlow's and Keras's objects."""
 
 import collections
+import contextlib
 import contextvars
 import importlib
 import io
@@ -12,7 +13,7 @@ import pickle
 import threading
 import types
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -80,6 +81,17 @@ class _Load:
 
 
 _load: contextvars.ContextVar[_Load] = contextvars.ContextVar("load")
+_keeps_devices = contextvars.ContextVar("keeps_devices", default=False)
+
+
+@contextlib.contextmanager
+def on_their_devices(wanted: bool) -> Iterator[None]:
+    """If `wanted`, each variable that is restored in this block goes to the device that its original was on."""
+    token = _keeps_devices.set(wanted)
+    try:
+        yield
+    finally:
+        _keeps_devices.reset(token)
 
 
 def loads(data: bytes, buffers: Iterable[Any], shared: Sequence[Any] = ()) -> Any:
@@ -130,7 +142,8 @@ def _reduce_tensorflow(value: Any) -> Any:
     if isinstance(value, tf.Variable):
         options = {name: getattr(value, name) for name in ("trainable", "aggregation", "synchronization", "shape")}
         options["name"] = value.name.rpartition(":")[0]
-        return _variable, (tf.convert_to_tensor(value), options, tensorflow_private.variable_id(value))
+        identity = tensorflow_private.variable_id(value), tensorflow_private.device_of(value)
+        return _variable, (tf.convert_to_tensor(value), options, *identity)
     if isinstance(value, tf.Tensor):
         if tf.is_symbolic_tensor(value):
             return type(None), ()  # left on a layer by an earlier trace; the next trace replaces it
@@ -155,8 +168,9 @@ def _reduce_tensorflow(value: Any) -> Any:
     return None
 
 
-def _variable(value: Any, options: dict[str, Any], old_id: str) -> Any:
-    variable = tf.Variable(value, **options)
+def _variable(value: Any, options: dict[str, Any], old_id: str, device: str) -> Any:
+    with tf.device(device) if _keeps_devices.get() else contextlib.nullcontext():
+        variable = tf.Variable(value, **options)
     _load.get().variable_ids[old_id] = tensorflow_private.variable_id(variable)
     return variable
 

@@ -40,6 +40,8 @@ class GlobalSettings:
     deterministic: bool = False
     eager: bool = False
     threads: tuple[int, int] = (0, 0)  # within and between operations; 0 lets TensorFlow choose
+    visible_gpus: tuple[int, ...] | None = None  # by tf.config.set_visible_devices; None if it hides none
+    tensor_float_32: bool = True
 
 
 class KnobFacts(NamedTuple):
@@ -55,8 +57,10 @@ class Description:
     parameters: int | None
     written: Config  # the user's own values; None where the code sets none
     unavailable: dict[str, str]  # knob -> why it cannot apply to this workload
-    gpus: list[str]
+    gpus: list[str]  # those that the user's code sees
     settings: GlobalSettings
+    versions: dict[str, str]
+    is_spread: bool  # the user's code put its variables on several devices, each on one
     epochs: int | None = None  # as given to fit
 
 

@@ -11,6 +11,7 @@ from workbench.bundle import bundled
 from workbench.cli.questions import COMMANDS
 from workbench.cli.script import PATH, check_outputs, short_errors, verbose
 from workbench.results.results_file import load
+from workbench.self_test.doctor import doctor as examine
 from workbench.teaching.machines import side_by_side
 
 
@@ -38,10 +39,20 @@ def lab(folder: Path, jupyter_options: tuple[str, ...]) -> None:
     os.chdir(folder)
     # The kernel is this environment's Python, even if the environment is not activated.
     os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # or a kernel's first model takes the whole GPU
     options = ["--ip=127.0.0.1", f"--LabApp.default_url=/lab/tree/{notebooks[0].name}"]
     if os.geteuid() == 0:
         options.append("--allow-root")  # in a container there is often no other user
     os.execv(sys.executable, [sys.executable, "-m", "jupyterlab", *options, *jupyter_options])
+
+
+@main.command()
+@verbose
+def doctor() -> None:
+    """Test whether this environment works, and say what is missing. Exits with 1 if a test fails."""
+    with short_errors():
+        click.echo(found := examine())
+    sys.exit(not found.ok)
 
 
 @main.command()

@@ -3,11 +3,13 @@
 import contextlib
 import functools
 import io
+import os
 import re
 import threading
 import zipfile
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import click
 
@@ -159,6 +161,12 @@ def placement(bench: Workbench, config: Config | None, **options: Any) -> object
     return bench.placement(config, **options)
 
 
+def _model_on_cpu(bench: Workbench) -> Any:
+    """This process only loads and saves it, and must leave the GPU to the workers."""
+    with mock.patch.dict(os.environ, CUDA_VISIBLE_DEVICES=""):
+        return bench.model
+
+
 def _model_file(_context: object, _parameter: object, path: Path) -> Path:
     if path.suffix != ".keras":
         raise click.BadParameter(f"The name must end in .keras, as in {path.stem or 'model'}.keras.")
@@ -183,7 +191,7 @@ def fit(bench: Workbench, config: Config | None, output: Path, **options: Any) -
     training = bench.results[-1]
     assert isinstance(training, Training)
     if training.history and not training.worked_for_chief:
-        click.echo(f"Wrote {save_model(bench.model, output)}")
+        click.echo(f"Wrote {save_model(_model_on_cpu(bench), output)}")
     return training
 
 
@@ -202,7 +210,7 @@ def compress(bench: Workbench, weights: Path | None, epochs: int | None, output:
     """Make the model of SCRIPT small and quick for inference, and recommend a variant."""
     if weights:
         try:
-            bench.model.load_weights(weights)
+            _model_on_cpu(bench).load_weights(weights)
         except (ValueError, OSError, zipfile.BadZipFile) as error:
             reason = str(error).partition("\n")[0]
             problem = f"{weights} does not fit the model ({reason})"

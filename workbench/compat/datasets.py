@@ -5,9 +5,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import tensorflow as tf
-from tensorflow.python.data.ops import dataset_ops, structured_function
-from tensorflow.python.data.util import structure
-from tensorflow.python.framework import op_def_registry
+
+from workbench.compat.versions import private, require
+
+_V1Adapter = private("tensorflow.python.data.ops.dataset_ops:DatasetV1Adapter")
+_TracedFunction = private("tensorflow.python.data.ops.structured_function:StructuredFunctionWrapper")
+_composed = private("tensorflow.python.data.util.structure:from_compatible_tensor_list")
+_op_definition = private("tensorflow.python.framework.op_def_registry:get")
 
 # Classes that store each constructor argument `name` as the attribute `_name`, with the kind of stage that each is.
 KINDS = {
@@ -56,7 +60,8 @@ class DatasetCall(NamedTuple):
 
 def take_apart(dataset: Any) -> DatasetCall:
     """The dataset is neither iterated nor changed."""
-    while isinstance(dataset, dataset_ops.DatasetV1Adapter):
+    require(_TracedFunction)
+    while isinstance(dataset, _V1Adapter):
         dataset = dataset._dataset
     if type(dataset).__name__ in _READERS:
         return take_apart(dataset._impl)._replace(dataset=dataset)
@@ -105,9 +110,10 @@ def _call_of(dataset: Any) -> tuple[str, Callable[..., Any], dict[str, Any]]:
 def _recorded(dataset: Any, make: Callable[..., Any]) -> dict[str, Any]:
     arguments = {}
     for name, parameter in inspect.signature(make).parameters.items():
-        if hasattr(dataset, f"_{name}"):
+        is_required = parameter.default is parameter.empty
+        if hasattr(dataset, f"_{name}") or (is_required and name not in _UNRECORDED):
             arguments[name] = getattr(dataset, f"_{name}")
-        elif parameter.default is parameter.empty:
+        elif is_required:
             arguments[name] = _UNRECORDED[name]
     if "seed" in arguments:
         arguments["seed"] = _seed(dataset)
@@ -121,7 +127,7 @@ def _seed(dataset: Any) -> int | None:
 
 
 def _is_traced(value: object) -> bool:
-    return isinstance(value, structured_function.StructuredFunctionWrapper)
+    return isinstance(value, _TracedFunction)
 
 
 def _plain(key: str, value: Any) -> Any:
@@ -131,10 +137,6 @@ def _plain(key: str, value: Any) -> Any:
         scalar = value.numpy()
         return scalar if isinstance(scalar, bytes) else scalar.item()
     return value
-
-
-def _composed(spec: Any, tensors: list[Any]) -> Any:
-    return structure.from_compatible_tensor_list(spec, tensors)
 
 
 def _generator_closure(function: Any) -> dict[str, Any] | None:
@@ -149,7 +151,7 @@ def _generator_closure(function: Any) -> dict[str, Any] | None:
 def _stateful_operations(graph: Any) -> set[str]:
     definition = graph.as_graph_def()
     nodes = [*definition.node, *(node for function in definition.library.function for node in function.node_def)]
-    definitions = (op_def_registry.get(kind) for kind in {node.op for node in nodes})
+    definitions = (_op_definition(kind) for kind in {node.op for node in nodes})
     return {op.name for op in definitions if op and (op.is_stateful or "PyFunc" in op.name or "Shuffle" in op.name)}
 
 

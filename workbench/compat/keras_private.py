@@ -4,38 +4,45 @@ Keras objects are copied by their attributes, because `get_config` and `from_con
 """
 
 import contextlib
+import inspect
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 from unittest import mock
 
 import keras
 import tensorflow as tf
-from keras.src.backend.common.masking import get_keras_mask
-from keras.src.backend.tensorflow.trainer import Trainer
-from keras.src.losses import loss as loss_module
-from keras.src.models.functional import Functional
-from keras.src.ops import function as graph_function
-from keras.src.ops.node import Node
-from keras.src.saving.keras_saveable import KerasSaveable
-from keras.src.trainers.data_adapters import get_data_adapter
-from keras.src.trainers.data_adapters.array_data_adapter import ArrayDataAdapter, can_convert_arrays
-from keras.src.trainers.data_adapters.py_dataset_adapter import PyDatasetAdapter
-from keras.src.utils import tracking
-from keras.src.utils.backend_utils import DynamicBackend
-from keras.src.utils.module_utils import LazyModule
 
-# The class whose `fit` every model inherits.
-FIT_OWNER = Trainer
-FUNCTIONAL_CALL = Functional.call
-TRACKED_CONTAINERS = (tracking.TrackedList, tracking.TrackedDict, tracking.TrackedOrderedDict, tracking.TrackedSet)
+from workbench.compat.versions import patch, private, require
+
+_ADAPTERS = "keras.src.trainers.data_adapters"
+_get_data_adapter = private(f"{_ADAPTERS}:get_data_adapter")
+_can_convert_arrays = private(f"{_ADAPTERS}.array_data_adapter:can_convert_arrays")
+_ArrayDataAdapter = private(f"{_ADAPTERS}.array_data_adapter:ArrayDataAdapter")
+_PyDatasetAdapter = private(f"{_ADAPTERS}.py_dataset_adapter:PyDatasetAdapter")
+_get_keras_mask = private("keras.src.backend.common.masking:get_keras_mask")
+_loss_module = private("keras.src.losses.loss")
+_make_node_key = private("keras.src.ops.function:make_node_key")
+_Functional = private("keras.src.models.functional:Functional")
+_Node = private("keras.src.ops.node:Node")
+_Saveable = private("keras.src.saving.keras_saveable:KerasSaveable")
+_Tracker = private("keras.src.utils.tracking:Tracker")
+
+# The class whose `fit` every model inherits. Its name differs between versions.
+FIT_OWNER: Any = next(cls for cls in keras.Model.__mro__ if "fit" in vars(cls))
+# TrackedOrderedDict came after Keras 3.13.
+TRACKED_CONTAINERS = tuple(
+    cls
+    for cls in vars(private("keras.src.utils.tracking")).values()
+    if isinstance(cls, type) and issubclass(cls, list | dict | set) and cls.__module__.startswith("keras.")
+)
 COPIED_BY_ATTRIBUTES = (
-    KerasSaveable,
+    _Saveable,
     keras.Operation,
     keras.Variable,
-    tracking.Tracker,
-    DynamicBackend,
-    LazyModule,
-    Node,
+    _Tracker,
+    private("keras.src.utils.backend_utils:DynamicBackend"),
+    private("keras.src.utils.module_utils:LazyModule"),
+    _Node,
 )
 
 # Attributes that past calls and fits leave on a layer, each with a function that gives its initial value.
@@ -44,7 +51,7 @@ _LEFTOVERS: dict[str, Any] = {**dict.fromkeys(_UNSET, type(None)), "_losses": li
 
 
 def is_graph_node(value: object) -> bool:
-    return isinstance(value, Node)
+    return isinstance(value, _Node)
 
 
 def blank(cls: Any) -> Any:
@@ -53,6 +60,7 @@ def blank(cls: Any) -> Any:
 
 
 def attributes(value: Any) -> dict[str, Any]:
+    require(_Saveable, _Tracker, _Node)  # without these, a copy would train on variables that it does not track
     state = dict(vars(value))
     if isinstance(value, keras.layers.Layer):
         state.pop("build", None)
@@ -64,14 +72,14 @@ def reindex(restored: Iterable[Any], variable_ids: Mapping[str, str]) -> None:
     """Rebuild the tables that Keras keys by object ids, since copies have new ids."""
     for value in restored:
         state = vars(value)
-        if isinstance(value, tracking.Tracker):
+        if isinstance(value, _Tracker):
             value.stored_ids = {name: set(map(id, store)) for name, (_, store) in value.config.items()}
         if "_distribute_strategy" in state:
             state["_distribute_strategy"] = tf.distribute.get_strategy() if tf.distribute.has_strategy() else None
         if isinstance(value, keras.Function):
             nodes = [node for level in value._nodes_by_depth.values() for node in level]
-            key = graph_function.make_node_key
-            state["_nodes"] = {key(node.operation, node.operation._inbound_nodes.index(node)) for node in nodes}
+            places = ((node.operation, node.operation._inbound_nodes.index(node)) for node in nodes)
+            state["_nodes"] = {_make_node_key(*place) for place in places}
         if isinstance(value, keras.optimizers.Optimizer):
             for name, held in state.items():
                 if isinstance(held, dict) and any(key in variable_ids for key in held):
@@ -86,7 +94,8 @@ def all_layers(layer: Any) -> list[Any]:
 
 
 def set_attribute(owner: Any, name: str, value: Any) -> None:
-    """Set an attribute without Keras tracking it, which a built layer refuses."""
+    """Replace an attribute without Keras tracking it, which a built layer refuses."""
+    getattr(owner, name)  # were it gone, replacing it would silently do nothing
     vars(owner)[name] = value
 
 
@@ -96,8 +105,9 @@ def build_from_one_replica(model: Any) -> None:
     strategy = model.distribute_strategy
 
     def build(iterator: Any = None, data_batch: Any = None) -> None:
-        if type(model).call is not keras.Model.call and any(model._get_unbuilt_components()):
-            _, _, batches = next(iter(iterator))
+        parts = [*all_layers(model), model._compile_metrics, model._compile_loss, model.optimizer]
+        if type(model).call is not keras.Model.call and not all(part.built for part in parts if part is not None):
+            *_, batches = next(iter(iterator))
             with strategy.scope():
                 model._symbolic_build(data_batch=strategy.experimental_local_results(next(batches))[0])
 
@@ -108,24 +118,31 @@ def batches(arguments: Mapping[str, Any]) -> Any:
     """The dataset that `fit(**arguments)` would train on, after `arguments["passes"]` epochs if that is given."""
     x, names = arguments["x"], ("x", "y", "sample_weight", "batch_size", "shuffle", "class_weight")
     is_finite = isinstance(x, keras.utils.PyDataset) and x.num_batches is not None
-    given = {"shuffle": is_finite or can_convert_arrays(x)}  # `fit` shuffles unless told not to
-    adapter = get_data_adapter(**given | {name: arguments[name] for name in names if name in arguments})
-    if is_finite:  # arrays keep their first order in Keras's own `fit` too
+    given = {"shuffle": is_finite or _can_convert_arrays(x)}  # `fit` shuffles unless told not to
+    adapter = _get_data_adapter(**given | {name: arguments[name] for name in names if name in arguments})
+    if is_finite and _shuffles_by_epoch(adapter):  # arrays keep their first order in Keras's own `fit` too
         adapter._epoch += 1 + arguments.get("passes", 0)  # `fit` ends an empty epoch before its first
     return adapter.get_tf_dataset()
 
 
+def _shuffles_by_epoch(adapter: Any) -> bool:
+    """Newer Keras shuffles by the epoch's number alone. Up to 3.13 it draws from the global generators."""
+    return hasattr(adapter, "_epoch")
+
+
 def shuffle_by(seed: int) -> None:
-    """Seed the order of arrays and PyDatasets for the rest of this process. Keras shuffles by epoch number alone."""
+    """Seed the order of arrays and PyDatasets for the rest of this process, where the global seed does not."""
 
     def seeded(init: Any) -> Any:
         def initialise(adapter: Any, *args: Any, **kwargs: Any) -> None:
             init(adapter, *args, **kwargs)
-            adapter._epoch = seed * 100_000
+            if _shuffles_by_epoch(adapter):
+                adapter._epoch = seed * 100_000
 
         return initialise
 
-    for kind in (ArrayDataAdapter, PyDatasetAdapter):
+    for kind in (_ArrayDataAdapter, _PyDatasetAdapter):
+        require(kind)
         kind.__init__ = seeded(kind.__init__)
 
 
@@ -135,7 +152,7 @@ def input_spec(dataset: Any) -> Any:
 
 
 def has_mask(tensor: Any) -> bool:
-    return get_keras_mask(tensor) is not None
+    return _get_keras_mask(tensor) is not None
 
 
 def unbuilt_copy(optimizer: Any, learning_rate: Any) -> Any:
@@ -206,7 +223,8 @@ def restored_epoch(model: Any) -> int | None:
 
 def leave_losses_unscaled() -> None:
     """Keras divides its own losses by the number of replicas, and cannot divide a custom step's."""
-    loss_module.scale_loss_for_distribution = loss_module.unscale_loss_for_distribution = lambda value: value
+    for name in ("scale_loss_for_distribution", "unscale_loss_for_distribution"):
+        patch(_loss_module, name, lambda value: value)
 
 
 def skip_all_reduce(optimizer: Any) -> None:
@@ -244,15 +262,34 @@ def apply_reduced_gradients(optimizer: Any) -> None:
         if optimizer.use_ema:
             optimizer._update_model_variables_moving_average(optimizer._trainable_variables)
             if optimizer.ema_overwrite_frequency:
-                optimizer._backend_maybe_overwrite_model_variables(optimizer._trainable_variables)
+                _overwrite_with_average_if_due(optimizer)
+        if counts_its_steps:
+            optimizer._iterations.assign_add(1)
 
+    # In Keras 3.8 the method that is replaced here counts the steps. Later its caller does.
+    counts_its_steps = "assign_add" not in inspect.unwrap(keras.optimizers.Optimizer.apply).__code__.co_names
     set_attribute(optimizer, "_backend_apply_gradients", apply)
+
+
+def _overwrite_with_average_if_due(optimizer: Any) -> None:
+    variables = optimizer._trainable_variables
+    if overwrite := getattr(optimizer, "_backend_maybe_overwrite_model_variables", None):  # after Keras 3.13
+        overwrite(variables)
+        return
+    due = (optimizer.iterations + 1) % optimizer.ema_overwrite_frequency == 0
+    for variable, average in zip(variables, optimizer._model_variables_moving_average, strict=True):
+        if average is not None:
+            variable.assign(tf.where(due, average, variable))
+
+
+def has_functional_call(model: Any) -> bool:
+    return type(model).call is _Functional.call
 
 
 def graph_nodes(model: Any) -> list[tuple[Any, list[Any], list[Any]]] | None:
     """Each call in a Sequential or functional model, in order: its operation, inputs and outputs. Else None."""
     graph = model._functional if isinstance(model, keras.Sequential) else model
-    if not isinstance(graph, Functional) or type(graph).call is not FUNCTIONAL_CALL:
+    if graph is None or not has_functional_call(graph):
         return None
     nodes = [node for _, level in sorted(graph._nodes_by_depth.items(), reverse=True) for node in level]
     return [(node.operation, list(node.input_tensors), list(node.outputs)) for node in nodes]

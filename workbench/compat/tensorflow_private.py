@@ -6,10 +6,14 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.eager import context
-from tensorflow.python.eager.polymorphic_function import polymorphic_function
-from tensorflow.python.framework import config
-from tensorflow.python.ops import lookup_ops
+
+from workbench.compat.versions import patch, private
+
+context = private("tensorflow.python.eager.context")
+_TracingDetectors = private(
+    "tensorflow.python.eager.polymorphic_function.polymorphic_function:_FrequentTracingDetectorManager"
+)
+_is_op_determinism_enabled = private("tensorflow.python.framework.config:is_op_determinism_enabled")
 
 Function = tf.types.experimental.PolymorphicFunction
 
@@ -33,9 +37,9 @@ def bound_function_parts(function: Any) -> tuple[Any, str] | None:
 
 def table_recipe(table: Any) -> Callable[[], Any] | None:
     """A picklable function that makes a lookup table anew; None for any other object."""
-    if isinstance(table, lookup_ops.MutableHashTable):
+    if isinstance(table, tf.lookup.experimental.MutableHashTable):
         return functools.partial(_mutable_table, table.export(), table._default_value)
-    if isinstance(table, lookup_ops.StaticHashTable):
+    if isinstance(table, tf.lookup.StaticHashTable):
         return functools.partial(_static_table, table.export(), table.default_value)
     return None
 
@@ -59,13 +63,18 @@ def variable_devices(variable: Any) -> list[str]:
     return [part.device for part in getattr(variable, "values", [variable])]
 
 
+def device_of(variable: Any) -> str:
+    """As in "GPU:0". For a mirrored variable, that of its first copy."""
+    return str(variable.device.rpartition("device:")[2])
+
+
 def global_seed() -> int | None:
     seed: int | None = context.global_seed()
     return seed
 
 
 def ops_are_deterministic() -> bool:
-    return bool(config.is_op_determinism_enabled())
+    return bool(_is_op_determinism_enabled())
 
 
 def tracing_for_xla() -> bool:
@@ -74,8 +83,7 @@ def tracing_for_xla() -> bool:
 
 def watch_tracing(on_trace: Callable[[Any], None]) -> None:
     """Call `on_trace` with the Python function whenever a call of a `tf.function` has traced it."""
-    detectors = polymorphic_function._FrequentTracingDetectorManager
-    detectors.called_with_tracing = lambda _self, _key, function, _omit: on_trace(function)
+    patch(_TracingDetectors, "called_with_tracing", lambda _self, _key, function, _omit: on_trace(function))
 
 
 def end_iterator(iterator: Any) -> None:
@@ -132,15 +140,13 @@ def recorded_graphs() -> Iterator[list[Any]]:
 
 def inferred_shapes(graph: Any) -> dict[str, list[Any]]:
     """The shapes of each node's outputs, by the inference that TensorFlow's graph optimizer uses."""
-    from tensorflow.python.grappler import item
-
     whole = tf.compat.v1.MetaGraphDef(graph_def=graph)
     whole.collection_def["train_op"].node_list.value.extend(node.name for node in graph.node)
     for node in whole.graph_def.node:  # Grappler trusts a variable's shape, but not an argument's or a placeholder's
         if node.op == "_Arg" and "_output_shapes" in node.attr and node.attr["T"].type != tf.resource.as_datatype_enum:
             attributes = {"dtype": node.attr["T"], "shape": {"shape": node.attr["_output_shapes"].list.shape[0]}}
             node.CopyFrom(tf.compat.v1.NodeDef(name=node.name, op="VariableV2", attr=attributes))
-    properties = item.Item(whole).GetOpProperties()
+    properties = private("tensorflow.python.grappler.item:Item")(whole).GetOpProperties()
     return {name: [_known_shape(output.shape) for output in outputs] for name, outputs in properties.items()}
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from workbench.config import Config
+from workbench.config import Config, changed
 from workbench.config.replication import IN_PROCESSES, MOST_LOCAL_REPLICAS, in_one_process, replication
 from workbench.config.values import duration, memory_size, optional, read_argument
 from workbench.errors import BadTypeError, BadValueError
@@ -32,9 +32,34 @@ def checked(workload: WorkloadInfo, config: object) -> Config:
         raise BadValueError(f"There is no {config.device}: TensorFlow finds {', '.join(workload.devices)}. {remedy}.")
     if not (config.strategy in IN_PROCESSES and is_launched()):
         _check_replicas(config, None)
-    if 1 < gpus < (config.replicas or 0) and config.device != "CPU:0" and config.strategy not in IN_PROCESSES:
-        raise BadValueError(f"replicas={config.replicas} needs as many GPUs, and there are {gpus}. Ask for fewer.")
+        _check_gpus(workload, config)
     return config
+
+
+def _check_gpus(workload: WorkloadInfo, config: Config) -> None:
+    """Refuse replicas that would fall back to the CPU, where the code as written trains on a GPU."""
+    gpus, layout = len(workload.machine.gpus), replication(config)
+    if not gpus or (config.device or workload.written.device or "").startswith("CPU") or config.strategy == "single":
+        return
+    needed = layout.replicas if layout else config.replicas or (2 if config.strategy else 1)
+    if config.strategy == "parameter_server":
+        problem = "parameter_server runs on the CPU here, and your code trains on a GPU"
+    elif needed > gpus:
+        problem = f"{needed} replicas need as many GPUs, and there {'is 1' if gpus == 1 else f'are {gpus}'}"
+    else:
+        return
+    raise BadValueError(
+        f'{problem}, so this cannot be compared here. To see what distributing costs, add device="CPU:0" and compare '
+        'it with Config(device="CPU:0"), or run scale.'
+    )
+
+
+def on_the_cpu(options: RunOptions, gpus_needed: float, what: str) -> RunOptions:
+    """With too few GPUs for `what`, put the baseline on the CPU too, so that like is compared with like."""
+    if not 0 < len(options.workload.machine.gpus) < gpus_needed or options.config.device == "CPU:0":
+        return options
+    note = f"There are too few GPUs for {what}, so everything ran on the CPU. These are not the speeds of your GPU."
+    return dataclasses.replace(options, config=changed(options.config, device="CPU:0"), notes=[*options.notes, note])
 
 
 def without_cluster(options: RunOptions) -> RunOptions:

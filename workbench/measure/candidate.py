@@ -17,7 +17,7 @@ from workbench.protocol.messages import Failure, Readback, Traced, Turn, TurnRep
 from workbench.results.context import Snapshot
 from workbench.results.trial import Trial
 from workbench.runner import memory
-from workbench.runner.process import Cancelled, Cause, Limits, WorkerLost
+from workbench.runner.process import Cancelled, Limits, WorkerLost
 
 _USUAL = Burst()
 TOO_LARGE_ON_ALL_DATA = "On all the data, this would not fit in this machine's memory."
@@ -39,6 +39,7 @@ class Candidate:
         self._phase: Literal["tracing", "traced", "ready"] = "ready"
         self._client: WorkerClient[Traced | TurnReport, Request] | None = None
         self._reports: list[TurnReport] = []  # the latest from each of its processes
+        self._device_peaks: list[int] = []
 
     @property
     def changes_nothing(self) -> bool:
@@ -71,11 +72,17 @@ class Candidate:
     def needs_worker(self) -> bool:
         return not (self.failure or self._client)
 
+    @property
+    def has_worker(self) -> bool:
+        return self._client is not None
+
     def launch(self) -> None:
         """Start a new worker, which loads and traces by itself while others do the same."""
         if self.limits.cancel.is_set():
             raise Cancelled
         self._phase = "tracing"
+        if not self.turns:  # an earlier worker was ended before it measured anything
+            self._reports.clear()
         plain = self._burst == _USUAL and not any(KNOBS[name].of_process for name in self.config.to_dict())
         if plain and (spare := workers.warm.take((self._snapshot, None))):
             self._client = WorkerClient(spare[0], self.limits)
@@ -85,7 +92,7 @@ class Candidate:
 
     def await_trace(self) -> None:
         if self._client and self._phase == "tracing":
-            self._phase = "traced"
+            self._phase, self._lost_server = "traced", False
             self._receive()
             if self._lost_server:  # the server that starts workers died, so try once more on a new one
                 self.failure = None
@@ -114,9 +121,10 @@ class Candidate:
         if self.limits.cancel.is_set():
             raise Cancelled
         self._client.resume()
-        if report := self._receive():
+        if report := self._receive(is_turn=True):
             self._reports[-1] = report
             self.turns.append(report.turn)
+            self._device_peaks.append(report.peak_device_memory or 0)
         return report
 
     def run_alone(self, turns: int) -> None:
@@ -139,26 +147,25 @@ class Candidate:
         if self._client and not (self._phase == "ready" and self._client.worker.is_paused()):
             self.stop()
 
-    def forget(self) -> None:
-        """Stop the worker, and discard all measurements and any failure."""
-        self.stop()
-        self.failure, self.crowded, self.done = None, False, False
-        self.turns, self.blocks, self._reports = [], [], []
+    def forget_failure(self) -> None:
+        self.failure, self.crowded = None, False
 
-    def _receive(self) -> TurnReport | None:
+    def _receive(self, is_turn: bool = False) -> TurnReport | None:
         assert self._client
-        self._lost_server = False
         try:
             if isinstance(report := self._client.receive(), Traced):
                 return None
-            if (report.peak_device_memory or report.peak_host_memory) <= (self.limits.max_memory or math.inf):
+            # Before the first turn, a GPU's peak can still hold cuDNN's autotuning scratch.
+            is_judged = is_turn or report.peak_device_memory is None
+            peak = report.peak_device_memory or report.peak_host_memory
+            if not is_judged or peak <= (self.limits.max_memory or math.inf):
                 return report
-            cause: Cause | None = "over_limit"
-            self.failure = loss_as_failure(WorkerLost("over_limit"), self.limits)
+            lost = WorkerLost("over_limit")
+            ended = RunFailed(loss_as_failure(lost, self.limits), lost)
         except RunFailed as failed:
-            cause, self.failure = failed.lost.cause if failed.lost else None, failed.failure
-        self._lost_server = cause == "server"
-        self.crowded = self.failure.status == "out_of_memory" and cause != "over_limit"
+            ended = failed
+        self.failure, self.crowded = ended.failure, ended.may_be_crowding
+        self._lost_server = bool(ended.lost and ended.lost.cause == "server")
         self.stop()
         return None
 
@@ -199,7 +206,7 @@ class Candidate:
             "throughput_interval": rate.interval,
             "first_epoch_throughput": None if unmeasured else median(first_epochs),
             "peak_host_memory": max(report.peak_host_memory for report in reports),
-            "peak_device_memory": max(report.peak_device_memory or 0 for report in reports) or None,
+            "peak_device_memory": max(self._device_peaks or [reports[-1].peak_device_memory or 0]) or None,
             "startup": reports[0].readback.startup,
             "turns": len(self.turns),
             "processes": len(reports),

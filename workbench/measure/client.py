@@ -14,6 +14,7 @@ from workbench.measure import workers
 from workbench.protocol.entry_point import EntryPoint, Request
 from workbench.protocol.job import Command, Reply
 from workbench.protocol.messages import Failure
+from workbench.protocol.out_of_memory import blaming, full_gpu
 from workbench.runner.process import Cancelled, Limits, Worker, WorkerLost, ready_among
 
 _logger = logging.getLogger(__name__)
@@ -25,6 +26,11 @@ class RunFailed(Exception):
     def __init__(self, failure: Failure, lost: WorkerLost | None = None) -> None:
         super().__init__(failure.message)
         self.failure, self.lost = failure, lost
+
+    @property
+    def may_be_crowding(self) -> bool:
+        """Whether it ran out of memory that other workers may have held."""
+        return self.failure.status == "out_of_memory" and not (self.lost and self.lost.cause == "over_limit")
 
 
 class WorkerClient(Generic[Reply, Command]):
@@ -44,8 +50,14 @@ class WorkerClient(Generic[Reply, Command]):
     def resume(self, command: Command | None = None) -> None:
         self.worker.resume(b"" if command is None else pickle.dumps(command))
 
+    @property
+    def has_worker(self) -> bool:
+        return not self.worker.is_closed
+
     def close(self) -> None:
         self.worker.close()
+
+    stop = close
 
     @classmethod
     def first_ready(cls, clients: Sequence[Self]) -> Self:
@@ -55,6 +67,7 @@ class WorkerClient(Generic[Reply, Command]):
 
     def _failed(self, failure: Failure, output: str, lost: WorkerLost | None = None) -> RunFailed:
         self.close()
+        failure = blaming(failure, self.limits.gpu_holder)
         log = f"The end of the worker's log:\n{output}" if output.strip() else ""
         failure = dataclasses.replace(failure, details="\n".join(filter(None, [failure.details, log])))
         level = logging.ERROR if failure.is_internal_error else logging.INFO
@@ -96,6 +109,8 @@ def loss_as_failure(lost: WorkerLost, limits: Limits) -> Failure:
     if status == -signal.SIGKILL:
         message = "The worker was killed, most likely for memory. Try a smaller batch_size."
         return Failure("out_of_memory", message, lost=True)
+    if full := full_gpu(line):  # CUDA's libraries abort the process
+        return full
     how = f"crashed ({signal.strsignal(-status)})" if status < 0 else f"exited with status {status}"
     message = f"The worker {how}.{quote} Look for native code or an exit call in the model and the data."
     return Failure("failed", message, lost=status < 0)

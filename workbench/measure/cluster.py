@@ -4,6 +4,8 @@ import dataclasses
 import os
 from typing import Any
 
+import psutil
+
 from workbench.config import Config
 from workbench.config.replication import IN_PROCESSES
 from workbench.errors import BadValueError
@@ -21,7 +23,18 @@ FOR_THE_CHIEF = "This task worked for the chief, which has the results."
 def is_launched() -> bool:
     """Whether the environment names a cluster. A TF_CONFIG that cannot be read is a ValueError."""
     tasks = os.environ.get("SLURM_STEP_NUM_TASKS", "")
-    return bool(read_tf_config(os.environ.get("TF_CONFIG", ""))) or (tasks.isdecimal() and int(tasks) > 1)
+    in_step = tasks.isdecimal() and int(tasks) > 1 and not _is_interactive_step()
+    return bool(read_tf_config(os.environ.get("TF_CONFIG", ""))) or in_step
+
+
+def _is_interactive_step() -> bool:
+    """Under `srun --pty` only one task gets the terminal, and the others do not run what is typed there."""
+    if "SLURM_PTY_PORT" not in os.environ:
+        return False
+    try:  # a step that was started from that shell inherits the variable, but its tasks have no terminal
+        return psutil.Process(int(os.environ["SLURM_TASK_PID"])).terminal() is not None
+    except (KeyError, ValueError, psutil.Error):
+        return True
 
 
 def find_hosts(options: RunOptions, join_seconds: float) -> Hosts | None:

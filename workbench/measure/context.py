@@ -4,12 +4,13 @@ import contextlib
 import dataclasses
 import datetime
 import time
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 from workbench.config import Config
 from workbench.measure.candidate import Candidate
 from workbench.measure.client import RunFailed, WorkerClient, start_worker
+from workbench.measure.crowding import IN_ALTERNATE_BURSTS
 from workbench.measure.options import OnProgress, Progress, RunOptions
 from workbench.measure.scheduler import BusyMachine, TurnScheduler
 from workbench.protocol.calls import Burst
@@ -20,15 +21,17 @@ from workbench.results.trial import Status, Trial
 from workbench.runner import quiet
 from workbench.runner.process import Cancelled, Limits
 
+T = TypeVar("T")
+
 
 class RunContext:
     def __init__(self, options: RunOptions, on_progress: OnProgress) -> None:
         self.options, self.workload = options, options.workload
         self.failure: Failure | None = None  # why it ended early
         self.notes = list(options.notes)
-        self.warnings: list[str] = []
+        self.warnings = list(options.warnings)
         self.done = 0.0
-        self.scheduler = TurnScheduler(self.report_progress)
+        self.scheduler = TurnScheduler(options, self.report_progress)
         self._on_progress = on_progress
         self._candidates: list[Candidate] = []
         self._clients: list[WorkerClient[Any, Any]] = []
@@ -91,12 +94,35 @@ class RunContext:
         """Start a worker, by default under the examined Config. It ends with this run at the latest."""
         client = start_worker(call, self.workload.folder, config or self.options.config, self.options.limits)
         self._clients.append(client)
+        self.options.crowding.watch([client])
         return client
 
     def ask(self, call: EntryPoint[Reply, Any], config: Config | None = None) -> Reply:
         """Start a worker, and end it after its first reply."""
-        with contextlib.closing(self.start(call, config)) as client:
-            return client.receive()
+
+        def attempt() -> Reply:
+            with contextlib.closing(self.start(call, config)) as client:
+                return client.receive()
+
+        return self.with_room(attempt)
+
+    def with_room(self, attempt: Callable[[], T]) -> T:
+        """For work in workers that are no candidates. `attempt` is called again if other workers crowded it out."""
+        if self.workload.machine.gpus:  # do not wait for the failure: short of memory, cuDNN just gets slower
+            self.options.crowding.make_room()
+        return self.options.crowding.retrying(attempt)
+
+    def groups(self, items: Sequence[T]) -> list[Sequence[T]]:
+        """The items whose workers may be alive together: all of them, or one at a time."""
+        if not self.options.crowding.one_at_a_time or len(items) < 2:
+            return [items]
+        self.warnings.append(IN_ALTERNATE_BURSTS)
+        return [[item] for item in items]
+
+    def starting_seconds(self, candidates: Sequence[Candidate], margin: float = 1) -> float:
+        """About how long it takes to start new workers for these candidates."""
+        each = [1 + margin * (candidate.readback.startup or 0) for candidate in candidates]
+        return sum(each) if self.options.crowding.one_at_a_time else max(each)
 
     def changed(self, **fields: Any) -> RunOptions:
         return dataclasses.replace(self.options, **fields)

@@ -2,23 +2,21 @@
 
 import contextlib
 import functools
-import importlib.metadata
 import platform
 from pathlib import Path
 
 from workbench.results.context import Machine
-from workbench.runner import memory
-from workbench.runner.quiet import usable_cores
+from workbench.runner import container, memory
 
 
-def this_machine(gpus: list[str]) -> Machine:
+def this_machine(gpus: list[str], versions: dict[str, str]) -> Machine:
     return Machine(
         system=f"{platform.system()} {platform.machine()}",
         processor=_processor(),
-        cores=len(usable_cores()),
+        cores=container.core_count(),
         memory=memory.total(),
         gpus=gpus,
-        versions=dict(_versions()),
+        versions=versions,
     )
 
 
@@ -29,12 +27,3 @@ def _processor() -> str:
             if line.startswith("model name"):
                 return line.partition(":")[2].strip()
     return platform.processor() or platform.machine()
-
-
-@functools.cache
-def _versions() -> dict[str, str]:
-    versions = {"python": platform.python_version()}
-    for name in ("tf-workbench", "tensorflow", "keras", "numpy"):
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            versions[name] = importlib.metadata.version(name)
-    return versions

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from workbench.config import Config
+from workbench.measure.crowding import Crowding
+from workbench.measure.gpus import GpuChoice
 from workbench.protocol.hosts import Hosts
 from workbench.results.base import Result
 from workbench.results.context import Machine, Snapshot
@@ -22,6 +24,7 @@ class WorkloadInfo:
     written: Config  # the knobs' values in the user's own code
     unavailable: dict[str, str]  # knob -> why it cannot apply
     epochs: int | None
+    gpu: GpuChoice
 
     @property
     def devices(self) -> list[str]:
@@ -38,6 +41,8 @@ class RunOptions:
     against: WorkloadInfo | None = None  # another version of the code, which then is the baseline
     hosts: Hosts | None = None  # of a real cluster
     notes: Sequence[str] = ()  # how this run differs from what the user asked for
+    warnings: Sequence[str] = ()  # what was known to be amiss before it began
+    crowding: Crowding = field(default_factory=Crowding)
 
     def with_limits(self, **changes: Any) -> "RunOptions":
         return replace(self, limits=replace(self.limits, **changes))

@@ -1,15 +1,22 @@
-"""`TurnScheduler`: candidates take turns in random order, so that the machine's drift affects all alike."""
+"""`TurnScheduler`: candidates take turns in random order, so that the machine's drift affects all alike.
+
+Where their workers do not fit in memory together, each takes several turns in a burst of its own, and a round hands
+out those recorded turns. The questions need not know which it is.
+"""
 
 import random
 from collections.abc import Callable, Sequence
 
 from workbench.measure import statistics
 from workbench.measure.candidate import Candidate
+from workbench.measure.crowding import IN_ALTERNATE_BURSTS
+from workbench.measure.options import RunOptions
 from workbench.protocol.messages import Turn
-from workbench.runner import quiet
+from workbench.runner import container, quiet
 
 MOST_AT_ONCE = 6  # the most candidates whose workers are alive at the same time
 _BUSY_SHARE = 0.2
+_BURST_TURNS = 8
 
 
 class BusyMachine(str):
@@ -17,50 +24,108 @@ class BusyMachine(str):
 
 
 class TurnScheduler:
-    def __init__(self, on_activity: Callable[[str], None]) -> None:
+    def __init__(self, options: RunOptions, on_activity: Callable[[str], None], burst_turns: int | None = None) -> None:
         self.load = quiet.LoadMeter()
-        self._on_activity = on_activity
+        self._options, self._crowding, self._on_activity = options, options.crowding, on_activity
+        self._burst_turns = burst_turns or _BURST_TURNS
         self._rounds: list[dict[Candidate, Turn]] = []
         self._order = random.Random()  # the user's seed must neither move nor fix the order
+        self._recorded: dict[Candidate, list[Turn]] = {}  # of bursts, and not yet handed out
+        self._reversed = self._paired_bursts = False
 
     def start(self, candidates: Sequence[Candidate], fresh: bool = False, alone: bool = False) -> None:
         """Bring each candidate to its first turn. Tracing takes one core, so several trace at once unless `alone`."""
+        self._crowding.watch(candidates)
+        self._recorded = {}
         for candidate in candidates:
             (candidate.stop if fresh else candidate.take_warm)()
             candidate.blocks.append([])
+        while not self._crowding.one_at_a_time:
+            self._start_together(candidates, "starting fresh workers" if fresh else "starting", alone)
+            if not self._make_room_if_crowded(candidates, self._gpu_is_full()):
+                return
+        self._reversed = not self._reversed  # the order alternates, so that a steady drift cancels
+        for candidate in reversed(candidates) if self._reversed else candidates:
+            if not (candidate.failure or candidate in self._recorded):
+                self._record_burst(candidate)
+
+    def _start_together(self, candidates: Sequence[Candidate], activity: str, alone: bool) -> None:
         cold = [candidate for candidate in candidates if candidate.needs_worker]
-        at_once = 1 if alone and len(cold) <= 2 else min(len(quiet.usable_cores()), MOST_AT_ONCE)
+        at_once = 1 if alone and len(cold) <= 2 else min(container.core_count(), MOST_AT_ONCE)
         for first in range(0, len(cold), at_once):
             together = cold[first : first + at_once]
             for candidate in together:
                 candidate.launch()
-            self._on_activity("starting fresh workers" if fresh else "starting")
+            self._on_activity(activity)
             for candidate in together:
                 candidate.await_trace()
             for candidate in together:
                 candidate.start(lambda: self._on_activity("warming up"))
 
+    def _gpu_is_full(self) -> bool:
+        """On a full GPU a worker can live on with too little room for cuDNN, and be slower than it is alone."""
+        workload = self._options.workload
+        card = workload.gpu.read() if workload.machine.gpus else None
+        return bool(card and card.is_full and self._crowding.workers_alive > 1)
+
+    def _make_room_if_crowded(self, candidates: Sequence[Candidate], gpu_is_full: bool = False) -> bool:
+        """Try those alone that ran out of memory beside others. Returns whether the workers were ended for that."""
+        crowded, crowding = [candidate for candidate in candidates if candidate.crowded], self._crowding
+        had_company = len(crowded) + crowding.workers_alive > 1
+        # The tasks of a real cluster join once for each setting, so its workers cannot start again.
+        if not ((crowded and had_company) or gpu_is_full) or self._options.hosts:
+            return False
+        crowding.make_room()
+        for candidate in crowded:
+            candidate.forget_failure()
+            self._record_burst(candidate)
+        # One that is too large even alone may have crowded the others out, so they try together again.
+        crowding.one_at_a_time = not any(candidate.failure for candidate in crowded)
+        self._recorded = self._recorded if crowding.one_at_a_time else {}
+        return True
+
+    def _record_burst(self, candidate: Candidate) -> None:
+        self._on_activity("running one worker at a time")
+        candidate.start(lambda: None)
+        turns = [self._turn(candidate) for _ in range(self._burst_turns)]
+        candidate.stop()
+        candidate.crowded = False
+        self._recorded[candidate] = [] if candidate.failure else list(filter(None, turns))
+
+    def _turn(self, candidate: Candidate) -> Turn | None:
+        with self.load.turn():
+            report = candidate.take_turn()
+        if report is None:
+            return None
+        self.load.discount(report.cpu_seconds)
+        return report.turn
+
     def round(self, baseline: Candidate, others: Sequence[Candidate], skip_baseline: bool = False) -> None:
         """Give each candidate one turn, in random order, and pair each turn with the baseline's."""
-        turns, candidates = {}, [*others] if skip_baseline else [baseline, *others]
-        for candidate in self._order.sample(candidates, len(candidates)):
-            with self.load.turn():
-                report = candidate.take_turn()
-            if report:
-                self.load.discount(report.cpu_seconds)
-                turns[candidate] = report.turn
+        turns = self._turns([*others] if skip_baseline else [baseline, *others])
+        in_bursts = self._crowding.one_at_a_time
         for candidate in others:
             if candidate in turns and baseline in turns:
                 candidate.blocks[-1].append((turns[baseline], turns[candidate]))
+                candidate.least_spread = statistics.least_spread(in_bursts)
+        self._paired_bursts |= in_bursts and len(turns) > 1
         self._rounds.append(turns)
+
+    def _turns(self, candidates: list[Candidate]) -> dict[Candidate, Turn]:
+        if any(candidate.needs_worker and not self._recorded.get(candidate) for candidate in candidates):
+            self.start(candidates)
+        if self._crowding.one_at_a_time:
+            return {each: self._recorded[each].pop(0) for each in candidates if self._recorded.get(each)}
+        turns = {each: turn for each in self._order.sample(candidates, len(candidates)) if (turn := self._turn(each))}
+        return self._turns(candidates) if self._make_room_if_crowded(candidates) else turns
 
     def ratio(self, new: Candidate, old: Candidate, alpha: float = 0.05) -> statistics.Estimate | None:
         """The speed of `new` over that of `old`, from the rounds that both took part in."""
         pairs = [(turns[old], turns[new]) for turns in self._rounds if old in turns and new in turns]
-        return statistics.speedup([pairs], alpha) if pairs else None
+        return statistics.speedup([pairs], alpha, statistics.least_spread(self._paired_bursts)) if pairs else None
 
     def disturbances(self) -> list[str]:
-        found, effect = [], "which can disturb the measurement."
+        found, effect = [IN_ALTERNATE_BURSTS] if self._paired_bursts else [], "which can disturb the measurement."
         if quiet.others_measuring():
             found.append(f"Another kernel was measuring at the same time, {effect}")
         if (share := self.load.foreign_share()) > _BUSY_SHARE:

@@ -18,6 +18,10 @@ DRIFT_SPREAD = 0.10
 _SPREAD_FREEDOM = 20  # the degrees of freedom assumed for PROCESS_SPREAD and DRIFT_SPREAD
 
 
+def least_spread(in_bursts: bool) -> float:
+    return DRIFT_SPREAD if in_bursts else PROCESS_SPREAD
+
+
 @dataclass(frozen=True)
 class InterimTest:
     """A moment at which a measurement may stop, and the chance of error that it may spend."""

@@ -27,14 +27,16 @@ class CompareTab:
     def show_error(self, error: Exception) -> None:
         self.sentence.value = error_html(error, "sentence")
 
-    def draw(self, finished: list[Comparison], running: Comparison | None = None) -> None:
+    def draw(self, finished: list[Comparison], running: Comparison | None, said: list[str]) -> None:
+        """`said` are the warnings that the panel shows elsewhere."""
         self.rows = every = rows(finished, running)
         charted = [*every[:1], *every[1:][-_CHARTED:]]
         self.chart.value = canvas.png(plots.figure(charted, _LEAST_ROWS))
         caption = [SCALED] if len(finished) > 1 else []
         if every != charted:
             caption.append(f"The chart shows the last {_CHARTED} runs.")
-        self.table.value = pages.render("table", every, " ".join(caption), finished[-1].warnings if finished else [])
+        warnings = [warning for latest in finished[-1:] for warning in latest.warnings if warning not in said]
+        self.table.value = pages.render("table", every, " ".join(caption), warnings)
         if running:
             return
         self.say(summary(finished[-1:]) if finished else "Change a knob, or press Run.")

@@ -5,6 +5,7 @@ from typing import Any
 
 import ipywidgets as widgets
 
+from workbench.compat.widgets import tooltip
 from workbench.config import Config
 from workbench.config.knobs import KNOBS, Knob
 from workbench.config.values import flag
@@ -62,7 +63,7 @@ class Controls:
         own = getattr(self._session.written, knob.name)
         reason = self._session.unavailable.get(knob.name)
         layout = {"width": "auto", "margin": "0"}
-        common = {"description": knob.label, "tooltip": knob.help, "disabled": reason is not None, "layout": layout}
+        common = {"description": knob.label, "disabled": reason is not None, "layout": layout, **tooltip(knob.help)}
         if knob.read is flag:
             control = widgets.Checkbox(bool(own), indent=False, **common)
         else:
@@ -96,8 +97,8 @@ def dropdown(label: str, **options: Any) -> Any:
     return widgets.Dropdown(description=label, style={"description_width": "auto"}, **options)
 
 
-def button(label: str, action: Callable[[], None], tooltip: str, style: str = "") -> Any:
-    made = widgets.Button(description=label, tooltip=tooltip, button_style=style, layout={"width": "auto"})
+def button(label: str, action: Callable[[], None], hint: str, style: str = "") -> Any:
+    made = widgets.Button(description=label, tooltip=hint, button_style=style, layout={"width": "auto"})
     made.on_click(lambda _: action())
     return made
 

@@ -52,6 +52,8 @@ class Panel:
         self._remove = button("Remove", self._remove_run, "Remove this run from the results")
         self._export = button("Export report", self._export_report, "Write one HTML file beside the notebook")
         self._exported = widgets.HTML()
+        self._gpu_notices: list[str] = []
+        self._gpu = widgets.HTML().add_class("wb-gpu")
         hooks = PanelHooks(session, lambda: self._controls.config, self._start, self._apply)
         self._tabs = {tab.title: tab for tab in make_tabs(hooks)}
         self._pages = widgets.Tab()
@@ -139,10 +141,11 @@ class Panel:
         view = self._view
         compare = [view.sentence, view.chart, view.table, row([self._picker, self._restore, self._remove, *follow_ups])]
         self._pages.children = [widgets.VBox(compare), *(tab.box for tab in self._tabs.values())]
-        self._pages.titles = ["Compare", *self._tabs]
+        for index, title in enumerate(["Compare", *self._tabs]):
+            self._pages.set_title(index, title)
         toolbar = row([self._run, self._stop, self._controls.toggle, self._automatic, self._bar, self._status])
         footer = row([self._export, self._exported])
-        parts = [heading, self._controls.first_row, self._controls.more, toolbar, self._pages, footer]
+        parts = [heading, self._gpu, self._controls.first_row, self._controls.more, toolbar, self._pages, footer]
         return self._fallback.live(parts)
 
     def _on_change(self) -> None:
@@ -166,7 +169,7 @@ class Panel:
             self._runs.request(task, debounced)
 
     def _follow_up(self, title: str, starter: str) -> None:
-        self._pages.selected_index = self._pages.titles.index(title)
+        self._pages.selected_index = 1 + list(self._tabs).index(title)
         self._tabs[title].starters[starter].click()
 
     def _show_config(self, config: Config) -> None:
@@ -212,7 +215,9 @@ class Panel:
     def _redraw(self, running: Comparison | None = None) -> None:
         with self._drawing:
             own = [each for each in comparisons_of(self._session.results) if not each.is_of_versions]
-            self._view.draw(own, running)
+            if not running:
+                self._show_gpu_notices()
+            self._view.draw(own, running, self._gpu_notices)
             if running:
                 return
             for tab in self._tabs.values():
@@ -227,6 +232,11 @@ class Panel:
             self._picker.disabled = self._restore.disabled = self._remove.disabled = not runs
             self._export.disabled = not (self._view.rows or answers)
             self._run.disabled = self._session.closed
+
+    def _show_gpu_notices(self) -> None:
+        self._gpu_notices = self._session.gpu_notices()
+        self._gpu.value = "".join(render("line", notice, "warning") for notice in self._gpu_notices)
+        self._gpu.layout.display = None if self._gpu_notices else "none"
 
     def _finished_runs(self) -> list[Row]:
         measuring = {id(run.result) for run in self._view.rows if run.running}

@@ -102,7 +102,7 @@ class Runs:
         if request.cancel.is_set():
             self._session.end_workers()
         self._on_idle(problem)
-        if not (request.cancel.is_set() or self._latest):
+        if self._session.keeps_workers and not (request.cancel.is_set() or self._latest):
             with contextlib.suppress(ValueError):  # the Workbench was closed meanwhile
                 self._session.run(Task(read_options(self._session.workload), prepare_spare), self._on_progress)
 

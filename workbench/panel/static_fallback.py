@@ -6,6 +6,7 @@ from typing import Any
 import ipywidgets as widgets
 from IPython.display import display
 
+from workbench.compat.widgets import frontend_problem
 from workbench.views.pages import render
 
 
@@ -14,6 +15,7 @@ class StaticFallback:
         self._key = uuid.uuid4().hex[:8]
         self._handles: list[Any] = []
         self._html = self._text = ""
+        self._problem = render("line", problem, "warning") if (problem := frontend_problem()) else ""
 
     def live(self, parts: list[Any]) -> Any:
         """Wrap `parts` in the live panel's box. While it is on the page, the fallback is hidden."""
@@ -21,7 +23,7 @@ class StaticFallback:
         return _Box([styles, *parts]).add_class("wb-panel").add_class(f"wb-live-{self._key}")
 
     def update(self, html: str, text: str) -> None:
-        self._html, self._text = html, text
+        self._html, self._text = self._problem + html, text
         for handle in self._handles:
             handle.update(self._bundle(), raw=True)
 

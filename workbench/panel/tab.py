@@ -20,6 +20,7 @@ from workbench.questions.compress.record import Compression
 from workbench.questions.diagnose.record import Diagnosis
 from workbench.questions.placement.record import Placement
 from workbench.questions.profile.record import Profile
+from workbench.questions.profile.tensorboard import frame_if_remote
 from workbench.questions.tune.record import Tuning
 from workbench.results.answer import Answer
 from workbench.results.files import unused_name
@@ -100,19 +101,23 @@ class Tab:
         return button(label, lambda: self.start(lambda workload, _: check_task(workload, config)), tooltip)
 
     def _tensorboard_widgets(self, logdir: Path) -> list[Any]:
-        link = widgets.HTML()
+        link, inline = widgets.HTML(), widgets.Output(layout={"width": "100%"})
 
         def serve() -> None:
             link.value = pages.render("line", "Starting TensorBoard…", "quiet")
             try:
-                link.value = pages.render("link", self.hooks.session.tensorboard(logdir))
+                address = self.hooks.session.tensorboard(logdir)
+                frame = frame_if_remote(address)
+                link.value, inline.outputs = "" if frame else pages.render("link", address), ()
+                if frame:
+                    inline.append_display_data(frame)
             except Exception as error:  # noqa: BLE001 - a widget's callback would hide it
                 link.value = error_html(error)
 
         def start() -> None:
             threading.Thread(target=serve, daemon=True).start()
 
-        return [button("Open in TensorBoard", start, "On loopback"), link]
+        return [button("Open in TensorBoard", start, "On loopback"), link, inline]
 
 
 def _save_widgets(compression: Compression) -> list[Any]:

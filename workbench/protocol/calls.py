@@ -1,7 +1,7 @@
 """The entry points that all questions share. `worker/main.py` imports their handlers."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 from workbench.capture.workload import ProcessEnvironment, Workload
 from workbench.protocol.entry_point import EntryPoint, Request
@@ -43,6 +43,21 @@ class CaptureFunctions(EntryPoint[Workload]):
 
     needs_snapshot = False
     environment: ProcessEnvironment
+
+
+class StoredState(NamedTuple):
+    workload: Workload
+    problems: list[str]  # with optimizers whose state did not fit
+
+
+class StoreState(EntryPoint[StoredState]):
+    """Put trained weights into the snapshot. Building the model in the kernel for that would take the GPU."""
+
+    state: Any
+
+
+class ListMissingNames(EntryPoint[list[str]]):
+    """List the private names of TensorFlow and Keras that could not be imported."""
 
 
 class ReadSlurmHosts(EntryPoint[Hosts]):

@@ -45,6 +45,12 @@ class Hosts:
     def takes_part(self) -> bool:
         return self.rank < len(self.addresses)
 
+    @property
+    def local_rank(self) -> int:
+        """How many earlier tasks are on this task's machine."""
+        machines = [address.rpartition(":")[0] for address in self.addresses]
+        return machines[: self.rank].count(machines[self.rank])
+
     def name(self, rank: int) -> str:
         role = "parameter server" if rank >= len(self.addresses) - self.servers else "worker" if rank else "chief"
         return f"the {role} at {self.addresses[rank]}"

@@ -71,6 +71,7 @@ class Failure:
     lost: bool = False  # a process was ended from outside, so another try can succeed
     details: str = ""  # the worker's traceback and the end of its log
     is_internal_error: bool = False
+    on_gpu: bool = False  # it was the GPU's memory that ran out
 
     def fields(self) -> dict[str, Any]:
         """The fields to set on the record of whatever failed."""

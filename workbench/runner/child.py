@@ -74,7 +74,8 @@ def _wait_as_spare(server: socket.socket, modules: Sequence[str]) -> None:
     for module in modules:
         importlib.import_module(module)
     _, descriptors, _, _ = socket.recv_fds(server, 1, 2)
-    server.close()
+    with server, contextlib.suppress(OSError):
+        server.send(b"a")  # the server may now close its copies
     if descriptors:
         run(*descriptors)
 

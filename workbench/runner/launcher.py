@@ -37,13 +37,16 @@ class Launcher:
                 self._running = self._start()
             return self._running[1]
 
-    def request(self, descriptors: Sequence[int]) -> None:
+    def request(self, descriptors: Sequence[int]) -> subprocess.Popen[bytes]:
+        """Ask for a worker, and return the server that was asked."""
         with self._lock:
             try:
                 socket.send_fds(self.warm(), [b"w"], descriptors)
             except OSError:  # the server died a moment ago
                 self.stop()
                 socket.send_fds(self.warm(), [b"w"], descriptors)
+            assert self._running
+            return self._running[0]
 
     def stop(self) -> None:
         with self._lock:

@@ -25,6 +25,7 @@ _GRACE_SECONDS = 0.3  # for a turn to end after a cancel, so that its worker can
 _LOG_LIMIT = 1_000_000
 _TAIL_BYTES = 50_000  # a crash's stack dump takes up to half, and what was printed before it matters most
 _SERVER_START_SECONDS = 600.0  # importing TensorFlow from a network disk can take minutes
+_APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND
 
 Cause = Literal["crashed", "server", "timeout", "over_limit", "machine_full"]
 
@@ -46,6 +47,7 @@ class Limits:
     timeout: float | None = None  # seconds without a message
     max_memory: int | None = None  # bytes
     limits_host: bool = True  # False where max_memory is about another device, which the caller checks
+    gpu_holder: str = ""  # who else held much of the GPU's memory when the run began, for the caller's messages
     cancel: threading.Event = field(default_factory=threading.Event)
 
 
@@ -62,11 +64,13 @@ class Worker:
         ours, theirs = socket.socketpair()
         self._connection = Connection(ours.detach())
         self._report, report_end = os.pipe()
+        # These stay open until the server has answered: macOS can lose a descriptor that is closed on its way.
+        self._sent = [theirs.detach(), private_opener(str(self._log), _APPEND), report_end]
         try:
-            with theirs, open(self._log, "ab", opener=private_opener) as log:
-                launcher.request([theirs.fileno(), log.fileno(), report_end])
-        finally:
-            os.close(report_end)
+            self._server = launcher.request(self._sent)
+        except BaseException:
+            self.close()
+            raise
 
     @property
     def pid(self) -> int | None:
@@ -74,6 +78,10 @@ class Worker:
 
     def fileno(self) -> int:
         return self._connection.fileno()
+
+    @property
+    def is_closed(self) -> bool:
+        return self._closed
 
     def is_alive(self) -> bool:
         return not self._closed and self._status() not in {psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD}
@@ -139,6 +147,7 @@ class Worker:
             return
         self._closed = True
         self._connection.close()
+        self._close_sent()
         if self._process and self._process.is_running():
             kill_group(self._process.pid)
             wait([self._report], 5)  # its memory is free only once it is gone
@@ -152,6 +161,9 @@ class Worker:
                 raise Cancelled
             if time.monotonic() - started > _SERVER_START_SECONDS:
                 self._launcher.stop()
+            if self._server.poll() is not None:
+                self._close_sent()  # so that the report's pipe ends
+        self._close_sent()
         pid = self._read_report()
         if pid is None:
             raise WorkerLost("server", output=_tail(self._launcher.log))
@@ -160,6 +172,10 @@ class Worker:
             self._connection.send(self._job)
         except (psutil.Error, OSError):
             raise self._ended() from None
+
+    def _close_sent(self) -> None:
+        while self._sent:
+            os.close(self._sent.pop())
 
     def _watch(self, limits: Limits, started: float) -> None:
         assert self._process

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import psutil
 
+from workbench.runner.container import allowed_cores
 from workbench.runner.process import Cancelled
 
 _MARKER = "tf-workbench-measuring-"
@@ -52,15 +53,11 @@ def _started_before(pid: str, moment: float) -> bool:
         return False
 
 
-def usable_cores() -> list[int]:
-    return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else list(range(os.cpu_count() or 1))
-
-
 class LoadMeter:
     """The share of the usable cores that anything but the running worker takes during turns."""
 
     def __init__(self) -> None:
-        self._cores = usable_cores()
+        self._cores = allowed_cores()
         self._busy = self._elapsed = 0.0
 
     @contextlib.contextmanager

@@ -28,6 +28,8 @@ class _Server:
         self.control, self.kernel, self.modules = control, kernel, modules
         self.reports: dict[int, int] = {}  # process id -> pipe
         self.wake, self.waker = socket.socketpair()
+        # A spare's socket -> the descriptors sent over it. macOS can lose them if either is closed before they arrive.
+        self.unacknowledged: dict[socket.socket, list[int]] = {}
 
     def prepare(self) -> None:
         for module in self.modules:
@@ -46,6 +48,8 @@ class _Server:
             child.run(channel, log)
         with contextlib.suppress(OSError):
             os.setpgid(pid, pid)  # on both sides, so that the group exists when the kernel gets the pid
+        os.close(channel)
+        os.close(log)
         return pid
 
     def serve(self) -> None:
@@ -54,9 +58,13 @@ class _Server:
         signal.set_wakeup_fd(self.waker.fileno(), warn_on_full_buffer=False)
         # A fork of the kernel can hold the socket open, so the kernel can die without the socket closing.
         while os.getppid() == self.kernel:
-            ready, _, _ = select.select([self.control, self.wake], [], [], 0.5)
+            ready, _, _ = select.select([self.control, self.wake, *self.unacknowledged], [], [], 0.5)
             if self.wake in ready:
                 self.wake.recv(4096)
+            for spare in self.unacknowledged.keys() & ready:  # it has acknowledged, or died
+                for descriptor in self.unacknowledged.pop(spare):
+                    os.close(descriptor)
+                spare.close()
             self.reap()
             if self.control in ready:
                 _, descriptors, _, _ = socket.recv_fds(self.control, 1, 3)
@@ -66,8 +74,6 @@ class _Server:
                 pid = self.start_worker(channel, log, report)
                 self.reports[pid] = report
                 _report(report, pid)
-                os.close(channel)
-                os.close(log)
 
     def reap(self) -> None:
         for pid in list(self.reports):
@@ -94,8 +100,8 @@ class _SpawningServer(_Server):
 
     def start_worker(self, channel: int, log: int, report: int) -> int:
         pid = self.spare.pid
-        with self.spare_socket:
-            socket.send_fds(self.spare_socket, [b"w"], [channel, log])
+        socket.send_fds(self.spare_socket, [b"w"], [channel, log])
+        self.unacknowledged[self.spare_socket] = [channel, log]
         self.prepare()
         return pid
 

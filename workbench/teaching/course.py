@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from workbench.bench import Workbench
 from workbench.bundle import bundled
-from workbench.measure import machine, workers
+from workbench.measure import gpus, machine, workers
 from workbench.results.base import Displayable
 from workbench.results.files import unused_name
 from workbench.results.results_file import Results
@@ -23,7 +23,7 @@ def start() -> None:
     """Prepare the kernel for a lesson, and print this machine's processor and cores.
 
     Call it before TensorFlow is imported. The workers then load while the kernel does, the kernel does not reserve the
-    whole GPU, and TensorFlow's own log is silent.
+    whole GPU, and without a GPU TensorFlow's own log is silent.
 
     Returns:
         None.
@@ -35,9 +35,10 @@ def start() -> None:
         ```
     """
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # or TensorFlow logs the lack of a GPU as an error
+    if not gpus.cards():  # TensorFlow logs the lack of a GPU as an error. With one, its log says why it is unused.
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     workers.launcher.warm()
-    here = machine.this_machine([])
+    here = machine.this_machine([], {})
     print(f"This machine: {here.processor}. CPU cores: {here.cores}.")
 
 

@@ -4,6 +4,7 @@ import os
 import resource
 import sys
 from pathlib import Path
+from typing import Any
 
 import keras
 import psutil
@@ -14,12 +15,23 @@ from workbench.config import Config
 from workbench.config.pins import is_device
 from workbench.protocol.hosts import Hosts
 from workbench.protocol.messages import Readback
+from workbench.runner.container import core_count
 from workbench.worker.strategies.base import Strategy
 from workbench.worker.strategies.cluster import Cluster
 from workbench.worker.strategies.mirrored import Mirrored
 from workbench.worker.strategies.parameter_server import ParameterServer
 from workbench.worker.strategies.pins import Pinned
 from workbench.worker.strategies.synchronous import Synchronous
+
+
+def choose_gpus(settings: GlobalSettings) -> list[Any]:
+    """Hide the GPUs that the user's code hides, and return the others. Only what is used of them is taken."""
+    allow_memory_growth()
+    gpus: list[Any] = tf.config.list_physical_devices("GPU")
+    if settings.visible_gpus is not None:
+        gpus = [gpus[index] for index in settings.visible_gpus]
+        tf.config.set_visible_devices(gpus, "GPU")
+    return gpus
 
 
 def allow_memory_growth() -> None:
@@ -32,6 +44,7 @@ def apply_globals(settings: GlobalSettings) -> None:
     keras.config.set_image_data_format(settings.image_data_format)
     keras.config.set_dtype_policy(settings.policy)
     tf.config.run_functions_eagerly(settings.eager)
+    tf.config.experimental.enable_tensor_float_32_execution(settings.tensor_float_32)
     if settings.seed is not None:
         tf.random.set_seed(settings.seed)
     if settings.deterministic:
@@ -44,20 +57,20 @@ def replica_devices(config: Config, written: Config, gpus: int) -> list[str]:
     own = config.device or written.device or ("GPU:0" if gpus else "CPU:0")
     if not (config.strategy == "mirrored" if config.strategy else many):
         return [own]
-    on_gpus = gpus > 1 and config.device != "CPU:0"
+    on_gpus = gpus > 1 and not own.startswith("CPU")
     replicas = config.replicas or (written.replicas if written.strategy == "mirrored" else None)
     if replicas == 1:
         return [own]
     return [f"{'GPU' if on_gpus else 'CPU'}:{index}" for index in range(replicas or (gpus if on_gpus else 2))]
 
 
-def task_device(config: Config, hosts: Hosts, is_local: bool, gpus: int) -> str:
+def task_device(config: Config, written: Config, hosts: Hosts, is_local: bool, gpus: int) -> str:
     """The device of one task of a cluster. A local one takes the GPUs only if there is one for each task."""
-    if config.device or hosts.servers:
+    if config.device or hosts.servers or (written.device or "").startswith("CPU"):
         return config.device or "CPU:0"
     if is_local:
         return f"GPU:{hosts.rank}" if gpus >= len(hosts.addresses) else "CPU:0"
-    return "GPU:0" if gpus else "CPU:0"
+    return f"GPU:{hosts.local_rank % gpus}" if gpus else "CPU:0"
 
 
 class Devices:
@@ -65,14 +78,20 @@ class Devices:
 
     def __init__(self, config: Config, description: Description, readback: Readback, cluster: Cluster | None) -> None:
         self._config, self._readback, self._cluster = config, readback, cluster
-        allow_memory_growth()
-        gpus = tf.config.list_physical_devices("GPU")
+        gpus = choose_gpus(description.settings)
         if cluster:
-            self.names = [task_device(config, cluster.hosts, cluster.is_local, len(gpus))]
+            self.names = [task_device(config, description.written, cluster.hosts, cluster.is_local, len(gpus))]
         else:
             self.names = replica_devices(config, description.written, len(gpus))
         self._pins = config.pins if not cluster and len(self.names) == 1 else None
-        used = gpus if self._pins else [gpus[int(name[4:])] for name in self.names if name.startswith("GPU")]
+        is_placed_by_knobs = bool(cluster or config.device or self._pins or len(self.names) > 1)
+        self.keeps_placement = description.is_spread and not is_placed_by_knobs
+        if description.is_spread and is_placed_by_knobs:
+            readback.notes.append("Your code puts variables on several devices. This setting places them anew.")
+        own = [gpus[int(name[4:])] for name in self.names if name.startswith("GPU")]
+        used = gpus if self._pins or self.keeps_placement else own
+        if gpus and cluster and not cluster.is_local and cluster.hosts.servers and not config.device:
+            readback.cautions.append("Under parameter_server every task computes on its CPU, and not on its GPU.")
         tf.config.set_visible_devices(used, "GPU")
         self._gpus = [f"GPU:{index}" for index in range(len(used))]  # as they are numbered once others are hidden
         self._divide_cpu()
@@ -135,11 +154,12 @@ class Devices:
         return sum(os.times()[:4]) + sum(sum(peer.cpu_times()[:2]) for peer in peers)
 
     def peak_device_memory(self) -> int | None:
-        return sum(tf.config.experimental.get_memory_info(gpu)["peak"] for gpu in self._gpus) if self._gpus else None
+        """Of the fullest GPU, since a limit holds for each."""
+        return max((tf.config.experimental.get_memory_info(gpu)["peak"] for gpu in self._gpus), default=None)
 
-
-def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    def reset_device_peak(self) -> None:
+        for gpu in self._gpus:
+            tf.config.experimental.reset_memory_stats(gpu)
 
 
 def peak_host_memory(pid: int | None = None) -> int:

@@ -9,11 +9,13 @@ import keras
 import tensorflow as tf
 
 from workbench.capture.origins import Origins, is_users, layer_location, line_of, place, position
+from workbench.compat import versions
 from workbench.config import Config, changed
 from workbench.config.replication import IN_PROCESSES
 from workbench.config.schemes import DISAGREE, DISAGREE_CODE
 from workbench.errors import UserError, details_of, internal_message
 from workbench.protocol.messages import Failure
+from workbench.protocol.out_of_memory import ADVICE, full_gpu
 from workbench.results.finding import Finding, Kind
 
 _FROM_A_PEER = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.DeadlineExceededError)
@@ -71,9 +73,8 @@ _KNOWN: tuple[tuple[str, Kind, str], ...] = (
 def failure(error: BaseException, config: Config, origins: Origins) -> Failure:
     """What the kernel is told of an error that ended a worker's call."""
     details = details_of(error)
-    if isinstance(error, tf.errors.ResourceExhaustedError | MemoryError):
-        message = f"Out of memory: {cause(error)} Run capacity, or try a smaller batch_size."
-        return Failure("out_of_memory", message, details=details)
+    if full := out_of_memory(error):
+        return full
     if isinstance(error, UserError) or is_internal(error):
         return outside_training(error)
     if config.strategy in IN_PROCESSES and isinstance(error, _FROM_A_PEER):
@@ -85,8 +86,20 @@ def failure(error: BaseException, config: Config, origins: Origins) -> Failure:
     return Failure("failed", found.message, found, details=details)
 
 
+def out_of_memory(error: BaseException) -> Failure | None:
+    if isinstance(error, UserError):
+        return None
+    if not isinstance(error, tf.errors.ResourceExhaustedError | MemoryError):
+        return full_gpu(str(error), details_of(error))
+    on_host = isinstance(error, MemoryError) or "allocator cpu" in str(error).lower()
+    on_gpu = not on_host and ("GPU" in str(error) or bool(tf.config.get_visible_devices("GPU")))
+    return Failure("out_of_memory", f"Out of memory: {cause(error)} {ADVICE}", details=details_of(error), on_gpu=on_gpu)
+
+
 def outside_training(error: BaseException, remedy: str = "") -> Failure:
     """For an error to which the remedies for a training step do not apply."""
+    if lacking := versions.as_lacking(error):
+        return Failure("failed", str(lacking), details=details_of(error))
     if is_internal(error):
         return Failure("failed", internal_message(error), details=details_of(error), is_internal_error=True)
     message = str(error) if isinstance(error, UserError) else f"{located(error)} {remedy}"

@@ -1,4 +1,4 @@
-"""Entry points that run the user's script or functions once, to learn what the workload is."""
+"""Entry points that write the snapshot, by running the user's script or functions once, or with trained weights."""
 
 import contextlib
 import os
@@ -9,16 +9,25 @@ from typing import Any, NoReturn
 from workbench.capture import archive
 from workbench.capture.backend import check_backend
 from workbench.capture.describe import describe
-from workbench.capture.live import built_arguments, capture, restore_arguments, restore_model
+from workbench.capture.live import (
+    built_arguments,
+    capture,
+    restore_arguments,
+    restore_as_placed,
+    restore_model,
+    with_model,
+)
 from workbench.capture.origins import Origins
 from workbench.capture.script import run_to_fit
+from workbench.capture.state import load_state
 from workbench.capture.watching import watch, watched_origins
 from workbench.capture.workload import ProcessEnvironment, Workload
+from workbench.compat import versions
 from workbench.errors import WorkloadError
-from workbench.protocol.calls import CaptureFunctions, CaptureScript
+from workbench.protocol.calls import CaptureFunctions, CaptureScript, ListMissingNames, StoredState, StoreState
 from workbench.protocol.job import Job
 from workbench.worker import devices, explain
-from workbench.worker.knobs import read_knobs
+from workbench.worker.knobs import model_values, read_knobs
 
 
 def _enter(environment: ProcessEnvironment) -> None:
@@ -34,7 +43,7 @@ def _running_users_code(failed: str, remedy: str = "") -> Iterator[None]:
     except WorkloadError:
         raise
     except Exception as error:
-        if explain.is_internal(error):
+        if explain.is_internal(error) or explain.out_of_memory(error):
             raise
         raise WorkloadError(f"{failed} {explain.located(error)} {remedy}".strip()) from error
 
@@ -61,14 +70,31 @@ def capture_functions(job: Job[Workload], call: CaptureFunctions) -> Workload:
     watch()
     with _running_users_code("build_model failed."):
         settings = archive.read(folder, "globals")
+        devices.choose_gpus(settings)
         devices.apply_globals(settings)
         model = restore_model(folder, from_functions=True)
     with _running_users_code("build_data failed."):
         arguments = restore_arguments(folder, from_functions=True)
         description = describe(model.name, model, read_knobs(model, arguments), built_arguments(folder).get("epochs"))
-    # Each worker starts from the kernel's settings, as this one did; only the threads must be known ahead.
-    settings = replace(settings, threads=max(settings.threads, description.settings.threads))
+    # Each worker starts from the kernel's settings, as this one did; only threads and GPUs must be known ahead.
+    built = description.settings
+    settings = replace(settings, threads=max(settings.threads, built.threads), visible_gpus=built.visible_gpus)
     description, origins = replace(description, settings=settings), watched_origins(model)
     workload = Workload(folder, description, from_functions=True, environment=call.environment, origins=origins)
     workload.store()
     return workload
+
+
+@ListMissingNames.handler
+def list_missing_names(_job: Job[list[str]], _call: ListMissingNames) -> list[str]:
+    return versions.missing
+
+
+@StoreState.handler
+def store_state(job: Job[StoredState], call: StoreState) -> StoredState:
+    workload = job.workload
+    devices.choose_gpus(workload.description.settings)
+    devices.apply_globals(workload.description.settings)
+    model = restore_as_placed(workload)
+    problems = load_state(model, call.state)
+    return StoredState(with_model(workload, model, model_values(model)), problems)

@@ -80,7 +80,7 @@ def _is_large_block(call: LayerCall, forward: Forward) -> bool:
 
 
 def _is_graph(layer: Any) -> bool:
-    return type(layer).call in {keras.Sequential.call, keras_private.FUNCTIONAL_CALL}
+    return type(layer).call is keras.Sequential.call or keras_private.has_functional_call(layer)
 
 
 def _called_once(call: LayerCall, forward: Forward) -> bool:

@@ -6,15 +6,19 @@ from typing import Any
 from workbench.capture.origins import definition, line_of, place, position
 from workbench.capture.watching import users_stack
 from workbench.compat import tensorflow_private
+from workbench.errors import WorkloadError
 from workbench.results.finding import Finding
 
 _TOO_OFTEN = 8  # a short last batch or a few buckets take fewer
 
 
 class TraceCounter:
-    def __init__(self) -> None:
+    def __init__(self, notes: list[str]) -> None:
         self._counts: collections.Counter[tuple[str, str, int]] = collections.Counter()
-        tensorflow_private.watch_tracing(self._count)
+        try:
+            tensorflow_private.watch_tracing(self._count)
+        except WorkloadError as error:
+            notes.append(f"Retracing is not watched for. {error}")
 
     def _count(self, function: Any) -> None:
         if where := definition(function) or line_of(*users_stack()[-1:]):

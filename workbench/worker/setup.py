@@ -6,6 +6,7 @@ from typing import Any, Self
 import keras
 
 from workbench.capture.live import restore_arguments, restore_model
+from workbench.capture.pickling import on_their_devices
 from workbench.capture.stages import Stage
 from workbench.capture.watching import watch
 from workbench.capture.workload import Workload
@@ -44,7 +45,7 @@ class Setup(Restored):
         apply_globals(workload.description.settings)
         if seed is not None:
             keras.utils.set_random_seed(seed)
-        with self.strategy.scope():
+        with self.strategy.scope(), on_their_devices(self.devices.keeps_placement):
             self.model = restore_model(workload.folder, workload.from_functions)
         self.was_built = self.model.built
         self.arguments = restore_arguments(workload.folder, workload.from_functions)

@@ -18,13 +18,16 @@ from workbench.runner import memory
 
 _MOST_BURSTS, _TURNS, _OPTION_ROUNDS = 6, 3, 4
 _AIM, _NEAR_ENOUGH = 0.97, 0.94  # shares of the limit; a peak repeats within a few percent
+_GPU_SHARE = 0.9  # of its free memory; CUDA itself takes some in each process, which the peak does not count
 
 
 def capacity_task(
     workload: WorkloadInfo, max_memory: Size, config: Config | None = None, timeout: float = TIMEOUT
 ) -> Task[Capacity]:
     if max_memory is None and workload.machine.gpus:
-        raise BadValueError('Name the memory that the GPU may use, as in capacity(max_memory="16GB").')
+        if (card := workload.gpu.read()) is None:
+            raise BadValueError('Name the memory that the GPU may use, as in capacity(max_memory="16GB").')
+        max_memory = max(1_000_000, int(_GPU_SHARE * (card.total - card.used)))
     limit = max(1_000_000, int(0.8 * memory.spare())) if max_memory is None else max_memory
     return Task(without_cluster(read_options(workload, config, timeout, limit)), capacity)
 

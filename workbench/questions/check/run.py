@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
@@ -61,7 +62,7 @@ def check(options: RunOptions, on_progress: OnProgress, seeds: int, budget: floa
         fields["examples"] = plan.stops[-1]
         context.end_workers()
         for seed in range(seeds):
-            runs = _train(context, candidates, plan, seed, seeds)
+            runs = context.with_room(functools.partial(_train_in_groups, context, candidates, plan, seed, seeds))
             for side, run in zip(curves, runs, strict=True):
                 side.append([evaluation.point for evaluation in run])
             baseline_run = runs[0]
@@ -86,7 +87,7 @@ def _plan(
     batch = candidates[0].readback.effective.batch_size or 1
     epoch, ends = context.ask(CountEpoch(batch), Config())
     wanted = (epochs or context.workload.epochs or _EPOCHS) * epoch if epoch else math.inf
-    starting = 1 + 1.5 * max(candidate.readback.startup or 0 for candidate in candidates)
+    starting = context.starting_seconds(candidates, 1.5)
     # A cache is empty at the start of a real run.
     rates = [candidate.readback.first_epoch_throughput or throughput(candidate.turns).value for candidate in candidates]
     seconds = max(0.5, (budget - context.seconds) / seeds - starting) / _EVALUATION_COST
@@ -104,10 +105,16 @@ def _plan(
     return TrainingPlan(stops, evaluated, examples // epoch if ends and unit == epoch else 0)
 
 
-def _train(
+def _train_in_groups(
     context: RunContext, candidates: list[Candidate], plan: TrainingPlan, seed: int, seeds: int
 ) -> list[list[Evaluation]]:
-    """Train both sides under one seed. They alternate from stop to stop, so that their seconds compare."""
+    return [run for group in context.groups(candidates) for run in _train(context, group, plan, seed, seeds)]
+
+
+def _train(
+    context: RunContext, candidates: Sequence[Candidate], plan: TrainingPlan, seed: int, seeds: int
+) -> list[list[Evaluation]]:
+    """Train these sides under one seed. They alternate from stop to stop, so that their seconds compare."""
     clients = []
     for candidate in candidates:
         call = _call_examples(candidate)

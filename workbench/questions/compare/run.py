@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from workbench.config import Config
 from workbench.config.values import positive, read_argument
 from workbench.errors import BadValueError
-from workbench.measure import statistics, workers
+from workbench.measure import statistics
 from workbench.measure.arguments import TIMEOUT, Size, checked, in_launched_cluster, read_options
 from workbench.measure.candidate import Candidate
 from workbench.measure.cluster import FOR_THE_CHIEF, follow_bursts, hosts_for
@@ -87,8 +87,8 @@ class _ComparisonRun:
         self.interim_tests = [test for test in tests if not (test.fresh and options.hosts)]
         self.least_turns = tests[0].turns
         self.at_once = 1 if options.hosts else MOST_AT_ONCE
-        self.scheduler = TurnScheduler(self.report_progress)
-        self.warnings: dict[str, None] = {}
+        self.scheduler = TurnScheduler(options, self.report_progress, self.least_turns)
+        self.warnings = dict.fromkeys(options.warnings)
         self.started = datetime.datetime.now(datetime.UTC)
 
     def _candidate(self, config: Config) -> Candidate:
@@ -109,29 +109,29 @@ class _ComparisonRun:
         self.warnings |= dict.fromkeys(self.scheduler.disturbances())
         ordered = sorted(self.candidates, key=lambda candidate: not hosts_for(self.options, candidate.config))
         for first in range(0, len(ordered) or 1, self.at_once):
-            group = ordered[first : first + self.at_once]
-            self._in_turns(group)
-            crowded = group if self.baseline.crowded else [candidate for candidate in group if candidate.crowded]
-            if crowded or self.baseline.crowded:
-                self._in_whole_bursts(crowded)
+            self._in_turns(ordered[first : first + self.at_once])
         self.warnings |= dict.fromkeys(self.scheduler.disturbances())
 
     def _in_turns(self, group: list[Candidate]) -> None:
         active, rounds, began = list(group), 0, time.monotonic()
         patience = self.patience * self.options.effort * len(group) / max(1, len(self.candidates))
-        for test in self.interim_tests:
-            if test.fresh or not rounds:
-                # A single pair of workers traces one after the other, since their start-up times are compared.
-                self.scheduler.start([self.baseline, *active], test.fresh, alone=not test.fresh)
+        # A single pair of workers traces one after the other, since their start-up times are compared.
+        self.scheduler.start([self.baseline, *active], alone=True)
+        tests = self.interim_tests
+        if self.options.crowding.one_at_a_time:  # bursts are dear, so there are a few, and one test
+            bursts = max(2, round(3 * self.options.effort))
+            tests = [statistics.InterimTest(bursts * self.least_turns, 0.05, fresh=False)]
+        for test in tests:
+            if test.fresh:
+                self.scheduler.start([self.baseline, *active], fresh=True)
             while rounds < test.turns:
                 active = [candidate for candidate in active if not candidate.failure]
-                baseline_settled = self.baseline.failure or len(self.baseline.turns) >= self.least_turns
-                if self.baseline.crowded or (baseline_settled and not active):
+                if not active and (self.baseline.failure or len(self.baseline.turns) >= self.least_turns):
                     return
                 self.scheduler.round(self.baseline, active)
                 rounds += 1
                 self.report_progress("measuring")
-            last = test is self.interim_tests[-1] or time.monotonic() - began > patience
+            last = test is tests[-1] or time.monotonic() - began > patience
             active = [candidate for candidate in active if not self._settle(candidate, test, last)]
             if not active:
                 return
@@ -145,35 +145,6 @@ class _ComparisonRun:
         if candidate.done or candidate.failure:
             candidate.stop(keep_warm=True)
         return candidate.done or candidate.failure is not None
-
-    def _in_whole_bursts(self, crowded: list[Candidate]) -> None:
-        """For workers that do not fit in memory together: one at a time, alternating."""
-        self.baseline.stop()
-        workers.warm.release()
-        for candidate in (*crowded, *([self.baseline] if self.baseline.crowded else [])):
-            candidate.forget()
-            candidate.least_spread, candidate.alpha = statistics.DRIFT_SPREAD, 0.05
-        turns = self.least_turns
-        for candidate in crowded:
-            for _ in range(max(2, round(3 * self.options.effort))):
-                # The order alternates. The candidate begins, since most often it does not fit alone either.
-                sides = [candidate, self.baseline]
-                for side in reversed(sides) if len(candidate.blocks) % 2 else sides:
-                    if not candidate.failure:
-                        self._whole_burst(side, turns)
-                if candidate.failure or self.baseline.failure:
-                    break
-                candidate.blocks.append(list(zip(self.baseline.turns[-turns:], candidate.turns[-turns:], strict=True)))
-            candidate.done = True
-            if candidate.blocks:
-                self.warnings["The workers did not fit in memory together and ran in alternate bursts."] = None
-        if len(self.baseline.turns) < turns:
-            self._whole_burst(self.baseline, turns)
-        self.baseline.crowded = False
-
-    def _whole_burst(self, candidate: Candidate, turns: int) -> None:
-        self.report_progress("running one worker at a time")
-        candidate.run_alone(turns)
 
     def report_progress(self, activity: str) -> None:
         candidates = self.candidates or [self.baseline]

@@ -14,7 +14,8 @@ _SLOW_TURN, _SLOW_EVERY = 0.1, 5
 
 
 class Timings:
-    def __init__(self) -> None:
+    def __init__(self, in_bursts: bool = False) -> None:
+        self._least_spread = statistics.least_spread(in_bursts)
         self._calls: dict[str, dict[int, CallTimes]] = {}  # by variant and round
 
     def is_due(self, name: str, round_: int) -> bool:
@@ -54,4 +55,4 @@ class Timings:
     def _ratio(self, name: str, other: str) -> statistics.Estimate | None:
         new, old = self._medians(name), self._medians(other)
         pairs = [(old[round_], new[round_]) for round_ in new if round_ in old]
-        return statistics.speedup([pairs], 0.05) if pairs and name != other else None
+        return statistics.speedup([pairs], 0.05, self._least_spread) if pairs and name != other else None

@@ -6,7 +6,7 @@ import functools
 import random
 import shutil
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from workbench.config import Config
 from workbench.measure.arguments import TIMEOUT, read_options
@@ -53,7 +53,9 @@ def compress(options: RunOptions, on_progress: OnProgress, settings: CompressOpt
         fields = context.ask(PrepareExamples(compressor.plan), _AS_WRITTEN)._asdict()
         context.warnings += fields.pop("warnings")
         compressor.make()
-        compressor.time()
+        context.with_room(compressor.time)
+        if options.workload.machine.gpus:
+            context.notes.append("LiteRT ran on the CPU, and TensorFlow on the GPU.")
     limits = {name: getattr(settings, name) for name in ("tolerance", "max_size", "max_latency", "batch_size")}
     return Compression(**context.answer(), **fields, **limits, variants=compressor.variants() if fields else [])
 
@@ -67,8 +69,8 @@ class _Compressor:
         self.timings = Timings()
 
     def make(self) -> None:
-        """Nothing is timed here, so workers run side by side."""
-        names = self.settings.names
+        """Nothing is timed here, so workers run side by side where they fit."""
+        names, machine = self.settings.names, self.context.workload.machine
         converted = [name for name in names if name in IN_LITERT]
         families = [
             [name for name in names if name.startswith("pruned_") and not name.startswith(STRUCTURED)],
@@ -76,9 +78,19 @@ class _Compressor:
             [name for name in names if name.startswith(STRUCTURED)],
             [name for name in names if name in IN_TENSORFLOW],
         ]
+        at_once = 1 if machine.gpus else machine.cores  # fine-tuning takes as much of a GPU as training does
+        self._make(families, at_once)
+        crowded = {name for name, made in self.made.items() if made.fields["status"] == "out_of_memory"}
+        if crowded and at_once > 1:
+            self.context.options.crowding.make_room()
+            self.made = {name: made for name, made in self.made.items() if name not in crowded}
+            self._make([family for family in families if crowded & {*family}], 1)
+
+    def _make(self, families: list[list[str]], at_once: int) -> None:
+        names = self.settings.names
         waiting, running = collections.deque(filter(None, families)), dict[_Builder, list[str]]()
         while waiting or running:
-            while waiting and len(running) < self.context.workload.machine.cores:
+            while waiting and len(running) < at_once:
                 family = waiting.popleft()
                 config = _AS_WRITTEN if family[0] in IN_TENSORFLOW else _IN_FLOAT32
                 running[self.context.start(BuildVariants(self.plan, family), config)] = family
@@ -106,8 +118,14 @@ class _Compressor:
         self.made[name] = VariantBuilt(name, failed.failure.fields(), {})
 
     def time(self) -> None:
+        self.timings = Timings(in_bursts=self.context.options.crowding.one_at_a_time)
+        for group in self.context.groups([made for made in self.made.values() if made.files]):
+            self._time(group)
+            self.context.end_workers()
+
+    def _time(self, ready: Sequence[VariantBuilt]) -> None:
         clients: dict[str, _Timer] = {}
-        ready, cores = [made for made in self.made.values() if made.files], self.context.workload.machine.cores
+        cores = self.context.workload.machine.cores
         for first in range(0, len(ready), cores):
             self.context.report_progress("loading the variants", 0.7 + 0.15 * first / len(ready))
             for made in (together := ready[first : first + cores]):
@@ -135,6 +153,8 @@ class _Compressor:
         try:
             yield
         except RunFailed as failed:
+            if failed.may_be_crowding and len(clients) > 1:
+                raise
             self._fail(name, failed)
             del clients[name]
             self.timings.forget(name)

@@ -69,14 +69,19 @@ def _ask(
     context: RunContext, call: EntryPoint[float | T], activity: str, until: float, config: Config | None = None
 ) -> T:
     """Run a call and return its answer. Its progress moves the progress bar from where it is to `until`."""
-    start, client = context.done, context.start(call, config)
-    context.report_progress(activity)
-    while isinstance(reply := client.receive(), float):
-        context.report_progress(activity, start + (until - start) * reply)
-        context.stop_if_cancelled()
-    client.close()
-    context.report_progress(activity, until)
-    return reply
+    start = context.done
+
+    def attempt() -> T:
+        client = context.start(call, config)
+        context.report_progress(activity)
+        while isinstance(reply := client.receive(), float):
+            context.report_progress(activity, start + (until - start) * reply)
+            context.stop_if_cancelled()
+        client.close()
+        context.report_progress(activity, until)
+        return reply
+
+    return context.with_room(attempt)
 
 
 def _with_remedies(context: RunContext, finding: Finding, watch: WatchResult) -> Finding:

@@ -9,7 +9,7 @@ from typing import Any
 from workbench.config import Config, changed
 from workbench.config.replication import MOST_LOCAL_REPLICAS, in_one_process
 from workbench.config.values import count, device, read_argument
-from workbench.measure.arguments import TIMEOUT, checked, read_options
+from workbench.measure.arguments import TIMEOUT, checked, on_the_cpu, read_options
 from workbench.measure.context import RunContext
 from workbench.measure.options import OnProgress, RunOptions, Task, WorkloadInfo
 from workbench.questions.compare.run import compare
@@ -32,7 +32,10 @@ def placement_task(
         number = read_argument("devices", count, devices)
         kind = "GPU" if len(workload.machine.gpus) >= number else "CPU"
         names = [f"{kind}:{index}" for index in range(min(number, MOST_LOCAL_REPLICAS))]
-    return Task(read_options(workload, config, timeout), functools.partial(placement, devices=names))
+    options = read_options(workload, config, timeout)
+    if len(names) > 1 and not any("GPU" in name for name in [*names, *(config.pins or {}).values()]):
+        options = on_the_cpu(options, len(names), f"a split over {len(names)} devices")
+    return Task(options, functools.partial(placement, devices=names))
 
 
 def placement(options: RunOptions, on_progress: OnProgress, devices: list[str]) -> Placement:

@@ -26,11 +26,16 @@ def profile_task(
 def profile(options: RunOptions, on_progress: OnProgress, logdir: Path | None) -> Profile:
     context = RunContext(options, on_progress)
     fields: dict[str, Any] = {}
-    with context.running():
+
+    def attempt() -> None:
         context.report_progress("profiling", 0.1)
         client = context.start(ProfileSteps(logdir))
         while (received := client.receive()) is not None:
             context.notes += received.pop("notes", [])
-            fields |= received
+            fields.update(received)
             context.report_progress("reading the trace", 0.8)
+        client.close()
+
+    with context.running():
+        context.with_room(attempt)
     return Profile(**context.answer(), **fields, logdir=str(logdir) if logdir and fields else None)

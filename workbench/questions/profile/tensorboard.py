@@ -1,13 +1,36 @@
 """TensorBoard on a folder of traces, on loopback."""
 
+import os
+import sys
 import threading
+import urllib.parse
 from pathlib import Path
+from typing import Any
 
+from workbench.compat import tensorboard_private
 from workbench.config import Config
 from workbench.errors import BadValueError
 from workbench.measure.client import RunFailed, WorkerClient, start_worker
 from workbench.measure.options import RunOptions
 from workbench.questions.profile.calls import ServeTensorBoard
+
+
+def frame_if_remote(address: str) -> Any:
+    """TensorBoard's own frame for a notebook whose browser is on another machine. None for any other."""
+    hub = os.environ.get("JUPYTERHUB_SERVICE_PREFIX")
+    is_remote = hub or "google.colab" in sys.modules or "TENSORBOARD_PROXY_URL" in os.environ
+    if not (is_remote and "ipykernel" in sys.modules):
+        return None
+    if hub:  # where jupyter-server-proxy serves a local port
+        os.environ.setdefault("TENSORBOARD_PROXY_URL", f"{hub}proxy/%PORT%/#profile")
+    return tensorboard_private.frame(urllib.parse.urlsplit(address).port or 80)
+
+
+def show_if_remote(address: str) -> None:
+    if frame := frame_if_remote(address):
+        from IPython.display import display
+
+        display(frame)
 
 
 class TensorBoardServers:

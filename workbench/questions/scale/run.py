@@ -11,7 +11,7 @@ from typing import Any
 from workbench.config import Config, changed
 from workbench.config.schemes import Medium, Scheme
 from workbench.measure import statistics
-from workbench.measure.arguments import TIMEOUT, read_options
+from workbench.measure.arguments import TIMEOUT, on_the_cpu, read_options
 from workbench.measure.client import RunFailed
 from workbench.measure.context import RunContext
 from workbench.measure.options import OnProgress, RunOptions, Task, WorkloadInfo
@@ -65,10 +65,12 @@ class _SchemeRun:
 def scale_task(
     workload: WorkloadInfo, settings: ScaleOptions, config: Config | None, timeout: float = TIMEOUT
 ) -> Task[Scaling]:
+    if isinstance(config, Config):
+        settings = dataclasses.replace(settings, redundancy=settings.redundancy or config.redundancy)
+        config = changed(config, **dict.fromkeys(("strategy", "replicas", "redundancy", "steps_per_execution", "pins")))
     options = read_options(workload, config, timeout)
-    settings = dataclasses.replace(settings, redundancy=settings.redundancy or options.config.redundancy)
-    unused = dict.fromkeys(("strategy", "replicas", "redundancy", "steps_per_execution", "pins"))
-    options = dataclasses.replace(options, config=changed(options.config, **unused))
+    largest = max(settings.replicas)  # each cluster has a server beside its replicas, and the baseline stays alive
+    options = on_the_cpu(options, largest + 1, f"{largest} replicas and their server")
     return Task(options, functools.partial(scale, settings=settings))
 
 
@@ -108,7 +110,7 @@ class _Scaler:
                 self.failed += [_point(s, **failed.failure.fields()) for s in self._schemes(size) if s not in done]
         for _ in range(_TURNS - len(self.baseline.turns)):
             self.baseline.turns.append(self.baseline.cluster.take_turn(self.baseline.request))
-        gpus = len(context.workload.machine.gpus)
+        gpus = 0 if self.config.device == "CPU:0" else len(context.workload.machine.gpus)
         if crowded := [size for size in sizes if size * self.threads > self.cores and size > gpus]:
             context.notes.append(
                 f"From {crowded[0]} replicas on, they share this machine's {self.cores} cores, and so compute more "

@@ -139,7 +139,7 @@ class _Tuner:
         candidates = (self.search.baseline, self.search.best)
         turns = sum(1.3 * fmean(turn.seconds for turn in each.turns) for each in candidates if each.turns)
         planning = sum(2.5 for candidate in candidates if candidate.readback.effective.cache)
-        return 1 + max(candidate.readback.startup or 0 for candidate in candidates) + planning + _FINAL_TURNS * turns
+        return self.context.starting_seconds(candidates) + planning + _FINAL_TURNS * turns
 
     def _room_to_search(self, for_checks: float) -> int:
         """How many settings to try next, leaving time to test the winner's knobs and `for_checks` seconds."""

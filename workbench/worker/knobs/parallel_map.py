@@ -1,6 +1,5 @@
 """The `parallel_map` knob: how many calls each map runs at once, or a PyDataset's workers."""
 
-import os
 from typing import Any
 
 import keras
@@ -9,6 +8,7 @@ from workbench.capture.building import without_optimizations
 from workbench.capture.generators import GeneratorCall
 from workbench.capture.stages import AUTOTUNE, Stage
 from workbench.protocol.messages import Readback
+from workbench.runner.container import core_count
 from workbench.worker.knobs.base import OWN_BATCHES, Arguments, DataKnob
 from workbench.worker.restored import Restored
 
@@ -35,7 +35,7 @@ class ParallelMap(DataKnob):
 
     def change_other_data(self, arguments: dict[str, Any], value: Any, readback: Readback) -> None:
         data = arguments["x"]
-        data.workers = (os.cpu_count() or 1) if value == "auto" else value
+        data.workers = core_count() if value == "auto" else value
         data.use_multiprocessing &= data.workers > 1
 
     def read_back(self, target: Restored) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from workbench.compat import tensorflow_private
+from workbench.capture.describe import weight_devices
 from workbench.worker.editing.model import Edits, first_statement
 from workbench.worker.editing.program import Program
 from workbench.worker.knobs.base import Arguments, KnobHandler, Phase
@@ -14,11 +14,10 @@ class Distribution(KnobHandler):
 
     def read(self, model: Any, arguments: Arguments) -> dict[str, Any]:
         replicas = model.distribute_strategy.num_replicas_in_sync
-        devices = tensorflow_private.variable_devices(model.weights[0].value) if model.weights else []
         return {
             "strategy": "mirrored" if replicas > 1 else "single",
             "replicas": replicas,
-            "device": devices[0].rpartition("device:")[2] if len(devices) == 1 else None,
+            "device": next(iter(weight_devices(model)), None),
         }
 
     def apply(self, target: Restored) -> None:

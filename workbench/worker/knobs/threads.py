@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from workbench.capture.workload import GlobalSettings
 from workbench.config import Config
-from workbench.worker.devices import core_count
+from workbench.runner.container import core_count
 from workbench.worker.editing.model import Edits
 from workbench.worker.knobs.base import Arguments, KnobHandler, Phase
 from workbench.worker.restored import Restored

@@ -46,7 +46,8 @@ class _Burst:
         self.job, self.setup, self.readback, self.planning = job, setup, setup.readback, planning
         self.cpu_seconds = 0.0
         self.loop = setup.new_loop()
-        self.traces = TraceCounter()
+        self.traces = TraceCounter(self.readback.notes)
+        self.is_warming_up = True
 
     def run(self) -> NoReturn:
         setup = self.setup
@@ -59,6 +60,7 @@ class _Burst:
         first = self.loop.first_step(warm_up)
         self.readback.startup = first.time - started
         setup.read_back(self.loop, first)
+        setup.devices.reset_device_peak()
         if fused != setup.model.steps_per_execution:
             self.readback.effective = changed(self.readback.effective, steps_per_execution=fused)
         planner = Planner(self.loop, setup.arguments, self.readback, self._report, self.planning)
@@ -97,6 +99,9 @@ class _Burst:
         device_peak = devices.peak_device_memory()
         report = TurnReport(turn, readback, host_peak, device_peak, used - self.cpu_seconds, paused=pause)
         self.cpu_seconds = used
+        if self.is_warming_up:  # cuDNN tries out algorithms for each new shape, in scratch memory that it can spare
+            devices.reset_device_peak()
+            self.is_warming_up = not pause
         if pause:
             self.loop.before_pause()
         (self.job.pause if pause else self.job.send)(report)

@@ -48,6 +48,16 @@ def _numbered_scopes(model: Any) -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def _without_cudnn(model: Any) -> Iterator[None]:
+    """Beside a GPU, Keras traces LSTM and GRU as CudnnRNNV3, which neither LiteRT nor a CPU can run."""
+    with contextlib.ExitStack() as stack:
+        for layer in parts_of(model):
+            if hasattr(layer, "use_cudnn"):
+                stack.enter_context(mock.patch.dict(vars(layer), use_cudnn=False))
+        yield
+
+
 def write_saved_model(model: Any, examples: Examples, folder: Path, batch: int | None = None) -> Path:
     names = examples.names
 
@@ -60,7 +70,7 @@ def write_saved_model(model: Any, examples: Examples, folder: Path, batch: int |
     serve.__signature__ = inspect.Signature([inspect.Parameter(name, kind) for name in names])  # type: ignore[attr-defined]
     # Not Keras's ExportArchive, which writes each weight twice.
     module = tf.Module()
-    with _numbered_scopes(model):
+    with _numbered_scopes(model), _without_cudnn(model):
         module.serve = tf.function(serve, examples.specs(batch), autograph=False)
         traced = module.serve.get_concrete_function()
         module.weights = list(traced.variables)

@@ -11,9 +11,8 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
-from ai_edge_litert import schema_py_generated as schema
-from ai_edge_quantizer import qtyping, quantizer
 
+from workbench.compat import optional
 from workbench.errors import WorkloadError
 from workbench.questions.compress.worker import exporting
 from workbench.questions.compress.worker.examples import Examples
@@ -21,13 +20,6 @@ from workbench.questions.compress.worker.runtimes import in_litert
 from workbench.worker import explain
 
 BLOCK = 32
-_BITS = {
-    schema.TensorType.FLOAT32: 32,
-    schema.TensorType.FLOAT16: 16,
-    schema.TensorType.INT8: 8,
-    schema.TensorType.UINT8: 8,
-    schema.TensorType.INT4: 4,
-}
 
 
 @dataclass
@@ -55,6 +47,7 @@ class Converter:
 
     def _first_conversion(self) -> bytes | WorkloadError:
         """Try any batch size first, and then a fixed batch of 1, without which recurrent layers do not convert."""
+        optional.litert()
         for batch in (None, 1):
             self.takes_batches, self._saved = batch is None, self._folder / f"converted-{batch}"
             try:
@@ -62,7 +55,9 @@ class Converter:
                 converted: bytes = self._converter().convert()
                 in_litert(converted, self._examples.names)(self._examples.batch(2))
                 return converted
-            except Exception as error:  # noqa: BLE001 - the converter's errors have no common class
+            except Exception as error:
+                if explain.out_of_memory(error):
+                    raise
                 refusal = self._refusal(error)
                 if "TensorList" not in str(error) and _missing_operations(error):
                     break
@@ -112,6 +107,7 @@ class Converter:
 
     def with_bits(self, bits: Mapping[Any, int], in_blocks: bool = False) -> bytes:
         """Quantize only these layers' weights, to 4 or 8 bits. An operation that does not support 4 bits gets 8."""
+        quantizer, qtyping = optional.quantizer("quantizer"), optional.quantizer("qtyping")
         tool, grain = quantizer.Quantizer(bytearray(self.float32())), qtyping.QuantGranularity
         every = qtyping.TFLOperationName.ALL_SUPPORTED
         weighted = self._weighted(self.float32())
@@ -140,13 +136,15 @@ class Converter:
         return widths
 
     def _weighted(self, converted: bytes) -> list[_Weighted]:
-        model, found = schema.ModelT.InitFromPackedBuf(converted, 0), []
+        types = _schema().TensorType
+        widths = {types.FLOAT32: 32, types.FLOAT16: 16, types.INT8: 8, types.UINT8: 8, types.INT4: 4}
+        model, found = _schema().ModelT.InitFromPackedBuf(converted, 0), []
         for graph in model.subgraphs:
             widened = {op.outputs[0]: op.inputs[0] for op in graph.operators if _is_dequantize(model, op)}
             for op in (op for op in graph.operators if not _is_dequantize(model, op)):
                 inputs = [graph.tensors[widened.get(index, index)] for index in op.inputs if index >= 0]
-                if held := [t for t in inputs if t.type in _BITS and _is_constant(model.buffers[t.buffer])]:
-                    size, bits = max((1 if t.shape is None else int(np.prod(t.shape)), _BITS[t.type]) for t in held)
+                if held := [t for t in inputs if t.type in widths and _is_constant(model.buffers[t.buffer])]:
+                    size, bits = max((1 if t.shape is None else int(np.prod(t.shape)), widths[t.type]) for t in held)
                     scope = ";".join(graph.tensors[index].name.decode() for index in op.outputs)
                     found.append(_Weighted(scope, exporting.layers_named_in(scope, self.model), size, bits))
         # An operation that gives an output bears the output's name, so its layer is known by its weight's size.
@@ -155,6 +153,10 @@ class Converter:
             unseen = [layer for layer in exporting.parts_of(self.model) if layer not in seen]
             op.layers += [one for one in unseen if op.size in {math.prod(w.shape) for w in _matrices(one)}][:1]
         return found
+
+
+def _schema() -> Any:
+    return optional.litert("schema_py_generated")
 
 
 def _missing_operations(error: Exception) -> list[str]:
@@ -171,7 +173,7 @@ def _matrices(layer: Any) -> list[Any]:
 
 def _is_dequantize(model: Any, op: Any) -> bool:
     code = model.operatorCodes[op.opcodeIndex]
-    return bool(max(code.builtinCode, code.deprecatedBuiltinCode) == schema.BuiltinOperator.DEQUANTIZE)
+    return bool(max(code.builtinCode, code.deprecatedBuiltinCode) == _schema().BuiltinOperator.DEQUANTIZE)
 
 
 def _is_constant(buffer: Any) -> bool:

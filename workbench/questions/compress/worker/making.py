@@ -90,7 +90,7 @@ def build_variants(job: BuildJob, call: BuildVariants) -> None:
                 sized = exporting.sizes(next(iter(files.values())))
                 job.send(VariantBuilt(name, {"status": "ok", "inputs": maker.examples.names, **sized, **fields}, files))
         except Exception as error:  # noqa: BLE001 - the other variants are still built
-            failure = explain.outside_training(error, "Choose another variant.")
+            failure = explain.out_of_memory(error) or explain.outside_training(error, "Choose another variant.")
             job.send(VariantBuilt(name, failure.fields(), {}))
 
 

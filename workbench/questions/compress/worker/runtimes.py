@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from workbench.compat import optional
 from workbench.errors import WorkloadError
 from workbench.questions.compress.record import Runtime
 from workbench.questions.compress.worker.evaluator import Predict
@@ -28,9 +29,8 @@ def in_tensorflow(runtime: Runtime, model: Any, examples: Examples) -> Predict:
 
 
 def in_litert(model: bytes | Path, names: list[str]) -> Predict:
-    from ai_edge_litert.interpreter import Interpreter
-
-    interpreter = Interpreter(str(model)) if isinstance(model, Path) else Interpreter(model_content=model)
+    load = optional.litert().Interpreter
+    interpreter = load(str(model)) if isinstance(model, Path) else load(model_content=model)
     run = interpreter.get_signature_runner()
     outputs = [f"output_{place}" for place in range(len(run.get_output_details()))]
     inputs = run.get_input_details()

@@ -10,6 +10,7 @@ import numpy as np
 import psutil
 import tensorflow as tf
 
+from workbench.compat import optional
 from workbench.protocol.job import Job
 from workbench.protocol.messages import Turn
 from workbench.questions.compress.calls import CallTimes, TimeVariant, VariantLoaded
@@ -18,16 +19,18 @@ from workbench.questions.compress.worker.evaluator import Evaluator, Predict
 from workbench.questions.compress.worker.examples import Arrays, Examples
 from workbench.questions.compress.worker.runtimes import in_litert, in_tensorflow
 from workbench.questions.compress.worker.setup import same_setup
-from workbench.worker.devices import peak_host_memory
+from workbench.worker.devices import choose_gpus, peak_host_memory
 
 _SECONDS, _LEAST_CALLS = 0.008, 3
 
 
 @TimeVariant.handler
 def time_variant(job: Job[VariantLoaded | CallTimes], call: TimeVariant) -> NoReturn:
-    import ai_edge_litert.interpreter  # noqa: F401 - a library is no part of a variant's memory
-
     plan, runtime, files = call.plan, call.runtime, call.files
+    if runtime == "litert":
+        optional.litert()  # a library is no part of a variant's memory
+    elif not call.is_whole:
+        choose_gpus(job.workload.description.settings)
     examples = Examples.open(plan.folder) if runtime != "litert" else None
     names, rows = pickle.loads((plan.folder / "batch").read_bytes())
     one, many = ([np.resize(array, (size, *array.shape[1:])) for array in rows] for size in (1, plan.batch_size))

@@ -47,8 +47,8 @@ class _LeakSearch:
     def __init__(self, job: Job[float | LeakReport], room: int) -> None:
         self.job, self.room = job, room
         self.setup = Setup(job.workload, job.config).apply()
-        self.loop, self.traces = self.setup.new_loop(), TraceCounter()
         self.notes: list[str] = []
+        self.loop, self.traces = self.setup.new_loop(), TraceCounter(self.notes)
         self.epochs = 0
         self.predictions: collections.Counter[tuple[str, int]] = collections.Counter()
         predict = keras_private.FIT_OWNER.predict

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import tensorflow as tf
 
+from workbench.compat import optional
 from workbench.errors import WorkloadError
 from workbench.protocol.job import Job
 from workbench.questions.profile.calls import ProfileFields, ProfileSteps
@@ -21,6 +22,7 @@ _SECONDS, _MOST_CALLS, _MOST_STEPS = 0.7, 30, 128
 
 @ProfileSteps.handler
 def profile_steps(job: Job[ProfileFields | None], call: ProfileSteps) -> None:
+    optional.check_profile_plugin()
     setup = Setup(job.workload, job.config).apply()
     attribution = Attribution(setup.model, job.workload.origins)
     if setup.pipeline:

@@ -2,12 +2,15 @@
 
 from typing import NoReturn
 
+from workbench.compat import optional, tensorboard_private
 from workbench.protocol.job import Job
 from workbench.questions.profile.calls import ServeTensorBoard
 
 
 @ServeTensorBoard.handler
 def serve_tensorboard(job: Job[str], call: ServeTensorBoard) -> NoReturn:
+    optional.check_profile_plugin()
+    tensorboard_private.provide_pkg_resources()
     from tensorboard import program
 
     board = program.TensorBoard()

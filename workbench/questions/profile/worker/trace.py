@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from workbench.compat import optional
 from workbench.errors import WorkloadError
 
 
@@ -26,10 +27,9 @@ class Event:
 
 
 def _converted(trace: Path, tool: str) -> Any:
-    from xprof.convert.raw_to_tool_data import xspace_to_tool_data
-
+    converter = optional.profile_plugin()
     try:
-        return json.loads(xspace_to_tool_data([str(trace)], tool, {})[0])
+        return json.loads(converter.xspace_to_tool_data([str(trace)], tool, {})[0])
     except Exception as error:
         raise _unreadable(trace, "xprof's converter rejects it") from error
 

@@ -1,0 +1,153 @@
+"""Every private name in compat/ exists on this stack, and those that are patched are still called."""
+
+import ast
+import re
+import types
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests.compat.test_private_names import DATASETS
+from tests.helpers import ROOT
+from workbench.capture.building import to_stage
+from workbench.compat import keras_private, tensorboard_private, tensorflow_private, versions
+
+pytestmark = pytest.mark.quick
+
+numbers, x = tf.data.Dataset.range(4), np.ones((4, 1), "float32")
+
+
+def trained(**options):
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
+    model.compile(keras.optimizers.AdamW(gradient_accumulation_steps=2, use_ema=True), "mse", **options)
+    model.optimizer.exclude_from_weight_decay(var_names=["bias"])
+    return model
+
+
+@pytest.fixture(scope="module")
+def model():
+    (model := trained(metrics=["mae"])).fit(x, x, verbose=0)
+    return model
+
+
+# Each owner, with the names that it must have.
+OWNERS = {
+    """_accumulated_gradients _all_reduce_sum_gradients _apply_weight_decay _backend_apply_gradients _clip_gradients
+    _backend_increment_gradient_accumulators _backend_reset_gradient_accumulators _backend_update_step _iterations
+    _exclude_from_weight_decay _get_variable_index _learning_rate _model_variables_moving_average _variables
+    _trainable_variables _update_model_variables_moving_average""": lambda model: model.optimizer,
+    """_compile_loss _compile_metrics _distribute_strategy _eval_epoch_iterator _flatten_layers _functional _losses
+    _initial_epoch _loss_ids _loss_tracker _maybe_symbolic_build _symbolic_build""": lambda model: model,
+    "_nodes _nodes_by_depth": lambda model: model._functional,
+    "_inbound_nodes": lambda model: model.layers[0],
+    "_user_loss_weights": lambda model: model._compile_loss,
+    "_value": lambda model: model.weights[0],
+    "_unique_id": lambda model: model.weights[0].value,
+    "_autograph _jit_compile _reduce_retracing": lambda _: tf.function(len),
+    "_default_value": lambda _: tf.lookup.experimental.MutableHashTable(tf.int64, tf.int64, 0),
+    "_iterator_resource": lambda _: iter(numbers),
+    "_seed": lambda _: tensorflow_private.context.context(),
+    "_set_device": lambda _: tf.Operation,
+    "_batch": lambda _: numbers.element_spec,
+    "_batch_sizes _drop_remainder _input_dataset": lambda _: numbers.batch(2).rebatch(1),
+    "_dataset": lambda _: tf.compat.v1.data.Dataset.range(1),
+    "_from_proto _to_proto": lambda _: tf.data.Options(),
+    "_func": lambda _: numbers.map(tf.abs)._map_func,
+    "_impl": lambda _: tf.data.TextLineDataset("absent"),
+    "_map_func": lambda _: numbers.map(tf.abs),
+    "_options_attr": lambda _: numbers,
+    "_rerandomize _seed _seed2": lambda _: tf.data.Dataset.random(1),
+    "_tensors": lambda _: tf.data.Dataset.from_tensors(1),
+}
+KINDS = {
+    "_DenseToRaggedDataset": ("ragged", lambda: numbers.map(tf.range).ragged_batch(2)),
+    "_MapDataset": ("map", lambda: numbers.map(tf.abs)),
+    "_OptionsDataset": ("options", lambda: numbers.with_options(tf.data.Options())),
+    "_ParallelMapDataset": ("map", lambda: numbers.map(tf.abs, 2)),
+    "_RandomDataset": ("random", tf.data.Dataset.random),
+    "_RangeDataset": ("range", lambda: numbers),
+    "_RestructuredDataset": ("restructure", lambda: numbers.batch(2).unbatch()._input_dataset),
+    "_SnapshotDataset": ("snapshot", lambda: numbers.snapshot("never-read")),
+    "_TensorSliceDataset": ("slices", lambda: tf.data.Dataset.from_tensor_slices([1])),
+    "_WindowDataset": ("window", lambda: numbers.window(2)),
+    "_generator": ("generator", lambda: tf.data.Dataset.from_generator(list, output_signature=numbers.element_spec)),
+}
+ELSEWHERE = {
+    "_epoch",  # only in some versions; the tests of fit's order of batches cover both
+    "_backend_maybe_overwrite_model_variables",  # likewise, in test_same_weights.py
+    "_Arg",  # these two are in a graph's nodes, and test_placement.py needs them to count bytes
+    "_output_shapes",
+    "_replace",  # of a NamedTuple
+}
+
+
+def test_no_private_name_is_without_a_test():
+    used = {
+        node.attr if isinstance(node, ast.Attribute) else node.value
+        for path in (ROOT / "workbench" / "compat").glob("*.py")
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Attribute | ast.Constant)
+    }
+    private = {name for name in used if isinstance(name, str) and re.fullmatch(r"_[A-Za-z]\w*", name)}
+    assert private - {*" ".join(OWNERS).split(), *KINDS, *DATASETS, *ELSEWHERE} == set()
+
+
+@pytest.mark.parametrize(("name", "owner"), [(name, OWNERS[names]) for names in OWNERS for name in names.split()])
+def test_attribute(name, owner, model):
+    assert hasattr(owner(model), name)
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_dataset(name):
+    kind, make = KINDS[name]
+    kinds = [stage.kind for stage in to_stage(make()).walk()]
+    assert (kind in kinds, "opaque" in kinds) == (True, False)
+
+
+def test_imported_names():
+    assert callable(versions.private("tensorflow.python.grappler.item:Item").GetOpProperties)
+    assert versions.missing == []
+    assert {"TrackedList", "TrackedDict", "TrackedSet"} <= {cls.__name__ for cls in keras_private.TRACKED_CONTAINERS}
+
+
+def test_keras_still_calls_what_is_patched(monkeypatch):
+    called = set()
+
+    def noting(owner, name):
+        original = getattr(owner, name)
+        monkeypatch.setitem(vars(owner), name, lambda *a, **k: called.add(name) or original(*a, **k))
+        return name
+
+    model = trained()
+    patched = {
+        keras_private._loss_module: "scale_loss_for_distribution unscale_loss_for_distribution",
+        model: "_maybe_symbolic_build make_train_function train_step compute_loss get_metrics_result",
+        model.optimizer: """_all_reduce_sum_gradients _backend_apply_gradients apply update_step scale_loss
+            add_variable_from_reference""",
+        model.layers[0]: "call",
+    }
+    expected = {noting(owner, name) for owner, names in patched.items() for name in names.split()}
+    model.fit(x, x, verbose=0)
+    assert called == expected
+
+
+def test_tensorflow_still_reports_each_trace(monkeypatch):
+    detectors, traced = tensorflow_private._TracingDetectors, []
+    monkeypatch.setattr(detectors, "called_with_tracing", detectors.called_with_tracing)  # to undo the patch
+    tensorflow_private.watch_tracing(traced.append)
+    function = tf.function(lambda value: value)
+    for value in (1, 2, 2):
+        function(value)
+    assert len(traced) == 2
+
+
+def test_tensorboard_gives_colab_its_frame(monkeypatch):
+    monkeypatch.setattr("tensorboard.notebook._get_context", lambda: "_CONTEXT_COLAB")
+    assert "proxyPort(6123" in tensorboard_private.frame(6123).data
+
+
+def test_a_patch_of_a_name_that_is_gone_is_refused():
+    with pytest.raises(versions.WorkloadError, match=r"private name `library\.gone`"):
+        versions.patch(types.ModuleType("library"), "gone", None)

@@ -1,0 +1,30 @@
+"""The private names of TensorBoard that we use, and what its older versions need."""
+
+import importlib.metadata
+import importlib.util
+import sys
+import types
+from typing import Any
+
+from packaging.version import Version
+
+from workbench.compat.versions import private
+
+
+def frame(port: int) -> Any:
+    """What TensorBoard would display in this kind of notebook, as an object that any thread can hand to a widget."""
+    shown: list[Any] = []
+    private("tensorboard.notebook:_display")(port, display_handle=types.SimpleNamespace(update=shown.append))
+    return shown[0]
+
+
+def provide_pkg_resources() -> None:
+    """TensorBoard 2.18 imports pkg_resources, which setuptools no longer has. Call this only in its worker."""
+    if importlib.util.find_spec("pkg_resources"):
+        return
+
+    def iter_entry_points(group: str) -> list[Any]:
+        return [types.SimpleNamespace(resolve=point.load) for point in importlib.metadata.entry_points(group=group)]
+
+    module = sys.modules["pkg_resources"] = types.ModuleType("pkg_resources")
+    vars(module).update(iter_entry_points=iter_entry_points, parse_version=Version)

@@ -1,0 +1,146 @@
+"""What NVIDIA's driver says of the GPUs. Asking through NVML, unlike through TensorFlow, takes none of their memory."""
+
+import contextlib
+import logging
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import psutil
+import pynvml
+
+from workbench.capture.workload import Workload
+from workbench.measure import workers
+
+_logger = logging.getLogger(__name__)
+_HELD_SHARE = 0.3  # with more than this in other hands, a model that needs 70% of the GPU no longer fits
+_FULL_SHARE = 0.93  # TensorFlow leaves the last 6% alone
+_GROWTH = 'run `import os; os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"` before it imports TensorFlow'
+
+
+@dataclass(frozen=True)
+class Card:
+    name: str
+    uuid: str
+    total: int
+    used: int
+    processes: dict[int, int]  # process id -> bytes; 0 where the driver does not say, as under WSL2
+
+    @property
+    def is_full(self) -> bool:
+        return self.used > _FULL_SHARE * self.total
+
+
+def read_cards() -> list[Card]:
+    """Empty without a driver. A driver that is there and does not work raises pynvml.NVMLError."""
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError_LibraryNotFound:
+        return []
+    try:
+        return [_card(pynvml.nvmlDeviceGetHandleByIndex(index)) for index in range(pynvml.nvmlDeviceGetCount())]
+    finally:
+        pynvml.nvmlShutdown()
+
+
+def _card(handle: object) -> Card:
+    memory, running = pynvml.nvmlDeviceGetMemoryInfo(handle), []
+    with contextlib.suppress(pynvml.NVMLError_NotSupported, pynvml.NVMLError_NoPermission):
+        running = pynvml.nvmlDeviceGetComputeRunningProcesses(handle)
+    processes = {process.pid: process.usedGpuMemory or 0 for process in running}
+    name, uuid = pynvml.nvmlDeviceGetName(handle), pynvml.nvmlDeviceGetUUID(handle)
+    return Card(name, uuid, memory.total, memory.used, processes)
+
+
+def cards() -> list[Card]:
+    try:
+        return read_cards()
+    except pynvml.NVMLError as error:
+        _logger.warning("NVML cannot be asked about the GPUs: %s", error)
+        return []
+
+
+@dataclass(frozen=True)
+class GpuChoice:
+    """The GPU that a workload trains on, or would if TensorFlow found it."""
+
+    visible: str | None = None  # CUDA_VISIBLE_DEVICES
+    index: int | None = 0  # among the visible ones; None if the user's code hides them all from TensorFlow
+
+    @classmethod
+    def first_in(cls, variables: Mapping[str, str]) -> "GpuChoice":
+        return cls(variables.get("CUDA_VISIBLE_DEVICES"))
+
+    @classmethod
+    def of(cls, workload: Workload) -> "GpuChoice":
+        device, shown = workload.description.written.device or "", workload.description.settings.visible_gpus
+        index = int(device[4:]) if device.startswith("GPU") else 0
+        visible = cls.first_in(workload.environment.variables).visible
+        return cls(visible, index if shown is None else shown[index] if shown else None)
+
+    def read(self) -> Card | None:
+        found = cards() if self.index is not None else []
+        if self.visible is not None:  # it lists numbers, or the beginnings of UUIDs
+            names = filter(None, map(str.strip, self.visible.split(",")))
+            found = [c for name in names for n, c in enumerate(found) if name == str(n) or c.uuid.startswith(name)]
+        return found[self.index] if self.index is not None and self.index < len(found) else None
+
+    def holder(self) -> str:
+        """Who, apart from our workers, holds much of its memory, and the remedy. Empty if nobody does."""
+        if (card := self.read()) is None:
+            return ""
+        ours = _worker_ids()
+        others = {pid: size for pid, size in card.processes.items() if pid not in ours}
+        held = card.used - sum(card.processes.get(pid, 0) for pid in ours)
+        if held < _HELD_SHARE * card.total:
+            return ""
+        share = f"{held / 1e6:,.0f} MB of the {card.total / 1e6:,.0f} MB of the GPU ({card.name})"
+        largest = max(others, key=others.__getitem__, default=None)
+        if largest == os.getpid():
+            cause = "TensorFlow takes it when the first model is built, and gives none back."
+            return f"This kernel holds {share}. {cause} Restart the kernel, and {_GROWTH}."
+        if largest and (name := _process_name(largest)):
+            return f"Process {largest} ({name}) holds {share}. End it; if it is another notebook, shut its kernel down."
+        # In a container, NVML gives the host's process ids.
+        return (
+            f"A process that cannot be seen from here holds {share}. If this kernel has built a model, it is the "
+            f"holder: restart it, and {_GROWTH}. Otherwise end other programs that use the GPU."
+        )
+
+
+def _worker_ids() -> set[int]:
+    with contextlib.suppress(psutil.Error):
+        if server := workers.launcher.pid:
+            return {process.pid for process in psutil.Process(server).children(recursive=True)}
+    return set()
+
+
+def _process_name(pid: int) -> str | None:
+    try:
+        process = psutil.Process(pid)
+        return "a Jupyter kernel" if "ipykernel" in " ".join(process.cmdline()) else process.name()
+    except psutil.Error:
+        return None
+
+
+def not_found(workload: Workload) -> str:
+    """The cause and the remedy, if the workload could use a GPU that TensorFlow does not find."""
+    if workload.description.gpus or (card := GpuChoice.of(workload).read()) is None:
+        return ""
+    version = workload.description.versions["tensorflow"]
+    return (
+        f"This machine has a GPU ({card.name}), but TensorFlow does not find it, so the CPU is measured. It most "
+        f'likely lacks CUDA\'s libraries: pip install "tensorflow[and-cuda]=={version}", and restart the kernel.'
+    )
+
+
+def left_unused(workload: Workload) -> str:
+    """The cause, if the user's own settings keep the workload off a GPU that is there."""
+    description = workload.description
+    if description.gpus:
+        on_cpu = (description.written.device or "").startswith("CPU")
+        return f"The GPU ({description.gpus[0]}) is unused, since your model is on the CPU." if on_cpu else ""
+    if not (present := cards()) or GpuChoice.of(workload).read():
+        return ""
+    hider = "CUDA_VISIBLE_DEVICES" if description.settings.visible_gpus is None else "tf.config.set_visible_devices"
+    return f"The GPU ({present[0].name}) is unused, since {hider} hides it."

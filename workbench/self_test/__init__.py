@@ -1,0 +1,1 @@
+"""`wb.doctor()`: does this environment work, and what is missing?"""

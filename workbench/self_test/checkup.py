@@ -1,0 +1,92 @@
+"""`Checkup`: what `wb.doctor()` found, as text for a bug report."""
+
+import contextlib
+import textwrap
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from workbench.errors import UserError, message_for
+
+Status = Literal["ok", "warning", "FAILED", "not run"]
+
+
+class Outcome(NamedTuple):
+    name: str
+    status: Status
+    message: str
+
+
+class NotAsExpected(UserError):
+    """A test of the doctor's failed. The message gives the cause and the remedy."""
+
+
+@dataclass(repr=False)
+class Checkup:
+    """What `wb.doctor()` found. It prints, and shows in a notebook, as plain text to paste into a bug report.
+
+    Attributes:
+        facts: The versions, the machine and its devices, by name.
+        outcomes: For each test its `name`, its `status` ("ok", "warning", "FAILED" or "not run") and a `message`.
+        ok: Whether no test failed.
+        seconds: How long it took.
+    """
+
+    facts: dict[str, str] = field(default_factory=dict)
+    outcomes: list[Outcome] = field(default_factory=list)
+    seconds: float = 0.0
+
+    @property
+    def ok(self) -> bool:
+        return all(outcome.status != "FAILED" for outcome in self.outcomes)
+
+    def __repr__(self) -> str:
+        failed = sum(outcome.status == "FAILED" for outcome in self.outcomes)
+        verdict = f"{failed} of {len(self.outcomes)} tests failed" if failed else "No test failed"
+        facts = [_line(f"{name:<10}", value) for name, value in self.facts.items()]
+        tests = [_line(f"{status:<10}", ": ".join(filter(None, [name, text]))) for name, status, text in self.outcomes]
+        return "\n".join(["tf-workbench doctor", "", *facts, "", *tests, "", f"{verdict}, in {self.seconds:.0f} s."])
+
+
+def _line(label: str, text: str) -> str:
+    return textwrap.fill(text, 110, initial_indent=label, subsequent_indent=" " * len(label), break_on_hyphens=False)
+
+
+class Examiner:
+    """Runs tests, and notes the outcome of each."""
+
+    def __init__(self, on_test: Callable[[str, int], None]) -> None:
+        self._checkup, self._on_test, self._began = Checkup(), on_test, time.monotonic()
+        self.facts = self._checkup.facts
+
+    def note(self, name: str, status: Status, message: str = "") -> None:
+        self._checkup.outcomes.append(Outcome(name, status, message))
+
+    @contextlib.contextmanager
+    def test(self, name: str) -> Iterator[None]:
+        """An error ends the block, and becomes the outcome."""
+        self._on_test(name, len(self._checkup.outcomes))
+        try:
+            yield
+        except Exception as error:  # noqa: BLE001 - the other tests still run
+            self.note(name, "FAILED", message_for(error))
+        else:
+            self.note(name, "ok")
+
+    def finish(self) -> Checkup:
+        self._checkup.seconds = time.monotonic() - self._began
+        return self._checkup
+
+
+def expect(holds: object, otherwise: str) -> None:
+    if not holds:
+        raise NotAsExpected(f"{otherwise} Please report this, with the whole of this text.")
+
+
+def succeeded(*records: Any) -> None:
+    for record in records:
+        if record.status == "cancelled":
+            raise KeyboardInterrupt
+        if record.status != "ok":
+            raise NotAsExpected(record.message)
