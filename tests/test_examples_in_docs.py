@@ -39,7 +39,7 @@ def test_python(page, example_folder):
 
 
 @pytest.mark.timeout(900)
-@pages_with("sh", "reference")
+@pages_with("sh", "reference", "environments")
 def test_commands(page, example_folder):
     blocks = [block for block in helpers.examples(page, "sh") if "TF_CONFIG" not in block]  # see test_clusters.py
     for line in "".join(blocks).splitlines():
@@ -47,6 +47,9 @@ def test_commands(page, example_folder):
         program, *words = shlex.split(command, comments=True)
         if program == "make":
             subprocess.run(["make", "--dry-run", *words], cwd=helpers.ROOT, check=True, capture_output=True)
+            continue
+        if program == "pip":  # test_installs.py and test_stacks.py install it
+            assert words in (["install", "."], ["install", ".[gpu]"])
             continue
         assert program == "workbench", line
         if words[0] == "lab":  # it replaces its process; tests/panel starts it

@@ -69,7 +69,7 @@ KINDS = {
     "_RandomDataset": ("random", tf.data.Dataset.random),
     "_RangeDataset": ("range", lambda: numbers),
     "_RestructuredDataset": ("restructure", lambda: numbers.batch(2).unbatch()._input_dataset),
-    "_SnapshotDataset": ("snapshot", lambda: numbers.snapshot("never-read")),
+    "_SnapshotDataset": ("snapshot", lambda: numbers.snapshot("never-read", shard_func=tf.abs)),
     "_TensorSliceDataset": ("slices", lambda: tf.data.Dataset.from_tensor_slices([1])),
     "_WindowDataset": ("window", lambda: numbers.window(2)),
     "_generator": ("generator", lambda: tf.data.Dataset.from_generator(list, output_signature=numbers.element_spec)),
@@ -144,7 +144,7 @@ def test_tensorflow_still_reports_each_trace(monkeypatch):
 
 
 def test_tensorboard_gives_colab_its_frame(monkeypatch):
-    monkeypatch.setattr("tensorboard.notebook._get_context", lambda: "_CONTEXT_COLAB")
+    monkeypatch.setattr(versions.private("tensorboard.notebook"), "_get_context", lambda: "_CONTEXT_COLAB")
     assert "proxyPort(6123" in tensorboard_private.frame(6123).data
 
 

@@ -178,5 +178,5 @@ def test_replicas_on_the_cpu_are_not_set_against_a_baseline_on_the_gpu(gpu, take
 @pytest.mark.long
 def test_the_doctor_exercises_each_point(gpu):
     checkup = wb.doctor()
-    assert checkup.ok, checkup
+    assert checkup.ok, str(checkup)
     assert sum(outcome.name.startswith("GPU: ") and outcome.status == "ok" for outcome in checkup.outcomes) == 8
