@@ -37,7 +37,8 @@ test-long: $(INSTALLED)
 
 test-oldest test-colab: test-%: $(INSTALLED)
 	$(BIN)/python -m tests.stacks $* build/$*
-	PYTHONDONTWRITEBYTECODE= build/$*/bin/pytest $(OPTIONS) -m "not long" --ignore tests/test_stacks.py
+	PYTHONDONTWRITEBYTECODE= build/$*/bin/pytest $(OPTIONS) -m "not long" \
+		--ignore tests/test_stacks.py --ignore tests/test_contributing.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -8,14 +8,21 @@ import numpy as np
 import tensorflow as tf
 
 RECURRENT, BALLAST = sys.argv[1] == "lstm", int(sys.argv[2])
-held: list[Any] = []
 tf.config.experimental.enable_tensor_float_32_execution(False)
+
+
+class Ballast:
+    """Becomes a variable of BYTES in each worker, so that the snapshot stays small."""
+
+    def __reduce__(self) -> Any:
+        return (lambda: tf.Variable(tf.zeros([BALLAST // 4]), trainable=False)), ()
 
 
 class Witness(keras.layers.Layer):  # type: ignore[misc]
     """Fails in a worker that this script's settings did not reach."""
 
     def build(self, _shape: Any) -> None:
+        self.ballast = Ballast() if BALLAST else None
         with tf.device("CPU:0"):
             self.on_cpu = self.add_weight(shape=(1,), initializer="ones")
 
@@ -27,9 +34,6 @@ class Witness(keras.layers.Layer):  # type: ignore[misc]
             raise RuntimeError("TensorFloat-32 is on in the worker, though the script turned it off")
         if "CPU" not in self.on_cpu.value.device:
             raise RuntimeError("A variable that the script put on the CPU is on the GPU in the worker")
-        if BALLAST and not held:
-            with tf.init_scope():
-                held.append(tf.Variable(tf.zeros([BALLAST // 4]), trainable=False))
         return inputs * self.on_cpu
 
 
