@@ -1,5 +1,6 @@
 """A snapshot and the results measured on it. The API, the panel and the command line all go through here."""
 
+import contextlib
 import dataclasses
 import datetime
 import shutil
@@ -90,7 +91,8 @@ class Session:
             workers.warm.release()
             with_callbacks = dataclasses.replace(plan, callbacks=self._live.send_callbacks(callbacks))
             training, fitted = fit(options, on_progress, with_callbacks)
-            problems = self._live.apply_fit(fitted)
+            with quiet.sole_measurement(threading.Event(), lambda: None) if fitted else contextlib.nullcontext():
+                problems = self._live.apply_fit(fitted)  # it may write the snapshot, which nothing may read meanwhile
             if reason := self._live.workload.left_behind.get("validation"):
                 problems.append(f"It trained without your validation data. {reason}")
             if fitted:

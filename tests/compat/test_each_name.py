@@ -48,7 +48,7 @@ OWNERS = {
     "_autograph _jit_compile _reduce_retracing": lambda _: tf.function(len),
     "_default_value": lambda _: tf.lookup.experimental.MutableHashTable(tf.int64, tf.int64, 0),
     "_iterator_resource": lambda _: iter(numbers),
-    "_seed": lambda _: tensorflow_private.context.context(),
+    "_physical_devices _seed": lambda _: tensorflow_private.context.context(),
     "_set_device": lambda _: tf.Operation,
     "_batch": lambda _: numbers.element_spec,
     "_batch_sizes _drop_remainder _input_dataset": lambda _: numbers.batch(2).rebatch(1),

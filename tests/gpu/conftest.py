@@ -19,7 +19,8 @@ def gpu(server_with_stand_in, tmp_path_factory, monkeypatch):
     launcher, environment = server_with_stand_in
     folder = environment.setdefault("STAND_IN_GPU", str(tmp_path_factory.mktemp("gpu")))
     monkeypatch.setenv("STAND_IN_GPU", folder)
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    for name in ("CUDA_VISIBLE_DEVICES", "TF_FORCE_GPU_ALLOW_GROWTH"):
+        monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr(workers, "launcher", launcher)
     stand_in.configure()
     stand_in.patch_nvml(monkeypatch.setattr)

@@ -170,7 +170,7 @@ def test_a_table_on_the_cpu_stays_there_and_the_rest_trains_on_the_gpu(gpu, take
 def test_replicas_on_the_cpu_are_not_set_against_a_baseline_on_the_gpu(gpu, take):
     bench = take(PLAIN)
     for strategy in ("mirrored", "multi_worker", "parameter_server", "coded"):
-        with pytest.raises(ValueError, match=r'cannot be compared here.*device="CPU:0"'):
+        with pytest.raises(ValueError, match=r'cannot be done here.*device="CPU:0"'):
             bench.compare(wb.Config(strategy=strategy))
     assert helpers.good_burst(bench, strategy="mirrored", device="CPU:0").provenance == "emulated"
 

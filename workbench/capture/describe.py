@@ -41,7 +41,6 @@ def parameters_of(model: Any) -> int | None:
 
 def current_globals() -> GlobalSettings:
     pools = tf.config.threading
-    present, visible = tf.config.list_physical_devices("GPU"), tf.config.get_visible_devices("GPU")
     return GlobalSettings(
         policy=keras.config.dtype_policy().name,
         floatx=keras.config.floatx(),
@@ -50,7 +49,7 @@ def current_globals() -> GlobalSettings:
         deterministic=tensorflow_private.ops_are_deterministic(),
         eager=tf.config.functions_run_eagerly(),
         threads=(pools.get_intra_op_parallelism_threads(), pools.get_inter_op_parallelism_threads()),
-        visible_gpus=None if visible == present else tuple(map(present.index, visible)),
+        visible_gpus=tensorflow_private.visible_gpus(),
         tensor_float_32=tf.config.experimental.tensor_float_32_execution_enabled(),
     )
 

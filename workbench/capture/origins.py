@@ -5,12 +5,13 @@ import inspect
 import io
 import linecache
 import re
-import sys
 import sysconfig
 import tokenize
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+from workbench.compat.notebook import cell_number
 
 _PACKAGE = Path(__file__).parents[1]
 
@@ -52,9 +53,8 @@ def is_users(file: str) -> bool:
 def cell_label(file: str) -> str | None:
     if match := re.fullmatch(r"<.* (cell \d+)>", file):  # as `script.py` and `reading.py` name cells
         return match[1]
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    if shell and (named := shell.compile.format_code_name(file)):
-        return f"cell {named[1].strip('In[]')}"
+    if (number := cell_number(file)) is not None:
+        return f"cell {number}"
     return cell_labels.get(file) or ("a cell" if file in linecache.cache and not Path(file).exists() else None)
 
 

@@ -3,7 +3,6 @@
 import ast
 import contextlib
 import functools
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,6 +14,7 @@ from workbench.capture.origins import Origins, Site, Stack, cell_label, source_t
 from workbench.capture.stages import METHODS, Stage, linked
 from workbench.capture.watching import users_stack
 from workbench.compat import keras_private
+from workbench.compat.notebook import cell_history
 
 _DEEPEST = 200
 
@@ -124,10 +124,8 @@ def _passed(function: ast.FunctionDef, call: ast.Call, file: str) -> list[_State
 
 
 def _earlier_cells(label: str) -> dict[str, str]:
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    history = shell.history_manager.input_hist_parsed if shell and shell.history_manager else []
     number = int(label[5:]) if label[5:].isdigit() else 0
-    return {f"<notebook cell {index}>": f"{text}\n" for index, text in enumerate(history[:number]) if index}
+    return {f"<notebook cell {index}>": f"{text}\n" for index, text in enumerate(cell_history()[:number]) if index}
 
 
 def _in_order(file: str, body: list[ast.stmt], until: Site | None = None) -> list[_Statement]:

@@ -68,6 +68,14 @@ def device_of(variable: Any) -> str:
     return str(variable.device.rpartition("device:")[2])
 
 
+def visible_gpus() -> tuple[int, ...] | None:
+    """None unless tf.config.set_visible_devices hides some. It does not start CUDA to find out."""
+    if getattr(context.context(), "_physical_devices", ()) is None:
+        return None
+    present, visible = tf.config.list_physical_devices("GPU"), tf.config.get_visible_devices("GPU")
+    return None if visible == present else tuple(map(present.index, visible))
+
+
 def global_seed() -> int | None:
     seed: int | None = context.global_seed()
     return seed

@@ -49,7 +49,7 @@ def _check_gpus(workload: WorkloadInfo, config: Config) -> None:
     else:
         return
     raise BadValueError(
-        f'{problem}, so this cannot be compared here. To see what distributing costs, add device="CPU:0" and compare '
+        f'{problem}, so this cannot be done here. To see what distributing costs, add device="CPU:0" and compare '
         'it with Config(device="CPU:0"), or run scale.'
     )
 

@@ -15,7 +15,6 @@ from workbench.measure import workers
 _logger = logging.getLogger(__name__)
 _HELD_SHARE = 0.3  # with more than this in other hands, a model that needs 70% of the GPU no longer fits
 _FULL_SHARE = 0.93  # TensorFlow leaves the last 6% alone
-_GROWTH = 'run `import os; os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"` before it imports TensorFlow'
 
 
 @dataclass(frozen=True)
@@ -97,15 +96,20 @@ class GpuChoice:
         share = f"{held / 1e6:,.0f} MB of the {card.total / 1e6:,.0f} MB of the GPU ({card.name})"
         largest = max(others, key=others.__getitem__, default=None)
         if largest == os.getpid():
-            cause = "TensorFlow takes it when the first model is built, and gives none back."
-            return f"This kernel holds {share}. {cause} Restart the kernel, and {_GROWTH}."
+            return f"This kernel holds {share}, and TensorFlow gives none back. Restart the kernel, and {_remedy()}."
         if largest and (name := _process_name(largest)):
             return f"Process {largest} ({name}) holds {share}. End it; if it is another notebook, shut its kernel down."
         # In a container, NVML gives the host's process ids.
         return (
             f"A process that cannot be seen from here holds {share}. If this kernel has built a model, it is the "
-            f"holder: restart it, and {_GROWTH}. Otherwise end other programs that use the GPU."
+            f"holder: restart it, and {_remedy()}. Otherwise end other programs that use the GPU."
         )
+
+
+def _remedy() -> str:
+    if os.environ.get("TF_FORCE_GPU_ALLOW_GROWTH") == "true":
+        return "measure before you train in it"
+    return 'run `import os; os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"` before it imports TensorFlow'
 
 
 def _worker_ids() -> set[int]:
