@@ -37,8 +37,7 @@ test-long: $(INSTALLED)
 
 test-oldest test-colab: test-%: $(INSTALLED)
 	$(BIN)/python -m tests.stacks $* build/$*
-	PYTHONDONTWRITEBYTECODE= build/$*/bin/pytest $(OPTIONS) -m "not long" \
-		--ignore tests/test_stacks.py --ignore tests/test_contributing.py
+	PYTHONDONTWRITEBYTECODE= build/$*/bin/pytest $(OPTIONS) -m "not long" --ignore tests/test_stacks.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

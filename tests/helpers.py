@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import importlib.metadata
 import re
 import shutil
 import textwrap
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from packaging.version import Version
 
 import workbench as wb
 from workbench.measure import workers
@@ -23,6 +25,7 @@ from workbench.runner.scratch import new_folder
 ROOT = Path(__file__).parents[1]
 CASES = ROOT / "tests" / "cases"
 PAGES = [ROOT / "README.md", ROOT / "data" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+OLDER_KERAS = Version(importlib.metadata.version("keras")) < Version("3.16")
 LONG = pytest.mark.long
 QUICK = 0.1  # an effort that gives the fewest turns
 

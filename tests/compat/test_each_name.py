@@ -43,7 +43,7 @@ OWNERS = {
     "_nodes _nodes_by_depth": lambda model: model._functional,
     "_inbound_nodes": lambda model: model.layers[0],
     "_user_loss_weights": lambda model: model._compile_loss,
-    "_value": lambda model: model.weights[0],
+    "_initialize _value": lambda model: model.weights[0],
     "_unique_id": lambda model: model.weights[0].value,
     "_autograph _jit_compile _reduce_retracing": lambda _: tf.function(len),
     "_default_value": lambda _: tf.lookup.experimental.MutableHashTable(tf.int64, tf.int64, 0),

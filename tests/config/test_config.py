@@ -4,6 +4,7 @@ import json
 import numpy as np
 import pytest
 
+from tests import helpers
 from workbench import Config
 from workbench.config import parse_config, specs
 from workbench.config.knobs import KNOBS
@@ -112,4 +113,6 @@ def test_keras_objects_are_kept_as_specs():
         Config(learning_rate=type("Own", (keras.optimizers.schedules.LearningRateSchedule,), {})())
     homes = {keras.optimizers: specs.OPTIMIZERS, keras.optimizers.schedules: specs.SCHEDULES}
     homes[keras.initializers] = specs.INITIALIZERS
-    assert [name for home, names in homes.items() for name in names if not hasattr(home, name)] == []
+    assert [name for home, names in homes.items() for name in names if not hasattr(home, name)] in (
+        [[], ["ScheduleFreeAdamW"], ["Muon", "ScheduleFreeAdamW"]] if helpers.OLDER_KERAS else [[]]
+    )

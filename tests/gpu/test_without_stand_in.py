@@ -7,7 +7,6 @@ import keras
 import pynvml
 import pytest
 import tensorflow as tf
-from keras.src.backend.tensorflow import rnn
 
 import workbench as wb
 from tests import helpers
@@ -70,7 +69,7 @@ def test_recurrent_layers_are_exported_without_cudnn(layer, monkeypatch, tmp_pat
     model = keras.Sequential([keras.Input((3, 2)), keras.layers.Bidirectional(layer(2))])
     structure, pieces = read_pieces(tf.data.Dataset.from_tensors((tf.ones((2, 3, 2)), tf.ones((2, 4)))), 2)
     examples = Examples(structure, pieces, pieces, False, [], [])
-    monkeypatch.setattr(rnn, "_is_gpu_available", lambda: True)
+    monkeypatch.setattr(sys.modules["keras.src.backend.tensorflow.rnn"], "_is_gpu_available", lambda: True)
     traced = tf.function(model, autograph=False).get_concrete_function(tf.TensorSpec((1, 3, 2)))
     assert b"CudnnRNNV3" in traced.graph.as_graph_def().SerializeToString()
     saved = exporting.write_saved_model(model, examples, tmp_path, batch=1)

@@ -1,15 +1,18 @@
 """A real JupyterLab, started by `workbench lab`, with its own settings."""
 
 import contextlib
+import importlib.metadata
 import json
 import os
 import re
 import socket
 import subprocess
 import sys
+import urllib.parse
 from pathlib import Path
 
 import nbformat
+from packaging.version import Version
 
 from tests import helpers
 
@@ -83,6 +86,10 @@ def screenshot(part, name):
 
 
 def export_from_menu(page, path, sanitize):
+    if Version(importlib.metadata.version("jupyterlab")) < Version("4.7"):  # its menu has no dialog to ask this in
+        address = urllib.parse.urljoin(page.url, f"/nbconvert/html/01-tour.ipynb?sanitize_html={str(sanitize).lower()}")
+        path.write_bytes(page.request.get(address).body())
+        return path
     page.get_by_role("menuitem", name="File").click()
     page.locator(".lm-Menu-item", has_text="Export Notebook").click()
     page.get_by_role("menuitem", name="HTML", exact=True).click()

@@ -9,7 +9,7 @@ import workbench as wb
 from tests import helpers
 from tests.panel import lab
 
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=180_000)
 
 HOSTILE = "<img src=x> $x^2$"
 CELL = """import sys

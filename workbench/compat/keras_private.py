@@ -215,6 +215,20 @@ def build_on_spec(model: Any, spec: Any) -> None:
             model._symbolic_build(data_batch=spec)
 
 
+def train_function(model: Any) -> Any:
+    """The model's, but sure to raise StopIteration at the data's end, and to change nothing then. Up to Keras 3.13 its
+    own reads the batch within the step, which counts an update even if there was none."""
+    if model.steps_per_execution > 1 or "make_train_function" in vars(model):
+        return model.train_function
+
+    def train(iterator: Any) -> Any:
+        if not (batch := iterator.get_next_as_optional()).has_value():
+            raise StopIteration
+        return model.train_function(iter([batch.get_value()]))
+
+    return train
+
+
 def restored_epoch(model: Any) -> int | None:
     """The epoch at which BackupAndRestore resumes the training."""
     epoch: int | None = vars(model).get("_initial_epoch")
@@ -225,6 +239,27 @@ def leave_losses_unscaled() -> None:
     """Keras divides its own losses by the number of replicas, and cannot divide a custom step's."""
     for name in ("scale_loss_for_distribution", "unscale_loss_for_distribution"):
         patch(_loss_module, name, lambda value: value)
+
+
+@contextlib.contextmanager
+def metrics_summed_on_read() -> Iterator[None]:
+    """For metrics' variables under MirroredStrategy, in this block and from then on. Keras 3.8 mirrors them, so that
+    each update adds the total so far once for every replica. Later versions do what this does."""
+    if "synchronization" in inspect.signature(keras.Variable.__init__).parameters:
+        yield
+        return
+
+    def create(next_creator: Any, **options: Any) -> Any:
+        is_metric = options["aggregation"] == tf.VariableAggregation.SUM and not options["trainable"]
+        return next_creator(**options | ({"synchronization": tf.VariableSynchronization.ON_READ} if is_metric else {}))
+
+    def initialize(variable: Any, value: Any, own: Any = keras.Variable._initialize) -> None:
+        with tf.variable_creator_scope(create):
+            own(variable, value)
+
+    patch(keras.Variable, "_initialize", initialize)
+    with tf.variable_creator_scope(create):
+        yield
 
 
 def skip_all_reduce(optimizer: Any) -> None:

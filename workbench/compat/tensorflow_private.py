@@ -152,7 +152,8 @@ def inferred_shapes(graph: Any) -> dict[str, list[Any]]:
     whole.collection_def["train_op"].node_list.value.extend(node.name for node in graph.node)
     for node in whole.graph_def.node:  # Grappler trusts a variable's shape, but not an argument's or a placeholder's
         if node.op == "_Arg" and "_output_shapes" in node.attr and node.attr["T"].type != tf.resource.as_datatype_enum:
-            attributes = {"dtype": node.attr["T"], "shape": {"shape": node.attr["_output_shapes"].list.shape[0]}}
+            shape = tf.compat.v1.AttrValue(shape=node.attr["_output_shapes"].list.shape[0])
+            attributes = {"dtype": node.attr["T"], "shape": shape}
             node.CopyFrom(tf.compat.v1.NodeDef(name=node.name, op="VariableV2", attr=attributes))
     properties = private("tensorflow.python.grappler.item:Item")(whole).GetOpProperties()
     return {name: [_known_shape(output.shape) for output in outputs] for name, outputs in properties.items()}

@@ -34,6 +34,29 @@ class _Finished(BaseException):
     """Leaves `fit` at once."""
 
 
+class _SizeRange:
+    """The smallest and largest batch and example so far. Keras may trace one step for all shapes, with fused steps
+    and in older versions, and then only these show that XLA met a new one."""
+
+    def __init__(self) -> None:
+        self._seen = [-(2**62)] * 4  # the two maxima, and the two minima negated
+        self._extremes = tf.Variable(self._seen, dtype=tf.int64, trainable=False)
+
+    def note(self, data: Any) -> None:
+        tensors = [part for part in tf.nest.flatten(data) if isinstance(part, tf.Tensor)]
+        if not all(part.shape.is_fully_defined() for part in tensors):
+            sizes = tf.stack([rows(data), sum(tf.reduce_sum(tf.shape(part, tf.int64)[1:]) for part in tensors)])
+            self._extremes.assign(tf.maximum(self._extremes, tf.concat([sizes, -sizes], 0)))
+
+    def has_grown(self) -> bool:
+        before, self._seen = self._seen, self._extremes.numpy().tolist()
+        return before != self._seen
+
+    @property
+    def examples_vary(self) -> bool:
+        return self._seen[1] > -self._seen[3]
+
+
 class Loop:
     def __init__(self, model: Any, calls_own_fit: bool, synchronise: Callable[[], None], counts: Any = None) -> None:
         """`counts` is given by a strategy that counts examples and steps itself."""
@@ -50,6 +73,7 @@ class Loop:
         self._on_event: Callable[[bool], None] = lambda _: None
         self._iterator: list[Any] = [None]
         self._shapes: set[str] = set()
+        self._sizes = _SizeRange() if model.jit_compile and counts is None else None
         self._is_counting = counts is None
         self._counts = _new_counts(model) if counts is None else counts
         self._instrument()
@@ -57,6 +81,9 @@ class Loop:
     def mark(self) -> Counters:
         self._synchronise()
         now = time.perf_counter()
+        if self._sizes and self._sizes.has_grown():  # XLA has compiled again, which costs as a trace does
+            self.traces += 1
+            self.shapes_vary |= self._sizes.examples_vary
         examples, steps = self._counts.numpy().tolist()
         return Counters(examples, steps // self.model.distribute_strategy.num_replicas_in_sync, now)
 
@@ -123,7 +150,9 @@ class Loop:
                 self.traces += 1
                 self.compiled_by_xla = tensorflow_private.tracing_for_xla()
                 self._shapes.add(str([part.shape[1:] for part in parts if part.shape.rank]))
-                self.shapes_vary = len(self._shapes) > 1
+                self.shapes_vary |= len(self._shapes) > 1
+                if self._sizes and self.compiled_by_xla:
+                    self._sizes.note(data)
             if self._is_counting:  # in the step itself, so batches of any size count for what they are
                 self._counts.assign_add(tf.stack([rows(data), 1]))
             return train_step(data)

@@ -33,7 +33,11 @@ def test_a_huge_batch_learns_worse_and_scalings_are_offered(take):
 
 @pytest.mark.parametrize("data", helpers.long_except(["data", "x, y, batch_size=8"], 0))
 def test_what_leaves_learning_alone_gives_the_same_losses_on_held_out_data(take, data):
-    check = take(LEARNING.format(data)).check(wb.Config(steps_per_execution=4), seeds=2)
+    # In older Keras the call that finds the data at its end still draws, and counts an update for Adam.
+    script = (
+        LEARNING.replace("Dropout(0.1)", "Dropout(0.0)").replace("adam", "sgd") if helpers.OLDER_KERAS else LEARNING
+    )
+    check = take(script.format(data)).check(wb.Config(steps_per_execution=4), seeds=2)
     assert (check.verdict, check.basis) == ("learns", "held-out training data"), check.reason
     assert check.candidate_loss == pytest.approx(check.baseline_loss, rel=1e-4)
     assert check.time_to_target > 0

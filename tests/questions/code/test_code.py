@@ -53,7 +53,7 @@ class Loader(keras.utils.PyDataset):
         return x[i * self.batch_size :][: self.batch_size], y[i * self.batch_size :][: self.batch_size]
 small().fit(Loader())
 """
-HELPER = "small(keras.Input((2, 4)), layers.Flatten()).fit(keras.utils.timeseries_dataset_from_array(x, y, 2))"
+HELPER = "small(keras.Input((2, 4)), layers.GlobalMaxPool1D()).fit(keras.utils.timeseries_dataset_from_array(x, y, 2))"
 DEEP = """
 stack = [layers.Conv2D(16, 1, activation="relu") for _ in range(16)]
 small(keras.Input((64, 64, 1)), *stack, layers.GlobalAveragePooling2D()).fit(np.ones((32, 64, 64, 1)), y[:32])

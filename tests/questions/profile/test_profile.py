@@ -40,7 +40,8 @@ def test_layers_stages_timeline_and_tensorboard(take, tmp_path):
     address = bench.tensorboard()
     assert bench.tensorboard() == address
     (board,) = helpers.live_workers()
-    assert {link.laddr.ip for link in board.net_connections() if link.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
+    links = [link for link in psutil.net_connections() if link.pid == board.pid]
+    assert {link.laddr.ip for link in links if link.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
 
     def get(route, **query):
         url = f"{address.partition('#')[0]}data/plugin/profile/{route}?{urllib.parse.urlencode(query)}"

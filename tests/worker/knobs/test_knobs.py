@@ -37,6 +37,7 @@ model = Net([keras.Input((4,)), Spy(8, name="hidden"), Spy(1, name="out")])
 model.compile("adam", "mse")
 """
 
+TRACED_64 = {64, None} if helpers.OLDER_KERAS else {64}  # older Keras traces one step for batches of any size
 READS = """
 reading, count = [], [0]
 def read(row):
@@ -76,14 +77,14 @@ def spied(take, tmp_path):
 @pytest.mark.quick
 def test_batch_size(spied, data):
     trial, seen = spied(f"model.fit({data})", batch_size=64)
-    assert seen("hidden")[-1]["rows"] == trial.effective.batch_size == 64
+    assert (seen("hidden")[-1]["rows"] in TRACED_64, trial.effective.batch_size) == (True, 64)
 
 
 def test_batches_baked_into_the_source_are_rebatched(spied):
     trial, seen = spied(
         "model.fit(tf.data.Dataset.from_tensor_slices((x.reshape(16, 16, 4), y.reshape(16, 16))))", batch_size=64
     )
-    assert seen("hidden")[-1]["rows"] == 64
+    assert (seen("hidden")[-1]["rows"] in TRACED_64, trial.effective.batch_size) == (True, 64)
     assert "rebatch" in trial.notes[0]
 
 

@@ -90,6 +90,8 @@ class InOrder(Shuffling):
     ids=["arrays", "arrays on two workers", "arrays in order", "PyDataset"],
 )
 def test_fit_shuffles_as_keras_does(data, options, strategy):
+    if helpers.OLDER_KERAS and options.get("shuffle", True):
+        pytest.skip("Older Keras shuffles by global generators, so that not even two fits of its own agree.")
     theirs, ours = models.model(), models.model()
     theirs.fit(*data(), epochs=3, verbose=0, **options)
     with wb.Workbench(ours, *data(), **options) as bench:

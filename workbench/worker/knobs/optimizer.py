@@ -77,7 +77,10 @@ def keras_object(value: Any, module: Any) -> Any:
     """The Keras object that a knob's value stands for. A number stays a number."""
     if isinstance(value, str):
         names = {specs.snake_case(name): name for name in specs.INITIALIZERS}
-        return getattr(module, (names | {name.lower(): name for name in specs.OPTIMIZERS})[value])()
+        name = (names | {name.lower(): name for name in specs.OPTIMIZERS})[value]
+        if not hasattr(module, name):
+            raise WorkloadError(f"Keras {keras.__version__} has no {name}. Choose another, or update Keras.")
+        return getattr(module, name)()
     if not isinstance(value, dict):
         return value
     try:

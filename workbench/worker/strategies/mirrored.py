@@ -1,6 +1,7 @@
 """Several devices in one process, by MirroredStrategy."""
 
 import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -20,9 +21,10 @@ class Mirrored(Strategy):
         self.replicas = len(devices)
         self._rows: dict[Any, Any] = {}  # replica -> the number of rows in the batch that it is tracing
 
-    def scope(self) -> contextlib.AbstractContextManager[Any]:
-        scope: contextlib.AbstractContextManager[Any] = self._strategy.scope()
-        return scope
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        with self._strategy.scope(), keras_private.metrics_summed_on_read():
+            yield
 
     def adopt(self, model: Any, readback: Readback) -> None:
         keras_private.build_from_one_replica(model)
@@ -55,6 +57,9 @@ class Mirrored(Strategy):
 
         def reduced(gradients: Any, trainable_variables: Any = None) -> Any:
             context = tf.distribute.get_replica_context()
+            if not optimizer.built:  # older Keras would make its variables within the step's graph, where that fails
+                with tf.init_scope():
+                    optimizer.build(list(trainable_variables))
             present = [gradient for gradient in gradients if gradient is not None]
             if not self._as_written:
                 own = self._rows.get(_replica())

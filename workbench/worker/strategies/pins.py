@@ -108,10 +108,12 @@ def update_beside_variables(model: Any) -> None:
             with tf.device(variable.device):
                 own(gradient, variable, learning_rate)
 
-        def add_slot(variable: Any, *args: Any, own: Any = optimizer.add_variable_from_reference, **kwargs: Any) -> Any:
+        def add_slot(
+            reference_variable: Any, *args: Any, own: Any = optimizer.add_variable_from_reference, **kwargs: Any
+        ) -> Any:
             with tf.init_scope():
-                slot = own(variable, *args, **kwargs)
-                keras_private.replace_value(slot, tensorflow_private.moved(slot.value, variable.value.device))
+                slot = own(reference_variable, *args, **kwargs)
+                keras_private.replace_value(slot, tensorflow_private.moved(slot.value, reference_variable.value.device))
             return slot
 
         keras_private.skip_all_reduce(optimizer)

@@ -209,7 +209,7 @@ class _Fit:
     def _train_calls(self, calls: int) -> bool:
         """Call the train function so many times. False if the data ended."""
         position, fused, started = self.saved.position, self.model.steps_per_execution, time.perf_counter()
-        train, iterator, hooks = self.model.train_function, self.stream.iterator, self.callbacks.hooks
+        train, iterator, hooks = keras_private.train_function(self.model), self.stream.iterator, self.callbacks.hooks
         for _ in range(calls):
             if self.has_batch_hooks:
                 hooks.on_train_batch_begin(position.step)

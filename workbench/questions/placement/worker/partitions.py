@@ -13,6 +13,7 @@ from workbench.protocol.job import Job
 from workbench.questions.placement.calls import Partitions, ReadPartitions
 from workbench.questions.placement.record import DeviceLoad, Fallback, Transfer
 from workbench.worker.pipeline.samples import without_waits
+from workbench.worker.scopes import Scopes
 from workbench.worker.setup import Setup
 from workbench.worker.strategies.cluster import join
 
@@ -27,6 +28,7 @@ def read_partitions(job: Job[Partitions], _: ReadPartitions) -> Partitions:
     setup.seed_pipeline()
     model = setup.apply().model
     model.steps_per_execution = 1
+    scopes = Scopes(model)
     batches = keras_private.batches(setup.feed(setup.pipeline and without_waits(setup.pipeline)))
     setup.strategy.prepare(batches.element_spec)
     if setup.strategy.replicas > 1 and not setup.strategy.in_processes:
@@ -44,7 +46,7 @@ def read_partitions(job: Job[Partitions], _: ReadPartitions) -> Partitions:
         notes.append("This is the chief's graph. Every other worker has one like it.")
     step = max(functions, key=lambda function: sum(len(graph.node) for graph in function.partition_graphs))
     graphs = _Graphs(step, setup.strategy.in_processes)
-    return Partitions(graphs.loads(model), graphs.transfers(), graphs.fallbacks(), notes)
+    return Partitions(graphs.loads(model, scopes), graphs.transfers(), graphs.fallbacks(), notes)
 
 
 class _Graphs:
@@ -68,7 +70,7 @@ class _Graphs:
         names = ["/".join(parts[start:]) for start in range(len(parts))] if inlined else [name]
         return next((self._traced[name] for name in names if name in self._traced), None)
 
-    def loads(self, model: Any) -> list[DeviceLoad]:
+    def loads(self, model: Any, scopes: Scopes) -> list[DeviceLoad]:
         operations: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
         for node in self._nodes.values():
             operations[self._short(node.device)].update([] if node.op in _BOOKKEEPING else [node.op])
@@ -78,8 +80,10 @@ class _Graphs:
         for variable in (*model.weights, *held):
             for device in tensorflow_private.variable_devices(variable.value):
                 variables[self._short(device)][variable.path] = math.prod(variable.shape) * variable.value.dtype.size
+        owned = [(node, scopes.owner(node.name)) for node in self._nodes.values()]
         for layer in model.layers:
-            own = [node for node in self._nodes.values() if f"/{layer.name}/" in f"/{node.name}"]
+            parts = set(keras_private.all_layers(layer))
+            own = [node for node, owner in owned if owner in parts]
             computing = [node for node in own if node.op not in _BOOKKEEPING | {"Const", "Identity"}]
             computing = [node for node in computing if "Variable" not in node.op]
             for device in dict.fromkeys(self._short(node.device) for node in computing):
