@@ -85,7 +85,7 @@ QUESTIONS = {
 }
 
 
-@pytest.mark.parametrize("question", helpers.long_except(list(QUESTIONS), "compare", "diagnose", "check"))
+@pytest.mark.parametrize("question", helpers.long_except(list(QUESTIONS), "compare", "check"))
 def test_it_answers_for_a_model_that_takes_most_of_the_gpu_and_then_leaves_it_free(
     question, gpu, take, tmp_path, monkeypatch
 ):
