@@ -4,6 +4,7 @@ import sqlite3
 import subprocess
 import sys
 
+import IPython
 import keras
 import nbformat
 import numpy as np
@@ -73,8 +74,10 @@ def test_a_script_runs_once_with_its_arguments_up_to_the_chosen_fit(tmp_path):
 
 
 def test_a_notebook_with_magics(tmp_path):
+    can_reload = sys.version_info < (3, 12) or IPython.version_info >= (8,)  # IPython 7's extension imports imp
+    reloading = "%load_ext autoreload\n%autoreload 2\n" if can_reload else ""
     cells = [
-        "%matplotlib inline\n%load_ext autoreload\n%autoreload 2\n!echo 8 > size.txt\n" + helpers.PRELUDE,
+        f"%matplotlib inline\n{reloading}!echo 8 > size.txt\n{helpers.PRELUDE}",
         "def flip(a, b):\n    if b > 0:\n        a = -a\n    return a, b\ndisplay(x)",
         "%%time\nsmall().fit(rows.map(flip).batch(int(open('size.txt').read())))",
     ]

@@ -1,6 +1,7 @@
 """`Config`: a setting of the knobs."""
 
 import contextlib
+import inspect
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -46,8 +47,8 @@ class Config(KnobFields):
         return {name: getattr(self, name) for name in KNOBS if getattr(self, name) is not None}
 
 
-Config.__doc__ = (Config.__doc__ or "").format(
-    knobs="\n        ".join(f"{knob.name}: {knob.help} Takes {knob.accepts}." for knob in KNOBS.values())
+Config.__doc__ = inspect.cleandoc(Config.__doc__ or "").format(
+    knobs="\n    ".join(f"{knob.name}: {knob.help} Takes {knob.accepts}." for knob in KNOBS.values())
 )
 
 
