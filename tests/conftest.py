@@ -105,9 +105,10 @@ def browser():
 
 
 @pytest.fixture
-def example_folder(tmp_path, monkeypatch):
+def example_folder(tmp_path, monkeypatch, caplog):
     """The working folder, with the files that the examples in the manual and the docstrings name."""
     monkeypatch.chdir(tmp_path)
+    caplog.set_level("NOTSET", "workbench")  # so that it is put back after the example that sets it
     short_bursts.shorten(monkeypatch.setattr)
     for name in ("train.py", "old.py", "new.py"):
         helpers.script(tmp_path, helpers.TRAINING + "model.fit(train, validation_data=val)\n", name)
