@@ -40,7 +40,7 @@ def jupyterlab(folder, theme=None, workbench=(sys.executable, "-m", "workbench")
             [*command, "--LabApp.extension_manager=readonly"], cwd=folder, env=environment, stderr=log
         )
     try:
-        assert helpers.eventually(lambda: "is running at" in (folder / "log").read_text(), 90)
+        assert helpers.eventually(lambda: "To access the server" in (folder / "log").read_text(), 90)
         about = json.loads(next((folder / "JUPYTER_RUNTIME_DIR").glob("jpserver-*.json")).read_text())
         assert helpers.eventually(lambda: _listens(about["port"]))  # it says so a moment before it does
         yield about
