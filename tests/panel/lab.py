@@ -8,7 +8,6 @@ import re
 import socket
 import subprocess
 import sys
-import urllib.parse
 from pathlib import Path
 
 import nbformat
@@ -87,8 +86,8 @@ def screenshot(part, name):
 
 def export_from_menu(page, path, sanitize):
     if Version(importlib.metadata.version("jupyterlab")) < Version("4.7"):  # its menu has no dialog to ask this in
-        address = urllib.parse.urljoin(page.url, f"/nbconvert/html/01-tour.ipynb?sanitize_html={str(sanitize).lower()}")
-        path.write_bytes(page.request.get(address).body())
+        address = f"/nbconvert/html/01-tour.ipynb?sanitize_html={str(sanitize).lower()}"
+        path.write_text(page.evaluate("address => fetch(address).then(response => response.text())", address))
         return path
     page.get_by_role("menuitem", name="File").click()
     page.locator(".lm-Menu-item", has_text="Export Notebook").click()
