@@ -15,7 +15,8 @@ LOSS, OPTIMIZER = "loss", "optimizer"
 class Scopes:
     """Names alone would mislead: the second call of `dense` is traced as `dense_1`."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any = None) -> None:
+        """With a `model`, its loss and its optimizers get scopes too."""
         self._owners: dict[str, Any] = {}
         watched: set[Any] = set()
         original = keras.layers.Layer.__call__
@@ -27,6 +28,8 @@ class Scopes:
             return original(layer, *args, **kwargs)
 
         keras.layers.Layer.__call__ = call
+        if model is None:
+            return
         for name in ("compute_loss", "compute_metrics"):
             keras_private.set_attribute(model, name, self.scoped(getattr(model, name), name, LOSS))
         for optimizer in keras_private.optimizer_attributes(model).values():

@@ -28,7 +28,7 @@ def read_partitions(job: Job[Partitions], _: ReadPartitions) -> Partitions:
     setup.seed_pipeline()
     model = setup.apply().model
     model.steps_per_execution = 1
-    scopes = Scopes(model)
+    scopes = Scopes()
     batches = keras_private.batches(setup.feed(setup.pipeline and without_waits(setup.pipeline)))
     setup.strategy.prepare(batches.element_spec)
     if setup.strategy.replicas > 1 and not setup.strategy.in_processes:
