@@ -1,6 +1,8 @@
 """`Workbench`, the class through which Python code asks every question."""
 
+import collections
 import contextlib
+import dataclasses
 import functools
 import itertools
 import numbers
@@ -19,7 +21,7 @@ from workbench.config import Config
 from workbench.errors import BadTypeError, BadValueError, WorkloadError
 from workbench.live_model import LiveModel
 from workbench.measure import workers
-from workbench.measure.arguments import TIMEOUT
+from workbench.measure.arguments import TIMEOUT, config_of, trial_of
 from workbench.measure.intake import capture_in_worker
 from workbench.measure.options import Task
 from workbench.protocol.calls import CaptureFunctions, CaptureScript
@@ -28,7 +30,6 @@ from workbench.questions.capacity.record import Capacity
 from workbench.questions.capacity.run import capacity_task
 from workbench.questions.check.record import Check
 from workbench.questions.check.run import CHECK_BUDGET, SEEDS, check_task
-from workbench.questions.code.run import code_task
 from workbench.questions.compare.record import Comparison
 from workbench.questions.compare.run import against_older, compare_task
 from workbench.questions.compress.options import BATCH_SIZE, SPARSITIES, TOLERANCE, CompressOptions
@@ -50,6 +51,7 @@ from workbench.questions.tune.record import Tuning
 from workbench.questions.tune.run import TUNE_BUDGET, tune_task
 from workbench.results.answer import Answer
 from workbench.results.base import Result
+from workbench.results.trial import Trial
 from workbench.runner.scratch import new_folder
 from workbench.session import Session
 from workbench.views.progress import progress_bar
@@ -58,6 +60,7 @@ if TYPE_CHECKING:
     from workbench.panel.panel import Panel
 
 R = TypeVar("R", bound=Result)
+Setting = Config | Trial | Tuning  # a Trial stands for its Config, and a Tuning for that of its winner
 
 
 class Workbench:
@@ -204,7 +207,7 @@ class Workbench:
 
     def compare(
         self,
-        *configs: Config,
+        *configs: Setting,
         against: "Workbench | None" = None,
         effort: float = 1,
         max_memory: int | str | None = None,
@@ -239,7 +242,9 @@ class Workbench:
             print(comparison.trials[0].speedup, comparison.trials[0].verdict)
             ```
         """
-        task = compare_task(self._session.workload, configs, effort, max_memory, timeout, join_timeout)
+        task = compare_task(
+            self._session.workload, list(map(config_of, configs)), effort, max_memory, timeout, join_timeout
+        )
         if against is None:
             return self._run(task)
         if not isinstance(against, Workbench):
@@ -281,7 +286,7 @@ class Workbench:
         configs = [Config(**dict(zip(values, row, strict=True))) for row in itertools.product(*values.values())]
         return self.compare(*configs, effort=effort, max_memory=max_memory, timeout=timeout)
 
-    def diagnose(self, config: Config | None = None, *, timeout: float = TIMEOUT) -> Diagnosis:
+    def diagnose(self, config: Setting | None = None, *, timeout: float = TIMEOUT) -> Diagnosis:
         """Say where a training step's time goes and why, and measure each fix that a knob can express.
 
         Args:
@@ -297,10 +302,10 @@ class Workbench:
             print(diagnosis)
             ```
         """
-        return self._run(diagnose_task(self._session.workload, config, timeout))
+        return self._run(diagnose_task(self._session.workload, _config(config), timeout))
 
     def profile(
-        self, config: Config | None = None, logdir: str | os.PathLike[str] = LOGDIR, *, timeout: float = TIMEOUT
+        self, config: Setting | None = None, logdir: str | os.PathLike[str] = LOGDIR, *, timeout: float = TIMEOUT
     ) -> Profile:
         """Trace a few steps with TensorFlow's profiler, and give the time of each layer and pipeline stage.
 
@@ -321,7 +326,7 @@ class Workbench:
             bench.profile().to_frame()
             ```
         """
-        return self._run(profile_task(self._session.workload, config, logdir, timeout))
+        return self._run(profile_task(self._session.workload, _config(config), logdir, timeout))
 
     def tensorboard(self, logdir: str | os.PathLike[str] | None = None) -> str:
         """Serve a profile's trace with TensorBoard on 127.0.0.1, until `close`.
@@ -375,7 +380,7 @@ class Workbench:
 
     def check(
         self,
-        config: Config,
+        config: Setting,
         *,
         seeds: int = SEEDS,
         budget: float | str = CHECK_BUDGET,
@@ -404,35 +409,36 @@ class Workbench:
             print(check.verdict)
             ```
         """
-        return self._run(check_task(self._session.workload, config, seeds, budget, epochs, timeout))
+        return self._run(check_task(self._session.workload, config_of(config), seeds, budget, epochs, timeout))
 
-    def code(self, config: Config) -> str:
+    def code(self, config: Setting) -> str:
         """Write the lines of plain TensorFlow and Keras that apply `config` in your own code.
 
         Args:
-            config: The Config to apply.
+            config: The Config to apply. Here as elsewhere, a `Trial` stands for its Config, and a `Tuning` for that
+                of its winner.
 
         Returns:
-            A string: statements to paste, or for a script a diff that `patch -p0` applies.
+            A string: statements to paste, or for a script a diff that `patch -p0` applies in the script's folder.
 
         Raises:
-            WorkloadError: If `config` cannot be applied to this model or data.
+            WorkloadError: If the model does not train under `config`. Unless a trial has shown that, a step is tried.
 
         Example:
             ```python
             print(bench.code(wb.Config(xla=True)))
             ```
         """
-        code = self._run(code_task(self._session.workload, config))
+        code = self._run(self._session.code(config_of(config), trial_of(config)))
         if code.status == "cancelled":
             raise KeyboardInterrupt
         if code.status != "ok":
-            raise _as_error(code, f"{config} cannot be applied.")
+            raise _as_error(code, f"No code is written for {code.config}, which does not train.")
         return code.text
 
     def debug(
         self,
-        config: Config | None = None,
+        config: Setting | None = None,
         *,
         budget: float | str = DEBUG_BUDGET,
         callbacks: bool = False,
@@ -455,10 +461,10 @@ class Workbench:
             print(bench.debug(budget=5))
             ```
         """
-        return self._run(debug_task(self._session.workload, config, budget, callbacks, timeout))
+        return self._run(debug_task(self._session.workload, _config(config), budget, callbacks, timeout))
 
     def capacity(
-        self, max_memory: int | str | None = None, config: Config | None = None, *, timeout: float = TIMEOUT
+        self, max_memory: int | str | None = None, config: Setting | None = None, *, timeout: float = TIMEOUT
     ) -> Capacity:
         """Break the memory down, and find the largest batch that fits under a limit.
 
@@ -480,7 +486,7 @@ class Workbench:
             print(bench.capacity(max_memory="1GB").max_batch_size)
             ```
         """
-        return self._run(capacity_task(self._session.workload, max_memory, config, timeout))
+        return self._run(capacity_task(self._session.workload, max_memory, _config(config), timeout))
 
     def scale(
         self,
@@ -491,7 +497,7 @@ class Workbench:
         straggler: float | str | None = None,
         redundancy: int | None = None,
         schemes: Iterable[str] | None = None,
-        config: Config | None = None,
+        config: Setting | None = None,
         timeout: float = TIMEOUT,
     ) -> Scaling:
         """Compare the schemes of distributed training on local processes.
@@ -522,11 +528,11 @@ class Workbench:
             ```
         """
         options = ScaleOptions.read(replicas, link_mbps, multicast, straggler, redundancy, schemes)
-        return self._run(scale_task(self._session.workload, options, config, timeout))
+        return self._run(scale_task(self._session.workload, options, _config(config), timeout))
 
     def placement(
         self,
-        config: Config | None = None,
+        config: Setting | None = None,
         *,
         pins: Mapping[Any, Any] | None = None,
         devices: int | Iterable[str] = 2,
@@ -551,11 +557,11 @@ class Workbench:
             print(bench.placement(pins={"top": "CPU:1"}))
             ```
         """
-        return self._run(placement_task(self._session.workload, config, pins, devices, timeout))
+        return self._run(placement_task(self._session.workload, _config(config), pins, devices, timeout))
 
     def fit(
         self,
-        config: Config | None = None,
+        config: Setting | None = None,
         epochs: int | None = None,
         checkpoint: str | os.PathLike[str] | None = None,
         *,
@@ -596,7 +602,7 @@ class Workbench:
             ```
         """
         workload = self._session.workload
-        options, plan = plan_fit(workload, config, epochs, checkpoint, checkpoint_every, timeout, join_timeout)
+        options, plan = plan_fit(workload, _config(config), epochs, checkpoint, checkpoint_every, timeout, join_timeout)
         training = self._run(self._session.fit(options, plan, callbacks))
         if training.status not in {"ok", "cancelled"}:
             raise _as_error(training, "The training failed, and the model is as it was.")
@@ -666,11 +672,15 @@ class Workbench:
         self._session.refuse_if_closed()
         self._live.change(open_cluster=True)
 
+    def _name_files_from(self, folder: str) -> None:
+        """For the command line, whose diffs name the script as the user did."""
+        self._live.change(origins=dataclasses.replace(self._live.workload.origins, folder_as_named=folder))
+
     def _run(self, task: Task[R]) -> R:
         with progress_bar() as show:
             result = self._session.run(task, lambda progress: show(progress.activity, progress.done, progress.printed))
             self._session.record(result)
-        for warning in result.warnings:
+        for warning in filter(None, [*result.warnings, self._session.log.autosave_problem]):
             warnings.warn(warning, RuntimeWarning, stacklevel=3)
         return result
 
@@ -694,7 +704,8 @@ class Workbench:
         """Write all results as JSON, for `wb.load`, `wb.replay` and `wb.side_by_side`.
 
         Args:
-            path: The file to write. An existing file is replaced, and stays whole if the writing fails.
+            path: The file to write. If it holds results that this Workbench lacks, it is first kept under another
+                name, with a warning. It stays whole if the writing fails.
 
         Returns:
             The `Path` of the file.
@@ -707,7 +718,32 @@ class Workbench:
             bench.save("results.json")
             ```
         """
-        return self._session.results.save(path)
+        return self._session.log.save(path)
+
+    def autosave(self, path: str | os.PathLike[str]) -> None:
+        """Take up the results that a file holds, and save to it after every result, the panel's included.
+
+        After a restart, the results so return to `results` and to the panel. There, and in a warning, those that were
+        measured on another model, data or machine are marked.
+
+        Args:
+            path: The results file. It need not exist yet.
+
+        Returns:
+            None.
+
+        Raises:
+            OSError: If the file cannot be written.
+            ValueError: If it exists, and is no results file that can be opened. It is left as it is.
+
+        Example:
+            ```python
+            bench.autosave("autosaved.json")
+            ```
+        """
+        taken_up = self._session.autosave(path)
+        for how, count in collections.Counter(filter(None, map(self._session.mismatch, taken_up))).items():
+            warnings.warn(f"Of the results in {path}, {count} of {len(taken_up)} came from {how}.", stacklevel=2)
 
     def report(self, path: str | os.PathLike[str]) -> Path:
         """Write all results as a report: the conclusion, the code to paste, each result and the method.
@@ -757,6 +793,10 @@ class Workbench:
 
     def _ipython_display_(self) -> None:
         self.panel().show()
+
+
+def _config(setting: Setting | None) -> Config | None:
+    return None if setting is None else config_of(setting)
 
 
 @functools.cache

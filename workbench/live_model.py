@@ -94,11 +94,12 @@ class LiveModel:
         history.epoch = []
         if fitted is None:
             return []
+        problems: list[str] = []
         if self.has_model:
-            problems = load_state(self._model, fitted.state)
+            problems = load_state(self._model, fitted.state) if fitted.state else []
             history.set_model(self._model)
             self._model.history = history
-        else:
+        elif fitted.state:
             unfinished = "The trained weights could not be stored."
             self.workload, problems = capture_in_worker(StoreState(fitted.state), unfinished, self.workload.folder)
         history.history, history.epoch = fitted.fields["history"], fitted.fields["epochs"]
@@ -139,13 +140,15 @@ def _update(callback: Any, name: str, value: Any) -> None:
         vars(callback)[name] = value
 
 
-def save_model(model: Any, path: Path) -> Path:
-    """Save the model, or only its weights if Keras cannot save it whole. A failure leaves an older file intact."""
+def save_model(model: Any, path: Path) -> str:
+    """Save the model, or else its weights, and say what was written. A failure leaves an older file intact."""
     try:
         with replacing(path) as draft:
             model.save(draft)
-    except (NotImplementedError, TypeError, ValueError):
+    except (NotImplementedError, TypeError, ValueError) as error:
         path = path.with_suffix(".weights.h5")
         with replacing(path) as draft:
             model.save_weights(draft)
-    return path
+        reason = str(error).strip().partition("\n")[0]
+        return f"Wrote {path}, with the weights alone, since Keras cannot save the model: {reason}"
+    return f"Wrote {path}"

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import datetime
+import os
 import shutil
 import threading
 import uuid
@@ -19,16 +20,20 @@ from workbench.measure.arguments import read_options
 from workbench.measure.machine import this_machine
 from workbench.measure.options import OnProgress, RunOptions, Task, WorkloadInfo
 from workbench.questions.code.record import Code
+from workbench.questions.code.run import code_task
 from workbench.questions.compare.record import Comparison
 from workbench.questions.diagnose.record import Diagnosis
 from workbench.questions.fit.calls import FitPlan
 from workbench.questions.fit.record import Training
 from workbench.questions.fit.run import fit
 from workbench.questions.profile.tensorboard import TensorBoardServers
-from workbench.results.base import Result
+from workbench.result_log import ResultLog
+from workbench.results.base import Result, mismatch
 from workbench.results.context import Snapshot
+from workbench.results.entries import records_in
 from workbench.results.results_file import Results
 from workbench.results.step_times import Split
+from workbench.results.trial import Trial
 from workbench.runner import quiet
 
 R = TypeVar("R")
@@ -44,8 +49,7 @@ class Session:
         self.workload = self._describe(live.workload)
         self.listeners: list[Callable[[], None]] = []
         self.closed = False
-        self._results: list[Result] = []
-        self._code: dict[Config, Code] = {}
+        self.log = ResultLog()
         self._tensorboards = TensorBoardServers()
         self._running: set[threading.Event] = set()
         self._changed = threading.Condition()
@@ -53,9 +57,13 @@ class Session:
     def _describe(self, workload: Workload) -> WorkloadInfo:
         about = workload.description
         taken = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
-        snapshot = Snapshot(id=uuid.uuid4().hex[:8], name=about.name, parameters=about.parameters, taken=taken)
+        digests = dict(zip(("fingerprint", "weights"), workload.fingerprints(), strict=True))
+        snapshot = Snapshot(
+            id=uuid.uuid4().hex[:8], name=about.name, parameters=about.parameters, taken=taken, **digests
+        )
         gpu = gpus.GpuChoice.of(workload)
-        return WorkloadInfo(workload.folder, snapshot, self.machine, about.written, self.unavailable, about.epochs, gpu)
+        facts = about.written, self.unavailable, about.epochs, gpu, about.own_callbacks
+        return WorkloadInfo(workload.folder, snapshot, self.machine, *facts)
 
     @property
     def snapshot(self) -> Snapshot:
@@ -103,22 +111,34 @@ class Session:
 
     @property
     def results(self) -> Results:
-        with self._changed:
-            return Results(list(self._results), list(self._code.values()))
+        return self.log.results
 
     @property
     def split(self) -> Split | None:
         """The parts of a step's time, from the latest diagnosis of the code as written."""
-        diagnoses = (result for result in reversed(self._results) if isinstance(result, Diagnosis))
+        diagnoses = (
+            each for each in reversed(self.results.results) if isinstance(each, Diagnosis) and not self.mismatch(each)
+        )
         return next((found.split for found in diagnoses if found.split and found.config == Config()), None)
 
-    def gpu_warnings(self, holder: str) -> list[str]:
+    def mismatch(self, result: Result) -> str:
+        """For a result that was taken up from a file: how what it was measured on differs from this snapshot."""
+        return mismatch(result, self.snapshot, self.machine) if self.log.is_taken_up(result) else ""
+
+    def code(self, config: Config, trial: Trial | None = None) -> Task[Code]:
+        """The task that writes the code, given `trial` or else what the latest trial of that Config has shown."""
+        trials = (part for result in self.results.results for part in records_in(result) if isinstance(part, Trial))
+        own = [each for each in trials if each.config == config and each.snapshot.id == self.snapshot.id]
+        finished = [each for each in [*own, *filter(None, [trial])] if each.status != "cancelled"]
+        return code_task(self.workload, config, finished[-1] if finished else None)
+
+    def gpu_warning(self, holder: str) -> str:
         """What keeps a measurement from having the GPU: `holder`, or that TensorFlow does not find it."""
-        return list(filter(None, [holder if self.machine.gpus else gpus.not_found(self._live.workload)]))
+        return holder if self.machine.gpus else gpus.not_found(self._live.workload)
 
     def gpu_notices(self) -> list[str]:
         """For the panel, which also says when the user's own settings leave a GPU unused."""
-        found = [*self.gpu_warnings(self.workload.gpu.holder()), gpus.left_unused(self._live.workload)]
+        found = [self.gpu_warning(self.workload.gpu.holder()), gpus.left_unused(self._live.workload)]
         return list(filter(None, found))
 
     def refuse_if_closed(self) -> None:
@@ -135,7 +155,8 @@ class Session:
         try:
             holder = task.options.workload.gpu.holder()
             options = task.options.with_limits(gpu_holder=holder)
-            return task.work(dataclasses.replace(options, warnings=self.gpu_warnings(holder)), on_progress)
+            warning = self.gpu_warning(holder)
+            return task.work(dataclasses.replace(options, warnings=[warning] if warning else []), on_progress)
         finally:
             self.keeps_workers &= not task.options.crowding.one_at_a_time
             if not self.keeps_workers:
@@ -149,18 +170,17 @@ class Session:
         return self._tensorboards.address(read_options(self.workload), logdir)
 
     def record(self, result: Result) -> None:
-        with self._changed:
-            if isinstance(result, Code):
-                self._code.pop(result.config, None)
-                self._code[result.config] = result
-            else:
-                self._results.append(result)
+        self.log.add(result)
         self._notify()
 
     def replace(self, old: Comparison, new: Comparison) -> None:
-        with self._changed:
-            self._results = [new if kept is old else kept for kept in self._results]
+        self.log.replace(old, new)
         self._notify()
+
+    def autosave(self, path: str | os.PathLike[str]) -> list[Result]:
+        taken_up = self.log.start_autosave(path)
+        self._notify()
+        return taken_up
 
     def end_workers(self) -> None:
         workers.warm.release(lambda key: key[0] == self.folder)

@@ -1,5 +1,6 @@
 """Functions, scripts and notebooks, and what is refused."""
 
+import os
 import sqlite3
 import subprocess
 import sys
@@ -171,3 +172,50 @@ def test_the_main_script_needs_no_guard_and_importing_is_light(tmp_path):
     )
     done = subprocess.run([sys.executable, program], capture_output=True, text=True, check=True)
     assert done.stdout == "[]\nok False\n"
+
+
+FLAGS_HELPER = """
+from absl import flags
+{}
+DEPTH = flags.DEFINE_integer("depth", 1, "")
+def check(a):
+    assert (flags.FLAGS.depth, DEPTH.value, flags.FLAGS.gain) == (3, 3, 2.5)
+    return a
+"""
+WITH_FLAGS = """
+from absl import app, flags
+import flag_helper
+FLAGS = flags.FLAGS
+flags.DEFINE_float("gain", 1.0, "")
+def scale(a, b):
+    assert FLAGS.gain == 2.5
+    return flag_helper.check(a) * FLAGS.gain, b
+app.run(lambda _: small().fit(rows.map(scale).batch(16)))
+"""
+
+
+@pytest.mark.parametrize("is_copied", [True, False])
+def test_absl_flags_reach_a_map_and_a_helper_module(take, tmp_path, is_copied):
+    connection = "" if is_copied else "import sqlite3; db = sqlite3.connect(':memory:')"
+    (tmp_path / "flag_helper.py").write_text(FLAGS_HELPER.format(connection))
+    trial = helpers.good_burst(take(WITH_FLAGS, args=["--gain=2.5", "--depth", "3"]))
+    assert any("import your helper modules" in note for note in trial.notes) != is_copied
+
+
+def test_the_snapshot_does_not_grow_and_no_file_stays_behind(tmp_path):
+    code = """
+import pathlib, workbench as wb
+model = keras.Sequential([keras.Input((4,)), layers.Dense(2048), layers.Dense(1)])
+model.compile("sgd", "mse")
+with wb.Workbench(model, tf.data.Dataset.from_tensor_slices((x, y)).map(lambda a, b: (a, b)).batch(64)) as bench:
+    sizes = []
+    for _ in range(2):
+        bench.fit(epochs=1)
+        bench.compress(variants=["tf_function"])
+        sizes.append(sum(file.stat().st_size for file in bench._session.folder.rglob("*")))
+assert abs(sizes[1] - sizes[0]) < 1000, sizes
+"""
+    (temporary := tmp_path / "temporary").mkdir()
+    command = [sys.executable, helpers.script(tmp_path, code)]
+    subprocess.run(command, env=os.environ | {"TMPDIR": str(temporary), "PYTHONDONTWRITEBYTECODE": "1"}, check=True)
+    assert helpers.eventually(lambda: not list(temporary.iterdir()), 10), list(temporary.iterdir())

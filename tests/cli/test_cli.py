@@ -1,3 +1,5 @@
+import os
+import signal
 import subprocess
 import sys
 
@@ -98,3 +100,47 @@ def test_a_slower_version_exits_with_3_and_a_faster_one_with_0(tmp_path):
     assert (result.exit_code, "New 0.15.py is slower" in result.output) == (3, True), result.output
     assert "| old 0.02.py |" in (tmp_path / "report.md").read_text()
     assert run("compare", quick, "--against", slow).exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding", "newline"),
+    [("v2/train.py", "utf-8", "\n"), ("my train.py", "latin-1", "\r\n"), ('./ a "b" é.py', "utf-8-sig", "\n")],
+)
+def test_the_diff_patches_the_file_that_was_named(tmp_path, monkeypatch, name, encoding, newline):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "v2").mkdir()
+    text = f"{helpers.PRELUDE}small().fit(rows.map(lambda a, b: (a, b)).batch(16))  # déjà vu\n"
+    text = f"# coding: latin-1\n{text}" if encoding == "latin-1" else f"import keras  # é\nassert keras\n{text}"
+    for path in ("train.py", name):
+        (tmp_path / path).write_text(text, encoding, newline=newline)
+    diff = run("code", name, "--try", "cache,allocator=pooled").stdout_bytes
+    subprocess.run(["patch", "-p0", "--fuzz=0"], input=diff, check=True)
+    assert (
+        f".cache().batch(16))  # déjà vu{newline}".encode(encoding.removesuffix("-sig"))
+        in (tmp_path / name).read_bytes()
+    )
+    assert (tmp_path / "train.py").read_text(encoding) == text
+
+
+def test_ctrl_c_before_the_fit_exits_with_130(tmp_path):
+    path = helpers.script(tmp_path, "open('running', 'w').close(); time.sleep(200)")
+    command = [sys.executable, "-m", "workbench", "compare", path]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
+        assert helpers.eventually((tmp_path / "running").exists, 120)
+        process.send_signal(signal.SIGINT)
+        assert (process.communicate(timeout=30)[1], process.returncode) == ("Stopped.\n", 130)
+
+
+@pytest.mark.parametrize("given", [["--ip", "127.0.0.2"], ["--ip=127.0.0.2"], ["--ServerApp.ip=127.0.0.2"], []])
+@pytest.mark.quick
+def test_lab_gives_jupyter_one_address(tmp_path, monkeypatch, given):
+    from jupyterlab.labapp import LabApp
+
+    started = []
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    monkeypatch.setattr(os, "execv", lambda _, words: started.extend(words[3:]))
+    assert run("lab", *given).exit_code == 0
+    server = LabApp.serverapp_class()
+    server.parse_command_line(started)
+    assert server.ip == ("127.0.0.2" if given else "127.0.0.1")

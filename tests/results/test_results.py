@@ -11,6 +11,7 @@ from tests.helpers import made_up_comparison, made_up_trial
 
 pytestmark = pytest.mark.quick
 
+NESTED = b'"optimizer": {"class_name": "Adam", "config": ' + b'{"a": ' * 800 + b"1" + b"}" * 801
 RESULTS = wb.Results(
     [
         made_up_comparison(made_up_trial(2.0, "faster", {"batch_size": 64, "prefetch": "auto"}, ignored={"xla": "ö"})),
@@ -52,12 +53,13 @@ def test_version_1_opens_whole_and_without_tensorflow(tmp_path):
         (lambda data: pickle.dumps({}), "damaged"),
         (lambda data: b"[" * 100_000, "damaged"),
         (lambda data: b'{"cells": []}', "not a workbench results file"),
-        (lambda data: data.replace(b'"version": 1', b'"version": 99'), "Upgrade"),
+        (lambda data: data.replace(b'"version": 2', b'"version": 99'), "Upgrade"),
         (lambda data: data.replace(b'"faster"', b'"quick"'), "results.0.comparison.trials.0.verdict"),
         (lambda data: data.replace(b'"batch_size": 64', b'"batch_size": 0'), "batch_size must be"),
         (lambda data: data.replace(b'"batch_size": 64', b'"batch": 64'), "damaged"),
         (lambda data: data.replace(b"2000.0", b"NaN"), "finite"),
         (lambda data: data.replace(b"2000.0", b"-1"), "impossible throughput"),
+        (lambda data: data.replace(b'"optimizer": null', NESTED, 1), "nested over"),
         (lambda data: data + b" " * 50_000_000, "too large"),
     ],
 )
@@ -73,7 +75,7 @@ def test_a_failed_write_leaves_the_old_file(saved, monkeypatch):
 
     monkeypatch.setattr(os, "fsync", full_disk)
     with pytest.raises(OSError, match="No space"):
-        wb.Results([]).save(saved)
+        wb.Results([*RESULTS.results, made_up_comparison()]).save(saved)
     assert wb.load(saved) == RESULTS
     assert list(saved.parent.iterdir()) == [saved]
 

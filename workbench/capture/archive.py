@@ -1,4 +1,4 @@
-"""A snapshot on disk: a pickle for each part, and one file of arrays that every worker maps without copying."""
+"""A snapshot on disk: a file for each part, with its pickle and the arrays that every worker maps without copying."""
 
 import contextlib
 import mmap
@@ -8,38 +8,36 @@ import sys
 import types
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO, Literal
+from typing import Any, BinaryIO
 
 import cloudpickle
 import numpy as np
 
-from workbench.capture import blame, pickling
+from workbench.capture import blame, fingerprint, pickling
+from workbench.capture.workload import PartFacts, replacing
 from workbench.compat import versions
 from workbench.errors import WorkloadError
 
-_ARRAYS = "arrays"
+_INDEX_BYTES = 8  # at a file's end; they say where its pickle starts
 _ALIGNMENT = 64  # bytes; TensorFlow copies an array that is not aligned to this
 _INLINE_BELOW = 4096
 _MADV_POPULATE_READ = 22
 
 Span = tuple[int, int]
-
-
-def _create(path: Path, mode: Literal["ab", "wb"]) -> BinaryIO:
-    return open(path, mode, opener=lambda name, flags: os.open(name, flags, 0o600))
+_Pickled = tuple[bytes, list[pickle.PickleBuffer], list[Any]]  # the pickle, its large arrays, and the objects in it
 
 
 def write(folder: Path, parts: Mapping[str, Any], shared: Sequence[Any] = ()) -> None:
-    """Add these parts to the snapshot. The `shared` objects are not copied: `read` is given their counterparts."""
+    """Add or replace these parts. The `shared` objects are not copied: `read` is given their counterparts."""
     try:
-        with _create(folder / _ARRAYS, "ab") as arrays:
-            for name, value in parts.items():
-                data, buffers = _pickled(value, shared)
-                spans = [_append(arrays, buffer.raw()) for buffer in buffers]
-                arrays.flush()
-                with _create(folder / f"{name}.part", "wb") as file:
-                    pickle.dump((data, spans), file)
-                (folder / f"{name}.part").replace(folder / name)
+        for name, value in parts.items():
+            (data, buffers, seen), uncopied = _pickled(value, shared)
+            with replacing(folder / name) as file:
+                spans = [_append(file, buffer.raw()) for buffer in buffers]
+                index = file.tell()
+                pickle.dump((data, spans), file)
+                file.write(index.to_bytes(_INDEX_BYTES))
+            PartFacts(fingerprint.structure(seen), fingerprint.content(seen), uncopied).store(folder, name)
     except OSError as error:
         raise WorkloadError(
             f"The snapshot could not be written ({error}). Free some space, or set TMPDIR to a larger disk."
@@ -52,14 +50,17 @@ def _append(arrays: BinaryIO, content: memoryview) -> Span:
     return start, start + arrays.write(content)
 
 
-def _pickled(value: Any, shared: Sequence[Any]) -> tuple[bytes, list[pickle.PickleBuffer]]:
-    # Copy the user's helper modules into the snapshot. If that fails (on a connection, say), workers import them.
-    with contextlib.suppress(WorkloadError), _by_value(_helper_modules()):
-        return _attempt(value, shared)
-    return _attempt(value, shared)
+def _pickled(value: Any, shared: Sequence[Any]) -> tuple[_Pickled, str]:
+    """The pickle, and why the user's helper modules are not in it, if they are not. Workers then import them."""
+    try:
+        with _by_value(_helper_modules()):
+            return _attempt(value, shared), ""
+    except WorkloadError as error:
+        uncopied = str(error).partition(". ")[0]
+    return _attempt(value, shared), uncopied
 
 
-def _attempt(value: Any, shared: Sequence[Any]) -> tuple[bytes, list[pickle.PickleBuffer]]:
+def _attempt(value: Any, shared: Sequence[Any]) -> _Pickled:
     buffers: list[pickle.PickleBuffer] = []
 
     def stays_inline(buffer: pickle.PickleBuffer) -> bool:
@@ -70,7 +71,7 @@ def _attempt(value: Any, shared: Sequence[Any]) -> tuple[bytes, list[pickle.Pick
 
     pickler = pickling.SharingPickler(stays_inline, shared) if shared else pickling.Pickler(stays_inline)
     try:
-        return pickler.dumps(value), buffers
+        return pickler.dumps(value), buffers, pickler.seen
     except WorkloadError:
         raise
     except Exception as error:
@@ -105,16 +106,18 @@ def _by_value(modules: list[types.ModuleType]) -> Iterator[None]:
 
 
 def read(folder: Path, name: str, shared: Sequence[Any] = ()) -> Any:
-    data, spans = pickle.loads((folder / name).read_bytes())
-    return pickling.loads(data, _mapped(folder / _ARRAYS, spans) if spans else [], shared)
+    with (folder / name).open("rb") as file:
+        file.seek(-_INDEX_BYTES, os.SEEK_END)
+        file.seek(int.from_bytes(file.read()))
+        data, spans = pickle.load(file)
+        buffers = _mapped(file, spans) if spans else []
+    return pickling.loads(data, buffers, shared)
 
 
-def _mapped(path: Path, spans: list[Span]) -> list[Any]:
-    with path.open("rb") as file:
-        mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+def _mapped(file: BinaryIO, spans: list[Span]) -> list[Any]:
+    mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
     if sys.platform == "linux":
         # Load the pages ahead, as the user's arrays are loaded: else page faults slow the steps and memory creeps up.
-        start = spans[0][0] // mmap.PAGESIZE * mmap.PAGESIZE
         with contextlib.suppress(OSError):
-            mapping.madvise(_MADV_POPULATE_READ, start, spans[-1][1] - start)
+            mapping.madvise(_MADV_POPULATE_READ, 0, spans[-1][1])
     return [np.frombuffer(mapping, np.uint8, end - start, start) for start, end in spans]

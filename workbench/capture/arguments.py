@@ -87,12 +87,15 @@ def validation_arguments(named: Mapping[str, Any]) -> dict[str, Any] | None:
     return training_arguments({name: value for name, value in given.items() if value is not None})
 
 
+def flat_callbacks(given: Any) -> list[Any]:
+    return [] if given is None else list(keras.tree.flatten(getattr(given, "callbacks", given)))
+
+
 def all_callbacks(given: Any) -> list[Any]:
-    found = [] if given is None else keras.tree.flatten(getattr(given, "callbacks", given))
-    for callback in found:
+    for callback in (found := flat_callbacks(given)):
         if not isinstance(callback, keras.callbacks.Callback):
             raise BadTypeError(f"callbacks must be a list of Keras callbacks, but holds a {type(callback).__name__}.")
-    return list(found)
+    return found
 
 
 def schedule_arguments(named: Mapping[str, Any]) -> dict[str, Any]:

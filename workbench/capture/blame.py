@@ -5,7 +5,7 @@ import types
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from workbench.capture.origins import place
+from workbench.capture.origins import in_its_cell, place
 from workbench.compat.datasets import Opaque
 from workbench.errors import WorkloadError
 
@@ -18,14 +18,15 @@ def unsendable(seen: Sequence[Any], error: Exception) -> WorkloadError:
         return WorkloadError(f"The pipeline's stage {stage} cannot be sent to a worker ({error}). {remedy}")
     kind = f"{type(culprit).__module__}.{type(culprit).__qualname__}".removeprefix("builtins.")
     for holder in reversed(seen):
-        for name, value in _holdings(holder):
+        for name, value in holdings(holder):
             if _contains(value, culprit):
                 sentence = f"{_described(holder)} uses `{name}`, a {kind}, which cannot be sent to a worker."
                 return WorkloadError(f"{sentence} {remedy}")
     return WorkloadError(f"The workload holds a {kind}, which cannot be sent to a worker ({error}). {remedy}")
 
 
-def _holdings(holder: Any) -> Iterator[tuple[str, Any]]:
+def holdings(holder: Any) -> Iterator[tuple[str, Any]]:
+    """The variables that a function uses, or the attributes of another object."""
     if isinstance(holder, types.FunctionType):
         code = holder.__code__
         nested = [constant for constant in code.co_consts if isinstance(constant, types.CodeType)]
@@ -45,7 +46,7 @@ def _contains(value: Any, culprit: Any) -> bool:
 
 def _described(holder: Any) -> str:
     if isinstance(holder, types.FunctionType):
-        code = holder.__code__
+        code = in_its_cell(holder.__code__)
         return f"The function `{holder.__name__}` ({place(code.co_filename, code.co_firstlineno)})"
     name = vars(holder).get("name")
     return f"The {type(holder).__name__} `{name}`" if isinstance(name, str) else f"A {type(holder).__name__} object"

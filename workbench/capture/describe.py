@@ -8,11 +8,15 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from workbench.capture import flags
+from workbench.capture.arguments import flat_callbacks, own_callbacks
 from workbench.capture.workload import Description, GlobalSettings, KnobFacts
 from workbench.compat import keras_private, tensorflow_private, versions
 
 
-def describe(name: str, model: Any, knobs: KnobFacts, epochs: object) -> Description:
+def describe(name: str, model: Any, knobs: KnobFacts, named: Mapping[str, Any]) -> Description:
+    """`named` holds all the arguments of `fit`."""
+    epochs, callbacks = named.get("epochs"), own_callbacks(flat_callbacks(named.get("callbacks")))
     details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
     return Description(
         name=name,
@@ -24,7 +28,19 @@ def describe(name: str, model: Any, knobs: KnobFacts, epochs: object) -> Descrip
         versions=versions.installed("tf-workbench", "tensorflow", "keras", "numpy"),
         is_spread=len(weight_devices(model)) > 1,
         epochs=int(epochs) if isinstance(epochs, numbers.Integral) and int(epochs) > 0 else None,
+        own_policies=frozenset(_with_own_policy(model)),
+        own_callbacks=tuple(type(callback).__name__ for callback in callbacks),
     )
+
+
+def _with_own_policy(layer: Any) -> list[str]:
+    """Within a layer that is no model, the parts get their policy from that layer."""
+    if isinstance(layer, keras.layers.InputLayer):
+        return []
+    if not isinstance(layer, keras.Model):
+        follows = layer.dtype_policy is keras.config.dtype_policy()
+        return [] if follows else [part.name for part in keras_private.all_layers(layer)]
+    return [name for part in layer.layers for name in _with_own_policy(part)]
 
 
 def weight_devices(model: Any) -> list[str]:
@@ -51,6 +67,7 @@ def current_globals() -> GlobalSettings:
         threads=(pools.get_intra_op_parallelism_threads(), pools.get_inter_op_parallelism_threads()),
         visible_gpus=tensorflow_private.visible_gpus(),
         tensor_float_32=tf.config.experimental.tensor_float_32_execution_enabled(),
+        flags=flags.saved(),
     )
 
 

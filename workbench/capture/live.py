@@ -16,7 +16,7 @@ from workbench.capture.arguments import (
     validation_arguments,
 )
 from workbench.capture.building import build
-from workbench.capture.describe import current_globals, describe, parameters_of
+from workbench.capture.describe import current_globals, describe, parameters_of, weight_devices
 from workbench.capture.generators import GeneratorCall
 from workbench.capture.pickling import on_their_devices
 from workbench.capture.reading import read_origins
@@ -45,7 +45,7 @@ def capture(
     else:
         origins, arguments["x"] = read_origins(model, arguments["x"])
     name = script.name if script else model.name
-    description = describe(name, model, read_knobs(model, arguments), named.get("epochs"))
+    description = describe(name, model, read_knobs(model, arguments), named)
     # Separate parts, because only the model may be restored within a strategy's scope.
     archive.write(folder, {"model": model, "data": arguments, "schedule": schedule_arguments(named)})
     workload = Workload(folder, description, calls_own_fit=not script, origins=origins)
@@ -71,9 +71,10 @@ def with_model(workload: Workload, model: Any, values: Mapping[str, Any]) -> Wor
     # Where the code trains stays as it was: a copy that we restored is under no strategy, and may be on the CPU.
     placement = {name: getattr(workload.description.written, name) for name in ("strategy", "replicas", "device")}
     written = changed(workload.description.written, **{**values, **placement})
-    renewed = replace(
-        workload, description=replace(workload.description, written=written, parameters=parameters_of(model))
-    )
+    # A copy that was restored with the GPUs hidden has all its variables on the CPU, where workers must not keep them.
+    is_spread = workload.description.is_spread and (workload.from_functions or len(weight_devices(model)) > 1)
+    description = replace(workload.description, written=written, parameters=parameters_of(model), is_spread=is_spread)
+    renewed = replace(workload, description=description)
     renewed.store()
     return renewed
 

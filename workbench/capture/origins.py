@@ -2,16 +2,16 @@
 
 import functools
 import inspect
-import io
 import linecache
 import re
 import sysconfig
 import tokenize
+import types
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from workbench.compat.notebook import cell_number
+from workbench.compat.notebook import cell_history, cell_number, timed_at
 
 _PACKAGE = Path(__file__).parents[1]
 
@@ -35,7 +35,10 @@ Stack = tuple[Site, ...]  # the user's calls that were running, outermost first
 class Origins:
     sources: dict[str, str] = field(default_factory=dict)
     cells: dict[str, str] = field(default_factory=dict)  # file -> "cell 4", which only the kernel can tell
+    encodings: dict[str, str] = field(default_factory=dict)  # of those sources that are files
+    unread: str = ""  # the error that ended the reading of the sources, if one did
     script: str | None = None  # the file that `from_script` ran
+    folder_as_named: str = ""  # the script's, as diffs are to name it
     fit: Site | None = None  # the call of fit, or of Workbench
     compile: Stack = ()
     layers: dict[str, Stack] = field(default_factory=dict)  # by name, the model's own included; oldest first
@@ -73,11 +76,32 @@ def place(file: str, line: int) -> str:
     return f"{label}, line {line}" if (label := cell_label(file)) else f"{Path(file).name}:{line}"
 
 
+def encoding_of(file: str) -> str:
+    with tokenize.open(file) as opened:
+        return opened.encoding
+
+
+def in_its_cell(code: types.CodeType) -> types.CodeType:
+    """The code with the file and the lines of its cell, if `%time` or `%%time` compiled it under a name of its own."""
+    if not (at := timed_at(code)):
+        return code
+    file, text = f"<notebook cell {at.cell}>", cell_history()[at.cell]
+    linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
+
+    def moved(part: Any) -> Any:
+        if not isinstance(part, types.CodeType):
+            return part
+        constants = tuple(map(moved, part.co_consts))
+        return part.replace(co_filename=file, co_firstlineno=part.co_firstlineno + at.lines, co_consts=constants)
+
+    moved_code: types.CodeType = moved(code)
+    return moved_code
+
+
 def source_text(file: str) -> str:
     """The text of a file or cell, with its original line endings so that a diff against it applies."""
     if not cell_label(file) and Path(file).is_file():
-        content = Path(file).read_bytes()
-        text = content.decode(tokenize.detect_encoding(io.BytesIO(content).readline)[0])
+        text = Path(file).read_bytes().decode(encoding_of(file))
         if file not in linecache.cache or text.splitlines() == "".join(linecache.getlines(file)).splitlines():
             return text
     return "".join(linecache.getlines(file))

@@ -17,11 +17,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import absl.flags
 import cloudpickle
 import numpy as np
 import tensorflow as tf
 
-from workbench.capture import origins
+from workbench.capture import flags, origins
 from workbench.capture.building import build, to_stage
 from workbench.capture.generators import GeneratorCall, call_behind
 from workbench.compat import keras_private, tensorflow_private
@@ -51,7 +52,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def _sources(self) -> dict[str, tuple[list[str], str | None]]:
         # AutoGraph reads a function's source, and a cell has no file.
-        files = {value.co_filename for value in self.seen if isinstance(value, types.CodeType)}
+        files = {origins.in_its_cell(value).co_filename for value in self.seen if isinstance(value, types.CodeType)}
         return {file: (linecache.getlines(file), origins.cell_label(file)) for file in files if origins.is_users(file)}
 
     def reducer_override(self, value: Any) -> Any:
@@ -199,11 +200,13 @@ def _reduce_python(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return _reduce_array(value)
     if isinstance(value, types.CodeType):  # cloudpickle drops the file's name, which AutoGraph and messages need
-        return marshal.loads, (marshal.dumps(value),)
+        return marshal.loads, (marshal.dumps(origins.in_its_cell(value)),)
     if isinstance(value, types.GeneratorType):
         return GeneratorCall.start, (call_behind(value),)
     if isinstance(value, types.ModuleType) and type(value) is not types.ModuleType:  # TensorFlow's lazy modules
         return importlib.import_module, (value.__name__,)
+    if isinstance(value, absl.flags.FlagValues):
+        return flags.restored, (flags.saved(value),)
     if type(value) is weakref.ref:
         return (weakref.ref, (value(),)) if value() is not None else (weakref.ref, (collections.UserList(),))
     if type(value) in _WEAK_MAPS:

@@ -62,9 +62,10 @@ def argument(call: ast.Call, name: str, position: int | None) -> ast.expr | None
 
 def read_origins(model: Any, x: Any) -> tuple[Origins, Any]:
     """The origins, and `x` with the sites of its stages. What the source does not tell stays unknown."""
-    with contextlib.suppress(Exception):  # no source, however odd, may keep a snapshot from being taken
+    try:
         return _read(model, x)
-    return Origins(trained=model.train_function is not None), x
+    except Exception as error:  # noqa: BLE001 - no source, however odd, may keep a snapshot from being taken
+        return Origins(trained=model.train_function is not None, unread=f"{type(error).__name__}: {error}"), x
 
 
 def _read(model: Any, x: Any) -> tuple[Origins, Any]:

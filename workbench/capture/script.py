@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 from workbench.capture.backend import check_backend
 from workbench.capture.watching import watch
 from workbench.compat import keras_private
+from workbench.compat.notebook import unwrapped
 from workbench.errors import WorkloadError
 
 
@@ -74,7 +75,7 @@ def _run_notebook(notebook: Path, main: types.ModuleType) -> None:
     os.chdir(notebook.parent)  # where Jupyter runs it
     shell: Any = Shell.instance(user_module=main, config=Config({"HistoryManager": {"enabled": False}}))
     for number, cell in enumerate((cell for cell in cells if cell.cell_type == "code"), start=1):
-        name, source = f"<{notebook.name} cell {number}>", shell.transform_cell(cell.source)
+        name, source = f"<{notebook.name} cell {number}>", shell.transform_cell(unwrapped(cell.source))
         linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
         with shell.builtin_trap:
             exec(compile(source, name, "exec", dont_inherit=True), vars(main))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from workbench.capture.describe import optimizers_of
@@ -73,6 +74,20 @@ def own_variables(model: Any) -> list[Any]:
     """The weights and the seeds, without the metrics."""
     metrics = {id(variable) for variable in model.metrics_variables}
     return [variable for variable in model.variables if id(variable) not in metrics]
+
+
+def non_finite_weights(model: Any) -> list[str]:
+    """Their paths. An infinity in a weight that does not learn may be a mask, and is left alone."""
+
+    def is_spoilt(weight: Any) -> bool:
+        values, learns = np.asarray(weight.numpy()), weight.trainable or weight.name.startswith("moving_")
+        return bool(not np.isfinite(values).all() if learns else np.isnan(values).any())
+
+    return [weight.path for weight in model.weights if "float" in weight.dtype and is_spoilt(weight)]
+
+
+def listed(paths: list[str]) -> str:
+    return ", ".join(f"`{path}`" for path in paths[:3]) + (f" and {len(paths) - 3} more" if len(paths) > 3 else "")
 
 
 def _slots(optimizer: keras.optimizers.Optimizer) -> list[Any]:

@@ -1,16 +1,43 @@
 """`Workload`: a snapshot's folder, and what can be known of it without TensorFlow."""
 
+import contextlib
+import hashlib
 import os
 import pickle
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from workbench.capture.origins import Origins, cell_labels
 from workbench.config import Config
 
 _FILE = "workload"
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A private file that takes the place of `path` once it is whole. A worker keeps one that it has mapped."""
+    (draft := path.with_name(f"{path.name}.part")).touch(mode=0o600)
+    try:
+        with draft.open("wb") as file:
+            yield file
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+class PartFacts(NamedTuple):
+    """What is known of a part of the snapshot without restoring it."""
+
+    structure: str = ""  # digests, as `fingerprint.py` gives them
+    content: str = ""
+    uncopied: str = ""  # why the user's helper modules could not be copied
+
+    def store(self, folder: Path, part: str) -> None:
+        with replacing(folder / f"{part}.facts") as file:
+            pickle.dump(self, file)
 
 
 @dataclass(frozen=True)
@@ -42,6 +69,7 @@ class GlobalSettings:
     threads: tuple[int, int] = (0, 0)  # within and between operations; 0 lets TensorFlow choose
     visible_gpus: tuple[int, ...] | None = None  # by tf.config.set_visible_devices; None if it hides none
     tensor_float_32: bool = True
+    flags: bytes = b""  # of absl
 
 
 class KnobFacts(NamedTuple):
@@ -62,6 +90,8 @@ class Description:
     versions: dict[str, str]
     is_spread: bool  # the user's code put its variables on several devices, each on one
     epochs: int | None = None  # as given to fit
+    own_policies: frozenset[str] = frozenset()  # the layers that do not follow Keras's global dtype policy
+    own_callbacks: tuple[str, ...] = ()  # the names of those that run the user's code
 
 
 @dataclass(frozen=True)
@@ -76,9 +106,23 @@ class Workload:
     open_cluster: bool = False  # the user allows a local cluster outside a private network
 
     def store(self) -> None:
-        (draft := self.folder / f"{_FILE}.part").touch(mode=0o600)
-        draft.write_bytes(pickle.dumps(self))
-        draft.replace(self.folder / _FILE)
+        with replacing(self.folder / _FILE) as file:
+            pickle.dump(self, file)
+
+    def _facts(self, part: str) -> PartFacts:
+        path = self.folder / f"{part}.facts"
+        return pickle.loads(path.read_bytes()) if path.exists() else PartFacts()
+
+    def fingerprints(self) -> tuple[str, str]:
+        """One of the model's layers, the data, the user's code and the settings, and one of the weights."""
+        model, data, validation, state = map(self._facts, ("model", "data", "validation", "state"))
+        parts = (model.structure, data[:2], validation[:2], self.description.written), (model.content, state.content)
+        code, weights = (hashlib.sha256(ascii(part).encode()).hexdigest()[:16] for part in parts)
+        return code, weights
+
+    def notes(self) -> list[str]:
+        reasons = dict.fromkeys(filter(None, (self._facts(part).uncopied for part in ("model", "data"))))
+        return [f"{reason}. So workers import your helper modules from their files." for reason in reasons][:1]
 
     @staticmethod
     def open(folder: Path) -> "Workload":

@@ -40,10 +40,17 @@ def lab(folder: Path, jupyter_options: tuple[str, ...]) -> None:
     # The kernel is this environment's Python, even if the environment is not activated.
     os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # or a kernel's first model takes the whole GPU
-    options = ["--ip=127.0.0.1", f"--LabApp.default_url=/lab/tree/{notebooks[0].name}"]
+    defaults = ["--ip=127.0.0.1", f"--LabApp.default_url=/lab/tree/{notebooks[0].name}"]
     if os.geteuid() == 0:
-        options.append("--allow-root")  # in a container there is often no other user
+        defaults.append("--allow-root")  # in a container there is often no other user
+    given = set(map(_setting_of, jupyter_options))  # Jupyter refuses a setting that comes twice
+    options = [option for option in defaults if _setting_of(option) not in given]
     os.execv(sys.executable, [sys.executable, "-m", "jupyterlab", *options, *jupyter_options])
+
+
+def _setting_of(option: str) -> str:
+    """The same for `--ip`, `--ip=::1` and `--ServerApp.ip`."""
+    return option.partition("=")[0].lstrip("-").rpartition(".")[2].replace("-", "_") if option.startswith("-") else ""
 
 
 @main.command()

@@ -191,7 +191,7 @@ def fit(bench: Workbench, config: Config | None, output: Path, **options: Any) -
     training = bench.results[-1]
     assert isinstance(training, Training)
     if training.history and not training.worked_for_chief:
-        click.echo(f"Wrote {save_model(_model_on_cpu(bench), output)}")
+        click.echo(save_model(_model_on_cpu(bench), output))
     return training
 
 

@@ -3,6 +3,9 @@
 import contextlib
 import functools
 import logging
+import os
+import re
+import shlex
 import sys
 import warnings
 from collections.abc import Callable, Iterator
@@ -17,15 +20,17 @@ from workbench.config.knobs import KNOBS
 from workbench.config.values import read_argument
 from workbench.errors import BadValueError, is_expected, message_for
 from workbench.measure.cluster import FOR_THE_CHIEF, is_launched
+from workbench.protocol.patch import Patch
 from workbench.questions.compare.record import Comparison
 from workbench.questions.diagnose.record import Diagnosis
+from workbench.results.entries import records_in
 from workbench.results.files import check_writable, report_ending
-from workbench.results.results_file import records_in
 
 Decorator = Callable[[Callable[..., object]], Callable[..., object]]
 PATH = click.Path(path_type=Path)
 _KNOB_HELP = "\b\nKnobs:\n" + "\n".join(f"  {knob.name:<20} {knob.accepts}" for knob in KNOBS.values())
 _VERBOSE_HELP = "Log each worker, and the traceback of each failure."
+_INTERRUPTED = 130  # as shells report Ctrl-C
 _OUR_BUG = 70  # EX_SOFTWARE of sysexits.h
 
 
@@ -44,6 +49,9 @@ def short_errors() -> Iterator[None]:
         yield
     except (click.ClickException, click.Abort, click.exceptions.Exit):
         raise
+    except KeyboardInterrupt:
+        click.echo("Stopped.", err=True)
+        sys.exit(_INTERRUPTED)
     except Exception as error:
         raise (_BadInput if is_expected(error) else _InternalError)(message_for(error)) from error
 
@@ -129,20 +137,40 @@ def on_script(ask: Callable[..., object]) -> click.Command:
                 click.echo(f"Running {script.name} up to its fit…", err=True)
             with Workbench.from_script(script, script_args, fit_index) as bench, warnings.catch_warnings():
                 warnings.simplefilter("ignore", RuntimeWarning)  # the printed result includes them
+                bench._name_files_from(_as_patch_takes(script.parent))  # noqa: SLF001
                 if allow_open_cluster:
                     bench.allow_open_cluster()
                 result = ask(bench, **options)
             if getattr(result, "worked_for_chief", False):
                 _exit_as_non_chief(result)
-            is_code = isinstance(result, str)
-            encoding = sys.stdout.encoding or "utf-8"
-            click.echo(str(result).encode(encoding, "replace").decode(encoding), nl=not is_code)
+            if is_code := isinstance(result, Patch):
+                _print_code(result, script)
+            else:
+                encoding = sys.stdout.encoding or "utf-8"
+                click.echo(str(result).encode(encoding, "replace").decode(encoding))
             for path, write in ((save, bench.save), (report, bench.report)):
-                if path:
-                    click.echo(f"Wrote {write(path)}", err=is_code)  # a diff can go straight to `patch`
+                with warnings.catch_warnings(record=True, action="always", category=UserWarning) as said:
+                    lines = [f"Wrote {write(path)}"] if path else []
+                for line in (*(warning.message for warning in said or ()), *lines):
+                    click.echo(line, err=is_code)  # a diff can go straight to `patch`
         sys.exit(_exit_status(result, in_cluster))
 
     return command
+
+
+def _as_patch_takes(folder: Path) -> str:
+    """As the user named it, but from the working folder if it lies within that: `patch` refuses other names."""
+    relative = os.path.relpath(folder.expanduser())
+    return str(folder) if relative.startswith("..") else relative
+
+
+def _print_code(code: Patch, script: Path) -> None:
+    is_diff = bool(re.search(r"^\+\+\+ ", code, re.MULTILINE))
+    click.echo(code if sys.stdout.isatty() else bytes(code), nl=False)
+    if is_diff and os.path.relpath(script.expanduser()).startswith(".."):
+        click.echo(
+            f"`patch -p0` refuses a file outside the working folder: use `patch {shlex.quote(str(script))}`.", err=True
+        )
 
 
 def _parts(result: Any) -> list[Any]:
@@ -159,10 +187,10 @@ def _exit_status(result: Any, in_cluster: bool) -> int:
     parts = _parts(result)
     statuses = [getattr(part, "status", "ok") for part in parts]
     faults = isinstance(result, Diagnosis) and any(finding.severity == "error" for finding in result.findings)
-    worse = getattr(result, "verdict", None) in {"worse", "diverges"}
+    worse = getattr(result, "verdict", None) in {"worse", "diverges"} or getattr(result, "diverged", False)
     of_versions = isinstance(result, Comparison) and result.is_of_versions
     if "cancelled" in statuses:
-        return 130
+        return _INTERRUPTED
     if any(getattr(part, "is_internal_error", False) for part in records_in(result)):
         return _OUR_BUG
     # In a plain comparison, only the baseline must succeed: a setting that fails is just a row.

@@ -29,6 +29,8 @@ _Tracker = private("keras.src.utils.tracking:Tracker")
 
 # The class whose `fit` every model inherits. Its name differs between versions.
 FIT_OWNER: Any = next(cls for cls in keras.Model.__mro__ if "fit" in vars(cls))
+# Keras does not compile a model that it loads if any class below this one has a `compile` of its own.
+COMPILE_OWNER: Any = next(cls for cls in keras.Model.__mro__ if "compile" in vars(cls))
 # TrackedOrderedDict came after Keras 3.13.
 TRACKED_CONTAINERS = tuple(
     cls
@@ -88,6 +90,9 @@ def reindex(restored: Iterable[Any], variable_ids: Mapping[str, str]) -> None:
                     state[name] = {variable_ids.get(key, key) for key in held}
 
 
+ALL_LAYERS_CALL = "_flatten_layers()"  # `all_layers`, for the code that we write
+
+
 def all_layers(layer: Any) -> list[Any]:
     """`layer` and every layer within it."""
     return list(layer._flatten_layers())
@@ -144,11 +149,6 @@ def shuffle_by(seed: int) -> None:
     for kind in (_ArrayDataAdapter, _PyDatasetAdapter):
         require(kind)
         kind.__init__ = seeded(kind.__init__)
-
-
-def input_spec(dataset: Any) -> Any:
-    """The spec of the inputs that `fit` would call the model with."""
-    return keras.utils.unpack_x_y_sample_weight(dataset.element_spec)[0]
 
 
 def has_mask(tensor: Any) -> bool:

@@ -1,22 +1,84 @@
-"""What differs between IPython 7, which Colab has, and later ones."""
+"""What differs between IPython 7, which Colab has, and later ones; and what its magics hide of a cell."""
 
+import contextlib
 import linecache
+import re
 import sys
+import types
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any, NamedTuple
+
+_WRAPPED_CELL = re.compile(r"\A\s*(%%(?:time\b.*|capture(?: +--\S+)* *))\n")  # the magic only watches the code below
+_TIMED_LINE = re.compile(r"^([ \t]*(?:[\w, ]+= *)?)%time +(?=\w)", re.MULTILINE)
+
+
+class TimedAt(NamedTuple):
+    """Where the code that `%time` or `%%time` ran stands. IPython compiles it apart, and keeps no source for it."""
+
+    cell: int
+    lines: int  # before it
+    columns: int
+
+
+def _shell() -> Any:
+    return sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+
+
+def unwrapped(cell: str) -> str:
+    """The cell without the magics that only time its code or hide its output. Each line keeps its number."""
+    return _TIMED_LINE.sub(r"\1", _WRAPPED_CELL.sub(r"# \1\n", cell))
 
 
 def cell_history() -> list[str]:
-    """The cells that this kernel has run, by their number. Empty outside IPython."""
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    return list(shell.history_manager.input_hist_parsed) if shell and shell.history_manager else []
+    """The cells that this kernel has run, by their number, as Python. Empty outside IPython."""
+    if not ((shell := _shell()) and shell.history_manager):
+        return []
+    cells = zip(shell.history_manager.input_hist_raw, shell.history_manager.input_hist_parsed, strict=False)
+    return [parsed if unwrapped(raw) == raw else shell.transform_cell(unwrapped(raw)) for raw, parsed in cells]
 
 
 def cell_number(file: str) -> int | None:
     """The number under which this kernel last ran the cell that was compiled as `file`."""
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    if shell and hasattr(shell.compile, "format_code_name"):
+    if (shell := _shell()) and hasattr(shell.compile, "format_code_name"):
         named = shell.compile.format_code_name(file)
         return int(named[1].strip("In[]")) if named else None
     if not shell or Path(file).exists() or not (text := "".join(linecache.getlines(file)).strip()):
         return None
     return max((number for number, cell in enumerate(cell_history()) if cell.strip() == text), default=None)
+
+
+def timed_at(code: types.CodeType) -> TimedAt | None:
+    """For code that was compiled by `%time` or `%%time`: the latest cell that holds it."""
+    if not (code.co_filename.startswith("<timed ") and (shell := _shell()) and shell.history_manager):
+        return None
+    for number, raw in reversed(list(enumerate(shell.history_manager.input_hist_raw))):
+        for text, lines, columns in _timed_parts(raw):
+            with contextlib.suppress(SyntaxError):  # that cell never ran
+                compiled = compile(shell.transform_cell(text), "<cell>", "exec", dont_inherit=True)
+                if any(_is_same(code, other) for other in _with_nested(compiled)):
+                    return TimedAt(number, lines, columns)
+    return None
+
+
+def _timed_parts(cell: str) -> Iterator[tuple[str, int, int]]:
+    cell = re.sub(r"\A\s*\n", "", cell)  # IPython counts from the first line that is not blank
+    if wrapped := _WRAPPED_CELL.match(cell):
+        body = re.sub(r"\A\s*\n", "", cell[wrapped.end() :])
+        yield body, cell.count("\n") - body.count("\n"), 0
+    for line in _TIMED_LINE.finditer(cell):
+        yield cell[line.end() :].partition("\n")[0], cell.count("\n", 0, line.start()), len(line[1])
+
+
+def _with_nested(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _with_nested(constant)
+
+
+def _is_same(ran: types.CodeType, other: types.CodeType) -> bool:
+    if ran.co_name == other.co_name == "<module>":  # IPython compiles a last expression apart from the rest
+        return set(ran.co_names) <= set(other.co_names)
+    names = ("co_name", "co_firstlineno", "co_names", "co_consts", "co_linetable")
+    return all(getattr(ran, name) == getattr(other, name) for name in names)

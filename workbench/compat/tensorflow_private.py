@@ -2,7 +2,11 @@
 
 import contextlib
 import functools
+import gc
+import tempfile
+import types
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
@@ -14,6 +18,8 @@ _TracingDetectors = private(
     "tensorflow.python.eager.polymorphic_function.polymorphic_function:_FrequentTracingDetectorManager"
 )
 _is_op_determinism_enabled = private("tensorflow.python.framework.config:is_op_determinism_enabled")
+_Function = private("tensorflow.python.eager.polymorphic_function.polymorphic_function:Function")
+_autograph_loader = private("tensorflow.python.autograph.pyct.loader")
 
 Function = tf.types.experimental.PolymorphicFunction
 
@@ -26,6 +32,11 @@ def function_recipe(function: Any) -> tuple[Any, dict[str, Any]]:
         "jit_compile": function._jit_compile,
         "reduce_retracing": function._reduce_retracing,
     }
+
+
+def functions_compiled_by_xla() -> list[Any]:
+    """Every `tf.function(jit_compile=True)` in this process."""
+    return [value for value in gc.get_objects() if issubclass(type(value), _Function) and value._jit_compile]
 
 
 def bound_function_parts(function: Any) -> tuple[Any, str] | None:
@@ -92,6 +103,12 @@ def tracing_for_xla() -> bool:
 def watch_tracing(on_trace: Callable[[Any], None]) -> None:
     """Call `on_trace` with the Python function whenever a call of a `tf.function` has traced it."""
     patch(_TracingDetectors, "called_with_tracing", lambda _self, _key, function, _omit: on_trace(function))
+
+
+def keep_autograph_files_in(folder: Path) -> None:
+    """AutoGraph removes its files when Python exits, which a worker that is killed never does."""
+    new_file = functools.partial(tempfile.NamedTemporaryFile, dir=folder)
+    patch(_autograph_loader, "tempfile", types.SimpleNamespace(NamedTemporaryFile=new_file))
 
 
 def end_iterator(iterator: Any) -> None:

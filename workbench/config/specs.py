@@ -5,12 +5,13 @@ import json
 import math
 import numbers
 import operator
+import pickle
 import re
 import sys
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
-from workbench.config import values
+from workbench.config import own_classes, values
 
 OPTIMIZERS: tuple[str, ...] = ("SGD", "Adam", "AdamW", "Lamb", "RMSprop", "Lion", "Nadam", "Adamax")
 OPTIMIZERS += ("Adagrad", "Adadelta", "Adafactor", "Ftrl", "Muon", "ScheduleFreeAdamW")
@@ -22,9 +23,7 @@ INITIALIZERS += ("VarianceScaling", "Zeros", "Ones")
 
 _OPTIMIZER, _INITIALIZER = "optimizers.Optimizer", "initializers.Initializer"
 SCHEDULE = "optimizers.schedules.LearningRateSchedule"
-
-# The user's own classes, by name: a worker needs them to make an object from its spec.
-own_classes: dict[str, type] = {}
+_DEEPEST = 40
 
 
 class Frozen(dict[str, Any]):
@@ -40,7 +39,7 @@ class Frozen(dict[str, Any]):
 
 
 class Spec(Frozen):
-    """What `keras.saving.serialize_keras_object` gives."""
+    """What `keras.saving.serialize_keras_object` gives, and under "code" the key of the user's own classes."""
 
     def __hash__(self) -> int:  # type: ignore[override]
         return hash((self["class_name"], *sorted(self["config"])))
@@ -67,16 +66,23 @@ def spec_of(value: object, base: str) -> Spec | None:
         raise ValueError("an object with a get_config that returns its arguments as plain values") from None
     if base == _OPTIMIZER:  # Keras numbers optimizers' names, but equal optimizers must give equal Configs
         spec["config"].pop("name", None)
-    for part in (value, *vars(value).values()):  # an optimizer holds its schedule
-        if hasattr(part, "get_config") and not type(part).__module__.startswith("keras."):
-            own_classes[type(part).__name__] = type(part)
     return spec
+
+
+def _own_classes(value: object, depth: int = 3) -> set[type]:
+    """An optimizer holds its schedule, which may hold another."""
+    if not (depth and hasattr(value, "get_config") and hasattr(value, "__dict__")):
+        return set()
+    inner = {cls for part in vars(value).values() for cls in _own_classes(part, depth - 1)}
+    return inner if type(value).__module__.startswith(("keras.", "tensorflow.")) else {type(value), *inner}
 
 
 def _checked(spec: Mapping[str, Any]) -> Spec:
     if not isinstance(spec.get("class_name"), str) or not isinstance(spec.get("config", {}), Mapping):
         raise ValueError('a spec with a "class_name" and a "config"')
-    kept = {key: spec[key] for key in ("module", "class_name", "config", "registered_name") if key in spec}
+    if values.is_too_deep(spec, _DEEPEST):
+        raise ValueError(f"a spec that is nested at most {_DEEPEST} deep")
+    kept = {key: spec[key] for key in ("module", "class_name", "config", "registered_name", "code") if key in spec}
     return Spec(json.loads(json.dumps({"config": {}, **kept}, allow_nan=False)))
 
 
@@ -98,7 +104,15 @@ def _read_spec(value: object, base: str, classes: tuple[str, ...]) -> Spec | Non
         return _checked(value)
     if isinstance(value, str):
         return _parse_call(value, classes) if "(" in value else None
-    return spec_of(value, base)
+    spec = spec_of(value, base)
+    if not (spec and (own := _own_classes(value))):
+        return spec
+    try:
+        return Spec(spec, code=own_classes.keep(sorted(own, key=lambda cls: cls.__name__)))
+    except (TypeError, pickle.PicklingError) as error:
+        raise ValueError(
+            "an object whose class can be sent to a worker", f" Its class uses what cannot: {error}."
+        ) from None
 
 
 def snake_case(name: str) -> str:

@@ -5,6 +5,7 @@ import difflib
 import math
 import numbers
 import re
+import reprlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Literal, TypeVar
 
@@ -160,7 +161,23 @@ def read_argument(name: str, reader: Callable[[object], T], value: object) -> T:
     except (TypeError, ValueError) as error:
         expected, *hint = error.args
         kind = BadTypeError if isinstance(error, TypeError) else BadValueError
-        raise kind(f"{name} must be {expected}, but got {value!r}.{''.join(hint)}") from None
+        raise kind(f"{name} must be {expected}, but got {brief(value)}.{''.join(hint)}") from None
+
+
+def brief(value: object) -> str:
+    """A value as an error message quotes it."""
+    shortener = reprlib.Repr()
+    shortener.maxstring = shortener.maxother = 100
+    shortener.maxlevel = 3
+    return shortener.repr(value)
+
+
+def is_too_deep(value: object, levels: int) -> bool:
+    """Whether dicts and lists are nested within it beyond so many levels."""
+    if not isinstance(value, Mapping | list | tuple):
+        return False
+    items = value.values() if isinstance(value, Mapping) else value
+    return not levels or any(is_too_deep(item, levels - 1) for item in items)
 
 
 def optional(name: str, reader: Callable[[object], T], value: object) -> T | None:

@@ -4,10 +4,12 @@ import dataclasses
 
 from workbench.config import Config, changed
 from workbench.config.replication import IN_PROCESSES, MOST_LOCAL_REPLICAS, in_one_process, replication
-from workbench.config.values import duration, memory_size, optional, read_argument
+from workbench.config.values import brief, duration, memory_size, optional, read_argument
 from workbench.errors import BadTypeError, BadValueError
 from workbench.measure.cluster import find_hosts, hosts_for, is_launched
 from workbench.measure.options import RunOptions, WorkloadInfo
+from workbench.results.answer import Answer
+from workbench.results.trial import Trial
 from workbench.runner.process import Limits
 
 TIMEOUT = 300.0
@@ -22,10 +24,28 @@ def read_options(
     return RunOptions(workload, limits, Config() if config is None else checked(workload, config))
 
 
-def checked(workload: WorkloadInfo, config: object) -> Config:
-    """`config`, if it is a Config that this machine can run."""
-    if not isinstance(config, Config):
-        raise BadTypeError(f"A setting must be a Config, such as wb.Config(batch_size=256), but got {config!r}.")
+def trial_of(setting: object) -> Trial | None:
+    """The Trial itself, or the winner of a Tuning."""
+    if not (isinstance(setting, Answer) and hasattr(setting, "best")):
+        return setting if isinstance(setting, Trial) else None
+    if not isinstance(setting.best, Trial):
+        raise BadValueError(f"This Tuning has no best setting. {setting.message or 'Tune again.'}")
+    return setting.best
+
+
+def config_of(setting: object) -> Config:
+    if trial := trial_of(setting):
+        return trial.config
+    if not isinstance(setting, Config):
+        given = f"a {type(setting).__name__}" if dataclasses.is_dataclass(setting) else brief(setting)
+        raise BadTypeError(
+            f"A setting must be a Config, such as wb.Config(batch_size=256), a Trial or a Tuning, but got {given}."
+        )
+    return setting
+
+
+def checked(workload: WorkloadInfo, config: Config) -> Config:
+    """`config`, if this machine can run it."""
     gpus = len(workload.machine.gpus)
     if config.device and config.device not in workload.devices:
         remedy = "Leave device out, or install TensorFlow's GPU support" if not gpus else "Choose one of those"

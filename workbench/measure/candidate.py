@@ -6,7 +6,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any, Literal
 
-from workbench.config import Config
+from workbench.config import Config, own_classes
 from workbench.config.knobs import KNOBS
 from workbench.config.replication import IN_PROCESSES
 from workbench.measure import statistics, workers
@@ -137,7 +137,8 @@ class Candidate:
     def stop(self, keep_warm: bool = False) -> None:
         worker, self._client = self._client and self._client.worker, None
         reusable = self._phase == "ready" and self._reports and self.readback.steady and self._burst == _USUAL
-        if worker and keep_warm and reusable and worker.is_paused():
+        # A class that is named without its code, as in a results file, may be defined anew.
+        if worker and keep_warm and reusable and worker.is_paused() and not own_classes.needed_by(self.config):
             workers.warm.keep((self._snapshot, self.config), worker, self._reports[-1])
         elif worker:
             worker.close()

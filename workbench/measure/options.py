@@ -25,6 +25,7 @@ class WorkloadInfo:
     unavailable: dict[str, str]  # knob -> why it cannot apply
     epochs: int | None
     gpu: GpuChoice
+    own_callbacks: tuple[str, ...] = ()  # their names
 
     @property
     def devices(self) -> list[str]:

@@ -1,11 +1,13 @@
 """The panel's first tab, with the comparisons. It only sets the values of widgets, which is safe from any thread."""
 
+from collections.abc import Callable
+
 import ipywidgets as widgets
 
 from workbench.panel.controls import error_html
 from workbench.questions.compare.record import Comparison
 from workbench.questions.compare.view import SCALED, group_html, rows, summary
-from workbench.views import canvas, pages, plots
+from workbench.views import canvas, pages, plots, wording
 from workbench.views.rows import Row
 
 _CHARTED = 10  # how many of the latest runs the chart shows; the table has them all
@@ -13,7 +15,8 @@ _LEAST_ROWS = 4  # so that the first runs do not move what lies below the chart
 
 
 class CompareTab:
-    def __init__(self) -> None:
+    def __init__(self, mismatch: Callable[[Comparison], str]) -> None:
+        self._mismatch = mismatch
         self.sentence = widgets.HTML(layout={"min_height": "52px"}).add_class("wb-says")
         self.chart = widgets.Image(format="png").add_class("wb-chart")
         self.table = widgets.HTML()
@@ -29,7 +32,7 @@ class CompareTab:
 
     def draw(self, finished: list[Comparison], running: Comparison | None, said: list[str]) -> None:
         """`said` are the warnings that the panel shows elsewhere."""
-        self.rows = every = rows(finished, running)
+        self.rows = every = rows(finished, running, self._mismatch)
         charted = [*every[:1], *every[1:][-_CHARTED:]]
         self.chart.value = canvas.png(plots.figure(charted, _LEAST_ROWS))
         caption = [SCALED] if len(finished) > 1 else []
@@ -39,5 +42,6 @@ class CompareTab:
         self.table.value = pages.render("table", every, " ".join(caption), warnings)
         if running:
             return
-        self.say(summary(finished[-1:]) if finished else "Change a knob, or press Run.")
+        earlier = [wording.measured_on(how) for how in map(self._mismatch, finished[-1:]) if how]
+        self.say(" ".join([*earlier, summary(finished[-1:])]) if finished else "Change a knob, or press Run.")
         self.html = group_html(every, finished, self.chart.value) if finished else ""

@@ -35,7 +35,7 @@ class Panel:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._view, self._fallback = CompareTab(), StaticFallback()
+        self._view, self._fallback = CompareTab(session.mismatch), StaticFallback()
         self._runs = Runs(session, self._on_progress, self._on_idle)
         self._controls = Controls(session, self._on_change)
         self._drawing = threading.RLock()
@@ -75,7 +75,8 @@ class Panel:
         """
         display(self._widget)
         self._fallback.show()
-        if not self._session.results.results and not self._session.closed and self._runs.wait(0):
+        is_measured = not all(map(self._session.mismatch, self._session.results.results))
+        if not is_measured and not self._session.closed and self._runs.wait(0):
             self.run()
 
     def run(self) -> None:
@@ -216,7 +217,7 @@ class Panel:
         with self._drawing:
             own = [each for each in comparisons_of(self._session.results) if not each.is_of_versions]
             if not running:
-                self._show_gpu_notices()
+                self._show_notices()
             self._view.draw(own, running, self._gpu_notices)
             if running:
                 return
@@ -233,10 +234,11 @@ class Panel:
             self._export.disabled = not (self._view.rows or answers)
             self._run.disabled = self._session.closed
 
-    def _show_gpu_notices(self) -> None:
+    def _show_notices(self) -> None:
         self._gpu_notices = self._session.gpu_notices()
-        self._gpu.value = "".join(render("line", notice, "warning") for notice in self._gpu_notices)
-        self._gpu.layout.display = None if self._gpu_notices else "none"
+        notices = list(filter(None, [*self._gpu_notices, self._session.log.autosave_problem]))
+        self._gpu.value = "".join(render("line", notice, "warning") for notice in notices)
+        self._gpu.layout.display = None if notices else "none"
 
     def _finished_runs(self) -> list[Row]:
         measuring = {id(run.result) for run in self._view.rows if run.running}

@@ -73,10 +73,15 @@ class Tab:
         latest = [answer for answer in reversed(answers) if answer is by_class[type(answer)]]
         if list(map(id, latest)) != list(map(id, self.shown)):
             self.shown, old = latest, self.actions.children
-            self.answer.value = "".join(view_of(answer).html(answer) for answer in latest)
+            self.answer.value = "".join(map(self._html, latest))
             self.actions.children = [action for answer in latest for action in self._actions(answer)]
             for action in old:
                 action.close()
+
+    def _html(self, answer: Answer) -> str:
+        differs = self.hooks.session.mismatch(answer)
+        mark = pages.render("line", wording.measured_on(differs), "warning") if differs else ""
+        return mark + view_of(answer).html(answer)
 
     def _actions(self, answer: Answer) -> list[Any]:
         if isinstance(answer, Profile):

@@ -10,7 +10,6 @@ from workbench.measure.options import Task, WorkloadInfo
 from workbench.panel.tab import PanelHooks, Tab
 from workbench.questions.capacity.run import capacity_task
 from workbench.questions.check.run import CHECK_BUDGET, check_task
-from workbench.questions.code.run import code_task
 from workbench.questions.compress.options import TOLERANCE, CompressOptions
 from workbench.questions.compress.run import compress_task
 from workbench.questions.debug.run import DEBUG_BUDGET, debug_task
@@ -42,7 +41,7 @@ def make_tabs(hooks: PanelHooks) -> list[Tab]:
     profile = Tab(hooks, "Profile", {"profile"}, f"Time for each layer and stage. The trace goes into {LOGDIR}")
     profile.add_starter("Profile", "Trace a few steps of this setting", profile_task)
     code = Tab(hooks, "Code", {"code"}, "The lines that keep this setting in your own code.")
-    code.add_starter("Write code", "Plain TensorFlow and Keras", code_task)
+    code.add_starter("Write code", "Plain TensorFlow and Keras", lambda _, config: hooks.session.code(config))
     return [diagnose, profile, _tune(hooks), _check(hooks), code, _debug(hooks), _scale(hooks), _inference(hooks)]
 
 

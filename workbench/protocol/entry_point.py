@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self
 
-import cloudpickle
 from typing_extensions import dataclass_transform
 
-from workbench.config import Config, specs
+from workbench.config import Config, own_classes
 from workbench.protocol.job import Command, Job, Reply
 
 _handlers: dict[type, Callable[..., Any]] = {}
@@ -50,8 +49,7 @@ class Request:
     call: EntryPoint[Any, Any]
     snapshot: Path
     config: Config
-    classes: bytes = field(default=b"", init=False)  # the user's own classes that the Config names, pickled
+    classes: dict[str, bytes] = field(init=False)  # the user's own classes that the Config names
 
     def __post_init__(self) -> None:
-        if named := {name: cls for name, cls in specs.own_classes.items() if repr(name) in repr(self.config)}:
-            object.__setattr__(self, "classes", cloudpickle.dumps(named))
+        object.__setattr__(self, "classes", own_classes.needed_by(self.config))

@@ -75,6 +75,19 @@ class Result(Displayable):
         def warnings(self) -> list[str]: ...
 
 
+def mismatch(result: Result, snapshot: Snapshot, machine: Machine) -> str:
+    """How what the result was measured on differs from these, as in "another model or data". Empty if it does not."""
+    own = result.snapshot
+    if own.id == snapshot.id:
+        return ""
+    if not own.fingerprint or own.fingerprint != snapshot.fingerprint:
+        return "another model or data" if own.fingerprint else "another snapshot"
+    if getattr(result, "_depends_on_weights", False) and own.weights != snapshot.weights:
+        return "other weights"
+    same = dataclasses.replace(result.machine, memory=machine.memory) == machine  # a cloud machine's memory varies
+    return "" if same else "another machine or other versions"
+
+
 @dataclass(frozen=True, kw_only=True)
 class MayFail:
     """The failure fields of a record with a `status`. A log can hold the user's data, so it is never saved."""

@@ -1,25 +1,28 @@
 """`Results` and the results file. docs/results-format.md describes the format."""
 
-import dataclasses
 import functools
 import json
 import operator
 import os
-from collections.abc import Iterator
+import shutil
+import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
+from workbench.config.values import is_too_deep
 from workbench.errors import BadValueError
 from workbench.results import registry
 from workbench.results.answer import Answer
-from workbench.results.base import Displayable, Result, saved_fields
-from workbench.results.files import write_atomically
+from workbench.results.base import Displayable, Result
+from workbench.results.entries import as_json, impossible_field, not_among, records_in
+from workbench.results.files import check_writable, unused_name, write_atomically
 
 FORMAT = "tf-workbench-results"
-VERSION = 1
+VERSION = 2  # a file of version 1 only lacks keys that have defaults
 _CODE = "code"  # the only kind that is not a measurement; the file has a separate list for it
-_LARGEST_FILE = 50_000_000
+_LARGEST_FILE, _DEEPEST = 50_000_000, 60
 
 
 @dataclass(frozen=True)
@@ -62,21 +65,22 @@ class Results(Displayable):
         """Write the results as JSON, for `wb.load`.
 
         Args:
-            path: The file to write. An existing file is replaced, and stays whole if the writing fails.
+            path: The file to write. If it holds results that these lack, it is first kept under another name, with a
+                warning. It stays whole if the writing fails.
 
         Returns:
             The `Path` of the file.
 
         Raises:
             OSError: If the file cannot be written.
+            ValueError: If the results take over 50 MB, which `wb.load` would refuse.
 
         Example:
             ```python
             wb.load("runs.json").save("copy.json")
             ```
         """
-        content = {"format": FORMAT, "version": VERSION, **_as_json(self)}
-        return write_atomically(path, json.dumps(content, indent=1, allow_nan=False) + "\n")
+        return save(self, path)
 
     def report(self, path: str | os.PathLike[str]) -> Path:
         """Write the results as a report: the conclusion, the code to paste, each result and the method.
@@ -121,8 +125,6 @@ def load(path: str | os.PathLike[str]) -> Results:
         print(runs.results[0])
         ```
     """
-    import pydantic
-
     source = Path(path).expanduser()
     content = _read_json(source)
     if not isinstance(content, dict) or content.pop("format", None) != FORMAT:
@@ -135,18 +137,77 @@ def load(path: str | os.PathLike[str]) -> Results:
             f"{source} has format version {version}; this release reads {VERSION}. Upgrade tf-workbench."
         )
     try:
-        results = pydantic.TypeAdapter(Results).validate_python(content)
+        return _validated(content)
+    except ValueError as error:
+        raise _damaged(source, str(error)) from None
+
+
+def _validated(content: dict[str, Any]) -> Results:
+    """The results in a file's content, or a ValueError that says what is wrong with it."""
+    import pydantic
+
+    if is_too_deep(content, _DEEPEST):
+        raise ValueError(f"it has a value that is nested over {_DEEPEST} deep")
+    try:
+        results: Results = _adapter(*registry.records).validate_python(content)
     except pydantic.ValidationError as error:
         first = error.errors()[0]
-        raise _damaged(source, f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+        raise ValueError(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
     except TypeError as error:  # from a Config
-        raise _damaged(source, str(error)) from None
+        raise ValueError(str(error)) from None
     for index, result in enumerate([*results.results, *results.code]):
         for record in records_in(result):
-            if name := _impossible_field(record):
-                raise _damaged(source, f"results.{index} has an impossible {name}")
+            if name := impossible_field(record):
+                raise ValueError(f"results.{index} has an impossible {name}")
             getattr(record, "_after_load", lambda: None)()
     return results
+
+
+@functools.cache
+def _adapter(*_kinds: str) -> Any:
+    import pydantic
+
+    return pydantic.TypeAdapter(Results)
+
+
+def save(results: Results, path: str | os.PathLike[str], given_up: Iterable[Result] = ()) -> Path:
+    """Write a file that `load` opens. The one that it replaces is kept if it holds more than these and `given_up`."""
+    target = check_writable(path)
+    entries = {name: [as_json(entry) for entry in kept if _can_be_saved(entry)] for name, kept in vars(results).items()}
+    content = {"format": FORMAT, "version": VERSION, **entries}
+    texts = (json.dumps(content, indent=indent) + "\n" for indent in (1, None))
+    if (text := next((text for text in texts if len(text) <= _LARGEST_FILE), None)) is None:
+        raise BadValueError(
+            f"These results take over {_LARGEST_FILE // 10**6} MB, so their file would not open, and none was written. "
+            "Save them in parts, as in wb.Results(bench.results[:100]).save(path)."
+        )
+    if target.is_file() and (lacking := _only_in(target, [*results.results, *results.code, *given_up])):
+        kept = unused_name(str(target.with_name(f"{target.stem}-earlier")), target.suffix) + target.suffix
+        shutil.copy2(target, kept)
+        warnings.warn(f"{target} held {lacking}, so it is kept as {kept}.", stacklevel=3)
+    return write_atomically(target, text)
+
+
+def _can_be_saved(entry: Result) -> bool:
+    try:
+        content = json.loads(json.dumps(as_json(entry), allow_nan=False))
+        _validated({"results": [], "code" if entry.kind == _CODE else "results": [content]})
+    except (ValueError, TypeError) as error:
+        warnings.warn(
+            f"The {entry.kind} of {entry.started} is not saved: the file would not open ({error}).", stacklevel=4
+        )
+        return False
+    return True
+
+
+def _only_in(file: Path, known: list[Result]) -> str:
+    """What would be lost with the file, in words. Empty if nothing would."""
+    try:
+        held = load(file) if file.stat().st_size else Results([])
+    except BadValueError:
+        return "something other than results that this release can open"
+    count = len(not_among([*held.results, *held.code], known))
+    return f"{count} result{'' if count == 1 else 's'} that would have been lost" if count else ""
 
 
 def _read_json(source: Path) -> object:
@@ -161,38 +222,6 @@ def _read_json(source: Path) -> object:
         raise _damaged(source, f"its JSON breaks off at line {error.lineno}") from None
     except (ValueError, RecursionError):
         raise _damaged(source, "it is not JSON text") from None
-
-
-def records_in(value: object) -> Iterator[Any]:
-    """Yield a record and all the records nested in it."""
-    if dataclasses.is_dataclass(value):
-        yield value
-        value = list(vars(value).values())
-    for part in value if isinstance(value, list) else ():
-        yield from records_in(part)
-
-
-def _impossible_field(record: Any) -> str | None:
-    """The name of a field whose value `save` cannot have written, or None.
-
-    Views divide by some numbers, or take their logarithm. A record lists those in `_POSITIVE`.
-    """
-    least = dict.fromkeys(getattr(record, "_NOT_NEGATIVE", ()), 0.0)
-    least |= dict.fromkeys(getattr(record, "_POSITIVE", ()), 1e-18)
-    for name, value in vars(record).items():
-        numbers = value if isinstance(value, tuple) else (value,)
-        if name in least and any(number is not None and not least[name] <= number < 1e18 for number in numbers):
-            return str(name)
-    saved = saved_fields(record)
-    return next((name for name, value in vars(record).items() if value and name not in saved), None)
-
-
-def _as_json(value: Any) -> Any:
-    if dataclasses.is_dataclass(value):
-        return {name: _as_json(getattr(value, name)) for name in saved_fields(value)}
-    if isinstance(value, dict):
-        return {key: _as_json(item) for key, item in value.items()}
-    return list(map(_as_json, value)) if isinstance(value, list | tuple) else value
 
 
 def _damaged(source: Path, how: str) -> ValueError:

@@ -35,6 +35,7 @@ class Split:
     recompiling: float | None
     compute: float
     input_alone: float | None  # the pipeline's time for a batch, without the model
+    doubt: str = ""  # why these figures cannot tell what limits a step, if they cannot
 
     _POSITIVE: ClassVar = ("step",)
 

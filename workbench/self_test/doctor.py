@@ -104,8 +104,8 @@ def _examine_questions(examiner: Examiner, session: Session) -> None:
         export_to_litert(session)
     if before:
         with examiner.test("GPU: TensorFlow finds it"):
-            if problems := session.gpu_warnings(""):
-                raise NotAsExpected(*problems)
+            if problem := session.gpu_warning(""):
+                raise NotAsExpected(problem)
     else:
         examiner.note("GPU", "not run", " ".join(session.gpu_notices()) or "NVIDIA's driver shows none.")
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from workbench.results.base import Result
 from workbench.views.section import Section
 
 _BURST_METHOD = (
@@ -21,6 +22,7 @@ class Part:
     image: bytes  # a PNG; empty if there is nothing to draw
     notes: list[str]
     warnings: list[str]
+    result: Result | None = None
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ class Row:
     throughput: float | None
     throughput_range: tuple[float, float] | None
     running: bool = False
+    mismatch: str = ""  # what else than the present snapshot it was measured on
 
     @property
     def final_verdict(self) -> Verdict | None:
@@ -37,12 +38,13 @@ class Row:
     def tags(self) -> list[str]:
         """The caveats that must appear beside the numbers wherever those are shown."""
         provenance = [self.trial.provenance] if self.trial.provenance != "measured" else []
-        return [*provenance, *(f"{knob} ignored" for knob in self.trial.ignored)]
+        return [*provenance, *(f"{knob} ignored" for knob in self.trial.ignored), *filter(None, [self.mismatch])]
 
     @property
     def remarks(self) -> list[str]:
         trial = self.trial
         remarks = [trial.message] if trial.message and not self.running else []
+        remarks += [wording.measured_on(self.mismatch)] if self.mismatch else []
         remarks += without_effect(trial.ignored)
         if trial.first_epoch_throughput and trial.first_epoch_throughput != trial.throughput:
             remarks.append(f"First epoch: {wording.rate(trial.first_epoch_throughput)} examples/s.")

@@ -1,5 +1,6 @@
 """The views of the records that belong to no one question: `Results` and `Trial`."""
 
+from dataclasses import replace
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -56,7 +57,19 @@ def _html(record: Results) -> str:
 
 
 def _parts(record: Results, stamp: str) -> list[Part]:
-    return [part for view, shown in _blocks(record) for part in view.parts(shown, stamp)]
+    """A part that was measured on another model or data than the latest result says so in its subject."""
+    parts = [part for view, shown in _blocks(record) for part in view.parts(shown, stamp)]
+    latest = max(reversed(results_in(record)), key=lambda result: result.started, default=None)
+
+    def marked(part: Part) -> Part:
+        own, other = (each.snapshot.fingerprint if each else "" for each in (part.result, latest))
+        return (
+            replace(part, subject=f"{part.subject} · an earlier model or data")
+            if own and other not in {own, ""}
+            else part
+        )
+
+    return list(map(marked, parts))
 
 
 def _report(record: Results) -> Report:

@@ -81,7 +81,7 @@ def answer_view(
     def parts(record: A, stamp: str) -> list[Part]:
         shown = section(record)
         image = canvas.png(figure(record), stamp=stamp) if shown.picture else b""
-        return [Part(shown, wording.examined(record), image, [*shown.notes, *record.notes], record.warnings)]
+        return [Part(shown, wording.examined(record), image, [*shown.notes, *record.notes], record.warnings, record)]
 
     def title(record: A) -> str:
         return section(record).title

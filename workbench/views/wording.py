@@ -41,6 +41,10 @@ def trial_name(trial: Trial, baseline: Trial) -> str:
     return f"new {trial.snapshot.name}" + (f" + {setting_name(trial.config)}" if trial.config != Config() else "")
 
 
+def measured_on(mismatch: str) -> str:
+    return f"Measured earlier, on {mismatch}."
+
+
 def setting_name(config: Config) -> str:
     return label(config, Config()) if config.to_dict() else BASELINE
 

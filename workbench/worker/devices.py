@@ -6,10 +6,12 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import absl.flags
 import keras
 import psutil
 import tensorflow as tf
 
+from workbench.capture import flags
 from workbench.capture.workload import Description, GlobalSettings
 from workbench.config import Config
 from workbench.config.pins import is_device
@@ -45,6 +47,8 @@ def apply_globals(settings: GlobalSettings) -> None:
     keras.config.set_dtype_policy(settings.policy)
     tf.config.run_functions_eagerly(settings.eager)
     tf.config.experimental.enable_tensor_float_32_execution(settings.tensor_float_32)
+    if settings.flags:
+        flags.restored(settings.flags, absl.flags.FLAGS)
     if settings.seed is not None:
         tf.random.set_seed(settings.seed)
     if settings.deterministic:

@@ -8,8 +8,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from workbench.capture.origins import Origins, is_users, layer_location, line_of, place, position
-from workbench.compat import versions
+from workbench.capture.origins import Origins, definition, is_users, layer_location, line_of, place, position
+from workbench.compat import tensorflow_private, versions
 from workbench.config import Config, changed
 from workbench.config.replication import IN_PROCESSES
 from workbench.config.schemes import DISAGREE, DISAGREE_CODE
@@ -130,9 +130,25 @@ def finding(error: BaseException, config: Config, origins: Origins) -> Finding:
     name = vars(layer).get("name") if layer is not None else function or ("loss" if in_loss else "fit")
     compile_site = origins.compile[-1] if in_loss and origins.compile else None
     location = position(where or line_of(compile_site, origins.fit))
+    if kind == "graph_error" and (compiled := _users_xla_function(error)):
+        name, layer, where, fix = compiled.__name__, None, definition(compiled), None
+        location = position(where)
+        remedy = (
+            f"Your own jit_compile=True on `{name}` asks for XLA, whatever the knob xla says. Remove it there, or "
+            "move what XLA lacks out of that function."
+        )
     message = f"{_sentence(layer, where, cause(error))} {remedy}"
     details = _NOISE.sub("", "".join(traceback.format_exception(error)))[-20_000:]
     return Finding(kind=kind, severity="error", name=str(name), message=message, fix=fix, details=details, **location)
+
+
+def _users_xla_function(error: BaseException) -> Any:
+    """The function that XLA could not compile, if the user's own `tf.function(jit_compile=True)` asked for that."""
+    if not re.search(r"XLA|tf2xla", text := str(error)):
+        return None
+    named = re.findall(r"__(?:inference|forward)_(?:_+backward_)?(\w+?)_\d+", text)
+    compiled = (function for function in tensorflow_private.functions_compiled_by_xla() if definition(function))
+    return next((function for function in compiled if function.__name__.strip("<>") in named), None)
 
 
 def located(error: BaseException) -> str:
@@ -171,7 +187,7 @@ def cause(error: BaseException) -> str:
         return f"the code called sys.exit({error.code!r})."
     text = str(error.message if isinstance(error, tf.errors.OpError) else error)
     if lacking := _XLA_LACKS.search(text):
-        return f"XLA has no operation {lacking[1]}."
+        return "XLA has no type for strings." if "DT_STRING" in text else f"XLA has no operation {lacking[1]}."
     text = re.sub(r"Could not automatically infer the output shape.*?Error encountered:", "", text, flags=re.DOTALL)
     text = re.split(r"Arguments received by|=== Source Location|The op is created at", text)[0]
     if root := re.search(r"\(0\) [A-Z_]+: +(.*)", text):  # of several devices' errors
@@ -197,7 +213,7 @@ def _remedy(error: BaseException, config: Config) -> tuple[Kind, str, Config | N
         remedy = "Under mixed precision, cast constants to the layer's compute_dtype."
         return kind, remedy, changed(config, precision="float32")
     if kind is None and re.search(r"XLA|tf2xla", str(error)):
-        return "graph_error", "XLA cannot compile this step: leave xla off.", changed(config, xla=False)
+        return "graph_error", "XLA cannot compile this step: try xla=False.", changed(config, xla=False)
     if kind is None and (knobs := config.to_dict()):
         remedy = f"Unless the code as written fails too, try without {' or '.join(knobs)}."
     return kind or "graph_error", remedy or "Fix this error, and make a new Workbench.", None

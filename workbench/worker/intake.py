@@ -75,7 +75,7 @@ def capture_functions(job: Job[Workload], call: CaptureFunctions) -> Workload:
         model = restore_model(folder, from_functions=True)
     with _running_users_code("build_data failed."):
         arguments = restore_arguments(folder, from_functions=True)
-        description = describe(model.name, model, read_knobs(model, arguments), built_arguments(folder).get("epochs"))
+        description = describe(model.name, model, read_knobs(model, arguments), built_arguments(folder))
     # Each worker starts from the kernel's settings, as this one did; only threads and GPUs must be known ahead.
     built = description.settings
     settings = replace(settings, threads=max(settings.threads, built.threads), visible_gpus=built.visible_gpus)

@@ -10,6 +10,8 @@ import keras
 
 from workbench.capture.building import keep_files_in
 from workbench.capture.origins import Origins
+from workbench.compat import tensorflow_private
+from workbench.errors import WorkloadError
 from workbench.protocol.entry_point import Request
 from workbench.protocol.job import Channel, Job
 from workbench.worker import explain, intake  # noqa: F401 - for its handlers
@@ -25,6 +27,8 @@ def main(channel: Channel, payload: bytes) -> None:
         work = call.find_handler()  # before the user's folders are on the path, where they could shadow a library
         keras.config.disable_traceback_filtering()  # the frames tell which layer failed
         keep_files_in(channel.folder)
+        with contextlib.suppress(WorkloadError):  # the doctor reports a private name that is gone
+            tensorflow_private.keep_autograph_files_in(channel.folder)
         if call.needs_snapshot:
             warnings.simplefilter("ignore")
             origins = job.workload.origins

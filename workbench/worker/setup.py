@@ -1,6 +1,5 @@
 """A workload restored in this process, under a Config."""
 
-import pickle
 from typing import Any, Self
 
 import keras
@@ -11,7 +10,7 @@ from workbench.capture.stages import Stage
 from workbench.capture.watching import watch
 from workbench.capture.workload import Workload
 from workbench.compat import keras_private
-from workbench.config import Config
+from workbench.config import Config, own_classes
 from workbench.protocol.entry_point import Request
 from workbench.protocol.job import Job
 from workbench.protocol.messages import Readback
@@ -33,6 +32,7 @@ class Setup(Restored):
         self, workload: Workload, config: Config, seed: int | None = None, cluster: Cluster | None = None
     ) -> None:
         self.workload, self.config, self.readback = workload, config, Readback()
+        self.readback.notes += workload.notes()
         self.knobs = new_handlers()
         if workload.from_functions:
             watch()  # the pipeline is made here, so this is where its lines are seen
@@ -100,6 +100,6 @@ class Setup(Restored):
 
 
 def take_request(job: Job[Any, Any], request: Request) -> None:
-    """Make the request's Config the job's, and tell Keras of the user's classes that it names."""
+    """Make the request's Config the job's, with the user's classes that it names."""
     job.config = request.config
-    keras.saving.get_custom_objects().update(pickle.loads(request.classes) if request.classes else {})
+    own_classes.pickles.update(request.classes)

@@ -127,3 +127,20 @@ def test_recompute_that_would_save_nothing_is_ignored(plain):
     trial = helpers.good_burst(plain, recompute=True, accumulate=4, precision="fp16", xla=True)
     assert (trial.effective.recompute, trial.effective.accumulate) == (False, 4)
     assert "would not fall measurably" in trial.ignored["recompute"]
+
+
+@pytest.mark.parametrize(
+    ("data", "largest"),
+    helpers.long_except(
+        [
+            (".batch(16)", 256),
+            (".batch(16, drop_remainder=True)", 256),
+            (".repeat().batch(16), steps_per_epoch=4", 2**16),
+        ],
+        0,
+    ),
+)
+def test_no_batch_is_tried_that_the_data_cannot_fill(take, data, largest):
+    capacity = take(f"small().fit(rows.map(lambda a, b: (a * 2, b)){data})").capacity()
+    assert [burst.effective.batch_size for burst in capacity.bursts] == [16, largest]
+    assert (capacity.max_batch_size, capacity.bounded_by_data) == (largest, True)

@@ -6,7 +6,8 @@ import tensorflow as tf
 import workbench as wb
 from tests import helpers
 from workbench.capture.building import build, to_stage
-from workbench.questions.check.record import Point, judge, time_to_reach
+from workbench.questions.check.record import Point, time_to_reach
+from workbench.questions.check.verdict import judge
 from workbench.questions.check.worker import held_out
 
 LEARNING = """
@@ -114,8 +115,9 @@ def test_held_out_examples_are_never_trained_on():
     assert (len(trained), len(evaluated), trained & evaluated) == (90, 10, set())
 
 
-def curves(*ends, start=2.0):
-    return [[Point(examples=0, seconds=0, loss=start), Point(examples=9, seconds=2, loss=end)] for end in ends]
+def curves(*ends, start=2.0, **metrics):
+    first = Point(examples=0, seconds=0, loss=start)
+    return [[first, Point(examples=9, seconds=2, loss=end, metrics=metrics)] for end in ends]
 
 
 @pytest.mark.parametrize(
@@ -134,6 +136,50 @@ def curves(*ends, start=2.0):
 @pytest.mark.quick
 def test_verdicts(baseline, candidate, verdict):
     assert judge(curves(*baseline), curves(*candidate))[0] == verdict
+
+
+@pytest.mark.parametrize("start", [0.5, 5.0, 1e6])
+@pytest.mark.quick
+def test_a_high_first_loss_buys_no_tolerance(start):
+    verdict, tolerance, _ = judge(curves(0.043, 0.043, start=start), curves(0.082, 0.082, start=start))
+    assert (verdict, tolerance) == ("worse", pytest.approx(0.05 * 0.043))
+
+
+@pytest.mark.quick
+def test_seeds_that_would_hide_a_doubled_loss_show_nothing():
+    assert judge(curves(0.02, 0.08, 0.05), curves(0.07, 0.13, 0.10))[0] == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "examples", "verdict"),
+    [
+        ("accuracy", 0.9, 0.8, 1000, "worse"),
+        ("accuracy", 0.9, 0.895, 1000, "learns"),
+        ("accuracy", 0.9, 0.85, 20, "learns"),  # by one example
+        ("accuracy", 0.8, 0.9, 1000, "learns"),
+        ("mean_absolute_error", 0.2, 0.3, 1000, "worse"),
+        ("mean_absolute_error", 0.3, 0.2, 1000, "learns"),
+        ("kl_loss", 0.2, 0.3, 1000, "learns"),  # a part of the loss, which is the same
+    ],
+)
+@pytest.mark.quick
+def test_metrics_are_weighed(name, old, new, examples, verdict):
+    found, _, reason = judge(curves(0.6, 0.6, **{name: old}), curves(0.6, 0.6, **{name: new}), examples)
+    assert (found, name in reason) == (verdict, name != "kl_loss")
+
+
+@pytest.mark.long
+def test_a_run_that_ends_at_twice_the_loss_from_a_high_start_is_worse(take):
+    bench = take("""
+        model = keras.Sequential([keras.Input((4,)), layers.Dense(1, kernel_initializer="zeros")])
+        model.compile(keras.optimizers.SGD(0.1), "mse", metrics=["mae"])
+        target = 50 + 0.2 * x[:, 0] + 0.2 * np.sin(99 * x[:, 1])
+        train = tf.data.Dataset.from_tensors((x, target)).repeat(35)
+        model.fit(train, validation_data=(x, target))
+    """)
+    check = bench.check(wb.Config(learning_rate=0.075), seeds=2, epochs=1)
+    assert check.baseline[0][0].loss > 2000
+    assert (check.verdict, check.tolerance < check.baseline_loss / 10) == ("worse", True), check.reason
 
 
 @pytest.mark.quick

@@ -4,6 +4,7 @@ import re
 import subprocess
 
 import keras
+import nbformat
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -202,6 +203,7 @@ def test_where_no_line_is_found_the_code_still_runs():
         code = bench.code(wb.Config(batch_size=32, xla=True, prefetch=2))
     model, train = make_both()
     exec(code, {"model": model, "train": train})
+    assert "Put your own names for `model` and `train`" in code
     assert (model.jit_compile, int(model.optimizer.iterations)) == (True, 2), code
 
 
@@ -220,3 +222,66 @@ def test_cells_are_found_when_a_helper_makes_the_workbench(tmp_path, start_kerne
         place = kernel.run("print(spoilt.debug().findings[0].place)")
     assert "# In the place of line 2 of cell 3:\nbench = bench_on(data=rows.shuffle(9).batch(64))" in code
     assert place == "cell 4, line 2\n"  # a cell that defines no function; and no progress bar stays behind
+
+
+def test_no_code_for_a_setting_that_does_not_train():
+    with helpers.case("float32_constant") as bench:
+        with pytest.raises(wb.WorkloadError, match=r"No code is written.*`offset`"):
+            bench.code(wb.Config(precision="bf16"))
+        failed = helpers.made_up_trial(knobs={"xla": True}, status="failed", message="At step 900 it broke.")
+        with pytest.raises(wb.WorkloadError, match=r"Its trial failed\. At step 900"):
+            bench.code(failed)
+
+
+@pytest.mark.quick
+def test_a_trial_or_a_tuning_stands_for_its_config(plain):
+    best = helpers.made_up_trial(2.0, "faster", {"batch_size": 64})
+    when = {"snapshot": helpers.SNAPSHOT, "machine": helpers.MACHINE, "started": "", "seconds": 1.0, "budget": 1.0}
+    tuning = wb.Tuning(config=wb.Config(), best=best, **when)
+    assert plain.code(best) == plain.code(tuning)
+    assert ".batch(64)" in plain.code(tuning)
+    assert plain.compare(tuning, effort=helpers.QUICK).trials[0].config == best.config
+    with pytest.raises(ValueError, match="has no best setting"):
+        plain.check(wb.Tuning(config=wb.Config(), **when))
+    with pytest.raises(TypeError, match=r"a Trial or a Tuning, but got a Comparison\.$"):
+        plain.code(helpers.made_up_comparison(best))
+
+
+@pytest.mark.parametrize(("given", "written"), [("", ".shuffle(256)"), (", seed=7", ".shuffle(256, seed=7)")])
+def test_a_moved_shuffle_has_only_the_users_seed(take, given, written):
+    bench = take("keras.utils.set_random_seed(0)" + PIPELINE.replace("shuffle(256", f"shuffle(256{given}"))
+    assert f"+train = rows.map(double).cache(){written}.map(noise)" in bench.code(wb.Config(cache=True))
+
+
+def test_cells_under_time_magics_have_their_source(tmp_path, start_kernel):
+    cells = [
+        helpers.PRELUDE + "import workbench as wb",
+        "%%time\n\ndef double(a, b):\n    return a * 2, b\ndata = rows.map(double).batch(16)\nlen(data)",
+        "%time net = small()",
+        "%%time\nbench = wb.Workbench(net, data, epochs=2)",
+        "%%time\nclass Broken(layers.Layer):\n    def call(self, x):\n        return x.numpy()\n"
+        "    def compute_output_shape(self, shape):\n        return shape",
+        "print(1)\n%time wb.Workbench(small(keras.Input((4,)), Broken()), x, y)",
+    ]
+    with start_kernel(tmp_path) as kernel:
+        for cell in cells:
+            kernel.run(cell)
+        kernel.run("broken = _")
+        code = kernel.run("print(bench.code(wb.Config(batch_size=64, xla=True)))")
+        plain = kernel.run("%%time\nprint(wb.Workbench(net, x, y, epochs=2).code(wb.Config(batch_size=64)))")
+        place = kernel.run("print(broken.debug().findings[0].place)")
+    assert "# In the place of line 5 of cell 2:\ndata = rows.map(double).batch(64)" in code
+    assert "net.fit(x, y, epochs=2, batch_size=64)" in plain
+    assert place == "cell 5, line 4\n"
+
+
+def test_a_notebook_with_timed_cells(tmp_path):
+    cells = [helpers.PRELUDE, "%%time\ndata = rows.batch(16)", "%%time\nnet = small()\nnet.fit(data, epochs=2)"]
+    path = tmp_path / "train.ipynb"
+    nbformat.write(nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells))), path)
+    with wb.Workbench.from_script(path) as bench:
+        assert bench.code(wb.Config(batch_size=64)) == "# In the place of line 2 of cell 2:\ndata = rows.batch(64)\n"
+    cells[1] += "\n1 / 0"
+    nbformat.write(nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells))), path)
+    with pytest.raises(wb.WorkloadError, match="At cell 2, line 3: ZeroDivisionError"):
+        wb.Workbench.from_script(path)

@@ -113,3 +113,25 @@ def test_wrong_arguments_are_refused_before_anything_runs(plain):
         with pytest.raises(error, match=words):
             call()
     assert plain.results == []
+
+
+def test_a_class_that_is_defined_anew_is_measured_anew(tmp_path, start_kernel):
+    schedule = """
+class Slow(keras.optimizers.schedules.LearningRateSchedule):
+    def __call__(self, step):
+        tf.debugging.assert_less(LIMIT, {}, "the new code ran")
+        return 0.1
+    def get_config(self):
+        return dict()
+"""
+    measure = "print(bench.compare(*{}, effort=0.1).trials[-1].status)"
+    with start_kernel(tmp_path) as kernel:
+        kernel.run(helpers.PRELUDE + "import workbench as wb; bench = wb.Workbench(small(), x, y); LIMIT = 1")
+        both = "[wb.Config(learning_rate=Slow()), wb.Config(optimizer=keras.optimizers.SGD(Slow()))]"
+        kernel.run(schedule.format(2) + f"old = {both}\nassert old == {both}")
+        assert kernel.run(measure.format("old")).endswith("ok\n")
+        kernel.run(schedule.format(0) + f"new = {both}\nassert not set(old) & set(new)")
+        assert kernel.run(measure.format("new")).endswith("failed\n")
+        assert kernel.run(measure.format("old[:1]")).endswith("ok\n")
+        kernel.run("LIMIT = -1")
+        assert kernel.run(measure.format(both)).endswith("ok\n")

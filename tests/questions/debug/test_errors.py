@@ -112,3 +112,29 @@ def test_a_layer_cut_off_from_the_gradient_is_a_warning(take):
 def test_a_crash_is_a_result(take):
     diagnosis = take(layer("os.abort()")).debug()
     assert (diagnosis.status, diagnosis.findings, "crashed" in str(diagnosis)) == ("failed", [], True)
+
+
+@pytest.mark.parametrize("config", [None, wb.Config(xla=False)])
+def test_strings_under_the_users_own_xla(config):
+    with helpers.case("strings_under_xla") as bench:
+        (finding,) = bench.debug(config).findings
+        failed = helpers.burst(bench)
+    assert (finding.kind, finding.name, finding.fix) == ("graph_error", "encode", None)
+    assert "jit_compile=True" in helpers.line_of(finding)
+    for message in (finding.message, failed.message):
+        assert "no type for strings. Your own jit_compile=True on `encode`" in message
+
+
+def test_a_fix_is_offered_only_if_it_trains(take):
+    body = """
+        class Odd(layers.Layer):
+            def call(self, x):
+                return tf.numpy_function(lambda v: {}, [x], tf.float32)[0, 0] + x
+            def compute_output_shape(self, shape):
+                return shape
+        small(keras.Input((4,)), Odd(), jit_compile=True).fit(x, y)
+    """
+    (works,) = take(body.format("v")).debug().findings
+    assert (works.fix, "With xla=False it trained for 8 steps" in works.message) == (wb.Config(xla=False), True)
+    (fails,) = take(body.format("1 // 0")).debug().findings
+    assert (fails.fix, "With xla=False it fails too" in fails.message, "by zero" in fails.message) == (None, True, True)

@@ -102,3 +102,12 @@ def test_callbacks_run_on_request_and_never_those_that_write(take, tmp_path, hoo
     assert [path.name for path in tmp_path.iterdir()] == ["train.py"]
     if expected[0] == "memory_leak":
         assert bench.debug().findings == []
+
+
+def test_a_model_that_is_built_in_a_loop():
+    with helpers.case("predict_in_loop") as bench:
+        found = {finding.kind: finding for finding in bench.debug(budget=2, callbacks=True).findings}
+        without = bench.debug(budget=2)
+    assert (found["retracing"].name, "keras.Model(" in helpers.line_of(found["retracing"])) == ("probe", True)
+    assert ".predict(" in helpers.line_of(found["predict_in_loop"])
+    assert (without.findings, "did not run: `DeadUnits`" in str(without)) == ([], True)

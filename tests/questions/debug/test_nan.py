@@ -167,3 +167,24 @@ def test_the_budget_ends_the_watch_and_says_how_far_it_got(take):
     assert (diagnosis.findings, diagnosis.watched.epochs) == ([], 0)
     assert f"It watched {diagnosis.watched.steps:,} steps" in str(diagnosis)
     assert "Raise `budget`" in str(diagnosis)
+
+
+ROOT_OF_WEIGHT = """class Root(layers.Layer):
+    def build(self, shape):
+        self.w = self.add_weight(shape=(), initializer=keras.initializers.Constant(0.01))
+    def call(self, x):
+        self.add_loss(keras.ops.sqrt(self.w))
+        return x"""
+
+
+@pytest.mark.parametrize(
+    ("middle", "remedy"),
+    [
+        ("layers.Lambda(lambda v: tf.math.log(0 * v - 0.5))", "Its argument is negative, down to -0.5."),
+        ("Root()", "is a weight, which training can take below 0"),
+        ("layers.Lambda(lambda v: tf.math.log(0 * v))", "Add a small epsilon to its argument"),
+    ],
+)
+def test_an_epsilon_is_advised_only_where_it_helps(take, middle, remedy):
+    message = first(take(training(middle, before=ROOT_OF_WEIGHT))).message
+    assert (remedy in message, "epsilon" in message) == (True, "epsilon" in remedy), message

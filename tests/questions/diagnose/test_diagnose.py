@@ -1,11 +1,14 @@
+import dataclasses
+
 import pytest
 
 import workbench as wb
 from tests import helpers
 from tests.helpers import case, kinds, line_of
+from workbench.measure.split import _doubt
 from workbench.questions.diagnose import causes
-from workbench.questions.diagnose.calls import InspectData
-from workbench.results.step_times import Split
+from workbench.questions.diagnose.calls import InspectData, StageCost
+from workbench.results.step_times import LayerTime, Split, StageTime
 
 
 def diagnosed(name):
@@ -166,3 +169,53 @@ def test_the_bottleneck_and_the_most_to_win(parts, kind):
     assert causes.bottleneck(split) == kind
     assert split.most_gain("input") == pytest.approx(10 / (10 - waiting))
     assert split.most_gain("overhead") == pytest.approx(10 / max(compute, waiting))
+
+
+@pytest.mark.parametrize(("draw", "once"), [("np.random.uniform()", False), ("1", True)])
+def test_only_a_map_that_draws_nothing_may_run_once(take, draw, once):
+    bench = take(f"""
+        def jitter(a):
+            return a * np.float32({draw} + 0 * sum(range(20_000)))
+        def augment(a, b):
+            return tf.ensure_shape(tf.numpy_function(jitter, [a], tf.float32), [4]), b
+        small().fit(rows.shuffle(256).map(augment).batch(16))
+    """)
+    split = Split(step=0.01, input=0.009, overhead=0.0, recompiling=None, compute=0.001, input_alone=0.009)
+    context = helpers.run_context(bench)
+    with context.running():
+        costs = context.ask(InspectData(split, xla=False)).costs
+    costs = [dataclasses.replace(cost, busy=1) for cost in costs]  # whatever else the machine is doing
+    (cause,) = causes.stage_causes(split, costs, cores=2)
+    assert (cause.finding.kind, "run it once" in cause.finding.change) == ("python_map", once)
+
+
+@pytest.mark.parametrize(("stage", "kind"), [(0.0004, "balanced"), (0.004, "input_bound")])
+@pytest.mark.quick
+def test_a_wait_that_the_stages_do_not_explain_gives_no_verdict(stage, kind):
+    split = Split(step=0.007, input=0.005, overhead=0.001, recompiling=None, compute=0.001, input_alone=0.004)
+    costs = [StageCost(StageTime(name="load", kind="map", seconds=stage), python=False, busy=1)]
+    split = dataclasses.replace(split, doubt=causes.doubt(split, costs))
+    finding = causes.main_cause(
+        split, costs, None, LayerTime(name="m", type="", forward=None, backward=None), 2
+    ).finding
+    assert (finding.kind, "could not tell" in finding.message) == (kind, kind == "balanced")
+    assert finding.severity == ("info" if kind == "balanced" else "warning")
+
+
+@pytest.mark.parametrize(
+    ("share", "alone", "doubt"),
+    [((0.0, 0.7), 0.004, "0% to 70%"), ((0.4, 0.7), 0.004, ""), ((0.4, 0.7), 0.0004, "takes 0.4 ms alone")],
+)
+@pytest.mark.quick
+def test_noisy_or_disagreeing_parts_are_doubted(share, alone, doubt):
+    split = Split(step=0.008, input=0.004, overhead=0.001, recompiling=None, compute=0.003, input_alone=alone)
+    found = _doubt(split, {"waits for input": share})
+    assert (doubt in found, bool(found)) == (True, bool(doubt))
+
+
+@pytest.mark.long
+def test_no_sentence_comes_twice():
+    with helpers.case("eager_left_on") as bench:
+        for finding in bench.diagnose().findings:
+            sentences = finding.message.rstrip(".").split(". ")
+            assert len(sentences) == len(set(sentences))

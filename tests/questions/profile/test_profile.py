@@ -99,3 +99,12 @@ def test_bad_folders(plain, plain_script, tmp_path):
         plain.profile(logdir=plain_script)
     with pytest.raises(ValueError, match="Run profile first"):
         plain.tensorboard(tmp_path)
+
+
+def test_a_deep_model_has_all_its_layers_timed(take, tmp_path):
+    bench = take("""
+        stack = [layer for _ in range(30) for layer in (layers.Dense(8, "relu"), layers.LayerNormalization())]
+        small(keras.Input((4,)), *stack).fit(x, y)
+    """)
+    profile = bench.profile(logdir=tmp_path)
+    assert (len([layer for layer in profile.layers if layer.forward and layer.backward]), profile.notes) == (62, [])

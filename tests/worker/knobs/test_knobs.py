@@ -289,3 +289,22 @@ def test_the_users_things_are_unchanged(tmp_path):
         assert bench.model is model
     assert state() == before
     assert list(tmp_path.iterdir()) == []
+
+
+def test_precision_says_so_when_the_step_cannot_be_traced(take):
+    bench = take("""
+        class Eager(keras.Model):
+            def __init__(self):
+                super().__init__()
+                self.hidden, self.out = layers.Dense(8), layers.Dense(1)
+            def call(self, x):
+                return self.out(self.hidden(x * float(x.numpy().std())))
+        model = Eager()
+        model(tf.constant(x))
+        model.compile("sgd", "mse", run_eagerly=True)
+        model.fit(x, y)
+    """)
+    trial = helpers.good_burst(bench, precision="bf16")
+    assert trial.effective.precision == "float32"
+    assert "cannot be traced" in trial.ignored["precision"]
+    assert "has no attribute 'numpy'" in trial.ignored["precision"]

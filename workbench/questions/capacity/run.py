@@ -41,7 +41,7 @@ def capacity(options: RunOptions, on_progress: OnProgress) -> Capacity:
     with context.running():
         workers.warm.release()
         context.report_progress("adding up sizes", 0.05)
-        search.run(context.ask(AddUpSizes()))
+        search.run(*context.ask(AddUpSizes()))
     return Capacity(**context.answer() | search.fields(), examined=options.config, max_memory=limit)
 
 
@@ -55,11 +55,15 @@ class _Search:
         self.reference: Trial | None = None
         self.options: list[Trial] = []
 
-    def run(self, footprint: Footprint) -> None:
+    def run(self, footprint: Footprint, largest: int | None) -> None:
         self.footprint, own = footprint, footprint.batch_size
         size: int | None = own
         while size and len(self.bursts) < _MOST_BURSTS and self._burst(size, own):
             size = self._next_size(footprint)
+            if size and largest and self.fits >= largest:
+                self.bounded, size = True, None
+                self.context.notes.append(f"No larger batch was tried: {self.fits:,} examples hold all of the data.")
+            size = size and min(size, largest or size)
         if not self.fits:
             problem = f"Not even a batch of {self.too_large:.0f} fits in {self.limit / 1e6:,.0f} MB."
             remedy = "Without a GPU, TensorFlow itself takes about 400 MB. Raise max_memory."

@@ -7,27 +7,31 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from workbench.capture.describe import optimizers_of
-from workbench.capture.stages import Stage
+from workbench.capture.building import build
+from workbench.capture.describe import optimizers_of, training_rows
+from workbench.capture.stages import Stage, batch_stages, without
 from workbench.compat import keras_private
 from workbench.protocol.job import Job
-from workbench.questions.capacity.calls import AddUpSizes
+from workbench.questions.capacity.calls import AddUpSizes, Sizes
 from workbench.questions.capacity.record import Footprint
 from workbench.worker.activations import size, trace_forward
+from workbench.worker.feed import steps_in
 from workbench.worker.pipeline import samples
 from workbench.worker.setup import Setup
 
 _AUTOTUNED_BUFFER = 2  # batches assumed in an AUTOTUNE prefetch buffer, which grows only while the model waits
+_COUNTING_SECONDS = 3.0
+_MOST_REPEATED = 2**16  # examples in a batch of data that repeats; any larger one would only take long
 
 
 @AddUpSizes.handler
-def add_up_sizes(job: Job[Footprint], _: AddUpSizes) -> Footprint:
+def add_up_sizes(job: Job[Sizes], _: AddUpSizes) -> Sizes:
     setup = Setup(job.workload, job.config).apply()
     model, batch = setup.model, next(iter(setup.quick_batches()))
     tensors = [part for part in tf.nest.flatten(batch, expand_composites=True) if isinstance(part, tf.Tensor)]
     rows = next(part.shape[0] for part in tf.nest.flatten(batch) if part is not None and part.shape.rank)
     activations = _activations(model, batch)
-    return Footprint(
+    footprint = Footprint(
         batch_size=int(rows),
         weights=_bytes(model.weights),
         gradients=_bytes(model.trainable_weights),
@@ -37,6 +41,22 @@ def add_up_sizes(job: Job[Footprint], _: AddUpSizes) -> Footprint:
         buffers=_buffers(setup.pipeline) if setup.pipeline else 0,
         data=_data(setup),
     )
+    return Sizes(footprint, _largest_batch(setup, int(rows)))
+
+
+def _largest_batch(setup: Setup, own: int) -> int | None:
+    """All the examples. A map before the batch stage makes room for a whole batch, however few there are."""
+    if not setup.pipeline:
+        steps = steps_in(setup.arguments)
+        return training_rows(setup.arguments) if "batch_size" in setup.arguments else steps and steps * own
+    pipeline = samples.without_waits(setup.pipeline)
+    once = without(pipeline, "repeat")
+    stage = next((stage for stage in batch_stages(once) if stage.kind == "batch"), None)
+    count = samples.length(stage.input if stage and stage.input else once, _COUNTING_SECONDS)
+    examples = count and count * (1 if stage else own)
+    repeats = any(stage.kind == "repeat" for batch in batch_stages(pipeline) for stage in batch.walk())
+    is_endless = build(once).cardinality() == tf.data.INFINITE_CARDINALITY
+    return max(examples or 0, _MOST_REPEATED) if (repeats and examples) or is_endless else examples
 
 
 def _bytes(variables: list[Any]) -> int:

@@ -17,7 +17,8 @@ from workbench.measure.options import OnProgress, RunOptions, Task, WorkloadInfo
 from workbench.measure.statistics import throughput
 from workbench.questions.check import record
 from workbench.questions.check.calls import CountEpoch, Evaluation, TrainAndEvaluate, TrainingPlan
-from workbench.questions.check.record import Check, Curve, final_loss, judge, time_to_reach
+from workbench.questions.check.record import Check, Curve, final_loss, time_to_reach
+from workbench.questions.check.verdict import judge
 
 CHECK_BUDGET, SEEDS = 60.0, 3
 _STOPS = 8
@@ -150,7 +151,7 @@ def _judged(context: RunContext, baseline: list[Curve], candidate: list[Curve], 
             return {"basis": last.basis, "verdict": "diverges", "reason": "a loss is no longer finite"}
         reason = "train_step reports no `loss` to compare; return one under that name"
         return {"basis": last.basis, "verdict": "inconclusive", "reason": reason}
-    verdict, tolerance, reason = judge(baseline, candidate)
+    verdict, tolerance, reason = judge(baseline, candidate, last.examples)
     target = final_loss(baseline)
     return {
         "basis": last.basis,

@@ -22,8 +22,8 @@ _VERDICTS = {
 _PICTURE = "Lines of the loss against examples and against seconds, for each seed. The table has the final losses."
 _METHOD = (
     "Both settings trained from the same weights on the same number of examples, once for each seed. The tolerance is "
-    "twice the standard deviation of the baseline's final loss, and at least 2% of its fall. Seconds leave out "
-    "start-up and evaluation."
+    "twice the standard deviation of the baseline's final loss, or if more, 2% of its fall up to 5% of itself. Metrics "
+    "are weighed likewise. Seconds leave out start-up and evaluation."
 )
 
 

@@ -3,8 +3,9 @@
 import ast
 
 from workbench.config import Config
-from workbench.config.replication import IN_PROCESSES
+from workbench.config.replication import IN_PROCESSES, in_one_process
 from workbench.protocol.job import Job
+from workbench.protocol.patch import Patch
 from workbench.questions.code.calls import WriteCode
 from workbench.worker.editing.model import Edits
 from workbench.worker.editing.pipeline import PipelineEdits
@@ -13,22 +14,32 @@ from workbench.worker.setup import Setup
 
 
 @WriteCode.handler
-def write_code(job: Job[str], _: WriteCode) -> str:
+def write_code(job: Job[Patch], call: WriteCode) -> Patch:
     workload = job.workload
+    setup = Setup(workload, in_one_process(job.config)).apply()
+    program = Program(workload.origins, "y" in setup.own_arguments, workload.description.epochs)
+    program.remarks += filter(None, [call.remark])
     if job.config.strategy in IN_PROCESSES or job.config.pins:
-        return _through_fit(job)
-    setup = Setup(workload, job.config).apply()
-    ignored, written = setup.readback.ignored, workload.description.written
+        _through_fit(program, job.config)
+    else:
+        _in_plain_keras(program, setup)
+    if call.takes_step:
+        setup.new_loop().first_step(setup.warm_up_arguments())
+    return program.text()
+
+
+def _in_plain_keras(program: Program, setup: Setup) -> None:
+    ignored, written = setup.readback.ignored, setup.workload.description.written
     # A new optimizer differs from the user's even under the same name.
     effective = {
         name: value
-        for name, value in job.config.to_dict().items()
+        for name, value in setup.config.to_dict().items()
         if name not in ignored and (value != (getattr(written, name) or False) or name == "optimizer")
     }
     several_devices = len(setup.devices.names) > 1
     if several_devices and max(effective.get("accumulate", 1), effective.get("steps_per_execution", 1)) > 1:
-        return _through_fit(job)
-    program = Program(workload.origins, has_labels="y" in setup.own_arguments)
+        _through_fit(program, setup.config)
+        return
     program.remarks += [f"{name} is left out: {reason}." for name, reason in ignored.items()]
     if setup.pipeline:
         PipelineEdits(program, setup.own_arguments["x"], setup.pipeline).edit()
@@ -37,17 +48,14 @@ def write_code(job: Job[str], _: WriteCode) -> str:
         if effective.keys() & set(knob.names):
             knob.write(edits, setup)
     edits.finish()
-    return program.text()
 
 
-def _through_fit(job: Job[str]) -> str:
+def _through_fit(program: Program, config: Config) -> None:
     """Code that calls `Workbench.fit`, for a setting under which Keras's own `fit` cannot train."""
-    program = Program(job.workload.origins, has_labels=False)
     source, call = program.fit
     assert isinstance(call.func, ast.Attribute)
     given = ", ".join(map(ast.unparse, [call.func.value, *call.args, *call.keywords]))
-    knobs = ", ".join(f"{name}={dict(v) if isinstance(v, dict) else v!r}" for name, v in job.config.to_dict().items())
+    knobs = ", ".join(f"{name}={dict(v) if isinstance(v, dict) else v!r}" for name, v in config.to_dict().items())
     module = program.module("workbench")
     source.replace(call, f"{module}.Workbench({given}).fit({module}.Config({knobs}))")
     program.remarks.append("Keras's own fit cannot train under this setting, so the workbench's takes its place.")
-    return program.text()

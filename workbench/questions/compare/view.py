@@ -1,5 +1,7 @@
 """Bars of throughput and memory, a table and a sentence. Comparisons of one snapshot are shown as one."""
 
+from collections.abc import Callable
+
 import pandas as pd
 from matplotlib.figure import Figure
 
@@ -32,25 +34,33 @@ def by_snapshot(comparisons: list[Comparison]) -> list[list[Comparison]]:
     return list(groups.values())
 
 
-def rows(finished: list[Comparison], running: Comparison | None = None) -> list[Row]:
-    """One baseline and every trial. A trial's throughput is its speed-up times the latest baseline's."""
+def rows(
+    finished: list[Comparison], running: Comparison | None = None, mismatch: Callable[[Comparison], str] = lambda _: ""
+) -> list[Row]:
+    """One baseline and every trial. A trial's throughput is its speed-up times the latest baseline's, unless
+    `mismatch` says that one of the two was measured on something else."""
     every = [*finished, *([running] if running else [])]
     if not every:
         return []
-    latest = next((comparison for comparison in reversed(finished) if comparison.baseline.status == "ok"), every[-1])
+    usable = (each for each in reversed(finished) if each.baseline.status == "ok" and not mismatch(each))
+    latest = next(usable, every[-1])
     baseline = latest.baseline
     unfinished = latest is running and baseline.status == "cancelled"
     own = f"old {baseline.snapshot.name}" if latest.is_of_versions else wording.BASELINE
-    found = [Row(own, baseline, latest, True, baseline.throughput, baseline.throughput_interval, unfinished)]
+    rates = baseline.throughput, baseline.throughput_interval
+    found = [Row(own, baseline, latest, True, *rates, unfinished, mismatch(latest))]
     for comparison in every:
+        differs = mismatch(comparison)
         for trial in comparison.trials:
             value, spread = trial.throughput, trial.throughput_interval
-            if trial.speedup and (reference := baseline.throughput):
+            if trial.speedup and (reference := baseline.throughput) and not (differs or mismatch(latest)):
                 value = trial.speedup * reference
                 spread = trial.interval and (trial.interval[0] * reference, trial.interval[1] * reference)
-            name = wording.trial_name(trial, baseline)
+            name = wording.trial_name(
+                trial, baseline if comparison.snapshot == latest.snapshot else comparison.baseline
+            )
             unfinished = comparison is running and trial.status == "cancelled"
-            found.append(Row(name, trial, comparison, False, value, spread, unfinished))
+            found.append(Row(name, trial, comparison, False, value, spread, unfinished, differs))
     return found
 
 
@@ -87,7 +97,8 @@ def _part(group: list[Comparison], stamp: str) -> Part:
     notes = [SCALED] if len(group) > 1 else []
     if own := ", ".join(f"{name}={value}" for name, value in every[0].trial.effective.to_dict().items()):
         notes.append(f"The baseline ran with {own}.")
-    return Part(section, _subject(group), canvas.png(plots.figure(every), stamp=stamp), notes, _warnings(group))
+    image = canvas.png(plots.figure(every), stamp=stamp)
+    return Part(section, _subject(group), image, notes, _warnings(group), group[-1])
 
 
 def _quiz_item(trial: Trial, baseline: Trial) -> QuizItem:

@@ -5,7 +5,7 @@ import shutil
 import textwrap
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from workbench.config.values import duration, file_size, optional, read_argument, share
 from workbench.errors import BadValueError
@@ -223,6 +223,8 @@ class Compression(Answer):
     max_size: int | None = None
     max_latency: float | None = None
     looks_untrained: bool = field(default=False, repr=False, compare=False, metadata=UNSAVED)
+
+    _depends_on_weights: ClassVar = True
 
     def _after_load(self) -> None:
         vars(self)["looks_untrained"] = any(warning.startswith(UNTRAINED) for warning in self.warnings)

@@ -58,6 +58,12 @@ def debug(options: RunOptions, on_progress: OnProgress, budget: float, callbacks
             if not failed.failure.finding:
                 raise
             findings.insert(0, failed.failure.finding)
+        for place, finding in enumerate(findings):
+            if finding.fix and finding.kind != "diverging":
+                findings[place] = replace(finding, fix=None)  # in case it is stopped now
+                findings[place] = _with_fix_tried(context, finding, budget)
+        if not callbacks and (names := ", ".join(f"`{name}`" for name in options.workload.own_callbacks)):
+            context.notes.append(f"Your callbacks did not run: {names}. To examine them too, pass callbacks=True.")
     watched = watch.watched if watch else None
     trend = leaks.trend if leaks else None
     diagnosis = Diagnosis(**context.answer(), kind="debug", findings=findings, watched=watched, memory=trend)
@@ -82,6 +88,28 @@ def _ask(
         return reply
 
     return context.with_room(attempt)
+
+
+def _with_fix_tried(context: RunContext, finding: Finding, budget: float) -> Finding:
+    """Train under the finding's fix, beyond the faulty step. A fix that does not work is not offered."""
+    assert finding.fix
+    examined, fault = context.options.config, finding.step or 0
+    knobs = ", ".join(
+        f"{k}={v!r}".replace("'", '"') for k, v in finding.fix.to_dict().items() if v != getattr(examined, k)
+    )
+    call = WatchTraining(max(budget, _TRIAL_SECONDS), max(_LEAST_TRIAL_STEPS, 2 * fault))
+    problem = ""
+    try:
+        trial = _ask(context, call, "trying the fix", (context.done + 1) / 2, finding.fix)
+        problem = next((found.message for found in trial.findings if found.severity == "error"), "")
+    except RunFailed as failed:
+        problem = failed.failure.message
+    if problem:
+        other = "" if finding.message.startswith(problem) else f" {problem}"
+        return replace(finding, fix=None, message=f"{finding.message} With {knobs or 'that knob'} it fails too.{other}")
+    if trial.watched.steps <= fault:
+        return replace(finding, fix=None, message=f"{finding.message} The budget was too short to try {knobs}.")
+    return replace(finding, message=f"{finding.message} With {knobs} it trained for {trial.watched.steps} steps.")
 
 
 def _with_remedies(context: RunContext, finding: Finding, watch: WatchResult) -> Finding:

@@ -14,6 +14,7 @@ class StageCost:
     python: bool
     busy: float  # CPU seconds for each second that it ran; far below 1 if it waits
     calls: float = 1  # elements that it gives for a step
+    is_random: bool = False  # in Python, and it or a stage before it gives other values in each epoch
     batched_gain: float | None = None  # a map's speed-up when moved after `batch`, if its results stay the same
 
 

@@ -10,6 +10,7 @@ from workbench.results.step_times import LayerTime, Split, StageTime
 
 _BOUND, _COMPUTE_BOUND, _SEVERE = 1 / 3, 2 / 3, 0.5  # shares of a step
 _MATTERS = 0.25  # the share of a step from which a stage is reported
+_EXPLAINS = 0.25  # the least share of a wait that the stages must account for
 _WAITS = 0.35  # CPU seconds for each second, below which a stage mostly waits
 _COMPUTE_FIXES: list[dict[str, Any]] = [{"allocator": "pooled"}, {"xla": True}, {"precision": "mixed_float16"}]
 
@@ -27,6 +28,14 @@ def bottleneck(split: Split) -> Kind:
     if max(split.input, launching) >= _BOUND * split.step:
         return "input_bound" if split.input >= launching else "overhead_bound"
     return "compute_bound" if split.compute >= _COMPUTE_BOUND * split.step else "balanced"
+
+
+def doubt(split: Split, costs: list[StageCost]) -> str:
+    """Why the split gives no verdict, or empty if it gives one."""
+    stages = sum(cost.stage.seconds or 0 for cost in costs)
+    if split.doubt or not (costs and bottleneck(split) == "input_bound" and stages < _EXPLAINS * split.input):
+        return split.doubt
+    return f"a step seems to wait {split.input * 1000:.2g} ms for input whose stages take {stages * 1000:.2g} ms"
 
 
 def _at(part: StageTime | LayerTime) -> str:
@@ -60,7 +69,10 @@ def main_cause(split: Split, costs: list[StageCost], profile: Profile | None, mo
     severity: Severity = "info"
     named = _named(model)
     waits = f"Input-bound: {share['input']:.0%} of each step waits for the input"
-    if kind == "input_bound" and costs:
+    if split.doubt:
+        kind, fixes = "balanced", [{"steps_per_execution": 32, "prefetch": "auto"}]
+        message = f"It could not tell what limits a step: {split.doubt}. Run it again, with nothing else running."
+    elif kind == "input_bound" and costs:
         cost = max(costs, key=lambda cost: cost.stage.seconds or 0)
         message = f"{waits}, most of all for {_at(cost.stage)}. A faster input {can_win('input')}."
         severity = "warning" if share["input"] >= _SEVERE else "info"
@@ -101,7 +113,7 @@ def _costliest(profile: Profile, model: LayerTime) -> LayerTime | None:
 
 def stage_causes(split: Split, costs: list[StageCost], cores: int) -> list[Cause]:
     """Findings about costly stages. They are warnings only if half of the step waits for the input."""
-    severity: Severity = "warning" if split.input >= _SEVERE * split.step else "info"
+    severity: Severity = "warning" if split.input >= _SEVERE * split.step and not split.doubt else "info"
     causes = []
     for cost in costs:
         stage, seconds = cost.stage, cost.stage.seconds or 0
@@ -113,11 +125,17 @@ def stage_causes(split: Split, costs: list[StageCost], cores: int) -> list[Cause
             by_row = cost.calls > 1.5
             message = f"{takes}, in Python" + (f", paying for each of {cost.calls:.0f} yields." if by_row else ".")
             change = "tf.data.Dataset.from_tensor_slices((x, y))  # or yield whole batches" if by_row else ""
+            change = "# Yield whole batches." if by_row and cost.is_random else change
             finding = Finding(kind="python_source", message=message, change=change, **common)
             causes.append(Cause(finding, [fix for fix in _input_fixes(cost, cores) if "prefetch" not in fix]))
         elif cost.python and cost.busy >= _WAITS:
             message = f"{takes}. It computes in Python, where calls take turns with the interpreter's lock."
-            change = f"# Write `{stage.name}` with TensorFlow's operations, or run it once before training."
+            once = (
+                ". Its results are random, so it must run in every epoch"
+                if cost.is_random
+                else ", or run it once before training"
+            )
+            change = f"# Write `{stage.name}` with TensorFlow's operations{once}."
             finding = Finding(kind="python_map", message=message, change=change, **common)
             causes.append(Cause(finding, _input_fixes(cost, cores)[:2]))
         if (gain := cost.batched_gain) and gain >= 2:

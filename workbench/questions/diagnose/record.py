@@ -66,6 +66,10 @@ class Diagnosis(Answer):
     memory: MemoryTrend | None = None
 
     @property
+    def _depends_on_weights(self) -> bool:
+        return self.kind == "debug"
+
+    @property
     def batch(self) -> Any:
         """The batch at which `debug` found its fault, as NumPy arrays. It is the user's data, so it is never saved."""
         return vars(self).get("_batch")

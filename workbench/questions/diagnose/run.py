@@ -22,7 +22,7 @@ from workbench.results.step_times import LayerTime, Split
 from workbench.results.trial import Trial
 from workbench.runner import memory
 
-_ROUNDS = 6
+_ROUNDS, _MOST_ROUNDS = 6, 24
 _PATIENCE = 5.0  # seconds after which a close call between fixes gets no further interim test
 _FAULT_FIXES = {"recompiling": [{"xla": False}], "cache_after_random": [{"cache": False}]}
 
@@ -52,10 +52,10 @@ def diagnose(options: RunOptions, on_progress: OnProgress) -> Diagnosis:
 
     def fixes(cause: Cause) -> list[Config]:
         configs = (_applied(fix, options, whole.readback.effective) for fix in cause.fixes)
-        return [config for config in configs if config != options.config]
+        return [config for config in dict.fromkeys(configs) if config != options.config]
 
     with context.running():
-        split = measure_split(context, whole, _ROUNDS)
+        split = measure_split(context, whole, _ROUNDS, most_rounds=_MOST_ROUNDS)
         baseline = context.trial(whole, is_baseline=True)
         context.report_progress("examining the data", 0.3)
         try:
@@ -63,7 +63,8 @@ def diagnose(options: RunOptions, on_progress: OnProgress) -> Diagnosis:
         except RunFailed as failed:
             context.notes.append(f"The data could not be examined stage by stage. {failed}")
         faults += whole.readback.retracing
-        if causes.bottleneck(split) == "compute_bound":
+        split = replace(split, doubt=causes.doubt(split, costs))
+        if causes.bottleneck(split) == "compute_bound" and not split.doubt:
             # XLA's fused operations belong to no one layer.
             unfused = context.changed(config=changed(options.config, xla=False))
             layers = profile(unfused, context.within("profiling the layers", 0.5), logdir=None)
@@ -101,12 +102,14 @@ def _with_fix(cause: Cause, trials: list[Trial], examined: Config) -> Finding:
     def new_knobs(trial: Trial) -> dict[str, Any]:
         return {name: value for name, value in trial.config.to_dict().items() if value != getattr(examined, name)}
 
+    def knobs_of(trial: Trial) -> str:
+        return " with ".join(f"{name}={value!r}".replace("'", '"') for name, value in new_knobs(trial).items())
+
     def described(trial: Trial) -> str:
-        knobs = " with ".join(f"{name}={value!r}".replace("'", '"') for name, value in new_knobs(trial).items())
         assert trial.speedup
         digits = 2 if trial.speedup < 1.5 else 1 if trial.speedup < 10 else 0
         spread = f" ({trial.interval[0]:.{digits}f} to {trial.interval[1]:.{digits}f})" if trial.interval else ""
-        text = f"{knobs} measured {trial.speedup:.{digits}f}×{spread}"
+        text = f"{knobs_of(trial)} measured {trial.speedup:.{digits}f}×{spread}"
         text += " from the second epoch on" if new_knobs(trial).get("cache") else ""
         text += "" if memory.holds(trial.peak_host_memory or 0) else ", but would not fit in memory on all the data"
         changes_learning = any(KNOBS[name].changes_learning for name in new_knobs(trial))
@@ -121,6 +124,9 @@ def _with_fix(cause: Cause, trials: list[Trial], examined: Config) -> Finding:
         simpler = [trial for trial in offered if len(new_knobs(trial)) < len(new_knobs(best))]
         best = next((trial for trial in simpler if trial.interval and trial.interval[1] > (best.speedup or 0)), best)
     words = [f"{described(trial)}." for trial in sorted(measured, key=lambda trial: trial is not best)]
+    words += [
+        f"{knobs_of(trial)} failed. {trial.message}" for trial in trials if trial.status not in {"ok", "cancelled"}
+    ][:1]
     if measured and not best:
         words.append("No knob was shown to help.")
     message = " ".join([cause.finding.message, *words])

@@ -51,7 +51,8 @@ def section(record: Diagnosis) -> Section:
     sentence = record.message
     if split and record.findings and not sentence:
         kind = record.findings[0].kind.replace("_", "-")
-        sentence = f"A step takes {wording.milliseconds(split.step)} and is {kind}; {warnings}."
+        verdict = ", and what limits it could not be told" if split.doubt else f" and is {kind}"
+        sentence = f"A step takes {wording.milliseconds(split.step)}{verdict}; {warnings}."
     return Section("Diagnosis", sentence, _PICTURE if split else "", record.findings, tables=tables, method=_METHOD)
 
 
@@ -84,7 +85,9 @@ def frame(record: Diagnosis) -> pd.DataFrame:
 
 def quiz(record: Diagnosis) -> list[QuizItem]:
     right = [_LIMITS[finding.kind] for finding in record.findings if finding.kind in _LIMITS]
-    return [QuizItem("What limits a step?", list(_LIMITS.values()), right)]
+    return [
+        QuizItem("What limits a step?", list(_LIMITS.values()), [] if record.split and record.split.doubt else right)
+    ]
 
 
 VIEW = answer_view(section, figure, frame, quiz)

@@ -33,7 +33,7 @@ class FitProgress:
 class FitResult:
     fields: dict[str, Any]  # of a Training
     readback: Readback
-    state: Any  # the weights and the optimizers
+    state: Any  # the weights and the optimizers; None if the model is to stay as it was
     callbacks: list[dict[str, Any]]  # for each callback, the attributes that changed
     interrupted: bool
 

@@ -29,6 +29,7 @@ class Training(Answer):
         resumed_at: The epoch and the step, both from 0, at which it resumed from a checkpoint, or None.
         restarts: How often it restarted from a checkpoint after a process was lost.
         stopped_early: Whether a callback stopped it.
+        diverged: Whether it ended because the weights were no longer finite. The model then has the last finite ones.
         checkpoints: The `count` of checkpoints written, the mean `seconds` of one, and the last one's `size` in
             bytes. None if it wrote none.
         staleness: Under `"parameter_server"`, the mean number of updates by other workers within a step.
@@ -56,6 +57,7 @@ class Training(Answer):
     resumed_at: tuple[int, int] | None = None
     restarts: int = 0
     stopped_early: bool = False
+    diverged: bool = False
     checkpoints: CheckpointCost | None = None
     staleness: float | None = None
     bytes_per_step: float | None = None

@@ -78,6 +78,8 @@ def fit(options: RunOptions, on_progress: OnProgress, plan: FitPlan) -> tuple[Tr
         history = {name: list(map(_finite, values)) for name, values in result.fields["history"].items()}
         fields |= result.fields | {"ignored": readback.ignored, "emulated": readback.provenance == "emulated"}
         fields["history"] = history
+        if None in history.get("loss", ()) and not fields["diverged"]:
+            context.warnings.append("The loss was not finite in some epochs. Run debug to find the cause.")
         if result.interrupted:
             context.failure = Failure("cancelled", "Stopped before its last epoch. The model keeps what it learnt.")
     elif context.status == "cancelled":

@@ -24,7 +24,7 @@ def section(record: Training) -> Section:
     notes = []
     if record.epochs:
         last = ", ".join(f"{name} {_value(values[-1])}" for name, values in list(record.history.items())[:4] if values)
-        stopped = " A callback stopped it." if record.stopped_early else ""
+        stopped = " A callback stopped it." if record.stopped_early else " It diverged." if record.diverged else ""
         sentences.append(f"After {wording.counted(len(record.epochs), 'epoch')}: {last}.{stopped}")
     if record.resumed_at:
         epoch, step = record.resumed_at

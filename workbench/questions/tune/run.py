@@ -73,7 +73,9 @@ def tune(options: RunOptions, on_progress: OnProgress, budget: float, knobs: Kno
             context.warnings.append("It ended before the winner was measured afresh, so the gain may be overstated.")
         if untested := [name for name in best.config.to_dict() if name not in fields["contributions"]]:
             context.notes.append(f"There was no time to try the winner without {', '.join(untested)}.")
-        fields["code"] = code(context.changed(config=best.config).with_limits(cancel=code_deadline), by_the_clock).text
+        written = code(context.changed(config=best.config).with_limits(cancel=code_deadline), by_the_clock, best)
+        fields["code"] = written.text
+        context.notes += [f"No code was written. {written.message}"] if written.status != "ok" else []
     return Tuning(**context.answer(), **fields, budget=budget, max_memory=options.limits.max_memory)
 
 

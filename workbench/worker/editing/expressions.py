@@ -8,6 +8,7 @@ from typing import Any
 import keras
 
 from workbench.compat import keras_private
+from workbench.errors import WorkloadError
 
 _HOMES = {
     keras.optimizers.Optimizer: "optimizers",
@@ -26,7 +27,7 @@ def constructor(value: Any, keras_name: str) -> str:
     try:
         config = (keras_private.unbuilt_copy(value, 1.0) if is_optimizer else value).get_config()
     except NotImplementedError:
-        return f"{cls.__name__}(...)"
+        raise WorkloadError(f"A call of {cls.__name__} cannot be written. Give that class a get_config.") from None
     if is_optimizer:
         config["learning_rate"] = keras_private.learning_rate_of(value)
     defaults = {name: parameter.default for name, parameter in inspect.signature(cls).parameters.items()}

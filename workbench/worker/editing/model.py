@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import re
 from typing import Any
 
 import keras
@@ -37,6 +38,7 @@ class Edits:
         self.config = config  # only the knobs that took effect, and that differ from the user's own values
         self.step_is_stale = False  # set by an edit after `compile`, which a step that was traced already would miss
         self.compile: Call | None = None
+        self._defined: set[Any] = set()
         found = program.call(program.origins.compile[-1] if program.origins.compile else None)
         spelt_out = found and all(keyword.arg for keyword in found[1].keywords)  # `**options` may hold any argument
         if found and spelt_out and callee(found[1]) == "compile" and type(self.model).compile is keras.Model.compile:
@@ -49,6 +51,17 @@ class Edits:
         else:
             self.program.before_fit(f"{self.program.model}.{name} = {value!r}")
             self.step_is_stale = True
+
+    def define(self, function: Any) -> None:
+        """Write a function of ours, in plain TensorFlow and Keras, before the call of `fit`."""
+        if function in self._defined:
+            return
+        self._defined.add(function)
+        text = ast.unparse(_WithoutAnnotations().visit(ast.parse(inspect.getsource(function))))
+        for alias, module in {"tf": "tensorflow", "keras": "keras", "functools": "functools"}.items():
+            if re.search(use := rf"\b{alias}\.", text):
+                text = re.sub(use, f"{self.program.module(module)}.", text)
+        self.program.before_fit(*text.splitlines(), "")
 
     def finish(self) -> None:
         if self.step_is_stale and self.program.origins.trained:
@@ -68,3 +81,16 @@ class Edits:
             self.program.remarks.append(f"On the layer `{layer.name}`, set {assignment}.")
         else:
             self.program.before_fit(f"{self.program.model}{path}.{assignment}")
+
+
+class _WithoutAnnotations(ast.NodeTransformer):
+    def visit_arg(self, node: ast.arg) -> ast.arg:
+        return ast.arg(node.arg)
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        node.returns = None
+        return self.generic_visit(node)
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
+        assert node.value
+        return ast.copy_location(ast.Assign([node.target], node.value), node)

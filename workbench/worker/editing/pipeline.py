@@ -98,7 +98,10 @@ class PipelineEdits:
             for name in ("batch_size", "buffer_size", "count")
             if name in stage.arguments and (stage.kind, stage.arguments[name]) != ("repeat", -1)
         ]
-        if (seed := stage.arguments.get("seed")) is not None:
+        # Under a global seed, TensorFlow gives each shuffle one of its own, and will again.
+        call = self._own_call(stage)
+        given = call and (argument(call[1], "seed", 1) or next((k.value for k in call[1].keywords if not k.arg), None))
+        if (seed := stage.arguments.get("seed")) is not None and given and ast.unparse(given) != "None":
             values.append(f"seed={seed}")
         if stage.arguments.get("reshuffle_each_iteration") is False:
             values.append("reshuffle_each_iteration=False")

@@ -3,12 +3,14 @@
 import ast
 import contextlib
 import os
+import re
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
 from workbench.capture.origins import Origins, Site, cell_label
 from workbench.capture.reading import argument, callee, end_of
+from workbench.protocol.patch import Patch
 from workbench.worker.editing.source import Source
 
 Call = tuple[Source, ast.Call]
@@ -16,7 +18,7 @@ _STAND_IN = "fit"  # the file name of a made-up call of fit, for when the user's
 
 
 class Program:
-    def __init__(self, origins: Origins, has_labels: bool) -> None:
+    def __init__(self, origins: Origins, has_labels: bool, epochs: int | None = None) -> None:
         self.origins = origins
         self.remarks: list[str] = []
         self._sources: dict[str, Source] = {}
@@ -26,11 +28,18 @@ class Program:
         self._before_fit: list[str] = []
         self._first: list[str] = []
         self._imports: dict[Source | None, list[str]] = {}
+        self._unread = ""
         found = self.call(origins.fit)
         if found and callee(found[1]) == "fit" and isinstance(found[1].func, ast.Attribute):
             self.fit, self._real_fit = found, True
         else:
-            stand_in = Source(_STAND_IN, _fit_like(found) or f"model.fit({'x, y' if has_labels else 'train'})\n")
+            data = "x, y" if has_labels else "train"
+            if not (like := _fit_like(found)):
+                self._unread = (
+                    f"Your call was not found in any source{f' ({origins.unread})' if origins.unread else ''}. Put "
+                    f"your own names for `model` and `{data}`, and keep your other arguments of fit."
+                )
+            stand_in = Source(_STAND_IN, like or f"model.fit({data}{f', epochs={epochs}' if epochs else ''})\n")
             self.fit, self._real_fit = (stand_in, stand_in.calls()[0]), False
 
     def call(self, site: Site | None) -> Call | None:
@@ -101,7 +110,7 @@ class Program:
         importing = (source for source in cells if _alias(source, "tensorflow") or _alias(source, "keras"))
         return script or next(importing, self.fit[0])
 
-    def text(self) -> str:
+    def text(self) -> Patch:
         fit_source, fit = self.fit
         if self._first and not self._is_script:
             self.remarks.append("Restart Python first: the lines after the imports must precede any operation.")
@@ -111,18 +120,26 @@ class Program:
         if self._before_fit:
             fit_source.insert_before(fit_source.statements_around(end_of(fit))[-1], self._before_fit)
         sources = [*self._sources.values(), *([] if self._real_fit else [fit_source])]
-        changes = "".join(self._diff(source) if self._is_script else _snippets(source) for source in sources)
+        if self._is_script:
+            changes = Patch.joined(*map(self._diff, sources))
+        else:
+            changes = Patch(re.sub(r"\n+\Z", "\n", "".join(map(_snippets, sources))))
+        if self._unread and fit_source.hunks():
+            self.remarks.append(self._unread)
         remarks = "".join(f"# {' '.join(remark.split())}\n" for remark in dict.fromkeys(self.remarks))
-        if not changes:
-            return remarks or "# Nothing to change.\n"
-        return remarks + changes.rstrip("\n") + "\n"
+        return Patch.joined(Patch(remarks), changes) if changes else Patch(remarks or "# Nothing to change.\n")
 
     @property
     def _is_script(self) -> bool:
         return self._real_fit and (self.origins.script or "") in self._sources
 
-    def _diff(self, source: Source) -> str:
-        return source.diff(os.path.relpath(source.file, Path(self.origins.script or "").parent))
+    def _diff(self, source: Source) -> Patch:
+        name = os.path.relpath(source.file, Path(self.origins.script or "").parent)
+        encoding = self.origins.encodings.get(source.file, "utf-8")
+        diff = source.diff(os.path.normpath(Path(self.origins.folder_as_named, name)), encoding)
+        if not (encoding.startswith("utf-8") or diff.isascii()):
+            self.remarks.append(f"{name} is in {encoding}, and `patch` needs this diff in that encoding too.")
+        return diff
 
 
 def _fit_like(found: Call | None) -> str | None:

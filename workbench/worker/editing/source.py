@@ -3,11 +3,14 @@
 import ast
 import difflib
 import itertools
+import json
+import os
 import re
 from dataclasses import dataclass
 
 from workbench.capture.origins import Site
 from workbench.capture.reading import argument, end_of
+from workbench.protocol.patch import Patch
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,10 @@ class Source:
             self._edit(self.start(node), self.start(node), "(")
             text = f"){text}"
         self._edit(self.end(node), self.end(node), text)
+
+    def surround(self, node: ast.expr, before: str, after: str) -> None:
+        self._edit(self.start(node), self.start(node), before)
+        self._edit(self.end(node), self.end(node), after)
 
     def remove_method(self, call: ast.Call) -> None:
         dot = self._old.rindex(b".", 0, self.end(call.func))
@@ -113,10 +120,14 @@ class Source:
             done = max(done, end)
         return "".join(parts) + self._old[done:].decode()
 
-    def diff(self, name: str) -> str:
-        old, new = (_lines(text) for text in (self._old.decode(), self.edited()))
-        lines = difflib.unified_diff(old, new, name, name, n=1)
-        return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
+    def diff(self, name: str, encoding: str) -> Patch:
+        mark = "\ufeff" if encoding == "utf-8-sig" else ""
+        old, new = (_lines(mark + text) for text in (self._old.decode(), self.edited()))
+        lines = list(difflib.unified_diff(old, new, n=1))[2:]
+        body = "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
+        header = f"--- {_as_patch_reads(name)}\n+++ {_as_patch_reads(name)}\n" if body else ""
+        content = body.encode(encoding.removesuffix("-sig"), "backslashreplace")
+        return Patch(header + body, os.fsencode(header) + content)
 
     def hunks(self) -> list[Hunk]:
         """The changes as whole statements, so that each can be pasted."""
@@ -133,6 +144,13 @@ class Source:
             else:
                 spans.append([start - before, end + after, new_start - before, new_end + after])
         return [Hunk(start + 1, end, new[new_start:new_end]) for start, end, new_start, new_end in spans]
+
+
+def _as_patch_reads(name: str) -> str:
+    """`patch` ends a name at the first space, unless a tab follows it or it is quoted."""
+    if re.search(r'^[ "]| $|[\t\n]', name):
+        return json.dumps(name, ensure_ascii=False)
+    return f"{name}\t" if " " in name else name
 
 
 def _lines(text: str) -> list[str]:

@@ -2,13 +2,14 @@
 
 import contextlib
 import math
+import re
 from typing import Any
 
 import keras
 
 from workbench.capture.describe import optimizers_of
 from workbench.compat import keras_private
-from workbench.config import Config, specs
+from workbench.config import Config, own_classes, specs
 from workbench.errors import WorkloadError
 from workbench.worker.editing.expressions import constructor
 from workbench.worker.editing.model import Edits
@@ -84,10 +85,17 @@ def keras_object(value: Any, module: Any) -> Any:
     if not isinstance(value, dict):
         return value
     try:
-        return module.deserialize(dict(value))
+        with keras.saving.custom_object_scope(_as_registered(own_classes.restored(value), value)):
+            return module.deserialize({key: part for key, part in value.items() if key != "code"})
     except (TypeError, ValueError) as error:
         reason = str(error).rpartition("Exception encountered: ")[2].partition(" Full object config")[0]
         raise WorkloadError(f"Keras cannot make a {value['class_name']}: {reason} Check its arguments.") from None
+
+
+def _as_registered(classes: dict[str, type], spec: dict[str, Any]) -> dict[str, type]:
+    """Also under the names that `register_keras_serializable` gave them, such as "Custom>WarmUp"."""
+    registered = re.findall(r"'([^']*>(\w+))'", repr(spec))
+    return classes | {whole: classes[name] for whole, name in registered if name in classes}
 
 
 def replace_optimizer(model: Any, attribute: str, new: Any) -> None:

@@ -1,38 +1,21 @@
 """The `precision` knob: half precision for the layers that can take it, float32 for outputs and exact values."""
 
-import contextlib
-import functools
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+import ast
 from typing import Any
 
 import keras
-import tensorflow as tf
 
-from workbench.compat import keras_private
-from workbench.compat.keras_private import all_layers, set_attribute
+from workbench.capture.reading import argument, callee
+from workbench.compat.keras_private import ALL_LAYERS_CALL, all_layers, set_attribute
 from workbench.config.knobs import KNOBS
-from workbench.protocol.messages import Readback
-from workbench.worker.activations import around_layer_calls
+from workbench.worker import float32_choice
+from workbench.worker.editing.expressions import path_to
 from workbench.worker.editing.model import Edits, first_statement
+from workbench.worker.editing.program import Program
+from workbench.worker.float32_choice import KeptInFloat32
 from workbench.worker.knobs.base import Arguments, KnobHandler, Phase
+from workbench.worker.output_casting import cast_outputs
 from workbench.worker.restored import Restored
-
-# These layers take raw measurements, which can exceed float16's 65,504.
-_TAKE_RAW_VALUES = (keras.layers.Normalization, keras.layers.Discretization)
-
-
-@dataclass(frozen=True)
-class _Call:
-    layer: Any
-    inputs: set[Any]  # the operations that produce the input tensors
-    outputs: set[Any]
-
-
-@dataclass(frozen=True)
-class KeptInFloat32:
-    exact: set[Any] = field(default_factory=set)  # the layers that compute in float32
-    uncast: set[Any] = field(default_factory=set)  # those that must not cast what they are given
 
 
 class Precision(KnobHandler):
@@ -42,10 +25,47 @@ class Precision(KnobHandler):
         return {"precision": precision_of(model)}
 
     def apply(self, target: Restored) -> None:
-        if policy := target.config.precision:
-            spec = keras_private.input_spec(target.quick_batches())  # a dataset must be made outside the scope
+        model, policy = target.model, target.config.precision
+        if not policy or (own := precision_of(model)) == policy:
+            return
+        self._own, self._kept, self._chosen = own, KeptInFloat32(), set[Any]()
+        if own is None:
+            target.readback.ignored["precision"] = f"the model computes in {model.dtype_policy.name}"
+            return
+        if own == "float32" and (reason := self._keep_in_float32(target)):  # else the user has chosen what stays
+            target.readback.ignored["precision"] = reason
+            return
+        self._changing = self._layers_to_change(model)
+        for layer in self._kept.uncast:
+            layer.autocast = False
+        for part in self._kept.widened:
+            cast_outputs(part)
+        keras.config.set_dtype_policy(policy)  # for layers that are made later, in a `build`
+        for layer in self._changing:
+            layer.dtype_policy = policy
+        with target.strategy.scope():
+            _set_loss_scaling(model, policy == "mixed_float16")
+
+    def _keep_in_float32(self, target: Restored) -> str | None:
+        """Choose the layers that stay as they are. Returns why the knob cannot apply, if it cannot."""
+        spec = target.quick_batches().element_spec  # a dataset must be made outside the scope
+        try:
             with target.strategy.scope():
-                self._kept = apply_precision(target.model, policy, spec, target.readback)
+                self._kept = float32_choice.choose(target.model, spec, target.readback.notes)
+        except float32_choice.Untraceable as error:
+            return f"the step cannot be traced to find the layers that must stay in float32. {error}".rstrip(".")
+        self._chosen = _given_their_type(target)
+        changing = [layer for layer in self._layers_to_change(target.model) if not isinstance(layer, keras.Model)]
+        if any(layer.weights or not layer.built for layer in changing):
+            return None
+        if any(layer.weights for layer in self._chosen):
+            return 'your code gives its layers dtype="float32"'
+        has_weights = any(layer.weights for layer in self._kept.exact)
+        return "every layer with weights gives an output, and outputs stay in float32" if has_weights else None
+
+    def _layers_to_change(self, model: Any) -> list[Any]:
+        staying = self._kept.exact | self._chosen
+        return [layer for layer in all_layers(model) if layer.dtype_policy.name == self._own and layer not in staying]
 
     def read_back(self, target: Restored) -> dict[str, Any]:
         if precision_of(target.model) == "mixed_float16" and not target.loop.scales_loss:
@@ -54,48 +74,89 @@ class Precision(KnobHandler):
         return self.read(target.model, target.arguments)
 
     def write(self, edits: Edits, target: Restored) -> None:
-        program, policy = edits.program, edits.config.precision
-        is_set = program.set_in_calls(["set_global_policy", "set_dtype_policy"], "policy", 0, f'"{policy}"')
-        if not is_set and (first := first_statement(program)):
-            line = f'{program.module("keras", first[0])}.mixed_precision.set_global_policy("{policy}")'
-            first[0].insert_before(first[1], [line])
-        elif not is_set:
-            program.remarks.append(f'Before you make the model: keras.mixed_precision.set_global_policy("{policy}")')
-        kept = self._kept
+        own_policies = target.workload.description.own_policies
+        by_global = not any(layer.name in own_policies for layer in self._changing) and _write_global_policy(edits)
+        if not by_global:
+            self._write_each_policy(edits)
+        exact = self._kept.exact - self._chosen if by_global else self._kept.exact | self._chosen
+        within = {part for layer in exact for part in all_layers(layer)[1:] if {*all_layers(layer)} <= exact}
         for layer in all_layers(target.model):
-            if layer in kept.exact and (found := edits.constructor_call(layer)):
-                found[0].set_argument(found[1], "dtype", None, '"float32"')
-            elif layer in kept.exact:
-                edits.set_on_layer(layer, 'dtype_policy = "float32"')
-            if layer in kept.uncast - kept.exact:
+            if layer in exact - within:
+                _write_float32(edits, layer, with_parts=bool(within & {*all_layers(layer)}), at_making=by_global)
+            if layer in self._kept.uncast - self._kept.exact:
                 edits.set_on_layer(layer, "autocast = False")
+        _write_casts(edits, [layer for layer in all_layers(target.model) if layer in self._kept.widened])
+
+    def _write_each_policy(self, edits: Edits) -> None:
+        """For layers that do not follow the global policy, such as those of a model that was loaded."""
+        program, policy = edits.program, edits.config.precision
+        model, scaler = program.model, f"{program.module('keras')}.optimizers.LossScaleOptimizer"
+        program.before_fit(
+            f'{program.module("keras")}.mixed_precision.set_global_policy("{policy}")',
+            f"for layer in {model}.{ALL_LAYERS_CALL}:  # these were made under another policy",
+            f'    if layer.dtype_policy.name == "{self._own}":',
+            f'        layer.dtype_policy = "{policy}"',
+        )
+        is_scaled = f"isinstance({model}.optimizer, {scaler})"
+        if policy == "mixed_float16":
+            program.before_fit(f"if not {is_scaled}:", f"    {model}.optimizer = {scaler}({model}.optimizer)")
+        elif self._own == "mixed_float16":
+            program.before_fit(f"if {is_scaled}:", f"    {model}.optimizer = {model}.optimizer.inner_optimizer")
+        edits.step_is_stale = True
 
 
-def apply_precision(model: Any, policy: str, input_spec: Any, readback: Readback) -> KeptInFloat32:
-    current, kept = precision_of(model), KeptInFloat32()
-    if current is None:
-        readback.ignored["precision"] = f"the model computes in {model.dtype_policy.name}"
-        return kept
-    if current == policy:
-        return kept
-    if current == "float32":
-        exact, uncast = _float32_layers(model, input_spec)
-        changing = [layer for layer in all_layers(model) if layer.dtype_policy.name == current and layer not in exact]
-        parts = [layer for layer in changing if not isinstance(layer, keras.Model)]
-        if not any(layer.weights or not layer.built for layer in parts) and any(layer.weights for layer in exact):
-            readback.ignored["precision"] = "every layer with weights gives an output, and outputs stay in float32"
-            return kept
-        kept = KeptInFloat32(exact, uncast)
-        for layer in uncast:
-            layer.autocast = False
-        _cast_outputs(model)
-    else:  # the user has chosen which layers stay in float32
-        changing = [layer for layer in all_layers(model) if layer.dtype_policy.name == current]
-    keras.config.set_dtype_policy(policy)  # for layers that are made later, in a `build`
-    for layer in changing:
-        layer.dtype_policy = policy
-    _set_loss_scaling(model, policy == "mixed_float16")
-    return kept
+def _given_their_type(target: Restored) -> set[Any]:
+    """The layers whose own call in the user's code fixes their type. A global policy would leave those alone too."""
+    own = [layer for layer in all_layers(target.model) if layer.name in target.workload.description.own_policies]
+    program, chosen = Program(target.workload.origins, has_labels=False) if own else None, set()
+    for layer in own:
+        found = program and program.call(program.origins.layers.get(layer.name, (None,))[-1])
+        is_own_call = found and callee(found[1]) == type(layer).__name__ and not isinstance(layer, keras.Model)
+        if found and is_own_call and (argument(found[1], "dtype", None) or not layer.weights):
+            chosen |= {part for part in all_layers(layer) if part in own}
+    return chosen
+
+
+def _write_global_policy(edits: Edits) -> bool:
+    """Returns whether there was a place for it."""
+    program, policy = edits.program, edits.config.precision
+    if program.set_in_calls(["set_global_policy", "set_dtype_policy"], "policy", 0, f'"{policy}"'):
+        return True
+    if first := first_statement(program):
+        line = f'{program.module("keras", first[0])}.mixed_precision.set_global_policy("{policy}")'
+        first[0].insert_before(first[1], [line])
+    return bool(first)
+
+
+def _write_float32(edits: Edits, layer: Any, with_parts: bool, at_making: bool) -> None:
+    if with_parts and (path := path_to(edits.model, layer)) is not None:
+        loop = f"for layer in {edits.program.model}{path}.{ALL_LAYERS_CALL}:"
+        edits.program.before_fit(loop, '    layer.dtype_policy = "float32"')
+    elif at_making and (found := edits.constructor_call(layer)):
+        found[0].set_argument(found[1], "dtype", None, '"float32"')
+    else:
+        edits.set_on_layer(layer, 'dtype_policy = "float32"')
+
+
+def _write_casts(edits: Edits, parts: list[Any]) -> None:
+    program = edits.program
+    for part in parts:
+        found = program.call(program.origins.layers.get(part.name, (None,))[-1])
+        outputs = argument(found[1], "outputs", 1) if found and callee(found[1]) == "Model" else None
+        # A cast renames the output, which a dict of losses may refer to.
+        is_single = (
+            outputs
+            and isinstance(part.output, keras.KerasTensor)
+            and not isinstance(part.loss if part.compiled else None, dict)
+        )
+        if found and outputs and is_single and not isinstance(outputs, ast.List | ast.Tuple):
+            found[0].surround(outputs, f"{program.module('keras', found[0])}.ops.cast(", ', "float32")')
+        elif (path := path_to(edits.model, part)) is None:
+            program.remarks.append(f"Cast what the layer `{part.name}` returns to float32.")
+        else:
+            edits.define(cast_outputs)
+            program.before_fit(f"cast_outputs({program.model}{path})")
+            edits.step_is_stale = True
 
 
 def _set_loss_scaling(model: Any, wanted: bool) -> None:
@@ -104,76 +165,6 @@ def _set_loss_scaling(model: Any, wanted: bool) -> None:
         set_attribute(model, "optimizer", keras.optimizers.LossScaleOptimizer(model.optimizer))
     elif scaled and not wanted:
         set_attribute(model, "optimizer", model.optimizer.inner_optimizer)
-
-
-def _cast_outputs(model: Any) -> None:
-    """For outputs that come from an operation and not from a layer."""
-    call = model.call
-
-    def widened(value: Any) -> Any:
-        return tf.cast(value, tf.float32) if getattr(value, "dtype", None) in (tf.float16, tf.bfloat16) else value
-
-    @functools.wraps(call)
-    def call_in_float32(*args: Any, **kwargs: Any) -> Any:
-        return keras.tree.map_structure(widened, call(*args, **kwargs))
-
-    set_attribute(model, "call", call_in_float32)
-
-
-def _float32_layers(model: Any, input_spec: Any) -> tuple[set[Any], set[Any]]:
-    """The layers that must compute in float32, and those that must not cast what they are given."""
-    if type(model).call is not keras.Model.call:
-        with contextlib.suppress(Exception):  # a custom train_step may call it on something else than the batch
-            return _read_trace(model, input_spec)
-    exact, uncast = set(), {model}  # without a trace, assume that the model's inputs may be ids
-    for part in model.layers:
-        if isinstance(part, keras.Model) and getattr(part, "inputs", None):
-            spec = [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in part.inputs]
-            part_exact, part_uncast = _read_trace(part, spec[0] if len(spec) == 1 else spec)
-            exact |= part_exact
-            uncast |= part_uncast
-    return exact, uncast
-
-
-def _read_trace(model: Any, spec: Any) -> tuple[set[Any], set[Any]]:
-    calls: list[_Call] = []
-    with _recording(calls):
-        graph = tf.function(lambda x: model(x), autograph=False).get_concrete_function(spec).graph
-    calls = [call for call in calls if all(op.graph is graph for op in call.inputs | call.outputs)]
-    outputs = calls[-1].outputs
-
-    # Ids are the floats that reach a cast to an integer straight from the inputs.
-    casts = [op for op in graph.get_operations() if op.type == "Cast" and op.outputs[0].dtype.is_integer]
-    paths = [_float_ancestors([op.inputs[0].op]) for op in casts if op.inputs[0].dtype.is_floating]
-    paths += [_float_ancestors(call.inputs) for call in calls if isinstance(call.layer, _TAKE_RAW_VALUES)]
-    raw = set().union(*(path for path in paths if not any(op.type == "ReadVariableOp" for op in path)))
-
-    leaves = [call for call in calls if not isinstance(call.layer, keras.Model)]
-    innermost = {next((call.layer for call in leaves if op in call.outputs), None) for op in outputs}
-    exact = {call.layer for call in leaves if call.outputs & raw or isinstance(call.layer, _TAKE_RAW_VALUES)}
-    uncast = {call.layer for call in calls if call.inputs & raw}
-    return exact | (innermost - {None}), uncast
-
-
-def _float_ancestors(operations: Iterable[Any]) -> set[Any]:
-    found, waiting = set(), list(operations)
-    while waiting:
-        if (op := waiting.pop()) not in found:
-            found.add(op)
-            waiting += [tensor.op for tensor in op.inputs if tensor.dtype.is_floating]
-    return found
-
-
-def _recording(calls: list[_Call]) -> contextlib.AbstractContextManager[None]:
-    def producers(values: Any) -> set[Any]:
-        return {value.op for value in keras.tree.flatten(values) if tf.is_symbolic_tensor(value)}
-
-    def recorded(original: Any, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
-        outputs = original(layer, *args, **kwargs)
-        calls.append(_Call(layer, producers((args, kwargs)), producers(outputs)))
-        return outputs
-
-    return around_layer_calls(recorded)
 
 
 def precision_of(model: Any) -> str | None:

@@ -13,12 +13,11 @@ from scipy.special import stdtrit
 from workbench.config.values import suggestion
 from workbench.errors import WorkloadError
 from workbench.questions.compress.worker.examples import Arrays, Examples, Piece
+from workbench.results.metrics import less_is_better
 
 Predict = Callable[[Arrays], Arrays]
 _CHUNK = 64  # rows in one call
 _CLOSE = 0.1  # a continuous output agrees within this share of its standard deviation
-_MORE_IS_BETTER = r"acc|auc|precision|recall|f1|fbeta|iou|r2|cosine|true_|sensitivity|specificity"
-_LESS_IS_BETTER = r"loss|error|mae|mse|mape|msle|entropy|hinge|diverg|poisson|cosh|false_"
 
 
 def predictions(predict: Predict, pieces: list[Piece]) -> list[Arrays]:
@@ -65,8 +64,8 @@ class Evaluator:
                     f"The model has no metric {metric!r}.{suggestion(self.metric, names)} It has: {', '.join(names)}."
                 )
             self._original = self._values(examples.reference)
-            named = [bool(re.search(words, self.metric.lower())) for words in (_LESS_IS_BETTER, _MORE_IS_BETTER)]
-            self.less_is_better = named[0] if any(named) else self._by_chance()[0] > self._original[0]
+            by_name = less_is_better(self.metric)
+            self.less_is_better = self._by_chance()[0] > self._original[0] if by_name is None else by_name
 
     def _names(self) -> list[str]:
         self._model.reset_metrics()

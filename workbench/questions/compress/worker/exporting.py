@@ -15,6 +15,7 @@ import tensorflow as tf
 
 from workbench.compat import keras_private
 from workbench.questions.compress.worker.examples import Examples
+from workbench.worker import explain
 
 _SCOPE = re.compile(r"\bL(\d+)(?:_\d+)?/")
 
@@ -79,14 +80,14 @@ def write_saved_model(model: Any, examples: Examples, folder: Path, batch: int |
     return folder
 
 
-def write_keras(model: Any, path: Path) -> Path | None:
-    """None for a model that Keras cannot save."""
+def write_keras(model: Any, path: Path) -> str:
+    """Returns why Keras cannot save the model, or nothing if it can."""
     try:
         with keras_private.uncompiled(model):
             model.save(path)
-    except Exception:  # noqa: BLE001 - the user's get_config can raise anything
-        return None
-    return path
+    except Exception as error:  # noqa: BLE001 - the user's get_config can raise anything
+        return explain.cause(error)
+    return ""
 
 
 def custom_objects(model: Any) -> list[str]:

@@ -11,6 +11,7 @@ import keras
 from workbench.capture.describe import optimizers_of, parameters_of
 from workbench.capture.generators import GeneratorCall
 from workbench.capture.stages import Stage
+from workbench.capture.state import listed, non_finite_weights
 from workbench.compat import keras_private
 from workbench.errors import WorkloadError
 from workbench.protocol.job import Job
@@ -50,6 +51,11 @@ def prepare_examples(job: Job[Prepared], call: PrepareExamples) -> Prepared:
         raise WorkloadError(
             "The model has no `call`, so it cannot predict. Compile the part that does, and hand that over."
         )
+    if spoilt := non_finite_weights(model):
+        raise WorkloadError(
+            f"The model has weights that are not finite: {listed(spoilt)}. Load or train it anew; debug on the "
+            "untrained model finds the cause."
+        )
     setup.apply()
     # Keep the shuffle of real training: without it, data that is sorted by class would calibrate on one class.
     batches = keras_private.batches(for_fit(setup.arguments))
@@ -84,9 +90,11 @@ def build_variants(job: BuildJob, call: BuildVariants) -> None:
     maker = _Maker(job, call.plan)
     for name in call.names:
         job.send(VariantStarted(name))
+        maker.notes.clear()
         try:
             if outcome := maker.make(name):
                 fields, files = outcome
+                fields["notes"] = [*fields.get("notes", []), *maker.notes]
                 sized = exporting.sizes(next(iter(files.values())))
                 job.send(VariantBuilt(name, {"status": "ok", "inputs": maker.examples.names, **sized, **fields}, files))
         except Exception as error:  # noqa: BLE001 - the other variants are still built
@@ -110,6 +118,7 @@ class _Maker:
         self.converter = self._converter(self.model, "whole")
         self.bit_widths = BitWidthSearch(self.converter, self.examples, self._heartbeat)
         self.drops: dict[str, float] = {}
+        self.notes: list[str] = []  # for the variant that is being made
         self.pruned: _Pruned | None = None
         self.masks: tuple[Masks, FineTuning] | None = None
 
@@ -140,7 +149,10 @@ class _Maker:
 
     def _own_files(self, model: Any, name: str, keras_first: bool) -> dict[str, Path]:
         whole, saved = (self.plan.folder / f"{name}{ending}" for ending in (KERAS, SAVED_MODEL))
-        if keras_first and (whole.exists() or exporting.write_keras(model, whole)):
+        if keras_first and not whole.exists() and (reason := exporting.write_keras(model, whole)):
+            whole.unlink(missing_ok=True)
+            self.notes.append(f"Its file is a SavedModel, since Keras cannot save it: {reason}")
+        elif keras_first:
             return {KERAS: whole}
         return {SAVED_MODEL: saved if saved.exists() else exporting.write_saved_model(model, self.examples, saved)}
 
@@ -178,9 +190,10 @@ class _Maker:
         try:
             fields, files = self._in_litert(name, converter, converter.float32(), of_pruning["notes"])
             return of_pruning | fields, files | own
-        except WorkloadError:  # it does not convert; the litert_* variants report why
+        except WorkloadError as error:
             judged = self.evaluator.fields(in_tensorflow("tf_function", converter.model, self.examples))
             fields = of_pruning | judged | self._described(converter.model) | {"runtime": "tf_function"}
+            self.notes.append(f"It runs in TensorFlow, since it does not convert. {error}")
             return fields, self._own_files(converter.model, name, keras_first=False) | own
 
     def _fine_tuning(self, model: Any) -> FineTuning:

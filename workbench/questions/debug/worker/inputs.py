@@ -1,6 +1,5 @@
 """Findings about the data: values that are not finite, and labels or ids that are out of range."""
 
-import contextlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +13,7 @@ from workbench.capture.stages import Stage
 from workbench.questions.debug.worker.findings import Where, in_brackets, new_finding
 from workbench.questions.debug.worker.step import Lookup
 from workbench.results.finding import Finding
+from workbench.worker import explain
 from workbench.worker.setup import Setup
 
 
@@ -78,12 +78,11 @@ def _first_bad_stage(pipeline: Stage, row: int) -> tuple[Stage, _BadValue] | Non
     """The first stage that gives a bad value for this row of the source."""
     first, *rest = pipeline.chain()
     current = then(then(first, "skip", count=row), "take", count=1)
-    with contextlib.suppress(tf.errors.OpError):
-        for stage in [first, *(stage for stage in rest if stage.kind in {"map", "batch"})]:
-            if stage is not first:
-                current = (stage.changed(drop_remainder=False) if stage.kind == "batch" else stage).after(current)
-            if bad := _first_bad(next(iter(build(current)))):
-                return stage, bad
+    for stage in [first, *(stage for stage in rest if stage.kind in {"map", "batch"})]:
+        if stage is not first:
+            current = (stage.changed(drop_remainder=False) if stage.kind == "batch" else stage).after(current)
+        if bad := _first_bad(next(iter(build(current)))):
+            return stage, bad
     return None
 
 
@@ -100,7 +99,15 @@ def nan_input(setup: Setup, batch: NumberedBatch, loss_is_finite: bool) -> Findi
     name, called = _input_name(setup.model, bad.path)
     remedy = "Fill or drop the missing values."
     if row is not None and setup.pipeline:
-        stage, own = _first_bad_stage(setup.pipeline, row) or (None, None)
+        unknown = "The row itself is finite: a random stage of the pipeline makes this, or one that mixes examples."
+        try:
+            stage, own = _first_bad_stage(setup.pipeline, row) or (None, None)
+        except tf.errors.OpError as error:
+            stage, own, unknown = (
+                None,
+                None,
+                f"The row could not be followed alone through the stages: {explain.cause(error)}",
+            )
         if stage and own and stage.input is None:  # the source holds the bad value, so name its place there
             bad, within = own, list(own.index)
             name, called = _input_name(setup.model, own.path)
@@ -108,7 +115,7 @@ def nan_input(setup: Setup, batch: NumberedBatch, loss_is_finite: bool) -> Findi
             name, where = stage.label, stage.location
             remedy = f"The row itself is finite: the {stage.name}{in_brackets(where)} makes this."
         else:
-            remedy = "The row itself is finite: a random stage of the pipeline makes this, or one that mixes examples."
+            remedy = unknown
     column = within[0] if len(within) == 1 else None
     in_row = f", column {column}" if len(within) == 1 else f", position {tuple(within)}" if within else ""
     spot = f"Row {row}{in_row} of {called}" if row is not None else f"Example {index}{in_row} of {called}"

@@ -10,26 +10,16 @@ import tensorflow as tf
 from workbench.capture.origins import is_users, layer_location, line_of
 from workbench.compat import keras_private
 from workbench.config import changed
+from workbench.questions.debug.worker import remedies
 from workbench.questions.debug.worker.findings import Where, in_brackets, new_finding
 from workbench.questions.debug.worker.inputs import NumberedBatch
 from workbench.questions.debug.worker.step import Tapped, Taps
 from workbench.results.finding import Finding, Kind
+from workbench.worker import explain
 from workbench.worker.scopes import LOSS, Scopes, is_backward
 from workbench.worker.setup import Setup
 
 _TRIES = 3  # a random operation may draw other values in a replay
-_EPSILON = "Add a small epsilon"
-_REMEDIES = {
-    "Log": f"{_EPSILON} to its argument, or work with logits.",
-    "Sqrt": f"Keep its argument above 0: {_EPSILON.lower()} under the root.",
-    "Rsqrt": f"{_EPSILON} under the root.",
-    "RealDiv": f"{_EPSILON} to the divisor.",
-    "Reciprocal": f"{_EPSILON} to the divisor.",
-    "Exp": "Clip its argument, or use softplus or logsumexp.",
-    "Pow": "Keep its base above 0.",
-    "Acos": "Clip its argument to just within ±1.",
-    "Asin": "Clip its argument to just within ±1.",
-}
 _WITHOUT_GRADIENT = {"ArgMax", "ArgMin", "Round", "Rint", "Floor", "Ceil", "StopGradient", "PyFunc", "PyFuncStateless"}
 
 
@@ -63,6 +53,7 @@ def _as_array(tensor: Any) -> Any:
 class StepReplay:
     def __init__(self, setup: Setup, taps: Taps, scopes: Scopes) -> None:
         self._setup, self._taps, self._scopes = setup, taps, scopes
+        self._float32_problem = ""
 
     def _run(self, before: list[tuple[Any, Any]], data: Any) -> _Run:
         for variable, value in before:
@@ -83,7 +74,10 @@ class StepReplay:
             layer.dtype_policy = "float32"
         try:
             return self._run(before, data) if layers else None
-        except (TypeError, ValueError):  # the model casts to float16 by itself
+        except (TypeError, ValueError) as error:  # the model casts to float16 by itself
+            self._float32_problem = (
+                f"It may be float16's range: the step could not be tried in float32. {explain.located(error)}"
+            )
             return None
 
     def _place(self, op: Any) -> tuple[str, str, Where]:
@@ -144,10 +138,8 @@ class StepReplay:
                 'finite in float32. Give that layer dtype="float32", scale its input, or use mixed_bfloat16.'
             )
             fix = changed(self._setup.config, precision="float32")
-        elif kind == "ReadVariableOp":
-            remedy = "Its weights are so before the step: load or make the model anew."
         else:
-            remedy = _REMEDIES.get(kind, "Check the values that reach it.")
+            remedy = " ".join(filter(None, [remedies.remedy(op, given), self._float32_problem]))
         if backward:
             operation = f"{kind} at 0" if at_zero else kind
             problem = f"The forward pass is finite, but the gradient of {operation} in {called} gives {what}"

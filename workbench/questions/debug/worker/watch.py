@@ -158,10 +158,11 @@ class _Watcher:
             return unexplained(self.setup, batch, "It was not replayed")
         try:
             return self.replay.explain(self.step.before, batch)
-        except Exception:
+        except Exception as error:
             if not self.model.run_eagerly:
                 raise
-            return unexplained(self.setup, batch, "The model runs only eagerly, so its operations cannot be replayed")
+            reason = "The model runs only eagerly, so its operations cannot be replayed"
+            return unexplained(self.setup, batch, f"{reason}. {explain.located(error).rstrip('.')}")
 
     def _scan(self, index: int, low: float, high: float, later: Iterator[NumberedBatch]) -> tuple[float, float]:
         """The range over some more batches, so that the remedy holds for them too."""

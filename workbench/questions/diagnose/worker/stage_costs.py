@@ -14,6 +14,7 @@ from workbench.capture.stages import ONE_TO_ONE, PASSING, Stage
 from workbench.questions.diagnose.calls import StageCost
 from workbench.results.step_times import StageTime
 from workbench.worker.pipeline import samples
+from workbench.worker.pipeline.caching import random_stage
 
 _SECONDS, _SAMPLE_ELEMENTS, _SAMPLE_BYTES = 0.12, 256, 50_000_000
 _SUPPLY = 200_000  # elements; finite, so that a filter which passes none of the sample ends
@@ -86,8 +87,15 @@ class StageCosts:
             gain = self._batched_gain(stage, batch) if batch and worth_trying else None
             timed = StageTime(name=stage.label, kind=stage.kind, seconds=seconds, **position(stage.location))
             python = stage.calls_python or stage.kind == "generator"
-            found.append(StageCost(timed, python, alone.busy, calls=elements, batched_gain=gain))
+            is_random = python and any(map(self._is_random, stage.walk()))
+            found.append(StageCost(timed, python, alone.busy, elements, is_random, gain))
         return found
+
+    def _is_random(self, stage: Stage) -> bool:
+        """Whether the stage itself draws values. A shuffle only orders them."""
+        if stage.kind in _FREE or stage.kind in {"cache", "snapshot"}:
+            return False
+        return random_stage(stage.with_inputs(lambda branch: self._sample(branch).stage)) is not None
 
     def _batched_gain(self, stage: Stage, batch: Stage) -> float | None:
         """How much faster a map is after the batch stage; None unless it gives the same results there."""

@@ -15,13 +15,14 @@ import numpy as np
 
 from workbench.capture.describe import optimizers_of
 from workbench.capture.live import restore_callbacks, restore_schedule
-from workbench.capture.state import make_variables, state_of, variables_of
+from workbench.capture.state import State, listed, make_variables, non_finite_weights, variables_of
 from workbench.compat import keras_private
 from workbench.errors import WorkloadError
 from workbench.protocol.job import Job
 from workbench.questions.fit.calls import FitPlan, FitProgress, FitResult, Train
 from workbench.questions.fit.worker.callbacks import Callbacks, ForwardedOutput
 from workbench.questions.fit.worker.checkpoint_manager import CheckpointManager, Position, TrainingState
+from workbench.questions.fit.worker.last_finite import LastFinite
 from workbench.questions.fit.worker.stream import Stream
 from workbench.worker.feed import EMPTY, batch_size_of
 from workbench.worker.pipeline.seeding import mixed
@@ -58,18 +59,19 @@ class _Fit:
         self.steps = self.unsaved_steps = 0
         self.calls, self.last_report, self.logs = 1, 0.0, dict[str, Any]()
         self.epoch_seconds: list[float] = []
-        self.interrupted = False
+        self.interrupted = self.diverged = False
 
     def run(self) -> FitResult:
         model, plan = self.model, self.plan
         resumed_at = self._start()
         position = self.saved.position
-        while position.epoch < plan.epochs and not position.stopped and not self.interrupted:
+        while position.epoch < plan.epochs and not (position.stopped or self.interrupted or self.diverged):
             self._epoch()
         for optimizer in optimizers_of(model).values() if not self.interrupted else ():
             if optimizer.built:
                 optimizer.finalize_variable_values(keras_private.optimized_variables(optimizer))
         self.callbacks.hooks.on_train_end({name: values[-1] for name, values in self.saved.history.items()})
+        state = self._final_state() if self.leads else None
         fields = {
             "history": self.saved.history,
             "epochs": self.saved.epochs,
@@ -79,10 +81,28 @@ class _Fit:
             "checkpoints": self.checkpoints and self.checkpoints.cost(),
             "staleness": self.strategy.staleness(),
             "bytes_per_step": self.strategy.bytes_per_step(),
-            "stopped_early": position.stopped,
+            "stopped_early": position.stopped and not self.diverged,
+            "diverged": self.diverged,
         }
-        state = state_of(model, self.spec, with_rates=not self.job.config.learning_rate) if self.leads else None
         return FitResult(fields, self.setup.readback, state, self.callbacks.changes(), self.interrupted)
+
+    def _final_state(self) -> State | None:
+        """None if the model is to stay as it was."""
+        spoilt, kept = non_finite_weights(self.model), self.last_finite
+        if not (spoilt or self.diverged):
+            return kept.current()
+        self.diverged = True
+        if spoilt:
+            outcome = (
+                f"The model has its last finite, usable weights, from {kept.place}"
+                if kept.state
+                else "The model is as it was"
+            )
+            problem = f"The weights {listed(spoilt)} turned to NaN or infinity, so the training ended. {outcome}."
+        else:
+            problem = "The weights turned to NaN or infinity, so the training ended. A callback restored earlier ones."
+        self._warn(f"{problem} Run debug to find the cause.")
+        return kept.state if spoilt else kept.current()
 
     def _start(self) -> tuple[int, int] | None:
         """Resume from a checkpoint if there is one, and return its epoch and step."""
@@ -93,6 +113,7 @@ class _Fit:
         position = self.saved.position
         self.stream = Stream(self.setup, position.seed)
         self.spec = self.stream.spec()
+        self.last_finite = LastFinite(model, self.spec, with_rates=not self.job.config.learning_rate)
         self.strategy.prepare(self.spec)
         if not self.strategy.in_processes and (found or self.strategy.replicas > 1):
             make_variables(model, self.spec)
@@ -153,7 +174,7 @@ class _Fit:
         line = f"Epoch {position.epoch + 1}/{self.plan.epochs} - {self.epoch_seconds[-1]:.1f} s - {shown}"
         position.epoch, position.step, position.stopped = position.epoch + 1, 0, bool(model.stop_training)
         self._agree_on_position()
-        self._save()
+        self.diverged = self.strategy.agree(not self._save())
         self.job.send(FitProgress(printed=line))
 
     def _epoch_logs(self) -> dict[str, Any]:
@@ -197,6 +218,7 @@ class _Fit:
                 steps_to_save = every if save else every - self.unsaved_steps
                 calls = min(calls, math.ceil(steps_to_save / self.model.steps_per_execution))
             decision = {"calls": 0 if self.model.stop_training else calls, "save": save}
+            decision["copy"] = bool(self.steps) and self.last_finite.is_due
             decision["interrupted"] = self._report("training") and self.plan.stop_file.exists()
         if (decision := self.strategy.agree(decision))["interrupted"]:
             self.interrupted = True
@@ -204,6 +226,9 @@ class _Fit:
         if decision["save"]:
             self.strategy.merge()
             self._save()
+        elif decision["copy"]:  # by the clock, so without a merge, which would make the result depend on it
+            self.strategy.synchronise()
+            self._save(to_disk=False)
         return int(decision["calls"])
 
     def _train_calls(self, calls: int) -> bool:
@@ -226,12 +251,21 @@ class _Fit:
         self.calls = max(1, min(4 * self.calls, int(_STRETCH_SECONDS / call_seconds)))
         return True
 
-    def _save(self) -> None:
-        self.unsaved_steps = 0
-        if self.checkpoints:
+    def _save(self, to_disk: bool = True) -> bool:
+        """Keep the state in memory and in a checkpoint, unless it is not finite. Returns whether it is."""
+        position = self.saved.position
+        place = (
+            f"step {position.step} of epoch {position.epoch + 1}"
+            if position.step
+            else f"the end of epoch {position.epoch}"
+        )
+        is_finite = not self.leads or self.last_finite.keep(self.logs, place)
+        self.unsaved_steps = 0 if to_disk else self.unsaved_steps
+        if self.checkpoints and to_disk and is_finite:
             self.saved.callbacks = self.callbacks.changes()
             if self.checkpoints.save(self.saved):
                 self.job.send(FitProgress(saved=True))
+        return is_finite
 
     def _report(self, activity: str, always: bool = False) -> bool:
         """Send the progress, unless it was sent a moment ago. Return whether it was sent."""

@@ -38,7 +38,8 @@ def profile_steps(job: Job[ProfileFields | None], call: ProfileSteps) -> None:
     traces = set(folder.glob("plugins/profile/*/*.xplane.pb")) - earlier
     if not traces:
         raise WorkloadError(f"The profiler wrote no trace into {folder}. Check that the disk is not full.")
-    job.send(attribution.times(trace.operations(max(traces)), timing["steps"]))
+    notes: list[str] = []
+    job.send(attribution.times(trace.operations(max(traces), notes), timing["steps"]) | {"notes": notes})
     if call.logdir:
         job.send({"timeline": attribution.timeline(trace.events(max(traces)))})
 

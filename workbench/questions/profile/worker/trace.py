@@ -1,5 +1,7 @@
 """A profiler's trace as operations and spans, through xprof's converter."""
 
+import collections
+import functools
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,6 +9,8 @@ from typing import Any
 
 from workbench.compat import optional
 from workbench.errors import WorkloadError
+
+_MOST_LISTED, _MOST_SPANS = 500, 1_000_000  # where xprof's converter cuts its table and its timeline off
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,7 @@ class Event:
     type: str  # "step" for a step's marker
     start: float
     seconds: float
+    on_device: bool = False
 
 
 def _converted(trace: Path, tool: str) -> Any:
@@ -39,7 +44,7 @@ def _unreadable(trace: Path, why: str) -> WorkloadError:
     return WorkloadError(f"The trace {trace} cannot be read: {why}. {remedy}")
 
 
-def operations(trace: Path) -> list[Operation]:
+def operations(trace: Path, notes: list[str]) -> list[Operation]:
     table: dict[str, Any] = next(iter(_converted(trace, "framework_op_stats")), {"cols": []})
     columns = [column["id"] for column in table["cols"]]
     rows = [dict(zip(columns, (cell["v"] for cell in row["c"]), strict=True)) for row in table.get("rows", [])]
@@ -50,12 +55,31 @@ def operations(trace: Path) -> list[Operation]:
             found.append(Operation(row["operation"], row["type"], row["host_or_device"] == "Device", *seconds))
     if not found:
         raise _unreadable(trace, "it holds no operations")
-    return found
+    return found + (_unlisted(trace, found, notes) if len(rows) >= _MOST_LISTED else [])
+
+
+def _unlisted(trace: Path, listed: list[Operation], notes: list[str]) -> list[Operation]:
+    """The cheaper operations, which the converter's table leaves out, from their spans."""
+    names = {(operation.name, operation.on_device) for operation in listed}
+    seconds: dict[tuple[str, str, bool], float] = collections.defaultdict(float)
+    for event in (spans := events(trace)):
+        if event.type != "step" and (event.name, event.on_device) not in names:
+            seconds[event.name, event.type, event.on_device] += event.seconds
+    if len(_spans(trace)) >= _MOST_SPANS or not spans:
+        notes.append("The trace is too long to be read whole, so part of the cheaper operations' time is missing.")
+    return [Operation(*key, total, total) for key, total in seconds.items()]
+
+
+@functools.lru_cache(maxsize=1)
+def _spans(trace: Path) -> list[dict[str, Any]]:
+    return list(_converted(trace, "trace_viewer").get("traceEvents", []))
 
 
 def events(trace: Path) -> list[Event]:
     found = []
-    for event in _converted(trace, "trace_viewer").get("traceEvents", []):
+    processes = (event for event in _spans(trace) if event.get("name") == "process_name")
+    devices = {process["pid"] for process in processes if "/device:" in process["args"]["name"]}
+    for event in _spans(trace):
         about, name = event.get("args", {}), event.get("name", "")
         if "step_num" in about:
             kind = "step"
@@ -66,5 +90,5 @@ def events(trace: Path) -> list[Event]:
         else:
             continue
         if "dur" in event:
-            found.append(Event(name, kind, event["ts"] / 1e6, event["dur"] / 1e6))
+            found.append(Event(name, kind, event["ts"] / 1e6, event["dur"] / 1e6, event["pid"] in devices))
     return sorted(found, key=lambda event: event.start)

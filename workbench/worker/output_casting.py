@@ -1,0 +1,20 @@
+"""`code` hands this function to the user as it is."""
+
+import functools
+from typing import Any
+
+import keras
+
+
+def cast_outputs(model: Any) -> None:
+    """Have the model give float32, also where its last operation computes in half precision."""
+    call = model.call
+
+    def widened(output: Any) -> Any:
+        return keras.ops.cast(output, "float32") if "float16" in str(getattr(output, "dtype", "")) else output
+
+    @functools.wraps(call)
+    def call_in_float32(*args: Any, **kwargs: Any) -> Any:
+        return keras.tree.map_structure(widened, call(*args, **kwargs))
+
+    vars(model)["call"] = call_in_float32
