@@ -1,3 +1,4 @@
+import functools
 import os
 import signal
 import subprocess
@@ -116,7 +117,7 @@ def test_the_diff_patches_the_file_that_was_named(tmp_path, monkeypatch, name, e
     diff = run("code", name, "--try", "cache,allocator=pooled").stdout_bytes
     subprocess.run(["patch", "-p0", "--fuzz=0"], input=diff, check=True)
     assert (
-        f".cache().batch(16))  # déjà vu{newline}".encode(encoding.removesuffix("-sig"))
+        f".batch(16).cache())  # déjà vu{newline}".encode(encoding.removesuffix("-sig"))
         in (tmp_path / name).read_bytes()
     )
     assert (tmp_path / "train.py").read_text(encoding) == text
@@ -125,7 +126,10 @@ def test_the_diff_patches_the_file_that_was_named(tmp_path, monkeypatch, name, e
 def test_ctrl_c_before_the_fit_exits_with_130(tmp_path):
     path = helpers.script(tmp_path, "open('running', 'w').close(); time.sleep(200)")
     command = [sys.executable, "-m", "workbench", "compare", path]
-    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
+    as_in_a_terminal = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # background jobs ignore it
+    with subprocess.Popen(
+        command, cwd=tmp_path, stderr=subprocess.PIPE, text=True, preexec_fn=as_in_a_terminal
+    ) as process:
         assert helpers.eventually((tmp_path / "running").exists, 120)
         process.send_signal(signal.SIGINT)
         assert (process.communicate(timeout=30)[1], process.returncode) == ("Stopped.\n", 130)

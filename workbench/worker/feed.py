@@ -14,8 +14,10 @@ from workbench.capture.generators import GeneratorCall
 from workbench.capture.origins import Origins, definition, line_of
 from workbench.capture.pickling import as_tensor
 from workbench.capture.stages import Stage, batch_stages
+from workbench.compat import keras_private
 from workbench.errors import WorkloadError
 from workbench.protocol.messages import Readback
+from workbench.worker.pipeline.samples import without_waits
 
 EMPTY = "The training data yielded no batch. Check its source and its filters, and whether drop_remainder drops all."
 
@@ -89,6 +91,13 @@ def for_fit(arguments: dict[str, Any], pipeline: Stage | None = None) -> dict[st
     elif isinstance(x, GeneratorCall):
         x = _endless(x)
     return {**arguments, "x": x}
+
+
+def first_batches(arguments: dict[str, Any]) -> Any:
+    """A dataset whose first batch comes at once. Its shuffles are copies, since each pass moves a shuffle on."""
+    quick = without_waits(x) if isinstance(x := arguments["x"], Stage) else None
+    copied = quick and quick.rewritten(lambda stage: stage.changed() if stage.kind == "shuffle" else stage)
+    return keras_private.batches(for_fit(arguments, copied))
 
 
 def _endless(call: GeneratorCall) -> Iterator[Any]:

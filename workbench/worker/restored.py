@@ -5,11 +5,10 @@ from typing import Any
 from workbench.capture.building import then
 from workbench.capture.stages import Stage
 from workbench.capture.workload import Workload
-from workbench.compat import keras_private
 from workbench.config import Config
 from workbench.protocol.messages import Readback
 from workbench.worker.devices import Devices
-from workbench.worker.feed import for_fit
+from workbench.worker.feed import first_batches, for_fit
 from workbench.worker.loop import Counters, Loop
 from workbench.worker.pipeline.samples import without_waits
 from workbench.worker.strategies.base import Strategy
@@ -42,4 +41,4 @@ class Restored:
         return for_fit(self.arguments, self.quick_pipeline())
 
     def quick_batches(self) -> Any:
-        return keras_private.batches(self.quick_arguments())
+        return first_batches(self.arguments)

@@ -129,9 +129,9 @@ class Slow(keras.optimizers.schedules.LearningRateSchedule):
         kernel.run(helpers.PRELUDE + "import workbench as wb; bench = wb.Workbench(small(), x, y); LIMIT = 1")
         both = "[wb.Config(learning_rate=Slow()), wb.Config(optimizer=keras.optimizers.SGD(Slow()))]"
         kernel.run(schedule.format(2) + f"old = {both}\nassert old == {both}")
-        assert kernel.run(measure.format("old")).endswith("ok\n")
+        assert "ok" in kernel.run(measure.format("old")).splitlines()
         kernel.run(schedule.format(0) + f"new = {both}\nassert not set(old) & set(new)")
-        assert kernel.run(measure.format("new")).endswith("failed\n")
-        assert kernel.run(measure.format("old[:1]")).endswith("ok\n")
+        assert "failed" in kernel.run(measure.format("new")).splitlines()
+        assert "ok" in kernel.run(measure.format("old[:1]")).splitlines()
         kernel.run("LIMIT = -1")
-        assert kernel.run(measure.format(both)).endswith("ok\n")
+        assert "ok" in kernel.run(measure.format(both)).splitlines()

@@ -129,7 +129,7 @@ def test_a_fix_is_offered_only_if_it_trains(take):
     body = """
         class Odd(layers.Layer):
             def call(self, x):
-                return tf.numpy_function(lambda v: {}, [x], tf.float32)[0, 0] + x
+                return tf.ensure_shape(tf.numpy_function(lambda v: {}, [x], tf.float32), x.shape)
             def compute_output_shape(self, shape):
                 return shape
         small(keras.Input((4,)), Odd(), jit_compile=True).fit(x, y)

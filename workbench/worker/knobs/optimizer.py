@@ -1,6 +1,7 @@
 """The knobs `optimizer`, `learning_rate` and `accumulate`, which together make the optimizer."""
 
 import contextlib
+import json
 import math
 import re
 from typing import Any
@@ -86,7 +87,7 @@ def keras_object(value: Any, module: Any) -> Any:
         return value
     try:
         with keras.saving.custom_object_scope(_as_registered(own_classes.restored(value), value)):
-            return module.deserialize({key: part for key, part in value.items() if key != "code"})
+            return module.deserialize(json.loads(json.dumps({**value, "code": None})))  # Keras changes what it is given
     except (TypeError, ValueError) as error:
         reason = str(error).rpartition("Exception encountered: ")[2].partition(" Full object config")[0]
         raise WorkloadError(f"Keras cannot make a {value['class_name']}: {reason} Check its arguments.") from None
