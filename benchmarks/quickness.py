@@ -24,18 +24,20 @@ def opened(bench: wb.Workbench) -> Panel:
 
 def toggle(panel: Panel, config: wb.Config) -> tuple[float, float]:
     """Seconds from a change of the controls, its debounce included, to the first number and to the verdict."""
-    view, firsts = panel._view, []
+    view, firsts, verdicts = panel._view, [], []
 
     def on_draw(_: object) -> None:
         if len(view.rows) > 1 and view.rows[-1].running and view.rows[-1].throughput:
             firsts.append(time.perf_counter())
+        elif firsts and view.rows[-1].final_verdict:  # the time of the whole job follows it
+            verdicts.append(time.perf_counter())
 
     view.table.observe(on_draw, "value")
     started = time.perf_counter()
     panel._controls.show(config)
     panel.wait()
     view.table.unobserve(on_draw, "value")
-    return firsts[0] - started, time.perf_counter() - started
+    return firsts[0] - started, verdicts[0] - started
 
 
 def answers() -> None:

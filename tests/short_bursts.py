@@ -8,6 +8,7 @@ from workbench.questions.check import run as check
 from workbench.questions.compare import run as compare
 from workbench.questions.compress.options import CompressOptions
 from workbench.questions.diagnose import run as diagnose
+from workbench.questions.estimate import run as estimate
 from workbench.questions.scale.options import ScaleOptions
 from workbench.questions.tune import run as tune
 
@@ -26,6 +27,7 @@ _LIMITS = {
 def shorten(replace=setattr):
     replace(compare, "_PATIENCE", 0)
     replace(check, "_STOPS", 2)
+    replace(estimate, "_ROUNDS", 1)
     replace(diagnose, "_ROUNDS", 4)
     replace(tune, "_MOST_FINAL_TURNS", tune._LEAST_FINAL_TURNS)
     for (owner, name), limits in _LIMITS.items():

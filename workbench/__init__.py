@@ -11,6 +11,7 @@ from workbench.questions.check.record import Check
 from workbench.questions.compare.record import Comparison
 from workbench.questions.compress.record import Compression, Variant
 from workbench.questions.diagnose.record import Diagnosis
+from workbench.questions.estimate.record import Estimate
 from workbench.questions.fit.record import Training
 from workbench.questions.placement.record import Placement
 from workbench.questions.profile.record import Profile
@@ -33,6 +34,7 @@ __all__ = [
     "Compression",
     "Config",
     "Diagnosis",
+    "Estimate",
     "Finding",
     "Placement",
     "Profile",

@@ -38,6 +38,8 @@ from workbench.questions.compress.run import compress_task
 from workbench.questions.debug.run import DEBUG_BUDGET, debug_task
 from workbench.questions.diagnose.record import Diagnosis
 from workbench.questions.diagnose.run import diagnose_task
+from workbench.questions.estimate.record import Estimate
+from workbench.questions.estimate.run import estimate_task
 from workbench.questions.fit.run import plan_fit
 from workbench.questions.placement.record import Placement
 from workbench.questions.placement.run import placement_task
@@ -75,8 +77,8 @@ class Workbench:
         *args: As for `model.fit`: the training data `x` (a `tf.data.Dataset`, arrays, a `PyDataset` or a generator),
             and the labels `y` if `x` does not hold them.
         **kwargs: As for `model.fit`, with the same defaults. Common ones are `batch_size`, `epochs`, `validation_data`,
-            `validation_split`, `steps_per_epoch`, `class_weight` and `callbacks`. Bursts run neither validation nor
-            callbacks.
+            `validation_split`, `steps_per_epoch`, `class_weight` and `callbacks`. Validation and callbacks count in the
+            time of the whole job, and not in the speed of its steps.
 
     Returns:
         A Workbench, which is also a context manager that calls `close`.
@@ -286,11 +288,44 @@ class Workbench:
         configs = [Config(**dict(zip(values, row, strict=True))) for row in itertools.product(*values.values())]
         return self.compare(*configs, effort=effort, max_memory=max_memory, timeout=timeout)
 
-    def diagnose(self, config: Setting | None = None, *, timeout: float = TIMEOUT) -> Diagnosis:
-        """Say where a training step's time goes and why, and measure each fix that a knob can express.
+    def estimate(
+        self,
+        config: Setting | None = None,
+        epochs: int | None = None,
+        callbacks: bool = False,
+        *,
+        timeout: float = TIMEOUT,
+    ) -> Estimate:
+        """Say how long the whole `fit` would take, split into start-up, training, validation and callbacks.
+
+        Keras's own callbacks run with their files redirected, so yours stay as they are.
+
+        Args:
+            config: The Config to estimate. Defaults to None, the code as written.
+            epochs: The number of epochs. Defaults to None: your `epochs`, or 1 if you gave none.
+            callbacks: Whether your own callbacks run too, with subclasses of Keras's, `LambdaCallback` and
+                `RemoteMonitor`. They may write or send anything. Defaults to False: they are named as left out.
+            timeout: Seconds that a worker may take to start or to finish a turn. Defaults to 300.
+
+        Returns:
+            An `Estimate`, with the `total` in seconds, its `interval`, its `parts`, and what is `left_out`.
+
+        Example:
+            ```python
+            print(bench.estimate(epochs=30))
+            ```
+        """
+        return self._run(estimate_task(self._session.workload, _config(config), epochs, callbacks, timeout))
+
+    def diagnose(
+        self, config: Setting | None = None, *, callbacks: bool = False, timeout: float = TIMEOUT
+    ) -> Diagnosis:
+        """Say where the time of the job and of a step goes and why, and measure each fix that a knob can express.
 
         Args:
             config: The Config to examine. Defaults to None, the code as written.
+            callbacks: Whether your own callbacks run too, with subclasses of Keras's, `LambdaCallback` and
+                `RemoteMonitor`. They may write or send anything. Defaults to False: they are named as left out.
             timeout: Seconds that a worker may take to start or to finish a turn. Defaults to 300.
 
         Returns:
@@ -302,7 +337,7 @@ class Workbench:
             print(diagnosis)
             ```
         """
-        return self._run(diagnose_task(self._session.workload, _config(config), timeout))
+        return self._run(diagnose_task(self._session.workload, _config(config), timeout, callbacks))
 
     def profile(
         self, config: Setting | None = None, logdir: str | os.PathLike[str] = LOGDIR, *, timeout: float = TIMEOUT
@@ -356,8 +391,12 @@ class Workbench:
         budget: float | str = TUNE_BUDGET,
         max_memory: int | str | None = None,
         knobs: Iterable[str] | Mapping[str, Any] | None = None,
+        *,
+        callbacks: bool = False,
     ) -> Tuning:
-        """Search for the fastest setting.
+        """Search for the setting with the shortest job, or without `epochs` the shortest epoch.
+
+        It starts from what `diagnose` and `compare` have found on this Workbench.
 
         Args:
             budget: The deadline of the search, in seconds or as a time such as "2 min". Defaults to 120.
@@ -365,6 +404,8 @@ class Workbench:
                 as "4GB". Defaults to None, no limit.
             knobs: The names of the knobs that may change, or a dict from each name to the values to try. Defaults to
                 None: those that leave learning unchanged. A setting that uses any other wins only if it passes `check`.
+            callbacks: Whether your own callbacks run too, with subclasses of Keras's, `LambdaCallback` and
+                `RemoteMonitor`. They may write or send anything. Defaults to False: they are named as left out.
 
         Returns:
             A `Tuning`. `best` is the winner's `Trial`: the baseline if nothing was faster, and None if the code as
@@ -376,7 +417,7 @@ class Workbench:
             print(tuning)
             ```
         """
-        return self._run(tune_task(self._session.workload, budget, max_memory, knobs, self._session.split))
+        return self._run(tune_task(self._session.workload, budget, max_memory, knobs, self._session.known, callbacks))
 
     def check(
         self,

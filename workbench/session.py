@@ -27,12 +27,12 @@ from workbench.questions.fit.calls import FitPlan
 from workbench.questions.fit.record import Training
 from workbench.questions.fit.run import fit
 from workbench.questions.profile.tensorboard import TensorBoardServers
+from workbench.questions.tune.space import Known
 from workbench.result_log import ResultLog
 from workbench.results.base import Result, mismatch
 from workbench.results.context import Snapshot
 from workbench.results.entries import records_in
 from workbench.results.results_file import Results
-from workbench.results.step_times import Split
 from workbench.results.trial import Trial
 from workbench.runner import quiet
 
@@ -62,8 +62,8 @@ class Session:
             id=uuid.uuid4().hex[:8], name=about.name, parameters=about.parameters, taken=taken, **digests
         )
         gpu = gpus.GpuChoice.of(workload)
-        facts = about.written, self.unavailable, about.epochs, gpu, about.own_callbacks
-        return WorkloadInfo(workload.folder, snapshot, self.machine, *facts)
+        facts = about.written, self.unavailable, about.epochs, gpu, about.own_callbacks, about.batch_callbacks
+        return WorkloadInfo(workload.folder, snapshot, self.machine, *facts, not workload.calls_own_fit)
 
     @property
     def snapshot(self) -> Snapshot:
@@ -114,12 +114,15 @@ class Session:
         return self.log.results
 
     @property
-    def split(self) -> Split | None:
-        """The parts of a step's time, from the latest diagnosis of the code as written."""
-        diagnoses = (
-            each for each in reversed(self.results.results) if isinstance(each, Diagnosis) and not self.mismatch(each)
-        )
-        return next((found.split for found in diagnoses if found.split and found.config == Config()), None)
+    def known(self) -> Known:
+        """What the results on this snapshot have shown of the code as written, for `tune`."""
+        own = [each for each in self.results.results if not self.mismatch(each)]
+        own = [each for each in own if each.snapshot.fingerprint == self.snapshot.fingerprint]
+        diagnoses = [each for each in own if isinstance(each, Diagnosis) and each.split and each.config == Config()]
+        compared = [each for each in own if isinstance(each, Comparison) and not each.is_of_versions]
+        trials = [trial for each in compared for trial in each.trials] + [t for each in diagnoses for t in each.trials]
+        fixes = [finding.fix for latest in diagnoses[-1:] for finding in latest.findings if finding.fix]
+        return Known(diagnoses[-1].split if diagnoses else None, fixes, trials)
 
     def mismatch(self, result: Result) -> str:
         """For a result that was taken up from a file: how what it was measured on differs from this snapshot."""

@@ -10,6 +10,7 @@ from click.testing import CliRunner
 import workbench as wb
 from tests import helpers
 from workbench.cli import main
+from workbench.questions.tune import run as tune
 
 
 def run(*words):
@@ -66,14 +67,15 @@ def test_bad_input_gets_one_line(tmp_path, words, said):
 
 def test_each_question_has_its_command(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    path = helpers.script(tmp_path, "model = small()\nmodel.fit(x, y, batch_size=16)\n")
+    path = helpers.script(tmp_path, "model = small()\nmodel.fit(x, y, batch_size=16, epochs=999)\n")
     questions = {
+        "estimate": (["--epochs", "5000"], "5,000 epochs would take"),
         "diagnose": ([], "overhead"),
         "profile": (["--logdir", "traces"], "dense_1"),
         "tune": (["--budget", "90s", "--knobs", "steps-per-execution"], "steps per call"),
-        "check": (["--try", "lr=0.1", "--seeds", "2"], "still learns"),
-        "code": (["--try", "batch_size=64"], "+model.fit(x, y, batch_size=64)"),
-        "debug": (["--max-memory", "2GB"], "The largest batch"),
+        "check": (["--try", "lr=0.1", "--seeds", "2", "--epochs", "3"], "still learns"),
+        "code": (["--try", "batch_size=64"], "+model.fit(x, y, batch_size=64, epochs=999)"),
+        "debug": (["--max-memory", "2GB", "--budget", "1"], "The largest batch"),
         "scale": (["--schemes", "all_reduce"], "all-reduce measured fastest"),
         "placement": (["--devices", "1"], "nothing crosses"),
     }
@@ -148,3 +150,18 @@ def test_lab_gives_jupyter_one_address(tmp_path, monkeypatch, given):
     server = LabApp.serverapp_class()
     server.parse_command_line(started)
     assert server.ip == ("127.0.0.2" if given else "127.0.0.1")
+
+
+def test_tune_applies_its_change_and_keeps_each_original(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(tune, "_MOST_FINAL_TURNS", 6)
+    path = helpers.script(tmp_path, "small(run_eagerly=True).fit(x, y, epochs=100)  # déjà vu\n", "my job.py")
+    path.write_bytes(original := path.read_bytes().replace(b"\n", b"\r\n"))
+    path.chmod(0o750)
+    (tmp_path / "my job.py.orig").write_text("older")
+    done = run("tune", path, "--knobs", "eager", "--apply")
+    assert (done.exit_code, "The original is my job.py.orig-2" in done.output) == (0, True), done.output
+    assert b"run_eagerly=False" in path.read_bytes()
+    assert path.read_bytes().count(b"\n") == path.read_bytes().count(b"\r\n")
+    assert ((tmp_path / "my job.py.orig-2").read_bytes(), path.stat().st_mode & 0o777) == (original, 0o750)
+    assert (tmp_path / "my job.py.orig").read_text() == "older"

@@ -43,6 +43,8 @@ OWNERS = {
     "_nodes _nodes_by_depth": lambda model: model._functional,
     "_inbound_nodes": lambda model: model.layers[0],
     "_user_loss_weights": lambda model: model._compile_loss,
+    "_user_metrics _user_weighted_metrics": lambda model: model._compile_metrics,
+    "_keras_history": lambda model: model.outputs[0],
     "_initialize _value": lambda model: model.weights[0],
     "_unique_id": lambda model: model.weights[0].value,
     "_autograph _jit_compile _reduce_retracing": lambda _: tf.function(len),

@@ -5,6 +5,7 @@ import pytest
 
 from workbench.measure import statistics
 from workbench.protocol.messages import Turn
+from workbench.results.trial import verdict_on
 
 pytestmark = pytest.mark.quick
 
@@ -38,7 +39,7 @@ def test_close_calls_get_more_turns_and_are_found():
     plain, close = ([measure(rng, speedup, 0.02) for _ in range(50)] for speedup in (2.0, 0.9))
     assert {turns for _, turns in plain} == {8}
     assert sum(turns for _, turns in close) > 3 * 8 * 50
-    assert sum(statistics.verdict(estimate.interval) == "slower" for estimate, _ in close) >= 45
+    assert sum(verdict_on(estimate.interval) == "slower" for estimate, _ in close) >= 45
 
 
 def test_processes_that_disagree_widen_the_interval():
@@ -72,4 +73,4 @@ def test_the_alphas_sum_to_five_percent_and_effort_scales_the_turns():
     ],
 )
 def test_verdict(interval, verdict):
-    assert statistics.verdict(interval) == verdict
+    assert verdict_on(interval) == verdict

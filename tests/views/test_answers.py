@@ -25,7 +25,15 @@ def test_the_sample_has_every_kind_and_opens_whole(tmp_path):
         "training",
         "compression",
     }
-    assert json.loads(loaded.save(tmp_path / "again.json").read_text()) == json.loads(SAMPLE.read_text())
+    again, old = (json.loads(path.read_text()) for path in (loaded.save(tmp_path / "again.json"), SAMPLE))
+    assert with_keys_of(old, again) == old | {"version": 2}
+
+
+def with_keys_of(old, new):
+    """A later version may only add keys."""
+    if isinstance(old, dict):
+        return {key: with_keys_of(value, new[key]) for key, value in old.items()}
+    return [with_keys_of(*pair) for pair in zip(old, new, strict=True)] if isinstance(old, list) else new
 
 
 @pytest.mark.parametrize(
@@ -33,6 +41,7 @@ def test_the_sample_has_every_kind_and_opens_whole(tmp_path):
     [
         wb.Diagnosis(**COMMON),
         wb.Diagnosis(**COMMON, kind="debug"),
+        wb.Estimate(**COMMON),
         wb.Profile(**COMMON),
         wb.Tuning(**COMMON, budget=1),
         wb.Check(**COMMON),

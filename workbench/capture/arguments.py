@@ -100,7 +100,16 @@ def all_callbacks(given: Any) -> list[Any]:
 
 def schedule_arguments(named: Mapping[str, Any]) -> dict[str, Any]:
     """The arguments of `fit` that matter to a full training, and not to a burst."""
-    return {name: named[name] for name in ("initial_epoch", "validation_steps", "validation_freq") if name in named}
+    names = ("initial_epoch", "validation_steps", "validation_freq", "validation_batch_size", "verbose")
+    return {name: named[name] for name in names if name in named}
+
+
+def for_reading(arguments: Mapping[str, Any], named: Mapping[str, Any], validation: Any) -> dict[str, Any]:
+    """The training arguments, with those of the validation under "validation", as the knobs read them."""
+    if arguments.get("validation_split"):
+        validation = {"x": arguments["x"], "batch_size": named.get("validation_batch_size") or named.get("batch_size")}
+        validation["batch_size"] = validation["batch_size"] or 32
+    return {**arguments, "validation": validation}
 
 
 def own_callbacks(callbacks: list[Any]) -> list[Any]:
@@ -112,6 +121,13 @@ def own_callbacks(callbacks: list[Any]) -> list[Any]:
         return bool(bases) and bases[0] in plain
 
     return list(filter(is_own, callbacks))
+
+
+def watches_batches(callback: Any) -> bool:
+    def overrides(hook: str) -> bool:
+        return getattr(getattr(callback, hook), "__func__", None) is not getattr(keras.callbacks.Callback, hook)
+
+    return any(map(overrides, ("on_train_batch_begin", "on_train_batch_end", "on_batch_begin", "on_batch_end")))
 
 
 def _checked_array(array: Any) -> Any:

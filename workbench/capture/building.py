@@ -23,12 +23,16 @@ def keep_files_in(folder: Path) -> None:
     _file_folder[:] = [folder]
 
 
+def file_folder() -> Path | None:
+    return next(iter(_file_folder), None)
+
+
 def build(stage: Stage) -> Any:
     """The dataset. Each stage is built once, since building traces its functions."""
     if stage not in _built:
         arguments = map_stages(stage.arguments, build)
         if arguments.get(path := _WRITES_TO.get(stage.kind, "")):
-            arguments[path] = str(Path(tempfile.mkdtemp(dir=next(iter(_file_folder), None))) / stage.kind)
+            arguments[path] = str(Path(tempfile.mkdtemp(dir=file_folder())) / stage.kind)
         _built[stage] = _shared_slices(**arguments) if is_large_slices(stage) else stage.make(**arguments)
     return _built[stage]
 

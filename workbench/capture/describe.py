@@ -9,7 +9,7 @@ import keras
 import tensorflow as tf
 
 from workbench.capture import flags
-from workbench.capture.arguments import flat_callbacks, own_callbacks
+from workbench.capture.arguments import flat_callbacks, own_callbacks, watches_batches
 from workbench.capture.workload import Description, GlobalSettings, KnobFacts
 from workbench.compat import keras_private, tensorflow_private, versions
 
@@ -30,6 +30,7 @@ def describe(name: str, model: Any, knobs: KnobFacts, named: Mapping[str, Any]) 
         epochs=int(epochs) if isinstance(epochs, numbers.Integral) and int(epochs) > 0 else None,
         own_policies=frozenset(_with_own_policy(model)),
         own_callbacks=tuple(type(callback).__name__ for callback in callbacks),
+        batch_callbacks=tuple(type(callback).__name__ for callback in filter(watches_batches, callbacks)),
     )
 
 

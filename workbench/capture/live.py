@@ -10,6 +10,7 @@ from workbench.capture import archive
 from workbench.capture.arguments import (
     all_callbacks,
     check_model,
+    for_reading,
     named_arguments,
     schedule_arguments,
     training_arguments,
@@ -45,14 +46,15 @@ def capture(
     else:
         origins, arguments["x"] = read_origins(model, arguments["x"])
     name = script.name if script else model.name
-    description = describe(name, model, read_knobs(model, arguments), named)
     # Separate parts, because only the model may be restored within a strategy's scope.
     archive.write(folder, {"model": model, "data": arguments, "schedule": schedule_arguments(named)})
-    workload = Workload(folder, description, calls_own_fit=not script, origins=origins)
+    left_behind, validation = {}, None
     try:
-        archive.write(folder, {"validation": validation_arguments(named)})
+        archive.write(folder, {"validation": (validation := validation_arguments(named))})
     except (WorkloadError, TypeError, ValueError) as error:  # bursts need neither validation data nor callbacks
-        workload.left_behind["validation"] = str(error)
+        left_behind["validation"], validation = str(error), None
+    description = describe(name, model, read_knobs(model, for_reading(arguments, named, validation)), named)
+    workload = Workload(folder, description, calls_own_fit=not script, origins=origins, left_behind=left_behind)
     try:
         store_callbacks(folder, model, all_callbacks(named.get("callbacks")))
     except (WorkloadError, TypeError) as error:

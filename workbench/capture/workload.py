@@ -92,6 +92,7 @@ class Description:
     epochs: int | None = None  # as given to fit
     own_policies: frozenset[str] = frozenset()  # the layers that do not follow Keras's global dtype policy
     own_callbacks: tuple[str, ...] = ()  # the names of those that run the user's code
+    batch_callbacks: tuple[str, ...] = ()  # those of them that are called for each batch
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from unittest import mock
 import click
 
 from workbench.bench import Workbench
+from workbench.cli import applying
 from workbench.cli.script import PATH, Decorator, on_script, option, settings, short_errors
 from workbench.config import Config
 from workbench.config.knobs import knob_named
@@ -43,6 +44,7 @@ def _budget(default: float) -> Decorator:
 _timeout = option("--timeout", duration, TIMEOUT, "Seconds to wait for a step.", "TIME")
 _join_timeout = option("--join-timeout", duration, JOIN_SECONDS, "Seconds to wait for a real cluster.", "TIME")
 _max_memory = option("--max-memory", memory_size, None, "A limit on a worker's peak, such as 4GB.", "SIZE")
+_callbacks = click.option("--callbacks", is_flag=True, help="Run the script's own callbacks too.")
 _output = functools.partial(click.option, "--output", "-o", type=PATH)
 _EXISTING_PATH = click.Path(exists=True, path_type=Path)
 
@@ -65,6 +67,17 @@ def compare(bench: Workbench, configs: list[Config], against: Path | None, **opt
 
 @on_script
 @settings()
+@option("--epochs", count, None, "[default: the script's]", "COUNT")
+@_callbacks
+@_timeout
+def estimate(bench: Workbench, config: Config | None, **options: Any) -> object:
+    """Say how long the training of SCRIPT takes, and which part of it."""
+    return bench.estimate(config, **options)
+
+
+@on_script
+@settings()
+@_callbacks
 @_timeout
 def diagnose(bench: Workbench, config: Config | None, **options: Any) -> object:
     """Say why SCRIPT trains slowly, and measure the fixes."""
@@ -92,9 +105,16 @@ def profile(bench: Workbench, config: Config | None, logdir: Path, tensorboard: 
 @click.option(
     "--knobs", multiple=True, callback=_knobs, metavar="KNOB,...", help="[default: those that leave learning alone]"
 )
-def tune(bench: Workbench, **options: Any) -> object:
+@_callbacks
+@click.option("--apply", is_flag=True, help="Write the change into SCRIPT, and keep a copy of the original.")
+def tune(bench: Workbench, apply: bool, **options: Any) -> object:
     """Search for the fastest setting of SCRIPT."""
-    return bench.tune(**options)
+    if apply:
+        applying.check_patchable(click.get_current_context().params["script"])
+    tuning = bench.tune(**options)
+    if apply:  # once the result is printed and saved, so that a failure here loses nothing
+        click.get_current_context().call_on_close(lambda: applying.apply(tuning))
+    return tuning
 
 
 @on_script
@@ -118,7 +138,7 @@ def code(bench: Workbench, config: Config) -> object:
 @on_script
 @settings()
 @_budget(DEBUG_BUDGET)
-@click.option("--callbacks", is_flag=True, help="Run the script's own callbacks too.")
+@_callbacks
 @option("--max-memory", memory_size, None, "Also find what fits under this limit, such as 4GB.", "SIZE")
 @_timeout
 def debug(bench: Workbench, config: Config | None, max_memory: int | None, timeout: float, **options: Any) -> object:
@@ -228,4 +248,4 @@ def compress(bench: Workbench, weights: Path | None, epochs: int | None, output:
     return found
 
 
-COMMANDS = (compare, diagnose, profile, tune, check, code, debug, capacity, scale, placement, fit, compress)
+COMMANDS = (compare, estimate, diagnose, profile, tune, check, code, debug, capacity, scale, placement, fit, compress)

@@ -28,7 +28,7 @@ from workbench.results.files import check_writable, report_ending
 
 Decorator = Callable[[Callable[..., object]], Callable[..., object]]
 PATH = click.Path(path_type=Path)
-_KNOB_HELP = "\b\nKnobs:\n" + "\n".join(f"  {knob.name:<20} {knob.accepts}" for knob in KNOBS.values())
+_KNOB_HELP = "\b\nKnobs:\n" + "\n".join(f"  {knob.name:<22} {knob.accepts}" for knob in KNOBS.values())
 _VERBOSE_HELP = "Log each worker, and the traceback of each failure."
 _INTERRUPTED = 130  # as shells report Ctrl-C
 _OUR_BUG = 70  # EX_SOFTWARE of sysexits.h

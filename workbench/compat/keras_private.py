@@ -343,8 +343,34 @@ def uncompiled(model: Any) -> Iterator[None]:
         yield
 
 
+# What `compile` was given, as attributes of the model, for the code that we write.
+COMPILE_ARGUMENTS = {
+    "loss_weights": "_compile_loss._user_loss_weights",
+    "metrics": "_compile_metrics._user_metrics",
+    "weighted_metrics": "_compile_metrics._user_weighted_metrics",
+}
+
+
+def compile_arguments(model: Any) -> dict[str, Any]:
+    """Those of `COMPILE_ARGUMENTS` that were given."""
+    parts = ((name, *path.split(".")) for name, path in COMPILE_ARGUMENTS.items())
+    given = {name: getattr(model, owner) and getattr(getattr(model, owner), part) for name, owner, part in parts}
+    return {name: value for name, value in given.items() if value}
+
+
+def made_by(tensor: Any) -> Any:
+    """The layer or operation whose output a KerasTensor is."""
+    return tensor._keras_history.operation
+
+
+def call_options(model: Any, layer: Any) -> dict[str, Any]:
+    """The keyword arguments with which a functional model calls one of its layers."""
+    nodes = (node for level in model._nodes_by_depth.values() for node in level)
+    return dict(next(node for node in nodes if node.operation is layer).arguments.kwargs)
+
+
 def compile_like(model: Any, original: Any) -> None:
     """Compile `model` with the loss of `original`, and an optimizer like its own."""
     optimizer = getattr(original.optimizer, "inner_optimizer", original.optimizer)
-    weights = original._compile_loss and original._compile_loss._user_loss_weights
+    weights = compile_arguments(original).get("loss_weights")
     model.compile(unbuilt_copy(optimizer, learning_rate_of(optimizer)), original.loss, weights, jit_compile=False)

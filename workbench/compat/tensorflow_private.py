@@ -107,6 +107,7 @@ def watch_tracing(on_trace: Callable[[Any], None]) -> None:
 
 def keep_autograph_files_in(folder: Path) -> None:
     """AutoGraph removes its files when Python exits, which a worker that is killed never does."""
+    (folder / "__pycache__").mkdir(0o700, exist_ok=True)  # Python would make it readable by all
     new_file = functools.partial(tempfile.NamedTemporaryFile, dir=folder)
     patch(_autograph_loader, "tempfile", types.SimpleNamespace(NamedTemporaryFile=new_file))
 

@@ -3,11 +3,12 @@
 import contextlib
 import inspect
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from workbench.config.knobs import KNOBS, KnobFields, knob_named
-from workbench.config.values import flag, read_argument
+from workbench.config.values import read_argument
 from workbench.errors import BadValueError
 
 
@@ -57,6 +58,10 @@ def changed(config: Config, **knobs: Any) -> Config:
     return Config(**config.to_dict() | knobs)
 
 
+def changes_learning(knobs: Mapping[str, Any]) -> bool:
+    return any(KNOBS[name].alters_learning(value) for name, value in knobs.items())
+
+
 def parse_config(text: str) -> Config:
     """Read a Config as typed on the command line.
 
@@ -75,7 +80,7 @@ def parse_config(text: str) -> Config:
         knob = knob_named(name)
         if knob.name in settings:
             raise BadValueError(f"{knob.name} is given twice in {text!r}. Try each value as a setting of its own.")
-        if not equals and knob.read is not flag:
+        if not equals and not any(choice is True for choice in knob.choices):
             raise BadValueError(f"{knob.name} needs a value: write {knob.name}=VALUE, with {knob.accepts}.")
         settings[knob.name] = value.strip() if equals else True
     if not settings:

@@ -30,6 +30,10 @@ class Knob:
     other_names: tuple[str, ...] = ()  # what Keras or tf.data call it
     phrase: str = ""  # in labels, by default the name and the value; `{}` is the value, and `{s}` a plural's ending
     off: Off | None = None
+    learning_values: tuple[object, ...] = ()  # those that change learning, where the others do not
+
+    def alters_learning(self, value: object) -> bool:
+        return self.changes_learning or value in self.learning_values
 
 
 _PRECISIONS = {
@@ -229,6 +233,40 @@ class KnobFields:
         changes_learning=True,
         other_names=("kernel_initializer",),
         phrase="{}",
+    )
+
+    eager: bool | None = _knob(
+        "Eager", values.flag, help="Run the step op by op, or as a graph.", other_names=("run_eagerly",)
+    )
+    validation_batch_size: int | None = _knob(
+        "Validation batch",
+        values.count,
+        help="Examples per step of the validation.",
+        choices=(32, 64, 128, 256, 512, 1024),
+        other_names=("validation_batch", "val_batch_size"),
+        phrase="validation batch {}",
+    )
+    precompute: bool | None = _knob(
+        "Precompute", values.flag, help="Compute the outputs of the model's frozen first part once."
+    )
+    trim_padding: bool | Literal["bucket"] | None = _knob(
+        "Trim padding",
+        values.flag_or("bucket"),
+        accepts='True, False, or "bucket"',
+        help='Cut each batch to its longest row. "bucket" also groups rows by length, which changes learning.',
+        choices=(True, "bucket"),
+        learning_values=("bucket",),
+        other_names=("trim",),
+    )
+    vectorize: bool | None = _knob(
+        "Vectorize", values.flag, help="Batch first, and map whole batches.", other_names=("vectorise",)
+    )
+    processes: int | None = _knob(
+        "Processes",
+        values.count,
+        help="Run a Python map or a PyDataset in so many processes.",
+        choices=(2, 4, 8, 16),
+        phrase="{}-process input",
     )
 
     def __new__(cls, *positional: object, **knobs: object) -> Self:

@@ -73,6 +73,15 @@ def flag(value: object) -> bool:
     return word in _YES
 
 
+def flag_or(other: str) -> Reader:
+    def read(value: object) -> bool | str:
+        if _word(value) not in _YES | _NO | {other}:
+            raise ValueError(f'True, False or "{other}"', suggestion(_word(value), [other]))
+        return other if _word(value) == other else flag(value)
+
+    return read
+
+
 def one_of(spellings: Mapping[str, Iterable[str]]) -> Reader:
     """A reader for the keys of `spellings`, which also takes the other spellings listed with each."""
     names = {other: name for name, others in spellings.items() for other in (name, *others)}

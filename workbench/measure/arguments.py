@@ -24,6 +24,12 @@ def read_options(
     return RunOptions(workload, limits, Config() if config is None else checked(workload, config))
 
 
+def with_callbacks(options: RunOptions, callbacks: object) -> RunOptions:
+    if not isinstance(callbacks, bool):
+        raise BadTypeError("callbacks must be True or False. The callbacks themselves go to Workbench, as to fit.")
+    return dataclasses.replace(options, callbacks=callbacks)
+
+
 def trial_of(setting: object) -> Trial | None:
     """The Trial itself, or the winner of a Tuning."""
     if not (isinstance(setting, Answer) and hasattr(setting, "best")):

@@ -1,7 +1,7 @@
 """One Config within a comparison: its current worker, and all that its workers have measured."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from statistics import median
 from typing import Any, Literal
@@ -11,11 +11,13 @@ from workbench.config.knobs import KNOBS
 from workbench.config.replication import IN_PROCESSES
 from workbench.measure import statistics, workers
 from workbench.measure.client import RunFailed, WorkerClient, loss_as_failure, start_worker
+from workbench.measure.whole_job import TimedJob, job_ratio
 from workbench.protocol.calls import Burst
 from workbench.protocol.entry_point import Request
+from workbench.protocol.job_costs import JobCosts, TimeJob
 from workbench.protocol.messages import Failure, Readback, Traced, Turn, TurnReport
 from workbench.results.context import Snapshot
-from workbench.results.trial import Trial
+from workbench.results.trial import Trial, verdict_on
 from workbench.runner import memory
 from workbench.runner.process import Cancelled, Limits, WorkerLost
 
@@ -34,10 +36,13 @@ class Candidate:
         self.blocks: list[list[statistics.Pair]] = []
         self.alpha = statistics.interim_tests(1)[0].alpha
         self.least_spread = statistics.PROCESS_SPREAD
+        self.costs: JobCosts | None = None  # of the job besides its steps; they can be another candidate's
+        self.baseline: Candidate | None = None  # the one whose turns are paired with its own in `blocks`
+        self.job_problem = ""
         self._snapshot = snapshot
         self._lost_server = False
         self._phase: Literal["tracing", "traced", "ready"] = "ready"
-        self._client: WorkerClient[Traced | TurnReport, Request] | None = None
+        self._client: WorkerClient[Traced | TurnReport, Request | TimeJob] | None = None
         self._reports: list[TurnReport] = []  # the latest from each of its processes
         self._device_peaks: list[int] = []
 
@@ -127,6 +132,60 @@ class Candidate:
             self._device_peaks.append(report.peak_device_memory or 0)
         return report
 
+    def time_job(self, request: TimeJob) -> None:
+        """Have the worker time one more round of validation and callbacks. A failure costs only the job's time."""
+        if self._client is None or self._phase != "ready":
+            return
+        if self.limits.cancel.is_set():
+            raise Cancelled
+        self._client.resume(request)
+        try:
+            report = self._client.receive()
+            assert isinstance(report, TurnReport) and report.job
+            self.job_problem = report.job.problem
+            self.costs = None if self.job_problem else report.job
+            self.readback.steady &= report.readback.steady
+        except RunFailed as failed:
+            self.costs, self.job_problem = None, failed.failure.message
+            self.stop()
+        if self.job_problem and self.config.validation_batch_size:  # which is all that this knob acts on
+            self.failure = Failure("failed", self.job_problem)
+            self.stop()
+
+    @property
+    def is_in_processes(self) -> bool:
+        return self.config.strategy in IN_PROCESSES
+
+    def kind_of_job(self, irrelevant: Collection[str]) -> object:
+        """Equal for candidates whose jobs cost the same besides their steps."""
+        knobs = self.config.to_dict().items()
+        return self._snapshot, Config(**{k: v for k, v in knobs if k not in irrelevant and k not in self.ignored})
+
+    def timed_job(self, rate: float | None = None) -> TimedJob | None:
+        """At this rate, or else at its own."""
+        if not (self.costs and self.costs.examples and self.turns):
+            return None
+        own = statistics.throughput(self.turns).value
+        first = self._first_epoch_rate(own)
+        if first is None and self.baseline and self.baseline.turns:  # the epoch that fills a cache is as without it
+            first = min(own, statistics.throughput(self.baseline.turns).value)
+        return TimedJob(self.costs, rate or own, first and first * (rate or own) / own)
+
+    def job_ratio(self, other: "Candidate", steps: statistics.Estimate) -> statistics.Estimate | None:
+        """How many times as fast its job is, given that its steps are `steps` times as fast."""
+        old = other.timed_job()
+        new = old and self.timed_job(old.rate * steps.value)
+        return job_ratio(new, old, steps) if new and old else None
+
+    def _job_fields(self, speedup: statistics.Estimate | None, interval: tuple[float, float] | None) -> dict[str, Any]:
+        old = self.baseline.timed_job() if self.baseline and speedup else None
+        if not (job := self.timed_job(old.rate * speedup.value if old and speedup else None)):
+            return {}
+        ratio = self.job_ratio(self.baseline, speedup) if self.baseline and speedup else None
+        return {"job": job.record(interval)} | (
+            {"job_speedup": ratio.value, "job_interval": ratio.interval} if ratio else {}
+        )
+
     def run_alone(self, turns: int) -> None:
         """Start a worker, take `turns` turns in a row, and stop it."""
         self.start(lambda: None)
@@ -189,23 +248,26 @@ class Candidate:
         if is_baseline and self.turns:
             fields["speedup"] = 1.0
         elif speedup := self.speedup():
-            verdict = statistics.verdict(speedup.interval)
-            fields |= {"speedup": speedup.value, "interval": speedup.interval, "verdict": verdict}
+            fields |= {"speedup": speedup.value, "interval": speedup.interval, "verdict": verdict_on(speedup.interval)}
+        fields |= self._job_fields(None if is_baseline else self.speedup(), fields.get("throughput_interval"))
+        if self.job_problem:
+            fields["notes"].append(f"The time of the whole job is unknown. {self.job_problem}")
         if self.done:
             return Trial(**fields, status="ok")
         return Trial(**fields, status="cancelled", message="Stopped before it finished. Run it again for a verdict.")
 
+    def _first_epoch_rate(self, later: float) -> float | None:
+        if self.readback.effective.cache and (self._burst.planning == "brief" or self.is_in_processes):
+            return None  # not measured
+        return median(report.readback.first_epoch_throughput or later for report in self._reports)
+
     def _numbers(self) -> dict[str, Any]:
         reports = self._reports
         rate = statistics.throughput(self.turns or [reports[-1].turn])
-        first_epochs = [report.readback.first_epoch_throughput or rate.value for report in reports]
-        unmeasured = self.readback.effective.cache and (
-            self._burst.planning == "brief" or self.config.strategy in IN_PROCESSES
-        )
         return {
             "throughput": rate.value,
             "throughput_interval": rate.interval,
-            "first_epoch_throughput": None if unmeasured else median(first_epochs),
+            "first_epoch_throughput": self._first_epoch_rate(rate.value),
             "peak_host_memory": max(report.peak_host_memory for report in reports),
             "peak_device_memory": max(self._device_peaks or [reports[-1].peak_device_memory or 0]) or None,
             "startup": reports[0].readback.startup,

@@ -26,6 +26,13 @@ class WorkloadInfo:
     epochs: int | None
     gpu: GpuChoice
     own_callbacks: tuple[str, ...] = ()  # their names
+    batch_callbacks: tuple[str, ...] = ()  # those of them that are called for each batch
+    is_script: bool = False
+
+    @property
+    def job_epochs(self) -> int | None:
+        """A script's `fit` without `epochs` runs one. Of live objects, the user may just not have told us."""
+        return self.epochs or (1 if self.is_script else None)
 
     @property
     def devices(self) -> list[str]:
@@ -39,6 +46,7 @@ class RunOptions:
     config: Config = field(default_factory=Config)  # what is examined; in a comparison, the baseline
     configs: Sequence[Config] = ()  # the settings to compare with `config`
     effort: float = 1
+    callbacks: bool = False  # whether the user's own run when the job is timed
     against: WorkloadInfo | None = None  # another version of the code, which then is the baseline
     hosts: Hosts | None = None  # of a real cluster
     notes: Sequence[str] = ()  # how this run differs from what the user asked for

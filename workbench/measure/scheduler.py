@@ -4,13 +4,16 @@ Where their workers do not fit in memory together, each takes several turns in a
 out those recorded turns. The questions need not know which it is.
 """
 
+import dataclasses
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from workbench.measure import statistics
 from workbench.measure.candidate import Candidate
 from workbench.measure.crowding import IN_ALTERNATE_BURSTS
 from workbench.measure.options import RunOptions
+from workbench.measure.whole_job import OF_TRAINING_DATA
+from workbench.protocol.job_costs import TimeJob
 from workbench.protocol.messages import Turn
 from workbench.runner import container, quiet
 
@@ -26,6 +29,7 @@ class BusyMachine(str):
 class TurnScheduler:
     def __init__(self, options: RunOptions, on_activity: Callable[[str], None], burst_turns: int | None = None) -> None:
         self.load = quiet.LoadMeter()
+        self.job: TimeJob | None = None  # set by the questions that time whole jobs, before they start a candidate
         self._options, self._crowding, self._on_activity = options, options.crowding, on_activity
         self._burst_turns = burst_turns or _BURST_TURNS
         self._rounds: list[dict[Candidate, Turn]] = []
@@ -88,6 +92,8 @@ class TurnScheduler:
         self._on_activity("running one worker at a time")
         candidate.start(lambda: None)
         turns = [self._turn(candidate) for _ in range(self._burst_turns)]
+        if self.job and not (candidate.costs or candidate.is_in_processes):
+            candidate.time_job(self.job)
         candidate.stop()
         candidate.crowded = False
         self._recorded[candidate] = [] if candidate.failure else list(filter(None, turns))
@@ -107,6 +113,7 @@ class TurnScheduler:
         for candidate in others:
             if candidate in turns and baseline in turns:
                 candidate.blocks[-1].append((turns[baseline], turns[candidate]))
+                candidate.baseline = baseline
                 candidate.least_spread = statistics.least_spread(in_bursts)
         self._paired_bursts |= in_bursts and len(turns) > 1
         self._rounds.append(turns)
@@ -118,6 +125,28 @@ class TurnScheduler:
             return {each: self._recorded[each].pop(0) for each in candidates if self._recorded.get(each)}
         turns = {each: turn for each in self._order.sample(candidates, len(candidates)) if (turn := self._turn(each))}
         return self._turns(candidates) if self._make_room_if_crowded(candidates) else turns
+
+    def time_jobs(
+        self, candidates: Sequence[Candidate], irrelevant: Collection[str] = OF_TRAINING_DATA, again: bool = False
+    ) -> None:
+        """One round of validation and callbacks for each kind of job that has had none, or with `again` for all.
+
+        The first candidate is the baseline. Those that differ only in `irrelevant` knobs share their costs.
+        """
+        assert self.job
+        kinds: dict[object, Candidate] = {}
+        for candidate in candidates:
+            twin = kinds.get(kind := candidate.kind_of_job(irrelevant))
+            if candidate.is_in_processes:  # only the chief validates, as one process does
+                startup, own = candidate.readback.startup or 0, candidates[0].costs
+                candidate.costs = own and dataclasses.replace(own, startup=startup)
+            elif twin:
+                candidate.costs = twin.costs
+            elif again or not candidate.costs:
+                self._on_activity("timing the whole job")
+                candidate.time_job(self.job)
+            if candidate.costs:
+                kinds.setdefault(kind, candidate)
 
     def ratio(self, new: Candidate, old: Candidate, alpha: float = 0.05) -> statistics.Estimate | None:
         """The speed of `new` over that of `old`, from the rounds that both took part in."""

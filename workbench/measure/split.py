@@ -33,7 +33,8 @@ def measure_split(
     require(held)
     batch = whole.readback.effective.batch_size or 1
     others = {"input": experiment(Burst("input", _steps_per_call(batch / whole.rough_rate), "brief"))}
-    if fusing and whole.readback.effective.replicas == 1:
+    is_long = batch / held.rough_rate > _CALL_SECONDS / 2 and not whole.readback.effective.eager  # beside its launch
+    if fusing and not is_long and whole.readback.effective.replicas == 1:
         others["fused"] = experiment(Burst("fused", _steps_per_call(batch / held.rough_rate)))
     scheduler.start(list(others.values()))
     taken = 0

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean, variance
 
 from workbench.protocol.messages import Turn
-from workbench.results.trial import Verdict
+from workbench.results.trial import verdict_on
 
 Pair = tuple[Turn, Turn]  # the baseline's turn and the candidate's, from one round
 
@@ -77,21 +77,12 @@ def speedup(blocks: Sequence[Sequence[Pair]], alpha: float, least_spread: float 
     return _around(ratio, spread, freedom, alpha)
 
 
-def verdict(interval: tuple[float, float] | None) -> Verdict:
-    if interval is None:
-        return "inconclusive"
-    low, high = interval
-    if low > 1.02:
-        return "faster"
-    if high < 0.98:
-        return "slower"
-    return "same" if low >= 0.95 and high <= 1.05 else "inconclusive"
-
-
 def settled(interval: tuple[float, float] | None, effort: float) -> bool:
     """Whether to stop: there is a verdict, or a difference worth more turns (10% at effort 1) is ruled out."""
     margin = max(0.5, 1 - 0.1 / effort)
-    return verdict(interval) != "inconclusive" or bool(interval and margin < interval[0] and interval[1] < 1 / margin)
+    return verdict_on(interval) != "inconclusive" or bool(
+        interval and margin < interval[0] and interval[1] < 1 / margin
+    )
 
 
 def _rate(turns: Sequence[Turn]) -> float:

@@ -81,6 +81,8 @@ class Controls:
 
 
 def _shown(name: str, value: Any) -> str:
+    if isinstance(value, bool):
+        return "on" if value else "off"
     return off.choice if (off := KNOBS[name].off) and value == off.value else str(value)
 
 

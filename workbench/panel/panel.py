@@ -18,7 +18,7 @@ from workbench.panel.tab import PanelHooks
 from workbench.panel.tabs import make_tabs
 from workbench.questions.compare.record import Comparison
 from workbench.questions.compare.run import compare_task
-from workbench.questions.compare.view import comparisons_of
+from workbench.questions.compare.view import comparisons_of, summary
 from workbench.results.files import unused_name
 from workbench.results.results_file import Results
 from workbench.session import Session
@@ -191,10 +191,12 @@ class Panel:
         assert isinstance(so_far, Comparison)
         self._set_status(f"{progress.activity}, {so_far.seconds:.0f} s")
         bars = sum(trial.throughput is not None for trial in (so_far.baseline, *so_far.trials))
+        has_verdict = all(trial.status != "cancelled" for trial in (so_far.baseline, *so_far.trials))
+        bars += has_verdict  # it is shown at once, and the time of the whole job follows
         if bars != self._bars_drawn or time.monotonic() - self._drawn_at > _REDRAW_SECONDS:
             config = so_far.trials[0].config if so_far.trials else Config()
             name = wording.label(config, self._session.written) if so_far.trials else "the code as written"
-            self._view.say(f"Measuring {name}…")
+            self._view.say(summary([so_far]) if has_verdict else f"Measuring {name}…")
             self._redraw(so_far)
             self._drawn_at, self._bars_drawn = time.monotonic(), bars
 

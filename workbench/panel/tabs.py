@@ -5,7 +5,6 @@ from typing import Any
 import ipywidgets as widgets
 
 from workbench.config import Config
-from workbench.config.knobs import KNOBS
 from workbench.measure.options import Task, WorkloadInfo
 from workbench.panel.tab import PanelHooks, Tab
 from workbench.questions.capacity.run import capacity_task
@@ -14,12 +13,14 @@ from workbench.questions.compress.options import TOLERANCE, CompressOptions
 from workbench.questions.compress.run import compress_task
 from workbench.questions.debug.run import DEBUG_BUDGET, debug_task
 from workbench.questions.diagnose.run import diagnose_task
+from workbench.questions.estimate.run import estimate_task
 from workbench.questions.fit.run import FIT_EPOCHS, plan_fit
 from workbench.questions.placement.run import placement_task
 from workbench.questions.profile.run import LOGDIR, profile_task
 from workbench.questions.scale.options import ScaleOptions
 from workbench.questions.scale.run import scale_task
 from workbench.questions.tune.run import TUNE_BUDGET, tune_task
+from workbench.questions.tune.space import read_knobs
 
 
 def _field(label: str, value: str, hint: str = "", width: int = 190) -> Any:
@@ -36,26 +37,48 @@ def _given(field: Any) -> Any:
 
 
 def make_tabs(hooks: PanelHooks) -> list[Tab]:
-    diagnose = Tab(hooks, "Diagnose", {"diagnosis"}, "Why is this setting slow? Each fix is measured.")
-    diagnose.add_starter("Diagnose", "Split a step into its parts, and try fixes", diagnose_task)
     profile = Tab(hooks, "Profile", {"profile"}, f"Time for each layer and stage. The trace goes into {LOGDIR}")
     profile.add_starter("Profile", "Trace a few steps of this setting", profile_task)
     code = Tab(hooks, "Code", {"code"}, "The lines that keep this setting in your own code.")
     code.add_starter("Write code", "Plain TensorFlow and Keras", lambda _, config: hooks.session.code(config))
-    return [diagnose, profile, _tune(hooks), _check(hooks), code, _debug(hooks), _scale(hooks), _inference(hooks)]
+    return [
+        _diagnose(hooks),
+        profile,
+        _tune(hooks),
+        _check(hooks),
+        code,
+        _debug(hooks),
+        _scale(hooks),
+        _inference(hooks),
+    ]
+
+
+def _diagnose(hooks: PanelHooks) -> Tab:
+    epochs, callbacks = _field("Epochs", "", "yours", 140), _checkbox("With my callbacks")
+
+    def diagnose(workload: WorkloadInfo, config: Config) -> Task[Any]:
+        return diagnose_task(workload, config, callbacks=callbacks.value)
+
+    def estimate(workload: WorkloadInfo, config: Config) -> Task[Any]:
+        return estimate_task(workload, config, _given(epochs), callbacks.value)
+
+    introduction = "Why is this setting slow, and how long does its job take? Each fix is measured."
+    tab = Tab(hooks, "Diagnose", {"diagnosis", "estimate"}, introduction)
+    tab.add_starter("Diagnose", "Split the job and a step into their parts, and try fixes", diagnose, callbacks)
+    tab.add_starter("Estimate", "How long the whole fit would take", estimate, epochs)
+    return tab
 
 
 def _tune(hooks: PanelHooks) -> Tab:
     budget, memory = _field("Budget", f"{TUNE_BUDGET:g} s"), _field("Max memory", "", "no limit")
-    learning = _checkbox("Also batch size and precision")
+    learning, callbacks = _checkbox("Also batch size and precision"), _checkbox("With my callbacks")
 
     def tune(workload: WorkloadInfo, _: Config) -> Task[Any]:
-        more = {"batch_size", "precision"} if learning.value else set()
-        knobs = [name for name, knob in KNOBS.items() if not knob.changes_learning or name in more]
-        return tune_task(workload, budget.value, _given(memory), knobs, hooks.session.split)
+        knobs = [*read_knobs(None), "batch_size", "precision"] if learning.value else None
+        return tune_task(workload, budget.value, _given(memory), knobs, hooks.session.known, callbacks.value)
 
     tab = Tab(hooks, "Tune", {"tuning"}, "Search for the fastest setting, from the code as written.")
-    tab.add_starter("Tune", "Search within the budget", tune, budget, memory, learning)
+    tab.add_starter("Tune", "Search within the budget", tune, budget, memory, learning, callbacks)
     return tab
 
 

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 from workbench.capture.workload import ProcessEnvironment, Workload
 from workbench.protocol.entry_point import EntryPoint, Request
 from workbench.protocol.hosts import Hosts
+from workbench.protocol.job_costs import TimeJob
 from workbench.protocol.messages import Traced, TurnReport
 
 # What a burst times: the real step, the input alone, the model on one batch in memory, or that with fused steps.
@@ -15,7 +16,7 @@ Part = Literal["whole", "input", "held", "fused"]
 Planning = Literal["brief", "usual", "thorough"]
 
 
-class Burst(EntryPoint[Traced | TurnReport, Request]):
+class Burst(EntryPoint[Traced | TurnReport, Request | TimeJob]):
     """Apply the Config, trace the step, and take one timed turn for each resume."""
 
     part: Part = "whole"
@@ -24,7 +25,7 @@ class Burst(EntryPoint[Traced | TurnReport, Request]):
     hosts: Hosts | None = None  # of a real cluster
 
 
-class SpareBurst(EntryPoint[Traced | TurnReport, Request]):
+class SpareBurst(EntryPoint[Traced | TurnReport, Request | TimeJob]):
     """Restore the snapshot in advance and pause. When resumed with a Request, run that Request's Burst."""
 
 

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from workbench.config import Config
 from workbench.errors import WorkloadError
+from workbench.protocol.job_costs import JobCosts
 from workbench.results.finding import Finding
 from workbench.results.trial import Provenance, Status, without_effect
 
@@ -37,6 +38,7 @@ class Readback:
     retracing: list[Finding] = field(default_factory=list)
     provenance: Provenance = "measured"
     startup: float | None = None
+    preparing: float = 0.0  # seconds of work that a knob does once, on all the data
     first_epoch_throughput: float | None = None  # only where it differs from later epochs
     staleness: float | None = None
     extra_buffer_memory: int = 0  # bytes that buffers would add on all the data; the worker reads only its start
@@ -61,6 +63,7 @@ class TurnReport:
     peak_device_memory: int | None
     cpu_seconds: float  # since the last reading
     paused: bool
+    job: JobCosts | None = None  # in the reply to `TimeJob`
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,8 @@ _Tracing = Literal["recompiling", "retracing"]
 _NotFinite = Literal["nan_input", "nan_forward", "nan_gradient", "diverging"]
 _Error = Literal["label_range", "dtype_mismatch", "shape_mismatch", "graph_error"]
 _Leak = Literal["memory_leak", "predict_in_loop"]
-Kind = Literal[_Bottleneck, _Pipeline, _Tracing, _NotFinite, _Error, _Leak]
+_Job = Literal["validation_bound", "callback_bound", "eager", "frozen_recomputed", "padding", "slow_setting"]
+Kind = Literal[_Bottleneck, _Job, _Pipeline, _Tracing, _NotFinite, _Error, _Leak]
 
 
 @dataclass(frozen=True, kw_only=True)

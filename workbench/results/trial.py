@@ -7,10 +7,22 @@ from typing import ClassVar, Literal
 from workbench.config import Config
 from workbench.results.base import Displayable, MayFail
 from workbench.results.context import Snapshot
+from workbench.results.job_time import JobTime
 
 Status = Literal["ok", "failed", "out_of_memory", "timeout", "cancelled"]
 Verdict = Literal["faster", "slower", "same", "inconclusive"]
 Provenance = Literal["measured", "extrapolated", "emulated"]
+
+
+def verdict_on(interval: tuple[float, float] | None) -> Verdict:
+    if interval is None:
+        return "inconclusive"
+    low, high = interval
+    if low > 1.02:
+        return "faster"
+    if high < 0.98:
+        return "slower"
+    return "same" if low >= 0.95 and high <= 1.05 else "inconclusive"
 
 
 def without_effect(ignored: dict[str, str]) -> list[str]:
@@ -40,6 +52,9 @@ class Trial(Displayable, MayFail):
         peak_host_memory: The worker's peak memory in bytes, summed over a local cluster.
         peak_device_memory: TensorFlow's peak in bytes, summed over the GPUs that trained. None without a GPU.
         startup: Seconds from the call of `fit` to the first finished step, which includes tracing and compiling.
+        job_speedup: The baseline's time for the whole job over this one's. Without `epochs`, that of a later epoch.
+        job_interval: The low and high ends of that ratio's interval.
+        job: The job's seconds by part, as in an `Estimate`. `job_seconds` is their total.
         staleness: Under "parameter_server", the mean number of updates by other workers within a step.
         turns: The number of timed turns.
         processes: The number of worker processes that were measured.
@@ -73,12 +88,29 @@ class Trial(Displayable, MayFail):
     staleness: float | None = None
     turns: int = 0
     processes: int = 0
+    job: JobTime | None = field(default=None, repr=False)
+    job_speedup: float | None = None
+    job_interval: tuple[float, float] | None = None
 
     _POSITIVE: ClassVar = (
         *("throughput", "throughput_interval", "first_epoch_throughput", "speedup", "interval"),
-        *("peak_host_memory", "startup"),
+        *("peak_host_memory", "startup", "job_speedup", "job_interval"),
     )
     _NOT_NEGATIVE: ClassVar = ("turns", "processes", "peak_device_memory", "staleness")
+
+    @property
+    def job_seconds(self) -> float | None:
+        """How long the whole `fit` would take under this setting, with start-up, validation and Keras's callbacks.
+
+        Returns:
+            Seconds, or None if the number of epochs or the length of an epoch is unknown.
+
+        Example:
+            ```python
+            print(bench.results[0].baseline.job_seconds)
+            ```
+        """
+        return self.job.total if self.job and self.job.epochs else None
 
     @property
     def peak(self) -> int | None:
@@ -93,6 +125,15 @@ class Trial(Displayable, MayFail):
             ```
         """
         return self.peak_device_memory or self.peak_host_memory
+
+
+def overall_verdict(trial: Trial) -> Verdict | None:
+    """On the whole job, or on the steps where the job was not timed."""
+    return verdict_on(trial.job_interval) if trial.job_speedup else trial.verdict
+
+
+def overall_speedup(trial: Trial) -> float:
+    return trial.job_speedup or trial.speedup or 0
 
 
 def break_even_step(trial: Trial, baseline: Trial) -> int | None:

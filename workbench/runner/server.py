@@ -17,6 +17,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Sequence
+from pathlib import Path
 
 from workbench.runner import child
 
@@ -113,6 +114,8 @@ class _SpawningServer(_Server):
 def kill_group(pid: int) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(pid, signal.SIGKILL)
+    for semaphore in Path("/dev/shm").glob(f"sem.loky-{pid}-*"):  # the process that would remove them has died too
+        semaphore.unlink(missing_ok=True)
 
 
 def _report(pipe: int, number: int) -> None:

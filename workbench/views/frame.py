@@ -26,6 +26,7 @@ def _values(row: Row, knobs: list[str]) -> dict[str, object]:
         "high": high,
         **{name: getattr(trial, name) for name in _MORE},
         "snapshot": trial.snapshot.id,
+        "job_seconds": trial.job_seconds,
     }
 
 

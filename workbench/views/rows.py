@@ -6,7 +6,7 @@ from workbench.results.base import Result
 from workbench.results.trial import Trial, Verdict, without_effect
 from workbench.views import wording
 
-COLUMNS = ("Setting", "Examples/s", "Speed-up", "95% interval", "Verdict", "Peak memory", "Start-up")
+COLUMNS = ("Setting", "Examples/s", "Speed-up", "95% interval", "Verdict", "Peak memory", "Start-up", "Whole job")
 
 
 @dataclass(frozen=True)
@@ -66,4 +66,5 @@ class Row:
             self.verdict,
             wording.megabytes(peak) if peak else "–",
             f"{trial.startup:.1f} s" if trial.startup else "–",
+            wording.duration(trial.job_seconds) if trial.job_seconds else "–",
         )

@@ -1,6 +1,6 @@
 """The sentence that sums up a trial or a baseline."""
 
-from workbench.results.trial import Trial, break_even_step, without_effect
+from workbench.results.trial import Trial, break_even_step, overall_verdict, without_effect
 from workbench.views import wording
 
 FAILURES = {"failed": "failed", "out_of_memory": "ran out of memory", "timeout": "timed out"}
@@ -21,6 +21,7 @@ def about(trial: Trial, baseline: Trial) -> str:
     sentences = [f"{name} {_speed(trial, trial.speedup)}{_memory(trial, baseline)}.", _startup(trial, baseline)]
     if (first := trial.first_epoch_throughput) and first < 0.8 * trial.throughput:
         sentences.append(f"That is from the second epoch on; the first runs at {wording.rate(first)} examples/s.")
+    sentences.append(_job(trial, baseline))
     sentences += without_effect(trial.ignored)
     if trial.provenance != "measured":
         sentences.append(f"({trial.provenance.capitalize()}.)")
@@ -34,7 +35,24 @@ def about_baseline(baseline: Trial) -> str:
     if baseline.status != "ok" or baseline.throughput is None or peak is None:
         return "The measurement was stopped before it finished."
     speed = f"{wording.rate(baseline.throughput)} examples/s"
-    return f"As written, the model trains {speed} and peaks at {wording.megabytes(peak)}."
+    return (
+        f"As written, the model trains {speed} and peaks at {wording.megabytes(peak)}. {_job(baseline, None)}".strip()
+    )
+
+
+def _job(trial: Trial, baseline: Trial | None) -> str:
+    job, old = trial.job, baseline and baseline.job
+    if not job:
+        return ""
+    besides = f", without {wording.names(job.left_out)}" if job.left_out else ""
+    if job.epochs:
+        instead = f" instead of {wording.duration(old.total)}" if old and overall_verdict(trial) != "same" else ""
+        return f"The job would take {wording.job_length(job)}{instead}{besides}."
+    if old and overall_verdict(trial) not in {trial.verdict, "same", "inconclusive"}:  # the steps do not tell it all
+        return (
+            f"An epoch would take {wording.duration(job.later_epoch)} instead of {wording.duration(old.later_epoch)}."
+        )
+    return ""
 
 
 def _speed(trial: Trial, speedup: float) -> str:

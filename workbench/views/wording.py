@@ -1,11 +1,13 @@
 """Labels and numbers in words, with no more digits than the measurement supports."""
 
 import math
+from collections.abc import Iterable
 
 from workbench.config import Config, specs
 from workbench.config.knobs import KNOBS
 from workbench.results.base import Result
 from workbench.results.context import Machine, Snapshot
+from workbench.results.job_time import JobTime
 from workbench.results.step_times import StageTime
 from workbench.results.trial import Trial
 
@@ -55,6 +57,27 @@ def counted(count: int, thing: str) -> str:
 
 def milliseconds(seconds: float) -> str:
     return f"{rate(seconds * 1000)} ms"
+
+
+def time_unit(seconds: float) -> tuple[str, float]:
+    """The unit that suits so many seconds, and its length."""
+    return ("h", 3600) if seconds >= 5400 else ("min", 60) if seconds >= 90 else ("s", 1)
+
+
+def duration(seconds: float) -> str:
+    """With two significant digits, as befits an estimate."""
+    unit, length = time_unit(seconds)
+    value = seconds / length
+    return f"{value:,.{0 if value >= 10 else 1 if value >= 1 else 2}f} {unit}"
+
+
+def job_length(job: JobTime) -> str:
+    return f"{'at most ' if job.is_upper_bound else ''}about {duration(job.total)}"
+
+
+def names(given: Iterable[str]) -> str:
+    """Names of the user's in backticks, and our own words, which have a space, as they are."""
+    return " and ".join(name if " " in name else f"`{name}`" for name in given)
 
 
 def stage(part: StageTime) -> str:

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
+from unittest import mock
 
 import keras
 import tensorflow as tf
@@ -65,6 +66,19 @@ def around_layer_calls(wrapper: Callable[..., Any]) -> Iterator[None]:
         yield
     finally:
         keras.layers.Layer.__call__ = original
+
+
+def without_updates(model: Any, seen: Callable[[Any], object] = lambda _: None) -> contextlib.ExitStack:
+    """Within this block, the model's optimizers only hand their pairs of a gradient and a variable to `seen`."""
+
+    def apply(optimizer: Any, grads: Any, trainable_variables: Any = None, **_: Any) -> None:
+        seen(zip(grads, trainable_variables or keras_private.optimized_variables(optimizer), strict=True))
+
+    stack = contextlib.ExitStack()
+    for cls in {type(optimizer) for optimizer in keras_private.all_optimizers(model)}:
+        stack.enter_context(mock.patch.object(cls, "apply", apply))
+        stack.enter_context(mock.patch.object(cls, "apply_gradients", lambda _, grads_and_vars: seen(grads_and_vars)))
+    return stack
 
 
 def _recording(calls: list[LayerCall]) -> contextlib.AbstractContextManager[None]:

@@ -1,8 +1,10 @@
 """Choose this process's devices and its strategy, before TensorFlow's first operation, and read their memory."""
 
+import contextlib
 import os
 import resource
 import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -151,11 +153,19 @@ class Devices:
 
     def peak_host_memory(self) -> int:
         """Summed over the tasks of a local cluster."""
-        return peak_host_memory() + sum(map(peak_host_memory, self._cluster.peers if self._cluster else []))
+        helpers = sum(self._of_helpers(lambda helper: helper.memory_full_info().uss))
+        return int(helpers) + sum(map(peak_host_memory, [None, *(self._cluster.peers if self._cluster else [])]))
 
     def cpu_seconds(self) -> float:
         peers = map(psutil.Process, self._cluster.peers if self._cluster else [])
-        return sum(os.times()[:4]) + sum(sum(peer.cpu_times()[:2]) for peer in peers)
+        helpers = sum(self._of_helpers(lambda helper: sum(helper.cpu_times()[:2])))
+        return sum(os.times()[:4]) + helpers + sum(sum(peer.cpu_times()[:2]) for peer in peers)
+
+    def _of_helpers(self, read: Callable[[psutil.Process], float]) -> Iterator[float]:
+        """A figure of each process that prepares the data."""
+        for helper in psutil.Process().children() if self._config.processes and not self._cluster else ():
+            with contextlib.suppress(psutil.NoSuchProcess):  # a PyDataset's end with each epoch
+                yield read(helper)
 
     def peak_device_memory(self) -> int | None:
         """Of the fullest GPU, since a limit holds for each."""
@@ -164,6 +174,11 @@ class Devices:
     def reset_device_peak(self) -> None:
         for gpu in self._gpus:
             tf.config.experimental.reset_memory_stats(gpu)
+
+
+def reset_host_peak() -> None:
+    with contextlib.suppress(OSError):  # only Linux can
+        Path("/proc/self/clear_refs").write_text("5")
 
 
 def peak_host_memory(pid: int | None = None) -> int:

@@ -1,6 +1,8 @@
 """Each kind of training data: what can be known of it, and the form in which Keras takes it."""
 
+import itertools
 import math
+import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -13,13 +15,18 @@ from workbench.capture.describe import training_rows
 from workbench.capture.generators import GeneratorCall
 from workbench.capture.origins import Origins, definition, line_of
 from workbench.capture.pickling import as_tensor
-from workbench.capture.stages import Stage, batch_stages
+from workbench.capture.stages import ONE_TO_ONE, Stage, batch_stages
 from workbench.compat import keras_private
 from workbench.errors import WorkloadError
 from workbench.protocol.messages import Readback
-from workbench.worker.pipeline.samples import without_waits
+from workbench.worker.pipeline.samples import length, without_waits
 
 EMPTY = "The training data yielded no batch. Check its source and its filters, and whether drop_remainder drops all."
+_KEEP_COUNT = ONE_TO_ONE | {"shuffle"}
+
+
+def is_arrays(x: Any) -> bool:
+    return not isinstance(x, Stage | keras.utils.PyDataset | GeneratorCall)
 
 
 def batch_size_of(arguments: Mapping[str, Any]) -> int | None:
@@ -45,7 +52,7 @@ def for_training_alone(arguments: dict[str, Any], readback: Readback) -> dict[st
             "Workers share the large arrays. The further copy that from_tensor_slices makes of them "
             "is in neither the time nor the memory."
         )
-    if not isinstance(x, Stage | keras.utils.PyDataset | GeneratorCall):
+    if is_arrays(x):
         arguments["batch_size"] = batch_size_of(arguments)
         _split_off_validation(arguments)
         for name in {"x", "y"} & arguments.keys():
@@ -117,6 +124,27 @@ def steps_in(arguments: dict[str, Any]) -> int | None:
     if isinstance(x, keras.utils.PyDataset):
         return x.num_batches and int(x.num_batches)
     return math.ceil(training_rows(arguments) / arguments["batch_size"]) if "batch_size" in arguments else None
+
+
+def examples_in(arguments: Mapping[str, Any], batch_size: int, seconds: float) -> int | None:
+    """The examples in one pass over the data. None if it is endless, or not counted within `seconds`."""
+    x = arguments["x"]
+    if isinstance(x, Stage):
+        x = without_waits(x)
+        batch = next((stage for stage in x.chain() if stage in batch_stages(x) and stage.kind == "batch"), None)
+        is_plain = batch and all(stage.kind in _KEEP_COUNT for stage in x.chain()[len(batch.chain()) :])
+        if batch and batch.input and is_plain and not batch.arguments.get("drop_remainder"):
+            return length(batch.input, seconds)
+        steps = length(x, seconds)
+    elif isinstance(x, GeneratorCall):
+        deadline = time.perf_counter() + seconds
+        steps = sum(1 for _ in itertools.takewhile(lambda _: time.perf_counter() < deadline, x.start()))
+        steps = steps if time.perf_counter() < deadline else None
+    elif isinstance(x, keras.utils.PyDataset):
+        steps = x.num_batches
+    else:
+        return training_rows(arguments)
+    return steps and int(steps) * batch_size
 
 
 def rows(batch: Any) -> Any:

@@ -5,16 +5,14 @@ import threading
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
-from unittest import mock
 
 import keras
 import tensorflow as tf
 
-from workbench.compat import keras_private
 from workbench.compat.keras_private import all_layers
 from workbench.errors import WorkloadError
 from workbench.worker import explain
-from workbench.worker.activations import around_layer_calls
+from workbench.worker.activations import around_layer_calls, without_updates
 
 # These layers take raw measurements, which can exceed float16's 65,504.
 _TAKE_RAW_VALUES = (keras.layers.Normalization, keras.layers.Discretization)
@@ -45,7 +43,7 @@ def choose(model: Any, batch_spec: Any, notes: list[str]) -> KeptInFloat32:
         if type(model).train_step is keras.Model.train_step:
             _read_trace(kept, model, keras.utils.unpack_x_y_sample_weight(batch_spec)[0])
         else:  # it may call the model on something else than the batch, or only parts of it
-            with _without_updates(model):
+            with without_updates(model):  # they are built later, for the model as the knobs leave it
                 _read_trace(kept, lambda batch: model.distribute_strategy.run(model.train_step, (batch,)), batch_spec)
     except Exception as error:
         if isinstance(error, WorkloadError) or explain.is_internal(error) or not _runs_eagerly(model):
@@ -69,15 +67,6 @@ def _runs_eagerly(model: Any) -> bool:
 def _inputs_of(model: Any) -> Any:
     spec = [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in getattr(model, "inputs", None) or ()]
     return spec[0] if len(spec) == 1 else spec
-
-
-def _without_updates(model: Any) -> contextlib.ExitStack:
-    """The optimizers are to be built later, for the model as the knobs leave it."""
-    stack = contextlib.ExitStack()
-    for cls in {type(optimizer) for optimizer in keras_private.all_optimizers(model)}:
-        for name in ("apply", "apply_gradients"):
-            stack.enter_context(mock.patch.object(cls, name, lambda *_, **__: None))
-    return stack
 
 
 def _read_trace(kept: KeptInFloat32, function: Any, spec: Any) -> None:

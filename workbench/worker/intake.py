@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, NoReturn
 
 from workbench.capture import archive
+from workbench.capture.arguments import for_reading, validation_arguments
 from workbench.capture.backend import check_backend
 from workbench.capture.describe import describe
 from workbench.capture.live import (
@@ -75,7 +76,12 @@ def capture_functions(job: Job[Workload], call: CaptureFunctions) -> Workload:
         model = restore_model(folder, from_functions=True)
     with _running_users_code("build_data failed."):
         arguments = restore_arguments(folder, from_functions=True)
-        description = describe(model.name, model, read_knobs(model, arguments), built_arguments(folder))
+        named = built_arguments(folder)
+        try:
+            validation = validation_arguments(named)
+        except (WorkloadError, TypeError, ValueError):  # a question that needs it will say so
+            validation = None
+        description = describe(model.name, model, read_knobs(model, for_reading(arguments, named, validation)), named)
     # Each worker starts from the kernel's settings, as this one did; only threads and GPUs must be known ahead.
     built = description.settings
     settings = replace(settings, threads=max(settings.threads, built.threads), visible_gpus=built.visible_gpus)

@@ -1,9 +1,10 @@
 """Keras's own `fit`, watched from the inside: every step and every epoch's end is an event."""
 
+import contextlib
 import gc
 import threading
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -62,6 +63,7 @@ class Loop:
         """`counts` is given by a strategy that counts examples and steps itself."""
         self.model = model
         self.traces = 0
+        self.tracing_seconds: list[float] = []  # of each call that traced the step
         self.compiled_by_xla = False
         self.shapes_vary = False
         self.scales_loss = False
@@ -91,6 +93,13 @@ class Loop:
         """An iterator that lives through a pause is slow to free, so that must not be timed."""
         self._was_paused = True
         tensorflow_private.end_iterator(self._finished)
+
+    @contextlib.contextmanager
+    def apart(self, batches: Any) -> Iterator[Callable[[], Any]]:
+        """A function that trains on these batches, unseen by the controller and the counters. For one replica."""
+        counts, iterator = self._counts.numpy(), iter(batches)
+        yield lambda: self._train_function(iterator)
+        self._counts.assign(counts)
 
     def first_step(self, arguments: dict[str, Any]) -> Counters:
         try:
@@ -160,13 +169,16 @@ class Loop:
         keras_private.set_attribute(self.model, "train_step", counted_step)
         self._watch_loss_scaling()
         self.model.make_train_function(force=True)
-        train_function = self.model.train_function
+        self._train_function = train_function = self.model.train_function
 
         # Not a callback: one for each batch makes Keras fetch the logs, and so wait for the device, at every step.
         def watched(iterator: Any) -> Any:
             if iterator is not self._iterator[0]:
                 self._hold(iterator)
+            traces, started = self.traces, time.perf_counter()
             self.logs = logs = train_function(iterator)
+            if self.traces != traces:
+                self.tracing_seconds.append(time.perf_counter() - started)
             self._on_event(False)
             return logs
 

@@ -1,6 +1,10 @@
 """`Restored`: the user's model and data in a worker. It is what the knobs act on."""
 
-from typing import Any
+import copy
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any, Self
 
 from workbench.capture.building import then
 from workbench.capture.stages import Stage
@@ -12,6 +16,7 @@ from workbench.worker.feed import first_batches, for_fit
 from workbench.worker.loop import Counters, Loop
 from workbench.worker.pipeline.samples import without_waits
 from workbench.worker.strategies.base import Strategy
+from workbench.worker.validation import validation_of
 
 
 class Restored:
@@ -24,6 +29,9 @@ class Restored:
     was_built: bool  # whether the model was built before any knob was applied
     arguments: dict[str, Any]  # of `fit`, with the knobs so far
     own_arguments: dict[str, Any]  # as they were before the knobs
+    before_rewrites: dict[str, Any] | None = None  # `arguments`, as they were before a knob replaced the data
+    needs_all_data = False  # it trains for real, so no sample may stand in for the data
+    knobs: Sequence[Any] = ()  # the handlers
     loop: Loop  # `loop` and `first_step` are set only in time for `read_back`
     first_step: Counters
 
@@ -31,6 +39,26 @@ class Restored:
     def pipeline(self) -> Stage | None:
         x = self.arguments["x"]
         return x if isinstance(x, Stage) else None
+
+    def replace_data(self, arguments: dict[str, Any]) -> None:
+        self.before_rewrites, self.arguments = self.before_rewrites or self.arguments, arguments
+
+    def unrewritten(self) -> Self:
+        """This, with the data as the knobs before the rewrites have left it."""
+        earlier = copy.copy(self)
+        earlier.arguments = self.before_rewrites or self.arguments
+        return earlier
+
+    @functools.cached_property
+    def own_validation(self) -> dict[str, Any] | None:
+        return validation_of(self.workload, self.own_arguments)
+
+    def validation(self, before: object = None) -> dict[str, Any] | None:
+        """The validation's arguments under all knobs, or under those that apply before this handler."""
+        validation = self.own_validation
+        for knob in itertools.takewhile(lambda knob: knob is not before, self.knobs):
+            validation = validation and knob.change_validation(validation, self)
+        return validation
 
     def quick_pipeline(self, steps: int = -1) -> Stage | None:
         pipeline = self.pipeline and without_waits(self.pipeline)

@@ -17,6 +17,7 @@ from workbench.protocol.messages import Readback
 from workbench.worker.devices import Devices, apply_globals
 from workbench.worker.feed import for_fit, for_training_alone
 from workbench.worker.knobs import new_handlers
+from workbench.worker.knobs.base import KnobHandler
 from workbench.worker.loop import Counters, Loop
 from workbench.worker.pipeline.seeding import seeded, shared_randomness
 from workbench.worker.restored import Restored
@@ -27,6 +28,8 @@ _FEW_EXAMPLES = 8
 
 class Setup(Restored):
     """The constructor sets the knobs that belong to the process; `apply` sets the others."""
+
+    knobs: list[KnobHandler]
 
     def __init__(
         self, workload: Workload, config: Config, seed: int | None = None, cluster: Cluster | None = None
@@ -83,7 +86,7 @@ class Setup(Restored):
     def read_back(self, loop: Loop, first: Counters) -> None:
         """Fill in the effective settings, after the first step."""
         self.loop, self.first_step = loop, first
-        settings = {name: value for knob in self.knobs for name, value in knob.read_back(self).items()}
+        settings = {name: value for knob in self.knobs for name, value in knob.read_back(self.unrewritten()).items()}
         self.readback.effective = Config(**settings)
         sharing = 1 if settings["strategy"] == "parameter_server" else settings["replicas"]
         self._note_small_batch_statistics(settings["batch_size"] // sharing)

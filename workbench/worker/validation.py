@@ -11,11 +11,11 @@ import tensorflow as tf
 
 from workbench.capture.describe import training_rows
 from workbench.capture.generators import GeneratorCall
-from workbench.capture.live import restore_validation
+from workbench.capture.live import restore_schedule, restore_validation
 from workbench.capture.stages import Stage
 from workbench.capture.workload import Workload
 from workbench.compat import keras_private
-from workbench.worker.feed import batch_size_of, for_fit
+from workbench.worker.feed import for_fit, is_arrays
 from workbench.worker.pipeline import samples
 from workbench.worker.pipeline.seeding import seeded
 
@@ -29,11 +29,10 @@ class Validation:
         self._generator = x if isinstance(x, GeneratorCall) else None
         made = for_fit(arguments, seeded(x, seed) if isinstance(x, Stage) else None)
         self._arguments: Arguments = {name: made[name] for name in (*_ARRAYS, "batch_size") if name in made}
-        self._steps, self._frequency = schedule.get("validation_steps"), schedule.get("validation_freq", 1)
+        self._steps, self._frequency = arguments.get("steps"), schedule.get("validation_freq", 1)
 
     def logs(self, model: Any, epoch: int, callbacks: Any) -> dict[str, Any]:
-        frequency = self._frequency
-        if (epoch + 1) % frequency if isinstance(frequency, int) else epoch + 1 not in frequency:
+        if not is_due(epoch, self._frequency):
             return {}
         arguments: dict[str, Any] = {"x": self._generator.start()} if self._generator else self._arguments
         with plain_steps(model):
@@ -41,12 +40,19 @@ class Validation:
         return {f"val_{name}": value for name, value in logs.items()}
 
 
+def is_due(epoch: int, frequency: Any) -> bool:
+    """Whether Keras validates after this epoch, which counts from 0."""
+    return not (epoch + 1) % frequency if isinstance(frequency, int) else epoch + 1 in frequency
+
+
 def validation_of(workload: Workload, training: Arguments) -> Arguments | None:
     """The user's validation data, or their validation_split. `training` is without any knob."""
-    if (validation := restore_validation(workload)) or not training.get("validation_split"):
-        return validation
-    rows = np.arange(training_rows(training), training_rows({"x": training["x"]}))
-    return chosen_rows(training, rows) | {"batch_size": batch_size_of(training)}
+    validation, schedule = restore_validation(workload), restore_schedule(workload)
+    if not validation and training.get("validation_split"):
+        rows = np.arange(training_rows(training), training_rows({"x": training["x"]}))
+        size = schedule.get("validation_batch_size") or training.get("batch_size", 32)
+        validation = chosen_rows(training, rows) | {"batch_size": size}
+    return validation and validation | {"steps": schedule.get("validation_steps")}
 
 
 def chosen_rows(arguments: Arguments, rows: Any) -> Arguments:
@@ -64,7 +70,7 @@ def in_memory(arguments: Arguments, examples: int) -> tuple[Any, int]:
     x = arguments["x"]
     quick = samples.without_waits(x) if isinstance(x, Stage) else None
     # Arrays may be sorted by class, so a part of them is drawn at random.
-    drawn = not isinstance(x, Stage | GeneratorCall | keras.utils.PyDataset)
+    drawn = is_arrays(x)
     batches = keras_private.batches(for_fit({**arguments, "shuffle": drawn}, quick))
     held = batches.take(math.ceil(examples / max(1, _rows_in(next(iter(batches)))))).cache()
     return held, sum(map(_rows_in, held))

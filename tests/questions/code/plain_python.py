@@ -77,3 +77,18 @@ def as_measured(folder, config, sample):
 
     loop.run(setup.feed(), first_calls())
     return setup.readback, _types(setup.model, sample), losses
+
+
+def run_whole(script):
+    """The script's `history`, and what its `model` predicts for its `sample` once it is saved and loaded."""
+    import keras
+
+    os.chdir(script.parent)
+    multiprocessing.set_start_method("fork", force=True)  # as in plain Python on Linux
+    names = runpy.run_path(str(script), run_name="__main__")
+    assert "workbench" not in sys.modules
+    names["model"].save("whole.keras")
+    if pool := names.get("pool"):
+        pool.shutdown()
+    predicted = keras.models.load_model("whole.keras").predict(names["sample"], verbose=0)
+    return {"history": names["history"].history, "reloaded": predicted}

@@ -9,6 +9,7 @@ import pytest
 import workbench as wb
 from tests import helpers
 from tests.questions.code.plain_python import as_measured, as_pasted, in_new_process
+from tests.worker.rewrites.test_same_learning import JOBS as REWRITTEN
 from workbench.config.knobs import KNOBS
 
 SAMPLE = np.ones((2, 4), "float32")
@@ -118,7 +119,8 @@ def patch(bench, script, config):
 
 @pytest.mark.quick
 def test_every_knob_is_among_the_settings():
-    assert {name for knobs in (*SETTINGS.values(), *THROUGH_FIT) for name in knobs} == set(KNOBS)
+    rewrites = [knobs for knobs, _ in REWRITTEN.values()]  # each needs a model of its own
+    assert {name for knobs in (*SETTINGS.values(), *THROUGH_FIT, *rewrites) for name in knobs} == set(KNOBS)
 
 
 @pytest.mark.parametrize(

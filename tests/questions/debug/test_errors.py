@@ -17,7 +17,8 @@ def test_label_out_of_range(config):
 def test_float32_constant_reads_the_same_in_compare():
     with case("float32_constant") as bench:
         (finding,) = bench.debug(config := wb.Config(precision="bf16")).findings
-        assert helpers.burst(bench, **config.to_dict()).message == finding.message
+        tried = ' With precision="float32" it trained for 100 steps.'
+        assert helpers.burst(bench, **config.to_dict()).message + tried == finding.message
     assert (finding.kind, finding.name, "tf.add" in line_of(finding)) == ("dtype_mismatch", "offset", True)
     assert "Traceback" in finding.details
 
@@ -127,6 +128,7 @@ def test_strings_under_the_users_own_xla(config):
 
 def test_a_fix_is_offered_only_if_it_trains(take):
     body = """
+        calls = iter(range(10**6))
         class Odd(layers.Layer):
             def call(self, x):
                 return tf.ensure_shape(tf.numpy_function(lambda v: {}, [x], tf.float32), x.shape)
@@ -136,5 +138,5 @@ def test_a_fix_is_offered_only_if_it_trains(take):
     """
     (works,) = take(body.format("v")).debug().findings
     assert (works.fix, "With xla=False it trained for 8 steps" in works.message) == (wb.Config(xla=False), True)
-    (fails,) = take(body.format("1 // 0")).debug().findings
+    (fails,) = take(body.format("v if next(calls) < 5 else 1 // 0")).debug().findings
     assert (fails.fix, "With xla=False it fails too" in fails.message, "by zero" in fails.message) == (None, True, True)

@@ -77,7 +77,7 @@ def test_heavy_conv():
 def inspected(bench, step=0.002):
     """The costs and the findings about the data, without the timing around them."""
     split = Split(step=step, input=0.9 * step, overhead=None, recompiling=None, compute=0.1 * step, input_alone=step)
-    _, costs, findings = helpers.run_context(bench).ask(InspectData(split, xla=False))
+    _, costs, findings, *_ = helpers.run_context(bench).ask(InspectData(split, xla=False))
     return [*findings, *(cause.finding for cause in causes.stage_causes(split, costs, 2))]
 
 

@@ -73,7 +73,7 @@ def test_under_a_config(take, tmp_path, knobs):
 def test_an_unreadable_trace_is_named(tmp_path, content):
     (path := tmp_path / "host.xplane.pb").write_bytes(content)
     with pytest.raises(WorkloadError, match=r"host\.xplane\.pb cannot be read.*profile again"):
-        trace.operations(path)
+        trace.operations(path, [])
 
 
 @pytest.mark.quick

@@ -4,7 +4,8 @@ import workbench as wb
 from tests import helpers
 from workbench.config.knobs import KNOBS
 from workbench.questions.tune.run import tune_task
-from workbench.questions.tune.space import read_knobs
+from workbench.questions.tune.space import Known, Space, read_knobs
+from workbench.results.step_times import Split
 
 # Reads that wait make every margin wide, on any machine.
 WAITING = """
@@ -52,6 +53,60 @@ def test_a_faster_batch_that_learns_worse_does_not_win(take):
     assert "Nothing beats the code as written" in str(tuning)
 
 
+@pytest.mark.long
+def test_faster_steps_do_not_win_a_job_that_cannot_repay_their_start(take):
+    body = """
+        class Slow(layers.Layer):
+            def call(self, a):
+                if not tf.executing_eagerly():
+                    time.sleep(2)  # as a long compile would
+                return a
+            def compute_output_shape(self, shape):
+                return shape
+        small(keras.Input((4,)), Slow(), run_eagerly=True).fit(x, y, epochs={}, verbose=0)
+    """
+    short, long = (take(body.format(epochs)).tune(60, knobs=["eager"]) for epochs in (2, 2000))
+    assert (short.best.config, long.best.config) == (wb.Config(), wb.Config(eager=False))
+    assert "too short to gain" in str(short)
+    assert "Left to try: batch size and precision" in str(short)
+
+
+@pytest.mark.long
+def test_it_starts_from_the_findings():
+    with helpers.case("slow_validation") as bench:
+        bench.diagnose()
+        bench.compare(wb.Config(cache=True), effort=helpers.QUICK)
+        tuning = bench.tune(60, knobs=["cache", "validation_batch_size"])
+    assert [trial.config for trial in tuning.trials] == [tuning.best.config] == [wb.Config(validation_batch_size=256)]
+    assert "cache=True was not tried again: it had no effect." in tuning.notes
+    assert ".batch(256)" in tuning.code
+
+
+@pytest.mark.quick
+def test_what_is_known_to_lose_is_tried_only_if_it_is_asked_for(plain):
+    known = Known(trials=[helpers.made_up_trial(0.41, "slower", {"xla": True})])
+    split = Split(step=1, input=0, overhead=0, recompiling=None, compute=1, input_alone=0)
+    left, asked = (
+        Space(plain._session.workload, {"xla": v}, wb.Config(xla=False), split, known) for v in (None, (True,))
+    )
+    assert (left.values, left.skipped, asked.values) == ({}, {("xla", True): "it measured 0.41×"}, {"xla": [True]})
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("trial", "untried", "said"),
+    [
+        (helpers.made_up_trial(0.9, "slower", {"xla": True}), [], "none helps"),
+        (helpers.made_up_trial(0.9, "slower", {"xla": True}), ["threads"], "could not tell"),
+        (helpers.made_up_trial(1.1, "inconclusive", {"xla": True}), [], "XLA may be faster, but within the noise"),
+    ],
+)
+def test_without_a_winner_it_says_whether_it_could_tell(trial, untried, said):
+    baseline, common = helpers.made_up_trial(), {"snapshot": helpers.SNAPSHOT, "machine": helpers.MACHINE}
+    fields = {"baseline": baseline, "best": baseline, "trials": [trial], "untried": untried}
+    assert said in str(wb.Tuning(config=wb.Config(), started="", seconds=1, budget=1, **common, **fields))
+
+
 @pytest.mark.quick
 def test_a_tiny_budget_and_a_tiny_limit_say_so(plain):
     tuning = plain.tune(0.2)
@@ -65,7 +120,7 @@ def test_a_tiny_budget_and_a_tiny_limit_say_so(plain):
 
 def test_an_interrupt_keeps_what_was_measured(take):
     session = take(WAITING)._session
-    task, searching = tune_task(session.workload, 100, None, {"parallel_map": [16]}, None), []
+    task, searching = tune_task(session.workload, 100, None, {"parallel_map": [16]}, Known()), []
 
     def interrupt(progress):
         searching.append(progress.activity)

@@ -41,12 +41,13 @@ def _in_plain_keras(program: Program, setup: Setup) -> None:
         _through_fit(program, setup.config)
         return
     program.remarks += [f"{name} is left out: {reason}." for name, reason in ignored.items()]
-    if setup.pipeline:
-        PipelineEdits(program, setup.own_arguments["x"], setup.pipeline).edit()
+    earlier = setup.unrewritten()
+    if earlier.pipeline:
+        PipelineEdits(program, setup.own_arguments["x"], earlier.pipeline).edit()
     edits = Edits(program, setup.model, Config(**effective))
     for knob in setup.knobs:
         if effective.keys() & set(knob.names):
-            knob.write(edits, setup)
+            knob.write(edits, earlier)
     edits.finish()
 
 

@@ -16,6 +16,7 @@ from workbench.measure.cluster import FOR_THE_CHIEF, follow_bursts, hosts_for
 from workbench.measure.options import OnProgress, Progress, RunOptions, Task, WorkloadInfo
 from workbench.measure.scheduler import MOST_AT_ONCE, TurnScheduler
 from workbench.protocol.calls import Burst
+from workbench.protocol.job_costs import TimeJob
 from workbench.protocol.messages import Failure
 from workbench.questions.compare.record import Comparison
 from workbench.results.trial import Trial
@@ -88,6 +89,7 @@ class _ComparisonRun:
         self.least_turns = tests[0].turns
         self.at_once = 1 if options.hosts else MOST_AT_ONCE
         self.scheduler = TurnScheduler(options, self.report_progress, self.least_turns)
+        self.scheduler.job = TimeJob(options.workload.job_epochs, options.callbacks)
         self.warnings = dict.fromkeys(options.warnings)
         self.started = datetime.datetime.now(datetime.UTC)
 
@@ -109,7 +111,10 @@ class _ComparisonRun:
         self.warnings |= dict.fromkeys(self.scheduler.disturbances())
         ordered = sorted(self.candidates, key=lambda candidate: not hosts_for(self.options, candidate.config))
         for first in range(0, len(ordered) or 1, self.at_once):
-            self._in_turns(ordered[first : first + self.at_once])
+            self._in_turns(group := ordered[first : first + self.at_once])
+            self.scheduler.time_jobs([self.baseline, *group])  # after the verdicts, which its progress shows
+            for candidate in group:
+                candidate.stop(keep_warm=True)
         self.warnings |= dict.fromkeys(self.scheduler.disturbances())
 
     def _in_turns(self, group: list[Candidate]) -> None:
@@ -142,7 +147,7 @@ class _ComparisonRun:
         speedup = candidate.speedup()
         clear = speedup is None or statistics.settled(speedup.interval, self.options.effort)
         candidate.done = last or clear or candidate.changes_nothing
-        if candidate.done or candidate.failure:
+        if candidate.failure or (candidate.done and candidate.is_in_processes):
             candidate.stop(keep_warm=True)
         return candidate.done or candidate.failure is not None
 

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from workbench.questions.compare.record import Comparison
 from workbench.results.results_file import Results
-from workbench.results.trial import Trial
+from workbench.results.trial import Trial, overall_speedup, overall_verdict
 from workbench.views import canvas, pages, plots, text, wording
 from workbench.views.frame import trial_frame
 from workbench.views.quiz import QuizItem
@@ -70,9 +70,10 @@ def summary(comparisons: list[Comparison]) -> str:
     baseline = comparisons[-1].baseline
     if not pairs:
         return about_baseline(baseline)
-    faster = [pair for pair in pairs if pair[0].verdict == "faster" and pair[0].status == "ok"]
+    faster = [pair for pair in pairs if "faster" in (pair[0].verdict, overall_verdict(pair[0]))]
+    faster = [pair for pair in faster if pair[0].status == "ok"]
     if faster or len(pairs) == 1:
-        return about(*max(faster or pairs, key=lambda pair: pair[0].speedup or 0))
+        return about(*max(faster or pairs, key=lambda pair: overall_speedup(pair[0])))
     if baseline.status in FAILURES:
         return about_baseline(baseline)
     return f"None of the {len(pairs)} settings was shown to be faster than the code as written."

@@ -7,6 +7,7 @@ from typing import Any
 from workbench.measure import statistics
 from workbench.protocol.messages import Turn
 from workbench.questions.compress.calls import CallTimes
+from workbench.results.trial import verdict_on
 
 # Many short turns, since a machine's speed can change by half within a second.
 ROUNDS = 40
@@ -46,7 +47,7 @@ class Timings:
         if speedup := self._ratio(name, "tf_function"):
             fields |= {"speedup": speedup.value, "interval": speedup.interval}
         if unchanged and (ratio := self._ratio(name, unchanged)):
-            fields["against_unchanged"] = statistics.verdict(ratio.interval)
+            fields["against_unchanged"] = verdict_on(ratio.interval)
         return fields
 
     def _medians(self, name: str) -> dict[int, Turn]:

@@ -7,8 +7,7 @@ from typing import TypeVar
 
 from workbench.config import Config, changed
 from workbench.config.values import duration, read_argument
-from workbench.errors import BadTypeError
-from workbench.measure.arguments import TIMEOUT, read_options, without_cluster
+from workbench.measure.arguments import TIMEOUT, read_options, with_callbacks, without_cluster
 from workbench.measure.client import RunFailed
 from workbench.measure.context import RunContext
 from workbench.measure.options import OnProgress, RunOptions, Task, WorkloadInfo
@@ -23,6 +22,7 @@ DEBUG_BUDGET = 20.0
 _LEAK_ROOM = 3_000_000_000
 _LEAST_TRIAL_STEPS, _TRIAL_SECONDS = 100, 6.0
 _CLIP = 1.0
+_REWRITES = ("precompute", "trim_padding", "vectorize", "processes")
 
 
 def debug_task(
@@ -32,10 +32,14 @@ def debug_task(
     callbacks: bool = False,
     timeout: float = TIMEOUT,
 ) -> Task[Diagnosis]:
-    if not isinstance(callbacks, bool):
-        raise BadTypeError("callbacks must be True or False. The callbacks themselves go to Workbench, as to fit.")
-    work = functools.partial(debug, budget=read_argument("budget", duration, budget), callbacks=callbacks)
-    return Task(without_cluster(read_options(workload, config, timeout)), work)
+    options = without_cluster(with_callbacks(read_options(workload, config, timeout), callbacks))
+    # Faults are placed in the user's own rows and stages, which these knobs replace.
+    if rewrites := [name for name in _REWRITES if getattr(options.config, name)]:
+        plain = changed(options.config, **dict.fromkeys(rewrites))
+        options = replace(options, config=plain, notes=[*options.notes, f"It ran without {' and '.join(rewrites)}."])
+    return Task(
+        options, functools.partial(debug, budget=read_argument("budget", duration, budget), callbacks=callbacks)
+    )
 
 
 def debug(options: RunOptions, on_progress: OnProgress, budget: float, callbacks: bool) -> Diagnosis:
@@ -107,7 +111,7 @@ def _with_fix_tried(context: RunContext, finding: Finding, budget: float) -> Fin
     if problem:
         other = "" if finding.message.startswith(problem) else f" {problem}"
         return replace(finding, fix=None, message=f"{finding.message} With {knobs or 'that knob'} it fails too.{other}")
-    if trial.watched.steps <= fault:
+    if trial.watched.steps <= fault and trial.watched.epochs < (context.workload.epochs or 1):
         return replace(finding, fix=None, message=f"{finding.message} The budget was too short to try {knobs}.")
     return replace(finding, message=f"{finding.message} With {knobs} it trained for {trial.watched.steps} steps.")
 

@@ -20,6 +20,7 @@ class Cause:
     finding: Finding
     fixes: list[dict[str, Any]] = field(default_factory=list)
     at_any_speed: bool = False  # the fix corrects a fault, so it is offered even if it is no faster
+    of_job: bool = False  # the fix is judged by the whole job, and not by the steps
 
 
 def bottleneck(split: Split) -> Kind:
@@ -52,13 +53,16 @@ def _input_fixes(cost: StageCost, cores: int) -> list[dict[str, Any]]:
     if cost.stage.kind not in {"map", "PyDataset"}:
         return [{"cache": True}, {"prefetch": "auto"}]
     if cost.busy >= _WAITS:
-        return [{"parallel_map": "auto"}, {"cache": True}, {"prefetch": "auto"}]
+        parallel = {"processes": cores} if cost.python and cores > 1 else {"parallel_map": "auto"}
+        return [parallel, *([] if cost.is_random else [{"cache": True}]), {"prefetch": "auto"}]
     # Calls that wait overlap well beyond the number of cores, which also shortens the epoch that fills a cache.
-    parallel = {"parallel_map": max(8, 2 * cores)}
-    return [parallel, parallel | {"cache": True}, {"prefetch": "auto"}]
+    overlapping = {"parallel_map": max(8, 2 * cores)}
+    return [overlapping, overlapping | {"cache": True}, {"prefetch": "auto"}]
 
 
-def main_cause(split: Split, costs: list[StageCost], profile: Profile | None, model: LayerTime, cores: int) -> Cause:
+def main_cause(
+    split: Split, costs: list[StageCost], profile: Profile | None, model: LayerTime, cores: int, is_eager: bool = False
+) -> Cause:
     kind = bottleneck(split)
     share = {part: (getattr(split, part) or 0) / split.step for part in ("input", "overhead", "recompiling", "compute")}
 
@@ -82,6 +86,8 @@ def main_cause(split: Split, costs: list[StageCost], profile: Profile | None, mo
         fixes = [{"prefetch": "auto"}, {"steps_per_execution": 32}]
     elif kind == "overhead_bound" and share["recompiling"] > share["overhead"]:
         message = f"Overhead-bound: {share['recompiling']:.0%} of each step goes to compiling it again."
+    elif kind == "overhead_bound" and is_eager:
+        message = f"Overhead-bound: {share['overhead']:.0%} of each step goes to Python, and not to the model's work."
     elif kind == "overhead_bound":
         message = (
             f"Overhead-bound: {share['overhead']:.0%} of each step goes to launching it from Python. "
@@ -129,17 +135,32 @@ def stage_causes(split: Split, costs: list[StageCost], cores: int) -> list[Cause
             finding = Finding(kind="python_source", message=message, change=change, **common)
             causes.append(Cause(finding, [fix for fix in _input_fixes(cost, cores) if "prefetch" not in fix]))
         elif cost.python and cost.busy >= _WAITS:
-            message = f"{takes}. It computes in Python, where calls take turns with the interpreter's lock."
+            within = f" (`{cost.python_name}`)" if cost.python_name not in {"", stage.name} else ""
+            message = f"{takes}. It computes in Python{within}, where calls take turns with the interpreter's lock."
             once = (
                 ". Its results are random, so it must run in every epoch"
                 if cost.is_random
                 else ", or run it once before training"
             )
-            change = f"# Write `{stage.name}` with TensorFlow's operations{once}."
+            change = f"# Write `{cost.python_name or stage.name}` with TensorFlow's operations{once}.\n{_sketch(cost)}"
             finding = Finding(kind="python_map", message=message, change=change, **common)
-            causes.append(Cause(finding, _input_fixes(cost, cores)[:2]))
+            causes.append(Cause(finding, [fix for fix in _input_fixes(cost, cores) if "prefetch" not in fix]))
         if (gain := cost.batched_gain) and gain >= 2:
             message = f"{takes}, one example at a time. On whole batches it does the same {gain:.2g}× as fast."
             change = f".batch({cost.calls:.0f}).map({stage.name})"
-            causes.append(Cause(Finding(kind="unvectorized_map", message=message, change=change, **common)))
+            finding = Finding(kind="unvectorized_map", message=message, change=change, **common)
+            causes.append(Cause(finding, [{"vectorize": True}]))
     return causes
+
+
+def _sketch(cost: StageCost) -> str:
+    """The outline of a Python map as operations on whole batches. Only the user can fill it in."""
+    draws = "    draws = tf.random.uniform([tf.shape(x)[0], 1])  # one for each example, never one for the batch\n"
+    placed = f".batch({cost.calls:.0f})" if cost.calls > 1.5 else ""
+    return (
+        "def on_batch(x, *rest):  # a sketch; axis 0 is the batch\n"
+        f"{draws if cost.is_random else ''}"
+        "    x = ...  # loops become broadcasting, tf.gather(batch_dims=) and tf.where\n"
+        "    return x, *rest\n"
+        f"data = data{placed}.map(on_batch)"
+    )

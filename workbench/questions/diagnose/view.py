@@ -5,7 +5,8 @@ from matplotlib.figure import Figure
 
 from workbench.questions.diagnose.record import Diagnosis
 from workbench.results.step_times import Split
-from workbench.views import canvas, plots, wording
+from workbench.results.trial import Trial
+from workbench.views import canvas, job_parts, plots, wording
 from workbench.views.frame import finding_frame
 from workbench.views.quiz import QuizItem
 from workbench.views.section import Section, Table, trial_rows, trial_table
@@ -18,7 +19,7 @@ _PARTS = {
     "compute": ("the model's work", canvas.BLUE),
 }
 _LIMITS = {"input_bound": "input", "compute_bound": "compute", "overhead_bound": "overhead", "balanced": "balanced"}
-_PICTURE = "Bars of the time of each part of a step, and of each fix's speed-up. The tables have the same numbers."
+_PICTURE = "Bars of the parts of the job and of a step, and of each fix's speed-up. The tables have the numbers."
 _METHOD = (
     "The real step took turns with three experiments: the input alone, the model on batches held in memory, and the "
     "same with fused steps. The differences are the parts. Each fix was measured like any other setting."
@@ -36,7 +37,8 @@ def _shown(seconds: float | None) -> str:
 
 
 def section(record: Diagnosis) -> Section:
-    split, tables = record.split, []
+    split, job = record.split, record.baseline and record.baseline.job
+    tables = [job_parts.table(job, "The parts of the job")] if job else []
     if split:
         rows = []
         for label, _, seconds, gain in _parts(split):
@@ -53,18 +55,23 @@ def section(record: Diagnosis) -> Section:
         kind = record.findings[0].kind.replace("_", "-")
         verdict = ", and what limits it could not be told" if split.doubt else f" and is {kind}"
         sentence = f"A step takes {wording.milliseconds(split.step)}{verdict}; {warnings}."
-    return Section("Diagnosis", sentence, _PICTURE if split else "", record.findings, tables=tables, method=_METHOD)
+        sentence = f"{job_parts.sentence(job)} {sentence}" if job else sentence
+    picture, notes = _PICTURE if split else "", job_parts.notes(job) if job else []
+    return Section("Diagnosis", sentence, picture, record.findings, "", tables, notes, _METHOD)
 
 
 def figure(record: Diagnosis) -> Figure:
     rows = [row for row in trial_rows(record.baseline, record.trials, record.config) if row.trial.speedup]
     slots = max(4, len(rows))
-    drawn, axes = canvas.picture(0.7 + 0.36 * slots, "ab")
+    job = record.baseline and record.baseline.job
+    drawn, axes = canvas.picture((0.7 + 0.36 * slots) * (1.7 if job else 1), "ja;bb" if job else "ab")
+    if job:
+        job_parts.draw(axes["j"], job)
     if split := record.split:
         labels, colours, times, _ = zip(*_parts(split), strict=True)
         notes = [f"{seconds / split.step:.0%}" if seconds else _shown(seconds) for seconds in times]
         values = [(seconds or 0) * 1000 for seconds in times]
-        canvas.bars(axes["a"], "A step (ms)", labels, [(values, colours, "")], notes, slots=slots)
+        canvas.bars(axes["a"], "A step (ms)", labels, [(values, colours, "")], notes, slots=4 if job else slots)
     else:
         canvas.empty_plot(axes["a"], "A step", "Not measured.")
     if len(rows) < 2:
@@ -72,10 +79,16 @@ def figure(record: Diagnosis) -> Figure:
         return drawn
     speedups, intervals = [row.trial.speedup or 0 for row in rows], [row.trial.interval for row in rows]
     ratios = [wording.ratio(speedup, interval)[0] for speedup, interval in zip(speedups, intervals, strict=True)]
+    ratios = [ratio + _on_job(row.trial) for row, ratio in zip(rows, ratios, strict=True)]
     notes = ["" if row.is_baseline else " ".join([ratio, *row.tags]) for row, ratio in zip(rows, ratios, strict=True)]
     layers = [(speedups, list(map(plots.colour_of, rows)), "")]
-    canvas.bars(axes["b"], "Speed-up (×)", [row.label for row in rows], layers, notes, intervals, slots)
+    canvas.bars(axes["b"], "Speed-up of the steps (×)", [row.label for row in rows], layers, notes, intervals, slots)
     return drawn
+
+
+def _on_job(trial: Trial) -> str:
+    is_known = trial.job_speedup and trial.job_seconds
+    return f" (job {wording.ratio(trial.job_speedup or 1, trial.job_interval)[0]})" if is_known else ""
 
 
 def frame(record: Diagnosis) -> pd.DataFrame:

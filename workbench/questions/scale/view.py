@@ -9,9 +9,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from workbench.config.schemes import NAMES
-from workbench.measure.statistics import verdict
 from workbench.questions.scale.record import ScalePoint, Scaling
 from workbench.results.base import saved_fields
+from workbench.results.trial import verdict_on
 from workbench.views import canvas, wording
 from workbench.views.quiz import QuizItem, which_is_best
 from workbench.views.section import Section, Table
@@ -76,7 +76,7 @@ def section(record: Scaling) -> Section:
             f"With {best.replicas} replicas over {link}{late}, {_name(best)} measured fastest: {ratio} "
             f"one replica ({interval}), an efficiency of {best.efficiency:.0%}."
         )
-        sentences += ["No scheme was shown to beat one replica."] if verdict(best.interval) != "faster" else []
+        sentences += ["No scheme was shown to beat one replica."] if verdict_on(best.interval) != "faster" else []
     elif largest:
         sentences.append(f"One replica trains {wording.rate(largest[0].throughput or 1)} examples/s.")
     if record.points:

@@ -19,12 +19,14 @@ class Tuning(Answer):
         baseline: The `Trial` of the code as written, or None if it was not measured.
         trials: The latest `Trial` of each setting that was tried. Those of the search are rough.
         front: The trials that no other beats in both speed and memory, from the smallest peak on.
-        contributions: For each knob of the winner, the speed with it over the speed without it.
+        contributions: For each knob of the winner, the speed of the job with it over that without it.
         contribution_intervals: The 95% interval of each contribution that has one.
         break_even_step: The step from which the winner has made up for its longer start, or None without a winner.
         code: The lines that apply the winner, or "" without one.
         checks: A `Check` for each faster setting that changes learning and was checked.
         split: The seconds of a step's parts, which decided the order of the search.
+        untried: The knobs with values that the budget left no time for.
+        left_to_try: The knobs that change learning and were not allowed, of `batch_size` and `precision`.
         budget: The time that the search was given, in seconds.
         max_memory: The memory limit in bytes, or None.
         kind: "tuning", its name in a results file.
@@ -51,6 +53,8 @@ class Tuning(Answer):
     split: Split | None = None
     checks: list[Check] = field(default_factory=list)
     code: str = ""
+    untried: list[str] = field(default_factory=list)
+    left_to_try: list[str] = field(default_factory=list)
 
     @property
     def front(self) -> list[Trial]:

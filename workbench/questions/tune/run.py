@@ -11,7 +11,7 @@ from typing import Any
 from workbench.config import Config, changed
 from workbench.config.knobs import KNOBS
 from workbench.config.values import duration, read_argument
-from workbench.measure.arguments import Size, checked, read_options
+from workbench.measure.arguments import Size, checked, read_options, with_callbacks
 from workbench.measure.candidate import Candidate
 from workbench.measure.client import RunFailed
 from workbench.measure.context import RunContext
@@ -19,46 +19,48 @@ from workbench.measure.options import OnProgress, Progress, RunOptions, Task, Wo
 from workbench.measure.split import measure_split
 from workbench.measure.statistics import Estimate
 from workbench.protocol.calls import Burst
+from workbench.protocol.job_costs import TimeJob
 from workbench.protocol.messages import Failure
 from workbench.questions.check.record import SQUARE_ROOT, Check
 from workbench.questions.check.run import check
 from workbench.questions.code.run import code
 from workbench.questions.tune.record import Tuning
 from workbench.questions.tune.search import Deadline, Search
-from workbench.questions.tune.space import Knobs, Space, read_knobs
-from workbench.results.step_times import Split
-from workbench.results.trial import break_even_step
+from workbench.questions.tune.space import Knobs, Known, Space, read_knobs
+from workbench.results.trial import break_even_step, overall_verdict
 from workbench.runner.process import Cancelled
 
 TUNE_BUDGET = 120.0
 _GROUP = 4
+_BOLDER = ("batch_size", "precision")
 _WORTH = 1.01  # a knob that is worth less adds nothing
 _LEAST_FINAL_TURNS, _FINAL_TURNS, _MOST_FINAL_TURNS = 4, 10, 32
-_WRITING_SECONDS = 0.5
+_JOB_EVERY = 8  # turns
+_LATE_CODE = 10.0  # seconds by which the code may be late: without it, the search was in vain
+_WRITING_SECONDS = 1.5
 
 
 def tune_task(
-    workload: WorkloadInfo, budget: object, max_memory: Size, knobs: object, split: Split | None
+    workload: WorkloadInfo, budget: object, max_memory: Size, knobs: object, known: Known, callbacks: bool = False
 ) -> Task[Tuning]:
-    """`split` comes from an earlier diagnosis of the code as written, if there is one."""
     seconds, read = read_argument("budget", duration, budget), read_knobs(knobs)
     for name, values in read.items():
         for value in values or ():
             checked(workload, Config(**{name: value}))
-    work = functools.partial(tune, budget=seconds, knobs=read, split=split)
-    return Task(read_options(workload, max_memory=max_memory), work)
+    work = functools.partial(tune, budget=seconds, knobs=read, known=known)
+    return Task(with_callbacks(read_options(workload, max_memory=max_memory), callbacks), work)
 
 
-def tune(options: RunOptions, on_progress: OnProgress, budget: float, knobs: Knobs, split: Split | None) -> Tuning:
+def tune(options: RunOptions, on_progress: OnProgress, budget: float, knobs: Knobs, known: Known) -> Tuning:
     cancel = options.limits.cancel
     deadline = Deadline(cancel, max(budget - _WRITING_SECONDS, 0.8 * budget))
-    code_deadline = Deadline(cancel, 1.05 * budget)
+    code_deadline = Deadline(cancel, max(1.05 * budget, budget + _LATE_CODE))
 
     def by_the_clock(progress: Progress) -> None:
         on_progress(Progress(progress.activity, min(1.0, context.seconds / budget)))
 
     context = RunContext(options.with_limits(cancel=deadline), by_the_clock)
-    tuner = _Tuner(context, deadline, knobs, split)
+    tuner = _Tuner(context, deadline, knobs, known)
     with context.running():
         tuner.run()
     fields = tuner.fields()
@@ -80,8 +82,10 @@ def tune(options: RunOptions, on_progress: OnProgress, budget: float, knobs: Kno
 
 
 class _Tuner:
-    def __init__(self, context: RunContext, deadline: Deadline, knobs: Knobs, split: Split | None) -> None:
-        self.context, self.deadline, self.knobs, self.split = context, deadline, knobs, split
+    def __init__(self, context: RunContext, deadline: Deadline, knobs: Knobs, known: Known) -> None:
+        self.context, self.deadline, self.knobs, self.known, self.split = context, deadline, knobs, known, known.split
+        context.scheduler.job = TimeJob(context.workload.epochs, context.options.callbacks)
+        self.untried: list[Config] = []  # what the budget left no time for
         self.search = Search(context, deadline)
         self.contributions: dict[str, Estimate] = {}
         self.checks: list[Check] = []
@@ -102,25 +106,42 @@ class _Tuner:
             self.split = measure_split(self.context, search.baseline, rounds=2, fusing=False)
         search.candidate_seconds = max(1.0, self.context.seconds / 2)
         self._refuse_if_over_limit()
-        space = Space(workload, self.knobs, search.baseline.readback.effective, self.split)
+        search.time_jobs([])
+        space = Space(workload, self.knobs, search.baseline.readback.effective, self.split, self.known)
+        self.context.notes += [f"{name}={v!r} was not tried again: {why}." for (name, v), why in space.skipped.items()]
         self.nothing_to_try = not (space.neighbours(Config()) or space.neighbours(Config(), learning=True))
-        learning = any(KNOBS[name].changes_learning for name in space.values)
+        learning = any(KNOBS[name].alters_learning(v) for name, values in space.values.items() for v in values)
         if learning or self.nothing_to_try:
-            unusable = workload.unavailable.items()
-            self.context.notes += [f"{name} cannot apply: {why}." for name, why in unusable if name in self.knobs]
+            unusable, usual = workload.unavailable.items(), read_knobs(None).keys()
+            asked = self.knobs.keys() - usual if usual <= self.knobs.keys() else self.knobs.keys()
+            self.context.notes += [
+                f"{name} cannot apply: {why}." for name, why in unusable if name in self.knobs and name in asked
+            ]
 
         with self._holding_back(min(self._final_seconds(), self.deadline.left / 3)):
             for_checks = 0.6 * self.deadline.left if learning else 0.0
-            first = space.first_settings()
+            self.untried = search.untried(space.neighbours(Config()))
+            space = self._remove_waste(space)
+            first = search.untried(space.first_settings(search.best.config))
             stripping = len(first[0].to_dict()) if first else 0
             search.try_settings(first[: max(2, search.room - stripping)])
             while configs := search.untried(space.neighbours(search.best.config))[: self._room_to_search(for_checks)]:
                 search.try_settings(configs)
+            self.untried = search.untried(space.neighbours(search.best.config))
             if learning:
                 self._change_learning(space)
         with self._holding_back(self._final_seconds()):
             self._strip()
         self._confirm()
+
+    def _remove_waste(self, space: Space) -> Space:
+        """Try what removes work first. If that wins, the step has other parts, and so the space another order."""
+        search = self.search
+        if not search.try_settings(space.against_waste(self.known.fixes)[:_GROUP]):
+            return space
+        best, workload = search.best, self.context.workload
+        split = measure_split(self.context, best, rounds=2, fusing=False)
+        return Space(workload, self.knobs, best.readback.effective, split, self.known)
 
     @contextlib.contextmanager
     def _holding_back(self, seconds: float) -> Iterator[None]:
@@ -141,7 +162,9 @@ class _Tuner:
         candidates = (self.search.baseline, self.search.best)
         turns = sum(1.3 * fmean(turn.seconds for turn in each.turns) for each in candidates if each.turns)
         planning = sum(2.5 for candidate in candidates if candidate.readback.effective.cache)
-        return self.context.starting_seconds(candidates) + planning + _FINAL_TURNS * turns
+        validating = sum(min(3.0, c.costs.first_validation + 2 * c.costs.validation) for c in candidates if c.costs)
+        starting = sum(self.context.starting_seconds([candidate]) for candidate in candidates)
+        return starting + planning + validating + _FINAL_TURNS * turns
 
     def _room_to_search(self, for_checks: float) -> int:
         """How many settings to try next, leaving time to test the winner's knobs and `for_checks` seconds."""
@@ -197,7 +220,11 @@ class _Tuner:
                 ratios = {name: ratio for name, other in without.items() if (ratio := search.ratio(best, other))}
                 self.contributions |= ratios
                 # Knobs that change learning stay, since they passed their check together.
-                useless = [n for n, ratio in ratios.items() if ratio.value < _WORTH and not KNOBS[n].changes_learning]
+                useless = [
+                    n
+                    for n, ratio in ratios.items()
+                    if ratio.value < _WORTH and not KNOBS[n].alters_learning(getattr(best.config, n))
+                ]
                 useless.sort(key=lambda name: ratios[name].value)
                 search.best = without[useless[0]] if useless else best
             if not useless:
@@ -220,8 +247,10 @@ class _Tuner:
             return
         baseline = self.context.candidate(Config(), search.unlimited)
         self.final = [baseline, self.context.candidate(winner, burst=Burst(planning="thorough"))]
-        scheduler.start(self.final, fresh=True)
-        for _ in range(_MOST_FINAL_TURNS):
+        scheduler.start(self.final, fresh=True, alone=True)
+        for turn in range(_MOST_FINAL_TURNS):
+            if turn % _JOB_EVERY == 1:
+                scheduler.time_jobs(self.final, again=True)
             started = time.monotonic()
             self.context.report_progress("measuring the winner afresh")
             scheduler.round(baseline, self.final[1:])
@@ -236,12 +265,13 @@ class _Tuner:
         trials = {config: trial(candidate) for config, candidate in candidates.items()}
         trials = {config: t for config, t in trials.items() if t.status != "cancelled" and config != Config()}
         best = trials.get(winner.config)
-        if best is None or best.verdict != "faster" or baseline is None:
+        if best is None or overall_verdict(best) != "faster" or baseline is None:
             fits = baseline and baseline.status == "ok" and self.context.status != "out_of_memory"
             best = baseline if fits else None
         kept = {name: ratio for name, ratio in self.contributions.items() if best and name in best.config.to_dict()}
         if best and best.speedup and len(knobs := best.config.to_dict()) == 1:
-            kept = dict.fromkeys(knobs, Estimate(best.speedup, best.interval))
+            kept = dict.fromkeys(knobs, Estimate(best.job_speedup or best.speedup, best.job_interval or best.interval))
+        taken = search.best.config.to_dict()
         return {
             "baseline": baseline,
             "best": best,
@@ -251,4 +281,8 @@ class _Tuner:
             "break_even_step": break_even_step(best, baseline) if best and baseline and best is not baseline else None,
             "split": self.split,
             "checks": self.checks,
+            "untried": list(
+                dict.fromkeys(name for config in self.untried for name in config.to_dict() if name not in taken)
+            ),
+            "left_to_try": [name for name in _BOLDER if name not in {*self.knobs, *self.context.workload.unavailable}],
         }

@@ -5,15 +5,19 @@ import threading
 import time
 from typing import Any
 
-from workbench.config import Config
+from workbench.config import Config, changed
 from workbench.measure.candidate import TOO_LARGE_ON_ALL_DATA, Candidate
 from workbench.measure.context import RunContext, require
 from workbench.measure.statistics import Estimate
+from workbench.measure.whole_job import OF_TRAINING_DATA
 from workbench.protocol.calls import Burst
 from workbench.protocol.messages import Failure
 from workbench.runner import memory
 
 _BRIEF = Burst(planning="brief")
+# Their start-up differs by less than its noise, so in the search they share it. The winner's is timed afresh.
+_HARDLY_IN_JOB = OF_TRAINING_DATA | {"allocator", "threads"}
+_FOR_GOOD = {"cache", "eager", "precompute", "trim_padding", "vectorize", "processes"}  # if one is ignored once
 GAIN = 1.03  # a setting must be this many times as fast as the best so far to replace it
 _LEAST_TURNS, _MOST_TURNS = 3, 12
 _FAR = 2.0  # a setting that is this many times slower than the leader gets no further turn
@@ -59,7 +63,9 @@ class Search:
         return self.candidates[config]
 
     def ratio(self, candidate: Candidate, other: Candidate, alpha: float = 0.05) -> Estimate | None:
-        return None if candidate.failure or other.failure else self.context.scheduler.ratio(candidate, other, alpha)
+        """Of the whole jobs where they are timed, and else of the steps."""
+        steps = None if candidate.failure or other.failure else self.context.scheduler.ratio(candidate, other, alpha)
+        return steps and (candidate.job_ratio(other, steps) or steps)
 
     def speedup(self, candidate: Candidate, other: Candidate) -> float:
         """The speed of `candidate` over that of `other`; 0 if either failed or they never took turns together."""
@@ -73,7 +79,10 @@ class Search:
             if len(new) == 1 and (candidate.failure or 0 < self.speedup(candidate, self.best) < 0.85):
                 hopeless |= new
             hopeless |= {(name, getattr(config, name)) for name in candidate.ignored}
-        unseen = [config for config in configs if config not in self.candidates]
+        ignored = {name for candidate in self.candidates.values() for name in candidate.ignored}
+        configs = [changed(config, **dict.fromkeys(ignored & _FOR_GOOD)) for config in configs]
+        tried = {*self.candidates, *map(_in_effect, self.candidates.values())}
+        unseen = [config for config in dict.fromkeys(configs) if config not in tried]
         return [config for config in unseen if not hopeless & config.to_dict().items()]
 
     def try_settings(self, configs: list[Config], promote: bool = True) -> list[Candidate]:
@@ -102,7 +111,11 @@ class Search:
             skip = turn > _LEAST_TURNS and self.baseline not in active and self.speedup(best, self.baseline) > 1.5
             others = [candidate for candidate in (best, *active) if candidate is not self.baseline]
             scheduler.round(self.baseline, others, skip_baseline=skip)
-            active = [candidate for candidate in active if self._fits(candidate)]
+            active = [
+                candidate for candidate in active if self._fits(candidate) and _in_effect(candidate) != _in_effect(best)
+            ]
+            if turn == 1:
+                self.time_jobs([best, *active])
             leader = max([best, *active], key=lambda candidate: self.speedup(candidate, best)) if factor > 1 else best
             active = [candidate for candidate in active if turn < 2 or self.speedup(candidate, leader) > 1 / _FAR]
             if turn >= _LEAST_TURNS:
@@ -112,6 +125,12 @@ class Search:
         require(self.baseline)
         if cold:
             self.candidate_seconds = (self.candidate_seconds + (time.monotonic() - started) / cold) / 2
+
+    def time_jobs(self, candidates: list[Candidate]) -> None:
+        timed = [
+            candidate for candidate in self.candidates.values() if candidate.costs and candidate is not self.baseline
+        ]
+        self.context.scheduler.time_jobs([*dict.fromkeys([self.baseline, *timed, *candidates])], _HARDLY_IN_JOB)
 
     def stop_others(self) -> None:
         for candidate in self.candidates.values():
@@ -126,3 +145,7 @@ class Search:
     def _is_clear(self, candidate: Candidate, other: Candidate, factor: float) -> bool:
         ratio = self.ratio(candidate, other, alpha=0.2)
         return bool(ratio and ratio.interval and not ratio.interval[0] < factor < ratio.interval[1])
+
+
+def _in_effect(candidate: Candidate) -> Config:
+    return changed(candidate.config, **dict.fromkeys(candidate.ignored))

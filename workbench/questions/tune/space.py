@@ -1,20 +1,52 @@
 """The settings that `tune` may try, in the order that a step's split makes promising."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from workbench.config import Config, changed
+from workbench.config import Config, changed, changes_learning
 from workbench.config.knobs import KNOBS, unknown_knob
 from workbench.errors import BadTypeError, BadValueError
 from workbench.measure.options import WorkloadInfo
+from workbench.measure.whole_job import larger_validation_batch
 from workbench.results.step_times import Split
+from workbench.results.trial import Trial, overall_verdict
 
 Knobs = dict[str, tuple[Any, ...] | None]  # None leaves the values to the tuner
 
-_INPUT_KNOBS = ("cache", "parallel_map", "prefetch")
-_MILD_KNOBS = (*_INPUT_KNOBS, "steps_per_execution", "allocator")
+_MILD_KNOBS = ("cache", "parallel_map", "prefetch", "vectorize", "steps_per_execution", "allocator")
+_INPUT_KNOBS = ("cache", "parallel_map", "prefetch", "vectorize", "processes")
+_RISKY_KNOBS = ("processes", "xla", "threads")
+_OF_WASTE = ("eager", "precompute", "trim_padding", "validation_batch_size")  # they change what the rest is worth
 _LEAST_PROMISE = 0.02
 _LAUNCH_SECONDS = 0.001  # about what Python takes to launch a step; it only orders the search
+
+
+@dataclass(frozen=True)
+class Known:
+    """What earlier results have shown of the code as written."""
+
+    split: Split | None = None
+    fixes: Sequence[Config] = ()  # of the latest diagnosis
+    trials: Sequence[Trial] = ()
+
+    def useless(self) -> dict[tuple[str, Any], str]:
+        """The values of knobs that are not worth another try, each with the reason."""
+        found: dict[tuple[str, Any], str] = {}
+        for trial in self.trials:
+            if len(knobs := trial.config.to_dict()) != 1 or trial.status not in {"ok", "failed"}:
+                continue
+            (setting,) = knobs.items()
+            found.pop(setting, None)
+            if trial.status == "failed" or trial.ignored:
+                found[setting] = "it failed" if trial.status == "failed" else "it had no effect"
+            elif trial.verdict == "slower" and overall_verdict(trial) != "faster":
+                found[setting] = f"it measured {trial.speedup:.2f}×"
+            elif (
+                setting == ("cache", True) and trial.interval and trial.interval[1] < 1.1 and trial.verdict != "faster"
+            ):
+                found[setting] = "it gained nothing"
+        return found
 
 
 def read_knobs(knobs: object) -> Knobs:
@@ -37,8 +69,12 @@ def read_knobs(knobs: object) -> Knobs:
 
 
 class Space:
-    def __init__(self, workload: WorkloadInfo, knobs: Knobs, written: Config, split: Split) -> None:
-        """`written` holds the knobs' values in the code as written, as its worker reported them."""
+    def __init__(
+        self, workload: WorkloadInfo, knobs: Knobs, written: Config, split: Split, known: Known | None = None
+    ) -> None:
+        """`written` holds the knobs' values in the setting that the search goes on from, as its worker read them."""
+        useless = (known or Known()).useless()
+        self.skipped: dict[tuple[str, Any], str] = {}
         self._workload, self._written, self._split = workload, written, split
         self._model_seconds = split.step - split.input - (split.recompiling or 0)
         self.values: dict[str, list[Any]] = {}
@@ -46,18 +82,29 @@ class Space:
             own = self._own_values(name)
             ranked = own if given is None else sorted(given, key=lambda v: own.index(v) if v in own else len(own))
             values = [value for value in ranked if value is not None and value != getattr(written, name)]
-            if values and name not in workload.unavailable:
+            if given is None:
+                self.skipped |= {(name, value): useless[name, value] for value in values if (name, value) in useless}
+                values = [value for value in values if (name, value) not in useless]
+            lifted = name == "xla" and workload.written.eager and not written.eager
+            if values and (lifted or name not in workload.unavailable):
                 self.values[name] = values
 
     def _own_values(self, name: str) -> list[Any]:
         """The values to try where the user gives none, the most promising first."""
         machine, written = self._workload.machine, self._written
         fused = [128, 32, 8] if self._model_seconds < 0.004 else [8, 32] if self._model_seconds < 0.03 else [4]
+        fused = [] if self._workload.batch_callbacks else fused  # they would be called less often
         values: dict[str, list[Any]] = {
             "cache": [True],
             "prefetch": ["auto"],
             "parallel_map": ["auto", max(8, 2 * machine.cores), max(32, 4 * machine.cores)],
             "steps_per_execution": [count for count in fused if count > (written.steps_per_execution or 1)],
+            "eager": [False],
+            "precompute": [True],
+            "trim_padding": [True],
+            "vectorize": [True],
+            "processes": [machine.cores] if machine.cores > 1 else [],
+            "validation_batch_size": [larger_validation_batch(written)],
             "threads": sorted({1, machine.cores // 2} - {0}, reverse=True),
             "allocator": [] if machine.gpus else ["pooled", "system"],
             "recompute": [],  # it never gains speed
@@ -74,35 +121,46 @@ class Space:
         if name in _INPUT_KNOBS:  # relative to the model's time without the launch overhead
             alone = split.input if split.input_alone is None else split.input_alone
             return min(1.0, alone / max(self._model_seconds - _LAUNCH_SECONDS, self._model_seconds / 4))
-        if name == "xla" and split.recompiling:
+        if name in _OF_WASTE or (name == "xla" and split.recompiling):
             return 1.0
         if name == "steps_per_execution":
             return min(0.9, (_LAUNCH_SECONDS if split.overhead is None else split.overhead) / self._model_seconds)
         return split.compute / split.step / 2
 
-    def first_settings(self) -> list[Config]:
+    def against_waste(self, fixes: Sequence[Config]) -> list[Config]:
+        """The settings that remove work, and the fixes of a diagnosis: all together, and then each alone."""
+        waste = [{name: self.values[name][0]} for name in _OF_WASTE if name in self.values]
+        if self._written.xla and False in self.values.get("xla", []):  # it would compile for each length
+            waste = [knobs | {"xla": False} if "trim_padding" in knobs else knobs for knobs in waste]
+        allowed = [fix.to_dict() for fix in fixes if fix.to_dict().keys() <= self.values.keys()]
+        each = [knobs for knobs in (*allowed, *waste) if not changes_learning(knobs)]
+        together = {name: value for knobs in reversed(each) for name, value in knobs.items()}
+        return list(dict.fromkeys(Config(**knobs) for knobs in (together, *each) if knobs))
+
+    def first_settings(self, base: Config) -> list[Config]:
         """The settings to try first: all the knobs that seldom hurt at once, and those with each riskier knob.
 
         Gains of a few percent each, which a few turns cannot tell from noise, show only together. And one fix often
         shows only after another.
         """
-        first = {name: values[0] for name, values in self.values.items() if not KNOBS[name].changes_learning}
-        mild = {name: first[name] for name in _MILD_KNOBS if name in first and self._promise(name) > _LEAST_PROMISE}
+        first = {name: values[0] for name, values in self.values.items() if not changes_learning({name: values[0]})}
+        first = {name: value for name, value in first.items() if self._promise(name) > _LEAST_PROMISE}
+        mild = {name: first[name] for name in _MILD_KNOBS if name in first} | base.to_dict()
         if self._split.recompiling and False in self.values.get("xla", []):
             mild["xla"] = False
-        risky = [Config(**mild, **{name: first[name]}) for name in ("xla", "threads") if name in first.keys() - mild]
+        risky = [Config(**mild, **{name: first[name]}) for name in _RISKY_KNOBS if name in first.keys() - mild]
         # Threads between a full cache and the model can cost more than they bring.
-        lean = [changed(Config(**mild), prefetch=None, parallel_map=None)]
+        lean = [changed(Config(**mild), prefetch=base.prefetch, parallel_map=base.parallel_map)]
         others = [*lean, *risky] if "cache" in mild and self._promise("cache") >= 1 else [*risky, *lean]
-        return [config for config in dict.fromkeys([Config(**mild), *others]) if config != Config()]
+        return [config for config in dict.fromkeys([Config(**mild), *others]) if config != base]
 
     def neighbours(self, config: Config, learning: bool = False) -> list[Config]:
         """`config` with one knob added or changed: a knob that changes learning if `learning`, or else another."""
         moves = [
             (rank - self._promise(name), changed(config, **{name: value}))
             for name, values in self.values.items()
-            if KNOBS[name].changes_learning == learning
             for rank, value in enumerate(value for value in values if value != getattr(config, name))
+            if KNOBS[name].alters_learning(value) == learning
         ]
         moves.sort(key=lambda move: move[0])
         return [neighbour for _, neighbour in moves if self._may_gain(neighbour, config)]

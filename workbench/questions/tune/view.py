@@ -8,7 +8,8 @@ from matplotlib.figure import Figure
 
 from workbench.config import Config
 from workbench.questions.tune.record import Tuning
-from workbench.views import canvas, sentence, wording
+from workbench.results.trial import overall_speedup, overall_verdict
+from workbench.views import canvas, job_parts, sentence, wording
 from workbench.views.frame import trial_frame
 from workbench.views.quiz import QuizItem, which_range
 from workbench.views.rows import Row
@@ -16,6 +17,7 @@ from workbench.views.section import Section, Table, trial_rows, trial_table
 from workbench.views.view import answer_view
 
 _PICTURE = "Throughput against memory for each setting, and bars of each knob's worth. The tables have the numbers."
+_WORTHWHILE = 1.15  # a setting whose interval reaches this is an open call
 _METHOD = (
     "Settings raced the best so far in short heats, and losers left after three turns. The winner was then measured "
     "in fresh workers, and again without each of its knobs: a knob's worth is the speed with it over the speed without."
@@ -23,7 +25,7 @@ _METHOD = (
 
 
 def _rows(record: Tuning) -> list[Row]:
-    return trial_rows(record.baseline, sorted(record.trials, key=lambda trial: -(trial.speedup or 0)), Config())
+    return trial_rows(record.baseline, sorted(record.trials, key=lambda trial: -overall_speedup(trial)), Config())
 
 
 def _worth(record: Tuning) -> list[tuple[str, float, tuple[float, float] | None]]:
@@ -39,11 +41,16 @@ def section(record: Tuning) -> Section:
     tried = wording.counted(len(record.trials), "setting")
     if best and record.baseline and best.config != Config():
         words.append(sentence.about(best, record.baseline))
+        if best.job_speedup and best.job_seconds:
+            words.append(
+                "The whole job is {} as fast ({}).".format(*wording.ratio(best.job_speedup, best.job_interval))
+            )
         if rows := [(name, *wording.ratio(gain, interval)) for name, gain, interval in _worth(record)]:
             tables.append(Table(("Knob", "Worth", "95% interval"), rows, folded="What each knob is worth"))
         notes += [f"The winner is ahead from step {record.break_even_step:,} on."] if record.break_even_step else []
     elif best and record.status == "ok":
-        words.append(f"Nothing beats the code as written: {tried} tried.")
+        words += _nothing_won(record, tried)
+    notes += job_parts.notes(best.job) if best and best.job else []
     notes.append(f"It tried {tried} in {record.seconds:.0f} s, of a budget of {record.budget:g} s.")
     for check in record.checks:
         outcome = f"{check.verdict}; {check.reason or check.message}"
@@ -51,6 +58,30 @@ def section(record: Tuning) -> Section:
     tables += trial_table(_rows(record), "Every setting that was tried")
     picture = _PICTURE if any(trial.speedup for trial in record.trials) else ""
     return Section("Tuning", " ".join(filter(None, words)), picture, (), record.code, tables, notes, _METHOD)
+
+
+def _nothing_won(record: Tuning, tried: str) -> list[str]:
+    measured = [trial for trial in record.trials if trial.status == "ok" and trial.speedup]
+    measured = [trial for trial in measured if not trial.config.to_dict().keys() <= trial.ignored.keys()]
+    open_calls = [
+        t for t in measured if overall_speedup(t) > 1 and (t.job_interval or t.interval or (0, inf))[1] > _WORTHWHILE
+    ]
+    doubts = [f"there was no time for {', '.join(record.untried)}"] if record.untried else []
+    if open_calls:
+        closest = max(open_calls, key=overall_speedup)
+        doubts.append(f"{wording.setting_name(closest.config)} may be faster, but within the noise")
+    if doubts:
+        words = [f"It could not tell whether anything helps: {tried} tried, and {', and '.join(doubts)}."]
+        words.append("Give it a larger budget, with nothing else running.")
+    else:
+        words = [f"Nothing beats the code as written: {tried} tried, and none helps."]
+    if unpaid := [trial for trial in measured if trial.verdict == "faster" and overall_verdict(trial) != "faster"]:
+        name = wording.setting_name(max(unpaid, key=lambda trial: trial.speedup or 0).config)
+        words.append(f"The steps are faster with {name}, but this job is too short to gain from that.")
+    if record.left_to_try:
+        what = " and ".join(name.replace("_", " ") for name in record.left_to_try)
+        words.append(f"Left to try: {what}, which can change what is learnt (knobs={record.left_to_try!r}).")
+    return words
 
 
 def figure(record: Tuning) -> Figure:

@@ -2,7 +2,6 @@
 
 import ast
 import inspect
-import re
 from typing import Any
 
 import keras
@@ -58,10 +57,7 @@ class Edits:
             return
         self._defined.add(function)
         text = ast.unparse(_WithoutAnnotations().visit(ast.parse(inspect.getsource(function))))
-        for alias, module in {"tf": "tensorflow", "keras": "keras", "functools": "functools"}.items():
-            if re.search(use := rf"\b{alias}\.", text):
-                text = re.sub(use, f"{self.program.module(module)}.", text)
-        self.program.before_fit(*text.splitlines(), "")
+        self.program.before_fit(*self.program.localised(text), "")
 
     def finish(self) -> None:
         if self.step_is_stale and self.program.origins.trained:

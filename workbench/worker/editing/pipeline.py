@@ -1,8 +1,9 @@
 """The edits that turn the user's pipeline into a rewritten one, whichever knobs rewrote it."""
 
 import ast
+import itertools
 
-from workbench.capture.reading import argument, callee
+from workbench.capture.reading import argument, callee, end_of
 from workbench.capture.stages import AUTOTUNE, METHODS, Stage
 from workbench.worker.editing.program import Call, Program
 from workbench.worker.editing.source import Source
@@ -41,7 +42,7 @@ class PipelineEdits:
                 if found := self._own_call(stage):
                     found[0].remove_method(found[1])
                 elif stage.kind != "prefetch":  # a helper's own prefetch does no harm
-                    self._by_hand(f"remove the {stage.name}")
+                    self.program.by_hand(f"remove the {stage.name}")
 
     def _follow(self, last: Stage, is_last: bool = False) -> None:
         chain = last.chain()
@@ -56,6 +57,8 @@ class PipelineEdits:
         for index, stage in enumerate(chain):
             own = ranks[index]
             others = ranks[:index] if stage.kind in {"shuffle", "repeat"} else []
+            if stage.kind == "map":
+                others = [other for other, part in zip(ranks[:index], chain, strict=False) if part.kind == "batch"]
             later = ranks[index + 1 :] if stage.kind in {"take", "skip"} else []
             jumped = own is not None and (
                 any(other is not None and other > own for other in others)
@@ -83,7 +86,9 @@ class PipelineEdits:
         if stages and found and not (following and following.site == anchor.site):
             self._append(found, stages)
         elif stages:
-            self._by_hand(f"add {''.join(self._method(stage, None) for stage in stages)} after the {anchor.name}")
+            self.program.by_hand(
+                f"add {''.join(self._method(stage, None) for stage in stages)} after the {anchor.name}"
+            )
 
     def _append(self, at: tuple[Source, ast.expr], stages: list[Stage]) -> None:
         self.added[at] = self.added.get(at, "") + "".join(self._method(stage, at[0]) for stage in stages)
@@ -93,6 +98,8 @@ class PipelineEdits:
             settings = stage.arguments["options"].experimental_optimization
             self._switch_off([name for name in _SWITCHES if getattr(settings, name) is False])
             return ""
+        if stage.kind == "map":
+            return self._map(stage, source)
         values = [
             self._value(name, stage.arguments[name], source)
             for name in ("batch_size", "buffer_size", "count")
@@ -107,9 +114,19 @@ class PipelineEdits:
             values.append("reshuffle_each_iteration=False")
         return f".{stage.kind}({', '.join(values)})"
 
+    def _map(self, stage: Stage, source: Source | None) -> str:
+        """A map that has moved keeps the text of its function."""
+        call = self._own_call(stage)
+        given = call and argument(call[1], "map_func", 0)
+        values = [call[0].text(given) if call and given else stage.label]
+        for name in ("num_parallel_calls", "deterministic", "force_synchronous", "use_unbounded_threadpool"):
+            if (value := stage.arguments.get(name)) or (name, value) == ("deterministic", False):
+                values.append(f"{name.removeprefix('force_')}={self._value(name, value, source)}")
+        return f".map({', '.join(values)})"
+
     def _switch_off(self, names: list[str]) -> None:
         if self.fit_data is None:
-            self._by_hand(f"turn off {' and '.join(names)} in tf.data.Options")
+            self.program.by_hand(f"turn off {' and '.join(names)} in tf.data.Options")
             return
         if ".with_options(data_options)" not in (added := self.added.get(self.fit_data, "")):
             self.program.before_fit(f"data_options = {self.program.module('tensorflow')}.data.Options()")
@@ -137,9 +154,9 @@ class PipelineEdits:
                 self._append(self.fit_data, [new])
             elif name == "batch_size" and self.fit_data:
                 self._append(self.fit_data, [Stage("rebatch", new.make, {name: value})])
-                self._by_hand(f"give the {new.name} {name}={value}. The rebatch below does the same, at a cost")
+                self.program.by_hand(f"give the {new.name} {name}={value}. The rebatch below does the same, at a cost")
             elif name in {"batch_size", "num_parallel_calls", "count"}:
-                self._by_hand(f"give the {new.name} {name}={self._value(name, value, None)}")
+                self.program.by_hand(f"give the {new.name} {name}={self._value(name, value, None)}")
 
     def _own_call(self, stage: Stage) -> Call | None:
         """The call of the stage's own method, if the user wrote one."""
@@ -147,8 +164,27 @@ class PipelineEdits:
         is_method = found and isinstance(found[1].func, ast.Attribute)
         return found if found and is_method and callee(found[1]) in METHODS.get(stage.kind, (stage.kind,)) else None
 
-    def _by_hand(self, action: str) -> None:
-        self.program.remarks.append(f"No line of yours was found for this: {action}.")
+
+def can_move(program: Program, first: Stage, last: Stage) -> bool:
+    """Whether the line of `first` can move behind that of `last`: no other code may use a dataset in between."""
+    chain = last.chain()
+    calls = [program.call(stage.site) for stage in chain[chain.index(first) :]]
+    if not all(calls):
+        return True  # the change is then described in words
+    for (source, call), (other, following) in itertools.pairwise(filter(None, calls)):
+        receiver = getattr(following.func, "value", None)
+        if receiver is call or following is call:
+            continue
+        before, after = (source.statements_around(end_of(each))[-1:] for each in (call, following))
+        if other is not source or not isinstance(receiver, ast.Name) or getattr(before[0], "value", None) is not call:
+            return False
+        is_rebound = receiver.id in map(ast.unparse, getattr(after[0], "targets", []))
+        uses = [node for node in ast.walk(source.tree) if isinstance(node, ast.Name) and node.id == receiver.id]
+        later = [use for use in uses if end_of(use) > end_of(call) and isinstance(use.ctx, ast.Load)]
+        is_final = is_rebound or isinstance(after[0], ast.Return)
+        if any(use is not receiver and (not is_final or end_of(use) < end_of(receiver)) for use in later):
+            return False
+    return True
 
 
 def _takes_batch_size(call: ast.Call) -> bool:

@@ -2,18 +2,22 @@
 
 import ast
 import contextlib
+import io
 import os
 import re
 import textwrap
-from collections.abc import Iterator
+import tokenize
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from workbench.capture.origins import Origins, Site, cell_label
 from workbench.capture.reading import argument, callee, end_of
-from workbench.protocol.patch import Patch
+from workbench.protocol.patch import BY_HAND, Patch
+from workbench.worker.editing.fit_call import FitCall
 from workbench.worker.editing.source import Source
 
 Call = tuple[Source, ast.Call]
+_MODULES = {"tf": "tensorflow", "np": "numpy"} | {m: m for m in ("keras", "os", "functools", "loky", "workbench")}
 _STAND_IN = "fit"  # the file name of a made-up call of fit, for when the user's source has none to edit
 
 
@@ -29,6 +33,7 @@ class Program:
         self._first: list[str] = []
         self._imports: dict[Source | None, list[str]] = {}
         self._unread = ""
+        self._fit_call: FitCall | None = None
         found = self.call(origins.fit)
         if found and callee(found[1]) == "fit" and isinstance(found[1].func, ast.Attribute):
             self.fit, self._real_fit = found, True
@@ -66,6 +71,35 @@ class Program:
         assert isinstance(self.fit[1].func, ast.Attribute)
         return self._named(self.fit[1].func.value, "model")
 
+    def fit_call(self) -> FitCall:
+        """From here on, the call of `fit` is edited only through this."""
+        if self._fit_call is None:
+            _ = self.model  # naming it edits the call
+            self._fit_call = FitCall(*self.fit)
+        return self._fit_call
+
+    def by_hand(self, action: str) -> None:
+        self.remarks.append(f"{BY_HAND}: {action}.")
+
+    def unused_name(self, name: str) -> str:
+        """`name`, or one like it, that no source of the user's has."""
+        while any(name in source.names for source in (self.fit[0], *self._sources.values())):
+            name += "_"
+        return name
+
+    def localised(self, text: str, names: Mapping[str, str] | None = None, source: Source | None = None) -> list[str]:
+        """The lines of code of ours, with the user's names for modules, and with `names` replaced."""
+        lines, tokens = text.splitlines(), list(tokenize.generate_tokens(io.StringIO(text).readline))
+        for before, token, after in reversed(list(zip([None, *tokens], tokens, tokens[1:], strict=False))):
+            if token.type != tokenize.NAME or (before and before.string == "."):
+                continue
+            is_module = token.string in _MODULES and after.string == "."
+            new = self.module(_MODULES[token.string], source) if is_module else (names or {}).get(token.string)
+            if new and not (after.string == "=" and after.start == token.end):  # which would be a keyword
+                row, start = token.start
+                lines[row - 1] = lines[row - 1][:start] + new + lines[row - 1][token.end[1] :]
+        return lines
+
     @property
     def data(self) -> str:
         given = argument(self.fit[1], "x", 0)
@@ -75,8 +109,7 @@ class Program:
         source = self.fit[0]
         if not any(isinstance(part, ast.Call) for part in ast.walk(value)):
             return source.text(value)
-        taken = {part.id for part in ast.walk(source.tree) if isinstance(part, ast.Name)}
-        name = f"this_{name}" if name in taken else name
+        name = f"this_{name}" if name in source.names else name
         if (line := f"{name} = {ast.unparse(value)}") not in self._before_fit:
             self._before_fit.insert(0, line)
             source.replace(value, name)
@@ -90,13 +123,13 @@ class Program:
         self._first += lines
 
     def module(self, name: str, source: Source | None = None) -> str:
-        """The name under which `source` knows `tensorflow`, `keras` or `os`; it is imported if need be."""
+        """The name under which `source` knows a module; it is imported if need be."""
         source = source or self.fit[0]
         shared = source.file == _STAND_IN or cell_label(source.file)  # cells share their names
         for other in self._sources.values() if shared else [source]:
             if alias := _alias(other, name):
                 return alias
-        alias = "tf" if name == "tensorflow" else name
+        alias = next(alias for alias, module in _MODULES.items() if module == name)
         line = f"import {name}" if alias == name else f"import {name} as {alias}"
         if line not in (lines := self._imports.setdefault(source, [])):
             lines.append(line)
@@ -112,6 +145,8 @@ class Program:
 
     def text(self) -> Patch:
         fit_source, fit = self.fit
+        if self._fit_call:
+            self._fit_call.write()
         if self._first and not self._is_script:
             self.remarks.append("Restart Python first: the lines after the imports must precede any operation.")
         for source in dict.fromkeys([self.top, *filter(None, self._imports)]):

@@ -2,6 +2,7 @@
 
 import ast
 import difflib
+import functools
 import itertools
 import json
 import os
@@ -10,7 +11,7 @@ from dataclasses import dataclass
 
 from workbench.capture.origins import Site
 from workbench.capture.reading import argument, end_of
-from workbench.protocol.patch import Patch
+from workbench.protocol.patch import Change, Patch
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,12 @@ class Source:
     def text(self, node: ast.expr) -> str:
         return self._old[self.start(node) : self.end(node)].decode()
 
+    @functools.cached_property
+    def names(self) -> set[str]:
+        """Every name that it uses or defines."""
+        nodes = list(ast.walk(self.tree))
+        return {name for node in nodes for key in ("id", "name", "asname") if (name := getattr(node, key, None))}
+
     def calls(self) -> list[ast.Call]:
         return [node for node in ast.walk(self.tree) if isinstance(node, ast.Call)]
 
@@ -57,6 +64,23 @@ class Source:
     def replace(self, node: ast.expr, text: str) -> None:
         self._edit(self.start(node), self.end(node), text)
 
+    def replace_whole(self, node: ast.expr, text: str) -> None:
+        """Replace the node and the edits within it, which `current` shows."""
+        self._overwrite(self.start(node), self.end(node), text)
+
+    def _overwrite(self, start: int, end: int, text: str) -> None:
+        for edit in self._within(start, end):
+            del self._edits[edit]
+        self._edit(start, end, text.replace(self._newline, "\n"))
+
+    def _within(self, start: int, end: int) -> list[tuple[int, int, str]]:
+        """An insertion at either end belongs to what is around it."""
+        return [edit for edit in self._edits if start <= edit[0] < end and start < edit[1] <= end]
+
+    def current(self, node: ast.expr) -> str:
+        """The node's text with the edits so far."""
+        return self._applied(self._within(self.start(node), self.end(node)), self.start(node), self.end(node))
+
     def append(self, node: ast.expr, text: str) -> None:
         if not isinstance(node, ast.Name | ast.Attribute | ast.Call | ast.Subscript):
             self._edit(self.start(node), self.start(node), "(")
@@ -74,7 +98,7 @@ class Source:
         continued = self._old[:line_start].rstrip(b"\r\n").endswith(b"\\")
         if rest and not self._old[line_start:dot].strip() and not continued:  # it has a line to itself
             dot, end = line_start, end + rest.end()
-        self._edit(dot, end, "")
+        self._overwrite(dot, end, "")
 
     def set_argument(self, call: ast.Call, name: str, position: int | None, value: str) -> None:
         if (given := argument(call, name, position)) is not None:
@@ -113,12 +137,15 @@ class Source:
                 self._edits[self._starts[number - 1], self._starts[number - 1], step] = None
 
     def edited(self) -> str:
-        parts, done = [], 0
+        return self._applied(list(self._edits), 0, len(self._old))
+
+    def _applied(self, edits: list[tuple[int, int, str]], done: int, last: int) -> str:
+        parts = []
         # At one place, whole lines come before indentation, and otherwise the order of the edits holds.
-        for start, end, text in sorted(self._edits, key=lambda edit: (edit[0], edit[1], edit[2].isspace())):
+        for start, end, text in sorted(edits, key=lambda edit: (edit[0], edit[1], edit[2].isspace())):
             parts += [self._old[done : max(done, start)].decode(), text]
             done = max(done, end)
-        return "".join(parts) + self._old[done:].decode()
+        return "".join(parts) + self._old[done:last].decode()
 
     def diff(self, name: str, encoding: str) -> Patch:
         mark = "\ufeff" if encoding == "utf-8-sig" else ""
@@ -127,7 +154,8 @@ class Source:
         body = "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
         header = f"--- {_as_patch_reads(name)}\n+++ {_as_patch_reads(name)}\n" if body else ""
         content = body.encode(encoding.removesuffix("-sig"), "backslashreplace")
-        return Patch(header + body, os.fsencode(header) + content)
+        versions = tuple(text.encode(encoding, "backslashreplace") for text in (self._old.decode(), self.edited()))
+        return Patch(header + body, os.fsencode(header) + content, {self.file: Change(*versions)} if body else {})
 
     def hunks(self) -> list[Hunk]:
         """The changes as whole statements, so that each can be pasted."""

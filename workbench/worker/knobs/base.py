@@ -13,7 +13,7 @@ from workbench.protocol.messages import Readback
 from workbench.worker.editing.model import Edits
 from workbench.worker.restored import Restored
 
-Arguments = Mapping[str, Any]  # those of `fit`
+Arguments = Mapping[str, Any]  # those of `fit`; while a snapshot is taken, with the validation's under "validation"
 
 
 class Phase(enum.IntEnum):
@@ -21,10 +21,14 @@ class Phase(enum.IntEnum):
 
     CACHE = enum.auto()  # first, so that the cache is placed in the pipeline as the user wrote it
     DATA = enum.auto()
+    ORDER = enum.auto()  # of the stages, once their arguments are set
     PREFETCH = enum.auto()  # behind all other stages
+    EXECUTION = enum.auto()  # whether there is a graph at all
     STEP = enum.auto()
     WEIGHTS = enum.auto()  # before a trace builds the model
     LAYERS = enum.auto()
+    VALIDATION = enum.auto()
+    REWRITE = enum.auto()  # these replace the data that the earlier knobs have made
     PROCESS = enum.auto()
     STRATEGY = enum.auto()  # last, since a strategy takes over the finished model
 
@@ -51,6 +55,10 @@ class KnobHandler:
 
     def apply(self, target: Restored) -> None:
         """Called in every worker, also when its knobs are not set. Reasons go into `target.readback.ignored`."""
+
+    def change_validation(self, validation: dict[str, Any], target: Restored) -> dict[str, Any]:
+        """The validation's arguments under this knob. It is called after `apply`, and only if they are needed."""
+        return validation
 
     def read_back(self, target: Restored) -> dict[str, Any]:
         """The values in effect, after the first step."""

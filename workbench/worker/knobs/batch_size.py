@@ -8,11 +8,12 @@ import tensorflow as tf
 
 from workbench.capture.building import build
 from workbench.capture.generators import GeneratorCall
+from workbench.capture.live import restore_schedule
 from workbench.capture.stages import ONE_TO_ONE, Stage, batch_stages, data_branches, last_prefetch, linked
 from workbench.compat.datasets import rebatch
 from workbench.protocol.messages import Readback
 from workbench.worker.editing.model import Edits
-from workbench.worker.feed import batch_size_of
+from workbench.worker.feed import batch_size_of, is_arrays
 from workbench.worker.knobs.base import OWN_BATCHES, Arguments, DataKnob
 from workbench.worker.restored import Restored
 
@@ -33,7 +34,7 @@ class BatchSize(DataKnob):
     def change_pipeline(self, pipeline: Stage, value: int, readback: Readback) -> Stage:
         if (old := batch_size_of({"x": pipeline})) is None:
             return _rebatched(pipeline, value, readback)
-        return pipeline if old == value else _resized(pipeline, old, value)
+        return pipeline if old == value else resized(pipeline, old, value)
 
     def change_other_data(self, arguments: dict[str, Any], value: int, readback: Readback) -> None:
         if not isinstance(data := arguments["x"], keras.utils.PyDataset):
@@ -45,6 +46,17 @@ class BatchSize(DataKnob):
             if batches and batches > 1 and data.num_batches in {0, batches}:
                 data.batch_size = own
                 readback.ignored["batch_size"] = "the PyDataset's number of batches does not follow its batch_size"
+
+    def change_validation(self, validation: dict[str, Any], target: Restored) -> dict[str, Any]:
+        """In the user's code, the validation follows this size if it has none of its own."""
+        x, own = validation["x"], target.own_arguments["x"]
+        if not (size := target.config.batch_size) or "batch_size" in target.readback.ignored:
+            return validation
+        if is_arrays(x) and is_arrays(own) and "validation_batch_size" not in restore_schedule(target.workload):
+            return validation if validation["steps"] else validation | {"batch_size": size}
+        if isinstance(x, Stage) and shares_batch_line(x, own) and not validation["steps"]:
+            return validation | {"x": resized(x, batch_size_of(validation) or size, size)}
+        return validation
 
     def read_back(self, target: Restored) -> dict[str, Any]:
         size, first = batch_size_of(target.arguments), target.first_step
@@ -64,6 +76,11 @@ class BatchSize(DataKnob):
             source.set_argument(fit, "steps_per_epoch", None, str(max(1, steps * old // new)))
 
 
+def shares_batch_line(validation: Stage, training: Any) -> bool:
+    sites = {stage.site for stage in training.walk()} if isinstance(training, Stage) else set()
+    return any(stage.site and stage.site in sites for stage in batch_stages(validation))
+
+
 def _rebatched(pipeline: Stage, size: int, readback: Readback) -> Stage:
     specs = tf.nest.flatten(build(pipeline).element_spec)
     if not all(spec.shape.rank and spec.shape[1:].is_fully_defined() for spec in specs):
@@ -76,18 +93,18 @@ def _rebatched(pipeline: Stage, size: int, readback: Readback) -> Stage:
     return linked([*chain[:last], Stage("rebatch", rebatch, {"batch_size": size}), *chain[last:]])
 
 
-def _resized(stage: Stage, old: int, new: int) -> Stage:
+def resized(stage: Stage, old: int, new: int) -> Stage:
     if stage.kind in {"batch", "rebatch"}:
         return stage.changed(batch_size=new)
     if stage.kind == "assert_cardinality" and stage.input:
-        return _resized(stage.input, old, new)
+        return resized(stage.input, old, new)
     if stage.kind in {"take", "skip"} and stage.input and (batches := stage.arguments["count"]) > 0:
         # take and skip count batches, and must keep the same examples.
         if moved := _before_batch(stage.changed(count=batches * old), stage.input):
-            return _resized(moved, old, new)
+            return resized(moved, old, new)
         stage = stage.changed(count=max(1, round(batches * old / new)))
     branches = data_branches(stage)
-    return stage.with_inputs(lambda branch: _resized(branch, old, new) if branch in branches else branch)
+    return stage.with_inputs(lambda branch: resized(branch, old, new) if branch in branches else branch)
 
 
 def _before_batch(cut: Stage, upstream: Stage) -> Stage | None:

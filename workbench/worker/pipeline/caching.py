@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from workbench.capture.building import build, source, then
-from workbench.capture.stages import Stage, linked
+from workbench.capture.stages import Stage, linked, without
 from workbench.protocol.messages import Readback
 
 # Stateful operations that give the same result each time.
@@ -68,6 +68,14 @@ def random_stage(last: Stage) -> Stage | None:
         if hidden and _differs_between_runs(stage):
             return stage
     return None
+
+
+def drawing_stage(pipeline: Stage) -> Stage | None:
+    """The first stage that gives other values in each epoch. A shuffle only orders them, and a cache keeps them."""
+    ordered = without(pipeline, "shuffle").rewritten(
+        lambda stage: source(build(stage.input), "cached") if stage.kind == "cache" and stage.input else stage
+    )
+    return next(filter(None, map(random_stage, ordered.chain())), None)
 
 
 def _differs_between_runs(stage: Stage) -> bool:

@@ -3,10 +3,11 @@
 import math
 import time
 from dataclasses import dataclass, replace
+from typing import Any
 
 import tensorflow as tf
 
-from workbench.capture.building import build, is_large_slices, then
+from workbench.capture.building import build, is_large_slices, source, then
 from workbench.capture.stages import ONE_TO_ONE, Stage, linked
 
 _TENSOR_OVERHEAD = 150  # bytes that a buffer spends on each tensor besides its content
@@ -63,6 +64,17 @@ def _pull(stage: Stage, elements: int) -> tuple[int, float, float]:
     window = next(iter(windows), None)
     took, cpu = time.perf_counter() - started, time.process_time() - cpu
     return 0 if window is None else int(tf.nest.flatten(window)[0].cardinality()), took, cpu
+
+
+def held(stage: Stage, elements: int) -> Stage:
+    """The first elements of a stage, in memory, so that each pass gives the same ones."""
+    return source(filled(build(stage).take(elements).cache()), "cached")
+
+
+def filled(cached: Any) -> Any:
+    for _ in cached:
+        pass
+    return cached
 
 
 def count_all(stage: Stage) -> int:

@@ -1,5 +1,6 @@
 """The entry point of a timed worker: restore the workload, apply a Config, and take turns."""
 
+import dataclasses
 import time
 from typing import NoReturn
 
@@ -8,6 +9,7 @@ from workbench.config import changed
 from workbench.protocol.calls import Burst, Planning, SpareBurst
 from workbench.protocol.entry_point import Request
 from workbench.protocol.job import Job
+from workbench.protocol.job_costs import TimeJob
 from workbench.protocol.messages import Traced, Turn, TurnReport
 from workbench.worker.feed import may_wait, steps_in
 from workbench.worker.loop import Controller
@@ -16,9 +18,10 @@ from workbench.worker.retracing import TraceCounter
 from workbench.worker.setup import Setup, take_request
 from workbench.worker.strategies.cluster import join
 from workbench.worker.timing import parts, turns
+from workbench.worker.timing.job import JobTimer
 from workbench.worker.timing.later_epochs import Plan, Planner
 
-BurstJob = Job[Traced | TurnReport, Request]
+BurstJob = Job[Traced | TurnReport, Request | TimeJob]
 
 
 @Burst.handler
@@ -36,7 +39,7 @@ def spare_burst(job: BurstJob, _: SpareBurst) -> NoReturn:
     if setup.pipeline:
         build(without_waits(setup.pipeline))
     request = job.pause(Traced())
-    assert request
+    assert isinstance(request, Request)
     take_request(job, request)
     _Burst(job, setup.apply(job.config)).run()
 
@@ -48,6 +51,8 @@ class _Burst:
         self.loop = setup.new_loop()
         self.traces = TraceCounter(self.readback.notes)
         self.is_warming_up = True
+        self.job_timer = JobTimer(setup, self.loop)
+        self.peaks: tuple[int, int | None] | None = None  # as they stood before a validation could raise them
 
     def run(self) -> NoReturn:
         setup = self.setup
@@ -58,7 +63,7 @@ class _Burst:
         warm_up = setup.warm_up_arguments()
         started = time.perf_counter()
         first = self.loop.first_step(warm_up)
-        self.readback.startup = first.time - started
+        self.readback.startup = first.time - started + self.readback.preparing
         setup.read_back(self.loop, first)
         setup.devices.reset_device_peak()
         if fused != setup.model.steps_per_execution:
@@ -95,13 +100,18 @@ class _Burst:
         readback.retracing = self.traces.findings()
         devices = self.setup.devices
         used = devices.cpu_seconds()
-        host_peak = devices.peak_host_memory() + readback.extra_buffer_memory
-        device_peak = devices.peak_device_memory()
-        report = TurnReport(turn, readback, host_peak, device_peak, used - self.cpu_seconds, paused=pause)
+        peaks = self.peaks or (devices.peak_host_memory() + readback.extra_buffer_memory, devices.peak_device_memory())
+        report = TurnReport(turn, readback, *peaks, used - self.cpu_seconds, paused=pause)
         self.cpu_seconds = used
         if self.is_warming_up:  # cuDNN tries out algorithms for each new shape, in scratch memory that it can spare
             devices.reset_device_peak()
             self.is_warming_up = not pause
-        if pause:
-            self.loop.before_pause()
-        (self.job.pause if pause else self.job.send)(report)
+        if not pause:
+            self.job.send(report)
+            return
+        self.loop.before_pause()
+        command = self.job.pause(report)
+        while isinstance(command, TimeJob):
+            self.peaks, costs = peaks, self.job_timer.time(command, turn.rate)
+            self.cpu_seconds = devices.cpu_seconds()
+            command = self.job.pause(dataclasses.replace(report, job=costs))

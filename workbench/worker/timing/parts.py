@@ -47,9 +47,7 @@ def held_arguments(setup: Setup) -> dict[str, Any]:
         size += sum(part.shape.num_elements() * part.dtype.size for part in parts if isinstance(part, tf.Tensor))
         if size > _HELD_BYTES or time.perf_counter() > deadline:
             break
-    held = batches.take(count).cache()
-    for _ in held:
-        pass
+    held = samples.filled(batches.take(count).cache())
     options = tf.data.Options()
     options.experimental_optimization.inject_prefetch = False  # a thread between memory and the model only costs
     return {"x": source(held.repeat().with_options(options), "cached"), "shuffle": False}

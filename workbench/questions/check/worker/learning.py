@@ -37,6 +37,7 @@ def train_and_evaluate(job: Job[Evaluation], call: TrainAndEvaluate) -> NoReturn
     data, examples = in_memory(evaluation, call.plan.evaluated)
     _reseed(setup, call.seed)
     setup.strategy.seed = None if setup.strategy.seed is None else call.seed + 1
+    setup.needs_all_data = True
     trainer = _Trainer(job, setup.apply(), data, basis, examples)
     arguments = setup.feed()
     setup.strategy.prepare(batches(arguments).element_spec)

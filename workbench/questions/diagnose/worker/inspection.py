@@ -8,10 +8,12 @@ import tensorflow as tf
 
 from workbench.capture.building import build
 from workbench.capture.origins import line_of, place, position
-from workbench.capture.stages import Stage
+from workbench.capture.stages import Stage, batch_stages
 from workbench.protocol.job import Job
 from workbench.questions.diagnose.calls import InspectData, Inspection, StageCost
 from workbench.questions.diagnose.worker.stage_costs import StageCosts
+from workbench.questions.diagnose.worker.waste import waste
+from workbench.results.context import Located
 from workbench.results.finding import Finding, Kind
 from workbench.results.step_times import LayerTime, StageTime
 from workbench.worker.feed import data_source
@@ -32,8 +34,12 @@ def inspect_data(job: Job[Inspection], call: InspectData) -> Inspection:
     findings = _recompiling(setup) if call.xla else []
     if pipeline := setup.pipeline:
         findings += [*_caches_after_random(pipeline), *_large_shuffles(pipeline)]
-        return Inspection(model, StageCosts(pipeline, call.split.step).costs, findings)
-    return Inspection(model, [_source_cost(setup, call.split.input_alone or call.split.input)], findings)
+        costs = StageCosts(pipeline, call.split.step).costs
+    else:
+        costs = [_source_cost(setup, call.split.input_alone or call.split.input)]
+    x = (setup.own_validation or {}).get("x")
+    sites = [stage.site for stage in batch_stages(x)] if isinstance(x, Stage) else []
+    return Inspection(model, costs, findings, waste(setup), Located(**position(line_of(*sites, origins.fit))))
 
 
 def _source_cost(setup: Setup, seconds: float) -> StageCost:

@@ -1,11 +1,8 @@
 """What each stage of a pipeline costs a step, by running it alone on a sample of its input."""
 
-import contextlib
 import math
 from dataclasses import dataclass
-from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from workbench.capture.building import build, source, then
@@ -15,6 +12,9 @@ from workbench.questions.diagnose.calls import StageCost
 from workbench.results.step_times import StageTime
 from workbench.worker.pipeline import samples
 from workbench.worker.pipeline.caching import random_stage
+from workbench.worker.rewrites.batching import require_same_on_batches
+from workbench.worker.rewrites.pooling import python_call
+from workbench.worker.rewrites.proof import Unproven
 
 _SECONDS, _SAMPLE_ELEMENTS, _SAMPLE_BYTES = 0.12, 256, 50_000_000
 _SUPPLY = 200_000  # elements; finite, so that a filter which passes none of the sample ends
@@ -88,7 +88,7 @@ class StageCosts:
             timed = StageTime(name=stage.label, kind=stage.kind, seconds=seconds, **position(stage.location))
             python = stage.calls_python or stage.kind == "generator"
             is_random = python and any(map(self._is_random, stage.walk()))
-            found.append(StageCost(timed, python, alone.busy, elements, is_random, gain))
+            found.append(StageCost(timed, python, alone.busy, elements, is_random, _python_name(stage), gain))
         return found
 
     def _is_random(self, stage: Stage) -> bool:
@@ -102,12 +102,20 @@ class StageCosts:
         assert stage.input
         supply = self._sample(stage.input).supply
         before, behind = batch.after(stage.after(supply)), stage.after(batch.after(supply))
-        with contextlib.suppress(Exception):  # most functions that are written for one example fail on a batch
-            old, new = (tf.nest.flatten(next(iter(build(order)))) for order in (before, behind))
-            pairs = list(zip(old, new, strict=True))
-            if all(a.shape == b.shape for a, b in pairs) and (all(map(_equal, pairs)) or _draws_per_example(behind)):
-                return samples.pace(before, _SECONDS).seconds_for(1) / samples.pace(behind, _SECONDS).seconds_for(1)
-        return None
+        try:
+            require_same_on_batches(stage.after(supply))
+        except Unproven:  # as for most functions that are written for one example
+            return None
+        return samples.pace(before, _SECONDS).seconds_for(1) / samples.pace(behind, _SECONDS).seconds_for(1)
+
+
+def _python_name(stage: Stage) -> str:
+    if stage.kind != "map" or not stage.calls_python:
+        return ""
+    try:
+        return str(getattr(python_call(stage).function, "__name__", "")).removeprefix("<lambda>")
+    except Unproven:
+        return ""
 
 
 def _cached_sample(stage: Stage, elements: int) -> _Sample:
@@ -118,18 +126,3 @@ def _cached_sample(stage: Stage, elements: int) -> _Sample:
         return _Sample(held, samples.count_all(held))
     except (tf.errors.OpError, TypeError, ValueError):  # windows are datasets, which cannot be cached
         return _Sample(then(stage, "take", count=_SAMPLE_ELEMENTS), _SAMPLE_ELEMENTS)
-
-
-def _equal(pair: tuple[Any, Any]) -> bool:
-    old, new = (part.numpy() for part in pair)
-    return bool(np.allclose(old, new, 1e-4, 1e-6, equal_nan=True) if old.dtype.kind == "f" else np.all(old == new))
-
-
-def _draws_per_example(stage: Stage) -> bool:
-    """Whether the map is random and draws a value for each example. One draw for a batch would be shared by all."""
-    assert stage.input
-    spec = build(stage.input).element_spec
-    graph = tf.function(stage.function).get_concrete_function(*(spec if type(spec) is tuple else (spec,))).graph
-    shapes = [op.outputs[0].shape for op in graph.get_operations() if "Random" in op.type and "Key" not in op.type]
-    sizes = {None, stage.input.arguments["batch_size"]}
-    return bool(shapes) and all(shape.rank and shape[0] in sizes for shape in shapes)

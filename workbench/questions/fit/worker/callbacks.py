@@ -9,7 +9,7 @@ from typing import Any
 import keras
 import numpy as np
 
-_BATCH_HOOKS = ("on_train_batch_begin", "on_train_batch_end", "on_batch_begin", "on_batch_end")
+from workbench.capture.arguments import watches_batches
 
 
 class Callbacks:
@@ -19,7 +19,7 @@ class Callbacks:
         self.hooks = keras.callbacks.CallbackList(
             list(given), add_history=True, model=model, epochs=epochs, steps=steps, verbose=0
         )
-        self.watch_batches = any(_overrides(callback, hook) for callback in given for hook in _BATCH_HOOKS)
+        self.watch_batches = any(map(watches_batches, given))
 
     def begin(self, saved: list[dict[str, Any]] | None) -> None:
         """`saved` is what `changes` gave at a checkpoint."""
@@ -38,10 +38,6 @@ class Callbacks:
             new = {name: value for name, value in now if pickle.dumps(value) != pickle.dumps(before.get(name, ...))}
             found.append({"class": type(callback).__name__, "attributes": new})
         return found
-
-
-def _overrides(callback: Any, hook: str) -> bool:
-    return getattr(getattr(callback, hook), "__func__", None) is not getattr(keras.callbacks.Callback, hook)
 
 
 def _plain_attributes(callback: Any) -> dict[str, Any]:

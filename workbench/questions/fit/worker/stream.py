@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from workbench.capture.generators import GeneratorCall
 from workbench.compat import keras_private
+from workbench.worker.feed import is_arrays
 from workbench.worker.pipeline.seeding import for_pass, mixed, seeded, shared_randomness
 from workbench.worker.setup import Setup
 
@@ -48,8 +49,7 @@ class Stream:
 
     def _make(self, number: int) -> Any:
         setup, seed, arguments = self._setup, mixed(self._seed, number), self._setup.arguments | {"passes": number}
-        is_arrays = not (self._pipeline or isinstance(self._source, GeneratorCall | keras.utils.PyDataset))
-        if is_arrays and self._dataset is not None and not arguments.get("shuffle", True):
+        if is_arrays(self._source) and self._dataset is not None and not arguments.get("shuffle", True):
             return self._dataset
         with shared_randomness(seed, setup.model, seed_graphs=not self._pipeline):
             if isinstance(self._source, GeneratorCall):

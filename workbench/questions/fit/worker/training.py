@@ -28,7 +28,7 @@ from workbench.worker.feed import EMPTY, batch_size_of
 from workbench.worker.pipeline.seeding import mixed
 from workbench.worker.setup import Setup
 from workbench.worker.strategies.cluster import join
-from workbench.worker.validation import Validation, validation_of
+from workbench.worker.validation import Validation
 
 _STRETCH_SECONDS = 0.25
 
@@ -49,10 +49,11 @@ class _Fit:
     def __init__(self, job: Job[FitProgress | FitResult], setup: Setup, plan: FitPlan) -> None:
         self.job, self.setup, self.plan, self.model, self.strategy = job, setup, plan, setup.model, setup.strategy
         self.leads, self.schedule = setup.strategy.leads, restore_schedule(job.workload)
-        self.validation_data = validation_of(job.workload, setup.arguments) if self.leads else None
         own_steps, own_size = setup.arguments.get("steps_per_epoch"), batch_size_of(setup.arguments)
+        setup.needs_all_data = True
         setup.apply()
-        self.batch_size = batch_size_of(setup.arguments)
+        self.validation_data = setup.validation() if self.leads else None
+        self.batch_size = batch_size_of(setup.unrewritten().arguments)
         # If the Config changes the batch size, an epoch keeps its number of examples.
         self.steps_per_epoch = own_steps and math.ceil(own_steps * (own_size or 1) / (self.batch_size or 1))
         self.checkpoints = CheckpointManager(plan, self.model, self._warn) if plan.checkpoint and self.leads else None

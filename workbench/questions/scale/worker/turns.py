@@ -37,7 +37,9 @@ def start_cluster(job: Job[ClusterReady | TurnResult, TurnRequest], call: StartC
     cluster = start_local(job, Replication("multi_worker", call.workers), call.workers + 1)
     setup = Setup(job.workload, job.config, 0, cluster)
     validation = validation_of(job.workload, setup.arguments)
-    task = _Task(setup.apply(), medium, call.held, call.exact, validation and Validation(validation, {}, 0))
+    task = _Task(
+        setup.apply(), medium, call.held, call.exact, validation and Validation(validation | {"steps": None}, {}, 0)
+    )
     answer: ClusterReady | TurnResult = ClusterReady(task.costs(), setup.readback)
     while True:
         request = job.pause(answer)

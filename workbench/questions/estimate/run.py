@@ -1,0 +1,60 @@
+"""How long will the job take? Time steps, validation and callbacks in turns, and add them up over the epochs."""
+
+import functools
+
+from workbench.config import Config
+from workbench.config.replication import in_one_process
+from workbench.config.values import count, optional
+from workbench.measure.arguments import TIMEOUT, read_options, with_callbacks
+from workbench.measure.client import RunFailed
+from workbench.measure.context import RunContext, require
+from workbench.measure.options import OnProgress, RunOptions, Task, WorkloadInfo
+from workbench.protocol.calls import Burst
+from workbench.protocol.job_costs import TimeJob
+from workbench.protocol.messages import Failure
+from workbench.questions.estimate.record import Estimate
+
+_ROUNDS, _TURNS = 4, 6
+_PATIENCE = 8.0  # seconds after which no further round starts
+_COUNTING_SECONDS = 5.0
+_UNCOUNTED = (
+    "The length of an epoch is unknown: the data repeats for ever, or could not be counted in 5 s. Give fit a "
+    "steps_per_epoch, or end the pipeline with .apply(tf.data.experimental.assert_cardinality(batches))."
+)
+
+
+def estimate_task(
+    workload: WorkloadInfo,
+    config: Config | None,
+    epochs: object = None,
+    callbacks: bool = False,
+    timeout: float = TIMEOUT,
+) -> Task[Estimate]:
+    options = with_callbacks(read_options(workload, config, timeout), callbacks)
+    return Task(options, functools.partial(estimate, epochs=optional("epochs", count, epochs) or workload.job_epochs))
+
+
+def estimate(options: RunOptions, on_progress: OnProgress, epochs: int | None) -> Estimate:
+    context = RunContext(options, on_progress)
+    scheduler, steps = context.scheduler, context.candidate(options.config, burst=Burst(planning="thorough"))
+    scheduler.job = TimeJob(epochs or 1, options.callbacks, _COUNTING_SECONDS)
+    context.notes += [] if epochs else ["No `epochs` were given, so this is for one, as in Keras."]
+    # In a cluster the chief validates by itself, so one process stands for it.
+    candidates = [context.candidate(in_one_process(options.config)), steps] if steps.is_in_processes else [steps]
+    with context.running():
+        scheduler.start(candidates, alone=True)
+        for done in range(_ROUNDS):
+            context.report_progress("timing the steps", done / _ROUNDS)
+            for turn in range(_TURNS):
+                if turn < 2 or context.seconds < _PATIENCE:
+                    scheduler.round(steps, [])
+            require(steps)
+            scheduler.time_jobs(candidates, again=True)
+            if not (steps.costs and steps.costs.examples) or context.seconds > _PATIENCE:
+                break
+        require(steps)
+        if not (steps.costs and steps.costs.examples):
+            raise RunFailed(Failure("failed", candidates[0].job_problem or _UNCOUNTED))
+    trial = context.trial(steps, is_baseline=True)
+    context.notes += [*steps.readback.without_effect(), *(trial.notes if trial.job else [])]
+    return Estimate(**context.answer(), trial=trial)

@@ -1,0 +1,171 @@
+"""Show on real batches that a rewrite leaves the loss and the gradients as they are.
+
+Proofs run on a copy of the model as the user wrote it, so they disturb neither its weights nor its random streams.
+"""
+
+import contextlib
+import gc
+import inspect
+import random
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+from unittest import mock
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from workbench.capture.live import restore_model
+from workbench.capture.workload import Workload
+from workbench.worker import explain
+from workbench.worker.activations import around_layer_calls, without_updates
+from workbench.worker.devices import reset_host_peak
+from workbench.worker.remembered import remembered
+from workbench.worker.restored import Restored
+
+T = TypeVar("T")
+Outcome = dict[str, Any]  # arrays, by what a message calls them
+_ROWS = 16
+_ROUNDING, _HALF_ROUNDING = 1e-3, 5e-2
+
+
+class Unproven(Exception):
+    """Its text is the reason for which the knob is ignored."""
+
+
+def proven(target: Restored, knob: str, find: Callable[[], T], *key: object) -> T | None:
+    """The plan that `find` makes and proves, once for a snapshot and `key`. None if the knob must be ignored."""
+
+    def attempt() -> T | Unproven:
+        try:
+            with failing_as("it could not be checked on a batch"), _exact():
+                return find()
+        except Unproven as reason:
+            return Unproven(str(reason))
+        finally:
+            gc.collect()
+            reset_host_peak()
+
+    if isinstance(plan := remembered(target.workload, (knob, *key), attempt), Unproven):
+        target.readback.ignored[knob] = str(plan)
+        return None
+    return plan
+
+
+@contextlib.contextmanager
+def failing_as(reason: str) -> Iterator[None]:
+    """An error of the user's code within this block is a reason to ignore the knob."""
+    try:
+        yield
+    except Unproven:
+        raise
+    except Exception as error:
+        if explain.is_internal(error) or explain.out_of_memory(error):
+            raise
+        raise Unproven(f"{reason}. {explain.located(error)}".rstrip(".")) from error
+
+
+@contextlib.contextmanager
+def _exact() -> Iterator[None]:
+    """Without TensorFloat-32, and without a trace in the generators or the policy."""
+    states, policy = (random.getstate(), np.random.get_state()), keras.config.dtype_policy()
+    rounds = tf.config.experimental.tensor_float_32_execution_enabled()
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+    try:
+        yield
+    finally:
+        tf.config.experimental.enable_tensor_float_32_execution(rounds)
+        keras.config.set_dtype_policy(policy)
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+
+
+def plain_copy(workload: Workload) -> Any:
+    """Each copy gets the same weights, also where they are drawn when it is first called."""
+    keras.config.set_dtype_policy(workload.description.settings.policy)
+    random.seed(0)
+    np.random.seed(0)
+    return restore_model(workload.folder, workload.from_functions)
+
+
+def few_rows(batch: Any) -> Any:
+    parts = tf.nest.flatten(batch)
+    can_be_cut = all(isinstance(part, tf.Tensor) and part.shape.rank for part in parts)
+    return tf.nest.map_structure(lambda part: part[:_ROWS], batch) if can_be_cut else batch
+
+
+def outcomes(model: Any, batches: Sequence[Any], stepping: Any = None, as_graph: bool = False) -> list[Outcome]:
+    """The logs and gradients of a training step on each batch, without an update.
+
+    `stepping` takes the steps in the place of `model`, and shares its variables.
+    """
+    stepping = stepping or model
+
+    def step(batch: Any) -> Outcome:
+        pairs: list[Any] = []
+        with without_updates(stepping, pairs.extend):
+            logs = stepping.train_step(batch)
+        places = {id(variable): place for place, variable in enumerate(model.trainable_variables)}
+        found = {f"the {name}": value for name, value in (logs or {}).items()}
+        for gradient, variable in pairs:
+            if gradient is not None:
+                found[f"gradient {places.get(id(variable), variable.name)}"] = tf.convert_to_tensor(gradient)
+        return found
+
+    run = tf.function(step, autograph=False) if as_graph else step
+    stepping.reset_metrics()
+    with _without_noise():
+        return [tf.nest.map_structure(np.asarray, run(batch)) for batch in batches]
+
+
+def require_same(old: Sequence[Outcome], new: Sequence[Outcome], model: Any, why: str) -> None:
+    """`why` starts the reason, which goes on with what differs."""
+    rounding = _HALF_ROUNDING if any("16" in layer.compute_dtype for layer in model.layers) else _ROUNDING
+    for before, after in zip(old, new, strict=True):
+        largest = max([_norm(value) for name, value in before.items() if name.startswith("gradient")], default=0)
+        for name in sorted(before.keys() | after.keys(), key=lambda name: (name != "the loss", "gradient" in name)):
+            a, b = before.get(name), after.get(name)
+            floor = 1e-3 * largest if name.startswith("gradient") else 1e-4
+            if a is None or b is None or a.shape != b.shape or not _norm(a - b) <= rounding * max(_norm(a), floor):
+                raise Unproven(f"{why} {_difference(name, a, b)}")
+
+
+def _difference(name: str, old: Any, new: Any) -> str:
+    if name.startswith("gradient"):
+        return "the gradients change"
+    are_numbers = np.shape(old) == np.shape(new) == () and old is not None and new is not None
+    return f"{name} goes from {float(old):.5g} to {float(new):.5g}" if are_numbers else f"{name} changes"
+
+
+def _norm(values: Any) -> float:
+    return float(np.linalg.norm(np.asarray(values, "float64").ravel()))
+
+
+def draws(layer: Any) -> bool:
+    return any(isinstance(value, keras.random.SeedGenerator) for value in vars(layer).values())
+
+
+def _without_noise() -> contextlib.ExitStack:
+    """Dropout draws other numbers for another shape, and TensorFlow other ones in a graph. Neither is a difference."""
+
+    def calm(original: Any, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if draws(layer) or isinstance(layer, keras.layers.RNN):
+            parameters = list(inspect.signature(layer.call).parameters)
+            kwargs |= {"training": False} if "training" in parameters[len(args) :] else {}
+        return original(layer, *args, **kwargs)
+
+    def fixed(stateless: Any) -> Any:
+        return lambda shape, *args, seed=None, **kwargs: stateless(shape, [0, 0], *args, **kwargs)
+
+    stack = contextlib.ExitStack()
+    stack.enter_context(around_layer_calls(calm))
+    for name in ("normal", "uniform", "truncated_normal"):
+        stack.enter_context(mock.patch.object(tf.random, name, fixed(getattr(tf.random, f"stateless_{name}"))))
+    return stack
+
+
+def run_code(text: str, names: dict[str, Any] | None = None) -> dict[str, Any]:
+    """Run the very lines that `code` will give to the user, and return the names that they define."""
+    space = (names or {}) | {"__name__": "__main__", "tf": tf, "keras": keras, "np": np}
+    exec(compile(text, "<string of a rewrite>", "exec"), space)
+    return space
