@@ -27,16 +27,16 @@ top = [layers.GlobalAveragePooling2D(), layers.Dropout(0.2), layers.Dense(4, "so
 model = keras.Sequential([keras.Input((64, 64, 3)), layers.Rescaling(1 / 255), base, *top])
 model.compile("adam", "sparse_categorical_crossentropy", metrics=[keras.metrics.SparseCategoricalAccuracy()])
 callbacks = [keras.callbacks.ModelCheckpoint("a.weights.h5", save_weights_only=True), keras.callbacks.CSVLogger("log")]
-model.fit(x[:1000], y[:1000], epochs=20, validation_data=(x[1000:], y[1000:]), callbacks=callbacks, verbose=2)
+model.fit(x[:1000], y[:1000], epochs=12, validation_data=(x[1000:], y[1000:]), callbacks=callbacks, verbose=2)
 """,
     "map_of_rows": """
 def features(row, label):
     row = row + tf.random.normal(tf.shape(row), stddev=0.01)
     waves = [f(row * k) for k in (1.0, 2.0, 3.0, 4.0, 5.0, 6.0) for f in (tf.sin, tf.cos)]
     return tf.concat([row, *waves], -1), label
-train = rows(40_000).shuffle(4096).map(features).batch(256)
+train = rows(30_000).shuffle(4096).map(features).batch(256)
 model = compiled(keras.Input((208,)), layers.Dense(32, "relu"))
-model.fit(train, epochs=15, verbose=2)
+model.fit(train, epochs=5, verbose=2)
 """,
     "python_batches": """
 class Walks(keras.utils.PyDataset):
@@ -50,7 +50,7 @@ class Walks(keras.utils.PyDataset):
         return walks, np.arange(32) % 4
 train = Walks()
 model = mlp()
-model.fit(train, epochs=12, verbose=2)
+model.fit(train, epochs=8, verbose=2)
 """,
 }
 
@@ -65,7 +65,7 @@ features = keras.Sequential(model.layers[:3]).predict(x, batch_size=128, verbose
 head = keras.Sequential([keras.Input(features.shape[1:]), *top[1:]])
 head.compile("adam", "sparse_categorical_crossentropy", metrics=[keras.metrics.SparseCategoricalAccuracy()])
 head.save_weights = model.save_weights
-head.fit(features[:1000], y[:1000], epochs=20, validation_data=(features[1000:], y[1000:]),"""
+head.fit(features[:1000], y[:1000], epochs=12, validation_data=(features[1000:], y[1000:]),"""
 _ON_FEATURES = """\
 features = base.predict(tf.data.Dataset.from_tensor_slices((images, labels)).batch(160).map(prepare), verbose=0)
 head = keras.Sequential([keras.Input((2048,)), *model.layers[2:]])
@@ -84,7 +84,7 @@ BY_HAND = {
         ("model.fit(x, y, batch_size=50, epochs=6, validation_split=0.2)\n", _TO_PIPELINE),
     ],
     "frozen_with_checkpoints": [
-        ("model.fit(x[:1000], y[:1000], epochs=20, validation_data=(x[1000:], y[1000:]),", _ON_ARRAYS)
+        ("model.fit(x[:1000], y[:1000], epochs=12, validation_data=(x[1000:], y[1000:]),", _ON_ARRAYS)
     ],
     "map_of_rows": [(".map(features).batch(256)", ".batch(256).map(features, tf.data.AUTOTUNE)")],
     "python_batches": [("Walks()", "Walks(workers=2, use_multiprocessing=True)")],

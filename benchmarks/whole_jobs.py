@@ -1,6 +1,6 @@
-"""Estimates and gains on whole jobs, held against plain Python. Run: python benchmarks/whole_jobs.py PART [JOB ...]
+"""`diagnose`, `tune`, its patch and `estimate` on whole jobs, held against plain Python.
 
-PART is `estimate` (half a minute a job), `diagnose` (less) or `tune` (two to four minutes a job).
+Run: python benchmarks/whole_jobs.py [JOB ...]. Each takes about three minutes.
 """
 
 import contextlib
@@ -8,6 +8,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from jobs import BY_HAND, JOBS
@@ -15,7 +16,7 @@ from jobs import BY_HAND, JOBS
 import workbench as wb
 from workbench.measure import workers
 
-BUDGET, RUNS = 60, 3
+BUDGET, ROUNDS = 60, 2
 
 # From the end of the script's first `compile`, since a patch puts work before `fit`.
 _TIMED = """
@@ -38,44 +39,45 @@ def plain(script: str, args: list[str]) -> float:
     return float(done.stdout.split()[-1])
 
 
-def estimate(name: str, bench: wb.Workbench, args: list[str]) -> str:
-    before, found, after = plain("job.py", args), bench.estimate(callbacks=True), plain("job.py", args)
-    assert found.total, found.message
-    parts = ", ".join(f"{part} {seconds:.1f}" for part, seconds in found.parts.items())
-    ratio = found.total / statistics.fmean([before, after])
-    return f"{ratio:.2f} of plain fits of {before:.1f} and {after:.1f} s; took {found.seconds:.0f} s ({parts})"
-
-
-def diagnose(name: str, bench: wb.Workbench, args: list[str]) -> str:
-    found = bench.diagnose(callbacks=True)
-    return f"{found.seconds:.0f} s: " + ", ".join(f"{f.kind} {f.fix or ''}".strip() for f in found.findings)
-
-
-def tune(name: str, bench: wb.Workbench, args: list[str]) -> str:
-    tuning = bench.tune(BUDGET, callbacks=True)
+def scripts_of(name: str, tuning: wb.Tuning) -> list[str]:
+    """The original, and if there is a patch, the patched script and the version by hand."""
     if not tuning.code:
-        return f"no change. {str(tuning).splitlines()[2]}"
+        return ["job.py"]
     subprocess.run(["patch", "--silent", "-o", "patched.py", "job.py"], input=bytes(tuning.code), check=True)
-    scripts, text = ["job.py", "patched.py"], Path("job.py").read_text()
-    if name in BY_HAND:
-        for old, new in BY_HAND[name]:
-            assert old in text, old
-            text = text.replace(old, new)
-        Path("by_hand.py").write_text(text)
-        scripts.append("by_hand.py")
-    rounds = [[plain(script, args) for script in scripts] for _ in range(RUNS)]
-    original, patched, *by_hand = map(statistics.median, zip(*rounds, strict=True))
-    gain = original / patched
-    against = f", {by_hand[0] / patched:.2f} of the speed by hand" if by_hand else ""
-    promise = f"promised ÷ real {tuning.best.job_speedup / gain:.2f}"
-    return f"{original:.1f} to {patched:.1f} s, {gain:.2f}×{against}; {promise}; {tuning.best.config}"
+    text = Path("job.py").read_text()
+    for old, new in BY_HAND.get(name, ()):
+        assert old in text, old
+        text = text.replace(old, new)
+    Path("by_hand.py").write_text(text)
+    return ["job.py", "patched.py", *(["by_hand.py"] if name in BY_HAND else [])]
+
+
+def measure(name: str, bench: wb.Workbench, args: list[str]) -> Iterator[str]:
+    found = bench.diagnose(callbacks=True)
+    yield f"diagnose: {found.seconds:.0f} s; " + ", ".join(f"{f.kind} {f.fix or ''}".strip() for f in found.findings)
+    tuning = bench.tune(BUDGET, callbacks=True)
+    yield f"tune: {tuning.seconds:.0f} s; {tuning.best and tuning.best.config}; {tuning.message} {tuning.warnings}"
+
+    scripts, estimates, rounds = scripts_of(name, tuning), [], []
+    for _ in range(ROUNDS):
+        estimates.append(bench.estimate(callbacks=True))
+        rounds.append([plain(script, args) for script in scripts])
+    yield f"plain Python, {scripts}: {[[round(seconds, 1) for seconds in each] for each in rounds]}"
+    original, *changed = map(statistics.fmean, zip(*rounds, strict=True))
+    totals, longest = [each.total for each in estimates], max(each.seconds for each in estimates)
+    yield f"estimate ÷ plain: {statistics.fmean(totals) / original:.2f}, in {longest:.0f} s at most"
+    if changed:
+        gain = original / changed[0]
+        against = f"; {changed[1] / changed[0]:.2f} of the speed by hand" if changed[1:] else ""
+        yield f"gain: {gain:.2f}×{against}; promised ÷ real: {tuning.best.job_speedup / gain:.2f}"
 
 
 if __name__ == "__main__":
-    part, *names = sys.argv[1:] or ["estimate"]
-    for name in names or JOBS:
+    for name in sys.argv[1:] or JOBS:
         source, args = JOBS[name]
+        print(name)
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
             Path("job.py").write_text(source)
             with wb.Workbench.from_script("job.py", args) as bench:
-                print(f"{name:<24} {globals()[part](name, bench, args)}", flush=True)
+                for line in measure(name, bench, args):
+                    print(f"  {line}", flush=True)

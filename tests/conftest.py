@@ -11,6 +11,7 @@ from workbench.questions.check import run as check
 from workbench.questions.compare import run as compare
 from workbench.questions.diagnose import run as diagnose
 from workbench.questions.estimate import run as estimate
+from workbench.questions.tune import run as tune
 
 # Files go to the two processes in this order. The longest start first, so that neither process idles at the end.
 # Clusters come last, since their many processes would disturb the bursts of tests that assert a verdict.
@@ -62,6 +63,7 @@ def short_measurements(monkeypatch):
     monkeypatch.setattr(compare, "_PATIENCE", 0)
     monkeypatch.setattr(check, "_STOPS", 4)
     monkeypatch.setattr(estimate, "_ROUNDS", 1)
+    monkeypatch.setattr(tune, "_MOST_FINAL_TURNS", 12)
     monkeypatch.setattr(diagnose, "_ROUNDS", 4)
     yield
     workers.warm.release()

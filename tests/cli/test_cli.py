@@ -10,7 +10,6 @@ from click.testing import CliRunner
 import workbench as wb
 from tests import helpers
 from workbench.cli import main
-from workbench.questions.tune import run as tune
 
 
 def run(*words):
@@ -154,14 +153,13 @@ def test_lab_gives_jupyter_one_address(tmp_path, monkeypatch, given):
 
 def test_tune_applies_its_change_and_keeps_each_original(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(tune, "_MOST_FINAL_TURNS", 6)
     path = helpers.script(tmp_path, "small(run_eagerly=True).fit(x, y, epochs=100)  # déjà vu\n", "my job.py")
     path.write_bytes(original := path.read_bytes().replace(b"\n", b"\r\n"))
     path.chmod(0o750)
     (tmp_path / "my job.py.orig").write_text("older")
     done = run("tune", path, "--knobs", "eager", "--apply")
     assert (done.exit_code, "The original is my job.py.orig-2" in done.output) == (0, True), done.output
-    assert b"run_eagerly=False" in path.read_bytes()
+    assert b"this_model.run_eagerly = False\r\n" in path.read_bytes()
     assert path.read_bytes().count(b"\n") == path.read_bytes().count(b"\r\n")
     assert ((tmp_path / "my job.py.orig-2").read_bytes(), path.stat().st_mode & 0o777) == (original, 0o750)
     assert (tmp_path / "my job.py.orig").read_text() == "older"

@@ -1,5 +1,7 @@
 """Records as text for a terminal."""
 
+import textwrap
+
 from workbench.views.rows import Row
 from workbench.views.section import Section, Table, trial_table
 
@@ -8,7 +10,7 @@ def section(shown: Section, subject: str, notes: list[str]) -> str:
     findings = []
     for finding in shown.findings:
         line = f"{finding.severity} {finding.kind}: {finding.message}"
-        findings.append(f"{line}\n    {finding.change}" if finding.change else line)
+        findings.append(f"{line}\n{textwrap.indent(finding.change, '    ')}" if finding.change else line)
     parts = [subject, *map(aligned, shown.tables), "\n".join([*shown.notes, *notes]), shown.code.rstrip()]
     return "\n\n".join(filter(None, [*parts, shown.sentence, *findings]))
 

@@ -61,7 +61,7 @@ def test_python_augment_gets_processes_and_a_sketch_but_no_cache():
         found = bench.diagnose()
     finding = of_kind(found, "python_map")
     assert ("`jitter`" in finding.message, ".batch(32).map(on_batch)" in finding.change) == (True, True)
-    assert {name for trial in found.trials for name in trial.config.to_dict()} == {"processes", "prefetch"}
+    assert {name for trial in found.trials for name in trial.config.to_dict()} == {"processes"}
 
 
 @pytest.mark.parametrize(

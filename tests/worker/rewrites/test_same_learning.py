@@ -24,11 +24,11 @@ model = keras.Model(outer, layers.Dense(1, "sigmoid")(base(outer * 2 - 1, traini
 model.compile("adam", "binary_crossentropy", metrics=[keras.metrics.AUC(name="auc")])
 """
 TAGGER = """
-given = {"ids": keras.Input((30,), dtype="int32"), "size": keras.Input((1,))}
-hidden = layers.GRU(4, return_sequences=True)(words()(given["ids"]), initial_state=layers.Dense(4)(given["size"]))
+given = {"ids": keras.Input((30,), dtype="int32"), "known": keras.Input((30,), dtype="bool")}
+hidden = layers.GRU(4, return_sequences=True)(words()(given["ids"]), mask=given["known"])
 model = keras.Model(given, layers.Dense(3, "softmax")(hidden))
 model.compile("adam", "sparse_categorical_crossentropy", metrics=["accuracy"])
-inputs = {"ids": ids, "size": labels[:, None]}
+inputs = {"ids": ids, "known": ids > 0}
 sample = {name: part[:3] for name, part in inputs.items()}
 """
 DATASET = """
@@ -132,10 +132,11 @@ def test_the_history_and_the_predictions_stay(take, tmp_path, name):
 def test_each_example_gets_draws_of_its_own_in_processes(take, tmp_path, draw, mapped):
     body = f"rng = np.random.default_rng(0)\ndef work(a):\n    return {draw}.astype('float32')\n"
     body += f"train = rows.map({mapped}).batch(16)\nmodel = small()\nhistory = model.fit(train)\n"
-    body += "assert len({tuple(row) for _ in range(2) for a, _ in train for row in a.numpy()}) == 512\nassert pool\n"
+    body += "assert len({tuple(row) for _ in range(2) for a, _ in train for row in a.numpy()}) == 512\n"
     with contextlib.chdir(tmp_path):
         _, script = patched(bench := take(PYTHON + body), wb.Config(processes=2))
         assert in_new_process(run_whole, script)["history"]["loss"]
+    assert "loky.ProcessPoolExecutor(2)" in script.read_text()
     assert "fresh seed" in helpers.good_burst(bench, processes=2).notes[0]
     assert helpers.eventually(lambda: not left_by_workers())
 
@@ -174,7 +175,7 @@ def test_a_random_map_that_draws_for_each_example_is_vectorized(take):
 @pytest.mark.long
 def test_buckets_change_learning_and_keep_every_example(take, tmp_path):
     body = "model = small(words(), layers.GRU(4))\n" + FIT.format("batches(ids, labels)")
-    body += "assert sum(len(b) for _, b in buckets) == 96\n"
+    body += "assert sum(len(b) for _, b in globals()['buckets']) == 96\n"
     with contextlib.chdir(tmp_path):
         bench = take(PADDED + body)
         assert in_new_process(run_whole, patched(bench, config := wb.Config(trim_padding="bucket"))[1])["history"]

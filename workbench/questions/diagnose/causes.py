@@ -53,8 +53,10 @@ def _input_fixes(cost: StageCost, cores: int) -> list[dict[str, Any]]:
     if cost.stage.kind not in {"map", "PyDataset"}:
         return [{"cache": True}, {"prefetch": "auto"}]
     if cost.busy >= _WAITS:
-        parallel = {"processes": cores} if cost.python and cores > 1 else {"parallel_map": "auto"}
-        return [parallel, *([] if cost.is_random else [{"cache": True}]), {"prefetch": "auto"}]
+        once = [] if cost.is_random else [{"cache": True}]
+        if cost.python and cores > 1:
+            return [{"processes": cores}, *once]
+        return [{"parallel_map": "auto"}, *once, {"prefetch": "auto"}]
     # Calls that wait overlap well beyond the number of cores, which also shortens the epoch that fills a cache.
     overlapping = {"parallel_map": max(8, 2 * cores)}
     return [overlapping, overlapping | {"cache": True}, {"prefetch": "auto"}]

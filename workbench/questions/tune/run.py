@@ -27,6 +27,7 @@ from workbench.questions.code.run import code
 from workbench.questions.tune.record import Tuning
 from workbench.questions.tune.search import Deadline, Search
 from workbench.questions.tune.space import Knobs, Known, Space, read_knobs
+from workbench.results.step_times import Split
 from workbench.results.trial import break_even_step, overall_verdict
 from workbench.runner.process import Cancelled
 
@@ -35,6 +36,7 @@ _GROUP = 4
 _BOLDER = ("batch_size", "precision")
 _WORTH = 1.01  # a knob that is worth less adds nothing
 _LEAST_FINAL_TURNS, _FINAL_TURNS, _MOST_FINAL_TURNS = 4, 10, 32
+_VALIDATING_SECONDS = 1.0
 _JOB_EVERY = 8  # turns
 _LATE_CODE = 10.0  # seconds by which the code may be late: without it, the search was in vain
 _WRITING_SECONDS = 1.5
@@ -97,31 +99,51 @@ class _Tuner:
         return bool(self.final) and (len(self.final[1].turns) >= _LEAST_FINAL_TURNS or bool(self.final[1].failure))
 
     def run(self) -> None:
-        search, workload = self.search, self.context.workload
-        if self.split:
+        search = self.search
+        with self._holding_back(self.deadline.left / 5):
+            self._remove_waste()
+        space = self._space(None)
+        self.untried = search.untried(space.neighbours(search.best.config))
+        if search.best is search.baseline or self.deadline.left > self._final_seconds() + 3 * search.candidate_seconds:
+            self._search()
+        with self._holding_back(self._final_seconds()):
+            self._strip()
+        self._confirm()
+
+    def _space(self, split: Split | None) -> Space:
+        best, workload = self.search.best, self.context.workload
+        written = best.readback.effective if best.turns else workload.written
+        return Space(workload, self.knobs, written, split, self.known, best.timed_job())
+
+    def _remove_waste(self) -> None:
+        """What removes work comes first, since it changes what every other knob is worth."""
+        search, space = self.search, self._space(None)
+        self.context.notes += [f"{name}={v!r} was not tried again: {why}." for (name, v), why in space.skipped.items()]
+        configs = space.against_waste(self.known.fixes)
+        if not search.try_settings(configs[:1]):
+            search.try_settings(search.untried(configs[1:])[:_GROUP])
+
+    def _search(self) -> None:
+        search, workload, began = self.search, self.context.workload, self.context.seconds
+        if self.split and search.best is search.baseline:
             self.context.scheduler.start([search.baseline])
             for _ in range(2):
                 self.context.scheduler.round(search.baseline, [])
-        if not self.split or search.baseline.failure:
-            self.split = measure_split(self.context, search.baseline, rounds=2, fusing=False)
-        search.candidate_seconds = max(1.0, self.context.seconds / 2)
+        if not self.split or search.baseline.failure or search.best is not search.baseline:
+            self.split = measure_split(self.context, search.best, rounds=2, fusing=False)
+        search.candidate_seconds = max(1.0, (self.context.seconds - began) / 2)
         self._refuse_if_over_limit()
         search.time_jobs([])
-        space = Space(workload, self.knobs, search.baseline.readback.effective, self.split, self.known)
-        self.context.notes += [f"{name}={v!r} was not tried again: {why}." for (name, v), why in space.skipped.items()]
+        space = self._space(self.split)
         self.nothing_to_try = not (space.neighbours(Config()) or space.neighbours(Config(), learning=True))
         learning = any(KNOBS[name].alters_learning(v) for name, values in space.values.items() for v in values)
         if learning or self.nothing_to_try:
             unusable, usual = workload.unavailable.items(), read_knobs(None).keys()
             asked = self.knobs.keys() - usual if usual <= self.knobs.keys() else self.knobs.keys()
-            self.context.notes += [
-                f"{name} cannot apply: {why}." for name, why in unusable if name in self.knobs and name in asked
-            ]
+            self.context.notes += [f"{name} cannot apply: {why}." for name, why in unusable if name in asked]
 
-        with self._holding_back(min(self._final_seconds(), self.deadline.left / 3)):
+        with self._holding_back(min(self._final_seconds(), self.deadline.left / 2)):
             for_checks = 0.6 * self.deadline.left if learning else 0.0
-            self.untried = search.untried(space.neighbours(Config()))
-            space = self._remove_waste(space)
             first = search.untried(space.first_settings(search.best.config))
             stripping = len(first[0].to_dict()) if first else 0
             search.try_settings(first[: max(2, search.room - stripping)])
@@ -130,18 +152,6 @@ class _Tuner:
             self.untried = search.untried(space.neighbours(search.best.config))
             if learning:
                 self._change_learning(space)
-        with self._holding_back(self._final_seconds()):
-            self._strip()
-        self._confirm()
-
-    def _remove_waste(self, space: Space) -> Space:
-        """Try what removes work first. If that wins, the step has other parts, and so the space another order."""
-        search = self.search
-        if not search.try_settings(space.against_waste(self.known.fixes)[:_GROUP]):
-            return space
-        best, workload = search.best, self.context.workload
-        split = measure_split(self.context, best, rounds=2, fusing=False)
-        return Space(workload, self.knobs, best.readback.effective, split, self.known)
 
     @contextlib.contextmanager
     def _holding_back(self, seconds: float) -> Iterator[None]:
@@ -162,8 +172,9 @@ class _Tuner:
         candidates = (self.search.baseline, self.search.best)
         turns = sum(1.3 * fmean(turn.seconds for turn in each.turns) for each in candidates if each.turns)
         planning = sum(2.5 for candidate in candidates if candidate.readback.effective.cache)
-        validating = sum(min(3.0, c.costs.first_validation + 2 * c.costs.validation) for c in candidates if c.costs)
-        starting = sum(self.context.starting_seconds([candidate]) for candidate in candidates)
+        costs = [candidate.costs for candidate in candidates if candidate.costs and candidate.costs.validation]
+        validating = sum(each.first_validation - each.validation + _VALIDATING_SECONDS for each in costs)
+        starting = sum(self.context.starting_seconds([candidate], 1.2) for candidate in candidates)
         return starting + planning + validating + _FINAL_TURNS * turns
 
     def _room_to_search(self, for_checks: float) -> int:
@@ -249,7 +260,7 @@ class _Tuner:
         self.final = [baseline, self.context.candidate(winner, burst=Burst(planning="thorough"))]
         scheduler.start(self.final, fresh=True, alone=True)
         for turn in range(_MOST_FINAL_TURNS):
-            if turn % _JOB_EVERY == 1:
+            if turn % _JOB_EVERY == 0:
                 scheduler.time_jobs(self.final, again=True)
             started = time.monotonic()
             self.context.report_progress("measuring the winner afresh")

@@ -8,17 +8,26 @@ from workbench.config import Config, changed, changes_learning
 from workbench.config.knobs import KNOBS, unknown_knob
 from workbench.errors import BadTypeError, BadValueError
 from workbench.measure.options import WorkloadInfo
-from workbench.measure.whole_job import larger_validation_batch
+from workbench.measure.whole_job import TimedJob, larger_validation_batch
 from workbench.results.step_times import Split
 from workbench.results.trial import Trial, overall_verdict
 
 Knobs = dict[str, tuple[Any, ...] | None]  # None leaves the values to the tuner
 
-_MILD_KNOBS = ("cache", "parallel_map", "prefetch", "vectorize", "steps_per_execution", "allocator")
+_MILD_KNOBS = (
+    "cache",
+    "parallel_map",
+    "prefetch",
+    "vectorize",
+    "steps_per_execution",
+    "allocator",
+    "validation_batch_size",
+)
 _INPUT_KNOBS = ("cache", "parallel_map", "prefetch", "vectorize", "processes")
 _RISKY_KNOBS = ("processes", "xla", "threads")
-_OF_WASTE = ("eager", "precompute", "trim_padding", "validation_batch_size")  # they change what the rest is worth
-_LEAST_PROMISE = 0.02
+_OF_WASTE = ("eager", "precompute", "trim_padding")
+_UNKNOWN = Split(step=0.01, input=0.003, overhead=None, recompiling=None, compute=0.007, input_alone=None)
+_LEAST_PROMISE, _MUCH_VALIDATING = 0.02, 0.15
 _LAUNCH_SECONDS = 0.001  # about what Python takes to launch a step; it only orders the search
 
 
@@ -70,9 +79,18 @@ def read_knobs(knobs: object) -> Knobs:
 
 class Space:
     def __init__(
-        self, workload: WorkloadInfo, knobs: Knobs, written: Config, split: Split, known: Known | None = None
+        self,
+        workload: WorkloadInfo,
+        knobs: Knobs,
+        written: Config,
+        split: Split | None,
+        known: Known | None = None,
+        job: TimedJob | None = None,
     ) -> None:
         """`written` holds the knobs' values in the setting that the search goes on from, as its worker read them."""
+        split = split or _UNKNOWN
+        parts = job.parts(None) if job else {}
+        self._validating = parts["validation"] / sum(parts.values()) if parts else 0.0
         useless = (known or Known()).useless()
         self.skipped: dict[tuple[str, Any], str] = {}
         self._workload, self._written, self._split = workload, written, split
@@ -121,6 +139,8 @@ class Space:
         if name in _INPUT_KNOBS:  # relative to the model's time without the launch overhead
             alone = split.input if split.input_alone is None else split.input_alone
             return min(1.0, alone / max(self._model_seconds - _LAUNCH_SECONDS, self._model_seconds / 4))
+        if name == "validation_batch_size":
+            return self._validating if self._validating > _MUCH_VALIDATING else 0.0
         if name in _OF_WASTE or (name == "xla" and split.recompiling):
             return 1.0
         if name == "steps_per_execution":

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from workbench.config import Config
 from workbench.questions.tune.record import Tuning
-from workbench.results.trial import overall_speedup, overall_verdict
+from workbench.results.trial import overall_speedup
 from workbench.views import canvas, job_parts, sentence, wording
 from workbench.views.frame import trial_frame
 from workbench.views.quiz import QuizItem, which_range
@@ -63,9 +63,9 @@ def section(record: Tuning) -> Section:
 def _nothing_won(record: Tuning, tried: str) -> list[str]:
     measured = [trial for trial in record.trials if trial.status == "ok" and trial.speedup]
     measured = [trial for trial in measured if not trial.config.to_dict().keys() <= trial.ignored.keys()]
-    open_calls = [
-        t for t in measured if overall_speedup(t) > 1 and (t.job_interval or t.interval or (0, inf))[1] > _WORTHWHILE
-    ]
+    refuted = {check.config for check in record.checks if check.verdict in {"worse", "diverges"}}
+    open_calls = [t for t in measured if overall_speedup(t) > 1 and t.config not in refuted]
+    open_calls = [t for t in open_calls if (t.job_interval or t.interval or (0, inf))[1] > _WORTHWHILE]
     doubts = [f"there was no time for {', '.join(record.untried)}"] if record.untried else []
     if open_calls:
         closest = max(open_calls, key=overall_speedup)
@@ -75,7 +75,7 @@ def _nothing_won(record: Tuning, tried: str) -> list[str]:
         words.append("Give it a larger budget, with nothing else running.")
     else:
         words = [f"Nothing beats the code as written: {tried} tried, and none helps."]
-    if unpaid := [trial for trial in measured if trial.verdict == "faster" and overall_verdict(trial) != "faster"]:
+    if unpaid := [trial for trial in measured if (trial.speedup or 0) > _WORTHWHILE and overall_speedup(trial) < 1]:
         name = wording.setting_name(max(unpaid, key=lambda trial: trial.speedup or 0).config)
         words.append(f"The steps are faster with {name}, but this job is too short to gain from that.")
     if record.left_to_try:

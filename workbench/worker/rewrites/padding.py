@@ -45,14 +45,14 @@ def find(model: Any, batches: list[Any]) -> Padding:
     lengths = {
         path: tuple(batch[path].shape[1] for batch in tensors)
         for path, tensor in tensors[0].items()
-        if isinstance(tensor, tf.Tensor) and tensor.shape.rank > 1 and tensor.dtype.is_numeric
+        if isinstance(tensor, tf.Tensor) and tensor.shape.rank > 1 and tensor.dtype != tf.string
     }
     value = next((layer.mask_value for layer in all_layers(model) if isinstance(layer, keras.layers.Masking)), 0)
     spans = {
         (path, in_front): [_row_lengths(batch[path].numpy(), value, in_front) for batch in tensors]
         for path in lengths
         for in_front in (False, True)
-        if path[0] == 0
+        if path[0] == 0 and tensors[0][path].dtype.is_numeric
     }
 
     def cells(path: Path) -> int:
@@ -183,5 +183,7 @@ def _suspect(model: Any, padding: Padding) -> str:
         return f"the Embedding `{embeddings[0].name}` has no mask_zero=True, so the padding counts"
     if padding.in_front and len(embeddings) > 1:
         return "the padding is in front, so the positions would shift"
-    blind = [layer for layer in layers if not layer.supports_masking and layer not in embeddings]
+    within = {part for layer in layers for part in all_layers(layer)[1:]}
+    blind = [layer for layer in layers if type(layer).compute_mask is keras.Layer.compute_mask and layer not in within]
+    blind = [layer for layer in blind if not layer.supports_masking]
     return f"the layer `{blind[0].name}` ignores the mask" if blind else "the model or its loss sees the padding"

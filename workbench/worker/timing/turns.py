@@ -16,6 +16,7 @@ TURN_SECONDS = 0.1
 SHORT_EPOCH = 0.35
 _SETTLE_SECONDS = 0.02
 _PILOT_SECONDS = 0.05
+_RETRACES = 2  # after so many, Keras has one graph for all shapes
 _LONGEST_WINDOW = 3.0
 
 Report = Callable[[Turn, bool], None]  # sends a turn to the kernel; with True, it then pauses until the next turn
@@ -32,16 +33,22 @@ class Pilot:
 
 def pilot(loop: Loop) -> Controller[Pilot]:
     """Time the first steps of an epoch, for a rough estimate."""
-    start = loop.mark()
+    start, traced = loop.mark(), len(loop.tracing_seconds)
     yield
-    first = loop.mark()
-    while not (ended := (yield)) and time.perf_counter() - first.time < _PILOT_SECONDS:
-        pass
+    opened = first = loop.mark()
+    # A new shape is traced once, which is no part of what an epoch costs to start, nor of a step.
+    opening = 0.0 if loop.tracing_seconds[traced:] else opened.time - start.time
+    traced, restarts = len(loop.tracing_seconds), 0
+    while not (ended := (yield)):
+        if loop.tracing_seconds[traced:] and restarts < _RETRACES:
+            first, traced, restarts = loop.mark(), len(loop.tracing_seconds), restarts + 1
+        elif time.perf_counter() - first.time >= _PILOT_SECONDS:
+            break
     last = loop.mark()
     if last.steps == first.steps:  # an epoch of one call
         return Pilot(last.since(start), last.since(start).seconds / (last.steps - start.steps), 0.0, ended)
     step = (last.time - first.time) / (last.steps - first.steps)
-    return Pilot(last.since(first), step, max(0.0, first.time - start.time - step * (first.steps - start.steps)), ended)
+    return Pilot(last.since(first), step, max(0.0, opening - step * (opened.steps - start.steps)), ended)
 
 
 def one_call() -> Controller[None]:

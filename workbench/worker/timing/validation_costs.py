@@ -59,12 +59,15 @@ class ValidationTimer:
         model, traces, last = self._model, self._traces, time.perf_counter()
         calls: list[tuple[int, float, bool]] = []  # the steps so far, the call's seconds, and whether it traced
 
+        deadline = math.inf  # it starts anew after each trace
+
         def after_call(step: int, logs: Any) -> None:
-            nonlocal traces, last
+            nonlocal traces, last, deadline
             self._setup.devices.synchronise()
             calls.append((step + 1, (now := time.perf_counter()) - last, traces != self._traces))
             traces, last = self._traces, now
-            enough = len(calls) > _LEAST_CALLS and sum(took for _, took, traced in calls[1:] if not traced) > _SECONDS
+            deadline = now + _SECONDS if len(calls) == 1 or calls[-1][2] else deadline
+            enough = len(calls) > _LEAST_CALLS and now > deadline
             model.stop_evaluating = enough and step + 1 < 0.7 * (self._steps or math.inf)
 
         watcher, started = keras.callbacks.LambdaCallback(on_test_batch_end=after_call), last

@@ -114,7 +114,8 @@ class _Fit:
         position = self.saved.position
         self.stream = Stream(self.setup, position.seed)
         self.spec = self.stream.spec()
-        self.last_finite = LastFinite(model, self.spec, with_rates=not self.job.config.learning_rate)
+        own_spec = self.setup.unrewritten().quick_batches().element_spec if self.setup.before_rewrites else self.spec
+        self.last_finite = LastFinite(model, own_spec, with_rates=not self.job.config.learning_rate)
         self.strategy.prepare(self.spec)
         if not self.strategy.in_processes and (found or self.strategy.replicas > 1):
             make_variables(model, self.spec)
