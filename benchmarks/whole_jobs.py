@@ -8,6 +8,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -16,7 +17,8 @@ from jobs import BY_HAND, JOBS
 import workbench as wb
 from workbench.measure import workers
 
-BUDGET, ROUNDS = 60, 2
+BUDGET = 60
+PLAIN_SECONDS = 40  # rounds of an estimate and the plain scripts start for so long
 
 # From the end of the script's first `compile`, since a patch puts work before `fit`.
 _TIMED = """
@@ -59,7 +61,8 @@ def measure(name: str, bench: wb.Workbench, args: list[str]) -> Iterator[str]:
     yield f"tune: {tuning.seconds:.0f} s; {tuning.best and tuning.best.config}; {tuning.message} {tuning.warnings}"
 
     scripts, estimates, rounds = scripts_of(name, tuning), [], []
-    for _ in range(ROUNDS):
+    deadline = time.monotonic() + PLAIN_SECONDS
+    while time.monotonic() < deadline:
         estimates.append(bench.estimate(callbacks=True))
         rounds.append([plain(script, args) for script in scripts])
     yield f"plain Python, {scripts}: {[[round(seconds, 1) for seconds in each] for each in rounds]}"

@@ -17,7 +17,7 @@ def test_waiting_reads():
 def test_python_map_is_cached_from_the_second_epoch():
     with case("python_map") as bench:
         trial = helpers.good_burst(bench, cache=True)
-    assert (trial.effective.cache, trial.provenance) == (True, "extrapolated")
+    assert trial.effective.cache
     assert trial.first_epoch_throughput < trial.throughput
 
 

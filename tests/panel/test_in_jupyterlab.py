@@ -56,7 +56,7 @@ def test_the_first_notebook(browser, tmp_path):
         def expect_measured(setting, count):
             expect(rows).to_have_count(count)
             expect(stop).to_be_disabled()
-            name, speed, speedup, interval, verdict, peak, _ = rows.last.locator("th, td").all_inner_texts()
+            name, speed, speedup, interval, verdict, peak, *_ = rows.last.locator("th, td").all_inner_texts()
             assert setting in name
             assert float(speed.replace(",", "")) > 0
             assert (speedup[-1], " to " in interval, peak[-2:]) == ("×", True, "MB")

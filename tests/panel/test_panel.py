@@ -21,6 +21,7 @@ def test_controls_start_at_the_users_values_and_say_why_they_cannot_apply(take):
         "prefetch",
         "parallel_map",
         "cache",
+        *("validation_batch_size", "precompute", "trim_padding", "vectorize", "processes"),
     }
     assert "Keras prefetches arrays" in controls.first_row.children[2].children[1].value
 

@@ -50,6 +50,9 @@ def test_every_tab(browser, tmp_path):
         tab = open_tab("Diagnose")
         press("Diagnose")
         expect_answer("Diagnose", "the map `load` (cell 1, line 16)")
+        tab.get_by_label("Epochs").fill("300")
+        press("Estimate")
+        expect_answer("Diagnose", "300 epochs would take about", pictures=2)
         tab.get_by_role("button", name="Apply parallel map 8").first.click()
         expect(panel.locator(".wb-knob-parallel_map select")).to_have_value("8")
         expect(panel.locator(".wb-says")).to_contain_text("faster")
@@ -112,9 +115,9 @@ def test_every_tab(browser, tmp_path):
 
     for exported in (from_menu, lab.export_with_nbconvert(notebook)):
         lab.open_offline(page, exported)
-        expect(page.locator(".wb-answer:visible")).to_have_count(11)
+        expect(page.locator(".wb-answer:visible")).to_have_count(12)
         pictures = page.locator(".wb img:visible").evaluate_all("all => all.map(i => i.naturalWidth > 500)")
-        assert pictures == [True] * 11  # the comparison's, and one for each answer but the code
+        assert pictures == [True] * 12  # the comparison's, and one for each answer but the code
     sentences = page.locator(".wb-answer .wb-sentence:visible").all_inner_texts()
     lab.open_offline(page, sanitized)
     assert [each for each in sentences if each not in page.locator(".jp-OutputArea").inner_text()] == []

@@ -19,7 +19,7 @@ _FILE = "workload"
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A private file that takes the place of `path` once it is whole. A worker keeps one that it has mapped."""
-    (draft := path.with_name(f"{path.name}.part")).touch(mode=0o600)
+    (draft := path.with_name(f"{path.name}.{os.getpid()}.part")).touch(mode=0o600)
     try:
         with draft.open("wb") as file:
             yield file

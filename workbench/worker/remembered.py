@@ -2,12 +2,11 @@
 
 import contextlib
 import hashlib
-import os
 import pickle
 from collections.abc import Callable
 from typing import TypeVar
 
-from workbench.capture.workload import Workload
+from workbench.capture.workload import Workload, replacing
 
 T = TypeVar("T")
 
@@ -19,6 +18,6 @@ def remembered(workload: Workload, key: object, find: Callable[[], T]) -> T:
         kept: T = pickle.loads(path.read_bytes())
         return kept
     if (found := find()) is not None:
-        (draft := path.with_suffix(f".{os.getpid()}")).write_bytes(pickle.dumps(found))  # others may be at it too
-        draft.replace(path)
+        with replacing(path) as file:
+            pickle.dump(found, file)
     return found

@@ -108,3 +108,11 @@ def test_bad_arguments(plain):
         plain.estimate(epochs=0)
     with pytest.raises(TypeError, match="callbacks must be True or False"):
         plain.estimate(callbacks=[print])
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("strategy", ["mirrored", "multi_worker"])
+def test_a_distributed_job_has_its_validation_too(take, strategy):
+    bench = take("small().fit(x, y, epochs=5, validation_split=0.25)")
+    found, (trial,) = bench.estimate(config := wb.Config(strategy=strategy)), bench.compare(config, effort=0.1).trials
+    assert (found.parts["validation"] > 0, trial.job.validation > 0, trial.provenance) == (True, True, "emulated")

@@ -4,6 +4,7 @@ import pytest
 
 import workbench as wb
 from tests import helpers
+from tests.worker.rewrites.test_same_learning import JOBS
 from workbench.config.knobs import KNOBS
 
 VALUES = {
@@ -27,6 +28,15 @@ VALUES = {
     "learning_rate": 0.05,
     "initializer": "he_normal",
 }
+# Each of these needs a job that wastes what it saves.
+REWRITES = {
+    "eager": "eager everywhere",
+    "validation_batch_size": "a shared line",
+    "precompute": "frozen repeated",
+    "trim_padding": "padded arrays",
+    "vectorize": "a shared line",
+    "processes": "python on batches",
+}
 ALWAYS_IGNORED = {"recompute"}  # the model is too small to gain by it
 IGNORED = {
     "single": {"replicas", "redundancy", "coding"},
@@ -39,7 +49,7 @@ IGNORED = {
 
 @pytest.mark.quick
 def test_the_matrix_is_whole():
-    assert ({*VALUES, "strategy"}, tuple(IGNORED)) == (set(KNOBS), KNOBS["strategy"].choices)
+    assert ({*VALUES, *REWRITES, "strategy"}, tuple(IGNORED)) == (set(KNOBS), KNOBS["strategy"].choices)
 
 
 @pytest.mark.long
@@ -55,3 +65,15 @@ def test_a_knob_under_a_strategy(plain, strategy, knob):
     several = knob == "device" and strategy in {"mirrored", "parameter_server"}
     expected = None if several else getattr(wb.Config(**{knob: VALUES[knob]}), knob)
     assert (getattr(trial.effective, knob), trial.ignored) == (expected, {})
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("knob", REWRITES)
+@pytest.mark.parametrize("strategy", ["mirrored", "multi_worker"])
+def test_a_rewrite_under_a_strategy(take, strategy, knob):
+    knobs, body = JOBS[REWRITES[knob]]
+    trial = helpers.good_burst(take(body), strategy=strategy, **{knob: knobs[knob]})
+    if knob == "precompute":
+        assert "one device" in trial.ignored[knob]
+    else:
+        assert (getattr(trial.effective, knob), trial.ignored) == (knobs[knob], {})

@@ -111,6 +111,12 @@ TRAPS = {
         "small().fit(every.take(192).batch(16), validation_data=every.skip(192).batch(16))",
         "other code of yours uses",
     ),
+    "for training only": (
+        {"vectorize": True},
+        "def ready(data, training):\n    if training:\n        data = data.map(lambda a, b: (a * 2, b))\n"
+        "    return data.batch(16)\nsmall().fit(ready(rows, True), validation_data=ready(rows, False))",
+        "other code of yours uses",
+    ),
     "a counter": (
         {"processes": 2},
         PYTHON + "seen = []\ndef work(a):\n    seen.append(1)\n    return a\nsmall().fit(rows.map(through).batch(16))",

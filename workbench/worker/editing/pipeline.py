@@ -175,13 +175,22 @@ def can_move(program: Program, first: Stage, last: Stage) -> bool:
         receiver = getattr(following.func, "value", None)
         if receiver is call or following is call:
             continue
-        before, after = (source.statements_around(end_of(each))[-1:] for each in (call, following))
-        if other is not source or not isinstance(receiver, ast.Name) or getattr(before[0], "value", None) is not call:
+        (*outer, before), (*block, after) = (
+            source.statements_around(end_of(call)),
+            other.statements_around(end_of(following)),
+        )
+        # Out of a block such as `if training:`, it would apply to other data too.
+        if (
+            other is not source
+            or outer != block
+            or not isinstance(receiver, ast.Name)
+            or getattr(before, "value", None) is not call
+        ):
             return False
-        is_rebound = receiver.id in map(ast.unparse, getattr(after[0], "targets", []))
+        is_rebound = receiver.id in map(ast.unparse, getattr(after, "targets", []))
         uses = [node for node in ast.walk(source.tree) if isinstance(node, ast.Name) and node.id == receiver.id]
         later = [use for use in uses if end_of(use) > end_of(call) and isinstance(use.ctx, ast.Load)]
-        is_final = is_rebound or isinstance(after[0], ast.Return)
+        is_final = is_rebound or isinstance(after, ast.Return)
         if any(use is not receiver and (not is_final or end_of(use) < end_of(receiver)) for use in later):
             return False
     return True

@@ -54,6 +54,8 @@ class Precompute(KnobHandler):
         reason = self.obstacle(model, target.arguments)
         if target.strategy.replicas > 1 or target.config.pins:
             reason = reason or "it needs the whole model on one device"
+        if "validation" in target.workload.left_behind:
+            reason = reason or "the validation data could not be copied"
         if "call" in vars(model):
             reason = reason or "another knob has changed the model's `call`"
         if reason:

@@ -29,6 +29,15 @@ _PATHS = {
     keras.callbacks.TensorBoard: "log_dir",
     keras.callbacks.BackupAndRestore: "backup_dir",
 }
+_HARMLESS = (
+    "EarlyStopping",
+    "History",
+    "LearningRateScheduler",
+    "ProgbarLogger",
+    "ReduceLROnPlateau",
+    "SwapEMAWeights",
+    "TerminateOnNaN",
+)
 _HOOKS = ("on_train_batch_end", "on_batch_end", "on_train_batch_begin", "on_epoch_end", "on_epoch_begin")
 
 
@@ -132,12 +141,8 @@ class CallbackTimer:
 
 
 def _is_own(callback: Any) -> bool:
-    runs_anything = isinstance(callback, keras.callbacks.LambdaCallback | keras.callbacks.RemoteMonitor)
-    return (
-        runs_anything
-        or type(callback) is keras.callbacks.Callback
-        or not type(callback).__module__.startswith("keras.")
-    )
+    """All but those of Keras that are known to do no harm here. A later Keras may have one that writes elsewhere."""
+    return type(callback) not in {*_PATHS, *(getattr(keras.callbacks, name) for name in _HARMLESS)}
 
 
 def _redirect(callback: Any) -> None:
