@@ -1,35 +1,42 @@
-"""A plain `model.fit` of a script in a process of its own, one epoch at a time on request."""
+"""A script's own `fit` or loop in a process of its own, some epochs at a time on request."""
 
-import runpy
+import builtins
+import importlib
 import sys
 import time
+from pathlib import Path
 from typing import Any
 
-import keras
+
+class Epochs:
+    """After the first epoch, it waits for a number of seconds to train, and then reports the epochs and their time."""
+
+    def __init__(self) -> None:
+        self.count, self.seconds, self.began = 0, 0.0, 0.0
+
+    def ended(self, *_: Any, **__: Any) -> None:
+        self.count += 1
+        if (took := time.perf_counter() - self.began) > self.seconds:
+            builtins.print(self.count, took, flush=True)
+            if not (line := sys.stdin.readline()):
+                sys.exit()
+            self.count, self.seconds, self.began = 0, float(line), time.perf_counter()
 
 
 def run(path: str) -> None:
-    real_fit = keras.Model.fit
+    source, epochs = Path(path).read_text(), Epochs()
+    library = importlib.import_module("tf_keras" if "import tf_keras" in source else "keras")
+    real_fit = library.Model.fit
 
     def fit(model: Any, x: Any, **_: Any) -> None:
-        real_fit(model, x, epochs=1, verbose=0)
-        print("ready", flush=True)
-        for line in sys.stdin:
-            ends: list[float] = []
+        hooks = library.callbacks.LambdaCallback(on_epoch_end=epochs.ended)
+        real_fit(model, x, epochs=10**6, verbose=0, callbacks=[hooks])
 
-            def on_epoch_end(*_: Any, ends: list[float] = ends, seconds: float = float(line)) -> None:
-                ends.append(time.perf_counter())
-                model.stop_training = ends[-1] - ends[0] > seconds
-
-            hooks = keras.callbacks.LambdaCallback(
-                on_train_begin=lambda _, ends=ends: ends.append(time.perf_counter()), on_epoch_end=on_epoch_end
-            )
-            real_fit(model, x, epochs=10**6, verbose=0, callbacks=[hooks])
-            print(len(ends) - 1, ends[-1] - ends[0], flush=True)
-
-    keras.Model.fit = fit
+    library.Model.fit = fit
     del sys.argv[0]
-    runpy.run_path(path, run_name="__main__")
+    # A loop prints once at each epoch's end.
+    endless = source.replace("for epoch in range(", "for epoch in range(10**6 * ")
+    exec(compile(endless, path, "exec"), {"__name__": "__main__", "__file__": path, "print": epochs.ended})
 
 
 if __name__ == "__main__":

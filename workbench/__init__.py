@@ -27,6 +27,14 @@ from workbench.teaching.machines import SideBySide, side_by_side
 # Silent unless the user's program or --verbose adds a handler.
 logging.getLogger(__name__).addHandler(logging.NullHandler())
 
+
+def load_ipython_extension(shell: object) -> None:
+    """IPython calls this for `%load_ext workbench`."""
+    from workbench.magic import register
+
+    register(shell)
+
+
 __all__ = [
     "Capacity",
     "Check",

@@ -18,6 +18,7 @@ from workbench.capture.backend import check_backend
 from workbench.capture.workload import ProcessEnvironment, Workload
 from workbench.compat import versions
 from workbench.config import Config
+from workbench.config.values import count, flag, optional, read_argument
 from workbench.errors import BadTypeError, BadValueError, WorkloadError
 from workbench.live_model import LiveModel
 from workbench.measure import workers
@@ -73,7 +74,7 @@ class Workbench:
     last line, it shows the panel.
 
     Args:
-        model: A compiled `keras.Model`.
+        model: A compiled model of Keras 3, or of Keras 2 (`tf_keras`).
         *args: As for `model.fit`: the training data `x` (a `tf.data.Dataset`, arrays, a `PyDataset` or a generator),
             and the labels `y` if `x` does not hold them.
         **kwargs: As for `model.fit`, with the same defaults. Common ones are `batch_size`, `epochs`, `validation_data`,
@@ -95,7 +96,7 @@ class Workbench:
     """
 
     def __init__(self, model: Any, *args: Any, **kwargs: Any) -> None:
-        with _snapshot_folder() as folder:
+        with snapshot_folder() as folder:
             self._open(LiveModel.capture(folder, model, args, kwargs))
 
     @classmethod
@@ -124,7 +125,7 @@ class Workbench:
         for name, function in (("build_model", build_model), ("build_data", build_data)):
             if not callable(function) or hasattr(function, "compile"):
                 raise BadTypeError(f"{name} must be a function without arguments, but got a {type(function).__name__}.")
-        with _snapshot_folder() as folder:
+        with snapshot_folder() as folder:
             from workbench.capture.live import capture_functions
 
             capture_functions(folder, build_model, build_data)
@@ -132,20 +133,60 @@ class Workbench:
             return cls._from_workload(capture_in_worker(call, "build_model or build_data did not finish.", folder))
 
     @classmethod
-    def from_script(cls, path: str | os.PathLike[str], args: Sequence[str] = (), fit_index: int = 0) -> Self:
-        """Make a Workbench from a script or a notebook, which runs once, in a worker, up to its call of `fit`.
+    def from_step(cls, step: Callable[..., Any], data: Iterable[Any], epochs: int | None = None) -> Self:
+        """Make a Workbench from the step of a loop that you wrote yourself.
+
+        The models, optimizers and variables that the step uses are found and copied. Yours stay as they are.
 
         Args:
-            path: A .py or .ipynb file. A script runs in the current folder, and a notebook in its own.
-            args: The script's command-line arguments, as a list of words. Defaults to none.
-            fit_index: Which call of `fit` to take. Earlier ones run in full, and nothing after it runs. Defaults to 0,
-                the first.
+            step: The function that trains on one batch, plain or a `tf.function`. It is called as `step(*batch)` if it
+                takes several arguments, and else as `step(batch)`. For `check` and `debug`, it returns its loss.
+            data: A `tf.data.Dataset`, or another iterable of batches, such as a list or a generator.
+            epochs: How often your loop goes through `data`. Defaults to None: the job's length is then unknown.
 
         Returns:
             A `Workbench`.
 
         Raises:
-            WorkloadError: If the file does not exist, fails, or never reaches that call of `fit`.
+            TypeError: If `step` is no function or cannot take a batch, or `data` gives no batches.
+            WorkloadError: If the step uses no variable, or something that cannot be sent to a worker.
+
+        Example:
+            ```python
+            def train_step(x, y):
+                with tf.GradientTape() as tape:
+                    loss = tf.reduce_mean((model(x)[:, 0] - y) ** 2)
+                model.optimizer.apply(tape.gradient(loss, model.trainable_weights), model.trainable_weights)
+                return loss
+
+
+            bench = wb.Workbench.from_step(train_step, train, epochs=3)
+            ```
+        """
+        epochs = optional("epochs", count, epochs)
+        with snapshot_folder() as folder:
+            return cls._from_live(LiveModel.of_step(folder, step, data, epochs))
+
+    @classmethod
+    def from_script(
+        cls, path: str | os.PathLike[str], args: Sequence[str] = (), fit_index: int = 0, *, skip_earlier: bool = False
+    ) -> Self:
+        """Make a Workbench from a script or a notebook, which runs once, in a worker, up to its training.
+
+        That is a call of `fit`, or a loop over a `tf.data.Dataset` that updates variables.
+
+        Args:
+            path: A .py or .ipynb file. A script runs in the current folder, and a notebook in its own.
+            args: The script's command-line arguments, as a list of words. Defaults to none.
+            fit_index: Which training to take. Earlier ones run in full, and nothing after it runs. Defaults to 0, the
+                first.
+            skip_earlier: Whether the earlier ones are skipped, which leaves the weights untrained. Defaults to False.
+
+        Returns:
+            A `Workbench`.
+
+        Raises:
+            WorkloadError: If the file does not exist, fails, or never reaches that training.
 
         Example:
             ```python
@@ -159,14 +200,19 @@ class Workbench:
             raise BadValueError(f"fit_index must be a whole number, 0 for the first fit, but got {fit_index!r}.")
         if not script.is_file():
             raise WorkloadError(f"There is no script {script}. Give the path of a .py or .ipynb file.")
-        with _snapshot_folder() as folder:
-            call = CaptureScript(ProcessEnvironment(), script, [str(word) for word in args], int(fit_index))
+        with snapshot_folder() as folder:
+            skips = read_argument("skip_earlier", flag, skip_earlier)
+            call = CaptureScript(ProcessEnvironment(), script, [str(word) for word in args], int(fit_index), skips)
             return cls._from_workload(capture_in_worker(call, f"{script.name} did not reach its training.", folder))
 
     @classmethod
     def _from_workload(cls, workload: Workload) -> Self:
+        return cls._from_live(LiveModel(workload))
+
+    @classmethod
+    def _from_live(cls, live: LiveModel) -> Self:
         bench = cls.__new__(cls)
-        bench._open(LiveModel(workload))  # noqa: SLF001
+        bench._open(live)  # noqa: SLF001
         return bench
 
     def _open(self, live: LiveModel) -> None:
@@ -783,8 +829,8 @@ class Workbench:
             ```
         """
         taken_up = self._session.autosave(path)
-        for how, count in collections.Counter(filter(None, map(self._session.mismatch, taken_up))).items():
-            warnings.warn(f"Of the results in {path}, {count} of {len(taken_up)} came from {how}.", stacklevel=2)
+        for how, many in collections.Counter(filter(None, map(self._session.mismatch, taken_up))).items():
+            warnings.warn(f"Of the results in {path}, {many} of {len(taken_up)} came from {how}.", stacklevel=2)
 
     def report(self, path: str | os.PathLike[str]) -> Path:
         """Write all results as a report: the conclusion, the code to paste, each result and the method.
@@ -850,7 +896,7 @@ def _as_error(failed: Answer, what: str) -> WorkloadError:
 
 
 @contextlib.contextmanager
-def _snapshot_folder() -> Iterator[Path]:
+def snapshot_folder() -> Iterator[Path]:
     check_backend()
     workers.launcher.warm()  # the launcher imports TensorFlow while the snapshot is taken
     folder = new_folder("snapshot-")

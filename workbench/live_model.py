@@ -6,7 +6,7 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from workbench.capture.workload import Workload
 from workbench.errors import WorkloadError
@@ -14,6 +14,9 @@ from workbench.measure.intake import capture_in_worker
 from workbench.protocol.calls import StoreState
 from workbench.questions.fit.calls import FitResult
 from workbench.results.files import replacing
+
+if TYPE_CHECKING:
+    from workbench.capture.live import Caught
 
 
 class LiveModel:
@@ -26,12 +29,26 @@ class LiveModel:
     @classmethod
     def capture(cls, folder: Path, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Self:
         """Take the snapshot of a model and the arguments of its `fit`."""
+        from workbench.capture.live import Caught
+
+        return cls.of(folder, Caught(model, args, kwargs))
+
+    @classmethod
+    def of_step(cls, folder: Path, step: Any, data: Any, epochs: int | None) -> Self:
+        from workbench.capture.live import Caught
+        from workbench.capture.loops.step_model import from_function
+
+        model, arguments = from_function(step, data)
+        return cls.of(folder, Caught(model, (), arguments | {"epochs": epochs}))
+
+    @classmethod
+    def of(cls, folder: Path, training: "Caught", typed_cell: str = "") -> Self:
         from workbench.capture.arguments import named_arguments
         from workbench.capture.live import capture
         from workbench.worker.knobs import read_knobs
 
-        workload = capture(folder, model, args, kwargs, read_knobs)
-        return cls(workload, model, named_arguments(args, kwargs).get("callbacks"))
+        workload = capture(folder, training, read_knobs, typed_cell=typed_cell)
+        return cls(workload, training.model, named_arguments(training.args, training.kwargs).get("callbacks"))
 
     @property
     def has_model(self) -> bool:
@@ -39,6 +56,8 @@ class LiveModel:
 
     @property
     def model(self) -> Any:
+        if not self.workload.description.kind.has_fit:
+            raise WorkloadError("A loop of your own has no one model. Yours are in your variables, as they were.")
         if self._model is None:
             from workbench.capture.live import restore_as_placed
 

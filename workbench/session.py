@@ -63,7 +63,9 @@ class Session:
         )
         gpu = gpus.GpuChoice.of(workload)
         facts = about.written, self.unavailable, about.epochs, gpu, about.own_callbacks, about.batch_callbacks
-        return WorkloadInfo(workload.folder, snapshot, self.machine, *facts, not workload.calls_own_fit)
+        return WorkloadInfo(
+            workload.folder, snapshot, self.machine, *facts, not workload.calls_own_fit, about.kind, workload.remarks
+        )
 
     @property
     def snapshot(self) -> Snapshot:

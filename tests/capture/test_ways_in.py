@@ -112,8 +112,8 @@ def test_a_fit_index_beyond_the_script(take):
         take("small().fit(x, y)", fit_index=1)
 
 
-class Keras2Model:
-    __module__ = "tf_keras.src.engine.training"
+class PrivateModel:
+    __module__ = "tensorflow.python.keras.engine.training"
 
 
 @pytest.mark.parametrize(
@@ -128,7 +128,7 @@ class Keras2Model:
         (lambda: wb.Workbench(compiled(), X, X, epoch=1), TypeError, "Did you mean 'epochs'"),
         (lambda: wb.Workbench(compiled()), TypeError, "data is missing"),
         (lambda: wb.Workbench(compiled, X, X), TypeError, "from_functions"),
-        (lambda: wb.Workbench(Keras2Model(), X, X), wb.WorkloadError, "Keras 2"),
+        (lambda: wb.Workbench(PrivateModel(), X, X), wb.WorkloadError, "is private"),
         (lambda: wb.Workbench.from_functions(compiled(), list), TypeError, "must be a function"),
         (lambda: wb.Workbench.from_functions(compiled, lambda: 1 / 0), wb.WorkloadError, "build_data failed"),
         (lambda: wb.Workbench.from_script("nowhere.py"), wb.WorkloadError, "no script"),

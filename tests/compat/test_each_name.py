@@ -2,6 +2,8 @@
 
 import ast
 import re
+import subprocess
+import sys
 import types
 
 import keras
@@ -76,7 +78,28 @@ KINDS = {
     "_WindowDataset": ("window", lambda: numbers.window(2)),
     "_generator": ("generator", lambda: tf.data.Dataset.from_generator(list, output_signature=numbers.element_spec)),
 }
+# Expressions for owners in Keras 2, which only another process imports.
+KERAS_2 = {
+    """_assert_weights_created _checkpoint _compute_tensor_usage_count _distribution_strategy _is_compiled _jit_compile
+    _steps_per_execution _tensor_usage_count""": "model",
+    "_auto_config _autocast _non_trainable_weights _set_dtype_policy _trainable_weights": "layer",
+    "_flat_arguments _keras_inputs _keras_inputs_ids_and_indices": "layer.inbound_nodes[0]",
+    "_variable": "layer.kernel",
+    "_index_dict": "model.optimizer",
+    "_create_all_weights _slots": "keras.optimizers.legacy.Adam()",
+}
+KERAS_2_MODEL = """
+import tf_keras as keras
+layer = keras.layers.Dense(1, dtype="mixed_bfloat16")
+model = keras.Model(inputs := keras.Input((1,)), layer(inputs))
+model.compile("sgd", "mse")
+model.optimizer.build(model.weights)
+"""
 ELSEWHERE = {
+    "_fused",  # ours
+    "_eval_data_handler",  # only during a fit
+    "_DictWrapper",  # these two are classes, which test_keras_2.py copies
+    "_TupleWrapper",
     "_epoch",  # only in some versions; the tests of fit's order of batches cover both
     "_backend_maybe_overwrite_model_variables",  # likewise, in test_same_weights.py
     "_Arg",  # these two are in a graph's nodes, and test_placement.py needs them to count bytes
@@ -93,12 +116,18 @@ def test_no_private_name_is_without_a_test():
         if isinstance(node, ast.Attribute | ast.Constant)
     }
     private = {name for name in used if isinstance(name, str) and re.fullmatch(r"_[A-Za-z]\w*", name)}
-    assert private - {*" ".join(OWNERS).split(), *KINDS, *DATASETS, *ELSEWHERE} == set()
+    assert private - {*" ".join([*OWNERS, *KERAS_2]).split(), *KINDS, *DATASETS, *ELSEWHERE} == set()
 
 
 @pytest.mark.parametrize(("name", "owner"), [(name, OWNERS[names]) for names in OWNERS for name in names.split()])
 def test_attribute(name, owner, model):
     assert hasattr(owner(model), name)
+
+
+def test_the_names_of_keras_2():
+    uses = [f"({owner}).{name}" for names, owner in KERAS_2.items() for name in names.split()]
+    done = subprocess.run([sys.executable, "-c", KERAS_2_MODEL + "\n".join(uses)], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-500:]
 
 
 @pytest.mark.parametrize("name", KINDS)

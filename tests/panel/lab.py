@@ -63,11 +63,11 @@ def run_cell(page, containing):
     page.keyboard.press("Control+Enter")
 
 
-def write_first_notebook(folder, cell):
+def write_first_notebook(folder, *cells):
     """In the place of the tour."""
     (folder / "lessons").mkdir()
     metadata = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
-    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell)], metadata=metadata)
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)), metadata=metadata)
     nbformat.write(notebook, path := folder / "lessons" / "01-tour.ipynb")
     return path
 

@@ -11,24 +11,28 @@ import pandas as pd
 import tensorflow as tf
 
 from workbench.capture.building import to_stage
-from workbench.capture.generators import call_behind
-from workbench.compat import keras_private
+from workbench.capture.generators import GeneratorCall, call_behind
+from workbench.compat import keras_2, libraries
+from workbench.compat.libraries import is_a, library_of
 from workbench.config.values import count, read_argument, suggestion
 from workbench.errors import BadTypeError, BadValueError, WorkloadError
 
-_FIT = inspect.signature(keras_private.FIT_OWNER.fit)
 # A burst times training alone: no callbacks, no validation.
 _USED = ("x", "y", "sample_weight", "class_weight", "batch_size", "shuffle", "steps_per_epoch", "validation_split")
 
 
 def check_model(model: Any) -> None:
-    if any(cls.__module__.startswith(("tf_keras", "tensorflow.python.keras")) for cls in type(model).__mro__):
-        raise WorkloadError("The model is a Keras 2 model. Build it with Keras 3: `import keras`, not `tf_keras`.")
-    if not isinstance(model, keras.Model):
-        hint = " For a function that builds one, use Workbench.from_functions." if inspect.isfunction(model) else ""
+    if any(cls.__module__.startswith("tensorflow.python.keras") for cls in type(model).__mro__):
+        raise WorkloadError("The model is from tensorflow.python.keras, which is private. Use `keras` or `tf_keras`.")
+    if not is_a(model, "Model"):
+        hint = " For a function that builds one, use Workbench.from_functions, and for a step, Workbench.from_step."
+        hint = hint if callable(model) else ""
         raise BadTypeError(f"model must be a compiled keras.Model, but got a {type(model).__name__}.{hint}")
-    if not model.compiled:
-        raise WorkloadError(f"The model `{model.name}` is not compiled. Call model.compile(optimizer, loss) first.")
+    if not libraries.is_compiled(model):
+        raise WorkloadError(
+            f"The model `{model.name}` is not compiled. Call model.compile(optimizer, loss) first. "
+            "For a loop of your own, use Workbench.from_step."
+        )
     strategy = model.distribute_strategy
     if strategy.num_replicas_in_sync > 1 and not isinstance(strategy, tf.distribute.MirroredStrategy):
         raise WorkloadError(
@@ -37,14 +41,16 @@ def check_model(model: Any) -> None:
         )
 
 
-def named_arguments(args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+def named_arguments(args: Sequence[Any], kwargs: Mapping[str, Any], model: Any = None) -> dict[str, Any]:
+    """Without the model, those of any Keras that is imported: Keras 2 only takes three more."""
+    fit = inspect.signature((libraries.loaded()[-1] if model is None else library_of(model)).Model.fit)
     for name in kwargs:
-        if name not in _FIT.parameters:
+        if name not in fit.parameters:
             raise BadTypeError(
-                f"model.fit has no argument {name!r}.{suggestion(name, _FIT.parameters)} "
+                f"model.fit has no argument {name!r}.{suggestion(name, fit.parameters)} "
                 "Workbench takes the arguments of model.fit; knobs go to compare, in a Config."
             )
-    named = _FIT.bind(None, *args, **kwargs).arguments
+    named = fit.bind(None, *args, **kwargs).arguments
     return {name: value for name, value in named.items() if name != "self" and value is not None}
 
 
@@ -58,6 +64,9 @@ def training_arguments(named: Mapping[str, Any]) -> dict[str, Any]:
     x = arguments.get("x")
     if x is None:
         raise BadTypeError("The training data is missing. Pass it after the model, as to model.fit.")
+    if keras_2.is_sequence(x):
+        given = {name: named[name] for name in keras_2.SEQUENCE_ARGUMENTS if name in named}
+        x = arguments["x"] = keras_2.SequenceData(x, **given)
     if isinstance(x, tf.data.Dataset | keras.utils.PyDataset | types.GeneratorType):
         for name in ("y", "sample_weight", "validation_split"):
             if name in arguments and (name != "validation_split" or arguments[name]):
@@ -70,7 +79,7 @@ def training_arguments(named: Mapping[str, Any]) -> dict[str, Any]:
         _refuse_if_empty(x.num_batches == 0)
     elif isinstance(x, types.GeneratorType):
         arguments |= {"x": call_behind(x), "shuffle": False}
-    else:
+    elif not isinstance(x, GeneratorCall):
         for name in {"x", "y", "sample_weight"} & arguments.keys():
             arguments[name] = keras.tree.map_structure(_checked_array, arguments[name])
         _check_rows(arguments)
@@ -84,6 +93,7 @@ def validation_arguments(named: Mapping[str, Any]) -> dict[str, Any] | None:
     parts = keras.utils.unpack_x_y_sample_weight(data) if isinstance(data, tuple | list) else (data,)
     given = dict(zip(("x", "y", "sample_weight"), parts, strict=False))
     given["batch_size"] = named.get("validation_batch_size") or named.get("batch_size")
+    given |= {name: named.get(name) for name in keras_2.SEQUENCE_ARGUMENTS}
     return training_arguments({name: value for name, value in given.items() if value is not None})
 
 
@@ -93,7 +103,7 @@ def flat_callbacks(given: Any) -> list[Any]:
 
 def all_callbacks(given: Any) -> list[Any]:
     for callback in (found := flat_callbacks(given)):
-        if not isinstance(callback, keras.callbacks.Callback):
+        if not is_a(callback, "callbacks.Callback"):
             raise BadTypeError(f"callbacks must be a list of Keras callbacks, but holds a {type(callback).__name__}.")
     return found
 
@@ -109,23 +119,30 @@ def for_reading(arguments: Mapping[str, Any], named: Mapping[str, Any], validati
     if arguments.get("validation_split"):
         validation = {"x": arguments["x"], "batch_size": named.get("validation_batch_size") or named.get("batch_size")}
         validation["batch_size"] = validation["batch_size"] or 32
-    return {**arguments, "validation": validation}
+    parts = (("x", "steps_per_epoch"), ("validation_data", "validation_steps"))
+    is_unsized = any(_is_unsized(named.get(data)) and not named.get(steps) for data, steps in parts)
+    return {**arguments, "validation": validation, "is_unsized": is_unsized}
+
+
+def _is_unsized(data: Any) -> bool:
+    return bool(data.cardinality() < 0) if isinstance(data, tf.data.Dataset) else isinstance(data, types.GeneratorType)
 
 
 def own_callbacks(callbacks: list[Any]) -> list[Any]:
     """The callbacks that run the user's code. Keras's own write files, send reports or stop the training."""
-    plain = (keras.callbacks.Callback, keras.callbacks.LambdaCallback, keras.callbacks.LearningRateScheduler)
+    plain = ("Callback", "LambdaCallback", "LearningRateScheduler")
 
     def is_own(callback: Any) -> bool:
-        bases = [cls for cls in type(callback).__mro__ if cls.__module__.startswith("keras.")]
-        return bool(bases) and bases[0] in plain
+        bases = [cls for cls in type(callback).__mro__ if cls.__module__.startswith(("keras.", "tf_keras."))]
+        return bool(bases) and bases[0].__name__ in plain
 
     return list(filter(is_own, callbacks))
 
 
 def watches_batches(callback: Any) -> bool:
     def overrides(hook: str) -> bool:
-        return getattr(getattr(callback, hook), "__func__", None) is not getattr(keras.callbacks.Callback, hook)
+        usual = getattr(library_of(callback).callbacks.Callback, hook)
+        return getattr(getattr(callback, hook), "__func__", None) is not usual
 
     return any(map(overrides, ("on_train_batch_begin", "on_train_batch_end", "on_batch_begin", "on_batch_end")))
 

@@ -1,4 +1,4 @@
-"""Refuse a Keras that is not Keras 3 on TensorFlow, before anything imports TensorFlow for it."""
+"""Refuse a Keras that runs on another backend than TensorFlow, before anything imports TensorFlow for it."""
 
 import os
 import sys
@@ -14,5 +14,3 @@ def check_backend() -> None:
                 f"Keras runs on the {backend} backend, and the workbench measures TensorFlow. "
                 "Set KERAS_BACKEND=tensorflow before Keras is imported."
             )
-    if os.environ.get("TF_USE_LEGACY_KERAS", "").lower() in {"1", "true"}:
-        raise WorkloadError("TF_USE_LEGACY_KERAS selects Keras 2, and the workbench needs Keras 3. Unset it.")

@@ -9,10 +9,24 @@ from workbench.capture.origins import in_its_cell, place
 from workbench.compat.datasets import Opaque
 from workbench.errors import WorkloadError
 
+_REMEDY = "Open or make it inside a function that builds the model or the data, and use Workbench.from_functions."
+
+
+@contextlib.contextmanager
+def in_a_loop(applies: bool) -> Iterator[None]:
+    """A loop has another remedy for what cannot be sent."""
+    try:
+        yield
+    except WorkloadError as error:
+        if not (applies and _REMEDY in str(error)):
+            raise
+        remedy = "Move its use out of the step, or open it within the function that uses it."
+        raise WorkloadError(str(error).replace(_REMEDY, remedy)) from error
+
 
 def unsendable(seen: Sequence[Any], error: Exception) -> WorkloadError:
     culprit = seen[-1]
-    remedy = "Open or make it inside a function that builds the model or the data, and use Workbench.from_functions."
+    remedy = _REMEDY
     if isinstance(culprit, Opaque):
         stage = type(culprit.dataset).__name__.strip("_")
         return WorkloadError(f"The pipeline's stage {stage} cannot be sent to a worker ({error}). {remedy}")

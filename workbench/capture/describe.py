@@ -8,10 +8,26 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from workbench.capture import flags
+from workbench.capture import flags, kinds
 from workbench.capture.arguments import flat_callbacks, own_callbacks, watches_batches
 from workbench.capture.workload import Description, GlobalSettings, KnobFacts
-from workbench.compat import keras_private, tensorflow_private, versions
+from workbench.compat import keras_2, keras_private, libraries, tensorflow_private, versions
+from workbench.compat.libraries import is_a, is_keras_2, value_of, weights_of
+
+_USUAL = ("float32", "float32", "channels_last")
+
+
+def kind_of(model: Any) -> kinds.Kind:
+    return kinds.LOOP if not is_a(model, "Model") else kinds.KERAS_2 if is_keras_2(model) else kinds.KERAS_3
+
+
+def uses_keras_2(model: Any) -> bool:
+    return any(map(is_keras_2, keras_private.all_layers(model)))
+
+
+def keras_name(model: Any) -> str:
+    """What code for this model calls Keras."""
+    return "keras" if not uses_keras_2(model) else "tf.keras" if keras_2.is_selected() else "tf_keras"
 
 
 def describe(name: str, model: Any, knobs: KnobFacts, named: Mapping[str, Any]) -> Description:
@@ -25,22 +41,28 @@ def describe(name: str, model: Any, knobs: KnobFacts, named: Mapping[str, Any]) 
         unavailable=knobs.unavailable,
         gpus=[gpu.get("device_name", "GPU") for gpu in details],
         settings=current_globals(),
-        versions=versions.installed("tf-workbench", "tensorflow", "keras", "numpy"),
+        versions=versions.installed(
+            "tf-workbench", "tensorflow", "keras", "numpy", *["tf_keras"] * uses_keras_2(model)
+        ),
         is_spread=len(weight_devices(model)) > 1,
         epochs=int(epochs) if isinstance(epochs, numbers.Integral) and int(epochs) > 0 else None,
         own_policies=frozenset(_with_own_policy(model)),
         own_callbacks=tuple(type(callback).__name__ for callback in callbacks),
         batch_callbacks=tuple(type(callback).__name__ for callback in filter(watches_batches, callbacks)),
+        kind=kind_of(model),
     )
 
 
 def _with_own_policy(layer: Any) -> list[str]:
     """Within a layer that is no model, the parts get their policy from that layer."""
-    if isinstance(layer, keras.layers.InputLayer):
+    if is_a(layer, "layers.InputLayer") or keras_2.is_operation(layer):
         return []
-    if not isinstance(layer, keras.Model):
-        follows = layer.dtype_policy is keras.config.dtype_policy()
-        return [] if follows else [part.name for part in keras_private.all_layers(layer)]
+    if is_a(layer, "layers.Layer") and not is_a(layer, "Model"):
+        if is_keras_2(layer):
+            is_own = keras_2.was_given_a_policy(layer)
+        else:
+            is_own = layer.dtype_policy is not keras.config.dtype_policy()
+        return [part.name for part in keras_private.all_layers(layer)] if is_own else []
     return [name for part in layer.layers for name in _with_own_policy(part)]
 
 
@@ -48,16 +70,17 @@ def weight_devices(model: Any) -> list[str]:
     """The devices that hold the weights, GPUs first. Empty for a model that is mirrored, or not built."""
     if model.distribute_strategy.num_replicas_in_sync > 1:
         return []
-    devices = {tensorflow_private.device_of(weight.value) for weight in model.weights}
+    devices = {tensorflow_private.device_of(value_of(weight)) for weight in weights_of(model)}
     return sorted(devices, key=lambda device: (not device.startswith("GPU"), device))
 
 
 def parameters_of(model: Any) -> int | None:
-    return sum(math.prod(weight.shape) for weight in model.weights) or None
+    return sum(math.prod(weight.shape) for weight in weights_of(model)) or None
 
 
 def current_globals() -> GlobalSettings:
-    pools = tf.config.threading
+    pools, last = tf.config.threading, libraries.loaded()[-1]
+    of_last = last.mixed_precision.global_policy().name, last.backend.floatx(), last.backend.image_data_format()
     return GlobalSettings(
         policy=keras.config.dtype_policy().name,
         floatx=keras.config.floatx(),
@@ -69,6 +92,7 @@ def current_globals() -> GlobalSettings:
         visible_gpus=tensorflow_private.visible_gpus(),
         tensor_float_32=tf.config.experimental.tensor_float_32_execution_enabled(),
         flags=flags.saved(),
+        of_keras_2=None if last is keras or of_last == _USUAL else of_last,
     )
 
 
@@ -76,7 +100,7 @@ def optimizers_of(model: Any) -> dict[str, Any]:
     """By attribute, without loss scaling. A model with optimizers of its own comes with an unused default one."""
     attributes = keras_private.optimizer_attributes(model)
     found = {name: getattr(value, "inner_optimizer", value) for name, value in attributes.items()}
-    unused = len(found) > 1 and type(found.get("optimizer")) is keras.optimizers.RMSprop
+    unused = len(found) > 1 and type(found.get("optimizer")).__name__ == "RMSprop"
     return {name: value for name, value in found.items() if not (unused and name == "optimizer")}
 
 

@@ -9,12 +9,12 @@ import types
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import keras
 import numpy as np
 
 from workbench.capture.blame import holdings
 from workbench.capture.origins import is_users
 from workbench.capture.stages import Stage
+from workbench.compat.libraries import is_a
 
 _WHOLE_BELOW, _SAMPLED = 2_000_000, 2_000  # elements of an array
 _INCIDENTAL = {"name", "seed"}  # Keras numbers names, and draws seeds
@@ -27,7 +27,7 @@ def structure(seen: Sequence[Any]) -> str:
         for each in seen
         if isinstance(each, types.FunctionType) and is_users(each.__code__.co_filename)
     }
-    parts = (each for each in seen if isinstance(each, keras.layers.Layer | keras.utils.PyDataset | Stage))
+    parts = (each for each in seen if isinstance(each, Stage) or is_a(each, "layers.Layer", "utils.Sequence"))
     return _digest(text.encode() for text in [*sorted(functions), *map(_settings, parts)])
 
 

@@ -1,12 +1,13 @@
 """Take a snapshot of a model and the arguments of its `fit`."""
 
+import ast
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from workbench.capture import archive
+from workbench.capture import archive, blame
 from workbench.capture.arguments import (
     all_callbacks,
     check_model,
@@ -17,8 +18,10 @@ from workbench.capture.arguments import (
     validation_arguments,
 )
 from workbench.capture.building import build
-from workbench.capture.describe import current_globals, describe, parameters_of, weight_devices
+from workbench.capture.describe import current_globals, describe, keras_name, parameters_of, weight_devices
 from workbench.capture.generators import GeneratorCall
+from workbench.capture.loops.step_model import StepModel
+from workbench.capture.origins import LoopLines, Site, definition
 from workbench.capture.pickling import on_their_devices
 from workbench.capture.reading import read_origins
 from workbench.capture.stages import Stage
@@ -30,31 +33,58 @@ from workbench.config import changed
 from workbench.errors import WorkloadError
 
 
+@dataclass(frozen=True)
+class Caught:
+    """A training that the user's own code was about to start."""
+
+    model: Any
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
+    remarks: Sequence[str] = ()
+    left_out: dict[str, str] = field(default_factory=dict)
+    loop: tuple[Site, LoopLines, ast.stmt] | None = None
+
+
+ReadKnobs = Callable[[Any, Mapping[str, Any]], KnobFacts]
+
+
 def capture(
-    folder: Path,
-    model: Any,
-    args: Sequence[Any],
-    kwargs: Mapping[str, Any],
-    read_knobs: Callable[[Any, Mapping[str, Any]], KnobFacts],
-    script: Path | None = None,
+    folder: Path, training: Caught, read_knobs: ReadKnobs, script: Path | None = None, typed_cell: str = ""
 ) -> Workload:
-    check_model(model)
-    named = named_arguments(args, kwargs)
+    """`script` or `typed_cell` is the code that was run up to the training, unless the user handed it over."""
+    model, is_loop = training.model, isinstance(training.model, StepModel)
+    if not is_loop:
+        check_model(model)
+    named = named_arguments(training.args, training.kwargs, model) | ({"verbose": 0} if is_loop else {})
     arguments = training_arguments(named)
+    further = [where[0] for core in model.cores if (where := definition(core))] if is_loop else []
+    site, lines, node = training.loop or (None, None, None)
     if script:
-        origins = watched_origins(model, str(script))
+        sites = filter(None, [site, lines.data if lines else None])
+        origins = watched_origins(model, str(script), [*further, *(each.file for each in sites)])
     else:
-        origins, arguments["x"] = read_origins(model, arguments["x"])
+        at = (site, node, lines.data) if site and lines and node else None
+        origins, arguments["x"] = read_origins(model, arguments["x"], further, at)
+    origins = replace(origins, fit=site or origins.fit, loop=lines, typed_cell=typed_cell, keras=keras_name(model))
     name = script.name if script else model.name
     # Separate parts, because only the model may be restored within a strategy's scope.
-    archive.write(folder, {"model": model, "data": arguments, "schedule": schedule_arguments(named)})
+    with blame.in_a_loop(is_loop):
+        archive.write(folder, {"model": model, "data": arguments, "schedule": schedule_arguments(named)})
     left_behind, validation = {}, None
     try:
         archive.write(folder, {"validation": (validation := validation_arguments(named))})
     except (WorkloadError, TypeError, ValueError) as error:  # bursts need neither validation data nor callbacks
         left_behind["validation"], validation = str(error), None
     description = describe(name, model, read_knobs(model, for_reading(arguments, named, validation)), named)
-    workload = Workload(folder, description, calls_own_fit=not script, origins=origins, left_behind=left_behind)
+    workload = Workload(
+        folder,
+        description,
+        calls_own_fit=is_loop or not (script or typed_cell),
+        origins=origins,
+        left_behind=left_behind,
+        left_out=training.left_out,
+        remarks=tuple(training.remarks),
+    )
     try:
         store_callbacks(folder, model, all_callbacks(named.get("callbacks")))
     except (WorkloadError, TypeError) as error:

@@ -14,6 +14,7 @@ from typing import Any
 from workbench.compat.notebook import cell_history, cell_number, timed_at
 
 _PACKAGE = Path(__file__).parents[1]
+EXTRACT = " [loop]"  # after a file's name: lines of a loop in it, made into a function without moving them
 
 # File -> "cell 4", for the cells of the kernel that took the snapshot.
 cell_labels: dict[str, str] = {}
@@ -31,6 +32,17 @@ class Site:
 Stack = tuple[Site, ...]  # the user's calls that were running, outermost first
 
 
+@dataclass(frozen=True)
+class LoopLines:
+    """The parts of a loop in the user's source. `Origins.fit` is its header."""
+
+    data: Site | None  # the expression that gives the dataset
+    calls: tuple[Site, ...] = ()  # of the functions that update variables; none if the body does that itself
+    span: tuple[tuple[int, int], tuple[int, int]] | None = None  # else where its first and last statement start
+    parameters: tuple[str, ...] = ()  # of the function that those statements would make
+    results: tuple[str, ...] = ()
+
+
 @dataclass
 class Origins:
     sources: dict[str, str] = field(default_factory=dict)
@@ -43,6 +55,9 @@ class Origins:
     compile: Stack = ()
     layers: dict[str, Stack] = field(default_factory=dict)  # by name, the model's own included; oldest first
     trained: bool = False  # the model had a training function already
+    keras: str = "keras"  # or "tf_keras" or "tf.keras", for Keras 2
+    loop: LoopLines | None = None
+    typed_cell: str = ""  # the cell of `fit` as it was typed, if `%%workbench` ran it
 
 
 @functools.cache
@@ -54,6 +69,7 @@ def is_users(file: str) -> bool:
 
 
 def cell_label(file: str) -> str | None:
+    file = file.removesuffix(EXTRACT)
     if match := re.fullmatch(r"<.* (cell \d+)>", file):  # as `script.py` and `reading.py` name cells
         return match[1]
     if (number := cell_number(file)) is not None:
@@ -68,12 +84,12 @@ def line_of(*sites: Site | None) -> tuple[str, int] | None:
 
 def position(where: tuple[str, int] | None) -> dict[str, Any]:
     """The `file` and `line` fields of a record, such as a Finding."""
-    return {"file": cell_label(where[0]) or where[0], "line": where[1]} if where else {}
+    return {"file": cell_label(where[0]) or where[0].removesuffix(EXTRACT), "line": where[1]} if where else {}
 
 
 def place(file: str, line: int) -> str:
     """`train.py:19`, or `cell 4, line 2`."""
-    return f"{label}, line {line}" if (label := cell_label(file)) else f"{Path(file).name}:{line}"
+    return f"{label}, line {line}" if (label := cell_label(file)) else f"{Path(file.removesuffix(EXTRACT)).name}:{line}"
 
 
 def encoding_of(file: str) -> str:
@@ -121,5 +137,10 @@ def definition(function: Any) -> tuple[str, int] | None:
 
 def layer_location(layer: Any, origins: Origins) -> tuple[str, int] | None:
     """Where the layer was made, or else where its class defines `call`."""
-    stack = origins.layers.get(vars(layer).get("name", ""))
-    return (stack[-1].file, stack[-1].line) if stack else definition(type(layer).call)
+    stack = origins.layers.get(name_of(layer))
+    return (stack[-1].file, stack[-1].line) if stack else definition(getattr(type(layer), "call", None))
+
+
+def name_of(layer: Any) -> str:
+    """Also of a layer whose __init__ has failed."""
+    return str(vars(layer).get("name") or vars(layer).get("_name", ""))

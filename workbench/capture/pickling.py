@@ -10,6 +10,7 @@ import marshal
 import mmap
 import operator
 import pickle
+import tempfile
 import threading
 import types
 import weakref
@@ -22,15 +23,21 @@ import cloudpickle
 import numpy as np
 import tensorflow as tf
 
-from workbench.capture import flags, origins
-from workbench.capture.building import build, to_stage
+from workbench.capture import flags, origins, saved_models
+from workbench.capture.building import build, file_folder, to_stage
 from workbench.capture.generators import GeneratorCall, call_behind
-from workbench.compat import keras_private, tensorflow_private
+from workbench.capture.stages import Stage
+from workbench.compat import keras_2, keras_private, tensorflow_private
 from workbench.compat.datasets import Opaque
+from workbench.compat.libraries import is_a
 
 _SHARE_FROM = 1_000_000  # bytes; smaller tensors are simply copied
 _FRESH = {type(make()): make for make in (threading.Lock, threading.RLock, threading.local)}
 _WEAK_MAPS = (weakref.WeakKeyDictionary, weakref.WeakValueDictionary)
+
+
+class _NodesSoFar:
+    """Pickled behind a dataset's stages, whose functions may call a model when the dataset is built."""
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -39,16 +46,20 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         super().__init__(self._file, protocol=5, buffer_callback=buffer_callback)
         self.seen: list[Any] = []  # in order, so the last is the culprit of a failure
         self._nodes: list[Any] = []
+        self._of_loaded: dict[int, tuple[Any, Any, saved_models.Way]] = {}  # each part, its SavedModel, and the way
 
     def dumps(self, value: Any) -> bytes:
         self.dump(value)
         # Pickle the nodes of a model's graph in a loop: recursion would overflow the stack on a deep model.
         while self._nodes:
-            nodes, self._nodes = self._nodes, []
-            self.dump([(node, vars(node)) for node in nodes])
+            self.dump(self._waiting_nodes())
         self.dump(None)
         self.dump(self._sources())
         return self._file.getvalue()
+
+    def _waiting_nodes(self) -> list[tuple[Any, dict[str, Any]]]:
+        nodes, self._nodes = self._nodes, []
+        return [(node, vars(node)) for node in nodes]
 
     def _sources(self) -> dict[str, tuple[list[str], str | None]]:
         # AutoGraph reads a function's source, and a cell has no file.
@@ -60,8 +71,21 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if keras_private.is_graph_node(value):
             self._nodes.append(value)
             return keras_private.blank, (type(value),)
-        ours = _reduce_keras(value) or _reduce_tensorflow(value) or _reduce_python(value)
+        if isinstance(value, _NodesSoFar):
+            return _fill, (nodes := self._waiting_nodes(), _NodesSoFar() if nodes else None)
+        ours = self._reduce_loaded(value) or _reduce_keras(value) or _reduce_tensorflow(value) or _reduce_python(value)
         return ours or super().reducer_override(value)
+
+    def _reduce_loaded(self, value: Any) -> Any:
+        # A layer may name the variables before it names the SavedModel.
+        held = vars(value).values() if is_a(value, "layers.Layer") else [value]
+        for root in (each for each in held if saved_models.is_loaded(each) and id(each) not in self._of_loaded):
+            self._of_loaded |= {key: (part, root, way) for key, (part, way) in saved_models.parts_of(root).items()}
+        if id(value) not in self._of_loaded:
+            return None
+        _, root, way = self._of_loaded[id(value)]
+        old_id = tensorflow_private.variable_id(value) if isinstance(value, tf.Variable) else None
+        return (_part, (root, way, old_id)) if way else (saved_models.loaded_from, (saved_models.files_of(root),))
 
 
 class SharingPickler(Pickler):
@@ -78,7 +102,12 @@ class SharingPickler(Pickler):
 @dataclass
 class _Load:
     restored: list[Any] = field(default_factory=list)
+    nodes: list[Any] = field(default_factory=list)
     variable_ids: dict[str, str] = field(default_factory=dict)
+
+    def reindex(self, restored: list[Any]) -> None:
+        keras_2.reindex(restored, self.nodes, self.variable_ids)
+        keras_private.reindex(restored, self.variable_ids)
 
 
 _load: contextvars.ContextVar[_Load] = contextvars.ContextVar("load")
@@ -108,9 +137,8 @@ def loads(data: bytes, buffers: Iterable[Any], shared: Sequence[Any] = ()) -> An
     try:
         value = unpickler.load()
         while (nodes := unpickler.load()) is not None:
-            for node, state in nodes:
-                vars(node).update(state)
-        keras_private.reindex(load.restored, load.variable_ids)
+            _fill(nodes)
+        load.reindex(load.restored)
     finally:
         _load.reset(token)
     for file, (lines, label) in unpickler.load().items():
@@ -119,9 +147,30 @@ def loads(data: bytes, buffers: Iterable[Any], shared: Sequence[Any] = ()) -> An
     return value
 
 
+def _fill(nodes: list[tuple[Any, dict[str, Any]]], _: object = None) -> None:
+    for node, state in nodes:
+        vars(node).update(state)
+        _load.get().nodes.append(node)
+
+
+def _dataset(stage: Stage, _: object) -> Any:
+    load = _load.get()
+    load.reindex([value for value in load.restored if is_a(value, "layers.Layer")])
+    return build(stage)
+
+
+def _part(root: Any, way: saved_models.Way, old_id: str | None) -> Any:
+    part = saved_models.follow(root, way)
+    if old_id:
+        _load.get().variable_ids[old_id] = tensorflow_private.variable_id(part)
+    return part
+
+
 def _reduce_keras(value: Any) -> Any:
     if isinstance(value, keras_private.COPIED_BY_ATTRIBUTES):
         return keras_private.blank, (type(value),), keras_private.attributes(value), None, None, _set_attributes
+    if recipe := keras_2.recipe(value):
+        return *recipe, None, None, _set_attributes
     if isinstance(value, keras_private.TRACKED_CONTAINERS):
         items = list(value.items() if isinstance(value, dict) else value)
         return type(value), (), (items, vars(value)), None, None, _fill_container
@@ -141,7 +190,10 @@ def _fill_container(container: Any, state: tuple[list[Any], dict[str, Any]]) -> 
 
 def _reduce_tensorflow(value: Any) -> Any:
     if isinstance(value, tf.Variable):
-        options = {name: getattr(value, name) for name in ("trainable", "aggregation", "synchronization", "shape")}
+        if wrapped := keras_2.autocast_recipe(value):
+            return wrapped
+        names = ("trainable", "aggregation", "synchronization", "shape", "constraint")
+        options = {name: getattr(value, name) for name in names}
         options["name"] = value.name.rpartition(":")[0]
         identity = tensorflow_private.variable_id(value), tensorflow_private.device_of(value)
         return _variable, (tf.convert_to_tensor(value), options, *identity)
@@ -152,12 +204,16 @@ def _reduce_tensorflow(value: Any) -> Any:
             return _variant, (tf.io.serialize_tensor(value),)
         return _tensor, (np.asarray(value) if value.dtype != tf.string else value.numpy(), value.dtype)
     if isinstance(value, tf.data.Dataset):
-        return build, (to_stage(value),)
+        return _dataset, (to_stage(value), _NodesSoFar())
     if isinstance(value, Opaque):
         graph = value.graph()
         if not graph or b"PyFunc" in graph:
             raise pickle.PicklingError("over 2 GB, or a Python function")
         return value.from_graph, (graph, value.dataset.element_spec)
+    if tensorflow_private.is_tracking_proxy(value):  # it would come back as a plain dict or tuple
+        return type(value), (value.__wrapped__,)
+    if isinstance(value, tf.summary.SummaryWriter):
+        return _summary_writer, ()
     if isinstance(value, tf.distribute.Strategy):
         return tf.distribute.get_strategy, ()
     if isinstance(value, tensorflow_private.Function):
@@ -186,6 +242,11 @@ def as_tensor(array: Any) -> Any:
         return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
     with tf.device("CPU"):
         return tf.constant(array)
+
+
+def _summary_writer() -> Any:
+    """It costs what the user's does, and leaves their logs alone."""
+    return tf.summary.create_file_writer(tempfile.mkdtemp(dir=file_folder()))
 
 
 def _variant(serialized: Any) -> Any:

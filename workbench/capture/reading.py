@@ -3,17 +3,17 @@
 import ast
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import keras
 import tensorflow as tf
 
 from workbench.capture.origins import Origins, Site, Stack, cell_label, source_text
 from workbench.capture.stages import METHODS, Stage, linked
 from workbench.capture.watching import users_stack
 from workbench.compat import keras_private
+from workbench.compat.libraries import is_a
 from workbench.compat.notebook import cell_history
 
 _DEEPEST = 200
@@ -60,35 +60,59 @@ def argument(call: ast.Call, name: str, position: int | None) -> ast.expr | None
     return next((keyword.value for keyword in call.keywords if keyword.arg == name), None)
 
 
-def read_origins(model: Any, x: Any) -> tuple[Origins, Any]:
-    """The origins, and `x` with the sites of its stages. What the source does not tell stays unknown."""
+LoopAt = tuple[Site, ast.stmt, Site | None]  # a loop's header, its statement, and the expression for its data
+
+
+def read_origins(model: Any, x: Any, further: Sequence[str] = (), loop: LoopAt | None = None) -> tuple[Origins, Any]:
+    """The origins, and `x` with the sites of its stages. What the source does not tell stays unknown.
+
+    `further` names files to keep besides those in which a part was made.
+    """
+    origins = Origins(trained=getattr(model, "train_function", None) is not None)
     try:
-        return _read(model, x)
+        return _read(replace(origins), model, x, further, loop) or (origins, x)
     except Exception as error:  # noqa: BLE001 - no source, however odd, may keep a snapshot from being taken
-        return Origins(trained=model.train_function is not None, unread=f"{type(error).__name__}: {error}"), x
+        return replace(origins, unread=f"{type(error).__name__}: {error}"), x
 
 
-def _read(model: Any, x: Any) -> tuple[Origins, Any]:
-    origins = Origins(trained=model.train_function is not None)
-    if not (stack := users_stack()):
-        return origins, x
-    fit = stack[-1]
-    origins.sources, ran = _ran_until(stack)
-    call = _call_at(fit, ran)
-    if call is None or callee(call) != "Workbench":
-        return Origins(trained=origins.trained), x
+def subjects_of(call: ast.Call) -> tuple[ast.expr | None, ast.expr | None] | None:
+    """What a call that hands over a training names for the model or step, and for the data."""
+    if callee(call) == "fit":
+        return getattr(call.func, "value", None), argument(call, "x", 0)
+    names = {"Workbench": ("model", "x"), "from_step": ("step", "data")}.get(callee(call))
+    return names and (argument(call, names[0], 0), argument(call, names[1], 1))
+
+
+def _read(
+    origins: Origins, model: Any, x: Any, further: Sequence[str], loop: LoopAt | None
+) -> tuple[Origins, Any] | None:
+    if not (stack := users_stack(outside="fit")):
+        return None
+    fit = loop[0] if loop else stack[-1]
+    origins.sources, ran = _ran_until((*stack[:-1], fit))
+    name: ast.AST | None
+    if loop:
+        _, name, at = loop
+        nodes = (part for each in (name, *(step.node for step in ran)) for part in ast.walk(each))
+        data = next((part for part in nodes if at and isinstance(part, ast.expr) and end_of(part) == at.end), None)
+        ran.append(_Statement(fit.file, ast.Pass()))
+    elif (call := _call_at(fit, ran)) and (subjects := subjects_of(call)):
+        name, data = subjects
+    else:
+        return None
 
     origins.fit = fit
-    if (name := argument(call, "model", 0)) is not None:
+    if name is not None:
         making = _making_of(name, ran)
         origins.layers = _layer_sites(model, making)
         compiles = [(step, call) for step in making for call in step.calls if callee(call) == "compile"]
         origins.compile = tuple(step.site(call) for step, call in compiles[-1:])
-    if isinstance(x, Stage) and (data := argument(call, "x", 1)) is not None:
+    if isinstance(x, Stage) and data is not None:
         x = _with_sites(x, list(_calls_behind(data, ran)))
     sites = [stack[-1] for stack in (origins.compile, *origins.layers.values()) if stack]
     sites += [stage.site for stage in x.chain() if stage.site] if isinstance(x, Stage) else []
     used = {fit.file, *(site.file for site in sites)}
+    used |= {file for file in origins.sources if (cell_label(file) or file) in {cell_label(f) or f for f in further}}
     origins.sources = {file: text for file, text in origins.sources.items() if file in used or "import " in text}
     origins.cells = {file: label for file in origins.sources if (label := cell_label(file))}
     return origins, x
@@ -192,7 +216,7 @@ def _made(call: ast.Call, stage: Stage) -> bool:
     return callee(call) in METHODS.get(stage.kind, (stage.kind,)) and (is_lambda or not isinstance(given, ast.Lambda))
 
 
-def _making_of(model: ast.expr, ran: list[_Statement]) -> list[_Statement]:
+def _making_of(model: ast.AST, ran: list[_Statement]) -> list[_Statement]:
     """The statements that the model's value depends on, and those that call its methods, in order."""
     chosen: set[int] = set()
     trees: list[tuple[ast.AST, int]] = [(model, len(ran) - 1)]
@@ -212,10 +236,11 @@ def _layer_sites(model: Any, making: list[_Statement]) -> dict[str, Stack]:
     calls = [(step.site(call), call) for step in making for call in step.calls]
     layers = sorted(keras_private.all_layers(model), key=_creation_number)
     found: dict[str, Site] = {}
+    outermost = [model] if is_a(model, "Model") else [layer for layer in model.layers if is_a(layer, "Model")]
     for layer in layers:
         alike = [other for other in layers if type(other) is type(layer)]
-        names = {type(layer).__name__, *(("Model",) if layer is model else ())}
-        if isinstance(layer, keras.layers.InputLayer):
+        names = {type(layer).__name__, *(("Model",) if layer in outermost else ())}
+        if is_a(layer, "layers.InputLayer"):
             names.add("Input")
         name_arguments = [(site, argument(call, "name", None)) for site, call in calls if callee(call) in names]
         makers = [(site, getattr(node, "value", None)) for site, node in name_arguments]
@@ -228,7 +253,7 @@ def _layer_sites(model: Any, making: list[_Statement]) -> dict[str, Stack]:
             found[layer.name] = unnamed[others.index(layer) % len(unnamed)]
     order = [site for site, _ in calls]
     # A subclass is made before the layers in its __init__, though they stand above its call.
-    first = "" if type(model).__module__.startswith("keras.") else model.name
+    first = "" if type(model).__module__.startswith(("keras.", "tf_keras.")) else model.name
     oldest_first = sorted(found, key=lambda name: (name != first, order.index(found[name])))
     return {name: (found[name],) for name in oldest_first}
 

@@ -5,15 +5,15 @@ import itertools
 import sys
 import types
 import weakref
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import keras
 import tensorflow as tf
 
 from workbench.capture.origins import Origins, Site, Stack, encoding_of, in_its_cell, is_users, source_text
 from workbench.capture.stages import made_at
-from workbench.compat import keras_private
+from workbench.compat import keras_private, libraries
 from workbench.compat.notebook import timed_at
 
 _layers: weakref.WeakKeyDictionary[Any, Stack] = weakref.WeakKeyDictionary()
@@ -26,43 +26,64 @@ def _site(code: types.CodeType, file: str, instruction: int, columns: int) -> Si
     return Site(file, line or 0, (end_line or 0, (end_column or 0) + columns))
 
 
+class Running(NamedTuple):
+    frame: types.FrameType
+    site: Site
+
+
 def users_stack(outside: str = "") -> Stack:
-    """The user's running calls, without those within their own method named `outside`."""
-    sites: list[Site] = []
+    return tuple(running.site for running in users_frames(outside))
+
+
+def users_frames(outside: str = "") -> list[Running]:
+    """The user's running calls, outermost first, without those within their own method named `outside`."""
+    found = []
     frame: types.FrameType | None = sys._getframe()  # noqa: SLF001
     while frame:
         code = frame.f_code
-        overriding = code.co_name == outside and isinstance(frame.f_locals.get("self"), keras.Model)
+        overriding = code.co_name == outside and libraries.is_a(frame.f_locals.get("self"), "Model")
         if is_users(code.co_filename) and not overriding:
             code, columns = in_its_cell(code), at.columns if (at := timed_at(code)) else 0
-            sites.append(_site(code, code.co_filename, frame.f_lasti, columns))
+            found.append(Running(frame, _site(code, code.co_filename, frame.f_lasti, columns)))
         frame = frame.f_back
-    return tuple(reversed(sites))
+    return found[::-1]
 
 
 @functools.cache
 def watch() -> None:
     """Start recording. Never call this in the kernel: it patches TensorFlow's and Keras's classes permanently."""
-    init, compile_ = tf.data.Dataset.__init__, keras_private.COMPILE_OWNER.compile
+    init = tf.data.Dataset.__init__
     watch_layers()
+    libraries.with_each(_watch_compile)
 
     def dataset_init(dataset: Any, *args: Any, **kwargs: Any) -> None:
         init(dataset, *args, **kwargs)
         if stack := users_stack():
             made_at[dataset] = stack[-1]
 
+    tf.data.Dataset.__init__ = dataset_init
+
+
+def _watch_compile(library: Any) -> None:
+    # Keras does not compile a model that it loads if any class below this one has a `compile` of its own.
+    owner: Any = next(cls for cls in library.Model.__mro__ if "compile" in vars(cls))
+    compile_ = owner.compile
+
     @functools.wraps(compile_)
     def compile_model(model: Any, *args: Any, **kwargs: Any) -> Any:
         _compiles[model] = users_stack(outside="compile")
         return compile_(model, *args, **kwargs)
 
-    tf.data.Dataset.__init__ = dataset_init
-    keras_private.COMPILE_OWNER.compile = compile_model
+    owner.compile = compile_model
 
 
 @functools.cache
 def watch_layers() -> None:
-    new = keras.layers.Layer.__new__
+    libraries.with_each(_watch_layers)
+
+
+def _watch_layers(library: Any) -> None:
+    new = library.layers.Layer.__new__
 
     @functools.wraps(new)
     def new_layer(cls: Any, *args: Any, **kwargs: Any) -> Any:
@@ -70,7 +91,7 @@ def watch_layers() -> None:
         _layers[layer] = users_stack()
         return layer
 
-    keras.layers.Layer.__new__ = staticmethod(new_layer)
+    library.layers.Layer.__new__ = staticmethod(new_layer)
 
 
 def made_by(layer: Any) -> Site | None:
@@ -78,14 +99,15 @@ def made_by(layer: Any) -> Site | None:
     return next(reversed(_layers.get(layer, ())), None)
 
 
-def watched_origins(model: Any, script: str | None = None) -> Origins:
+def watched_origins(model: Any, script: str | None = None, further: Iterable[str] = ()) -> Origins:
+    """`further` names files to keep besides those in which a part was made."""
     parts = set(keras_private.all_layers(model))
     layers = {layer.name: stack for layer, stack in _layers.items() if stack and layer in parts}
     fit = users_stack(outside="fit")[-1:] if script else ()
     compiles = _compiles.get(model, ())
     sites = [*fit, *compiles, *made_at.values(), *itertools.chain(*layers.values())]
-    sources = {file: source_text(file) for file in {site.file for site in sites}}
-    trained = model.train_function is not None
+    sources = {file: source_text(file) for file in {*further, *(site.file for site in sites)}}
+    trained = getattr(model, "train_function", None) is not None
     encodings = {file: encoding_of(file) for file in sources if Path(file).is_file()}
     return Origins(
         sources,

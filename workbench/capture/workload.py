@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from workbench.capture.kinds import KERAS_3, Kind
 from workbench.capture.origins import Origins, cell_labels
 from workbench.config import Config
 
@@ -70,6 +71,7 @@ class GlobalSettings:
     visible_gpus: tuple[int, ...] | None = None  # by tf.config.set_visible_devices; None if it hides none
     tensor_float_32: bool = True
     flags: bytes = b""  # of absl
+    of_keras_2: tuple[str, str, str] | None = None  # its own policy, floatx and data format, unless they are the usual
 
 
 class KnobFacts(NamedTuple):
@@ -93,6 +95,7 @@ class Description:
     own_policies: frozenset[str] = frozenset()  # the layers that do not follow Keras's global dtype policy
     own_callbacks: tuple[str, ...] = ()  # the names of those that run the user's code
     batch_callbacks: tuple[str, ...] = ()  # those of them that are called for each batch
+    kind: Kind = KERAS_3
 
 
 @dataclass(frozen=True)
@@ -104,6 +107,8 @@ class Workload:
     environment: ProcessEnvironment = field(default_factory=ProcessEnvironment)
     origins: Origins = field(default_factory=Origins)
     left_behind: dict[str, str] = field(default_factory=dict)  # optional part -> why it could not be taken
+    left_out: dict[str, str] = field(default_factory=dict)  # a part of the job that never runs in a worker -> why
+    remarks: tuple[str, ...] = ()  # on what was taken of the user's code
     open_cluster: bool = False  # the user allows a local cluster outside a private network
 
     def store(self) -> None:

@@ -61,7 +61,9 @@ def compare(bench: Workbench, configs: list[Config], against: Path | None, **opt
     if against is None:
         return bench.compare(*configs, **options)
     given = click.get_current_context().params
-    with Workbench.from_script(against, given["script_args"], given["fit_index"]) as old:
+    with Workbench.from_script(
+        against, given["script_args"], given["fit_index"], skip_earlier=given["skip_earlier"]
+    ) as old:
         return bench.compare(*configs, against=old, **options)
 
 

@@ -113,7 +113,8 @@ def on_script(ask: Callable[..., object]) -> click.Command:
     @click.command(epilog=_KNOB_HELP)
     @click.argument("script", type=PATH)
     @click.argument("script_args", nargs=-1)
-    @click.option("--fit-index", default=0, show_default=True, help="Which call of fit to take, from 0.")
+    @click.option("--fit-index", default=0, show_default=True, help="Which fit or training loop to take, from 0.")
+    @click.option("--skip-earlier", is_flag=True, help="Skip the training before it. The weights are then untrained.")
     @click.option("--save", type=PATH, help="Write the results as JSON.")
     @click.option("--report", type=PATH, help="Write a report: .html, .md or .csv.")
     @click.option("--allow-open-cluster", is_flag=True, help="Run local clusters where others can reach them.")
@@ -123,6 +124,7 @@ def on_script(ask: Callable[..., object]) -> click.Command:
         script: Path,
         script_args: tuple[str, ...],
         fit_index: int,
+        skip_earlier: bool,
         save: Path | None,
         report: Path | None,
         allow_open_cluster: bool,
@@ -134,8 +136,9 @@ def on_script(ask: Callable[..., object]) -> click.Command:
             report_ending(report or "")
             in_cluster = "join_timeout" in options and is_launched()
             if sys.stderr.isatty():
-                click.echo(f"Running {script.name} up to its fit…", err=True)
-            with Workbench.from_script(script, script_args, fit_index) as bench, warnings.catch_warnings():
+                click.echo(f"Running {script.name} up to its training…", err=True)
+            bench = Workbench.from_script(script, script_args, fit_index, skip_earlier=skip_earlier)
+            with bench, warnings.catch_warnings():
                 warnings.simplefilter("ignore", RuntimeWarning)  # the printed result includes them
                 bench._name_files_from(_as_patch_takes(script.parent))  # noqa: SLF001
                 if allow_open_cluster:

@@ -12,6 +12,8 @@ from unittest import mock
 import keras
 import tensorflow as tf
 
+from workbench.compat import keras_2
+from workbench.compat.libraries import is_keras_2, is_optimizer
 from workbench.compat.versions import patch, private, require
 
 _ADAPTERS = "keras.src.trainers.data_adapters"
@@ -29,8 +31,6 @@ _Tracker = private("keras.src.utils.tracking:Tracker")
 
 # The class whose `fit` every model inherits. Its name differs between versions.
 FIT_OWNER: Any = next(cls for cls in keras.Model.__mro__ if "fit" in vars(cls))
-# Keras does not compile a model that it loads if any class below this one has a `compile` of its own.
-COMPILE_OWNER: Any = next(cls for cls in keras.Model.__mro__ if "compile" in vars(cls))
 # TrackedOrderedDict came after Keras 3.13.
 TRACKED_CONTAINERS = tuple(
     cls
@@ -53,7 +53,7 @@ _LEFTOVERS: dict[str, Any] = {**dict.fromkeys(_UNSET, type(None)), "_losses": li
 
 
 def is_graph_node(value: object) -> bool:
-    return isinstance(value, _Node)
+    return isinstance(value, _Node) or keras_2.is_node(value)
 
 
 def blank(cls: Any) -> Any:
@@ -94,8 +94,22 @@ ALL_LAYERS_CALL = "_flatten_layers()"  # `all_layers`, for the code that we writ
 
 
 def all_layers(layer: Any) -> list[Any]:
-    """`layer` and every layer within it."""
+    """`layer` and every layer within it; or all those of a loop."""
+    if not hasattr(layer, "_flatten_layers"):
+        return list(dict.fromkeys(part for held in layer.layers for part in all_layers(held)))
     return list(layer._flatten_layers())
+
+
+def set_policy(layer: Any, policy: str) -> None:
+    if is_keras_2(layer):
+        keras_2.set_policy(layer, policy)
+    else:
+        layer.dtype_policy = policy
+
+
+def autocast_name(layer: Any) -> str:
+    """The attribute that says whether the layer casts its inputs."""
+    return "_autocast" if is_keras_2(layer) else "autocast"
 
 
 def set_attribute(owner: Any, name: str, value: Any) -> None:
@@ -172,7 +186,7 @@ def learning_rate_of(optimizer: Any) -> Any:
 
 
 def optimizer_attributes(model: Any) -> dict[str, Any]:
-    return {name: value for name, value in vars(model).items() if isinstance(value, keras.optimizers.Optimizer)}
+    return {name: value for name, value in vars(model).items() if is_optimizer(value)}
 
 
 def all_optimizers(model: Any) -> list[Any]:

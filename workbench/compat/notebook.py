@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-_WRAPPED_CELL = re.compile(r"\A\s*(%%(?:time\b.*|capture(?: +--\S+)* *))\n")  # the magic only watches the code below
+# These magics only watch the code below them.
+_WRAPPED_CELL = re.compile(r"\A\s*(%%(?:(?:time|workbench)\b.*|capture(?: +--\S+)* *))\n")
 _TIMED_LINE = re.compile(r"^([ \t]*(?:[\w, ]+= *)?)%time +(?=\w)", re.MULTILINE)
 
 
@@ -26,7 +27,7 @@ def _shell() -> Any:
 
 
 def unwrapped(cell: str) -> str:
-    """The cell without the magics that only time its code or hide its output. Each line keeps its number."""
+    """The cell without the magics that only watch its code or hide its output. Each line keeps its number."""
     return _TIMED_LINE.sub(r"\1", _WRAPPED_CELL.sub(r"# \1\n", cell))
 
 

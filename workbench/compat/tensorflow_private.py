@@ -7,7 +7,8 @@ import tempfile
 import types
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+from unittest import mock
 
 import tensorflow as tf
 
@@ -20,7 +21,10 @@ _TracingDetectors = private(
 _is_op_determinism_enabled = private("tensorflow.python.framework.config:is_op_determinism_enabled")
 _Function = private("tensorflow.python.eager.polymorphic_function.polymorphic_function:Function")
 _autograph_loader = private("tensorflow.python.autograph.pyct.loader")
+_autograph_context = private("tensorflow.python.autograph.core.ag_ctx")
+_tracing_listeners: list[Callable[[Any], None]] = []
 
+F = TypeVar("F", bound=Callable[..., Any])
 Function = tf.types.experimental.PolymorphicFunction
 
 
@@ -34,9 +38,13 @@ def function_recipe(function: Any) -> tuple[Any, dict[str, Any]]:
     }
 
 
+def is_compiled_by_xla(value: Any) -> bool:
+    return bool(issubclass(type(value), _Function) and value._jit_compile)
+
+
 def functions_compiled_by_xla() -> list[Any]:
     """Every `tf.function(jit_compile=True)` in this process."""
-    return [value for value in gc.get_objects() if issubclass(type(value), _Function) and value._jit_compile]
+    return list(filter(is_compiled_by_xla, gc.get_objects()))
 
 
 def bound_function_parts(function: Any) -> tuple[Any, str] | None:
@@ -44,6 +52,11 @@ def bound_function_parts(function: Any) -> tuple[Any, str] | None:
     holder = getattr(getattr(function.python_function, "__wrapped__", None), "__self__", None)
     target = getattr(holder, "weakrefself_target__", None)
     return (target(), function.__name__) if target else None
+
+
+def is_tracking_proxy(value: Any) -> bool:
+    """A dict or a tuple that is an attribute of a `tf.Module`."""
+    return isinstance(value, dict | tuple) and type(value).__name__ in {"_DictWrapper", "_TupleWrapper"}
 
 
 def table_recipe(table: Any) -> Callable[[], Any] | None:
@@ -102,7 +115,41 @@ def tracing_for_xla() -> bool:
 
 def watch_tracing(on_trace: Callable[[Any], None]) -> None:
     """Call `on_trace` with the Python function whenever a call of a `tf.function` has traced it."""
-    patch(_TracingDetectors, "called_with_tracing", lambda _self, _key, function, _omit: on_trace(function))
+
+    def tell(_self: Any, _key: Any, function: Any, _omit: Any) -> None:
+        for listener in _tracing_listeners:
+            listener(function)
+
+    patch(_TracingDetectors, "called_with_tracing", tell)
+    _tracing_listeners.append(on_trace)
+
+
+def unconverted(function: F) -> F:
+    """Have AutoGraph leave this function of ours alone. Unlike under `do_not_convert`, it stays on within."""
+    vars(function)["autograph_info__"] = None
+    return function
+
+
+def with_autograph(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, which AutoGraph converts also in a trace that is taken without it."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if tf.executing_eagerly():
+            return function(*args, **kwargs)
+        enabled = _autograph_context.ControlStatusCtx(_autograph_context.Status.ENABLED)
+        return tf.__internal__.autograph.tf_convert(function, enabled)(*args, **kwargs)
+
+    return unconverted(call)
+
+
+def around_function_calls(wrapper: Callable[..., Any]) -> contextlib.AbstractContextManager[Any]:
+    """Have `wrapper(original, function, *args, **kwargs)` run in the place of every call of a `tf.function`."""
+    original = _Function.__call__
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(original, *args, **kwargs)
+
+    return mock.patch.object(_Function, "__call__", unconverted(call))
 
 
 def keep_autograph_files_in(folder: Path) -> None:

@@ -28,7 +28,7 @@ class RunContext:
     def __init__(self, options: RunOptions, on_progress: OnProgress) -> None:
         self.options, self.workload = options, options.workload
         self.failure: Failure | None = None  # why it ended early
-        self.notes = list(options.notes)
+        self.notes = [*options.workload.remarks, *options.notes]
         self.warnings = list(options.warnings)
         self.done = 0.0
         self.scheduler = TurnScheduler(options, self.report_progress)

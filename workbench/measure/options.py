@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from workbench.capture.kinds import KERAS_3, Kind
 from workbench.config import Config
 from workbench.measure.crowding import Crowding
 from workbench.measure.gpus import GpuChoice
@@ -28,6 +29,8 @@ class WorkloadInfo:
     own_callbacks: tuple[str, ...] = ()  # their names
     batch_callbacks: tuple[str, ...] = ()  # those of them that are called for each batch
     is_script: bool = False
+    kind: Kind = KERAS_3
+    remarks: tuple[str, ...] = ()  # on what was taken of the user's code
 
     @property
     def job_epochs(self) -> int | None:

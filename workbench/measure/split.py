@@ -70,8 +70,8 @@ def _split(
 
     fused, alone = seconds(others.get("fused")), seconds(others.get("input"))
     excess = max(0.0, step - (seconds(held) or step))
-    # A held batch has one shape, so it also leaves out XLA's compiling for new ones.
-    recompiles = bool(whole.readback.effective.xla) and not whole.readback.steady
+    # A held batch has one shape, and a loop's Python numbers stand still, so it also leaves out compiling for new ones.
+    recompiles = whole.readback.recompiles
     # A difference within the noise counts as waiting only up to the time that the input takes alone.
     doubtful = alone is not None and not is_clearly_faster(held, whole)
     waiting = min(excess, alone or 0) if recompiles or doubtful else excess

@@ -1,6 +1,6 @@
 """A control for each knob, made from its declaration."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import ipywidgets as widgets
@@ -74,7 +74,9 @@ class Controls:
         return widgets.VBox([control, *why], layout={"overflow": "visible"})
 
     def _options(self, knob: Knob, own: object) -> list[tuple[str, object]]:
-        choices = self._session.workload.devices if knob.name == "device" else knob.choices
+        choices: Sequence[object] = self._session.workload.devices if knob.name == "device" else knob.choices
+        if knob.name == "strategy":
+            choices = [each for each in choices if not self._session.workload.kind.refusal(Config(strategy=str(each)))]
         others = [(_shown(knob.name, choice), choice) for choice in choices if choice != own]
         # An empty string, because to a Dropdown None means that nothing is selected.
         return [("not set" if own is None else f"{_shown(knob.name, own)} (yours)", ""), *others]

@@ -52,9 +52,15 @@ class Tab:
         self.box.add_class(f"wb-tab-{title.lower()}")
         self.shown: list[Answer] = []
 
-    def add_starter(self, label: str, tooltip: str, make_task: MakeTask, *options: Any) -> None:
-        """Add a row with a button that starts a question, and the widgets of that question's options."""
+    def add_starter(self, label: str, tooltip: str, make_task: MakeTask, *options: Any, question: str = "") -> None:
+        """Add a row with a button that starts a question, and the widgets of that question's options.
+
+        `question` names one that some kinds of code lack.
+        """
         self.starters[label] = button(label, lambda: self.start(make_task), tooltip, "primary")
+        if reason := self.hooks.session.workload.kind.lacks.get(question):
+            self.starters[label].disabled = True
+            options = (widgets.HTML(pages.render("line", f"Not for this code: {reason}.", "quiet")),)
         self.options.children += (row([self.starters[label], *options]),)
 
     def start(self, make_task: MakeTask) -> None:

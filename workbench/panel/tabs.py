@@ -105,7 +105,7 @@ def _debug(hooks: PanelHooks) -> Tab:
 
     introduction = "Find the cause of a NaN, an error or a leak, or what fits in memory."
     tab = Tab(hooks, "Debug", {"debug", "capacity"}, introduction)
-    tab.add_starter("Debug", "Train this setting until its first fault", debug, budget, callbacks)
+    tab.add_starter("Debug", "Train this setting until its first fault", debug, budget, callbacks, question="debug")
     tab.add_starter("What fits?", "Find the largest batch under the limit", capacity, memory)
     return tab
 
@@ -129,9 +129,9 @@ def _scale(hooks: PanelHooks) -> Tab:
 
     introduction = "Compare ways to distribute, see what runs on which device, or train your model under this setting."
     tab = Tab(hooks, "Scale", {"scaling", "placement", "training"}, introduction)
-    tab.add_starter("Scale", "Every scheme in one loop", scale, replicas, link, multicast, straggler)
-    tab.add_starter("Placement", "Read TensorFlow's graphs, and suggest a split", place, pins)
-    tab.add_starter("Train", "For real: this changes your model's weights", train, epochs, checkpoint)
+    tab.add_starter("Scale", "Every scheme in one loop", scale, replicas, link, multicast, straggler, question="scale")
+    tab.add_starter("Placement", "Read TensorFlow's graphs, and suggest a split", place, pins, question="placement")
+    tab.add_starter("Train", "For real: this changes your model's weights", train, epochs, checkpoint, question="fit")
     return tab
 
 
@@ -145,5 +145,5 @@ def _inference(hooks: PanelHooks) -> Tab:
 
     introduction = "What should you ship? It starts from your model as it is now, so train it first."
     tab = Tab(hooks, "Inference", {"compression"}, introduction)
-    tab.add_starter("Compress", "Quantize, prune and measure", compress, tolerance, size, latency)
+    tab.add_starter("Compress", "Quantize, prune and measure", compress, tolerance, size, latency, question="compress")
     return tab

@@ -30,13 +30,14 @@ class SpareBurst(EntryPoint[Traced | TurnReport, Request | TimeJob]):
 
 
 class CaptureScript(EntryPoint[Workload]):
-    """Run a script up to its `fit`, and write the snapshot."""
+    """Run a script up to its `fit` or its loop, and write the snapshot."""
 
     needs_snapshot = False
     environment: ProcessEnvironment
     script: Path
     args: list[str]
     fit_index: int
+    skip_earlier: bool = False
 
 
 class CaptureFunctions(EntryPoint[Workload]):

@@ -43,6 +43,7 @@ class Readback:
     staleness: float | None = None
     extra_buffer_memory: int = 0  # bytes that buffers would add on all the data; the worker reads only its start
     steady: bool = True  # False if its speed depends on how long it has run, so that it must not be reused
+    recompiles: bool = False  # the step is traced or compiled again and again, and that is in its speed
 
     def without_effect(self) -> list[str]:
         return without_effect(self.ignored)

@@ -112,10 +112,19 @@ class _SpawningServer(_Server):
 
 
 def kill_group(pid: int) -> None:
+    semaphores = [file for file in Path("/dev/shm").glob("sem.loky-*") if _is_of_group(file, pid)]
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(pid, signal.SIGKILL)
-    for semaphore in Path("/dev/shm").glob(f"sem.loky-{pid}-*"):  # the process that would remove them has died too
+    for semaphore in semaphores:  # the process that would remove them has died too
         semaphore.unlink(missing_ok=True)
+
+
+def _is_of_group(semaphore: Path, group: int) -> bool:
+    """Its name holds the id of its process, which in a local cluster need not be the group's first."""
+    with contextlib.suppress(ProcessLookupError, ValueError):
+        maker = int(semaphore.name.split("-")[1])
+        return maker == group or os.getpgid(maker) == group
+    return False
 
 
 def _report(pipe: int, number: int) -> None:

@@ -9,7 +9,7 @@ from unittest import mock
 import keras
 import tensorflow as tf
 
-from workbench.compat import keras_private
+from workbench.compat import keras_private, libraries, tensorflow_private
 
 
 @dataclass
@@ -36,6 +36,34 @@ def size(tensor: Any) -> int:
     return int((tensor.shape.num_elements() or 0) * tensor.dtype.size) if tensor.dtype.is_numeric else 0
 
 
+def forward_pass(model: Any) -> Any:
+    """The model, to be called in a trace. The layers of Keras 2 count on AutoGraph."""
+    return tensorflow_private.with_autograph(model) if libraries.is_keras_2(model) else model
+
+
+def runs_python(model: Any) -> bool:
+    """Whether each step runs the user's Python, so that a trace may fail or miss something."""
+    return bool(model.run_eagerly or getattr(model, "has_python", False))
+
+
+def trace_step(model: Any, batch: Any) -> Forward:
+    """As `trace_forward`, for what has a `train_step` and no `call`."""
+    calls: list[LayerCall] = []
+
+    def step(data: Any) -> None:
+        calls.clear()
+        graph = tf.compat.v1.get_default_graph()
+        with _recording(calls), without_updates(model):
+            model.train_step(data)
+        calls.append(LayerCall(model, 0, [], operations=graph.get_operations()))
+
+    operations = tf.function(step, autograph=False).get_concrete_function(batch).graph.get_operations()
+    backward = {op for op in operations if "gradient_tape/" in op.name}
+    read = [part for op in backward if op.type not in {"Shape", "ShapeN"} for part in op.inputs]
+    kept = {part.name for part in read if part.op not in backward and part.op.type not in {"ReadVariableOp", "Const"}}
+    return Forward(calls, kept, set())
+
+
 def trace_forward(model: Any, inputs: Any) -> Forward:
     """`inputs` is a real batch, so that every shape is known."""
     calls: list[LayerCall] = []
@@ -46,10 +74,12 @@ def trace_forward(model: Any, inputs: Any) -> Forward:
         calls.clear()
         graph = tf.compat.v1.get_default_graph()
         with tf.GradientTape() as tape, _recording(calls):
-            outputs = [part for part in tf.nest.flatten(model(x, training=True)) if part.dtype.is_floating]
+            outputs = [
+                part for part in tf.nest.flatten(forward_pass(model)(x, training=True)) if part.dtype.is_floating
+            ]
         losses.update(loss.op for call in calls for loss in call.layer.losses if tf.is_symbolic_tensor(loss))
         first = len(graph.get_operations())
-        tape.gradient(outputs, [weight.value for weight in model.trainable_weights])
+        tape.gradient(outputs, list(map(libraries.value_of, model.trainable_weights)))
         backward = [op for op in graph.get_operations()[first:] if op.type not in {"Shape", "ShapeN"}]
         kept.update(part.name for op in backward for part in op.inputs if part.op.type != "ReadVariableOp")
 
@@ -60,12 +90,18 @@ def trace_forward(model: Any, inputs: Any) -> Forward:
 @contextlib.contextmanager
 def around_layer_calls(wrapper: Callable[..., Any]) -> Iterator[None]:
     """Have `wrapper(original, layer, *args, **kwargs)` run in the place of every call of a layer."""
-    original = keras.layers.Layer.__call__
-    keras.layers.Layer.__call__ = lambda *args, **kwargs: wrapper(original, *args, **kwargs)
-    try:
+    tensorflow_private.unconverted(wrapper)
+
+    def around(original: Any) -> Any:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            return wrapper(original, *args, **kwargs)
+
+        return tensorflow_private.unconverted(call)
+
+    with contextlib.ExitStack() as stack:
+        for cls in (library.layers.Layer for library in libraries.loaded()):
+            stack.enter_context(mock.patch.object(cls, "__call__", around(cls.__call__)))
         yield
-    finally:
-        keras.layers.Layer.__call__ = original
 
 
 def without_updates(model: Any, seen: Callable[[Any], object] = lambda _: None) -> contextlib.ExitStack:
@@ -74,10 +110,14 @@ def without_updates(model: Any, seen: Callable[[Any], object] = lambda _: None) 
     def apply(optimizer: Any, grads: Any, trainable_variables: Any = None, **_: Any) -> None:
         seen(zip(grads, trainable_variables or keras_private.optimized_variables(optimizer), strict=True))
 
+    def apply_gradients(_: Any, grads_and_vars: Any, *__: Any, **___: Any) -> None:
+        seen(grads_and_vars)
+
     stack = contextlib.ExitStack()
     for cls in {type(optimizer) for optimizer in keras_private.all_optimizers(model)}:
-        stack.enter_context(mock.patch.object(cls, "apply", apply))
-        stack.enter_context(mock.patch.object(cls, "apply_gradients", lambda _, grads_and_vars: seen(grads_and_vars)))
+        for method in (apply, apply_gradients):
+            stand_in = tensorflow_private.unconverted(method)
+            stack.enter_context(mock.patch.object(cls, method.__name__, stand_in, create=True))
     return stack
 
 

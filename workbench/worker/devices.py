@@ -1,6 +1,7 @@
 """Choose this process's devices and its strategy, before TensorFlow's first operation, and read their memory."""
 
 import contextlib
+import importlib
 import os
 import resource
 import sys
@@ -47,6 +48,11 @@ def apply_globals(settings: GlobalSettings) -> None:
     keras.config.set_floatx(settings.floatx)
     keras.config.set_image_data_format(settings.image_data_format)
     keras.config.set_dtype_policy(settings.policy)
+    if settings.of_keras_2:
+        library, (policy, floatx, data_format) = importlib.import_module("tf_keras"), settings.of_keras_2
+        library.backend.set_floatx(floatx)
+        library.backend.set_image_data_format(data_format)
+        library.mixed_precision.set_global_policy(policy)
     tf.config.run_functions_eagerly(settings.eager)
     tf.config.experimental.enable_tensor_float_32_execution(settings.tensor_float_32)
     if settings.flags:

@@ -5,11 +5,11 @@ import sys
 import traceback
 from typing import Any
 
-import keras
 import tensorflow as tf
 
-from workbench.capture.origins import Origins, definition, is_users, layer_location, line_of, place, position
+from workbench.capture.origins import Origins, definition, is_users, layer_location, line_of, name_of, place, position
 from workbench.compat import tensorflow_private, versions
+from workbench.compat.libraries import is_a
 from workbench.config import Config, changed
 from workbench.config.replication import IN_PROCESSES
 from workbench.config.schemes import DISAGREE, DISAGREE_CODE
@@ -18,12 +18,14 @@ from workbench.protocol.messages import Failure
 from workbench.protocol.out_of_memory import ADVICE, full_gpu
 from workbench.results.finding import Finding, Kind
 
+BY_A_KNOB = "is_by_a_knob"  # an attribute of each tf.function that a knob has made of the user's step
 _FROM_A_PEER = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.DeadlineExceededError)
 _NOISE = re.compile(r"\x1b\[[\d;]*m|\{\{\w+ [^}]*\}\}|\[\[.*?\]\]|\[Op:\w+\].*")
 # Python raises these in the caller's frame.
 _BAD_CALL = re.compile(r"\(\) (missing \d|takes |got (an unexpected|multiple))|object is not callable")
 # An error within one of these is the fault of whoever called it.
 _HELPING_PACKAGES = sys.stdlib_module_names | {"numpy", "scipy", "pandas"}
+_OF_KERAS_2 = r"Exception encountered when calling layer .*\s+"
 _XLA_LACKS = re.compile(r"unsupported operations when trying to compile graph .*? on \w+: (\w+)")
 # The first that matches an error's text gives its kind and its remedy.
 _KNOWN: tuple[tuple[str, Kind, str], ...] = (
@@ -127,7 +129,7 @@ def finding(error: BaseException, config: Config, origins: Origins) -> Finding:
         where = layer_location(layer, origins) or where
     in_loss = any(frame.f_code.co_name == "compute_loss" for frame, _ in traceback.walk_tb(error.__traceback__))
     kind, remedy, fix = _remedy(error, config)
-    name = vars(layer).get("name") if layer is not None else function or ("loss" if in_loss else "fit")
+    name = name_of(layer) if layer is not None else function or ("loss" if in_loss else "fit")
     compile_site = origins.compile[-1] if in_loss and origins.compile else None
     location = position(where or line_of(compile_site, origins.fit))
     if kind == "graph_error" and (compiled := _users_xla_function(error)):
@@ -147,7 +149,8 @@ def _users_xla_function(error: BaseException) -> Any:
     if not re.search(r"XLA|tf2xla", text := str(error)):
         return None
     named = re.findall(r"__(?:inference|forward)_(?:_+backward_)?(\w+?)_\d+", text)
-    compiled = (function for function in tensorflow_private.functions_compiled_by_xla() if definition(function))
+    compiled = (each for each in tensorflow_private.functions_compiled_by_xla() if definition(each))
+    compiled = (each for each in compiled if not hasattr(each, BY_A_KNOB))
     return next((function for function in compiled if function.__name__.strip("<>") in named), None)
 
 
@@ -159,19 +162,19 @@ def located(error: BaseException) -> str:
 
 def _sentence(layer: Any, where: tuple[str, int] | None, reason: str) -> str:
     if layer is not None:
-        return f"In the layer `{vars(layer).get('name')}`{f' ({place(*where)})' if where else ''}: {reason}"
+        return f"In the layer `{name_of(layer)}`{f' ({place(*where)})' if where else ''}: {reason}"
     return f"At {place(*where)}: {reason}" if where else reason
 
 
 def _runs_users_code(layer: Any) -> bool:
-    return isinstance(layer, keras.layers.Lambda) or not type(layer).__module__.startswith("keras.")
+    return is_a(layer, "layers.Lambda") or not type(layer).__module__.startswith(("keras.", "tf_keras."))
 
 
 def _culprit(error: BaseException) -> tuple[Any, str | None, tuple[str, int] | None]:
     """The innermost layer, and the name and place of the user's innermost function."""
     layer = function = where = None
     for frame, number in traceback.walk_tb(error.__traceback__):
-        if isinstance(owner := frame.f_locals.get("self"), keras.layers.Layer) and not isinstance(owner, keras.Model):
+        if is_a(owner := frame.f_locals.get("self"), "layers.Layer") and not is_a(owner, "Model"):
             layer = owner
         if is_users(frame.f_code.co_filename):
             function, where = frame.f_code.co_name, (frame.f_code.co_filename, number)
@@ -189,13 +192,14 @@ def cause(error: BaseException) -> str:
     if lacking := _XLA_LACKS.search(text):
         return "XLA has no type for strings." if "DT_STRING" in text else f"XLA has no operation {lacking[1]}."
     text = re.sub(r"Could not automatically infer the output shape.*?Error encountered:", "", text, flags=re.DOTALL)
-    text = re.split(r"Arguments received by|=== Source Location|The op is created at", text)[0]
+    text = re.sub(rf"\w+: {_OF_KERAS_2}in user code:|{_OF_KERAS_2}", "", text)
+    text = re.split(r"[Aa]rguments received by|=== Source Location|The op is created at", text)[0]
     if root := re.search(r"\(0\) [A-Z_]+: +(.*)", text):  # of several devices' errors
         text = f"{root[1]}\n{text}" if _NOISE.sub("", root[1]).strip() else text
     lines = [_NOISE.sub("", line).rstrip() for line in text.splitlines()]
     skipped = ("Exception encountered", "Graph execution", "Detected at", "Traceback", "in user code", "File ")
     if lines and lines[0].startswith("in user code"):
-        lines = [next((line.strip() for line in lines if re.match(r" {4}\w+(Error|Exception):", line)), "")]
+        lines = [next((line.strip() for line in lines if re.match(r" {4,}\w+(Error|Exception):", line)), "")]
     kept = [line.strip() for line in lines if line.strip() and not line.strip().startswith(skipped)]
     kept = [line for line in kept if not re.fullmatch(r"\d+ root error\(s\) found\.|<stack traces unavailable>", line)]
     reason = " ".join(next(([line] for line in lines if line in kept), kept[:1]))

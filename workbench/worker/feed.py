@@ -13,6 +13,7 @@ import tensorflow as tf
 from workbench.capture.building import build, is_large_slices
 from workbench.capture.describe import training_rows
 from workbench.capture.generators import GeneratorCall
+from workbench.capture.loops.batches import Batches, rows_in
 from workbench.capture.origins import Origins, definition, line_of
 from workbench.capture.pickling import as_tensor
 from workbench.capture.stages import ONE_TO_ONE, Stage, batch_stages
@@ -95,7 +96,7 @@ def for_fit(arguments: dict[str, Any], pipeline: Stage | None = None) -> dict[st
     x = pipeline or arguments["x"]
     if isinstance(x, Stage):
         x = build(x)
-    elif isinstance(x, GeneratorCall):
+    elif isinstance(x, GeneratorCall) and not isinstance(x, Batches):
         x = _endless(x)
     return {**arguments, "x": x}
 
@@ -104,7 +105,16 @@ def first_batches(arguments: dict[str, Any]) -> Any:
     """A dataset whose first batch comes at once. Its shuffles are copies, since each pass moves a shuffle on."""
     quick = without_waits(x) if isinstance(x := arguments["x"], Stage) else None
     copied = quick and quick.rewritten(lambda stage: stage.changed() if stage.kind == "shuffle" else stage)
-    return keras_private.batches(for_fit(arguments, copied))
+    return as_dataset(for_fit(arguments, copied))
+
+
+def as_dataset(arguments: Mapping[str, Any]) -> Any:
+    """The batches that `for_fit`'s arguments give."""
+    return x.as_dataset() if isinstance(x := arguments["x"], Batches) else keras_private.batches(arguments)
+
+
+def first_batch_rows(arguments: dict[str, Any]) -> int:
+    return rows_in(next(iter(x if isinstance(x := arguments["x"], Batches) else first_batches(arguments))))
 
 
 def _endless(call: GeneratorCall) -> Iterator[Any]:
@@ -159,7 +169,9 @@ def rows(batch: Any) -> Any:
 def data_source(x: Any, origins: Origins) -> tuple[str, str, tuple[str, int] | None]:
     """The name, kind and place of data that is no pipeline."""
     if isinstance(x, GeneratorCall):
-        return x.function.__name__, "generator", definition(x.function)
+        own = getattr(x, "source", x.function)
+        return getattr(own, "__name__", type(own).__name__), "generator", definition(own) or line_of(origins.fit)
     if isinstance(x, keras.utils.PyDataset):
-        return type(x).__name__, "PyDataset", definition(type(x).__getitem__)
+        kind = type(getattr(x, "sequence", x))
+        return kind.__name__, "PyDataset", definition(kind.__getitem__)
     return "arrays", "arrays", line_of(origins.fit)

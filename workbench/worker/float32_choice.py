@@ -9,13 +9,16 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from workbench.capture.saved_models import is_loaded
+from workbench.compat import keras_2
 from workbench.compat.keras_private import all_layers
+from workbench.compat.libraries import is_a, overrides, weights_of
 from workbench.errors import WorkloadError
 from workbench.worker import explain
-from workbench.worker.activations import around_layer_calls, without_updates
+from workbench.worker.activations import around_layer_calls, forward_pass, runs_python, without_updates
 
 # These layers take raw measurements, which can exceed float16's 65,504.
-_TAKE_RAW_VALUES = (keras.layers.Normalization, keras.layers.Discretization)
+_TAKE_RAW_VALUES = ("layers.Normalization", "layers.Discretization")
 
 
 @dataclass(frozen=True)
@@ -38,10 +41,14 @@ class Untraceable(Exception):
 
 
 def choose(model: Any, batch_spec: Any, notes: list[str]) -> KeptInFloat32:
-    kept = KeptInFloat32({layer for layer in all_layers(model) if isinstance(layer, _TAKE_RAW_VALUES)})
+    kept = KeptInFloat32({layer for layer in all_layers(model) if is_a(layer, *_TAKE_RAW_VALUES)})
+    kept.exact.update(layer for layer in all_layers(model) if any(map(is_loaded, vars(layer).values())))
     try:
-        if type(model).train_step is keras.Model.train_step:
-            _read_trace(kept, model, keras.utils.unpack_x_y_sample_weight(batch_spec)[0])
+        if not is_a(model, "Model"):
+            with without_updates(model):
+                _read_trace(kept, model.train_step, batch_spec)
+        elif not overrides(model, "train_step"):
+            _read_trace(kept, forward_pass(model), keras.utils.unpack_x_y_sample_weight(batch_spec)[0])
         else:  # it may call the model on something else than the batch, or only parts of it
             with without_updates(model):  # they are built later, for the model as the knobs leave it
                 _read_trace(kept, lambda batch: model.distribute_strategy.run(model.train_step, (batch,)), batch_spec)
@@ -49,11 +56,11 @@ def choose(model: Any, batch_spec: Any, notes: list[str]) -> KeptInFloat32:
         if isinstance(error, WorkloadError) or explain.is_internal(error) or not _runs_eagerly(model):
             raise  # training traces the same code
         reason = explain.located(error)
-        parts = [part for part in (model, *model.layers) if isinstance(part, keras.Model) and _inputs_of(part)]
-        if {id(weight) for part in parts for weight in part.weights} != set(map(id, model.weights)) or not parts:
+        parts = [part for part in (model, *model.layers) if is_a(part, "Model") and _inputs_of(part)]
+        if {id(weight) for part in parts for weight in weights_of(part)} != set(map(id, model.weights)) or not parts:
             raise Untraceable(reason) from error
         for part in parts[:1] if parts[0] is model else parts:
-            _read_trace(kept, part, _inputs_of(part))
+            _read_trace(kept, forward_pass(part), _inputs_of(part))
         notes.append(
             f"The step cannot be traced, so the layers that stay in float32 come from the model alone. {reason}"
         )
@@ -61,7 +68,7 @@ def choose(model: Any, batch_spec: Any, notes: list[str]) -> KeptInFloat32:
 
 
 def _runs_eagerly(model: Any) -> bool:
-    return bool(model.run_eagerly or tf.config.functions_run_eagerly())
+    return bool(runs_python(model) or tf.config.functions_run_eagerly())
 
 
 def _inputs_of(model: Any) -> Any:
@@ -81,20 +88,22 @@ def _read_trace(kept: KeptInFloat32, function: Any, spec: Any) -> None:
     # Ids are the floats that reach a cast to an integer straight from the inputs.
     casts = [op for op in graph.get_operations() if op.type == "Cast" and op.outputs[0].dtype.is_integer]
     paths = [_float_ancestors([op.inputs[0].op]) for op in casts if op.inputs[0].dtype.is_floating]
-    paths += [_float_ancestors(call.inputs) for call in calls if isinstance(call.layer, _TAKE_RAW_VALUES)]
+    paths += [_float_ancestors(call.inputs) for call in calls if is_a(call.layer, *_TAKE_RAW_VALUES)]
     raw = set().union(*(path for path in paths if not any(op.type == "ReadVariableOp" for op in path)))
-    layers = [call for call in calls if not isinstance(call.layer, keras.Model)]
+    layers = [call for call in calls if not is_a(call.layer, "Model") and not keras_2.is_operation(call.layer)]
     kept.exact.update(call.layer for call in layers if call.outputs & raw)
     kept.uncast.update(call.layer for call in calls if call.inputs & raw)
 
     outermost = [call for call in calls if call.is_outermost]
     passed_on = set().union(*(call.inputs for call in outermost))
     for call in outermost:
-        outputs = call.outputs if isinstance(call.layer, keras.Model) else call.outputs - passed_on
+        outputs = call.outputs if is_a(call.layer, "Model") else call.outputs - passed_on
         for op in (op for op in outputs if any(tensor.dtype.is_floating for tensor in op.outputs)):
             last = next((inner.layer for inner in layers if op in inner.outputs), None)
             # A block of the user's own can be the whole network, so only its output is widened.
-            if last is not None and (len(all_layers(last)) == 1 or type(last).__module__.startswith("keras.")):
+            if last is not None and (
+                len(all_layers(last)) == 1 or type(last).__module__.startswith(("keras.", "tf_keras."))
+            ):
                 kept.exact.update(all_layers(last))
             else:
                 kept.widened.add(call.layer)

@@ -2,15 +2,17 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from workbench.capture import archive
 from workbench.capture.arguments import for_reading, validation_arguments
 from workbench.capture.backend import check_backend
-from workbench.capture.describe import describe
+from workbench.capture.describe import describe, keras_name
+from workbench.capture.interception import Interception
 from workbench.capture.live import (
+    Caught,
     built_arguments,
     capture,
     restore_arguments,
@@ -19,11 +21,11 @@ from workbench.capture.live import (
     with_model,
 )
 from workbench.capture.origins import Origins
-from workbench.capture.script import run_to_fit
+from workbench.capture.script import run_to_training
 from workbench.capture.state import load_state
 from workbench.capture.watching import watch, watched_origins
 from workbench.capture.workload import ProcessEnvironment, Workload
-from workbench.compat import versions
+from workbench.compat import keras_2, versions
 from workbench.errors import WorkloadError
 from workbench.protocol.calls import CaptureFunctions, CaptureScript, ListMissingNames, StoredState, StoreState
 from workbench.protocol.job import Job
@@ -35,6 +37,9 @@ def _enter(environment: ProcessEnvironment) -> None:
     environment.enter()
     os.environ["MPLBACKEND"] = "agg"  # a window would wait for a click
     devices.allow_memory_growth()
+    if keras_2.is_selected():
+        keras_2.select()
+    keras_2.select_when_set()
 
 
 @contextlib.contextmanager
@@ -51,17 +56,19 @@ def _running_users_code(failed: str, remedy: str = "") -> Iterator[None]:
 
 @CaptureScript.handler
 def capture_script(job: Job[Workload], call: CaptureScript) -> NoReturn:
-    def on_fit(model: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> NoReturn:
+    def end(find: Callable[[], Caught]) -> NoReturn:
         try:
+            interception.close()
             check_backend()
-            job.send(capture(job.snapshot, model, args, kwargs, read_knobs, call.script))
+            job.send(capture(job.snapshot, find(), read_knobs, call.script))
         except Exception as error:  # noqa: BLE001 - raising it would let the script catch it
             job.report_end(explain.failure(error, job.config, Origins()))
         os._exit(0)
 
     _enter(call.environment)
+    interception = Interception(call.fit_index, call.skip_earlier, end)
     with _running_users_code(f"{call.script.name} failed before its fit.", "Fix this error and run again."):
-        run_to_fit(call.script, call.args, call.fit_index, on_fit)
+        run_to_training(call.script, call.args, interception)
 
 
 @CaptureFunctions.handler
@@ -85,7 +92,10 @@ def capture_functions(job: Job[Workload], call: CaptureFunctions) -> Workload:
     # Each worker starts from the kernel's settings, as this one did; only threads and GPUs must be known ahead.
     built = description.settings
     settings = replace(settings, threads=max(settings.threads, built.threads), visible_gpus=built.visible_gpus)
-    description, origins = replace(description, settings=settings), watched_origins(model)
+    description, origins = (
+        replace(description, settings=settings),
+        replace(watched_origins(model), keras=keras_name(model)),
+    )
     workload = Workload(folder, description, from_functions=True, environment=call.environment, origins=origins)
     workload.store()
     return workload

@@ -8,10 +8,11 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-import keras
 import tensorflow as tf
 
-from workbench.compat import keras_private, tensorflow_private
+from workbench.capture.loops.batches import rows_in
+from workbench.compat import keras_2, keras_private, tensorflow_private
+from workbench.compat.libraries import is_a, is_keras_2, library_of
 from workbench.errors import WorkloadError
 from workbench.protocol.messages import Turn
 from workbench.worker.feed import EMPTY, rows
@@ -69,16 +70,23 @@ class Loop:
         self.scales_loss = False
         self._was_paused = False  # within this epoch
         self._finished: Any = None  # the iterator of the epoch that is just ending
-        self.logs: dict[str, Any] = {}  # of the last step
-        self._fit = model.fit if calls_own_fit else keras_private.FIT_OWNER.fit.__get__(model)
+        self.traces_short_batch = not is_keras_2(model)  # which has one graph for all batch sizes
+        self._logs: dict[str, Any] = {}
+        self._calls_own_fit = calls_own_fit
         self._synchronise = synchronise
         self._on_event: Callable[[bool], None] = lambda _: None
         self._iterator: list[Any] = [None]
         self._shapes: set[str] = set()
         self._sizes = _SizeRange() if model.jit_compile and counts is None else None
         self._is_counting = counts is None
+        self._examples = self._steps = 0  # of the steps that Python counts, since operations would slow an eager one
         self._counts = _new_counts(model) if counts is None else counts
         self._instrument()
+
+    @property
+    def logs(self) -> dict[str, Any]:
+        """Of the last step."""
+        return self._logs
 
     def mark(self) -> Counters:
         self._synchronise()
@@ -87,7 +95,11 @@ class Loop:
             self.traces += 1
             self.shapes_vary |= self._sizes.examples_vary
         examples, steps = self._counts.numpy().tolist()
-        return Counters(examples, steps // self.model.distribute_strategy.num_replicas_in_sync, now)
+        steps //= self.model.distribute_strategy.num_replicas_in_sync
+        return Counters(examples + self._examples, steps + self._steps, now)
+
+    def why_recompiled(self, with_xla: bool) -> str | None:
+        return "XLA compiles again for each new shape of batch" if with_xla and self.shapes_vary else None
 
     def before_pause(self) -> None:
         """An iterator that lives through a pause is slow to free, so that must not be timed."""
@@ -97,9 +109,10 @@ class Loop:
     @contextlib.contextmanager
     def apart(self, batches: Any) -> Iterator[Callable[[], Any]]:
         """A function that trains on these batches, unseen by the controller and the counters. For one replica."""
-        counts, iterator = self._counts.numpy(), iter(batches)
+        counts, in_python, iterator = self._counts.numpy(), (self._examples, self._steps), iter(batches)
         yield lambda: self._train_function(iterator)
         self._counts.assign(counts)
+        self._examples, self._steps = in_python
 
     def first_step(self, arguments: dict[str, Any]) -> Counters:
         try:
@@ -115,14 +128,15 @@ class Loop:
         gc.collect()  # the last run's iterator would go on filling its buffers
         self._hold(None)
         outcome: list[T] = []
-        stepped = False
+        stepped, keeps_iterator = False, keras_2.keeps_iterator(self.model, arguments["x"])
 
         def on_event(epoch_ended: bool) -> None:
             nonlocal stepped
             if epoch_ended and not stepped:
                 raise WorkloadError(f"{EMPTY} If it is a generator, it must start anew for each epoch.")
             stepped = not epoch_ended
-            if epoch_ended and not self._was_paused:  # let Keras free the iterator, at the cost of a plain fit
+            # Let Keras free the iterator, at the cost of a plain fit.
+            if epoch_ended and not self._was_paused and not keeps_iterator:
                 self._finished, self._iterator = self._iterator[0], [None]
             try:
                 controller.send(epoch_ended)
@@ -133,7 +147,7 @@ class Loop:
                 self._finished = None
 
         self._on_event = on_event
-        hooks = keras.callbacks.LambdaCallback(
+        hooks = library_of(self.model).callbacks.LambdaCallback(
             on_train_begin=lambda _: next(controller), on_epoch_end=lambda *_: on_event(True)
         )
         try:
@@ -151,23 +165,26 @@ class Loop:
             threading.Thread(target=old.clear, daemon=True).start()
 
     def _instrument(self) -> None:
-        train_step = self.model.train_step
+        model, train_step = self.model, self.model.train_step
+        self._fit = model.fit if self._calls_own_fit else library_of(model).Model.fit.__get__(model)
 
         def counted_step(data: Any) -> Any:
-            parts = [part for part in tf.nest.flatten(data) if part is not None]
             if not tf.executing_eagerly():
+                parts = [part for part in tf.nest.flatten(data) if part is not None]
                 self.traces += 1
                 self.compiled_by_xla = tensorflow_private.tracing_for_xla()
                 self._shapes.add(str([part.shape[1:] for part in parts if part.shape.rank]))
                 self.shapes_vary |= len(self._shapes) > 1
                 if self._sizes and self.compiled_by_xla:
                     self._sizes.note(data)
-            if self._is_counting:  # in the step itself, so batches of any size count for what they are
+            if self._is_counting and tf.executing_eagerly() and model.distribute_strategy.num_replicas_in_sync == 1:
+                self._examples, self._steps = self._examples + rows_in(data), self._steps + 1
+            elif self._is_counting:  # in the step itself, so batches of any size count for what they are
                 self._counts.assign_add(tf.stack([rows(data), 1]))
             return train_step(data)
 
-        keras_private.set_attribute(self.model, "train_step", counted_step)
-        self._watch_loss_scaling()
+        keras_private.set_attribute(self.model, "train_step", tensorflow_private.unconverted(counted_step))
+        self._watch_loss_scaling(self.model.optimizer)
         self.model.make_train_function(force=True)
         self._train_function = train_function = self.model.train_function
 
@@ -176,7 +193,7 @@ class Loop:
             if iterator is not self._iterator[0]:
                 self._hold(iterator)
             traces, started = self.traces, time.perf_counter()
-            self.logs = logs = train_function(iterator)
+            self._logs = logs = train_function(iterator)
             if self.traces != traces:
                 self.tracing_seconds.append(time.perf_counter() - started)
             self._on_event(False)
@@ -184,16 +201,16 @@ class Loop:
 
         keras_private.set_attribute(self.model, "train_function", watched)
 
-    def _watch_loss_scaling(self) -> None:
-        optimizer = self.model.optimizer
-        if isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
-            scale_loss = optimizer.scale_loss
+    def _watch_loss_scaling(self, optimizer: Any) -> None:
+        if is_a(optimizer, "mixed_precision.LossScaleOptimizer"):
+            name = "get_scaled_loss" if is_keras_2(optimizer) else "scale_loss"
+            scale_loss = getattr(optimizer, name)
 
             def watched(loss: Any) -> Any:
                 self.scales_loss = True
                 return scale_loss(loss)
 
-            keras_private.set_attribute(optimizer, "scale_loss", watched)
+            keras_private.set_attribute(optimizer, name, tensorflow_private.unconverted(watched))
 
 
 def _new_counts(model: Any) -> Any:

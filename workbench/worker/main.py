@@ -10,7 +10,7 @@ import keras
 
 from workbench.capture.building import keep_files_in
 from workbench.capture.origins import Origins
-from workbench.compat import tensorflow_private
+from workbench.compat import keras_2, tensorflow_private
 from workbench.errors import WorkloadError
 from workbench.protocol.entry_point import Request
 from workbench.protocol.job import Channel, Job
@@ -33,6 +33,8 @@ def main(channel: Channel, payload: bytes) -> None:
             warnings.simplefilter("ignore")
             origins = job.workload.origins
             job.workload.environment.enter()
+            if keras_2.is_selected():
+                keras_2.select()
             take_request(job, request)
         job.send(work(job, call))
     except (Exception, SystemExit) as error:  # a call that fails is a result

@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-import keras
+import tensorflow as tf
 
 
 def cast_outputs(model: Any) -> None:
@@ -11,10 +11,10 @@ def cast_outputs(model: Any) -> None:
     call = model.call
 
     def widened(output: Any) -> Any:
-        return keras.ops.cast(output, "float32") if "float16" in str(getattr(output, "dtype", "")) else output
+        return tf.cast(output, "float32") if "float16" in str(getattr(output, "dtype", "")) else output
 
     @functools.wraps(call)
     def call_in_float32(*args: Any, **kwargs: Any) -> Any:
-        return keras.tree.map_structure(widened, call(*args, **kwargs))
+        return tf.nest.map_structure(widened, call(*args, **kwargs))
 
     vars(model)["call"] = call_in_float32

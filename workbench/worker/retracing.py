@@ -5,11 +5,10 @@ import traceback
 import weakref
 from typing import Any, Literal, NamedTuple
 
-import keras
-
 from workbench.capture.origins import Site, definition, is_users, line_of, place, position
 from workbench.capture.watching import made_by, users_stack, watch_layers
 from workbench.compat import tensorflow_private
+from workbench.compat.libraries import is_a
 from workbench.errors import WorkloadError
 from workbench.results.finding import Finding
 
@@ -61,7 +60,7 @@ def _called_model() -> tuple[Any, str]:
         if is_users(frame.f_code.co_filename):
             names = (name for name, value in (frame.f_globals | frame.f_locals).items() if value is model)
             return model, next(names, "model")
-        if isinstance(owner := frame.f_locals.get("self"), keras.Model):
+        if is_a(owner := frame.f_locals.get("self"), "Model"):
             model = owner
     return None, ""
 

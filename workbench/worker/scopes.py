@@ -1,13 +1,14 @@
 """Which layer an operation belongs to, from the name scopes that were open while the step was traced."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
 
-import keras
 import tensorflow as tf
 
-from workbench.compat import keras_private
+from workbench.compat import keras_private, libraries
+from workbench.worker.activations import around_layer_calls
 
 LOSS, OPTIMIZER = "loss", "optimizer"
 
@@ -19,21 +20,22 @@ class Scopes:
         """With a `model`, its loss and its optimizers get scopes too."""
         self._owners: dict[str, Any] = {}
         watched: set[Any] = set()
-        original = keras.layers.Layer.__call__
 
-        def call(layer: Any, *args: Any, **kwargs: Any) -> Any:
+        def call(original: Any, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
             if layer not in watched:
                 watched.add(layer)
                 keras_private.set_attribute(layer, "call", self._noting(layer.call, layer))
             return original(layer, *args, **kwargs)
 
-        keras.layers.Layer.__call__ = call
+        self._watching = contextlib.ExitStack()  # for the rest of this process
+        self._watching.enter_context(around_layer_calls(call))
         if model is None:
             return
-        for name in ("compute_loss", "compute_metrics"):
+        for name in ("compute_loss", "compute_metrics") if libraries.is_a(model, "Model") else ():
             keras_private.set_attribute(model, name, self.scoped(getattr(model, name), name, LOSS))
         for optimizer in keras_private.optimizer_attributes(model).values():
-            keras_private.set_attribute(optimizer, "apply", self.scoped(optimizer.apply, OPTIMIZER, OPTIMIZER))
+            name = libraries.update_method(optimizer)
+            keras_private.set_attribute(optimizer, name, self.scoped(getattr(optimizer, name), OPTIMIZER, OPTIMIZER))
 
     def _noting(self, function: Callable[..., Any], owner: Any) -> Callable[..., Any]:
         @functools.wraps(function)

@@ -3,14 +3,17 @@
 from typing import Any, Self
 
 import keras
+import tensorflow as tf
 
 from workbench.capture.live import restore_arguments, restore_model
+from workbench.capture.loops.batches import Batches
 from workbench.capture.pickling import on_their_devices
 from workbench.capture.stages import Stage
 from workbench.capture.watching import watch
 from workbench.capture.workload import Workload
-from workbench.compat import keras_private
-from workbench.config import Config, own_classes
+from workbench.compat import keras_2, keras_private
+from workbench.compat.libraries import is_a
+from workbench.config import Config, changed, own_classes
 from workbench.protocol.entry_point import Request
 from workbench.protocol.job import Job
 from workbench.protocol.messages import Readback
@@ -19,6 +22,7 @@ from workbench.worker.feed import for_fit, for_training_alone
 from workbench.worker.knobs import new_handlers
 from workbench.worker.knobs.base import KnobHandler
 from workbench.worker.loop import Counters, Loop
+from workbench.worker.loops.running import OwnLoop
 from workbench.worker.pipeline.seeding import seeded, shared_randomness
 from workbench.worker.restored import Restored
 from workbench.worker.strategies.cluster import Cluster
@@ -34,9 +38,10 @@ class Setup(Restored):
     def __init__(
         self, workload: Workload, config: Config, seed: int | None = None, cluster: Cluster | None = None
     ) -> None:
-        self.workload, self.config, self.readback = workload, config, Readback()
+        self.workload, self.readback = workload, Readback()
+        self.config = config = self._possible(config)
         self.readback.notes += workload.notes()
-        self.knobs = new_handlers()
+        self.knobs = new_handlers(workload.description.kind)
         if workload.from_functions:
             watch()  # the pipeline is made here, so this is where its lines are seen
         for knob in self.knobs:
@@ -50,11 +55,25 @@ class Setup(Restored):
             keras.utils.set_random_seed(seed)
         with self.strategy.scope(), on_their_devices(self.devices.keeps_placement):
             self.model = restore_model(workload.folder, workload.from_functions)
+        keras_2.adapt(self.model)
+        if not isinstance(self.model, keras.Model):  # no frame of Keras 3 then tells the user's errors from ours
+            tf.debugging.disable_traceback_filtering()
         self.was_built = self.model.built
         self.arguments = restore_arguments(workload.folder, workload.from_functions)
+        if isinstance(data := self.arguments["x"], Batches):
+            self.model.as_given = data.as_given
+
+    def _possible(self, config: Config) -> Config:
+        """Without the knobs that this kind of code lacks."""
+        lacks, written = self.workload.description.kind.lacks, self.workload.description.written
+        lacking = {name: value for name, value in config.to_dict().items() if name in lacks}
+        self.readback.ignored |= {
+            name: lacks[name] for name, value in lacking.items() if value != (getattr(written, name) or False)
+        }
+        return changed(config, **dict.fromkeys(lacking)) if lacking else config
 
     def apply(self, config: Config | None = None) -> Self:
-        self.config = config or self.config
+        self.config = self._possible(config) if config else self.config
         self.own_arguments, self.arguments = self.arguments, for_training_alone(self.arguments, self.readback)
         for knob in self.knobs:
             knob.apply(self)
@@ -81,6 +100,8 @@ class Setup(Restored):
             self.strategy.synchronise()
             self.devices.synchronise()
 
+        if not self.workload.description.kind.has_fit:
+            return OwnLoop(self.model, synchronise)
         return Loop(self.model, self.workload.calls_own_fit, synchronise, self.strategy.counts)
 
     def read_back(self, loop: Loop, first: Counters) -> None:
@@ -93,7 +114,7 @@ class Setup(Restored):
 
     def _note_small_batch_statistics(self, examples: int) -> None:
         for layer in keras_private.all_layers(self.model):
-            normalises = isinstance(layer, keras.layers.BatchNormalization) and layer.trainable
+            normalises = is_a(layer, "layers.BatchNormalization") and layer.trainable
             if normalises and not layer.synchronized and examples < _FEW_EXAMPLES:
                 self.readback.cautions.append(
                     f"BatchNormalization (`{layer.name}`) gets only {examples} example{'' if examples == 1 else 's'} "

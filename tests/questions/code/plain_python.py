@@ -7,7 +7,9 @@ import concurrent.futures
 import multiprocessing
 import os
 import runpy
+import subprocess
 import sys
+from pathlib import Path
 
 CALLS = 3
 _context = multiprocessing.get_context("forkserver")
@@ -17,6 +19,24 @@ _context.set_forkserver_preload(["tensorflow", "keras"])
 def in_new_process(function, *args):
     with concurrent.futures.ProcessPoolExecutor(1, _context) as pool:
         return pool.submit(function, *args).result()
+
+
+def patched(bench, config):
+    """The script, and a patched copy in the working folder."""
+    script = Path(bench._live.workload.origins.script)
+    subprocess.run(
+        ["patch", "--fuzz=0", "-o", "patched.py", script], input=bytes(diff := bench.code(config)), check=True
+    )
+    assert "left out" not in diff and not diff.needs_a_hand, diff
+    return script, Path("patched.py").absolute()
+
+
+def values_after(script, name):
+    """What a variable of the script holds at its end, with arrays in the place of TensorFlow's variables."""
+    os.chdir(script.parent)
+    value = runpy.run_path(str(script), run_name="__main__")[name]
+    assert "workbench" not in sys.modules
+    return [each.numpy() if hasattr(each, "numpy") else each for each in value]
 
 
 def _types(model, inputs):

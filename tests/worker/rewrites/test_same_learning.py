@@ -1,7 +1,6 @@
 """Under each rewrite, the patched script and `fit` learn what the original script does."""
 
 import contextlib
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,7 @@ import pytest
 
 import workbench as wb
 from tests import helpers
-from tests.questions.code.plain_python import in_new_process, run_whole
+from tests.questions.code.plain_python import in_new_process, patched, run_whole
 from tests.worker.rewrites.models import FROZEN, PADDED, PYTHON
 
 FIT = "history = model.fit({}, epochs=2, verbose=0)\n"
@@ -24,12 +23,18 @@ model = keras.Model(outer, layers.Dense(1, "sigmoid")(base(outer * 2 - 1, traini
 model.compile("adam", "binary_crossentropy", metrics=[keras.metrics.AUC(name="auc")])
 """
 TAGGER = """
-given = {"ids": keras.Input((30,), dtype="int32"), "known": keras.Input((30,), dtype="bool")}
-hidden = layers.GRU(4, return_sequences=True)(words()(given["ids"]), mask=given["known"])
-model = keras.Model(given, layers.Dense(3, "softmax")(hidden))
+@keras.saving.register_keras_serializable()
+class Tagger(keras.Model):  # a functional model does not hand its mask to the loss
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.words, self.recurrent = words(), layers.GRU(4, return_sequences=True)
+        self.top = layers.Dense(3, "softmax")
+    def call(self, given):
+        return self.top(self.recurrent(self.words(given["ids"]), mask=given["known"]))
+model = Tagger()
 model.compile("adam", "sparse_categorical_crossentropy", metrics=["accuracy"])
 inputs = {"ids": ids, "known": ids > 0}
-sample = {name: part[:3] for name, part in inputs.items()}
+model(sample := {name: part[:3] for name, part in inputs.items()})
 """
 DATASET = """
 class Rows(keras.utils.PyDataset):
@@ -96,15 +101,6 @@ JOBS = {
         PYTHON + "tf.config.run_functions_eagerly(True)\nmodel = small()\n" + FIT.format("rows.batch(64)"),
     ),
 }
-
-
-def patched(bench, config):
-    script = Path(bench._live.workload.origins.script)
-    subprocess.run(
-        ["patch", "--fuzz=0", "-o", "patched.py", script], input=bytes(diff := bench.code(config)), check=True
-    )
-    assert "left out" not in diff and not diff.needs_a_hand, diff
-    return script, Path("patched.py").absolute()
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from workbench.questions.capacity.record import Footprint
 class Sizes(NamedTuple):
     footprint: Footprint
     largest_batch: int | None  # that the data can fill, if that is known
+    notes: list[str]
 
 
 class AddUpSizes(EntryPoint[Sizes]):

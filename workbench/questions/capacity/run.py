@@ -41,7 +41,9 @@ def capacity(options: RunOptions, on_progress: OnProgress) -> Capacity:
     with context.running():
         workers.warm.release()
         context.report_progress("adding up sizes", 0.05)
-        search.run(*context.ask(AddUpSizes()))
+        footprint, largest, notes = context.ask(AddUpSizes())
+        context.notes += notes
+        search.run(footprint, largest)
     return Capacity(**context.answer() | search.fields(), examined=options.config, max_memory=limit)
 
 
@@ -119,6 +121,7 @@ class _Search:
             changed(self.examined, recompute=True),
             changed(self.examined, precision="mixed_float16" if workload.machine.gpus else "mixed_bfloat16"),
         ]
+        configs = [config for config in configs if workload.kind.lacks.keys().isdisjoint(config.to_dict())]
         needed = predicted_peak(self.bursts, self.footprint, own) or math.inf
         unlimited = not workload.machine.gpus and needed + len(configs) * self.limit < memory.spare()
         reference = context.candidate(self.examined if unlimited else changed(self.examined, batch_size=self.fits))

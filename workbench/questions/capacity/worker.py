@@ -10,13 +10,15 @@ import tensorflow as tf
 from workbench.capture.building import build
 from workbench.capture.describe import optimizers_of, training_rows
 from workbench.capture.stages import Stage, batch_stages, without
-from workbench.compat import keras_private
+from workbench.compat import keras_2, keras_private
+from workbench.compat.libraries import is_a, is_keras_2, overrides, weights_of
 from workbench.protocol.job import Job
 from workbench.questions.capacity.calls import AddUpSizes, Sizes
 from workbench.questions.capacity.record import Footprint
-from workbench.worker.activations import size, trace_forward
+from workbench.worker.activations import size, trace_forward, trace_step
 from workbench.worker.feed import steps_in
 from workbench.worker.pipeline import samples
+from workbench.worker.rewrites import proof
 from workbench.worker.setup import Setup
 
 _AUTOTUNED_BUFFER = 2  # batches assumed in an AUTOTUNE prefetch buffer, which grows only while the model waits
@@ -30,10 +32,11 @@ def add_up_sizes(job: Job[Sizes], _: AddUpSizes) -> Sizes:
     model, batch = setup.model, next(iter(setup.quick_batches()))
     tensors = [part for part in tf.nest.flatten(batch, expand_composites=True) if isinstance(part, tf.Tensor)]
     rows = next(part.shape[0] for part in tf.nest.flatten(batch) if part is not None and part.shape.rank)
-    activations = _activations(model, batch)
+    notes: list[str] = []
+    activations = _activations(model, batch, notes)
     footprint = Footprint(
         batch_size=int(rows),
-        weights=_bytes(model.weights),
+        weights=_bytes(weights_of(model)),
         gradients=_bytes(model.trainable_weights),
         optimizer=_optimizer_state(model),
         activations=activations,
@@ -41,7 +44,7 @@ def add_up_sizes(job: Job[Sizes], _: AddUpSizes) -> Sizes:
         buffers=_buffers(setup.pipeline) if setup.pipeline else 0,
         data=_data(setup),
     )
-    return Sizes(footprint, _largest_batch(setup, int(rows)))
+    return Sizes(footprint, _largest_batch(setup, int(rows)), notes)
 
 
 def _largest_batch(setup: Setup, own: int) -> int | None:
@@ -63,10 +66,18 @@ def _bytes(variables: list[Any]) -> int:
     return sum(math.prod(variable.shape) * tf.as_dtype(variable.dtype).size for variable in variables)
 
 
-def _activations(model: Any, batch: Any) -> dict[str, int]:
-    if type(model).call is keras.Model.call or model.run_eagerly:
+def _activations(model: Any, batch: Any, notes: list[str]) -> dict[str, int]:
+    if not is_a(model, "Model"):
+        try:
+            with proof.failing_as("the step cannot be traced"):
+                forward = trace_step(model, batch)
+        except proof.Unproven as reason:
+            notes.append(f"Activations are not listed, since {reason}.")
+            return {}
+    elif not overrides(model, "call") or model.run_eagerly:
         return {}
-    forward = trace_forward(model, keras.utils.unpack_x_y_sample_weight(batch)[0])
+    else:
+        forward = trace_forward(model, keras.utils.unpack_x_y_sample_weight(batch)[0])
     held: dict[str, int] = {}
     counted: set[Any] = set()
     for call in forward.calls:  # nested layers come first, so each operation counts for its innermost layer
@@ -78,6 +89,8 @@ def _activations(model: Any, batch: Any) -> dict[str, int]:
 
 def _optimizer_state(model: Any) -> int:
     optimizers = list(optimizers_of(model).values())
+    if optimizers and is_keras_2(optimizers[0]):
+        return _bytes(keras_2.optimizer_variables(optimizers[0], model.trainable_weights))
     if optimizers and not all(optimizer.built for optimizer in optimizers):
         # Several optimizers divide the variables among them, so one built on all variables has about their size.
         optimizers = [keras_private.unbuilt_copy(optimizers[0], 1.0)]

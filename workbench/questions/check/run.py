@@ -25,6 +25,8 @@ _STOPS = 8
 _EPOCHS = 3  # where the user names none
 _EVALUATION_COST = 1.6  # a run's time with evaluations over its time without
 _LEAST_EVALUATED, _MOST_EVALUATED = 512, 8192
+_OF_TRAINING = "The model has no test_step, so this compares the loss that train_step reports."
+_OF_A_LOOP = "This compares the loss that your step returns, which must be a mean over the batch."
 
 
 def check_task(
@@ -141,7 +143,7 @@ def _judged(context: RunContext, baseline: list[Curve], candidate: list[Curve], 
     if last.lost_validation:
         context.warnings.append(f"Your validation data could not be used. {last.lost_validation}")
     if last.basis == record.TRAINING_LOSS:
-        context.notes.append("The model has no test_step, so this compares the loss that train_step reports.")
+        context.notes.append(_OF_TRAINING if context.workload.kind.has_fit else _OF_A_LOOP)
     else:
         context.notes.append(f"Each point is the loss on {last.examples:,} examples of {last.basis}.")
     if last.trained_before and context.options.config.initializer:
@@ -149,7 +151,7 @@ def _judged(context: RunContext, baseline: list[Curve], candidate: list[Curve], 
     if not last.has_loss:
         if final_loss(candidate) is None and final_loss(baseline) is not None:
             return {"basis": last.basis, "verdict": "diverges", "reason": "a loss is no longer finite"}
-        reason = "train_step reports no `loss` to compare; return one under that name"
+        reason = "the step reports no `loss` to compare, or several; return one under that name"
         return {"basis": last.basis, "verdict": "inconclusive", "reason": reason}
     verdict, tolerance, reason = judge(baseline, candidate, last.examples)
     target = final_loss(baseline)

@@ -7,6 +7,7 @@ from workbench.config.replication import IN_PROCESSES, in_one_process
 from workbench.protocol.job import Job
 from workbench.protocol.patch import Patch
 from workbench.questions.code.calls import WriteCode
+from workbench.worker.editing.loop_edits import LoopProgram
 from workbench.worker.editing.model import Edits
 from workbench.worker.editing.pipeline import PipelineEdits
 from workbench.worker.editing.program import Program
@@ -17,9 +18,14 @@ from workbench.worker.setup import Setup
 def write_code(job: Job[Patch], call: WriteCode) -> Patch:
     workload = job.workload
     setup = Setup(workload, in_one_process(job.config)).apply()
-    program = Program(workload.origins, "y" in setup.own_arguments, workload.description.epochs)
+    epochs, has_fit = workload.description.epochs, workload.description.kind.has_fit
+    program = (
+        Program(workload.origins, "y" in setup.own_arguments, epochs)
+        if has_fit
+        else LoopProgram(workload.origins, setup.model.step, epochs)
+    )
     program.remarks += filter(None, [call.remark])
-    if job.config.strategy in IN_PROCESSES or job.config.pins:
+    if job.config.strategy in IN_PROCESSES or setup.config.pins:
         _through_fit(program, job.config)
     else:
         _in_plain_keras(program, setup)
@@ -36,7 +42,7 @@ def _in_plain_keras(program: Program, setup: Setup) -> None:
         for name, value in setup.config.to_dict().items()
         if name not in ignored and (value != (getattr(written, name) or False) or name == "optimizer")
     }
-    several_devices = len(setup.devices.names) > 1
+    several_devices = len(setup.devices.names) > 1 and "fit" not in setup.workload.description.kind.lacks
     if several_devices and max(effective.get("accumulate", 1), effective.get("steps_per_execution", 1)) > 1:
         _through_fit(program, setup.config)
         return

@@ -159,8 +159,9 @@ class _ComparisonRun:
     def comparison(self) -> Comparison:
         snapshot = self.options.workload.snapshot
         self.baseline.done = len(self.baseline.turns) >= self.least_turns
+        baseline = self.baseline.trial(self.reference.snapshot, is_baseline=True)
         return Comparison(
-            baseline=self.baseline.trial(self.reference.snapshot, is_baseline=True),
+            baseline=dataclasses.replace(baseline, notes=[*baseline.notes, *self.reference.remarks]),
             trials=[candidate.trial(snapshot) for candidate in self.candidates],
             machine=self.options.workload.machine,
             started=self.started.isoformat(timespec="seconds"),

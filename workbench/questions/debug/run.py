@@ -32,6 +32,7 @@ def debug_task(
     callbacks: bool = False,
     timeout: float = TIMEOUT,
 ) -> Task[Diagnosis]:
+    workload.kind.require("debug")
     options = without_cluster(with_callbacks(read_options(workload, config, timeout), callbacks))
     # Faults are placed in the user's own rows and stages, which these knobs replace.
     if rewrites := [name for name in _REWRITES if getattr(options.config, name)]:
@@ -127,6 +128,9 @@ def _with_remedies(context: RunContext, finding: Finding, watch: WatchResult) ->
         faulty = any(found.severity == "error" for found in trial.findings)
         return not faulty and bool(losses) and median(losses[-20:]) <= losses[0] + 0.1 * abs(losses[0])
 
+    if "learning_rate" in context.workload.unavailable:
+        advice = "Lower the learning rate, or clip the gradients. In a loop of your own, neither was tried."
+        return replace(finding, message=f"{finding.message} {advice}")
     sentences, fix = [], None
     rates = [float(f"{watch.learning_rate / 10**power:.3g}") for power in range(1, 6)] if watch.learning_rate else []
     for rate in rates:

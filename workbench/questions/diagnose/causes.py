@@ -98,6 +98,7 @@ def main_cause(
         fixes = [{"steps_per_execution": 32}, {"steps_per_execution": 32, "xla": True}]
     elif kind == "compute_bound":
         message, fixes = f"Compute-bound: {share['compute']:.0%} of each step is the model's own work", _COMPUTE_FIXES
+        message += ", with the Python around it" if is_eager and split.overhead is None else ""
         if profile and (part := _costliest(profile, model)):
             named = _named(part)
             what = _at(part) if part.type else f"the {part.name}"

@@ -89,7 +89,7 @@ def diagnose(options: RunOptions, on_progress: OnProgress) -> Diagnosis:
             compared = compare(context.changed(configs=configs), context.within("measuring fixes", 1), _PATIENCE)
             trials = dict(zip(configs, compared.trials, strict=True))
             if compared.baseline.status == "ok":  # the findings quote the shares of the job as it was timed first
-                baseline = replace(compared.baseline, job=baseline.job)
+                baseline = replace(compared.baseline, job=baseline.job, notes=baseline.notes)
             context.warnings += compared.warnings
             context.stop_if_cancelled()
     if (failure := context.failure) and failure.status == "failed" and not failure.is_internal_error:

@@ -8,6 +8,7 @@ from typing import Any
 import keras
 
 from workbench.compat import keras_private
+from workbench.compat.libraries import is_a
 from workbench.errors import WorkloadError
 
 _HOMES = {
@@ -58,12 +59,12 @@ def path_to(model: Any, layer: Any) -> str | None:
         seen.add(id(owner))
         attributes = {name: value for name, value in vars(owner).items() if not name.startswith("_")}
         for name, value in attributes.items():
-            if isinstance(value, keras.layers.Layer):
+            if is_a(value, "layers.Layer"):
                 waiting.append((value, f"{path}.{name}"))
             elif isinstance(value, list):
-                layers = [(index, item) for index, item in enumerate(value) if isinstance(item, keras.layers.Layer)]
+                layers = [(index, item) for index, item in enumerate(value) if is_a(item, "layers.Layer")]
                 waiting += [(item, f"{path}.{name}[{index}]") for index, item in layers]
-        if isinstance(owner, keras.Model):
+        if is_a(owner, "Model"):
             last = len(owner.layers) - 1
             waiting += [(part, f"{path}.layers[{-1 if at == last else at}]") for at, part in enumerate(owner.layers)]
     return None

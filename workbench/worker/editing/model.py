@@ -4,9 +4,9 @@ import ast
 import inspect
 from typing import Any
 
-import keras
-
 from workbench.capture.reading import callee
+from workbench.compat import keras_2
+from workbench.compat.libraries import is_a, overrides
 from workbench.config import Config
 from workbench.worker.editing.expressions import path_to
 from workbench.worker.editing.program import Call, Program
@@ -40,7 +40,7 @@ class Edits:
         self._defined: set[Any] = set()
         found = program.call(program.origins.compile[-1] if program.origins.compile else None)
         spelt_out = found and all(keyword.arg for keyword in found[1].keywords)  # `**options` may hold any argument
-        if found and spelt_out and callee(found[1]) == "compile" and type(self.model).compile is keras.Model.compile:
+        if found and spelt_out and callee(found[1]) == "compile" and not overrides(model, "compile"):
             self.compile = found
 
     def set_compile_argument(self, name: str, value: object) -> None:
@@ -51,6 +51,30 @@ class Edits:
             self.program.before_fit(f"{self.program.model}.{name} = {value!r}")
             self.step_is_stale = True
 
+    def run_functions_eagerly(self, wanted: bool) -> None:
+        program, setters = self.program, ["run_functions_eagerly", "experimental_run_functions_eagerly"]
+        if not program.set_in_calls(setters, "run_eagerly", 0, str(wanted)):
+            program.before_fit(f"{program.module('tensorflow')}.config.run_functions_eagerly({wanted})")
+
+    def set_on_data(self, data: Any, **settings: object) -> None:
+        """The attributes of a PyDataset, most of which Keras 2 takes as arguments of `fit`."""
+        for name, value in settings.items():
+            if isinstance(data, keras_2.SequenceData) and name in keras_2.SEQUENCE_ARGUMENTS:
+                self.program.fit[0].set_argument(self.program.fit[1], name, None, str(value))
+            else:
+                self.program.before_fit(f"{self.program.data}.{name} = {value}")
+
+    @property
+    def parts(self) -> list[Any]:
+        """The model, or the outermost layers of a loop."""
+        return [self.model] if is_a(self.model, "Model") else list(self.model.layers)
+
+    def expression_for(self, layer: Any) -> str | None:
+        if is_a(self.model, "Model"):
+            return None if (path := path_to(self.model, layer)) is None else self.program.model + path
+        paths = ((name, path_to(part, layer)) for name, part in self.model.step.reachable.items())
+        return next((name + path for name, path in paths if path is not None), None)
+
     def define(self, function: Any) -> None:
         """Write a function of ours, in plain TensorFlow and Keras, before the call of `fit`."""
         if function in self._defined:
@@ -60,7 +84,9 @@ class Edits:
         self.program.before_fit(*self.program.localised(text), "")
 
     def finish(self) -> None:
-        if self.step_is_stale and self.program.origins.trained:
+        if self.step_is_stale and not is_a(self.model, "Model") and not self.program.origins.script:
+            self.program.remarks.append("A tf.function that has run keeps its old graph: run its `def` again.")
+        elif self.step_is_stale and self.program.origins.trained:
             self.program.before_fit(f"{self.program.model}.make_train_function(force=True)")
 
     def constructor_call(self, layer: Any) -> Call | None:
@@ -73,10 +99,10 @@ class Edits:
         return found if found and alone and takes_more and callee(found[1]) == type(layer).__name__ else None
 
     def set_on_layer(self, layer: Any, assignment: str) -> None:
-        if (path := path_to(self.model, layer)) is None:
+        if (expression := self.expression_for(layer)) is None:
             self.program.remarks.append(f"On the layer `{layer.name}`, set {assignment}.")
         else:
-            self.program.before_fit(f"{self.program.model}{path}.{assignment}")
+            self.program.before_fit(f"{expression}.{assignment}")
 
 
 class _WithoutAnnotations(ast.NodeTransformer):

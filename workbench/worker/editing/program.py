@@ -18,10 +18,13 @@ from workbench.worker.editing.source import Source
 
 Call = tuple[Source, ast.Call]
 _MODULES = {"tf": "tensorflow", "np": "numpy"} | {m: m for m in ("keras", "os", "functools", "loky", "workbench")}
-_STAND_IN = "fit"  # the file name of a made-up call of fit, for when the user's source has none to edit
+_LIBRARIES = ("tensorflow", "keras", "tf_keras")
+STAND_IN = "fit"  # the file name of a made-up call of fit, for when the user's source has none to edit
 
 
 class Program:
+    replaced = "your call of fit"  # what the stand-in is for
+
     def __init__(self, origins: Origins, has_labels: bool, epochs: int | None = None) -> None:
         self.origins = origins
         self.remarks: list[str] = []
@@ -44,7 +47,7 @@ class Program:
                     f"Your call was not found in any source{f' ({origins.unread})' if origins.unread else ''}. Put "
                     f"your own names for `model` and `{data}`, and keep your other arguments of fit."
                 )
-            stand_in = Source(_STAND_IN, like or f"model.fit({data}{f', epochs={epochs}' if epochs else ''})\n")
+            stand_in = Source(STAND_IN, like or f"model.fit({data}{f', epochs={epochs}' if epochs else ''})\n")
             self.fit, self._real_fit = (stand_in, stand_in.calls()[0]), False
 
     def call(self, site: Site | None) -> Call | None:
@@ -61,6 +64,10 @@ class Program:
         for source, call in calls:
             source.set_argument(call, name, position, value)
         return bool(calls)
+
+    @property
+    def sources(self) -> list[Source]:
+        return list(self._sources.values())
 
     def source(self, file: str) -> Source | None:
         return self._sources.get(file)
@@ -115,6 +122,13 @@ class Program:
             source.replace(value, name)
         return name
 
+    @property
+    def start_of_fit(self) -> ast.stmt:
+        return self.fit[0].statements_around(end_of(self.fit[1]))[-1]
+
+    def set_steps_per_epoch(self, steps: int) -> None:
+        self.fit[0].set_argument(self.fit[1], "steps_per_epoch", None, str(steps))
+
     def before_fit(self, *lines: str) -> None:
         self._before_fit += lines
 
@@ -125,11 +139,14 @@ class Program:
     def module(self, name: str, source: Source | None = None) -> str:
         """The name under which `source` knows a module; it is imported if need be."""
         source = source or self.fit[0]
-        shared = source.file == _STAND_IN or cell_label(source.file)  # cells share their names
+        if name == "keras" and self.origins.keras == "tf.keras":
+            return f"{self.module('tensorflow', source)}.keras"
+        name = self.origins.keras if name == "keras" else name
+        shared = source.file == STAND_IN or cell_label(source.file)  # cells share their names
         for other in self._sources.values() if shared else [source]:
             if alias := _alias(other, name):
                 return alias
-        alias = next(alias for alias, module in _MODULES.items() if module == name)
+        alias = next((alias for alias, module in _MODULES.items() if module == name), name)
         line = f"import {name}" if alias == name else f"import {name} as {alias}"
         if line not in (lines := self._imports.setdefault(source, [])):
             lines.append(line)
@@ -140,11 +157,11 @@ class Program:
         """The file or cell that runs first."""
         script = self._sources.get(self.origins.script or "")
         cells = sorted(self._sources.values(), key=lambda source: (len(source.file), source.file))
-        importing = (source for source in cells if _alias(source, "tensorflow") or _alias(source, "keras"))
+        importing = (source for source in cells if any(_alias(source, name) for name in _LIBRARIES))
         return script or next(importing, self.fit[0])
 
     def text(self) -> Patch:
-        fit_source, fit = self.fit
+        fit_source = self.fit[0]
         if self._fit_call:
             self._fit_call.write()
         if self._first and not self._is_script:
@@ -153,12 +170,12 @@ class Program:
             if lines := [*self._imports.get(source, []), *(self._first if source is self.top else [])]:
                 source.insert_at_line(_after_imports(source), lines)
         if self._before_fit:
-            fit_source.insert_before(fit_source.statements_around(end_of(fit))[-1], self._before_fit)
+            fit_source.insert_before(self.start_of_fit, self._before_fit)
         sources = [*self._sources.values(), *([] if self._real_fit else [fit_source])]
         if self._is_script:
             changes = Patch.joined(*map(self._diff, sources))
         else:
-            changes = Patch(re.sub(r"\n+\Z", "\n", "".join(map(_snippets, sources))))
+            changes = Patch(re.sub(r"\n+\Z", "\n", "".join(map(self._snippets, sources))))
         if self._unread and fit_source.hunks():
             self.remarks.append(self._unread)
         remarks = "".join(f"# {' '.join(remark.split())}\n" for remark in dict.fromkeys(self.remarks))
@@ -167,6 +184,15 @@ class Program:
     @property
     def _is_script(self) -> bool:
         return self._real_fit and (self.origins.script or "") in self._sources
+
+    def _snippets(self, source: Source) -> str:
+        if not source.hunks():
+            return ""
+        if source.file == STAND_IN:
+            return f"# In the place of {self.replaced}:\n{source.edited()}\n"
+        if self.origins.typed_cell and self.origins.fit and source.file == self.origins.fit.file:
+            return f"# In the place of {cell_label(source.file)}:\n{_as_typed(source, self.origins.typed_cell)}\n"
+        return _hunks(source)
 
     def _diff(self, source: Source) -> Patch:
         name = os.path.relpath(source.file, Path(self.origins.script or "").parent)
@@ -200,18 +226,28 @@ def _after_imports(source: Source) -> int:
     for index, node in enumerate(source.tree.body):
         imports = isinstance(node, ast.Import | ast.ImportFrom)
         leading &= imports or (index == 0 and ast.get_docstring(source.tree) is not None)
-        needed = isinstance(node, ast.Import) and {name.name for name in node.names} & {"tensorflow", "keras", "os"}
+        needed = isinstance(node, ast.Import) and any(name.name in {*_LIBRARIES, "os"} for name in node.names)
+        needed = needed or (isinstance(node, ast.ImportFrom) and node.module == "tensorflow")
         if leading or needed:
             line = (node.end_lineno or 0) + 1
     return line
 
 
-def _snippets(source: Source) -> str:
-    hunks = source.hunks()
-    if source.file == _STAND_IN:
-        return f"# In the place of your call of fit:\n{source.edited()}\n" if hunks else ""
+def _as_typed(source: Source, typed: str) -> str:
+    """The whole cell without `%%workbench`, and with its other magics as they were before IPython translated them."""
+    magics = [line for line in typed.splitlines() if re.match(r"\s*([\w, ]+= *)?[%!][^= ]", line)]
+    lines = [line for line in source.edited().splitlines() if not line.startswith("# %%workbench")]
+    translated = [
+        at for at, line in enumerate(lines) if re.search(r"get_ipython\(\)\.(run_line_magic|system|getoutput)\(", line)
+    ]
+    for at, line in zip(translated, magics, strict=True) if len(translated) == len(magics) else ():
+        lines[at] = lines[at][: len(lines[at]) - len(lines[at].lstrip())] + line.lstrip()
+    return "\n".join(lines).strip("\n") + "\n"
+
+
+def _hunks(source: Source) -> str:
     parts = []
-    for hunk in hunks:
+    for hunk in source.hunks():
         lines = f"line {hunk.first}" if hunk.last <= hunk.first else f"lines {hunk.first} to {hunk.last}"
         action = "Before" if hunk.last < hunk.first else "In the place of" if hunk.lines else "Remove"
         heading = f"# {action} {lines} of {cell_label(source.file) or Path(source.file).name}:"

@@ -68,6 +68,14 @@ class Source:
         """Replace the node and the edits within it, which `current` shows."""
         self._overwrite(self.start(node), self.end(node), text)
 
+    def block(self, first: ast.stmt, last: ast.stmt) -> str:
+        """These statements and those between them, with the first one's indentation."""
+        margin = self.indentation(first).ljust(first.col_offset)
+        return margin + self._old[self.start(first) : self.end(last)].decode().replace(self._newline, "\n")
+
+    def replace_block(self, first: ast.stmt, last: ast.stmt, text: str) -> None:
+        self._overwrite(self.start(first), self.end(last), text)
+
     def _overwrite(self, start: int, end: int, text: str) -> None:
         for edit in self._within(start, end):
             del self._edits[edit]

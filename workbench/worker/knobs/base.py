@@ -38,6 +38,7 @@ class KnobHandler:
 
     names: ClassVar[tuple[str, ...]]  # its knobs: one, unless several only make sense together
     phase: ClassVar[Phase] = Phase.STEP
+    with_fit: ClassVar[bool | None] = None  # set if it serves only code with a `fit`, or only code without
 
     def read(self, model: Any, arguments: Arguments) -> dict[str, Any]:
         """Its knobs' values as the model and the data have them. This also runs in the kernel."""
@@ -46,6 +47,9 @@ class KnobHandler:
     def obstacle(self, model: Any, arguments: Arguments) -> str | None:
         """Why it cannot apply to this workload. The panel then disables its control. This also runs in the kernel."""
         return None
+
+    def obstacles(self, model: Any, arguments: Arguments) -> dict[str, str | None]:
+        return dict.fromkeys(self.names, self.obstacle(model, arguments))
 
     def configure_process(self, config: Config, own: GlobalSettings) -> None:
         """Runs before TensorFlow's first operation, for a knob that is declared `of_process`."""
@@ -96,10 +100,10 @@ class DataKnob(KnobHandler):
     def write(self, edits: Edits, target: Restored) -> None:
         now = self.read(target.model, target.arguments).get(self.names[0])
         if isinstance(target.arguments["x"], keras.utils.PyDataset) and now not in {self.own, AUTOTUNE}:
-            edits.program.before_fit(f"{edits.program.data}.{self.py_dataset_attribute} = {now}")
+            edits.set_on_data(target.arguments["x"], **{self.py_dataset_attribute: now})
 
 
-OWN_BATCHES = "a generator makes its own batches; wrap it in tf.data.Dataset.from_generator"
+OWN_BATCHES = "the data makes its own batches; wrap it in tf.data.Dataset.from_generator"
 
 
 def confirm(target: Restored, name: str, value: Any) -> dict[str, Any]:

@@ -73,7 +73,7 @@ class BatchSize(DataKnob):
         if not isinstance(target.arguments["x"], Stage | keras.utils.PyDataset):
             source.set_argument(fit, "batch_size", 2, str(new))
         if (steps := target.own_arguments.get("steps_per_epoch")) and old and new and old != new:
-            source.set_argument(fit, "steps_per_epoch", None, str(max(1, steps * old // new)))
+            edits.program.set_steps_per_epoch(max(1, steps * old // new))
 
 
 def shares_batch_line(validation: Stage, training: Any) -> bool:

@@ -14,6 +14,7 @@ from workbench.worker.rewrites import proof
 
 class Eager(KnobHandler):
     names, phase = ("eager",), Phase.EXECUTION
+    with_fit = True
 
     def read(self, model: Any, arguments: Arguments) -> dict[str, Any]:
         return {"eager": bool(model.run_eagerly or tf.config.functions_run_eagerly())}
@@ -30,7 +31,7 @@ class Eager(KnobHandler):
             tf.config.run_functions_eagerly(False)
 
     def write(self, edits: Edits, target: Restored) -> None:
-        program, wanted = edits.program, edits.config.eager
+        wanted = edits.config.eager
         if wanted or self._was_compiled_so:
             edits.set_compile_argument("run_eagerly", wanted)
         is_automatic = edits.compile and argument(edits.compile[1], "jit_compile", None) is None
@@ -39,9 +40,7 @@ class Eager(KnobHandler):
         if edits.config.xla is None and (had_xla if wanted else is_automatic and target.workload.description.gpus):
             edits.set_compile_argument("jit_compile", False)
         if not wanted and target.workload.description.settings.eager:
-            setters = ["run_functions_eagerly", "experimental_run_functions_eagerly"]
-            if not program.set_in_calls(setters, "run_eagerly", 0, "False"):
-                program.before_fit(f"{program.module('tensorflow')}.config.run_functions_eagerly(False)")
+            edits.run_functions_eagerly(False)
 
 
 def _same_as_a_graph(target: Restored) -> bool:

@@ -6,10 +6,11 @@ from typing import Any
 import keras
 
 from workbench.capture.reading import argument, callee
-from workbench.compat.keras_private import ALL_LAYERS_CALL, all_layers, set_attribute
+from workbench.compat import keras_2, libraries
+from workbench.compat.keras_private import ALL_LAYERS_CALL, all_layers, autocast_name, set_attribute, set_policy
+from workbench.compat.libraries import is_a, library_of, weights_of
 from workbench.config.knobs import KNOBS
 from workbench.worker import float32_choice
-from workbench.worker.editing.expressions import path_to
 from workbench.worker.editing.model import Edits, first_statement
 from workbench.worker.editing.program import Program
 from workbench.worker.float32_choice import KeptInFloat32
@@ -24,25 +25,31 @@ class Precision(KnobHandler):
     def read(self, model: Any, arguments: Arguments) -> dict[str, Any]:
         return {"precision": precision_of(model)}
 
+    def obstacle(self, model: Any, arguments: Arguments) -> str | None:
+        return None if all_layers(model) else "the step uses no Keras layer"
+
     def apply(self, target: Restored) -> None:
         model, policy = target.model, target.config.precision
         if not policy or (own := precision_of(model)) == policy:
             return
         self._own, self._kept, self._chosen = own, KeptInFloat32(), set[Any]()
         if own is None:
-            target.readback.ignored["precision"] = f"the model computes in {model.dtype_policy.name}"
+            target.readback.ignored["precision"] = self.obstacle(model, {}) or (
+                f"the model computes in {all_layers(model)[0].dtype_policy.name}"
+            )
             return
         if own == "float32" and (reason := self._keep_in_float32(target)):  # else the user has chosen what stays
             target.readback.ignored["precision"] = reason
             return
         self._changing = self._layers_to_change(model)
         for layer in self._kept.uncast:
-            layer.autocast = False
+            setattr(layer, autocast_name(layer), False)
         for part in self._kept.widened:
             cast_outputs(part)
-        keras.config.set_dtype_policy(policy)  # for layers that are made later, in a `build`
+        for library in libraries.loaded():
+            library.mixed_precision.set_global_policy(policy)  # for layers that are made later, in a `build`
         for layer in self._changing:
-            layer.dtype_policy = policy
+            set_policy(layer, policy)
         with target.strategy.scope():
             _set_loss_scaling(model, policy == "mixed_float16")
 
@@ -55,16 +62,16 @@ class Precision(KnobHandler):
         except float32_choice.Untraceable as error:
             return f"the step cannot be traced to find the layers that must stay in float32. {error}".rstrip(".")
         self._chosen = _given_their_type(target)
-        changing = [layer for layer in self._layers_to_change(target.model) if not isinstance(layer, keras.Model)]
+        changing = [layer for layer in self._layers_to_change(target.model) if not is_a(layer, "Model")]
         if any(layer.weights or not layer.built for layer in changing):
             return None
-        if any(layer.weights for layer in self._chosen):
+        if any(map(weights_of, self._chosen)):
             return 'your code gives its layers dtype="float32"'
-        has_weights = any(layer.weights for layer in self._kept.exact)
+        has_weights = any(map(weights_of, self._kept.exact))
         return "every layer with weights gives an output, and outputs stay in float32" if has_weights else None
 
     def _layers_to_change(self, model: Any) -> list[Any]:
-        staying = self._kept.exact | self._chosen
+        staying = {*self._kept.exact, *self._chosen, *filter(keras_2.is_operation, all_layers(model))}
         return [layer for layer in all_layers(model) if layer.dtype_policy.name == self._own and layer not in staying]
 
     def read_back(self, target: Restored) -> dict[str, Any]:
@@ -84,36 +91,45 @@ class Precision(KnobHandler):
             if layer in exact - within:
                 _write_float32(edits, layer, with_parts=bool(within & {*all_layers(layer)}), at_making=by_global)
             if layer in self._kept.uncast - self._kept.exact:
-                edits.set_on_layer(layer, "autocast = False")
+                edits.set_on_layer(layer, f"{autocast_name(layer)} = False")
         _write_casts(edits, [layer for layer in all_layers(target.model) if layer in self._kept.widened])
 
     def _write_each_policy(self, edits: Edits) -> None:
         """For layers that do not follow the global policy, such as those of a model that was loaded."""
         program, policy = edits.program, edits.config.precision
-        model, scaler = program.model, f"{program.module('keras')}.optimizers.LossScaleOptimizer"
-        program.before_fit(
-            f'{program.module("keras")}.mixed_precision.set_global_policy("{policy}")',
-            f"for layer in {model}.{ALL_LAYERS_CALL}:  # these were made under another policy",
-            f'    if layer.dtype_policy.name == "{self._own}":',
-            f'        layer.dtype_policy = "{policy}"',
-        )
+        setting, edits.step_is_stale = _setting(edits, "layer", str(policy)), True
+        program.before_fit(f'{program.module("keras")}.mixed_precision.set_global_policy("{policy}")')
+        for part in edits.parts:
+            if (expression := edits.expression_for(part)) is None:
+                program.by_hand(f'give `{part.name}` and its layers the policy "{policy}"')
+                continue
+            program.before_fit(
+                f"for layer in {expression}.{ALL_LAYERS_CALL}:  # these were made under another policy",
+                f'    if layer.dtype_policy.name == "{self._own}":',
+                f"        {setting}",
+            )
+        if edits.model.optimizer is None:
+            return
+        home = "optimizers" if program.origins.keras == "keras" else "mixed_precision"
+        model, scaler = program.model, f"{program.module('keras')}.{home}.LossScaleOptimizer"
         is_scaled = f"isinstance({model}.optimizer, {scaler})"
         if policy == "mixed_float16":
             program.before_fit(f"if not {is_scaled}:", f"    {model}.optimizer = {scaler}({model}.optimizer)")
         elif self._own == "mixed_float16":
             program.before_fit(f"if {is_scaled}:", f"    {model}.optimizer = {model}.optimizer.inner_optimizer")
-        edits.step_is_stale = True
 
 
 def _given_their_type(target: Restored) -> set[Any]:
     """The layers whose own call in the user's code fixes their type. A global policy would leave those alone too."""
     own = [layer for layer in all_layers(target.model) if layer.name in target.workload.description.own_policies]
-    program, chosen = Program(target.workload.origins, has_labels=False) if own else None, set()
-    for layer in own:
+    # A layer of Keras 2 does not always tell whether it was given one.
+    unsure = [layer for layer in all_layers(target.model) if libraries.is_keras_2(layer) and layer not in own]
+    program, chosen = Program(target.workload.origins, has_labels=False) if own or unsure else None, set()
+    for layer in (*own, *unsure):
         found = program and program.call(program.origins.layers.get(layer.name, (None,))[-1])
-        is_own_call = found and callee(found[1]) == type(layer).__name__ and not isinstance(layer, keras.Model)
-        if found and is_own_call and (argument(found[1], "dtype", None) or not layer.weights):
-            chosen |= {part for part in all_layers(layer) if part in own}
+        is_own_call = found and callee(found[1]) == type(layer).__name__ and not is_a(layer, "Model")
+        if found and is_own_call and (argument(found[1], "dtype", None) or (layer in own and not layer.weights)):
+            chosen |= {part for part in all_layers(layer) if part in own or part is layer}
     return chosen
 
 
@@ -129,13 +145,23 @@ def _write_global_policy(edits: Edits) -> bool:
 
 
 def _write_float32(edits: Edits, layer: Any, with_parts: bool, at_making: bool) -> None:
-    if with_parts and (path := path_to(edits.model, layer)) is not None:
-        loop = f"for layer in {edits.program.model}{path}.{ALL_LAYERS_CALL}:"
-        edits.program.before_fit(loop, '    layer.dtype_policy = "float32"')
+    if with_parts and (expression := edits.expression_for(layer)):
+        setting = _setting(edits, "layer", "float32")
+        edits.program.before_fit(f"for layer in {expression}.{ALL_LAYERS_CALL}:", f"    {setting}")
     elif at_making and (found := edits.constructor_call(layer)):
         found[0].set_argument(found[1], "dtype", None, '"float32"')
+    elif expression := edits.expression_for(layer):
+        edits.program.before_fit(_setting(edits, expression, "float32"))
     else:
-        edits.set_on_layer(layer, 'dtype_policy = "float32"')
+        edits.program.remarks.append(f'On the layer `{layer.name}`, set dtype_policy = "float32".')
+
+
+def _setting(edits: Edits, layer: str, policy: str) -> str:
+    """The line that gives a layer a policy."""
+    if edits.program.origins.keras == "keras":
+        return f'{layer}.dtype_policy = "{policy}"'
+    edits.define(keras_2.set_policy)
+    return f'set_policy({layer}, "{policy}")'
 
 
 def _write_casts(edits: Edits, parts: list[Any]) -> None:
@@ -151,22 +177,22 @@ def _write_casts(edits: Edits, parts: list[Any]) -> None:
         )
         if found and outputs and is_single and not isinstance(outputs, ast.List | ast.Tuple):
             found[0].surround(outputs, f"{program.module('keras', found[0])}.ops.cast(", ', "float32")')
-        elif (path := path_to(edits.model, part)) is None:
+        elif (expression := edits.expression_for(part)) is None:
             program.remarks.append(f"Cast what the layer `{part.name}` returns to float32.")
         else:
             edits.define(cast_outputs)
-            program.before_fit(f"cast_outputs({program.model}{path})")
+            program.before_fit(f"cast_outputs({expression})")
             edits.step_is_stale = True
 
 
 def _set_loss_scaling(model: Any, wanted: bool) -> None:
-    scaled = isinstance(model.optimizer, keras.optimizers.LossScaleOptimizer)
+    scaled = is_a(model.optimizer, "mixed_precision.LossScaleOptimizer")
     if wanted and not scaled and model.optimizer is not None:
-        set_attribute(model, "optimizer", keras.optimizers.LossScaleOptimizer(model.optimizer))
+        set_attribute(model, "optimizer", library_of(model).mixed_precision.LossScaleOptimizer(model.optimizer))
     elif scaled and not wanted:
         set_attribute(model, "optimizer", model.optimizer.inner_optimizer)
 
 
 def precision_of(model: Any) -> str | None:
-    policies = {layer.dtype_policy.name for layer in all_layers(model)}
+    policies = {layer.dtype_policy.name for layer in all_layers(model) if not keras_2.is_operation(layer)}
     return next((str(name) for name in reversed(KNOBS["precision"].choices) if name in policies), None)

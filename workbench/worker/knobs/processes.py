@@ -75,8 +75,8 @@ class Processes(KnobHandler):
         program, count, plan = edits.program, edits.config.processes, self._plan
         if plan is None:
             seeding = "os.register_at_fork(after_in_child=np.random.seed)  # or all processes draw the same numbers"
-            setting = f"{program.data}.workers, {program.data}.use_multiprocessing = {count}, {count != 1}"
-            program.before_fit(*program.localised(seeding), setting)
+            program.before_fit(*program.localised(seeding))
+            edits.set_on_data(target.arguments["x"], workers=count, use_multiprocessing=count != 1)
             return
         assert self._stage
         wrapped = [
@@ -171,7 +171,7 @@ def _can_be_forked(data: Any) -> bool:
         finally:
             sys.setprofile(None)
 
-    name = type(data).__name__
+    name = type(getattr(data, "sequence", data)).__name__
     if pooling.generators_moved_by(first_batch):
         raise proof.Unproven(f"`{name}` draws from a generator that all processes would share; use np.random")
     if "tensorflow" in packages:

@@ -11,7 +11,7 @@ from workbench.worker.restored import Restored
 
 
 class Xla(KnobHandler):
-    names = ("xla",)
+    names, with_fit = ("xla",), True
 
     def read(self, model: Any, arguments: Arguments) -> dict[str, Any]:
         return {"xla": bool(model.jit_compile)}
@@ -34,7 +34,9 @@ class Xla(KnobHandler):
 
 
 def xla_obstacle(model: Any) -> str | None:
-    blocking = [f"`{layer.name}`" for layer in keras_private.all_layers(model) if not layer.supports_jit]
+    blocking = [
+        f"`{layer.name}`" for layer in keras_private.all_layers(model) if not getattr(layer, "supports_jit", True)
+    ]
     if blocking:
         more = f" and {len(blocking) - 3} more" if len(blocking) > 3 else ""
         return f"XLA cannot compile the {'layers' if len(blocking) > 1 else 'layer'} {', '.join(blocking[:3])}{more}"

@@ -17,6 +17,8 @@ import tensorflow as tf
 
 from workbench.capture.live import restore_model
 from workbench.capture.workload import Workload
+from workbench.compat import keras_2
+from workbench.compat.libraries import is_a
 from workbench.worker import explain
 from workbench.worker.activations import around_layer_calls, without_updates
 from workbench.worker.devices import reset_host_peak
@@ -85,7 +87,8 @@ def plain_copy(workload: Workload) -> Any:
     keras.config.set_dtype_policy(workload.description.settings.policy)
     random.seed(0)
     np.random.seed(0)
-    return restore_model(workload.folder, workload.from_functions)
+    keras_2.adapt(model := restore_model(workload.folder, workload.from_functions))
+    return model
 
 
 def few_rows(batch: Any) -> Any:
@@ -114,7 +117,7 @@ def outcomes(model: Any, batches: Sequence[Any], stepping: Any = None, as_graph:
 
     run = tf.function(step, autograph=False) if as_graph else step
     stepping.reset_metrics()
-    with _without_noise():
+    with without_noise():
         return [tf.nest.map_structure(np.asarray, run(batch)) for batch in batches]
 
 
@@ -142,14 +145,15 @@ def _norm(values: Any) -> float:
 
 
 def draws(layer: Any) -> bool:
-    return any(isinstance(value, keras.random.SeedGenerator) for value in vars(layer).values())
+    held = vars(layer)
+    return "_random_generator" in held or any(isinstance(value, keras.random.SeedGenerator) for value in held.values())
 
 
-def _without_noise() -> contextlib.ExitStack:
+def without_noise() -> contextlib.ExitStack:
     """Dropout draws other numbers for another shape, and TensorFlow other ones in a graph. Neither is a difference."""
 
     def calm(original: Any, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if draws(layer) or isinstance(layer, keras.layers.RNN):
+        if draws(layer) or is_a(layer, "layers.RNN"):
             parameters = list(inspect.signature(layer.call).parameters)
             kwargs |= {"training": False} if "training" in parameters[len(args) :] else {}
         return original(layer, *args, **kwargs)

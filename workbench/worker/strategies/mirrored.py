@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from workbench.compat import keras_private
+from workbench.compat import keras_private, libraries
 from workbench.protocol.messages import Readback
 from workbench.worker.feed import rows
 from workbench.worker.strategies.base import Step, Strategy, fused, train_with
@@ -27,6 +27,8 @@ class Mirrored(Strategy):
             yield
 
     def adopt(self, model: Any, readback: Readback) -> None:
+        if libraries.is_keras_2(model):  # its own `fit` needs no help
+            return
         keras_private.build_from_one_replica(model)
         if not self._as_written:
             keras_private.leave_losses_unscaled()

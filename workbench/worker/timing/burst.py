@@ -12,7 +12,7 @@ from workbench.protocol.job import Job
 from workbench.protocol.job_costs import TimeJob
 from workbench.protocol.messages import Traced, Turn, TurnReport
 from workbench.worker.feed import may_wait, steps_in
-from workbench.worker.loop import Controller
+from workbench.worker.loop import Controller, Loop
 from workbench.worker.pipeline.samples import without_waits
 from workbench.worker.retracing import TraceCounter
 from workbench.worker.setup import Setup, take_request
@@ -29,8 +29,7 @@ def burst(job: BurstJob, call: Burst) -> NoReturn:
     setup = Setup(job.workload, job.config, cluster=join(job, call.hosts))
     setup.seed_pipeline()
     setup.apply()
-    parts.isolate(setup, call.part, call.fused)
-    _Burst(job, setup, call.planning).run()
+    _Burst(job, setup, parts.isolated(setup, call.part, call.fused), call.planning).run()
 
 
 @SpareBurst.handler
@@ -41,14 +40,14 @@ def spare_burst(job: BurstJob, _: SpareBurst) -> NoReturn:
     request = job.pause(Traced())
     assert isinstance(request, Request)
     take_request(job, request)
-    _Burst(job, setup.apply(job.config)).run()
+    _Burst(job, setup, setup.apply(job.config).new_loop()).run()
 
 
 class _Burst:
-    def __init__(self, job: BurstJob, setup: Setup, planning: Planning = "usual") -> None:
+    def __init__(self, job: BurstJob, setup: Setup, loop: Loop, planning: Planning = "usual") -> None:
         self.job, self.setup, self.readback, self.planning = job, setup, setup.readback, planning
         self.cpu_seconds = 0.0
-        self.loop = setup.new_loop()
+        self.loop = loop
         self.traces = TraceCounter(self.readback.notes)
         self.is_warming_up = True
         self.job_timer = JobTimer(setup, self.loop)
@@ -93,9 +92,9 @@ class _Burst:
 
     def _report(self, turn: Turn, pause: bool = False) -> None:
         readback = self.readback
-        if readback.steady and readback.effective.xla and self.loop.shapes_vary:
-            readback.steady = False
-            readback.notes.append("XLA compiles again for each new shape of batch: this is the speed while it does.")
+        if not readback.recompiles and (why := self.loop.why_recompiled(bool(readback.effective.xla))):
+            readback.steady, readback.recompiles = False, True
+            readback.notes.append(f"{why}: this is the speed while it does.")
         readback.staleness = self.setup.strategy.staleness()
         readback.retracing = self.traces.findings()
         devices = self.setup.devices

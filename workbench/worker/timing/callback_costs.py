@@ -8,12 +8,11 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-import keras
-
 from workbench.capture.arguments import watches_batches
 from workbench.capture.building import file_folder
 from workbench.capture.live import restore_callbacks
 from workbench.capture.origins import definition, position
+from workbench.compat.libraries import is_a, is_keras_2, library_of
 from workbench.protocol.job_costs import CallbackCost
 from workbench.worker.loop import Loop
 from workbench.worker.pipeline import samples
@@ -24,10 +23,10 @@ _SECONDS, _MOST_CALLS = 0.15, 200
 _DISTURBS = 0.1  # the share of a call from which a callback also slows the step after it
 _SLOW_EPOCH_END = 1.0  # seconds; one that takes longer is timed twice in all, and not in each round
 _PATHS = {
-    keras.callbacks.ModelCheckpoint: "filepath",
-    keras.callbacks.CSVLogger: "filename",
-    keras.callbacks.TensorBoard: "log_dir",
-    keras.callbacks.BackupAndRestore: "backup_dir",
+    "ModelCheckpoint": "filepath",
+    "CSVLogger": "filename",
+    "TensorBoard": "log_dir",
+    "BackupAndRestore": "backup_dir",
 }
 _HARMLESS = (
     "EarlyStopping",
@@ -48,7 +47,7 @@ class _Timed:
         self.epoch_ends: list[float] = []
         self.calls: list[float] = []
         _redirect(callback)
-        if isinstance(callback, keras.callbacks.ModelCheckpoint | keras.callbacks.BackupAndRestore):
+        if is_a(callback, "callbacks.ModelCheckpoint", "callbacks.BackupAndRestore"):
             if isinstance(callback.save_freq, int) and callback.save_freq:  # a sample of batches could miss a save
                 self.saves_per_epoch, callback.save_freq = steps / callback.save_freq, "epoch"
             vars(callback)["save_best_only"] = False  # as if each epoch were the best so far
@@ -58,23 +57,24 @@ class CallbackTimer:
     def __init__(self, setup: Setup, loop: Loop, with_own: bool, verbose: object, steps: int) -> None:
         self._setup, self._loop, self._steps, self._epoch = setup, loop, steps, 0
         self._slowdown: list[float] = []  # of a call, beyond the callbacks' own time
-        workload, self.left_out = setup.workload, dict[str, str]()
+        workload, self.left_out = setup.workload, dict(setup.workload.left_out)
         if reason := workload.left_behind.get("callbacks"):
             self.left_out["the callbacks"] = f"they could not be copied. {reason.rstrip('.')}"
         given = [] if reason else restore_callbacks(workload, setup.model)
-        self.may_stop_early = any(isinstance(callback, keras.callbacks.EarlyStopping) for callback in given)
+        self.may_stop_early = any(is_a(callback, "callbacks.EarlyStopping") for callback in given)
         if not with_own:
             why = "it may write or send anything; callbacks=True runs it"
             self.left_out |= {type(callback).__name__: why for callback in given if _is_own(callback)}
             given = [callback for callback in given if not _is_own(callback)]
-        if verbose and not any(isinstance(callback, keras.callbacks.ProgbarLogger) for callback in given):
-            given.append(keras.callbacks.ProgbarLogger())
+        if verbose and not any(is_a(callback, "callbacks.ProgbarLogger") for callback in given):
+            counting = {"count_mode": "steps"} if is_keras_2(setup.model) else {}
+            given.append(library_of(setup.model).callbacks.ProgbarLogger(**counting))
         setup.readback.steady &= not any(map(_is_own, given))  # they may have changed anything
         self._timed = [_Timed(callback, steps) for callback in given]
         for timed in self._timed:
             started = time.perf_counter()
             timed.callback.set_model(setup.model)
-            timed.callback.set_params({"verbose": verbose, "epochs": 2**31, "steps": steps})
+            timed.callback.set_params({"verbose": 1 if verbose == "auto" else verbose, "epochs": 2**31, "steps": steps})
             timed.callback.on_train_begin({})
             timed.once = time.perf_counter() - started
 
@@ -132,7 +132,7 @@ class CallbackTimer:
             ends, in_batches = fmean(timed.epoch_ends[1:]), calls * each_call * slowdown
             once = timed.once + max(0.0, timed.epoch_ends[0] - ends) + sum(timed.calls[:1])
             callback, ends = timed.callback, ends * timed.saves_per_epoch
-            name = PROGRESS_BAR if type(callback) is keras.callbacks.ProgbarLogger else type(callback).__name__
+            name = PROGRESS_BAR if (name := type(callback).__name__) == "ProgbarLogger" else name
             where = position(next(filter(None, (definition(getattr(callback, hook)) for hook in _HOOKS)), None))
             found.append(
                 CallbackCost(name=name, once=once, each_epoch=ends + in_batches, in_batches=in_batches > ends, **where)
@@ -142,12 +142,12 @@ class CallbackTimer:
 
 def _is_own(callback: Any) -> bool:
     """All but those of Keras that are known to do no harm here. A later Keras may have one that writes elsewhere."""
-    return type(callback) not in {*_PATHS, *(getattr(keras.callbacks, name) for name in _HARMLESS)}
+    return type(callback) not in {getattr(library_of(callback).callbacks, name, None) for name in (*_PATHS, *_HARMLESS)}
 
 
 def _redirect(callback: Any) -> None:
     """Give the callback a new folder, also in the paths that it has derived from the user's."""
-    for name in (name for kind, name in _PATHS.items() if isinstance(callback, kind)):
+    for name in (name for kind, name in _PATHS.items() if is_a(callback, f"callbacks.{kind}")):
         old = os.fspath(getattr(callback, name))
         new = str(Path(tempfile.mkdtemp(dir=file_folder())) / ("files" if name.endswith("dir") else Path(old).name))
         for key, value in list(vars(callback).items()):

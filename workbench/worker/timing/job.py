@@ -10,7 +10,7 @@ from typing import Any
 from workbench.capture.live import restore_schedule
 from workbench.protocol.job_costs import JobCosts, TimeJob
 from workbench.worker import explain
-from workbench.worker.feed import batch_size_of, examples_in, first_batches, rows
+from workbench.worker.feed import batch_size_of, examples_in, first_batch_rows
 from workbench.worker.loop import Loop
 from workbench.worker.remembered import remembered
 from workbench.worker.setup import Setup
@@ -52,15 +52,15 @@ class JobTimer:
         """In an epoch of the data as the user wrote it. No knob changes that."""
         setup = self._setup
         own = setup.own_arguments
-        size = batch_size_of(own) or int(rows(next(iter(first_batches(own)))))
+        size = batch_size_of(own) or first_batch_rows(own)
         if steps := own.get("steps_per_epoch"):
             return int(steps * size)
         return remembered(setup.workload, "examples", lambda: examples_in(own, size, request.counting_seconds))
 
     def _startup(self, examples: int | None) -> float:
         readback, traces = self._setup.readback, self._loop.tracing_seconds
-        again = traces[1:] if readback.steady or not readback.effective.xla else []  # else it is in the steps' speed
-        has_short_batch = (examples or 0) % (readback.effective.batch_size or 1)
+        again = [] if readback.recompiles else traces[1:]  # which then are in the steps' speed
+        has_short_batch = self._loop.traces_short_batch and (examples or 0) % (readback.effective.batch_size or 1)
         if len(traces) == 1 and has_short_batch and self._setup.model.steps_per_execution == 1:
             again = [_SECOND_TRACE * traces[0]]  # the burst has not reached an epoch's end yet
         return (readback.startup or 0) + sum(again)

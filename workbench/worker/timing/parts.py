@@ -8,6 +8,8 @@ import tensorflow as tf
 from workbench.capture.building import source
 from workbench.compat import keras_private
 from workbench.protocol.calls import Part
+from workbench.worker.loop import Loop
+from workbench.worker.loops.running import OwnLoop
 from workbench.worker.pipeline import samples
 from workbench.worker.setup import Setup
 
@@ -15,15 +17,22 @@ _HELD_BATCHES, _HELD_SECONDS, _HELD_BYTES = 8, 0.3, 50_000_000
 _LONG_CALL = 0.15  # seconds
 
 
-def isolate(setup: Setup, part: Part, fused: int) -> None:
+def isolated(setup: Setup, part: Part, fused: int) -> Loop:
     """`fused` is the number of steps in a call, for the parts that leave the launch of each step out."""
-    model = setup.model
+    if part in {"held", "fused"}:
+        setup.arguments = held_arguments(setup)
+    if setup.workload.description.kind.has_fit:
+        _isolate_in_fit(setup.model, part, fused)
+    if isinstance(loop := setup.new_loop(), OwnLoop):
+        loop.isolate(part, fused)
+    return loop
+
+
+def _isolate_in_fit(model: Any, part: Part, fused: int) -> None:
     if part == "input":
         keras_private.set_attribute(model, "train_step", lambda _: {"loss": tf.zeros([])})
         keras_private.set_attribute(model, "get_metrics_result", dict)  # no step ever builds the metrics
         model.jit_compile = False
-    elif part != "whole":
-        setup.arguments = held_arguments(setup)
     if part in {"input", "fused"} and model.distribute_strategy.num_replicas_in_sync == 1:
         model.run_eagerly = False
         model.steps_per_execution = max(fused, model.steps_per_execution)

@@ -6,11 +6,11 @@ import time
 from statistics import fmean
 from typing import Any
 
-import keras
+import numpy as np
 import tensorflow as tf
 
 from workbench.capture.stages import Stage
-from workbench.compat import keras_private
+from workbench.compat import keras_private, tensorflow_private
 from workbench.protocol.messages import Readback
 from workbench.worker.feed import batch_size_of, examples_in, for_fit
 from workbench.worker.pipeline import samples
@@ -19,6 +19,10 @@ from workbench.worker.timing.later_epochs import Planner
 from workbench.worker.validation import plain_steps
 
 _SECONDS, _LEAST_CALLS = 0.25, 3
+
+
+class _Enough(BaseException):
+    """Leaves `evaluate`, with the latest logs."""
 
 
 class ValidationTimer:
@@ -42,7 +46,7 @@ class ValidationTimer:
             self._traces += not tf.executing_eagerly()
             return test_step(data)
 
-        keras_private.set_attribute(self._model, "test_step", counted)
+        keras_private.set_attribute(self._model, "test_step", tensorflow_private.unconverted(counted))
 
     def time(self, callbacks: list[Any]) -> dict[str, Any]:
         """One more round. Returns the logs, as callbacks get them."""
@@ -61,21 +65,30 @@ class ValidationTimer:
 
         deadline = math.inf  # it starts anew after each trace
 
-        def after_call(step: int, logs: Any) -> None:
+        def watched(iterator: Any) -> Any:
+            """Not a callback: one for each batch makes Keras fetch the logs, which costs as much as a small step."""
             nonlocal traces, last, deadline
+            result, steps = test(iterator), (len(calls) + 1) * model.steps_per_execution
             self._setup.devices.synchronise()
-            calls.append((step + 1, (now := time.perf_counter()) - last, traces != self._traces))
+            calls.append((steps, (now := time.perf_counter()) - last, traces != self._traces))
             traces, last = self._traces, now
             deadline = now + _SECONDS if len(calls) == 1 or calls[-1][2] else deadline
-            enough = len(calls) > _LEAST_CALLS and now > deadline
-            model.stop_evaluating = enough and step + 1 < 0.7 * (self._steps or math.inf)
+            if len(calls) > _LEAST_CALLS and now > deadline and steps < 0.7 * (self._steps or math.inf):
+                raise _Enough(result)
+            return result
 
-        watcher, started = keras.callbacks.LambdaCallback(on_test_batch_end=after_call), last
         is_plain = model.distribute_strategy.num_replicas_in_sync > 1 or self._setup.config.pins
         with plain_steps(model) if is_plain else contextlib.nullcontext():
-            options = {"steps": self._limit, "callbacks": [*callbacks, watcher], "verbose": 0, "return_dict": True}
-            logs = model.evaluate(batches, **options)
-        seconds, was_cut = time.perf_counter() - started, model.stop_evaluating
+            model.make_test_function()
+            test, started, was_cut = model.test_function, last, False
+            keras_private.set_attribute(model, "test_function", watched)
+            try:
+                logs = model.evaluate(batches, steps=self._limit, callbacks=callbacks, verbose=0, return_dict=True)
+            except _Enough as enough:
+                logs, was_cut = {name: np.asarray(value).tolist() for name, value in enough.args[0].items()}, True
+            finally:
+                keras_private.set_attribute(model, "test_function", test)
+        seconds = time.perf_counter() - started
         if any(traced for *_, traced in calls) and not was_cut and may_repeat:  # it is short
             again, logs = self._evaluate(batches, callbacks, may_repeat=False)
             self.first_extra += max(0.0, seconds - (again or 0))

@@ -8,6 +8,7 @@ import keras
 
 from workbench.capture.stages import Stage
 from workbench.compat.keras_private import batches, is_seed, shuffle_by
+from workbench.compat.libraries import overrides
 from workbench.protocol.job import Job
 from workbench.questions.check.calls import CountEpoch, EpochSize, Evaluation, TrainAndEvaluate, TrainingPlan
 from workbench.questions.check.record import TRAINING_LOSS, Basis, Point
@@ -33,15 +34,19 @@ def count_epoch(job: Job[EpochSize], call: CountEpoch) -> EpochSize:
 @TrainAndEvaluate.handler
 def train_and_evaluate(job: Job[Evaluation], call: TrainAndEvaluate) -> NoReturn:
     setup = Setup(job.workload, job.config, 0, join(job))  # a model that is built here gets the same weights each time
-    setup.arguments, evaluation, basis = held_out.split(job.workload, setup.arguments)
-    data, examples = in_memory(evaluation, call.plan.evaluated)
+    basis: Basis = TRAINING_LOSS
+    data, examples = None, call.plan.evaluated
+    if job.workload.description.kind.has_fit:
+        setup.arguments, evaluation, basis = held_out.split(job.workload, setup.arguments)
+        data, examples = in_memory(evaluation, examples)
     _reseed(setup, call.seed)
     setup.strategy.seed = None if setup.strategy.seed is None else call.seed + 1
     setup.needs_all_data = True
     trainer = _Trainer(job, setup.apply(), data, basis, examples)
     arguments = setup.feed()
-    setup.strategy.prepare(batches(arguments).element_spec)
-    trainer.report(0, 0.0)
+    if data is not None:
+        setup.strategy.prepare(batches(arguments).element_spec)
+        trainer.report(0, 0.0)
     trainer.loop.run(arguments, trainer.train(call.plan, call.call_examples, call.call_seconds))
     job.wait_until_ended()
 
@@ -106,8 +111,8 @@ class _Trainer:
     def _evaluate(self) -> dict[str, Any]:
         model = self.model
         methods = ("call", "train_step", "test_step", "compute_loss")
-        inherited = {name for name in methods if getattr(type(model), name) is getattr(keras.Model, name)}
-        no_loss = model.loss is None and "compute_loss" in inherited and "train_step" not in inherited
+        inherited = {name for name in methods if not overrides(model, name)}
+        no_loss = model.loss in (None, {}) and "compute_loss" in inherited and "train_step" not in inherited
         if "test_step" in inherited and (no_loss or "call" in inherited):  # only its train_step knows its loss
             return {}
         with plain_steps(model):

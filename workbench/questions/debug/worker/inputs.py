@@ -126,7 +126,7 @@ def nan_input(setup: Setup, batch: NumberedBatch, loss_is_finite: bool) -> Findi
 
 def _first_out_of_range(batch: NumberedBatch, lookup: Lookup, extreme: float) -> int | None:
     """The first example out of range, in that part of the batch which holds the `extreme` value."""
-    x, y, _ = keras.utils.unpack_x_y_sample_weight(batch.data)
+    x, y, _ = keras.utils.unpack_x_y_sample_weight(batch.data[:3] if type(batch.data) is tuple else batch.data)
     for part in tf.nest.flatten(x if lookup.layer else y):
         numeric = isinstance(part, tf.Tensor) and part.shape.rank and (part.dtype.is_integer or part.dtype.is_floating)
         if numeric and ((values := part.numpy()) == extreme).any():

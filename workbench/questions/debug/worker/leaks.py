@@ -21,7 +21,7 @@ from workbench.questions.debug.record import MemoryTrend
 from workbench.questions.debug.worker.findings import Where, in_brackets, new_finding
 from workbench.questions.debug.worker.growth import Growth, tracing_allocations
 from workbench.results.finding import Finding
-from workbench.worker.feed import data_source, for_fit
+from workbench.worker.feed import as_dataset, data_source, for_fit
 from workbench.worker.loop import Controller
 from workbench.worker.pipeline.samples import without_waits
 from workbench.worker.retracing import TraceCounter
@@ -34,6 +34,7 @@ _SECONDS, _LONGEST, _PART_SECONDS = 3.0, 8.0, 1.5
 _REPEATED_BATCHES, _TRACED_STEPS = 4, 20
 _LEAST_PREDICT_CALLS = 5
 _LEAST_PER_EPOCH = 1_000_000
+_LIST_OF_LOSSES = 2_000  # bytes a step that a loop may keep: most keep a few numbers of each
 Drive = Callable[[Callable[[int], bool]], None]  # runs one part of training while the given function returns True
 
 
@@ -80,7 +81,12 @@ class _LeakSearch:
         self.loop.run(arguments | with_validation, self._script(growth.keep_going), callbacks)
         trend, looping = growth.trend(), self._predictions_in_loops(growth.steps / 10 + self.epochs)
         self.job.send(0.5)
-        leak = self._locate(trend, callbacks, with_validation) if trend and trend.grows else None
+        least = 0 if self.job.workload.description.kind.has_fit else _LIST_OF_LOSSES
+        leak = (
+            self._locate(trend, callbacks, with_validation)
+            if trend and trend.grows and trend.per_step > least
+            else None
+        )
         if callbacks and not leak:
             leak = self._per_epoch(callbacks, with_validation)
             looping = looping or self._predictions_in_loops(_LEAST_PREDICT_CALLS * self.epochs)
@@ -148,7 +154,7 @@ class _LeakSearch:
     def _same_batches(self, pipeline: Stage | None) -> Any:
         """Repeat a few batches. A cache of the user's own then stops growing, but a leak does not."""
         arguments = for_fit(self.setup.arguments, pipeline and without(without_waits(pipeline), "shuffle"))
-        return keras_private.batches({**arguments, "shuffle": False}).take(_REPEATED_BATCHES).repeat()
+        return as_dataset({**arguments, "shuffle": False}).take(_REPEATED_BATCHES).repeat()
 
     def _leaking_stage(self) -> tuple[str, str, Where]:
         if not (pipeline := self.setup.pipeline):

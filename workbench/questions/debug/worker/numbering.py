@@ -11,7 +11,7 @@ from workbench.capture.building import build, then
 from workbench.capture.generators import GeneratorCall
 from workbench.capture.stages import PASSING, Stage
 from workbench.compat import keras_private
-from workbench.worker.feed import for_fit
+from workbench.worker.feed import as_dataset, for_fit
 
 # Stages that never look inside an element, so that a row number passes through them.
 _KEEP_ROW_NUMBERS = (PASSING - {"filter", "take_while"}) | {"batch", "rebatch", "ragged"}
@@ -28,7 +28,7 @@ def numbered(arguments: dict[str, Any]) -> Any:
         rows = next(array for array in keras.tree.flatten(x) if array is not None).shape[0]
         return keras_private.batches({**arguments, "x": {"rows": np.arange(rows), "x": x}}).map(_out_of_inputs)
     in_order = for_fit(arguments) | {"shuffle": False}  # so that a batch's number is its index in a PyDataset
-    return keras_private.batches(in_order).map(lambda *batch: (None, _whole(batch)))
+    return as_dataset(in_order).map(lambda *batch: (None, _whole(batch)))
 
 
 def _whole(parts: tuple[Any, ...]) -> Any:

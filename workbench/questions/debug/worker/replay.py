@@ -71,7 +71,7 @@ class StepReplay:
         """Replay the step with the float16 layers in float32. None if there are none, or if that fails."""
         layers = [layer for layer in keras_private.all_layers(self._taps.model) if layer.compute_dtype == "float16"]
         for layer in layers:
-            layer.dtype_policy = "float32"
+            keras_private.set_policy(layer, "float32")
         try:
             return self._run(before, data) if layers else None
         except (TypeError, ValueError) as error:  # the model casts to float16 by itself

@@ -10,6 +10,8 @@ import tensorflow as tf
 
 from workbench.compat import keras_private
 from workbench.compat.keras_private import optimizer_attributes
+from workbench.compat.libraries import is_a, is_keras_2, value_of
+from workbench.worker.activations import runs_python
 
 
 @dataclass
@@ -45,10 +47,12 @@ class Outcome:
 class Taps:
     def __init__(self, model: Any) -> None:
         self.model, self.tapped, self.applies = model, Tapped(), True
-        self._tap_loss()
+        if is_a(model, "Model"):
+            self._tap_loss()
         self._tap_lookups()
         for optimizer in optimizer_attributes(model).values():
-            self._tap_optimizer(optimizer)
+            if not is_keras_2(optimizer):
+                self._tap_optimizer(optimizer)
 
     def run(self, batch: Any) -> Tapped:
         self.tapped = tapped = Tapped(tf.compat.v1.get_default_graph())
@@ -120,7 +124,7 @@ class WatchedStep:
         self.handles_nan = False  # the model looks for NaN itself
         self._variables: list[Any] = []
         compiled = tf.function(self._step, autograph=False, reduce_retracing=True, jit_compile=model.jit_compile)
-        self._call = self._step if model.run_eagerly else compiled
+        self._call = self._step if runs_python(model) else compiled
 
     def __call__(self, batch: Any) -> Outcome:
         before, numbers = self._call(batch)
@@ -134,7 +138,7 @@ class WatchedStep:
         model = self._taps.model
         known = {id(variable) for variable in self._variables}
         self._variables += [variable for variable in model.variables if id(variable) not in known]
-        before = {index: tf.identity(variable.value) for index, variable in enumerate(self._variables)}
+        before = {index: tf.identity(value_of(variable)) for index, variable in enumerate(self._variables)}
         scaled = isinstance(model.optimizer, keras.optimizers.LossScaleOptimizer)
         scale = model.optimizer.scale_loss(tf.ones([])) if scaled else 1.0
         tapped = self._taps.run(batch)
@@ -149,7 +153,7 @@ class WatchedStep:
         numbers = [
             tf.reduce_mean(tapped.loss),
             tf.sqrt(sum(sums, tf.zeros([]))) / scale,
-            sum((tf.reduce_sum(tf.abs(tf.cast(weight.value, tf.float32))) for weight in weights), tf.zeros([])),
+            sum((tf.reduce_sum(tf.abs(tf.cast(value_of(weight), tf.float32))) for weight in weights), tf.zeros([])),
             tf.where(tf.reduce_all([tf.reduce_all(tf.math.is_finite(part)) for part in inputs] or [True]), 0.0, np.nan),
             *(extreme(values) for values in looked_up for extreme in (tf.reduce_min, tf.reduce_max)),
             *sums,
@@ -158,7 +162,7 @@ class WatchedStep:
 
 
 def is_learnt(variable: Any) -> bool:
-    return bool(variable.trainable or variable.name.startswith("moving_")) and "float" in variable.dtype
+    return bool(variable.trainable or variable.name.startswith("moving_")) and tf.as_dtype(variable.dtype).is_floating
 
 
 def _is_float(part: Any) -> bool:

@@ -13,6 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from workbench.capture.describe import optimizers_of
+from workbench.capture.loops.step_model import StepModel
 from workbench.capture.origins import line_of
 from workbench.config import changed
 from workbench.errors import WorkloadError
@@ -27,6 +28,7 @@ from workbench.questions.debug.worker.replay import StepReplay, unexplained
 from workbench.questions.debug.worker.step import Outcome, Taps, WatchedStep, is_learnt
 from workbench.results.finding import Finding
 from workbench.worker import explain
+from workbench.worker.activations import runs_python
 from workbench.worker.feed import EMPTY
 from workbench.worker.knobs import model_values
 from workbench.worker.knobs.precision import precision_of
@@ -51,7 +53,8 @@ def watch_training(job: Job[float | WatchResult], call: WatchTraining) -> WatchR
     has_faulty_step = any(finding.step is not None for finding in findings)
     data = tf.nest.map_structure(_plain, watcher.batch.data) if has_faulty_step and watcher.batch else None
     rate = model_values(setup.model).get("learning_rate")
-    current = [float(optimizer.learning_rate) for optimizer in optimizers_of(setup.model).values()]
+    own = optimizers_of(setup.model).values() if job.workload.description.kind.has_fit else ()
+    current = [float(optimizer.learning_rate) for optimizer in own]
     learning_rate = rate if isinstance(rate, float) else next(iter(current), None)
     return WatchResult(findings, watcher.watched(), data, learning_rate)
 
@@ -80,6 +83,8 @@ class _Watcher:
         wanted = self.setup.workload.description.epochs or 1
         while self.epochs < wanted or self.skips:  # a run of skipped steps is followed to its end
             batch = None
+            if isinstance(self.model, StepModel):
+                self.model.begin_epoch(self.epochs)
             for rows, data in dataset:
                 yield (batch := NumberedBatch(next(steps), data, rows))
                 if self.epoch_steps and (batch.step + 1) % self.epoch_steps == 0:
@@ -136,11 +141,14 @@ class _Watcher:
             self._initial_weights = self._initial_weights or outcome.weight_sum  # the model was built in this step
         self.history.append((outcome.loss, outcome.gradient_norm, outcome.weight_sum))
         self.examples += batch.size
-        self._had_gradient = self._had_gradient | (outcome.gradient_sums != 0)
+        if not runs_python(self.model):  # else the steps may differ in what they train
+            self._had_gradient = self._had_gradient | (outcome.gradient_sums != 0)
         scaled = isinstance(self.model.optimizer, keras.optimizers.LossScaleOptimizer)
         bad_gradient = not math.isfinite(outcome.gradient_norm)
         self.skips = self.skips + 1 if scaled and bad_gradient else 0
-        accumulates = any(optimizer.gradient_accumulation_steps for optimizer in optimizers_of(self.model).values())
+        accumulates = any(
+            getattr(each, "gradient_accumulation_steps", 0) for each in optimizers_of(self.model).values()
+        )
         broken = not math.isfinite(outcome.loss + outcome.weight_sum) or self.skips >= _MOST_SKIPS
         broken |= bad_gradient and accumulates and not scaled
 
@@ -159,7 +167,7 @@ class _Watcher:
         try:
             return self.replay.explain(self.step.before, batch)
         except Exception as error:
-            if not self.model.run_eagerly:
+            if not runs_python(self.model):
                 raise
             reason = "The model runs only eagerly, so its operations cannot be replayed"
             return unexplained(self.setup, batch, f"{reason}. {explain.located(error).rstrip('.')}")
@@ -197,7 +205,7 @@ class _Watcher:
         return self.replay.missing_gradients(self.taps.tapped)
 
     def _underflow(self) -> Finding | None:
-        if precision_of(self.model) != "mixed_float16" or not self.batch or self.model.run_eagerly:
+        if precision_of(self.model) != "mixed_float16" or not self.batch or runs_python(self.model):
             return None
         variables = [variable for gradient, variable in self.taps.tapped.gradients if gradient is not None]
         stuck = [variable for variable, had_one in zip(variables, self._had_gradient, strict=True) if not had_one]

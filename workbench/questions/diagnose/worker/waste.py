@@ -8,12 +8,14 @@ import keras
 import tensorflow as tf
 
 from workbench.capture.describe import optimizers_of, parameters_of
-from workbench.capture.origins import layer_location, line_of, place, position
+from workbench.capture.loops.step_model import StepModel
+from workbench.capture.origins import definition, layer_location, line_of, place, position
 from workbench.compat.keras_private import all_layers
+from workbench.compat.libraries import is_a, library_of, weights_of
 from workbench.results.finding import Finding, Kind, Severity
 from workbench.worker.editing.program import Program
 from workbench.worker.knobs.precompute import plan_for
-from workbench.worker.rewrites import frozen, padding
+from workbench.worker.rewrites import padding
 from workbench.worker.rewrites.proof import Unproven
 from workbench.worker.setup import Setup
 
@@ -21,12 +23,12 @@ Where = tuple[str, int] | None
 _MUCH_PADDING = 0.3
 _MUCH_FROZEN = 0.5  # of the parameters
 _LARGE_TABLE, _FEW_ROWS = 1_000_000, 0.1  # parameters, and the share of a table's rows that a batch can touch
-_FUSED = {"activation": keras.activations.tanh, "recurrent_activation": keras.activations.sigmoid}
+_FUSED = {"activation": "tanh", "recurrent_activation": "sigmoid"}
 _FUSED_FLAGS = {"unroll": False, "use_bias": True, "reset_after": True, "use_cudnn": True}
 
 
 def waste(setup: Setup) -> list[Finding]:
-    finders = (_eager, _frozen, _padding, _recurrent, _float64, _embeddings)
+    finders = (_eager, _waiting, _frozen, _padding, _recurrent, _float64, _embeddings)
     return [finding for find in finders for finding in find(setup)]
 
 
@@ -43,7 +45,13 @@ def _of(layer: Any, setup: Setup) -> Where:
 
 def _eager(setup: Setup) -> Iterator[Finding]:
     origins = setup.workload.origins
-    if setup.model.run_eagerly:
+    if isinstance(setup.model, StepModel) and (plain := [core for core in setup.model.step.cores if core.is_eager]):
+        if setup.model.run_eagerly:
+            what = plain[0].name if " " in plain[0].name else f"`{plain[0].name}`"
+            message = f"No tf.function covers {what}{{at}}, so each step runs op by op in Python."
+            yield _finding("eager", plain[0].name, definition(plain[0].function) or line_of(origins.fit), message)
+        return
+    if setup.model.run_eagerly and not tf.config.functions_run_eagerly():
         setting, where = "run_eagerly=True", line_of(*origins.compile[-1:], origins.fit)
     elif tf.config.functions_run_eagerly():
         calls = Program(origins, has_labels=False).calls_of("run_functions_eagerly")
@@ -53,9 +61,21 @@ def _eager(setup: Setup) -> Iterator[Finding]:
     yield _finding("eager", setup.model.name, where, f"With {setting}{{at}}, each step runs op by op in Python.")
 
 
+def _waiting(setup: Setup) -> Iterator[Finding]:
+    if isinstance(setup.model, StepModel) and (where := setup.model.step.waits_at):
+        on_gpu = setup.devices.names[0].startswith("GPU")
+        message = (
+            f"The loop reads a tensor's value in each step{{at}}. On a GPU, Python then waits for each step before it "
+            f"launches the next{'' if on_gpu else '; on this CPU it costs little'}."
+        )
+        change = "# Keep the tensors, or a keras.metrics.Mean, and read them once in an epoch."
+        yield _finding("slow_setting", setup.model.name, where, message, change, "warning" if on_gpu else "info")
+
+
 def _frozen(setup: Setup) -> Iterator[Finding]:
     model = setup.model
-    if setup.config.precompute or frozen.obstacle(model) or (setup.workload.description.epochs or 2) < 2:
+    about = setup.workload.description
+    if setup.config.precompute or "precompute" in about.unavailable or (about.epochs or 2) < 2:
         return
     if found := plan_for(setup):
         cut = found[0].cut
@@ -89,14 +109,18 @@ def _padding(setup: Setup) -> Iterator[Finding]:
 def _recurrent(setup: Setup) -> Iterator[Finding]:
     on_gpu, seen = setup.devices.names[0].startswith("GPU"), set[Any]()
     for layer in all_layers(setup.model):
-        is_pair = isinstance(layer, keras.layers.Bidirectional)
+        is_pair = is_a(layer, "layers.Bidirectional")
         recurrent = layer.forward_layer if is_pair else layer
-        if layer in seen or not isinstance(recurrent, keras.layers.LSTM | keras.layers.GRU):
+        if layer in seen or not is_a(recurrent, "layers.LSTM", "layers.GRU"):
             continue
         seen.update(all_layers(layer))
         slow = ["recurrent_dropout"] if recurrent.recurrent_dropout else []
         if on_gpu:
-            slow += [name for name, usual in _FUSED.items() if getattr(recurrent, name) is not usual]
+            slow += [
+                name
+                for name, usual in _FUSED.items()
+                if getattr(recurrent, name) is not library_of(layer).activations.get(usual)
+            ]
             slow += [name for name, usual in _FUSED_FLAGS.items() if bool(getattr(recurrent, name, usual)) != usual]
         if not slow:
             continue
@@ -112,7 +136,7 @@ def _recurrent(setup: Setup) -> Iterator[Finding]:
 
 def _float64(setup: Setup) -> Iterator[Finding]:
     wide = [layer for layer in all_layers(setup.model) if layer.compute_dtype == "float64"]
-    if layers := [layer for layer in wide if not isinstance(layer, keras.Model) and (layer.weights or not layer.built)]:
+    if layers := [layer for layer in wide if not is_a(layer, "Model") and (weights_of(layer) or not layer.built)]:
         is_global = setup.workload.description.settings.floatx == "float64"
         calls = Program(setup.workload.origins, has_labels=False).calls_of("set_floatx") if is_global else iter(())
         where = next(((source.file, call.lineno) for source, call in calls), _of(layers[0], setup))
@@ -135,7 +159,8 @@ def _embeddings(setup: Setup) -> Iterator[Finding]:
         return
     if type(optimizer) is keras.optimizers.SGD and not (optimizer.momentum or optimizer.weight_decay):
         return  # it updates only the rows that were used
-    inputs = tf.nest.flatten(keras.utils.unpack_x_y_sample_weight(next(iter(setup.quick_batches())))[0], True)
+    batch = next(iter(setup.quick_batches()))
+    inputs = tf.nest.flatten(batch[0] if isinstance(batch, tuple) else batch, True)
     ids = sum(math.prod(part.shape) for part in inputs)
     for layer in tables:
         is_most = layer.input_dim * layer.output_dim >= 0.5 * (parameters_of(setup.model) or 0)

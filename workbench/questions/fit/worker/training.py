@@ -220,7 +220,8 @@ class _Fit:
                 steps_to_save = every if save else every - self.unsaved_steps
                 calls = min(calls, math.ceil(steps_to_save / self.model.steps_per_execution))
             decision = {"calls": 0 if self.model.stop_training else calls, "save": save}
-            decision["copy"] = bool(self.steps) and self.last_finite.is_due
+            # Before an epoch's first step, its callbacks may have set a learning rate that no step has tried.
+            decision["copy"] = bool(self.saved.position.step) and self.last_finite.is_due
             decision["interrupted"] = self._report("training") and self.plan.stop_file.exists()
         if (decision := self.strategy.agree(decision))["interrupted"]:
             self.interrupted = True

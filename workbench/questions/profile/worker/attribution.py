@@ -4,11 +4,10 @@ import collections
 import re
 from typing import Any
 
-import keras
-
 from workbench.capture.origins import Origins, layer_location, position
 from workbench.capture.stages import Stage
 from workbench.compat import keras_private
+from workbench.compat.libraries import is_a
 from workbench.questions.profile.calls import ProfileFields
 from workbench.questions.profile.record import Lane
 from workbench.questions.profile.worker.trace import Event, Operation
@@ -61,15 +60,19 @@ class Attribution:
         from_generator = "PyFunc" in kind and owner is None  # the generator's iterator already includes this time
         return not (from_generator or (_WAITING.fullmatch(kind) and not (kind == "Dataset" and owner)))
 
-    def times(self, operations: list[Operation], steps: int) -> ProfileFields:
+    def times(self, operations: list[Operation], steps: int, in_python: dict[Any, float]) -> ProfileFields:
+        """`in_python`, unless it is empty, has the seconds for a step of all but the stages."""
         seconds: dict[tuple[Any, bool], float] = collections.defaultdict(float)
         on_device = any(operation.on_device for operation in operations)
         for operation in operations:
             owner = self._owner(operation.name, operation.type)
             if self._counts(owner, operation.type) and (isinstance(owner, Stage) or operation.on_device == on_device):
                 whole = isinstance(owner, Stage) and owner.kind == "generator"
-                in_backward = isinstance(owner, keras.layers.Layer) and is_backward(operation.name)
+                in_backward = is_a(owner, "layers.Layer") and is_backward(operation.name)
                 seconds[owner, in_backward] += (operation.total_seconds if whole else operation.self_seconds) / steps
+        if in_python:
+            seconds = {key: value for key, value in seconds.items() if isinstance(key[0], Stage)}
+            seconds |= {(owner, False): value for owner, value in in_python.items()}
 
         def of(owner: Any, backward: bool = False) -> float | None:
             return seconds.get((owner, backward)) or None

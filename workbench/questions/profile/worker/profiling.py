@@ -2,6 +2,7 @@
 
 import math
 from pathlib import Path
+from typing import Any
 
 import tensorflow as tf
 
@@ -9,7 +10,7 @@ from workbench.compat import optional
 from workbench.errors import WorkloadError
 from workbench.protocol.job import Job
 from workbench.questions.profile.calls import ProfileFields, ProfileSteps
-from workbench.questions.profile.worker import trace
+from workbench.questions.profile.worker import eager, trace
 from workbench.questions.profile.worker.attribution import Attribution
 from workbench.worker.feed import for_fit
 from workbench.worker.loop import Controller, Loop
@@ -33,13 +34,15 @@ def profile_steps(job: Job[ProfileFields | None], call: ProfileSteps) -> None:
 
     folder = call.logdir or job.folder
     earlier = set(folder.glob("plugins/profile/*/*.xplane.pb"))
-    timing = loop.run(for_fit(setup.arguments, plan.pipeline if plan else None), _capture(loop, folder))
+    arguments = for_fit(setup.arguments, plan.pipeline if plan else None)
+    timing = loop.run(arguments, _capture(loop, folder))
+    in_python = loop.run(arguments, _in_python(loop, timing["steps"])) if setup.readback.effective.eager else {}
     job.send(timing | {"notes": _notes(setup)})
     traces = set(folder.glob("plugins/profile/*/*.xplane.pb")) - earlier
     if not traces:
         raise WorkloadError(f"The profiler wrote no trace into {folder}. Check that the disk is not full.")
     notes: list[str] = []
-    job.send(attribution.times(trace.operations(max(traces), notes), timing["steps"]) | {"notes": notes})
+    job.send(attribution.times(trace.operations(max(traces), notes), timing["steps"], in_python) | {"notes": notes})
     if call.logdir:
         job.send({"timeline": attribution.timeline(trace.events(max(traces)))})
 
@@ -47,6 +50,8 @@ def profile_steps(job: Job[ProfileFields | None], call: ProfileSteps) -> None:
 def _notes(setup: Setup) -> list[str]:
     effective = setup.readback.effective
     notes = setup.readback.without_effect()
+    if effective.eager:
+        notes.append(eager.NOTE)
     if effective.xla:
         notes.append("XLA fuses operations across layers, so part of the time cannot be assigned.")
     if effective.cache:
@@ -69,6 +74,13 @@ def _calls(loop: Loop, count: int, marked: bool = False) -> Controller[tuple[flo
             yield from turns.one_call()
     end = loop.mark()
     return end.time - start.time, end.steps - start.steps
+
+
+def _in_python(loop: Loop, count: int) -> Controller[dict[Any, float]]:
+    yield from turns.one_call()
+    with eager.python_seconds(loop.model) as parts:
+        seconds, steps = yield from _calls(loop, max(1, count // loop.model.steps_per_execution))
+    return {owner: value / steps for owner, value in {**parts, None: seconds - sum(parts.values())}.items()}
 
 
 def _capture(loop: Loop, folder: Path) -> Controller[ProfileFields]:

@@ -1,0 +1,73 @@
+"""Keras 3 and Keras 2 (`tf_keras`), whose classes have the same public paths. Keras 2 counts once it is imported."""
+
+import functools
+import operator
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import tensorflow as tf
+import wrapt
+
+
+def loaded() -> list[Any]:
+    return [keras, *filter(None, [sys.modules.get("tf_keras")])]
+
+
+def with_each(action: Callable[[Any], None]) -> None:
+    """Call `action` with Keras 3 now, and with Keras 2 as soon as it is imported."""
+    action(keras)
+    wrapt.register_post_import_hook(action, "tf_keras")
+
+
+def is_keras_2(value: object) -> bool:
+    return any(str(cls.__module__).startswith("tf_keras.") for cls in type(value).__mro__)
+
+
+def library_of(value: object) -> Any:
+    return sys.modules["tf_keras"] if is_keras_2(value) else keras
+
+
+@functools.cache
+def _classes(libraries: tuple[Any, ...], paths: tuple[str, ...]) -> tuple[type, ...]:
+    return tuple(operator.attrgetter(path)(library) for library in libraries for path in paths)
+
+
+def is_a(value: object, *paths: str) -> bool:
+    """Whether it is an instance of one of these classes, such as "layers.Dense", in either Keras."""
+    return isinstance(value, _classes(tuple(loaded()), paths))
+
+
+def is_optimizer(value: object) -> bool:
+    if is_keras_2(value):
+        older = library_of(value).optimizers.legacy.Optimizer
+        return isinstance(value, older) or is_a(value, "optimizers.Optimizer")
+    return isinstance(value, keras.optimizers.Optimizer)
+
+
+def update_method(optimizer: Any) -> str:
+    """The name of the method through which all of its updates go."""
+    return "apply_gradients" if is_keras_2(optimizer) else "apply"
+
+
+def overrides(model: Any, method: str) -> bool:
+    usual = getattr(library_of(model).Model, method)
+    return getattr(type(model), method, usual) is not usual
+
+
+def is_compiled(model: Any) -> bool:
+    return bool(model._is_compiled if is_keras_2(model) else model.compiled)
+
+
+def weights_of(model: Any) -> list[Any]:
+    """Keras 2 raises an error for a model that is not built, and counts vocabularies among the weights."""
+    if not is_keras_2(model):
+        return list(model.weights)
+    is_unbuilt = is_a(model, "Model") and not model.built
+    return [] if is_unbuilt else [weight for weight in model.weights if isinstance(weight, tf.Variable)]
+
+
+def value_of(variable: Any) -> Any:
+    """TensorFlow's variable, which Keras 3 wraps in one of its own."""
+    return variable if isinstance(variable, tf.Variable) else variable.value

@@ -1,0 +1,75 @@
+"""`%%workbench`: run a training cell up to its `fit` or loop, and show the panel in the place of the training."""
+
+import contextlib
+import linecache
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from IPython.core.error import UsageError
+from IPython.core.magic_arguments import MagicArgumentParser
+
+from workbench.bench import Workbench, snapshot_folder
+from workbench.capture.interception import Interception
+from workbench.compat.notebook import cell_history
+from workbench.errors import UserError, WorkloadError
+from workbench.live_model import LiveModel
+
+
+class _Ended(BaseException):
+    """Leaves the cell, past its own `except Exception`."""
+
+
+_PARSER = MagicArgumentParser("%%workbench")
+_PARSER.add_argument("name", nargs="?", help="The variable that keeps the Workbench.")
+_PARSER.add_argument("--fit-index", type=int, default=0, help="Which of the cell's trainings to take, from 0.")
+_PARSER.add_argument("--skip-earlier", action="store_true", help="Skip the trainings before it.")
+
+
+def workbench(shell: Any, line: str, cell: str) -> None:
+    """Run this cell up to its `fit` or its training loop, and show the panel.
+
+    %%workbench [name] [--fit-index N] [--skip-earlier]
+    """
+    options = _PARSER.parse_argstring(line.partition("#")[0])
+    if options.name and not options.name.isidentifier():
+        raise UsageError(f"{options.name!r} is no name for a variable. Write it as in `%%workbench bench`.")
+    try:
+        bench = _take(shell, cell, options.fit_index, options.skip_earlier)
+    except UserError as error:
+        raise error.with_traceback(None) from None
+    if options.name:
+        shell.user_ns[options.name] = bench
+    bench.panel().show()
+
+
+def _take(shell: Any, cell: str, fit_index: int, skip_earlier: bool) -> Workbench:
+    source = shell.transform_cell(f"# %%workbench\n{cell}")  # so that each line keeps its number
+    file = f"<notebook cell {max(1, len(cell_history()) - 1)}>"
+    linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
+    outcome: list[Workbench | Exception] = []
+
+    def end(find: Callable[[], Any]) -> NoReturn:
+        interception.close()
+        try:
+            with snapshot_folder() as folder:
+                outcome.append(Workbench._from_live(LiveModel.of(folder, find(), cell)))  # noqa: SLF001
+        except Exception as error:  # noqa: BLE001 - it is raised below, where the cell cannot catch it
+            outcome.append(error)
+        raise _Ended
+
+    interception = Interception(fit_index, skip_earlier, end)
+    with contextlib.suppress(_Ended), interception:
+        exec(compile(source, file, "exec", dont_inherit=True), shell.user_ns)
+    if not outcome:
+        raise WorkloadError(interception.refuse_ending("The cell"))
+    if isinstance(outcome[0], Exception):
+        raise outcome[0]
+    return outcome[0]
+
+
+def register(shell: Any) -> None:
+    def run(line: str, cell: str) -> None:
+        workbench(shell, line, cell)
+
+    run.__doc__ = workbench.__doc__
+    shell.register_magic_function(run, "cell", "workbench")
