@@ -531,7 +531,9 @@ class Workbench:
         callbacks: bool = False,
         timeout: float = TIMEOUT,
     ) -> Diagnosis:
-        """Train a copy of the model for your epochs, and find the first cause of a NaN, an error or a memory leak.
+        """Train a copy of the model for your epochs, and find the root cause of what goes wrong.
+
+        That may be a NaN, an error, a memory leak, or a training that runs and learns the wrong thing.
 
         Args:
             config: The Config to examine. Defaults to None, the code as written.
@@ -541,7 +543,7 @@ class Workbench:
             timeout: Seconds that a worker may take to start or to finish a turn. Defaults to 300.
 
         Returns:
-            A `Diagnosis`. The first of its `findings` is the root cause, and a healthy workload has none.
+            A `Diagnosis`. The first of its `findings` is the root cause, and `learning` says what was examined.
 
         Example:
             ```python

@@ -53,6 +53,7 @@ OWNERS = {
     "_default_value": lambda _: tf.lookup.experimental.MutableHashTable(tf.int64, tf.int64, 0),
     "_iterator_resource": lambda _: iter(numbers),
     "_physical_devices _seed": lambda _: tensorflow_private.context.context(),
+    "_apply_op_helper": lambda _: versions.private("tensorflow.python.framework.op_def_library"),
     "_set_device": lambda _: tf.Operation,
     "_batch": lambda _: numbers.element_spec,
     "_batch_sizes _drop_remainder _input_dataset": lambda _: numbers.batch(2).rebatch(1),

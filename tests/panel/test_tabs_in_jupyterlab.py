@@ -16,7 +16,7 @@ def load(a, b):
 train = rows.shuffle(256).map(load).batch(8)
 model = small(optimizer="adam")
 import workbench as wb
-bench = wb.Workbench(model, train, validation_data=(x, y), epochs=2)
+bench = wb.Workbench(model, train, validation_data=(x * 0.99, y), epochs=2)
 bench"""
 )
 

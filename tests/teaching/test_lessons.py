@@ -36,7 +36,8 @@ def test_it_runs_its_solution_alone_passes_and_its_page_needs_no_network(lesson,
     assert helpers.problems(results) == []
     # The faults are planted, so here the text can count on the answers.
     faults = [result.findings[0].kind for result in results if result.kind == "debug"]
-    assert faults == ["nan_input", "nan_gradient", "graph_error", "memory_leak"] * ("debugging" in lesson.stem)
+    planted = ["nan_input", "nan_gradient", "graph_error", "output_mismatch", "split_skew", "memory_leak"]
+    assert faults == planted * ("debugging" in lesson.stem)
 
     nbformat.write(notebook, executed := tmp_path / lesson.name)
     page = browser.new_page()

@@ -222,6 +222,18 @@ def replace_value(variable: Any, value: Any) -> None:
     variable._value = value
 
 
+def track(model: Any, variables: list[Any]) -> None:
+    """Have the model train these variables of TensorFlow, though it is built already."""
+    for variable in variables:
+        replace_value(wrapper := keras.Variable(variable.numpy()), variable)
+        list.append(model._trainable_variables, wrapper)
+
+
+def renew_optimizer(model: Any) -> None:
+    optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
+    set_attribute(model, "optimizer", unbuilt_copy(optimizer, learning_rate_of(optimizer)))
+
+
 def build_on_spec(model: Any, spec: Any) -> None:
     """Build a model, its metrics and its optimizer as Keras does before a distributed fit."""
     if type(model).call is not keras.Model.call:

@@ -152,6 +152,19 @@ def around_function_calls(wrapper: Callable[..., Any]) -> contextlib.AbstractCon
     return mock.patch.object(_Function, "__call__", unconverted(call))
 
 
+def changing_operands(change: Callable[[str, Any, Any], tuple[Any, Any]]) -> contextlib.AbstractContextManager[Any]:
+    """In a trace, give each operation on two tensors what `change` makes of its type and its operands."""
+    library = private("tensorflow.python.framework.op_def_library")
+    original = library._apply_op_helper
+
+    def apply(kind: str, name: str | None = None, **operands: Any) -> Any:
+        if {"x", "y"} <= operands.keys():
+            operands["x"], operands["y"] = change(kind, operands["x"], operands["y"])
+        return original(kind, name, **operands)
+
+    return mock.patch.object(library, "_apply_op_helper", apply)
+
+
 def keep_autograph_files_in(folder: Path) -> None:
     """AutoGraph removes its files when Python exits, which a worker that is killed never does."""
     (folder / "__pycache__").mkdir(0o700, exist_ok=True)  # Python would make it readable by all

@@ -20,6 +20,7 @@ from workbench.questions.compare.record import Comparison
 from workbench.questions.compare.run import compare_task
 from workbench.questions.compare.view import comparisons_of, summary
 from workbench.results.files import unused_name
+from workbench.results.finding import Finding
 from workbench.results.results_file import Results
 from workbench.session import Session
 from workbench.views import wording
@@ -36,7 +37,7 @@ class Panel:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._view, self._fallback = CompareTab(session.mismatch), StaticFallback()
-        self._runs = Runs(session, self._on_progress, self._on_idle)
+        self._runs = Runs(session, self._on_progress, self._on_idle, self._on_faults)
         self._controls = Controls(session, self._on_change)
         self._drawing = threading.RLock()
         self._drawn_at, self._bars_drawn = 0.0, -1
@@ -54,6 +55,7 @@ class Panel:
         self._exported = widgets.HTML()
         self._gpu_notices: list[str] = []
         self._gpu = widgets.HTML().add_class("wb-gpu")
+        self._fault = widgets.HTML(layout={"display": "none"}).add_class("wb-fault")
         hooks = PanelHooks(session, lambda: self._controls.config, self._start, self._apply)
         self._tabs = {tab.title: tab for tab in make_tabs(hooks)}
         self._pages = widgets.Tab()
@@ -146,7 +148,16 @@ class Panel:
             self._pages.set_title(index, title)
         toolbar = row([self._run, self._stop, self._controls.toggle, self._automatic, self._bar, self._status])
         footer = row([self._export, self._exported])
-        parts = [heading, self._gpu, self._controls.first_row, self._controls.more, toolbar, self._pages, footer]
+        parts = [
+            heading,
+            self._gpu,
+            self._fault,
+            self._controls.first_row,
+            self._controls.more,
+            toolbar,
+            self._pages,
+            footer,
+        ]
         return self._fallback.live(parts)
 
     def _on_change(self) -> None:
@@ -212,6 +223,17 @@ class Panel:
             self._stop.disabled, self._bar.layout.visibility = True, "hidden"
             self._set_status("")
 
+    def _on_faults(self, faults: list[Finding]) -> None:
+        """It is no use tuning a model that cannot learn."""
+        lines = (
+            f"Before you tune: {fault.message.partition('. ')[0].rstrip('.')}. The Debug tab tries the remedy."
+            for fault in faults[:1]
+        )
+        self._fault.value = "".join(render("line", line, "warning") for line in lines)
+        self._fault.layout.display = None if faults else "none"
+        if faults:
+            self._redraw()
+
     def _set_status(self, words: str) -> None:
         self._status.value = render("line", words, "quiet")
 
@@ -227,7 +249,7 @@ class Panel:
                 tab.redraw()
             answers = "".join(tab.answer.value for tab in self._tabs.values())
             shown = Results([*own, *(answer for tab in self._tabs.values() for answer in tab.shown)])
-            html = self._view.html + answers or render("line", _NOTHING, "quiet")
+            html = self._fault.value + self._view.html + answers or render("line", _NOTHING, "quiet")
             self._fallback.update(html, str(shown) or _NOTHING)
             runs = self._finished_runs()
             self._picker.options = [(f"{index + 1}. {run.label}", index) for index, run in enumerate(runs)]

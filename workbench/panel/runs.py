@@ -12,6 +12,8 @@ from workbench.measure.spare import prepare_spare
 from workbench.measure.statistics import interim_tests
 from workbench.questions.compare.record import Comparison
 from workbench.questions.compare.run import compare
+from workbench.questions.debug.run import first_look
+from workbench.results.finding import Finding
 from workbench.session import Session
 
 DEBOUNCE_SECONDS = 0.1
@@ -37,7 +39,11 @@ class Runs:
         session: Session,
         on_progress: Callable[[Progress], None],
         on_idle: Callable[[Exception | None], None],
+        on_faults: Callable[[list[Finding]], None],
     ) -> None:
+        self._on_faults = on_faults
+        self._looked_at = ""  # the snapshot whose faults are known
+        self._looking = threading.Event()  # cancels that look
         self._session, self._on_progress, self._on_idle = session, on_progress, on_idle
         self._latest: _Request | None = None
         self._serving = self._has_thread = False
@@ -61,6 +67,7 @@ class Runs:
                 self._latest.superseded = True
                 self._latest.cancel.set()
             self._latest = _Request(task, delay)
+            self._looking.set()
             self._changed.notify_all()
             # One thread for many runs: matplotlib keeps its fonts open for each thread that has drawn.
             if not self._has_thread:
@@ -102,9 +109,22 @@ class Runs:
         if request.cancel.is_set():
             self._session.end_workers()
         self._on_idle(problem)
-        if self._session.keeps_workers and not (request.cancel.is_set() or self._latest):
-            with contextlib.suppress(ValueError):  # the Workbench was closed meanwhile
+        with contextlib.suppress(ValueError):  # the Workbench was closed meanwhile
+            if self._session.keeps_workers and not (request.cancel.is_set() or self._latest):
                 self._session.run(Task(read_options(self._session.workload), prepare_spare), self._on_progress)
+            if not request.cancel.is_set():
+                self._look_for_faults()
+
+    def _look_for_faults(self) -> None:
+        """Once for each snapshot, while nothing else is wanted."""
+        options = read_options(self._session.workload)
+        with self._changed:
+            if self._latest or self._looked_at == options.workload.snapshot.id:
+                return
+            self._looking = options.limits.cancel
+        if (faults := self._session.run(Task(options, first_look), lambda _: None)) is not None:
+            self._looked_at = options.workload.snapshot.id
+            self._on_faults(faults)
 
     def _measure(self, request: _Request) -> None:
         result = self._session.run(request.task, self._on_progress)

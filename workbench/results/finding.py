@@ -16,7 +16,9 @@ _NotFinite = Literal["nan_input", "nan_forward", "nan_gradient", "diverging"]
 _Error = Literal["label_range", "dtype_mismatch", "shape_mismatch", "graph_error"]
 _Leak = Literal["memory_leak", "predict_in_loop"]
 _Job = Literal["validation_bound", "callback_bound", "eager", "frozen_recomputed", "padding", "slow_setting"]
-Kind = Literal[_Bottleneck, _Job, _Pipeline, _Tracing, _NotFinite, _Error, _Leak]
+_Setup = Literal["output_mismatch", "broadcast", "untrained_weights", "unscaled_input", "split_skew", "split_leak"]
+_Stall = Literal["dead_units", "vanishing_gradient", "not_learning"]
+Kind = Literal[_Bottleneck, _Job, _Pipeline, _Tracing, _NotFinite, _Error, _Leak, _Setup, _Stall]
 
 
 @dataclass(frozen=True, kw_only=True)

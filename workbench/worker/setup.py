@@ -1,5 +1,6 @@
 """A workload restored in this process, under a Config."""
 
+import copy
 from typing import Any, Self
 
 import keras
@@ -20,7 +21,7 @@ from workbench.protocol.messages import Readback
 from workbench.worker.devices import Devices, apply_globals
 from workbench.worker.feed import for_fit, for_training_alone
 from workbench.worker.knobs import new_handlers
-from workbench.worker.knobs.base import KnobHandler
+from workbench.worker.knobs.base import KnobHandler, Phase
 from workbench.worker.loop import Counters, Loop
 from workbench.worker.loops.running import OwnLoop
 from workbench.worker.pipeline.seeding import seeded, shared_randomness
@@ -78,6 +79,15 @@ class Setup(Restored):
         for knob in self.knobs:
             knob.apply(self)
         return self
+
+    def another_model(self) -> Any:
+        """A fresh copy under the same knobs."""
+        other = copy.copy(self)
+        other.model, other.readback = restore_model(self.workload.folder, self.workload.from_functions), Readback()
+        for knob in new_handlers(self.workload.description.kind):
+            if Phase.WEIGHTS <= knob.phase <= Phase.LAYERS:
+                knob.apply(other)
+        return other.model
 
     def seed_pipeline(self) -> None:
         """Give the pipeline the seeds that all tasks of a cluster share. Call it before `apply`."""

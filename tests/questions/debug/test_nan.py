@@ -130,7 +130,7 @@ def test_divergence_with_the_remedies_that_work(take):
     assert finding.fix.learning_rate in {0.2, 0.02}
     assert "global_clipnorm=1" in finding.message
     assert diagnosis.watched.loss[-1][1] > 100 * diagnosis.watched.loss[0][1]
-    assert [len(axes.lines) for axes in diagnosis.plot().axes] == [2, 2, 0]
+    assert [len(axes.lines) for axes in diagnosis.plot().axes] == [2, 2, 0, 0, 1]
 
 
 def test_float16_overflow_is_finite_in_float32(take):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from workbench.protocol.entry_point import EntryPoint
-from workbench.questions.debug.record import MemoryTrend, Watched
+from workbench.questions.debug.record import Learning, MemoryTrend, Watched
 from workbench.results.finding import Finding
 
 
@@ -15,6 +15,7 @@ class WatchResult:
     watched: Watched
     batch: Any
     learning_rate: float | None
+    step_seconds: float
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,22 @@ class LeakReport:
     findings: list[Finding]
     trend: MemoryTrend | None
     notes: list[str]
+
+
+@dataclass(frozen=True)
+class LearningReport:
+    findings: list[Finding]
+    learning: Learning
+    notes: list[str]
+
+
+class ExamineLearning(EntryPoint[LearningReport]):
+    """Look for what makes a training that runs learn the wrong thing. Without `seconds`, only for what needs none."""
+
+    seconds: float = 0
+    step_seconds: float = 0
+    gradients: tuple[tuple[str, float], ...] = ()  # their size by layer
+    has_diverged: bool = False
 
 
 class WatchTraining(EntryPoint[float | WatchResult]):

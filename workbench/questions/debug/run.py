@@ -1,4 +1,4 @@
-"""What is wrong? Watch training for its first fault; if it has none, look for a leak."""
+"""What is wrong? Watch training for its first fault; if it has none, examine what it learns, and look for a leak."""
 
 import functools
 from dataclasses import replace
@@ -12,8 +12,15 @@ from workbench.measure.client import RunFailed
 from workbench.measure.context import RunContext
 from workbench.measure.options import OnProgress, RunOptions, Task, WorkloadInfo
 from workbench.protocol.entry_point import EntryPoint
-from workbench.questions.debug.calls import FindLeaks, LeakReport, WatchResult, WatchTraining
-from workbench.questions.debug.record import Diagnosis
+from workbench.questions.debug.calls import (
+    ExamineLearning,
+    FindLeaks,
+    LeakReport,
+    LearningReport,
+    WatchResult,
+    WatchTraining,
+)
+from workbench.questions.debug.record import Diagnosis, Learning
 from workbench.results.finding import Finding
 from workbench.runner import memory
 
@@ -22,6 +29,7 @@ DEBUG_BUDGET = 20.0
 _LEAK_ROOM = 3_000_000_000
 _LEAST_TRIAL_STEPS, _TRIAL_SECONDS = 100, 6.0
 _CLIP = 1.0
+_LEAST_EXAMINING = 8.0  # seconds
 _REWRITES = ("precompute", "trim_padding", "vectorize", "processes")
 
 
@@ -48,10 +56,20 @@ def debug(options: RunOptions, on_progress: OnProgress, budget: float, callbacks
     findings: list[Finding] = []
     watch: WatchResult | None = None
     leaks: LeakReport | None = None
+    learning: Learning | None = None
+    tried: list[Finding] = []  # their fixes have trained already
     with context.running():
         try:
-            watch = _ask(context, WatchTraining(budget), "training under watch", 0.6)
+            watch = _ask(context, WatchTraining(budget), "training under watch", 0.4)
             findings += watch.findings
+            if _may_be_a_symptom(findings) and (report := _examine(context, watch, budget)):
+                learning, tried = report.learning, report.findings
+                causes = [finding for finding in tried if finding.severity == "error"]
+                has_error = any(finding.severity == "error" for finding in findings)
+                if causes and (not has_error or not causes[0].kind.startswith("split")):
+                    findings[:] = tried
+                elif not has_error:
+                    findings += tried
             if findings and findings[0].kind == "diverging":
                 findings[0] = _with_remedies(context, findings[0], watch)
             if not any(finding.severity == "error" for finding in findings):
@@ -64,16 +82,46 @@ def debug(options: RunOptions, on_progress: OnProgress, budget: float, callbacks
                 raise
             findings.insert(0, failed.failure.finding)
         for place, finding in enumerate(findings):
-            if finding.fix and finding.kind != "diverging":
+            if finding.fix and finding.kind != "diverging" and finding not in tried:
                 findings[place] = replace(finding, fix=None)  # in case it is stopped now
                 findings[place] = _with_fix_tried(context, finding, budget)
         if not callbacks and (names := ", ".join(f"`{name}`" for name in options.workload.own_callbacks)):
             context.notes.append(f"Your callbacks did not run: {names}. To examine them too, pass callbacks=True.")
     watched = watch.watched if watch else None
     trend = leaks.trend if leaks else None
-    diagnosis = Diagnosis(**context.answer(), kind="debug", findings=findings, watched=watched, memory=trend)
+    diagnosis = Diagnosis(
+        **context.answer(), kind="debug", findings=findings, watched=watched, memory=trend, learning=learning
+    )
     object.__setattr__(diagnosis, "_batch", watch and watch.batch)
     return diagnosis
+
+
+def _may_be_a_symptom(findings: list[Finding]) -> bool:
+    """Of the errors, a divergence can come from unscaled inputs, and an unknown variable from a missing `compile`."""
+    errors = [finding for finding in findings if finding.severity == "error"]
+    return not errors or errors[0].kind == "diverging" or "Unknown variable" in errors[0].message
+
+
+def _examine(context: RunContext, watch: WatchResult, budget: float) -> LearningReport | None:
+    has_failed = any(finding.severity == "error" for finding in watch.findings)
+    gradients, seconds = tuple(watch.watched.gradients.items()), max(_LEAST_EXAMINING, budget)
+    call = ExamineLearning(seconds, watch.step_seconds if watch.watched.steps else 0, gradients, has_failed)
+    context.report_progress("examining what it learns", 0.5)
+    try:
+        report = context.ask(call)
+    except RunFailed as failed:
+        context.notes.append(f"What it learns could not be examined. {failed}")
+        return None
+    context.notes += report.notes
+    return report
+
+
+def first_look(options: RunOptions, on_progress: OnProgress) -> list[Finding] | None:
+    """The errors that show without any training. None if it was stopped."""
+    context, findings = RunContext(options, on_progress), list[Finding]()
+    with context.running():
+        findings = [] if "debug" in options.workload.kind.lacks else context.ask(ExamineLearning()).findings
+    return None if context.status == "cancelled" else [finding for finding in findings if finding.severity == "error"]
 
 
 def _ask(

@@ -18,6 +18,20 @@ class Watched:
     epochs: int  # whole ones
     loss: list[tuple[int, float]] = field(repr=False)
     gradient_norm: list[tuple[int, float]] = field(repr=False)
+    gradients: dict[str, float] = field(default_factory=dict, repr=False)  # their norm by layer, in the first steps
+
+
+@dataclass(frozen=True, kw_only=True)
+class Learning:
+    """What `debug` examined of whether the model learns the right thing."""
+
+    examined: list[str]
+    not_examined: dict[str, str]  # each with the reason
+    metric: str = ""  # on the validation data, or else on rows that were held out
+    constant: float | None = None  # its value for the best prediction that ignores the inputs
+    curves: dict[str, list[tuple[int, float]]] = field(
+        default_factory=dict, repr=False
+    )  # as written, and with a remedy
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +56,7 @@ class Diagnosis(Answer):
         trials: From `diagnose`: a `Trial` of every fix that was tried, against the baseline.
         watched: From `debug`: the steps, examples and epochs that it trained, with the loss and the gradient norm.
         memory: From `debug`: whether memory grows during training, and by how many bytes for each step.
+        learning: From `debug`: what was `examined` and `not_examined`, and the `curves` with and without a remedy.
         batch: From `debug`: the batch at which it found its fault, as NumPy arrays, or None. It is never saved.
         kind: "diagnosis" or "debug", its name in a results file.
         status, message: "ok", or else how the run ended, with the cause and the remedy.
@@ -64,6 +79,7 @@ class Diagnosis(Answer):
     trials: list[Trial] = field(default_factory=list)
     watched: Watched | None = None
     memory: MemoryTrend | None = None
+    learning: Learning | None = None
 
     @property
     def _depends_on_weights(self) -> bool:

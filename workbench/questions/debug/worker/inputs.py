@@ -59,7 +59,7 @@ def _first_bad(element: Any) -> _BadValue | None:
     return None
 
 
-def _input_name(model: Any, path: tuple[Any, ...]) -> tuple[str, str]:
+def input_name(model: Any, path: tuple[Any, ...]) -> tuple[str, str]:
     """The name of the part of a batch at `path`, and the phrase for it in a message."""
     part, *rest = path
     own = ("x", "y", "sample_weight")[min(part, 2)]
@@ -96,7 +96,7 @@ def nan_input(setup: Setup, batch: NumberedBatch, loss_is_finite: bool) -> Findi
     assert bad
     index, *within = bad.index or (None,)
     row, where = batch.row(index), data_location(setup)
-    name, called = _input_name(setup.model, bad.path)
+    name, called = input_name(setup.model, bad.path)
     remedy = "Fill or drop the missing values."
     if row is not None and setup.pipeline:
         unknown = "The row itself is finite: a random stage of the pipeline makes this, or one that mixes examples."
@@ -110,7 +110,7 @@ def nan_input(setup: Setup, batch: NumberedBatch, loss_is_finite: bool) -> Findi
             )
         if stage and own and stage.input is None:  # the source holds the bad value, so name its place there
             bad, within = own, list(own.index)
-            name, called = _input_name(setup.model, own.path)
+            name, called = input_name(setup.model, own.path)
         elif stage:
             name, where = stage.label, stage.location
             remedy = f"The row itself is finite: the {stage.name}{in_brackets(where)} makes this."

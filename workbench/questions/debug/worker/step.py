@@ -161,6 +161,12 @@ class WatchedStep:
         return before, tf.stack([tf.cast(number, tf.float64) for number in numbers])
 
 
+def in_order(model: Any) -> list[Any]:
+    """The layers within it, in the order in which they were given to it."""
+    parts = model.layers if hasattr(model, "layers") else keras_private.all_layers(model)[1:]
+    return list(dict.fromkeys(each for part in parts for each in (part, *in_order(part))))
+
+
 def is_learnt(variable: Any) -> bool:
     return bool(variable.trainable or variable.name.startswith("moving_")) and tf.as_dtype(variable.dtype).is_floating
 

@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from statistics import median
+from statistics import fmean, median
 from typing import Any
 
 import keras
@@ -15,6 +15,7 @@ import tensorflow as tf
 from workbench.capture.describe import optimizers_of
 from workbench.capture.loops.step_model import StepModel
 from workbench.capture.origins import line_of
+from workbench.compat.libraries import weights_of
 from workbench.config import changed
 from workbench.errors import WorkloadError
 from workbench.protocol.job import Job
@@ -25,7 +26,7 @@ from workbench.questions.debug.worker.findings import new_finding
 from workbench.questions.debug.worker.inputs import NumberedBatch
 from workbench.questions.debug.worker.numbering import numbered
 from workbench.questions.debug.worker.replay import StepReplay, unexplained
-from workbench.questions.debug.worker.step import Outcome, Taps, WatchedStep, is_learnt
+from workbench.questions.debug.worker.step import Outcome, Taps, WatchedStep, in_order, is_learnt
 from workbench.results.finding import Finding
 from workbench.worker import explain
 from workbench.worker.activations import runs_python
@@ -37,7 +38,7 @@ from workbench.worker.setup import Setup
 
 _MOST_SKIPS = 25  # steps that loss scaling skips in a row; by then it has halved its scale to below 1
 _SCAN_SECONDS = 1.0
-_POINTS = 500
+_POINTS, _FIRST_STEPS = 500, 10
 
 
 @WatchTraining.handler
@@ -56,7 +57,7 @@ def watch_training(job: Job[float | WatchResult], call: WatchTraining) -> WatchR
     own = optimizers_of(setup.model).values() if job.workload.description.kind.has_fit else ()
     current = [float(optimizer.learning_rate) for optimizer in own]
     learning_rate = rate if isinstance(rate, float) else next(iter(current), None)
-    return WatchResult(findings, watcher.watched(), data, learning_rate)
+    return WatchResult(findings, watcher.watched(), data, learning_rate, watcher.step_seconds)
 
 
 def _plain(part: Any) -> Any:
@@ -76,6 +77,8 @@ class _Watcher:
         self.history: list[tuple[float, float, float]] = []  # loss, gradient norm, sum of the weights
         self.examples = self.epochs = self.skips = 0
         self._initial_weights = 0.0
+        self._first_sums: list[dict[int, float]] = []  # of the squares of each variable's gradient
+        self.step_seconds = math.inf  # of the quickest
         self._had_gradient: Any = False  # for each variable
 
     def _batches(self) -> Iterator[NumberedBatch]:
@@ -100,9 +103,9 @@ class _Watcher:
         training = False
         try:
             for self.batch in batches:
-                training = True
+                training, started = True, time.monotonic()
                 outcome = self.step(self.batch.data)
-                training = False
+                training, self.step_seconds = False, min(self.step_seconds, time.monotonic() - started)
                 if fault := self._fault(self.batch, outcome, batches):
                     return [fault]
                 now = time.monotonic()
@@ -141,6 +144,9 @@ class _Watcher:
             self._initial_weights = self._initial_weights or outcome.weight_sum  # the model was built in this step
         self.history.append((outcome.loss, outcome.gradient_norm, outcome.weight_sum))
         self.examples += batch.size
+        if len(self._first_sums) < _FIRST_STEPS:
+            variables = [variable for gradient, variable in self.taps.tapped.gradients if gradient is not None]
+            self._first_sums.append(dict(zip(map(id, variables), outcome.gradient_sums, strict=False)))
         if not runs_python(self.model):  # else the steps may differ in what they train
             self._had_gradient = self._had_gradient | (outcome.gradient_sums != 0)
         scaled = isinstance(self.model.optimizer, keras.optimizers.LossScaleOptimizer)
@@ -218,6 +224,15 @@ class _Watcher:
         def series(column: int) -> list[tuple[int, float]]:
             return [(step, value) for step in steps if math.isfinite(value := self.history[step][column])]
 
-        return Watched(
-            steps=len(self.history), examples=self.examples, epochs=self.epochs, loss=series(0), gradient_norm=series(1)
-        )
+        counts = {"steps": len(self.history), "examples": self.examples, "epochs": self.epochs}
+        return Watched(**counts, loss=series(0), gradient_norm=series(1), gradients=self._by_layer())
+
+    def _by_layer(self) -> dict[str, float]:
+        """The norm of each layer's gradient, over the first steps."""
+        # A later layer is an inner one, and takes the weight from those around it.
+        owners = {id(weight): layer.name for layer in in_order(self.model) for weight in weights_of(layer)}
+        sums: dict[str, float] = {}
+        for key, name in owners.items():
+            if steps := [each[key] for each in self._first_sums if math.isfinite(each.get(key, math.nan))]:
+                sums[name] = sums.get(name, 0) + fmean(steps)
+        return {name: math.sqrt(total) for name, total in sums.items()}

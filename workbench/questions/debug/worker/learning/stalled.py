@@ -1,0 +1,142 @@
+"""`not_learning`: no better than a constant, for none of the other reasons."""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import keras
+
+from workbench.capture.describe import optimizers_of
+from workbench.capture.origins import line_of, place
+from workbench.capture.stages import Stage, data_branches, without
+from workbench.config import Config, changed
+from workbench.questions.debug.worker.findings import Where, in_brackets, new_finding
+from workbench.questions.debug.worker.learning import sample
+from workbench.questions.debug.worker.learning.sample import Sample
+from workbench.questions.debug.worker.learning.signals import own_rate, set_rate
+from workbench.questions.debug.worker.learning.suspicion import from_to
+from workbench.questions.debug.worker.learning.trials import Remedy, Run, Trials
+from workbench.results.finding import Finding
+from workbench.worker.editing.program import Program
+from workbench.worker.knobs.optimizer import replace_optimizer
+from workbench.worker.setup import Setup
+
+_MEMORISING_STEPS = 300
+
+
+def learns(run: Run, head: int) -> bool:
+    """Weights for classes or a loss for quantiles spoil the skill, and leave the correlation."""
+    first, *later = (scores[head] for _, scores in run.curve)
+    sure = 3.5 / math.sqrt(first.rows)
+    has_skill = any(each.skill > 0.02 and each.correlation > sure for each in (first, *later))
+    return has_skill or later[-1].correlation > max(sure, min(0.7, first.correlation + 0.1))
+
+
+def is_still_falling(run: Run, times_as_long: float) -> bool:
+    """Whether the pace of the second half would lead somewhere, in a training that is so many times as long."""
+    middle, last = run.curve[len(run.curve) // 2][1], run.curve[-1][1]
+    return any(b.skill + 2 * (b.skill - a.skill) * (times_as_long - 1) > 0.1 for a, b in zip(middle, last, strict=True))
+
+
+def _with_adam(model: Any, _: object) -> None:
+    replace_optimizer(model, "optimizer", keras.optimizers.Adam())
+
+
+def _other_optimizers(setup: Setup) -> Iterator[tuple[Remedy, Config]]:
+    rate, config = own_rate(setup.model), setup.config
+    is_sgd = isinstance(own := optimizers_of(setup.model)["optimizer"], keras.optimizers.SGD)
+    for other in (0.01, 0.1) if is_sgd else (0.001, 0.01):
+        if rate is not None and not other / 3 < rate < other * 3:
+            yield Remedy(f"a learning rate of {other:g}", _setting(other)), changed(config, learning_rate=other)
+    if type(own) is not keras.optimizers.Adam or rate is None:
+        yield Remedy("Adam at 0.001", _with_adam), changed(config, optimizer="adam", learning_rate=0.001)
+
+
+def _setting(rate: float) -> Callable[[Any, contextlib.ExitStack], None]:
+    return lambda model, _: set_rate(model, rate)
+
+
+def shuffled_apart(pipeline: Stage | None) -> Stage | None:
+    """A shuffle in one branch of a `zip` that the other branches do not share."""
+    for joined in (each for each in pipeline.walk() if each.kind == "zip") if pipeline else ():
+        shuffles = [[each for each in branch.walk() if each.kind == "shuffle"] for branch in data_branches(joined)]
+        seeds = {str([each.arguments["seed"] or id(each) for each in branch]) for branch in shuffles}
+        if len(seeds) > 1:
+            return next(each for branch in shuffles for each in branch)
+    return None
+
+
+class Stalled:
+    def __init__(self, setup: Setup, trials: Trials, old: Run, has_time: Callable[[], bool]) -> None:
+        self._setup, self._trials, self._old, self._has_time = setup, trials, old, has_time
+        self.remedied: tuple[Remedy, Run] | None = None
+
+    def finding(self, is_whole_job: bool) -> Finding | None:
+        """None if nothing helps and the trial was only a part of the job: the task may just be hard."""
+        setup, before = self._setup, self._old.last(0)
+        origins = setup.workload.origins
+        where, name, fix, change = line_of(*origins.compile[-1:], origins.fit), setup.model.name, None, ""
+        both = f"{before.metric} {before.shown(before.value)}, against {before.shown(before.constant)}"
+        said = [
+            f"After {self._trials.steps:,} steps, `{name}`{in_brackets(where)} is no better than a constant: {both}."
+        ]
+        if (shuffle := shuffled_apart(setup.pipeline)) and self._helps(self._together(setup.pipeline)):
+            name, where = "shuffle", line_of(shuffle.site) or where
+            said.append(
+                f"Inputs and labels are shuffled apart{in_brackets(where)}. Zip them first, and shuffle the pairs."
+            )
+            change = "tf.data.Dataset.zip(inputs, labels).shuffle(...)"
+        else:
+            tried = []
+            for remedy, config in _other_optimizers(setup):
+                if self._has_time() and self._helps(remedy):
+                    fix = config
+                    break
+                tried += [remedy.words] if self._has_time() else []
+            if not (fix or is_whole_job):
+                return None
+            said.append(self._memorising())
+            said += [] if fix or not tried else [f"It learns no more with {' or '.join(tried)}."]
+            said.append("Inputs and labels do belong together." if fix else self._on_the_labels())
+        if self.remedied:
+            said.append(f"With {self.remedied[0].words}, {from_to(before, self.remedied[1].last(0))}.")
+        return new_finding("not_learning", name, where, " ".join(filter(None, said)), fix=fix, change=change)
+
+    def _helps(self, remedy: Remedy) -> bool:
+        if (run := self._trials.run(remedy)).last(0).is_clearly_better_than(self._old.last(0)):
+            self.remedied = remedy, run
+        return self.remedied is not None
+
+    def _together(self, pipeline: Any) -> Remedy:
+        def change(old: Sample) -> Sample:
+            part = sample.read({**self._setup.arguments, "x": without(pipeline, "shuffle")}, 2, 8192)
+            return sample.sample_of(part, None)
+
+        return Remedy("both in one order", of_data=change)
+
+    def _memorising(self) -> str:
+        if not self._has_time():
+            return ""
+
+        def one_batch(old: Sample) -> Sample:
+            return replace(old, training=old.training[:1], held_out=old.training[:1])
+
+        def quick_adam(model: Any, _: object) -> None:
+            replace_optimizer(model, "optimizer", keras.optimizers.Adam(0.01))
+
+        can = self._trials.run(Remedy("", quick_adam, one_batch), _MEMORISING_STEPS).last(0).skill > 0.5
+        cannot = "It cannot memorise one batch, so it is too small, or the inputs do not reach its outputs."
+        return "It can memorise one batch." if can else cannot
+
+    def _on_the_labels(self) -> str:
+        program = Program(self._setup.workload.origins, has_labels=False)
+        calls = [
+            (source.file, call.lineno)
+            for name in ("shuffle", "permutation", "sample")
+            for source, call in program.calls_of(name)
+        ]
+        places: list[Where] = [*sorted(set(calls))]
+        seen = f", as they may be at {' and '.join(place(*each) for each in places[:2] if each)}" if places else ""
+        return f"The labels seem unrelated to the inputs: check that the two were not shuffled or sorted apart{seen}."

@@ -1,0 +1,104 @@
+"""`untrained_weights`: variables that the step uses, and that no update reaches."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from workbench.capture.origins import Origins, layer_location, line_of
+from workbench.capture.state import listed
+from workbench.compat import keras_private
+from workbench.questions.debug.worker.findings import in_brackets
+from workbench.questions.debug.worker.learning.look import Look
+from workbench.questions.debug.worker.learning.suspicion import Suspicion
+from workbench.questions.debug.worker.learning.trials import Remedy
+
+
+def suspicions(look: Look, origins: Origins, batch: Any) -> Iterator[Suspicion]:
+    """Only for Keras's own step, since another chooses its variables itself."""
+    model = look.model
+    if not look.is_keras_step:
+        return
+    if untracked := _untracked(look):
+        yield _of_untracked(look, origins, untracked, batch)
+    if model.weights and not model.trainable_weights:
+        where = line_of(*origins.compile[-1:], origins.fit)
+        evidence = f"No weight of `{model.name}`{in_brackets(where)} is trainable, so training changes nothing."
+        remedy = Remedy("all layers trainable", lambda copy, _: _unfreeze(copy))
+        advice, change = (
+            "Freeze only the part that is to stay, before you compile.",
+            "model.layers[-1].trainable = True",
+        )
+        yield Suspicion("untrained_weights", model.name, where, evidence, advice, change, remedy, "nothing", True)
+    elif origins.trained and (stale := _of_stale_step(model, origins)):
+        yield stale
+
+
+def _untracked(look: Look) -> list[tuple[Any, Any]]:
+    """Each with the layer that reads it."""
+    own, forward = {id(variable.value) for variable in look.model.variables}, set(look.forward)
+    inside = {id(outer): inner for outer, inner in look.graph.captures}
+    found = []
+    for variable in look.variables:
+        readers = [op for op in getattr(inside.get(id(variable.handle)), "consumers", list)() if op in forward]
+        could_learn = variable.trainable and variable.dtype.is_floating and id(variable) not in own
+        if readers and could_learn and not any(op.type.startswith("Assign") for op in readers):
+            found.append((variable, look.layers[readers[0]]))
+    return found
+
+
+def _of_untracked(look: Look, origins: Origins, untracked: list[tuple[Any, Any]], batch: Any) -> Suspicion:
+    layer, count = untracked[0][1], sum(variable.shape.num_elements() for variable, _ in untracked)
+    is_tracked = layer in keras_private.all_layers(look.model)
+    name, where = type(layer).__name__ if is_tracked else layer.name, layer_location(layer, origins)
+    if is_tracked:
+        cause, advice = "in a tf.Variable, which Keras 3 does not track", "Make them with add_weight."
+        change, words = 'self.kernel = self.add_weight(shape=..., initializer="glorot_uniform")', "add_weight"
+    else:
+        cause, advice = "and the model calls it without holding it", "Make it an attribute of the layer that calls it."
+        change, words = "self.part = ...  # in __init__", "the layer tracked"
+    evidence = f"`{name}`{in_brackets(where)} has {count:,} weights {cause}, so they are neither trained nor saved."
+
+    def track(copy: Any, _: object) -> None:
+        keras_private.track(copy, [variable for variable, _ in _untracked(Look(copy, batch, []))])
+        keras_private.renew_optimizer(copy)
+
+    return Suspicion(
+        "untrained_weights", name, where, evidence, advice, change, Remedy(words, track), "loss", is_tracked
+    )
+
+
+def _unfreeze(model: Any) -> None:
+    model.trainable = True
+    keras_private.renew_optimizer(model)
+
+
+def _of_stale_step(model: Any, origins: Origins) -> Suspicion | None:
+    """Keras keeps the step that it has traced until `compile` is called again, and with it the old variables."""
+    optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
+    trained = {id(each) for each in keras_private.optimized_variables(optimizer)} if optimizer.built else None
+    if trained is None or model.run_eagerly or trained == set(map(id, model.trainable_weights)):
+        return None
+    idle = [each.path for each in model.trainable_weights if id(each) not in trained]
+    moving = [each.path for each in model.non_trainable_weights if id(each) in trained]
+    where, flags = line_of(origins.fit), [id(each) in trained for each in model.weights]
+    what = f"{listed(idle)} will not learn" if idle else f"{listed(moving)} will go on learning"
+    evidence = (
+        f"`trainable` has changed since the model last trained, and fit{in_brackets(where)} keeps its old step: {what}."
+    )
+
+    def as_before(copy: Any, _: object) -> None:
+        copy.trainable = True
+        for variable, learns in zip(copy.weights, flags, strict=True):
+            variable.trainable = learns
+
+    return Suspicion(
+        "untrained_weights",
+        (idle or moving)[0].split("/")[-2] if "/" in (idle or moving)[0] else model.name,
+        where,
+        evidence,
+        "Call compile again, with a new optimizer.",
+        "model.compile(...)  # after the change of `trainable`",
+        Remedy("a new compile", lambda copy, _: keras_private.renew_optimizer(copy)),
+        "nothing",
+        is_plain=True,
+        as_written=Remedy(of_model=as_before),
+    )
