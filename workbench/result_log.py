@@ -40,9 +40,9 @@ class ResultLog:
                 self._results.append(result)
             self._autosave()
 
-    def replace(self, old: Result, new: Result) -> None:
+    def replace(self, old: Result, new: Result | None) -> None:
         with self._lock:
-            self._results = [new if kept is old else kept for kept in self._results]
+            self._results = list(filter(None, (new if kept is old else kept for kept in self._results)))
             self._given_up.append(old)
             self._autosave()
 

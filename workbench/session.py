@@ -18,7 +18,7 @@ from workbench.live_model import LiveModel
 from workbench.measure import gpus, workers
 from workbench.measure.arguments import read_options
 from workbench.measure.machine import this_machine
-from workbench.measure.options import OnProgress, RunOptions, Task, WorkloadInfo
+from workbench.measure.options import OnProgress, Progress, RunOptions, Task, WorkloadInfo
 from workbench.questions.code.record import Code
 from workbench.questions.code.run import code_task
 from workbench.questions.compare.record import Comparison
@@ -29,7 +29,7 @@ from workbench.questions.fit.run import fit
 from workbench.questions.profile.tensorboard import TensorBoardServers
 from workbench.questions.tune.space import Known
 from workbench.result_log import ResultLog
-from workbench.results.base import Result, mismatch
+from workbench.results.base import Result, is_of_earlier_weights, mismatch
 from workbench.results.context import Snapshot
 from workbench.results.entries import records_in
 from workbench.results.results_file import Results
@@ -75,9 +75,10 @@ class Session:
     def written(self) -> Config:
         return self.workload.written
 
-    def _renew_snapshot(self, options: RunOptions, was_trained: bool = False) -> RunOptions:
+    def _renew_snapshot(self, options: RunOptions, on_progress: OnProgress, was_trained: bool = False) -> RunOptions:
         """Take a new snapshot of the live model, and return the options that refer to it."""
-        with quiet.sole_measurement(options.limits.cancel, lambda: None):  # nothing may read the snapshot now
+        # Nothing may read the snapshot meanwhile.
+        with quiet.sole_measurement(options.limits.cancel, lambda: on_progress(Progress(quiet.WAITING, 0))):
             if self._live.refresh() or was_trained:
                 self.end_workers()
                 self.workload = self._describe(self._live.workload)
@@ -97,7 +98,7 @@ class Session:
         """The task that trains the live model in a worker, and writes the new weights back to it."""
 
         def work(options: RunOptions, on_progress: OnProgress) -> Training:
-            options = self._renew_snapshot(options)
+            options = self._renew_snapshot(options, on_progress)
             workers.warm.release()
             with_callbacks = dataclasses.replace(plan, callbacks=self._live.send_callbacks(callbacks))
             training, fitted = fit(options, on_progress, with_callbacks)
@@ -106,7 +107,7 @@ class Session:
             if reason := self._live.workload.left_behind.get("validation"):
                 problems.append(f"It trained without your validation data. {reason}")
             if fitted:
-                self._renew_snapshot(read_options(self.workload), was_trained=True)
+                self._renew_snapshot(read_options(self.workload), on_progress, was_trained=True)
             return dataclasses.replace(training, warnings=[*training.warnings, *problems])
 
         return Task(options, work)
@@ -127,7 +128,9 @@ class Session:
         return Known(diagnoses[-1].split if diagnoses else None, fixes, trials)
 
     def mismatch(self, result: Result) -> str:
-        """For a result that was taken up from a file: how what it was measured on differs from this snapshot."""
+        """How what a result was measured on differs from now: it was taken up from a file, or training followed."""
+        if is_of_earlier_weights(result, self.results.results):
+            return "other weights"
         return mismatch(result, self.snapshot, self.machine) if self.log.is_taken_up(result) else ""
 
     def code(self, config: Config, trial: Trial | None = None) -> Task[Code]:
@@ -178,7 +181,7 @@ class Session:
         self.log.add(result)
         self._notify()
 
-    def replace(self, old: Comparison, new: Comparison) -> None:
+    def replace(self, old: Comparison, new: Comparison | None) -> None:
         self.log.replace(old, new)
         self._notify()
 

@@ -1,11 +1,14 @@
 """The panel's logic, on real bursts but without a browser."""
 
+import threading
+
 import pytest
 
 import workbench as wb
 from tests import helpers
 from workbench.config.knobs import KNOBS
 from workbench.questions.compare.view import summary
+from workbench.runner import quiet
 
 
 @pytest.mark.quick
@@ -66,7 +69,9 @@ def test_restore_remove_and_export(plain, tmp_path, monkeypatch):
     panel._show_config(wb.Config(batch_size=100, steps_per_execution=8))
     assert panel._controls.toggle.description == "More knobs (1 set)"
     panel._remove.click()
-    assert plain.results[0].trials == trials[1:]
+    plain._session.record(helpers.made_up_comparison(trials[0]))
+    panel._remove.click()
+    assert [result.trials for result in plain.results] == [trials[1:]]
     panel._export.click()
     panel._export.click()
     assert sorted(path.name for path in tmp_path.glob("*.html")) == ["workbench-report-2.html", "workbench-report.html"]
@@ -85,16 +90,73 @@ def test_trouble_is_a_sentence(take, closed):
     assert "Traceback" not in panel._view.sentence.value + panel._view.table.value
 
 
-def test_a_knob_does_not_end_a_search_and_stop_keeps_it(plain):
+def press(panel, title, label=None):
+    panel._tabs[title].starters[label or title].click()
+
+
+def test_only_stop_ends_a_search_and_keeps_it(plain):
     panel = plain.panel()
-    panel._tabs["Tune"].starters["Tune"].click()
-    assert helpers.eventually(helpers.live_workers)
+    press(panel, "Tune")
+    first = panel._runs._latest
+    press(panel, "Tune")
+    assert panel._refusal.value == ""
     panel._controls.inputs["batch_size"].value = 64
-    assert panel._runs.answering
+    press(panel, "Code", "Write code")
+    panel.run()
+    assert "Tune is still running, so Run did not start" in panel._refusal.value
+    assert helpers.eventually(lambda: panel._bar.value > 0.1, 100)
+    assert (panel._runs._latest, first.cancel.is_set()) == (first, False)
     panel.stop()
     assert panel.wait(100)
     assert [(result.kind, result.status) for result in plain.results] == [("tuning", "cancelled")]
     assert "Stopped before it finished" in panel._tabs["Tune"].answer.value
+    assert panel._refusal.value == ""
+
+
+@pytest.mark.parametrize(("title", "label"), [("Scale", "Train"), ("Debug", "Debug"), ("Tune", "Tune")])
+def test_a_run_that_is_stopped_while_it_waits_leaves_nothing(plain, title, label):
+    panel = plain.panel()
+    with quiet.sole_measurement(other := threading.Event(), lambda: None):
+        press(panel, title, label)
+        assert helpers.eventually(lambda: "waiting for another measurement in this kernel" in panel._status.value)
+        panel._stop_other.click()
+        panel.stop()
+        assert panel.wait(100)
+    assert (other.is_set(), list(plain.results), "Change a knob" in panel._view.sentence.value) == (True, [], True)
+
+
+def test_an_answer_survives_an_empty_run_and_is_marked_after_training(take, tmp_path):
+    bench = take("small().fit(x, y)")
+    panel, found = bench.panel(), bench.debug(budget=1)
+    press(panel, "Debug")
+    panel.stop()
+    assert panel.wait(100)
+    assert (list(bench.results), "other weights" in panel._tabs["Debug"].answer.value) == ([found], False)
+    bench.fit(epochs=1)
+    assert "Measured earlier, on other weights." in panel._tabs["Debug"].answer.value
+    assert "on other weights. Found no NaN" in bench.report(tmp_path / "report.html").read_text()
+
+
+def test_an_error_in_drawing_is_shown_and_the_next_run_works(plain, monkeypatch):
+    panel = plain.panel()
+    with monkeypatch.context() as patches:
+        patches.setattr(panel._view, "draw", lambda *_: 1 / 0)
+        panel.run()
+        assert panel.wait(100)
+    assert ("ZeroDivisionError" in panel._view.sentence.value, panel._stop.disabled) == (True, True)
+    panel.run()
+    assert panel.wait(100)
+    assert "As written" in panel._view.sentence.value
+
+
+def test_show_code_is_about_the_picked_run(plain):
+    panel = plain.panel()
+    trials = [helpers.made_up_trial(2.0, "faster", {"batch_size": size}) for size in (100, 200)]
+    plain._session.record(helpers.made_up_comparison(*trials))
+    panel._picker.index = 0
+    panel._follow_up("Code", "Write code")
+    assert panel.wait(100)
+    assert [answer.config for answer in panel._tabs["Code"].shown] == [trials[0].config]
 
 
 @pytest.mark.quick

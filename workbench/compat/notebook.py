@@ -31,6 +31,12 @@ def unwrapped(cell: str) -> str:
     return _TIMED_LINE.sub(r"\1", _WRAPPED_CELL.sub(r"# \1\n", cell))
 
 
+def running_cell() -> tuple[str, str]:
+    """The id of the cell that runs, which JupyterLab sends, and of this run of it. Empty where there is none."""
+    request = getattr(_shell(), "parent_header", None) or {}
+    return request.get("metadata", {}).get("cellId", ""), request.get("header", {}).get("msg_id", "")
+
+
 def cell_history() -> list[str]:
     """The cells that this kernel has run, by their number, as Python. Empty outside IPython."""
     if not ((shell := _shell()) and shell.history_manager):

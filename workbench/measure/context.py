@@ -56,20 +56,23 @@ class RunContext:
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        """A failure, a cancel or an interrupt ends the block and becomes the status."""
+        """A failure, a cancel or an interrupt ends the block and becomes the status.
+
+        While it still waits for another measurement there is no result, so a cancel or an interrupt is raised.
+        """
         cancel = self.options.limits.cancel
-        try:
-            with quiet.sole_measurement(cancel, lambda: self.report_progress("waiting for another measurement")):
+        with quiet.sole_measurement(cancel, lambda: self.report_progress(quiet.WAITING)):
+            try:
                 try:
                     yield
                 finally:
                     self.end_workers()
                     self.warnings += self.scheduler.disturbances() if self._candidates else []
-        except RunFailed as failed:
-            self.failure = failed.failure
-        except (Cancelled, KeyboardInterrupt):
-            cancel.set()  # if this question is nested in another, that one must end too
-            self.failure = Failure("cancelled", "Stopped before it finished. What was measured is kept.")
+            except RunFailed as failed:
+                self.failure = failed.failure
+            except (Cancelled, KeyboardInterrupt):
+                cancel.set()  # if this question is nested in another, that one must end too
+                self.failure = Failure("cancelled", "Stopped before it finished. What was measured is kept.")
 
     def end_workers(self) -> None:
         for client in self._clients:

@@ -3,16 +3,18 @@
 import dataclasses
 import threading
 import time
+import weakref
 from typing import Any
 
 import ipywidgets as widgets
 from IPython.display import display
 
+from workbench.compat.notebook import running_cell
 from workbench.config import Config
 from workbench.measure.options import Progress, Task
 from workbench.panel.compare_tab import CompareTab
 from workbench.panel.controls import Controls, button, dropdown, error_html, row
-from workbench.panel.runs import Runs
+from workbench.panel.runs import Runs, awaited
 from workbench.panel.static_fallback import StaticFallback
 from workbench.panel.tab import PanelHooks
 from workbench.panel.tabs import make_tabs
@@ -22,6 +24,7 @@ from workbench.questions.compare.view import comparisons_of, summary
 from workbench.results.files import unused_name
 from workbench.results.finding import Finding
 from workbench.results.results_file import Results
+from workbench.runner import quiet
 from workbench.session import Session
 from workbench.views import wording
 from workbench.views.pages import render
@@ -29,6 +32,7 @@ from workbench.views.rows import Row
 
 _REDRAW_SECONDS = 0.8
 _NOTHING = "The panel has measured nothing yet. It needs JupyterLab; elsewhere, use compare."
+_shown_by: "weakref.WeakKeyDictionary[Panel, tuple[str, str]]" = weakref.WeakKeyDictionary()  # a cell, and a run of it
 
 
 class Panel:
@@ -40,11 +44,14 @@ class Panel:
         self._runs = Runs(session, self._on_progress, self._on_idle, self._on_faults)
         self._controls = Controls(session, self._on_change)
         self._drawing = threading.RLock()
-        self._drawn_at, self._bars_drawn = 0.0, -1
+        self._drawn_at, self._bars_drawn, self._shows_a_run = 0.0, -1, False
 
         self._run = button("Run", self.run, "Measure these settings against the code as written", "primary")
         self._stop = button("Stop", self.stop, "End the run and its workers")
         self._stop.disabled = True
+        self._stop_other = button("End that run", self._stop_awaited, "Stop the run that this one waits for")
+        self._stop_other.layout.display = "none"
+        self._refusal = widgets.HTML().add_class("wb-refusal")
         self._automatic = widgets.Checkbox(True, description="Run on change", indent=False, layout={"width": "auto"})
         self._bar = widgets.FloatProgress(max=1, layout={"width": "130px", "visibility": "hidden"})
         self._status = widgets.HTML().add_class("wb-status")
@@ -75,6 +82,7 @@ class Panel:
             bench.panel().show()
             ```
         """
+        self._replace_earlier_panels()
         display(self._widget)
         self._fallback.show()
         is_measured = not all(map(self._session.mismatch, self._session.results.results))
@@ -135,6 +143,17 @@ class Panel:
     def _ipython_display_(self) -> None:
         self.show()
 
+    def _replace_earlier_panels(self) -> None:
+        """A cell that runs again takes its old panel off the page. Its bursts end, but training is the user's work."""
+        cell, run = _shown_by[self] = running_cell()
+        for panel, (its_cell, its_run) in list(_shown_by.items()):
+            if cell and its_cell == cell and its_run != run and panel._runs.answering != "Train":  # noqa: SLF001
+                panel.stop()
+
+    def _stop_awaited(self) -> None:
+        if cancel := quiet.current():
+            cancel.set()
+
     def _build_layout(self) -> Any:
         heading = widgets.HTML(render("line", wording.subject(self._session.snapshot, self._session.machine), "quiet"))
         follow_ups = [
@@ -146,7 +165,9 @@ class Panel:
         self._pages.children = [widgets.VBox(compare), *(tab.box for tab in self._tabs.values())]
         for index, title in enumerate(["Compare", *self._tabs]):
             self._pages.set_title(index, title)
-        toolbar = row([self._run, self._stop, self._controls.toggle, self._automatic, self._bar, self._status])
+        toolbar = row(
+            [self._run, self._stop, self._controls.toggle, self._automatic, self._bar, self._status, self._stop_other]
+        )
         footer = row([self._export, self._exported])
         parts = [
             heading,
@@ -155,6 +176,7 @@ class Panel:
             self._controls.first_row,
             self._controls.more,
             toolbar,
+            self._refusal,
             self._pages,
             footer,
         ]
@@ -168,19 +190,26 @@ class Panel:
     def _compare(self, debounced: bool) -> None:
         config = self._controls.config
         try:
-            self._start(compare_task(self._session.workload, [config] if config != Config() else []), debounced)
+            task = compare_task(self._session.workload, [config] if config != Config() else [])
+            self._start(task, "Run", debounced)
         except Exception as error:  # noqa: BLE001 - most often, knobs that do not go together
             self._view.show_error(error)
 
-    def _start(self, task: Task[Any], debounced: bool = False) -> None:
+    def _start(self, task: Task[Any], name: str, debounced: bool = False) -> None:
         with self._drawing:
-            self._stop.disabled = False
+            if running := self._runs.answering:
+                words = f"{running} is still running, so {name} did not start. Wait, or press Stop."
+                self._refusal.value = "" if running == name else render("line", words, "warning")
+                return
+            self._stop.disabled, self._refusal.value = False, ""
             self._bar.value, self._bar.layout.visibility = 0, "visible"
             self._bars_drawn = -1
             self._set_status("starting")
-            self._runs.request(task, debounced)
+            self._runs.request(task, name, debounced)
 
     def _follow_up(self, title: str, starter: str) -> None:
+        if self._picker.index is not None:
+            self._restore_run()
         self._pages.selected_index = 1 + list(self._tabs).index(title)
         self._tabs[title].starters[starter].click()
 
@@ -195,6 +224,9 @@ class Panel:
 
     def _on_progress(self, progress: Progress) -> None:
         self._bar.value = progress.done
+        if progress.activity == quiet.WAITING:
+            self._set_status(f"waiting for {awaited()}", is_waiting=True)
+            return
         if progress.so_far is None:
             self._set_status(progress.activity)
             return
@@ -215,12 +247,15 @@ class Panel:
         with self._drawing:
             if self._runs.busy:  # a newer request came meanwhile
                 return
-            if problem or any(run.running for run in self._view.rows):
-                self._redraw()
+            try:
+                if problem or self._shows_a_run:
+                    self._redraw()
+            except Exception as error:  # noqa: BLE001 - it is shown below
+                problem = problem or error
             if problem:
                 self._view.show_error(problem)
                 self._pages.selected_index = 0
-            self._stop.disabled, self._bar.layout.visibility = True, "hidden"
+            self._stop.disabled, self._bar.layout.visibility, self._refusal.value = True, "hidden", ""
             self._set_status("")
 
     def _on_faults(self, faults: list[Finding]) -> None:
@@ -234,12 +269,14 @@ class Panel:
         if faults:
             self._redraw()
 
-    def _set_status(self, words: str) -> None:
+    def _set_status(self, words: str, is_waiting: bool = False) -> None:
         self._status.value = render("line", words, "quiet")
+        self._stop_other.layout.display = None if is_waiting else "none"
 
     def _redraw(self, running: Comparison | None = None) -> None:
         with self._drawing:
             own = [each for each in comparisons_of(self._session.results) if not each.is_of_versions]
+            self._shows_a_run = running is not None
             if not running:
                 self._show_notices()
             self._view.draw(own, running, self._gpu_notices)
@@ -275,7 +312,9 @@ class Panel:
         run = self._finished_runs()[self._picker.value]
         assert isinstance(run.result, Comparison)
         others = [trial for trial in run.result.trials if trial is not run.trial]
-        self._session.replace(run.result, dataclasses.replace(run.result, trials=others))
+        # Its baseline goes with its last run, or it would stay the reference of all bars.
+        is_needed = others or len(comparisons_of(self._session.results)) == 1
+        self._session.replace(run.result, dataclasses.replace(run.result, trials=others) if is_needed else None)
 
     def _export_report(self) -> None:
         try:

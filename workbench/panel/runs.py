@@ -3,9 +3,12 @@
 import contextlib
 import dataclasses
 import threading
+import weakref
 from collections.abc import Callable
 from typing import Any
 
+from workbench.config import Config
+from workbench.errors import message_for
 from workbench.measure.arguments import read_options
 from workbench.measure.options import Progress, Task
 from workbench.measure.spare import prepare_spare
@@ -13,16 +16,39 @@ from workbench.measure.statistics import interim_tests
 from workbench.questions.compare.record import Comparison
 from workbench.questions.compare.run import compare
 from workbench.questions.debug.run import first_look
+from workbench.questions.fit.record import Training
+from workbench.results.answer import Answer
+from workbench.results.base import Result
+from workbench.results.context import Machine, Snapshot
+from workbench.results.entries import records_in
 from workbench.results.finding import Finding
+from workbench.runner import quiet
+from workbench.runner.process import Cancelled
 from workbench.session import Session
 
 DEBOUNCE_SECONDS = 0.1
 _IDLE_SECONDS = 600
+_names: weakref.WeakKeyDictionary[threading.Event, str] = weakref.WeakKeyDictionary()  # of every panel's requests
+
+
+def awaited() -> str:
+    """The measurement that runs now, as a panel that waits for it calls it."""
+    name = _names.get(cancel) if (cancel := quiet.current()) else None
+    return f"{name} in another panel" if name else "another measurement in this kernel"
+
+
+def _is_empty(result: Result) -> bool:
+    """Whether a question was stopped before it had anything to show. Training may have changed weights by then."""
+    if not isinstance(result, Answer) or result.status != "cancelled" or isinstance(result, Training):
+        return False
+    parts = [part for part in records_in(result) if not isinstance(part, Answer | Config | Snapshot | Machine)]
+    return all(getattr(part, "status", "ok") == "cancelled" and not getattr(part, "turns", 0) for part in parts)
 
 
 @dataclasses.dataclass
 class _Request:
     task: Task[Any]
+    name: str
     delay: float
     superseded: bool = False
 
@@ -32,7 +58,7 @@ class _Request:
 
 
 class Runs:
-    """Runs the latest request. A newer one cancels the older, and drops a comparison that had few turns."""
+    """Runs the latest request. A newer one cancels the older. What was stopped with nothing to show is dropped."""
 
     def __init__(
         self,
@@ -43,7 +69,7 @@ class Runs:
     ) -> None:
         self._on_faults = on_faults
         self._looked_at = ""  # the snapshot whose faults are known
-        self._looking = threading.Event()  # cancels that look
+        self._preparing = threading.Event()  # cancels that look
         self._session, self._on_progress, self._on_idle = session, on_progress, on_idle
         self._latest: _Request | None = None
         self._serving = self._has_thread = False
@@ -54,20 +80,21 @@ class Runs:
         return self._latest is not None
 
     @property
-    def answering(self) -> bool:
-        """Whether the current request is for a question other than `compare`."""
+    def answering(self) -> str:
+        """The name of the current request, if only Stop may end it: a question other than `compare`."""
         latest = self._latest
-        return latest is not None and latest.task.work is not compare
+        return latest.name if latest and latest.task.work is not compare and not latest.cancel.is_set() else ""
 
-    def request(self, task: Task[Any], debounced: bool) -> None:
+    def request(self, task: Task[Any], name: str, debounced: bool) -> None:
+        _names[task.options.limits.cancel] = name
         with self._changed:
             # A change during a run waits briefly, in case more follow. A first change starts at once.
             delay = DEBOUNCE_SECONDS if debounced and self._latest else 0
             if self._latest:
                 self._latest.superseded = True
                 self._latest.cancel.set()
-            self._latest = _Request(task, delay)
-            self._looking.set()
+            self._latest = _Request(task, name, delay)
+            self._preparing.set()
             self._changed.notify_all()
             # One thread for many runs: matplotlib keeps its fonts open for each thread that has drawn.
             if not self._has_thread:
@@ -93,13 +120,18 @@ class Runs:
                 self._serving = self._has_thread = request is not None
             if request is None:
                 return
-            self._serve(request)
+            try:
+                self._serve(request)
+            except Exception as error:  # noqa: BLE001 - it goes to the log, and the next request is still served
+                message_for(error)
 
     def _serve(self, request: _Request) -> None:
         problem = None
         try:
             if not request.cancel.wait(request.delay):
                 self._measure(request)
+        except Cancelled:  # while it still waited
+            pass
         except Exception as error:  # noqa: BLE001 - the panel shows it
             problem = error
         with self._changed:
@@ -109,19 +141,21 @@ class Runs:
         if request.cancel.is_set():
             self._session.end_workers()
         self._on_idle(problem)
-        with contextlib.suppress(ValueError):  # the Workbench was closed meanwhile
-            if self._session.keeps_workers and not (request.cancel.is_set() or self._latest):
-                self._session.run(Task(read_options(self._session.workload), prepare_spare), self._on_progress)
+        with contextlib.suppress(ValueError, Cancelled):  # the Workbench was closed meanwhile, or a request came
             if not request.cancel.is_set():
-                self._look_for_faults()
+                self._prepare()
 
-    def _look_for_faults(self) -> None:
-        """Once for each snapshot, while nothing else is wanted."""
+    def _prepare(self) -> None:
+        """While nothing is wanted: start a spare worker, and look for faults once in each snapshot."""
         options = read_options(self._session.workload)
         with self._changed:
-            if self._latest or self._looked_at == options.workload.snapshot.id:
+            if self._latest:
                 return
-            self._looking = options.limits.cancel
+            self._preparing = options.limits.cancel
+        if self._session.keeps_workers and not quiet.current():  # a request lets it finish, so it must not queue
+            self._session.run(Task(read_options(self._session.workload), prepare_spare), lambda _: None)
+        if self._looked_at == options.workload.snapshot.id or self._preparing.is_set():
+            return
         if (faults := self._session.run(Task(options, first_look), lambda _: None)) is not None:
             self._looked_at = options.workload.snapshot.id
             self._on_faults(faults)
@@ -133,4 +167,5 @@ class Runs:
             stopped_by_user = result.trials and not request.superseded
             if trial.status == "cancelled" and not stopped_by_user and trial.turns < interim_tests(1)[0].turns:
                 return
-        self._session.record(result)
+        if not _is_empty(result):
+            self._session.record(result)

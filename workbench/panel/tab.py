@@ -37,7 +37,7 @@ class PanelHooks:
 
     session: Session
     config: Callable[[], Config]  # the setting that the controls show
-    start: Callable[[Task[Any]], None]
+    start: Callable[[Task[Any], str], None]  # with the name by which others refer to it
     apply: Callable[[Config], None]  # sets the controls to a Config, and measures it
 
 
@@ -51,22 +51,23 @@ class Tab:
         self.box = widgets.VBox([self.options, self.notice, self.answer, self.actions])
         self.box.add_class(f"wb-tab-{title.lower()}")
         self.shown: list[Answer] = []
+        self._drawn: list[tuple[int, str]] = []  # each answer's id, with its mark
 
     def add_starter(self, label: str, tooltip: str, make_task: MakeTask, *options: Any, question: str = "") -> None:
         """Add a row with a button that starts a question, and the widgets of that question's options.
 
         `question` names one that some kinds of code lack.
         """
-        self.starters[label] = button(label, lambda: self.start(make_task), tooltip, "primary")
+        self.starters[label] = button(label, lambda: self.start(make_task, label), tooltip, "primary")
         if reason := self.hooks.session.workload.kind.lacks.get(question):
             self.starters[label].disabled = True
             options = (widgets.HTML(pages.render("line", f"Not for this code: {reason}.", "quiet")),)
         self.options.children += (row([self.starters[label], *options]),)
 
-    def start(self, make_task: MakeTask) -> None:
+    def start(self, make_task: MakeTask, name: str) -> None:
         try:
             self.hooks.session.refuse_if_closed()
-            self.hooks.start(make_task(self.hooks.session.workload, self.hooks.config()))
+            self.hooks.start(make_task(self.hooks.session.workload, self.hooks.config()), name)
             self.notice.value = ""
         except Exception as error:  # noqa: BLE001 - a widget's callback would hide it
             self.notice.value = error_html(error)
@@ -77,8 +78,8 @@ class Tab:
         # The newest goes first, where the button that asked for it is still in sight.
         by_class = {type(answer): answer for answer in answers}
         latest = [answer for answer in reversed(answers) if answer is by_class[type(answer)]]
-        if list(map(id, latest)) != list(map(id, self.shown)):
-            self.shown, old = latest, self.actions.children
+        if (drawn := [(id(answer), self.hooks.session.mismatch(answer)) for answer in latest]) != self._drawn:
+            self.shown, self._drawn, old = latest, drawn, self.actions.children
             self.answer.value = "".join(map(self._html, latest))
             self.actions.children = [action for answer in latest for action in self._actions(answer)]
             for action in old:
@@ -93,7 +94,7 @@ class Tab:
         if isinstance(answer, Profile):
             return self._tensorboard_widgets(Path(answer.logdir)) if answer.logdir else []
         if isinstance(answer, Compression):
-            return _save_widgets(answer)
+            return [] if self.hooks.session.mismatch(answer) else _save_widgets(answer)
         if isinstance(answer, Check):
             return [self._scaling_button(rule, config) for rule, config in answer.scalings.items()]
         configs = [finding.fix for finding in answer.findings] if isinstance(answer, Diagnosis) else []
@@ -109,7 +110,7 @@ class Tab:
     def _scaling_button(self, rule: str, config: Config) -> Any:
         label = f"Check with learning rate {config.learning_rate:g} ({rule})"
         tooltip = "Scale it with the batch"
-        return button(label, lambda: self.start(lambda workload, _: check_task(workload, config)), tooltip)
+        return button(label, lambda: self.start(lambda workload, _: check_task(workload, config), "Check"), tooltip)
 
     def _tensorboard_widgets(self, logdir: Path) -> list[Any]:
         link, inline = widgets.HTML(), widgets.Output(layout={"width": "100%"})

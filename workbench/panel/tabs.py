@@ -103,7 +103,7 @@ def _debug(hooks: PanelHooks) -> Tab:
     def capacity(workload: WorkloadInfo, config: Config) -> Task[Any]:
         return capacity_task(workload, _given(memory), config)
 
-    introduction = "Find the cause of a NaN, an error or a leak, or what fits in memory."
+    introduction = "Find the cause of a NaN, an error, a leak or wrong learning, or what fits in memory."
     tab = Tab(hooks, "Debug", {"debug", "capacity"}, introduction)
     tab.add_starter("Debug", "Train this setting until its first fault", debug, budget, callbacks, question="debug")
     tab.add_starter("What fits?", "Find the largest batch under the limit", capacity, memory)

@@ -1,6 +1,7 @@
 """The base classes of all records."""
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -86,6 +87,14 @@ def mismatch(result: Result, snapshot: Snapshot, machine: Machine) -> str:
         return "other weights"
     same = dataclasses.replace(result.machine, memory=machine.memory) == machine  # a cloud machine's memory varies
     return "" if same else "another machine or other versions"
+
+
+def is_of_earlier_weights(result: Result, every: Sequence[Result]) -> bool:
+    """Whether the result depends on weights that a later one in `every` has trained."""
+    later = every[next((at for at, each in enumerate(every) if each is result), len(every)) :]
+    return getattr(result, "_depends_on_weights", False) and any(
+        getattr(each, "_has_trained", False) and each.snapshot.name == result.snapshot.name for each in later
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

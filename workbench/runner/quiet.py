@@ -15,22 +15,34 @@ from workbench.runner.process import Cancelled
 
 _MARKER = "tf-workbench-measuring-"
 _measuring = threading.RLock()  # a diagnosis holds it while it compares
+_cancels: list[threading.Event] = []  # of the measurement that holds it, and of those nested in that one
+WAITING = "waiting for another measurement"
 
 
 @contextlib.contextmanager
 def sole_measurement(cancel: threading.Event, on_wait: Callable[[], None]) -> Iterator[None]:
     """Queue behind any other measurement of this process, and show other processes that this one measures."""
     if not _measuring.acquire(blocking=False):
-        on_wait()
+        awaited: threading.Event | None = cancel
         while not _measuring.acquire(timeout=0.05):
             if cancel.is_set():
                 raise Cancelled
+            if current() is not awaited:
+                awaited = current()
+                on_wait()
+    _cancels.append(cancel)
     try:
         # An empty file outside the private folder, because other users must see its name.
         with tempfile.NamedTemporaryFile(prefix=f"{_MARKER}{os.getpid()}-"):
             yield
     finally:
+        _cancels.pop()
         _measuring.release()
+
+
+def current() -> threading.Event | None:
+    """What cancels the measurement that runs now."""
+    return next(iter(_cancels[:]), None)
 
 
 def others_measuring() -> bool:

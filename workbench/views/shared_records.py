@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from pandas import DataFrame
 
 from workbench.config import Config
-from workbench.results.base import Result
+from workbench.results.base import Result, is_of_earlier_weights
 from workbench.results.results_file import Results
 from workbench.results.trial import Trial
 from workbench.views import pages, plots, text, wording
@@ -57,11 +57,14 @@ def _html(record: Results) -> str:
 
 
 def _parts(record: Results, stamp: str) -> list[Part]:
-    """A part that was measured on another model or data than the latest result says so in its subject."""
+    """A part that was measured on another model or data than the latest result, or on other weights, says so."""
     parts = [part for view, shown in _blocks(record) for part in view.parts(shown, stamp)]
     latest = max(reversed(results_in(record)), key=lambda result: result.started, default=None)
 
     def marked(part: Part) -> Part:
+        if part.result and is_of_earlier_weights(part.result, record.results):
+            sentence = f"{wording.measured_on('other weights')} {part.section.sentence}"
+            part = replace(part, section=replace(part.section, sentence=sentence))
         own, other = (each.snapshot.fingerprint if each else "" for each in (part.result, latest))
         return (
             replace(part, subject=f"{part.subject} · an earlier model or data")

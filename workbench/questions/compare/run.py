@@ -56,9 +56,7 @@ def compare(options: RunOptions, on_progress: OnProgress, patience: float = math
     if options.hosts and options.hosts.rank:
         return run.as_follower(follow_bursts(options, on_progress))
     try:
-        with quiet.sole_measurement(
-            options.limits.cancel, lambda: run.report_progress("waiting for another measurement")
-        ):
+        with quiet.sole_measurement(options.limits.cancel, lambda: run.report_progress(quiet.WAITING)):
             try:
                 run.run()
             finally:

@@ -62,3 +62,7 @@ class Training(Answer):
     staleness: float | None = None
     bytes_per_step: float | None = None
     worked_for_chief: bool = field(default=False, repr=False, compare=False, metadata=UNSAVED)
+
+    @property
+    def _has_trained(self) -> bool:
+        return bool(self.epochs) or self.status == "cancelled"  # a stop keeps what was learnt

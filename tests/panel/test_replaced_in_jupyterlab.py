@@ -1,0 +1,47 @@
+"""A cell that runs again, and two panels in one kernel, in a real JupyterLab."""
+
+import pytest
+from playwright.sync_api import expect
+
+from tests import helpers
+from tests.panel import lab
+
+expect.set_options(timeout=90_000)
+
+CELLS = (
+    helpers.PRELUDE + "import workbench as wb\nfirst = wb.Workbench(small(), x, y)\nfirst",
+    "wb.Workbench(small(), x, y, batch_size=64)",
+)
+
+
+@pytest.mark.timeout(600)
+def test_a_replaced_panel_ends_its_search_and_another_is_named(browser, tmp_path):
+    lab.write_first_notebook(tmp_path, *CELLS)
+    page = browser.new_page(viewport={"width": 1280, "height": 2400})
+    page.set_default_timeout(90_000)
+    with lab.jupyterlab(tmp_path, short_bursts=True) as server:
+        lab.open_first_notebook(page, server)
+        first, second = page.locator(".wb-panel").first, page.locator(".wb-panel").nth(1)
+
+        def run_the_cell_and_tune():
+            lab.run_cell(page, "first = ")
+            expect(first.locator(".wb-tab-tune")).to_be_hidden()
+            expect(first.locator(".wb-says")).to_contain_text("As written, the model trains")
+            expect(first.get_by_role("button", name="Stop")).to_be_disabled()
+            first.locator(".lm-TabBar-tab, .p-TabBar-tab", has_text="Tune").click()
+            first.locator(".wb-tab-tune").get_by_label("Budget").fill("10 min")
+            first.get_by_role("button", name="Tune", exact=True).dblclick()
+            first.get_by_role("button", name="Run", exact=True).click()
+            expect(first.locator(".wb-refusal")).to_contain_text("Tune is still running")
+            expect(first.locator(".wb-status")).not_to_contain_text("starting")
+            first.locator(".lm-TabBar-tab, .p-TabBar-tab", has_text="Tune").click()
+
+        run_the_cell_and_tune()
+        run_the_cell_and_tune()  # its first number shows that the old search has ended
+        lab.run_cell(page, "batch_size=64")
+        expect(second.locator(".wb-status")).to_contain_text("waiting for Tune in another panel")
+        lab.screenshot(page.locator(".jp-Notebook").first, "Waiting")
+        second.get_by_role("button", name="End that run").click()
+        expect(second.locator(".wb-says")).to_contain_text("As written, the model trains")
+        expect(first.get_by_role("button", name="Stop")).to_be_disabled()
+    page.close()
