@@ -130,6 +130,11 @@ def made_up_comparison(*trials, **baseline):
     )
 
 
+def static_html(panel):
+    """What a saved notebook would hold of it, without the plots."""
+    return "".join(bundle.get("text/html", "") for bundle in panel._fallback._bundles)
+
+
 @functools.cache
 def _captured(path):
     return wb.Workbench.from_script(path)

@@ -16,6 +16,7 @@ _VARIANTS = {"fine_tune_steps": 10, "variants": ["tf_function", "litert_int8_dyn
 # A number is the most that an argument may be. Anything else stands in for "all".
 _LIMITS = {
     (Workbench, "compare"): {"effort": 0.1},
+    (Workbench, "sweep"): {"effort": 0.1},
     (Workbench, "tune"): {"knobs": {"steps_per_execution": [8]}},  # a short budget would end too soon on a busy machine
     (Workbench, "check"): {"seeds": 2, "epochs": 1},
     (Workbench, "debug"): {"budget": 3},
@@ -36,11 +37,11 @@ def shorten(replace=setattr):
 
 def shorten_panel():
     """The panel does not go through the methods of Workbench."""
-    from workbench.panel import tabs
+    from workbench.panel import run_actions, tabs
 
     shorten()
     tabs.tune_task = _limited(tabs.tune_task, {"knobs": {"parallel_map": [8]}}, always=True)
-    tabs.check_task = _limited(tabs.check_task, {"seeds": 2})
+    run_actions.check_task = _limited(run_actions.check_task, {"seeds": 2})
 
 
 def _limited(call, limits, always=False):

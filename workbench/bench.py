@@ -4,7 +4,6 @@ import collections
 import contextlib
 import dataclasses
 import functools
-import itertools
 import numbers
 import os
 import shutil
@@ -33,6 +32,7 @@ from workbench.questions.check.record import Check
 from workbench.questions.check.run import CHECK_BUDGET, SEEDS, check_task
 from workbench.questions.compare.record import Comparison
 from workbench.questions.compare.run import against_older, compare_task
+from workbench.questions.compare.sweep import sweep_task
 from workbench.questions.compress.options import BATCH_SIZE, SPARSITIES, TOLERANCE, CompressOptions
 from workbench.questions.compress.record import Compression
 from workbench.questions.compress.run import compress_task
@@ -315,7 +315,8 @@ class Workbench:
             **knobs: For each knob of `Config` to vary, a list of its values, or a single value.
 
         Returns:
-            A `Comparison`, with a `Trial` for each combination.
+            A `Comparison`, with a `Trial` for each combination. Over one numeric knob, its plot has curves of
+            throughput and memory; over two knobs, a curve for each value of the other.
 
         Raises:
             ValueError: If no knob is given, or a knob has no values.
@@ -325,14 +326,7 @@ class Workbench:
             bench.sweep(batch_size=[64, 128]).to_frame()
             ```
         """
-        values = {
-            name: list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
-            for name, value in knobs.items()
-        }
-        if not values or not all(values.values()):
-            raise BadValueError("sweep needs at least one value for each knob, as in sweep(batch_size=[32, 128]).")
-        configs = [Config(**dict(zip(values, row, strict=True))) for row in itertools.product(*values.values())]
-        return self.compare(*configs, effort=effort, max_memory=max_memory, timeout=timeout)
+        return self._run(sweep_task(self._session.workload, knobs, effort, max_memory, timeout, JOIN_SECONDS))
 
     def estimate(
         self,
@@ -786,7 +780,7 @@ class Workbench:
         """
         from workbench.panel.panel import Panel
 
-        self._panel = self._panel or Panel(self._session)
+        self._panel = self._panel or Panel(self._session, self)
         return self._panel
 
     def save(self, path: str | os.PathLike[str]) -> Path:

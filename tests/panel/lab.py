@@ -74,7 +74,7 @@ def write_first_notebook(folder, *cells):
 
 def cut_off(panel):
     """The text of each part that is wider than its place."""
-    return panel.locator(".lm-TabBar-tabLabel, button, label, .wb").evaluate_all(
+    return panel.locator(".lm-TabBar-tabLabel, .p-TabBar-tabLabel, button, label, .wb, .wb-scrolls").evaluate_all(
         "all => all.filter(part => part.scrollWidth > part.clientWidth).map(part => part.innerText)"
     )
 
@@ -107,3 +107,26 @@ def export_with_nbconvert(notebook):
 def open_offline(page, path):
     page.route(re.compile("^https?:"), lambda route: route.abort())
     page.goto(path.as_uri())
+
+
+def open_tab(panel, title):
+    panel.locator(".lm-TabBar-tab, .p-TabBar-tab", has_text=title).click()
+    return panel.locator(f".wb-tab-{title.lower()}")
+
+
+def plots_in(part):
+    """Whether each visible image has loaded."""
+    return part.locator("img:visible").evaluate_all("all => all.map(image => image.naturalWidth > 500)")
+
+
+def without_styles(notebook):
+    """The saved outputs as a viewer shows them that removes scripts, styles, and images within HTML."""
+    shown = []
+    for cell in nbformat.read(notebook, 4).cells:
+        for data in (output.get("data", {}) for output in cell.get("outputs", [])):
+            if "image/png" in data:
+                shown.append(f'<img src="data:image/png;base64,{data["image/png"]}">')
+            html = re.sub(r"<(style|script)\b.*?</\1>|<img[^>]*>", "", data.get("text/html", ""), flags=re.DOTALL)
+            shown.append(re.sub(r' (style|class|hidden)(="[^"]*")?(?=[ >])', "", html))
+    (page := notebook.with_name("viewer.html")).write_text("<meta charset=utf-8>" + "".join(shown))
+    return page

@@ -14,7 +14,7 @@ def main(file, theme="JupyterLab Light"):
     expect.set_options(timeout=180_000)
     with tempfile.TemporaryDirectory() as folder, lab.jupyterlab(Path(folder), theme) as server, sync_playwright() as p:
         page = p.chromium.launch(executable_path=shutil.which("chromium")).new_page(
-            viewport={"width": 1366, "height": 1200}, device_scale_factor=1.5
+            viewport={"width": 1366, "height": 1400}, device_scale_factor=1.5
         )
         lab.open_first_notebook(page, server)
         lab.run_cell(page, "wb.example")

@@ -1,5 +1,7 @@
 """A model that cannot learn is named before anyone tunes it, in a real JupyterLab."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -28,11 +30,12 @@ def test_one_line_and_then_its_remedy(browser, tmp_path):
         lab.open_first_notebook(page, server)
         lab.run_cell(page, "wb.Workbench")
         panel = page.locator(".wb-panel")
-        expect(panel.locator(".wb-fault")).to_contain_text("Before you tune: `to>p`")
+        expect(panel.locator(".wb-fault")).to_contain_text("Before you tune: to>p")
         expect(panel.locator(".wb-says")).to_contain_text("As written, the model trains")
-        panel.locator(".lm-TabBar-tab, .p-TabBar-tab", has_text="Debug").click()
+        lab.open_tab(panel, "Debug")
         panel.get_by_role("button", name="Debug", exact=True).click()
         expect(panel.locator(".wb-tab-debug")).to_contain_text("steps each way")
+        assert not re.search("`|output_mismatch", panel.inner_text())
         assert lab.cut_off(panel) == []
         lab.screenshot(panel, "Fault")
     page.close()

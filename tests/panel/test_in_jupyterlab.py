@@ -56,13 +56,14 @@ def test_the_first_notebook(browser, tmp_path):
         def expect_measured(setting, count):
             expect(rows).to_have_count(count)
             expect(stop).to_be_disabled()
-            name, speed, speedup, interval, verdict, peak, *_ = rows.last.locator("th, td").all_inner_texts()
-            assert setting in name
+            name, speed, speedup, interval, verdict, peak, *_ = rows.last.locator("td").all_inner_texts()
+            assert all(part in name for part in setting.split(" + "))
+            assert len(name) < 60
             assert float(speed.replace(",", "")) > 0
             assert (speedup[-1], " to " in interval, peak[-2:]) == ("×", True, "MB")
             assert verdict in verdicts_for(speedup, interval), (speedup, interval, verdict)
-            page.wait_for_function("document.querySelector('img.wb-chart')?.naturalWidth > 500")
-            charts.add(panel.locator("img.wb-chart").screenshot())
+            page.wait_for_function("document.querySelector('.wb-chart img')?.naturalWidth > 500")
+            charts.add(panel.locator(".wb-chart img").screenshot())
             assert len(charts) == count - 1
 
         # The changes add up, as a user's do.
@@ -77,8 +78,8 @@ def test_the_first_notebook(browser, tmp_path):
         panel.get_by_label("XLA").check()
         expect_measured("XLA", 5)
         choose("strategy", "mirrored")
-        expect_measured("mirrored (emulated)", 6)
-        expect(panel).to_contain_text("xla had no effect")
+        expect_measured("mirrored + (emulated)", 6)
+        expect(panel).to_contain_text("XLA had no effect")
 
         choose("batch_size", "2048")
         expect(rows).to_have_count(7)
@@ -96,6 +97,7 @@ def test_the_first_notebook(browser, tmp_path):
         assert "batch 256" in (tmp_path / "lessons" / "workbench-report.html").read_text()
         assert page.locator("[data-mime-type='application/vnd.jupyter.stderr']").count() == 0
         assert page.locator("table.wb-runs:visible").count() == 1  # the still form is hidden
+        assert lab.plots_in(page.locator(".jp-OutputArea")) == [True]
 
         notebook = tmp_path / "lessons" / "01-tour.ipynb"
         page.keyboard.press("Control+s")
@@ -103,4 +105,4 @@ def test_the_first_notebook(browser, tmp_path):
 
     lab.open_offline(page, lab.export_with_nbconvert(notebook))
     expect(page.locator("tr.wb-run:visible")).to_have_count(7)
-    assert page.locator(".wb img:visible").evaluate("image => image.naturalWidth") > 500
+    assert lab.plots_in(page.locator(".jp-OutputArea")) == [True]

@@ -47,7 +47,10 @@ def test_from_a_knob_to_its_code(browser, tmp_path):
         tab_to(panel.get_by_role("tab", name="Compare"))
         for key in ["ArrowRight"] * 5 + ["Enter"]:
             press(key)
-        expect(write := panel.get_by_role("button", name="Write code")).to_be_visible(timeout=5000)
+        expect(panel.get_by_role("button", name="Train", exact=True)).to_be_visible(timeout=5000)
+        for key in ["ArrowLeft"] * 5 + ["Enter"]:
+            press(key)
+        expect(write := panel.get_by_role("button", name="Show code")).to_be_visible(timeout=5000)
         tab_to(write)
         press("Enter")
-        expect(panel.locator(".wb-tab-code")).to_contain_text(".batch(64)", timeout=120_000)
+        expect(panel.locator(".wb-tab-run")).to_contain_text(".batch(64)", timeout=120_000)

@@ -61,16 +61,16 @@ def test_restore_remove_and_export(plain, tmp_path, monkeypatch):
         helpers.made_up_trial(2.0, "faster", knobs) for knobs in ({"batch_size": 100, "xla": True}, {"cache": True})
     ]
     plain._session.record(helpers.made_up_comparison(*trials))
-    panel._picker.index = 0
-    panel._restore.click()
+    panel._view.actions.picker.index = 0
+    panel._view.actions.restore.click()
     assert panel._controls.config == trials[0].config
     assert not panel._runs.busy
     assert panel._controls.toggle.description == "More knobs"
     panel._show_config(wb.Config(batch_size=100, steps_per_execution=8))
     assert panel._controls.toggle.description == "More knobs (1 set)"
-    panel._remove.click()
+    panel._view.actions.remove.click()
     plain._session.record(helpers.made_up_comparison(trials[0]))
-    panel._remove.click()
+    panel._view.actions.remove.click()
     assert [result.trials for result in plain.results] == [trials[1:]]
     panel._export.click()
     panel._export.click()
@@ -101,7 +101,7 @@ def test_only_stop_ends_a_search_and_keeps_it(plain):
     press(panel, "Tune")
     assert panel._refusal.value == ""
     panel._controls.inputs["batch_size"].value = 64
-    press(panel, "Code", "Write code")
+    panel._view.actions.starters["Show code"].click()
     panel.run()
     assert "Tune is still running, so Run did not start" in panel._refusal.value
     assert helpers.eventually(lambda: panel._bar.value > 0.1, 100)
@@ -113,7 +113,7 @@ def test_only_stop_ends_a_search_and_keeps_it(plain):
     assert panel._refusal.value == ""
 
 
-@pytest.mark.parametrize(("title", "label"), [("Scale", "Train"), ("Debug", "Debug"), ("Tune", "Tune")])
+@pytest.mark.parametrize(("title", "label"), [("Train", "Train"), ("Debug", "Debug"), ("Tune", "Tune")])
 def test_a_run_that_is_stopped_while_it_waits_leaves_nothing(plain, title, label):
     panel = plain.panel()
     with quiet.sole_measurement(other := threading.Event(), lambda: None):
@@ -153,10 +153,13 @@ def test_show_code_is_about_the_picked_run(plain):
     panel = plain.panel()
     trials = [helpers.made_up_trial(2.0, "faster", {"batch_size": size}) for size in (100, 200)]
     plain._session.record(helpers.made_up_comparison(*trials))
-    panel._picker.index = 0
-    panel._follow_up("Code", "Write code")
+    panel._view.actions.picker.index = 0
+    panel._view.actions.starters["Show code"].click()
     assert panel.wait(100)
-    assert [answer.config for answer in panel._tabs["Code"].shown] == [trials[0].config]
+    assert [answer.config for answer in panel._view.actions.shown] == [trials[0].config]
+    assert (panel._view.actions.picker.index, ".batch(100)" in panel._view.actions.answer.value) == (0, True)
+    panel._view.actions.picker.index = 1
+    assert (panel._view.actions.answer.value, ".batch(100)" in helpers.static_html(panel)) == ("", True)
 
 
 @pytest.mark.quick

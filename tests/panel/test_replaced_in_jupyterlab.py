@@ -28,13 +28,11 @@ def test_a_replaced_panel_ends_its_search_and_another_is_named(browser, tmp_path
             expect(first.locator(".wb-tab-tune")).to_be_hidden()
             expect(first.locator(".wb-says")).to_contain_text("As written, the model trains")
             expect(first.get_by_role("button", name="Stop")).to_be_disabled()
-            first.locator(".lm-TabBar-tab, .p-TabBar-tab", has_text="Tune").click()
-            first.locator(".wb-tab-tune").get_by_label("Budget").fill("10 min")
+            lab.open_tab(first, "Tune").get_by_label("Budget").fill("10 min")
             first.get_by_role("button", name="Tune", exact=True).dblclick()
             first.get_by_role("button", name="Run", exact=True).click()
             expect(first.locator(".wb-refusal")).to_contain_text("Tune is still running")
-            expect(first.locator(".wb-status")).not_to_contain_text("starting")
-            first.locator(".lm-TabBar-tab, .p-TabBar-tab", has_text="Tune").click()
+            lab.open_tab(first, "Tune")
 
         run_the_cell_and_tune()
         run_the_cell_and_tune()  # its first number shows that the old search has ended

@@ -1,5 +1,7 @@
 """From a cause to its fix, its proof and its code, in a real JupyterLab."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -24,7 +26,7 @@ bench"""
 @pytest.mark.timeout(1500)
 def test_every_tab(browser, tmp_path):
     notebook = lab.write_first_notebook(tmp_path, CELL)
-    page = browser.new_page(viewport={"width": 1280, "height": 3400})
+    page = browser.new_page(viewport={"width": 1024, "height": 3400})
     page.set_default_timeout(120_000)
     with lab.jupyterlab(tmp_path, short_bursts=True) as server:
         lab.open_first_notebook(page, server)
@@ -33,8 +35,7 @@ def test_every_tab(browser, tmp_path):
         expect(panel.locator(".wb-says")).to_contain_text("As written, the model trains")
 
         def open_tab(title):
-            panel.locator(".lm-TabBar-tab, .p-TabBar-tab", has_text=title).click()
-            return panel.locator(f".wb-tab-{title.lower()}")
+            return lab.open_tab(panel, title)
 
         def press(label, exact=True):
             panel.get_by_role("button", name=label, exact=exact).click()
@@ -43,13 +44,15 @@ def test_every_tab(browser, tmp_path):
             tab = panel.locator(f".wb-tab-{title.lower()}")
             expect(tab).to_contain_text(words)
             expect(panel.get_by_role("button", name="Stop")).to_be_disabled()
-            assert tab.locator("img").evaluate_all("all => all.map(i => i.naturalWidth > 500)") == [True] * pictures
+            assert lab.plots_in(tab) == [True] * pictures
+            assert all(tab.locator("img").evaluate_all("all => all.map(image => image.alt)"))
+            assert not re.search(r"`|_bound|python_map|presummed|litert_\w+:", tab.inner_text())
             assert lab.cut_off(panel) == []
             lab.screenshot(panel, title)
 
         tab = open_tab("Diagnose")
         press("Diagnose")
-        expect_answer("Diagnose", "the map `load` (cell 1, line 16)")
+        expect_answer("Diagnose", "the map load (cell 1, line 16)")
         tab.get_by_label("Epochs").fill("300")
         press("Estimate")
         expect_answer("Diagnose", "300 epochs would take about", pictures=2)
@@ -58,20 +61,19 @@ def test_every_tab(browser, tmp_path):
         expect(panel.locator(".wb-says")).to_contain_text("faster")
         press("More knobs", exact=False)
         expect(panel.locator(".wb-knob-cache")).to_be_visible()
-        expect(panel.locator("img.wb-chart")).to_be_visible()
+        expect(panel.locator(".wb-chart img")).to_be_visible()
         assert lab.cut_off(panel) == []
         lab.screenshot(panel, "Compare")
         press("More knobs", exact=False)
 
         press("Still learns?")
-        expect_answer("Check", "on 256 examples of validation data")
-        open_tab("Compare")
+        expect_answer("Run", "on 256 examples of validation data")
         press("Show code")
-        expect_answer("Code", "num_parallel_calls=8", pictures=0)
+        expect_answer("Run", "num_parallel_calls=8")
 
-        tab = open_tab("Profile")
+        tab = open_tab("Diagnose")
         press("Profile")
-        expect_answer("Profile", "The profiler saw")
+        expect_answer("Diagnose", "The profiler saw", pictures=3)
         press("Open in TensorBoard")
         assert tab.locator("a").get_attribute("href").startswith("http://127.0.0.1:")
 
@@ -96,28 +98,51 @@ def test_every_tab(browser, tmp_path):
         tab.get_by_label("Pins").fill("dense_1@CPU:1")
         press("Placement")
         expect_answer("Scale", "The step runs on 2 devices", pictures=2)
+
+        tab = open_tab("Train")
         tab.get_by_label("Checkpoints").fill("kept")
+        tab.get_by_label("Epochs").fill("200")
         press("Train")
-        expect_answer("Scale", "It wrote 2 checkpoints", pictures=3)
-        expect(tab.locator(".wb-answer").first).to_contain_text("After 2 epochs")
+        curve = tab.locator(".wb-live-loss img")
+        expect(curve).not_to_have_attribute("src", curve.get_attribute("src"))
+        open_tab("Compare")
+        press("Show code")
+        expect(panel.locator(".wb-refusal")).to_contain_text("Train is still running")
+        open_tab("Train")
+        expect(panel.locator(".wb-status")).to_contain_text(re.compile("epoch [3-9] of 200"))
+        lab.screenshot(panel, "Training")
+        press("Stop")
+        expect_answer("Train", "The model keeps what it learnt")
+        expect(tab).to_contain_text("checkpoints")
 
-        open_tab("Inference")
+        tab = open_tab("Ship")
         press("Compress")
-        expect_answer("Inference", "Ship ")
+        expect_answer("Ship", "Ship “")
+        assert tab.locator("pre").count() == 0
         press("Save")
-        expect_answer("Inference", "To run it")
+        expect_answer("Ship", "To run it")
+        press("Compress")
+        press("Stop")
+        expect_answer("Ship", "Ship “")
+        expect(tab.get_by_role("button", name="Save")).to_be_visible()
 
+        page.set_viewport_size({"width": 900, "height": 3400})
+        for title in ("Compare", "Diagnose", "Tune", "Debug", "Scale", "Train", "Ship"):
+            open_tab(title)
+            lab.screenshot(panel, f"{title}, narrow")
+            assert lab.cut_off(panel) == []
+        sentences = [each.strip() for each in panel.locator(".wb-answer .wb-sentence").all_text_contents()]
         assert page.locator("[data-mime-type='application/vnd.jupyter.stderr']").count() == 0
         page.keyboard.press("Control+s")
         assert helpers.eventually(lambda: "Ship " in notebook.read_text())
-        from_menu = lab.export_from_menu(page, tmp_path / "from-menu.html", sanitize=False)
         sanitized = lab.export_from_menu(page, tmp_path / "sanitized.html", sanitize=True)
 
-    for exported in (from_menu, lab.export_with_nbconvert(notebook)):
+    assert len(sentences) == 12
+    for exported in (sanitized, lab.export_with_nbconvert(notebook), lab.without_styles(notebook)):
         lab.open_offline(page, exported)
-        expect(page.locator(".wb-answer:visible")).to_have_count(12)
-        pictures = page.locator(".wb img:visible").evaluate_all("all => all.map(i => i.naturalWidth > 500)")
-        assert pictures == [True] * 12  # the comparison's, and one for each answer but the code
-    sentences = page.locator(".wb-answer .wb-sentence:visible").all_inner_texts()
-    lab.open_offline(page, sanitized)
-    assert [each for each in sentences if each not in page.locator(".jp-OutputArea").inner_text()] == []
+        assert lab.plots_in(page) == [True] * 12  # the comparison's, and one for each answer but the code
+        text = page.inner_text("body")
+        assert [each for each in [*sentences, "The runs", "The variants", "Each epoch"] if each not in text] == []
+        assert not re.search("<(style|div|img|p|th|details)|base64|max-width", text)
+        assert page.locator("table:visible", has_text="Peak memory").count() >= 3
+        lab.screenshot(page, f"Export, {exported.stem}")

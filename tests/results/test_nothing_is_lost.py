@@ -82,8 +82,11 @@ def test_results_return_after_a_restart_marked_where_the_snapshot_differs(take, 
     same.autosave(path)
     same.autosave(path)
     panel = same.panel()
-    assert ([result.kind for result in same.results], "earlier" in panel._view.html) == (["comparison"], False)
-    assert ".batch(64)" in panel._tabs["Code"].answer.value
+    assert ([result.kind for result in same.results], "earlier" in helpers.static_html(panel)) == (
+        ["comparison"],
+        False,
+    )
+    assert ".batch(64)" in panel._view.actions.answer.value
 
     changed = take(script(scale=3))
     panel = changed.panel()
@@ -95,11 +98,11 @@ def test_results_return_after_a_restart_marked_where_the_snapshot_differs(take, 
         ("batch 64", "another model or data"),
         ("batch 32", ""),
     ]
-    assert "Measured earlier, on another model or data" in panel._tabs["Code"].answer.value
+    assert "Measured earlier, on another model or data" in panel._view.actions.answer.value
     assert "an earlier model or data" in changed.report(tmp_path / "report.md").read_text()
     assert wb.load(path).results == changed.results
 
-    panel._remove_run()
+    panel._view.actions.remove.click()
     assert [len(result.trials) for result in wb.load(path).results] == [1, 0]
     assert sorted(file.name for file in tmp_path.glob("*.json")) == ["runs.json"]
 

@@ -46,4 +46,4 @@ def test_a_broken_driver_and_a_wrong_backend_each_get_their_remedy(monkeypatch):
 @pytest.mark.quick
 def test_a_jupyterlab_that_cannot_draw_widgets_is_told_in_the_panels_place(plain, monkeypatch):
     monkeypatch.setattr(widgets, "installed", lambda *_: {"ipywidgets": "7.7.1", "jupyterlab-widgets": "3.0.17"})
-    assert "jupyterlab-widgets&lt;3" in plain.panel()._fallback._html
+    assert "jupyterlab-widgets&lt;3" in helpers.static_html(plain.panel())

@@ -37,7 +37,7 @@ def test_results_stay_hidden_until_they_are_revealed(browser, tmp_path):
 
     page = browser.new_page(viewport={"width": 1280, "height": 1400})
     page.set_default_timeout(60_000)
-    with lab.jupyterlab(tmp_path) as server:
+    with lab.jupyterlab(tmp_path, "JupyterLab Dark") as server:
         lab.open_first_notebook(page, server)
         lab.run_cell(page, "wb.replay")
         panel = page.locator(".wb-replay")
@@ -53,6 +53,8 @@ def test_results_stay_hidden_until_they_are_revealed(browser, tmp_path):
         for riddle in panel.locator(".wb-quiz-item").all():
             press("faster", riddle)
             expect(riddle.locator(".mod-active")).to_have_text("faster")
+            expect(riddle.locator(".mod-active")).to_have_css("background-color", "rgb(0, 114, 178)")
+        lab.screenshot(panel, "Replay, guessed")
         press("Reveal")
         expect(panel).to_contain_text("Batch 64 is 2.0× faster")
         expect(panel.locator(".wb-mark")).to_have_text(
@@ -85,11 +87,12 @@ def test_results_stay_hidden_until_they_are_revealed(browser, tmp_path):
     lab.screenshot(page, "Replay, sanitized")
     text = page.locator(".jp-OutputArea").inner_text()
     assert (text.count("Batch 64 is 2.0× faster"), "base64" in text, "<style>" in text) == (1, False, False)
+    assert lab.plots_in(page) == [True, True]
 
 
 def test_nothing_is_hidden_on_request_and_bad_arguments():
     path = helpers.ROOT / "tests" / "results" / "version-1-answers.json"
     panel = wb.replay(path, hidden=False)
-    assert panel._fallback._html.count('class="wb wb-answer') == len(wb.load(path).results)
+    assert helpers.static_html(panel).count('class="wb wb-answer') == len(wb.load(path).results)
     with pytest.raises(TypeError, match="True or False"):
         wb.replay(path, hidden="no")

@@ -37,6 +37,12 @@ def running_cell() -> tuple[str, str]:
     return request.get("metadata", {}).get("cellId", ""), request.get("header", {}).get("msg_id", "")
 
 
+def variable_holding(value: object) -> str:
+    """A name by which a cell can refer to this object, such as `bench`, or `_3` for a cell's output. Empty if none."""
+    names = [name for name, held in list(getattr(_shell(), "user_ns", {}).items()) if held is value and name.strip("_")]
+    return min(names, key=lambda name: name.startswith("_"), default="")
+
+
 def cell_history() -> list[str]:
     """The cells that this kernel has run, by their number, as Python. Empty outside IPython."""
     if not ((shell := _shell()) and shell.history_manager):

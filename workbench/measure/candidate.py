@@ -40,7 +40,7 @@ class Candidate:
         self.baseline: Candidate | None = None  # the one whose turns are paired with its own in `blocks`
         self.job_problem = ""
         self._snapshot = snapshot
-        self._lost_server = False
+        self._lost_server = self._began_warm = False
         self._phase: Literal["tracing", "traced", "ready"] = "ready"
         self._client: WorkerClient[Traced | TurnReport, Request | TimeJob] | None = None
         self._reports: list[TurnReport] = []  # the latest from each of its processes
@@ -70,6 +70,7 @@ class Candidate:
             worker, latest = kept
             self._client = WorkerClient(worker, self.limits)
             assert latest
+            self._began_warm |= not self._reports
             self._reports.append(latest)
             self._phase = "ready"
 
@@ -88,6 +89,7 @@ class Candidate:
         self._phase = "tracing"
         if not self.turns:  # an earlier worker was ended before it measured anything
             self._reports.clear()
+            self._began_warm = False
         plain = self._burst == _USUAL and not any(KNOBS[name].of_process for name in self.config.to_dict())
         if plain and (spare := workers.warm.take((self._snapshot, None))):
             self._client = WorkerClient(spare[0], self.limits)
@@ -271,6 +273,7 @@ class Candidate:
             "peak_host_memory": max(report.peak_host_memory for report in reports),
             "peak_device_memory": max(self._device_peaks or [reports[-1].peak_device_memory or 0]) or None,
             "startup": reports[0].readback.startup,
+            "startup_is_old": self._began_warm,
             "turns": len(self.turns),
             "processes": len(reports),
         }

@@ -49,6 +49,8 @@ class RunOptions:
     config: Config = field(default_factory=Config)  # what is examined; in a comparison, the baseline
     configs: Sequence[Config] = ()  # the settings to compare with `config`
     effort: float = 1
+    may_stop_early: bool = False  # for a verdict alone; where speed-ups are ranked or drawn, they get all their turns
+    swept: Sequence[str] = ()  # the knobs whose values `configs` run through
     callbacks: bool = False  # whether the user's own run when the job is timed
     against: WorkloadInfo | None = None  # another version of the code, which then is the baseline
     hosts: Hosts | None = None  # of a real cluster
@@ -66,6 +68,7 @@ class Progress:
     done: float  # 0 to 1
     so_far: Callable[[], Result] | None = None  # a preview of the result
     printed: str = ""  # a line to print above the progress bar
+    losses: Sequence[tuple[str, float, float]] = ()  # new points of a training's curves: the name, epochs so far, loss
 
 
 OnProgress = Callable[[Progress], None]

@@ -29,13 +29,16 @@ class InterimTest:
     turns: int
     alpha: float
     fresh: bool  # the turns that lead up to it are taken by new processes
+    early: bool = False  # it stops only for a large difference
 
 
-def interim_tests(effort: float) -> list[InterimTest]:
+def interim_tests(effort: float, may_stop_early: bool = False) -> list[InterimTest]:
     """The stopping rule, fixed in advance. The alphas sum to 5%, so the interval holds wherever it stops."""
     first = max(3, round(8 * effort))
-    schedule = ((1, 0.01), (2, 0.005), (4, 0.005), (8, 0.01), (12, 0.02))
-    return [InterimTest(first * multiple, alpha, fresh=multiple > 2) for multiple, alpha in schedule]
+    early = may_stop_early and first >= 8  # an interval from fewer than four turns is too wide to stop on
+    schedule = ((1, 0.01), (2, 0.005), (4, 0.005), (8, 0.01), (12, 0.01 if early else 0.02))
+    tests = [InterimTest(first * multiple, alpha, fresh=multiple > 2) for multiple, alpha in schedule]
+    return [InterimTest(first // 2, 0.01, fresh=False, early=True), *tests] if early else tests
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,11 @@ def settled(interval: tuple[float, float] | None, effort: float) -> bool:
     return verdict_on(interval) != "inconclusive" or bool(
         interval and margin < interval[0] and interval[1] < 1 / margin
     )
+
+
+def is_large(interval: tuple[float, float] | None) -> bool:
+    """Whether a difference is surely a quarter or more, and known to within a factor of two."""
+    return bool(interval and (interval[0] > 1.25 or interval[1] < 0.8) and interval[1] < 2 * interval[0])
 
 
 def _rate(turns: Sequence[Turn]) -> float:

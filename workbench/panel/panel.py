@@ -1,6 +1,5 @@
 """`Panel`: controls, buttons and results, wired to a Session."""
 
-import dataclasses
 import threading
 import time
 import weakref
@@ -9,11 +8,12 @@ from typing import Any
 import ipywidgets as widgets
 from IPython.display import display
 
-from workbench.compat.notebook import running_cell
+from workbench.compat.notebook import running_cell, variable_holding
 from workbench.config import Config
 from workbench.measure.options import Progress, Task
 from workbench.panel.compare_tab import CompareTab
-from workbench.panel.controls import Controls, button, dropdown, error_html, row
+from workbench.panel.controls import Controls, button, error_html, row
+from workbench.panel.live_loss import LiveLoss
 from workbench.panel.runs import Runs, awaited
 from workbench.panel.static_fallback import StaticFallback
 from workbench.panel.tab import PanelHooks
@@ -28,19 +28,30 @@ from workbench.runner import quiet
 from workbench.session import Session
 from workbench.views import wording
 from workbench.views.pages import render
-from workbench.views.rows import Row
+from workbench.views.report import Part
 
-_REDRAW_SECONDS = 0.8
+_REDRAW_SECONDS = 1.2
+_PLOTS = 13  # in the static copy: one for each question, and two sweeps
 _NOTHING = "The panel has measured nothing yet. It needs JupyterLab; elsewhere, use compare."
 _shown_by: "weakref.WeakKeyDictionary[Panel, tuple[str, str]]" = weakref.WeakKeyDictionary()  # a cell, and a run of it
+
+
+def _what_is_left(so_far: Comparison) -> str:
+    return "the whole job" if so_far.swept else "the code as written"
 
 
 class Panel:
     """Mirrors the results of its Workbench, and measures the Config that its controls show."""
 
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self._view, self._fallback = CompareTab(session.mismatch), StaticFallback()
+    def __init__(self, session: Session, bench: object = None) -> None:
+        """`bench` is what the user has a name for."""
+        self._session, self._bench = session, weakref.ref(bench or self)
+        hooks = PanelHooks(session, lambda: self._controls.config, self._start, self._show_config, self._apply)
+        self._view, self._fallback, self._live_loss = (
+            CompareTab(hooks, self._redraw),
+            StaticFallback(_PLOTS),
+            LiveLoss(),
+        )
         self._runs = Runs(session, self._on_progress, self._on_idle, self._on_faults)
         self._controls = Controls(session, self._on_change)
         self._drawing = threading.RLock()
@@ -55,16 +66,13 @@ class Panel:
         self._automatic = widgets.Checkbox(True, description="Run on change", indent=False, layout={"width": "auto"})
         self._bar = widgets.FloatProgress(max=1, layout={"width": "130px", "visibility": "hidden"})
         self._status = widgets.HTML().add_class("wb-status")
-        self._picker = dropdown("Earlier run")
-        self._restore = button("Restore", self._restore_run, "Set the controls to this run's settings")
-        self._remove = button("Remove", self._remove_run, "Remove this run from the results")
         self._export = button("Export report", self._export_report, "Write one HTML file beside the notebook")
+        self._heading = widgets.HTML(layout={"flex": "1 1 280px"}).add_class("wb-heading")
         self._exported = widgets.HTML()
         self._gpu_notices: list[str] = []
         self._gpu = widgets.HTML().add_class("wb-gpu")
         self._fault = widgets.HTML(layout={"display": "none"}).add_class("wb-fault")
-        hooks = PanelHooks(session, lambda: self._controls.config, self._start, self._apply)
-        self._tabs = {tab.title: tab for tab in make_tabs(hooks)}
+        self._tabs = {tab.title: tab for tab in make_tabs(hooks, self._live_loss)}
         self._pages = widgets.Tab()
         self._widget = self._build_layout()
 
@@ -155,22 +163,15 @@ class Panel:
             cancel.set()
 
     def _build_layout(self) -> Any:
-        heading = widgets.HTML(render("line", wording.subject(self._session.snapshot, self._session.machine), "quiet"))
-        follow_ups = [
-            button("Still learns?", lambda: self._follow_up("Check", "Check"), "Train this setting beside yours"),
-            button("Show code", lambda: self._follow_up("Code", "Write code"), "The lines that keep this setting"),
-        ]
-        view = self._view
-        compare = [view.sentence, view.chart, view.table, row([self._picker, self._restore, self._remove, *follow_ups])]
-        self._pages.children = [widgets.VBox(compare), *(tab.box for tab in self._tabs.values())]
+        self._pages.children = [self._view.box, *(tab.box for tab in self._tabs.values())]
         for index, title in enumerate(["Compare", *self._tabs]):
             self._pages.set_title(index, title)
         toolbar = row(
             [self._run, self._stop, self._controls.toggle, self._automatic, self._bar, self._status, self._stop_other]
         )
-        footer = row([self._export, self._exported])
         parts = [
-            heading,
+            row([self._heading, self._export]),
+            self._exported,
             self._gpu,
             self._fault,
             self._controls.first_row,
@@ -178,7 +179,6 @@ class Panel:
             toolbar,
             self._refusal,
             self._pages,
-            footer,
         ]
         return self._fallback.live(parts)
 
@@ -204,14 +204,9 @@ class Panel:
             self._stop.disabled, self._refusal.value = False, ""
             self._bar.value, self._bar.layout.visibility = 0, "visible"
             self._bars_drawn = -1
+            self._live_loss.clear()
             self._set_status("starting")
             self._runs.request(task, name, debounced)
-
-    def _follow_up(self, title: str, starter: str) -> None:
-        if self._picker.index is not None:
-            self._restore_run()
-        self._pages.selected_index = 1 + list(self._tabs).index(title)
-        self._tabs[title].starters[starter].click()
 
     def _show_config(self, config: Config) -> None:
         automatic, self._automatic.value = self._automatic.value, False
@@ -224,6 +219,7 @@ class Panel:
 
     def _on_progress(self, progress: Progress) -> None:
         self._bar.value = progress.done
+        self._live_loss.add(progress.losses)
         if progress.activity == quiet.WAITING:
             self._set_status(f"waiting for {awaited()}", is_waiting=True)
             return
@@ -237,9 +233,10 @@ class Panel:
         has_verdict = all(trial.status != "cancelled" for trial in (so_far.baseline, *so_far.trials))
         bars += has_verdict  # it is shown at once, and the time of the whole job follows
         if bars != self._bars_drawn or time.monotonic() - self._drawn_at > _REDRAW_SECONDS:
-            config = so_far.trials[0].config if so_far.trials else Config()
-            name = wording.label(config, self._session.written) if so_far.trials else "the code as written"
-            self._view.say(summary([so_far]) if has_verdict else f"Measuring {name}…")
+            waiting = [trial.config for trial in so_far.trials if trial.status == "cancelled"]
+            name = ", ".join(wording.label(config, self._session.written) for config in waiting)
+            is_told = has_verdict and not so_far.swept  # a sweep may go on
+            self._view.say(summary([so_far]) if is_told else f"Measuring {name or _what_is_left(so_far)}…")
             self._redraw(so_far)
             self._drawn_at, self._bars_drawn = time.monotonic(), bars
 
@@ -247,6 +244,7 @@ class Panel:
         with self._drawing:
             if self._runs.busy:  # a newer request came meanwhile
                 return
+            self._live_loss.clear()
             try:
                 if problem or self._shows_a_run:
                     self._redraw()
@@ -282,39 +280,37 @@ class Panel:
             self._view.draw(own, running, self._gpu_notices)
             if running:
                 return
-            for tab in self._tabs.values():
-                tab.redraw()
-            answers = "".join(tab.answer.value for tab in self._tabs.values())
-            shown = Results([*own, *(answer for tab in self._tabs.values() for answer in tab.shown)])
-            html = self._fault.value + self._view.html + answers or render("line", _NOTHING, "quiet")
-            self._fallback.update(html, str(shown) or _NOTHING)
-            runs = self._finished_runs()
-            self._picker.options = [(f"{index + 1}. {run.label}", index) for index, run in enumerate(runs)]
-            self._picker.index = len(runs) - 1 if runs else None
-            self._picker.disabled = self._restore.disabled = self._remove.disabled = not runs
-            self._export.disabled = not (self._view.rows or answers)
+            tabs = [self._view.actions, *self._tabs.values()]
+            for tab in tabs:
+                tab.redraw(self._gpu_notices)
+            self._heading.value = render("verbatim", self._headline(), "quiet")
+            blocks: list[Part | str] = [*self._view.blocks, *(block for tab in tabs for block in tab.blocks)]
+            shown = Results([*own, *(answer for tab in tabs for answer in tab.shown)])
+            notices = [self._gpu.value, self._fault.value] if blocks else [render("line", _NOTHING, "quiet")]
+            self._fallback.update([*notices, *blocks], str(shown) or _NOTHING, self._how_to_keep())
+            self._export.disabled = not blocks
             self._run.disabled = self._session.closed
+
+    def _headline(self) -> str:
+        words = wording.subject(self._session.snapshot, self._session.machine)
+        job = next((run.trial.job for run in self._view.rows[:1] if not run.mismatch), None)
+        if not job:
+            return words
+        epochs = f"{job.epochs:,} epochs take" if (job.epochs or 1) > 1 else "an epoch takes"
+        length = wording.job_length(job) if job.epochs else f"about {wording.duration(job.later_epoch)}"
+        return f"{words} · as written, {epochs} {length}" + (
+            f", without {', '.join(job.left_out)}" * bool(job.left_out)
+        )
+
+    def _how_to_keep(self) -> str:
+        name = variable_holding(self._bench() or self)
+        return f"To keep it, run `{name}` in a new cell, or press Export report." if name else "Press Export report."
 
     def _show_notices(self) -> None:
         self._gpu_notices = self._session.gpu_notices()
         notices = list(filter(None, [*self._gpu_notices, self._session.log.autosave_problem]))
         self._gpu.value = "".join(render("line", notice, "warning") for notice in notices)
         self._gpu.layout.display = None if notices else "none"
-
-    def _finished_runs(self) -> list[Row]:
-        measuring = {id(run.result) for run in self._view.rows if run.running}
-        return [run for run in self._view.rows[1:] if id(run.result) not in measuring]
-
-    def _restore_run(self) -> None:
-        self._show_config(self._finished_runs()[self._picker.value].trial.config)
-
-    def _remove_run(self) -> None:
-        run = self._finished_runs()[self._picker.value]
-        assert isinstance(run.result, Comparison)
-        others = [trial for trial in run.result.trials if trial is not run.trial]
-        # Its baseline goes with its last run, or it would stay the reference of all bars.
-        is_needed = others or len(comparisons_of(self._session.results)) == 1
-        self._session.replace(run.result, dataclasses.replace(run.result, trials=others) if is_needed else None)
 
     def _export_report(self) -> None:
         try:

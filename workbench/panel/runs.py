@@ -81,9 +81,10 @@ class Runs:
 
     @property
     def answering(self) -> str:
-        """The name of the current request, if only Stop may end it: a question other than `compare`."""
+        """The name of the current request, if only Stop may end it: any but a plain comparison."""
         latest = self._latest
-        return latest.name if latest and latest.task.work is not compare and not latest.cancel.is_set() else ""
+        is_long = latest and (latest.task.work is not compare or latest.task.options.swept)
+        return latest.name if latest and is_long and not latest.cancel.is_set() else ""
 
     def request(self, task: Task[Any], name: str, debounced: bool) -> None:
         _names[task.options.limits.cancel] = name
@@ -165,6 +166,8 @@ class Runs:
         if isinstance(result, Comparison):
             trial = result.trials[0] if result.trials else result.baseline
             stopped_by_user = result.trials and not request.superseded
+            if result.swept and not any(each.turns for each in result.trials) and trial.status == "cancelled":
+                return
             if trial.status == "cancelled" and not stopped_by_user and trial.turns < interim_tests(1)[0].turns:
                 return
         if not _is_empty(result):

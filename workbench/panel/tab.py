@@ -3,8 +3,8 @@
 import contextlib
 import io
 import threading
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from workbench.questions.capacity.record import Capacity
 from workbench.questions.check.record import Check
 from workbench.questions.check.run import check_task
 from workbench.questions.compress.record import Compression
+from workbench.questions.compress.view import title as variant_title
 from workbench.questions.diagnose.record import Diagnosis
 from workbench.questions.placement.record import Placement
 from workbench.questions.profile.record import Profile
@@ -26,6 +27,7 @@ from workbench.results.answer import Answer
 from workbench.results.files import unused_name
 from workbench.session import Session
 from workbench.views import pages, wording
+from workbench.views.report import Part
 from workbench.views.view import results_in, view_of
 
 MakeTask = Callable[[WorkloadInfo, Config], Task[Any]]  # gets the setting that the controls show
@@ -38,11 +40,12 @@ class PanelHooks:
     session: Session
     config: Callable[[], Config]  # the setting that the controls show
     start: Callable[[Task[Any], str], None]  # with the name by which others refer to it
+    restore: Callable[[Config], None]  # sets the controls to a Config
     apply: Callable[[Config], None]  # sets the controls to a Config, and measures it
 
 
 class Tab:
-    def __init__(self, hooks: PanelHooks, title: str, kinds: set[str], introduction: str) -> None:
+    def __init__(self, hooks: PanelHooks, title: str, kinds: set[str], introduction: str = "") -> None:
         self.hooks, self.title, self._kinds = hooks, title, kinds
         self.starters: dict[str, Any] = {}
         self.options = widgets.VBox()
@@ -51,7 +54,9 @@ class Tab:
         self.box = widgets.VBox([self.options, self.notice, self.answer, self.actions])
         self.box.add_class(f"wb-tab-{title.lower()}")
         self.shown: list[Answer] = []
-        self._drawn: list[tuple[int, str]] = []  # each answer's id, with its mark
+        self.blocks: list[Part | str] = []  # the same answers, for the static copy
+        self._parts: dict[int, Part] = {}  # by the id of an answer in `shown`
+        self._in_view: list[int] = []
 
     def add_starter(self, label: str, tooltip: str, make_task: MakeTask, *options: Any, question: str = "") -> None:
         """Add a row with a button that starts a question, and the widgets of that question's options.
@@ -72,23 +77,37 @@ class Tab:
         except Exception as error:  # noqa: BLE001 - a widget's callback would hide it
             self.notice.value = error_html(error)
 
-    def redraw(self) -> None:
+    def _topic(self, answer: Answer) -> object:
+        """Of the answers on one topic, only the latest is shown."""
+        return type(answer)
+
+    def _is_in_view(self, answer: Answer) -> bool:
+        return True
+
+    def redraw(self, said: Sequence[str]) -> None:
+        """`said` are the warnings that the panel shows elsewhere."""
         every = results_in(self.hooks.session.results)
         answers = [answer for answer in every if isinstance(answer, Answer) and answer.kind in self._kinds]
         # The newest goes first, where the button that asked for it is still in sight.
-        by_class = {type(answer): answer for answer in answers}
-        latest = [answer for answer in reversed(answers) if answer is by_class[type(answer)]]
-        if (drawn := [(id(answer), self.hooks.session.mismatch(answer)) for answer in latest]) != self._drawn:
-            self.shown, self._drawn, old = latest, drawn, self.actions.children
-            self.answer.value = "".join(map(self._html, latest))
-            self.actions.children = [action for answer in latest for action in self._actions(answer)]
+        by_topic = {self._topic(answer): answer for answer in answers}
+        latest = [answer for answer in reversed(answers) if answer is by_topic[self._topic(answer)]]
+        self._parts = {id(answer): self._parts.get(id(answer)) or _part(answer) for answer in latest}
+        self.shown, self.blocks, html, said = latest, [], "", list(said)
+        for answer in latest:
+            part = self._parts[id(answer)]
+            part = replace(part, warnings=[warning for warning in part.warnings if warning not in said])
+            differs = self.hooks.session.mismatch(answer)
+            mark = pages.render("line", wording.measured_on(differs), "warning") if differs else ""
+            self.blocks += [mark, part]
+            if self._is_in_view(answer):
+                html += mark + pages.render("answer", part)
+                said += part.warnings
+        in_view = list(filter(self._is_in_view, latest))
+        if (html, list(map(id, in_view))) != (self.answer.value, self._in_view):
+            self.answer.value, self._in_view, old = html, list(map(id, in_view)), self.actions.children
+            self.actions.children = [action for answer in in_view for action in self._actions(answer)]
             for action in old:
                 action.close()
-
-    def _html(self, answer: Answer) -> str:
-        differs = self.hooks.session.mismatch(answer)
-        mark = pages.render("line", wording.measured_on(differs), "warning") if differs else ""
-        return mark + view_of(answer).html(answer)
 
     def _actions(self, answer: Answer) -> list[Any]:
         if isinstance(answer, Profile):
@@ -104,8 +123,9 @@ class Tab:
         return [self._apply_button(config) for config in dict.fromkeys(configs) if config and config != Config()]
 
     def _apply_button(self, config: Config) -> Any:
-        tooltip = "Set the controls to this, and measure it"
-        return button(f"Apply {wording.setting_name(config)}", lambda: self.hooks.apply(config), tooltip)
+        name = wording.setting_name(config)
+        ((short, _),) = wording.shortened([name])
+        return button(f"Apply {short}", lambda: self.hooks.apply(config), f"Set the controls to {name}, and measure it")
 
     def _scaling_button(self, rule: str, config: Config) -> Any:
         label = f"Check with learning rate {config.learning_rate:g} ({rule})"
@@ -132,12 +152,20 @@ class Tab:
         return [button("Open in TensorBoard", start, "On loopback"), link, inline]
 
 
+def _part(answer: Answer) -> Part:
+    (part,) = view_of(answer).parts(answer, "")
+    # Save gives the code for the file that it wrote.
+    return replace(part, section=replace(part.section, code="")) if isinstance(answer, Compression) else part
+
+
 def _save_widgets(compression: Compression) -> list[Any]:
     made = [variant.name for variant in compression.variants if variant.status == "ok"]
     if not made:
         return []
     best, notice = compression.recommended, widgets.HTML(layout={"width": "100%"})
-    picker = dropdown("Variant", options=made, value=best.name if best else made[0])
+    picker = dropdown(
+        "Variant", options=[(variant_title(name), name) for name in made], value=best.name if best else made[0]
+    )
 
     def save() -> None:
         variant = compression[picker.value]

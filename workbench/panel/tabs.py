@@ -6,9 +6,10 @@ import ipywidgets as widgets
 
 from workbench.config import Config
 from workbench.measure.options import Task, WorkloadInfo
+from workbench.panel.controls import field
+from workbench.panel.live_loss import LiveLoss
 from workbench.panel.tab import PanelHooks, Tab
 from workbench.questions.capacity.run import capacity_task
-from workbench.questions.check.run import CHECK_BUDGET, check_task
 from workbench.questions.compress.options import TOLERANCE, CompressOptions
 from workbench.questions.compress.run import compress_task
 from workbench.questions.debug.run import DEBUG_BUDGET, debug_task
@@ -23,38 +24,20 @@ from workbench.questions.tune.run import TUNE_BUDGET, tune_task
 from workbench.questions.tune.space import read_knobs
 
 
-def _field(label: str, value: str, hint: str = "", width: int = 190) -> Any:
-    style = {"description_width": "auto"}
-    return widgets.Text(value, description=label, placeholder=hint, style=style, layout={"width": f"{width}px"})
-
-
 def _checkbox(label: str, value: bool = False) -> Any:
     return widgets.Checkbox(value, description=label, indent=False, layout={"width": "auto"})
 
 
-def _given(field: Any) -> Any:
-    return field.value.strip() or None
+def _given(text: Any) -> Any:
+    return text.value.strip() or None
 
 
-def make_tabs(hooks: PanelHooks) -> list[Tab]:
-    profile = Tab(hooks, "Profile", {"profile"}, f"Time for each layer and stage. The trace goes into {LOGDIR}")
-    profile.add_starter("Profile", "Trace a few steps of this setting", profile_task)
-    code = Tab(hooks, "Code", {"code"}, "The lines that keep this setting in your own code.")
-    code.add_starter("Write code", "Plain TensorFlow and Keras", lambda _, config: hooks.session.code(config))
-    return [
-        _diagnose(hooks),
-        profile,
-        _tune(hooks),
-        _check(hooks),
-        code,
-        _debug(hooks),
-        _scale(hooks),
-        _inference(hooks),
-    ]
+def make_tabs(hooks: PanelHooks, live_loss: LiveLoss) -> list[Tab]:
+    return [_diagnose(hooks), _tune(hooks), _debug(hooks), _scale(hooks), _train(hooks, live_loss), _ship(hooks)]
 
 
 def _diagnose(hooks: PanelHooks) -> Tab:
-    epochs, callbacks = _field("Epochs", "", "yours", 140), _checkbox("With my callbacks")
+    epochs, callbacks = field("Epochs", "", "yours", 140), _checkbox("With my callbacks")
 
     def diagnose(workload: WorkloadInfo, config: Config) -> Task[Any]:
         return diagnose_task(workload, config, callbacks=callbacks.value)
@@ -63,14 +46,15 @@ def _diagnose(hooks: PanelHooks) -> Tab:
         return estimate_task(workload, config, _given(epochs), callbacks.value)
 
     introduction = "Why is this setting slow, and how long does its job take? Each fix is measured."
-    tab = Tab(hooks, "Diagnose", {"diagnosis", "estimate"}, introduction)
+    tab = Tab(hooks, "Diagnose", {"diagnosis", "estimate", "profile"}, introduction)
     tab.add_starter("Diagnose", "Split the job and a step into their parts, and try fixes", diagnose, callbacks)
     tab.add_starter("Estimate", "How long the whole fit would take", estimate, epochs)
+    tab.add_starter("Profile", f"Time each layer and stage. The trace goes into {LOGDIR}", profile_task)
     return tab
 
 
 def _tune(hooks: PanelHooks) -> Tab:
-    budget, memory = _field("Budget", f"{TUNE_BUDGET:g} s"), _field("Max memory", "", "no limit")
+    budget, memory = field("Budget", f"{TUNE_BUDGET:g} s"), field("Max memory", "", "no limit")
     learning, callbacks = _checkbox("Also batch size and precision"), _checkbox("With my callbacks")
 
     def tune(workload: WorkloadInfo, _: Config) -> Task[Any]:
@@ -82,20 +66,9 @@ def _tune(hooks: PanelHooks) -> Tab:
     return tab
 
 
-def _check(hooks: PanelHooks) -> Tab:
-    budget = _field("Budget", f"{CHECK_BUDGET:g} s")
-
-    def check(workload: WorkloadInfo, config: Config) -> Task[Any]:
-        return check_task(workload, config, budget=budget.value)
-
-    tab = Tab(hooks, "Check", {"check"}, "Does this setting learn as well as the code as written?")
-    tab.add_starter("Check", "Train both, over three seeds", check, budget)
-    return tab
-
-
 def _debug(hooks: PanelHooks) -> Tab:
-    budget, callbacks = _field("Budget", f"{DEBUG_BUDGET:g} s"), _checkbox("With my callbacks")
-    memory = _field("Max memory", "", "what is free")
+    budget, callbacks = field("Budget", f"{DEBUG_BUDGET:g} s"), _checkbox("With my callbacks")
+    memory = field("Max memory", "", "what is free")
 
     def debug(workload: WorkloadInfo, config: Config) -> Task[Any]:
         return debug_task(workload, config, budget.value, callbacks.value)
@@ -111,11 +84,9 @@ def _debug(hooks: PanelHooks) -> Tab:
 
 
 def _scale(hooks: PanelHooks) -> Tab:
-    replicas, link = _field("Replicas", "1, 2", width=140), _field("Link (Mbit/s)", "", "loopback")
-    multicast, straggler = _checkbox("Multicast", True), _field("Straggler", "", "such as 50 ms")
-    pins = _field("Pins", "", "layer@CPU:1 other@layer", 400)
-    epochs = _field("Epochs", str(hooks.session.workload.epochs or FIT_EPOCHS), width=140)
-    checkpoint = _field("Checkpoints", "", "a folder", 254)
+    replicas, link = field("Replicas", "1, 2", width=140), field("Link (Mbit/s)", "", "loopback")
+    multicast, straggler = _checkbox("Multicast", True), field("Straggler", "", "such as 50 ms")
+    pins = field("Pins", "", "layer@CPU:1 other@layer", 400)
 
     def scale(workload: WorkloadInfo, config: Config) -> Task[Any]:
         options = ScaleOptions.read(replicas.value, _given(link), multicast.value, _given(straggler))
@@ -124,26 +95,36 @@ def _scale(hooks: PanelHooks) -> Tab:
     def place(workload: WorkloadInfo, config: Config) -> Task[Any]:
         return placement_task(workload, config, _given(pins))
 
-    def train(workload: WorkloadInfo, config: Config) -> Task[Any]:
-        return hooks.session.fit(*plan_fit(workload, config, _given(epochs), _given(checkpoint)))
-
-    introduction = "Compare ways to distribute, see what runs on which device, or train your model under this setting."
-    tab = Tab(hooks, "Scale", {"scaling", "placement", "training"}, introduction)
+    introduction = "Compare ways to distribute, or see what runs on which device."
+    tab = Tab(hooks, "Scale", {"scaling", "placement"}, introduction)
     tab.add_starter("Scale", "Every scheme in one loop", scale, replicas, link, multicast, straggler, question="scale")
     tab.add_starter("Placement", "Read TensorFlow's graphs, and suggest a split", place, pins, question="placement")
-    tab.add_starter("Train", "For real: this changes your model's weights", train, epochs, checkpoint, question="fit")
     return tab
 
 
-def _inference(hooks: PanelHooks) -> Tab:
-    tolerance = _field("May lose", f"{TOLERANCE:g}", width=150)
-    size, latency = _field("Max size", "", "no limit"), _field("Max latency", "", "no limit")
+def _train(hooks: PanelHooks, live_loss: LiveLoss) -> Tab:
+    epochs = field("Epochs", str(hooks.session.workload.epochs or FIT_EPOCHS), width=140)
+    checkpoint = field("Checkpoints", "", "a folder", 254)
+
+    def train(workload: WorkloadInfo, config: Config) -> Task[Any]:
+        return hooks.session.fit(*plan_fit(workload, config, _given(epochs), _given(checkpoint)))
+
+    introduction = "Train for real, under this setting. It changes your model's weights; Stop keeps what was learnt."
+    tab = Tab(hooks, "Train", {"training"}, introduction)
+    tab.add_starter("Train", "This changes your model's weights", train, epochs, checkpoint, question="fit")
+    tab.options.children += (live_loss.picture,)
+    return tab
+
+
+def _ship(hooks: PanelHooks) -> Tab:
+    tolerance = field("May lose", f"{TOLERANCE:g}", width=150)
+    size, latency = field("Max size", "", "no limit"), field("Max latency", "", "no limit")
 
     def compress(workload: WorkloadInfo, _: Config) -> Task[Any]:
         options = CompressOptions.read(tolerance.value, _given(size), _given(latency))
         return hooks.session.on_live_model(compress_task(workload, options))
 
     introduction = "What should you ship? It starts from your model as it is now, so train it first."
-    tab = Tab(hooks, "Inference", {"compression"}, introduction)
+    tab = Tab(hooks, "Ship", {"compression"}, introduction)
     tab.add_starter("Compress", "Quantize, prune and measure", compress, tolerance, size, latency, question="compress")
     return tab

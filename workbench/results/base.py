@@ -52,6 +52,9 @@ class Displayable:
     def __str__(self) -> str:
         return find_view(self).for_terminal(self)
 
+    def _ipython_display_(self) -> None:
+        find_view(self).display(self)
+
     def _repr_html_(self) -> str:
         return find_view(self).for_notebook(self)
 

@@ -52,6 +52,7 @@ class Trial(Displayable, MayFail):
         peak_host_memory: The worker's peak memory in bytes, summed over a local cluster.
         peak_device_memory: TensorFlow's peak in bytes, summed over the GPUs that trained. None without a GPU.
         startup: Seconds from the call of `fit` to the first finished step, which includes tracing and compiling.
+        startup_is_old: Whether the worker was kept from an earlier run, so that `startup` is that run's reading.
         job_speedup: The baseline's time for the whole job over this one's. Without `epochs`, that of a later epoch.
         job_interval: The low and high ends of that ratio's interval.
         job: The job's seconds by part, as in an `Estimate`. `job_seconds` is their total.
@@ -85,6 +86,7 @@ class Trial(Displayable, MayFail):
     peak_host_memory: int | None = None
     peak_device_memory: int | None = None
     startup: float | None = None
+    startup_is_old: bool = field(default=False, repr=False)
     staleness: float | None = None
     turns: int = 0
     processes: int = 0

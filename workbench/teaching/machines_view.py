@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from workbench.config import Config
 from workbench.results.trial import Trial
 from workbench.teaching.machines import SideBySide
-from workbench.views import canvas, pages, text, wording
+from workbench.views import canvas, text, wording
 from workbench.views.report import Part, Report
 from workbench.views.rows import Row
 from workbench.views.section import Section, Table
@@ -104,7 +104,7 @@ def section(record: SideBySide) -> Section:
     tables = []
     for workload, group in itertools.product(workloads, groups):
         rows = [(label, *(_cell(cells.get(name)) for name in group)) for label, cells in workload.settings.items()]
-        tables.append(Table((workload.title, *group), rows))
+        tables.append(Table(workload.title, ("Setting", *group), rows))
     notes = [note for workload in workloads for note in _differences(workload)]
     if sum(len(cells) for workload in workloads for cells in workload.settings.values()) > _MOST_BARS:
         notes.append(f"The plot stops after about {_MOST_BARS} bars. The tables have them all.")
@@ -176,16 +176,12 @@ def frame(record: SideBySide) -> pd.DataFrame:
 
 
 def _text(record: SideBySide) -> str:
-    return text.section(section(record), "", [])
-
-
-def _html(record: SideBySide) -> str:
-    return pages.render("answer", *_parts(record, ""))
+    return text.section(section(record), "")
 
 
 def _parts(record: SideBySide, stamp: str) -> list[Part]:
     shown, subject = section(record), wording.counted(len(record.recordings), "machine")
-    return [Part(shown, subject, canvas.png(figure(record), stamp=stamp), list(shown.notes), [])]
+    return [Part(shown, subject, canvas.png(figure(record), stamp=stamp))]
 
 
 def _report(record: SideBySide) -> Report:
@@ -194,4 +190,4 @@ def _report(record: SideBySide) -> Report:
     return Report("Training speed on several machines", _parts(record, ""), facts)
 
 
-VIEW = View(frame=frame, figure=figure, text=_text, html=_html, parts=_parts, report=_report)
+VIEW = View(frame=frame, figure=figure, text=_text, parts=_parts, report=_report)

@@ -14,7 +14,10 @@ from workbench.results.base import Result
 from workbench.teaching.machines import Recording, SideBySide, Source, read_recordings
 from workbench.views import pages, wording
 from workbench.views.quiz import QuizItem
+from workbench.views.report import Part
 from workbench.views.view import view_of
+
+_MOST_PLOTS = 22  # each takes two outputs, and JupyterLab folds away those after the 50th
 
 
 @dataclass
@@ -24,14 +27,12 @@ class _Step:
     result: Result | SideBySide
     hidden: bool
     guesses: dict[int, str | None] = field(default_factory=dict)
-    html: str = ""  # drawn only once it is revealed, so that the browser never holds a hidden answer
+    parts: list[Part] = field(default_factory=list)  # only once revealed: the browser must not hold a hidden answer
 
-    def drawn(self) -> str:
+    def drawn(self) -> list[Part]:
         stamp = "Recorded on the machines named below." if isinstance(self.result, SideBySide) else self.origin
-        if not self.html:
-            parts = view_of(self.result).parts(self.result, stamp)
-            self.html = "".join(pages.render("answer", part) for part in parts)
-        return self.html
+        self.parts = self.parts or view_of(self.result).parts(self.result, stamp)
+        return self.parts
 
 
 def _steps(recordings: list[Recording], hidden: bool) -> list[_Step]:
@@ -52,7 +53,7 @@ def _steps(recordings: list[Recording], hidden: bool) -> list[_Step]:
 class Replay:
     def __init__(self, sources: tuple[Source | Mapping[str, Source], ...], hidden: bool) -> None:
         self._steps = _steps(read_recordings(sources), hidden)
-        self._fallback = StaticFallback()
+        self._fallback = StaticFallback(plots=min(len(self._steps), _MOST_PLOTS))
         self._origin, self._answer, self._quiz = widgets.HTML(), widgets.HTML(), widgets.VBox()
         options = [(f"{index + 1}. {step.title}", index) for index, step in enumerate(self._steps)]
         self._picker = dropdown(f"Result (of {len(options)})", options=options, layout={"width": "460px"})
@@ -83,24 +84,26 @@ class Replay:
     def _draw(self) -> None:
         step, old = self._step, self._quiz.children
         origin = f"{step.origin} This is a replay: nothing is measured here."
-        self._origin.value = pages.render("line", origin, "origin")
+        self._origin.value = pages.render("verbatim", origin, "origin")
         lines = [_quiz_row(step, index, item) for index, item in enumerate(view_of(step.result).quiz(step.result))]
         self._quiz.children = [_introduction(step), *lines]
         for line in old:
             for widget in (*getattr(line, "children", ()), line):
                 widget.close()
         self._reveal.description = "Reveal" if step.hidden else "Hide"
-        self._answer.value = "" if step.hidden else step.drawn()
+        self._answer.value = "" if step.hidden else "".join(pages.render("answer", part) for part in step.drawn())
         self._update_fallback()
 
     def _update_fallback(self) -> None:
         shown = [step for step in self._steps if not step.hidden]
         left = len(self._steps) - len(shown)
         notes = [f"A replay, with {wording.counted(left, 'result')} still hidden."] if left else []
-        html = [pages.render("line", step.origin, "origin") + step.drawn() for step in shown]
-        html += [pages.render("line", note, "quiet") for note in notes]
+        blocks: list[Part | str] = []
+        for step in shown:
+            blocks += [pages.render("verbatim", step.origin, "origin"), *step.drawn()]
+        blocks += [pages.render("line", note, "quiet") for note in notes]
         texts = [f"{step.origin}\n{step.result}" for step in shown]
-        self._fallback.update("".join(html), "\n\n".join([*texts, *notes]))
+        self._fallback.update(blocks, "\n\n".join([*texts, *notes]), "Run the cell again.")
 
 
 def _introduction(step: _Step) -> Any:
@@ -110,16 +113,21 @@ def _introduction(step: _Step) -> Any:
         words = (f"{name} · {own}" if own else name) + ". How does each change compare?"
     else:
         words = "Which gains hold on every machine?" if isinstance(result, SideBySide) else wording.examined(result)
-    return widgets.HTML(pages.render("line", words, "sentence"))
+    return widgets.HTML(pages.render("verbatim", words, "sentence"))
 
 
 def _quiz_row(step: _Step, index: int, item: QuizItem) -> Any:
     guess = step.guesses.get(index)
-    prompt = widgets.HTML(pages.render("line", item.prompt, "prompt"), layout={"width": "280px"})
+    prompt = widgets.HTML(pages.render("verbatim", item.prompt, "prompt"), layout={"width": "280px"})
     if not step.hidden:
-        return row([prompt, widgets.HTML(pages.render("line", item.mark(guess), "mark"), layout={"flex": "1"})])
+        return row(
+            [prompt, widgets.HTML(pages.render("verbatim", item.mark(guess), "mark"), layout={"flex": "1 1 260px"})]
+        )
     choices = widgets.ToggleButtons(
-        options=list(dict.fromkeys(item.choices)), value=guess, style={"button_width": "auto"}, layout={"flex": "1"}
+        options=list(dict.fromkeys(item.choices)),
+        value=guess,
+        style={"button_width": "auto"},
+        layout={"flex": "1 1 260px"},
     )
     choices.observe(lambda change: step.guesses.update({index: change.new}), "value")
     return row([prompt, choices]).add_class("wb-quiz-item")

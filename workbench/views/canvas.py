@@ -18,14 +18,14 @@ from PIL import Image
 # Okabe and Ito's colours, which stay apart for colour-blind readers. The baseline is always grey.
 GREY, BLUE, RED, SKY, GREEN, ORANGE, PINK = "#8c8c8c", "#0072b2", "#d55e00", "#56b4e9", "#009e73", "#e69f00", "#cc79a7"
 INK, GRID = "#222222", "#e3e3e3"
-WIDTH = 9.0  # inches
+WIDTH = 8.0  # inches; pages stretch a plot to their width, so a narrower one has larger letters
 _drawing = threading.Lock()
 
 
 class Picture(Figure):
     def _repr_png_(self) -> bytes:
         """Lets the figure show in a notebook that has not imported pyplot."""
-        return png(self, dpi=100)
+        return png(self, dpi=120)
 
 
 def picture(height: float, mosaic: Any, **options: Any) -> tuple[Figure, dict[Any, Axes]]:
@@ -110,15 +110,18 @@ def label_rows(axes: Axes, places: Sequence[float], labels: Sequence[str]) -> No
     axes.set_yticks(places, wrapped, fontsize=8.5, color=INK, parse_math=False, linespacing=0.95)
 
 
-def png(drawn: Figure, dpi: int = 130, stamp: str = "") -> bytes:
+def png(drawn: Figure, dpi: int = 150, stamp: str = "") -> bytes:
     """Render a figure. The text `stamp` is drawn beneath the plot, so that a copy of the picture keeps it."""
     figures = [drawn]
     if stamp:
-        lines = textwrap.wrap(printable(stamp), 140, max_lines=3, placeholder="…")
+        lines = textwrap.wrap(printable(stamp), 125, max_lines=3, placeholder="…")
         figures.append(strip := Figure(figsize=(drawn.get_figwidth(), 0.1 + 0.15 * len(lines)), facecolor="white"))
         strip.text(0.01, 0.5, "\n".join(lines), va="center", fontsize=8, color="#555555", parse_math=False)
+    return _encoded(np.vstack([_pixels(figure, dpi) for figure in figures]))
+
+
+def _encoded(pixels: Any) -> bytes:
     file = io.BytesIO()
-    pixels = np.vstack([_pixels(figure, dpi) for figure in figures])
     Image.fromarray(pixels).convert("RGB").save(file, "PNG", compress_level=1)
     return file.getvalue()
 
@@ -129,3 +132,12 @@ def _pixels(drawn: Figure, dpi: int) -> Any:
         canvas = FigureCanvasAgg(drawn)
         canvas.draw()  # type: ignore[no-untyped-call]
         return np.asarray(canvas.buffer_rgba())  # type: ignore[no-untyped-call]
+
+
+def size_of(image: bytes) -> tuple[int, int]:
+    return Image.open(io.BytesIO(image)).size
+
+
+def stacked(images: Sequence[bytes]) -> bytes:
+    """Several plots as one, the first on top."""
+    return _encoded(np.vstack([np.asarray(Image.open(io.BytesIO(image))) for image in images]))

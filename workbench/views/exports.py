@@ -8,14 +8,26 @@ from urllib.parse import quote
 import pandas as pd
 
 from workbench.views.canvas import printable
+from workbench.views.findings import heading
 from workbench.views.report import Conclusion, Part, Report
 from workbench.views.section import Table
+from workbench.views.wording import CODE
 
 
 def _plain(text: str) -> str:
     """The text on one line, with nothing that Markdown, HTML or MathJax would act on."""
-    escaped = re.sub(r"([\\`*_\[\]<>|$&~#!])", r"\\\1", " ".join(printable(text).split()))
+    return _escaped(" ".join(printable(text).split()))
+
+
+def _escaped(text: str) -> str:
+    escaped = re.sub(r"([\\`*_\[\]<>|$&~#!])", r"\\\1", text)
     return re.sub(r"^(\d+(?=[.)] )|(?=[-+=]))", r"\1\\", escaped)
+
+
+def _prose(text: str) -> str:
+    """The same, but what stands in backticks becomes code."""
+    pieces = CODE.split(" ".join(printable(text).split()))
+    return "".join(f"`{piece}`" if at % 2 else _escaped(piece) for at, piece in enumerate(pieces))
 
 
 def _fenced(code: str) -> str:
@@ -25,29 +37,29 @@ def _fenced(code: str) -> str:
 
 def _conclusion(conclusion: Conclusion) -> str:
     about = f" ({_plain(conclusion.subject)})" if conclusion.subject else ""
-    return f"- **{_plain(conclusion.title)}**{about}: {_plain(conclusion.words)}"
+    return f"- **{_plain(conclusion.title)}**{about}: {_prose(conclusion.words)}"
 
 
 def _table(table: Table) -> Iterator[str]:
     def line(cells: Sequence[str]) -> str:
         return "| " + " | ".join(map(_plain, cells)) + " |"
 
+    yield f"*{_plain(table.title)}*"
     yield "\n".join([line(table.columns), "|---|" + "--:|" * (len(table.columns) - 1), *map(line, table.rows)])
     remarks = zip(table.rows, table.remarks, strict=False)
-    yield "\n".join(f"- {_plain(f'{row[0]}: {remark}')}" for row, remark in remarks if remark)
+    yield "\n".join(f"- {_plain(row[0])}: {_prose(remark)}" for row, remark in remarks if remark)
 
 
 def _part(part: Part, image: str) -> Iterator[str]:
     section = part.section
-    yield from (f"## {_plain(section.title)}", _plain(part.subject), _plain(section.sentence))
+    yield from (f"## {_plain(section.title)}", _plain(part.subject), _prose(section.sentence))
     yield f"![{_plain(section.picture)}]({quote(image)})" if part.image else ""
     for table in section.tables:
         yield from _table(table)
     for finding in section.findings:
-        place = f", {finding.place}" if finding.place else ""
-        yield _plain(f"{finding.severity.capitalize()} ({finding.kind}{place}): {finding.message}")
+        yield f"{_plain(heading(finding))}. {_prose(finding.message)}"
         yield _fenced(finding.change) if finding.change else ""
-    yield from map(_plain, [*part.notes, *(f"Warning: {warning}" for warning in part.warnings)])
+    yield from map(_prose, [*section.notes, *(f"Warning: {warning}" for warning in part.warnings)])
 
 
 def markdown(report: Report, folder: str) -> tuple[str, dict[str, bytes]]:

@@ -32,11 +32,11 @@ def notes(job: JobTime) -> list[str]:
     return [*found, *["EarlyStopping may end it sooner, so this is an upper bound."] * job.is_upper_bound]
 
 
-def table(job: JobTime, folded: str = "") -> Table:
+def table(job: JobTime, folded: bool = False) -> Table:
     parts = [(LABELS[part], seconds) for part, seconds in job.parts.items()]
     parts += [(f"of those, {callback.name}", callback.seconds) for callback in job.by_callback]
     rows = [(name, wording.duration(seconds), f"{seconds / job.total:.0%}") for name, seconds in parts if seconds]
-    return Table(("Part of the job", "Time", "Share"), rows, folded=folded)
+    return Table("The parts of the job", ("Part of the job", "Time", "Share"), rows, folded=folded)
 
 
 def draw(axes: Axes, job: JobTime, slots: int = 0) -> None:

@@ -9,8 +9,9 @@ from matplotlib.figure import Figure
 from workbench.views import wording
 from workbench.views.canvas import BLUE, GREEN, GREY, INK, RED, SKY, WIDTH, Picture, style, write
 from workbench.views.quiz import Span
-from workbench.views.rows import Row
+from workbench.views.rows import Row, short_labels
 
+BARS = "Bars of throughput and peak memory for each setting. The table below has the same numbers."
 _COLOURS = {"faster": BLUE, "slower": RED}
 _ROW, _ABOVE, _BELOW = 0.34, 0.34, 0.3  # inches
 
@@ -34,8 +35,8 @@ def figure(rows: list[Row], least_rows: int = 1) -> Figure:
     peaks = [peak / 1e6 if (peak := row.trial.peak) else None for row in rows]
     _bars(memory, rows, peaks, [GREY if row.is_baseline else GREEN for row in rows], [])
 
-    for index, row in enumerate(rows):
-        lines = textwrap.wrap(row.label, 36, max_lines=2, placeholder="…")
+    for index, (row, label) in enumerate(zip(rows, short_labels(rows), strict=True)):
+        lines = textwrap.wrap(label, 28, max_lines=2, placeholder="…")
         write(speed, -0.012 * speed.get_xlim()[1], index, "\n".join(lines), "right")
         end = min(max([row.throughput or 0, *(row.throughput_range or ())]), 0.8 * speed.get_xlim()[1])
         write(speed, end + 0.012 * speed.get_xlim()[1], index, _annotation(row), "left")

@@ -1,5 +1,6 @@
 """What a report says, whatever its format: the conclusion, the code to paste, each result, and how it was measured."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from workbench.results.base import Result
@@ -19,9 +20,8 @@ _BURST_METHOD = (
 class Part:
     section: Section
     subject: str
-    image: bytes  # a PNG; empty if there is nothing to draw
-    notes: list[str]
-    warnings: list[str]
+    image: bytes = b""  # a PNG; empty if there is nothing to draw
+    warnings: Sequence[str] = ()
     result: Result | None = None
 
 

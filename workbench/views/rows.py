@@ -1,9 +1,10 @@
 """Records as plain rows, which the table, the plot and the terminal then only have to draw."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from workbench.results.base import Result
-from workbench.results.trial import Trial, Verdict, without_effect
+from workbench.results.trial import Trial, Verdict
 from workbench.views import wording
 
 COLUMNS = ("Setting", "Examples/s", "Speed-up", "95% interval", "Verdict", "Peak memory", "Start-up", "Whole job")
@@ -38,14 +39,15 @@ class Row:
     def tags(self) -> list[str]:
         """The caveats that must appear beside the numbers wherever those are shown."""
         provenance = [self.trial.provenance] if self.trial.provenance != "measured" else []
-        return [*provenance, *(f"{knob} ignored" for knob in self.trial.ignored), *filter(None, [self.mismatch])]
+        ignored = [f"{wording.knob(name)} ignored" for name in self.trial.ignored]
+        return [*provenance, *ignored, *filter(None, [self.mismatch])]
 
     @property
     def remarks(self) -> list[str]:
         trial = self.trial
         remarks = [trial.message] if trial.message and not self.running else []
         remarks += [wording.measured_on(self.mismatch)] if self.mismatch else []
-        remarks += without_effect(trial.ignored)
+        remarks += wording.not_applied(trial.ignored)
         if trial.first_epoch_throughput and trial.first_epoch_throughput != trial.throughput:
             remarks.append(f"First epoch: {wording.rate(trial.first_epoch_throughput)} examples/s.")
         if trial.staleness is not None:
@@ -54,12 +56,11 @@ class Row:
             remarks.append(f"The peak is the GPU's; the host's is {wording.megabytes(trial.peak_host_memory)}.")
         return [*remarks, *trial.notes]
 
-    @property
-    def cells(self) -> tuple[str, ...]:
+    def cells(self, label: str) -> tuple[str, ...]:
         trial, peak = self.trial, self.trial.peak
         ratio, interval = wording.ratio(trial.speedup, trial.interval) if trial.speedup else ("", "")
         return (
-            self.label + (f" ({trial.provenance})" if trial.provenance != "measured" else ""),
+            label + (f" ({trial.provenance})" if trial.provenance != "measured" else ""),
             wording.rate(self.throughput) if self.throughput else "–",
             ratio if ratio and not self.is_baseline else "–",
             interval or "–",
@@ -68,3 +69,7 @@ class Row:
             f"{trial.startup:.1f} s" if trial.startup else "–",
             wording.duration(trial.job_seconds) if trial.job_seconds else "–",
         )
+
+
+def short_labels(rows: Sequence[Row]) -> list[str]:
+    return [label for label, _ in wording.shortened([row.label for row in rows])]

@@ -1,7 +1,7 @@
 """The one shape in which every answer is shown, in a notebook, the panel, a terminal and a report."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from workbench.config import Config
 from workbench.results.finding import Finding
@@ -12,10 +12,12 @@ from workbench.views.rows import COLUMNS, Row
 
 @dataclass(frozen=True)
 class Table:
+    title: str
     columns: Sequence[str]
     rows: Sequence[Sequence[str]]
     remarks: Sequence[str] = ()  # one for each row
-    folded: str = ""  # if set, a page hides the table until these words are clicked
+    folded: bool = False  # whether the panel hides it until its title is clicked
+    classes: Sequence[str] = ()  # of each row, for styles
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,29 @@ def trial_rows(baseline: Trial | None, trials: Sequence[Trial], examined: Config
     return rows
 
 
-def trial_table(rows: Sequence[Row], folded: str = "") -> list[Table]:
-    remarks = [" ".join(row.remarks) for row in rows]
-    return [Table(COLUMNS, [row.cells for row in rows], remarks, folded)] if rows else []
+def trial_table(rows: Sequence[Row], title: str = "The runs", folded: bool = False) -> list[Table]:
+    """A remark that several rows share stands under the first, and the others refer to that."""
+    cells, remarks, first_with = [], [], dict[str, str]()
+    for row, (label, rest) in zip(rows, wording.shortened([row.label for row in rows]), strict=True):
+        words = [f"Also {rest}."] if rest else []
+        for remark in dict.fromkeys(row.remarks):
+            pointer = f"See {first_with[remark]}." if remark in first_with else remark
+            words.append(min(remark, pointer, key=len))
+            first_with.setdefault(remark, label)
+        cells.append(row.cells(label))
+        remarks.append(" ".join(dict.fromkeys(words)))
+    classes = [f"wb-run wb-{row.verdict.replace(' ', '-')}" for row in rows]
+    return [Table(title, COLUMNS, cells, remarks, folded, classes)] if rows else []
+
+
+def without_repeats(section: Section, warnings: Sequence[str]) -> Section:
+    """What the sentence, a finding or a warning says is not said again in a note, or under a table's only such row."""
+    said = " ".join([section.sentence, *(finding.message for finding in section.findings), *warnings])
+
+    def pruned(table: Table) -> Table:
+        is_referred_to = any(f"See {row[0]}" in remark for row in table.rows for remark in table.remarks)
+        kept = [remark if is_referred_to or remark not in said else "" for remark in table.remarks]
+        return replace(table, remarks=kept)
+
+    notes = [note for note in dict.fromkeys(section.notes) if note not in said]
+    return replace(section, tables=list(map(pruned, section.tables)), notes=notes)

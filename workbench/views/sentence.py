@@ -1,14 +1,16 @@
 """The sentence that sums up a trial or a baseline."""
 
-from workbench.results.trial import Trial, break_even_step, overall_verdict, without_effect
+import math
+
+from workbench.results.trial import Trial, break_even_step, overall_verdict
 from workbench.views import wording
 
 FAILURES = {"failed": "failed", "out_of_memory": "ran out of memory", "timeout": "timed out"}
+_DRIFT = 2.5  # readings from different moments can differ by so much, for no cause but the machine
 
 
 def about(trial: Trial, baseline: Trial) -> str:
-    name = wording.trial_name(trial, baseline)
-    name = name[0].upper() + name[1:]
+    name = wording.capitalized(wording.trial_name(trial, baseline))
     if baseline.status in FAILURES and (trial.throughput is None or trial.message == baseline.message):
         return about_baseline(baseline)
     if trial.status in FAILURES:
@@ -22,7 +24,7 @@ def about(trial: Trial, baseline: Trial) -> str:
     if (first := trial.first_epoch_throughput) and first < 0.8 * trial.throughput:
         sentences.append(f"That is from the second epoch on; the first runs at {wording.rate(first)} examples/s.")
     sentences.append(_job(trial, baseline))
-    sentences += without_effect(trial.ignored)
+    sentences += wording.not_applied(trial.ignored)
     if trial.provenance != "measured":
         sentences.append(f"({trial.provenance.capitalize()}.)")
     return " ".join(filter(None, sentences))
@@ -63,7 +65,10 @@ def _speed(trial: Trial, speedup: float) -> str:
         return f"is slower, at {ratio} the speed ({interval})"
     if trial.verdict == "same":
         return f"runs at the same speed ({interval})"
-    return f"shows no clear difference ({ratio}, {interval or 'no interval'})"
+    if not trial.interval:
+        return f"shows no clear difference ({ratio}, no interval)"
+    bound = math.ceil(round(100 * max(abs(end - 1) for end in trial.interval), 6))
+    return f"shows no difference beyond {bound}% ({ratio}, {interval})"
 
 
 def _memory(trial: Trial, baseline: Trial) -> str:
@@ -76,7 +81,10 @@ def _memory(trial: Trial, baseline: Trial) -> str:
 
 
 def _startup(trial: Trial, baseline: Trial) -> str:
-    delay = (trial.startup or 0) - (baseline.startup or 0)
+    new, old = trial.startup or 0, baseline.startup or 0
+    if (trial.startup_is_old or baseline.startup_is_old) and new < _DRIFT * old:
+        return ""
+    delay = new - old
     if delay < 0.5 or trial.verdict != "faster" or not (step := break_even_step(trial, baseline)):
         return ""
     steps = f"{float(f'{step:.2g}'):,.0f}"

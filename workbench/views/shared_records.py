@@ -10,10 +10,11 @@ from workbench.config import Config
 from workbench.results.base import Result, is_of_earlier_weights
 from workbench.results.results_file import Results
 from workbench.results.trial import Trial
-from workbench.views import pages, plots, text, wording
+from workbench.views import canvas, plots, text, wording
 from workbench.views.frame import trial_frame
 from workbench.views.report import Part, Report
 from workbench.views.rows import Row
+from workbench.views.section import Section, trial_table
 from workbench.views.view import View, results_in, view_of
 
 
@@ -40,6 +41,12 @@ def _as_rows(trial: Trial) -> list[Row]:
     return [Row(name, trial, None, is_baseline, trial.throughput, trial.throughput_interval)]
 
 
+def _trial_parts(trial: Trial, stamp: str) -> list[Part]:
+    rows = _as_rows(trial)
+    section = Section("Trial", "", plots.BARS, tables=trial_table(rows, "The run"))
+    return [Part(section, wording.workload(trial.snapshot), canvas.png(plots.figure(rows), stamp=stamp))]
+
+
 def _frame(record: Results) -> DataFrame:
     return next((view.frame(shown) for view, shown in _main_block(record)), DataFrame())
 
@@ -50,10 +57,6 @@ def _figure(record: Results) -> Figure:
 
 def _text(record: Results) -> str:
     return "\n\n".join(view.text(shown) for view, shown in _blocks(record))
-
-
-def _html(record: Results) -> str:
-    return "".join(view.html(shown) for view, shown in _blocks(record))
 
 
 def _parts(record: Results, stamp: str) -> list[Part]:
@@ -92,10 +95,10 @@ def _csv_rows(record: Results) -> list[dict[Any, Any]]:
     ]
 
 
-RESULTS_VIEW = View(frame=_frame, figure=_figure, text=_text, html=_html, parts=_parts, report=_report, csv=_csv_rows)
+RESULTS_VIEW = View(frame=_frame, figure=_figure, text=_text, parts=_parts, report=_report, csv=_csv_rows)
 TRIAL_VIEW = View(
     frame=lambda trial: trial_frame(_as_rows(trial)),
     figure=lambda trial: plots.figure(_as_rows(trial)),
     text=lambda trial: text.trials(_as_rows(trial)),
-    html=lambda trial: pages.trials_html(_as_rows(trial)),
+    parts=_trial_parts,
 )

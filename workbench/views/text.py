@@ -1,17 +1,19 @@
 """Records as text for a terminal."""
 
 import textwrap
+from collections.abc import Sequence
 
 from workbench.views.rows import Row
 from workbench.views.section import Section, Table, trial_table
 
 
-def section(shown: Section, subject: str, notes: list[str]) -> str:
+def section(shown: Section, subject: str, warnings: Sequence[str] = ()) -> str:
     findings = []
     for finding in shown.findings:
         line = f"{finding.severity} {finding.kind}: {finding.message}"
         findings.append(f"{line}\n{textwrap.indent(finding.change, '    ')}" if finding.change else line)
-    parts = [subject, *map(aligned, shown.tables), "\n".join([*shown.notes, *notes]), shown.code.rstrip()]
+    notes = "\n".join([*shown.notes, *(f"Warning: {warning}" for warning in warnings)])
+    parts = [subject, *map(aligned, shown.tables), notes, shown.code.rstrip()]
     return "\n\n".join(filter(None, [*parts, shown.sentence, *findings]))
 
 

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,10 +15,10 @@ from workbench.results.base import Result
 from workbench.results.files import check_writable, report_ending, write_atomically
 from workbench.results.registry import find_view
 from workbench.results.results_file import Results
-from workbench.views import canvas, exports, pages, text, wording
+from workbench.views import canvas, exports, outputs, pages, text, wording
 from workbench.views.quiz import QuizItem
 from workbench.views.report import Part, Report
-from workbench.views.section import Section
+from workbench.views.section import Section, without_repeats
 
 A = TypeVar("A", bound=Answer)
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
@@ -31,9 +31,8 @@ class View:
     frame: Callable[[Any], DataFrame]
     figure: Callable[[Any], Figure]
     text: Callable[[Any], str]
-    html: Callable[[Any], str]
+    parts: Callable[[Any, str], list[Part]]  # for pages and reports; the second argument is stamped under plots
     title: Callable[[Any], str] = lambda record: type(record).__name__
-    parts: Callable[[Any, str], list[Part]] = lambda _record, _stamp: []  # for reports; `stamp` goes under plots
     quiz: Callable[[Any], list[QuizItem]] = lambda _: []  # no prompt or order of choices may give the answer away
     report: Callable[[Any], Report] | None = None  # for a record that has a `report` method
     csv: Callable[[Any], list[dict[Any, Any]]] | None = None  # by default the rows of `frame`
@@ -46,7 +45,10 @@ class View:
         return _CONTROL.sub(" ", self.text(record))  # a name or an error could hold terminal escape codes
 
     def for_notebook(self, record: Any) -> str:
-        return pages.render("output", self.html(record), self.for_terminal(record))
+        return pages.render("style") + "".join(pages.render("answer", part) for part in self.parts(record, ""))
+
+    def display(self, record: Any) -> None:
+        outputs.show(self.parts(record, ""), self.for_terminal(record))
 
     def write_report(self, record: Any, path: str | os.PathLike[str]) -> Path:
         assert self.report
@@ -71,22 +73,22 @@ def answer_view(
 ) -> View:
     """The view of most questions. Its one Section serves the notebook, the panel, the terminal and reports alike."""
 
-    def as_text(record: A) -> str:
-        notes = [*record.notes, *(f"Warning: {warning}" for warning in record.warnings)]
-        return text.section(section(record), wording.examined(record), notes)
+    def with_notes(record: A) -> Section:
+        shown = section(record)
+        return without_repeats(replace(shown, notes=[*shown.notes, *record.notes]), record.warnings)
 
-    def as_html(record: A) -> str:
-        return pages.render("answer", *parts(record, ""))
+    def as_text(record: A) -> str:
+        return text.section(with_notes(record), wording.examined(record), record.warnings)
 
     def parts(record: A, stamp: str) -> list[Part]:
-        shown = section(record)
+        shown = with_notes(record)
         image = canvas.png(figure(record), stamp=stamp) if shown.picture else b""
-        return [Part(shown, wording.examined(record), image, [*shown.notes, *record.notes], record.warnings, record)]
+        return [Part(shown, wording.examined(record), image, record.warnings, record)]
 
     def title(record: A) -> str:
         return section(record).title
 
-    return View(frame=frame, figure=figure, text=as_text, html=as_html, title=title, parts=parts, quiz=quiz)
+    return View(frame=frame, figure=figure, text=as_text, title=title, parts=parts, quiz=quiz)
 
 
 def view_of(record: object) -> View:

@@ -1,7 +1,9 @@
 """Labels and numbers in words, with no more digits than the measurement supports."""
 
+import collections
 import math
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 
 from workbench.config import Config, specs
 from workbench.config.knobs import KNOBS
@@ -9,9 +11,11 @@ from workbench.results.base import Result
 from workbench.results.context import Machine, Snapshot
 from workbench.results.job_time import JobTime
 from workbench.results.step_times import StageTime
-from workbench.results.trial import Trial
+from workbench.results.trial import Trial, without_effect
 
 BASELINE = "as written"
+CODE = re.compile(r"`([^`\n]+)`")  # how messages mark a name or a piece of code
+_LABEL_WIDTH = 46
 
 
 def setting(name: str, value: object) -> str:
@@ -35,6 +39,34 @@ def label(config: Config, baseline: Config) -> str:
     forced = {(knob.name, knob.off.value) for knob in KNOBS.values() if knob.off}
     differing = {name: v for name, v in knobs.items() if v != getattr(baseline, name) or (name, v) in forced}
     return " + ".join(setting(*item) for item in (differing or knobs).items()) or f"{BASELINE}, again"
+
+
+def knob(name: str) -> str:
+    """What the panel calls the knob."""
+    return KNOBS[name].label if name in KNOBS else name
+
+
+def not_applied(ignored: dict[str, str]) -> list[str]:
+    return without_effect({knob(name): reason for name, reason in ignored.items()})
+
+
+def capitalized(words: str) -> str:
+    return words[:1].upper() + words[1:]
+
+
+def shortened(labels: Sequence[str]) -> list[tuple[str, str]]:
+    """Each label within a row's width, and what was left out of it. The knobs that tell it from the others stay."""
+    split = [label.split(" + ") for label in labels]
+    counts = collections.Counter(part for parts in split for part in parts)
+    found = []
+    for label, parts in zip(labels, split, strict=True):
+        kept = sorted(parts, key=counts.__getitem__)
+        while len(label) > _LABEL_WIDTH and len(kept) > 1 and len(" + ".join([*kept, "9 more"])) > _LABEL_WIDTH:
+            kept.pop()
+        rest = [part for part in parts if part not in kept]
+        shown = [*(part for part in parts if part in kept), *([f"{len(rest)} more"] if rest else [])]
+        found.append((" + ".join(shown), " + ".join(rest)))
+    return found
 
 
 def trial_name(trial: Trial, baseline: Trial) -> str:

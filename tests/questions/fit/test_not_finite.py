@@ -49,7 +49,7 @@ def test_compress_names_weights_that_are_not_finite():
     model.layers[0].bias.assign([np.inf])
     with wb.Workbench(model, x, x[:, 0]) as bench:
         compression = bench.compress()
-        assert bench.panel()._tabs["Inference"].actions.children == ()
+        assert bench.panel()._tabs["Ship"].actions.children == ()
     assert (compression.status, compression.looks_untrained) == ("failed", False)
     assert "not finite: `sequential" in compression.message
     assert "out/bias`" in compression.message

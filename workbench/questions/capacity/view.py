@@ -43,18 +43,20 @@ def section(record: Capacity) -> Section:
             words.append(f"Yours, {known.batch_size:,}, does not fit, but {name} does, with the same effective batch.")
         elif record.status == "ok":
             words.append(f"Yours, {known.batch_size:,}, does not fit, and no way to keep it did.")
-    tables = trial_table(trial_rows(record.reference, record.options, record.examined))
+    tables = trial_table(trial_rows(record.reference, record.options, record.examined), "Ways to keep your batch")
     if known:
         parts = [(name, f"{_in_megabytes(size)} MB") for name, size in record.breakdown.items() if size]
         layers = sorted(known.activations.items(), key=lambda item: -item[1])[:_LISTED]
         parts += [(f"activations of {name}", f"{_in_megabytes(size)} MB") for name, size in layers]
-        tables.append(Table(("Part", f"At a batch of {known.batch_size:,}"), parts, folded="What takes the memory"))
+        tables.append(
+            Table("What takes the memory", ("Part", f"At a batch of {known.batch_size:,}"), parts, folded=True)
+        )
     if record.bursts:
         rows = [
             (f"{_size(record, b):,}", wording.megabytes(b.peak) if b.peak else "–", b.status.replace("_", " "))
             for b in record.bursts
         ]
-        tables.append(Table(("Batch size", "Peak memory", "Status"), rows, folded="The bursts"))
+        tables.append(Table("The bursts", ("Batch size", "Peak memory", "Status"), rows, folded=True))
     return Section("Capacity", " ".join(filter(None, words)), _PICTURE if known else "", tables=tables, method=_METHOD)
 
 
@@ -85,7 +87,7 @@ def _peaks(axes: Axes, record: Capacity) -> None:
     if failed := [_size(record, burst) for burst in record.bursts if burst.status == "out_of_memory"]:
         axes.scatter(failed, [limit] * len(failed), color=canvas.RED, marker="x", zorder=3, label="did not fit")
     if limit < 3 * max(peak for _, peak in measured):
-        axes.axhline(limit, color=canvas.RED, linestyle="--", linewidth=1, label="max_memory")
+        axes.axhline(limit, color=canvas.RED, linestyle="--", linewidth=1, label="memory limit")
     canvas.style(axes, "Peak memory (MB)", "batch size")
     axes.set(xlim=(0, None), ylim=(0, 1.1 * axes.get_ylim()[1]))
     canvas.legend(axes, "lower right")

@@ -36,7 +36,7 @@ def _sides(record: Check) -> list[tuple[str, list[Curve], str]]:
 def section(record: Check) -> Section:
     name = wording.setting_name(record.config)
     words = [record.message]
-    words += [f"{name[0].upper()}{name[1:]} {_VERDICTS[record.verdict]}: {record.reason}."] if record.reason else []
+    words += [f"{wording.capitalized(name)} {_VERDICTS[record.verdict]}: {record.reason}."] if record.reason else []
     if record.time_to_target and record.baseline_seconds:
         times = f"{record.time_to_target:.2g} s, against {record.baseline_seconds:.2g} s"
         words.append(f"It reaches the baseline's final loss in {times}.")
@@ -45,7 +45,7 @@ def section(record: Check) -> Section:
     notes, tables = [], []
     if record.scalings:
         rates = " or ".join(f"{config.learning_rate:g} ({rule})" for rule, config in record.scalings.items())
-        notes.append(f"For this batch size, also check a scaled learning_rate: {rates}.")
+        notes.append(f"For this batch size, also check a scaled learning rate: {rates}.")
     if record.baseline:
         metrics = list(record.baseline[0][-1].metrics)
         rows = []
@@ -57,7 +57,8 @@ def section(record: Check) -> Section:
                 for m in metrics
             ]
             rows.append((label, f"{ends[0].examples:,}", f"{fmean(end.seconds for end in ends):.2g} s", losses, *means))
-        tables.append(Table(("Setting", "Examples", "Time", "Final loss of each seed", *metrics), rows))
+        columns = ("Setting", "Examples", "Time", "Final loss of each seed", *metrics)
+        tables.append(Table("At the end of training", columns, rows))
     picture = _PICTURE if record.baseline else ""
     return Section("Check", " ".join(filter(None, words)), picture, tables=tables, notes=notes, method=_METHOD)
 

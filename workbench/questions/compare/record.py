@@ -21,6 +21,7 @@ class Comparison(Result):
         started: When it started, in ISO 8601 and UTC.
         seconds: How long it took, in seconds.
         warnings: What may have disturbed the measurement, such as other programs.
+        swept: The names of the knobs that a sweep varied. Empty for `compare`.
         worked_for_chief: Whether this process was a task of a real cluster other than the chief, which has the
             results. It is never saved.
         kind: "comparison", its name in a results file.
@@ -39,6 +40,7 @@ class Comparison(Result):
     started: str
     seconds: float
     warnings: list[str] = field(default_factory=list)
+    swept: list[str] = field(default_factory=list)
     worked_for_chief: bool = field(default=False, repr=False, compare=False, metadata=UNSAVED)
 
     @property

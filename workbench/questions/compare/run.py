@@ -4,7 +4,7 @@ import dataclasses
 import datetime
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from workbench.config import Config
 from workbench.config.values import positive, read_argument
@@ -24,6 +24,7 @@ from workbench.runner import quiet
 from workbench.runner.process import Cancelled
 
 _PATIENCE = 25.0  # seconds, at effort 1, after which a comparison gives close calls no further interim test
+Extend = Callable[[Comparison], Config | None]  # given what is measured, one more setting to measure
 
 
 def compare_task(
@@ -39,6 +40,7 @@ def compare_task(
         read_options(workload, None, timeout, max_memory),
         configs=[checked(workload, config) for config in configs],
         effort=read_argument("effort", positive, effort),
+        may_stop_early=True,
     )
     return Task(options if join_timeout is None else in_launched_cluster(options, join_timeout), compare)
 
@@ -50,7 +52,9 @@ def against_older(task: Task[Comparison], old: WorkloadInfo) -> Task[Comparison]
     return Task(dataclasses.replace(task.options, against=old, configs=task.options.configs or [Config()]), task.work)
 
 
-def compare(options: RunOptions, on_progress: OnProgress, patience: float = math.inf) -> Comparison:
+def compare(
+    options: RunOptions, on_progress: OnProgress, patience: float = math.inf, extend: Extend = lambda _: None
+) -> Comparison:
     """Measure. After a cancel or an interrupt, the unfinished trials are "cancelled" and keep their numbers."""
     run = _ComparisonRun(options, on_progress, min(patience, _PATIENCE))
     if options.hosts and options.hosts.rank:
@@ -58,7 +62,7 @@ def compare(options: RunOptions, on_progress: OnProgress, patience: float = math
     try:
         with quiet.sole_measurement(options.limits.cancel, lambda: run.report_progress(quiet.WAITING)):
             try:
-                run.run()
+                run.run(extend)
             finally:
                 for candidate in (*run.candidates, run.baseline):
                     candidate.stop(keep_warm=True)
@@ -82,11 +86,12 @@ class _ComparisonRun:
         self.baseline = Candidate(self.reference.folder, options.config, options.limits)
         self.candidates = list(map(self._candidate, options.configs))
         # The tasks of a real cluster have one port each, and join once for each setting, in the order asked.
-        tests = statistics.interim_tests(options.effort)
+        tests = statistics.interim_tests(options.effort, options.may_stop_early and bool(options.configs))
         self.interim_tests = [test for test in tests if not (test.fresh and options.hosts)]
         self.least_turns = tests[0].turns
+        self.burst_turns = next(test.turns for test in tests if not test.early)
         self.at_once = 1 if options.hosts else MOST_AT_ONCE
-        self.scheduler = TurnScheduler(options, self.report_progress, self.least_turns)
+        self.scheduler = TurnScheduler(options, self.report_progress, self.burst_turns)
         self.scheduler.job = TimeJob(options.workload.job_epochs, options.callbacks)
         self.warnings = dict.fromkeys(options.warnings)
         self.started = datetime.datetime.now(datetime.UTC)
@@ -105,11 +110,18 @@ class _ComparisonRun:
         baseline, trials = with_outcome(comparison.baseline), list(map(with_outcome, comparison.trials))
         return dataclasses.replace(comparison, baseline=baseline, trials=trials, worked_for_chief=True)
 
-    def run(self) -> None:
-        self.warnings |= dict.fromkeys(self.scheduler.disturbances())
+    def _groups(self, extend: Extend) -> Iterator[list[Candidate]]:
         ordered = sorted(self.candidates, key=lambda candidate: not hosts_for(self.options, candidate.config))
         for first in range(0, len(ordered) or 1, self.at_once):
-            self._in_turns(group := ordered[first : first + self.at_once])
+            yield ordered[first : first + self.at_once]
+        while (config := extend(self.comparison())) is not None:
+            self.candidates.append(self._candidate(config))
+            yield self.candidates[-1:]
+
+    def run(self, extend: Extend) -> None:
+        self.warnings |= dict.fromkeys(self.scheduler.disturbances())
+        for group in self._groups(extend):
+            self._in_turns(group)
             self.scheduler.time_jobs([self.baseline, *group])  # after the verdicts, which its progress shows
             for candidate in group:
                 candidate.stop(keep_warm=True)
@@ -123,7 +135,7 @@ class _ComparisonRun:
         tests = self.interim_tests
         if self.options.crowding.one_at_a_time:  # bursts are dear, so there are a few, and one test
             bursts = max(2, round(3 * self.options.effort))
-            tests = [statistics.InterimTest(bursts * self.least_turns, 0.05, fresh=False)]
+            tests = [statistics.InterimTest(bursts * self.burst_turns, 0.05, fresh=False)]
         for test in tests:
             if test.fresh:
                 self.scheduler.start([self.baseline, *active], fresh=True)
@@ -143,15 +155,18 @@ class _ComparisonRun:
         """Apply an interim test to the candidate, and return whether it needs no more turns."""
         candidate.alpha = test.alpha
         speedup = candidate.speedup()
-        clear = speedup is None or statistics.settled(speedup.interval, self.options.effort)
-        candidate.done = last or clear or candidate.changes_nothing
+        if test.early:
+            candidate.done = bool(speedup and statistics.is_large(speedup.interval))
+        else:
+            clear = speedup is None or statistics.settled(speedup.interval, self.options.effort)
+            candidate.done = last or clear or candidate.changes_nothing
         if candidate.failure or (candidate.done and candidate.is_in_processes):
             candidate.stop(keep_warm=True)
         return candidate.done or candidate.failure is not None
 
     def report_progress(self, activity: str) -> None:
         candidates = self.candidates or [self.baseline]
-        shares = [_share_done(candidate, self.least_turns) for candidate in candidates]
+        shares = [_share_done(candidate, self.burst_turns) for candidate in candidates]
         self.on_progress(Progress(activity, sum(shares) / len(candidates), self.comparison))
 
     def comparison(self) -> Comparison:
@@ -165,4 +180,5 @@ class _ComparisonRun:
             started=self.started.isoformat(timespec="seconds"),
             seconds=(datetime.datetime.now(datetime.UTC) - self.started).total_seconds(),
             warnings=list(self.warnings),
+            swept=list(self.options.swept),
         )

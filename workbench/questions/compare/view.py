@@ -1,24 +1,28 @@
-"""Bars of throughput and memory, a table and a sentence. Comparisons of one snapshot are shown as one."""
+"""Bars of throughput and memory, a table and a sentence. A snapshot's comparisons are shown as one, but for curves."""
 
+import re
 from collections.abc import Callable
+from dataclasses import replace
 
 import pandas as pd
 from matplotlib.figure import Figure
 
+from workbench.config import Config
+from workbench.questions.compare import curve_view
+from workbench.questions.compare.curves import curves_of
 from workbench.questions.compare.record import Comparison
 from workbench.results.results_file import Results
 from workbench.results.trial import Trial, overall_speedup, overall_verdict
-from workbench.views import canvas, pages, plots, text, wording
+from workbench.views import canvas, plots, text, wording
 from workbench.views.frame import trial_frame
 from workbench.views.quiz import QuizItem
 from workbench.views.report import Part
 from workbench.views.rows import Row
-from workbench.views.section import Section, trial_table
+from workbench.views.section import Section, trial_table, without_repeats
 from workbench.views.sentence import FAILURES, about, about_baseline
 from workbench.views.view import View, results_in
 
 SCALED = "Examples/s is each run's speed-up times the latest baseline, so that runs from different moments compare."
-_BARS = "Bars of throughput and peak memory for each setting. The table below has the same numbers."
 _UNCLEAR = "no clear difference"
 
 
@@ -29,7 +33,7 @@ def comparisons_of(record: Comparison | Results) -> list[Comparison]:
 def by_snapshot(comparisons: list[Comparison]) -> list[list[Comparison]]:
     groups: dict[object, list[Comparison]] = {}
     for comparison in comparisons:
-        key = id(comparison) if comparison.is_of_versions else comparison.snapshot.id
+        key = id(comparison) if comparison.is_of_versions or curves_of(comparison) else comparison.snapshot.id
         groups.setdefault(key, []).append(comparison)
     return list(groups.values())
 
@@ -70,6 +74,9 @@ def summary(comparisons: list[Comparison]) -> str:
     baseline = comparisons[-1].baseline
     if not pairs:
         return about_baseline(baseline)
+    curves = curves_of(comparisons[0]) if len(comparisons) == 1 else []
+    if curves and (knee := curve_view.sentence(curves, baseline)):
+        return knee
     faster = [pair for pair in pairs if "faster" in (pair[0].verdict, overall_verdict(pair[0]))]
     faster = [pair for pair in faster if pair[0].status == "ok"]
     if faster or len(pairs) == 1:
@@ -79,34 +86,47 @@ def summary(comparisons: list[Comparison]) -> str:
     return f"None of the {len(pairs)} settings was shown to be faster than the code as written."
 
 
-def _warnings(group: list[Comparison]) -> list[str]:
-    return list(dict.fromkeys(warning for comparison in group for warning in comparison.warnings))
+def warnings_of(group: list[Comparison]) -> list[str]:
+    """Of those that differ only in their figures, the latest."""
+    return list({re.sub(r"\d+", "", warning): warning for each in group for warning in each.warnings}.values())
 
 
 def _subject(group: list[Comparison]) -> str:
     return wording.subject(group[0].snapshot, group[0].machine)
 
 
-def group_html(every: list[Row], group: list[Comparison], image: bytes | None = None) -> str:
-    caption = SCALED if len(group) > 1 else ""
-    return pages.trials_html(every, image, _subject(group), summary(group), caption, _warnings(group))
+def plot_of(group: list[Comparison], every: list[Row], least_rows: int = 1) -> tuple[Figure, str]:
+    """The curves of a lone sweep, or else bars of these rows; and the plot's description."""
+    if len(group) == 1 and (curves := curves_of(group[0])) and group[0].baseline.status not in FAILURES:
+        return curve_view.figure(curves, group[0].baseline), curve_view.description(curves)
+    return plots.figure(every, least_rows), plots.BARS
 
 
-def _part(group: list[Comparison], stamp: str) -> Part:
-    every = rows(group)
-    section = Section("Comparison", summary(group), _BARS, tables=trial_table(every))
+def section(group: list[Comparison], every: list[Row], picture: str = "", sentence: str = "") -> Section:
     notes = [SCALED] if len(group) > 1 else []
-    if own := ", ".join(f"{name}={value}" for name, value in every[0].trial.effective.to_dict().items()):
-        notes.append(f"The baseline ran with {own}.")
-    image = canvas.png(plots.figure(every), stamp=stamp)
-    return Part(section, _subject(group), image, notes, _warnings(group), group[-1])
+    shown = Section("Comparison", sentence or summary(group), picture, tables=trial_table(every), notes=notes)
+    return without_repeats(shown, warnings_of(group))
+
+
+def part(group: list[Comparison], every: list[Row], stamp: str = "", drawn: tuple[bytes, str] | None = None) -> Part:
+    """`drawn` is a plot with its description, and saves drawing one."""
+    if drawn is None:
+        figure, description = plot_of(group, every)
+        drawn = canvas.png(figure, stamp=stamp), description
+    image, description = drawn
+    shown = section(group, every, description)
+    if (own := every[0].trial.effective) != Config():
+        shown = replace(shown, method=f"As written, {group[0].snapshot.name} ran with {wording.setting_name(own)}.")
+    if description != plots.BARS:
+        shown = replace(shown, title=f"Sweep of {' and '.join(map(wording.knob, group[0].swept)).lower()}")
+    return Part(shown, _subject(group), image, warnings_of(group), group[-1])
 
 
 def _quiz_item(trial: Trial, baseline: Trial) -> QuizItem:
     name, right = wording.trial_name(trial, baseline), []
     if trial.verdict and trial.status == "ok":
         right.append(trial.verdict if trial.verdict in {"faster", "slower"} else _UNCLEAR)
-    return QuizItem(name[0].upper() + name[1:], ["faster", "slower", _UNCLEAR], right)
+    return QuizItem(wording.capitalized(name), ["faster", "slower", _UNCLEAR], right)
 
 
 def _frame(record: Comparison | Results) -> pd.DataFrame:
@@ -114,28 +134,25 @@ def _frame(record: Comparison | Results) -> pd.DataFrame:
 
 
 def _figure(record: Comparison | Results) -> Figure:
-    return plots.figure([row for group in by_snapshot(comparisons_of(record)) for row in rows(group)])
+    every = comparisons_of(record)
+    return plot_of(every, [row for group in by_snapshot(every) for row in rows(group)])[0]
 
 
 def _text(record: Comparison | Results) -> str:
     blocks = []
     for group in by_snapshot(comparisons_of(record)):
-        closing = [SCALED, summary(group)] if len(group) > 1 else [summary(group)]
-        closing += [f"Warning: {warning}" for warning in _warnings(group)]
-        blocks += [_subject(group), text.trials(rows(group)), "\n".join(closing)]
+        shown = section(group, rows(group))
+        closing = [*shown.notes, shown.sentence, *(f"Warning: {warning}" for warning in warnings_of(group))]
+        blocks += [_subject(group), *map(text.aligned, shown.tables), "\n".join(closing)]
     return "\n\n".join(blocks)
 
 
-def _html(record: Comparison | Results) -> str:
-    return "".join(group_html(rows(group), group) for group in by_snapshot(comparisons_of(record)))
-
-
 def _parts(record: Comparison | Results, stamp: str) -> list[Part]:
-    return [_part(group, stamp) for group in by_snapshot(comparisons_of(record))]
+    return [part(group, rows(group), stamp) for group in by_snapshot(comparisons_of(record))]
 
 
 def _quiz(record: Comparison) -> list[QuizItem]:
     return [_quiz_item(trial, record.baseline) for trial in record.trials]
 
 
-VIEW = View(frame=_frame, figure=_figure, text=_text, html=_html, parts=_parts, quiz=_quiz, merges=True)
+VIEW = View(frame=_frame, figure=_figure, text=_text, parts=_parts, quiz=_quiz, merges=True)

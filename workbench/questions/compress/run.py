@@ -112,7 +112,7 @@ class _Compressor:
             elif message.name:
                 running[client] = running[client][running[client].index(message.name) :]
                 self.context.report_progress(
-                    f"making {message.name}", 0.05 + 0.65 * min(1, len(self.made) / len(names))
+                    f"making {message.name.replace('_', ' ')}", 0.05 + 0.65 * min(1, len(self.made) / len(names))
                 )
 
     def _fail(self, name: str, failed: RunFailed) -> None:

@@ -1,6 +1,7 @@
 """One table and one plot: each variant's latency against its size, with its accuracy."""
 
 import itertools
+import re
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,26 @@ from matplotlib.figure import Figure
 
 from workbench.questions.compress.record import KERAS, SAVED_MODEL, TFLITE, UNTRAINED, Compression, Variant, is_within
 from workbench.results.base import saved_fields
-from workbench.views import canvas, pages, text, wording
+from workbench.views import canvas, text, wording
 from workbench.views.quiz import QuizItem, which_is_best
+from workbench.views.report import Part
 from workbench.views.section import Section, Table
 from workbench.views.view import View, answer_view
 
 _ENDINGS = {"litert": TFLITE, "keras_predict": KERAS, "keras_call": KERAS}
+_TITLES = {
+    "keras_predict": "Keras predict",
+    "keras_call": "Keras call",
+    "tf_function": "tf.function",
+    "xla": "XLA",
+    "litert_float32": "LiteRT float32",
+    "litert_float16": "LiteRT float16",
+    "litert_int8_dynamic": "LiteRT dynamic INT8",
+    "litert_int8_full": "LiteRT full INT8",
+    "litert_int8_mixed": "LiteRT mixed INT8",
+    "litert_int4": "LiteRT INT4",
+    "litert_int4_mixed": "LiteRT mixed INT4",
+}
 _PICTURE = "Latency against size for each variant, and bars of what each loses. The table has the numbers."
 _METHOD = (
     "Each variant ran in a process of its own, and all took short turns in random order. Latency is for a batch of "
@@ -24,6 +39,14 @@ _METHOD = (
     "metric's interval comes from a jackknife over the examples; a loss is measured on the same examples, and so is "
     "known more closely. Pruned variants were also fine-tuned, which alone can raise the metric."
 )
+
+
+def title(name: str) -> str:
+    """A variant's name in words."""
+    if pruned := re.fullmatch(r"pruned_([\d.]+|structured)(_int8)?", name):
+        how = "pruned by structure" if pruned[1] == "structured" else f"{pruned[1]}% pruned"
+        return f"{how}, INT8" if pruned[2] else how
+    return _TITLES.get(name, name)
 
 
 def _metric(variant: Variant) -> str:
@@ -41,7 +64,9 @@ def remarks(variant: Variant) -> list[str]:
     found = [variant.message] if variant.message else []
     if variant.against_unchanged == "slower":
         whole = "litert_float32" if variant.runtime == "litert" else "tf_function"
-        found.append(f"It is slower than {whole}, though {'it has fewer weights' if variant.sparsity else 'smaller'}.")
+        found.append(
+            f"It is slower than {title(whole)}, though {'it has fewer weights' if variant.sparsity else 'smaller'}."
+        )
     if variant.float_layers:
         found.append(f"Still in float: {', '.join(variant.float_layers)}.")
     return found
@@ -49,17 +74,17 @@ def remarks(variant: Variant) -> list[str]:
 
 def cells(variant: Variant) -> tuple[str, ...]:
     if variant.status != "ok":
-        return (variant.name, variant.status.replace("_", " "), *"–" * 6)
+        return (title(variant.name), variant.status.replace("_", " "), *"–" * 6)
     times = (wording.milliseconds(seconds) if seconds else "–" for seconds in (variant.latency, variant.latency_p95))
     sizes = (wording.size(size) if size else "–" for size in (variant.size, variant.compressed_size))
     speed = wording.rate(variant.throughput) if variant.throughput else "–"
     agreement = "–" if variant.agreement is None else f"{variant.agreement:.1%}"
-    return (variant.name, *times, speed, *sizes, _metric(variant), agreement)
+    return (title(variant.name), *times, speed, *sizes, _metric(variant), agreement)
 
 
 def table(variants: list[Variant], metric: str | None = "Metric", batch: str = "Examples/s") -> Table:
     columns = ("Variant", "Latency", "p95", batch, "Size", "Zipped", metric or "Metric", "Agreement")
-    return Table(columns, list(map(cells, variants)), [" ".join(remarks(variant)) for variant in variants])
+    return Table("The variants", columns, list(map(cells, variants)), [" ".join(remarks(each)) for each in variants])
 
 
 def _details(record: Compression) -> Table:
@@ -69,11 +94,12 @@ def _details(record: Compression) -> Table:
         ratio = "{} ({})".format(*wording.ratio(variant.speedup, variant.interval)) if variant.speedup else ""
         drop = " to ".join(_drop(record, end) for end in variant.drop_interval or ())
         memory = wording.size(variant.memory) if variant.memory else ""
-        return (variant.name, *(cell or "–" for cell in (latency, speed, ratio, drop, memory)))
+        return (title(variant.name), variant.name, *(cell or "–" for cell in (latency, speed, ratio, drop, memory)))
 
     made = [variant for variant in record.variants if variant.status == "ok"]
-    columns = ("Variant", "Latency (ms)", "Examples/s", "Over tf_function", "Metric lost", "Memory")
-    return Table(columns, list(map(row, made)), [" ".join(v.notes) for v in made], "95% intervals, memory and notes")
+    columns = ("Variant", "Name in code", "Latency (ms)", "Examples/s", "Over tf.function", "Metric lost", "Memory")
+    notes = [" ".join(variant.notes) for variant in made]
+    return Table("95% intervals, memory and notes", columns, list(map(row, made)), notes, folded=True)
 
 
 def _limits(record: Compression) -> str:
@@ -88,9 +114,9 @@ def section(record: Compression) -> Section:
     if best and best.latency and best.size and best.drop is not None:
         speed = wording.milliseconds(best.latency)
         if best.speedup:
-            speed += ", {} as fast as tf_function ({})".format(*wording.ratio(best.speedup, best.interval))
+            speed += ", {} as fast as tf.function ({})".format(*wording.ratio(best.speedup, best.interval))
         quality = f"{best.agreement:.1%} agreement" if best.metric is None else f"{record.metric} {best.metric:#.3g}"
-        sentences.append(f"Ship {best.name}: {speed}, {wording.size(best.size)}, {quality}.")
+        sentences.append(f"Ship “{title(best.name)}”: {speed}, {wording.size(best.size)}, {quality}.")
         notes.append(f"That is the quickest within {_limits(record)}, or a smaller one about as quick.")
         if best.name.startswith("pruned") and best.drop < 0:
             notes.append("It beats the original through its fine-tuning, so the original had more to learn.")
@@ -100,7 +126,7 @@ def section(record: Compression) -> Section:
                 f"On these examples its true loss could be up to {most}. More validation data would narrow that."
             )
         path = f"model{_ENDINGS.get(best.runtime, SAVED_MODEL)}"
-        code = f"# After compression[{best.name!r}].save({path!r}):\n{best.code(path)}"
+        code = f"# To run the variant {best.name}, once you have saved it as {path}:\n{best.code(path)}"
     elif record.variants and record.status == "ok":
         sentences.append(f"No variant is within {_limits(record)}. Loosen a limit.")
     sentences += [f"{UNTRAINED}."] if record.looks_untrained else []
@@ -188,7 +214,7 @@ def _colour(variant: Variant, best: Variant | None, tolerance: float) -> str:
 
 def _key(axes: Axes, shown: list[Variant], colours: list[str], metric: str | None) -> None:
     values = [(variant.metric if metric else variant.agreement) or 0 for variant in shown]
-    labels = [f"{variant.name}  {number:2}" for number, variant in enumerate(shown, start=1)]
+    labels = [f"{title(variant.name)}  {number:2}" for number, variant in enumerate(shown, start=1)]
     ranges = [variant.metric_interval if metric else None for variant in shown]
     notes = [f"{value:#.3g}" for value in values]
     bars = ([max(0, value) for value in values], colours, "")
@@ -205,7 +231,7 @@ def variant_frame(variants: list[Variant]) -> pd.DataFrame:
 
 
 def quiz(record: Compression) -> list[QuizItem]:
-    speeds = {variant.name: (span := variant.latency_interval) and (-span[1], -span[0]) for variant in record.variants}
+    speeds = {title(each.name): (span := each.latency_interval) and (-span[1], -span[0]) for each in record.variants}
     return which_is_best("Which variant answers a single example soonest?", speeds)
 
 
@@ -213,6 +239,6 @@ VIEW = answer_view(section, figure, frame, quiz)
 VARIANT_VIEW = View(
     frame=lambda variant: variant_frame([variant]),
     figure=lambda variant: scatter([variant], None, 1, None if variant.metric is None else "metric"),
-    text=lambda variant: text.aligned(table([variant])),
-    html=lambda variant: pages.render("lone_table", table([variant])),
+    text=lambda variant: f"{variant.name}\n{text.aligned(table([variant]))}",
+    parts=lambda variant, _: [Part(Section("Variant", "", tables=[table([variant])]), variant.name)],
 )

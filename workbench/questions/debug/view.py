@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
 from workbench.questions.debug.record import Diagnosis, Learning
-from workbench.views import canvas, wording
+from workbench.views import canvas, findings, wording
 from workbench.views.frame import finding_frame
 from workbench.views.quiz import QuizItem
 from workbench.views.section import Section
@@ -39,7 +39,7 @@ def section(record: Diagnosis) -> Section:
     if (watched := record.watched) and watched.steps:
         epochs = wording.counted(watched.epochs, "whole epoch")
         cut_short = not watched.epochs and not any(finding.severity == "error" for finding in record.findings)
-        more = " Raise `budget` to see the rest of the data." if cut_short else ""
+        more = " Raise the budget to see the rest of the data." if cut_short else ""
         steps = wording.counted(watched.steps, "step")
         notes.append(f"It watched {steps} ({watched.examples:,} examples, {epochs}).{more}")
     if trend := record.memory:
@@ -53,7 +53,7 @@ def section(record: Diagnosis) -> Section:
         for why in dict.fromkeys(learning.not_examined.values()):
             parts = ", ".join(part for part, reason in learning.not_examined.items() if reason == why)
             notes.append(f"Not examined: {parts}, since {why}.")
-    found = [f"{finding.kind} at `{finding.name}`" for finding in record.findings]
+    found = [f"{findings.TITLES[finding.kind]} at `{finding.name}`" for finding in record.findings]
     sentence = record.message or (f"Found {', '.join(found)}." if found else _clean(record))
     drawable = watched and len(watched.loss) > 1
     picture = _PICTURE if drawable else ""

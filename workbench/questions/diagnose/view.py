@@ -9,6 +9,7 @@ from workbench.results.trial import Trial
 from workbench.views import canvas, job_parts, plots, wording
 from workbench.views.frame import finding_frame
 from workbench.views.quiz import QuizItem
+from workbench.views.rows import short_labels
 from workbench.views.section import Section, Table, trial_rows, trial_table
 from workbench.views.view import answer_view
 
@@ -38,17 +39,21 @@ def _shown(seconds: float | None) -> str:
 
 def section(record: Diagnosis) -> Section:
     split, job = record.split, record.baseline and record.baseline.job
-    tables = [job_parts.table(job, "The parts of the job")] if job else []
+    tables = [job_parts.table(job, folded=True)] if job else []
     if split:
         rows = []
         for label, _, seconds, gain in _parts(split):
             numbers = (f"{seconds / split.step:.0%}", f"{gain:.{0 if gain >= 10 else 1}f}×") if seconds else ("–", "–")
             rows.append((label, _shown(seconds), *numbers))
-        tables.append(Table(("Part of a step", "Time", "Share", "Most to win"), rows, folded="The parts of a step"))
+        tables.append(
+            Table("The parts of a step", ("Part of a step", "Time", "Share", "Most to win"), rows, folded=True)
+        )
     if record.stages:
         stages = [(wording.stage(stage), stage.place, _shown(stage.seconds)) for stage in record.stages]
-        tables.append(Table(("Stage", "Where", "Alone, for a batch"), stages, folded="The stages of the input"))
-    tables += trial_table(trial_rows(record.baseline, record.trials, record.config), "The fixes that were tried")
+        tables.append(Table("The stages of the input", ("Stage", "Where", "Alone, for a batch"), stages, folded=True))
+    tables += trial_table(
+        trial_rows(record.baseline, record.trials, record.config), "The fixes that were tried", folded=True
+    )
     warnings = wording.counted(sum(finding.severity != "info" for finding in record.findings), "warning")
     sentence = record.message
     if split and record.findings and not sentence:
@@ -82,7 +87,7 @@ def figure(record: Diagnosis) -> Figure:
     ratios = [ratio + _on_job(row.trial) for row, ratio in zip(rows, ratios, strict=True)]
     notes = ["" if row.is_baseline else " ".join([ratio, *row.tags]) for row, ratio in zip(rows, ratios, strict=True)]
     layers = [(speedups, list(map(plots.colour_of, rows)), "")]
-    canvas.bars(axes["b"], "Speed-up of the steps (×)", [row.label for row in rows], layers, notes, intervals, slots)
+    canvas.bars(axes["b"], "Speed-up of the steps (×)", short_labels(rows), layers, notes, intervals, slots)
     return drawn
 
 

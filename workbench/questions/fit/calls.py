@@ -27,6 +27,7 @@ class FitProgress:
     warning: str = ""
     steps: int | None = None  # since the last start or restart; None before the first step
     saved: bool = False
+    losses: tuple[tuple[str, float, float], ...] = ()  # as in `Progress`
 
 
 @dataclass(frozen=True)

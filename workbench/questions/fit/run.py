@@ -98,6 +98,7 @@ class _Trainer:
         self.result: FitResult | None = None
         self.restarts = self.failures_in_a_row = 0
         self.is_training = self.is_follower = False
+        self.activity = "training"
 
     @contextlib.contextmanager
     def stopping_gracefully(self, stop_requested: threading.Event) -> Iterator[None]:
@@ -162,7 +163,7 @@ class _Trainer:
             self.failures_in_a_row = 0
         if message.warning:
             self.context.warnings.append(message.warning)
-        if message.printed:
-            self.on_progress(Progress("training", self.context.done, printed=message.printed))
         if message.activity:
-            self.context.report_progress(message.activity, message.done)
+            self.activity, self.context.done = message.activity, message.done
+        if message.activity or message.printed:
+            self.on_progress(Progress(self.activity, self.context.done, printed=message.printed, losses=message.losses))

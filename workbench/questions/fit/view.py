@@ -43,7 +43,7 @@ def section(record: Training) -> Section:
         (str(epoch + 1), *("–" if pd.isna(v) else f"{v:.4g}" for v in rest))
         for epoch, *rest in table.itertuples(index=False)
     ]
-    tables = [Table(("Epoch", *table.columns[1:]), rows, folded="Each epoch")] if rows else []
+    tables = [Table("Each epoch", ("Epoch", *table.columns[1:]), rows, folded=True)] if rows else []
     picture = "The loss and the first metric for each epoch. The table has the numbers." if rows else ""
     return Section("Training", " ".join(sentences), picture, tables=tables, notes=notes, method=_METHOD)
 

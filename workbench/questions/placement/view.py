@@ -60,11 +60,11 @@ def section(record: Placement) -> Section:
             for d in record.devices
         ]
         layers = [", ".join(device.layers) for device in record.devices]
-        tables.append(Table(("Device", "Operations", "Variables", "Their size"), rows, layers))
+        tables.append(Table("The devices", ("Device", "Operations", "Variables", "Their size"), rows, layers))
     tables += trial_table(_rows(record))
     if record.transfers:
         edges = list(map(_cells, record.transfers[:_LISTED]))
-        tables.append(Table(("Tensor", "From", "To", "By", "Size"), edges, folded="The largest transfers"))
+        tables.append(Table("The largest transfers", ("Tensor", "From", "To", "By", "Size"), edges, folded=True))
     code = ""
     if record.suggestion:
         shares = ", ".join(f"{share:.0%} on {device}" for device, share in record.suggested_shares.items())

@@ -56,12 +56,14 @@ def section(record: Profile) -> Section:
             sentences.append(f"{(record.unassigned or 0) / total:.0%} could not be assigned.")
         rows = [_cells(layer, total) for layer in ranked[:_LISTED]]
         rows += [(name, "", "", "", _time(s), f"{s / total:.0%}" if s else "–") for name, s in _others(record).items()]
-        tables.append(Table(("Layer", "Where", "Forward", "Backward", "For a step", "Share"), rows, folded="Layers"))
+        tables.append(
+            Table("Layers", ("Layer", "Where", "Forward", "Backward", "For a step", "Share"), rows, folded=True)
+        )
         if len(ranked) > _LISTED:
             notes.append(f"The table has the {_LISTED} costliest layers; to_frame() has all.")
     if record.stages:
         stages = [(wording.stage(stage), stage.place, _time(stage.seconds)) for stage in record.stages]
-        tables.append(Table(("Stage", "Where", "For a step"), stages, folded="Stages"))
+        tables.append(Table("Stages", ("Stage", "Where", "For a step"), stages, folded=True))
     if record.logdir:
         notes.append(f"The trace is in {record.logdir}.")
     sentence = " ".join(filter(None, sentences))

@@ -81,7 +81,7 @@ def section(record: Scaling) -> Section:
         sentences.append(f"One replica trains {wording.rate(largest[0].throughput or 1)} examples/s.")
     if record.points:
         remarks = [point.message or wording.staleness(point.staleness) for point in record.points]
-        tables.append(Table(_COLUMNS, list(map(_cells, record.points)), remarks))
+        tables.append(Table("Each scheme, as measured", _COLUMNS, list(map(_cells, record.points)), remarks))
     if costs := record.costs:
         notes.append(
             f"All replicas are processes on this machine, each with {wording.counted(record.threads, 'thread')} and "
@@ -100,7 +100,7 @@ def _prediction_table(record: Scaling, medium: str, network: str) -> Table:
         (_STYLES[name][0], *(wording.rate(record.predict(name, 1024, link, medium)) for link in _LINKS))
         for name in _schemes(record)
     ]
-    return Table(columns, rows, folded=f"Prediction: 1,024 workers on {network}")
+    return Table(f"Prediction: 1,024 workers on {network}", columns, rows, folded=True)
 
 
 def _cells(point: ScalePoint) -> tuple[str, ...]:
@@ -127,7 +127,7 @@ def _prediction_check(record: Scaling, notes: list[str]) -> list[Table]:
         for p, predicted, step in pairs
     ]
     columns = ("Scheme", "Replicas", "Predicted step", "Measured step", "Ratio")
-    return [Table(columns, rows, folded="The prediction against the measurements")]
+    return [Table("The prediction against the measurements", columns, rows, folded=True)]
 
 
 def figure(record: Scaling) -> Figure:
@@ -195,7 +195,7 @@ def frame(record: Scaling) -> pd.DataFrame:
 
 def quiz(record: Scaling) -> list[QuizItem]:
     most = max((point.replicas for point in record.points), default=1)
-    gains = {str(point.scheme): point.interval for point in record.points if point.replicas == most > 1}
+    gains = {_STYLES[point.scheme][0]: point.interval for point in record.points if point.replicas == most > 1}
     return which_is_best(f"Which scheme is fastest with {most} replicas?", gains)
 
 

@@ -46,7 +46,7 @@ def section(record: Tuning) -> Section:
                 "The whole job is {} as fast ({}).".format(*wording.ratio(best.job_speedup, best.job_interval))
             )
         if rows := [(name, *wording.ratio(gain, interval)) for name, gain, interval in _worth(record)]:
-            tables.append(Table(("Knob", "Worth", "95% interval"), rows, folded="What each knob is worth"))
+            tables.append(Table("What each knob is worth", ("Knob", "Worth", "95% interval"), rows, folded=True))
         notes += [f"The winner is ahead from step {record.break_even_step:,} on."] if record.break_even_step else []
     elif best and record.status == "ok":
         words += _nothing_won(record, tried)
@@ -55,7 +55,7 @@ def section(record: Tuning) -> Section:
     for check in record.checks:
         outcome = f"{check.verdict}; {check.reason or check.message}"
         notes.append(f"Check of {wording.setting_name(check.config)}: {outcome}.")
-    tables += trial_table(_rows(record), "Every setting that was tried")
+    tables += trial_table(_rows(record), "Every setting that was tried", folded=True)
     picture = _PICTURE if any(trial.speedup for trial in record.trials) else ""
     return Section("Tuning", " ".join(filter(None, words)), picture, (), record.code, tables, notes, _METHOD)
 
@@ -80,7 +80,7 @@ def _nothing_won(record: Tuning, tried: str) -> list[str]:
         words.append(f"The steps are faster with {name}, but this job is too short to gain from that.")
     if record.left_to_try:
         what = " and ".join(name.replace("_", " ") for name in record.left_to_try)
-        words.append(f"Left to try: {what}, which can change what is learnt (knobs={record.left_to_try!r}).")
+        words.append(f"Left to try: {what}, which can change what is learnt (`knobs={record.left_to_try!r}`).")
     return words
 
 
@@ -119,7 +119,7 @@ def _front(axes: Axes, record: Tuning) -> None:
         if trial == record.best and id(trial) in points:
             axes.scatter(*points[id(trial)], zorder=3, color=canvas.BLUE, marker="*", s=150, label="winner")
     if record.max_memory and record.max_memory / 1e6 < 2 * max(x for x, _ in points.values()):
-        axes.axvline(record.max_memory / 1e6, color=canvas.RED, linestyle="--", linewidth=1, label="max_memory")
+        axes.axvline(record.max_memory / 1e6, color=canvas.RED, linestyle="--", linewidth=1, label="memory limit")
     canvas.style(axes, "Throughput (examples/s)", "peak memory (MB)")
     axes.yaxis.set_major_formatter(lambda value, _: f"{value:,.10g}")
     axes.set(xlim=(0, axes.get_xlim()[1] * 1.05), ylim=(0, axes.get_ylim()[1] * 1.05))

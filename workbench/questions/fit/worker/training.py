@@ -177,7 +177,9 @@ class _Fit:
         position.epoch, position.step, position.stopped = position.epoch + 1, 0, bool(model.stop_training)
         self._agree_on_position()
         self.diverged = self.strategy.agree(not self._save())
-        self.job.send(FitProgress(printed=line))
+        ends = {"training": _plain(logs.get("loss")), "validation": _plain(logs.get("val_loss"))}
+        losses = tuple((name, position.epoch, loss) for name, loss in ends.items() if isinstance(loss, float))
+        self.job.send(FitProgress(printed=line, losses=losses))
 
     def _epoch_logs(self) -> dict[str, Any]:
         if not self.leads:
@@ -276,10 +278,12 @@ class _Fit:
             return False
         self.last_report, position = time.monotonic(), self.saved.position
         length = self.steps_per_epoch or self.stream.length
-        done = (position.epoch + min(1, position.step / length if length else 0)) / max(1, self.plan.epochs)
-        loss = f", loss {float(self.logs['loss']):.4g}" if np.shape(self.logs.get("loss", [])) == () else ""
-        text = f"{activity}, epoch {position.epoch + 1} of {self.plan.epochs}{loss}"
-        self.job.send(FitProgress(text, done, steps=self.steps or None))
+        epochs = position.epoch + min(1, position.step / length if length else 0)
+        loss = float(self.logs["loss"]) if np.shape(self.logs.get("loss", [])) == () else None
+        text = f"{activity}, epoch {position.epoch + 1} of {self.plan.epochs}"
+        text += "" if loss is None else f", loss {loss:.4g}"
+        losses = (("training", epochs, loss),) if loss is not None and length and position.step else ()
+        self.job.send(FitProgress(text, epochs / max(1, self.plan.epochs), steps=self.steps or None, losses=losses))
         return True
 
     def _warn(self, warning: str) -> None:
