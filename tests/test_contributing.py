@@ -35,7 +35,7 @@ with wb.Workbench.from_script("train.py") as bench:
     assert sorted(zeros.shares.values()) == [0, 0, 1, 1], zeros  # the kernels, and the biases
     assert wb.load(bench.save("runs.json")).results == [comparison, zeros]
     assert "2 weights are all zero." in bench.report("report.html").read_text()
-    assert "2 weights are all zero." in helpers.static_html(wb.replay("runs.json", hidden=False))
+    assert "2 weights are all zero." in str(wb.replay("runs.json", hidden=False)._fallback._bundles)
 with wb.Workbench.from_script("by_value.py") as bench:
     assert bench.panel()._controls.inputs["clip_norm"].disabled
     assert bench.code(config) == "# clip_norm is left out: the optimizer clips by value.\\n"

@@ -10,10 +10,10 @@ from workbench.results.trial import verdict_on
 pytestmark = pytest.mark.quick
 
 
-def measure(rng, true_speedup, process_spread):
+def measure(rng, true_speedup, process_spread, may_stop_early=False):
     """The whole stopping rule, on a simulated machine that drifts."""
     blocks, drift = [], 0.0
-    for look in statistics.interim_tests(1):
+    for look in statistics.interim_tests(1, may_stop_early):
         if look.fresh or not blocks:
             blocks.append([])
             luck = rng.gauss(0, process_spread)
@@ -22,15 +22,16 @@ def measure(rng, true_speedup, process_spread):
             rates = (math.exp(drift + rng.gauss(0, 0.08)), true_speedup * math.exp(drift + luck + rng.gauss(0, 0.08)))
             blocks[-1].append(tuple(Turn(rate, 0.1) for rate in rates))
         estimate = statistics.speedup(blocks, look.alpha)
-        if statistics.settled(estimate.interval, 1):
+        if statistics.is_large(estimate.interval) if look.early else statistics.settled(estimate.interval, 1):
             break
     return estimate, look.turns
 
 
-@pytest.mark.parametrize("true_speedup", [1.0, 0.9, 2.0])
-def test_intervals_cover_the_truth_wherever_the_rule_stops(true_speedup):
+@pytest.mark.parametrize("may_stop_early", [False, True])
+@pytest.mark.parametrize("true_speedup", [1.0, 0.9, 1.4, 2.0])
+def test_intervals_cover_the_truth_wherever_the_rule_stops(true_speedup, may_stop_early):
     rng = random.Random(0)
-    intervals = [measure(rng, true_speedup, statistics.PROCESS_SPREAD)[0].interval for _ in range(300)]
+    intervals = [measure(rng, true_speedup, statistics.PROCESS_SPREAD, may_stop_early)[0].interval for _ in range(300)]
     assert sum(low <= true_speedup <= high for low, high in intervals) >= 0.95 * 300
 
 
@@ -40,6 +41,13 @@ def test_close_calls_get_more_turns_and_are_found():
     assert {turns for _, turns in plain} == {8}
     assert sum(turns for _, turns in close) > 3 * 8 * 50
     assert sum(verdict_on(estimate.interval) == "slower" for estimate, _ in close) >= 45
+
+
+def test_only_a_large_difference_stops_at_the_early_look():
+    rng = random.Random(2)
+    large, small = ([measure(rng, speedup, 0.02, True)[1] for _ in range(100)] for speedup in (3.0, 1.1))
+    assert large.count(4) > 50
+    assert max(large) == min(small) == 8
 
 
 def test_processes_that_disagree_widen_the_interval():
@@ -56,7 +64,8 @@ def test_a_stall_counts_for_what_it_costs():
 
 
 def test_the_alphas_sum_to_five_percent_and_effort_scales_the_turns():
-    assert sum(look.alpha for look in statistics.interim_tests(1)) == pytest.approx(0.05)
+    for may_stop_early in (False, True):
+        assert sum(look.alpha for look in statistics.interim_tests(1, may_stop_early)) == pytest.approx(0.05)
     assert [look.turns for look in statistics.interim_tests(2)] == [
         2 * look.turns for look in statistics.interim_tests(1)
     ]

@@ -20,12 +20,11 @@ def main(file, theme="JupyterLab Light"):
         lab.run_cell(page, "wb.example")
         panel = page.locator(".wb-panel")
         expect(panel).to_contain_text("As written, the model trains")
-        changes = [{"strategy": "mirrored"}, {"strategy": "single (yours)", "batch_size": "8"}, {"batch_size": "256"}]
-        for count, change in enumerate(changes, start=2):
-            for knob, label in change.items():
-                panel.locator(f".wb-knob-{knob} select").select_option(label=label)
-            expect(panel.locator("tr.wb-run")).to_have_count(count)
-            expect(panel.get_by_role("button", name="Stop")).to_be_disabled()
+        stop = panel.get_by_role("button", name="Stop")
+        expect(stop).to_be_disabled()
+        panel.get_by_role("button", name="Sweep").click()
+        expect(panel.locator(".wb-says")).to_contain_text("Throughput")
+        expect(stop).to_be_disabled()
         panel.screenshot(path=file)
 
 

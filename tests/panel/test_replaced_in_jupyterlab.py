@@ -19,7 +19,7 @@ def test_a_replaced_panel_ends_its_search_and_another_is_named(browser, tmp_path
     lab.write_first_notebook(tmp_path, *CELLS)
     page = browser.new_page(viewport={"width": 1280, "height": 2400})
     page.set_default_timeout(90_000)
-    with lab.jupyterlab(tmp_path, short_bursts=True) as server:
+    with lab.jupyterlab(tmp_path) as server:  # with short bursts, a search could end by itself
         lab.open_first_notebook(page, server)
         first, second = page.locator(".wb-panel").first, page.locator(".wb-panel").nth(1)
 

@@ -10,12 +10,12 @@ from tests.panel import lab
 
 expect.set_options(timeout=120_000)
 
-# A step costs 20 ms, and each example 1 ms, so larger batches gain less and less.
+# A step costs 8 ms, and each example 0.5 ms, so larger batches gain less and less.
 CELLS = (
     helpers.PRELUDE
     + """
 def load(a, b):
-    slow = tf.numpy_function(lambda a: time.sleep(0.02 + len(a) / 1000) or a, [a], tf.float32)
+    slow = tf.numpy_function(lambda a: time.sleep(0.008 + len(a) / 2000) or a, [a], tf.float32)
     return tf.ensure_shape(slow, [None, 4]), b
 import workbench as wb
 bench = wb.Workbench(small(), rows.repeat(20).batch(16).map(load), epochs=30)
@@ -88,7 +88,7 @@ def test_curves_survive_and_a_cut_off_panel_says_so(browser, tmp_path):
         panel.get_by_role("button", name="Sweep").click()
         expect(says).to_contain_text("Measuring")
         page.get_by_role("menuitem", name="Kernel").click()
-        page.get_by_role("menuitem", name=re.compile("^Restart Kernel…")).click()
+        page.locator(".lm-Menu-item[data-command='kernelmenu:restart']").click()
         page.locator(".jp-Dialog .jp-mod-accept").click()
         expect(panel.locator(".wb-orphaned")).to_be_visible()
         expect(says).to_be_hidden()

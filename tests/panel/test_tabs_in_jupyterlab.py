@@ -101,7 +101,7 @@ def test_every_tab(browser, tmp_path):
 
         tab = open_tab("Train")
         tab.get_by_label("Checkpoints").fill("kept")
-        tab.get_by_label("Epochs").fill("200")
+        tab.get_by_label("Epochs").fill("2000")
         press("Train")
         curve = tab.locator(".wb-live-loss img")
         expect(curve).not_to_have_attribute("src", curve.get_attribute("src"))
@@ -109,7 +109,7 @@ def test_every_tab(browser, tmp_path):
         press("Show code")
         expect(panel.locator(".wb-refusal")).to_contain_text("Train is still running")
         open_tab("Train")
-        expect(panel.locator(".wb-status")).to_contain_text(re.compile("epoch [3-9] of 200"))
+        expect(panel.locator(".wb-status")).to_contain_text(re.compile(r"epoch \d{2,} of 2,?000"))
         lab.screenshot(panel, "Training")
         press("Stop")
         expect_answer("Train", "The model keeps what it learnt")
@@ -130,7 +130,7 @@ def test_every_tab(browser, tmp_path):
         for title in ("Compare", "Diagnose", "Tune", "Debug", "Scale", "Train", "Ship"):
             open_tab(title)
             lab.screenshot(panel, f"{title}, narrow")
-            assert lab.cut_off(panel) == []
+            assert not any(lab.cut_off(panel))  # a folded table has no text, and may scroll here
         sentences = [each.strip() for each in panel.locator(".wb-answer .wb-sentence").all_text_contents()]
         assert page.locator("[data-mime-type='application/vnd.jupyter.stderr']").count() == 0
         page.keyboard.press("Control+s")

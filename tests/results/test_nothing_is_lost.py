@@ -98,12 +98,14 @@ def test_results_return_after_a_restart_marked_where_the_snapshot_differs(take, 
         ("batch 64", "another model or data"),
         ("batch 32", ""),
     ]
+    panel._view.actions.picker.index = 0
     assert "Measured earlier, on another model or data" in panel._view.actions.answer.value
+    panel._view.actions.picker.index = 1
     assert "an earlier model or data" in changed.report(tmp_path / "report.md").read_text()
     assert wb.load(path).results == changed.results
 
     panel._view.actions.remove.click()
-    assert [len(result.trials) for result in wb.load(path).results] == [1, 0]
+    assert [len(result.trials) for result in wb.load(path).results] == [1]
     assert sorted(file.name for file in tmp_path.glob("*.json")) == ["runs.json"]
 
 

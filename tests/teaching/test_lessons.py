@@ -42,8 +42,7 @@ def test_it_runs_its_solution_alone_passes_and_its_page_needs_no_network(lesson,
     nbformat.write(notebook, executed := tmp_path / lesson.name)
     page = browser.new_page()
     lab.open_offline(page, lab.export_with_nbconvert(executed))
-    widths = page.locator(".wb img:visible").evaluate_all("images => images.map(image => image.naturalWidth)")
-    assert min(widths) > 500
+    assert set(lab.plots_in(page)) == {True}
     solution = page.locator(".jp-MarkdownCell details pre")
     assert not solution.is_visible()
     page.get_by_text("Show the solution").click()

@@ -97,7 +97,7 @@ def test_reports_of_a_whole_class_and_text_stays_text(tmp_path, browser):
     page = browser.new_page(viewport={"width": 673, "height": 900})  # A4 within the margins
     page.goto(machines.report(tmp_path / "class.html").as_uri())
     page.emulate_media(media="print")
-    assert (page.locator("img").count(), page.locator("thead th", has_text=HOSTILE).count()) == (1, 1)
+    assert (page.locator("img").count(), page.get_by_role("columnheader", name=HOSTILE).count()) == (1, 1)
     assert page.evaluate("document.documentElement.scrollWidth") <= 673
     assert "<img" not in machines.report(tmp_path / "class.md").read_text().replace("\\<", "")
     with machines.report(tmp_path / "class.csv").open(encoding="utf-8-sig") as file:

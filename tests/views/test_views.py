@@ -1,4 +1,5 @@
 import dataclasses
+import typing
 
 import pytest
 from matplotlib.figure import Figure
@@ -6,7 +7,10 @@ from matplotlib.figure import Figure
 import workbench as wb
 from tests.helpers import SNAPSHOT, made_up_comparison, made_up_trial
 from workbench.questions.compare.view import rows, summary
-from workbench.views import canvas, wording
+from workbench.results.finding import Kind
+from workbench.views import canvas, findings, outputs, wording
+from workbench.views.report import Part
+from workbench.views.section import Section
 
 HOSTILE = "<img src=x onerror=alert(1)> $\\frac{$ \x1b[2J"
 
@@ -25,8 +29,8 @@ HOSTILE = "<img src=x onerror=alert(1)> $\\frac{$ \x1b[2J"
         ),
         (
             made_up_trial(1.0, "inconclusive", {"xla": True}, ignored={"xla": "no way"}),
-            "XLA shows no clear difference (1.00×, 0.93 to 1.07) and takes about the same memory. "
-            "xla had no effect: no way.",
+            "XLA shows no difference beyond 7% (1.00×, 0.93 to 1.07) and takes about the same memory. "
+            "XLA had no effect: no way.",
         ),
         (made_up_trial(knobs={"cache": True}, status="timeout", message="Why."), "Cache timed out. Why."),
     ],
@@ -34,6 +38,28 @@ HOSTILE = "<img src=x onerror=alert(1)> $\\frac{$ \x1b[2J"
 @pytest.mark.quick
 def test_the_sentence(trial, sentence):
     assert summary([made_up_comparison(trial)]) == sentence
+
+
+@pytest.mark.parametrize(("startup", "is_old", "is_said"), [(1.7, False, True), (1.7, True, False), (9.0, True, True)])
+@pytest.mark.quick
+def test_an_old_reading_of_the_start_explains_only_a_large_delay(startup, is_old, is_said):
+    trial = made_up_trial(2.0, "faster", {"batch_size": 64}, startup=startup)
+    assert ("Starting takes" in summary([made_up_comparison(trial, startup_is_old=is_old)])) == is_said
+
+
+@pytest.mark.quick
+def test_long_labels_keep_the_knobs_that_tell_them_apart():
+    shared = "prefetch auto + parallel map auto + cache + 32 steps per execution"
+    labels = ["XLA", f"{shared} + batch 64", f"{shared} + batch 128"]
+    short, first, second = wording.shortened(labels)
+    assert short == ("XLA", "")
+    assert first == ("prefetch auto + batch 64 + 3 more", "parallel map auto + cache + 32 steps per execution")
+    assert second[0] == "prefetch auto + batch 128 + 3 more"
+
+
+@pytest.mark.quick
+def test_every_kind_of_finding_has_words():
+    assert set(findings.TITLES) == set(typing.get_args(Kind))
 
 
 @pytest.mark.parametrize(("value", "words"), [(12345, "12,300"), (387.2, "387"), (1.234, "1.23"), (0.05, "0.0500")])
@@ -82,3 +108,9 @@ def test_text_stays_text_and_the_report_needs_no_network(tmp_path, browser):
     assert page.inner_text("body").count("<img src=x onerror=alert(1)>") >= 3
     assert page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth > 0)") == [True]
     assert [url for url in requests if not url.startswith(("file:", "data:"))] == []
+
+
+@pytest.mark.quick
+def test_a_page_says_a_warning_once_whatever_its_figures():
+    parts = [Part(Section("", "Words."), "", warnings=[f"Others used {share}% of it."]) for share in (54, 72)]
+    assert str(outputs.bundles(parts, "")).count("Others used") == 1

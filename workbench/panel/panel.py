@@ -281,7 +281,8 @@ class Panel:
             if running:
                 return
             tabs = [self._view.actions, *self._tabs.values()]
-            for tab in tabs:
+            self._view.actions.redraw([*self._gpu_notices, *(own[-1].warnings if own else ())])
+            for tab in self._tabs.values():
                 tab.redraw(self._gpu_notices)
             self._heading.value = render("verbatim", self._headline(), "quiet")
             blocks: list[Part | str] = [*self._view.blocks, *(block for tab in tabs for block in tab.blocks)]

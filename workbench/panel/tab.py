@@ -94,8 +94,7 @@ class Tab:
         self._parts = {id(answer): self._parts.get(id(answer)) or _part(answer) for answer in latest}
         self.shown, self.blocks, html, said = latest, [], "", list(said)
         for answer in latest:
-            part = self._parts[id(answer)]
-            part = replace(part, warnings=[warning for warning in part.warnings if warning not in said])
+            part = self._parts[id(answer)].without(said)
             differs = self.hooks.session.mismatch(answer)
             mark = pages.render("line", wording.measured_on(differs), "warning") if differs else ""
             self.blocks += [mark, part]

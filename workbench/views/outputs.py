@@ -20,6 +20,7 @@ def bundles(blocks: Sequence[Part | str], text: str, mark: str = "", plots: int 
     the last takes all that are left over.
     """
     html, images = [pages.render("style")], list[list[bytes]]()
+    said: list[str] = []
     for block in blocks:
         if isinstance(block, str):
             html[-1] += block
@@ -30,7 +31,8 @@ def bundles(blocks: Sequence[Part | str], text: str, mark: str = "", plots: int 
         elif block.image:
             images.append([block.image])
             html.append("")
-        html[-1] += pages.render("below_plot", block)
+        html[-1] += pages.render("below_plot", block.without(said))
+        said += block.warnings
     found: list[Bundle] = []
     for place, words in enumerate(html):
         found.append({"text/html": pages.render("output", words, mark, place < len(images)), "text/plain": ""})

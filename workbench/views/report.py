@@ -1,10 +1,11 @@
 """What a report says, whatever its format: the conclusion, the code to paste, each result, and how it was measured."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from workbench.results.base import Result
 from workbench.views.section import Section
+from workbench.views.wording import gist
 
 _BURST_METHOD = (
     "Each setting trained a copy of the model in a process of its own, taking short turns with the code as written, so "
@@ -23,6 +24,11 @@ class Part:
     image: bytes = b""  # a PNG; empty if there is nothing to draw
     warnings: Sequence[str] = ()
     result: Result | None = None
+
+    def without(self, said: Sequence[str]) -> "Part":
+        """The same, less the warnings that the page has already."""
+        known = set(map(gist, said))
+        return replace(self, warnings=[warning for warning in self.warnings if gist(warning) not in known])
 
 
 @dataclass(frozen=True)

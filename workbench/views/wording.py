@@ -50,6 +50,11 @@ def not_applied(ignored: dict[str, str]) -> list[str]:
     return without_effect({knob(name): reason for name, reason in ignored.items()})
 
 
+def gist(warning: str) -> str:
+    """Warnings that differ only in their figures are the same one."""
+    return re.sub(r"\d+", "", warning)
+
+
 def capitalized(words: str) -> str:
     return words[:1].upper() + words[1:]
 

@@ -13,6 +13,7 @@ import pytest
 import workbench as wb
 from tests import helpers
 from workbench.questions.compress.options import variant_names
+from workbench.questions.compress.view import title
 
 FOLDER = helpers.ROOT / "data" / "fashion-mnist"
 PIXELS = np.frombuffer(gzip.decompress((FOLDER / "t10k-images-idx3-ubyte.gz").read_bytes()), np.uint8, offset=16)
@@ -126,7 +127,7 @@ def test_the_recommendation_keeps_to_its_limits(made):
     best = compression.recommended
     assert best.drop <= 0.03 + 1e-6
     assert best.latency <= 1.1 * min(v.latency for v in compression.variants if v.status == "ok" and v.drop <= 0.03)
-    assert f"Ship {best.name}" in str(compression)
+    assert f"Ship “{title(best.name)}”" in str(compression)
     assert compression.recommend(0.2, max_size="30kB").size <= 30_000
     assert compression.recommend(max_latency=1e-9) is None
 

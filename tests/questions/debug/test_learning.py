@@ -98,5 +98,9 @@ def test_a_clean_result_says_what_it_examined_and_passes_on_warnings(take):
 
 
 def test_a_loop_written_by_hand(take):
-    found = take(loops.WITH_A_STEP.replace("from_logits=True", "").replace("(0.1)", "(0.01)") + loops.EPOCHS).debug()
+    """Its logits start below 0, where a loss that takes them for probabilities has no gradient."""
+    low = "layers.Dense(1, bias_initializer=keras.initializers.Constant(-5))"
+    found = take(
+        loops.WITH_A_STEP.replace("from_logits=True", "").replace("layers.Dense(1)", low) + loops.EPOCHS
+    ).debug()
     assert [kind for kind, _ in kinds(found)] == ["output_mismatch"]

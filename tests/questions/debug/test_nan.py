@@ -166,7 +166,7 @@ def test_the_budget_ends_the_watch_and_says_how_far_it_got(take):
     diagnosis = take(training(data="rows.repeat().batch(8)")).debug(budget=0.2)
     assert (diagnosis.findings, diagnosis.watched.epochs) == ([], 0)
     assert f"It watched {diagnosis.watched.steps:,} steps" in str(diagnosis)
-    assert "Raise `budget`" in str(diagnosis)
+    assert "Raise the budget" in str(diagnosis)
 
 
 ROOT_OF_WEIGHT = """class Root(layers.Layer):

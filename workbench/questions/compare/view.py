@@ -1,6 +1,5 @@
 """Bars of throughput and memory, a table and a sentence. A snapshot's comparisons are shown as one, but for curves."""
 
-import re
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -88,7 +87,7 @@ def summary(comparisons: list[Comparison]) -> str:
 
 def warnings_of(group: list[Comparison]) -> list[str]:
     """Of those that differ only in their figures, the latest."""
-    return list({re.sub(r"\d+", "", warning): warning for each in group for warning in each.warnings}.values())
+    return list({wording.gist(warning): warning for each in group for warning in each.warnings}.values())
 
 
 def _subject(group: list[Comparison]) -> str:

@@ -29,6 +29,7 @@ from workbench.questions.tune.search import Deadline, Search
 from workbench.questions.tune.space import Knobs, Known, Space, read_knobs
 from workbench.results.step_times import Split
 from workbench.results.trial import break_even_step, overall_verdict
+from workbench.runner import quiet
 from workbench.runner.process import Cancelled
 
 TUNE_BUDGET = 120.0
@@ -54,6 +55,12 @@ def tune_task(
 
 
 def tune(options: RunOptions, on_progress: OnProgress, budget: float, knobs: Knobs, known: Known) -> Tuning:
+    # The budget starts once no other measurement runs.
+    with quiet.sole_measurement(options.limits.cancel, lambda: on_progress(Progress(quiet.WAITING, 0))):
+        return _within_budget(options, on_progress, budget, knobs, known)
+
+
+def _within_budget(options: RunOptions, on_progress: OnProgress, budget: float, knobs: Knobs, known: Known) -> Tuning:
     cancel = options.limits.cancel
     deadline = Deadline(cancel, max(budget - _WRITING_SECONDS, 0.8 * budget))
     code_deadline = Deadline(cancel, max(1.05 * budget, budget + _LATE_CODE))
