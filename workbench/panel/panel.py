@@ -28,7 +28,6 @@ from workbench.runner import quiet
 from workbench.session import Session
 from workbench.views import wording
 from workbench.views.pages import render
-from workbench.views.report import Part
 
 _REDRAW_SECONDS = 1.2
 _PLOTS = 13  # in the static copy: one for each question, and two sweeps
@@ -285,7 +284,7 @@ class Panel:
             for tab in self._tabs.values():
                 tab.redraw(self._gpu_notices)
             self._heading.value = render("verbatim", self._headline(), "quiet")
-            blocks: list[Part | str] = [*self._view.blocks, *(block for tab in tabs for block in tab.blocks)]
+            blocks = [*self._view.blocks, *(block for tab in tabs for block in tab.blocks)]
             shown = Results([*own, *(answer for tab in tabs for answer in tab.shown)])
             notices = [self._gpu.value, self._fault.value] if blocks else [render("line", _NOTHING, "quiet")]
             self._fallback.update([*notices, *blocks], str(shown) or _NOTHING, self._how_to_keep())

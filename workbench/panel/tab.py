@@ -54,7 +54,7 @@ class Tab:
         self.box = widgets.VBox([self.options, self.notice, self.answer, self.actions])
         self.box.add_class(f"wb-tab-{title.lower()}")
         self.shown: list[Answer] = []
-        self.blocks: list[Part | str] = []  # the same answers, for the static copy
+        self.blocks: list[Part] = []  # the same answers, for the static copy
         self._parts: dict[int, Part] = {}  # by the id of an answer in `shown`
         self._in_view: list[int] = []
 
@@ -94,12 +94,11 @@ class Tab:
         self._parts = {id(answer): self._parts.get(id(answer)) or _part(answer) for answer in latest}
         self.shown, self.blocks, html, said = latest, [], "", list(said)
         for answer in latest:
-            part = self._parts[id(answer)].without(said)
             differs = self.hooks.session.mismatch(answer)
-            mark = pages.render("line", wording.measured_on(differs), "warning") if differs else ""
-            self.blocks += [mark, part]
+            part = replace(self._parts[id(answer)].without(said), caveat=differs and wording.measured_on(differs))
+            self.blocks.append(part)
             if self._is_in_view(answer):
-                html += mark + pages.render("answer", part)
+                html += pages.render("answer", part)
                 said += part.warnings
         in_view = list(filter(self._is_in_view, latest))
         if (html, list(map(id, in_view))) != (self.answer.value, self._in_view):

@@ -24,6 +24,7 @@ class Part:
     image: bytes = b""  # a PNG; empty if there is nothing to draw
     warnings: Sequence[str] = ()
     result: Result | None = None
+    caveat: str = ""  # to be read before the result
 
     def without(self, said: Sequence[str]) -> "Part":
         """The same, less the warnings that the page has already."""
