@@ -32,6 +32,10 @@ HOSTILE = "<img src=x onerror=alert(1)> $\\frac{$ \x1b[2J"
             "XLA shows no difference beyond 7% (1.00×, 0.93 to 1.07) and takes about the same memory. "
             "XLA had no effect: no way.",
         ),
+        (
+            made_up_trial(1.3, "inconclusive", {"xla": True}, interval=(0.2, 3.0)),
+            "XLA shows no difference beyond a factor of 5 (1.30×, 0.20 to 3.00) and takes about the same memory.",
+        ),
         (made_up_trial(knobs={"cache": True}, status="timeout", message="Why."), "Cache timed out. Why."),
     ],
 )
@@ -91,7 +95,7 @@ def test_every_record_has_a_table_a_plot_and_a_display():
         assert record._repr_html_().count('class="wb-run ') == count
     speed, memory = comparison.plot().axes
     assert speed.get_xlim()[0] == memory.get_xlim()[0] == 0
-    assert {"2.0× extrapolated", "failed"} <= {text.get_text() for text in speed.texts}
+    assert {"2.0×\nextrapolated", "failed"} <= {text.get_text() for text in speed.texts}
     assert "cache (extrapolated)" in str(comparison)
 
 

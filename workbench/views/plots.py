@@ -39,22 +39,22 @@ def figure(rows: list[Row], least_rows: int = 1) -> Figure:
         lines = textwrap.wrap(label, 28, max_lines=2, placeholder="…")
         write(speed, -0.012 * speed.get_xlim()[1], index, "\n".join(lines), "right")
         end = min(max([row.throughput or 0, *(row.throughput_range or ())]), 0.8 * speed.get_xlim()[1])
-        write(speed, end + 0.012 * speed.get_xlim()[1], index, _annotation(row), "left")
+        write(speed, end + 0.012 * speed.get_xlim()[1], index, _annotation(row, end / speed.get_xlim()[1]), "left")
         if peak_size := peaks[index]:
             write(memory, peak_size + 0.02 * memory.get_xlim()[1], index, f"{peak_size:,.0f}", "left")
     return drawn
 
 
-def _annotation(row: Row) -> str:
+def _annotation(row: Row, start: float) -> str:
+    """`start` is the share of the axis that lies before it."""
     if row.throughput is None:
         return "starting" if row.running else row.verdict
     speedup = row.trial.speedup
     value = wording.ratio(speedup, row.trial.interval)[0] if speedup and not row.is_baseline else ""
     unclear = row.running or row.trial.status == "cancelled" or row.final_verdict in {"same", "inconclusive"}
     tags = [row.verdict, *row.tags] if unclear else row.tags
-    return (value or wording.rate(row.throughput)) + "".join(
-        f"{separator}{tag}" for separator, tag in zip((" ", "\n", ", "), tags, strict=False)
-    )
+    separators = ("\n" if start > 0.6 else " ", "\n", ", ")  # the memory's bars must stay clear
+    return (value or wording.rate(row.throughput)) + "".join(map("".join, zip(separators, tags, strict=False)))
 
 
 def _bars(

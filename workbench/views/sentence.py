@@ -67,8 +67,12 @@ def _speed(trial: Trial, speedup: float) -> str:
         return f"runs at the same speed ({interval})"
     if not trial.interval:
         return f"shows no clear difference ({ratio}, no interval)"
-    bound = math.ceil(round(100 * max(abs(end - 1) for end in trial.interval), 6))
-    return f"shows no difference beyond {bound}% ({ratio}, {interval})"
+    low, high = trial.interval
+    if low < 0.5 or high > 2:
+        bound = f"a factor of {math.ceil(round(max(high, 1 / max(low, 1e-3)), 6)):,}"
+    else:
+        bound = f"{math.ceil(round(100 * max(1 - low, high - 1), 6))}%"
+    return f"shows no difference beyond {bound} ({ratio}, {interval})"
 
 
 def _memory(trial: Trial, baseline: Trial) -> str:

@@ -46,6 +46,10 @@ def knob(name: str) -> str:
     return KNOBS[name].label if name in KNOBS else name
 
 
+def knob_within_words(name: str) -> str:
+    return label if (label := knob(name)).isupper() else label.lower()
+
+
 def not_applied(ignored: dict[str, str]) -> list[str]:
     return without_effect({knob(name): reason for name, reason in ignored.items()})
 

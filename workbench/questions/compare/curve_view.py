@@ -16,7 +16,8 @@ _MOST_TICKS = 8
 
 
 def description(curves: list[Curve]) -> str:
-    return f"Curves of throughput and peak memory against {wording.knob(curves[0].knob)}. The table has the numbers."
+    knob = wording.knob_within_words(curves[0].knob)
+    return f"Curves of throughput and peak memory against {knob}. The table has the numbers."
 
 
 def sentence(curves: list[Curve], baseline: Trial) -> str:
@@ -66,7 +67,7 @@ def figure(curves: list[Curve], baseline: Trial) -> Figure:
         elif level:
             each.axhline(level, color=canvas.GREY, linestyle="--", linewidth=1, label=name)
         each.set_xscale("log") if values[0] > 0 else each.set_xscale("symlog", linthresh=1, linscale=0.3)
-        canvas.style(each, title, wording.knob(knob).lower())
+        canvas.style(each, title, wording.knob_within_words(knob))
         each.set_xticks(values[:: 1 + len(values) // (_MOST_TICKS + 1)])
         each.xaxis.set_minor_locator(NullLocator())
         each.yaxis.set_major_formatter(lambda value, _: f"{value:,.10g}")

@@ -117,7 +117,7 @@ def part(group: list[Comparison], every: list[Row], stamp: str = "", drawn: tupl
     if (own := every[0].trial.effective) != Config():
         shown = replace(shown, method=f"As written, {group[0].snapshot.name} ran with {wording.setting_name(own)}.")
     if description != plots.BARS:
-        shown = replace(shown, title=f"Sweep of {' and '.join(map(wording.knob, group[0].swept)).lower()}")
+        shown = replace(shown, title=f"Sweep of {' and '.join(map(wording.knob_within_words, group[0].swept))}")
     return Part(shown, _subject(group), image, warnings_of(group), group[-1])
 
 
