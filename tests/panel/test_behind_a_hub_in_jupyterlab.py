@@ -25,7 +25,7 @@ def test_tensorboard_shows_in_the_cell_and_in_the_panel(browser, tmp_path):
         lab.open_first_notebook(page, server)
         lab.run_cell(page, "wb.Workbench")
         panel = page.locator(".wb-panel")
-        panel.locator(".lm-TabBar-tab, .p-TabBar-tab", has_text="Profile").click()
+        lab.open_tab(panel, "Diagnose")
         for _ in range(2):
             panel.get_by_role("button", name="Open in TensorBoard").click()
             expect(panel.locator("iframe")).to_have_count(1, timeout=60_000)

@@ -127,8 +127,7 @@ def build_from_one_replica(model: Any) -> None:
         parts = [*all_layers(model), model._compile_metrics, model._compile_loss, model.optimizer]
         if type(model).call is not keras.Model.call and not all(part.built for part in parts if part is not None):
             *_, batches = next(iter(iterator))
-            with strategy.scope():
-                model._symbolic_build(data_batch=strategy.experimental_local_results(next(batches))[0])
+            build_on_spec(model, strategy.experimental_local_results(next(batches))[0])
 
     set_attribute(model, "_maybe_symbolic_build", build)
 
@@ -237,7 +236,9 @@ def renew_optimizer(model: Any) -> None:
 def build_on_spec(model: Any, spec: Any) -> None:
     """Build a model, its metrics and its optimizer as Keras does before a distributed fit."""
     if type(model).call is not keras.Model.call:
-        with model.distribute_strategy.scope():
+        # A step of the user's may call the model on something else. That step then builds, or raises, by itself.
+        borne = () if type(model).train_step is keras.Model.train_step else (ValueError, RuntimeError)
+        with model.distribute_strategy.scope(), contextlib.suppress(*borne):
             model._symbolic_build(data_batch=spec)
 
 

@@ -47,7 +47,8 @@ def knob(name: str) -> str:
 
 
 def knob_within_words(name: str) -> str:
-    return label if (label := knob(name)).isupper() else label.lower()
+    words = knob(name)
+    return words if words.isupper() else words.lower()
 
 
 def not_applied(ignored: dict[str, str]) -> list[str]:

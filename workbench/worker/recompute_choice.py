@@ -9,8 +9,9 @@ import keras
 
 from workbench.compat import keras_private
 from workbench.protocol.messages import Readback
-from workbench.worker.activations import Forward, LayerCall, size, trace_forward
+from workbench.worker.activations import Forward, LayerCall, size
 from workbench.worker.recomputing import recompute, recompute_between
+from workbench.worker.rewrites import proof
 
 _LEAST_SAVING = 30_000_000  # bytes; a smaller saving is lost in the 5% by which a peak varies between runs
 
@@ -45,7 +46,10 @@ def _choose(model: Any, batches: Any) -> tuple[Blocks, str]:
         return blocks, "it is not supported under the mirrored strategy"
     if model.run_eagerly:
         return blocks, "the model runs eagerly"
-    forward = trace_forward(model, keras.utils.unpack_x_y_sample_weight(next(iter(batches)))[0])
+    try:
+        forward = proof.forward_on(model, next(iter(batches)))
+    except proof.Unproven as reason:
+        return blocks, str(reason)
     whole = forward.calls[-1]
     _divide(whole, forward, blocks)
     held = forward.held(whole.operations)

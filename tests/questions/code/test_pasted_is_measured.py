@@ -129,6 +129,7 @@ def test_every_knob_is_among_the_settings():
         pytest.param(model, setting, marks=() if (model, setting) in IN_SHORT_TIER else helpers.LONG)
         for model in MODELS
         for setting in SETTINGS
+        if (model, setting) != ("own step", "mirrored")  # the next test has it
     ],
 )
 def test_the_patched_script_trains_as_the_trial(script_of, model, setting):
@@ -146,6 +147,17 @@ def test_the_patched_script_trains_as_the_trial(script_of, model, setting):
     assert pasted_types == types, diff
     assert set(types["outputs"]) == {"float32"}
     np.testing.assert_allclose(pasted_losses, losses, rtol=1e-4, err_msg=diff)
+
+
+@helpers.LONG
+def test_a_step_that_picks_its_inputs_from_the_batch(script_of):
+    with helpers.from_shared_snapshot(script := script_of("own step")) as bench:
+        assert "cannot be called on a batch's inputs" in helpers.good_burst(bench, recompute=True).ignored["recompute"]
+        assert "Activations are not listed" in " ".join(bench.capacity("2GB").notes)
+        assert "There is no suggestion" in " ".join(bench.placement().notes)
+        patched, diff = patch(bench, script, wb.Config(strategy="mirrored", replicas=2, device="CPU:0"))
+    assert "Keras's own fit cannot train under this setting" in diff
+    subprocess.run([sys.executable, patched], check=True)
 
 
 @pytest.mark.long

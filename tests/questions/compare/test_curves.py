@@ -55,6 +55,14 @@ def test_the_sentence_names_the_knee_and_the_batch_doubles_until_it_is_passed(tr
     assert next_batch(sweep(*trials)) == (then and wb.Config(batch_size=then))
 
 
+@pytest.mark.parametrize(("low", "knee"), [(2.2, 256), (1.9, 128), (0.5, 128)])
+@pytest.mark.quick
+def test_a_lucky_point_moves_the_knee_only_if_its_interval_does(low, knee):
+    lucky = made_up_trial(2.3, "faster", {"batch_size": 256}, interval=(low, 2.8))
+    assert curves_of(sweep(*points(RISING), lucky, *points({512: 2.0})))[0].knee == knee
+    assert curves_of(sweep(*points(RISING), lucky))[0].knee == 256
+
+
 @pytest.mark.quick
 def test_the_plot_has_a_point_and_an_interval_for_each_value_and_survives_saving(tmp_path):
     swept = sweep(*points(LEVEL), failure(1024, "out_of_memory"))

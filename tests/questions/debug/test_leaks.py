@@ -81,7 +81,7 @@ CALLBACK = """
             {}
     os.chdir({folder!r})
     files = [keras.callbacks.CSVLogger("log.csv"), keras.callbacks.ModelCheckpoint("m.keras")]
-    small().fit(x, y, validation_data=(x, y), callbacks=[Own(), *files])
+    small().fit(x, y, validation_data=(-x, 1 - y), callbacks=[Own(), *files])
 """
 
 

@@ -23,18 +23,12 @@ model = keras.Model(outer, layers.Dense(1, "sigmoid")(base(outer * 2 - 1, traini
 model.compile("adam", "binary_crossentropy", metrics=[keras.metrics.AUC(name="auc")])
 """
 TAGGER = """
-@keras.saving.register_keras_serializable()
-class Tagger(keras.Model):  # a functional model does not hand its mask to the loss
-    def __init__(self, **options):
-        super().__init__(**options)
-        self.words, self.recurrent = words(), layers.GRU(4, return_sequences=True)
-        self.top = layers.Dense(3, "softmax")
-    def call(self, given):
-        return self.top(self.recurrent(self.words(given["ids"]), mask=given["known"]))
-model = Tagger()
-model.compile("adam", "sparse_categorical_crossentropy", metrics=["accuracy"])
-inputs = {"ids": ids, "known": ids > 0}
-model(sample := {name: part[:3] for name, part in inputs.items()})
+given = {"ids": keras.Input((30,), dtype="int32"), "known": keras.Input((30,), dtype="bool")}
+hidden = layers.GRU(4, return_sequences=True)(words()(given["ids"]), mask=given["known"])
+model = keras.Model(given, layers.Dense(3, "softmax")(hidden))
+model.compile("adam", keras.losses.SparseCategoricalCrossentropy(ignore_class=-1))  # no mask reaches the loss
+inputs, tags = {"ids": ids, "known": ids > 0}, np.where(ids > 0, ids % 3, -1)
+sample = {name: part[:3] for name, part in inputs.items()}
 """
 DATASET = """
 class Rows(keras.utils.PyDataset):
@@ -72,7 +66,7 @@ JOBS = {
     ),
     "padded labels": (
         {"trim_padding": True},
-        PADDED + TAGGER + FIT.format("batches(inputs, ids % 3, 1.0 + ids % 2), validation_data=(inputs, ids % 3)"),
+        PADDED + TAGGER + FIT.format("batches(inputs, tags, 1.0 + ids % 2), validation_data=(inputs, tags)"),
     ),
     "validation's own line": (
         {"validation_batch_size": 128, "eager": False},

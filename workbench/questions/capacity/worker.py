@@ -15,7 +15,7 @@ from workbench.compat.libraries import is_a, is_keras_2, overrides, weights_of
 from workbench.protocol.job import Job
 from workbench.questions.capacity.calls import AddUpSizes, Sizes
 from workbench.questions.capacity.record import Footprint
-from workbench.worker.activations import size, trace_forward, trace_step
+from workbench.worker.activations import size, trace_step
 from workbench.worker.feed import steps_in
 from workbench.worker.pipeline import samples
 from workbench.worker.rewrites import proof
@@ -67,17 +67,14 @@ def _bytes(variables: list[Any]) -> int:
 
 
 def _activations(model: Any, batch: Any, notes: list[str]) -> dict[str, int]:
-    if not is_a(model, "Model"):
-        try:
-            with proof.failing_as("the step cannot be traced"):
-                forward = trace_step(model, batch)
-        except proof.Unproven as reason:
-            notes.append(f"Activations are not listed, since {reason}.")
-            return {}
-    elif not overrides(model, "call") or model.run_eagerly:
+    if is_a(model, "Model") and (not overrides(model, "call") or model.run_eagerly):
         return {}
-    else:
-        forward = trace_forward(model, keras.utils.unpack_x_y_sample_weight(batch)[0])
+    try:
+        with proof.failing_as("the step cannot be traced"):
+            forward = proof.forward_on(model, batch) if is_a(model, "Model") else trace_step(model, batch)
+    except proof.Unproven as reason:
+        notes.append(f"Activations are not listed, since {reason}.")
+        return {}
     held: dict[str, int] = {}
     counted: set[Any] = set()
     for call in forward.calls:  # nested layers come first, so each operation counts for its innermost layer

@@ -2,6 +2,9 @@
 
 import ast
 
+import keras
+
+from workbench.compat.libraries import overrides
 from workbench.config import Config
 from workbench.config.replication import IN_PROCESSES, in_one_process
 from workbench.protocol.job import Job
@@ -11,6 +14,7 @@ from workbench.worker.editing.loop_edits import LoopProgram
 from workbench.worker.editing.model import Edits
 from workbench.worker.editing.pipeline import PipelineEdits
 from workbench.worker.editing.program import Program
+from workbench.worker.rewrites import proof
 from workbench.worker.setup import Setup
 
 
@@ -43,7 +47,8 @@ def _in_plain_keras(program: Program, setup: Setup) -> None:
         if name not in ignored and (value != (getattr(written, name) or False) or name == "optimizer")
     }
     several_devices = len(setup.devices.names) > 1 and "fit" not in setup.workload.description.kind.lacks
-    if several_devices and max(effective.get("accumulate", 1), effective.get("steps_per_execution", 1)) > 1:
+    has_several_steps = max(effective.get("accumulate", 1), effective.get("steps_per_execution", 1)) > 1
+    if several_devices and (has_several_steps or not _takes_a_batch(setup)):
         _through_fit(program, setup.config)
         return
     program.remarks += [f"{name} is left out: {reason}." for name, reason in ignored.items()]
@@ -55,6 +60,18 @@ def _in_plain_keras(program: Program, setup: Setup) -> None:
         if effective.keys() & set(knob.names):
             knob.write(edits, earlier)
     edits.finish()
+
+
+def _takes_a_batch(setup: Setup) -> bool:
+    """Under a strategy, Keras's `fit` first calls the model on a batch's inputs, whatever its `train_step` does."""
+    if not overrides(setup.model, "train_step"):
+        return True
+    try:
+        with proof.failing_as("the model cannot be called"):
+            setup.model(keras.utils.unpack_x_y_sample_weight(next(iter(setup.quick_batches())))[0], training=False)
+    except proof.Unproven:
+        return False
+    return True
 
 
 def _through_fit(program: Program, config: Config) -> None:

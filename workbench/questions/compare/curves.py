@@ -8,6 +8,7 @@ from workbench.questions.compare.record import Comparison
 from workbench.results.trial import Trial
 
 LEVEL = 1.1  # within this factor of the best speed, a curve counts as level
+_NOISY_LEVEL = 1.25  # and within this one where no interval lies above the point: the best of noisy points is lucky
 
 
 @dataclass(frozen=True)
@@ -25,8 +26,12 @@ class Curve:
     @property
     def knee(self) -> float | None:
         """The smallest value that is about as fast as the best."""
-        best = max(self.speedups.values(), default=0)
-        return next((x for x, speedup in self.speedups.items() if speedup * LEVEL >= best), None)
+        speedups = self.speedups
+        best = max(speedups.values(), default=0)
+        surely = max(((self.points[x].interval or [speedup])[0] for x, speedup in speedups.items()), default=0)
+        may_be_lucky = bool(speedups) and speedups[max(speedups)] < best  # at the end, it may as well be a rise
+        least = min(best / LEVEL, max(surely, best / _NOISY_LEVEL) if may_be_lucky else best)
+        return next((x for x, speedup in speedups.items() if speedup >= least), None)
 
 
 def is_number(value: Any) -> bool:

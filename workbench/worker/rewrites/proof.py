@@ -20,7 +20,7 @@ from workbench.capture.workload import Workload
 from workbench.compat import keras_2
 from workbench.compat.libraries import is_a
 from workbench.worker import explain
-from workbench.worker.activations import around_layer_calls, without_updates
+from workbench.worker.activations import Forward, around_layer_calls, trace_forward, without_updates
 from workbench.worker.devices import reset_host_peak
 from workbench.worker.remembered import remembered
 from workbench.worker.restored import Restored
@@ -65,6 +65,12 @@ def failing_as(reason: str) -> Iterator[None]:
         if explain.is_internal(error) or explain.out_of_memory(error):
             raise
         raise Unproven(f"{reason}. {explain.located(error)}".rstrip(".")) from error
+
+
+def forward_on(model: Any, batch: Any) -> Forward:
+    """A `train_step` of the user's may give the model something else than the batch's inputs."""
+    with failing_as("the model cannot be called on a batch's inputs"):
+        return trace_forward(model, keras.utils.unpack_x_y_sample_weight(batch)[0])
 
 
 @contextlib.contextmanager

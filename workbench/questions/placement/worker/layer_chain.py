@@ -7,7 +7,8 @@ import keras
 from workbench.compat import keras_private
 from workbench.protocol.job import Job
 from workbench.questions.placement.calls import ChainLink, ListLayers
-from workbench.worker.activations import size, trace_forward
+from workbench.worker.activations import size
+from workbench.worker.rewrites import proof
 from workbench.worker.setup import Setup
 
 
@@ -16,8 +17,10 @@ def list_layers(job: Job[list[ChainLink]], _: ListLayers) -> list[ChainLink]:
     setup = Setup(job.workload, job.config).apply()
     if type(setup.model).call is keras.Model.call:
         return []
-    batch = next(iter(setup.quick_batches()))
-    forward = trace_forward(setup.model, keras.utils.unpack_x_y_sample_weight(batch)[0])
+    try:
+        forward = proof.forward_on(setup.model, next(iter(setup.quick_batches())))
+    except proof.Unproven:  # the result then says that it has no suggestion
+        return []
     # A nested model is replaced by its layers, since it often holds nearly all of the work.
     layer_calls = [call for call in forward.calls if not isinstance(call.layer, keras.Model)]
     inner = {id(part) for call in layer_calls for part in keras_private.all_layers(call.layer)[1:]}
