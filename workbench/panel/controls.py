@@ -13,6 +13,7 @@ from workbench.errors import details_of, is_expected, message_for
 from workbench.questions.compare.curves import is_number
 from workbench.session import Session
 from workbench.views.pages import render
+from workbench.views.wording import capitalized
 
 _MORE = "More knobs"
 _OTHER = "other…"  # the entry of a list of numbers that opens a field to type one
@@ -108,7 +109,7 @@ class Controls:
             control = widgets.Dropdown(options=self._options(knob, own), **common)
         control.add_class("wb-knob").add_class(f"wb-knob-{knob.name}")
         self.inputs[knob.name] = control
-        why = [widgets.HTML(render("line", reason[0].upper() + reason[1:], "reason"))] if reason else []
+        why = [widgets.HTML(render("line", capitalized(reason), "reason"))] if reason else []
         other = [self._field_for_other(knob, control)] if _takes_numbers(knob) else []
         return widgets.VBox([control, *why, *other], layout={"overflow": "visible"})
 

@@ -37,8 +37,9 @@ class StaticFallback:
         self._bundles = new = outputs.bundles([self._problem, *blocks], text, f"wb-copy-{self._key}", self._plots)
         if new != old:
             self._revision += 1
+            marked = self._with_revision()
             for handles in self._shown:
-                for place, bundle in enumerate(self._with_revision()):
+                for place, bundle in enumerate(marked):
                     if not place or bundle != old[place]:
                         handles[place].update(bundle, raw=True)
         self._unsaved.value = render("unsaved", self._key, self._revision, f"{_UNSAVED} {remedy}")
