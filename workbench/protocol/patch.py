@@ -2,8 +2,6 @@
 
 from typing import Any, NamedTuple, Self
 
-BY_HAND = "No line of yours was found for this"
-
 
 class Change(NamedTuple):
     old: bytes
@@ -15,24 +13,33 @@ class Patch(str):
 
     _content: bytes
     changes: dict[str, Change]  # by path; empty unless it is a diff
+    sources: dict[str, str]  # each edited file or cell of `Origins.sources`, whole, as Python that runs in its place
+    needs_a_hand: bool  # a part of the change is only described, so the edits alone do not give the Config
 
-    def __new__(cls, text: str, content: bytes | None = None, changes: dict[str, Change] | None = None) -> Self:
+    def __new__(
+        cls,
+        text: str,
+        content: bytes | None = None,
+        changes: dict[str, Change] | None = None,
+        sources: dict[str, str] | None = None,
+        needs_a_hand: bool = False,
+    ) -> Self:
         patch = super().__new__(cls, text)
         patch._content = text.encode(errors="backslashreplace") if content is None else content
         patch.changes = changes or {}
+        patch.sources = sources or {}
+        patch.needs_a_hand = needs_a_hand
         return patch
-
-    @property
-    def needs_a_hand(self) -> bool:
-        return f"# {BY_HAND}" in self
 
     def __bytes__(self) -> bytes:
         return self._content
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), ("".join(self), self._content, self.changes)
+        return type(self), ("".join(self), self._content, self.changes, self.sources, self.needs_a_hand)
 
     @classmethod
     def joined(cls, *parts: Self) -> Self:
         changes = {file: change for part in parts for file, change in part.changes.items()}
-        return cls("".join(parts), b"".join(map(bytes, parts)), changes)
+        sources = {file: text for part in parts for file, text in part.sources.items()}
+        needs_a_hand = any(part.needs_a_hand for part in parts)
+        return cls("".join(parts), b"".join(map(bytes, parts)), changes, sources, needs_a_hand)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from workbench.capture.origins import Origins, Site, cell_label
 from workbench.capture.reading import argument, callee, end_of
-from workbench.protocol.patch import BY_HAND, Patch
+from workbench.protocol.patch import Patch
 from workbench.worker.editing.fit_call import FitCall
 from workbench.worker.editing.source import Source
 
@@ -36,6 +36,7 @@ class Program:
         self._first: list[str] = []
         self._imports: dict[Source | None, list[str]] = {}
         self._unread = ""
+        self._needs_a_hand = False
         self._fit_call: FitCall | None = None
         found = self.call(origins.fit)
         if found and callee(found[1]) == "fit" and isinstance(found[1].func, ast.Attribute):
@@ -86,7 +87,8 @@ class Program:
         return self._fit_call
 
     def by_hand(self, action: str) -> None:
-        self.remarks.append(f"{BY_HAND}: {action}.")
+        self.remarks.append(f"No line of yours was found for this: {action}.")
+        self._needs_a_hand = True
 
     def unused_name(self, name: str) -> str:
         """`name`, or one like it, that no source of the user's has."""
@@ -179,7 +181,9 @@ class Program:
         if self._unread and fit_source.hunks():
             self.remarks.append(self._unread)
         remarks = "".join(f"# {' '.join(remark.split())}\n" for remark in dict.fromkeys(self.remarks))
-        return Patch.joined(Patch(remarks), changes) if changes else Patch(remarks or "# Nothing to change.\n")
+        edited = {file: source.edited() for file, source in self._sources.items() if source.hunks()}
+        heading = remarks if remarks or changes else "# Nothing to change.\n"
+        return Patch.joined(Patch(heading, sources=edited, needs_a_hand=self._needs_a_hand), changes)
 
     @property
     def _is_script(self) -> bool:
