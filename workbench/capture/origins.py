@@ -4,9 +4,11 @@ import functools
 import inspect
 import linecache
 import re
+import sys
 import sysconfig
 import tokenize
 import types
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -46,6 +48,10 @@ class LoopLines:
 @dataclass
 class Origins:
     sources: dict[str, str] = field(default_factory=dict)
+    background: frozenset[str] = frozenset()  # cells among them that may be out of date: only their names are read
+    modules: dict[str, str] = field(default_factory=dict)  # the files of the user's modules among them, by name
+    typed: dict[str, str] = field(default_factory=dict)  # the cells among them as they were typed, with their magics
+    command_line: tuple[str, ...] = ()  # the script's arguments
     cells: dict[str, str] = field(default_factory=dict)  # file -> "cell 4", which only the kernel can tell
     encodings: dict[str, str] = field(default_factory=dict)  # of those sources that are files
     unread: str = ""  # the error that ended the reading of the sources, if one did
@@ -121,6 +127,16 @@ def source_text(file: str) -> str:
         if file not in linecache.cache or text.splitlines() == "".join(linecache.getlines(file)).splitlines():
             return text
     return "".join(linecache.getlines(file))
+
+
+def imported_modules(sources: Iterable[str]) -> dict[str, str]:
+    """Return the files of the user's loaded modules that these texts name, such as a `config.py`."""
+    words = {word for text in sources for word in re.findall(r"\w+", text)}
+    named = [name for name in list(sys.modules) if name.rpartition(".")[2] in words and name != "__main__"]
+    # A lazy module would be loaded by `getattr`.
+    files = {name: inspect.getattr_static(sys.modules[name], "__file__", None) for name in named}
+    python = {name: file for name, file in files.items() if isinstance(file, str) and file.endswith(".py")}
+    return {name: file for name, file in python.items() if is_users(file) and Path(file).is_file()}
 
 
 def definition(function: Any) -> tuple[str, int] | None:

@@ -3,18 +3,19 @@
 import ast
 import contextlib
 import functools
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import tensorflow as tf
 
-from workbench.capture.origins import Origins, Site, Stack, cell_label, source_text
+from workbench.capture.origins import Origins, Site, Stack, cell_label, imported_modules, source_text
 from workbench.capture.stages import METHODS, Stage, linked
 from workbench.capture.watching import users_stack
 from workbench.compat import keras_private
 from workbench.compat.libraries import is_a
-from workbench.compat.notebook import cell_history
+from workbench.compat.notebook import cell_history, typed_history
 
 _DEEPEST = 200
 
@@ -113,9 +114,20 @@ def _read(
     sites += [stage.site for stage in x.chain() if stage.site] if isinstance(x, Stage) else []
     used = {fit.file, *(site.file for site in sites)}
     used |= {file for file in origins.sources if (cell_label(file) or file) in {cell_label(f) or f for f in further}}
-    origins.sources = {file: text for file, text in origins.sources.items() if file in used or "import " in text}
-    origins.cells = {file: label for file in origins.sources if (label := cell_label(file))}
+    _add_surroundings(origins, used)
     return origins, x
+
+
+def _add_surroundings(origins: Origins, used: set[str]) -> None:
+    """Add what edits need besides the calls: the modules that may define values, and the cells as typed."""
+    sources = origins.sources
+    origins.background = frozenset(file for file in sources.keys() - used if "import " not in sources[file])
+    origins.cells = {file: label for file in sources if (label := cell_label(file))}
+    typed = {f"cell {number}": text for number, text in enumerate(typed_history())}
+    origins.typed = {file: typed[label] for file, label in origins.cells.items() if label in typed}
+    origins.command_line = () if origins.cells else tuple(sys.argv[1:])
+    origins.modules = imported_modules(sources.values())
+    origins.sources = {file: source_text(file) for file in origins.modules.values()} | sources
 
 
 def _ran_until(stack: Stack) -> tuple[dict[str, str], list[_Statement]]:

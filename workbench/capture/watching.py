@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import linecache
 import sys
 import types
 import weakref
@@ -11,10 +12,19 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from workbench.capture.origins import Origins, Site, Stack, encoding_of, in_its_cell, is_users, source_text
+from workbench.capture.origins import (
+    Origins,
+    Site,
+    Stack,
+    encoding_of,
+    imported_modules,
+    in_its_cell,
+    is_users,
+    source_text,
+)
 from workbench.capture.stages import made_at
 from workbench.compat import keras_private, libraries
-from workbench.compat.notebook import timed_at
+from workbench.compat.notebook import code_cells, timed_at
 
 _layers: weakref.WeakKeyDictionary[Any, Stack] = weakref.WeakKeyDictionary()
 _compiles: weakref.WeakKeyDictionary[Any, Stack] = weakref.WeakKeyDictionary()
@@ -106,11 +116,19 @@ def watched_origins(model: Any, script: str | None = None, further: Iterable[str
     fit = users_stack(outside="fit")[-1:] if script else ()
     compiles = _compiles.get(model, ())
     sites = [*fit, *compiles, *made_at.values(), *itertools.chain(*layers.values())]
-    sources = {file: source_text(file) for file in {*further, *(site.file for site in sites)}}
+    typed = _cells_that_ran(Path(script)) if script else {}
+    running = [site.file for site in users_stack()] if script else []
+    files = sorted({*further, *running, *(site.file for site in sites)} - typed.keys())
+    sources = {file: source_text(file) for file in [*typed, *files]}
+    modules = imported_modules(sources.values())
+    sources |= {file: source_text(file) for file in modules.values()}
     trained = getattr(model, "train_function", None) is not None
     encodings = {file: encoding_of(file) for file in sources if Path(file).is_file()}
     return Origins(
         sources,
+        modules=modules,
+        typed=typed,
+        command_line=tuple(sys.argv[1:]) if script else (),
         encodings=encodings,
         script=script,
         fit=next(iter(fit), None),
@@ -118,3 +136,11 @@ def watched_origins(model: Any, script: str | None = None, further: Iterable[str
         layers=layers,
         trained=trained,
     )
+
+
+def _cells_that_ran(script: Path) -> dict[str, str]:
+    """Return a notebook's cells so far, as typed. One that makes no layer may still start TensorFlow."""
+    if script.suffix.lower() != ".ipynb":
+        return {}
+    cells = {f"<{script.name} cell {number}>": text for number, text in enumerate(code_cells(script), 1)}
+    return {file: text for file, text in cells.items() if file in linecache.cache}

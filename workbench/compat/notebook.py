@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 # These magics only watch the code below them.
 _WRAPPED_CELL = re.compile(r"\A\s*(%%(?:(?:time|workbench)\b.*|capture(?: +--\S+)* *))\n")
 _TIMED_LINE = re.compile(r"^([ \t]*(?:[\w, ]+= *)?)%time +(?=\w)", re.MULTILINE)
+_TRANSLATED = re.compile(r"get_ipython\(\)\.(run_line_magic|system|getoutput)\(")
 
 
 class TimedAt(NamedTuple):
@@ -29,6 +30,24 @@ def _shell() -> Any:
 def unwrapped(cell: str) -> str:
     """The cell without the magics that only watch its code or hide its output. Each line keeps its number."""
     return _TIMED_LINE.sub(r"\1", _WRAPPED_CELL.sub(r"# \1\n", cell))
+
+
+def timed_prefix(typed: str) -> tuple[str, str] | None:
+    """For a line under `%time`, return what precedes the timed code: without the magic, and as typed."""
+    match = _TIMED_LINE.match(typed)
+    return (match[1].lstrip(), match[0].lstrip()) if match else None
+
+
+def is_translated(line: str) -> bool:
+    """Whether this line of Python is what IPython makes of a `%` or `!` line."""
+    return bool(_TRANSLATED.search(line))
+
+
+def code_cells(notebook: Path) -> list[str]:
+    import nbformat
+
+    cells = nbformat.reads(notebook.read_text(encoding="utf-8-sig"), as_version=4).cells
+    return [cell.source for cell in cells if cell.cell_type == "code"]
 
 
 def running_cell() -> tuple[str, str]:
@@ -49,6 +68,12 @@ def cell_history() -> list[str]:
         return []
     cells = zip(shell.history_manager.input_hist_raw, shell.history_manager.input_hist_parsed, strict=False)
     return [parsed if unwrapped(raw) == raw else shell.transform_cell(unwrapped(raw)) for raw, parsed in cells]
+
+
+def typed_history() -> list[str]:
+    """The cells that this kernel has run, by their number, as they were typed. Empty outside IPython."""
+    shell = _shell()
+    return list(shell.history_manager.input_hist_raw) if shell and shell.history_manager else []
 
 
 def cell_number(file: str) -> int | None:

@@ -4,8 +4,11 @@ Each call needs a process of its own. `in_new_process` forks it from one that ha
 """
 
 import concurrent.futures
+import contextlib
+import io
 import multiprocessing
 import os
+import re
 import runpy
 import subprocess
 import sys
@@ -29,6 +32,43 @@ def patched(bench, config):
     )
     assert "left out" not in diff and not diff.needs_a_hand, diff
     return script, Path("patched.py").absolute()
+
+
+def with_snippets(cells, code):
+    """The cells after a user has pasted each snippet where its comment says."""
+    cells = [cell.split("\n") for cell in cells]
+    heading = r"^# (Before|After|In the place of|Remove) lines? (\d+)(?: to (\d+))? of cell (\d+):\n"
+    _remarks, *parts = re.split(heading, code, flags=re.MULTILINE)
+    for at in reversed(range(0, len(parts), 5)):
+        action, first, last, cell, body = parts[at : at + 5]
+        start, end = int(first) - 1, int(last or first)
+        if action == "Before":
+            end = start
+        elif action == "After":
+            start = end
+        cells[int(cell) - 1][start:end] = body.rstrip("\n").splitlines()
+    return ["\n".join(lines) for lines in cells]
+
+
+def printed_by(script):
+    """The lines that a script prints that begin with RESULT."""
+    os.chdir(script.parent)
+    sys.path.insert(0, str(script.parent))
+    with contextlib.redirect_stdout(io.StringIO()) as output:
+        runpy.run_path(str(script), run_name="__main__")
+    return [line for line in output.getvalue().splitlines() if line.startswith("RESULT")]
+
+
+def printed_by_cells(cells):
+    """The same for a notebook's cells, which IPython runs as they were typed."""
+    from IPython.core.interactiveshell import InteractiveShell
+    from traitlets.config import Config
+
+    shell = InteractiveShell.instance(config=Config({"HistoryManager": {"enabled": False}}))
+    with contextlib.redirect_stdout(io.StringIO()) as output:
+        for cell in cells:
+            shell.run_cell(cell).raise_error()
+    return [line for line in output.getvalue().splitlines() if line.startswith("RESULT")]
 
 
 def values_after(script, name):

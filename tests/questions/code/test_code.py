@@ -11,6 +11,7 @@ import tensorflow as tf
 
 import workbench as wb
 from tests import helpers
+from tests.questions.code.plain_python import with_snippets
 
 PIPELINE = """
 def double(a, b):
@@ -136,17 +137,10 @@ def test_what_changes_nothing_says_so(take):
 
 
 def pasted(cells, code):
-    """The cells after a user has followed the comments."""
-    cells = [cell.splitlines() for cell in cells]
-    fit = None
-    for heading, body in reversed(re.findall(r"^# (.*):\n((?:(?!# ).*\n)*)", code, re.MULTILINE)):
-        if found := re.fullmatch(r"(Before|In the place of) lines? (\d+)(?: to (\d+))? of cell (\d+)", heading):
-            first, last = int(found[2]), int(found[3] or found[2]) - (found[1] == "Before")
-            cells[int(found[4]) - 1][first - 1 : last] = body.rstrip().splitlines()
-        else:
-            assert heading == "In the place of your call of fit"
-            fit = body
-    return "\n".join(line for cell in cells for line in cell) + "\n" + (fit or "model.fit(train)")
+    """The cells as one script, after a user has followed the comments."""
+    heading = "# In the place of your call of fit:\n"
+    snippets, _, fit = code.partition(heading)
+    return "\n".join(with_snippets(cells, snippets)) + "\n" + (fit or "model.fit(train)")
 
 
 def test_cells_are_named_and_their_code_runs(tmp_path, start_kernel):
@@ -176,8 +170,7 @@ def test_cells_are_named_and_their_code_runs(tmp_path, start_kernel):
     code = (tmp_path / "code.txt").read_text()
     assert "# In the place of line 4 of cell 2:" in code
     assert "validation =" not in code
-    # A snippet is given without its indentation.
-    (path := tmp_path / "pasted.py").write_text(pasted(cells, code).replace("\nreturn ", "\n    return "))
+    (path := tmp_path / "pasted.py").write_text(pasted(cells, code))
     with wb.Workbench.from_script(path) as bench:
         assert knobs.items() <= helpers.good_burst(bench).effective.to_dict().items(), code
 

@@ -175,11 +175,12 @@ class _Extraction:
     def _extracted_core(self) -> Core:
         """AutoGraph reads a function's source, so this one gets a text of its own."""
         first, last, file = self.span[0], self.span[-1], self.file + EXTRACT
-        lines = [line.encode() for line in source_text(self.file).splitlines()[first.lineno - 1 : last.end_lineno]]
+        lines = source_text(self.file).encode().splitlines()[first.lineno - 1 : last.end_lineno]
         lines[-1] = lines[-1][: last.end_col_offset]
-        margin = lines[0][: first.col_offset]
-        margin = margin if margin.isspace() else b" " * len(margin)
-        lines[0] = margin + lines[0][first.col_offset :]
+        before = lines[0][: first.col_offset]
+        margin = before.removesuffix(before.lstrip()) or b" "
+        if before.strip():  # after a `;` or a `:`; a statement without effect keeps the columns as they are
+            lines[0] = (margin + b"0;").ljust(len(before)) + lines[0][first.col_offset :]
         header = ["\n"] * (first.lineno - 2) + [f"def {_EXTRACTED}({', '.join(self.parameters)}):\n"]
         text = [
             *header,

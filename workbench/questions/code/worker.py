@@ -4,6 +4,7 @@ import ast
 
 import keras
 
+from workbench.capture.live import restore_schedule
 from workbench.compat.libraries import overrides
 from workbench.config import Config
 from workbench.config.replication import IN_PROCESSES, in_one_process
@@ -14,6 +15,7 @@ from workbench.worker.editing.loop_edits import LoopProgram
 from workbench.worker.editing.model import Edits
 from workbench.worker.editing.pipeline import PipelineEdits
 from workbench.worker.editing.program import Program
+from workbench.worker.feed import is_arrays
 from workbench.worker.rewrites import proof
 from workbench.worker.setup import Setup
 
@@ -24,7 +26,7 @@ def write_code(job: Job[Patch], call: WriteCode) -> Patch:
     setup = Setup(workload, in_one_process(job.config)).apply()
     epochs, has_fit = workload.description.epochs, workload.description.kind.has_fit
     program = (
-        Program(workload.origins, "y" in setup.own_arguments, epochs)
+        Program(workload.origins, "y" in setup.own_arguments, epochs, _given_to_fit(setup))
         if has_fit
         else LoopProgram(workload.origins, setup.model.step, epochs)
     )
@@ -36,6 +38,16 @@ def write_code(job: Job[Patch], call: WriteCode) -> Patch:
     if call.takes_step:
         setup.new_loop().first_step(setup.warm_up_arguments())
     return program.text()
+
+
+def _given_to_fit(setup: Setup) -> dict[str, object]:
+    """Return the arguments that the user's call gave, as far as the snapshot has them."""
+    given: dict[str, object] = setup.own_arguments | restore_schedule(setup.workload)
+    if not is_arrays(given["x"]):
+        given.pop("shuffle", None)  # the snapshot sets it
+    if not given.get("validation_split") and setup.own_validation:
+        given["validation_data"] = setup.own_validation
+    return given
 
 
 def _in_plain_keras(program: Program, setup: Setup) -> None:
@@ -78,8 +90,9 @@ def _through_fit(program: Program, config: Config) -> None:
     """Code that calls `Workbench.fit`, for a setting under which Keras's own `fit` cannot train."""
     source, call = program.fit
     assert isinstance(call.func, ast.Attribute)
-    given = ", ".join(map(ast.unparse, [call.func.value, *call.args, *call.keywords]))
     knobs = ", ".join(f"{name}={dict(v) if isinstance(v, dict) else v!r}" for name, v in config.to_dict().items())
     module = program.module("workbench")
-    source.replace(call, f"{module}.Workbench({given}).fit({module}.Config({knobs}))")
+    source.add_first_argument(call, source.text(call.func.value))
+    source.replace(call.func, f"{module}.Workbench")
+    source.append(call, f".fit({module}.Config({knobs}))")
     program.remarks.append("Keras's own fit cannot train under this setting, so the workbench's takes its place.")

@@ -3,6 +3,7 @@
 import collections
 import inspect
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import keras
@@ -18,8 +19,11 @@ _HOMES = {
 }
 
 
-def constructor(value: Any, keras_name: str) -> str:
-    """A call that makes the same object, with only the arguments that differ from their defaults."""
+def constructor(value: Any, keras_name: str, spelt_out: Mapping[str, str] | None = None) -> str:
+    """A call that makes the same object, with only the arguments that differ from their defaults.
+
+    `spelt_out` has the user's own code for some of them.
+    """
     home = next((home for base, home in _HOMES.items() if isinstance(value, base)), None)
     if home is None:
         return str(value.__name__) if callable(value) else repr(value)
@@ -32,11 +36,12 @@ def constructor(value: Any, keras_name: str) -> str:
     if is_optimizer:
         config["learning_rate"] = keras_private.learning_rate_of(value)
     defaults = {name: parameter.default for name, parameter in inspect.signature(cls).parameters.items()}
-    arguments = [
-        f"{name}={constructor(given, keras_name)}"
+    codes = {
+        name: constructor(given, keras_name)
         for name, given in config.items()
-        if name != "name" and not _same(given, defaults.get(name))
-    ]
+        if name != "name" and name not in (spelt_out or {}) and not _same(given, defaults.get(name))
+    }
+    arguments = [f"{name}={code}" for name, code in {**(spelt_out or {}), **codes}.items()]
     prefix = f"{keras_name}.{home}." if cls.__module__.startswith("keras.") else ""
     return f"{prefix}{cls.__name__}({', '.join(arguments)})"
 

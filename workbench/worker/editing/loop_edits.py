@@ -1,7 +1,6 @@
 """`LoopProgram`: the user's sources around a loop of their own, and the edits that make graphs of its step."""
 
 import ast
-import textwrap
 from collections.abc import Collection, Mapping
 
 from workbench.capture.loops import syntax
@@ -21,12 +20,12 @@ class LoopProgram(Program):
     def __init__(self, origins: Origins, step: Step, epochs: int | None) -> None:
         super().__init__(origins, False, epochs)
         self._step, lines, site = step, origins.loop, origins.fit
-        self._names: list[str] = []  # under which the loop calls each core, once they are graphs
+        self._graphs: list[str] = []  # under which the loop calls each core, once they are graphs
         if lines and site and (source := self.source(site.file)):
             loop = source.statements_around(site.end)[-1]
             data = lines.data and lines.data.file == site.file and syntax.ending_at(source.tree, lines.data.end)
             self._calls = [call for each in lines.calls if (call := source.call_at(each))]
-            self._real_fit, self._unread = True, ""
+            self._unread = ""
         else:
             source = Source(STAND_IN, self._stand_in(epochs))
             loop = source.statements_around((len(source.edited().splitlines()), 9))[-2]
@@ -53,15 +52,15 @@ class LoopProgram(Program):
     def start_of_fit(self) -> ast.stmt:
         return syntax.loops_among(syntax.places_around(self.fit[0].tree, self._loop.lineno))[0]
 
-    def set_steps_per_epoch(self, steps: int) -> None:
-        self.by_hand(f"let the loop take {steps} steps in the place of its own number")
+    def set_steps_per_epoch(self, steps: int, was: int) -> None:
+        self.by_hand(f"let the loop take {steps} steps in the place of {was}")
 
     def make_graphs(self, numbers: Collection[tuple[int, int | str]], xla: bool | None, shapes_vary: bool) -> None:
         """`numbers` are the arguments to pass as tensors, each by its core's place and its position or name."""
         source, lines = self.fit[0], self.origins.loop
         options = {"jit_compile": xla or None, "reduce_retracing": shapes_vary or None}
         given = {name: value for name, value in options.items() if value}
-        if lines and lines.span and self._real_fit:
+        if lines and lines.span and source.file != STAND_IN:
             self._extract({key for _, key in numbers}, given)
             return
         for place, key in numbers:
@@ -79,7 +78,7 @@ class LoopProgram(Program):
                 )
                 self.before_fit(f"{name} = {self._function(source, given, own)}")
                 source.replace(call.func, name)
-            self._names.append(name)
+            self._graphs.append(name)
 
     def _function(self, source: Source, options: Mapping[str, object], wrapped: str = "") -> str:
         arguments = ", ".join(filter(None, [wrapped, *(f"{name}={value}" for name, value in options.items())]))
@@ -97,9 +96,10 @@ class LoopProgram(Program):
         ):
             return False
         if not isinstance(function, Function):
-            if not node.decorator_list:
-                source.insert_before(node, [f"@{self._function(source, options)}"])
-            return not node.decorator_list
+            if node.decorator_list or not self.imports.is_safe_before(source, node):
+                return False
+            source.decorate(node, self._function(source, options))
+            return True
         for decorator in node.decorator_list:
             if isinstance(decorator, ast.Call) and callee(decorator) == "function":
                 source.set_argument(decorator, "jit_compile", None, str(options["jit_compile"]))
@@ -114,23 +114,26 @@ class LoopProgram(Program):
         first, last = self.origins.loop.span
         return [statement for statement in self._loop.body if first <= syntax.start_of(statement) <= last]
 
+    def _place_for_step(self) -> ast.stmt:
+        """Return the statement before which the step is defined: far out, so that it is traced only once."""
+        source = self.fit[0]
+        places = source.scopes.places(self._loop)
+        in_class = [place for place in places if isinstance(source.scopes.parents[place.statement], ast.ClassDef)]
+        around = [place.statement for place in places if place not in in_class]
+        return next((each for each in around if self.imports.is_safe_before(source, each)), self.start_of_fit)
+
     def _extract(self, numbers: Collection[int | str], options: Mapping[str, object]) -> None:
         source, lines, span, name = self.fit[0], self.origins.loop, self._span(), self.unused_name("train_step")
         assert lines
-        step = "\t" if "\t" in source.indentation(span[0]) else "    "
-        body = [
-            *textwrap.dedent(source.block(span[0], span[-1])).splitlines(),
-            *[f"return {', '.join(lines.results)}"] * bool(lines.results),
-        ]
-        header = [f"@{self._function(source, options)}", f"def {name}({', '.join(lines.parameters)}):"]
-        outermost = source.statements_around((self._loop.lineno, self._loop.col_offset + 1))[0]
-        source.insert_before(outermost, [*header, *(step + line if line else "" for line in body), "", ""])
+        ending = f"return {', '.join(lines.results)}" if lines.results else "pass"
+        function = [f"@{self._function(source, options)}", f"def {name}({', '.join(lines.parameters)}):"]
         constant = f"{self.module('tensorflow')}.constant({{}})"
         given = [constant.format(each) if at in numbers else each for at, each in enumerate(lines.parameters)]
-        source.replace_block(span[0], span[-1], syntax.call_text(name, given, lines.results))
-        self._names.append(name)
+        call = syntax.call_text(name, given, lines.results)
+        source.move_into_function(span, ["", *function, f"    {ending}", "", ""], self._place_for_step(), call)
+        self._graphs.append(name)
 
-    def make_groups(self, size: int) -> None:
+    def make_groups(self, size: int, in_groups: str) -> None:
         """After `make_graphs`. The loop then goes through the steps' results, and no longer through the batches."""
         source, lines, loop = self.fit[0], self.origins.loop, self._loop
         assert isinstance(loop, ast.For)
@@ -139,23 +142,23 @@ class LoopProgram(Program):
         one, grouped, result = map(self.unused_name, ("one_step", "train_in_groups", "returned"))
         if self._calls:
             arguments = [*map(ast.unparse, self._calls[0].args), *map(ast.unparse, self._calls[0].keywords)]
-            source.replace_whole(self._calls[0], result)
+            source.replace(self._calls[0], result)
             if isinstance(loop.body[0], ast.Expr) and loop.body[0].value is self._calls[0]:
                 source.replace_block(loop.body[0], loop.body[0], "pass")
         else:
             assert lines
             arguments, span = list(lines.parameters), self._span()
-            source.replace_block(
-                span[0], span[-1], f"{', '.join(lines.results)} = {result}" if lines.results else "pass"
-            )
+            unpacking = f"{', '.join(lines.results)} = {result}" if lines.results else "pass"
+            source.replace_block(span[0], span[-1], unpacking)
         batch = ast.unparse(header.batch)
         is_name = isinstance(header.batch, ast.Name)
+        whole = self.unused_name("batch")
         self.before_fit(
-            f"def {one}({batch if is_name else 'batch'}):",
-            *([] if is_name else [f"    {batch[1:-1] if batch.startswith('(') else batch} = batch"]),
-            f"    return {self._names[0]}({', '.join(arguments)})",
+            f"def {one}({batch if is_name else whole}):",
+            *([] if is_name else [f"    {batch[1:-1] if batch.startswith('(') else batch} = {whole}"]),
+            f"    return {self._graphs[0]}({', '.join(arguments)})",
             "",
-            f"{grouped} = in_groups({one}, {size})",
+            f"{grouped} = {in_groups}({one}, {size})",
         )
         source.replace(header.batch, result)
         source.surround(header.data, f"{grouped}(", ")")

@@ -1,16 +1,18 @@
 """Find and edit the lines that make and compile the user's model."""
 
 import ast
+import contextlib
 import inspect
 from typing import Any
 
-from workbench.capture.reading import callee
+from workbench.capture.reading import argument, callee
 from workbench.compat import keras_2
 from workbench.compat.libraries import is_a, overrides
 from workbench.config import Config
+from workbench.worker.editing.definitions import Outside
 from workbench.worker.editing.expressions import path_to
 from workbench.worker.editing.program import Call, Program
-from workbench.worker.editing.source import Source
+from workbench.worker.editing.source import At, Source
 
 
 def first_statement(program: Program) -> tuple[Source, ast.stmt] | None:
@@ -37,10 +39,9 @@ class Edits:
         self.config = config  # only the knobs that took effect, and that differ from the user's own values
         self.step_is_stale = False  # set by an edit after `compile`, which a step that was traced already would miss
         self.compile: Call | None = None
-        self._defined: set[Any] = set()
+        self._defined: dict[str, str] = {}  # our functions that are written out, each with its name there
         found = program.call(program.origins.compile[-1] if program.origins.compile else None)
-        spelt_out = found and all(keyword.arg for keyword in found[1].keywords)  # `**options` may hold any argument
-        if found and spelt_out and callee(found[1]) == "compile" and not overrides(model, "compile"):
+        if found and callee(found[1]) == "compile" and not overrides(model, "compile"):
             self.compile = found
 
     def set_compile_argument(self, name: str, value: object) -> None:
@@ -53,7 +54,7 @@ class Edits:
 
     def run_functions_eagerly(self, wanted: bool) -> None:
         program, setters = self.program, ["run_functions_eagerly", "experimental_run_functions_eagerly"]
-        if not program.set_in_calls(setters, "run_eagerly", 0, str(wanted)):
+        if not program.set_in_calls(setters, "run_eagerly", 0, str(wanted), has_run=not wanted):
             program.before_fit(f"{program.module('tensorflow')}.config.run_functions_eagerly({wanted})")
 
     def set_on_data(self, data: Any, **settings: object) -> None:
@@ -61,8 +62,30 @@ class Edits:
         for name, value in settings.items():
             if isinstance(data, keras_2.SequenceData) and name in keras_2.SEQUENCE_ARGUMENTS:
                 self.program.fit[0].set_argument(self.program.fit[1], name, None, str(value))
-            else:
+            elif not self._set_where_data_is_made(data, name, str(value)):
                 self.program.before_fit(f"{self.program.data}.{name} = {value}")
+
+    def _set_where_data_is_made(self, data: Any, name: str, value: str) -> bool:
+        """Return whether the call that makes the training data, and no other data, gives this attribute."""
+        (source, fit), definitions = self.program.fit, self.program.definitions
+        given = argument(fit, "x", 0)
+        made = definitions.trail(At(source, given)).end if given else None
+        if not (made and isinstance(made.node, ast.Call)):
+            return False
+        if made.source.scopes.scope_of(made.node) not in (made.source.tree, source.scopes.scope_of(fit)):
+            return False  # a helper may make the validation data too
+        parameters = list(inspect.signature(type(data)).parameters)
+        is_constructor = callee(made.node) == type(data).__name__
+        position = parameters.index(name) if is_constructor and name in parameters else None
+        if not (passed := argument(made.node, name, position)):
+            return False
+        # The class must store the argument as it is, if the sources show what it does.
+        with contextlib.suppress(Outside):
+            stored = definitions.member(made, name)
+            if stored and not any(passed in definitions.trail(at).links for at in stored):
+                return False
+        made.source.set_argument(made.node, name, position, value)
+        return True
 
     @property
     def parts(self) -> list[Any]:
@@ -75,13 +98,14 @@ class Edits:
         paths = ((name, path_to(part, layer)) for name, part in self.model.step.reachable.items())
         return next((name + path for name, path in paths if path is not None), None)
 
-    def define(self, function: Any) -> None:
-        """Write a function of ours, in plain TensorFlow and Keras, before the call of `fit`."""
-        if function in self._defined:
-            return
-        self._defined.add(function)
-        text = ast.unparse(_WithoutAnnotations().visit(ast.parse(inspect.getsource(function))))
-        self.program.before_fit(*self.program.localised(text), "")
+    def define(self, function: Any) -> str:
+        """Write a function of ours, in plain TensorFlow and Keras, before the call of `fit`. Return its name there."""
+        own = function.__name__
+        if own not in self._defined:
+            self._defined[own] = self.program.unused_name(own)
+            text = ast.unparse(_WithoutAnnotations().visit(ast.parse(inspect.getsource(function))))
+            self.program.before_fit(*self.program.localised(text, self._defined), "")
+        return self._defined[own]
 
     def finish(self) -> None:
         if self.step_is_stale and not is_a(self.model, "Model") and not self.program.origins.script:
@@ -100,7 +124,7 @@ class Edits:
 
     def set_on_layer(self, layer: Any, assignment: str) -> None:
         if (expression := self.expression_for(layer)) is None:
-            self.program.remarks.append(f"On the layer `{layer.name}`, set {assignment}.")
+            self.program.by_hand(f"on the layer `{layer.name}`, set {assignment}")
         else:
             self.program.before_fit(f"{expression}.{assignment}")
 

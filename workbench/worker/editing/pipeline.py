@@ -6,6 +6,7 @@ import itertools
 from workbench.capture.reading import argument, callee, end_of
 from workbench.capture.stages import AUTOTUNE, METHODS, Stage
 from workbench.worker.editing.program import Call, Program
+from workbench.worker.editing.scopes import INLINE_SCOPES
 from workbench.worker.editing.source import Source
 
 # The arguments that knobs change, each with its position in its method.
@@ -30,7 +31,8 @@ class PipelineEdits:
         self.moved: set[object] = set()
         self.added: dict[tuple[Source, ast.expr], str] = {}
         source, fit = program.fit
-        self.fit_data = (source, given) if (given := argument(fit, "x", 0)) else None  # the data in the call of fit
+        given = argument(fit, "x", 0)
+        self.fit_data = (source, given) if given else None  # the data in the call of fit
 
     def edit(self) -> None:
         self._follow(self.new, is_last=True)
@@ -91,13 +93,16 @@ class PipelineEdits:
             )
 
     def _append(self, at: tuple[Source, ast.expr], stages: list[Stage]) -> None:
-        self.added[at] = self.added.get(at, "") + "".join(self._method(stage, at[0]) for stage in stages)
+        self.added[at] = self.added.get(at, "") + "".join(self._method(stage, at) for stage in stages)
 
-    def _method(self, stage: Stage, source: Source | None) -> str:
+    def _method(self, stage: Stage, at: tuple[Source, ast.expr] | None) -> str:
+        source = at[0] if at else None
         if stage.kind == "options":
             settings = stage.arguments["options"].experimental_optimization
             self._switch_off([name for name in _SWITCHES if getattr(settings, name) is False])
             return ""
+        if as_written := self._as_written(stage, at):
+            return as_written
         if stage.kind == "map":
             return self._map(stage, source)
         values = [
@@ -114,6 +119,19 @@ class PipelineEdits:
             values.append("reshuffle_each_iteration=False")
         return f".{stage.kind}({', '.join(values)})"
 
+    def _as_written(self, stage: Stage, at: tuple[Source, ast.expr] | None) -> str | None:
+        """Return the user's own code for a stage that has only moved, if its names mean the same at the new place."""
+        found, old = self._own_call(stage), self.before.get(stage.identity)
+        if not (found and at and old and found[0] is at[0]):
+            return None
+        if any(old.arguments.get(name) != stage.arguments.get(name) for name in _ARGUMENTS):
+            return None
+        source, call = found
+        parts = [part for given in (*call.args, *call.keywords) for part in ast.walk(given)]
+        if not all(_means_the_same(source, part, at[1]) for part in parts if isinstance(part, ast.Name)):
+            return None
+        return source.method_text(call)
+
     def _map(self, stage: Stage, source: Source | None) -> str:
         """A map that has moved keeps the text of its function."""
         call = self._own_call(stage)
@@ -128,10 +146,11 @@ class PipelineEdits:
         if self.fit_data is None:
             self.program.by_hand(f"turn off {' and '.join(names)} in tf.data.Options")
             return
-        if ".with_options(data_options)" not in (added := self.added.get(self.fit_data, "")):
-            self.program.before_fit(f"data_options = {self.program.module('tensorflow')}.data.Options()")
-            self.added[self.fit_data] = added + ".with_options(data_options)"
-        self.program.before_fit(*(f"data_options.experimental_optimization.{name} = False" for name in names))
+        options = self.program.unused_name("data_options")
+        if f".with_options({options})" not in (added := self.added.get(self.fit_data, "")):
+            self.program.before_fit(f"{options} = {self.program.module('tensorflow')}.data.Options()")
+            self.added[self.fit_data] = f"{added}.with_options({options})"
+        self.program.before_fit(*(f"{options}.experimental_optimization.{name} = False" for name in names))
 
     def _value(self, name: str, value: object, source: Source | None) -> str:
         if value == AUTOTUNE and name in {"num_parallel_calls", "buffer_size"}:
@@ -147,9 +166,12 @@ class PipelineEdits:
             helper = self.program.call(new.site)
             if found := self._own_call(new):
                 if value is not None or argument(found[1], keyword, position):
-                    found[0].set_argument(found[1], keyword, position, self._value(name, value, found[0]))
+                    code = self._value(name, value, found[0])
+                    found[0].set_argument(found[1], keyword, position, code, was=_number(old, name))
             elif helper and name == "batch_size" and _takes_batch_size(helper[1]):
-                helper[0].set_argument(helper[1], name, 1 if "csv" in callee(helper[1]) else None, str(value))
+                helper[0].set_argument(
+                    helper[1], name, 1 if "csv" in callee(helper[1]) else None, str(value), _number(old, name)
+                )
             elif name == "buffer_size" and self.fit_data:
                 self._append(self.fit_data, [new])
             elif name == "batch_size" and self.fit_data:
@@ -194,6 +216,23 @@ def can_move(program: Program, first: Stage, last: Stage) -> bool:
         if any(use is not receiver and (not is_final or end_of(use) < end_of(receiver)) for use in later):
             return False
     return True
+
+
+def _means_the_same(source: Source, name: ast.Name, elsewhere: ast.expr) -> bool:
+    scopes = source.scopes
+    bindings = scopes.bindings(name.id, name)
+    if scopes.statement_of(name) is scopes.statement_of(elsewhere):
+        return True
+    if bindings and isinstance(scopes.scope_of(bindings[0]), INLINE_SCOPES):
+        return True
+    first, last = sorted([scopes.statement_of(name).lineno, scopes.statement_of(elsewhere).lineno])
+    is_rebound = any(first <= getattr(binding, "lineno", 0) <= last for binding in bindings)
+    return bindings == scopes.bindings(name.id, elsewhere) and not is_rebound
+
+
+def _number(stage: Stage, name: str) -> int | None:
+    """Return the batch size or count that the user's call gave. Other arguments are not recorded as they were given."""
+    return stage.arguments.get(name) if name in {"batch_size", "count"} else None
 
 
 def _takes_batch_size(call: ast.Call) -> bool:

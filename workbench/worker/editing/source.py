@@ -1,194 +1,181 @@
 """One file or cell, and edits to it that leave every other byte alone."""
 
 import ast
-import difflib
 import functools
-import itertools
-import json
-import os
-import re
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
 
 from workbench.capture.origins import Site
-from workbench.capture.reading import argument, end_of
-from workbench.protocol.patch import Change, Patch
+from workbench.capture.reading import end_of
+from workbench.worker.editing.changes import Changes, Insertion, Rank, Span
+from workbench.worker.editing.scopes import Scopes
+
+if TYPE_CHECKING:
+    from workbench.worker.editing.concrete.tree import ConcreteTree
 
 
 @dataclass(frozen=True)
-class Hunk:
-    first: int  # the lines that it replaces, from 1; `last` is `first - 1` for an insertion
-    last: int
-    lines: list[str]
+class Setting:
+    """A value that a call is to get. `settings.py` decides whether it goes into the call or into a definition."""
+
+    source: "Source"
+    call: ast.Call
+    name: str
+    position: int | None
+    value: str
+    was: object  # what the call got when it ran; None if it got nothing, or that is not known
+
+
+class NewCode(NamedTuple):
+    code: str
+    node: ast.expr | ast.stmt  # in whose place, or before which, it runs
+    is_after: bool = False
 
 
 class Source:
-    """Offsets count bytes of UTF-8, as Python's syntax tree does."""
+    """Nodes of Python's own tree name the places to edit, since capture and the findings know those."""
 
     def __init__(self, file: str, text: str) -> None:
-        self.file, self.tree = file, ast.parse(text)
-        self._old = text.encode()
-        self._starts = [0, *itertools.accumulate(map(len, self._old.splitlines(keepends=True)))]
-        self._newline = "\r\n" if "\r\n" in text else "\n"
-        self._edits: dict[tuple[int, int, str], None] = {}  # a helper's line can make several stages
+        self.file = file
+        self.original = text
+        self.tree = ast.parse(text)
+        self.settings: list[Setting] = []
+        self.new_code: list[NewCode] = []
+        self._changes = Changes()
 
-    def start(self, node: ast.expr | ast.stmt) -> int:
-        return self._starts[node.lineno - 1] + node.col_offset
+    @functools.cached_property
+    def _concrete(self) -> "ConcreteTree":
+        # Importing LibCST takes 0.4 s, which a worker that only measures must not pay.
+        from workbench.worker.editing.concrete.tree import ConcreteTree
 
-    def end(self, node: ast.expr | ast.stmt) -> int:
-        return self._starts[(node.end_lineno or 0) - 1] + (node.end_col_offset or 0)
+        return ConcreteTree(self.file, self.original, self.tree)
 
-    def text(self, node: ast.expr) -> str:
-        return self._old[self.start(node) : self.end(node)].decode()
+    @functools.cached_property
+    def scopes(self) -> Scopes:
+        return Scopes(self.tree)
+
+    @functools.cached_property
+    def nodes(self) -> list[ast.AST]:
+        return list(ast.walk(self.tree))
 
     @functools.cached_property
     def names(self) -> set[str]:
         """Every name that it uses or defines."""
-        nodes = list(ast.walk(self.tree))
-        return {name for node in nodes for key in ("id", "name", "asname") if (name := getattr(node, key, None))}
+        names = {name for node in self.nodes for key in ("id", "name", "asname") if (name := getattr(node, key, None))}
+        return names | {node.arg for node in self.nodes if isinstance(node, ast.arg)}
 
     def calls(self) -> list[ast.Call]:
-        return [node for node in ast.walk(self.tree) if isinstance(node, ast.Call)]
+        return [node for node in self.nodes if isinstance(node, ast.Call)]
 
     def call_at(self, site: Site) -> ast.Call | None:
-        return next((call for call in self.calls() if (call.end_lineno, call.end_col_offset) == site.end), None)
+        return next((call for call in self.calls() if end_of(call) == site.end), None)
 
     def statements_around(self, position: tuple[int, int]) -> list[ast.stmt]:
-        """The statements that contain a line and column, outermost first."""
-        statements = (node for node in ast.walk(self.tree) if isinstance(node, ast.stmt))
-        around = [node for node in statements if (node.lineno, node.col_offset) < position <= end_of(node)]
-        return sorted(around, key=self.start)
+        """Return the statements that contain a line and column, outermost first."""
+        statements = (node for node in self.nodes if isinstance(node, ast.stmt))
+        return [node for node in statements if (node.lineno, node.col_offset) < position <= end_of(node)]
 
-    def _edit(self, start: int, end: int, text: str) -> None:
-        self._edits[start, end, text.replace("\n", self._newline)] = None
+    def text(self, node: ast.expr) -> str:
+        """Return the node as the user wrote it, in brackets if it would not be valid alone."""
+        return self._concrete.code_of_expression(node, Changes())
 
-    def replace(self, node: ast.expr, text: str) -> None:
-        self._edit(self.start(node), self.end(node), text)
+    def method_text(self, call: ast.Call) -> str:
+        """Return a call of a method from its dot on, as the user wrote it."""
+        return self._concrete.code_of_method(call)
 
-    def replace_whole(self, node: ast.expr, text: str) -> None:
-        """Replace the node and the edits within it, which `current` shows."""
-        self._overwrite(self.start(node), self.end(node), text)
+    def current(self, node: ast.expr | ast.stmt) -> str:
+        """Return an expression or a simple statement with the edits so far."""
+        if isinstance(node, ast.stmt):
+            return self._concrete.code_of_simple_statement(node, self._changes)
+        return self._concrete.code_of_expression(node, self._changes)
 
-    def block(self, first: ast.stmt, last: ast.stmt) -> str:
-        """These statements and those between them, with the first one's indentation."""
-        margin = self.indentation(first).ljust(first.col_offset)
-        return margin + self._old[self.start(first) : self.end(last)].decode().replace(self._newline, "\n")
+    def edited(self) -> str:
+        return self._concrete.code(self._changes) if self._changes else self.original
 
-    def replace_block(self, first: ast.stmt, last: ast.stmt, text: str) -> None:
-        self._overwrite(self.start(first), self.end(last), text)
+    def replace(self, node: ast.expr, code: str) -> None:
+        """Replace the node, and with it the edits so far that `current` shows."""
+        change = self._changes.expressions[node]
+        change.replacement = self._noted(code, node)
+        change.surroundings.clear()
 
-    def _overwrite(self, start: int, end: int, text: str) -> None:
-        for edit in self._within(start, end):
-            del self._edits[edit]
-        self._edit(start, end, text.replace(self._newline, "\n"))
-
-    def _within(self, start: int, end: int) -> list[tuple[int, int, str]]:
-        """An insertion at either end belongs to what is around it."""
-        return [edit for edit in self._edits if start <= edit[0] < end and start < edit[1] <= end]
-
-    def current(self, node: ast.expr) -> str:
-        """The node's text with the edits so far."""
-        return self._applied(self._within(self.start(node), self.end(node)), self.start(node), self.end(node))
-
-    def append(self, node: ast.expr, text: str) -> None:
-        if not isinstance(node, ast.Name | ast.Attribute | ast.Call | ast.Subscript):
-            self._edit(self.start(node), self.start(node), "(")
-            text = f"){text}"
-        self._edit(self.end(node), self.end(node), text)
+    def append(self, node: ast.expr, code: str) -> None:
+        """Add methods or an index."""
+        self.surround(node, "", code)
 
     def surround(self, node: ast.expr, before: str, after: str) -> None:
-        self._edit(self.start(node), self.start(node), before)
-        self._edit(self.end(node), self.end(node), after)
+        surroundings = self._changes.expressions[node].surroundings
+        if (before, after) not in surroundings:  # a helper's line can make several stages
+            surroundings.append((self._noted(before, node), self._noted(after, node)))
 
     def remove_method(self, call: ast.Call) -> None:
-        dot = self._old.rindex(b".", 0, self.end(call.func))
-        line_start, end = self._old.rfind(b"\n", 0, dot) + 1, self.end(call)
-        rest = re.match(rb"\r?\n", self._old[end:])
-        continued = self._old[:line_start].rstrip(b"\r\n").endswith(b"\\")
-        if rest and not self._old[line_start:dot].strip() and not continued:  # it has a line to itself
-            dot, end = line_start, end + rest.end()
-        self._overwrite(dot, end, "")
+        self._changes.expressions[call].is_method_removed = True
 
-    def set_argument(self, call: ast.Call, name: str, position: int | None, value: str) -> None:
-        if (given := argument(call, name, position)) is not None:
-            self.replace(given, value)
-            return
-        closing = self.end(call) - 1
-        last = max((self.end(part) for part in [*call.args, *(k.value for k in call.keywords)]), default=None)
-        # After the last argument and any brackets around it, but before a trailing comma or comment.
-        at = closing if last is None else last + len(re.split(rb"\s*(?:[,#]|\Z)", self._old[last:closing])[0])
-        first = last is None and not any(start == at for start, _, text in self._edits if f"{name}=" not in text)
-        self._edit(at, at, f"{'' if first else ', '}{name}={value}")
+    def set_argument(self, call: ast.Call, name: str, position: int | None, value: str, was: object = None) -> None:
+        """Have the call get this value. If the call takes it from a name, the name's definition may change instead."""
+        self.forget_setting(call, name)
+        self.settings.append(Setting(self, call, name, position, value, was))
 
-    def indentation(self, statement: ast.stmt) -> str:
-        line = self._old[self._starts[statement.lineno - 1] : self.start(statement)].decode()
-        return line[: len(line) - len(line.lstrip())]
+    def forget_setting(self, call: ast.Call, name: str) -> None:
+        self.settings = [setting for setting in self.settings if (setting.call, setting.name) != (call, name)]
+        if call in self._changes.expressions:
+            self._changes.expressions[call].added_arguments.pop(name, None)
 
-    def insert_before(self, statement: ast.stmt, lines: list[str]) -> None:
-        indentation = self.indentation(statement)
-        if statement.col_offset > len(indentation):  # after a `;` or a `:`
-            self._edit(self.start(statement), self.start(statement), "".join(f"{line}; " for line in lines))
-            return
-        first = min([statement.lineno, *(part.lineno for part in getattr(statement, "decorator_list", []))])
-        self.insert_at_line(first, [indentation + line if line else "" for line in lines])
+    def add_argument(self, call: ast.Call, name: str, code: str) -> None:
+        self._changes.expressions[call].added_arguments[name] = self._noted(code, call)
 
-    def insert_at_line(self, number: int, lines: list[str]) -> None:
-        at = self._starts[min(number, len(self._starts)) - 1]
-        missing_newline = "\n" if at == len(self._old) and not self._old.endswith(b"\n") else ""
-        self._edit(at, at, missing_newline + "".join(f"{line}\n" for line in lines))
+    def add_first_argument(self, call: ast.Call, code: str) -> None:
+        self._changes.expressions[call].first_arguments.append(self._noted(code, call))
+
+    def rewrite_argument(self, call: ast.Call, value: ast.expr, codes: list[str]) -> None:
+        """Put any number of arguments, with their keywords, in the place of the one that has this value."""
+        self._changes.expressions[call].rewritten_arguments[value] = [self._noted(code, call) for code in codes]
+
+    def merge_key(self, options: ast.expr, name: str, code: str) -> None:
+        """Override one key of `**options`, for this call only."""
+        self._changes.expressions[options].merged_keys[name] = self._noted(code, options)
+
+    def insert_before(self, statement: ast.stmt, lines: list[str], rank: Rank = Rank.ORDINARY) -> None:
+        """`lines` are whole statements together, and are not indented as a whole."""
+        code = self._noted("\n".join(lines), statement)
+        self._changes.statements[statement].before.append(Insertion(code, rank))
+
+    def insert_after(self, statement: ast.stmt, lines: list[str], rank: Rank = Rank.ORDINARY) -> None:
+        code = "\n".join(lines)
+        self.new_code.append(NewCode(code, statement, is_after=True))
+        self._changes.statements[statement].after.append(Insertion(code, rank))
+
+    def decorate(self, function: ast.FunctionDef, decorator: str) -> None:
+        decorators = self._changes.statements[function].decorators
+        if decorator not in decorators:  # a loop can call one step twice
+            decorators.append(self._noted(decorator, function))
+
+    def replace_block(self, first: ast.stmt, last: ast.stmt, code: str) -> None:
+        """Replace these statements of one block, and those between them."""
+        self._changes.statements[first].replacement = Span(last, self._noted(code, first))
+
+    def move_into_function(self, block: list[ast.stmt], function: list[str], before: ast.stmt, call: str) -> None:
+        """Define `function` before an enclosing statement. Its body begins with `block`, whose place `call` takes."""
+        self.replace_block(block[0], block[-1], call)
+        self._changes.statements[block[0]].is_moved = True
+        code = self._noted("\n".join(function), before)
+        self._changes.statements[before].before.append(Insertion(code, body_from=block[0]))
 
     def wrap(self, first: ast.stmt, last: ast.stmt, header: str) -> None:
         """Put these statements of one block, and those between them, under `header`."""
-        self.insert_before(first, [header])
-        step = "\t" if "\t" in self.indentation(first) else "    "
-        for number in range(first.lineno, (last.end_lineno or 0) + 1):
-            if self._old[self._starts[number - 1] : self._starts[number]].strip():
-                self._edits[self._starts[number - 1], self._starts[number - 1], step] = None
+        self._changes.statements[first].header = Span(last, self._noted(header, first))
 
-    def edited(self) -> str:
-        return self._applied(list(self._edits), 0, len(self._old))
-
-    def _applied(self, edits: list[tuple[int, int, str]], done: int, last: int) -> str:
-        parts = []
-        # At one place, whole lines come before indentation, and otherwise the order of the edits holds.
-        for start, end, text in sorted(edits, key=lambda edit: (edit[0], edit[1], edit[2].isspace())):
-            parts += [self._old[done : max(done, start)].decode(), text]
-            done = max(done, end)
-        return "".join(parts) + self._old[done:last].decode()
-
-    def diff(self, name: str, encoding: str) -> Patch:
-        mark = "\ufeff" if encoding == "utf-8-sig" else ""
-        old, new = (_lines(mark + text) for text in (self._old.decode(), self.edited()))
-        lines = list(difflib.unified_diff(old, new, n=1))[2:]
-        body = "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
-        header = f"--- {_as_patch_reads(name)}\n+++ {_as_patch_reads(name)}\n" if body else ""
-        content = body.encode(encoding.removesuffix("-sig"), "backslashreplace")
-        versions = tuple(text.encode(encoding, "backslashreplace") for text in (self._old.decode(), self.edited()))
-        return Patch(header + body, os.fsencode(header) + content, {self.file: Change(*versions)} if body else {})
-
-    def hunks(self) -> list[Hunk]:
-        """The changes as whole statements, so that each can be pasted."""
-        old, new = ([line.rstrip("\r\n") for line in _lines(text)] for text in (self._old.decode(), self.edited()))
-        simple = [node for node in ast.walk(self.tree) if isinstance(node, ast.stmt) and not hasattr(node, "body")]
-        spans: list[list[int]] = []
-        for tag, start, end, new_start, new_end in difflib.SequenceMatcher(None, old, new, False).get_opcodes():
-            if tag == "equal":
-                continue
-            before = max([start - n.lineno + 1 for n in simple if n.lineno <= start < (n.end_lineno or 0)], default=0)
-            after = max([(n.end_lineno or 0) - end for n in simple if n.lineno <= end < (n.end_lineno or 0)], default=0)
-            if spans and start - before < spans[-1][1]:
-                spans[-1][1], spans[-1][3] = end + after, new_end + after
-            else:
-                spans.append([start - before, end + after, new_start - before, new_end + after])
-        return [Hunk(start + 1, end, new[new_start:new_end]) for start, end, new_start, new_end in spans]
+    def _noted(self, code: str, node: ast.expr | ast.stmt) -> str:
+        self.new_code.append(NewCode(code, node))
+        return code
 
 
-def _as_patch_reads(name: str) -> str:
-    """`patch` ends a name at the first space, unless a tab follows it or it is quoted."""
-    if re.search(r'^[ "]| $|[\t\n]', name):
-        return json.dumps(name, ensure_ascii=False)
-    return f"{name}\t" if " " in name else name
+class At(NamedTuple):
+    """A node, and the source that has it."""
+
+    source: Source
+    node: ast.AST
 
 
-def _lines(text: str) -> list[str]:
-    """Split as Python does: a form feed ends no line."""
-    return [line.decode() for line in text.encode().splitlines(keepends=True)]
+def nodes_of(sources: list[Source]) -> Iterator[At]:
+    return (At(source, node) for source in sources for node in source.nodes)

@@ -71,9 +71,9 @@ class BatchSize(DataKnob):
         super().write(edits, target)
         (source, fit), old, new = edits.program.fit, self.own, batch_size_of(target.arguments)
         if not isinstance(target.arguments["x"], Stage | keras.utils.PyDataset):
-            source.set_argument(fit, "batch_size", 2, str(new))
+            source.set_argument(fit, "batch_size", 2, str(new), was=target.own_arguments.get("batch_size"))
         if (steps := target.own_arguments.get("steps_per_epoch")) and old and new and old != new:
-            edits.program.set_steps_per_epoch(max(1, steps * old // new))
+            edits.program.set_steps_per_epoch(max(1, steps * old // new), was=steps)
 
 
 def shares_batch_line(validation: Stage, training: Any) -> bool:

@@ -31,10 +31,11 @@ class Initializer(KnobHandler):
         new = constructor(keras_object(edits.config.initializer, keras.initializers), program.module("keras"))
         if names := [name for name in KERNELS if any(w.name == name for w in target.model.trainable_weights)]:
             chosen = f'== "{names[0]}"' if len(names) == 1 else f"in {tuple(names)!r}"
+            weight = program.unused_name("weight")
             program.before_fit(
-                f"for weight in {program.model}.trainable_weights:",
-                f"    if weight.name {chosen}:",
-                f"        weight.assign({new}(weight.shape))",
+                f"for {weight} in {program.model}.trainable_weights:",
+                f"    if {weight}.name {chosen}:",
+                f"        {weight}.assign({new}({weight}.shape))",
             )
         for layer in keras_private.all_layers(target.model):
             if not layer.built and hasattr(layer, "kernel_initializer"):

@@ -14,6 +14,7 @@ from workbench.config import Config, own_classes, specs
 from workbench.errors import WorkloadError
 from workbench.worker.editing.expressions import constructor
 from workbench.worker.editing.model import Edits
+from workbench.worker.editing.optimizers import edit_own_optimizer, replace_in_compile
 from workbench.worker.knobs.base import Arguments, KnobHandler, Phase
 from workbench.worker.restored import Restored
 
@@ -58,20 +59,24 @@ class Optimizer(KnobHandler):
     def write(self, edits: Edits, target: Restored) -> None:
         program = edits.program
         for attribute, optimizer in optimizers_of(target.model).items():
-            is_new = optimizer is not self._own[attribute]
-            scaled = isinstance(vars(target.model)[attribute], keras.optimizers.LossScaleOptimizer)
-            if edits.compile and attribute == "optimizer" and (is_new or edits.config.accumulate):
-                source, call = edits.compile
-                source.set_argument(call, "optimizer", 0, constructor(optimizer, program.module("keras", source)))
+            own = self._own[attribute]
+            is_new = optimizer is not own
+            is_compiled = attribute == "optimizer" and edits.compile is not None
+            if is_compiled and edit_own_optimizer(edits, own, optimizer, target.workload.description.written):
+                return
+            if is_compiled and (is_new or edits.config.accumulate) and replace_in_compile(edits, optimizer):
                 return
             if is_new or edits.config.accumulate:
-                new = constructor(optimizer, name := program.module("keras"))
-                new = f"{name}.optimizers.LossScaleOptimizer({new})" if scaled else new
+                name = program.module("keras")
+                new = constructor(optimizer, name)
+                if isinstance(vars(target.model)[attribute], keras.optimizers.LossScaleOptimizer):
+                    new = f"{name}.optimizers.LossScaleOptimizer({new})"
                 program.before_fit(f"{program.model}.{attribute} = {new}")
             else:
                 rate = keras_private.learning_rate_of(optimizer)
                 new = constructor(rate, program.module("keras") if callable(rate) else "")
-                program.before_fit(f"{program.model}.{attribute}.learning_rate = {new}")
+                remark = "  # in the place of the rate that it was made with"
+                program.before_fit(f"{program.model}.{attribute}.learning_rate = {new}{remark}")
         edits.step_is_stale = True
 
 

@@ -92,8 +92,7 @@ class OwnStep(KnobHandler):
         program.remarks += [self._remark] if self._plan.constants else []
         program.make_graphs(self._plan.numbers, config.xla, self._plan.shapes_vary)
         if config.steps_per_execution:
-            edits.define(in_groups)
-            program.make_groups(config.steps_per_execution)
+            program.make_groups(config.steps_per_execution, edits.define(in_groups))
 
 
 def _first_batches(target: Restored) -> list[Any]:

@@ -82,7 +82,8 @@ class Precision(KnobHandler):
 
     def write(self, edits: Edits, target: Restored) -> None:
         own_policies = target.workload.description.own_policies
-        by_global = not any(layer.name in own_policies for layer in self._changing) and _write_global_policy(edits)
+        follow_it = not any(layer.name in own_policies for layer in self._changing)
+        by_global = follow_it and _write_global_policy(edits, was_set=self._own != "float32")
         if not by_global:
             self._write_each_policy(edits)
         exact = self._kept.exact - self._chosen if by_global else self._kept.exact | self._chosen
@@ -97,15 +98,17 @@ class Precision(KnobHandler):
     def _write_each_policy(self, edits: Edits) -> None:
         """For layers that do not follow the global policy, such as those of a model that was loaded."""
         program, policy = edits.program, edits.config.precision
-        setting, edits.step_is_stale = _setting(edits, "layer", str(policy)), True
+        layer = program.unused_name("layer")
+        setting = _setting(edits, layer, str(policy))
+        edits.step_is_stale = True
         program.before_fit(f'{program.module("keras")}.mixed_precision.set_global_policy("{policy}")')
         for part in edits.parts:
             if (expression := edits.expression_for(part)) is None:
                 program.by_hand(f'give `{part.name}` and its layers the policy "{policy}"')
                 continue
             program.before_fit(
-                f"for layer in {expression}.{ALL_LAYERS_CALL}:  # these were made under another policy",
-                f'    if layer.dtype_policy.name == "{self._own}":',
+                f"for {layer} in {expression}.{ALL_LAYERS_CALL}:  # these were made under another policy",
+                f'    if {layer}.dtype_policy.name == "{self._own}":',
                 f"        {setting}",
             )
         if edits.model.optimizer is None:
@@ -133,10 +136,10 @@ def _given_their_type(target: Restored) -> set[Any]:
     return chosen
 
 
-def _write_global_policy(edits: Edits) -> bool:
+def _write_global_policy(edits: Edits, was_set: bool) -> bool:
     """Returns whether there was a place for it."""
     program, policy = edits.program, edits.config.precision
-    if program.set_in_calls(["set_global_policy", "set_dtype_policy"], "policy", 0, f'"{policy}"'):
+    if program.set_in_calls(["set_global_policy", "set_dtype_policy"], "policy", 0, f'"{policy}"', was_set):
         return True
     if first := first_statement(program):
         line = f'{program.module("keras", first[0])}.mixed_precision.set_global_policy("{policy}")'
@@ -146,22 +149,22 @@ def _write_global_policy(edits: Edits) -> bool:
 
 def _write_float32(edits: Edits, layer: Any, with_parts: bool, at_making: bool) -> None:
     if with_parts and (expression := edits.expression_for(layer)):
-        setting = _setting(edits, "layer", "float32")
-        edits.program.before_fit(f"for layer in {expression}.{ALL_LAYERS_CALL}:", f"    {setting}")
+        part = edits.program.unused_name("layer")
+        setting = _setting(edits, part, "float32")
+        edits.program.before_fit(f"for {part} in {expression}.{ALL_LAYERS_CALL}:", f"    {setting}")
     elif at_making and (found := edits.constructor_call(layer)):
         found[0].set_argument(found[1], "dtype", None, '"float32"')
     elif expression := edits.expression_for(layer):
         edits.program.before_fit(_setting(edits, expression, "float32"))
     else:
-        edits.program.remarks.append(f'On the layer `{layer.name}`, set dtype_policy = "float32".')
+        edits.program.by_hand(f'on the layer `{layer.name}`, set dtype_policy = "float32"')
 
 
 def _setting(edits: Edits, layer: str, policy: str) -> str:
     """The line that gives a layer a policy."""
     if edits.program.origins.keras == "keras":
         return f'{layer}.dtype_policy = "{policy}"'
-    edits.define(keras_2.set_policy)
-    return f'set_policy({layer}, "{policy}")'
+    return f'{edits.define(keras_2.set_policy)}({layer}, "{policy}")'
 
 
 def _write_casts(edits: Edits, parts: list[Any]) -> None:
@@ -178,10 +181,9 @@ def _write_casts(edits: Edits, parts: list[Any]) -> None:
         if found and outputs and is_single and not isinstance(outputs, ast.List | ast.Tuple):
             found[0].surround(outputs, f"{program.module('keras', found[0])}.ops.cast(", ', "float32")')
         elif (expression := edits.expression_for(part)) is None:
-            program.remarks.append(f"Cast what the layer `{part.name}` returns to float32.")
+            program.by_hand(f"cast what the layer `{part.name}` returns to float32")
         else:
-            edits.define(cast_outputs)
-            program.before_fit(f"cast_outputs({expression})")
+            program.before_fit(f"{edits.define(cast_outputs)}({expression})")
             edits.step_is_stale = True
 
 

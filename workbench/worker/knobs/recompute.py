@@ -23,13 +23,12 @@ class Recompute(KnobHandler):
 
     def write(self, edits: Edits, target: Restored) -> None:
         program, blocks = edits.program, self._blocks
-        functions: list[Any] = [recomputing.recompute, recomputing.recompute_between]
-        for function in functions if blocks.chains else functions[:1]:
-            edits.define(function)
+        recompute = edits.define(recomputing.recompute)
+        between = edits.define(recomputing.recompute_between) if blocks.chains else ""
         if not target.was_built:
             program.remarks.append("The model must be built before these lines: call it once on a batch.")
         for layer in blocks.layers:
-            program.before_fit(f"recompute({program.model}{path_to(target.model, layer)})")
+            program.before_fit(f"{recompute}({program.model}{path_to(target.model, layer)})")
         for part, cuts, again in blocks.chains:
-            program.before_fit(f"recompute_between({program.model}{path_to(target.model, part)}, {cuts}, {again})")
+            program.before_fit(f"{between}({program.model}{path_to(target.model, part)}, {cuts}, {again})")
         edits.step_is_stale = True

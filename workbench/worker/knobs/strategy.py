@@ -36,7 +36,7 @@ class Distribution(KnobHandler):
         if edits.config.strategy or edits.config.replicas:
             if len(devices) > 1 and "CPU" in devices[0]:
                 _edit_logical_devices(program, len(devices))
-            _edit_strategy(program, devices)
+            _edit_strategy(program, devices, has_one=(target.workload.description.written.replicas or 1) > 1)
 
 
 def _edit_logical_devices(program: Program, count: int) -> None:
@@ -47,23 +47,30 @@ def _edit_logical_devices(program: Program, count: int) -> None:
         program.first_of_all(f"{name}.config.set_logical_device_configuration({cpu}, {logical})")
 
 
-def _edit_strategy(program: Program, devices: list[str]) -> None:
+def _edit_strategy(program: Program, devices: list[str], has_one: bool) -> None:
     names = ", ".join(f'"{name}"' for name in devices)
     strategy = f"distribute.MirroredStrategy([{names}])" if len(devices) > 1 else "distribute.get_strategy()"
-    own = list(program.calls_of("MirroredStrategy"))
+    # One in a branch, such as `if gpus:`, has not run unless the model has several replicas.
+    calls = program.calls_of("MirroredStrategy")
+    own = [(source, call) for source, call in calls if has_one or source.scopes.always_runs(call)]
     for source, call in own:
         source.replace(call, f"{program.module('tensorflow', source)}.{strategy}")
     if own:
         return
-    if first := first_statement(program):
-        source, statement = first
-        ends = [site.end for site in program.origins.compile if site.file == source.file]
-        around = [node for end in ends for node in source.statements_around(end)]
-        blocks = source.statements_around((statement.lineno, statement.col_offset + 1))[:-1]
-        enclosing = [block for block in blocks if block is not statement]
-        for last in around:
-            outer = source.statements_around((last.lineno, last.col_offset + 1))
-            if last.lineno >= statement.lineno and outer[: outer.index(last)] == enclosing:
-                source.wrap(statement, last, f"with {program.module('tensorflow', source)}.{strategy}.scope():")
-                return
-    program.remarks.append(f"Make and compile the model under: with tf.{strategy}.scope():")
+    first = first_statement(program)
+    compiles = [found for site in program.origins.compile if (found := program.call(site))]
+    if not (first and compiles):
+        program.by_hand(f"make and compile the model under `with tf.{strategy}.scope():`")
+        return
+    source, statement = first
+    made = f"{program.module('tensorflow', source)}.{strategy}"
+    block = source.scopes.places(statement)[-1].block
+    around = [place.statement for other, call in compiles if other is source for place in source.scopes.places(call)]
+    if last := next((each for each in block[block.index(statement) :] if each in around), None):
+        source.wrap(statement, last, f"with {made}.scope():")
+        return
+    # No one block holds both, as in a notebook that compiles in a later cell.
+    other, call = compiles[-1]
+    setter = "distribute.experimental_set_strategy"
+    source.insert_before(statement, [f"{program.module('tensorflow', source)}.{setter}({made})"])
+    other.insert_after(other.scopes.statement_of(call), [f"{program.module('tensorflow', other)}.{setter}(None)"])

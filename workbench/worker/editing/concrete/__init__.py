@@ -1,0 +1,1 @@
+"""Carry out edits on LibCST's tree, which keeps every comment, bracket and space of a source."""

@@ -1,0 +1,38 @@
+"""Comments, and the gaps between the parts of an expression."""
+
+from collections.abc import Iterator
+
+import libcst as cst
+
+Gap = cst.BaseParenthesizableWhitespace
+NO_GAP = cst.SimpleWhitespace("")
+SPACE = cst.SimpleWhitespace(" ")
+
+
+def comments_in(node: cst.CSTNode) -> Iterator[str]:
+    """Yield the comments of a node, without those of the blocks below it."""
+    if isinstance(node, cst.Comment):
+        yield node.value
+    for child in node.children:
+        if not isinstance(child, cst.BaseSuite):
+            yield from comments_in(child)
+
+
+def comment_line(text: str) -> cst.EmptyLine:
+    return cst.EmptyLine(comment=cst.Comment(text))
+
+
+def without_comments(gap: cst.ParenthesizedWhitespace) -> cst.ParenthesizedWhitespace:
+    return gap.with_changes(first_line=cst.TrailingWhitespace(), empty_lines=())
+
+
+def joined_gaps(first: Gap, second: Gap) -> Gap:
+    """Return the gap that is left when the code between two gaps goes. It has the comments of both."""
+    if not isinstance(first, cst.ParenthesizedWhitespace):
+        return second
+    if not isinstance(second, cst.ParenthesizedWhitespace):
+        return first if any(comments_in(first)) else second
+    lines = list(first.empty_lines)
+    if second.first_line.comment:
+        lines.append(cst.EmptyLine(first.indent, first.last_line, second.first_line.comment))
+    return second.with_changes(first_line=first.first_line, empty_lines=[*lines, *second.empty_lines])
