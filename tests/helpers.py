@@ -69,6 +69,11 @@ def script(folder, body, name="train.py"):
     return path
 
 
+def files_in(folder):
+    """What each file holds, and None for each folder."""
+    return {str(path.relative_to(folder)): path.read_bytes() if path.is_file() else None for path in folder.rglob("*")}
+
+
 def burst(bench, **knobs):
     """One real worker and one turn under these knobs, without a baseline: for tests of what a knob does."""
     candidate = Candidate(bench._session.folder, wb.Config(**knobs), Limits(timeout=120))

@@ -6,7 +6,6 @@ import dataclasses
 import functools
 import numbers
 import os
-import shutil
 import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -14,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from workbench.capture.backend import check_backend
-from workbench.capture.workload import ProcessEnvironment, Workload
+from workbench.capture.workload import ProcessEnvironment, Script, Workload
 from workbench.compat import versions
 from workbench.config import Config
 from workbench.config.values import count, flag, optional, read_argument
@@ -55,7 +54,7 @@ from workbench.questions.tune.run import TUNE_BUDGET, tune_task
 from workbench.results.answer import Answer
 from workbench.results.base import Result
 from workbench.results.trial import Trial
-from workbench.runner.scratch import new_folder
+from workbench.runner.scratch import new_folder, remove_folder
 from workbench.session import Session
 from workbench.views.progress import progress_bar
 
@@ -173,14 +172,16 @@ class Workbench:
     ) -> Self:
         """Make a Workbench from a script or a notebook, which runs once, in a worker, up to its training.
 
-        That is a call of `fit`, or a loop over a `tf.data.Dataset` that updates variables.
+        That is a call of `fit`, or a loop over a `tf.data.Dataset` that updates variables. What the script writes or
+        deletes stays private to this Workbench, so your files stay as they are.
 
         Args:
             path: A .py or .ipynb file. A script runs in the current folder, and a notebook in its own.
             args: The script's command-line arguments, as a list of words. Defaults to none.
             fit_index: Which training to take. Earlier ones run in full, and nothing after it runs. Defaults to 0, the
                 first.
-            skip_earlier: Whether the earlier ones are skipped, which leaves the weights untrained. Defaults to False.
+            skip_earlier: Whether the earlier ones are cut to a few steps, which leaves the weights untrained. Defaults
+                to False.
 
         Returns:
             A `Workbench`.
@@ -202,7 +203,7 @@ class Workbench:
             raise WorkloadError(f"There is no script {script}. Give the path of a .py or .ipynb file.")
         with snapshot_folder() as folder:
             skips = read_argument("skip_earlier", flag, skip_earlier)
-            call = CaptureScript(ProcessEnvironment(), script, [str(word) for word in args], int(fit_index), skips)
+            call = CaptureScript(Script(script, list(map(str, args)), int(fit_index), ProcessEnvironment()), skips)
             return cls._from_workload(capture_in_worker(call, f"{script.name} did not reach its training.", folder))
 
     @classmethod
@@ -338,13 +339,11 @@ class Workbench:
     ) -> Estimate:
         """Say how long the whole `fit` would take, split into start-up, training, validation and callbacks.
 
-        Keras's own callbacks run with their files redirected, so yours stay as they are.
-
         Args:
             config: The Config to estimate. Defaults to None, the code as written.
             epochs: The number of epochs. Defaults to None: your `epochs`, or 1 if you gave none.
             callbacks: Whether your own callbacks run too, with subclasses of Keras's, `LambdaCallback` and
-                `RemoteMonitor`. They may write or send anything. Defaults to False: they are named as left out.
+                `RemoteMonitor`. They may send anything. Defaults to False: they are named as left out.
             timeout: Seconds that a worker may take to start or to finish a turn. Defaults to 300.
 
         Returns:
@@ -365,7 +364,7 @@ class Workbench:
         Args:
             config: The Config to examine. Defaults to None, the code as written.
             callbacks: Whether your own callbacks run too, with subclasses of Keras's, `LambdaCallback` and
-                `RemoteMonitor`. They may write or send anything. Defaults to False: they are named as left out.
+                `RemoteMonitor`. They may send anything. Defaults to False: they are named as left out.
             timeout: Seconds that a worker may take to start or to finish a turn. Defaults to 300.
 
         Returns:
@@ -445,7 +444,7 @@ class Workbench:
             knobs: The names of the knobs that may change, or a dict from each name to the values to try. Defaults to
                 None: those that leave learning unchanged. A setting that uses any other wins only if it passes `check`.
             callbacks: Whether your own callbacks run too, with subclasses of Keras's, `LambdaCallback` and
-                `RemoteMonitor`. They may write or send anything. Defaults to False: they are named as left out.
+                `RemoteMonitor`. They may send anything. Defaults to False: they are named as left out.
 
         Returns:
             A `Tuning`. `best` is the winner's `Trial`: the baseline if nothing was faster, and None if the code as
@@ -500,10 +499,12 @@ class Workbench:
                 of its winner.
 
         Returns:
-            A string: statements to paste, or for a script a diff that `patch -p0` applies in the script's folder.
+            A string: statements to paste, or for a script a diff that `patch -p0` applies in the script's folder. Its
+                first line says what was checked.
 
         Raises:
-            WorkloadError: If the model does not train under `config`. Unless a trial has shown that, a step is tried.
+            WorkloadError: If the model does not train under `config`, or the patch fails the last check: a short run of
+                the patched script must get as far as the original, and agree with it unless `config` changes learning.
 
         Example:
             ```python
@@ -514,7 +515,8 @@ class Workbench:
         if code.status == "cancelled":
             raise KeyboardInterrupt
         if code.status != "ok":
-            raise _as_error(code, f"No code is written for {code.config}, which does not train.")
+            why = "" if code.refusal else ", which does not train"
+            raise _as_error(code, f"No code is written for {code.config}{why}.")
         return code.text
 
     def debug(
@@ -899,7 +901,7 @@ def snapshot_folder() -> Iterator[Path]:
     try:
         yield folder
     except BaseException as error:
-        shutil.rmtree(folder, ignore_errors=True)
+        remove_folder(folder)
         if lacking := versions.as_lacking(error):
             raise lacking from error
         raise
@@ -907,4 +909,4 @@ def snapshot_folder() -> Iterator[Path]:
 
 def _remove_if_owner(folder: Path, owner: int) -> None:
     if os.getpid() == owner:  # a fork of the kernel must not remove the kernel's snapshot
-        shutil.rmtree(folder, ignore_errors=True)
+        remove_folder(folder)

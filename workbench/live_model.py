@@ -14,6 +14,7 @@ from workbench.measure.intake import capture_in_worker
 from workbench.protocol.calls import StoreState
 from workbench.questions.fit.calls import FitResult
 from workbench.results.files import replacing
+from workbench.sandbox.files import CHANGES
 
 if TYPE_CHECKING:
     from workbench.capture.live import Caught
@@ -84,7 +85,7 @@ class LiveModel:
             yield self.workload
             return
         with tempfile.TemporaryDirectory(dir=self.workload.folder, ignore_cleanup_errors=True) as folder:
-            for part in filter(Path.is_file, self.workload.folder.iterdir()):
+            for part in (*filter(Path.is_file, self.workload.folder.iterdir()), self.workload.folder / CHANGES):
                 Path(folder, part.name).symlink_to(part)
             yield _with_model(dataclasses.replace(self.workload, folder=Path(folder)), self._model)
 

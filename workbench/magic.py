@@ -2,7 +2,9 @@
 
 import contextlib
 import linecache
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, NoReturn
 
 from IPython.core.error import UsageError
@@ -10,9 +12,16 @@ from IPython.core.magic_arguments import MagicArgumentParser
 
 from workbench.bench import Workbench, snapshot_folder
 from workbench.capture.interception import Interception
+from workbench.capture.origins import is_users
+from workbench.compat import file_writers
 from workbench.compat.notebook import cell_history
+from workbench.dry_run.harmless import Harmless, refusal_after_skipping
 from workbench.errors import UserError, WorkloadError
 from workbench.live_model import LiveModel
+from workbench.runner import created
+from workbench.runner.scratch import new_folder, remove_folder
+from workbench.sandbox import Stop
+from workbench.sandbox.guard import FileGuard
 
 
 class _Ended(BaseException):
@@ -50,6 +59,8 @@ def _take(shell: Any, cell: str, fit_index: int, skip_earlier: bool) -> Workbenc
 
     def end(find: Callable[[], Any]) -> NoReturn:
         interception.close()
+        if skipper:
+            skipper.close()
         try:
             with snapshot_folder() as folder:
                 outcome.append(Workbench._from_live(LiveModel.of(folder, find(), cell)))  # noqa: SLF001
@@ -57,14 +68,40 @@ def _take(shell: Any, cell: str, fit_index: int, skip_earlier: bool) -> Workbenc
             outcome.append(error)
         raise _Ended
 
-    interception = Interception(fit_index, skip_earlier, end)
-    with contextlib.suppress(_Ended), interception:
+    def stop(action: str) -> NoReturn:
+        def refuse() -> NoReturn:
+            raise WorkloadError(message)
+
+        message = refusal_after_skipping(action)
+        end(refuse)
+
+    skipping = _skipping(stop) if skip_earlier else contextlib.nullcontext()
+    with contextlib.suppress(_Ended), skipping as skipper, Interception(fit_index, skipper, end) as interception:
         exec(compile(source, file, "exec", dont_inherit=True), shell.user_ns)
     if not outcome:
         raise WorkloadError(interception.refuse_ending("The cell"))
     if isinstance(outcome[0], Exception):
         raise outcome[0]
     return outcome[0]
+
+
+@contextlib.contextmanager
+def _skipping(stop: Stop) -> Iterator[Harmless]:
+    """The cell runs in the kernel, which can have no private view of the files. Its other threads are left alone."""
+    folder, cell_thread = new_folder("cell-"), threading.current_thread()
+
+    def is_the_cell() -> bool:
+        return threading.current_thread() is cell_thread or any(is_users(file) for file, _ in file_writers.stack())
+
+    def guard_files() -> FileGuard:
+        return harmless.enter_context(FileGuard(folder / created.NAME, [Path("/")], stop, is_the_cell))
+
+    try:
+        with Harmless(guard_files, stop, is_the_cell) as harmless:
+            yield harmless
+    finally:
+        created.stamp(folder)
+        remove_folder(folder)
 
 
 def register(shell: Any) -> None:

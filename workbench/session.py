@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import datetime
 import os
-import shutil
 import threading
 import uuid
 from collections.abc import Callable
@@ -35,6 +34,7 @@ from workbench.results.entries import records_in
 from workbench.results.results_file import Results
 from workbench.results.trial import Trial
 from workbench.runner import quiet
+from workbench.runner.scratch import remove_folder
 
 R = TypeVar("R")
 
@@ -62,10 +62,13 @@ class Session:
             id=uuid.uuid4().hex[:8], name=about.name, parameters=about.parameters, taken=taken, **digests
         )
         gpu = gpus.GpuChoice.of(workload)
-        facts = about.written, self.unavailable, about.epochs, gpu, about.own_callbacks, about.batch_callbacks
-        return WorkloadInfo(
+        facts = about.written, self.unavailable, about.epochs, gpu, about.own_callbacks, about.whole_steps
+        info = WorkloadInfo(
             workload.folder, snapshot, self.machine, *facts, not workload.calls_own_fit, about.kind, workload.remarks
         )
+        if workload.script:
+            return dataclasses.replace(info, seconds_to_training=workload.script.seconds_to_training)
+        return info
 
     @property
     def snapshot(self) -> Snapshot:
@@ -201,7 +204,7 @@ class Session:
             self._changed.wait_for(lambda: not self._running, timeout=10)
         self.end_workers()
         self._tensorboards.close()
-        shutil.rmtree(self.folder, ignore_errors=True)
+        remove_folder(self.folder)
         self._notify()
 
     def _notify(self) -> None:

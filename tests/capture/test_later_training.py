@@ -1,8 +1,5 @@
 """Scripts that train more than once."""
 
-import contextlib
-
-import numpy as np
 import pytest
 
 from tests import helpers
@@ -10,12 +7,14 @@ from tests.capture import loops
 
 STAGES = """
 model = small(metrics=["accuracy"])
-first = model.get_weights()
-np.save("first.npy", first[0])
 keep = keras.callbacks.ModelCheckpoint("best.weights.h5", save_weights_only=True)
-history = model.fit(x, y, epochs=10**4, validation_split=0.5, callbacks=[keep])
+each = keras.callbacks.ModelCheckpoint("epoch-{epoch}.weights.h5", save_weights_only=True)
+history = model.fit(x, y, epochs=10**4, validation_split=0.5, callbacks=[keep, each])
 model.load_weights("best.weights.h5")
+model.load_weights("epoch-10000.weights.h5")
 model.save("head.keras")
+keras.saving.save_weights(model, "head.weights.h5")
+tf.train.Checkpoint(model=model).write("head")
 assert len(history.history["val_accuracy"]) == history.epoch[-1] + 1 == 10**4
 def fine_tune():
     model.fit(x, y, batch_size=64)
@@ -23,18 +22,20 @@ fine_tune()
 """
 
 
-def test_a_later_fit_is_named_and_the_earlier_can_be_skipped(take, tmp_path):
-    (tmp_path / "head.keras").write_text("trained last week")
-    with contextlib.chdir(tmp_path):
-        comparison = take(STAGES).compare(effort=helpers.QUICK)
-        assert "Another fit follows, at train.py:25. fit_index=1 takes it" in " ".join(str(comparison).split())
-        second = take(STAGES, fit_index=1, skip_earlier=True)
-    estimate = second.estimate()
+@pytest.mark.parametrize("files", ["private", "guarded"])
+def test_a_later_fit_is_named_and_the_earlier_can_be_skipped(take, tmp_path, monkeypatch, files):
+    monkeypatch.setenv("WORKBENCH_FILES", files)
+    monkeypatch.chdir(tmp_path)
+    older = dict.fromkeys(["head.keras", "head.weights.h5", "head.index"], b"trained last week")
+    for name, content in older.items():
+        (tmp_path / name).write_bytes(content)
+    assert "Another fit follows, at train.py:27. fit_index=1 takes it" in take(STAGES)._session.workload.remarks[0]
+    with take(STAGES, fit_index=1, skip_earlier=True) as second:
+        estimate = second.estimate()
+        assert int(second.model.optimizer.iterations) <= 8
     assert (estimate.trial.effective.batch_size, len(estimate.notes)) == (64, 1)
     assert "weights are untrained" in estimate.notes[0]
-    np.testing.assert_equal(second.model.get_weights()[0], np.load(tmp_path / "first.npy"))
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["first.npy", "head.keras", "train.py"]
-    assert (tmp_path / "head.keras").read_text() == "trained last week"
+    assert helpers.files_in(tmp_path) == older | {"train.py": (tmp_path / "train.py").read_bytes()}
 
 
 @pytest.mark.parametrize(

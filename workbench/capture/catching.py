@@ -1,16 +1,13 @@
 """`Catcher`: counts the user's fits and training loops while their code runs, and takes the one that is wanted."""
 
 import ast
-import contextlib
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 import tensorflow as tf
 
-from workbench.capture import skipping
-from workbench.capture.arguments import named_arguments
 from workbench.capture.later import Later
 from workbench.capture.live import Caught
 from workbench.capture.loops import extraction, running_loop, syntax
@@ -20,15 +17,26 @@ from workbench.capture.origins import Site, definition, place
 from workbench.capture.watching import Running, users_frames
 from workbench.errors import WorkloadError
 
+_SKIPPED = (
+    "The earlier training was skipped, so the weights are untrained but for a few steps. Speed and memory hold; what "
+    "is learnt does not."
+)
 End = Callable[[Callable[[], Caught]], NoReturn]  # gets the function that gives what was caught, or raises why not
+
+
+class Skipper(Protocol):
+    """Gets past the trainings before the one that is wanted."""
+
+    def begin(self) -> None: ...
+
+    def short_fit(self, real: Any, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any: ...
 
 
 @dataclass
 class Catcher:
     index: int
-    skips_earlier: bool
+    skipper: Skipper | None  # None lets the earlier trainings run in full
     end: End
-    stack: contextlib.ExitStack  # closed when the user's code has ended
     later_cells: Sequence[tuple[str, str]]
     count: int = 0  # the trainings so far
     _remarks: list[str] = field(default_factory=list)
@@ -44,16 +52,16 @@ class Catcher:
         self._pass()
         self._fits_running += 1
         try:
-            if self.skips_earlier:
-                return skipping.skipped_fit(model, named_arguments(args, kwargs, model))
+            if self.skipper:
+                return self.skipper.short_fit(real, model, args, kwargs)
             return real(model, *args, **kwargs)
         finally:
             self._fits_running -= 1
 
     def _pass(self) -> None:
-        if self.skips_earlier and skipping.NOTE not in self._remarks:
-            self._remarks.append(skipping.NOTE)
-            skipping.guard_files(self.stack)
+        if self.skipper and _SKIPPED not in self._remarks:
+            self._remarks.append(_SKIPPED)
+            self.skipper.begin()
         self.count += 1
 
     def _remarks_on(self, frames: list[Running], repeats: bool = False) -> list[str]:
@@ -101,8 +109,8 @@ class Catcher:
         if self.count >= self.index:
             self.end(lambda: self._caught(loop))
         self._pass()
-        self._loops[header] = self.skips_earlier
-        return self.skips_earlier
+        self._loops[header] = self.skipper is not None
+        return self._loops[header]
 
     def _caught(self, loop: RunningLoop) -> Caught:
         taken = extraction.take(loop)

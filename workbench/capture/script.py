@@ -1,48 +1,54 @@
-"""Run a script or a notebook up to one of its trainings, and take the snapshot there."""
+"""Run a script or a notebook as Python or Jupyter would."""
 
 import importlib.util
 import linecache
 import os
 import sys
 import types
-from collections.abc import Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
 from workbench.capture.backend import check_backend
 from workbench.capture.interception import Interception
 from workbench.capture.watching import watch
+from workbench.capture.workload import Script
 from workbench.compat.notebook import unwrapped
 from workbench.errors import WorkloadError
 
+Compile = Callable[[str, str, dict[str, Any]], types.CodeType]  # gets the text, its file's name, and its globals
 
-def run_to_training(script: Path, args: Sequence[str], interception: Interception) -> NoReturn:
+
+def run_to_training(script: Script, interception: Interception) -> NoReturn:
     """The interception ends the process, so that no `except` or `finally` of the script runs."""
     watch()
-    main = sys.modules["__main__"] = types.ModuleType("__main__")
-    main.__file__ = str(script)
-    sys.argv[:] = [str(script), *args]
-    sys.path.insert(0, str(script.parent))
     try:
         with interception:
-            if script.suffix.lower() == ".ipynb":
-                _run_notebook(script, main, interception.later_cells)
-            else:
-                _run_python(script, main)
+            run(script, lambda text, file, _: compile(text, file, "exec", dont_inherit=True), interception.later_cells)
+    finally:
+        check_backend()
+    raise WorkloadError(interception.refuse_ending(script.path.name))
+
+
+def run(script: Script, compile_: Compile, later_cells: list[tuple[str, str]]) -> None:
+    """`later_cells` is kept filled with the names and sources of a notebook's cells that are yet to run."""
+    path = script.path
+    main = sys.modules["__main__"] = types.ModuleType("__main__")
+    main.__file__ = str(path)
+    sys.argv[:] = [str(path), *script.args]
+    sys.path.insert(0, str(path.parent))
+    try:
+        if path.suffix.lower() == ".ipynb":
+            _run_notebook(path, main, compile_, later_cells)
+        else:
+            source = importlib.util.decode_source(path.read_bytes())  # follows a byte-order mark or a coding line
+            exec(compile_(source, str(path), vars(main)), vars(main))
     except SystemExit as request:
         if request.code:
             raise
-    finally:
-        check_backend()
-    raise WorkloadError(interception.refuse_ending(script.name))
 
 
-def _run_python(script: Path, main: types.ModuleType) -> None:
-    source = importlib.util.decode_source(script.read_bytes())  # follows a byte-order mark or a coding line
-    exec(compile(source, str(script), "exec", dont_inherit=True), vars(main))
-
-
-def _run_notebook(notebook: Path, main: types.ModuleType, waiting: list[tuple[str, str]]) -> None:
+def _run_notebook(notebook: Path, main: types.ModuleType, compile_: Compile, waiting: list[tuple[str, str]]) -> None:
     import nbformat
     from IPython.core.interactiveshell import InteractiveShell
     from traitlets.config import Config
@@ -66,4 +72,4 @@ def _run_notebook(notebook: Path, main: types.ModuleType, waiting: list[tuple[st
         source = shell.transform_cell(text)
         linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
         with shell.builtin_trap:
-            exec(compile(source, name, "exec", dont_inherit=True), vars(main))
+            exec(compile_(source, name, vars(main)), vars(main))

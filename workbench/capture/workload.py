@@ -5,7 +5,7 @@ import hashlib
 import os
 import pickle
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -50,11 +50,24 @@ class ProcessEnvironment:
     variables: dict[str, str] = field(default_factory=lambda: dict(os.environ))
     argv: list[str] = field(default_factory=lambda: list(sys.argv))
 
-    def enter(self) -> None:
-        os.chdir(self.folder)
+    def enter(self, protect_files: Callable[[], None] = lambda: None) -> None:
         sys.path[:], sys.argv[:] = self.path, self.argv
         os.environ.clear()
         os.environ.update(self.variables)
+        os.chdir(self.folder if Path(self.folder).is_dir() else "/")  # a script's own folder is only in its view
+        protect_files()
+        os.chdir(self.folder)
+
+
+@dataclass(frozen=True)
+class Script:
+    """A script or a notebook, and all that it takes to run it again."""
+
+    path: Path
+    args: list[str]
+    fit_index: int
+    environment: ProcessEnvironment  # at its start
+    seconds_to_training: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -94,8 +107,12 @@ class Description:
     epochs: int | None = None  # as given to fit
     own_policies: frozenset[str] = frozenset()  # the layers that do not follow Keras's global dtype policy
     own_callbacks: tuple[str, ...] = ()  # the names of those that run the user's code
-    batch_callbacks: tuple[str, ...] = ()  # those of them that are called for each batch
+    batch_callbacks: tuple[str, ...] = ()  # the names of all those that act after single training steps
     kind: Kind = KERAS_3
+    changing: dict[str, str] = field(default_factory=dict)  # a name that the data reads -> who changes it in training
+    seeds_numpy: bool = False  # NumPy's global generator was given a seed
+    whole_steps: int | None = None  # fused steps must divide this number, or Keras would run too many
+    used_by_callbacks: frozenset[str] = frozenset()  # attributes of `self.model`
 
 
 @dataclass(frozen=True)
@@ -109,6 +126,7 @@ class Workload:
     left_behind: dict[str, str] = field(default_factory=dict)  # optional part -> why it could not be taken
     left_out: dict[str, str] = field(default_factory=dict)  # a part of the job that never runs in a worker -> why
     remarks: tuple[str, ...] = ()  # on what was taken of the user's code
+    script: Script | None = None
     open_cluster: bool = False  # the user allows a local cluster outside a private network
 
     def store(self) -> None:

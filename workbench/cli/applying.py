@@ -24,6 +24,8 @@ def apply(tuning: Tuning) -> None:
         click.echo("No file was changed.")
         return
     with short_errors():
+        if not tuning.is_confirmed:
+            raise BadValueError("No file was changed, since the winner was not measured afresh. Raise --budget.")
         if code.needs_a_hand:
             raise BadValueError("No file was changed, since a part of this change must be made by hand. See above.")
         for file, change in code.changes.items():

@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
+from unittest import mock
 
 import click
 
@@ -25,6 +26,7 @@ from workbench.questions.compare.record import Comparison
 from workbench.questions.diagnose.record import Diagnosis
 from workbench.results.entries import records_in
 from workbench.results.files import check_writable, report_ending
+from workbench.sandbox import modes
 
 Decorator = Callable[[Callable[..., object]], Callable[..., object]]
 PATH = click.Path(path_type=Path)
@@ -118,6 +120,7 @@ def on_script(ask: Callable[..., object]) -> click.Command:
     @click.option("--save", type=PATH, help="Write the results as JSON.")
     @click.option("--report", type=PATH, help="Write a report: .html, .md or .csv.")
     @click.option("--allow-open-cluster", is_flag=True, help="Run local clusters where others can reach them.")
+    @click.option("--allow-writes", is_flag=True, help="Let SCRIPT change your files up to its training.")
     @verbose
     @functools.wraps(ask)
     def command(
@@ -128,9 +131,10 @@ def on_script(ask: Callable[..., object]) -> click.Command:
         save: Path | None,
         report: Path | None,
         allow_open_cluster: bool,
+        allow_writes: bool,
         **options: Any,
     ) -> None:
-        with short_errors():
+        with short_errors(), mock.patch.dict(os.environ, {modes.VARIABLE: "real"} if allow_writes else {}):
             check_outputs(script, save, report, options.get("output"))
             check_outputs(options.get("against") or script, save, report)
             report_ending(report or "")

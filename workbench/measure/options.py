@@ -27,10 +27,11 @@ class WorkloadInfo:
     epochs: int | None
     gpu: GpuChoice
     own_callbacks: tuple[str, ...] = ()  # their names
-    batch_callbacks: tuple[str, ...] = ()  # those of them that are called for each batch
+    whole_steps: int | None = None  # fused steps must divide this number
     is_script: bool = False
     kind: Kind = KERAS_3
     remarks: tuple[str, ...] = ()  # on what was taken of the user's code
+    seconds_to_training: float = 0.0  # that its script takes to get there
 
     @property
     def job_epochs(self) -> int | None:

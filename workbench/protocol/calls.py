@@ -1,13 +1,14 @@
 """The entry points that all questions share. `worker/main.py` imports their handlers."""
 
-from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from workbench.capture.workload import ProcessEnvironment, Workload
+from workbench.capture.workload import ProcessEnvironment, Script, Workload
+from workbench.dry_run.record import DryRunPlan, DryRunRecord
 from workbench.protocol.entry_point import EntryPoint, Request
 from workbench.protocol.hosts import Hosts
 from workbench.protocol.job_costs import TimeJob
 from workbench.protocol.messages import Traced, TurnReport
+from workbench.sandbox.files import Files
 
 # What a burst times: the real step, the input alone, the model on one batch in memory, or that with fused steps.
 Part = Literal["whole", "input", "held", "fused"]
@@ -33,11 +34,11 @@ class CaptureScript(EntryPoint[Workload]):
     """Run a script up to its `fit` or its loop, and write the snapshot."""
 
     needs_snapshot = False
-    environment: ProcessEnvironment
-    script: Path
-    args: list[str]
-    fit_index: int
+    script: Script
     skip_earlier: bool = False
+
+    def protect_files(self, files: Files) -> None:
+        files.enter_for_script()
 
 
 class CaptureFunctions(EntryPoint[Workload]):
@@ -45,6 +46,30 @@ class CaptureFunctions(EntryPoint[Workload]):
 
     needs_snapshot = False
     environment: ProcessEnvironment
+
+    def protect_files(self, files: Files) -> None:
+        files.enter_for_script()
+
+
+class DryRunScript(EntryPoint[DryRunRecord]):
+    """Run the snapshot's script to its end, with `sources` in the place of the files and cells of those names."""
+
+    needs_snapshot = False
+    plan: DryRunPlan
+    sources: dict[str, str]
+
+    def protect_files(self, files: Files) -> None:
+        files.enter_for_dry_run(self.plan.from_scratch)
+
+
+class DryRunSnapshot(EntryPoint[DryRunRecord]):
+    """Train the snapshot under the Config as a dry run would, where there is no text to run."""
+
+    plan: DryRunPlan
+    with_callbacks: bool = True
+
+    def protect_files(self, files: Files) -> None:
+        files.enter_for_dry_run(from_scratch=False)
 
 
 class StoredState(NamedTuple):

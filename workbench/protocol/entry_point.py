@@ -10,6 +10,8 @@ from typing_extensions import dataclass_transform
 
 from workbench.config import Config, own_classes
 from workbench.protocol.job import Command, Job, Reply
+from workbench.sandbox.files import Files
+from workbench.sandbox.modes import Mode, chosen_mode
 
 _handlers: dict[type, Callable[..., Any]] = {}
 
@@ -27,6 +29,10 @@ class EntryPoint(Generic[Reply, Command]):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         dataclass(frozen=True)(cls)
+
+    def protect_files(self, files: Files) -> None:
+        """Choose what the user's code sees of their files. By default its changes are lost with the worker."""
+        files.enter_for_burst()
 
     @classmethod
     def handler(
@@ -50,6 +56,7 @@ class Request:
     snapshot: Path
     config: Config
     classes: dict[str, bytes] = field(init=False)  # the user's own classes that the Config names
+    files: Mode = field(default_factory=chosen_mode)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "classes", own_classes.needed_by(self.config))

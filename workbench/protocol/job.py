@@ -11,6 +11,7 @@ from typing_extensions import TypeVar
 from workbench.capture.workload import Workload
 from workbench.config import Config
 from workbench.protocol.messages import Failure
+from workbench.sandbox.files import Files
 
 Reply = TypeVar("Reply")  # all that the worker may send, its last message included
 Command = TypeVar("Command", default=None)  # what the kernel may say when it resumes the worker
@@ -27,9 +28,10 @@ class Channel(Protocol):
 
 
 class Job(Generic[Reply, Command]):
-    def __init__(self, channel: Channel, snapshot: Path, config: Config) -> None:
+    def __init__(self, channel: Channel, snapshot: Path, config: Config, files: Files) -> None:
         self._channel, self.folder = channel, channel.folder
         self.snapshot, self.config = snapshot, config
+        self.files = files
         self.is_follower = False  # True in every task of a cluster but the chief. Only the chief's replies count.
         self._sending = threading.Lock()
 

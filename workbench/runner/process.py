@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shutil
 import signal
 import socket
 import threading
@@ -14,10 +13,10 @@ from typing import Literal
 
 import psutil
 
-from workbench.runner import memory
+from workbench.runner import created, memory
 from workbench.runner.child import PAUSING
 from workbench.runner.launcher import Launcher, private_opener
-from workbench.runner.scratch import new_folder
+from workbench.runner.scratch import new_folder, remove_folder
 from workbench.runner.server import NUMBER, kill_group
 
 _WATCH_SECONDS = 0.025
@@ -131,6 +130,7 @@ class Worker:
                 while self._status() not in {psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD}:
                     time.sleep(0.0005)
                     self._watch(limits, started)
+            created.stamp(self._folder)
             return message[1:]
         except BaseException as error:
             if isinstance(error, WorkerLost):
@@ -145,6 +145,7 @@ class Worker:
     def close(self) -> None:
         if self._closed:
             return
+        was_running = not self.is_paused()
         self._closed = True
         self._connection.close()
         self._close_sent()
@@ -152,7 +153,9 @@ class Worker:
             kill_group(self._process.pid)
             wait([self._report], 5)  # its memory is free only once it is gone
         os.close(self._report)
-        shutil.rmtree(self._folder, ignore_errors=True)
+        if was_running:
+            created.stamp(self._folder)
+        remove_folder(self._folder)
 
     def _begin(self, limits: Limits) -> None:
         started = time.monotonic()

@@ -1,12 +1,15 @@
 """This process's private folder for snapshots and logs."""
 
 import atexit
+import contextlib
 import fcntl
 import functools
 import os
 import shutil
 import tempfile
 from pathlib import Path
+
+from workbench.runner import created
 
 _PREFIX = "tf-workbench-scratch-"
 
@@ -20,13 +23,25 @@ def scratch_folder() -> Path:
     fcntl.flock(os.open(fresh, os.O_RDONLY), fcntl.LOCK_EX)
     folder = fresh.rename(fresh.with_name(_PREFIX + fresh.name.rpartition("-")[2]))
     owner = os.getpid()
-    atexit.register(lambda: shutil.rmtree(folder, ignore_errors=True) if os.getpid() == owner else None)
+    atexit.register(lambda: remove_folder(folder) if os.getpid() == owner else None)
     return folder
 
 
 def new_folder(prefix: str) -> Path:
     scratch_folder().mkdir(mode=0o700, exist_ok=True)  # the system clears old temporary files
     return Path(tempfile.mkdtemp(prefix=prefix, dir=scratch_folder()))
+
+
+def remove_folder(folder: Path) -> None:
+    """Remove a folder of ours, and the files elsewhere that its journals list."""
+    for journal in (*folder.glob(f"*/{created.NAME}"), folder / created.NAME):
+        created.remove(journal.parent)
+    for parent, children, _ in os.walk(folder):
+        for child in (Path(parent, name) for name in children):
+            with contextlib.suppress(OSError):
+                if not child.is_symlink():
+                    child.chmod(0o700)  # an overlay leaves folders that not even their owner may enter
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def remove_abandoned() -> None:
@@ -39,7 +54,7 @@ def remove_abandoned() -> None:
         try:
             if os.fstat(descriptor).st_uid == os.getuid():
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                shutil.rmtree(folder, ignore_errors=True)
+                remove_folder(folder)
         except BlockingIOError:
             pass  # in use
         finally:

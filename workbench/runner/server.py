@@ -9,7 +9,6 @@ import gc
 import importlib
 import os
 import select
-import shutil
 import signal
 import socket
 import struct
@@ -20,6 +19,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from workbench.runner import child
+from workbench.runner.scratch import remove_folder
 
 NUMBER = struct.Struct("i")
 
@@ -142,7 +142,7 @@ def _main(control: str, kernel: str, scratch: str, method: str, *modules: str) -
         server.kill_workers()
     time.sleep(0.1)  # a dying process closes its sockets before its children get a new parent
     if os.getppid() != int(kernel):
-        shutil.rmtree(scratch, ignore_errors=True)
+        remove_folder(Path(scratch))
     os._exit(0)
 
 

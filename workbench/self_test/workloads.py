@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from workbench.capture.workload import ProcessEnvironment
+from workbench.capture.workload import ProcessEnvironment, Script
 from workbench.config import Config
 from workbench.live_model import LiveModel
 from workbench.measure.intake import capture_in_worker
@@ -24,7 +24,7 @@ _EFFORT = 0.1
 
 @contextlib.contextmanager
 def opened(recurrent: bool = False, ballast: int = 0) -> Iterator[Session]:
-    call = CaptureScript(ProcessEnvironment(), _SCRIPT, ["lstm" if recurrent else "dense", str(ballast)], 0)
+    call = CaptureScript(Script(_SCRIPT, ["lstm" if recurrent else "dense", str(ballast)], 0, ProcessEnvironment()))
     workload = capture_in_worker(call, "TensorFlow did not start.", new_folder("snapshot-"))
     with contextlib.closing(Session(LiveModel(workload))) as session:
         yield session

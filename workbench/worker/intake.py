@@ -1,10 +1,12 @@
 """Entry points that write the snapshot, by running the user's script or functions once, or with trained weights."""
 
 import contextlib
+import errno
 import os
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from workbench.capture import archive
 from workbench.capture.arguments import for_reading, validation_arguments
@@ -26,15 +28,21 @@ from workbench.capture.state import load_state
 from workbench.capture.watching import watch, watched_origins
 from workbench.capture.workload import ProcessEnvironment, Workload
 from workbench.compat import keras_2, versions
+from workbench.dry_run.harmless import Harmless, refusal_after_skipping
 from workbench.errors import WorkloadError
 from workbench.protocol.calls import CaptureFunctions, CaptureScript, ListMissingNames, StoredState, StoreState
+from workbench.protocol.entry_point import EntryPoint
 from workbench.protocol.job import Job
+from workbench.protocol.messages import Failure
+from workbench.sandbox.guard import FileGuard
+from workbench.sandbox.modes import HOW_TO_ALLOW
 from workbench.worker import devices, explain
 from workbench.worker.knobs import model_values, read_knobs
 
 
-def _enter(environment: ProcessEnvironment) -> None:
-    environment.enter()
+def enter(environment: ProcessEnvironment, job: Job[Any], call: EntryPoint[Any]) -> None:
+    """Make this process one in which the user's code can run from its first line."""
+    environment.enter(lambda: call.protect_files(job.files))
     os.environ["MPLBACKEND"] = "agg"  # a window would wait for a click
     devices.allow_memory_growth()
     if keras_2.is_selected():
@@ -51,6 +59,8 @@ def _running_users_code(failed: str, remedy: str = "") -> Iterator[None]:
     except Exception as error:
         if explain.is_internal(error) or explain.out_of_memory(error):
             raise
+        if isinstance(error, OSError) and error.errno in {errno.EOVERFLOW, errno.EROFS}:
+            remedy = f"Our private view of your files may be the cause, if another user or group has it. {HOW_TO_ALLOW}"
         raise WorkloadError(f"{failed} {explain.located(error)} {remedy}".strip()) from error
 
 
@@ -60,21 +70,37 @@ def capture_script(job: Job[Workload], call: CaptureScript) -> NoReturn:
         try:
             interception.close()
             check_backend()
-            job.send(capture(job.snapshot, find(), read_knobs, call.script))
+            script = replace(call.script, seconds_to_training=time.monotonic() - began)
+            workload = replace(capture(job.snapshot, find(), read_knobs, script.path), script=script)
+            workload.store()
+            job.files.keep_for_snapshot()
+            job.send(workload)
         except Exception as error:  # noqa: BLE001 - raising it would let the script catch it
             job.report_end(explain.failure(error, job.config, Origins()))
         os._exit(0)
 
-    _enter(call.environment)
-    interception = Interception(call.fit_index, call.skip_earlier, end)
-    with _running_users_code(f"{call.script.name} failed before its fit.", "Fix this error and run again."):
-        run_to_training(call.script, call.args, interception)
+    def stop_after_skipping(action: str) -> NoReturn:
+        job.report_end(Failure("failed", refusal_after_skipping(action)))
+        os._exit(0)
+
+    def guard_files() -> FileGuard | None:
+        job.files.stop = stop_after_skipping
+        return job.files.protect_from_now()
+
+    began = time.monotonic()
+    enter(call.script.environment, job, call)
+    skipper = Harmless(guard_files, stop_after_skipping) if call.skip_earlier else None
+    interception = Interception(call.script.fit_index, skipper, end)
+    if skipper:
+        interception.enter_context(skipper)
+    with _running_users_code(f"{call.script.path.name} failed before its fit.", "Fix this error and run again."):
+        run_to_training(call.script, interception)
 
 
 @CaptureFunctions.handler
 def capture_functions(job: Job[Workload], call: CaptureFunctions) -> Workload:
     folder = job.snapshot
-    _enter(call.environment)
+    enter(call.environment, job, call)
     watch()
     with _running_users_code("build_model failed."):
         settings = archive.read(folder, "globals")
@@ -98,6 +124,7 @@ def capture_functions(job: Job[Workload], call: CaptureFunctions) -> Workload:
     )
     workload = Workload(folder, description, from_functions=True, environment=call.environment, origins=origins)
     workload.store()
+    job.files.keep_for_snapshot()
     return workload
 
 

@@ -1,20 +1,25 @@
 """Where every worker starts: run the handler of the call, and send its reply or its failure."""
 
 import contextlib
+import os
 import pickle
 import sys
 import time
 import warnings
+from typing import NoReturn
 
 import keras
 
 from workbench.capture.building import keep_files_in
 from workbench.capture.origins import Origins
 from workbench.compat import keras_2, tensorflow_private
+from workbench.dry_run.harmless import refusal_without_view
 from workbench.errors import WorkloadError
 from workbench.protocol.entry_point import Request
 from workbench.protocol.job import Channel, Job
-from workbench.worker import explain, intake  # noqa: F401 - for its handlers
+from workbench.protocol.messages import Failure
+from workbench.sandbox.files import Files
+from workbench.worker import dry_running, explain, intake  # noqa: F401 - for their handlers
 from workbench.worker.setup import take_request
 from workbench.worker.timing import burst  # noqa: F401 - likewise
 
@@ -22,7 +27,13 @@ from workbench.worker.timing import burst  # noqa: F401 - likewise
 def main(channel: Channel, payload: bytes) -> None:
     request: Request = pickle.loads(payload)
     call, origins = request.call, Origins()
-    job: Job[object, object] = Job(channel, request.snapshot, request.config)
+
+    def stop(action: str) -> NoReturn:
+        job.report_end(Failure("failed", refusal_without_view(action, files.no_view)))
+        os._exit(1)
+
+    files = Files(channel.folder, request.snapshot, request.files, stop)
+    job: Job[object, object] = Job(channel, request.snapshot, request.config, files)
     try:
         work = call.find_handler()  # before the user's folders are on the path, where they could shadow a library
         keras.config.disable_traceback_filtering()  # the frames tell which layer failed
@@ -32,7 +43,7 @@ def main(channel: Channel, payload: bytes) -> None:
         if call.needs_snapshot:
             warnings.simplefilter("ignore")
             origins = job.workload.origins
-            job.workload.environment.enter()
+            job.workload.environment.enter(lambda: call.protect_files(files))
             if keras_2.is_selected():
                 keras_2.select()
             take_request(job, request)

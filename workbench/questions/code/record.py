@@ -4,9 +4,11 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from workbench.results.answer import Answer
+from workbench.results.base import UNSAVED
 
 
 @dataclass(frozen=True, kw_only=True)
 class Code(Answer):
     kind: Literal["code"] = field(default="code", repr=False)
     text: str = ""
+    refusal: str = field(default="", compare=False, metadata=UNSAVED)  # what the last check found, if it failed

@@ -7,6 +7,7 @@ from typing import Any
 from workbench.protocol.entry_point import EntryPoint
 from workbench.protocol.hosts import Hosts
 from workbench.protocol.messages import Readback
+from workbench.sandbox.files import Files
 
 
 @dataclass(frozen=True)
@@ -41,3 +42,6 @@ class FitResult:
 
 class Train(EntryPoint[FitProgress | FitResult]):
     plan: FitPlan
+
+    def protect_files(self, files: Files) -> None:
+        files.enter_for_real_training([self.plan.checkpoint] if self.plan.checkpoint else [])

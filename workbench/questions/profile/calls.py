@@ -6,6 +6,7 @@ from typing import TypedDict
 from workbench.protocol.entry_point import EntryPoint
 from workbench.questions.profile.record import Lane
 from workbench.results.step_times import LayerTime, StageTime
+from workbench.sandbox.files import Files
 
 
 class ProfileFields(TypedDict, total=False):
@@ -31,3 +32,6 @@ class ServeTensorBoard(EntryPoint[str]):
     """Send TensorBoard's address, and serve until the kernel ends this worker."""
 
     logdir: Path
+
+    def protect_files(self, files: Files) -> None:
+        """It runs no code of the user's, and must see the traces that come later."""

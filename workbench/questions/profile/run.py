@@ -2,6 +2,8 @@
 
 import functools
 import os
+import shutil
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -29,13 +31,26 @@ def profile(options: RunOptions, on_progress: OnProgress, logdir: Path | None) -
 
     def attempt() -> None:
         context.report_progress("profiling", 0.1)
-        client = context.start(ProfileSteps(logdir))
-        while (received := client.receive()) is not None:
-            context.notes += received.pop("notes", [])
-            fields.update(received)
-            context.report_progress("reading the trace", 0.8)
-        client.close()
+        with tempfile.TemporaryDirectory(dir=options.workload.folder) as written:  # a worker cannot reach `logdir`
+            client = context.start(ProfileSteps(Path(written) if logdir else None))
+            try:
+                while (received := client.receive()) is not None:
+                    context.notes += received.pop("notes", [])
+                    fields.update(received)
+                    context.report_progress("reading the trace", 0.8)
+            finally:
+                client.close()
+                if logdir:
+                    _copy_files(Path(written), logdir)
 
     with context.running():
         context.with_room(attempt)
     return Profile(**context.answer(), **fields, logdir=str(logdir) if logdir and fields else None)
+
+
+def _copy_files(source: Path, target: Path) -> None:
+    """Unlike `copytree`, this leaves the permissions of the user's folder alone."""
+    for file in filter(Path.is_file, source.rglob("*")):
+        copy = target / file.relative_to(source)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, copy)

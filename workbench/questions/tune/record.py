@@ -5,6 +5,7 @@ from typing import Literal
 
 from workbench.questions.check.record import Check
 from workbench.results.answer import Answer
+from workbench.results.base import UNSAVED
 from workbench.results.step_times import Split
 from workbench.results.trial import Trial
 
@@ -22,7 +23,8 @@ class Tuning(Answer):
         contributions: For each knob of the winner, the speed of the job with it over that without it.
         contribution_intervals: The 95% interval of each contribution that has one.
         break_even_step: The step from which the winner has made up for its longer start, or None without a winner.
-        code: The lines that apply the winner, or "" without one.
+        code: The lines that apply the winner, or "" without one. They have passed the last check.
+        is_confirmed: Whether the winner was measured again in fresh workers. It is never saved.
         checks: A `Check` for each faster setting that changes learning and was checked.
         split: The seconds of a step's parts, which decided the order of the search.
         untried: The knobs with values that the budget left no time for.
@@ -55,6 +57,7 @@ class Tuning(Answer):
     code: str = ""
     untried: list[str] = field(default_factory=list)
     left_to_try: list[str] = field(default_factory=list)
+    is_confirmed: bool = field(default=False, repr=False, compare=False, metadata=UNSAVED)
 
     @property
     def front(self) -> list[Trial]:

@@ -23,9 +23,9 @@ from workbench.protocol.job_costs import TimeJob
 from workbench.protocol.messages import Failure
 from workbench.questions.check.record import SQUARE_ROOT, Check
 from workbench.questions.check.run import check
-from workbench.questions.code.run import code
+from workbench.questions.tune.patches import Patches
 from workbench.questions.tune.record import Tuning
-from workbench.questions.tune.search import Deadline, Search
+from workbench.questions.tune.search import GAIN, Deadline, Search
 from workbench.questions.tune.space import Knobs, Known, Space, read_knobs
 from workbench.results.step_times import Split
 from workbench.results.trial import break_even_step, overall_verdict
@@ -39,8 +39,12 @@ _WORTH = 1.01  # a knob that is worth less adds nothing
 _LEAST_FINAL_TURNS, _FINAL_TURNS, _MOST_FINAL_TURNS = 4, 10, 32
 _VALIDATING_SECONDS = 1.0
 _JOB_EVERY = 8  # turns
-_LATE_CODE = 10.0  # seconds by which the code may be late: without it, the search was in vain
-_WRITING_SECONDS = 1.5
+_WRITING_SECONDS, _DRY_RUN_SECONDS = 1.5, 3.0
+_LATE = 2.0  # seconds beyond the budget that need no word
+_LONGEST_CHECK, _CHECK_SHARE = (
+    25.0,
+    0.3,
+)  # the most that the search leaves for the last check: seconds, and of the budget
 
 
 def tune_task(
@@ -62,14 +66,13 @@ def tune(options: RunOptions, on_progress: OnProgress, budget: float, knobs: Kno
 
 def _within_budget(options: RunOptions, on_progress: OnProgress, budget: float, knobs: Knobs, known: Known) -> Tuning:
     cancel = options.limits.cancel
-    deadline = Deadline(cancel, max(budget - _WRITING_SECONDS, 0.8 * budget))
-    code_deadline = Deadline(cancel, max(1.05 * budget, budget + _LATE_CODE))
+    deadline = Deadline(cancel, budget - min(0.5, budget / 5))
 
     def by_the_clock(progress: Progress) -> None:
         on_progress(Progress(progress.activity, min(1.0, context.seconds / budget)))
 
     context = RunContext(options.with_limits(cancel=deadline), by_the_clock)
-    tuner = _Tuner(context, deadline, knobs, known)
+    tuner = _Tuner(context, deadline, knobs, known, min(_LONGEST_CHECK, _CHECK_SHARE * budget))
     with context.running():
         tuner.run()
     fields = tuner.fields()
@@ -84,14 +87,12 @@ def _within_budget(options: RunOptions, on_progress: OnProgress, budget: float, 
             context.warnings.append("It ended before the winner was measured afresh, so the gain may be overstated.")
         if untested := [name for name in best.config.to_dict() if name not in fields["contributions"]]:
             context.notes.append(f"There was no time to try the winner without {', '.join(untested)}.")
-        written = code(context.changed(config=best.config).with_limits(cancel=code_deadline), by_the_clock, best)
-        fields["code"] = written.text
-        context.notes += [f"No code was written. {written.message}"] if written.status != "ok" else []
+        fields |= tuner.code_fields(best.config)
     return Tuning(**context.answer(), **fields, budget=budget, max_memory=options.limits.max_memory)
 
 
 class _Tuner:
-    def __init__(self, context: RunContext, deadline: Deadline, knobs: Knobs, known: Known) -> None:
+    def __init__(self, context: RunContext, deadline: Deadline, knobs: Knobs, known: Known, for_check: float) -> None:
         self.context, self.deadline, self.knobs, self.known, self.split = context, deadline, knobs, known, known.split
         context.scheduler.job = TimeJob(context.workload.epochs, context.options.callbacks)
         self.untried: list[Config] = []  # what the budget left no time for
@@ -100,12 +101,22 @@ class _Tuner:
         self.checks: list[Check] = []
         self.final: list[Candidate] = []  # the baseline and the winner, in fresh workers
         self.nothing_to_try = False
+        self.patches = Patches(context, deadline.cancel)
+        self._most_for_check = for_check
 
     @property
     def confirmed(self) -> bool:
         return bool(self.final) and (len(self.final[1].turns) >= _LEAST_FINAL_TURNS or bool(self.final[1].failure))
 
     def run(self) -> None:
+        with self._holding_back(0):  # a winner gets its last check also if the budget has ended
+            self._find_winner()
+        while not self._has_a_patch():
+            with self._holding_back(self._final_seconds()):
+                self._search_without_refused()
+        self._confirm()
+
+    def _find_winner(self) -> None:
         search = self.search
         with self._holding_back(self.deadline.left / 5):
             self._remove_waste()
@@ -115,7 +126,48 @@ class _Tuner:
             self._search()
         with self._holding_back(self._final_seconds()):
             self._strip()
-        self._confirm()
+
+    def _has_a_patch(self) -> bool:
+        """Give the winner its last check. If it fails, what passes of it becomes the best, and the rest is refused."""
+        search, began = self.search, time.monotonic()
+        if (winner := self._winner()) == Config():
+            return True
+        self.context.end_workers()
+        needed = self._confirming_seconds(_LEAST_FINAL_TURNS)
+        by_worth = sorted(winner.to_dict(), key=lambda name: -self.contributions.get(name, Estimate(1, None)).value)
+        passing, reasons = self.patches.best_part(winner, by_worth, self.context.trial(search.best))
+        if (
+            lacking := needed - self.deadline.left
+        ) > 0:  # without the check and the fresh turns, the search was in vain
+            self.deadline.extend(lacking)
+        if lacking > _LATE:
+            seconds = time.monotonic() - began
+            self.context.notes.append(f"Running the patch took {seconds:.0f} s, more than the budget had left for it.")
+        self.context.notes += [f"The last check dropped {name}: with it, {reason}." for name, reason in reasons.items()]
+        for name, reason in reasons.items():
+            search.refuse(name, reason)
+        if reasons:
+            search.best = search.candidate(passing)
+            self.contributions.clear()
+        return not reasons
+
+    def _winner(self) -> Config:
+        return changed(self.search.best.config, **dict.fromkeys(self.search.best.ignored))
+
+    def _search_without_refused(self) -> None:
+        """A knob that was worth nothing beside a refused one may now be the best there is."""
+        search, passing = self.search, self.search.best
+        fastest = max(search.candidates.values(), key=lambda candidate: search.speedup(candidate, search.baseline))
+        if search.speedup(fastest, search.baseline) > GAIN:
+            search.best = fastest
+        others = [config for config in search.untried(list(search.candidates)) if config != Config()][:_GROUP]
+        search.try_settings(others if passing is search.best else [passing.config, *others])
+        self._strip()
+
+    def code_fields(self, config: Config) -> dict[str, Any]:
+        if not (patch := self.patches.passed.get(config)):
+            self.context.notes.append("No code is given, since there was no time to run it. `code` writes and runs it.")
+        return {"code": patch or "", "is_confirmed": self.confirmed}
 
     def _space(self, split: Split | None) -> Space:
         best, workload = self.search.best, self.context.workload
@@ -175,6 +227,17 @@ class _Tuner:
             self.deadline.held_back = 0
 
     def _final_seconds(self) -> float:
+        """The time needed for the last check, and to measure the winner afresh."""
+        checking = sum(self._dry_run_seconds(candidate) for candidate in (self.search.baseline, self.search.best))
+        return min(self._most_for_check, _WRITING_SECONDS + checking) + self._confirming_seconds(_FINAL_TURNS)
+
+    def _dry_run_seconds(self, candidate: Candidate) -> float:
+        job = candidate.timed_job()
+        training = sum(job.parts(self.context.workload.epochs).values()) if job else math.inf
+        startup = candidate.readback.startup or 0
+        return 1 + self.context.workload.seconds_to_training + min(training, 2 * startup + _DRY_RUN_SECONDS)
+
+    def _confirming_seconds(self, turn_count: int) -> float:
         """The time needed to start the baseline and the winner in fresh workers, and to take their turns."""
         candidates = (self.search.baseline, self.search.best)
         turns = sum(1.3 * fmean(turn.seconds for turn in each.turns) for each in candidates if each.turns)
@@ -182,7 +245,7 @@ class _Tuner:
         costs = [candidate.costs for candidate in candidates if candidate.costs and candidate.costs.validation]
         validating = sum(each.first_validation - each.validation + _VALIDATING_SECONDS for each in costs)
         starting = sum(self.context.starting_seconds([candidate], 1.2) for candidate in candidates)
-        return starting + planning + validating + _FINAL_TURNS * turns
+        return starting + planning + validating + turn_count * turns
 
     def _room_to_search(self, for_checks: float) -> int:
         """How many settings to try next, leaving time to test the winner's knobs and `for_checks` seconds."""
@@ -259,7 +322,7 @@ class _Tuner:
         The number of turns depends on the clock alone, and never on the results.
         """
         search, scheduler = self.search, self.context.scheduler
-        winner = changed(search.best.config, **dict.fromkeys(search.best.ignored))
+        winner = self._winner()
         self.context.end_workers()
         if winner == Config():
             return

@@ -35,6 +35,9 @@ class Deadline(threading.Event):
     def left(self) -> float:
         return self._end - self.held_back - time.monotonic()
 
+    def extend(self, seconds: float) -> None:
+        self._end += seconds
+
     def is_set(self) -> bool:
         return self.cancel.is_set() or self.left <= 0
 
@@ -50,6 +53,7 @@ class Search:
         self.unlimited = dataclasses.replace(context.options.limits, max_memory=None)
         self.baseline = self.best = context.candidate(Config(), self.unlimited, burst=_BRIEF)
         self.candidates: dict[Config, Candidate] = {Config(): self.baseline}
+        self.refused: set[str] = set()  # the knobs that failed the last check
         self.candidate_seconds = 2.0  # a running estimate of the time that trying one setting takes
 
     @property
@@ -80,7 +84,7 @@ class Search:
                 hopeless |= new
             hopeless |= {(name, getattr(config, name)) for name in candidate.ignored}
         ignored = {name for candidate in self.candidates.values() for name in candidate.ignored}
-        configs = [changed(config, **dict.fromkeys(ignored & _FOR_GOOD)) for config in configs]
+        configs = [changed(config, **dict.fromkeys(ignored & _FOR_GOOD | self.refused)) for config in configs]
         tried = {*self.candidates, *map(_in_effect, self.candidates.values())}
         unseen = [config for config in dict.fromkeys(configs) if config not in tried]
         return [config for config in unseen if not hopeless & config.to_dict().items()]
@@ -131,6 +135,13 @@ class Search:
             candidate for candidate in self.candidates.values() if candidate.costs and candidate is not self.baseline
         ]
         self.context.scheduler.time_jobs([*dict.fromkeys([self.baseline, *timed, *candidates])], _HARDLY_IN_JOB)
+
+    def refuse(self, name: str, reason: str) -> None:
+        """Fail each setting with this knob, since its speed is no gain that the user can have."""
+        self.refused.add(name)
+        for candidate in self.candidates.values():
+            if name in _in_effect(candidate).to_dict():
+                candidate.failure = candidate.failure or Failure("failed", f"With {name}, {reason}.")
 
     def stop_others(self) -> None:
         for candidate in self.candidates.values():

@@ -2,7 +2,6 @@
 
 import ctypes
 import fcntl
-import os
 import signal
 import socket
 import struct
@@ -10,8 +9,8 @@ import sys
 from pathlib import Path
 
 from workbench.errors import WorkloadError
+from workbench.sandbox import linux
 
-_NEW_USER, _NEW_NETWORK = 0x10000000, 0x40000000
 _SET_FLAGS, _UP = 0x8914, 0x1
 _PR_SET_PDEATHSIG = 1
 
@@ -19,7 +18,7 @@ _PR_SET_PDEATHSIG = 1
 def enter_private_network() -> None:
     """Leave this process and its later children with a loopback of their own, and no other interface."""
     try:
-        _unshare()
+        linux.unshare(linux.NEW_NETWORK)
         with socket.socket() as any_socket:
             fcntl.ioctl(any_socket, _SET_FLAGS, struct.pack("16sH22x", b"lo", _UP))
     except OSError as error:
@@ -29,18 +28,6 @@ def enter_private_network() -> None:
             "trust, call bench.allow_open_cluster() or pass --allow-open-cluster."
         ) from None
     end_with_parent()
-
-
-def _unshare() -> None:
-    if sys.platform != "linux":
-        raise OSError(0, "only Linux has network namespaces")
-    libc, user, group = ctypes.CDLL(None, use_errno=True), os.geteuid(), os.getegid()
-    if libc.unshare(_NEW_NETWORK) == 0:
-        return
-    if libc.unshare(_NEW_USER | _NEW_NETWORK) != 0:  # for a user without privileges
-        raise OSError(0, f"the system refused a namespace: {os.strerror(ctypes.get_errno())}")
-    for name, text in (("setgroups", "deny"), ("uid_map", f"{user} {user} 1"), ("gid_map", f"{group} {group} 1")):
-        Path("/proc/self", name).write_text(text)
 
 
 def end_with_parent() -> None:

@@ -38,7 +38,11 @@ def train(job: Job[FitProgress | FitResult], call: Train) -> FitResult:
     cluster = join(job, call.plan.hosts)
     sys.stdout = ForwardedOutput(lambda text: job.send(FitProgress(printed=text)))
     setup = Setup(job.workload, job.config, job.workload.description.settings.seed, cluster)
-    result = _Fit(job, setup, call.plan).run()
+    try:
+        result = _Fit(job, setup, call.plan).run()
+    finally:
+        if not job.is_follower:
+            job.files.publish()
     setup.strategy.agree("done")  # no task leaves while another needs it
     if cluster and not job.is_follower and not cluster.is_local:
         cluster.rendezvous.dismiss()
@@ -270,6 +274,8 @@ class _Fit:
             self.saved.callbacks = self.callbacks.changes()
             if self.checkpoints.save(self.saved):
                 self.job.send(FitProgress(saved=True))
+        if self.leads:
+            self.job.files.publish()  # what the callbacks have written so far
         return is_finite
 
     def _report(self, activity: str, always: bool = False) -> bool:

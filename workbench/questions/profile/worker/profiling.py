@@ -33,12 +33,11 @@ def profile_steps(job: Job[ProfileFields | None], call: ProfileSteps) -> None:
     plan = setup.pipeline and Planner(loop, setup.arguments, setup.readback, lambda _: None).plan(setup.pipeline)
 
     folder = call.logdir or job.folder
-    earlier = set(folder.glob("plugins/profile/*/*.xplane.pb"))
     arguments = for_fit(setup.arguments, plan.pipeline if plan else None)
     timing = loop.run(arguments, _capture(loop, folder))
     in_python = loop.run(arguments, _in_python(loop, timing["steps"])) if setup.readback.effective.eager else {}
     job.send(timing | {"notes": _notes(setup)})
-    traces = set(folder.glob("plugins/profile/*/*.xplane.pb")) - earlier
+    traces = list(folder.glob("plugins/profile/*/*.xplane.pb"))
     if not traces:
         raise WorkloadError(f"The profiler wrote no trace into {folder}. Check that the disk is not full.")
     notes: list[str] = []

@@ -1,0 +1,137 @@
+"""The libraries that write files in native code, where Python's audit hooks do not see it."""
+
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Protocol
+
+from workbench.compat.hooks import Hooks
+from workbench.compat.versions import private
+
+_operation = threading.local()  # the one whose path this thread is checking
+
+
+class Watcher(Protocol):
+    """It hears of each change before it is made."""
+
+    def write(self, path: Any) -> None: ...
+    def delete(self, path: Any) -> None: ...
+    def move(self, source: Any, target: Any) -> None: ...
+    def make_folders(self, path: Any) -> None: ...
+    def add_files(self, prefix: Any) -> None: ...
+
+
+def stack() -> list[tuple[str, int]]:
+    """Return the running lines, outermost first. For converted code and for operations, those of their source."""
+    frames = private("tensorflow.python.util.tf_stack:extract_stack")()
+    return getattr(_operation, "stack", None) or [(frame.filename, frame.lineno) for frame in frames]
+
+
+def watch(hooks: Hooks, watcher: Watcher) -> None:
+    def opening_hdf5(_self: Any, name: Any, mode: str = "r", *_: Any, **__: Any) -> None:
+        if mode != "r":
+            watcher.write(name)
+
+    def writing_parquet(_self: Any, where: Any, *_: Any, **__: Any) -> None:
+        watcher.write(where)
+
+    def writing_image(filename: Any, *_: Any, **__: Any) -> None:
+        watcher.write(filename)
+
+    def writing_arrow(_data: Any, dest: Any, *_: Any, **__: Any) -> None:
+        watcher.write(dest)
+
+    hooks.on_import("h5py", lambda h5py: hooks.before(h5py.File, "__init__", opening_hdf5))
+    hooks.on_import("cv2", lambda cv2: hooks.before(cv2, "imwrite", writing_image))
+    hooks.on_import("pyarrow.parquet", lambda parquet: hooks.before(parquet.ParquetWriter, "__init__", writing_parquet))
+    hooks.on_import("pyarrow.feather", lambda feather: hooks.before(feather, "write_feather", writing_arrow))
+    hooks.on_import("sqlite3", lambda sqlite3: _watch_sqlite(hooks, watcher, sqlite3))
+    hooks.on_import("tensorflow", lambda tf: _watch_gfile(hooks, watcher, tf))
+    hooks.on_import("tensorflow", lambda tf: _watch_operations(hooks, watcher, tf))
+
+
+def _watch_sqlite(hooks: Hooks, watcher: Watcher, sqlite3: Any) -> None:
+    """Scripts read their data from a database that they open for writing, so only a statement that writes counts."""
+    reading = {
+        getattr(sqlite3, f"SQLITE_{name}") for name in ("SELECT", "READ", "FUNCTION", "RECURSIVE", "TRANSACTION")
+    }
+
+    def watched(connect: Any, /, database: Any, *args: Any, **kwargs: Any) -> Any:
+        name = str(database).removeprefix("file:").partition("?")[0]
+        if name in {"", ":memory:"}:
+            return connect(database, *args, **kwargs)
+        path = Path(name).absolute()
+        if not path.exists():
+            watcher.write(path)
+
+        def authorize(action: int, _first: Any, _second: Any, schema: str | None, _trigger: Any) -> int:
+            if action not in reading and action != sqlite3.SQLITE_PRAGMA and schema != "temp":
+                watcher.write(path)
+            return int(sqlite3.SQLITE_OK)
+
+        connection = connect(database, *args, **kwargs)
+        connection.set_authorizer(authorize)
+        return connection
+
+    for module in (sqlite3, sys.modules["sqlite3.dbapi2"]):
+        hooks.around(module, "connect", watched)
+
+
+def _watch_gfile(hooks: Hooks, watcher: Watcher, tf: Any) -> None:
+    native = private("tensorflow.python.lib.io._pywrap_file_io")
+
+    def writing_records(_self: Any, path: Any, *_: Any, **__: Any) -> None:
+        watcher.write(path)
+
+    hooks.before(native, "WritableFile", lambda path, _mode: watcher.write(path))
+    hooks.before(native, "CopyFile", lambda _source, path, _overwrite: watcher.write(path))
+    hooks.before(native, "RenameFile", lambda source, target, _overwrite: watcher.move(source, target))
+    hooks.before(tf.io.TFRecordWriter, "__init__", writing_records)
+    for name in ("DeleteFile", "DeleteRecursively"):
+        hooks.before(native, name, watcher.delete)
+    for name in ("CreateDir", "RecursivelyCreateDir"):
+        hooks.before(native, name, watcher.make_folders)
+
+
+def _watch_operations(hooks: Hooks, watcher: Watcher, tf: Any) -> None:
+    def around(owner: Any, name: str, position: int, keyword: str, check: Callable[[str], None]) -> None:
+        def operation(real: Any, /, *args: Any, **kwargs: Any) -> Any:
+            def checked(path: Any) -> Any:
+                _operation.stack = made_at
+                try:
+                    check(path.decode() if isinstance(path, bytes) else str(path))
+                finally:
+                    _operation.stack = None
+                return path
+
+            made_at = stack()
+            given: dict[Any, Any] = dict(enumerate(args)) | kwargs
+            key = position if position in given else keyword
+            if tf.is_tensor(given.get(key)):  # in a graph, the path is known only when the operation runs
+                given[key] = tf.ensure_shape(tf.numpy_function(checked, [given[key]], tf.string), [])
+            elif given.get(key):
+                checked(given[key])
+            positional = [given.pop(index) for index in range(len(args))]
+            return real(*positional, **given)
+
+        hooks.around(owner, name, operation)
+
+    def checkpoint(prefix: str) -> None:
+        watcher.write(f"{prefix}.index")
+        watcher.add_files(prefix)
+
+    def in_folder(folder: str) -> None:
+        watcher.make_folders(folder)
+        for name in ("events.out", "snapshot", *"0123456789"):  # how the files of summaries and datasets begin
+            watcher.add_files(Path(folder, name))
+
+    around(tf.io, "write_file", 0, "filename", watcher.write)
+    around(tf.raw_ops, "WriteFile", 0, "filename", watcher.write)
+    around(tf.data.Dataset, "cache", 1, "filename", watcher.add_files)
+    around(tf.data.Dataset, "save", 1, "path", in_folder)
+    around(tf.data.Dataset, "snapshot", 1, "path", in_folder)
+    summaries = private("tensorflow.python.ops.gen_summary_ops")
+    around(summaries, "create_summary_file_writer", 1, "logdir", in_folder)
+    saver = private("tensorflow.python.checkpoint.checkpoint:TrackableSaver")
+    around(saver, "save", 1, "file_prefix", checkpoint)

@@ -1,0 +1,21 @@
+"""The classes that are hooked while the user's code runs. Importing this imports no TensorFlow."""
+
+from typing import Any
+
+from workbench.compat.versions import private
+
+
+def update_methods(library: Any) -> list[tuple[type, str]]:
+    """List the classes and methods through which all updates of this Keras's optimizers go."""
+    if library.__name__ == "keras":
+        return [(library.optimizers.Optimizer, "apply")]
+    return [(cls, "apply_gradients") for cls in (library.optimizers.Optimizer, library.optimizers.legacy.Optimizer)]
+
+
+def variable_class() -> Any:
+    """Return the class of what `tf.Variable(...)` gives."""
+    return private("tensorflow.python.ops.resource_variable_ops:ResourceVariable")
+
+
+def shuffle_class() -> Any:
+    return private("tensorflow.python.data.ops.shuffle_op:_ShuffleDataset")

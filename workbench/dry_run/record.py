@@ -1,0 +1,87 @@
+"""What a dry run is asked to do, and what it leaves. The kernel reads these, so they need no TensorFlow."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+CutKey = tuple[str | int, ...]
+Line = tuple[str, int]  # a file or a cell, and a line's number in it
+
+
+@dataclass(frozen=True)
+class DryRunPlan:
+    is_thorough: bool = True  # it trains for long enough to be compared, and not only to get past the training
+    steps_per_call: int = 1  # an epoch is cut only after a multiple of this
+    variation: int = 0  # each gives another order of the data and other random draws, from the same weights
+    cuts: dict[CutKey, int] | None = None  # those of an earlier run, to make again; None cuts by the clock
+    inputs: bytes | None = None  # of an earlier run, for the trained model to be called on
+    seconds_afterwards: float = 10.0  # for what follows the examined training
+    from_scratch: bool = False  # without the files that the script wrote when the snapshot was taken
+
+
+@dataclass(frozen=True)
+class Epoch:
+    updates: int
+    examples: int
+    examples_digest: float  # of the examples, in any order
+    batches_digest: float  # of how they were grouped into batches
+    is_whole: bool
+    memory: int  # bytes, at its end
+    validated: int = 0  # examples
+    is_validated_whole: bool = True
+    logs: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass
+class Call:
+    """All calls of one kind that one line made on one model. Each training has an entry of its own."""
+
+    kind: str  # "loop", or the name of Keras's method
+    line: Line
+    model: int | None  # its place among the compiled models
+    count: int = 0
+    seconds: float = 0.0
+    rows: int = 0
+    logs: dict[str, float] = field(default_factory=dict)  # of the last call
+
+
+@dataclass
+class TrainingCall(Call):
+    updates: int = 0
+    epochs: list[Epoch] = field(default_factory=list)
+    hook_calls: dict[str, int] = field(default_factory=dict)  # of the user's callbacks, such as "Mine.on_epoch_end"
+    outputs: Any = None  # a flat array: of the trained model on the user's inputs, or of a loop's weights
+    shapes_vary: bool = False
+    may_fill_a_cache: bool = False  # so that its memory may rightly grow for a while
+    is_finished: bool = False
+
+
+@dataclass(frozen=True)
+class Ending:
+    """`stopped` is by a guard, and `late` by the clock."""
+
+    kind: Literal["end", "failed", "stopped", "late"] = "end"
+    stack: tuple[Line, ...] = ()  # the user's lines that were running, outermost first
+    cause: str = ""  # the error's class, or the first word of what a guard stopped
+    reason: str = ""  # a clause, with the place
+
+
+@dataclass
+class DryRunRecord:
+    calls: list[Call] = field(default_factory=list)  # in the order of their first call
+    ending: Ending = field(default_factory=Ending)
+    examined: int | None = None  # the place among `trainings` of the one that the snapshot is of
+    cuts: dict[CutKey, int] = field(default_factory=dict)
+    inputs: bytes | None = None  # pickled apart, since opening a tensor would start TensorFlow in the kernel
+    is_private: bool = False  # it had a private view of the files, so another can run beside it
+
+    @property
+    def trainings(self) -> list[TrainingCall]:
+        return [call for call in self.calls if isinstance(call, TrainingCall)]
+
+    @property
+    def has_trained(self) -> bool:
+        """Whether the examined training went on for an epoch, or to its end."""
+        if self.examined is None:
+            return False
+        training = self.trainings[self.examined]
+        return training.is_finished or bool(training.epochs)

@@ -1,0 +1,213 @@
+"""`Recorder`: shorten each `fit` of a dry run, and note each call of Keras."""
+
+import collections
+import contextlib
+import inspect
+import logging
+import pickle
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from workbench.capture.arguments import flat_callbacks
+from workbench.capture.origins import definition
+from workbench.compat.datasets import DatasetCall, take_apart
+from workbench.compat.hooks import Hooks
+from workbench.compat.libraries import library_of, weights_of
+from workbench.dry_run import variation
+from workbench.dry_run.cuts import Cuts
+from workbench.dry_run.harmless import Harmless, running_lines
+from workbench.dry_run.record import Call, DryRunPlan, DryRunRecord, TrainingCall
+from workbench.dry_run.short_fit import ShortFit
+from workbench.dry_run.tally import Tally
+from workbench.dry_run.values import numbers_in, sample_of, some_inputs
+
+_EXAMINED_SECONDS, _OTHER_SECONDS = 1.0, 0.2  # for an epoch
+_logger = logging.getLogger(__name__)
+
+
+class Recorder:
+    def __init__(self, plan: DryRunPlan, harmless: Harmless, is_examined: Callable[[list[TrainingCall]], bool]) -> None:
+        """`is_examined` tells whether the last of these trainings is the one that the snapshot is of."""
+        self.plan, self.cuts = plan, Cuts(plan.cuts)
+        self.record = DryRunRecord(cuts=self.cuts.made)
+        self.fits = 0
+        self.is_past_examined = False
+        self.on_examined_end: Callable[[], None] = lambda: None
+        self._harmless, self._is_examined = harmless, is_examined
+        self._running: list[str] = []  # the methods of Keras
+        self._compiled: list[Any] = []
+        self._tallies: dict[int, tuple[Any, Tally]] = {}
+        self._calls: dict[object, Call] = {}
+
+    @property
+    def is_within_keras(self) -> bool:
+        return bool(self._running)
+
+    @property
+    def is_within_fit(self) -> bool:
+        return "fit" in self._running
+
+    def seconds_for(self, is_examined: bool) -> float:
+        """Return about how long an epoch may take."""
+        return _EXAMINED_SECONDS if is_examined and self.plan.is_thorough else _OTHER_SECONDS
+
+    def begin_training(self, kind: str, model: Any) -> TrainingCall:
+        self._harmless.begin()
+        training = TrainingCall(kind, self._line(), self._place_of(model), count=1)
+        self.record.calls.append(training)
+        if self.record.examined is None and self._is_examined(self.record.trainings):
+            self.record.examined = len(self.record.trainings) - 1
+        return training
+
+    def end_training(self, training: TrainingCall) -> None:
+        training.is_finished = True
+        self._seal()
+        if self.record.examined is not None and not self.is_past_examined:
+            self.is_past_examined = True
+            self.on_examined_end()
+
+    def call(self, kind: str, real: Any, model: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Run and note a method other than `fit`, unless Keras itself calls it."""
+        if self._running or threading.current_thread() is not threading.main_thread() or tf.inside_function():
+            return real(model, *args, **kwargs)
+        if kind == "compile" and self._place_of(model) is None:
+            self._compiled.append(model)
+        key = (kind, self._line(), self._place_of(model))
+        if key not in self._calls:
+            self._calls[key] = Call(*key)
+            self.record.calls.append(self._calls[key])
+        noted = self._calls[key]
+        with self._timing(noted):
+            result = real(model, *args, **kwargs)
+        noted.count += 1
+        if kind.startswith("predict"):
+            noted.rows += next((part.shape[0] for part in tf.nest.flatten(result) if getattr(part, "ndim", 0)), 0)
+        elif kind in {"evaluate", "test_on_batch", "train_on_batch"}:
+            noted.logs = numbers_in(result)
+        return result
+
+    def fit(self, real: Any, model: Any, /, *args: Any, **kwargs: Any) -> Any:
+        given = inspect.signature(real).bind(model, *args, **kwargs).arguments
+        users_model = self._users_model(model)
+        training = self.begin_training("fit", users_model)
+        number, self.fits = len(self.record.trainings) - 1, self.fits + 1
+        short = ShortFit(self.cuts, number, self.seconds_for(number == self.record.examined), self.plan.steps_per_call)
+        if not _may_read_outside(given.get("x"), given.get("validation_data")):
+            self._seal()  # so that it also holds for the callbacks
+        with Hooks() as hooks, self._timing(training):
+            if self.plan.is_thorough and getattr(model, "optimizer", None) is not None:
+                self._watch(short, training, model, given, hooks)
+            history = short.run(real, model, args, kwargs)
+            if self.plan.is_thorough and number == self.record.examined:
+                training.outputs = self._outputs(users_model, given.get("x"))
+        self.end_training(training)
+        return history
+
+    def _watch(self, short: ShortFit, training: TrainingCall, model: Any, given: dict[str, Any], hooks: Hooks) -> None:
+        if id(model) not in self._tallies:
+            self._tallies[id(model)] = model, Tally(model.distribute_strategy)
+            self._tallies[id(model)][1].watch_steps(model)
+        tally = self._tallies[id(model)][1]
+        tally.restart()
+        training.hook_calls = _count_hooks(flat_callbacks(given.get("callbacks")), hooks)
+        training.may_fill_a_cache = _may_fill_a_cache(given.get("x"))
+        variation.reorder(self.plan.variation, given.get("x"))
+        variation.redraw(self.plan.variation, model.variables if model.built else [])
+
+        def end_epoch(logs: dict[str, Any]) -> None:
+            wholes = {"is_whole": not short.steps.is_cut, "is_validated_whole": not short.validation.is_cut}
+            epoch = tally.end_epoch(logs=numbers_in(logs), **wholes)
+            training.epochs.append(epoch)
+            training.updates, training.rows = training.updates + epoch.updates, training.rows + epoch.examples
+            training.logs, training.shapes_vary = epoch.logs, tally.shapes_vary
+
+        short.on_epoch_end, short.rows_validated = end_epoch, tally.validated
+
+    def _outputs(self, model: Any, x: Any) -> Any:
+        try:
+            inputs = some_inputs(x)  # in every run, since it moves a shuffle on
+            inputs = inputs if self.plan.inputs is None else pickle.loads(self.plan.inputs)
+            outputs = sample_of(model(tf.nest.map_structure(_as_tensor, inputs), training=False))
+        except Exception:  # a model with a step of its own need not be callable; the answer then says so
+            _logger.warning("The trained model could not be called on its inputs.", exc_info=True)
+            return None
+        self.record.inputs = pickle.dumps(inputs)
+        return outputs
+
+    def _users_model(self, fitted: Any) -> Any:
+        """A patch may fit a head that shares its trainable layers with the model that the user compiled."""
+
+        def trainable(model: Any) -> set[int]:
+            return {id(weight) for weight in weights_of(model) if weight.trainable}
+
+        own = trainable(fitted)
+        return next((model for model in self._compiled if own and trainable(model) == own), fitted)
+
+    def _place_of(self, model: Any) -> int | None:
+        return next((place for place, compiled in enumerate(self._compiled) if compiled is model), None)
+
+    def _line(self) -> tuple[str, int]:
+        return next(reversed(running_lines(in_main_thread=True)), ("", 0))
+
+    def _seal(self) -> None:
+        if len(tf.config.get_visible_devices("GPU")) < 2:  # NCCL joins GPUs through sockets of its own
+            self._harmless.network.seal()
+
+    @contextlib.contextmanager
+    def _timing(self, call: Call) -> Iterator[None]:
+        began = time.perf_counter()
+        self._running.append(call.kind)
+        try:
+            yield
+        finally:
+            self._running.pop()
+            call.seconds += time.perf_counter() - began
+
+
+def _count_hooks(callbacks: list[Any], hooks: Hooks) -> dict[str, int]:
+    counts: collections.Counter[str] = collections.Counter()
+    for callback in callbacks:
+        names = (name for name in dir(library_of(callback).callbacks.Callback) if name.startswith("on_"))
+        for name in names:
+            if definition(getattr(callback, name)):
+                label = f"{type(callback).__name__}.{name}"
+                hooks.before(callback, name, lambda *_, label=label, **__: counts.update([label]))
+    return counts
+
+
+def _as_tensor(part: Any) -> Any:
+    if not isinstance(part, np.ndarray):
+        return part
+    return tf.convert_to_tensor(part.astype(keras.config.floatx()) if part.dtype.kind == "f" else part)
+
+
+def _may_read_outside(*data: Any) -> bool:
+    """Tell whether the data may come over a connection: it runs Python, or reads files, which may be in a bucket."""
+    for part in tf.nest.flatten(data):
+        if isinstance(part, tf.data.Dataset):
+            for stage in _stages_of(part):
+                reads = any("PyFunc" in name or "File" in name or "Dataset" in name for name in stage.operations)
+                if reads or stage.kind in {"opaque", "csv", "generator"}:
+                    return True
+        elif part is not None and not hasattr(part, "shape"):
+            return True
+    return False
+
+
+def _may_fill_a_cache(x: Any) -> bool:
+    """Tell whether the data has a cache over elements that are known to end."""
+    stages = _stages_of(x) if isinstance(x, tf.data.Dataset) else ()
+    return any(stage.kind == "cache" and stage.dataset.cardinality() > 0 for stage in stages)
+
+
+def _stages_of(dataset: Any) -> Iterator[DatasetCall]:
+    yield (stage := take_apart(dataset))
+    for value in tf.nest.flatten(stage.arguments):
+        if isinstance(value, tf.data.Dataset):
+            yield from _stages_of(value)

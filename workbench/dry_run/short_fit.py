@@ -1,0 +1,96 @@
+"""`ShortFit`: a `fit` of a few short epochs, after which the user's code finds what a whole one would have left."""
+
+import contextlib
+import inspect
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from workbench.capture.arguments import flat_callbacks
+from workbench.compat.libraries import is_a, library_of
+from workbench.dry_run.cuts import Cuts, Stretch, ends_a_call
+
+_MOST_EPOCHS = 6
+_MOST_CHECKPOINTS = 1000
+
+
+class ShortFit:
+    def __init__(self, cuts: Cuts, number: int = 0, seconds: float = 0.0, steps_per_call: int = 1) -> None:
+        """`seconds` is roughly for one epoch, and `number` tells this fit from the others of the run."""
+        self.on_epoch_end: Callable[[dict[str, Any]], None] = lambda _: None  # before the user's callbacks
+        self.rows_validated: Callable[[], int] | None = None  # in this epoch; without it, batches are counted
+        self.steps = self.validation = Stretch(cuts, (), 0)
+        self._cuts, self._number, self._seconds, self._steps_per_call = cuts, number, seconds, steps_per_call
+        self._epochs = Stretch(cuts, ("epochs", number), 1.5 * seconds, _MOST_EPOCHS)
+        self._epochs_done = 0
+
+    def run(self, real: Any, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        call = inspect.signature(real).bind(model, *args, **kwargs)
+        own = flat_callbacks(call.arguments.get("callbacks"))
+        hooks = library_of(model).callbacks.LambdaCallback
+        first = hooks(on_epoch_begin=self._begin_epoch, on_epoch_end=self._end_steps)
+        self._last = hooks(on_epoch_end=self._end_epoch)
+        self._last.on_train_batch_end, self._last.on_test_batch_end = self._end_step, self._end_validation_step
+        self._model = model
+        self._steps_per_call = math.lcm(self._steps_per_call, int(np.asarray(model.steps_per_execution or 1)))
+        call.arguments["callbacks"] = [first, *own, self._last]
+        history = real(*call.args, **call.kwargs)
+        if self._epochs.is_cut:
+            skipped = range(history.epoch[-1] + 1, call.arguments.get("epochs", 1))
+            _link_checkpoints(own, history, skipped[-_MOST_CHECKPOINTS:])
+            _lengthen(history, skipped)
+        return history
+
+    def _begin_epoch(self, _epoch: int, logs: Any = None) -> None:
+        where = (self._number, self._epochs_done)
+        self.steps = Stretch(self._cuts, ("steps", *where), self._seconds)
+        self.validation = Stretch(self._cuts, ("validation", *where), self._seconds)
+
+    def _end_step(self, batch: int, logs: Any = None) -> None:
+        done, length = batch + 1, self._last.params.get("steps")
+        is_nearly_over = bool(length) and length <= 2 * done  # a whole epoch shows more, such as a full cache
+        is_good_place = ends_a_call(done, self._steps_per_call) and not is_nearly_over
+        if self.steps.is_due(done, is_good_place) and not self._model.stop_training:
+            self.steps.cut(done)
+            self._model.stop_training = True
+
+    def _end_validation_step(self, batch: int, logs: Any = None) -> None:
+        done = self.rows_validated() if self.rows_validated else batch + 1
+        can_stop = hasattr(self._model, "stop_evaluating")  # Keras 2 cannot
+        if self.validation.is_due(done, ends_a_call(batch + 1, self._steps_per_call)) and can_stop:
+            self.validation.cut(done)
+            self._model.stop_evaluating = True
+
+    def _end_steps(self, _epoch: int, logs: dict[str, Any]) -> None:
+        if self.steps.is_cut:  # that was to end the epoch, and not the training
+            self._model.stop_training = False
+        self.on_epoch_end(logs)
+
+    def _end_epoch(self, _epoch: int, logs: Any = None) -> None:
+        self._epochs_done += 1
+        if self._epochs.is_due(self._epochs_done) and not self._model.stop_training:
+            self._epochs.cut(self._epochs_done)
+            self._model.stop_training = True
+
+
+def _lengthen(history: Any, skipped: range) -> None:
+    history.epoch += skipped
+    for values in history.history.values():
+        values += values[-1:] * len(skipped)
+
+
+def _link_checkpoints(callbacks: list[Any], history: Any, skipped: range) -> None:
+    """Give each skipped epoch the last checkpoint under its own name, since later lines may load it."""
+    logs = {name: values[-1] for name, values in history.history.items()}
+    for callback in callbacks:
+        if is_a(callback, "callbacks.ModelCheckpoint") and callback.save_freq == "epoch":
+            pattern = os.fspath(callback.filepath)
+            with contextlib.suppress(KeyError):  # it names a value that only some epochs log
+                saved = Path(pattern.format(epoch=history.epoch[-1] + 1, **logs)).absolute()
+                for path in (Path(pattern.format(epoch=epoch + 1, **logs)) for epoch in skipped):
+                    if saved.exists() and path.parent.is_dir() and not os.path.lexists(path):
+                        path.symlink_to(saved)

@@ -1,0 +1,47 @@
+"""`Patches`: the winner's code under the last check, and the knobs to blame if it fails."""
+
+import threading
+from collections.abc import Sequence
+
+from workbench.config import Config, changed
+from workbench.measure.client import RunFailed
+from workbench.measure.context import RunContext
+from workbench.protocol.messages import Failure
+from workbench.questions.code.run import OriginalRuns, code
+from workbench.results.trial import Trial
+from workbench.runner.process import Cancelled
+
+
+class Patches:
+    def __init__(self, context: RunContext, cancel: threading.Event) -> None:
+        """Only `cancel` ends a check, and not the budget: without its code, a winner is of no use."""
+        self.passed: dict[Config, str] = {}
+        self._context, self._cancel = context, cancel
+        self._originals: OriginalRuns = []
+
+    def best_part(self, winner: Config, by_worth: Sequence[str], trial: Trial) -> tuple[Config, dict[str, str]]:
+        """Return what passes of the winner, and for each knob that had to go, what was wrong."""
+        if not (problem := self._problem(winner, trial)):
+            return winner, {}
+        passing, reasons = Config(), {}
+        for name in by_worth:
+            with_it = changed(passing, **{name: getattr(winner, name)})
+            if reason := problem if with_it == winner else self._problem(with_it, trial):
+                reasons[name] = reason
+            else:
+                passing = with_it
+        return passing, reasons
+
+    def _problem(self, config: Config, trial: Trial) -> str:
+        if config in self.passed:
+            return ""
+        options = self._context.changed(config=config).with_limits(cancel=self._cancel)
+        written = code(options, self._context.within("running the patch", 1), trial, self._originals)
+        if written.status == "cancelled":
+            raise Cancelled
+        if written.is_internal_error:
+            raise RunFailed(Failure("failed", written.message, details=written.details, is_internal_error=True))
+        if written.status == "ok":
+            self.passed[config] = written.text
+            return ""
+        return written.refusal or f"no patch could be run ({written.message.rstrip('.')})"

@@ -1,0 +1,125 @@
+"""The entry points of a dry run: of a script's text, or of the snapshot where there is no text to run."""
+
+import sys
+import traceback
+import types
+import warnings
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from workbench.capture import script as scripts
+from workbench.capture.generators import GeneratorCall
+from workbench.capture.live import restore_callbacks, restore_schedule
+from workbench.capture.origins import is_users, place
+from workbench.compat.hooks import Hooks
+from workbench.compat.libraries import library_of
+from workbench.dry_run import sources, variation
+from workbench.dry_run.record import DryRunRecord, Ending, TrainingCall
+from workbench.dry_run.running import DryRun
+from workbench.dry_run.values import numbers_in
+from workbench.protocol.calls import DryRunScript, DryRunSnapshot
+from workbench.protocol.job import Job
+from workbench.sandbox.network import switch_off_trackers
+from workbench.worker import explain, intake
+from workbench.worker.feed import batch_size_of, for_fit, is_arrays
+from workbench.worker.loop import Controller
+from workbench.worker.setup import Setup
+
+_EPOCHS = 3  # of live objects that came without a number
+
+
+@DryRunScript.handler
+def dry_run_script(job: Job[DryRunRecord], call: DryRunScript) -> NoReturn:
+    script, has_fit = job.workload.script, job.workload.description.kind.has_fit
+    assert script
+
+    def is_examined(trainings: list[TrainingCall]) -> bool:
+        counted = [training for training in trainings if training.kind == "fit" or not has_fit]
+        return len(counted) > script.fit_index and (trainings[-1].kind == "fit") == has_fit
+
+    intake.enter(script.environment, job, call)
+    switch_off_trackers(job.folder)
+    warnings.simplefilter("ignore")
+    dry_run = DryRun(call.plan, job.files, is_examined, job.send)
+    variation.start_alike(dry_run.hooks)
+    texts = sources.Sources(call.sources)
+    texts.install(dry_run.hooks)
+    vars(sys.modules["workbench"])["Workbench"] = _through_keras
+    _to_its_end(dry_run, lambda: scripts.run(script, texts.compile, []))
+
+
+def _through_keras(model: Any, *args: Any, **kwargs: Any) -> Any:
+    """Stands for a Workbench in a patch, whose `fit` would train in full, in processes of its own."""
+    return types.SimpleNamespace(fit=lambda *_, **__: model.fit(*args, **kwargs))
+
+
+@DryRunSnapshot.handler
+def dry_run_snapshot(job: Job[DryRunRecord], call: DryRunSnapshot) -> NoReturn:
+    switch_off_trackers(job.folder)
+    variation.start_alike(Hooks())
+    setup = Setup(job.workload, job.config)
+    steps, setup.needs_all_data = setup.arguments.get("steps_per_epoch"), True
+    setup.apply()
+    dry_run = DryRun(call.plan, job.files, lambda _: True, job.send)
+    if job.workload.description.kind.has_fit:
+        arguments = _arguments_of_fit(setup, call.with_callbacks) | {"steps_per_epoch": steps}
+        _to_its_end(dry_run, lambda: _fit(setup, arguments))
+    _to_its_end(dry_run, lambda: _loop(setup, steps, dry_run))
+
+
+def _fit(setup: Setup, arguments: dict[str, Any]) -> None:
+    model = setup.model
+    (type(model) if setup.workload.calls_own_fit else library_of(model).Model).fit(model, **arguments)
+
+
+def _arguments_of_fit(setup: Setup, with_callbacks: bool) -> dict[str, Any]:
+    workload, schedule = setup.workload, restore_schedule(setup.workload)
+    arguments = _started(setup.arguments) | {"verbose": 0}
+    arguments |= {name: schedule[name] for name in ("initial_epoch", "validation_freq") if name in schedule}
+    arguments["epochs"] = workload.description.epochs or schedule.get("initial_epoch", 0) + _EPOCHS
+    if with_callbacks and "callbacks" not in workload.left_behind:
+        arguments["callbacks"] = restore_callbacks(workload, setup.model)
+    if validation := setup.validation():
+        data = _started(validation)
+        arguments |= {"validation_data": data["x"], "validation_steps": validation["steps"]}
+        if is_arrays(validation["x"]):
+            arguments["validation_data"] = tuple(data.get(name) for name in ("x", "y", "sample_weight"))
+            arguments["validation_batch_size"] = batch_size_of(validation)
+    return arguments
+
+
+def _started(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Unlike in a burst, a generator comes to its end."""
+    x = arguments["x"]
+    return arguments | {"x": x.start()} if isinstance(x, GeneratorCall) else for_fit(arguments)
+
+
+def _loop(setup: Setup, steps: int | None, dry_run: DryRun) -> None:
+    def one_epoch(watched: sources.PlainLoop) -> Controller[None]:
+        while not (yield):
+            if not all(watched.goes_on() for _ in range(setup.model.steps_per_execution)):
+                return
+        watched.is_exhausted = True
+
+    loop, arguments = setup.new_loop(), setup.feed() | {"steps_per_epoch": steps}
+    with sources.new_loop() as epochs:
+        for _ in epochs.over(range(setup.workload.description.epochs or _EPOCHS)):
+            with sources.new_loop() as watched:
+                loop.run(arguments, one_epoch(watched))
+    for training in dry_run.recorder.record.trainings:
+        training.logs = numbers_in(loop.logs)
+
+
+def _to_its_end(dry_run: DryRun, run: Callable[[], None]) -> NoReturn:
+    try:
+        run()
+    except (Exception, SystemExit) as error:
+        if explain.is_internal(error) or explain.out_of_memory(error):
+            raise
+        traceback.print_exc()
+        frames = traceback.extract_tb(error.__traceback__)
+        stack = tuple((frame.filename, frame.lineno or 0) for frame in frames if is_users(frame.filename))
+        where = f" at {place(*stack[-1])}" if stack else ""
+        reason = f"it failed{where} with {explain.cause(error).rstrip('.')}"
+        dry_run.finish(Ending("failed", stack, type(error).__name__, reason))
+    dry_run.finish(Ending())
