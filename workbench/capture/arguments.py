@@ -1,6 +1,7 @@
 """Check a model and the arguments of its `fit`, and convert the data to a form that can be sent to a worker."""
 
 import inspect
+import math
 import types
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -101,6 +102,11 @@ def flat_callbacks(given: Any) -> list[Any]:
     return [] if given is None else list(keras.tree.flatten(getattr(given, "callbacks", given)))
 
 
+def given_callbacks(named: Mapping[str, Any]) -> list[Any]:
+    """Return the callbacks among the arguments of `fit`. `all_callbacks` reports whatever else is in that list."""
+    return [each for each in flat_callbacks(named.get("callbacks")) if is_a(each, "callbacks.Callback")]
+
+
 def all_callbacks(given: Any) -> list[Any]:
     for callback in (found := flat_callbacks(given)):
         if not is_a(callback, "callbacks.Callback"):
@@ -121,7 +127,27 @@ def for_reading(arguments: Mapping[str, Any], named: Mapping[str, Any], validati
         validation["batch_size"] = validation["batch_size"] or 32
     parts = (("x", "steps_per_epoch"), ("validation_data", "validation_steps"))
     is_unsized = any(_is_unsized(named.get(data)) and not named.get(steps) for data, steps in parts)
-    return {**arguments, "validation": validation, "is_unsized": is_unsized}
+    return {**arguments, "validation": validation, "is_unsized": is_unsized, "callbacks": given_callbacks(named)}
+
+
+def whole_steps(named: Mapping[str, Any]) -> int | None:
+    """Return the number that `steps_per_execution` must divide, since Keras 3 never cuts a call short."""
+    counts = [_cut_at(named.get("x"), named.get("steps_per_epoch"))]
+    if not isinstance(named.get("validation_data"), tf.data.Dataset):  # a pipeline gets a `take` instead
+        counts.append(_cut_at(named.get("validation_data"), named.get("validation_steps")))
+    return math.gcd(*counts) or None
+
+
+def _cut_at(data: Any, steps: Any) -> int:
+    """Return the steps after which a pass over the data is broken off, or 0 if it runs to the data's end."""
+    if not steps:
+        return 0
+    length = None
+    if isinstance(data, tf.data.Dataset):
+        length = int(data.cardinality())
+    elif isinstance(data, keras.utils.PyDataset):
+        length = data.num_batches
+    return 0 if 0 < (length or 0) <= steps else int(steps)
 
 
 def _is_unsized(data: Any) -> bool:

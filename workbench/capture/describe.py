@@ -6,10 +6,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
-from workbench.capture import flags, kinds
-from workbench.capture.arguments import flat_callbacks, own_callbacks, watches_batches
+from workbench.capture import callbacks, flags, kinds
+from workbench.capture.arguments import given_callbacks, own_callbacks, whole_steps
+from workbench.capture.building import to_stage
 from workbench.capture.workload import Description, GlobalSettings, KnobFacts
 from workbench.compat import keras_2, keras_private, libraries, tensorflow_private, versions
 from workbench.compat.libraries import is_a, is_keras_2, value_of, weights_of
@@ -32,7 +34,9 @@ def keras_name(model: Any) -> str:
 
 def describe(name: str, model: Any, knobs: KnobFacts, named: Mapping[str, Any]) -> Description:
     """`named` holds all the arguments of `fit`."""
-    epochs, callbacks = named.get("epochs"), own_callbacks(flat_callbacks(named.get("callbacks")))
+    epochs, given = named.get("epochs"), given_callbacks(named)
+    data = (named.get("x"), named.get("validation_data"))
+    pipelines = [to_stage(each) for each in data if isinstance(each, tf.data.Dataset)]
     details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
     return Description(
         name=name,
@@ -47,10 +51,21 @@ def describe(name: str, model: Any, knobs: KnobFacts, named: Mapping[str, Any]) 
         is_spread=len(weight_devices(model)) > 1,
         epochs=int(epochs) if isinstance(epochs, numbers.Integral) and int(epochs) > 0 else None,
         own_policies=frozenset(_with_own_policy(model)),
-        own_callbacks=tuple(type(callback).__name__ for callback in callbacks),
-        batch_callbacks=tuple(type(callback).__name__ for callback in filter(watches_batches, callbacks)),
+        own_callbacks=tuple(type(callback).__name__ for callback in own_callbacks(given)),
+        batch_callbacks=tuple(
+            type(callback).__name__ for callback in filter(callbacks.acts_on_training_batches, given)
+        ),
         kind=kind_of(model),
+        changing=callbacks.changes_in_data(given, model, pipelines),
+        seeds_numpy=_numpy_is_seeded(),
+        whole_steps=whole_steps(named) if kind_of(model) is kinds.KERAS_3 else None,
+        used_by_callbacks=frozenset().union(*map(callbacks.uses_of_the_model, given)),
     )
+
+
+def _numpy_is_seeded() -> bool:
+    """`np.random.seed` drops the entropy that the global generator started from."""
+    return np.random.get_bit_generator().seed_seq is None  # type: ignore[attr-defined]
 
 
 def _with_own_policy(layer: Any) -> list[str]:

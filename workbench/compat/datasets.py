@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from workbench.compat.tensorflow_private import nodes_of
 from workbench.compat.versions import private, require
 
 _V1Adapter = private("tensorflow.python.data.ops.dataset_ops:DatasetV1Adapter")
@@ -67,7 +68,7 @@ def take_apart(dataset: Any) -> DatasetCall:
         return take_apart(dataset._impl)._replace(dataset=dataset)
     kind, make, arguments = _call_of(dataset)
     traced = [value for value in vars(dataset).values() if _is_traced(value)]
-    operations = frozenset().union(*(_stateful_operations(wrapper.function.graph) for wrapper in traced))
+    operations = frozenset().union(*(stateful_operations(wrapper.function.graph) for wrapper in traced))
     return DatasetCall(kind, make, {key: _plain(key, value) for key, value in arguments.items()}, operations, dataset)
 
 
@@ -148,10 +149,8 @@ def _generator_closure(function: Any) -> dict[str, Any] | None:
     return {"generator": generator, "args": inner["args"], "output_signature": outer["output_signature"]}
 
 
-def _stateful_operations(graph: Any) -> set[str]:
-    definition = graph.as_graph_def()
-    nodes = [*definition.node, *(node for function in definition.library.function for node in function.node_def)]
-    definitions = (_op_definition(kind) for kind in {node.op for node in nodes})
+def stateful_operations(graph: Any) -> set[str]:
+    definitions = (_op_definition(kind) for kind in {node.op for node in nodes_of(graph)})
     return {op.name for op in definitions if op and (op.is_stateful or "PyFunc" in op.name or "Shuffle" in op.name)}
 
 

@@ -179,7 +179,7 @@ def end_iterator(iterator: Any) -> None:
 
 
 @contextlib.contextmanager
-def graphs_seeded(seed: int) -> Iterator[None]:
+def graphs_seeded(seed: int | None) -> Iterator[None]:
     """Seed the functions traced in this block. `tf.random.set_seed` would drop every kernel, and so recompile."""
     own = context.context()._seed
     context.context()._seed = seed
@@ -187,6 +187,23 @@ def graphs_seeded(seed: int) -> Iterator[None]:
         yield
     finally:
         context.context()._seed = own
+
+
+def traced(function: Any, spec: Any) -> Any:
+    """Return the graph of a map's function for elements of this spec."""
+    plain = getattr(function, "python_function", function)
+    return tf.function(plain).get_concrete_function(*(spec if type(spec) is tuple else (spec,))).graph
+
+
+def nodes_of(graph: Any) -> list[Any]:
+    """Return a graph's nodes, with those of its branches, loops and nested functions."""
+    definition = graph.as_graph_def()
+    return [*definition.node, *(node for function in definition.library.function for node in function.node_def)]
+
+
+def is_draw(operation: str) -> bool:
+    """Whether operations of this type give random numbers."""
+    return any(word in operation for word in ("Random", "TruncatedNormal", "Multinomial")) and "Get" not in operation
 
 
 def moved(variable: Any, device: str) -> Any:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from workbench.capture.building import then
+from workbench.capture.live import restore_arguments
 from workbench.capture.stages import Stage
 from workbench.capture.workload import Workload
 from workbench.config import Config
@@ -15,8 +16,9 @@ from workbench.worker.devices import Devices
 from workbench.worker.feed import first_batches, for_fit
 from workbench.worker.loop import Counters, Loop
 from workbench.worker.pipeline.samples import without_waits
+from workbench.worker.script_facts import ScriptFacts
 from workbench.worker.strategies.base import Strategy
-from workbench.worker.validation import validation_of
+from workbench.worker.validation import spread_rows, validation_of
 
 
 class Restored:
@@ -31,6 +33,7 @@ class Restored:
     own_arguments: dict[str, Any]  # as they were before the knobs
     before_rewrites: dict[str, Any] | None = None  # `arguments`, as they were before a knob replaced the data
     needs_all_data = False  # it trains for real, so no sample may stand in for the data
+    script = ScriptFacts()
     knobs: Sequence[Any] = ()  # the handlers
     loop: Loop  # `loop` and `first_step` are set only in time for `read_back`
     first_step: Counters
@@ -60,6 +63,10 @@ class Restored:
             validation = validation and knob.change_validation(validation, self)
         return validation
 
+    def spare_data(self) -> Any:
+        """Return another copy of the training data, for a trial that may move a PyDataset's cursor."""
+        return restore_arguments(self.workload.folder, self.workload.from_functions)["x"]
+
     def quick_pipeline(self, steps: int = -1) -> Stage | None:
         pipeline = self.pipeline and without_waits(self.pipeline)
         return pipeline and (then(pipeline, "take", count=steps) if steps > 0 else pipeline)
@@ -70,3 +77,7 @@ class Restored:
 
     def quick_batches(self) -> Any:
         return first_batches(self.arguments)
+
+    def spread_batches(self) -> Any:
+        """Return batches whose examples come from all over the data."""
+        return first_batches(spread_rows(self.arguments))

@@ -26,6 +26,7 @@ from workbench.worker.loop import Counters, Loop
 from workbench.worker.loops.running import OwnLoop
 from workbench.worker.pipeline.seeding import seeded, shared_randomness
 from workbench.worker.restored import Restored
+from workbench.worker.script_facts import ScriptFacts
 from workbench.worker.strategies.cluster import Cluster
 
 _FEW_EXAMPLES = 8
@@ -61,6 +62,7 @@ class Setup(Restored):
             tf.debugging.disable_traceback_filtering()
         self.was_built = self.model.built
         self.arguments = restore_arguments(workload.folder, workload.from_functions)
+        self.script = ScriptFacts.of(workload, self.arguments.get("steps_per_epoch"))
         if isinstance(data := self.arguments["x"], Batches):
             self.model.as_given = data.as_given
 

@@ -15,12 +15,13 @@ from workbench.capture.live import restore_schedule, restore_validation
 from workbench.capture.stages import Stage
 from workbench.capture.workload import Workload
 from workbench.compat import keras_private
-from workbench.worker.feed import for_fit, is_arrays
-from workbench.worker.pipeline import samples
+from workbench.worker.feed import batch_size_of, for_fit, is_arrays
+from workbench.worker.pipeline import samples, spread
 from workbench.worker.pipeline.seeding import seeded
 
 Arguments = dict[str, Any]
 _ARRAYS = ("x", "y", "sample_weight")
+_SPREAD_BATCHES = 4
 
 
 class Validation:
@@ -62,6 +63,17 @@ def chosen_rows(arguments: Arguments, rows: Any) -> Arguments:
         return None if array is None else getattr(array, "iloc", array)[rows]
 
     return {name: keras.tree.map_structure(chosen, arguments[name]) for name in _ARRAYS if name in arguments}
+
+
+def spread_rows(arguments: Arguments, count: int = 0) -> Arguments:
+    """Return the arguments with examples from all over the data: a few batches, or `count` if that is more."""
+    x = arguments["x"]
+    count = max(count, _SPREAD_BATCHES * (batch_size_of(arguments) or 32))
+    if isinstance(x, Stage):
+        return arguments | {"x": spread.across(x, count)}
+    if not is_arrays(x):
+        return arguments
+    return arguments | chosen_rows(arguments, spread.positions(training_rows(arguments), count)) | {"shuffle": False}
 
 
 def in_memory(arguments: Arguments, examples: int) -> tuple[Any, int]:

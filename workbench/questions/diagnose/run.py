@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from workbench.config import Config, changed, changes_learning
+from workbench.config.fusing import nearest_that_fits
 from workbench.measure.arguments import TIMEOUT, read_options, with_callbacks, without_cluster
 from workbench.measure.client import RunFailed
 from workbench.measure.context import RunContext
@@ -111,10 +112,11 @@ def _applied(fix: dict[str, Any], options: RunOptions, effective: Config) -> Con
     workload = options.workload
     # Half precision is many times slower on most CPUs, and the allocator is the CPU's.
     pointless = {*workload.unavailable, "allocator" if workload.machine.gpus else "precision"}
-    pointless |= {"steps_per_execution"} if workload.batch_callbacks else set()  # they would be called less often
     knobs = {name: value for name, value in fix.items() if name not in pointless}
     if (effective.steps_per_execution or 1) >= knobs.get("steps_per_execution", 2**31):
         knobs["steps_per_execution"] = 4 * (effective.steps_per_execution or 1)
+    if "steps_per_execution" in knobs:
+        knobs["steps_per_execution"] = nearest_that_fits(knobs["steps_per_execution"], workload.whole_steps)
     return changed(options.config, **{name: v for name, v in knobs.items() if v != getattr(effective, name)})
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from workbench.config import Config, changed, changes_learning
+from workbench.config.fusing import nearest_that_fits
 from workbench.config.knobs import KNOBS, unknown_knob
 from workbench.errors import BadTypeError, BadValueError
 from workbench.measure.options import WorkloadInfo
@@ -111,7 +112,7 @@ class Space:
         """The values to try where the user gives none, the most promising first."""
         machine, written = self._workload.machine, self._written
         fused = [128, 32, 8] if self._model_seconds < 0.004 else [8, 32] if self._model_seconds < 0.03 else [4]
-        fused = [] if self._workload.batch_callbacks else fused  # they would be called less often
+        fused = list(dict.fromkeys(nearest_that_fits(count, self._workload.whole_steps) for count in fused))
         values: dict[str, list[Any]] = {
             "cache": [True],
             "prefetch": ["auto"],

@@ -29,6 +29,7 @@ class Phase(enum.IntEnum):
     LAYERS = enum.auto()
     VALIDATION = enum.auto()
     REWRITE = enum.auto()  # these replace the data that the earlier knobs have made
+    FUSING = enum.auto()  # of steps, on the validation data as the rewrites have left it
     PROCESS = enum.auto()
     STRATEGY = enum.auto()  # last, since a strategy takes over the finished model
 
@@ -50,6 +51,10 @@ class KnobHandler:
 
     def obstacles(self, model: Any, arguments: Arguments) -> dict[str, str | None]:
         return dict.fromkeys(self.names, self.obstacle(model, arguments))
+
+    def reason_against(self, target: Restored, arguments: Arguments) -> str | None:
+        """Return its obstacle in a worker, or the one that was seen in the snapshot, where the callbacks are known."""
+        return self.obstacle(target.model, arguments) or target.workload.description.unavailable.get(self.names[0])
 
     def configure_process(self, config: Config, own: GlobalSettings) -> None:
         """Runs before TensorFlow's first operation, for a knob that is declared `of_process`."""
@@ -88,6 +93,7 @@ class DataKnob(KnobHandler):
         name, arguments = self.names[0], target.arguments
         if (value := getattr(target.config, name)) is None:
             return
+        self.script = target.script
         self.own = self.read(target.model, arguments).get(name)
         if reason := self.obstacle(target.model, arguments):
             if value != (getattr(Config(**{name: self.own}), name) or False):

@@ -1,4 +1,4 @@
-"""The `cache` knob. `pipeline/caching.py` finds the place where a cache freezes no randomness."""
+"""The `cache` knob. `pipeline/caching.py` finds the place where a cache freezes nothing, and fills."""
 
 from typing import Any
 
@@ -26,4 +26,4 @@ class Cache(DataKnob):
         return OWN_BATCHES if isinstance(x, GeneratorCall) else "arrays are in memory already"
 
     def change_pipeline(self, pipeline: Stage, value: bool, readback: Readback) -> Stage:
-        return with_cache(pipeline, readback) if value else without(pipeline, "cache")
+        return with_cache(pipeline, self.script, readback) if value else without(pipeline, "cache")

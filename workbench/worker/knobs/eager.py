@@ -1,13 +1,19 @@
 """The `eager` knob: run the step op by op, or as a graph."""
 
+import inspect
 from typing import Any
 
 import tensorflow as tf
 
+from workbench.capture import callbacks
+from workbench.capture.loops.reach import Reach
 from workbench.capture.reading import argument
-from workbench.compat.keras_private import all_layers
+from workbench.compat.keras_private import all_layers, compile_arguments
+from workbench.compat.libraries import is_a, is_keras_2
+from workbench.worker import side_effects
 from workbench.worker.editing.model import Edits
 from workbench.worker.knobs.base import Arguments, KnobHandler, Phase
+from workbench.worker.pipeline import behaviour
 from workbench.worker.restored import Restored
 from workbench.worker.rewrites import proof
 
@@ -19,6 +25,14 @@ class Eager(KnobHandler):
     def read(self, model: Any, arguments: Arguments) -> dict[str, Any]:
         return {"eager": bool(model.run_eagerly or tf.config.functions_run_eagerly())}
 
+    def obstacle(self, model: Any, arguments: Arguments) -> str | None:
+        if not self.read(model, arguments)["eager"]:
+            return None
+        for callback, name, value in callbacks.changes_in_layers(arguments.get("callbacks", []), all_layers(model)):
+            if not (callbacks.is_variable(value) or is_a(value, "layers.Layer")):
+                return f"{callbacks.name_of(callback)} changes `{name}`, and a graph would keep its first value"
+        return None
+
     def apply(self, target: Restored) -> None:
         model, wanted = target.model, target.config.eager
         if wanted is None or wanted == self.read(model, {})["eager"]:
@@ -26,6 +40,8 @@ class Eager(KnobHandler):
         self._was_compiled_so = bool(model.run_eagerly)
         if wanted:
             model.run_eagerly, model.jit_compile = True, False
+        elif reason := self.reason_against(target, {}):
+            target.readback.ignored["eager"] = reason
         elif proof.proven(target, "eager", lambda: _same_as_a_graph(target)):
             model.run_eagerly = False
             tf.config.run_functions_eagerly(False)
@@ -45,15 +61,18 @@ class Eager(KnobHandler):
 
 def _same_as_a_graph(target: Restored) -> bool:
     """A graph runs the step's Python once, so what that draws or counts would stand still."""
-    first, *later = map(proof.few_rows, target.quick_batches().repeat().take(3))
-    model = proof.plain_copy(target.workload)
+    first, *later = map(proof.few_rows, target.spread_batches().repeat().take(3))
+    model = proof.moved_copy(target.workload, first)
     op_by_op = proof.outcomes(model, [first])
     before = _python_state(model)
-    op_by_op += proof.outcomes(model, later)
-    if changed := [name for name, value in _python_state(model).items() if value != before.get(name)]:
+    with behaviour.moved_generators() as generators:
+        op_by_op += proof.outcomes(model, later)
+    if generators or behaviour.named_generators(_reach_of_step(model)):
+        raise proof.Unproven("a graph runs the step's Python only once, and so would keep one draw of its numbers")
+    if changed := side_effects.changes(before, _python_state(model), private_too=True):
         raise proof.Unproven(f"each step changes `{changed[0]}` in Python, which a graph would do only once")
 
-    model, was_eager = proof.plain_copy(target.workload), tf.config.functions_run_eagerly()
+    model, was_eager = proof.moved_copy(target.workload, first), tf.config.functions_run_eagerly()
     tf.config.run_functions_eagerly(False)
     try:
         with proof.failing_as("the step cannot run as a graph"):
@@ -64,10 +83,15 @@ def _same_as_a_graph(target: Restored) -> bool:
     return True
 
 
-def _python_state(model: Any) -> dict[str, object]:
-    return {
-        f"{layer.name}.{name}": len(value) if isinstance(value, list | dict) else value
-        for layer in all_layers(model)
-        for name, value in vars(layer).items()
-        if isinstance(value, int | float | list | dict) and not name.startswith("_")
-    }
+def _reach_of_step(model: Any) -> Reach:
+    layers = {layer.name: layer for layer in all_layers(model)}
+    held = {f"{name}.{key}": value for name, layer in layers.items() for key, value in vars(layer).items()}
+    functions = {label: value for label, value in held.items() if inspect.isfunction(value)}  # as in a Lambda
+    metrics = {} if is_keras_2(model) else compile_arguments(model)
+    return Reach(layers | functions | metrics, (*callbacks.STEP_METHODS, "fn"))
+
+
+def _python_state(model: Any) -> side_effects.State:
+    """Return a summary of the plain values that the step's code reaches."""
+    values = _reach_of_step(model).values.items()
+    return {label: side_effects.summary(value) for label, value in values if not isinstance(value, tf.Tensor)}

@@ -6,11 +6,11 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from workbench.capture import callbacks
 from workbench.capture.live import restore_callbacks
 from workbench.compat import keras_private
 from workbench.runner import memory
 from workbench.worker.editing.model import Edits
-from workbench.worker.editing.program import Program
 from workbench.worker.feed import is_arrays
 from workbench.worker.knobs.base import Arguments, KnobHandler, Phase
 from workbench.worker.restored import Restored
@@ -21,16 +21,36 @@ _NAME = "precompute"
 _COPIES = 3  # of the features: the batches, their concatenation, and a shuffle's buffer
 _SMALL_BATCH, _LARGER = 2_000_000, 4  # a batch of under so many bytes is made so many times as large
 _HEADING = "# The frozen layers give the same outputs in every epoch, so they run once. The head shares its layers.\n"
-_PRECOMPUTED = """
+_PRECOMPUTED = """\
 extract = tf.function(frozen, autograph=False)
 
-def precomputed(data):
-    data = data.unbatch(){}.batch({})
+def precomputed({parameters}):
+    data = data.unbatch(){take}.batch({size})
     run = extract.get_concrete_function(data.element_spec[0])
     batches = [tf.nest.map_structure(np.asarray, (run(x), *rest)) for x, *rest in data]
-    return tf.data.Dataset.from_tensor_slices(tf.nest.map_structure(lambda *parts: np.concatenate(parts), *batches))
+    arrays = tf.nest.map_structure(lambda *parts: np.concatenate(parts), *batches)
+{unshuffling}    return tf.data.Dataset.from_tensor_slices(arrays)
 
 """
+_UNSHUFFLING = """\
+    if shuffle:  # undo the shuffle of this one pass, so that the same seed gives the epochs the same order as before
+        places = tf.data.Dataset.range(len(tf.nest.flatten(arrays)[0]))
+        order = np.argsort(places.shuffle(*shuffle).batch(len(places)).get_single_element())
+        arrays = tf.nest.map_structure(lambda part: part[order], arrays)
+"""
+_WITH_HISTORY = """\
+
+def fit_head(self, *args, **kwargs):
+    model.history = keras.Model.fit(self, *args, **kwargs)
+    model.history.set_model(model)
+    return model.history
+
+head.fit = fit_head.__get__(head)
+"""
+# What a callback may use of `self.model`: what the head takes from the whole model, and what is the same in both.
+_OF_THE_MODEL = ("save", "save_weights", "load_weights", "get_weights", "set_weights")
+_IF_USED = ("predict", "predict_on_batch", "get_layer", "summary", "export", "count_params", "to_json")
+_IN_THE_HEAD = ("optimizer", "stop_training", "history", "loss", "reset_metrics", "get_metrics_result", "metrics")
 
 
 @dataclass(frozen=True)
@@ -44,14 +64,14 @@ class Precompute(KnobHandler):
     names, phase = (_NAME,), Phase.REWRITE
 
     def obstacle(self, model: Any, arguments: Arguments) -> str | None:
-        return frozen.obstacle(model)
+        return frozen.obstacle(model) or _needs_whole_model(model, arguments.get("callbacks", []))
 
     def apply(self, target: Restored) -> None:
         self._plan: Plan | None = None
         if not target.config.precompute:
             return
         model = target.model
-        reason = self.obstacle(model, target.arguments)
+        reason = self.reason_against(target, target.arguments)
         if target.strategy.replicas > 1 or target.config.pins:
             reason = reason or "it needs the whole model on one device"
         if "validation" in target.workload.left_behind:
@@ -87,14 +107,19 @@ class Precompute(KnobHandler):
     def write(self, edits: Edits, target: Restored) -> None:
         assert self._plan
         program, fit, validation = edits.program, edits.program.fit_call(), target.validation(before=self)
-        own = ("cut", "inner", "rest", "frozen", "head", "extract", "precomputed")
+        own = ("cut", "inner", "rest", "frozen", "head", "extract", "precomputed", "fit_head")
         names = {name: program.unused_name(name) for name in own} | {"model": program.model}
         text = _HEADING + (f"model.build({self._input_shape})\n" if self._input_shape else "") + self._plan.cut.text
-        text += _compile_line(target.model) + _for_callbacks(program, target, names["head"])
+        text += _compile_line(target.model) + _for_callbacks(target) + _WITH_HISTORY
         if not all(is_arrays(data["x"]) for data in (target.arguments, validation) if data):
             repeats = any(layout and layout.repeats for layout in (self._training, self._validation))
-            text += _PRECOMPUTED.format(".take(count)" * repeats, self._size).lstrip("\n")
-            text = text.replace("precomputed(data)", "precomputed(data, count)") if repeats else text
+            keeps_order = self._training.keeps_order
+            text += _PRECOMPUTED.format(
+                parameters="data" + ", count" * repeats + ", shuffle=None" * keeps_order,
+                take=".take(count)" * repeats,
+                size=self._size,
+                unshuffling=_UNSHUFFLING * keeps_order,
+            )
             names["count"] = "count" if repeats else ""
         program.before_fit("", *program.localised(text, names))
         fit.model = names["head"]
@@ -102,8 +127,13 @@ class Precompute(KnobHandler):
         def replaced(data: str, layout: Layout, of_arrays: bool) -> str:
             if of_arrays:
                 return f"{names['frozen']}.predict({data}, batch_size={self._size}, verbose=0)"
-            rows = f"{names['precomputed']}({data}{f', {layout.examples}' if names['count'] else ''})"
-            rows += f".shuffle({layout.examples})" if layout.shuffle else ""
+            given = [data, str(layout.examples)] if names["count"] else [data]
+            shuffle = ""
+            if layout.shuffle:
+                size, seed = layout.shuffle["buffer_size"], layout.shuffle["seed"]
+                shuffle = f".shuffle({size})" if seed is None else f".shuffle({size}, seed={seed})"
+                given += [f"shuffle=({size}, {seed})"] if layout is self._training and layout.keeps_order else []
+            rows = f"{names['precomputed']}({', '.join(given)}){shuffle}"
             return f"{rows}{'.repeat()' * layout.repeats}.batch({layout.batch_size})"
 
         if x := fit.get("x"):
@@ -128,8 +158,8 @@ def plan_for(target: Restored, knob: object = None) -> tuple[Plan, Layout, Layou
         return None
     validation = target.validation(before=knob)
     try:
-        training = features.layout_of(target.arguments, "training")
-        held = features.layout_of(validation, "validation") if validation else None
+        training = features.layout_of(target.arguments, "training", target.script.changing)
+        held = features.layout_of(validation, "validation", target.script.changing) if validation else None
         size = plan.feature_bytes * (training.examples + (held.examples if held else 0))
         if not memory.holds(round(_COPIES * size)):
             raise proof.Unproven(f"the features would take {size / 1e9:,.1f} GB, too much for this machine's memory")
@@ -140,10 +170,11 @@ def plan_for(target: Restored, knob: object = None) -> tuple[Plan, Layout, Layou
 
 
 def _proven_plan(target: Restored) -> Plan:
-    model, batch = proof.plain_copy(target.workload), proof.few_rows(next(iter(target.quick_batches())))
+    batch = proof.few_rows(next(iter(target.spread_batches())))
     if not isinstance(batch, tuple):
         raise proof.Unproven("the batches have no labels")
     inputs, *rest = batch
+    model = proof.moved_copy(target.workload, batch)
     cut = frozen.find_cut(model, inputs)
     before = proof.outcomes(model, [batch])
     with proof.failing_as("the model cannot be cut after its frozen layers"):
@@ -187,14 +218,25 @@ def _compile_line(model: Any) -> str:
     return f"head.compile({', '.join(arguments)}, jit_compile={bool(model.jit_compile)})\n"
 
 
-def _for_callbacks(program: Program, target: Restored, head: str) -> str:
+def _needs_whole_model(model: Any, given: list[Any]) -> str | None:
+    """Return which callback cannot do with the head, which Keras gives it as `self.model`."""
+    for callback in given:
+        name = callbacks.name_of(callback)
+        if lacking := sorted(callbacks.uses_of_the_model(callback) - {*_OF_THE_MODEL, *_IF_USED, *_IN_THE_HEAD}):
+            used = f"self.model.{lacking[-1]}".rstrip(".")
+            return f"{name} uses `{used}`, and would get only the layers behind the frozen ones"
+        for attribute in ("stop_training", "history"):
+            if callbacks.uses_by_another_name(callback, attribute):
+                return f"{name} uses the `{attribute}` of the whole model, which would not be the one that trains"
+    for callback, changed, _ in callbacks.changes_in_layers(given, frozen.first_layers(model)):
+        return f"{callbacks.name_of(callback)} changes `{changed}`, on which the frozen layers' outputs may depend"
+    return None
+
+
+def _for_callbacks(target: Restored) -> str:
     workload = target.workload
-    for name in workload.description.own_callbacks:
-        program.remarks.append(f"Your callback `{name}` gets `{head}` as self.model, which takes features as inputs.")
-    callbacks = None if "callbacks" in workload.left_behind else restore_callbacks(workload, target.model)
-    if callbacks == []:
+    if "callbacks" not in workload.left_behind and not restore_callbacks(workload, target.model):
         return ""
-    return (
-        "head.save, head.save_weights, head.load_weights = model.save, model.save_weights, model.load_weights"
-        "  # for callbacks\n"
-    )
+    methods = [*_OF_THE_MODEL, *(name for name in _IF_USED if name in workload.description.used_by_callbacks)]
+    lines = (f"head.{name} = model.{name}\n" for name in methods)
+    return "# Callbacks get the head as self.model, and must act on all layers.\n" + "".join(lines)

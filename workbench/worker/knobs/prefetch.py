@@ -9,6 +9,7 @@ from workbench.capture.generators import GeneratorCall
 from workbench.capture.stages import AUTOTUNE, Stage, last_prefetch, linked, without
 from workbench.protocol.messages import Readback
 from workbench.worker.knobs.base import OWN_BATCHES, Arguments, DataKnob, Phase
+from workbench.worker.pipeline.concurrency import why_not_ahead
 from workbench.worker.restored import Restored
 
 
@@ -29,6 +30,9 @@ class Prefetch(DataKnob):
     def change_pipeline(self, pipeline: Stage, value: Any, readback: Readback) -> Stage:
         if value == 0:
             return without_optimizations(without(pipeline, "prefetch"), "inject_prefetch")
+        if reason := why_not_ahead(pipeline, self.script):
+            readback.ignored["prefetch"] = reason
+            return pipeline
         size = AUTOTUNE if value == "auto" else value
         if last := last_prefetch(pipeline):
             return linked([stage.changed(buffer_size=size) if stage is last else stage for stage in pipeline.chain()])

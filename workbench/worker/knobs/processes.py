@@ -2,30 +2,72 @@
 
 import ast
 import dataclasses
+import functools
 import os
+import re
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import keras
 import loky
-import numpy as np
 import tensorflow as tf
 
 from workbench.capture.building import build, then
 from workbench.capture.reading import argument, end_of
-from workbench.capture.stages import Stage, linked
+from workbench.capture.stages import INPUT, Stage, linked
+from workbench.compat import tensorflow_private
 from workbench.worker.editing.model import Edits
 from workbench.worker.editing.pipeline import can_move
-from workbench.worker.editing.program import Program
+from workbench.worker.editing.program import Call, Program
 from workbench.worker.knobs.base import Arguments, KnobHandler, Phase
-from workbench.worker.pipeline import samples
+from workbench.worker.pipeline import behaviour, concurrency, spread
+from workbench.worker.pipeline.behaviour import Behaviour
+from workbench.worker.pipeline.variation import changing_input
 from workbench.worker.restored import Restored
 from workbench.worker.rewrites import batching, pooling, proof
 
 _NAME = "processes"
-_SAMPLE = 8
-_FRESH_SEEDS = "Each process draws from a fresh seed, so a seed of yours no longer repeats what the data draws."
+_SAMPLE, _SECONDS = 8, 0.15
+_OTHER_DRAWS = "The processes draw other numbers than one process does. A seeded script still repeats them in each run."
+_WITH_SEED = """\
+def new_seed():
+    return tf.numpy_function(lambda: {draw}, [], tf.int64)
+
+def with_seed(*parts):  # one after the other, so it does not matter which process gets which element
+    return new_seed(), *parts
+"""
+_PASSING_SEED = """\
+traced_seeds = []
+
+def passing_seed(function):
+    def mapped(seed, *parts):
+        traced_seeds.append(seed)
+        results = function(*parts)
+        traced_seeds.pop()
+        return results
+    return mapped
+
+def its_seed():
+    return traced_seeds[-1] if traced_seeds else new_seed()
+"""
+_SEEDED_BATCHES = """\
+{imports}class SeededBatches(type(data)):  # each batch draws from a seed of its own, whichever process makes it
+    main_process, epoch_seed = os.getpid(), {draw}
+
+    def on_epoch_end(self):
+        super().on_epoch_end()
+        self.epoch_seed = {draw}
+
+    def __getitem__(self, index):
+        if os.getpid() != self.main_process:
+            seed = (self.epoch_seed + int(index)) % 2**31
+{lines}        return super().__getitem__(index)
+
+data.__class__ = SeededBatches
+"""
+_HELPERS = ("new_seed", "with_seed", "traced_seeds", "passing_seed", "its_seed")
 
 
 @dataclass(frozen=True)
@@ -35,7 +77,7 @@ class _Plan:
     pool: str  # these are names that the text defines
     in_pool: str
     batch_map: str | None  # if the map is replaced by one for whole batches
-    is_random: bool = False
+    helpers: dict[str, str]  # the names that the text has for `_HELPERS`; empty if the function draws nothing
 
 
 class Processes(KnobHandler):
@@ -52,10 +94,11 @@ class Processes(KnobHandler):
 
     def apply(self, target: Restored) -> None:
         self._plan: _Plan | None = None
+        self._seeding = ""  # the lines that a PyDataset needs
         if not (count := target.config.processes):
             return
         x = target.arguments["x"]
-        if reason := self.obstacle(target.model, target.arguments):
+        if reason := self.obstacle(target.model, target.arguments) or _why_not_in_this_script(x, target):
             target.readback.ignored[_NAME] = reason
         elif isinstance(x, Stage):
             stages = [stage.kind for stage in x.chain() if stage.kind != "prefetch"]
@@ -63,40 +106,71 @@ class Processes(KnobHandler):
             if self._plan:
                 self._stage = _python_map(x)
                 target.arguments["x"], _ = _pooled(x, self._plan, count)
-                target.readback.notes += [_FRESH_SEEDS] if self._plan.is_random else []
-        elif count == 1 or proof.proven(target, _NAME, lambda: _can_be_forked(x)):
-            x.workers, x.use_multiprocessing = count, count > 1
-            os.register_at_fork(after_in_child=np.random.seed)
+                target.readback.notes += [_OTHER_DRAWS] if self._plan.helpers else []
+        elif count == 1:
+            x.workers, x.use_multiprocessing = 1, False
+        elif (seeding := proof.proven(target, _NAME, lambda: _seeding_for_forks(target.spare_data()))) is not None:
+            self._seeding = seeding
+            proof.run_code(seeding, {"data": getattr(x, "sequence", x), "os": os})
+            x.workers, x.use_multiprocessing = count, True
+            target.readback.notes += [_OTHER_DRAWS] if seeding else []
 
     def read_back(self, target: Restored) -> dict[str, Any]:
         return {_NAME: target.config.processes} if self._plan else self.read(target.model, target.arguments)
 
     def write(self, edits: Edits, target: Restored) -> None:
         program, count, plan = edits.program, edits.config.processes, self._plan
+        if self._seeding or (plan and plan.helpers):
+            program.remarks.append(_OTHER_DRAWS)
+        if self._seeding:
+            names = {"data": program.data, "SeededBatches": program.unused_name("SeededBatches")}
+            program.before_fit(*program.localised(self._seeding, names))
         if plan is None:
-            seeding = "os.register_at_fork(after_in_child=np.random.seed)  # or all processes draw the same numbers"
-            program.before_fit(*program.localised(seeding))
             edits.set_on_data(target.arguments["x"], workers=count, use_multiprocessing=count != 1)
             return
         assert self._stage
-        wrapped = [
-            (source, given)
-            for wrapper in pooling.WRAPPERS
-            for source, call in program.calls_of(wrapper)
-            if (given := argument(call, "func", 0)) and ast.unparse(given) == plan.function
-        ]
-        for source, given in wrapped if not plan.batch_map else ():
-            source.replace(given, plan.in_pool)
-        place = program.call(self._stage.site) if plan.batch_map else next(iter(wrapped), None)
+        mapping = program.call(self._stage.site)
+        places = [mapping] if plan.batch_map else _redirect_calls(program, plan, mapping)
         text = plan.text.replace("{count}", str(count)) + "\n"
-        if place:
-            place[0].insert_before(
-                place[0].statements_around(end_of(place[1]))[0], program.localised(text, {}, place[0])
-            )
+        if place := next(filter(None, places), None):
+            source, node = place
+            source.insert_before(source.statements_around(end_of(node))[0], program.localised(text, {}, source))
         else:
             program.before_fit(*program.localised(text))
             program.by_hand(f"move the definitions below before your pipeline, whose map must call {plan.in_pool}")
-        program.remarks += [_FRESH_SEEDS] if plan.is_random else []
+
+
+def _redirect_calls(program: Program, plan: _Plan, mapping: Call | None) -> list[Call | None]:
+    """Send the user's calls of the Python function to the pool. Return those calls."""
+    calls = [
+        (source, call)
+        for wrapper in pooling.WRAPPERS
+        for source, call in program.calls_of(wrapper)
+        if (given := argument(call, "func", 0)) and ast.unparse(given) == plan.function
+    ]
+    for source, call in calls:
+        function, inputs = argument(call, "func", 0), argument(call, "inp", 1)
+        assert function
+        source.replace(function, plan.in_pool)
+        if plan.helpers and inputs:
+            source.surround(inputs, f"[{plan.helpers['its_seed']}(), *", "]")
+    mapped = mapping and argument(mapping[1], "map_func", 0)
+    if plan.helpers and mapping and mapped and isinstance(mapping[1].func, ast.Attribute):
+        mapping[0].append(mapping[1].func.value, f".map({plan.helpers['with_seed']})")
+        mapping[0].surround(mapped, f"{plan.helpers['passing_seed']}(", ")")
+    elif plan.helpers:
+        program.by_hand(f"write your map as .map({plan.helpers['with_seed']}).map({plan.helpers['passing_seed']}(...))")
+    return list(calls)
+
+
+def _why_not_in_this_script(x: Any, target: Restored) -> str | None:
+    if not isinstance(x, Stage):
+        return concurrency.why_whole_epochs(x, target.script) if target.config.processes != 1 else None
+    stage = _python_map(x)
+    assert stage
+    if reason := changing_input(stage, target.script.changing):
+        return f"{reason}, and other processes may not see that"
+    return concurrency.why_order_matters(stage, target.script) or concurrency.why_not_ahead(x, target.script)
 
 
 def _python_map(pipeline: Stage) -> Stage | None:
@@ -112,68 +186,112 @@ def _pooled(pipeline: Stage, plan: _Plan, count: int) -> tuple[Stage, Any]:
     names = proof.run_code(plan.text.replace("{count}", str(count)), space | {"loky": loky})
     # Twice as many calls as processes, so that none waits for its next input.
     calls = {"num_parallel_calls": 2 * count, "force_synchronous": None, "use_unbounded_threadpool": True}
+    with_seed = names[plan.helpers["with_seed"]] if plan.helpers else None
     if plan.batch_map:
         function = tf.autograph.experimental.do_not_convert(names[plan.batch_map])
-        batched = Stage("map", stage.make, stage.changed(map_func=function, **calls).arguments, stage.operations)
+        batched = [Stage("map", stage.make, stage.changed(map_func=function, **calls).arguments, stage.operations)]
+        if with_seed:
+            serial = {INPUT: stage.input, "map_func": tf.autograph.experimental.do_not_convert(with_seed)}
+            batched.insert(0, Stage("map", stage.make, serial, stage.operations))
         batch = batching.maps_before_batch(pipeline)[1]
         assert batch
-        return batching.moved_behind(pipeline, batch, [stage], [batched]), names[plan.pool]
-    function = pooling.replacing_python(stage.function, lambda _wrapper, _own, call, _: call(names[plan.in_pool]))
-    changed = stage.changed(map_func=function, **calls)
+        return batching.moved_behind(pipeline, batch, [stage], batched), names[plan.pool]
+
+    def in_pool(_wrapper: str, _own: Any, call: Any, _inputs: list[Any]) -> Any:
+        seeds = [names[plan.helpers["its_seed"]]()] if with_seed else []
+        return call(names[plan.in_pool], *seeds)
+
+    changed = stage.changed(map_func=pooling.replacing_python(stage.function, in_pool), **calls)
+    if with_seed:
+        passing_seed = names[plan.helpers["passing_seed"]]
+        changed = dataclasses.replace(changed, make=functools.partial(_seeded_map, stage.make, with_seed, passing_seed))
     return linked([changed if part is stage else part for part in pipeline.chain()]), names[plan.pool]
+
+
+def _seeded_map(
+    make: Any, with_seed: Any, passing_seed: Any, /, input_dataset: Any, map_func: Any, **options: Any
+) -> Any:
+    """Build both maps as one stage, since `write` edits them within the user's own call."""
+    seeded = input_dataset.map(tf.autograph.experimental.do_not_convert(with_seed))
+    converted = tensorflow_private.with_autograph(map_func)
+    return make(seeded, tf.autograph.experimental.do_not_convert(passing_seed(converted)), **options)
 
 
 def _proven_plan(pipeline: Stage, target: Restored) -> _Plan:
     stage, program = _python_map(pipeline), Program(target.workload.origins, has_labels=False)
     assert stage and stage.input
-    call, supply = pooling.python_call(stage), samples.held(samples.without_waits(stage.input), _SAMPLE)
-    if not (function := pooling.name_of(call.function, pooling.users_globals(stage))):
+    call, space = pooling.python_call(stage), pooling.users_globals(stage)
+    if not (function := pooling.name_of(call.function, space)):
         raise proof.Unproven(f"the Python function of the {stage.name} has no global name; define it at the top level")
-    stem, reseeding = function.rpartition(".")[2], pooling.reseeding(stage, call, supply)
+    seen = behaviour.of_stage(stage, _SECONDS)
+    supply = spread.repeatable_sample(stage.input, _SAMPLE, _SECONDS, least=_SAMPLE)
+    pooling.require_portable(stage, call, supply, seen)
+    seeding = pooling.seeding(seen.generators, space) if seen.generators else None
+    stem = function.rpartition(".")[2]
     pool, work, in_pool, on_batch = map(
         program.unused_name, ("pool", f"{stem}_each", f"{stem}_in_pool", f"{stem}_batch")
     )
     maps, batch = batching.maps_before_batch(pipeline)
     is_last = batch and maps[:1] == [stage] and can_move(program, stage, batch)
-    of_batches = pooling.batch_map(stage, call, on_batch, in_pool) if is_last else None
+    of_batches = pooling.batch_map(stage, call, on_batch, in_pool, bool(seeding)) if is_last else None
 
     options = ', env={"CUDA_VISIBLE_DEVICES": ""}' if target.workload.description.gpus else ""
-    parts = [f"{pool} = loky.ProcessPoolExecutor({{count}}{options})\n"]
+    parts = [f"{seeding.imports if seeding else ''}{pool} = loky.ProcessPoolExecutor({{count}}{options})\n"]
     result = f"{function}(*arrays)"
     if of_batches:
         many, each = isinstance(call.outputs, list | tuple), f"map({function}, *arrays)"
         result = f"[np.stack(parts) for parts in zip(*{each})]" if many else f"np.stack(list({each}))"
-    if of_batches or reseeding:
-        body = [*(f"{line}  # each call gets a copy of it" for line in reseeding), f"return {result}"]
-        parts.append(f"def {work}(*arrays):\n" + "".join(f"    {line}\n" for line in body))
+    parameters, given = ("seed, *arrays", "int(seed), *arrays") if seeding else ("*arrays", "*arrays")
+    if of_batches or seeding:
+        body = [*(seeding.lines if seeding else ()), f"return {result}"]
+        parts.append(f"def {work}({parameters}):\n" + "".join(f"    {line}\n" for line in body))
     sent = work if len(parts) > 1 else function
-    parts.append(f"def {in_pool}(*arrays):\n    return {pool}.submit({sent}, *arrays).result()\n")
-    plan = _Plan("\n".join([*parts, *filter(None, [of_batches])]), function, pool, in_pool, of_batches and on_batch)
+    parts.append(f"def {in_pool}({parameters}):\n    return {pool}.submit({sent}, {given}).result()\n")
+    helpers = {name: program.unused_name(name) for name in _HELPERS} if seeding else {}
+    if seeding:
+        texts = [_WITH_SEED] if of_batches else [_WITH_SEED, _PASSING_SEED]
+        renamed = re.sub(r"\w+", lambda word: helpers.get(word[0], word[0]), "\n".join(texts))
+        parts.append(renamed.format(draw=seeding.draw))
+    text = "\n".join([*parts, *filter(None, [of_batches])])
+    plan = _Plan(text, function, pool, in_pool, of_batches and on_batch, helpers)
 
     own = then(stage.after(supply), "batch", batch_size=_SAMPLE) if of_batches else stage.after(supply)
+    _require_same_in_pool(own, plan, seen)
+    return plan
+
+
+def _require_same_in_pool(own: Stage, plan: _Plan, seen: Behaviour) -> None:
     pooled, executor = _pooled(own, plan, 1)
-    with executor, proof.failing_as(f"`{function}` fails in another process"):
-        is_random = not batching.same_elements(build(own), build(own))
-        if batching.same_elements(build(pooled), build(pooled if is_random else own)) == is_random:
-            problem = "repeats its random draws" if is_random else "gives other results"
-            raise proof.Unproven(f"`{function}` {problem} in other processes")
-    return dataclasses.replace(plan, is_random=is_random)
+    with executor, behaviour.moved_generators(), proof.failing_as(f"`{plan.function}` fails in another process"):
+        if not seen.is_random:
+            if not batching.same_elements(build(pooled), build(own)):
+                raise proof.Unproven(f"`{plan.function}` gives other results in other processes")
+        elif batching.same_elements(build(pooled), build(pooled)) and not seen.generators:
+            raise proof.Unproven(f"`{plan.function}` repeats its random draws in other processes")
 
 
-def _can_be_forked(data: Any) -> bool:
-    """Keras forks a PyDataset's processes, each with a copy of every generator."""
-    packages = set()
-
-    def first_batch() -> None:
-        sys.setprofile(lambda frame, *_: packages.add(str(frame.f_globals.get("__name__")).partition(".")[0]))
-        try:
-            data[0]
-        finally:
-            sys.setprofile(None)
-
-    name = type(getattr(data, "sequence", data)).__name__
-    if pooling.generators_moved_by(first_batch):
-        raise proof.Unproven(f"`{name}` draws from a generator that all processes would share; use np.random")
-    if "tensorflow" in packages:
+def _seeding_for_forks(data: Any) -> str:
+    """Return the lines under which a PyDataset can be forked. Each process gets a copy of all that it holds."""
+    name, seen = concurrency.name_of(data), behaviour.of_py_dataset(data, _SECONDS)
+    if seen.own_generators:
+        raise proof.Unproven(f"`{name}` {pooling.SHARED_GENERATOR}")
+    if seen.kept or (seen.counts and seen.reseeds):
+        kept = f"`{seen.kept}`" if seen.kept else "its seed"
+        raise proof.Unproven(f"`{name}` keeps {kept} from call to call, which the processes would not share")
+    if "tensorflow" in _packages_run_by(lambda: data[0]):
         raise proof.Unproven(f"`{name}` calls TensorFlow, which can hang in a forked process")
-    return True
+    if not seen.generators:
+        return ""
+    seeding = pooling.seeding(seen.generators, {})
+    lines = "".join(f"            {line}\n" for line in seeding.lines)
+    return _SEEDED_BATCHES.format(imports=seeding.imports, draw=seeding.draw, lines=lines)
+
+
+def _packages_run_by(work: Callable[[], object]) -> set[str]:
+    packages = set()
+    sys.setprofile(lambda frame, *_: packages.add(str(frame.f_globals.get("__name__")).partition(".")[0]))
+    try:
+        work()
+    finally:
+        sys.setprofile(None)
+    return packages

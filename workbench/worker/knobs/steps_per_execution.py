@@ -1,31 +1,123 @@
-"""The `steps_per_execution` knob: several steps in one call from Python."""
+"""The `steps_per_execution` knob: several steps in one call from Python.
 
+Keras 3 never cuts such a call short. So it would run on beyond `steps_per_epoch`, `validation_steps`, and the `steps`
+of `predict` and `evaluate`.
+"""
+
+import math
 from typing import Any
 
+from workbench.capture import callbacks
+from workbench.capture.building import then
+from workbench.capture.live import restore_schedule
+from workbench.capture.stages import Stage
 from workbench.compat.libraries import is_keras_2
+from workbench.config.fusing import largest_that_fits
 from workbench.worker.editing.model import Edits
-from workbench.worker.knobs.base import Arguments, KnobHandler
+from workbench.worker.feed import batch_size_of
+from workbench.worker.knobs.base import Arguments, KnobHandler, Phase
 from workbench.worker.restored import Restored
+from workbench.worker.script_facts import may_count_steps_elsewhere
+
+_NAME = "steps_per_execution"
+_FOR_ONE_FIT = '''\
+def fuse_next_fit(model, steps_per_execution):
+    """For one fit alone: with fused steps, other calls would run on beyond the steps that they are given."""
+    def fit(self, *args, **kwargs):
+        del vars(self)["fit"]
+        fused = dict.fromkeys(["train_function", "test_function", "predict_function"])
+        fused["steps_per_execution"] = steps_per_execution
+        own = {name: getattr(self, name) for name in fused}
+        vars(self).update(fused)
+        try:
+            return self.fit(*args, **kwargs)
+        finally:
+            vars(self).update(own)
+    vars(model)["fit"] = fit.__get__(model)
+'''
 
 
 class StepsPerExecution(KnobHandler):
-    names, with_fit = ("steps_per_execution",), True
+    names, phase, with_fit = (_NAME,), Phase.FUSING, True
+    _steps: int | None = None  # the value that was set
 
     def read(self, model: Any, arguments: Arguments) -> dict[str, Any]:
         steps = model.steps_per_execution  # a variable, in Keras 2
-        return {"steps_per_execution": int(steps.numpy()) if hasattr(steps, "numpy") else steps}
+        return {_NAME: int(steps.numpy()) if hasattr(steps, "numpy") else steps}
 
     def obstacle(self, model: Any, arguments: Arguments) -> str | None:
-        is_stuck = is_keras_2(model) and arguments.get("is_unsized")
-        return "Keras 2 fuses steps only on data whose length it knows" if is_stuck else None
+        if is_keras_2(model) and arguments.get("is_unsized"):
+            return "Keras 2 fuses steps only on data whose length it knows"
+        for callback in arguments.get("callbacks", ()):
+            if callbacks.acts_on_training_batches(callback) or callbacks.acts_on_validation_batches(callback):
+                return f"{callbacks.name_of(callback)} acts after single batches, and would be called less often"
+            if callbacks.counts_steps(callback):
+                return f"{callbacks.name_of(callback)} passes `steps` to the model, which would run on beyond them"
+        return None
 
     def apply(self, target: Restored) -> None:
         if not (wanted := target.config.steps_per_execution):
             return
-        if wanted > 1 and (reason := target.workload.description.unavailable.get("steps_per_execution")):
-            target.readback.ignored["steps_per_execution"] = reason
-        else:
-            target.model.steps_per_execution = wanted
+        if wanted > 1 and (reason := self._why_not(target, wanted)):
+            target.readback.ignored[_NAME] = reason
+            return
+        whole = _whole_steps(target, self) if wanted > 1 else None
+        self._steps = target.model.steps_per_execution = largest_that_fits(wanted, whole)
+        if self._steps != wanted:
+            note = f"{self._steps} steps are fused, not {wanted}: Keras would run on beyond the {whole:,} that you set."
+            target.readback.notes.append(note)
+
+    def _why_not(self, target: Restored, wanted: int) -> str | None:
+        own = target.model.steps_per_execution
+        if wanted == own:
+            return None
+        if reason := self.reason_against(target, {}):
+            return reason
+        whole = _whole_steps(target, self)
+        if whole and whole % own:
+            return f"your own value of {own} runs on beyond the steps that you set, and another would run other steps"
+        if largest_that_fits(wanted, whole) == 1:
+            return f"no value up to {wanted} divides steps_per_epoch and validation_steps, beyond which Keras would run"
+        return None
+
+    def change_validation(self, validation: dict[str, Any], target: Restored) -> dict[str, Any]:
+        if not self._needs_take(validation, target):
+            return validation
+        return validation | {"x": then(validation["x"], "take", count=validation["steps"])}
+
+    def _needs_take(self, validation: dict[str, Any] | None, target: Restored) -> bool:
+        """Whether the validation's pipeline must end after `validation_steps`, where no call does."""
+        if not (self._steps and validation and validation["steps"]) or is_keras_2(target.model):
+            return False
+        return isinstance(validation["x"], Stage) and bool(validation["steps"] % self._steps)
 
     def write(self, edits: Edits, target: Restored) -> None:
-        edits.set_compile_argument("steps_per_execution", edits.config.steps_per_execution)
+        program = edits.program
+        if self._needs_take(validation := target.validation(before=self), target):
+            assert validation
+            if data := program.fit_call().get("validation_data"):
+                program.fit_call().set(validation_data=f"{data}.take({validation['steps']})")
+            else:
+                program.by_hand(f"add .take({validation['steps']}) to the validation data")
+        if edits.config.precompute:
+            return  # it compiles the head with this value, and the model itself stays as it is
+        if self._steps == 1 or is_keras_2(target.model) or not may_count_steps_elsewhere(program.origins):
+            edits.set_compile_argument(_NAME, self._steps)
+            return
+        name = program.unused_name("fuse_next_fit")
+        program.before_fit("", *program.localised(_FOR_ONE_FIT, {"fuse_next_fit": name}), "")
+        program.before_fit(f"{name}({program.model}, steps_per_execution={self._steps})")
+
+
+def _whole_steps(target: Restored, knob: KnobHandler) -> int | None:
+    """Return the number that fused steps must divide. Other batch sizes change the steps that the user has set."""
+    whole, config = target.workload.description.whole_steps, target.config
+    if not whole or not (config.batch_size or config.validation_batch_size):
+        return whole
+    steps = target.script.steps_per_epoch or 0
+    old, new = batch_size_of(target.own_arguments), batch_size_of(target.unrewritten().arguments)
+    if steps and old and new:
+        steps = max(1, steps * old // new)
+    held = target.validation(before=knob) if restore_schedule(target.workload).get("validation_steps") else None
+    held_steps = held["steps"] if held and not isinstance(held["x"], Stage) else 0
+    return math.gcd(steps, held_steps) or None

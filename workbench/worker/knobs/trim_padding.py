@@ -44,7 +44,7 @@ class TrimPadding(KnobHandler):
             return
 
         def prove() -> padding.Trimming:
-            return padding.proven_trimming(proof.plain_copy(target.workload), target.quick_batches(), self._in_buckets)
+            return padding.proven_trimming(target, self._in_buckets)
 
         if plan := proof.proven(target, _NAME, prove, wanted, batch_size_of(target.arguments)):
             self._plan, self._trim = plan, tf.autograph.experimental.do_not_convert(proof.run_code(plan.text)["trim"])

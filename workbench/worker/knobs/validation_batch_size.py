@@ -3,11 +3,9 @@
 import math
 from typing import Any
 
-import numpy as np
-import tensorflow as tf
-
+from workbench.capture import callbacks
 from workbench.capture.reading import callee
-from workbench.capture.stages import METHODS, ONE_TO_ONE, Stage, batch_stages, without
+from workbench.capture.stages import METHODS, ONE_TO_ONE, Stage, batch_stages
 from workbench.compat.datasets import rebatch
 from workbench.worker.editing.model import Edits
 from workbench.worker.editing.program import Program
@@ -15,7 +13,8 @@ from workbench.worker.feed import batch_size_of, first_batches, is_arrays
 from workbench.worker.knobs.base import Arguments, KnobHandler, Phase
 from workbench.worker.knobs.batch_size import resized, shares_batch_line
 from workbench.worker.restored import Restored
-from workbench.worker.rewrites import proof
+from workbench.worker.rewrites import batch_metrics, proof
+from workbench.worker.validation import spread_rows
 
 _NAME = "validation_batch_size"
 _COMPARED_BATCHES = 32
@@ -30,6 +29,8 @@ class ValidationBatchSize(KnobHandler):
     def obstacle(self, model: Any, arguments: Arguments) -> str | None:
         if not (validation := arguments.get("validation")):
             return "there is no validation data"
+        for callback in filter(callbacks.acts_on_validation_batches, arguments.get("callbacks", ())):
+            return f"{callbacks.name_of(callback)} acts after each validation batch, and would be called less often"
         x = validation["x"]
         if not (is_arrays(x) or isinstance(x, Stage)):
             return "the validation data makes its own batches"
@@ -42,7 +43,7 @@ class ValidationBatchSize(KnobHandler):
         if not (size := target.config.validation_batch_size):
             return
         own = target.validation(before=self)
-        if (reason := self.obstacle(target.model, {"validation": own})) or not own:
+        if (reason := self.reason_against(target, {"validation": own})) or not own:
             target.readback.ignored[_NAME] = str(reason)
             return
         old = batch_size_of(own) or size
@@ -103,19 +104,18 @@ def _same_metrics(target: Restored, own: dict[str, Any], old: int, new: int) -> 
     """On examples that fill whole batches of the smaller size, and at most one of the larger."""
     small, large = sorted((old, new))
     examples = small * min(_COMPARED_BATCHES, max(1, large // small))
-    model, results = proof.plain_copy(target.workload), []
-    for size, arguments in ((old, own), (new, _with_size(own, new, target))):
-        if isinstance(x := arguments["x"], Stage):
-            arguments = arguments | {"x": without(x, "shuffle")}
+    sample = spread_rows(own, large)
+    batches = {}
+    for size, arguments in ((old, sample), (new, _with_size(sample, new, target))):
         with proof.failing_as(f"the validation fails on batches of {size}"):
-            batches = list(first_batches(arguments | {"shuffle": False}).take(math.ceil(examples / size)))
-            for batch in [_first_rows(batches[0], examples)] if size > small else batches:
-                logs = model.test_step(batch)
-        results.append({f"the {name}": np.asarray(value) for name, value in logs.items()})
-        model.reset_metrics()
-    proof.require_same(results[:1], results[1:], model, "a result depends on the batch: on the same examples,")
+            batches[size] = list(first_batches(arguments | {"shuffle": False}).take(math.ceil(examples / size)))
+    whole = batches[large][0]
+    model = proof.moved_copy(target.workload, proof.few_rows(batches[old][0]))
+    batches[large] = [batch_metrics.rows_of(whole, slice(examples))]
+    results = []
+    for size in (old, new):
+        with proof.failing_as(f"the validation fails on batches of {size}"):
+            results.append(batch_metrics.logs_on(model, batches[size]))
+    proof.require_same(results[:1], results[1:], model, batch_metrics.DEPENDS)
+    batch_metrics.require_same_on_other_predictions(model, whole, results[0])
     return True
-
-
-def _first_rows(batch: Any, rows: int) -> Any:
-    return tf.nest.map_structure(lambda part: part[:rows], batch)

@@ -17,8 +17,7 @@ from workbench.capture.loops.step_model import StepModel
 from workbench.capture.workload import Workload
 from workbench.compat import tensorflow_private
 from workbench.compat.tensorflow_private import Function
-from workbench.worker import explain
-from workbench.worker.loops import side_effects
+from workbench.worker import explain, side_effects
 from workbench.worker.loops.grouping import in_groups
 from workbench.worker.rewrites import proof
 from workbench.worker.rewrites.proof import Unproven

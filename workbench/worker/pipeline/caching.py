@@ -1,100 +1,113 @@
-"""Place a cache as late as it can stand without freezing augmentation or order."""
+"""Place a cache as late as it can stand without freezing augmentation or order, and only where it fills."""
 
-import pickle
-import random
-import re
-import time
-from typing import Any
+import ast
+import itertools
+from collections.abc import Iterator
 
-import numpy as np
+import keras
 import tensorflow as tf
 
-from workbench.capture.building import build, source, then
-from workbench.capture.stages import Stage, linked, without
+from workbench.capture import effects
+from workbench.capture.building import build, then
+from workbench.capture.reading import callee
+from workbench.capture.stages import PASSING, Stage, linked
 from workbench.protocol.messages import Readback
+from workbench.worker.pipeline import behaviour, samples
+from workbench.worker.pipeline.variation import why_it_varies
+from workbench.worker.script_facts import ScriptFacts
 
-# Stateful operations that give the same result each time.
-_REPEATABLE = re.compile(
-    r"Assert|Print(V2)?|Read(File|VariableOp)|ResourceGather(Nd)?|VariableShape|Lookup\w*(Find|Size)\w*|HashTable\w*"
-    r"|If|While|Case|StatefulPartitionedCall|CheckNumerics\w*|MatchingFiles|(?!Shuffle|Random)\w*Dataset(V\d)?"
-    r"|\w*PyFunc\w*"  # tested by `_differs_between_runs` instead
-)
 # These stages treat each element alone, so a shuffle or a repeat can move behind them.
 _ELEMENTWISE = frozenset({"map", "ragged", "filter", "prefetch", "options", "ignore_errors", "assert_cardinality"})
 _MOVABLE = frozenset({"shuffle", "repeat"})
+_CUTTING = frozenset({"take", "take_while"})  # these stop reading their input
 # Stages that are not worth a cache by themselves.
 _CHEAP = frozenset(
     {"slices", "tensors", "range", "zip", "concatenate", "prefetch", "options", "take", "skip", "assert_cardinality"}
 )
-_SAMPLE_ELEMENTS, _SAMPLE_SECONDS = 32, 0.3
+_SECONDS = 0.1
+_ENDLESS_CALLS = frozenset({"cycle", "count", "repeat"})
 
 
-def with_cache(pipeline: Stage, readback: Readback) -> Stage:
+def with_cache(pipeline: Stage, script: ScriptFacts, readback: Readback) -> Stage:
     if any(stage.kind == "cache" for stage in pipeline.walk()):
         return pipeline
     chain = pipeline.chain()
     kept: list[Stage] = []
     moved: list[Stage] = []
-    best, obstacle, endless = None, "", False
+    best: tuple[list[Stage], list[Stage]] | None = None  # the stages before the cache, and those after it
+    reason: str | None = "the data is in memory already"
     for index, stage in enumerate(chain):
         if stage.kind in _MOVABLE:
             moved.append(stage)
             continue
         if moved and stage.kind not in _ELEMENTWISE:
-            obstacle = f"a cache after {stage.name} would freeze the {moved[0].kind} before it"
+            reason = f"a cache after {stage.name} would freeze the {moved[0].kind} before it"
             break
         kept.append(stage)
-        if culprit := random_stage(linked(kept)):
-            obstacle = f"the {culprit.name} is random, and a cache after it would repeat one draw in every epoch"
+        if varying := why_it_varies(linked(kept), script.changing):
+            reason = f"{varying}, and a cache after it would repeat the first epoch"
             break
         costly = any(part.kind not in _CHEAP for part in ([stage] if stage.input else stage.walk()))
-        if costly and stage.kind != "window":  # a dataset of datasets cannot be cached
-            best = [*kept, then(stage, "cache"), *moved, *chain[index + 1 :]]
-            endless = build(linked(kept)).cardinality() == tf.data.INFINITE_CARDINALITY
-    if best is None or endless:
-        reason = "the data never ends" if endless else obstacle or "the data is in memory already"
-        readback.ignored["cache"] = f"nothing can be cached: {reason}"
-        return pipeline
-    return linked(best)
+        # A dataset of datasets cannot be cached.
+        if (costly and stage.kind != "window") or (best and stage.kind in _CUTTING):
+            best = list(kept), [*moved, *chain[index + 1 :]]
+    if best:
+        cached, later = linked(best[0]), best[1]
+        if not (reason := _why_it_never_fills(cached, later, script) or _why_it_is_overwritten(cached, later)):
+            return linked([then(cached, "cache"), *later])
+    readback.ignored["cache"] = f"nothing can be cached: {reason}"
+    return pipeline
 
 
-def random_stage(last: Stage) -> Stage | None:
-    """The stage that makes `last` differ between epochs, given that its main chain so far does not."""
-    unchecked = [stage for branch in last.inputs if branch is not last.input for stage in branch.walk()]
-    for stage in [*unchecked, last]:
-        if stage.kind in {"shuffle", "random"} or not all(map(_REPEATABLE.fullmatch, stage.operations)):
-            return stage
-        hidden = stage.kind == "opaque" or stage.calls_python
-        if hidden and _differs_between_runs(stage):
-            return stage
+def _why_it_never_fills(cached: Stage, later: list[Stage], script: ScriptFacts) -> str | None:
+    """TensorFlow keeps a cache only once all of it has been read."""
+    elements = int(build(cached).cardinality())
+    if elements == tf.data.INFINITE_CARDINALITY:
+        return "the data never ends"
+    cut = next((index for index, stage in enumerate(later) if stage.kind in _CUTTING), None)
+    if cut is None and not script.steps_per_epoch:
+        return None  # an epoch is a whole pass
+    if elements < 0 and _may_be_endless(cached) and samples.length(samples.without_waits(cached)) is None:
+        return "the data never ends, or not within what could be read; a cache would only grow"
+    reading = later[:cut]
+    # A shuffle reads ahead as many elements as its buffer holds.
+    buffer = next((stage.arguments["buffer_size"] for stage in reading if stage.kind == "shuffle"), 0)
+    if 0 < elements <= buffer:
+        return None
+    one_pass = samples.without_waits(linked([cached, *samples.one_pass(reading)]))
+    if cut is not None:
+        taken, whole = later[cut].arguments.get("count", 0), samples.length(one_pass)
+        if taken != -1 and (whole is None or taken < whole):
+            return f"the {later[cut].kind} further on ends each pass early, so a cache before it would never fill"
+    elif script.steps_per_epoch and script.epochs:
+        steps, whole = script.steps_per_epoch * script.epochs, int(build(one_pass).cardinality())
+        if steps < whole:
+            return f"the whole training reads {steps:,} of the {whole:,} batches, so a cache would only grow"
     return None
 
 
-def drawing_stage(pipeline: Stage) -> Stage | None:
-    """The first stage that gives other values in each epoch. A shuffle only orders them, and a cache keeps them."""
-    ordered = without(pipeline, "shuffle").rewritten(
-        lambda stage: source(build(stage.input), "cached") if stage.kind == "cache" and stage.input else stage
-    )
-    return next(filter(None, map(random_stage, ordered.chain())), None)
+def _why_it_is_overwritten(cached: Stage, later: list[Stage]) -> str | None:
+    """A map in Python gets the cache's own memory, unless a stage in between has made new tensors."""
+    maps = list(itertools.takewhile(lambda stage: stage.kind in PASSING | {"map"}, later))
+    maps = [stage for stage in maps if stage.kind == "map"]
+    python = next((stage for stage in maps if stage.calls_python), None)
+    if python and behaviour.writes_into(cached, maps, _SECONDS):
+        return f"the {python.name} writes into its input, and would change the cache in every epoch; copy that first"
+    return None
 
 
-def _differs_between_runs(stage: Stage) -> bool:
-    """Python can hide randomness, so run it twice; a rare draw still shows in the generators' state."""
-    if stage.input:
-        stage = stage.after(source(build(stage.input).take(_SAMPLE_ELEMENTS), "sample"))
-    dataset = build(stage).take(_SAMPLE_ELEMENTS)
-    state, first = _generator_state(), []
-    deadline = time.perf_counter() + _SAMPLE_SECONDS
-    for element in dataset:
-        first.append(_content(element))
-        if len(first) >= 4 and time.perf_counter() > deadline:
-            break
-    return first != [_content(element) for element in dataset.take(len(first))] or state != _generator_state()
-
-
-def _generator_state() -> bytes:
-    return pickle.dumps((random.getstate(), np.random.get_state()))
-
-
-def _content(element: Any) -> list[bytes]:
-    return [tf.io.serialize_tensor(part).numpy() for part in tf.nest.flatten(element, expand_composites=True)]
+def _may_be_endless(stage: Stage) -> bool:
+    if stage.kind == "take":
+        return bool(stage.arguments["count"] < 0)
+    if stage.kind in {"opaque", "repeat", "random"}:
+        return True
+    reach = effects.reach_of(stage.function)
+    nodes = effects.nodes_in(reach)
+    calls_endless = any(isinstance(node, ast.Call) and callee(node) in _ENDLESS_CALLS for node in nodes)
+    if stage.kind == "generator":
+        yields = any(isinstance(node, ast.Yield | ast.YieldFrom) for node in nodes)
+        loops = any(isinstance(node, ast.While) for node in nodes)
+        reads_stream = reach.holds(Iterator, tf.data.Dataset, keras.utils.PyDataset) or "flow" in str(reach.attributes)
+        return calls_endless or loops or reads_stream or not yields
+    makes_datasets = stage.kind in {"flat_map", "interleave"}
+    return (makes_datasets and calls_endless) or any(map(_may_be_endless, stage.inputs))

@@ -1,5 +1,9 @@
 """Move maps behind the batch stage, where they give the same results there."""
 
+import itertools
+import math
+from collections.abc import Sequence
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -8,10 +12,14 @@ import tensorflow as tf
 from workbench.capture.building import build, then
 from workbench.capture.stages import Stage, batch_stages, linked
 from workbench.compat.datasets import Opaque
-from workbench.worker.pipeline import samples
+from workbench.compat.tensorflow_private import is_draw, nodes_of, traced
+from workbench.worker.pipeline import behaviour, samples, spread
 from workbench.worker.rewrites.proof import Unproven, failing_as
 
 _ROWS = 13  # hardly a size of anything else, so an axis of this size is the batch's
+_BATCHES, _SECONDS = 10, 0.15
+# Where a map's draws fall within their range, in turn. The ends take the branches that are rarely taken.
+_FIXED_DRAWS = ((0.001,), (0.999,), (0.3, 0.7), (0.7, 0.3))
 _PASSED = frozenset({"shuffle", "repeat", "prefetch", "options", "take", "skip", "assert_cardinality"})
 _UNIFORM = {"RandomUniform", "StatelessRandomUniform", "StatelessRandomUniformV2"}
 _NORMAL = {"RandomStandardNormal", "TruncatedNormal", "StatelessRandomNormal", "StatelessRandomNormalV2"}
@@ -40,7 +48,11 @@ def moved_behind(pipeline: Stage, batch: Stage, old: list[Stage], new: list[Stag
 def require_same_on_batches(stage: Stage) -> None:
     """Raises Unproven unless the map does to a batch what it does to each of its examples."""
     assert stage.input
-    supply = then(then(samples.held(samples.without_waits(stage.input), 3 * _ROWS), "repeat"), "take", count=3 * _ROWS)
+    if stage.calls_python and behaviour.of_stage(stage, _SECONDS).is_random:
+        raise Unproven(f"the {stage.name} draws in Python, and would draw once for a whole batch")
+    sample = spread.repeatable_sample(stage.input, _BATCHES * _ROWS, _SECONDS, least=_ROWS)
+    rows = _ROWS * math.ceil(samples.count_all(sample) / _ROWS)
+    supply = then(then(sample, "repeat"), "take", count=rows)
     each = then(stage.after(supply), "batch", batch_size=_ROWS)
     with failing_as(f"the {stage.name} fails on a batch"):
         whole = stage.after(then(supply, "batch", batch_size=_ROWS, drop_remainder=True))
@@ -50,7 +62,7 @@ def require_same_on_batches(stage: Stage) -> None:
         elif not all(shape and shape[0] == _ROWS for shape in drawn):
             raise Unproven(f"the {stage.name} would draw once for a whole batch, and not for each example")
         else:
-            pairs = [(_with_draws(build(each), at), _with_draws(build(whole), at)) for at in (0.2, 0.8)]
+            pairs = [(_with_draws(build(each), at), _with_draws(build(whole), at)) for at in _FIXED_DRAWS]
         if not all(same_elements(*pair) for pair in pairs):
             raise Unproven(f"the {stage.name} gives other results on a batch than on its examples")
 
@@ -67,36 +79,52 @@ def _equal(old: Any, new: Any) -> bool:
     return bool(np.allclose(old, new, 1e-4, 1e-5, equal_nan=True) if is_float else np.all(old == new))
 
 
-def _is_draw(kind: str) -> bool:
-    return ("Random" in kind or kind in {"TruncatedNormal", "Multinomial"}) and "Get" not in kind
-
-
 def _draws(stage: Stage) -> list[list[int] | None]:
     """The shape of each random draw of a map. It is None within a branch or a loop, where it cannot be told."""
     assert stage.input
-    spec, function = build(stage.input).element_spec, getattr(stage.function, "python_function", stage.function)
-    graph = tf.function(function).get_concrete_function(*(spec if type(spec) is tuple else (spec,))).graph
-    shapes = [op.outputs[0].shape for op in graph.get_operations() if _is_draw(op.type)]
-    nested = [node for part in graph.as_graph_def().library.function for node in part.node_def if _is_draw(node.op)]
-    return [shape.as_list() if shape.rank else None for shape in shapes] + [None] * len(nested)
+    graph = traced(stage.function, build(stage.input).element_spec)
+    shapes = [op.outputs[0].shape for op in graph.get_operations() if is_draw(op.type)]
+    nested = sum(is_draw(node.op) for node in nodes_of(graph)) - len(shapes)
+    return [shape.as_list() if shape.rank else None for shape in shapes] + [None] * nested
 
 
-def _with_draws(dataset: Any, value: float) -> Any:
-    """The dataset with `value` in the place of every random number, so that two forms of a map can be compared."""
+def _with_draws(dataset: Any, shares: Sequence[float]) -> Any:
+    """Return the dataset with constants for its random numbers, so that two forms of a map can be compared."""
     graph = tf.compat.v1.GraphDef.FromString(Opaque(dataset).graph())
     for function in graph.library.function:
-        for node in [node for node in function.node_def if _is_draw(node.op)]:
-            if node.op not in _UNIFORM | _NORMAL | _WHOLE:
-                raise Unproven(f"the random operation {node.op} cannot be compared on batches")
-            inputs = [name for name in node.input if not name.startswith("^")]
-            kind = node.attr["Tout" if "Tout" in node.attr else "dtype"].type
-            sizes = node.attr["Tshape" if "Tshape" in node.attr else "T"].type
-            filling = inputs[-2] if node.op in _WHOLE else f"{node.name}/fixed:output:0"  # the least whole number
-            if node.op not in _WHOLE:
-                constant = function.node_def.add(name=f"{node.name}/fixed", op="Const")
-                constant.attr["dtype"].type = kind
-                constant.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(value, tf.as_dtype(kind)))
-            node.op, node.input[:] = "Fill", [inputs[0], filling]
-            node.attr.clear()
-            node.attr["T"].type, node.attr["index_type"].type = kind, sizes
+        draws = sorted((node for node in function.node_def if is_draw(node.op)), key=lambda node: node.name)
+        for node, share in zip(draws, itertools.cycle(shares)):
+            _fix(function, node, share)
     return Opaque.from_graph(graph.SerializeToString(), dataset.element_spec).dataset
+
+
+def _fix(function: Any, node: Any, share: float) -> None:
+    """Turn a draw into a constant that lies at this share of its range."""
+    if node.op not in _UNIFORM | _NORMAL | _WHOLE:
+        raise Unproven(f"the random operation {node.op} cannot be compared on batches")
+    inputs = [name for name in node.input if not name.startswith("^")]
+    kind = node.attr["Tout" if "Tout" in node.attr else "dtype"].type
+    sizes = node.attr["Tshape" if "Tshape" in node.attr else "T"].type
+    double = tf.float64.as_datatype_enum
+
+    def add(operation: str, output: str, *operands: str, **types: int) -> str:
+        added = function.node_def.add(name=f"{node.name}/fixed{len(function.node_def)}", op=operation, input=operands)
+        for name, value in types.items():
+            added.attr[name].type = value
+        return f"{added.name}:{output}:0"
+
+    def constant(value: float, of_kind: int) -> str:
+        name = add("Const", "output", dtype=of_kind)
+        function.node_def[-1].attr["value"].tensor.CopyFrom(tf.make_tensor_proto(value, tf.as_dtype(of_kind)))
+        return name
+
+    if node.op in _WHOLE:
+        least, beyond = inputs[-2:]
+        span = add("Cast", "y", add("Sub", "z", beyond, least, T=kind), SrcT=kind, DstT=double)
+        part = add("Cast", "y", add("Mul", "z", span, constant(share, double), T=double), SrcT=double, DstT=kind)
+        filling = add("AddV2", "z", least, part, T=kind)
+    else:
+        filling = constant(NormalDist().inv_cdf(share) if node.op in _NORMAL else share, kind)
+    node.op, node.input[:] = "Fill", [inputs[0], filling]
+    node.attr.clear()
+    node.attr["T"].type, node.attr["index_type"].type = kind, sizes

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,10 +12,10 @@ import tensorflow as tf
 
 from workbench.capture.building import build, then, to_stage
 from workbench.capture.describe import training_rows
-from workbench.capture.stages import Stage, batch_stages, without
+from workbench.capture.stages import ONE_TO_ONE, Stage, batch_stages, without
 from workbench.protocol.messages import Readback
 from workbench.worker.feed import batch_size_of, examples_in, first_batches, is_arrays
-from workbench.worker.pipeline.caching import drawing_stage
+from workbench.worker.pipeline.variation import why_examples_vary
 from workbench.worker.rewrites.proof import Unproven
 from workbench.worker.validation import chosen_rows
 
@@ -31,9 +32,10 @@ class Layout:
     batch_size: int
     shuffle: dict[str, Any] | None  # the arguments of a pipeline's shuffle
     repeats: bool = False
+    keeps_order: bool = False  # that shuffle is the only one and has a seed, so the epochs' order can be repeated
 
 
-def layout_of(arguments: dict[str, Any], what: str) -> Layout:
+def layout_of(arguments: dict[str, Any], what: str, changing: Mapping[str, str]) -> Layout:
     """Raises Unproven unless every epoch has the same examples."""
     x, size = arguments["x"], batch_size_of(arguments)
     if is_arrays(x) and size:
@@ -42,10 +44,10 @@ def layout_of(arguments: dict[str, Any], what: str) -> Layout:
         raise Unproven(f"the {what} data is Python code, which may give other examples in each epoch")
     if not size:
         raise Unproven(f"no single batch stage sets the size of the {what} batches")
-    if culprit := drawing_stage(x):
-        raise Unproven(f"the {culprit.name} is random, so the frozen layers get other inputs in each epoch")
+    if reason := why_examples_vary(x, changing):
+        raise Unproven(f"{reason}, so the frozen layers get other inputs in each epoch")
     stages = list(x.walk())
-    shuffles = [s for s in stages if s.kind == "shuffle" and s.arguments["reshuffle_each_iteration"] is not False]
+    shuffles = list(filter(_reshuffles, stages))
     repeats = [stage for stage in stages if stage.kind == "repeat"]
     for stage in stages:
         if stage.kind in _SELECTING and any(earlier in shuffles + repeats for earlier in stage.walk()):
@@ -59,8 +61,25 @@ def layout_of(arguments: dict[str, Any], what: str) -> Layout:
         raise Unproven(f"the {what} data could not be counted, so its features may not fit in memory")
     if examples % size and any(stage.arguments.get("drop_remainder") for stage in batch_stages(x)):
         raise Unproven(f"drop_remainder would keep some {what} examples out of every epoch")
-    seed = {"seed": shuffles[-1].arguments["seed"], "reshuffle_each_iteration": True} if shuffles else None
-    return Layout(examples, size, seed, bool(repeats))
+    if not shuffles:
+        return Layout(examples, size, None, bool(repeats))
+    buffers = [stage.arguments["buffer_size"] * (size if batch_stages(stage) else 1) for stage in shuffles]
+    buffer = max(buffers) if min(buffers) > 0 else examples
+    shuffle = {"buffer_size": min(buffer, examples), "seed": shuffles[-1].arguments["seed"]}
+    return Layout(examples, size, shuffle, bool(repeats), len(shuffles) == 1 and _can_be_undone(shuffles[0], x))
+
+
+def _reshuffles(stage: Stage) -> bool:
+    return stage.kind == "shuffle" and stage.arguments["reshuffle_each_iteration"] is not False
+
+
+def _can_be_undone(shuffle: Stage, pipeline: Stage) -> bool:
+    """Whether it has a seed, and orders the very examples that the pipeline gives."""
+    chain = pipeline.chain()
+    if shuffle.arguments["seed"] is None or shuffle not in chain:
+        return False
+    later = [stage.kind for stage in chain[chain.index(shuffle) + 1 :] if stage.kind not in {*ONE_TO_ONE, "repeat"}]
+    return later == ["batch"]
 
 
 class Extractor:
@@ -75,13 +94,15 @@ class Extractor:
             (features,), count = self._extract(inputs, layout.examples, is_training)
             return arguments | chosen_rows({"x": features}, np.arange(layout.examples) % count)
         once = without(arguments["x"], "repeat")
+        if layout.keeps_order:
+            once = once.rewritten(lambda stage: stage.input if stage.input and _reshuffles(stage) else stage)
         inputs = (build(once) if self._needs_all else first_batches({"x": once})).unbatch().batch(self._batch_size)
         tensors, count = self._extract(inputs, layout.examples, is_training)
         rows: Stage = to_stage(tf.data.Dataset.from_tensor_slices(tensors if len(tensors) > 1 else tensors[0]))
         if count < layout.examples and not self._needs_all:
             rows = then(then(rows, "repeat"), "take", count=layout.examples)
         if layout.shuffle:
-            rows = then(rows, "shuffle", buffer_size=layout.examples, **layout.shuffle)
+            rows = then(rows, "shuffle", **layout.shuffle, reshuffle_each_iteration=True)
         rows = then(rows, "repeat") if layout.repeats else rows
         return arguments | {"x": then(rows, "batch", batch_size=layout.batch_size)}
 

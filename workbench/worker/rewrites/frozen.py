@@ -1,14 +1,26 @@
 """Cut a model where its frozen first part ends, as the lines that a user would write."""
 
+import contextlib
+import functools
+import inspect
+import itertools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 
+from workbench.capture import effects
+from workbench.capture.origins import definition
 from workbench.compat import keras_private
+from workbench.compat.datasets import stateful_operations
 from workbench.compat.keras_private import all_layers, made_by
-from workbench.worker.rewrites.proof import Unproven, draws
+from workbench.compat.tensorflow_private import is_draw
+from workbench.worker.activations import around_layer_calls
+from workbench.worker.pipeline import behaviour
+from workbench.worker.rewrites.proof import Unproven, draws, failing_as
 
 
 @dataclass(frozen=True)
@@ -30,26 +42,71 @@ def obstacle(model: Any) -> str | None:
     return None
 
 
+def first_layers(model: Any) -> list[Any]:
+    """Return the layers up to the last frozen one, with those within them. The cut is not known without a batch."""
+    parts = [all_layers(layer) for layer in model.layers]
+    last = max((at for at, layers in enumerate(parts) if not all(layer.trainable for layer in layers)), default=-1)
+    return [layer for layers in parts[: last + 1] for layer in layers]
+
+
 def find_cut(model: Any, inputs: Any) -> Cut:
     """`inputs` is a real batch. One pass in training mode shows which layers draw, or update their statistics."""
     model(inputs, training=False)
     state = {layer: layer.non_trainable_variables for layer in all_layers(model) if not isinstance(layer, keras.Model)}
     before = {layer: [variable.numpy() for variable in variables] for layer, variables in state.items()}
-    model(inputs, training=True)
+    with _noting_own_calls() as calls:
+        model(inputs, training=True)
     changed = {
         layer
         for layer, variables in state.items()
         if not all(np.array_equal(old, new.numpy()) for old, new in zip(before[layer], variables, strict=True))
     }
-    cutter = _Cutter(changed)
+    cutter = _Cutter(changed, functools.cache(lambda layer: layer in calls and _may_draw(layer, *calls[layer])))
     lines = cutter.lines(model)
     heaviest = max(cutter.frozen, key=lambda layer: layer.count_params())
     parameters = sum(layer.count_params() for layer in cutter.frozen)
     return Cut("\n".join(lines) + "\n", cutter.within or heaviest.name, parameters)
 
 
+def _own_code(layer: Any) -> list[Any]:
+    """Return the user's functions that a layer runs itself: its `call`, a Lambda's function or an activation."""
+    return [code for code in (type(layer).call, *filter(inspect.isfunction, vars(layer).values())) if definition(code)]
+
+
+@contextlib.contextmanager
+def _noting_own_calls() -> Iterator[dict[Any, tuple[Any, Any]]]:
+    """Give the arguments with which each layer that runs the user's code is called within the block."""
+    calls = {}
+
+    def noted(original: Any, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if _own_code(layer):
+            calls[layer] = args, kwargs
+        return original(layer, *args, **kwargs)
+
+    with around_layer_calls(noted):
+        yield calls
+
+
+def _may_draw(layer: Any, args: Any, kwargs: dict[str, Any]) -> bool:
+    """A trace holds every branch and every nested function, where a run shows only those that it takes."""
+    if behaviour.named_generators(effects.reach_of([layer, *_own_code(layer)])):
+        return True
+    if "training" in list(inspect.signature(layer.call).parameters)[len(args) :]:
+        kwargs = {"training": True} | kwargs
+    tensors = [part for part in keras.tree.flatten(args) if tf.is_tensor(part)]
+
+    def call(*given: Any) -> None:
+        fed = dict(zip(map(id, tensors), given, strict=True))
+        layer(*keras.tree.map_structure(lambda part: fed.get(id(part), part), args), **kwargs)
+
+    with failing_as(f"the layer `{layer.name}` cannot be traced, so it may draw in a branch that was not seen"):
+        operations = stateful_operations(tf.function(call).get_concrete_function(*tensors).graph)
+    return any(is_draw(name) or name.startswith(("Rng", "Assign")) for name in operations)
+
+
 class _Cutter:
-    def __init__(self, changing: set[Any]) -> None:
+    def __init__(self, changing: set[Any], may_draw: Callable[[Any], bool]) -> None:
+        self._may_draw = may_draw
         self._changing = changing  # the layers whose state moves in training
         self.frozen: list[Any] = []  # the layers with weights that run once
         self.within = ""  # the nested model in which the cut lies
@@ -94,24 +151,25 @@ class _Cutter:
         spoilt: dict[int, Any] = {}  # a tensor that would be the same, were it not for this layer
         for operation, inputs, outputs in nodes:
             layers = all_layers(operation) if isinstance(operation, keras.Layer) else []
-            culprit = next((layer for layer in reversed(layers) if layer in self._changing), None)
-            culprit = next((spoilt[id(tensor)] for tensor in inputs if id(tensor) in spoilt), culprit)
             learns = bool(layers) and bool(operation.trainable_weights)
             if learns or not all(id(tensor) in same or id(tensor) in spoilt for tensor in inputs):
                 following += [operation] if any(id(tensor) in same for tensor in inputs) else []
-            elif culprit is None:
+                continue
+            earlier = (spoilt[id(tensor)] for tensor in inputs if id(tensor) in spoilt)
+            own = (layer for layer in reversed(layers) if layer in self._changing or self._may_draw(layer))
+            if (culprit := next(itertools.chain(earlier, own), None)) is None:
                 fixed.append(operation)
                 same.update(map(id, outputs))
             elif _weighty([operation]):
-                raise Unproven(_why_not(culprit))
+                raise Unproven(_why_not(culprit, draws_itself=culprit not in self._changing))
             else:
                 following += [operation] if any(id(tensor) in same for tensor in inputs) else []
                 spoilt |= dict.fromkeys(map(id, outputs), culprit)
         return fixed, following
 
 
-def _why_not(layer: Any) -> str:
-    if any(map(draws, all_layers(layer))):
+def _why_not(layer: Any, draws_itself: bool) -> str:
+    if draws_itself or any(map(draws, all_layers(layer))):
         return f"the {type(layer).__name__} `{layer.name}` draws anew in each step, before or within the frozen layers"
     return f"the frozen {type(layer).__name__} `{layer.name}` runs in training mode, and so depends on the batch"
 

@@ -1,7 +1,6 @@
 """Find the padding in real batches, and write the function that cuts it off."""
 
 import contextlib
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from workbench.compat.keras_private import all_layers
+from workbench.worker.pipeline import spread
+from workbench.worker.restored import Restored
 from workbench.worker.rewrites import proof
 
 Path = tuple[Any, ...]  # to a tensor within a batch, which is taken as (x, y, weights)
@@ -31,12 +32,8 @@ class Padding:
 
 
 def sample(batches: Any) -> list[Any]:
-    found, deadline = [], time.perf_counter() + _SECONDS
-    for batch in batches.take(_BATCHES):
-        found.append(batch if isinstance(batch, tuple) else (batch,))
-        if len(found) >= 2 and time.perf_counter() > deadline:
-            break
-    return found
+    found = spread.within(batches.take(_BATCHES), _SECONDS, least=2)
+    return [batch if isinstance(batch, tuple) else (batch,) for batch in found]
 
 
 def find(model: Any, batches: list[Any]) -> Padding:
@@ -139,13 +136,15 @@ def fixed_length_models(model: Any) -> list[Any]:
     return [part for part in parts if any(len(given.shape) > 1 and given.shape[1] for given in part.inputs)]
 
 
-def proven_trimming(model: Any, dataset: Any, in_buckets: bool) -> Trimming:
-    padding = find(model, batches := sample(dataset))
+def proven_trimming(target: Restored, in_buckets: bool) -> Trimming:
+    padding = find(target.model, sample(target.quick_batches()))
     if padding.removable < _LEAST_CUT and not in_buckets:
         raise proof.Unproven('nearly every batch has a row of full length; "bucket" would group rows by length')
     # Rows much shorter than the whole are the ones that show a layer which ignores the mask.
-    tried = [_shortest_rows(batch, padding) for batch in batches[:2]]
-    before = proof.outcomes(model, [batch if len(batch) > 1 else batch[0] for batch in tried])
+    tried = [_shortest_rows(batch, padding) for batch in sample(target.spread_batches().take(2))]
+    padded = [batch if len(batch) > 1 else batch[0] for batch in tried]
+    model = proof.moved_copy(target.workload, padded[0])
+    before = proof.outcomes(model, padded)
     for part in fixed_length_models(model):
         part.input_spec = None
 

@@ -1,9 +1,7 @@
 """Write the lines that run a map's Python function in a pool of processes."""
 
-import gc
 import inspect
 import io
-import random
 import types
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,13 +14,14 @@ import tensorflow as tf
 
 from workbench.capture.building import build
 from workbench.capture.stages import Stage
-from workbench.worker.pipeline import samples
+from workbench.worker.pipeline import behaviour, samples
+from workbench.worker.pipeline.behaviour import Behaviour
 from workbench.worker.rewrites import proof
 from workbench.worker.rewrites.proof import Unproven
 
 WRAPPERS = ("numpy_function", "py_function")
 _LARGEST_FUNCTION = 1_000_000  # bytes, with the globals that it uses
-_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+SHARED_GENERATOR = "draws from a generator that all processes would share; use np.random"
 
 
 @dataclass(frozen=True)
@@ -37,12 +36,15 @@ class PythonCall:
     returned: Any
 
 
-def replacing_python(function: Any, replace: Callable[[str, Any, Callable[[Any], Any], list[Any]], Any]) -> Any:
-    """A map's function, in which `replace(wrapper, func, call, inp)` stands for each `call(func)` of Python."""
+def replacing_python(function: Any, replace: Callable[[str, Any, Callable[..., Any], list[Any]], Any]) -> Any:
+    """A map's function, in which `replace(wrapper, func, call, inp)` stands for each `call(func)` of Python.
+
+    Further arguments of `call` go before the function's own inputs.
+    """
 
     def stand_in(wrapper: str, own: Any) -> Any:
         def wrapped(func: Any, inp: Any, *args: Any, **kwargs: Any) -> Any:
-            return replace(wrapper, func, lambda other: own(other, inp, *args, **kwargs), list(inp))
+            return replace(wrapper, func, lambda other, *first: own(other, [*first, *inp], *args, **kwargs), list(inp))
 
         return tf.autograph.experimental.do_not_convert(wrapped)
 
@@ -102,53 +104,57 @@ def name_of(value: Any, space: dict[str, Any]) -> str | None:
     return next((name for name, item in known if item is value), None)
 
 
-def generators_moved_by(work: Callable[[], object]) -> list[Any]:
-    """The random generators of the user's own that `work` draws from. Each process seeds the global ones afresh."""
-    shared = {id(np.random.random.__self__), id(random.random.__self__)}  # type: ignore[attr-defined]
-    kinds = (value for value in gc.get_objects() if issubclass(type(value), _GENERATORS))
-    found = [value for value in kinds if id(value) not in shared and type(value) is not random.SystemRandom]
-    before = list(map(_state, found))
-    work()
-    return [generator for generator, state in zip(found, before, strict=True) if _state(generator) != state]
+@dataclass(frozen=True)
+class Seeding:
+    """How the generators of code that runs in other processes follow from those of the script."""
+
+    imports: str
+    draw: str  # an expression for a new seed, from the first of them
+    lines: list[str]  # they set each of them from `seed`
 
 
-def _state(generator: Any) -> bytes:
-    return bytes(cloudpickle.dumps(generator))
+def seeding(generators: list[Any], space: dict[str, Any]) -> Seeding:
+    names = {id(behaviour.NUMPY): "np.random", id(behaviour.PYTHON): "python_random"}
+    draws, lines = [], []
+    for index, generator in enumerate(generators):
+        if not (name := names.get(id(generator)) or name_of(generator, space)):
+            raise Unproven(f"its Python function {SHARED_GENERATOR}")
+        seed = f"seed + {index}" if index else "seed"
+        if isinstance(generator, np.random.Generator):
+            draws.append(f"int({name}.integers(2**31 - 1))")
+            kind = type(generator.bit_generator).__name__
+            lines.append(f"{name}.bit_generator.state = np.random.{kind}({seed}).state")
+        else:
+            draws.append(f"{name}.randint(0, 2**31 - 1)")
+            lines.append(f"{name}.seed({seed})")
+    uses_python = any(generator is behaviour.PYTHON for generator in generators)
+    return Seeding("import random as python_random\n" * uses_python, draws[0], lines)
 
 
-def reseeding(stage: Stage, call: PythonCall, supply: Stage) -> list[str]:
-    """The lines that give the function's own generators a fresh state. Each call gets a copy of them."""
-    space = users_globals(stage)
+def require_portable(stage: Stage, call: PythonCall, supply: Stage, seen: Behaviour) -> None:
+    """Raise Unproven unless each call can get a copy of the function, with its globals."""
     with proof.failing_as(f"the function `{stage.label}` cannot be sent to another process"):
         size = len(cloudpickle.dumps(as_defined(call.function)))
     if size > _LARGEST_FUNCTION:
         raise Unproven(f"its Python function uses {size / 1e6:,.0f} MB of globals, which each call would have to send")
-    own = generators_moved_by(lambda: samples.count_all(stage.after(supply)))
-    names = [name_of(generator, space) for generator in own]
-    is_copied = getattr(call.function, "__module__", "") == "__main__"
-    if not all(names) or (own and not is_copied):
-        raise Unproven("its Python function draws from a generator that all processes would share; use np.random")
+    if seen.own_generators and getattr(call.function, "__module__", "") != "__main__":
+        raise Unproven(f"its Python function {SHARED_GENERATOR}")
 
     def state() -> bytes:
         file = io.BytesIO()
         pickler = cloudpickle.Pickler(file)
-        pickler.persistent_id = lambda value: "generator" if any(value is other for other in own) else None
+        pickler.persistent_id = lambda value: "generator" if any(value is other for other in seen.generators) else None
         pickler.dump(as_defined(call.function))
         return file.getvalue()
 
     before = state()
-    samples.count_all(stage.after(supply))
-    if state() != before:
+    with behaviour.moved_generators():
+        samples.count_all(stage.after(supply))
+    if seen.kept or seen.counts or state() != before:
         raise Unproven("its Python function keeps something from call to call, which the processes would not share")
-    return [
-        f"{name}.bit_generator.state = np.random.{type(generator.bit_generator).__name__}().state"
-        if isinstance(generator, np.random.Generator)
-        else f"{name}.seed()"
-        for name, generator in zip(names, own, strict=True)
-    ]
 
 
-def batch_map(stage: Stage, call: PythonCall, name: str, in_pool: str) -> str | None:
+def batch_map(stage: Stage, call: PythonCall, name: str, in_pool: str, takes_seed: bool) -> str | None:
     """The text of a map for whole batches, if this one does nothing but call Python and declare shapes."""
     spec, many = build(stage).element_spec, isinstance(call.outputs, list | tuple)
     returned = call.returned if isinstance(call.returned, list | tuple) else [call.returned]
@@ -166,6 +172,8 @@ def batch_map(stage: Stage, call: PythonCall, name: str, in_pool: str) -> str | 
         outputs.append(text or known.get(id(tensor)))
     if not (inputs and all(inputs) and all(outputs)):
         return None
+    if takes_seed:
+        parameters, inputs = ["seed", *parameters], ["seed", *inputs]
     kinds = ", ".join(f"tf.{result.dtype.name}" for result in results)
     return (
         f"def {name}({', '.join(parameters)}):\n"

@@ -1,11 +1,13 @@
 """Show on real batches that a rewrite leaves the loss and the gradients as they are.
 
 Proofs run on a copy of the model as the user wrote it, so they disturb neither its weights nor its random streams.
+The copy's weights are moved first: at the start of a training, a bias of 0 hides whatever would come through it.
 """
 
 import contextlib
 import gc
 import inspect
+import math
 import random
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -18,7 +20,8 @@ import tensorflow as tf
 from workbench.capture.live import restore_model
 from workbench.capture.workload import Workload
 from workbench.compat import keras_2
-from workbench.compat.libraries import is_a
+from workbench.compat.keras_private import all_layers, build_on_spec
+from workbench.compat.libraries import is_a, is_keras_2, overrides
 from workbench.worker import explain
 from workbench.worker.activations import Forward, around_layer_calls, trace_forward, without_updates
 from workbench.worker.devices import reset_host_peak
@@ -28,6 +31,7 @@ from workbench.worker.restored import Restored
 T = TypeVar("T")
 Outcome = dict[str, Any]  # arrays, by what a message calls them
 _ROWS = 16
+_MOVED_ZERO = 0.3
 _ROUNDING, _HALF_ROUNDING = 1e-3, 5e-2
 
 
@@ -95,6 +99,28 @@ def plain_copy(workload: Workload) -> Any:
     np.random.seed(0)
     keras_2.adapt(model := restore_model(workload.folder, workload.from_functions))
     return model
+
+
+def moved_copy(workload: Workload, batch: Any) -> Any:
+    """Return a copy whose trainable weights have left their first values, each time in the same way."""
+    model, noise = plain_copy(workload), np.random.default_rng(0)
+    if is_keras_2(model) or overrides(model, "train_step"):  # only such a step knows how its layers are called
+        outcomes(model, [batch])
+    elif not model.built:
+        build_on_spec(model, batch)
+    normalising = [layer for layer in all_layers(model) if is_a(layer, "layers.BatchNormalization")]
+    means = [layer.moving_mean for layer in normalising if layer.trainable and layer.built]
+    for weight in (*model.trainable_weights, *means):
+        values = np.asarray(weight.numpy())
+        weight.assign(_moved(values, noise).astype(values.dtype))
+    return model
+
+
+def _moved(values: Any, noise: np.random.Generator) -> Any:
+    """No value changes its sign, and zeros become positive: they then pass a ReLU, and a root of one stays defined."""
+    factors = noise.random(values.shape, np.float32) + 0.5
+    inputs = math.prod(values.shape[:-1])
+    return factors * np.where(values == 0, _MOVED_ZERO / math.sqrt(max(1, inputs)), values)
 
 
 def few_rows(batch: Any) -> Any:

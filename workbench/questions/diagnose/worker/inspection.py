@@ -18,7 +18,7 @@ from workbench.results.finding import Finding, Kind
 from workbench.results.step_times import LayerTime, StageTime
 from workbench.worker.feed import data_source
 from workbench.worker.pipeline import samples
-from workbench.worker.pipeline.caching import random_stage
+from workbench.worker.pipeline.variation import random_stage
 from workbench.worker.setup import Setup
 
 _LARGE_BUFFER = 200_000_000

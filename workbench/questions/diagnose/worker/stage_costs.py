@@ -11,7 +11,7 @@ from workbench.capture.stages import ONE_TO_ONE, PASSING, Stage
 from workbench.questions.diagnose.calls import StageCost
 from workbench.results.step_times import StageTime
 from workbench.worker.pipeline import samples
-from workbench.worker.pipeline.caching import random_stage
+from workbench.worker.pipeline.variation import random_stage
 from workbench.worker.rewrites.batching import require_same_on_batches
 from workbench.worker.rewrites.pooling import python_call
 from workbench.worker.rewrites.proof import Unproven

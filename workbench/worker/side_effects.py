@@ -1,4 +1,4 @@
-"""What a step does in Python, which a graph would do only while it is traced."""
+"""What code does in Python besides computing, which a graph would do only while it is traced."""
 
 import collections
 import contextlib
@@ -25,17 +25,17 @@ _SAMPLED = 1000  # elements of an array
 
 def python_state(roots: Mapping[str, Any]) -> State:
     """A summary of each value that the code reaches, by the expression that leads to it."""
-    found = {name: _summary(value) for name, value in Reach(roots).values.items()}
+    found = {name: summary(value) for name, value in Reach(roots).values.items()}
     drawn: Any = np.random.get_state()
     return found | {"np.random": (drawn[1].tobytes(), *drawn[2:]), "random": random.getstate()}
 
 
-def changes(before: State, after: State) -> list[str]:
+def changes(before: State, after: State, private_too: bool = False) -> list[str]:
     changed = [name for name in {**before, **after} if before.get(name) != after.get(name)]
-    return sorted((name for name in changed if "._" not in name.replace(".__", ".")), key=len)
+    return sorted((name for name in changed if private_too or "._" not in name.replace(".__", ".")), key=len)
 
 
-def _summary(value: Any) -> object:
+def summary(value: Any) -> object:
     if isinstance(value, str | bytes | int | float | np.generic):
         return repr(value)
     if isinstance(value, list | dict | set | collections.deque):

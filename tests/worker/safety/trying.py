@@ -1,0 +1,107 @@
+"""Apply knobs to a script without a worker, and run the patch that they give."""
+
+import concurrent.futures
+import contextlib
+import functools
+import io
+import multiprocessing
+import os
+import runpy
+import tempfile
+import types
+from pathlib import Path
+from unittest import mock
+
+from tests.questions.code.plain_python import in_new_process
+
+SCRIPTS = Path(__file__).with_name("scripts")
+
+
+class _AtFit(BaseException):
+    pass
+
+
+@contextlib.contextmanager
+def _snapshot(script):
+    """Run a script up to its first `fit`, as if nothing had been seeded before, and give the snapshot."""
+    import keras
+    import numpy as np
+    import tensorflow as tf
+
+    from workbench.capture.live import Caught, capture
+    from workbench.worker.knobs import read_knobs
+    from workbench.worker.knobs.threads import Threads
+
+    @functools.wraps(keras.Model.fit)
+    def fit(self, *args, **kwargs):
+        raise _AtFit(capture(Path(folder), Caught(self, args, kwargs), read_knobs, script))
+
+    np.random.set_bit_generator(np.random.MT19937())
+    tf.random.set_seed(None)
+    with tempfile.TemporaryDirectory(dir=script.parent) as folder, contextlib.chdir(script.parent):
+        try:
+            with mock.patch.object(keras.Model, "fit", fit):
+                exec(compile(script.read_text(), str(script), "exec"), {"__name__": "__main__"})
+        except _AtFit as caught:
+            workload = caught.args[0]
+        try:
+            with mock.patch.object(Threads, "configure_process"):  # TensorFlow has started
+                yield workload
+        finally:
+            tf.random.set_seed(None)
+            tf.config.run_functions_eagerly(False)
+
+
+def applied(script, **knobs):
+    """Return the script's model and data under these knobs, in this process."""
+    from workbench.config import Config
+    from workbench.worker.setup import Setup
+
+    with _snapshot(script) as workload:
+        return Setup(workload, Config(**knobs)).apply()
+
+
+def _patch(script, knobs):
+    from workbench.capture.watching import watch
+    from workbench.config import Config
+    from workbench.questions.code.calls import WriteCode
+
+    watch()
+    with _snapshot(script) as workload:
+        job = types.SimpleNamespace(workload=workload, config=Config(**knobs))
+        patch = WriteCode.find_handler()(job, WriteCode(takes_step=False))
+    assert "left out" not in patch and not patch.needs_a_hand, patch
+    return patch.sources[str(script)]
+
+
+def patched(script, **knobs):
+    """Return a copy of the script with the patch for these knobs, all of which must apply."""
+    path = script.with_name("patched.py")
+    path.write_text(in_new_process(_patch, script, knobs))
+    return path
+
+
+def _printed(script):
+    os.chdir(script.parent)
+    multiprocessing.set_start_method("fork", force=True)  # as in plain Python on Linux
+    with contextlib.redirect_stdout(io.StringIO()) as output:
+        names = runpy.run_path(str(script), run_name="__main__")
+    for value in names.values():
+        if isinstance(value, concurrent.futures.Executor):
+            value.shutdown()
+    return output.getvalue()
+
+
+def printed(script):
+    """Return what the script prints in a process of its own."""
+    return in_new_process(_printed, script)
+
+
+def case(folder, name, *replacements):
+    """Return a copy of one of the scripts here, with pairs of old and new text."""
+    text = (SCRIPTS / f"{name}.py").read_text()
+    for old, new in replacements:
+        assert old in text
+        text = text.replace(old, new)
+    (path := folder / f"{name}.py").write_text(text)
+    return path
