@@ -1,6 +1,7 @@
 """What the user's functions change and what they depend on, read from their source without running them."""
 
 import ast
+import functools
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -36,12 +37,18 @@ def syntax_of(function: Any) -> list[ast.AST]:
         tree = tree_of(code.co_filename)
     except SyntaxError:  # a cell with magics
         return []
-    kind = ast.Lambda if code.co_name == "<lambda>" else ast.FunctionDef
-    return [node for node in ast.walk(tree) if isinstance(node, kind) and _first_line(node) == code.co_firstlineno]
+    return _definitions(tree).get((code.co_firstlineno, code.co_name == "<lambda>"), [])
 
 
-def _first_line(node: Any) -> int:
-    return min(int(part.lineno) for part in [node, *getattr(node, "decorator_list", [])])
+@functools.lru_cache(maxsize=32)
+def _definitions(tree: ast.Module) -> dict[tuple[int, bool], list[ast.AST]]:
+    """Return a file's functions by their first line, as Python counts it, and by whether they are lambdas."""
+    found: dict[tuple[int, bool], list[ast.AST]] = {}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Lambda | ast.FunctionDef):
+            line = min(part.lineno for part in [node, *getattr(node, "decorator_list", [])])
+            found.setdefault((line, isinstance(node, ast.Lambda)), []).append(node)
+    return found
 
 
 def nodes_in(reach: Reach) -> list[ast.AST]:

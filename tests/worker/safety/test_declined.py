@@ -222,6 +222,7 @@ SCRIPTS = {
         generator("epoch += 1\n    yield from zip(x * (1 + (epoch > 5)), y)"),
         "keeps `epoch`",
     ),
+    "an endless generator without steps": (CACHE, generator("while True:\n        yield x[0], y[0]"), "never ends"),
     "a generator that ends": (
         CACHE,
         generator("yield from zip(x, y)", ".repeat().batch(16)", ", steps_per_epoch=16, epochs=3"),

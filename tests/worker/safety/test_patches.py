@@ -108,7 +108,7 @@ DRAWS = {
 }
 
 
-@pytest.mark.parametrize("name", helpers.long_except(list(DRAWS), "whole batches", "a dataset"))
+@pytest.mark.parametrize("name", helpers.long_except(list(DRAWS), "whole batches"))
 def test_a_seeded_script_repeats_its_draws_in_processes(tmp_path, name):
     draw, data, distinct = DRAWS[name]
     patch = patched(helpers.script(tmp_path, DRAWING.format(draw=draw, data=data)), processes=2)

@@ -30,7 +30,10 @@ from workbench.worker.rewrites import batching, pooling, proof
 
 _NAME = "processes"
 _SAMPLE, _SECONDS = 8, 0.15
-_OTHER_DRAWS = "The processes draw other numbers than one process does. A seeded script still repeats them in each run."
+_OTHER_DRAWS = (
+    "Each call in a process starts from a fresh seed, which your own generator gives in order. "
+    "So the data draws other numbers than before, and a seeded script still repeats them."
+)
 _WITH_SEED = """\
 def new_seed():
     return tf.numpy_function(lambda: {draw}, [], tf.int64)

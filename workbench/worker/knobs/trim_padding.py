@@ -137,7 +137,9 @@ def _write_pipeline(program: Program, target: Restored) -> tuple[str | None, str
         count = program.unused_name("split")
         program.before_fit(f"{count} = int(len({rows}) * (1 - {fit.get('validation_split') or share}))")
         training, held = f"{rows}.take({count})", f"{rows}.skip({count})"
-    training += f".shuffle({count})" if own.get("shuffle", True) else ""
+    # Without TensorFlow's global seed, a script that seeds Python alone would no longer repeat its order.
+    seed = ", seed=0" if target.script.seeds_python and not target.script.seeds_tensorflow else ""
+    training += f".shuffle({count}{seed})" if own.get("shuffle", True) else ""
     training += f".batch({batch_size_of(target.arguments)})" + (".repeat()" if own.get("steps_per_epoch") else "")
     fit.set(**dict.fromkeys(("y", "sample_weight", "batch_size", "validation_split", "shuffle")))
     return training, held

@@ -65,7 +65,7 @@ def _why_it_never_fills(cached: Stage, later: list[Stage], script: ScriptFacts) 
     if elements == tf.data.INFINITE_CARDINALITY:
         return "the data never ends"
     cut = next((index for index, stage in enumerate(later) if stage.kind in _CUTTING), None)
-    if cut is None and not script.steps_per_epoch:
+    if cut is None and not script.steps_per_epoch and not any(map(_loops_for_ever, cached.walk())):
         return None  # an epoch is a whole pass
     if elements < 0 and _may_be_endless(cached) and samples.length(samples.without_waits(cached)) is None:
         return "the data never ends, or not within what could be read; a cache would only grow"
@@ -94,6 +94,14 @@ def _why_it_is_overwritten(cached: Stage, later: list[Stage]) -> str | None:
     if python and behaviour.writes_into(cached, maps, _SECONDS):
         return f"the {python.name} writes into its input, and would change the cache in every epoch; copy that first"
     return None
+
+
+def _loops_for_ever(stage: Stage) -> bool:
+    """Whether it is a generator with a `while True` that nothing leaves."""
+    nodes = effects.nodes_in(effects.reach_of(stage.function)) if stage.kind == "generator" else []
+    loops = (node for node in nodes if isinstance(node, ast.While) and isinstance(node.test, ast.Constant))
+    leaving = ast.Break | ast.Return | ast.Raise
+    return any(not any(isinstance(part, leaving) for part in ast.walk(loop)) for loop in loops)
 
 
 def _may_be_endless(stage: Stage) -> bool:
