@@ -59,6 +59,16 @@ SAME_OUTPUT = {
         {"strategy": "mirrored"},
         ".scope():",
     ),
+    "an optimizer above the model": (
+        IMPORTS
+        + DATA
+        + "optimizer, metrics = keras.optimizers.Adam(), [keras.metrics.MeanAbsoluteError()]\n"
+        + MODEL
+        + 'model.compile(optimizer, "mse", metrics=metrics); model.fit(x, y, verbose=0)\n'
+        + 'print("RESULT", optimizer.iterations.numpy())\n',
+        {"strategy": "mirrored"},
+        ".scope():\n    optimizer, metrics =",
+    ),
     "a step below the environment": (
         "import os\n" + in_main('os.environ["NOTE"] = "1"\n' + START + LOOP + WEIGHTS),
         {"eager": False},
@@ -155,6 +165,57 @@ def test_a_strategy_over_several_cells(tmp_path):
     assert cells[-1] == "%time net.fit(x, x[:, 0], epochs=2, verbose=0, batch_size=64)"
     asking = "print('RESULT', net.distribute_strategy.num_replicas_in_sync, net.optimizer.iterations.numpy())"
     assert in_new_process(printed_by_cells, [*cells, asking]) == ["RESULT 2 8"]
+
+
+@helpers.LONG
+def test_a_shuffle_that_moves_out_of_a_branch_keeps_its_condition(tmp_path):
+    text = block("""
+        def make(training):
+            rows = tf.data.Dataset.from_tensor_slices((x, y))
+            if training:
+                rows = rows.shuffle(64, seed=1)
+            return rows.map(lambda a, b: (a * 2, b)).batch(8)
+        model.compile(**{"optimizer": "sgd", "loss": "mse"})
+        model.fit(make(True), verbose=0)
+        print("RESULT", np.array_equal(np.concatenate([b for _, b in make(False)]), y), model.optimizer.name)
+    """)
+    _, new = patched_script(tmp_path, START + text, cache=True, optimizer="adam")
+    assert ".cache().apply(lambda dataset: dataset.shuffle(64, seed=1) if training else dataset)" in new.read_text()
+    assert "if training:" not in new.read_text()
+    assert in_new_process(printed_by, new) == ["RESULT True adam"]
+
+
+@helpers.LONG
+def test_a_rate_that_the_script_sets_later_does_not_undo_the_patch(tmp_path):
+    text = block("""
+        model.compile(keras.optimizers.SGD(0.5), "mse")
+        model.optimizer.learning_rate.assign(0.25)
+        model.fit(x, y, verbose=0)
+        print("RESULT", float(model.optimizer.learning_rate))
+    """)
+    _, new = patched_script(tmp_path, START + text, learning_rate=0.125)
+    assert in_new_process(printed_by, new) == ["RESULT 0.125"]
+
+
+@helpers.LONG
+def test_live_objects_get_their_values_in_the_cells_that_define_them(tmp_path, start_kernel):
+    (tmp_path / "settings.py").write_text("RATE = 0.01\n")
+    cells = [
+        "!true\nBATCH = 8",
+        f"import settings, workbench as wb\n{IMPORTS}",
+        DATA + MODEL + "%time model.compile(keras.optimizers.SGD(settings.RATE), 'mse')",
+        "bench = wb.Workbench(model, x, y, batch_size=BATCH)",
+    ]
+    with start_kernel(tmp_path) as kernel:
+        for cell in cells:
+            kernel.run(cell)
+        code = kernel.run("print(bench.code(wb.Config(batch_size=16, learning_rate=0.5, xla=True, threads=1)))")
+    assert "# In the place of line 1 of settings.py:\nRATE = 0.5\n" in code
+    assert "# In the place of line 2 of cell 1:\nBATCH = 16\n" in code
+    assert "# After line 4 of cell 2:\ntf.config.threading" in code
+    assert (
+        "line 6 of cell 3:\n%time model.compile(keras.optimizers.SGD(settings.RATE), 'mse', jit_compile=True)" in code
+    )
 
 
 CONFIGURED = (

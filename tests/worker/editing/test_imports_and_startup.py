@@ -68,6 +68,8 @@ def set_threads(program):
         f"try:\n  import tf_keras as keras\nexcept ImportError:\n  import keras\n+IMPORT\n+SET\n{FIT}",
         "if __name__ == '__main__':\n  import tensorflow as tf\n  +SET\n  m = Dense(1)\n  m.fit(x)\n",
         f"import tensorflow as tf\n+SET\nfrom data import x\nimport keras\n{FIT}",
+        f"import tensorflow as tf\n+SET\ndef load():\n  import keras\n  return tf.ones(3)\nx = load()\n{FIT}",
+        f"class T:\n  def run(self):\n    {ENV}\n    import tensorflow as tf\n    +SET\n    m.fit(x)\nT().run()\n",
         f"import os\n+IMPORT\n+SET\nfrom data import x\n{FIT}",
     ],
 )

@@ -142,6 +142,26 @@ def test_the_diff_applies_in_the_files_encoding(tmp_path, encoding):
     assert path.read_bytes() == patch.changes[SCRIPT].new == new
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("a\n\n# Mix.\nif go:\n  b  # well\nm.fit(x)\n", "a\n\n# Mix.\n# well\nm.fit(x)\n"),
+        ("a; b; m.fit(x)\n", "a\nm.fit(x)\n"),
+        ("m.fit(x)\nb\n", "m.fit(x)\n"),
+    ],
+)
+def test_a_statement_goes_and_its_comments_stay(old, new):
+    assert edited(old, lambda program: program.fit[0].remove(program.fit[0].tree.body[1])) == new
+
+
+def test_a_target_that_touches_its_keywords_keeps_brackets():
+    def rename(program):
+        program.fit[0].replace(program.fit[0].tree.body[0].target, "c")
+
+    assert edited("for(a, b)in d: m.fit(x)", rename) == "for(c)in d: m.fit(x)"
+    assert edited("for (a, b) in d: m.fit(x)", rename) == "for c in d: m.fit(x)"
+
+
 def test_a_step_moves_into_a_function_with_its_comments():
     def extract(program):
         source = program.fit[0]

@@ -77,7 +77,7 @@ def test_a_literal_changes_in_the_users_module(importing, name):
         ("N = 32\ndef make(n): return rows.batch(n)\nmake(N)", "N", "`N` is also used at train.py:2"),
         ("c = dict(n=32)\nother(**c)", "c['n']", "`c['n']` is also used at train.py:2"),
         ("c = Namespace(n=32)\nuse(wrapped(c).n)", "c.n", "`c.n` is also used at train.py:2"),
-        ("N = 16 * replicas", "N", "`N` is computed"),
+        ("N = 16 * replicas", "N", "`N` is not a literal"),
         ("N = 8\nif big: N = 32", "N", "`N` is set in several places"),
     ],
 )

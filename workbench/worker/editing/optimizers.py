@@ -9,8 +9,8 @@ from workbench.config import Config
 from workbench.worker.editing.definitions import Outside, spreads
 from workbench.worker.editing.expressions import constructor
 from workbench.worker.editing.model import Edits
-from workbench.worker.editing.program import Call
-from workbench.worker.editing.source import At
+from workbench.worker.editing.program import Call, Program
+from workbench.worker.editing.source import At, nodes_of
 
 
 def edit_own_optimizer(edits: Edits, own: Any, new: Any, written: Config) -> bool:
@@ -32,6 +32,8 @@ def edit_own_optimizer(edits: Edits, own: Any, new: Any, written: Config) -> boo
     if config.learning_rate is not None:
         if not isinstance(rate, float) or not isinstance(written.learning_rate, float):
             return False
+        if _may_change_rate(program):
+            return False
         source.set_argument(call, "learning_rate", 0, repr(config.learning_rate), was=written.learning_rate)
     if config.accumulate:
         source.set_argument(call, "gradient_accumulation_steps", None, repr(new.gradient_accumulation_steps))
@@ -46,17 +48,32 @@ def replace_in_compile(edits: Edits, new: Any) -> bool:
     if given := argument(call, "optimizer", 0):
         source.replace(given, code)
         _remark_on_names(edits, given)
-    elif call.args or spreads(call):
+    elif call.args or spreads(call)[1:]:
         return False
+    elif spreads(call):
+        source.merge_key(spreads(call)[0], "optimizer", code)
+        _remark_on_names(edits, spreads(call)[0], "the one in ")
     else:
         source.add_argument(call, "optimizer", code)
     return True
 
 
-def _remark_on_names(edits: Edits, replaced: ast.expr) -> None:
+def _may_change_rate(program: Program) -> bool:
+    """Whether the code sets an optimizer's rate once it is made, or loads one. The rate must then be set after that."""
+    if any(next(program.calls_of(name), None) for name in ("load_weights", "restore", "set_value")):
+        return True
+    for source, node in nodes_of(program.sources):
+        if isinstance(node, ast.Attribute) and node.attr in {"learning_rate", "lr"}:
+            is_set = isinstance(node.ctx, ast.Store) or getattr(source.scopes.parents[node], "attr", "") == "assign"
+            if is_set and ast.unparse(node.value) != "self":
+                return True
+    return False
+
+
+def _remark_on_names(edits: Edits, replaced: ast.expr, within: str = "") -> None:
     called = {part for node in ast.walk(replaced) if isinstance(node, ast.Call) for part in ast.walk(node.func)}
     if any(isinstance(node, ast.Name) and node not in called for node in ast.walk(replaced)):
-        edits.program.remarks.append(f"The new optimizer takes the place of `{ast.unparse(replaced)}`.")
+        edits.program.remarks.append(f"The new optimizer takes the place of {within}`{ast.unparse(replaced)}`.")
 
 
 def _own_constructor(edits: Edits, own: Any) -> Call | None:

@@ -2,6 +2,7 @@
 
 import ast
 import itertools
+from collections.abc import Collection
 
 from workbench.capture.reading import argument, callee, end_of
 from workbench.capture.stages import AUTOTUNE, METHODS, Stage
@@ -39,12 +40,33 @@ class PipelineEdits:
         for (source, node), text in self.added.items():
             source.append(node, text)
         staying = {stage.identity for stage in self.new.walk()} - self.moved
+        removed: dict[ast.expr, Source] = {}
         for identity, stage in self.before.items():
             if identity not in staying:
                 if found := self._own_call(stage):
                     found[0].remove_method(found[1])
+                    removed[found[1]] = found[0]
                 elif stage.kind != "prefetch":  # a helper's own prefetch does no harm
                     self.program.by_hand(f"remove the {stage.name}")
+        for call, source in removed.items():
+            self._remove_if_idle(source, source.scopes.statement_of(call), removed)
+
+    def _remove_if_idle(self, source: Source, statement: ast.stmt, removed: Collection[ast.expr]) -> None:
+        """Remove a statement of which only `rows = rows` is left, and an `if` that held nothing else."""
+        if not isinstance(statement, ast.Assign):
+            return
+        value = statement.value
+        while value in removed and (source, value) not in self.added:
+            assert isinstance(value, ast.Call) and isinstance(value.func, ast.Attribute)
+            value = value.func.value
+        if list(map(ast.unparse, statement.targets)) != [ast.unparse(value)]:
+            return
+        parent = source.scopes.parents[statement]
+        is_alone = isinstance(parent, ast.If) and parent.body == [statement] and not parent.orelse
+        is_elif = getattr(source.scopes.parents.get(parent), "orelse", None) == [parent]
+        if isinstance(parent, ast.If) and is_alone and not is_elif and not _has_call(parent.test):
+            statement = parent
+        source.remove(statement)
 
     def _follow(self, last: Stage, is_last: bool = False) -> None:
         chain = last.chain()
@@ -93,7 +115,24 @@ class PipelineEdits:
             )
 
     def _append(self, at: tuple[Source, ast.expr], stages: list[Stage]) -> None:
-        self.added[at] = self.added.get(at, "") + "".join(self._method(stage, at) for stage in stages)
+        methods = [self._under_its_condition(stage, at, self._method(stage, at)) for stage in stages]
+        self.added[at] = self.added.get(at, "") + "".join(methods)
+
+    def _under_its_condition(self, stage: Stage, at: tuple[Source, ast.expr], method: str) -> str:
+        """A stage that moves out of `if training:` must still spare the other data."""
+        found = self._own_call(stage)
+        if not (found and stage.identity in self.before and found[0] is at[0]):
+            return method
+        source, call = found
+        if not (conditions := _conditions(source, call, at[1])):
+            return method
+        names = [part for test in conditions for part in ast.walk(test) if isinstance(part, ast.Name)]
+        if any(map(_has_call, conditions)) or not all(_means_the_same(source, name, at[1]) for name in names):
+            self.program.by_hand(f"let the {stage.name}, which has moved, keep its condition")
+            return method
+        test = conditions[0] if len(conditions) == 1 else ast.BoolOp(ast.And(), conditions)
+        data = self.program.unused_name("dataset")
+        return f".apply(lambda {data}: {data}{method} if {ast.unparse(test)} else {data})"
 
     def _method(self, stage: Stage, at: tuple[Source, ast.expr] | None) -> str:
         source = at[0] if at else None
@@ -117,7 +156,10 @@ class PipelineEdits:
             values.append(f"seed={seed}")
         if stage.arguments.get("reshuffle_each_iteration") is False:
             values.append("reshuffle_each_iteration=False")
-        return f".{stage.kind}({', '.join(values)})"
+        method = f".{stage.kind}({', '.join(values)})"
+        if call and any(isinstance(part, ast.Name) for value in call[1].args for part in ast.walk(value)):
+            self.program.remarks.append(f"`{method}` takes the place of `{call[0].method_text(call[1])}`.")
+        return method
 
     def _as_written(self, stage: Stage, at: tuple[Source, ast.expr] | None) -> str | None:
         """Return the user's own code for a stage that has only moved, if its names mean the same at the new place."""
@@ -216,6 +258,26 @@ def can_move(program: Program, first: Stage, last: Stage) -> bool:
         if any(use is not receiver and (not is_final or end_of(use) < end_of(receiver)) for use in later):
             return False
     return True
+
+
+def _conditions(source: Source, call: ast.Call, elsewhere: ast.expr) -> list[ast.expr]:
+    """Return the tests, within its function, that a call depends on and the other place does not. Outermost first."""
+    scopes = source.scopes
+    shared = set(scopes.ancestors(elsewhere))
+    tests: list[ast.expr] = []
+    if scopes.scope_of(call) is not scopes.scope_of(elsewhere):
+        return tests
+    for inner, outer in itertools.pairwise([call, *scopes.ancestors(call)]):
+        if outer in shared:
+            break
+        if isinstance(outer, ast.If | ast.IfExp) and inner is not outer.test:
+            is_taken = inner in outer.body if isinstance(outer, ast.If) else inner is outer.body
+            tests.insert(0, outer.test if is_taken else ast.UnaryOp(ast.Not(), outer.test))
+    return tests
+
+
+def _has_call(node: ast.AST) -> bool:
+    return any(isinstance(part, ast.Call) for part in ast.walk(node))
 
 
 def _means_the_same(source: Source, name: ast.Name, elsewhere: ast.expr) -> bool:

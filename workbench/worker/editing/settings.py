@@ -97,7 +97,7 @@ class Settings:
             self._leave_to_the_user(request)
             return True
         if _COMPUTED in values or any(value != values[0] for value in values):
-            self._override(request, "is computed" if len(values) == 1 else "is set in several places")
+            self._override(request, "is not a literal" if len(values) == 1 else "is set in several places")
             return False
         if not all(self._can_hold(end, setting.value, setting.source) for end in trail.ends):
             self._override(request, "is set before TensorFlow is imported")
@@ -137,12 +137,13 @@ class Settings:
 
     def _leave_to_the_user(self, request: _Request) -> None:
         setting = request.setting
-        if request.trail.option and is_literal(setting.value):
-            action = f"run the script with {request.trail.option}={setting.value}"
+        value = "-1" if setting.value.endswith(".AUTOTUNE") else setting.value
+        if request.trail.option and is_literal(value):
+            action = f"run the script with {request.trail.option}={value}"
         elif request.given:
-            action = f"set `{request.origin}` to {setting.value}"
+            action = f"set `{request.origin}` to {value}"
         else:
-            action = f"set {setting.name} to {setting.value} in `{request.origin}`"
+            action = f"set {setting.name} to {value} in `{request.origin}`"
         self.outcome.by_hand.append(f"{action}, for the {setting.name} of {callee(setting.call)} at {request.where}")
 
     def _has_names(self, at: At) -> bool:

@@ -95,9 +95,18 @@ class Source:
 
     def replace(self, node: ast.expr, code: str) -> None:
         """Replace the node, and with it the edits so far that `current` shows."""
+        if isinstance(node, ast.Tuple) and self._touches_a_keyword(node):
+            code = f"({code})"
         change = self._changes.expressions[node]
         change.replacement = self._noted(code, node)
         change.surroundings.clear()
+
+    def _touches_a_keyword(self, node: ast.expr) -> bool:
+        """As the brackets in `for(a, b)in rows` do."""
+        lines = self.original.encode().splitlines()
+        last_line, end = end_of(node)
+        before, after = lines[node.lineno - 1][: node.col_offset], lines[last_line - 1][end:]
+        return before[-1:].isalpha() or after[:1].isalpha()
 
     def append(self, node: ast.expr, code: str) -> None:
         """Add methods or an index."""
@@ -153,6 +162,10 @@ class Source:
     def replace_block(self, first: ast.stmt, last: ast.stmt, code: str) -> None:
         """Replace these statements of one block, and those between them."""
         self._changes.statements[first].replacement = Span(last, self._noted(code, first))
+
+    def remove(self, statement: ast.stmt) -> None:
+        """Its comments stay."""
+        self.replace_block(statement, statement, "")
 
     def move_into_function(self, block: list[ast.stmt], function: list[str], before: ast.stmt, call: str) -> None:
         """Define `function` before an enclosing statement. Its body begins with `block`, whose place `call` takes."""

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from workbench.capture.loops.syntax import blocks_of
+from workbench.capture.reading import end_of
 from workbench.worker.editing.imports import imported_modules, imports_tensorflow, sets_environment
 from workbench.worker.editing.scopes import FUNCTIONS, run_at_once
 from workbench.worker.editing.source import Source
@@ -36,11 +37,13 @@ def find_startup(sources: list[Source], modules: Mapping[str, Source]) -> Startu
     environments: list[_Path] = []
     for path in paths:
         statement = path[-1].statement
-        if _is_simple(path) and (imports_tensorflow(statement) or sets_environment(statement)):
-            is_loaded |= imports_tensorflow(statement)
+        if _is_simple(path) and sets_environment(statement):
             preparing = path
-            if sets_environment(statement):
-                environments.append(path)
+            environments.append(path)
+        elif _is_simple(path) and imports_tensorflow(statement):
+            if not is_loaded or not preparing or len(path) <= len(preparing):  # no helper needs to hold the settings
+                preparing = path
+            is_loaded = True
         elif is_loaded and _may_start(statement):
             starting = path
             break
@@ -90,20 +93,28 @@ def _entered(
         for name in imported_modules(statement):
             if name in modules:
                 yield modules[name], modules[name].tree.body
-    for call in _own_calls(statement):
+    for call in sorted(_own_calls(statement), key=end_of):
         for named in (call.func, *call.args[:1]):  # the second as in `app.run(main)`
             if function := _function_named(source, named):
                 yield source, function.body
 
 
 def _function_named(source: Source, node: ast.expr) -> ast.FunctionDef | None:
-    bindings = source.scopes.bindings(node.id, node) if isinstance(node, ast.Name) else []
+    bindings: list[ast.AST] = []
+    if isinstance(node, ast.Name):
+        bindings = source.scopes.bindings(node.id, node)
+    elif isinstance(node, ast.Attribute):
+        methods = source.scopes.all_bindings(node.attr)
+        bindings = [method for method in methods if isinstance(source.scopes.parents[method], ast.ClassDef)]
+    if bindings and isinstance(bindings[0], ast.ClassDef):
+        bindings = source.scopes.bound_in(bindings[0], "__init__")
     return next((binding for binding in bindings if isinstance(binding, ast.FunctionDef)), None)
 
 
 def _only_calls_own_function(source: Source, statement: ast.stmt) -> bool:
-    calls = _own_calls(statement)
-    return bool(calls) and all(_function_named(source, call.func) for call in calls)
+    """A class does not count: it may derive from one of Keras's."""
+    called = [_function_named(source, call.func) for call in _own_calls(statement)]
+    return bool(called) and all(function and function.name != "__init__" for function in called)
 
 
 def _own_calls(statement: ast.stmt) -> list[ast.Call]:

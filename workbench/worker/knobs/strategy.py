@@ -1,10 +1,13 @@
 """The knobs that say where the model trains. `devices.py` chooses a `Strategy` from all of them together."""
 
+import ast
 from typing import Any
 
 from workbench.capture.describe import weight_devices
 from workbench.worker.editing.model import Edits, first_statement
-from workbench.worker.editing.program import Program
+from workbench.worker.editing.program import Call, Program
+from workbench.worker.editing.scopes import earlier
+from workbench.worker.editing.source import At, Source
 from workbench.worker.knobs.base import Arguments, KnobHandler, Phase
 from workbench.worker.restored import Restored
 
@@ -40,11 +43,18 @@ class Distribution(KnobHandler):
 
 
 def _edit_logical_devices(program: Program, count: int) -> None:
-    name = program.module("tensorflow", program.top)
-    logical = f"[{name}.config.LogicalDeviceConfiguration()] * {count}"
-    if not program.set_in_calls(["set_logical_device_configuration"], "logical_devices", 1, logical):
+    calls = program.calls_of("set_logical_device_configuration")
+    own = [(source, call) for source, call in calls if "cpu" in ast.unparse(call).lower()]  # the others split a GPU
+    for source, call in own:
+        source.set_argument(call, "logical_devices", 1, _logical_devices(program.module("tensorflow", source), count))
+    if not own:
+        name = program.module("tensorflow", program.top)
         cpu = f'{name}.config.list_physical_devices("CPU")[0]'
-        program.first_of_all(f"{name}.config.set_logical_device_configuration({cpu}, {logical})")
+        program.first_of_all(f"{name}.config.set_logical_device_configuration({cpu}, {_logical_devices(name, count)})")
+
+
+def _logical_devices(tensorflow: str, count: int) -> str:
+    return f"[{tensorflow}.config.LogicalDeviceConfiguration()] * {count}"
 
 
 def _edit_strategy(program: Program, devices: list[str], has_one: bool) -> None:
@@ -62,7 +72,7 @@ def _edit_strategy(program: Program, devices: list[str], has_one: bool) -> None:
     if not (first and compiles):
         program.by_hand(f"make and compile the model under `with tf.{strategy}.scope():`")
         return
-    source, statement = first
+    source, statement = _start_of_scope(program, first, compiles[-1])
     made = f"{program.module('tensorflow', source)}.{strategy}"
     block = source.scopes.places(statement)[-1].block
     around = [place.statement for other, call in compiles if other is source for place in source.scopes.places(call)]
@@ -74,3 +84,14 @@ def _edit_strategy(program: Program, devices: list[str], has_one: bool) -> None:
     setter = "distribute.experimental_set_strategy"
     source.insert_before(statement, [f"{program.module('tensorflow', source)}.{setter}({made})"])
     other.insert_after(other.scopes.statement_of(call), [f"{program.module('tensorflow', other)}.{setter}(None)"])
+
+
+def _start_of_scope(program: Program, first: tuple[Source, ast.stmt], compiling: Call) -> tuple[Source, ast.stmt]:
+    """An optimizer or a metric has variables too, and may be made above the model's first layer."""
+    source, statement = first
+    names = [At(compiling[0], node) for node in ast.walk(compiling[1]) if isinstance(node, ast.Name)]
+    ends = [end for name in names for end in program.definitions.trail(name).ends if end.source is source]
+    made = [end.node for end in ends if any(isinstance(part, ast.Call) for part in ast.walk(end.node))]
+    making = {place.statement for node in made if isinstance(node, ast.expr) for place in source.scopes.places(node)}
+    earlier_ones = earlier(source.scopes.places(statement)[-1])
+    return source, next((each for each in earlier_ones if each in making and not hasattr(each, "body")), statement)

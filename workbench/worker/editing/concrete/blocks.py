@@ -12,6 +12,7 @@ from workbench.worker.editing.changes import Insertion, Rank, StatementChange
 from workbench.worker.editing.concrete.layout import comment_line, comments_in
 
 Statement = cst.SimpleStatementLine | cst.BaseCompoundStatement
+_REMOVED = cst.Pass()  # holds the comments of a removed statement, until the next statement takes them
 
 
 @dataclass
@@ -24,9 +25,17 @@ class _Line:
 
 class Blocks:
     def __init__(
-        self, changes: Mapping[ast.stmt, StatementChange], handles: Mapping[cst.CSTNode, ast.stmt], newline: str
+        self,
+        changes: Mapping[ast.stmt, StatementChange],
+        handles: Mapping[cst.CSTNode, ast.stmt],
+        newline: str,
+        new_code: str,
     ) -> None:
-        self._changes, self._handles, self._newline = changes, handles, newline
+        """`new_code` is all that is inserted anywhere. A comment in it has moved there."""
+        self._changes = changes
+        self._handles = handles
+        self._newline = newline
+        self._new_code = new_code
         spans = [span for change in changes.values() for span in (change.replacement, change.header) if span]
         self._ends = {span.last for span in spans}
         self._moved: dict[ast.stmt, list[Statement]] = {}  # a block is edited before the one that it moves to
@@ -71,7 +80,7 @@ class Blocks:
             if first is wrapped:
                 before = [insertion for insertion in before if insertion.rank == Rank.ORDINARY]
             block += self._with_insertions(before, new, after, is_first=not block)
-        return block
+        return _without_removed(block)
 
     def _with_insertions(
         self, before: list[Insertion], statements: list[Statement], after: list[Insertion], is_first: bool
@@ -117,7 +126,10 @@ class Blocks:
         if change.is_moved:
             self._moved[lines[0].statements[0]] = old
         else:
-            apart += [comment_line(comment) for statement in old for comment in comments_in(statement)]
+            comments = [comment for statement in old for comment in comments_in(statement, with_blocks=True)]
+            apart += [comment_line(comment) for comment in comments if comment not in self._new_code]
+        if not change.replacement.code:
+            return [cst.SimpleStatementLine([_REMOVED], leading_lines=apart)]
         first, *others = self._parsed(change.replacement.code).body
         return [first.with_changes(leading_lines=apart), *others]
 
@@ -140,6 +152,18 @@ class Blocks:
 class _BareBlankLines(cst.CSTTransformer):
     def leave_EmptyLine(self, original_node: cst.EmptyLine, updated_node: cst.EmptyLine) -> cst.EmptyLine:
         return updated_node if updated_node.comment else cst.EmptyLine(indent=False)
+
+
+def _without_removed(block: list[Statement]) -> list[Statement]:
+    """At the end of a block, comments that have no other statement keep a `pass`."""
+    kept: list[Statement] = []
+    for statement in reversed(block):
+        is_removed = isinstance(statement, cst.SimpleStatementLine) and statement.body[0] is _REMOVED
+        if is_removed and kept:
+            kept[-1] = kept[-1].with_changes(leading_lines=[*statement.leading_lines, *kept[-1].leading_lines])
+        elif not is_removed or any(comments_in(statement)):
+            kept.append(statement)
+    return kept[::-1]
 
 
 def _split(line: cst.SimpleStatementLine) -> list[Statement]:

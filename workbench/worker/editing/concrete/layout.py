@@ -9,13 +9,12 @@ NO_GAP = cst.SimpleWhitespace("")
 SPACE = cst.SimpleWhitespace(" ")
 
 
-def comments_in(node: cst.CSTNode) -> Iterator[str]:
-    """Yield the comments of a node, without those of the blocks below it."""
+def comments_in(node: cst.CSTNode, with_blocks: bool = False) -> Iterator[str]:
     if isinstance(node, cst.Comment):
         yield node.value
     for child in node.children:
-        if not isinstance(child, cst.BaseSuite):
-            yield from comments_in(child)
+        if with_blocks or not isinstance(child, cst.BaseSuite):
+            yield from comments_in(child, with_blocks)
 
 
 def comment_line(text: str) -> cst.EmptyLine:

@@ -97,10 +97,10 @@ class _Editing(cst.CSTTransformer):
         self._expressions: Mapping[cst.CSTNode, tuple[ast.expr, ExpressionChange]] = {
             tree.expression(handle): (handle, change) for handle, change in changes.expressions.items()
         }
-        self._blocks = Blocks(changes.statements, tree.statements, tree.module.default_newline)
         insertions = [each for change in changes.statements.values() for each in (*change.before, *change.after)]
         appended = [after for change in changes.expressions.values() for _, after in change.surroundings]
         self._inserted_code = "\n".join([*(insertion.code for insertion in insertions), *appended])
+        self._blocks = Blocks(changes.statements, tree.statements, tree.module.default_newline, self._inserted_code)
         self._loose_gaps: dict[cst.CSTNode, Gap] = {}  # the gap before a removed method, by what the method followed
         self._edits_so_far = 0
         self._edits_before: dict[cst.CSTNode, int] = {}
