@@ -185,6 +185,12 @@ SCRIPTS = {
         + f"small(keras.Input((4,)), Own(), run_eagerly=True).fit(x, y{HOOKED})",
         "changes `level`",
     ),
+    "an attribute that changes between fits": (
+        GRAPH,
+        own_layer("return a * self.level") + "model = small(keras.Input((4,)), Own(), run_eagerly=True)\n"
+        "for at in range(2):\n    model.layers[0].level = at\n    model.fit(x, y)",
+        "your script changes `level`",
+    ),
     "a setting that a callback changes": (
         CACHE,
         in_python("return a * np.float32(levels['noise'])", HOOKED, LEVELS),
@@ -247,6 +253,12 @@ SCRIPTS = {
     "Python's seeded generator": (
         THREADS,
         in_python("return a * np.float32(random.random())", before="import random\nrandom.seed(1)"),
+        "seeded generator",
+    ),
+    "a map between two seeded stages": (
+        THREADS,
+        f"np.random.seed(1)\ndef work(a, b):\n    return a * np.float32(np.random.rand())\n{THROUGH}"
+        "small().fit(rows.map(through).map(lambda a, b: (a * 2, b)).map(through).batch(16))",
         "seeded generator",
     ),
     "a generator without a seed": (THREADS, in_python("return a * np.float32(np.random.rand())"), None),

@@ -49,6 +49,28 @@ def test_without_other_calls_the_steps_are_fused_in_compile(tmp_path):
     assert printed(patch) == "updates: 150\n"
 
 
+@pytest.mark.long
+def test_each_fold_keeps_its_own_number_of_updates(tmp_path):
+    body = """
+for steps in (16, 12):
+    model = small()
+    model.fit(rows.repeat().batch(4), steps_per_epoch=steps, verbose=0)
+    print(int(model.optimizer.iterations))
+"""
+    assert printed(patched(helpers.script(tmp_path, body), steps_per_execution=8)) == "16\n12\n"
+
+
+@pytest.mark.long
+def test_larger_and_fused_validation_batches_cover_the_same_examples(tmp_path):
+    body = """
+keras.utils.set_random_seed(0)
+history = small().fit(rows.batch(8), validation_data=rows.repeat().batch(8), validation_steps=12, verbose=0)
+print(np.round(history.history["val_loss"], 4))
+"""
+    script = helpers.script(tmp_path, body)
+    assert printed(patched(script, steps_per_execution=8, validation_batch_size=32)) == printed(script)
+
+
 def test_a_cache_stands_where_it_fills(tmp_path):
     assert printed(patched(case(tmp_path, "take_after_map"), cache=True)) == "loads: 400\n"
 

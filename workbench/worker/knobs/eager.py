@@ -1,15 +1,16 @@
 """The `eager` knob: run the step op by op, or as a graph."""
 
 import inspect
+from collections.abc import Mapping
 from typing import Any
 
 import tensorflow as tf
 
-from workbench.capture import callbacks
-from workbench.capture.loops.reach import Reach
+from workbench.capture import callbacks, effects
+from workbench.capture.loops.reach import Reach, holds_variables
 from workbench.capture.reading import argument
 from workbench.compat.keras_private import all_layers, compile_arguments
-from workbench.compat.libraries import is_a, is_keras_2
+from workbench.compat.libraries import is_keras_2
 from workbench.worker import side_effects
 from workbench.worker.editing.model import Edits
 from workbench.worker.knobs.base import Arguments, KnobHandler, Phase
@@ -29,7 +30,7 @@ class Eager(KnobHandler):
         if not self.read(model, arguments)["eager"]:
             return None
         for callback, name, value in callbacks.changes_in_layers(arguments.get("callbacks", []), all_layers(model)):
-            if not (callbacks.is_variable(value) or is_a(value, "layers.Layer")):
+            if not holds_variables(value):
                 return f"{callbacks.name_of(callback)} changes `{name}`, and a graph would keep its first value"
         return None
 
@@ -64,6 +65,7 @@ def _same_as_a_graph(target: Restored) -> bool:
     first, *later = map(proof.few_rows, target.spread_batches().repeat().take(3))
     model = proof.moved_copy(target.workload, first)
     op_by_op = proof.outcomes(model, [first])
+    _require_constant_inputs(_reach_of_step(model), target.script.changing)
     before = _python_state(model)
     with behaviour.moved_generators() as generators:
         op_by_op += proof.outcomes(model, later)
@@ -81,6 +83,14 @@ def _same_as_a_graph(target: Restored) -> bool:
         tf.config.run_functions_eagerly(was_eager)
     proof.require_same(op_by_op, as_graph, model, "a graph runs the step's Python only once, and then")
     return True
+
+
+def _require_constant_inputs(reach: Reach, changing: Mapping[str, str]) -> None:
+    needed = effects.consulted(reach) & changing.keys()
+    for label, value in reach.values.items():
+        name = effects.last_name(label)
+        if name in needed and not holds_variables(value):
+            raise proof.Unproven(f"{changing[name]} changes `{name}`, and a graph would keep its first value")
 
 
 def _reach_of_step(model: Any) -> Reach:

@@ -46,7 +46,9 @@ class ParallelMap(DataKnob):
             return pipeline
         maps = [stage for stage in pipeline.walk() if stage.kind == "map"]
         serial = (stage for stage in maps if stage.arguments.get("num_parallel_calls") in {None, 1})
-        reasons = {stage.identity: why for stage in serial if (why := concurrency.why_serial(stage, self.script))}
+        reasons = {
+            stage.identity: why for stage in serial if (why := concurrency.why_serial(stage, pipeline, self.script))
+        }
         others = [stage for stage in maps if stage.identity not in reasons]
         calls = AUTOTUNE if value == "auto" else value
         if reasons and all(stage.arguments.get("num_parallel_calls") == calls for stage in others):

@@ -4,16 +4,19 @@ Keras 3 never cuts such a call short. So it would run on beyond `steps_per_epoch
 of `predict` and `evaluate`.
 """
 
+import ast
 import math
 from typing import Any
 
 from workbench.capture import callbacks
 from workbench.capture.building import then
 from workbench.capture.live import restore_schedule
+from workbench.capture.reading import argument
 from workbench.capture.stages import Stage
 from workbench.compat.libraries import is_keras_2
 from workbench.config.fusing import largest_that_fits
 from workbench.worker.editing.model import Edits
+from workbench.worker.editing.program import Program
 from workbench.worker.feed import batch_size_of
 from workbench.worker.knobs.base import Arguments, KnobHandler, Phase
 from workbench.worker.restored import Restored
@@ -26,7 +29,7 @@ def fuse_next_fit(model, steps_per_execution):
     def fit(self, *args, **kwargs):
         del vars(self)["fit"]
         fused = dict.fromkeys(["train_function", "test_function", "predict_function"])
-        fused["steps_per_execution"] = steps_per_execution
+        fused["steps_per_execution"] = {steps}
         own = {name: getattr(self, name) for name in fused}
         vars(self).update(fused)
         try:
@@ -35,6 +38,7 @@ def fuse_next_fit(model, steps_per_execution):
             vars(self).update(own)
     vars(model)["fit"] = fit.__get__(model)
 '''
+_FITTING_THE_EPOCH = 'int(np.gcd(steps_per_execution, kwargs.get("steps_per_epoch") or 0))'
 
 
 class StepsPerExecution(KnobHandler):
@@ -95,18 +99,32 @@ class StepsPerExecution(KnobHandler):
         program = edits.program
         if self._needs_take(validation := target.validation(before=self), target):
             assert validation
-            if data := program.fit_call().get("validation_data"):
-                program.fit_call().set(validation_data=f"{data}.take({validation['steps']})")
+            fit = program.fit_call()
+            is_unchanged = validation["steps"] == restore_schedule(target.workload)["validation_steps"]
+            own_steps = fit.get("validation_steps") if is_unchanged else None
+            take = f".take({own_steps or validation['steps']})"
+            if data := fit.get("validation_data"):
+                fit.set(validation_data=data + take)
             else:
-                program.by_hand(f"add .take({validation['steps']}) to the validation data")
+                program.by_hand(f"add {take} to the validation data")
         if edits.config.precompute:
             return  # it compiles the head with this value, and the model itself stays as it is
-        if self._steps == 1 or is_keras_2(target.model) or not may_count_steps_elsewhere(program.origins):
+        is_computed = self._epoch_is_computed(program, target)
+        counts_elsewhere = may_count_steps_elsewhere(program.origins)
+        if self._steps == 1 or is_keras_2(target.model) or not (is_computed or counts_elsewhere):
             edits.set_compile_argument(_NAME, self._steps)
             return
         name = program.unused_name("fuse_next_fit")
-        program.before_fit("", *program.localised(_FOR_ONE_FIT, {"fuse_next_fit": name}), "")
+        text = _FOR_ONE_FIT.replace("{steps}", _FITTING_THE_EPOCH if is_computed else _NAME)
+        program.before_fit("", *program.localised(text, {"fuse_next_fit": name}), "")
         program.before_fit(f"{name}({program.model}, steps_per_execution={self._steps})")
+
+    def _epoch_is_computed(self, program: Program, target: Restored) -> bool:
+        """Whether the fused steps divide a `steps_per_epoch` that another fold or another run may find otherwise."""
+        steps = target.script.steps_per_epoch
+        if not (steps and self._steps and target.workload.description.whole_steps) or steps % self._steps:
+            return False
+        return not isinstance(argument(program.fit[1], "steps_per_epoch", None), ast.Constant)
 
 
 def _whole_steps(target: Restored, knob: KnobHandler) -> int | None:

@@ -93,7 +93,7 @@ def of_py_dataset(data: Any, seconds: float) -> Behaviour:
 def _watch(
     reach: Reach, start: Callable[[], Iterator[Any]], seconds: float, is_whole: Callable[[int, bool], bool]
 ) -> Behaviour:
-    named, reseeds = named_generators(reach), _reseeds(reach)
+    named, reseeds = named_generators(reach), names_seeding(reach)
     with moved_generators() as moved, _noting_seeds() as seeds:
         elements = start()
         first = list(map(_digest, spread.within(elements, seconds, least=2)))
@@ -198,7 +198,8 @@ def named_generators(reach: Reach) -> list[Any]:
     return _in_order(value for value in (*reach.values.values(), *owners) if isinstance(value, _GENERATORS))
 
 
-def _reseeds(reach: Reach) -> bool:
+def names_seeding(reach: Reach) -> bool:
+    """Whether the user's code sets the state of a generator that outlives a call."""
     by_function = any(getattr(value, "__name__", "") in _SEEDING for value in _named_values(reach))
     calls = {callee(node) for node in effects.nodes_in(reach) if isinstance(node, ast.Call)}
     return by_function or bool(reach.holds(*_GENERATORS) and calls & _SEEDING)

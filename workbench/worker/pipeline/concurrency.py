@@ -32,12 +32,25 @@ def why_not_ahead(pipeline: Stage, script: ScriptFacts) -> str | None:
     return None
 
 
-def why_serial(stage: Stage, script: ScriptFacts) -> str | None:
+def why_serial(stage: Stage, pipeline: Stage, script: ScriptFacts) -> str | None:
     """Return why the calls of a map must not overlap."""
+    if _parts_drawing_stages(stage, pipeline, script):
+        return f"the {stage.name} would let the stages before and after it draw from one generator at the same time"
     if (reason := why_order_matters(stage, script)) or not stage.calls_python:
         return reason
     problem = _order_of_python(behaviour.of_stage(stage, _SECONDS), script)
     return problem and f"the {stage.name} {problem}"
+
+
+def _parts_drawing_stages(stage: Stage, pipeline: Stage, script: ScriptFacts) -> bool:
+    """A parallel map reads its input in a thread of its own."""
+    earlier = set(stage.walk())
+    reaches = {
+        part: effects.reach_of(part.function) for part in pipeline.walk() if part.calls_python and part is not stage
+    }
+    drawing = [part for part, reach in reaches.items() if behaviour.named_generators(reach)]
+    is_between = len({part in earlier for part in drawing}) == 2
+    return is_between and (script.seeds_python or any(behaviour.names_seeding(reaches[part]) for part in drawing))
 
 
 def why_order_matters(stage: Stage, script: ScriptFacts) -> str | None:

@@ -104,9 +104,10 @@ def plain_copy(workload: Workload) -> Any:
 def moved_copy(workload: Workload, batch: Any) -> Any:
     """Return a copy whose trainable weights have left their first values, each time in the same way."""
     model, noise = plain_copy(workload), np.random.default_rng(0)
-    if is_keras_2(model) or overrides(model, "train_step"):  # only such a step knows how its layers are called
-        outcomes(model, [batch])
-    elif not model.built:
+    has_own_step = is_keras_2(model) or overrides(model, "train_step")
+    if has_own_step and not all(layer.built for layer in all_layers(model)):
+        outcomes(model, [batch])  # only that step knows how the layers are called
+    elif not has_own_step and not model.built:
         build_on_spec(model, batch)
     normalising = [layer for layer in all_layers(model) if is_a(layer, "layers.BatchNormalization")]
     means = [layer.moving_mean for layer in normalising if layer.trainable and layer.built]
