@@ -53,7 +53,8 @@ def load(row, label):
 
 
 @pytest.fixture
-def spied(take, tmp_path):
+def spied(take, tmp_path, monkeypatch):
+    monkeypatch.setenv("WORKBENCH_FILES", "real")  # or the notes would stay within the worker
     log = tmp_path / "seen"
 
     def run(code, **knobs):

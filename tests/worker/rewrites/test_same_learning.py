@@ -141,7 +141,6 @@ def test_the_processes_of_a_dataset_draw_apart(take, tmp_path):
     body = DATASET.replace("return x[", "open('draws', 'a').write(f'{np.random.rand()}\\n')\n        return x[")
     with contextlib.chdir(tmp_path):
         _, script = patched(take(PYTHON + body + FIT.format("Rows()")), wb.Config(processes=2))
-        Path("draws").unlink()
         in_new_process(run_whole, script)
         draws = Path("draws").read_text().split()
     assert len(set(draws)) == len(draws) >= 32
