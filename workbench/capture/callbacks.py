@@ -75,7 +75,8 @@ def uses_by_another_name(callback: Any, attribute: str) -> bool:
     """Whether its code uses this attribute of a model that it does not get as `self.model`."""
     reach = reach_of(callback)
     models = {effects.last_name(label) for label, value in reach.values.items() if is_a(value, "Model")}
-    owners = (node.value for node in effects.nodes_in(reach) if getattr(node, "attr", "") == attribute)  # type: ignore[attr-defined]
+    uses = (node for node in effects.nodes_in(reach) if isinstance(node, ast.Attribute) and node.attr == attribute)
+    owners = (node.value for node in uses)
     return any(text != "self.model" and effects.last_name(text) in models for text in map(ast.unparse, owners))
 
 

@@ -36,8 +36,11 @@ def _snapshot(script):
     def fit(self, *args, **kwargs):
         raise _AtFit(capture(Path(folder), Caught(self, args, kwargs), read_knobs, script))
 
-    np.random.set_bit_generator(np.random.MT19937())
-    tf.random.set_seed(None)
+    def forget_seeds():
+        np.random.set_bit_generator(np.random.MT19937())
+        tf.random.set_seed(None)
+
+    forget_seeds()
     with tempfile.TemporaryDirectory(dir=script.parent) as folder, contextlib.chdir(script.parent):
         try:
             with mock.patch.object(keras.Model, "fit", fit):
@@ -48,7 +51,7 @@ def _snapshot(script):
             with mock.patch.object(Threads, "configure_process"):  # TensorFlow has started
                 yield workload
         finally:
-            tf.random.set_seed(None)
+            forget_seeds()
             tf.config.run_functions_eagerly(False)
 
 

@@ -5,8 +5,6 @@ import dataclasses
 import functools
 import os
 import re
-import sys
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,7 +24,7 @@ from workbench.worker.pipeline import behaviour, concurrency, spread
 from workbench.worker.pipeline.behaviour import Behaviour
 from workbench.worker.pipeline.variation import changing_input
 from workbench.worker.restored import Restored
-from workbench.worker.rewrites import batching, pooling, proof
+from workbench.worker.rewrites import batching, forking, pooling, proof
 
 _NAME = "processes"
 _SAMPLE, _SECONDS = 8, 0.15
@@ -54,21 +52,6 @@ def passing_seed(function):
 
 def its_seed():
     return traced_seeds[-1] if traced_seeds else new_seed()
-"""
-_SEEDED_BATCHES = """\
-{imports}class SeededBatches(type(data)):  # each batch draws from a seed of its own, whichever process makes it
-    main_process, epoch_seed = os.getpid(), {draw}
-
-    def on_epoch_end(self):
-        super().on_epoch_end()
-        self.epoch_seed = {draw}
-
-    def __getitem__(self, index):
-        if os.getpid() != self.main_process:
-            seed = (self.epoch_seed + int(index)) % 2**31
-{lines}        return super().__getitem__(index)
-
-data.__class__ = SeededBatches
 """
 _HELPERS = ("new_seed", "with_seed", "traced_seeds", "passing_seed", "its_seed")
 
@@ -112,7 +95,7 @@ class Processes(KnobHandler):
                 target.readback.notes += [_OTHER_DRAWS] if self._plan.helpers else []
         elif count == 1:
             x.workers, x.use_multiprocessing = 1, False
-        elif (seeding := proof.proven(target, _NAME, lambda: _seeding_for_forks(target.spare_data()))) is not None:
+        elif (seeding := proof.proven(target, _NAME, lambda: forking.proven_seeding(target.spare_data()))) is not None:
             self._seeding = seeding
             proof.run_code(seeding, {"data": getattr(x, "sequence", x), "os": os})
             x.workers, x.use_multiprocessing = count, True
@@ -271,30 +254,3 @@ def _require_same_in_pool(own: Stage, plan: _Plan, seen: Behaviour) -> None:
                 raise proof.Unproven(f"`{plan.function}` gives other results in other processes")
         elif batching.same_elements(build(pooled), build(pooled)) and not seen.generators:
             raise proof.Unproven(f"`{plan.function}` repeats its random draws in other processes")
-
-
-def _seeding_for_forks(data: Any) -> str:
-    """Return the lines under which a PyDataset can be forked. Each process gets a copy of all that it holds."""
-    name, seen = concurrency.name_of(data), behaviour.of_py_dataset(data, _SECONDS)
-    if seen.own_generators:
-        raise proof.Unproven(f"`{name}` {pooling.SHARED_GENERATOR}")
-    if seen.kept or (seen.counts and seen.reseeds):
-        kept = f"`{seen.kept}`" if seen.kept else "its seed"
-        raise proof.Unproven(f"`{name}` keeps {kept} from call to call, which the processes would not share")
-    if "tensorflow" in _packages_run_by(lambda: data[0]):
-        raise proof.Unproven(f"`{name}` calls TensorFlow, which can hang in a forked process")
-    if not seen.generators:
-        return ""
-    seeding = pooling.seeding(seen.generators, {})
-    lines = "".join(f"            {line}\n" for line in seeding.lines)
-    return _SEEDED_BATCHES.format(imports=seeding.imports, draw=seeding.draw, lines=lines)
-
-
-def _packages_run_by(work: Callable[[], object]) -> set[str]:
-    packages = set()
-    sys.setprofile(lambda frame, *_: packages.add(str(frame.f_globals.get("__name__")).partition(".")[0]))
-    try:
-        work()
-    finally:
-        sys.setprofile(None)
-    return packages
