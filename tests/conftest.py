@@ -46,6 +46,12 @@ def take(tmp_path):
         )
 
 
+@pytest.fixture
+def real_files(monkeypatch):
+    """For tests whose workers tell what they did through files."""
+    monkeypatch.setenv("WORKBENCH_FILES", "real")
+
+
 @pytest.fixture(scope="session")
 def plain_script(tmp_path_factory):
     return helpers.script(tmp_path_factory.mktemp("plain"), "small().fit(rows.map(lambda a, b: (a * 2, b)).batch(16))")

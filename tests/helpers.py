@@ -24,7 +24,7 @@ from workbench.runner.scratch import new_folder
 
 ROOT = Path(__file__).parents[1]
 CASES = ROOT / "tests" / "cases"
-PAGES = [ROOT / "README.md", ROOT / "data" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "data" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 OLDER_KERAS = Version(importlib.metadata.version("keras")) < Version("3.16")
 LONG = pytest.mark.long
 QUICK = 0.1  # an effort that gives the fewest turns

@@ -53,7 +53,7 @@ def test_functions_see_the_kernels_policy():
 
 
 @pytest.mark.quick
-def test_a_script_runs_once_with_its_arguments_up_to_the_chosen_fit(tmp_path):
+def test_a_script_runs_once_with_its_arguments_up_to_the_chosen_fit(real_files, tmp_path):
     folder = tmp_path / "my scripts"
     folder.mkdir()
     code = helpers.PRELUDE + (

@@ -126,7 +126,7 @@ def test_the_diff_patches_the_file_that_was_named(tmp_path, monkeypatch, name, e
 
 def test_ctrl_c_before_the_fit_exits_with_130(tmp_path):
     path = helpers.script(tmp_path, "open('running', 'w').close(); time.sleep(200)")
-    command = [sys.executable, "-m", "workbench", "compare", path]
+    command = [sys.executable, "-m", "workbench", "compare", path, "--allow-writes"]
     as_in_a_terminal = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # background jobs ignore it
     with subprocess.Popen(
         command, cwd=tmp_path, stderr=subprocess.PIPE, text=True, preexec_fn=as_in_a_terminal
@@ -159,7 +159,7 @@ def test_tune_applies_its_change_and_keeps_each_original(tmp_path, monkeypatch):
     (tmp_path / "my job.py.orig").write_text("older")
     done = run("tune", path, "--knobs", "eager", "--apply")
     assert (done.exit_code, "The original is my job.py.orig-2" in done.output) == (0, True), done.output
-    assert b"this_model.run_eagerly = False\r\n" in path.read_bytes()
+    assert b"run_eagerly=False" in path.read_bytes()
     assert path.read_bytes().count(b"\n") == path.read_bytes().count(b"\r\n")
     assert ((tmp_path / "my job.py.orig-2").read_bytes(), path.stat().st_mode & 0o777) == (original, 0o750)
     assert (tmp_path / "my job.py.orig").read_text() == "older"

@@ -15,7 +15,7 @@ def server_with_stand_in():
 
 
 @pytest.fixture
-def gpu(server_with_stand_in, tmp_path_factory, monkeypatch):
+def gpu(real_files, server_with_stand_in, tmp_path_factory, monkeypatch):
     launcher, environment = server_with_stand_in
     folder = environment.setdefault("STAND_IN_GPU", str(tmp_path_factory.mktemp("gpu")))
     monkeypatch.setenv("STAND_IN_GPU", folder)

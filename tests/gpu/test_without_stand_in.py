@@ -94,7 +94,7 @@ print(int(bench.model.optimizer.iterations.numpy()), context.context()._initiali
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_memory_that_no_driver_tells_of_is_shared_the_same_way(take, tmp_path):
+def test_memory_that_no_driver_tells_of_is_shared_the_same_way(real_files, take, tmp_path):
     bench = take(f"""
         import fcntl
         held = []

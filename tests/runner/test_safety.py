@@ -89,6 +89,8 @@ def test_files_are_their_owners_alone(plain):
     plain.compare(effort=helpers.QUICK)
     paths = [scratch.scratch_folder(), *scratch.scratch_folder().rglob("*")]
     assert len(paths) > 6
+    # What lies within a private view has the modes of the user's own files.
+    paths = [path for path in paths if not any(each.name.startswith(("view-", "files")) for each in path.parents)]
     assert [path for path in paths if path.stat().st_mode & 0o077] == []
 
 

@@ -13,7 +13,7 @@ from workbench.capture.backend import check_backend
 from workbench.capture.interception import Interception
 from workbench.capture.watching import watch
 from workbench.capture.workload import Script
-from workbench.compat.notebook import unwrapped
+from workbench.compat.notebook import code_cells, unwrapped
 from workbench.errors import WorkloadError
 
 Compile = Callable[[str, str, dict[str, Any]], types.CodeType]  # gets the text, its file's name, and its globals
@@ -49,12 +49,11 @@ def run(script: Script, compile_: Compile, later_cells: list[tuple[str, str]]) -
 
 
 def _run_notebook(notebook: Path, main: types.ModuleType, compile_: Compile, waiting: list[tuple[str, str]]) -> None:
-    import nbformat
     from IPython.core.interactiveshell import InteractiveShell
     from traitlets.config import Config
 
     try:
-        cells = nbformat.reads(notebook.read_text(encoding="utf-8-sig"), as_version=4).cells
+        cells = code_cells(notebook)
     except Exception as error:
         raise WorkloadError(f"{notebook.name} is not a notebook that can be read. Save it again.") from error
 
@@ -64,7 +63,7 @@ def _run_notebook(notebook: Path, main: types.ModuleType, compile_: Compile, wai
 
     os.chdir(notebook.parent)  # where Jupyter runs it
     shell: Any = Shell.instance(user_module=main, config=Config({"HistoryManager": {"enabled": False}}))
-    typed = [unwrapped(cell.source) for cell in cells if cell.cell_type == "code"]
+    typed = list(map(unwrapped, cells))
     names = [f"<{notebook.name} cell {number}>" for number in range(1, len(typed) + 1)]
     waiting += zip(names, map(shell.input_transformer_manager.transform_cell, typed), strict=True)
     for name, text in zip(names, typed, strict=True):

@@ -14,6 +14,7 @@ from workbench.sandbox.publishing import Publisher
 from workbench.sandbox.view import PrivateView
 
 CHANGES = "files"  # the folder of a snapshot that holds what its script wrote and deleted
+_HAS_CHANGES = "has-changes"
 _logger = logging.getLogger(__name__)
 
 
@@ -48,7 +49,7 @@ class Files:
     def enter_for_real_training(self, checkpoints: Sequence[Path]) -> None:
         """Show the files as the script left them. `publish` makes this process's own changes real."""
         earlier = self._snapshot / CHANGES
-        if any(earlier.glob("*/*")):
+        if (earlier / _HAS_CHANGES).exists():
             self._enter_view(self._folder / CHANGES, earlier, apart_from_the_work(list(checkpoints)))
 
     def protect_from_now(self) -> FileGuard | None:
@@ -71,6 +72,8 @@ class Files:
         """Keep the downloads into caches that did not exist at the start, and leave new files to the snapshot."""
         if self._publisher:
             self._publisher.publish(download_caches())
+            if self._publisher.has_changes():
+                (self._snapshot / CHANGES / _HAS_CHANGES).touch()
         if self._journal.exists():
             (self._snapshot / created.NAME).write_bytes(self._journal.read_bytes())
 

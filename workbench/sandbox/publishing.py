@@ -8,6 +8,8 @@ from pathlib import Path
 
 from workbench.sandbox.view import PrivateView
 
+_EMPTIED = "user.overlay.opaque"
+
 
 class Publisher:
     def __init__(self, view: PrivateView) -> None:
@@ -27,6 +29,13 @@ class Publisher:
             if self._published.get(path) != version:
                 self._apply(change, self._view.real(path))
                 self._published[path] = version
+
+    def has_changes(self) -> bool:
+        """Tell whether the view differs from the real files. A folder may have been copied only to write below it."""
+        for path, change in self._changes(Path("/")):
+            if not (change.is_dir() and self._view.real(path).is_dir()) or _EMPTIED in os.listxattr(change):
+                return True
+        return False
 
     def _changes(self, within: Path) -> Iterator[tuple[Path, Path]]:
         """Yield each changed path, and the file that holds the change. A folder comes before what it holds."""

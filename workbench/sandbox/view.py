@@ -32,6 +32,7 @@ class PrivateView:
         self.uppers: dict[Path, Path] = {}  # an overlaid folder -> where its changes go
         self.uncovered: list[Path] = []  # folders that take no overlay, such as those on FAT
         self._folder, self._changes, self._earlier = folder, changes, earlier
+        changes.mkdir(mode=0o700, exist_ok=True)
         self._root = self._new_folder()
         self._mounts = {Path(mount.mountpoint): mount for mount in psutil.disk_partitions(all=True)}
         if Path("/") not in self._mounts:
@@ -119,7 +120,7 @@ class PrivateView:
     def _overlay(self, folder: Path, lower: Path) -> None:
         name = hashlib.sha256(bytes(folder)).hexdigest()[:16]
         upper = self._changes / name
-        upper.mkdir(parents=True, exist_ok=True)
+        upper.mkdir(exist_ok=True)
         _prepare_foreign_folders(folder, upper)
         earlier = [self._earlier / name] if self._earlier and any((self._earlier / name).glob("*")) else []
         try:

@@ -94,7 +94,10 @@ def capture_script(job: Job[Workload], call: CaptureScript) -> NoReturn:
     if skipper:
         interception.enter_context(skipper)
     with _running_users_code(f"{call.script.path.name} failed before its fit.", "Fix this error and run again."):
-        run_to_training(call.script, interception)
+        try:
+            run_to_training(call.script, interception)
+        finally:
+            job.files.keep_for_snapshot()  # its downloads also serve the next try
 
 
 @CaptureFunctions.handler

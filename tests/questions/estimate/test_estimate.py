@@ -33,7 +33,7 @@ WAITING = """
 """
 
 
-def test_callbacks_of_keras_write_nothing_and_the_users_run_only_if_asked(take, tmp_path, monkeypatch):
+def test_callbacks_of_keras_write_nothing_and_the_users_run_only_if_asked(real_files, take, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "log.csv").write_text("yesterday")
     bench = take(CALLBACKS)

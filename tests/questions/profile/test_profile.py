@@ -10,6 +10,7 @@ import workbench as wb
 from tests import helpers
 from workbench.errors import WorkloadError
 from workbench.questions.profile.worker import trace
+from workbench.runner.scratch import scratch_folder
 
 NESTED = """
     def decode(a, b):
@@ -82,7 +83,7 @@ def test_a_trace_that_is_damaged_on_disk_keeps_the_step_time(take, tmp_path):
         import glob
         class Damaging(keras.Sequential):
             def reset_metrics(self):
-                for path in glob.glob({str(tmp_path)!r} + "/plugins/profile/*/*.pb"):
+                for path in glob.glob({str(scratch_folder())!r} + "/snapshot-*/*/plugins/profile/*/*.pb"):
                     open(path, "wb").write(b"cut")
         model = Damaging([keras.Input((4,)), layers.Dense(1)])
         model.compile("sgd", "mse")

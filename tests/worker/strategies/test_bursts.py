@@ -40,7 +40,7 @@ def test_a_burst_reads_back_its_knobs_and_ends_every_process(plain, knobs, ignor
     assert helpers.eventually(lambda: not helpers.live_workers(recursive=True))
 
 
-def test_each_worker_loads_its_own_rows_and_no_others(take, tmp_path):
+def test_each_worker_loads_its_own_rows_and_no_others(real_files, take, tmp_path):
     (seen := tmp_path / "seen").mkdir()
     take(SPIED, args=[seen]).fit(wb.Config(strategy="multi_worker"))
     one, other = (path.read_text().split() for path in seen.iterdir())

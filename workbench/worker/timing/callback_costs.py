@@ -63,7 +63,7 @@ class CallbackTimer:
         given = [] if reason else restore_callbacks(workload, setup.model)
         self.may_stop_early = any(is_a(callback, "callbacks.EarlyStopping") for callback in given)
         if not with_own:
-            why = "it may write or send anything; callbacks=True runs it"
+            why = "it may send anything; callbacks=True runs it"
             self.left_out |= {type(callback).__name__: why for callback in given if _is_own(callback)}
             given = [callback for callback in given if not _is_own(callback)]
         if verbose and not any(is_a(callback, "callbacks.ProgbarLogger") for callback in given):
