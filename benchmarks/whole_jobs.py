@@ -11,11 +11,13 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from unittest import mock
 
 from jobs import BY_HAND, JOBS
 
 import workbench as wb
 from workbench.measure import workers
+from workbench.questions.code.last_check import LastCheck
 
 BUDGET = 60
 PLAIN_SECONDS = 40  # rounds of an estimate and the plain scripts start for so long
@@ -54,11 +56,29 @@ def scripts_of(name: str, tuning: wb.Tuning) -> list[str]:
     return ["job.py", "patched.py", *(["by_hand.py"] if name in BY_HAND else [])]
 
 
+@contextlib.contextmanager
+def seconds_of_last_check() -> Iterator[list[float]]:
+    """Collect the time of each check. Writing the code is not in it."""
+    real, seconds = LastCheck.of, []
+
+    def timed(*args: object) -> object:
+        began = time.monotonic()
+        outcome = real(*args)
+        seconds.append(time.monotonic() - began)
+        return outcome
+
+    with mock.patch.object(LastCheck, "of", timed):
+        yield seconds
+
+
 def measure(name: str, bench: wb.Workbench, args: list[str]) -> Iterator[str]:
     found = bench.diagnose(callbacks=True)
     yield f"diagnose: {found.seconds:.0f} s; " + ", ".join(f"{f.kind} {f.fix or ''}".strip() for f in found.findings)
-    tuning = bench.tune(BUDGET, callbacks=True)
+    with seconds_of_last_check() as checking:
+        tuning = bench.tune(BUDGET, callbacks=True)
     yield f"tune: {tuning.seconds:.0f} s; {tuning.best and tuning.best.config}; {tuning.message} {tuning.warnings}"
+    dropped = [note for note in tuning.notes if "last check" in note]
+    yield f"last check: {sum(checking):.0f} s; {dropped} {''.join(tuning.code.splitlines()[:1])}"
 
     scripts, estimates, rounds = scripts_of(name, tuning), [], []
     deadline = time.monotonic() + PLAIN_SECONDS

@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 import nbformat
+import psutil
 from packaging.version import Version
 
 from tests import helpers
@@ -45,7 +46,12 @@ def jupyterlab(folder, theme=None, workbench=(sys.executable, "-m", "workbench")
         yield about
     finally:
         server.terminate()
-        server.wait(60)
+        try:
+            server.wait(20)
+        except subprocess.TimeoutExpired:  # Jupyter fails to stop while a kernel is still restarting
+            for process in (*psutil.Process(server.pid).children(), server):
+                process.kill()
+            server.wait()
 
 
 def _listens(port):

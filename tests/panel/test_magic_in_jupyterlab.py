@@ -31,7 +31,9 @@ def test_a_cell_runs_up_to_its_fit_and_comes_back_changed(start_kernel, tmp_path
             "assert real == (keras.Model.fit, tf.data.Dataset.__iter__) and not model.optimizer.iterations.numpy()"
         )
         code = kernel.run("print(bench.code(wb.Config(batch_size=64)), end='')")
-        assert code == "# In the place of cell 4:\n" + CELL.replace("batch(8)", "batch(64)")
+        checked, _, cell = code.partition("\n")
+        assert checked.startswith("# Checked on the snapshot")
+        assert cell == "# In the place of cell 4:\n" + CELL.replace("batch(8)", "batch(64)")
         assert "went on" in kernel.run(code)
         with pytest.raises(AssertionError, match="The cell ended without calling"):
             kernel.run("%%workbench\nsmall()")

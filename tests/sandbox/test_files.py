@@ -181,10 +181,16 @@ def test_bursts_and_fit_train_on_the_records_that_the_script_wrote(folder, take,
 
 def test_a_file_that_the_user_has_since_written_is_not_removed_with_the_snapshot(folder, take, monkeypatch):
     monkeypatch.setenv("WORKBENCH_FILES", "guarded")
-    with take('np.save("ours", x); np.save("theirs", x)\n' + FIT):
+    writer = 'with tf.summary.create_file_writer("run").as_default(): tf.summary.scalar("a", 1, 0)'
+    with take(f'np.save("ours", x); np.save("theirs", x); os.mkdir("new")\n{writer}\n{FIT}'):
+        assert list(folder.glob("run/events*"))
         time.sleep(0.05)
         (folder / "theirs.npy").write_text("from a real run")
+        (folder / "train.log").rename(folder / "new" / "train.log")
+        (folder / "run" / "events.out.tfevents.1.host.1.0.v2").touch()
     assert [path.name for path in folder.glob("*.npy")] == ["theirs.npy"]
+    assert [path.name for path in folder.glob("run/events*")] == ["events.out.tfevents.1.host.1.0.v2"]
+    assert (folder / "new" / "train.log").read_text() == "from last week"
 
 
 def test_downloads_are_kept_also_in_a_cache_that_is_new(folder, take, files, monkeypatch, tmp_path_factory):

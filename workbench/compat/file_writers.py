@@ -1,5 +1,6 @@
 """The libraries that write files in native code, where Python's audit hooks do not see it."""
 
+import os
 import sys
 import threading
 from collections.abc import Callable
@@ -19,7 +20,7 @@ class Watcher(Protocol):
     def delete(self, path: Any) -> None: ...
     def move(self, source: Any, target: Any) -> None: ...
     def make_folders(self, path: Any) -> None: ...
-    def add_files(self, prefix: Any) -> None: ...
+    def add_files(self, prefix: Any, *endings: str) -> None: ...
 
 
 def stack() -> list[tuple[str, int]]:
@@ -117,21 +118,26 @@ def _watch_operations(hooks: Hooks, watcher: Watcher, tf: Any) -> None:
 
         hooks.around(owner, name, operation)
 
+    def cache(prefix: str) -> None:
+        watcher.add_files(prefix, ".index", ".data-*", "_[0-9]*.lockfile", "_[0-9]*.index*", "_[0-9]*.data-*")
+
     def checkpoint(prefix: str) -> None:
         watcher.write(f"{prefix}.index")
-        watcher.add_files(prefix)
+        watcher.add_files(prefix, ".data-*", "_temp")
 
-    def in_folder(folder: str) -> None:
+    def summary(folder: str) -> None:
+        watcher.add_files(Path(folder, "events.out.tfevents"), f".*.{os.getpid()}.*")
+
+    def saved_dataset(folder: str) -> None:
         watcher.make_folders(folder)
-        for name in ("events.out", "snapshot", *"0123456789"):  # how the files of summaries and datasets begin
-            watcher.add_files(Path(folder, name))
+        watcher.write(folder)
 
     around(tf.io, "write_file", 0, "filename", watcher.write)
     around(tf.raw_ops, "WriteFile", 0, "filename", watcher.write)
-    around(tf.data.Dataset, "cache", 1, "filename", watcher.add_files)
-    around(tf.data.Dataset, "save", 1, "path", in_folder)
-    around(tf.data.Dataset, "snapshot", 1, "path", in_folder)
+    around(tf.data.Dataset, "cache", 1, "filename", cache)
+    around(tf.data.Dataset, "save", 1, "path", saved_dataset)
+    around(tf.data.Dataset, "snapshot", 1, "path", watcher.make_folders)
     summaries = private("tensorflow.python.ops.gen_summary_ops")
-    around(summaries, "create_summary_file_writer", 1, "logdir", in_folder)
+    around(summaries, "create_summary_file_writer", 1, "logdir", summary)
     saver = private("tensorflow.python.checkpoint.checkpoint:TrackableSaver")
     around(saver, "save", 1, "file_prefix", checkpoint)

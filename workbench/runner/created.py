@@ -8,31 +8,51 @@ import contextlib
 import glob
 import json
 import os
-from collections.abc import Iterable, Iterator
+import time
 from pathlib import Path
 
 NAME = "created"
+_CLOCK_TICK = 20_000_000  # nanoseconds by which the times of files lag
 
 
-def note(journal: Path, prefix: Path, exact: bool = True) -> None:
-    """Note a path that is about to be made, or all new ones that begin with `prefix`."""
-    pattern = glob.escape(str(prefix)) + ("" if exact else "*")
-    older = [] if exact else glob.glob(pattern)  # noqa: PTH207 - Path.glob takes no absolute pattern
+def note(journal: Path, path: Path, ending: str = "") -> None:
+    """Note a path that is about to be made, or with a pattern as `ending` all new ones that match."""
+    pattern = glob.escape(str(path)) + ending
+    older = glob.glob(pattern) if ending else []  # noqa: PTH207 - Path.glob takes no absolute pattern
     with journal.open("a") as file:
-        print(json.dumps([pattern, older]), file=file)
+        print(json.dumps([pattern, older, time.time_ns()]), file=file)
 
 
-def listed(journal: Path) -> Iterator[Path]:
-    """Yield the noted paths that exist."""
-    with contextlib.suppress(FileNotFoundError):
-        for line in journal.read_text().split("\n")[:-1]:
-            pattern, older = json.loads(line)
-            yield from (Path(path) for path in glob.glob(pattern) if path not in older)  # noqa: PTH207
+def _entries(journal: Path) -> list[tuple[str, list[str], int]]:
+    try:
+        return list(map(json.loads, journal.read_text().split("\n")[:-1]))
+    except FileNotFoundError:
+        return []
+
+
+def listed(journal: Path) -> set[Path]:
+    """Return the noted paths that exist, and what has been made within them. Older files were moved there."""
+    found: set[Path] = set()
+    entries = _entries(journal)
+    began = min((noted for _, _, noted in entries), default=0) - _CLOCK_TICK
+    for pattern, older, _ in entries:
+        for path in (Path(name) for name in glob.glob(pattern) if name not in older):  # noqa: PTH207
+            within = () if path.is_symlink() else path.rglob("*")
+            found |= {path, *(part for part in within if _changed_at(part) > began)}
+    return found
+
+
+def _changed_at(path: Path) -> int:
+    try:
+        return path.lstat().st_ctime_ns
+    except FileNotFoundError:
+        return 0
 
 
 def is_untouched(path: Path, journal: Path) -> bool:
-    """Tell whether nobody has written the path since the journal's worker last ran."""
-    return path.lstat().st_mtime_ns <= journal.stat().st_mtime_ns
+    """Tell whether nobody has written or moved the path since the journal's worker last ran, or it was handed over."""
+    status, last_ran = path.lstat(), journal.stat().st_mtime_ns
+    return status.st_ctime_ns <= last_ran or status.st_mtime_ns == last_ran
 
 
 def beside(journal: Path) -> list[Path]:
@@ -51,19 +71,14 @@ def remove(folder: Path) -> None:
     journal = folder / NAME
     if not journal.exists():
         return
-    shared = {path: other for other in beside(journal) for path in _with_contents(listed(other))}
-    for path in sorted(_with_contents(listed(journal)), reverse=True):
+    shared = {path: other for other in beside(journal) for path in listed(other)}
+    for path in sorted(listed(journal), reverse=True):
         with contextlib.suppress(OSError):  # it is gone, or a folder that holds a newer file
             if path.is_dir() and not path.is_symlink():
                 if path not in shared:
                     path.rmdir()
             elif is_untouched(path, journal) and path in shared:
-                os.utime(path, ns=(shared[path].stat().st_mtime_ns,) * 2)
+                os.utime(path, ns=(shared[path].stat().st_mtime_ns,) * 2, follow_symlinks=False)
             elif is_untouched(path, journal):
                 path.unlink()
     journal.unlink(missing_ok=True)
-
-
-def _with_contents(paths: Iterable[Path]) -> set[Path]:
-    found = set(paths)
-    return found.union(*(folder.rglob("*") for folder in found if not folder.is_symlink()))

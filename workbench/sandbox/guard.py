@@ -36,7 +36,7 @@ class FileGuard(Hooks):
         self.keeps_others_files = False  # whether those that other workers made may no longer be deleted
         self._journal, self._folders, self._stop, self._applies = journal, folders, stop, applies
         self._own: set[Path] = set()
-        self._inherited: set[Path] = set()
+        self._makers: dict[Path, Path] = {}  # a file -> the journal that lists it
         self._lock = threading.RLock()
         self.listen(
             {
@@ -79,7 +79,7 @@ class FileGuard(Hooks):
         contents = [] if guarded.is_symlink() else sorted(guarded.rglob("*"))
         for each in (*contents, guarded):
             self._claim(each, "delete")
-            if self.keeps_others_files and each in self._inherited:
+            if self.keeps_others_files and self._makers.get(each, self._journal) != self._journal:
                 self._stop(f"delete {each}")
 
     def move(self, source: Any, target: Any) -> None:
@@ -92,11 +92,12 @@ class FileGuard(Hooks):
             for folder in (*reversed(guarded.parents), guarded):
                 self._make(folder)
 
-    def add_files(self, prefix: Any) -> None:
-        """For a library that makes new files, whose names we do not know beyond their start."""
+    def add_files(self, prefix: Any, *endings: str) -> None:
+        """For a library that makes new files, whose names are known only as patterns."""
         if guarded := self._guarded(prefix, follow=True):
             self.make_folders(guarded.parent)
-            created.note(self._journal, guarded, exact=False)
+            for ending in endings:
+                created.note(self._journal, guarded, ending)
 
     def _make(self, path: Any) -> None:
         """For a call that changes nothing if the path exists."""
@@ -145,16 +146,15 @@ class FileGuard(Hooks):
 
     def _is_ours(self, path: Path) -> bool:
         """Tell whether this worker has made the path, or another worker of this kernel."""
-        above = {path, *path.parents}
-        if path in self._own or above & set(created.listed(self._journal)) - self._inherited:
+        if path in self._own:
             return True
-        for journal in created.beside(self._journal):
-            if not above.isdisjoint(created.listed(journal)):
-                may_be_running = journal.parent.name.startswith("worker-")
-                if may_be_running or path.is_dir() or created.is_untouched(path, journal):
-                    self._inherited.add(path)
-                    return True
-        return False
+        if path not in self._makers:
+            journals = (self._journal, *created.beside(self._journal))
+            self._makers = {made: journal for journal in journals for made in created.listed(journal)}
+        if not (maker := self._makers.get(path)):
+            return False
+        may_be_running = maker == self._journal or maker.parent.name.startswith("worker-")
+        return may_be_running or path.is_dir() or created.is_untouched(path, maker)
 
 
 @dataclass(frozen=True)

@@ -273,7 +273,9 @@ def test_a_notebook_with_timed_cells(tmp_path):
     path = tmp_path / "train.ipynb"
     nbformat.write(nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells))), path)
     with wb.Workbench.from_script(path) as bench:
-        assert bench.code(wb.Config(batch_size=64)) == "# In the place of line 2 of cell 2:\ndata = rows.batch(64)\n"
+        checked, _, lines = bench.code(wb.Config(batch_size=64)).partition("\n")
+        assert checked.startswith("# Checked in a short run: the patched script runs to its end.")
+        assert lines == "# In the place of line 2 of cell 2:\ndata = rows.batch(64)\n"
     cells[1] += "\n1 / 0"
     nbformat.write(nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells))), path)
     with pytest.raises(wb.WorkloadError, match="At cell 2, line 3: ZeroDivisionError"):

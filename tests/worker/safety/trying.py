@@ -47,6 +47,9 @@ def _snapshot(script):
                 exec(compile(script.read_text(), str(script), "exec"), {"__name__": "__main__"})
         except _AtFit as caught:
             workload = caught.args[0]
+        # The tests' own files are on the stack too, and they set seeds.
+        workload.origins.sources = {str(script): workload.origins.sources[str(script)]}
+        workload.origins.modules = {}
         try:
             with mock.patch.object(Threads, "configure_process"):  # TensorFlow has started
                 yield workload
