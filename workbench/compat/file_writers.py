@@ -7,6 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
 
+import numpy as np
+
 from workbench.compat.hooks import Hooks
 from workbench.compat.versions import private
 
@@ -101,7 +103,7 @@ def _watch_operations(hooks: Hooks, watcher: Watcher, tf: Any) -> None:
             def checked(path: Any) -> Any:
                 _operation.stack = made_at
                 try:
-                    check(path.decode() if isinstance(path, bytes) else str(path))
+                    check(os.fsdecode(path.item() if isinstance(path, np.ndarray) else path))
                 finally:
                     _operation.stack = None
                 return path

@@ -137,3 +137,18 @@ def test_a_seeded_script_repeats_its_draws_in_processes(tmp_path, name):
     first = printed(patch)
     assert first.startswith(f"{distinct} [")
     assert printed(patch) == first
+
+
+@pytest.mark.parametrize("options", helpers.long_except([", training=False", ""], 0))
+def test_dropout_behind_the_frozen_part_stays_in_its_mode(tmp_path, options):
+    body = f"""
+        keras.utils.set_random_seed(0)
+        base = keras.Sequential([keras.Input((4,)), layers.Dense(16)], trainable=False)
+        inputs = keras.Input((4,))
+        hidden = layers.Dropout(0.5)(layers.Dense(8)(base(inputs{options})))
+        model = keras.Model(inputs, layers.Dense(1)(hidden))
+        model.compile("sgd", "mse")
+        print(np.round(model.fit(x, y, epochs=2, shuffle=False, verbose=0).history["loss"], 4))
+    """
+    script = helpers.script(tmp_path, body)
+    assert printed(patched(script, precompute=True)) == printed(script)

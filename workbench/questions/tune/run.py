@@ -41,10 +41,8 @@ _VALIDATING_SECONDS = 1.0
 _JOB_EVERY = 8  # turns
 _WRITING_SECONDS, _DRY_RUN_SECONDS = 1.5, 3.0
 _LATE = 2.0  # seconds beyond the budget that need no word
-_LONGEST_CHECK, _CHECK_SHARE = (
-    25.0,
-    0.3,
-)  # the most that the search leaves for the last check: seconds, and of the budget
+# The most that the search leaves for the last check: in seconds, and as a share of the budget.
+_LONGEST_CHECK, _CHECK_SHARE = 25.0, 0.4
 
 
 def tune_task(
@@ -201,7 +199,7 @@ class _Tuner:
             asked = self.knobs.keys() - usual if usual <= self.knobs.keys() else self.knobs.keys()
             self.context.notes += [f"{name} cannot apply: {why}." for name, why in unusable if name in asked]
 
-        with self._holding_back(min(self._final_seconds(), self.deadline.left / 2)):
+        with self._holding_back(min(self._final_seconds(), self.deadline.left * 2 / 3)):
             for_checks = 0.6 * self.deadline.left if learning else 0.0
             first = search.untried(space.first_settings(search.best.config))
             stripping = len(first[0].to_dict()) if first else 0

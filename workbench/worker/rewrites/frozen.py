@@ -20,7 +20,12 @@ from workbench.compat.keras_private import all_layers, made_by
 from workbench.compat.tensorflow_private import is_draw
 from workbench.worker.activations import around_layer_calls
 from workbench.worker.pipeline import behaviour
-from workbench.worker.rewrites.proof import Unproven, draws, failing_as
+from workbench.worker.rewrites.proof import Unproven, draws, failing_as, run_code
+
+_IN_INFERENCE_MODE = """\
+# In this Keras, your training=False also holds for the later layers, such as Dropout. This line keeps it so.
+head = keras.Model(head.input, head(head.input, training=False))
+"""
 
 
 @dataclass(frozen=True)
@@ -52,20 +57,37 @@ def first_layers(model: Any) -> list[Any]:
 def find_cut(model: Any, inputs: Any) -> Cut:
     """`inputs` is a real batch. One pass in training mode shows which layers draw, or update their statistics."""
     model(inputs, training=False)
-    state = {layer: layer.non_trainable_variables for layer in all_layers(model) if not isinstance(layer, keras.Model)}
-    before = {layer: [variable.numpy() for variable in variables] for layer, variables in state.items()}
     with _noting_own_calls() as calls:
-        model(inputs, training=True)
-    changed = {
-        layer
-        for layer, variables in state.items()
-        if not all(np.array_equal(old, new.numpy()) for old, new in zip(before[layer], variables, strict=True))
-    }
+        changed = _moving_layers(model, inputs)
     cutter = _Cutter(changed, functools.cache(lambda layer: layer in calls and _may_draw(layer, *calls[layer])))
     lines = cutter.lines(model)
     heaviest = max(cutter.frozen, key=lambda layer: layer.count_params())
     parameters = sum(layer.count_params() for layer in cutter.frozen)
-    return Cut("\n".join(lines) + "\n", cutter.within or heaviest.name, parameters)
+    with failing_as("the model cannot be cut after its frozen layers"):
+        text = _in_the_same_mode("\n".join(lines) + "\n", model, inputs, changed)
+    return Cut(text, cutter.within or heaviest.name, parameters)
+
+
+def _moving_layers(model: Any, inputs: Any) -> set[Any]:
+    """Return the layers whose statistics or random state one pass in training mode moves."""
+    state = {layer: layer.non_trainable_variables for layer in all_layers(model) if not isinstance(layer, keras.Model)}
+    before = {layer: [variable.numpy() for variable in variables] for layer, variables in state.items()}
+    model(inputs, training=True)
+    return {
+        layer
+        for layer, variables in state.items()
+        if not all(np.array_equal(old, new.numpy()) for old, new in zip(before[layer], variables, strict=True))
+    }
+
+
+def _in_the_same_mode(text: str, model: Any, inputs: Any, moving: set[Any]) -> str:
+    """In newer Keras, `base(x, training=False)` also holds for the layers after it. So it must for the head."""
+    features = run_code(text, {"model": model})["frozen"](inputs)
+    for lines in (text, text + _IN_INFERENCE_MODE):
+        head = run_code(lines, {"model": model})["head"]
+        if _moving_layers(head, features) == moving.intersection(all_layers(head)):
+            return lines
+    raise Unproven("the layers after the frozen ones would run in another mode than they do in the whole model")
 
 
 def _own_code(layer: Any) -> list[Any]:
