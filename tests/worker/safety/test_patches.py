@@ -143,7 +143,8 @@ def test_a_seeded_script_repeats_its_draws_in_processes(tmp_path, name):
 def test_dropout_behind_the_frozen_part_stays_in_its_mode(tmp_path, options):
     body = f"""
         keras.utils.set_random_seed(0)
-        base = keras.Sequential([keras.Input((4,)), layers.Dense(16)], trainable=False)
+        base = keras.Sequential([keras.Input((4,)), layers.Dense(16)])
+        base.trainable = False
         inputs = keras.Input((4,))
         hidden = layers.Dropout(0.5)(layers.Dense(8)(base(inputs{options})))
         model = keras.Model(inputs, layers.Dense(1)(hidden))

@@ -40,7 +40,7 @@ _LEAST_FINAL_TURNS, _FINAL_TURNS, _MOST_FINAL_TURNS = 4, 10, 32
 _VALIDATING_SECONDS = 1.0
 _JOB_EVERY = 8  # turns
 _WRITING_SECONDS, _DRY_RUN_SECONDS = 1.5, 3.0
-_LATE = 2.0  # seconds beyond the budget that need no word
+_LATE, _LATEST = 2.0, 30.0  # seconds beyond the budget: that need no word, and that the fresh turns may take
 # The most that the search leaves for the last check: in seconds, and as a share of the budget.
 _LONGEST_CHECK, _CHECK_SHARE = 25.0, 0.4
 
@@ -85,7 +85,7 @@ def _within_budget(options: RunOptions, on_progress: OnProgress, budget: float, 
             context.warnings.append("It ended before the winner was measured afresh, so the gain may be overstated.")
         if untested := [name for name in best.config.to_dict() if name not in fields["contributions"]]:
             context.notes.append(f"There was no time to try the winner without {', '.join(untested)}.")
-        fields |= tuner.code_fields(best.config)
+        fields |= tuner.code_fields()
     return Tuning(**context.answer(), **fields, budget=budget, max_memory=options.limits.max_memory)
 
 
@@ -120,8 +120,11 @@ class _Tuner:
             self._remove_waste()
         space = self._space(None)
         self.untried = search.untried(space.neighbours(search.best.config))
-        if search.best is search.baseline or self.deadline.left > self._final_seconds() + 3 * search.candidate_seconds:
-            self._search()
+        if search.best is search.baseline:
+            self._search(self.deadline.left * 2 / 3)
+        elif self.deadline.left > self._final_seconds() + 3 * search.candidate_seconds:
+            with self._holding_back(self._final_seconds()):
+                self._search(math.inf)
         with self._holding_back(self._final_seconds()):
             self._strip()
 
@@ -131,14 +134,11 @@ class _Tuner:
         if (winner := self._winner()) == Config():
             return True
         self.context.end_workers()
-        needed = self._confirming_seconds(_LEAST_FINAL_TURNS)
         by_worth = sorted(winner.to_dict(), key=lambda name: -self.contributions.get(name, Estimate(1, None)).value)
         passing, reasons = self.patches.best_part(winner, by_worth, self.context.trial(search.best))
-        if (
-            lacking := needed - self.deadline.left
-        ) > 0:  # without the check and the fresh turns, the search was in vain
-            self.deadline.extend(lacking)
-        if lacking > _LATE:
+        if (late := -self.deadline.left) > 0:
+            self.deadline.extend(late)
+        if late > _LATE:
             seconds = time.monotonic() - began
             self.context.notes.append(f"Running the patch took {seconds:.0f} s, more than the budget had left for it.")
         self.context.notes += [f"The last check dropped {name}: with it, {reason}." for name, reason in reasons.items()]
@@ -162,8 +162,8 @@ class _Tuner:
         search.try_settings(others if passing is search.best else [passing.config, *others])
         self._strip()
 
-    def code_fields(self, config: Config) -> dict[str, Any]:
-        if not (patch := self.patches.passed.get(config)):
+    def code_fields(self) -> dict[str, Any]:
+        if not (patch := self.patches.passed.get(self._winner())):
             self.context.notes.append("No code is given, since there was no time to run it. `code` writes and runs it.")
         return {"code": patch or "", "is_confirmed": self.confirmed}
 
@@ -180,7 +180,7 @@ class _Tuner:
         if not search.try_settings(configs[:1]):
             search.try_settings(search.untried(configs[1:])[:_GROUP])
 
-    def _search(self) -> None:
+    def _search(self, most_held_back: float) -> None:
         search, workload, began = self.search, self.context.workload, self.context.seconds
         if self.split and search.best is search.baseline:
             self.context.scheduler.start([search.baseline])
@@ -199,7 +199,7 @@ class _Tuner:
             asked = self.knobs.keys() - usual if usual <= self.knobs.keys() else self.knobs.keys()
             self.context.notes += [f"{name} cannot apply: {why}." for name, why in unusable if name in asked]
 
-        with self._holding_back(min(self._final_seconds(), self.deadline.left * 2 / 3)):
+        with self._holding_back(min(self._final_seconds(), most_held_back)):
             for_checks = 0.6 * self.deadline.left if learning else 0.0
             first = search.untried(space.first_settings(search.best.config))
             stripping = len(first[0].to_dict()) if first else 0
@@ -227,7 +227,7 @@ class _Tuner:
     def _final_seconds(self) -> float:
         """The time needed for the last check, and to measure the winner afresh."""
         checking = sum(self._dry_run_seconds(candidate) for candidate in (self.search.baseline, self.search.best))
-        return min(self._most_for_check, _WRITING_SECONDS + checking) + self._confirming_seconds(_FINAL_TURNS)
+        return min(self._most_for_check, _WRITING_SECONDS + checking) + self._confirming_seconds()
 
     def _dry_run_seconds(self, candidate: Candidate) -> float:
         job = candidate.timed_job()
@@ -235,7 +235,7 @@ class _Tuner:
         startup = candidate.readback.startup or 0
         return 1 + self.context.workload.seconds_to_training + min(training, 2 * startup + _DRY_RUN_SECONDS)
 
-    def _confirming_seconds(self, turn_count: int) -> float:
+    def _confirming_seconds(self) -> float:
         """The time needed to start the baseline and the winner in fresh workers, and to take their turns."""
         candidates = (self.search.baseline, self.search.best)
         turns = sum(1.3 * fmean(turn.seconds for turn in each.turns) for each in candidates if each.turns)
@@ -243,7 +243,7 @@ class _Tuner:
         costs = [candidate.costs for candidate in candidates if candidate.costs and candidate.costs.validation]
         validating = sum(each.first_validation - each.validation + _VALIDATING_SECONDS for each in costs)
         starting = sum(self.context.starting_seconds([candidate], 1.2) for candidate in candidates)
-        return starting + planning + validating + turn_count * turns
+        return starting + planning + validating + _FINAL_TURNS * turns
 
     def _room_to_search(self, for_checks: float) -> int:
         """How many settings to try next, leaving time to test the winner's knobs and `for_checks` seconds."""
@@ -326,6 +326,7 @@ class _Tuner:
             return
         baseline = self.context.candidate(Config(), search.unlimited)
         self.final = [baseline, self.context.candidate(winner, burst=Burst(planning="thorough"))]
+        self.deadline.held_back = -_LATEST  # without its first turns the winner cannot be applied
         scheduler.start(self.final, fresh=True, alone=True)
         for turn in range(_MOST_FINAL_TURNS):
             if turn % _JOB_EVERY == 0:
@@ -333,6 +334,8 @@ class _Tuner:
             started = time.monotonic()
             self.context.report_progress("measuring the winner afresh")
             scheduler.round(baseline, self.final[1:])
+            if turn + 1 >= _LEAST_FINAL_TURNS:
+                self.deadline.held_back = 0
             if self.deadline.left < 1.5 * (time.monotonic() - started):
                 return
 
