@@ -26,7 +26,7 @@ class ShortFit:
         self.steps = self.validation = Stretch(cuts, (), 0)
         self._cuts, self._number, self._seconds, self._steps_per_call = cuts, number, seconds, steps_per_call
         self._epochs = Stretch(cuts, ("epochs", number), 1.5 * seconds, _MOST_EPOCHS)
-        self._epochs_done = 0
+        self._epochs_done = self._steps_done = 0
 
     def run(self, real: Any, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         call = inspect.signature(real).bind(model, *args, **kwargs)
@@ -35,8 +35,9 @@ class ShortFit:
         first = hooks(on_epoch_begin=self._begin_epoch, on_epoch_end=self._end_steps)
         self._last = hooks(on_epoch_end=self._end_epoch)
         self._last.on_train_batch_end, self._last.on_test_batch_end = self._end_step, self._end_validation_step
-        self._model = model
-        self._steps_per_call = math.lcm(self._steps_per_call, int(np.asarray(model.steps_per_execution or 1)))
+        self._last.on_train_batch_begin = self._last.on_test_batch_begin = self._begin_call
+        self._model, self._fused = model, int(np.asarray(model.steps_per_execution or 1))
+        self._steps_per_call = math.lcm(self._steps_per_call, self._fused)
         call.arguments["callbacks"] = [first, *own, self._last]
         history = real(*call.args, **call.kwargs)
         if self._epochs.is_cut:
@@ -50,8 +51,12 @@ class ShortFit:
         self.steps = Stretch(self._cuts, ("steps", *where), self._seconds)
         self.validation = Stretch(self._cuts, ("validation", *where), self._seconds)
 
+    def _begin_call(self, batch: int, logs: Any = None) -> None:
+        """At a call's end, older Keras names its first step, and newer Keras its last."""
+        self._steps_done = batch + self._fused
+
     def _end_step(self, batch: int, logs: Any = None) -> None:
-        done, length = batch + 1, self._last.params.get("steps")
+        done, length = self._steps_done, self._last.params.get("steps")
         is_nearly_over = bool(length) and length <= 2 * done  # a whole epoch shows more, such as a full cache
         is_good_place = ends_a_call(done, self._steps_per_call) and not is_nearly_over
         if self.steps.is_due(done, is_good_place) and not self._model.stop_training:
@@ -59,9 +64,9 @@ class ShortFit:
             self._model.stop_training = True
 
     def _end_validation_step(self, batch: int, logs: Any = None) -> None:
-        done = self.rows_validated() if self.rows_validated else batch + 1
+        done = self.rows_validated() if self.rows_validated else self._steps_done
         can_stop = hasattr(self._model, "stop_evaluating")  # Keras 2 cannot
-        if self.validation.is_due(done, ends_a_call(batch + 1, self._steps_per_call)) and can_stop:
+        if self.validation.is_due(done, ends_a_call(self._steps_done, self._steps_per_call)) and can_stop:
             self.validation.cut(done)
             self._model.stop_evaluating = True
 
