@@ -24,7 +24,7 @@ _SLACK = 3  # the patched run may take so many times as long as the original is 
 DryRunCall = DryRunScript | DryRunSnapshot
 
 
-class Outcome(NamedTuple):
+class CheckResult(NamedTuple):
     passed: bool
     text: str  # a sentence on what was compared, or a clause on what is wrong
 
@@ -47,24 +47,24 @@ class LastCheck:
         fused = largest_that_fits(self._config.steps_per_execution or 1, self._workload.description.whole_steps)
         self._plan = DryRunPlan(is_thorough=self._compares, steps_per_call=fused)
 
-    def of(self, patch: Patch) -> Outcome:
+    def of(self, patch: Patch) -> CheckResult:
         for file, text in patch.sources.items():
             try:
                 compile(text.removeprefix("\ufeff"), file, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
             except SyntaxError as error:
-                return Outcome(False, f"it does not compile ({place(file, error.lineno or 0)}: {error.msg})")
+                return CheckResult(False, f"it does not compile ({place(file, error.lineno or 0)}: {error.msg})")
         if self._workload.script and patch.sources and not patch.needs_a_hand:
             return self._of_script(patch)
         if self._workload.script:
             return self._on_snapshot("a part of the change is left to you")
         return self._on_snapshot("live objects have no text to run again")
 
-    def _of_script(self, patch: Patch) -> Outcome:
+    def _of_script(self, patch: Patch) -> CheckResult:
         sources = self._workload.origins.sources
         if not self._compares:  # if it reaches its end, the original need not run at all
             patched = self._run(DryRunScript(self._plan, sources | patch.sources))
             if patched.ending.kind == "end":
-                return Outcome(
+                return CheckResult(
                     True, f"Checked in a short run: the patched script runs to its end.{self._caveat(patch)}"
                 )
         originals = self._originals(DryRunScript(self._plan, sources))
@@ -76,9 +76,9 @@ class LastCheck:
         patched = self._run(DryRunScript(self._replaying(originals), sources | patch.sources))
         texts = {file: (sources.get(file, ""), text) for file, text in patch.sources.items()}
         if reason := comparison.fell_short(original, patched, texts):
-            return Outcome(False, reason)
+            return CheckResult(False, reason)
         if not original.has_trained and original.ending.kind == "failed":  # the patch is its remedy
-            return Outcome(
+            return CheckResult(
                 True, f"Checked in short runs: the patched script trains. As written, {original.ending.reason}."
             )
         if self._compares and not original.has_trained:
@@ -89,10 +89,10 @@ class LastCheck:
             extent = f"both versions get to where {original.ending.reason} (what follows was not seen)"
         return self._compared(originals, patched, f"Checked in short runs: {extent}", self._caveat(patch))
 
-    def _on_snapshot(self, why: str) -> Outcome:
+    def _on_snapshot(self, why: str) -> CheckResult:
         opening = f"Checked on the snapshot, since {why}: the code compiles"
         if not self._compares:  # a trial, or the step that was tried, has shown that
-            return Outcome(True, f"{opening}, and the setting trains.{self._caveat()}")
+            return CheckResult(True, f"{opening}, and the setting trains.{self._caveat()}")
         originals = self._originals(DryRunSnapshot(self._plan))
         if originals.runs[0].ending.kind != "end" and self._workload.description.own_callbacks:
             opening += f" (your callbacks were left out, as {originals.runs[0].ending.reason})"
@@ -100,26 +100,28 @@ class LastCheck:
         call = dataclasses.replace(originals.call, plan=self._replaying(originals))
         patched = self._run(call, in_one_process(self._config))
         if reason := comparison.fell_short(originals.runs[0], patched, {}):
-            return Outcome(False, reason)
+            return CheckResult(False, reason)
         if not patched.has_trained:
-            return Outcome(False, f"it could not be compared: {patched.ending.reason}")
+            return CheckResult(False, f"it could not be compared: {patched.ending.reason}")
         if not originals.runs[0].has_trained:
-            return Outcome(True, f"{opening}, and the setting trains. As written, {originals.runs[0].ending.reason}.")
+            return CheckResult(
+                True, f"{opening}, and the setting trains. As written, {originals.runs[0].ending.reason}."
+            )
         return self._compared(originals, patched, f"{opening}, and both settings train briefly", "")
 
-    def _compared(self, originals: Originals, patched: DryRunRecord, opening: str, caveat: str) -> Outcome:
+    def _compared(self, originals: Originals, patched: DryRunRecord, opening: str, caveat: str) -> CheckResult:
         original = originals.runs[0]
         if not self._compares:
-            return Outcome(True, f"{opening}.{caveat}")
+            return CheckResult(True, f"{opening}.{caveat}")
         if difference := next(comparison.differences(original, patched), None):
-            return Outcome(False, difference)
+            return CheckResult(False, difference)
         while outlier := next(comparison.outliers(originals.runs, patched), None):
             if len(originals.runs) > _MOST_VARIATIONS:
-                return Outcome(False, outlier)
+                return CheckResult(False, outlier)
             self._vary(originals)
         *first, last = comparison.what_was_compared(original, patched) or ["nothing that could be compared"]
         listed = f"{', '.join(first)} and {last}" if first else last
-        return Outcome(True, f"{opening}, and agree in {listed}.{caveat}")
+        return CheckResult(True, f"{opening}, and agree in {listed}.{caveat}")
 
     def _caveat(self, patch: Patch | None = None) -> str:
         caveat = "" if self._compares else " It changes what is learnt, which `check` tests."
