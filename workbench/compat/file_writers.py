@@ -125,7 +125,7 @@ def _watch_operations(hooks: Hooks, watcher: Watcher, tf: Any) -> None:
 
     def checkpoint(prefix: str) -> None:
         watcher.write(f"{prefix}.index")
-        watcher.add_files(prefix, ".data-*", "_temp")
+        watcher.add_files(prefix, ".data-*", "_temp/")
 
     def summary(folder: str) -> None:
         watcher.add_files(Path(folder, "events.out.tfevents"), f".*.{os.getpid()}.*")
