@@ -1,3 +1,5 @@
+import dataclasses
+
 import keras
 import numpy as np
 import pytest
@@ -7,7 +9,7 @@ import workbench as wb
 from tests import helpers
 from workbench.capture.building import build, to_stage
 from workbench.questions.check.record import Point, time_to_reach
-from workbench.questions.check.verdict import judge
+from workbench.questions.check.verdict import Extent, judge
 from workbench.questions.check.worker import held_out
 
 LEARNING = """
@@ -136,6 +138,55 @@ def curves(*ends, start=2.0, **metrics):
 @pytest.mark.quick
 def test_verdicts(baseline, candidate, verdict):
     assert judge(curves(*baseline), curves(*candidate))[0] == verdict
+
+
+def along(*losses, accuracies=None):
+    metrics = [{"accuracy": each} for each in accuracies] if accuracies else [{}] * len(losses)
+    points = zip(losses, metrics, strict=True)
+    return 2 * [[Point(examples=at, seconds=at, loss=loss, metrics=more) for at, (loss, more) in enumerate(points)]]
+
+
+@pytest.mark.parametrize(
+    ("candidate", "extent", "verdict"),
+    [
+        ((2.0, 1.2, 0.9), Extent(1 / 9), "inconclusive"),  # behind, and still falling
+        ((2.0, 1.2, 0.9), Extent(0), "inconclusive"),
+        ((2.0, 1.2, 0.9), Extent(1), "worse"),
+        ((2.0, 1.0, 0.98), Extent(0.8), "worse"),  # too little is left
+        ((2.0, 0.9, 0.9), Extent(1 / 9), "worse"),  # it has come to rest
+        ((2.0, 1.999, 1.998), Extent(1 / 9), "worse"),  # it crawls
+        ((2.0, 1.999, 1.99), Extent(1 / 9), "inconclusive"),  # it leaves a plateau
+        ((2.0, 2.0, 2.0), Extent(1 / 9, has_schedule=True), "inconclusive"),  # a warm-up
+        ((2.0, 4.0, 9.0), Extent(1 / 9), "diverges"),
+        ((2.0, 0.7, 0.5), Extent(1 / 9), "learns"),
+        ((2.0, 0.44, 0.45), Extent(1 / 9), "inconclusive"),  # ahead, but at rest
+        ((2.0, 0.44, 0.45), Extent(1), "learns"),
+    ],
+)
+@pytest.mark.quick
+def test_a_part_of_the_training_decides_only_what_the_rest_cannot_change(candidate, extent, verdict):
+    assert judge(along(2.0, 0.7, 0.5), along(*candidate), extent=extent)[0] == verdict
+
+
+@pytest.mark.quick
+def test_a_score_that_stands_still_while_the_loss_falls_may_catch_up():
+    baseline = along(2.0, 0.7, 0.5, accuracies=(0.6, 0.8, 0.9))
+    falling, resting = (along(2.0, middle, 0.9, accuracies=(0.6, 0.6, 0.6)) for middle in (1.2, 0.9))
+    assert [judge(baseline, each, extent=Extent(0.1))[0] for each in (falling, resting)] == ["inconclusive", "worse"]
+
+
+def test_a_larger_batch_that_is_behind_early_is_not_worse_and_has_no_time_to_target(take):
+    bench = take(WITH_VALIDATION.replace("epochs=6", "epochs=54"))
+    check = bench.check(wb.Config(batch_size=64), seeds=2, epochs=6)
+    assert check.candidate_loss > check.baseline_loss + check.tolerance
+    assert (check.verdict, "after 11% of the training" in check.reason) == ("inconclusive", True), check.reason
+    assert "final loss" not in str(dataclasses.replace(check, time_to_target=0.016))  # as an older file has it
+
+
+@pytest.mark.long
+def test_a_loss_that_never_fell_is_no_target(take):
+    check = take("small(optimizer=keras.optimizers.SGD(0.0)).fit(x, y)").check(wb.Config(batch_size=64), seeds=2)
+    assert (check.verdict, check.time_to_target) == ("inconclusive", None)
 
 
 @pytest.mark.parametrize("start", [0.5, 5.0, 1e6])

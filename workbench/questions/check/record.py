@@ -32,7 +32,7 @@ class Check(Answer):
     """What `Workbench.check` returns: whether a setting learns as well as the code as written.
 
     Attributes:
-        verdict: "learns", "worse", "diverges" or "inconclusive".
+        verdict: "learns", "worse", "diverges", or "inconclusive" where the seeds or the part that ran cannot tell.
         reason: The evidence for the verdict, in words.
         basis: What the loss was measured on: "validation data", "held-out training data" or "the training loss".
             None if no seed finished.
@@ -45,7 +45,8 @@ class Check(Answer):
         tolerance: How much higher the candidate's final loss may be: twice the standard deviation of the
             baseline's, or if more, 2% of its fall up to 5% of itself. None if the losses could not be compared.
         baseline_seconds: The seconds that the baseline trained, averaged over the seeds.
-        time_to_target: The seconds of training until the candidate reaches `baseline_loss`, or None if it never does.
+        time_to_target: The seconds of training until the candidate reaches `baseline_loss`. None if it never does,
+            or if the verdict is "inconclusive".
         scalings: For a changed batch size, the Configs to check next, with the learning rate scaled by the "linear"
             and the "square root" rule.
         kind: "check", its name in a results file.

@@ -18,7 +18,7 @@ from workbench.measure.statistics import throughput
 from workbench.questions.check import record
 from workbench.questions.check.calls import CountEpoch, Evaluation, TrainAndEvaluate, TrainingPlan
 from workbench.questions.check.record import Check, Curve, final_loss, time_to_reach
-from workbench.questions.check.verdict import judge
+from workbench.questions.check.verdict import Extent, judge
 
 CHECK_BUDGET, SEEDS = 60.0, 3
 _STOPS = 8
@@ -50,6 +50,7 @@ def check(options: RunOptions, on_progress: OnProgress, seeds: int, budget: floa
     curves: tuple[list[Curve], list[Curve]] = ([], [])
     fields: dict[str, Any] = {}
     baseline_run: list[Evaluation] = []
+    extent = Extent()
     with context.running():
         context.scheduler.start(candidates)
         for _ in range(2):
@@ -61,7 +62,8 @@ def check(options: RunOptions, on_progress: OnProgress, seeds: int, budget: floa
         context.warnings += readback.cautions
         context.notes += readback.without_effect()
         fields["scalings"] = _scalings(options.config, candidates[0].readback.effective, readback.effective)
-        plan = _plan(context, candidates, seeds, budget, epochs)
+        plan, share = _plan(context, candidates, seeds, budget, epochs)
+        extent = Extent(share, any(isinstance(side.readback.effective.learning_rate, dict) for side in candidates))
         fields["examples"] = plan.stops[-1]
         context.end_workers()
         for seed in range(seeds):
@@ -70,7 +72,7 @@ def check(options: RunOptions, on_progress: OnProgress, seeds: int, budget: floa
                 side.append([evaluation.point for evaluation in run])
             baseline_run = runs[0]
     if baseline_run:
-        fields |= _judged(context, *curves, baseline_run[-1])
+        fields |= _judged(context, *curves, baseline_run[-1], extent)
     return Check(**context.answer(), **fields)
 
 
@@ -85,8 +87,8 @@ def _update_examples(effective: Config) -> int:
 
 def _plan(
     context: RunContext, candidates: list[Candidate], seeds: int, budget: float, epochs: float | None
-) -> TrainingPlan:
-    """The user's own epochs, or as much of them as the budget allows."""
+) -> tuple[TrainingPlan, float]:
+    """Plan the user's own epochs, or as much of them as the budget allows. Also return that share of their training."""
     batch = candidates[0].readback.effective.batch_size or 1
     epoch, ends = context.ask(CountEpoch(batch), Config())
     wanted = (epochs or context.workload.epochs or _EPOCHS) * epoch if epoch else math.inf
@@ -105,7 +107,8 @@ def _plan(
         context.notes.append(f"Each run saw {examples:,} examples {planned}. A larger budget trains for longer.")
     stops = [math.ceil(examples * (stop + 1) / _STOPS) for stop in range(_STOPS)]
     evaluated = min(_MOST_EVALUATED, max(_LEAST_EVALUATED, examples // 4))
-    return TrainingPlan(stops, evaluated, examples // epoch if ends and unit == epoch else 0)
+    share = examples / ((context.workload.job_epochs or epochs or _EPOCHS) * epoch) if epoch else 0.0
+    return TrainingPlan(stops, evaluated, examples // epoch if ends and unit == epoch else 0), share
 
 
 def _train_in_groups(
@@ -137,7 +140,9 @@ def _train(
     return runs
 
 
-def _judged(context: RunContext, baseline: list[Curve], candidate: list[Curve], last: Evaluation) -> dict[str, Any]:
+def _judged(
+    context: RunContext, baseline: list[Curve], candidate: list[Curve], last: Evaluation, extent: Extent
+) -> dict[str, Any]:
     if last.basis == record.HELD_OUT_DATA:
         context.notes.append("There is no validation data, so a tenth of the training data was held out for both.")
     if last.lost_validation:
@@ -153,7 +158,7 @@ def _judged(context: RunContext, baseline: list[Curve], candidate: list[Curve], 
             return {"basis": last.basis, "verdict": "diverges", "reason": "a loss is no longer finite"}
         reason = "the step reports no `loss` to compare, or several; return one under that name"
         return {"basis": last.basis, "verdict": "inconclusive", "reason": reason}
-    verdict, tolerance, reason = judge(baseline, candidate, last.examples)
+    verdict, tolerance, reason = judge(baseline, candidate, last.examples, extent)
     target = final_loss(baseline)
     return {
         "basis": last.basis,
@@ -165,7 +170,7 @@ def _judged(context: RunContext, baseline: list[Curve], candidate: list[Curve], 
         "baseline_loss": target,
         "candidate_loss": final_loss(candidate),
         "baseline_seconds": fmean(curve[-1].seconds for curve in baseline),
-        "time_to_target": None if target is None else time_to_reach(target, candidate),
+        "time_to_target": None if target is None or verdict == "inconclusive" else time_to_reach(target, candidate),
     }
 
 

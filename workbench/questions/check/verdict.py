@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from statistics import fmean, stdev
 
-from workbench.questions.check.record import Curve, LearningVerdict, final_loss
+from workbench.questions.check.record import Curve, LearningVerdict, Point, final_loss
 from workbench.results.metrics import less_is_better
 
 # Without shuffling or dropout every seed gives the same value, so a tolerance has a floor. It is a share of how far the
@@ -14,6 +14,36 @@ _OF_THE_FALL, _OF_THE_END = 0.02, 0.05
 _OF_A_SCORE, _EXAMPLES_OF_A_SCORE = 0.01, 2  # for accuracy and its like: one point, or so many examples
 _TOO_WIDE = 0.5  # of the baseline's value: seeds that hide such a gap show nothing
 _UNWEIGHED = r"loss|true_|false_"  # parts of the loss, and counts, trade off against each other
+_LONGER = "Check it for longer, with a larger budget or more epochs"
+_NEARLY_ALL = 0.9  # of the training: a run that long counts as whole
+_LEAST_SHARE = 0.01  # what a run is taken to be of a training without a known end
+_BENEFIT = 2  # of the doubt: a side that is behind may improve so many times as fast as it lately did
+_GATHERS_PACE = 1.25  # its gain in the second half of the run over that in the first
+
+
+@dataclass(frozen=True)
+class Extent:
+    """How much of the user's training a check has run."""
+
+    share: float = 1.0  # 0 if the training's length is unknown
+    has_schedule: bool = False  # the learning rate changes in the part that did not run
+
+    @property
+    def is_whole(self) -> bool:
+        return self.share >= _NEARLY_ALL
+
+    @property
+    def halves_left(self) -> float:
+        """The rest of the training, in halves of the run."""
+        return 2 * (1 / max(self.share, _LEAST_SHARE) - 1)
+
+    def __str__(self) -> str:
+        if not self.share:
+            return "after a part of the training"
+        return f"after {max(self.share, 0.01):.0%} of the training"
+
+
+_WHOLE = Extent()
 
 
 @dataclass(frozen=True)
@@ -25,6 +55,22 @@ class _Gap:
     new: list[float]
     sign: int  # 1 where less is better
     floor: float
+    metric: str | None = None  # None for the loss
+
+    @property
+    def size(self) -> float:
+        return self.sign * (fmean(self.new) - fmean(self.old))
+
+    def gains(self, curves: list[Curve]) -> tuple[float, float]:
+        """Return by how much the value improved in the first half of these runs, and in the second."""
+
+        def value(point: Point) -> float:
+            return point.metrics.get(self.metric, 0) if self.metric else point.loss or 0
+
+        start = fmean(value(curve[0]) for curve in curves)
+        middle = fmean(value(curve[(len(curve) - 1) // 2]) for curve in curves)
+        end = fmean(value(curve[-1]) for curve in curves)
+        return self.sign * (start - middle), self.sign * (middle - end)
 
     @property
     def tolerance(self) -> float:
@@ -59,12 +105,36 @@ def _metric_gaps(baseline: list[Curve], candidate: list[Curve], examples: float)
         old, new = ([curve[-1].metrics[name] for curve in side] for side in (baseline, candidate))
         of_score = max(_OF_A_SCORE, _EXAMPLES_OF_A_SCORE / examples) * max(1, abs(first))
         floor = _floor(baseline[0][0].metrics.get(name, first), fmean(old)) if is_error else of_score
-        gaps.append(_Gap(name, old, new, 1 if is_error else -1, floor))
+        gaps.append(_Gap(name, old, new, 1 if is_error else -1, floor, name))
     return gaps
 
 
+def _may_close(gap: _Gap, loss: _Gap, candidate: list[Curve], extent: Extent) -> bool:
+    """Tell whether the rest of the training could bring the candidate to where the baseline is now."""
+    if extent.is_whole:
+        return False
+    if extent.has_schedule:
+        return True
+    early, late = gap.gains(candidate)
+    if late > _GATHERS_PACE * abs(early):  # it is leaving a plateau
+        return True
+    if _BENEFIT * late * extent.halves_left >= gap.size - gap.tolerance:
+        return True
+    # A score can stand still for long while the loss falls.
+    is_loss_falling = loss.gains(candidate)[1] * extent.halves_left > loss.tolerance
+    return gap is not loss and is_loss_falling and _may_close(loss, loss, candidate, extent)
+
+
+def _may_be_overtaken(loss: _Gap, baseline: list[Curve], candidate: list[Curve], extent: Extent) -> bool:
+    """Tell whether the candidate has come to rest where the baseline, at its pace, would pass it."""
+    own, other = loss.gains(candidate)[1], loss.gains(baseline)[1]
+    if extent.is_whole or own > 0 or other <= 2 * loss.tolerance:
+        return False
+    return loss.size + other * extent.halves_left > loss.tolerance
+
+
 def judge(
-    baseline: list[Curve], candidate: list[Curve], examples: float = math.inf
+    baseline: list[Curve], candidate: list[Curve], examples: float = math.inf, extent: Extent = _WHOLE
 ) -> tuple[LearningVerdict, float | None, str]:
     """The verdict, the loss's tolerance and the reason. Each point was evaluated on so many `examples`."""
     old, new = final_loss(baseline), final_loss(candidate)
@@ -81,10 +151,17 @@ def judge(
     if new > highest + max(tolerance, abs(highest) / 2):
         return "diverges", tolerance, f"its loss rose from {own_start:.3g} to {new:.3g}"
     gaps = [loss, *_metric_gaps(baseline, candidate, examples)]
-    if worse := [gap for gap in gaps if gap.verdict() == "worse"]:
-        return "worse", tolerance, "; ".join(map(str, worse[:2]))
+    behind = [gap for gap in gaps if gap.verdict() == "worse"]
+    if worse := [gap for gap in behind if not _may_close(gap, loss, candidate, extent)]:
+        lasting = "" if extent.is_whole else f", {extent}, and at its pace the rest would not close the gap"
+        return "worse", tolerance, "; ".join(map(str, worse[:2])) + lasting
+    if behind:
+        return "inconclusive", tolerance, f"{behind[0]}, {extent}, and it may yet catch up. {_LONGER}"
     if unclear := [gap for gap in gaps if gap.verdict() == "inconclusive"]:
         return "inconclusive", tolerance, f"{unclear[0]}, but the seeds disagree. Try more seeds"
     if start - min(old, new) <= tolerance:
         return "inconclusive", tolerance, f"neither loss fell clearly below the first, {start:.3g}. Try a larger budget"
-    return "learns", tolerance, "; ".join(map(str, gaps[:2]))
+    if _may_be_overtaken(loss, baseline, candidate, extent):
+        return "inconclusive", tolerance, f"{loss}, {extent}, but only the baseline's is still falling. {_LONGER}"
+    so_far = "" if extent.is_whole else f", {extent}"
+    return "learns", tolerance, "; ".join(map(str, gaps[:2])) + so_far

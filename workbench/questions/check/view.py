@@ -37,11 +37,7 @@ def section(record: Check) -> Section:
     name = wording.setting_name(record.config)
     words = [record.message]
     words += [f"{wording.capitalized(name)} {_VERDICTS[record.verdict]}: {record.reason}."] if record.reason else []
-    if record.time_to_target and record.baseline_seconds:
-        times = f"{record.time_to_target:.2g} s, against {record.baseline_seconds:.2g} s"
-        words.append(f"It reaches the baseline's final loss in {times}.")
-    elif record.baseline_loss is not None and record.time_to_target is None:
-        words.append("It did not reach the baseline's final loss.")
+    words.append(_on_the_target(record))
     notes, tables = [], []
     if record.scalings:
         rates = " or ".join(f"{config.learning_rate:g} ({rule})" for rule, config in record.scalings.items())
@@ -58,9 +54,20 @@ def section(record: Check) -> Section:
             ]
             rows.append((label, f"{ends[0].examples:,}", f"{fmean(end.seconds for end in ends):.2g} s", losses, *means))
         columns = ("Setting", "Examples", "Time", "Final loss of each seed", *metrics)
-        tables.append(Table("At the end of training", columns, rows))
+        tables.append(Table("At the end of each run", columns, rows))
     picture = _PICTURE if record.baseline else ""
     return Section("Check", " ".join(filter(None, words)), picture, tables=tables, notes=notes, method=_METHOD)
+
+
+def _on_the_target(record: Check) -> str:
+    if record.verdict == "inconclusive" or record.baseline_loss is None:
+        return ""
+    if record.time_to_target is None:
+        return "It did not reach the baseline's final loss."
+    if not (record.time_to_target and record.baseline_seconds):
+        return ""
+    times = f"{record.time_to_target:.2g} s, against {record.baseline_seconds:.2g} s"
+    return f"It reaches the baseline's final loss in {times}."
 
 
 def figure(record: Check) -> Figure:
