@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from workbench.dry_run.record import Call, DryRunRecord, Epoch, Line, TrainingCall
+from workbench.results.plurals import counted
 
 _ROUNDING = 0.02  # of a value: what another order of the same sums may do to it within a short training
 _DEVIATIONS = 4  # of the original's runs
@@ -64,10 +65,10 @@ def differences(original: DryRunRecord, patched: DryRunRecord) -> Iterator[str]:
     # A callback that stops early may by chance stop one run sooner, and later lines may depend on that.
     if have_ended and all(map(_is_as_long, original.trainings, patched.trainings)):
         if len(original.trainings) != len(patched.trainings):
-            yield f"it trains {len(patched.trainings)} time(s), and the original {len(original.trainings)}"
+            yield f"it has {counted(len(patched.trainings), 'training')} instead of {len(original.trainings)}"
         for old_call, new_call in _paired_calls(original, patched):
             if old_call.count == new_call.count and old_call.rows != new_call.rows:
-                yield f"`{old_call.kind}` gives {new_call.rows:,} rows instead of {old_call.rows:,}"
+                yield f"`{old_call.kind}` gives {counted(new_call.rows, 'row')} instead of {old_call.rows:,}"
 
 
 def _is_as_long(old: TrainingCall, new: TrainingCall) -> bool:
@@ -77,19 +78,19 @@ def _is_as_long(old: TrainingCall, new: TrainingCall) -> bool:
 def _in_epochs(old: TrainingCall, new: TrainingCall) -> Iterator[str]:
     for before, after in zip(old.epochs, new.epochs, strict=False):
         if before.updates != after.updates:
-            yield f"an epoch makes {after.updates:,} updates instead of {before.updates:,}"
+            yield f"an epoch makes {counted(after.updates, 'update')} instead of {before.updates:,}"
         elif before.is_whole and after.is_whole and before.examples != after.examples:
-            yield f"an epoch has {after.examples:,} examples instead of {before.examples:,}"
+            yield f"an epoch has {counted(after.examples, 'example')} instead of {before.examples:,}"
         elif before.is_validated_whole and after.is_validated_whole and before.validated != after.validated:
-            yield f"the validation has {after.validated:,} examples instead of {before.validated:,}"
+            yield f"the validation has {counted(after.validated, 'example')} instead of {before.validated:,}"
 
 
 def _in_totals(old: TrainingCall, new: TrainingCall) -> Iterator[str]:
     if old.updates != new.updates:
-        yield f"it makes {new.updates:,} updates instead of {old.updates:,}"
+        yield f"it makes {counted(new.updates, 'update')} instead of {old.updates:,}"
     for hook, count in old.hook_calls.items():
         if (now := new.hook_calls.get(hook, 0)) != count:
-            yield f"your `{hook}` is called {now:,} time(s) instead of {count:,}"
+            yield f"your `{hook}` gets {counted(now, 'call')} instead of {count:,}"
     if old.outputs is not None and new.outputs is None:
         yield "the trained model can no longer be called on your inputs"
 

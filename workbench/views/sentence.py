@@ -91,5 +91,5 @@ def _startup(trial: Trial, baseline: Trial) -> str:
     delay = new - old
     if delay < 0.5 or trial.verdict != "faster" or not (step := break_even_step(trial, baseline)):
         return ""
-    steps = f"{float(f'{step:.2g}'):,.0f}"
-    return f"{'Compiling' if trial.effective.xla else 'Starting'} takes {delay:.1f} s more, repaid after {steps} steps."
+    steps = wording.counted(math.ceil(float(f"{step:.2g}")), "step")
+    return f"{'Compiling' if trial.effective.xla else 'Starting'} takes {delay:.1f} s more, repaid after {steps}."

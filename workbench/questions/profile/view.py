@@ -45,7 +45,9 @@ def section(record: Profile) -> Section:
     if record.step_seconds and record.overhead is not None:
         sentences.append(f"A step takes {wording.milliseconds(record.step_seconds)}.")
         cost = f"made a step {record.overhead:.0%} longer" if record.overhead >= 0.01 else "cost less than the noise"
-        notes.append(f"The profiler saw {record.steps} steps, and {cost}. A dash is time that it did not see.")
+        notes.append(
+            f"The profiler saw {wording.counted(record.steps, 'step')}, and {cost}. A dash is time that it did not see."
+        )
     if total:
         ranked = sorted(record.layers, key=lambda layer: -layer.seconds)
         shares = {f"the layer `{layer.name}`": layer.seconds for layer in ranked[:1]}
@@ -109,7 +111,7 @@ def _timeline(axes: Axes, record: Profile) -> None:
     steps = record.timeline.get("step", [])
     for edge in (*(start for start, _ in steps), *map(sum, steps[-1:])):
         axes.axvline(edge * 1000, color=canvas.INK, linewidth=0.8, linestyle=":")
-    canvas.style(axes, f"Timeline of {len(steps)} steps (ms)", grid="x")
+    canvas.style(axes, f"Timeline of {wording.counted(len(steps), 'step')} (ms)", grid="x")
     axes.grid(False)
     axes.set_yticks(range(len(lanes)), [name for name, _ in lanes], fontsize=8.5, color=canvas.INK)
     axes.set_ylim(len(lanes) - 0.5, -0.5)

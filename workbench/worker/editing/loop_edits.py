@@ -8,6 +8,7 @@ from workbench.capture.loops.step import Step, takes_parts
 from workbench.capture.origins import Origins, cell_label, definition
 from workbench.capture.reading import argument, callee, subjects_of
 from workbench.compat.tensorflow_private import Function, is_compiled_by_xla
+from workbench.results.plurals import counted
 from workbench.worker.editing.program import STAND_IN, Program
 from workbench.worker.editing.source import Source
 
@@ -53,7 +54,7 @@ class LoopProgram(Program):
         return syntax.loops_among(syntax.places_around(self.fit[0].tree, self._loop.lineno))[0]
 
     def set_steps_per_epoch(self, steps: int, was: int) -> None:
-        self.by_hand(f"let the loop take {steps} steps in the place of {was}")
+        self.by_hand(f"let the loop take {counted(steps, 'step')} in the place of {was}")
 
     def make_graphs(self, numbers: Collection[tuple[int, int | str]], xla: bool | None, shapes_vary: bool) -> None:
         """`numbers` are the arguments to pass as tensors, each by its core's place and its position or name."""
