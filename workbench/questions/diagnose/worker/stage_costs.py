@@ -106,7 +106,9 @@ class StageCosts:
             require_same_on_batches(stage.after(supply))
         except Unproven:  # as for most functions that are written for one example
             return None
-        return samples.pace(before, _SECONDS).seconds_for(1) / samples.pace(behind, _SECONDS).seconds_for(1)
+        by_example = samples.undisturbed_pace(before, _SECONDS)
+        by_batch = samples.undisturbed_pace(behind, _SECONDS)
+        return by_example.seconds_for(1) / by_batch.seconds_for(1)
 
 
 def _python_name(stage: Stage) -> str:
