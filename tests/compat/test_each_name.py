@@ -14,7 +14,7 @@ import tensorflow as tf
 from tests.compat.test_private_names import DATASETS
 from tests.helpers import ROOT
 from workbench.capture.building import to_stage
-from workbench.compat import keras_private, tensorboard_private, tensorflow_private, versions
+from workbench.compat import keras_private, tensorflow_private, versions
 
 pytestmark = pytest.mark.quick
 
@@ -173,11 +173,6 @@ def test_tensorflow_still_reports_each_trace(monkeypatch):
     for value in (1, 2, 2):
         function(value)
     assert len(traced) == 2
-
-
-def test_tensorboard_gives_colab_its_frame(monkeypatch):
-    monkeypatch.setattr(versions.private("tensorboard.notebook"), "_get_context", lambda: "_CONTEXT_COLAB")
-    assert "proxyPort(6123" in tensorboard_private.frame(6123).data
 
 
 def test_a_patch_of_a_name_that_is_gone_is_refused():

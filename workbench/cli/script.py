@@ -119,7 +119,7 @@ def on_script(ask: Callable[..., object]) -> click.Command:
     @click.option("--skip-earlier", is_flag=True, help="Skip the training before it. The weights are then untrained.")
     @click.option("--save", type=PATH, help="Write the results as JSON.")
     @click.option("--report", type=PATH, help="Write a report: .html, .md or .csv.")
-    @click.option("--allow-open-cluster", is_flag=True, help="Run local clusters where others can reach them.")
+    @click.option("--allow-open-cluster", is_flag=True, help="Let a cluster listen where others can reach it.")
     @click.option("--allow-writes", is_flag=True, help="Let SCRIPT change your files up to its training.")
     @verbose
     @functools.wraps(ask)

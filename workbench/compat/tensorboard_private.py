@@ -1,4 +1,4 @@
-"""The private names of TensorBoard that we use, and what its older versions need."""
+"""What older versions of TensorBoard need."""
 
 import importlib.metadata
 import importlib.util
@@ -7,15 +7,6 @@ import types
 from typing import Any
 
 from packaging.version import Version
-
-from workbench.compat.versions import private
-
-
-def frame(port: int) -> Any:
-    """What TensorBoard would display in this kind of notebook, as an object that any thread can hand to a widget."""
-    shown: list[Any] = []
-    private("tensorboard.notebook:_display")(port, display_handle=types.SimpleNamespace(update=shown.append))
-    return shown[0]
 
 
 def provide_pkg_resources() -> None:

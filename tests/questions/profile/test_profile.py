@@ -1,5 +1,8 @@
 import gzip
 import json
+import sys
+import types
+import urllib.error
 import urllib.parse
 import urllib.request
 
@@ -9,6 +12,7 @@ import pytest
 import workbench as wb
 from tests import helpers
 from workbench.errors import WorkloadError
+from workbench.questions.profile.tensorboard import frame_if_remote
 from workbench.questions.profile.worker import trace
 from workbench.runner.scratch import scratch_folder
 
@@ -44,9 +48,17 @@ def test_layers_stages_timeline_and_tensorboard(take, tmp_path):
     links = [link for link in psutil.net_connections() if link.pid == board.pid]
     assert {link.laddr.ip for link in links if link.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
 
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    secret = urllib.parse.urlsplit(address).path.strip("/")
+    assert len(secret) > 40
+    assert secret not in " ".join(board.cmdline()) + str(board.environ())
+    for path in ("/", "/data/environment", "/data/plugin/profile/runs"):
+        with pytest.raises(urllib.error.HTTPError, match="404") as refusal:
+            direct.open(urllib.parse.urljoin(address, path), timeout=60)
+        assert secret not in refusal.value.read().decode() + str(refusal.value.headers)
+
     def get(route, **query):
         url = f"{address.partition('#')[0]}data/plugin/profile/{route}?{urllib.parse.urlencode(query)}"
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         content = direct.open(url, timeout=60).read()
         return json.loads(gzip.decompress(content) if content[:1] == b"\x1f" else content)
 
@@ -57,6 +69,20 @@ def test_layers_stages_timeline_and_tensorboard(take, tmp_path):
     assert float(steps["p"]["steptime_ms_average"]) > 0
     bench.close()
     assert helpers.live_workers() == []
+
+
+@pytest.mark.quick
+def test_the_frame_in_a_remote_notebook_keeps_the_secret(monkeypatch):
+    address = "http://127.0.0.1:6123/secret/#profile"
+    monkeypatch.setitem(sys.modules, "ipykernel", types.ModuleType("ipykernel"))
+    assert frame_if_remote(address) is None
+    monkeypatch.setenv("JUPYTERHUB_SERVICE_PREFIX", "/user/a/")
+    assert frame_if_remote(address).src == "/user/a/proxy/6123/secret/#profile"
+    monkeypatch.setenv("TENSORBOARD_PROXY_URL", "/ports/%PORT%?token=1")
+    assert frame_if_remote(address).src == "/ports/6123/secret/?token=1#profile"
+    monkeypatch.setitem(sys.modules, "google.colab", types.ModuleType("colab"))
+    assert "proxyPort(6123" in frame_if_remote(address).data
+    assert '"secret/?tensorboardColab' in frame_if_remote(address).data
 
 
 @pytest.mark.parametrize(

@@ -89,6 +89,7 @@ def test_fit_through_tf_config_gives_the_weights_of_one_device(tmp_path, monkeyp
 def test_compare_through_slurm_measures_one_setting_after_another(tmp_path):
     step = {"SLURM_STEP_NUM_TASKS": "3", "SLURM_STEP_NODELIST": "10.77.0.[1-3]", "SLURM_STEP_TASKS_PER_NODE": "1(x3)"}
     settings = ["--try", "batch_size=64", "--try", "coded", "--try", "parameter_server", "--effort", "0.1"]
+    settings.append("--allow-open-cluster")
     with networks.hosts(3) as hosts:
         _, comparison = launch(
             tmp_path, hosts, [step | {"SLURM_PROCID": str(n)} for n in range(3)], "compare", *settings
@@ -98,7 +99,8 @@ def test_compare_through_slurm_measures_one_setting_after_another(tmp_path):
 
 
 @pytest.mark.parametrize(("index", "absent"), [(0, "worker"), (1, "chief")])
-def test_a_missing_peer_is_named(tmp_path, monkeypatch, index, absent):
+def test_a_real_cluster_needs_permission_and_names_a_missing_peer(tmp_path, monkeypatch, index, absent):
+    monkeypatch.chdir(tmp_path)
     with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as other:
         addresses = [f"127.0.0.1:{port.getsockname()[1]}" for port in (one, other)]
     monkeypatch.setenv(
@@ -114,7 +116,11 @@ def test_a_missing_peer_is_named(tmp_path, monkeypatch, index, absent):
         "--effort",
         "0.1",
     ]
-    result = CliRunner().invoke(main, words)
+    for refused in (CliRunner().invoke(main, words), CliRunner().invoke(main, ["fit", words[1]])):
+        assert refused.exit_code == 1
+        assert f"would listen at {addresses[index]}" in refused.output
+        assert "no word from" not in refused.output
+    result = CliRunner().invoke(main, [*words, "--allow-open-cluster"])
     assert result.exit_code == 1
     assert f"no word from the {absent} at {addresses[1 - index]} within 1 s" in result.output
 

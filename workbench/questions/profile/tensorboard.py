@@ -1,5 +1,6 @@
-"""TensorBoard on a folder of traces, on loopback."""
+"""TensorBoard on a folder of traces, on loopback and behind a secret."""
 
+import html
 import os
 import sys
 import threading
@@ -7,23 +8,41 @@ import urllib.parse
 from pathlib import Path
 from typing import Any
 
-from workbench.compat import tensorboard_private
 from workbench.config import Config
 from workbench.errors import BadValueError
 from workbench.measure.client import RunFailed, WorkerClient, start_worker
 from workbench.measure.options import RunOptions
 from workbench.questions.profile.calls import ServeTensorBoard
 
+_HEIGHT = 800
+# Colab's browser side tells where it has tunnelled a port.
+_IN_COLAB = """
+google.colab.kernel.proxyPort({port}, {{cache: true}}).then((base) => {{
+    const frame = document.createElement("iframe");
+    frame.src = new URL("{path}?tensorboardColab=true#profile", base);
+    Object.assign(frame.style, {{width: "100%", height: "{height}px", border: 0}});
+    document.body.appendChild(frame);
+}});
+"""
+
 
 def frame_if_remote(address: str) -> Any:
-    """TensorBoard's own frame for a notebook whose browser is on another machine. None for any other."""
-    hub = os.environ.get("JUPYTERHUB_SERVICE_PREFIX")
-    is_remote = hub or "google.colab" in sys.modules or "TENSORBOARD_PROXY_URL" in os.environ
-    if not (is_remote and "ipykernel" in sys.modules):
+    """Return a frame with TensorBoard for a notebook whose browser is on another machine, and None for any other."""
+    if "ipykernel" not in sys.modules:
         return None
-    if hub:  # where jupyter-server-proxy serves a local port
-        os.environ.setdefault("TENSORBOARD_PROXY_URL", f"{hub}proxy/%PORT%/#profile")
-    return tensorboard_private.frame(urllib.parse.urlsplit(address).port or 80)
+    from IPython.display import IFrame, Javascript
+
+    local = urllib.parse.urlsplit(address)
+    if "google.colab" in sys.modules:
+        return Javascript(_IN_COLAB.format(port=local.port, path=local.path.lstrip("/"), height=_HEIGHT))
+    proxy = os.environ.get("TENSORBOARD_PROXY_URL")
+    if not proxy and (hub := os.environ.get("JUPYTERHUB_SERVICE_PREFIX")):
+        proxy = f"{hub}proxy/%PORT%/"  # where jupyter-server-proxy serves a local port
+    if not proxy:
+        return None
+    remote = urllib.parse.urlsplit(proxy.replace("%PORT%", str(local.port)))
+    remote = remote._replace(path=remote.path.rstrip("/") + local.path, fragment=local.fragment)
+    return IFrame(html.escape(remote.geturl()), "100%", _HEIGHT)
 
 
 def show_if_remote(address: str) -> None:

@@ -20,6 +20,12 @@ from workbench.protocol.messages import Failure
 from workbench.worker.strategies import isolation
 from workbench.worker.strategies.rendezvous import Rendezvous
 
+_OPEN_PORT = (
+    "The environment names a cluster, in which this task would listen at {address}. TensorFlow's server asks for no "
+    "password, so anyone who can reach that port can run code as you. If a firewall admits only the cluster's hosts, "
+    "call bench.allow_open_cluster() or pass --allow-open-cluster, in every task."
+)
+
 
 @dataclass(frozen=True)
 class Cluster:
@@ -48,6 +54,8 @@ def join(job: Job[Any, Any], hosts: Hosts | None = None) -> Cluster | None:
     layout = replication(job.config, hosts.workers if hosts else None)
     if layout is None:
         return None
+    if hosts and not job.workload.open_cluster:
+        raise WorkloadError(_OPEN_PORT.format(address=hosts.addresses[hosts.rank]))
     if hosts:
         return _assemble(job, layout, hosts, False, [])
     if layout.strategy == "parameter_server":

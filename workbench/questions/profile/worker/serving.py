@@ -1,5 +1,6 @@
 """Serve TensorBoard from a worker, so that it ends with the kernel."""
 
+import secrets
 from typing import NoReturn
 
 from workbench.compat import optional, tensorboard_private
@@ -14,6 +15,8 @@ def serve_tensorboard(job: Job[str], call: ServeTensorBoard) -> NoReturn:
     from tensorboard import program
 
     board = program.TensorBoard()
-    board.configure(logdir=str(call.logdir), host="127.0.0.1", port=0, load_fast="false")
+    # Every user of the machine can reach the port, so it answers only below a path that no command line or file shows.
+    secret = secrets.token_urlsafe()
+    board.configure(logdir=str(call.logdir), host="127.0.0.1", port=0, path_prefix=f"/{secret}", load_fast="false")
     job.send(f"{board.launch()}#profile")
     job.wait_until_ended()
