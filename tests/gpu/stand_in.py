@@ -72,6 +72,7 @@ def patch_nvml(replace):
         "nvmlShutdown": lambda: None,
         "nvmlDeviceGetCount": lambda: setting("gpus"),
         "nvmlDeviceGetHandleByIndex": int,
+        "nvmlDeviceGetMigMode": lambda _: (0, 0),
         "nvmlDeviceGetName": lambda _: NAME,
         "nvmlDeviceGetUUID": lambda index: f"GPU-{index}abc",
         "nvmlDeviceGetMemoryInfo": lambda _: types.SimpleNamespace(total=TOTAL, used=sum(holders().values())),

@@ -1,7 +1,9 @@
 """What matters on a GPU, and can be seen without one."""
 
+import shutil
 import subprocess
 import sys
+import uuid
 
 import keras
 import pynvml
@@ -10,8 +12,9 @@ import tensorflow as tf
 
 import workbench as wb
 from tests import helpers
+from tests.gpu import stand_in
 from workbench.capture.origins import Origins
-from workbench.measure import gpus
+from workbench.measure import cuda_order, gpus
 from workbench.measure.client import loss_as_failure
 from workbench.measure.crowding import IN_ALTERNATE_BURSTS
 from workbench.questions.compress.worker import exporting
@@ -52,6 +55,47 @@ def test_the_peak_is_that_of_the_fullest_gpu(monkeypatch):
 def test_cuda_visible_devices_chooses_the_card(visible, uuid, monkeypatch):
     monkeypatch.setattr(gpus, "read_cards", lambda: [gpus.Card("T4", each, 9, 0, {}) for each in ("GPU-aa", "GPU-bb")])
     assert getattr(gpus.GpuChoice(visible).read(), "uuid", None) == uuid
+
+
+# A stand-in for CUDA's driver, whose first device is NVML's second unless it is asked for the order of the bus.
+LIBCUDA = """
+#include <stdlib.h>
+#include <string.h>
+int cuInit(int flags) { return getenv("CUDA_VISIBLE_DEVICES") ? 100 : 0; }
+int cuDeviceGetCount(int *count) { *count = 2; return 0; }
+int cuDeviceGet(int *device, int number) { *device = getenv("CUDA_DEVICE_ORDER") ? number : 1 - number; return 0; }
+int cuDeviceGetUuid(char *uuid, int device) { memset(uuid, device ? 0xbb : 0xaa, 16); return 0; }
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"), reason="It compiles a library for Linux.")
+def test_cards_are_numbered_as_cuda_numbers_them(monkeypatch, tmp_path):
+    subprocess.run(["cc", "-shared", "-xc", "-", "-o", tmp_path / "libcuda.so.1"], input=LIBCUDA, text=True, check=True)
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
+    monkeypatch.setattr(cuda_order, "uuids", cuda_order.uuids.__wrapped__)
+    cards = [
+        gpus.Card(name, f"GPU-{uuid.UUID(digit * 32)}", 9, 0, {}) for name, digit in (("slow", "a"), ("fast", "b"))
+    ]
+    monkeypatch.setattr(gpus, "read_cards", lambda: cards)
+    choices = [gpus.GpuChoice(), gpus.GpuChoice("1"), gpus.GpuChoice(order="PCI_BUS_ID")]
+    assert [choice.read().name for choice in choices] == ["fast", "slow", "slow"]
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("is_divided", [False, True])
+def test_a_card_that_does_not_tell_its_memory_is_healthy(monkeypatch, caplog, is_divided):
+    def refuse(_handle):
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_NO_PERMISSION)
+
+    stand_in.patch_nvml(monkeypatch.setattr)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetCount", lambda: 1)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetMigMode", lambda _: (int(is_divided), 0))
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetMemoryInfo", refuse)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetComputeRunningProcesses", refuse)
+    choice = gpus.GpuChoice("MIG-1234" if is_divided else None)
+    assert (choice.read().name, choice.read().is_full, choice.holder()) == (stand_in.NAME, False, "")
+    assert caplog.text == ""
 
 
 @pytest.mark.quick

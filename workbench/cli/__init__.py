@@ -11,6 +11,7 @@ from workbench.bundle import bundled
 from workbench.cli.questions import COMMANDS
 from workbench.cli.script import PATH, check_outputs, short_errors, verbose
 from workbench.results.results_file import load
+from workbench.runner.scratch import refuse_windows
 from workbench.self_test.doctor import doctor as examine
 from workbench.teaching.machines import side_by_side
 
@@ -32,6 +33,7 @@ def lab(folder: Path, jupyter_options: tuple[str, ...]) -> None:
     """
     notebooks = sorted(bundled("notebooks").glob("*.ipynb"))
     with short_errors():
+        refuse_windows()
         folder.mkdir(parents=True, exist_ok=True)
         for notebook in notebooks:
             if not (folder / notebook.name).exists():

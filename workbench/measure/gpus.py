@@ -4,26 +4,28 @@ import contextlib
 import logging
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import psutil
 import pynvml
 
 from workbench.capture.workload import Workload
-from workbench.measure import workers
+from workbench.measure import cuda_order, workers
 
 _logger = logging.getLogger(__name__)
 _HELD_SHARE = 0.3  # with more than this in other hands, a model that needs 70% of the GPU no longer fits
 _FULL_SHARE = 0.93  # TensorFlow leaves the last 6% alone
+_NOT_TOLD = (pynvml.NVMLError_NotSupported, pynvml.NVMLError_NoPermission, pynvml.NVMLError_FunctionNotFound)
 
 
 @dataclass(frozen=True)
 class Card:
     name: str
     uuid: str
-    total: int
+    total: int  # bytes. Both are 0 where the driver does not say, or where the card is divided by MIG.
     used: int
     processes: dict[int, int]  # process id -> bytes; 0 where the driver does not say, as under WSL2
+    is_divided: bool = False  # into instances, by MIG
 
     @property
     def is_full(self) -> bool:
@@ -43,12 +45,20 @@ def read_cards() -> list[Card]:
 
 
 def _card(handle: object) -> Card:
-    memory, running = pynvml.nvmlDeviceGetMemoryInfo(handle), []
-    with contextlib.suppress(pynvml.NVMLError_NotSupported, pynvml.NVMLError_NoPermission):
+    total = used = 0
+    running = []
+    is_divided = False
+    with contextlib.suppress(*_NOT_TOLD):
+        is_divided = pynvml.nvmlDeviceGetMigMode(handle)[0] == pynvml.NVML_DEVICE_MIG_ENABLE
+    with contextlib.suppress(*_NOT_TOLD):
+        if not is_divided:  # what other instances use is not taken from ours
+            memory = pynvml.nvmlDeviceGetMemoryInfo(handle)
+            total, used = memory.total, memory.used
+    with contextlib.suppress(*_NOT_TOLD):
         running = pynvml.nvmlDeviceGetComputeRunningProcesses(handle)
     processes = {process.pid: process.usedGpuMemory or 0 for process in running}
     name, uuid = pynvml.nvmlDeviceGetName(handle), pynvml.nvmlDeviceGetUUID(handle)
-    return Card(name, uuid, memory.total, memory.used, processes)
+    return Card(name, uuid, total, used, processes, is_divided)
 
 
 def cards() -> list[Card]:
@@ -65,28 +75,34 @@ class GpuChoice:
 
     visible: str | None = None  # CUDA_VISIBLE_DEVICES
     index: int | None = 0  # among the visible ones; None if the user's code hides them all from TensorFlow
+    order: str | None = None  # CUDA_DEVICE_ORDER
 
     @classmethod
     def first_in(cls, variables: Mapping[str, str]) -> "GpuChoice":
-        return cls(variables.get("CUDA_VISIBLE_DEVICES"))
+        return cls(variables.get("CUDA_VISIBLE_DEVICES"), order=variables.get("CUDA_DEVICE_ORDER"))
 
     @classmethod
     def of(cls, workload: Workload) -> "GpuChoice":
         device, shown = workload.description.written.device or "", workload.description.settings.visible_gpus
         index = int(device[4:]) if device.startswith("GPU") else 0
-        visible = cls.first_in(workload.environment.variables).visible
-        return cls(visible, index if shown is None else shown[index] if shown else None)
+        first = cls.first_in(workload.environment.variables)
+        if shown is None:
+            return replace(first, index=index)
+        return replace(first, index=shown[index] if shown else None)
 
     def read(self) -> Card | None:
         found = cards() if self.index is not None else []
-        if self.visible is not None:  # it lists numbers, or the beginnings of UUIDs
+        if len(found) > 1:  # NVML numbers the cards by their bus, and CUDA by default from the fastest
+            by_uuid = {card.uuid: card for card in found}
+            found = [by_uuid[uuid] for uuid in cuda_order.uuids(self.order) if uuid in by_uuid] or found
+        if self.visible is not None:
             names = filter(None, map(str.strip, self.visible.split(",")))
-            found = [c for name in names for n, c in enumerate(found) if name == str(n) or c.uuid.startswith(name)]
+            found = [card for name in names for card in _named(name, found)[:1]]
         return found[self.index] if self.index is not None and self.index < len(found) else None
 
     def holder(self) -> str:
         """Who, apart from our workers, holds much of its memory, and the remedy. Empty if nobody does."""
-        if (card := self.read()) is None:
+        if (card := self.read()) is None or not card.total:
             return ""
         ours = _worker_ids()
         others = {pid: size for pid, size in card.processes.items() if pid not in ours}
@@ -104,6 +120,13 @@ class GpuChoice:
             f"A process that cannot be seen from here holds {share}. If this kernel has built a model, it is the "
             f"holder: restart it, and {_remedy()}. Otherwise end other programs that use the GPU."
         )
+
+
+def _named(name: str, found: list[Card]) -> list[Card]:
+    """Return the cards that an entry of CUDA_VISIBLE_DEVICES may mean: a number, a UUID's start, or a MIG instance."""
+    if name.startswith("MIG-"):
+        return [card for card in found if card.is_divided]
+    return [card for number, card in enumerate(found) if name == str(number) or card.uuid.startswith(name)]
 
 
 def _remedy() -> str:

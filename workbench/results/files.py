@@ -41,7 +41,7 @@ def replacing(target: Path) -> Iterator[Path]:
     draft = real.with_name(f".{uuid.uuid4().hex}.{real.name[-100:]}")
     try:
         yield draft
-        with draft.open("rb") as file:
+        with draft.open("r+b") as file:  # Windows syncs only what is open for writing
             os.fsync(file.fileno())
         if real.exists():
             shutil.copymode(real, draft)

@@ -2,21 +2,34 @@
 
 import atexit
 import contextlib
-import fcntl
 import functools
 import os
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
 from workbench.runner import created
 
+if sys.platform != "win32":
+    import fcntl
+
 _PREFIX = "tf-workbench-scratch-"
+
+
+def refuse_windows() -> None:
+    """Workers need signals, process groups and locks that Windows lacks. Reading results needs none of them."""
+    if sys.platform == "win32":
+        raise OSError(
+            "On Windows, tf-workbench measures only within WSL2, as TensorFlow also needs for a GPU. Run "
+            "`wsl --install`, and install it there. wb.load, wb.replay and `workbench report` work without it."
+        )
 
 
 @functools.cache
 def scratch_folder() -> Path:
     """Made on first use, readable by its owner alone. A lock on it shows that its process is alive."""
+    refuse_windows()
     remove_abandoned()
     # Lock it before giving it the prefix, or `remove_abandoned` in another process could delete it.
     fresh = Path(tempfile.mkdtemp(prefix="tf-workbench-new-"))

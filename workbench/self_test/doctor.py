@@ -71,8 +71,13 @@ def _examine_driver(examiner: Examiner) -> None:
         remedy = "Run nvidia-smi; after an update of the driver, restart the machine."
         examiner.note("NVIDIA's driver", "FAILED", f"It is installed, but does not answer ({error}). {remedy}")
         return
-    described = [f"{card.name}, {card.used / 1e6:,.0f} of {card.total / 1e6:,.0f} MB in use" for card in cards]
-    examiner.facts["NVIDIA"] = "; ".join(described) or "no GPU"
+    examiner.facts["NVIDIA"] = "; ".join(map(_describe, cards)) or "no GPU"
+
+
+def _describe(card: gpus.Card) -> str:
+    if not card.total:
+        return f"{card.name}, whose memory the driver does not tell (as under MIG)"
+    return f"{card.name}, {card.used / 1e6:,.0f} of {card.total / 1e6:,.0f} MB in use"
 
 
 def _examine_versions(examiner: Examiner, session: Session) -> None:
