@@ -38,6 +38,51 @@ def test_a_later_fit_is_named_and_the_earlier_can_be_skipped(take, tmp_path, mon
     assert helpers.files_in(tmp_path) == older | {"train.py": (tmp_path / "train.py").read_bytes()}
 
 
+OTHER_FITS = """
+class Calibrator:
+    def __init__(self, model=None):
+        self.model = model
+    def fit(self, values):
+        self.mean = self.model.predict(x).mean() if self.model else values.mean()
+    def __call__(self, values):
+        return values - self.mean
+def prepare(scaler):
+    scaler.fit(y)
+def new_scaler():
+    return Calibrator()
+ready = Calibrator(small())
+{}
+Calibrator().fit(y)
+ready.fit(y)
+prepare(ready)
+new_scaler().fit(y)
+for each in (ready, Calibrator()):
+    each.fit(y)
+class Late:
+    def fit(self, values): ...
+Late().fit(y)
+tf.keras.preprocessing.image.ImageDataGenerator().fit(np.ones((2, 3, 3, 1)))
+"""
+KERAS_FITS = [
+    "def again(net):\n    net.fit(x, y)\nagain(model)",
+    "class Trainer:\n    def fit(self):\n        model.fit(x, y)\nTrainer().fit()",
+    "for net in [model]:\n    net.fit(x, y, epochs=2)",
+    "other = keras.models.clone_model(model)\nother.fit(x, y)",
+    "class Net(keras.Model): ...\nNet().fit(x, y)",
+]
+
+
+def test_a_loop_is_taken_though_other_things_are_fitted_after_it(take):
+    bench = take(OTHER_FITS.format(loops.WITH_A_STEP + loops.EPOCHS))
+    assert (bench._session.workload.kind.has_fit, bench._session.workload.remarks) == (False, ())
+
+
+@pytest.mark.parametrize("later", helpers.long_except(KERAS_FITS, 0, 1))
+def test_a_later_fit_of_keras_is_known_however_the_model_gets_there(take, later):
+    (remark,) = take(f"model = small()\nmodel.fit(x, y)\n{later}")._session.workload.remarks
+    assert remark.startswith("Another fit follows")
+
+
 @pytest.mark.parametrize(
     ("body", "follows"),
     [

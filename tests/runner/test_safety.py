@@ -1,5 +1,6 @@
 """Nothing that a burst does can kill or block the kernel, and nothing outlives the kernel."""
 
+import itertools
 import os
 import signal
 import subprocess
@@ -13,6 +14,7 @@ import pytest
 import workbench as wb
 from tests import helpers
 from workbench.measure import workers
+from workbench.measure.crowding import IN_ALTERNATE_BURSTS
 from workbench.runner import container, memory, scratch
 
 # It misbehaves only with batches of 8.
@@ -40,7 +42,7 @@ GROW = "held.append(np.ones(2_000_000))"
             ("sys.exit(3)", {}, "failed", "SystemExit: 3"),
             ("os._exit(4)", {}, "failed", "status 4"),
             ("raise KeyError('<gone>')", {}, "failed", "KeyError: '<gone>'"),
-            ("os.kill(os.getpid(), 9)", {}, "out_of_memory", "killed"),
+            ("os.kill(os.getpid(), 9)", {}, "failed", "killed from outside"),
             (GROW, {"max_memory": "0.8 gb"}, "out_of_memory", "max_memory (800 MB)"),
         ],
         0,
@@ -58,6 +60,7 @@ def test_a_misbehaving_worker_is_a_row_and_the_next_burst_works(take, deed, opti
     (trial,) = comparison.trials
     assert (trial.status, trial.throughput, comparison.baseline.status) == (status, None, "ok")
     assert words in trial.message
+    assert IN_ALTERNATE_BURSTS not in comparison.warnings
     assert helpers.good_burst(bench, batch_size=32).throughput > 0
 
 
@@ -152,3 +155,10 @@ def test_an_interrupt_keeps_what_was_measured_and_a_kill_leaves_nothing(start_ke
         time.sleep(2)
         assert helpers.alive(family) == []
         assert list(temporary.glob("tf-workbench-scratch-*")) == []
+
+
+def test_a_kill_counts_as_out_of_memory_if_the_system_has_counted_one(take, monkeypatch):
+    bench = take(MISBEHAVING.format("os.kill(os.getpid(), 9)"))
+    monkeypatch.setattr(memory, "kills_for_memory", itertools.count().__next__)
+    estimate = bench.estimate(wb.Config(batch_size=8))
+    assert (estimate.status, "for lack of memory" in estimate.message) == ("out_of_memory", True)

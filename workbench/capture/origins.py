@@ -20,6 +20,8 @@ EXTRACT = " [loop]"  # after a file's name: lines of a loop in it, made into a f
 
 # File -> "cell 4", for the cells of the kernel that took the snapshot.
 cell_labels: dict[str, str] = {}
+cell_sources: dict[str, str] = {}  # by file, likewise
+_LONGEST_QUOTE = 60
 
 
 @dataclass(frozen=True)
@@ -89,13 +91,37 @@ def line_of(*sites: Site | None) -> tuple[str, int] | None:
 
 
 def position(where: tuple[str, int] | None) -> dict[str, Any]:
-    """The `file` and `line` fields of a record, such as a Finding."""
-    return {"file": cell_label(where[0]) or where[0].removesuffix(EXTRACT), "line": where[1]} if where else {}
+    """Return the fields of a record that has a place, such as a Finding."""
+    if not where:
+        return {}
+    file, line = where
+    if label := cell_label(file):
+        return {"file": label, "line": line, "quote": _quote(file, line)}
+    return {"file": file.removesuffix(EXTRACT), "line": line}
 
 
 def place(file: str, line: int) -> str:
-    """`train.py:19`, or `cell 4, line 2`."""
-    return f"{label}, line {line}" if (label := cell_label(file)) else f"{Path(file.removesuffix(EXTRACT)).name}:{line}"
+    """Return `train.py:19`, or `cell 4, line 2` with the line's text, by which the cell can be found."""
+    if label := cell_label(file):
+        return _with_quote(f"{label}, line {line}", file, line)
+    return f"{Path(file.removesuffix(EXTRACT)).name}:{line}"
+
+
+def quoted_place(file: str, line: int) -> str:
+    """Return the place with the line's text, also in a file."""
+    return place(file, line) if cell_label(file) else _with_quote(place(file, line), file, line)
+
+
+def _with_quote(where: str, file: str, line: int) -> str:
+    quote = _quote(file, line)
+    return f"{where}, `{quote}`" if quote else where
+
+
+def _quote(file: str, line: int) -> str:
+    file = file.removesuffix(EXTRACT)
+    lines = linecache.getlines(file) or cell_sources.get(file, "").split("\n")
+    text = "".join(lines[line - 1 : line]).strip().replace("`", "'")
+    return text if len(text) <= _LONGEST_QUOTE else f"{text[: _LONGEST_QUOTE - 1]}…"
 
 
 def encoding_of(file: str) -> str:

@@ -1,5 +1,6 @@
 """Run a script or a notebook as Python or Jupyter would."""
 
+import ast
 import importlib.util
 import linecache
 import os
@@ -13,10 +14,10 @@ from workbench.capture.backend import check_backend
 from workbench.capture.interception import Interception
 from workbench.capture.watching import watch
 from workbench.capture.workload import Script
-from workbench.compat.notebook import code_cells, unwrapped
+from workbench.compat.notebook import code_cells, run_cell, unwrapped
 from workbench.errors import WorkloadError
 
-Compile = Callable[[str, str, dict[str, Any]], types.CodeType]  # gets the text, its file's name, and its globals
+Parse = Callable[[str, str, dict[str, Any]], ast.Module]  # gets the text, its file's name, and its globals
 
 
 def run_to_training(script: Script, interception: Interception) -> NoReturn:
@@ -24,31 +25,32 @@ def run_to_training(script: Script, interception: Interception) -> NoReturn:
     watch()
     try:
         with interception:
-            run(script, lambda text, file, _: compile(text, file, "exec", dont_inherit=True), interception.later_cells)
+            run(script, lambda text, file, _: ast.parse(text, file), interception.later_cells)
     finally:
         check_backend()
     raise WorkloadError(interception.refuse_ending(script.path.name))
 
 
-def run(script: Script, compile_: Compile, later_cells: list[tuple[str, str]]) -> None:
+def run(script: Script, parse: Parse, later_cells: list[tuple[str, str]]) -> None:
     """`later_cells` is kept filled with the names and sources of a notebook's cells that are yet to run."""
     path = script.path
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]  # the kernel quotes it, should it hang
     main = sys.modules["__main__"] = types.ModuleType("__main__")
     main.__file__ = str(path)
     sys.argv[:] = [str(path), *script.args]
     sys.path.insert(0, str(path.parent))
     try:
         if path.suffix.lower() == ".ipynb":
-            _run_notebook(path, main, compile_, later_cells)
+            _run_notebook(path, main, parse, later_cells)
         else:
             source = importlib.util.decode_source(path.read_bytes())  # follows a byte-order mark or a coding line
-            exec(compile_(source, str(path), vars(main)), vars(main))
+            exec(compile(parse(source, str(path), vars(main)), path, "exec", dont_inherit=True), vars(main))
     except SystemExit as request:
         if request.code:
             raise
 
 
-def _run_notebook(notebook: Path, main: types.ModuleType, compile_: Compile, waiting: list[tuple[str, str]]) -> None:
+def _run_notebook(notebook: Path, main: types.ModuleType, parse: Parse, waiting: list[tuple[str, str]]) -> None:
     from IPython.core.interactiveshell import InteractiveShell
     from traitlets.config import Config
 
@@ -63,12 +65,11 @@ def _run_notebook(notebook: Path, main: types.ModuleType, compile_: Compile, wai
 
     os.chdir(notebook.parent)  # where Jupyter runs it
     shell: Any = Shell.instance(user_module=main, config=Config({"HistoryManager": {"enabled": False}}))
-    typed = list(map(unwrapped, cells))
-    names = [f"<{notebook.name} cell {number}>" for number in range(1, len(typed) + 1)]
-    waiting += zip(names, map(shell.input_transformer_manager.transform_cell, typed), strict=True)
-    for name, text in zip(names, typed, strict=True):
+    typed = {name: unwrapped(text) for name, text in cells.items()}
+    waiting += [(name, shell.input_transformer_manager.transform_cell(text)) for name, text in typed.items()]
+    for name, text in typed.items():
         del waiting[0]
         source = shell.transform_cell(text)
         linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
         with shell.builtin_trap:
-            exec(compile_(source, name, vars(main)), vars(main))
+            run_cell(shell, parse(source, name, vars(main)), name)

@@ -142,5 +142,4 @@ def _cells_that_ran(script: Path) -> dict[str, str]:
     """Return a notebook's cells so far, as typed. One that makes no layer may still start TensorFlow."""
     if script.suffix.lower() != ".ipynb":
         return {}
-    cells = {f"<{script.name} cell {number}>": text for number, text in enumerate(code_cells(script), 1)}
-    return {file: text for file, text in cells.items() if file in linecache.cache}
+    return {file: text for file, text in code_cells(script).items() if file in linecache.cache}

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from workbench.capture.kinds import KERAS_3, Kind
-from workbench.capture.origins import Origins, cell_labels
+from workbench.capture.origins import Origins, cell_labels, cell_sources
 from workbench.config import Config
 
 _FILE = "workload"
@@ -152,4 +152,5 @@ class Workload:
     def open(folder: Path) -> "Workload":
         workload: Workload = pickle.loads((folder / _FILE).read_bytes())
         cell_labels.update(workload.origins.cells)
+        cell_sources.update(workload.origins.sources)
         return workload

@@ -1,5 +1,8 @@
 """What differs between IPython 7, which Colab has, and later ones; and what its magics hide of a cell."""
 
+import __future__
+
+import ast
 import contextlib
 import linecache
 import re
@@ -43,11 +46,32 @@ def is_translated(line: str) -> bool:
     return bool(_TRANSLATED.search(line))
 
 
-def code_cells(notebook: Path) -> list[str]:
+def code_cells(notebook: Path) -> dict[str, str]:
+    """Return the code cells by the file names that they run under. A cell's number counts the text cells too."""
     import nbformat
 
     cells = nbformat.reads(notebook.read_text(encoding="utf-8-sig"), as_version=4).cells
-    return [cell.source for cell in cells if cell.cell_type == "code"]
+    numbered = enumerate(cells, 1)
+    return {f"<{notebook.name} cell {number}>": cell.source for number, cell in numbered if cell.cell_type == "code"}
+
+
+def compile_cell(tree: ast.Module, file: str, flags: int = 0) -> types.CodeType:
+    """Compile as IPython does: `await` may stand at the top level, and `from __future__` below other statements."""
+    futures = [each for each in tree.body if isinstance(each, ast.ImportFrom) and each.module == "__future__"]
+    for name in (alias.name for statement in futures for alias in statement.names):
+        flags |= getattr(getattr(__future__, name, None), "compiler_flag", 0)
+    rest = ast.Module([statement for statement in tree.body if statement not in futures], [])
+    code: types.CodeType = compile(rest, file, "exec", flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+    return code
+
+
+def run_cell(shell: Any, tree: ast.Module, file: str) -> None:
+    """Run a cell in the shell's namespace. Its `from __future__ import annotations` holds for later cells too."""
+    annotations = __future__.annotations.compiler_flag
+    code = compile_cell(tree, file, shell.compile.flags & annotations)
+    shell.compile.flags |= code.co_flags & annotations
+    if awaitable := eval(code, shell.user_ns):
+        shell.loop_runner(awaitable)
 
 
 def running_cell() -> tuple[str, str]:

@@ -36,18 +36,19 @@ def new_loop() -> PlainLoop:
 
 
 class Sources:
-    def __init__(self, texts: Mapping[str, str]) -> None:
+    def __init__(self, texts: Mapping[str, str], cuts_loops: bool = True) -> None:
         """`texts` take the place of the files and cells of those names."""
-        self._texts = texts
+        self._texts, self._cuts_loops = texts, cuts_loops
 
-    def compile(self, text: str, file: str, space: dict[str, Any]) -> types.CodeType:
-        """Compile the text that stands for `file`, to run with the globals `space`."""
+    def parse(self, text: str, file: str, space: dict[str, Any]) -> ast.Module:
+        """Parse the text that stands for `file`, to run with the globals `space`."""
         text = self._texts.get(file, text).removeprefix("\ufeff")
         linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)  # AutoGraph reads it
+        if not self._cuts_loops:
+            return ast.parse(text, file)
         space[_HOOK] = new_loop
-        tree = ast.fix_missing_locations(_Cuttable().visit(ast.parse(text, file)))
-        code: types.CodeType = compile(tree, file, "exec", dont_inherit=True)
-        return code
+        tree: ast.Module = _Cuttable().visit(ast.parse(text, file))
+        return ast.fix_missing_locations(tree)
 
     def install(self, hooks: Hooks) -> None:
         """Have imports take these texts too, and AutoGraph, which reads a function's file again."""
@@ -59,7 +60,8 @@ class Sources:
 
         def execute(real: Any, loader: Any, module: types.ModuleType) -> None:
             if loader.path in self._texts:
-                exec(self.compile("", loader.path, vars(module)), vars(module))
+                tree = self.parse("", loader.path, vars(module))
+                exec(compile(tree, loader.path, "exec", dont_inherit=True), vars(module))
             else:
                 real(loader, module)
 

@@ -106,9 +106,12 @@ def loss_as_failure(lost: WorkerLost, limits: Limits) -> Failure:
         message = f"The server that starts workers ended.{quote} It restarts with the next run."
         return Failure("failed", message, lost=True)
     status = lost.exit_status or 0
-    if status == -signal.SIGKILL:
-        message = "The worker was killed, most likely for memory. Try a smaller batch_size."
+    if lost.cause == "killed_for_memory":
+        message = "The system killed the worker for lack of memory. Try a smaller batch_size."
         return Failure("out_of_memory", message, lost=True)
+    if status == -signal.SIGKILL:
+        remedy = "Run it again. If a job scheduler or a memory watchdog did that, see its log."
+        return Failure("failed", f"The worker was killed from outside (SIGKILL). {remedy}", lost=True)
     if full := full_gpu(line):  # CUDA's libraries abort the process
         return full
     how = f"crashed ({signal.strsignal(-status)})" if status < 0 else f"exited with status {status}"

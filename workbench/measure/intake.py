@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 from pathlib import Path
 
 from workbench.config import Config
@@ -10,6 +11,7 @@ from workbench.measure.crowding import Crowding
 from workbench.measure.gpus import GpuChoice
 from workbench.protocol.entry_point import EntryPoint
 from workbench.protocol.job import Reply
+from workbench.protocol.messages import StillRunning
 from workbench.runner.process import Limits
 
 
@@ -19,7 +21,9 @@ def capture_in_worker(call: EntryPoint[Reply], unfinished: str, folder: Path) ->
 
     def attempt() -> Reply:
         with contextlib.closing(start_worker(call, folder, Config(), limits)) as client:
-            return client.receive()
+            while isinstance(reply := client.receive(), StillRunning):
+                _say_where(reply, client.worker.output())
+            return reply
 
     try:
         return Crowding().retrying(attempt)
@@ -31,3 +35,13 @@ def capture_in_worker(call: EntryPoint[Reply], unfinished: str, folder: Path) ->
     if lost:
         failure = failure.with_message(f"{unfinished} {failure.message}")
     raise failure.as_error()
+
+
+def _say_where(running: StillRunning, output: str) -> None:
+    words = [f"After {running.seconds:.0f} s, {running.name} has not reached its training."]
+    if running.place:
+        words.append(f"It is at {running.place}.")
+    if line := last_output_line(output):
+        words.append(f"It last printed {line}")
+    sys.stderr.write(" ".join(words) + "\n")
+    sys.stderr.flush()

@@ -46,9 +46,7 @@ class TimedJob:
             math.hypot(DRIFT_SPREAD, math.hypot(parts["training"] * _reach(rate_interval), *errors) / total)
         )
         callbacks = [
-            CallbackTime(
-                name=c.name, seconds=c.once + epochs * c.each_epoch, in_batches=c.in_batches, file=c.file, line=c.line
-            )
+            CallbackTime(name=c.name, seconds=c.once + epochs * c.each_epoch, in_batches=c.in_batches, **c.location())
             for c in costs.callbacks
         ]
         return JobTime(

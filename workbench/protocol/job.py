@@ -10,7 +10,7 @@ from typing_extensions import TypeVar
 
 from workbench.capture.workload import Workload
 from workbench.config import Config
-from workbench.protocol.messages import Failure
+from workbench.protocol.messages import Failure, StillRunning
 from workbench.sandbox.files import Files
 
 Reply = TypeVar("Reply")  # all that the worker may send, its last message included
@@ -51,6 +51,10 @@ class Job(Generic[Reply, Command]):
     def report_end(self, failure: Failure | None) -> None:
         """Any task or thread may call this. None tells a follower's kernel that the chief has finished."""
         self._send(failure)
+
+    def report_place(self, running: StillRunning) -> None:
+        """Any thread may call this, in a worker whose kernel expects it: one that takes a snapshot."""
+        self._send(running)
 
     def wait_until_ended(self) -> NoReturn:
         while True:

@@ -16,6 +16,15 @@ class Traced:
 
 
 @dataclass(frozen=True)
+class StillRunning:
+    """The user's code is taking long to reach its training."""
+
+    name: str
+    seconds: float
+    place: str  # empty while none of their lines runs
+
+
+@dataclass(frozen=True)
 class Turn:
     """Examples trained and the seconds they took, with their share of what an epoch costs to start."""
 

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from pathlib import PurePath
+from typing import Any
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,11 +35,18 @@ class Located:
 
     file: str | None = None  # a path, or "cell 4"
     line: int | None = None
+    quote: str = ""  # the line's text, in a cell: its number alone does not find it
+
+    def location(self) -> dict[str, Any]:
+        """Return the fields that give another record the same place."""
+        return {"file": self.file, "line": self.line, "quote": self.quote}
 
     @property
     def place(self) -> str:
-        """`train.py:19` or `cell 4, line 2`; empty if it is not known."""
+        """`train.py:19` or `cell 4, line 2` with its text; empty if it is not known."""
         if self.file is None:
             return ""
-        in_cell = re.fullmatch(r"cell \d+|a cell", self.file)
-        return f"{self.file}, line {self.line}" if in_cell else f"{PurePath(self.file).name}:{self.line}"
+        if not re.fullmatch(r"cell \d+|a cell", self.file):
+            return f"{PurePath(self.file).name}:{self.line}"
+        in_cell = f"{self.file}, line {self.line}"
+        return f"{in_cell}, `{self.quote}`" if self.quote else in_cell

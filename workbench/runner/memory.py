@@ -1,5 +1,8 @@
 """How much memory the machine, or the container, has left."""
 
+import contextlib
+from pathlib import Path
+
 import psutil
 
 from workbench.runner import container
@@ -22,6 +25,14 @@ def reserve() -> int:
 
 def spare() -> int:
     return available() - reserve()
+
+
+def kills_for_memory() -> int:
+    """Return how many processes Linux has killed for memory, also for a container's limit. It is 0 elsewhere."""
+    with contextlib.suppress(OSError):
+        counters = dict(line.split() for line in Path("/proc/vmstat").read_text().splitlines())
+        return int(counters.get("oom_kill", 0))
+    return 0
 
 
 def holds(peak: int) -> bool:

@@ -26,7 +26,7 @@ _TAIL_BYTES = 50_000  # a crash's stack dump takes up to half, and what was prin
 _SERVER_START_SECONDS = 600.0  # importing TensorFlow from a network disk can take minutes
 _APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND
 
-Cause = Literal["crashed", "server", "timeout", "over_limit", "machine_full"]
+Cause = Literal["crashed", "killed_for_memory", "server", "timeout", "over_limit", "machine_full"]
 
 
 class Cancelled(Exception):
@@ -60,6 +60,7 @@ class Worker:
         self._job = (entry, str(self._folder), payload)
         self._process: psutil.Process | None = None
         self._closed = False
+        self._kills_for_memory = memory.kills_for_memory()
         ours, theirs = socket.socketpair()
         self._connection = Connection(ours.detach())
         self._report, report_end = os.pipe()
@@ -208,6 +209,8 @@ class Worker:
         if not wait([self._report], 5):  # it closed its channel and lives on
             return WorkerLost("crashed")
         status = self._read_report()
+        if status == -signal.SIGKILL and memory.kills_for_memory() > self._kills_for_memory:
+            return WorkerLost("killed_for_memory", status)
         return WorkerLost("server" if status is None else "crashed", status)
 
 

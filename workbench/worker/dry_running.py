@@ -45,7 +45,7 @@ def dry_run_script(job: Job[DryRunRecord], call: DryRunScript) -> NoReturn:
     texts = sources.Sources(call.sources)
     texts.install(dry_run.hooks)
     vars(sys.modules["workbench"])["Workbench"] = _through_keras
-    _to_its_end(dry_run, lambda: scripts.run(script, texts.compile, []))
+    _to_its_end(dry_run, lambda: scripts.run(script, texts.parse, []))
 
 
 def _through_keras(model: Any, *args: Any, **kwargs: Any) -> Any:

@@ -3,7 +3,9 @@
 import contextlib
 import errno
 import os
+import threading
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NoReturn
@@ -22,22 +24,29 @@ from workbench.capture.live import (
     restore_model,
     with_model,
 )
-from workbench.capture.origins import Origins
+from workbench.capture.origins import Origins, quoted_place
 from workbench.capture.script import run_to_training
 from workbench.capture.state import load_state
 from workbench.capture.watching import watch, watched_origins
 from workbench.capture.workload import ProcessEnvironment, Workload
 from workbench.compat import keras_2, versions
-from workbench.dry_run.harmless import Harmless, refusal_after_skipping
+from workbench.dry_run.harmless import Harmless, refusal_after_skipping, running_lines
 from workbench.errors import WorkloadError
 from workbench.protocol.calls import CaptureFunctions, CaptureScript, ListMissingNames, StoredState, StoreState
 from workbench.protocol.entry_point import EntryPoint
 from workbench.protocol.job import Job
-from workbench.protocol.messages import Failure
+from workbench.protocol.messages import Failure, StillRunning
 from workbench.sandbox.guard import FileGuard
 from workbench.sandbox.modes import HOW_TO_ALLOW
 from workbench.worker import devices, explain
 from workbench.worker.knobs import model_values, read_knobs
+
+_WATCH_SECONDS = 0.5
+_FIRST_WORD_SECONDS = 15.0  # later words come after twice the time
+_NO_KEYBOARD = (
+    "It waits for you to type, but it runs in a worker, which has no keyboard. Set that value in the code, or read it "
+    "from an argument or an environment variable."
+)
 
 
 def enter(environment: ProcessEnvironment, job: Job[Any], call: EntryPoint[Any]) -> None:
@@ -56,12 +65,41 @@ def _running_users_code(failed: str, remedy: str = "") -> Iterator[None]:
         yield
     except WorkloadError:
         raise
+    except SystemExit as request:
+        if isinstance(request.code, int | None):
+            raise  # it has printed why, and the kernel quotes that
+        raise WorkloadError(f"{failed} {explain.located(request)}") from request
     except Exception as error:
         if explain.is_internal(error) or explain.out_of_memory(error):
             raise
         if isinstance(error, OSError) and error.errno in {errno.EOVERFLOW, errno.EROFS}:
             remedy = f"Our private view of your files may be the cause, if another user or group has it. {HOW_TO_ALLOW}"
+        if isinstance(error, EOFError) and _waited_for_typing(error):
+            remedy = _NO_KEYBOARD
         raise WorkloadError(f"{failed} {explain.located(error)} {remedy}".strip()) from error
+
+
+def _waited_for_typing(error: EOFError) -> bool:
+    """Whether `input` or `getpass` raised it, and not a file that was cut short."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    return "when reading a line" in str(error) or frame.f_globals.get("__name__") == "getpass"
+
+
+def _report_place_while_running(job: Job[Any], name: str) -> None:
+    """Say from time to time where the user's code is, so that a hang can be told from slow work."""
+
+    def report() -> None:
+        began = time.monotonic()
+        said_at = 0.0
+        while True:
+            time.sleep(_WATCH_SECONDS)
+            seconds = time.monotonic() - began
+            if seconds > max(_FIRST_WORD_SECONDS, 2 * said_at):
+                said_at = seconds
+                lines = running_lines(in_main_thread=True)
+                job.report_place(StillRunning(name, seconds, quoted_place(*lines[-1]) if lines else ""))
+
+    threading.Thread(target=report, daemon=True).start()
 
 
 @CaptureScript.handler
@@ -89,6 +127,7 @@ def capture_script(job: Job[Workload], call: CaptureScript) -> NoReturn:
 
     began = time.monotonic()
     enter(call.script.environment, job, call)
+    _report_place_while_running(job, call.script.path.name)
     skipper = Harmless(guard_files, stop_after_skipping) if call.skip_earlier else None
     interception = Interception(call.script.fit_index, skipper, end)
     if skipper:
@@ -104,6 +143,7 @@ def capture_script(job: Job[Workload], call: CaptureScript) -> NoReturn:
 def capture_functions(job: Job[Workload], call: CaptureFunctions) -> Workload:
     folder = job.snapshot
     enter(call.environment, job, call)
+    _report_place_while_running(job, "build_model or build_data")
     watch()
     with _running_users_code("build_model failed."):
         settings = archive.read(folder, "globals")

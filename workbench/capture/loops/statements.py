@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
+from workbench.capture import effects
 from workbench.capture.loops import syntax
 from workbench.capture.loops.reach import Reach, holds_variables, is_pure, package_of
 from workbench.capture.loops.running_loop import RunningLoop, value_in
@@ -14,7 +15,9 @@ from workbench.capture.origins import definition
 from workbench.capture.reading import callee
 from workbench.compat.libraries import is_a
 
-_LEAVES_A_TRACE = re.compile(r"(save|write|dump|export|to_?file|remove|fit|evaluate|predict).*|open|io|exit|quit|input")
+_VERBS = "save|write|dump|export|to_?file|remove|fit|evaluate|predict"
+_CALL_THAT_LEAVES_A_TRACE = re.compile(rf"({_VERBS}).*|open|exit|quit|input")
+_METHOD_THAT_LEAVES_A_TRACE = re.compile(rf"({_VERBS})(_.*)?|open|io|exit")  # it may be passed on, and called there
 _ALSO_HARMLESS = frozenset({"time", "random", "datetime"})
 _READS_A_VALUE = frozenset({"numpy", "item", "float", "int", "print"})
 
@@ -95,8 +98,17 @@ def is_harmless(node: ast.AST, loop: RunningLoop) -> bool:
     if is_foreign or any(isinstance(part, ast.Yield | ast.YieldFrom | ast.Await) for part in ast.walk(node)):
         return False
     reads_data = any(isinstance(value, tf.data.Dataset) for value in reach.values.values())
-    called = reach.attributes | {name for name in reach.names if name not in reach.values}
-    return not reads_data and not any(map(_LEAVES_A_TRACE.fullmatch, called))
+    calls_out = any(map(_CALL_THAT_LEAVES_A_TRACE.fullmatch, _called_names(node, reach)))
+    return not (reads_data or calls_out or any(map(_METHOD_THAT_LEAVES_A_TRACE.fullmatch, reach.attributes)))
+
+
+def _called_names(node: ast.AST, reach: Reach) -> set[str]:
+    """Return what it calls, less the metrics, layers and functions of the user's, whose own code is in `reach`."""
+    if not all(map(effects.syntax_of, reach.functions)):
+        return reach.attributes | reach.names
+    calls = [part for part in (*ast.walk(node), *effects.nodes_in(reach)) if isinstance(part, ast.Call)]
+    known = {label for label, value in reach.values.items() if definition(value) or holds_variables(value)}
+    return {callee(call) for call in calls if ast.unparse(call.func) not in known}
 
 
 def value_read_at(statements: Sequence[ast.stmt]) -> int | None:
