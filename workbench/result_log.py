@@ -4,20 +4,29 @@ import os
 import threading
 from pathlib import Path
 
-from workbench.config import Config
 from workbench.errors import BadValueError
 from workbench.questions.code.record import Code
+from workbench.results.answer import Answer
 from workbench.results.base import Result
 from workbench.results.entries import not_among
 from workbench.results.files import check_writable
-from workbench.results.results_file import Results, load, save
+from workbench.results.first_look import FirstLook
+from workbench.results.results_file import Results, entries_of, load, save
+
+
+def _topic(entry: Result) -> object:
+    """Of the code for a Config, and of the looks at a model, only the latest is kept. None for any other result."""
+    if isinstance(entry, Code):
+        return entry.config
+    return entry.snapshot.fingerprint if isinstance(entry, FirstLook) else None
 
 
 class ResultLog:
     def __init__(self) -> None:
         self.autosave_problem = ""  # why the latest change was not saved
         self._results: list[Result] = []
-        self._code: dict[Config, Code] = {}
+        self._latest: dict[object, Result] = {}  # by topic
+        self._replaced: list[tuple[int, Result, Result | None]] = []  # the place, the old and the new, for `undo`
         self._taken_up: set[str] = set()  # the snapshots of the results that came from a file
         self._given_up: list[Result] = []  # removed or replaced on purpose, so a file need not keep them
         self._file: Path | None = None
@@ -26,25 +35,51 @@ class ResultLog:
     @property
     def results(self) -> Results:
         with self._lock:
-            return Results(list(self._results), list(self._code.values()))
+            code: list[Answer] = [entry for entry in self._latest.values() if isinstance(entry, Code)]
+            return Results(list(self._results), code, [look for look in self.looks if not look.is_clean])
+
+    @property
+    def looks(self) -> list[FirstLook]:
+        with self._lock:
+            return [entry for entry in self._latest.values() if isinstance(entry, FirstLook)]
 
     def is_taken_up(self, result: Result) -> bool:
         return result.snapshot.id in self._taken_up
 
     def add(self, result: Result) -> None:
         with self._lock:
-            if isinstance(result, Code):
-                self._given_up += filter(None, [self._code.pop(result.config, None)])
-                self._code[result.config] = result
-            else:
+            if (topic := _topic(result)) is None:
                 self._results.append(result)
+            elif topic not in self._latest or getattr(result, "status", "ok") != "cancelled":
+                self._given_up += filter(None, [self._latest.pop(topic, None)])
+                self._latest[topic] = result
             self._autosave()
 
     def replace(self, old: Result, new: Result | None) -> None:
         with self._lock:
-            self._results = list(filter(None, (new if kept is old else kept for kept in self._results)))
+            place = self._place_of(old)
+            self._results[place : place + 1] = [new] if new else []
             self._given_up.append(old)
+            self._replaced.append((place, old, new))
             self._autosave()
+
+    @property
+    def can_undo(self) -> bool:
+        return bool(self._replaced)
+
+    def undo(self) -> None:
+        """Take back the latest `replace` that still stands."""
+        with self._lock:
+            place, old, new = self._replaced.pop()
+            if new:
+                self._results[self._place_of(new)] = old
+                self._given_up.append(new)
+            else:
+                self._results.insert(place, old)
+            self._autosave()
+
+    def _place_of(self, result: Result) -> int:
+        return next(place for place, kept in enumerate(self._results) if kept is result)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         with self._lock:
@@ -60,15 +95,15 @@ class ResultLog:
 
     def _take_up(self, file: Path) -> list[Result]:
         held = load(file) if file.exists() and file.stat().st_size else Results([])
-        new = not_among([*held.results, *held.code], [*self._results, *self._code.values(), *self._given_up])
+        new = not_among(entries_of(held), [*self._results, *self._latest.values(), *self._given_up])
         self._taken_up |= {entry.snapshot.id for entry in new}
         for entry in reversed(new):
-            if not isinstance(entry, Code):
+            if (topic := _topic(entry)) is None:
                 self._results.insert(0, entry)
-            elif entry.config in self._code:
+            elif topic in self._latest:
                 self._given_up.append(entry)
             else:
-                self._code = {entry.config: entry} | self._code
+                self._latest = {topic: entry} | self._latest
         return new
 
     def _autosave(self) -> None:

@@ -1,5 +1,6 @@
 """The panel's logic, on real bursts but without a browser."""
 
+import re
 import threading
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 import workbench as wb
 from tests import helpers
 from workbench.config.knobs import KNOBS
+from workbench.panel import runs
 from workbench.questions.compare.view import summary
 from workbench.runner import quiet
 
@@ -77,6 +79,25 @@ def test_restore_remove_and_export(plain, tmp_path, monkeypatch):
     assert sorted(path.name for path in tmp_path.glob("*.html")) == ["workbench-report-2.html", "workbench-report.html"]
 
 
+@pytest.mark.quick
+def test_a_double_click_removes_one_run_and_undo_brings_each_back(plain, tmp_path):
+    plain.autosave(path := tmp_path / "runs.json")
+    actions = plain.panel()._view.actions
+    for sizes in ([64], [100, 128], [256]):
+        trials = [helpers.made_up_trial(2.0, "faster", {"batch_size": size}) for size in sizes]
+        plain._session.record(helpers.made_up_comparison(*trials))
+    before = plain.results
+    for index, left in [(0, [100, 128, 256]), (1, [100, 256]), (0, [256])]:
+        actions.picker.index = index
+        actions.remove.click()
+        actions.remove.click()
+        assert [trial.config.batch_size for result in plain.results for trial in result.trials] == left
+    for _ in range(4):
+        actions.undo.click()
+    assert (plain.results, wb.load(path).results, actions.undo.layout.display) == (before, before, "none")
+    assert list(tmp_path.glob("*.json")) == [path]
+
+
 @pytest.mark.parametrize("closed", [False, True])
 @pytest.mark.quick
 def test_trouble_is_a_sentence(take, closed):
@@ -101,6 +122,7 @@ def test_only_stop_ends_a_search_and_keeps_it(plain):
     press(panel, "Tune")
     assert panel._refusal.value == ""
     panel._controls.inputs["batch_size"].value = 64
+    assert "Tune is still running. This setting is measured when" in panel._refusal.value
     panel._view.actions.starters["Show code"].click()
     panel.run()
     assert "Tune is still running, so Run did not start" in panel._refusal.value
@@ -135,6 +157,60 @@ def test_an_answer_survives_an_empty_run_and_is_marked_after_training(take, tmp_
     bench.fit(epochs=1)
     assert "Measured earlier, on other weights." in panel._tabs["Debug"].answer.value
     assert "on other weights. Found no NaN" in bench.report(tmp_path / "report.html").read_text()
+
+
+def test_a_change_is_measured_on_any_tab_and_after_a_long_run(plain):
+    panel = plain.panel()
+    panel._select("Tune")
+    panel._controls.inputs["batch_size"].value = 64
+    assert "is being measured, on the Compare tab" in panel._refusal.value
+    assert panel.wait(100)
+    with quiet.sole_measurement(threading.Event(), lambda: None):
+        panel._view.actions.starters["Show code"].click()
+        panel._controls.inputs["batch_size"].value = 128
+    assert panel.wait(100)
+    assert [result.trials[0].config.batch_size for result in plain.results] == [64, 128]
+    assert len(plain._session.results.code) == 1
+    assert re.findall(r'role="heading".*?<b>(\w+)', helpers.static_html(panel)) == ["Compare"]
+
+
+def test_the_first_look_is_in_reports_and_returns_with_autosave(tmp_path):
+    body = """
+    model = keras.Sequential([keras.Input((4,)), layers.Dense(1, "softmax", name="top")])
+    model.compile("sgd", "binary_crossentropy")
+    model.fit(x, y)"""
+    script, path = helpers.script(tmp_path, body), tmp_path / "runs.json"
+    with helpers.from_shared_snapshot(script) as bench:
+        bench.autosave(path)
+        bench.panel().run()
+        assert bench.panel().wait(100)
+        assert "Before you tune: <code>top" in bench.panel()._fault.value
+        assert [result.kind for result in bench.results] == ["comparison"]
+    report = wb.load(path).report(tmp_path / "report.md").read_text()
+    assert re.search(r"## Conclusion\s+- \*\*Before you tune\*\*: .*`top`", report)
+    with helpers.from_shared_snapshot(script) as bench:
+        bench.autosave(path)
+        assert "Before you tune: <code>top" in helpers.static_html(bench.panel())
+        bench.panel().show()  # it looks again
+        assert bench.panel().wait(100)
+        assert wb.load(path).first_looks == [bench._session.first_look]
+    assert list(tmp_path.glob("*.json")) == [path]
+
+
+@pytest.mark.parametrize("is_ours", [False, True])
+@pytest.mark.quick
+def test_a_failed_first_look_is_shown(plain, monkeypatch, tmp_path, is_ours):
+    def fail(*_):
+        raise wb.WorkloadError("The <data> broke.", details="line 3", is_internal_error=is_ours)
+
+    monkeypatch.setattr(runs, "first_look", fail)
+    plain._session.record(helpers.made_up_comparison())
+    panel = plain.panel()
+    panel.show()
+    assert panel.wait(100)
+    assert "The first look for faults failed" in panel._fault.value
+    assert ("The &lt;data&gt; broke." in panel._fault.value, "line 3" in panel._fault.value) == (True, is_ours)
+    assert "The first look for faults failed" in plain.report(tmp_path / "report.html").read_text()
 
 
 def test_an_error_in_drawing_is_shown_and_the_next_run_works(plain, monkeypatch):

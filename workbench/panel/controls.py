@@ -1,6 +1,6 @@
 """A control for each knob, made from its declaration."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import ipywidgets as widgets
@@ -149,6 +149,19 @@ def dropdown(label: str, **options: Any) -> Any:
 def field(label: str, value: str, hint: str = "", width: int = 190) -> Any:
     style = {"description_width": "auto"}
     return widgets.Text(value, description=label, placeholder=hint, style=style, layout={"width": f"{width}px"})
+
+
+def given(text: Any) -> Any:
+    """Return what a field holds, or None if it is empty."""
+    return text.value.strip() or None
+
+
+def close_widgets(closed: Iterable[Any]) -> None:
+    """Close them with all that they hold. ipywidgets keeps every widget until then, in the kernel and the browser."""
+    for widget in closed:
+        held = [*getattr(widget, "children", ()), getattr(widget, "layout", None), getattr(widget, "style", None)]
+        widget.close()
+        close_widgets(part for part in held if isinstance(part, widgets.Widget))
 
 
 def button(label: str, action: Callable[[], None], hint: str, style: str = "") -> Any:

@@ -4,8 +4,6 @@ import math
 import time
 from collections.abc import Sequence
 
-import ipywidgets as widgets
-
 from workbench.views import canvas, pages
 
 _REDRAW_SECONDS = 2.0  # a drawing takes a tenth of a second of one core from the training
@@ -15,12 +13,9 @@ _COLOURS = {"training": canvas.BLUE, "validation": canvas.ORANGE}
 
 class LiveLoss:
     def __init__(self) -> None:
-        self.picture = widgets.HTML().add_class("wb-live-loss")
-        self.clear()
-
-    def clear(self) -> None:
+        self.html = ""
         self._curves: dict[str, dict[float, float]] = {}
-        self._drawn_at, self.picture.value = -math.inf, ""
+        self._drawn_at = -math.inf
 
     def add(self, losses: Sequence[tuple[str, float, float]]) -> None:
         for name, epochs, loss in losses:
@@ -40,4 +35,4 @@ class LiveLoss:
         canvas.style(axes["a"], "Loss so far", "epochs")
         axes["a"].set_xlim(left=0)
         canvas.legend(axes["a"], "upper right")
-        self.picture.value = pages.render("plot", canvas.png(drawn), "The loss against the epochs so far.")
+        self.html = pages.render("plot", canvas.png(drawn), "The loss against the epochs so far.")

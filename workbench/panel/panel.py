@@ -6,33 +6,37 @@ import weakref
 from typing import Any
 
 import ipywidgets as widgets
+from IPython.core.getipython import get_ipython
 from IPython.display import display
 
-from workbench.compat.notebook import running_cell, variable_holding
+from workbench.compat.notebook import variable_holding
 from workbench.config import Config
 from workbench.measure.options import Progress, Task
 from workbench.panel.compare_tab import CompareTab
-from workbench.panel.controls import Controls, button, error_html, row
-from workbench.panel.live_loss import LiveLoss
+from workbench.panel.controls import Controls, button, close_widgets, error_html, row
+from workbench.panel.places import Places
 from workbench.panel.runs import Runs, awaited
 from workbench.panel.static_fallback import StaticFallback
 from workbench.panel.tab import PanelHooks
 from workbench.panel.tabs import make_tabs
+from workbench.panel.train_tab import TrainTab
+from workbench.panel.training import KernelTraining, start_following, stop_following
 from workbench.questions.compare.record import Comparison
 from workbench.questions.compare.run import compare_task
 from workbench.questions.compare.view import comparisons_of, summary
+from workbench.results.base import weights_of
 from workbench.results.files import unused_name
-from workbench.results.finding import Finding
 from workbench.results.results_file import Results
 from workbench.runner import quiet
 from workbench.session import Session
-from workbench.views import wording
+from workbench.views import first_look, wording
 from workbench.views.pages import render
+from workbench.views.report import Part
 
 _REDRAW_SECONDS = 1.2
 _PLOTS = 13  # in the static copy: one for each question, and two sweeps
 _NOTHING = "The panel has measured nothing yet. It needs JupyterLab; elsewhere, use compare."
-_shown_by: "weakref.WeakKeyDictionary[Panel, tuple[str, str]]" = weakref.WeakKeyDictionary()  # a cell, and a run of it
+_places: "Places[Panel]" = Places()
 
 
 def _what_is_left(so_far: Comparison) -> str:
@@ -45,16 +49,23 @@ class Panel:
     def __init__(self, session: Session, bench: object = None) -> None:
         """`bench` is what the user has a name for."""
         self._session, self._bench = session, weakref.ref(bench or self)
-        hooks = PanelHooks(session, lambda: self._controls.config, self._start, self._show_config, self._apply)
-        self._view, self._fallback, self._live_loss = (
-            CompareTab(hooks, self._redraw),
-            StaticFallback(_PLOTS),
-            LiveLoss(),
-        )
-        self._runs = Runs(session, self._on_progress, self._on_idle, self._on_faults)
-        self._controls = Controls(session, self._on_change)
+        self._runs = Runs(session, self._on_progress, self._on_idle)
         self._drawing = threading.RLock()
+        self._is_open = False
+        self._open()
+
+    def _open(self) -> None:
+        """Make the widgets, unless they exist. A panel that was replaced has given them up."""
+        if self._is_open:
+            return
+        session = self._session
+        hooks = PanelHooks(session, lambda: self._controls.config, self._start, self._show_config, self._apply)
+        self._view, self._fallback = CompareTab(hooks, self._redraw), StaticFallback(_PLOTS)
+        self._train = TrainTab(hooks, self._on_training)
+        self._controls = Controls(session, self._on_change)
         self._drawn_at, self._bars_drawn, self._shows_a_run = 0.0, -1, False
+        self._drawn_weights = ""  # empty while no answer depends on them
+        self._is_run_due = False  # the controls are to be measured when a long run has ended
 
         self._run = button("Run", self.run, "Measure these settings against the code as written", "primary")
         self._stop = button("Stop", self.stop, "End the run and its workers")
@@ -71,12 +82,28 @@ class Panel:
         self._gpu_notices: list[str] = []
         self._gpu = widgets.HTML().add_class("wb-gpu")
         self._fault = widgets.HTML(layout={"display": "none"}).add_class("wb-fault")
-        self._tabs = {tab.title: tab for tab in make_tabs(hooks, self._live_loss)}
+        self._tabs = {tab.title: tab for tab in make_tabs(hooks, self._train)}
         self._pages = widgets.Tab()
         self._widget = self._build_layout()
 
+        self._is_open = True
         session.listeners.append(self._redraw)
+        if shell := get_ipython():
+            shell.events.register("post_run_cell", self._after_cell)
         self._redraw()
+        start_following(self._train)
+
+    def _close(self) -> None:
+        """Give up the widgets of a panel that is off the page. Its bursts end, but a training goes on."""
+        if self._runs.answering != "Train":
+            self._runs.stop()
+        stop_following(self._train)
+        self._session.listeners.remove(self._redraw)
+        if shell := get_ipython():
+            shell.events.unregister("post_run_cell", self._after_cell)
+        with self._drawing:
+            self._is_open = self._is_run_due = False
+            close_widgets([self._widget])
 
     def show(self) -> None:
         """Display the panel, and start to measure the code as written unless something is measured already.
@@ -89,12 +116,24 @@ class Panel:
             bench.panel().show()
             ```
         """
-        self._replace_earlier_panels()
+        self._open()
+        for replaced in _places.show(self):
+            replaced._close()  # noqa: SLF001
+            self._train.inherit(replaced._train)  # noqa: SLF001
+            self._redraw()
         display(self._widget)
         self._fallback.show()
+        if self._session.closed:
+            return
         is_measured = not all(map(self._session.mismatch, self._session.results.results))
-        if not is_measured and not self._session.closed and self._runs.wait(0):
-            self.run()
+        with self._drawing:
+            if self._train.underway:
+                self._select("Train")
+                self._is_run_due |= not is_measured
+            elif is_measured:
+                self._runs.prepare()
+            elif self._runs.wait(0):
+                self.run()
 
     def run(self) -> None:
         """Start to measure the setting that the controls show, as the Run button does.
@@ -110,11 +149,12 @@ class Panel:
             print(bench.results[-1])
             ```
         """
-        self._pages.selected_index = 0
+        self._open()
+        self._select("Compare")
         self._compare(debounced=False)
 
     def stop(self) -> None:
-        """End the current run and its workers, as the Stop button does.
+        """End the current run and its workers, as the Stop button does. A training keeps what it has learnt.
 
         Returns:
             None, at once. Use `wait` to know when the run has ended.
@@ -127,10 +167,13 @@ class Panel:
             panel.wait()
             ```
         """
+        self._is_run_due = False
+        if not self._runs.busy and (training := self._train.underway):
+            training.stop()
         self._runs.stop()
 
     def wait(self, timeout: float | None = None) -> bool:
-        """Wait until the panel has no run left.
+        """Wait until the panel has no run left, and shows no training.
 
         Args:
             timeout: The longest wait, in seconds. Defaults to None, no limit.
@@ -145,17 +188,21 @@ class Panel:
             print(panel.wait(timeout=60))
             ```
         """
-        return self._runs.wait(timeout)
+        began, training = time.monotonic(), self._train.underway
+        if self._is_open and training and not training.wait(timeout):
+            return False
+        return self._runs.wait(None if timeout is None else max(0, began + timeout - time.monotonic()))
 
     def _ipython_display_(self) -> None:
         self.show()
 
-    def _replace_earlier_panels(self) -> None:
-        """A cell that runs again takes its old panel off the page. Its bursts end, but training is the user's work."""
-        cell, run = _shown_by[self] = running_cell()
-        for panel, (its_cell, its_run) in list(_shown_by.items()):
-            if cell and its_cell == cell and its_run != run and panel._runs.answering != "Train":  # noqa: SLF001
-                panel.stop()
+    def _after_cell(self, *_: object) -> None:
+        """The cell may have trained the model, or loaded other weights."""
+        if self._drawn_weights and self._drawn_weights != self._session.weights.now():
+            self._redraw()
+
+    def _select(self, title: str) -> None:
+        self._pages.selected_index = ["Compare", *self._tabs].index(title)
 
     def _stop_awaited(self) -> None:
         if cancel := quiet.current():
@@ -182,9 +229,20 @@ class Panel:
         return self._fallback.live(parts)
 
     def _on_change(self) -> None:
-        # A long search must not end because a knob was touched.
-        if self._automatic.value and self._pages.selected_index == 0 and not self._runs.answering:
+        if not self._automatic.value:
+            return
+        with self._drawing:
+            # A long run must not end because a knob was touched.
+            if running := "Train" if self._train.underway else self._runs.answering:
+                self._is_run_due = True
+                self._say(f"{running} is still running. This setting is measured when it has finished.", "quiet")
+                return
             self._compare(debounced=True)
+            if self._pages.selected_index and self._runs.busy:
+                self._say("This setting is being measured, on the Compare tab.", "quiet")
+
+    def _say(self, words: str, kind: str) -> None:
+        self._refusal.value = render("line", words, kind)
 
     def _compare(self, debounced: bool) -> None:
         config = self._controls.config
@@ -193,19 +251,49 @@ class Panel:
             self._start(task, "Run", debounced)
         except Exception as error:  # noqa: BLE001 - most often, knobs that do not go together
             self._view.show_error(error)
+            if self._pages.selected_index:
+                self._refusal.value = error_html(error)
 
     def _start(self, task: Task[Any], name: str, debounced: bool = False) -> None:
         with self._drawing:
-            if running := self._runs.answering:
-                words = f"{running} is still running, so {name} did not start. Wait, or press Stop."
-                self._refusal.value = "" if running == name else render("line", words, "warning")
+            running = self._runs.answering
+            if name == "Train" and self._train.underway and not self._runs.busy:  # another panel started it
+                running = "A training"
+            if running == name:
                 return
-            self._stop.disabled, self._refusal.value = False, ""
-            self._bar.value, self._bar.layout.visibility = 0, "visible"
-            self._bars_drawn = -1
-            self._live_loss.clear()
-            self._set_status("starting")
+            if running:
+                self._say(f"{running} is still running, so {name} did not start. Wait, or press Stop.", "warning")
+                return
+            self._refusal.value, self._bars_drawn = "", -1
+            self._show_busy(Progress("starting", 0))
             self._runs.request(task, name, debounced)
+
+    def _show_busy(self, progress: Progress) -> None:
+        self._stop.disabled, self._bar.layout.visibility = False, "visible"
+        self._bar.value = progress.done
+        self._set_status(progress.activity)
+
+    def _show_idle(self) -> None:
+        if training := self._train.underway:
+            self._show_busy(training.progress)
+            return
+        self._stop.disabled, self._bar.layout.visibility, self._refusal.value = True, "hidden", ""
+        self._set_status("")
+        if self._is_run_due and not self._session.closed:
+            self._is_run_due = False
+            self._compare(debounced=False)
+
+    def _on_training(self, training: KernelTraining) -> None:
+        """A panel shows any panel's training as its own, unless it waits for it with a run."""
+        with self._drawing:
+            self._train.show(training)
+            if training.is_underway:
+                if training.session is self._session or not self._runs.busy:
+                    self._show_busy(training.progress)
+                return
+            self._redraw()
+            if not self._runs.busy:
+                self._show_idle()
 
     def _show_config(self, config: Config) -> None:
         automatic, self._automatic.value = self._automatic.value, False
@@ -218,7 +306,6 @@ class Panel:
 
     def _on_progress(self, progress: Progress) -> None:
         self._bar.value = progress.done
-        self._live_loss.add(progress.losses)
         if progress.activity == quiet.WAITING:
             self._set_status(f"waiting for {awaited()}", is_waiting=True)
             return
@@ -243,7 +330,6 @@ class Panel:
         with self._drawing:
             if self._runs.busy:  # a newer request came meanwhile
                 return
-            self._live_loss.clear()
             try:
                 if problem or self._shows_a_run:
                     self._redraw()
@@ -251,20 +337,8 @@ class Panel:
                 problem = problem or error
             if problem:
                 self._view.show_error(problem)
-                self._pages.selected_index = 0
-            self._stop.disabled, self._bar.layout.visibility, self._refusal.value = True, "hidden", ""
-            self._set_status("")
-
-    def _on_faults(self, faults: list[Finding]) -> None:
-        """It is no use tuning a model that cannot learn."""
-        lines = (
-            f"Before you tune: {fault.message.partition('. ')[0].rstrip('.')}. The Debug tab tries the remedy."
-            for fault in faults[:1]
-        )
-        self._fault.value = "".join(render("line", line, "warning") for line in lines)
-        self._fault.layout.display = None if faults else "none"
-        if faults:
-            self._redraw()
+                self._select("Compare")
+            self._show_idle()
 
     def _set_status(self, words: str, is_waiting: bool = False) -> None:
         self._status.value = render("line", words, "quiet")
@@ -272,6 +346,8 @@ class Panel:
 
     def _redraw(self, running: Comparison | None = None) -> None:
         with self._drawing:
+            if not self._is_open:
+                return
             own = [each for each in comparisons_of(self._session.results) if not each.is_of_versions]
             self._shows_a_run = running is not None
             if not running:
@@ -284,12 +360,23 @@ class Panel:
             for tab in self._tabs.values():
                 tab.redraw(self._gpu_notices)
             self._heading.value = render("verbatim", self._headline(), "quiet")
-            blocks = [*self._view.blocks, *(block for tab in tabs for block in tab.blocks)]
-            shown = Results([*own, *(answer for tab in tabs for answer in tab.shown)])
+            answers = [answer for tab in tabs for answer in tab.shown]
+            self._drawn_weights = self._session.weights.now() if any(map(weights_of, answers)) else ""
+            blocks = self._static_blocks()
             notices = [self._gpu.value, self._fault.value] if blocks else [render("line", _NOTHING, "quiet")]
-            self._fallback.update([*notices, *blocks], str(shown) or _NOTHING, self._how_to_keep())
+            self._fallback.update([*notices, *blocks], str(Results([*own, *answers])) or _NOTHING, self._how_to_keep())
             self._export.disabled = not blocks
             self._run.disabled = self._session.closed
+
+    def _static_blocks(self) -> list[Part | str]:
+        """Return what each tab shows, under the tab's name."""
+        by_tab = {"Compare": [*self._view.blocks, *self._view.actions.blocks]}
+        by_tab |= {title: tab.blocks for title, tab in self._tabs.items()}
+        blocks: list[Part | str] = []
+        for title, parts in by_tab.items():
+            if parts:
+                blocks += [render("tab_heading", title), *parts]
+        return blocks
 
     def _headline(self) -> str:
         words = wording.subject(self._session.snapshot, self._session.machine)
@@ -311,6 +398,16 @@ class Panel:
         notices = list(filter(None, [*self._gpu_notices, self._session.log.autosave_problem]))
         self._gpu.value = "".join(render("line", notice, "warning") for notice in notices)
         self._gpu.layout.display = None if notices else "none"
+        self._fault.value = self._fault_html()
+        self._fault.layout.display = None if self._fault.value else "none"
+
+    def _fault_html(self) -> str:
+        """It is no use tuning a model that cannot learn."""
+        look = self._session.first_look
+        if look is None or look.is_clean:
+            return ""
+        line = render("line", first_look.line(look), "warning")
+        return line + render("traceback", look.details) if look.is_internal_error else line
 
     def _export_report(self) -> None:
         try:

@@ -20,11 +20,12 @@ class RunActions(Tab):
     def __init__(self, hooks: PanelHooks, on_choice: Callable[[], None]) -> None:
         super().__init__(hooks, "Run", {"check", "code"})
         self._runs: list[Row] = []
-        self._is_listing = False
+        self._is_listing = self._is_removing = False
         self.picker = dropdown("Chosen run", layout={"width": "400px"}).add_class("wb-picker")
         self.picker.observe(lambda _: None if self._is_listing else on_choice(), "index")
         self.restore = button("Restore", lambda: hooks.restore(self._config), "Set the controls to this run's settings")
         self.remove = button("Remove", self._remove, "Remove this run from the results")
+        self.undo = button("Undo", self._undo, "Bring back the run that was removed last")
         budget = field("for up to", f"{CHECK_BUDGET:g} s", width=140)
 
         def check(workload: WorkloadInfo, _: Config) -> Task[Any]:
@@ -32,7 +33,7 @@ class RunActions(Tab):
 
         self.add_starter("Show code", "The lines that keep this setting", lambda *_: hooks.session.code(self._config))
         self.add_starter("Still learns?", "Train this setting beside yours, over three seeds", check, budget)
-        self.options.children = [row([self.picker, self.restore, self.remove, *self.options.children])]
+        self.options.children = [row([self.picker, self.restore, self.remove, self.undo, *self.options.children])]
 
     @property
     def chosen(self) -> Row | None:
@@ -46,16 +47,20 @@ class RunActions(Tab):
         """The choice stays while the runs do. Otherwise it moves to the latest, or to the knee of that one's sweep."""
         is_same = [id(run.trial) for run in runs] == [id(run.trial) for run in self._runs]
         self._runs = runs
-        self.picker.disabled = self.restore.disabled = self.remove.disabled = not runs
-        if is_same:
-            return
+        if not is_same:
+            self._list(runs)
+        self.picker.disabled = not runs
+        self.restore.disabled = self.remove.disabled = self.chosen is None
+        self.undo.layout.display = None if self.hooks.session.log.can_undo else "none"
+
+    def _list(self, runs: list[Row]) -> None:
         curves = curves_of(runs[-1].result) if runs and isinstance(runs[-1].result, Comparison) else []
         knees = [id(curve.points[curve.knee]) for curve in curves if curve.knee is not None]
         at_knee = [place for place, run in enumerate(runs) if id(run.trial) in knees]
         self._is_listing = True
         try:
             self.picker.options = [(f"{at + 1}. {label}", at) for at, label in enumerate(short_labels(runs))]
-            self.picker.index = (at_knee or [len(runs) - 1])[0] if runs else None
+            self.picker.index = (at_knee or [len(runs) - 1])[0] if runs and not self._is_removing else None
         finally:
             self._is_listing = False
 
@@ -69,9 +74,20 @@ class RunActions(Tab):
         return (answer.config in configs and answer.config == self._config) or any(x is answer for x in unlisted[:1])
 
     def _remove(self) -> None:
+        """Afterwards no run is chosen, so the second click of a double click removes nothing."""
         run, session = self.chosen, self.hooks.session
-        assert run and isinstance(run.result, Comparison)
+        if run is None:
+            return
+        assert isinstance(run.result, Comparison)
         others = [trial for trial in run.result.trials if trial is not run.trial]
         # Its baseline goes with its last run, or it would stay the reference of all bars.
         is_needed = others or len(comparisons_of(session.results)) == 1
-        session.replace(run.result, dataclasses.replace(run.result, trials=others) if is_needed else None)
+        self._is_removing = True
+        try:
+            session.replace(run.result, dataclasses.replace(run.result, trials=others) if is_needed else None)
+        finally:
+            self._is_removing = False
+
+    def _undo(self) -> None:
+        if self.hooks.session.log.can_undo:
+            self.hooks.session.undo()

@@ -1,6 +1,5 @@
 """The panel's measurements, in a thread of their own so that the kernel stays free."""
 
-import contextlib
 import dataclasses
 import threading
 import weakref
@@ -8,9 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 from workbench.config import Config
-from workbench.errors import message_for
+from workbench.errors import BadValueError, details_of, is_expected, message_for
 from workbench.measure.arguments import read_options
-from workbench.measure.options import Progress, Task
+from workbench.measure.context import RunContext
+from workbench.measure.options import OnProgress, Progress, RunOptions, Task
 from workbench.measure.spare import prepare_spare
 from workbench.measure.statistics import interim_tests
 from workbench.questions.compare.record import Comparison
@@ -21,7 +21,7 @@ from workbench.results.answer import Answer
 from workbench.results.base import Result
 from workbench.results.context import Machine, Snapshot
 from workbench.results.entries import records_in
-from workbench.results.finding import Finding
+from workbench.results.first_look import FirstLook
 from workbench.runner import quiet
 from workbench.runner.process import Cancelled
 from workbench.session import Session
@@ -45,6 +45,19 @@ def _is_empty(result: Result) -> bool:
     return all(getattr(part, "status", "ok") == "cancelled" and not getattr(part, "turns", 0) for part in parts)
 
 
+def _look(options: RunOptions, on_progress: OnProgress) -> FirstLook | None:
+    """Return what the first look found, or how it failed. None if it was stopped."""
+    context = RunContext(dataclasses.replace(options, warnings=[]), on_progress)
+    try:
+        findings = first_look(options, on_progress)
+    except Cancelled:
+        return None
+    except Exception as error:  # noqa: BLE001 - the panel and reports show it
+        failure: dict[str, Any] = {"message": message_for(error), "details": details_of(error)}
+        return FirstLook(**context.answer() | failure, status="failed", is_internal_error=not is_expected(error))
+    return None if findings is None else FirstLook(**context.answer(), findings=findings)
+
+
 @dataclasses.dataclass
 class _Request:
     task: Task[Any]
@@ -65,14 +78,12 @@ class Runs:
         session: Session,
         on_progress: Callable[[Progress], None],
         on_idle: Callable[[Exception | None], None],
-        on_faults: Callable[[list[Finding]], None],
     ) -> None:
-        self._on_faults = on_faults
         self._looked_at = ""  # the snapshot whose faults are known
         self._preparing = threading.Event()  # cancels that look
         self._session, self._on_progress, self._on_idle = session, on_progress, on_idle
         self._latest: _Request | None = None
-        self._serving = self._has_thread = False
+        self._serving = self._has_thread = self._is_to_prepare = False
         self._changed = threading.Condition()
 
     @property
@@ -96,33 +107,48 @@ class Runs:
                 self._latest.cancel.set()
             self._latest = _Request(task, name, delay)
             self._preparing.set()
-            self._changed.notify_all()
-            # One thread for many runs: matplotlib keeps its fonts open for each thread that has drawn.
-            if not self._has_thread:
-                self._has_thread = True
-                threading.Thread(target=self._serve_until_idle, daemon=True).start()
+            self._wake()
+
+    def prepare(self) -> None:
+        """Do what follows a run, without one."""
+        with self._changed:
+            self._is_to_prepare = True
+            self._wake()
+
+    def _wake(self) -> None:
+        self._changed.notify_all()
+        # One thread for many runs: matplotlib keeps its fonts open for each thread that has drawn.
+        if not self._has_thread:
+            self._has_thread = True
+            threading.Thread(target=self._serve_until_idle, daemon=True).start()
 
     def stop(self) -> None:
         with self._changed:
+            self._is_to_prepare = False
+            self._preparing.set()
             if self._latest:
                 self._latest.cancel.set()
 
     def wait(self, timeout: float | None = None) -> bool:
         """Whether the runs ended within `timeout`."""
         with self._changed:
-            return self._changed.wait_for(lambda: not (self._latest or self._serving), timeout)
+            return self._changed.wait_for(lambda: not (self._latest or self._is_to_prepare or self._serving), timeout)
 
     def _serve_until_idle(self) -> None:
         while True:
             with self._changed:
                 self._serving = False
                 self._changed.notify_all()
-                request = self._changed.wait_for(lambda: self._latest, _IDLE_SECONDS)
-                self._serving = self._has_thread = request is not None
-            if request is None:
+                has_work = bool(self._changed.wait_for(lambda: self._latest or self._is_to_prepare, _IDLE_SECONDS))
+                self._serving = self._has_thread = has_work
+                request, self._is_to_prepare = self._latest, False
+            if not has_work:
                 return
             try:
-                self._serve(request)
+                if request:
+                    self._serve(request)
+                else:
+                    self._prepare()
             except Exception as error:  # noqa: BLE001 - it goes to the log, and the next request is still served
                 message_for(error)
 
@@ -142,12 +168,18 @@ class Runs:
         if request.cancel.is_set():
             self._session.end_workers()
         self._on_idle(problem)
-        with contextlib.suppress(ValueError, Cancelled):  # the Workbench was closed meanwhile, or a request came
-            if not request.cancel.is_set():
-                self._prepare()
+        if not request.cancel.is_set():
+            self._prepare()
 
     def _prepare(self) -> None:
         """While nothing is wanted: start a spare worker, and look for faults once in each snapshot."""
+        try:
+            self._prepare_unless_wanted()
+        except (BadValueError, OSError):
+            if not self._session.closed:
+                raise
+
+    def _prepare_unless_wanted(self) -> None:
         options = read_options(self._session.workload)
         with self._changed:
             if self._latest:
@@ -157,12 +189,14 @@ class Runs:
             self._session.run(Task(read_options(self._session.workload), prepare_spare), lambda _: None)
         if self._looked_at == options.workload.snapshot.id or self._preparing.is_set():
             return
-        if (faults := self._session.run(Task(options, first_look), lambda _: None)) is not None:
+        if look := self._session.run(Task(options, _look), lambda _: None):
             self._looked_at = options.workload.snapshot.id
-            self._on_faults(faults)
+            self._session.record(look)
 
     def _measure(self, request: _Request) -> None:
-        result = self._session.run(request.task, self._on_progress)
+        result = self._session.run(self._session.in_turn(request.task), self._on_progress)
+        if result is None:  # a training, which records itself
+            return
         if isinstance(result, Comparison):
             trial = result.trials[0] if result.trials else result.baseline
             stopped_by_user = result.trials and not request.superseded

@@ -12,11 +12,11 @@ import ipywidgets as widgets
 
 from workbench.config import Config
 from workbench.measure.options import Task, WorkloadInfo
-from workbench.panel.controls import button, dropdown, error_html, row
+from workbench.panel.controls import button, close_widgets, dropdown, error_html, row
 from workbench.questions.capacity.record import Capacity
 from workbench.questions.check.record import Check
 from workbench.questions.check.run import check_task
-from workbench.questions.compress.record import Compression
+from workbench.questions.compress.record import Compression, has_file
 from workbench.questions.compress.view import title as variant_title
 from workbench.questions.diagnose.record import Diagnosis
 from workbench.questions.placement.record import Placement
@@ -66,6 +66,7 @@ class Tab:
         self.starters[label] = button(label, lambda: self.start(make_task, label), tooltip, "primary")
         if reason := self.hooks.session.workload.kind.lacks.get(question):
             self.starters[label].disabled = True
+            close_widgets(options)
             options = (widgets.HTML(pages.render("line", f"Not for this code: {reason}.", "quiet")),)
         self.options.children += (row([self.starters[label], *options]),)
 
@@ -84,18 +85,37 @@ class Tab:
     def _is_in_view(self, answer: Answer) -> bool:
         return True
 
+    def _answers(self) -> list[Answer]:
+        every = results_in(self.hooks.session.results)
+        return [answer for answer in every if isinstance(answer, Answer) and answer.kind in self._kinds]
+
+    def _caveat(self, answer: Answer) -> str:
+        return wording.caveat(answer, self.hooks.session.mismatch(answer))
+
+    def _standing(self) -> list[Answer]:
+        """Return the latest answer on each topic. One that was stopped or failed replaces no finished one."""
+        by_topic: dict[object, list[Answer]] = {}
+        # The newest goes first, where the button that asked for it is still in sight.
+        for answer in reversed(self._answers()):
+            by_topic.setdefault(self._topic(answer), []).append(answer)
+        standing = []
+        for latest, *earlier in by_topic.values():
+            finished = next((answer for answer in earlier if answer.status == "ok"), None)
+            if latest.status == "ok" or not finished:
+                standing.append(latest)
+            elif latest.status == "cancelled" and not self._caveat(finished):
+                standing += [finished, latest]
+            else:
+                standing += [latest, finished]
+        return standing
+
     def redraw(self, said: Sequence[str]) -> None:
         """`said` are the warnings that the panel shows elsewhere."""
-        every = results_in(self.hooks.session.results)
-        answers = [answer for answer in every if isinstance(answer, Answer) and answer.kind in self._kinds]
-        # The newest goes first, where the button that asked for it is still in sight.
-        by_topic = {self._topic(answer): answer for answer in answers}
-        latest = [answer for answer in reversed(answers) if answer is by_topic[self._topic(answer)]]
+        latest = self._standing()
         self._parts = {id(answer): self._parts.get(id(answer)) or _part(answer) for answer in latest}
         self.shown, self.blocks, html, said = latest, [], "", list(said)
         for answer in latest:
-            differs = self.hooks.session.mismatch(answer)
-            part = replace(self._parts[id(answer)].without(said), caveat=differs and wording.measured_on(differs))
+            part = replace(self._parts[id(answer)].without(said), caveat=self._caveat(answer))
             self.blocks.append(part)
             if self._is_in_view(answer):
                 html += pages.render("answer", part)
@@ -103,15 +123,22 @@ class Tab:
         in_view = list(filter(self._is_in_view, latest))
         if (html, list(map(id, in_view))) != (self.answer.value, self._in_view):
             self.answer.value, self._in_view, old = html, list(map(id, in_view)), self.actions.children
-            self.actions.children = [action for answer in in_view for action in self._actions(answer)]
-            for action in old:
-                action.close()
+            self.actions.children = self._actions_of(in_view)
+            close_widgets(old)
+
+    def _actions_of(self, answers: list[Answer]) -> list[Any]:
+        """Of the answers on one topic, the first that has any actions gives them."""
+        by_topic: dict[object, list[Any]] = {}
+        for answer in answers:
+            topic = self._topic(answer)
+            by_topic[topic] = by_topic.get(topic) or self._actions(answer)
+        return [action for actions in by_topic.values() for action in actions]
 
     def _actions(self, answer: Answer) -> list[Any]:
         if isinstance(answer, Profile):
             return self._tensorboard_widgets(Path(answer.logdir)) if answer.logdir else []
         if isinstance(answer, Compression):
-            return [] if self.hooks.session.mismatch(answer) else _save_widgets(answer)
+            return _save_widgets(answer, is_stale=bool(self.hooks.session.mismatch(answer)))
         if isinstance(answer, Check):
             return [self._scaling_button(rule, config) for rule, config in answer.scalings.items()]
         configs = [finding.fix for finding in answer.findings] if isinstance(answer, Diagnosis) else []
@@ -156,10 +183,13 @@ def _part(answer: Answer) -> Part:
     return replace(part, section=replace(part.section, code="")) if isinstance(answer, Compression) else part
 
 
-def _save_widgets(compression: Compression) -> list[Any]:
-    made = [variant.name for variant in compression.variants if variant.status == "ok"]
-    if not made:
+def _save_widgets(compression: Compression, is_stale: bool) -> list[Any]:
+    if not any(variant.status == "ok" for variant in compression.variants):
         return []
+    made = [variant.name for variant in compression.variants if has_file(variant)]
+    if is_stale or not made:
+        why = "These variants are not of the model as it is now." if is_stale else "Results files hold no models."
+        return [widgets.HTML(pages.render("line", f"{why} To save a variant, press Compress again.", "warning"))]
     best, notice = compression.recommended, widgets.HTML(layout={"width": "100%"})
     picker = dropdown(
         "Variant", options=[(variant_title(name), name) for name in made], value=best.name if best else made[0]

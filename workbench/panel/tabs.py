@@ -6,8 +6,7 @@ import ipywidgets as widgets
 
 from workbench.config import Config
 from workbench.measure.options import Task, WorkloadInfo
-from workbench.panel.controls import field
-from workbench.panel.live_loss import LiveLoss
+from workbench.panel.controls import field, given
 from workbench.panel.tab import PanelHooks, Tab
 from workbench.questions.capacity.run import capacity_task
 from workbench.questions.compress.options import TOLERANCE, CompressOptions
@@ -15,7 +14,6 @@ from workbench.questions.compress.run import compress_task
 from workbench.questions.debug.run import DEBUG_BUDGET, debug_task
 from workbench.questions.diagnose.run import diagnose_task
 from workbench.questions.estimate.run import estimate_task
-from workbench.questions.fit.run import FIT_EPOCHS, plan_fit
 from workbench.questions.placement.run import placement_task
 from workbench.questions.profile.run import LOGDIR, profile_task
 from workbench.questions.scale.options import ScaleOptions
@@ -28,12 +26,8 @@ def _checkbox(label: str, value: bool = False) -> Any:
     return widgets.Checkbox(value, description=label, indent=False, layout={"width": "auto"})
 
 
-def _given(text: Any) -> Any:
-    return text.value.strip() or None
-
-
-def make_tabs(hooks: PanelHooks, live_loss: LiveLoss) -> list[Tab]:
-    return [_diagnose(hooks), _tune(hooks), _debug(hooks), _scale(hooks), _train(hooks, live_loss), _ship(hooks)]
+def make_tabs(hooks: PanelHooks, train: Tab) -> list[Tab]:
+    return [_diagnose(hooks), _tune(hooks), _debug(hooks), _scale(hooks), train, _ship(hooks)]
 
 
 def _diagnose(hooks: PanelHooks) -> Tab:
@@ -43,7 +37,7 @@ def _diagnose(hooks: PanelHooks) -> Tab:
         return diagnose_task(workload, config, callbacks=callbacks.value)
 
     def estimate(workload: WorkloadInfo, config: Config) -> Task[Any]:
-        return estimate_task(workload, config, _given(epochs), callbacks.value)
+        return estimate_task(workload, config, given(epochs), callbacks.value)
 
     introduction = "Why is this setting slow, and how long does its job take? Each fix is measured."
     tab = Tab(hooks, "Diagnose", {"diagnosis", "estimate", "profile"}, introduction)
@@ -59,7 +53,7 @@ def _tune(hooks: PanelHooks) -> Tab:
 
     def tune(workload: WorkloadInfo, _: Config) -> Task[Any]:
         knobs = [*read_knobs(None), "batch_size", "precision"] if learning.value else None
-        return tune_task(workload, budget.value, _given(memory), knobs, hooks.session.known, callbacks.value)
+        return tune_task(workload, budget.value, given(memory), knobs, hooks.session.known, callbacks.value)
 
     tab = Tab(hooks, "Tune", {"tuning"}, "Search for the fastest setting, from the code as written.")
     tab.add_starter("Tune", "Search within the budget", tune, budget, memory, learning, callbacks)
@@ -74,7 +68,7 @@ def _debug(hooks: PanelHooks) -> Tab:
         return debug_task(workload, config, budget.value, callbacks.value)
 
     def capacity(workload: WorkloadInfo, config: Config) -> Task[Any]:
-        return capacity_task(workload, _given(memory), config)
+        return capacity_task(workload, given(memory), config)
 
     introduction = "Find the cause of a NaN, an error, a leak or wrong learning, or what fits in memory."
     tab = Tab(hooks, "Debug", {"debug", "capacity"}, introduction)
@@ -89,11 +83,11 @@ def _scale(hooks: PanelHooks) -> Tab:
     pins = field("Pins", "", "layer@CPU:1 other@layer", 400)
 
     def scale(workload: WorkloadInfo, config: Config) -> Task[Any]:
-        options = ScaleOptions.read(replicas.value, _given(link), multicast.value, _given(straggler))
+        options = ScaleOptions.read(replicas.value, given(link), multicast.value, given(straggler))
         return scale_task(workload, options, config)
 
     def place(workload: WorkloadInfo, config: Config) -> Task[Any]:
-        return placement_task(workload, config, _given(pins))
+        return placement_task(workload, config, given(pins))
 
     introduction = "Compare ways to distribute, or see what runs on which device."
     tab = Tab(hooks, "Scale", {"scaling", "placement"}, introduction)
@@ -102,26 +96,12 @@ def _scale(hooks: PanelHooks) -> Tab:
     return tab
 
 
-def _train(hooks: PanelHooks, live_loss: LiveLoss) -> Tab:
-    epochs = field("Epochs", str(hooks.session.workload.epochs or FIT_EPOCHS), width=140)
-    checkpoint = field("Checkpoints", "", "a folder", 254)
-
-    def train(workload: WorkloadInfo, config: Config) -> Task[Any]:
-        return hooks.session.fit(*plan_fit(workload, config, _given(epochs), _given(checkpoint)))
-
-    introduction = "Train for real, under this setting. It changes your model's weights; Stop keeps what was learnt."
-    tab = Tab(hooks, "Train", {"training"}, introduction)
-    tab.add_starter("Train", "This changes your model's weights", train, epochs, checkpoint, question="fit")
-    tab.options.children += (live_loss.picture,)
-    return tab
-
-
 def _ship(hooks: PanelHooks) -> Tab:
     tolerance = field("May lose", f"{TOLERANCE:g}", width=150)
     size, latency = field("Max size", "", "no limit"), field("Max latency", "", "no limit")
 
     def compress(workload: WorkloadInfo, _: Config) -> Task[Any]:
-        options = CompressOptions.read(tolerance.value, _given(size), _given(latency))
+        options = CompressOptions.read(tolerance.value, given(size), given(latency))
         return hooks.session.on_live_model(compress_task(workload, options))
 
     introduction = "What should you ship? It starts from your model as it is now, so train it first."

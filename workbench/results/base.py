@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 # Marks a field that lasts only as long as this process. `save` leaves it out, and `load` refuses a file that sets it.
 UNSAVED = {"saved": False}
+OTHER_WEIGHTS = "other weights"  # the mismatch of a result whose weights the model no longer has
 
 
 def saved_fields(record: Any) -> list[str]:
@@ -80,24 +81,28 @@ class Result(Displayable):
 
 
 def mismatch(result: Result, snapshot: Snapshot, machine: Machine) -> str:
-    """How what the result was measured on differs from these, as in "another model or data". Empty if it does not."""
+    """How the result's model, data or machine differs from these, as in "another model or data". Empty if none does."""
     own = result.snapshot
     if own.id == snapshot.id:
         return ""
     if not own.fingerprint or own.fingerprint != snapshot.fingerprint:
         return "another model or data" if own.fingerprint else "another snapshot"
-    if getattr(result, "_depends_on_weights", False) and own.weights != snapshot.weights:
-        return "other weights"
     same = dataclasses.replace(result.machine, memory=machine.memory) == machine  # a cloud machine's memory varies
     return "" if same else "another machine or other versions"
 
 
+def weights_of(result: Result) -> str | None:
+    """Return the name of the weights that the result is about, or None if it holds for any."""
+    if not getattr(result, "_depends_on_weights", False):
+        return None
+    return str(getattr(result, "trained_weights", result.snapshot.weights))
+
+
 def is_of_earlier_weights(result: Result, every: Sequence[Result]) -> bool:
-    """Whether the result depends on weights that a later one in `every` has trained."""
-    later = every[next((at for at, each in enumerate(every) if each is result), len(every)) :]
-    return getattr(result, "_depends_on_weights", False) and any(
-        getattr(each, "_has_trained", False) and each.snapshot.name == result.snapshot.name for each in later
-    )
+    """Whether the result depends on weights that a later one in `every` has trained. This is all that a file tells."""
+    place = next((at for at, each in enumerate(every) if each is result), len(every))
+    trainings = [each for each in every[place + 1 :] if getattr(each, "_has_trained", False)]
+    return weights_of(result) is not None and any(each.snapshot.name == result.snapshot.name for each in trainings)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,7 @@ import operator
 import os
 import shutil
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
@@ -15,13 +15,15 @@ from workbench.config.values import is_too_deep
 from workbench.errors import BadValueError
 from workbench.results import registry
 from workbench.results.answer import Answer
-from workbench.results.base import Displayable, Result
+from workbench.results.base import Displayable, Result, is_of_earlier_weights, saved_fields
 from workbench.results.entries import as_json, impossible_field, not_among, records_in
 from workbench.results.files import check_writable, unused_name, write_atomically
+from workbench.results.first_look import FirstLook
 
 FORMAT = "tf-workbench-results"
 VERSION = 2  # a file of version 1 only lacks keys that have defaults
-_CODE = "code"  # the only kind that is not a measurement; the file has a separate list for it
+_CODE = "code"
+_OWN_LISTS = {_CODE: "code", "first_look": "first_looks"}  # the kinds that are kept apart from the measurements
 _LARGEST_FILE, _DEEPEST = 50_000_000, 60
 
 
@@ -48,6 +50,7 @@ class Results(Displayable):
     Attributes:
         results: The results, such as `Comparison` and `Diagnosis`, in the order in which they were measured.
         code: What `Workbench.code` wrote: a record for each Config, with the lines in its `text`.
+        first_looks: The faults that the panel found without any training, in the `findings` of each record.
 
     Example:
         ```python
@@ -60,6 +63,7 @@ class Results(Displayable):
 
     results: list[Annotated[Result, _Registered(is_code=False)]]
     code: list[Annotated[Answer, _Registered(is_code=True)]] = field(default_factory=list)
+    first_looks: list[FirstLook] = field(default_factory=list)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write the results as JSON, for `wb.load`.
@@ -104,6 +108,23 @@ class Results(Displayable):
         if not self.results and not self.code:
             raise BadValueError("There is nothing to report yet. Measure something first, with compare or the panel.")
         return registry.find_view(self).write_report(self, path)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LiveResults(Results):
+    """The results of a Workbench, which can ask its model what a file has to infer."""
+
+    weights_differ: Callable[[Result], bool]
+
+
+def entries_of(results: Results) -> list[Result]:
+    return [*results.first_looks, *results.results, *results.code]
+
+
+def is_of_other_weights(result: Result, among: Results) -> bool:
+    if isinstance(among, LiveResults):
+        return among.weights_differ(result)
+    return is_of_earlier_weights(result, among.results)
 
 
 def load(path: str | os.PathLike[str]) -> Results:
@@ -155,7 +176,7 @@ def _validated(content: dict[str, Any]) -> Results:
         raise ValueError(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
     except TypeError as error:  # from a Config
         raise ValueError(str(error)) from None
-    for index, result in enumerate([*results.results, *results.code]):
+    for index, result in enumerate([*results.results, *results.code, *results.first_looks]):
         for record in records_in(result):
             if name := impossible_field(record):
                 raise ValueError(f"results.{index} has an impossible {name}")
@@ -173,7 +194,8 @@ def _adapter(*_kinds: str) -> Any:
 def save(results: Results, path: str | os.PathLike[str], given_up: Iterable[Result] = ()) -> Path:
     """Write a file that `load` opens. The one that it replaces is kept if it holds more than these and `given_up`."""
     target = check_writable(path)
-    entries = {name: [as_json(entry) for entry in kept if _can_be_saved(entry)] for name, kept in vars(results).items()}
+    lists = {name: getattr(results, name) for name in saved_fields(Results)}
+    entries = {name: [as_json(entry) for entry in kept if _can_be_saved(entry)] for name, kept in lists.items()}
     content = {"format": FORMAT, "version": VERSION, **entries}
     texts = (json.dumps(content, indent=indent) + "\n" for indent in (1, None))
     if (text := next((text for text in texts if len(text) <= _LARGEST_FILE), None)) is None:
@@ -181,7 +203,7 @@ def save(results: Results, path: str | os.PathLike[str], given_up: Iterable[Resu
             f"These results take over {_LARGEST_FILE // 10**6} MB, so their file would not open, and none was written. "
             "Save them in parts, as in wb.Results(bench.results[:100]).save(path)."
         )
-    if target.is_file() and (lacking := _only_in(target, [*results.results, *results.code, *given_up])):
+    if target.is_file() and (lacking := _only_in(target, [*entries_of(results), *given_up])):
         kept = unused_name(str(target.with_name(f"{target.stem}-earlier")), target.suffix) + target.suffix
         shutil.copy2(target, kept)
         warnings.warn(f"{target} held {lacking}, so it is kept as {kept}.", stacklevel=3)
@@ -191,7 +213,7 @@ def save(results: Results, path: str | os.PathLike[str], given_up: Iterable[Resu
 def _can_be_saved(entry: Result) -> bool:
     try:
         content = json.loads(json.dumps(as_json(entry), allow_nan=False))
-        _validated({"results": [], "code" if entry.kind == _CODE else "results": [content]})
+        _validated({"results": [], _OWN_LISTS.get(entry.kind, "results"): [content]})
     except (ValueError, TypeError) as error:
         warnings.warn(
             f"The {entry.kind} of {entry.started} is not saved: the file would not open ({error}).", stacklevel=4
@@ -206,7 +228,7 @@ def _only_in(file: Path, known: list[Result]) -> str:
         held = load(file) if file.stat().st_size else Results([])
     except BadValueError:
         return "something other than results that this release can open"
-    count = len(not_among([*held.results, *held.code], known))
+    count = len(not_among(entries_of(held), known))
     return f"{count} result{'' if count == 1 else 's'} that would have been lost" if count else ""
 
 

@@ -7,7 +7,8 @@ from typing import Any
 import ipywidgets as widgets
 from IPython.display import display
 
-from workbench.panel.controls import button, dropdown, row
+from workbench.panel.controls import button, close_widgets, dropdown, row
+from workbench.panel.places import Places
 from workbench.panel.static_fallback import StaticFallback
 from workbench.questions.compare.record import Comparison
 from workbench.results.base import Result
@@ -18,6 +19,7 @@ from workbench.views.report import Part
 from workbench.views.view import view_of
 
 _MOST_PLOTS = 22  # each takes two outputs, and JupyterLab folds away those after the 50th
+_places: "Places[Replay]" = Places()
 
 
 @dataclass
@@ -53,6 +55,10 @@ def _steps(recordings: list[Recording], hidden: bool) -> list[_Step]:
 class Replay:
     def __init__(self, sources: tuple[Source | Mapping[str, Source], ...], hidden: bool) -> None:
         self._steps = _steps(read_recordings(sources), hidden)
+        self._open()
+
+    def _open(self) -> None:
+        self._is_open = True
         self._fallback = StaticFallback(plots=min(len(self._steps), _MOST_PLOTS))
         self._origin, self._answer, self._quiz = widgets.HTML(), widgets.HTML(), widgets.VBox()
         options = [(f"{index + 1}. {step.title}", index) for index, step in enumerate(self._steps)]
@@ -66,7 +72,15 @@ class Replay:
         self._widget = self._fallback.live(parts).add_class("wb-replay")
         self._draw()
 
+    def _close(self) -> None:
+        self._is_open = False
+        close_widgets([self._widget])
+
     def _ipython_display_(self) -> None:
+        if not self._is_open:
+            self._open()
+        for replaced in _places.show(self):
+            replaced._close()  # noqa: SLF001
         display(self._widget)
         self._fallback.show()
 
@@ -87,9 +101,7 @@ class Replay:
         self._origin.value = pages.render("verbatim", origin, "origin")
         lines = [_quiz_row(step, index, item) for index, item in enumerate(view_of(step.result).quiz(step.result))]
         self._quiz.children = [_introduction(step), *lines]
-        for line in old:
-            for widget in (*getattr(line, "children", ()), line):
-                widget.close()
+        close_widgets(old)
         self._reveal.description = "Reveal" if step.hidden else "Hide"
         self._answer.value = "" if step.hidden else "".join(pages.render("answer", part) for part in step.drawn())
         self._update_fallback()

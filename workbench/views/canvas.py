@@ -1,6 +1,5 @@
 """What every plot shares. Drawn without pyplot, so that it works in any thread."""
 
-import io
 import textwrap
 import threading
 from collections.abc import Sequence
@@ -13,7 +12,8 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
-from PIL import Image
+
+from workbench.views import images, outputs
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers. The baseline is always grey.
 GREY, BLUE, RED, SKY, GREEN, ORANGE, PINK = "#8c8c8c", "#0072b2", "#d55e00", "#56b4e9", "#009e73", "#e69f00", "#cc79a7"
@@ -26,6 +26,10 @@ class Picture(Figure):
     def _repr_png_(self) -> bytes:
         """Lets the figure show in a notebook that has not imported pyplot."""
         return png(self, dpi=120)
+
+    def _ipython_display_(self) -> None:
+        """Show it as a result's own plot is shown, which follows the theme."""
+        outputs.show_plot(self._repr_png_(), repr(self))
 
 
 def picture(height: float, mosaic: Any, **options: Any) -> tuple[Figure, dict[Any, Axes]]:
@@ -117,13 +121,7 @@ def png(drawn: Figure, dpi: int = 150, stamp: str = "") -> bytes:
         lines = textwrap.wrap(printable(stamp), 125, max_lines=3, placeholder="…")
         figures.append(strip := Figure(figsize=(drawn.get_figwidth(), 0.1 + 0.15 * len(lines)), facecolor="white"))
         strip.text(0.01, 0.5, "\n".join(lines), va="center", fontsize=8, color="#555555", parse_math=False)
-    return _encoded(np.vstack([_pixels(figure, dpi) for figure in figures]))
-
-
-def _encoded(pixels: Any) -> bytes:
-    file = io.BytesIO()
-    Image.fromarray(pixels).convert("RGB").save(file, "PNG", compress_level=1)
-    return file.getvalue()
+    return images.encoded(np.vstack([_pixels(figure, dpi) for figure in figures]))
 
 
 def _pixels(drawn: Figure, dpi: int) -> Any:
@@ -132,12 +130,3 @@ def _pixels(drawn: Figure, dpi: int) -> Any:
         canvas = FigureCanvasAgg(drawn)
         canvas.draw()  # type: ignore[no-untyped-call]
         return np.asarray(canvas.buffer_rgba())  # type: ignore[no-untyped-call]
-
-
-def size_of(image: bytes) -> tuple[int, int]:
-    return Image.open(io.BytesIO(image)).size
-
-
-def stacked(images: Sequence[bytes]) -> bytes:
-    """Several plots as one, the first on top."""
-    return _encoded(np.vstack([np.asarray(Image.open(io.BytesIO(image))) for image in images]))

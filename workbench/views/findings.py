@@ -41,6 +41,7 @@ TITLES: dict[Kind, str] = {
     "not_learning": "no learning",
 }
 _SEVERITIES = {"info": "Note", "warning": "Warning", "error": "Error"}
+SKETCH = "A sketch, which was not run:"
 
 
 def heading(finding: Finding) -> str:

@@ -7,7 +7,8 @@ from typing import Any
 from IPython.core.getipython import get_ipython
 from IPython.display import display
 
-from workbench.views import canvas, pages
+from workbench.views import pages
+from workbench.views.images import stacked
 from workbench.views.report import Part
 
 Bundle = dict[str, str]
@@ -43,13 +44,20 @@ def bundles(blocks: Sequence[Part | str], text: str, mark: str = "", plots: int 
 
 
 def _encoded(images: list[bytes]) -> str:
-    return base64.b64encode(canvas.stacked(images) if images[1:] else images[0]).decode()
+    return base64.b64encode(stacked(images) if images[1:] else images[0]).decode()
 
 
 def has_pages() -> bool:
     """Whether IPython shows HTML here. In a terminal it does not."""
     shell: Any = get_ipython()
     return bool(shell) and "text/html" in shell.display_formatter.active_types
+
+
+def show_plot(image: bytes, text: str) -> None:
+    if has_pages():
+        mark = pages.render("output", pages.render("style"), "", True)
+        display({"text/html": mark, "text/plain": ""}, raw=True)
+    display({"image/png": _encoded([image]), "text/plain": text}, raw=True)
 
 
 def show(parts: Sequence[Part], text: str) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import jinja2
 
-from workbench.views import canvas, findings, wording
+from workbench.views import findings, images, wording
 from workbench.views.report import Report
 
 _loader = jinja2.PackageLoader("workbench.views")
@@ -16,7 +16,7 @@ _templates.filters |= {
     "base64": lambda image: base64.b64encode(image).decode(),
     "heading": findings.heading,
     "around_code": wording.CODE.split,
-    "size": canvas.size_of,
+    "size": images.size_of,
 }
 
 

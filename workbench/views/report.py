@@ -32,6 +32,10 @@ class Part:
         return replace(self, warnings=[warning for warning in self.warnings if gist(warning) not in known])
 
 
+def _was_stopped(result: Result | None) -> bool:
+    return getattr(result, "status", "ok") == "cancelled" and not getattr(result, "_has_trained", False)
+
+
 @dataclass(frozen=True)
 class Conclusion:
     title: str
@@ -50,6 +54,9 @@ class Report:
         """The latest result of each kind, with its first finding. Subjects are named only if they differ."""
         measured = [part for part in self.parts if not part.section.is_only_code]
         latest = {(part.section.title, part.subject): part.section for part in measured}
+        # A stopped question replaces no finished one. A stopped training does, since its weights are the model's.
+        standing = [part for part in measured if not _was_stopped(part.result)]
+        latest |= {(part.section.title, part.subject): part.section for part in standing}
         subjects_differ = len({subject for _, subject in latest}) > 1
         conclusions = []
         for (title, subject), section in latest.items():

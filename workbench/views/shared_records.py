@@ -7,8 +7,9 @@ from matplotlib.figure import Figure
 from pandas import DataFrame
 
 from workbench.config import Config
-from workbench.results.base import Result, is_of_earlier_weights
-from workbench.results.results_file import Results
+from workbench.results.base import OTHER_WEIGHTS, Result
+from workbench.results.first_look import FirstLook
+from workbench.results.results_file import Results, is_of_other_weights
 from workbench.results.trial import Trial
 from workbench.views import canvas, plots, text, wording
 from workbench.views.frame import trial_frame
@@ -26,7 +27,9 @@ def _in_order(record: Results) -> list[Result]:
 def _blocks(record: Results) -> list[tuple[View, Result | Results]]:
     views = [(view_of(result), result) for result in results_in(record)]
     merging = dict.fromkeys(view for view, _ in views if view.merges)
-    return [*((view, record) for view in merging), *((view, result) for view, result in views if not view.merges)]
+    blocks: list[tuple[View, Result | Results]] = [(view, record) for view in merging]
+    blocks += [(view, result) for view, result in views if not view.merges]
+    return sorted(blocks, key=lambda block: not isinstance(block[1], FirstLook))  # a fault comes before any speed
 
 
 def _main_block(record: Results) -> list[tuple[View, Result | Results]]:
@@ -65,8 +68,8 @@ def _parts(record: Results, stamp: str) -> list[Part]:
     latest = max(reversed(results_in(record)), key=lambda result: result.started, default=None)
 
     def marked(part: Part) -> Part:
-        if part.result and is_of_earlier_weights(part.result, record.results):
-            sentence = f"{wording.measured_on('other weights')} {part.section.sentence}"
+        if part.result and is_of_other_weights(part.result, record):
+            sentence = f"{wording.caveat(part.result, OTHER_WEIGHTS)} {part.section.sentence}"
             part = replace(part, section=replace(part.section, sentence=sentence))
         own, other = (each.snapshot.fingerprint if each else "" for each in (part.result, latest))
         return (

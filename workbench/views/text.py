@@ -5,16 +5,22 @@ from collections.abc import Sequence
 
 from workbench.views.rows import Row
 from workbench.views.section import Section, Table, trial_table
+from workbench.views.wording import CODE
+
+
+def plain(words: str) -> str:
+    """Drop the backticks that mark code in a sentence, since only a page can render them."""
+    return CODE.sub(r"\1", words)
 
 
 def section(shown: Section, subject: str, warnings: Sequence[str] = ()) -> str:
     findings = []
     for finding in shown.findings:
-        line = f"{finding.severity} {finding.kind}: {finding.message}"
+        line = f"{finding.severity} {finding.kind}: {plain(finding.message)}"
         findings.append(f"{line}\n{textwrap.indent(finding.change, '    ')}" if finding.change else line)
     notes = "\n".join([*shown.notes, *(f"Warning: {warning}" for warning in warnings)])
-    parts = [subject, *map(aligned, shown.tables), notes, shown.code.rstrip()]
-    return "\n\n".join(filter(None, [*parts, shown.sentence, *findings]))
+    parts = [subject, *map(aligned, shown.tables), plain(notes), shown.code.rstrip()]
+    return "\n\n".join(filter(None, [*parts, plain(shown.sentence), *findings]))
 
 
 def trials(every: list[Row]) -> str:
@@ -28,5 +34,5 @@ def aligned(table: Table) -> str:
         "  ".join([name.ljust(widths[0]), *(cell.rjust(width) for cell, width in zip(rest, widths[1:], strict=True))])
         for name, *rest in lines
     ]
-    remarks = [f"{row[0]}: {remark}" for row, remark in zip(table.rows, table.remarks, strict=False) if remark]
+    remarks = [f"{row[0]}: {plain(remark)}" for row, remark in zip(table.rows, table.remarks, strict=False) if remark]
     return "\n".join([*padded, *([""] if remarks else []), *remarks])

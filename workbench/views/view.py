@@ -14,8 +14,8 @@ from workbench.results.answer import Answer
 from workbench.results.base import Result
 from workbench.results.files import check_writable, report_ending, write_atomically
 from workbench.results.registry import find_view
-from workbench.results.results_file import Results
-from workbench.views import canvas, exports, outputs, pages, text, wording
+from workbench.results.results_file import Results, entries_of
+from workbench.views import canvas, exports, outputs, pages, text, warned, wording
 from workbench.views.quiz import QuizItem
 from workbench.views.report import Part, Report
 from workbench.views.section import Section, without_repeats
@@ -48,7 +48,8 @@ class View:
         return pages.render("style") + "".join(pages.render("answer", part) for part in self.parts(record, ""))
 
     def display(self, record: Any) -> None:
-        outputs.show(self.parts(record, ""), self.for_terminal(record))
+        parts = [part.without(warned.shown_in_this_cell()) for part in self.parts(record, "")]
+        outputs.show(parts, self.for_terminal(record))
 
     def write_report(self, record: Any, path: str | os.PathLike[str]) -> Path:
         assert self.report
@@ -98,4 +99,4 @@ def view_of(record: object) -> View:
 
 
 def results_in(record: Result | Results) -> list[Result]:
-    return [*record.results, *record.code] if isinstance(record, Results) else [record]
+    return entries_of(record) if isinstance(record, Results) else [record]

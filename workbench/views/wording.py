@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from workbench.config import Config, specs
 from workbench.config.knobs import KNOBS
-from workbench.results.base import Result
+from workbench.results.base import OTHER_WEIGHTS, Result
 from workbench.results.context import Machine, Snapshot
 from workbench.results.job_time import JobTime
 from workbench.results.step_times import StageTime
@@ -87,6 +87,13 @@ def trial_name(trial: Trial, baseline: Trial) -> str:
 
 def measured_on(mismatch: str) -> str:
     return f"Measured earlier, on {mismatch}."
+
+
+def caveat(result: Result, mismatch: str) -> str:
+    """Return what to read before a result that has this mismatch."""
+    if result.kind == "training" and mismatch == OTHER_WEIGHTS:
+        return "The model no longer has the weights that this training left."
+    return mismatch and measured_on(mismatch)
 
 
 def setting_name(config: Config) -> str:

@@ -3,6 +3,7 @@
 import os
 import shutil
 import textwrap
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -98,15 +99,23 @@ class Variant(Displayable, MayFail):
     def _after_load(self) -> None:
         vars(self)["one_at_a_time"] = ONE_AT_A_TIME in self.notes
 
-    def save(self, path: str | os.PathLike[str]) -> Path:
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_is_stale"}  # which holds the model
+
+    def save(self, path: str | os.PathLike[str], *, earlier_weights: bool = False) -> Path:
         """Write this variant as a standard file, and print the code that runs it without this package.
 
         Args:
             path: Where to write. Its ending chooses among this variant's formats: `.tflite`, `.keras`, or none for a
                 SavedModel folder. If it has none and the variant is no SavedModel, the variant's ending is added.
+            earlier_weights: Whether to write it even if the model's weights have changed since `compress`. Defaults
+                to False.
 
         Returns:
             The path that was written.
+
+        Raises:
+            ValueError: If the model's weights have changed since, or the variant came from a results file.
 
         Example:
             ```python
@@ -115,9 +124,15 @@ class Variant(Displayable, MayFail):
             ```
         """
         files: dict[str, Path] = vars(self).get("_files", {})
-        if self.status != "ok" or not files:
+        if not has_file(self):
             reason = self.message or "A results file holds numbers, not models."
             raise BadValueError(f"{self.name} has no file. {reason} Run compress again.")
+        is_stale = vars(self).get("_is_stale")
+        if not earlier_weights and is_stale and is_stale():
+            raise BadValueError(
+                f"{self.name} was made from weights that the model no longer has, so it was not saved. Run compress "
+                "again, or pass earlier_weights=True to save those."
+            )
         target = Path(path).expanduser()
         ending = target.suffix.lower() if target.suffix.lower() in {TFLITE, KERAS, ".h5", ".onnx"} else SAVED_MODEL
         if ending == SAVED_MODEL and ending not in files:
@@ -177,6 +192,16 @@ def with_files(variant: Variant, files: dict[str, Path], holder: Any) -> Variant
     """Attach the files outside the record's fields. The variant keeps `holder` alive, and with it their folder."""
     vars(variant).update(_files=files, _holder=holder)
     return variant
+
+
+def has_file(variant: Variant) -> bool:
+    return variant.status == "ok" and bool(vars(variant).get("_files"))
+
+
+def guard_saving(compression: "Compression", is_stale: Callable[[], bool]) -> None:
+    """Have each variant ask `is_stale` before it is saved."""
+    for variant in compression.variants:
+        vars(variant)["_is_stale"] = is_stale
 
 
 def _copy_folder(source: Path, target: Path) -> None:

@@ -34,6 +34,7 @@ class Training(Answer):
             bytes. None if it wrote none.
         staleness: Under `"parameter_server"`, the mean number of updates by other workers within a step.
         bytes_per_step: Bytes that all workers together sent in one step, or None if they were not counted.
+        trained_weights: A digest of the weights that it left in the model. Empty in files before version 3.
         worked_for_chief: Whether this process was a task of a real cluster other than the chief. Not saved.
         status, message: `"ok"`, or else how it ended, with the cause and the remedy.
         notes, warnings: Sentences to read before trusting the result.
@@ -61,8 +62,15 @@ class Training(Answer):
     checkpoints: CheckpointCost | None = None
     staleness: float | None = None
     bytes_per_step: float | None = None
+    trained_weights: str = field(default="", repr=False)
     worked_for_chief: bool = field(default=False, repr=False, compare=False, metadata=UNSAVED)
 
     @property
+    def _depends_on_weights(self) -> bool:
+        return bool(self.epochs) or self._has_trained
+
+    @property
     def _has_trained(self) -> bool:
+        if self.trained_weights:
+            return self.trained_weights != self.snapshot.weights
         return bool(self.epochs) or self.status == "cancelled"  # a stop keeps what was learnt

@@ -97,7 +97,8 @@ class _Trainer:
         self.context, self.plan, self.on_progress = context, plan, on_progress
         self.result: FitResult | None = None
         self.restarts = self.failures_in_a_row = 0
-        self.is_training = self.is_follower = False
+        self.is_training = False  # it stays True through a restart, so that a stop then keeps the checkpoint's weights
+        self.is_follower = False
         self.activity = "training"
 
     @contextlib.contextmanager
@@ -145,7 +146,6 @@ class _Trainer:
         return follow(self.context, Train(self.plan), self.context.options.config) if hosts.takes_part else None
 
     def _lead(self) -> Failure | None:
-        self.is_training = False
         self.context.report_progress("starting")
         client = self.context.start(Train(self.plan))
         try:

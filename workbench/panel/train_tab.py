@@ -1,0 +1,122 @@
+"""The tab that trains. It also shows the trainings that other panels started, since those may be off the page."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import ipywidgets as widgets
+
+from workbench.config import Config
+from workbench.errors import BadValueError
+from workbench.live_model import save_model
+from workbench.measure.arguments import read_options
+from workbench.measure.options import OnProgress, RunOptions, Task, WorkloadInfo
+from workbench.panel.controls import button, error_html, field, given
+from workbench.panel.tab import PanelHooks, Tab
+from workbench.panel.training import KernelTraining
+from workbench.questions.fit.run import FIT_EPOCHS, plan_fit
+from workbench.results.answer import Answer
+from workbench.results.files import unused_name
+from workbench.session import Session
+from workbench.views.pages import render
+
+_INTRODUCTION = "Train for real, under this setting. It changes your model's weights; Stop keeps what was learnt."
+_OF_ANOTHER_MODEL = "This training belongs to the model of another Workbench, and its weights go to that one alone."
+
+
+class TrainTab(Tab):
+    def __init__(self, hooks: PanelHooks, on_training: Callable[[KernelTraining], None]) -> None:
+        super().__init__(hooks, "Train", {"training"}, _INTRODUCTION)
+        self.session, self._on_training = hooks.session, on_training
+        self.followed: list[KernelTraining] = []  # the latest of each Workbench; it keeps that one's model alive
+        self.whose, self.curve = widgets.HTML(), widgets.HTML().add_class("wb-live-loss")
+        epochs = field("Epochs", str(self.session.workload.epochs or FIT_EPOCHS), width=140)
+        checkpoint = field("Checkpoints", "", "a folder", 254)
+
+        def train(workload: WorkloadInfo, config: Config) -> Task[Any]:
+            fit = self.session.fit(*plan_fit(workload, config, given(epochs), given(checkpoint)))
+            return KernelTraining(self.session, fit).task
+
+        self.add_starter("Train", "This changes your model's weights", train, epochs, checkpoint, question="fit")
+        self.options.children += (self.whose, self.curve)
+
+    @property
+    def underway(self) -> KernelTraining | None:
+        return next((training for training in self.followed if training.is_underway), None)
+
+    def follow(self, training: KernelTraining) -> None:
+        self._on_training(training)
+
+    def show(self, training: KernelTraining) -> None:
+        if training not in self.followed:
+            self.followed = [*self.followed, training]
+        if training.result and training.result.trained_weights != training.result.snapshot.weights:
+            others = [each for each in self.followed if each.session is not training.session]
+            self.followed = [*others, training]
+        is_foreign = training.is_underway and not self.session.shares_model_with(training.session)
+        self.whose.value = render("line", _OF_ANOTHER_MODEL, "warning") if is_foreign else ""
+        self.curve.value = training.loss.html if training.is_underway else ""
+        if training.problem:
+            self.notice.value = error_html(training.problem)
+
+    def inherit(self, replaced: "TrainTab") -> None:
+        """Go on showing the last result of a panel that this one replaces: nothing else may hold its weights."""
+        ended = [each for each in replaced.followed if each.result and each.result.status in {"ok", "cancelled"}]
+        self.followed = [*(each for each in ended[-1:] if each not in self.followed), *self.followed]
+
+    def _trainer_of(self, answer: Answer) -> Session:
+        """Return the Workbench whose result this is."""
+        if any(answer is own for own in self.session.results.results):
+            return self.session
+        return next(training.session for training in self.followed if training.result is answer)
+
+    def _answers(self) -> list[Answer]:
+        own = super()._answers()
+        ended = [training.result for training in self.followed if training.result]
+        others = [result for result in ended if not any(result is each for each in own)]
+        return sorted([*own, *others], key=lambda answer: answer.started)
+
+    def _topic(self, answer: Answer) -> object:
+        trainer = self._trainer_of(answer)
+        return self.session if self.session.shares_model_with(trainer) else trainer
+
+    def _caveat(self, answer: Answer) -> str:
+        return super()._caveat(answer) if self._topic(answer) is self.session else _OF_ANOTHER_MODEL
+
+    def _actions(self, answer: Answer) -> list[Any]:
+        trainer = self._trainer_of(answer)
+        if self._topic(answer) is self.session or not getattr(answer, "_has_trained", False):
+            return []
+        notice = widgets.HTML(layout={"width": "100%"})
+
+        def save() -> None:
+            try:
+                said = save_model(trainer.model, Path(unused_name("trained-model") + ".keras"))
+                notice.value = render("line", said, "quiet")
+            except Exception as error:  # noqa: BLE001 - a widget's callback would hide it
+                notice.value = error_html(error)
+
+        def copy(_options: RunOptions, _on_progress: OnProgress) -> Answer:
+            _copy_weights(trainer.model, self.session.model)
+            self.session.renew_snapshot()
+            return answer
+
+        def start_copying() -> None:
+            self.start(lambda workload, _: Task(read_options(workload), copy), "Copying the weights")
+
+        actions = [button("Save that model", save, "Write it beside the notebook")]
+        may_fit = self.session.snapshot.parameters in {None, trainer.snapshot.parameters}
+        if may_fit and "fit" not in self.session.workload.kind.lacks:
+            actions.append(button("Copy its weights to this model", start_copying, "They replace this model's weights"))
+        return [*actions, notice]
+
+
+def _copy_weights(source: Any, target: Any) -> None:
+    """Keras would assign some weights before it came to one that does not fit."""
+    shapes = [[tuple(weight.shape) for weight in model.weights] for model in (source, target)]
+    if shapes[0] != shapes[1]:
+        raise BadValueError(
+            "Those weights do not fit this model, whose layers differ or are not built yet, so it is as it was. "
+            "Save that model, and load it in a cell."
+        )
+    target.set_weights(source.get_weights())
