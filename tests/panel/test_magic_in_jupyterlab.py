@@ -17,6 +17,16 @@ except Exception:
     print("caught")
 print("went on")
 """
+AWAITING = """\
+import asyncio
+from __future__ import annotations
+async def load(size: Unknown):
+    await asyncio.sleep(0.01)
+    return rows.batch(size)
+train, = await asyncio.gather(load(16))
+model = small()
+model.fit(train)
+"""
 
 
 def test_a_cell_runs_up_to_its_fit_and_comes_back_changed(start_kernel, tmp_path):
@@ -35,8 +45,24 @@ def test_a_cell_runs_up_to_its_fit_and_comes_back_changed(start_kernel, tmp_path
         assert checked.startswith("# Checked on the snapshot")
         assert cell == "# In the place of cell 4:\n" + CELL.replace("batch(8)", "batch(64)")
         assert "went on" in kernel.run(code)
-        with pytest.raises(AssertionError, match="The cell ended without calling"):
-            kernel.run("%%workbench\nsmall()")
+        refusal = kernel.client.execute_interactive("%%workbench\nsmall()", timeout=200)["content"]
+        assert [line.partition(" model.fit")[0] for line in refusal["traceback"]] == [
+            "WorkloadError: The cell ended without calling"
+        ]
+
+        kernel.run(f"%%workbench waited\n{AWAITING}")
+        kernel.run("waited.panel().stop(); assert waited.model is model and waited._session.written.batch_size == 16")
+        kernel.run("def later(a: Unknown): ...\nawait asyncio.sleep(0)")
+
+        def shown(cell):
+            outputs = []
+            kernel.client.execute_interactive(cell, timeout=200, output_hook=outputs.append)
+            contents = [each["content"] for each in outputs if each["msg_type"] != "update_display_data"]
+            return "".join(each.get("text") or each.get("data", {}).get("text/html", "") for each in contents)
+
+        kernel.run("bench._session.gpu_warning = lambda _: 'The GPU is asleep.'")
+        assert shown("found = bench.compare(effort=0.1)\nfound").count("The GPU is asleep.") == 1
+        assert shown("found").count("The GPU is asleep.") == 1
 
 
 @pytest.mark.timeout(600)
