@@ -104,6 +104,15 @@ def test_a_slower_version_exits_with_3_and_a_faster_one_with_0(tmp_path):
     assert run("compare", quick, "--against", slow).exit_code == 0
 
 
+def test_each_version_is_priced_at_its_own_epochs(tmp_path):
+    old, new = (helpers.script(tmp_path, f"small().fit(x, y, epochs={n})", f"{n}.py") for n in (800, 80_000))
+    result = run("compare", new, "--against", old, "--effort", "0.3", "--save", tmp_path / "runs.json")
+    (comparison,) = wb.load(tmp_path / "runs.json").results
+    assert (comparison.baseline.job.epochs, comparison.trials[0].job.epochs) == (800, 80_000)
+    assert (result.exit_code, "New 80000.py is slower" in result.output) == (3, True), result.output
+    assert "for 80,000 epochs in the place of 800" in result.output
+
+
 @pytest.mark.parametrize(
     ("name", "encoding", "newline"),
     [("v2/train.py", "utf-8", "\n"), ("my train.py", "latin-1", "\r\n"), ('./ a "b" é.py', "utf-8-sig", "\n")],

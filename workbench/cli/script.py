@@ -26,6 +26,7 @@ from workbench.questions.compare.record import Comparison
 from workbench.questions.diagnose.record import Diagnosis
 from workbench.results.entries import records_in
 from workbench.results.files import check_writable, report_ending
+from workbench.results.trial import overall_verdict
 from workbench.sandbox import modes
 
 Decorator = Callable[[Callable[..., object]], Callable[..., object]]
@@ -204,4 +205,4 @@ def _exit_status(result: Any, in_cluster: bool) -> int:
     required = statuses if in_cluster or of_versions else statuses[:1]
     if faults or worse or any(status != "ok" for status in required):
         return 1
-    return 3 if of_versions and any(trial.verdict == "slower" for trial in result.trials) else 0
+    return 3 if of_versions and any(overall_verdict(trial) == "slower" for trial in result.trials) else 0

@@ -39,7 +39,7 @@ class Candidate:
         self.costs: JobCosts | None = None  # of the job besides its steps; they can be another candidate's
         self.baseline: Candidate | None = None  # the one whose turns are paired with its own in `blocks`
         self.job_problem = ""
-        self._snapshot = snapshot
+        self.snapshot = snapshot
         self._lost_server = self._began_warm = False
         self._phase: Literal["tracing", "traced", "ready"] = "ready"
         self._client: WorkerClient[Traced | TurnReport, Request | TimeJob] | None = None
@@ -66,7 +66,7 @@ class Candidate:
 
     def take_warm(self) -> None:
         """Reuse a paused worker that an earlier run left with the same snapshot and Config, if there is one."""
-        if self.needs_worker and self._burst == _USUAL and (kept := workers.warm.take((self._snapshot, self.config))):
+        if self.needs_worker and self._burst == _USUAL and (kept := workers.warm.take((self.snapshot, self.config))):
             worker, latest = kept
             self._client = WorkerClient(worker, self.limits)
             assert latest
@@ -91,11 +91,11 @@ class Candidate:
             self._reports.clear()
             self._began_warm = False
         plain = self._burst == _USUAL and not any(KNOBS[name].of_process for name in self.config.to_dict())
-        if plain and (spare := workers.warm.take((self._snapshot, None))):
+        if plain and (spare := workers.warm.take((self.snapshot, None))):
             self._client = WorkerClient(spare[0], self.limits)
-            self._client.resume(Request(self._burst, self._snapshot, self.config))
+            self._client.resume(Request(self._burst, self.snapshot, self.config))
         else:
-            self._client = start_worker(self._burst, self._snapshot, self.config, self.limits)
+            self._client = start_worker(self._burst, self.snapshot, self.config, self.limits)
 
     def await_trace(self) -> None:
         if self._client and self._phase == "tracing":
@@ -161,7 +161,7 @@ class Candidate:
     def kind_of_job(self, irrelevant: Collection[str]) -> object:
         """Equal for candidates whose jobs cost the same besides their steps."""
         knobs = self.config.to_dict().items()
-        return self._snapshot, Config(**{k: v for k, v in knobs if k not in irrelevant and k not in self.ignored})
+        return self.snapshot, Config(**{k: v for k, v in knobs if k not in irrelevant and k not in self.ignored})
 
     def timed_job(self, rate: float | None = None) -> TimedJob | None:
         """At this rate, or else at its own."""
@@ -200,7 +200,7 @@ class Candidate:
         reusable = self._phase == "ready" and self._reports and self.readback.steady and self._burst == _USUAL
         # A class that is named without its code, as in a results file, may be defined anew.
         if worker and keep_warm and reusable and worker.is_paused() and not own_classes.needed_by(self.config):
-            workers.warm.keep((self._snapshot, self.config), worker, self._reports[-1])
+            workers.warm.keep((self.snapshot, self.config), worker, self._reports[-1])
         elif worker:
             worker.close()
 
@@ -259,8 +259,9 @@ class Candidate:
         return Trial(**fields, status="cancelled", message="Stopped before it finished. Run it again for a verdict.")
 
     def _first_epoch_rate(self, later: float) -> float | None:
-        if self.readback.effective.cache and (self._burst.planning == "brief" or self.is_in_processes):
-            return None  # not measured
+        is_skipped = self._burst.planning == "brief" or self.is_in_processes
+        if self.readback.effective.cache and is_skipped and not self.readback.first_epoch_throughput:
+            return None
         return median(report.readback.first_epoch_throughput or later for report in self._reports)
 
     def _numbers(self) -> dict[str, Any]:

@@ -93,7 +93,7 @@ class TurnScheduler:
         candidate.start(lambda: None)
         turns = [self._turn(candidate) for _ in range(self._burst_turns)]
         if self.job and not (candidate.costs or candidate.is_in_processes):
-            candidate.time_job(self.job)
+            candidate.time_job(self._job_of(candidate))
         candidate.stop()
         candidate.crowded = False
         self._recorded[candidate] = [] if candidate.failure else list(filter(None, turns))
@@ -133,7 +133,6 @@ class TurnScheduler:
 
         The first candidate is the baseline. Those that differ only in `irrelevant` knobs share their costs.
         """
-        assert self.job
         kinds: dict[object, Candidate] = {}
         for candidate in candidates:
             twin = kinds.get(kind := candidate.kind_of_job(irrelevant))
@@ -144,19 +143,31 @@ class TurnScheduler:
                 candidate.costs = twin.costs
             elif again or not candidate.costs:
                 self._on_activity("timing the whole job")
-                candidate.time_job(self.job)
+                candidate.time_job(self._job_of(candidate))
             if candidate.costs:
                 kinds.setdefault(kind, candidate)
+
+    def _job_of(self, candidate: Candidate) -> TimeJob:
+        """Another version of the code is priced at its own epochs."""
+        assert self.job
+        older = self._options.against
+        if older and candidate.snapshot == older.folder:
+            return dataclasses.replace(self.job, epochs=older.job_epochs)
+        return self.job
 
     def ratio(self, new: Candidate, old: Candidate, alpha: float = 0.05) -> statistics.Estimate | None:
         """The speed of `new` over that of `old`, from the rounds that both took part in."""
         pairs = [(turns[old], turns[new]) for turns in self._rounds if old in turns and new in turns]
         return statistics.speedup([pairs], alpha, statistics.least_spread(self._paired_bursts)) if pairs else None
 
+    @property
+    def is_machine_busy(self) -> bool:
+        return self.load.foreign_share() > _BUSY_SHARE
+
     def disturbances(self) -> list[str]:
         found, effect = [IN_ALTERNATE_BURSTS] if self._paired_bursts else [], "which can disturb the measurement."
         if quiet.others_measuring():
             found.append(f"Another kernel was measuring at the same time, {effect}")
-        if (share := self.load.foreign_share()) > _BUSY_SHARE:
-            found.append(BusyMachine(f"Other programs used {share:.0%} of the CPU, {effect}"))
+        if self.is_machine_busy:
+            found.append(BusyMachine(f"Other programs used {self.load.foreign_share():.0%} of the CPU, {effect}"))
         return found

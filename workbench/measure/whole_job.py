@@ -12,6 +12,7 @@ from workbench.results.job_time import CallbackTime, JobTime
 OF_TRAINING_DATA = frozenset({"cache", "prefetch", "parallel_map", "vectorize"})
 # How far off a part may be, as a share of it. These are timed once or a few times, and not in paired turns.
 _ERRORS = {"startup": 0.2, "validation": 0.15, "callbacks": 0.1}
+_FILLING_ERROR = 0.1
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,12 @@ class TimedJob:
     costs: JobCosts
     rate: float  # examples per second
     first_rate: float | None = None  # in the first epoch, where that differs
+
+    @property
+    def filling(self) -> float:
+        """The seconds by which the first epoch is longer, since it fills a cache."""
+        examples = self.costs.examples or 0
+        return examples / (self.first_rate or self.rate) - examples / self.rate
 
     def parts(self, epochs: int | None) -> dict[str, float]:
         """For so many epochs, or with None for one of the later ones."""
@@ -32,7 +39,7 @@ class TimedJob:
         }
         if epochs:
             parts["startup"] = costs.startup
-            parts["training"] += examples / (self.first_rate or self.rate) - examples / self.rate
+            parts["training"] += self.filling
             parts["validation"] += costs.first_validation - costs.validation if costs.validations else 0.0
             parts["callbacks"] += sum(callback.once for callback in costs.callbacks)
         return parts
@@ -63,11 +70,21 @@ class TimedJob:
 
 def job_ratio(new: TimedJob, old: TimedJob, steps: Estimate) -> Estimate:
     """The old job's time over the new one's. `steps` is the ratio of their rates, from paired turns."""
-    ours, theirs = new.parts(new.costs.epochs), old.parts(old.costs.epochs)
+    if new.costs.epochs and old.costs.epochs:
+        ours, theirs = new.parts(new.costs.epochs), old.parts(old.costs.epochs)
+        filling = new.filling, old.filling
+    else:
+        ours, theirs = new.parts(None), old.parts(None)
+        filling = 0.0, 0.0
     total, other = sum(ours.values()), sum(theirs.values())
     if steps.interval is None:
         return Estimate(other / total, None)
-    errors = [_reach(steps.interval) * max(ours["training"] / total, theirs["training"] / other)]
+    in_turns = max((ours["training"] - filling[0]) / total, (theirs["training"] - filling[1]) / other)
+    errors = [
+        _reach(steps.interval) * in_turns,
+        _FILLING_ERROR * filling[0] / total,
+        _FILLING_ERROR * filling[1] / other,
+    ]
     for name, error in _ERRORS.items() if new.costs is not old.costs else ():
         errors += [error * ours[name] / total, error * theirs[name] / other]
     factor = math.exp(math.hypot(*errors))

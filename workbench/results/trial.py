@@ -129,6 +129,12 @@ class Trial(Displayable, MayFail):
         return self.peak_device_memory or self.peak_host_memory
 
 
+def batch_cap(trial: Trial) -> int | None:
+    """Return the size that the batches had, if the knob changed them but asked for more than the data gives."""
+    asked, size = trial.config.batch_size, trial.effective.batch_size
+    return size if asked and size and size < asked and "batch_size" not in trial.ignored else None
+
+
 def overall_verdict(trial: Trial) -> Verdict | None:
     """On the whole job, or on the steps where the job was not timed."""
     return verdict_on(trial.job_interval) if trial.job_speedup else trial.verdict

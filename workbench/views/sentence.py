@@ -2,14 +2,15 @@
 
 import math
 
-from workbench.results.trial import Trial, break_even_step, overall_verdict
+from workbench.results.trial import Trial, batch_cap, break_even_step, overall_verdict, verdict_on
 from workbench.views import wording
 
 FAILURES = {"failed": "failed", "out_of_memory": "ran out of memory", "timeout": "timed out"}
 _DRIFT = 2.5  # readings from different moments can differ by so much, for no cause but the machine
 
 
-def about(trial: Trial, baseline: Trial) -> str:
+def about(trial: Trial, baseline: Trial, job_leads: bool = False) -> str:
+    """The job always leads for another version of the code, which may train for longer or on more data."""
     name = wording.capitalized(wording.trial_name(trial, baseline))
     if baseline.status in FAILURES and (trial.throughput is None or trial.message == baseline.message):
         return about_baseline(baseline)
@@ -20,14 +21,27 @@ def about(trial: Trial, baseline: Trial) -> str:
     if trial.speedup is None or trial.throughput is None:
         speed = f"trains {wording.rate(trial.throughput)} examples/s" if trial.throughput else "was not measured"
         return f"{name} {speed}. {about_baseline(baseline)}"
-    sentences = [f"{name} {_speed(trial, trial.speedup)}{_memory(trial, baseline)}.", _startup(trial, baseline)]
+    steps, memory = _speed(trial.speedup, trial.interval), _memory(trial, baseline)
+    if (job_leads or trial.snapshot.id != baseline.snapshot.id) and trial.job_speedup:
+        whole = "over the whole job" if trial.job_seconds else "over a later epoch"
+        job = _speed(trial.job_speedup, trial.job_interval)
+        sentences = [f"{name} {job} {whole}{memory and ','}{memory}.", _job(trial, baseline), f"A step {steps}."]
+        closing = _startup(trial, baseline)
+    else:
+        sentences = [f"{name} {steps}{memory}.", _startup(trial, baseline)]
+        closing = _job(trial, baseline)
     if (first := trial.first_epoch_throughput) and first < 0.8 * trial.throughput:
         sentences.append(f"That is from the second epoch on; the first runs at {wording.rate(first)} examples/s.")
-    sentences.append(_job(trial, baseline))
+    sentences += [capped(trial), closing]
     sentences += wording.not_applied(trial.ignored)
     if trial.provenance != "measured":
         sentences.append(f"({trial.provenance.capitalize()}.)")
     return " ".join(filter(None, sentences))
+
+
+def capped(trial: Trial) -> str:
+    cap = batch_cap(trial)
+    return f"Batch {trial.config.batch_size:,} is capped at {cap:,}, the most that the data gives." if cap else ""
 
 
 def about_baseline(baseline: Trial) -> str:
@@ -49,6 +63,8 @@ def _job(trial: Trial, baseline: Trial | None) -> str:
     besides = f", without {wording.names(job.left_out)}" if job.left_out else ""
     if job.epochs:
         instead = f" instead of {wording.duration(old.total)}" if old and overall_verdict(trial) != "same" else ""
+        if old and old.epochs and old.epochs != job.epochs:
+            besides = f", for {wording.counted(job.epochs, 'epoch')} in the place of {old.epochs:,}{besides}"
         return f"The job would take {wording.job_length(job)}{instead}{besides}."
     if old and overall_verdict(trial) not in {trial.verdict, "same", "inconclusive"}:  # the steps do not tell it all
         return (
@@ -57,17 +73,18 @@ def _job(trial: Trial, baseline: Trial | None) -> str:
     return ""
 
 
-def _speed(trial: Trial, speedup: float) -> str:
-    ratio, interval = wording.ratio(speedup, trial.interval)
-    if trial.verdict == "faster":
+def _speed(speedup: float, ends: tuple[float, float] | None) -> str:
+    ratio, interval = wording.ratio(speedup, ends)
+    verdict = verdict_on(ends)
+    if verdict == "faster":
         return f"is {ratio} faster ({interval})"
-    if trial.verdict == "slower":
+    if verdict == "slower":
         return f"is slower, at {ratio} the speed ({interval})"
-    if trial.verdict == "same":
+    if verdict == "same":
         return f"runs at the same speed ({interval})"
-    if not trial.interval:
+    if not ends:
         return f"shows no clear difference ({ratio}, no interval)"
-    low, high = trial.interval
+    low, high = ends
     if low < 0.5 or high > 2:
         bound = f"a factor of {math.ceil(round(max(high, 1 / max(low, 1e-3)), 6)):,}"
     else:

@@ -55,6 +55,15 @@ def test_the_sentence_names_the_knee_and_the_batch_doubles_until_it_is_passed(tr
     assert next_batch(sweep(*trials)) == (then and wb.Config(batch_size=then))
 
 
+@pytest.mark.quick
+def test_a_batch_larger_than_the_data_lies_on_the_curve_at_its_real_size():
+    capped = made_up_trial(3.0, "faster", {"batch_size": 256}, effective=wb.Config(batch_size=200))
+    swept = sweep(*points(RISING), capped)
+    assert curves_of(swept)[0].speedups[200] == 3.0
+    assert "Batch 256 is capped at 200" in summary([swept])
+    assert next_batch(swept) is None
+
+
 @pytest.mark.parametrize(("low", "knee"), [(2.2, 256), (1.9, 128), (0.5, 128)])
 @pytest.mark.quick
 def test_a_lucky_point_moves_the_knee_only_if_its_interval_does(low, knee):

@@ -219,3 +219,15 @@ def test_no_sentence_comes_twice():
         for finding in bench.diagnose().findings:
             sentences = finding.message.rstrip(".").split(". ")
             assert len(sentences) == len(set(sentences))
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(("measured", "is_shown"), [(3.0, True), (4.5, False)])
+def test_no_ceiling_stands_beside_a_measurement_above_it(measured, is_shown):
+    split = Split(step=3.6, input=0, overhead=2.6, recompiling=None, compute=1, input_alone=0)
+    trial = helpers.made_up_trial(measured, "faster", {"steps_per_execution": 32, "xla": True})
+    model = LayerTime(name="model", type="model", forward=None, backward=None)
+    finding = causes.main_cause(split, [], None, model, 2, trials=[trial]).finding
+    common = {"snapshot": helpers.SNAPSHOT, "machine": helpers.MACHINE, "started": "", "seconds": 1}
+    diagnosis = wb.Diagnosis(config=wb.Config(), findings=[finding], split=split, trials=[trial], **common)
+    assert str(diagnosis).count("3.6×") == 2 * is_shown

@@ -89,10 +89,13 @@ def test_batches_baked_into_the_source_are_rebatched(spied):
     assert "rebatch" in trial.notes[0]
 
 
-def test_a_batch_larger_than_the_data_says_so(plain):
-    trial = helpers.good_burst(plain, batch_size=1000)
-    assert trial.effective.batch_size == 256
-    assert "batches of 256" in trial.ignored["batch_size"]
+def test_a_batch_larger_than_the_data_is_capped(plain, take):
+    comparison = plain.compare(wb.Config(batch_size=1000), effort=helpers.QUICK)
+    assert (comparison.trials[0].effective.batch_size, comparison.trials[0].ignored) == (256, {})
+    assert "Batch 1,000 is capped at 256" in str(comparison)
+    assert "no effect" not in str(comparison)
+    already_whole = take("small().fit(x, y, batch_size=500)")
+    assert "batches of 256" in helpers.good_burst(already_whole, batch_size=1000).ignored["batch_size"]
 
 
 @pytest.mark.parametrize(

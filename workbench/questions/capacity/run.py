@@ -13,7 +13,7 @@ from workbench.measure.options import OnProgress, RunOptions, Task, WorkloadInfo
 from workbench.protocol.messages import Failure
 from workbench.questions.capacity.calls import AddUpSizes
 from workbench.questions.capacity.record import Capacity, Footprint, memory_line, predicted_peak
-from workbench.results.trial import Trial
+from workbench.results.trial import Trial, batch_cap
 from workbench.runner import memory
 
 _MOST_BURSTS, _TURNS, _OPTION_ROUNDS = 6, 3, 4
@@ -88,7 +88,8 @@ class _Search:
             return True
         require(candidate)
         self.fits = max(self.fits, trial.effective.batch_size or 0)
-        if reason := trial.ignored.get("batch_size"):
+        cap = batch_cap(trial)
+        if reason := f"the data caps it at {cap:,}" if cap else trial.ignored.get("batch_size"):
             self.bounded = True
             self.context.notes.append(f"No larger batch could be tried: {reason}.")
         return not reason

@@ -8,7 +8,7 @@ from workbench.config import Config
 from workbench.questions.compare.curves import Curve, is_number
 from workbench.results.trial import Trial
 from workbench.views import canvas, wording
-from workbench.views.sentence import FAILURES
+from workbench.views.sentence import FAILURES, capped
 
 _COLOURS = (canvas.BLUE, canvas.ORANGE, canvas.GREEN, canvas.PINK, canvas.SKY, canvas.RED)
 _MARKERS = "osD^v"
@@ -36,6 +36,7 @@ def sentence(curves: list[Curve], baseline: Trial) -> str:
         words.append(f"{wording.capitalized(end)} gives {_facts(curve.points[last], baseline)}.")
     failed = [(value, trial.status) for value, trial in curve.points.items() if trial.status in FAILURES]
     words += [f"{wording.capitalized(wording.setting(curve.knob, x))} {FAILURES[how]}." for x, how in failed[:1]]
+    words += filter(None, map(capped, curve.points.values()))
     if any(trial.status == "cancelled" for trial in curve.points.values()):
         words.append("The sweep was stopped before its end.")
     context = f"With {wording.setting_name(curve.rest)}, " if curve.rest != Config() else ""

@@ -5,7 +5,7 @@ from typing import Any
 
 from workbench.config import Config, changed
 from workbench.questions.compare.record import Comparison
-from workbench.results.trial import Trial
+from workbench.results.trial import Trial, batch_cap
 
 LEVEL = 1.1  # within this factor of the best speed, a curve counts as level
 _NOISY_LEVEL = 1.25  # and within this one where no interval lies above the point: the best of noisy points is lucky
@@ -47,7 +47,11 @@ def curves_of(comparison: Comparison) -> list[Curve]:
     knob = max(numeric, key=lambda name: (len(set(values[name])), name == "batch_size"))
     by_rest: dict[Config, dict[float, Trial]] = {}
     for trial in comparison.trials:
-        by_rest.setdefault(changed(trial.config, **{knob: None}), {})[getattr(trial.config, knob)] = trial
+        points = by_rest.setdefault(changed(trial.config, **{knob: None}), {})
+        if knob == "batch_size" and (cap := batch_cap(trial)):
+            points.setdefault(cap, trial)
+        else:
+            points[getattr(trial.config, knob)] = trial
     written = comparison.baseline.effective
     for rest, points in by_rest.items():
         if is_number(own := getattr(written, knob)) and changed(written, **rest.to_dict()) == written:

@@ -14,6 +14,7 @@ from workbench.measure.options import Task, WorkloadInfo
 from workbench.questions.compare.curves import curves_of, is_number
 from workbench.questions.compare.record import Comparison
 from workbench.questions.compare.run import compare, compare_task
+from workbench.results.trial import batch_cap
 
 # The numeric knobs that change the speed of a step, on any strategy.
 SWEEPABLE = ("batch_size", "steps_per_execution", "prefetch", "parallel_map", "threads", "processes", "accumulate")
@@ -57,10 +58,12 @@ def curve_task(workload: WorkloadInfo, knob: str, rest: Config) -> Task[Comparis
 
 
 def next_batch(so_far: Comparison) -> Config | None:
-    """Twice the last size, until the throughput has levelled off, or a size did not run."""
+    """Twice the last size, until the throughput has levelled off, or a size did not run or held all the data."""
     (curve,) = curves_of(so_far)
     largest, knee = max(curve.points), curve.knee
     if knee is None or largest not in curve.speedups or len(curve.points) >= _MOST_POINTS:
+        return None
+    if any(map(batch_cap, so_far.trials)):
         return None
     is_level = sum(size > knee for size in curve.speedups) >= _LEVEL_POINTS
     return None if is_level else changed(curve.rest, batch_size=2 * largest)

@@ -1,12 +1,15 @@
 """From a step's split and its stages' costs to findings, each with the knobs that might fix it."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
 from workbench.questions.diagnose.calls import StageCost
+from workbench.questions.diagnose.ceilings import ceiling
 from workbench.questions.profile.record import Profile
 from workbench.results.finding import Finding, Kind, Severity
 from workbench.results.step_times import LayerTime, Split, StageTime
+from workbench.results.trial import Trial
 
 _BOUND, _COMPUTE_BOUND, _SEVERE = 1 / 3, 2 / 3, 0.5  # shares of a step
 _MATTERS = 0.25  # the share of a step from which a stage is reported
@@ -46,7 +49,7 @@ def _at(part: StageTime | LayerTime) -> str:
 
 
 def _named(part: StageTime | LayerTime) -> dict[str, Any]:
-    return {"name": part.name, "file": part.file, "line": part.line}
+    return {"name": part.name, **part.location()}
 
 
 def _input_fixes(cost: StageCost, cores: int) -> list[dict[str, Any]]:
@@ -63,13 +66,20 @@ def _input_fixes(cost: StageCost, cores: int) -> list[dict[str, Any]]:
 
 
 def main_cause(
-    split: Split, costs: list[StageCost], profile: Profile | None, model: LayerTime, cores: int, is_eager: bool = False
+    split: Split,
+    costs: list[StageCost],
+    profile: Profile | None,
+    model: LayerTime,
+    cores: int,
+    is_eager: bool = False,
+    trials: Collection[Trial] = (),
 ) -> Cause:
     kind = bottleneck(split)
     share = {part: (getattr(split, part) or 0) / split.step for part in ("input", "overhead", "recompiling", "compute")}
 
-    def can_win(part: str) -> str:
-        return f"can win at most about {split.most_gain(part):.{0 if split.most_gain(part) >= 10 else 1}f}×"
+    def can_win(remedy: str, part: str) -> str:
+        most = ceiling(split, part, trials)
+        return f" {remedy} can win at most about {most}." if most else ""
 
     fixes: list[dict[str, Any]] = []
     severity: Severity = "info"
@@ -80,11 +90,11 @@ def main_cause(
         message = f"It could not tell what limits a step: {split.doubt}. Run it again, with nothing else running."
     elif kind == "input_bound" and costs:
         cost = max(costs, key=lambda cost: cost.stage.seconds or 0)
-        message = f"{waits}, most of all for {_at(cost.stage)}. A faster input {can_win('input')}."
+        message = f"{waits}, most of all for {_at(cost.stage)}.{can_win('A faster input', 'input')}"
         severity = "warning" if share["input"] >= _SEVERE else "info"
         named, fixes = _named(cost.stage), _input_fixes(cost, cores)
     elif kind == "input_bound":
-        message = f"{waits}. A faster one {can_win('input')}."
+        message = f"{waits}.{can_win('A faster one', 'input')}"
         fixes = [{"prefetch": "auto"}, {"steps_per_execution": 32}]
     elif kind == "overhead_bound" and share["recompiling"] > share["overhead"]:
         message = f"Overhead-bound: {share['recompiling']:.0%} of each step goes to compiling it again."
@@ -92,8 +102,8 @@ def main_cause(
         message = f"Overhead-bound: {share['overhead']:.0%} of each step goes to Python, and not to the model's work."
     elif kind == "overhead_bound":
         message = (
-            f"Overhead-bound: {share['overhead']:.0%} of each step goes to launching it from Python. "
-            f"Fusing steps {can_win('overhead')}; a larger batch can win more, but changes what is learnt."
+            f"Overhead-bound: {share['overhead']:.0%} of each step goes to launching it from Python."
+            f"{can_win('Fusing steps', 'overhead')} A larger batch can win more, but changes what is learnt."
         )
         fixes = [{"steps_per_execution": 32}, {"steps_per_execution": 32, "xla": True}]
     elif kind == "compute_bound":
@@ -103,7 +113,7 @@ def main_cause(
             named = _named(part)
             what = _at(part) if part.type else f"the {part.name}"
             message += f", and {what} takes {part.seconds / profile.model_seconds:.0%} of that"
-        message += f". A faster input {can_win('input')}."
+        message += f".{can_win('A faster input', 'input')}"
     else:
         parts = ", ".join(f"{share[part]:.0%} {part}" for part in ("compute", "input", "overhead"))
         message = f"Balanced: a step is {parts}, so no one fix wins much."
@@ -116,7 +126,7 @@ def _costliest(profile: Profile, model: LayerTime) -> LayerTime | None:
     for name in ("optimizer", "loss"):
         seconds = getattr(profile, name) or 0
         if seconds > profile.model_seconds / 2:
-            return LayerTime(name=name, type="", forward=seconds, backward=None, file=model.file, line=model.line)
+            return LayerTime(name=name, type="", forward=seconds, backward=None, **model.location())
     return layer if layer and layer.seconds else None
 
 

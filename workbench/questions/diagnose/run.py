@@ -8,6 +8,7 @@ from workbench.config.fusing import nearest_that_fits
 from workbench.measure.arguments import TIMEOUT, read_options, with_callbacks, without_cluster
 from workbench.measure.client import RunFailed
 from workbench.measure.context import RunContext
+from workbench.measure.internal_errors import raise_if_internal
 from workbench.measure.options import OnProgress, RunOptions, Task, WorkloadInfo
 from workbench.measure.split import measure_split
 from workbench.protocol.job_costs import TimeJob
@@ -53,7 +54,8 @@ def diagnose(options: RunOptions, on_progress: OnProgress) -> Diagnosis:
         if split is None:
             return []
         cores = options.workload.machine.cores
-        main = causes.main_cause(split, costs, layers, model, cores, bool(whole.readback.effective.eager))
+        is_eager = bool(whole.readback.effective.eager)
+        main = causes.main_cause(split, costs, layers, model, cores, is_eager, trials.values())
         main = replace(main, fixes=[]) if _overshadows(beyond) and main.finding.kind != "input_bound" else main
         of_faults = [Cause(fault, _FAULT_FIXES.get(fault.kind, []), at_any_speed=True) for fault in faults]
         return [main, *beyond, *causes.stage_causes(split, costs, cores), *of_faults]
@@ -74,6 +76,7 @@ def diagnose(options: RunOptions, on_progress: OnProgress) -> Diagnosis:
                 InspectData(split, bool(whole.readback.effective.xla))
             )
         except RunFailed as failed:
+            raise_if_internal(failed.failure)
             context.notes.append(f"The data could not be examined stage by stage. {failed}")
         beyond = job_causes(baseline.job, waste, whole.readback.effective, validation)
         faults += whole.readback.retracing
@@ -83,6 +86,7 @@ def diagnose(options: RunOptions, on_progress: OnProgress) -> Diagnosis:
             unfused = context.changed(config=changed(options.config, xla=False))
             layers = profile(unfused, context.within("profiling the layers", 0.5), logdir=None)
             context.stop_if_cancelled()
+            raise_if_internal(layers)
             if layers.status != "ok":
                 context.notes.append(f"No layer is named. {layers.message}")
         whole.stop(keep_warm=True)
@@ -92,6 +96,7 @@ def diagnose(options: RunOptions, on_progress: OnProgress) -> Diagnosis:
             if compared.baseline.status == "ok":  # the findings quote the shares of the job as it was timed first
                 baseline = replace(compared.baseline, job=baseline.job, notes=baseline.notes)
             context.warnings += compared.warnings
+            raise_if_internal(compared.baseline, *compared.trials)
             context.stop_if_cancelled()
     if (failure := context.failure) and failure.status == "failed" and not failure.is_internal_error:
         context.failure = failure.with_message(f"{failure.message} Run debug to learn more.")

@@ -3,10 +3,11 @@
 import pandas as pd
 from matplotlib.figure import Figure
 
+from workbench.questions.diagnose.ceilings import ceiling
 from workbench.questions.diagnose.record import Diagnosis
 from workbench.results.step_times import Split
 from workbench.results.trial import Trial
-from workbench.views import canvas, job_parts, plots, wording
+from workbench.views import canvas, findings, job_parts, plots, wording
 from workbench.views.frame import finding_frame
 from workbench.views.quiz import QuizItem
 from workbench.views.rows import short_labels
@@ -27,10 +28,10 @@ _METHOD = (
 )
 
 
-def _parts(split: Split) -> list[tuple[str, str, float | None, float]]:
-    """Each part's label, its colour, its seconds, and the most that removing it would win."""
+def _parts(split: Split) -> list[tuple[str, str, float | None, str]]:
+    """Each part's label, its colour, its seconds, and its name."""
     shown = [part for part in _PARTS if part != "recompiling" or split.recompiling]
-    return [(*_PARTS[part], getattr(split, part), split.most_gain(part)) for part in shown]
+    return [(*_PARTS[part], getattr(split, part), part) for part in shown]
 
 
 def _shown(seconds: float | None) -> str:
@@ -42,8 +43,9 @@ def section(record: Diagnosis) -> Section:
     tables = [job_parts.table(job, folded=True)] if job else []
     if split:
         rows = []
-        for label, _, seconds, gain in _parts(split):
-            numbers = (f"{seconds / split.step:.0%}", f"{gain:.{0 if gain >= 10 else 1}f}×") if seconds else ("–", "–")
+        for label, _, seconds, part in _parts(split):
+            most = ceiling(split, part, record.trials) or "see the fixes"
+            numbers = (f"{seconds / split.step:.0%}", most) if seconds else ("–", "–")
             rows.append((label, _shown(seconds), *numbers))
         tables.append(
             Table("The parts of a step", ("Part of a step", "Time", "Share", "Most to win"), rows, folded=True)
@@ -62,7 +64,7 @@ def section(record: Diagnosis) -> Section:
         sentence = f"A step takes {wording.milliseconds(split.step)}{verdict}; {warnings}."
         sentence = f"{job_parts.sentence(job)} {sentence}" if job else sentence
     picture, notes = _PICTURE if split else "", job_parts.notes(job) if job else []
-    return Section("Diagnosis", sentence, picture, record.findings, "", tables, notes, _METHOD)
+    return Section("Diagnosis", sentence, picture, findings.as_shown(record.findings), "", tables, notes, _METHOD)
 
 
 def figure(record: Diagnosis) -> Figure:

@@ -13,7 +13,7 @@ from workbench.capture.stages import ONE_TO_ONE, Stage, batch_stages, data_branc
 from workbench.compat.datasets import rebatch
 from workbench.protocol.messages import Readback
 from workbench.worker.editing.model import Edits
-from workbench.worker.feed import batch_size_of, is_arrays
+from workbench.worker.feed import batch_size_of, first_batch_rows, is_arrays, rescaled_steps
 from workbench.worker.knobs.base import OWN_BATCHES, Arguments, DataKnob
 from workbench.worker.restored import Restored
 
@@ -63,8 +63,11 @@ class BatchSize(DataKnob):
         # Fused steps can include a short last batch, so a declared size that explains their count is kept.
         if first.steps == 1 or not size or math.ceil(first.examples / size) != first.steps:
             size = max(1, round(first.examples / first.steps))
-        if target.config.batch_size not in (None, size):
-            target.readback.ignored.setdefault("batch_size", f"the data gives the model batches of {size}")
+        if target.config.batch_size not in (None, size) and "batch_size" not in target.readback.ignored:
+            if size == first_batch_rows(target.own_arguments):
+                target.readback.ignored["batch_size"] = f"the data gives the model batches of {size}"
+            else:
+                target.readback.notes.append(f"The data gives the model batches of {size:,}.")
         return {"batch_size": size}
 
     def write(self, edits: Edits, target: Restored) -> None:
@@ -73,7 +76,7 @@ class BatchSize(DataKnob):
         if not isinstance(target.arguments["x"], Stage | keras.utils.PyDataset):
             source.set_argument(fit, "batch_size", 2, str(new), was=target.own_arguments.get("batch_size"))
         if (steps := target.own_arguments.get("steps_per_epoch")) and old and new and old != new:
-            edits.program.set_steps_per_epoch(max(1, steps * old // new), was=steps)
+            edits.program.set_steps_per_epoch(rescaled_steps(steps, old, new), was=steps)
 
 
 def shares_batch_line(validation: Stage, training: Any) -> bool:
