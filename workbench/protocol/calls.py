@@ -24,6 +24,7 @@ class Burst(EntryPoint[Traced | TurnReport, Request | TimeJob]):
     fused: int = 1  # steps in a call, for the parts that leave out the launch of each step
     planning: Planning = "usual"
     hosts: Hosts | None = None  # of a real cluster
+    times_first_epoch: bool = False  # also under brief planning
 
 
 class SpareBurst(EntryPoint[Traced | TurnReport, Request | TimeJob]):

@@ -1,8 +1,11 @@
+import re
+
 import pytest
 
 import workbench as wb
 from tests import helpers
 from workbench.config.knobs import KNOBS
+from workbench.questions.tune import run as tune
 from workbench.questions.tune.run import tune_task
 from workbench.questions.tune.space import Known, Space, read_knobs
 from workbench.results.step_times import Split
@@ -11,7 +14,7 @@ from workbench.results.step_times import Split
 WAITING = """
     def load(a, b):
         return tf.ensure_shape(tf.numpy_function(lambda a: time.sleep(0.004) or a, [a], tf.float32), [4]), b
-    small().fit(rows.map(load).batch(8))
+    small().fit(rows.map(load).batch(8), epochs=100)
 """
 
 
@@ -22,12 +25,28 @@ def test_it_finds_the_knob_that_matters_and_removes_the_others(take):
     assert tuning.best.config.device is None
     assert tuning.contributions.keys() == tuning.best.config.to_dict().keys()
     assert tuning.contributions["parallel_map"] > 2
-    assert all(gain >= 1.01 for gain in tuning.contributions.values())
+    assert all(low > 1.02 for low, _ in tuning.contribution_intervals.values())
     assert not any("afresh" in warning for warning in tuning.warnings)
     assert "num_parallel_calls=16" in tuning.code
     assert tuning.front[-1].speedup == max(trial.speedup for trial in tuning.trials)
     assert tuning.break_even_step >= 1
     assert bench.results == [tuning]
+
+
+def test_a_short_job_gets_a_quick_first_epoch_and_its_own_gain_leads(take):
+    bench = take(WAITING.replace("0.004", "0.012").replace("epochs=100", "epochs=2"))
+    tuning = bench.tune(100, knobs={"cache": [True], "parallel_map": [32]})
+    assert tuning.best.config.parallel_map == 32, tuning
+    (cached,) = (trial for trial in tuning.trials if trial.config == wb.Config(cache=True))
+    assert cached.job_speedup < 3 < cached.speedup
+    assert re.search(r"is ([\d.]+)× faster \(.*?\) over the whole job", str(tuning))
+
+
+def test_a_budget_too_short_for_the_whole_search_is_spent_on_the_likeliest_knob(take, monkeypatch):
+    monkeypatch.setattr(tune._Tuner, "_final_seconds", lambda _: 1000.0)
+    tuning = take(WAITING).tune(60)
+    assert tuning.trials[0].config == tuning.best.config == wb.Config(cache=True), tuning
+    assert (tuning.status, tuning.is_confirmed, "parallel_map" in tuning.untried) == ("ok", True, True)
 
 
 @pytest.mark.long
@@ -45,7 +64,7 @@ def test_by_default_learning_is_left_alone_and_the_memory_limit_holds(take):
 
 
 def test_a_faster_batch_that_learns_worse_does_not_win(take):
-    bench = take('small(optimizer="adam").fit(rows.shuffle(256).batch(2), validation_data=(x, y), epochs=2)')
+    bench = take('small(optimizer="adam").fit(rows.shuffle(256).batch(2), validation_data=(x, y), epochs=20, validation_freq=20)')
     tuning = bench.tune(200, knobs={"batch_size": [256]})
     assert [(trial.config.batch_size, trial.speedup > 2) for trial in tuning.trials] == [(256, True)]
     assert [check.verdict for check in tuning.checks] == ["worse"]

@@ -19,7 +19,7 @@ class Patches:
         self._context, self._cancel = context, cancel
         self._originals: OriginalRuns = []
 
-    def best_part(self, winner: Config, by_worth: Sequence[str], trial: Trial) -> tuple[Config, dict[str, str]]:
+    def best_part(self, winner: Config, by_worth: Sequence[str], trial: Trial | None) -> tuple[Config, dict[str, str]]:
         """Return what passes of the winner, and for each knob that had to go, what was wrong."""
         if not (problem := self._problem(winner, trial)):
             return winner, {}
@@ -32,7 +32,7 @@ class Patches:
                 passing = with_it
         return passing, reasons
 
-    def _problem(self, config: Config, trial: Trial) -> str:
+    def _problem(self, config: Config, trial: Trial | None) -> str:
         if config in self.passed:
             return ""
         options = self._context.changed(config=config).with_limits(cancel=self._cancel)

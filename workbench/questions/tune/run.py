@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from statistics import fmean
 from typing import Any
 
-from workbench.config import Config, changed
+from workbench.config import Config
 from workbench.config.knobs import KNOBS
 from workbench.config.values import duration, read_argument
 from workbench.measure.arguments import Size, checked, read_options, with_callbacks
 from workbench.measure.candidate import Candidate
 from workbench.measure.client import RunFailed
-from workbench.measure.context import RunContext
+from workbench.measure.context import RunContext, require
 from workbench.measure.options import OnProgress, Progress, RunOptions, Task, WorkloadInfo
 from workbench.measure.split import measure_split
 from workbench.measure.statistics import Estimate
@@ -25,8 +25,9 @@ from workbench.questions.check.record import SQUARE_ROOT, Check
 from workbench.questions.check.run import check
 from workbench.questions.tune.patches import Patches
 from workbench.questions.tune.record import Tuning
-from workbench.questions.tune.search import GAIN, Deadline, Search
+from workbench.questions.tune.search import GAIN, Deadline, Search, in_effect, is_gain
 from workbench.questions.tune.space import Knobs, Known, Space, read_knobs
+from workbench.questions.tune.worth import Worth
 from workbench.results.step_times import Split
 from workbench.results.trial import break_even_step, overall_verdict
 from workbench.runner import quiet
@@ -35,7 +36,9 @@ from workbench.runner.process import Cancelled
 TUNE_BUDGET = 120.0
 _GROUP = 4
 _BOLDER = ("batch_size", "precision")
-_WORTH = 1.01  # a knob that is worth less adds nothing
+_SPLIT_STARTS = 8  # with time to start fewer workers than this, those that split a step are spared
+_STRIPPING_MARGIN = 1.5
+_QUICK_STEP = 0.003  # seconds
 _LEAST_FINAL_TURNS, _FINAL_TURNS, _MOST_FINAL_TURNS = 4, 10, 32
 _VALIDATING_SECONDS = 1.0
 _JOB_EVERY = 8  # turns
@@ -83,24 +86,35 @@ def _within_budget(options: RunOptions, on_progress: OnProgress, budget: float, 
     if (best := fields["best"]) and best.config != Config():
         if not tuner.confirmed:
             context.warnings.append("It ended before the winner was measured afresh, so the gain may be overstated.")
-        if untested := [name for name in best.config.to_dict() if name not in fields["contributions"]]:
-            context.notes.append(f"There was no time to try the winner without {', '.join(untested)}.")
+        if len(best.config.to_dict()) > 1 and (untested := tuner.worth.unproven()):  # it was interrupted
+            context.notes.append(f"It did not get to try the winner without {', '.join(untested)}.")
         fields |= tuner.code_fields()
     return Tuning(**context.answer(), **fields, budget=budget, max_memory=options.limits.max_memory)
+
+
+def _guessed_split(candidate: Candidate) -> Split:
+    """Guess from the step's length alone: a quick one is mostly its launch, and a slow one may wait for its input."""
+    step = (candidate.readback.effective.batch_size or 1) / candidate.rough_rate
+    waiting = step / 10 if step < _QUICK_STEP else step / 2
+    return Split(step=step, input=waiting, overhead=None, recompiling=None, compute=step - waiting, input_alone=None)
 
 
 class _Tuner:
     def __init__(self, context: RunContext, deadline: Deadline, knobs: Knobs, known: Known, for_check: float) -> None:
         self.context, self.deadline, self.knobs, self.known, self.split = context, deadline, knobs, known, known.split
-        context.scheduler.job = TimeJob(context.workload.epochs, context.options.callbacks)
+        workload = context.workload
+        # A script's loop of unknown length is taken for a long one.
+        self.epochs = workload.job_epochs if workload.kind.has_fit else workload.epochs
+        context.scheduler.job = TimeJob(self.epochs, context.options.callbacks)
         self.untried: list[Config] = []  # what the budget left no time for
         self.search = Search(context, deadline)
-        self.contributions: dict[str, Estimate] = {}
+        self.worth = Worth(self.search)
         self.checks: list[Check] = []
         self.final: list[Candidate] = []  # the baseline and the winner, in fresh workers
         self.nothing_to_try = False
         self.patches = Patches(context, deadline.cancel)
         self._most_for_check = for_check
+        self._space = self._new_space(None)
 
     @property
     def confirmed(self) -> bool:
@@ -108,25 +122,13 @@ class _Tuner:
 
     def run(self) -> None:
         with self._holding_back(0):  # a winner gets its last check also if the budget has ended
-            self._find_winner()
-        while not self._has_a_patch():
-            with self._holding_back(self._final_seconds()):
-                self._search_without_refused()
-        self._confirm()
-
-    def _find_winner(self) -> None:
-        search = self.search
-        with self._holding_back(self.deadline.left / 5):
             self._remove_waste()
-        space = self._space(None)
-        self.untried = search.untried(space.neighbours(search.best.config))
-        if search.best is search.baseline:
-            self._search(self.deadline.left * 2 / 3)
-        elif self.deadline.left > self._final_seconds() + 3 * search.candidate_seconds:
-            with self._holding_back(self._final_seconds()):
-                self._search(math.inf)
-        with self._holding_back(self._final_seconds()):
-            self._strip()
+            self._search()
+        self._keep_what_gains()
+        while not self._has_a_patch():
+            self._search_without_refused()
+            self._keep_what_gains()
+        self._confirm()
 
     def _has_a_patch(self) -> bool:
         """Give the winner its last check. If it fails, what passes of it becomes the best, and the rest is refused."""
@@ -134,8 +136,9 @@ class _Tuner:
         if (winner := self._winner()) == Config():
             return True
         self.context.end_workers()
-        by_worth = sorted(winner.to_dict(), key=lambda name: -self.contributions.get(name, Estimate(1, None)).value)
-        passing, reasons = self.patches.best_part(winner, by_worth, self.context.trial(search.best))
+        by_worth = sorted(winner.to_dict(), key=lambda name: -self.worth.value(name))
+        trial = self.context.trial(search.best) if search.best.turns else None
+        passing, reasons = self.patches.best_part(winner, by_worth, trial)
         if (late := -self.deadline.left) > 0:
             self.deadline.extend(late)
         if late > _LATE:
@@ -146,11 +149,11 @@ class _Tuner:
             search.refuse(name, reason)
         if reasons:
             search.best = search.candidate(passing)
-            self.contributions.clear()
+            self.worth.of_knob.clear()
         return not reasons
 
     def _winner(self) -> Config:
-        return changed(self.search.best.config, **dict.fromkeys(self.search.best.ignored))
+        return in_effect(self.search.best)
 
     def _search_without_refused(self) -> None:
         """A knob that was worth nothing beside a refused one may now be the best there is."""
@@ -159,61 +162,110 @@ class _Tuner:
         if search.speedup(fastest, search.baseline) > GAIN:
             search.best = fastest
         others = [config for config in search.untried(list(search.candidates)) if config != Config()][:_GROUP]
-        search.try_settings(others if passing is search.best else [passing.config, *others])
-        self._strip()
+        self._race(others if passing is search.best else [passing.config, *others])
 
     def code_fields(self) -> dict[str, Any]:
         if not (patch := self.patches.passed.get(self._winner())):
             self.context.notes.append("No code is given, since there was no time to run it. `code` writes and runs it.")
         return {"code": patch or "", "is_confirmed": self.confirmed}
 
-    def _space(self, split: Split | None) -> Space:
+    def _new_space(self, split: Split | None) -> Space:
         best, workload = self.search.best, self.context.workload
         written = best.readback.effective if best.turns else workload.written
         return Space(workload, self.knobs, written, split, self.known, best.timed_job())
 
+    def _race(self, configs: list[Config]) -> None:
+        """Try these settings. Only a winner needs time after the search, so without one nothing is held back."""
+        with self._holding_back(self._final_seconds() if self.search.has_winner else 0):
+            self.search.try_settings(configs)
+
     def _remove_waste(self) -> None:
         """What removes work comes first, since it changes what every other knob is worth."""
-        search, space = self.search, self._space(None)
+        search, space = self.search, self._space
         self.context.notes += [f"{name}={v!r} was not tried again: {why}." for (name, v), why in space.skipped.items()]
         configs = space.against_waste(self.known.fixes)
-        if not search.try_settings(configs[:1]):
-            search.try_settings(search.untried(configs[1:])[:_GROUP])
+        self._race(configs[:1])
+        if not search.has_winner:
+            self._race(search.untried(configs[1:])[:_GROUP])
+        self.untried = self._neighbours()
 
-    def _search(self, most_held_back: float) -> None:
-        search, workload, began = self.search, self.context.workload, self.context.seconds
-        if self.split and search.best is search.baseline:
-            self.context.scheduler.start([search.baseline])
-            for _ in range(2):
-                self.context.scheduler.round(search.baseline, [])
-        if not self.split or search.baseline.failure or search.best is not search.baseline:
-            self.split = measure_split(self.context, search.best, rounds=2, fusing=False)
-        search.candidate_seconds = max(1.0, (self.context.seconds - began) / 2)
-        self._refuse_if_over_limit()
-        search.time_jobs([])
-        space = self._space(self.split)
-        self.nothing_to_try = not (space.neighbours(Config()) or space.neighbours(Config(), learning=True))
+    def _search(self) -> None:
+        search = self.search
+        if search.has_winner and self._room() < 3:
+            return
+        with self._holding_back(self._final_seconds() if search.has_winner else 0):
+            self._survey()
+        space = self._space
         learning = any(KNOBS[name].alters_learning(v) for name, values in space.values.items() for v in values)
         if learning or self.nothing_to_try:
-            unusable, usual = workload.unavailable.items(), read_knobs(None).keys()
-            asked = self.knobs.keys() - usual if usual <= self.knobs.keys() else self.knobs.keys()
-            self.context.notes += [f"{name} cannot apply: {why}." for name, why in unusable if name in asked]
+            self._note_unavailable()
+        for_checks = 0.6 * (self.deadline.left - self._final_seconds()) if learning else 0.0
 
-        with self._holding_back(min(self._final_seconds(), most_held_back)):
-            for_checks = 0.6 * self.deadline.left if learning else 0.0
-            first = search.untried(space.first_settings(search.best.config))
-            stripping = len(first[0].to_dict()) if first else 0
-            search.try_settings(first[: max(2, search.room - stripping)])
-            while configs := search.untried(space.neighbours(search.best.config))[: self._room_to_search(for_checks)]:
-                search.try_settings(configs)
-            self.untried = search.untried(space.neighbours(search.best.config))
-            if learning:
+        first = search.untried(space.first_settings(search.best.config, most_knobs=max(1, self._room() - 1)))
+        stripping = len(first[0].to_dict()) if first else 0
+        self._race(first[: max(1, self._room() - stripping)])
+        while configs := self._neighbours()[: self._room_to_search(for_checks)]:
+            self._race(configs)
+        self.untried = self._neighbours()
+        if learning:
+            with self._holding_back(self._final_seconds()):
                 self._change_learning(space)
+        while not search.has_winner and search.room and (configs := self._neighbours()[:1]):
+            self._race(configs)  # in the time that a winner would have needed
+        self.untried = self._neighbours()
+
+    def _survey(self) -> None:
+        """Measure the best setting so far, and find the part of its step that takes the time."""
+        search, scheduler = self.search, self.context.scheduler
+        if not search.has_winner:
+            began = time.monotonic()
+            scheduler.start([search.baseline])
+            for _ in range(2):
+                scheduler.round(search.baseline, [])
+            require(search.baseline)
+            search.candidate_seconds = max(search.candidate_seconds, time.monotonic() - began)
+        self._refuse_if_over_limit()
+        if search.has_winner or not self.split:
+            self.split = measure_split(self.context, search.best, 2, fusing=False) if self._may_split() else None
+        search.time_jobs([])
+        self._leave_out_threads_if_busy()
+        self._space = self._new_space(self.split or _guessed_split(search.best))
+        self.nothing_to_try = not (self._space.neighbours(Config()) or self._space.neighbours(Config(), learning=True))
+
+    def _may_split(self) -> bool:
+        return self.search.room >= _SPLIT_STARTS
+
+    def _leave_out_threads_if_busy(self) -> None:
+        """Fewer threads win while other programs take cores, and lose afterwards."""
+        is_asked_for = not read_knobs(None).keys() <= self.knobs.keys() or self.knobs["threads"]
+        if self.context.scheduler.is_machine_busy and not is_asked_for and "threads" not in self.search.refused:
+            self.search.refused.add("threads")
+            self.context.notes.append("threads is left out: while other programs run, fewer threads only seem faster.")
+
+    def _note_unavailable(self) -> None:
+        usual = read_knobs(None).keys()
+        asked = self.knobs.keys() - usual if usual <= self.knobs.keys() else self.knobs.keys()
+        unavailable = self.context.workload.unavailable.items()
+        self.context.notes += [f"{name} cannot apply: {why}." for name, why in unavailable if name in asked]
+
+    def _neighbours(self) -> list[Config]:
+        return self.search.untried(self._space.neighbours(self.search.best.config))
+
+    def _keep_what_gains(self) -> None:
+        """Strip the winner. One trial without each knob may overrun the budget; what is not shown by then goes."""
+        search, worth = self.search, self.worth
+        self._leave_out_threads_if_busy()
+        worth.remove(search.refused)
+        until = min(self._final_seconds(), self.deadline.left - _STRIPPING_MARGIN * worth.seconds_needed())
+        with self._holding_back(max(until, -_LATEST)):
+            worth.strip()
+        if dropped := worth.settle(self._space.by_promise()):
+            self.context.notes.append(f"There was no time to show a gain of {', '.join(dropped)}, so that is left out.")
 
     @contextlib.contextmanager
     def _holding_back(self, seconds: float) -> Iterator[None]:
         """Run a phase that is cut off `seconds` before the deadline, to leave time for the phases after it."""
-        self.deadline.held_back = seconds
+        before, self.deadline.held_back = self.deadline.held_back, seconds
         try:
             yield
         except Cancelled:
@@ -222,7 +274,11 @@ class _Tuner:
             for candidate in self.search.candidates.values():
                 candidate.drop_if_ended()
         finally:
-            self.deadline.held_back = 0
+            self.deadline.held_back = before
+
+    def _room(self) -> int:
+        """How many more settings there is time for, before the last check and the fresh turns."""
+        return max(0, int((self.deadline.left - self._final_seconds()) / self.search.candidate_seconds))
 
     def _final_seconds(self) -> float:
         """The time needed for the last check, and to measure the winner afresh."""
@@ -231,7 +287,7 @@ class _Tuner:
 
     def _dry_run_seconds(self, candidate: Candidate) -> float:
         job = candidate.timed_job()
-        training = sum(job.parts(self.context.workload.epochs).values()) if job else math.inf
+        training = sum(job.parts(self.epochs).values()) if job else math.inf
         startup = candidate.readback.startup or 0
         return 1 + self.context.workload.seconds_to_training + min(training, 2 * startup + _DRY_RUN_SECONDS)
 
@@ -249,7 +305,7 @@ class _Tuner:
         """How many settings to try next, leaving time to test the winner's knobs and `for_checks` seconds."""
         stripping = len(self.search.best.config.to_dict()) + 1
         later = stripping + math.ceil(for_checks / self.search.candidate_seconds)
-        return max(0, min(_GROUP, self.search.room - later))
+        return max(0, min(_GROUP, self._room() - later))
 
     def _refuse_if_over_limit(self) -> None:
         limit, peak = self.context.options.limits.max_memory, self.context.trial(self.search.baseline).peak or 0
@@ -264,7 +320,8 @@ class _Tuner:
         while True:
             taken = search.best.config.to_dict().items()
             further = [c for c in space.neighbours(search.best.config, learning=True) if taken <= c.to_dict().items()]
-            if not any(map(self._passes, search.try_settings(search.untried(further)[: 2 * _GROUP], promote=False))):
+            faster = search.try_settings(search.untried(further)[: 2 * _GROUP], promote=False)
+            if not any(is_gain(search.ratio(each, search.best)) and self._passes(each) for each in faster):
                 return
 
     def _passes(self, candidate: Candidate) -> bool:
@@ -283,36 +340,6 @@ class _Tuner:
                 return True
             config = result.scalings.get(SQUARE_ROOT) if "learning_rate" in self.knobs else None
         return False
-
-    def _strip(self) -> None:
-        """Try the winner without each of its knobs, and remove those that add nothing."""
-        search = self.search
-        while (best := search.best) is not search.baseline:
-            # What a knob is worth hardly changes when others that are worth nothing go.
-            sure = {name for name, ratio in self.contributions.items() if ratio.value >= _WORTH}
-            names = [name for name in best.config.to_dict() if name not in sure | best.ignored.keys()]
-            without = {name: search.candidate(changed(best.config, **{name: None})) for name in names}
-            unknown = [other for other in without.values() if not other.failure and not search.ratio(best, other)]
-            try:
-                search.measure(unknown[: max(1, search.room - 1)], "trying each knob's worth", 1 / _WORTH)
-            finally:
-                ratios = {name: ratio for name, other in without.items() if (ratio := search.ratio(best, other))}
-                self.contributions |= ratios
-                # Knobs that change learning stay, since they passed their check together.
-                useless = [
-                    n
-                    for n, ratio in ratios.items()
-                    if ratio.value < _WORTH and not KNOBS[n].alters_learning(getattr(best.config, n))
-                ]
-                useless.sort(key=lambda name: ratios[name].value)
-                search.best = without[useless[0]] if useless else best
-            if not useless:
-                return
-            if len(useless) > 1:  # remove them all at once, unless each was useless only because of another
-                stripped = search.candidate(changed(best.config, **dict.fromkeys(useless)))
-                search.measure([stripped], "trying each knob's worth", 1 / _WORTH)
-                search.best = stripped if search.speedup(stripped, search.best) > 1 / _WORTH**2 else search.best
-            search.stop_others()
 
     def _confirm(self) -> None:
         """Measure the winner again in fresh workers, since the best of many noisy results overstates its gain.
@@ -350,7 +377,7 @@ class _Tuner:
         if best is None or overall_verdict(best) != "faster" or baseline is None:
             fits = baseline and baseline.status == "ok" and self.context.status != "out_of_memory"
             best = baseline if fits else None
-        kept = {name: ratio for name, ratio in self.contributions.items() if best and name in best.config.to_dict()}
+        kept = {name: ratio for name, ratio in self.worth.of_knob.items() if best and name in best.config.to_dict()}
         if best and best.speedup and len(knobs := best.config.to_dict()) == 1:
             kept = dict.fromkeys(knobs, Estimate(best.job_speedup or best.speedup, best.job_interval or best.interval))
         taken = search.best.config.to_dict()

@@ -3,6 +3,7 @@
 import dataclasses
 import threading
 import time
+from collections.abc import Callable
 from typing import Any
 
 from workbench.config import Config, changed
@@ -12,14 +13,15 @@ from workbench.measure.statistics import Estimate
 from workbench.measure.whole_job import OF_TRAINING_DATA
 from workbench.protocol.calls import Burst
 from workbench.protocol.messages import Failure
+from workbench.results.trial import verdict_on
 from workbench.runner import memory
 
-_BRIEF = Burst(planning="brief")
 # Their start-up differs by less than its noise, so in the search they share it. The winner's is timed afresh.
 _HARDLY_IN_JOB = OF_TRAINING_DATA | {"allocator", "threads"}
 _FOR_GOOD = {"cache", "eager", "precompute", "trim_padding", "vectorize", "processes"}  # if one is ignored once
 GAIN = 1.03  # a setting must be this many times as fast as the best so far to replace it
 _LEAST_TURNS, _MOST_TURNS = 3, 12
+_TOO_SMALL = 1.08  # a gain that is surely below this cannot be shown within the turns that a knob gets
 _FAR = 2.0  # a setting that is this many times slower than the leader gets no further turn
 
 
@@ -49,11 +51,13 @@ class Deadline(threading.Event):
 class Search:
     def __init__(self, context: RunContext, deadline: Deadline) -> None:
         self.context, self.deadline = context, deadline
+        job = context.scheduler.job
+        self._burst = Burst(planning="brief", times_first_epoch=bool(job and job.epochs))
         # Without the limit, so that a baseline above it is still measured.
         self.unlimited = dataclasses.replace(context.options.limits, max_memory=None)
-        self.baseline = self.best = context.candidate(Config(), self.unlimited, burst=_BRIEF)
+        self.baseline = self.best = context.candidate(Config(), self.unlimited, burst=self._burst)
         self.candidates: dict[Config, Candidate] = {Config(): self.baseline}
-        self.refused: set[str] = set()  # the knobs that failed the last check
+        self.refused: set[str] = set()  # the knobs that failed the last check, or that cannot be judged now
         self.candidate_seconds = 2.0  # a running estimate of the time that trying one setting takes
 
     @property
@@ -61,9 +65,13 @@ class Search:
         """How many more settings there is time for."""
         return max(0, int(self.deadline.left / self.candidate_seconds))
 
+    @property
+    def has_winner(self) -> bool:
+        return self.best is not self.baseline
+
     def candidate(self, config: Config) -> Candidate:
         if config not in self.candidates:
-            self.candidates[config] = self.context.candidate(config, burst=_BRIEF)
+            self.candidates[config] = self.context.candidate(config, burst=self._burst)
         return self.candidates[config]
 
     def ratio(self, candidate: Candidate, other: Candidate, alpha: float = 0.05) -> Estimate | None:
@@ -85,7 +93,7 @@ class Search:
             hopeless |= {(name, getattr(config, name)) for name in candidate.ignored}
         ignored = {name for candidate in self.candidates.values() for name in candidate.ignored}
         configs = [changed(config, **dict.fromkeys(ignored & _FOR_GOOD | self.refused)) for config in configs]
-        tried = {*self.candidates, *map(_in_effect, self.candidates.values())}
+        tried = {*self.candidates, *map(in_effect, self.candidates.values())}
         unseen = [config for config in dict.fromkeys(configs) if config not in tried]
         return [config for config in unseen if not hopeless & config.to_dict().items()]
 
@@ -93,7 +101,7 @@ class Search:
         """The settings that beat the best so far, fastest first. With `promote`, the first becomes the best."""
         best, candidates = self.best, [self.candidate(config) for config in configs]
         try:
-            self.measure(candidates, "searching", GAIN)
+            self._take_turns(candidates, "searching", self._still_racing)
         finally:  # also at the deadline
             measured = [candidate for candidate in candidates if len(candidate.turns) >= _LEAST_TURNS]
             better = [candidate for candidate in measured if self.speedup(candidate, best) > GAIN]
@@ -102,33 +110,51 @@ class Search:
             self.stop_others()
         return better
 
-    def measure(self, candidates: list[Candidate], activity: str, factor: float) -> None:
-        """Take turns with the best so far, until it is clear whether each candidate is `factor` times as fast."""
-        scheduler, best, active, started = self.context.scheduler, self.best, list(candidates), time.monotonic()
-        cold = sum(candidate.needs_worker for candidate in candidates)
+    def weigh(self, candidates: list[Candidate]) -> None:
+        """Take turns with the best so far, until it has shown a gain over each candidate or cannot."""
+        self._take_turns(candidates, "trying each knob's worth", self._still_weighing)
+
+    def _take_turns(
+        self, candidates: list[Candidate], activity: str, undecided: Callable[[list[Candidate], int], list[Candidate]]
+    ) -> None:
+        """Give turns to the candidates that `undecided` returns, to the best so far and to the baseline."""
         if not candidates:
             return
+        scheduler, best = self.context.scheduler, self.best
+        started = time.monotonic()
+        cold = sum(candidate.needs_worker for candidate in candidates)
         scheduler.start([*dict.fromkeys([self.baseline, best, *candidates])])
+        active = list(candidates)
         for turn in range(1, _MOST_TURNS + 1):
             self.context.report_progress(activity)
             # A baseline that is far behind needs few turns, and they can be long.
             skip = turn > _LEAST_TURNS and self.baseline not in active and self.speedup(best, self.baseline) > 1.5
             others = [candidate for candidate in (best, *active) if candidate is not self.baseline]
             scheduler.round(self.baseline, others, skip_baseline=skip)
-            active = [
-                candidate for candidate in active if self._fits(candidate) and _in_effect(candidate) != _in_effect(best)
-            ]
+            active = [each for each in active if self._fits(each) and in_effect(each) != in_effect(best)]
             if turn == 1:
                 self.time_jobs([best, *active])
-            leader = max([best, *active], key=lambda candidate: self.speedup(candidate, best)) if factor > 1 else best
-            active = [candidate for candidate in active if turn < 2 or self.speedup(candidate, leader) > 1 / _FAR]
-            if turn >= _LEAST_TURNS:
-                active = [c for c in active if c is leader or not self._is_clear(c, leader, min(1, factor))]
-            if not active or (turn >= _LEAST_TURNS and active == [leader] and self._is_clear(leader, best, factor)):
+            active = undecided(active, turn)
+            if not active:
                 break
         require(self.baseline)
         if cold:
             self.candidate_seconds = (self.candidate_seconds + (time.monotonic() - started) / cold) / 2
+
+    def _still_racing(self, active: list[Candidate], turn: int) -> list[Candidate]:
+        leader = max([self.best, *active], key=lambda candidate: self.speedup(candidate, self.best))
+        if turn > 1:
+            active = [candidate for candidate in active if self.speedup(candidate, leader) > 1 / _FAR]
+        if turn < _LEAST_TURNS:
+            return active
+        active = [candidate for candidate in active if candidate is leader or not self._differ(candidate, leader)]
+        is_over = active == [leader] and _is_decided(self.ratio(leader, self.best))
+        return [] if is_over else active
+
+    def _still_weighing(self, active: list[Candidate], turn: int) -> list[Candidate]:
+        if turn < _LEAST_TURNS:
+            return active
+        return [candidate for candidate in active if not _is_decided(self.ratio(self.best, candidate))]
 
     def time_jobs(self, candidates: list[Candidate]) -> None:
         timed = [
@@ -140,7 +166,7 @@ class Search:
         """Fail each setting with this knob, since its speed is no gain that the user can have."""
         self.refused.add(name)
         for candidate in self.candidates.values():
-            if name in _in_effect(candidate).to_dict():
+            if name in in_effect(candidate).to_dict():
                 candidate.failure = candidate.failure or Failure("failed", f"With {name}, {reason}.")
 
     def stop_others(self) -> None:
@@ -153,10 +179,22 @@ class Search:
             candidate.failure = Failure("out_of_memory", TOO_LARGE_ON_ALL_DATA)
         return not candidate.failure
 
-    def _is_clear(self, candidate: Candidate, other: Candidate, factor: float) -> bool:
+    def _differ(self, candidate: Candidate, other: Candidate) -> bool:
         ratio = self.ratio(candidate, other, alpha=0.2)
-        return bool(ratio and ratio.interval and not ratio.interval[0] < factor < ratio.interval[1])
+        return bool(ratio and ratio.interval and not ratio.interval[0] < 1 < ratio.interval[1])
 
 
-def _in_effect(candidate: Candidate) -> Config:
+def in_effect(candidate: Candidate) -> Config:
     return changed(candidate.config, **dict.fromkeys(candidate.ignored))
+
+
+def is_gain(ratio: Estimate | None) -> bool:
+    """Whether its 95% interval shows a gain, by the same rule as a verdict."""
+    return ratio is not None and verdict_on(ratio.interval) == "faster"
+
+
+def _is_decided(ratio: Estimate | None) -> bool:
+    """Whether it shows a gain, or more turns would hardly show one."""
+    if not (ratio and ratio.interval):
+        return False
+    return is_gain(ratio) or ratio.value < 1 or ratio.interval[1] < _TOO_SMALL

@@ -28,6 +28,7 @@ _INPUT_KNOBS = ("cache", "parallel_map", "prefetch", "vectorize", "processes")
 _RISKY_KNOBS = ("processes", "xla", "threads")
 _OF_WASTE = ("eager", "precompute", "trim_padding")
 _UNKNOWN = Split(step=0.01, input=0.003, overhead=None, recompiling=None, compute=0.007, input_alone=None)
+_INPUT_BOUND = 0.8
 _LEAST_PROMISE, _MUCH_VALIDATING = 0.02, 0.15
 _LAUNCH_SECONDS = 0.001  # about what Python takes to launch a step; it only orders the search
 
@@ -92,6 +93,9 @@ class Space:
         split = split or _UNKNOWN
         parts = job.parts(None) if job else {}
         self._validating = parts["validation"] / sum(parts.values()) if parts else 0.0
+        epochs = job.costs.epochs if job else None
+        self._epochs = epochs
+        self._filling = job.filling / sum(job.parts(epochs).values()) if job and epochs else 0.0
         useless = (known or Known()).useless()
         self.skipped: dict[tuple[str, Any], str] = {}
         self._workload, self._written, self._split = workload, written, split
@@ -139,7 +143,10 @@ class Space:
         split = self._split
         if name in _INPUT_KNOBS:  # relative to the model's time without the launch overhead
             alone = split.input if split.input_alone is None else split.input_alone
-            return min(1.0, alone / max(self._model_seconds - _LAUNCH_SECONDS, self._model_seconds / 4))
+            share = min(1.0, alone / max(self._model_seconds - _LAUNCH_SECONDS, self._model_seconds / 4))
+            if name == "cache":  # which does nothing for the first epoch
+                return share * (1 - 1 / self._epochs) if self._epochs else share
+            return max(share, self._filling)
         if name == "validation_batch_size":
             return self._validating if self._validating > _MUCH_VALIDATING else 0.0
         if name in _OF_WASTE or (name == "xla" and split.recompiling):
@@ -147,6 +154,16 @@ class Space:
         if name == "steps_per_execution":
             return min(0.9, (_LAUNCH_SECONDS if split.overhead is None else split.overhead) / self._model_seconds)
         return split.compute / split.step / 2
+
+    def by_promise(self) -> list[str]:
+        """Return every knob, the likeliest to gain first. The others only overlap what a cache removes."""
+
+        def likelihood(name: str) -> float:
+            if name in {*_RISKY_KNOBS, "prefetch", "vectorize", "allocator"}:
+                return self._promise(name) / 3
+            return self._promise(name) * (0.6 if name == "parallel_map" else 1)
+
+        return sorted(KNOBS, key=likelihood, reverse=True)
 
     def against_waste(self, fixes: Sequence[Config]) -> list[Config]:
         """The settings that remove work, and the fixes of a diagnosis: all together, and then each alone."""
@@ -158,21 +175,21 @@ class Space:
         together = {name: value for knobs in reversed(each) for name, value in knobs.items()}
         return list(dict.fromkeys(Config(**knobs) for knobs in (together, *each) if knobs))
 
-    def first_settings(self, base: Config) -> list[Config]:
-        """The settings to try first: all the knobs that seldom hurt at once, and those with each riskier knob.
+    def first_settings(self, base: Config, most_knobs: int) -> list[Config]:
+        """Return the settings to try first: the knobs that seldom hurt at once, and those with each riskier knob.
 
-        Gains of a few percent each, which a few turns cannot tell from noise, show only together. And one fix often
-        shows only after another.
+        One fix often shows only after another. `most_knobs` is how many there will be time to try the winner without.
         """
         first = {name: values[0] for name, values in self.values.items() if not changes_learning({name: values[0]})}
         first = {name: value for name, value in first.items() if self._promise(name) > _LEAST_PROMISE}
-        mild = {name: first[name] for name in _MILD_KNOBS if name in first} | base.to_dict()
+        likeliest = [name for name in self.by_promise() if name in _MILD_KNOBS and name in first][:most_knobs]
+        mild = {name: first[name] for name in likeliest} | base.to_dict()
         if self._split.recompiling and False in self.values.get("xla", []):
             mild["xla"] = False
         risky = [Config(**mild, **{name: first[name]}) for name in _RISKY_KNOBS if name in first.keys() - mild]
         # Threads between a full cache and the model can cost more than they bring.
         lean = [changed(Config(**mild), prefetch=base.prefetch, parallel_map=base.parallel_map)]
-        others = [*lean, *risky] if "cache" in mild and self._promise("cache") >= 1 else [*risky, *lean]
+        others = [*lean, *risky] if "cache" in mild and self._promise("cache") >= _INPUT_BOUND else [*risky, *lean]
         return [config for config in dict.fromkeys([Config(**mild), *others]) if config != base]
 
     def neighbours(self, config: Config, learning: bool = False) -> list[Config]:

@@ -19,8 +19,9 @@ from workbench.views.view import answer_view
 _PICTURE = "Throughput against memory for each setting, and bars of each knob's worth. The tables have the numbers."
 _WORTHWHILE = 1.15  # a setting whose interval reaches this is an open call
 _METHOD = (
-    "Settings raced the best so far in short heats, and losers left after three turns. The winner was then measured "
-    "in fresh workers, and again without each of its knobs: a knob's worth is the speed with it over the speed without."
+    "Settings raced the best so far in short heats, and losers left after three turns. The winner ran without each "
+    "of its knobs, kept those whose gain was shown, and was measured again in fresh workers. A knob's worth is the "
+    "job's speed with it over that without."
 )
 
 
@@ -40,11 +41,7 @@ def section(record: Tuning) -> Section:
     words = [record.message]
     tried = wording.counted(len(record.trials), "setting")
     if best and record.baseline and best.config != Config():
-        words.append(sentence.about(best, record.baseline))
-        if best.job_speedup and best.job_seconds:
-            words.append(
-                "The whole job is {} as fast ({}).".format(*wording.ratio(best.job_speedup, best.job_interval))
-            )
+        words.append(sentence.about(best, record.baseline, job_leads=True))
         if rows := [(name, *wording.ratio(gain, interval)) for name, gain, interval in _worth(record)]:
             tables.append(Table("What each knob is worth", ("Knob", "Worth", "95% interval"), rows, folded=True))
         notes += [f"The winner is ahead from step {record.break_even_step:,} on."] if record.break_even_step else []

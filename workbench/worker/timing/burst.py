@@ -6,7 +6,7 @@ from typing import NoReturn
 
 from workbench.capture.building import build
 from workbench.config import changed
-from workbench.protocol.calls import Burst, Planning, SpareBurst
+from workbench.protocol.calls import Burst, SpareBurst
 from workbench.protocol.entry_point import Request
 from workbench.protocol.job import Job
 from workbench.protocol.job_costs import TimeJob
@@ -29,7 +29,7 @@ def burst(job: BurstJob, call: Burst) -> NoReturn:
     setup = Setup(job.workload, job.config, cluster=join(job, call.hosts))
     setup.seed_pipeline()
     setup.apply()
-    _Burst(job, setup, parts.isolated(setup, call.part, call.fused), call.planning).run()
+    _Burst(job, setup, parts.isolated(setup, call.part, call.fused), call).run()
 
 
 @SpareBurst.handler
@@ -40,12 +40,13 @@ def spare_burst(job: BurstJob, _: SpareBurst) -> NoReturn:
     request = job.pause(Traced())
     assert isinstance(request, Request)
     take_request(job, request)
-    _Burst(job, setup, setup.apply(job.config).new_loop()).run()
+    _Burst(job, setup, setup.apply(job.config).new_loop(), Burst()).run()
 
 
 class _Burst:
-    def __init__(self, job: BurstJob, setup: Setup, loop: Loop, planning: Planning = "usual") -> None:
-        self.job, self.setup, self.readback, self.planning = job, setup, setup.readback, planning
+    def __init__(self, job: BurstJob, setup: Setup, loop: Loop, call: Burst) -> None:
+        self.job, self.setup, self.readback, self.planning = job, setup, setup.readback, call.planning
+        self.call = call
         self.cpu_seconds = 0.0
         self.loop = loop
         self.traces = TraceCounter(self.readback.notes)
@@ -75,6 +76,8 @@ class _Burst:
         self.readback.steady &= not in_processes  # a cluster is too large to keep warm
         self.job.pause(Traced())
 
+        if setup.pipeline and self.call.times_first_epoch and not in_processes:
+            planner.time_first_epoch(setup.pipeline)
         plan = pipeline and (Plan(pipeline) if in_processes else planner.plan(pipeline))
         arguments = setup.feed(plan.pipeline if plan else None)
         if self.job.is_follower:

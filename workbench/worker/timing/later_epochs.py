@@ -97,22 +97,32 @@ class Planner:
 
         return samples.miniature(chain, index, kept, share or 1e-9), corrected, kept
 
-    def _filled(self, chain: list[Stage]) -> Stage:
-        """Measure the first epoch, then return the pipeline on a cache that is full."""
+    def time_first_epoch(self, pipeline: Stage) -> None:
+        """Measure the epoch that fills the pipeline's cache, if it has one."""
+        if caches := _from_last_cache(pipeline):
+            self._first_epoch(caches[-1].chain())
+
+    def _first_epoch(self, chain: list[Stage]) -> tuple[Stage, int, int | None]:
+        """Time a short first epoch. Return its cache, the elements in that, and those in the whole epoch."""
         index = [stage.kind for stage in chain].index("cache")
-        cache, upstream = chain[index], samples.without_waits(chain[index - 1])
+        upstream = samples.without_waits(chain[index - 1])
         first = self._pilot(chain[-1])
         self._show(first.turn)
-        elements, size = samples.length(upstream, self._counting_seconds), samples.element_bytes(upstream)
-
+        elements = samples.length(upstream, self._counting_seconds)
         quick = linked([upstream, *chain[index:]]).chain()
         short, corrected, kept = self._miniature(quick, len(upstream.chain()), elements, first)
         traces = self._loop.traces
         epoch = self._loop.run(for_fit(self._arguments, short), whole_epochs(self._loop))
         # If a short last batch was traced in it, the pilot's timing is more reliable.
         self._readback.first_epoch_throughput = (corrected(epoch) if traces == self._loop.traces else first.turn).rate
+        return next(stage for stage in short.chain() if stage.kind == "cache"), kept, elements
 
-        held = next(stage for stage in short.chain() if stage.kind == "cache")
+    def _filled(self, chain: list[Stage]) -> Stage:
+        """Measure the first epoch, then return the pipeline on a cache that is full."""
+        index = [stage.kind for stage in chain].index("cache")
+        cache, upstream = chain[index], samples.without_waits(chain[index - 1])
+        held, kept, elements = self._first_epoch(chain)
+        size = samples.element_bytes(upstream)
         pace = samples.pace(upstream, 0.1) if elements and kept != elements else None
         if pace and elements and pace.seconds_for(elements) < _FILL_SECONDS and elements * size < _FILL_BYTES:
             held, kept = cache.after(upstream), elements
