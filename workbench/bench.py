@@ -56,6 +56,7 @@ from workbench.results.base import Result
 from workbench.results.trial import Trial
 from workbench.runner.scratch import new_folder, remove_folder
 from workbench.session import Session
+from workbench.views import warned
 from workbench.views.progress import progress_bar
 
 if TYPE_CHECKING:
@@ -127,9 +128,10 @@ class Workbench:
         with snapshot_folder() as folder:
             from workbench.capture.live import capture_functions
 
-            capture_functions(folder, build_model, build_data)
+            functions = capture_functions(folder, build_model, build_data)
             call = CaptureFunctions(ProcessEnvironment())
-            return cls._from_workload(capture_in_worker(call, "build_model or build_data did not finish.", folder))
+            workload = capture_in_worker(call, "build_model or build_data did not finish.", folder)
+            return cls._from_live(LiveModel(workload, functions))
 
     @classmethod
     def from_step(cls, step: Callable[..., Any], data: Iterable[Any], epochs: int | None = None) -> Self:
@@ -766,7 +768,7 @@ class Workbench:
             result = self._session.run(task, lambda progress: show(progress.activity, progress.done, progress.printed))
             self._session.record(result)
         for warning in filter(None, [*result.warnings, self._session.log.autosave_problem]):
-            warnings.warn(warning, RuntimeWarning, stacklevel=3)
+            warned.warn(warning, stacklevel=3)
         return result
 
     def panel(self) -> "Panel":

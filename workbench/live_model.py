@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -11,20 +12,23 @@ from typing import TYPE_CHECKING, Any, Self
 from workbench.capture.workload import Workload
 from workbench.errors import WorkloadError
 from workbench.measure.intake import capture_in_worker
-from workbench.protocol.calls import StoreState
-from workbench.questions.fit.calls import FitResult
+from workbench.questions.fit.calls import STORED_CALLBACKS, FitResult, KeepTraining
 from workbench.results.files import replacing
 from workbench.sandbox.files import CHANGES
 
 if TYPE_CHECKING:
+    from workbench.capture.handover import Handover, Own
     from workbench.capture.live import Caught
+    from workbench.capture.training_objects import TrainingObjects
 
 
 class LiveModel:
-    def __init__(self, workload: Workload, model: Any = None, callbacks: Any = None) -> None:
-        """Without a `model`, one is restored from the snapshot on first use."""
-        self.workload, self._model, self._callbacks = workload, model, callbacks
-        self._sent_callbacks: list[Any] = []
+    def __init__(self, workload: Workload, objects: "TrainingObjects | None" = None) -> None:
+        """The model is restored from the snapshot on first use. `objects` holds the functions that build it, if any."""
+        self.workload, self._objects = workload, objects
+        self._model: Any = None
+        self._own: Own | None = None
+        self._handover: Handover | None = None
         self.history: Any = None
 
     @classmethod
@@ -45,11 +49,18 @@ class LiveModel:
     @classmethod
     def of(cls, folder: Path, training: "Caught", typed_cell: str = "") -> Self:
         from workbench.capture.arguments import named_arguments
+        from workbench.capture.handover import Own
         from workbench.capture.live import capture
+        from workbench.capture.training_objects import TrainingObjects
         from workbench.worker.knobs import read_knobs
 
         workload = capture(folder, training, read_knobs, typed_cell=typed_cell)
-        return cls(workload, training.model, named_arguments(training.args, training.kwargs).get("callbacks"))
+        named, live = named_arguments(training.args, training.kwargs), cls(workload)
+        live._model = training.model
+        if "fit" not in workload.description.kind.lacks:
+            live._objects = TrainingObjects.of(folder, training.model, named, workload.left_behind)
+            live._own = Own(named.get("callbacks"))
+        return live
 
     @property
     def has_model(self) -> bool:
@@ -60,13 +71,19 @@ class LiveModel:
         if not self.workload.description.kind.has_fit:
             raise WorkloadError("A loop of your own has no one model. Yours are in your variables, as they were.")
         if self._model is None:
-            from workbench.capture.live import restore_as_placed
+            from workbench.capture.live import restore_trainable
 
             os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # or it would leave no GPU to the workers
-            self._model = restore_as_placed(self.workload)
+            self._model = restore_trainable(self.workload, self._training_objects())
             if self.history is not None:
                 self._model.history = self.history
         return self._model
+
+    def _training_objects(self) -> "TrainingObjects":
+        from workbench.capture.training_objects import TrainingObjects
+
+        self._objects = self._objects or TrainingObjects(self.workload.folder)
+        return self._objects
 
     def change(self, **fields: Any) -> None:
         self.workload = dataclasses.replace(self.workload, **fields)
@@ -90,43 +107,50 @@ class LiveModel:
             yield _with_model(dataclasses.replace(self.workload, folder=Path(folder)), self._model)
 
     def send_callbacks(self, given: Any) -> str:
-        """Store the next fit's callbacks (`given`, or else the user's), and return their name in the snapshot."""
-        self._sent_callbacks = []
-        chosen = self._callbacks if given is None else given
-        if chosen is not None:
-            from workbench.capture.arguments import all_callbacks
-            from workbench.capture.live import store_callbacks
+        """Store what the next fit trains with, as it is now, and return `FitPlan.callbacks`.
 
-            self._sent_callbacks = all_callbacks(chosen)
-            store_callbacks(self.workload.folder, self._model, self._sent_callbacks, "lent_callbacks")
-            return "lent_callbacks"
-        if reason := self.workload.left_behind.get("callbacks"):
+        The callbacks are `given`, or else the user's. `apply_fit` must follow.
+        """
+        reason = self.workload.left_behind.get("callbacks")
+        if reason and given is None and self._own is None:
             raise WorkloadError(f"Your callbacks cannot run in a worker. {reason} Or pass callbacks=[] to fit.")
-        return "callbacks"
+        if given is None and "tensorflow" not in sys.modules:
+            return STORED_CALLBACKS  # nothing in this kernel takes part
+        from workbench.capture.handover import Handover
+
+        self._handover = Handover(self.workload, self._training_objects(), self._model, self._own, given)
+        return STORED_CALLBACKS if given is None and self._own is None else ""
 
     def apply_fit(self, fitted: FitResult | None) -> list[str]:
         """Write what was learnt to the live objects, and make the History. Returns warnings on state left out."""
         import keras
 
+        from workbench.capture import changes
         from workbench.capture.state import load_state
+        from workbench.capture.training_objects import CALLBACKS, DATA
 
+        handover, self._handover = self._handover, None
+        problems = handover.close() if handover else []
         self.history = history = keras.callbacks.History() if self.has_model else _new_history(lambda: self.model)
         history.epoch = []
         if fitted is None:
-            return []
-        problems: list[str] = []
+            return problems
         if self.has_model:
-            problems = load_state(self._model, fitted.state) if fitted.state else []
+            problems += load_state(self._model, fitted.state) if fitted.state else []
             history.set_model(self._model)
             self._model.history = history
-        elif fitted.state:
-            unfinished = "The trained weights could not be stored."
-            self.workload, problems = capture_in_worker(StoreState(fitted.state), unfinished, self.workload.folder)
+        if handover:
+            problems += handover.take_back(fitted.changes)
+        if self.has_model and self.workload.script and not (handover and handover.has_model):
+            objects = self._training_objects()  # the model came into the kernel during the training
+            objects.restore(DATA, CALLBACKS)
+            problems += changes.apply(fitted.changes, objects.known)
+        if not self.has_model and (fitted.state or fitted.changes):
+            keep, unfinished = KeepTraining(fitted.state, fitted.changes), "The trained weights could not be stored."
+            self.workload, unkept = capture_in_worker(keep, unfinished, self.workload.folder)
+            problems += unkept
         history.history, history.epoch = fitted.fields["history"], fitted.fields["epochs"]
         history.set_params({"epochs": len(history.epoch), "steps": fitted.fields["steps_per_epoch"], "verbose": 0})
-        for callback, changes in zip(self._sent_callbacks, fitted.callbacks, strict=False):
-            for name, value in changes["attributes"].items():
-                _update(callback, name, value)
         return problems
 
 
@@ -150,14 +174,6 @@ def _new_history(get_model: Callable[[], Any]) -> Any:
             return keras.callbacks.History, (), vars(self)
 
     return History()
-
-
-def _update(callback: Any, name: str, value: Any) -> None:
-    old = vars(callback).get(name)
-    if isinstance(old, list) and isinstance(value, list):  # in place, since the user may hold it under another name
-        old[:] = value
-    else:
-        vars(callback)[name] = value
 
 
 def save_model(model: Any, path: Path) -> str:

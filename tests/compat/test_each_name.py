@@ -59,12 +59,17 @@ OWNERS = {
     "_batch_sizes _drop_remainder _input_dataset": lambda _: numbers.batch(2).rebatch(1),
     "_dataset": lambda _: tf.compat.v1.data.Dataset.range(1),
     "_from_proto _to_proto": lambda _: tf.data.Options(),
-    "_func": lambda _: numbers.map(tf.abs)._map_func,
+    "_func _input_structure": lambda _: numbers.map(tf.abs)._map_func,
     "_impl": lambda _: tf.data.TextLineDataset("absent"),
     "_map_func": lambda _: numbers.map(tf.abs),
     "_options_attr": lambda _: numbers,
     "_rerandomize _seed _seed2": lambda _: tf.data.Dataset.random(1),
     "_tensors": lambda _: tf.data.Dataset.from_tensors(1),
+    "_trainable": lambda model: model.weights[0],
+    "_model": lambda _: keras.callbacks.Callback(),
+    "_funcs": lambda _: versions.private("tensorflow.python.ops.script_ops:_py_funcs"),
+    "_ResourceSummaryWriter _summary_state": lambda _: versions.private("tensorflow.python.ops.summary_ops_v2"),
+    "_TRANSPILER": lambda _: versions.private("tensorflow.python.autograph.impl.api"),
 }
 KINDS = {
     "_DenseToRaggedDataset": ("ragged", lambda: numbers.map(tf.range).ragged_batch(2)),
@@ -105,6 +110,8 @@ ELSEWHERE = {
     "_backend_maybe_overwrite_model_variables",  # likewise, in test_same_weights.py
     "_Arg",  # these two are in a graph's nodes, and test_placement.py needs them to count bytes
     "_output_shapes",
+    "_class",  # likewise, and nothing depends on its being there
+    "_resource",  # of a summary writer, which would write a file here; test_as_keras.py needs it
     "_replace",  # of a NamedTuple
 }
 

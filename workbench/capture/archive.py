@@ -1,19 +1,21 @@
 """A snapshot on disk: a file for each part, with its pickle and the arrays that every worker maps without copying."""
 
 import contextlib
+import functools
 import mmap
 import os
 import pickle
 import sys
 import types
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import cloudpickle
 import numpy as np
 
 from workbench.capture import blame, fingerprint, pickling
+from workbench.capture.linking import Known, LinkingPickler
 from workbench.capture.workload import PartFacts, replacing
 from workbench.compat import versions
 from workbench.errors import WorkloadError
@@ -22,56 +24,135 @@ _INDEX_BYTES = 8  # at a file's end; they say where its pickle starts
 _ALIGNMENT = 64  # bytes; TensorFlow copies an array that is not aligned to this
 _INLINE_BELOW = 4096
 _MADV_POPULATE_READ = 22
+_DATA_PARTS = ("data", "validation")  # linked parts use their arrays, and so are written anew whenever these are
+_REUSED_FROM, _CHUNK = 1_000_000, 16_000_000  # bytes
 
-Span = tuple[int, int]
-_Pickled = tuple[bytes, list[pickle.PickleBuffer], list[Any]]  # the pickle, its large arrays, and the objects in it
+Span = tuple[str, int, int]  # the part whose file holds an array, and where in it
+_OnBuffer = Callable[[pickle.PickleBuffer], bool]
+T = TypeVar("T")
+
+
+class _Pickled(NamedTuple):
+    data: bytes
+    buffers: list[pickle.PickleBuffer]  # its large arrays
+    seen: list[Any]  # the objects in it
 
 
 def write(folder: Path, parts: Mapping[str, Any], shared: Sequence[Any] = ()) -> None:
     """Add or replace these parts. The `shared` objects are not copied: `read` is given their counterparts."""
-    try:
+
+    def attempt(value: Any) -> _Pickled:
+        buffers: list[pickle.PickleBuffer] = []
+        on_buffer = _collecting(buffers)
+        pickler = pickling.SharingPickler(on_buffer, shared) if shared else pickling.Pickler(on_buffer)
+        with _blaming(pickler):
+            return _Pickled(pickler.dumps(value), buffers, pickler.seen)
+
+    for name, value in parts.items():
+        pickled, uncopied = _with_helpers(functools.partial(attempt, value))
+        with _on_disk():
+            _write_part(folder, name, pickled, {})
+            facts = PartFacts(fingerprint.structure(pickled.seen), fingerprint.content(pickled.seen), uncopied)
+            facts.store(folder, name)
+
+
+def write_linked(folder: Path, parts: Mapping[str, Any], earlier: Known) -> Known:
+    """Add or replace parts that share their objects with each other, and with the `earlier` ones.
+
+    Returns the objects of all. `read` gives a value and its objects, and needs the `Known` of the parts before it.
+    """
+
+    def attempt() -> tuple[Known, dict[str, _Pickled]]:
+        known, pickled = earlier.copy(), {}
         for name, value in parts.items():
-            (data, buffers, seen), uncopied = _pickled(value, shared)
-            with replacing(folder / name) as file:
-                spans = [_append(file, buffer.raw()) for buffer in buffers]
-                index = file.tell()
-                pickle.dump((data, spans), file)
-                file.write(index.to_bytes(_INDEX_BYTES))
-            PartFacts(fingerprint.structure(seen), fingerprint.content(seen), uncopied).store(folder, name)
+            buffers: list[pickle.PickleBuffer] = []
+            pickler = LinkingPickler(_collecting(buffers), known.places(), folder)
+            with _blaming(pickler):
+                pickled[name] = _Pickled(pickler.dumps_with_objects(value), buffers, pickler.seen)
+            known.parts[name] = pickler.objects
+            known.relayed |= pickler.relayed
+        return known, pickled
+
+    (known, pickled), _ = _with_helpers(attempt)
+    with _on_disk():
+        for name, each in pickled.items():
+            _write_part(folder, name, each, _reusable(folder))
+    return known
+
+
+@contextlib.contextmanager
+def _on_disk() -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise WorkloadError(
             f"The snapshot could not be written ({error}). Free some space, or set TMPDIR to a larger disk."
         ) from error
 
 
-def _append(arrays: BinaryIO, content: memoryview) -> Span:
+_Reusable = dict[tuple[int, bytes], list[tuple[Span, Any]]]  # by its size and its start, each array and its span
+
+
+def _reusable(folder: Path) -> _Reusable:
+    found: _Reusable = {}
+    for name in (name for name in _DATA_PARTS if (folder / name).exists()):
+        with (folder / name).open("rb") as file:
+            spans = [(name, start, end) for _, start, end in _index(file)[1] if end - start >= _REUSED_FROM]
+        for span, array in zip(spans, _mapped(folder, spans, {}), strict=True):
+            found.setdefault((len(array), array[:_INLINE_BELOW].tobytes()), []).append((span, array))
+    return found
+
+
+def _reused(content: memoryview, reusable: _Reusable) -> Span | None:
+    """Return where the same bytes are already. Each place is given once, or two arrays would share their memory."""
+    array = np.frombuffer(content, np.uint8)
+    alike = reusable.get((len(array), array[:_INLINE_BELOW].tobytes()), [])
+    chunks = [slice(start, start + _CHUNK) for start in range(0, len(array), _CHUNK)]
+    for place, (_, stored) in enumerate(alike):
+        if all(np.array_equal(array[chunk], stored[chunk]) for chunk in chunks):
+            return alike.pop(place)[0]
+    return None
+
+
+def _write_part(folder: Path, name: str, pickled: _Pickled, reusable: _Reusable) -> None:
+    with replacing(folder / name) as file:
+        contents = [buffer.raw() for buffer in pickled.buffers]
+        spans = [_reused(content, reusable) or (name, *_append(file, content)) for content in contents]
+        index = file.tell()
+        pickle.dump((pickled.data, spans), file)
+        file.write(index.to_bytes(_INDEX_BYTES))
+
+
+def _append(arrays: BinaryIO, content: memoryview) -> tuple[int, int]:
     arrays.write(bytes(-arrays.tell() % _ALIGNMENT))
     start = arrays.tell()
     return start, start + arrays.write(content)
 
 
-def _pickled(value: Any, shared: Sequence[Any]) -> tuple[_Pickled, str]:
-    """The pickle, and why the user's helper modules are not in it, if they are not. Workers then import them."""
+def _with_helpers(attempt: Callable[[], T]) -> tuple[T, str]:
+    """What `attempt` pickles, and why the user's helper modules are not in it, if so. Workers then import them."""
     try:
         with _by_value(_helper_modules()):
-            return _attempt(value, shared), ""
+            return attempt(), ""
     except WorkloadError as error:
         uncopied = str(error).partition(". ")[0]
-    return _attempt(value, shared), uncopied
+    return attempt(), uncopied
 
 
-def _attempt(value: Any, shared: Sequence[Any]) -> _Pickled:
-    buffers: list[pickle.PickleBuffer] = []
-
+def _collecting(buffers: list[pickle.PickleBuffer]) -> _OnBuffer:
     def stays_inline(buffer: pickle.PickleBuffer) -> bool:
         small = buffer.raw().nbytes < _INLINE_BELOW
         if not small:
             buffers.append(buffer)
         return small
 
-    pickler = pickling.SharingPickler(stays_inline, shared) if shared else pickling.Pickler(stays_inline)
+    return stays_inline
+
+
+@contextlib.contextmanager
+def _blaming(pickler: pickling.Pickler) -> Iterator[None]:
     try:
-        return pickler.dumps(value), buffers, pickler.seen
+        yield
     except WorkloadError:
         raise
     except Exception as error:
@@ -105,19 +186,29 @@ def _by_value(modules: list[types.ModuleType]) -> Iterator[None]:
         yield
 
 
-def read(folder: Path, name: str, shared: Sequence[Any] = ()) -> Any:
+def read(folder: Path, name: str, shared: Sequence[Any] | Known = ()) -> Any:
     with (folder / name).open("rb") as file:
-        file.seek(-_INDEX_BYTES, os.SEEK_END)
-        file.seek(int.from_bytes(file.read()))
-        data, spans = pickle.load(file)
-        buffers = _mapped(file, spans) if spans else []
+        data, spans = _index(file)
+        buffers = _mapped(folder, spans, {name: file})
     return pickling.loads(data, buffers, shared)
 
 
-def _mapped(file: BinaryIO, spans: list[Span]) -> list[Any]:
-    mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
-    if sys.platform == "linux":
+def _index(file: BinaryIO) -> tuple[bytes, list[Span]]:
+    file.seek(-_INDEX_BYTES, os.SEEK_END)
+    file.seek(int.from_bytes(file.read()))
+    data, spans = pickle.load(file)
+    return data, spans
+
+
+def _mapped(folder: Path, spans: list[Span], opened: Mapping[str, BinaryIO]) -> list[Any]:
+    """`opened` has the file that the spans were read from, which another may have replaced by now."""
+    mappings = {}
+    for name in {name for name, _, _ in spans}:
+        with contextlib.nullcontext(opened[name]) if name in opened else (folder / name).open("rb") as file:
+            mappings[name] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+    for name, start, end in spans if sys.platform == "linux" else ():
         # Load the pages ahead, as the user's arrays are loaded: else page faults slow the steps and memory creeps up.
+        first = start - start % mmap.PAGESIZE
         with contextlib.suppress(OSError):
-            mapping.madvise(_MADV_POPULATE_READ, 0, spans[-1][1])
-    return [np.frombuffer(mapping, np.uint8, end - start, start) for start, end in spans]
+            mappings[name].madvise(_MADV_POPULATE_READ, first, end - first)
+    return [np.frombuffer(mappings[name], np.uint8, end - start, start) for name, start, end in spans]

@@ -2,11 +2,13 @@
 
 import tempfile
 import weakref
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 
+from workbench.capture.rebinding import function_for
 from workbench.capture.stages import Stage, made_at, map_items, map_stages
 from workbench.compat.datasets import take_apart
 
@@ -73,14 +75,19 @@ def source(dataset: Any, kind: str) -> Stage:
     return Stage(kind, lambda: dataset, {})
 
 
-def to_stage(dataset: Any) -> Stage:
-    """The reverse of `build`. The dataset is neither iterated nor changed."""
+def to_stage(dataset: Any, choose: Callable[[Any, Any], Any] = function_for) -> Stage:
+    """The reverse of `build`. The dataset is neither iterated nor changed.
+
+    `choose` gets the trace of each function and the function, and returns what the stage is to call.
+    """
 
     def as_stages(value: Any) -> Any:
-        return to_stage(value) if isinstance(value, tf.data.Dataset) else map_items(value, as_stages)
+        return to_stage(value, choose) if isinstance(value, tf.data.Dataset) else map_items(value, as_stages)
 
     call = take_apart(dataset)
-    return Stage(call.kind, call.make, as_stages(call.arguments), call.operations, made_at.get(call.dataset))
+    functions = {key: choose(trace, call.arguments[key]) for key, trace in call.traces.items()}
+    arguments = as_stages(call.arguments) | functions
+    return Stage(call.kind, call.make, arguments, call.operations, made_at.get(call.dataset))
 
 
 def without_optimizations(pipeline: Stage, *names: str) -> Stage:

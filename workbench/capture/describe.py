@@ -36,7 +36,7 @@ def describe(name: str, model: Any, knobs: KnobFacts, named: Mapping[str, Any]) 
     """`named` holds all the arguments of `fit`."""
     epochs, given = named.get("epochs"), given_callbacks(named)
     data = (named.get("x"), named.get("validation_data"))
-    pipelines = [to_stage(each) for each in data if isinstance(each, tf.data.Dataset)]
+    pipelines = [to_stage(each, lambda _, function: function) for each in data if isinstance(each, tf.data.Dataset)]
     details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
     return Description(
         name=name,

@@ -2,6 +2,8 @@
 
 import ast
 import functools
+import uuid
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -26,9 +28,11 @@ from workbench.capture.pickling import on_their_devices
 from workbench.capture.reading import read_origins
 from workbench.capture.stages import Stage
 from workbench.capture.state import load_state, state_of
+from workbench.capture.training_objects import CALLBACKS, DATA, MODEL, TrainingObjects, default_summary
 from workbench.capture.watching import watched_origins
 from workbench.capture.workload import KnobFacts, Workload
-from workbench.compat import keras_private
+from workbench.compat import keras_private, tensorflow_private
+from workbench.compat.traces import AsTraced
 from workbench.config import changed
 from workbench.errors import WorkloadError
 
@@ -46,6 +50,8 @@ class Caught:
 
 
 ReadKnobs = Callable[[Any, Mapping[str, Any]], KnobFacts]
+_model_ids: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
+_data_functions: dict[Path, Callable[[], Any]] = {}
 
 
 def capture(
@@ -83,14 +89,36 @@ def capture(
         origins=origins,
         left_behind=left_behind,
         left_out=training.left_out,
-        remarks=tuple(training.remarks),
+        remarks=(*training.remarks, *_as_traced(arguments["x"])),
+        model_id=_model_ids.setdefault(model, uuid.uuid4().hex),
     )
     try:
-        store_callbacks(folder, model, all_callbacks(named.get("callbacks")))
+        # A callback that refers to the model, a layer or the optimizer gets the worker's copy of it when restored.
+        archive.write(folder, {"callbacks": all_callbacks(named.get("callbacks"))}, keras_private.parts_of(model))
     except (WorkloadError, TypeError) as error:
         workload.left_behind["callbacks"] = str(error)
+    if script and "fit" not in description.kind.lacks:
+        _store_for_training(workload, model, named)
     workload.store()
     return workload
+
+
+def _as_traced(x: Any) -> list[str]:
+    stages = [stage for stage in x.walk() if isinstance(stage.function, AsTraced)] if isinstance(x, Stage) else []
+    return [
+        f"The {stage.name} reads a value that has changed since the pipeline was built. It runs as it was traced then, "
+        "as in your own fit, and knobs cannot rewrite it."
+        for stage in stages
+    ]
+
+
+def _store_for_training(workload: Workload, model: Any, named: Mapping[str, Any]) -> None:
+    """A script's objects end with this process. Live ones are stored when a training starts, as they are then."""
+    objects = TrainingObjects.of(workload.folder, model, named, workload.left_behind)
+    objects.parts[DATA]["summary"] = default_summary(tensorflow_private.summary_defaults())
+    if "callbacks" not in workload.left_behind:
+        objects.parts[CALLBACKS] = all_callbacks(named.get("callbacks"))
+    objects.store()
 
 
 def with_model(workload: Workload, model: Any, values: Mapping[str, Any]) -> Workload:
@@ -111,20 +139,10 @@ def with_model(workload: Workload, model: Any, values: Mapping[str, Any]) -> Wor
     return renewed
 
 
-def store_callbacks(folder: Path, model: Any, callbacks: list[Any], part: str = "callbacks") -> None:
-    """A callback that refers to the model, a layer or the optimizer gets the worker's copy of it when restored."""
-    archive.write(folder, {part: callbacks}, () if model is None else _parts_of(model))
-
-
-def restore_callbacks(workload: Workload, model: Any, part: str = "callbacks") -> list[Any]:
-    if workload.from_functions and part == "callbacks":
+def restore_callbacks(workload: Workload, model: Any) -> list[Any]:
+    if workload.from_functions:
         return all_callbacks(built_arguments(workload.folder).get("callbacks"))
-    return list(archive.read(workload.folder, part, _parts_of(model)))
-
-
-def _parts_of(model: Any) -> list[Any]:
-    optimizer = model.optimizer
-    return [getattr(optimizer, "inner_optimizer", optimizer) or model, *keras_private.all_layers(model)]
+    return list(archive.read(workload.folder, "callbacks", keras_private.parts_of(model)))
 
 
 def restore_schedule(workload: Workload) -> dict[str, Any]:
@@ -133,24 +151,50 @@ def restore_schedule(workload: Workload) -> dict[str, Any]:
     return dict(archive.read(workload.folder, "schedule"))
 
 
-def capture_functions(folder: Path, build_model: Callable[[], Any], build_data: Callable[[], Any]) -> None:
-    archive.write(folder, {"model": build_model, "data": build_data, "globals": current_globals()})
+def capture_functions(folder: Path, build_model: Callable[[], Any], build_data: Callable[[], Any]) -> TrainingObjects:
+    archive.write(folder, {"globals": current_globals()})
+    objects = TrainingObjects(folder, {MODEL: (build_model, build_data)})
+    store_functions(objects)
+    return objects
+
+
+def store_functions(objects: TrainingObjects) -> None:
+    build_model, build_data = objects.parts[MODEL]
+    archive.write(objects.folder, {"model": build_model, "data": build_data})
+    objects.known = objects.store()
 
 
 def restore_model(folder: Path, from_functions: bool) -> Any:
     model = archive.read(folder, "model")
-    if from_functions:
-        model = model()
-        check_model(model)
-        if (folder / "state").exists():  # saved by `with_model`, since the user may have changed the model
-            load_state(model, archive.read(folder, "state"), lambda: _batch_spec(folder))
+    return built_model(folder, model) if from_functions else model
+
+
+def built_model(folder: Path, build_model: Callable[[], Any]) -> Any:
+    model = build_model()
+    check_model(model)
+    if has_state(folder):
+        load_state(model, archive.read(folder, "state"), lambda: _batch_spec(folder))
     return model
+
+
+def has_state(folder: Path) -> bool:
+    """Whether `with_model` has saved weights for the model that a function builds."""
+    return (folder / "state").exists()
 
 
 def restore_as_placed(workload: Workload) -> Any:
     """The model under no knob, with its variables on the devices that the user's code chose."""
     with on_their_devices(workload.description.is_spread):
         return restore_model(workload.folder, workload.from_functions)
+
+
+def restore_trainable(workload: Workload, objects: TrainingObjects) -> Any:
+    """As `restore_as_placed`. A script's model goes into `objects`, so that its data and callbacks can join it."""
+    if workload.from_functions or not (workload.folder / MODEL).exists():
+        return restore_as_placed(workload)
+    with on_their_devices(workload.description.is_spread):
+        objects.restore(MODEL)
+    return objects.parts[MODEL]
 
 
 def _batch_spec(folder: Path) -> Any:
@@ -170,10 +214,15 @@ def restore_validation(workload: Workload) -> dict[str, Any] | None:
     return None if "validation" in workload.left_behind else archive.read(workload.folder, "validation")
 
 
+def use_data_function(folder: Path, build_data: Callable[[], Any]) -> None:
+    """Have `built_arguments` call this copy of the user's function."""
+    _data_functions[folder] = build_data
+
+
 @functools.cache
 def built_arguments(folder: Path) -> dict[str, Any]:
     """The arguments of fit, as the user's `build_data` gives them."""
-    data = archive.read(folder, "data")()
+    data = (_data_functions.get(folder) or archive.read(folder, "data"))()
     if isinstance(data, dict):
         return named_arguments((), data)
     return named_arguments(data if isinstance(data, tuple) else (data,), {})

@@ -10,12 +10,12 @@ import marshal
 import mmap
 import operator
 import pickle
-import tempfile
 import threading
 import types
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import absl.flags
@@ -23,7 +23,7 @@ import cloudpickle
 import numpy as np
 import tensorflow as tf
 
-from workbench.capture import flags, origins, saved_models
+from workbench.capture import flags, origins, saved_models, summaries
 from workbench.capture.building import build, file_folder, to_stage
 from workbench.capture.generators import GeneratorCall, call_behind
 from workbench.capture.stages import Stage
@@ -33,6 +33,7 @@ from workbench.compat.libraries import is_a
 
 _SHARE_FROM = 1_000_000  # bytes; smaller tensors are simply copied
 _FRESH = {type(make()): make for make in (threading.Lock, threading.RLock, threading.local)}
+_own_modes: dict[int, str] = {}  # for the id of a restored memmap, the mode that the user opened its file in
 _WEAK_MAPS = (weakref.WeakKeyDictionary, weakref.WeakValueDictionary)
 
 
@@ -73,8 +74,13 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return keras_private.blank, (type(value),)
         if isinstance(value, _NodesSoFar):
             return _fill, (nodes := self._waiting_nodes(), _NodesSoFar() if nodes else None)
+        if isinstance(value, tf.summary.SummaryWriter):
+            return summaries.restored_writer, (self._options_of(value),)
         ours = self._reduce_loaded(value) or _reduce_keras(value) or _reduce_tensorflow(value) or _reduce_python(value)
         return ours or super().reducer_override(value)
+
+    def _options_of(self, writer: Any) -> dict[str, Any] | None:
+        return summaries.options_of(writer)
 
     def _reduce_loaded(self, value: Any) -> Any:
         # A layer may name the variables before it names the SavedModel.
@@ -124,11 +130,14 @@ def on_their_devices(wanted: bool) -> Iterator[None]:
         _keeps_devices.reset(token)
 
 
-def loads(data: bytes, buffers: Iterable[Any], shared: Sequence[Any] = ()) -> Any:
-    """Restore a value. Its variables are made here, so within the strategy whose scope is open."""
+def loads(data: bytes, buffers: Iterable[Any], shared: Any = ()) -> Any:
+    """Restore a value. Its variables are made here, so within the strategy whose scope is open.
+
+    `shared` is indexed with the place of each object that was not copied.
+    """
 
     class Unpickler(pickle.Unpickler):
-        def persistent_load(self, place: int) -> Any:
+        def persistent_load(self, place: Any) -> Any:
             return shared[place]
 
     unpickler = Unpickler(io.BytesIO(data), buffers=buffers)
@@ -212,14 +221,14 @@ def _reduce_tensorflow(value: Any) -> Any:
         return value.from_graph, (graph, value.dataset.element_spec)
     if tensorflow_private.is_tracking_proxy(value):  # it would come back as a plain dict or tuple
         return type(value), (value.__wrapped__,)
-    if isinstance(value, tf.summary.SummaryWriter):
-        return _summary_writer, ()
+    if type(value) is types.ModuleType and value is tensorflow_private.autograph_helpers():
+        return tensorflow_private.autograph_helpers, ()
     if isinstance(value, tf.distribute.Strategy):
         return tf.distribute.get_strategy, ()
     if isinstance(value, tensorflow_private.Function):
         if bound := tensorflow_private.bound_function_parts(value):
             return getattr, bound
-        return _function, tensorflow_private.function_recipe(value)
+        return tensorflow_private.function_from, tensorflow_private.function_recipe(value)
     if recipe := tensorflow_private.table_recipe(value):
         return operator.call, (recipe,)
     return None
@@ -244,17 +253,8 @@ def as_tensor(array: Any) -> Any:
         return tf.constant(array)
 
 
-def _summary_writer() -> Any:
-    """It costs what the user's does, and leaves their logs alone."""
-    return tf.summary.create_file_writer(tempfile.mkdtemp(dir=file_folder()))
-
-
 def _variant(serialized: Any) -> Any:
     return tf.io.parse_tensor(serialized, tf.variant)
-
-
-def _function(python_function: Any, options: dict[str, Any]) -> Any:
-    return tf.function(python_function, **options)
 
 
 def _reduce_python(value: Any) -> Any:
@@ -281,9 +281,10 @@ def _reduce_array(array: Any) -> Any:
     root = array
     while isinstance(root.base, np.ndarray):
         root = root.base
-    if isinstance(root, np.memmap) and isinstance(root.base, mmap.mmap) and root.filename and root.mode != "c":
+    mode = _own_modes.get(id(root), getattr(root, "mode", None))
+    if isinstance(root, np.memmap) and isinstance(root.base, mmap.mmap) and root.filename and mode != "c":
         offset = root.offset + array.ctypes.data - root.ctypes.data
-        return _mapped_array, (str(root.filename), array.shape, array.dtype, offset, array.strides)
+        return _mapped_array, (str(root.filename), array.shape, array.dtype, offset, array.strides, mode)
     if type(array) is np.ndarray and array.dtype.kind in "fiub":
         # As plain bytes, they go to the mapped file, and come back writable even if the original was not.
         flat: Any = np.ascontiguousarray(array).reshape(-1)
@@ -297,6 +298,30 @@ def _array(buffer: Any, dtype: Any, shape: tuple[int, ...]) -> Any:
     return np.frombuffer(bytearray(buffer) if isinstance(buffer, bytes) else buffer, dtype).reshape(shape)
 
 
-def _mapped_array(file: str, shape: tuple[int, ...], dtype: Any, offset: int, strides: tuple[int, ...]) -> Any:
-    # An array on disk can be larger than memory, so it stays there. Writes do not reach the file.
-    return np.ndarray(shape, dtype, np.memmap(file, mode="c"), offset, strides)
+def _mapped_array(file: str, shape: Any, dtype: Any, offset: int, strides: tuple[int, ...], own_mode: str) -> Any:
+    # An array on disk can be larger than memory, so it stays there. Only a real training's writes reach the file.
+    if not (file_folder() or Path(file).exists()):  # a script has written it, so only workers see it
+        return _Call(_mapped_array, (file, shape, dtype, offset, strides, own_mode))
+    mapped: Any = np.memmap(file, mode="r+" if own_mode in {"r+", "w+"} and summaries.is_for_real() else "c")
+    _own_modes[id(mapped)] = own_mode
+    weakref.finalize(mapped, _own_modes.pop, id(mapped))
+    array = np.ndarray(shape, dtype, mapped, offset, strides)
+    return _as_memmap(array, mapped)
+
+
+def _as_memmap(array: Any, mapped: Any) -> Any:
+    """Give the array the `flush` of a memmap."""
+    array = array.view(np.memmap)
+    vars(array).update(vars(mapped))
+    return array
+
+
+@dataclass
+class _Call:
+    """Stands in for what this process cannot restore, and is pickled as the call that restores it."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+
+    def __reduce__(self) -> Any:
+        return self.function, self.arguments

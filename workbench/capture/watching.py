@@ -23,6 +23,7 @@ from workbench.capture.origins import (
     source_text,
 )
 from workbench.capture.stages import made_at
+from workbench.capture.summaries import watch_writers
 from workbench.compat import keras_private, libraries
 from workbench.compat.notebook import code_cells, timed_at
 
@@ -64,6 +65,7 @@ def watch() -> None:
     """Start recording. Never call this in the kernel: it patches TensorFlow's and Keras's classes permanently."""
     init = tf.data.Dataset.__init__
     watch_layers()
+    watch_writers()
     libraries.with_each(_watch_compile)
 
     def dataset_init(dataset: Any, *args: Any, **kwargs: Any) -> None:

@@ -5,6 +5,7 @@ import hashlib
 import os
 import pickle
 import sys
+import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -128,6 +129,7 @@ class Workload:
     remarks: tuple[str, ...] = ()  # on what was taken of the user's code
     script: Script | None = None
     open_cluster: bool = False  # the user allows a local cluster outside a private network
+    model_id: str = field(default_factory=lambda: uuid.uuid4().hex)  # the same for each snapshot of one live model
 
     def store(self) -> None:
         with replacing(self.folder / _FILE) as file:
@@ -143,6 +145,10 @@ class Workload:
         parts = (model.structure, data[:2], validation[:2], self.description.written), (model.content, state.content)
         code, weights = (hashlib.sha256(ascii(part).encode()).hexdigest()[:16] for part in parts)
         return code, weights
+
+    def data_digest(self) -> str:
+        """Of the arrays in the training data."""
+        return self._facts("data").content[:16]
 
     def notes(self) -> list[str]:
         reasons = dict.fromkeys(filter(None, (self._facts(part).uncopied for part in ("model", "data"))))

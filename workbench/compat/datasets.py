@@ -57,6 +57,7 @@ class DatasetCall(NamedTuple):
     arguments: dict[str, Any]
     operations: frozenset[str]  # the stateful operations of its functions, as they were traced
     dataset: Any  # as the user's code got it, without any adapter around it
+    traces: dict[str, Any]  # what tf.data made of each argument that is a function
 
 
 def take_apart(dataset: Any) -> DatasetCall:
@@ -69,7 +70,9 @@ def take_apart(dataset: Any) -> DatasetCall:
     kind, make, arguments = _call_of(dataset)
     traced = [value for value in vars(dataset).values() if _is_traced(value)]
     operations = frozenset().union(*(stateful_operations(wrapper.function.graph) for wrapper in traced))
-    return DatasetCall(kind, make, {key: _plain(key, value) for key, value in arguments.items()}, operations, dataset)
+    plain = {key: _plain(key, value) for key, value in arguments.items()}
+    traces = {key: value for key, value in arguments.items() if _is_traced(value)}
+    return DatasetCall(kind, make, plain, operations, dataset, traces)
 
 
 def _call_of(dataset: Any) -> tuple[str, Callable[..., Any], dict[str, Any]]:

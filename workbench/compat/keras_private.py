@@ -51,6 +51,9 @@ COPIED_BY_ATTRIBUTES = (
 _UNSET = ("train_function", "test_function", "predict_function", "history", "_eval_epoch_iterator", "_initial_epoch")
 _LEFTOVERS: dict[str, Any] = {**dict.fromkeys(_UNSET, type(None)), "_losses": list, "_loss_ids": set}
 
+# The attributes behind `trainable`, a callback's `model`, and an optimizer's `learning_rate`.
+TRAINABLE, MODEL_OF_CALLBACK, LEARNING_RATE = "_trainable", "_model", "_learning_rate"
+
 
 def is_graph_node(value: object) -> bool:
     return isinstance(value, _Node) or keras_2.is_node(value)
@@ -98,6 +101,18 @@ def all_layers(layer: Any) -> list[Any]:
     if not hasattr(layer, "_flatten_layers"):
         return list(dict.fromkeys(part for held in layer.layers for part in all_layers(held)))
     return list(layer._flatten_layers())
+
+
+def parts_of(model: Any) -> list[Any]:
+    """Its optimizer and its layers, in an order that is the same in each copy."""
+    optimizer = model.optimizer
+    return [getattr(optimizer, "inner_optimizer", optimizer) or model, *all_layers(model)]
+
+
+def all_metrics(model: Any) -> list[Any]:
+    """Also those that `compile` was given, and that Keras has not built yet."""
+    given = compile_arguments(model) if model.compiled else {}
+    return [*model.metrics, *keras.tree.flatten(given)]
 
 
 def set_policy(layer: Any, policy: str) -> None:

@@ -22,6 +22,8 @@ _is_op_determinism_enabled = private("tensorflow.python.framework.config:is_op_d
 _Function = private("tensorflow.python.eager.polymorphic_function.polymorphic_function:Function")
 _autograph_loader = private("tensorflow.python.autograph.pyct.loader")
 _autograph_context = private("tensorflow.python.autograph.core.ag_ctx")
+_autograph = private("tensorflow.python.autograph.impl.api")
+_summaries = private("tensorflow.python.ops.summary_ops_v2")
 _tracing_listeners: list[Callable[[Any], None]] = []
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -36,6 +38,11 @@ def function_recipe(function: Any) -> tuple[Any, dict[str, Any]]:
         "jit_compile": function._jit_compile,
         "reduce_retracing": function._reduce_retracing,
     }
+
+
+def function_from(python_function: Any, options: dict[str, Any]) -> Any:
+    """The reverse of `function_recipe`."""
+    return tf.function(python_function, **options)
 
 
 def is_compiled_by_xla(value: Any) -> bool:
@@ -77,6 +84,33 @@ def _mutable_table(entries: Any, default: Any) -> Any:
 
 def _static_table(entries: Any, default: Any) -> Any:
     return tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(*entries), default)
+
+
+def summary_defaults() -> dict[str, Any]:
+    """This thread's default `writer` and `step` for `tf.summary`. The dict stays current, and can be changed."""
+    defaults: dict[str, Any] = vars(_summaries._summary_state)
+    return defaults
+
+
+def watch_summary_writers(on_writer: Callable[[Any, dict[str, Any]], None]) -> None:
+    """Call `on_writer` with each new writer and the arguments of its `create_file_writer`, which it does not keep."""
+    init = _summaries._ResourceSummaryWriter.__init__
+
+    def initialise(writer: Any, create_fn: Any, init_op_fn: Any, **others: Any) -> None:
+        init(writer, create_fn, init_op_fn, **others)
+        options = {name: tf.get_static_value(value) for name, value in init_op_fn.keywords.items()}
+        on_writer(writer, {name: each.decode() if isinstance(each, bytes) else each for name, each in options.items()})
+
+    patch(_summaries._ResourceSummaryWriter, "__init__", initialise)
+
+
+def write_event(writer: Any, event: bytes) -> None:
+    with tf.device("CPU"):
+        tf.raw_ops.ImportEvent(writer=writer._resource, event=event)
+
+
+def writes_summaries(writer: Any) -> bool:
+    return getattr(writer, "_resource", None) is not None
 
 
 def variable_id(variable: Any) -> str:
@@ -140,6 +174,11 @@ def with_autograph(function: Callable[..., Any]) -> Callable[..., Any]:
         return tf.__internal__.autograph.tf_convert(function, enabled)(*args, **kwargs)
 
     return unconverted(call)
+
+
+def autograph_helpers() -> Any:
+    """The module, made up by AutoGraph, through which the functions that it has converted call it."""
+    return _autograph._TRANSPILER.get_extra_locals()["ag__"]
 
 
 def around_function_calls(wrapper: Callable[..., Any]) -> contextlib.AbstractContextManager[Any]:

@@ -45,6 +45,11 @@ def batch_size_of(arguments: Mapping[str, Any]) -> int | None:
     return int(arguments.get("batch_size", math.ceil(training_rows(arguments) / steps) if steps else 32))
 
 
+def rescaled_steps(steps: int, old_batch_size: int, new_batch_size: int) -> int:
+    """Return `steps_per_epoch` for another batch size. It rounds down, since more steps could outlast the data."""
+    return max(1, steps * old_batch_size // new_batch_size)
+
+
 def for_training_alone(arguments: dict[str, Any], readback: Readback) -> dict[str, Any]:
     """A copy of the arguments of `fit`, without validation rows and without `steps_per_epoch`."""
     x, arguments = arguments["x"], dict(arguments)

@@ -56,7 +56,7 @@ class Setup(Restored):
         if seed is not None:
             keras.utils.set_random_seed(seed)
         with self.strategy.scope(), on_their_devices(self.devices.keeps_placement):
-            self.model = restore_model(workload.folder, workload.from_functions)
+            self.model = self._restore_model()
         keras_2.adapt(self.model)
         if not isinstance(self.model, keras.Model):  # no frame of Keras 3 then tells the user's errors from ours
             tf.debugging.disable_traceback_filtering()
@@ -65,6 +65,9 @@ class Setup(Restored):
         self.script = ScriptFacts.of(workload, self.arguments.get("steps_per_epoch"))
         if isinstance(data := self.arguments["x"], Batches):
             self.model.as_given = data.as_given
+
+    def _restore_model(self) -> Any:
+        return restore_model(self.workload.folder, self.workload.from_functions)
 
     def _possible(self, config: Config) -> Config:
         """Without the knobs that this kind of code lacks."""

@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from workbench.capture.workload import Workload
 from workbench.protocol.entry_point import EntryPoint
 from workbench.protocol.hosts import Hosts
 from workbench.protocol.messages import Readback
 from workbench.sandbox.files import Files
+
+STORED_CALLBACKS = "callbacks"
 
 
 @dataclass(frozen=True)
@@ -15,7 +18,7 @@ class FitPlan:
     epochs: int
     checkpoint: Path | None
     checkpoint_every: int | None  # in steps; None saves by elapsed time
-    callbacks: str  # the name of the snapshot's part that holds the callbacks
+    callbacks: str  # STORED_CALLBACKS for those of a script or of functions, or empty if the kernel has lent others
     stop_file: Path  # once it exists, the training ends at its next step
     hosts: Hosts | None
 
@@ -36,7 +39,7 @@ class FitResult:
     fields: dict[str, Any]  # of a Training
     readback: Readback
     state: Any  # the weights and the optimizers; None if the model is to stay as it was
-    callbacks: list[dict[str, Any]]  # for each callback, the attributes that changed
+    changes: list[Any]  # to the user's other variables and objects
     interrupted: bool
 
 
@@ -45,3 +48,15 @@ class Train(EntryPoint[FitProgress | FitResult]):
 
     def protect_files(self, files: Files) -> None:
         files.enter_for_real_training([self.plan.checkpoint] if self.plan.checkpoint else [])
+
+
+class Kept(NamedTuple):
+    workload: Workload
+    problems: list[str]  # with what did not fit
+
+
+class KeepTraining(EntryPoint[Kept]):
+    """Put a `FitResult`'s state and changes into the snapshot. Building the model in the kernel would take the GPU."""
+
+    state: Any
+    changes: list[Any]

@@ -8,6 +8,7 @@ from workbench.capture.building import build, source
 from workbench.capture.callbacks import is_variable
 from workbench.capture.stages import Stage, without
 from workbench.compat.libraries import is_a
+from workbench.compat.traces import AsTraced
 from workbench.worker.pipeline import behaviour
 
 # Stateful operations that give the same result each time.
@@ -70,6 +71,9 @@ def changing_input(stage: Stage, changing: Mapping[str, str]) -> str | None:
     """Return which value the stage reads that other code changes. A graph keeps the Python values of its trace."""
     if not (changing and _reads_variables(stage)):
         return None
+    if isinstance(stage.function, AsTraced):  # a graph has no names
+        name = next(iter(changing))
+        return f"the {stage.name} may read `{name}`, which {changing[name]} changes"
     reach = effects.reach_of(stage.function)
     needed = effects.consulted(reach)
     for label, value in reach.values.items():

@@ -1,3 +1,3 @@
 """What `fit` runs beside TensorFlow."""
 
-from workbench.questions.fit.worker import training  # noqa: F401 - for the handlers
+from workbench.questions.fit.worker import keeping, training  # noqa: F401 - for the handlers

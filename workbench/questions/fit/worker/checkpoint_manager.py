@@ -1,18 +1,22 @@
 """When a training writes a checkpoint, what goes into it, and whether one belongs to this training."""
 
 import dataclasses
+import math
 import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from workbench.capture.state import variables_of
+from workbench.capture.live import has_state
+from workbench.capture.state import State, variables_of
 from workbench.compat import keras_private
 from workbench.errors import WorkloadError
 from workbench.questions.fit.calls import FitPlan
 from workbench.questions.fit.record import CheckpointCost
 from workbench.questions.fit.worker.checkpoints import Checkpoints
+from workbench.questions.fit.worker.lineage import Lineage, Weights, digest_of
+from workbench.questions.fit.worker.setup import FitSetup
 
 _LEAST_INTERVAL = 10.0  # seconds
 _MOST_SHARE = 0.02  # of the training time, that checkpoints within epochs may take
@@ -34,7 +38,8 @@ class TrainingState:
     batch_size: int | None
     history: dict[str, list[Any]] = field(default_factory=dict)
     epochs: list[int] = field(default_factory=list)
-    callbacks: list[dict[str, Any]] | None = None
+    callbacks: list[dict[str, Any]] | None = None  # their attributes, in checkpoints that have no `shared`
+    shared: list[list[Any]] = field(default_factory=list)  # as `SharedState` gives it
 
 
 def _outline(model: Any) -> dict[str, Any]:
@@ -49,9 +54,13 @@ def _outline(model: Any) -> dict[str, Any]:
 
 
 class CheckpointManager:
-    def __init__(self, plan: FitPlan, model: Any, warn: Callable[[str], None]) -> None:
+    def __init__(self, plan: FitPlan, setup: FitSetup, warn: Callable[[str], None]) -> None:
         assert plan.checkpoint
-        self._plan, self._model, self._warn = plan, model, warn
+        self._plan, self._model, self._warn, workload = plan, setup.model, warn, setup.workload
+        self._given, self._model_id, self._data = setup.given_weights, workload.model_id, workload.data_digest()
+        # Each worker draws weights of its own for a model that it builds.
+        self._is_drawn_anew = not setup.was_built or (workload.from_functions and not has_state(workload.folder))
+        self._keeps_data = not workload.from_functions  # from one fit to the next
         self._files = Checkpoints(plan.checkpoint)
         self._content = self._files.latest(warn)
         self._seconds: list[float] = []
@@ -62,13 +71,63 @@ class CheckpointManager:
         if self._content is None:
             return None
         saved = TrainingState(**self._content["saved"] | {"position": Position(**self._content["saved"]["position"])})
+        saved.shared = self._content.get("shared", [])
         if saved.position.batch and saved.batch_size != batch_size:
             raise self._refusal(f"stands within an epoch of batches of {saved.batch_size}", "that batch_size")
         return saved
 
-    def restore(self) -> None:
-        """Assign the checkpoint's values to the model, which must be built."""
-        content, self._content, outline = self._content, None, _outline(self._model)
+    def begin(self, saved: TrainingState) -> int:
+        """Assign the checkpoint's values, if there is one, to the model, which must then be built.
+
+        Returns how many of its epochs the user's objects have been through already.
+        """
+        content, self._content, given = self._content, None, self._given
+        if content and "lineage" in content:
+            self._lineage = lineage = Lineage(**content["lineage"])
+        else:
+            self._lineage = lineage = Lineage(given.updates, given.zeros, self._data)
+        if content:
+            self._restore(content)
+            self._protect_given_weights(saved, has_lineage="lineage" in content)
+        is_same_model = self._model_id in lineage.models
+        lineage.models += [] if is_same_model else [self._model_id]
+        epochs = lineage.weights.setdefault(given.digest, 0)
+        return epochs if is_same_model and self._keeps_data else 0
+
+    def _protect_given_weights(self, saved: TrainingState, has_lineage: bool) -> None:
+        """Refuse to resume if that would discard what the user's model has learnt."""
+        given, restored, lineage = self._given, Weights.of(self._model), self._lineage
+        if given.digest == restored.digest or given.digest in lineage.weights:
+            return
+        if has_lineage:
+            would_lose = lineage.has_learnt_elsewhere(given, None if self._is_drawn_anew else self._model_id)
+        else:
+            would_lose = given.updates >= restored.updates
+        if would_lose and not self._is_from_damaged_checkpoint(saved, restored):
+            epoch = saved.position.epoch + bool(saved.position.step)
+            raise WorkloadError(
+                f"Your model's weights are not from the training in {self._plan.checkpoint}, or have changed since. "
+                f"Resuming would replace them with those of its checkpoint from epoch {epoch}. "
+                "To go on from your weights, name another folder. To go back to the checkpoint, build the model anew."
+            )
+        if lineage.data != self._data:
+            self._warn(
+                f"It resumed from the checkpoint in {self._plan.checkpoint}, which was trained on other data, or on "
+                "another split of it. If that is another training, build the model anew and name another folder."
+            )
+        elif given.updates and not would_lose:
+            self._warn(f"The checkpoint in {self._plan.checkpoint} has replaced your model's less trained weights.")
+
+    def _is_from_damaged_checkpoint(self, saved: TrainingState, restored: Weights) -> bool:
+        """Whether the model is only as far ahead as the damaged checkpoints were, and those steps are made again."""
+        lineage, done = self._lineage, len(saved.epochs)
+        if not (done and self._model_id in lineage.models and saved.position.epoch < self._plan.epochs):
+            return False
+        lost = self._files.damaged * math.ceil((restored.updates - lineage.updates) / done)
+        return 0 < self._given.updates - restored.updates <= lost
+
+    def _restore(self, content: Any) -> None:
+        outline = _outline(self._model)
         if content["outline"]["model"] != outline["model"]:
             raise self._refusal("is from another model", "that model")
         if content["outline"]["optimizer"] != outline["optimizer"]:
@@ -93,10 +152,28 @@ class CheckpointManager:
         """Return whether it was written. A full disk only warns, and does not end the training."""
         started = time.monotonic()
         values = {part: [v.numpy() for v in variables] for part, variables in variables_of(self._model).items()}
-        try:
-            content = {"saved": dataclasses.asdict(saved), "outline": _outline(self._model), "variables": values}
-            self._size = self._files.save(content)
+        if not saved.position.step:  # the user may load these from a ModelCheckpoint
+            self._lineage.weights[digest_of(self._model, values["model"])] = len(saved.epochs)
+        state = dataclasses.asdict(saved)
+        shared = state.pop("shared")  # apart, since earlier releases take no further key in "saved"
+        is_written = self._write(
+            {"saved": state, "shared": shared, "outline": _outline(self._model), "variables": values}
+        )
+        if is_written:
             self._seconds.append(time.monotonic() - started)
+        return is_written
+
+    def note_result(self, state: State, epochs: int) -> None:
+        """Record the weights that the user gets. They are not the last checkpoint's if a callback restored others."""
+        digest = digest_of(self._model, state.variables)
+        if digest not in self._lineage.weights:
+            self._lineage.weights[digest] = epochs
+            if content := self._files.latest(lambda _: None):
+                self._write(content)
+
+    def _write(self, content: dict[str, Any]) -> bool:
+        try:
+            self._size = self._files.save(content | {"lineage": dataclasses.asdict(self._lineage)})
         except OSError as error:
             self._warn(
                 f"A checkpoint could not be written ({error.strerror}). The earlier ones stand; free some space."

@@ -34,6 +34,11 @@ class Checkpoints:
         for draft in folder.glob("checkpoint-*.npz.part"):
             draft.unlink()
 
+    @property
+    def damaged(self) -> int:
+        """The number of checkpoints that `latest` had to pass over."""
+        return len(self._damaged)
+
     def latest(self, warn: Callable[[str], None]) -> Any:
         """The content of the newest undamaged checkpoint; None if there are none."""
         for path in reversed(files := self._files()):

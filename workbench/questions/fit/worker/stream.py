@@ -8,17 +8,17 @@ import tensorflow as tf
 
 from workbench.capture.generators import GeneratorCall
 from workbench.compat import keras_private
+from workbench.questions.fit.worker.shared import SharedState
 from workbench.worker.feed import is_arrays
 from workbench.worker.pipeline.seeding import for_pass, mixed, seeded, shared_randomness
 from workbench.worker.setup import Setup
 
 
 class Stream:
-    def __init__(self, setup: Setup, seed: int) -> None:
-        self._setup, self._seed = setup, seed
+    def __init__(self, setup: Setup, seed: int, shared: SharedState) -> None:
+        self._setup, self._seed, self._shared = setup, seed, shared
         self._pipeline = setup.pipeline and seeded(setup.pipeline, seed)
         self._source = setup.arguments["x"]
-        self._opened = 0  # passes so far
         self._dataset: Any = None
         self.iterator: Any = None
         self.length: int | None = None  # batches in a pass, if that is known
@@ -30,28 +30,37 @@ class Stream:
     def spec(self) -> Any:
         return self._make(0).element_spec
 
-    def open(self, number: int, skip: int = 0, on_skip: Callable[[], object] = lambda: None) -> None:
-        """Start the pass with this number, after its first `skip` batches."""
+    def open(self, number: int) -> None:
+        """Get ready for the pass with this number. Nothing is read yet, since callbacks may still change the data."""
         self.iterator = None
-        while isinstance(self._source, keras.utils.PyDataset) and self._opened <= number:
-            # A PyDataset's order can depend on all earlier epochs, so their hooks are replayed.
-            with shared_randomness(mixed(self._seed, self._opened, "hooks"), self._setup.model, False):
-                if self._opened:
-                    self._source.on_epoch_end()
-                self._source.on_epoch_begin()
-            self._opened += 1
         self._dataset = self._make(number)
         self.length = max(0, int(self._dataset.cardinality())) or None
+
+    def start(self, skip: int, on_skip: Callable[[], object]) -> None:
+        """Start to read the open pass, after its first `skip` batches."""
         self.iterator = iter(self._setup.model.distribute_strategy.experimental_distribute_dataset(self._dataset))
         for _ in range(skip):  # read and dropped, since a skipped element would not draw its random numbers
             self.iterator.get_next_as_optional()
             on_skip()
 
+    def replay(self, epochs: range, is_first: bool) -> None:
+        """A PyDataset's order can depend on all earlier epochs, so their hooks are called again."""
+        if is_first:  # Keras ends an empty epoch before its first
+            self.call_hook("on_epoch_end", -1)
+        for epoch in epochs:
+            self.call_hook("on_epoch_begin", epoch)
+            self.call_hook("on_epoch_end", epoch)
+
+    def call_hook(self, name: str, epoch: int) -> None:
+        if isinstance(self._source, keras.utils.PyDataset):
+            with shared_randomness(mixed(self._seed, epoch, name), self._setup.model, False):
+                getattr(self._source, name)()
+
     def _make(self, number: int) -> Any:
         setup, seed, arguments = self._setup, mixed(self._seed, number), self._setup.arguments | {"passes": number}
         if is_arrays(self._source) and self._dataset is not None and not arguments.get("shuffle", True):
             return self._dataset
-        with shared_randomness(seed, setup.model, seed_graphs=not self._pipeline):
+        with shared_randomness(seed, setup.model, seed_graphs=not self._pipeline), self._shared.as_first_traced():
             if isinstance(self._source, GeneratorCall):
                 arguments = {**arguments, "x": self._source.start()}
             pipeline = self._pipeline and for_pass(self._pipeline, seed)

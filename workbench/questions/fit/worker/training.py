@@ -4,6 +4,7 @@ Every task of a cluster runs this loop. After each stretch of steps the tasks sy
 comes next. Only the chief validates, runs the callbacks and writes checkpoints.
 """
 
+import contextlib
 import dataclasses
 import math
 import random
@@ -13,20 +14,22 @@ from typing import Any
 
 import numpy as np
 
+from workbench.capture import summaries
 from workbench.capture.describe import optimizers_of
-from workbench.capture.live import restore_callbacks, restore_schedule
+from workbench.capture.live import restore_schedule
 from workbench.capture.state import State, listed, make_variables, non_finite_weights, variables_of
 from workbench.compat import keras_private
 from workbench.errors import WorkloadError
 from workbench.protocol.job import Job
-from workbench.questions.fit.calls import FitPlan, FitProgress, FitResult, Train
+from workbench.questions.fit.calls import STORED_CALLBACKS, FitPlan, FitProgress, FitResult, Train
 from workbench.questions.fit.worker.callbacks import Callbacks, ForwardedOutput
 from workbench.questions.fit.worker.checkpoint_manager import CheckpointManager, Position, TrainingState
 from workbench.questions.fit.worker.last_finite import LastFinite
+from workbench.questions.fit.worker.setup import FitSetup
+from workbench.questions.fit.worker.shared import SharedState
 from workbench.questions.fit.worker.stream import Stream
-from workbench.worker.feed import EMPTY, batch_size_of
+from workbench.worker.feed import EMPTY, batch_size_of, rescaled_steps
 from workbench.worker.pipeline.seeding import mixed
-from workbench.worker.setup import Setup
 from workbench.worker.strategies.cluster import join
 from workbench.worker.validation import Validation
 
@@ -37,11 +40,12 @@ _STRETCH_SECONDS = 0.25
 def train(job: Job[FitProgress | FitResult], call: Train) -> FitResult:
     cluster = join(job, call.plan.hosts)
     sys.stdout = ForwardedOutput(lambda text: job.send(FitProgress(printed=text)))
-    setup = Setup(job.workload, job.config, job.workload.description.settings.seed, cluster)
+    setup = FitSetup(job.workload, job.config, cluster, call.plan.callbacks == STORED_CALLBACKS)
     try:
         result = _Fit(job, setup, call.plan).run()
     finally:
         if not job.is_follower:
+            summaries.flush()
             job.files.publish()
     setup.strategy.agree("done")  # no task leaves while another needs it
     if cluster and not job.is_follower and not cluster.is_local:
@@ -50,17 +54,18 @@ def train(job: Job[FitProgress | FitResult], call: Train) -> FitResult:
 
 
 class _Fit:
-    def __init__(self, job: Job[FitProgress | FitResult], setup: Setup, plan: FitPlan) -> None:
+    def __init__(self, job: Job[FitProgress | FitResult], setup: FitSetup, plan: FitPlan) -> None:
         self.job, self.setup, self.plan, self.model, self.strategy = job, setup, plan, setup.model, setup.strategy
         self.leads, self.schedule = setup.strategy.leads, restore_schedule(job.workload)
         own_steps, own_size = setup.arguments.get("steps_per_epoch"), batch_size_of(setup.arguments)
-        setup.needs_all_data = True
+        own_optimizers = optimizers_of(self.model)
         setup.apply()
+        self.shared = SharedState(setup, own_optimizers, own_size)
         self.validation_data = setup.validation() if self.leads else None
         self.batch_size = batch_size_of(setup.unrewritten().arguments)
         # If the Config changes the batch size, an epoch keeps its number of examples.
-        self.steps_per_epoch = own_steps and math.ceil(own_steps * (own_size or 1) / (self.batch_size or 1))
-        self.checkpoints = CheckpointManager(plan, self.model, self._warn) if plan.checkpoint and self.leads else None
+        self.steps_per_epoch = own_steps and rescaled_steps(own_steps, own_size or 1, self.batch_size or 1)
+        self.checkpoints = CheckpointManager(plan, setup, self._warn) if plan.checkpoint and self.leads else None
         self.steps = self.unsaved_steps = 0
         self.calls, self.last_report, self.logs = 1, 0.0, dict[str, Any]()
         self.epoch_seconds: list[float] = []
@@ -77,6 +82,8 @@ class _Fit:
                 optimizer.finalize_variable_values(keras_private.optimized_variables(optimizer))
         self.callbacks.hooks.on_train_end({name: values[-1] for name, values in self.saved.history.items()})
         state = self._final_state() if self.leads else None
+        if self.checkpoints and state:
+            self.checkpoints.note_result(state, len(self.saved.epochs))
         fields = {
             "history": self.saved.history,
             "epochs": self.saved.epochs,
@@ -89,7 +96,8 @@ class _Fit:
             "stopped_early": position.stopped and not self.diverged,
             "diverged": self.diverged,
         }
-        return FitResult(fields, self.setup.readback, state, self.callbacks.changes(), self.interrupted)
+        changes = self.shared.for_the_kernel(self._warn, self.diverged) if self.leads else []
+        return FitResult(fields, self.setup.readback, state, changes, self.interrupted)
 
     def _final_state(self) -> State | None:
         """None if the model is to stay as it was."""
@@ -116,34 +124,42 @@ class _Fit:
         self.saved = found or TrainingState(Position(self._seed(), first_epoch), self.batch_size)
         self._agree_on_position()
         position = self.saved.position
-        self.stream = Stream(self.setup, position.seed)
+        self.stream = Stream(self.setup, position.seed, self.shared)
         self.spec = self.stream.spec()
         own_spec = self.setup.unrewritten().quick_batches().element_spec if self.setup.before_rewrites else self.spec
         self.last_finite = LastFinite(model, own_spec, with_rates=not self.job.config.learning_rate)
         self.strategy.prepare(self.spec)
         if not self.strategy.in_processes and (found or self.strategy.replicas > 1):
             make_variables(model, self.spec)
-        if found and self.checkpoints:
-            self.checkpoints.restore()
+        lived_through = self.strategy.agree(self.checkpoints.begin(self.saved) if self.checkpoints else 0)
         self.strategy.share([variable for part in variables_of(model).values() for variable in part])
         if not self.leads:
             model.reset_metrics()  # the chief holds the sums so far
-        self.stream.open(position.passes, position.batch, lambda: self._report("finding its place in the data"))
+        self.stream.replay(range(first_epoch + lived_through, position.epoch), is_first=not lived_through)
+        self.stream.open(position.passes)
         if self.stream.is_endless and not self.steps_per_epoch:
             raise WorkloadError("The data repeats for ever, so an epoch has no end. Give Workbench a steps_per_epoch.")
-        self.stream_is_open = True  # at the pass and the batch of `position`
+        self.stream_is_open = True  # at the pass of `position`
 
-        given = restore_callbacks(self.job.workload, model, self.plan.callbacks) if self.leads else []
+        given = self.setup.callbacks if self.leads else []
         self.callbacks = Callbacks(given, model, self.plan.epochs, self.steps_per_epoch or self.stream.length)
-        self.has_callbacks, self.has_batch_hooks = self.strategy.agree((bool(given), self.callbacks.watch_batches))
+        uses = bool(given), self.callbacks.watch_batches, self.callbacks.act_on_batches
+        self.has_callbacks, self.has_batch_hooks, self.act_on_batches = self.strategy.agree(uses)
         self.validation = self.validation_data and Validation(self.validation_data, self.schedule, position.seed)
-        self.rates = [variable for variable in variables_of(model)["optimizer"] if variable.name == "learning_rate"]
         model.stop_training = False
         model.make_train_function()
-        self.callbacks.begin(self.saved.callbacks)
+        with self._callbacks_acting():
+            self.callbacks.begin(is_resumed=bool(found))
+            self.callbacks.restore(self.saved.callbacks or [])
+            self.shared.resume(self.saved.shared)
         epoch = position.epoch if found else keras_private.restored_epoch(model) or position.epoch
         position.epoch = self.strategy.agree(epoch)
         return (position.epoch, position.step) if found else None
+
+    def _callbacks_acting(self, on_batch: bool = False) -> contextlib.AbstractContextManager[None]:
+        if self.act_on_batches if on_batch else self.has_callbacks:
+            return self.shared.passed_on(every_step=on_batch)
+        return contextlib.nullcontext()
 
     def _seed(self) -> int:
         """Derived from the user's seeds, if any, and from the updates so far, so that a second fit shuffles anew."""
@@ -161,19 +177,23 @@ class _Fit:
         model, position, hooks = self.model, self.saved.position, self.callbacks.hooks
         if not position.step:
             model.reset_metrics()
-        hooks.on_epoch_begin(position.epoch)
+        with self._callbacks_acting():
+            hooks.on_epoch_begin(position.epoch)
         if self.has_callbacks:  # the chief's callbacks may have changed any variable
             variables = variables_of(model)
             self.strategy.share([*variables["model"], *variables["optimizer"]])
         started = time.perf_counter()
+        self.stream.call_hook("on_epoch_begin", position.epoch)
         self._steps_of_epoch()
         self.strategy.merge()
         if self.interrupted:
             self._save()
             return
+        self.stream.call_hook("on_epoch_end", position.epoch)
         self.epoch_seconds.append(time.perf_counter() - started)
-        logs = self._epoch_logs()
-        hooks.on_epoch_end(position.epoch, logs)
+        with self._callbacks_acting():
+            logs = self._epoch_logs()
+            hooks.on_epoch_end(position.epoch, logs)
         self.saved.epochs.append(position.epoch)
         self.saved.history.update({name: [*self.saved.history.get(name, []), _plain(v)] for name, v in logs.items()})
         shown = " - ".join(f"{name}: {v[-1]:.4g}" for name, v in self.saved.history.items() if isinstance(v[-1], float))
@@ -203,6 +223,8 @@ class _Fit:
             if not self.stream_is_open:
                 stream.open(position.passes)
                 self.stream_is_open = True
+            if stream.iterator is None:
+                stream.start(position.batch, lambda: self._report("finding its place in the data"))
             known = [self.steps_per_epoch - position.step] if self.steps_per_epoch else []
             known += [stream.length - position.batch] if stream.length else []
             if not (calls := self._agree_on_calls(math.ceil(min(known) / fused) if known else None)):
@@ -246,8 +268,8 @@ class _Fit:
         train, iterator, hooks = keras_private.train_function(self.model), self.stream.iterator, self.callbacks.hooks
         for _ in range(calls):
             if self.has_batch_hooks:
-                hooks.on_train_batch_begin(position.step)
-                self.strategy.share(self.rates)
+                with self._callbacks_acting(on_batch=True):
+                    hooks.on_train_batch_begin(position.step)
             try:
                 self.logs = train(iterator)
             except StopIteration:
@@ -255,7 +277,8 @@ class _Fit:
             position.step, position.batch = position.step + fused, position.batch + fused
             self.steps, self.unsaved_steps = self.steps + fused, self.unsaved_steps + fused
             if self.has_batch_hooks:
-                hooks.on_train_batch_end(position.step - 1, self.logs)
+                with self._callbacks_acting(on_batch=True):
+                    hooks.on_train_batch_end(position.step - 1, self.logs)
         call_seconds = (time.perf_counter() - started) / calls
         self.calls = max(1, min(4 * self.calls, int(_STRETCH_SECONDS / call_seconds)))
         return True
@@ -271,10 +294,11 @@ class _Fit:
         is_finite = not self.leads or self.last_finite.keep(self.logs, place)
         self.unsaved_steps = 0 if to_disk else self.unsaved_steps
         if self.checkpoints and to_disk and is_finite:
-            self.saved.callbacks = self.callbacks.changes()
+            self.saved.callbacks, self.saved.shared = None, self.shared.for_checkpoint()
             if self.checkpoints.save(self.saved):
                 self.job.send(FitProgress(saved=True))
         if self.leads:
+            summaries.flush()
             self.job.files.publish()  # what the callbacks have written so far
         return is_finite
 

@@ -1,0 +1,129 @@
+"""Pickles that share their objects, so that a variable which the loss and a callback both use stays one variable.
+
+Each pickle ends with a list of the objects in it. A later one refers to those by their place in that list, and so
+does a worker when it reports what it has changed.
+"""
+
+import pickle
+import types
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import tensorflow as tf
+
+from workbench.capture import pickling, summaries
+from workbench.compat import tensorflow_private
+
+Place = tuple[str, int]  # a part's name, and an index into its list
+_WITHOUT_IDENTITY = (str, bytes, tuple, frozenset, types.CodeType, types.CellType, pickle.PickleBuffer, tf.Tensor)
+_MODULE_NAMES = ("__package__", "__name__", "__path__", "__file__")
+_modules: dict[int, types.ModuleType] = {}  # those that were restored, by the id of their namespace
+
+
+@dataclass
+class Known:
+    """The objects of each part, as this process has them."""
+
+    parts: dict[str, list[Any]] = field(default_factory=dict)
+    relayed: dict[Path, Any] = field(default_factory=dict)  # a folder of events -> the writer that is to get them
+
+    def __getitem__(self, place: Place) -> Any:
+        return self.parts[place[0]][place[1]]
+
+    def places(self) -> dict[int, Place]:
+        """Return the place of each object, by its id."""
+        return {id(each): (name, index) for name, part in self.parts.items() for index, each in enumerate(part)}
+
+    def copy(self) -> "Known":
+        return Known(dict(self.parts), dict(self.relayed))
+
+
+class _Scope:
+    """The globals of functions, or a variable of their closure. cloudpickle would give each function its own."""
+
+    def __init__(self, original: Any) -> None:
+        self.original = original
+
+    def __reduce__(self) -> Any:
+        if isinstance(self.original, dict):
+            return _namespace, ({name: self.original[name] for name in _MODULE_NAMES if name in self.original},)
+        return _cell, ()
+
+
+def _cell() -> types.CellType:
+    return types.CellType()
+
+
+def _namespace(names: dict[str, Any]) -> dict[str, Any]:
+    module = types.ModuleType(names.get("__name__", ""))
+    vars(module).update(names)
+    _modules[id(vars(module))] = module
+    return vars(module)
+
+
+def _module_of(namespace: dict[str, Any]) -> types.ModuleType:
+    return _modules[id(namespace)]
+
+
+class _AllObjects:
+    """Pickled last, as the list of all that came before."""
+
+
+class LinkingPickler(pickling.Pickler):
+    def __init__(
+        self, buffer_callback: Callable[[pickle.PickleBuffer], Any], places: dict[int, Place], folder: Path | None
+    ) -> None:
+        """The objects in `places` are not copied. Events for a writer of this process will go below `folder`."""
+        super().__init__(buffer_callback)
+        self._places, self._folder = places, folder
+        self._scopes: dict[int, _Scope] = {}
+        self.objects: list[Any] = []
+        self.relayed: dict[Path, Any] = {}
+
+    def dumps_with_objects(self, value: Any) -> bytes:
+        return self.dumps((value, _AllObjects()))
+
+    def persistent_id(self, value: Any) -> Place | None:
+        return self._places.get(id(value.original if type(value) is _Scope else value))
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is _AllObjects:
+            met = [each for _, each in sorted(self.memo.copy().values(), key=lambda entry: entry[0])]
+            listed = [each for each in met if not issubclass(type(each), _WITHOUT_IDENTITY) and each is not list]
+            self.objects = [each.original if type(each) is _Scope else each for each in listed]
+            return list, (tuple(listed),)
+        if type(value) is types.ModuleType and _is_copied(value):
+            self.seen.append(value)
+            names = {name: each for name, each in vars(value).items() if name != "__builtins__"}
+            return _module_of, (self._scope(vars(value)),), names
+        reduced = super().reducer_override(value)
+        if reduced is NotImplemented:
+            return reduced
+        make, arguments, *rest = reduced
+        if isinstance(value, types.FunctionType):
+            code, _, name, defaults, _ = arguments
+            closure = tuple(self._scope(cell) for cell in value.__closure__ or ()) or None
+            arguments = (code, self._scope(value.__globals__), name, defaults, closure)
+        elif isinstance(value, type) and rest:
+            # Without its tracking id. Loading the class from another pickle would else replace this one's methods.
+            arguments = (*arguments[:-2], None, arguments[-1])
+        return make, arguments, *rest
+
+    def _scope(self, original: Any) -> _Scope:
+        return self._scopes.setdefault(id(original), _Scope(original))
+
+    def _options_of(self, writer: Any) -> dict[str, Any] | None:
+        options = super()._options_of(writer)
+        if options or not (self._folder and tensorflow_private.writes_summaries(writer)):
+            return options
+        folder = self._folder / f"events-{uuid.uuid4().hex}"
+        self.relayed[folder] = writer
+        return summaries.relayed_options(folder)
+
+
+def _is_copied(module: types.ModuleType) -> bool:
+    return id(vars(module)) in _modules or module.__name__ in cloudpickle.list_registry_pickle_by_value()

@@ -1,0 +1,151 @@
+"""The graph that tf.data traced from a function: compare it with another, and run it in another process."""
+
+import gc
+import graphlib
+import hashlib
+import uuid
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from workbench.compat.tensorflow_private import context, unconverted
+from workbench.compat.versions import private
+from workbench.errors import WorkloadError
+
+_TracedFunction = private("tensorflow.python.data.ops.structured_function:StructuredFunctionWrapper")
+_structure = private("tensorflow.python.data.util.structure")
+_python_functions = private("tensorflow.python.ops.script_ops:_py_funcs")
+
+_OWNERS = (tf.Variable, tf.saved_model.experimental.TrackableResource, tf.data.Dataset)
+_INCIDENTAL = {"seed", "seed2", "token", "shared_name"}  # attributes that differ between two traces of the same code
+
+
+def traced_again(trace: Any, function: Any) -> Any:
+    """Trace `function` for the elements that `trace` was made for."""
+    return _TracedFunction(function, "Dataset.map()", input_structure=trace._input_structure)
+
+
+def digest(trace: Any) -> str:
+    """Return a digest of what the graph computes, whatever its nodes are called."""
+    graph = trace.function.graph
+    definition = graph.as_graph_def()
+    library = {function.signature.name: function for function in definition.library.function}
+    inputs = {tensor.op.name: str(place) for place, tensor in enumerate(graph.inputs)}
+    for value, placeholder in graph.captures:
+        is_plain = value.dtype not in (tf.resource, tf.variant)
+        inputs[placeholder.op.name] = _hashed(tf.io.serialize_tensor(value).numpy() if is_plain else id(value))
+    outputs = [tensor.name for tensor in graph.outputs]
+    return _digest_of(definition.node, inputs, outputs, [op.name for op in graph.control_outputs], library)
+
+
+def _digest_of(nodes: Any, inputs: dict[str, str], outputs: list[str], effects: list[str], library: Any) -> str:
+    by_name = {node.name: node for node in nodes if node.name not in inputs}
+    reads = {name: [edge for edge in node.input if not edge.startswith("^")] for name, node in by_name.items()}
+    digests = dict(inputs)
+
+    def of_edge(edge: str) -> str:
+        name, _, output = edge.partition(":")
+        return digests[name] + output
+
+    sources = {name: [edge.partition(":")[0] for edge in edges] for name, edges in reads.items()}
+    for name in graphlib.TopologicalSorter(sources).static_order():
+        if node := by_name.get(name):
+            digests[name] = _hashed((node.op, list(map(of_edge, reads[name])), list(_attributes(node, library))))
+    return _hashed((list(map(of_edge, outputs)), sorted(map(of_edge, effects))))
+
+
+def _attributes(node: Any, library: Any) -> Iterator[Any]:
+    for key, value in sorted(node.attr.items()):
+        if key.startswith("_") or key in _INCIDENTAL:
+            continue
+        if not (called := _called(value)):
+            yield key, hashlib.sha256(value.SerializeToString(deterministic=True)).digest()
+        for function in (library[each.name] for each in called):
+            inputs = {argument.name: str(place) for place, argument in enumerate(function.signature.input_arg)}
+            outputs = [function.ret[argument.name] for argument in function.signature.output_arg]
+            yield key, _digest_of(function.node_def, inputs, outputs, list(function.control_ret.values()), library)
+
+
+def _called(attribute: Any) -> list[Any]:
+    return [attribute.func] if attribute.HasField("func") else list(attribute.list.func)
+
+
+def _hashed(value: object) -> str:
+    return hashlib.sha256(value if isinstance(value, bytes) else repr(value).encode()).hexdigest()
+
+
+def _all_nodes(definition: Any) -> list[Any]:
+    return [*definition.node, *(node for function in definition.library.function for node in function.node_def)]
+
+
+def _handle_of(owner: Any) -> Any:
+    if isinstance(owner, tf.data.Dataset):
+        return tf.data.experimental.to_variant(owner)
+    if isinstance(owner, tf.Variable):
+        return owner.handle
+    return getattr(owner, "resource_handle", owner)
+
+
+class AsTraced:
+    """Stands in for a function of a pipeline, and runs the graph that tf.data made of it."""
+
+    def __init__(self, trace: Any, name: str) -> None:
+        self.__name__ = name
+        graph = trace.function.graph
+        definition = graph.as_graph_def(add_shapes=True)
+        self.definition = definition.SerializeToString()
+        self.takes, self.gives = trace._input_structure, trace.output_structure
+        self.inputs = [tensor.op.name for tensor in graph.inputs]  # the element's parts, and then what it captured
+        self.outputs = [tensor.name for tensor in graph.outputs]
+        self.effects = [operation.name for operation in graph.control_outputs]
+        self.captured = [self.owner_of(value) for value in graph.external_captures]
+        tokens = [node.attr["token"].s.decode() for node in _all_nodes(definition) if "PyFunc" in node.op]
+        self.python = {token: _python_functions._funcs[token] for token in tokens}
+
+    def owner_of(self, captured: Any) -> Any:
+        """Return the variable, table or dataset behind a handle, since only that can be sent to a worker."""
+        if captured.dtype not in (tf.resource, tf.variant):
+            return captured
+        for each in gc.get_objects():
+            if issubclass(type(each), _OWNERS) and any(held is captured for held in vars(each).values()):
+                return each
+        raise self.refusal("it uses a variable, a table or a dataset that no longer exists")
+
+    def refusal(self, reason: str) -> WorkloadError:
+        return WorkloadError(
+            f"The pipeline's function `{self.__name__}` reads a value that has changed since the pipeline was built, "
+            f"and cannot run as it was traced: {reason}. Give each value a name of its own, and build it again."
+        )
+
+    @unconverted
+    def __call__(self, *element: Any) -> Any:
+        parts = _structure.to_tensor_list(self.takes, element if type(self.takes) is tuple else element[0])
+        for part, spec in zip(parts, _structure.get_flat_tensor_specs(self.takes), strict=True):
+            if not spec.shape.is_compatible_with(part.shape):
+                raise self.refusal(f"that was for the shape {spec.shape}, and it now gets {part.shape}")
+        parts += [tf.convert_to_tensor(_handle_of(owner)) for owner in self.captured]
+        definition = self.for_this_process()
+        used = {edge for node in definition.node for edge in node.input}
+        inputs = {f"{name}:0": part for name, part in zip(self.inputs, parts, strict=True) if name in used}
+        found = tf.graph_util.import_graph_def(definition, inputs, [*self.outputs, *self.effects])
+        with tf.control_dependencies(found[len(self.outputs) :]):
+            outputs = [tf.identity(output) for output in found[: len(self.outputs)]]
+        return _structure.from_tensor_list(self.gives, outputs)
+
+    def for_this_process(self) -> Any:
+        """Return the graph without its inputs, and with names for its functions that this process has not used."""
+        definition, ending = tf.compat.v1.GraphDef.FromString(self.definition), f"_{uuid.uuid4().hex[:8]}"
+        nodes = [node for node in definition.node if node.name not in self.inputs]
+        definition = tf.compat.v1.GraphDef(node=nodes, library=definition.library, versions=definition.versions)
+        for function in definition.library.function:
+            function.signature.name += ending
+        for node in _all_nodes(definition):
+            node.attr.pop("_class", None)  # it may name an input
+            for called in (each for value in node.attr.values() for each in _called(value)):
+                called.name += ending
+            if "PyFunc" in node.op:
+                node.attr["token"].s = _python_functions.insert(self.python[node.attr["token"].s.decode()]).encode()
+        for function in definition.library.function:
+            context.context().add_function_def(function)
+        return definition
