@@ -12,6 +12,13 @@ from workbench.questions.compress.worker import structured
 FEW = ["tf_function", "litert_float32"]
 
 
+def shipped(variant, folder):
+    """Return the `predict` that the user is given."""
+    names = {}
+    exec(variant.code(variant.save(folder / variant.name)), names)
+    return names["predict"]
+
+
 def statuses(compression):
     return {variant.name: variant.status for variant in compression.variants}
 
@@ -54,7 +61,7 @@ def test_a_converter_that_aborts_costs_one_row(take):
 
 
 @pytest.mark.filterwarnings("ignore:The model looks untrained")
-def test_recurrent_layers_several_inputs_and_a_metric_that_should_be_low(take):
+def test_recurrent_layers_several_inputs_and_a_metric_that_should_be_low(take, tmp_path):
     bench = take("""
         series, extra = keras.Input((4, 1), name="series"), keras.Input((4,), name="extra values")
         joined = layers.Concatenate()([layers.LSTM(8)(series), extra])
@@ -67,7 +74,37 @@ def test_recurrent_layers_several_inputs_and_a_metric_that_should_be_low(take):
     assert set(statuses(found).values()) == {"ok"}, found
     assert (found.metric, found.drop_is_relative, found["litert_float32"].agreement) == ("mae", True, 1)
     assert found["litert_float32"].metric == pytest.approx(found["tf_function"].metric, rel=1e-4)
-    assert "extra_values=extra_values" in found["litert_float32"].code("model.tflite")
+    inputs = {"series": np.linspace(0, 1, 12).reshape(3, 4, 1), "extra_values": np.ones((3, 4))}
+    in_tensorflow, in_litert = (shipped(found[name], tmp_path)(**inputs) for name in FEW)
+    np.testing.assert_allclose(in_litert, in_tensorflow, atol=1e-5)  # though its file takes one example at a time
+
+
+@pytest.mark.filterwarnings("ignore:The model looks untrained")
+def test_a_small_model_is_what_its_name_says_and_takes_the_users_float64(tmp_path):
+    x = np.random.default_rng(0).normal(size=(64, 8))
+    model = keras.Sequential([keras.Input((8,)), layers.Dense(16, name="first"), layers.Dense(1, name="out")])
+    model.compile("adam", "mse")
+    with wb.Workbench(model, x, x[:, 0]) as bench:
+        found = bench.compress(0.9, variants=["xla", "litert_int8_dynamic"])
+    assert (found["litert_int8_dynamic"].bits, found["litert_int8_dynamic"].float_layers) == (
+        {"first": 8, "out": 8},
+        [],
+    )
+    for variant in found.variants:
+        np.testing.assert_allclose(shipped(variant, tmp_path)(x), model(x), atol=0.2)
+
+
+@pytest.mark.filterwarnings("ignore:The model looks untrained")
+@pytest.mark.long
+def test_a_model_with_nothing_to_quantize_has_no_such_variant(take):
+    bench = take("""
+        model = keras.Sequential([keras.Input((4,)), layers.BatchNormalization()])
+        model.compile("adam", "mse")
+        model.fit(x, x)
+    """)
+    found = bench.compress(variants=["litert_float32", "litert_int8_dynamic", "litert_int4"])
+    assert statuses(found) == {"litert_float32": "ok", "litert_int8_dynamic": "failed", "litert_int4": "failed"}
+    assert "no layer of this model in int8" in found["litert_int8_dynamic"].message
 
 
 def test_the_sensitive_layer_is_found_and_kept_wider():

@@ -54,6 +54,7 @@ class Variant(Displayable, MayFail):
         sparsity: After magnitude pruning, the share of the kernels' weights that are zero.
         parameters: The number of its parameters.
         inputs: The names of the inputs that its file takes.
+        input_types: For each of them, its NumPy type, such as `"float32"`. Empty in files before version 3.
         custom_objects: The names of your own classes that loading its `.keras` file needs.
         notes: Sentences about how it was made.
         one_at_a_time: Whether its file takes only batches of 1.
@@ -92,6 +93,7 @@ class Variant(Displayable, MayFail):
     sparsity: float | None = None
     parameters: int | None = None
     inputs: list[str] = field(default_factory=list)
+    input_types: dict[str, str] = field(default_factory=dict)
     custom_objects: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     one_at_a_time: bool = field(default=False, repr=False, compare=False, metadata=UNSAVED)
@@ -165,7 +167,6 @@ class Variant(Displayable, MayFail):
             ```
         """
         where, ending = repr(str(path)), Path(path).suffix.lower()
-        arguments = ", ".join(f"{name}={name}" for name in self.inputs)
         if ending == KERAS:
             own = ", ".join(f"{name!r}: {name}" for name in self.custom_objects)
             options = f", custom_objects={{{own}}}, safe_mode=False" if own else ""
@@ -178,9 +179,23 @@ class Variant(Displayable, MayFail):
         else:
             load = f"import tensorflow as tf\n\nmodel = tf.saved_model.load({where})\nrun = "
             load += "tf.function(model.serve, jit_compile=True)" if self.runtime == "xla" else "model.serve"
-        remark = "  # one example at a time" if self.one_at_a_time else ""
-        body = f"outputs = run({arguments}){remark}\nreturn outputs['output_0'] if len(outputs) == 1 else outputs"
-        return f"{load}\n\ndef predict({', '.join(self.inputs)}):\n{textwrap.indent(body, '    ')}\n"
+        body = textwrap.indent("\n".join(self._predicting_lines(self.one_at_a_time and ending == TFLITE)), "    ")
+        return f"import numpy as np\n{load}\n\ndef predict({', '.join(self.inputs)}):\n{body}\n"
+
+    def _predicting_lines(self, one_at_a_time: bool) -> list[str]:
+        lines = []
+        for name in self.inputs:  # Keras casts floats by itself, and the file takes one type
+            kind = self.input_types.get(name, "")
+            lines.append(
+                f"{name} = np.asarray({name}, {kind!r})" if "float" in kind else f"{name} = np.asarray({name})"
+            )
+        if one_at_a_time:
+            arguments = ", ".join(f"{name}={name}[row : row + 1]" for name in self.inputs)
+            lines.append(f"rows = [run({arguments}) for row in range(len({self.inputs[0]}))]  # it takes batches of 1")
+            lines.append("outputs = {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}")
+        else:
+            lines.append(f"outputs = run({', '.join(f'{name}={name}' for name in self.inputs)})")
+        return [*lines, "return outputs['output_0'] if len(outputs) == 1 else outputs"]
 
 
 def is_within(drop: float | None, tolerance: float) -> bool:

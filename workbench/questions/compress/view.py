@@ -1,14 +1,13 @@
 """One table and one plot: each variant's latency against its size, with its accuracy."""
 
-import itertools
 import re
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from workbench.questions.compress.labels import number_points
 from workbench.questions.compress.record import KERAS, SAVED_MODEL, TFLITE, UNTRAINED, Compression, Variant, is_within
 from workbench.results.base import saved_fields
 from workbench.views import canvas, text, wording
@@ -163,10 +162,6 @@ def scatter(variants: list[Variant], best: Variant | None, tolerance: float, met
     for point, variant, colour in zip(points, shown, colours, strict=True):
         style: dict[str, Any] = {"marker": "*", "s": 170, "zorder": 4} if variant is best else {"s": 45, "zorder": 3}
         axes["a"].scatter(*point, color=colour, edgecolors="white", linewidths=0.6, **style)
-    for cluster in _clusters(points):
-        top = max((points[place] for place in cluster), key=lambda point: point[1])
-        numbers = _numbers([place + 1 for place in cluster])
-        axes["a"].annotate(numbers, top, (0, 6), textcoords="offset points", ha="center", size=8, color=canvas.INK)
     kinds = {
         canvas.GREEN: "recommended",
         canvas.BLUE: "within the tolerance",
@@ -182,26 +177,8 @@ def scatter(variants: list[Variant], best: Variant | None, tolerance: float, met
         canvas.plain_log_ticks(axis)
     drawn.legend(loc="outside lower left", ncols=4, fontsize=8, frameon=False, labelcolor=canvas.INK)
     _key(axes["b"], shown, colours, metric)
+    number_points(axes["a"], points)
     return drawn
-
-
-def _numbers(rising: list[int]) -> str:
-    """Such as 1, 2, 5–9."""
-    runs = [[n for _, n in run] for _, run in itertools.groupby(enumerate(rising), lambda pair: pair[1] - pair[0])]
-    return ", ".join(f"{run[0]}–{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs)
-
-
-def _clusters(points: list[tuple[float, float]]) -> list[list[int]]:
-    """Group the points that lie too close together for a label each."""
-    from scipy.cluster.hierarchy import DisjointSet  # slow to import, and the panel seldom needs it
-
-    places = np.log(points)
-    places /= np.maximum(np.ptp(places, axis=0), 1) * (0.09, 0.055)
-    groups = DisjointSet(range(len(points)))
-    for one, other in itertools.combinations(range(len(points)), 2):
-        if np.abs(places[one] - places[other]).max() < 1:
-            groups.merge(one, other)
-    return list(map(sorted, groups.subsets()))
 
 
 def _colour(variant: Variant, best: Variant | None, tolerance: float) -> str:
@@ -219,6 +196,7 @@ def _key(axes: Axes, shown: list[Variant], colours: list[str], metric: str | Non
     notes = [f"{value:#.3g}" for value in values]
     bars = ([max(0, value) for value in values], colours, "")
     canvas.bars(axes, canvas.printable(metric or "agreement"), labels, [bars], notes, ranges, slots=6)
+    axes.set_yticks(range(len(labels)), labels)  # each on one line, since the rows are too low for two
 
 
 def frame(record: Compression) -> pd.DataFrame:
@@ -226,7 +204,7 @@ def frame(record: Compression) -> pd.DataFrame:
 
 
 def variant_frame(variants: list[Variant]) -> pd.DataFrame:
-    names = [name for name in saved_fields(Variant) if name not in {"inputs", "custom_objects"}]
+    names = [name for name in saved_fields(Variant) if name not in {"inputs", "input_types", "custom_objects"}]
     return pd.DataFrame([[getattr(variant, name) for name in names] for variant in variants], columns=names)
 
 

@@ -16,6 +16,7 @@ from workbench.worker.feed import EMPTY
 
 _PIECES = 25
 _MOST_BYTES = 200_000_000
+_IN_THE_CODE = {"len", "np", "outputs", "range", "row", "rows", "run"}  # names that `Variant.code` uses
 Arrays = list[Any]  # the inputs or the outputs of a batch, flattened
 
 
@@ -41,6 +42,10 @@ class Examples:
     @property
     def names(self) -> list[str]:
         return list(tf.nest.flatten(self.structure))
+
+    @property
+    def types(self) -> dict[str, str]:
+        return {name: array.dtype.name for name, array in zip(self.names, self.judged[0].inputs, strict=True)}
 
     def packed(self, inputs: Arrays) -> Any:
         return tf.nest.pack_sequence_as(self.structure, inputs)
@@ -78,7 +83,7 @@ def named_structure(inputs: Any) -> Any:
     names = [re.sub(r"\W", "_", "_".join(map(str, path)), flags=re.ASCII).lower() for path in paths]
     usable = len(set(names)) == len(names) and all(re.match("[a-z]", name) and not iskeyword(name) for name in names)
     numbered = ["x"] if len(names) == 1 else [f"x{place}" for place in range(len(names))]
-    return tf.nest.pack_sequence_as(inputs, names if usable and not {"run", "outputs"} & {*names} else numbered)
+    return tf.nest.pack_sequence_as(inputs, names if usable and not _IN_THE_CODE & {*names} else numbered)
 
 
 def read_pieces(dataset: Any, most: int) -> tuple[Any, list[Piece]]:

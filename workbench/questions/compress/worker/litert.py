@@ -90,7 +90,11 @@ class Converter:
         return bytes(converter.convert())
 
     def int8_dynamic(self) -> bytes:
-        return bytes(self._optimizing().convert())
+        """TensorFlow's converter spares small layers. If that is all of them, the quantizer takes over."""
+        converted = bytes(self._optimizing().convert())
+        if 8 in self.widths(converted) or not self.quantizable:
+            return converted
+        return self.with_bits(dict.fromkeys(self.quantizable, 8))
 
     def int8_full(self) -> bytes:
         """Calibrated on training data. Inputs and outputs keep their types, so it is called like the others."""
@@ -107,6 +111,8 @@ class Converter:
 
     def with_bits(self, bits: Mapping[Any, int], in_blocks: bool = False) -> bytes:
         """Quantize only these layers' weights, to 4 or 8 bits. An operation that does not support 4 bits gets 8."""
+        if not bits:  # the quantizer refuses an empty recipe
+            return self.float32()
         quantizer, qtyping = optional.quantizer("quantizer"), optional.quantizer("qtyping")
         tool, grain = quantizer.Quantizer(bytearray(self.float32())), qtyping.QuantGranularity
         every = qtyping.TFLOperationName.ALL_SUPPORTED
@@ -134,6 +140,10 @@ class Converter:
             if layer.weights and (own := [(op.size, op.bits) for op in weighted if layer in op.layers]):
                 widths[layer.name] = max(own)[1]
         return widths
+
+    def widths(self, converted: bytes) -> set[int]:
+        """The widths in bits that the file's operations have for their largest weights."""
+        return {operation.bits for operation in self._weighted(converted)}
 
     def _weighted(self, converted: bytes) -> list[_Weighted]:
         types = _schema().TensorType

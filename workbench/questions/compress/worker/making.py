@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -39,6 +40,7 @@ from workbench.worker.validation import validation_of
 
 _JUDGED, _CALIBRATED = 10_000, 300  # examples at most
 _REMOVED_UNITS, _FURTHER_UNITS = 0.5, 0.3
+_BITS = {"float16": 16, "int8": 8, "int4": 4}
 BuildJob = Job[VariantStarted | VariantBuilt | None]
 Outcome = tuple[dict[str, Any], dict[str, Path]]  # the fields of a Variant, and its files
 
@@ -96,7 +98,8 @@ def build_variants(job: BuildJob, call: BuildVariants) -> None:
                 fields, files = outcome
                 fields["notes"] = [*fields.get("notes", []), *maker.notes]
                 sized = exporting.sizes(next(iter(files.values())))
-                job.send(VariantBuilt(name, {"status": "ok", "inputs": maker.examples.names, **sized, **fields}, files))
+                inputs = {"inputs": maker.examples.names, "input_types": maker.examples.types}
+                job.send(VariantBuilt(name, {"status": "ok", **inputs, **sized, **fields}, files))
         except Exception as error:  # noqa: BLE001 - the other variants are still built
             failure = explain.out_of_memory(error) or explain.outside_training(error, "Choose another variant.")
             job.send(VariantBuilt(name, failure.fields(), {}))
@@ -157,6 +160,9 @@ class _Maker:
         return {SAVED_MODEL: saved if saved.exists() else exporting.write_saved_model(model, self.examples, saved)}
 
     def _in_litert(self, name: str, converter: Converter, converted: bytes, notes: list[str] | None = None) -> Outcome:
+        named = re.search(r"int8|int4|float16", name)
+        if named and _BITS[named[0]] not in converter.widths(converted):
+            raise WorkloadError(f"LiteRT can store no layer of this model in {named[0]}. Choose another variant.")
         (path := self.plan.folder / f"{name}{TFLITE}").write_bytes(converted)
         fields, bits = self.evaluator.fields(in_litert(converted, self.examples.names)), converter.bits(converted)
         self.drops[name] = fields.get("drop", math.inf)
