@@ -15,6 +15,7 @@ import numpy as np
 import tensorflow as tf
 
 from workbench.capture.arguments import flat_callbacks
+from workbench.capture.faults import is_internal
 from workbench.capture.origins import definition
 from workbench.compat.datasets import DatasetCall, take_apart
 from workbench.compat.hooks import Hooks
@@ -134,7 +135,9 @@ class Recorder:
             inputs = some_inputs(x)  # in every run, since it moves a shuffle on
             inputs = inputs if self.plan.inputs is None else pickle.loads(self.plan.inputs)
             outputs = sample_of(model(tf.nest.map_structure(_as_tensor, inputs), training=False))
-        except Exception:  # a model with a step of its own need not be callable; the answer then says so
+        except Exception as error:  # a model with a step of its own need not be callable; the answer then says so
+            if is_internal(error):
+                raise
             _logger.warning("The trained model could not be called on its inputs.", exc_info=True)
             return None
         self.record.inputs = pickle.dumps(inputs)

@@ -1,12 +1,12 @@
 """Turn an exception into a finding: the cause, the place and the remedy, in one or two sentences."""
 
 import re
-import sys
 import traceback
 from typing import Any
 
 import tensorflow as tf
 
+from workbench.capture.faults import is_internal as is_internal
 from workbench.capture.origins import Origins, definition, is_users, layer_location, line_of, name_of, place, position
 from workbench.compat import tensorflow_private, versions
 from workbench.compat.libraries import is_a
@@ -21,10 +21,6 @@ from workbench.results.finding import Finding, Kind
 BY_A_KNOB = "is_by_a_knob"  # an attribute of each tf.function that a knob has made of the user's step
 _FROM_A_PEER = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.DeadlineExceededError)
 _NOISE = re.compile(r"\x1b\[[\d;]*m|\{\{\w+ [^}]*\}\}|\[\[.*?\]\]|\[Op:\w+\].*")
-# Python raises these in the caller's frame.
-_BAD_CALL = re.compile(r"\(\) (missing \d|takes |got (an unexpected|multiple))|object is not callable")
-# An error within one of these is the fault of whoever called it.
-_HELPING_PACKAGES = sys.stdlib_module_names | {"numpy", "scipy", "pandas"}
 _OF_KERAS_2 = r"Exception encountered when calling layer .*\s+"
 _XLA_LACKS = re.compile(r"unsupported operations when trying to compile graph .*? on \w+: (\w+)")
 # The first that matches an error's text gives its kind and its remedy.
@@ -106,21 +102,6 @@ def outside_training(error: BaseException, remedy: str = "") -> Failure:
         return Failure("failed", internal_message(error), details=details_of(error), is_internal_error=True)
     message = str(error) if isinstance(error, UserError) else f"{located(error)} {remedy}"
     return Failure("failed", message, details=details_of(error))
-
-
-def is_internal(error: BaseException) -> bool:
-    """Whether our own code raised the error by accident, and not the user's code or a library that runs it."""
-    if isinstance(error, UserError | OSError | MemoryError | SystemExit | SyntaxError | UnicodeError | ImportError):
-        return False
-    if isinstance(error, TypeError) and _BAD_CALL.search(str(error)):
-        return False  # mypy checks the calls of our own functions, so this is one of the user's
-    for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
-        package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        if is_users(frame.f_code.co_filename):
-            return False
-        if package not in _HELPING_PACKAGES:
-            return package == "workbench"
-    return False
 
 
 def finding(error: BaseException, config: Config, origins: Origins) -> Finding:

@@ -17,6 +17,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from workbench.capture.faults import GENERATED, is_wrong_call_of_a_library
 from workbench.capture.live import restore_model
 from workbench.capture.workload import Workload
 from workbench.compat import keras_2
@@ -60,7 +61,7 @@ def proven(target: Restored, knob: str, find: Callable[[], T], *key: object) -> 
 
 @contextlib.contextmanager
 def failing_as(reason: str) -> Iterator[None]:
-    """An error of the user's code within this block is a reason to ignore the knob."""
+    """An error of the user's code within this block is a reason to ignore the knob. One of ours is raised."""
     try:
         yield
     except Unproven:
@@ -68,6 +69,8 @@ def failing_as(reason: str) -> Iterator[None]:
     except Exception as error:
         if explain.is_internal(error) or explain.out_of_memory(error):
             raise
+        if is_wrong_call_of_a_library(error):  # raised from here, it counts as ours
+            raise RuntimeError(explain.cause(error)) from error
         raise Unproven(f"{reason}. {explain.located(error)}".rstrip(".")) from error
 
 
@@ -204,5 +207,5 @@ def without_noise() -> contextlib.ExitStack:
 def run_code(text: str, names: dict[str, Any] | None = None) -> dict[str, Any]:
     """Run the very lines that `code` will give to the user, and return the names that they define."""
     space = (names or {}) | {"__name__": "__main__", "tf": tf, "keras": keras, "np": np}
-    exec(compile(text, "<string of a rewrite>", "exec"), space)
+    exec(compile(text, GENERATED, "exec"), space)
     return space
