@@ -3,13 +3,20 @@
 import json
 import logging
 
+import keras
 import pytest
+import tensorflow as tf
 from click.testing import CliRunner
 
 import workbench as wb
 from tests import helpers
+from workbench.capture.origins import Origins
 from workbench.cli import main
 from workbench.measure import statistics
+from workbench.measure.arguments import read_options
+from workbench.questions.debug.run import first_look
+from workbench.worker import explain
+from workbench.worker.rewrites import proof
 
 pytestmark = pytest.mark.quick
 
@@ -48,6 +55,75 @@ def test_a_bug_in_a_worker_is_ours_in_every_question(take, caplog):
         assert ("NameError" in failed.message, "Run debug" in failed.message) == (True, False)
         assert "in take_epoch_turns" in failed.details
     assert {record.levelname for record in caplog.records if "NameError" in record.message} == {"ERROR"}
+
+
+def breaking(module, name):
+    """A script that removes a name from a module of ours, in each worker that has it and restores the model."""
+    return f"""
+        def plant():
+            vars(sys.modules.get("workbench.{module}", os)).pop("{name}", None)
+        class Planting:
+            def __reduce__(self):
+                return plant, ()
+        model = small()
+        model.planting = Planting()
+        model.fit(rows.map(lambda a, b: (a, b)).batch(32))
+    """
+
+
+def test_a_bug_in_a_part_of_diagnose_fails_it(take):
+    failed = take(breaking("questions.diagnose.worker.inspection", "Inspection")).diagnose()
+    assert (failed.status, failed.is_internal_error, failed.message.startswith(OURS)) == ("failed", True, True)
+
+
+def test_a_bug_in_the_examination_fails_debug_and_the_first_look(take):
+    bench = take(breaking("questions.debug.worker.learning.look", "predictor_of"))
+    failed = bench.debug()
+    assert (failed.status, failed.is_internal_error, failed.message.startswith(OURS)) == ("failed", True, True)
+    with pytest.raises(wb.WorkloadError, match=OURS) as caught:
+        first_look(read_options(bench._session.workload), lambda _: None)
+    assert caught.value.is_internal_error
+
+
+def test_a_first_look_at_data_that_fails_is_the_users_error(take):
+    bench = take("small().fit(rows.map(lambda a, b: (a * tf.debugging.check_numerics(b / 0, 'odd'), b)).batch(8))")
+    with pytest.raises(wb.WorkloadError, match="odd") as caught:
+        first_look(read_options(bench._session.workload), lambda _: None)
+    assert not caught.value.is_internal_error
+
+
+@pytest.mark.parametrize(
+    "generated",
+    [
+        "undefined_name",
+        "def f(:",
+        "keras.layers.NoSuchLayer()",
+        "tf.reduce_max(tf.ones(2), no_such_option=1)",
+        "tf.ones(2) + tf.ones(3)",
+        "next(iter(tf.data.Dataset.range(2).map(lambda a: tf.numpy_function(lambda b: b.no_such, [a], tf.int64))))",
+    ],
+)
+def test_an_error_in_generated_code_is_no_reason_to_ignore_a_knob(generated):
+    with pytest.raises(Exception) as caught, proof.failing_as("the model fails"):
+        proof.run_code(generated)
+    assert not isinstance(caught.value, proof.Unproven)
+    assert explain.failure(caught.value, wb.Config(), Origins()).is_internal_error
+
+
+@pytest.mark.parametrize("generated", ["own()", "layer(tf.ones((2, 5)))", "next(iter(rows.map(lambda a: own())))"])
+def test_an_error_of_the_users_code_under_generated_code_is_a_reason(generated):
+    layer = keras.layers.Dense(1)
+    layer.build((None, 3))
+    names = {"own": lambda: {}["missing"], "layer": layer, "rows": tf.data.Dataset.range(2)}
+    with pytest.raises(proof.Unproven, match="the model fails"), proof.failing_as("the model fails"):
+        proof.run_code(generated, names)
+
+
+def test_a_wrong_call_of_a_library_in_a_proof_is_ours(monkeypatch):
+    monkeypatch.setattr(tf.nest, "flatten", tf.nest.assert_same_structure)
+    with pytest.raises(RuntimeError) as caught, proof.failing_as("the model fails"):
+        proof.few_rows(tf.ones(2))
+    assert explain.is_internal(caught.value)
 
 
 def test_a_bug_in_a_worker_has_its_own_exit_status(tmp_path):

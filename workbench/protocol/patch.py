@@ -31,6 +31,10 @@ class Patch(str):
         patch.needs_a_hand = needs_a_hand
         return patch
 
+    @property
+    def changes_something(self) -> bool:
+        return self.needs_a_hand or not all(line.startswith("#") for line in self.splitlines() if line)
+
     def __bytes__(self) -> bytes:
         return self._content
 

@@ -34,7 +34,9 @@ class Finding(Located):
         line: The line number in that file or cell, or None.
         fix: A Config that removes the cause, or None.
         trial: The measurement of the fix, or None.
-        change: The code to write where no knob is a fix. Otherwise empty.
+        change: From `debug`, the patch that removes the cause; empty where the remedy is only advice. From `diagnose`,
+            a sketch of the code to write where no knob is a fix.
+        is_checked: Whether `change` was run, and passed the last check. A sketch was not.
         step: The batch at which a fault came, counted from 0, or None.
         row: The row of your own data that holds the fault, counted from 0, or None.
         column: The column in that row, counted from 0, or None.
@@ -54,6 +56,7 @@ class Finding(Located):
     fix: Config | None = None
     trial: Trial | None = None
     change: str = ""
+    is_checked: bool = False
     step: int | None = None
     row: int | None = None
     column: int | None = None

@@ -1,5 +1,7 @@
 """What people read in the place of a finding's kind."""
 
+from dataclasses import replace
+
 from workbench.results.finding import Finding, Kind
 
 TITLES: dict[Kind, str] = {
@@ -41,7 +43,15 @@ TITLES: dict[Kind, str] = {
     "not_learning": "no learning",
 }
 _SEVERITIES = {"info": "Note", "warning": "Warning", "error": "Error"}
-SKETCH = "A sketch, which was not run:"
+_SKETCH = "# A sketch to adapt, which was not run:"
+
+
+def as_shown(findings: list[Finding]) -> list[Finding]:
+    """Mark each change that is no checked patch."""
+    return [
+        replace(each, change=f"{_SKETCH}\n{each.change}") if each.change and not each.is_checked else each
+        for each in findings
+    ]
 
 
 def heading(finding: Finding) -> str:

@@ -10,6 +10,7 @@ from tests.capture import loops
 from tests.helpers import case, kinds, line_of
 from tests.questions.debug.planted import HEALTHY, ODDITIES, PLANTED, changed
 from workbench.measure.arguments import read_options
+from workbench.questions.debug.calls import ExamineLearning
 from workbench.questions.debug.run import first_look
 
 
@@ -39,6 +40,7 @@ def test_a_case_has_one_cause_with_its_line_and_the_figures_of_its_remedy(name, 
     assert (f"{name}.py:{finding.line}" in finding.message, bool(line_of(finding).strip())) == (True, True)
     assert is_borne_out(*figures(finding)), finding.message
     assert (len(found.learning.curves), again.learning) == (2, found.learning)
+    assert (finding.change.startswith("# Checked in a short run"), again.findings) == (True, [finding])
 
 
 # On these two the remedy helps too little within a trial. benchmarks/learning.py counts them as misses.
@@ -72,7 +74,7 @@ def test_softmax_over_one_unit_is_judged_by_its_accuracy(take):
 
 def test_a_column_is_named_only_if_scaling_it_helps(take):
     (finding,) = take(PLANTED["unscaled_input"]["a column, clusters"]).debug().findings
-    assert (finding.kind, finding.column) == ("unscaled_input", 3)
+    assert (finding.kind, finding.column, finding.is_checked) == ("unscaled_input", 3, True)
     ignored = "top = model.layers[0]\ntop.kernel.assign(top.kernel * (np.arange(20) != 3)[:, None])\n"
     ignored += "top.kernel.constraint = lambda kernel: kernel * (np.arange(20) != 3)[:, None]"
     harmless = changed("clusters", "#data", "x[:, 3] = x[:, 3] * 3000 + 20_000", "#model", ignored)
@@ -82,7 +84,56 @@ def test_a_column_is_named_only_if_scaling_it_helps(take):
 def test_a_rate_that_helps_is_the_fix(take):
     (finding,) = take(PLANTED["not_learning"]["a low rate, clusters"]).debug().findings
     assert (finding.kind, finding.fix) == ("not_learning", wb.Config(learning_rate=0.001))
-    assert "It can memorise one batch" in finding.message
+    assert ("It can memorise one batch" in finding.message, "Adam(0.001)" in finding.change) == (True, True)
+
+
+MONEY = """
+    keras.utils.set_random_seed(0)
+    rng = np.random.default_rng(0)
+    months, fee, flags = rng.integers(0, 73, 5600), rng.uniform(18, 118, 5600), rng.integers(0, 2, (5600, 20))
+    odds = -1.9 + 2.2 * flags[:, 0] - flags[:, 1] - 0.04 * (months - 30) + 0.02 * (fee - 65)
+    table = np.c_[months, fee, months * fee, flags].astype("float32")
+    hidden = [layers.Dense(32, "relu"), layers.Dense(64, "relu")]
+    model = keras.Sequential([keras.Input((23,)), *hidden, layers.Dense(1, "sigmoid")])
+    model.compile("sgd", "binary_crossentropy")
+    model.fit(table, (rng.random(5600) < 1 / (1 + np.exp(-odds))) * 1.0, epochs=6)
+"""
+# The examination's worker then allows each run only this many steps, as a slow machine would.
+FEW_STEPS = """
+    class Slowing(layers.Layer):
+        def call(self, a):
+            if trials := sys.modules.get("workbench.questions.debug.worker.learning.trials"):
+                trials._seconds_of = lambda step, batch: 0.02
+            return a
+"""
+
+
+def test_a_suspicion_that_the_time_did_not_settle_is_not_examined_and_no_clean_bill(take, tmp_path):
+    bench = take(FEW_STEPS + MONEY.replace("(23,)), ", "(23,)), Slowing(), "))
+    found = bench.debug(budget=4)
+    assert (found.status, found.findings, found.is_incomplete) == ("ok", [], True)
+    assert "the scale of the inputs" in found.learning.not_examined.keys() & found.unfinished
+    assert "the scale of the inputs" not in found.learning.examined
+    assert ("Incomplete" in str(found), "Found no NaN" in str(found)) == (True, False)
+    assert wb.load(bench.save(tmp_path / "found.json")).results[0].is_incomplete
+
+
+@pytest.mark.parametrize(
+    ("labels", "words"),
+    helpers.long_except(
+        [("abs(wide[:, 0]) > 0.67", "the two belong together"), ("wide[::-1, 0] > 0", "do not show why")], 0
+    ),
+    ids=["too small", "unrelated"],
+)
+def test_the_labels_are_not_blamed_for_what_no_run_showed(take, labels, words):
+    bench = take(f"""
+        keras.utils.set_random_seed(0)
+        wide = np.random.default_rng(0).normal(size=(3000, 4)).astype("float32")
+        small(optimizer="adam").fit(wide, ({labels}) * 1.0, epochs=2, validation_split=0.3)
+    """)
+    report = helpers.run_context(bench).ask(ExamineLearning(seconds=200))
+    (finding,) = [each.finding for each in report.proposals]
+    assert (finding.kind, words in finding.message, "unrelated" in finding.message) == ("not_learning", True, False)
 
 
 def test_a_clean_result_says_what_it_examined_and_passes_on_warnings(take):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from workbench.capture.origins import place
 from workbench.capture.workload import Workload
+from workbench.compat.notebook import compile_cell
 from workbench.config import Config, changes_learning
 from workbench.config.fusing import largest_that_fits
 from workbench.config.replication import in_one_process
@@ -38,19 +39,19 @@ class Originals:
 
 
 class LastCheck:
-    def __init__(self, context: RunContext, known: list[Originals]) -> None:
-        """`known` holds the runs of earlier checks, and gets those of this one."""
-        self._context, self._known = context, known
+    def __init__(self, context: RunContext, known: list[Originals], is_remedy: bool = False) -> None:
+        """`known` holds the runs of earlier checks, and gets those of this one. A remedy is meant to differ."""
+        self._context, self._known, self._is_remedy = context, known, is_remedy
         self._workload = Workload.open(context.workload.folder)
         self._config = context.options.config
-        self._compares = not changes_learning(self._config.to_dict())
+        self._compares = not (is_remedy or changes_learning(self._config.to_dict()))
         fused = largest_that_fits(self._config.steps_per_execution or 1, self._workload.description.whole_steps)
         self._plan = DryRunPlan(is_thorough=self._compares, steps_per_call=fused)
 
     def of(self, patch: Patch) -> CheckResult:
         for file, text in patch.sources.items():
             try:
-                compile(text.removeprefix("\ufeff"), file, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+                compile_cell(ast.parse(text.removeprefix("\ufeff"), file), file)
             except SyntaxError as error:
                 return CheckResult(False, f"it does not compile ({place(file, error.lineno or 0)}: {error.msg})")
         if self._workload.script and patch.sources and not patch.needs_a_hand:
@@ -91,6 +92,8 @@ class LastCheck:
 
     def _on_snapshot(self, why: str) -> CheckResult:
         opening = f"Checked on the snapshot, since {why}: the code compiles"
+        if self._is_remedy:  # `debug` has shown that
+            return CheckResult(True, f"{opening}, and a copy of the model trains with the same change.")
         if not self._compares:  # a trial, or the step that was tried, has shown that
             return CheckResult(True, f"{opening}, and the setting trains.{self._caveat()}")
         originals = self._originals(DryRunSnapshot(self._plan))
@@ -124,7 +127,7 @@ class LastCheck:
         return CheckResult(True, f"{opening}, and agree in {listed}.{caveat}")
 
     def _caveat(self, patch: Patch | None = None) -> str:
-        caveat = "" if self._compares else " It changes what is learnt, which `check` tests."
+        caveat = "" if self._compares or self._is_remedy else " It changes what is learnt, which `check` tests."
         if patch and any(".Workbench(" in text for text in patch.sources.values()):
             caveat += " Keras's own fit stood in for the workbench's."
         return caveat

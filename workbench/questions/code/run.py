@@ -1,6 +1,7 @@
 """Which lines apply a Config?"""
 
 import functools
+from collections.abc import Callable
 
 from workbench.config import Config
 from workbench.measure.arguments import TIMEOUT, read_options
@@ -26,28 +27,45 @@ def code(options: RunOptions, on_progress: OnProgress, trial: Trial | None, know
 
     Calls that follow each other at once can share the dry runs of the original in `known`.
     """
-    # A dry run says nothing until its end, and may have to prepare all the data first.
-    preparing = options.workload.seconds_to_training + ((trial and trial.startup) or 0)
-    context = RunContext(options.with_limits(timeout=TIMEOUT + 3 * preparing, max_memory=None), on_progress)
-    text, remark, refusal = "", "", ""
-    with context.running():
+    context = _patient_context(options, on_progress, (trial and trial.startup) or 0)
+
+    def written() -> Patch:
+        remark = ""
         if trial and trial.status == "failed":
             message = f"Its trial failed. {trial.message} If that is mended, compare it again."
-            raise RunFailed(Failure("failed", message, details=trial.details))
+            raise RunFailed(
+                Failure("failed", message, details=trial.details, is_internal_error=trial.is_internal_error)
+            )
         if trial and trial.status in {"out_of_memory", "timeout"}:
             context.warnings.append(remark := f"The trial of this setting did not finish. {trial.message}")
         context.report_progress("writing the code", 0.1)
-        patch = context.ask(WriteCode(not (trial and trial.throughput), remark))
-        if _changes_something(patch):
+        return context.ask(WriteCode(not (trial and trial.throughput), remark))
+
+    return _checked(context, written, lambda: LastCheck(context, [] if known is None else known))
+
+
+def checked_remedy(options: RunOptions, on_progress: OnProgress, patch: Patch) -> Code:
+    """Give the last check to a patch that is meant to change what is learnt, and that no Config stands for."""
+    context = _patient_context(options, on_progress, 0)
+    return _checked(context, lambda: patch, lambda: LastCheck(context, [], is_remedy=True))
+
+
+def _patient_context(options: RunOptions, on_progress: OnProgress, startup: float) -> RunContext:
+    """A dry run says nothing until its end, and may have to prepare all the data first."""
+    preparing = options.workload.seconds_to_training + startup
+    return RunContext(options.with_limits(timeout=TIMEOUT + 3 * preparing, max_memory=None), on_progress)
+
+
+def _checked(context: RunContext, write: Callable[[], Patch], last_check: Callable[[], LastCheck]) -> Code:
+    text, refusal = "", ""
+    with context.running():
+        patch = write()
+        if patch.changes_something:
             context.done = 0.3
-            outcome = LastCheck(context, [] if known is None else known).of(patch)
+            outcome = last_check().of(patch)
             if not outcome.passed:
                 refusal = outcome.text
                 raise RunFailed(Failure("failed", f"The patch was run and is withheld, since {refusal}."))
             patch = Patch.joined(Patch(f"# {' '.join(outcome.text.split())}\n"), patch)
         text = patch
     return Code(**context.answer(), text=text, refusal=refusal)
-
-
-def _changes_something(patch: Patch) -> bool:
-    return patch.needs_a_hand or not all(line.startswith("#") for line in patch.splitlines() if line)

@@ -25,7 +25,8 @@ _CHARTED = 12  # layers
 _METHOD = (
     "A copy of the model trained until its first fault; a step with a value that is not finite was then replayed from "
     "the weights before it. Without such a fault, its graph and its data were examined, and each suspicion was tested "
-    "by training copies with and without the remedy. Then the memory of real training was watched for steady growth."
+    "by training copies with and without the remedy. Then the memory of real training was watched for steady growth. "
+    "A patch is shown only if it passed the last check."
 )
 
 
@@ -41,7 +42,7 @@ def section(record: Diagnosis) -> Section:
         cut_short = not watched.epochs and not any(finding.severity == "error" for finding in record.findings)
         more = " Raise the budget to see the rest of the data." if cut_short else ""
         steps = wording.counted(watched.steps, "step")
-        notes.append(f"It watched {steps} ({watched.examples:,} examples, {epochs}).{more}")
+        notes.append(f"It watched {steps} ({wording.counted(watched.examples, 'example')}, {epochs}).{more}")
     if trend := record.memory:
         leak = f"{trend.smallest / 1024:,.1f} KiB a step"
         if trend.grows:
@@ -57,11 +58,13 @@ def section(record: Diagnosis) -> Section:
     sentence = record.message or (f"Found {', '.join(found)}." if found else _clean(record))
     drawable = watched and len(watched.loss) > 1
     picture = _PICTURE if drawable else ""
-    return Section("Debug", sentence, picture, record.findings, notes=notes, method=_METHOD)
+    return Section("Debug", sentence, picture, findings.as_shown(record.findings), notes=notes, method=_METHOD)
 
 
 def _clean(record: Diagnosis) -> str:
     sentence, learning = "Found no NaN, no error and no leak.", record.learning
+    if record.is_incomplete:
+        sentence = f"Incomplete: it found no fault, but did not get to examine {'; '.join(record.unfinished)}."
     if not (learning and learning.constant is not None and (curve := next(iter(learning.curves.values())))):
         return sentence
     step, value = curve[-1]
@@ -149,8 +152,8 @@ def quiz(record: Diagnosis) -> list[QuizItem]:
     first = record.findings[0].kind if record.findings else None
     right = [cause for cause, kinds in _CAUSES.items() if first in kinds]
     if first == "not_learning" and not record.findings[0].fix:  # no other rate helped
-        right = ["the data"]
-    if first is None and record.status == "ok":
+        right = ["the data"] if record.findings[0].name == "shuffle" else []
+    if first is None and record.status == "ok" and not record.is_incomplete:
         right.append("nothing")
     return [QuizItem("Where is the fault?", [*_CAUSES, "nothing"], right)]
 

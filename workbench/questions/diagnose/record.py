@@ -57,6 +57,8 @@ class Diagnosis(Answer):
         watched: From `debug`: the steps, examples and epochs that it trained, with the loss and the gradient norm.
         memory: From `debug`: whether memory grows during training, and by how many bytes for each step.
         learning: From `debug`: what was `examined` and `not_examined`, and the `curves` with and without a remedy.
+        unfinished: From `debug`: what it had no time to examine, or could not examine for a failure.
+        is_incomplete: Whether anything is `unfinished`. No finding is then no clean bill.
         batch: From `debug`: the batch at which it found its fault, as NumPy arrays, or None. It is never saved.
         kind: "diagnosis" or "debug", its name in a results file.
         status, message: "ok", or else how the run ended, with the cause and the remedy.
@@ -80,6 +82,12 @@ class Diagnosis(Answer):
     watched: Watched | None = None
     memory: MemoryTrend | None = None
     learning: Learning | None = None
+    unfinished: list[str] = field(default_factory=list)
+
+    @property
+    def is_incomplete(self) -> bool:
+        """Whether `debug` left something unexamined for lack of time, so that no finding is no clean bill."""
+        return bool(self.unfinished)
 
     @property
     def _depends_on_weights(self) -> bool:

@@ -13,6 +13,7 @@ from workbench.capture.stages import Stage
 from workbench.questions.debug.worker.findings import Where, in_brackets, new_finding
 from workbench.questions.debug.worker.step import Lookup
 from workbench.results.finding import Finding
+from workbench.results.plurals import counted
 from workbench.worker import explain
 from workbench.worker.setup import Setup
 
@@ -145,7 +146,7 @@ def out_of_range(setup: Setup, batch: NumberedBatch, lookup: Lookup, in_batch: A
         remedy = f"Give it input_dim={high + 1:.0f} or more." if high > lookup.most else "Ids must not be negative."
         message = (
             f"Ids {reach}, and the Embedding `{lookup.layer.name}`{in_brackets(where)} has "
-            f"{lookup.most + 1} rows, numbered 0 to {lookup.most}. {first} {remedy}"
+            f"{counted(lookup.most + 1, 'row')}, numbered 0 to {lookup.most}. {first} {remedy}"
         )
         return new_finding("graph_error", lookup.layer.name, where, message, step=batch.step, row=batch.row(index))
     if lookup.binary:
@@ -157,6 +158,6 @@ def out_of_range(setup: Setup, batch: NumberedBatch, lookup: Lookup, in_batch: A
             remedy = f"They start at {low:g}: subtract that."
         else:
             remedy = f"Give the model {high + 1:.0f} outputs."
-        outputs = f"{lookup.most + 1} outputs, numbered 0 to {lookup.most}"
+        outputs = f"{counted(lookup.most + 1, 'output')}, numbered 0 to {lookup.most}"
         message = f"Labels {reach}, and the model has {outputs}. {first} {remedy}"
     return new_finding("label_range", "y", data_location(setup), message, step=batch.step, row=batch.row(index))

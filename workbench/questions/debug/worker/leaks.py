@@ -191,10 +191,9 @@ def _reading(dataset: Any) -> Drive:
 def _predict_in_loop(where: tuple[str, int], count: int) -> Finding:
     message = (
         f"predict is called in a loop ({place(*where)}): {count} times here. Each call sets up a "
-        "pipeline anew, which costs time and can keep memory. Call the model, or predict all at once."
+        "pipeline anew, which costs time and can keep memory. Use predict_on_batch, or predict all at once."
     )
-    change = "model(x, training=False)  # or model.predict_on_batch(x)"
-    return new_finding("predict_in_loop", "predict", where, message, severity="warning", change=change)
+    return new_finding("predict_in_loop", "predict", where, message, severity="warning")
 
 
 def _callback_leak(trend: MemoryTrend, callback: Any, line: Where, unit: str = "step") -> Finding:

@@ -75,6 +75,8 @@ class StepReplay:
         try:
             return self._run(before, data) if layers else None
         except (TypeError, ValueError) as error:  # the model casts to float16 by itself
+            if explain.is_internal(error):
+                raise
             self._float32_problem = (
                 f"It may be float16's range: the step could not be tried in float32. {explain.located(error)}"
             )

@@ -19,9 +19,11 @@ from workbench.compat.libraries import weights_of
 from workbench.config import changed
 from workbench.errors import WorkloadError
 from workbench.protocol.job import Job
+from workbench.protocol.patch import Patch
 from workbench.questions.debug.calls import WatchResult, WatchTraining
 from workbench.questions.debug.record import Watched
 from workbench.questions.debug.worker import inputs
+from workbench.questions.debug.worker.edits import NoEdit, patch_of
 from workbench.questions.debug.worker.findings import new_finding
 from workbench.questions.debug.worker.inputs import NumberedBatch
 from workbench.questions.debug.worker.numbering import numbered
@@ -30,6 +32,7 @@ from workbench.questions.debug.worker.step import Outcome, Taps, WatchedStep, in
 from workbench.results.finding import Finding
 from workbench.worker import explain
 from workbench.worker.activations import runs_python
+from workbench.worker.editing.model import Edits
 from workbench.worker.feed import EMPTY
 from workbench.worker.knobs import model_values
 from workbench.worker.knobs.precision import precision_of
@@ -47,8 +50,7 @@ def watch_training(job: Job[float | WatchResult], call: WatchTraining) -> WatchR
     setup = Setup(job.workload, changed(job.config, strategy="single", replicas=None, steps_per_execution=1))
     epoch_steps = setup.arguments.get("steps_per_epoch")
     setup.apply().config = job.config
-    for optimizer in optimizers_of(setup.model).values() if call.clip else ():
-        optimizer.clipnorm, optimizer.clipvalue, optimizer.global_clipnorm = None, None, call.clip
+    patch = _clip(setup, call.clip) if call.clip else None
     watcher = _Watcher(job, setup, epoch_steps, call.explains)
     findings = watcher.run(call.budget, call.most_steps)
     has_faulty_step = any(finding.step is not None for finding in findings)
@@ -57,7 +59,27 @@ def watch_training(job: Job[float | WatchResult], call: WatchTraining) -> WatchR
     own = optimizers_of(setup.model).values() if job.workload.description.kind.has_fit else ()
     current = [float(optimizer.learning_rate) for optimizer in own]
     learning_rate = rate if isinstance(rate, float) else next(iter(current), None)
-    return WatchResult(findings, watcher.watched(), data, learning_rate, watcher.step_seconds)
+    return WatchResult(findings, watcher.watched(), data, learning_rate, watcher.step_seconds, patch)
+
+
+def _clip(setup: Setup, norm: float) -> Patch | None:
+    """Clip the gradients of each optimizer. Return the lines that set the same attributes, if they have a place."""
+    settings = {}
+    for attribute, optimizer in optimizers_of(setup.model).items():
+        path = attribute if vars(setup.model).get(attribute) is optimizer else f"{attribute}.inner_optimizer"
+        values: dict[str, float | None] = {name: None for name in ("clipnorm", "clipvalue") if getattr(optimizer, name)}
+        for name, value in (values | {"global_clipnorm": norm}).items():
+            setattr(optimizer, name, value)
+            settings[f"{path}.{name}"] = value
+
+    def edit(edits: Edits) -> None:
+        edits.program.before_fit(*(f"{edits.program.model}.{name} = {value}" for name, value in settings.items()))
+        edits.step_is_stale = True
+
+    try:
+        return patch_of(setup, edit)
+    except NoEdit:  # the finding names the setting in words
+        return None
 
 
 def _plain(part: Any) -> Any:
@@ -133,7 +155,9 @@ class _Watcher:
         if isinstance(error, tf.errors.OpError):  # from a running graph, which knows no layer
             try:
                 self.taps.run(self.batch.data)
-            except Exception as eager:  # noqa: BLE001
+            except Exception as eager:
+                if explain.is_internal(eager):
+                    raise
                 found = replace(explain.finding(eager, config, origins), details=found.details)
         later = f" It comes at batch {self.batch.step}." if self.batch.step > 0 else ""
         return replace(found, step=self.batch.step, message=found.message + later)
@@ -173,7 +197,7 @@ class _Watcher:
         try:
             return self.replay.explain(self.step.before, batch)
         except Exception as error:
-            if not runs_python(self.model):
+            if not runs_python(self.model) or explain.is_internal(error):
                 raise
             reason = "The model runs only eagerly, so its operations cannot be replayed"
             return unexplained(self.setup, batch, f"{reason}. {explain.located(error).rstrip('.')}")

@@ -1,7 +1,9 @@
 """`broadcast`: a loss or a metric that pairs each label with every example."""
 
+import ast
 import contextlib
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import tensorflow as tf
@@ -9,11 +11,14 @@ import tensorflow as tf
 from workbench.capture.loops.batches import rows_in
 from workbench.capture.origins import Origins, line_of
 from workbench.compat import tensorflow_private
-from workbench.questions.debug.worker.findings import in_brackets
+from workbench.questions.debug.worker.edits import NoEdit, source_of
+from workbench.questions.debug.worker.findings import Where, in_brackets
 from workbench.questions.debug.worker.learning.look import Look, downstream, users_frame
 from workbench.questions.debug.worker.learning.sample import labels_of
 from workbench.questions.debug.worker.learning.suspicion import Suspicion
 from workbench.questions.debug.worker.learning.trials import Remedy
+from workbench.worker.editing.model import Edits
+from workbench.worker.editing.source import Source
 
 _PAIRING = frozenset({"Sub", "AddV2", "Mul", "RealDiv", "SquaredDifference", "Equal", "NotEqual", "Less", "Greater"})
 
@@ -73,16 +78,39 @@ def _suspicion(look: Look, origins: Origins, at: int, op: Any, label: Any, outpu
     def change(_: Any, stack: contextlib.ExitStack) -> None:
         stack.enter_context(tensorflow_private.changing_operands(same_shapes))
 
-    remedy = Remedy("one shape for both", change) if label.num_elements() == output.num_elements() else None
-    line = "labels = keras.ops.reshape(labels, keras.ops.shape(outputs))"
-    return Suspicion(
-        "broadcast",
-        name,
-        where,
-        evidence,
-        "Give both one shape.",
-        line,
-        remedy,
-        "nothing" if is_metric else "loss",
-        True,
+    advice = "Give both one shape."
+    found = Suspicion(
+        "broadcast", name, where, evidence, advice, shown_by="nothing" if is_metric else "loss", is_plain=True
     )
+    if label.num_elements() != output.num_elements():
+        return found
+    shape, inside = (-1, *output[1:]), users_frame(op)[1]
+    remedy = Remedy("one shape for both", change, is_the_edit=False)
+    return replace(found, remedy=remedy, edit=lambda edits: _reshape_labels(edits, inside, shape))
+
+
+def _reshape_labels(edits: Edits, where: Where, shape: tuple[int, ...]) -> None:
+    """Reshape the labels as they enter the user's loss or metric that has this line."""
+    source = source_of(edits.program, where[0]) if where else None
+    function = _function_at(source, where[1]) if source and where else None
+    if not (source and function):
+        raise NoEdit("the two do not meet in a function of yours that takes labels and outputs")
+    labels = _parameters(function)[0]
+    before, after = f"{edits.program.module('keras', source)}.ops.reshape(", f", {shape})"
+    if isinstance(function, ast.FunctionDef):
+        first = function.body[1 if ast.get_docstring(function) else 0]
+        source.insert_before(first, [f"{labels} = {before}{labels}{after}"])
+        return
+    for node in ast.walk(function.body):
+        if isinstance(node, ast.Name) and node.id == labels:
+            source.surround(node, before, after)
+
+
+def _function_at(source: Source, line: int) -> ast.FunctionDef | ast.Lambda | None:
+    functions = (node for node in source.nodes if isinstance(node, ast.FunctionDef | ast.Lambda))
+    around = [node for node in functions if node.lineno <= line <= (node.end_lineno or 0)]
+    return next((node for node in reversed(around) if len(_parameters(node)) == 2), None)
+
+
+def _parameters(function: ast.FunctionDef | ast.Lambda) -> list[str]:
+    return [each.arg for each in function.args.args if each.arg not in {"self", "sample_weight"}]

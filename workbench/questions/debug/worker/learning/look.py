@@ -72,6 +72,7 @@ class Head:
     labels: Any  # of the whole sample
     loss: LossCall | None
     task: Task | None
+    is_alone: bool  # the model has no other output
 
     @property
     def activation(self) -> str:
@@ -196,9 +197,8 @@ class Look:
             flat = np.concatenate([each.reshape(-1, 1 if is_sparse else width) for each in arrays]).astype("float64")
             task = self._task(flat, width, loss)
             layer = self.layers.get(producer(output), self.predictor)
-            heads.append(
-                Head(place, label_place, layer, output, np.asarray(values[place], "float64"), flat, loss, task)
-            )
+            given_values = np.asarray(values[place], "float64")
+            heads.append(Head(place, label_place, layer, output, given_values, flat, loss, task, len(outputs) == 1))
         return heads
 
     def _task(self, labels: Any, width: int, loss: LossCall | None) -> Task | None:

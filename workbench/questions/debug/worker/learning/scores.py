@@ -1,41 +1,13 @@
 """How good an output is, by measures of our own: the user's loss and metrics may be what is wrong."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy.special import expit, softmax
 
+from workbench.questions.debug.evidence import Score
 from workbench.questions.debug.worker.learning.look import Task
-
-
-@dataclass(frozen=True)
-class Score:
-    is_accuracy: bool  # else the value is the mean absolute error
-    value: float
-    constant: float  # the value of the best prediction that ignores the inputs
-    skill: float  # the share of a constant's squared error that is gone; for classes, of their probabilities
-    correlation: float
-    rows: int
-
-    @property
-    def metric(self) -> str:
-        return "accuracy" if self.is_accuracy else "mean absolute error"
-
-    def shown(self, value: float) -> str:
-        return f"{value:.2f}" if self.is_accuracy else f"{value:,.3g}" if math.isfinite(value) else "NaN"
-
-    def is_clearly_better_than(self, old: "Score") -> bool:
-        if self.skill < 0.05:
-            return False
-        if not self.is_accuracy:
-            return self.value < 0.7 * old.value and old.value - self.value > 0.08 * self.constant
-        is_surer = self.skill - old.skill > max(0.15, 0.4 * (1 - old.skill)) and not self.is_worse_than(old)
-        return is_surer or self.value - old.value > max(0.05, 1.5 / math.sqrt(self.rows))
-
-    def is_worse_than(self, old: "Score") -> bool:
-        return self.value < old.value - 0.02 if self.is_accuracy else self.value > 1.05 * old.value
 
 
 def score(task: Task, outputs: Any, labels: Any, are_logits: bool, rows: int) -> Score:

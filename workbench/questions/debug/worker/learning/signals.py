@@ -1,5 +1,6 @@
 """`dead_units` and `vanishing_gradient`: the layer where the signal ends."""
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from workbench.capture.describe import optimizers_of
 from workbench.capture.origins import Origins, layer_location
 from workbench.compat import keras_private
 from workbench.config import Config, changed
+from workbench.questions.debug.worker.edits import require_new_weights, set_on_layers
 from workbench.questions.debug.worker.findings import in_brackets
 from workbench.questions.debug.worker.learning.look import predictor_of
 from workbench.questions.debug.worker.learning.sample import inputs_of
@@ -18,10 +20,13 @@ from workbench.questions.debug.worker.learning.suspicion import Suspicion
 from workbench.questions.debug.worker.learning.trials import Remedy
 from workbench.questions.debug.worker.step import in_order
 from workbench.worker.activations import around_layer_calls
+from workbench.worker.editing.model import Edits
 
 _DEAD, _BATCHES = 0.7, 6
 _VANISHED = 2e-3  # of the gradient at the last layer
 _USUAL_RATE = 0.001
+_INITIALIZERS = {"kernel": "he_normal", "bias": "zeros"}
+_RELU = (keras.activations.relu,)
 _SATURATING = (
     keras.activations.sigmoid,
     keras.activations.tanh,
@@ -50,13 +55,36 @@ def dead_shares(predictor: Any, batches: Sequence[Any]) -> dict[int, float]:
     return {place: float((units == 0).mean()) for place, units in highest.items()}
 
 
-def _draw_afresh(model: Any, batch: Any) -> None:
-    (predictor := predictor_of(model))(inputs_of(batch))
-    for weight in predictor.trainable_weights:
-        if weight.name in {"kernel", "bias"}:
-            weight.assign(
-                (keras.initializers.HeNormal() if weight.name == "kernel" else keras.initializers.Zeros())(weight.shape)
-            )
+def _with_kernels(model: Any) -> list[Any]:
+    layers = in_order(predictor_of(model))
+    plain = [
+        each for each in layers if hasattr(each, "kernel_initializer") and not hasattr(each, "recurrent_activation")
+    ]
+    return [each for each in plain if each.trainable and type(each).__name__ != "MultiHeadAttention"]
+
+
+def _badly_drawn(model: Any, dead: str) -> list[Any]:
+    """Return the dead layer or the one that feeds it, and the others whose kernels start constant."""
+    names = [each.name for each in in_order(predictor_of(model))]
+    layers = _with_kernels(model)
+    feeding = [each for each in layers if dead in names and names.index(each.name) <= names.index(dead)][-1:]
+    constant = (keras.initializers.Zeros, keras.initializers.Ones, keras.initializers.Constant)
+    return [each for each in layers if each in feeding or isinstance(each.kernel_initializer, constant)]
+
+
+def _draw_afresh(model: Any, batch: Any, layers: Sequence[Any]) -> None:
+    """Do to a copy what `_write_initializers` does to the source."""
+    predictor_of(model)(inputs_of(batch))
+    for weight in (weight for layer in layers for weight in layer.trainable_weights):
+        if weight.name in _INITIALIZERS:
+            weight.assign(keras.initializers.get(_INITIALIZERS[weight.name])(weight.shape))
+
+
+def _write_initializers(edits: Edits, layers: Sequence[Any]) -> None:
+    require_new_weights(edits)
+    set_on_layers(edits, layers, "kernel_initializer", _INITIALIZERS["kernel"])
+    biased = [each for each in layers if not isinstance(each.bias_initializer, keras.initializers.Zeros)]
+    set_on_layers(edits, biased, "bias_initializer", _INITIALIZERS["bias"])
 
 
 def set_rate(model: Any, rate: float) -> None:
@@ -78,29 +106,39 @@ def dead_units(
         return
     place = next(place for place, share in shares.items() if share >= most - 0.1)
     layer = keras_private.all_layers(predictor_of(start))[place]
-    where, rate, fix = layer_location(layer, origins), own_rate(start), None
+    where, rate = layer_location(layer, origins), own_rate(start)
     units = f"{shares[place]:.0%} of the units of `{layer.name}`{in_brackets(where)}"
     evidence = f"{units} give 0 for every example, so no gradient passes them"
+    found = functools.partial(Suspicion, "dead_units", layer.name, where, shown_by="stall")
     if dead_shares(predictor_of(start), batches).get(place, 0) >= _DEAD:
-        evidence, advice = f"{evidence}. They are so from the start.", "Draw its kernel at random, with a bias of 0."
-        change, remedy = (
-            'kernel_initializer="he_normal", bias_initializer="zeros"',
-            Remedy("such first weights", lambda copy, _: _draw_afresh(copy, batches[0])),
+        redrawn = _badly_drawn(start, layer.name)
+        yield found(
+            f"{evidence}. They are so from the start.",
+            "Draw its kernel at random, with a bias of 0.",
+            lambda edits: _write_initializers(edits, redrawn),
+            Remedy("such first weights", lambda copy, _: _draw_afresh(copy, batches[0], _alike(copy, start, redrawn))),
         )
     elif rate and rate > 3 * _USUAL_RATE:
         lower = float(f"{max(_USUAL_RATE, rate / 100):.2g}")
-        evidence, advice = f"{evidence}. They die in training.", f"Lower the learning rate from {rate:g}."
-        change, remedy = (
-            f"learning_rate={lower:g}",
-            Remedy(f"a rate of {lower:g}", lambda copy, _: set_rate(copy, lower)),
+        yield found(
+            f"{evidence}. They die in training.",
+            f"Lower the learning rate from {rate:g}.",
+            remedy=Remedy(f"a rate of {lower:g}", lambda copy, _: set_rate(copy, lower)),
+            fix=config and changed(config, learning_rate=lower),
         )
-        fix = config and changed(config, learning_rate=lower)
     else:
-        evidence, advice, change = f"{evidence}. They die in training.", "Let them leak.", 'activation="leaky_relu"'
-        remedy = Remedy(
-            "leaky_relu", lambda copy, _: _replace_activations(copy, [keras.activations.relu], "leaky_relu")
+        yield found(
+            f"{evidence}. They die in training.",
+            "Let them leak.",
+            lambda edits: set_on_layers(edits, _hidden_with(start, _RELU), "activation", "leaky_relu"),
+            Remedy("leaky_relu", lambda copy, _: _replace_activations(copy, _RELU, "leaky_relu")),
         )
-    yield Suspicion("dead_units", layer.name, where, evidence, advice, change, remedy, "stall", fix=fix)
+
+
+def _alike(copy: Any, model: Any, layers: Sequence[Any]) -> list[Any]:
+    """Return the copy's layers that stand for these. Their names differ if a function builds each copy."""
+    pairs = zip(in_order(predictor_of(model)), in_order(predictor_of(copy)), strict=False)
+    return [new for old, new in pairs if old in layers]
 
 
 def _hidden_with(model: Any, activations: Sequence[Any]) -> list[Any]:
@@ -131,13 +169,16 @@ def vanishing(model: Any, gradients: Mapping[str, float], batch: Any, origins: O
 
     def change(copy: Any, _: object) -> None:
         _replace_activations(copy, _SATURATING, "relu")
-        _draw_afresh(copy, batch)
+        _draw_afresh(copy, batch, _with_kernels(copy))
+
+    def edit(edits: Edits) -> None:
+        set_on_layers(edits, saturating, "activation", "relu")
+        _write_initializers(edits, _with_kernels(model))
 
     advice = (
         f"Use relu in the place of {saturating[0].activation.__name__}, or add skip connections."
         if saturating
         else "Draw the kernels larger."
     )
-    line = 'activation="relu", ' * bool(saturating) + 'kernel_initializer="he_normal"'
     remedy = Remedy("relu and he_normal" if saturating else "he_normal", change)
-    yield Suspicion("vanishing_gradient", layer.name, where, evidence, advice, line, remedy, "stall")
+    yield Suspicion("vanishing_gradient", layer.name, where, evidence, advice, edit, remedy, "stall")

@@ -1,6 +1,7 @@
 """`split_skew` and `split_leak`: validation data that is unlike the training data, or a part of it."""
 
 import collections
+import functools
 import random
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,7 +13,9 @@ import tensorflow as tf
 from workbench.capture.building import then
 from workbench.capture.loops.batches import rows_in
 from workbench.capture.origins import line_of
+from workbench.capture.reading import callee
 from workbench.capture.stages import Stage, linked
+from workbench.questions.debug.worker.edits import NoEdit
 from workbench.questions.debug.worker.findings import Where, in_brackets
 from workbench.questions.debug.worker.inputs import input_name
 from workbench.questions.debug.worker.learning import sample
@@ -21,11 +24,14 @@ from workbench.questions.debug.worker.learning.sample import Part, Sample
 from workbench.questions.debug.worker.learning.scales import rescaled, scales_of
 from workbench.questions.debug.worker.learning.suspicion import Suspicion
 from workbench.questions.debug.worker.learning.trials import Remedy
+from workbench.worker.editing.model import Edits
+from workbench.worker.feed import is_arrays
 from workbench.worker.setup import Setup
 
 _LEAST_ROWS = 30
 _UNSEEN, _UNLIKE = 0.05, 0.6  # shares of the validation: in classes that training lacks, and in the wrong class
 _LEAKED = 0.15  # beyond the share of rows that repeat anyway
+_SMALL_BUFFER = 100
 
 
 def _place_of(setup: Setup) -> Where:
@@ -63,7 +69,7 @@ def other_classes(setup: Setup, training: Part, validation: Part, heads: list[He
             "validation_split takes the last rows, before any shuffle. " * is_split
             + "Shuffle the rows once before you split them."
         )
-        change = "order = np.random.default_rng(0).permutation(len(y)); x, y = x[order], y[order]"
+        edit = functools.partial(_write_shuffled_rows, setup.own_arguments)
         remedy = Remedy("the rows shuffled first", of_data=_split_anew) if _can_be_mixed(training, validation) else None
         yield Suspicion(
             "split_skew",
@@ -71,12 +77,27 @@ def other_classes(setup: Setup, training: Part, validation: Part, heads: list[He
             _place_of(setup),
             evidence,
             advice,
-            change,
+            edit,
             remedy,
             "nothing",
             True,
             head=head.place,
         )
+
+
+def _write_shuffled_rows(arguments: dict[str, Any], edits: Edits) -> None:
+    """Give `fit` its arrays in one random order, so that `validation_split` takes rows from all over."""
+    if not (arguments.get("validation_split") and is_arrays(arguments["x"])):
+        raise NoEdit("your own code splits the rows")
+    program = edits.program
+    names = [name for name in ("x", "y", "sample_weight") if arguments.get(name) is not None]
+    call = program.fit_call()
+    codes = {name: code for name in names if (code := call.get(name))}
+    if len(codes) < len(names) or any(tf.nest.is_nested(arguments[name]) for name in names):
+        raise NoEdit("fit does not get its inputs and labels as one array each")
+    numpy, order = program.module("numpy"), program.unused_name("order")
+    program.before_fit(f"{order} = {numpy}.random.default_rng(0).permutation(len({codes['x']}))")
+    call.set(**{name: f"{numpy}.asarray({code})[{order}]" for name, code in codes.items()})
 
 
 def _can_be_mixed(*parts: Part) -> bool:
@@ -128,8 +149,7 @@ def other_preparation(setup: Setup, training: Part, validation: Part, predictor:
             where,
             evidence,
             advice,
-            "# Apply each step of the preparation to both.",
-            remedy,
+            remedy=remedy,
             is_plain=ratio > 50,
         )
 
@@ -144,7 +164,7 @@ def _cut_after_shuffle(x: Any) -> tuple[Stage, Stage] | None:
 
 def leak(setup: Setup, training: Part, validation: Part, seconds: float) -> Iterator[Suspicion]:
     where, name, cause = _place_of(setup), "validation", ""
-    advice, change = "Split the rows once, and train on none of the validation's.", "x, x_val = x[:cut], x[cut:]"
+    advice, edit = "Split the rows once, and train on none of the validation's.", None
     known, judged = training.digests, validation.digests
     repeated = sum(count for count in collections.Counter(known).values() if count > 1) / max(1, len(known))
     cuts = [_cut_after_shuffle(each["x"]) for each in (setup.own_arguments, setup.own_validation or {"x": None})]
@@ -156,19 +176,34 @@ def leak(setup: Setup, training: Part, validation: Part, seconds: float) -> Iter
         repeated = sum(count for count in collections.Counter(passes[0]).values() if count > 1) / max(1, len(passes[0]))
         known, judged, where, name = passes[0] + passes[1], passes[2], line_of(shuffle.site) or where, "shuffle"
         cause = f" The shuffle{in_brackets(where)} comes before take and skip, and draws a new order for each pass."
-        advice, change = (
-            "Fix its order, and shuffle the training data again after the split.",
-            "reshuffle_each_iteration=False",
-        )
+        advice = "Fix its order, and shuffle the training data again after the split."
+        edit = functools.partial(_write_fixed_order, setup.own_arguments["x"], *cuts[0])
     seen = set(known)
     leaked = sum(digest in seen for digest in judged) / max(1, len(judged))
     if len(judged) >= _LEAST_ROWS and leaked - repeated >= _LEAKED:
         rows = f"{leaked:.0%} of the validation's rows{'' if cause else in_brackets(where)}"
-        evidence = f"{rows} are also trained on, so its figures flatter the model.{cause}"
-        found = Suspicion("split_leak", name, where, evidence, advice, change, is_plain=True)
+        evidence = f"{rows} are also trained on, so its figures can flatter the model.{cause}"
+        found = Suspicion("split_leak", name, where, evidence, advice, edit, is_plain=True)
         yield (
             replace(found, severity="warning") if not cause and seen == set(judged) else found
         )  # which one does knowingly
+
+
+def _write_fixed_order(training: Stage, cut: Stage, shuffle: Stage, edits: Edits) -> None:
+    shuffling, cutting = edits.program.call(shuffle.site), edits.program.call(cut.site)
+    if not (shuffling and cutting and (callee(shuffling[1]), callee(cutting[1])) == ("shuffle", cut.kind)):
+        raise NoEdit("the shuffle and the split are not written out in your source")
+    source, call = shuffling
+    source.set_argument(call, "reshuffle_each_iteration", 2, "False")
+    if shuffle.arguments["seed"] is None:
+        source.set_argument(call, "seed", 1, "0")
+    if not any(stage.kind == "shuffle" for stage in training.chain()[len(cut.chain()) :]):
+        # Behind a batch or a map, a buffer of as many elements may hold far more memory.
+        between = cut.chain()[len(shuffle.chain()) :]
+        size = shuffle.arguments["buffer_size"]
+        if any(stage.kind in {"batch", "map"} for stage in between):
+            size = min(size, _SMALL_BUFFER)
+        cutting[0].append(cutting[1], f".shuffle({size})")
 
 
 def _digests_at(cut: Stage, seconds: float) -> list[int]:

@@ -8,17 +8,20 @@ from typing import Any
 
 import keras
 
+from workbench.capture.building import then
 from workbench.capture.describe import optimizers_of
 from workbench.capture.origins import line_of, place
 from workbench.capture.stages import Stage, data_branches, without
 from workbench.config import Config, changed
-from workbench.questions.debug.worker.findings import Where, in_brackets, new_finding
-from workbench.questions.debug.worker.learning import sample
+from workbench.questions.debug.worker.edits import Edit
+from workbench.questions.debug.worker.findings import Where, in_brackets
+from workbench.questions.debug.worker.learning import link, sample
 from workbench.questions.debug.worker.learning.sample import Sample
 from workbench.questions.debug.worker.learning.signals import own_rate, set_rate
-from workbench.questions.debug.worker.learning.suspicion import from_to
+from workbench.questions.debug.worker.learning.suspicion import Suspicion
 from workbench.questions.debug.worker.learning.trials import Remedy, Run, Trials
-from workbench.results.finding import Finding
+from workbench.worker.editing.model import Edits
+from workbench.worker.editing.pipeline import PipelineEdits
 from workbench.worker.editing.program import Program
 from workbench.worker.knobs.optimizer import replace_optimizer
 from workbench.worker.setup import Setup
@@ -68,53 +71,69 @@ def shuffled_apart(pipeline: Stage | None) -> Stage | None:
     return None
 
 
+def _shuffled_together(pipeline: Stage) -> Stage:
+    """Return the pipeline with one shuffle after each `zip`, in the place of those in its branches."""
+
+    def change(stage: Stage) -> Stage:
+        if stage.kind != "zip":
+            return stage
+        sizes = [each.arguments["buffer_size"] for each in stage.walk() if each.kind == "shuffle"]
+        return then(without(stage, "shuffle"), "shuffle", buffer_size=max(sizes)) if sizes else stage
+
+    return pipeline.rewritten(change)
+
+
 class Stalled:
     def __init__(self, setup: Setup, trials: Trials, old: Run, has_time: Callable[[], bool]) -> None:
         self._setup, self._trials, self._old, self._has_time = setup, trials, old, has_time
-        self.remedied: tuple[Remedy, Run] | None = None
+        self.remedied: Run | None = None  # the run with the remedy that helped
 
-    def finding(self, is_whole_job: bool) -> Finding | None:
-        """None if nothing helps and the trial was only a part of the job: the task may just be hard."""
+    def suspicion(self, is_whole_job: bool) -> Suspicion | None:
+        """Return what the runs showed. None if nothing helps and only a part of the job ran: the task may be hard."""
         setup, before = self._setup, self._old.last(0)
         origins = setup.workload.origins
-        where, name, fix, change = line_of(*origins.compile[-1:], origins.fit), setup.model.name, None, ""
+        where, name = line_of(*origins.compile[-1:], origins.fit), setup.model.name
         both = f"{before.metric} {before.shown(before.value)}, against {before.shown(before.constant)}"
-        said = [
-            f"After {self._trials.steps:,} steps, `{name}`{in_brackets(where)} is no better than a constant: {both}."
-        ]
-        if (shuffle := shuffled_apart(setup.pipeline)) and self._helps(self._together(setup.pipeline)):
-            name, where = "shuffle", line_of(shuffle.site) or where
-            said.append(
-                f"Inputs and labels are shuffled apart{in_brackets(where)}. Zip them first, and shuffle the pairs."
-            )
-            change = "tf.data.Dataset.zip(inputs, labels).shuffle(...)"
-        else:
-            tried = []
-            for remedy, config in _other_optimizers(setup):
-                if self._has_time() and self._helps(remedy):
-                    fix = config
-                    break
-                tried += [remedy.words] if self._has_time() else []
-            if not (fix or is_whole_job):
-                return None
-            said.append(self._memorising())
-            said += [] if fix or not tried else [f"It learns no more with {' or '.join(tried)}."]
-            said.append("Inputs and labels do belong together." if fix else self._on_the_labels())
-        if self.remedied:
-            said.append(f"With {self.remedied[0].words}, {from_to(before, self.remedied[1].last(0))}.")
-        return new_finding("not_learning", name, where, " ".join(filter(None, said)), fix=fix, change=change)
+        seen = f"After {self._trials.steps:,} steps, `{name}`{in_brackets(where)} is no better than a constant: {both}."
+        if setup.pipeline and (shuffle := shuffled_apart(setup.pipeline)):
+            edit, remedy = self._together(setup.pipeline)
+            if self._helps(remedy):
+                where = line_of(shuffle.site) or where
+                seen += f" Inputs and labels are shuffled apart{in_brackets(where)}."
+                advice = "Zip them first, and shuffle the pairs."
+                return Suspicion("not_learning", "shuffle", where, seen, advice, edit, remedy)
+        tried, untried = [], []
+        for remedy, config in _other_optimizers(setup):
+            if not self._has_time():
+                untried.append(remedy.words)
+            elif self._helps(remedy):
+                seen = " ".join(filter(None, [seen, self._memorising(), "Inputs and labels do belong together."]))
+                return Suspicion("not_learning", name, where, seen, f"Use {remedy.words}.", remedy=remedy, fix=config)
+            else:
+                tried.append(remedy.words)
+        if not is_whole_job:
+            return None
+        said = [seen, self._memorising()]
+        said += [f"It learns no more with {' or '.join(tried)}."] if tried else []
+        said += [f"There was no time to try {' or '.join(untried)}."] if untried else []
+        return Suspicion("not_learning", name, where, " ".join(filter(None, said)), self._on_the_labels())
 
     def _helps(self, remedy: Remedy) -> bool:
         if (run := self._trials.run(remedy)).last(0).is_clearly_better_than(self._old.last(0)):
-            self.remedied = remedy, run
+            self.remedied = run
         return self.remedied is not None
 
-    def _together(self, pipeline: Any) -> Remedy:
-        def change(old: Sample) -> Sample:
-            part = sample.read({**self._setup.arguments, "x": without(pipeline, "shuffle")}, 2, 8192)
+    def _together(self, pipeline: Stage) -> tuple[Edit, Remedy]:
+        own = self._setup.own_arguments["x"]
+
+        def change(_: Sample) -> Sample:
+            part = sample.read({**self._setup.arguments, "x": _shuffled_together(pipeline)}, 2, 8192)
             return sample.sample_of(part, None)
 
-        return Remedy("both in one order", of_data=change)
+        def edit(edits: Edits) -> None:
+            PipelineEdits(edits.program, own, _shuffled_together(own)).edit()
+
+        return edit, Remedy("both in one order", of_data=change)
 
     def _memorising(self) -> str:
         if not self._has_time():
@@ -127,10 +146,14 @@ class Stalled:
             replace_optimizer(model, "optimizer", keras.optimizers.Adam(0.01))
 
         can = self._trials.run(Remedy("", quick_adam, one_batch), _MEMORISING_STEPS).last(0).skill > 0.5
-        cannot = "It cannot memorise one batch, so it is too small, or the inputs do not reach its outputs."
+        cannot = f"It did not memorise one batch in {_MEMORISING_STEPS} steps."
         return "It can memorise one batch." if can else cannot
 
     def _on_the_labels(self) -> str:
+        """No short run can show that labels are unrelated to the inputs, though it can show that they are related."""
+        more = "more epochs or a larger model"
+        if link.is_shown(self._trials.sample, self._trials.heads[0]):
+            return f"A simple learner predicts the labels from the inputs, so the two belong together. Try {more}."
         program = Program(self._setup.workload.origins, has_labels=False)
         calls = [
             (source.file, call.lineno)
@@ -139,4 +162,7 @@ class Stalled:
         ]
         places: list[Where] = [*sorted(set(calls))]
         seen = f", as they may be at {' and '.join(place(*each) for each in places[:2] if each)}" if places else ""
-        return f"The labels seem unrelated to the inputs: check that the two were not shuffled or sorted apart{seen}."
+        return (
+            f"These runs do not show why. Check that inputs and labels were not shuffled or sorted apart{seen}. "
+            f"If they belong together, try {more}."
+        )

@@ -15,9 +15,10 @@ import tensorflow as tf
 
 from workbench.capture.loops.batches import rows_in
 from workbench.compat.keras_private import all_layers
+from workbench.questions.debug.evidence import Outcome, Score
 from workbench.questions.debug.worker.learning.look import Head, predictor_of
 from workbench.questions.debug.worker.learning.sample import Sample, inputs_of, labels_of
-from workbench.questions.debug.worker.learning.scores import Score, score
+from workbench.questions.debug.worker.learning.scores import score
 from workbench.worker.setup import Setup
 
 _STOPS, _JUDGED_ROWS, _JUDGED_VALUES = 8, 1024, 4_000_000
@@ -31,6 +32,7 @@ class Remedy:
     of_model: Change | None = None
     of_data: Callable[[Sample], Sample] | None = None
     gives_logits: tuple[int, bool] | None = None  # an output's place, and what it then gives
+    is_the_edit: bool = True  # False if it only stands in for the edit of the source, which must then be run itself
 
 
 @dataclass
@@ -43,13 +45,32 @@ class Run:
     def last(self, head: int) -> Score:
         return self.curve[-1][1][head]
 
+    def outcome(self, head: int) -> Outcome:
+        points = [(step, value) for step, scores in self.curve if math.isfinite(value := scores[head].value)]
+        return Outcome(self.last(head), self.logs, points)
+
 
 class Trials:
     def __init__(self, setup: Setup, sample: Sample, heads: list[Head], most_steps: int, seconds: float) -> None:
         """The first run takes as many steps as fit into `seconds`, and the others as many as that one."""
         self._setup, self.sample, self.heads = setup, sample, heads
-        self.steps, self._seconds = most_steps, seconds
+        self.steps, self._most_steps, self._seconds = most_steps, most_steps, seconds
         self.run_seconds = 0.0  # of the first, with its tracing
+        self._step_seconds = 0.0
+
+    @property
+    def are_cut(self) -> bool:
+        """Whether the time allows fewer steps than were wanted."""
+        return self.steps < self._most_steps
+
+    def lengthen(self, seconds: float) -> bool:
+        """Let each later run take up to `seconds`, if that at least doubles its steps or completes them."""
+        fixed = self.run_seconds - self.steps * self._step_seconds
+        steps = min(self._most_steps, int((seconds - fixed) / self._step_seconds))
+        if not self.are_cut or steps < min(2 * self.steps, self._most_steps):
+            return False
+        self.steps, self.run_seconds = steps, fixed + steps * self._step_seconds
+        return True
 
     def run(self, remedy: Remedy, steps: int | None = None) -> Run:
         began, sample = time.monotonic(), remedy.of_data(self.sample) if remedy.of_data else self.sample
@@ -73,8 +94,8 @@ class Trials:
         batches, done = itertools.cycle(whole if len(whole) > len(sample.training) / 2 else sample.training), 0
         run.curve.append((0, run.judge(sample.held_out)))
         if not self.run_seconds:
-            seconds = [_seconds_of(step, next(batches)) for _ in range(4)]
-            self.steps, done = max(4, min(self.steps, int(self._seconds / min(seconds)))), 4
+            self._step_seconds = min(_seconds_of(step, next(batches)) for _ in range(4))
+            self.steps, done = max(4, int(min(self.steps, self._seconds / self._step_seconds))), 4
         for stop in sorted({math.ceil((steps or self.steps) * (at + 1) / _STOPS) for at in range(_STOPS)}):
             if stop <= done:
                 continue

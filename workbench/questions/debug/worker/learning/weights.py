@@ -1,15 +1,21 @@
 """`untrained_weights`: variables that the step uses, and that no update reaches."""
 
+import ast
 from collections.abc import Iterator
 from typing import Any
 
-from workbench.capture.origins import Origins, layer_location, line_of
+from workbench.capture.origins import Origins, definition, layer_location, line_of
+from workbench.capture.reading import argument, callee
 from workbench.capture.state import listed
 from workbench.compat import keras_private
+from workbench.questions.debug.worker.edits import NoEdit, before_compile, source_of
 from workbench.questions.debug.worker.findings import in_brackets
 from workbench.questions.debug.worker.learning.look import Look
 from workbench.questions.debug.worker.learning.suspicion import Suspicion
 from workbench.questions.debug.worker.learning.trials import Remedy
+from workbench.results.plurals import counted
+from workbench.worker.editing.expressions import constructor
+from workbench.worker.editing.model import Edits
 
 
 def suspicions(look: Look, origins: Origins, batch: Any) -> Iterator[Suspicion]:
@@ -23,11 +29,10 @@ def suspicions(look: Look, origins: Origins, batch: Any) -> Iterator[Suspicion]:
         where = line_of(*origins.compile[-1:], origins.fit)
         evidence = f"No weight of `{model.name}`{in_brackets(where)} is trainable, so training changes nothing."
         remedy = Remedy("all layers trainable", lambda copy, _: _unfreeze(copy))
-        advice, change = (
-            "Freeze only the part that is to stay, before you compile.",
-            "model.layers[-1].trainable = True",
+        advice = "Freeze only the part that is to stay, before you compile."
+        yield Suspicion(
+            "untrained_weights", model.name, where, evidence, advice, _write_unfreezing, remedy, "nothing", True
         )
-        yield Suspicion("untrained_weights", model.name, where, evidence, advice, change, remedy, "nothing", True)
     elif origins.trained and (stale := _of_stale_step(model, origins)):
         yield stale
 
@@ -50,20 +55,62 @@ def _of_untracked(look: Look, origins: Origins, untracked: list[tuple[Any, Any]]
     is_tracked = layer in keras_private.all_layers(look.model)
     name, where = type(layer).__name__ if is_tracked else layer.name, layer_location(layer, origins)
     if is_tracked:
-        cause, advice = "in a tf.Variable, which Keras 3 does not track", "Make them with add_weight."
-        change, words = 'self.kernel = self.add_weight(shape=..., initializer="glorot_uniform")', "add_weight"
+        cause = "in a tf.Variable, which Keras 3 does not track"
+        advice, words = "Make them with add_weight or keras.Variable.", "them tracked"
     else:
-        cause, advice = "and the model calls it without holding it", "Make it an attribute of the layer that calls it."
-        change, words = "self.part = ...  # in __init__", "the layer tracked"
-    evidence = f"`{name}`{in_brackets(where)} has {count:,} weights {cause}, so they are neither trained nor saved."
+        cause = "and the model calls it without holding it"
+        advice, words = "Make it an attribute of the layer that calls it.", "the layer tracked"
+    weights = counted(count, "weight")
+    evidence = f"`{name}`{in_brackets(where)} has {weights} {cause}, so they are neither trained nor saved."
 
     def track(copy: Any, _: object) -> None:
         keras_private.track(copy, [variable for variable, _ in _untracked(Look(copy, batch, []))])
         keras_private.renew_optimizer(copy)
 
+    def edit(edits: Edits) -> None:
+        for cls in dict.fromkeys(type(reader) for _, reader in untracked):
+            _write_tracking(edits, cls)
+
+    remedy = Remedy(words, track, is_the_edit=False)
     return Suspicion(
-        "untrained_weights", name, where, evidence, advice, change, Remedy(words, track), "loss", is_tracked
+        "untrained_weights", name, where, evidence, advice, edit if is_tracked else None, remedy, "loss", is_tracked
     )
+
+
+def _write_tracking(edits: Edits, cls: type) -> None:
+    """Make each `tf.Variable` in the layer's class a `keras.Variable`, which takes the same arguments."""
+    file, line = definition(getattr(cls, "call", None)) or ("", 0)
+    source = source_of(edits.program, file)
+    classes = (
+        [node for node in source.statements_around((line, 999)) if isinstance(node, ast.ClassDef)] if source else []
+    )
+    calls = [node for each in classes[-1:] for node in ast.walk(each) if isinstance(node, ast.Call)]
+    made = [call for call in calls if callee(call) == "Variable" and "keras" not in ast.unparse(call.func)]
+    if not (source and made):
+        raise NoEdit(f"the class `{cls.__name__}` does not make those variables itself")
+    for call in made:
+        source.replace(call.func, f"{edits.program.module('keras', source)}.Variable")
+        if value := argument(call, "initial_value", None):
+            source.rewrite_argument(call, value, [f"initializer={source.text(value)}"])
+
+
+def _write_unfreezing(edits: Edits) -> None:
+    source, compiling, model = before_compile(edits)
+    block = source.scopes.places(compiling)[-1].block
+    earlier = block[: block.index(compiling)]
+    if earlier and ast.unparse(earlier[-1]) == f"{model}.trainable = False":
+        source.replace_block(earlier[-1], earlier[-1], f"{model}.trainable = True")
+    else:
+        source.insert_before(compiling, [f"{model}.trainable = True"])
+
+
+def _write_new_optimizer(edits: Edits) -> None:
+    """This does what a new `compile` would, and needs none of its arguments again."""
+    program, own = edits.program, edits.model.optimizer
+    if not type(own).__module__.startswith("keras.") or hasattr(own, "inner_optimizer"):
+        raise NoEdit("the call that makes your optimizer cannot be written anew")
+    program.before_fit(f"{program.model}.optimizer = {constructor(own, program.module('keras'))}")
+    edits.step_is_stale = True
 
 
 def _unfreeze(model: Any) -> None:
@@ -95,9 +142,9 @@ def _of_stale_step(model: Any, origins: Origins) -> Suspicion | None:
         (idle or moving)[0].split("/")[-2] if "/" in (idle or moving)[0] else model.name,
         where,
         evidence,
-        "Call compile again, with a new optimizer.",
-        "model.compile(...)  # after the change of `trainable`",
-        Remedy("a new compile", lambda copy, _: keras_private.renew_optimizer(copy)),
+        "Give it a new optimizer and a new step, as another call of compile does.",
+        _write_new_optimizer,
+        Remedy("a new optimizer", lambda copy, _: keras_private.renew_optimizer(copy)),
         "nothing",
         is_plain=True,
         as_written=Remedy(of_model=as_before),
