@@ -42,4 +42,18 @@ def test_a_replaced_panel_ends_its_search_and_another_is_named(browser, tmp_path
         second.get_by_role("button", name="End that run").click()
         expect(second.locator(".wb-says")).to_contain_text("As written, the model trains")
         expect(first.get_by_role("button", name="Stop")).to_be_disabled()
+
+        # A training outlasts its panel, and every panel shows it.
+        train = lab.open_tab(first, "Train")
+        train.get_by_label("Epochs").fill("1000000")
+        first.get_by_role("button", name="Train", exact=True).click()
+        expect(second.locator(".wb-status")).to_contain_text("training, epoch")
+        lab.run_cell(page, "first = ")
+        expect(train).to_contain_text("the model of another Workbench")
+        expect(train.locator(".wb-live-loss img")).to_be_visible()
+        lab.screenshot(first, "Following")
+        first.get_by_role("button", name="Stop").click()
+        expect(train).to_contain_text("The model keeps what it learnt")
+        first.get_by_role("button", name="Copy its weights to this model").click()
+        expect(train).not_to_contain_text("the model of another Workbench")
     page.close()

@@ -21,6 +21,7 @@ import workbench as wb
 bench = wb.Workbench(small(), rows.repeat(20).batch(16).map(load), epochs=30)
 bench""",
     "bench.results[-1]  # the sweep",
+    "bench.results[-1].plot()",
     "bench  # again",
 )
 
@@ -66,6 +67,12 @@ def test_curves_survive_and_a_cut_off_panel_says_so(browser, tmp_path):
         lab.run_cell(page, "# the sweep")
         expect(page.locator(".jp-RenderedImage img:visible")).to_have_css("filter", re.compile("invert"))
         lab.screenshot(page.locator(".jp-Cell").nth(1), "Sweep, as a result")
+        lab.run_cell(page, ".plot()")
+        expect(page.locator(".jp-Cell").nth(2).locator("img")).to_have_css("filter", re.compile("invert"))
+        page.set_viewport_size({"width": 820, "height": 3000})
+        page.wait_for_function("document.querySelector('.wb-panel').offsetWidth < 500")
+        assert chart.bounding_box()["width"] >= 600  # its smallest letters are then over 8 px high
+        page.set_viewport_size({"width": 1024, "height": 3000})
         expect(panel.locator(".wb-unsaved")).to_be_hidden()
         save("levels off at")
 
@@ -97,6 +104,6 @@ def test_curves_survive_and_a_cut_off_panel_says_so(browser, tmp_path):
         sanitized = lab.export_from_menu(page, tmp_path / "sanitized.html", sanitize=True)
 
     lab.open_offline(page, sanitized)
-    assert lab.plots_in(page) == [True] * 5  # bars and curves of each panel, and the result's curves
+    assert lab.plots_in(page) == [True] * 6  # bars and curves of each panel, and the result's curves twice
     lab.screenshot(page.locator("body"), "Sweep, exported")
     page.close()

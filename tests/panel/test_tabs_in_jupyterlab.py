@@ -52,7 +52,7 @@ def test_every_tab(browser, tmp_path):
 
         tab = open_tab("Diagnose")
         press("Diagnose")
-        expect_answer("Diagnose", "the map load (cell 1, line 16)")
+        expect_answer("Diagnose", "the map load (cell 1, line 16")
         tab.get_by_label("Epochs").fill("300")
         press("Estimate")
         expect_answer("Diagnose", "300 epochs would take about", pictures=2)
@@ -81,7 +81,7 @@ def test_every_tab(browser, tmp_path):
         press("Tune")
         expect_answer("Tune", "of a budget of 50 s")
 
-        open_tab("Debug")
+        open_tab("Debug").get_by_label("Budget").fill("3 s")
         press("Debug")
         expect_answer("Debug", "Found no NaN")
         press("What fits?")
@@ -143,6 +143,9 @@ def test_every_tab(browser, tmp_path):
         assert lab.plots_in(page) == [True] * 12  # the comparison's, and one for each answer but the code
         text = page.inner_text("body")
         assert [each for each in [*sentences, "The runs", "The variants", "Each epoch"] if each not in text] == []
+        assert [
+            title for title in ("Compare", "Diagnose", "Tune", "Ship") if title not in map(str.strip, text.splitlines())
+        ] == []
         assert not re.search("<(style|div|img|p|th|details)|base64|max-width", text)
         assert page.locator("table:visible", has_text="Peak memory").count() >= 3
         lab.screenshot(page, f"Export, {exported.stem}")

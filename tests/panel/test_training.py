@@ -103,7 +103,7 @@ def test_a_new_model_gets_the_weights_only_when_asked(run_cell, tmp_path, monkey
     assert same_weights(keras.saving.load_model("trained-model.keras").get_weights(), trained.get_weights())
     press(tab, "Copy its weights to this model")
     assert panel.wait(100)
-    assert same_weights(model.get_weights(), trained.get_weights())
+    assert (same_weights(model.get_weights(), trained.get_weights()), updates(model)) == (True, updates(trained))
     assert (bench.results[-1].kind, "wb-warning" in tab.answer.value, tab.actions.children) == ("training", False, ())
 
 

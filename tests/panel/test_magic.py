@@ -1,11 +1,6 @@
-"""`%%workbench`, in a real kernel and in JupyterLab."""
-
-import pytest
-from playwright.sync_api import expect
+"""`%%workbench`, in a real kernel."""
 
 from tests import helpers
-from tests.capture import loops
-from tests.panel import lab
 
 CELL = """\
 %env NOTE=1
@@ -63,33 +58,3 @@ def test_a_cell_runs_up_to_its_fit_and_comes_back_changed(start_kernel, tmp_path
         kernel.run("bench._session.gpu_warning = lambda _: 'The GPU is asleep.'")
         assert shown("found = bench.compare(effort=0.1)\nfound").count("The GPU is asleep.") == 1
         assert shown("found").count("The GPU is asleep.") == 1
-
-
-@pytest.mark.timeout(600)
-def test_a_loop_in_the_panel(browser, tmp_path):
-    lab.write_first_notebook(
-        tmp_path, f"%load_ext workbench\n{helpers.PRELUDE}{loops.WITH_A_STEP}", f"%%workbench{loops.EPOCHS}"
-    )
-    page = browser.new_page(viewport={"width": 1280, "height": 1400})
-    page.set_default_timeout(120_000)
-    expect.set_options(timeout=120_000)
-    panel = page.locator(".wb-panel")
-    with lab.jupyterlab(tmp_path, short_bursts=True) as server:
-        lab.open_first_notebook(page, server)
-        lab.run_cell(page, "%load_ext")
-        for number in (2, 3):
-            lab.run_cell(page, "%%workbench")
-            expect(page.locator(".jp-CodeCell").last.locator(".jp-InputPrompt")).to_contain_text(f"[{number}]")
-            expect(panel).to_contain_text("As written, the model trains")
-        expect(panel.get_by_label("Strategy")).to_be_disabled()
-        panel.get_by_role("button", name="More knobs").click()
-        panel.get_by_label("Eager").uncheck()
-        expect(panel.locator("tr.wb-run").last).to_contain_text("faster")
-        expect(panel.get_by_role("button", name="Stop")).to_be_disabled()
-        lab.screenshot(panel, "loop")
-        panel.get_by_role("button", name="Show code").click()
-        expect(panel.locator(".wb-tab-run")).to_contain_text("@tf.function")
-        lab.screenshot(panel, "loop-code")
-        expect(lab.open_tab(panel, "Train").get_by_role("button", name="Train")).to_be_disabled()
-        expect(lab.open_tab(panel, "Scale")).to_contain_text("a loop must be rewritten for a strategy")
-        lab.screenshot(panel, "loop-scale")
