@@ -62,9 +62,12 @@ def _digest(model: Any) -> str:
         arrays = model.get_weights()
     except ValueError:  # Keras 2 refuses while the model is not built
         arrays = []
-    checksums = [(array.shape, zlib.crc32(_as_bytes(array))) for array in map(np.asarray, arrays)]
+    checksums = [(array.shape, _checksum(array)) for array in map(np.ascontiguousarray, arrays)]
     return hashlib.sha256(ascii(checksums).encode()).hexdigest()[:16]
 
 
-def _as_bytes(array: Any) -> bytes:
-    return ascii(array.tolist()).encode() if array.dtype.hasobject else bytes(array.tobytes())
+def _checksum(array: Any) -> int:
+    """It is taken after each cell, so it must be quick: about 0.04 s for 100 MB."""
+    if array.dtype.hasobject:  # a vocabulary of Keras 2
+        return zlib.crc32(ascii(array.tolist()).encode())
+    return zlib.crc32(array.reshape(-1).view("uint8"))

@@ -29,6 +29,13 @@ def test_the_sample_has_every_kind_and_opens_whole(tmp_path):
     assert with_keys_of(old, again) == old | {"version": 2}
 
 
+@pytest.mark.quick
+def test_a_terminal_gets_backticks_only_within_code():
+    finding = wb.Finding(kind="python_map", severity="info", name="f", message="Fix `load`.", change="f()  # `as is`")
+    diagnosis = wb.Diagnosis(**COMMON, findings=[finding], notes=["See `a`."], warnings=["Mind `b`."])
+    assert re.findall("`.*?`", str(diagnosis)) == ["`as is`"]
+
+
 def with_keys_of(old, new):
     """A later version may only add keys."""
     if isinstance(old, dict):

@@ -8,6 +8,7 @@ from workbench.views import canvas, pages
 
 _REDRAW_SECONDS = 2.0  # a drawing takes a tenth of a second of one core from the training
 _MOST_POINTS = 2000
+_WIDTH = 4.8  # inches; it must fit a narrow panel, since each new picture would undo a scroll
 _COLOURS = {"training": canvas.BLUE, "validation": canvas.ORANGE}
 
 
@@ -29,6 +30,7 @@ class LiveLoss:
 
     def _draw(self) -> None:
         drawn, axes = canvas.picture(2.6, "a")
+        drawn.set_figwidth(_WIDTH)
         for name, curve in self._curves.items():
             epochs, losses = zip(*sorted(curve.items()), strict=True)
             axes["a"].plot(epochs, losses, color=_COLOURS[name], marker="." if len(curve) < 40 else "", label=name)

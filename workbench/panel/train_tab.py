@@ -98,6 +98,7 @@ class TrainTab(Tab):
 
         def copy(_options: RunOptions, _on_progress: OnProgress) -> Answer:
             _copy_weights(trainer.model, self.session.model)
+            _copy_optimizer(trainer.model, self.session.model)
             self.session.renew_snapshot()
             return answer
 
@@ -113,10 +114,26 @@ class TrainTab(Tab):
 
 def _copy_weights(source: Any, target: Any) -> None:
     """Keras would assign some weights before it came to one that does not fit."""
-    shapes = [[tuple(weight.shape) for weight in model.weights] for model in (source, target)]
-    if shapes[0] != shapes[1]:
+    if _shapes(source.weights) != _shapes(target.weights):
         raise BadValueError(
             "Those weights do not fit this model, whose layers differ or are not built yet, so it is as it was. "
             "Save that model, and load it in a cell."
         )
     target.set_weights(source.get_weights())
+
+
+def _copy_optimizer(source: Any, target: Any) -> None:
+    """Copy its state too if it is of the same kind, so that training can go on. The learning rate stays."""
+    trained, optimizer = source.optimizer, target.optimizer
+    if type(trained) is not type(optimizer) or not getattr(trained, "built", False):
+        return
+    if not optimizer.built:
+        optimizer.build(target.trainable_variables)
+    if _shapes(trained.variables) == _shapes(optimizer.variables):
+        for old, new in zip(optimizer.variables, trained.variables, strict=True):
+            if old.name != "learning_rate":
+                old.assign(new)
+
+
+def _shapes(variables: list[Any]) -> list[tuple[int, ...]]:
+    return [tuple(variable.shape) for variable in variables]

@@ -57,7 +57,7 @@ def _part(part: Part, image: str) -> Iterator[str]:
     for table in section.tables:
         yield from _table(table)
     for finding in section.findings:
-        yield f"{_plain(heading(finding))}. {_prose(finding.message)}"
+        yield f"{_prose(heading(finding))}. {_prose(finding.message)}"
         yield _fenced(finding.change) if finding.change else ""
     yield from map(_prose, [*section.notes, *(f"Warning: {warning}" for warning in part.warnings)])
 
