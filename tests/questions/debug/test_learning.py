@@ -108,6 +108,11 @@ FEW_STEPS = """
 """
 
 
+def test_a_stall_is_traced_to_its_column_although_the_labels_are_noisy(take):
+    (proposal,) = helpers.run_context(take(MONEY)).ask(ExamineLearning(seconds=200)).proposals
+    assert (proposal.finding.kind, proposal.finding.column) == ("unscaled_input", 2)
+
+
 def test_a_suspicion_that_the_time_did_not_settle_is_not_examined_and_no_clean_bill(take, tmp_path):
     bench = take(FEW_STEPS + MONEY.replace("(23,)), ", "(23,)), Slowing(), "))
     found = bench.debug(budget=4)

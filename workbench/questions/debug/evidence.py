@@ -30,10 +30,17 @@ class Score:
     def is_clearly_better_than(self, old: "Score") -> bool:
         if self.skill < 0.05:
             return False
+        if self._has_left_the_stall_of(old):
+            return True
         if not self.is_accuracy:
             return self.value < 0.7 * old.value and old.value - self.value > 0.08 * self.constant
         is_surer = self.skill - old.skill > max(0.15, 0.4 * (1 - old.skill)) and not self.is_worse_than(old)
         return is_surer or self.value - old.value > max(0.05, 1.5 / math.sqrt(self.rows))
+
+    def _has_left_the_stall_of(self, old: "Score") -> bool:
+        """With noisy labels, even the best model gains little accuracy over a constant."""
+        is_sure = self.correlation > max(5 / math.sqrt(self.rows), 2 * old.correlation)
+        return is_sure and old.skill < 0.03 and self.skill > 0.12 and not self.is_worse_than(old)
 
     def is_worse_than(self, old: "Score") -> bool:
         return self.value < old.value - 0.02 if self.is_accuracy else self.value > 1.05 * old.value
@@ -84,7 +91,7 @@ class Expectation:
             return of(max(names, key=lambda name: abs(old[name] - new[name])))
         before, after = self.before.score, outcome.score
         scores = f"{before.metric} {before.shown(before.value)} → {after.shown(after.value)}"
-        is_clear = after.is_clearly_better_than(before) and abs(after.value - before.value) > 0.02
-        if is_clear or "loss" not in shared or self.shown_by in {"score", "stall"}:
+        is_clear = after.is_clearly_better_than(before) and abs(after.value - before.value) > 0.05
+        if is_clear or "loss" not in shared:
             return scores
         return f"{scores}, and {of('loss')}"
