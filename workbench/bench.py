@@ -659,7 +659,8 @@ class Workbench:
     ) -> Any:
         """Train `self.model` under `config`, from its current weights.
 
-        This is the only call that changes your model and its optimizer. An interrupt keeps what was learnt.
+        This is the only call that changes your model, its optimizer, and whatever your callbacks change. An interrupt
+        keeps what was learnt.
 
         Args:
             config: The Config to train under. Defaults to None, the code as written.
@@ -679,7 +680,8 @@ class Workbench:
                 checkpoints.
 
         Raises:
-            WorkloadError: If the training fails. The model then is as it was.
+            WorkloadError: If the training fails, or if resuming from `checkpoint` would discard what the model has
+                learnt elsewhere. The model then is as it was.
             ValueError: If `config` sets `initializer`, or `checkpoint_every` comes without `checkpoint`.
 
         Example:

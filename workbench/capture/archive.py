@@ -59,7 +59,7 @@ def write(folder: Path, parts: Mapping[str, Any], shared: Sequence[Any] = ()) ->
 def write_linked(folder: Path, parts: Mapping[str, Any], earlier: Known) -> Known:
     """Add or replace parts that share their objects with each other, and with the `earlier` ones.
 
-    Returns the objects of all. `read` gives a value and its objects, and needs the `Known` of the parts before it.
+    Returns the objects of all.
     """
 
     def attempt() -> tuple[Known, dict[str, _Pickled]]:
@@ -68,7 +68,7 @@ def write_linked(folder: Path, parts: Mapping[str, Any], earlier: Known) -> Know
             buffers: list[pickle.PickleBuffer] = []
             pickler = LinkingPickler(_collecting(buffers), known.places(), folder)
             with _blaming(pickler):
-                pickled[name] = _Pickled(pickler.dumps_with_objects(value), buffers, pickler.seen)
+                pickled[name] = _Pickled(pickler.dumps(value), buffers, pickler.seen)
             known.parts[name] = pickler.objects
             known.relayed |= pickler.relayed
         return known, pickled
@@ -186,11 +186,16 @@ def _by_value(modules: list[types.ModuleType]) -> Iterator[None]:
         yield
 
 
-def read(folder: Path, name: str, shared: Sequence[Any] | Known = ()) -> Any:
+def read(folder: Path, name: str, shared: Sequence[Any] = ()) -> Any:
+    return read_with_objects(folder, name, shared)[0]
+
+
+def read_with_objects(folder: Path, name: str, shared: Sequence[Any] | Known) -> tuple[Any, list[Any]]:
+    """For a linked part, `shared` holds the objects of the parts before it."""
     with (folder / name).open("rb") as file:
         data, spans = _index(file)
         buffers = _mapped(folder, spans, {name: file})
-    return pickling.loads(data, buffers, shared)
+    return pickling.loads_with_objects(data, buffers, shared)
 
 
 def _index(file: BinaryIO) -> tuple[bytes, list[Span]]:

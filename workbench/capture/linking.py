@@ -69,10 +69,6 @@ def _module_of(namespace: dict[str, Any]) -> types.ModuleType:
     return _modules[id(namespace)]
 
 
-class _AllObjects:
-    """Pickled last, as the list of all that came before."""
-
-
 class LinkingPickler(pickling.Pickler):
     def __init__(
         self, buffer_callback: Callable[[pickle.PickleBuffer], Any], places: dict[int, Place], folder: Path | None
@@ -84,18 +80,16 @@ class LinkingPickler(pickling.Pickler):
         self.objects: list[Any] = []
         self.relayed: dict[Path, Any] = {}
 
-    def dumps_with_objects(self, value: Any) -> bytes:
-        return self.dumps((value, _AllObjects()))
+    def _listed_objects(self) -> list[Any]:
+        met = [each for _, each in sorted(self.memo.copy().values(), key=lambda entry: entry[0])]
+        listed = [each for each in met if not issubclass(type(each), _WITHOUT_IDENTITY)]
+        self.objects = [each.original if type(each) is _Scope else each for each in listed]
+        return listed
 
     def persistent_id(self, value: Any) -> Place | None:
         return self._places.get(id(value.original if type(value) is _Scope else value))
 
     def reducer_override(self, value: Any) -> Any:
-        if type(value) is _AllObjects:
-            met = [each for _, each in sorted(self.memo.copy().values(), key=lambda entry: entry[0])]
-            listed = [each for each in met if not issubclass(type(each), _WITHOUT_IDENTITY) and each is not list]
-            self.objects = [each.original if type(each) is _Scope else each for each in listed]
-            return list, (tuple(listed),)
         if type(value) is types.ModuleType and _is_copied(value):
             self.seen.append(value)
             names = {name: each for name, each in vars(value).items() if name != "__builtins__"}

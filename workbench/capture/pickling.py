@@ -55,8 +55,12 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         while self._nodes:
             self.dump(self._waiting_nodes())
         self.dump(None)
-        self.dump(self._sources())
+        self.dump((self._sources(), self._listed_objects()))
         return self._file.getvalue()
+
+    def _listed_objects(self) -> list[Any]:
+        """Return the objects within the value whose copies `loads_with_objects` is to list."""
+        return []
 
     def _waiting_nodes(self) -> list[tuple[Any, dict[str, Any]]]:
         nodes, self._nodes = self._nodes, []
@@ -131,6 +135,10 @@ def on_their_devices(wanted: bool) -> Iterator[None]:
 
 
 def loads(data: bytes, buffers: Iterable[Any], shared: Any = ()) -> Any:
+    return loads_with_objects(data, buffers, shared)[0]
+
+
+def loads_with_objects(data: bytes, buffers: Iterable[Any], shared: Any) -> tuple[Any, list[Any]]:
     """Restore a value. Its variables are made here, so within the strategy whose scope is open.
 
     `shared` is indexed with the place of each object that was not copied.
@@ -150,10 +158,11 @@ def loads(data: bytes, buffers: Iterable[Any], shared: Any = ()) -> Any:
         load.reindex(load.restored)
     finally:
         _load.reset(token)
-    for file, (lines, label) in unpickler.load().items():
+    sources, objects = unpickler.load()
+    for file, (lines, label) in sources.items():
         origins.cell_labels.update({file: label} if label else {})
         linecache.cache[file] = (sum(map(len, lines)), None, lines, file)  # no mtime, so it is never reloaded
-    return value
+    return value, objects
 
 
 def _fill(nodes: list[tuple[Any, dict[str, Any]]], _: object = None) -> None:

@@ -67,7 +67,7 @@ class TrainingObjects:
         """Load those of these parts that are in the snapshot, and that this process does not have yet."""
         for name in names:
             if name not in self.parts and (self.folder / name).exists():
-                self.parts[name], self.known.parts[name] = archive.read(self.folder, name, self.known)
+                self.parts[name], self.known.parts[name] = archive.read_with_objects(self.folder, name, self.known)
 
     def link_layers(self, model: Any) -> None:
         self.known.parts[_LAYERS] = keras_private.parts_of(model)

@@ -77,6 +77,7 @@ class Anneal(keras.callbacks.Callback):
     def __init__(self, layer, weight, metric):
         super().__init__()
         self.layer, self.weight, self.metric, self.history = layer, weight, metric, history
+        self.probe = keras.Model(model.inputs[0], layer.output)
 
     def on_epoch_begin(self, epoch, logs=None):
         global traced_once
@@ -94,6 +95,7 @@ class Anneal(keras.callbacks.Callback):
         global epochs_ended
         epochs_ended += 1
         Anneal.ended += 1
+        logs["gated"] = float(tf.reduce_sum(self.probe(np.ones((1, 2), "float32"))))
         self.layer.stage = f"after {epoch}"
         self.history.append(Note(epoch))
         by_epoch[epoch].append(round(logs["loss"], 3))

@@ -158,6 +158,7 @@ def test_a_py_dataset_gets_its_hooks_and_the_callbacks_in_the_order_of_keras(tmp
     assert vars(data) == vars(expected_data)
 
 
+@pytest.mark.long
 def test_functions_share_the_kernels_variable_with_its_callbacks():
     beta = tf.Variable(0.0)
     raising = keras.callbacks.LambdaCallback(on_epoch_begin=lambda *_: beta.assign_add(1.0))
@@ -171,6 +172,7 @@ def test_functions_share_the_kernels_variable_with_its_callbacks():
     assert float(beta) == 4
 
 
+@pytest.mark.long
 @pytest.mark.filterwarnings("ignore:It trained with Adam")
 def test_a_callback_gets_the_optimizer_of_the_config_and_what_cannot_come_back_is_named():
     optimizer, axes = keras.optimizers.SGD(0.01), Figure().subplots()
@@ -183,12 +185,11 @@ def test_a_callback_gets_the_optimizer_of_the_config_and_what_cannot_come_back_i
     with wb.Workbench(model, X, Y, callbacks=[keras.callbacks.LambdaCallback(begin)]) as bench:
         with pytest.warns(RuntimeWarning, match="The training changed `?axes`?, but yours stays as it was"):
             assert bench.fit(wb.Config(optimizer="adam"), epochs=2).history["loss"] == [4, 4]
-        lock = threading.Condition(), (each for each in ()), open(os.devnull, "w")  # noqa: SIM115, PTH123
-        with lock[2], pytest.raises(wb.WorkloadError, match="uses `lock`"):
-            bench.fit(callbacks=[keras.callbacks.LambdaCallback(lambda *_: lock)])
+        with Path(os.devnull).open("w") as log, pytest.raises(wb.WorkloadError, match="uses `log`"):
+            bench.fit(callbacks=[keras.callbacks.LambdaCallback(lambda *_: log.write("begun"))])
 
 
-def test_steps_per_epoch_under_another_batch_size_are_those_of_the_patch(tmp_path):
+def test_steps_per_epoch_under_another_batch_size_round_down_as_in_the_patch(tmp_path):
     script = helpers.script(tmp_path, """
         rows = tf.data.Dataset.from_tensor_slices((x, y)).repeat().batch(8)
         small(keras.Input((4,))).fit(rows, steps_per_epoch=5)

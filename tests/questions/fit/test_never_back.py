@@ -82,6 +82,16 @@ def test_the_users_own_fit_is_kept_also_behind_a_new_compile(tmp_path):
 
 
 @pytest.mark.long
+def test_a_model_that_is_not_built_resumes(tmp_path):
+    built, unbuilt = (keras.Sequential([keras.layers.Dense(1)]) for _ in range(2))
+    built.build((None, 6))
+    for model in (built, unbuilt):
+        model.compile("adam", "mse")
+    fit(built, tmp_path)
+    assert fit(unbuilt, tmp_path, 4).resumed_at == (3, 0)
+
+
+@pytest.mark.long
 def test_the_trainings_own_weights_resume(folder, trained):
     (model := fresh()).set_weights(trained[1])
     assert fit(model, folder, 5).resumed_at == (3, 0)

@@ -55,7 +55,7 @@ def _candidates(around: Bbox, width: float) -> Iterator[Bbox]:
     centre, half = around.get_points().mean(axis=0), np.array([width, _LINE]) / 2
     for gap, degrees in itertools.product(_GAPS, _DIRECTIONS):
         direction = np.array([math.cos(math.radians(degrees)), math.sin(math.radians(degrees))])
-        middle = centre + direction / np.abs(direction).max() * (around.size / 2 + half + gap + 0.1)
+        middle = centre + direction / np.abs(direction).max() * (np.array(around.size) / 2 + half + gap + 0.1)
         yield Bbox([middle - half, middle + half])
 
 

@@ -6,17 +6,21 @@ from typing import Any
 
 import keras
 
-from workbench.capture.arguments import watches_batches
+from workbench.capture.arguments import own_callbacks, watches_batches
 from workbench.capture.callbacks import acts_on_training_batches
+from workbench.capture.holders import is_users_code
 
 
 class Callbacks:
     def __init__(self, given: list[Any], model: Any, epochs: int, steps: int | None) -> None:
         self.given = given
+        self._logs: dict[str, Any] = {}
+        last = keras.callbacks.LambdaCallback(on_epoch_end=lambda _, logs: self._logs.update(logs))
         self.hooks = keras.callbacks.CallbackList(
-            list(given), add_history=True, model=model, epochs=epochs, steps=steps, verbose=0
+            [*given, last], add_history=True, model=model, epochs=epochs, steps=steps, verbose=0
         )
         self.watch_batches = any(map(watches_batches, given))
+        self.run_users_code = bool(own_callbacks(given)) or any(map(is_users_code, given))
         self.act_on_batches = any(map(acts_on_training_batches, given))
 
     def begin(self, is_resumed: bool) -> None:
@@ -26,6 +30,12 @@ class Callbacks:
         self.hooks.on_train_begin()
         for logger in loggers:
             logger.append = False
+
+    def end_epoch(self, epoch: int, logs: dict[str, Any]) -> dict[str, Any]:
+        """Return the logs with what the callbacks have added, as the History of Keras has them."""
+        self._logs = {}
+        self.hooks.on_epoch_end(epoch, logs)
+        return self._logs
 
     def restore(self, saved: list[dict[str, Any]]) -> None:
         """Take up the attributes in a checkpoint that has no `shared` state."""

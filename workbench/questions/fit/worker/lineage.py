@@ -31,11 +31,17 @@ class Weights:
     digest: str
     updates: int
     zeros: list[int]  # the places of those that are all zero, as a bias is until it learns
+    exist: bool  # False for a model that is not built
 
     @classmethod
     def of(cls, model: Any) -> Self:
         zeros = [place for place, weight in enumerate(model.weights) if not np.any(np.asarray(weight.numpy(), bool))]
-        return cls(digest_of(model, [each.numpy() for each in own_variables(model)]), updates_of(model), zeros)
+        return cls(
+            digest_of(model, [each.numpy() for each in own_variables(model)]),
+            updates_of(model),
+            zeros,
+            bool(model.weights),
+        )
 
 
 @dataclass
@@ -49,6 +55,6 @@ class Lineage:
     def has_learnt_elsewhere(self, given: Weights, model_id: str | None) -> bool:
         """Whether the weights come from outside this training. A model that was built anew for it has other weights
         too, but is as untrained as the first one was."""
-        if given.digest in self.weights:
+        if given.digest in self.weights or not given.exist:
             return False
         return model_id in self.models or given.updates > self.updates or not {*self.zeros} <= {*given.zeros}

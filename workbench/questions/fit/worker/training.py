@@ -143,8 +143,9 @@ class _Fit:
 
         given = self.setup.callbacks if self.leads else []
         self.callbacks = Callbacks(given, model, self.plan.epochs, self.steps_per_epoch or self.stream.length)
-        uses = bool(given), self.callbacks.watch_batches, self.callbacks.act_on_batches
-        self.has_callbacks, self.has_batch_hooks, self.act_on_batches = self.strategy.agree(uses)
+        self.has_callbacks, self.has_batch_hooks = self.strategy.agree((bool(given), self.callbacks.watch_batches))
+        self.run_users_code = self.strategy.agree(self.callbacks.run_users_code)
+        self.act_on_batches = self.strategy.agree(self.callbacks.act_on_batches)
         self.validation = self.validation_data and Validation(self.validation_data, self.schedule, position.seed)
         model.stop_training = False
         model.make_train_function()
@@ -157,7 +158,8 @@ class _Fit:
         return (position.epoch, position.step) if found else None
 
     def _callbacks_acting(self, on_batch: bool = False) -> contextlib.AbstractContextManager[None]:
-        if self.act_on_batches if on_batch else self.has_callbacks:
+        """Keras's own callbacks change only the weights and the optimizer, which are shared at each epoch's start."""
+        if self.run_users_code and (self.act_on_batches or not on_batch):
             return self.shared.passed_on(every_step=on_batch)
         return contextlib.nullcontext()
 
@@ -192,8 +194,7 @@ class _Fit:
         self.stream.call_hook("on_epoch_end", position.epoch)
         self.epoch_seconds.append(time.perf_counter() - started)
         with self._callbacks_acting():
-            logs = self._epoch_logs()
-            hooks.on_epoch_end(position.epoch, logs)
+            logs = self.callbacks.end_epoch(position.epoch, self._epoch_logs())
         self.saved.epochs.append(position.epoch)
         self.saved.history.update({name: [*self.saved.history.get(name, []), _plain(v)] for name, v in logs.items()})
         shown = " - ".join(f"{name}: {v[-1]:.4g}" for name, v in self.saved.history.items() if isinstance(v[-1], float))
