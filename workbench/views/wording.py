@@ -10,6 +10,7 @@ from workbench.config.knobs import KNOBS
 from workbench.results.base import OTHER_WEIGHTS, Result
 from workbench.results.context import Machine, Snapshot
 from workbench.results.job_time import JobTime
+from workbench.results.plurals import counted as counted
 from workbench.results.step_times import StageTime
 from workbench.results.trial import Trial, without_effect
 
@@ -98,10 +99,6 @@ def caveat(result: Result, mismatch: str) -> str:
 
 def setting_name(config: Config) -> str:
     return label(config, Config()) if config.to_dict() else BASELINE
-
-
-def counted(count: int, thing: str) -> str:
-    return f"{count:,} {thing}{'' if count == 1 else 's'}" if count else f"no {thing}"
 
 
 def milliseconds(seconds: float) -> str:
