@@ -34,6 +34,7 @@ from workbench.questions.compress.worker.pruning import FineTuning, Masks
 from workbench.questions.compress.worker.runtimes import in_litert, in_tensorflow
 from workbench.questions.compress.worker.sensitivity import BitWidthSearch
 from workbench.questions.compress.worker.setup import same_setup
+from workbench.results.plurals import counted
 from workbench.worker import explain
 from workbench.worker.feed import for_fit
 from workbench.worker.validation import validation_of
@@ -216,7 +217,7 @@ class _Maker:
 
         with masks.enforced():
             tuning.run(on_stage)
-        return self.model, {"sparsity": masks.sparsity, "notes": [f"Fine-tuned for {tuning.steps} steps."]}
+        return self.model, {"sparsity": masks.sparsity, "notes": [f"Fine-tuned for {counted(tuning.steps, 'step')}."]}
 
     def _narrowed(self) -> tuple[Any, dict[str, Any]]:
         own_step = type(self.model).train_step is not keras.Model.train_step
@@ -230,7 +231,7 @@ class _Maker:
             further = self._recover(smaller)
             model, steps = (smaller, steps + further) if self._is_good(smaller) else (model, steps)
         left = f"{parameters_of(model):,} of {parameters_of(self.model):,} parameters are left"
-        return model, {"notes": [f"{left}, fine-tuned for {steps} steps."]}
+        return model, {"notes": [f"{left}, fine-tuned for {counted(steps, 'step')}."]}
 
     def _recover(self, model: Any) -> int:
         keras_private.compile_like(model, self.model)
