@@ -16,6 +16,7 @@ from workbench.measure.context import RunContext
 from workbench.measure.machine import this_machine
 from workbench.protocol.calls import ListMissingNames
 from workbench.questions.profile.run import profile_task
+from workbench.results.plurals import counted
 from workbench.self_test.checkup import Checkup, Examiner, NotAsExpected, expect, succeeded
 from workbench.self_test.on_gpu import examine_gpu
 from workbench.self_test.workloads import ask, compared, export_to_litert, opened
@@ -50,7 +51,7 @@ def doctor() -> Checkup:
         workers.launcher.warm()
         machine = this_machine([], versions.installed(*_PACKAGES))
         examiner.facts["versions"] = wording.versions(machine)
-        examiner.facts["machine"] = f"{platform.platform()}, {machine.processor}, {machine.cores} cores"
+        examiner.facts["machine"] = f"{platform.platform()}, {machine.processor}, {counted(machine.cores, 'core')}"
         examiner.facts["machine"] += f", {wording.size(machine.memory)}"
         _examine_driver(examiner)
         with examiner.test("a script is taken up to its fit"):
