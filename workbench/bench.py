@@ -53,6 +53,7 @@ from workbench.questions.tune.record import Tuning
 from workbench.questions.tune.run import TUNE_BUDGET, tune_task
 from workbench.results.answer import Answer
 from workbench.results.base import Result
+from workbench.results.plurals import counted
 from workbench.results.trial import Trial
 from workbench.runner.scratch import new_folder, remove_folder
 from workbench.session import Session
@@ -878,7 +879,7 @@ class Workbench:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<Workbench of {self._session.snapshot.name}, {len(self.results)} result(s)>"
+        return f"<Workbench of {self._session.snapshot.name}, {counted(len(self.results), 'result')}>"
 
     def _ipython_display_(self) -> None:
         self.panel().show()
