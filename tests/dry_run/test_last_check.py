@@ -33,7 +33,7 @@ FAULTS = {
     "examples": ("rows.map", "rows.skip(1).map", "an epoch has 255 examples instead of 256"),
     "validation": ("=(x, y)", "=(x[1:], y[1:])", "the validation has 255 examples instead of 256"),
     "frozen": ("map(noisy)", "map(noisy).cache()", "the data is the same in every epoch"),
-    "hooks": ("metrics=", "steps_per_execution=4, metrics=", "your `Counting.on_train_batch_end` is called"),
+    "hooks": ("metrics=", "steps_per_execution=4, metrics=", "your `Counting.on_train_batch_end` gets"),
     "memory": ("callbacks=[Counting()]", LEAK, "its memory grows by 8"),
     "rows": ("steps=3", "steps=4", "`predict` gives 32 rows instead of 24"),
     "labels": ("stddev=0.01), b", "stddev=0.01), tf.cast(a[1] > 0, tf.float32)", "while the original gives"),
