@@ -112,6 +112,8 @@ ELSEWHERE = {
     "_output_shapes",
     "_class",  # likewise, and nothing depends on its being there
     "_resource",  # of a summary writer, which would write a file here; test_as_keras.py needs it
+    "_get_running_loop",  # these two are asyncio's, and test_magic.py needs them for a cell that awaits
+    "_set_running_loop",
     "_replace",  # of a NamedTuple
 }
 

@@ -125,7 +125,7 @@ def _copy_weights(source: Any, target: Any) -> None:
 def _copy_optimizer(source: Any, target: Any) -> None:
     """Copy its state too if it is of the same kind, so that training can go on. The learning rate stays."""
     trained, optimizer = source.optimizer, target.optimizer
-    if type(trained) is not type(optimizer) or not getattr(trained, "built", False):
+    if trained is None or type(trained) is not type(optimizer) or not trained.iterations.numpy():
         return
     if not optimizer.built:
         optimizer.build(target.trainable_variables)

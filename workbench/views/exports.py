@@ -11,6 +11,7 @@ from workbench.views.canvas import printable
 from workbench.views.findings import heading
 from workbench.views.report import Conclusion, Part, Report
 from workbench.views.section import Table
+from workbench.views.text import plain
 from workbench.views.wording import CODE
 
 
@@ -42,7 +43,8 @@ def _conclusion(conclusion: Conclusion) -> str:
 
 def _table(table: Table) -> Iterator[str]:
     def line(cells: Sequence[str]) -> str:
-        return "| " + " | ".join(map(_plain, cells)) + " |"
+        # Code stays plain text here, since a `|` within it would end the cell.
+        return "| " + " | ".join(_plain(plain(cell)) for cell in cells) + " |"
 
     yield f"*{_plain(table.title)}*"
     yield "\n".join([line(table.columns), "|---|" + "--:|" * (len(table.columns) - 1), *map(line, table.rows)])

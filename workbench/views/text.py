@@ -28,7 +28,7 @@ def trials(every: list[Row]) -> str:
 
 
 def aligned(table: Table) -> str:
-    lines = [[cell.replace("\n", " ") for cell in line] for line in (table.columns, *table.rows)]
+    lines = [[plain(cell).replace("\n", " ") for cell in line] for line in (table.columns, *table.rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     padded = [
         "  ".join([name.ljust(widths[0]), *(cell.rjust(width) for cell, width in zip(rest, widths[1:], strict=True))])

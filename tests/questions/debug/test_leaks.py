@@ -110,4 +110,4 @@ def test_a_model_that_is_built_in_a_loop():
         without = bench.debug(budget=2)
     assert (found["retracing"].name, "keras.Model(" in helpers.line_of(found["retracing"])) == ("probe", True)
     assert ".predict(" in helpers.line_of(found["predict_in_loop"])
-    assert (without.findings, "did not run: `DeadUnits`" in str(without)) == ([], True)
+    assert (without.findings, "did not run: DeadUnits" in str(without)) == ([], True)

@@ -32,7 +32,7 @@ def test_slow_validation():
 def test_slow_callback():
     with case("slow_callback") as bench:
         without, found = bench.diagnose(), bench.diagnose(callbacks=True)
-    assert "Left out: `WeightSpread`" in str(without)
+    assert "Left out: WeightSpread" in str(without)
     assert not any(trial.config.steps_per_execution for trial in without.trials)  # it would skip the callback
     finding = of_kind(found, "callback_bound")
     assert (finding.name, "def on_train_batch_end" in line_of(finding)) == ("WeightSpread", True)
