@@ -145,6 +145,8 @@ class SharedState:
                 self._in_checkpoints[holder, slot] = None
 
     def for_the_kernel(self, warn: Callable[[str], None], diverged: bool) -> list[Change]:
+        # The user's model may not have built its metrics. Its next fit would then not reset the sums that it got.
+        self._setup.model.reset_metrics()
         found = []
         for holder, slot in (*self._of_callbacks.changed(), *self._of_data.changed(), *self._frozen_functions()):
             name, place = holder.name_of(slot), self._places.get(id(holder.target))
