@@ -31,6 +31,8 @@ class CompareTab:
         self.rows: list[Row] = []
         self.blocks: list[Part] = []  # the finished runs, for the static copy
         self._curves: dict[int, Part] = {}  # by the id of a finished sweep
+        self._subject: object = None  # the runs that were drawn last, and the chosen one
+        self._shows_error = False
         self.actions = RunActions(hooks, on_choice)
         knobs = [(wording.knob(name), name) for name in SWEEPABLE if name not in hooks.session.unavailable]
         self.knob = dropdown("over", options=knobs, layout={"width": "190px"})
@@ -41,9 +43,12 @@ class CompareTab:
         self.box = widgets.VBox([self.sentence, self.chart, row([self.sweep, self.knob]), self.table, self.actions.box])
 
     def say(self, words: str) -> None:
+        self._shows_error = False
         self.sentence.value = pages.render("line", words, "sentence")
 
     def show_error(self, error: Exception) -> None:
+        """It stays until there is something new to say."""
+        self._shows_error = True
         self.sentence.value = error_html(error, "sentence")
 
     def _sweep(self) -> None:
@@ -69,7 +74,11 @@ class CompareTab:
         if finished and not finished[-1].trials and finished[-1].baseline.status != "ok":
             about = finished[-1:]  # a failure of the code as written is no run to choose
         earlier = [wording.measured_on(how) for how in map(mismatch, about) if how]
-        self.say(words := " ".join([*earlier, summary(about)]) if about else "Change a knob, or press Run.")
+        words = " ".join([*earlier, summary(about)]) if about else "Change a knob, or press Run."
+        subject = list(map(id, finished)), self.actions.picker.index
+        if subject != self._subject or not self._shows_error:
+            self.say(words)
+        self._subject = subject
         self._show_table(finished, words, said)
         bars, description = self._plot([], barred)
         self._curves = {key: self._curves.get(key) or part([each], rows([each])) for key, each in sweeps.items()}
