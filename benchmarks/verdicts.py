@@ -1,4 +1,4 @@
-"""How often is a verdict wrong? Run: python benchmarks/verdicts.py same|loaded|planted [RUNS]"""
+"""How often is a verdict wrong? Run: python benchmarks/verdicts.py same|quick|loaded|planted [RUNS]"""
 
 import collections
 import contextlib
@@ -13,6 +13,7 @@ from common import fresh_compare, script
 import workbench as wb
 
 SAME = "cnn(16).fit(rows(2048, 32, 32, 3).shuffle(256).batch(32))"
+QUICK = "mlp().fit(rows(4096).shuffle(256).batch(32))"  # a step takes about a millisecond
 
 # Under allocator="system", which is the default anyway, each step is drawn out to 0.9 times its speed.
 PLANTED = """
@@ -58,7 +59,7 @@ def main(mode: str, runs: str = "") -> None:
     config, truth = (wb.Config(allocator="system"), 0.9) if planted else (wb.Config(), 1.0)
     trials, seconds = [], []
     with (
-        script(PLANTED if planted else SAME) as path,
+        script({"planted": PLANTED, "quick": QUICK}.get(mode, SAME)) as path,
         wb.Workbench.from_script(path) as bench,
         load_in_spells() if mode == "loaded" else contextlib.nullcontext(),
     ):

@@ -64,7 +64,9 @@ def test_by_default_learning_is_left_alone_and_the_memory_limit_holds(take):
 
 
 def test_a_faster_batch_that_learns_worse_does_not_win(take):
-    bench = take('small(optimizer="adam").fit(rows.shuffle(256).batch(2), validation_data=(x, y), epochs=20, validation_freq=20)')
+    bench = take(
+        'small(optimizer="adam").fit(rows.shuffle(256).batch(2), validation_data=(x, y), epochs=20, validation_freq=20)'
+    )
     tuning = bench.tune(200, knobs={"batch_size": [256]})
     assert [(trial.config.batch_size, trial.speedup > 2) for trial in tuning.trials] == [(256, True)]
     assert [check.verdict for check in tuning.checks] == ["worse"]
