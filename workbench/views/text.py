@@ -1,6 +1,5 @@
 """Records as text for a terminal."""
 
-import textwrap
 from collections.abc import Sequence
 
 from workbench.views.rows import Row
@@ -17,7 +16,7 @@ def section(shown: Section, subject: str, warnings: Sequence[str] = ()) -> str:
     findings = []
     for finding in shown.findings:
         line = f"{finding.severity} {finding.kind}: {plain(finding.message)}"
-        findings.append(f"{line}\n{textwrap.indent(finding.change, '    ')}" if finding.change else line)
+        findings.append(f"{line}\n{finding.change.rstrip()}" if finding.change else line)
     notes = "\n".join([*shown.notes, *(f"Warning: {warning}" for warning in warnings)])
     parts = [subject, *map(aligned, shown.tables), plain(notes), shown.code.rstrip()]
     return "\n\n".join(filter(None, [*parts, plain(shown.sentence), *findings]))
