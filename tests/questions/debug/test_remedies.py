@@ -57,6 +57,10 @@ SCRIPTS = {
     "a column": (FAULTS["unscaled_input: a column, clusters"], CLASSES),
     "scaled twice": (FAULTS["unscaled_input: scaled twice, clothes"], CLOTHES.replace("0.55", "0.45")),
     "sorted": (FAULTS["split_skew: sorted, clusters"], CLASSES),
+    "a sorted table": (
+        FAULTS["split_skew: sorted, clusters"].replace("#model", "x = pd.DataFrame(x).astype({0: bool})"),
+        CLASSES,
+    ),
     "reshuffled": (FAULTS["split_leak: reshuffled, clothes"], APART),
     "reshuffled without a seed": (
         FAULTS["split_leak: reshuffled, clothes"]

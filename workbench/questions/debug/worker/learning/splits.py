@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 
 from workbench.capture.building import then
@@ -32,6 +33,7 @@ _LEAST_ROWS = 30
 _UNSEEN, _UNLIKE = 0.05, 0.6  # shares of the validation: in classes that training lacks, and in the wrong class
 _LEAKED = 0.15  # beyond the share of rows that repeat anyway
 _SMALL_BUFFER = 100
+_ARRAYS = np.ndarray | tf.Tensor | pd.DataFrame | pd.Series
 
 
 def _place_of(setup: Setup) -> Where:
@@ -93,11 +95,14 @@ def _write_shuffled_rows(arguments: dict[str, Any], edits: Edits) -> None:
     names = [name for name in ("x", "y", "sample_weight") if arguments.get(name) is not None]
     call = program.fit_call()
     codes = {name: code for name in names if (code := call.get(name))}
-    if len(codes) < len(names) or any(tf.nest.is_nested(arguments[name]) for name in names):
+    if len(codes) < len(names) or not all(isinstance(arguments[name], _ARRAYS) for name in names):
         raise NoEdit("fit does not get its inputs and labels as one array each")
     numpy, order = program.module("numpy"), program.unused_name("order")
     program.before_fit(f"{order} = {numpy}.random.default_rng(0).permutation(len({codes['x']}))")
-    call.set(**{name: f"{numpy}.asarray({code})[{order}]" for name, code in codes.items()})
+    for name, code in codes.items():
+        # The snapshot holds a table of floats as an array, so an array may have been a table.
+        rows = f"{code}.iloc" if hasattr(arguments[name], "iloc") else f"{numpy}.asarray({code})"
+        call.set(**{name: f"{rows}[{order}]"})
 
 
 def _can_be_mixed(*parts: Part) -> bool:
