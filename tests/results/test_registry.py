@@ -42,4 +42,4 @@ def test_facts_that_version_1_holds_as_sentences_come_back_as_fields(tmp_path):
         changed_sample(tmp_path, "compression", each) for each in (lambda r: r.update(warnings=[]), change)
     )
     assert (plain.looks_untrained, marked.looks_untrained, f"{UNTRAINED}." in str(marked)) == (False, True, True)
-    assert ["one example at a time" in each.variants[-1].code("m.tflite") for each in (plain, marked)] == [False, True]
+    assert ["batches of 1" in each.variants[-1].code("m.tflite") for each in (plain, marked)] == [False, True]
