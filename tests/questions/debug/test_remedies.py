@@ -58,7 +58,7 @@ SCRIPTS = {
     "scaled twice": (FAULTS["unscaled_input: scaled twice, clothes"], CLOTHES.replace("0.55", "0.45")),
     "sorted": (FAULTS["split_skew: sorted, clusters"], CLASSES),
     "a sorted table": (
-        FAULTS["split_skew: sorted, clusters"].replace("#model", "x = pd.DataFrame(x).astype({0: bool})"),
+        FAULTS["split_skew: sorted, clusters"].replace("#model", "x = pd.DataFrame(x, dtype=float).astype({0: bool})"),
         CLASSES,
     ),
     "reshuffled": (FAULTS["split_leak: reshuffled, clothes"], APART),
