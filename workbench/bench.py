@@ -408,8 +408,8 @@ class Workbench:
     def tensorboard(self, logdir: str | os.PathLike[str] | None = None) -> str:
         """Serve a profile's trace with TensorBoard on 127.0.0.1, until `close`.
 
-        In Colab and under JupyterHub, where that address leads nowhere, it is also shown in the notebook. TensorBoard
-        has no password, so other users of the same machine can open it.
+        The address holds a secret, without which other users of the machine get nothing. In Colab and under
+        JupyterHub, where that address leads nowhere, TensorBoard is also shown in the notebook.
 
         Args:
             logdir: The folder with the trace. Defaults to None: that of the latest profile, or else "logs/".
@@ -745,7 +745,7 @@ class Workbench:
         return self._run(self._session.on_live_model(compress_task(self._session.workload, options, timeout)))
 
     def allow_open_cluster(self) -> None:
-        """Let local clusters run without a private network, which macOS and some containers cannot make.
+        """Let a cluster listen where others can reach it: a real one, or a local one without a private network.
 
         TensorFlow's server listens on every interface and asks for no password, so whoever can reach this machine can
         then run code as you. Use it only on a network that you trust.

@@ -1,12 +1,9 @@
 """`%%workbench`: run a training cell up to its `fit` or loop, and show the panel in the place of the training."""
 
 import ast
-import asyncio
 import contextlib
-import inspect
 import linecache
 import threading
-import types
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
@@ -18,8 +15,7 @@ from workbench.bench import Workbench, snapshot_folder
 from workbench.capture.interception import Interception
 from workbench.capture.origins import is_users
 from workbench.compat import file_writers
-from workbench.compat.event_loop import outside_the_running_loop
-from workbench.compat.notebook import cell_history
+from workbench.compat.notebook import cell_history, run_cell
 from workbench.dry_run.harmless import Harmless, refusal_after_skipping
 from workbench.errors import UserError, WorkloadError, is_expected
 from workbench.live_model import LiveModel
@@ -66,7 +62,7 @@ def _take(shell: Any, cell: str, fit_index: int, skip_earlier: bool) -> Workbenc
     source = shell.transform_cell(f"# %%workbench\n{cell}")  # so that each line keeps its number
     file = f"<notebook cell {max(1, len(cell_history()) - 1)}>"
     linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
-    code = _compiled(shell, source, file)
+    tree = ast.parse(source, file)
     outcome: list[Workbench | Exception] = []
 
     def end(find: Callable[[], Any]) -> NoReturn:
@@ -89,36 +85,12 @@ def _take(shell: Any, cell: str, fit_index: int, skip_earlier: bool) -> Workbenc
 
     skipping = _skipping(stop) if skip_earlier else contextlib.nullcontext()
     with contextlib.suppress(_Ended), skipping as skipper, Interception(fit_index, skipper, end) as interception:
-        _execute(code, shell.user_ns)
+        run_cell(shell, tree, file)
     if not outcome:
         raise WorkloadError(interception.refuse_ending("The cell"))
     if isinstance(outcome[0], Exception):
         raise outcome[0]
     return outcome[0]
-
-
-def _compiled(shell: Any, source: str, file: str) -> types.CodeType:
-    """As in any cell, `await` needs no function, and `__future__` may stand anywhere and holds for later cells."""
-    tree = ast.parse(source, file)
-    for node in filter(_is_future, tree.body):
-        shell.compile(ast.Module([node], []), file, "exec")  # the compiler remembers the feature
-    tree.body = [node for node in tree.body if not _is_future(node)]
-    with shell.compile.extra_flags(ast.PyCF_ALLOW_TOP_LEVEL_AWAIT):
-        code: types.CodeType = shell.compile(tree, file, "exec")
-    return code
-
-
-def _is_future(node: ast.stmt) -> bool:
-    return isinstance(node, ast.ImportFrom) and node.module == "__future__"
-
-
-def _execute(code: types.CodeType, namespace: dict[str, Any]) -> None:
-    if not code.co_flags & inspect.CO_COROUTINE:
-        exec(code, namespace)
-        return
-    # A magic cannot await, and the kernel's own loop stands still until it returns. So the cell gets another.
-    with outside_the_running_loop(), contextlib.closing(asyncio.new_event_loop()) as loop:
-        loop.run_until_complete(eval(code, namespace))
 
 
 @contextlib.contextmanager

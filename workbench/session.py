@@ -69,7 +69,7 @@ class Session:
             parameters=about.parameters,
             taken=taken,
             fingerprint=fingerprint,
-            weights=self.weights.name_in(workload),
+            weights=workload.weights,
         )
         gpu = gpus.GpuChoice.of(workload)
         facts = about.written, self.unavailable, about.epochs, gpu, about.own_callbacks, about.whole_steps
@@ -100,15 +100,9 @@ class Session:
 
     def renew_snapshot(self, was_trained: bool = False) -> None:
         """Take a new snapshot of the live model. Call it within `in_turn`, since nothing may read the old one."""
-        self._remember_weights()
         if self._live.refresh() or was_trained:
             self.end_workers()
             self.workload = self._describe(self._live.workload)
-
-    def _remember_weights(self) -> None:
-        """Do this before the snapshot goes."""
-        for result in self.log.results.results:
-            self.weights.remember(result)
 
     def in_turn(self, task: Task[R]) -> Task[R]:
         """Wrap `task` so that nothing else in this kernel measures or trains from its start to its end."""
@@ -267,7 +261,6 @@ class Session:
         self._tensorboards.close()
         if was_training:
             _ = self._live.model  # a script's weights would go with the snapshot
-        self._remember_weights()
         remove_folder(self.folder)
         self._notify()
 

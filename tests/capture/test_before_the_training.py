@@ -37,7 +37,7 @@ def test_a_script_that_takes_long_says_where_it_is(take, capsys):
         small().fit(x, y)
     """)
     said = capsys.readouterr().err
-    assert "train.py has not reached its training. It is at train.py:18, `time.sleep(3)`." in said
+    assert 'train.py has not reached its training. It is at train.py:18, "time.sleep(3)".' in said
     assert 'It last printed "Waiting for the share".' in said
 
 
@@ -54,14 +54,14 @@ def test_a_notebook_may_await_and_import_from_the_future(tmp_path):
 
 
 def test_a_cell_is_named_by_its_place_among_all_cells_and_its_line_is_quoted(tmp_path):
-    with pytest.raises(wb.WorkloadError, match="At cell 4, line 2, `ratio = 1 / 0`: ZeroDivisionError"):
+    with pytest.raises(wb.WorkloadError, match='At cell 4, line 2, "ratio = 1 / 0": ZeroDivisionError'):
         wb.Workbench.from_script(notebook(tmp_path, helpers.PRELUDE, "a = 1\nratio = 1 / 0"))
     broken = "bad = layers.Lambda(lambda a: a.numpy(), output_shape=(4,))\nsmall(keras.Input((4,)), bad).fit(x, y)"
     with wb.Workbench.from_script(notebook(tmp_path, helpers.PRELUDE, broken)) as bench:
         (finding,) = bench.debug().findings
         (saved,) = wb.load(bench.save(tmp_path / "runs.json")).results[0].findings
     assert (finding.file, finding.line) == ("cell 4", 1)
-    assert finding.place == saved.place == f"cell 4, line 1, `{broken.splitlines()[0]}`"
+    assert finding.place == saved.place == f'cell 4, line 1, "{broken.splitlines()[0]}"'
 
 
 def test_the_names_of_a_loops_variables_decide_nothing(take):

@@ -10,7 +10,7 @@ from workbench.results.trial import verdict_on
 pytestmark = pytest.mark.quick
 
 
-def measure(rng, true_speedup, process_spread, may_stop_early=False):
+def measure(rng, true_speedup, process_spread, may_stop_early=False, noise=0.08, call_seconds=1):
     """The whole stopping rule, on a simulated machine that drifts."""
     blocks, drift = [], 0.0
     for look in statistics.interim_tests(1, may_stop_early):
@@ -19,9 +19,10 @@ def measure(rng, true_speedup, process_spread, may_stop_early=False):
             luck = rng.gauss(0, process_spread)
         while sum(map(len, blocks)) < look.turns:
             drift = 0.9 * drift + rng.gauss(0, 0.1)
-            rates = (math.exp(drift + rng.gauss(0, 0.08)), true_speedup * math.exp(drift + luck + rng.gauss(0, 0.08)))
+            old, new = (math.exp(drift + rng.gauss(0, noise)) for _ in range(2))
+            rates = (old, true_speedup * math.exp(luck) * new)
             blocks[-1].append(tuple(Turn(rate, 0.1) for rate in rates))
-        estimate = statistics.speedup(blocks, look.alpha)
+        estimate = statistics.speedup(blocks, look.alpha, statistics.least_spread(False, call_seconds))
         if statistics.is_large(estimate.interval) if look.early else statistics.settled(estimate.interval, 1):
             break
     return estimate, look.turns
@@ -33,6 +34,17 @@ def test_intervals_cover_the_truth_wherever_the_rule_stops(true_speedup, may_sto
     rng = random.Random(0)
     intervals = [measure(rng, true_speedup, statistics.PROCESS_SPREAD, may_stop_early)[0].interval for _ in range(300)]
     assert sum(low <= true_speedup <= high for low, high in intervals) >= 0.95 * 300
+
+
+def test_quick_steps_on_a_quiet_machine_seldom_get_a_false_verdict():
+    """Their processes differ by more than the turns can show."""
+
+    def false_share(call_seconds):
+        rng = random.Random(3)
+        estimates = [measure(rng, 1.0, 0.05, True, 0.02, call_seconds)[0] for _ in range(400)]
+        return sum(verdict_on(estimate.interval) in {"faster", "slower"} for estimate in estimates) / 400
+
+    assert false_share(0.001) < 0.025 < 0.05 < false_share(1)
 
 
 def test_close_calls_get_more_turns_and_are_found():

@@ -35,7 +35,7 @@ def test_a_file_with_other_results_is_kept(plain, tmp_path):
     assert (wb.load(path).results, wb.load(tmp_path / "runs-earlier.json").results) == ([], [ONE])
     wb.Results([ONE]).save(path)
     wb.Results([OTHER, ONE]).save(path)  # nothing would be lost
-    path.write_text(path.read_text().replace('"version": 2', '"version": 99'))
+    path.write_text(path.read_text().replace('"version": 3', '"version": 99'))
     with pytest.warns(UserWarning, match=r"runs-earlier-2\.json"):
         plain.save(path)
     assert len(list(tmp_path.iterdir())) == 3
@@ -57,7 +57,7 @@ def test_results_too_large_to_open_leave_the_file_alone(tmp_path):
     assert wb.load(path).results == [ONE]
 
 
-@pytest.mark.parametrize("name", ["version-1-answers.json", "version-2.json"])
+@pytest.mark.parametrize("name", ["version-1-answers.json", "version-2.json", "version-3.json"])
 @pytest.mark.quick
 def test_each_version_is_saved_again_whole(tmp_path, name):
     def holds(new, old):

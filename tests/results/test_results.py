@@ -53,7 +53,7 @@ def test_version_1_opens_whole_and_without_tensorflow(tmp_path):
         (lambda data: pickle.dumps({}), "damaged"),
         (lambda data: b"[" * 100_000, "damaged"),
         (lambda data: b'{"cells": []}', "not a workbench results file"),
-        (lambda data: data.replace(b'"version": 2', b'"version": 99'), "Upgrade"),
+        (lambda data: data.replace(b'"version": 3', b'"version": 99'), "Upgrade"),
         (lambda data: data.replace(b'"faster"', b'"quick"'), "results.0.comparison.trials.0.verdict"),
         (lambda data: data.replace(b'"batch_size": 64', b'"batch_size": 0'), "batch_size must be"),
         (lambda data: data.replace(b'"batch_size": 64', b'"batch": 64'), "damaged"),

@@ -145,7 +145,7 @@ def test_a_notebooks_shell_command(folder, files):
     if files == "private":
         wb.Workbench.from_script("train.ipynb").close()
     else:
-        with pytest.raises(wb.WorkloadError, match="cell 2, line 2, .* would run `rm run/kept`"):
+        with pytest.raises(wb.WorkloadError, match=r"cell 2, line 2, .* would run `rm run/kept`"):
             wb.Workbench.from_script("train.ipynb")
     assert (folder / "run" / "kept").exists()
 

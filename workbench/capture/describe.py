@@ -12,6 +12,7 @@ import tensorflow as tf
 from workbench.capture import callbacks, flags, kinds
 from workbench.capture.arguments import given_callbacks, own_callbacks, whole_steps
 from workbench.capture.building import to_stage
+from workbench.capture.weights import weights_digest
 from workbench.capture.workload import Description, GlobalSettings, KnobFacts
 from workbench.compat import keras_2, keras_private, libraries, tensorflow_private, versions
 from workbench.compat.libraries import is_a, is_keras_2, value_of, weights_of
@@ -60,6 +61,7 @@ def describe(name: str, model: Any, knobs: KnobFacts, named: Mapping[str, Any]) 
         seeds_numpy=_numpy_is_seeded(),
         whole_steps=whole_steps(named) if kind_of(model) is kinds.KERAS_3 else None,
         used_by_callbacks=frozenset().union(*map(callbacks.uses_of_the_model, given)),
+        weights=weights_digest(model) if kind_of(model).has_fit else "",
     )
 
 

@@ -1,15 +1,13 @@
 """What the user's functions change and what they depend on, read from their source without running them."""
 
 import ast
-import functools
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from workbench.capture.loops.reach import Reach
-from workbench.capture.loops.syntax import tree_of
-from workbench.capture.origins import in_its_cell
+from workbench.capture.loops.syntax import syntax_of
 from workbench.capture.reading import callee
 
 _CHANGES_RECEIVER = re.compile(
@@ -28,27 +26,6 @@ def reach_of(code: Any, *methods: str) -> Reach:
 def last_name(label: str) -> str:
     """Return the variable or attribute that holds a value of a `Reach`: `sizes` for `self.sizes[0]`."""
     return re.sub(r"\[.*?\]", "", label).rpartition(".")[2]
-
-
-def syntax_of(function: Any) -> list[ast.AST]:
-    """Return the definition of a function. Lambdas that share a line cannot be told apart, so all are returned."""
-    code = in_its_cell(function.__code__)
-    try:
-        tree = tree_of(code.co_filename)
-    except SyntaxError:  # a cell with magics
-        return []
-    return _definitions(tree).get((code.co_firstlineno, code.co_name == "<lambda>"), [])
-
-
-@functools.lru_cache(maxsize=32)
-def _definitions(tree: ast.Module) -> dict[tuple[int, bool], list[ast.AST]]:
-    """Return a file's functions by their first line, as Python counts it, and by whether they are lambdas."""
-    found: dict[tuple[int, bool], list[ast.AST]] = {}
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Lambda | ast.FunctionDef):
-            line = min(part.lineno for part in [node, *getattr(node, "decorator_list", [])])
-            found.setdefault((line, isinstance(node, ast.Lambda)), []).append(node)
-    return found
 
 
 def nodes_in(reach: Reach) -> list[ast.AST]:

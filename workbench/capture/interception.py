@@ -34,7 +34,8 @@ class Interception(Hooks):
     def refuse_ending(self, name: str) -> str:
         """What to say if the user's code came to its end."""
         if "catcher" in vars(self) and (count := self.catcher.count):
-            return f"{name} trains {count} time(s), so fit_index must be below {count}."
+            times = "once" if count == 1 else f"{count} times"
+            return f"{name} trains {times}, so fit_index must be below {count}."
         return (
             f"{name} ended without calling model.fit, and without a training loop over a tf.data.Dataset. Check that "
             "its arguments make it train. For other loops, use wb.Workbench.from_step(train_step, batches, epochs=3)."

@@ -30,6 +30,7 @@ from workbench.capture.stages import Stage
 from workbench.capture.state import load_state, state_of
 from workbench.capture.training_objects import CALLBACKS, DATA, MODEL, TrainingObjects, default_summary
 from workbench.capture.watching import watched_origins
+from workbench.capture.weights import weights_digest
 from workbench.capture.workload import KnobFacts, Workload
 from workbench.compat import keras_private, tensorflow_private
 from workbench.compat.traces import AsTraced
@@ -133,7 +134,13 @@ def with_model(workload: Workload, model: Any, values: Mapping[str, Any]) -> Wor
     written = changed(workload.description.written, **{**values, **placement})
     # A copy that was restored with the GPUs hidden has all its variables on the CPU, where workers must not keep them.
     is_spread = workload.description.is_spread and (workload.from_functions or len(weight_devices(model)) > 1)
-    description = replace(workload.description, written=written, parameters=parameters_of(model), is_spread=is_spread)
+    description = replace(
+        workload.description,
+        written=written,
+        parameters=parameters_of(model),
+        is_spread=is_spread,
+        weights=weights_digest(model),
+    )
     renewed = replace(workload, description=description)
     renewed.store()
     return renewed

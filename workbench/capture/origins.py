@@ -114,13 +114,13 @@ def quoted_place(file: str, line: int) -> str:
 
 def _with_quote(where: str, file: str, line: int) -> str:
     quote = _quote(file, line)
-    return f"{where}, `{quote}`" if quote else where
+    return f'{where}, "{quote}"' if quote else where
 
 
 def _quote(file: str, line: int) -> str:
     file = file.removesuffix(EXTRACT)
     lines = linecache.getlines(file) or cell_sources.get(file, "").split("\n")
-    text = "".join(lines[line - 1 : line]).strip().replace("`", "'")
+    text = "".join(lines[line - 1 : line]).strip().replace("`", "'")  # which would mark code in a message
     return text if len(text) <= _LONGEST_QUOTE else f"{text[: _LONGEST_QUOTE - 1]}…"
 
 

@@ -114,6 +114,7 @@ class Description:
     seeds_numpy: bool = False  # NumPy's global generator was given a seed
     whole_steps: int | None = None  # fused steps must divide this number, or Keras would run too many
     used_by_callbacks: frozenset[str] = frozenset()  # attributes of `self.model`
+    weights: str = ""  # a digest of their values; empty for a loop
 
 
 @dataclass(frozen=True)
@@ -145,6 +146,11 @@ class Workload:
         parts = (model.structure, data[:2], validation[:2], self.description.written), (model.content, state.content)
         code, weights = (hashlib.sha256(ascii(part).encode()).hexdigest()[:16] for part in parts)
         return code, weights
+
+    @property
+    def weights(self) -> str:
+        """A digest of the weights. That of a loop covers all that its step uses."""
+        return self.description.weights or self.fingerprints()[1]
 
     def data_digest(self) -> str:
         """Of the arrays in the training data."""

@@ -28,11 +28,13 @@ from workbench.results.entries import records_in
 from workbench.results.files import check_writable, report_ending
 from workbench.results.trial import overall_verdict
 from workbench.sandbox import modes
+from workbench.views.text import plain
 
 Decorator = Callable[[Callable[..., object]], Callable[..., object]]
 PATH = click.Path(path_type=Path)
 _KNOB_HELP = "\b\nKnobs:\n" + "\n".join(f"  {knob.name:<22} {knob.accepts}" for knob in KNOBS.values())
 _VERBOSE_HELP = "Log each worker, and the traceback of each failure."
+_INCOMPLETE = 4
 _INTERRUPTED = 130  # as shells report Ctrl-C
 _OUR_BUG = 70  # EX_SOFTWARE of sysexits.h
 
@@ -56,7 +58,7 @@ def short_errors() -> Iterator[None]:
         click.echo("Stopped.", err=True)
         sys.exit(_INTERRUPTED)
     except Exception as error:
-        raise (_BadInput if is_expected(error) else _InternalError)(message_for(error)) from error
+        raise (_BadInput if is_expected(error) else _InternalError)(plain(message_for(error))) from error
 
 
 def _log_to_stderr(context: click.Context, _parameter: object, wanted: bool) -> None:
@@ -205,4 +207,6 @@ def _exit_status(result: Any, in_cluster: bool) -> int:
     required = statuses if in_cluster or of_versions else statuses[:1]
     if faults or worse or any(status != "ok" for status in required):
         return 1
+    if isinstance(result, Diagnosis) and result.is_incomplete:
+        return _INCOMPLETE
     return 3 if of_versions and any(overall_verdict(trial) == "slower" for trial in result.trials) else 0

@@ -3,6 +3,7 @@
 import __future__
 
 import ast
+import asyncio
 import contextlib
 import linecache
 import re
@@ -11,6 +12,8 @@ import types
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from workbench.compat.event_loop import outside_the_running_loop
 
 # These magics only watch the code below them.
 _WRAPPED_CELL = re.compile(r"\A\s*(%%(?:(?:time|workbench)\b.*|capture(?: +--\S+)* *))\n")
@@ -71,7 +74,9 @@ def run_cell(shell: Any, tree: ast.Module, file: str) -> None:
     code = compile_cell(tree, file, shell.compile.flags & annotations)
     shell.compile.flags |= code.co_flags & annotations
     if awaitable := eval(code, shell.user_ns):
-        shell.loop_runner(awaitable)
+        # A magic cannot await, and a kernel's own loop stands still until it returns. So the cell gets another.
+        with outside_the_running_loop(), contextlib.closing(asyncio.new_event_loop()) as loop:
+            loop.run_until_complete(awaitable)
 
 
 def running_cell() -> tuple[str, str]:

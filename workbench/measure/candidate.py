@@ -64,6 +64,13 @@ class Candidate:
     def rough_rate(self) -> float:
         return self._reports[-1].turn.rate
 
+    @property
+    def call_seconds(self) -> float:
+        """The time of one call of the training function, which may fuse several steps."""
+        effective = self.readback.effective
+        examples = (effective.batch_size or 1) * (effective.steps_per_execution or 1)
+        return examples / median(turn.rate for turn in self.turns)
+
     def take_warm(self) -> None:
         """Reuse a paused worker that an earlier run left with the same snapshot and Config, if there is one."""
         if self.needs_worker and self._burst == _USUAL and (kept := workers.warm.take((self.snapshot, self.config))):
@@ -149,9 +156,10 @@ class Candidate:
             self.readback.steady &= report.readback.steady
         except RunFailed as failed:
             self.costs, self.job_problem = None, failed.failure.message
+            self.failure = failed.failure if failed.failure.is_internal_error else None
             self.stop()
         if self.job_problem and self.config.validation_batch_size:  # which is all that this knob acts on
-            self.failure = Failure("failed", self.job_problem)
+            self.failure = self.failure or Failure("failed", self.job_problem)
             self.stop()
 
     @property

@@ -26,6 +26,10 @@ class BusyMachine(str):
     """The warning about other programs. Its figure differs each time, and an answer keeps only the latest."""
 
 
+def _least_spread(in_bursts: bool, *pair: Candidate) -> float:
+    return statistics.least_spread(in_bursts, min(candidate.call_seconds for candidate in pair))
+
+
 class TurnScheduler:
     def __init__(self, options: RunOptions, on_activity: Callable[[str], None], burst_turns: int | None = None) -> None:
         self.load = quiet.LoadMeter()
@@ -114,7 +118,7 @@ class TurnScheduler:
             if candidate in turns and baseline in turns:
                 candidate.blocks[-1].append((turns[baseline], turns[candidate]))
                 candidate.baseline = baseline
-                candidate.least_spread = statistics.least_spread(in_bursts)
+                candidate.least_spread = _least_spread(in_bursts, baseline, candidate)
         self._paired_bursts |= in_bursts and len(turns) > 1
         self._rounds.append(turns)
 
@@ -158,7 +162,7 @@ class TurnScheduler:
     def ratio(self, new: Candidate, old: Candidate, alpha: float = 0.05) -> statistics.Estimate | None:
         """The speed of `new` over that of `old`, from the rounds that both took part in."""
         pairs = [(turns[old], turns[new]) for turns in self._rounds if old in turns and new in turns]
-        return statistics.speedup([pairs], alpha, statistics.least_spread(self._paired_bursts)) if pairs else None
+        return statistics.speedup([pairs], alpha, _least_spread(self._paired_bursts, new, old)) if pairs else None
 
     @property
     def is_machine_busy(self) -> bool:

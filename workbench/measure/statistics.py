@@ -13,13 +13,18 @@ Pair = tuple[Turn, Turn]  # the baseline's turn and the candidate's, from one ro
 # Two processes with the same settings differ in speed for as long as they live. One pair of them cannot show by how
 # much, so an interval allows at least this standard deviation of the log ratio (benchmarks/verdicts.py measures it).
 PROCESS_SPREAD = 0.02
+# A step of about a millisecond is mostly the handing of work between threads, in which processes differ more.
+QUICK_SPREAD, _QUICK_CALL = 0.05, 0.003
 # The same for whole bursts that run one after the other, where the machine's drift does not cancel.
 DRIFT_SPREAD = 0.10
-_SPREAD_FREEDOM = 20  # the degrees of freedom assumed for PROCESS_SPREAD and DRIFT_SPREAD
+_SPREAD_FREEDOM = 20  # the degrees of freedom assumed for these spreads
 
 
-def least_spread(in_bursts: bool) -> float:
-    return DRIFT_SPREAD if in_bursts else PROCESS_SPREAD
+def least_spread(in_bursts: bool, call_seconds: float = math.inf) -> float:
+    """`call_seconds` is the time of one call of the training function, in the quicker of the two processes."""
+    if in_bursts:
+        return DRIFT_SPREAD
+    return QUICK_SPREAD if call_seconds < _QUICK_CALL else PROCESS_SPREAD
 
 
 @dataclass(frozen=True)

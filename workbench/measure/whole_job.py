@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from workbench.config import Config
 from workbench.measure.statistics import DRIFT_SPREAD, Estimate
 from workbench.protocol.job_costs import JobCosts
+from workbench.results.context import location_of
 from workbench.results.job_time import CallbackTime, JobTime
 
 # These knobs act on the training data alone, so settings that differ only in them share their other costs.
@@ -53,7 +54,7 @@ class TimedJob:
             math.hypot(DRIFT_SPREAD, math.hypot(parts["training"] * _reach(rate_interval), *errors) / total)
         )
         callbacks = [
-            CallbackTime(name=c.name, seconds=c.once + epochs * c.each_epoch, in_batches=c.in_batches, **c.location())
+            CallbackTime(name=c.name, seconds=c.once + epochs * c.each_epoch, in_batches=c.in_batches, **location_of(c))
             for c in costs.callbacks
         ]
         return JobTime(

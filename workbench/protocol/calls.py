@@ -1,6 +1,6 @@
 """The entry points that all questions share. `worker/main.py` imports their handlers."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Literal
 
 from workbench.capture.workload import ProcessEnvironment, Script, Workload
 from workbench.dry_run.record import DryRunPlan, DryRunRecord
@@ -71,17 +71,6 @@ class DryRunSnapshot(EntryPoint[DryRunRecord]):
 
     def protect_files(self, files: Files) -> None:
         files.enter_for_dry_run(from_scratch=False)
-
-
-class StoredState(NamedTuple):
-    workload: Workload
-    problems: list[str]  # with optimizers whose state did not fit
-
-
-class StoreState(EntryPoint[StoredState]):
-    """Put trained weights into the snapshot. Building the model in the kernel for that would take the GPU."""
-
-    state: Any
 
 
 class ListMissingNames(EntryPoint[list[str]]):

@@ -37,10 +37,6 @@ class Located:
     line: int | None = None
     quote: str = ""  # the line's text, in a cell: its number alone does not find it
 
-    def location(self) -> dict[str, Any]:
-        """Return the fields that give another record the same place."""
-        return {"file": self.file, "line": self.line, "quote": self.quote}
-
     @property
     def place(self) -> str:
         """`train.py:19` or `cell 4, line 2` with its text; empty if it is not known."""
@@ -49,4 +45,9 @@ class Located:
         if not re.fullmatch(r"cell \d+|a cell", self.file):
             return f"{PurePath(self.file).name}:{self.line}"
         in_cell = f"{self.file}, line {self.line}"
-        return f"{in_cell}, `{self.quote}`" if self.quote else in_cell
+        return f'{in_cell}, "{self.quote}"' if self.quote else in_cell
+
+
+def location_of(located: Located) -> dict[str, Any]:
+    """Return the fields that give another record the same place."""
+    return {"file": located.file, "line": located.line, "quote": located.quote}

@@ -36,6 +36,7 @@ class Finding(Located):
         trial: The measurement of the fix, or None.
         change: From `debug`, the patch that removes the cause; empty where the remedy is only advice. From `diagnose`,
             a sketch of the code to write where no knob is a fix.
+        quote: In a cell, the text of that line.
         is_checked: Whether `change` was run, and passed the last check. A sketch was not.
         step: The batch at which a fault came, counted from 0, or None.
         row: The row of your own data that holds the fault, counted from 0, or None.

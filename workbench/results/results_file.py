@@ -21,7 +21,7 @@ from workbench.results.files import check_writable, unused_name, write_atomicall
 from workbench.results.first_look import FirstLook
 
 FORMAT = "tf-workbench-results"
-VERSION = 2  # a file of version 1 only lacks keys that have defaults
+VERSION = 3  # a file of an earlier version only lacks keys that have defaults
 _CODE = "code"
 _OWN_LISTS = {_CODE: "code", "first_look": "first_looks"}  # the kinds that are kept apart from the measurements
 _LARGEST_FILE, _DEEPEST = 50_000_000, 60

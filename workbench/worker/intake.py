@@ -20,26 +20,23 @@ from workbench.capture.live import (
     built_arguments,
     capture,
     restore_arguments,
-    restore_as_placed,
     restore_model,
-    with_model,
 )
 from workbench.capture.origins import Origins, quoted_place
 from workbench.capture.script import run_to_training
-from workbench.capture.state import load_state
 from workbench.capture.watching import watch, watched_origins
 from workbench.capture.workload import ProcessEnvironment, Workload
 from workbench.compat import keras_2, versions
 from workbench.dry_run.harmless import Harmless, refusal_after_skipping, running_lines
 from workbench.errors import WorkloadError
-from workbench.protocol.calls import CaptureFunctions, CaptureScript, ListMissingNames, StoredState, StoreState
+from workbench.protocol.calls import CaptureFunctions, CaptureScript, ListMissingNames
 from workbench.protocol.entry_point import EntryPoint
 from workbench.protocol.job import Job
 from workbench.protocol.messages import Failure, StillRunning
 from workbench.sandbox.guard import FileGuard
 from workbench.sandbox.modes import HOW_TO_ALLOW
 from workbench.worker import devices, explain
-from workbench.worker.knobs import model_values, read_knobs
+from workbench.worker.knobs import read_knobs
 
 _WATCH_SECONDS = 0.5
 _FIRST_WORD_SECONDS = 15.0  # later words come after twice the time
@@ -174,13 +171,3 @@ def capture_functions(job: Job[Workload], call: CaptureFunctions) -> Workload:
 @ListMissingNames.handler
 def list_missing_names(_job: Job[list[str]], _call: ListMissingNames) -> list[str]:
     return versions.missing
-
-
-@StoreState.handler
-def store_state(job: Job[StoredState], call: StoreState) -> StoredState:
-    workload = job.workload
-    devices.choose_gpus(workload.description.settings)
-    devices.apply_globals(workload.description.settings)
-    model = restore_as_placed(workload)
-    problems = load_state(model, call.state)
-    return StoredState(with_model(workload, model, model_values(model)), problems)

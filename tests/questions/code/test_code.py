@@ -215,7 +215,7 @@ def test_cells_are_found_when_a_helper_makes_the_workbench(tmp_path, start_kerne
         place = kernel.run("print(spoilt.debug().findings[0].place)")
     assert "# In the place of line 2 of cell 3:\nbench = bench_on(data=rows.shuffle(9).batch(64))" in code
     # A cell that defines no function; and no progress bar stays behind.
-    assert re.fullmatch(r"cell 4, line 2, `.+`\n", place)
+    assert re.fullmatch(r'cell 4, line 2, ".+"\n', place)
 
 
 def test_no_code_for_a_setting_that_does_not_train():
@@ -266,7 +266,7 @@ def test_cells_under_time_magics_have_their_source(tmp_path, start_kernel):
         place = kernel.run("print(broken.debug().findings[0].place)")
     assert "# In the place of line 5 of cell 2:\ndata = rows.map(double).batch(64)" in code
     assert "net.fit(x, y, epochs=2, batch_size=64)" in plain
-    assert place == "cell 5, line 4, `return x.numpy()`\n"
+    assert place == 'cell 5, line 4, "return x.numpy()"\n'
 
 
 def test_a_notebook_with_timed_cells(tmp_path):
@@ -279,5 +279,5 @@ def test_a_notebook_with_timed_cells(tmp_path):
         assert lines == "# In the place of line 2 of cell 2:\ndata = rows.batch(64)\n"
     cells[1] += "\n1 / 0"
     nbformat.write(nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells))), path)
-    with pytest.raises(wb.WorkloadError, match="At cell 2, line 3, `1 / 0`: ZeroDivisionError"):
+    with pytest.raises(wb.WorkloadError, match='At cell 2, line 3, "1 / 0": ZeroDivisionError'):
         wb.Workbench.from_script(path)

@@ -2,12 +2,12 @@
 
 import ast
 import copy
+import itertools
 import re
 from collections.abc import Sequence
 
 import tensorflow as tf
 
-from workbench.capture import effects
 from workbench.capture.loops import syntax
 from workbench.capture.loops.reach import Reach, holds_variables, is_pure, package_of
 from workbench.capture.loops.running_loop import RunningLoop, value_in
@@ -104,9 +104,11 @@ def is_harmless(node: ast.AST, loop: RunningLoop) -> bool:
 
 def _called_names(node: ast.AST, reach: Reach) -> set[str]:
     """Return what it calls, less the metrics, layers and functions of the user's, whose own code is in `reach`."""
-    if not all(map(effects.syntax_of, reach.functions)):
+    definitions = [syntax.syntax_of(function) for function in reach.functions]
+    if not all(definitions):  # one has no source
         return reach.attributes | reach.names
-    calls = [part for part in (*ast.walk(node), *effects.nodes_in(reach)) if isinstance(part, ast.Call)]
+    roots = [node, *itertools.chain(*definitions)]
+    calls = [part for root in roots for part in ast.walk(root) if isinstance(part, ast.Call)]
     known = {label for label, value in reach.values.items() if definition(value) or holds_variables(value)}
     return {callee(call) for call in calls if ast.unparse(call.func) not in known}
 

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from workbench.capture.origins import definition, source_text
+from workbench.capture.origins import definition, in_its_cell, source_text
 from workbench.capture.reading import argument, callee, end_of
 
 _BLOCKS = ("body", "orelse", "finalbody")
@@ -30,6 +30,27 @@ def parsed(text: str) -> ast.Module:
 
 def tree_of(file: str) -> ast.Module:
     return parsed(source_text(file))
+
+
+def syntax_of(function: Any) -> list[ast.AST]:
+    """Return the definition of a function. Lambdas that share a line cannot be told apart, so all are returned."""
+    code = in_its_cell(function.__code__)
+    try:
+        tree = tree_of(code.co_filename)
+    except SyntaxError:  # a cell with magics
+        return []
+    return _definitions(tree).get((code.co_firstlineno, code.co_name == "<lambda>"), [])
+
+
+@functools.lru_cache(maxsize=32)
+def _definitions(tree: ast.Module) -> dict[tuple[int, bool], list[ast.AST]]:
+    """Return a file's functions by their first line, as Python counts it, and by whether they are lambdas."""
+    found: dict[tuple[int, bool], list[ast.AST]] = {}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Lambda | ast.FunctionDef):
+            line = min(part.lineno for part in [node, *getattr(node, "decorator_list", [])])
+            found.setdefault((line, isinstance(node, ast.Lambda)), []).append(node)
+    return found
 
 
 def blocks_of(statement: ast.AST) -> Iterator[list[ast.stmt]]:

@@ -142,7 +142,7 @@ def _text(record: Comparison | Results) -> str:
     for group in by_snapshot(comparisons_of(record)):
         shown = section(group, rows(group))
         closing = [*shown.notes, shown.sentence, *(f"Warning: {warning}" for warning in warnings_of(group))]
-        blocks += [_subject(group), *map(text.aligned, shown.tables), "\n".join(closing)]
+        blocks += [_subject(group), *map(text.aligned, shown.tables), text.plain("\n".join(closing))]
     return "\n\n".join(blocks)
 
 

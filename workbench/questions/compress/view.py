@@ -196,7 +196,8 @@ def _key(axes: Axes, shown: list[Variant], colours: list[str], metric: str | Non
     notes = [f"{value:#.3g}" for value in values]
     bars = ([max(0, value) for value in values], colours, "")
     canvas.bars(axes, canvas.printable(metric or "agreement"), labels, [bars], notes, ranges, slots=6)
-    axes.set_yticks(range(len(labels)), labels)  # each on one line, since the rows are too low for two
+    # Each label is on one line, since the rows are too low for two.
+    axes.set_yticks(range(len(labels)), list(map(canvas.printable, labels)), parse_math=False)
 
 
 def frame(record: Compression) -> pd.DataFrame:

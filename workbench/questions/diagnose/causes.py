@@ -7,6 +7,7 @@ from typing import Any
 from workbench.questions.diagnose.calls import StageCost
 from workbench.questions.diagnose.ceilings import ceiling
 from workbench.questions.profile.record import Profile
+from workbench.results.context import location_of
 from workbench.results.finding import Finding, Kind, Severity
 from workbench.results.step_times import LayerTime, Split, StageTime
 from workbench.results.trial import Trial
@@ -49,7 +50,7 @@ def _at(part: StageTime | LayerTime) -> str:
 
 
 def _named(part: StageTime | LayerTime) -> dict[str, Any]:
-    return {"name": part.name, **part.location()}
+    return {"name": part.name, **location_of(part)}
 
 
 def _input_fixes(cost: StageCost, cores: int) -> list[dict[str, Any]]:
@@ -126,7 +127,7 @@ def _costliest(profile: Profile, model: LayerTime) -> LayerTime | None:
     for name in ("optimizer", "loss"):
         seconds = getattr(profile, name) or 0
         if seconds > profile.model_seconds / 2:
-            return LayerTime(name=name, type="", forward=seconds, backward=None, **model.location())
+            return LayerTime(name=name, type="", forward=seconds, backward=None, **location_of(model))
     return layer if layer and layer.seconds else None
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from workbench.config import Config
 from workbench.measure.whole_job import larger_validation_batch
 from workbench.questions.diagnose.causes import Cause
-from workbench.results.context import Located
+from workbench.results.context import Located, location_of
 from workbench.results.finding import Finding, Severity
 from workbench.results.job_time import JobTime
 
@@ -42,7 +42,7 @@ def _of_parts(job: JobTime, effective: Config, fit: Located) -> list[Cause]:
             f"Validation takes {job.validation / job.total:.0%} of {whole}{f', in batches of {size}' if size else ''}."
         )
         change = "" if larger else "validation_freq=5  # in fit: validate after every fifth epoch"
-        where: dict[str, Any] = {"file": fit.file, "line": fit.line}
+        where = location_of(fit)
         finding = Finding(
             kind="validation_bound", severity=level, name="validation", message=message, change=change, **where
         )
@@ -56,7 +56,7 @@ def _of_parts(job: JobTime, effective: Config, fit: Located) -> list[Cause]:
             message = f"{named}{at} takes {callback.seconds / job.total:.0%} of {whole}, with what it does {when}."
             rarely = "in on_epoch_end, or only if batch % 100 == 0" if callback.in_batches else "only if epoch % 5 == 0"
             change = "verbose=2  # in fit: one line for each epoch" if is_ours else f"# Do it less often: {rarely}."
-            where = {"name": callback.name, "file": callback.file, "line": callback.line}
+            where = {"name": callback.name, **location_of(callback)}
             causes.append(
                 Cause(Finding(kind="callback_bound", severity=level, message=message, change=change, **where))
             )

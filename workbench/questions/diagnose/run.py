@@ -7,7 +7,7 @@ from workbench.config import Config, changed, changes_learning
 from workbench.config.fusing import nearest_that_fits
 from workbench.measure.arguments import TIMEOUT, read_options, with_callbacks, without_cluster
 from workbench.measure.client import RunFailed
-from workbench.measure.context import RunContext
+from workbench.measure.context import RunContext, require
 from workbench.measure.internal_errors import raise_if_internal
 from workbench.measure.options import OnProgress, RunOptions, Task, WorkloadInfo
 from workbench.measure.split import measure_split
@@ -67,6 +67,7 @@ def diagnose(options: RunOptions, on_progress: OnProgress) -> Diagnosis:
     with context.running():
         split = measure_split(context, whole, _ROUNDS, most_rounds=_MOST_ROUNDS)
         context.scheduler.time_jobs([whole])
+        require(whole)
         baseline = context.trial(whole, is_baseline=True)
         context.notes += [f"The time of the whole job is unknown. {whole.job_problem}"] if whole.job_problem else []
         waste, validation = list[Finding](), Located()

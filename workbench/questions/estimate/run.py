@@ -52,7 +52,8 @@ def estimate(options: RunOptions, on_progress: OnProgress, epochs: int | None) -
             scheduler.time_jobs(candidates, again=True)
             if not (steps.costs and steps.costs.examples) or context.seconds > _PATIENCE:
                 break
-        require(steps)
+        for candidate in candidates:
+            require(candidate)
         if not (steps.costs and steps.costs.examples):
             raise RunFailed(Failure("failed", candidates[0].job_problem or _UNCOUNTED))
     trial = context.trial(steps, is_baseline=True)

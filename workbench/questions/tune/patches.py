@@ -4,9 +4,8 @@ import threading
 from collections.abc import Sequence
 
 from workbench.config import Config, changed
-from workbench.measure.client import RunFailed
 from workbench.measure.context import RunContext
-from workbench.protocol.messages import Failure
+from workbench.measure.internal_errors import raise_if_internal
 from workbench.questions.code.run import OriginalRuns, code
 from workbench.results.trial import Trial
 from workbench.runner.process import Cancelled
@@ -39,8 +38,7 @@ class Patches:
         written = code(options, self._context.within("running the patch", 1), trial, self._originals)
         if written.status == "cancelled":
             raise Cancelled
-        if written.is_internal_error:
-            raise RunFailed(Failure("failed", written.message, details=written.details, is_internal_error=True))
+        raise_if_internal(written)
         if written.status == "ok":
             self.passed[config] = written.text
             return ""

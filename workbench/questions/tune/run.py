@@ -15,6 +15,7 @@ from workbench.measure.arguments import Size, checked, read_options, with_callba
 from workbench.measure.candidate import Candidate
 from workbench.measure.client import RunFailed
 from workbench.measure.context import RunContext, require
+from workbench.measure.internal_errors import raise_if_internal
 from workbench.measure.options import OnProgress, Progress, RunOptions, Task, WorkloadInfo
 from workbench.measure.split import measure_split
 from workbench.measure.statistics import Estimate
@@ -334,6 +335,7 @@ class _Tuner:
             budget = max(self.deadline.left / 4, least)
             result = check(self.context.changed(config=config), self.context.within("checking", 1), 3, budget, None)
             self.context.stop_if_cancelled()
+            raise_if_internal(result)
             self.checks.append(result)
             if result.verdict == "learns":
                 self.search.best = self.search.candidate(config)

@@ -138,6 +138,9 @@ class Search:
             if not active:
                 break
         require(self.baseline)
+        # A bug of ours in one setting costs only that setting, but must not hide among the trials.
+        failures = [candidate.failure for candidate in candidates if candidate.failure]
+        self.context.warnings += [failure.message for failure in failures if failure.is_internal_error]
         if cold:
             self.candidate_seconds = (self.candidate_seconds + (time.monotonic() - started) / cold) / 2
 

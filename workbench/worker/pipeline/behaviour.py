@@ -18,6 +18,7 @@ import tensorflow as tf
 from workbench.capture import effects
 from workbench.capture.building import build, then
 from workbench.capture.loops.reach import Reach
+from workbench.capture.loops.syntax import syntax_of
 from workbench.capture.reading import callee
 from workbench.capture.stages import Stage, linked
 from workbench.worker import side_effects
@@ -221,5 +222,5 @@ def _named_values(reach: Reach) -> Iterator[Any]:
 
     for function in reach.functions:
         space = {name: value for name, value in function.__globals__.items() if name in reach.outer_names}
-        nodes = (node for root in effects.syntax_of(function) for node in ast.walk(root))
+        nodes = (node for root in syntax_of(function) for node in ast.walk(root))
         yield from (value for node in nodes if callable(value := value_of(node, space)))

@@ -1,6 +1,5 @@
 """Time the callbacks of `fit`. Keras's own write into the worker's folder, and the user's run only if asked."""
 
-import os
 import tempfile
 import time
 from collections.abc import Callable
@@ -146,13 +145,14 @@ def _is_own(callback: Any) -> bool:
 
 
 def _redirect(callback: Any) -> None:
-    """Give the callback a new folder, also in the paths that it has derived from the user's."""
+    """Give the callback a new folder, also in the paths that Keras has derived from it. A subclass's own paths stay."""
     for name in (name for kind, name in _PATHS.items() if is_a(callback, f"callbacks.{kind}")):
-        old = os.fspath(getattr(callback, name))
-        new = str(Path(tempfile.mkdtemp(dir=file_folder())) / ("files" if name.endswith("dir") else Path(old).name))
+        old, folder = Path(getattr(callback, name)), Path(tempfile.mkdtemp(dir=file_folder()))
+        vars(callback)[name] = str(folder if name.endswith("dir") else folder / old.name)
         for key, value in list(vars(callback).items()):
-            if key == name or (key.endswith(("_path", "_dir")) and isinstance(value, str)):
-                vars(callback)[key] = new if key == name else str(Path(new) / Path(value).name)
+            is_private_path = key.startswith("_") and key.endswith(("_path", "_dir")) and isinstance(value, str)
+            if is_private_path and Path(value).is_relative_to(old):
+                vars(callback)[key] = str(folder / Path(value).relative_to(old))
 
 
 def _plain(value: Any) -> Any:

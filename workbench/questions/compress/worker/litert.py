@@ -56,7 +56,7 @@ class Converter:
                 in_litert(converted, self._examples.names)(self._examples.batch(2))
                 return converted
             except Exception as error:
-                if explain.out_of_memory(error):
+                if explain.out_of_memory(error) or explain.is_internal(error):
                     raise
                 refusal = self._refusal(error)
                 if "TensorList" not in str(error) and _missing_operations(error):
