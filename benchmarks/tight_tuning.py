@@ -13,7 +13,8 @@ import workbench as wb
 
 SHORT = """
     model = mlp()
-    data = rows(2000).map(slow(0.003)).batch(32)
+    load = through(lambda x: time.sleep(0.003) or x.reshape(16))  # which takes no batch
+    data = rows(2000).map(load).batch(32)
     began = time.perf_counter()
     model.fit(data, epochs=2, verbose=0)
     print(time.perf_counter() - began)

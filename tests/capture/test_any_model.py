@@ -64,7 +64,7 @@ def test_an_open_connection_is_named_with_its_cell(kernel):
         "    print(error)"
     )
     assert "`load` (cell " in said
-    assert "line 3, `def load(row):`) uses `db`, a sqlite3.Connection" in said
+    assert 'line 3, "def load(row):") uses `db`, a sqlite3.Connection' in said
     assert "from_functions" in said
 
 

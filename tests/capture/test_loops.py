@@ -163,7 +163,8 @@ def test_profile_and_capacity_name_its_layers(stepping, tmp_path):
 
 def test_check_compares_the_loss_that_it_returns(stepping):
     check = stepping.check(wb.Config(batch_size=256, eager=False), seeds=2, epochs=3)
-    assert (check.verdict, check.basis) == ("worse", "the training loss"), str(check)
+    assert (check.verdict, check.basis) == ("inconclusive", "the training loss"), str(check)
+    assert "after 15% of the training, and it may yet catch up" in check.reason
 
 
 @pytest.mark.long

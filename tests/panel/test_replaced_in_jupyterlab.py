@@ -15,6 +15,7 @@ CELLS = (
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.long
 def test_a_replaced_panel_ends_its_search_and_another_is_named(browser, tmp_path):
     lab.write_first_notebook(tmp_path, *CELLS)
     page = browser.new_page(viewport={"width": 1280, "height": 2400})

@@ -27,6 +27,7 @@ bench""",
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.long
 def test_curves_survive_and_a_cut_off_panel_says_so(browser, tmp_path):
     notebook = lab.write_first_notebook(tmp_path, *CELLS)
     page = browser.new_page(viewport={"width": 1024, "height": 3000})

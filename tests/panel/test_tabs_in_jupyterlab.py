@@ -24,6 +24,7 @@ bench"""
 
 
 @pytest.mark.timeout(1500)
+@pytest.mark.long
 def test_every_tab(browser, tmp_path):
     notebook = lab.write_first_notebook(tmp_path, CELL)
     page = browser.new_page(viewport={"width": 1024, "height": 3400})

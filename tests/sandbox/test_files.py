@@ -227,7 +227,7 @@ def test_a_cell_that_skips_a_training_replaces_no_file(folder, start_kernel):
     with start_kernel(folder) as kernel:
         kernel.run(f"%load_ext workbench\n{helpers.PRELUDE}")
         kernel.run(textwrap.dedent(cell).format(""))
-        with pytest.raises(AssertionError, match=r"line 7 would change \S*train\.log"):
+        with pytest.raises(AssertionError, match=r"line 7, .* would change \S*train\.log"):
             kernel.run(textwrap.dedent(cell).format('open("train.log", "w")'))
         assert but_scripts(folder) == before
         kernel.run('open("train.log", "w").close()')  # the guard is off again

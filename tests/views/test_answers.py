@@ -26,7 +26,7 @@ def test_the_sample_has_every_kind_and_opens_whole(tmp_path):
         "compression",
     }
     again, old = (json.loads(path.read_text()) for path in (loaded.save(tmp_path / "again.json"), SAMPLE))
-    assert with_keys_of(old, again) == old | {"version": 2}
+    assert with_keys_of(old, again) == old | {"version": 3}
 
 
 @pytest.mark.quick

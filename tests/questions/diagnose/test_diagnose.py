@@ -30,6 +30,7 @@ def test_waiting_reads():
     assert min(split.input_alone, split.step) > 32 * 0.002  # what the reads sleep
 
 
+@pytest.mark.long
 def test_python_map():
     diagnosis = diagnosed("python_map")
     assert kinds(diagnosis) == [("input_bound", "prepare"), ("python_map", "prepare")]
@@ -68,6 +69,7 @@ def test_tiny_steps():
     assert "model.compile" in line_of(finding)
 
 
+@pytest.mark.long
 def test_heavy_conv():
     (finding,) = diagnosed("heavy_conv").findings
     assert (finding.kind, finding.name, finding.severity) == ("compute_bound", "wide", "info")
