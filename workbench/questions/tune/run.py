@@ -177,7 +177,8 @@ class _Tuner:
 
     def _race(self, configs: list[Config]) -> None:
         """Try these settings. Only a winner needs time after the search, so without one nothing is held back."""
-        with self._holding_back(self._final_seconds() if self.search.has_winner else 0):
+        for_winner = self.worth.seconds_needed() + self._final_seconds()
+        with self._holding_back(for_winner if self.search.has_winner else 0):
             self.search.try_settings(configs)
 
     def _remove_waste(self) -> None:
@@ -202,9 +203,9 @@ class _Tuner:
             self._note_unavailable()
         for_checks = 0.6 * (self.deadline.left - self._final_seconds()) if learning else 0.0
 
-        first = search.untried(space.first_settings(search.best.config, most_knobs=max(1, self._room() - 1)))
-        stripping = len(first[0].to_dict()) if first else 0
-        self._race(first[: max(1, self._room() - stripping)])
+        room = self._room()  # half of it is for trying the winner without each of its knobs
+        first = search.untried(space.first_settings(search.best.config, most_knobs=max(1, room // 2)))
+        self._race(first[: max(2, room // 3) if room > 1 else 1])
         while configs := self._neighbours()[: self._room_to_search(for_checks)]:
             self._race(configs)
         self.untried = self._neighbours()
@@ -253,12 +254,12 @@ class _Tuner:
         return self.search.untried(self._space.neighbours(self.search.best.config))
 
     def _keep_what_gains(self) -> None:
-        """Strip the winner. One trial without each knob may overrun the budget; what is not shown by then goes."""
+        """Strip the winner. That may take the last check's time; what is not shown by the budget's end goes."""
         search, worth = self.search, self.worth
         self._leave_out_threads_if_busy()
         worth.remove(search.refused)
         until = min(self._final_seconds(), self.deadline.left - _STRIPPING_MARGIN * worth.seconds_needed())
-        with self._holding_back(max(until, -_LATEST)):
+        with self._holding_back(max(until, 0)):
             worth.strip()
         if dropped := worth.settle(self._space.by_promise()):
             self.context.notes.append(f"There was no time to show a gain of {', '.join(dropped)}, so that is left out.")
