@@ -53,7 +53,7 @@ def test_a_budget_too_short_for_the_whole_search_is_spent_on_the_likeliest_knob(
 def test_by_default_learning_is_left_alone_and_the_memory_limit_holds(take):
     bench = take("""
         data = tf.data.Dataset.range(40_000).map(lambda i: (tf.sin(tf.fill([20_000], tf.cast(i, tf.float32))), 0.0))
-        small(keras.Input((20_000,))).fit(data.batch(8))
+        small(keras.Input((20_000,))).fit(data.batch(8), epochs=20)
     """)
     tuning = bench.tune(60, max_memory="1GB")
     tried = {name for trial in tuning.trials for name in trial.config.to_dict()}
