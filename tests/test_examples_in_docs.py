@@ -58,6 +58,7 @@ def test_commands(page, example_folder):
         result = CliRunner().invoke(main, words, catch_exceptions=False)
         # A verdict can fall either way, and has an exit status of its own.
         verdicts = {3} if "--against" in words else {1} if "learns worse" in result.output else set()
+        verdicts |= {4} if words[0] == "debug" else set()  # its time may run out
         assert result.exit_code in {0, *verdicts}, f"{line}\n{result.output}"
         if piped:
             subprocess.run(shlex.split(piped), input=result.stdout, text=True, check=True, capture_output=True)

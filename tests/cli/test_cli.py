@@ -80,9 +80,16 @@ def test_each_question_has_its_command(tmp_path, monkeypatch):
     }
     for name, (options, said) in questions.items():
         result = run(name, path, *options, "--save", "runs.json", "--report", "report.html")
-        assert (result.exit_code, said in result.stdout) == (0, True), result.output
+        ran_out = name == "debug" and wb.load("runs.json").results[0].is_incomplete  # as on a slow machine
+        assert (result.exit_code, said in result.stdout) == (4 if ran_out else 0, True), result.output
         assert run("report", "runs.json").exit_code == 0
         assert (tmp_path / "runs.html").read_text() == (tmp_path / "report.html").read_text()
+
+
+def test_a_debug_that_ran_out_of_time_exits_with_4(tmp_path):
+    body = "small().fit(rows.repeat(100_000).batch(16))"
+    result = run("debug", helpers.script(tmp_path, body), "--budget", "1")
+    assert (result.exit_code, "the rest of the first epoch" in result.output) == (4, True), result.output
 
 
 @pytest.mark.quick
