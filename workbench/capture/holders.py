@@ -18,6 +18,7 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
+from workbench.capture.callbacks import is_variable
 from workbench.capture.generators import GeneratorCall
 from workbench.capture.origins import is_users
 from workbench.capture.stages import Stage
@@ -212,10 +213,6 @@ class Foreign(Holder):
         with contextlib.suppress(TypeError, ValueError, pickle.PicklingError):
             return {None: Checksum(zlib.crc32(cloudpickle.dumps(self.target)))}
         return {}
-
-
-def is_variable(value: Any) -> bool:
-    return isinstance(value, tf.Variable | keras.Variable)
 
 
 def is_users_code(value: Any) -> bool:

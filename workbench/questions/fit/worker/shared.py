@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from workbench.capture import changes, holders
 from workbench.capture.building import build
+from workbench.capture.callbacks import is_variable
 from workbench.capture.changes import Change, Watch
 from workbench.capture.holders import Holder, Reached
 from workbench.capture.rebinding import function_for
@@ -86,7 +87,7 @@ class SharedState:
             new = getattr(new, "inner_optimizer", new)
             if new is not old:
                 replaced[id(old)] = new
-                if holders.is_variable(rate := old.learning_rate):
+                if is_variable(rate := old.learning_rate):
                     replaced[id(rate)] = new.learning_rate
         for holder in found if replaced else ():
             if isinstance(holder, holders.Items | holders.Attributes | holders.Cell):
