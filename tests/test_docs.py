@@ -3,7 +3,7 @@ import re
 import pytest
 
 from tests.helpers import PAGES, ROOT
-from workbench.capture import kinds
+from workbench.capture import capabilities
 from workbench.config.knobs import KNOBS
 from workbench.config.replication import IN_PROCESSES
 
@@ -30,7 +30,7 @@ def test_the_table_of_what_each_kind_lacks_is_the_declaration():
         (ROOT / "docs/your-model.md").read_text().partition("## What each kind of code can do")[2].partition("\n## ")[0]
     )
     rows = [line.split("|")[1:-1] for line in table.splitlines() if line.startswith("| `")]
-    for column, kind in enumerate((kinds.KERAS_2, kinds.LOOP), start=1):
+    for column, kind in enumerate((capabilities.KERAS_2, capabilities.LOOP), start=1):
         lacking = {
             name for row in rows for name in re.findall(r"`(\w+)`", row[0]) if row[column].strip().startswith("no")
         }

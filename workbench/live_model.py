@@ -57,7 +57,7 @@ class LiveModel:
         workload = capture(folder, training, read_knobs, typed_cell=typed_cell)
         named, live = named_arguments(training.args, training.kwargs), cls(workload)
         live._model = training.model
-        if "fit" not in workload.description.kind.lacks:
+        if workload.capabilities.offers("fit"):
             live._objects = TrainingObjects.of(folder, training.model, named, workload.left_behind)
             live._own = Own(named.get("callbacks"))
         return live
@@ -68,7 +68,7 @@ class LiveModel:
 
     @property
     def model(self) -> Any:
-        if not self.workload.description.kind.has_fit:
+        if not self.workload.capabilities.has_one_model:
             raise WorkloadError("A loop of your own has no one model. Yours are in your variables, as they were.")
         if self._model is None:
             from workbench.capture.live import restore_trainable

@@ -74,7 +74,13 @@ class Session:
         gpu = gpus.GpuChoice.of(workload)
         facts = about.written, self.unavailable, about.epochs, gpu, about.own_callbacks, about.whole_steps
         info = WorkloadInfo(
-            workload.folder, snapshot, self.machine, *facts, not workload.calls_own_fit, about.kind, workload.remarks
+            workload.folder,
+            snapshot,
+            self.machine,
+            *facts,
+            not workload.calls_own_fit,
+            about.capabilities,
+            workload.remarks,
         )
         if workload.script:
             return dataclasses.replace(info, seconds_to_training=workload.script.seconds_to_training)
@@ -95,7 +101,7 @@ class Session:
         return self._live.model
 
     def shares_model_with(self, other: "Session") -> bool:
-        is_live = all(each._live.has_model and each.workload.kind.has_fit for each in (self, other))  # noqa: SLF001
+        is_live = all(each._live.has_model and each.workload.capabilities.has_one_model for each in (self, other))  # noqa: SLF001
         return other is self or (is_live and other.model is self.model)
 
     def renew_snapshot(self, was_trained: bool = False) -> None:

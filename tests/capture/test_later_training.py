@@ -74,7 +74,7 @@ KERAS_FITS = [
 
 def test_a_loop_is_taken_though_other_things_are_fitted_after_it(take):
     bench = take(OTHER_FITS.format(loops.WITH_A_STEP + loops.EPOCHS))
-    assert (bench._session.workload.kind.has_fit, bench._session.workload.remarks) == (False, ())
+    assert (bench._session.workload.capabilities.has_fit, bench._session.workload.remarks) == (False, ())
 
 
 @pytest.mark.parametrize("later", helpers.long_except(KERAS_FITS, 0, 1))

@@ -14,7 +14,7 @@ import workbench as wb
 from tests import helpers
 from tests.capture import loops
 from tests.questions.code.plain_python import in_new_process, patched, values_after
-from workbench.capture import kinds
+from workbench.capture import capabilities
 
 GRAPH, ALL = {"eager": False}, {"xla": True, "steps_per_execution": 4, "prefetch": 2}
 PATCHED = {
@@ -175,7 +175,7 @@ def test_tune_makes_a_graph_of_it(stepping):
 
 def test_what_a_loop_lacks_is_refused_or_ignored_with_the_reason(stepping):
     trial = helpers.good_burst(stepping, precision="mixed_bfloat16", optimizer="sgd", threads=1, allocator="pooled")
-    assert trial.ignored == {"optimizer": kinds.LOOP.lacks["optimizer"]}
+    assert trial.ignored == {"optimizer": capabilities.LOOP.lacks["optimizer"]}
     assert (trial.effective.precision, trial.effective.threads) == ("mixed_bfloat16", 1)
     for question in ("scale", "placement", "fit", "compress"):
         with pytest.raises(wb.WorkloadError, match=f"{question} is not available for this code"):

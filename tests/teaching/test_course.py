@@ -7,7 +7,7 @@ import pytest
 
 import workbench as wb
 from tests.helpers import ROOT, made_up_comparison, made_up_trial
-from workbench.teaching import course
+from workbench import course
 from workbench.views.view import view_of
 
 pytestmark = pytest.mark.quick

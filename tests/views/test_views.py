@@ -7,9 +7,9 @@ from matplotlib.figure import Figure
 import workbench as wb
 from tests.helpers import SNAPSHOT, made_up_comparison, made_up_trial
 from workbench.questions.compare.view import rows, summary
-from workbench.results.finding import Kind
+from workbench.results.finding import FindingKind
 from workbench.views import canvas, findings, outputs, wording
-from workbench.views.report import Part
+from workbench.views.report import Rendered
 from workbench.views.section import Section
 
 HOSTILE = "<img src=x onerror=alert(1)> $\\frac{$ \x1b[2J"
@@ -63,7 +63,7 @@ def test_long_labels_keep_the_knobs_that_tell_them_apart():
 
 @pytest.mark.quick
 def test_every_kind_of_finding_has_words():
-    assert set(findings.TITLES) == set(typing.get_args(Kind))
+    assert set(findings.TITLES) == set(typing.get_args(FindingKind))
 
 
 @pytest.mark.parametrize(("value", "words"), [(12345, "12,300"), (387.2, "387"), (1.234, "1.23"), (0.05, "0.0500")])
@@ -116,5 +116,5 @@ def test_text_stays_text_and_the_report_needs_no_network(tmp_path, browser):
 
 @pytest.mark.quick
 def test_a_page_says_a_warning_once_whatever_its_figures():
-    parts = [Part(Section("", "Words."), "", warnings=[f"Others used {share}% of it."]) for share in (54, 72)]
+    parts = [Rendered(Section("", "Words."), "", warnings=[f"Others used {share}% of it."]) for share in (54, 72)]
     assert str(outputs.bundles(parts, "")).count("Others used") == 1

@@ -9,7 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from workbench.capture import callbacks, flags, kinds
+from workbench.capture import callbacks, capabilities, flags
 from workbench.capture.arguments import given_callbacks, own_callbacks, whole_steps
 from workbench.capture.building import to_stage
 from workbench.capture.weights import weights_digest
@@ -20,8 +20,10 @@ from workbench.compat.libraries import is_a, is_keras_2, value_of, weights_of
 _USUAL = ("float32", "float32", "channels_last")
 
 
-def kind_of(model: Any) -> kinds.Kind:
-    return kinds.LOOP if not is_a(model, "Model") else kinds.KERAS_2 if is_keras_2(model) else kinds.KERAS_3
+def capabilities_of(model: Any) -> capabilities.Capabilities:
+    if not is_a(model, "Model"):
+        return capabilities.LOOP
+    return capabilities.KERAS_2 if is_keras_2(model) else capabilities.KERAS_3
 
 
 def uses_keras_2(model: Any) -> bool:
@@ -39,6 +41,7 @@ def describe(name: str, model: Any, knobs: KnobFacts, named: Mapping[str, Any]) 
     data = (named.get("x"), named.get("validation_data"))
     pipelines = [to_stage(each, lambda _, function: function) for each in data if isinstance(each, tf.data.Dataset)]
     details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
+    offered = capabilities_of(model)
     return Description(
         name=name,
         parameters=parameters_of(model),
@@ -56,12 +59,12 @@ def describe(name: str, model: Any, knobs: KnobFacts, named: Mapping[str, Any]) 
         batch_callbacks=tuple(
             type(callback).__name__ for callback in filter(callbacks.acts_on_training_batches, given)
         ),
-        kind=kind_of(model),
+        capabilities=offered,
         changing=callbacks.changes_in_data(given, model, pipelines),
         seeds_numpy=_numpy_is_seeded(),
-        whole_steps=whole_steps(named) if kind_of(model) is kinds.KERAS_3 else None,
+        whole_steps=whole_steps(named) if offered.fuses_past_epoch_end else None,
         used_by_callbacks=frozenset().union(*map(callbacks.uses_of_the_model, given)),
-        weights=weights_digest(model) if kind_of(model).has_fit else "",
+        weights=weights_digest(model) if offered.has_one_model else "",
     )
 
 
@@ -75,10 +78,7 @@ def _with_own_policy(layer: Any) -> list[str]:
     if is_a(layer, "layers.InputLayer") or keras_2.is_operation(layer):
         return []
     if is_a(layer, "layers.Layer") and not is_a(layer, "Model"):
-        if is_keras_2(layer):
-            is_own = keras_2.was_given_a_policy(layer)
-        else:
-            is_own = layer.dtype_policy is not keras.config.dtype_policy()
+        is_own = keras_2.was_given_a_policy(layer)
         return [part.name for part in keras_private.all_layers(layer)] if is_own else []
     return [name for part in layer.layers for name in _with_own_policy(part)]
 

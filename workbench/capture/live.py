@@ -98,7 +98,7 @@ def capture(
         archive.write(folder, {"callbacks": all_callbacks(named.get("callbacks"))}, keras_private.parts_of(model))
     except (WorkloadError, TypeError) as error:
         workload.left_behind["callbacks"] = str(error)
-    if script and "fit" not in description.kind.lacks:
+    if script and description.capabilities.offers("fit"):
         _store_for_training(workload, model, named)
     workload.store()
     return workload

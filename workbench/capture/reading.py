@@ -14,7 +14,7 @@ from workbench.capture.origins import Origins, Site, Stack, cell_label, imported
 from workbench.capture.stages import METHODS, Stage, linked
 from workbench.capture.watching import users_stack
 from workbench.compat import keras_private
-from workbench.compat.libraries import is_a
+from workbench.compat.libraries import is_a, outermost_layers
 from workbench.compat.notebook import cell_history, typed_history
 
 _DEEPEST = 200
@@ -248,7 +248,7 @@ def _layer_sites(model: Any, making: list[_Statement]) -> dict[str, Stack]:
     calls = [(step.site(call), call) for step in making for call in step.calls]
     layers = sorted(keras_private.all_layers(model), key=_creation_number)
     found: dict[str, Site] = {}
-    outermost = [model] if is_a(model, "Model") else [layer for layer in model.layers if is_a(layer, "Model")]
+    outermost = [layer for layer in outermost_layers(model) if is_a(layer, "Model")]
     for layer in layers:
         alike = [other for other in layers if type(other) is type(layer)]
         names = {type(layer).__name__, *(("Model",) if layer in outermost else ())}

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from workbench.capture.kinds import KERAS_3, Kind
+from workbench.capture.capabilities import KERAS_3, Capabilities
 from workbench.capture.origins import Origins, cell_labels, cell_sources
 from workbench.config import Config
 
@@ -109,7 +109,7 @@ class Description:
     own_policies: frozenset[str] = frozenset()  # the layers that do not follow Keras's global dtype policy
     own_callbacks: tuple[str, ...] = ()  # the names of those that run the user's code
     batch_callbacks: tuple[str, ...] = ()  # the names of all those that act after single training steps
-    kind: Kind = KERAS_3
+    capabilities: Capabilities = KERAS_3
     changing: dict[str, str] = field(default_factory=dict)  # a name that the data reads -> who changes it in training
     seeds_numpy: bool = False  # NumPy's global generator was given a seed
     whole_steps: int | None = None  # fused steps must divide this number, or Keras would run too many
@@ -131,6 +131,10 @@ class Workload:
     script: Script | None = None
     open_cluster: bool = False  # the user allows a local cluster outside a private network
     model_id: str = field(default_factory=lambda: uuid.uuid4().hex)  # the same for each snapshot of one live model
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return self.description.capabilities
 
     def store(self) -> None:
         with replacing(self.folder / _FILE) as file:

@@ -144,7 +144,9 @@ def reindex(restored: Iterable[Any], nodes: Iterable[Any], variable_ids: Mapping
 
 
 def was_given_a_policy(layer: Any) -> bool:
-    """As each layer of a loaded model was."""
+    """Return whether a layer of either Keras has its own, as each layer of a loaded model does."""
+    if not is_keras_2(layer):
+        return layer.dtype_policy is not keras.config.dtype_policy()
     return "dtype" in getattr(getattr(layer, "_auto_config", None), "config", ())
 
 

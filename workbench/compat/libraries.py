@@ -56,6 +56,27 @@ def overrides(model: Any, method: str) -> bool:
     return getattr(type(model), method, usual) is not usual
 
 
+def has_keras_step(model: Any) -> bool:
+    """Return whether it is a Keras model that trains with Keras's own `train_step`."""
+    return is_a(model, "Model") and not overrides(model, "train_step")
+
+
+def outermost_layers(model: Any) -> list[Any]:
+    """Return the model itself, or the models and layers that a loop uses."""
+    return [model] if is_a(model, "Model") else list(model.layers)
+
+
+def loss_scaling_method(optimizer: Any) -> str:
+    """Return the name of the method with which a LossScaleOptimizer scales the loss."""
+    return "get_scaled_loss" if is_keras_2(optimizer) else "scale_loss"
+
+
+def progress_bar(model: Any) -> Any:
+    """Return the callback that `fit` adds for `verbose`."""
+    counting = {"count_mode": "steps"} if is_keras_2(model) else {}
+    return library_of(model).callbacks.ProgbarLogger(**counting)
+
+
 def is_compiled(model: Any) -> bool:
     return bool(model._is_compiled if is_keras_2(model) else model.compiled)
 

@@ -52,7 +52,7 @@ def config_of(setting: object) -> Config:
 
 def checked(workload: WorkloadInfo, config: Config) -> Config:
     """`config`, if this machine can run it."""
-    if reason := workload.kind.refusal(config):
+    if reason := workload.capabilities.refusal(config):
         raise BadValueError(f"{config.strategy} is not available for this code: {reason}.")
     gpus = len(workload.machine.gpus)
     if config.device and config.device not in workload.devices:

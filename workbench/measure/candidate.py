@@ -181,13 +181,15 @@ class Candidate:
             first = min(own, statistics.throughput(self.baseline.turns).value)
         return TimedJob(self.costs, rate or own, first and first * (rate or own) / own)
 
-    def job_ratio(self, other: "Candidate", steps: statistics.Estimate) -> statistics.Estimate | None:
+    def job_ratio(self, other: "Candidate", steps: statistics.Measurement) -> statistics.Measurement | None:
         """How many times as fast its job is, given that its steps are `steps` times as fast."""
         old = other.timed_job()
         new = old and self.timed_job(old.rate * steps.value)
         return job_ratio(new, old, steps) if new and old else None
 
-    def _job_fields(self, speedup: statistics.Estimate | None, interval: tuple[float, float] | None) -> dict[str, Any]:
+    def _job_fields(
+        self, speedup: statistics.Measurement | None, interval: tuple[float, float] | None
+    ) -> dict[str, Any]:
         old = self.baseline.timed_job() if self.baseline and speedup else None
         if not (job := self.timed_job(old.rate * speedup.value if old and speedup else None)):
             return {}
@@ -239,7 +241,7 @@ class Candidate:
         self.stop()
         return None
 
-    def speedup(self) -> statistics.Estimate | None:
+    def speedup(self) -> statistics.Measurement | None:
         return statistics.speedup(self.blocks, self.alpha, self.least_spread) if any(self.blocks) else None
 
     def trial(self, snapshot: Snapshot, is_baseline: bool = False) -> Trial:

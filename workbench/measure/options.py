@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from workbench.capture.kinds import KERAS_3, Kind
+from workbench.capture.capabilities import KERAS_3, Capabilities
 from workbench.config import Config
 from workbench.measure.crowding import Crowding
 from workbench.measure.gpus import GpuChoice
@@ -29,7 +29,7 @@ class WorkloadInfo:
     own_callbacks: tuple[str, ...] = ()  # their names
     whole_steps: int | None = None  # fused steps must divide this number
     is_script: bool = False
-    kind: Kind = KERAS_3
+    capabilities: Capabilities = KERAS_3
     remarks: tuple[str, ...] = ()  # on what was taken of the user's code
     seconds_to_training: float = 0.0  # that its script takes to get there
 

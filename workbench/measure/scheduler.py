@@ -159,7 +159,7 @@ class TurnScheduler:
             return dataclasses.replace(self.job, epochs=older.job_epochs)
         return self.job
 
-    def ratio(self, new: Candidate, old: Candidate, alpha: float = 0.05) -> statistics.Estimate | None:
+    def ratio(self, new: Candidate, old: Candidate, alpha: float = 0.05) -> statistics.Measurement | None:
         """The speed of `new` over that of `old`, from the rounds that both took part in."""
         pairs = [(turns[old], turns[new]) for turns in self._rounds if old in turns and new in turns]
         return statistics.speedup([pairs], alpha, _least_spread(self._paired_bursts, new, old)) if pairs else None

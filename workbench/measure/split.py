@@ -7,7 +7,7 @@ import math
 from workbench.measure.candidate import Candidate
 from workbench.measure.context import RunContext, require
 from workbench.measure.scheduler import TurnScheduler
-from workbench.measure.statistics import Estimate, throughput
+from workbench.measure.statistics import Measurement, throughput
 from workbench.protocol.calls import Burst
 from workbench.results.step_times import Split
 
@@ -93,7 +93,7 @@ def _split(
     return dataclasses.replace(split, doubt=_doubt(split, shares))
 
 
-def _saved_share(ratio: Estimate | None) -> tuple[float, float]:
+def _saved_share(ratio: Measurement | None) -> tuple[float, float]:
     """The interval of the share of the time that an experiment saves."""
     low, high = (ratio.interval or (ratio.value, ratio.value)) if ratio else (1, 1)
     return max(0, 1 - 1 / low), max(0, 1 - 1 / high)

@@ -47,28 +47,28 @@ def interim_tests(effort: float, may_stop_early: bool = False) -> list[InterimTe
 
 
 @dataclass(frozen=True)
-class Estimate:
+class Measurement:
     value: float
     interval: tuple[float, float] | None  # None from too few turns
 
 
-def throughput(turns: Sequence[Turn]) -> Estimate:
+def throughput(turns: Sequence[Turn]) -> Measurement:
     """Total examples over total seconds: a stall counts for what it costs in a long run."""
     rate = _rate(turns)
     if len(turns) < 3:
-        return Estimate(rate, None)
+        return Measurement(rate, None)
     spread = variance(_influence(turns)) / len(turns) + PROCESS_SPREAD**2 / 2
     return _around(rate, spread, len(turns) - 1, 0.05)
 
 
-def speedup(blocks: Sequence[Sequence[Pair]], alpha: float, least_spread: float = PROCESS_SPREAD) -> Estimate:
+def speedup(blocks: Sequence[Sequence[Pair]], alpha: float, least_spread: float = PROCESS_SPREAD) -> Measurement:
     """The ratio of throughputs over the paired turns. Each block comes from its own pair of processes."""
     blocks = [block for block in blocks if block]
     baseline, candidate = zip(*(pair for block in blocks for pair in block), strict=True)
     ratio, pairs = _rate(candidate) / _rate(baseline), len(baseline)
     turn_freedom = pairs - len(blocks)
     if turn_freedom < 2:
-        return Estimate(ratio, None)
+        return Measurement(ratio, None)
 
     differences = iter(new - old for old, new in zip(_influence(baseline), _influence(candidate), strict=True))
     groups = [[next(differences) for _ in block] for block in blocks]
@@ -108,8 +108,8 @@ def _influence(turns: Sequence[Turn]) -> list[float]:
     return [turn.examples / examples - turn.seconds / seconds for turn in turns]
 
 
-def _around(value: float, log_variance: float, freedom: float, alpha: float) -> Estimate:
+def _around(value: float, log_variance: float, freedom: float, alpha: float) -> Measurement:
     from scipy.special import stdtrit  # Student's quantile; scipy.stats takes a second to import
 
     factor = math.exp(float(stdtrit(freedom, 1 - alpha / 2)) * math.sqrt(log_variance))
-    return Estimate(value, (value / factor, value * factor))
+    return Measurement(value, (value / factor, value * factor))

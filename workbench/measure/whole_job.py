@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from workbench.config import Config
-from workbench.measure.statistics import DRIFT_SPREAD, Estimate
+from workbench.measure.statistics import DRIFT_SPREAD, Measurement
 from workbench.protocol.job_costs import JobCosts
 from workbench.results.context import location_of
 from workbench.results.job_time import CallbackTime, JobTime
@@ -69,7 +69,7 @@ class TimedJob:
         )
 
 
-def job_ratio(new: TimedJob, old: TimedJob, steps: Estimate) -> Estimate:
+def job_ratio(new: TimedJob, old: TimedJob, steps: Measurement) -> Measurement:
     """The old job's time over the new one's. `steps` is the ratio of their rates, from paired turns."""
     if new.costs.epochs and old.costs.epochs:
         ours, theirs = new.parts(new.costs.epochs), old.parts(old.costs.epochs)
@@ -79,7 +79,7 @@ def job_ratio(new: TimedJob, old: TimedJob, steps: Estimate) -> Estimate:
         filling = 0.0, 0.0
     total, other = sum(ours.values()), sum(theirs.values())
     if steps.interval is None:
-        return Estimate(other / total, None)
+        return Measurement(other / total, None)
     in_turns = max((ours["training"] - filling[0]) / total, (theirs["training"] - filling[1]) / other)
     errors = [
         _reach(steps.interval) * in_turns,
@@ -89,7 +89,7 @@ def job_ratio(new: TimedJob, old: TimedJob, steps: Estimate) -> Estimate:
     for name, error in _ERRORS.items() if new.costs is not old.costs else ():
         errors += [error * ours[name] / total, error * theirs[name] / other]
     factor = math.exp(math.hypot(*errors))
-    return Estimate(other / total, (other / total / factor, other / total * factor))
+    return Measurement(other / total, (other / total / factor, other / total * factor))
 
 
 def larger_validation_batch(effective: Config) -> int | None:

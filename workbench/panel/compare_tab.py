@@ -13,7 +13,7 @@ from workbench.questions.compare.record import Comparison
 from workbench.questions.compare.sweep import SWEEPABLE, curve_task
 from workbench.questions.compare.view import part, plot_of, rows, section, summary
 from workbench.views import canvas, pages, wording
-from workbench.views.report import Part
+from workbench.views.report import Rendered
 from workbench.views.rows import Row
 from workbench.views.section import Section
 
@@ -29,8 +29,8 @@ class CompareTab:
         self.sentence = widgets.HTML(layout={"min_height": "52px"}).add_class("wb-says")
         self.chart, self.table = widgets.HTML().add_class("wb-chart"), widgets.HTML()
         self.rows: list[Row] = []
-        self.blocks: list[Part] = []  # the finished runs, for the static copy
-        self._curves: dict[int, Part] = {}  # by the id of a finished sweep
+        self.blocks: list[Rendered] = []  # the finished runs, for the static copy
+        self._curves: dict[int, Rendered] = {}  # by the id of a finished sweep
         self._subject: object = None  # the runs that were drawn last, and the chosen one
         self._shows_error = False
         self.actions = RunActions(hooks, on_choice)
@@ -100,4 +100,4 @@ class CompareTab:
         if len(self.rows) > _CHARTED + 1:
             shown = replace(shown, notes=[*shown.notes, f"The bars show {_CHARTED} runs at most."])
         warnings = [warning for latest in group[-1:] for warning in latest.warnings if warning not in said]
-        self.table.value = pages.render("below_plot", Part(shown, "", warnings=warnings), "panel")
+        self.table.value = pages.render("below_plot", Rendered(shown, "", warnings=warnings), "panel")

@@ -116,7 +116,9 @@ class Controls:
     def _options(self, knob: Knob, own: object) -> list[tuple[str, object]]:
         choices: Sequence[object] = self._session.workload.devices if knob.name == "device" else knob.choices
         if knob.name == "strategy":
-            choices = [each for each in choices if not self._session.workload.kind.refusal(Config(strategy=str(each)))]
+            choices = [
+                each for each in choices if not self._session.workload.capabilities.refusal(Config(strategy=str(each)))
+            ]
         others = [(_shown(knob.name, choice), choice) for choice in choices if choice != own]
         others += [(_OTHER, _OTHER)] if _takes_numbers(knob) else []
         # An empty string, because to a Dropdown None means that nothing is selected.

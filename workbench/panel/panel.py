@@ -31,7 +31,7 @@ from workbench.runner import quiet
 from workbench.session import Session
 from workbench.views import first_look, wording
 from workbench.views.pages import render
-from workbench.views.report import Part
+from workbench.views.report import Rendered
 
 _REDRAW_SECONDS = 1.2
 _PLOTS = 13  # in the static copy: one for each question, and two sweeps
@@ -368,11 +368,11 @@ class Panel:
             self._export.disabled = not blocks
             self._run.disabled = self._session.closed
 
-    def _static_blocks(self) -> list[Part | str]:
+    def _static_blocks(self) -> list[Rendered | str]:
         """Return what each tab shows, under the tab's name."""
         by_tab = {"Compare": [*self._view.blocks, *self._view.actions.blocks]}
         by_tab |= {title: tab.blocks for title, tab in self._tabs.items()}
-        blocks: list[Part | str] = []
+        blocks: list[Rendered | str] = []
         for title, parts in by_tab.items():
             if parts:
                 blocks += [render("tab_heading", title), *parts]

@@ -10,7 +10,7 @@ from IPython.display import display
 from workbench.compat.widgets import frontend_problem
 from workbench.views import outputs
 from workbench.views.pages import render
-from workbench.views.report import Part
+from workbench.views.report import Rendered
 
 _ORPHANED = "The kernel has stopped or restarted, and whatever this panel was running has ended. Run the cell again."
 _UNSAVED = "This page was reloaded, so saving the notebook no longer keeps what is new in this panel."
@@ -31,7 +31,7 @@ class StaticFallback:
         orphaned = widgets.HTML(render("line", _ORPHANED, "warning")).add_class("wb-orphaned")
         return _Box([styles, orphaned, self._unsaved, *parts]).add_class("wb-panel").add_class(f"wb-live-{self._key}")
 
-    def update(self, blocks: Sequence[Part | str], text: str, remedy: str) -> None:
+    def update(self, blocks: Sequence[Rendered | str], text: str, remedy: str) -> None:
         """`remedy` is what to do on a page that the update does not reach."""
         old = self._bundles
         self._bundles = new = outputs.bundles([self._problem, *blocks], text, f"wb-copy-{self._key}", self._plots)

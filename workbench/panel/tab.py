@@ -27,7 +27,7 @@ from workbench.results.answer import Answer
 from workbench.results.files import unused_name
 from workbench.session import Session
 from workbench.views import pages, wording
-from workbench.views.report import Part
+from workbench.views.report import Rendered
 from workbench.views.view import results_in, view_of
 
 MakeTask = Callable[[WorkloadInfo, Config], Task[Any]]  # gets the setting that the controls show
@@ -54,8 +54,8 @@ class Tab:
         self.box = widgets.VBox([self.options, self.notice, self.answer, self.actions])
         self.box.add_class(f"wb-tab-{title.lower()}")
         self.shown: list[Answer] = []
-        self.blocks: list[Part] = []  # the same answers, for the static copy
-        self._parts: dict[int, Part] = {}  # by the id of an answer in `shown`
+        self.blocks: list[Rendered] = []  # the same answers, for the static copy
+        self._parts: dict[int, Rendered] = {}  # by the id of an answer in `shown`
         self._in_view: list[int] = []
 
     def add_starter(self, label: str, tooltip: str, make_task: MakeTask, *options: Any, question: str = "") -> None:
@@ -64,7 +64,7 @@ class Tab:
         `question` names one that some kinds of code lack.
         """
         self.starters[label] = button(label, lambda: self.start(make_task, label), tooltip, "primary")
-        if reason := self.hooks.session.workload.kind.lacks.get(question):
+        if reason := self.hooks.session.workload.capabilities.lacks.get(question):
             self.starters[label].disabled = True
             close_widgets(options)
             options = (widgets.HTML(pages.render("line", f"Not for this code: {reason}.", "quiet")),)
@@ -177,7 +177,7 @@ class Tab:
         return [button("Open in TensorBoard", start, "On loopback"), link, inline]
 
 
-def _part(answer: Answer) -> Part:
+def _part(answer: Answer) -> Rendered:
     (part,) = view_of(answer).parts(answer, "")
     # Save gives the code for the file that it wrote.
     return replace(part, section=replace(part.section, code="")) if isinstance(answer, Compression) else part

@@ -107,7 +107,7 @@ class TrainTab(Tab):
 
         actions = [button("Save that model", save, "Write it beside the notebook")]
         may_fit = self.session.snapshot.parameters in {None, trainer.snapshot.parameters}
-        if may_fit and "fit" not in self.session.workload.kind.lacks:
+        if may_fit and self.session.workload.capabilities.offers("fit"):
             actions.append(button("Copy its weights to this model", start_copying, "They replace this model's weights"))
         return [*actions, notice]
 

@@ -11,7 +11,7 @@ from workbench.protocol.messages import Traced, TurnReport
 from workbench.sandbox.files import Files
 
 # What a burst times: the real step, the input alone, the model on one batch in memory, or that with fused steps.
-Part = Literal["whole", "input", "held", "fused"]
+TimedPart = Literal["whole", "input", "held", "fused"]
 # How much time a burst spends on resembling later epochs. "brief" is only enough to rank it, and "thorough" also
 # finds an epoch's exact length.
 Planning = Literal["brief", "usual", "thorough"]
@@ -20,7 +20,7 @@ Planning = Literal["brief", "usual", "thorough"]
 class Burst(EntryPoint[Traced | TurnReport, Request | TimeJob]):
     """Apply the Config, trace the step, and take one timed turn for each resume."""
 
-    part: Part = "whole"
+    part: TimedPart = "whole"
     fused: int = 1  # steps in a call, for the parts that leave out the launch of each step
     planning: Planning = "usual"
     hosts: Hosts | None = None  # of a real cluster

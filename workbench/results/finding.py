@@ -18,7 +18,7 @@ _Leak = Literal["memory_leak", "predict_in_loop"]
 _Job = Literal["validation_bound", "callback_bound", "eager", "frozen_recomputed", "padding", "slow_setting"]
 _Setup = Literal["output_mismatch", "broadcast", "untrained_weights", "unscaled_input", "split_skew", "split_leak"]
 _Stall = Literal["dead_units", "vanishing_gradient", "not_learning"]
-Kind = Literal[_Bottleneck, _Job, _Pipeline, _Tracing, _NotFinite, _Error, _Leak, _Setup, _Stall]
+FindingKind = Literal[_Bottleneck, _Job, _Pipeline, _Tracing, _NotFinite, _Error, _Leak, _Setup, _Stall]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +50,7 @@ class Finding(Located):
         ```
     """
 
-    kind: Kind
+    kind: FindingKind
     severity: Severity
     name: str
     message: str

@@ -12,7 +12,7 @@ from workbench.errors import UserError, message_for
 Status = Literal["ok", "warning", "FAILED", "not run"]
 
 
-class Outcome(NamedTuple):
+class CheckupResult(NamedTuple):
     name: str
     status: Status
     message: str
@@ -34,7 +34,7 @@ class Checkup:
     """
 
     facts: dict[str, str] = field(default_factory=dict)
-    outcomes: list[Outcome] = field(default_factory=list)
+    outcomes: list[CheckupResult] = field(default_factory=list)
     seconds: float = 0.0
 
     @property
@@ -61,7 +61,7 @@ class Examiner:
         self.facts = self._checkup.facts
 
     def note(self, name: str, status: Status, message: str = "") -> None:
-        self._checkup.outcomes.append(Outcome(name, status, message))
+        self._checkup.outcomes.append(CheckupResult(name, status, message))
 
     @contextlib.contextmanager
     def test(self, name: str) -> Iterator[None]:

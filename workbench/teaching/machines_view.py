@@ -12,7 +12,7 @@ from workbench.config import Config
 from workbench.results.trial import Trial
 from workbench.teaching.machines import SideBySide
 from workbench.views import canvas, text, wording
-from workbench.views.report import Part, Report
+from workbench.views.report import Rendered, Report
 from workbench.views.rows import Row
 from workbench.views.section import Section, Table
 from workbench.views.view import View
@@ -179,9 +179,9 @@ def _text(record: SideBySide) -> str:
     return text.section(section(record), "")
 
 
-def _parts(record: SideBySide, stamp: str) -> list[Part]:
+def _parts(record: SideBySide, stamp: str) -> list[Rendered]:
     shown, subject = section(record), wording.counted(len(record.recordings), "machine")
-    return [Part(shown, subject, canvas.png(figure(record), stamp=stamp))]
+    return [Rendered(shown, subject, canvas.png(figure(record), stamp=stamp))]
 
 
 def _report(record: SideBySide) -> Report:

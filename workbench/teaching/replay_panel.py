@@ -15,7 +15,7 @@ from workbench.results.base import Result
 from workbench.teaching.machines import Recording, SideBySide, Source, read_recordings
 from workbench.views import pages, wording
 from workbench.views.quiz import QuizItem
-from workbench.views.report import Part
+from workbench.views.report import Rendered
 from workbench.views.view import view_of
 
 _MOST_PLOTS = 22  # each takes two outputs, and JupyterLab folds away those after the 50th
@@ -29,9 +29,9 @@ class _Step:
     result: Result | SideBySide
     hidden: bool
     guesses: dict[int, str | None] = field(default_factory=dict)
-    parts: list[Part] = field(default_factory=list)  # only once revealed: the browser must not hold a hidden answer
+    parts: list[Rendered] = field(default_factory=list)  # only once revealed: the browser must not hold a hidden answer
 
-    def drawn(self) -> list[Part]:
+    def drawn(self) -> list[Rendered]:
         stamp = "Recorded on the machines named below." if isinstance(self.result, SideBySide) else self.origin
         self.parts = self.parts or view_of(self.result).parts(self.result, stamp)
         return self.parts
@@ -110,7 +110,7 @@ class Replay:
         shown = [step for step in self._steps if not step.hidden]
         left = len(self._steps) - len(shown)
         notes = [f"A replay, with {wording.counted(left, 'result')} still hidden."] if left else []
-        blocks: list[Part | str] = []
+        blocks: list[Rendered | str] = []
         for step in shown:
             blocks += [pages.render("verbatim", step.origin, "origin"), *step.drawn()]
         blocks += [pages.render("line", note, "quiet") for note in notes]

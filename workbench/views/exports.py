@@ -9,7 +9,7 @@ import pandas as pd
 
 from workbench.views.canvas import printable
 from workbench.views.findings import heading
-from workbench.views.report import Conclusion, Part, Report
+from workbench.views.report import Conclusion, Rendered, Report
 from workbench.views.section import Table
 from workbench.views.text import plain
 from workbench.views.wording import CODE
@@ -52,7 +52,7 @@ def _table(table: Table) -> Iterator[str]:
     yield "\n".join(f"- {_plain(row[0])}: {_prose(remark)}" for row, remark in remarks if remark)
 
 
-def _part(part: Part, image: str) -> Iterator[str]:
+def _part(part: Rendered, image: str) -> Iterator[str]:
     section = part.section
     yield from (f"## {_plain(section.title)}", _plain(part.subject), _prose(section.sentence))
     yield f"![{_plain(section.picture)}]({quote(image)})" if part.image else ""

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from workbench.results.finding import Finding, Kind
+from workbench.results.finding import Finding, FindingKind
 
-TITLES: dict[Kind, str] = {
+TITLES: dict[FindingKind, str] = {
     "input_bound": "waiting for input",
     "compute_bound": "the model's own work",
     "overhead_bound": "launch overhead",

@@ -9,12 +9,12 @@ from IPython.display import display
 
 from workbench.views import pages
 from workbench.views.images import stacked
-from workbench.views.report import Part
+from workbench.views.report import Rendered
 
 Bundle = dict[str, str]
 
 
-def bundles(blocks: Sequence[Part | str], text: str, mark: str = "", plots: int | None = None) -> list[Bundle]:
+def bundles(blocks: Sequence[Rendered | str], text: str, mark: str = "", plots: int | None = None) -> list[Bundle]:
     """HTML and plots in turn, with HTML at both ends. A block that is a string is HTML already.
 
     Each HTML output has the class `mark`. With `plots`, there are places for exactly so many: spare ones are empty, and
@@ -60,6 +60,6 @@ def show_plot(image: bytes, text: str) -> None:
     display({"image/png": _encoded([image]), "text/plain": text}, raw=True)
 
 
-def show(parts: Sequence[Part], text: str) -> None:
+def show(parts: Sequence[Rendered], text: str) -> None:
     for bundle in bundles(parts, text) if has_pages() else [{"text/plain": text}]:
         display(bundle, raw=True)

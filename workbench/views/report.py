@@ -18,7 +18,7 @@ _BURST_METHOD = (
 
 
 @dataclass(frozen=True)
-class Part:
+class Rendered:
     section: Section
     subject: str
     image: bytes = b""  # a PNG; empty if there is nothing to draw
@@ -26,7 +26,7 @@ class Part:
     result: Result | None = None
     caveat: str = ""  # to be read before the result
 
-    def without(self, said: Sequence[str]) -> "Part":
+    def without(self, said: Sequence[str]) -> "Rendered":
         """The same, less the warnings that the page has already."""
         known = set(map(gist, said))
         return replace(self, warnings=[warning for warning in self.warnings if gist(warning) not in known])
@@ -46,7 +46,7 @@ class Conclusion:
 @dataclass(frozen=True)
 class Report:
     title: str
-    parts: list[Part]
+    parts: list[Rendered]
     facts: list[tuple[str, str]]  # machines, versions and snapshots
 
     @property

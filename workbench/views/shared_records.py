@@ -13,7 +13,7 @@ from workbench.results.results_file import Results, is_of_other_weights
 from workbench.results.trial import Trial
 from workbench.views import canvas, plots, text, wording
 from workbench.views.frame import trial_frame
-from workbench.views.report import Part, Report
+from workbench.views.report import Rendered, Report
 from workbench.views.rows import Row
 from workbench.views.section import Section, trial_table
 from workbench.views.view import View, results_in, view_of
@@ -44,10 +44,10 @@ def _as_rows(trial: Trial) -> list[Row]:
     return [Row(name, trial, None, is_baseline, trial.throughput, trial.throughput_interval)]
 
 
-def _trial_parts(trial: Trial, stamp: str) -> list[Part]:
+def _trial_parts(trial: Trial, stamp: str) -> list[Rendered]:
     rows = _as_rows(trial)
     section = Section("Trial", "", plots.BARS, tables=trial_table(rows, "The run"))
-    return [Part(section, wording.workload(trial.snapshot), canvas.png(plots.figure(rows), stamp=stamp))]
+    return [Rendered(section, wording.workload(trial.snapshot), canvas.png(plots.figure(rows), stamp=stamp))]
 
 
 def _frame(record: Results) -> DataFrame:
@@ -62,12 +62,12 @@ def _text(record: Results) -> str:
     return "\n\n".join(view.text(shown) for view, shown in _blocks(record))
 
 
-def _parts(record: Results, stamp: str) -> list[Part]:
+def _parts(record: Results, stamp: str) -> list[Rendered]:
     """A part that was measured on another model or data than the latest result, or on other weights, says so."""
     parts = [part for view, shown in _blocks(record) for part in view.parts(shown, stamp)]
     latest = max(reversed(results_in(record)), key=lambda result: result.started, default=None)
 
-    def marked(part: Part) -> Part:
+    def marked(part: Rendered) -> Rendered:
         if part.result and is_of_other_weights(part.result, record):
             sentence = f"{wording.caveat(part.result, OTHER_WEIGHTS)} {part.section.sentence}"
             part = replace(part, section=replace(part.section, sentence=sentence))

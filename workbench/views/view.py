@@ -17,7 +17,7 @@ from workbench.results.registry import find_view
 from workbench.results.results_file import Results, entries_of
 from workbench.views import canvas, exports, outputs, pages, text, warned, wording
 from workbench.views.quiz import QuizItem
-from workbench.views.report import Part, Report
+from workbench.views.report import Rendered, Report
 from workbench.views.section import Section, without_repeats
 
 A = TypeVar("A", bound=Answer)
@@ -31,7 +31,7 @@ class View:
     frame: Callable[[Any], DataFrame]
     figure: Callable[[Any], Figure]
     text: Callable[[Any], str]
-    parts: Callable[[Any, str], list[Part]]  # for pages and reports; the second argument is stamped under plots
+    parts: Callable[[Any, str], list[Rendered]]  # for pages and reports; the second argument is stamped under plots
     title: Callable[[Any], str] = lambda record: type(record).__name__
     quiz: Callable[[Any], list[QuizItem]] = lambda _: []  # no prompt or order of choices may give the answer away
     report: Callable[[Any], Report] | None = None  # for a record that has a `report` method
@@ -81,10 +81,10 @@ def answer_view(
     def as_text(record: A) -> str:
         return text.section(with_notes(record), wording.examined(record), record.warnings)
 
-    def parts(record: A, stamp: str) -> list[Part]:
+    def parts(record: A, stamp: str) -> list[Rendered]:
         shown = with_notes(record)
         image = canvas.png(figure(record), stamp=stamp) if shown.picture else b""
-        return [Part(shown, wording.examined(record), image, record.warnings, record)]
+        return [Rendered(shown, wording.examined(record), image, record.warnings, record)]
 
     def title(record: A) -> str:
         return section(record).title

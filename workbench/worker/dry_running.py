@@ -30,7 +30,7 @@ _EPOCHS = 3  # of live objects that came without a number
 
 @DryRunScript.handler
 def dry_run_script(job: Job[DryRunRecord], call: DryRunScript) -> NoReturn:
-    script, has_fit = job.workload.script, job.workload.description.kind.has_fit
+    script, has_fit = job.workload.script, job.workload.capabilities.has_fit
     assert script
 
     def is_examined(trainings: list[TrainingCall]) -> bool:
@@ -61,7 +61,7 @@ def dry_run_snapshot(job: Job[DryRunRecord], call: DryRunSnapshot) -> NoReturn:
     steps, setup.needs_all_data = setup.arguments.get("steps_per_epoch"), True
     setup.apply()
     dry_run = DryRun(call.plan, job.files, lambda _: True, job.send)
-    if job.workload.description.kind.has_fit:
+    if job.workload.capabilities.has_fit:
         arguments = _arguments_of_fit(setup, call.with_callbacks) | {"steps_per_epoch": steps}
         _to_its_end(dry_run, lambda: _fit(setup, arguments))
     _to_its_end(dry_run, lambda: _loop(setup, steps, dry_run))

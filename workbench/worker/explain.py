@@ -16,7 +16,7 @@ from workbench.config.schemes import DISAGREE, DISAGREE_CODE
 from workbench.errors import UserError, details_of, internal_message
 from workbench.protocol.messages import Failure
 from workbench.protocol.out_of_memory import ADVICE, full_gpu
-from workbench.results.finding import Finding, Kind
+from workbench.results.finding import Finding, FindingKind
 
 BY_A_KNOB = "is_by_a_knob"  # an attribute of each tf.function that a knob has made of the user's step
 _FROM_A_PEER = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.DeadlineExceededError)
@@ -24,7 +24,7 @@ _NOISE = re.compile(r"\x1b\[[\d;]*m|\{\{\w+ [^}]*\}\}|\[\[.*?\]\]|\[Op:\w+\].*")
 _OF_KERAS_2 = r"Exception encountered when calling layer .*\s+"
 _XLA_LACKS = re.compile(r"unsupported operations when trying to compile graph .*? on \w+: (\w+)")
 # The first that matches an error's text gives its kind and its remedy.
-_KNOWN: tuple[tuple[str, Kind, str], ...] = (
+_KNOWN: tuple[tuple[str, FindingKind, str], ...] = (
     (r"outside the valid range", "label_range", "Number the classes from 0, and give the model one output for each."),
     (r"indices\[[\d,]*\] = -?\d+ is not in", "graph_error", "Give the Embedding an input_dim above the largest id."),
     (
@@ -191,7 +191,7 @@ def cause(error: BaseException) -> str:
     return f"{reason}." if named else f"{type(error).__name__}: {reason}".rstrip(": ") + "."
 
 
-def _remedy(error: BaseException, config: Config) -> tuple[Kind, str, Config | None]:
+def _remedy(error: BaseException, config: Config) -> tuple[FindingKind, str, Config | None]:
     reason = cause(error)
     kind, remedy = next(((kind, remedy) for regex, kind, remedy in _KNOWN if re.search(regex, reason)), (None, ""))
     if kind == "dtype_mismatch" and re.search(r"float16|half", reason):

@@ -10,9 +10,10 @@ from typing import Any, TypeVar
 
 import tensorflow as tf
 
+from workbench.capture.describe import capabilities_of
 from workbench.capture.loops.batches import rows_in
 from workbench.compat import keras_2, keras_private, tensorflow_private
-from workbench.compat.libraries import is_a, is_keras_2, library_of
+from workbench.compat.libraries import is_a, library_of, loss_scaling_method
 from workbench.errors import WorkloadError
 from workbench.protocol.messages import Turn
 from workbench.worker.feed import EMPTY, rows
@@ -70,7 +71,7 @@ class Loop:
         self.scales_loss = False
         self._was_paused = False  # within this epoch
         self._finished: Any = None  # the iterator of the epoch that is just ending
-        self.traces_short_batch = not is_keras_2(model)  # which has one graph for all batch sizes
+        self.traces_short_batch = capabilities_of(model).traces_short_batch
         self._logs: dict[str, Any] = {}
         self._calls_own_fit = calls_own_fit
         self._synchronise = synchronise
@@ -203,7 +204,7 @@ class Loop:
 
     def _watch_loss_scaling(self, optimizer: Any) -> None:
         if is_a(optimizer, "mixed_precision.LossScaleOptimizer"):
-            name = "get_scaled_loss" if is_keras_2(optimizer) else "scale_loss"
+            name = loss_scaling_method(optimizer)
             scale_loss = getattr(optimizer, name)
 
             def watched(loss: Any) -> Any:

@@ -31,8 +31,9 @@ class Scopes:
         self._watching.enter_context(around_layer_calls(call))
         if model is None:
             return
-        for name in ("compute_loss", "compute_metrics") if libraries.is_a(model, "Model") else ():
-            keras_private.set_attribute(model, name, self.scoped(getattr(model, name), name, LOSS))
+        for name in ("compute_loss", "compute_metrics"):
+            if hasattr(model, name):
+                keras_private.set_attribute(model, name, self.scoped(getattr(model, name), name, LOSS))
         for optimizer in keras_private.optimizer_attributes(model).values():
             name = libraries.update_method(optimizer)
             keras_private.set_attribute(optimizer, name, self.scoped(getattr(optimizer, name), OPTIMIZER, OPTIMIZER))

@@ -6,7 +6,7 @@ from typing import Any, Self
 import keras
 import tensorflow as tf
 
-from workbench.capture.live import restore_arguments, restore_model
+from workbench.capture.live import restore_arguments, restore_model, restore_schedule
 from workbench.capture.loops.batches import Batches
 from workbench.capture.pickling import on_their_devices
 from workbench.capture.stages import Stage
@@ -19,7 +19,9 @@ from workbench.protocol.entry_point import Request
 from workbench.protocol.job import Job
 from workbench.protocol.messages import Readback
 from workbench.worker.devices import Devices, apply_globals
-from workbench.worker.feed import for_fit, for_training_alone
+from workbench.worker.editing.loop_edits import LoopProgram
+from workbench.worker.editing.program import Program
+from workbench.worker.feed import for_fit, for_training_alone, is_arrays
 from workbench.worker.knobs import new_handlers
 from workbench.worker.knobs.base import KnobHandler, Phase
 from workbench.worker.loop import Counters, Loop
@@ -43,7 +45,7 @@ class Setup(Restored):
         self.workload, self.readback = workload, Readback()
         self.config = config = self._possible(config)
         self.readback.notes += workload.notes()
-        self.knobs = new_handlers(workload.description.kind)
+        self.knobs = new_handlers(workload.capabilities)
         if workload.from_functions:
             watch()  # the pipeline is made here, so this is where its lines are seen
         for knob in self.knobs:
@@ -71,7 +73,7 @@ class Setup(Restored):
 
     def _possible(self, config: Config) -> Config:
         """Without the knobs that this kind of code lacks."""
-        lacks, written = self.workload.description.kind.lacks, self.workload.description.written
+        lacks, written = self.workload.capabilities.lacks, self.workload.description.written
         lacking = {name: value for name, value in config.to_dict().items() if name in lacks}
         self.readback.ignored |= {
             name: lacks[name] for name, value in lacking.items() if value != (getattr(written, name) or False)
@@ -89,7 +91,7 @@ class Setup(Restored):
         """A fresh copy under the same knobs."""
         other = copy.copy(self)
         other.model, other.readback = restore_model(self.workload.folder, self.workload.from_functions), Readback()
-        for knob in new_handlers(self.workload.description.kind):
+        for knob in new_handlers(self.workload.capabilities):
             if Phase.WEIGHTS <= knob.phase <= Phase.LAYERS:
                 knob.apply(other)
         return other.model
@@ -115,9 +117,26 @@ class Setup(Restored):
             self.strategy.synchronise()
             self.devices.synchronise()
 
-        if not self.workload.description.kind.has_fit:
+        if not self.workload.capabilities.has_fit:
             return OwnLoop(self.model, synchronise)
         return Loop(self.model, self.workload.calls_own_fit, synchronise, self.strategy.counts)
+
+    def new_program(self) -> Program:
+        """Return the user's sources, ready to be edited."""
+        origins = self.workload.origins
+        epochs = self.workload.description.epochs
+        if not self.workload.capabilities.has_fit:
+            return LoopProgram(origins, self.model.step, epochs)
+        return Program(origins, "y" in self.own_arguments, epochs, self._given_to_fit())
+
+    def _given_to_fit(self) -> dict[str, object]:
+        """Return the arguments that the user's call gave, as far as the snapshot has them."""
+        given: dict[str, object] = self.own_arguments | restore_schedule(self.workload)
+        if not is_arrays(given["x"]):
+            given.pop("shuffle", None)  # the snapshot sets it
+        if not given.get("validation_split") and self.own_validation:
+            given["validation_data"] = self.own_validation
+        return given
 
     def read_back(self, loop: Loop, first: Counters) -> None:
         """Fill in the effective settings, after the first step."""

@@ -1,4 +1,4 @@
-"""Make a `Step` of a running loop. Its statements are compiled anew, and keep their file and their lines."""
+"""Make a `LoopStep` of a running loop. Its statements are compiled anew, and keep their file and their lines."""
 
 import ast
 import copy
@@ -11,7 +11,7 @@ from typing import Any
 from workbench.capture.loops import statements, syntax
 from workbench.capture.loops.reach import Reach, holds_variables
 from workbench.capture.loops.running_loop import RunningLoop, rounds_of, space_of, value_in
-from workbench.capture.loops.step import LOSS_NAME, Core, Groups, Step, name_of, names_in, returned_names
+from workbench.capture.loops.step import LOSS_NAME, Core, Groups, LoopStep, name_of, names_in, returned_names
 from workbench.capture.loops.step_model import StepModel, is_eager, reachable_layers
 from workbench.capture.origins import EXTRACT, LoopLines, Site, place, source_text
 from workbench.capture.reading import callee, end_of
@@ -91,7 +91,7 @@ class _Extraction:
         )
         used = [*self.span, *body]
         line = statements.value_read_at(body)
-        step = Step(
+        step = LoopStep(
             tuple(self.cores),
             self._function(body),
             self._why_no_groups(body, pruning, reaching) or self._groups(body),

@@ -1,4 +1,4 @@
-"""`Step`: what a loop does for one batch."""
+"""`LoopStep`: what a loop does for one batch."""
 
 import ast
 import inspect
@@ -39,7 +39,7 @@ class Groups:
 
 
 @dataclass(frozen=True)
-class Step:
+class LoopStep:
     cores: tuple[Core, ...]
     body: Body
     groups: Groups | str  # or why there are none
@@ -66,15 +66,15 @@ def _nothing(*_: Any) -> None:
     """The rest of a loop that we have not seen."""
 
 
-def takes_parts(step: Step) -> bool:
+def takes_parts(step: LoopStep) -> bool:
     return step.body is _with_parts
 
 
-def of_function(function: Any, data: Any, is_eager: bool, reachable: dict[str, Any]) -> Step:
+def of_function(function: Any, data: Any, is_eager: bool, reachable: dict[str, Any]) -> LoopStep:
     body = _with_parts if _takes_parts(function, data) else _with_whole
     core = Core(function, name_of(function), is_eager, returned_names(function))
     groups = NO_DATASET if isinstance(data, Batches) else Groups(body, _nothing)
-    return Step((core,), body, groups, {core.name: function}, reachable=reachable)
+    return LoopStep((core,), body, groups, {core.name: function}, reachable=reachable)
 
 
 NO_DATASET = "only a tf.data.Dataset can be read from within a graph"

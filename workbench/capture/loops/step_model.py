@@ -12,7 +12,7 @@ import tensorflow as tf
 from workbench.capture.loops.batches import data_arguments
 from workbench.capture.loops.reach import Reach, holds_variables
 from workbench.capture.loops.running_loop import space_of
-from workbench.capture.loops.step import LOSS_NAME, Step, of_function
+from workbench.capture.loops.step import LOSS_NAME, LoopStep, of_function
 from workbench.capture.watching import users_frames
 from workbench.compat import keras_private, tensorflow_private
 from workbench.compat.libraries import is_a, is_optimizer, value_of, weights_of
@@ -28,7 +28,7 @@ class _Returned(BaseException):
 class StepModel:
     built, optimizer, loss = True, None, None
 
-    def __init__(self, step: Step) -> None:
+    def __init__(self, step: LoopStep) -> None:
         self.step, self.name = step, step.cores[0].name
         self.cores = [core.function for core in step.cores]  # as the knobs leave them
         self.run_eagerly = any(core.is_eager for core in step.cores)

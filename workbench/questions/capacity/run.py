@@ -122,7 +122,7 @@ class _Search:
             changed(self.examined, recompute=True),
             changed(self.examined, precision="mixed_float16" if workload.machine.gpus else "mixed_bfloat16"),
         ]
-        configs = [config for config in configs if workload.kind.lacks.keys().isdisjoint(config.to_dict())]
+        configs = [config for config in configs if workload.capabilities.offers(*config.to_dict())]
         needed = predicted_peak(self.bursts, self.footprint, own) or math.inf
         unlimited = not workload.machine.gpus and needed + len(configs) * self.limit < memory.spare()
         reference = context.candidate(self.examined if unlimited else changed(self.examined, batch_size=self.fits))

@@ -148,7 +148,7 @@ def _judged(
     if last.lost_validation:
         context.warnings.append(f"Your validation data could not be used. {last.lost_validation}")
     if last.basis == record.TRAINING_LOSS:
-        context.notes.append(_OF_TRAINING if context.workload.kind.has_fit else _OF_A_LOOP)
+        context.notes.append(_OF_TRAINING if context.workload.capabilities.can_evaluate else _OF_A_LOOP)
     else:
         context.notes.append(f"Each point is the loss on {last.examples:,} examples of {last.basis}.")
     if last.trained_before and context.options.config.initializer:

@@ -4,32 +4,23 @@ import ast
 
 import keras
 
-from workbench.capture.live import restore_schedule
 from workbench.compat.libraries import overrides
 from workbench.config import Config
 from workbench.config.replication import IN_PROCESSES, in_one_process
 from workbench.protocol.job import Job
 from workbench.protocol.patch import Patch
 from workbench.questions.code.calls import WriteCode
-from workbench.worker.editing.loop_edits import LoopProgram
 from workbench.worker.editing.model import Edits
 from workbench.worker.editing.pipeline import PipelineEdits
 from workbench.worker.editing.program import Program
-from workbench.worker.feed import is_arrays
 from workbench.worker.rewrites import proof
 from workbench.worker.setup import Setup
 
 
 @WriteCode.handler
 def write_code(job: Job[Patch], call: WriteCode) -> Patch:
-    workload = job.workload
-    setup = Setup(workload, in_one_process(job.config)).apply()
-    epochs, has_fit = workload.description.epochs, workload.description.kind.has_fit
-    program = (
-        Program(workload.origins, "y" in setup.own_arguments, epochs, _given_to_fit(setup))
-        if has_fit
-        else LoopProgram(workload.origins, setup.model.step, epochs)
-    )
+    setup = Setup(job.workload, in_one_process(job.config)).apply()
+    program = setup.new_program()
     program.remarks += filter(None, [call.remark])
     if job.config.strategy in IN_PROCESSES or setup.config.pins:
         _through_fit(program, job.config)
@@ -40,16 +31,6 @@ def write_code(job: Job[Patch], call: WriteCode) -> Patch:
     return program.text()
 
 
-def _given_to_fit(setup: Setup) -> dict[str, object]:
-    """Return the arguments that the user's call gave, as far as the snapshot has them."""
-    given: dict[str, object] = setup.own_arguments | restore_schedule(setup.workload)
-    if not is_arrays(given["x"]):
-        given.pop("shuffle", None)  # the snapshot sets it
-    if not given.get("validation_split") and setup.own_validation:
-        given["validation_data"] = setup.own_validation
-    return given
-
-
 def _in_plain_keras(program: Program, setup: Setup) -> None:
     ignored, written = setup.readback.ignored, setup.workload.description.written
     # A new optimizer differs from the user's even under the same name.
@@ -58,7 +39,7 @@ def _in_plain_keras(program: Program, setup: Setup) -> None:
         for name, value in setup.config.to_dict().items()
         if name not in ignored and (value != (getattr(written, name) or False) or name == "optimizer")
     }
-    several_devices = len(setup.devices.names) > 1 and "fit" not in setup.workload.description.kind.lacks
+    several_devices = len(setup.devices.names) > 1 and setup.workload.capabilities.offers("fit")
     has_several_steps = max(effective.get("accumulate", 1), effective.get("steps_per_execution", 1)) > 1
     if several_devices and (has_several_steps or not _takes_a_batch(setup)):
         _through_fit(program, setup.config)

@@ -15,7 +15,7 @@ from workbench.results.trial import Trial, overall_speedup, overall_verdict
 from workbench.views import canvas, plots, text, wording
 from workbench.views.frame import trial_frame
 from workbench.views.quiz import QuizItem
-from workbench.views.report import Part
+from workbench.views.report import Rendered
 from workbench.views.rows import Row
 from workbench.views.section import Section, trial_table, without_repeats
 from workbench.views.sentence import FAILURES, about, about_baseline
@@ -107,7 +107,7 @@ def section(group: list[Comparison], every: list[Row], picture: str = "", senten
     return without_repeats(shown, warnings_of(group))
 
 
-def part(group: list[Comparison], every: list[Row], stamp: str = "", drawn: tuple[bytes, str] | None = None) -> Part:
+def part(group: list[Comparison], every: list[Row], stamp: str = "", drawn: tuple[bytes, str] | None = None) -> Rendered:
     """`drawn` is a plot with its description, and saves drawing one."""
     if drawn is None:
         figure, description = plot_of(group, every)
@@ -118,7 +118,7 @@ def part(group: list[Comparison], every: list[Row], stamp: str = "", drawn: tupl
         shown = replace(shown, method=f"As written, {group[0].snapshot.name} ran with {wording.setting_name(own)}.")
     if description != plots.BARS:
         shown = replace(shown, title=f"Sweep of {' and '.join(map(wording.knob_within_words, group[0].swept))}")
-    return Part(shown, _subject(group), image, warnings_of(group), group[-1])
+    return Rendered(shown, _subject(group), image, warnings_of(group), group[-1])
 
 
 def _quiz_item(trial: Trial, baseline: Trial) -> QuizItem:
@@ -146,7 +146,7 @@ def _text(record: Comparison | Results) -> str:
     return "\n\n".join(blocks)
 
 
-def _parts(record: Comparison | Results, stamp: str) -> list[Part]:
+def _parts(record: Comparison | Results, stamp: str) -> list[Rendered]:
     return [part(group, rows(group), stamp) for group in by_snapshot(comparisons_of(record))]
 
 

@@ -53,7 +53,7 @@ class Timings:
     def _medians(self, name: str) -> dict[int, Turn]:
         return {round_: Turn(1, median(turn.latencies)) for round_, turn in self._calls.get(name, {}).items()}
 
-    def _ratio(self, name: str, other: str) -> statistics.Estimate | None:
+    def _ratio(self, name: str, other: str) -> statistics.Measurement | None:
         new, old = self._medians(name), self._medians(other)
         pairs = [(old[round_], new[round_]) for round_ in new if round_ in old]
         return statistics.speedup([pairs], 0.05, self._least_spread) if pairs and name != other else None

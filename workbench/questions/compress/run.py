@@ -42,7 +42,7 @@ class _Files:
 
 
 def compress_task(workload: WorkloadInfo, settings: CompressOptions, timeout: float = TIMEOUT) -> Task[Compression]:
-    workload.kind.require("compress")
+    workload.capabilities.require("compress")
     return Task(read_options(workload, timeout=timeout), functools.partial(compress, settings=settings))
 
 

@@ -12,7 +12,7 @@ from workbench.questions.compress.record import KERAS, SAVED_MODEL, TFLITE, UNTR
 from workbench.results.base import saved_fields
 from workbench.views import canvas, text, wording
 from workbench.views.quiz import QuizItem, which_is_best
-from workbench.views.report import Part
+from workbench.views.report import Rendered
 from workbench.views.section import Section, Table
 from workbench.views.view import View, answer_view
 
@@ -219,5 +219,5 @@ VARIANT_VIEW = View(
     frame=lambda variant: variant_frame([variant]),
     figure=lambda variant: scatter([variant], None, 1, None if variant.metric is None else "metric"),
     text=lambda variant: f"{variant.name}\n{text.aligned(table([variant]))}",
-    parts=lambda variant, _: [Part(Section("Variant", "", tables=[table([variant])]), variant.name)],
+    parts=lambda variant, _: [Rendered(Section("Variant", "", tables=[table([variant])]), variant.name)],
 )

@@ -7,9 +7,9 @@ from typing import Any
 from workbench.capture.workload import Script, Workload
 from workbench.protocol.entry_point import EntryPoint
 from workbench.protocol.patch import Patch
-from workbench.questions.debug.evidence import Expectation, Outcome
+from workbench.questions.debug.evidence import Expectation, TrainingScore
 from workbench.questions.debug.record import Learning, MemoryTrend, Watched
-from workbench.results.finding import Finding, Kind
+from workbench.results.finding import Finding, FindingKind
 from workbench.sandbox.files import Files
 
 
@@ -36,7 +36,7 @@ class CopyTrial:
 
     words: str  # to follow "with"
     expectation: Expectation
-    outcome: Outcome
+    outcome: TrainingScore
 
     @property
     def sentence(self) -> str:
@@ -64,7 +64,7 @@ class LearningReport:
 @dataclass(frozen=True)
 class Retried:
     problem: str = ""  # a clause
-    outcome: Outcome | None = None
+    outcome: TrainingScore | None = None
 
 
 class ExamineLearning(EntryPoint[LearningReport]):
@@ -91,7 +91,7 @@ class Retry(EntryPoint[Retried]):
     """On the snapshot of a patched script: look for the fault again, and train as the code as written was trained."""
 
     seconds: float  # that the first examination had
-    kind: Kind
+    kind: FindingKind
     name: str
     expectation: Expectation | None
 

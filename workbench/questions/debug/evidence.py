@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from workbench.results.finding import Kind
+from workbench.results.finding import FindingKind
 
 # What must improve: the score; that or the loss; the score, from a stall; or nothing, if the fault is certain.
 ShownBy = Literal["score", "loss", "stall", "nothing"]
@@ -47,7 +47,7 @@ class Score:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TrainingScore:
     """Where a short training ended, for one output of the model."""
 
     score: Score
@@ -59,13 +59,13 @@ class Outcome:
 class Expectation:
     """The training as written, which one with the remedy must beat in as many steps."""
 
-    kind: Kind
+    kind: FindingKind
     shown_by: ShownBy
     head: int  # among the outputs that have a score
     steps: int
-    before: Outcome
+    before: TrainingScore
 
-    def is_met_by(self, outcome: Outcome) -> bool:
+    def is_met_by(self, outcome: TrainingScore) -> bool:
         before, after = self.before.score, outcome.score
         if self.shown_by == "nothing":
             return math.isfinite(outcome.logs.get("loss", 0))
@@ -76,10 +76,10 @@ class Expectation:
         is_lower = outcome.logs.get("loss", 1) < _LOWER_LOSS * self.before.logs.get("loss", 0)
         return self.shown_by == "loss" and is_lower and not after.is_worse_than(before)
 
-    def sentence(self, remedy: str, outcome: Outcome) -> str:
+    def sentence(self, remedy: str, outcome: TrainingScore) -> str:
         return f"After {self.steps:,} steps each way: with {remedy}, {self.figures(outcome)}."
 
-    def figures(self, outcome: Outcome) -> str:
+    def figures(self, outcome: TrainingScore) -> str:
         old, new = self.before.logs, outcome.logs
 
         def of(name: str) -> str:

@@ -29,7 +29,7 @@ def debug_task(
     callbacks: bool = False,
     timeout: float = TIMEOUT,
 ) -> Task[Diagnosis]:
-    workload.kind.require("debug")
+    workload.capabilities.require("debug")
     options = without_cluster(with_callbacks(read_options(workload, config, timeout), callbacks))
     # Faults are placed in the user's own rows and stages, which these knobs replace.
     if rewrites := [name for name in _REWRITES if getattr(options.config, name)]:
@@ -145,7 +145,7 @@ def first_look(options: RunOptions, on_progress: OnProgress) -> list[Finding] | 
     """Return the errors that show without any training, or None if it was stopped. A failure raises WorkloadError."""
     context, proposals = RunContext(options, on_progress), list[Proposal]()
     with context.running():
-        if "debug" not in options.workload.kind.lacks:
+        if options.workload.capabilities.offers("debug"):
             proposals = context.ask(ExamineLearning()).proposals
     if context.status == "cancelled":
         return None

@@ -8,7 +8,7 @@ from workbench.questions.diagnose.calls import StageCost
 from workbench.questions.diagnose.ceilings import ceiling
 from workbench.questions.profile.record import Profile
 from workbench.results.context import location_of
-from workbench.results.finding import Finding, Kind, Severity
+from workbench.results.finding import Finding, FindingKind, Severity
 from workbench.results.step_times import LayerTime, Split, StageTime
 from workbench.results.trial import Trial
 
@@ -27,7 +27,7 @@ class Cause:
     of_job: bool = False  # the fix is judged by the whole job, and not by the steps
 
 
-def bottleneck(split: Split) -> Kind:
+def bottleneck(split: Split) -> FindingKind:
     """Input and overhead, which knobs can reduce, come before compute once either takes a third of the step."""
     launching = (split.overhead or 0) + (split.recompiling or 0)
     if max(split.input, launching) >= _BOUND * split.step:

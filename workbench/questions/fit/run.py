@@ -39,7 +39,7 @@ def plan_fit(
     join_timeout: float | None = None,
 ) -> tuple[RunOptions, FitPlan]:
     """Check the arguments. `Session.fit` makes the Task, since it also writes to the user's model."""
-    workload.kind.require("fit")
+    workload.capabilities.require("fit")
     options = read_options(workload, config, timeout)
     if options.config.initializer:
         raise BadValueError("fit does not take initializer, which would discard the weights. Set it in your model.")

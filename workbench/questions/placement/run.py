@@ -24,7 +24,7 @@ _PATIENCE = 5.0  # seconds after which a close call gets no further interim test
 def placement_task(
     workload: WorkloadInfo, config: Config | None, pins: object = None, devices: object = 2, timeout: float = TIMEOUT
 ) -> Task[Placement]:
-    workload.kind.require("placement")
+    workload.capabilities.require("placement")
     config = Config() if config is None else checked(workload, config)
     config = config if pins is None else changed(config, pins=pins)
     if isinstance(devices, Iterable) and not isinstance(devices, str):

@@ -65,7 +65,7 @@ class _SchemeRun:
 def scale_task(
     workload: WorkloadInfo, settings: ScaleOptions, config: Config | None, timeout: float = TIMEOUT
 ) -> Task[Scaling]:
-    workload.kind.require("scale")
+    workload.capabilities.require("scale")
     if config is not None:
         settings = dataclasses.replace(settings, redundancy=settings.redundancy or config.redundancy)
         config = changed(config, **dict.fromkeys(("strategy", "replicas", "redundancy", "steps_per_execution", "pins")))

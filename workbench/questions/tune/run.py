@@ -18,7 +18,7 @@ from workbench.measure.context import RunContext, require
 from workbench.measure.internal_errors import raise_if_internal
 from workbench.measure.options import OnProgress, Progress, RunOptions, Task, WorkloadInfo
 from workbench.measure.split import measure_split
-from workbench.measure.statistics import Estimate
+from workbench.measure.statistics import Measurement
 from workbench.protocol.calls import Burst
 from workbench.protocol.job_costs import TimeJob
 from workbench.protocol.messages import Failure
@@ -105,7 +105,7 @@ class _Tuner:
         self.context, self.deadline, self.knobs, self.known, self.split = context, deadline, knobs, known, known.split
         workload = context.workload
         # A script's loop of unknown length is taken for a long one.
-        self.epochs = workload.job_epochs if workload.kind.has_fit else workload.epochs
+        self.epochs = workload.job_epochs if workload.capabilities.has_fit else workload.epochs
         context.scheduler.job = TimeJob(self.epochs, context.options.callbacks)
         self.untried: list[Config] = []  # what the budget left no time for
         self.search = Search(context, deadline)
@@ -382,7 +382,9 @@ class _Tuner:
             best = baseline if fits else None
         kept = {name: ratio for name, ratio in self.worth.of_knob.items() if best and name in best.config.to_dict()}
         if best and best.speedup and len(knobs := best.config.to_dict()) == 1:
-            kept = dict.fromkeys(knobs, Estimate(best.job_speedup or best.speedup, best.job_interval or best.interval))
+            kept = dict.fromkeys(
+                knobs, Measurement(best.job_speedup or best.speedup, best.job_interval or best.interval)
+            )
         taken = search.best.config.to_dict()
         return {
             "baseline": baseline,

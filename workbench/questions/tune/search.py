@@ -9,7 +9,7 @@ from typing import Any
 from workbench.config import Config, changed
 from workbench.measure.candidate import TOO_LARGE_ON_ALL_DATA, Candidate
 from workbench.measure.context import RunContext, require
-from workbench.measure.statistics import Estimate
+from workbench.measure.statistics import Measurement
 from workbench.measure.whole_job import OF_TRAINING_DATA
 from workbench.protocol.calls import Burst
 from workbench.protocol.messages import Failure
@@ -74,7 +74,7 @@ class Search:
             self.candidates[config] = self.context.candidate(config, burst=self._burst)
         return self.candidates[config]
 
-    def ratio(self, candidate: Candidate, other: Candidate, alpha: float = 0.05) -> Estimate | None:
+    def ratio(self, candidate: Candidate, other: Candidate, alpha: float = 0.05) -> Measurement | None:
         """Of the whole jobs where they are timed, and else of the steps."""
         steps = None if candidate.failure or other.failure else self.context.scheduler.ratio(candidate, other, alpha)
         return steps and (candidate.job_ratio(other, steps) or steps)
@@ -191,12 +191,12 @@ def in_effect(candidate: Candidate) -> Config:
     return changed(candidate.config, **dict.fromkeys(candidate.ignored))
 
 
-def is_gain(ratio: Estimate | None) -> bool:
+def is_gain(ratio: Measurement | None) -> bool:
     """Whether its 95% interval shows a gain, by the same rule as a verdict."""
     return ratio is not None and verdict_on(ratio.interval) == "faster"
 
 
-def _is_decided(ratio: Estimate | None) -> bool:
+def _is_decided(ratio: Measurement | None) -> bool:
     """Whether it shows a gain, or more turns would hardly show one."""
     if not (ratio and ratio.interval):
         return False

@@ -5,13 +5,13 @@ from collections.abc import Collection
 from workbench.config import changed
 from workbench.config.knobs import KNOBS
 from workbench.measure.candidate import Candidate
-from workbench.measure.statistics import Estimate
+from workbench.measure.statistics import Measurement
 from workbench.questions.tune.search import Search, in_effect, is_gain
 
 
 class Worth:
     def __init__(self, search: Search) -> None:
-        self.of_knob: dict[str, Estimate] = {}  # the job's speed with it over that without
+        self.of_knob: dict[str, Measurement] = {}  # the job's speed with it over that without
         self._needed: set[str] = set()  # without one of these, the rest fails
         self._search = search
 

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Collection, Mapping
 
 from workbench.capture.loops import syntax
-from workbench.capture.loops.step import Step, takes_parts
+from workbench.capture.loops.step import LoopStep, takes_parts
 from workbench.capture.origins import Origins, cell_label, definition
 from workbench.capture.reading import argument, callee, subjects_of
 from workbench.compat.tensorflow_private import Function, is_compiled_by_xla
@@ -18,7 +18,7 @@ class LoopProgram(Program):
 
     replaced = "your loop"
 
-    def __init__(self, origins: Origins, step: Step, epochs: int | None) -> None:
+    def __init__(self, origins: Origins, step: LoopStep, epochs: int | None) -> None:
         super().__init__(origins, False, epochs)
         self._step, lines, site = step, origins.loop, origins.fit
         self._graphs: list[str] = []  # under which the loop calls each core, once they are graphs

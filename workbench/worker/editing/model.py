@@ -7,7 +7,7 @@ from typing import Any
 
 from workbench.capture.reading import argument, callee
 from workbench.compat import keras_2
-from workbench.compat.libraries import is_a, overrides
+from workbench.compat.libraries import is_a, outermost_layers, overrides
 from workbench.config import Config
 from workbench.worker.editing.definitions import Outside
 from workbench.worker.editing.expressions import path_to
@@ -90,7 +90,7 @@ class Edits:
     @property
     def parts(self) -> list[Any]:
         """The model, or the outermost layers of a loop."""
-        return [self.model] if is_a(self.model, "Model") else list(self.model.layers)
+        return outermost_layers(self.model)
 
     def expression_for(self, layer: Any) -> str | None:
         if is_a(self.model, "Model"):

@@ -19,7 +19,7 @@ _MEASURES = frozenset({"shape", "size", "samples", "n", "num_replicas_in_sync"})
 
 
 @dataclass
-class Outcome:
+class SettingNotes:
     remarks: list[str] = field(default_factory=list)
     by_hand: list[str] = field(default_factory=list)
 
@@ -56,7 +56,7 @@ class Settings:
         self._definitions = definitions
         self._can_hold = can_hold
         self._superseded = superseded
-        self.outcome = Outcome()
+        self.outcome = SettingNotes()
 
     def write(self, settings: list[Setting]) -> None:
         requests = [self._request(setting) for setting in settings]

@@ -7,10 +7,10 @@ from typing import Any
 import tensorflow as tf
 
 from workbench.capture import callbacks, effects
+from workbench.capture.describe import capabilities_of
 from workbench.capture.loops.reach import Reach, holds_variables
 from workbench.capture.reading import argument
 from workbench.compat.keras_private import all_layers, compile_arguments
-from workbench.compat.libraries import is_keras_2
 from workbench.worker import side_effects
 from workbench.worker.editing.model import Edits
 from workbench.worker.knobs.base import Arguments, KnobHandler, Phase
@@ -97,7 +97,7 @@ def _reach_of_step(model: Any) -> Reach:
     layers = {layer.name: layer for layer in all_layers(model)}
     held = {f"{name}.{key}": value for name, layer in layers.items() for key, value in vars(layer).items()}
     functions = {label: value for label, value in held.items() if inspect.isfunction(value)}  # as in a Lambda
-    metrics = {} if is_keras_2(model) else compile_arguments(model)
+    metrics = compile_arguments(model) if capabilities_of(model).shows_compile_arguments else {}
     return Reach(layers | functions | metrics, (*callbacks.STEP_METHODS, "fn"))
 
 

@@ -10,10 +10,10 @@ from typing import Any
 
 from workbench.capture import callbacks
 from workbench.capture.building import then
+from workbench.capture.describe import capabilities_of
 from workbench.capture.live import restore_schedule
 from workbench.capture.reading import argument
 from workbench.capture.stages import Stage
-from workbench.compat.libraries import is_keras_2
 from workbench.config.fusing import largest_that_fits
 from workbench.worker.editing.model import Edits
 from workbench.worker.editing.program import Program
@@ -50,7 +50,7 @@ class StepsPerExecution(KnobHandler):
         return {_NAME: int(steps.numpy()) if hasattr(steps, "numpy") else steps}
 
     def obstacle(self, model: Any, arguments: Arguments) -> str | None:
-        if is_keras_2(model) and arguments.get("is_unsized"):
+        if arguments.get("is_unsized") and not capabilities_of(model).fuses_unsized_data:
             return "Keras 2 fuses steps only on data whose length it knows"
         for callback in arguments.get("callbacks", ()):
             if callbacks.acts_on_training_batches(callback) or callbacks.acts_on_validation_batches(callback):
@@ -91,7 +91,9 @@ class StepsPerExecution(KnobHandler):
 
     def _needs_take(self, validation: dict[str, Any] | None, target: Restored) -> bool:
         """Whether the validation's pipeline must end after `validation_steps`, where no call does."""
-        if not (self._steps and validation and validation["steps"]) or is_keras_2(target.model):
+        if not target.workload.capabilities.fuses_past_epoch_end:
+            return False
+        if not (self._steps and validation and validation["steps"]):
             return False
         return isinstance(validation["x"], Stage) and bool(validation["steps"] % self._steps)
 
@@ -111,7 +113,8 @@ class StepsPerExecution(KnobHandler):
             return  # it compiles the head with this value, and the model itself stays as it is
         is_computed = self._epoch_is_computed(program, target)
         counts_elsewhere = may_count_steps_elsewhere(program.origins)
-        if self._steps == 1 or is_keras_2(target.model) or not (is_computed or counts_elsewhere):
+        overruns = self._steps != 1 and target.workload.capabilities.fuses_past_epoch_end
+        if not overruns or not (is_computed or counts_elsewhere):
             edits.set_compile_argument(_NAME, self._steps)
             return
         name = program.unused_name("fuse_next_fit")

@@ -14,7 +14,7 @@ from workbench.capture.loops.batches import rows_in
 from workbench.capture.loops.step import Groups
 from workbench.capture.loops.step_model import StepModel
 from workbench.compat import keras_private, tensorflow_private
-from workbench.protocol.calls import Part
+from workbench.protocol.calls import TimedPart
 from workbench.worker.feed import rows
 from workbench.worker.loop import Loop
 from workbench.worker.loops.grouping import in_groups
@@ -103,7 +103,7 @@ class OwnLoop(Loop):
         if (index + 1) % size:
             yield
 
-    def isolate(self, part: Part, fused: int) -> None:
+    def isolate(self, part: TimedPart, fused: int) -> None:
         """Time only a part of each step from now on."""
         if part == "input":
             self._calls = self._reading

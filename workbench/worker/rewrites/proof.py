@@ -30,7 +30,7 @@ from workbench.worker.remembered import remembered
 from workbench.worker.restored import Restored
 
 T = TypeVar("T")
-Outcome = dict[str, Any]  # arrays, by what a message calls them
+NamedArrays = dict[str, Any]  # arrays, by what a message calls them
 _ROWS = 16
 _MOVED_ZERO = 0.3
 _ROUNDING, _HALF_ROUNDING = 1e-3, 5e-2
@@ -133,14 +133,14 @@ def few_rows(batch: Any) -> Any:
     return tf.nest.map_structure(lambda part: part[:_ROWS], batch) if can_be_cut else batch
 
 
-def outcomes(model: Any, batches: Sequence[Any], stepping: Any = None, as_graph: bool = False) -> list[Outcome]:
+def outcomes(model: Any, batches: Sequence[Any], stepping: Any = None, as_graph: bool = False) -> list[NamedArrays]:
     """The logs and gradients of a training step on each batch, without an update.
 
     `stepping` takes the steps in the place of `model`, and shares its variables.
     """
     stepping = stepping or model
 
-    def step(batch: Any) -> Outcome:
+    def step(batch: Any) -> NamedArrays:
         pairs: list[Any] = []
         with without_updates(stepping, pairs.extend):
             logs = stepping.train_step(batch)
@@ -157,7 +157,7 @@ def outcomes(model: Any, batches: Sequence[Any], stepping: Any = None, as_graph:
         return [tf.nest.map_structure(np.asarray, run(batch)) for batch in batches]
 
 
-def require_same(old: Sequence[Outcome], new: Sequence[Outcome], model: Any, why: str) -> None:
+def require_same(old: Sequence[NamedArrays], new: Sequence[NamedArrays], model: Any, why: str) -> None:
     """`why` starts the reason, which goes on with what differs."""
     rounding = _HALF_ROUNDING if any("16" in layer.compute_dtype for layer in model.layers) else _ROUNDING
     for before, after in zip(old, new, strict=True):

@@ -12,7 +12,7 @@ from workbench.protocol.messages import Readback
 from workbench.worker.feed import for_fit
 
 T = TypeVar("T")
-Step = Callable[[Any], Any]  # from a batch, or from an iterator, to the logs
+StepFunction = Callable[[Any], Any]  # from a batch, or from an iterator, to the logs
 
 
 class Strategy:
@@ -68,7 +68,7 @@ class Strategy:
         return None
 
 
-def train_with(model: Any, make: Callable[[], Step]) -> None:
+def train_with(model: Any, make: Callable[[], StepFunction]) -> None:
     """Have Keras's `fit` call what `make` gives, in the place of its own training function."""
 
     def make_train_function(force: bool = False) -> None:
@@ -79,7 +79,7 @@ def train_with(model: Any, make: Callable[[], Step]) -> None:
     keras_private.set_attribute(model, "train_function", None)
 
 
-def fused(model: Any, step: Step) -> Step:
+def fused(model: Any, step: StepFunction) -> StepFunction:
     """A training function that takes `steps_per_execution` steps. Keras's own fails on a distributed iterator."""
 
     @tf.function(autograph=False, reduce_retracing=True)  # type: ignore[untyped-decorator]

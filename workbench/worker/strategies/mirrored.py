@@ -6,10 +6,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from workbench.compat import keras_private, libraries
+from workbench.capture.describe import capabilities_of
+from workbench.compat import keras_private
 from workbench.protocol.messages import Readback
 from workbench.worker.feed import rows
-from workbench.worker.strategies.base import Step, Strategy, fused, train_with
+from workbench.worker.strategies.base import StepFunction, Strategy, fused, train_with
 
 
 class Mirrored(Strategy):
@@ -27,7 +28,7 @@ class Mirrored(Strategy):
             yield
 
     def adopt(self, model: Any, readback: Readback) -> None:
-        if libraries.is_keras_2(model):  # its own `fit` needs no help
+        if capabilities_of(model).mirrors_unaided:
             return
         keras_private.build_from_one_replica(model)
         if not self._as_written:
@@ -39,7 +40,7 @@ class Mirrored(Strategy):
                 keras_private.apply_reduced_gradients(inner)
         train_with(model, lambda: fused(model, self._step(model)))
 
-    def _step(self, model: Any) -> Step:
+    def _step(self, model: Any) -> StepFunction:
         def on_replica(data: Any) -> Any:
             self._rows[_replica()] = tf.cast(rows(data), tf.float32)
             return model.train_step(data)

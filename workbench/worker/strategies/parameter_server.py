@@ -12,7 +12,7 @@ from workbench.capture.state import make_variables
 from workbench.compat import keras_private
 from workbench.protocol.messages import Readback
 from workbench.worker.feed import rows
-from workbench.worker.strategies.base import Step, Strategy, train_with
+from workbench.worker.strategies.base import StepFunction, Strategy, train_with
 from workbench.worker.strategies.cluster import Cluster
 from workbench.worker.strategies.pins import move, update_beside_variables
 from workbench.worker.strategies.split_step import SplitStep, of_any_length, refuse_if_eager
@@ -70,7 +70,7 @@ class ParameterServer(Strategy):
         serialized_batches = tf.TensorSpec([None, None], tf.string)
         self._closure = tf.function(self._train, autograph=False).get_concrete_function(serialized_batches)
 
-    def _train_function(self) -> Step:
+    def _train_function(self) -> StepFunction:
         read = tf.function(self._read, autograph=False)
 
         def function(iterator: Any) -> Any:

@@ -12,7 +12,7 @@ from workbench.config.schemes import Scheme
 from workbench.protocol.messages import Readback
 from workbench.worker.feed import for_fit, rows
 from workbench.worker.strategies import sharding
-from workbench.worker.strategies.base import Step, Strategy, fused, train_with
+from workbench.worker.strategies.base import StepFunction, Strategy, fused, train_with
 from workbench.worker.strategies.cluster import Cluster
 from workbench.worker.strategies.exchanges import Exchange
 from workbench.worker.strategies.link import Link
@@ -62,8 +62,8 @@ class Synchronous(Strategy):
         if any(getattr(layer, "synchronized", False) for layer in keras_private.all_layers(self._model)):
             self._readback.cautions.append("BatchNormalization is not synchronized across processes.")
 
-    def _train_function(self) -> Step:
-        train: list[Step] = []
+    def _train_function(self) -> StepFunction:
+        train: list[StepFunction] = []
 
         def function(iterator: Any) -> Any:
             if not train:
@@ -73,7 +73,7 @@ class Synchronous(Strategy):
 
         return function
 
-    def _step(self) -> Step:
+    def _step(self) -> StepFunction:
         split, link = self._split, self.link
         assert split
         exchange = Exchange(link, self._scheme, link.everyone, self._exact)
@@ -93,7 +93,7 @@ class Synchronous(Strategy):
             self.counts.assign_add([tf.cast(examples, tf.int64), 1])
             return logs
 
-        traced: Step = tf.function(step, autograph=False, input_signature=[split.spec])
+        traced: StepFunction = tf.function(step, autograph=False, input_signature=[split.spec])
         return traced
 
     def settings(self) -> dict[str, Any]:

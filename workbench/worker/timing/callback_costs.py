@@ -11,7 +11,7 @@ from workbench.capture.arguments import watches_batches
 from workbench.capture.building import file_folder
 from workbench.capture.live import restore_callbacks
 from workbench.capture.origins import definition, position
-from workbench.compat.libraries import is_a, is_keras_2, library_of
+from workbench.compat.libraries import is_a, library_of, progress_bar
 from workbench.protocol.job_costs import CallbackCost
 from workbench.worker.loop import Loop
 from workbench.worker.pipeline import samples
@@ -66,8 +66,7 @@ class CallbackTimer:
             self.left_out |= {type(callback).__name__: why for callback in given if _is_own(callback)}
             given = [callback for callback in given if not _is_own(callback)]
         if verbose and not any(is_a(callback, "callbacks.ProgbarLogger") for callback in given):
-            counting = {"count_mode": "steps"} if is_keras_2(setup.model) else {}
-            given.append(library_of(setup.model).callbacks.ProgbarLogger(**counting))
+            given.append(progress_bar(setup.model))
         setup.readback.steady &= not any(map(_is_own, given))  # they may have changed anything
         self._timed = [_Timed(callback, steps) for callback in given]
         for timed in self._timed:

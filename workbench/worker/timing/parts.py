@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from workbench.capture.building import source
 from workbench.compat import keras_private
-from workbench.protocol.calls import Part
+from workbench.protocol.calls import TimedPart
 from workbench.worker.loop import Loop
 from workbench.worker.loops.running import OwnLoop
 from workbench.worker.pipeline import samples
@@ -17,18 +17,18 @@ _HELD_BATCHES, _HELD_SECONDS, _HELD_BYTES = 8, 0.3, 50_000_000
 _LONG_CALL = 0.15  # seconds
 
 
-def isolated(setup: Setup, part: Part, fused: int) -> Loop:
+def isolated(setup: Setup, part: TimedPart, fused: int) -> Loop:
     """`fused` is the number of steps in a call, for the parts that leave the launch of each step out."""
     if part in {"held", "fused"}:
         setup.arguments = held_arguments(setup)
-    if setup.workload.description.kind.has_fit:
+    if setup.workload.capabilities.has_fit:
         _isolate_in_fit(setup.model, part, fused)
     if isinstance(loop := setup.new_loop(), OwnLoop):
         loop.isolate(part, fused)
     return loop
 
 
-def _isolate_in_fit(model: Any, part: Part, fused: int) -> None:
+def _isolate_in_fit(model: Any, part: TimedPart, fused: int) -> None:
     if part == "input":
         keras_private.set_attribute(model, "train_step", lambda _: {"loss": tf.zeros([])})
         keras_private.set_attribute(model, "get_metrics_result", dict)  # no step ever builds the metrics

@@ -36,7 +36,7 @@ def train_and_evaluate(job: Job[Evaluation], call: TrainAndEvaluate) -> NoReturn
     setup = Setup(job.workload, job.config, 0, join(job))  # a model that is built here gets the same weights each time
     basis: Basis = TRAINING_LOSS
     data, examples = None, call.plan.evaluated
-    if job.workload.description.kind.has_fit:
+    if job.workload.capabilities.can_evaluate:
         setup.arguments, evaluation, basis = held_out.split(job.workload, setup.arguments)
         data, examples = in_memory(evaluation, examples)
     _reseed(setup, call.seed)

@@ -43,7 +43,7 @@ _JUDGED, _CALIBRATED = 10_000, 300  # examples at most
 _REMOVED_UNITS, _FURTHER_UNITS = 0.5, 0.3
 _BITS = {"float16": 16, "int8": 8, "int4": 4}
 BuildJob = Job[VariantStarted | VariantBuilt | None]
-Outcome = tuple[dict[str, Any], dict[str, Path]]  # the fields of a Variant, and its files
+MadeVariant = tuple[dict[str, Any], dict[str, Path]]  # the fields of a Variant, and its files
 
 
 @PrepareExamples.handler
@@ -132,7 +132,7 @@ class _Maker:
     def _heartbeat(self) -> None:
         self.job.send(VariantStarted(None))
 
-    def make(self, name: str) -> Outcome | None:
+    def make(self, name: str) -> MadeVariant | None:
         """None for a mixed variant that is not needed."""
         if name.startswith("pruned_"):
             return self._pruned(name)
@@ -160,7 +160,9 @@ class _Maker:
             return {KERAS: whole}
         return {SAVED_MODEL: saved if saved.exists() else exporting.write_saved_model(model, self.examples, saved)}
 
-    def _in_litert(self, name: str, converter: Converter, converted: bytes, notes: list[str] | None = None) -> Outcome:
+    def _in_litert(
+        self, name: str, converter: Converter, converted: bytes, notes: list[str] | None = None
+    ) -> MadeVariant:
         named = re.search(r"int8|int4|float16", name)
         if named and _BITS[named[0]] not in converter.widths(converted):
             raise WorkloadError(f"LiteRT can store no layer of this model in {named[0]}. Choose another variant.")
@@ -173,7 +175,7 @@ class _Maker:
         fields |= {"bits": bits, "float_layers": floats, "notes": notes, "one_at_a_time": one_at_a_time}
         return fields | self._described(converter.model), {TFLITE: path}
 
-    def _mixed(self, name: str, narrow: int) -> Outcome | None:
+    def _mixed(self, name: str, narrow: int) -> MadeVariant | None:
         plain = ["litert_int4"] if narrow == 4 else ["litert_int8_dynamic", "litert_int8_full"]
         least_drop = min((self.drops[other] for other in plain if other in self.drops), default=0)
         if is_within(least_drop, self.plan.tolerance):
@@ -184,7 +186,7 @@ class _Maker:
         note = f"The most sensitive layers are kept in {'INT8' if narrow == 4 else 'float'}: {wider}."
         return self._in_litert(name, self.converter, found[0], [note])
 
-    def _pruned(self, name: str) -> Outcome:
+    def _pruned(self, name: str) -> MadeVariant:
         plain = name.removesuffix("_int8")
         if not (self.pruned and self.pruned.name == plain):
             model, fields = self._narrowed() if plain == STRUCTURED else self._sparse(self.plan.sparsities[plain])

@@ -10,7 +10,6 @@ from workbench.capture.reading import argument, callee
 from workbench.config import Config
 from workbench.protocol.patch import Patch
 from workbench.worker.editing.definitions import Outside
-from workbench.worker.editing.loop_edits import LoopProgram
 from workbench.worker.editing.model import Edits
 from workbench.worker.editing.program import Call, Program
 from workbench.worker.editing.source import At, Source
@@ -25,11 +24,8 @@ class NoEdit(Exception):
 
 
 def patch_of(setup: Setup, edit: Edit) -> Patch:
-    about, origins = setup.workload.description, setup.workload.origins
-    if about.kind.has_fit:
-        program = Program(origins, "y" in setup.own_arguments, about.epochs, setup.own_arguments)
-    else:
-        program = LoopProgram(origins, setup.model.step, about.epochs)
+    origins = setup.workload.origins
+    program = setup.new_program()
     edits = Edits(program, setup.model, Config())
     edit(edits)
     edits.finish()

@@ -3,12 +3,12 @@
 from typing import Any
 
 from workbench.capture.origins import place, position
-from workbench.results.finding import Finding, Kind
+from workbench.results.finding import Finding, FindingKind
 
 Where = tuple[str, int] | None  # a file and a line
 
 
-def new_finding(kind: Kind, name: str, where: Where, message: str, **fields: Any) -> Finding:
+def new_finding(kind: FindingKind, name: str, where: Where, message: str, **fields: Any) -> Finding:
     """Its severity is "error" unless `fields` gives another."""
     return Finding(kind=kind, name=name, message=message, **position(where), **{"severity": "error", **fields})
 

@@ -81,7 +81,7 @@ class _LeakSearch:
         self.loop.run(arguments | with_validation, self._script(growth.keep_going), callbacks)
         trend, looping = growth.trend(), self._predictions_in_loops(growth.steps / 10 + self.epochs)
         self.job.send(0.5)
-        least = 0 if self.job.workload.description.kind.has_fit else _LIST_OF_LOSSES
+        least = 0 if self.job.workload.capabilities.has_fit else _LIST_OF_LOSSES
         leak = (
             self._locate(trend, callbacks, with_validation)
             if trend and trend.grows and trend.per_step > least

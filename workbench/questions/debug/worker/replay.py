@@ -14,7 +14,7 @@ from workbench.questions.debug.worker import remedies
 from workbench.questions.debug.worker.findings import Where, in_brackets, new_finding
 from workbench.questions.debug.worker.inputs import NumberedBatch
 from workbench.questions.debug.worker.step import Tapped, Taps
-from workbench.results.finding import Finding, Kind
+from workbench.results.finding import Finding, FindingKind
 from workbench.worker import explain
 from workbench.worker.scopes import LOSS, Scopes, is_backward
 from workbench.worker.setup import Setup
@@ -149,7 +149,7 @@ class StepReplay:
             spans = " and ".join(f"{part.min():.3g} to {part.max():.3g}" for part in given[:2] if part.size)
             problem = f"{kind} in {called} gives {what}" + (f" from values of {spans}" if spans else "")
         message = f"{problem}, at {batch.describe(index)}. {remedy}"
-        fault: Kind = "nan_gradient" if backward else "nan_forward"
+        fault: FindingKind = "nan_gradient" if backward else "nan_forward"
         return new_finding(fault, name, where, message, step=batch.step, row=batch.row(index), fix=fix)
 
     def underflow(self, before: list[tuple[Any, Any]], batch: NumberedBatch, stuck: list[Any]) -> Finding | None:

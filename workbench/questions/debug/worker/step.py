@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from workbench.compat import keras_private
 from workbench.compat.keras_private import optimizer_attributes
-from workbench.compat.libraries import is_a, is_keras_2, value_of
+from workbench.compat.libraries import is_keras_2, value_of
 from workbench.worker.activations import runs_python
 
 
@@ -35,7 +35,7 @@ class Tapped:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class StepValues:
     loss: float
     gradient_norm: float
     weight_sum: float  # of absolute values
@@ -47,7 +47,7 @@ class Outcome:
 class Taps:
     def __init__(self, model: Any) -> None:
         self.model, self.tapped, self.applies = model, Tapped(), True
-        if is_a(model, "Model"):
+        if hasattr(model, "compute_loss"):
             self._tap_loss()
         self._tap_lookups()
         for optimizer in optimizer_attributes(model).values():
@@ -126,13 +126,15 @@ class WatchedStep:
         compiled = tf.function(self._step, autograph=False, reduce_retracing=True, jit_compile=model.jit_compile)
         self._call = self._step if runs_python(model) else compiled
 
-    def __call__(self, batch: Any) -> Outcome:
+    def __call__(self, batch: Any) -> StepValues:
         before, numbers = self._call(batch)
         self.before = [(self._variables[index], value) for index, value in before.items()]
         values = numbers.numpy()
         lookups = 2 * len(self._taps.tapped.lookups)
         ranges, sums = values[4 : 4 + lookups].reshape(-1, 2), values[4 + lookups :]
-        return Outcome(float(values[0]), float(values[1]), float(values[2]), bool(np.isfinite(values[3])), ranges, sums)
+        return StepValues(
+            float(values[0]), float(values[1]), float(values[2]), bool(np.isfinite(values[3])), ranges, sums
+        )
 
     def _step(self, batch: Any) -> tuple[dict[int, Any], Any]:
         model = self._taps.model

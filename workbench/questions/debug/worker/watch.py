@@ -28,7 +28,7 @@ from workbench.questions.debug.worker.findings import new_finding
 from workbench.questions.debug.worker.inputs import NumberedBatch
 from workbench.questions.debug.worker.numbering import numbered
 from workbench.questions.debug.worker.replay import StepReplay, unexplained
-from workbench.questions.debug.worker.step import Outcome, Taps, WatchedStep, in_order, is_learnt
+from workbench.questions.debug.worker.step import StepValues, Taps, WatchedStep, in_order, is_learnt
 from workbench.results.finding import Finding
 from workbench.worker import explain
 from workbench.worker.activations import runs_python
@@ -56,7 +56,7 @@ def watch_training(job: Job[float | WatchResult], call: WatchTraining) -> WatchR
     has_faulty_step = any(finding.step is not None for finding in findings)
     data = tf.nest.map_structure(_plain, watcher.batch.data) if has_faulty_step and watcher.batch else None
     rate = model_values(setup.model).get("learning_rate")
-    own = optimizers_of(setup.model).values() if job.workload.description.kind.has_fit else ()
+    own = optimizers_of(setup.model).values() if job.workload.capabilities.offers("learning_rate") else ()
     current = [float(optimizer.learning_rate) for optimizer in own]
     learning_rate = rate if isinstance(rate, float) else next(iter(current), None)
     return WatchResult(findings, watcher.watched(), data, learning_rate, watcher.step_seconds, patch)
@@ -162,7 +162,7 @@ class _Watcher:
         later = f" It comes at batch {self.batch.step}." if self.batch.step > 0 else ""
         return replace(found, step=self.batch.step, message=found.message + later)
 
-    def _fault(self, batch: NumberedBatch, outcome: Outcome, later: Iterator[NumberedBatch]) -> Finding | None:
+    def _fault(self, batch: NumberedBatch, outcome: StepValues, later: Iterator[NumberedBatch]) -> Finding | None:
         if not self.history:
             self._initial_weights = sum(float(np.abs(value).sum()) for v, value in self.step.before if is_learnt(v))
             self._initial_weights = self._initial_weights or outcome.weight_sum  # the model was built in this step

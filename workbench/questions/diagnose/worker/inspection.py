@@ -14,7 +14,7 @@ from workbench.questions.diagnose.calls import InspectData, Inspection, StageCos
 from workbench.questions.diagnose.worker.stage_costs import StageCosts
 from workbench.questions.diagnose.worker.waste import waste
 from workbench.results.context import Located
-from workbench.results.finding import Finding, Kind
+from workbench.results.finding import Finding, FindingKind
 from workbench.results.step_times import LayerTime, StageTime
 from workbench.worker.feed import data_source
 from workbench.worker.pipeline import samples
@@ -56,7 +56,7 @@ def _at(stage: Stage) -> str:
     return stage.name + (f" ({place(*stage.location)})" if stage.location else "")
 
 
-def _warning(kind: Kind, name: str, where: tuple[str, int] | None, message: str, change: str = "") -> Finding:
+def _warning(kind: FindingKind, name: str, where: tuple[str, int] | None, message: str, change: str = "") -> Finding:
     return Finding(kind=kind, severity="warning", name=name, **position(where), message=message, change=change)
 
 

@@ -12,7 +12,7 @@ from workbench.capture.loops.step_model import StepModel
 from workbench.capture.origins import definition, layer_location, line_of, place, position
 from workbench.compat.keras_private import all_layers
 from workbench.compat.libraries import is_a, library_of, weights_of
-from workbench.results.finding import Finding, Kind, Severity
+from workbench.results.finding import Finding, FindingKind, Severity
 from workbench.worker.editing.program import Program
 from workbench.worker.knobs.precompute import plan_for
 from workbench.worker.rewrites import padding
@@ -33,7 +33,7 @@ def waste(setup: Setup) -> list[Finding]:
 
 
 def _finding(
-    kind: Kind, name: str, where: Where, message: str, change: str = "", severity: Severity = "warning"
+    kind: FindingKind, name: str, where: Where, message: str, change: str = "", severity: Severity = "warning"
 ) -> Finding:
     message = message.replace("{at}", f" ({place(*where)})" if where else "", 1)
     return Finding(kind=kind, severity=severity, name=name, message=message, change=change, **position(where))

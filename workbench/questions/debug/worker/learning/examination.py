@@ -35,7 +35,7 @@ from workbench.questions.debug.worker.learning import (
 from workbench.questions.debug.worker.learning.look import Look
 from workbench.questions.debug.worker.learning.suspicion import Suspicion
 from workbench.questions.debug.worker.learning.trials import Remedy, Run, Trials
-from workbench.results.finding import Kind
+from workbench.results.finding import FindingKind
 from workbench.worker.feed import examples_in, is_arrays
 from workbench.worker.pipeline import samples
 from workbench.worker.rewrites import proof
@@ -45,7 +45,7 @@ OUTPUTS, BROADCASTS, WEIGHTS = "activations and losses", "broadcasting", "which 
 SPLIT, SCALES = "the validation split", "the scale of the inputs"
 SIGNALS, PROGRESS = "dead units and vanishing gradients", "whether it beats a constant"
 _ALL = (OUTPUTS, BROADCASTS, WEIGHTS, SPLIT, SCALES, SIGNALS, PROGRESS)
-_PARTS: dict[Kind, str] = {
+_PARTS: dict[FindingKind, str] = {
     "output_mismatch": OUTPUTS,
     "broadcast": BROADCASTS,
     "untrained_weights": WEIGHTS,
@@ -79,7 +79,7 @@ def retry(job: Job[Retried], call: Retry) -> Retried:
 
 def _setup(job: Job[Any], seconds: float) -> Setup:
     config = changed(job.config, strategy="single", replicas=None, steps_per_execution=1, xla=False)
-    is_loop = not job.workload.description.kind.has_fit
+    is_loop = not job.workload.capabilities.has_fit
     setup = Setup(job.workload, changed(config, eager=False) if is_loop and seconds else config).apply()
     setup.config = job.config
     return setup
@@ -230,7 +230,7 @@ class _Examination:
         if self.call.has_diverged:
             return
         if min(self._as_written().last(at).skill for at in range(len(self.heads))) < _LEARNS_WELL:
-            config = self.setup.config if self.setup.workload.description.kind.has_fit else None
+            config = self.setup.config if self.setup.workload.capabilities.offers("initializer") else None
             yield from signals.dead_units(model, self._as_written().model, batches, self.origins, config)
             yield from signals.vanishing(model, dict(self.call.gradients), batches[0], self.origins)
 

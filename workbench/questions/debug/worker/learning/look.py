@@ -13,12 +13,14 @@ import tensorflow as tf
 
 from workbench.capture.origins import is_users
 from workbench.compat import keras_private
-from workbench.compat.libraries import is_a, overrides
+from workbench.compat.libraries import has_keras_step, is_a, overrides
 from workbench.questions.debug.worker.findings import Where
 from workbench.questions.debug.worker.learning.sample import inputs_of, labels_of
 from workbench.worker.activations import around_layer_calls, without_updates
 
-Task = Literal["classes", "binary", "values"]  # one class for each output vector; yes or no for each output; numbers
+ProblemType = Literal[
+    "classes", "binary", "values"
+]  # one class for each output vector; yes or no for each output; numbers
 PASSING = frozenset({"Identity", "Cast", "Reshape", "Squeeze", "ExpandDims", "EnsureShape"})
 _ACTIVATIONS = frozenset({"Softmax", "Sigmoid", "Relu", "Tanh"})
 _TO_A_LOG = PASSING | {
@@ -71,7 +73,7 @@ class Head:
     values: Any  # on the batch
     labels: Any  # of the whole sample
     loss: LossCall | None
-    task: Task | None
+    task: ProblemType | None
     is_alone: bool  # the model has no other output
 
     @property
@@ -125,7 +127,7 @@ class Look:
     def __init__(self, model: Any, batch: Any, labels: list[list[Any]]) -> None:
         """`labels` are those of many batches, since one may lack a kind of them."""
         self.model, self.predictor = model, predictor_of(model)
-        self.is_keras_step = is_a(model, "Model") and not overrides(model, "train_step")
+        self.is_keras_step = has_keras_step(model)
         self.loss_calls: list[LossCall] = []
         self.forward: Collection[Any] = ()  # the operations of the predictor's call
         self.layers: dict[Any, Any] = {}  # operation -> the innermost layer that made it
@@ -201,7 +203,7 @@ class Look:
             heads.append(Head(place, label_place, layer, output, given_values, flat, loss, task, len(outputs) == 1))
         return heads
 
-    def _task(self, labels: Any, width: int, loss: LossCall | None) -> Task | None:
+    def _task(self, labels: Any, width: int, loss: LossCall | None) -> ProblemType | None:
         if labels.shape[1] == width:
             if not np.isin(labels, (0, 1)).all():
                 return "values"

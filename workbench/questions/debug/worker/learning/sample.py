@@ -18,7 +18,7 @@ _KEPT_BYTES, _READ_ROWS = 200_000_000, 512
 
 
 @dataclass
-class Part:
+class DataSample:
     batches: list[Any] = field(default_factory=list)  # those that are kept
     labels: list[list[Any]] = field(default_factory=list)  # of every batch that was read, each with its arrays
     digests: list[int] = field(default_factory=list)  # of the inputs of every row that was read
@@ -40,7 +40,7 @@ class Sample:
         return replace(self, training=list(map(change, self.training)), held_out=list(map(change, self.held_out)))
 
 
-def sample_of(training: Part, validation: Part | None) -> Sample:
+def sample_of(training: DataSample, validation: DataSample | None) -> Sample:
     if validation and validation.batches:
         return Sample(training.batches, validation.batches)
     return Sample([each for at, each in enumerate(training.batches) if at % 5 != 4], training.batches[4::5])
@@ -58,13 +58,13 @@ def with_inputs(batch: Any, inputs: Any) -> Any:
     return (inputs, *batch[1:]) if type(batch) is tuple else inputs
 
 
-def read(arguments: dict[str, Any], seconds: float, most_rows: int) -> Part:
+def read(arguments: dict[str, Any], seconds: float, most_rows: int) -> DataSample:
     """One pass, or what `seconds` allow from its first batch on. Of that, `most_rows` are kept."""
     x, size = arguments["x"], arguments.get("batch_size") or 32
     given = {name: value for name, value in arguments.items() if name != "steps"}
     if is_arrays(x):
         given |= {"batch_size": size * max(1, _READ_ROWS // size), "shuffle": True}
-    part, kept, held, deadline = Part(), 0, 0, None
+    part, kept, held, deadline = DataSample(), 0, 0, None
     batches: Iterator[Any] = iter(as_dataset(for_fit(given, one_pass(x) if isinstance(x, Stage) else None)))
     if isinstance(x, GeneratorCall) and not isinstance(x, Batches):  # ours repeats it
         batches = itertools.islice(batches, arguments.get("steps") or 1000)

@@ -7,10 +7,10 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from workbench.questions.debug.evidence import Score
-from workbench.questions.debug.worker.learning.look import Task
+from workbench.questions.debug.worker.learning.look import ProblemType
 
 
-def score(task: Task, outputs: Any, labels: Any, are_logits: bool, rows: int) -> Score:
+def score(task: ProblemType, outputs: Any, labels: Any, are_logits: bool, rows: int) -> Score:
     """Both have a row for each example or position."""
     is_finite = bool(np.isfinite(outputs).all())
     outputs, labels = np.nan_to_num(outputs.astype("float64"), posinf=0, neginf=0), labels.astype("float64")

@@ -21,7 +21,7 @@ from workbench.questions.debug.worker.findings import Where, in_brackets
 from workbench.questions.debug.worker.inputs import input_name
 from workbench.questions.debug.worker.learning import sample
 from workbench.questions.debug.worker.learning.look import Head
-from workbench.questions.debug.worker.learning.sample import Part, Sample
+from workbench.questions.debug.worker.learning.sample import DataSample, Sample
 from workbench.questions.debug.worker.learning.scales import rescaled, scales_of
 from workbench.questions.debug.worker.learning.suspicion import Suspicion
 from workbench.questions.debug.worker.learning.trials import Remedy
@@ -42,12 +42,12 @@ def _place_of(setup: Setup) -> Where:
     return line_of(*(each.site for each in reversed(stages)), setup.workload.origins.fit)
 
 
-def _classes(part: Part, head: Head) -> collections.Counter[int]:
+def _classes(part: DataSample, head: Head) -> collections.Counter[int]:
     labels = np.concatenate([each[head.label_place].reshape(-1, head.labels.shape[1]) for each in part.labels])
     return collections.Counter((labels[:, 0] if labels.shape[1] == 1 else labels.argmax(1)).astype(int).tolist())
 
 
-def other_classes(setup: Setup, training: Part, validation: Part, heads: list[Head]) -> Iterator[Suspicion]:
+def other_classes(setup: Setup, training: DataSample, validation: DataSample, heads: list[Head]) -> Iterator[Suspicion]:
     for head in heads if training.is_whole and validation.is_whole and validation.rows >= _LEAST_ROWS else ():
         if head.values.ndim > 2 or not (
             head.task == "classes" or (head.task == "binary" and head.labels.shape[1] == 1)
@@ -105,7 +105,7 @@ def _write_shuffled_rows(arguments: dict[str, Any], edits: Edits) -> None:
         call.set(**{name: f"{rows}[{order}]"})
 
 
-def _can_be_mixed(*parts: Part) -> bool:
+def _can_be_mixed(*parts: DataSample) -> bool:
     batches = [tf.nest.flatten(batch) for part in parts for batch in part.batches]
     are_dense = all(isinstance(each, tf.Tensor) for batch in batches for each in batch)
     return are_dense and len({str([(each.shape[1:], each.dtype) for each in batch]) for batch in batches}) == 1
@@ -118,7 +118,9 @@ def _split_anew(old: Sample) -> Sample:
     return Sample(batches[: len(old.training)], batches[len(old.training) :] or batches[-1:])
 
 
-def other_preparation(setup: Setup, training: Part, validation: Part, predictor: Any) -> Iterator[Suspicion]:
+def other_preparation(
+    setup: Setup, training: DataSample, validation: DataSample, predictor: Any
+) -> Iterator[Suspicion]:
     """A trend also shifts the validation, but with its labels, so that shifting it back makes the score worse."""
     known, judged = scales_of(training.batches), scales_of(validation.batches)
     for place in known.keys() & judged.keys() if validation.rows >= _LEAST_ROWS else ():
@@ -167,7 +169,7 @@ def _cut_after_shuffle(x: Any) -> tuple[Stage, Stage] | None:
     return (cuts[-1], shuffle) if shuffle and cuts else None
 
 
-def leak(setup: Setup, training: Part, validation: Part, seconds: float) -> Iterator[Suspicion]:
+def leak(setup: Setup, training: DataSample, validation: DataSample, seconds: float) -> Iterator[Suspicion]:
     where, name, cause = _place_of(setup), "validation", ""
     advice, edit = "Split the rows once, and train on none of the validation's.", None
     known, judged = training.digests, validation.digests

@@ -7,12 +7,12 @@ from workbench.questions.debug.evidence import ShownBy
 from workbench.questions.debug.worker.edits import Edit
 from workbench.questions.debug.worker.findings import Where, new_finding
 from workbench.questions.debug.worker.learning.trials import Remedy
-from workbench.results.finding import Finding, Kind, Severity
+from workbench.results.finding import Finding, FindingKind, Severity
 
 
 @dataclass(frozen=True)
 class Suspicion:
-    kind: Kind
+    kind: FindingKind
     name: str
     where: Where
     evidence: str

@@ -15,7 +15,7 @@ import tensorflow as tf
 
 from workbench.capture.loops.batches import rows_in
 from workbench.compat.keras_private import all_layers
-from workbench.questions.debug.evidence import Outcome, Score
+from workbench.questions.debug.evidence import Score, TrainingScore
 from workbench.questions.debug.worker.learning.look import Head, predictor_of
 from workbench.questions.debug.worker.learning.sample import Sample, inputs_of, labels_of
 from workbench.questions.debug.worker.learning.scores import score
@@ -45,9 +45,9 @@ class Run:
     def last(self, head: int) -> Score:
         return self.curve[-1][1][head]
 
-    def outcome(self, head: int) -> Outcome:
+    def outcome(self, head: int) -> TrainingScore:
         points = [(step, value) for step, scores in self.curve if math.isfinite(value := scores[head].value)]
-        return Outcome(self.last(head), self.logs, points)
+        return TrainingScore(self.last(head), self.logs, points)
 
 
 class Trials:

@@ -1,0 +1,78 @@
+"""What each kind of training code can do. docs/your-model.md has the same as a table.
+
+Other modules ask for the capability that they need, and never for the kind of code.
+"""
+
+from dataclasses import dataclass, field
+
+from workbench.config import Config
+from workbench.config.replication import IN_PROCESSES
+from workbench.errors import WorkloadError
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """The defaults are those of a Keras 3 model that trains by `fit`."""
+
+    # A knob, a question or "clusters" -> why this code cannot have it.
+    lacks: dict[str, str] = field(default_factory=dict)
+    # Keras's `fit` takes the steps. Otherwise the user's own loop does.
+    has_fit: bool = True
+    # There is one model, which `bench.model` can give and whose weights results are about.
+    has_one_model: bool = True
+    can_evaluate: bool = True
+    # The model tells which loss and metrics `compile` was given.
+    shows_compile_arguments: bool = True
+    # `steps_per_execution` works on data of unknown length.
+    fuses_unsized_data: bool = True
+    # A call of fused steps runs them all, even past the end of the epoch.
+    fuses_past_epoch_end: bool = True
+    # A last batch that is shorter than the others gets a graph of its own.
+    traces_short_batch: bool = True
+    # Its `fit` trains rightly under MirroredStrategy without our corrections.
+    mirrors_unaided: bool = False
+
+    def offers(self, *names: str) -> bool:
+        """Return whether it has all of these knobs or questions."""
+        return self.lacks.keys().isdisjoint(names)
+
+    def require(self, question: str) -> None:
+        if not self.offers(question):
+            reason = self.lacks[question]
+            raise WorkloadError(f"{question} is not available for this code: {reason}.")
+
+    def refusal(self, config: Config) -> str | None:
+        """Return why no worker can start under this Config. Other lacking knobs are ignored."""
+        if config.strategy in IN_PROCESSES:
+            return self.lacks.get("clusters")
+        return None
+
+
+def _each(names: str, reason: str) -> dict[str, str]:
+    return dict.fromkeys(names.split(), reason)
+
+
+KERAS_3 = Capabilities()
+KERAS_2 = Capabilities(
+    lacks=_each("optimizer learning_rate accumulate initializer", "set it in your Keras 2 code")
+    | _each("recompute precompute trim_padding pins placement", "it rewrites the layers of Keras 3 alone")
+    | _each("clusters redundancy coding scale", "Keras 2 runs on one device, or mirrored")
+    | _each("debug fit compress", "it needs a model of Keras 3"),
+    shows_compile_arguments=False,
+    fuses_unsized_data=False,
+    fuses_past_epoch_end=False,
+    traces_short_batch=False,
+    mirrors_unaided=True,
+)
+LOOP = Capabilities(
+    lacks=_each("strategy replicas redundancy coding clusters scale", "a loop must be rewritten for a strategy")
+    | _each("optimizer learning_rate accumulate initializer", "your loop sets this itself")
+    | _each("recompute precompute trim_padding pins placement", "it needs one model that trains by fit")
+    | _each("validation_batch_size", "a loop's validation is not taken")
+    | _each("fit compress", "only your loop knows how to train and to evaluate"),
+    has_fit=False,
+    has_one_model=False,
+    can_evaluate=False,
+    shows_compile_arguments=False,
+    fuses_past_epoch_end=False,
+)
