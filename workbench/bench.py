@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from workbench.capture.backend import check_backend
 from workbench.capture.workload import ProcessEnvironment, Script, Workload
 from workbench.compat import versions
+from workbench.compat.interfaces import ModelLike
 from workbench.config import Config
 from workbench.config.values import count, flag, optional, read_argument
 from workbench.errors import BadTypeError, BadValueError, WorkloadError
@@ -96,7 +97,7 @@ class Workbench:
         ```
     """
 
-    def __init__(self, model: Any, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, model: ModelLike, *args: Any, **kwargs: Any) -> None:
         with snapshot_folder() as folder:
             self._open(LiveModel.capture(folder, model, args, kwargs))
 

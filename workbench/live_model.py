@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from workbench.capture.workload import Workload
+from workbench.compat.interfaces import ModelLike
 from workbench.errors import WorkloadError
 from workbench.measure.intake import capture_in_worker
 from workbench.questions.fit.calls import STORED_CALLBACKS, FitResult, KeepTraining
@@ -32,7 +33,7 @@ class LiveModel:
         self.history: Any = None
 
     @classmethod
-    def capture(cls, folder: Path, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Self:
+    def capture(cls, folder: Path, model: ModelLike, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Self:
         """Take the snapshot of a model and the arguments of its `fit`."""
         from workbench.capture.live import Caught
 
@@ -154,7 +155,7 @@ class LiveModel:
         return problems
 
 
-def _with_model(workload: Workload, model: Any) -> Workload:
+def _with_model(workload: Workload, model: ModelLike) -> Workload:
     from workbench.capture.live import with_model
     from workbench.worker.knobs import model_values
 
@@ -176,7 +177,7 @@ def _new_history(get_model: Callable[[], Any]) -> Any:
     return History()
 
 
-def save_model(model: Any, path: Path) -> str:
+def save_model(model: ModelLike, path: Path) -> str:
     """Save the model, or else its weights, and say what was written. A failure leaves an older file intact."""
     try:
         with replacing(path) as draft:

@@ -11,6 +11,7 @@ from workbench.capture import effects
 from workbench.capture.loops.reach import Reach
 from workbench.capture.reading import argument, callee
 from workbench.capture.stages import Stage
+from workbench.compat.interfaces import LayerLike, ModelLike
 from workbench.compat.keras_private import all_layers
 from workbench.compat.libraries import is_a, value_of, weights_of
 
@@ -93,7 +94,7 @@ def changes_in_layers(callbacks: list[Any], layers: list[Any]) -> Iterator[tuple
             yield callback, name, value
 
 
-def changes_in_data(callbacks: list[Any], model: Any, pipelines: Iterable[Stage]) -> dict[str, str]:
+def changes_in_data(callbacks: list[Any], model: ModelLike, pipelines: Iterable[Stage]) -> dict[str, str]:
     """Return the names of what the pipelines' functions read and the training changes, each with who changes it."""
     functions = [stage.function for pipeline in pipelines for stage in pipeline.walk() if stage.function is not None]
     reader = effects.reach_of(functions)
@@ -107,7 +108,7 @@ def changes_in_data(callbacks: list[Any], model: Any, pipelines: Iterable[Stage]
     return found
 
 
-def _trains(layer: Any, trained: set[int], model: Any) -> bool:
+def _trains(layer: LayerLike, trained: set[int], model: ModelLike) -> bool:
     if not layer.built:
         return layer in all_layers(model)
     return any(id(value_of(weight)) in trained for weight in layer.trainable_weights)

@@ -15,6 +15,7 @@ from workbench.capture.loops.reach import Reach
 from workbench.capture.loops.running_loop import RunningLoop, places_of, space_of
 from workbench.capture.origins import Site, definition, place
 from workbench.capture.watching import Running, users_frames
+from workbench.compat.interfaces import ModelLike
 from workbench.errors import WorkloadError
 
 _SKIPPED = (
@@ -29,7 +30,7 @@ class Skipper(Protocol):
 
     def begin(self) -> None: ...
 
-    def short_fit(self, real: Any, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any: ...
+    def short_fit(self, real: Any, model: ModelLike, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any: ...
 
 
 @dataclass
@@ -45,7 +46,7 @@ class Catcher:
     _examined: set[object] = field(default_factory=set)  # calls that start no training
     _iterators: weakref.WeakKeyDictionary[Any, tuple[Any, Site]] = field(default_factory=weakref.WeakKeyDictionary)
 
-    def fit(self, real: Any, model: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def fit(self, real: Any, model: ModelLike, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if self.count >= self.index:
             frames = users_frames(outside="fit")
             self.end(lambda: Caught(model, args, kwargs, self._remarks_on(frames, repeats=True)))

@@ -15,27 +15,28 @@ from workbench.capture.building import to_stage
 from workbench.capture.weights import weights_digest
 from workbench.capture.workload import Description, GlobalSettings, KnobFacts
 from workbench.compat import keras_2, keras_private, libraries, tensorflow_private, versions
+from workbench.compat.interfaces import ModelLike
 from workbench.compat.libraries import is_a, is_keras_2, value_of, weights_of
 
 _USUAL = ("float32", "float32", "channels_last")
 
 
-def capabilities_of(model: Any) -> capabilities.Capabilities:
+def capabilities_of(model: ModelLike) -> capabilities.Capabilities:
     if not is_a(model, "Model"):
         return capabilities.LOOP
     return capabilities.KERAS_2 if is_keras_2(model) else capabilities.KERAS_3
 
 
-def uses_keras_2(model: Any) -> bool:
+def uses_keras_2(model: ModelLike) -> bool:
     return any(map(is_keras_2, keras_private.all_layers(model)))
 
 
-def keras_name(model: Any) -> str:
+def keras_name(model: ModelLike) -> str:
     """What code for this model calls Keras."""
     return "keras" if not uses_keras_2(model) else "tf.keras" if keras_2.is_selected() else "tf_keras"
 
 
-def describe(name: str, model: Any, knobs: KnobFacts, named: Mapping[str, Any]) -> Description:
+def describe(name: str, model: ModelLike, knobs: KnobFacts, named: Mapping[str, Any]) -> Description:
     """`named` holds all the arguments of `fit`."""
     epochs, given = named.get("epochs"), given_callbacks(named)
     data = (named.get("x"), named.get("validation_data"))
@@ -83,7 +84,7 @@ def _with_own_policy(layer: Any) -> list[str]:
     return [name for part in layer.layers for name in _with_own_policy(part)]
 
 
-def weight_devices(model: Any) -> list[str]:
+def weight_devices(model: ModelLike) -> list[str]:
     """The devices that hold the weights, GPUs first. Empty for a model that is mirrored, or not built."""
     if model.distribute_strategy.num_replicas_in_sync > 1:
         return []
@@ -91,7 +92,7 @@ def weight_devices(model: Any) -> list[str]:
     return sorted(devices, key=lambda device: (not device.startswith("GPU"), device))
 
 
-def parameters_of(model: Any) -> int | None:
+def parameters_of(model: ModelLike) -> int | None:
     return sum(math.prod(weight.shape) for weight in weights_of(model)) or None
 
 
@@ -113,7 +114,7 @@ def current_globals() -> GlobalSettings:
     )
 
 
-def optimizers_of(model: Any) -> dict[str, Any]:
+def optimizers_of(model: ModelLike) -> dict[str, Any]:
     """By attribute, without loss scaling. A model with optimizers of its own comes with an unused default one."""
     attributes = keras_private.optimizer_attributes(model)
     found = {name: getattr(value, "inner_optimizer", value) for name, value in attributes.items()}

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from workbench.compat.interfaces import LayerLike
 from workbench.compat.notebook import cell_history, cell_number, timed_at
 
 _PACKAGE = Path(__file__).parents[1]
@@ -177,12 +178,12 @@ def definition(function: Any) -> tuple[str, int] | None:
     return None
 
 
-def layer_location(layer: Any, origins: Origins) -> tuple[str, int] | None:
+def layer_location(layer: LayerLike, origins: Origins) -> tuple[str, int] | None:
     """Where the layer was made, or else where its class defines `call`."""
     stack = origins.layers.get(name_of(layer))
     return (stack[-1].file, stack[-1].line) if stack else definition(getattr(type(layer), "call", None))
 
 
-def name_of(layer: Any) -> str:
+def name_of(layer: LayerLike) -> str:
     """Also of a layer whose __init__ has failed."""
     return str(vars(layer).get("name") or vars(layer).get("_name", ""))

@@ -14,6 +14,7 @@ from workbench.capture.origins import Origins, Site, Stack, cell_label, imported
 from workbench.capture.stages import METHODS, Stage, linked
 from workbench.capture.watching import users_stack
 from workbench.compat import keras_private
+from workbench.compat.interfaces import LayerLike, ModelLike
 from workbench.compat.libraries import is_a, outermost_layers
 from workbench.compat.notebook import cell_history, typed_history
 
@@ -64,7 +65,9 @@ def argument(call: ast.Call, name: str, position: int | None) -> ast.expr | None
 LoopAt = tuple[Site, ast.stmt, Site | None]  # a loop's header, its statement, and the expression for its data
 
 
-def read_origins(model: Any, x: Any, further: Sequence[str] = (), loop: LoopAt | None = None) -> tuple[Origins, Any]:
+def read_origins(
+    model: ModelLike, x: Any, further: Sequence[str] = (), loop: LoopAt | None = None
+) -> tuple[Origins, Any]:
     """The origins, and `x` with the sites of its stages. What the source does not tell stays unknown.
 
     `further` names files to keep besides those in which a part was made.
@@ -85,7 +88,7 @@ def subjects_of(call: ast.Call) -> tuple[ast.expr | None, ast.expr | None] | Non
 
 
 def _read(
-    origins: Origins, model: Any, x: Any, further: Sequence[str], loop: LoopAt | None
+    origins: Origins, model: ModelLike, x: Any, further: Sequence[str], loop: LoopAt | None
 ) -> tuple[Origins, Any] | None:
     if not (stack := users_stack(outside="fit")):
         return None
@@ -244,7 +247,7 @@ def _making_of(model: ast.AST, ran: list[_Statement]) -> list[_Statement]:
     return [ran[index] for index in sorted(chosen)]
 
 
-def _layer_sites(model: Any, making: list[_Statement]) -> dict[str, Stack]:
+def _layer_sites(model: ModelLike, making: list[_Statement]) -> dict[str, Stack]:
     calls = [(step.site(call), call) for step in making for call in step.calls]
     layers = sorted(keras_private.all_layers(model), key=_creation_number)
     found: dict[str, Site] = {}
@@ -270,7 +273,7 @@ def _layer_sites(model: Any, making: list[_Statement]) -> dict[str, Stack]:
     return {name: (found[name],) for name in oldest_first}
 
 
-def _creation_number(layer: Any) -> int:
+def _creation_number(layer: LayerLike) -> int:
     """Keras numbers the layers of a class as they are made."""
     suffix = layer.name.rpartition("_")[2]
     return int(suffix) if suffix.isdecimal() else 0

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from workbench.capture.describe import optimizers_of
 from workbench.compat import keras_private
+from workbench.compat.interfaces import ModelLike, VariableLike
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class State:
     spec: Any  # of a batch, to build a copy that is not built yet
 
 
-def make_variables(model: Any, spec: Any) -> None:
+def make_variables(model: ModelLike, spec: Any) -> None:
     """Build the model, its metrics and its optimizers, without taking a step."""
     strategy = model.distribute_strategy
     if model.run_eagerly or strategy.num_replicas_in_sync > 1:
@@ -36,7 +37,7 @@ def make_variables(model: Any, spec: Any) -> None:
         tf.function(lambda data: strategy.run(model.train_step, (data,)), autograph=False).get_concrete_function(spec)
 
 
-def state_of(model: Any, spec: Any, with_rates: bool = True) -> State:
+def state_of(model: ModelLike, spec: Any, with_rates: bool = True) -> State:
     optimizers = {}
     for attribute, optimizer in optimizers_of(model).items():
         rate = keras_private.learning_rate_of(optimizer)
@@ -46,7 +47,7 @@ def state_of(model: Any, spec: Any, with_rates: bool = True) -> State:
     return State([variable.numpy() for variable in own_variables(model)], optimizers, spec)
 
 
-def load_state(model: Any, state: State, spec: Callable[[], Any] | None = None) -> list[str]:
+def load_state(model: ModelLike, state: State, spec: Callable[[], Any] | None = None) -> list[str]:
     """`spec`, if given, replaces `state.spec`. Returns a sentence for each optimizer whose state does not fit."""
     optimizers, misfits = optimizers_of(model), []
     unbuilt = any(state.optimizers[name].slots and not optimizer.built for name, optimizer in optimizers.items())
@@ -70,16 +71,16 @@ def load_state(model: Any, state: State, spec: Callable[[], Any] | None = None) 
     return misfits
 
 
-def own_variables(model: Any) -> list[Any]:
+def own_variables(model: ModelLike) -> list[Any]:
     """The weights and the seeds, without the metrics."""
     metrics = {id(variable) for variable in model.metrics_variables}
     return [variable for variable in model.variables if id(variable) not in metrics]
 
 
-def non_finite_weights(model: Any) -> list[str]:
+def non_finite_weights(model: ModelLike) -> list[str]:
     """Their paths. An infinity in a weight that does not learn may be a mask, and is left alone."""
 
-    def is_spoilt(weight: Any) -> bool:
+    def is_spoilt(weight: VariableLike) -> bool:
         values, learns = np.asarray(weight.numpy()), weight.trainable or weight.name.startswith("moving_")
         return bool(not np.isfinite(values).all() if learns else np.isnan(values).any())
 
@@ -95,6 +96,6 @@ def _slots(optimizer: keras.optimizers.Optimizer) -> list[Any]:
     return [slot for slot in optimizer.variables if slot.name not in skip and not keras_private.is_accumulator(slot)]
 
 
-def variables_of(model: Any) -> dict[str, list[Any]]:
+def variables_of(model: ModelLike) -> dict[str, list[Any]]:
     held = {id(v): v for optimizer in keras_private.all_optimizers(model) for v in optimizer.variables}
     return {"model": own_variables(model), "optimizer": list(held.values()), "metrics": model.metrics_variables}

@@ -18,6 +18,7 @@ from workbench.capture.building import to_stage
 from workbench.capture.linking import Known
 from workbench.capture.rebinding import function_for
 from workbench.compat import keras_private
+from workbench.compat.interfaces import ModelLike
 
 MODEL, DATA, CALLBACKS, LENT = "linked_model", "linked_data", "linked_callbacks", "lent"
 _LAYERS = "layers"  # no part on disk: each process takes them from the model that its own `build_model` has made
@@ -38,7 +39,7 @@ class TrainingObjects:
     known: Known = field(default_factory=Known)
 
     @classmethod
-    def of(cls, folder: Path, model: Any, named: Mapping[str, Any], left_behind: Mapping[str, str]) -> Self:
+    def of(cls, folder: Path, model: ModelLike, named: Mapping[str, Any], left_behind: Mapping[str, str]) -> Self:
         """`named` holds the arguments of `fit`. Arrays are left out, since Keras trains on a copy of them."""
         given = {"x": named["x"], "validation": named.get("validation_data")}
         data = {}
@@ -69,7 +70,7 @@ class TrainingObjects:
             if name not in self.parts and (self.folder / name).exists():
                 self.parts[name], self.known.parts[name] = archive.read_with_objects(self.folder, name, self.known)
 
-    def link_layers(self, model: Any) -> None:
+    def link_layers(self, model: ModelLike) -> None:
         self.known.parts[_LAYERS] = keras_private.parts_of(model)
 
 

@@ -25,6 +25,7 @@ from workbench.capture.origins import (
 from workbench.capture.stages import made_at
 from workbench.capture.summaries import watch_writers
 from workbench.compat import keras_private, libraries
+from workbench.compat.interfaces import LayerLike, ModelLike
 from workbench.compat.notebook import code_cells, timed_at
 
 _layers: weakref.WeakKeyDictionary[Any, Stack] = weakref.WeakKeyDictionary()
@@ -82,7 +83,7 @@ def _watch_compile(library: Any) -> None:
     compile_ = owner.compile
 
     @functools.wraps(compile_)
-    def compile_model(model: Any, *args: Any, **kwargs: Any) -> Any:
+    def compile_model(model: ModelLike, *args: Any, **kwargs: Any) -> Any:
         _compiles[model] = users_stack(outside="compile")
         return compile_(model, *args, **kwargs)
 
@@ -106,12 +107,12 @@ def _watch_layers(library: Any) -> None:
     library.layers.Layer.__new__ = staticmethod(new_layer)
 
 
-def made_by(layer: Any) -> Site | None:
+def made_by(layer: LayerLike) -> Site | None:
     """The user's call that made the layer, if that was watched."""
     return next(reversed(_layers.get(layer, ())), None)
 
 
-def watched_origins(model: Any, script: str | None = None, further: Iterable[str] = ()) -> Origins:
+def watched_origins(model: ModelLike, script: str | None = None, further: Iterable[str] = ()) -> Origins:
     """`further` names files to keep besides those in which a part was made."""
     parts = set(keras_private.all_layers(model))
     layers = {layer.name: stack for layer, stack in _layers.items() if stack and layer in parts}

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from workbench.compat.interfaces import ModelLike
 
-def weights_digest(model: Any) -> str:
+
+def weights_digest(model: ModelLike) -> str:
     """Digest every weight in full. The metrics, the optimizer and the seeds do not count."""
     try:
         arrays = model.get_weights()

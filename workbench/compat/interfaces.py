@@ -39,7 +39,11 @@ class LayerLike(Protocol):
     compute_dtype: str
     weights: list[Any]
     trainable_weights: list[Any]
+    non_trainable_weights: list[Any]
     variables: list[Any]
+    trainable_variables: list[Any]
+    losses: list[Any]
+    input_spec: Any
     call: Method
     count_params: Method
     get_config: Method
@@ -52,6 +56,9 @@ class ModelLike(LayerLike, Protocol):
     """A Keras model. A loop's `StepModel` stands in for one as far as its capabilities go."""
 
     layers: list[Any]
+    input: Any
+    output: Any
+    outputs: list[Any]
     optimizer: Any
     loss: Any
     metrics: list[Any]
@@ -61,12 +68,20 @@ class ModelLike(LayerLike, Protocol):
     run_eagerly: bool
     steps_per_execution: Any
     stop_training: bool
+    stop_evaluating: bool
     train_function: Any
+    test_function: Any
+    make_train_function: Method
+    make_test_function: Method
     train_step: Method
     test_step: Method
     compute_loss: Method
+    compute_metrics: Method
+    get_metrics_result: Method
     reset_metrics: Method
     build: Method
     fit: Method
     evaluate: Method
     predict: Method
+    save: Method
+    save_weights: Method

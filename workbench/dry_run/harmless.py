@@ -9,6 +9,7 @@ from typing import Any
 
 from workbench.capture.origins import is_users, place
 from workbench.compat import file_writers
+from workbench.compat.interfaces import ModelLike
 from workbench.dry_run.record import Line
 from workbench.dry_run.sparing import spare_saved_files
 from workbench.sandbox import Stop
@@ -34,7 +35,7 @@ class Harmless(contextlib.ExitStack):
             spare_saved_files(guard)
         self.network.start()
 
-    def short_fit(self, real: Any, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def short_fit(self, real: Any, model: ModelLike, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """Get past a `fit` with the fewest steps, for `skip_earlier`."""
         from workbench.dry_run.cuts import Cuts
         from workbench.dry_run.short_fit import ShortFit

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from workbench.compat.interfaces import OptimizerLike, VariableLike
 from workbench.compat.tensorflow_private import unconverted
 from workbench.dry_run import variation
 from workbench.dry_run.cuts import Stretch, ends_a_call
@@ -46,12 +47,12 @@ class LoopWatcher:
         if not self.recorder.is_within_fit:
             self.begin_training()
 
-    def note_optimizer(self, optimizer: Any) -> None:
+    def note_optimizer(self, optimizer: OptimizerLike) -> None:
         if not self.recorder.is_within_fit:
             self._optimizers[id(optimizer)] = optimizer
             self.begin_training()
 
-    def note_assignment(self, variable: Any) -> None:
+    def note_assignment(self, variable: VariableLike) -> None:
         may_learn = self.training or any(loop.reads_dataset for loop in self.running)
         if may_learn and not self.recorder.is_within_fit and variable.trainable and variable.dtype.is_floating:
             self._variables[id(variable)] = variable

@@ -19,6 +19,7 @@ from workbench.capture.faults import is_internal
 from workbench.capture.origins import definition
 from workbench.compat.datasets import DatasetCall, take_apart
 from workbench.compat.hooks import Hooks
+from workbench.compat.interfaces import ModelLike
 from workbench.compat.libraries import library_of, weights_of
 from workbench.dry_run import variation
 from workbench.dry_run.cuts import Cuts
@@ -58,7 +59,7 @@ class Recorder:
         """Return about how long an epoch may take."""
         return _EXAMINED_SECONDS if is_examined and self.plan.is_thorough else _OTHER_SECONDS
 
-    def begin_training(self, kind: str, model: Any) -> TrainingCall:
+    def begin_training(self, kind: str, model: ModelLike | None) -> TrainingCall:
         self._harmless.begin()
         training = TrainingCall(kind, self._line(), self._place_of(model), count=1)
         self.record.calls.append(training)
@@ -73,7 +74,7 @@ class Recorder:
             self.is_past_examined = True
             self.on_examined_end()
 
-    def call(self, kind: str, real: Any, model: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def call(self, kind: str, real: Any, model: ModelLike, /, *args: Any, **kwargs: Any) -> Any:
         """Run and note a method other than `fit`, unless Keras itself calls it."""
         if self._running or threading.current_thread() is not threading.main_thread() or tf.inside_function():
             return real(model, *args, **kwargs)
@@ -93,7 +94,7 @@ class Recorder:
             noted.logs = numbers_in(result)
         return result
 
-    def fit(self, real: Any, model: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def fit(self, real: Any, model: ModelLike, /, *args: Any, **kwargs: Any) -> Any:
         given = inspect.signature(real).bind(model, *args, **kwargs).arguments
         users_model = self._users_model(model)
         training = self.begin_training("fit", users_model)
@@ -110,7 +111,9 @@ class Recorder:
         self.end_training(training)
         return history
 
-    def _watch(self, short: ShortFit, training: TrainingCall, model: Any, given: dict[str, Any], hooks: Hooks) -> None:
+    def _watch(
+        self, short: ShortFit, training: TrainingCall, model: ModelLike, given: dict[str, Any], hooks: Hooks
+    ) -> None:
         if id(model) not in self._tallies:
             self._tallies[id(model)] = model, Tally(model.distribute_strategy)
             self._tallies[id(model)][1].watch_steps(model)
@@ -130,7 +133,7 @@ class Recorder:
 
         short.on_epoch_end, short.rows_validated = end_epoch, tally.validated
 
-    def _outputs(self, model: Any, x: Any) -> Any:
+    def _outputs(self, model: ModelLike, x: Any) -> Any:
         try:
             inputs = some_inputs(x)  # in every run, since it moves a shuffle on
             inputs = inputs if self.plan.inputs is None else pickle.loads(self.plan.inputs)
@@ -146,13 +149,13 @@ class Recorder:
     def _users_model(self, fitted: Any) -> Any:
         """A patch may fit a head that shares its trainable layers with the model that the user compiled."""
 
-        def trainable(model: Any) -> set[int]:
+        def trainable(model: ModelLike) -> set[int]:
             return {id(weight) for weight in weights_of(model) if weight.trainable}
 
         own = trainable(fitted)
         return next((model for model in self._compiled if own and trainable(model) == own), fitted)
 
-    def _place_of(self, model: Any) -> int | None:
+    def _place_of(self, model: ModelLike | None) -> int | None:
         return next((place for place, compiled in enumerate(self._compiled) if compiled is model), None)
 
     def _line(self) -> tuple[str, int]:

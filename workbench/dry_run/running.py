@@ -12,6 +12,7 @@ from workbench.capture.origins import place
 from workbench.compat import libraries
 from workbench.compat.hooked import update_methods, variable_class
 from workbench.compat.hooks import Hooks
+from workbench.compat.interfaces import OptimizerLike, VariableLike
 from workbench.dry_run import sources
 from workbench.dry_run.harmless import Harmless, about_to, running_lines
 from workbench.dry_run.loops import LoopWatcher
@@ -77,7 +78,7 @@ class DryRun:
         for name in _METHODS:
             self.hooks.around_method(library.Model, name, functools.partial(self.recorder.call, name))
 
-        def update(real: Any, optimizer: Any, /, *args: Any, **kwargs: Any) -> Any:
+        def update(real: Any, optimizer: OptimizerLike, /, *args: Any, **kwargs: Any) -> Any:
             self._loops.note_optimizer(optimizer)
             return real(optimizer, *args, **kwargs)
 
@@ -87,7 +88,7 @@ class DryRun:
     def _hook_tensorflow(self) -> None:
         loops = self._loops
 
-        def assign(real: Any, variable: Any, /, *args: Any, **kwargs: Any) -> Any:
+        def assign(real: Any, variable: VariableLike, /, *args: Any, **kwargs: Any) -> Any:
             loops.note_assignment(variable)
             return real(variable, *args, **kwargs)
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from workbench.capture.arguments import flat_callbacks
+from workbench.compat.interfaces import ModelLike
 from workbench.compat.libraries import is_a, library_of
 from workbench.dry_run.cuts import Cuts, Stretch, ends_a_call
 
@@ -28,7 +29,7 @@ class ShortFit:
         self._epochs = Stretch(cuts, ("epochs", number), 1.5 * seconds, _MOST_EPOCHS)
         self._epochs_done = self._steps_done = 0
 
-    def run(self, real: Any, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def run(self, real: Any, model: ModelLike, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         call = inspect.signature(real).bind(model, *args, **kwargs)
         own = flat_callbacks(call.arguments.get("callbacks"))
         hooks = library_of(model).callbacks.LambdaCallback

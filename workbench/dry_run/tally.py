@@ -6,6 +6,7 @@ import numpy as np
 import psutil
 import tensorflow as tf
 
+from workbench.compat.interfaces import ModelLike
 from workbench.compat.tensorflow_private import tracing_for_xla, unconverted
 from workbench.dry_run.record import Epoch
 
@@ -22,7 +23,7 @@ class Tally:
     def shapes_vary(self) -> bool:
         return len(self._shapes) > 1 or any(None in shape for shapes in self._shapes for shape in shapes)
 
-    def watch_steps(self, model: Any) -> None:
+    def watch_steps(self, model: ModelLike) -> None:
         train_step, test_step = model.train_step, model.test_step
 
         def counted_train_step(data: Any) -> Any:

@@ -10,11 +10,12 @@ import keras
 import tensorflow as tf
 
 from workbench.compat import keras_private, libraries, tensorflow_private
+from workbench.compat.interfaces import LayerLike, ModelLike, OptimizerLike
 
 
 @dataclass
 class LayerCall:
-    layer: Any
+    layer: LayerLike
     depth: int  # 0 for the model
     inputs: list[Any]  # every tensor among its arguments
     outputs: list[Any] = field(default_factory=list)
@@ -36,17 +37,17 @@ def size(tensor: Any) -> int:
     return int((tensor.shape.num_elements() or 0) * tensor.dtype.size) if tensor.dtype.is_numeric else 0
 
 
-def forward_pass(model: Any) -> Any:
+def forward_pass(model: ModelLike) -> Any:
     """The model, to be called in a trace. The layers of Keras 2 count on AutoGraph."""
     return tensorflow_private.with_autograph(model) if libraries.is_keras_2(model) else model
 
 
-def runs_python(model: Any) -> bool:
+def runs_python(model: ModelLike) -> bool:
     """Whether each step runs the user's Python, so that a trace may fail or miss something."""
     return bool(model.run_eagerly or getattr(model, "has_python", False))
 
 
-def trace_step(model: Any, batch: Any) -> Forward:
+def trace_step(model: ModelLike, batch: Any) -> Forward:
     """As `trace_forward`, for what has a `train_step` and no `call`."""
     calls: list[LayerCall] = []
 
@@ -64,7 +65,7 @@ def trace_step(model: Any, batch: Any) -> Forward:
     return Forward(calls, kept, set())
 
 
-def trace_forward(model: Any, inputs: Any) -> Forward:
+def trace_forward(model: ModelLike, inputs: Any) -> Forward:
     """`inputs` is a real batch, so that every shape is known."""
     calls: list[LayerCall] = []
     kept: set[str] = set()
@@ -104,10 +105,10 @@ def around_layer_calls(wrapper: Callable[..., Any]) -> Iterator[None]:
         yield
 
 
-def without_updates(model: Any, seen: Callable[[Any], object] = lambda _: None) -> contextlib.ExitStack:
+def without_updates(model: ModelLike, seen: Callable[[Any], object] = lambda _: None) -> contextlib.ExitStack:
     """Within this block, the model's optimizers only hand their pairs of a gradient and a variable to `seen`."""
 
-    def apply(optimizer: Any, grads: Any, trainable_variables: Any = None, **_: Any) -> None:
+    def apply(optimizer: OptimizerLike, grads: Any, trainable_variables: Any = None, **_: Any) -> None:
         seen(zip(grads, trainable_variables or keras_private.optimized_variables(optimizer), strict=True))
 
     def apply_gradients(_: Any, grads_and_vars: Any, *__: Any, **___: Any) -> None:
@@ -127,7 +128,7 @@ def _recording(calls: list[LayerCall]) -> contextlib.AbstractContextManager[None
     def tensors(values: Any) -> list[Any]:
         return [value for value in keras.tree.flatten(values) if tf.is_symbolic_tensor(value)]
 
-    def recorded(original: Any, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def recorded(original: Any, layer: LayerLike, /, *args: Any, **kwargs: Any) -> Any:
         nonlocal depth
         if tf.compat.v1.get_default_graph() is not graph:  # within a loop, or a build
             return original(layer, *args, **kwargs)

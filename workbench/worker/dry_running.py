@@ -12,6 +12,7 @@ from workbench.capture.generators import GeneratorCall
 from workbench.capture.live import restore_callbacks, restore_schedule
 from workbench.capture.origins import is_users, place
 from workbench.compat.hooks import Hooks
+from workbench.compat.interfaces import ModelLike
 from workbench.compat.libraries import library_of
 from workbench.dry_run import sources, variation
 from workbench.dry_run.record import DryRunRecord, Ending, TrainingCall
@@ -48,7 +49,7 @@ def dry_run_script(job: Job[DryRunRecord], call: DryRunScript) -> NoReturn:
     _to_its_end(dry_run, lambda: scripts.run(script, texts.parse, []))
 
 
-def _through_keras(model: Any, *args: Any, **kwargs: Any) -> Any:
+def _through_keras(model: ModelLike, *args: Any, **kwargs: Any) -> Any:
     """Stands for a Workbench in a patch, whose `fit` would train in full, in processes of its own."""
     return types.SimpleNamespace(fit=lambda *_, **__: model.fit(*args, **kwargs))
 

@@ -9,6 +9,7 @@ import tensorflow as tf
 from workbench.capture.faults import is_internal as is_internal
 from workbench.capture.origins import Origins, definition, is_users, layer_location, line_of, name_of, place, position
 from workbench.compat import tensorflow_private, versions
+from workbench.compat.interfaces import LayerLike
 from workbench.compat.libraries import is_a
 from workbench.config import Config, changed
 from workbench.config.replication import IN_PROCESSES
@@ -141,13 +142,13 @@ def located(error: BaseException) -> str:
     return _sentence(layer, where, cause(error))
 
 
-def _sentence(layer: Any, where: tuple[str, int] | None, reason: str) -> str:
+def _sentence(layer: LayerLike, where: tuple[str, int] | None, reason: str) -> str:
     if layer is not None:
         return f"In the layer `{name_of(layer)}`{f' ({place(*where)})' if where else ''}: {reason}"
     return f"At {place(*where)}: {reason}" if where else reason
 
 
-def _runs_users_code(layer: Any) -> bool:
+def _runs_users_code(layer: LayerLike) -> bool:
     return is_a(layer, "layers.Lambda") or not type(layer).__module__.startswith(("keras.", "tf_keras."))
 
 

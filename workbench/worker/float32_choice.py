@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from workbench.capture.saved_models import is_loaded
 from workbench.compat import keras_2
+from workbench.compat.interfaces import LayerLike, ModelLike
 from workbench.compat.keras_private import all_layers
 from workbench.compat.libraries import is_a, overrides, weights_of
 from workbench.errors import WorkloadError
@@ -23,7 +24,7 @@ _TAKE_RAW_VALUES = ("layers.Normalization", "layers.Discretization")
 
 @dataclass(frozen=True)
 class _Call:
-    layer: Any
+    layer: LayerLike
     is_outermost: bool
     inputs: set[Any]  # the operations that produce the input tensors
     outputs: set[Any]
@@ -40,7 +41,7 @@ class Untraceable(Exception):
     """Its text says why."""
 
 
-def choose(model: Any, batch_spec: Any, notes: list[str]) -> KeptInFloat32:
+def choose(model: ModelLike, batch_spec: Any, notes: list[str]) -> KeptInFloat32:
     kept = KeptInFloat32({layer for layer in all_layers(model) if is_a(layer, *_TAKE_RAW_VALUES)})
     kept.exact.update(layer for layer in all_layers(model) if any(map(is_loaded, vars(layer).values())))
     try:
@@ -67,11 +68,11 @@ def choose(model: Any, batch_spec: Any, notes: list[str]) -> KeptInFloat32:
     return kept
 
 
-def _runs_eagerly(model: Any) -> bool:
+def _runs_eagerly(model: ModelLike) -> bool:
     return bool(runs_python(model) or tf.config.functions_run_eagerly())
 
 
-def _inputs_of(model: Any) -> Any:
+def _inputs_of(model: ModelLike) -> Any:
     spec = [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in getattr(model, "inputs", None) or ()]
     return spec[0] if len(spec) == 1 else spec
 
@@ -124,7 +125,7 @@ def _recording(calls: list[_Call]) -> contextlib.AbstractContextManager[None]:
     def producers(values: Any) -> set[Any]:
         return {value.op for value in keras.tree.flatten(values) if tf.is_symbolic_tensor(value)}
 
-    def recorded(original: Any, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def recorded(original: Any, layer: LayerLike, /, *args: Any, **kwargs: Any) -> Any:
         depth = depths.get(thread := threading.get_ident(), 0)
         depths[thread] = depth + 1
         try:

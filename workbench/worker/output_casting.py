@@ -5,8 +5,10 @@ from typing import Any
 
 import tensorflow as tf
 
+from workbench.compat.interfaces import ModelLike
 
-def cast_outputs(model: Any) -> None:
+
+def cast_outputs(model: ModelLike) -> None:
     """Have the model give float32, also where its last operation computes in half precision."""
     call = model.call
 

@@ -5,6 +5,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from workbench.compat.interfaces import ModelLike
+
 
 def recompute(block: Any) -> None:
     """Run a layer again in the backward pass, with the same random draws, and keep none of its activations."""
@@ -38,7 +40,7 @@ def recompute(block: Any) -> None:
     vars(block)["call"] = recomputed
 
 
-def recompute_between(model: Any, cuts: list[int], again: list[int]) -> None:
+def recompute_between(model: ModelLike, cuts: list[int], again: list[int]) -> None:
     """Cut a Sequential or functional model after these of its layers, and recompute the parts numbered in `again`."""
     if isinstance(model, keras.Sequential):
         ends = [0, *(cut + 1 for cut in cuts), len(model.layers)]

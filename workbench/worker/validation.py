@@ -15,6 +15,7 @@ from workbench.capture.live import restore_schedule, restore_validation
 from workbench.capture.stages import Stage
 from workbench.capture.workload import Workload
 from workbench.compat import keras_private
+from workbench.compat.interfaces import ModelLike
 from workbench.worker.feed import batch_size_of, for_fit, is_arrays
 from workbench.worker.pipeline import samples, spread
 from workbench.worker.pipeline.seeding import seeded
@@ -32,7 +33,7 @@ class Validation:
         self._arguments: Arguments = {name: made[name] for name in (*_ARRAYS, "batch_size") if name in made}
         self._steps, self._frequency = arguments.get("steps"), schedule.get("validation_freq", 1)
 
-    def logs(self, model: Any, epoch: int, callbacks: Any) -> dict[str, Any]:
+    def logs(self, model: ModelLike, epoch: int, callbacks: Any) -> dict[str, Any]:
         if not is_due(epoch, self._frequency):
             return {}
         arguments: dict[str, Any] = {"x": self._generator.start()} if self._generator else self._arguments
@@ -93,7 +94,7 @@ def _rows_in(batch: Any) -> int:
 
 
 @contextlib.contextmanager
-def plain_steps(model: Any) -> Iterator[None]:
+def plain_steps(model: ModelLike) -> Iterator[None]:
     """For evaluation, which need not be compiled, and which Keras cannot fuse under several replicas."""
     own = model.jit_compile, model.steps_per_execution
     model.jit_compile, model.steps_per_execution = False, 1

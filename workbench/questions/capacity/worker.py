@@ -11,6 +11,7 @@ from workbench.capture.building import build
 from workbench.capture.describe import optimizers_of, training_rows
 from workbench.capture.stages import Stage, batch_stages, without
 from workbench.compat import keras_2, keras_private
+from workbench.compat.interfaces import ModelLike
 from workbench.compat.libraries import is_a, is_keras_2, overrides, weights_of
 from workbench.protocol.job import Job
 from workbench.questions.capacity.calls import AddUpSizes, Sizes
@@ -66,7 +67,7 @@ def _bytes(variables: list[Any]) -> int:
     return sum(math.prod(variable.shape) * tf.as_dtype(variable.dtype).size for variable in variables)
 
 
-def _activations(model: Any, batch: Any, notes: list[str]) -> dict[str, int]:
+def _activations(model: ModelLike, batch: Any, notes: list[str]) -> dict[str, int]:
     if is_a(model, "Model") and (not overrides(model, "call") or model.run_eagerly):
         return {}
     try:
@@ -84,7 +85,7 @@ def _activations(model: Any, batch: Any, notes: list[str]) -> dict[str, int]:
     return {name: count for name, count in held.items() if count}
 
 
-def _optimizer_state(model: Any) -> int:
+def _optimizer_state(model: ModelLike) -> int:
     optimizers = list(optimizers_of(model).values())
     if optimizers and is_keras_2(optimizers[0]):
         return _bytes(keras_2.optimizer_variables(optimizers[0], model.trainable_weights))

@@ -107,7 +107,9 @@ def section(group: list[Comparison], every: list[Row], picture: str = "", senten
     return without_repeats(shown, warnings_of(group))
 
 
-def part(group: list[Comparison], every: list[Row], stamp: str = "", drawn: tuple[bytes, str] | None = None) -> Rendered:
+def part(
+    group: list[Comparison], every: list[Row], stamp: str = "", drawn: tuple[bytes, str] | None = None
+) -> Rendered:
     """`drawn` is a plot with its description, and saves drawing one."""
     if drawn is None:
         figure, description = plot_of(group, every)

@@ -9,6 +9,7 @@ from typing import Any
 import keras
 
 from workbench.compat import keras_private
+from workbench.compat.interfaces import LayerLike, ModelLike
 from workbench.compat.libraries import is_a
 from workbench.errors import WorkloadError
 
@@ -51,7 +52,7 @@ def _same(given: object, default: object) -> bool:
     return math.isclose(given, default, rel_tol=1e-6) if both_numbers else given == default  # type: ignore[arg-type]
 
 
-def path_to(model: Any, layer: Any) -> str | None:
+def path_to(model: ModelLike, layer: LayerLike) -> str | None:
     """Such as `.layers[2].query`. Positions and not names, which Keras numbers anew when a cell runs again."""
     waiting = collections.deque([(model, "")])
     seen = set()

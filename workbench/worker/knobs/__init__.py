@@ -8,6 +8,7 @@ from typing import Any
 from workbench.capture.capabilities import KERAS_3, Capabilities
 from workbench.capture.describe import capabilities_of
 from workbench.capture.workload import KnobFacts
+from workbench.compat.interfaces import ModelLike
 from workbench.config import Config
 from workbench.config.knobs import KNOBS
 from workbench.worker.knobs.base import DataKnob, KnobHandler
@@ -27,13 +28,13 @@ def new_handlers(capabilities: Capabilities = KERAS_3) -> list[KnobHandler]:
     return [cls() for cls in sorted(classes, key=lambda cls: (cls.phase, list(KNOBS).index(cls.names[0])))]
 
 
-def model_values(model: Any) -> dict[str, Any]:
+def model_values(model: ModelLike) -> dict[str, Any]:
     """The values of the knobs that do not act on the data, as the model has them."""
     handlers = [handler for handler in new_handlers(capabilities_of(model)) if not isinstance(handler, DataKnob)]
     return {name: value for handler in handlers for name, value in handler.read(model, {}).items()}
 
 
-def read_knobs(model: Any, arguments: Mapping[str, Any]) -> KnobFacts:
+def read_knobs(model: ModelLike, arguments: Mapping[str, Any]) -> KnobFacts:
     capabilities = capabilities_of(model)
     handlers = new_handlers(capabilities)
     written = {name: value for handler in handlers for name, value in handler.read(model, arguments).items()}

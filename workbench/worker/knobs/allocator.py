@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from workbench.capture.workload import GlobalSettings
+from workbench.compat.interfaces import ModelLike
 from workbench.config import Config
 from workbench.worker.editing.model import Edits
 from workbench.worker.knobs.base import Arguments, KnobHandler, Phase, confirm
@@ -17,7 +18,7 @@ _VARIABLE = "TF_CPU_ALLOCATOR_USE_BFC"
 class Allocator(KnobHandler):
     names, phase = ("allocator",), Phase.PROCESS
 
-    def read(self, model: Any, arguments: Arguments) -> dict[str, Any]:
+    def read(self, model: ModelLike, arguments: Arguments) -> dict[str, Any]:
         return {"allocator": "pooled" if os.environ.get(_VARIABLE, "").lower() in {"1", "true"} else "system"}
 
     def configure_process(self, config: Config, own: GlobalSettings) -> None:

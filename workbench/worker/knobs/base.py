@@ -8,6 +8,7 @@ import keras
 
 from workbench.capture.stages import AUTOTUNE, Stage
 from workbench.capture.workload import GlobalSettings
+from workbench.compat.interfaces import ModelLike
 from workbench.config import Config
 from workbench.protocol.messages import Readback
 from workbench.worker.editing.model import Edits
@@ -41,15 +42,15 @@ class KnobHandler:
     phase: ClassVar[Phase] = Phase.STEP
     with_fit: ClassVar[bool | None] = None  # set if it serves only code with a `fit`, or only code without
 
-    def read(self, model: Any, arguments: Arguments) -> dict[str, Any]:
+    def read(self, model: ModelLike, arguments: Arguments) -> dict[str, Any]:
         """Its knobs' values as the model and the data have them. This also runs in the kernel."""
         return {}
 
-    def obstacle(self, model: Any, arguments: Arguments) -> str | None:
+    def obstacle(self, model: ModelLike, arguments: Arguments) -> str | None:
         """Why it cannot apply to this workload. The panel then disables its control. This also runs in the kernel."""
         return None
 
-    def obstacles(self, model: Any, arguments: Arguments) -> dict[str, str | None]:
+    def obstacles(self, model: ModelLike, arguments: Arguments) -> dict[str, str | None]:
         return dict.fromkeys(self.names, self.obstacle(model, arguments))
 
     def reason_against(self, target: Restored, arguments: Arguments) -> str | None:

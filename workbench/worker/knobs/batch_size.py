@@ -11,6 +11,7 @@ from workbench.capture.generators import GeneratorCall
 from workbench.capture.live import restore_schedule
 from workbench.capture.stages import ONE_TO_ONE, Stage, batch_stages, data_branches, last_prefetch, linked
 from workbench.compat.datasets import rebatch
+from workbench.compat.interfaces import ModelLike
 from workbench.protocol.messages import Readback
 from workbench.worker.editing.model import Edits
 from workbench.worker.feed import batch_size_of, first_batch_rows, is_arrays, rescaled_steps
@@ -22,10 +23,10 @@ class BatchSize(DataKnob):
     names = ("batch_size",)
     py_dataset_attribute = "batch_size"
 
-    def read(self, model: Any, arguments: Arguments) -> dict[str, Any]:
+    def read(self, model: ModelLike, arguments: Arguments) -> dict[str, Any]:
         return {"batch_size": batch_size_of(arguments)}
 
-    def obstacle(self, model: Any, arguments: Arguments) -> str | None:
+    def obstacle(self, model: ModelLike, arguments: Arguments) -> str | None:
         x = arguments["x"]
         if isinstance(x, keras.utils.PyDataset) and not isinstance(getattr(x, "batch_size", None), int):
             return "the PyDataset has no batch_size attribute to set"

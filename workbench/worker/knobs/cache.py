@@ -6,6 +6,7 @@ import keras
 
 from workbench.capture.generators import GeneratorCall
 from workbench.capture.stages import Stage, without
+from workbench.compat.interfaces import ModelLike
 from workbench.protocol.messages import Readback
 from workbench.worker.knobs.base import OWN_BATCHES, Arguments, DataKnob, Phase
 from workbench.worker.pipeline.caching import with_cache
@@ -14,11 +15,11 @@ from workbench.worker.pipeline.caching import with_cache
 class Cache(DataKnob):
     names, phase = ("cache",), Phase.CACHE
 
-    def read(self, model: Any, arguments: Arguments) -> dict[str, Any]:
+    def read(self, model: ModelLike, arguments: Arguments) -> dict[str, Any]:
         x = arguments["x"]
         return {"cache": any(stage.kind == "cache" for stage in x.walk()) if isinstance(x, Stage) else None}
 
-    def obstacle(self, model: Any, arguments: Arguments) -> str | None:
+    def obstacle(self, model: ModelLike, arguments: Arguments) -> str | None:
         if isinstance(x := arguments["x"], Stage):
             return None
         if isinstance(x, keras.utils.PyDataset):

@@ -10,6 +10,7 @@ from workbench.capture import callbacks, effects
 from workbench.capture.describe import capabilities_of
 from workbench.capture.loops.reach import Reach, holds_variables
 from workbench.capture.reading import argument
+from workbench.compat.interfaces import ModelLike
 from workbench.compat.keras_private import all_layers, compile_arguments
 from workbench.worker import side_effects
 from workbench.worker.editing.model import Edits
@@ -23,10 +24,10 @@ class Eager(KnobHandler):
     names, phase = ("eager",), Phase.EXECUTION
     with_fit = True
 
-    def read(self, model: Any, arguments: Arguments) -> dict[str, Any]:
+    def read(self, model: ModelLike, arguments: Arguments) -> dict[str, Any]:
         return {"eager": bool(model.run_eagerly or tf.config.functions_run_eagerly())}
 
-    def obstacle(self, model: Any, arguments: Arguments) -> str | None:
+    def obstacle(self, model: ModelLike, arguments: Arguments) -> str | None:
         if not self.read(model, arguments)["eager"]:
             return None
         for callback, name, value in callbacks.changes_in_layers(arguments.get("callbacks", []), all_layers(model)):
@@ -93,7 +94,7 @@ def _require_constant_inputs(reach: Reach, changing: Mapping[str, str]) -> None:
             raise proof.Unproven(f"{changing[name]} changes `{name}`, and a graph would keep its first value")
 
 
-def _reach_of_step(model: Any) -> Reach:
+def _reach_of_step(model: ModelLike) -> Reach:
     layers = {layer.name: layer for layer in all_layers(model)}
     held = {f"{name}.{key}": value for name, layer in layers.items() for key, value in vars(layer).items()}
     functions = {label: value for label, value in held.items() if inspect.isfunction(value)}  # as in a Lambda
@@ -101,7 +102,7 @@ def _reach_of_step(model: Any) -> Reach:
     return Reach(layers | functions | metrics, (*callbacks.STEP_METHODS, "fn"))
 
 
-def _python_state(model: Any) -> side_effects.State:
+def _python_state(model: ModelLike) -> side_effects.State:
     """Return a summary of the plain values that the step's code reaches."""
     values = _reach_of_step(model).values.items()
     return {label: side_effects.summary(value) for label, value in values if not isinstance(value, tf.Tensor)}

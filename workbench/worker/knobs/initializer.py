@@ -5,6 +5,7 @@ from typing import Any
 import keras
 
 from workbench.compat import keras_private
+from workbench.compat.interfaces import ModelLike
 from workbench.protocol.messages import Readback
 from workbench.worker.editing.expressions import constructor
 from workbench.worker.editing.model import Edits
@@ -42,7 +43,7 @@ class Initializer(KnobHandler):
                 edits.set_on_layer(layer, f"kernel_initializer = {new}")
 
 
-def _draw_afresh(model: Any, initializer: Any, readback: Readback) -> None:
+def _draw_afresh(model: ModelLike, initializer: Any, readback: Readback) -> None:
     kernels = [weight for weight in model.trainable_weights if weight.name in KERNELS]
     for kernel in kernels:
         kernel.assign(keras_object(initializer, keras.initializers)(kernel.shape, kernel.dtype))

@@ -10,6 +10,7 @@ import keras
 
 from workbench.capture.describe import optimizers_of
 from workbench.compat import keras_private
+from workbench.compat.interfaces import ModelLike
 from workbench.config import Config, own_classes, specs
 from workbench.errors import WorkloadError
 from workbench.worker.editing.expressions import constructor
@@ -22,7 +23,7 @@ from workbench.worker.restored import Restored
 class Optimizer(KnobHandler):
     names, phase = ("optimizer", "learning_rate", "accumulate"), Phase.WEIGHTS
 
-    def read(self, model: Any, arguments: Arguments) -> dict[str, Any]:
+    def read(self, model: ModelLike, arguments: Arguments) -> dict[str, Any]:
         for optimizer in optimizers_of(model).values():
             name, rate = type(optimizer).__name__, keras_private.learning_rate_of(optimizer)
             if callable(rate):
@@ -104,7 +105,7 @@ def _as_registered(classes: dict[str, type], spec: dict[str, Any]) -> dict[str, 
     return classes | {whole: classes[name] for whole, name in registered if name in classes}
 
 
-def replace_optimizer(model: Any, attribute: str, new: Any) -> None:
+def replace_optimizer(model: ModelLike, attribute: str, new: Any) -> None:
     scaled = isinstance(vars(model)[attribute], keras.optimizers.LossScaleOptimizer)
     keras_private.set_attribute(model, attribute, keras.optimizers.LossScaleOptimizer(new) if scaled else new)
 

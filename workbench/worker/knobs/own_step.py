@@ -8,7 +8,6 @@ import tensorflow as tf
 from workbench.capture.loops.batches import Batches
 from workbench.capture.loops.reach import Reach
 from workbench.capture.loops.step import Groups
-from workbench.capture.loops.step_model import StepModel
 from workbench.compat.tensorflow_private import Function
 from workbench.worker.editing.loop_edits import LoopProgram
 from workbench.worker.editing.model import Edits
@@ -25,11 +24,11 @@ _FUSED = "steps_per_execution"
 class OwnStep(KnobHandler):
     names, phase, with_fit = ("eager", "xla", _FUSED), Phase.EXECUTION, False
 
-    def read(self, model: StepModel, arguments: Arguments) -> dict[str, Any]:
+    def read(self, model: Any, arguments: Arguments) -> dict[str, Any]:
         is_eager = model.run_eagerly or tf.config.functions_run_eagerly()
         return {"eager": is_eager, "xla": model.jit_compile and not is_eager, _FUSED: model.steps_per_execution}
 
-    def obstacles(self, model: StepModel, arguments: Arguments) -> dict[str, str | None]:
+    def obstacles(self, model: Any, arguments: Arguments) -> dict[str, str | None]:
         return {} if isinstance(model.step.groups, Groups) else {_FUSED: model.step.groups}
 
     def apply(self, target: Restored) -> None:

@@ -7,6 +7,7 @@ import keras
 from workbench.capture.building import without_optimizations
 from workbench.capture.generators import GeneratorCall
 from workbench.capture.stages import AUTOTUNE, Stage
+from workbench.compat.interfaces import ModelLike
 from workbench.protocol.messages import Readback
 from workbench.runner.container import core_count
 from workbench.worker.knobs.base import OWN_BATCHES, Arguments, DataKnob
@@ -25,13 +26,13 @@ class ParallelMap(DataKnob):
         self._spare_data = target.spare_data
         super().apply(target)
 
-    def read(self, model: Any, arguments: Arguments) -> dict[str, Any]:
+    def read(self, model: ModelLike, arguments: Arguments) -> dict[str, Any]:
         if isinstance(x := arguments["x"], keras.utils.PyDataset):
             return {_NAME: max(1, x.workers)}
         calls = _parallel_calls(x)
         return {_NAME: calls.pop() if len(calls) == 1 else None}
 
-    def obstacle(self, model: Any, arguments: Arguments) -> str | None:
+    def obstacle(self, model: ModelLike, arguments: Arguments) -> str | None:
         if isinstance(x := arguments["x"], Stage):
             return None if _parallel_calls(x) else "the pipeline has no map stage"
         if isinstance(x, keras.utils.PyDataset):

@@ -7,6 +7,7 @@ import keras
 
 from workbench.capture.reading import argument, callee
 from workbench.compat import keras_2, libraries
+from workbench.compat.interfaces import LayerLike, ModelLike
 from workbench.compat.keras_private import ALL_LAYERS_CALL, all_layers, autocast_name, set_attribute, set_policy
 from workbench.compat.libraries import is_a, library_of, weights_of
 from workbench.config.knobs import KNOBS
@@ -22,10 +23,10 @@ from workbench.worker.restored import Restored
 class Precision(KnobHandler):
     names, phase = ("precision",), Phase.LAYERS
 
-    def read(self, model: Any, arguments: Arguments) -> dict[str, Any]:
+    def read(self, model: ModelLike, arguments: Arguments) -> dict[str, Any]:
         return {"precision": precision_of(model)}
 
-    def obstacle(self, model: Any, arguments: Arguments) -> str | None:
+    def obstacle(self, model: ModelLike, arguments: Arguments) -> str | None:
         return None if all_layers(model) else "the step uses no Keras layer"
 
     def apply(self, target: Restored) -> None:
@@ -70,7 +71,7 @@ class Precision(KnobHandler):
         has_weights = any(map(weights_of, self._kept.exact))
         return "every layer with weights gives an output, and outputs stay in float32" if has_weights else None
 
-    def _layers_to_change(self, model: Any) -> list[Any]:
+    def _layers_to_change(self, model: ModelLike) -> list[Any]:
         staying = {*self._kept.exact, *self._chosen, *filter(keras_2.is_operation, all_layers(model))}
         return [layer for layer in all_layers(model) if layer.dtype_policy.name == self._own and layer not in staying]
 
@@ -147,7 +148,7 @@ def _write_global_policy(edits: Edits, was_set: bool) -> bool:
     return bool(first)
 
 
-def _write_float32(edits: Edits, layer: Any, with_parts: bool, at_making: bool) -> None:
+def _write_float32(edits: Edits, layer: LayerLike, with_parts: bool, at_making: bool) -> None:
     if with_parts and (expression := edits.expression_for(layer)):
         part = edits.program.unused_name("layer")
         setting = _setting(edits, part, "float32")
@@ -187,7 +188,7 @@ def _write_casts(edits: Edits, parts: list[Any]) -> None:
             edits.step_is_stale = True
 
 
-def _set_loss_scaling(model: Any, wanted: bool) -> None:
+def _set_loss_scaling(model: ModelLike, wanted: bool) -> None:
     scaled = is_a(model.optimizer, "mixed_precision.LossScaleOptimizer")
     if wanted and not scaled and model.optimizer is not None:
         set_attribute(model, "optimizer", library_of(model).mixed_precision.LossScaleOptimizer(model.optimizer))
@@ -195,6 +196,6 @@ def _set_loss_scaling(model: Any, wanted: bool) -> None:
         set_attribute(model, "optimizer", model.optimizer.inner_optimizer)
 
 
-def precision_of(model: Any) -> str | None:
+def precision_of(model: ModelLike) -> str | None:
     policies = {layer.dtype_policy.name for layer in all_layers(model) if not keras_2.is_operation(layer)}
     return next((str(name) for name in reversed(KNOBS["precision"].choices) if name in policies), None)

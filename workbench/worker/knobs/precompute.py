@@ -9,6 +9,7 @@ import tensorflow as tf
 from workbench.capture import callbacks
 from workbench.capture.live import restore_callbacks
 from workbench.compat import keras_private
+from workbench.compat.interfaces import ModelLike
 from workbench.runner import memory
 from workbench.worker.editing.model import Edits
 from workbench.worker.feed import is_arrays
@@ -63,7 +64,7 @@ class Plan:
 class Precompute(KnobHandler):
     names, phase = (_NAME,), Phase.REWRITE
 
-    def obstacle(self, model: Any, arguments: Arguments) -> str | None:
+    def obstacle(self, model: ModelLike, arguments: Arguments) -> str | None:
         return frozen.obstacle(model) or _needs_whole_model(model, arguments.get("callbacks", []))
 
     def apply(self, target: Restored) -> None:
@@ -193,7 +194,7 @@ def _proven_plan(target: Restored) -> Plan:
     return Plan(cut, features.bytes_in(inputs) / count, features.bytes_in(kept) / count)
 
 
-def _take_features(model: Any, head: Any) -> None:
+def _take_features(model: ModelLike, head: Any) -> None:
     """The model itself goes on training, so that its callbacks, its checkpoints and its state stay whole."""
     call, spec = model.call, model.input_spec
 
@@ -207,7 +208,7 @@ def _take_features(model: Any, head: Any) -> None:
         model.input_spec = None
 
 
-def _compile_line(model: Any) -> str:
+def _compile_line(model: ModelLike) -> str:
     arguments = ["model.optimizer", "model.loss"]
     for name, value in keras_private.compile_arguments(model).items():
         is_plain = all(isinstance(part, str | int | float | None) for part in keras.tree.flatten(value))
@@ -218,7 +219,7 @@ def _compile_line(model: Any) -> str:
     return f"head.compile({', '.join(arguments)}, jit_compile={bool(model.jit_compile)})\n"
 
 
-def _needs_whole_model(model: Any, given: list[Any]) -> str | None:
+def _needs_whole_model(model: ModelLike, given: list[Any]) -> str | None:
     """Return which callback cannot do with the head, which Keras gives it as `self.model`."""
     for callback in given:
         name = callbacks.name_of(callback)

@@ -7,6 +7,7 @@ import keras
 from workbench.capture.building import then, without_optimizations
 from workbench.capture.generators import GeneratorCall
 from workbench.capture.stages import AUTOTUNE, Stage, last_prefetch, linked, without
+from workbench.compat.interfaces import ModelLike
 from workbench.protocol.messages import Readback
 from workbench.worker.knobs.base import OWN_BATCHES, Arguments, DataKnob, Phase
 from workbench.worker.pipeline.concurrency import why_not_ahead
@@ -17,12 +18,12 @@ class Prefetch(DataKnob):
     names, phase = ("prefetch",), Phase.PREFETCH
     py_dataset_attribute = "max_queue_size"
 
-    def read(self, model: Any, arguments: Arguments) -> dict[str, Any]:
+    def read(self, model: ModelLike, arguments: Arguments) -> dict[str, Any]:
         if isinstance(x := arguments["x"], Stage):
             return {"prefetch": last.arguments["buffer_size"] if (last := last_prefetch(x)) else None}
         return {"prefetch": x.max_queue_size if isinstance(x, keras.utils.PyDataset) and x.workers > 1 else AUTOTUNE}
 
-    def obstacle(self, model: Any, arguments: Arguments) -> str | None:
+    def obstacle(self, model: ModelLike, arguments: Arguments) -> str | None:
         if isinstance(x := arguments["x"], Stage | keras.utils.PyDataset):
             return None
         return OWN_BATCHES if isinstance(x, GeneratorCall) else "Keras prefetches arrays by itself"

@@ -16,6 +16,7 @@ from workbench.capture.building import build, then
 from workbench.capture.reading import argument, end_of
 from workbench.capture.stages import INPUT, Stage, linked
 from workbench.compat import tensorflow_private
+from workbench.compat.interfaces import ModelLike
 from workbench.worker.editing.model import Edits
 from workbench.worker.editing.pipeline import can_move
 from workbench.worker.editing.program import Call, Program
@@ -69,11 +70,11 @@ class _Plan:
 class Processes(KnobHandler):
     names, phase = (_NAME,), Phase.ORDER
 
-    def read(self, model: Any, arguments: Arguments) -> dict[str, Any]:
+    def read(self, model: ModelLike, arguments: Arguments) -> dict[str, Any]:
         x = arguments.get("x")
         return {_NAME: x.workers} if isinstance(x, keras.utils.PyDataset) and x.use_multiprocessing else {}
 
-    def obstacle(self, model: Any, arguments: Arguments) -> str | None:
+    def obstacle(self, model: ModelLike, arguments: Arguments) -> str | None:
         x = arguments["x"]
         has_python = isinstance(x, keras.utils.PyDataset) or (isinstance(x, Stage) and _python_map(x))
         return None if has_python else "the data has no Python map, and is no PyDataset"

@@ -14,6 +14,7 @@ from workbench.capture.describe import capabilities_of
 from workbench.capture.live import restore_schedule
 from workbench.capture.reading import argument
 from workbench.capture.stages import Stage
+from workbench.compat.interfaces import ModelLike
 from workbench.config.fusing import largest_that_fits
 from workbench.worker.editing.model import Edits
 from workbench.worker.editing.program import Program
@@ -45,11 +46,11 @@ class StepsPerExecution(KnobHandler):
     names, phase, with_fit = (_NAME,), Phase.FUSING, True
     _steps: int | None = None  # the value that was set
 
-    def read(self, model: Any, arguments: Arguments) -> dict[str, Any]:
+    def read(self, model: ModelLike, arguments: Arguments) -> dict[str, Any]:
         steps = model.steps_per_execution  # a variable, in Keras 2
         return {_NAME: int(steps.numpy()) if hasattr(steps, "numpy") else steps}
 
-    def obstacle(self, model: Any, arguments: Arguments) -> str | None:
+    def obstacle(self, model: ModelLike, arguments: Arguments) -> str | None:
         if arguments.get("is_unsized") and not capabilities_of(model).fuses_unsized_data:
             return "Keras 2 fuses steps only on data whose length it knows"
         for callback in arguments.get("callbacks", ()):

@@ -4,6 +4,7 @@ import ast
 from typing import Any
 
 from workbench.capture.describe import weight_devices
+from workbench.compat.interfaces import ModelLike
 from workbench.worker.editing.model import Edits, first_statement
 from workbench.worker.editing.program import Call, Program
 from workbench.worker.editing.scopes import earlier
@@ -15,7 +16,7 @@ from workbench.worker.restored import Restored
 class Distribution(KnobHandler):
     names, phase = ("strategy", "replicas", "redundancy", "coding", "device", "pins"), Phase.STRATEGY
 
-    def read(self, model: Any, arguments: Arguments) -> dict[str, Any]:
+    def read(self, model: ModelLike, arguments: Arguments) -> dict[str, Any]:
         replicas = model.distribute_strategy.num_replicas_in_sync
         return {
             "strategy": "mirrored" if replicas > 1 else "single",

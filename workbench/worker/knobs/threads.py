@@ -5,6 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from workbench.capture.workload import GlobalSettings
+from workbench.compat.interfaces import ModelLike
 from workbench.config import Config
 from workbench.runner.container import core_count
 from workbench.worker.editing.model import Edits
@@ -15,7 +16,7 @@ from workbench.worker.restored import Restored
 class Threads(KnobHandler):
     names, phase = ("threads",), Phase.PROCESS
 
-    def read(self, model: Any, arguments: Arguments) -> dict[str, Any]:
+    def read(self, model: ModelLike, arguments: Arguments) -> dict[str, Any]:
         return {"threads": tf.config.threading.get_intra_op_parallelism_threads() or None}
 
     def configure_process(self, config: Config, own: GlobalSettings) -> None:

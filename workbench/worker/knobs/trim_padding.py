@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from workbench.capture.building import then, to_stage
 from workbench.capture.stages import Stage
+from workbench.compat.interfaces import ModelLike
 from workbench.compat.keras_private import all_layers
 from workbench.worker.editing.expressions import path_to
 from workbench.worker.editing.model import Edits
@@ -23,7 +24,7 @@ _ARRAYS = ("x", "y", "sample_weight")
 class TrimPadding(KnobHandler):
     names, phase = (_NAME,), Phase.REWRITE
 
-    def obstacle(self, model: Any, arguments: Arguments) -> str | None:
+    def obstacle(self, model: ModelLike, arguments: Arguments) -> str | None:
         kinds = (keras.layers.Embedding, keras.layers.Masking, keras.layers.RNN, keras.layers.MultiHeadAttention)
         if not any(isinstance(layer, kinds) for layer in all_layers(model)):
             return "no layer takes sequences"

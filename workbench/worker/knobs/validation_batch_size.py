@@ -7,6 +7,7 @@ from workbench.capture import callbacks
 from workbench.capture.reading import callee
 from workbench.capture.stages import METHODS, ONE_TO_ONE, Stage, batch_stages
 from workbench.compat.datasets import rebatch
+from workbench.compat.interfaces import ModelLike
 from workbench.worker.editing.model import Edits
 from workbench.worker.editing.program import Program
 from workbench.worker.feed import batch_size_of, first_batches, is_arrays
@@ -23,10 +24,10 @@ _COMPARED_BATCHES = 32
 class ValidationBatchSize(KnobHandler):
     names, phase = (_NAME,), Phase.VALIDATION
 
-    def read(self, model: Any, arguments: Arguments) -> dict[str, Any]:
+    def read(self, model: ModelLike, arguments: Arguments) -> dict[str, Any]:
         return {_NAME: batch_size_of(validation)} if (validation := arguments.get("validation")) else {}
 
-    def obstacle(self, model: Any, arguments: Arguments) -> str | None:
+    def obstacle(self, model: ModelLike, arguments: Arguments) -> str | None:
         if not (validation := arguments.get("validation")):
             return "there is no validation data"
         for callback in filter(callbacks.acts_on_validation_batches, arguments.get("callbacks", ())):

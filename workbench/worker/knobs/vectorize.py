@@ -3,6 +3,7 @@
 from typing import Any
 
 from workbench.capture.stages import Stage
+from workbench.compat.interfaces import ModelLike
 from workbench.worker.editing.pipeline import can_move
 from workbench.worker.editing.program import Program
 from workbench.worker.knobs.base import Arguments, KnobHandler, Phase
@@ -15,7 +16,7 @@ _NAME = "vectorize"
 class Vectorize(KnobHandler):
     names, phase = (_NAME,), Phase.ORDER
 
-    def obstacle(self, model: Any, arguments: Arguments) -> str | None:
+    def obstacle(self, model: ModelLike, arguments: Arguments) -> str | None:
         has_maps = isinstance(x := arguments["x"], Stage) and batching.maps_before_batch(x)[0]
         return None if has_maps else "no map works on single examples just before the batch stage"
 

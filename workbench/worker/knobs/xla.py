@@ -5,6 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from workbench.compat import keras_private, tensorflow_private
+from workbench.compat.interfaces import ModelLike
 from workbench.worker.editing.model import Edits
 from workbench.worker.knobs.base import Arguments, KnobHandler, confirm
 from workbench.worker.restored import Restored
@@ -13,10 +14,10 @@ from workbench.worker.restored import Restored
 class Xla(KnobHandler):
     names, with_fit = ("xla",), True
 
-    def read(self, model: Any, arguments: Arguments) -> dict[str, Any]:
+    def read(self, model: ModelLike, arguments: Arguments) -> dict[str, Any]:
         return {"xla": bool(model.jit_compile)}
 
-    def obstacle(self, model: Any, arguments: Arguments) -> str | None:
+    def obstacle(self, model: ModelLike, arguments: Arguments) -> str | None:
         return xla_obstacle(model)
 
     def apply(self, target: Restored) -> None:
@@ -33,7 +34,7 @@ class Xla(KnobHandler):
         edits.set_compile_argument("jit_compile", edits.config.xla)
 
 
-def xla_obstacle(model: Any) -> str | None:
+def xla_obstacle(model: ModelLike) -> str | None:
     blocking = [
         f"`{layer.name}`" for layer in keras_private.all_layers(model) if not getattr(layer, "supports_jit", True)
     ]

@@ -15,6 +15,7 @@ import numpy as np
 
 from workbench.capture.stages import Stage
 from workbench.compat import tensorflow_private
+from workbench.compat.interfaces import ModelLike
 
 
 def mixed(*parts: object) -> int:
@@ -76,7 +77,7 @@ def _make_seeded(make: Any, seed: int, /, **arguments: Any) -> Any:
 
 
 @contextlib.contextmanager
-def shared_randomness(seed: int, model: Any, seed_graphs: bool) -> Iterator[None]:
+def shared_randomness(seed: int, model: ModelLike, seed_graphs: bool) -> Iterator[None]:
     """For the randomness outside a pipeline's stages: Python's, NumPy's, that of Keras's random layers in a map, and
     with `seed_graphs` that of any function which is traced within."""
     random.seed(seed)

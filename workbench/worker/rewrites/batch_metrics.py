@@ -13,6 +13,7 @@ from workbench.capture import effects
 from workbench.capture.callbacks import STEP_METHODS
 from workbench.capture.describe import capabilities_of
 from workbench.capture.loops.batches import rows_in
+from workbench.compat.interfaces import ModelLike
 from workbench.compat.keras_private import compile_arguments
 from workbench.compat.libraries import overrides
 from workbench.worker.rewrites import proof
@@ -26,14 +27,14 @@ def rows_of(batch: Any, rows: slice) -> Any:
     return tf.nest.map_structure(lambda part: part[rows], batch)
 
 
-def logs_on(model: Any, batches: Sequence[Any]) -> proof.NamedArrays:
+def logs_on(model: ModelLike, batches: Sequence[Any]) -> proof.NamedArrays:
     model.reset_metrics()
     for batch in batches:
         logs = model.test_step(batch)
     return {f"the {name}": np.asarray(value) for name, value in logs.items()}
 
 
-def require_same_on_other_predictions(model: Any, batch: Any, on_its_own: proof.NamedArrays) -> None:
+def require_same_on_other_predictions(model: ModelLike, batch: Any, on_its_own: proof.NamedArrays) -> None:
     """Raise Unproven unless the user's own metrics and losses can be cut anywhere, whatever the model predicts.
 
     An untrained model may never predict a rare class, and F1 is then 0 for batches of any size.
@@ -54,7 +55,7 @@ def require_same_on_other_predictions(model: Any, batch: Any, on_its_own: proof.
             raise proof.Unproven(f"{name} was 0 on all examples that were tried, so it may yet depend on the batch")
 
 
-def _has_own_measures(model: Any) -> bool:
+def _has_own_measures(model: ModelLike) -> bool:
     if not capabilities_of(model).shows_compile_arguments:
         return True
     if any(overrides(model, method) for method in _OWN_STEPS):
@@ -83,7 +84,7 @@ def _made_up(outputs: Any) -> Any:
     return tf.nest.map_structure(like, outputs)
 
 
-def _logs_given(model: Any, batch: Any, predictions: Any, parts: list[slice]) -> proof.NamedArrays:
+def _logs_given(model: ModelLike, batch: Any, predictions: Any, parts: list[slice]) -> proof.NamedArrays:
     """Return the logs over these parts of a batch, were the model to give these predictions."""
     waiting = (rows_of(predictions, rows) for rows in parts)
     with mock.patch.dict(vars(model), call=lambda *_, **__: next(waiting)):

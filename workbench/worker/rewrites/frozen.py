@@ -16,6 +16,7 @@ from workbench.capture import effects
 from workbench.capture.origins import definition
 from workbench.compat import keras_private
 from workbench.compat.datasets import stateful_operations
+from workbench.compat.interfaces import LayerLike, ModelLike
 from workbench.compat.keras_private import all_layers, made_by
 from workbench.compat.tensorflow_private import is_draw
 from workbench.worker.activations import around_layer_calls
@@ -35,7 +36,7 @@ class Cut:
     parameters: int
 
 
-def obstacle(model: Any) -> str | None:
+def obstacle(model: ModelLike) -> str | None:
     layers = [layer for layer in all_layers(model) if not isinstance(layer, keras.Model)]
     if not any(not layer.trainable and (layer.weights or not layer.built) for layer in layers):
         return "no layer with weights is frozen"
@@ -47,14 +48,14 @@ def obstacle(model: Any) -> str | None:
     return None
 
 
-def first_layers(model: Any) -> list[Any]:
+def first_layers(model: ModelLike) -> list[Any]:
     """Return the layers up to the last frozen one, with those within them. The cut is not known without a batch."""
     parts = [all_layers(layer) for layer in model.layers]
     last = max((at for at, layers in enumerate(parts) if not all(layer.trainable for layer in layers)), default=-1)
     return [layer for layers in parts[: last + 1] for layer in layers]
 
 
-def find_cut(model: Any, inputs: Any) -> Cut:
+def find_cut(model: ModelLike, inputs: Any) -> Cut:
     """`inputs` is a real batch. One pass in training mode shows which layers draw, or update their statistics."""
     model(inputs, training=False)
     with _noting_own_calls() as calls:
@@ -68,7 +69,7 @@ def find_cut(model: Any, inputs: Any) -> Cut:
     return Cut(text, cutter.within or heaviest.name, parameters)
 
 
-def _moving_layers(model: Any, inputs: Any) -> set[Any]:
+def _moving_layers(model: ModelLike, inputs: Any) -> set[Any]:
     """Return the layers whose statistics or random state one pass in training mode moves."""
     state = {layer: layer.non_trainable_variables for layer in all_layers(model) if not isinstance(layer, keras.Model)}
     before = {layer: [variable.numpy() for variable in variables] for layer, variables in state.items()}
@@ -80,7 +81,7 @@ def _moving_layers(model: Any, inputs: Any) -> set[Any]:
     }
 
 
-def _in_the_same_mode(text: str, model: Any, inputs: Any, moving: set[Any]) -> str:
+def _in_the_same_mode(text: str, model: ModelLike, inputs: Any, moving: set[Any]) -> str:
     """In newer Keras, `base(x, training=False)` also holds for the layers after it. So it must for the head."""
     features = run_code(text, {"model": model})["frozen"](inputs)
     for lines in (text, text + _IN_INFERENCE_MODE):
@@ -90,7 +91,7 @@ def _in_the_same_mode(text: str, model: Any, inputs: Any, moving: set[Any]) -> s
     raise Unproven("the layers after the frozen ones would run in another mode than they do in the whole model")
 
 
-def _own_code(layer: Any) -> list[Any]:
+def _own_code(layer: LayerLike) -> list[Any]:
     """Return the user's functions that a layer runs itself: its `call`, a Lambda's function or an activation."""
     return [code for code in (type(layer).call, *filter(inspect.isfunction, vars(layer).values())) if definition(code)]
 
@@ -100,7 +101,7 @@ def _noting_own_calls() -> Iterator[dict[Any, tuple[Any, Any]]]:
     """Give the arguments with which each layer that runs the user's code is called within the block."""
     calls = {}
 
-    def noted(original: Any, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def noted(original: Any, layer: LayerLike, /, *args: Any, **kwargs: Any) -> Any:
         if _own_code(layer):
             calls[layer] = args, kwargs
         return original(layer, *args, **kwargs)
@@ -109,7 +110,7 @@ def _noting_own_calls() -> Iterator[dict[Any, tuple[Any, Any]]]:
         yield calls
 
 
-def _may_draw(layer: Any, args: Any, kwargs: dict[str, Any]) -> bool:
+def _may_draw(layer: LayerLike, args: Any, kwargs: dict[str, Any]) -> bool:
     """A trace holds every branch and every nested function, where a run shows only those that it takes."""
     if behaviour.named_generators(effects.reach_of([layer, *_own_code(layer)])):
         return True
@@ -133,7 +134,7 @@ class _Cutter:
         self.frozen: list[Any] = []  # the layers with weights that run once
         self.within = ""  # the nested model in which the cut lies
 
-    def lines(self, model: Any) -> list[str]:
+    def lines(self, model: ModelLike) -> list[str]:
         fixed, following = self._fixed_part(model)
         self.frozen = _weighty(fixed)
         inner = following[0] if len(following) == 1 and self._can_be_entered(model, following[0]) else None
@@ -159,12 +160,12 @@ class _Cutter:
         top = _second_half(model, "model", [*fixed, inner], _boundary_text(model, "model", [*fixed, inner]))
         return [*lines, f"head = keras.Model(rest.inputs, {top}(rest(rest.inputs{given})))"]
 
-    def _can_be_entered(self, model: Any, operation: Any) -> bool:
+    def _can_be_entered(self, model: ModelLike, operation: Any) -> bool:
         nodes = keras_private.graph_nodes(model) or []
         is_called_once = sum(other is operation for other, _, _ in nodes) == 1
         return is_called_once and isinstance(operation, keras.Model) and bool(keras_private.graph_nodes(operation))
 
-    def _fixed_part(self, model: Any) -> tuple[list[Any], list[Any]]:
+    def _fixed_part(self, model: ModelLike) -> tuple[list[Any], list[Any]]:
         """The operations whose outputs are the same in every epoch, and the others that read those outputs."""
         nodes = keras_private.graph_nodes(model)
         if nodes is None:
@@ -190,7 +191,7 @@ class _Cutter:
         return fixed, following
 
 
-def _why_not(layer: Any, draws_itself: bool) -> str:
+def _why_not(layer: LayerLike, draws_itself: bool) -> str:
     if draws_itself or any(map(draws, all_layers(layer))):
         return f"the {type(layer).__name__} `{layer.name}` draws anew in each step, before or within the frozen layers"
     return f"the frozen {type(layer).__name__} `{layer.name}` runs in training mode, and so depends on the batch"
@@ -200,20 +201,20 @@ def _weighty(operations: list[Any]) -> list[Any]:
     return [part for part in dict.fromkeys(operations) if isinstance(part, keras.Layer) and part.weights]
 
 
-def _halves(model: Any, name: str, fixed: list[Any], first: str, second: str) -> list[str]:
+def _halves(model: ModelLike, name: str, fixed: list[Any], first: str, second: str) -> list[str]:
     boundary = _boundary_text(model, name, fixed)
     lines = [f"cut = {boundary}"] if boundary else []
     halves = _first_half(model, name, fixed, "cut"), _second_half(model, name, fixed, "cut")
     return [*lines, f"{first} = {halves[0]}", f"{second} = {halves[1]}"]
 
 
-def _first_half(model: Any, name: str, fixed: list[Any], boundary: str) -> str:
+def _first_half(model: ModelLike, name: str, fixed: list[Any], boundary: str) -> str:
     if isinstance(model, keras.Sequential):
         return f"keras.Sequential({name}.layers[:{sum(layer in fixed for layer in model.layers)}])"
     return f"keras.Model({name}.input, {boundary})"
 
 
-def _second_half(model: Any, name: str, fixed: list[Any], boundary: str) -> str:
+def _second_half(model: ModelLike, name: str, fixed: list[Any], boundary: str) -> str:
     if not isinstance(model, keras.Sequential):
         return f"keras.Model({boundary}, {name}.output)"
     (tensor,) = _boundary(model, fixed)
@@ -222,14 +223,14 @@ def _second_half(model: Any, name: str, fixed: list[Any], boundary: str) -> str:
     return f"keras.Sequential([keras.Input({tensor.shape[1:]}{kind}), *{later}])"
 
 
-def _boundary(model: Any, fixed: list[Any]) -> list[Any]:
+def _boundary(model: ModelLike, fixed: list[Any]) -> list[Any]:
     """The tensors that the fixed part hands to the rest."""
     nodes = keras_private.graph_nodes(model) or []
     read = [tensor for operation, inputs, _ in nodes if operation not in fixed for tensor in inputs]
     return list({id(tensor): tensor for tensor in [*read, *model.outputs] if made_by(tensor) in fixed}.values())
 
 
-def _boundary_text(model: Any, name: str, fixed: list[Any]) -> str:
+def _boundary_text(model: ModelLike, name: str, fixed: list[Any]) -> str:
     """Empty for a Sequential model, which is cut by the places of its layers."""
     if isinstance(model, keras.Sequential):
         return ""

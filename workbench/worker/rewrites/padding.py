@@ -9,6 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from workbench.compat.interfaces import ModelLike
 from workbench.compat.keras_private import all_layers
 from workbench.worker.pipeline import spread
 from workbench.worker.restored import Restored
@@ -36,7 +37,7 @@ def sample(batches: Any) -> list[Any]:
     return [batch if isinstance(batch, tuple) else (batch,) for batch in found]
 
 
-def find(model: Any, batches: list[Any]) -> Padding:
+def find(model: ModelLike, batches: list[Any]) -> Padding:
     """The sequence input with the most padding, and those of the same length."""
     tensors = [dict(_leaves(batch)) for batch in batches]
     lengths = {
@@ -130,7 +131,7 @@ class Trimming:
         return sorted({int(length) + 1 for length in np.quantile(self.padding.row_lengths, [0.25, 0.5, 0.75, 0.9])})
 
 
-def fixed_length_models(model: Any) -> list[Any]:
+def fixed_length_models(model: ModelLike) -> list[Any]:
     """The functional models that refuse rows of another length than their Input's."""
     parts = [part for part in all_layers(model) if isinstance(part, keras.Function)]
     return [part for part in parts if any(len(given.shape) > 1 and given.shape[1] for given in part.inputs)]
@@ -175,7 +176,7 @@ def _shortest_rows(batch: Any, padding: Padding) -> Any:
     return proof.few_rows(tf.nest.map_structure(lambda part: tf.gather(part, rows), batch))
 
 
-def _suspect(model: Any, padding: Padding) -> str:
+def _suspect(model: ModelLike, padding: Padding) -> str:
     layers = [layer for layer in all_layers(model) if not isinstance(layer, keras.Model | keras.layers.InputLayer)]
     embeddings = [layer for layer in layers if isinstance(layer, keras.layers.Embedding)]
     if embeddings and not any(getattr(layer, "mask_zero", isinstance(layer, keras.layers.Masking)) for layer in layers):

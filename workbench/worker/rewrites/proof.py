@@ -21,6 +21,7 @@ from workbench.capture.faults import GENERATED, is_wrong_call_of_a_library
 from workbench.capture.live import restore_model
 from workbench.capture.workload import Workload
 from workbench.compat import keras_2
+from workbench.compat.interfaces import LayerLike, ModelLike
 from workbench.compat.keras_private import all_layers, build_on_spec
 from workbench.compat.libraries import is_a, is_keras_2, overrides
 from workbench.worker import explain
@@ -74,7 +75,7 @@ def failing_as(reason: str) -> Iterator[None]:
         raise Unproven(f"{reason}. {explain.located(error)}".rstrip(".")) from error
 
 
-def forward_on(model: Any, batch: Any) -> Forward:
+def forward_on(model: ModelLike, batch: Any) -> Forward:
     """A `train_step` of the user's may give the model something else than the batch's inputs."""
     with failing_as("the model cannot be called on a batch's inputs"):
         return trace_forward(model, keras.utils.unpack_x_y_sample_weight(batch)[0])
@@ -133,7 +134,9 @@ def few_rows(batch: Any) -> Any:
     return tf.nest.map_structure(lambda part: part[:_ROWS], batch) if can_be_cut else batch
 
 
-def outcomes(model: Any, batches: Sequence[Any], stepping: Any = None, as_graph: bool = False) -> list[NamedArrays]:
+def outcomes(
+    model: ModelLike, batches: Sequence[Any], stepping: Any = None, as_graph: bool = False
+) -> list[NamedArrays]:
     """The logs and gradients of a training step on each batch, without an update.
 
     `stepping` takes the steps in the place of `model`, and shares its variables.
@@ -157,7 +160,7 @@ def outcomes(model: Any, batches: Sequence[Any], stepping: Any = None, as_graph:
         return [tf.nest.map_structure(np.asarray, run(batch)) for batch in batches]
 
 
-def require_same(old: Sequence[NamedArrays], new: Sequence[NamedArrays], model: Any, why: str) -> None:
+def require_same(old: Sequence[NamedArrays], new: Sequence[NamedArrays], model: ModelLike, why: str) -> None:
     """`why` starts the reason, which goes on with what differs."""
     rounding = _HALF_ROUNDING if any("16" in layer.compute_dtype for layer in model.layers) else _ROUNDING
     for before, after in zip(old, new, strict=True):
@@ -180,7 +183,7 @@ def _norm(values: Any) -> float:
     return float(np.linalg.norm(np.asarray(values, "float64").ravel()))
 
 
-def draws(layer: Any) -> bool:
+def draws(layer: LayerLike) -> bool:
     held = vars(layer)
     return "_random_generator" in held or any(isinstance(value, keras.random.SeedGenerator) for value in held.values())
 
@@ -188,7 +191,7 @@ def draws(layer: Any) -> bool:
 def without_noise() -> contextlib.ExitStack:
     """Dropout draws other numbers for another shape, and TensorFlow other ones in a graph. Neither is a difference."""
 
-    def calm(original: Any, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def calm(original: Any, layer: LayerLike, /, *args: Any, **kwargs: Any) -> Any:
         if draws(layer) or is_a(layer, "layers.RNN"):
             parameters = list(inspect.signature(layer.call).parameters)
             kwargs |= {"training": False} if "training" in parameters[len(args) :] else {}

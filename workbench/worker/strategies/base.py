@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from workbench.capture.stages import Stage
 from workbench.compat import keras_private
+from workbench.compat.interfaces import ModelLike
 from workbench.protocol.messages import Readback
 from workbench.worker.feed import for_fit
 
@@ -27,7 +28,7 @@ class Strategy:
         """Where the model's variables are made."""
         return contextlib.nullcontext()
 
-    def adopt(self, model: Any, readback: Readback) -> None:
+    def adopt(self, model: ModelLike, readback: Readback) -> None:
         """Make the model train under this strategy, once the other knobs are set."""
 
     def feed(self, arguments: dict[str, Any], pipeline: Stage | None = None) -> dict[str, Any]:
@@ -37,7 +38,7 @@ class Strategy:
     def prepare(self, spec: Any) -> None:
         """Get ready for batches of this spec, without taking a step."""
 
-    def step_from_here(self, model: Any, iterator: Any) -> None:
+    def step_from_here(self, model: ModelLike, iterator: Any) -> None:
         """Take one step so that this process, and no other, partitions its graph over the devices."""
         model.train_function(iterator)
 
@@ -68,7 +69,7 @@ class Strategy:
         return None
 
 
-def train_with(model: Any, make: Callable[[], StepFunction]) -> None:
+def train_with(model: ModelLike, make: Callable[[], StepFunction]) -> None:
     """Have Keras's `fit` call what `make` gives, in the place of its own training function."""
 
     def make_train_function(force: bool = False) -> None:
@@ -79,7 +80,7 @@ def train_with(model: Any, make: Callable[[], StepFunction]) -> None:
     keras_private.set_attribute(model, "train_function", None)
 
 
-def fused(model: Any, step: StepFunction) -> StepFunction:
+def fused(model: ModelLike, step: StepFunction) -> StepFunction:
     """A training function that takes `steps_per_execution` steps. Keras's own fails on a distributed iterator."""
 
     @tf.function(autograph=False, reduce_retracing=True)  # type: ignore[untyped-decorator]

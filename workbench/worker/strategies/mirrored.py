@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from workbench.capture.describe import capabilities_of
 from workbench.compat import keras_private
+from workbench.compat.interfaces import ModelLike, OptimizerLike
 from workbench.protocol.messages import Readback
 from workbench.worker.feed import rows
 from workbench.worker.strategies.base import StepFunction, Strategy, fused, train_with
@@ -27,7 +28,7 @@ class Mirrored(Strategy):
         with self._strategy.scope(), keras_private.metrics_summed_on_read():
             yield
 
-    def adopt(self, model: Any, readback: Readback) -> None:
+    def adopt(self, model: ModelLike, readback: Readback) -> None:
         if capabilities_of(model).mirrors_unaided:
             return
         keras_private.build_from_one_replica(model)
@@ -40,7 +41,7 @@ class Mirrored(Strategy):
                 keras_private.apply_reduced_gradients(inner)
         train_with(model, lambda: fused(model, self._step(model)))
 
-    def _step(self, model: Any) -> StepFunction:
+    def _step(self, model: ModelLike) -> StepFunction:
         def on_replica(data: Any) -> Any:
             self._rows[_replica()] = tf.cast(rows(data), tf.float32)
             return model.train_step(data)
@@ -54,7 +55,7 @@ class Mirrored(Strategy):
 
         return step if model.run_eagerly else tf.function(step, autograph=False, reduce_retracing=True)
 
-    def _reduce_first(self, optimizer: Any) -> None:
+    def _reduce_first(self, optimizer: OptimizerLike) -> None:
         """Sum gradients first. Keras clips and checks overflow per replica, and weighs unequal batches equally."""
         apply = optimizer.apply
 

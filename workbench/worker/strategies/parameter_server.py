@@ -10,6 +10,7 @@ import tensorflow as tf
 from workbench.capture.describe import optimizers_of
 from workbench.capture.state import make_variables
 from workbench.compat import keras_private
+from workbench.compat.interfaces import ModelLike
 from workbench.protocol.messages import Readback
 from workbench.worker.feed import rows
 from workbench.worker.strategies.base import StepFunction, Strategy, train_with
@@ -37,7 +38,7 @@ class ParameterServer(Strategy):
             self._version = tf.Variable(0, dtype=tf.int64, trainable=False)  # the updates so far
             self._staleness = tf.Variable(0, dtype=tf.int64, trainable=False)  # summed over them
 
-    def adopt(self, model: Any, readback: Readback) -> None:
+    def adopt(self, model: ModelLike, readback: Readback) -> None:
         self._model, optimizers = model, optimizers_of(model).values()
         # Workers would race for the optimizer's accumulators, so each sums its own batches.
         self._accumulate = max((optimizer.gradient_accumulation_steps or 1 for optimizer in optimizers), default=1)
@@ -146,7 +147,7 @@ class ParameterServer(Strategy):
         split.apply(total / tf.cast(examples, tf.float32))
         return examples, logs
 
-    def step_from_here(self, model: Any, iterator: Any) -> None:
+    def step_from_here(self, model: ModelLike, iterator: Any) -> None:
         batches = self._read(iterator, self._accumulate)
         spec = tf.nest.map_structure(tf.type_spec_from_value, self._batch(batches[0]))
 

@@ -8,6 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from workbench.compat import keras_private, tensorflow_private
+from workbench.compat.interfaces import LayerLike, ModelLike, VariableLike
 from workbench.config.pins import is_device
 from workbench.config.values import suggestion
 from workbench.errors import WorkloadError
@@ -25,7 +26,7 @@ class Pinned(Strategy):
         scope: contextlib.AbstractContextManager[Any] = tf.device("CPU:0")  # the whole may not fit on any one GPU
         return scope
 
-    def adopt(self, model: Any, readback: Readback) -> None:
+    def adopt(self, model: ModelLike, readback: Readback) -> None:
         devices = devices_of(model, self._pins, self._default)
         present = {device.name.partition("device:")[2] for device in tf.config.list_logical_devices()}
         if absent := sorted(set(devices.values()) - present):
@@ -39,7 +40,7 @@ class Pinned(Strategy):
         return {"pins": self._pins}
 
 
-def devices_of(model: Any, pins: Mapping[str, str], default: str) -> dict[Any, str]:
+def devices_of(model: ModelLike, pins: Mapping[str, str], default: str) -> dict[Any, str]:
     """Each pinned layer's device, outer layers first. A layer pinned to another layer gets that layer's device."""
     layers = keras_private.all_layers(model)
     named = {name: layer for layer in layers for name in (layer.name, layer.path) if name}
@@ -51,7 +52,7 @@ def devices_of(model: Any, pins: Mapping[str, str], default: str) -> dict[Any, s
             )
     places = {named[name]: place for name, place in pins.items()}
 
-    def device(layer: Any, passed: tuple[Any, ...]) -> str:
+    def device(layer: LayerLike, passed: tuple[Any, ...]) -> str:
         holders = [outer for outer in layers if outer in places and layer in keras_private.all_layers(outer)]
         if not holders or layer in passed:
             return default
@@ -61,7 +62,7 @@ def devices_of(model: Any, pins: Mapping[str, str], default: str) -> dict[Any, s
     return {layer: device(layer, ()) for layer in layers if layer in places}
 
 
-def pin(model: Any, devices: Mapping[Any, str]) -> None:
+def pin(model: ModelLike, devices: Mapping[Any, str]) -> None:
     scopes = {}
     for number, (layer, device) in enumerate(devices.items()):
         move(model, layer.variables, device)
@@ -92,7 +93,7 @@ def _on(device: str, scope: str, call: Any) -> Any:
     return placed
 
 
-def move(model: Any, variables: Iterable[Any], device: str) -> None:
+def move(model: ModelLike, variables: Iterable[Any], device: str) -> None:
     """Move variables to a device, together with the optimizers' state for them."""
     for variable in variables:
         slots = [slot for each in keras_private.all_optimizers(model) for slot in keras_private.slots(each, variable)]
@@ -100,11 +101,13 @@ def move(model: Any, variables: Iterable[Any], device: str) -> None:
             keras_private.replace_value(moved, tensorflow_private.moved(moved.value, device))
 
 
-def update_beside_variables(model: Any) -> None:
+def update_beside_variables(model: ModelLike) -> None:
     """Update each variable on its own device, so that only the gradient is transferred, not the optimizer's state."""
     for optimizer in keras_private.all_optimizers(model):
 
-        def update_step(gradient: Any, variable: Any, learning_rate: Any, own: Any = optimizer.update_step) -> None:
+        def update_step(
+            gradient: Any, variable: VariableLike, learning_rate: Any, own: Any = optimizer.update_step
+        ) -> None:
             with tf.device(variable.device):
                 own(gradient, variable, learning_rate)
 

@@ -14,6 +14,7 @@ import tensorflow as tf
 
 from workbench.capture.state import make_variables
 from workbench.compat import keras_private
+from workbench.compat.interfaces import ModelLike, OptimizerLike, VariableLike
 from workbench.errors import WorkloadError
 from workbench.worker.feed import rows
 
@@ -30,13 +31,13 @@ def of_any_length(spec: Any) -> Any:
     return tf.nest.map_structure(relaxed, spec)
 
 
-def refuse_if_eager(model: Any) -> None:
+def refuse_if_eager(model: ModelLike) -> None:
     if model.run_eagerly or tf.config.functions_run_eagerly():
         raise WorkloadError("This strategy needs a traced step, and the model runs eagerly. Leave run_eagerly off.")
 
 
 class SplitStep:
-    def __init__(self, model: Any, spec: Any, seed: int = 0) -> None:
+    def __init__(self, model: ModelLike, spec: Any, seed: int = 0) -> None:
         self._model, self.spec, self._seed = model, of_any_length(spec), seed
         self._updates: list[tuple[Any, Any, list[Any]]] = []  # an `apply`, its optimizer, and its variables
         self._assigned: dict[int, Any] = {}
@@ -115,7 +116,7 @@ class SplitStep:
         self._updates, assign = [], keras.Variable.assign
 
         def recording(apply: Any) -> Any:
-            def record(optimizer: Any, given: Any, trainable_variables: Any = None) -> None:
+            def record(optimizer: OptimizerLike, given: Any, trainable_variables: Any = None) -> None:
                 variables = trainable_variables or keras_private.optimized_variables(optimizer)
                 pairs = [pair for pair in zip(given, variables, strict=True) if pair[0] is not None]
                 gradients.extend(gradient for gradient, _ in pairs)
@@ -123,7 +124,7 @@ class SplitStep:
 
             return record
 
-        def noted(variable: Any, value: Any) -> Any:
+        def noted(variable: VariableLike, value: Any) -> Any:
             self._assigned[id(variable)] = variable
             return assign(variable, value)
 

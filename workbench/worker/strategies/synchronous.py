@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from workbench.capture.stages import Stage
 from workbench.compat import keras_private
+from workbench.compat.interfaces import ModelLike
 from workbench.config.schemes import Scheme
 from workbench.protocol.messages import Readback
 from workbench.worker.feed import for_fit, rows
@@ -33,7 +34,7 @@ class Synchronous(Strategy):
         self._split: SplitStep | None = None
         self.counts = tf.Variable(tf.zeros(2, tf.int64), trainable=False)
 
-    def adopt(self, model: Any, readback: Readback) -> None:
+    def adopt(self, model: ModelLike, readback: Readback) -> None:
         self._model, self._readback = model, readback
         train_with(model, self._train_function)
 

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from workbench.capture.building import source
 from workbench.compat import keras_private
+from workbench.compat.interfaces import ModelLike
 from workbench.protocol.calls import TimedPart
 from workbench.worker.loop import Loop
 from workbench.worker.loops.running import OwnLoop
@@ -28,7 +29,7 @@ def isolated(setup: Setup, part: TimedPart, fused: int) -> Loop:
     return loop
 
 
-def _isolate_in_fit(model: Any, part: TimedPart, fused: int) -> None:
+def _isolate_in_fit(model: ModelLike, part: TimedPart, fused: int) -> None:
     if part == "input":
         keras_private.set_attribute(model, "train_step", lambda _: {"loss": tf.zeros([])})
         keras_private.set_attribute(model, "get_metrics_result", dict)  # no step ever builds the metrics

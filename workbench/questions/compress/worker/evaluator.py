@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 from scipy.special import stdtrit
 
+from workbench.compat.interfaces import ModelLike
 from workbench.config.values import suggestion
 from workbench.errors import WorkloadError
 from workbench.questions.compress.worker.examples import Arrays, Examples, Piece
@@ -49,7 +50,7 @@ def _by_output(outputs: list[Arrays]) -> list[Any]:
 
 
 class Evaluator:
-    def __init__(self, model: Any, examples: Examples, metric: str | None) -> None:
+    def __init__(self, model: ModelLike, examples: Examples, metric: str | None) -> None:
         """`metric` is a name; by default the first of the compiled ones, or else the loss."""
         self._model, self._examples = model, examples
         self._structure = model(tf.nest.map_structure(tf.constant, examples.packed(examples.batch(1))), training=False)

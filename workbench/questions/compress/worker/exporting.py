@@ -14,17 +14,18 @@ import keras
 import tensorflow as tf
 
 from workbench.compat import keras_private
+from workbench.compat.interfaces import ModelLike
 from workbench.questions.compress.worker.examples import Examples
 from workbench.worker import explain
 
 _SCOPE = re.compile(r"\bL(\d+)(?:_\d+)?/")
 
 
-def parts_of(model: Any) -> list[Any]:
+def parts_of(model: ModelLike) -> list[Any]:
     return [layer for layer in keras_private.all_layers(model) if not isinstance(layer, keras.Model)]
 
 
-def layers_named_in(text: str, model: Any) -> list[Any]:
+def layers_named_in(text: str, model: ModelLike) -> list[Any]:
     """The layers named in an exported operation's name, or in an error that quotes one: the innermost of each path."""
     parts = parts_of(model)
     innermost = [found[-1] for path in re.split(r"[;\s\"]", text) if (found := _SCOPE.findall(path))]
@@ -32,7 +33,7 @@ def layers_named_in(text: str, model: Any) -> list[Any]:
 
 
 @contextlib.contextmanager
-def _numbered_scopes(model: Any) -> Iterator[None]:
+def _numbered_scopes(model: ModelLike) -> Iterator[None]:
     """Trace each layer in a scope with its number. Names alone would mislead: `dense` is traced as `dense_1`."""
 
     def scoped(call: Any, place: int) -> Any:
@@ -50,7 +51,7 @@ def _numbered_scopes(model: Any) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _without_cudnn(model: Any) -> Iterator[None]:
+def _without_cudnn(model: ModelLike) -> Iterator[None]:
     """Beside a GPU, Keras traces LSTM and GRU as CudnnRNNV3, which neither LiteRT nor a CPU can run."""
     with contextlib.ExitStack() as stack:
         for layer in parts_of(model):
@@ -59,7 +60,7 @@ def _without_cudnn(model: Any) -> Iterator[None]:
         yield
 
 
-def write_saved_model(model: Any, examples: Examples, folder: Path, batch: int | None = None) -> Path:
+def write_saved_model(model: ModelLike, examples: Examples, folder: Path, batch: int | None = None) -> Path:
     names = examples.names
 
     def serve(*inputs: Any, **named: Any) -> dict[str, Any]:
@@ -80,7 +81,7 @@ def write_saved_model(model: Any, examples: Examples, folder: Path, batch: int |
     return folder
 
 
-def write_keras(model: Any, path: Path) -> str:
+def write_keras(model: ModelLike, path: Path) -> str:
     """Returns why Keras cannot save the model, or nothing if it can."""
     try:
         with keras_private.uncompiled(model):
@@ -90,7 +91,7 @@ def write_keras(model: Any, path: Path) -> str:
     return ""
 
 
-def custom_objects(model: Any) -> list[str]:
+def custom_objects(model: ModelLike) -> list[str]:
     classes = {type(layer) for layer in keras_private.all_layers(model)}
     return sorted(cls.__name__ for cls in classes if not cls.__module__.startswith("keras."))
 

@@ -14,6 +14,7 @@ from workbench.capture.generators import GeneratorCall
 from workbench.capture.stages import Stage
 from workbench.capture.state import listed, non_finite_weights
 from workbench.compat import keras_private
+from workbench.compat.interfaces import ModelLike
 from workbench.errors import WorkloadError
 from workbench.protocol.job import Job
 from workbench.questions.compress.calls import (
@@ -126,7 +127,7 @@ class _Maker:
         self.pruned: _Pruned | None = None
         self.masks: tuple[Masks, FineTuning] | None = None
 
-    def _converter(self, model: Any, name: str) -> Converter:
+    def _converter(self, model: ModelLike, name: str) -> Converter:
         return Converter(model, self.examples, self.job.folder / name)
 
     def _heartbeat(self) -> None:
@@ -148,10 +149,10 @@ class _Maker:
         fields = {"runtime": name, **self._described(self.model)}
         return fields, self._own_files(self.model, "whole", keras_first=name.startswith("keras"))
 
-    def _described(self, model: Any) -> dict[str, Any]:
+    def _described(self, model: ModelLike) -> dict[str, Any]:
         return {"parameters": parameters_of(model), "custom_objects": exporting.custom_objects(model)}
 
-    def _own_files(self, model: Any, name: str, keras_first: bool) -> dict[str, Path]:
+    def _own_files(self, model: ModelLike, name: str, keras_first: bool) -> dict[str, Path]:
         whole, saved = (self.plan.folder / f"{name}{ending}" for ending in (KERAS, SAVED_MODEL))
         if keras_first and not whole.exists() and (reason := exporting.write_keras(model, whole)):
             whole.unlink(missing_ok=True)
@@ -205,7 +206,7 @@ class _Maker:
             self.notes.append(f"It runs in TensorFlow, since it does not convert. {error}")
             return fields, self._own_files(converter.model, name, keras_first=False) | own
 
-    def _fine_tuning(self, model: Any) -> FineTuning:
+    def _fine_tuning(self, model: ModelLike) -> FineTuning:
         return FineTuning(model, lambda: for_fit(self.setup.arguments), self.plan.fine_tune_steps)
 
     def _sparse(self, sparsity: float) -> tuple[Any, dict[str, Any]]:
@@ -235,12 +236,12 @@ class _Maker:
         left = f"{parameters_of(model):,} of {parameters_of(self.model):,} parameters are left"
         return model, {"notes": [f"{left}, fine-tuned for {counted(steps, 'step')}."]}
 
-    def _recover(self, model: Any) -> int:
+    def _recover(self, model: ModelLike) -> int:
         keras_private.compile_like(model, self.model)
         (tuning := self._fine_tuning(model)).run(lambda _: self._heartbeat())
         return tuning.steps
 
-    def _is_good(self, model: Any) -> bool:
+    def _is_good(self, model: bytes) -> bool:
         """Whether a Keras model, or the bytes of a LiteRT file, is within the tolerance."""
         if isinstance(model, bytes):
             predict = in_litert(model, self.examples.names)

@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from workbench.capture.describe import optimizers_of
 from workbench.compat import keras_private
+from workbench.compat.interfaces import ModelLike
 from workbench.errors import WorkloadError
 from workbench.worker.knobs.initializer import KERNELS
 from workbench.worker.loop import Controller, Loop
@@ -24,7 +25,7 @@ _PRUNED = (*KERNELS, "recurrent_kernel", "embeddings")
 
 
 class FineTuning:
-    def __init__(self, model: Any, arguments: Callable[[], dict[str, Any]], steps: int | None) -> None:
+    def __init__(self, model: ModelLike, arguments: Callable[[], dict[str, Any]], steps: int | None) -> None:
         """Without `steps`, it takes a few hundred, or as many as fit in a few seconds."""
         model.steps_per_execution = 1
         self._model, self._arguments, self._steps = model, arguments, steps
@@ -58,7 +59,7 @@ class FineTuning:
 class Masks:
     """Which weights are zero. The masks act as constraints, and so are applied again after every update."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: ModelLike) -> None:
         self._kernels = [weight for weight in model.trainable_weights if weight.name in _PRUNED]
         if not self._kernels:
             raise WorkloadError("The model has no trainable kernel to prune. Unfreeze the layers that may be pruned.")

@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from workbench.compat import optional
+from workbench.compat.interfaces import ModelLike
 from workbench.errors import WorkloadError
 from workbench.questions.compress.record import Runtime
 from workbench.questions.compress.worker.evaluator import Predict
@@ -14,7 +15,7 @@ from workbench.questions.compress.worker.examples import Arrays, Examples
 from workbench.worker.knobs.xla import xla_obstacle
 
 
-def in_tensorflow(runtime: Runtime, model: Any, examples: Examples) -> Predict:
+def in_tensorflow(runtime: Runtime, model: ModelLike, examples: Examples) -> Predict:
     def call(*inputs: Any) -> Any:
         return model(examples.packed(list(inputs)), training=False)
 

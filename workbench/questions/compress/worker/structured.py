@@ -9,6 +9,7 @@ from keras import layers
 from scipy.cluster.hierarchy import DisjointSet
 
 from workbench.compat import keras_private
+from workbench.compat.interfaces import LayerLike, ModelLike
 
 _FIXED = 0  # stands for every channel that must stay
 _LEAST_UNITS = 8
@@ -20,7 +21,7 @@ _RESIZING = ("Pooling", "ZeroPadding", "UpSampling", "Cropping")
 _BY_CHANNEL = (*_RESIZING, "Dropout", "ReLU", "ELU", "GaussianNoise", "Identity")
 
 
-def narrowed(model: Any, share: float) -> Any | None:
+def narrowed(model: ModelLike, share: float) -> Any | None:
     """A new model without `share` of the units of each layer that can lose some. None if there is none."""
     nodes = keras_private.graph_nodes(model)
     if nodes is None:
@@ -43,7 +44,7 @@ def narrowed(model: Any, share: float) -> Any | None:
 class _Channels:
     """Gives every channel of every tensor a number, and joins the numbers that must be removed together."""
 
-    def __init__(self, model: Any, nodes: list[tuple[Any, list[Any], list[Any]]]) -> None:
+    def __init__(self, model: ModelLike, nodes: list[tuple[Any, list[Any], list[Any]]]) -> None:
         self._sets, self._of_tensor = DisjointSet([_FIXED]), dict[int, Any]()
         self.of_layer: dict[Any, tuple[Any, Any]] = {}  # the numbers that come in, and those that go out
         calls = [operation for operation, _, _ in nodes]
@@ -65,7 +66,7 @@ class _Channels:
         for number in np.concatenate([[_FIXED], *numbers]).astype(int):
             self._sets.merge(number, _FIXED)
 
-    def _through(self, layer: Any, incoming: list[Any], first: Any, output: Any) -> Any:
+    def _through(self, layer: LayerLike, incoming: list[Any], first: Any, output: Any) -> Any:
         """The numbers of the layer's output; None for a layer that is not understood."""
         kind = type(layer)
         config = layer.get_config() if kind.__module__.startswith("keras.src.layers") else None
@@ -115,7 +116,7 @@ class _Channels:
             decided |= set(free)
         return {number for number, root in enumerate(roots) if root in dropped}
 
-    def narrowed(self, layer: Any, dropped: set[int]) -> tuple[Any, list[Any]]:
+    def narrowed(self, layer: LayerLike, dropped: set[int]) -> tuple[Any, list[Any]]:
         """A new layer, and its weights."""
         incoming, outgoing = (~np.isin(numbers, list(dropped)) for numbers in self.of_layer[layer])
         config, weights = layer.get_config(), layer.get_weights()

@@ -7,6 +7,7 @@ from typing import Any
 
 from workbench.capture.origins import cell_label
 from workbench.capture.reading import argument, callee
+from workbench.compat.interfaces import LayerLike
 from workbench.config import Config
 from workbench.protocol.patch import Patch
 from workbench.worker.editing.definitions import Outside
@@ -54,7 +55,7 @@ def require_new_weights(edits: Edits) -> None:
         raise NoEdit("the model starts from weights that were trained or loaded")
 
 
-def _maker(edits: Edits, layer: Any, changing: Sequence[Any]) -> Call:
+def _maker(edits: Edits, layer: LayerLike, changing: Sequence[Any]) -> Call:
     """Return the call of Keras's class that makes this layer, and none but those that are `changing` with it."""
     stacks = edits.program.origins.layers
     site = stacks.get(layer.name, (None,))[-1]
@@ -72,7 +73,7 @@ def set_on_layers(edits: Edits, layers: Sequence[Any], name: str, value: str) ->
         _set_on_layer(edits, layer, layers, name, f'"{value}"')
 
 
-def _set_on_layer(edits: Edits, layer: Any, changing: Sequence[Any], name: str, code: str) -> None:
+def _set_on_layer(edits: Edits, layer: LayerLike, changing: Sequence[Any], name: str, code: str) -> None:
     source, call = _maker(edits, layer, changing)
     parameters = list(inspect.signature(type(layer).__init__).parameters)[1:]
     if name not in parameters:
@@ -80,7 +81,7 @@ def _set_on_layer(edits: Edits, layer: Any, changing: Sequence[Any], name: str, 
     source.set_argument(call, name, parameters.index(name), code)
 
 
-def set_last_activation(edits: Edits, layer: Any, old: str, new: str | None) -> None:
+def set_last_activation(edits: Edits, layer: LayerLike, old: str, new: str | None) -> None:
     """`old` is the activation that the graph shows at the layer's end; empty for none."""
     kind = type(layer).__name__
     if kind in _ACTIVATION_LAYERS:

@@ -10,6 +10,7 @@ import tensorflow as tf
 from workbench.capture.building import build, then
 from workbench.capture.origins import layer_location, line_of
 from workbench.capture.stages import Stage
+from workbench.compat.interfaces import ModelLike
 from workbench.questions.debug.worker.findings import Where, in_brackets, new_finding
 from workbench.questions.debug.worker.step import Lookup
 from workbench.results.finding import Finding
@@ -60,7 +61,7 @@ def _first_bad(element: Any) -> _BadValue | None:
     return None
 
 
-def input_name(model: Any, path: tuple[Any, ...]) -> tuple[str, str]:
+def input_name(model: ModelLike, path: tuple[Any, ...]) -> tuple[str, str]:
     """The name of the part of a batch at `path`, and the phrase for it in a message."""
     part, *rest = path
     own = ("x", "y", "sample_weight")[min(part, 2)]

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from workbench.capture.origins import is_users, layer_location, line_of
 from workbench.compat import keras_private
+from workbench.compat.interfaces import VariableLike
 from workbench.config import changed
 from workbench.questions.debug.worker import remedies
 from workbench.questions.debug.worker.findings import Where, in_brackets, new_finding
@@ -169,7 +170,7 @@ class StepReplay:
                 return new_finding("nan_gradient", layer.name, where, message, fix=fix)
         return None
 
-    def _layer_of(self, variable: Any) -> Any:
+    def _layer_of(self, variable: VariableLike) -> Any:
         layers = reversed(keras_private.all_layers(self._taps.model))
         return next((layer for layer in layers if any(variable is w for w in layer.weights)), self._taps.model)
 

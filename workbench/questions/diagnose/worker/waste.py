@@ -10,6 +10,7 @@ import tensorflow as tf
 from workbench.capture.describe import optimizers_of, parameters_of
 from workbench.capture.loops.step_model import StepModel
 from workbench.capture.origins import definition, layer_location, line_of, place, position
+from workbench.compat.interfaces import LayerLike
 from workbench.compat.keras_private import all_layers
 from workbench.compat.libraries import is_a, library_of, weights_of
 from workbench.results.finding import Finding, FindingKind, Severity
@@ -39,7 +40,7 @@ def _finding(
     return Finding(kind=kind, severity=severity, name=name, message=message, change=change, **position(where))
 
 
-def _of(layer: Any, setup: Setup) -> Where:
+def _of(layer: LayerLike, setup: Setup) -> Where:
     return layer_location(layer, setup.workload.origins)
 
 

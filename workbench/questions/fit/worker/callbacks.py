@@ -9,10 +9,11 @@ import keras
 from workbench.capture.arguments import own_callbacks, watches_batches
 from workbench.capture.callbacks import acts_on_training_batches
 from workbench.capture.holders import is_users_code
+from workbench.compat.interfaces import ModelLike
 
 
 class Callbacks:
-    def __init__(self, given: list[Any], model: Any, epochs: int, steps: int | None) -> None:
+    def __init__(self, given: list[Any], model: ModelLike, epochs: int, steps: int | None) -> None:
         self.given = given
         self._logs: dict[str, Any] = {}
         last = keras.callbacks.LambdaCallback(on_epoch_end=lambda _, logs: self._logs.update(logs))

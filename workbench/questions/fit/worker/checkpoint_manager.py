@@ -11,6 +11,7 @@ from typing import Any
 from workbench.capture.live import has_state
 from workbench.capture.state import State, variables_of
 from workbench.compat import keras_private
+from workbench.compat.interfaces import ModelLike
 from workbench.errors import WorkloadError
 from workbench.questions.fit.calls import FitPlan
 from workbench.questions.fit.record import CheckpointCost
@@ -42,7 +43,7 @@ class TrainingState:
     shared: list[list[Any]] = field(default_factory=list)  # as `SharedState` gives it
 
 
-def _outline(model: Any) -> dict[str, Any]:
+def _outline(model: ModelLike) -> dict[str, Any]:
     """The classes and shapes that identify a model. Names are left out, since Keras renumbers them on each run."""
     variables = variables_of(model)
     kinds = {

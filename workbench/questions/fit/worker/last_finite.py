@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from workbench.capture.state import State, non_finite_weights, state_of
+from workbench.compat.interfaces import ModelLike
 
 _SHARE_OF_TIME = 0.02
 _EXPLODED = 1000  # times the largest weight at the start
 
 
 class LastFinite:
-    def __init__(self, model: Any, spec: Any, with_rates: bool) -> None:
+    def __init__(self, model: ModelLike, spec: Any, with_rates: bool) -> None:
         self._model, self._spec, self._with_rates = model, spec, with_rates
         self.state: State | None = None
         self.place = ""  # in the training, in words

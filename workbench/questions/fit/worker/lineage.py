@@ -10,9 +10,10 @@ import numpy as np
 
 from workbench.capture.describe import optimizers_of
 from workbench.capture.state import own_variables
+from workbench.compat.interfaces import ModelLike
 
 
-def digest_of(model: Any, values: Sequence[Any]) -> str:
+def digest_of(model: ModelLike, values: Sequence[Any]) -> str:
     """Return a digest of the weights among `values`, which are those of the model's `own_variables`."""
     weights = {id(weight) for weight in model.weights if weight.dtype != "string"}
     chosen = (value for variable, value in zip(own_variables(model), values, strict=True) if id(variable) in weights)
@@ -20,7 +21,7 @@ def digest_of(model: Any, values: Sequence[Any]) -> str:
     return hashlib.sha256(ascii(checksums).encode()).hexdigest()[:16]
 
 
-def updates_of(model: Any) -> int:
+def updates_of(model: ModelLike) -> int:
     return max((int(optimizer.iterations.numpy()) for optimizer in optimizers_of(model).values()), default=0)
 
 
@@ -34,7 +35,7 @@ class Weights:
     exist: bool  # False for a model that is not built
 
     @classmethod
-    def of(cls, model: Any) -> Self:
+    def of(cls, model: ModelLike) -> Self:
         zeros = [place for place, weight in enumerate(model.weights) if not np.any(np.asarray(weight.numpy(), bool))]
         return cls(
             digest_of(model, [each.numpy() for each in own_variables(model)]),

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from workbench.capture.state import make_variables
 from workbench.compat import keras_private, tensorflow_private
+from workbench.compat.interfaces import ModelLike
 from workbench.protocol.job import Job
 from workbench.questions.placement.calls import Partitions, ReadPartitions
 from workbench.questions.placement.record import DeviceLoad, Fallback, Transfer
@@ -70,7 +71,7 @@ class _Graphs:
         names = ["/".join(parts[start:]) for start in range(len(parts))] if inlined else [name]
         return next((self._traced[name] for name in names if name in self._traced), None)
 
-    def loads(self, model: Any, scopes: Scopes) -> list[DeviceLoad]:
+    def loads(self, model: ModelLike, scopes: Scopes) -> list[DeviceLoad]:
         operations: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
         for node in self._nodes.values():
             operations[self._short(node.device)].update([] if node.op in _BOOKKEEPING else [node.op])

@@ -7,6 +7,7 @@ from typing import Any
 from workbench.capture.origins import Origins, layer_location, position
 from workbench.capture.stages import Stage
 from workbench.compat import keras_private
+from workbench.compat.interfaces import ModelLike
 from workbench.compat.libraries import is_a
 from workbench.questions.profile.calls import ProfileFields
 from workbench.questions.profile.record import Lane
@@ -31,7 +32,7 @@ _TIMELINE_STEPS = 3
 
 
 class Attribution:
-    def __init__(self, model: Any, origins: Origins) -> None:
+    def __init__(self, model: ModelLike, origins: Origins) -> None:
         self._model, self._origins = model, origins
         self._scopes = Scopes(model)
         self._stages: list[Stage] = []

@@ -9,6 +9,7 @@ from typing import Any
 from unittest import mock
 
 from workbench.compat import keras_private, libraries
+from workbench.compat.interfaces import LayerLike, ModelLike
 from workbench.worker.activations import around_layer_calls
 from workbench.worker.scopes import LOSS, OPTIMIZER
 
@@ -16,7 +17,7 @@ NOTE = "The step runs op by op, so these are Python's times. The backward pass i
 
 
 @contextlib.contextmanager
-def python_seconds(model: Any) -> Iterator[dict[Any, float]]:
+def python_seconds(model: ModelLike) -> Iterator[dict[Any, float]]:
     """Gives the seconds within this block of each layer, LOSS and OPTIMIZER, without those of their parts."""
     seconds: dict[Any, float] = collections.defaultdict(float)
     running: list[Any] = []
@@ -32,7 +33,7 @@ def python_seconds(model: Any) -> Iterator[dict[Any, float]]:
             if running:
                 seconds[running[-1]] -= took
 
-    def of_layer(original: Any, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def of_layer(original: Any, layer: LayerLike, /, *args: Any, **kwargs: Any) -> Any:
         return timed(layer, original, layer, *args, **kwargs)
 
     methods = [

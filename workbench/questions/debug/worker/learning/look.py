@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from workbench.capture.origins import is_users
 from workbench.compat import keras_private
+from workbench.compat.interfaces import LayerLike, ModelLike
 from workbench.compat.libraries import has_keras_step, is_a, overrides
 from workbench.questions.debug.worker.findings import Where
 from workbench.questions.debug.worker.learning.sample import inputs_of, labels_of
@@ -68,7 +69,7 @@ class Head:
 
     place: int  # among the outputs
     label_place: int
-    layer: Any  # which gives it
+    layer: LayerLike  # which gives it
     tensor: Any
     values: Any  # on the batch
     labels: Any  # of the whole sample
@@ -116,7 +117,7 @@ def users_frame(op: Any) -> tuple[str, Where]:
     return (frames[-1].name, (frames[-1].filename, frames[-1].lineno)) if frames else ("", None)
 
 
-def predictor_of(model: Any) -> Any:
+def predictor_of(model: ModelLike) -> Any:
     """The Keras model that may be called on a batch's inputs."""
     if is_a(model, "Model"):
         return model if overrides(model, "call") else None
@@ -124,7 +125,7 @@ def predictor_of(model: Any) -> Any:
 
 
 class Look:
-    def __init__(self, model: Any, batch: Any, labels: list[list[Any]]) -> None:
+    def __init__(self, model: ModelLike, batch: Any, labels: list[list[Any]]) -> None:
         """`labels` are those of many batches, since one may lack a kind of them."""
         self.model, self.predictor = model, predictor_of(model)
         self.is_keras_step = has_keras_step(model)
@@ -155,7 +156,7 @@ class Look:
     def _watching(self) -> contextlib.ExitStack:
         graph, own_call = tf.compat.v1.get_default_graph(), keras.losses.Loss.__call__
 
-        def of_layer(original: Any, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
+        def of_layer(original: Any, layer: LayerLike, /, *args: Any, **kwargs: Any) -> Any:
             if tf.compat.v1.get_default_graph() is not graph:  # within a loop, or a build
                 return original(layer, *args, **kwargs)
             first = _operations_so_far()

@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from workbench.capture.origins import Origins, layer_location, line_of
 from workbench.compat import keras_private
+from workbench.compat.interfaces import ModelLike
 from workbench.questions.debug.worker.edits import Edit, give_logits_to, set_last_activation, set_loss
 from workbench.questions.debug.worker.findings import in_brackets
 from workbench.questions.debug.worker.learning.look import PASSING, Head, downstream, predictor_of, producer
@@ -66,7 +67,7 @@ def _class_name(loss: str) -> str:
 
 def _remedy(head: Head, words: str, activation: str | None, loss: Callable[[], Any] | None) -> Remedy:
 
-    def change(model: Any, stack: contextlib.ExitStack) -> None:
+    def change(model: ModelLike, stack: contextlib.ExitStack) -> None:
         call = (predictor := predictor_of(model)).call
 
         @functools.wraps(call)

@@ -12,6 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from workbench.capture.reading import argument
+from workbench.compat.interfaces import LayerLike
 from workbench.compat.keras_private import all_layers
 from workbench.compat.libraries import overrides
 from workbench.questions.debug.worker.edits import NoEdit, before_compile, require_new_weights
@@ -73,7 +74,7 @@ def _sizes_at_kernels(predictor: Any, batch: Any) -> list[float]:
     """The largest column that reaches each layer with a kernel, in the order of their calls."""
     sizes = []
 
-    def noting(original: Any, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def noting(original: Any, layer: LayerLike, /, *args: Any, **kwargs: Any) -> Any:
         outputs = original(layer, *args, **kwargs)
         has_kernel = hasattr(getattr(layer, "cell", layer), "kernel") and layer.trainable
         if has_kernel and args and isinstance(args[0], tf.Tensor) and not tf.is_symbolic_tensor(args[0]):

@@ -11,6 +11,7 @@ import tensorflow as tf
 from workbench.capture.describe import optimizers_of
 from workbench.capture.origins import Origins, layer_location
 from workbench.compat import keras_private
+from workbench.compat.interfaces import LayerLike, ModelLike
 from workbench.config import Config, changed
 from workbench.questions.debug.worker.edits import require_new_weights, set_on_layers
 from workbench.questions.debug.worker.findings import in_brackets
@@ -39,7 +40,7 @@ def dead_shares(predictor: Any, batches: Sequence[Any]) -> dict[int, float]:
     """For each ReLU, by its layer's place: the share of its units that give 0 for every example."""
     places, highest = {layer: at for at, layer in enumerate(keras_private.all_layers(predictor))}, dict[int, Any]()
 
-    def noting(original: Any, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def noting(original: Any, layer: LayerLike, /, *args: Any, **kwargs: Any) -> Any:
         outputs = original(layer, *args, **kwargs)
         is_relu = getattr(layer, "activation", None) in (keras.activations.relu, tf.nn.relu) or isinstance(
             layer, keras.layers.ReLU
@@ -55,7 +56,7 @@ def dead_shares(predictor: Any, batches: Sequence[Any]) -> dict[int, float]:
     return {place: float((units == 0).mean()) for place, units in highest.items()}
 
 
-def _with_kernels(model: Any) -> list[Any]:
+def _with_kernels(model: ModelLike) -> list[Any]:
     layers = in_order(predictor_of(model))
     plain = [
         each for each in layers if hasattr(each, "kernel_initializer") and not hasattr(each, "recurrent_activation")
@@ -63,7 +64,7 @@ def _with_kernels(model: Any) -> list[Any]:
     return [each for each in plain if each.trainable and type(each).__name__ != "MultiHeadAttention"]
 
 
-def _badly_drawn(model: Any, dead: str) -> list[Any]:
+def _badly_drawn(model: ModelLike, dead: str) -> list[Any]:
     """Return the dead layer or the one that feeds it, and the others whose kernels start constant."""
     names = [each.name for each in in_order(predictor_of(model))]
     layers = _with_kernels(model)
@@ -72,7 +73,7 @@ def _badly_drawn(model: Any, dead: str) -> list[Any]:
     return [each for each in layers if each in feeding or isinstance(each.kernel_initializer, constant)]
 
 
-def _draw_afresh(model: Any, batch: Any, layers: Sequence[Any]) -> None:
+def _draw_afresh(model: ModelLike, batch: Any, layers: Sequence[Any]) -> None:
     """Do to a copy what `_write_initializers` does to the source."""
     predictor_of(model)(inputs_of(batch))
     for weight in (weight for layer in layers for weight in layer.trainable_weights):
@@ -87,12 +88,12 @@ def _write_initializers(edits: Edits, layers: Sequence[Any]) -> None:
     set_on_layers(edits, biased, "bias_initializer", _INITIALIZERS["bias"])
 
 
-def set_rate(model: Any, rate: float) -> None:
+def set_rate(model: ModelLike, rate: float) -> None:
     for optimizer in optimizers_of(model).values():
         optimizer.learning_rate = rate
 
 
-def own_rate(model: Any) -> float | None:
+def own_rate(model: ModelLike) -> float | None:
     rates = [keras_private.learning_rate_of(optimizer) for optimizer in optimizers_of(model).values()]
     return rates[0] if len(rates) == 1 and isinstance(rates[0], float) else None
 
@@ -135,24 +136,24 @@ def dead_units(
         )
 
 
-def _alike(copy: Any, model: Any, layers: Sequence[Any]) -> list[Any]:
+def _alike(copy: Any, model: ModelLike, layers: Sequence[Any]) -> list[Any]:
     """Return the copy's layers that stand for these. Their names differ if a function builds each copy."""
     pairs = zip(in_order(predictor_of(model)), in_order(predictor_of(copy)), strict=False)
     return [new for old, new in pairs if old in layers]
 
 
-def _hidden_with(model: Any, activations: Sequence[Any]) -> list[Any]:
+def _hidden_with(model: ModelLike, activations: Sequence[Any]) -> list[Any]:
     layers = in_order(predictor_of(model))
     plain = [each for each in layers if hasattr(each, "activation") and not hasattr(each, "recurrent_activation")]
     return [each for each in plain[:-1] if each.activation in activations]
 
 
-def _replace_activations(model: Any, old: Sequence[Any], new: str) -> None:
+def _replace_activations(model: ModelLike, old: Sequence[Any], new: str) -> None:
     for layer in _hidden_with(model, old):
         layer.activation = keras.activations.get(new)
 
 
-def vanishing(model: Any, gradients: Mapping[str, float], batch: Any, origins: Origins) -> Iterator[Suspicion]:
+def vanishing(model: ModelLike, gradients: Mapping[str, float], batch: Any, origins: Origins) -> Iterator[Suspicion]:
     """`gradients` has their size at the start for each layer, from the input to the output."""
     names, sizes = list(gradients), list(gradients.values())
     if len(sizes) < 3 or not sizes[0] < _VANISHED * sizes[-1]:

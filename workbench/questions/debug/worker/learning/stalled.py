@@ -12,6 +12,7 @@ from workbench.capture.building import then
 from workbench.capture.describe import optimizers_of
 from workbench.capture.origins import line_of, place
 from workbench.capture.stages import Stage, data_branches, without
+from workbench.compat.interfaces import ModelLike
 from workbench.config import Config, changed
 from workbench.questions.debug.worker.edits import Edit
 from workbench.questions.debug.worker.findings import Where, in_brackets
@@ -43,7 +44,7 @@ def is_still_falling(run: Run, times_as_long: float) -> bool:
     return any(b.skill + 2 * (b.skill - a.skill) * (times_as_long - 1) > 0.1 for a, b in zip(middle, last, strict=True))
 
 
-def _with_adam(model: Any, _: object) -> None:
+def _with_adam(model: ModelLike, _: object) -> None:
     replace_optimizer(model, "optimizer", keras.optimizers.Adam())
 
 
@@ -142,7 +143,7 @@ class Stalled:
         def one_batch(old: Sample) -> Sample:
             return replace(old, training=old.training[:1], held_out=old.training[:1])
 
-        def quick_adam(model: Any, _: object) -> None:
+        def quick_adam(model: ModelLike, _: object) -> None:
             replace_optimizer(model, "optimizer", keras.optimizers.Adam(0.01))
 
         can = self._trials.run(Remedy("", quick_adam, one_batch), _MEMORISING_STEPS).last(0).skill > 0.5

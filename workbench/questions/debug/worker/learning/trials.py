@@ -14,6 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from workbench.capture.loops.batches import rows_in
+from workbench.compat.interfaces import ModelLike
 from workbench.compat.keras_private import all_layers
 from workbench.questions.debug.evidence import Score, TrainingScore
 from workbench.questions.debug.worker.learning.look import Head, predictor_of
@@ -37,7 +38,7 @@ class Remedy:
 
 @dataclass
 class Run:
-    model: Any
+    model: ModelLike
     judge: Callable[[Sequence[Any]], list[Score]]  # on these batches, as the model is now
     curve: list[tuple[int, list[Score]]] = field(default_factory=list)  # each step with a score for each head
     logs: dict[str, float] = field(default_factory=dict)  # over the last steps

@@ -8,6 +8,7 @@ from workbench.capture.origins import Origins, definition, layer_location, line_
 from workbench.capture.reading import argument, callee
 from workbench.capture.state import listed
 from workbench.compat import keras_private
+from workbench.compat.interfaces import ModelLike
 from workbench.questions.debug.worker.edits import NoEdit, before_compile, source_of
 from workbench.questions.debug.worker.findings import in_brackets
 from workbench.questions.debug.worker.learning.look import Look
@@ -113,12 +114,12 @@ def _write_new_optimizer(edits: Edits) -> None:
     edits.step_is_stale = True
 
 
-def _unfreeze(model: Any) -> None:
+def _unfreeze(model: ModelLike) -> None:
     model.trainable = True
     keras_private.renew_optimizer(model)
 
 
-def _of_stale_step(model: Any, origins: Origins) -> Suspicion | None:
+def _of_stale_step(model: ModelLike, origins: Origins) -> Suspicion | None:
     """Keras keeps the step that it has traced until `compile` is called again, and with it the old variables."""
     optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
     trained = {id(each) for each in keras_private.optimized_variables(optimizer)} if optimizer.built else None
