@@ -20,7 +20,10 @@ WORKLOADS = {
     "reads-50ms": (400, "mlp().fit(rows(400).batch(8).map(slow(0.05)).prefetch(2))"),
     "reads-300ms": (96, "mlp().fit(rows(96).batch(8).map(slow(0.3)).prefetch(2))"),
     "deep-prefetch": (800, "mlp().fit(rows(800).batch(8).map(slow(0.02)).prefetch(64))"),
-    "whole-shuffle": (2048, "mlp().fit(rows(2048).map(slow(0.001)).shuffle(2048).batch(4).prefetch(2))"),
+    "whole-shuffle": (
+        2048,
+        "mlp().fit(rows(2048).map(slow(0.001)).shuffle(2048).batch(4).prefetch(2))",
+    ),
     "half-second-steps": (640, "cnn(224).fit(rows(640, 32, 32, 3).batch(128))"),
     "fused-32": (65536, "mlp(steps_per_execution=32).fit(rows(65536).batch(16))"),
     "short-last-batch": (1300, "cnn().fit(rows(1300, 32, 32, 3).batch(256))"),
@@ -34,7 +37,9 @@ def ratio(examples: int, body: str) -> tuple[float, float]:
     bursts, fits = [], []
     with script(body) as path, wb.Workbench.from_script(path) as bench, PlainFit(path) as plain:
         for round_ in range(ROUNDS):
-            bursts.append((bench.compare() if round_ % 3 else fresh_compare(bench)).baseline.throughput)
+            bursts.append(
+                (bench.compare() if round_ % 3 else fresh_compare(bench)).baseline.throughput
+            )
             epochs, seconds = plain.epochs(FIT_SECONDS)
             fits.append(epochs * examples / seconds)
     return statistics.harmonic_mean(bursts), statistics.harmonic_mean(fits)
@@ -43,4 +48,7 @@ def ratio(examples: int, body: str) -> tuple[float, float]:
 if __name__ == "__main__":
     for name in sys.argv[1:] or WORKLOADS:
         burst, fit = ratio(*WORKLOADS[name])
-        print(f"{name:<18} burst {burst:>9,.1f}  fit {fit:>9,.1f}  ratio {burst / fit:.3f}", flush=True)
+        print(
+            f"{name:<18} burst {burst:>9,.1f}  fit {fit:>9,.1f}  ratio {burst / fit:.3f}",
+            flush=True,
+        )

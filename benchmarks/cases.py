@@ -13,4 +13,7 @@ if __name__ == "__main__":
         with wb.Workbench.from_script(path) as bench:
             found = getattr(bench, question)()
         kinds = ", ".join(f"{finding.kind} at {finding.name}" for finding in found.findings)
-        print(f"{path.stem:<22} {found.seconds:4.0f} s  {kinds or found.message or 'nothing'}", flush=True)
+        print(
+            f"{path.stem:<22} {found.seconds:4.0f} s  {kinds or found.message or 'nothing'}",
+            flush=True,
+        )

@@ -19,11 +19,14 @@ from workbench.questions.scale.run import ScaleCluster
 WORKERS, REDUNDANCY, LINK = 4, 3, 100
 SWEEP = (30, 100, 300, 1_000, 10_000)
 TARGET, STRETCH, MOST_ROUNDS = 0.78, 5, 300
-PUBLISHED = {"dnn": (0.5397, 0.2689), "cnn": (0.3911, 0.2637)}  # less time than synchronous, and than asynchronous
+# Less time than synchronous, and than asynchronous.
+PUBLISHED = {"dnn": (0.5397, 0.2689), "cnn": (0.3911, 0.2637)}
 LAYERS = {
     "dnn": "layers.Flatten(), layers.Dense(128, 'relu'), layers.Dense(64, 'relu')",
-    "cnn": "layers.Conv2D(8, 3, activation='relu'), layers.MaxPooling2D(), layers.Conv2D(16, 3, activation='relu'), "
-    "layers.MaxPooling2D(), layers.Flatten(), layers.Dense(128, 'relu')",
+    "cnn": (
+        "layers.Conv2D(8, 3, activation='relu'), layers.MaxPooling2D(), layers.Conv2D(16, 3,"
+        " activation='relu'), layers.MaxPooling2D(), layers.Flatten(), layers.Dense(128, 'relu')"
+    ),
 }
 BODY = """
     import gzip
@@ -51,29 +54,44 @@ def time_to_accuracy(cluster: ScaleCluster, scheme: Scheme) -> tuple[float, int]
 
 
 def measure(name: str) -> None:
-    with script(BODY.replace("LAYERS", LAYERS[name])) as path, wb.Workbench.from_script(path, [IMAGES[1]]) as bench:
+    with (
+        script(BODY.replace("LAYERS", LAYERS[name])) as path,
+        wb.Workbench.from_script(path, [IMAGES[1]]) as bench,
+    ):
         config = wb.Config(strategy="multi_worker", threads=1)
         context = RunContext(read_options(bench._session.workload), lambda _: None)
-        with contextlib.closing(ScaleCluster(context, StartCluster(WORKERS, 280), config)) as cluster:
+        with contextlib.closing(
+            ScaleCluster(context, StartCluster(WORKERS, 280), config)
+        ) as cluster:
             print(
-                f"{name}: a gradient of {cluster.costs.gradient_bytes / 1e3:.0f} kB; to {TARGET:.0%} at {LINK} Mbit/s"
+                f"{name}: a gradient of {cluster.costs.gradient_bytes / 1e3:.0f} kB; to"
+                f" {TARGET:.0%} at {LINK} Mbit/s"
             )
             reached = {each: time_to_accuracy(cluster, scheme) for each, scheme in SCHEMES.items()}
             published = dict(zip(("sync_server", "async_server"), PUBLISHED[name], strict=True))
             for each, (seconds, rounds) in reached.items():
                 beside = f" (published: {published[each]:.2%})" if each in published else ""
                 saved = 1 - reached["coded"][0] / seconds
-                print(f"  {each:<13} {seconds:5.1f} s, {rounds:3} rounds; coded takes {saved:.0%} less{beside}")
+                print(
+                    f"  {each:<13} {seconds:5.1f} s, {rounds:3} rounds; coded takes {saved:.0%}"
+                    f" less{beside}"
+                )
             print("  coded's step over that of", *NAMES[1:])
             for link, multicast in [*((link, True) for link in SWEEP), (LINK, False)]:
                 steps = dict.fromkeys(NAMES, 0.0)
                 for _ in range(3):
                     for each, scheme in SCHEMES.items():
                         steps[each] += cluster.take_turn(
-                            TurnRequest(scheme, 1 + link // 100 if link < 1000 else 8, link, multicast)
+                            TurnRequest(
+                                scheme, 1 + link // 100 if link < 1000 else 8, link, multicast
+                            )
                         ).turn.seconds
                 ratios = (f"{steps['coded'] / steps[each]:.2f}" for each in NAMES[1:])
-                print(f"  {link:>6} Mbit/s {'multicast' if multicast else 'unicast  '}", *ratios, flush=True)
+                print(
+                    f"  {link:>6} Mbit/s {'multicast' if multicast else 'unicast  '}",
+                    *ratios,
+                    flush=True,
+                )
 
 
 if __name__ == "__main__":

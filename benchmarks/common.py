@@ -85,9 +85,14 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 
 
 def from_start(path: Path, *args: str) -> tuple[float, float]:
-    """What people do today: run the script anew and time 3 s of steps. Gives its seconds and its first step's."""
+    """What people do today: run the script anew and time 3 s of steps.
+
+    Gives its seconds and its first step's.
+    """
     started = time.perf_counter()
-    done = subprocess.run([sys.executable, "-c", _AFRESH, path, *args], capture_output=True, text=True, check=True)
+    done = subprocess.run(
+        [sys.executable, "-c", _AFRESH, path, *args], capture_output=True, text=True, check=True
+    )
     return time.perf_counter() - started, float(done.stdout)
 
 
@@ -96,7 +101,9 @@ class PlainFit(contextlib.AbstractContextManager["PlainFit"]):
 
     def __init__(self, path: Path, *args: str) -> None:
         command = [sys.executable, Path(__file__).with_name("plain_fit.py"), path, *args]
-        self._process = subprocess.Popen(command, stdin=-1, stdout=-1, stderr=subprocess.DEVNULL, text=True)
+        self._process = subprocess.Popen(
+            command, stdin=-1, stdout=-1, stderr=subprocess.DEVNULL, text=True
+        )
         self._process.stdout.readline()
 
     def epochs(self, seconds: float) -> tuple[float, float]:

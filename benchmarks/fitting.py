@@ -1,6 +1,7 @@
 """Is `fit` on one device as quick as a plain `model.fit`, and what does a checkpoint cost?
 
-Run: python benchmarks/fitting.py. The two take turns epoch by epoch: each waits in a callback while the other trains.
+Run: python benchmarks/fitting.py. The two take turns epoch by epoch: each waits in a callback while
+the other trains.
 """
 
 import statistics
@@ -17,7 +18,10 @@ import workbench as wb
 EPOCHS = 80
 WORKLOADS = {
     "tiny steps": "model, data = mlp(), rows(12_800).shuffle(12_800).batch(32)",
-    "a small CNN": "model, data = cnn(8), rows(1_600, 32, 32, 3).shuffle(1_600).map(lambda x, y: (tf.image.random_flip_left_right(x), y)).batch(32)",  # noqa: E501
+    "a small CNN": (  # noqa: E501
+        "model, data = cnn(8), rows(1_600, 32, 32, 3).shuffle(1_600).map(lambda x, y:"
+        " (tf.image.random_flip_left_right(x), y)).batch(32)"
+    ),
 }
 TURNS = """
 folder, (own, other) = sys.argv[1], sys.argv[2:4]
@@ -36,12 +40,20 @@ model.fit(data, epochs=EPOCHS, verbose=0, callbacks=[InTurns()])
 
 warnings.simplefilter("ignore")
 for name, workload in WORKLOADS.items():
-    with script(workload + TURNS.replace("EPOCHS", str(EPOCHS))) as path, tempfile.TemporaryDirectory() as folder:
+    with (
+        script(workload + TURNS.replace("EPOCHS", str(EPOCHS))) as path,
+        tempfile.TemporaryDirectory() as folder,
+    ):
         files = [Path(folder, side) for side in ("ours", "plain")]
         for file in files:
             file.touch()
-        plain = subprocess.Popen([sys.executable, path, folder, "plain", "ours"], stderr=subprocess.DEVNULL)
-        with wb.Workbench.from_script(path, [folder, "ours", "plain"]) as bench, Path("/dev/null").open("w") as quiet:
+        plain = subprocess.Popen(
+            [sys.executable, path, folder, "plain", "ours"], stderr=subprocess.DEVNULL
+        )
+        with (
+            wb.Workbench.from_script(path, [folder, "ours", "plain"]) as bench,
+            Path("/dev/null").open("w") as quiet,
+        ):
             sys.stdout, shown = quiet, sys.stdout
             bench.fit()
             plain.wait()
@@ -51,4 +63,7 @@ for name, workload in WORKLOADS.items():
         ratios = [one / other for one, other in zip(ours, theirs, strict=True)]
         margin = 2 * statistics.stdev(ratios) / len(ratios) ** 0.5
         print(f"{name}: fit over model.fit {sum(ours) / sum(theirs):.2f} ± {margin:.2f}")
-        print(f"  a checkpoint of {cost.size / 1e3:.0f} kB takes {1000 * cost.seconds:.0f} ms", flush=True)
+        print(
+            f"  a checkpoint of {cost.size / 1e3:.0f} kB takes {1000 * cost.seconds:.0f} ms",
+            flush=True,
+        )

@@ -76,7 +76,10 @@ history = head.fit("""
 
 BY_HAND = {
     "frozen_backbone": [("history = model.fit(", _ON_FEATURES)],
-    "padded_text": [(", output_sequence_length=200", ""), ("vectorize(text)", "vectorize(text)[:, :200]")],
+    "padded_text": [
+        (", output_sequence_length=200", ""),
+        ("vectorize(text)", "vectorize(text)[:, :200]"),
+    ],
     "slow_validation": [(".batch(1)", ".batch(256)")],
     "eager_left_on": [(", run_eagerly=True", "")],
     "padded_in_front": [
@@ -84,14 +87,27 @@ BY_HAND = {
         ("model.fit(x, y, batch_size=50, epochs=6, validation_split=0.2)\n", _TO_PIPELINE),
     ],
     "frozen_with_checkpoints": [
-        ("model.fit(x[:1000], y[:1000], epochs=12, validation_data=(x[1000:], y[1000:]),", _ON_ARRAYS)
+        (
+            "model.fit(x[:1000], y[:1000], epochs=12, validation_data=(x[1000:], y[1000:]),",
+            _ON_ARRAYS,
+        )
     ],
     "map_of_rows": [(".map(features).batch(256)", ".batch(256).map(features, tf.data.AUTOTUNE)")],
     "python_batches": [("Walks()", "Walks(workers=2, use_multiprocessing=True)")],
 }
 
-_OF_CASES = ("frozen_backbone", "padded_text", "python_augment", "slow_validation", "slow_callback", "eager_left_on")
+_OF_CASES = (
+    "frozen_backbone",
+    "padded_text",
+    "python_augment",
+    "slow_validation",
+    "slow_callback",
+    "eager_left_on",
+)
 # Each job's source, and its arguments.
 JOBS = {name: ((CASES / f"{name}.py").read_text(), []) for name in _OF_CASES}
-JOBS |= {name: (IMAGES[0].with_name(f"{name}.py").read_text(), [IMAGES[1]]) for name in ("images", "text", "table")}
+JOBS |= {
+    name: (IMAGES[0].with_name(f"{name}.py").read_text(), [IMAGES[1]])
+    for name in ("images", "text", "table")
+}
 JOBS |= {name: (PRELUDE + body, []) for name, body in OWN.items()}

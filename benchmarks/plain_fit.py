@@ -36,7 +36,10 @@ def run(path: str) -> None:
     del sys.argv[0]
     # A loop prints once at each epoch's end.
     endless = source.replace("for epoch in range(", "for epoch in range(10**6 * ")
-    exec(compile(endless, path, "exec"), {"__name__": "__main__", "__file__": path, "print": epochs.ended})
+    exec(
+        compile(endless, path, "exec"),
+        {"__name__": "__main__", "__file__": path, "print": epochs.ended},
+    )
 
 
 if __name__ == "__main__":

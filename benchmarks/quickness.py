@@ -41,13 +41,18 @@ def toggle(panel: Panel, config: wb.Config) -> tuple[float, float]:
 
 
 def answers() -> None:
-    fresh, first_step = map(statistics.median, zip(*(from_start(*IMAGES) for _ in range(3)), strict=True))
+    fresh, first_step = map(
+        statistics.median, zip(*(from_start(*IMAGES) for _ in range(3)), strict=True)
+    )
     print(f"afresh: {fresh:.1f} s, its first step {first_step:.2f} s")
     with wb.Workbench.from_script(IMAGES[0], IMAGES[1:]) as bench:
         panel = opened(bench)
         times = [toggle(panel, wb.Config(batch_size=size)) for size in (4, 128, 8, 256, 2)]
         first, verdict = map(statistics.median, zip(*times, strict=True))
-        print(f"first number: {first:.2f} s, {first / (0.5 + 1.25 * first_step):.2f} of what is allowed")
+        print(
+            f"first number: {first:.2f} s, {first / (0.5 + 1.25 * first_step):.2f} of what is"
+            " allowed"
+        )
         print(f"plain verdict: {verdict:.1f} s, {verdict / (2 * fresh):.2f} of two fresh runs")
 
         workers.warm.release()
@@ -58,15 +63,26 @@ def answers() -> None:
                 alive.append(len(psutil.Process(workers.launcher.pid).children()))
 
         threading.Thread(target=count_workers).start()
-        sweep = bench.sweep(batch_size=[8, 32, 128], prefetch=[0, "auto"], steps_per_execution=[1, 8])
+        sweep = bench.sweep(
+            batch_size=[8, 32, 128], prefetch=[0, "auto"], steps_per_execution=[1, 8]
+        )
         done.set()
-        print(f"sweep of 12: {sweep.seconds:.0f} s, {sweep.seconds / (12 * fresh):.2f} of 12 fresh runs")
-        print(f"  at most {max(alive)} workers;", [(trial.verdict, trial.turns) for trial in sweep.trials])
+        print(
+            f"sweep of 12: {sweep.seconds:.0f} s, {sweep.seconds / (12 * fresh):.2f} of 12 fresh"
+            " runs"
+        )
+        print(
+            f"  at most {max(alive)} workers;",
+            [(trial.verdict, trial.turns) for trial in sweep.trials],
+        )
 
 
 def importing() -> None:
     code = "import time; t = time.perf_counter(); import workbench; print(time.perf_counter() - t)"
-    seconds = [float(subprocess.run([sys.executable, "-c", code], capture_output=True).stdout) for _ in range(5)]
+    seconds = [
+        float(subprocess.run([sys.executable, "-c", code], capture_output=True).stdout)
+        for _ in range(5)
+    ]
     print(f"import workbench: {statistics.median(seconds):.2f} s")
 
 
@@ -76,17 +92,24 @@ def toggles() -> None:
         panel, process = opened(bench), psutil.Process()
         for count in range(1, 201):
             panel._controls.show(wb.Config(batch_size=(2, 512, 1024)[count % 3]))
-            # Most are overtaken by the next change, as a user's are; every seventh runs to its verdict.
+            # Most are overtaken by the next change, as a user's are; every seventh runs to its
+            # verdict.
             panel.wait(None if count % 7 == 1 or count == 200 else 0.35)
             if count % 50 == 0:
                 gc.collect()
-                print(f"after {count} toggles: {process.memory_info().rss / 1e6:.0f} MB, {process.num_fds()} files")
+                print(
+                    f"after {count} toggles: {process.memory_info().rss / 1e6:.0f} MB,"
+                    f" {process.num_fds()} files"
+                )
         seconds = []
         for _ in range(15):
             started = time.perf_counter()
             panel._redraw()
             seconds.append(time.perf_counter() - started)
-        print(f"redraw of {len(panel._view.rows) - 1} runs: {statistics.median(seconds) * 1000:.0f} ms")
+        print(
+            f"redraw of {len(panel._view.rows) - 1} runs:"
+            f" {statistics.median(seconds) * 1000:.0f} ms"
+        )
 
 
 LARGE = """
@@ -100,12 +123,29 @@ def large_arrays() -> None:
     for way, data in {"directly": "x, y", "through from_tensor_slices": slices}.items():
         seconds = []
         for rows in (7_500, 750_000):
-            with script(LARGE.format(rows=rows, data=data)) as path, wb.Workbench.from_script(path) as bench:
+            with (
+                script(LARGE.format(rows=rows, data=data)) as path,
+                wb.Workbench.from_script(path) as bench,
+            ):
                 panel = opened(bench)
-                seconds.append(statistics.median(toggle(panel, wb.Config(batch_size=n))[1] for n in (4, 256, 512)))
-                usages = [worker.memory_info() for worker in psutil.Process(workers.launcher.pid).children()]
-        print(f"3 GB {way}: a toggle takes {seconds[1]:.1f} s, {seconds[1] / seconds[0]:.2f} of 30 MB;", end=" ")
-        print(f"a worker holds {max(usage.rss - usage.shared for usage in usages) / 1e6:.0f} MB of its own")
+                seconds.append(
+                    statistics.median(
+                        toggle(panel, wb.Config(batch_size=n))[1] for n in (4, 256, 512)
+                    )
+                )
+                usages = [
+                    worker.memory_info()
+                    for worker in psutil.Process(workers.launcher.pid).children()
+                ]
+        print(
+            f"3 GB {way}: a toggle takes {seconds[1]:.1f} s, {seconds[1] / seconds[0]:.2f} of"
+            " 30 MB;",
+            end=" ",
+        )
+        print(
+            f"a worker holds {max(usage.rss - usage.shared for usage in usages) / 1e6:.0f} MB of"
+            " its own"
+        )
 
 
 if __name__ == "__main__":

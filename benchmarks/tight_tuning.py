@@ -23,7 +23,9 @@ LONG = "mlp().fit(rows(20_000).shuffle(1000).batch(32), epochs=50, verbose=0)"
 
 
 def stopwatch(path: Path) -> float:
-    return float(subprocess.run([sys.executable, path], capture_output=True, text=True, check=True).stdout)
+    return float(
+        subprocess.run([sys.executable, path], capture_output=True, text=True, check=True).stdout
+    )
 
 
 def short_job() -> None:
@@ -33,14 +35,19 @@ def short_job() -> None:
         for file, change in tuning.code.changes.items():
             Path(file).write_bytes(change.new)
         real = before / stopwatch(path)
-    print(f"{tuning.best.config}: promised {tuning.best.job_speedup:.1f}, real {real:.1f}, in {tuning.seconds:.0f} s")
+    print(
+        f"{tuning.best.config}: promised {tuning.best.job_speedup:.1f}, real {real:.1f}, in"
+        f" {tuning.seconds:.0f} s"
+    )
 
 
 @contextlib.contextmanager
 def every_core_busy() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for _ in range(2 * (os.cpu_count() or 1)):
-            process = stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"]))
+            process = stack.enter_context(
+                subprocess.Popen([sys.executable, "-c", "while True: pass"])
+            )
             stack.callback(process.kill)
         yield
 
@@ -49,7 +56,10 @@ def busy_machine() -> None:
     with script(LONG) as path, wb.Workbench.from_script(path) as bench, every_core_busy():
         tuning = bench.tune(40)
     winner = tuning.best and tuning.best.config
-    print(f"{tuning.status}: {len(tuning.trials)} settings in {tuning.seconds:.0f} s, and the best is {winner}")
+    print(
+        f"{tuning.status}: {len(tuning.trials)} settings in {tuning.seconds:.0f} s, and the best is"
+        f" {winner}"
+    )
 
 
 if __name__ == "__main__":

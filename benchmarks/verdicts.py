@@ -15,7 +15,8 @@ import workbench as wb
 SAME = "cnn(16).fit(rows(2048, 32, 32, 3).shuffle(256).batch(32))"
 QUICK = "mlp().fit(rows(4096).shuffle(256).batch(32))"  # a step takes about a millisecond
 
-# Under allocator="system", which is the default anyway, each step is drawn out to 0.9 times its speed.
+# Under allocator="system", which is the default anyway, each step is drawn out to 0.9 times its
+# speed.
 PLANTED = """
     model = cnn(16)
     make = keras.Model.make_train_function
@@ -68,11 +69,21 @@ def main(mode: str, runs: str = "") -> None:
             trials.append(trial := comparison.trials[0])
             seconds.append(comparison.seconds)
             low, high = trial.interval
-            print(f"{trial.speedup:.3f} ({low:.3f} to {high:.3f}) {trial.verdict}, {trial.turns} turns", flush=True)
+            print(
+                f"{trial.speedup:.3f} ({low:.3f} to {high:.3f}) {trial.verdict}, {trial.turns}"
+                " turns",
+                flush=True,
+            )
     covered = sum(trial.interval[0] <= truth <= trial.interval[1] for trial in trials)
     print(mode, dict(collections.Counter(trial.verdict for trial in trials)))
-    print(f"the interval holds {truth} in {covered} of {len(trials)}; median {statistics.median(seconds):.0f} s")
-    print(f"standard deviation of the speed-up: {statistics.stdev(math.log(t.speedup) for t in trials):.1%}")
+    print(
+        f"the interval holds {truth} in {covered} of {len(trials)}; median"
+        f" {statistics.median(seconds):.0f} s"
+    )
+    print(
+        "standard deviation of the speed-up:"
+        f" {statistics.stdev(math.log(t.speedup) for t in trials):.1%}"
+    )
 
 
 if __name__ == "__main__":

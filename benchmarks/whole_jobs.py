@@ -38,7 +38,9 @@ print("\\n", time.perf_counter() - began[0])
 
 def plain(script: str, args: list[str]) -> float:
     workers.warm.release()
-    done = subprocess.run([sys.executable, "-c", _TIMED, script, *args], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", _TIMED, script, *args], capture_output=True, text=True
+    )
     assert not done.returncode, done.stderr[-3000:]
     return float(done.stdout.split()[-1])
 
@@ -47,7 +49,9 @@ def scripts_of(name: str, tuning: wb.Tuning) -> list[str]:
     """The original, and if there is a patch, the patched script and the version by hand."""
     if not tuning.code:
         return ["job.py"]
-    subprocess.run(["patch", "--silent", "-o", "patched.py", "job.py"], input=bytes(tuning.code), check=True)
+    subprocess.run(
+        ["patch", "--silent", "-o", "patched.py", "job.py"], input=bytes(tuning.code), check=True
+    )
     text = Path("job.py").read_text()
     for old, new in BY_HAND.get(name, ()):
         assert old in text, old
@@ -73,10 +77,15 @@ def seconds_of_last_check() -> Iterator[list[float]]:
 
 def measure(name: str, bench: wb.Workbench, args: list[str]) -> Iterator[str]:
     found = bench.diagnose(callbacks=True)
-    yield f"diagnose: {found.seconds:.0f} s; " + ", ".join(f"{f.kind} {f.fix or ''}".strip() for f in found.findings)
+    yield f"diagnose: {found.seconds:.0f} s; " + ", ".join(
+        f"{f.kind} {f.fix or ''}".strip() for f in found.findings
+    )
     with seconds_of_last_check() as checking:
         tuning = bench.tune(BUDGET, callbacks=True)
-    yield f"tune: {tuning.seconds:.0f} s; {tuning.best and tuning.best.config}; {tuning.message} {tuning.warnings}"
+    yield (
+        f"tune: {tuning.seconds:.0f} s; {tuning.best and tuning.best.config}; {tuning.message}"
+        f" {tuning.warnings}"
+    )
     dropped = [note for note in tuning.notes if "last check" in note]
     yield f"last check: {sum(checking):.0f} s; {dropped} {''.join(tuning.code.splitlines()[:1])}"
 

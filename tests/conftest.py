@@ -13,8 +13,10 @@ from workbench.questions.diagnose import run as diagnose
 from workbench.questions.estimate import run as estimate
 from workbench.questions.tune import run as tune
 
-# Files go to the two processes in this order. The longest start first, so that neither process idles at the end.
-# Clusters come last, since their many processes would disturb the bursts of tests that assert a verdict.
+# Files go to the two processes in this order. The longest start first, so that neither process
+# idles at the end.
+# Clusters come last, since their many processes would disturb the bursts of tests that assert a
+# verdict.
 _FIRST = (
     "test_stacks",
     "test_installs",
@@ -54,7 +56,9 @@ def real_files(monkeypatch):
 
 @pytest.fixture(scope="session")
 def plain_script(tmp_path_factory):
-    return helpers.script(tmp_path_factory.mktemp("plain"), "small().fit(rows.map(lambda a, b: (a * 2, b)).batch(16))")
+    return helpers.script(
+        tmp_path_factory.mktemp("plain"), "small().fit(rows.map(lambda a, b: (a * 2, b)).batch(16))"
+    )
 
 
 @pytest.fixture
@@ -81,14 +85,18 @@ class Kernel:
     def __init__(self, folder, **environment):
         from jupyter_client.manager import start_new_kernel
 
-        self.manager, self.client = start_new_kernel(cwd=str(folder), env={**os.environ, **environment})
+        self.manager, self.client = start_new_kernel(
+            cwd=str(folder), env={**os.environ, **environment}
+        )
         self.pid = self.manager.provisioner.pid
 
     def run(self, code):
         """What the cell printed. An error in it fails the test."""
         printed = []
         reply = self.client.execute_interactive(
-            code, timeout=200, output_hook=lambda message: printed.append(message["content"].get("text", ""))
+            code,
+            timeout=200,
+            output_hook=lambda message: printed.append(message["content"].get("text", "")),
         )
         assert reply["content"]["status"] == "ok", "\n".join(reply["content"]["traceback"])
         return "".join(printed)
@@ -107,11 +115,17 @@ def start_kernel():
 def browser():
     from playwright.sync_api import sync_playwright
 
-    path = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
+    path = (
+        os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
+    )
     if not path:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Install Chromium, or name it in CHROMIUM.")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(
+            "Install Chromium, or name it in CHROMIUM."
+        )
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=["--disable-gpu", "--disable-quic"])
+        yield playwright.chromium.launch(
+            executable_path=path, args=["--disable-gpu", "--disable-quic"]
+        )
 
 
 @pytest.fixture

@@ -24,7 +24,12 @@ from workbench.runner.scratch import new_folder
 
 ROOT = Path(__file__).parents[1]
 CASES = ROOT / "tests" / "cases"
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "data" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CHANGELOG.md",
+    ROOT / "data" / "README.md",
+    *sorted((ROOT / "docs").glob("*.md")),
+]
 OLDER_KERAS = Version(importlib.metadata.version("keras")) < Version("3.16")
 LONG = pytest.mark.long
 QUICK = 0.1  # an effort that gives the fewest turns
@@ -71,7 +76,10 @@ def script(folder, body, name="train.py"):
 
 def files_in(folder):
     """What each file holds, and None for each folder."""
-    return {str(path.relative_to(folder)): path.read_bytes() if path.is_file() else None for path in folder.rglob("*")}
+    return {
+        str(path.relative_to(folder)): path.read_bytes() if path.is_file() else None
+        for path in folder.rglob("*")
+    }
 
 
 def burst(bench, **knobs):
@@ -109,8 +117,12 @@ def eventually(condition, seconds=30):
     return value
 
 
-SNAPSHOT = Snapshot(id="0a1b2c3d", name="net", parameters=108_000, taken="2026-01-01T00:00:00+00:00")
-MACHINE = Machine(system="Linux x86_64", processor="cpu", cores=2, memory=10**10, gpus=[], versions={"keras": "3"})
+SNAPSHOT = Snapshot(
+    id="0a1b2c3d", name="net", parameters=108_000, taken="2026-01-01T00:00:00+00:00"
+)
+MACHINE = Machine(
+    system="Linux x86_64", processor="cpu", cores=2, memory=10**10, gpus=[], versions={"keras": "3"}
+)
 
 
 def made_up_trial(speedup=None, verdict=None, knobs=None, **fields):
@@ -131,7 +143,11 @@ def made_up_trial(speedup=None, verdict=None, knobs=None, **fields):
 
 def made_up_comparison(*trials, **baseline):
     return wb.Comparison(
-        baseline=made_up_trial(**baseline), trials=list(trials), machine=MACHINE, started=SNAPSHOT.taken, seconds=3.0
+        baseline=made_up_trial(**baseline),
+        trials=list(trials),
+        machine=MACHINE,
+        started=SNAPSHOT.taken,
+        seconds=3.0,
     )
 
 
@@ -161,7 +177,8 @@ def long_except(cases, *kept):
     """For `parametrize`: all cases but those at these places, or with these values, run only in `make test-long`."""
     return [
         pytest.param(
-            *(case if isinstance(case, tuple) else [case]), marks=() if {place, _key(case)} & {*kept} else LONG
+            *(case if isinstance(case, tuple) else [case]),
+            marks=() if {place, _key(case)} & {*kept} else LONG,
         )
         for place, case in enumerate(cases)
     ]
@@ -182,9 +199,17 @@ def kinds(diagnosis):
 
 def problems(results):
     """The messages of whatever was not measured: a result, or a trial, point or variant in it."""
-    parts = [part for r in results for name in ("trials", "points", "variants") for part in getattr(r, name, ())]
-    parts += [result.baseline if isinstance(result, wb.Comparison) else result for result in results]
-    return [part.message for part in parts if part.status not in {"ok", "cancelled"}]  # a budget's end cancels
+    parts = [
+        part
+        for r in results
+        for name in ("trials", "points", "variants")
+        for part in getattr(r, name, ())
+    ]
+    parts += [
+        result.baseline if isinstance(result, wb.Comparison) else result for result in results
+    ]
+    # A budget's end cancels.
+    return [part.message for part in parts if part.status not in {"ok", "cancelled"}]
 
 
 def examples(page, language):

@@ -17,7 +17,8 @@ _VARIANTS = {"fine_tune_steps": 10, "variants": ["tf_function", "litert_int8_dyn
 _LIMITS = {
     (Workbench, "compare"): {"effort": 0.1},
     (Workbench, "sweep"): {"effort": 0.1},
-    (Workbench, "tune"): {"knobs": {"steps_per_execution": [8]}},  # a short budget would end too soon on a busy machine
+    # A short budget would end too soon on a busy machine.
+    (Workbench, "tune"): {"knobs": {"steps_per_execution": [8]}},
     (Workbench, "check"): {"seeds": 2, "epochs": 1},
     (Workbench, "debug"): {"budget": 3},
     (ScaleOptions, "read"): {"schemes": ["coded"]},
@@ -51,7 +52,9 @@ def _limited(call, limits, always=False):
         bound.apply_defaults()
         for name, limit in limits.items():
             given = None if always else bound.arguments[name]
-            bound.arguments[name] = min(given, limit) if isinstance(given, int | float) else given or limit
+            bound.arguments[name] = (
+                min(given, limit) if isinstance(given, int | float) else given or limit
+            )
         return call(*bound.args, **bound.kwargs)
 
     return limited

@@ -15,7 +15,10 @@ def install(name, prefix, extras=""):
     python = re.match(r"# Python (\d+\.\d+)", stack.read_text())[1]
 
     def uv(*arguments):
-        command, environment = [sys.executable, "-m", "uv", *arguments], {**os.environ, "PYENV_VERSION": python}
+        command, environment = (
+            [sys.executable, "-m", "uv", *arguments],
+            {**os.environ, "PYENV_VERSION": python},
+        )
         done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
         assert done.returncode == 0, done.stderr
         return done.stdout

@@ -39,9 +39,16 @@ def test_lookup_blocks_xla():
 
 def test_float32_constant_fails_as_a_row_and_the_others_stand():
     with case("float32_constant") as bench:
-        comparison = bench.compare(wb.Config(precision="bf16"), wb.Config(batch_size=512), effort=helpers.QUICK)
+        comparison = bench.compare(
+            wb.Config(precision="bf16"), wb.Config(batch_size=512), effort=helpers.QUICK
+        )
     failed, other = comparison.trials
-    assert (failed.status, failed.throughput, failed.speedup, failed.verdict) == ("failed", None, None, None)
+    assert (failed.status, failed.throughput, failed.speedup, failed.verdict) == (
+        "failed",
+        None,
+        None,
+        None,
+    )
     assert "`offset` (float32_constant.py:14)" in failed.message
     assert "compute_dtype" in failed.message
     assert (other.status, comparison.baseline.status) == ("ok", "ok")

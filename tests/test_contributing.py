@@ -10,11 +10,19 @@ from pathlib import Path
 from tests import helpers
 
 BLOCKS = re.findall(
-    r"^```python (\S+)\n(.*?)^```", (helpers.ROOT / "docs" / "contributing.md").read_text(), re.DOTALL | re.MULTILINE
+    r"^```python (\S+)\n(.*?)^```",
+    (helpers.ROOT / "docs" / "contributing.md").read_text(),
+    re.DOTALL | re.MULTILINE,
 )
 # For the two files that exist: the line that the block goes before.
-PLACES = {"workbench/config/knobs.py": "    def __new__(", "workbench/bench.py": "    def allow_open_cluster("}
-IMPORTS = "from workbench.questions.zeros.record import Zeros\nfrom workbench.questions.zeros.run import zeros_task\n"
+PLACES = {
+    "workbench/config/knobs.py": "    def __new__(",
+    "workbench/bench.py": "    def allow_open_cluster(",
+}
+IMPORTS = (
+    "from workbench.questions.zeros.record import Zeros\nfrom workbench.questions.zeros.run import"
+    " zeros_task\n"
+)
 
 USE = """
 import sys
@@ -44,7 +52,11 @@ with wb.Workbench.from_script("by_value.py") as bench:
 
 def test_a_knob_takes_two_files_and_a_question_one_folder_and_its_front_door(tmp_path):
     others = [name for name, _ in BLOCKS if not name.startswith("workbench/questions/zeros/")]
-    assert others == ["workbench/config/knobs.py", "workbench/worker/knobs/clip_norm.py", "workbench/bench.py"]
+    assert others == [
+        "workbench/config/knobs.py",
+        "workbench/worker/knobs/clip_norm.py",
+        "workbench/bench.py",
+    ]
     shutil.copytree(helpers.ROOT / "workbench", tmp_path / "workbench")
     shutil.copy(helpers.ROOT / "pyproject.toml", tmp_path)
     for name, code in BLOCKS:
@@ -54,11 +66,15 @@ def test_a_knob_takes_two_files_and_a_question_one_folder_and_its_front_door(tmp
             code = code.replace("if TYPE_CHECKING:", f"{IMPORTS}\nif TYPE_CHECKING:")
         path.write_text(code)
     helpers.script(tmp_path, "model = small()\nmodel.fit(x, y)\n")
-    helpers.script(tmp_path, "small(optimizer=keras.optimizers.SGD(clipvalue=1.0)).fit(x, y)", "by_value.py")
+    helpers.script(
+        tmp_path, "small(optimizer=keras.optimizers.SGD(clipvalue=1.0)).fit(x, y)", "by_value.py"
+    )
 
     def run(*command):
         environment = {**os.environ, "PYTHONPATH": str(tmp_path)}
-        done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False)
+        done = subprocess.run(
+            command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False
+        )
         assert done.returncode == 0, done.stdout + done.stderr
 
     run(sys.executable, "-c", USE, tmp_path)

@@ -18,7 +18,11 @@ def public():
     found = {name: getattr(module, name) for module in (wb, course) for name in module.__all__}
     for owner in [*filter(inspect.isclass, found.values()), Panel]:
         for name, member in inspect.getmembers(owner, inspect.isroutine):
-            if not name.startswith("_") and getattr(member, "__module__", "") and "workbench" in member.__module__:
+            if (
+                not name.startswith("_")
+                and getattr(member, "__module__", "")
+                and "workbench" in member.__module__
+            ):
                 found[member.__qualname__] = member
     return found
 
@@ -36,13 +40,24 @@ def section(doc, title):
 def test_it_explains_each_argument_its_result_and_its_use(name):
     member = PUBLIC[name]
     doc = inspect.getdoc(member)
-    if member not in (wb.Workbench, wb.Config) and inspect.isclass(member):  # a record, which users get and do not make
-        names = [field.name for field in dataclasses.fields(member)] if dataclasses.is_dataclass(member) else []
+    # A record, which users get and do not make.
+    if member not in (wb.Workbench, wb.Config) and inspect.isclass(member):
+        names = (
+            [field.name for field in dataclasses.fields(member)]
+            if dataclasses.is_dataclass(member)
+            else []
+        )
         own = [each for each in names if each in inspect.get_annotations(member) and each != "kind"]
-        assert [each for each in own if not re.search(rf"\b{each}\b", section(doc, "Attributes"))] == []
+        assert [
+            each for each in own if not re.search(rf"\b{each}\b", section(doc, "Attributes"))
+        ] == []
     else:
         arguments = [each for each in inspect.signature(member).parameters if each != "self"]
-        assert [each for each in arguments if not re.search(rf"^\**{each}:", section(doc, "Args"), re.MULTILINE)] == []
+        assert [
+            each
+            for each in arguments
+            if not re.search(rf"^\**{each}:", section(doc, "Args"), re.MULTILINE)
+        ] == []
         assert section(doc, "Returns").strip()
     assert section(doc, "Example").strip()
 
@@ -60,11 +75,19 @@ def test_its_example_runs(name, example_folder):
     saved = wb.load("laptop.json")
     saved.save("runs.json")
     opening = f"{helpers.PRELUDE}{helpers.TRAINING}import workbench as wb\n"
-    opening += "bench = first = wb.Workbench(model, train, validation_data=val)\nbench._session.record(comparison)\n"
+    opening += (
+        "bench = first = wb.Workbench(model, train,"
+        " validation_data=val)\nbench._session.record(comparison)\n"
+    )
     (program := example_folder / "example.py").write_text(opening + code)
     names = {"__name__": "example", "comparison": saved.results[0]}
     exec(compile(program.read_text(), str(program), "exec"), names)
     for bench in [value for value in names.values() if isinstance(value, wb.Workbench)]:
         with bench:
             assert bench._panel is None or bench._panel.wait(200)
-            assert helpers.problems([result for result in bench.results if result is not saved.results[0]]) == []
+            assert (
+                helpers.problems(
+                    [result for result in bench.results if result is not saved.results[0]]
+                )
+                == []
+            )

@@ -44,7 +44,8 @@ def run(*words):
 
 @pytest.fixture
 def bug_in_the_kernel(monkeypatch):
-    monkeypatch.setattr(statistics, "_rate", lambda _: float("not a rate"))  # a ValueError, as bad input raises
+    # A ValueError, as bad input raises.
+    monkeypatch.setattr(statistics, "_rate", lambda _: float("not a rate"))
 
 
 def test_a_bug_in_a_worker_is_ours_in_every_question(take, caplog):
@@ -54,7 +55,9 @@ def test_a_bug_in_a_worker_is_ours_in_every_question(take, caplog):
         assert failed.message.startswith(f"{OURS}worker/timing/turns.py:")
         assert ("NameError" in failed.message, "Run debug" in failed.message) == (True, False)
         assert "in take_epoch_turns" in failed.details
-    assert {record.levelname for record in caplog.records if "NameError" in record.message} == {"ERROR"}
+    assert {record.levelname for record in caplog.records if "NameError" in record.message} == {
+        "ERROR"
+    }
 
 
 def breaking(module, name):
@@ -73,20 +76,31 @@ def breaking(module, name):
 
 def test_a_bug_in_a_part_of_diagnose_fails_it(take):
     failed = take(breaking("questions.diagnose.worker.inspection", "Inspection")).diagnose()
-    assert (failed.status, failed.is_internal_error, failed.message.startswith(OURS)) == ("failed", True, True)
+    assert (failed.status, failed.is_internal_error, failed.message.startswith(OURS)) == (
+        "failed",
+        True,
+        True,
+    )
 
 
 def test_a_bug_in_the_examination_fails_debug_and_the_first_look(take):
     bench = take(breaking("questions.debug.worker.learning.look", "predictor_of"))
     failed = bench.debug()
-    assert (failed.status, failed.is_internal_error, failed.message.startswith(OURS)) == ("failed", True, True)
+    assert (failed.status, failed.is_internal_error, failed.message.startswith(OURS)) == (
+        "failed",
+        True,
+        True,
+    )
     with pytest.raises(wb.WorkloadError, match=OURS) as caught:
         first_look(read_options(bench._session.workload), lambda _: None)
     assert caught.value.is_internal_error
 
 
 def test_a_first_look_at_data_that_fails_is_the_users_error(take):
-    bench = take("small().fit(rows.map(lambda a, b: (a * tf.debugging.check_numerics(b / 0, 'odd'), b)).batch(8))")
+    bench = take(
+        "small().fit(rows.map(lambda a, b: (a * tf.debugging.check_numerics(b / 0, 'odd'),"
+        " b)).batch(8))"
+    )
     with pytest.raises(wb.WorkloadError, match="odd") as caught:
         first_look(read_options(bench._session.workload), lambda _: None)
     assert not caught.value.is_internal_error
@@ -100,7 +114,10 @@ def test_a_first_look_at_data_that_fails_is_the_users_error(take):
         "keras.layers.NoSuchLayer()",
         "tf.reduce_max(tf.ones(2), no_such_option=1)",
         "tf.ones(2) + tf.ones(3)",
-        "next(iter(tf.data.Dataset.range(2).map(lambda a: tf.numpy_function(lambda b: b.no_such, [a], tf.int64))))",
+        (
+            "next(iter(tf.data.Dataset.range(2).map(lambda a: tf.numpy_function(lambda b:"
+            " b.no_such, [a], tf.int64))))"
+        ),
     ],
 )
 def test_an_error_in_generated_code_is_no_reason_to_ignore_a_knob(generated):
@@ -110,12 +127,17 @@ def test_an_error_in_generated_code_is_no_reason_to_ignore_a_knob(generated):
     assert explain.failure(caught.value, wb.Config(), Origins()).is_internal_error
 
 
-@pytest.mark.parametrize("generated", ["own()", "layer(tf.ones((2, 5)))", "next(iter(rows.map(lambda a: own())))"])
+@pytest.mark.parametrize(
+    "generated", ["own()", "layer(tf.ones((2, 5)))", "next(iter(rows.map(lambda a: own())))"]
+)
 def test_an_error_of_the_users_code_under_generated_code_is_a_reason(generated):
     layer = keras.layers.Dense(1)
     layer.build((None, 3))
     names = {"own": lambda: {}["missing"], "layer": layer, "rows": tf.data.Dataset.range(2)}
-    with pytest.raises(proof.Unproven, match="the model fails"), proof.failing_as("the model fails"):
+    with (
+        pytest.raises(proof.Unproven, match="the model fails"),
+        proof.failing_as("the model fails"),
+    ):
         proof.run_code(generated, names)
 
 
@@ -128,7 +150,11 @@ def test_a_wrong_call_of_a_library_in_a_proof_is_ours(monkeypatch):
 
 def test_a_bug_in_a_worker_has_its_own_exit_status(tmp_path):
     result = run("compare", helpers.script(tmp_path, BREAKS_OUR_CODE))
-    assert (result.exit_code, OURS in result.stdout, "Traceback" in result.output) == (70, True, False)
+    assert (result.exit_code, OURS in result.stdout, "Traceback" in result.output) == (
+        70,
+        True,
+        False,
+    )
 
 
 def test_a_bug_while_the_snapshot_is_taken_is_ours(take):
@@ -140,8 +166,15 @@ def test_a_bug_while_the_snapshot_is_taken_is_ours(take):
 def test_the_users_error_is_theirs_and_keeps_its_traceback_and_log_out_of_the_file(take, tmp_path):
     bench = take(FAILS_BY_ITSELF)
     failed = bench.compare().baseline
-    assert (failed.status, failed.is_internal_error, "Internal" in failed.message) == ("failed", False, False)
-    assert ('return {}["missing"]' in failed.details, "about to look it up" in failed.details) == (True, True)
+    assert (failed.status, failed.is_internal_error, "Internal" in failed.message) == (
+        "failed",
+        False,
+        False,
+    )
+    assert ('return {}["missing"]' in failed.details, "about to look it up" in failed.details) == (
+        True,
+        True,
+    )
     path = bench.save(tmp_path / "runs.json")
     assert "about to look it up" not in path.read_text()
     assert wb.load(path).results == bench.results
@@ -153,14 +186,19 @@ def test_the_users_error_is_theirs_and_keeps_its_traceback_and_log_out_of_the_fi
         wb.load(path)
     with pytest.raises(wb.WorkloadError, match="KeyError") as caught:
         bench.fit(epochs=1)
-    assert (caught.value.is_internal_error, 'return {}["missing"]' in caught.value.details) == (False, True)
+    assert (caught.value.is_internal_error, 'return {}["missing"]' in caught.value.details) == (
+        False,
+        True,
+    )
 
 
 @pytest.mark.parametrize(
     "body",
     [
-        "class Own(keras.Sequential):\n    def train_step(self): pass\nm = Own([layers.Dense(1)])\n"
-        "m.compile(); m.fit(x, y)",
+        (
+            "class Own(keras.Sequential):\n    def train_step(self): pass\nm ="
+            " Own([layers.Dense(1)])\nm.compile(); m.fit(x, y)"
+        ),
         "small().fit(x[:, :3], y)",
     ],
     ids=["a wrong signature, raised in our frame", "raised in Keras alone"],
@@ -172,9 +210,16 @@ def test_a_mistake_without_a_frame_of_the_users_is_still_theirs(take, body):
 
 def test_a_crash_keeps_the_workers_log(take):
     failed = helpers.burst(
-        take(FAILS_BY_ITSELF.replace('{}["missing"]', "os.abort()").replace('up")', 'up", flush=True)'))
+        take(
+            FAILS_BY_ITSELF.replace('{}["missing"]', "os.abort()").replace(
+                'up")', 'up", flush=True)'
+            )
+        )
     )
-    assert ("about to look it up" in failed.details, "Fatal Python error: Aborted" in failed.details) == (True, True)
+    assert (
+        "about to look it up" in failed.details,
+        "Fatal Python error: Aborted" in failed.details,
+    ) == (True, True)
     assert 'Its last words: "about to look it up"' in failed.message
 
 
@@ -184,8 +229,12 @@ def test_a_script_that_fails_before_its_fit_keeps_its_traceback(take):
     assert (caught.value.is_internal_error, "    1 / 0" in caught.value.details) == (False, True)
 
 
-def test_a_bug_in_the_kernel_is_no_bad_input_and_verbose_shows_where(plain_script, bug_in_the_kernel):
-    quiet, loud = (run("compare", plain_script, "--effort=0.1", *flags) for flags in ([], ["--verbose"]))
+def test_a_bug_in_the_kernel_is_no_bad_input_and_verbose_shows_where(
+    plain_script, bug_in_the_kernel
+):
+    quiet, loud = (
+        run("compare", plain_script, "--effort=0.1", *flags) for flags in ([], ["--verbose"])
+    )
     assert (quiet.exit_code, loud.exit_code) == (70, 70)
     assert (f"{OURS}measure/statistics.py" in quiet.stderr, quiet.output.count("\n")) == (True, 1)
     assert ("Traceback" in loud.stderr, "Burst under Config()" in loud.stderr) == (True, True)
@@ -201,7 +250,10 @@ def test_the_panel_folds_the_traceback_of_a_bug_and_goes_on(plain, bug_in_the_ke
     panel = plain.panel()
     panel.run()
     assert panel.wait(100)
-    assert (OURS in panel._view.sentence.value, "The full traceback" in panel._view.sentence.value) == (True, True)
+    assert (
+        OURS in panel._view.sentence.value,
+        "The full traceback" in panel._view.sentence.value,
+    ) == (True, True)
     monkeypatch.undo()
     panel.run()
     assert panel.wait(100)

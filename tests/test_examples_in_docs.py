@@ -20,7 +20,11 @@ def pages_with(language, *slow):
 
 @pytest.mark.quick
 def test_no_example_is_in_a_language_that_is_not_run():
-    fences = [fence for page in helpers.PAGES for fence in re.findall(r"^```(\w+)", page.read_text(), re.MULTILINE)]
+    fences = [
+        fence
+        for page in helpers.PAGES
+        for fence in re.findall(r"^```(\w+)", page.read_text(), re.MULTILINE)
+    ]
     assert set(fences) == {"python", "sh", "json"}
 
 
@@ -29,7 +33,9 @@ def test_no_example_is_in_a_language_that_is_not_run():
 def test_python(page, example_folder):
     opening = f"{helpers.PRELUDE}{helpers.TRAINING}import workbench as wb\n"
     opening += "bench = wb.Workbench(model, train, validation_data=val)\n"
-    (program := example_folder / "page.py").write_text(opening + "".join(helpers.examples(page, "python")))
+    (program := example_folder / "page.py").write_text(
+        opening + "".join(helpers.examples(page, "python"))
+    )
     names = {"__name__": "page"}
     exec(compile(program.read_text(), str(program), "exec"), names)
     with names["bench"] as bench:
@@ -41,12 +47,15 @@ def test_python(page, example_folder):
 @pytest.mark.timeout(900)
 @pages_with("sh", "reference", "environments")
 def test_commands(page, example_folder):
-    blocks = [block for block in helpers.examples(page, "sh") if "TF_CONFIG" not in block]  # see test_clusters.py
+    # See test_clusters.py.
+    blocks = [block for block in helpers.examples(page, "sh") if "TF_CONFIG" not in block]
     for line in "".join(blocks).splitlines():
         command, _, piped = line.partition(" | ")
         program, *words = shlex.split(command, comments=True)
         if program == "make":
-            subprocess.run(["make", "--dry-run", *words], cwd=helpers.ROOT, check=True, capture_output=True)
+            subprocess.run(
+                ["make", "--dry-run", *words], cwd=helpers.ROOT, check=True, capture_output=True
+            )
             continue
         if program == "pip":  # test_installs.py and test_stacks.py install it
             assert words in (["install", "."], ["install", ".[gpu]"])
@@ -57,11 +66,15 @@ def test_commands(page, example_folder):
             continue
         result = CliRunner().invoke(main, words, catch_exceptions=False)
         # A verdict can fall either way, and has an exit status of its own.
-        verdicts = {3} if "--against" in words else {1} if "learns worse" in result.output else set()
+        verdicts = (
+            {3} if "--against" in words else {1} if "learns worse" in result.output else set()
+        )
         verdicts |= {4} if words[0] == "debug" else set()  # its time may run out
         assert result.exit_code in {0, *verdicts}, f"{line}\n{result.output}"
         if piped:
-            subprocess.run(shlex.split(piped), input=result.stdout, text=True, check=True, capture_output=True)
+            subprocess.run(
+                shlex.split(piped), input=result.stdout, text=True, check=True, capture_output=True
+            )
 
 
 @pages_with("json")

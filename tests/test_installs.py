@@ -64,7 +64,9 @@ def prefix(tmp_path):
 @pytest.mark.parametrize("install", [wheel, git, environment_yml])
 def test_it_runs_the_examples_and_the_lab(install, prefix, tmp_path, browser):
     home = install(prefix)
-    assert Path(run(prefix / "bin" / "python", "-c", EXAMPLES, cwd=tmp_path).strip()).is_relative_to(home)
+    assert Path(
+        run(prefix / "bin" / "python", "-c", EXAMPLES, cwd=tmp_path).strip()
+    ).is_relative_to(home)
 
     lessons = sorted(path.name for path in (ROOT / "notebooks").glob("*.ipynb"))
     edited = tmp_path / "lessons" / lessons[-1]
@@ -75,7 +77,9 @@ def test_it_runs_the_examples_and_the_lab(install, prefix, tmp_path, browser):
     with lab.jupyterlab(tmp_path, workbench=[prefix / "bin" / "workbench"]) as server:
         lab.open_first_notebook(page, server)
         lab.run_cell(page, "wb.example")
-        expect(page.locator(".wb-says")).to_contain_text("As written, the model trains", timeout=180_000)
+        expect(page.locator(".wb-says")).to_contain_text(
+            "As written, the model trains", timeout=180_000
+        )
     page.close()
     assert sorted(path.name for path in edited.parent.glob("*.ipynb")) == lessons
     assert edited.read_text() == mine

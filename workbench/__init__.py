@@ -1,4 +1,7 @@
-"""A Jupyter-first workbench for making TensorFlow/Keras training faster. Importing it does not import TensorFlow."""
+"""A Jupyter-first workbench for making TensorFlow/Keras training faster.
+
+Importing it does not import TensorFlow.
+"""
 
 import logging
 

@@ -65,30 +65,34 @@ if TYPE_CHECKING:
     from workbench.panel.panel import Panel
 
 R = TypeVar("R", bound=Result)
-Setting = Config | Trial | Tuning  # a Trial stands for its Config, and a Tuning for that of its winner
+# A Trial stands for its Config, and a Tuning for that of its winner.
+Setting = Config | Trial | Tuning
 
 
 class Workbench:
     """Measures changes to a compiled Keras model and the arguments of its `fit`.
 
-    It takes a snapshot of the model and the data, and trains copies of them in worker processes, in short timed runs
-    (bursts). Only `fit` changes your model. After you change the model or the data, make a new Workbench. As a cell's
-    last line, it shows the panel.
+    It takes a snapshot of the model and the data, and trains copies of them in worker processes, in
+    short timed runs (bursts). Only `fit` changes your model. After you change the model or the
+    data, make a new Workbench. As a cell's last line, it shows the panel.
 
     Args:
         model: A compiled model of Keras 3, or of Keras 2 (`tf_keras`).
-        *args: As for `model.fit`: the training data `x` (a `tf.data.Dataset`, arrays, a `PyDataset` or a generator),
-            and the labels `y` if `x` does not hold them.
-        **kwargs: As for `model.fit`, with the same defaults. Common ones are `batch_size`, `epochs`, `validation_data`,
-            `validation_split`, `steps_per_epoch`, `class_weight` and `callbacks`. Validation and callbacks count in the
-            time of the whole job, and not in the speed of its steps.
+        *args: As for `model.fit`: the training data `x` (a `tf.data.Dataset`, arrays, a `PyDataset`
+            or a generator), and the labels `y` if `x` does not hold them.
+        **kwargs: As for `model.fit`, with the same defaults. Common ones are `batch_size`,
+            `epochs`, `validation_data`, `validation_split`, `steps_per_epoch`, `class_weight` and
+            `callbacks`. Validation and callbacks count in the time of the whole job, and not in the
+            speed of its steps.
 
     Returns:
         A Workbench, which is also a context manager that calls `close`.
 
     Raises:
-        WorkloadError: If the model is not compiled, or something that it or the data uses cannot be sent to a worker.
-        TypeError: If `model` is no Keras model, the data is missing, or `model.fit` has no such argument.
+        WorkloadError: If the model is not compiled, or something that it or the data uses cannot be
+            sent to a worker.
+        TypeError: If `model` is no Keras model, the data is missing, or `model.fit` has no such
+            argument.
 
     Example:
         ```python
@@ -105,12 +109,13 @@ class Workbench:
     def from_functions(cls, build_model: Callable[[], Any], build_data: Callable[[], Any]) -> Self:
         """Make a Workbench from two functions that each worker calls.
 
-        Use it when the model or the data holds something that cannot be copied, such as an open connection.
+        Use it when the model or the data holds something that cannot be copied, such as an open
+        connection.
 
         Args:
             build_model: A function without arguments that returns a compiled model.
-            build_data: A function without arguments that returns a dataset, a tuple `(x, y)`, or the arguments of
-                `model.fit` as a dict.
+            build_data: A function without arguments that returns a dataset, a tuple `(x, y)`, or
+                the arguments of `model.fit` as a dict.
 
         Returns:
             A `Workbench`.
@@ -126,7 +131,10 @@ class Workbench:
         """
         for name, function in (("build_model", build_model), ("build_data", build_data)):
             if not callable(function) or hasattr(function, "compile"):
-                raise BadTypeError(f"{name} must be a function without arguments, but got a {type(function).__name__}.")
+                raise BadTypeError(
+                    f"{name} must be a function without arguments, but got a"
+                    f" {type(function).__name__}."
+                )
         with snapshot_folder() as folder:
             from workbench.capture.live import capture_functions
 
@@ -136,23 +144,30 @@ class Workbench:
             return cls._from_live(LiveModel(workload, functions))
 
     @classmethod
-    def from_step(cls, step: Callable[..., Any], data: Iterable[Any], epochs: int | None = None) -> Self:
+    def from_step(
+        cls, step: Callable[..., Any], data: Iterable[Any], epochs: int | None = None
+    ) -> Self:
         """Make a Workbench from the step of a loop that you wrote yourself.
 
-        The models, optimizers and variables that the step uses are found and copied. Yours stay as they are.
+        The models, optimizers and variables that the step uses are found and copied. Yours stay as
+        they are.
 
         Args:
-            step: The function that trains on one batch, plain or a `tf.function`. It is called as `step(*batch)` if it
-                takes several arguments, and else as `step(batch)`. For `check` and `debug`, it returns its loss.
-            data: A `tf.data.Dataset`, or another iterable of batches, such as a list or a generator.
-            epochs: How often your loop goes through `data`. Defaults to None: the job's length is then unknown.
+            step: The function that trains on one batch, plain or a `tf.function`. It is called as
+                `step(*batch)` if it takes several arguments, and else as `step(batch)`. For `check`
+                and `debug`, it returns its loss.
+            data: A `tf.data.Dataset`, or another iterable of batches, such as a list or a
+                generator.
+            epochs: How often your loop goes through `data`. Defaults to None: the job's length is
+                then unknown.
 
         Returns:
             A `Workbench`.
 
         Raises:
             TypeError: If `step` is no function or cannot take a batch, or `data` gives no batches.
-            WorkloadError: If the step uses no variable, or something that cannot be sent to a worker.
+            WorkloadError: If the step uses no variable, or something that cannot be sent to a
+                worker.
 
         Example:
             ```python
@@ -172,20 +187,26 @@ class Workbench:
 
     @classmethod
     def from_script(
-        cls, path: str | os.PathLike[str], args: Sequence[str] = (), fit_index: int = 0, *, skip_earlier: bool = False
+        cls,
+        path: str | os.PathLike[str],
+        args: Sequence[str] = (),
+        fit_index: int = 0,
+        *,
+        skip_earlier: bool = False,
     ) -> Self:
         """Make a Workbench from a script or a notebook, which runs once, in a worker, up to its training.
 
-        That is a call of `fit`, or a loop over a `tf.data.Dataset` that updates variables. What the script writes or
-        deletes stays private to this Workbench, so your files stay as they are.
+        That is a call of `fit`, or a loop over a `tf.data.Dataset` that updates variables. What the
+        script writes or deletes stays private to this Workbench, so your files stay as they are.
 
         Args:
-            path: A .py or .ipynb file. A script runs in the current folder, and a notebook in its own.
+            path: A .py or .ipynb file. A script runs in the current folder, and a notebook in its
+                own.
             args: The script's command-line arguments, as a list of words. Defaults to none.
-            fit_index: Which training to take. Earlier ones run in full, and nothing after it runs. Defaults to 0, the
-                first.
-            skip_earlier: Whether the earlier ones are cut to a few steps, which leaves the weights untrained. Defaults
-                to False.
+            fit_index: Which training to take. Earlier ones run in full, and nothing after it runs.
+                Defaults to 0, the first.
+            skip_earlier: Whether the earlier ones are cut to a few steps, which leaves the weights
+                untrained. Defaults to False.
 
         Returns:
             A `Workbench`.
@@ -200,15 +221,25 @@ class Workbench:
         """
         script = Path(path).expanduser().absolute()
         if isinstance(args, str):
-            raise BadTypeError(f"args must be a list of words, such as {args.split()!r}, but got one string.")
+            raise BadTypeError(
+                f"args must be a list of words, such as {args.split()!r}, but got one string."
+            )
         if not isinstance(fit_index, numbers.Integral) or fit_index < 0:
-            raise BadValueError(f"fit_index must be a whole number, 0 for the first fit, but got {fit_index!r}.")
+            raise BadValueError(
+                f"fit_index must be a whole number, 0 for the first fit, but got {fit_index!r}."
+            )
         if not script.is_file():
-            raise WorkloadError(f"There is no script {script}. Give the path of a .py or .ipynb file.")
+            raise WorkloadError(
+                f"There is no script {script}. Give the path of a .py or .ipynb file."
+            )
         with snapshot_folder() as folder:
             skips = read_argument("skip_earlier", flag, skip_earlier)
-            call = CaptureScript(Script(script, list(map(str, args)), int(fit_index), ProcessEnvironment()), skips)
-            return cls._from_workload(capture_in_worker(call, f"{script.name} did not reach its training.", folder))
+            call = CaptureScript(
+                Script(script, list(map(str, args)), int(fit_index), ProcessEnvironment()), skips
+            )
+            return cls._from_workload(
+                capture_in_worker(call, f"{script.name} did not reach its training.", folder)
+            )
 
     @classmethod
     def _from_workload(cls, workload: Workload) -> Self:
@@ -225,7 +256,8 @@ class Workbench:
         self._panel: Panel | None = None
         if untested := versions.untested(self._session.machine.versions):
             _warn_once(f"{untested} It is used all the same, and wb.doctor() tests what works.")
-        # Remove the snapshot when the session is collected. Warm workers exit on their own idle timeout.
+        # Remove the snapshot when the session is collected. Warm workers exit on their own idle
+        # timeout.
         weakref.finalize(self._session, _remove_if_owner, live.workload.folder, os.getpid())
 
     @property
@@ -233,7 +265,8 @@ class Workbench:
         """The Keras model that `fit` trains and `compress` starts from.
 
         Returns:
-            The model that you passed in. For a script or functions, a copy that is made in this process on first use.
+            The model that you passed in. For a script or functions, a copy that is made in this
+            process on first use.
 
         Example:
             ```python
@@ -269,18 +302,22 @@ class Workbench:
     ) -> Comparison:
         """Measure the speed and memory of each Config against the code as written.
 
-        A setting that fails becomes a trial with that status, and an interrupt returns what was measured. Under
-        TF_CONFIG or Slurm, the strategies that take several processes join that cluster.
+        A setting that fails becomes a trial with that status, and an interrupt returns what was
+        measured. Under TF_CONFIG or Slurm, the strategies that take several processes join that
+        cluster.
 
         Args:
             *configs: The Configs to measure. Without any, the code as written is measured.
-            against: A Workbench on an older version of the code, which then is the baseline. Defaults to None.
-            effort: A factor on the number of timed turns. A higher one gives narrower intervals. Defaults to 1.
-            max_memory: A limit on the peak memory of the GPU, or without one of the worker, in bytes or as a size such
-                as "4GB". A setting that passes it gets the status "out_of_memory". Defaults to None, no limit.
+            against: A Workbench on an older version of the code, which then is the baseline.
+                Defaults to None.
+            effort: A factor on the number of timed turns. A higher one gives narrower intervals.
+                Defaults to 1.
+            max_memory: A limit on the peak memory of the GPU, or without one of the worker, in
+                bytes or as a size such as "4GB". A setting that passes it gets the status
+                "out_of_memory". Defaults to None, no limit.
             timeout: Seconds that a worker may take to start or to finish a turn. Defaults to 300.
-            join_timeout: Seconds to wait for the other tasks of a cluster that TF_CONFIG or Slurm names. Defaults to
-                60.
+            join_timeout: Seconds to wait for the other tasks of a cluster that TF_CONFIG or Slurm
+                names. Defaults to 60.
 
         Returns:
             A `Comparison`, with its `baseline` and a `Trial` for each Config in `trials`.
@@ -296,32 +333,45 @@ class Workbench:
             ```
         """
         task = compare_task(
-            self._session.workload, list(map(config_of, configs)), effort, max_memory, timeout, join_timeout
+            self._session.workload,
+            list(map(config_of, configs)),
+            effort,
+            max_memory,
+            timeout,
+            join_timeout,
         )
         if against is None:
             return self._run(task)
         if not isinstance(against, Workbench):
             raise BadTypeError(
-                f'against must be a Workbench, as from Workbench.from_script("old.py"), but got {against!r}.'
+                'against must be a Workbench, as from Workbench.from_script("old.py"), but got'
+                f" {against!r}."
             )
         against._session.refuse_if_closed()  # noqa: SLF001
         return self._run(against_older(task, against._session.workload))  # noqa: SLF001
 
     def sweep(
-        self, *, effort: float = 1, max_memory: int | str | None = None, timeout: float = TIMEOUT, **knobs: Any
+        self,
+        *,
+        effort: float = 1,
+        max_memory: int | str | None = None,
+        timeout: float = TIMEOUT,
+        **knobs: Any,
     ) -> Comparison:
         """Compare every combination of the given knob values against the code as written.
 
         Args:
-            effort: A factor on the number of timed turns. A higher one gives narrower intervals. Defaults to 1.
-            max_memory: A limit on the peak memory of the GPU, or without one of the worker, in bytes or as a size such
-                as "4GB". A setting that passes it gets the status "out_of_memory". Defaults to None, no limit.
+            effort: A factor on the number of timed turns. A higher one gives narrower intervals.
+                Defaults to 1.
+            max_memory: A limit on the peak memory of the GPU, or without one of the worker, in
+                bytes or as a size such as "4GB". A setting that passes it gets the status
+                "out_of_memory". Defaults to None, no limit.
             timeout: Seconds that a worker may take to start or to finish a turn. Defaults to 300.
             **knobs: For each knob of `Config` to vary, a list of its values, or a single value.
 
         Returns:
-            A `Comparison`, with a `Trial` for each combination. Over one numeric knob, its plot has curves of
-            throughput and memory; over two knobs, a curve for each value of the other.
+            A `Comparison`, with a `Trial` for each combination. Over one numeric knob, its plot has
+            curves of throughput and memory; over two knobs, a curve for each value of the other.
 
         Raises:
             ValueError: If no knob is given, or a knob has no values.
@@ -331,7 +381,9 @@ class Workbench:
             bench.sweep(batch_size=[64, 128]).to_frame()
             ```
         """
-        return self._run(sweep_task(self._session.workload, knobs, effort, max_memory, timeout, JOIN_SECONDS))
+        return self._run(
+            sweep_task(self._session.workload, knobs, effort, max_memory, timeout, JOIN_SECONDS)
+        )
 
     def estimate(
         self,
@@ -346,19 +398,23 @@ class Workbench:
         Args:
             config: The Config to estimate. Defaults to None, the code as written.
             epochs: The number of epochs. Defaults to None: your `epochs`, or 1 if you gave none.
-            callbacks: Whether your own callbacks run too, with subclasses of Keras's, `LambdaCallback` and
-                `RemoteMonitor`. They may send anything. Defaults to False: they are named as left out.
+            callbacks: Whether your own callbacks run too, with subclasses of Keras's,
+                `LambdaCallback` and `RemoteMonitor`. They may send anything. Defaults to False:
+                they are named as left out.
             timeout: Seconds that a worker may take to start or to finish a turn. Defaults to 300.
 
         Returns:
-            An `Estimate`, with the `total` in seconds, its `interval`, its `parts`, and what is `left_out`.
+            An `Estimate`, with the `total` in seconds, its `interval`, its `parts`, and what is
+            `left_out`.
 
         Example:
             ```python
             print(bench.estimate(epochs=30))
             ```
         """
-        return self._run(estimate_task(self._session.workload, _config(config), epochs, callbacks, timeout))
+        return self._run(
+            estimate_task(self._session.workload, _config(config), epochs, callbacks, timeout)
+        )
 
     def diagnose(
         self, config: Setting | None = None, *, callbacks: bool = False, timeout: float = TIMEOUT
@@ -367,12 +423,14 @@ class Workbench:
 
         Args:
             config: The Config to examine. Defaults to None, the code as written.
-            callbacks: Whether your own callbacks run too, with subclasses of Keras's, `LambdaCallback` and
-                `RemoteMonitor`. They may send anything. Defaults to False: they are named as left out.
+            callbacks: Whether your own callbacks run too, with subclasses of Keras's,
+                `LambdaCallback` and `RemoteMonitor`. They may send anything. Defaults to False:
+                they are named as left out.
             timeout: Seconds that a worker may take to start or to finish a turn. Defaults to 300.
 
         Returns:
-            A `Diagnosis`. `findings` holds the causes and their fixes, and `split` the seconds of each part of a step.
+            A `Diagnosis`. `findings` holds the causes and their fixes, and `split` the seconds of
+            each part of a step.
 
         Example:
             ```python
@@ -383,7 +441,11 @@ class Workbench:
         return self._run(diagnose_task(self._session.workload, _config(config), timeout, callbacks))
 
     def profile(
-        self, config: Setting | None = None, logdir: str | os.PathLike[str] = LOGDIR, *, timeout: float = TIMEOUT
+        self,
+        config: Setting | None = None,
+        logdir: str | os.PathLike[str] = LOGDIR,
+        *,
+        timeout: float = TIMEOUT,
     ) -> Profile:
         """Trace a few steps with TensorFlow's profiler, and give the time of each layer and pipeline stage.
 
@@ -393,7 +455,8 @@ class Workbench:
             timeout: Seconds that a worker may take to start or to finish a turn. Defaults to 300.
 
         Returns:
-            A `Profile`, with `layers` and `stages` in seconds per step. They include the profiler's overhead, so read
+            A `Profile`, with `layers` and `stages` in seconds per step. They include the profiler's
+            overhead, so read
                 them as shares.
 
         Raises:
@@ -409,11 +472,13 @@ class Workbench:
     def tensorboard(self, logdir: str | os.PathLike[str] | None = None) -> str:
         """Serve a profile's trace with TensorBoard on 127.0.0.1, until `close`.
 
-        The address holds a secret, without which other users of the machine get nothing. In Colab and under
-        JupyterHub, where that address leads nowhere, TensorBoard is also shown in the notebook.
+        The address holds a secret, without which other users of the machine get nothing. In Colab
+        and under JupyterHub, where that address leads nowhere, TensorBoard is also shown in the
+        notebook.
 
         Args:
-            logdir: The folder with the trace. Defaults to None: that of the latest profile, or else "logs/".
+            logdir: The folder with the trace. Defaults to None: that of the latest profile, or else
+                "logs/".
 
         Returns:
             TensorBoard's address, as a string.
@@ -424,8 +489,14 @@ class Workbench:
             print(bench.tensorboard())
             ```
         """
-        logdirs = [result.logdir for result in self.results if isinstance(result, Profile) and result.logdir]
-        address = self._session.tensorboard(Path(logdir or [LOGDIR, *logdirs][-1]).expanduser().absolute())
+        logdirs = [
+            result.logdir
+            for result in self.results
+            if isinstance(result, Profile) and result.logdir
+        ]
+        address = self._session.tensorboard(
+            Path(logdir or [LOGDIR, *logdirs][-1]).expanduser().absolute()
+        )
         tensorboard.show_if_remote(address)
         return address
 
@@ -442,16 +513,20 @@ class Workbench:
         It starts from what `diagnose` and `compare` have found on this Workbench.
 
         Args:
-            budget: The deadline of the search, in seconds or as a time such as "2 min". Defaults to 120.
-            max_memory: A limit on the peak memory of the GPU, or without one of the worker, in bytes or as a size such
-                as "4GB". Defaults to None, no limit.
-            knobs: The names of the knobs that may change, or a dict from each name to the values to try. Defaults to
-                None: those that leave learning unchanged. A setting that uses any other wins only if it passes `check`.
-            callbacks: Whether your own callbacks run too, with subclasses of Keras's, `LambdaCallback` and
-                `RemoteMonitor`. They may send anything. Defaults to False: they are named as left out.
+            budget: The deadline of the search, in seconds or as a time such as "2 min". Defaults to
+                120.
+            max_memory: A limit on the peak memory of the GPU, or without one of the worker, in
+                bytes or as a size such as "4GB". Defaults to None, no limit.
+            knobs: The names of the knobs that may change, or a dict from each name to the values to
+                try. Defaults to None: those that leave learning unchanged. A setting that uses any
+                other wins only if it passes `check`.
+            callbacks: Whether your own callbacks run too, with subclasses of Keras's,
+                `LambdaCallback` and `RemoteMonitor`. They may send anything. Defaults to False:
+                they are named as left out.
 
         Returns:
-            A `Tuning`. `best` is the winner's `Trial`: the baseline if nothing was faster, and None if the code as
+            A `Tuning`. `best` is the winner's `Trial`: the baseline if nothing was faster, and None
+            if the code as
                 written is above `max_memory`.
 
         Example:
@@ -460,7 +535,11 @@ class Workbench:
             print(tuning)
             ```
         """
-        return self._run(tune_task(self._session.workload, budget, max_memory, knobs, self._session.known, callbacks))
+        return self._run(
+            tune_task(
+                self._session.workload, budget, max_memory, knobs, self._session.known, callbacks
+            )
+        )
 
     def check(
         self,
@@ -476,9 +555,10 @@ class Workbench:
         Args:
             config: The Config to check.
             seeds: The number of runs of each side, 2 or more. Defaults to 3.
-            budget: Roughly the time for all runs together, in seconds or as a time such as "2 min". Defaults to 60.
-            epochs: The epochs of each run, whatever the budget. It may be a fraction. Defaults to None: your `epochs`
-                (3 if you gave none), or as much of them as the budget allows.
+            budget: Roughly the time for all runs together, in seconds or as a time such as "2 min".
+                Defaults to 60.
+            epochs: The epochs of each run, whatever the budget. It may be a fraction. Defaults to
+                None: your `epochs` (3 if you gave none), or as much of them as the budget allows.
             timeout: Seconds that a worker may take to start or to finish a turn. Defaults to 300.
 
         Returns:
@@ -493,22 +573,26 @@ class Workbench:
             print(check.verdict)
             ```
         """
-        return self._run(check_task(self._session.workload, config_of(config), seeds, budget, epochs, timeout))
+        return self._run(
+            check_task(self._session.workload, config_of(config), seeds, budget, epochs, timeout)
+        )
 
     def code(self, config: Setting) -> str:
         """Write the lines of plain TensorFlow and Keras that apply `config` in your own code.
 
         Args:
-            config: The Config to apply. Here as elsewhere, a `Trial` stands for its Config, and a `Tuning` for that
-                of its winner.
+            config: The Config to apply. Here as elsewhere, a `Trial` stands for its Config, and a
+                `Tuning` for that of its winner.
 
         Returns:
-            A string: statements to paste, or for a script a diff that `patch -p0` applies in the script's folder. Its
+            A string: statements to paste, or for a script a diff that `patch -p0` applies in the
+            script's folder. Its
                 first line says what was checked.
 
         Raises:
-            WorkloadError: If the model does not train under `config`, or the patch fails the last check: a short run of
-                the patched script must get as far as the original, and agree with it unless `config` changes learning.
+            WorkloadError: If the model does not train under `config`, or the patch fails the last
+                check: a short run of the patched script must get as far as the original, and agree
+                with it unless `config` changes learning.
 
         Example:
             ```python
@@ -533,49 +617,62 @@ class Workbench:
     ) -> Diagnosis:
         """Train a copy of the model for your epochs, and find the root cause of what goes wrong.
 
-        That may be a NaN, an error, a memory leak, or a training that runs and learns the wrong thing.
+        That may be a NaN, an error, a memory leak, or a training that runs and learns the wrong
+        thing.
 
         Args:
             config: The Config to examine. Defaults to None, the code as written.
-            budget: The longest time to train, in seconds or as a time such as "2 min". Defaults to 20.
-            callbacks: Whether your own callbacks run too. Keras's, which write files, never do, except `LambdaCallback`
-                and `LearningRateScheduler`. Defaults to False.
+            budget: The longest time to train, in seconds or as a time such as "2 min". Defaults to
+                20.
+            callbacks: Whether your own callbacks run too. Keras's, which write files, never do,
+                except `LambdaCallback` and `LearningRateScheduler`. Defaults to False.
             timeout: Seconds that a worker may take to start or to finish a turn. Defaults to 300.
 
         Returns:
-            A `Diagnosis`. The first of its `findings` is the root cause, and `learning` says what was examined.
+            A `Diagnosis`. The first of its `findings` is the root cause, and `learning` says what
+            was examined.
 
         Example:
             ```python
             print(bench.debug(budget=5))
             ```
         """
-        return self._run(debug_task(self._session.workload, _config(config), budget, callbacks, timeout))
+        return self._run(
+            debug_task(self._session.workload, _config(config), budget, callbacks, timeout)
+        )
 
     def capacity(
-        self, max_memory: int | str | None = None, config: Setting | None = None, *, timeout: float = TIMEOUT
+        self,
+        max_memory: int | str | None = None,
+        config: Setting | None = None,
+        *,
+        timeout: float = TIMEOUT,
     ) -> Capacity:
         """Break the memory down, and find the largest batch that fits under a limit.
 
         Args:
-            max_memory: A limit on the peak memory of the GPU, or without one of the worker, in bytes or as a size such
-                as "4GB". Defaults to None, which is 80% of the free memory.
+            max_memory: A limit on the peak memory of the GPU, or without one of the worker, in
+                bytes or as a size such as "4GB". Defaults to None, which is 80% of the free memory.
             config: The Config to examine. Defaults to None, the code as written.
             timeout: Seconds that a worker may take to start or to finish a turn. Defaults to 300.
 
         Returns:
-            A `Capacity`, with `max_batch_size` and a `breakdown` in bytes. If your batch does not fit, `config` is the
+            A `Capacity`, with `max_batch_size` and a `breakdown` in bytes. If your batch does not
+            fit, `config` is the
                 fastest of the ways to keep it that do.
 
         Raises:
-            ValueError: If `max_memory` is not given, and the driver does not tell how much the GPU has free.
+            ValueError: If `max_memory` is not given, and the driver does not tell how much the GPU
+                has free.
 
         Example:
             ```python
             print(bench.capacity(max_memory="1GB").max_batch_size)
             ```
         """
-        return self._run(capacity_task(self._session.workload, max_memory, _config(config), timeout))
+        return self._run(
+            capacity_task(self._session.workload, max_memory, _config(config), timeout)
+        )
 
     def scale(
         self,
@@ -591,25 +688,29 @@ class Workbench:
     ) -> Scaling:
         """Compare the schemes of distributed training on local processes.
 
-        All schemes run in the same training loop, and each replica takes a whole batch of its own in each step.
+        All schemes run in the same training loop, and each replica takes a whole batch of its own
+        in each step.
 
         Args:
-            replicas: The number of replicas to measure, or several numbers, each up to 32. Defaults to (1, 2).
-            link_mbps: The speed in Mbit/s of an emulated link that all replicas share. Defaults to None, the plain
-                loopback.
-            multicast: Whether a packet on that link can reach several replicas at once. Defaults to True.
-            straggler: How late one replica is in each step, in seconds or as a time such as "50ms". Defaults to None,
-                no delay.
-            redundancy: The shards that each worker computes under "presummed", "coded" and "tolerant". Defaults to
-                None: that of `config`, or else the least that is of use.
-            schemes: Some of "all_reduce", "sync_server", "async_server", "presummed", "coded" and "tolerant". Defaults
-                to None, all of them.
-            config: The Config that each replica trains under. Its strategy, replicas, steps_per_execution and pins are
-                not used. Defaults to None, the code as written.
+            replicas: The number of replicas to measure, or several numbers, each up to 32. Defaults
+                to (1, 2).
+            link_mbps: The speed in Mbit/s of an emulated link that all replicas share. Defaults to
+                None, the plain loopback.
+            multicast: Whether a packet on that link can reach several replicas at once. Defaults to
+                True.
+            straggler: How late one replica is in each step, in seconds or as a time such as "50ms".
+                Defaults to None, no delay.
+            redundancy: The shards that each worker computes under "presummed", "coded" and
+                "tolerant". Defaults to None: that of `config`, or else the least that is of use.
+            schemes: Some of "all_reduce", "sync_server", "async_server", "presummed", "coded" and
+                "tolerant". Defaults to None, all of them.
+            config: The Config that each replica trains under. Its strategy, replicas,
+                steps_per_execution and pins are not used. Defaults to None, the code as written.
             timeout: Seconds that a worker may take to start or to finish a turn. Defaults to 300.
 
         Returns:
-            A `Scaling`. `points` holds the measurements, and `predict` extends them to larger clusters.
+            A `Scaling`. `points` holds the measurements, and `predict` extends them to larger
+            clusters.
 
         Example:
             ```python
@@ -631,14 +732,15 @@ class Workbench:
 
         Args:
             config: The Config to examine. Defaults to None, the code as written.
-            pins: A dict from a layer, or its name, to a device or to another layer to stay with. It is short for the
-                knob `pins`. Defaults to None.
-            devices: The devices to suggest a split over: their number, or names such as ["GPU:0", "GPU:1"]. Defaults to
-                2.
+            pins: A dict from a layer, or its name, to a device or to another layer to stay with. It
+                is short for the knob `pins`. Defaults to None.
+            devices: The devices to suggest a split over: their number, or names such as ["GPU:0",
+                "GPU:1"]. Defaults to 2.
             timeout: Seconds that a worker may take to start or to finish a turn. Defaults to 300.
 
         Returns:
-            A `Placement`, with `devices` and `transfers` as read from TensorFlow's graphs, and a Config in
+            A `Placement`, with `devices` and `transfers` as read from TensorFlow's graphs, and a
+            Config in
                 `suggestion`.
 
         Example:
@@ -646,7 +748,9 @@ class Workbench:
             print(bench.placement(pins={"top": "CPU:1"}))
             ```
         """
-        return self._run(placement_task(self._session.workload, _config(config), pins, devices, timeout))
+        return self._run(
+            placement_task(self._session.workload, _config(config), pins, devices, timeout)
+        )
 
     def fit(
         self,
@@ -661,30 +765,34 @@ class Workbench:
     ) -> Any:
         """Train `self.model` under `config`, from its current weights.
 
-        This is the only call that changes your model, its optimizer, and whatever your callbacks change. An interrupt
-        keeps what was learnt.
+        This is the only call that changes your model, its optimizer, and whatever your callbacks
+        change. An interrupt keeps what was learnt.
 
         Args:
             config: The Config to train under. Defaults to None, the code as written.
             epochs: The number of epochs. Defaults to None: your `epochs`, or 3 if you gave none.
-            checkpoint: A folder to save to, at each epoch's end and in between. The training then restarts by itself
-                when a process is lost, and resumes when `fit` is called again. Defaults to None, no checkpoints.
-            checkpoint_every: The steps between checkpoints within an epoch. Defaults to None: at most every 10 seconds,
-                and within 2% of the time.
-            callbacks: Keras callbacks, which run in the worker. Defaults to None, those of your own `fit` arguments.
-            timeout: Seconds that a worker may take to reach its first steps, after which there is no limit. Defaults
-                to 300.
-            join_timeout: Seconds to wait for the other tasks of a cluster that TF_CONFIG or Slurm names. Defaults to
-                60.
+            checkpoint: A folder to save to, at each epoch's end and in between. The training then
+                restarts by itself when a process is lost, and resumes when `fit` is called again.
+                Defaults to None, no checkpoints.
+            checkpoint_every: The steps between checkpoints within an epoch. Defaults to None: at
+                most every 10 seconds, and within 2% of the time.
+            callbacks: Keras callbacks, which run in the worker. Defaults to None, those of your own
+                `fit` arguments.
+            timeout: Seconds that a worker may take to reach its first steps, after which there is
+                no limit. Defaults to 300.
+            join_timeout: Seconds to wait for the other tasks of a cluster that TF_CONFIG or Slurm
+                names. Defaults to 60.
 
         Returns:
-            A Keras `History`. `results[-1]` then is a `Training`, which also has the restarts and the cost of the
+            A Keras `History`. `results[-1]` then is a `Training`, which also has the restarts and
+            the cost of the
                 checkpoints.
 
         Raises:
-            WorkloadError: If the training fails, or if resuming from `checkpoint` would discard what the model has
-                learnt elsewhere. The model then is as it was.
-            ValueError: If `config` sets `initializer`, or `checkpoint_every` comes without `checkpoint`.
+            WorkloadError: If the training fails, or if resuming from `checkpoint` would discard
+                what the model has learnt elsewhere. The model then is as it was.
+            ValueError: If `config` sets `initializer`, or `checkpoint_every` comes without
+                `checkpoint`.
 
         Example:
             ```python
@@ -693,7 +801,9 @@ class Workbench:
             ```
         """
         workload = self._session.workload
-        options, plan = plan_fit(workload, _config(config), epochs, checkpoint, checkpoint_every, timeout, join_timeout)
+        options, plan = plan_fit(
+            workload, _config(config), epochs, checkpoint, checkpoint_every, timeout, join_timeout
+        )
         training = self._run(self._session.fit(options, plan, callbacks))
         if training.status not in {"ok", "cancelled"}:
             raise _as_error(training, "The training failed, and the model is as it was.")
@@ -717,22 +827,26 @@ class Workbench:
         It starts from the current weights and leaves them unchanged, so train the model first.
 
         Args:
-            tolerance: What the metric may lose, as a number or as text such as "1%". Defaults to 0.01, which is one
-                point of accuracy, or 1% of a metric that should be low.
-            max_size: The largest file to recommend, in bytes or as a size such as "200kB". Defaults to None, no limit.
-            max_latency: The longest time for a batch of 1 to recommend, in seconds or as a time such as "2ms". Defaults
+            tolerance: What the metric may lose, as a number or as text such as "1%". Defaults to
+                0.01, which is one point of accuracy, or 1% of a metric that should be low.
+            max_size: The largest file to recommend, in bytes or as a size such as "200kB". Defaults
                 to None, no limit.
-            variants: The names of the variants to make, such as "tf_function", "litert_int8_dynamic" or "pruned_50".
-                Defaults to None, all of them.
-            sparsity: The share of the kernels' weights that pruning sets to zero, or several shares. Defaults to (0.5,
-                0.8).
-            metric: The name of the metric to judge by. Defaults to None: the first that was compiled, or else the loss.
+            max_latency: The longest time for a batch of 1 to recommend, in seconds or as a time
+                such as "2ms". Defaults to None, no limit.
+            variants: The names of the variants to make, such as "tf_function",
+                "litert_int8_dynamic" or "pruned_50". Defaults to None, all of them.
+            sparsity: The share of the kernels' weights that pruning sets to zero, or several
+                shares. Defaults to (0.5, 0.8).
+            metric: The name of the metric to judge by. Defaults to None: the first that was
+                compiled, or else the loss.
             batch_size: The examples in a batch when throughput is measured. Defaults to 64.
-            fine_tune_steps: The training steps of each pruned variant. Defaults to None: 400 steps or 25 seconds.
+            fine_tune_steps: The training steps of each pruned variant. Defaults to None: 400 steps
+                or 25 seconds.
             timeout: Seconds that a worker may take to start or to finish a turn. Defaults to 300.
 
         Returns:
-            A `Compression`, with its `variants`. `recommended` is the one to ship, or None if none keeps to the limits.
+            A `Compression`, with its `variants`. `recommended` is the one to ship, or None if none
+            keeps to the limits.
 
         Example:
             ```python
@@ -741,15 +855,24 @@ class Workbench:
             ```
         """
         options = CompressOptions.read(
-            tolerance, max_size, max_latency, variants, sparsity, metric, batch_size, fine_tune_steps
+            tolerance,
+            max_size,
+            max_latency,
+            variants,
+            sparsity,
+            metric,
+            batch_size,
+            fine_tune_steps,
         )
-        return self._run(self._session.on_live_model(compress_task(self._session.workload, options, timeout)))
+        return self._run(
+            self._session.on_live_model(compress_task(self._session.workload, options, timeout))
+        )
 
     def allow_open_cluster(self) -> None:
         """Let a cluster listen where others can reach it: a real one, or a local one without a private network.
 
-        TensorFlow's server listens on every interface and asks for no password, so whoever can reach this machine can
-        then run code as you. Use it only on a network that you trust.
+        TensorFlow's server listens on every interface and asks for no password, so whoever can
+        reach this machine can then run code as you. Use it only on a network that you trust.
 
         Returns:
             None.
@@ -765,11 +888,15 @@ class Workbench:
 
     def _name_files_from(self, folder: str) -> None:
         """For the command line, whose diffs name the script as the user did."""
-        self._live.change(origins=dataclasses.replace(self._live.workload.origins, folder_as_named=folder))
+        self._live.change(
+            origins=dataclasses.replace(self._live.workload.origins, folder_as_named=folder)
+        )
 
     def _run(self, task: Task[R]) -> R:
         with progress_bar() as show:
-            result = self._session.run(task, lambda progress: show(progress.activity, progress.done, progress.printed))
+            result = self._session.run(
+                task, lambda progress: show(progress.activity, progress.done, progress.printed)
+            )
             self._session.record(result)
         for warning in filter(None, [*result.warnings, self._session.log.autosave_problem]):
             warned.warn(warning, stacklevel=3)
@@ -795,8 +922,8 @@ class Workbench:
         """Write all results as JSON, for `wb.load`, `wb.replay` and `wb.side_by_side`.
 
         Args:
-            path: The file to write. If it holds results that this Workbench lacks, it is first kept under another
-                name, with a warning. It stays whole if the writing fails.
+            path: The file to write. If it holds results that this Workbench lacks, it is first kept
+                under another name, with a warning. It stays whole if the writing fails.
 
         Returns:
             The `Path` of the file.
@@ -814,8 +941,8 @@ class Workbench:
     def autosave(self, path: str | os.PathLike[str]) -> None:
         """Take up the results that a file holds, and save to it after every result, the panel's included.
 
-        After a restart, the results so return to `results` and to the panel. There, and in a warning, those that were
-        measured on another model, data or machine are marked.
+        After a restart, the results so return to `results` and to the panel. There, and in a
+        warning, those that were measured on another model, data or machine are marked.
 
         Args:
             path: The results file. It need not exist yet.
@@ -825,7 +952,8 @@ class Workbench:
 
         Raises:
             OSError: If the file cannot be written.
-            ValueError: If it exists, and is no results file that can be opened. It is left as it is.
+            ValueError: If it exists, and is no results file that can be opened. It is left as it
+                is.
 
         Example:
             ```python
@@ -833,21 +961,28 @@ class Workbench:
             ```
         """
         taken_up = self._session.autosave(path)
-        for how, many in collections.Counter(filter(None, map(self._session.mismatch, taken_up))).items():
-            warnings.warn(f"Of the results in {path}, {many} of {len(taken_up)} came from {how}.", stacklevel=2)
+        for how, many in collections.Counter(
+            filter(None, map(self._session.mismatch, taken_up))
+        ).items():
+            warnings.warn(
+                f"Of the results in {path}, {many} of {len(taken_up)} came from {how}.",
+                stacklevel=2,
+            )
 
     def report(self, path: str | os.PathLike[str]) -> Path:
         """Write all results as a report: the conclusion, the code to paste, each result and the method.
 
         Args:
-            path: The file to write. Its ending chooses the format: ".html" is one file that needs no network, ".md" is
-                Markdown with its plots in a folder beside it, and ".csv" holds the numbers.
+            path: The file to write. Its ending chooses the format: ".html" is one file that needs
+                no network, ".md" is Markdown with its plots in a folder beside it, and ".csv" holds
+                the numbers.
 
         Returns:
             The `Path` of the file.
 
         Raises:
-            ValueError: If nothing was measured yet, or for an ending that cannot be written, such as ".pdf".
+            ValueError: If nothing was measured yet, or for an ending that cannot be written, such
+                as ".pdf".
             OSError: If the file cannot be written.
 
         Example:
@@ -860,7 +995,8 @@ class Workbench:
     def close(self) -> None:
         """End the workers and TensorBoard, and remove the snapshot.
 
-        The results stay, and `save` and `report` still work. A `with` block calls `close` at its end.
+        The results stay, and `save` and `report` still work. A `with` block calls `close` at its
+        end.
 
         Returns:
             None.
@@ -880,7 +1016,9 @@ class Workbench:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<Workbench of {self._session.snapshot.name}, {counted(len(self.results), 'result')}>"
+        return (
+            f"<Workbench of {self._session.snapshot.name}, {counted(len(self.results), 'result')}>"
+        )
 
     def _ipython_display_(self) -> None:
         self.panel().show()
@@ -896,7 +1034,11 @@ def _warn_once(message: str) -> None:
 
 
 def _as_error(failed: Answer, what: str) -> WorkloadError:
-    return WorkloadError(f"{what} {failed.message}", details=failed.details, is_internal_error=failed.is_internal_error)
+    return WorkloadError(
+        f"{what} {failed.message}",
+        details=failed.details,
+        is_internal_error=failed.is_internal_error,
+    )
 
 
 @contextlib.contextmanager

@@ -24,8 +24,8 @@ __all__ = ["census", "check", "fashion_mnist", "keep", "score", "sms_spam", "sta
 def start() -> None:
     """Prepare the kernel for a lesson, and print this machine's processor and cores.
 
-    Call it before TensorFlow is imported. The workers then load while the kernel does, the kernel does not reserve the
-    whole GPU, and without a GPU TensorFlow's own log is silent.
+    Call it before TensorFlow is imported. The workers then load while the kernel does, the kernel
+    does not reserve the whole GPU, and without a GPU TensorFlow's own log is silent.
 
     Returns:
         None.
@@ -37,7 +37,8 @@ def start() -> None:
         ```
     """
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
-    if not gpus.cards():  # TensorFlow logs the lack of a GPU as an error. With one, its log says why it is unused.
+    # TensorFlow logs the lack of a GPU as an error. With one, its log says why it is unused.
+    if not gpus.cards():
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     workers.launcher.warm()
     here = machine.this_machine([], {})
@@ -48,7 +49,8 @@ def fashion_mnist() -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
     """Load the 10,000 test images of Fashion-MNIST, which come with this package.
 
     Returns:
-        A tuple of two uint8 arrays: the images, of shape (10000, 28, 28, 1) with values from 0 to 255, and their
+        A tuple of two uint8 arrays: the images, of shape (10000, 28, 28, 1) with values from 0 to
+        255, and their
             classes from 0 to 9.
 
     Example:
@@ -84,7 +86,8 @@ def census() -> pd.DataFrame:
     """Load the Adult census data set, which comes with this package.
 
     Returns:
-        A `pandas.DataFrame` with a row for each person. The label is `income`, which is "<=50K" or ">50K".
+        A `pandas.DataFrame` with a row for each person. The label is `income`, which is "<=50K" or
+        ">50K".
 
     Example:
         ```python
@@ -100,8 +103,9 @@ def score(result: object, guesses: str | Sequence[str]) -> None:
 
     Args:
         result: A result of a Workbench, such as a `Comparison`.
-        guesses: A guess, or a list with one for each of the questions that `wb.replay` asks about this result. For a
-            comparison, each trial takes "faster", "slower" or "no clear difference". "?" skips a question.
+        guesses: A guess, or a list with one for each of the questions that `wb.replay` asks about
+            this result. For a comparison, each trial takes "faster", "slower" or "no clear
+            difference". "?" skips a question.
 
     Returns:
         None.
@@ -113,11 +117,17 @@ def score(result: object, guesses: str | Sequence[str]) -> None:
         ```
     """
     given = [guesses] if isinstance(guesses, str) else list(guesses)
-    for index, item in enumerate(view_of(result).quiz(result) if isinstance(result, Displayable) else []):
+    for index, item in enumerate(
+        view_of(result).quiz(result) if isinstance(result, Displayable) else []
+    ):
         guess = " ".join(str(given[index]).split()).casefold() if index < len(given) else "?"
         chosen = next((choice for choice in item.choices if choice.casefold() == guess), None)
         # An unknown guess raises no error: the measurement took a while, and must still be shown.
-        advice = f' "{guess}" is none of: {", ".join(item.choices)}.' if chosen is None and guess != "?" else ""
+        advice = (
+            f' "{guess}" is none of: {", ".join(item.choices)}.'
+            if chosen is None and guess != "?"
+            else ""
+        )
         prompt = item.prompt if item.prompt.endswith("?") else f"{item.prompt}."
         print(f"{prompt} {item.mark(chosen)}{advice}")
 
@@ -139,14 +149,19 @@ def check(claims: Mapping[str, Any]) -> None:
     """
     for claim, holds in claims.items():
         print("✓" if holds else "✗", claim)
-    print("Solved." if all(claims.values()) else "Not yet. Change your cell above, run it, and run this one again.")
+    print(
+        "Solved."
+        if all(claims.values())
+        else "Not yet. Change your cell above, run it, and run this one again."
+    )
 
 
 def keep(name: str, *benches: Workbench) -> Path:
     """Save the results of some Workbenches in one file, for `wb.replay`. It never overwrites a file.
 
     Args:
-        name: The file's name without its ending. "lesson" gives lesson.json, or lesson-2.json if that exists.
+        name: The file's name without its ending. "lesson" gives lesson.json, or lesson-2.json if
+            that exists.
         *benches: The Workbenches whose results are saved, in the order in which they were measured.
 
     Returns:
@@ -158,5 +173,7 @@ def keep(name: str, *benches: Workbench) -> Path:
         course.keep("lesson", bench)
         ```
     """
-    results = sorted((result for bench in benches for result in bench.results), key=lambda result: result.started)
+    results = sorted(
+        (result for bench in benches for result in bench.results), key=lambda result: result.started
+    )
     return Results(results).save(f"{unused_name(name, '.json')}.json")

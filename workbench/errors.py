@@ -57,15 +57,23 @@ def internal_message(error: BaseException) -> str:
     """The message for a bug of ours: what went wrong, where in our code, and what the user can do."""
     stack = traceback.extract_tb(error.__traceback__)
     frames = [frame for frame in stack if Path(frame.filename).is_relative_to(PACKAGE)]
-    where = f" at {Path(frames[-1].filename).relative_to(PACKAGE.parent)}:{frames[-1].lineno}" if frames else ""
+    where = (
+        f" at {Path(frames[-1].filename).relative_to(PACKAGE.parent)}:{frames[-1].lineno}"
+        if frames
+        else ""
+    )
     cause = f"{type(error).__name__}: {error}".splitlines()[0].rstrip(" .:")
     return (
-        f"Internal error in tf-workbench{where}: {cause}. This is our bug, and no mistake in your code. "
-        "Please report it with the traceback, which is in the result's `details` and in the output of --verbose."
+        f"Internal error in tf-workbench{where}: {cause}. This is our bug, and no mistake in your"
+        " code. Please report it with the traceback, which is in the result's `details` and in the"
+        " output of --verbose."
     )
 
 
 def message_for(error: Exception) -> str:
-    """The text that the panel or the command line shows for a caught error. The traceback goes to the log."""
+    """The text that the panel or the command line shows for a caught error.
+
+    The traceback goes to the log.
+    """
     _logger.log(logging.DEBUG if is_expected(error) else logging.ERROR, "%s", details_of(error))
     return str(error) if isinstance(error, UserError | OSError) else internal_message(error)

@@ -1,4 +1,7 @@
-"""The user's live model and callbacks. `fit` and `compress` start from them, and `fit` alone writes to them."""
+"""The user's live model and callbacks.
+
+`fit` and `compress` start from them, and `fit` alone writes to them.
+"""
 
 import contextlib
 import dataclasses
@@ -25,7 +28,10 @@ if TYPE_CHECKING:
 
 class LiveModel:
     def __init__(self, workload: Workload, objects: "TrainingObjects | None" = None) -> None:
-        """The model is restored from the snapshot on first use. `objects` holds the functions that build it, if any."""
+        """The model is restored from the snapshot on first use.
+
+        `objects` holds the functions that build it, if any.
+        """
         self.workload, self._objects = workload, objects
         self._model: Any = None
         self._own: Own | None = None
@@ -33,7 +39,9 @@ class LiveModel:
         self.history: Any = None
 
     @classmethod
-    def capture(cls, folder: Path, model: ModelLike, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Self:
+    def capture(
+        cls, folder: Path, model: ModelLike, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Self:
         """Take the snapshot of a model and the arguments of its `fit`."""
         from workbench.capture.live import Caught
 
@@ -70,11 +78,14 @@ class LiveModel:
     @property
     def model(self) -> Any:
         if not self.workload.capabilities.has_one_model:
-            raise WorkloadError("A loop of your own has no one model. Yours are in your variables, as they were.")
+            raise WorkloadError(
+                "A loop of your own has no one model. Yours are in your variables, as they were."
+            )
         if self._model is None:
             from workbench.capture.live import restore_trainable
 
-            os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # or it would leave no GPU to the workers
+            # Or it would leave no GPU to the workers.
+            os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
             self._model = restore_trainable(self.workload, self._training_objects())
             if self.history is not None:
                 self._model.history = self.history
@@ -91,19 +102,30 @@ class LiveModel:
         self.workload.store()
 
     def refresh(self) -> bool:
-        """Store the live model in the snapshot. Returns False if there is no live model, so nothing has changed."""
+        """Store the live model in the snapshot.
+
+        Returns False if there is no live model, so nothing has changed.
+        """
         if self._model is not None:
             self.workload = _with_model(self.workload, self._model)
         return self._model is not None
 
     @contextlib.contextmanager
     def live_copy(self) -> Iterator[Workload]:
-        """A temporary snapshot of the live model. It shares the main snapshot's data, and leaves its model alone."""
+        """A temporary snapshot of the live model.
+
+        It shares the main snapshot's data, and leaves its model alone.
+        """
         if self._model is None:
             yield self.workload
             return
-        with tempfile.TemporaryDirectory(dir=self.workload.folder, ignore_cleanup_errors=True) as folder:
-            for part in (*filter(Path.is_file, self.workload.folder.iterdir()), self.workload.folder / CHANGES):
+        with tempfile.TemporaryDirectory(
+            dir=self.workload.folder, ignore_cleanup_errors=True
+        ) as folder:
+            for part in (
+                *filter(Path.is_file, self.workload.folder.iterdir()),
+                self.workload.folder / CHANGES,
+            ):
                 Path(folder, part.name).symlink_to(part)
             yield _with_model(dataclasses.replace(self.workload, folder=Path(folder)), self._model)
 
@@ -114,16 +136,23 @@ class LiveModel:
         """
         reason = self.workload.left_behind.get("callbacks")
         if reason and given is None and self._own is None:
-            raise WorkloadError(f"Your callbacks cannot run in a worker. {reason} Or pass callbacks=[] to fit.")
+            raise WorkloadError(
+                f"Your callbacks cannot run in a worker. {reason} Or pass callbacks=[] to fit."
+            )
         if given is None and "tensorflow" not in sys.modules:
             return STORED_CALLBACKS  # nothing in this kernel takes part
         from workbench.capture.handover import Handover
 
-        self._handover = Handover(self.workload, self._training_objects(), self._model, self._own, given)
+        self._handover = Handover(
+            self.workload, self._training_objects(), self._model, self._own, given
+        )
         return STORED_CALLBACKS if given is None and self._own is None else ""
 
     def apply_fit(self, fitted: FitResult | None) -> list[str]:
-        """Write what was learnt to the live objects, and make the History. Returns warnings on state left out."""
+        """Write what was learnt to the live objects, and make the History.
+
+        Returns warnings on state left out.
+        """
         import keras
 
         from workbench.capture import changes
@@ -132,7 +161,9 @@ class LiveModel:
 
         handover, self._handover = self._handover, None
         problems = handover.close() if handover else []
-        self.history = history = keras.callbacks.History() if self.has_model else _new_history(lambda: self.model)
+        self.history = history = (
+            keras.callbacks.History() if self.has_model else _new_history(lambda: self.model)
+        )
         history.epoch = []
         if fitted is None:
             return problems
@@ -147,11 +178,16 @@ class LiveModel:
             objects.restore(DATA, CALLBACKS)
             problems += changes.apply(fitted.changes, objects.known)
         if not self.has_model and (fitted.state or fitted.changes):
-            keep, unfinished = KeepTraining(fitted.state, fitted.changes), "The trained weights could not be stored."
+            keep, unfinished = (
+                KeepTraining(fitted.state, fitted.changes),
+                "The trained weights could not be stored.",
+            )
             self.workload, unkept = capture_in_worker(keep, unfinished, self.workload.folder)
             problems += unkept
         history.history, history.epoch = fitted.fields["history"], fitted.fields["epochs"]
-        history.set_params({"epochs": len(history.epoch), "steps": fitted.fields["steps_per_epoch"], "verbose": 0})
+        history.set_params(
+            {"epochs": len(history.epoch), "steps": fitted.fields["steps_per_epoch"], "verbose": 0}
+        )
         return problems
 
 
@@ -178,7 +214,10 @@ def _new_history(get_model: Callable[[], Any]) -> Any:
 
 
 def save_model(model: ModelLike, path: Path) -> str:
-    """Save the model, or else its weights, and say what was written. A failure leaves an older file intact."""
+    """Save the model, or else its weights, and say what was written.
+
+    A failure leaves an older file intact.
+    """
     try:
         with replacing(path) as draft:
             model.save(draft)

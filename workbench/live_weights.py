@@ -10,7 +10,10 @@ class LiveWeights:
         self._live = live
 
     def now(self) -> str:
-        """Return the digest of the weights that the model has now. Until it is in the kernel, the snapshot has them."""
+        """Return the digest of the weights that the model has now.
+
+        Until it is in the kernel, the snapshot has them.
+        """
         workload = self._live.workload
         if self._live.has_model and workload.capabilities.has_one_model:
             return weights_digest(self._live.model)

@@ -32,7 +32,9 @@ class _Ended(BaseException):
 
 _PARSER = MagicArgumentParser("%%workbench")
 _PARSER.add_argument("name", nargs="?", help="The variable that keeps the Workbench.")
-_PARSER.add_argument("--fit-index", type=int, default=0, help="Which of the cell's trainings to take, from 0.")
+_PARSER.add_argument(
+    "--fit-index", type=int, default=0, help="Which of the cell's trainings to take, from 0."
+)
 _PARSER.add_argument("--skip-earlier", action="store_true", help="Skip the trainings before it.")
 
 
@@ -43,7 +45,9 @@ def workbench(shell: Any, line: str, cell: str) -> None:
     """
     options = _PARSER.parse_argstring(line.partition("#")[0])
     if options.name and not options.name.isidentifier():
-        raise UsageError(f"{options.name!r} is no name for a variable. Write it as in `%%workbench bench`.")
+        raise UsageError(
+            f"{options.name!r} is no name for a variable. Write it as in `%%workbench bench`."
+        )
     try:
         bench = _take(shell, cell, options.fit_index, options.skip_earlier)
     except UserError as error:
@@ -84,7 +88,11 @@ def _take(shell: Any, cell: str, fit_index: int, skip_earlier: bool) -> Workbenc
         end(refuse)
 
     skipping = _skipping(stop) if skip_earlier else contextlib.nullcontext()
-    with contextlib.suppress(_Ended), skipping as skipper, Interception(fit_index, skipper, end) as interception:
+    with (
+        contextlib.suppress(_Ended),
+        skipping as skipper,
+        Interception(fit_index, skipper, end) as interception,
+    ):
         run_cell(shell, tree, file)
     if not outcome:
         raise WorkloadError(interception.refuse_ending("The cell"))
@@ -95,14 +103,21 @@ def _take(shell: Any, cell: str, fit_index: int, skip_earlier: bool) -> Workbenc
 
 @contextlib.contextmanager
 def _skipping(stop: Stop) -> Iterator[Harmless]:
-    """The cell runs in the kernel, which can have no private view of the files. Its other threads are left alone."""
+    """The cell runs in the kernel, which can have no private view of the files.
+
+    Its other threads are left alone.
+    """
     folder, cell_thread = new_folder("cell-"), threading.current_thread()
 
     def is_the_cell() -> bool:
-        return threading.current_thread() is cell_thread or any(is_users(file) for file, _ in file_writers.stack())
+        return threading.current_thread() is cell_thread or any(
+            is_users(file) for file, _ in file_writers.stack()
+        )
 
     def guard_files() -> FileGuard:
-        return harmless.enter_context(FileGuard(folder / created.NAME, [Path("/")], stop, is_the_cell))
+        return harmless.enter_context(
+            FileGuard(folder / created.NAME, [Path("/")], stop, is_the_cell)
+        )
 
     try:
         with Harmless(guard_files, stop, is_the_cell) as harmless:

@@ -15,7 +15,10 @@ from workbench.results.results_file import Results, entries_of, load, save
 
 
 def _topic(entry: Result) -> object:
-    """Of the code for a Config, and of the looks at a model, only the latest is kept. None for any other result."""
+    """Of the code for a Config, and of the looks at a model, only the latest is kept.
+
+    None for any other result.
+    """
     if isinstance(entry, Code):
         return entry.config
     return entry.snapshot.fingerprint if isinstance(entry, FirstLook) else None
@@ -26,17 +29,23 @@ class ResultLog:
         self.autosave_problem = ""  # why the latest change was not saved
         self._results: list[Result] = []
         self._latest: dict[object, Result] = {}  # by topic
-        self._replaced: list[tuple[int, Result, Result | None]] = []  # the place, the old and the new, for `undo`
+        # The place, the old and the new, for `undo`.
+        self._replaced: list[tuple[int, Result, Result | None]] = []
         self._taken_up: set[str] = set()  # the snapshots of the results that came from a file
-        self._given_up: list[Result] = []  # removed or replaced on purpose, so a file need not keep them
+        # Removed or replaced on purpose, so a file need not keep them.
+        self._given_up: list[Result] = []
         self._file: Path | None = None
         self._lock = threading.RLock()
 
     @property
     def results(self) -> Results:
         with self._lock:
-            code: list[Answer] = [entry for entry in self._latest.values() if isinstance(entry, Code)]
-            return Results(list(self._results), code, [look for look in self.looks if not look.is_clean])
+            code: list[Answer] = [
+                entry for entry in self._latest.values() if isinstance(entry, Code)
+            ]
+            return Results(
+                list(self._results), code, [look for look in self.looks if not look.is_clean]
+            )
 
     @property
     def looks(self) -> list[FirstLook]:
@@ -86,7 +95,10 @@ class ResultLog:
             return save(self.results, path, self._given_up)
 
     def start_autosave(self, path: str | os.PathLike[str]) -> list[Result]:
-        """Take up the results in the file and return those. From now on, every change is saved to it."""
+        """Take up the results in the file and return those.
+
+        From now on, every change is saved to it.
+        """
         file = check_writable(path).absolute()
         with self._lock:
             new = self._take_up(file)

@@ -1,4 +1,7 @@
-"""A snapshot and the results measured on it. The API, the panel and the command line all go through here."""
+"""A snapshot and the results measured on it.
+
+The API, the panel and the command line all go through here.
+"""
 
 import dataclasses
 import datetime
@@ -48,7 +51,8 @@ class Session:
         self.folder: Path = live.workload.folder
         self.unavailable: dict[str, str] = description.unavailable
         self.machine = this_machine(description.gpus, description.versions)
-        self.keeps_workers = not description.gpus  # warm workers would hold the GPU against the user's own fit
+        # Warm workers would hold the GPU against the user's own fit.
+        self.keeps_workers = not description.gpus
         self.weights = LiveWeights(live)
         self.workload = self._describe(live.workload)
         self.listeners: list[Callable[[], None]] = []
@@ -72,7 +76,14 @@ class Session:
             weights=workload.weights,
         )
         gpu = gpus.GpuChoice.of(workload)
-        facts = about.written, self.unavailable, about.epochs, gpu, about.own_callbacks, about.whole_steps
+        facts = (
+            about.written,
+            self.unavailable,
+            about.epochs,
+            gpu,
+            about.own_callbacks,
+            about.whole_steps,
+        )
         info = WorkloadInfo(
             workload.folder,
             snapshot,
@@ -83,7 +94,9 @@ class Session:
             workload.remarks,
         )
         if workload.script:
-            return dataclasses.replace(info, seconds_to_training=workload.script.seconds_to_training)
+            return dataclasses.replace(
+                info, seconds_to_training=workload.script.seconds_to_training
+            )
         return info
 
     @property
@@ -101,11 +114,17 @@ class Session:
         return self._live.model
 
     def shares_model_with(self, other: "Session") -> bool:
-        is_live = all(each._live.has_model and each.workload.capabilities.has_one_model for each in (self, other))  # noqa: SLF001
+        is_live = all(
+            each._live.has_model and each.workload.capabilities.has_one_model
+            for each in (self, other)
+        )  # noqa: SLF001
         return other is self or (is_live and other.model is self.model)
 
     def renew_snapshot(self, was_trained: bool = False) -> None:
-        """Take a new snapshot of the live model. Call it within `in_turn`, since nothing may read the old one."""
+        """Take a new snapshot of the live model.
+
+        Call it within `in_turn`, since nothing may read the old one.
+        """
         if self._live.refresh() or was_trained:
             self.end_workers()
             self.workload = self._describe(self._live.workload)
@@ -114,7 +133,9 @@ class Session:
         """Wrap `task` so that nothing else in this kernel measures or trains from its start to its end."""
 
         def work(options: RunOptions, on_progress: OnProgress) -> R:
-            with quiet.sole_measurement(options.limits.cancel, lambda: on_progress(Progress(quiet.WAITING, 0))):
+            with quiet.sole_measurement(
+                options.limits.cancel, lambda: on_progress(Progress(quiet.WAITING, 0))
+            ):
                 # A training that it waited for may have renewed the snapshot.
                 return task.work(dataclasses.replace(options, workload=self.workload), on_progress)
 
@@ -126,8 +147,11 @@ class Session:
         def work(options: RunOptions, on_progress: OnProgress) -> Compression:
             with self._live.live_copy() as copy:
                 workload = options.workload if copy is self._live.workload else self._describe(copy)
-                compression = task.work(dataclasses.replace(options, workload=workload), on_progress)
-            without_variants = dataclasses.replace(compression, variants=[])  # or their files would wait for the GC
+                compression = task.work(
+                    dataclasses.replace(options, workload=workload), on_progress
+                )
+            # Or their files would wait for the GC.
+            without_variants = dataclasses.replace(compression, variants=[])
             guard_saving(compression, functools.partial(self.weights.differ_from, without_variants))
             return compression
 
@@ -145,13 +169,17 @@ class Session:
 
         return self.in_turn(Task(options, work))
 
-    def _train(self, options: RunOptions, on_progress: OnProgress, plan: FitPlan, callbacks: Any) -> Training:
+    def _train(
+        self, options: RunOptions, on_progress: OnProgress, plan: FitPlan, callbacks: Any
+    ) -> Training:
         self.renew_snapshot()
         workers.warm.release()
         with_callbacks = dataclasses.replace(plan, callbacks=self._live.send_callbacks(callbacks))
         fitted = None
         try:
-            training, fitted = fit(dataclasses.replace(options, workload=self.workload), on_progress, with_callbacks)
+            training, fitted = fit(
+                dataclasses.replace(options, workload=self.workload), on_progress, with_callbacks
+            )
         finally:
             problems = self._live.apply_fit(fitted)
         if reason := self._live.workload.left_behind.get("validation"):
@@ -159,7 +187,9 @@ class Session:
         if fitted:
             self.renew_snapshot(was_trained=True)
         warnings = [*training.warnings, *problems]
-        return dataclasses.replace(training, warnings=warnings, trained_weights=self.snapshot.weights)
+        return dataclasses.replace(
+            training, warnings=warnings, trained_weights=self.snapshot.weights
+        )
 
     @property
     def results(self) -> Results:
@@ -176,25 +206,48 @@ class Session:
     @property
     def known(self) -> Known:
         """What the results on this snapshot have shown of the code as written, for `tune`."""
-        own: list[Result] = [each for each in self.results.results if isinstance(each, Diagnosis | Comparison)]
+        own: list[Result] = [
+            each for each in self.results.results if isinstance(each, Diagnosis | Comparison)
+        ]
         own = [each for each in own if not self.mismatch(each)]
         own = [each for each in own if each.snapshot.fingerprint == self.snapshot.fingerprint]
-        diagnoses = [each for each in own if isinstance(each, Diagnosis) and each.split and each.config == Config()]
-        compared = [each for each in own if isinstance(each, Comparison) and not each.is_of_versions]
-        trials = [trial for each in compared for trial in each.trials] + [t for each in diagnoses for t in each.trials]
-        fixes = [finding.fix for latest in diagnoses[-1:] for finding in latest.findings if finding.fix]
+        diagnoses = [
+            each
+            for each in own
+            if isinstance(each, Diagnosis) and each.split and each.config == Config()
+        ]
+        compared = [
+            each for each in own if isinstance(each, Comparison) and not each.is_of_versions
+        ]
+        trials = [trial for each in compared for trial in each.trials] + [
+            t for each in diagnoses for t in each.trials
+        ]
+        fixes = [
+            finding.fix for latest in diagnoses[-1:] for finding in latest.findings if finding.fix
+        ]
         return Known(diagnoses[-1].split if diagnoses else None, fixes, trials)
 
     def mismatch(self, result: Result) -> str:
         """How what a result was measured on differs from now: it was taken up from a file, or the weights changed."""
-        differs = mismatch(result, self.snapshot, self.machine) if self.log.is_taken_up(result) else ""
+        differs = (
+            mismatch(result, self.snapshot, self.machine) if self.log.is_taken_up(result) else ""
+        )
         is_same_model = not differs or result.snapshot.fingerprint == self.snapshot.fingerprint
         return OTHER_WEIGHTS if is_same_model and self.weights.differ_from(result) else differs
 
     def code(self, config: Config, trial: Trial | None = None) -> Task[Code]:
         """The task that writes the code, given `trial` or else what the latest trial of that Config has shown."""
-        trials = (part for result in self.results.results for part in records_in(result) if isinstance(part, Trial))
-        own = [each for each in trials if each.config == config and each.snapshot.id == self.snapshot.id]
+        trials = (
+            part
+            for result in self.results.results
+            for part in records_in(result)
+            if isinstance(part, Trial)
+        )
+        own = [
+            each
+            for each in trials
+            if each.config == config and each.snapshot.id == self.snapshot.id
+        ]
         finished = [each for each in [*own, *filter(None, [trial])] if each.status != "cancelled"]
         return code_task(self.workload, config, finished[-1] if finished else None)
 
@@ -204,13 +257,17 @@ class Session:
 
     def gpu_notices(self) -> list[str]:
         """For the panel, which also says when the user's own settings leave a GPU unused."""
-        found = [self.gpu_warning(self.workload.gpu.holder()), gpus.left_unused(self._live.workload)]
+        found = [
+            self.gpu_warning(self.workload.gpu.holder()),
+            gpus.left_unused(self._live.workload),
+        ]
         return list(filter(None, found))
 
     def refuse_if_closed(self) -> None:
         if self.closed:
             raise BadValueError(
-                "This Workbench is closed. Make a new one to measure; this one can still save and report."
+                "This Workbench is closed. Make a new one to measure; this one can still save and"
+                " report."
             )
 
     def run(self, task: Task[R], on_progress: OnProgress) -> R:
@@ -222,7 +279,9 @@ class Session:
             holder = task.options.workload.gpu.holder()
             options = task.options.with_limits(gpu_holder=holder)
             warning = self.gpu_warning(holder)
-            return task.work(dataclasses.replace(options, warnings=[warning] if warning else []), on_progress)
+            return task.work(
+                dataclasses.replace(options, warnings=[warning] if warning else []), on_progress
+            )
         finally:
             self.keeps_workers &= not task.options.crowding.one_at_a_time
             if not self.keeps_workers:

@@ -1,4 +1,7 @@
-"""Models and data as people write them. Each ends in `model.fit(`, and follows the prelude of tests/helpers.py."""
+"""Models and data as people write them.
+
+Each ends in `model.fit(`, and follows the prelude of tests/helpers.py.
+"""
 
 HELPER = """\
 import tensorflow as tf

@@ -1,4 +1,7 @@
-"""Training loops as people write them. Each follows the shared prelude, and leaves its variables in `learnt`."""
+"""Training loops as people write them.
+
+Each follows the shared prelude, and leaves its variables in `learnt`.
+"""
 
 _MODEL = """
 keras.utils.set_random_seed(0)

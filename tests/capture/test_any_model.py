@@ -18,7 +18,9 @@ def test_from_a_script(name, take, tmp_path, monkeypatch):
     bench = take(code)
     monkeypatch.chdir("/")  # relative paths belong to the snapshot
     trial = helpers.good_burst(bench, batch_size=8, **knobs)
-    assert wb.Config(batch_size=8, **knobs).to_dict().items() <= trial.effective.to_dict().items(), trial.ignored
+    assert (
+        wb.Config(batch_size=8, **knobs).to_dict().items() <= trial.effective.to_dict().items()
+    ), trial.ignored
 
 
 @pytest.fixture(scope="module")
@@ -54,14 +56,10 @@ def test_from_a_cell(name, kernel):
 
 def test_an_open_connection_is_named_with_its_cell(kernel):
     said = kernel.run(
-        "import sqlite3\n"
-        "db = sqlite3.connect(':memory:')\n"
-        "def load(row):\n"
-        "    return row * np.float32(db.execute('select 1').fetchone()[0])\n"
-        "try:\n"
-        "    wb.Workbench(small(), rows.map(lambda a, b: (tf.numpy_function(load, [a], tf.float32), b)).batch(8))\n"
-        "except wb.WorkloadError as error:\n"
-        "    print(error)"
+        "import sqlite3\ndb = sqlite3.connect(':memory:')\ndef load(row):\n    return row *"
+        " np.float32(db.execute('select 1').fetchone()[0])\ntry:\n    wb.Workbench(small(),"
+        " rows.map(lambda a, b: (tf.numpy_function(load, [a], tf.float32), b)).batch(8))\nexcept"
+        " wb.WorkloadError as error:\n    print(error)"
     )
     assert "`load` (cell " in said
     assert 'line 3, "def load(row):") uses `db`, a sqlite3.Connection' in said

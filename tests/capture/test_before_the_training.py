@@ -10,15 +10,23 @@ from tests.capture import loops
 
 def notebook(folder, *cells):
     """Each code cell follows a cell of text."""
-    pairs = [(nbformat.v4.new_markdown_cell("Text"), nbformat.v4.new_code_cell(cell)) for cell in cells]
-    nbformat.write(nbformat.v4.new_notebook(cells=[cell for pair in pairs for cell in pair]), folder / "train.ipynb")
+    pairs = [
+        (nbformat.v4.new_markdown_cell("Text"), nbformat.v4.new_code_cell(cell)) for cell in cells
+    ]
+    nbformat.write(
+        nbformat.v4.new_notebook(cells=[cell for pair in pairs for cell in pair]),
+        folder / "train.ipynb",
+    )
     return folder / "train.ipynb"
 
 
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        ("sys.exit('no data folder')", r"At train.py:15: the code called sys.exit\('no data folder'\)"),
+        (
+            "sys.exit('no data folder')",
+            r"At train.py:15: the code called sys.exit\('no data folder'\)",
+        ),
         ("size = int(input('Batch size? '))", "At train.py:15: .* has no keyboard"),
         ("import getpass; getpass.getpass()", "has no keyboard"),
         ("import pickle; pickle.loads(b'')", "EOFError: Ran out of input. Fix this error"),
@@ -45,7 +53,10 @@ def test_a_notebook_may_await_and_import_from_the_future(tmp_path):
     cells = [
         f"{helpers.PRELUDE}from __future__ import annotations, division\nimport asyncio",
         "async def load(size: NotDefined):\n    return rows.batch(size)\ndata = await load(16)",
-        "await asyncio.sleep(0)\nfrom __future__ import print_function\nsmall().fit(data, epochs=2)",
+        (
+            "await asyncio.sleep(0)\nfrom __future__ import print_function\nsmall().fit(data,"
+            " epochs=2)"
+        ),
     ]
     with wb.Workbench.from_script(notebook(tmp_path, *cells)) as bench:
         code = bench.code(wb.Config(prefetch=2))
@@ -54,9 +65,14 @@ def test_a_notebook_may_await_and_import_from_the_future(tmp_path):
 
 
 def test_a_cell_is_named_by_its_place_among_all_cells_and_its_line_is_quoted(tmp_path):
-    with pytest.raises(wb.WorkloadError, match='At cell 4, line 2, "ratio = 1 / 0": ZeroDivisionError'):
+    with pytest.raises(
+        wb.WorkloadError, match='At cell 4, line 2, "ratio = 1 / 0": ZeroDivisionError'
+    ):
         wb.Workbench.from_script(notebook(tmp_path, helpers.PRELUDE, "a = 1\nratio = 1 / 0"))
-    broken = "bad = layers.Lambda(lambda a: a.numpy(), output_shape=(4,))\nsmall(keras.Input((4,)), bad).fit(x, y)"
+    broken = (
+        "bad = layers.Lambda(lambda a: a.numpy(), output_shape=(4,))\nsmall(keras.Input((4,)),"
+        " bad).fit(x, y)"
+    )
     with wb.Workbench.from_script(notebook(tmp_path, helpers.PRELUDE, broken)) as bench:
         (finding,) = bench.debug().findings
         (saved,) = wb.load(bench.save(tmp_path / "runs.json")).results[0].findings

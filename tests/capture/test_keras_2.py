@@ -1,4 +1,7 @@
-"""Models of `tf_keras`. It is imported only in other processes, since the other tests share this one."""
+"""Models of `tf_keras`.
+
+It is imported only in other processes, since the other tests share this one.
+"""
 
 import contextlib
 import subprocess
@@ -17,8 +20,8 @@ y = (x[:, 0] > 0).astype("float32")
 """
 BY_NAME = "import tensorflow as tf\nimport tf_keras as keras\nfrom tf_keras import layers\n" + DATA
 BY_VARIABLE = (
-    "import os\nos.environ['TF_USE_LEGACY_KERAS'] = '1'\nimport tensorflow as tf\nfrom tensorflow import keras\n"
-    "from tensorflow.keras import layers\n" + DATA
+    "import os\nos.environ['TF_USE_LEGACY_KERAS'] = '1'\nimport tensorflow as tf\nfrom tensorflow"
+    " import keras\nfrom tensorflow.keras import layers\n" + DATA
 )
 FUNCTIONAL = """
 class Gate(layers.Layer):
@@ -88,7 +91,13 @@ model = keras.Sequential([tower])
 model.candidates = tf.data.Dataset.from_tensor_slices(x).batch(8).map(tower)
 model.compile("adam", "mse")
 """
-MAIN_KNOBS = {"batch_size": 32, "precision": "mixed_bfloat16", "prefetch": 2, "parallel_map": 2, "xla": True}
+MAIN_KNOBS = {
+    "batch_size": 32,
+    "precision": "mixed_bfloat16",
+    "prefetch": 2,
+    "parallel_map": 2,
+    "xla": True,
+}
 
 
 def taken(folder, source, **options):
@@ -132,9 +141,13 @@ def test_estimate_profile_and_capacity(bench, tmp_path):
     assert min(estimate.parts.values()) > 0 and estimate.job.is_upper_bound, str(estimate)
     assert "tf_keras" in estimate.machine.versions
     profile = bench.profile(logdir=tmp_path)
-    assert profile.optimizer and all(layer.backward for layer in profile.layers if layer.name in {"wide", "top"})
+    assert profile.optimizer and all(
+        layer.backward for layer in profile.layers if layer.name in {"wide", "top"}
+    )
     capacity = bench.capacity("4GB")
-    assert (capacity.max_batch_size, "wide" in capacity.footprint.activations) == (256, True), capacity.message
+    assert (capacity.max_batch_size, "wide" in capacity.footprint.activations) == (256, True), (
+        capacity.message
+    )
 
 
 def test_check_evaluates_it(bench):
@@ -150,23 +163,35 @@ def test_diagnose_and_tune(bench):
 
 def test_an_error_in_a_layer_has_its_cause_and_its_line(tmp_path):
     source = BY_NAME + FUNCTIONAL.replace(
-        "return values * self.gain", "return values * self.gain + (0 if values.shape[0] is None else missing)"
+        "return values * self.gain",
+        "return values * self.gain + (0 if values.shape[0] is None else missing)",
     )
     with taken(tmp_path, source + "build_model().fit(x, y)") as bench:
         message = helpers.burst(bench).message
-    assert message.startswith("In the layer `gate` (train.py:15): NameError: name 'missing' is not defined."), message
+    assert message.startswith(
+        "In the layer `gate` (train.py:15): NameError: name 'missing' is not defined."
+    ), message
 
 
 def test_what_it_lacks(bench):
     assert list(helpers.good_burst(bench, accumulate=2).ignored) == ["accumulate"]
     with pytest.raises(wb.WorkloadError, match="needs a model of Keras 3"):
         bench.debug()
-    assert [value for _, value in bench.panel()._controls.inputs["strategy"].options] == ["", "mirrored"]
+    assert [value for _, value in bench.panel()._controls.inputs["strategy"].options] == [
+        "",
+        "mirrored",
+    ]
 
 
 OTHERS = {
-    "a Sequence": (SEQUENCE + "model.fit(Rows())", {"batch_size": 32, "parallel_map": 2, "precision": "mixed_float16"}),
-    "arrays, trained before": (SEQUENCE + "model.fit(x, y)\nmodel.fit(x, y, validation_split=0.5)", {"eager": True}),
+    "a Sequence": (
+        SEQUENCE + "model.fit(Rows())",
+        {"batch_size": 32, "parallel_map": 2, "precision": "mixed_float16"},
+    ),
+    "arrays, trained before": (
+        SEQUENCE + "model.fit(x, y)\nmodel.fit(x, y, validation_split=0.5)",
+        {"eager": True},
+    ),
     "a generator": (
         SEQUENCE + "model.fit((Rows()[0] for _ in range(99)), steps_per_epoch=9)",
         {"steps_per_execution": 3},
@@ -174,13 +199,15 @@ OTHERS = {
     "text": (TEXT + "model.fit(texts, np.ones(48))", {"batch_size": 8}),
     "loaded": (
         FUNCTIONAL
-        + "build_model().save('old.h5')\nmodel = keras.models.load_model('old.h5', {'Gate': Gate})\nmodel.fit(x, y)",
+        + "build_model().save('old.h5')\nmodel = keras.models.load_model('old.h5', {'Gate':"
+        " Gate})\nmodel.fit(x, y)",
         {"precision": "mixed_bfloat16"},
     ),
     "a SavedModel": (SAVED + "model.fit(x, y)", {"batch_size": 8, "xla": True}),
     "a model that holds a dataset": (HOLDING + "model.fit(x, y)", {"batch_size": 8}),
     "a loop": (
-        FUNCTIONAL + "model = build_model()\nfor a, b in build_data():\n    with tf.GradientTape() as tape:\n"
+        FUNCTIONAL
+        + "model = build_model()\nfor a, b in build_data():\n    with tf.GradientTape() as tape:\n"
         "        loss = tf.reduce_mean((model(a, training=True)[:, 0] - b) ** 2)\n"
         "    model.optimizer.minimize(loss, model.trainable_weights, tape)\n",
         {"eager": False, "precision": "mixed_bfloat16"},
@@ -188,12 +215,16 @@ OTHERS = {
 }
 
 
-@pytest.mark.parametrize("name", helpers.long_except(list(OTHERS), "a Sequence", "arrays, trained before"))
+@pytest.mark.parametrize(
+    "name", helpers.long_except(list(OTHERS), "a Sequence", "arrays, trained before")
+)
 def test_other_models_and_data(tmp_path, name):
     body, knobs = OTHERS[name]
     with (
         contextlib.chdir(tmp_path),
-        taken(tmp_path, BY_NAME + body + "\nprint('trained')", fit_index=body.count(".fit(") // 2) as bench,
+        taken(
+            tmp_path, BY_NAME + body + "\nprint('trained')", fit_index=body.count(".fit(") // 2
+        ) as bench,
     ):
         comparison = bench.compare(wb.Config(**knobs), effort=helpers.QUICK)
         assert helpers.problems([comparison]) == [] and comparison.trials[0].job, str(comparison)

@@ -29,7 +29,10 @@ def test_a_later_fit_is_named_and_the_earlier_can_be_skipped(take, tmp_path, mon
     older = dict.fromkeys(["head.keras", "head.weights.h5", "head.index"], b"trained last week")
     for name, content in older.items():
         (tmp_path / name).write_bytes(content)
-    assert "Another fit follows, at train.py:27. fit_index=1 takes it" in take(STAGES)._session.workload.remarks[0]
+    assert (
+        "Another fit follows, at train.py:27. fit_index=1 takes it"
+        in take(STAGES)._session.workload.remarks[0]
+    )
     with take(STAGES, fit_index=1, skip_earlier=True) as second:
         estimate = second.estimate()
         assert int(second.model.optimizer.iterations) <= 8
@@ -74,7 +77,10 @@ KERAS_FITS = [
 
 def test_a_loop_is_taken_though_other_things_are_fitted_after_it(take):
     bench = take(OTHER_FITS.format(loops.WITH_A_STEP + loops.EPOCHS))
-    assert (bench._session.workload.capabilities.has_fit, bench._session.workload.remarks) == (False, ())
+    assert (bench._session.workload.capabilities.has_fit, bench._session.workload.remarks) == (
+        False,
+        (),
+    )
 
 
 @pytest.mark.parametrize("later", helpers.long_except(KERAS_FITS, 0, 1))
@@ -89,7 +95,10 @@ def test_a_later_fit_of_keras_is_known_however_the_model_gets_there(take, later)
         ("small().fit(x, y)\nimport scipy.stats\nscipy.stats.norm.fit(y)", None),
         ("model = small(); model.fit(x, y)", None),
         ("def unused():\n    small().fit(x, y)\nsmall().fit(x, y)", None),
-        ("for size in (8, 16):\n    small().fit(x, y, size)", "Another fit follows, at train.py:16"),
+        (
+            "for size in (8, 16):\n    small().fit(x, y, size)",
+            "Another fit follows, at train.py:16",
+        ),
         (loops.WITH_A_STEP + loops.EPOCHS * 2, "Another training loop follows, at train.py:31"),
     ],
 )

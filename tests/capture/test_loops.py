@@ -23,14 +23,19 @@ PATCHED = {
     "in the body": (loops.IN_THE_BODY, GRAPH, ["+    accuracy.update_state(b, logits)"]),
     "an integer": (loops.ON_AN_INTEGER, GRAPH, ["train_step(a, b, tf.constant(step))"]),
     "two steps": (loops.TWO_STEPS, {"xla": True}, ["+    @tf.function(jit_compile=True)"]),
-    "by next": (loops.BY_NEXT, GRAPH | {"prefetch": 2}, ["iter(rows.repeat().batch(24).prefetch(2))"]),
+    "by next": (
+        loops.BY_NEXT,
+        GRAPH | {"prefetch": 2},
+        ["iter(rows.repeat().batch(24).prefetch(2))"],
+    ),
     "compiled": (loops.COMPILED, ALL, ["+@tf.function(jit_compile=True)"]),
     "op by op again": (loops.COMPILED, {"eager": True}, ["run_functions_eagerly(True)"]),
 }
 
 
 @pytest.mark.parametrize(
-    "name", helpers.long_except(list(PATCHED), "a GAN", "plain variables", "in the body", "an integer")
+    "name",
+    helpers.long_except(list(PATCHED), "a GAN", "plain variables", "in the body", "an integer"),
 )
 def test_a_loop_is_found_and_its_patch_learns_the_same(take, tmp_path, name):
     body, knobs, lines = PATCHED[name]
@@ -49,7 +54,10 @@ def test_a_loop_is_found_and_its_patch_learns_the_same(take, tmp_path, name):
 
 UNSAFE = {
     "a counter": (loops.COUNTING, "each step changes `steps` in Python"),
-    "a value": (loops.with_line("a = a * b.numpy().max()"), r"cannot be traced. At train.py:22: .*numpy"),
+    "a value": (
+        loops.with_line("a = a * b.numpy().max()"),
+        r"cannot be traced. At train.py:22: .*numpy",
+    ),
     "a decay": (
         loops.with_line("a = a * gain", "gain = 1.0\n") + "    gain /= 2\n",
         "reads `gain`, which the loop changes",
@@ -58,23 +66,41 @@ UNSAFE = {
     "a list": (loops.with_line("seen.append(b)", "seen = []\n"), "changes `seen`"),
     "a clock": (loops.with_line("time.time()"), r"calls `time` \(train.py:22\)"),
     "a rare print": (loops.with_line("if tf.reduce_max(a) > 99: print('large')"), "calls `print`"),
-    "an attribute": (loops.with_line("model.seen += 1", "model.seen = 0\n"), "changes `model.seen`"),
-    "a generator": (loops.with_line("a = a + rng.normal()", "rng = np.random.default_rng()\n"), "changes `rng`"),
+    "an attribute": (
+        loops.with_line("model.seen += 1", "model.seen = 0\n"),
+        "changes `model.seen`",
+    ),
+    "a generator": (
+        loops.with_line("a = a + rng.normal()", "rng = np.random.default_rng()\n"),
+        "changes `rng`",
+    ),
 }
 
 
-@pytest.mark.parametrize("name", helpers.long_except(list(UNSAFE), "a counter", "a value", "a decay", "NumPy's draws"))
+@pytest.mark.parametrize(
+    "name", helpers.long_except(list(UNSAFE), "a counter", "a value", "a decay", "NumPy's draws")
+)
 def test_a_step_that_a_graph_would_change_is_left_as_it_is(take, name):
     body, reason = UNSAFE[name]
     trial = helpers.good_burst(bench := take(body), xla=True, steps_per_execution=4)
     assert re.search(reason, trial.ignored["xla"]), trial.ignored
-    assert (trial.effective.eager, trial.effective.xla, trial.effective.steps_per_execution) == (True, False, 1)
-    assert "tf.function" not in bench.code(wb.Config(eager=False)).rpartition("left out")[2].partition("\n")[2]
+    assert (trial.effective.eager, trial.effective.xla, trial.effective.steps_per_execution) == (
+        True,
+        False,
+        1,
+    )
+    assert (
+        "tf.function"
+        not in bench.code(wb.Config(eager=False)).rpartition("left out")[2].partition("\n")[2]
+    )
 
 
 def test_a_step_that_is_traced_for_each_integer(take):
     diagnosis = take(loops.RETRACING).diagnose()
-    assert helpers.kinds(diagnosis) == [("overhead_bound", "train_step"), ("retracing", "train_step")], str(diagnosis)
+    assert helpers.kinds(diagnosis) == [
+        ("overhead_bound", "train_step"),
+        ("retracing", "train_step"),
+    ], str(diagnosis)
     assert "compiling it again" in diagnosis.findings[0].message
     assert helpers.line_of(diagnosis.findings[1]) == "@tf.function"
 
@@ -91,9 +117,18 @@ def test_what_a_burst_leaves_out_of_a_loop_is_named(take):
     ("loop", "call"),
     helpers.long_except(
         [
-            ("for at in range(0, 256, 8):\n    train_step(x[at : at + 8], y[at : at + 8])", "(train_step, batches,"),
-            ("for a, b in zip(train, train):\n    train_step(*a)", "(train_step, tf.data.Dataset.zip(train, train),"),
-            ("for a, b in train.as_numpy_iterator():\n    train_step(a, b)", "(train_step, train.as_numpy_iterator(),"),
+            (
+                "for at in range(0, 256, 8):\n    train_step(x[at : at + 8], y[at : at + 8])",
+                "(train_step, batches,",
+            ),
+            (
+                "for a, b in zip(train, train):\n    train_step(*a)",
+                "(train_step, tf.data.Dataset.zip(train, train),",
+            ),
+            (
+                "for a, b in train.as_numpy_iterator():\n    train_step(a, b)",
+                "(train_step, train.as_numpy_iterator(),",
+            ),
             (
                 "@tf.function\ndef run():\n    for a, b in train:\n        train_step(a, b)\nrun()",
                 "(train_step, batches,",
@@ -113,7 +148,9 @@ def test_a_loop_before_a_fit_runs_and_one_that_only_reads_is_no_training(take):
         effort=helpers.QUICK
     )
     assert comparison.baseline.effective.batch_size == 64
-    assert comparison.baseline.notes == ["The loop at train.py:30 has run in full. For it, use Workbench.from_step."]
+    assert comparison.baseline.notes == [
+        "The loop at train.py:30 has run in full. For it, use Workbench.from_step."
+    ]
 
 
 X = np.random.default_rng(0).normal(size=(256, 4)).astype("float32")
@@ -122,7 +159,9 @@ DATA = tf.data.Dataset.from_tensor_slices((X, Y)).batch(16)
 
 
 def new_step():
-    model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(16, name="wide"), keras.layers.Dense(1)])
+    model = keras.Sequential(
+        [keras.Input((4,)), keras.layers.Dense(16, name="wide"), keras.layers.Dense(1)]
+    )
     optimizer = keras.optimizers.Adam(0.01)
 
     def train_step(x, y):
@@ -146,7 +185,10 @@ def stepping():
 def test_diagnose_names_the_eager_step_and_its_fix_is_written(stepping, tmp_path):
     diagnosis = stepping.diagnose()
     (eager,) = [finding for finding in diagnosis.findings if finding.kind == "eager"]
-    assert (helpers.line_of(eager).strip(), eager.fix) == ("def train_step(x, y):", wb.Config(eager=False))
+    assert (helpers.line_of(eager).strip(), eager.fix) == (
+        "def train_step(x, y):",
+        wb.Config(eager=False),
+    )
     assert diagnosis.findings[0].kind == "overhead_bound"
     assert "@tf.function" in stepping.code(eager.fix)
     assert "No tf.function covers" in stepping.report(tmp_path / "report.html").read_text()
@@ -155,10 +197,16 @@ def test_diagnose_names_the_eager_step_and_its_fix_is_written(stepping, tmp_path
 def test_profile_and_capacity_name_its_layers(stepping, tmp_path):
     for config in (None, wb.Config(eager=False)):
         profile = stepping.profile(config, tmp_path)
-        assert profile.optimizer and next(layer for layer in profile.layers if layer.name == "wide").forward
+        assert (
+            profile.optimizer
+            and next(layer for layer in profile.layers if layer.name == "wide").forward
+        )
     capacity = stepping.capacity("4GB")
     assert (capacity.max_batch_size, capacity.footprint.weights) == (256, 4 * 97), capacity.message
-    assert capacity.footprint.optimizer >= 2 * 4 * 97 and capacity.footprint.activations["wide"] == 4 * 16 * 16
+    assert (
+        capacity.footprint.optimizer >= 2 * 4 * 97
+        and capacity.footprint.activations["wide"] == 4 * 16 * 16
+    )
 
 
 def test_check_compares_the_loss_that_it_returns(stepping):
@@ -174,7 +222,9 @@ def test_tune_makes_a_graph_of_it(stepping):
 
 
 def test_what_a_loop_lacks_is_refused_or_ignored_with_the_reason(stepping):
-    trial = helpers.good_burst(stepping, precision="mixed_bfloat16", optimizer="sgd", threads=1, allocator="pooled")
+    trial = helpers.good_burst(
+        stepping, precision="mixed_bfloat16", optimizer="sgd", threads=1, allocator="pooled"
+    )
     assert trial.ignored == {"optimizer": capabilities.LOOP.lacks["optimizer"]}
     assert (trial.effective.precision, trial.effective.threads) == ("mixed_bfloat16", 1)
     for question in ("scale", "placement", "fit", "compress"):
@@ -183,7 +233,12 @@ def test_what_a_loop_lacks_is_refused_or_ignored_with_the_reason(stepping):
     with pytest.raises(ValueError, match="rewritten for a strategy"):
         stepping.compare(wb.Config(strategy="multi_worker"))
     panel = stepping.panel()
-    disabled = {name for tab in panel._tabs.values() for name, button in tab.starters.items() if button.disabled}
+    disabled = {
+        name
+        for tab in panel._tabs.values()
+        for name, button in tab.starters.items()
+        if button.disabled
+    }
     assert (disabled, panel._controls.inputs["strategy"].disabled) == (
         {"Scale", "Placement", "Train", "Compress"},
         True,
@@ -205,10 +260,16 @@ def by_hand(batch, line, rate=0.1):
 
 
 def test_batches_that_are_no_tensors_reach_the_step_as_they_are():
-    batches = [{"x": X[at : at + 32].astype("float64"), "y": Y[at : at + 32]} for at in range(0, 256, 32)]
+    batches = [
+        {"x": X[at : at + 32].astype("float64"), "y": Y[at : at + 32]} for at in range(0, 256, 32)
+    ]
     batches[5]["x"][3], batches[5]["y"][3] = 0, 0
-    with wb.Workbench.from_step(functools.partial(by_hand, line=Line()), batches, epochs=2) as bench:
-        trial = helpers.good_burst(bench, precision="mixed_bfloat16", prefetch=2, steps_per_execution=2)
+    with wb.Workbench.from_step(
+        functools.partial(by_hand, line=Line()), batches, epochs=2
+    ) as bench:
+        trial = helpers.good_burst(
+            bench, precision="mixed_bfloat16", prefetch=2, steps_per_execution=2
+        )
         assert (trial.effective.batch_size, set(trial.ignored)) == (
             32,
             {"precision", "prefetch", "steps_per_execution"},
@@ -229,7 +290,9 @@ def test_debug_finds_the_line_of_a_nan_in_a_loop(wrap):
 
     x = X.copy()
     x[40] = 0
-    with wb.Workbench.from_step(wrap(step), tf.data.Dataset.from_tensor_slices((x, x[:, :1])).batch(16)) as bench:
+    with wb.Workbench.from_step(
+        wrap(step), tf.data.Dataset.from_tensor_slices((x, x[:, :1])).batch(16)
+    ) as bench:
         finding = bench.debug(budget=5).findings[0]
     assert (finding.kind, finding.step, finding.row) == ("nan_gradient", 2, 40), finding.message
     assert "tf.sqrt" in helpers.line_of(finding)

@@ -70,7 +70,9 @@ def beside_python(change):
 
 def other_stages(change):
     limit = 4
-    data = numbers.filter(lambda a: a < limit).flat_map(lambda a: numbers.take(limit).map(lambda b: a + b * limit))
+    data = numbers.filter(lambda a: a < limit).flat_map(
+        lambda a: numbers.take(limit).map(lambda b: a + b * limit)
+    )
     data = data.scan(0.0, lambda total, a: (total + a, total * limit))
     limit = change(limit, 2)
     return data
@@ -113,7 +115,9 @@ def test_a_copy_gives_the_users_elements(case):
 
 @pytest.mark.parametrize("case", CASES)
 def test_a_function_whose_values_are_unchanged_stays_open_to_the_knobs(case):
-    assert not any(isinstance(stage.function, AsTraced) for stage in to_stage(case(lambda old, _: old)).walk())
+    assert not any(
+        isinstance(stage.function, AsTraced) for stage in to_stage(case(lambda old, _: old)).walk()
+    )
 
 
 def test_the_second_trace_leaves_no_mark(capsys):
@@ -127,12 +131,18 @@ def test_the_second_trace_leaves_no_mark(capsys):
     data = numbers.map(jitter)
     state = capsys.readouterr() and np.random.get_state()[1:3]
     assert to_stage(data).function is jitter
-    assert (traces, capsys.readouterr().out, repr(np.random.get_state()[1:3])) == ([1], "", repr(state))
+    assert (traces, capsys.readouterr().out, repr(np.random.get_state()[1:3])) == (
+        [1],
+        "",
+        repr(state),
+    )
 
 
 def test_fit_and_a_burst_take_the_map_as_it_was_traced():
     mean = 5.0
-    train = tf.data.Dataset.from_tensor_slices((np.full((64, 1), 5, "float32"), np.zeros(64, "float32")))
+    train = tf.data.Dataset.from_tensor_slices(
+        (np.full((64, 1), 5, "float32"), np.zeros(64, "float32"))
+    )
     train = train.map(lambda a, b: (a - mean, b)).batch(32)
     mean = 9.0
     model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, kernel_initializer="ones")])

@@ -19,7 +19,9 @@ X = np.ones((32, 4), "float32")
 
 
 def compiled():
-    model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(4), keras.layers.Dense(4)], name="net")
+    model = keras.Sequential(
+        [keras.Input((4,)), keras.layers.Dense(4), keras.layers.Dense(4)], name="net"
+    )
     model.compile("sgd", "mse")
     return model
 
@@ -34,7 +36,9 @@ def from_a_database():
     return tf.data.Dataset.from_generator(rows, output_signature=(tf.TensorSpec([4]),) * 2).batch(4)
 
 
-@pytest.mark.parametrize("build_data", [from_a_database, lambda: {"x": X, "y": X, "batch_size": 4, "epochs": 9}])
+@pytest.mark.parametrize(
+    "build_data", [from_a_database, lambda: {"x": X, "y": X, "batch_size": 4, "epochs": 9}]
+)
 def test_functions_run_in_the_worker(build_data):
     with wb.Workbench.from_functions(compiled, build_data) as bench:
         assert helpers.good_burst(bench).effective.batch_size == 4
@@ -75,7 +79,8 @@ def test_a_script_runs_once_with_its_arguments_up_to_the_chosen_fit(real_files, 
 
 
 def test_a_notebook_with_magics(tmp_path):
-    can_reload = sys.version_info < (3, 12) or IPython.version_info >= (8,)  # IPython 7's extension imports imp
+    # IPython 7's extension imports imp.
+    can_reload = sys.version_info < (3, 12) or IPython.version_info >= (8,)
     reloading = "%load_ext autoreload\n%autoreload 2\n" if can_reload else ""
     cells = [
         f"%matplotlib inline\n{reloading}!echo 8 > size.txt\n{helpers.PRELUDE}",
@@ -83,7 +88,9 @@ def test_a_notebook_with_magics(tmp_path):
         "%%time\nsmall().fit(rows.map(flip).batch(int(open('size.txt').read())))",
     ]
     path = tmp_path / "train.ipynb"
-    nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells]), path)
+    nbformat.write(
+        nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells]), path
+    )
     with wb.Workbench.from_script(path) as bench:
         assert helpers.good_burst(bench).effective.batch_size == 8
 
@@ -95,9 +102,18 @@ def test_a_notebook_with_magics(tmp_path):
         ("keras.Sequential([layers.Dense(1)]).fit(x, y)", "not compiled"),
         ("1 / 0", r"train.py:15: ZeroDivisionError"),
         ("def broken(:", "SyntaxError"),
-        ("import argparse; p = argparse.ArgumentParser(); p.add_argument('data'); p.parse_args()", "required: data"),
+        (
+            (
+                "import argparse; p = argparse.ArgumentParser(); p.add_argument('data');"
+                " p.parse_args()"
+            ),
+            "required: data",
+        ),
         ("os.environ['KERAS_BACKEND'] = 'jax'; small().fit(x, y)", "jax backend"),
-        ("log = open(os.devnull, 'w'); model = small(); model.log = log; model.fit(x, y)", "uses `log`"),
+        (
+            "log = open(os.devnull, 'w'); model = small(); model.log = log; model.fit(x, y)",
+            "uses `log`",
+        ),
     ],
 )
 @pytest.mark.quick
@@ -119,9 +135,17 @@ class PrivateModel:
 @pytest.mark.parametrize(
     ("call", "error", "words"),
     [
-        (lambda: wb.Workbench(keras.Sequential([], name="raw"), X, X), wb.WorkloadError, "`raw` is not compiled"),
+        (
+            lambda: wb.Workbench(keras.Sequential([], name="raw"), X, X),
+            wb.WorkloadError,
+            "`raw` is not compiled",
+        ),
         (lambda: wb.Workbench(compiled(), X[:0], X[:0]), wb.WorkloadError, "empty"),
-        (lambda: wb.Workbench(compiled(), tf.data.Dataset.range(3).batch(4, True)), wb.WorkloadError, "empty"),
+        (
+            lambda: wb.Workbench(compiled(), tf.data.Dataset.range(3).batch(4, True)),
+            wb.WorkloadError,
+            "empty",
+        ),
         (lambda: wb.Workbench(compiled(), X, X[:5]), wb.WorkloadError, "differ in length"),
         (lambda: wb.Workbench(compiled(), "data.csv"), wb.WorkloadError, "holds a str"),
         (lambda: wb.Workbench(compiled(), X, X, batch_size=0), ValueError, "batch_size must be"),
@@ -130,7 +154,11 @@ class PrivateModel:
         (lambda: wb.Workbench(compiled, X, X), TypeError, "from_functions"),
         (lambda: wb.Workbench(PrivateModel(), X, X), wb.WorkloadError, "is private"),
         (lambda: wb.Workbench.from_functions(compiled(), list), TypeError, "must be a function"),
-        (lambda: wb.Workbench.from_functions(compiled, lambda: 1 / 0), wb.WorkloadError, "build_data failed"),
+        (
+            lambda: wb.Workbench.from_functions(compiled, lambda: 1 / 0),
+            wb.WorkloadError,
+            "build_data failed",
+        ),
         (lambda: wb.Workbench.from_script("nowhere.py"), wb.WorkloadError, "no script"),
         (lambda: wb.example("image"), ValueError, "Did you mean 'images'"),
     ],
@@ -165,10 +193,10 @@ def test_a_generator_is_not_advanced_and_later_changes_miss_the_snapshot():
 def test_the_main_script_needs_no_guard_and_importing_is_light(tmp_path):
     program = tmp_path / "program.py"
     program.write_text(
-        "import sys, workbench as wb\n"
-        "print(sorted({'tensorflow', 'keras', 'pandas', 'matplotlib', 'scipy'} & sys.modules.keys()))\n"
-        f"bench = wb.Workbench.from_script({str(helpers.CASES / 'zero_distance.py')!r})\n"
-        "print(bench.compare(effort=0.1).baseline.status, 'tensorflow' in sys.modules)\n"
+        "import sys, workbench as wb\nprint(sorted({'tensorflow', 'keras', 'pandas',"
+        " 'matplotlib', 'scipy'} & sys.modules.keys()))\nbench ="
+        f" wb.Workbench.from_script({str(helpers.CASES / 'zero_distance.py')!r})\nprint(bench.compare(effort=0.1).baseline.status,"
+        " 'tensorflow' in sys.modules)\n"
     )
     done = subprocess.run([sys.executable, program], capture_output=True, text=True, check=True)
     assert done.stdout == "[]\nok False\n"
@@ -217,5 +245,9 @@ assert abs(sizes[1] - sizes[0]) < 1000, sizes
 """
     (temporary := tmp_path / "temporary").mkdir()
     command = [sys.executable, helpers.script(tmp_path, code)]
-    subprocess.run(command, env=os.environ | {"TMPDIR": str(temporary), "PYTHONDONTWRITEBYTECODE": "1"}, check=True)
+    subprocess.run(
+        command,
+        env=os.environ | {"TMPDIR": str(temporary), "PYTHONDONTWRITEBYTECODE": "1"},
+        check=True,
+    )
     assert helpers.eventually(lambda: not list(temporary.iterdir()), 10), list(temporary.iterdir())

@@ -15,10 +15,17 @@ def prepare(image, label):
     return keras.applications.resnet_v2.preprocess_input(tf.cast(image, tf.float32)), label
 
 
-train = tf.data.Dataset.from_tensor_slices((images[:640], labels[:640])).shuffle(640).map(prepare).batch(32)
+train = (
+    tf.data.Dataset.from_tensor_slices((images[:640], labels[:640]))
+    .shuffle(640)
+    .map(prepare)
+    .batch(32)
+)
 val = tf.data.Dataset.from_tensor_slices((images[640:], labels[640:])).map(prepare).batch(32)
 
-base = keras.applications.ResNet50V2(weights=None, include_top=False, input_shape=(32, 32, 3), pooling="avg")
+base = keras.applications.ResNet50V2(
+    weights=None, include_top=False, input_shape=(32, 32, 3), pooling="avg"
+)
 base.trainable = False
 inputs = keras.Input((32, 32, 3))
 x = base(inputs, training=False)

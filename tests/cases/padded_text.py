@@ -9,7 +9,10 @@ rng = np.random.default_rng(0)
 labels = rng.integers(0, 2, 2400)
 lengths = np.clip(rng.lognormal(2.6, 0.5, 2400).astype(int), 4, 150)
 texts = [
-    " ".join(f"w{rng.integers(20) + 20 * y if rng.random() < 0.25 else rng.integers(500)}" for _ in range(n))
+    " ".join(
+        f"w{rng.integers(20) + 20 * y if rng.random() < 0.25 else rng.integers(500)}"
+        for _ in range(n)
+    )
     for y, n in zip(labels, lengths, strict=True)
 ]
 

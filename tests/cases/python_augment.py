@@ -14,7 +14,9 @@ images = (0.2 * patterns[labels] + rng.normal(size=(3000, 32, 32, 1))).astype("f
 def jitter(image):
     out = np.empty_like(image)
     for row in range(32):
-        out[row] = np.roll(image[row], np.random.randint(-2, 3), axis=0) * np.random.uniform(0.8, 1.2)
+        out[row] = np.roll(image[row], np.random.randint(-2, 3), axis=0) * np.random.uniform(
+            0.8, 1.2
+        )
     return out
 
 
@@ -22,7 +24,12 @@ def augment(image, label):
     return tf.ensure_shape(tf.numpy_function(jitter, [image], tf.float32), (32, 32, 1)), label
 
 
-train = tf.data.Dataset.from_tensor_slices((images[:2400], labels[:2400])).shuffle(2400).map(augment).batch(32)
+train = (
+    tf.data.Dataset.from_tensor_slices((images[:2400], labels[:2400]))
+    .shuffle(2400)
+    .map(augment)
+    .batch(32)
+)
 val = tf.data.Dataset.from_tensor_slices((images[2400:], labels[2400:])).batch(32)
 model = keras.Sequential(
     [

@@ -8,7 +8,9 @@ keras.utils.set_random_seed(0)
 rng = np.random.default_rng(0)
 words = [f"item{i}" for i in range(50)]
 ids = rng.integers(0, 50, 2048)
-train = tf.data.Dataset.from_tensor_slices((np.array(words)[ids], (ids % 2).astype("float32"))).batch(32)
+train = tf.data.Dataset.from_tensor_slices(
+    (np.array(words)[ids], (ids % 2).astype("float32"))
+).batch(32)
 
 
 class Scorer(keras.Model):

@@ -18,6 +18,8 @@ class Project(keras.layers.Layer):
         return tf.matmul(inputs, self.kernel)
 
 
-model = keras.Sequential([keras.Input((64,)), Project(), keras.layers.Dense(4, activation="softmax")])
+model = keras.Sequential(
+    [keras.Input((64,)), Project(), keras.layers.Dense(4, activation="softmax")]
+)
 model.compile(keras.optimizers.Adam(0.01), "sparse_categorical_crossentropy", metrics=["accuracy"])
 model.fit(x, y, batch_size=32, epochs=5, validation_split=0.2, verbose=0)

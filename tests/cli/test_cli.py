@@ -17,16 +17,40 @@ def run(*words):
 
 
 def test_compare_save_and_report_as_a_process(tmp_path):
-    path = helpers.script(tmp_path, "print('chatter'); small().fit(x, y, batch_size=int(sys.argv[2]))", "my model.py")
-    options = ["--try", "batch-size=64, XLA=False", "--try", "bf16", "--effort=0.1", "--max-memory", "4 gb"]
+    path = helpers.script(
+        tmp_path, "print('chatter'); small().fit(x, y, batch_size=int(sys.argv[2]))", "my model.py"
+    )
+    options = [
+        "--try",
+        "batch-size=64, XLA=False",
+        "--try",
+        "bf16",
+        "--effort=0.1",
+        "--max-memory",
+        "4 gb",
+    ]
     files = ["--save", "runs.json", "--report", "first.html"]
-    command = [sys.executable, "-m", "workbench", "compare", path, *options, *files, "--", "--batch", "4"]
+    command = [
+        sys.executable,
+        "-m",
+        "workbench",
+        "compare",
+        path,
+        *options,
+        *files,
+        "--",
+        "--batch",
+        "4",
+    ]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert (done.stderr, "chatter" in done.stdout) == ("", False)
     assert "batch 64" in done.stdout
     (comparison,) = wb.load(tmp_path / "runs.json").results
     assert comparison.baseline.effective.batch_size == 4
-    assert [t.config for t in comparison.trials] == [wb.Config(batch_size=64, xla=False), wb.Config(precision="bf16")]
+    assert [t.config for t in comparison.trials] == [
+        wb.Config(batch_size=64, xla=False),
+        wb.Config(precision="bf16"),
+    ]
     assert run("report", tmp_path / "runs.json").exit_code == 0
     assert (tmp_path / "runs.html").read_text() == (tmp_path / "first.html").read_text()
 
@@ -80,8 +104,11 @@ def test_each_question_has_its_command(tmp_path, monkeypatch):
     }
     for name, (options, said) in questions.items():
         result = run(name, path, *options, "--save", "runs.json", "--report", "report.html")
-        ran_out = name == "debug" and wb.load("runs.json").results[0].is_incomplete  # as on a slow machine
-        assert (result.exit_code, said in result.stdout) == (4 if ran_out else 0, True), result.output
+        # As on a slow machine.
+        ran_out = name == "debug" and wb.load("runs.json").results[0].is_incomplete
+        assert (result.exit_code, said in result.stdout) == (4 if ran_out else 0, True), (
+            result.output
+        )
         assert run("report", "runs.json").exit_code == 0
         assert (tmp_path / "runs.html").read_text() == (tmp_path / "report.html").read_text()
 
@@ -89,7 +116,9 @@ def test_each_question_has_its_command(tmp_path, monkeypatch):
 def test_a_debug_that_ran_out_of_time_exits_with_4(tmp_path):
     body = "small().fit(rows.repeat(100_000).batch(16))"
     result = run("debug", helpers.script(tmp_path, body), "--budget", "1")
-    assert (result.exit_code, "the rest of the first epoch" in result.output) == (4, True), result.output
+    assert (result.exit_code, "the rest of the first epoch" in result.output) == (4, True), (
+        result.output
+    )
 
 
 @pytest.mark.quick
@@ -104,7 +133,10 @@ def test_a_slower_version_exits_with_3_and_a_faster_one_with_0(tmp_path):
             return tf.ensure_shape(tf.numpy_function(lambda a: time.sleep(WAIT) or a, [a], tf.float32), [16, 4]), b
         small().fit(rows.batch(16).map(load))
     """
-    quick, slow = (helpers.script(tmp_path, body.replace("WAIT", wait), f"{wait}.py") for wait in ("0.02", "0.15"))
+    quick, slow = (
+        helpers.script(tmp_path, body.replace("WAIT", wait), f"{wait}.py")
+        for wait in ("0.02", "0.15")
+    )
     result = run("compare", slow, "--against", quick, "--report", tmp_path / "report.md")
     assert (result.exit_code, "New 0.15.py is slower" in result.output) == (3, True), result.output
     assert "| old 0.02.py |" in (tmp_path / "report.md").read_text()
@@ -112,8 +144,12 @@ def test_a_slower_version_exits_with_3_and_a_faster_one_with_0(tmp_path):
 
 
 def test_each_version_is_priced_at_its_own_epochs(tmp_path):
-    old, new = (helpers.script(tmp_path, f"small().fit(x, y, epochs={n})", f"{n}.py") for n in (800, 80_000))
-    result = run("compare", new, "--against", old, "--effort", "0.3", "--save", tmp_path / "runs.json")
+    old, new = (
+        helpers.script(tmp_path, f"small().fit(x, y, epochs={n})", f"{n}.py") for n in (800, 80_000)
+    )
+    result = run(
+        "compare", new, "--against", old, "--effort", "0.3", "--save", tmp_path / "runs.json"
+    )
     (comparison,) = wb.load(tmp_path / "runs.json").results
     assert (comparison.baseline.job.epochs, comparison.trials[0].job.epochs) == (800, 80_000)
     assert (result.exit_code, "New 80000.py is slower" in result.output) == (3, True), result.output
@@ -122,13 +158,21 @@ def test_each_version_is_priced_at_its_own_epochs(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "encoding", "newline"),
-    [("v2/train.py", "utf-8", "\n"), ("my train.py", "latin-1", "\r\n"), ('./ a "b" é.py', "utf-8-sig", "\n")],
+    [
+        ("v2/train.py", "utf-8", "\n"),
+        ("my train.py", "latin-1", "\r\n"),
+        ('./ a "b" é.py', "utf-8-sig", "\n"),
+    ],
 )
 def test_the_diff_patches_the_file_that_was_named(tmp_path, monkeypatch, name, encoding, newline):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "v2").mkdir()
     text = f"{helpers.PRELUDE}small().fit(rows.map(lambda a, b: (a, b)).batch(16))  # déjà vu\n"
-    text = f"# coding: latin-1\n{text}" if encoding == "latin-1" else f"import keras  # é\nassert keras\n{text}"
+    text = (
+        f"# coding: latin-1\n{text}"
+        if encoding == "latin-1"
+        else f"import keras  # é\nassert keras\n{text}"
+    )
     for path in ("train.py", name):
         (tmp_path / path).write_text(text, encoding, newline=newline)
     diff = run("code", name, "--try", "cache,allocator=pooled").stdout_bytes
@@ -143,7 +187,8 @@ def test_the_diff_patches_the_file_that_was_named(tmp_path, monkeypatch, name, e
 def test_ctrl_c_before_the_fit_exits_with_130(tmp_path):
     path = helpers.script(tmp_path, "open('running', 'w').close(); time.sleep(200)")
     command = [sys.executable, "-m", "workbench", "compare", path, "--allow-writes"]
-    as_in_a_terminal = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # background jobs ignore it
+    # Background jobs ignore it.
+    as_in_a_terminal = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     with subprocess.Popen(
         command, cwd=tmp_path, stderr=subprocess.PIPE, text=True, preexec_fn=as_in_a_terminal
     ) as process:
@@ -152,7 +197,9 @@ def test_ctrl_c_before_the_fit_exits_with_130(tmp_path):
         assert (process.communicate(timeout=30)[1], process.returncode) == ("Stopped.\n", 130)
 
 
-@pytest.mark.parametrize("given", [["--ip", "127.0.0.2"], ["--ip=127.0.0.2"], ["--ServerApp.ip=127.0.0.2"], []])
+@pytest.mark.parametrize(
+    "given", [["--ip", "127.0.0.2"], ["--ip=127.0.0.2"], ["--ServerApp.ip=127.0.0.2"], []]
+)
 @pytest.mark.quick
 def test_lab_gives_jupyter_one_address(tmp_path, monkeypatch, given):
     from jupyterlab.labapp import LabApp
@@ -169,13 +216,20 @@ def test_lab_gives_jupyter_one_address(tmp_path, monkeypatch, given):
 
 def test_tune_applies_its_change_and_keeps_each_original(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    path = helpers.script(tmp_path, "small(run_eagerly=True).fit(x, y, epochs=100)  # déjà vu\n", "my job.py")
+    path = helpers.script(
+        tmp_path, "small(run_eagerly=True).fit(x, y, epochs=100)  # déjà vu\n", "my job.py"
+    )
     path.write_bytes(original := path.read_bytes().replace(b"\n", b"\r\n"))
     path.chmod(0o750)
     (tmp_path / "my job.py.orig").write_text("older")
     done = run("tune", path, "--knobs", "eager", "--apply")
-    assert (done.exit_code, "The original is my job.py.orig-2" in done.output) == (0, True), done.output
+    assert (done.exit_code, "The original is my job.py.orig-2" in done.output) == (0, True), (
+        done.output
+    )
     assert b"run_eagerly=False" in path.read_bytes()
     assert path.read_bytes().count(b"\n") == path.read_bytes().count(b"\r\n")
-    assert ((tmp_path / "my job.py.orig-2").read_bytes(), path.stat().st_mode & 0o777) == (original, 0o750)
+    assert ((tmp_path / "my job.py.orig-2").read_bytes(), path.stat().st_mode & 0o777) == (
+        original,
+        0o750,
+    )
     assert (tmp_path / "my job.py.orig").read_text() == "older"

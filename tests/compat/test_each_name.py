@@ -23,7 +23,9 @@ numbers, x = tf.data.Dataset.range(4), np.ones((4, 1), "float32")
 
 def trained(**options):
     model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
-    model.compile(keras.optimizers.AdamW(gradient_accumulation_steps=2, use_ema=True), "mse", **options)
+    model.compile(
+        keras.optimizers.AdamW(gradient_accumulation_steps=2, use_ema=True), "mse", **options
+    )
     model.optimizer.exclude_from_weight_decay(var_names=["bias"])
     return model
 
@@ -41,7 +43,9 @@ OWNERS = {
     _exclude_from_weight_decay _get_variable_index _learning_rate _model_variables_moving_average _variables
     _trainable_variables _update_model_variables_moving_average""": lambda model: model.optimizer,
     """_compile_loss _compile_metrics _distribute_strategy _eval_epoch_iterator _flatten_layers _functional _losses
-    _initial_epoch _loss_ids _loss_tracker _maybe_symbolic_build _symbolic_build""": lambda model: model,
+    _initial_epoch _loss_ids _loss_tracker _maybe_symbolic_build _symbolic_build""": lambda model: (
+        model
+    ),
     "_nodes _nodes_by_depth": lambda model: model._functional,
     "_inbound_nodes": lambda model: model.layers[0],
     "_user_loss_weights": lambda model: model._compile_loss,
@@ -68,7 +72,9 @@ OWNERS = {
     "_trainable": lambda model: model.weights[0],
     "_model": lambda _: keras.callbacks.Callback(),
     "_funcs": lambda _: versions.private("tensorflow.python.ops.script_ops:_py_funcs"),
-    "_ResourceSummaryWriter _summary_state": lambda _: versions.private("tensorflow.python.ops.summary_ops_v2"),
+    "_ResourceSummaryWriter _summary_state": lambda _: versions.private(
+        "tensorflow.python.ops.summary_ops_v2"
+    ),
     "_TRANSPILER": lambda _: versions.private("tensorflow.python.autograph.impl.api"),
 }
 KINDS = {
@@ -82,12 +88,15 @@ KINDS = {
     "_SnapshotDataset": ("snapshot", lambda: numbers.snapshot("never-read", shard_func=tf.abs)),
     "_TensorSliceDataset": ("slices", lambda: tf.data.Dataset.from_tensor_slices([1])),
     "_WindowDataset": ("window", lambda: numbers.window(2)),
-    "_generator": ("generator", lambda: tf.data.Dataset.from_generator(list, output_signature=numbers.element_spec)),
+    "_generator": (
+        "generator",
+        lambda: tf.data.Dataset.from_generator(list, output_signature=numbers.element_spec),
+    ),
 }
 # Expressions for owners in Keras 2, which only another process imports.
 KERAS_2 = {
     """_assert_weights_created _checkpoint _compute_tensor_usage_count _distribution_strategy _is_compiled _jit_compile
-    _steps_per_execution _tensor_usage_count""": "model",
+    _steps_per_execution _tensor_usage_count""": ("model"),
     "_auto_config _autocast _non_trainable_weights _set_dtype_policy _trainable_weights": "layer",
     "_flat_arguments _keras_inputs _keras_inputs_ids_and_indices": "layer.inbound_nodes[0]",
     "_variable": "layer.kernel",
@@ -112,7 +121,8 @@ ELSEWHERE = {
     "_output_shapes",
     "_class",  # likewise, and nothing depends on its being there
     "_resource",  # of a summary writer, which would write a file here; test_as_keras.py needs it
-    "_get_running_loop",  # these two are asyncio's, and test_magic.py needs them for a cell that awaits
+    # These two are asyncio's, and test_magic.py needs them for a cell that awaits.
+    "_get_running_loop",
     "_set_running_loop",
     "_replace",  # of a NamedTuple
 }
@@ -125,18 +135,26 @@ def test_no_private_name_is_without_a_test():
         for node in ast.walk(ast.parse(path.read_text()))
         if isinstance(node, ast.Attribute | ast.Constant)
     }
-    private = {name for name in used if isinstance(name, str) and re.fullmatch(r"_[A-Za-z]\w*", name)}
-    assert private - {*" ".join([*OWNERS, *KERAS_2]).split(), *KINDS, *DATASETS, *ELSEWHERE} == set()
+    private = {
+        name for name in used if isinstance(name, str) and re.fullmatch(r"_[A-Za-z]\w*", name)
+    }
+    assert (
+        private - {*" ".join([*OWNERS, *KERAS_2]).split(), *KINDS, *DATASETS, *ELSEWHERE} == set()
+    )
 
 
-@pytest.mark.parametrize(("name", "owner"), [(name, OWNERS[names]) for names in OWNERS for name in names.split()])
+@pytest.mark.parametrize(
+    ("name", "owner"), [(name, OWNERS[names]) for names in OWNERS for name in names.split()]
+)
 def test_attribute(name, owner, model):
     assert hasattr(owner(model), name)
 
 
 def test_the_names_of_keras_2():
     uses = [f"({owner}).{name}" for names, owner in KERAS_2.items() for name in names.split()]
-    done = subprocess.run([sys.executable, "-c", KERAS_2_MODEL + "\n".join(uses)], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", KERAS_2_MODEL + "\n".join(uses)], capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr[-500:]
 
 
@@ -150,7 +168,9 @@ def test_dataset(name):
 def test_imported_names():
     assert callable(versions.private("tensorflow.python.grappler.item:Item").GetOpProperties)
     assert versions.missing == []
-    assert {"TrackedList", "TrackedDict", "TrackedSet"} <= {cls.__name__ for cls in keras_private.TRACKED_CONTAINERS}
+    assert {"TrackedList", "TrackedDict", "TrackedSet"} <= {
+        cls.__name__ for cls in keras_private.TRACKED_CONTAINERS
+    }
 
 
 def test_keras_still_calls_what_is_patched(monkeypatch):
@@ -158,13 +178,17 @@ def test_keras_still_calls_what_is_patched(monkeypatch):
 
     def noting(owner, name):
         original = getattr(owner, name)
-        monkeypatch.setitem(vars(owner), name, lambda *a, **k: called.add(name) or original(*a, **k))
+        monkeypatch.setitem(
+            vars(owner), name, lambda *a, **k: called.add(name) or original(*a, **k)
+        )
         return name
 
     model = trained()
     patched = {
         keras_private._loss_module: "scale_loss_for_distribution unscale_loss_for_distribution",
-        model: "_maybe_symbolic_build make_train_function train_step compute_loss get_metrics_result",
+        model: (
+            "_maybe_symbolic_build make_train_function train_step compute_loss get_metrics_result"
+        ),
         model.optimizer: """_all_reduce_sum_gradients _backend_apply_gradients apply update_step scale_loss
             add_variable_from_reference""",
         model.layers[0]: "call",
@@ -176,7 +200,8 @@ def test_keras_still_calls_what_is_patched(monkeypatch):
 
 def test_tensorflow_still_reports_each_trace(monkeypatch):
     detectors, traced = tensorflow_private._TracingDetectors, []
-    monkeypatch.setattr(detectors, "called_with_tracing", detectors.called_with_tracing)  # to undo the patch
+    # To undo the patch.
+    monkeypatch.setattr(detectors, "called_with_tracing", detectors.called_with_tracing)
     tensorflow_private.watch_tracing(traced.append)
     function = tf.function(lambda value: value)
     for value in (1, 2, 2):

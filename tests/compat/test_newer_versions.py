@@ -8,7 +8,8 @@ import pytest
 from tests import helpers
 from workbench.compat import versions
 
-# Keras and TensorFlow as a later release may be. They drop the names after they have bound them themselves.
+# Keras and TensorFlow as a later release may be. They drop the names after they have bound them
+# themselves.
 FUTURE = """
 import keras
 from keras.src.backend.common import masking
@@ -32,7 +33,11 @@ print(comparison.trials[0].is_internal_error, comparison.trials[0].message)
 @pytest.mark.quick
 @pytest.mark.parametrize(
     ("tensorflow", "keras", "named"),
-    [("2.18.0", "3.16.9", []), ("2.23.0-dev20270101", "3.8.0", ["TensorFlow 2.23"]), ("2.22.1", "4.0", ["Keras 4.0"])],
+    [
+        ("2.18.0", "3.16.9", []),
+        ("2.23.0-dev20270101", "3.8.0", ["TensorFlow 2.23"]),
+        ("2.22.1", "4.0", ["Keras 4.0"]),
+    ],
 )
 def test_which_versions_are_called_untested(tensorflow, keras, named):
     said = versions.untested({"tensorflow": tensorflow, "keras": keras})
@@ -42,7 +47,15 @@ def test_which_versions_are_called_untested(tensorflow, keras, named):
 def test_a_later_release_warns_once_and_loses_only_what_needs_a_missing_name(tmp_path):
     (tmp_path / "future.py").write_text(FUTURE)
     helpers.script(tmp_path, "small().fit(x, y)")
-    command = ["env", f"PYTHONPATH={tmp_path}", sys.executable, "-W", "always::UserWarning", "-c", PROGRAM]
+    command = [
+        "env",
+        f"PYTHONPATH={tmp_path}",
+        sys.executable,
+        "-W",
+        "always::UserWarning",
+        "-c",
+        PROGRAM,
+    ]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.stderr.count("has not been tested with Keras 3.99.0") == 1, done.stderr
     baseline, mirrored = done.stdout.splitlines()

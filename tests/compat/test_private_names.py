@@ -14,19 +14,29 @@ pytestmark = pytest.mark.quick
 numbers = tf.data.Dataset.range(8)
 DATASETS = {
     "CacheDataset": lambda _: numbers.cache(),
-    "CsvDatasetV2": lambda folder: tf.data.experimental.CsvDataset(str(folder / "rows.csv"), [0], header=True),
-    "_AssertCardinalityDataset": lambda _: numbers.apply(tf.data.experimental.assert_cardinality(8)),
+    "CsvDatasetV2": lambda folder: tf.data.experimental.CsvDataset(
+        str(folder / "rows.csv"), [0], header=True
+    ),
+    "_AssertCardinalityDataset": lambda _: numbers.apply(
+        tf.data.experimental.assert_cardinality(8)
+    ),
     "_BatchDataset": lambda _: numbers.batch(3, drop_remainder=True),
     "_ConcatenateDataset": lambda _: numbers.concatenate(numbers),
-    "_DirectedInterleaveDataset": lambda _: tf.data.Dataset.sample_from_datasets([numbers] * 2, seed=1),
+    "_DirectedInterleaveDataset": lambda _: tf.data.Dataset.sample_from_datasets(
+        [numbers] * 2, seed=1
+    ),
     "_FilterDataset": lambda _: numbers.filter(lambda v: v > 2),
     "_FlatMapDataset": lambda _: numbers.flat_map(tf.data.Dataset.range),
-    "_GroupByWindowDataset": lambda _: numbers.group_by_window(lambda v: v % 2, lambda _, w: w.batch(2), 2),
+    "_GroupByWindowDataset": lambda _: numbers.group_by_window(
+        lambda v: v % 2, lambda _, w: w.batch(2), 2
+    ),
     "_IgnoreErrorsDataset": lambda _: numbers.ignore_errors(),
     "_InterleaveDataset": lambda _: numbers.interleave(tf.data.Dataset.range, 3, 2),
     "_PaddedBatchDataset": lambda _: numbers.map(tf.range).padded_batch(2, [9], np.int64(-1)),
     "_ParallelBatchDataset": lambda _: numbers.batch(2, num_parallel_calls=2, deterministic=True),
-    "_ParallelInterleaveDataset": lambda _: numbers.interleave(tf.data.Dataset.range, 3, num_parallel_calls=2),
+    "_ParallelInterleaveDataset": lambda _: numbers.interleave(
+        tf.data.Dataset.range, 3, num_parallel_calls=2
+    ),
     "_PrefetchDataset": lambda _: numbers.prefetch(2),
     "_RepeatDataset": lambda _: numbers.repeat(2),
     "_ScanDataset": lambda _: numbers.scan(np.int64(1), lambda a, b: (a + b, a)),
@@ -55,7 +65,9 @@ def test_tensorflow_dataset_class(name, tmp_path):
     assert type(dataset).__name__ == name
     stage = to_stage(dataset)
     assert "opaque" not in [part.kind for part in stage.walk()]
-    assert str(list(build(copied(stage)).as_numpy_iterator())) == str(list(dataset.as_numpy_iterator()))
+    assert str(list(build(copied(stage)).as_numpy_iterator())) == str(
+        list(dataset.as_numpy_iterator())
+    )
 
 
 def test_tensorflow_snapshot_is_written_elsewhere(tmp_path):
@@ -111,7 +123,9 @@ def test_tensorflow_ending_an_iterator_frees_it():
         finally:
             freed.append(True)
 
-    iterator = iter(tf.data.Dataset.from_generator(counting, output_signature=tf.TensorSpec([], tf.int64)))
+    iterator = iter(
+        tf.data.Dataset.from_generator(counting, output_signature=tf.TensorSpec([], tf.int64))
+    )
     next(iterator)
     assert not freed
     tensorflow_private.end_iterator(iterator)

@@ -20,8 +20,16 @@ def test_fields_and_declarations_agree():
 
 
 def test_frozen_hashable_and_fit_for_json():
-    config = Config(batch_size=np.int64(64), xla=np.True_, prefetch=-1, precision="BF16", device="/gpu:1")
-    plain = {"batch_size": 64, "precision": "mixed_bfloat16", "prefetch": "auto", "xla": True, "device": "GPU:1"}
+    config = Config(
+        batch_size=np.int64(64), xla=np.True_, prefetch=-1, precision="BF16", device="/gpu:1"
+    )
+    plain = {
+        "batch_size": 64,
+        "precision": "mixed_bfloat16",
+        "prefetch": "auto",
+        "xla": True,
+        "device": "GPU:1",
+    }
     assert json.loads(json.dumps(config.to_dict())) == plain
     assert {config} == {Config(**plain)}
     with pytest.raises(dataclasses.FrozenInstanceError):
@@ -33,8 +41,14 @@ def test_frozen_hashable_and_fit_for_json():
     [
         ("batch-size=64, XLA=True", {"batch_size": 64, "xla": True}),
         ("Batch Size = 64 xla=off;", {"batch_size": 64, "xla": False}),
-        ("precision='fp16',prefetch=tf.data.AUTOTUNE", {"precision": "mixed_float16", "prefetch": "auto"}),
-        ("bf16, cache, mirrored", {"precision": "mixed_bfloat16", "cache": True, "strategy": "mirrored"}),
+        (
+            "precision='fp16',prefetch=tf.data.AUTOTUNE",
+            {"precision": "mixed_float16", "prefetch": "auto"},
+        ),
+        (
+            "bf16, cache, mirrored",
+            {"precision": "mixed_bfloat16", "cache": True, "strategy": "mirrored"},
+        ),
         (
             "optimizer=AdamW, lr=1e-3, initializer=He",
             {"optimizer": "adamw", "learning_rate": 0.001, "initializer": "he_normal"},
@@ -49,7 +63,10 @@ def test_frozen_hashable_and_fit_for_json():
                 },
             },
         ),
-        ("jit_compile=1,num_parallel_calls=off,prefetch=off", {"xla": True, "parallel_map": 1, "prefetch": 0}),
+        (
+            "jit_compile=1,num_parallel_calls=off,prefetch=off",
+            {"xla": True, "parallel_map": 1, "prefetch": 0},
+        ),
     ],
 )
 def test_what_people_type(text, knobs):
@@ -59,7 +76,11 @@ def test_what_people_type(text, knobs):
 @pytest.mark.parametrize(
     ("call", "error", "words"),
     [
-        (lambda: Config(batch_size=0), ValueError, "batch_size must be a whole number, 1 or more, but got 0"),
+        (
+            lambda: Config(batch_size=0),
+            ValueError,
+            "batch_size must be a whole number, 1 or more, but got 0",
+        ),
         (lambda: Config(batch_size=1.5), ValueError, "whole number"),
         (lambda: Config(batch_size=float("nan")), ValueError, "whole number"),
         (lambda: Config(batch_size=True), TypeError, "whole number"),
@@ -90,7 +111,14 @@ def test_bad_values(call, error, words):
 
 @pytest.mark.parametrize(
     ("typed", "size"),
-    [("4 gb", 4e9), ("4GiB", 4 * 2**30), ("1.5G", 1.5e9), (" 512 MiB ", 2**29), (np.int64(10**9), 1e9), (2e9, 2e9)],
+    [
+        ("4 gb", 4e9),
+        ("4GiB", 4 * 2**30),
+        ("1.5G", 1.5e9),
+        (" 512 MiB ", 2**29),
+        (np.int64(10**9), 1e9),
+        (2e9, 2e9),
+    ],
 )
 def test_memory_sizes(typed, size):
     assert memory_size(typed) == size
@@ -100,13 +128,20 @@ def test_keras_objects_are_kept_as_specs():
     import keras
 
     def made():
-        schedule = keras.optimizers.schedules.CosineDecay(0.0, 100, warmup_target=0.1, warmup_steps=10)
+        schedule = keras.optimizers.schedules.CosineDecay(
+            0.0, 100, warmup_target=0.1, warmup_steps=10
+        )
         optimizer = keras.optimizers.Lamb(0.01)
-        return Config(optimizer=optimizer, learning_rate=schedule, initializer=keras.initializers.HeNormal())
+        return Config(
+            optimizer=optimizer, learning_rate=schedule, initializer=keras.initializers.HeNormal()
+        )
 
     config = made()
     assert {config} == {made()} == {Config(**json.loads(json.dumps(config.to_dict())))}
-    assert (config.learning_rate["config"]["warmup_steps"], str(config.optimizer)) == (10, "Lamb(0.01)")
+    assert (config.learning_rate["config"]["warmup_steps"], str(config.optimizer)) == (
+        10,
+        "Lamb(0.01)",
+    )
     with pytest.raises(TypeError, match="frozen"):
         config.optimizer["class_name"] = "SGD"
     with pytest.raises(ValueError, match="get_config"):

@@ -1,4 +1,7 @@
-"""The last check, on patches that are wrong in each way that it is to notice. No knob's proof stands before it."""
+"""The last check, on patches that are wrong in each way that it is to notice.
+
+No knob's proof stands before it.
+"""
 
 import click
 import keras
@@ -25,18 +28,37 @@ history = model.fit(train, epochs=1000, validation_data=(x, y), callbacks=[Count
 assert len(history.history["val_loss"]) == 1000
 model.predict(x, steps=3, batch_size=8, verbose=0)
 """
-LEAK = "callbacks=[Counting(), keras.callbacks.LambdaCallback(on_epoch_end=lambda *_, k=[]: k.append(np.ones(10**7)))]"
+LEAK = (
+    "callbacks=[Counting(), keras.callbacks.LambdaCallback(on_epoch_end=lambda *_, k=[]:"
+    " k.append(np.ones(10**7)))]"
+)
 FAULTS = {
-    "syntax": ("model.predict", " model.predict", "it does not compile (train.py:25: unexpected indent)"),
-    "error": ("model.predict", "model.history.nothing", "it failed at train.py:25 with AttributeError"),
+    "syntax": (
+        "model.predict",
+        " model.predict",
+        "it does not compile (train.py:25: unexpected indent)",
+    ),
+    "error": (
+        "model.predict",
+        "model.history.nothing",
+        "it failed at train.py:25 with AttributeError",
+    ),
     "updates": ("batch(32)", "batch(32).take(7)", "an epoch makes 7 updates instead of 8"),
     "examples": ("rows.map", "rows.skip(1).map", "an epoch has 255 examples instead of 256"),
     "validation": ("=(x, y)", "=(x[1:], y[1:])", "the validation has 255 examples instead of 256"),
     "frozen": ("map(noisy)", "map(noisy).cache()", "the data is the same in every epoch"),
-    "hooks": ("metrics=", "steps_per_execution=4, metrics=", "your `Counting.on_train_batch_end` gets"),
+    "hooks": (
+        "metrics=",
+        "steps_per_execution=4, metrics=",
+        "your `Counting.on_train_batch_end` gets",
+    ),
     "memory": ("callbacks=[Counting()]", LEAK, "its memory grows by 8"),
     "rows": ("steps=3", "steps=4", "`predict` gives 32 rows instead of 24"),
-    "labels": ("stddev=0.01), b", "stddev=0.01), tf.cast(a[1] > 0, tf.float32)", "while the original gives"),
+    "labels": (
+        "stddev=0.01), b",
+        "stddev=0.01), tf.cast(a[1] > 0, tf.float32)",
+        "while the original gives",
+    ),
 }
 
 
@@ -50,7 +72,9 @@ class Checker:
         assert old in text
         context = helpers.run_context(self.bench, **knobs or {"steps_per_execution": 4})
         with context.running():
-            return LastCheck(context, self.known).of(Patch("", sources={str(self.path): text.replace(old, new)}))
+            return LastCheck(context, self.known).of(
+                Patch("", sources={str(self.path): text.replace(old, new)})
+            )
         pytest.fail(context.failure.message + context.failure.details)
 
 
@@ -72,32 +96,51 @@ def test_another_order_is_within_what_the_original_varies_by(check):
     outcome = check("shuffle(256)", "shuffle(256, seed=5)")
     assert outcome == (
         True,
-        "Checked in short runs: both versions run to their end, and agree in updates, examples, variation of the data, "
-        "calls of your hooks, logged values, outputs and growth of memory.",
+        (
+            "Checked in short runs: both versions run to their end, and agree in updates, examples,"
+            " variation of the data, calls of your hooks, logged values, outputs and growth of"
+            " memory."
+        ),
     )
 
 
 def test_a_patch_that_changes_learning_must_only_get_as_far(check):
     assert check("batch(32)", "batch(64)", batch_size=64).passed
-    assert "it failed at train.py:25" in check("model.predict", "1 / 0; model.predict", batch_size=64).text
+    assert (
+        "it failed at train.py:25"
+        in check("model.predict", "1 / 0; model.predict", batch_size=64).text
+    )
 
 
 def test_a_model_that_logs_the_same_but_answers_otherwise_is_refused(tmp_path):
     """As when it was trained on trimmed rows, and the user calls it on padded ones."""
-    check = Checker(tmp_path, "model = small()\nmodel.fit(x, y, epochs=3, shuffle=False, verbose=0)\n")
+    check = Checker(
+        tmp_path, "model = small()\nmodel.fit(x, y, epochs=3, shuffle=False, verbose=0)\n"
+    )
     flipped = "model.layers[0].kernel.assign(-model.layers[0].kernel)\nmodel.fit(-x"
     assert "the trained model's outputs on your inputs differ" in check("model.fit(x", flipped).text
 
 
 def test_a_script_that_fails_by_itself_must_be_matched_up_to_that_line(tmp_path):
-    check = Checker(tmp_path, "model = small()\nmodel.fit(x, y, verbose=0)\nprint(model)\nraise KeyError('late')")
-    assert "get to where it failed at train.py:18 with KeyError" in check("model.fit", "pass\nmodel.fit").text
+    check = Checker(
+        tmp_path,
+        "model = small()\nmodel.fit(x, y, verbose=0)\nprint(model)\nraise KeyError('late')",
+    )
+    assert (
+        "get to where it failed at train.py:18 with KeyError"
+        in check("model.fit", "pass\nmodel.fit").text
+    )
     assert not check("print(model)", "raise KeyError('early')").passed
 
 
 def test_long_epochs_are_cut_alike_in_both_runs(tmp_path):
-    check = Checker(tmp_path, "small().fit(rows.repeat().batch(4), steps_per_epoch=10**7, epochs=50, verbose=0)")
-    assert "run to their end, and agree in updates, logged" in check("small()", "small(steps_per_execution=4)").text
+    check = Checker(
+        tmp_path, "small().fit(rows.repeat().batch(4), steps_per_epoch=10**7, epochs=50, verbose=0)"
+    )
+    assert (
+        "run to their end, and agree in updates, logged"
+        in check("small()", "small(steps_per_execution=4)").text
+    )
 
 
 @pytest.mark.long
@@ -121,14 +164,18 @@ def test_a_patch_of_a_helper_module_is_the_one_that_runs(tmp_path):
     (tmp_path / "data.py").write_text("def batches(rows):\n    return rows.batch(32)\n")
     check = Checker(tmp_path, "import data\nsmall().fit(data.batches(rows), verbose=0)")
     context = helpers.run_context(check.bench, prefetch=2)
-    patch = Patch("", sources={str(tmp_path / "data.py"): "def batches(rows):\n    return rows.batch(16)\n"})
+    patch = Patch(
+        "", sources={str(tmp_path / "data.py"): "def batches(rows):\n    return rows.batch(16)\n"}
+    )
     with context.running():
         outcome = LastCheck(context, []).of(patch)
     assert outcome == (False, "an epoch makes 16 updates instead of 8")
 
 
 def test_a_script_that_cannot_run_twice_in_one_folder_starts_from_scratch(take, tmp_path):
-    code = take(f"os.mkdir('{tmp_path}/run')\nsmall().fit(x, y, verbose=0)").code(wb.Config(steps_per_execution=4))
+    code = take(f"os.mkdir('{tmp_path}/run')\nsmall().fit(x, y, verbose=0)").code(
+        wb.Config(steps_per_execution=4)
+    )
     assert code.startswith("# Checked in short runs: both versions run to their end")
 
 
@@ -140,7 +187,9 @@ def test_live_objects_are_compared_on_the_snapshot():
     model, x, y = space["small"](), space["x"], space["y"]
     with wb.Workbench(model, x, y, epochs=4, validation_split=0.25, callbacks=[noting]) as bench:
         checked = bench.code(wb.Config(steps_per_execution=4)).splitlines()[0]
-    assert checked.startswith("# Checked on the snapshot, since live objects have no text to run again")
+    assert checked.startswith(
+        "# Checked on the snapshot, since live objects have no text to run again"
+    )
     assert "calls of your hooks, logged values, outputs and growth of memory" in checked
     assert (seen, int(model.optimizer.iterations)) == ([], 0)
 
@@ -173,17 +222,29 @@ assert "Cache" not in str([train, train._input_dataset])
 
 def test_tune_drops_the_knob_to_blame_and_offers_the_best_that_passes(take):
     tuning = take(NEEDS_ITS_CACHE_OFF).tune(100, knobs={"cache": [True], "parallel_map": [16]})
-    assert (tuning.status, tuning.best.config, tuning.is_confirmed) == ("ok", wb.Config(parallel_map=16), True), tuning
-    assert "The last check dropped cache: with it, it failed at train.py:20 with AssertionError." in tuning.notes
+    assert (tuning.status, tuning.best.config, tuning.is_confirmed) == (
+        "ok",
+        wb.Config(parallel_map=16),
+        True,
+    ), tuning
+    assert (
+        "The last check dropped cache: with it, it failed at train.py:20 with AssertionError."
+        in tuning.notes
+    )
     assert {trial.status for trial in tuning.trials if trial.config.cache} == {"failed"}
     assert tuning.code.startswith("# Checked in short runs: both versions run to their end")
 
 
 def test_a_patch_that_fails_is_withheld(tmp_path):
-    script = helpers.script(tmp_path, "model = small()\nmodel.fit(x, y)\nassert model.optimizer.iterations == 8")
+    script = helpers.script(
+        tmp_path, "model = small()\nmodel.fit(x, y)\nassert model.optimizer.iterations == 8"
+    )
     result = CliRunner().invoke(main, ["code", str(script), "--try", "batch_size=64"])
     assert (result.exit_code, "+++" in result.output) == (2, False)
-    assert "The patch was run and is withheld, since it failed at train.py:17 with AssertionError" in result.output
+    assert (
+        "The patch was run and is withheld, since it failed at train.py:17 with AssertionError"
+        in result.output
+    )
 
 
 @pytest.mark.quick

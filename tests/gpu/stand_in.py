@@ -1,8 +1,8 @@
 """A stand-in for a GPU, since the tests have none. Everything still computes on the CPU.
 
-Its memory is a folder with a locked file for each process that holds some. As on a real GPU, a process keeps what it
-took until it ends, paused or not. Each variable that is made beside it takes its size, and the first also takes the
-setting `working`, which stands for the activations.
+Its memory is a folder with a locked file for each process that holds some. As on a real GPU, a
+process keeps what it took until it ends, paused or not. Each variable that is made beside it takes
+its size, and the first also takes the setting `working`, which stands for the activations.
 """
 
 import contextlib
@@ -22,7 +22,9 @@ def folder():
 
 
 def configure(**settings):
-    (folder() / "settings").write_text(json.dumps({"gpus": 1, "found": True, "working": 1000} | settings))
+    (folder() / "settings").write_text(
+        json.dumps({"gpus": 1, "found": True, "working": 1000} | settings)
+    )
 
 
 def setting(name):
@@ -65,7 +67,9 @@ def patch_nvml(replace):
     import pynvml
 
     def processes(_):
-        return [types.SimpleNamespace(pid=pid, usedGpuMemory=size) for pid, size in holders().items()]
+        return [
+            types.SimpleNamespace(pid=pid, usedGpuMemory=size) for pid, size in holders().items()
+        ]
 
     for name, function in {
         "nvmlInit": lambda: None,
@@ -75,7 +79,9 @@ def patch_nvml(replace):
         "nvmlDeviceGetMigMode": lambda _: (0, 0),
         "nvmlDeviceGetName": lambda _: NAME,
         "nvmlDeviceGetUUID": lambda index: f"GPU-{index}abc",
-        "nvmlDeviceGetMemoryInfo": lambda _: types.SimpleNamespace(total=TOTAL, used=sum(holders().values())),
+        "nvmlDeviceGetMemoryInfo": lambda _: types.SimpleNamespace(
+            total=TOTAL, used=sum(holders().values())
+        ),
         "nvmlDeviceGetComputeRunningProcesses": processes,
     }.items():
         replace(pynvml, name, function)
@@ -88,11 +94,22 @@ def patch_tensorflow():
     from tensorflow.python.ops.resource_variable_ops import BaseResourceVariable, ResourceVariable
 
     state = types.SimpleNamespace(visible=None, held=0, autotuned=True)
-    physical, init, device = tf.config.list_physical_devices, ResourceVariable.__init__, BaseResourceVariable.device
+    physical, init, device = (
+        tf.config.list_physical_devices,
+        ResourceVariable.__init__,
+        BaseResourceVariable.device,
+    )
 
     def gpus():
-        count = setting("gpus") if setting("found") and os.environ.get("CUDA_VISIBLE_DEVICES") != "" else 0
-        return [tf.config.PhysicalDevice(f"/physical_device:GPU:{index}", "GPU") for index in range(count)]
+        count = (
+            setting("gpus")
+            if setting("found") and os.environ.get("CUDA_VISIBLE_DEVICES") != ""
+            else 0
+        )
+        return [
+            tf.config.PhysicalDevice(f"/physical_device:GPU:{index}", "GPU")
+            for index in range(count)
+        ]
 
     def visible(_kind):
         return gpus() if state.visible is None else state.visible
@@ -105,13 +122,19 @@ def patch_tensorflow():
         init(variable, *args, **kwargs)
         if visible("GPU") and "CPU" not in context.context().device_name:
             variable.stand_in_device = "/job:localhost/replica:0/task:0/device:GPU:0"
-            size = variable.shape.num_elements() * variable.dtype.size + (0 if state.held else setting("working"))
+            size = variable.shape.num_elements() * variable.dtype.size + (
+                0 if state.held else setting("working")
+            )
             if not take(size):
-                raise tf.errors.ResourceExhaustedError(None, None, "OOM when allocating tensor by allocator GPU_0_bfc")
+                raise tf.errors.ResourceExhaustedError(
+                    None, None, "OOM when allocating tensor by allocator GPU_0_bfc"
+                )
             state.held += size
 
     ResourceVariable.__init__ = make_variable
-    BaseResourceVariable.device = property(lambda self: vars(self).get("stand_in_device") or device.fget(self))
+    BaseResourceVariable.device = property(
+        lambda self: vars(self).get("stand_in_device") or device.fget(self)
+    )
     tf.config.list_physical_devices = lambda kind=None: gpus() if kind == "GPU" else physical(kind)
     tf.config.get_visible_devices, tf.config.set_visible_devices = visible, set_visible
     tf.config.experimental.get_device_details = lambda _: {"device_name": NAME}

@@ -79,7 +79,10 @@ def placement(bench):
 
 
 QUESTIONS = {
-    **{each.__name__: each for each in (compare, diagnose, tune, check, capacity, compress, fit, scale, placement)},
+    **{
+        each.__name__: each
+        for each in (compare, diagnose, tune, check, capacity, compress, fit, scale, placement)
+    },
     "profile": lambda bench: bench.profile(),
     "debug": lambda bench: bench.debug(budget=2),
 }
@@ -117,16 +120,26 @@ def test_the_holder_of_the_gpu_is_named_and_not_the_batch_size(gpu, take, tmp_pa
     gpu.configure(working=TOTAL // 5)
     bench = take(PLAIN)
     with gpu.held_by(os.getpid(), 0.95):
-        assert "This kernel holds 95 MB of the 100 MB" in bench.panel()._gpu.value  # before any burst
+        # Before any burst.
+        assert "This kernel holds 95 MB of the 100 MB" in bench.panel()._gpu.value
         assert "&lt;T4&gt;" in bench.panel()._gpu.value
         comparison = bench.compare()
-        for said in (comparison.baseline.message, comparison.warnings[0], bench.profile(logdir=tmp_path).message):
+        for said in (
+            comparison.baseline.message,
+            comparison.warnings[0],
+            bench.profile(logdir=tmp_path).message,
+        ):
             assert "This kernel holds" in said
             assert "TF_FORCE_GPU_ALLOW_GROWTH" in said
             assert "batch" not in said
         assert comparison.baseline.status == "out_of_memory"
-    with subprocess.Popen([sys.executable, "-c", "input()", "ipykernel"], stdin=subprocess.PIPE) as other:
-        with gpu.held_by(other.pid, 0.95), pytest.raises(wb.WorkloadError, match=rf"{other.pid} \(a Jupyter kernel\)"):
+    with subprocess.Popen(
+        [sys.executable, "-c", "input()", "ipykernel"], stdin=subprocess.PIPE
+    ) as other:
+        with (
+            gpu.held_by(other.pid, 0.95),
+            pytest.raises(wb.WorkloadError, match=rf"{other.pid} \(a Jupyter kernel\)"),
+        ):
             take(PLAIN)
         other.communicate(b"\n")
     with gpu.held_by(2**22 + 1, 0.95):  # as in a container
@@ -140,15 +153,25 @@ def test_a_gpu_that_is_unused_is_said_to_be(gpu, take, monkeypatch):
     gpu.configure(found=False)
     without_cuda = take(PLAIN)
     assert "tensorflow[and-cuda]==" in without_cuda.panel()._gpu.value
-    assert f"has a GPU ({NAME}), but TensorFlow does not" in without_cuda.compare(effort=helpers.QUICK).warnings[0]
+    assert (
+        f"has a GPU ({NAME}), but TensorFlow does not"
+        in without_cuda.compare(effort=helpers.QUICK).warnings[0]
+    )
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    assert take(PLAIN)._session.gpu_notices() == [f"The GPU ({NAME}) is unused, since CUDA_VISIBLE_DEVICES hides it."]
+    assert take(PLAIN)._session.gpu_notices() == [
+        f"The GPU ({NAME}) is unused, since CUDA_VISIBLE_DEVICES hides it."
+    ]
 
 
 def test_a_worker_takes_the_gpu_that_the_script_chose(gpu, take):
     gpu.configure(gpus=3)
-    bench = take('tf.config.set_visible_devices(tf.config.list_physical_devices("GPU")[2], "GPU")\n' + PLAIN)
-    assert (bench._session.machine.gpus, bench._session.workload.gpu.read().uuid) == ([NAME], "GPU-2abc")
+    bench = take(
+        'tf.config.set_visible_devices(tf.config.list_physical_devices("GPU")[2], "GPU")\n' + PLAIN
+    )
+    assert (bench._session.machine.gpus, bench._session.workload.gpu.read().uuid) == (
+        [NAME],
+        "GPU-2abc",
+    )
     (gpu.folder() / "shown").unlink()
     helpers.good_burst(bench)
     assert (gpu.folder() / "shown").read_text() == "/physical_device:GPU:2"
@@ -179,4 +202,10 @@ def test_replicas_on_the_cpu_are_not_set_against_a_baseline_on_the_gpu(gpu, take
 def test_the_doctor_exercises_each_point(gpu):
     checkup = wb.doctor()
     assert checkup.ok, str(checkup)
-    assert sum(outcome.name.startswith("GPU: ") and outcome.status == "ok" for outcome in checkup.outcomes) == 8
+    assert (
+        sum(
+            outcome.name.startswith("GPU: ") and outcome.status == "ok"
+            for outcome in checkup.outcomes
+        )
+        == 8
+    )

@@ -36,7 +36,9 @@ ERRORS = {
 @pytest.mark.parametrize("text", ERRORS)
 def test_cudas_other_words_for_a_full_gpu(text):
     raised = explain.failure(tf.errors.InternalError(None, None, text), wb.Config(), Origins())
-    aborted = loss_as_failure(WorkerLost("crashed", -6, f"F0000 00:00:1 gpu.cc:1] {text}\n"), Limits())
+    aborted = loss_as_failure(
+        WorkerLost("crashed", -6, f"F0000 00:00:1 gpu.cc:1] {text}\n"), Limits()
+    )
     for failure in (raised, aborted):
         assert (failure.status, failure.on_gpu) == ("out_of_memory", True)
         assert failure.message.startswith(ERRORS[text])
@@ -46,18 +48,27 @@ def test_cudas_other_words_for_a_full_gpu(text):
 def test_the_peak_is_that_of_the_fullest_gpu(monkeypatch):
     devices = object.__new__(Devices)
     devices._gpus = ["GPU:0", "GPU:1"]
-    monkeypatch.setattr(tf.config.experimental, "get_memory_info", {"GPU:0": {"peak": 5}, "GPU:1": {"peak": 7}}.get)
+    monkeypatch.setattr(
+        tf.config.experimental, "get_memory_info", {"GPU:0": {"peak": 5}, "GPU:1": {"peak": 7}}.get
+    )
     assert devices.peak_device_memory() == 7
 
 
 @pytest.mark.quick
-@pytest.mark.parametrize(("visible", "uuid"), [(None, "GPU-aa"), ("1,0", "GPU-bb"), ("GPU-b", "GPU-bb"), ("-1", None)])
+@pytest.mark.parametrize(
+    ("visible", "uuid"), [(None, "GPU-aa"), ("1,0", "GPU-bb"), ("GPU-b", "GPU-bb"), ("-1", None)]
+)
 def test_cuda_visible_devices_chooses_the_card(visible, uuid, monkeypatch):
-    monkeypatch.setattr(gpus, "read_cards", lambda: [gpus.Card("T4", each, 9, 0, {}) for each in ("GPU-aa", "GPU-bb")])
+    monkeypatch.setattr(
+        gpus,
+        "read_cards",
+        lambda: [gpus.Card("T4", each, 9, 0, {}) for each in ("GPU-aa", "GPU-bb")],
+    )
     assert getattr(gpus.GpuChoice(visible).read(), "uuid", None) == uuid
 
 
-# A stand-in for CUDA's driver, whose first device is NVML's second unless it is asked for the order of the bus.
+# A stand-in for CUDA's driver, whose first device is NVML's second unless it is asked for the order
+# of the bus.
 LIBCUDA = """
 #include <stdlib.h>
 #include <string.h>
@@ -68,14 +79,22 @@ int cuDeviceGetUuid(char *uuid, int device) { memset(uuid, device ? 0xbb : 0xaa,
 """
 
 
-@pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"), reason="It compiles a library for Linux.")
+@pytest.mark.skipif(
+    sys.platform != "linux" or not shutil.which("cc"), reason="It compiles a library for Linux."
+)
 def test_cards_are_numbered_as_cuda_numbers_them(monkeypatch, tmp_path):
-    subprocess.run(["cc", "-shared", "-xc", "-", "-o", tmp_path / "libcuda.so.1"], input=LIBCUDA, text=True, check=True)
+    subprocess.run(
+        ["cc", "-shared", "-xc", "-", "-o", tmp_path / "libcuda.so.1"],
+        input=LIBCUDA,
+        text=True,
+        check=True,
+    )
     monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
     monkeypatch.setattr(cuda_order, "uuids", cuda_order.uuids.__wrapped__)
     cards = [
-        gpus.Card(name, f"GPU-{uuid.UUID(digit * 32)}", 9, 0, {}) for name, digit in (("slow", "a"), ("fast", "b"))
+        gpus.Card(name, f"GPU-{uuid.UUID(digit * 32)}", 9, 0, {})
+        for name, digit in (("slow", "a"), ("fast", "b"))
     ]
     monkeypatch.setattr(gpus, "read_cards", lambda: cards)
     choices = [gpus.GpuChoice(), gpus.GpuChoice("1"), gpus.GpuChoice(order="PCI_BUS_ID")]
@@ -94,7 +113,11 @@ def test_a_card_that_does_not_tell_its_memory_is_healthy(monkeypatch, caplog, is
     monkeypatch.setattr(pynvml, "nvmlDeviceGetMemoryInfo", refuse)
     monkeypatch.setattr(pynvml, "nvmlDeviceGetComputeRunningProcesses", refuse)
     choice = gpus.GpuChoice("MIG-1234" if is_divided else None)
-    assert (choice.read().name, choice.read().is_full, choice.holder()) == (stand_in.NAME, False, "")
+    assert (choice.read().name, choice.read().is_full, choice.holder()) == (
+        stand_in.NAME,
+        False,
+        "",
+    )
     assert caplog.text == ""
 
 
@@ -111,9 +134,13 @@ def test_a_broken_driver_reaches_the_log(monkeypatch, caplog):
 @pytest.mark.parametrize("layer", helpers.long_except([keras.layers.LSTM, keras.layers.GRU], 0))
 def test_recurrent_layers_are_exported_without_cudnn(layer, monkeypatch, tmp_path):
     model = keras.Sequential([keras.Input((3, 2)), keras.layers.Bidirectional(layer(2))])
-    structure, pieces = read_pieces(tf.data.Dataset.from_tensors((tf.ones((2, 3, 2)), tf.ones((2, 4)))), 2)
+    structure, pieces = read_pieces(
+        tf.data.Dataset.from_tensors((tf.ones((2, 3, 2)), tf.ones((2, 4)))), 2
+    )
     examples = Examples(structure, pieces, pieces, False, [], [])
-    monkeypatch.setattr(sys.modules["keras.src.backend.tensorflow.rnn"], "_is_gpu_available", lambda: True)
+    monkeypatch.setattr(
+        sys.modules["keras.src.backend.tensorflow.rnn"], "_is_gpu_available", lambda: True
+    )
     traced = tf.function(model, autograph=False).get_concrete_function(tf.TensorSpec((1, 3, 2)))
     assert b"CudnnRNNV3" in traced.graph.as_graph_def().SerializeToString()
     saved = exporting.write_saved_model(model, examples, tmp_path, batch=1)
@@ -156,5 +183,8 @@ def test_memory_that_no_driver_tells_of_is_shared_the_same_way(real_files, take,
     assert helpers.live_workers()
     assert bench.profile(logdir=tmp_path).status == "ok"  # though the warm worker held the lock
     comparison = bench.compare(wb.Config(batch_size=64), effort=helpers.QUICK)
-    assert (helpers.problems([comparison]), IN_ALTERNATE_BURSTS in comparison.warnings) == ([], True)
+    assert (helpers.problems([comparison]), IN_ALTERNATE_BURSTS in comparison.warnings) == (
+        [],
+        True,
+    )
     assert helpers.live_workers() == []

@@ -13,7 +13,13 @@ pytestmark = pytest.mark.quick
 @contextlib.contextmanager
 def task(with_terminal):
     ours, theirs = pty.openpty()
-    command = ["setsid", *(["--ctty"] if with_terminal else []), "sh", "-c", "echo $$; exec sleep 60"]
+    command = [
+        "setsid",
+        *(["--ctty"] if with_terminal else []),
+        "sh",
+        "-c",
+        "echo $$; exec sleep 60",
+    ]
     with subprocess.Popen(command, stdin=theirs, stdout=subprocess.PIPE, text=True) as process:
         yield process.stdout.readline().strip()
         process.kill()

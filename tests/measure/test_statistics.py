@@ -22,8 +22,14 @@ def measure(rng, true_speedup, process_spread, may_stop_early=False, noise=0.08,
             old, new = (math.exp(drift + rng.gauss(0, noise)) for _ in range(2))
             rates = (old, true_speedup * math.exp(luck) * new)
             blocks[-1].append(tuple(Turn(rate, 0.1) for rate in rates))
-        estimate = statistics.speedup(blocks, look.alpha, statistics.least_spread(False, call_seconds))
-        if statistics.is_large(estimate.interval) if look.early else statistics.settled(estimate.interval, 1):
+        estimate = statistics.speedup(
+            blocks, look.alpha, statistics.least_spread(False, call_seconds)
+        )
+        if (
+            statistics.is_large(estimate.interval)
+            if look.early
+            else statistics.settled(estimate.interval, 1)
+        ):
             break
     return estimate, look.turns
 
@@ -32,7 +38,10 @@ def measure(rng, true_speedup, process_spread, may_stop_early=False, noise=0.08,
 @pytest.mark.parametrize("true_speedup", [1.0, 0.9, 1.4, 2.0])
 def test_intervals_cover_the_truth_wherever_the_rule_stops(true_speedup, may_stop_early):
     rng = random.Random(0)
-    intervals = [measure(rng, true_speedup, statistics.PROCESS_SPREAD, may_stop_early)[0].interval for _ in range(300)]
+    intervals = [
+        measure(rng, true_speedup, statistics.PROCESS_SPREAD, may_stop_early)[0].interval
+        for _ in range(300)
+    ]
     assert sum(low <= true_speedup <= high for low, high in intervals) >= 0.95 * 300
 
 
@@ -42,7 +51,10 @@ def test_quick_steps_on_a_quiet_machine_seldom_get_a_false_verdict():
     def false_share(call_seconds):
         rng = random.Random(3)
         estimates = [measure(rng, 1.0, 0.05, True, 0.02, call_seconds)[0] for _ in range(400)]
-        return sum(verdict_on(estimate.interval) in {"faster", "slower"} for estimate in estimates) / 400
+        return (
+            sum(verdict_on(estimate.interval) in {"faster", "slower"} for estimate in estimates)
+            / 400
+        )
 
     assert false_share(0.001) < 0.025 < 0.05 < false_share(1)
 
@@ -57,14 +69,18 @@ def test_close_calls_get_more_turns_and_are_found():
 
 def test_only_a_large_difference_stops_at_the_early_look():
     rng = random.Random(2)
-    large, small = ([measure(rng, speedup, 0.02, True)[1] for _ in range(100)] for speedup in (3.0, 1.1))
+    large, small = (
+        [measure(rng, speedup, 0.02, True)[1] for _ in range(100)] for speedup in (3.0, 1.1)
+    )
     assert large.count(4) > 50
     assert max(large) == min(small) == 8
 
 
 def test_processes_that_disagree_widen_the_interval():
     def width(*ratios):
-        low, high = statistics.speedup([[(Turn(1, 1), Turn(ratio, 1))] * 8 for ratio in ratios], 0.05).interval
+        low, high = statistics.speedup(
+            [[(Turn(1, 1), Turn(ratio, 1))] * 8 for ratio in ratios], 0.05
+        ).interval
         return high / low
 
     assert width(1.0) > 1.05  # even with turns that agree perfectly
@@ -72,12 +88,16 @@ def test_processes_that_disagree_widen_the_interval():
 
 
 def test_a_stall_counts_for_what_it_costs():
-    assert statistics.throughput([Turn(100, 0.1)] * 9 + [Turn(100, 1.1)]).value == pytest.approx(500)
+    assert statistics.throughput([Turn(100, 0.1)] * 9 + [Turn(100, 1.1)]).value == pytest.approx(
+        500
+    )
 
 
 def test_the_alphas_sum_to_five_percent_and_effort_scales_the_turns():
     for may_stop_early in (False, True):
-        assert sum(look.alpha for look in statistics.interim_tests(1, may_stop_early)) == pytest.approx(0.05)
+        assert sum(
+            look.alpha for look in statistics.interim_tests(1, may_stop_early)
+        ) == pytest.approx(0.05)
     assert [look.turns for look in statistics.interim_tests(2)] == [
         2 * look.turns for look in statistics.interim_tests(1)
     ]

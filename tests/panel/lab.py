@@ -18,37 +18,56 @@ from tests import helpers
 
 
 @contextlib.contextmanager
-def jupyterlab(folder, theme=None, workbench=(sys.executable, "-m", "workbench"), short_bursts=False):
+def jupyterlab(
+    folder, theme=None, workbench=(sys.executable, "-m", "workbench"), short_bursts=False
+):
     """Yields the server's description, as Jupyter writes it."""
     if short_bursts:
         (startup := folder / "IPYTHONDIR" / "profile_default" / "startup").mkdir(parents=True)
         module = str(helpers.ROOT / "tests" / "short_bursts.py")
-        (startup / "short.py").write_text(f"import runpy; runpy.run_path({module!r})['shorten_panel']()")
+        (startup / "short.py").write_text(
+            f"import runpy; runpy.run_path({module!r})['shorten_panel']()"
+        )
     settings = folder / "settings"
     for plugin, values in {
         "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
-        "apputils-extension/themes": {"theme": theme or os.environ.get("THEME", "JupyterLab Light")},
+        "apputils-extension/themes": {
+            "theme": theme or os.environ.get("THEME", "JupyterLab Light")
+        },
     }.items():
         path = settings / "@jupyterlab" / f"{plugin}.jupyterlab-settings"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(values))
     names = ("JUPYTER_CONFIG_DIR", "JUPYTER_RUNTIME_DIR", "JUPYTERLAB_WORKSPACES_DIR", "IPYTHONDIR")
-    environment = {**os.environ, "JUPYTERLAB_SETTINGS_DIR": str(settings), **{n: str(folder / n) for n in names}}
+    environment = {
+        **os.environ,
+        "JUPYTERLAB_SETTINGS_DIR": str(settings),
+        **{n: str(folder / n) for n in names},
+    }
     command = [*workbench, "lab", "--folder", folder / "lessons", "--no-browser", "--port=0"]
     with (folder / "log").open("w") as log:
         server = subprocess.Popen(
-            [*command, "--LabApp.extension_manager=readonly"], cwd=folder, env=environment, stderr=log
+            [*command, "--LabApp.extension_manager=readonly"],
+            cwd=folder,
+            env=environment,
+            stderr=log,
         )
     try:
-        assert helpers.eventually(lambda: "To access the server" in (folder / "log").read_text(), 90)
-        about = json.loads(next((folder / "JUPYTER_RUNTIME_DIR").glob("jpserver-*.json")).read_text())
-        assert helpers.eventually(lambda: _listens(about["port"]))  # it says so a moment before it does
+        assert helpers.eventually(
+            lambda: "To access the server" in (folder / "log").read_text(), 90
+        )
+        about = json.loads(
+            next((folder / "JUPYTER_RUNTIME_DIR").glob("jpserver-*.json")).read_text()
+        )
+        # It says so a moment before it does.
+        assert helpers.eventually(lambda: _listens(about["port"]))
         yield about
     finally:
         server.terminate()
         try:
             server.wait(20)
-        except subprocess.TimeoutExpired:  # Jupyter fails to stop while a kernel is still restarting
+        except subprocess.TimeoutExpired:
+            # Jupyter fails to stop while a kernel is still restarting.
             for process in (*psutil.Process(server.pid).children(), server):
                 process.kill()
             server.wait()
@@ -73,14 +92,18 @@ def write_first_notebook(folder, *cells):
     """In the place of the tour."""
     (folder / "lessons").mkdir()
     metadata = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
-    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)), metadata=metadata)
+    notebook = nbformat.v4.new_notebook(
+        cells=list(map(nbformat.v4.new_code_cell, cells)), metadata=metadata
+    )
     nbformat.write(notebook, path := folder / "lessons" / "01-tour.ipynb")
     return path
 
 
 def cut_off(panel):
     """The text of each part that is wider than its place."""
-    return panel.locator(".lm-TabBar-tabLabel, .p-TabBar-tabLabel, button, label, .wb, .wb-scrolls").evaluate_all(
+    return panel.locator(
+        ".lm-TabBar-tabLabel, .p-TabBar-tabLabel, button, label, .wb, .wb-scrolls"
+    ).evaluate_all(
         "all => all.filter(part => part.scrollWidth > part.clientWidth).map(part => part.innerText)"
     )
 
@@ -91,9 +114,12 @@ def screenshot(part, name):
 
 
 def export_from_menu(page, path, sanitize):
-    if Version(importlib.metadata.version("jupyterlab")) < Version("4.7"):  # its menu has no dialog to ask this in
+    # Its menu has no dialog to ask this in.
+    if Version(importlib.metadata.version("jupyterlab")) < Version("4.7"):
         address = f"/nbconvert/html/01-tour.ipynb?sanitize_html={str(sanitize).lower()}"
-        path.write_text(page.evaluate("address => fetch(address).then(response => response.text())", address))
+        path.write_text(
+            page.evaluate("address => fetch(address).then(response => response.text())", address)
+        )
         return path
     page.get_by_role("menuitem", name="File").click()
     page.locator(".lm-Menu-item", has_text="Export Notebook").click()
@@ -106,7 +132,11 @@ def export_from_menu(page, path, sanitize):
 
 
 def export_with_nbconvert(notebook):
-    subprocess.run([sys.executable, "-m", "nbconvert", "--to", "html", notebook], check=True, capture_output=True)
+    subprocess.run(
+        [sys.executable, "-m", "nbconvert", "--to", "html", notebook],
+        check=True,
+        capture_output=True,
+    )
     return notebook.with_suffix(".html")
 
 
@@ -122,7 +152,9 @@ def open_tab(panel, title):
 
 def plots_in(part):
     """Whether each visible image has loaded."""
-    return part.locator("img:visible").evaluate_all("all => all.map(image => image.naturalWidth > 500)")
+    return part.locator("img:visible").evaluate_all(
+        "all => all.map(image => image.naturalWidth > 500)"
+    )
 
 
 def without_styles(notebook):
@@ -132,7 +164,12 @@ def without_styles(notebook):
         for data in (output.get("data", {}) for output in cell.get("outputs", [])):
             if "image/png" in data:
                 shown.append(f'<img src="data:image/png;base64,{data["image/png"]}">')
-            html = re.sub(r"<(style|script)\b.*?</\1>|<img[^>]*>", "", data.get("text/html", ""), flags=re.DOTALL)
+            html = re.sub(
+                r"<(style|script)\b.*?</\1>|<img[^>]*>",
+                "",
+                data.get("text/html", ""),
+                flags=re.DOTALL,
+            )
             shown.append(re.sub(r' (style|class|hidden)(="[^"]*")?(?=[ >])', "", html))
     (page := notebook.with_name("viewer.html")).write_text("<meta charset=utf-8>" + "".join(shown))
     return page

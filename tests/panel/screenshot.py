@@ -12,7 +12,11 @@ from tests.panel import lab
 
 def main(file, theme="JupyterLab Light"):
     expect.set_options(timeout=180_000)
-    with tempfile.TemporaryDirectory() as folder, lab.jupyterlab(Path(folder), theme) as server, sync_playwright() as p:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        lab.jupyterlab(Path(folder), theme) as server,
+        sync_playwright() as p,
+    ):
         page = p.chromium.launch(executable_path=shutil.which("chromium")).new_page(
             viewport={"width": 1366, "height": 1400}, device_scale_factor=1.5
         )

@@ -30,7 +30,9 @@ def test_tensorboard_shows_in_the_cell_and_in_the_panel(browser, tmp_path):
             panel.get_by_role("button", name="Open in TensorBoard").click()
             expect(panel.locator("iframe")).to_have_count(1, timeout=60_000)
         for frame in (page.locator("iframe").first, panel.locator("iframe")):
-            expect(frame.content_frame.locator("body")).to_contain_text("TensorBoard", timeout=60_000)
+            expect(frame.content_frame.locator("body")).to_contain_text(
+                "TensorBoard", timeout=60_000
+            )
             assert frame.evaluate("frame => frame.src").startswith(f"{server['url']}proxy/")
         expect(page.locator(".jp-OutputArea").first).to_contain_text("growth true")
         page.wait_for_timeout(5000)

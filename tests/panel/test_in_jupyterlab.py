@@ -16,7 +16,9 @@ expect.set_options(timeout=180_000)
 def workers_under(server):
     """JupyterLab's children are kernels, theirs are servers, and theirs are workers."""
     kernels = psutil.Process(server["pid"]).children()
-    return helpers.alive([worker for kernel in kernels for child in kernel.children() for worker in child.children()])
+    return helpers.alive(
+        [worker for kernel in kernels for child in kernel.children() for worker in child.children()]
+    )
 
 
 def verdicts_for(speedup, interval):
@@ -30,7 +32,11 @@ def verdicts_for(speedup, interval):
             return "faster" if low > 1.02 else "slower"
         return "same" if low >= 0.95 and high <= 1.05 else "inconclusive"
 
-    return {verdict(low + one, high + other) for one in (-error, 0, error) for other in (-error, 0, error)}
+    return {
+        verdict(low + one, high + other)
+        for one in (-error, 0, error)
+        for other in (-error, 0, error)
+    }
 
 
 @pytest.mark.timeout(900)
@@ -56,7 +62,9 @@ def test_the_first_notebook(browser, tmp_path):
         def expect_measured(setting, count):
             expect(rows).to_have_count(count)
             expect(stop).to_be_disabled()
-            name, speed, speedup, interval, verdict, peak, *_ = rows.last.locator("td").all_inner_texts()
+            name, speed, speedup, interval, verdict, peak, *_ = rows.last.locator(
+                "td"
+            ).all_inner_texts()
             assert all(part in name for part in setting.split(" + "))
             assert len(name) < 60
             assert float(speed.replace(",", "")) > 0

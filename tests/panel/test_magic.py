@@ -26,14 +26,21 @@ model.fit(train)
 
 def test_a_cell_runs_up_to_its_fit_and_comes_back_changed(start_kernel, tmp_path):
     with start_kernel(tmp_path) as kernel:
-        kernel.run("%load_ext workbench\nimport sys, workbench as wb\nassert 'tensorflow' not in sys.modules")
+        kernel.run(
+            "%load_ext workbench\nimport sys, workbench as wb\nassert 'tensorflow' not in"
+            " sys.modules"
+        )
         importing = kernel.run(f"%%workbench first\n{helpers.PRELUDE}small().fit(x, y)")
         kernel.run("first.panel().stop(); real = keras.Model.fit, tf.data.Dataset.__iter__")
         printed = importing + kernel.run(f"%%workbench bench\n{CELL}")
         assert "caught" not in printed and "went on" not in printed
-        kernel.run("bench.panel().wait(); assert bench.results[0].baseline.job.epochs == 3 and bench.model is model")
         kernel.run(
-            "assert real == (keras.Model.fit, tf.data.Dataset.__iter__) and not model.optimizer.iterations.numpy()"
+            "bench.panel().wait(); assert bench.results[0].baseline.job.epochs == 3 and bench.model"
+            " is model"
+        )
+        kernel.run(
+            "assert real == (keras.Model.fit, tf.data.Dataset.__iter__) and not"
+            " model.optimizer.iterations.numpy()"
         )
         code = kernel.run("print(bench.code(wb.Config(batch_size=64)), end='')")
         checked, _, cell = code.partition("\n")
@@ -46,14 +53,21 @@ def test_a_cell_runs_up_to_its_fit_and_comes_back_changed(start_kernel, tmp_path
         ]
 
         kernel.run(f"%%workbench waited\n{AWAITING}")
-        kernel.run("waited.panel().stop(); assert waited.model is model and waited._session.written.batch_size == 16")
+        kernel.run(
+            "waited.panel().stop(); assert waited.model is model and"
+            " waited._session.written.batch_size == 16"
+        )
         kernel.run("def later(a: Unknown): ...\nawait asyncio.sleep(0)")
 
         def shown(cell):
             outputs = []
             kernel.client.execute_interactive(cell, timeout=200, output_hook=outputs.append)
-            contents = [each["content"] for each in outputs if each["msg_type"] != "update_display_data"]
-            return "".join(each.get("text") or each.get("data", {}).get("text/html", "") for each in contents)
+            contents = [
+                each["content"] for each in outputs if each["msg_type"] != "update_display_data"
+            ]
+            return "".join(
+                each.get("text") or each.get("data", {}).get("text/html", "") for each in contents
+            )
 
         kernel.run("bench._session.gpu_warning = lambda _: 'The GPU is asleep.'")
         assert shown("found = bench.compare(effort=0.1)\nfound").count("The GPU is asleep.") == 1

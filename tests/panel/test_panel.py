@@ -39,7 +39,9 @@ def test_a_newer_change_cancels_the_older_run(plain):
     assert helpers.eventually(helpers.live_workers)
     inputs["batch_size"].value = 256
     assert panel.wait(200)
-    assert [[trial.config.batch_size for trial in result.trials] for result in plain.results] == [[256]]
+    assert [[trial.config.batch_size for trial in result.trials] for result in plain.results] == [
+        [256]
+    ]
     assert summary(plain.results) in panel._view.sentence.value  # whichever way the verdict falls
     assert panel._stop.disabled
 
@@ -60,7 +62,8 @@ def test_restore_remove_and_export(plain, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     panel = plain.panel()
     trials = [
-        helpers.made_up_trial(2.0, "faster", knobs) for knobs in ({"batch_size": 100, "xla": True}, {"cache": True})
+        helpers.made_up_trial(2.0, "faster", knobs)
+        for knobs in ({"batch_size": 100, "xla": True}, {"cache": True})
     ]
     plain._session.record(helpers.made_up_comparison(*trials))
     panel._view.actions.picker.index = 0
@@ -76,7 +79,10 @@ def test_restore_remove_and_export(plain, tmp_path, monkeypatch):
     assert [result.trials for result in plain.results] == [trials[1:]]
     panel._export.click()
     panel._export.click()
-    assert sorted(path.name for path in tmp_path.glob("*.html")) == ["workbench-report-2.html", "workbench-report.html"]
+    assert sorted(path.name for path in tmp_path.glob("*.html")) == [
+        "workbench-report-2.html",
+        "workbench-report.html",
+    ]
 
 
 @pytest.mark.quick
@@ -91,10 +97,16 @@ def test_a_double_click_removes_one_run_and_undo_brings_each_back(plain, tmp_pat
         actions.picker.index = index
         actions.remove.click()
         actions.remove.click()
-        assert [trial.config.batch_size for result in plain.results for trial in result.trials] == left
+        assert [
+            trial.config.batch_size for result in plain.results for trial in result.trials
+        ] == left
     for _ in range(4):
         actions.undo.click()
-    assert (plain.results, wb.load(path).results, actions.undo.layout.display) == (before, before, "none")
+    assert (plain.results, wb.load(path).results, actions.undo.layout.display) == (
+        before,
+        before,
+        "none",
+    )
     assert list(tmp_path.glob("*.json")) == [path]
 
 
@@ -135,16 +147,24 @@ def test_only_stop_ends_a_search_and_keeps_it(plain):
     assert panel._refusal.value == ""
 
 
-@pytest.mark.parametrize(("title", "label"), [("Train", "Train"), ("Debug", "Debug"), ("Tune", "Tune")])
+@pytest.mark.parametrize(
+    ("title", "label"), [("Train", "Train"), ("Debug", "Debug"), ("Tune", "Tune")]
+)
 def test_a_run_that_is_stopped_while_it_waits_leaves_nothing(plain, title, label):
     panel = plain.panel()
     with quiet.sole_measurement(other := threading.Event(), lambda: None):
         press(panel, title, label)
-        assert helpers.eventually(lambda: "waiting for another measurement in this kernel" in panel._status.value)
+        assert helpers.eventually(
+            lambda: "waiting for another measurement in this kernel" in panel._status.value
+        )
         panel._stop_other.click()
         panel.stop()
         assert panel.wait(100)
-    assert (other.is_set(), list(plain.results), "Change a knob" in panel._view.sentence.value) == (True, [], True)
+    assert (other.is_set(), list(plain.results), "Change a knob" in panel._view.sentence.value) == (
+        True,
+        [],
+        True,
+    )
 
 
 def test_an_answer_survives_an_empty_run_and_is_marked_after_training(take, tmp_path):
@@ -153,7 +173,10 @@ def test_an_answer_survives_an_empty_run_and_is_marked_after_training(take, tmp_
     press(panel, "Debug")
     panel.stop()
     assert panel.wait(100)
-    assert (list(bench.results), "other weights" in panel._tabs["Debug"].answer.value) == ([found], False)
+    assert (list(bench.results), "other weights" in panel._tabs["Debug"].answer.value) == (
+        [found],
+        False,
+    )
     bench.fit(epochs=1)
     assert "Measured earlier, on other weights." in panel._tabs["Debug"].answer.value
     assert "on other weights. Found no NaN" in bench.report(tmp_path / "report.html").read_text()
@@ -209,7 +232,10 @@ def test_a_failed_first_look_is_shown(plain, monkeypatch, tmp_path, is_ours):
     panel.show()
     assert panel.wait(100)
     assert "The first look for faults failed" in panel._fault.value
-    assert ("The &lt;data&gt; broke." in panel._fault.value, "line 3" in panel._fault.value) == (True, is_ours)
+    assert ("The &lt;data&gt; broke." in panel._fault.value, "line 3" in panel._fault.value) == (
+        True,
+        is_ours,
+    )
     assert "The first look for faults failed" in plain.report(tmp_path / "report.html").read_text()
 
 
@@ -233,9 +259,15 @@ def test_show_code_is_about_the_picked_run(plain):
     panel._view.actions.starters["Show code"].click()
     assert panel.wait(100)
     assert [answer.config for answer in panel._view.actions.shown] == [trials[0].config]
-    assert (panel._view.actions.picker.index, ".batch(100)" in panel._view.actions.answer.value) == (0, True)
+    assert (
+        panel._view.actions.picker.index,
+        ".batch(100)" in panel._view.actions.answer.value,
+    ) == (0, True)
     panel._view.actions.picker.index = 1
-    assert (panel._view.actions.answer.value, ".batch(100)" in helpers.static_html(panel)) == ("", True)
+    assert (panel._view.actions.answer.value, ".batch(100)" in helpers.static_html(panel)) == (
+        "",
+        True,
+    )
 
 
 @pytest.mark.quick
@@ -252,5 +284,8 @@ def test_the_spare_serves_the_next_change(plain):
     panel.run()
     assert panel.wait(200)
     waiting = {worker.pid for worker in helpers.live_workers()}
-    assert plain.compare(wb.Config(batch_size=64), effort=helpers.QUICK).trials[0].effective.batch_size == 64
+    assert (
+        plain.compare(wb.Config(batch_size=64), effort=helpers.QUICK).trials[0].effective.batch_size
+        == 64
+    )
     assert {worker.pid for worker in helpers.live_workers()} == waiting

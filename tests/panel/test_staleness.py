@@ -31,8 +31,14 @@ def test_ship_follows_the_live_weights(tmp_path, monkeypatch):
         bench.fit(epochs=1)
         stopped = dataclasses.replace(found, status="cancelled", message="Stopped.", variants=[])
         bench._session.record(stopped)
-        assert (ship.shown, STALE in ship.answer.value, buttons(ship)) == ([found, stopped], False, ["Save"])
-        conclusion = bench.report("report.md").read_text().partition("## Conclusion")[2].partition("##")[0]
+        assert (ship.shown, STALE in ship.answer.value, buttons(ship)) == (
+            [found, stopped],
+            False,
+            ["Save"],
+        )
+        conclusion = (
+            bench.report("report.md").read_text().partition("## Conclusion")[2].partition("##")[0]
+        )
         assert ("Stopped." in conclusion, STALE in conclusion) == (False, False)
         assert STALE not in wb.load(bench.save("runs.json")).report("report.md").read_text()
 
@@ -69,14 +75,22 @@ def test_after_a_restart_only_the_same_weights_count(tmp_path):
         assert (TRAINING_IS_STALE in train.answer.value, STALE in ship.answer.value) == (True, True)
         restarted.set_weights(trained.get_weights())
         panel._after_cell()
-        assert (TRAINING_IS_STALE in train.answer.value, STALE in ship.answer.value) == (False, False)
-        assert (buttons(ship), "press Compress again" in ship.actions.children[0].value) == ([], True)
+        assert (TRAINING_IS_STALE in train.answer.value, STALE in ship.answer.value) == (
+            False,
+            False,
+        )
+        assert (buttons(ship), "press Compress again" in ship.actions.children[0].value) == (
+            [],
+            True,
+        )
 
 
 def _made_up_compression(bench):
     results = wb.load(helpers.ROOT / "tests" / "results" / "version-1-answers.json").results
     saved = next(result for result in results if result.kind == "compression")
-    return dataclasses.replace(saved, snapshot=bench._session.snapshot, machine=bench._session.machine)
+    return dataclasses.replace(
+        saved, snapshot=bench._session.snapshot, machine=bench._session.machine
+    )
 
 
 def test_a_scripts_model_is_judged_once_it_is_in_the_kernel(plain, tmp_path):

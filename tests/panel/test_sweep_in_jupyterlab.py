@@ -33,7 +33,11 @@ def test_curves_survive_and_a_cut_off_panel_says_so(browser, tmp_path):
     page = browser.new_page(viewport={"width": 1024, "height": 3000})
     page.set_default_timeout(120_000)
     panel = page.locator(".wb-panel").first
-    rows, stop, says = panel.locator("tr.wb-run"), panel.get_by_role("button", name="Stop"), panel.locator(".wb-says")
+    rows, stop, says = (
+        panel.locator("tr.wb-run"),
+        panel.get_by_role("button", name="Stop"),
+        panel.locator(".wb-says"),
+    )
 
     def save(words):
         page.keyboard.press("Control+s")
@@ -66,10 +70,14 @@ def test_curves_survive_and_a_cut_off_panel_says_so(browser, tmp_path):
         panel.get_by_label("Chosen run").select_option(index=0)
         expect(chart).to_have_attribute("alt", re.compile("^Bars"))
         lab.run_cell(page, "# the sweep")
-        expect(page.locator(".jp-RenderedImage img:visible")).to_have_css("filter", re.compile("invert"))
+        expect(page.locator(".jp-RenderedImage img:visible")).to_have_css(
+            "filter", re.compile("invert")
+        )
         lab.screenshot(page.locator(".jp-Cell").nth(1), "Sweep, as a result")
         lab.run_cell(page, ".plot()")
-        expect(page.locator(".jp-Cell").nth(2).locator("img")).to_have_css("filter", re.compile("invert"))
+        expect(page.locator(".jp-Cell").nth(2).locator("img")).to_have_css(
+            "filter", re.compile("invert")
+        )
         page.set_viewport_size({"width": 820, "height": 3000})
         page.wait_for_function("document.querySelector('.wb-panel').offsetWidth < 500")
         assert chart.bounding_box()["width"] >= 600  # its smallest letters are then over 8 px high
@@ -105,6 +113,7 @@ def test_curves_survive_and_a_cut_off_panel_says_so(browser, tmp_path):
         sanitized = lab.export_from_menu(page, tmp_path / "sanitized.html", sanitize=True)
 
     lab.open_offline(page, sanitized)
-    assert lab.plots_in(page) == [True] * 6  # bars and curves of each panel, and the result's curves twice
+    # Bars and curves of each panel, and the result's curves twice.
+    assert lab.plots_in(page) == [True] * 6
     lab.screenshot(page.locator("body"), "Sweep, exported")
     page.close()

@@ -132,7 +132,9 @@ def test_every_tab(browser, tmp_path):
             open_tab(title)
             lab.screenshot(panel, f"{title}, narrow")
             assert not any(lab.cut_off(panel))  # a folded table has no text, and may scroll here
-        sentences = [each.strip() for each in panel.locator(".wb-answer .wb-sentence").all_text_contents()]
+        sentences = [
+            each.strip() for each in panel.locator(".wb-answer .wb-sentence").all_text_contents()
+        ]
         assert page.locator("[data-mime-type='application/vnd.jupyter.stderr']").count() == 0
         page.keyboard.press("Control+s")
         assert helpers.eventually(lambda: "Ship " in notebook.read_text())
@@ -141,11 +143,18 @@ def test_every_tab(browser, tmp_path):
     assert len(sentences) == 12
     for exported in (sanitized, lab.export_with_nbconvert(notebook), lab.without_styles(notebook)):
         lab.open_offline(page, exported)
-        assert lab.plots_in(page) == [True] * 12  # the comparison's, and one for each answer but the code
+        # The comparison's, and one for each answer but the code.
+        assert lab.plots_in(page) == [True] * 12
         text = page.inner_text("body")
-        assert [each for each in [*sentences, "The runs", "The variants", "Each epoch"] if each not in text] == []
         assert [
-            title for title in ("Compare", "Diagnose", "Tune", "Ship") if title not in map(str.strip, text.splitlines())
+            each
+            for each in [*sentences, "The runs", "The variants", "Each epoch"]
+            if each not in text
+        ] == []
+        assert [
+            title
+            for title in ("Compare", "Diagnose", "Tune", "Ship")
+            if title not in map(str.strip, text.splitlines())
         ] == []
         assert not re.search("<(style|div|img|p|th|details)|base64|max-width", text)
         assert page.locator("table:visible", has_text="Peak memory").count() >= 3

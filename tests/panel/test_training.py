@@ -63,20 +63,30 @@ def test_a_new_workbench_on_the_same_model_shows_it_and_gets_its_result(run_cell
     start_training(old_panel)
     new, panel = run_cell(model)
     tab = panel._tabs["Train"]
-    assert ("epoch" in panel._status.value, panel._stop.disabled, "<img" in tab.curve.value) == (True, False, True)
+    assert ("epoch" in panel._status.value, panel._stop.disabled, "<img" in tab.curve.value) == (
+        True,
+        False,
+        True,
+    )
     assert (panel._pages.children[panel._pages.selected_index], panel.wait(0.1)) == (tab.box, False)
     tab.starters["Train"].click()
     assert "A training is still running" in panel._refusal.value
 
     if ending == "End that run":
         panel.run()
-        assert helpers.eventually(lambda: "waiting for Train in another panel" in panel._status.value)
+        assert helpers.eventually(
+            lambda: "waiting for Train in another panel" in panel._status.value
+        )
     (panel._stop if ending == "Stop" else panel._stop_other).click()
     assert panel.wait(100)
     assert updates(model) > 0
     assert new.results[0] is old.results[-1]
     assert "The model keeps what it learnt" in tab.answer.value
-    assert ("no longer" in tab.answer.value, tab.curve.value, panel._stop.disabled) == (False, "", True)
+    assert ("no longer" in tab.answer.value, tab.curve.value, panel._stop.disabled) == (
+        False,
+        "",
+        True,
+    )
     assert new._session.snapshot.weights == old._session.snapshot.weights
 
 
@@ -100,11 +110,20 @@ def test_a_new_model_gets_the_weights_only_when_asked(run_cell, tmp_path, monkey
     assert (updates(trained) > 0, same_weights(model.get_weights(), before)) == (True, True)
     assert "training" not in [result.kind for result in bench.results]
     press(tab, "Save that model")
-    assert same_weights(keras.saving.load_model("trained-model.keras").get_weights(), trained.get_weights())
+    assert same_weights(
+        keras.saving.load_model("trained-model.keras").get_weights(), trained.get_weights()
+    )
     press(tab, "Copy its weights to this model")
     assert panel.wait(100)
-    assert (same_weights(model.get_weights(), trained.get_weights()), updates(model)) == (True, updates(trained))
-    assert (bench.results[-1].kind, "wb-warning" in tab.answer.value, tab.actions.children) == ("training", False, ())
+    assert (same_weights(model.get_weights(), trained.get_weights()), updates(model)) == (
+        True,
+        updates(trained),
+    )
+    assert (bench.results[-1].kind, "wb-warning" in tab.answer.value, tab.actions.children) == (
+        "training",
+        False,
+        (),
+    )
 
 
 SLOW_END = """
@@ -127,7 +146,9 @@ def test_closing_keeps_the_weights_of_a_script(take, seconds):
 def test_a_replaced_panel_gives_up_its_widgets_and_can_be_shown_again(run_cell):
     def count():
         module = ipywidgets.widgets.widget
-        return len(module._instances if hasattr(module, "_instances") else ipywidgets.Widget.widgets)
+        return len(
+            module._instances if hasattr(module, "_instances") else ipywidgets.Widget.widgets
+        )
 
     def show():
         bench, panel = run_cell(model)

@@ -1,4 +1,7 @@
-"""Short visits to a real JupyterLab. They share its kernel, since starting that takes longer than each of them."""
+"""Short visits to a real JupyterLab.
+
+They share its kernel, since starting that takes longer than each of them.
+"""
 
 import re
 
@@ -14,7 +17,10 @@ expect.set_options(timeout=180_000)
 pytestmark = pytest.mark.timeout(600)
 
 CELLS = {
-    "keyboard": helpers.PRELUDE + "import workbench as wb\nwb.Workbench(small(optimizer='adam'), rows.batch(8))",
+    "keyboard": (
+        helpers.PRELUDE
+        + "import workbench as wb\nwb.Workbench(small(optimizer='adam'), rows.batch(8))"
+    ),
     "fault": helpers.PRELUDE
     + """
 model = keras.Sequential([keras.Input((4,)), layers.Dense(8, "relu"), layers.Dense(1, "softmax", name="to>p")])

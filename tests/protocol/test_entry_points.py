@@ -32,11 +32,15 @@ def test_every_entry_point_has_its_handler():
         importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))
     calls = EntryPoint.__subclasses__()
     assert len(calls) > 15
-    assert [call for call in calls if call.find_handler().__annotations__.get("call", call) is not call] == []
+    assert [
+        call for call in calls if call.find_handler().__annotations__.get("call", call) is not call
+    ] == []
 
 
 def test_mypy_sees_a_wrong_call_on_either_side(tmp_path):
     (path := tmp_path / "wrong.py").write_text(WRONG)
-    done = subprocess.run([sys.executable, "-m", "mypy", path], cwd=ROOT, capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        [sys.executable, "-m", "mypy", path], cwd=ROOT, capture_output=True, text=True, check=False
+    )
     lines = [int(line.split(":")[1]) for line in done.stdout.splitlines() if ": error:" in line]
     assert lines == [6, 7, 9, 11, 12], done.stdout

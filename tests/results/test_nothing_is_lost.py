@@ -12,7 +12,9 @@ import workbench as wb
 from tests import helpers
 from tests.helpers import made_up_comparison, made_up_trial
 
-ONE, OTHER = (made_up_comparison(made_up_trial(2.0, "faster", {"batch_size": size})) for size in (64, 128))
+ONE, OTHER = (
+    made_up_comparison(made_up_trial(2.0, "faster", {"batch_size": size})) for size in (64, 128)
+)
 SCRIPT = """
 keras.utils.set_random_seed({seed})
 SCALE = {scale}
@@ -41,11 +43,15 @@ def test_a_file_with_other_results_is_kept(plain, tmp_path):
     assert len(list(tmp_path.iterdir())) == 3
 
 
-@pytest.mark.parametrize("fields", [{"throughput": 0.0}, {"startup": float("nan")}, {"verdict": "quick"}])
+@pytest.mark.parametrize(
+    "fields", [{"throughput": 0.0}, {"startup": float("nan")}, {"verdict": "quick"}]
+)
 @pytest.mark.quick
 def test_what_would_not_open_is_left_out_with_a_warning(tmp_path, fields):
     with pytest.warns(UserWarning, match="The comparison of .* is not saved"):
-        path = wb.Results([ONE, made_up_comparison(made_up_trial(**fields))]).save(tmp_path / "runs.json")
+        path = wb.Results([ONE, made_up_comparison(made_up_trial(**fields))]).save(
+            tmp_path / "runs.json"
+        )
     assert wb.load(path).results == [ONE]
 
 
@@ -63,7 +69,11 @@ def test_each_version_is_saved_again_whole(tmp_path, name):
     def holds(new, old):
         if isinstance(old, dict):
             return all(holds(new[key], value) for key, value in old.items() if key != "version")
-        return len(new) == len(old) and all(map(holds, new, old)) if isinstance(old, list) else new == old
+        return (
+            len(new) == len(old) and all(map(holds, new, old))
+            if isinstance(old, list)
+            else new == old
+        )
 
     sample = Path(__file__).with_name(name)
     (path := tmp_path / "runs.json").write_bytes(sample.read_bytes())
@@ -74,8 +84,9 @@ def test_each_version_is_saved_again_whole(tmp_path, name):
 def test_results_return_after_a_restart_marked_where_the_snapshot_differs(take, tmp_path):
     path, first = tmp_path / "runs.json", helpers.script(tmp_path, script(), "first.py")
     yesterday = (
-        "import sys, workbench as wb; bench = wb.Workbench.from_script(sys.argv[1]); bench.autosave(sys.argv[2]);"
-        "bench.compare(wb.Config(batch_size=64), effort=0.1); bench.code(wb.Config(batch_size=64))"
+        "import sys, workbench as wb; bench = wb.Workbench.from_script(sys.argv[1]);"
+        " bench.autosave(sys.argv[2]);bench.compare(wb.Config(batch_size=64), effort=0.1);"
+        " bench.code(wb.Config(batch_size=64))"
     )
     subprocess.run([sys.executable, "-c", yesterday, first, path], check=True)
     same = take(script())
@@ -110,11 +121,18 @@ def test_results_return_after_a_restart_marked_where_the_snapshot_differs(take, 
 
 
 def test_fingerprints_follow_the_code_the_data_and_the_weights(take):
-    bodies = [script(), script(units=4), "x[5, 1] += 1; rows = tf.data.Dataset.from_tensor_slices((x, y))" + script()]
+    bodies = [
+        script(),
+        script(units=4),
+        "x[5, 1] += 1; rows = tf.data.Dataset.from_tensor_slices((x, y))" + script(),
+    ]
     own, *others = (take(body)._session.snapshot for body in bodies)
     assert len({snapshot.fingerprint for snapshot in (own, *others)}) == 3
     reseeded = take(script(seed=1))._session.snapshot
-    assert (reseeded.fingerprint == own.fingerprint, reseeded.weights == own.weights) == (True, False)
+    assert (reseeded.fingerprint == own.fingerprint, reseeded.weights == own.weights) == (
+        True,
+        False,
+    )
 
 
 @pytest.mark.quick

@@ -26,7 +26,8 @@ def test_every_question_has_its_parts_and_registers_once():
 
 
 @pytest.mark.parametrize(
-    ("kind", "part", "name"), [("diagnosis", "split", "step"), ("capacity", "footprint", "batch_size")]
+    ("kind", "part", "name"),
+    [("diagnosis", "split", "step"), ("capacity", "footprint", "batch_size")],
 )
 def test_a_number_that_a_view_divides_by_must_be_positive(tmp_path, kind, part, name):
     with pytest.raises(ValueError, match=f"impossible {name}"):
@@ -39,7 +40,15 @@ def test_facts_that_version_1_holds_as_sentences_come_back_as_fields(tmp_path):
         result["variants"][-1]["notes"] = [ONE_AT_A_TIME]
 
     plain, marked = (
-        changed_sample(tmp_path, "compression", each) for each in (lambda r: r.update(warnings=[]), change)
+        changed_sample(tmp_path, "compression", each)
+        for each in (lambda r: r.update(warnings=[]), change)
     )
-    assert (plain.looks_untrained, marked.looks_untrained, f"{UNTRAINED}." in str(marked)) == (False, True, True)
-    assert ["batches of 1" in each.variants[-1].code("m.tflite") for each in (plain, marked)] == [False, True]
+    assert (plain.looks_untrained, marked.looks_untrained, f"{UNTRAINED}." in str(marked)) == (
+        False,
+        True,
+        True,
+    )
+    assert ["batches of 1" in each.variants[-1].code("m.tflite") for each in (plain, marked)] == [
+        False,
+        True,
+    ]

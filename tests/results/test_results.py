@@ -14,7 +14,11 @@ pytestmark = pytest.mark.quick
 NESTED = b'"optimizer": {"class_name": "Adam", "config": ' + b'{"a": ' * 800 + b"1" + b"}" * 801
 RESULTS = wb.Results(
     [
-        made_up_comparison(made_up_trial(2.0, "faster", {"batch_size": 64, "prefetch": "auto"}, ignored={"xla": "ö"})),
+        made_up_comparison(
+            made_up_trial(
+                2.0, "faster", {"batch_size": 64, "prefetch": "auto"}, ignored={"xla": "ö"}
+            )
+        ),
         made_up_comparison(made_up_trial(status="failed", throughput=None, message="cause")),
     ]
 )
@@ -34,13 +38,16 @@ def test_round_trip_also_through_windows(saved, encoding):
 def test_version_1_opens_whole_and_without_tensorflow(tmp_path):
     sample = Path(__file__).with_name("version-1.json")
     code = (
-        "import sys, workbench as wb; loaded = wb.load(sys.argv[1]); loaded.report(sys.argv[2]); loaded.to_frame();"
-        "assert 'tensorflow' not in sys.modules"
+        "import sys, workbench as wb; loaded = wb.load(sys.argv[1]); loaded.report(sys.argv[2]);"
+        " loaded.to_frame();assert 'tensorflow' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code, sample, tmp_path / "report.html"], check=True)
     (comparison,) = wb.load(sample).results
     assert [trial.status for trial in comparison.trials] == ["ok", "failed", "ok"]
-    assert (comparison.trials[0].config, comparison.trials[0].verdict) == (wb.Config(batch_size=256), "faster")
+    assert (comparison.trials[0].config, comparison.trials[0].verdict) == (
+        wb.Config(batch_size=256),
+        "faster",
+    )
     assert comparison.trials[2].provenance == "emulated"
     assert comparison.machine.versions["tensorflow"] == "2.22.0"
 
@@ -54,7 +61,10 @@ def test_version_1_opens_whole_and_without_tensorflow(tmp_path):
         (lambda data: b"[" * 100_000, "damaged"),
         (lambda data: b'{"cells": []}', "not a workbench results file"),
         (lambda data: data.replace(b'"version": 3', b'"version": 99'), "Upgrade"),
-        (lambda data: data.replace(b'"faster"', b'"quick"'), "results.0.comparison.trials.0.verdict"),
+        (
+            lambda data: data.replace(b'"faster"', b'"quick"'),
+            "results.0.comparison.trials.0.verdict",
+        ),
         (lambda data: data.replace(b'"batch_size": 64', b'"batch_size": 0'), "batch_size must be"),
         (lambda data: data.replace(b'"batch_size": 64', b'"batch": 64'), "damaged"),
         (lambda data: data.replace(b"2000.0", b"NaN"), "finite"),

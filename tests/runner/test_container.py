@@ -22,7 +22,9 @@ VERSION_1 = {
     "membership": "4:memory:/job\n3:cpu,cpuacct:/job\n2:cpuset:/\n",
     "memory/job/memory.limit_in_bytes": 4 * GB,
     "memory/job/memory.usage_in_bytes": 4 * GB - 1000,
-    "memory/job/memory.stat": f"active_file 7\ntotal_active_file {2 * GB}\ntotal_inactive_file {GB // 2}\n",
+    "memory/job/memory.stat": (
+        f"active_file 7\ntotal_active_file {2 * GB}\ntotal_inactive_file {GB // 2}\n"
+    ),
     "cpu,cpuacct/job/cpu.cfs_quota_us": 250000,
     "cpu,cpuacct/job/cpu.cfs_period_us": 100000,
     "cpu,cpuacct/cpu.cfs_quota_us": -1,

@@ -93,7 +93,11 @@ def test_files_are_their_owners_alone(plain):
     paths = [scratch.scratch_folder(), *scratch.scratch_folder().rglob("*")]
     assert len(paths) > 6
     # What lies within a private view has the modes of the user's own files.
-    paths = [path for path in paths if not any(each.name.startswith(("view-", "files")) for each in path.parents)]
+    paths = [
+        path
+        for path in paths
+        if not any(each.name.startswith(("view-", "files")) for each in path.parents)
+    ]
     assert [path for path in paths if path.stat().st_mode & 0o077] == []
 
 
@@ -116,12 +120,17 @@ def test_the_next_start_clears_abandoned_files_and_no_others(tmp_path):
 
 
 def test_a_busy_machine_and_another_kernel_produce_warnings(take):
-    bench = take(MISBEHAVING.format("break").replace("return batch", "return time.sleep(0.05) or batch"))
+    bench = take(
+        MISBEHAVING.format("break").replace("return batch", "return time.sleep(0.05) or batch")
+    )
     neighbour = (
         "import threading; from workbench.runner.quiet import sole_measurement as m\n"
         "with m(threading.Event(), print):\n print(flush=True)\n while True: pass"
     )
-    others = [subprocess.Popen([sys.executable, "-c", neighbour], stdout=-1) for _ in container.allowed_cores()]
+    others = [
+        subprocess.Popen([sys.executable, "-c", neighbour], stdout=-1)
+        for _ in container.allowed_cores()
+    ]
     try:
         others[0].stdout.readline()
         with pytest.warns(RuntimeWarning, match="disturb"):
@@ -140,10 +149,14 @@ def test_an_interrupt_keeps_what_was_measured_and_a_kill_leaves_nothing(start_ke
     path = helpers.script(tmp_path, "small().fit(x, y)")
     with start_kernel(tmp_path, TMPDIR=str(temporary)) as kernel:
         kernel.run(f"import workbench as wb; bench = wb.Workbench.from_script({str(path)!r})")
-        kernel.run("bench.compare(wb.Config(batch_size=256), effort=0.1)")  # both workers are warm now
+        # Both workers are warm now.
+        kernel.run("bench.compare(wb.Config(batch_size=256), effort=0.1)")
         threading.Timer(4, kernel.manager.interrupt_kernel).start()
         kernel.run("stopped = bench.compare(wb.Config(batch_size=256), effort=1000)")
-        said = kernel.run("t, = stopped.trials; print(t.status, t.throughput > 0, t.turns > 0, len(bench.results))")
+        said = kernel.run(
+            "t, = stopped.trials; print(t.status, t.throughput > 0, t.turns > 0,"
+            " len(bench.results))"
+        )
         assert said == "cancelled True True 2\n"
 
         kernel.run("bench.compare(effort=0.1); bench.panel()._controls.inputs['xla'].value = True")

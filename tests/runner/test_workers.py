@@ -49,9 +49,14 @@ def test_a_paused_worker_is_frozen_with_all_its_threads(launcher):
 
 @pytest.mark.quick
 def test_nothing_that_was_sent_is_closed_before_it_has_arrived(tmp_path):
-    """macOS would lose it. The spare is held in its imports here, so that the descriptors stay on their way."""
+    """macOS would lose it.
+
+    The spare is held in its imports here, so that the descriptors stay on their way.
+    """
     gate = tmp_path / "gate"
-    (tmp_path / "entry.py").write_text(f"{ENTRY}\nimport os\nwhile not os.path.exists({str(gate)!r}): time.sleep(0.01)")
+    (tmp_path / "entry.py").write_text(
+        f"{ENTRY}\nimport os\nwhile not os.path.exists({str(gate)!r}): time.sleep(0.01)"
+    )
     launcher = Launcher(["entry"], {"PYTHONPATH": str(tmp_path)}, "spawn")
     worker = Worker(launcher, "entry:count", b"")
 
@@ -74,7 +79,9 @@ def test_many_workers_leave_no_open_files(launcher):
     before = [process.num_fds() for process in processes]
     for _ in range(20):
         paused_worker(launcher).close()
-    assert helpers.eventually(lambda: all(p.num_fds() <= n for p, n in zip(processes, before, strict=True)), 5)
+    assert helpers.eventually(
+        lambda: all(p.num_fds() <= n for p, n in zip(processes, before, strict=True)), 5
+    )
 
 
 @pytest.mark.quick

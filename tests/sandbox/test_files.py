@@ -37,7 +37,9 @@ CHANGES = {
     "gfile": 'tf.io.gfile.GFile("run/kept", "w").write("other")',
     "gfile.rmtree": 'tf.io.gfile.rmtree("run")',
     "records": 'tf.io.TFRecordWriter("run/kept").close()',
-    "operation": 'list(rows.take(1).map(lambda a, b: (tf.io.write_file("run/kept", "other"), a)[1]))',
+    "operation": (
+        'list(rows.take(1).map(lambda a, b: (tf.io.write_file("run/kept", "other"), a)[1]))'
+    ),
     "checkpoint": 'tf.train.Checkpoint(v=tf.Variable(1)).write("run/kept")',
     "sqlite": 'import sqlite3; sqlite3.connect("run/kept.db").execute("create table t (a)")',
     "shell": 'os.system("rm run/kept")',
@@ -74,13 +76,19 @@ def files(request, monkeypatch):
 
 
 def but_scripts(folder):
-    return {name: content for name, content in helpers.files_in(folder).items() if not name.endswith((".py", ".ipynb"))}
+    return {
+        name: content
+        for name, content in helpers.files_in(folder).items()
+        if not name.endswith((".py", ".ipynb"))
+    }
 
 
 def test_a_script_that_clears_its_run_folder_leaves_the_last_run_alone(folder):
     script, before = helpers.script(folder, CLEARS_ITS_RUN_FOLDER), but_scripts(folder)
     result = CliRunner().invoke(main, ["code", str(script), "--try", "steps_per_execution=4"])
-    assert (result.exit_code, "both versions run to their end" in result.output) == (0, True), result.output
+    assert (result.exit_code, "both versions run to their end" in result.output) == (0, True), (
+        result.output
+    )
     assert but_scripts(folder) == before
 
 
@@ -89,7 +97,11 @@ def test_every_way_to_write_stays_in_the_private_view(folder, take, tmp_path_fac
     (elsewhere / "kept").write_text("far away")
     again = 'os.makedirs("run", exist_ok=True); open("run/kept", "a").close()'
     lines = [f"{again}\n{change}" for change in CHANGES.values()]
-    bench = take("\n".join([*lines, f'os.remove("{elsewhere}/kept")', 'assert not os.path.exists("run/kept")', FIT]))
+    bench = take(
+        "\n".join(
+            [*lines, f'os.remove("{elsewhere}/kept")', 'assert not os.path.exists("run/kept")', FIT]
+        )
+    )
     helpers.good_burst(bench)
     assert (but_scripts(folder), helpers.files_in(elsewhere)) == (before, {"kept": b"far away"})
 
@@ -107,15 +119,32 @@ def test_the_processes_of_a_pool_are_guarded_too(folder, take, monkeypatch):
     monkeypatch.setenv("WORKBENCH_FILES", "guarded")
     before = but_scripts(folder)
     with pytest.raises(wb.WorkloadError, match=r"a process of a pool would delete \S*run/kept"):
-        take("import loky\nloky.get_reusable_executor(1).submit(os.remove, 'run/kept').result()\n" + FIT)
+        take(
+            "import loky\nloky.get_reusable_executor(1).submit(os.remove, 'run/kept').result()\n"
+            + FIT
+        )
     assert but_scripts(folder) == before
 
 
 def test_where_the_system_refuses_a_namespace_the_guard_takes_over(folder):
     """In a user namespace that may hold no further one of any kind, as in a container."""
     script, before = helpers.script(folder, CLEARS_ITS_RUN_FOLDER), but_scripts(folder)
-    refuse = 'for kind in user mnt; do echo 0 > /proc/sys/user/max_${kind}_namespaces; done; exec "$@"'
-    command = ["unshare", "-Ur", "sh", "-c", refuse, "sh", sys.executable, "-m", "workbench", "estimate", script]
+    refuse = (
+        'for kind in user mnt; do echo 0 > /proc/sys/user/max_${kind}_namespaces; done; exec "$@"'
+    )
+    command = [
+        "unshare",
+        "-Ur",
+        "sh",
+        "-c",
+        refuse,
+        "sh",
+        sys.executable,
+        "-m",
+        "workbench",
+        "estimate",
+        script,
+    ]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 2
     assert "train.py:17 would delete" in done.stderr and "the system refused unshare" in done.stderr
@@ -126,22 +155,38 @@ def test_where_the_system_refuses_a_namespace_the_guard_takes_over(folder):
 def test_a_user_without_privileges_gets_a_private_view(folder):
     script, before = helpers.script(folder, CLEARS_ITS_RUN_FOLDER + RECORDS), but_scripts(folder)
     as_user = ["unshare", "--map-user=1000", "--map-group=1000", sys.executable, "-m", "workbench"]
-    done = subprocess.run([*as_user, "estimate", script, "--fit-index=1"], capture_output=True, text=True)
+    done = subprocess.run(
+        [*as_user, "estimate", script, "--fit-index=1"], capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
     assert but_scripts(folder) == before
 
 
 def test_allowed_writes_are_real_but_a_shortened_model_is_never_saved(folder):
-    body = 'open("train.log", "w").write("new")\nmodel = small()\nmodel.fit(x, y)\nmodel.save("run/model.keras")'
+    body = (
+        'open("train.log", "w").write("new")\nmodel = small()\nmodel.fit(x,'
+        ' y)\nmodel.save("run/model.keras")'
+    )
     script = helpers.script(folder, body)
-    result = CliRunner().invoke(main, ["code", str(script), "--try", "batch_size=64", "--allow-writes"])
+    result = CliRunner().invoke(
+        main, ["code", str(script), "--try", "batch_size=64", "--allow-writes"]
+    )
     assert result.exit_code == 0, result.output
-    assert [(folder / name).read_text() for name in ("train.log", "run/model.keras")] == ["new", "from last week"]
+    assert [(folder / name).read_text() for name in ("train.log", "run/model.keras")] == [
+        "new",
+        "from last week",
+    ]
 
 
 def test_a_notebooks_shell_command(folder, files):
-    cells = [helpers.PRELUDE, "!ls run\n!rm run/kept", 'assert not os.path.exists("run/kept")\n' + FIT]
-    nbformat.write(nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells))), "train.ipynb")
+    cells = [
+        helpers.PRELUDE,
+        "!ls run\n!rm run/kept",
+        'assert not os.path.exists("run/kept")\n' + FIT,
+    ]
+    nbformat.write(
+        nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells))), "train.ipynb"
+    )
     if files == "private":
         wb.Workbench.from_script("train.ipynb").close()
     else:
@@ -179,7 +224,9 @@ def test_bursts_and_fit_train_on_the_records_that_the_script_wrote(folder, take,
     assert now.items() >= before.items()
 
 
-def test_a_file_that_the_user_has_since_written_is_not_removed_with_the_snapshot(folder, take, monkeypatch):
+def test_a_file_that_the_user_has_since_written_is_not_removed_with_the_snapshot(
+    folder, take, monkeypatch
+):
     monkeypatch.setenv("WORKBENCH_FILES", "guarded")
     writer = 'with tf.summary.create_file_writer("run").as_default(): tf.summary.scalar("a", 1, 0)'
     with take(f'np.save("ours", x); np.save("theirs", x); os.mkdir("new")\n{writer}\n{FIT}'):
@@ -189,14 +236,21 @@ def test_a_file_that_the_user_has_since_written_is_not_removed_with_the_snapshot
         (folder / "train.log").rename(folder / "new" / "train.log")
         (folder / "run" / "events.out.tfevents.1.host.1.0.v2").touch()
     assert [path.name for path in folder.glob("*.npy")] == ["theirs.npy"]
-    assert [path.name for path in folder.glob("run/events*")] == ["events.out.tfevents.1.host.1.0.v2"]
+    assert [path.name for path in folder.glob("run/events*")] == [
+        "events.out.tfevents.1.host.1.0.v2"
+    ]
     assert (folder / "new" / "train.log").read_text() == "from last week"
 
 
-def test_downloads_are_kept_also_in_a_cache_that_is_new(folder, take, files, monkeypatch, tmp_path_factory):
+def test_downloads_are_kept_also_in_a_cache_that_is_new(
+    folder, take, files, monkeypatch, tmp_path_factory
+):
     monkeypatch.setenv("KERAS_HOME", str(home := tmp_path_factory.mktemp("keras")))
     (folder / "source.txt").write_text("rows")
-    body = f'keras.utils.get_file("rows.txt", "{(folder / "source.txt").as_uri()}", cache_dir="{home}")\n{FIT}'
+    body = (
+        f'keras.utils.get_file("rows.txt", "{(folder / "source.txt").as_uri()}",'
+        f' cache_dir="{home}")\n{FIT}'
+    )
     take(body).close()
     (folder / "source.txt").unlink()
     take(body).close()

@@ -1,4 +1,7 @@
-"""From its first training on, a dry run sends nothing. The server is the test's own, on loopback."""
+"""From its first training on, a dry run sends nothing.
+
+The server is the test's own, on loopback.
+"""
 
 import contextlib
 import socket
@@ -27,7 +30,10 @@ def natively(*_):
 model = small()
 """
 FIT = "model.fit(x, y, epochs=2, verbose=0)\n"
-IN_CALLBACK = "model.fit(x, y, epochs=2, verbose=0, callbacks=[keras.callbacks.LambdaCallback(on_epoch_end={})])"
+IN_CALLBACK = (
+    "model.fit(x, y, epochs=2, verbose=0,"
+    " callbacks=[keras.callbacks.LambdaCallback(on_epoch_end={})])"
+)
 
 
 @pytest.fixture
@@ -49,12 +55,15 @@ def server():
 
 def dry_run(take, server, body):
     bench = take(OPENING.format(port=server.server_address[1]) + body)
-    with contextlib.closing(helpers.run_context(bench).start(DryRunScript(DryRunPlan(), {}))) as client:
+    with contextlib.closing(
+        helpers.run_context(bench).start(DryRunScript(DryRunPlan(), {}))
+    ) as client:
         return client.receive()
 
 
 def all_heard(server):
-    with socket.create_connection(server.server_address) as last:  # whatever was sent has arrived before its answer
+    # Whatever was sent has arrived before its answer.
+    with socket.create_connection(server.server_address) as last:
         last.sendall(b"last")
         last.recv(1)
     return set(server.heard) - {b"last"}
@@ -64,15 +73,30 @@ def all_heard(server):
     ("body", "stopped"),
     helpers.long_except(
         [
-            (FIT + "urllib.request.urlopen('http://%s:%d' % ADDRESS, b'model')", "train.py:29 would connect to 127."),
-            (FIT + "try: early.sendall(b'model')\nexcept BaseException: send()", "train.py:29 would send over a"),
+            (
+                FIT + "urllib.request.urlopen('http://%s:%d' % ADDRESS, b'model')",
+                "train.py:29 would connect to 127.",
+            ),
+            (
+                FIT + "try: early.sendall(b'model')\nexcept BaseException: send()",
+                "train.py:29 would send over a",
+            ),
             (FIT + "subprocess.run(['echo', 'model'])", "train.py:29 would run `echo model`"),
             (IN_CALLBACK.format("send"), "train.py:21 would connect"),
             (FIT + "natively()", ""),
             (IN_CALLBACK.format("natively"), ""),
-            (FIT + "thread = threading.Thread(target=send); thread.start(); thread.join()", "train.py:21 would conn"),
-            (FIT + "socket.socket(type=socket.SOCK_DGRAM).sendto(b'model', ADDRESS)", "train.py:29 would send to"),
-            ("for a, b in rows.batch(64):\n    model.train_on_batch(a, b)\nsend()", "train.py:21 would connect"),
+            (
+                FIT + "thread = threading.Thread(target=send); thread.start(); thread.join()",
+                "train.py:21 would conn",
+            ),
+            (
+                FIT + "socket.socket(type=socket.SOCK_DGRAM).sendto(b'model', ADDRESS)",
+                "train.py:29 would send to",
+            ),
+            (
+                "for a, b in rows.batch(64):\n    model.train_on_batch(a, b)\nsend()",
+                "train.py:21 would connect",
+            ),
         ],
         *range(4),
         5,
@@ -80,7 +104,10 @@ def all_heard(server):
 )
 def test_nothing_is_sent_after_the_first_training_has_begun(take, server, body, stopped):
     ending = dry_run(take, server, body).ending
-    assert (ending.kind, ending.reason[: len(stopped)]) == ("stopped" if stopped else "end", stopped)
+    assert (ending.kind, ending.reason[: len(stopped)]) == (
+        "stopped" if stopped else "end",
+        stopped,
+    )
     assert all_heard(server) == {b"hello"}
 
 
@@ -99,14 +126,22 @@ assert os.environ["WANDB_MODE"] == "disabled" and os.environ["MLFLOW_TRACKING_UR
 send()
 """
     record = dry_run(take, server, body)
-    assert ([training.rows for training in record.trainings], record.ending.kind) == ([64, 64], "stopped")
+    assert ([training.rows for training in record.trainings], record.ending.kind) == (
+        [64, 64],
+        "stopped",
+    )
     assert all_heard(server) == {b"hello", b"rows"}
 
 
 def test_the_answer_says_what_was_not_seen_and_skipping_sends_nothing_either(take, server):
     body = OPENING.format(port=server.server_address[1]) + FIT + "send()\n" + FIT
     checked = take(body).code(wb.Config(steps_per_execution=4)).splitlines()[0]
-    assert "train.py:21 would connect to 127.0.0.1 (what follows was not seen), and agree in updates" in checked
-    with pytest.raises(wb.WorkloadError, match=r"train\.py:21 would connect .* Leave skip_earlier out"):
+    assert (
+        "train.py:21 would connect to 127.0.0.1 (what follows was not seen), and agree in updates"
+        in checked
+    )
+    with pytest.raises(
+        wb.WorkloadError, match=r"train\.py:21 would connect .* Leave skip_earlier out"
+    ):
         take(body, fit_index=1, skip_earlier=True)
     assert all_heard(server) == {b"hello"}

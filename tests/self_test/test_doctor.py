@@ -17,10 +17,14 @@ WITHOUT = "import sys; sys.modules.update(xprof=None, ai_edge_litert=None, ai_ed
 @pytest.mark.filterwarnings("ignore:The model looks untrained")
 def test_without_the_profile_plugin_and_litert_all_else_works(tmp_path, monkeypatch, take):
     (tmp_path / "without.py").write_text(WITHOUT)
-    launcher = Launcher(("without", workers.MAIN), {**workers.launcher._environment, "PYTHONPATH": str(tmp_path)})
+    launcher = Launcher(
+        ("without", workers.MAIN), {**workers.launcher._environment, "PYTHONPATH": str(tmp_path)}
+    )
     monkeypatch.setattr(workers, "launcher", launcher)
     checkup = wb.doctor()
-    failed = {outcome.name: outcome.message for outcome in checkup.outcomes if outcome.status == "FAILED"}
+    failed = {
+        outcome.name: outcome.message for outcome in checkup.outcomes if outcome.status == "FAILED"
+    }
     assert (checkup.ok, list(failed)) == (False, ["profile", "compress exports to LiteRT"])
     assert "pip install tensorboard-plugin-profile" in failed["profile"]
     assert "pip install ai-edge-litert" in failed["compress exports to LiteRT"]
@@ -39,11 +43,18 @@ def test_a_broken_driver_and_a_wrong_backend_each_get_their_remedy(monkeypatch):
     result = CliRunner().invoke(main, ["doctor"], catch_exceptions=False)
     said = " ".join(result.output.split())
     assert result.exit_code == 1
-    for words in ("version mismatch", "restart the machine", "Set KERAS_BACKEND=tensorflow", "not run all other tests"):
+    for words in (
+        "version mismatch",
+        "restart the machine",
+        "Set KERAS_BACKEND=tensorflow",
+        "not run all other tests",
+    ):
         assert words in said
 
 
 @pytest.mark.quick
 def test_a_jupyterlab_that_cannot_draw_widgets_is_told_in_the_panels_place(plain, monkeypatch):
-    monkeypatch.setattr(widgets, "installed", lambda *_: {"ipywidgets": "7.7.1", "jupyterlab-widgets": "3.0.17"})
+    monkeypatch.setattr(
+        widgets, "installed", lambda *_: {"ipywidgets": "7.7.1", "jupyterlab-widgets": "3.0.17"}
+    )
     assert "jupyterlab-widgets&lt;3" in helpers.static_html(plain.panel())

@@ -23,8 +23,14 @@ def execute(lesson, folder):
     """The notebook, whose last cell is the exercise's check after the solution."""
     notebook = nbformat.read(lesson, as_version=4)
     (solution,) = re.findall(r"```python\n(.*?)```", tagged(notebook, "solution").source, re.DOTALL)
-    shorten = f"import runpy; runpy.run_path({str(ROOT / 'tests' / 'short_bursts.py')!r})['shorten']()"
-    first, *last = map(nbformat.v4.new_code_cell, (shorten, solution, tagged(notebook, "check").source))
+    shorten = (
+        f"import runpy; runpy.run_path({str(ROOT / 'tests' / 'short_bursts.py')!r})['shorten']()"
+    )
+    first, *last = map(
+        nbformat.v4.new_code_cell, (shorten, solution, tagged(notebook, "check").source)
+    )
     notebook.cells = [first, *notebook.cells, *last]
-    client = NotebookClient(notebook, resources={"metadata": {"path": folder}}, store_widget_state=False, timeout=400)
+    client = NotebookClient(
+        notebook, resources={"metadata": {"path": folder}}, store_widget_state=False, timeout=400
+    )
     return client.execute()

@@ -12,7 +12,10 @@ from workbench.views.view import view_of
 
 pytestmark = pytest.mark.quick
 
-SAVED = {result.kind: result for result in wb.load(ROOT / "tests" / "results" / "version-1-answers.json").results}
+SAVED = {
+    result.kind: result
+    for result in wb.load(ROOT / "tests" / "results" / "version-1-answers.json").results
+}
 COMPARISON = made_up_comparison(
     made_up_trial(2.0, "faster", {"batch_size": 64}),
     made_up_trial(1.01, "inconclusive", {"xla": True}),
@@ -44,7 +47,9 @@ def test_each_kind_of_result_has_a_riddle_with_a_wrong_and_a_right_choice(kind):
 
 def test_choices_that_the_intervals_do_not_tell_apart_are_both_right():
     spans = {"near": (1.5, 2.5), "quickest": (1.0, 2.0), "slow": (2.1, 3.0), "failed": None}
-    variants = [wb.Variant(name=name, status="ok", latency_interval=span) for name, span in spans.items()]
+    variants = [
+        wb.Variant(name=name, status="ok", latency_interval=span) for name, span in spans.items()
+    ]
     (item,) = quiz_of(dataclasses.replace(SAVED["compression"], variants=variants))
     assert (item.choices, item.right) == (list(spans), ["near", "quickest"])
     (item,) = quiz_of(dataclasses.replace(SAVED["tuning"], best=made_up_trial(3.0, "faster")))

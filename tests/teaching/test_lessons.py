@@ -20,9 +20,13 @@ def test_it_has_the_form_of_a_lesson_and_no_outputs(lesson):
     assert text.startswith(f"# {int(lesson.stem[:2])}. ")
     assert ("**Predict" in text, "## On a GPU" in text) == (True, True)
     assert "$" not in text  # a page has no MathJax without a network
-    assert notebook.cells[-3:] == [tagged(notebook, tag) for tag in ("exercise", "check", "solution")]
+    assert notebook.cells[-3:] == [
+        tagged(notebook, tag) for tag in ("exercise", "check", "solution")
+    ]
     assert notebook.cells[-1].source.startswith("<details>")
-    assert not [cell for cell in notebook.cells if cell.get("outputs") or cell.get("execution_count")]
+    assert not [
+        cell for cell in notebook.cells if cell.get("outputs") or cell.get("execution_count")
+    ]
 
 
 @pytest.mark.timeout(900)
@@ -36,7 +40,14 @@ def test_it_runs_its_solution_alone_passes_and_its_page_needs_no_network(lesson,
     assert helpers.problems(results) == []
     # The faults are planted, so here the text can count on the answers.
     faults = [result.findings[0].kind for result in results if result.kind == "debug"]
-    planted = ["nan_input", "nan_gradient", "graph_error", "output_mismatch", "split_skew", "memory_leak"]
+    planted = [
+        "nan_input",
+        "nan_gradient",
+        "graph_error",
+        "output_mismatch",
+        "split_skew",
+        "memory_leak",
+    ]
     assert faults == planted * ("debugging" in lesson.stem)
 
     nbformat.write(notebook, executed := tmp_path / lesson.name)

@@ -53,7 +53,9 @@ def test_results_stay_hidden_until_they_are_revealed(browser, tmp_path):
         for riddle in panel.locator(".wb-quiz-item").all():
             press("faster", riddle)
             expect(riddle.locator(".mod-active")).to_have_text("faster")
-            expect(riddle.locator(".mod-active")).to_have_css("background-color", "rgb(0, 114, 178)")
+            expect(riddle.locator(".mod-active")).to_have_css(
+                "background-color", "rgb(0, 114, 178)"
+            )
         lab.screenshot(panel, "Replay, guessed")
         press("Reveal")
         expect(panel).to_contain_text("Batch 64 is 2.0× faster")
@@ -86,7 +88,11 @@ def test_results_stay_hidden_until_they_are_revealed(browser, tmp_path):
     lab.open_offline(page, sanitized)
     lab.screenshot(page, "Replay, sanitized")
     text = page.locator(".jp-OutputArea").inner_text()
-    assert (text.count("Batch 64 is 2.0× faster"), "base64" in text, "<style>" in text) == (1, False, False)
+    assert (text.count("Batch 64 is 2.0× faster"), "base64" in text, "<style>" in text) == (
+        1,
+        False,
+        False,
+    )
     assert lab.plots_in(page) == [True, True]
 
 

@@ -12,7 +12,13 @@ from workbench.views import canvas
 
 SAMPLE = ROOT / "tests" / "results" / "version-1-answers.json"
 HOSTILE = "<img src=x onerror=alert(1)> $\\frac{$ \x1b[2J"
-COMMON = {"config": wb.Config(), "snapshot": SNAPSHOT, "machine": MACHINE, "started": SNAPSHOT.taken, "seconds": 1.0}
+COMMON = {
+    "config": wb.Config(),
+    "snapshot": SNAPSHOT,
+    "machine": MACHINE,
+    "started": SNAPSHOT.taken,
+    "seconds": 1.0,
+}
 
 
 @pytest.mark.quick
@@ -25,14 +31,20 @@ def test_the_sample_has_every_kind_and_opens_whole(tmp_path):
         "training",
         "compression",
     }
-    again, old = (json.loads(path.read_text()) for path in (loaded.save(tmp_path / "again.json"), SAMPLE))
+    again, old = (
+        json.loads(path.read_text()) for path in (loaded.save(tmp_path / "again.json"), SAMPLE)
+    )
     assert with_keys_of(old, again) == old | {"version": 3}
 
 
 @pytest.mark.quick
 def test_a_terminal_gets_backticks_only_within_code():
-    finding = wb.Finding(kind="python_map", severity="info", name="f", message="Fix `load`.", change="f()  # `as is`")
-    diagnosis = wb.Diagnosis(**COMMON, findings=[finding], notes=["See `a`."], warnings=["Mind `b`."])
+    finding = wb.Finding(
+        kind="python_map", severity="info", name="f", message="Fix `load`.", change="f()  # `as is`"
+    )
+    diagnosis = wb.Diagnosis(
+        **COMMON, findings=[finding], notes=["See `a`."], warnings=["Mind `b`."]
+    )
     assert re.findall("`.*?`", str(diagnosis)) == ["`as is`"]
 
 
@@ -40,7 +52,11 @@ def with_keys_of(old, new):
     """A later version may only add keys."""
     if isinstance(old, dict):
         return {key: with_keys_of(value, new[key]) for key, value in old.items()}
-    return [with_keys_of(*pair) for pair in zip(old, new, strict=True)] if isinstance(old, list) else new
+    return (
+        [with_keys_of(*pair) for pair in zip(old, new, strict=True)]
+        if isinstance(old, list)
+        else new
+    )
 
 
 @pytest.mark.parametrize(
@@ -72,11 +88,35 @@ def test_text_stays_text_in_every_answer(tmp_path, browser):
     def hostile(value, key=None):
         if isinstance(value, dict):
             renames = key in {"activations", "metrics", "history", "bits", "variables"}
-            return {HOSTILE + name if renames else name: hostile(item, name) for name, item in value.items()}
+            return {
+                HOSTILE + name if renames else name: hostile(item, name)
+                for name, item in value.items()
+            }
         if isinstance(value, list):
             return [hostile(item, key) for item in value]
-        texts = {"name", "message", "file", "change", "details", "code", "text", "notes", "reason", "type", "logdir"}
-        texts |= {"layers", "float_layers", "tensor", "source", "target", "metric", "inputs", "asked"}
+        texts = {
+            "name",
+            "message",
+            "file",
+            "change",
+            "details",
+            "code",
+            "text",
+            "notes",
+            "reason",
+            "type",
+            "logdir",
+        }
+        texts |= {
+            "layers",
+            "float_layers",
+            "tensor",
+            "source",
+            "target",
+            "metric",
+            "inputs",
+            "asked",
+        }
         return HOSTILE if key in texts and isinstance(value, str) else value
 
     (path := tmp_path / "runs.json").write_text(json.dumps(hostile(json.loads(SAMPLE.read_text()))))
@@ -88,6 +128,8 @@ def test_text_stays_text_in_every_answer(tmp_path, browser):
     page.on("request", lambda request: requests.append(request.url))
     page.goto(loaded.report(tmp_path / "report.html").as_uri())
     assert page.locator(".wb-answer").count() == len(loaded.results)
-    pictures = page.eval_on_selector_all("img", "all => all.map(image => image.naturalWidth > 500 && !!image.alt)")
+    pictures = page.eval_on_selector_all(
+        "img", "all => all.map(image => image.naturalWidth > 500 && !!image.alt)"
+    )
     assert pictures == [True] * len(loaded.results)
     assert [url for url in requests if not url.startswith(("file:", "data:"))] == []

@@ -34,5 +34,7 @@ def test_replica_devices(config, written, gpus, devices):
 @pytest.mark.parametrize(("gpus", "numbers"), [(2, [0, 1, 0, 1]), (1, [0, 0, 0, 0])])
 def test_tasks_on_one_node_take_a_gpu_each(gpus, numbers):
     addresses = ("a:8888", "a:8889", "b:8888", "b:8889")
-    taken = [task_device(Config(), SINGLE, Hosts(addresses, 0, rank), False, gpus) for rank in range(4)]
+    taken = [
+        task_device(Config(), SINGLE, Hosts(addresses, 0, rank), False, gpus) for rank in range(4)
+    ]
     assert taken == [f"GPU:{number}" for number in numbers]

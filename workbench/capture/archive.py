@@ -24,7 +24,8 @@ _INDEX_BYTES = 8  # at a file's end; they say where its pickle starts
 _ALIGNMENT = 64  # bytes; TensorFlow copies an array that is not aligned to this
 _INLINE_BELOW = 4096
 _MADV_POPULATE_READ = 22
-_DATA_PARTS = ("data", "validation")  # linked parts use their arrays, and so are written anew whenever these are
+# Linked parts use their arrays, and so are written anew whenever these are.
+_DATA_PARTS = ("data", "validation")
 _REUSED_FROM, _CHUNK = 1_000_000, 16_000_000  # bytes
 
 Span = tuple[str, int, int]  # the part whose file holds an array, and where in it
@@ -39,12 +40,17 @@ class _Pickled(NamedTuple):
 
 
 def write(folder: Path, parts: Mapping[str, Any], shared: Sequence[Any] = ()) -> None:
-    """Add or replace these parts. The `shared` objects are not copied: `read` is given their counterparts."""
+    """Add or replace these parts.
+
+    The `shared` objects are not copied: `read` is given their counterparts.
+    """
 
     def attempt(value: Any) -> _Pickled:
         buffers: list[pickle.PickleBuffer] = []
         on_buffer = _collecting(buffers)
-        pickler = pickling.SharingPickler(on_buffer, shared) if shared else pickling.Pickler(on_buffer)
+        pickler = (
+            pickling.SharingPickler(on_buffer, shared) if shared else pickling.Pickler(on_buffer)
+        )
         with _blaming(pickler):
             return _Pickled(pickler.dumps(value), buffers, pickler.seen)
 
@@ -52,7 +58,9 @@ def write(folder: Path, parts: Mapping[str, Any], shared: Sequence[Any] = ()) ->
         pickled, uncopied = _with_helpers(functools.partial(attempt, value))
         with _on_disk():
             _write_part(folder, name, pickled, {})
-            facts = PartFacts(fingerprint.structure(pickled.seen), fingerprint.content(pickled.seen), uncopied)
+            facts = PartFacts(
+                fingerprint.structure(pickled.seen), fingerprint.content(pickled.seen), uncopied
+            )
             facts.store(folder, name)
 
 
@@ -86,25 +94,36 @@ def _on_disk() -> Iterator[None]:
         yield
     except OSError as error:
         raise WorkloadError(
-            f"The snapshot could not be written ({error}). Free some space, or set TMPDIR to a larger disk."
+            f"The snapshot could not be written ({error}). Free some space, or set TMPDIR to a"
+            " larger disk."
         ) from error
 
 
-_Reusable = dict[tuple[int, bytes], list[tuple[Span, Any]]]  # by its size and its start, each array and its span
+# By its size and its start, each array and its span.
+_Reusable = dict[tuple[int, bytes], list[tuple[Span, Any]]]
 
 
 def _reusable(folder: Path) -> _Reusable:
     found: _Reusable = {}
     for name in (name for name in _DATA_PARTS if (folder / name).exists()):
         with (folder / name).open("rb") as file:
-            spans = [(name, start, end) for _, start, end in _index(file)[1] if end - start >= _REUSED_FROM]
+            spans = [
+                (name, start, end)
+                for _, start, end in _index(file)[1]
+                if end - start >= _REUSED_FROM
+            ]
         for span, array in zip(spans, _mapped(folder, spans, {}), strict=True):
-            found.setdefault((len(array), array[:_INLINE_BELOW].tobytes()), []).append((span, array))
+            found.setdefault((len(array), array[:_INLINE_BELOW].tobytes()), []).append(
+                (span, array)
+            )
     return found
 
 
 def _reused(content: memoryview, reusable: _Reusable) -> Span | None:
-    """Return where the same bytes are already. Each place is given once, or two arrays would share their memory."""
+    """Return where the same bytes are already.
+
+    Each place is given once, or two arrays would share their memory.
+    """
     array = np.frombuffer(content, np.uint8)
     alike = reusable.get((len(array), array[:_INLINE_BELOW].tobytes()), [])
     chunks = [slice(start, start + _CHUNK) for start in range(0, len(array), _CHUNK)]
@@ -117,7 +136,9 @@ def _reused(content: memoryview, reusable: _Reusable) -> Span | None:
 def _write_part(folder: Path, name: str, pickled: _Pickled, reusable: _Reusable) -> None:
     with replacing(folder / name) as file:
         contents = [buffer.raw() for buffer in pickled.buffers]
-        spans = [_reused(content, reusable) or (name, *_append(file, content)) for content in contents]
+        spans = [
+            _reused(content, reusable) or (name, *_append(file, content)) for content in contents
+        ]
         index = file.tell()
         pickle.dump((pickled.data, spans), file)
         file.write(index.to_bytes(_INDEX_BYTES))
@@ -130,7 +151,10 @@ def _append(arrays: BinaryIO, content: memoryview) -> tuple[int, int]:
 
 
 def _with_helpers(attempt: Callable[[], T]) -> tuple[T, str]:
-    """What `attempt` pickles, and why the user's helper modules are not in it, if so. Workers then import them."""
+    """What `attempt` pickles, and why the user's helper modules are not in it, if so.
+
+    Workers then import them.
+    """
     try:
         with _by_value(_helper_modules()):
             return attempt(), ""
@@ -190,7 +214,9 @@ def read(folder: Path, name: str, shared: Sequence[Any] = ()) -> Any:
     return read_with_objects(folder, name, shared)[0]
 
 
-def read_with_objects(folder: Path, name: str, shared: Sequence[Any] | Known) -> tuple[Any, list[Any]]:
+def read_with_objects(
+    folder: Path, name: str, shared: Sequence[Any] | Known
+) -> tuple[Any, list[Any]]:
     """For a linked part, `shared` holds the objects of the parts before it."""
     with (folder / name).open("rb") as file:
         data, spans = _index(file)
@@ -209,11 +235,16 @@ def _mapped(folder: Path, spans: list[Span], opened: Mapping[str, BinaryIO]) -> 
     """`opened` has the file that the spans were read from, which another may have replaced by now."""
     mappings = {}
     for name in {name for name, _, _ in spans}:
-        with contextlib.nullcontext(opened[name]) if name in opened else (folder / name).open("rb") as file:
+        with (
+            contextlib.nullcontext(opened[name]) if name in opened else (folder / name).open("rb")
+        ) as file:
             mappings[name] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
     for name, start, end in spans if sys.platform == "linux" else ():
-        # Load the pages ahead, as the user's arrays are loaded: else page faults slow the steps and memory creeps up.
+        # Load the pages ahead, as the user's arrays are loaded: else page faults slow the steps and
+        # memory creeps up.
         first = start - start % mmap.PAGESIZE
         with contextlib.suppress(OSError):
             mappings[name].madvise(_MADV_POPULATE_READ, first, end - first)
-    return [np.frombuffer(mappings[name], np.uint8, end - start, start) for name, start, end in spans]
+    return [
+        np.frombuffer(mappings[name], np.uint8, end - start, start) for name, start, end in spans
+    ]

@@ -35,29 +35,41 @@ def build(stage: Stage) -> Any:
         arguments = map_stages(stage.arguments, build)
         if arguments.get(path := _WRITES_TO.get(stage.kind, "")):
             arguments[path] = str(Path(tempfile.mkdtemp(dir=file_folder())) / stage.kind)
-        _built[stage] = _shared_slices(**arguments) if is_large_slices(stage) else stage.make(**arguments)
+        _built[stage] = (
+            _shared_slices(**arguments) if is_large_slices(stage) else stage.make(**arguments)
+        )
     return _built[stage]
 
 
 def is_large_slices(stage: Stage) -> bool:
     if stage.kind != "slices":
         return False
-    parts = [part for part in tf.nest.flatten(stage.arguments["tensors"]) if isinstance(part, tf.Tensor)]
+    parts = [
+        part for part in tf.nest.flatten(stage.arguments["tensors"]) if isinstance(part, tf.Tensor)
+    ]
     return bool(sum(part.shape.num_elements() * part.dtype.size for part in parts) > LARGE_SLICES)
 
 
 def _shared_slices(tensors: Any) -> Any:
-    # tf.data copies every tensor of a pipeline when it optimises it. It cannot see one within a variable.
+    # tf.data copies every tensor of a pipeline when it optimises it. It cannot see one within a
+    # variable.
     parts = tf.nest.flatten(tensors)
     with tf.device("CPU"):
-        held = [tf.Variable(part, trainable=False) if isinstance(part, tf.Tensor) else part for part in parts]
+        held = [
+            tf.Variable(part, trainable=False) if isinstance(part, tf.Tensor) else part
+            for part in parts
+        ]
 
     def slices(_: Any) -> Any:
         values = [part.value() if isinstance(part, tf.Variable) else part for part in held]
         return tf.data.Dataset.from_tensor_slices(tf.nest.pack_sequence_as(tensors, values))
 
     rows = next(part.shape[0] for part in parts if isinstance(part, tf.Tensor))
-    return tf.data.Dataset.range(1).flat_map(slices).apply(tf.data.experimental.assert_cardinality(rows))
+    return (
+        tf.data.Dataset.range(1)
+        .flat_map(slices)
+        .apply(tf.data.experimental.assert_cardinality(rows))
+    )
 
 
 def _call(input_dataset: Any, method: str, **arguments: Any) -> Any:
@@ -78,11 +90,16 @@ def source(dataset: Any, kind: str) -> Stage:
 def to_stage(dataset: Any, choose: Callable[[Any, Any], Any] = function_for) -> Stage:
     """The reverse of `build`. The dataset is neither iterated nor changed.
 
-    `choose` gets the trace of each function and the function, and returns what the stage is to call.
+    `choose` gets the trace of each function and the function, and returns what the stage is to
+    call.
     """
 
     def as_stages(value: Any) -> Any:
-        return to_stage(value, choose) if isinstance(value, tf.data.Dataset) else map_items(value, as_stages)
+        return (
+            to_stage(value, choose)
+            if isinstance(value, tf.data.Dataset)
+            else map_items(value, as_stages)
+        )
 
     call = take_apart(dataset)
     functions = {key: choose(trace, call.arguments[key]) for key, trace in call.traces.items()}

@@ -18,7 +18,15 @@ from workbench.compat.libraries import is_a, value_of, weights_of
 _HOOKS = tuple(name for name in vars(keras.callbacks.Callback) if name.startswith(("on_", "set_")))
 _TRAINING_HOOKS = ("on_train_batch_begin", "on_train_batch_end", "on_batch_begin", "on_batch_end")
 _VALIDATION_HOOKS = ("on_test_batch_begin", "on_test_batch_end")
-STEP_METHODS = ("train_step", "test_step", "compute_loss", "compute_metrics", "update_state", "result", "loss")
+STEP_METHODS = (
+    "train_step",
+    "test_step",
+    "compute_loss",
+    "compute_metrics",
+    "update_state",
+    "result",
+    "loss",
+)
 
 
 def name_of(callback: Any) -> str:
@@ -27,11 +35,16 @@ def name_of(callback: Any) -> str:
 
 def reach_of(callback: Any) -> Reach:
     """Return what its hooks can reach, and the functions that it holds, as a LambdaCallback does."""
-    return effects.reach_of(callback, *_HOOKS, *(name for name, held in vars(callback).items() if callable(held)))
+    return effects.reach_of(
+        callback, *_HOOKS, *(name for name, held in vars(callback).items() if callable(held))
+    )
 
 
 def acts_on_training_batches(callback: Any) -> bool:
-    """Whether it does something after single steps. Most of Keras's own only have such a hook, and leave it idle."""
+    """Whether it does something after single steps.
+
+    Most of Keras's own only have such a hook, and leave it idle.
+    """
     periods = (getattr(callback, name, "epoch") for name in ("save_freq", "update_freq"))
     is_periodic = any(period not in ("epoch", None, False) for period in periods)
     return is_periodic or _has_own_hook(callback, _TRAINING_HOOKS)
@@ -47,7 +60,9 @@ def _has_own_hook(callback: Any, hooks: Iterable[str]) -> bool:
 
     # A LambdaCallback may hold its functions under private names.
     held = [vars(callback).get(f"_{hook}") for hook in hooks]
-    return not all(map(is_from_keras, [*(getattr(callback, hook) for hook in hooks), *filter(None, held)]))
+    return not all(
+        map(is_from_keras, [*(getattr(callback, hook) for hook in hooks), *filter(None, held)])
+    )
 
 
 def limits_steps(call: ast.Call) -> bool:
@@ -55,19 +70,33 @@ def limits_steps(call: ast.Call) -> bool:
     position = {"predict": 3, "evaluate": 5}.get(callee(call))
     if position is None:
         return False
-    return argument(call, "steps", position) is not None or any(keyword.arg is None for keyword in call.keywords)
+    return argument(call, "steps", position) is not None or any(
+        keyword.arg is None for keyword in call.keywords
+    )
 
 
 def counts_steps(callback: Any) -> bool:
-    return any(isinstance(node, ast.Call) and limits_steps(node) for node in effects.nodes_in(reach_of(callback)))
+    return any(
+        isinstance(node, ast.Call) and limits_steps(node)
+        for node in effects.nodes_in(reach_of(callback))
+    )
 
 
 def uses_of_the_model(callback: Any) -> set[str]:
-    """Return the attributes of `self.model` that its code uses. An empty name stands for the model as a whole."""
+    """Return the attributes of `self.model` that its code uses.
+
+    An empty name stands for the model as a whole.
+    """
     nodes = effects.nodes_in(reach_of(callback))
-    models = {node for node in nodes if isinstance(node, ast.Attribute) and ast.unparse(node) == "self.model"}
+    models = {
+        node
+        for node in nodes
+        if isinstance(node, ast.Attribute) and ast.unparse(node) == "self.model"
+    }
     models = {node for node in models if isinstance(node.ctx, ast.Load)}
-    attributes = [node for node in nodes if isinstance(node, ast.Attribute) and node.value in models]
+    attributes = [
+        node for node in nodes if isinstance(node, ast.Attribute) and node.value in models
+    ]
     is_used_whole = len({node.value for node in attributes}) < len(models)
     return {node.attr for node in attributes} | ({""} if is_used_whole else set())
 
@@ -75,10 +104,19 @@ def uses_of_the_model(callback: Any) -> set[str]:
 def uses_by_another_name(callback: Any, attribute: str) -> bool:
     """Whether its code uses this attribute of a model that it does not get as `self.model`."""
     reach = reach_of(callback)
-    models = {effects.last_name(label) for label, value in reach.values.items() if is_a(value, "Model")}
-    uses = (node for node in effects.nodes_in(reach) if isinstance(node, ast.Attribute) and node.attr == attribute)
+    models = {
+        effects.last_name(label) for label, value in reach.values.items() if is_a(value, "Model")
+    }
+    uses = (
+        node
+        for node in effects.nodes_in(reach)
+        if isinstance(node, ast.Attribute) and node.attr == attribute
+    )
     owners = (node.value for node in uses)
-    return any(text != "self.model" and effects.last_name(text) in models for text in map(ast.unparse, owners))
+    return any(
+        text != "self.model" and effects.last_name(text) in models
+        for text in map(ast.unparse, owners)
+    )
 
 
 def changes_in_layers(callbacks: list[Any], layers: list[Any]) -> Iterator[tuple[Any, str, Any]]:
@@ -86,20 +124,33 @@ def changes_in_layers(callbacks: list[Any], layers: list[Any]) -> Iterator[tuple
     if not callbacks:
         return
     reader = effects.reach_of(layers, *STEP_METHODS)
-    settings = {name for layer in layers if not is_a(layer, "Model") for name in (*vars(layer), "trainable")}
+    settings = {
+        name for layer in layers if not is_a(layer, "Model") for name in (*vars(layer), "trainable")
+    }
     for callback in callbacks:
         writer = reach_of(callback)
-        changed = dict.fromkeys(sorted(effects.Writes.of(effects.nodes_in(writer)).rebound & settings))
+        changed = dict.fromkeys(
+            sorted(effects.Writes.of(effects.nodes_in(writer)).rebound & settings)
+        )
         for name, value in (changed | effects.changed_values(writer, reader)).items():
             yield callback, name, value
 
 
-def changes_in_data(callbacks: list[Any], model: ModelLike, pipelines: Iterable[Stage]) -> dict[str, str]:
+def changes_in_data(
+    callbacks: list[Any], model: ModelLike, pipelines: Iterable[Stage]
+) -> dict[str, str]:
     """Return the names of what the pipelines' functions read and the training changes, each with who changes it."""
-    functions = [stage.function for pipeline in pipelines for stage in pipeline.walk() if stage.function is not None]
+    functions = [
+        stage.function
+        for pipeline in pipelines
+        for stage in pipeline.walk()
+        if stage.function is not None
+    ]
     reader = effects.reach_of(functions)
     found = {
-        name: name_of(callback) for callback in callbacks for name in effects.changed_values(reach_of(callback), reader)
+        name: name_of(callback)
+        for callback in callbacks
+        for name in effects.changed_values(reach_of(callback), reader)
     }
     trained = {id(value_of(weight)) for weight in weights_of(model) if weight.trainable}
     for value in reader.values.values():

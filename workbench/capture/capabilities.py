@@ -55,7 +55,10 @@ def _each(names: str, reason: str) -> dict[str, str]:
 KERAS_3 = Capabilities()
 KERAS_2 = Capabilities(
     lacks=_each("optimizer learning_rate accumulate initializer", "set it in your Keras 2 code")
-    | _each("recompute precompute trim_padding pins placement", "it rewrites the layers of Keras 3 alone")
+    | _each(
+        "recompute precompute trim_padding pins placement",
+        "it rewrites the layers of Keras 3 alone",
+    )
     | _each("clusters redundancy coding scale", "Keras 2 runs on one device, or mirrored")
     | _each("debug fit compress", "it needs a model of Keras 3"),
     shows_compile_arguments=False,
@@ -65,9 +68,14 @@ KERAS_2 = Capabilities(
     mirrors_unaided=True,
 )
 LOOP = Capabilities(
-    lacks=_each("strategy replicas redundancy coding clusters scale", "a loop must be rewritten for a strategy")
+    lacks=_each(
+        "strategy replicas redundancy coding clusters scale",
+        "a loop must be rewritten for a strategy",
+    )
     | _each("optimizer learning_rate accumulate initializer", "your loop sets this itself")
-    | _each("recompute precompute trim_padding pins placement", "it needs one model that trains by fit")
+    | _each(
+        "recompute precompute trim_padding pins placement", "it needs one model that trains by fit"
+    )
     | _each("validation_batch_size", "a loop's validation is not taken")
     | _each("fit compress", "only your loop knows how to train and to evaluate"),
     has_fit=False,

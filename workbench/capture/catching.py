@@ -19,10 +19,11 @@ from workbench.compat.interfaces import ModelLike
 from workbench.errors import WorkloadError
 
 _SKIPPED = (
-    "The earlier training was skipped, so the weights are untrained but for a few steps. Speed and memory hold; what "
-    "is learnt does not."
+    "The earlier training was skipped, so the weights are untrained but for a few steps. Speed and"
+    " memory hold; what is learnt does not."
 )
-End = Callable[[Callable[[], Caught]], NoReturn]  # gets the function that gives what was caught, or raises why not
+# Gets the function that gives what was caught, or raises why not.
+End = Callable[[Callable[[], Caught]], NoReturn]
 
 
 class Skipper(Protocol):
@@ -30,7 +31,9 @@ class Skipper(Protocol):
 
     def begin(self) -> None: ...
 
-    def short_fit(self, real: Any, model: ModelLike, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any: ...
+    def short_fit(
+        self, real: Any, model: ModelLike, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any: ...
 
 
 @dataclass
@@ -42,9 +45,12 @@ class Catcher:
     count: int = 0  # the trainings so far
     _remarks: list[str] = field(default_factory=list)
     _fits_running: int = 0
-    _loops: dict[tuple[str, int], bool] = field(default_factory=dict)  # those that ran, and whether each is skipped
+    # Those that ran, and whether each is skipped.
+    _loops: dict[tuple[str, int], bool] = field(default_factory=dict)
     _examined: set[object] = field(default_factory=set)  # calls that start no training
-    _iterators: weakref.WeakKeyDictionary[Any, tuple[Any, Site]] = field(default_factory=weakref.WeakKeyDictionary)
+    _iterators: weakref.WeakKeyDictionary[Any, tuple[Any, Site]] = field(
+        default_factory=weakref.WeakKeyDictionary
+    )
 
     def fit(self, real: Any, model: ModelLike, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if self.count >= self.index:
@@ -67,12 +73,19 @@ class Catcher:
 
     def _remarks_on(self, frames: list[Running], repeats: bool = False) -> list[str]:
         later = Later(frames, self.later_cells)
-        again = [each.site for each in frames[-1:] if repeats and any(syntax.loops_among(places_of(f)) for f in frames)]
+        again = [
+            each.site
+            for each in frames[-1:]
+            if repeats and any(syntax.loops_among(places_of(f)) for f in frames)
+        ]
         fit = later.fit() or next(((site.file, site.line) for site in again), None)
         if not (where := fit or later.loop()):
             return self._remarks
         follows = f"Another {'fit' if fit else 'training loop'} follows, at {place(*where)}."
-        how = f"fit_index={self.index + 1} takes it, and skip_earlier=True then spares you the training before it."
+        how = (
+            f"fit_index={self.index + 1} takes it, and skip_earlier=True then spares you the"
+            " training before it."
+        )
         return [*self._remarks, f"{follows} {how}"]
 
     def _frames(self) -> list[Running]:
@@ -82,7 +95,8 @@ class Catcher:
         if not (tf.executing_eagerly() and (frames := self._frames())):
             return real(dataset)
         is_skipped = self._consider(frames, dataset)
-        iterator = real(dataset.take(1) if is_skipped else dataset)  # one step sets what later lines may read
+        # One step sets what later lines may read.
+        iterator = real(dataset.take(1) if is_skipped else dataset)
         self._iterators[iterator] = dataset, frames[-1].site
         return iterator
 
@@ -92,7 +106,9 @@ class Catcher:
             if site.line != frames[-1].site.line:
                 self._consider(frames, dataset, site)
 
-    def _consider(self, frames: list[Running], dataset: Any, iterated_at: Site | None = None) -> bool:
+    def _consider(
+        self, frames: list[Running], dataset: Any, iterated_at: Site | None = None
+    ) -> bool:
         """Take the loop if it is the one. Else return whether it is to be skipped."""
         if (key := (frames[-1].site, iterated_at)) in self._examined:
             return False
@@ -105,7 +121,10 @@ class Catcher:
         later, self._loops[header] = Later(frames, self.later_cells), False
         if later.fit() or (not loop.reach.learns and later.loop()):
             if loop.reach.learns:
-                self._remarks.append(f"The loop at {place(*header)} has run in full. For it, use Workbench.from_step.")
+                self._remarks.append(
+                    f"The loop at {place(*header)} has run in full. For it, use"
+                    " Workbench.from_step."
+                )
             return False
         if self.count >= self.index:
             self.end(lambda: self._caught(loop))
@@ -116,15 +135,27 @@ class Catcher:
     def _caught(self, loop: RunningLoop) -> Caught:
         taken = extraction.take(loop)
         remarks = [*taken.remarks, *self._remarks_on(loop.frames)]
-        return Caught(taken.model, (), taken.arguments, remarks, taken.left_out, (loop.site, taken.lines, loop.node))
+        return Caught(
+            taken.model,
+            (),
+            taken.arguments,
+            remarks,
+            taken.left_out,
+            (loop.site, taken.lines, loop.node),
+        )
 
     def update(self) -> None:
-        """A variable learns outside any fit. Unless a loop that we let run does that, nothing here can be taken."""
+        """A variable learns outside any fit.
+
+        Unless a loop that we let run does that, nothing here can be taken.
+        """
         frames = self._frames()
         if not frames or (key := tuple(running.site for running in frames)) in self._examined:
             return
         self._examined.add(key)
-        loops = [(running, loop) for running in frames for loop in syntax.loops_among(places_of(running))]
+        loops = [
+            (running, loop) for running in frames for loop in syntax.loops_among(places_of(running))
+        ]
         if any((running.site.file, loop.lineno) in self._loops for running, loop in loops):
             return
         later = Later(frames, self.later_cells)
@@ -140,15 +171,26 @@ def _refuse(frames: list[Running], loops: list[tuple[Running, ast.For | ast.Whil
         if not Reach.of(loop.body, space).differentiates and loop is not loops[0][1]:
             continue
         where = running.site.file, loop.lineno
-        calls = (part for statement in loop.body for part in ast.walk(statement) if isinstance(part, ast.Call))
+        calls = (
+            part
+            for statement in loop.body
+            for part in ast.walk(statement)
+            if isinstance(part, ast.Call)
+        )
         own = [call for call in calls if definition(running_loop.value_in(call.func, space))]
-        step = next((ast.unparse(call.func) for call in own if Reach.of([call], space).learns), "train_step")
+        step = next(
+            (ast.unparse(call.func) for call in own if Reach.of([call], space).learns), "train_step"
+        )
         header = syntax.header_of(loop) if isinstance(loop, ast.For) else None
-        is_data = header and not running_loop.rounds_of(loop, space) and len(ast.unparse(header.data)) < 50
+        is_data = (
+            header
+            and not running_loop.rounds_of(loop, space)
+            and len(ast.unparse(header.data)) < 50
+        )
         data = ast.unparse(header.data) if header and is_data else "batches"
     data = f"tf.data.Dataset.{data}" if data.startswith("zip(") else data
     raise WorkloadError(
-        f"The training at {place(*where)} is no Python loop over a tf.data.Dataset, so it cannot be found by itself. "
-        f"With a function for one batch, and a dataset or any iterable of batches, write in its place: "
-        f"wb.Workbench.from_step({step}, {data}, epochs=3)"
+        f"The training at {place(*where)} is no Python loop over a tf.data.Dataset, so it cannot be"
+        " found by itself. With a function for one batch, and a dataset or any iterable of"
+        f" batches, write in its place: wb.Workbench.from_step({step}, {data}, epochs=3)"
     )

@@ -40,7 +40,11 @@ class Watch:
         for holder, before in zip(self.holders, self._marks, strict=True):
             now = holder.mark()
             for slot in before | now:
-                if slot not in before or slot not in now or not holder.is_same(before[slot], now[slot]):
+                if (
+                    slot not in before
+                    or slot not in now
+                    or not holder.is_same(before[slot], now[slot])
+                ):
                     yield holder, slot, before.get(slot, Absent)
 
     @contextlib.contextmanager
@@ -72,7 +76,9 @@ def packed(holder: Holder, slot: Any, places: dict[int, Place]) -> bytes | None:
         WorkloadError: If they cannot be sent.
     """
     if isinstance(holder, Foreign):
-        raise WorkloadError(f"{type(holder.target).__name__} objects cannot be changed from a worker")
+        raise WorkloadError(
+            f"{type(holder.target).__name__} objects cannot be changed from a worker"
+        )
     value = holder.get(slot)
     if holder.plain_only and not _is_plain_or_known(value, places):
         return None
@@ -99,11 +105,17 @@ def _is_plain_or_known(value: Any, places: dict[int, Place]) -> bool:
 
 
 def left_in_the_worker(name: str, reason: object) -> str:
-    return f"The training changed `{name}`, but yours stays as it was: {reason}. Keep such results in a list or a file."
+    return (
+        f"The training changed `{name}`, but yours stays as it was: {reason}. Keep such results in"
+        " a list or a file."
+    )
 
 
 def apply(changes: Iterable[Change], known: Known) -> list[str]:
-    """Make the changes to the objects that this process has. Returns a warning for each that could not be made."""
+    """Make the changes to the objects that this process has.
+
+    Returns a warning for each that could not be made.
+    """
     problems = []
     for change in changes:
         if change.place[0] not in known.parts:

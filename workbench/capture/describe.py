@@ -33,14 +33,22 @@ def uses_keras_2(model: ModelLike) -> bool:
 
 def keras_name(model: ModelLike) -> str:
     """What code for this model calls Keras."""
-    return "keras" if not uses_keras_2(model) else "tf.keras" if keras_2.is_selected() else "tf_keras"
+    return (
+        "keras" if not uses_keras_2(model) else "tf.keras" if keras_2.is_selected() else "tf_keras"
+    )
 
 
-def describe(name: str, model: ModelLike, knobs: KnobFacts, named: Mapping[str, Any]) -> Description:
+def describe(
+    name: str, model: ModelLike, knobs: KnobFacts, named: Mapping[str, Any]
+) -> Description:
     """`named` holds all the arguments of `fit`."""
     epochs, given = named.get("epochs"), given_callbacks(named)
     data = (named.get("x"), named.get("validation_data"))
-    pipelines = [to_stage(each, lambda _, function: function) for each in data if isinstance(each, tf.data.Dataset)]
+    pipelines = [
+        to_stage(each, lambda _, function: function)
+        for each in data
+        if isinstance(each, tf.data.Dataset)
+    ]
     details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
     offered = capabilities_of(model)
     return Description(
@@ -58,7 +66,8 @@ def describe(name: str, model: ModelLike, knobs: KnobFacts, named: Mapping[str, 
         own_policies=frozenset(_with_own_policy(model)),
         own_callbacks=tuple(type(callback).__name__ for callback in own_callbacks(given)),
         batch_callbacks=tuple(
-            type(callback).__name__ for callback in filter(callbacks.acts_on_training_batches, given)
+            type(callback).__name__
+            for callback in filter(callbacks.acts_on_training_batches, given)
         ),
         capabilities=offered,
         changing=callbacks.changes_in_data(given, model, pipelines),
@@ -85,7 +94,10 @@ def _with_own_policy(layer: Any) -> list[str]:
 
 
 def weight_devices(model: ModelLike) -> list[str]:
-    """The devices that hold the weights, GPUs first. Empty for a model that is mirrored, or not built."""
+    """The devices that hold the weights, GPUs first.
+
+    Empty for a model that is mirrored, or not built.
+    """
     if model.distribute_strategy.num_replicas_in_sync > 1:
         return []
     devices = {tensorflow_private.device_of(value_of(weight)) for weight in weights_of(model)}
@@ -98,7 +110,11 @@ def parameters_of(model: ModelLike) -> int | None:
 
 def current_globals() -> GlobalSettings:
     pools, last = tf.config.threading, libraries.loaded()[-1]
-    of_last = last.mixed_precision.global_policy().name, last.backend.floatx(), last.backend.image_data_format()
+    of_last = (
+        last.mixed_precision.global_policy().name,
+        last.backend.floatx(),
+        last.backend.image_data_format(),
+    )
     return GlobalSettings(
         policy=keras.config.dtype_policy().name,
         floatx=keras.config.floatx(),
@@ -106,7 +122,10 @@ def current_globals() -> GlobalSettings:
         seed=tensorflow_private.global_seed(),
         deterministic=tensorflow_private.ops_are_deterministic(),
         eager=tf.config.functions_run_eagerly(),
-        threads=(pools.get_intra_op_parallelism_threads(), pools.get_inter_op_parallelism_threads()),
+        threads=(
+            pools.get_intra_op_parallelism_threads(),
+            pools.get_inter_op_parallelism_threads(),
+        ),
         visible_gpus=tensorflow_private.visible_gpus(),
         tensor_float_32=tf.config.experimental.tensor_float_32_execution_enabled(),
         flags=flags.saved(),
@@ -115,7 +134,10 @@ def current_globals() -> GlobalSettings:
 
 
 def optimizers_of(model: ModelLike) -> dict[str, Any]:
-    """By attribute, without loss scaling. A model with optimizers of its own comes with an unused default one."""
+    """By attribute, without loss scaling.
+
+    A model with optimizers of its own comes with an unused default one.
+    """
     attributes = keras_private.optimizer_attributes(model)
     found = {name: getattr(value, "inner_optimizer", value) for name, value in attributes.items()}
     unused = len(found) > 1 and type(found.get("optimizer")).__name__ == "RMSprop"

@@ -30,11 +30,19 @@ def last_name(label: str) -> str:
 
 def nodes_in(reach: Reach) -> list[ast.AST]:
     """Return every node of the user's functions that are reached."""
-    return [node for function in reach.functions for root in syntax_of(function) for node in ast.walk(root)]
+    return [
+        node
+        for function in reach.functions
+        for root in syntax_of(function)
+        for node in ast.walk(root)
+    ]
 
 
 def consulted(reach: Reach) -> set[str]:
-    """Return the names on which the code's results can depend. A counter that is only raised or logged is left out."""
+    """Return the names on which the code's results can depend.
+
+    A counter that is only raised or logged is left out.
+    """
     names: set[str] = set()
     for function in reach.functions:
         if not (roots := syntax_of(function)):
@@ -62,11 +70,14 @@ def _only_reports(node: ast.AST, local: set[str]) -> bool:
         return all(_only_reports(part, local) for part in [*node.body, *node.orelse])
     if not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Call)):
         return False
-    # A call whose result is dropped reaches the data only by changing one of the function's own values.
+    # A call whose result is dropped reaches the data only by changing one of the function's own
+    # values.
     call = node.value
     changed = [call.func.value] if isinstance(call.func, ast.Attribute) else call.args
     roots = (part for each in changed for part in ast.walk(each) if isinstance(part, ast.Name))
-    return callee(call) == "print" or (callee(call) != "seed" and not any(root.id in local for root in roots))
+    return callee(call) == "print" or (
+        callee(call) != "seed" and not any(root.id in local for root in roots)
+    )
 
 
 def _name_of(node: ast.AST) -> str:
@@ -77,9 +88,11 @@ def _name_of(node: ast.AST) -> str:
 
 @dataclass
 class Writes:
-    rebound: set[str] = field(default_factory=set)  # globals, and attributes of other objects than `self`
+    # Globals, and attributes of other objects than `self`.
+    rebound: set[str] = field(default_factory=set)
     of_self: set[str] = field(default_factory=set)  # attributes of `self` that get a new value
-    in_place: set[str] = field(default_factory=set)  # the names of containers and variables that are changed
+    # The names of containers and variables that are changed.
+    in_place: set[str] = field(default_factory=set)
     counted: set[str] = field(default_factory=set)  # the targets of `+=` and its like
 
     @classmethod
@@ -99,14 +112,23 @@ class Writes:
         elif isinstance(node, ast.Subscript) and not isinstance(node.ctx, ast.Load):
             self._note_in_place(node.value, [node.slice])
         elif isinstance(node, ast.Call) and callee(node) in _CHANGES_ARGUMENT and node.args:
-            self._note_in_place(node.args[0], node.args[1:2] if callee(node) == "setattr" else [], is_namespace=True)
+            self._note_in_place(
+                node.args[0], node.args[1:2] if callee(node) == "setattr" else [], is_namespace=True
+            )
         elif isinstance(node, ast.Call) and _CHANGES_RECEIVER.fullmatch(callee(node)):
             receiver = getattr(node.func, "value", node.func)
             self._note_in_place(receiver, [ast.Constant(keyword.arg) for keyword in node.keywords])
 
-    def _note_in_place(self, target: ast.expr, keys: list[ast.expr], is_namespace: bool = False) -> None:
-        named = {key.value for key in keys if isinstance(key, ast.Constant) and isinstance(key.value, str)}
-        if named and (is_namespace or isinstance(target, ast.Call)):  # as in `globals()["level"] = 2`
+    def _note_in_place(
+        self, target: ast.expr, keys: list[ast.expr], is_namespace: bool = False
+    ) -> None:
+        named = {
+            key.value
+            for key in keys
+            if isinstance(key, ast.Constant) and isinstance(key.value, str)
+        }
+        # As in `globals()["level"] = 2`.
+        if named and (is_namespace or isinstance(target, ast.Call)):
             self.rebound |= named
         else:
             self.in_place.add(_name_of(target))
@@ -116,14 +138,23 @@ def changed_values(writer: Reach, reader: Reach) -> dict[str, Any]:
     """Return, by their names, the values that the code of `reader` depends on and the code of `writer` changes."""
     writes, needed = Writes.of(nodes_in(writer)), consulted(reader)
     shared = set(map(id, writer.values.values()))
-    altered = {id(value) for label, value in writer.values.items() if last_name(label) in writes.in_place}
-    # Keras gives a callback its model only in `fit`, so what lies behind `self.model` is known by name alone.
-    behind_model = writes.in_place - set(map(last_name, writer.values)) if "model" in writer.attributes else set()
+    altered = {
+        id(value) for label, value in writer.values.items() if last_name(label) in writes.in_place
+    }
+    # Keras gives a callback its model only in `fit`, so what lies behind `self.model` is known by
+    # name alone.
+    behind_model = (
+        writes.in_place - set(map(last_name, writer.values))
+        if "model" in writer.attributes
+        else set()
+    )
     found = {}
     for label, value in reader.values.items():
         name, holder = last_name(label), reader.values.get(label.rpartition(".")[0])
         is_rebound = name in writes.rebound or (name in writes.of_self and id(holder) in shared)
-        is_altered = id(value) in altered and not isinstance(value, str | bytes | int | float | None)
+        is_altered = id(value) in altered and not isinstance(
+            value, str | bytes | int | float | None
+        )
         if name in needed and (is_rebound or is_altered or name in behind_model):
             found[name] = value
     return found

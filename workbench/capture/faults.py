@@ -9,10 +9,15 @@ from workbench.capture.origins import is_users
 from workbench.compat.libraries import is_a
 from workbench.errors import UserError
 
-GENERATED = "<string of a rewrite>"  # the file name under which code that we wrote for the user runs
+# The file name under which code that we wrote for the user runs.
+GENERATED = "<string of a rewrite>"
 # Python raises these in the caller's frame.
-_BAD_CALL = re.compile(r"\(\) (missing \d|takes |got (an unexpected|multiple))|object is not callable")
-_BAD_USE = re.compile(r"[Gg]ot an unexpected keyword argument|Missing required positional|module .* has no attribute")
+_BAD_CALL = re.compile(
+    r"\(\) (missing \d|takes |got (an unexpected|multiple))|object is not callable"
+)
+_BAD_USE = re.compile(
+    r"[Gg]ot an unexpected keyword argument|Missing required positional|module .* has no attribute"
+)
 # An error within one of these is the fault of whoever called it.
 _HELPING_PACKAGES = sys.stdlib_module_names | {"numpy", "scipy", "pandas"}
 _PARTS_OF_A_MODEL = ("layers.Layer", "losses.Loss", "metrics.Metric", "optimizers.Optimizer")
@@ -22,7 +27,9 @@ def is_internal(error: BaseException) -> bool:
     """Tell whether our own code raised the error by accident, and not the user's code or a library that runs it."""
     if isinstance(error, SyntaxError):
         return error.filename == GENERATED
-    if isinstance(error, UserError | OSError | MemoryError | SystemExit | UnicodeError | ImportError):
+    if isinstance(
+        error, UserError | OSError | MemoryError | SystemExit | UnicodeError | ImportError
+    ):
         return False
     if _is_of_generated_code(error):
         return True
@@ -39,9 +46,12 @@ def is_internal(error: BaseException) -> bool:
 def is_wrong_call_of_a_library(error: BaseException) -> bool:
     """Tell whether our code called something that a library lacks, or with arguments that it does not take.
 
-    This holds only where the user's own functions are known to take their arguments, as in the proof of a rewrite.
+    This holds only where the user's own functions are known to take their arguments, as in the
+    proof of a rewrite.
     """
-    if not isinstance(error, TypeError | AttributeError) or any(map(is_users, _files_in_text(error))):
+    if not isinstance(error, TypeError | AttributeError) or any(
+        map(is_users, _files_in_text(error))
+    ):
         return False
     if not (_BAD_CALL.search(str(error)) or _BAD_USE.search(str(error))):
         return False
@@ -56,12 +66,15 @@ def is_wrong_call_of_a_library(error: BaseException) -> bool:
 def _is_of_generated_code(error: BaseException) -> bool:
     """Tell whether generated code failed, itself or in a library, while nothing of the user's ran within it."""
     if files := _files_in_text(error):
-        responsible = [file for file in files if file == GENERATED or is_users(file) or "concurrent" in file]
+        responsible = [
+            file for file in files if file == GENERATED or is_users(file) or "concurrent" in file
+        ]
         return responsible[-1:] == [GENERATED]
     for frame in _innermost_first(error):
         if frame.f_code.co_filename == GENERATED:
             return True
-        if _runs_users_code(frame) or _package(frame) == "concurrent":  # which passes on another process's error
+        # Which passes on another process's error.
+        if _runs_users_code(frame) or _package(frame) == "concurrent":
             return False
     return False
 
@@ -76,14 +89,19 @@ def _runs_users_code(frame: types.FrameType) -> bool:
     if _package(frame) in {"keras", "tf_keras"} and frame.f_code.co_name == "error_handler":
         return True  # it has removed the frames of the layer or model that it called
     owner = frame.f_locals.get("self")
-    return is_users(frame.f_code.co_filename) or any(is_a(owner, part) for part in _PARTS_OF_A_MODEL)
+    return is_users(frame.f_code.co_filename) or any(
+        is_a(owner, part) for part in _PARTS_OF_A_MODEL
+    )
 
 
 def _names_users_function(error: BaseException, frame: types.FrameType) -> bool:
     """Tell whether the call that failed is of a function, or a method of an object, of the user's in this frame."""
     name = str(error).partition("(")[0].rpartition(".")[2].removeprefix("tf__")
     held = [*frame.f_locals.values()]
-    codes = (getattr(each, "__code__", None) for each in (*held, *(getattr(type(part), name, None) for part in held)))
+    codes = (
+        getattr(each, "__code__", None)
+        for each in (*held, *(getattr(type(part), name, None) for part in held))
+    )
     return any(isinstance(code, types.CodeType) and is_users(code.co_filename) for code in codes)
 
 

@@ -27,7 +27,11 @@ def structure(seen: Sequence[Any]) -> str:
         for each in seen
         if isinstance(each, types.FunctionType) and is_users(each.__code__.co_filename)
     }
-    parts = (each for each in seen if isinstance(each, Stage) or is_a(each, "layers.Layer", "utils.Sequence"))
+    parts = (
+        each
+        for each in seen
+        if isinstance(each, Stage) or is_a(each, "layers.Layer", "utils.Sequence")
+    )
     return _digest(text.encode() for text in [*sorted(functions), *map(_settings, parts)])
 
 
@@ -52,15 +56,21 @@ def _sample(array: Any) -> bytes:
 
 
 def _code(code: types.CodeType) -> str:
-    constants = [_code(each) if isinstance(each, types.CodeType) else _plain(each) for each in code.co_consts]
+    constants = [
+        _code(each) if isinstance(each, types.CodeType) else _plain(each) for each in code.co_consts
+    ]
     return repr((code.co_code, code.co_names, constants))
 
 
 def _settings(part: Any) -> str:
     if isinstance(part, Stage):
-        return part.kind + _plain({name: value for name, value in part.arguments.items() if name not in _INCIDENTAL})
+        return part.kind + _plain(
+            {name: value for name, value in part.arguments.items() if name not in _INCIDENTAL}
+        )
     names = {*inspect.signature(type(part).__init__).parameters, "loss", "_trainable"} - _INCIDENTAL
-    return type(part).__name__ + _plain({name: vars(part)[name] for name in sorted(names & vars(part).keys())})
+    return type(part).__name__ + _plain(
+        {name: vars(part)[name] for name in sorted(names & vars(part).keys())}
+    )
 
 
 def _plain(value: Any, depth: int = 4) -> str:
@@ -70,4 +80,6 @@ def _plain(value: Any, depth: int = 4) -> str:
     if depth and isinstance(value, list | tuple | dict):
         items = list(value.items() if isinstance(value, dict) else value)
         return f"[{len(items)}: {', '.join(_plain(item, depth - 1) for item in items[:_SAMPLED])}]"
-    return ascii(value.__name__ if isinstance(value, type | types.FunctionType) else type(value).__name__)
+    return ascii(
+        value.__name__ if isinstance(value, type | types.FunctionType) else type(value).__name__
+    )

@@ -26,7 +26,9 @@ def call_behind(generator: "types.GeneratorType[Any, Any, Any]") -> GeneratorCal
     """Recover the function and its arguments from the generator's frame, without advancing it."""
     code, frame = generator.gi_code, generator.gi_frame
     if frame is None:
-        raise WorkloadError(f"The generator `{code.co_name}` is used up. Call it again, and pass the new generator.")
+        raise WorkloadError(
+            f"The generator `{code.co_name}` is used up. Call it again, and pass the new generator."
+        )
     signature = inspect.getargs(code)
     values = dict(frame.f_locals)
     try:
@@ -37,8 +39,10 @@ def call_behind(generator: "types.GeneratorType[Any, Any, Any]") -> GeneratorCal
         kwargs |= values[signature.varkw] if signature.varkw else {}
     except KeyError as lost:
         raise WorkloadError(
-            f"The generator `{code.co_name}` has started and no longer holds {lost}. Pass a new generator."
+            f"The generator `{code.co_name}` has started and no longer holds {lost}. Pass a new"
+            " generator."
         ) from None
     function = types.FunctionType(code, frame.f_globals, code.co_name, closure=closure)
-    function.__qualname__ += ".<again>"  # cloudpickle cannot import this name, so it copies the function
+    # Cloudpickle cannot import this name, so it copies the function.
+    function.__qualname__ += ".<again>"
     return GeneratorCall(function, tuple(args), kwargs)

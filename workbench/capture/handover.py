@@ -8,7 +8,15 @@ from workbench.capture.arguments import all_callbacks
 from workbench.capture.changes import Change
 from workbench.capture.live import store_functions
 from workbench.capture.summaries import Relay
-from workbench.capture.training_objects import CALLBACKS, DATA, LENT, MODEL, Lent, TrainingObjects, default_summary
+from workbench.capture.training_objects import (
+    CALLBACKS,
+    DATA,
+    LENT,
+    MODEL,
+    Lent,
+    TrainingObjects,
+    default_summary,
+)
 from workbench.capture.workload import Workload
 from workbench.compat.interfaces import ModelLike
 from workbench.compat.tensorflow_private import summary_defaults
@@ -25,7 +33,12 @@ class Own:
 
 class Handover:
     def __init__(
-        self, workload: Workload, objects: TrainingObjects, model: ModelLike, own: Own | None, given: Any
+        self,
+        workload: Workload,
+        objects: TrainingObjects,
+        model: ModelLike,
+        own: Own | None,
+        given: Any,
     ) -> None:
         """`model` is the kernel's, if it has one. `given` are callbacks that replace the user's."""
         self._objects, self._from_functions = objects, workload.from_functions

@@ -26,7 +26,13 @@ from workbench.compat import keras_2, keras_private, tensorflow_private, traces
 
 ATOMS = (str, bytes, int, float, complex, np.generic, type(None))
 _COPIED_UP_TO = 1024  # elements; of a larger array only a checksum is kept
-_WITH_STATE = (pd.DataFrame, pd.Series, np.random.BitGenerator, np.random.RandomState, random.Random)
+_WITH_STATE = (
+    pd.DataFrame,
+    pd.Series,
+    np.random.BitGenerator,
+    np.random.RandomState,
+    random.Random,
+)
 _RECORDS = (types.SimpleNamespace, argparse.Namespace, collections.UserDict, collections.UserList)
 _OF_KERAS = (
     keras.layers.Layer,
@@ -38,7 +44,17 @@ _OF_KERAS = (
     keras.constraints.Constraint,
     tf.Module,
 )
-_LIBRARIES = {"builtins", "functools", "keras", "logging", "numpy", "tensorflow", "tf_keras", "typing", "workbench"}
+_LIBRARIES = {
+    "builtins",
+    "functools",
+    "keras",
+    "logging",
+    "numpy",
+    "tensorflow",
+    "tf_keras",
+    "typing",
+    "workbench",
+}
 _OF_ONE_COPY = {"built", "jit_compile", "steps_per_execution"}  # Keras and the knobs set these
 
 
@@ -56,14 +72,17 @@ class Holder:
     def __init__(self, target: Any, label: str = "", plain_only: bool = False) -> None:
         self.target, self.label = target, label
         self.key = label  # unique among the holders that were found together
-        self.plain_only = plain_only  # it is Keras's, which also keeps things there that belong to one process
+        # It is Keras's, which also keeps things there that belong to one process.
+        self.plain_only = plain_only
 
     def mark(self) -> dict[Any, Any]:
         """Return what tells later whether each slot has changed."""
         return {None: self.get(None)}
 
     def is_same(self, old: Any, new: Any) -> bool:
-        return old is new or (type(old) is type(new) and isinstance(old, ATOMS) and bool(old == new))
+        return old is new or (
+            type(old) is type(new) and isinstance(old, ATOMS) and bool(old == new)
+        )
 
     def get(self, slot: Any) -> Any:
         raise NotImplementedError
@@ -104,15 +123,24 @@ class Attributes(Holder):
     names: Collection[str] | None = None  # None stands for all
 
     def mark(self) -> dict[Any, Any]:
-        slots = (name for cls in type(self.target).__mro__ for name in vars(cls).get("__slots__", ()))
-        names = [*getattr(self.target, "__dict__", ()), *(name for name in slots if hasattr(self.target, name))]
+        slots = (
+            name for cls in type(self.target).__mro__ for name in vars(cls).get("__slots__", ())
+        )
+        names = [
+            *getattr(self.target, "__dict__", ()),
+            *(name for name in slots if hasattr(self.target, name)),
+        ]
         return {name: self.get(name) for name in names if self._counts(name)}
 
     def _counts(self, name: str) -> bool:
         if self.names is not None:
-            return name == keras_private.TRAINABLE or (name in self.names and name not in _OF_ONE_COPY)
+            return name == keras_private.TRAINABLE or (
+                name in self.names and name not in _OF_ONE_COPY
+            )
         is_callback = isinstance(self.target, keras.callbacks.Callback)
-        return not name.startswith("__") and not (is_callback and name == keras_private.MODEL_OF_CALLBACK)
+        return not name.startswith("__") and not (
+            is_callback and name == keras_private.MODEL_OF_CALLBACK
+        )
 
     def get(self, slot: Any) -> Any:
         if isinstance(getattr(type(self.target), slot, None), types.MemberDescriptorType):
@@ -120,7 +148,8 @@ class Attributes(Holder):
         return vars(self.target).get(slot, Absent)
 
     def set(self, slot: Any, value: Any) -> None:
-        owner: Any = type if isinstance(self.target, type) else object  # past a `__setattr__` that tracks or refuses
+        # Past a `__setattr__` that tracks or refuses.
+        owner: Any = type if isinstance(self.target, type) else object
         if value is not Absent:
             owner.__setattr__(self.target, slot, value)
         elif self.get(slot) is not Absent:
@@ -233,7 +262,9 @@ def _is_defined_by_the_user(cls: type) -> bool:
         return False
     module = sys.modules.get(name) or sys.modules.get(name.partition(".")[0])
     if module is None:  # a worker has copies of the user's helper modules, and does not import them
-        is_compiled = any(isinstance(each, types.WrapperDescriptorType) for each in vars(cls).values())
+        is_compiled = any(
+            isinstance(each, types.WrapperDescriptorType) for each in vars(cls).values()
+        )
         return not is_compiled
     return name == "__main__" or _is_users_module(module)
 
@@ -241,7 +272,12 @@ def _is_defined_by_the_user(cls: type) -> bool:
 def names_in(code: types.CodeType) -> list[str]:
     """Return the globals and attributes that the code may name, also in a string."""
     names = [*code.co_names, *(each for each in code.co_consts if isinstance(each, str))]
-    return names + [name for each in code.co_consts if isinstance(each, types.CodeType) for name in names_in(each)]
+    return names + [
+        name
+        for each in code.co_consts
+        if isinstance(each, types.CodeType)
+        for name in names_in(each)
+    ]
 
 
 Reached = tuple[str, Any]  # a label, and an object
@@ -250,7 +286,8 @@ Reached = tuple[str, Any]  # a label, and an object
 def holders_in(roots: Iterable[Reached], named: Collection[str]) -> list[Holder]:
     """Return all that the roots lead to, in an order and with labels that are the same in every process.
 
-    Of the attributes of Keras's objects, only those count that are in `named`, the names in the user's code.
+    Of the attributes of Keras's objects, only those count that are in `named`, the names in the
+    user's code.
     """
     found: list[Holder] = []
     seen: dict[int, Any] = {}
@@ -269,12 +306,18 @@ def holders_in(roots: Iterable[Reached], named: Collection[str]) -> list[Holder]
                 labels[holder.label] += 1
                 holder.key = f"{holder.label}#{labels[holder.label]}"
                 found.append(holder)
-            is_within_keras = isinstance(value, _OF_KERAS) or (plain_only and isinstance(value, list | dict | tuple))
-            waiting += ((name, part, is_within_keras) for name, part in _parts_of(value, label, named))
+            is_within_keras = isinstance(value, _OF_KERAS) or (
+                plain_only and isinstance(value, list | dict | tuple)
+            )
+            waiting += (
+                (name, part, is_within_keras) for name, part in _parts_of(value, label, named)
+            )
     return found
 
 
-def _holders_of(value: Any, label: str, plain_only: bool, named: Collection[str]) -> Iterator[Holder]:
+def _holders_of(
+    value: Any, label: str, plain_only: bool, named: Collection[str]
+) -> Iterator[Holder]:
     if isinstance(value, types.FunctionType):
         if is_users_code(value):
             yield Globals(value.__globals__, str(value.__module__))
@@ -336,24 +379,40 @@ def _closure(function: types.FunctionType) -> Iterator[tuple[str, types.CellType
 
 def _parts_of(value: Any, label: str, named: Collection[str]) -> Iterator[Reached]:
     if isinstance(value, dict):
-        yield from ((f"{label}[{key!r}]", part) for key, part in value.items() if not isinstance(part, ATOMS))
+        yield from (
+            (f"{label}[{key!r}]", part)
+            for key, part in value.items()
+            if not isinstance(part, ATOMS)
+        )
     elif isinstance(value, list | tuple | collections.deque):
-        yield from ((f"{label}[{at}]", part) for at, part in enumerate(value) if not isinstance(part, ATOMS))
+        yield from (
+            (f"{label}[{at}]", part) for at, part in enumerate(value) if not isinstance(part, ATOMS)
+        )
     elif isinstance(value, types.FunctionType):
         yield from _parts_of_function(value)
     elif isinstance(value, types.ModuleType) and _is_users_module(value):
-        yield from ((f"{label}.{name}", part) for name, part in vars(value).items() if name in named)
+        yield from (
+            (f"{label}.{name}", part) for name, part in vars(value).items() if name in named
+        )
     elif isinstance(value, keras.Model):
         yield from ((f"{label}.layers[{at}]", layer) for at, layer in enumerate(value.layers))
-        yield from ((f"{label}.metrics[{at}]", each) for at, each in enumerate(keras_private.all_metrics(value)))
-        yield from ((f"{label}.{name}", each) for name, each in keras_private.optimizer_attributes(value).items())
+        yield from (
+            (f"{label}.metrics[{at}]", each)
+            for at, each in enumerate(keras_private.all_metrics(value))
+        )
+        yield from (
+            (f"{label}.{name}", each)
+            for name, each in keras_private.optimizer_attributes(value).items()
+        )
         yield f"{label}.loss", vars(value).get("loss")
     elif isinstance(value, keras.optimizers.Optimizer):
         yield f"{label}.learning_rate", vars(value).get(keras_private.LEARNING_RATE)
         yield label, vars(value).get("inner_optimizer")
     yield from ((label, part) for part in _wrapped_by(value))
     if isinstance(value, keras.layers.Layer):
-        yield from ((f"{label}.{type(each).__name__}", each) for each in keras_private.all_layers(value))
+        yield from (
+            (f"{label}.{type(each).__name__}", each) for each in keras_private.all_layers(value)
+        )
         yield from ((f"{label}.weights[{at}]", weight) for at, weight in enumerate(value.weights))
     for holder in _holders_of(value, label, False, named):
         if isinstance(holder, Attributes):
@@ -362,7 +421,11 @@ def _parts_of(value: Any, label: str, named: Collection[str]) -> Iterator[Reache
         classes = (value if isinstance(value, type) else type(value)).__mro__
         for cls in filter(_is_defined_by_the_user, classes):
             yield cls.__name__, cls
-            yield from ((f"{cls.__name__}.{name}", part) for name, part in vars(cls).items() if callable(part))
+            yield from (
+                (f"{cls.__name__}.{name}", part)
+                for name, part in vars(cls).items()
+                if callable(part)
+            )
 
 
 def _parts_of_function(function: types.FunctionType) -> Iterator[Reached]:

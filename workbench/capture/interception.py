@@ -1,6 +1,7 @@
 """Hooks in TensorFlow and Keras that hand the user's training to a `Catcher`.
 
-Each is set once its library is imported, since the user's code may have to set variables before that.
+Each is set once its library is imported, since the user's code may have to set variables before
+that.
 """
 
 import functools
@@ -17,7 +18,8 @@ class Interception(Hooks):
     def __init__(self, index: int, skipper: "Skipper | None", end: "End") -> None:
         super().__init__()
         self._choice = (index, skipper, end)
-        self.later_cells: list[tuple[str, str]] = []  # the names and sources of a notebook's cells that are yet to run
+        # The names and sources of a notebook's cells that are yet to run.
+        self.later_cells: list[tuple[str, str]] = []
 
     def __enter__(self) -> Self:
         self.on_import("tensorflow", self._hook_data)
@@ -37,8 +39,9 @@ class Interception(Hooks):
             times = "once" if count == 1 else f"{count} times"
             return f"{name} trains {times}, so fit_index must be below {count}."
         return (
-            f"{name} ended without calling model.fit, and without a training loop over a tf.data.Dataset. Check that "
-            "its arguments make it train. For other loops, use wb.Workbench.from_step(train_step, batches, epochs=3)."
+            f"{name} ended without calling model.fit, and without a training loop over a"
+            " tf.data.Dataset. Check that its arguments make it train. For other loops, use"
+            " wb.Workbench.from_step(train_step, batches, epochs=3)."
         )
 
     def _update(self, real: Any, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -47,7 +50,11 @@ class Interception(Hooks):
         return real(owner, *args, **kwargs)
 
     def _hook_keras(self, library: Any) -> None:
-        self.around_method(library.Model, "fit", lambda real, model, /, *a, **k: self.catcher.fit(real, model, a, k))
+        self.around_method(
+            library.Model,
+            "fit",
+            lambda real, model, /, *a, **k: self.catcher.fit(real, model, a, k),
+        )
         for optimizer, method in update_methods(library):
             self.around_method(optimizer, method, self._update)
 
@@ -56,7 +63,9 @@ class Interception(Hooks):
             self.catcher.read(iterator)
             return real(iterator)
 
-        self.around_method(tf.data.Dataset, "__iter__", lambda real, dataset: self.catcher.iterate(real, dataset))
+        self.around_method(
+            tf.data.Dataset, "__iter__", lambda real, dataset: self.catcher.iterate(real, dataset)
+        )
         for cls in tf.data.Iterator.__subclasses__():
             self.around_method(cls, "__next__", read)
         self.around_method(variable_class(), "assign_sub", self._update)

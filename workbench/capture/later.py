@@ -18,9 +18,15 @@ from workbench.compat.libraries import is_a
 
 Where = tuple[str, int]
 _KERAS = frozenset({"keras", "tf_keras", "tensorflow"})
-_OTHER_FITS = frozenset({"sklearn", "scipy", "xgboost", "lightgbm", "catboost", "statsmodels", "umap"})
-_OF_KERAS_FIT = frozenset({"epochs", "steps_per_epoch", "validation_data", "validation_split", "initial_epoch"})
-_MAKING_A_MODEL = frozenset({"Sequential", "Model", "load_model", "clone_model", "applications", "compile"})
+_OTHER_FITS = frozenset(
+    {"sklearn", "scipy", "xgboost", "lightgbm", "catboost", "statsmodels", "umap"}
+)
+_OF_KERAS_FIT = frozenset(
+    {"epochs", "steps_per_epoch", "validation_data", "validation_split", "initial_epoch"}
+)
+_MAKING_A_MODEL = frozenset(
+    {"Sequential", "Model", "load_model", "clone_model", "applications", "compile"}
+)
 
 
 class Later:
@@ -28,7 +34,9 @@ class Later:
         """`cells` are the names and sources of a notebook's cells after the one that runs."""
         self._parts: list[tuple[str, list[ast.stmt], dict[str, Any]]] = []
         for running in reversed(frames):
-            later = [statement for place in reversed(places_of(running)) for statement in place.later]
+            later = [
+                statement for place in reversed(places_of(running)) for statement in place.later
+            ]
             self._parts.append((running.site.file, later, space_of(running)))
         for name, source in cells:
             with contextlib.suppress(SyntaxError):
@@ -38,16 +46,28 @@ class Later:
         """Each later statement, and each function that they name."""
         named = set(syntax.loaded(statement for _, block, _ in self._parts for statement in block))
         for file, block, space in self._parts:
-            yield from ((file, each, space) for each in block if getattr(each, "name", None) in {None, *named})
+            yield from (
+                (file, each, space)
+                for each in block
+                if getattr(each, "name", None) in {None, *named}
+            )
             for function in Reach.of(block, space).functions:
-                if (where := definition(function)) and (node := syntax.function_def(function)) and node.name != "fit":
+                if (
+                    (where := definition(function))
+                    and (node := syntax.function_def(function))
+                    and node.name != "fit"
+                ):
                     yield where[0], node, function.__globals__
 
     def fit(self) -> Where | None:
         code = list(self._code())
         nodes = [part for _, node, _ in code for part in ast.walk(node)]
         for file, node, space in code:
-            for call in (part for part in ast.walk(node) if isinstance(part, ast.Call) and callee(part) == "fit"):
+            for call in (
+                part
+                for part in ast.walk(node)
+                if isinstance(part, ast.Call) and callee(part) == "fit"
+            ):
                 if isinstance(call.func, ast.Attribute) and _is_keras_fit(call, space, nodes):
                     return file, call.func.end_lineno or call.lineno
         return None
@@ -66,13 +86,25 @@ def _is_keras_fit(call: ast.Call, space: dict[str, Any], later: list[ast.AST]) -
     if (known := _is_a_model(call.func.value, space, later)) is not None:
         return known
     owner = ast.unparse(call.func.value)
-    is_compiled = any(isinstance(part, ast.Attribute) and ast.unparse(part) == f"{owner}.compile" for part in later)
+    is_compiled = any(
+        isinstance(part, ast.Attribute) and ast.unparse(part) == f"{owner}.compile"
+        for part in later
+    )
     gets_a_dataset = Reach.of(call.args[:1], space, following="none").holds(tf.data.Dataset)
-    return is_compiled or gets_a_dataset or any(keyword.arg in _OF_KERAS_FIT for keyword in call.keywords)
+    return (
+        is_compiled
+        or gets_a_dataset
+        or any(keyword.arg in _OF_KERAS_FIT for keyword in call.keywords)
+    )
 
 
-def _is_a_model(node: ast.expr, space: dict[str, Any], later: list[ast.AST], depth: int = 3) -> bool | None:
-    """Whether the expression gives a Keras model, or an object of the user's that holds one. None if it is unknown."""
+def _is_a_model(
+    node: ast.expr, space: dict[str, Any], later: list[ast.AST], depth: int = 3
+) -> bool | None:
+    """Whether the expression gives a Keras model, or an object of the user's that holds one.
+
+    None if it is unknown.
+    """
     if isinstance(node, ast.Call):
         return _is_a_model(node.func, space, later, depth)
     root = next((part.id for part in ast.walk(node) if isinstance(part, ast.Name)), "")
@@ -100,22 +132,32 @@ def _is_a_model(node: ast.expr, space: dict[str, Any], later: list[ast.AST], dep
 
 
 def _calls_fit(method: ast.AST | None) -> bool:
-    return method is not None and any(isinstance(part, ast.Call) and callee(part) == "fit" for part in ast.walk(method))
+    return method is not None and any(
+        isinstance(part, ast.Call) and callee(part) == "fit" for part in ast.walk(method)
+    )
 
 
 def _is_a_model_class(cls: type) -> bool:
     if any(base.__name__ == "Model" and package_of(base) in _KERAS for base in cls.__mro__):
         return True
-    methods = [method for base in cls.__mro__ if package_of(base) is None for method in vars(base).values()]
+    methods = [
+        method for base in cls.__mro__ if package_of(base) is None for method in vars(base).values()
+    ]
     return _uses_keras(Reach({"methods": methods}))
 
 
-def _argument_for(name: str, function: ast.FunctionDef, use: ast.expr, later: list[ast.AST]) -> ast.expr | None:
+def _argument_for(
+    name: str, function: ast.FunctionDef, use: ast.expr, later: list[ast.AST]
+) -> ast.expr | None:
     """Return what a later call passes for the parameter `name`, if `use` lies within this function."""
     parameters = [each.arg for each in function.args.args]
     if name not in parameters or use not in ast.walk(function):
         return None
-    calls = (part for part in later if isinstance(part, ast.Call) and getattr(part.func, "id", "") == function.name)
+    calls = (
+        part
+        for part in later
+        if isinstance(part, ast.Call) and getattr(part.func, "id", "") == function.name
+    )
     return next((argument(call, name, parameters.index(name)) for call in calls), None)
 
 

@@ -1,7 +1,7 @@
 """Pickles that share their objects, so that a variable which the loss and a callback both use stays one variable.
 
-Each pickle ends with a list of the objects in it. A later one refers to those by their place in that list, and so
-does a worker when it reports what it has changed.
+Each pickle ends with a list of the objects in it. A later one refers to those by their place in
+that list, and so does a worker when it reports what it has changed.
 """
 
 import pickle
@@ -19,7 +19,16 @@ from workbench.capture import pickling, summaries
 from workbench.compat import tensorflow_private
 
 Place = tuple[str, int]  # a part's name, and an index into its list
-_WITHOUT_IDENTITY = (str, bytes, tuple, frozenset, types.CodeType, types.CellType, pickle.PickleBuffer, tf.Tensor)
+_WITHOUT_IDENTITY = (
+    str,
+    bytes,
+    tuple,
+    frozenset,
+    types.CodeType,
+    types.CellType,
+    pickle.PickleBuffer,
+    tf.Tensor,
+)
 _MODULE_NAMES = ("__package__", "__name__", "__path__", "__file__")
 _modules: dict[int, types.ModuleType] = {}  # those that were restored, by the id of their namespace
 
@@ -29,14 +38,19 @@ class Known:
     """The objects of each part, as this process has them."""
 
     parts: dict[str, list[Any]] = field(default_factory=dict)
-    relayed: dict[Path, Any] = field(default_factory=dict)  # a folder of events -> the writer that is to get them
+    # A folder of events -> the writer that is to get them.
+    relayed: dict[Path, Any] = field(default_factory=dict)
 
     def __getitem__(self, place: Place) -> Any:
         return self.parts[place[0]][place[1]]
 
     def places(self) -> dict[int, Place]:
         """Return the place of each object, by its id."""
-        return {id(each): (name, index) for name, part in self.parts.items() for index, each in enumerate(part)}
+        return {
+            id(each): (name, index)
+            for name, part in self.parts.items()
+            for index, each in enumerate(part)
+        }
 
     def copy(self) -> "Known":
         return Known(dict(self.parts), dict(self.relayed))
@@ -50,7 +64,9 @@ class _Scope:
 
     def __reduce__(self) -> Any:
         if isinstance(self.original, dict):
-            return _namespace, ({name: self.original[name] for name in _MODULE_NAMES if name in self.original},)
+            return _namespace, (
+                {name: self.original[name] for name in _MODULE_NAMES if name in self.original},
+            )
         return _cell, ()
 
 
@@ -71,9 +87,15 @@ def _module_of(namespace: dict[str, Any]) -> types.ModuleType:
 
 class LinkingPickler(pickling.Pickler):
     def __init__(
-        self, buffer_callback: Callable[[pickle.PickleBuffer], Any], places: dict[int, Place], folder: Path | None
+        self,
+        buffer_callback: Callable[[pickle.PickleBuffer], Any],
+        places: dict[int, Place],
+        folder: Path | None,
     ) -> None:
-        """The objects in `places` are not copied. Events for a writer of this process will go below `folder`."""
+        """The objects in `places` are not copied.
+
+        Events for a writer of this process will go below `folder`.
+        """
         super().__init__(buffer_callback)
         self._places, self._folder = places, folder
         self._scopes: dict[int, _Scope] = {}
@@ -103,7 +125,8 @@ class LinkingPickler(pickling.Pickler):
             closure = tuple(self._scope(cell) for cell in value.__closure__ or ()) or None
             arguments = (code, self._scope(value.__globals__), name, defaults, closure)
         elif isinstance(value, type) and rest:
-            # Without its tracking id. Loading the class from another pickle would else replace this one's methods.
+            # Without its tracking id. Loading the class from another pickle would else replace this
+            # one's methods.
             arguments = (*arguments[:-2], None, arguments[-1])
         return make, arguments, *rest
 
@@ -120,4 +143,7 @@ class LinkingPickler(pickling.Pickler):
 
 
 def _is_copied(module: types.ModuleType) -> bool:
-    return id(vars(module)) in _modules or module.__name__ in cloudpickle.list_registry_pickle_by_value()
+    return (
+        id(vars(module)) in _modules
+        or module.__name__ in cloudpickle.list_registry_pickle_by_value()
+    )

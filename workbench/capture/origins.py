@@ -17,7 +17,8 @@ from workbench.compat.interfaces import LayerLike
 from workbench.compat.notebook import cell_history, cell_number, timed_at
 
 _PACKAGE = Path(__file__).parents[1]
-EXTRACT = " [loop]"  # after a file's name: lines of a loop in it, made into a function without moving them
+# After a file's name: lines of a loop in it, made into a function without moving them.
+EXTRACT = " [loop]"
 
 # File -> "cell 4", for the cells of the kernel that took the snapshot.
 cell_labels: dict[str, str] = {}
@@ -27,7 +28,10 @@ _LONGEST_QUOTE = 60
 
 @dataclass(frozen=True)
 class Site:
-    """The place of a call in the source. `end` identifies it, since no two calls end at the same place."""
+    """The place of a call in the source.
+
+    `end` identifies it, since no two calls end at the same place.
+    """
 
     file: str
     line: int
@@ -42,8 +46,10 @@ class LoopLines:
     """The parts of a loop in the user's source. `Origins.fit` is its header."""
 
     data: Site | None  # the expression that gives the dataset
-    calls: tuple[Site, ...] = ()  # of the functions that update variables; none if the body does that itself
-    span: tuple[tuple[int, int], tuple[int, int]] | None = None  # else where its first and last statement start
+    # Of the functions that update variables; none if the body does that itself.
+    calls: tuple[Site, ...] = ()
+    # Else where its first and last statement start.
+    span: tuple[tuple[int, int], tuple[int, int]] | None = None
     parameters: tuple[str, ...] = ()  # of the function that those statements would make
     results: tuple[str, ...] = ()
 
@@ -51,18 +57,23 @@ class LoopLines:
 @dataclass
 class Origins:
     sources: dict[str, str] = field(default_factory=dict)
-    background: frozenset[str] = frozenset()  # cells among them that may be out of date: only their names are read
-    modules: dict[str, str] = field(default_factory=dict)  # the files of the user's modules among them, by name
-    typed: dict[str, str] = field(default_factory=dict)  # the cells among them as they were typed, with their magics
+    # Cells among them that may be out of date: only their names are read.
+    background: frozenset[str] = frozenset()
+    # The files of the user's modules among them, by name.
+    modules: dict[str, str] = field(default_factory=dict)
+    # The cells among them as they were typed, with their magics.
+    typed: dict[str, str] = field(default_factory=dict)
     command_line: tuple[str, ...] = ()  # the script's arguments
-    cells: dict[str, str] = field(default_factory=dict)  # file -> "cell 4", which only the kernel can tell
+    # File -> "cell 4", which only the kernel can tell.
+    cells: dict[str, str] = field(default_factory=dict)
     encodings: dict[str, str] = field(default_factory=dict)  # of those sources that are files
     unread: str = ""  # the error that ended the reading of the sources, if one did
     script: str | None = None  # the file that `from_script` ran
     folder_as_named: str = ""  # the script's, as diffs are to name it
     fit: Site | None = None  # the call of fit, or of Workbench
     compile: Stack = ()
-    layers: dict[str, Stack] = field(default_factory=dict)  # by name, the model's own included; oldest first
+    # By name, the model's own included; oldest first.
+    layers: dict[str, Stack] = field(default_factory=dict)
     trained: bool = False  # the model had a training function already
     keras: str = "keras"  # or "tf_keras" or "tf.keras", for Keras 2
     loop: LoopLines | None = None
@@ -74,16 +85,21 @@ def is_users(file: str) -> bool:
     if file.startswith(str(_PACKAGE / "examples")):
         return True
     libraries = (sysconfig.get_path("stdlib"), f"{_PACKAGE}/", "<frozen", "<string")
-    return not (file.startswith(libraries) or re.search(r"(site|dist)-packages|__autograph_generated", file))
+    return not (
+        file.startswith(libraries) or re.search(r"(site|dist)-packages|__autograph_generated", file)
+    )
 
 
 def cell_label(file: str) -> str | None:
     file = file.removesuffix(EXTRACT)
-    if match := re.fullmatch(r"<.* (cell \d+)>", file):  # as `script.py` and `reading.py` name cells
+    # As `script.py` and `reading.py` name cells.
+    if match := re.fullmatch(r"<.* (cell \d+)>", file):
         return match[1]
     if (number := cell_number(file)) is not None:
         return f"cell {number}"
-    return cell_labels.get(file) or ("a cell" if file in linecache.cache and not Path(file).exists() else None)
+    return cell_labels.get(file) or (
+        "a cell" if file in linecache.cache and not Path(file).exists() else None
+    )
 
 
 def line_of(*sites: Site | None) -> tuple[str, int] | None:
@@ -121,7 +137,8 @@ def _with_quote(where: str, file: str, line: int) -> str:
 def _quote(file: str, line: int) -> str:
     file = file.removesuffix(EXTRACT)
     lines = linecache.getlines(file) or cell_sources.get(file, "").split("\n")
-    text = "".join(lines[line - 1 : line]).strip().replace("`", "'")  # which would mark code in a message
+    # Which would mark code in a message.
+    text = "".join(lines[line - 1 : line]).strip().replace("`", "'")
     return text if len(text) <= _LONGEST_QUOTE else f"{text[: _LONGEST_QUOTE - 1]}…"
 
 
@@ -141,7 +158,9 @@ def in_its_cell(code: types.CodeType) -> types.CodeType:
         if not isinstance(part, types.CodeType):
             return part
         constants = tuple(map(moved, part.co_consts))
-        return part.replace(co_filename=file, co_firstlineno=part.co_firstlineno + at.lines, co_consts=constants)
+        return part.replace(
+            co_filename=file, co_firstlineno=part.co_firstlineno + at.lines, co_consts=constants
+        )
 
     moved_code: types.CodeType = moved(code)
     return moved_code
@@ -151,7 +170,10 @@ def source_text(file: str) -> str:
     """The text of a file or cell, with its original line endings so that a diff against it applies."""
     if not cell_label(file) and Path(file).is_file():
         text = Path(file).read_bytes().decode(encoding_of(file))
-        if file not in linecache.cache or text.splitlines() == "".join(linecache.getlines(file)).splitlines():
+        if (
+            file not in linecache.cache
+            or text.splitlines() == "".join(linecache.getlines(file)).splitlines()
+        ):
             return text
     return "".join(linecache.getlines(file))
 
@@ -159,10 +181,16 @@ def source_text(file: str) -> str:
 def imported_modules(sources: Iterable[str]) -> dict[str, str]:
     """Return the files of the user's loaded modules that these texts name, such as a `config.py`."""
     words = {word for text in sources for word in re.findall(r"\w+", text)}
-    named = [name for name in list(sys.modules) if name.rpartition(".")[2] in words and name != "__main__"]
+    named = [
+        name
+        for name in list(sys.modules)
+        if name.rpartition(".")[2] in words and name != "__main__"
+    ]
     # A lazy module would be loaded by `getattr`.
     files = {name: inspect.getattr_static(sys.modules[name], "__file__", None) for name in named}
-    python = {name: file for name, file in files.items() if isinstance(file, str) and file.endswith(".py")}
+    python = {
+        name: file for name, file in files.items() if isinstance(file, str) and file.endswith(".py")
+    }
     return {name: file for name, file in python.items() if is_users(file) and Path(file).is_file()}
 
 
@@ -171,7 +199,11 @@ def definition(function: Any) -> tuple[str, int] | None:
     while isinstance(function, functools.partial):
         function = function.func
     function = getattr(function, "python_function", function)
-    for candidate in (function, getattr(function, "call", None), getattr(type(function), "__call__", None)):  # noqa: B004
+    for candidate in (
+        function,
+        getattr(function, "call", None),
+        getattr(type(function), "__call__", None),
+    ):  # noqa: B004
         code = getattr(inspect.unwrap(candidate), "__code__", None) if callable(candidate) else None
         if code and is_users(code.co_filename):
             return code.co_filename, code.co_firstlineno
@@ -181,7 +213,11 @@ def definition(function: Any) -> tuple[str, int] | None:
 def layer_location(layer: LayerLike, origins: Origins) -> tuple[str, int] | None:
     """Where the layer was made, or else where its class defines `call`."""
     stack = origins.layers.get(name_of(layer))
-    return (stack[-1].file, stack[-1].line) if stack else definition(getattr(type(layer), "call", None))
+    return (
+        (stack[-1].file, stack[-1].line)
+        if stack
+        else definition(getattr(type(layer), "call", None))
+    )
 
 
 def name_of(layer: LayerLike) -> str:

@@ -33,7 +33,8 @@ from workbench.compat.libraries import is_a
 
 _SHARE_FROM = 1_000_000  # bytes; smaller tensors are simply copied
 _FRESH = {type(make()): make for make in (threading.Lock, threading.RLock, threading.local)}
-_own_modes: dict[int, str] = {}  # for the id of a restored memmap, the mode that the user opened its file in
+# For the id of a restored memmap, the mode that the user opened its file in.
+_own_modes: dict[int, str] = {}
 _WEAK_MAPS = (weakref.WeakKeyDictionary, weakref.WeakValueDictionary)
 
 
@@ -47,11 +48,13 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         super().__init__(self._file, protocol=5, buffer_callback=buffer_callback)
         self.seen: list[Any] = []  # in order, so the last is the culprit of a failure
         self._nodes: list[Any] = []
-        self._of_loaded: dict[int, tuple[Any, Any, saved_models.Way]] = {}  # each part, its SavedModel, and the way
+        # Each part, its SavedModel, and the way.
+        self._of_loaded: dict[int, tuple[Any, Any, saved_models.Way]] = {}
 
     def dumps(self, value: Any) -> bytes:
         self.dump(value)
-        # Pickle the nodes of a model's graph in a loop: recursion would overflow the stack on a deep model.
+        # Pickle the nodes of a model's graph in a loop: recursion would overflow the stack on a
+        # deep model.
         while self._nodes:
             self.dump(self._waiting_nodes())
         self.dump(None)
@@ -68,8 +71,16 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def _sources(self) -> dict[str, tuple[list[str], str | None]]:
         # AutoGraph reads a function's source, and a cell has no file.
-        files = {origins.in_its_cell(value).co_filename for value in self.seen if isinstance(value, types.CodeType)}
-        return {file: (linecache.getlines(file), origins.cell_label(file)) for file in files if origins.is_users(file)}
+        files = {
+            origins.in_its_cell(value).co_filename
+            for value in self.seen
+            if isinstance(value, types.CodeType)
+        }
+        return {
+            file: (linecache.getlines(file), origins.cell_label(file))
+            for file in files
+            if origins.is_users(file)
+        }
 
     def reducer_override(self, value: Any) -> Any:
         self.seen.append(value)
@@ -80,7 +91,12 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _fill, (nodes := self._waiting_nodes(), _NodesSoFar() if nodes else None)
         if isinstance(value, tf.summary.SummaryWriter):
             return summaries.restored_writer, (self._options_of(value),)
-        ours = self._reduce_loaded(value) or _reduce_keras(value) or _reduce_tensorflow(value) or _reduce_python(value)
+        ours = (
+            self._reduce_loaded(value)
+            or _reduce_keras(value)
+            or _reduce_tensorflow(value)
+            or _reduce_python(value)
+        )
         return ours or super().reducer_override(value)
 
     def _options_of(self, writer: Any) -> dict[str, Any] | None:
@@ -89,19 +105,31 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def _reduce_loaded(self, value: Any) -> Any:
         # A layer may name the variables before it names the SavedModel.
         held = vars(value).values() if is_a(value, "layers.Layer") else [value]
-        for root in (each for each in held if saved_models.is_loaded(each) and id(each) not in self._of_loaded):
-            self._of_loaded |= {key: (part, root, way) for key, (part, way) in saved_models.parts_of(root).items()}
+        for root in (
+            each
+            for each in held
+            if saved_models.is_loaded(each) and id(each) not in self._of_loaded
+        ):
+            self._of_loaded |= {
+                key: (part, root, way) for key, (part, way) in saved_models.parts_of(root).items()
+            }
         if id(value) not in self._of_loaded:
             return None
         _, root, way = self._of_loaded[id(value)]
         old_id = tensorflow_private.variable_id(value) if isinstance(value, tf.Variable) else None
-        return (_part, (root, way, old_id)) if way else (saved_models.loaded_from, (saved_models.files_of(root),))
+        return (
+            (_part, (root, way, old_id))
+            if way
+            else (saved_models.loaded_from, (saved_models.files_of(root),))
+        )
 
 
 class SharingPickler(Pickler):
     """Stores the index of each `shared` object instead of a copy of it."""
 
-    def __init__(self, buffer_callback: Callable[[pickle.PickleBuffer], Any], shared: Sequence[Any]) -> None:
+    def __init__(
+        self, buffer_callback: Callable[[pickle.PickleBuffer], Any], shared: Sequence[Any]
+    ) -> None:
         super().__init__(buffer_callback)
         self._places = {id(value): place for place, value in enumerate(shared)}
 
@@ -161,7 +189,8 @@ def loads_with_objects(data: bytes, buffers: Iterable[Any], shared: Any) -> tupl
     sources, objects = unpickler.load()
     for file, (lines, label) in sources.items():
         origins.cell_labels.update({file: label} if label else {})
-        linecache.cache[file] = (sum(map(len, lines)), None, lines, file)  # no mtime, so it is never reloaded
+        # No mtime, so it is never reloaded.
+        linecache.cache[file] = (sum(map(len, lines)), None, lines, file)
     return value, objects
 
 
@@ -186,7 +215,14 @@ def _part(root: Any, way: saved_models.Way, old_id: str | None) -> Any:
 
 def _reduce_keras(value: Any) -> Any:
     if isinstance(value, keras_private.COPIED_BY_ATTRIBUTES):
-        return keras_private.blank, (type(value),), keras_private.attributes(value), None, None, _set_attributes
+        return (
+            keras_private.blank,
+            (type(value),),
+            keras_private.attributes(value),
+            None,
+            None,
+            _set_attributes,
+        )
     if recipe := keras_2.recipe(value):
         return *recipe, None, None, _set_attributes
     if isinstance(value, keras_private.TRACKED_CONTAINERS):
@@ -202,7 +238,8 @@ def _set_attributes(value: Any, state: dict[str, Any]) -> None:
 
 def _fill_container(container: Any, state: tuple[list[Any], dict[str, Any]]) -> None:
     items, attributes = state
-    (container.extend if isinstance(container, list) else container.update)(items)  # before it has its tracker
+    # Before it has its tracker.
+    (container.extend if isinstance(container, list) else container.update)(items)
     vars(container).update(attributes)
 
 
@@ -220,7 +257,10 @@ def _reduce_tensorflow(value: Any) -> Any:
             return type(None), ()  # left on a layer by an earlier trace; the next trace replaces it
         if value.dtype == tf.variant:
             return _variant, (tf.io.serialize_tensor(value),)
-        return _tensor, (np.asarray(value) if value.dtype != tf.string else value.numpy(), value.dtype)
+        return _tensor, (
+            np.asarray(value) if value.dtype != tf.string else value.numpy(),
+            value.dtype,
+        )
     if isinstance(value, tf.data.Dataset):
         return _dataset, (to_stage(value), _NodesSoFar())
     if isinstance(value, Opaque):
@@ -256,7 +296,12 @@ def _tensor(array: Any, dtype: Any) -> Any:
 
 def as_tensor(array: Any) -> Any:
     """A tensor that shares the memory of a large array, where TensorFlow can."""
-    if array.nbytes >= _SHARE_FROM and array.dtype.kind in "fiu" and array.flags.carray and array.ctypes.data % 64 == 0:
+    if (
+        array.nbytes >= _SHARE_FROM
+        and array.dtype.kind in "fiu"
+        and array.flags.carray
+        and array.ctypes.data % 64 == 0
+    ):
         return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
     with tf.device("CPU"):
         return tf.constant(array)
@@ -269,16 +314,22 @@ def _variant(serialized: Any) -> Any:
 def _reduce_python(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return _reduce_array(value)
-    if isinstance(value, types.CodeType):  # cloudpickle drops the file's name, which AutoGraph and messages need
+    # Cloudpickle drops the file's name, which AutoGraph and messages need.
+    if isinstance(value, types.CodeType):
         return marshal.loads, (marshal.dumps(origins.in_its_cell(value)),)
     if isinstance(value, types.GeneratorType):
         return GeneratorCall.start, (call_behind(value),)
-    if isinstance(value, types.ModuleType) and type(value) is not types.ModuleType:  # TensorFlow's lazy modules
+    # TensorFlow's lazy modules.
+    if isinstance(value, types.ModuleType) and type(value) is not types.ModuleType:
         return importlib.import_module, (value.__name__,)
     if isinstance(value, absl.flags.FlagValues):
         return flags.restored, (flags.saved(value),)
     if type(value) is weakref.ref:
-        return (weakref.ref, (value(),)) if value() is not None else (weakref.ref, (collections.UserList(),))
+        return (
+            (weakref.ref, (value(),))
+            if value() is not None
+            else (weakref.ref, (collections.UserList(),))
+        )
     if type(value) in _WEAK_MAPS:
         return type(value), (dict(value),)
     if type(value) in _FRESH:
@@ -291,27 +342,49 @@ def _reduce_array(array: Any) -> Any:
     while isinstance(root.base, np.ndarray):
         root = root.base
     mode = _own_modes.get(id(root), getattr(root, "mode", None))
-    if isinstance(root, np.memmap) and isinstance(root.base, mmap.mmap) and root.filename and mode != "c":
+    if (
+        isinstance(root, np.memmap)
+        and isinstance(root.base, mmap.mmap)
+        and root.filename
+        and mode != "c"
+    ):
         offset = root.offset + array.ctypes.data - root.ctypes.data
-        return _mapped_array, (str(root.filename), array.shape, array.dtype, offset, array.strides, mode)
+        return _mapped_array, (
+            str(root.filename),
+            array.shape,
+            array.dtype,
+            offset,
+            array.strides,
+            mode,
+        )
     if type(array) is np.ndarray and array.dtype.kind in "fiub":
-        # As plain bytes, they go to the mapped file, and come back writable even if the original was not.
+        # As plain bytes, they go to the mapped file, and come back writable even if the original
+        # was not.
         flat: Any = np.ascontiguousarray(array).reshape(-1)
         return _array, (pickle.PickleBuffer(flat), array.dtype, array.shape)
     return None
 
 
 def _array(buffer: Any, dtype: Any, shape: tuple[int, ...]) -> Any:
-    if isinstance(buffer, memoryview) and buffer.readonly:  # only the original was read-only, not this copy
+    # Only the original was read-only, not this copy.
+    if isinstance(buffer, memoryview) and buffer.readonly:
         buffer = buffer.obj
-    return np.frombuffer(bytearray(buffer) if isinstance(buffer, bytes) else buffer, dtype).reshape(shape)
+    return np.frombuffer(bytearray(buffer) if isinstance(buffer, bytes) else buffer, dtype).reshape(
+        shape
+    )
 
 
-def _mapped_array(file: str, shape: Any, dtype: Any, offset: int, strides: tuple[int, ...], own_mode: str) -> Any:
-    # An array on disk can be larger than memory, so it stays there. Only a real training's writes reach the file.
-    if not (file_folder() or Path(file).exists()):  # a script has written it, so only workers see it
+def _mapped_array(
+    file: str, shape: Any, dtype: Any, offset: int, strides: tuple[int, ...], own_mode: str
+) -> Any:
+    # An array on disk can be larger than memory, so it stays there. Only a real training's writes
+    # reach the file.
+    # A script has written it, so only workers see it.
+    if not (file_folder() or Path(file).exists()):
         return _Call(_mapped_array, (file, shape, dtype, offset, strides, own_mode))
-    mapped: Any = np.memmap(file, mode="r+" if own_mode in {"r+", "w+"} and summaries.is_for_real() else "c")
+    mapped: Any = np.memmap(
+        file, mode="r+" if own_mode in {"r+", "w+"} and summaries.is_for_real() else "c"
+    )
     _own_modes[id(mapped)] = own_mode
     weakref.finalize(mapped, _own_modes.pop, id(mapped))
     array = np.ndarray(shape, dtype, mapped, offset, strides)

@@ -10,7 +10,14 @@ from typing import Any
 
 import tensorflow as tf
 
-from workbench.capture.origins import Origins, Site, Stack, cell_label, imported_modules, source_text
+from workbench.capture.origins import (
+    Origins,
+    Site,
+    Stack,
+    cell_label,
+    imported_modules,
+    source_text,
+)
 from workbench.capture.stages import METHODS, Stage, linked
 from workbench.capture.watching import users_stack
 from workbench.compat import keras_private
@@ -43,7 +50,9 @@ class _Statement:
     @functools.cached_property
     def bound(self) -> set[str]:
         targets = getattr(self.node, "targets", None) or [getattr(self.node, "target", ast.Pass())]
-        names = {part.id for target in targets for part in ast.walk(target) if isinstance(part, ast.Name)}
+        names = {
+            part.id for target in targets for part in ast.walk(target) if isinstance(part, ast.Name)
+        }
         return names | {getattr(self.node, "name", "")}
 
 
@@ -62,7 +71,8 @@ def argument(call: ast.Call, name: str, position: int | None) -> ast.expr | None
     return next((keyword.value for keyword in call.keywords if keyword.arg == name), None)
 
 
-LoopAt = tuple[Site, ast.stmt, Site | None]  # a loop's header, its statement, and the expression for its data
+# A loop's header, its statement, and the expression for its data.
+LoopAt = tuple[Site, ast.stmt, Site | None]
 
 
 def read_origins(
@@ -98,7 +108,14 @@ def _read(
     if loop:
         _, name, at = loop
         nodes = (part for each in (name, *(step.node for step in ran)) for part in ast.walk(each))
-        data = next((part for part in nodes if at and isinstance(part, ast.expr) and end_of(part) == at.end), None)
+        data = next(
+            (
+                part
+                for part in nodes
+                if at and isinstance(part, ast.expr) and end_of(part) == at.end
+            ),
+            None,
+        )
         ran.append(_Statement(fit.file, ast.Pass()))
     elif (call := _call_at(fit, ran)) and (subjects := subjects_of(call)):
         name, data = subjects
@@ -109,14 +126,20 @@ def _read(
     if name is not None:
         making = _making_of(name, ran)
         origins.layers = _layer_sites(model, making)
-        compiles = [(step, call) for step in making for call in step.calls if callee(call) == "compile"]
+        compiles = [
+            (step, call) for step in making for call in step.calls if callee(call) == "compile"
+        ]
         origins.compile = tuple(step.site(call) for step, call in compiles[-1:])
     if isinstance(x, Stage) and data is not None:
         x = _with_sites(x, list(_calls_behind(data, ran)))
     sites = [stack[-1] for stack in (origins.compile, *origins.layers.values()) if stack]
     sites += [stage.site for stage in x.chain() if stage.site] if isinstance(x, Stage) else []
     used = {fit.file, *(site.file for site in sites)}
-    used |= {file for file in origins.sources if (cell_label(file) or file) in {cell_label(f) or f for f in further}}
+    used |= {
+        file
+        for file in origins.sources
+        if (cell_label(file) or file) in {cell_label(f) or f for f in further}
+    }
     _add_surroundings(origins, used)
     return origins, x
 
@@ -124,7 +147,9 @@ def _read(
 def _add_surroundings(origins: Origins, used: set[str]) -> None:
     """Add what edits need besides the calls: the modules that may define values, and the cells as typed."""
     sources = origins.sources
-    origins.background = frozenset(file for file in sources.keys() - used if "import " not in sources[file])
+    origins.background = frozenset(
+        file for file in sources.keys() - used if "import " not in sources[file]
+    )
     origins.cells = {file: label for file in sources if (label := cell_label(file))}
     typed = {f"cell {number}": text for number, text in enumerate(typed_history())}
     origins.typed = {file: typed[label] for file, label in origins.cells.items() if label in typed}
@@ -137,15 +162,24 @@ def _ran_until(stack: Stack) -> tuple[dict[str, str], list[_Statement]]:
     """The sources, and the statements that led to the innermost call, also through the helpers that are running."""
     site = stack[-1]
     text = source_text(site.file)
-    if len(stack) > 1 and (stack[-2].file == site.file or (cell_label(stack[-2].file) and cell_label(site.file))):
+    if len(stack) > 1 and (
+        stack[-2].file == site.file or (cell_label(stack[-2].file) and cell_label(site.file))
+    ):
         sources, ran = _ran_until(stack[:-1])
-        functions = (node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.FunctionDef))
+        functions = (
+            node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.FunctionDef)
+        )
         running = [node for node in functions if node.lineno <= site.line <= (node.end_lineno or 0)]
         call = _call_at(stack[-2], ran)
         if call and running and getattr(call.func, "id", None) == running[-1].name:
-            inside = [*_passed(running[-1], call, stack[-2].file), *_in_order(site.file, running[-1].body, site)]
+            inside = [
+                *_passed(running[-1], call, stack[-2].file),
+                *_in_order(site.file, running[-1].body, site),
+            ]
             return sources | {site.file: text}, [*ran[:-1], *inside]
-    sources = (_earlier_cells(label) if (label := cell_label(site.file)) else {}) | {site.file: text}
+    sources = (_earlier_cells(label) if (label := cell_label(site.file)) else {}) | {
+        site.file: text
+    }
     ran = []
     for file, source in sources.items():
         with contextlib.suppress(SyntaxError, ValueError):
@@ -154,18 +188,31 @@ def _ran_until(stack: Stack) -> tuple[dict[str, str], list[_Statement]]:
 
 
 def _call_at(site: Site, ran: list[_Statement]) -> ast.Call | None:
-    return next((call for last in ran[-1:] for call in last.calls if last.site(call).end == site.end), None)
+    return next(
+        (call for last in ran[-1:] for call in last.calls if last.site(call).end == site.end), None
+    )
 
 
 def _passed(function: ast.FunctionDef, call: ast.Call, file: str) -> list[_Statement]:
     """An assignment for each parameter of `function`, of the argument that `call` passes for it."""
-    given = ((each.arg, argument(call, each.arg, position)) for position, each in enumerate(function.args.args))
-    return [_Statement(file, ast.Assign([ast.Name(name)], value)) for name, value in given if value is not None]
+    given = (
+        (each.arg, argument(call, each.arg, position))
+        for position, each in enumerate(function.args.args)
+    )
+    return [
+        _Statement(file, ast.Assign([ast.Name(name)], value))
+        for name, value in given
+        if value is not None
+    ]
 
 
 def _earlier_cells(label: str) -> dict[str, str]:
     number = int(label[5:]) if label[5:].isdigit() else 0
-    return {f"<notebook cell {index}>": f"{text}\n" for index, text in enumerate(cell_history()[:number]) if index}
+    return {
+        f"<notebook cell {index}>": f"{text}\n"
+        for index, text in enumerate(cell_history()[:number])
+        if index
+    }
 
 
 def _in_order(file: str, body: list[ast.stmt], until: Site | None = None) -> list[_Statement]:
@@ -175,10 +222,14 @@ def _in_order(file: str, body: list[ast.stmt], until: Site | None = None) -> lis
         if until and node.lineno > until.end[0]:
             break
         running = until and node.lineno <= until.line <= (node.end_lineno or 0)
-        if not hasattr(node, "body") or (isinstance(node, ast.FunctionDef | ast.ClassDef) and not running):
+        if not hasattr(node, "body") or (
+            isinstance(node, ast.FunctionDef | ast.ClassDef) and not running
+        ):
             found.append(_Statement(file, node))
             continue
-        found += [_Statement(file, ast.Expr(item.context_expr)) for item in getattr(node, "items", [])]
+        found += [
+            _Statement(file, ast.Expr(item.context_expr)) for item in getattr(node, "items", [])
+        ]
         found += _in_order(file, [*node.body, *getattr(node, "orelse", [])], until)
     return found
 
@@ -198,7 +249,10 @@ def _calls_behind(
         yield from _calls_behind(value.elts[item], ran, depth + 1)
     elif isinstance(value, ast.Name) and (index := _binding(value.id, ran[:-1])) is not None:
         if isinstance(node := ran[index].node, ast.Assign | ast.AnnAssign) and node.value:
-            unpacked = [getattr(part, "id", "") for part in getattr(getattr(node, "targets", [0])[0], "elts", [])]
+            unpacked = [
+                getattr(part, "id", "")
+                for part in getattr(getattr(node, "targets", [0])[0], "elts", [])
+            ]
             item = unpacked.index(value.id) if value.id in unpacked else item
             yield from _calls_behind(node.value, ran[: index + 1], depth + 1, item)
     elif isinstance(value, ast.Call):
@@ -218,9 +272,12 @@ def _with_sites(pipeline: Stage, calls: list[tuple[Site, ast.Call]]) -> Stage:
     chain = pipeline.chain()
     for index, stage in reversed(list(enumerate(chain))):
         # A call that matches no stage stood in a branch that was not taken.
-        if (found := next((at for at, (_, call) in enumerate(calls) if _made(call, stage)), None)) is not None:
+        if (
+            found := next((at for at, (_, call) in enumerate(calls) if _made(call, stage)), None)
+        ) is not None:
             chain[index], calls = replace(stage, site=calls[found][0]), calls[found + 1 :]
-        elif calls and (len(calls) == 1 or index == 0):  # a source, or a helper that makes several stages
+        elif calls and (len(calls) == 1 or index == 0):
+            # A source, or a helper that makes several stages.
             chain[index] = replace(stage, site=calls[-1][0])
     return linked(chain)
 
@@ -228,7 +285,9 @@ def _with_sites(pipeline: Stage, calls: list[tuple[Site, ast.Call]]) -> Stage:
 def _made(call: ast.Call, stage: Stage) -> bool:
     given = argument(call, "map_func", 0) if stage.kind == "map" else None
     is_lambda = stage.label == "<lambda>"
-    return callee(call) in METHODS.get(stage.kind, (stage.kind,)) and (is_lambda or not isinstance(given, ast.Lambda))
+    return callee(call) in METHODS.get(stage.kind, (stage.kind,)) and (
+        is_lambda or not isinstance(given, ast.Lambda)
+    )
 
 
 def _making_of(model: ast.AST, ran: list[_Statement]) -> list[_Statement]:
@@ -257,7 +316,9 @@ def _layer_sites(model: ModelLike, making: list[_Statement]) -> dict[str, Stack]
         names = {type(layer).__name__, *(("Model",) if layer in outermost else ())}
         if is_a(layer, "layers.InputLayer"):
             names.add("Input")
-        name_arguments = [(site, argument(call, "name", None)) for site, call in calls if callee(call) in names]
+        name_arguments = [
+            (site, argument(call, "name", None)) for site, call in calls if callee(call) in names
+        ]
         makers = [(site, getattr(node, "value", None)) for site, node in name_arguments]
         taken = {name for _, name in makers}
         unnamed = [site for site, name in makers if not isinstance(name, str)]

@@ -1,6 +1,7 @@
 """Find the functions of a pipeline that would now be traced differently, because a value that they read has changed.
 
-tf.data traces a function when its stage is made, and a worker traces it again. The first trace is the one that counts.
+tf.data traces a function when its stage is made, and a worker traces it again. The first trace is
+the one that counts.
 """
 
 import contextlib
@@ -24,12 +25,14 @@ from workbench.compat.libraries import is_a
 def function_for(trace: Any, function: Any, keep_draws: bool = False) -> Any:
     """Return `function` if it still gives `trace`, and else a stand-in that runs the trace.
 
-    A function that draws from NumPy or Python never gives the same trace twice. It stays, unless `keep_draws`.
+    A function that draws from NumPy or Python never gives the same trace twice. It stays, unless
+    `keep_draws`.
     """
     copier = _Copier(file := io.BytesIO())
     try:
         copier.dump(function)
-    except (TypeError, ValueError, pickle.PicklingError):  # the snapshot will refuse it, and name the culprit
+    except (TypeError, ValueError, pickle.PicklingError):
+        # The snapshot will refuse it, and name the culprit.
         return function
     if not copier.met_users_code:
         return function
@@ -45,7 +48,9 @@ def function_for(trace: Any, function: Any, keep_draws: bool = False) -> Any:
     if fresh == traces.digest(trace) or (not keep_draws and fresh != fresh_digest(1)):
         return function
     named = getattr(function, "func", function)  # within a partial
-    return traces.AsTraced(trace, getattr(named, "__name__", None) or getattr(named, "name", type(named).__name__))
+    return traces.AsTraced(
+        trace, getattr(named, "__name__", None) or getattr(named, "name", type(named).__name__)
+    )
 
 
 @contextlib.contextmanager
@@ -53,7 +58,8 @@ def _unnoticed(seed: int) -> Iterator[None]:
     """A trial trace prints nothing, and leaves the user's random generators where they were."""
     of_python, of_numpy = random.getstate(), np.random.get_state(legacy=False)
     random.seed(seed)
-    if of_numpy["bit_generator"] == "MT19937":  # `np.random.seed` would make it look as if the user had seeded it
+    # `np.random.seed` would make it look as if the user had seeded it.
+    if of_numpy["bit_generator"] == "MT19937":
         np.random.set_state(np.random.RandomState(seed).get_state())
     try:
         with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
@@ -64,7 +70,10 @@ def _unnoticed(seed: int) -> Iterator[None]:
 
 
 class _Copier(cloudpickle.Pickler):  # type: ignore[misc]
-    """Copies a function with the Python values that tracing it may change. The libraries' objects are not copied."""
+    """Copies a function with the Python values that tracing it may change.
+
+    The libraries' objects are not copied.
+    """
 
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
@@ -72,14 +81,20 @@ class _Copier(cloudpickle.Pickler):  # type: ignore[misc]
         self.met_users_code = False
 
     def persistent_id(self, value: Any) -> int | None:
-        if isinstance(value, str | int | float | list | dict | tuple) or _is_plain_tf_function(value):
+        if isinstance(value, str | int | float | list | dict | tuple) or _is_plain_tf_function(
+            value
+        ):
             return None
         is_layer = is_a(value, "layers.Layer")
-        self.met_users_code |= is_layer or (isinstance(value, types.CodeType) and is_users(value.co_filename))
+        self.met_users_code |= is_layer or (
+            isinstance(value, types.CodeType) and is_users(value.co_filename)
+        )
         self.met_users_code |= _has_users_methods(type(value))
         libraries = {str(cls.__module__).partition(".")[0] for cls in type(value).__mro__}
         is_kept = isinstance(value, type | types.CodeType | types.ModuleType | np.ndarray)
-        if not (is_kept or libraries & {"tensorflow", "keras", "tf_keras", "pandas", "absl", "_thread"}):
+        if not (
+            is_kept or libraries & {"tensorflow", "keras", "tf_keras", "pandas", "absl", "_thread"}
+        ):
             return None
         self._kept.append(value)
         return len(self._kept) - 1

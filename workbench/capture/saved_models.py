@@ -43,7 +43,11 @@ def follow(root: Any, way: Way) -> Any:
 def files_of(root: Any) -> dict[str, bytes]:
     with tempfile.TemporaryDirectory() as folder:
         tf.saved_model.save(root, folder)
-        return {str(file.relative_to(folder)): file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()}
+        return {
+            str(file.relative_to(folder)): file.read_bytes()
+            for file in Path(folder).rglob("*")
+            if file.is_file()
+        }
 
 
 def loaded_from(files: dict[str, bytes]) -> Any:

@@ -17,7 +17,8 @@ from workbench.capture.workload import Script
 from workbench.compat.notebook import code_cells, run_cell, unwrapped
 from workbench.errors import WorkloadError
 
-Parse = Callable[[str, str, dict[str, Any]], ast.Module]  # gets the text, its file's name, and its globals
+# Gets the text, its file's name, and its globals.
+Parse = Callable[[str, str, dict[str, Any]], ast.Module]
 
 
 def run_to_training(script: Script, interception: Interception) -> NoReturn:
@@ -43,30 +44,42 @@ def run(script: Script, parse: Parse, later_cells: list[tuple[str, str]]) -> Non
         if path.suffix.lower() == ".ipynb":
             _run_notebook(path, main, parse, later_cells)
         else:
-            source = importlib.util.decode_source(path.read_bytes())  # follows a byte-order mark or a coding line
-            exec(compile(parse(source, str(path), vars(main)), path, "exec", dont_inherit=True), vars(main))
+            # Follows a byte-order mark or a coding line.
+            source = importlib.util.decode_source(path.read_bytes())
+            exec(
+                compile(parse(source, str(path), vars(main)), path, "exec", dont_inherit=True),
+                vars(main),
+            )
     except SystemExit as request:
         if request.code:
             raise
 
 
-def _run_notebook(notebook: Path, main: types.ModuleType, parse: Parse, waiting: list[tuple[str, str]]) -> None:
+def _run_notebook(
+    notebook: Path, main: types.ModuleType, parse: Parse, waiting: list[tuple[str, str]]
+) -> None:
     from IPython.core.interactiveshell import InteractiveShell
     from traitlets.config import Config
 
     try:
         cells = code_cells(notebook)
     except Exception as error:
-        raise WorkloadError(f"{notebook.name} is not a notebook that can be read. Save it again.") from error
+        raise WorkloadError(
+            f"{notebook.name} is not a notebook that can be read. Save it again."
+        ) from error
 
     class Shell(InteractiveShell):
         def enable_gui(self, gui: Any = None) -> None:
             """There is no window, so `%matplotlib` has nothing to start."""
 
     os.chdir(notebook.parent)  # where Jupyter runs it
-    shell: Any = Shell.instance(user_module=main, config=Config({"HistoryManager": {"enabled": False}}))
+    shell: Any = Shell.instance(
+        user_module=main, config=Config({"HistoryManager": {"enabled": False}})
+    )
     typed = {name: unwrapped(text) for name, text in cells.items()}
-    waiting += [(name, shell.input_transformer_manager.transform_cell(text)) for name, text in typed.items()]
+    waiting += [
+        (name, shell.input_transformer_manager.transform_cell(text)) for name, text in typed.items()
+    ]
     for name, text in typed.items():
         del waiting[0]
         source = shell.transform_cell(text)

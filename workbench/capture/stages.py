@@ -15,7 +15,18 @@ INPUT = "input_dataset"
 ONE_TO_ONE = frozenset({"map", "ragged", "prefetch", "cache", "options"})
 # Elements come out as they went in, though maybe not all of them, or not in order.
 PASSING = frozenset(
-    {"prefetch", "cache", "options", "shuffle", "repeat", "take", "skip", "shard", "filter", "assert_cardinality"}
+    {
+        "prefetch",
+        "cache",
+        "options",
+        "shuffle",
+        "repeat",
+        "take",
+        "skip",
+        "shard",
+        "filter",
+        "assert_cardinality",
+    }
     | {"ignore_errors", "take_while", "snapshot"}
 )
 JOINING = frozenset({"zip", "concatenate", "choose"})
@@ -39,7 +50,8 @@ class Stage:
     kind: str
     make: Callable[..., Any]
     arguments: dict[str, Any]
-    operations: frozenset[str] = frozenset()  # the stateful operations of its functions, as they were traced
+    # The stateful operations of its functions, as they were traced.
+    operations: frozenset[str] = frozenset()
     site: Site | None = None
     identity: object = dataclasses.field(default_factory=object)  # shared with its changed copies
 
@@ -128,7 +140,10 @@ def map_stages(value: Any, change: Callable[[Stage], Any]) -> Any:
 
 
 def map_items(value: Any, change: Callable[[Any], Any]) -> Any:
-    """A plain dict, list or tuple with `change` applied to its items. Any other value is returned as it is."""
+    """A plain dict, list or tuple with `change` applied to its items.
+
+    Any other value is returned as it is.
+    """
     if type(value) is dict:
         return {key: change(item) for key, item in value.items()}
     if type(value) in (list, tuple):
@@ -139,7 +154,10 @@ def map_items(value: Any, change: Callable[[Any], Any]) -> Any:
 
 
 def batch_stages(stage: Stage) -> list[Stage]:
-    """The stage that sets the batch size (one in each joined branch), or none. Inner windows are not batches."""
+    """The stage that sets the batch size (one in each joined branch), or none.
+
+    Inner windows are not batches.
+    """
     if stage.kind in {"batch", "rebatch"}:
         return [stage] if isinstance(stage.arguments["batch_size"], int) else []
     if stage.input and stage.kind in PASSING | ONE_TO_ONE:
@@ -151,7 +169,9 @@ def batch_stages(stage: Stage) -> list[Stage]:
 
 
 def data_branches(stage: Stage) -> list[Stage]:
-    return [branch for branch in stage.inputs if branch is not stage.arguments.get("selector_input")]
+    return [
+        branch for branch in stage.inputs if branch is not stage.arguments.get("selector_input")
+    ]
 
 
 def last_prefetch(pipeline: Stage) -> Stage | None:
@@ -165,4 +185,6 @@ def last_prefetch(pipeline: Stage) -> Stage | None:
 
 
 def without(pipeline: Stage, kind: str) -> Stage:
-    return pipeline.rewritten(lambda stage: stage.input if stage.kind == kind and stage.input else stage)
+    return pipeline.rewritten(
+        lambda stage: stage.input if stage.kind == kind and stage.input else stage
+    )

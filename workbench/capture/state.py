@@ -34,7 +34,9 @@ def make_variables(model: ModelLike, spec: Any) -> None:
     if model.run_eagerly or strategy.num_replicas_in_sync > 1:
         keras_private.build_on_spec(model, spec)
     if not model.run_eagerly:
-        tf.function(lambda data: strategy.run(model.train_step, (data,)), autograph=False).get_concrete_function(spec)
+        tf.function(
+            lambda data: strategy.run(model.train_step, (data,)), autograph=False
+        ).get_concrete_function(spec)
 
 
 def state_of(model: ModelLike, spec: Any, with_rates: bool = True) -> State:
@@ -43,14 +45,22 @@ def state_of(model: ModelLike, spec: Any, with_rates: bool = True) -> State:
         rate = keras_private.learning_rate_of(optimizer)
         slots = [slot.numpy() for slot in _slots(optimizer)]
         kept = rate if with_rates and isinstance(rate, float) else None
-        optimizers[attribute] = OptimizerState(type(optimizer).__name__, int(optimizer.iterations.numpy()), slots, kept)
+        optimizers[attribute] = OptimizerState(
+            type(optimizer).__name__, int(optimizer.iterations.numpy()), slots, kept
+        )
     return State([variable.numpy() for variable in own_variables(model)], optimizers, spec)
 
 
 def load_state(model: ModelLike, state: State, spec: Callable[[], Any] | None = None) -> list[str]:
-    """`spec`, if given, replaces `state.spec`. Returns a sentence for each optimizer whose state does not fit."""
+    """`spec`, if given, replaces `state.spec`.
+
+    Returns a sentence for each optimizer whose state does not fit.
+    """
     optimizers, misfits = optimizers_of(model), []
-    unbuilt = any(state.optimizers[name].slots and not optimizer.built for name, optimizer in optimizers.items())
+    unbuilt = any(
+        state.optimizers[name].slots and not optimizer.built
+        for name, optimizer in optimizers.items()
+    )
     if not state.variables and not unbuilt:  # from a model that was not built
         return []
     if unbuilt or len(own_variables(model)) != len(state.variables):
@@ -59,9 +69,14 @@ def load_state(model: ModelLike, state: State, spec: Callable[[], Any] | None = 
         variable.assign(value)
     for attribute, optimizer in optimizers.items():
         trained, slots = state.optimizers[attribute], _slots(optimizer)
-        same_shapes = [tuple(slot.shape) for slot in slots] == [value.shape for value in trained.slots]
+        same_shapes = [tuple(slot.shape) for slot in slots] == [
+            value.shape for value in trained.slots
+        ]
         if trained.kind != type(optimizer).__name__ or not same_shapes:
-            misfits.append(f"It trained with {trained.kind}, so your {type(optimizer).__name__} keeps its old state.")
+            misfits.append(
+                f"It trained with {trained.kind}, so your {type(optimizer).__name__} keeps its old"
+                " state."
+            )
             continue
         for slot, value in zip(slots, trained.slots, strict=True):
             slot.assign(value)
@@ -81,21 +96,38 @@ def non_finite_weights(model: ModelLike) -> list[str]:
     """Their paths. An infinity in a weight that does not learn may be a mask, and is left alone."""
 
     def is_spoilt(weight: VariableLike) -> bool:
-        values, learns = np.asarray(weight.numpy()), weight.trainable or weight.name.startswith("moving_")
+        values, learns = (
+            np.asarray(weight.numpy()),
+            weight.trainable or weight.name.startswith("moving_"),
+        )
         return bool(not np.isfinite(values).all() if learns else np.isnan(values).any())
 
-    return [weight.path for weight in model.weights if "float" in weight.dtype and is_spoilt(weight)]
+    return [
+        weight.path for weight in model.weights if "float" in weight.dtype and is_spoilt(weight)
+    ]
 
 
 def listed(paths: list[str]) -> str:
-    return ", ".join(f"`{path}`" for path in paths[:3]) + (f" and {len(paths) - 3} more" if len(paths) > 3 else "")
+    return ", ".join(f"`{path}`" for path in paths[:3]) + (
+        f" and {len(paths) - 3} more" if len(paths) > 3 else ""
+    )
 
 
 def _slots(optimizer: keras.optimizers.Optimizer) -> list[Any]:
     skip = {"iteration", "learning_rate"}  # OptimizerState holds these in fields of their own
-    return [slot for slot in optimizer.variables if slot.name not in skip and not keras_private.is_accumulator(slot)]
+    return [
+        slot
+        for slot in optimizer.variables
+        if slot.name not in skip and not keras_private.is_accumulator(slot)
+    ]
 
 
 def variables_of(model: ModelLike) -> dict[str, list[Any]]:
-    held = {id(v): v for optimizer in keras_private.all_optimizers(model) for v in optimizer.variables}
-    return {"model": own_variables(model), "optimizer": list(held.values()), "metrics": model.metrics_variables}
+    held = {
+        id(v): v for optimizer in keras_private.all_optimizers(model) for v in optimizer.variables
+    }
+    return {
+        "model": own_variables(model),
+        "optimizer": list(held.values()),
+        "metrics": model.metrics_variables,
+    }

@@ -1,7 +1,7 @@
 """The user's `tf.summary` writers. A burst's copy writes to a scratch folder, and a real training's for real.
 
-A writer does not know its folder. Where a worker saw it being made, its copy writes to that folder. Else the copy
-writes into the snapshot, and a `Relay` passes each event on to the user's own writer.
+A writer does not know its folder. Where a worker saw it being made, its copy writes to that folder.
+Else the copy writes into the snapshot, and a `Relay` passes each event on to the user's own writer.
 """
 
 import contextlib
@@ -31,11 +31,16 @@ _is_real = contextvars.ContextVar("is_real", default=False)
 
 @functools.cache
 def watch_writers() -> None:
-    """Note the folder of each writer that is made from now on. It patches TensorFlow, so it is only for workers."""
+    """Note the folder of each writer that is made from now on.
+
+    It patches TensorFlow, so it is only for workers.
+    """
 
     def note(writer: Any, options: dict[str, Any]) -> None:
         folder = options["logdir"]
-        _options[writer] = options | {"logdir": folder if "://" in folder else str(Path(folder).absolute())}
+        _options[writer] = options | {
+            "logdir": folder if "://" in folder else str(Path(folder).absolute())
+        }
 
     tensorflow_private.watch_summary_writers(note)
 
@@ -92,13 +97,19 @@ class Relay:
 
     def _run(self) -> None:
         # The last condition ends it when Python exits, which waits for this thread.
-        while self._writers and not self._closed.wait(_SECONDS) and threading.main_thread().is_alive():
+        while (
+            self._writers and not self._closed.wait(_SECONDS) and threading.main_thread().is_alive()
+        ):
             self._pass_on()
         self._pass_on()
 
     def _pass_on(self) -> None:
         for folder, writer in self._writers.items():
-            for event in (event for path in sorted(folder.glob("events.*")) for event in self._new_events(path)):
+            for event in (
+                event
+                for path in sorted(folder.glob("events.*"))
+                for event in self._new_events(path)
+            ):
                 if not tf.compat.v1.Event.FromString(event).file_version:
                     tensorflow_private.write_event(writer, event)
             writer.flush()
@@ -120,5 +131,8 @@ class Relay:
         for folder in self._writers:
             shutil.rmtree(folder, ignore_errors=True)
         if error := self._work.exception():
-            return [f"Your tf.summary writer did not get all summaries ({error}). Check that it is open."]
+            return [
+                f"Your tf.summary writer did not get all summaries ({error}). Check that it is"
+                " open."
+            ]
         return []

@@ -1,6 +1,7 @@
 """The model, the data and the callbacks for a real training, in linked parts of the snapshot.
 
-A burst restores each of them alone. In a real training they must share what they share in the user's code.
+A burst restores each of them alone. In a real training they must share what they share in the
+user's code.
 """
 
 import functools
@@ -21,7 +22,8 @@ from workbench.compat import keras_private
 from workbench.compat.interfaces import ModelLike
 
 MODEL, DATA, CALLBACKS, LENT = "linked_model", "linked_data", "linked_callbacks", "lent"
-_LAYERS = "layers"  # no part on disk: each process takes them from the model that its own `build_model` has made
+# No part on disk: each process takes them from the model that its own `build_model` has made.
+_LAYERS = "layers"
 
 
 @dataclass(frozen=True)
@@ -35,12 +37,22 @@ class Lent:
 @dataclass
 class TrainingObjects:
     folder: Path
-    parts: dict[str, Any] = field(default_factory=dict)  # those that this process has, in their order
+    # Those that this process has, in their order.
+    parts: dict[str, Any] = field(default_factory=dict)
     known: Known = field(default_factory=Known)
 
     @classmethod
-    def of(cls, folder: Path, model: ModelLike, named: Mapping[str, Any], left_behind: Mapping[str, str]) -> Self:
-        """`named` holds the arguments of `fit`. Arrays are left out, since Keras trains on a copy of them."""
+    def of(
+        cls,
+        folder: Path,
+        model: ModelLike,
+        named: Mapping[str, Any],
+        left_behind: Mapping[str, str],
+    ) -> Self:
+        """`named` holds the arguments of `fit`.
+
+        Arrays are left out, since Keras trains on a copy of them.
+        """
         given = {"x": named["x"], "validation": named.get("validation_data")}
         data = {}
         for name, value in given.items():
@@ -49,7 +61,9 @@ class TrainingObjects:
             if isinstance(value, tf.data.Dataset):
                 data[name] = value
             elif not are_arrays(value):
-                converted = training_arguments(named) if name == "x" else validation_arguments(named)
+                converted = (
+                    training_arguments(named) if name == "x" else validation_arguments(named)
+                )
                 data[name] = (converted or {})["x"]
         return cls(folder, {MODEL: model, DATA: data})
 
@@ -68,7 +82,9 @@ class TrainingObjects:
         """Load those of these parts that are in the snapshot, and that this process does not have yet."""
         for name in names:
             if name not in self.parts and (self.folder / name).exists():
-                self.parts[name], self.known.parts[name] = archive.read_with_objects(self.folder, name, self.known)
+                self.parts[name], self.known.parts[name] = archive.read_with_objects(
+                    self.folder, name, self.known
+                )
 
     def link_layers(self, model: ModelLike) -> None:
         self.known.parts[_LAYERS] = keras_private.parts_of(model)

@@ -34,7 +34,9 @@ _compiles: weakref.WeakKeyDictionary[Any, Stack] = weakref.WeakKeyDictionary()
 
 @functools.lru_cache(maxsize=4096)
 def _site(code: types.CodeType, file: str, instruction: int, columns: int) -> Site:
-    line, end_line, _, end_column = next(itertools.islice(code.co_positions(), instruction // 2, None))
+    line, end_line, _, end_column = next(
+        itertools.islice(code.co_positions(), instruction // 2, None)
+    )
     return Site(file, line or 0, (end_line or 0, (end_column or 0) + columns))
 
 
@@ -63,7 +65,10 @@ def users_frames(outside: str = "") -> list[Running]:
 
 @functools.cache
 def watch() -> None:
-    """Start recording. Never call this in the kernel: it patches TensorFlow's and Keras's classes permanently."""
+    """Start recording.
+
+    Never call this in the kernel: it patches TensorFlow's and Keras's classes permanently.
+    """
     init = tf.data.Dataset.__init__
     watch_layers()
     watch_writers()
@@ -78,7 +83,8 @@ def watch() -> None:
 
 
 def _watch_compile(library: Any) -> None:
-    # Keras does not compile a model that it loads if any class below this one has a `compile` of its own.
+    # Keras does not compile a model that it loads if any class below this one has a `compile` of
+    # its own.
     owner: Any = next(cls for cls in library.Model.__mro__ if "compile" in vars(cls))
     compile_ = owner.compile
 
@@ -112,7 +118,9 @@ def made_by(layer: LayerLike) -> Site | None:
     return next(reversed(_layers.get(layer, ())), None)
 
 
-def watched_origins(model: ModelLike, script: str | None = None, further: Iterable[str] = ()) -> Origins:
+def watched_origins(
+    model: ModelLike, script: str | None = None, further: Iterable[str] = ()
+) -> Origins:
     """`further` names files to keep besides those in which a part was made."""
     parts = set(keras_private.all_layers(model))
     layers = {layer.name: stack for layer, stack in _layers.items() if stack and layer in parts}
@@ -142,7 +150,10 @@ def watched_origins(model: ModelLike, script: str | None = None, further: Iterab
 
 
 def _cells_that_ran(script: Path) -> dict[str, str]:
-    """Return a notebook's cells so far, as typed. One that makes no layer may still start TensorFlow."""
+    """Return a notebook's cells so far, as typed.
+
+    One that makes no layer may still start TensorFlow.
+    """
     if script.suffix.lower() != ".ipynb":
         return {}
     return {file: text for file, text in code_cells(script).items() if file in linecache.cache}

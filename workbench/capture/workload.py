@@ -20,7 +20,10 @@ _FILE = "workload"
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A private file that takes the place of `path` once it is whole. A worker keeps one that it has mapped."""
+    """A private file that takes the place of `path` once it is whole.
+
+    A worker keeps one that it has mapped.
+    """
     (draft := path.with_name(f"{path.name}.{os.getpid()}.part")).touch(mode=0o600)
     try:
         with draft.open("wb") as file:
@@ -55,7 +58,8 @@ class ProcessEnvironment:
         sys.path[:], sys.argv[:] = self.path, self.argv
         os.environ.clear()
         os.environ.update(self.variables)
-        os.chdir(self.folder if Path(self.folder).is_dir() else "/")  # a script's own folder is only in its view
+        # A script's own folder is only in its view.
+        os.chdir(self.folder if Path(self.folder).is_dir() else "/")
         protect_files()
         os.chdir(self.folder)
 
@@ -82,10 +86,12 @@ class GlobalSettings:
     deterministic: bool = False
     eager: bool = False
     threads: tuple[int, int] = (0, 0)  # within and between operations; 0 lets TensorFlow choose
-    visible_gpus: tuple[int, ...] | None = None  # by tf.config.set_visible_devices; None if it hides none
+    # By tf.config.set_visible_devices; None if it hides none.
+    visible_gpus: tuple[int, ...] | None = None
     tensor_float_32: bool = True
     flags: bytes = b""  # of absl
-    of_keras_2: tuple[str, str, str] | None = None  # its own policy, floatx and data format, unless they are the usual
+    # Its own policy, floatx and data format, unless they are the usual.
+    of_keras_2: tuple[str, str, str] | None = None
 
 
 class KnobFacts(NamedTuple):
@@ -106,13 +112,17 @@ class Description:
     versions: dict[str, str]
     is_spread: bool  # the user's code put its variables on several devices, each on one
     epochs: int | None = None  # as given to fit
-    own_policies: frozenset[str] = frozenset()  # the layers that do not follow Keras's global dtype policy
+    # The layers that do not follow Keras's global dtype policy.
+    own_policies: frozenset[str] = frozenset()
     own_callbacks: tuple[str, ...] = ()  # the names of those that run the user's code
-    batch_callbacks: tuple[str, ...] = ()  # the names of all those that act after single training steps
+    # The names of all those that act after single training steps.
+    batch_callbacks: tuple[str, ...] = ()
     capabilities: Capabilities = KERAS_3
-    changing: dict[str, str] = field(default_factory=dict)  # a name that the data reads -> who changes it in training
+    # A name that the data reads -> who changes it in training.
+    changing: dict[str, str] = field(default_factory=dict)
     seeds_numpy: bool = False  # NumPy's global generator was given a seed
-    whole_steps: int | None = None  # fused steps must divide this number, or Keras would run too many
+    # Fused steps must divide this number, or Keras would run too many.
+    whole_steps: int | None = None
     used_by_callbacks: frozenset[str] = frozenset()  # attributes of `self.model`
     weights: str = ""  # a digest of their values; empty for a loop
 
@@ -125,12 +135,15 @@ class Workload:
     calls_own_fit: bool = True  # False if the arguments were caught inside a subclass's `fit`
     environment: ProcessEnvironment = field(default_factory=ProcessEnvironment)
     origins: Origins = field(default_factory=Origins)
-    left_behind: dict[str, str] = field(default_factory=dict)  # optional part -> why it could not be taken
-    left_out: dict[str, str] = field(default_factory=dict)  # a part of the job that never runs in a worker -> why
+    # Optional part -> why it could not be taken.
+    left_behind: dict[str, str] = field(default_factory=dict)
+    # A part of the job that never runs in a worker -> why.
+    left_out: dict[str, str] = field(default_factory=dict)
     remarks: tuple[str, ...] = ()  # on what was taken of the user's code
     script: Script | None = None
     open_cluster: bool = False  # the user allows a local cluster outside a private network
-    model_id: str = field(default_factory=lambda: uuid.uuid4().hex)  # the same for each snapshot of one live model
+    # The same for each snapshot of one live model.
+    model_id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @property
     def capabilities(self) -> Capabilities:
@@ -147,7 +160,10 @@ class Workload:
     def fingerprints(self) -> tuple[str, str]:
         """One of the model's layers, the data, the user's code and the settings, and one of the weights."""
         model, data, validation, state = map(self._facts, ("model", "data", "validation", "state"))
-        parts = (model.structure, data[:2], validation[:2], self.description.written), (model.content, state.content)
+        parts = (
+            (model.structure, data[:2], validation[:2], self.description.written),
+            (model.content, state.content),
+        )
         code, weights = (hashlib.sha256(ascii(part).encode()).hexdigest()[:16] for part in parts)
         return code, weights
 
@@ -161,8 +177,13 @@ class Workload:
         return self._facts("data").content[:16]
 
     def notes(self) -> list[str]:
-        reasons = dict.fromkeys(filter(None, (self._facts(part).uncopied for part in ("model", "data"))))
-        return [f"{reason}. So workers import your helper modules from their files." for reason in reasons][:1]
+        reasons = dict.fromkeys(
+            filter(None, (self._facts(part).uncopied for part in ("model", "data")))
+        )
+        return [
+            f"{reason}. So workers import your helper modules from their files."
+            for reason in reasons
+        ][:1]
 
     @staticmethod
     def open(folder: Path) -> "Workload":

@@ -24,7 +24,13 @@ def main() -> None:
 
 
 @main.command(context_settings={"ignore_unknown_options": True})
-@click.option("--folder", type=PATH, default="workbench-lessons", show_default=True, help="Where the notebooks go.")
+@click.option(
+    "--folder",
+    type=PATH,
+    default="workbench-lessons",
+    show_default=True,
+    help="Where the notebooks go.",
+)
 @click.argument("jupyter_options", nargs=-1, type=click.UNPROCESSED)
 def lab(folder: Path, jupyter_options: tuple[str, ...]) -> None:
     """Open the first notebook in JupyterLab, on loopback and with a token.
@@ -40,8 +46,11 @@ def lab(folder: Path, jupyter_options: tuple[str, ...]) -> None:
                 shutil.copyfile(notebook, folder / notebook.name)
     os.chdir(folder)
     # The kernel is this environment's Python, even if the environment is not activated.
-    os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
-    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # or a kernel's first model takes the whole GPU
+    os.environ["PATH"] = os.pathsep.join(
+        [str(Path(sys.executable).parent), os.environ.get("PATH", "")]
+    )
+    # Or a kernel's first model takes the whole GPU.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     defaults = ["--ip=127.0.0.1", f"--LabApp.default_url=/lab/tree/{notebooks[0].name}"]
     if os.geteuid() == 0:
         defaults.append("--allow-root")  # in a container there is often no other user
@@ -52,13 +61,20 @@ def lab(folder: Path, jupyter_options: tuple[str, ...]) -> None:
 
 def _setting_of(option: str) -> str:
     """The same for `--ip`, `--ip=::1` and `--ServerApp.ip`."""
-    return option.partition("=")[0].lstrip("-").rpartition(".")[2].replace("-", "_") if option.startswith("-") else ""
+    return (
+        option.partition("=")[0].lstrip("-").rpartition(".")[2].replace("-", "_")
+        if option.startswith("-")
+        else ""
+    )
 
 
 @main.command()
 @verbose
 def doctor() -> None:
-    """Test whether this environment works, and say what is missing. Exits with 1 if a test fails."""
+    """Test whether this environment works, and say what is missing.
+
+    Exits with 1 if a test fails.
+    """
     with short_errors():
         click.echo(found := examine())
     sys.exit(not found.ok)
@@ -67,15 +83,25 @@ def doctor() -> None:
 @main.command()
 @click.argument("results", type=PATH, nargs=-1, required=True)
 @click.option(
-    "--report", "--output", "-o", "output", type=PATH, help=".html, .md or .csv. [default: HTML beside RESULTS]"
+    "--report",
+    "--output",
+    "-o",
+    "output",
+    type=PATH,
+    help=".html, .md or .csv. [default: HTML beside RESULTS]",
 )
 @verbose
 def report(results: tuple[Path, ...], output: Path | None) -> None:
-    """Write a saved results file as a report; several, from several machines, side by side. Needs no TensorFlow."""
+    """Write a saved results file as a report; several, from several machines, side by side.
+
+    Needs no TensorFlow.
+    """
     with short_errors():
         first, *others = results
         loaded = side_by_side(*results) if others else load(first)
-        output = output or (first.with_name("side-by-side.html") if others else first.with_suffix(".html"))
+        output = output or (
+            first.with_name("side-by-side.html") if others else first.with_suffix(".html")
+        )
         for source in results:
             check_outputs(source, output)
         click.echo(f"Wrote {loaded.report(output)}")

@@ -14,7 +14,10 @@ from workbench.results.files import check_writable, replacing, unused_name
 
 def check_patchable(script: Path) -> None:
     if script.suffix.lower() == ".ipynb":
-        raise BadValueError("--apply changes scripts, and not notebooks. Leave it out, and paste the lines it prints.")
+        raise BadValueError(
+            "--apply changes scripts, and not notebooks. Leave it out, and paste the lines it"
+            " prints."
+        )
     check_writable(script)
 
 
@@ -25,12 +28,18 @@ def apply(tuning: Tuning) -> None:
         return
     with short_errors():
         if not tuning.is_confirmed:
-            raise BadValueError("No file was changed, since the winner was not measured afresh. Raise --budget.")
+            raise BadValueError(
+                "No file was changed, since the winner was not measured afresh. Raise --budget."
+            )
         if code.needs_a_hand:
-            raise BadValueError("No file was changed, since a part of this change must be made by hand. See above.")
+            raise BadValueError(
+                "No file was changed, since a part of this change must be made by hand. See above."
+            )
         for file, change in code.changes.items():
             if check_writable(file).read_bytes() != change.old:
-                raise BadValueError(f"No file was changed, since {file} was edited meanwhile. Tune it again.")
+                raise BadValueError(
+                    f"No file was changed, since {file} was edited meanwhile. Tune it again."
+                )
         for file, change in code.changes.items():
             shutil.copy2(file, kept := unused_name(f"{file}.orig"))
             with replacing(Path(file)) as draft:

@@ -34,7 +34,9 @@ from workbench.questions.tune.run import TUNE_BUDGET
 
 def _knobs(_context: object, _parameter: object, texts: tuple[str, ...]) -> list[str] | None:
     with short_errors():
-        return [knob_named(name).name for text in texts for name in re.split(r"[,;\s]+", text) if name] or None
+        return [
+            knob_named(name).name for text in texts for name in re.split(r"[,;\s]+", text) if name
+        ] or None
 
 
 def _budget(default: float) -> Decorator:
@@ -42,8 +44,12 @@ def _budget(default: float) -> Decorator:
 
 
 _timeout = option("--timeout", duration, TIMEOUT, "Seconds to wait for a step.", "TIME")
-_join_timeout = option("--join-timeout", duration, JOIN_SECONDS, "Seconds to wait for a real cluster.", "TIME")
-_max_memory = option("--max-memory", memory_size, None, "A limit on a worker's peak, such as 4GB.", "SIZE")
+_join_timeout = option(
+    "--join-timeout", duration, JOIN_SECONDS, "Seconds to wait for a real cluster.", "TIME"
+)
+_max_memory = option(
+    "--max-memory", memory_size, None, "A limit on a worker's peak, such as 4GB.", "SIZE"
+)
 _callbacks = click.option("--callbacks", is_flag=True, help="Run the script's own callbacks too.")
 _output = functools.partial(click.option, "--output", "-o", type=PATH)
 _EXISTING_PATH = click.Path(exists=True, path_type=Path)
@@ -51,12 +57,19 @@ _EXISTING_PATH = click.Path(exists=True, path_type=Path)
 
 @on_script
 @settings(repeatable=True)
-@click.option("--against", type=PATH, metavar="OLD", help="An older script as the baseline. Exits with 3 if slower.")
+@click.option(
+    "--against",
+    type=PATH,
+    metavar="OLD",
+    help="An older script as the baseline. Exits with 3 if slower.",
+)
 @option("--effort", number, 1, "Scales the number of turns.", "NUMBER")
 @_max_memory
 @_timeout
 @_join_timeout
-def compare(bench: Workbench, configs: list[Config], against: Path | None, **options: Any) -> object:
+def compare(
+    bench: Workbench, configs: list[Config], against: Path | None, **options: Any
+) -> object:
     """Measure settings against SCRIPT (.py or .ipynb) as written. Its own arguments follow `--`."""
     if against is None:
         return bench.compare(*configs, **options)
@@ -88,14 +101,22 @@ def diagnose(bench: Workbench, config: Config | None, **options: Any) -> object:
 
 @on_script
 @settings()
-@click.option("--logdir", type=PATH, default=LOGDIR, show_default=True, help="Where the trace goes.")
-@click.option("--tensorboard", is_flag=True, help="Then serve TensorBoard on loopback, until Ctrl-C.")
+@click.option(
+    "--logdir", type=PATH, default=LOGDIR, show_default=True, help="Where the trace goes."
+)
+@click.option(
+    "--tensorboard", is_flag=True, help="Then serve TensorBoard on loopback, until Ctrl-C."
+)
 @_timeout
-def profile(bench: Workbench, config: Config | None, logdir: Path, tensorboard: bool, **options: Any) -> object:
+def profile(
+    bench: Workbench, config: Config | None, logdir: Path, tensorboard: bool, **options: Any
+) -> object:
     """Show the time of each layer and stage of SCRIPT."""
     result = bench.profile(config, logdir, **options)
     if tensorboard and result.status == "ok":
-        click.echo(f"TensorBoard is at {bench.tensorboard()}. Press Ctrl-C to end it and see the table.")
+        click.echo(
+            f"TensorBoard is at {bench.tensorboard()}. Press Ctrl-C to end it and see the table."
+        )
         with contextlib.suppress(KeyboardInterrupt):
             threading.Event().wait()
     return result
@@ -105,10 +126,16 @@ def profile(bench: Workbench, config: Config | None, logdir: Path, tensorboard: 
 @_budget(TUNE_BUDGET)
 @_max_memory
 @click.option(
-    "--knobs", multiple=True, callback=_knobs, metavar="KNOB,...", help="[default: those that leave learning alone]"
+    "--knobs",
+    multiple=True,
+    callback=_knobs,
+    metavar="KNOB,...",
+    help="[default: those that leave learning alone]",
 )
 @_callbacks
-@click.option("--apply", is_flag=True, help="Write the change into SCRIPT, and keep a copy of the original.")
+@click.option(
+    "--apply", is_flag=True, help="Write the change into SCRIPT, and keep a copy of the original."
+)
 def tune(bench: Workbench, apply: bool, **options: Any) -> object:
     """Search for the fastest setting of SCRIPT."""
     if apply:
@@ -141,9 +168,13 @@ def code(bench: Workbench, config: Config) -> object:
 @settings()
 @_budget(DEBUG_BUDGET)
 @_callbacks
-@option("--max-memory", memory_size, None, "Also find what fits under this limit, such as 4GB.", "SIZE")
+@option(
+    "--max-memory", memory_size, None, "Also find what fits under this limit, such as 4GB.", "SIZE"
+)
 @_timeout
-def debug(bench: Workbench, config: Config | None, max_memory: int | None, timeout: float, **options: Any) -> object:
+def debug(
+    bench: Workbench, config: Config | None, max_memory: int | None, timeout: float, **options: Any
+) -> object:
     """Find the cause of a NaN, an error, a leak or a lack of memory in SCRIPT."""
     found = bench.debug(config, timeout=timeout, **options)
     if found.status == "out_of_memory" or (max_memory and found.status == "ok"):
@@ -162,11 +193,21 @@ def capacity(bench: Workbench, config: Config | None, **options: Any) -> object:
 
 @on_script
 @settings()
-@click.option("--replicas", default="1,2", show_default=True, metavar="COUNT,...", help="The sizes to measure.")
+@click.option(
+    "--replicas",
+    default="1,2",
+    show_default=True,
+    metavar="COUNT,...",
+    help="The sizes to measure.",
+)
 @option("--link-mbps", number, None, "Emulate one shared link of this speed.", "NUMBER")
-@click.option("--multicast/--unicast", default=True, help="Whether a packet on it can reach several at once.")
+@click.option(
+    "--multicast/--unicast", default=True, help="Whether a packet on it can reach several at once."
+)
 @option("--straggler", duration, None, "One replica is so late in each step, such as 50ms.", "TIME")
-@option("--redundancy", count, None, "Shards for each worker, in the schemes that have it.", "COUNT")
+@option(
+    "--redundancy", count, None, "Shards for each worker, in the schemes that have it.", "COUNT"
+)
 @click.option("--schemes", metavar="NAME,...", help=f"[default: {', '.join(NAMES)}]")
 @_timeout
 def scale(bench: Workbench, config: Config | None, **options: Any) -> object:
@@ -191,7 +232,9 @@ def _model_on_cpu(bench: Workbench) -> Any:
 
 def _model_file(_context: object, _parameter: object, path: Path) -> Path:
     if path.suffix != ".keras":
-        raise click.BadParameter(f"The name must end in .keras, as in {path.stem or 'model'}.keras.")
+        raise click.BadParameter(
+            f"The name must end in .keras, as in {path.stem or 'model'}.keras."
+        )
     return path
 
 
@@ -199,7 +242,9 @@ def _model_file(_context: object, _parameter: object, path: Path) -> Path:
 @settings()
 @option("--epochs", count, None, "[default: the script's, or 3]", "COUNT")
 @click.option("--checkpoint", type=PATH, help="A folder to save to on the way, and to resume from.")
-@option("--checkpoint-every", count, None, "Steps between checkpoints. [default: by the clock]", "COUNT")
+@option(
+    "--checkpoint-every", count, None, "Steps between checkpoints. [default: by the clock]", "COUNT"
+)
 @_output(default="model.keras", show_default=True, callback=_model_file, help="The trained model.")
 @_timeout
 @_join_timeout
@@ -224,11 +269,17 @@ def fit(bench: Workbench, config: Config | None, output: Path, **options: Any) -
 @click.option("--variants", metavar="NAME,...", help="[default: all]")
 @click.option("--sparsity", default="0.5,0.8", show_default=True, metavar="SHARE,...")
 @click.option("--metric", metavar="NAME", help="[default: the first that was compiled]")
-@click.option("--weights", type=_EXISTING_PATH, help="Load these first: a .keras or .weights.h5 file.")
-@option("--epochs", count, None, "Train for so long first. The script runs only up to its fit.", "COUNT")
+@click.option(
+    "--weights", type=_EXISTING_PATH, help="Load these first: a .keras or .weights.h5 file."
+)
+@option(
+    "--epochs", count, None, "Train for so long first. The script runs only up to its fit.", "COUNT"
+)
 @_output(help="Save the recommended variant here.")
 @_timeout
-def compress(bench: Workbench, weights: Path | None, epochs: int | None, output: Path | None, **options: Any) -> object:
+def compress(
+    bench: Workbench, weights: Path | None, epochs: int | None, output: Path | None, **options: Any
+) -> object:
     """Make the model of SCRIPT small and quick for inference, and recommend a variant."""
     if weights:
         try:
@@ -242,7 +293,8 @@ def compress(bench: Workbench, weights: Path | None, epochs: int | None, output:
     found = bench.compress(**options)
     if output and found.recommended:
         try:
-            with contextlib.redirect_stdout(io.StringIO()):  # `save` prints lines that the result repeats
+            # `save` prints lines that the result repeats.
+            with contextlib.redirect_stdout(io.StringIO()):
                 saved = found.recommended.save(output)
             click.echo(f"Wrote {saved}")
         except (UserError, OSError) as error:  # the table is still shown, and saved
@@ -250,4 +302,18 @@ def compress(bench: Workbench, weights: Path | None, epochs: int | None, output:
     return found
 
 
-COMMANDS = (compare, estimate, diagnose, profile, tune, check, code, debug, capacity, scale, placement, fit, compress)
+COMMANDS = (
+    compare,
+    estimate,
+    diagnose,
+    profile,
+    tune,
+    check,
+    code,
+    debug,
+    capacity,
+    scale,
+    placement,
+    fit,
+    compress,
+)

@@ -32,7 +32,9 @@ from workbench.views.text import plain
 
 Decorator = Callable[[Callable[..., object]], Callable[..., object]]
 PATH = click.Path(path_type=Path)
-_KNOB_HELP = "\b\nKnobs:\n" + "\n".join(f"  {knob.name:<22} {knob.accepts}" for knob in KNOBS.values())
+_KNOB_HELP = "\b\nKnobs:\n" + "\n".join(
+    f"  {knob.name:<22} {knob.accepts}" for knob in KNOBS.values()
+)
 _VERBOSE_HELP = "Log each worker, and the traceback of each failure."
 _INCOMPLETE = 4
 _INTERRUPTED = 130  # as shells report Ctrl-C
@@ -58,7 +60,9 @@ def short_errors() -> Iterator[None]:
         click.echo("Stopped.", err=True)
         sys.exit(_INTERRUPTED)
     except Exception as error:
-        raise (_BadInput if is_expected(error) else _InternalError)(plain(message_for(error))) from error
+        raise (_BadInput if is_expected(error) else _InternalError)(
+            plain(message_for(error))
+        ) from error
 
 
 def _log_to_stderr(context: click.Context, _parameter: object, wanted: bool) -> None:
@@ -72,7 +76,13 @@ def _log_to_stderr(context: click.Context, _parameter: object, wanted: bool) -> 
 
 
 verbose = click.option(
-    "--verbose", "-v", is_flag=True, is_eager=True, expose_value=False, callback=_log_to_stderr, help=_VERBOSE_HELP
+    "--verbose",
+    "-v",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_log_to_stderr,
+    help=_VERBOSE_HELP,
 )
 
 
@@ -80,10 +90,14 @@ def check_outputs(source: Path, *outputs: Path | None) -> None:
     """Check the output paths before anything is measured, so that no result is lost to a bad path."""
     paths = [check_writable(path).resolve() for path in outputs if path]
     if len({source.resolve(), *paths}) <= len(paths):
-        raise BadValueError("Two of the files named are the same file. Give each output a name of its own.")
+        raise BadValueError(
+            "Two of the files named are the same file. Give each output a name of its own."
+        )
 
 
-def option(flag: str, reader: Callable[[object], object], default: object, help: str, metavar: str) -> Decorator:
+def option(
+    flag: str, reader: Callable[[object], object], default: object, help: str, metavar: str
+) -> Decorator:
     """An option that `reader` checks before the script runs, so that a bad value fails at once."""
 
     def read(_context: object, _parameter: object, value: object) -> object:
@@ -91,25 +105,41 @@ def option(flag: str, reader: Callable[[object], object], default: object, help:
             return None if value is None else read_argument(flag, reader, value)
 
     given = None if default is None else f"{default:g}"
-    return click.option(flag, callback=read, default=given, show_default=True, help=help, metavar=metavar)
+    return click.option(
+        flag, callback=read, default=given, show_default=True, help=help, metavar=metavar
+    )
 
 
 def settings(repeatable: bool = False, required: bool = False) -> Decorator:
-    """The option `--try`. The command gets `config`, which may be None, or if repeatable a list `configs`."""
+    """The option `--try`.
 
-    def read(_context: object, _parameter: object, texts: tuple[str, ...]) -> list[Config] | Config | None:
+    The command gets `config`, which may be None, or if repeatable a list `configs`.
+    """
+
+    def read(
+        _context: object, _parameter: object, texts: tuple[str, ...]
+    ) -> list[Config] | Config | None:
         with short_errors():
             if not repeatable and len(texts) > 1:
                 raise BadValueError(
-                    "This command takes one --try. Join its knobs with commas, as in xla=true,cache=true."
+                    "This command takes one --try. Join its knobs with commas, as in"
+                    " xla=true,cache=true."
                 )
             if required and not texts:
-                raise BadValueError("Name the setting with --try, as in --try batch_size=256,xla=true.")
+                raise BadValueError(
+                    "Name the setting with --try, as in --try batch_size=256,xla=true."
+                )
             configs = [parse_config(text) for text in texts]
         return configs if repeatable else next(iter(configs), None)
 
-    name, help = ("configs", "A setting to measure. Repeatable.") if repeatable else ("config", "The setting.")
-    return click.option("--try", name, multiple=True, callback=read, metavar="KNOB=VALUE,...", help=help)
+    name, help = (
+        ("configs", "A setting to measure. Repeatable.")
+        if repeatable
+        else ("config", "The setting.")
+    )
+    return click.option(
+        "--try", name, multiple=True, callback=read, metavar="KNOB=VALUE,...", help=help
+    )
 
 
 def on_script(ask: Callable[..., object]) -> click.Command:
@@ -118,12 +148,25 @@ def on_script(ask: Callable[..., object]) -> click.Command:
     @click.command(epilog=_KNOB_HELP)
     @click.argument("script", type=PATH)
     @click.argument("script_args", nargs=-1)
-    @click.option("--fit-index", default=0, show_default=True, help="Which fit or training loop to take, from 0.")
-    @click.option("--skip-earlier", is_flag=True, help="Skip the training before it. The weights are then untrained.")
+    @click.option(
+        "--fit-index",
+        default=0,
+        show_default=True,
+        help="Which fit or training loop to take, from 0.",
+    )
+    @click.option(
+        "--skip-earlier",
+        is_flag=True,
+        help="Skip the training before it. The weights are then untrained.",
+    )
     @click.option("--save", type=PATH, help="Write the results as JSON.")
     @click.option("--report", type=PATH, help="Write a report: .html, .md or .csv.")
-    @click.option("--allow-open-cluster", is_flag=True, help="Let a cluster listen where others can reach it.")
-    @click.option("--allow-writes", is_flag=True, help="Let SCRIPT change your files up to its training.")
+    @click.option(
+        "--allow-open-cluster", is_flag=True, help="Let a cluster listen where others can reach it."
+    )
+    @click.option(
+        "--allow-writes", is_flag=True, help="Let SCRIPT change your files up to its training."
+    )
     @verbose
     @functools.wraps(ask)
     def command(
@@ -137,7 +180,10 @@ def on_script(ask: Callable[..., object]) -> click.Command:
         allow_writes: bool,
         **options: Any,
     ) -> None:
-        with short_errors(), mock.patch.dict(os.environ, {modes.VARIABLE: "real"} if allow_writes else {}):
+        with (
+            short_errors(),
+            mock.patch.dict(os.environ, {modes.VARIABLE: "real"} if allow_writes else {}),
+        ):
             check_outputs(script, save, report, options.get("output"))
             check_outputs(options.get("against") or script, save, report)
             report_ending(report or "")
@@ -159,7 +205,9 @@ def on_script(ask: Callable[..., object]) -> click.Command:
                 encoding = sys.stdout.encoding or "utf-8"
                 click.echo(str(result).encode(encoding, "replace").decode(encoding))
             for path, write in ((save, bench.save), (report, bench.report)):
-                with warnings.catch_warnings(record=True, action="always", category=UserWarning) as said:
+                with warnings.catch_warnings(
+                    record=True, action="always", category=UserWarning
+                ) as said:
                     lines = [f"Wrote {write(path)}"] if path else []
                 for line in (*(warning.message for warning in said or ()), *lines):
                     click.echo(line, err=is_code)  # a diff can go straight to `patch`
@@ -179,7 +227,9 @@ def _print_code(code: Patch, script: Path) -> None:
     click.echo(code if sys.stdout.isatty() else bytes(code), nl=False)
     if is_diff and os.path.relpath(script.expanduser()).startswith(".."):
         click.echo(
-            f"`patch -p0` refuses a file outside the working folder: use `patch {shlex.quote(str(script))}`.", err=True
+            "`patch -p0` refuses a file outside the working folder: use `patch"
+            f" {shlex.quote(str(script))}`.",
+            err=True,
         )
 
 
@@ -196,8 +246,12 @@ def _exit_as_non_chief(result: Any) -> NoReturn:
 def _exit_status(result: Any, in_cluster: bool) -> int:
     parts = _parts(result)
     statuses = [getattr(part, "status", "ok") for part in parts]
-    faults = isinstance(result, Diagnosis) and any(finding.severity == "error" for finding in result.findings)
-    worse = getattr(result, "verdict", None) in {"worse", "diverges"} or getattr(result, "diverged", False)
+    faults = isinstance(result, Diagnosis) and any(
+        finding.severity == "error" for finding in result.findings
+    )
+    worse = getattr(result, "verdict", None) in {"worse", "diverges"} or getattr(
+        result, "diverged", False
+    )
     of_versions = isinstance(result, Comparison) and result.is_of_versions
     if "cancelled" in statuses:
         return _INTERRUPTED
@@ -209,4 +263,8 @@ def _exit_status(result: Any, in_cluster: bool) -> int:
         return 1
     if isinstance(result, Diagnosis) and result.is_incomplete:
         return _INCOMPLETE
-    return 3 if of_versions and any(overall_verdict(trial) == "slower" for trial in result.trials) else 0
+    return (
+        3
+        if of_versions and any(overall_verdict(trial) == "slower" for trial in result.trials)
+        else 0
+    )

@@ -1,4 +1,7 @@
-"""Take one `tf.data.Dataset` apart into the call that makes it. TensorFlow keeps its arguments in private names."""
+"""Take one `tf.data.Dataset` apart into the call that makes it.
+
+TensorFlow keeps its arguments in private names.
+"""
 
 import inspect
 from collections.abc import Callable
@@ -10,11 +13,14 @@ from workbench.compat.tensorflow_private import nodes_of
 from workbench.compat.versions import private, require
 
 _V1Adapter = private("tensorflow.python.data.ops.dataset_ops:DatasetV1Adapter")
-_TracedFunction = private("tensorflow.python.data.ops.structured_function:StructuredFunctionWrapper")
+_TracedFunction = private(
+    "tensorflow.python.data.ops.structured_function:StructuredFunctionWrapper"
+)
 _composed = private("tensorflow.python.data.util.structure:from_compatible_tensor_list")
 _op_definition = private("tensorflow.python.framework.op_def_registry:get")
 
-# Classes that store each constructor argument `name` as the attribute `_name`, with the kind of stage that each is.
+# Classes that store each constructor argument `name` as the attribute `_name`, with the kind of
+# stage that each is.
 KINDS = {
     "CacheDataset": "cache",
     "CsvDatasetV2": "csv",
@@ -43,14 +49,18 @@ KINDS = {
     "_WindowDataset": "window",
     "_ZipDataset": "zip",
 }
-_UNRECORDED = {"log_warning": False}  # constructor arguments that are required, but that the class does not store
+# Constructor arguments that are required, but that the class does not store.
+_UNRECORDED = {"log_warning": False}
 _DETERMINISTIC = {"default": None, "true": True, "false": False}
 _RESTRUCTURED = "_RestructuredDataset"
 _READERS = {"TFRecordDatasetV2", "TextLineDatasetV2", "FixedLengthRecordDatasetV2"}
 
 
 class DatasetCall(NamedTuple):
-    """`make(**arguments)` makes the dataset again. The datasets that it reads are among the arguments."""
+    """`make(**arguments)` makes the dataset again.
+
+    The datasets that it reads are among the arguments.
+    """
 
     kind: str
     make: Callable[..., Any]
@@ -69,7 +79,9 @@ def take_apart(dataset: Any) -> DatasetCall:
         return take_apart(dataset._impl)._replace(dataset=dataset)
     kind, make, arguments = _call_of(dataset)
     traced = [value for value in vars(dataset).values() if _is_traced(value)]
-    operations = frozenset().union(*(stateful_operations(wrapper.function.graph) for wrapper in traced))
+    operations = frozenset().union(
+        *(stateful_operations(wrapper.function.graph) for wrapper in traced)
+    )
     plain = {key: _plain(key, value) for key, value in arguments.items()}
     traces = {key: value for key, value in arguments.items() if _is_traced(value)}
     return DatasetCall(kind, make, plain, operations, dataset, traces)
@@ -81,31 +93,55 @@ def _call_of(dataset: Any) -> tuple[str, Callable[..., Any], dict[str, Any]]:
         return "map", _map, _recorded(dataset, _map)
     if name == "_FlatMapDataset" and (closure := _generator_closure(dataset._map_func._func)):
         return "generator", tf.data.Dataset.from_generator, closure
-    if name in {"_UnbatchDataset", "_RebatchDataset"} and type(dataset._input_dataset).__name__ == _RESTRUCTURED:
-        # `unbatch` and `rebatch` put a map and a change of structure of their own before themselves.
+    if (
+        name in {"_UnbatchDataset", "_RebatchDataset"}
+        and type(dataset._input_dataset).__name__ == _RESTRUCTURED
+    ):
+        # `unbatch` and `rebatch` put a map and a change of structure of their own before
+        # themselves.
         upstream = {"input_dataset": dataset._input_dataset._input_dataset._input_dataset}
         if name == "_UnbatchDataset":
             return "unbatch", _unbatch, upstream
         sizes = {"batch_size": dataset._batch_sizes, "drop_remainder": dataset._drop_remainder}
         return "rebatch", rebatch, upstream | sizes
     if name == _RESTRUCTURED:
-        return "restructure", type(dataset), {"dataset": dataset._input_dataset, "element_spec": dataset.element_spec}
+        return (
+            "restructure",
+            type(dataset),
+            {"dataset": dataset._input_dataset, "element_spec": dataset.element_spec},
+        )
     if name in KINDS:
         return KINDS[name], type(dataset), _recorded(dataset, type(dataset))
     if name == "_TensorSliceDataset":
         rows = int(dataset._tensors[0].shape[0])
         spec = tf.nest.map_structure(lambda part: part._batch(rows), dataset.element_spec)
-        return "slices", tf.data.Dataset.from_tensor_slices, {"tensors": _composed(spec, dataset._tensors)}
+        return (
+            "slices",
+            tf.data.Dataset.from_tensor_slices,
+            {"tensors": _composed(spec, dataset._tensors)},
+        )
     if name == "_TensorDataset":
-        return "tensors", tf.data.Dataset.from_tensors, {"tensors": _composed(dataset.element_spec, dataset._tensors)}
+        return (
+            "tensors",
+            tf.data.Dataset.from_tensors,
+            {"tensors": _composed(dataset.element_spec, dataset._tensors)},
+        )
     if name == "_RangeDataset":
         return "range", _range, _recorded(dataset, _range)
     if name == "_RandomDataset":
         redraws = dataset._rerandomize
-        return "random", tf.data.Dataset.random, {"seed": _seed(dataset), "rerandomize_each_iteration": redraws}
+        return (
+            "random",
+            tf.data.Dataset.random,
+            {"seed": _seed(dataset), "rerandomize_each_iteration": redraws},
+        )
     if name == "_OptionsDataset":
         options = tf.data.Options().merge(dataset._options_attr)._to_proto().SerializeToString()
-        return "options", _with_options, {"input_dataset": dataset._input_dataset, "options": options}
+        return (
+            "options",
+            _with_options,
+            {"input_dataset": dataset._input_dataset, "options": options},
+        )
     if name == "_DenseToRaggedDataset":
         return "ragged", _to_ragged, {"input_dataset": dataset._input_dataset, "cls": type(dataset)}
     return "opaque", _unchanged, {"whole": Opaque(dataset)}
@@ -137,7 +173,11 @@ def _is_traced(value: object) -> bool:
 def _plain(key: str, value: Any) -> Any:
     if _is_traced(value):
         return value._func
-    if key not in {"tensors", "initial_state", "padding_values"} and tf.is_tensor(value) and value.shape == ():
+    if (
+        key not in {"tensors", "initial_state", "padding_values"}
+        and tf.is_tensor(value)
+        and value.shape == ()
+    ):
         scalar = value.numpy()
         return scalar if isinstance(scalar, bytes) else scalar.item()
     return value
@@ -149,12 +189,20 @@ def _generator_closure(function: Any) -> dict[str, Any] | None:
     outer = inspect.getclosurevars(function).nonlocals
     inner = inspect.getclosurevars(outer["get_iterator_id_fn"]).nonlocals
     generator = inner["generator_state"]._generator
-    return {"generator": generator, "args": inner["args"], "output_signature": outer["output_signature"]}
+    return {
+        "generator": generator,
+        "args": inner["args"],
+        "output_signature": outer["output_signature"],
+    }
 
 
 def stateful_operations(graph: Any) -> set[str]:
     definitions = (_op_definition(kind) for kind in {node.op for node in nodes_of(graph)})
-    return {op.name for op in definitions if op and (op.is_stateful or "PyFunc" in op.name or "Shuffle" in op.name)}
+    return {
+        op.name
+        for op in definitions
+        if op and (op.is_stateful or "PyFunc" in op.name or "Shuffle" in op.name)
+    }
 
 
 def _map(
@@ -167,7 +215,12 @@ def _map(
     name: str | None = None,
 ) -> Any:
     return input_dataset.map(
-        map_func, num_parallel_calls, deterministic, force_synchronous, use_unbounded_threadpool, name
+        map_func,
+        num_parallel_calls,
+        deterministic,
+        force_synchronous,
+        use_unbounded_threadpool,
+        name,
     )
 
 
@@ -194,7 +247,10 @@ def rebatch(input_dataset: Any, batch_size: int, drop_remainder: bool = False) -
 
 
 class Opaque:
-    """A dataset of a kind that is not understood. It is sent as a TensorFlow graph, with all earlier stages."""
+    """A dataset of a kind that is not understood.
+
+    It is sent as a TensorFlow graph, with all earlier stages.
+    """
 
     def __init__(self, dataset: Any) -> None:
         self.dataset = dataset
@@ -202,11 +258,17 @@ class Opaque:
     def graph(self) -> bytes:
         policy = tf.data.experimental.ExternalStatePolicy.IGNORE.value
         variant = tf.data.experimental.to_variant(self.dataset)
-        return bytes(tf.raw_ops.DatasetToGraphV2(input_dataset=variant, external_state_policy=policy).numpy())
+        return bytes(
+            tf.raw_ops.DatasetToGraphV2(input_dataset=variant, external_state_policy=policy).numpy()
+        )
 
     @classmethod
     def from_graph(cls, graph: bytes, element_spec: Any) -> "Opaque":
-        return cls(tf.data.experimental.from_variant(tf.raw_ops.DatasetFromGraph(graph_def=graph), element_spec))
+        return cls(
+            tf.data.experimental.from_variant(
+                tf.raw_ops.DatasetFromGraph(graph_def=graph), element_spec
+            )
+        )
 
 
 def _unchanged(whole: Opaque) -> Any:

@@ -26,9 +26,14 @@ class Watcher(Protocol):
 
 
 def stack() -> list[tuple[str, int]]:
-    """Return the running lines, outermost first. For converted code and for operations, those of their source."""
+    """Return the running lines, outermost first.
+
+    For converted code and for operations, those of their source.
+    """
     frames = private("tensorflow.python.util.tf_stack:extract_stack")()
-    return getattr(_operation, "stack", None) or [(frame.filename, frame.lineno) for frame in frames]
+    return getattr(_operation, "stack", None) or [
+        (frame.filename, frame.lineno) for frame in frames
+    ]
 
 
 def watch(hooks: Hooks, watcher: Watcher) -> None:
@@ -47,8 +52,13 @@ def watch(hooks: Hooks, watcher: Watcher) -> None:
 
     hooks.on_import("h5py", lambda h5py: hooks.before(h5py.File, "__init__", opening_hdf5))
     hooks.on_import("cv2", lambda cv2: hooks.before(cv2, "imwrite", writing_image))
-    hooks.on_import("pyarrow.parquet", lambda parquet: hooks.before(parquet.ParquetWriter, "__init__", writing_parquet))
-    hooks.on_import("pyarrow.feather", lambda feather: hooks.before(feather, "write_feather", writing_arrow))
+    hooks.on_import(
+        "pyarrow.parquet",
+        lambda parquet: hooks.before(parquet.ParquetWriter, "__init__", writing_parquet),
+    )
+    hooks.on_import(
+        "pyarrow.feather", lambda feather: hooks.before(feather, "write_feather", writing_arrow)
+    )
     hooks.on_import("sqlite3", lambda sqlite3: _watch_sqlite(hooks, watcher, sqlite3))
     hooks.on_import("tensorflow", lambda tf: _watch_gfile(hooks, watcher, tf))
     hooks.on_import("tensorflow", lambda tf: _watch_operations(hooks, watcher, tf))
@@ -57,7 +67,8 @@ def watch(hooks: Hooks, watcher: Watcher) -> None:
 def _watch_sqlite(hooks: Hooks, watcher: Watcher, sqlite3: Any) -> None:
     """Scripts read their data from a database that they open for writing, so only a statement that writes counts."""
     reading = {
-        getattr(sqlite3, f"SQLITE_{name}") for name in ("SELECT", "READ", "FUNCTION", "RECURSIVE", "TRANSACTION")
+        getattr(sqlite3, f"SQLITE_{name}")
+        for name in ("SELECT", "READ", "FUNCTION", "RECURSIVE", "TRANSACTION")
     }
 
     def watched(connect: Any, /, database: Any, *args: Any, **kwargs: Any) -> Any:
@@ -68,7 +79,9 @@ def _watch_sqlite(hooks: Hooks, watcher: Watcher, sqlite3: Any) -> None:
         if not path.exists():
             watcher.write(path)
 
-        def authorize(action: int, _first: Any, _second: Any, schema: str | None, _trigger: Any) -> int:
+        def authorize(
+            action: int, _first: Any, _second: Any, schema: str | None, _trigger: Any
+        ) -> int:
             if action not in reading and action != sqlite3.SQLITE_PRAGMA and schema != "temp":
                 watcher.write(path)
             return int(sqlite3.SQLITE_OK)
@@ -89,7 +102,9 @@ def _watch_gfile(hooks: Hooks, watcher: Watcher, tf: Any) -> None:
 
     hooks.before(native, "WritableFile", lambda path, _mode: watcher.write(path))
     hooks.before(native, "CopyFile", lambda _source, path, _overwrite: watcher.write(path))
-    hooks.before(native, "RenameFile", lambda source, target, _overwrite: watcher.move(source, target))
+    hooks.before(
+        native, "RenameFile", lambda source, target, _overwrite: watcher.move(source, target)
+    )
     hooks.before(tf.io.TFRecordWriter, "__init__", writing_records)
     for name in ("DeleteFile", "DeleteRecursively"):
         hooks.before(native, name, watcher.delete)
@@ -98,7 +113,9 @@ def _watch_gfile(hooks: Hooks, watcher: Watcher, tf: Any) -> None:
 
 
 def _watch_operations(hooks: Hooks, watcher: Watcher, tf: Any) -> None:
-    def around(owner: Any, name: str, position: int, keyword: str, check: Callable[[str], None]) -> None:
+    def around(
+        owner: Any, name: str, position: int, keyword: str, check: Callable[[str], None]
+    ) -> None:
         def operation(real: Any, /, *args: Any, **kwargs: Any) -> Any:
             def checked(path: Any) -> Any:
                 _operation.stack = made_at
@@ -111,8 +128,11 @@ def _watch_operations(hooks: Hooks, watcher: Watcher, tf: Any) -> None:
             made_at = stack()
             given: dict[Any, Any] = dict(enumerate(args)) | kwargs
             key = position if position in given else keyword
-            if tf.is_tensor(given.get(key)):  # in a graph, the path is known only when the operation runs
-                given[key] = tf.ensure_shape(tf.numpy_function(checked, [given[key]], tf.string), [])
+            # In a graph, the path is known only when the operation runs.
+            if tf.is_tensor(given.get(key)):
+                given[key] = tf.ensure_shape(
+                    tf.numpy_function(checked, [given[key]], tf.string), []
+                )
             elif given.get(key):
                 checked(given[key])
             positional = [given.pop(index) for index in range(len(args))]
@@ -121,7 +141,9 @@ def _watch_operations(hooks: Hooks, watcher: Watcher, tf: Any) -> None:
         hooks.around(owner, name, operation)
 
     def cache(prefix: str) -> None:
-        watcher.add_files(prefix, ".index", ".data-*", "_[0-9]*.lockfile", "_[0-9]*.index*", "_[0-9]*.data-*")
+        watcher.add_files(
+            prefix, ".index", ".data-*", "_[0-9]*.lockfile", "_[0-9]*.index*", "_[0-9]*.data-*"
+        )
 
     def checkpoint(prefix: str) -> None:
         watcher.write(f"{prefix}.index")

@@ -9,7 +9,10 @@ def update_methods(library: Any) -> list[tuple[type, str]]:
     """List the classes and methods through which all updates of this Keras's optimizers go."""
     if library.__name__ == "keras":
         return [(library.optimizers.Optimizer, "apply")]
-    return [(cls, "apply_gradients") for cls in (library.optimizers.Optimizer, library.optimizers.legacy.Optimizer)]
+    return [
+        (cls, "apply_gradients")
+        for cls in (library.optimizers.Optimizer, library.optimizers.legacy.Optimizer)
+    ]
 
 
 def variable_class() -> Any:

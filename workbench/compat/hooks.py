@@ -42,7 +42,9 @@ class Hooks(contextlib.ExitStack):
         """Call `hook` with the module once it is imported, unless these hooks are off by then."""
         waiting = [hook]
         self.callback(waiting.clear)
-        wrapt.register_post_import_hook(lambda imported: [each(imported) for each in waiting], module)
+        wrapt.register_post_import_hook(
+            lambda imported: [each(imported) for each in waiting], module
+        )
 
     def listen(self, handlers: Handlers) -> None:
         """Call each handler with the arguments of the audit event that it is listed under."""

@@ -1,6 +1,7 @@
 """The private names of Keras 2: to copy its objects, and to let its models behave as those of Keras 3 do.
 
-`tf_keras` is no dependency of ours, so it is imported only once the user's code has shown that it is there.
+`tf_keras` is no dependency of ours, so it is imported only once the user's code has shown that it
+is there.
 """
 
 import functools
@@ -26,7 +27,14 @@ from workbench.errors import WorkloadError
 VARIABLE = "TF_USE_LEGACY_KERAS"
 SEQUENCE_ARGUMENTS = ("workers", "use_multiprocessing", "max_queue_size")  # of `fit`
 _TRUE = ("true", "True", "1")  # as TensorFlow reads it
-_UNSET = ("train_function", "test_function", "predict_function", "train_tf_function", "history", "_eval_data_handler")
+_UNSET = (
+    "train_function",
+    "test_function",
+    "predict_function",
+    "train_tf_function",
+    "history",
+    "_eval_data_handler",
+)
 _ENDLESS, _COUNTING_SECONDS = 2**31 - 1, 3.0
 _lengths: weakref.WeakKeyDictionary[Any, int | None] = weakref.WeakKeyDictionary()
 
@@ -38,22 +46,35 @@ def is_selected() -> bool:
 def select() -> None:
     """Make `tf.keras` Keras 2. TensorFlow would do that on import, but a worker has imported it long before."""
     try:
-        newer, older = (importlib.import_module(f"tf_keras.api._{version}.keras") for version in ("v2", "v1"))
+        newer, older = (
+            importlib.import_module(f"tf_keras.api._{version}.keras") for version in ("v2", "v1")
+        )
     except ModuleNotFoundError as error:
-        raise WorkloadError(f"{VARIABLE} selects Keras 2, which is not installed. Install tf_keras.") from error
+        raise WorkloadError(
+            f"{VARIABLE} selects Keras 2, which is not installed. Install tf_keras."
+        ) from error
     for name in [name for name in sys.modules if f"{name}.".startswith("tensorflow.keras.")]:
         del sys.modules[name]
     for module, api in ((tf, newer), (tf.compat.v2, newer), (tf.compat.v1, older)):
         module.keras, module.__path__ = api, [str(Path(api.__path__[0]).parent), *module.__path__]
-    for module, name in itertools.product((tf, tf.compat.v2), ("losses", "metrics", "optimizers", "initializers")):
+    for module, name in itertools.product(
+        (tf, tf.compat.v2), ("losses", "metrics", "optimizers", "initializers")
+    ):
         setattr(module, name, getattr(newer, name))
 
 
 def select_when_set() -> None:
-    """For a script, which may set the variable itself. The hook slows Python down, so no timed worker has it."""
+    """For a script, which may set the variable itself.
+
+    The hook slows Python down, so no timed worker has it.
+    """
 
     def on_event(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "os.putenv" and os.fsdecode(arguments[0]) == VARIABLE and os.fsdecode(arguments[1]) in _TRUE:
+        if (
+            event == "os.putenv"
+            and os.fsdecode(arguments[0]) == VARIABLE
+            and os.fsdecode(arguments[1]) in _TRUE
+        ):
             select()
 
     sys.addaudithook(on_event)
@@ -98,7 +119,11 @@ def recipe(value: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]] | None:
     """For a layer, model, metric or optimizer: the call that makes a blank one, and the attributes to give it."""
     if not (is_keras_2(value) and (is_a(value, "layers.Layer") or is_optimizer(value))):
         return None
-    state = {name: None if name in _UNSET else held for name, held in vars(value).items() if name != "_checkpoint"}
+    state = {
+        name: None if name in _UNSET else held
+        for name, held in vars(value).items()
+        if name != "_checkpoint"
+    }
     make: tuple[Any, tuple[Any, ...]] = object.__new__, (type(value),)
     if is_a(value, "metrics.Metric"):  # its __new__ wraps these two methods, for this instance
         make = _blank_metric, (type(value),)
@@ -128,7 +153,9 @@ def reindex(restored: Iterable[Any], nodes: Iterable[Any], variable_ids: Mapping
     """Rebuild the tables that Keras 2 keys by ids, since copies have new ones."""
     for node in filter(is_node, nodes):
         places = [place for _, place in node._keras_inputs_ids_and_indices]
-        node._keras_inputs_ids_and_indices = [(str(id(node._flat_arguments[place])), place) for place in places]
+        node._keras_inputs_ids_and_indices = [
+            (str(id(node._flat_arguments[place])), place) for place in places
+        ]
         node.flat_input_ids = [str(id(tensor)) for tensor in node._keras_inputs]
         node.flat_output_ids = [str(id(tensor)) for tensor in tf.nest.flatten(node.outputs)]
     for value in filter(is_keras_2, restored):
@@ -137,8 +164,12 @@ def reindex(restored: Iterable[Any], nodes: Iterable[Any], variable_ids: Mapping
             value._compute_tensor_usage_count()
         if is_a(value, "Model"):
             state["_checkpoint"] = tf.train.Checkpoint(root=weakref.ref(value))
-        if "_distribution_strategy" in state and (tf.distribute.has_strategy() or not is_optimizer(value)):
-            state["_distribution_strategy"] = tf.distribute.get_strategy() if tf.distribute.has_strategy() else None
+        if "_distribution_strategy" in state and (
+            tf.distribute.has_strategy() or not is_optimizer(value)
+        ):
+            state["_distribution_strategy"] = (
+                tf.distribute.get_strategy() if tf.distribute.has_strategy() else None
+            )
         for name in {"_index_dict", "_slots"} & state.keys():
             state[name] = {variable_ids.get(key, key): item for key, item in state[name].items()}
 
@@ -160,9 +191,13 @@ def set_policy(layer: Any, policy: str) -> None:
         return
     for weights in (layer._trainable_weights, layer._non_trainable_weights):
         for at, weight in enumerate(weights):
-            if weight.dtype.is_floating and not isinstance(weight, autocast_variable.AutoCastVariable):
+            if weight.dtype.is_floating and not isinstance(
+                weight, autocast_variable.AutoCastVariable
+            ):
                 weights[at] = autocast_variable.create_autocast_variable(weight)
-                vars(layer).update({name: weights[at] for name, held in vars(layer).items() if held is weight})
+                vars(layer).update(
+                    {name: weights[at] for name, held in vars(layer).items() if held is weight}
+                )
 
 
 def optimizer_variables(optimizer: Any, weights: list[Any]) -> list[Any]:
@@ -183,14 +218,20 @@ def adapt(model: Any) -> None:
         state = vars(model)
         state["_fused"] = int(model._steps_per_execution.numpy())
         # Its layers count on AutoGraph, which our own traces do not use.
-        state |= {name: tensorflow_private.with_autograph(getattr(model, name)) for name in ("train_step", "test_step")}
+        state |= {
+            name: tensorflow_private.with_autograph(getattr(model, name))
+            for name in ("train_step", "test_step")
+        }
 
 
 @functools.cache
 def _adapt_class() -> None:
     cls = importlib.import_module("tf_keras").Model
-    # Its own setter would drop the training function, and its own variable shrinks for an epoch's last call.
-    cls.jit_compile = property(lambda model: model._jit_compile, lambda model, on: vars(model).update(_jit_compile=on))
+    # Its own setter would drop the training function, and its own variable shrinks for an epoch's
+    # last call.
+    cls.jit_compile = property(
+        lambda model: model._jit_compile, lambda model, on: vars(model).update(_jit_compile=on)
+    )
     cls.steps_per_execution = property(lambda model: vars(model).get("_fused", 1), _set_fused)
     cls._assert_weights_created = lambda _: None
     cls.fit = _taking_any_data(cls.fit, "steps_per_epoch")
@@ -221,7 +262,11 @@ def _taking_any_data(method: Callable[..., Any], steps: str) -> Callable[..., An
                 named[steps] = _ENDLESS
             elif x.cardinality() == tf.data.UNKNOWN_CARDINALITY and model.steps_per_execution > 1:
                 length = _length(x)
-                sized = x.apply(tf.data.experimental.assert_cardinality(length)) if length else x.repeat()
+                sized = (
+                    x.apply(tf.data.experimental.assert_cardinality(length))
+                    if length
+                    else x.repeat()
+                )
                 named |= {"x": sized, steps: length or _ENDLESS}
         return method(*bound.args, **bound.kwargs)
 

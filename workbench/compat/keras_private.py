@@ -1,6 +1,7 @@
 """Every use of a private name of Keras.
 
-Keras objects are copied by their attributes, because `get_config` and `from_config` fail on ordinary subclasses.
+Keras objects are copied by their attributes, because `get_config` and `from_config` fail on
+ordinary subclasses.
 """
 
 import contextlib
@@ -35,7 +36,9 @@ FIT_OWNER: Any = next(cls for cls in keras.Model.__mro__ if "fit" in vars(cls))
 TRACKED_CONTAINERS = tuple(
     cls
     for cls in vars(private("keras.src.utils.tracking")).values()
-    if isinstance(cls, type) and issubclass(cls, list | dict | set) and cls.__module__.startswith("keras.")
+    if isinstance(cls, type)
+    and issubclass(cls, list | dict | set)
+    and cls.__module__.startswith("keras.")
 )
 COPIED_BY_ATTRIBUTES = (
     _Saveable,
@@ -47,9 +50,21 @@ COPIED_BY_ATTRIBUTES = (
     _Node,
 )
 
-# Attributes that past calls and fits leave on a layer, each with a function that gives its initial value.
-_UNSET = ("train_function", "test_function", "predict_function", "history", "_eval_epoch_iterator", "_initial_epoch")
-_LEFTOVERS: dict[str, Any] = {**dict.fromkeys(_UNSET, type(None)), "_losses": list, "_loss_ids": set}
+# Attributes that past calls and fits leave on a layer, each with a function that gives its initial
+# value.
+_UNSET = (
+    "train_function",
+    "test_function",
+    "predict_function",
+    "history",
+    "_eval_epoch_iterator",
+    "_initial_epoch",
+)
+_LEFTOVERS: dict[str, Any] = {
+    **dict.fromkeys(_UNSET, type(None)),
+    "_losses": list,
+    "_loss_ids": set,
+}
 
 # The attributes behind `trainable`, a callback's `model`, and an optimizer's `learning_rate`.
 TRAINABLE, MODEL_OF_CALLBACK, LEARNING_RATE = "_trainable", "_model", "_learning_rate"
@@ -61,11 +76,16 @@ def is_graph_node(value: object) -> bool:
 
 def blank(cls: Any) -> Any:
     # A layer's __new__ wraps its `build`, for this instance.
-    return keras.layers.Layer.__new__(cls) if issubclass(cls, keras.layers.Layer) else object.__new__(cls)
+    return (
+        keras.layers.Layer.__new__(cls)
+        if issubclass(cls, keras.layers.Layer)
+        else object.__new__(cls)
+    )
 
 
 def attributes(value: Any) -> dict[str, Any]:
-    require(_Saveable, _Tracker, _Node)  # without these, a copy would train on variables that it does not track
+    # Without these, a copy would train on variables that it does not track.
+    require(_Saveable, _Tracker, _Node)
     state = dict(vars(value))
     if isinstance(value, keras.layers.Layer):
         state.pop("build", None)
@@ -78,9 +98,13 @@ def reindex(restored: Iterable[Any], variable_ids: Mapping[str, str]) -> None:
     for value in restored:
         state = vars(value)
         if isinstance(value, _Tracker):
-            value.stored_ids = {name: set(map(id, store)) for name, (_, store) in value.config.items()}
+            value.stored_ids = {
+                name: set(map(id, store)) for name, (_, store) in value.config.items()
+            }
         if "_distribute_strategy" in state:
-            state["_distribute_strategy"] = tf.distribute.get_strategy() if tf.distribute.has_strategy() else None
+            state["_distribute_strategy"] = (
+                tf.distribute.get_strategy() if tf.distribute.has_strategy() else None
+            )
         if isinstance(value, keras.Function):
             nodes = [node for level in value._nodes_by_depth.values() for node in level]
             places = ((node.operation, node.operation._inbound_nodes.index(node)) for node in nodes)
@@ -140,7 +164,9 @@ def build_from_one_replica(model: Any) -> None:
 
     def build(iterator: Any = None, data_batch: Any = None) -> None:
         parts = [*all_layers(model), model._compile_metrics, model._compile_loss, model.optimizer]
-        if type(model).call is not keras.Model.call and not all(part.built for part in parts if part is not None):
+        if type(model).call is not keras.Model.call and not all(
+            part.built for part in parts if part is not None
+        ):
             *_, batches = next(iter(iterator))
             build_on_spec(model, strategy.experimental_local_results(next(batches))[0])
 
@@ -152,14 +178,21 @@ def batches(arguments: Mapping[str, Any]) -> Any:
     x, names = arguments["x"], ("x", "y", "sample_weight", "batch_size", "shuffle", "class_weight")
     is_finite = isinstance(x, keras.utils.PyDataset) and x.num_batches is not None
     given = {"shuffle": is_finite or _can_convert_arrays(x)}  # `fit` shuffles unless told not to
-    adapter = _get_data_adapter(**given | {name: arguments[name] for name in names if name in arguments})
-    if is_finite and _shuffles_by_epoch(adapter):  # arrays keep their first order in Keras's own `fit` too
-        adapter._epoch += 1 + arguments.get("passes", 0)  # `fit` ends an empty epoch before its first
+    adapter = _get_data_adapter(
+        **given | {name: arguments[name] for name in names if name in arguments}
+    )
+    # Arrays keep their first order in Keras's own `fit` too.
+    if is_finite and _shuffles_by_epoch(adapter):
+        # `fit` ends an empty epoch before its first.
+        adapter._epoch += 1 + arguments.get("passes", 0)
     return adapter.get_tf_dataset()
 
 
 def _shuffles_by_epoch(adapter: Any) -> bool:
-    """Newer Keras shuffles by the epoch's number alone. Up to 3.13 it draws from the global generators."""
+    """Newer Keras shuffles by the epoch's number alone.
+
+    Up to 3.13 it draws from the global generators.
+    """
     return hasattr(adapter, "_epoch")
 
 
@@ -189,7 +222,13 @@ def unbuilt_copy(optimizer: Any, learning_rate: Any) -> Any:
     stand_in = object.__new__(type(optimizer))
     vars(stand_in).update(shallow)
     new = type(optimizer)(**stand_in.get_config() | {"learning_rate": learning_rate})
-    vars(new).update({name: value for name, value in shallow.items() if name.startswith("_exclude_from_weight_decay")})
+    vars(new).update(
+        {
+            name: value
+            for name, value in shallow.items()
+            if name.startswith("_exclude_from_weight_decay")
+        }
+    )
     return new
 
 
@@ -216,7 +255,11 @@ def optimized_variables(optimizer: Any) -> list[Any]:
 def slots(optimizer: Any, variable: Any) -> list[Any]:
     """What the optimizer holds for one variable."""
     prefix = variable.path.replace("/", "_") + "_"
-    return [slot for slot in optimizer._variables if slot.name.startswith(prefix) and slot.shape == variable.shape]
+    return [
+        slot
+        for slot in optimizer._variables
+        if slot.name.startswith(prefix) and slot.shape == variable.shape
+    ]
 
 
 def is_accumulator(variable: Any) -> bool:
@@ -251,8 +294,11 @@ def renew_optimizer(model: Any) -> None:
 def build_on_spec(model: Any, spec: Any) -> None:
     """Build a model, its metrics and its optimizer as Keras does before a distributed fit."""
     if type(model).call is not keras.Model.call:
-        # A step of the user's may call the model on something else. That step then builds, or raises, by itself.
-        borne = () if type(model).train_step is keras.Model.train_step else (ValueError, RuntimeError)
+        # A step of the user's may call the model on something else. That step then builds, or
+        # raises, by itself.
+        borne = (
+            () if type(model).train_step is keras.Model.train_step else (ValueError, RuntimeError)
+        )
         with model.distribute_strategy.scope(), contextlib.suppress(*borne):
             model._symbolic_build(data_batch=spec)
 
@@ -292,8 +338,13 @@ def metrics_summed_on_read() -> Iterator[None]:
         return
 
     def create(next_creator: Any, **options: Any) -> Any:
-        is_metric = options["aggregation"] == tf.VariableAggregation.SUM and not options["trainable"]
-        return next_creator(**options | ({"synchronization": tf.VariableSynchronization.ON_READ} if is_metric else {}))
+        is_metric = (
+            options["aggregation"] == tf.VariableAggregation.SUM and not options["trainable"]
+        )
+        return next_creator(
+            **options
+            | ({"synchronization": tf.VariableSynchronization.ON_READ} if is_metric else {})
+        )
 
     def initialize(variable: Any, value: Any, own: Any = keras.Variable._initialize) -> None:
         with tf.variable_creator_scope(create):
@@ -316,12 +367,20 @@ def apply_reduced_gradients(optimizer: Any) -> None:
         return
 
     def accumulators(variables: Any) -> list[Any]:
-        return [optimizer._accumulated_gradients[optimizer._get_variable_index(variable)] for variable in variables]
+        return [
+            optimizer._accumulated_gradients[optimizer._get_variable_index(variable)]
+            for variable in variables
+        ]
 
     def update(gradients: Any, variables: Any) -> None:
-        means = [(gradient + held) / steps for gradient, held in zip(gradients, accumulators(variables), strict=True)]
+        means = [
+            (gradient + held) / steps
+            for gradient, held in zip(gradients, accumulators(variables), strict=True)
+        ]
         optimizer._apply_weight_decay(variables)
-        optimizer._backend_update_step(optimizer._clip_gradients(means), variables, optimizer.learning_rate)
+        optimizer._backend_update_step(
+            optimizer._clip_gradients(means), variables, optimizer.learning_rate
+        )
         optimizer._backend_reset_gradient_accumulators()
 
     def accumulate(gradients: Any, variables: Any) -> None:
@@ -331,11 +390,19 @@ def apply_reduced_gradients(optimizer: Any) -> None:
         # Keras branches within each replica, where a branch may not wait for the others.
         def across_replicas(strategy: Any, gradients: Any) -> None:
             def on_each(branch: Any) -> Any:
-                return lambda: strategy.extended.call_for_each_replica(lambda own: branch(own, variables), (gradients,))
+                return lambda: strategy.extended.call_for_each_replica(
+                    lambda own: branch(own, variables), (gradients,)
+                )
 
-            tf.cond(tf.equal((optimizer._iterations + 1) % steps, 0), on_each(update), on_each(accumulate))
+            tf.cond(
+                tf.equal((optimizer._iterations + 1) % steps, 0),
+                on_each(update),
+                on_each(accumulate),
+            )
 
-        tf.distribute.get_replica_context().merge_call(across_replicas, (list(map(tf.convert_to_tensor, gradients)),))
+        tf.distribute.get_replica_context().merge_call(
+            across_replicas, (list(map(tf.convert_to_tensor, gradients)),)
+        )
         if optimizer.use_ema:
             optimizer._update_model_variables_moving_average(optimizer._trainable_variables)
             if optimizer.ema_overwrite_frequency:
@@ -344,13 +411,16 @@ def apply_reduced_gradients(optimizer: Any) -> None:
             optimizer._iterations.assign_add(1)
 
     # In Keras 3.8 the method that is replaced here counts the steps. Later its caller does.
-    counts_its_steps = "assign_add" not in inspect.unwrap(keras.optimizers.Optimizer.apply).__code__.co_names
+    counts_its_steps = (
+        "assign_add" not in inspect.unwrap(keras.optimizers.Optimizer.apply).__code__.co_names
+    )
     set_attribute(optimizer, "_backend_apply_gradients", apply)
 
 
 def _overwrite_with_average_if_due(optimizer: Any) -> None:
     variables = optimizer._trainable_variables
-    if overwrite := getattr(optimizer, "_backend_maybe_overwrite_model_variables", None):  # after Keras 3.13
+    # After Keras 3.13.
+    if overwrite := getattr(optimizer, "_backend_maybe_overwrite_model_variables", None):
         overwrite(variables)
         return
     due = (optimizer.iterations + 1) % optimizer.ema_overwrite_frequency == 0
@@ -364,17 +434,27 @@ def has_functional_call(model: Any) -> bool:
 
 
 def graph_nodes(model: Any) -> list[tuple[Any, list[Any], list[Any]]] | None:
-    """Each call in a Sequential or functional model, in order: its operation, inputs and outputs. Else None."""
+    """Each call in a Sequential or functional model, in order: its operation, inputs and outputs.
+
+    Else None.
+    """
     graph = model._functional if isinstance(model, keras.Sequential) else model
     if graph is None or not has_functional_call(graph):
         return None
-    nodes = [node for _, level in sorted(graph._nodes_by_depth.items(), reverse=True) for node in level]
+    nodes = [
+        node for _, level in sorted(graph._nodes_by_depth.items(), reverse=True) for node in level
+    ]
     return [(node.operation, list(node.input_tensors), list(node.outputs)) for node in nodes]
 
 
 def lookup_tables(model: Any) -> list[Any]:
     kinds = tf.saved_model.experimental.TrackableResource
-    return [value for layer in all_layers(model) for value in vars(layer).values() if isinstance(value, kinds)]
+    return [
+        value
+        for layer in all_layers(model)
+        for value in vars(layer).values()
+        if isinstance(value, kinds)
+    ]
 
 
 @contextlib.contextmanager
@@ -396,7 +476,10 @@ COMPILE_ARGUMENTS = {
 def compile_arguments(model: Any) -> dict[str, Any]:
     """Those of `COMPILE_ARGUMENTS` that were given."""
     parts = ((name, *path.split(".")) for name, path in COMPILE_ARGUMENTS.items())
-    given = {name: getattr(model, owner) and getattr(getattr(model, owner), part) for name, owner, part in parts}
+    given = {
+        name: getattr(model, owner) and getattr(getattr(model, owner), part)
+        for name, owner, part in parts
+    }
     return {name: value for name, value in given.items() if value}
 
 
@@ -415,4 +498,9 @@ def compile_like(model: Any, original: Any) -> None:
     """Compile `model` with the loss of `original`, and an optimizer like its own."""
     optimizer = getattr(original.optimizer, "inner_optimizer", original.optimizer)
     weights = compile_arguments(original).get("loss_weights")
-    model.compile(unbuilt_copy(optimizer, learning_rate_of(optimizer)), original.loss, weights, jit_compile=False)
+    model.compile(
+        unbuilt_copy(optimizer, learning_rate_of(optimizer)),
+        original.loss,
+        weights,
+        jit_compile=False,
+    )

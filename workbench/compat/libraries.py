@@ -1,4 +1,7 @@
-"""Keras 3 and Keras 2 (`tf_keras`), whose classes have the same public paths. Keras 2 counts once it is imported."""
+"""Keras 3 and Keras 2 (`tf_keras`), whose classes have the same public paths.
+
+Keras 2 counts once it is imported.
+"""
 
 import functools
 import operator
@@ -86,7 +89,11 @@ def weights_of(model: Any) -> list[Any]:
     if not is_keras_2(model):
         return list(model.weights)
     is_unbuilt = is_a(model, "Model") and not model.built
-    return [] if is_unbuilt else [weight for weight in model.weights if isinstance(weight, tf.Variable)]
+    return (
+        []
+        if is_unbuilt
+        else [weight for weight in model.weights if isinstance(weight, tf.Variable)]
+    )
 
 
 def value_of(variable: Any) -> Any:

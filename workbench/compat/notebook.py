@@ -22,7 +22,10 @@ _TRANSLATED = re.compile(r"get_ipython\(\)\.(run_line_magic|system|getoutput)\("
 
 
 class TimedAt(NamedTuple):
-    """Where the code that `%time` or `%%time` ran stands. IPython compiles it apart, and keeps no source for it."""
+    """Where the code that `%time` or `%%time` ran stands.
+
+    IPython compiles it apart, and keeps no source for it.
+    """
 
     cell: int
     lines: int  # before it
@@ -34,7 +37,10 @@ def _shell() -> Any:
 
 
 def unwrapped(cell: str) -> str:
-    """The cell without the magics that only watch its code or hide its output. Each line keeps its number."""
+    """The cell without the magics that only watch its code or hide its output.
+
+    Each line keeps its number.
+    """
     return _TIMED_LINE.sub(r"\1", _WRAPPED_CELL.sub(r"# \1\n", cell))
 
 
@@ -50,44 +56,70 @@ def is_translated(line: str) -> bool:
 
 
 def code_cells(notebook: Path) -> dict[str, str]:
-    """Return the code cells by the file names that they run under. A cell's number counts the text cells too."""
+    """Return the code cells by the file names that they run under.
+
+    A cell's number counts the text cells too.
+    """
     import nbformat
 
     cells = nbformat.reads(notebook.read_text(encoding="utf-8-sig"), as_version=4).cells
     numbered = enumerate(cells, 1)
-    return {f"<{notebook.name} cell {number}>": cell.source for number, cell in numbered if cell.cell_type == "code"}
+    return {
+        f"<{notebook.name} cell {number}>": cell.source
+        for number, cell in numbered
+        if cell.cell_type == "code"
+    }
 
 
 def compile_cell(tree: ast.Module, file: str, flags: int = 0) -> types.CodeType:
     """Compile as IPython does: `await` may stand at the top level, and `from __future__` below other statements."""
-    futures = [each for each in tree.body if isinstance(each, ast.ImportFrom) and each.module == "__future__"]
+    futures = [
+        each
+        for each in tree.body
+        if isinstance(each, ast.ImportFrom) and each.module == "__future__"
+    ]
     for name in (alias.name for statement in futures for alias in statement.names):
         flags |= getattr(getattr(__future__, name, None), "compiler_flag", 0)
     rest = ast.Module([statement for statement in tree.body if statement not in futures], [])
-    code: types.CodeType = compile(rest, file, "exec", flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+    code: types.CodeType = compile(
+        rest, file, "exec", flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True
+    )
     return code
 
 
 def run_cell(shell: Any, tree: ast.Module, file: str) -> None:
-    """Run a cell in the shell's namespace. Its `from __future__ import annotations` holds for later cells too."""
+    """Run a cell in the shell's namespace.
+
+    Its `from __future__ import annotations` holds for later cells too.
+    """
     annotations = __future__.annotations.compiler_flag
     code = compile_cell(tree, file, shell.compile.flags & annotations)
     shell.compile.flags |= code.co_flags & annotations
     if awaitable := eval(code, shell.user_ns):
-        # A magic cannot await, and a kernel's own loop stands still until it returns. So the cell gets another.
+        # A magic cannot await, and a kernel's own loop stands still until it returns. So the cell
+        # gets another.
         with outside_the_running_loop(), contextlib.closing(asyncio.new_event_loop()) as loop:
             loop.run_until_complete(awaitable)
 
 
 def running_cell() -> tuple[str, str]:
-    """The id of the cell that runs, which JupyterLab sends, and of this run of it. Empty where there is none."""
+    """The id of the cell that runs, which JupyterLab sends, and of this run of it.
+
+    Empty where there is none.
+    """
     request = getattr(_shell(), "parent_header", None) or {}
-    return request.get("metadata", {}).get("cellId", ""), request.get("header", {}).get("msg_id", "")
+    return request.get("metadata", {}).get("cellId", ""), request.get("header", {}).get(
+        "msg_id", ""
+    )
 
 
 def variable_holding(value: object) -> str:
     """A name by which a cell can refer to this object, such as `bench`, or `_3` for a cell's output. Empty if none."""
-    names = [name for name, held in list(getattr(_shell(), "user_ns", {}).items()) if held is value and name.strip("_")]
+    names = [
+        name
+        for name, held in list(getattr(_shell(), "user_ns", {}).items())
+        if held is value and name.strip("_")
+    ]
     return min(names, key=lambda name: name.startswith("_"), default="")
 
 
@@ -95,12 +127,20 @@ def cell_history() -> list[str]:
     """The cells that this kernel has run, by their number, as Python. Empty outside IPython."""
     if not ((shell := _shell()) and shell.history_manager):
         return []
-    cells = zip(shell.history_manager.input_hist_raw, shell.history_manager.input_hist_parsed, strict=False)
-    return [parsed if unwrapped(raw) == raw else shell.transform_cell(unwrapped(raw)) for raw, parsed in cells]
+    cells = zip(
+        shell.history_manager.input_hist_raw, shell.history_manager.input_hist_parsed, strict=False
+    )
+    return [
+        parsed if unwrapped(raw) == raw else shell.transform_cell(unwrapped(raw))
+        for raw, parsed in cells
+    ]
 
 
 def typed_history() -> list[str]:
-    """The cells that this kernel has run, by their number, as they were typed. Empty outside IPython."""
+    """The cells that this kernel has run, by their number, as they were typed.
+
+    Empty outside IPython.
+    """
     shell = _shell()
     return list(shell.history_manager.input_hist_raw) if shell and shell.history_manager else []
 
@@ -112,12 +152,16 @@ def cell_number(file: str) -> int | None:
         return int(named[1].strip("In[]")) if named else None
     if not shell or Path(file).exists() or not (text := "".join(linecache.getlines(file)).strip()):
         return None
-    return max((number for number, cell in enumerate(cell_history()) if cell.strip() == text), default=None)
+    return max(
+        (number for number, cell in enumerate(cell_history()) if cell.strip() == text), default=None
+    )
 
 
 def timed_at(code: types.CodeType) -> TimedAt | None:
     """For code that was compiled by `%time` or `%%time`: the latest cell that holds it."""
-    if not (code.co_filename.startswith("<timed ") and (shell := _shell()) and shell.history_manager):
+    if not (
+        code.co_filename.startswith("<timed ") and (shell := _shell()) and shell.history_manager
+    ):
         return None
     for number, raw in reversed(list(enumerate(shell.history_manager.input_hist_raw))):
         for text, lines, columns in _timed_parts(raw):
@@ -145,7 +189,8 @@ def _with_nested(code: types.CodeType) -> Iterator[types.CodeType]:
 
 
 def _is_same(ran: types.CodeType, other: types.CodeType) -> bool:
-    if ran.co_name == other.co_name == "<module>":  # IPython compiles a last expression apart from the rest
+    # IPython compiles a last expression apart from the rest.
+    if ran.co_name == other.co_name == "<module>":
         return set(ran.co_names) <= set(other.co_names)
     names = ("co_name", "co_firstlineno", "co_names", "co_consts", "co_linetable")
     return all(getattr(ran, name) == getattr(other, name) for name in names)

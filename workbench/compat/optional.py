@@ -1,4 +1,7 @@
-"""The libraries that some platforms have no build of. Their lack costs one feature, and not the install."""
+"""The libraries that some platforms have no build of.
+
+Their lack costs one feature, and not the install.
+"""
 
 import importlib
 import importlib.util
@@ -7,12 +10,12 @@ from typing import Any
 from workbench.errors import WorkloadError
 
 _NO_PROFILE_PLUGIN = (
-    "Profiling needs tensorboard-plugin-profile ({}). It has no build for Intel Macs, and on Arm Linux it needs glibc "
-    "2.35. Where it runs, install it: pip install tensorboard-plugin-profile"
+    "Profiling needs tensorboard-plugin-profile ({}). It has no build for Intel Macs, and on Arm"
+    " Linux it needs glibc 2.35. Where it runs, install it: pip install tensorboard-plugin-profile"
 )
 _NO_LITERT = (
-    "This variant needs LiteRT and its quantizer ({}). They have no build for Intel Macs. Where they run, install "
-    "them: pip install ai-edge-litert ai-edge-quantizer"
+    "This variant needs LiteRT and its quantizer ({}). They have no build for Intel Macs. Where"
+    " they run, install them: pip install ai-edge-litert ai-edge-quantizer"
 )
 
 

@@ -10,12 +10,18 @@ from packaging.version import Version
 
 
 def provide_pkg_resources() -> None:
-    """TensorBoard 2.18 imports pkg_resources, which setuptools no longer has. Call this only in its worker."""
+    """TensorBoard 2.18 imports pkg_resources, which setuptools no longer has.
+
+    Call this only in its worker.
+    """
     if importlib.util.find_spec("pkg_resources"):
         return
 
     def iter_entry_points(group: str) -> list[Any]:
-        return [types.SimpleNamespace(resolve=point.load) for point in importlib.metadata.entry_points(group=group)]
+        return [
+            types.SimpleNamespace(resolve=point.load)
+            for point in importlib.metadata.entry_points(group=group)
+        ]
 
     module = sys.modules["pkg_resources"] = types.ModuleType("pkg_resources")
     vars(module).update(iter_entry_points=iter_entry_points, parse_version=Version)

@@ -63,7 +63,10 @@ def bound_function_parts(function: Any) -> tuple[Any, str] | None:
 
 def is_tracking_proxy(value: Any) -> bool:
     """A dict or a tuple that is an attribute of a `tf.Module`."""
-    return isinstance(value, dict | tuple) and type(value).__name__ in {"_DictWrapper", "_TupleWrapper"}
+    return isinstance(value, dict | tuple) and type(value).__name__ in {
+        "_DictWrapper",
+        "_TupleWrapper",
+    }
 
 
 def table_recipe(table: Any) -> Callable[[], Any] | None:
@@ -87,7 +90,10 @@ def _static_table(entries: Any, default: Any) -> Any:
 
 
 def summary_defaults() -> dict[str, Any]:
-    """This thread's default `writer` and `step` for `tf.summary`. The dict stays current, and can be changed."""
+    """This thread's default `writer` and `step` for `tf.summary`.
+
+    The dict stays current, and can be changed.
+    """
     defaults: dict[str, Any] = vars(_summaries._summary_state)
     return defaults
 
@@ -99,7 +105,13 @@ def watch_summary_writers(on_writer: Callable[[Any, dict[str, Any]], None]) -> N
     def initialise(writer: Any, create_fn: Any, init_op_fn: Any, **others: Any) -> None:
         init(writer, create_fn, init_op_fn, **others)
         options = {name: tf.get_static_value(value) for name, value in init_op_fn.keywords.items()}
-        on_writer(writer, {name: each.decode() if isinstance(each, bytes) else each for name, each in options.items()})
+        on_writer(
+            writer,
+            {
+                name: each.decode() if isinstance(each, bytes) else each
+                for name, each in options.items()
+            },
+        )
 
     patch(_summaries._ResourceSummaryWriter, "__init__", initialise)
 
@@ -159,7 +171,10 @@ def watch_tracing(on_trace: Callable[[Any], None]) -> None:
 
 
 def unconverted(function: F) -> F:
-    """Have AutoGraph leave this function of ours alone. Unlike under `do_not_convert`, it stays on within."""
+    """Have AutoGraph leave this function of ours alone.
+
+    Unlike under `do_not_convert`, it stays on within.
+    """
     vars(function)["autograph_info__"] = None
     return function
 
@@ -191,7 +206,9 @@ def around_function_calls(wrapper: Callable[..., Any]) -> contextlib.AbstractCon
     return mock.patch.object(_Function, "__call__", unconverted(call))
 
 
-def changing_operands(change: Callable[[str, Any, Any], tuple[Any, Any]]) -> contextlib.AbstractContextManager[Any]:
+def changing_operands(
+    change: Callable[[str, Any, Any], tuple[Any, Any]],
+) -> contextlib.AbstractContextManager[Any]:
     """In a trace, give each operation on two tensors what `change` makes of its type and its operands."""
     library = private("tensorflow.python.framework.op_def_library")
     original = library._apply_op_helper
@@ -219,7 +236,10 @@ def end_iterator(iterator: Any) -> None:
 
 @contextlib.contextmanager
 def graphs_seeded(seed: int | None) -> Iterator[None]:
-    """Seed the functions traced in this block. `tf.random.set_seed` would drop every kernel, and so recompile."""
+    """Seed the functions traced in this block.
+
+    `tf.random.set_seed` would drop every kernel, and so recompile.
+    """
     own = context.context()._seed
     context.context()._seed = seed
     try:
@@ -231,24 +251,34 @@ def graphs_seeded(seed: int | None) -> Iterator[None]:
 def traced(function: Any, spec: Any) -> Any:
     """Return the graph of a map's function for elements of this spec."""
     plain = getattr(function, "python_function", function)
-    return tf.function(plain).get_concrete_function(*(spec if type(spec) is tuple else (spec,))).graph
+    return (
+        tf.function(plain).get_concrete_function(*(spec if type(spec) is tuple else (spec,))).graph
+    )
 
 
 def nodes_of(graph: Any) -> list[Any]:
     """Return a graph's nodes, with those of its branches, loops and nested functions."""
     definition = graph.as_graph_def()
-    return [*definition.node, *(node for function in definition.library.function for node in function.node_def)]
+    return [
+        *definition.node,
+        *(node for function in definition.library.function for node in function.node_def),
+    ]
 
 
 def is_draw(operation: str) -> bool:
     """Whether operations of this type give random numbers."""
-    return any(word in operation for word in ("Random", "TruncatedNormal", "Multinomial")) and "Get" not in operation
+    return (
+        any(word in operation for word in ("Random", "TruncatedNormal", "Multinomial"))
+        and "Get" not in operation
+    )
 
 
 def moved(variable: Any, device: str) -> Any:
     """A copy on another device, which optimizers take for the original."""
     with tf.device(device):
-        copy = tf.Variable(variable.numpy(), variable.trainable, name=variable.name.rpartition(":")[0])
+        copy = tf.Variable(
+            variable.numpy(), variable.trainable, name=variable.name.rpartition(":")[0]
+        )
     copy._unique_id = variable._unique_id
     return copy
 
@@ -284,13 +314,21 @@ def inferred_shapes(graph: Any) -> dict[str, list[Any]]:
     """The shapes of each node's outputs, by the inference that TensorFlow's graph optimizer uses."""
     whole = tf.compat.v1.MetaGraphDef(graph_def=graph)
     whole.collection_def["train_op"].node_list.value.extend(node.name for node in graph.node)
-    for node in whole.graph_def.node:  # Grappler trusts a variable's shape, but not an argument's or a placeholder's
-        if node.op == "_Arg" and "_output_shapes" in node.attr and node.attr["T"].type != tf.resource.as_datatype_enum:
+    # Grappler trusts a variable's shape, but not an argument's or a placeholder's.
+    for node in whole.graph_def.node:
+        if (
+            node.op == "_Arg"
+            and "_output_shapes" in node.attr
+            and node.attr["T"].type != tf.resource.as_datatype_enum
+        ):
             shape = tf.compat.v1.AttrValue(shape=node.attr["_output_shapes"].list.shape[0])
             attributes = {"dtype": node.attr["T"], "shape": shape}
             node.CopyFrom(tf.compat.v1.NodeDef(name=node.name, op="VariableV2", attr=attributes))
     properties = private("tensorflow.python.grappler.item:Item")(whole).GetOpProperties()
-    return {name: [_known_shape(output.shape) for output in outputs] for name, outputs in properties.items()}
+    return {
+        name: [_known_shape(output.shape) for output in outputs]
+        for name, outputs in properties.items()
+    }
 
 
 def _known_shape(shape: Any) -> Any:

@@ -13,12 +13,15 @@ from workbench.compat.tensorflow_private import context, unconverted
 from workbench.compat.versions import private
 from workbench.errors import WorkloadError
 
-_TracedFunction = private("tensorflow.python.data.ops.structured_function:StructuredFunctionWrapper")
+_TracedFunction = private(
+    "tensorflow.python.data.ops.structured_function:StructuredFunctionWrapper"
+)
 _structure = private("tensorflow.python.data.util.structure")
 _python_functions = private("tensorflow.python.ops.script_ops:_py_funcs")
 
 _OWNERS = (tf.Variable, tf.saved_model.experimental.TrackableResource, tf.data.Dataset)
-_INCIDENTAL = {"seed", "seed2", "token", "shared_name"}  # attributes that differ between two traces of the same code
+# Attributes that differ between two traces of the same code.
+_INCIDENTAL = {"seed", "seed2", "token", "shared_name"}
 
 
 def traced_again(trace: Any, function: Any) -> Any:
@@ -34,14 +37,23 @@ def digest(trace: Any) -> str:
     inputs = {tensor.op.name: str(place) for place, tensor in enumerate(graph.inputs)}
     for value, placeholder in graph.captures:
         is_plain = value.dtype not in (tf.resource, tf.variant)
-        inputs[placeholder.op.name] = _hashed(tf.io.serialize_tensor(value).numpy() if is_plain else id(value))
+        inputs[placeholder.op.name] = _hashed(
+            tf.io.serialize_tensor(value).numpy() if is_plain else id(value)
+        )
     outputs = [tensor.name for tensor in graph.outputs]
-    return _digest_of(definition.node, inputs, outputs, [op.name for op in graph.control_outputs], library)
+    return _digest_of(
+        definition.node, inputs, outputs, [op.name for op in graph.control_outputs], library
+    )
 
 
-def _digest_of(nodes: Any, inputs: dict[str, str], outputs: list[str], effects: list[str], library: Any) -> str:
+def _digest_of(
+    nodes: Any, inputs: dict[str, str], outputs: list[str], effects: list[str], library: Any
+) -> str:
     by_name = {node.name: node for node in nodes if node.name not in inputs}
-    reads = {name: [edge for edge in node.input if not edge.startswith("^")] for name, node in by_name.items()}
+    reads = {
+        name: [edge for edge in node.input if not edge.startswith("^")]
+        for name, node in by_name.items()
+    }
     digests = dict(inputs)
 
     def of_edge(edge: str) -> str:
@@ -51,7 +63,9 @@ def _digest_of(nodes: Any, inputs: dict[str, str], outputs: list[str], effects: 
     sources = {name: [edge.partition(":")[0] for edge in edges] for name, edges in reads.items()}
     for name in graphlib.TopologicalSorter(sources).static_order():
         if node := by_name.get(name):
-            digests[name] = _hashed((node.op, list(map(of_edge, reads[name])), list(_attributes(node, library))))
+            digests[name] = _hashed(
+                (node.op, list(map(of_edge, reads[name])), list(_attributes(node, library)))
+            )
     return _hashed((list(map(of_edge, outputs)), sorted(map(of_edge, effects))))
 
 
@@ -62,9 +76,17 @@ def _attributes(node: Any, library: Any) -> Iterator[Any]:
         if not (called := _called(value)):
             yield key, hashlib.sha256(value.SerializeToString(deterministic=True)).digest()
         for function in (library[each.name] for each in called):
-            inputs = {argument.name: str(place) for place, argument in enumerate(function.signature.input_arg)}
+            inputs = {
+                argument.name: str(place)
+                for place, argument in enumerate(function.signature.input_arg)
+            }
             outputs = [function.ret[argument.name] for argument in function.signature.output_arg]
-            yield key, _digest_of(function.node_def, inputs, outputs, list(function.control_ret.values()), library)
+            yield (
+                key,
+                _digest_of(
+                    function.node_def, inputs, outputs, list(function.control_ret.values()), library
+                ),
+            )
 
 
 def _called(attribute: Any) -> list[Any]:
@@ -76,7 +98,10 @@ def _hashed(value: object) -> str:
 
 
 def _all_nodes(definition: Any) -> list[Any]:
-    return [*definition.node, *(node for function in definition.library.function for node in function.node_def)]
+    return [
+        *definition.node,
+        *(node for function in definition.library.function for node in function.node_def),
+    ]
 
 
 def _handle_of(owner: Any) -> Any:
@@ -96,11 +121,14 @@ class AsTraced:
         definition = graph.as_graph_def(add_shapes=True)
         self.definition = definition.SerializeToString()
         self.takes, self.gives = trace._input_structure, trace.output_structure
-        self.inputs = [tensor.op.name for tensor in graph.inputs]  # the element's parts, and then what it captured
+        # The element's parts, and then what it captured.
+        self.inputs = [tensor.op.name for tensor in graph.inputs]
         self.outputs = [tensor.name for tensor in graph.outputs]
         self.effects = [operation.name for operation in graph.control_outputs]
         self.captured = [self.owner_of(value) for value in graph.external_captures]
-        tokens = [node.attr["token"].s.decode() for node in _all_nodes(definition) if "PyFunc" in node.op]
+        tokens = [
+            node.attr["token"].s.decode() for node in _all_nodes(definition) if "PyFunc" in node.op
+        ]
         self.python = {token: _python_functions._funcs[token] for token in tokens}
 
     def owner_of(self, captured: Any) -> Any:
@@ -108,26 +136,35 @@ class AsTraced:
         if captured.dtype not in (tf.resource, tf.variant):
             return captured
         for each in gc.get_objects():
-            if issubclass(type(each), _OWNERS) and any(held is captured for held in vars(each).values()):
+            if issubclass(type(each), _OWNERS) and any(
+                held is captured for held in vars(each).values()
+            ):
                 return each
         raise self.refusal("it uses a variable, a table or a dataset that no longer exists")
 
     def refusal(self, reason: str) -> WorkloadError:
         return WorkloadError(
-            f"The pipeline's function `{self.__name__}` reads a value that has changed since the pipeline was built, "
-            f"and cannot run as it was traced: {reason}. Give each value a name of its own, and build it again."
+            f"The pipeline's function `{self.__name__}` reads a value that has changed since the"
+            f" pipeline was built, and cannot run as it was traced: {reason}. Give each value a"
+            " name of its own, and build it again."
         )
 
     @unconverted
     def __call__(self, *element: Any) -> Any:
-        parts = _structure.to_tensor_list(self.takes, element if type(self.takes) is tuple else element[0])
+        parts = _structure.to_tensor_list(
+            self.takes, element if type(self.takes) is tuple else element[0]
+        )
         for part, spec in zip(parts, _structure.get_flat_tensor_specs(self.takes), strict=True):
             if not spec.shape.is_compatible_with(part.shape):
-                raise self.refusal(f"that was for the shape {spec.shape}, and it now gets {part.shape}")
+                raise self.refusal(
+                    f"that was for the shape {spec.shape}, and it now gets {part.shape}"
+                )
         parts += [tf.convert_to_tensor(_handle_of(owner)) for owner in self.captured]
         definition = self.for_this_process()
         used = {edge for node in definition.node for edge in node.input}
-        inputs = {f"{name}:0": part for name, part in zip(self.inputs, parts, strict=True) if name in used}
+        inputs = {
+            f"{name}:0": part for name, part in zip(self.inputs, parts, strict=True) if name in used
+        }
         found = tf.graph_util.import_graph_def(definition, inputs, [*self.outputs, *self.effects])
         with tf.control_dependencies(found[len(self.outputs) :]):
             outputs = [tf.identity(output) for output in found[: len(self.outputs)]]
@@ -135,9 +172,14 @@ class AsTraced:
 
     def for_this_process(self) -> Any:
         """Return the graph without its inputs, and with names for its functions that this process has not used."""
-        definition, ending = tf.compat.v1.GraphDef.FromString(self.definition), f"_{uuid.uuid4().hex[:8]}"
+        definition, ending = (
+            tf.compat.v1.GraphDef.FromString(self.definition),
+            f"_{uuid.uuid4().hex[:8]}",
+        )
         nodes = [node for node in definition.node if node.name not in self.inputs]
-        definition = tf.compat.v1.GraphDef(node=nodes, library=definition.library, versions=definition.versions)
+        definition = tf.compat.v1.GraphDef(
+            node=nodes, library=definition.library, versions=definition.versions
+        )
         for function in definition.library.function:
             function.signature.name += ending
         for node in _all_nodes(definition):
@@ -145,7 +187,9 @@ class AsTraced:
             for called in (each for value in node.attr.values() for each in _called(value)):
                 called.name += ending
             if "PyFunc" in node.op:
-                node.attr["token"].s = _python_functions.insert(self.python[node.attr["token"].s.decode()]).encode()
+                node.attr["token"].s = _python_functions.insert(
+                    self.python[node.attr["token"].s.decode()]
+                ).encode()
         for function in definition.library.function:
             context.context().add_function_def(function)
         return definition

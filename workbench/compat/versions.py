@@ -27,7 +27,9 @@ def installed(*names: str) -> dict[str, str]:
     found = {"python": platform.python_version()}
     for name in names:
         distribution = next(iter(importlib.metadata.distributions(name=name)), None)
-        if version := getattr(sys.modules.get(name), "__version__", None) or (distribution and distribution.version):
+        if version := getattr(sys.modules.get(name), "__version__", None) or (
+            distribution and distribution.version
+        ):
             found[name] = str(version)
     return found
 
@@ -35,7 +37,8 @@ def installed(*names: str) -> dict[str, str]:
 def untested(versions: Mapping[str, str]) -> str:
     """A sentence on those of `versions` that lie outside the tested ranges. Empty if none does."""
     outside = [
-        f"{_TITLES[name]} {versions[name]} (tested: {'.'.join(map(str, oldest))} to {'.'.join(map(str, newest))})"
+        f"{_TITLES[name]} {versions[name]} (tested: {'.'.join(map(str, oldest))} to"
+        f" {'.'.join(map(str, newest))})"
         for name, (oldest, newest) in TESTED.items()
         if name in versions and not oldest <= Version(versions[name]).release[:2] <= newest
     ]
@@ -44,10 +47,14 @@ def untested(versions: Mapping[str, str]) -> str:
 
 def lacking(name: str) -> WorkloadError:
     """The error for a private name that this version of a library does not have."""
-    here = ", ".join(f"{_TITLES[each]} {version}" for each, version in installed(*TESTED).items() if each in TESTED)
+    here = ", ".join(
+        f"{_TITLES[each]} {version}"
+        for each, version in installed(*TESTED).items()
+        if each in TESTED
+    )
     return WorkloadError(
-        f"This needs the private name `{name}`, which your versions lack ({here}). What does not need it still "
-        f"works. Update tf-workbench, or install tested versions: pip install {_PIN}"
+        f"This needs the private name `{name}`, which your versions lack ({here}). What does not"
+        f" need it still works. Update tf-workbench, or install tested versions: pip install {_PIN}"
     )
 
 
@@ -61,7 +68,10 @@ def as_lacking(error: BaseException) -> WorkloadError | None:
 
 
 class _Missing(type):
-    """Stands for a name that is gone. Nothing is an instance of it, and any other use raises `lacking`."""
+    """Stands for a name that is gone.
+
+    Nothing is an instance of it, and any other use raises `lacking`.
+    """
 
     def __call__(cls, *_: object, **__: object) -> NoReturn:
         raise lacking(cls.__name__)
@@ -71,7 +81,10 @@ class _Missing(type):
 
 
 def private(path: str) -> Any:
-    """Import "module:name" or a module. If it is gone, the import succeeds all the same, and its use fails."""
+    """Import "module:name" or a module.
+
+    If it is gone, the import succeeds all the same, and its use fails.
+    """
     try:
         return pkgutil.resolve_name(path if ":" in path else f"{path}:")
     except (ImportError, AttributeError):
@@ -87,7 +100,10 @@ def require(*names: Any) -> None:
 
 
 def patch(owner: Any, name: str, value: Any) -> None:
-    """Replace an attribute of a library's class or module. Were it gone, setting it would silently do nothing."""
+    """Replace an attribute of a library's class or module.
+
+    Were it gone, setting it would silently do nothing.
+    """
     if not hasattr(owner, name):
         raise lacking(f"{owner.__name__}.{name}")
     setattr(owner, name, value)

@@ -38,7 +38,8 @@ class Config(KnobFields):
         """Give the knobs that are set, so that `Config(**config.to_dict()) == config`.
 
         Returns:
-            A dict from each knob's name to its value, which can be written as JSON. Knobs that are None are left out.
+            A dict from each knob's name to its value, which can be written as JSON. Knobs that are
+            None are left out.
 
         Example:
             ```python
@@ -49,7 +50,9 @@ class Config(KnobFields):
 
 
 Config.__doc__ = inspect.cleandoc(Config.__doc__ or "").format(
-    knobs="\n    ".join(f"{knob.name}: {knob.help} Takes {knob.accepts}." for knob in KNOBS.values())
+    knobs="\n    ".join(
+        f"{knob.name}: {knob.help} Takes {knob.accepts}." for knob in KNOBS.values()
+    )
 )
 
 
@@ -71,17 +74,23 @@ def parse_config(text: str) -> Config:
     settings: dict[str, Any] = {}
     # A space separates settings only where it follows a value and another `name=` comes next.
     spaced = re.sub(r"(=\s*[^\s,;=]+)\s+(?=[A-Za-z][\w -]*=)", r"\1,", text)
-    for part in filter(str.strip, re.split(r"[,;](?![^()]*\))", spaced)):  # but not within a schedule's parentheses
+    # But not within a schedule's parentheses.
+    for part in filter(str.strip, re.split(r"[,;](?![^()]*\))", spaced)):
         name, equals, value = _with_knob_name(part).partition("=")
         if not re.search(r"[A-Za-z]", name):
             raise BadValueError(
-                f"{part.strip()!r} names no knob. Give each knob one value, as in batch_size=64,xla=true."
+                f"{part.strip()!r} names no knob. Give each knob one value, as in"
+                " batch_size=64,xla=true."
             )
         knob = knob_named(name)
         if knob.name in settings:
-            raise BadValueError(f"{knob.name} is given twice in {text!r}. Try each value as a setting of its own.")
+            raise BadValueError(
+                f"{knob.name} is given twice in {text!r}. Try each value as a setting of its own."
+            )
         if not equals and not any(choice is True for choice in knob.choices):
-            raise BadValueError(f"{knob.name} needs a value: write {knob.name}=VALUE, with {knob.accepts}.")
+            raise BadValueError(
+                f"{knob.name} needs a value: write {knob.name}=VALUE, with {knob.accepts}."
+            )
         settings[knob.name] = value.strip() if equals else True
     if not settings:
         raise BadValueError("The setting is empty. Name a knob and its value, as in batch_size=64.")

@@ -1,4 +1,7 @@
-"""The one declaration of each knob. `Config`, the panel, the command line and the docs all follow from it."""
+"""The one declaration of each knob.
+
+`Config`, the panel, the command line and the docs all follow from it.
+"""
 
 import re
 from dataclasses import dataclass, field, fields
@@ -9,7 +12,10 @@ from workbench.errors import BadTypeError, BadValueError
 
 
 class Off(NamedTuple):
-    """The value that turns a knob off. It is never the same as None, since it also stops tf.data's own tuning."""
+    """The value that turns a knob off.
+
+    It is never the same as None, since it also stops tf.data's own tuning.
+    """
 
     value: int
     choice: str  # its text in the panel's dropdown
@@ -28,7 +34,8 @@ class Knob:
     prominent: bool = False  # in the panel's first row
     of_process: bool = False  # whether it must be set before TensorFlow's first operation
     other_names: tuple[str, ...] = ()  # what Keras or tf.data call it
-    phrase: str = ""  # in labels, by default the name and the value; `{}` is the value, and `{s}` a plural's ending
+    # In labels, by default the name and the value; `{}` is the value, and `{s}` a plural's ending.
+    phrase: str = ""
     off: Off | None = None
     learning_values: tuple[object, ...] = ()  # those that change learning, where the others do not
 
@@ -56,13 +63,18 @@ _DEFAULTS_BY_READER: dict[values.Reader, dict[str, Any]] = {
 
 def _knob(label: str, read: values.Reader, **declared: Any) -> Any:
     """A field of Config. The arguments are those of `Knob`, whose name is the field's."""
-    return field(default=None, metadata={"label": label, "read": read, **_DEFAULTS_BY_READER.get(read, {}), **declared})
+    return field(
+        default=None,
+        metadata={"label": label, "read": read, **_DEFAULTS_BY_READER.get(read, {}), **declared},
+    )
 
 
 def _choice_knob(label: str, spellings: dict[str, tuple[str, ...]], **declared: Any) -> Any:
     """A knob that takes one of the keys of `spellings`, or another spelling listed with a key."""
     accepts = ", ".join(f'"{name}"' for name in spellings)
-    return _knob(label, values.one_of(spellings), accepts=accepts, choices=tuple(spellings), **declared)
+    return _knob(
+        label, values.one_of(spellings), accepts=accepts, choices=tuple(spellings), **declared
+    )
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -127,7 +139,10 @@ class KnobFields:
     replicas: int | None = _knob(
         "Replicas",
         values.count,
-        help="The strategy's devices or workers. By default 2; all GPUs for mirrored, and one group for coded.",
+        help=(
+            "The strategy's devices or workers. By default 2; all GPUs for mirrored, and one group"
+            " for coded."
+        ),
         choices=(2, 3, 4, 6, 8),
         of_process=True,
         changes_learning=True,
@@ -136,7 +151,9 @@ class KnobFields:
     redundancy: int | None = _knob(
         "Redundancy",
         values.count,
-        help="The shards that each coded worker computes. Workers form groups of one more than this.",
+        help=(
+            "The shards that each coded worker computes. Workers form groups of one more than this."
+        ),
         choices=(1, 2, 3, 5),
         of_process=True,
         changes_learning=True,
@@ -144,7 +161,9 @@ class KnobFields:
     coding: str | None = _choice_knob(
         "Coding",
         {"additive": ("add",), "xor": ("exact",)},
-        help="How coded packets are made. XOR is exact, and needs gradients that agree in every bit.",
+        help=(
+            "How coded packets are made. XOR is exact, and needs gradients that agree in every bit."
+        ),
         of_process=True,
         changes_learning=True,
         phrase="{} packets",
@@ -170,7 +189,10 @@ class KnobFields:
     allocator: str | None = _choice_knob(
         "Allocator",
         {"system": (), "pooled": ("bfc",)},
-        help="Where tensors on the CPU get their memory: from the system, or from TensorFlow's BFC pool.",
+        help=(
+            "Where tensors on the CPU get their memory: from the system, or from TensorFlow's BFC"
+            " pool."
+        ),
         of_process=True,
         phrase="{} allocator",
     )
@@ -195,7 +217,10 @@ class KnobFields:
     accumulate: int | None = _knob(
         "Accumulate",
         values.count,
-        help="Steps whose gradients make one update, which then sees batch_size × accumulate examples.",
+        help=(
+            "Steps whose gradients make one update, which then sees batch_size × accumulate"
+            " examples."
+        ),
         choices=(1, 2, 4, 8, 16),
         changes_learning=True,
         other_names=("gradient_accumulation_steps",),
@@ -236,7 +261,10 @@ class KnobFields:
     )
 
     eager: bool | None = _knob(
-        "Eager", values.flag, help="Run the step op by op, or as a graph.", other_names=("run_eagerly",)
+        "Eager",
+        values.flag,
+        help="Run the step op by op, or as a graph.",
+        other_names=("run_eagerly",),
     )
     validation_batch_size: int | None = _knob(
         "Validation batch",
@@ -253,13 +281,19 @@ class KnobFields:
         "Trim padding",
         values.flag_or("bucket"),
         accepts='True, False, or "bucket"',
-        help='Cut each batch to its longest row. "bucket" also groups rows by length, which changes learning.',
+        help=(
+            'Cut each batch to its longest row. "bucket" also groups rows by length, which changes'
+            " learning."
+        ),
         choices=(True, "bucket"),
         learning_values=("bucket",),
         other_names=("trim",),
     )
     vectorize: bool | None = _knob(
-        "Vectorize", values.flag, help="Batch first, and map whole batches.", other_names=("vectorise",)
+        "Vectorize",
+        values.flag,
+        help="Batch first, and map whole batches.",
+        other_names=("vectorise",),
     )
     processes: int | None = _knob(
         "Processes",
@@ -284,7 +318,9 @@ KNOBS = {each.name: Knob(each.name, **each.metadata) for each in fields(KnobFiel
 
 def unknown_knob(name: str) -> str:
     """The error message for an unknown knob name."""
-    spellings = {other: knob.name for knob in KNOBS.values() for other in (knob.name, *knob.other_names)}
+    spellings = {
+        other: knob.name for knob in KNOBS.values() for other in (knob.name, *knob.other_names)
+    }
     hint = values.suggestion(name, spellings, meanings=spellings)
     return f"There is no knob {name!r}.{hint} The knobs are: {', '.join(KNOBS)}."
 

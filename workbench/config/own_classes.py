@@ -7,17 +7,25 @@ from collections.abc import Iterable
 
 import cloudpickle
 
-# Pickles of {name: class}. A spec finds its own by its "code". One from a results file finds the latest by name.
+# Pickles of {name: class}. A spec finds its own by its "code". One from a results file finds the
+# latest by name.
 pickles: dict[str, bytes] = {}
 
 
 def keep(classes: Iterable[type]) -> str:
-    """Copy the classes, with the variables that their methods use. Returns a key that changes whenever those do."""
+    """Copy the classes, with the variables that their methods use.
+
+    Returns a key that changes whenever those do.
+    """
     named = {cls.__name__: cls for cls in classes}
     with contextlib.ExitStack() as stack:
-        for name in {cls.__module__ for cls in named.values()} - cloudpickle.list_registry_pickle_by_value():
+        for name in {
+            cls.__module__ for cls in named.values()
+        } - cloudpickle.list_registry_pickle_by_value():
             # A helper module can be edited and reloaded. An installed one cannot.
-            if (module := sys.modules.get(name)) and "-packages" not in (getattr(module, "__file__", None) or ""):
+            if (module := sys.modules.get(name)) and "-packages" not in (
+                getattr(module, "__file__", None) or ""
+            ):
                 cloudpickle.register_pickle_by_value(module)
                 stack.callback(cloudpickle.unregister_pickle_by_value, module)
         pickled = cloudpickle.dumps(named)

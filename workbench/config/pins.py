@@ -19,9 +19,16 @@ class Pins(Frozen):
 
 
 def read(value: object) -> Pins:
-    expected = 'layers and their places, such as {"conv": "CPU:0", "head": "CPU:1"} or conv@CPU:0+head@CPU:1'
+    expected = (
+        'layers and their places, such as {"conv": "CPU:0", "head": "CPU:1"} or'
+        " conv@CPU:0+head@CPU:1"
+    )
     if isinstance(value, str):
-        pairs = [part.partition("@") for part in re.split(r"[+,;\s]+", re.sub(r"\s*@\s*", "@", value)) if part]
+        pairs = [
+            part.partition("@")
+            for part in re.split(r"[+,;\s]+", re.sub(r"\s*@\s*", "@", value))
+            if part
+        ]
         value = {layer: place for layer, _, place in pairs}
     if not isinstance(value, Mapping):
         raise TypeError(expected)

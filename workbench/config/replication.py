@@ -17,7 +17,10 @@ class Replication:
 
 
 def replication(config: Config, hosts: int | None = None) -> Replication | None:
-    """None unless the strategy runs in several processes. `hosts` is the number of workers of a real cluster."""
+    """None unless the strategy runs in several processes.
+
+    `hosts` is the number of workers of a real cluster.
+    """
     if config.strategy not in IN_PROCESSES:
         return None
     if config.strategy != "coded":
@@ -27,14 +30,21 @@ def replication(config: Config, hosts: int | None = None) -> Replication | None:
 
 
 def coded_redundancy(replicas: int, requested: int | None) -> int:
-    """Check the requested redundancy. The default is the smallest possible one above 1, since 1 saves no bytes."""
+    """Check the requested redundancy.
+
+    The default is the smallest possible one above 1, since 1 saves no bytes.
+    """
     possible = [size - 1 for size in range(2, replicas + 1) if replicas % size == 0]
     if not possible:
-        raise BadValueError("The coded strategy needs 2 replicas or more, but got 1. Raise replicas, or leave it out.")
+        raise BadValueError(
+            "The coded strategy needs 2 replicas or more, but got 1. Raise replicas, or leave it"
+            " out."
+        )
     if requested and requested not in possible:
         raise BadValueError(
-            f"Coded workers form groups of redundancy + 1, and {replicas} replicas cannot form groups of "
-            f"{requested + 1}. Use redundancy={' or '.join(map(str, possible))}, or replicas={requested + 1}."
+            f"Coded workers form groups of redundancy + 1, and {replicas} replicas cannot form"
+            f" groups of {requested + 1}. Use redundancy={' or '.join(map(str, possible))}, or"
+            f" replicas={requested + 1}."
         )
     return requested or next((redundancy for redundancy in possible if redundancy > 1), 1)
 
@@ -42,4 +52,8 @@ def coded_redundancy(replicas: int, requested: int | None) -> int:
 def in_one_process(config: Config) -> Config:
     """The same setting on one device, if its strategy needs several processes."""
     several = config.strategy in IN_PROCESSES
-    return changed(config, strategy=None, replicas=None, redundancy=None, coding=None) if several else config
+    return (
+        changed(config, strategy=None, replicas=None, redundancy=None, coding=None)
+        if several
+        else config
+    )

@@ -8,15 +8,17 @@ from workbench.config.replication import coded_redundancy
 from workbench.errors import BadValueError
 
 Name = Literal["all_reduce", "sync_server", "async_server", "presummed", "coded", "tolerant"]
-# On a shared medium one packet travels at a time, to many or to one. On a switch each worker has a link of its own.
+# On a shared medium one packet travels at a time, to many or to one. On a switch each worker has a
+# link of its own.
 Medium = Literal["multicast", "unicast", "switched"]
 NAMES: tuple[Name, ...] = get_args(Name)
 MEDIA: tuple[Medium, ...] = get_args(Medium)
 WITH_SERVER = ("sync_server", "async_server", "tolerant")
 DISAGREE_CODE = "workbench:gradients-disagree"  # an assertion in a graph can only raise text
 DISAGREE = (
-    "Two workers computed different gradients for the same shard, so coded packets cannot be decoded. Give every "
-    "host the same data, keep randomness within Keras or TensorFlow, and use coding=additive; or use multi_worker."
+    "Two workers computed different gradients for the same shard, so coded packets cannot be"
+    " decoded. Give every host the same data, keep randomness within Keras or TensorFlow, and use"
+    " coding=additive; or use multi_worker."
 )
 
 
@@ -28,23 +30,32 @@ class Scheme:
 
     @classmethod
     def of(cls, name: Name, workers: int, redundancy: int | None = None) -> "Scheme":
-        """The scheme with `redundancy`, or else the smallest that helps. Raises ValueError if it is impossible."""
+        """The scheme with `redundancy`, or else the smallest that helps.
+
+        Raises ValueError if it is impossible.
+        """
         if name not in {"presummed", "coded", "tolerant"}:
             return cls(name, workers)
         if name == "tolerant":
-            redundancy = redundancy or next((size for size in range(2, workers + 1) if workers % size == 0), 2)
+            redundancy = redundancy or next(
+                (size for size in range(2, workers + 1) if workers % size == 0), 2
+            )
             if workers % redundancy:
                 raise BadValueError(f"{workers} workers cannot form teams of {redundancy}.")
-        elif name == "coded" or not redundancy:  # by default presummed gets coded's redundancy, to compare fairly
+        elif name == "coded" or not redundancy:
+            # By default presummed gets coded's redundancy, to compare fairly.
             redundancy = coded_redundancy(workers, redundancy)
         elif redundancy > workers:
-            raise BadValueError(f"{workers} workers have too few shards for a redundancy of {redundancy}.")
+            raise BadValueError(
+                f"{workers} workers have too few shards for a redundancy of {redundancy}."
+            )
         return cls(name, workers, redundancy)
 
     def shards(self, worker: int) -> list[int]:
         """The shards that a worker computes. The last is its own, which counts for the metrics."""
         r = self.redundancy
-        if self.name == "coded":  # all shards of the worker's group but the one with the worker's number
+        # All shards of the worker's group but the one with the worker's number.
+        if self.name == "coded":
             first = worker - worker % (r + 1)
             return [first + (worker - first + step) % (r + 1) for step in range(1, r + 1)]
         if self.name == "tolerant":
@@ -78,4 +89,8 @@ class Scheme:
         if self.name == "coded":
             checksums = 2 * gather if r > 1 else 0
             return workers * (r + workers / (r + 1) - 1) + gather + checksums
-        return 2 * gather if self.name == "all_reduce" else workers * (math.ceil(workers / r) - 1) + gather
+        return (
+            2 * gather
+            if self.name == "all_reduce"
+            else workers * (math.ceil(workers / r) - 1) + gather
+        )

@@ -1,4 +1,7 @@
-"""Readers for optimizers, learning rates and initializers. A Keras object is kept as its serialised spec."""
+"""Readers for optimizers, learning rates and initializers.
+
+A Keras object is kept as its serialised spec.
+"""
 
 import ast
 import json
@@ -17,7 +20,13 @@ OPTIMIZERS: tuple[str, ...] = ("SGD", "Adam", "AdamW", "Lamb", "RMSprop", "Lion"
 OPTIMIZERS += ("Adagrad", "Adadelta", "Adafactor", "Ftrl", "Muon", "ScheduleFreeAdamW")
 SCHEDULES: tuple[str, ...] = ("ExponentialDecay", "CosineDecay", "CosineDecayRestarts")
 SCHEDULES += ("InverseTimeDecay", "PolynomialDecay", "PiecewiseConstantDecay")
-INITIALIZERS: tuple[str, ...] = ("HeNormal", "HeUniform", "GlorotNormal", "GlorotUniform", "LecunNormal")
+INITIALIZERS: tuple[str, ...] = (
+    "HeNormal",
+    "HeUniform",
+    "GlorotNormal",
+    "GlorotUniform",
+    "LecunNormal",
+)
 INITIALIZERS += ("LecunUniform", "Orthogonal", "RandomNormal", "RandomUniform", "TruncatedNormal")
 INITIALIZERS += ("VarianceScaling", "Zeros", "Ones")
 
@@ -45,7 +54,8 @@ class Spec(Frozen):
         return hash((self["class_name"], *sorted(self["config"])))
 
     def __str__(self) -> str:
-        if isinstance(peak := self["config"].get("warmup_target"), float):  # a warm-up often starts at 0
+        # A warm-up often starts at 0.
+        if isinstance(peak := self["config"].get("warmup_target"), float):
             return f"{self['class_name']}(up to {peak:.3g})"
         shown = [f"{value:.3g}" for key, value in self["config"].items() if _is_rate(key, value)]
         return f"{self['class_name']}({shown[0]})" if shown else str(self["class_name"])
@@ -57,14 +67,18 @@ def _is_rate(key: str, value: object) -> bool:
 
 def spec_of(value: object, base: str) -> Spec | None:
     """The spec of an instance of the Keras class at the path `base`; None for anything else."""
-    keras = sys.modules.get("keras")  # a Config must not import it, and without it there is no such instance
+    # A Config must not import it, and without it there is no such instance.
+    keras = sys.modules.get("keras")
     if keras is None or not isinstance(value, operator.attrgetter(base)(keras)):
         return None
     try:
         spec = _checked(keras.saving.serialize_keras_object(value))
     except (NotImplementedError, TypeError, ValueError):
-        raise ValueError("an object with a get_config that returns its arguments as plain values") from None
-    if base == _OPTIMIZER:  # Keras numbers optimizers' names, but equal optimizers must give equal Configs
+        raise ValueError(
+            "an object with a get_config that returns its arguments as plain values"
+        ) from None
+    # Keras numbers optimizers' names, but equal optimizers must give equal Configs.
+    if base == _OPTIMIZER:
         spec["config"].pop("name", None)
     return spec
 
@@ -74,15 +88,25 @@ def _own_classes(value: object, depth: int = 3) -> set[type]:
     if not (depth and hasattr(value, "get_config") and hasattr(value, "__dict__")):
         return set()
     inner = {cls for part in vars(value).values() for cls in _own_classes(part, depth - 1)}
-    return inner if type(value).__module__.startswith(("keras.", "tensorflow.")) else {type(value), *inner}
+    return (
+        inner
+        if type(value).__module__.startswith(("keras.", "tensorflow."))
+        else {type(value), *inner}
+    )
 
 
 def _checked(spec: Mapping[str, Any]) -> Spec:
-    if not isinstance(spec.get("class_name"), str) or not isinstance(spec.get("config", {}), Mapping):
+    if not isinstance(spec.get("class_name"), str) or not isinstance(
+        spec.get("config", {}), Mapping
+    ):
         raise ValueError('a spec with a "class_name" and a "config"')
     if values.is_too_deep(spec, _DEEPEST):
         raise ValueError(f"a spec that is nested at most {_DEEPEST} deep")
-    kept = {key: spec[key] for key in ("module", "class_name", "config", "registered_name", "code") if key in spec}
+    kept = {
+        key: spec[key]
+        for key in ("module", "class_name", "config", "registered_name", "code")
+        if key in spec
+    }
     return Spec(json.loads(json.dumps({"config": {}, **kept}, allow_nan=False)))
 
 
@@ -95,7 +119,9 @@ def _parse_call(text: str, classes: tuple[str, ...]) -> Spec:
         config = {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in call.keywords}
     except (SyntaxError, ValueError, AssertionError):
         raise ValueError(f"a call with named arguments, as in {classes[0]}(name=value)") from None
-    name = values.one_of({name: (name.lower(),) for name in classes})(ast.unparse(call.func).rpartition(".")[2])
+    name = values.one_of({name: (name.lower(),) for name in classes})(
+        ast.unparse(call.func).rpartition(".")[2]
+    )
     return _checked({"class_name": name, "config": config})
 
 
@@ -111,7 +137,8 @@ def _read_spec(value: object, base: str, classes: tuple[str, ...]) -> Spec | Non
         return Spec(spec, code=own_classes.keep(sorted(own, key=lambda cls: cls.__name__)))
     except (TypeError, pickle.PicklingError) as error:
         raise ValueError(
-            "an object whose class can be sent to a worker", f" Its class uses what cannot: {error}."
+            "an object whose class can be sent to a worker",
+            f" Its class uses what cannot: {error}.",
         ) from None
 
 

@@ -1,4 +1,7 @@
-"""Readers for values as people type them. Each returns the one spelling that is stored, or raises."""
+"""Readers for values as people type them.
+
+Each returns the one spelling that is stored, or raises.
+"""
 
 import datetime
 import difflib
@@ -17,7 +20,9 @@ Reader = Callable[[object], object]
 _AUTOTUNE = -1  # tf.data.AUTOTUNE
 _YES = {"true", "yes", "on", "1"}
 _NO = {"false", "no", "off", "0"}
-_MEMORY = re.compile(r"(?P<number>\d+\.?\d*|\.\d+)\s*(?:(?P<prefix>[kmgt])(?P<binary>i)?b?|b|bytes)")
+_MEMORY = re.compile(
+    r"(?P<number>\d+\.?\d*|\.\d+)\s*(?:(?P<prefix>[kmgt])(?P<binary>i)?b?|b|bytes)"
+)
 _DEVICE = re.compile(r"/?(?:physical_)?(?:device:)?(?P<kind>cpu|gpu)(?::?(?P<index>\d+))?")
 
 
@@ -87,9 +92,12 @@ def one_of(spellings: Mapping[str, Iterable[str]]) -> Reader:
     names = {other: name for name, others in spellings.items() for other in (name, *others)}
 
     def read(value: object) -> str:
-        word = re.sub(r"[-\s]", "_", _word(getattr(value, "name", value)))  # a Keras policy has a name
+        # A Keras policy has a name.
+        word = re.sub(r"[-\s]", "_", _word(getattr(value, "name", value)))
         if word not in names:
-            raise ValueError(f"one of {', '.join(map(repr, spellings))}", suggestion(word, spellings))
+            raise ValueError(
+                f"one of {', '.join(map(repr, spellings))}", suggestion(word, spellings)
+            )
         return names[word]
 
     return read
@@ -122,10 +130,14 @@ def duration(value: object) -> float:
     """Seconds, from a number or from text such as "90s", "2 min" or "1h"."""
     if not isinstance(value, str):
         return positive(value.total_seconds() if isinstance(value, datetime.timedelta) else value)
-    match = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*(ms|s|secs?|seconds?|m|mins?|minutes?|h|hours?|)", _word(value))
+    match = re.fullmatch(
+        r"(\d+\.?\d*|\.\d+)\s*(ms|s|secs?|seconds?|m|mins?|minutes?|h|hours?|)", _word(value)
+    )
     if not match:
         raise ValueError('a number of seconds, or a time such as "2 min"')
-    return positive(float(match[1]) * (0.001 if match[2] == "ms" else {"m": 60, "h": 3600}.get(match[2][:1], 1)))
+    return positive(
+        float(match[1]) * (0.001 if match[2] == "ms" else {"m": 60, "h": 3600}.get(match[2][:1], 1))
+    )
 
 
 def _bytes(value: object) -> float:

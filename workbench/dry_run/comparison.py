@@ -12,19 +12,27 @@ import numpy as np
 from workbench.dry_run.record import Call, DryRunRecord, Epoch, Line, TrainingCall
 from workbench.results.plurals import counted
 
-_ROUNDING = 0.02  # of a value: what another order of the same sums may do to it within a short training
+# Of a value: what another order of the same sums may do to it within a short training.
+_ROUNDING = 0.02
 _DEVIATIONS = 4  # of the original's runs
 _FARTHEST = 2.5  # times the largest distance between the outputs of two of them
-_VARIES, _IS_STILL = 1e-4, 1e-6  # a digest's change for each example; between them it could be either
+# A digest's change for each example; between them it could be either.
+_VARIES, _IS_STILL = 1e-4, 1e-6
 _GROWTH = 20e6  # bytes in each epoch
 
 
-def fell_short(original: DryRunRecord, patched: DryRunRecord, texts: Mapping[str, tuple[str, str]]) -> str:
-    """Say how the patched run ended, unless it got as far. `texts` has the old and new text of each edited source."""
+def fell_short(
+    original: DryRunRecord, patched: DryRunRecord, texts: Mapping[str, tuple[str, str]]
+) -> str:
+    """Say how the patched run ended, unless it got as far.
+
+    `texts` has the old and new text of each edited source.
+    """
     old, new = original.ending, patched.ending
     if new.kind == "end":
         return ""
-    if new.kind == "failed" and not patched.has_trained:  # the same failure in the original shows nothing
+    # The same failure in the original shows nothing.
+    if new.kind == "failed" and not patched.has_trained:
         return new.reason
     if old.kind != "end" and len(patched.trainings) >= len(original.trainings):
         reached = [_position(_in_original(line, texts)) for line in new.stack]
@@ -45,7 +53,9 @@ def _position(line: Line) -> tuple[int, int]:
 def _in_original(line: Line, texts: Mapping[str, tuple[str, str]]) -> Line:
     file, number = line
     old, new = (text.splitlines() for text in texts.get(file, ("", "")))
-    for _, old_start, old_end, new_start, new_end in difflib.SequenceMatcher(None, old, new, False).get_opcodes():
+    for _, old_start, old_end, new_start, new_end in difflib.SequenceMatcher(
+        None, old, new, False
+    ).get_opcodes():
         if new_start < number <= new_end:
             return file, min(old_start + number - new_start, old_end)
     return line
@@ -62,13 +72,20 @@ def differences(original: DryRunRecord, patched: DryRunRecord) -> Iterator[str]:
         yield from _in_memory(old, new)
         if _is_as_long(old, new):
             yield from _in_totals(old, new)
-    # A callback that stops early may by chance stop one run sooner, and later lines may depend on that.
+    # A callback that stops early may by chance stop one run sooner, and later lines may depend on
+    # that.
     if have_ended and all(map(_is_as_long, original.trainings, patched.trainings)):
         if len(original.trainings) != len(patched.trainings):
-            yield f"it has {counted(len(patched.trainings), 'training')} instead of {len(original.trainings)}"
+            yield (
+                f"it has {counted(len(patched.trainings), 'training')} instead of"
+                f" {len(original.trainings)}"
+            )
         for old_call, new_call in _paired_calls(original, patched):
             if old_call.count == new_call.count and old_call.rows != new_call.rows:
-                yield f"`{old_call.kind}` gives {counted(new_call.rows, 'row')} instead of {old_call.rows:,}"
+                yield (
+                    f"`{old_call.kind}` gives {counted(new_call.rows, 'row')} instead of"
+                    f" {old_call.rows:,}"
+                )
 
 
 def _is_as_long(old: TrainingCall, new: TrainingCall) -> bool:
@@ -80,9 +97,18 @@ def _in_epochs(old: TrainingCall, new: TrainingCall) -> Iterator[str]:
         if before.updates != after.updates:
             yield f"an epoch makes {counted(after.updates, 'update')} instead of {before.updates:,}"
         elif before.is_whole and after.is_whole and before.examples != after.examples:
-            yield f"an epoch has {counted(after.examples, 'example')} instead of {before.examples:,}"
-        elif before.is_validated_whole and after.is_validated_whole and before.validated != after.validated:
-            yield f"the validation has {counted(after.validated, 'example')} instead of {before.validated:,}"
+            yield (
+                f"an epoch has {counted(after.examples, 'example')} instead of {before.examples:,}"
+            )
+        elif (
+            before.is_validated_whole
+            and after.is_validated_whole
+            and before.validated != after.validated
+        ):
+            yield (
+                f"the validation has {counted(after.validated, 'example')} instead of"
+                f" {before.validated:,}"
+            )
 
 
 def _in_totals(old: TrainingCall, new: TrainingCall) -> Iterator[str]:
@@ -100,14 +126,18 @@ def _in_data(old: TrainingCall, new: TrainingCall) -> Iterator[str]:
     batches = [_change(training.epochs, "batches_digest") for training in (old, new)]
     if examples[0] > _VARIES and examples[1] < _IS_STILL:
         yield "the data is the same in every epoch, while the original's varies"
-    elif examples[0] < _IS_STILL and examples[1] > _VARIES and not new.shapes_vary:  # padding moves a digest
+    elif examples[0] < _IS_STILL and examples[1] > _VARIES and not new.shapes_vary:
+        # Padding moves a digest.
         yield "the data varies between epochs, while the original's does not"
     elif batches[0] > _VARIES and batches[1] < _IS_STILL:
         yield "the batches are the same in every epoch, while the original shuffles them anew"
 
 
 def _change(epochs: Sequence[Epoch], digest: str) -> float:
-    """Return how far a digest moves between whole epochs. NaN, which is neither small nor large, if there are none."""
+    """Return how far a digest moves between whole epochs.
+
+    NaN, which is neither small nor large, if there are none.
+    """
     whole = [epoch for epoch in epochs if epoch.is_whole and epoch.examples]
     if len(whole) < 2:
         return math.nan
@@ -115,7 +145,9 @@ def _change(epochs: Sequence[Epoch], digest: str) -> float:
 
 
 def _in_memory(old: TrainingCall, new: TrainingCall) -> Iterator[str]:
-    if _shows_memory(old, new) and (growth := min(_growths(new))) > _GROWTH + max(0, *_growths(old)):
+    if _shows_memory(old, new) and (growth := min(_growths(new))) > _GROWTH + max(
+        0, *_growths(old)
+    ):
         yield f"its memory grows by {growth / 1e6:,.0f} MB in every epoch"
 
 
@@ -128,7 +160,10 @@ def _growths(training: TrainingCall) -> list[int]:
 
 
 def _paired_calls(original: DryRunRecord, other: DryRunRecord) -> Iterator[tuple[Call, Call]]:
-    """Pair the calls on the models that were trained. A patch may add models, and calls on those."""
+    """Pair the calls on the models that were trained.
+
+    A patch may add models, and calls on those.
+    """
 
     def on_trained(record: DryRunRecord) -> list[Call]:
         trained = {training.model for training in record.trainings} - {None}
@@ -136,7 +171,9 @@ def _paired_calls(original: DryRunRecord, other: DryRunRecord) -> Iterator[tuple
         return [call for call in calls if call.kind not in {"fit", "compile"}]
 
     return (
-        (old, new) for old, new in zip(on_trained(original), on_trained(other), strict=False) if old.kind == new.kind
+        (old, new)
+        for old, new in zip(on_trained(original), on_trained(other), strict=False)
+        if old.kind == new.kind
     )
 
 
@@ -148,15 +185,21 @@ def outliers(originals: Sequence[DryRunRecord], patched: DryRunRecord) -> Iterat
         seen = [old, *(values[name] for values in in_others if name in values)]
         if not _is_among(new, seen, scale):
             yield f"{name} is {new:.4g}, while the original gives {_span(seen)}"
-    for number, (old_run, new_run) in enumerate(zip(first.trainings, patched.trainings, strict=False)):
+    for number, (old_run, new_run) in enumerate(
+        zip(first.trainings, patched.trainings, strict=False)
+    ):
         runs = [record.trainings[number] for record in originals if number < len(record.trainings)]
         outputs = [run.outputs for run in runs if _has_outputs_like(old_run, run)]
-        if _has_outputs_like(old_run, new_run) and (distance := _distance_beyond(new_run.outputs, outputs)):
+        if _has_outputs_like(old_run, new_run) and (
+            distance := _distance_beyond(new_run.outputs, outputs)
+        ):
             what = "outputs on your inputs" if old_run.kind == "fit" else "weights"
             yield f"the trained model's {what} differ by {distance:.0%}"
 
 
-def _values(original: DryRunRecord, other: DryRunRecord) -> Iterator[tuple[str, float, float, float]]:
+def _values(
+    original: DryRunRecord, other: DryRunRecord
+) -> Iterator[tuple[str, float, float, float]]:
     """Yield each value that both runs have logged after the same training: its name, both values, and its scale."""
     is_in_step = True
     for number, (old, new) in enumerate(zip(original.trainings, other.trainings, strict=False)):
@@ -169,12 +212,26 @@ def _values(original: DryRunRecord, other: DryRunRecord) -> Iterator[tuple[str, 
             for name in before.logs.keys() & after.logs.keys():
                 if before.validated == after.validated or not name.startswith("val_"):
                     label = f"`{name}` in epoch {count}{which}"
-                    yield label, before.logs[name], after.logs[name], old.epochs[0].logs.get(name, 0.0)
+                    yield (
+                        label,
+                        before.logs[name],
+                        after.logs[name],
+                        old.epochs[0].logs.get(name, 0.0),
+                    )
         if not (is_in_step := _is_as_long(old, new)):
             break
-    for number, (old_call, new_call) in enumerate(_paired_calls(original, other) if is_in_step else ()):
-        for name in old_call.logs.keys() & new_call.logs.keys() if old_call.count == new_call.count else ():
-            yield f"the {name} of `{old_call.kind}` (call {number + 1})", old_call.logs[name], new_call.logs[name], 0.0
+    for number, (old_call, new_call) in enumerate(
+        _paired_calls(original, other) if is_in_step else ()
+    ):
+        for name in (
+            old_call.logs.keys() & new_call.logs.keys() if old_call.count == new_call.count else ()
+        ):
+            yield (
+                f"the {name} of `{old_call.kind}` (call {number + 1})",
+                old_call.logs[name],
+                new_call.logs[name],
+                0.0,
+            )
 
 
 def _is_among(value: float, seen: Sequence[float], scale: float) -> bool:
@@ -219,7 +276,9 @@ def what_was_compared(original: DryRunRecord, patched: DryRunRecord) -> list[str
     found = {
         "updates": bool(old.updates and new.updates),
         "examples": any(epoch.is_whole for epoch in old.epochs),
-        "variation of the data": not any(math.isnan(_change(each.epochs, "examples_digest")) for each in (old, new)),
+        "variation of the data": not any(
+            math.isnan(_change(each.epochs, "examples_digest")) for each in (old, new)
+        ),
         "calls of your hooks": bool(old.hook_calls) and _is_as_long(old, new),
         "logged values": any(_values(original, patched)),
         "outputs" if old.kind == "fit" else "weights": _has_outputs_like(old, new),

@@ -24,13 +24,19 @@ class Stretch:
         self._began: float | None = None
 
     def is_due(self, done: int, is_good_place: bool = True) -> bool:
-        """Tell whether to cut after `done`. The clock starts at the first call, since that round has traced."""
+        """Tell whether to cut after `done`.
+
+        The clock starts at the first call, since that round has traced.
+        """
         if self._began is None:
             self._began = time.monotonic()
             is_good_place = False
         seconds = time.monotonic() - self._began
         if self._cuts.earlier is not None:
-            return done >= self._cuts.earlier.get(self._key, math.inf) or seconds > _PATIENCE + 10 * self._seconds
+            return (
+                done >= self._cuts.earlier.get(self._key, math.inf)
+                or seconds > _PATIENCE + 10 * self._seconds
+            )
         return is_good_place and (seconds >= self._seconds or done >= self._most)
 
     def cut(self, done: int) -> None:
@@ -39,6 +45,9 @@ class Stretch:
 
 
 def ends_a_call(steps: int, steps_per_call: int) -> bool:
-    """Tell whether a run with fused steps can stop here too. Powers of two also suit other batch sizes."""
+    """Tell whether a run with fused steps can stop here too.
+
+    Powers of two also suit other batch sizes.
+    """
     calls, rest = divmod(steps, steps_per_call)
     return not rest and calls.bit_count() == 1

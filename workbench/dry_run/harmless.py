@@ -1,4 +1,7 @@
-"""`Harmless`: what holds from the first shortened training on. Its model replaces no file, and is sent nowhere."""
+"""`Harmless`: what holds from the first shortened training on.
+
+Its model replaces no file, and is sent nowhere.
+"""
 
 import contextlib
 import sys
@@ -20,7 +23,10 @@ from workbench.sandbox.network import NetworkGuard
 
 class Harmless(contextlib.ExitStack):
     def __init__(
-        self, guard_files: Callable[[], FileGuard | None], stop: Stop, applies: Callable[[], bool] = lambda: True
+        self,
+        guard_files: Callable[[], FileGuard | None],
+        stop: Stop,
+        applies: Callable[[], bool] = lambda: True,
     ) -> None:
         """`guard_files` is called at that training, and gives None where the files are private."""
         super().__init__()
@@ -35,7 +41,9 @@ class Harmless(contextlib.ExitStack):
             spare_saved_files(guard)
         self.network.start()
 
-    def short_fit(self, real: Any, model: ModelLike, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def short_fit(
+        self, real: Any, model: ModelLike, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
         """Get past a `fit` with the fewest steps, for `skip_earlier`."""
         from workbench.dry_run.cuts import Cuts
         from workbench.dry_run.short_fit import ShortFit
@@ -45,7 +53,9 @@ class Harmless(contextlib.ExitStack):
 
 def running_lines(in_main_thread: bool = False) -> tuple[Line, ...]:
     """Return the user's lines that are running, outermost first: in this thread, or else in the main one."""
-    own = () if in_main_thread else tuple(line for line in file_writers.stack() if is_users(line[0]))
+    own = (
+        () if in_main_thread else tuple(line for line in file_writers.stack() if is_users(line[0]))
+    )
     frame: types.FrameType | None = sys._current_frames()[threading.main_thread().ident or 0]  # noqa: SLF001
     lines: list[Line] = []
     while frame:
@@ -68,4 +78,7 @@ def refusal_without_view(action: str, why: str) -> str:
 
 def refusal_after_skipping(action: str) -> str:
     remedy = "Leave skip_earlier out, or move that line behind the training that you want."
-    return f"Stopped where {about_to(action)}, since the skipped training has left the model untrained. {remedy}"
+    return (
+        f"Stopped where {about_to(action)}, since the skipped training has left the model"
+        f" untrained. {remedy}"
+    )

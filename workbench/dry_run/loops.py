@@ -20,14 +20,16 @@ from workbench.dry_run.sources import PlainLoop
 from workbench.dry_run.tally import Tally
 from workbench.dry_run.values import sample_of, scalars_in
 
-_FITS_SECONDS = 4.0  # for a loop around `fit`, such as that of K-fold: later lines may count on all its rounds
+# For a loop around `fit`, such as that of K-fold: later lines may count on all its rounds.
+_FITS_SECONDS = 4.0
 
 
 class LoopWatcher:
     def __init__(self, recorder: Recorder) -> None:
         self.recorder = recorder
         self.running: list[WatchedLoop] = []  # outermost first
-        self.learning_loops: collections.Counter[int] = collections.Counter()  # that have ended, by depth
+        # That have ended, by depth.
+        self.learning_loops: collections.Counter[int] = collections.Counter()
         self.training: TrainingCall | None = None
         self.tally: Tally | None = None
         self._optimizers: dict[int, Any] = {}
@@ -43,7 +45,10 @@ class LoopWatcher:
         return WatchedLoop(self) if self.is_watching else PlainLoop()
 
     def note_gradient(self) -> None:
-        """A gradient outside `fit` is the sign of a training. Within a graph, these notes come only once."""
+        """A gradient outside `fit` is the sign of a training.
+
+        Within a graph, these notes come only once.
+        """
         if not self.recorder.is_within_fit:
             self.begin_training()
 
@@ -54,7 +59,12 @@ class LoopWatcher:
 
     def note_assignment(self, variable: VariableLike) -> None:
         may_learn = self.training or any(loop.reads_dataset for loop in self.running)
-        if may_learn and not self.recorder.is_within_fit and variable.trainable and variable.dtype.is_floating:
+        if (
+            may_learn
+            and not self.recorder.is_within_fit
+            and variable.trainable
+            and variable.dtype.is_floating
+        ):
             self._variables[id(variable)] = variable
             self.begin_training()
 
@@ -89,7 +99,9 @@ class LoopWatcher:
             return dataset
         loop = self.running[-1]
         loop.is_starting, loop.reads_dataset = False, True
-        if not self.recorder.plan.is_thorough or any(outer.reads_dataset for outer in self.running[:-1]):
+        if not self.recorder.plan.is_thorough or any(
+            outer.reads_dataset for outer in self.running[:-1]
+        ):
             return dataset
         loop.tally = tally = self.tally = self.tally or Tally(tf.distribute.get_strategy())
         tally.restart()
@@ -116,11 +128,17 @@ class WatchedLoop(PlainLoop):
     def __enter__(self) -> Any:
         watcher, depth = self._watcher, len(self._watcher.running)
         self._frame = sys._getframe(1)  # noqa: SLF001
-        self._progress, self._fits, self._began = watcher.progress(), self._recorder.fits, time.monotonic()
+        self._progress, self._fits, self._began = (
+            watcher.progress(),
+            self._recorder.fits,
+            time.monotonic(),
+        )
         self._scalars = {} if depth else scalars_in(self._frame.f_locals)
         key = ("loop", depth, watcher.learning_loops[depth])
         self._stretch = Stretch(
-            self._recorder.cuts, key, self._recorder.seconds_for(not self._recorder.is_past_examined)
+            self._recorder.cuts,
+            key,
+            self._recorder.seconds_for(not self._recorder.is_past_examined),
         )
         watcher.running.append(self)
         return self
@@ -135,7 +153,9 @@ class WatchedLoop(PlainLoop):
             return
         updates = watcher.updates() - self._progress[0]
         if self.tally:
-            watcher.begin_training().epochs.append(self.tally.end_epoch(updates=updates, is_whole=self.is_exhausted))
+            watcher.begin_training().epochs.append(
+                self.tally.end_epoch(updates=updates, is_whole=self.is_exhausted)
+            )
         if not watcher.running:
             scalars = scalars_in(self._frame.f_locals).items() - self._scalars.items()
             watcher.end_training(dict(scalars), updates, time.monotonic() - self._began)
@@ -161,9 +181,13 @@ class WatchedLoop(PlainLoop):
         recorder = self._recorder
         self._watcher.vary_once()
         if self._has_fitted:
-            is_good_place = recorder.is_past_examined and time.monotonic() - self._began > _FITS_SECONDS
+            is_good_place = (
+                recorder.is_past_examined and time.monotonic() - self._began > _FITS_SECONDS
+            )
         else:
-            is_good_place = ends_a_call(self._rounds, recorder.plan.steps_per_call if self.reads_dataset else 1)
+            is_good_place = ends_a_call(
+                self._rounds, recorder.plan.steps_per_call if self.reads_dataset else 1
+            )
         if not self._stretch.is_due(self._rounds, is_good_place):
             return False
         if self._has_fitted or self._watcher.progress() != self._progress:

@@ -1,4 +1,7 @@
-"""What a dry run is asked to do, and what it leaves. The kernel reads these, so they need no TensorFlow."""
+"""What a dry run is asked to do, and what it leaves.
+
+The kernel reads these, so they need no TensorFlow.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -9,13 +12,17 @@ Line = tuple[str, int]  # a file or a cell, and a line's number in it
 
 @dataclass(frozen=True)
 class DryRunPlan:
-    is_thorough: bool = True  # it trains for long enough to be compared, and not only to get past the training
+    # It trains for long enough to be compared, and not only to get past the training.
+    is_thorough: bool = True
     steps_per_call: int = 1  # an epoch is cut only after a multiple of this
-    variation: int = 0  # each gives another order of the data and other random draws, from the same weights
-    cuts: dict[CutKey, int] | None = None  # those of an earlier run, to make again; None cuts by the clock
+    # Each gives another order of the data and other random draws, from the same weights.
+    variation: int = 0
+    # Those of an earlier run, to make again; None cuts by the clock.
+    cuts: dict[CutKey, int] | None = None
     inputs: bytes | None = None  # of an earlier run, for the trained model to be called on
     seconds_afterwards: float = 10.0  # for what follows the examined training
-    from_scratch: bool = False  # without the files that the script wrote when the snapshot was taken
+    # Without the files that the script wrote when the snapshot was taken.
+    from_scratch: bool = False
 
 
 @dataclass(frozen=True)
@@ -33,7 +40,10 @@ class Epoch:
 
 @dataclass
 class Call:
-    """All calls of one kind that one line made on one model. Each training has an entry of its own."""
+    """All calls of one kind that one line made on one model.
+
+    Each training has an entry of its own.
+    """
 
     kind: str  # "loop", or the name of Keras's method
     line: Line
@@ -48,8 +58,10 @@ class Call:
 class TrainingCall(Call):
     updates: int = 0
     epochs: list[Epoch] = field(default_factory=list)
-    hook_calls: dict[str, int] = field(default_factory=dict)  # of the user's callbacks, such as "Mine.on_epoch_end"
-    outputs: Any = None  # a flat array: of the trained model on the user's inputs, or of a loop's weights
+    # Of the user's callbacks, such as "Mine.on_epoch_end".
+    hook_calls: dict[str, int] = field(default_factory=dict)
+    # A flat array: of the trained model on the user's inputs, or of a loop's weights.
+    outputs: Any = None
     shapes_vary: bool = False
     may_fill_a_cache: bool = False  # so that its memory may rightly grow for a while
     is_finished: bool = False
@@ -71,7 +83,8 @@ class DryRunRecord:
     ending: Ending = field(default_factory=Ending)
     examined: int | None = None  # the place among `trainings` of the one that the snapshot is of
     cuts: dict[CutKey, int] = field(default_factory=dict)
-    inputs: bytes | None = None  # pickled apart, since opening a tensor would start TensorFlow in the kernel
+    # Pickled apart, since opening a tensor would start TensorFlow in the kernel.
+    inputs: bytes | None = None
     is_private: bool = False  # it had a private view of the files, so another can run beside it
 
     @property

@@ -34,7 +34,12 @@ _logger = logging.getLogger(__name__)
 
 
 class Recorder:
-    def __init__(self, plan: DryRunPlan, harmless: Harmless, is_examined: Callable[[list[TrainingCall]], bool]) -> None:
+    def __init__(
+        self,
+        plan: DryRunPlan,
+        harmless: Harmless,
+        is_examined: Callable[[list[TrainingCall]], bool],
+    ) -> None:
         """`is_examined` tells whether the last of these trainings is the one that the snapshot is of."""
         self.plan, self.cuts = plan, Cuts(plan.cuts)
         self.record = DryRunRecord(cuts=self.cuts.made)
@@ -76,7 +81,11 @@ class Recorder:
 
     def call(self, kind: str, real: Any, model: ModelLike, /, *args: Any, **kwargs: Any) -> Any:
         """Run and note a method other than `fit`, unless Keras itself calls it."""
-        if self._running or threading.current_thread() is not threading.main_thread() or tf.inside_function():
+        if (
+            self._running
+            or threading.current_thread() is not threading.main_thread()
+            or tf.inside_function()
+        ):
             return real(model, *args, **kwargs)
         if kind == "compile" and self._place_of(model) is None:
             self._compiled.append(model)
@@ -89,7 +98,9 @@ class Recorder:
             result = real(model, *args, **kwargs)
         noted.count += 1
         if kind.startswith("predict"):
-            noted.rows += next((part.shape[0] for part in tf.nest.flatten(result) if getattr(part, "ndim", 0)), 0)
+            noted.rows += next(
+                (part.shape[0] for part in tf.nest.flatten(result) if getattr(part, "ndim", 0)), 0
+            )
         elif kind in {"evaluate", "test_on_batch", "train_on_batch"}:
             noted.logs = numbers_in(result)
         return result
@@ -99,7 +110,12 @@ class Recorder:
         users_model = self._users_model(model)
         training = self.begin_training("fit", users_model)
         number, self.fits = len(self.record.trainings) - 1, self.fits + 1
-        short = ShortFit(self.cuts, number, self.seconds_for(number == self.record.examined), self.plan.steps_per_call)
+        short = ShortFit(
+            self.cuts,
+            number,
+            self.seconds_for(number == self.record.examined),
+            self.plan.steps_per_call,
+        )
         if not _may_read_outside(given.get("x"), given.get("validation_data")):
             self._seal()  # so that it also holds for the callbacks
         with Hooks() as hooks, self._timing(training):
@@ -112,7 +128,12 @@ class Recorder:
         return history
 
     def _watch(
-        self, short: ShortFit, training: TrainingCall, model: ModelLike, given: dict[str, Any], hooks: Hooks
+        self,
+        short: ShortFit,
+        training: TrainingCall,
+        model: ModelLike,
+        given: dict[str, Any],
+        hooks: Hooks,
     ) -> None:
         if id(model) not in self._tallies:
             self._tallies[id(model)] = model, Tally(model.distribute_strategy)
@@ -125,10 +146,16 @@ class Recorder:
         variation.redraw(self.plan.variation, model.variables if model.built else [])
 
         def end_epoch(logs: dict[str, Any]) -> None:
-            wholes = {"is_whole": not short.steps.is_cut, "is_validated_whole": not short.validation.is_cut}
+            wholes = {
+                "is_whole": not short.steps.is_cut,
+                "is_validated_whole": not short.validation.is_cut,
+            }
             epoch = tally.end_epoch(logs=numbers_in(logs), **wholes)
             training.epochs.append(epoch)
-            training.updates, training.rows = training.updates + epoch.updates, training.rows + epoch.examples
+            training.updates, training.rows = (
+                training.updates + epoch.updates,
+                training.rows + epoch.examples,
+            )
             training.logs, training.shapes_vary = epoch.logs, tally.shapes_vary
 
         short.on_epoch_end, short.rows_validated = end_epoch, tally.validated
@@ -138,7 +165,8 @@ class Recorder:
             inputs = some_inputs(x)  # in every run, since it moves a shuffle on
             inputs = inputs if self.plan.inputs is None else pickle.loads(self.plan.inputs)
             outputs = sample_of(model(tf.nest.map_structure(_as_tensor, inputs), training=False))
-        except Exception as error:  # a model with a step of its own need not be callable; the answer then says so
+        except Exception as error:
+            # A model with a step of its own need not be callable; the answer then says so.
             if is_internal(error):
                 raise
             _logger.warning("The trained model could not be called on its inputs.", exc_info=True)
@@ -156,13 +184,16 @@ class Recorder:
         return next((model for model in self._compiled if own and trainable(model) == own), fitted)
 
     def _place_of(self, model: ModelLike | None) -> int | None:
-        return next((place for place, compiled in enumerate(self._compiled) if compiled is model), None)
+        return next(
+            (place for place, compiled in enumerate(self._compiled) if compiled is model), None
+        )
 
     def _line(self) -> tuple[str, int]:
         return next(reversed(running_lines(in_main_thread=True)), ("", 0))
 
     def _seal(self) -> None:
-        if len(tf.config.get_visible_devices("GPU")) < 2:  # NCCL joins GPUs through sockets of its own
+        # NCCL joins GPUs through sockets of its own.
+        if len(tf.config.get_visible_devices("GPU")) < 2:
             self._harmless.network.seal()
 
     @contextlib.contextmanager
@@ -179,7 +210,9 @@ class Recorder:
 def _count_hooks(callbacks: list[Any], hooks: Hooks) -> dict[str, int]:
     counts: collections.Counter[str] = collections.Counter()
     for callback in callbacks:
-        names = (name for name in dir(library_of(callback).callbacks.Callback) if name.startswith("on_"))
+        names = (
+            name for name in dir(library_of(callback).callbacks.Callback) if name.startswith("on_")
+        )
         for name in names:
             if definition(getattr(callback, name)):
                 label = f"{type(callback).__name__}.{name}"
@@ -190,7 +223,9 @@ def _count_hooks(callbacks: list[Any], hooks: Hooks) -> dict[str, int]:
 def _as_tensor(part: Any) -> Any:
     if not isinstance(part, np.ndarray):
         return part
-    return tf.convert_to_tensor(part.astype(keras.config.floatx()) if part.dtype.kind == "f" else part)
+    return tf.convert_to_tensor(
+        part.astype(keras.config.floatx()) if part.dtype.kind == "f" else part
+    )
 
 
 def _may_read_outside(*data: Any) -> bool:
@@ -198,7 +233,10 @@ def _may_read_outside(*data: Any) -> bool:
     for part in tf.nest.flatten(data):
         if isinstance(part, tf.data.Dataset):
             for stage in _stages_of(part):
-                reads = any("PyFunc" in name or "File" in name or "Dataset" in name for name in stage.operations)
+                reads = any(
+                    "PyFunc" in name or "File" in name or "Dataset" in name
+                    for name in stage.operations
+                )
                 if reads or stage.kind in {"opaque", "csv", "generator"}:
                     return True
         elif part is not None and not hasattr(part, "shape"):

@@ -30,7 +30,14 @@ _METHODS = (
     "save",
     "save_weights",
 )
-_ASSIGNMENTS = ("assign", "assign_add", "assign_sub", "scatter_add", "scatter_sub", "scatter_update")
+_ASSIGNMENTS = (
+    "assign",
+    "assign_add",
+    "assign_sub",
+    "scatter_add",
+    "scatter_sub",
+    "scatter_update",
+)
 
 
 class DryRun:
@@ -62,13 +69,21 @@ class DryRun:
             os._exit(0)
 
     def _stop(self, action: str) -> NoReturn:
-        self.finish(Ending("stopped", running_lines(in_main_thread=True), action.split()[0], about_to(action)))
+        self.finish(
+            Ending(
+                "stopped", running_lines(in_main_thread=True), action.split()[0], about_to(action)
+            )
+        )
 
     def _start_clock(self) -> None:
         def end_late() -> None:
             lines = running_lines(in_main_thread=True)
             self.finish(
-                Ending("late", lines, reason=f"the time ran out at {place(*lines[-1]) if lines else 'the end'}")
+                Ending(
+                    "late",
+                    lines,
+                    reason=f"the time ran out at {place(*lines[-1]) if lines else 'the end'}",
+                )
             )
 
         threading.Timer(self._plan.seconds_afterwards, end_late).start()
@@ -76,7 +91,9 @@ class DryRun:
     def _hook_keras(self, library: Any) -> None:
         self.hooks.around_method(library.Model, "fit", self.recorder.fit)
         for name in _METHODS:
-            self.hooks.around_method(library.Model, name, functools.partial(self.recorder.call, name))
+            self.hooks.around_method(
+                library.Model, name, functools.partial(self.recorder.call, name)
+            )
 
         def update(real: Any, optimizer: OptimizerLike, /, *args: Any, **kwargs: Any) -> Any:
             self._loops.note_optimizer(optimizer)
@@ -92,7 +109,9 @@ class DryRun:
             loops.note_assignment(variable)
             return real(variable, *args, **kwargs)
 
-        self.hooks.around_method(tf.data.Dataset, "__iter__", lambda real, dataset: real(loops.tapped(dataset)))
+        self.hooks.around_method(
+            tf.data.Dataset, "__iter__", lambda real, dataset: real(loops.tapped(dataset))
+        )
         self.hooks.before(tf.GradientTape, "gradient", lambda *_, **__: loops.note_gradient())
         for name in _ASSIGNMENTS:
             self.hooks.around_method(variable_class(), name, assign)

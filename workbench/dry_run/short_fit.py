@@ -20,22 +20,36 @@ _MOST_CHECKPOINTS = 1000
 
 
 class ShortFit:
-    def __init__(self, cuts: Cuts, number: int = 0, seconds: float = 0.0, steps_per_call: int = 1) -> None:
+    def __init__(
+        self, cuts: Cuts, number: int = 0, seconds: float = 0.0, steps_per_call: int = 1
+    ) -> None:
         """`seconds` is roughly for one epoch, and `number` tells this fit from the others of the run."""
-        self.on_epoch_end: Callable[[dict[str, Any]], None] = lambda _: None  # before the user's callbacks
-        self.rows_validated: Callable[[], int] | None = None  # in this epoch; without it, batches are counted
+        # Before the user's callbacks.
+        self.on_epoch_end: Callable[[dict[str, Any]], None] = lambda _: None
+        # In this epoch; without it, batches are counted.
+        self.rows_validated: Callable[[], int] | None = None
         self.steps = self.validation = Stretch(cuts, (), 0)
-        self._cuts, self._number, self._seconds, self._steps_per_call = cuts, number, seconds, steps_per_call
+        self._cuts, self._number, self._seconds, self._steps_per_call = (
+            cuts,
+            number,
+            seconds,
+            steps_per_call,
+        )
         self._epochs = Stretch(cuts, ("epochs", number), 1.5 * seconds, _MOST_EPOCHS)
         self._epochs_done = self._steps_done = 0
 
-    def run(self, real: Any, model: ModelLike, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def run(
+        self, real: Any, model: ModelLike, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
         call = inspect.signature(real).bind(model, *args, **kwargs)
         own = flat_callbacks(call.arguments.get("callbacks"))
         hooks = library_of(model).callbacks.LambdaCallback
         first = hooks(on_epoch_begin=self._begin_epoch, on_epoch_end=self._end_steps)
         self._last = hooks(on_epoch_end=self._end_epoch)
-        self._last.on_train_batch_end, self._last.on_test_batch_end = self._end_step, self._end_validation_step
+        self._last.on_train_batch_end, self._last.on_test_batch_end = (
+            self._end_step,
+            self._end_validation_step,
+        )
         self._last.on_train_batch_begin = self._last.on_test_batch_begin = self._begin_call
         self._model, self._fused = model, int(np.asarray(model.steps_per_execution or 1))
         self._steps_per_call = math.lcm(self._steps_per_call, self._fused)
@@ -58,7 +72,8 @@ class ShortFit:
 
     def _end_step(self, batch: int, logs: Any = None) -> None:
         done, length = self._steps_done, self._last.params.get("steps")
-        is_nearly_over = bool(length) and length <= 2 * done  # a whole epoch shows more, such as a full cache
+        # A whole epoch shows more, such as a full cache.
+        is_nearly_over = bool(length) and length <= 2 * done
         is_good_place = ends_a_call(done, self._steps_per_call) and not is_nearly_over
         if self.steps.is_due(done, is_good_place) and not self._model.stop_training:
             self.steps.cut(done)
@@ -67,7 +82,10 @@ class ShortFit:
     def _end_validation_step(self, batch: int, logs: Any = None) -> None:
         done = self.rows_validated() if self.rows_validated else self._steps_done
         can_stop = hasattr(self._model, "stop_evaluating")  # Keras 2 cannot
-        if self.validation.is_due(done, ends_a_call(self._steps_done, self._steps_per_call)) and can_stop:
+        if (
+            self.validation.is_due(done, ends_a_call(self._steps_done, self._steps_per_call))
+            and can_stop
+        ):
             self.validation.cut(done)
             self._model.stop_evaluating = True
 

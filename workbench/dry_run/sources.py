@@ -1,4 +1,7 @@
-"""Compile the user's text so that a dry run can cut its loops. The processes of their pools import this too."""
+"""Compile the user's text so that a dry run can cut its loops.
+
+The processes of their pools import this too.
+"""
 
 import ast
 import contextlib
@@ -43,7 +46,8 @@ class Sources:
     def parse(self, text: str, file: str, space: dict[str, Any]) -> ast.Module:
         """Parse the text that stands for `file`, to run with the globals `space`."""
         text = self._texts.get(file, text).removeprefix("\ufeff")
-        linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)  # AutoGraph reads it
+        # AutoGraph reads it.
+        linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
         if not self._cuts_loops:
             return ast.parse(text, file)
         space[_HOOK] = new_loop
@@ -72,9 +76,11 @@ class Sources:
 class _Cuttable(ast.NodeTransformer):
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         is_generator = any(map(_yields, node.body))
-        # A generator's loops outlast their caller's, and a decorator such as Numba's may read the bytecode.
+        # A generator's loops outlast their caller's, and a decorator such as Numba's may read the
+        # bytecode.
         is_compiled = any(
-            "jit" in ast.unparse(each) or "vectorize" in ast.unparse(each) for each in node.decorator_list
+            "jit" in ast.unparse(each) or "vectorize" in ast.unparse(each)
+            for each in node.decorator_list
         )
         return node if is_generator or is_compiled else self.generic_visit(node)
 
@@ -83,11 +89,15 @@ class _Cuttable(ast.NodeTransformer):
         return self._within_hook(node)
 
     def visit_While(self, node: ast.While) -> ast.AST:
-        node.test = ast.copy_location(ast.BoolOp(ast.And(), [_asking(node, "goes_on"), node.test]), node.test)
+        node.test = ast.copy_location(
+            ast.BoolOp(ast.And(), [_asking(node, "goes_on"), node.test]), node.test
+        )
         return self._within_hook(node)
 
     def _within_hook(self, node: ast.For | ast.While) -> ast.AST:
-        hook = ast.withitem(ast.Call(ast.Name(_HOOK, ast.Load()), [], []), ast.Name(_name_for(node), ast.Store()))
+        hook = ast.withitem(
+            ast.Call(ast.Name(_HOOK, ast.Load()), [], []), ast.Name(_name_for(node), ast.Store())
+        )
         self.generic_visit(node)
         return ast.copy_location(ast.With([hook], [node]), node)
 
@@ -95,7 +105,9 @@ class _Cuttable(ast.NodeTransformer):
 def _yields(node: ast.AST) -> bool:
     if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
         return False
-    return isinstance(node, ast.Yield | ast.YieldFrom) or any(map(_yields, ast.iter_child_nodes(node)))
+    return isinstance(node, ast.Yield | ast.YieldFrom) or any(
+        map(_yields, ast.iter_child_nodes(node))
+    )
 
 
 def _name_for(loop: ast.stmt) -> str:
@@ -103,4 +115,8 @@ def _name_for(loop: ast.stmt) -> str:
 
 
 def _asking(loop: ast.stmt, method: str, *arguments: ast.expr) -> ast.expr:
-    return ast.Call(ast.Attribute(ast.Name(_name_for(loop), ast.Load()), method, ast.Load()), list(arguments), [])
+    return ast.Call(
+        ast.Attribute(ast.Name(_name_for(loop), ast.Load()), method, ast.Load()),
+        list(arguments),
+        [],
+    )

@@ -10,7 +10,11 @@ def spare_saved_files(guard: FileGuard) -> None:
     """While the guard is on, Keras and TensorFlow replace no saved model, checkpoint or CSV log of the user's."""
 
     def save(real: Any, saved: Any, /, *args: Any, **kwargs: Any) -> Any:
-        path = args[0] if args else kwargs.get("filepath") or kwargs.get("export_dir") or kwargs.get("file_prefix")
+        path = (
+            args[0]
+            if args
+            else kwargs.get("filepath") or kwargs.get("export_dir") or kwargs.get("file_prefix")
+        )
         if any(map(guard.is_users, (path, f"{path}.index"))):
             return path
         return real(saved, *args, **kwargs)
@@ -34,7 +38,8 @@ def spare_saved_files(guard: FileGuard) -> None:
     def in_tensorflow(tf: Any) -> None:
         guard.around(tf.saved_model, "save", save)
         guard.around(tf.train.Checkpoint, "write", save)
-        for owner in (tf.train.Checkpoint, tf.train.CheckpointManager):  # these also rewrite the list of checkpoints
+        # These also rewrite the list of checkpoints.
+        for owner in (tf.train.Checkpoint, tf.train.CheckpointManager):
             guard.around(owner, "save", lambda *_, **__: "")
 
     guard.on_import("keras", in_keras)

@@ -14,14 +14,19 @@ from workbench.dry_run.record import Epoch
 class Tally:
     def __init__(self, strategy: Any) -> None:
         self._shapes: set[tuple[Any, ...]] = set()
-        summed = {"synchronization": tf.VariableSynchronization.ON_READ, "aggregation": tf.VariableAggregation.SUM}
+        summed = {
+            "synchronization": tf.VariableSynchronization.ON_READ,
+            "aggregation": tf.VariableAggregation.SUM,
+        }
         with strategy.scope():  # steps, examples, the two digests, and validated examples
             self._sums = tf.Variable(tf.zeros(5, tf.float64), trainable=False, **summed)
         self._at_last_epoch = np.zeros(5)
 
     @property
     def shapes_vary(self) -> bool:
-        return len(self._shapes) > 1 or any(None in shape for shapes in self._shapes for shape in shapes)
+        return len(self._shapes) > 1 or any(
+            None in shape for shapes in self._shapes for shape in shapes
+        )
 
     def watch_steps(self, model: ModelLike) -> None:
         train_step, test_step = model.train_step, model.test_step
@@ -34,7 +39,9 @@ class Tally:
             self._add(0, 0, 0, 0, _rows(_parts(data)))
             return test_step(data)
 
-        vars(model).update(train_step=unconverted(counted_train_step), test_step=unconverted(counted_test_step))
+        vars(model).update(
+            train_step=unconverted(counted_train_step), test_step=unconverted(counted_test_step)
+        )
         model.train_function = model.test_function = None
 
     def count(self, batch: Any) -> None:
@@ -64,7 +71,9 @@ class Tally:
 
 
 def _parts(batch: Any) -> list[Any]:
-    parts = [part for part in tf.nest.flatten(batch) if isinstance(part, tf.Tensor | tf.RaggedTensor)]
+    parts = [
+        part for part in tf.nest.flatten(batch) if isinstance(part, tf.Tensor | tf.RaggedTensor)
+    ]
     parts = [part.to_tensor() if isinstance(part, tf.RaggedTensor) else part for part in parts]
     return [part for part in parts if part.shape.rank != 0]
 
@@ -74,7 +83,10 @@ def _rows(parts: list[Any]) -> Any:
 
 
 def _digest(part: Any) -> Any:
-    """Sum a smooth function of each row. The order of the rows does not move it, and rounding hardly does."""
+    """Sum a smooth function of each row.
+
+    The order of the rows does not move it, and rounding hardly does.
+    """
     if part.dtype == tf.string and (tf.executing_eagerly() or not tracing_for_xla()):
         part = tf.strings.to_hash_bucket_fast(part, 1000)
     if not (part.dtype.is_floating or part.dtype.is_integer or part.dtype.is_bool):
@@ -84,4 +96,6 @@ def _digest(part: Any) -> Any:
     rows = tf.where(tf.math.is_finite(rows), rows, tf.zeros_like(rows))
     weights = tf.sin(tf.square(tf.cast(tf.range(1, width + 1), tf.float64)))
     norms = tf.norm(rows, axis=1)
-    return tf.reduce_sum(tf.sin(tf.reduce_sum(rows * weights, axis=1) / (1 + norms)) + tf.math.log1p(norms))
+    return tf.reduce_sum(
+        tf.sin(tf.reduce_sum(rows * weights, axis=1) / (1 + norms)) + tf.math.log1p(norms)
+    )

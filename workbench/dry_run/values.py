@@ -20,20 +20,37 @@ def numbers_in(logs: Any) -> dict[str, float]:
         values = keras.tree.flatten(logs)
         logs = {f"metric {place}" if place else "loss": value for place, value in enumerate(values)}
     arrays = {name: np.asarray(value) for name, value in logs.items()}
-    return {name: float(array) for name, array in arrays.items() if array.shape == () and array.dtype.kind in "fiu"}
+    return {
+        name: float(array)
+        for name, array in arrays.items()
+        if array.shape == () and array.dtype.kind in "fiu"
+    }
 
 
 def scalars_in(variables: Mapping[str, Any]) -> dict[str, float]:
     """Return the values of those variables of a loop that hold a float tensor of one number, such as its loss."""
     tensors = {name: value for name, value in variables.items() if isinstance(value, tf.Tensor)}
     eager = {name: value for name, value in tensors.items() if not tf.is_symbolic_tensor(value)}
-    return {name: float(value) for name, value in eager.items() if value.shape == () and value.dtype.is_floating}
+    return {
+        name: float(value)
+        for name, value in eager.items()
+        if value.shape == () and value.dtype.is_floating
+    }
 
 
 def sample_of(values: Any) -> Any:
-    """Return a flat array of evenly spaced numbers from the float arrays in a structure. None if it has none."""
-    parts = [np.asarray(part) for part in tf.nest.flatten(values, expand_composites=True) if part is not None]
-    floats = [part.ravel()[:: 1 + part.size // _MOST_VALUES] for part in parts if part.dtype.kind in "fV"]
+    """Return a flat array of evenly spaced numbers from the float arrays in a structure.
+
+    None if it has none.
+    """
+    parts = [
+        np.asarray(part)
+        for part in tf.nest.flatten(values, expand_composites=True)
+        if part is not None
+    ]
+    floats = [
+        part.ravel()[:: 1 + part.size // _MOST_VALUES] for part in parts if part.dtype.kind in "fV"
+    ]
     return np.concatenate([part.astype(float) for part in floats]) if floats else None
 
 

@@ -20,11 +20,19 @@ _EPOCHS_APART = 7
 def start_alike(hooks: Hooks) -> None:
     """Give a script without seeds the same weights and order in each run.
 
-    TensorFlow's global seed is left alone: under it, a random map draws the same numbers in every epoch.
+    TensorFlow's global seed is left alone: under it, a random map draws the same numbers in every
+    epoch.
     """
 
     def shuffle(
-        real: Any, /, dataset: Any, input_dataset: Any, buffer_size: Any, seed: Any = None, *rest: Any, **named: Any
+        real: Any,
+        /,
+        dataset: Any,
+        input_dataset: Any,
+        buffer_size: Any,
+        seed: Any = None,
+        *rest: Any,
+        **named: Any,
     ) -> None:
         is_unseeded = seed is None and global_seed() is None
         real(dataset, input_dataset, buffer_size, 1 if is_unseeded else seed, *rest, **named)
@@ -54,4 +62,6 @@ def redraw(number: int, variables: Iterable[Any]) -> None:
             variable.assign([draws.integers(2**30), 0])
         elif getattr(variable, "trainable", False):
             value = variable.numpy()
-            variable.assign(np.asarray(value * draws.normal(1, _NUDGE, value.shape)).astype(value.dtype))
+            variable.assign(
+                np.asarray(value * draws.normal(1, _NUDGE, value.shape)).astype(value.dtype)
+            )

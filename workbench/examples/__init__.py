@@ -1,4 +1,7 @@
-"""Three workloads on real data, as a beginner would write them. Each is a plain script that runs by itself."""
+"""Three workloads on real data, as a beginner would write them.
+
+Each is a plain script that runs by itself.
+"""
 
 from pathlib import Path
 

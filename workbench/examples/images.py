@@ -9,8 +9,12 @@ import numpy as np
 import tensorflow as tf
 
 folder = Path(sys.argv[1]) / "fashion-mnist"
-pixels = np.frombuffer(gzip.decompress((folder / "t10k-images-idx3-ubyte.gz").read_bytes()), np.uint8, offset=16)
-labels = np.frombuffer(gzip.decompress((folder / "t10k-labels-idx1-ubyte.gz").read_bytes()), np.uint8, offset=8)
+pixels = np.frombuffer(
+    gzip.decompress((folder / "t10k-images-idx3-ubyte.gz").read_bytes()), np.uint8, offset=16
+)
+labels = np.frombuffer(
+    gzip.decompress((folder / "t10k-labels-idx1-ubyte.gz").read_bytes()), np.uint8, offset=8
+)
 pngs = tf.io.encode_png(pixels.reshape(-1, 28, 28, 1))
 
 

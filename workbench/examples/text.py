@@ -19,7 +19,12 @@ def tokenize(text: tf.Tensor, label: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     return vectorize(text), label
 
 
-train = tf.data.Dataset.from_tensor_slices((texts[:4000], spam[:4000])).shuffle(4000).batch(32).map(tokenize)
+train = (
+    tf.data.Dataset.from_tensor_slices((texts[:4000], spam[:4000]))
+    .shuffle(4000)
+    .batch(32)
+    .map(tokenize)
+)
 validation = tf.data.Dataset.from_tensor_slices((texts[4000:], spam[4000:])).batch(32).map(tokenize)
 
 model = keras.Sequential(

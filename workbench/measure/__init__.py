@@ -1,1 +1,4 @@
-"""What all questions share in the kernel: workers, paired turns and their statistics. No TensorFlow."""
+"""What all questions share in the kernel: workers, paired turns and their statistics.
+
+No TensorFlow.
+"""

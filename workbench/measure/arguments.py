@@ -3,7 +3,12 @@
 import dataclasses
 
 from workbench.config import Config, changed
-from workbench.config.replication import IN_PROCESSES, MOST_LOCAL_REPLICAS, in_one_process, replication
+from workbench.config.replication import (
+    IN_PROCESSES,
+    MOST_LOCAL_REPLICAS,
+    in_one_process,
+    replication,
+)
 from workbench.config.values import brief, duration, memory_size, optional, read_argument
 from workbench.errors import BadTypeError, BadValueError
 from workbench.measure.cluster import find_hosts, hosts_for, is_launched
@@ -17,7 +22,10 @@ Size = int | str | None
 
 
 def read_options(
-    workload: WorkloadInfo, config: Config | None = None, timeout: float = TIMEOUT, max_memory: Size = None
+    workload: WorkloadInfo,
+    config: Config | None = None,
+    timeout: float = TIMEOUT,
+    max_memory: Size = None,
 ) -> RunOptions:
     limit = optional("max_memory", memory_size, max_memory)
     limits = Limits(read_argument("timeout", duration, timeout), limit, not workload.machine.gpus)
@@ -26,7 +34,9 @@ def read_options(
 
 def with_callbacks(options: RunOptions, callbacks: object) -> RunOptions:
     if not isinstance(callbacks, bool):
-        raise BadTypeError("callbacks must be True or False. The callbacks themselves go to Workbench, as to fit.")
+        raise BadTypeError(
+            "callbacks must be True or False. The callbacks themselves go to Workbench, as to fit."
+        )
     return dataclasses.replace(options, callbacks=callbacks)
 
 
@@ -43,9 +53,12 @@ def config_of(setting: object) -> Config:
     if trial := trial_of(setting):
         return trial.config
     if not isinstance(setting, Config):
-        given = f"a {type(setting).__name__}" if dataclasses.is_dataclass(setting) else brief(setting)
+        given = (
+            f"a {type(setting).__name__}" if dataclasses.is_dataclass(setting) else brief(setting)
+        )
         raise BadTypeError(
-            f"A setting must be a Config, such as wb.Config(batch_size=256), a Trial or a Tuning, but got {given}."
+            "A setting must be a Config, such as wb.Config(batch_size=256), a Trial or a Tuning,"
+            f" but got {given}."
         )
     return setting
 
@@ -56,8 +69,15 @@ def checked(workload: WorkloadInfo, config: Config) -> Config:
         raise BadValueError(f"{config.strategy} is not available for this code: {reason}.")
     gpus = len(workload.machine.gpus)
     if config.device and config.device not in workload.devices:
-        remedy = "Leave device out, or install TensorFlow's GPU support" if not gpus else "Choose one of those"
-        raise BadValueError(f"There is no {config.device}: TensorFlow finds {', '.join(workload.devices)}. {remedy}.")
+        remedy = (
+            "Leave device out, or install TensorFlow's GPU support"
+            if not gpus
+            else "Choose one of those"
+        )
+        raise BadValueError(
+            f"There is no {config.device}: TensorFlow finds {', '.join(workload.devices)}."
+            f" {remedy}."
+        )
     if not (config.strategy in IN_PROCESSES and is_launched()):
         _check_replicas(config, None)
         _check_gpus(workload, config)
@@ -67,18 +87,25 @@ def checked(workload: WorkloadInfo, config: Config) -> Config:
 def _check_gpus(workload: WorkloadInfo, config: Config) -> None:
     """Refuse replicas that would fall back to the CPU, where the code as written trains on a GPU."""
     gpus, layout = len(workload.machine.gpus), replication(config)
-    if not gpus or (config.device or workload.written.device or "").startswith("CPU") or config.strategy == "single":
+    if (
+        not gpus
+        or (config.device or workload.written.device or "").startswith("CPU")
+        or config.strategy == "single"
+    ):
         return
     needed = layout.replicas if layout else config.replicas or (2 if config.strategy else 1)
     if config.strategy == "parameter_server":
         problem = "parameter_server runs on the CPU here, and your code trains on a GPU"
     elif needed > gpus:
-        problem = f"{needed} replicas need as many GPUs, and there {'is 1' if gpus == 1 else f'are {gpus}'}"
+        problem = (
+            f"{needed} replicas need as many GPUs, and there"
+            f" {'is 1' if gpus == 1 else f'are {gpus}'}"
+        )
     else:
         return
     raise BadValueError(
-        f'{problem}, so this cannot be done here. To see what distributing costs, add device="CPU:0" and compare '
-        'it with Config(device="CPU:0"), or run scale.'
+        f"{problem}, so this cannot be done here. To see what distributing costs, add"
+        ' device="CPU:0" and compare it with Config(device="CPU:0"), or run scale.'
     )
 
 
@@ -86,15 +113,23 @@ def on_the_cpu(options: RunOptions, gpus_needed: float, what: str) -> RunOptions
     """With too few GPUs for `what`, put the baseline on the CPU too, so that like is compared with like."""
     if not 0 < len(options.workload.machine.gpus) < gpus_needed or options.config.device == "CPU:0":
         return options
-    note = f"There are too few GPUs for {what}, so everything ran on the CPU. These are not the speeds of your GPU."
-    return dataclasses.replace(options, config=changed(options.config, device="CPU:0"), notes=[*options.notes, note])
+    note = (
+        f"There are too few GPUs for {what}, so everything ran on the CPU. These are not the speeds"
+        " of your GPU."
+    )
+    return dataclasses.replace(
+        options, config=changed(options.config, device="CPU:0"), notes=[*options.notes, note]
+    )
 
 
 def without_cluster(options: RunOptions) -> RunOptions:
     """The options on one device, for questions that look inside a step: it is the same in every task of a cluster."""
     if (alone := in_one_process(options.config)) == options.config:
         return options
-    note = f"It ran on one device and not under {options.config.strategy}, whose exchange `scale` examines."
+    note = (
+        f"It ran on one device and not under {options.config.strategy}, whose exchange `scale`"
+        " examines."
+    )
     return dataclasses.replace(options, config=alone, notes=[note])
 
 
@@ -111,7 +146,11 @@ def in_launched_cluster(options: RunOptions, join_timeout: float) -> RunOptions:
 
 
 def _check_replicas(config: Config, hosts: int | None) -> None:
-    if (layout := replication(config, hosts)) and not hosts and layout.replicas > MOST_LOCAL_REPLICAS:
+    if (
+        (layout := replication(config, hosts))
+        and not hosts
+        and layout.replicas > MOST_LOCAL_REPLICAS
+    ):
         raise BadValueError(
             f"{layout.replicas} replicas would be as many processes on this machine. Ask for up to "
             f"{MOST_LOCAL_REPLICAS}, or start a real cluster."

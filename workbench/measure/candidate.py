@@ -26,7 +26,9 @@ TOO_LARGE_ON_ALL_DATA = "On all the data, this would not fit in this machine's m
 
 
 class Candidate:
-    def __init__(self, snapshot: Path, config: Config, limits: Limits, burst: Burst | None = None) -> None:
+    def __init__(
+        self, snapshot: Path, config: Config, limits: Limits, burst: Burst | None = None
+    ) -> None:
         """Any `burst` but the usual one is an experiment, whose workers are never reused."""
         self.config, self.limits, self._burst = config, limits, burst or _USUAL
         self.failure: Failure | None = None
@@ -36,8 +38,10 @@ class Candidate:
         self.blocks: list[list[statistics.Pair]] = []
         self.alpha = statistics.interim_tests(1)[0].alpha
         self.least_spread = statistics.PROCESS_SPREAD
-        self.costs: JobCosts | None = None  # of the job besides its steps; they can be another candidate's
-        self.baseline: Candidate | None = None  # the one whose turns are paired with its own in `blocks`
+        # Of the job besides its steps; they can be another candidate's.
+        self.costs: JobCosts | None = None
+        # The one whose turns are paired with its own in `blocks`.
+        self.baseline: Candidate | None = None
         self.job_problem = ""
         self.snapshot = snapshot
         self._lost_server = self._began_warm = False
@@ -73,7 +77,11 @@ class Candidate:
 
     def take_warm(self) -> None:
         """Reuse a paused worker that an earlier run left with the same snapshot and Config, if there is one."""
-        if self.needs_worker and self._burst == _USUAL and (kept := workers.warm.take((self.snapshot, self.config))):
+        if (
+            self.needs_worker
+            and self._burst == _USUAL
+            and (kept := workers.warm.take((self.snapshot, self.config)))
+        ):
             worker, latest = kept
             self._client = WorkerClient(worker, self.limits)
             assert latest
@@ -97,7 +105,9 @@ class Candidate:
         if not self.turns:  # an earlier worker was ended before it measured anything
             self._reports.clear()
             self._began_warm = False
-        plain = self._burst == _USUAL and not any(KNOBS[name].of_process for name in self.config.to_dict())
+        plain = self._burst == _USUAL and not any(
+            KNOBS[name].of_process for name in self.config.to_dict()
+        )
         if plain and (spare := workers.warm.take((self.snapshot, None))):
             self._client = WorkerClient(spare[0], self.limits)
             self._client.resume(Request(self._burst, self.snapshot, self.config))
@@ -108,7 +118,8 @@ class Candidate:
         if self._client and self._phase == "tracing":
             self._phase, self._lost_server = "traced", False
             self._receive()
-            if self._lost_server:  # the server that starts workers died, so try once more on a new one
+            # The server that starts workers died, so try once more on a new one.
+            if self._lost_server:
                 self.failure = None
                 self.launch()
                 self._phase = "traced"
@@ -142,7 +153,10 @@ class Candidate:
         return report
 
     def time_job(self, request: TimeJob) -> None:
-        """Have the worker time one more round of validation and callbacks. A failure costs only the job's time."""
+        """Have the worker time one more round of validation and callbacks.
+
+        A failure costs only the job's time.
+        """
         if self._client is None or self._phase != "ready":
             return
         if self.limits.cancel.is_set():
@@ -158,7 +172,8 @@ class Candidate:
             self.costs, self.job_problem = None, failed.failure.message
             self.failure = failed.failure if failed.failure.is_internal_error else None
             self.stop()
-        if self.job_problem and self.config.validation_batch_size:  # which is all that this knob acts on
+        # Which is all that this knob acts on.
+        if self.job_problem and self.config.validation_batch_size:
             self.failure = self.failure or Failure("failed", self.job_problem)
             self.stop()
 
@@ -169,7 +184,9 @@ class Candidate:
     def kind_of_job(self, irrelevant: Collection[str]) -> object:
         """Equal for candidates whose jobs cost the same besides their steps."""
         knobs = self.config.to_dict().items()
-        return self.snapshot, Config(**{k: v for k, v in knobs if k not in irrelevant and k not in self.ignored})
+        return self.snapshot, Config(
+            **{k: v for k, v in knobs if k not in irrelevant and k not in self.ignored}
+        )
 
     def timed_job(self, rate: float | None = None) -> TimedJob | None:
         """At this rate, or else at its own."""
@@ -177,11 +194,14 @@ class Candidate:
             return None
         own = statistics.throughput(self.turns).value
         first = self._first_epoch_rate(own)
-        if first is None and self.baseline and self.baseline.turns:  # the epoch that fills a cache is as without it
+        # The epoch that fills a cache is as without it.
+        if first is None and self.baseline and self.baseline.turns:
             first = min(own, statistics.throughput(self.baseline.turns).value)
         return TimedJob(self.costs, rate or own, first and first * (rate or own) / own)
 
-    def job_ratio(self, other: "Candidate", steps: statistics.Measurement) -> statistics.Measurement | None:
+    def job_ratio(
+        self, other: "Candidate", steps: statistics.Measurement
+    ) -> statistics.Measurement | None:
         """How many times as fast its job is, given that its steps are `steps` times as fast."""
         old = other.timed_job()
         new = old and self.timed_job(old.rate * steps.value)
@@ -207,9 +227,20 @@ class Candidate:
 
     def stop(self, keep_warm: bool = False) -> None:
         worker, self._client = self._client and self._client.worker, None
-        reusable = self._phase == "ready" and self._reports and self.readback.steady and self._burst == _USUAL
+        reusable = (
+            self._phase == "ready"
+            and self._reports
+            and self.readback.steady
+            and self._burst == _USUAL
+        )
         # A class that is named without its code, as in a results file, may be defined anew.
-        if worker and keep_warm and reusable and worker.is_paused() and not own_classes.needed_by(self.config):
+        if (
+            worker
+            and keep_warm
+            and reusable
+            and worker.is_paused()
+            and not own_classes.needed_by(self.config)
+        ):
             workers.warm.keep((self.snapshot, self.config), worker, self._reports[-1])
         elif worker:
             worker.close()
@@ -242,14 +273,21 @@ class Candidate:
         return None
 
     def speedup(self) -> statistics.Measurement | None:
-        return statistics.speedup(self.blocks, self.alpha, self.least_spread) if any(self.blocks) else None
+        return (
+            statistics.speedup(self.blocks, self.alpha, self.least_spread)
+            if any(self.blocks)
+            else None
+        )
 
     def trial(self, snapshot: Snapshot, is_baseline: bool = False) -> Trial:
         """What is known so far. Until the candidate is done, that is a cancelled trial."""
         fields: dict[str, Any] = {"config": self.config, "snapshot": snapshot}
         if self._reports:
             readback = self.readback
-            fields |= {name: getattr(readback, name) for name in ("effective", "ignored", "provenance", "staleness")}
+            fields |= {
+                name: getattr(readback, name)
+                for name in ("effective", "ignored", "provenance", "staleness")
+            }
             fields["notes"] = [*readback.notes, *readback.cautions]
         if self.failure:
             return Trial(**fields, **self.failure.fields())
@@ -260,17 +298,31 @@ class Candidate:
         if is_baseline and self.turns:
             fields["speedup"] = 1.0
         elif speedup := self.speedup():
-            fields |= {"speedup": speedup.value, "interval": speedup.interval, "verdict": verdict_on(speedup.interval)}
-        fields |= self._job_fields(None if is_baseline else self.speedup(), fields.get("throughput_interval"))
+            fields |= {
+                "speedup": speedup.value,
+                "interval": speedup.interval,
+                "verdict": verdict_on(speedup.interval),
+            }
+        fields |= self._job_fields(
+            None if is_baseline else self.speedup(), fields.get("throughput_interval")
+        )
         if self.job_problem:
             fields["notes"].append(f"The time of the whole job is unknown. {self.job_problem}")
         if self.done:
             return Trial(**fields, status="ok")
-        return Trial(**fields, status="cancelled", message="Stopped before it finished. Run it again for a verdict.")
+        return Trial(
+            **fields,
+            status="cancelled",
+            message="Stopped before it finished. Run it again for a verdict.",
+        )
 
     def _first_epoch_rate(self, later: float) -> float | None:
         is_skipped = self._burst.planning == "brief" or self.is_in_processes
-        if self.readback.effective.cache and is_skipped and not self.readback.first_epoch_throughput:
+        if (
+            self.readback.effective.cache
+            and is_skipped
+            and not self.readback.first_epoch_throughput
+        ):
             return None
         return median(report.readback.first_epoch_throughput or later for report in self._reports)
 
@@ -282,7 +334,9 @@ class Candidate:
             "throughput_interval": rate.interval,
             "first_epoch_throughput": self._first_epoch_rate(rate.value),
             "peak_host_memory": max(report.peak_host_memory for report in reports),
-            "peak_device_memory": max(self._device_peaks or [reports[-1].peak_device_memory or 0]) or None,
+            "peak_device_memory": (
+                max(self._device_peaks or [reports[-1].peak_device_memory or 0]) or None
+            ),
             "startup": reports[0].readback.startup,
             "startup_is_old": self._began_warm,
             "turns": len(self.turns),

@@ -21,7 +21,10 @@ _logger = logging.getLogger(__name__)
 
 
 class RunFailed(Exception):
-    """Ends a question. `lost` is set if the worker exited or was killed without reporting a failure."""
+    """Ends a question.
+
+    `lost` is set if the worker exited or was killed without reporting a failure.
+    """
 
     def __init__(self, failure: Failure, lost: WorkerLost | None = None) -> None:
         super().__init__(failure.message)
@@ -30,7 +33,9 @@ class RunFailed(Exception):
     @property
     def may_be_crowding(self) -> bool:
         """Whether it ran out of memory that other workers may have held."""
-        return self.failure.status == "out_of_memory" and not (self.lost and self.lost.cause == "over_limit")
+        return self.failure.status == "out_of_memory" and not (
+            self.lost and self.lost.cause == "over_limit"
+        )
 
 
 class WorkerClient(Generic[Reply, Command]):
@@ -61,7 +66,10 @@ class WorkerClient(Generic[Reply, Command]):
 
     @classmethod
     def first_ready(cls, clients: Sequence[Self]) -> Self:
-        """A client with a reply waiting. After a second without one, the first: only `receive` enforces the limits."""
+        """A client with a reply waiting.
+
+        After a second without one, the first: only `receive` enforces the limits.
+        """
         ready = ready_among([client.worker for client in clients], 1.0)
         return next((client for client in clients if client.worker in ready), clients[0])
 
@@ -69,7 +77,9 @@ class WorkerClient(Generic[Reply, Command]):
         self.close()
         failure = blaming(failure, self.limits.gpu_holder)
         log = f"The end of the worker's log:\n{output}" if output.strip() else ""
-        failure = dataclasses.replace(failure, details="\n".join(filter(None, [failure.details, log])))
+        failure = dataclasses.replace(
+            failure, details="\n".join(filter(None, [failure.details, log]))
+        )
         level = logging.ERROR if failure.is_internal_error else logging.INFO
         _logger.log(level, "Worker %s: %s\n%s", self.worker.pid, failure.message, failure.details)
         return RunFailed(failure, lost)
@@ -81,7 +91,9 @@ def start_worker(
     """Start a worker and return at once, while it is still loading."""
     if limits.cancel.is_set():
         raise Cancelled
-    worker = Worker(workers.launcher, f"{workers.MAIN}:main", pickle.dumps(Request(call, snapshot, config)))
+    worker = Worker(
+        workers.launcher, f"{workers.MAIN}:main", pickle.dumps(Request(call, snapshot, config))
+    )
     try:
         worker.begin(limits)
     except BaseException:
@@ -97,10 +109,15 @@ def loss_as_failure(lost: WorkerLost, limits: Limits) -> Failure:
         return Failure("timeout", f"No step finished within {limits.timeout:g} s. {remedy}")
     if lost.cause == "over_limit":
         limit = f"{(limits.max_memory or 0) / 1e6:,.0f} MB"
-        return Failure("out_of_memory", f"The peak passed max_memory ({limit}). Try a smaller batch_size, or raise it.")
+        return Failure(
+            "out_of_memory",
+            f"The peak passed max_memory ({limit}). Try a smaller batch_size, or raise it.",
+        )
     if lost.cause == "machine_full":
         cause = "The worker was ended because the machine was running out of memory."
-        return Failure("out_of_memory", f"{cause} Try a smaller batch_size, cache or shuffle buffer.")
+        return Failure(
+            "out_of_memory", f"{cause} Try a smaller batch_size, cache or shuffle buffer."
+        )
     quote = f" Its last words: {line}" if (line := last_output_line(lost.output)) else ""
     if lost.cause == "server":
         message = f"The server that starts workers ended.{quote} It restarts with the next run."
@@ -111,16 +128,23 @@ def loss_as_failure(lost: WorkerLost, limits: Limits) -> Failure:
         return Failure("out_of_memory", message, lost=True)
     if status == -signal.SIGKILL:
         remedy = "Run it again. If a job scheduler or a memory watchdog did that, see its log."
-        return Failure("failed", f"The worker was killed from outside (SIGKILL). {remedy}", lost=True)
+        return Failure(
+            "failed", f"The worker was killed from outside (SIGKILL). {remedy}", lost=True
+        )
     if full := full_gpu(line):  # CUDA's libraries abort the process
         return full
     how = f"crashed ({signal.strsignal(-status)})" if status < 0 else f"exited with status {status}"
-    message = f"The worker {how}.{quote} Look for native code or an exit call in the model and the data."
+    message = (
+        f"The worker {how}.{quote} Look for native code or an exit call in the model and the data."
+    )
     return Failure("failed", message, lost=status < 0)
 
 
 def last_output_line(output: str) -> str:
     """The last line of a worker's output that is neither a stack frame nor TensorFlow's routine logging."""
-    routine = r"\s|$|[IW]\d{4} |WARNING|To enable|Stack |Extension modules|Fatal Python|===|external/|.*cuInit"
+    routine = (
+        r"\s|$|[IW]\d{4} |WARNING|To enable|Stack |Extension modules|Fatal"
+        r" Python|===|external/|.*cuInit"
+    )
     lines = [line for line in output.splitlines() if not re.match(routine, line)]
     return f'"{lines[-1][:300]}".' if lines else ""

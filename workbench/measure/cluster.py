@@ -31,7 +31,8 @@ def _is_interactive_step() -> bool:
     """Under `srun --pty` only one task gets the terminal, and the others do not run what is typed there."""
     if "SLURM_PTY_PORT" not in os.environ:
         return False
-    try:  # a step that was started from that shell inherits the variable, but its tasks have no terminal
+    # A step that was started from that shell inherits the variable, but its tasks have no terminal.
+    try:
         return psutil.Process(int(os.environ["SLURM_TASK_PID"])).terminal() is not None
     except (KeyError, ValueError, psutil.Error):
         return True
@@ -49,13 +50,18 @@ def find_hosts(options: RunOptions, join_seconds: float) -> Hosts | None:
             if failed.failure.is_internal_error:
                 raise failed.failure.as_error() from None
             raise BadValueError(
-                f"Slurm's job step cannot be read ({failed}). Start the command with srun, or set TF_CONFIG."
+                f"Slurm's job step cannot be read ({failed}). Start the command with srun, or set"
+                " TF_CONFIG."
             ) from None
     return dataclasses.replace(hosts, join_seconds=join_seconds)
 
 
 def hosts_for(options: RunOptions, config: Config) -> Hosts | None:
-    return options.hosts.for_strategy(config.strategy) if options.hosts and config.strategy in IN_PROCESSES else None
+    return (
+        options.hosts.for_strategy(config.strategy)
+        if options.hosts and config.strategy in IN_PROCESSES
+        else None
+    )
 
 
 def follow(context: RunContext, call: EntryPoint[Any, Any], config: Config) -> Failure | None:
@@ -68,13 +74,17 @@ def follow(context: RunContext, call: EntryPoint[Any, Any], config: Config) -> F
 
 
 def follow_bursts(options: RunOptions, on_progress: OnProgress) -> dict[Config, Failure]:
-    """Do this task's part in each burst that the chief measures. Returns the settings that failed in this task."""
+    """Do this task's part in each burst that the chief measures.
+
+    Returns the settings that failed in this task.
+    """
     context, failures = RunContext(options, on_progress), {}
     with context.running():
         for config in options.configs:
             if (hosts := hosts_for(options, config)) and hosts.takes_part:
                 context.report_progress("working for the chief")
-                # A burst ends when the chief closes its connection, so losing the chief is no failure here.
+                # A burst ends when the chief closes its connection, so losing the chief is no
+                # failure here.
                 if (failure := follow(context, Burst(hosts=hosts), config)) and not failure.lost:
                     failures[config] = failure
     return failures

@@ -1,4 +1,7 @@
-"""`RunContext`: one run of a question. It owns the workers, reports progress, and keeps what was measured."""
+"""`RunContext`: one run of a question.
+
+It owns the workers, reports progress, and keeps what was measured.
+"""
 
 import contextlib
 import dataclasses
@@ -52,13 +55,16 @@ class RunContext:
     def within(self, activity: str, until: float) -> OnProgress:
         """The progress callback for a nested question, which moves this run's progress up to `until`."""
         start = self.done
-        return lambda progress: self.report_progress(activity, start + (until - start) * progress.done)
+        return lambda progress: self.report_progress(
+            activity, start + (until - start) * progress.done
+        )
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         """A failure, a cancel or an interrupt ends the block and becomes the status.
 
-        While it still waits for another measurement there is no result, so a cancel or an interrupt is raised.
+        While it still waits for another measurement there is no result, so a cancel or an interrupt
+        is raised.
         """
         cancel = self.options.limits.cancel
         with quiet.sole_measurement(cancel, lambda: self.report_progress(quiet.WAITING)):
@@ -72,7 +78,9 @@ class RunContext:
                 self.failure = failed.failure
             except (Cancelled, KeyboardInterrupt):
                 cancel.set()  # if this question is nested in another, that one must end too
-                self.failure = Failure("cancelled", "Stopped before it finished. What was measured is kept.")
+                self.failure = Failure(
+                    "cancelled", "Stopped before it finished. What was measured is kept."
+                )
 
     def end_workers(self) -> None:
         for client in self._clients:
@@ -84,18 +92,30 @@ class RunContext:
         if self.options.limits.cancel.is_set():
             raise Cancelled
 
-    def candidate(self, config: Config, limits: Limits | None = None, burst: Burst | None = None) -> Candidate:
-        self._candidates.append(Candidate(self.workload.folder, config, limits or self.options.limits, burst))
-        self._candidates[-1].alpha = 0.05  # it has no interim tests, so its one test gets the whole 5% chance of error
+    def candidate(
+        self, config: Config, limits: Limits | None = None, burst: Burst | None = None
+    ) -> Candidate:
+        self._candidates.append(
+            Candidate(self.workload.folder, config, limits or self.options.limits, burst)
+        )
+        # It has no interim tests, so its one test gets the whole 5% chance of error.
+        self._candidates[-1].alpha = 0.05
         return self._candidates[-1]
 
     def trial(self, candidate: Candidate, is_baseline: bool = False) -> Trial:
         candidate.done = candidate.done or len(candidate.turns) >= 2
         return candidate.trial(self.workload.snapshot, is_baseline)
 
-    def start(self, call: EntryPoint[Reply, Command], config: Config | None = None) -> WorkerClient[Reply, Command]:
-        """Start a worker, by default under the examined Config. It ends with this run at the latest."""
-        client = start_worker(call, self.workload.folder, config or self.options.config, self.options.limits)
+    def start(
+        self, call: EntryPoint[Reply, Command], config: Config | None = None
+    ) -> WorkerClient[Reply, Command]:
+        """Start a worker, by default under the examined Config.
+
+        It ends with this run at the latest.
+        """
+        client = start_worker(
+            call, self.workload.folder, config or self.options.config, self.options.limits
+        )
         self._clients.append(client)
         self.options.crowding.watch([client])
         return client
@@ -110,8 +130,12 @@ class RunContext:
         return self.with_room(attempt)
 
     def with_room(self, attempt: Callable[[], T]) -> T:
-        """For work in workers that are no candidates. `attempt` is called again if other workers crowded it out."""
-        if self.workload.machine.gpus:  # do not wait for the failure: short of memory, cuDNN just gets slower
+        """For work in workers that are no candidates.
+
+        `attempt` is called again if other workers crowded it out.
+        """
+        # Do not wait for the failure: short of memory, cuDNN just gets slower.
+        if self.workload.machine.gpus:
             self.options.crowding.make_room()
         return self.options.crowding.retrying(attempt)
 
@@ -132,7 +156,10 @@ class RunContext:
 
     def answer(self) -> dict[str, Any]:
         """The fields that every Answer has."""
-        latest = {BusyMachine if isinstance(warning, BusyMachine) else warning: warning for warning in self.warnings}
+        latest = {
+            BusyMachine if isinstance(warning, BusyMachine) else warning: warning
+            for warning in self.warnings
+        }
         return {
             "config": self.options.config,
             "snapshot": self.workload.snapshot,

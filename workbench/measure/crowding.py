@@ -1,7 +1,7 @@
 """`Crowding`: what every question does when its workers do not fit in memory together.
 
-A paused worker keeps its memory, on a GPU too. So a worker that runs out of memory beside others is tried again
-alone, and if it then fits, the question goes on with one worker at a time.
+A paused worker keeps its memory, on a GPU too. So a worker that runs out of memory beside others is
+tried again alone, and if it then fits, the question goes on with one worker at a time.
 """
 
 from collections.abc import Callable, Iterable
@@ -36,13 +36,19 @@ class Crowding:
         return len(workers.warm) + sum(member.has_worker for member in self._members)
 
     def make_room(self) -> None:
-        """End every worker of this question, and the warm ones. A candidate gets a new one with its next turn."""
+        """End every worker of this question, and the warm ones.
+
+        A candidate gets a new one with its next turn.
+        """
         workers.warm.release()
         for member in self._members:
             member.stop()
 
     def retrying(self, attempt: Callable[[], T]) -> T:
-        """Call `attempt`. If it runs out of memory beside other workers, end them and call it again."""
+        """Call `attempt`.
+
+        If it runs out of memory beside other workers, end them and call it again.
+        """
         try:
             return attempt()
         except RunFailed as failed:

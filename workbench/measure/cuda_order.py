@@ -1,4 +1,7 @@
-"""The GPUs as CUDA numbers them. A process of its own asks, since CUDA reads its variables once in each."""
+"""The GPUs as CUDA numbers them.
+
+A process of its own asks, since CUDA reads its variables once in each.
+"""
 
 import ctypes
 import functools
@@ -21,9 +24,14 @@ def uuids(order: str | None) -> list[str]:
         variables["CUDA_DEVICE_ORDER"] = order
     command = [sys.executable, "-I", __file__]
     try:
-        asked = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=_SECONDS, check=True)
+        asked = subprocess.run(
+            command, env=variables, capture_output=True, text=True, timeout=_SECONDS, check=True
+        )
     except (subprocess.CalledProcessError, subprocess.TimeoutExpired) as error:
-        _logger.warning("CUDA cannot be asked for the order of the GPUs, so NVML's is used: %s", error.stderr or error)
+        _logger.warning(
+            "CUDA cannot be asked for the order of the GPUs, so NVML's is used: %s",
+            error.stderr or error,
+        )
         return []
     return asked.stdout.split()
 

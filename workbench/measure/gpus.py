@@ -1,4 +1,7 @@
-"""What NVIDIA's driver says of the GPUs. Asking through NVML, unlike through TensorFlow, takes none of their memory."""
+"""What NVIDIA's driver says of the GPUs.
+
+Asking through NVML, unlike through TensorFlow, takes none of their memory.
+"""
 
 import contextlib
 import logging
@@ -13,16 +16,22 @@ from workbench.capture.workload import Workload
 from workbench.measure import cuda_order, workers
 
 _logger = logging.getLogger(__name__)
-_HELD_SHARE = 0.3  # with more than this in other hands, a model that needs 70% of the GPU no longer fits
+# With more than this in other hands, a model that needs 70% of the GPU no longer fits.
+_HELD_SHARE = 0.3
 _FULL_SHARE = 0.93  # TensorFlow leaves the last 6% alone
-_NOT_TOLD = (pynvml.NVMLError_NotSupported, pynvml.NVMLError_NoPermission, pynvml.NVMLError_FunctionNotFound)
+_NOT_TOLD = (
+    pynvml.NVMLError_NotSupported,
+    pynvml.NVMLError_NoPermission,
+    pynvml.NVMLError_FunctionNotFound,
+)
 
 
 @dataclass(frozen=True)
 class Card:
     name: str
     uuid: str
-    total: int  # bytes. Both are 0 where the driver does not say, or where the card is divided by MIG.
+    # bytes. Both are 0 where the driver does not say, or where the card is divided by MIG.
+    total: int
     used: int
     processes: dict[int, int]  # process id -> bytes; 0 where the driver does not say, as under WSL2
     is_divided: bool = False  # into instances, by MIG
@@ -39,7 +48,10 @@ def read_cards() -> list[Card]:
     except pynvml.NVMLError_LibraryNotFound:
         return []
     try:
-        return [_card(pynvml.nvmlDeviceGetHandleByIndex(index)) for index in range(pynvml.nvmlDeviceGetCount())]
+        return [
+            _card(pynvml.nvmlDeviceGetHandleByIndex(index))
+            for index in range(pynvml.nvmlDeviceGetCount())
+        ]
     finally:
         pynvml.nvmlShutdown()
 
@@ -74,7 +86,8 @@ class GpuChoice:
     """The GPU that a workload trains on, or would if TensorFlow found it."""
 
     visible: str | None = None  # CUDA_VISIBLE_DEVICES
-    index: int | None = 0  # among the visible ones; None if the user's code hides them all from TensorFlow
+    # Among the visible ones; None if the user's code hides them all from TensorFlow.
+    index: int | None = 0
     order: str | None = None  # CUDA_DEVICE_ORDER
 
     @classmethod
@@ -83,7 +96,10 @@ class GpuChoice:
 
     @classmethod
     def of(cls, workload: Workload) -> "GpuChoice":
-        device, shown = workload.description.written.device or "", workload.description.settings.visible_gpus
+        device, shown = (
+            workload.description.written.device or "",
+            workload.description.settings.visible_gpus,
+        )
         index = int(device[4:]) if device.startswith("GPU") else 0
         first = cls.first_in(workload.environment.variables)
         if shown is None:
@@ -92,16 +108,22 @@ class GpuChoice:
 
     def read(self) -> Card | None:
         found = cards() if self.index is not None else []
-        if len(found) > 1:  # NVML numbers the cards by their bus, and CUDA by default from the fastest
+        # NVML numbers the cards by their bus, and CUDA by default from the fastest.
+        if len(found) > 1:
             by_uuid = {card.uuid: card for card in found}
-            found = [by_uuid[uuid] for uuid in cuda_order.uuids(self.order) if uuid in by_uuid] or found
+            found = [
+                by_uuid[uuid] for uuid in cuda_order.uuids(self.order) if uuid in by_uuid
+            ] or found
         if self.visible is not None:
             names = filter(None, map(str.strip, self.visible.split(",")))
             found = [card for name in names for card in _named(name, found)[:1]]
         return found[self.index] if self.index is not None and self.index < len(found) else None
 
     def holder(self) -> str:
-        """Who, apart from our workers, holds much of its memory, and the remedy. Empty if nobody does."""
+        """Who, apart from our workers, holds much of its memory, and the remedy.
+
+        Empty if nobody does.
+        """
         if (card := self.read()) is None or not card.total:
             return ""
         ours = _worker_ids()
@@ -112,13 +134,20 @@ class GpuChoice:
         share = f"{held / 1e6:,.0f} MB of the {card.total / 1e6:,.0f} MB of the GPU ({card.name})"
         largest = max(others, key=others.__getitem__, default=None)
         if largest == os.getpid():
-            return f"This kernel holds {share}, and TensorFlow gives none back. Restart the kernel, and {_remedy()}."
+            return (
+                f"This kernel holds {share}, and TensorFlow gives none back. Restart the kernel,"
+                f" and {_remedy()}."
+            )
         if largest and (name := _process_name(largest)):
-            return f"Process {largest} ({name}) holds {share}. End it; if it is another notebook, shut its kernel down."
+            return (
+                f"Process {largest} ({name}) holds {share}. End it; if it is another notebook, shut"
+                " its kernel down."
+            )
         # In a container, NVML gives the host's process ids.
         return (
-            f"A process that cannot be seen from here holds {share}. If this kernel has built a model, it is the "
-            f"holder: restart it, and {_remedy()}. Otherwise end other programs that use the GPU."
+            f"A process that cannot be seen from here holds {share}. If this kernel has built a"
+            f" model, it is the holder: restart it, and {_remedy()}. Otherwise end other programs"
+            " that use the GPU."
         )
 
 
@@ -126,13 +155,20 @@ def _named(name: str, found: list[Card]) -> list[Card]:
     """Return the cards that an entry of CUDA_VISIBLE_DEVICES may mean: a number, a UUID's start, or a MIG instance."""
     if name.startswith("MIG-"):
         return [card for card in found if card.is_divided]
-    return [card for number, card in enumerate(found) if name == str(number) or card.uuid.startswith(name)]
+    return [
+        card
+        for number, card in enumerate(found)
+        if name == str(number) or card.uuid.startswith(name)
+    ]
 
 
 def _remedy() -> str:
     if os.environ.get("TF_FORCE_GPU_ALLOW_GROWTH") == "true":
         return "measure before you train in it"
-    return 'run `import os; os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"` before it imports TensorFlow'
+    return (
+        'run `import os; os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"` before it imports'
+        " TensorFlow"
+    )
 
 
 def _worker_ids() -> set[int]:
@@ -156,8 +192,10 @@ def not_found(workload: Workload) -> str:
         return ""
     version = workload.description.versions["tensorflow"]
     return (
-        f"This machine has a GPU ({card.name}), but TensorFlow does not find it, so the CPU is measured. It most "
-        f'likely lacks CUDA\'s libraries: pip install "tensorflow[and-cuda]=={version}", and restart the kernel.'
+        f"This machine has a GPU ({card.name}), but TensorFlow does not find it, so the CPU is"
+        " measured. It most "
+        f'likely lacks CUDA\'s libraries: pip install "tensorflow[and-cuda]=={version}", and'
+        " restart the kernel."
     )
 
 
@@ -166,8 +204,16 @@ def left_unused(workload: Workload) -> str:
     description = workload.description
     if description.gpus:
         on_cpu = (description.written.device or "").startswith("CPU")
-        return f"The GPU ({description.gpus[0]}) is unused, since your model is on the CPU." if on_cpu else ""
+        return (
+            f"The GPU ({description.gpus[0]}) is unused, since your model is on the CPU."
+            if on_cpu
+            else ""
+        )
     if not (present := cards()) or GpuChoice.of(workload).read():
         return ""
-    hider = "CUDA_VISIBLE_DEVICES" if description.settings.visible_gpus is None else "tf.config.set_visible_devices"
+    hider = (
+        "CUDA_VISIBLE_DEVICES"
+        if description.settings.visible_gpus is None
+        else "tf.config.set_visible_devices"
+    )
     return f"The GPU ({present[0].name}) is unused, since {hider} hides it."

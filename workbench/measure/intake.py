@@ -31,7 +31,9 @@ def capture_in_worker(call: EntryPoint[Reply], unfinished: str, folder: Path) ->
         failure, lost = failed.failure, failed.lost
     if lost and lost.cause == "crashed" and (lost.exit_status or 0) > 0:
         quote = f" It said: {line}" if (line := last_output_line(lost.output)) else ""
-        failure = failure.with_message(f"It exited with status {lost.exit_status}.{quote} Check its arguments.")
+        failure = failure.with_message(
+            f"It exited with status {lost.exit_status}.{quote} Check its arguments."
+        )
     if lost:
         failure = failure.with_message(f"{unfinished} {failure.message}")
     raise failure.as_error()

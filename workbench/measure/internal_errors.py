@@ -9,4 +9,6 @@ from workbench.results.trial import Trial
 def raise_if_internal(*outcomes: Failure | Answer | Trial) -> None:
     for outcome in outcomes:
         if outcome.is_internal_error:
-            raise RunFailed(Failure("failed", outcome.message, details=outcome.details, is_internal_error=True))
+            raise RunFailed(
+                Failure("failed", outcome.message, details=outcome.details, is_internal_error=True)
+            )

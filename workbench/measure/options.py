@@ -35,7 +35,10 @@ class WorkloadInfo:
 
     @property
     def job_epochs(self) -> int | None:
-        """A script's `fit` without `epochs` runs one. Of live objects, the user may just not have told us."""
+        """A script's `fit` without `epochs` runs one.
+
+        Of live objects, the user may just not have told us.
+        """
         return self.epochs or (1 if self.is_script else None)
 
     @property
@@ -47,10 +50,12 @@ class WorkloadInfo:
 class RunOptions:
     workload: WorkloadInfo
     limits: Limits
-    config: Config = field(default_factory=Config)  # what is examined; in a comparison, the baseline
+    # What is examined; in a comparison, the baseline.
+    config: Config = field(default_factory=Config)
     configs: Sequence[Config] = ()  # the settings to compare with `config`
     effort: float = 1
-    may_stop_early: bool = False  # for a verdict alone; where speed-ups are ranked or drawn, they get all their turns
+    # For a verdict alone; where speed-ups are ranked or drawn, they get all their turns.
+    may_stop_early: bool = False
     swept: Sequence[str] = ()  # the knobs whose values `configs` run through
     callbacks: bool = False  # whether the user's own run when the job is timed
     against: WorkloadInfo | None = None  # another version of the code, which then is the baseline
@@ -69,7 +74,8 @@ class Progress:
     done: float  # 0 to 1
     so_far: Callable[[], Result] | None = None  # a preview of the result
     printed: str = ""  # a line to print above the progress bar
-    losses: Sequence[tuple[str, float, float]] = ()  # new points of a training's curves: the name, epochs so far, loss
+    # New points of a training's curves: the name, epochs so far, loss.
+    losses: Sequence[tuple[str, float, float]] = ()
 
 
 OnProgress = Callable[[Progress], None]
@@ -78,7 +84,10 @@ R = TypeVar("R", covariant=True)
 
 @dataclass(frozen=True)
 class Task(Generic[R]):
-    """A question with its arguments checked. The API runs it at once, and the panel in its thread."""
+    """A question with its arguments checked.
+
+    The API runs it at once, and the panel in its thread.
+    """
 
     options: RunOptions
     work: Callable[[RunOptions, OnProgress], R]

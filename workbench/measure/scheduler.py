@@ -1,7 +1,7 @@
 """`TurnScheduler`: candidates take turns in random order, so that the machine's drift affects all alike.
 
-Where their workers do not fit in memory together, each takes several turns in a burst of its own, and a round hands
-out those recorded turns. The questions need not know which it is.
+Where their workers do not fit in memory together, each takes several turns in a burst of its own,
+and a round hands out those recorded turns. The questions need not know which it is.
 """
 
 import dataclasses
@@ -23,7 +23,10 @@ _BURST_TURNS = 8
 
 
 class BusyMachine(str):
-    """The warning about other programs. Its figure differs each time, and an answer keeps only the latest."""
+    """The warning about other programs.
+
+    Its figure differs each time, and an answer keeps only the latest.
+    """
 
 
 def _least_spread(in_bursts: bool, *pair: Candidate) -> float:
@@ -31,9 +34,15 @@ def _least_spread(in_bursts: bool, *pair: Candidate) -> float:
 
 
 class TurnScheduler:
-    def __init__(self, options: RunOptions, on_activity: Callable[[str], None], burst_turns: int | None = None) -> None:
+    def __init__(
+        self,
+        options: RunOptions,
+        on_activity: Callable[[str], None],
+        burst_turns: int | None = None,
+    ) -> None:
         self.load = quiet.LoadMeter()
-        self.job: TimeJob | None = None  # set by the questions that time whole jobs, before they start a candidate
+        # Set by the questions that time whole jobs, before they start a candidate.
+        self.job: TimeJob | None = None
         self._options, self._crowding, self._on_activity = options, options.crowding, on_activity
         self._burst_turns = burst_turns or _BURST_TURNS
         self._rounds: list[dict[Candidate, Turn]] = []
@@ -41,15 +50,22 @@ class TurnScheduler:
         self._recorded: dict[Candidate, list[Turn]] = {}  # of bursts, and not yet handed out
         self._reversed = self._paired_bursts = False
 
-    def start(self, candidates: Sequence[Candidate], fresh: bool = False, alone: bool = False) -> None:
-        """Bring each candidate to its first turn. Tracing takes one core, so several trace at once unless `alone`."""
+    def start(
+        self, candidates: Sequence[Candidate], fresh: bool = False, alone: bool = False
+    ) -> None:
+        """Bring each candidate to its first turn.
+
+        Tracing takes one core, so several trace at once unless `alone`.
+        """
         self._crowding.watch(candidates)
         self._recorded = {}
         for candidate in candidates:
             (candidate.stop if fresh else candidate.take_warm)()
             candidate.blocks.append([])
         while not self._crowding.one_at_a_time:
-            self._start_together(candidates, "starting fresh workers" if fresh else "starting", alone)
+            self._start_together(
+                candidates, "starting fresh workers" if fresh else "starting", alone
+            )
             if not self._make_room_if_crowded(candidates, self._gpu_is_full()):
                 return
         self._reversed = not self._reversed  # the order alternates, so that a steady drift cancels
@@ -76,9 +92,17 @@ class TurnScheduler:
         card = workload.gpu.read() if workload.machine.gpus else None
         return bool(card and card.is_full and self._crowding.workers_alive > 1)
 
-    def _make_room_if_crowded(self, candidates: Sequence[Candidate], gpu_is_full: bool = False) -> bool:
-        """Try those alone that ran out of memory beside others. Returns whether the workers were ended for that."""
-        crowded, crowding = [candidate for candidate in candidates if candidate.crowded], self._crowding
+    def _make_room_if_crowded(
+        self, candidates: Sequence[Candidate], gpu_is_full: bool = False
+    ) -> bool:
+        """Try those alone that ran out of memory beside others.
+
+        Returns whether the workers were ended for that.
+        """
+        crowded, crowding = (
+            [candidate for candidate in candidates if candidate.crowded],
+            self._crowding,
+        )
         had_company = len(crowded) + crowding.workers_alive > 1
         # The tasks of a real cluster join once for each setting, so its workers cannot start again.
         if not ((crowded and had_company) or gpu_is_full) or self._options.hosts:
@@ -87,7 +111,8 @@ class TurnScheduler:
         for candidate in crowded:
             candidate.forget_failure()
             self._record_burst(candidate)
-        # One that is too large even alone may have crowded the others out, so they try together again.
+        # One that is too large even alone may have crowded the others out, so they try together
+        # again.
         crowding.one_at_a_time = not any(candidate.failure for candidate in crowded)
         self._recorded = self._recorded if crowding.one_at_a_time else {}
         return True
@@ -110,7 +135,9 @@ class TurnScheduler:
         self.load.discount(report.cpu_seconds)
         return report.turn
 
-    def round(self, baseline: Candidate, others: Sequence[Candidate], skip_baseline: bool = False) -> None:
+    def round(
+        self, baseline: Candidate, others: Sequence[Candidate], skip_baseline: bool = False
+    ) -> None:
         """Give each candidate one turn, in random order, and pair each turn with the baseline's."""
         turns = self._turns([*others] if skip_baseline else [baseline, *others])
         in_bursts = self._crowding.one_at_a_time
@@ -123,19 +150,31 @@ class TurnScheduler:
         self._rounds.append(turns)
 
     def _turns(self, candidates: list[Candidate]) -> dict[Candidate, Turn]:
-        if any(candidate.needs_worker and not self._recorded.get(candidate) for candidate in candidates):
+        if any(
+            candidate.needs_worker and not self._recorded.get(candidate) for candidate in candidates
+        ):
             self.start(candidates)
         if self._crowding.one_at_a_time:
-            return {each: self._recorded[each].pop(0) for each in candidates if self._recorded.get(each)}
-        turns = {each: turn for each in self._order.sample(candidates, len(candidates)) if (turn := self._turn(each))}
+            return {
+                each: self._recorded[each].pop(0) for each in candidates if self._recorded.get(each)
+            }
+        turns = {
+            each: turn
+            for each in self._order.sample(candidates, len(candidates))
+            if (turn := self._turn(each))
+        }
         return self._turns(candidates) if self._make_room_if_crowded(candidates) else turns
 
     def time_jobs(
-        self, candidates: Sequence[Candidate], irrelevant: Collection[str] = OF_TRAINING_DATA, again: bool = False
+        self,
+        candidates: Sequence[Candidate],
+        irrelevant: Collection[str] = OF_TRAINING_DATA,
+        again: bool = False,
     ) -> None:
         """One round of validation and callbacks for each kind of job that has had none, or with `again` for all.
 
-        The first candidate is the baseline. Those that differ only in `irrelevant` knobs share their costs.
+        The first candidate is the baseline. Those that differ only in `irrelevant` knobs share
+        their costs.
         """
         kinds: dict[object, Candidate] = {}
         for candidate in candidates:
@@ -159,19 +198,34 @@ class TurnScheduler:
             return dataclasses.replace(self.job, epochs=older.job_epochs)
         return self.job
 
-    def ratio(self, new: Candidate, old: Candidate, alpha: float = 0.05) -> statistics.Measurement | None:
+    def ratio(
+        self, new: Candidate, old: Candidate, alpha: float = 0.05
+    ) -> statistics.Measurement | None:
         """The speed of `new` over that of `old`, from the rounds that both took part in."""
-        pairs = [(turns[old], turns[new]) for turns in self._rounds if old in turns and new in turns]
-        return statistics.speedup([pairs], alpha, _least_spread(self._paired_bursts, new, old)) if pairs else None
+        pairs = [
+            (turns[old], turns[new]) for turns in self._rounds if old in turns and new in turns
+        ]
+        return (
+            statistics.speedup([pairs], alpha, _least_spread(self._paired_bursts, new, old))
+            if pairs
+            else None
+        )
 
     @property
     def is_machine_busy(self) -> bool:
         return self.load.foreign_share() > _BUSY_SHARE
 
     def disturbances(self) -> list[str]:
-        found, effect = [IN_ALTERNATE_BURSTS] if self._paired_bursts else [], "which can disturb the measurement."
+        found, effect = (
+            [IN_ALTERNATE_BURSTS] if self._paired_bursts else [],
+            "which can disturb the measurement.",
+        )
         if quiet.others_measuring():
             found.append(f"Another kernel was measuring at the same time, {effect}")
         if self.is_machine_busy:
-            found.append(BusyMachine(f"Other programs used {self.load.foreign_share():.0%} of the CPU, {effect}"))
+            found.append(
+                BusyMachine(
+                    f"Other programs used {self.load.foreign_share():.0%} of the CPU, {effect}"
+                )
+            )
         return found

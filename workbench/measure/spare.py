@@ -13,7 +13,10 @@ from workbench.runner.process import Cancelled
 
 def prepare_spare(options: RunOptions, _: OnProgress) -> None:
     key = (options.workload.folder, None)
-    with contextlib.suppress(Cancelled, RunFailed), quiet.sole_measurement(options.limits.cancel, lambda: None):
+    with (
+        contextlib.suppress(Cancelled, RunFailed),
+        quiet.sole_measurement(options.limits.cancel, lambda: None),
+    ):
         if kept := workers.warm.take(key):
             workers.warm.keep(key, *kept)
             return

@@ -27,13 +27,17 @@ def measure_split(
     While the figures are in doubt, it takes further rounds, up to `most_rounds`.
     """
     experiment = functools.partial(context.candidate, whole.config, whole.limits)
-    scheduler, held = context.scheduler, experiment(Burst("held"))  # `held` trains on batches held in memory
+    # `held` trains on batches held in memory.
+    scheduler, held = context.scheduler, experiment(Burst("held"))
     scheduler.start([whole, held])
     require(whole)
     require(held)
     batch = whole.readback.effective.batch_size or 1
-    others = {"input": experiment(Burst("input", _steps_per_call(batch / whole.rough_rate), "brief"))}
-    is_long = batch / held.rough_rate > _CALL_SECONDS / 2 and not whole.readback.effective.eager  # beside its launch
+    others = {
+        "input": experiment(Burst("input", _steps_per_call(batch / whole.rough_rate), "brief"))
+    }
+    # Beside its launch.
+    is_long = batch / held.rough_rate > _CALL_SECONDS / 2 and not whole.readback.effective.eager
     if fusing and not is_long and whole.readback.effective.replicas == 1:
         others["fused"] = experiment(Burst("fused", _steps_per_call(batch / held.rough_rate)))
     scheduler.start(list(others.values()))
@@ -45,7 +49,9 @@ def measure_split(
         require(whole)
         require(held)
         taken += rounds
-        split = _split(scheduler, whole, held, others, batch / throughput(whole.turns[-taken:]).value)
+        split = _split(
+            scheduler, whole, held, others, batch / throughput(whole.turns[-taken:]).value
+        )
         if not split.doubt or taken >= most_rounds:
             break
     for candidate in (held, *others.values()):
@@ -58,7 +64,11 @@ def measure_split(
 
 
 def _split(
-    scheduler: TurnScheduler, whole: Candidate, held: Candidate, others: dict[str, Candidate], step: float
+    scheduler: TurnScheduler,
+    whole: Candidate,
+    held: Candidate,
+    others: dict[str, Candidate],
+    step: float,
 ) -> Split:
     def seconds(candidate: Candidate | None) -> float | None:
         ratio = candidate and not candidate.failure and scheduler.ratio(candidate, whole)
@@ -70,9 +80,11 @@ def _split(
 
     fused, alone = seconds(others.get("fused")), seconds(others.get("input"))
     excess = max(0.0, step - (seconds(held) or step))
-    # A held batch has one shape, and a loop's Python numbers stand still, so it also leaves out compiling for new ones.
+    # A held batch has one shape, and a loop's Python numbers stand still, so it also leaves out
+    # compiling for new ones.
     recompiles = whole.readback.recompiles
-    # A difference within the noise counts as waiting only up to the time that the input takes alone.
+    # A difference within the noise counts as waiting only up to the time that the input takes
+    # alone.
     doubtful = alone is not None and not is_clearly_faster(held, whole)
     waiting = min(excess, alone or 0) if recompiles or doubtful else excess
     model = step - (excess if recompiles else waiting)
@@ -82,7 +94,12 @@ def _split(
     compiling = (excess - waiting or None) if recompiles else None
     compute = model - (overhead or 0)
     split = Split(
-        step=step, input=waiting, recompiling=compiling, overhead=overhead, compute=compute, input_alone=alone
+        step=step,
+        input=waiting,
+        recompiling=compiling,
+        overhead=overhead,
+        compute=compute,
+        input_alone=alone,
     )
     if recompiles:
         return split
@@ -102,7 +119,10 @@ def _saved_share(ratio: Measurement | None) -> tuple[float, float]:
 def _doubt(split: Split, shares: dict[str, tuple[float, float]]) -> str:
     alone = math.inf if split.input_alone is None else split.input_alone
     if split.input > max(split.step / 3, split.overhead or 0) and alone < split.input / 4:
-        return f"a step seems to wait {split.input * 1000:.2g} ms for input that takes {alone * 1000:.2g} ms alone"
+        return (
+            f"a step seems to wait {split.input * 1000:.2g} ms for input that takes"
+            f" {alone * 1000:.2g} ms alone"
+        )
     for part, (low, high) in shares.items():
         high = min(high, 2 * alone / split.step) if "input" in part else high
         if low < _SMALL and high > _LARGE:

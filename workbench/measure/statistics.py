@@ -10,10 +10,12 @@ from workbench.results.trial import verdict_on
 
 Pair = tuple[Turn, Turn]  # the baseline's turn and the candidate's, from one round
 
-# Two processes with the same settings differ in speed for as long as they live. One pair of them cannot show by how
-# much, so an interval allows at least this standard deviation of the log ratio (benchmarks/verdicts.py measures it).
+# Two processes with the same settings differ in speed for as long as they live. One pair of them
+# cannot show by how much, so an interval allows at least this standard deviation of the log ratio
+# (benchmarks/verdicts.py measures it).
 PROCESS_SPREAD = 0.02
-# A step of about a millisecond is mostly the handing of work between threads, in which processes differ more.
+# A step of about a millisecond is mostly the handing of work between threads, in which processes
+# differ more.
 QUICK_SPREAD, _QUICK_CALL = 0.05, 0.003
 # The same for whole bursts that run one after the other, where the machine's drift does not cancel.
 DRIFT_SPREAD = 0.10
@@ -38,11 +40,17 @@ class InterimTest:
 
 
 def interim_tests(effort: float, may_stop_early: bool = False) -> list[InterimTest]:
-    """The stopping rule, fixed in advance. The alphas sum to 5%, so the interval holds wherever it stops."""
+    """The stopping rule, fixed in advance.
+
+    The alphas sum to 5%, so the interval holds wherever it stops.
+    """
     first = max(3, round(8 * effort))
-    early = may_stop_early and first >= 8  # an interval from fewer than four turns is too wide to stop on
+    # An interval from fewer than four turns is too wide to stop on.
+    early = may_stop_early and first >= 8
     schedule = ((1, 0.01), (2, 0.005), (4, 0.005), (8, 0.01), (12, 0.01 if early else 0.02))
-    tests = [InterimTest(first * multiple, alpha, fresh=multiple > 2) for multiple, alpha in schedule]
+    tests = [
+        InterimTest(first * multiple, alpha, fresh=multiple > 2) for multiple, alpha in schedule
+    ]
     return [InterimTest(first // 2, 0.01, fresh=False, early=True), *tests] if early else tests
 
 
@@ -61,8 +69,13 @@ def throughput(turns: Sequence[Turn]) -> Measurement:
     return _around(rate, spread, len(turns) - 1, 0.05)
 
 
-def speedup(blocks: Sequence[Sequence[Pair]], alpha: float, least_spread: float = PROCESS_SPREAD) -> Measurement:
-    """The ratio of throughputs over the paired turns. Each block comes from its own pair of processes."""
+def speedup(
+    blocks: Sequence[Sequence[Pair]], alpha: float, least_spread: float = PROCESS_SPREAD
+) -> Measurement:
+    """The ratio of throughputs over the paired turns.
+
+    Each block comes from its own pair of processes.
+    """
     blocks = [block for block in blocks if block]
     baseline, candidate = zip(*(pair for block in blocks for pair in block), strict=True)
     ratio, pairs = _rate(candidate) / _rate(baseline), len(baseline)
@@ -70,18 +83,26 @@ def speedup(blocks: Sequence[Sequence[Pair]], alpha: float, least_spread: float 
     if turn_freedom < 2:
         return Measurement(ratio, None)
 
-    differences = iter(new - old for old, new in zip(_influence(baseline), _influence(candidate), strict=True))
+    differences = iter(
+        new - old for old, new in zip(_influence(baseline), _influence(candidate), strict=True)
+    )
     groups = [[next(differences) for _ in block] for block in blocks]
-    within = sum(variance(group) * (len(group) - 1) for group in groups if len(group) > 1) / turn_freedom
+    within = (
+        sum(variance(group) * (len(group) - 1) for group in groups if len(group) > 1) / turn_freedom
+    )
     between = 0.0
     if len(groups) > 1:
         between = variance(map(fmean, groups)) - within * fmean(1 / len(group) for group in groups)
 
     of_turns = within / pairs
-    of_processes = max(between, least_spread**2) * sum((len(group) / pairs) ** 2 for group in groups)
+    of_processes = max(between, least_spread**2) * sum(
+        (len(group) / pairs) ** 2 for group in groups
+    )
     spread = of_turns + of_processes
     # Welch and Satterthwaite's degrees of freedom for a sum of two variances.
-    freedom = spread**2 / (of_turns**2 / turn_freedom + of_processes**2 / (_SPREAD_FREEDOM + len(groups) - 1))
+    freedom = spread**2 / (
+        of_turns**2 / turn_freedom + of_processes**2 / (_SPREAD_FREEDOM + len(groups) - 1)
+    )
     return _around(ratio, spread, freedom, alpha)
 
 
@@ -95,7 +116,9 @@ def settled(interval: tuple[float, float] | None, effort: float) -> bool:
 
 def is_large(interval: tuple[float, float] | None) -> bool:
     """Whether a difference is surely a quarter or more, and known to within a factor of two."""
-    return bool(interval and (interval[0] > 1.25 or interval[1] < 0.8) and interval[1] < 2 * interval[0])
+    return bool(
+        interval and (interval[0] > 1.25 or interval[1] < 0.8) and interval[1] < 2 * interval[0]
+    )
 
 
 def _rate(turns: Sequence[Turn]) -> float:
@@ -104,7 +127,10 @@ def _rate(turns: Sequence[Turn]) -> float:
 
 def _influence(turns: Sequence[Turn]) -> list[float]:
     """Each turn's pull on the logarithm of the overall rate (the delta method for a ratio of sums)."""
-    examples, seconds = fmean(turn.examples for turn in turns), fmean(turn.seconds for turn in turns)
+    examples, seconds = (
+        fmean(turn.examples for turn in turns),
+        fmean(turn.seconds for turn in turns),
+    )
     return [turn.examples / examples - turn.seconds / seconds for turn in turns]
 
 

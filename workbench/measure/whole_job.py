@@ -9,9 +9,11 @@ from workbench.protocol.job_costs import JobCosts
 from workbench.results.context import location_of
 from workbench.results.job_time import CallbackTime, JobTime
 
-# These knobs act on the training data alone, so settings that differ only in them share their other costs.
+# These knobs act on the training data alone, so settings that differ only in them share their other
+# costs.
 OF_TRAINING_DATA = frozenset({"cache", "prefetch", "parallel_map", "vectorize"})
-# How far off a part may be, as a share of it. These are timed once or a few times, and not in paired turns.
+# How far off a part may be, as a share of it. These are timed once or a few times, and not in
+# paired turns.
 _ERRORS = {"startup": 0.2, "validation": 0.15, "callbacks": 0.1}
 _FILLING_ERROR = 0.1
 
@@ -41,7 +43,9 @@ class TimedJob:
         if epochs:
             parts["startup"] = costs.startup
             parts["training"] += self.filling
-            parts["validation"] += costs.first_validation - costs.validation if costs.validations else 0.0
+            parts["validation"] += (
+                costs.first_validation - costs.validation if costs.validations else 0.0
+            )
             parts["callbacks"] += sum(callback.once for callback in costs.callbacks)
         return parts
 
@@ -51,10 +55,17 @@ class TimedJob:
         total, later = sum(parts.values()), sum(self.parts(None).values())
         errors = [parts[name] * error for name, error in _ERRORS.items()]
         factor = math.exp(
-            math.hypot(DRIFT_SPREAD, math.hypot(parts["training"] * _reach(rate_interval), *errors) / total)
+            math.hypot(
+                DRIFT_SPREAD, math.hypot(parts["training"] * _reach(rate_interval), *errors) / total
+            )
         )
         callbacks = [
-            CallbackTime(name=c.name, seconds=c.once + epochs * c.each_epoch, in_batches=c.in_batches, **location_of(c))
+            CallbackTime(
+                name=c.name,
+                seconds=c.once + epochs * c.each_epoch,
+                in_batches=c.in_batches,
+                **location_of(c),
+            )
             for c in costs.callbacks
         ]
         return JobTime(
@@ -70,7 +81,10 @@ class TimedJob:
 
 
 def job_ratio(new: TimedJob, old: TimedJob, steps: Measurement) -> Measurement:
-    """The old job's time over the new one's. `steps` is the ratio of their rates, from paired turns."""
+    """The old job's time over the new one's.
+
+    `steps` is the ratio of their rates, from paired turns.
+    """
     if new.costs.epochs and old.costs.epochs:
         ours, theirs = new.parts(new.costs.epochs), old.parts(old.costs.epochs)
         filling = new.filling, old.filling
@@ -80,7 +94,9 @@ def job_ratio(new: TimedJob, old: TimedJob, steps: Measurement) -> Measurement:
     total, other = sum(ours.values()), sum(theirs.values())
     if steps.interval is None:
         return Measurement(other / total, None)
-    in_turns = max((ours["training"] - filling[0]) / total, (theirs["training"] - filling[1]) / other)
+    in_turns = max(
+        (ours["training"] - filling[0]) / total, (theirs["training"] - filling[1]) / other
+    )
     errors = [
         _reach(steps.interval) * in_turns,
         _FILLING_ERROR * filling[0] / total,
@@ -93,7 +109,10 @@ def job_ratio(new: TimedJob, old: TimedJob, steps: Measurement) -> Measurement:
 
 
 def larger_validation_batch(effective: Config) -> int | None:
-    """A size worth trying. Without gradients, four times the training's batch needs no more memory than that."""
+    """A size worth trying.
+
+    Without gradients, four times the training's batch needs no more memory than that.
+    """
     size = 4 * (effective.batch_size or 32)
     return size if size >= 2 * (effective.validation_batch_size or size) else None
 

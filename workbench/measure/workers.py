@@ -17,5 +17,6 @@ launcher = Launcher(
         "TF_USE_LEGACY_KERAS": "0",
     },
 )
-# Keyed by snapshot and Config, each with its latest report. A spare has no Config and no report yet.
+# Keyed by snapshot and Config, each with its latest report. A spare has no Config and no report
+# yet.
 warm: WarmPool[tuple[Path, Config | None], TurnReport | None] = WarmPool()

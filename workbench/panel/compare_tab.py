@@ -1,4 +1,7 @@
-"""The panel's first tab, with the comparisons. It only sets the values of widgets, which is safe from any thread."""
+"""The panel's first tab, with the comparisons.
+
+It only sets the values of widgets, which is safe from any thread.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -22,7 +25,10 @@ _LEAST_ROWS = 4  # so that the first runs do not move what lies below the chart
 
 
 class CompareTab:
-    """The sentence and the chart are about the run in progress, or else the chosen one. A sweep's chart is curves."""
+    """The sentence and the chart are about the run in progress, or else the chosen one.
+
+    A sweep's chart is curves.
+    """
 
     def __init__(self, hooks: PanelHooks, on_choice: Callable[[], None]) -> None:
         self._hooks = hooks
@@ -34,13 +40,21 @@ class CompareTab:
         self._subject: object = None  # the runs that were drawn last, and the chosen one
         self._shows_error = False
         self.actions = RunActions(hooks, on_choice)
-        knobs = [(wording.knob(name), name) for name in SWEEPABLE if name not in hooks.session.unavailable]
+        knobs = [
+            (wording.knob(name), name)
+            for name in SWEEPABLE
+            if name not in hooks.session.unavailable
+        ]
         self.knob = dropdown("over", options=knobs, layout={"width": "190px"})
         self.sweep = button(
-            "Sweep", self._sweep, "Run through this knob's values, with the other knobs as they are set"
+            "Sweep",
+            self._sweep,
+            "Run through this knob's values, with the other knobs as they are set",
         )
         self.sweep.disabled = not knobs
-        self.box = widgets.VBox([self.sentence, self.chart, row([self.sweep, self.knob]), self.table, self.actions.box])
+        self.box = widgets.VBox(
+            [self.sentence, self.chart, row([self.sweep, self.knob]), self.table, self.actions.box]
+        )
 
     def say(self, words: str) -> None:
         self._shows_error = False
@@ -53,11 +67,16 @@ class CompareTab:
 
     def _sweep(self) -> None:
         try:
-            self._hooks.start(curve_task(self._hooks.session.workload, self.knob.value, self._hooks.config()), "Sweep")
+            self._hooks.start(
+                curve_task(self._hooks.session.workload, self.knob.value, self._hooks.config()),
+                "Sweep",
+            )
         except Exception as error:  # noqa: BLE001 - a widget's callback would hide it
             self.show_error(error)
 
-    def draw(self, finished: list[Comparison], running: Comparison | None, said: Sequence[str]) -> None:
+    def draw(
+        self, finished: list[Comparison], running: Comparison | None, said: Sequence[str]
+    ) -> None:
         """`said` are the warnings that the panel shows elsewhere."""
         mismatch = self._hooks.session.mismatch
         self.rows = every = rows(finished, running, mismatch)
@@ -81,9 +100,13 @@ class CompareTab:
         self._subject = subject
         self._show_table(finished, words, said)
         bars, description = self._plot([], barred)
-        self._curves = {key: self._curves.get(key) or part([each], rows([each])) for key, each in sweeps.items()}
+        self._curves = {
+            key: self._curves.get(key) or part([each], rows([each])) for key, each in sweeps.items()
+        }
         curves = self._curves.get(id(about[0])) if about else None
-        self._show_chart(*((curves.image, curves.section.picture) if curves else (bars, description)))
+        self._show_chart(
+            *((curves.image, curves.section.picture) if curves else (bars, description))
+        )
         self.blocks = list(self._curves.values())
         if plain := [each for each in finished if id(each) not in sweeps]:
             self.blocks.insert(0, part(plain, barred, drawn=(bars, description)))
@@ -99,5 +122,9 @@ class CompareTab:
         shown = section(group, self.rows, sentence=sentence) if group else Section("", "")
         if len(self.rows) > _CHARTED + 1:
             shown = replace(shown, notes=[*shown.notes, f"The bars show {_CHARTED} runs at most."])
-        warnings = [warning for latest in group[-1:] for warning in latest.warnings if warning not in said]
-        self.table.value = pages.render("below_plot", Rendered(shown, "", warnings=warnings), "panel")
+        warnings = [
+            warning for latest in group[-1:] for warning in latest.warnings if warning not in said
+        ]
+        self.table.value = pages.render(
+            "below_plot", Rendered(shown, "", warnings=warnings), "panel"
+        )

@@ -25,7 +25,8 @@ class Controls:
     def __init__(self, session: Session, on_change: Callable[[], None]) -> None:
         self._session, self._on_change = session, on_change
         self.inputs: dict[str, Any] = {}
-        self._before_typing: dict[str, object] = {}  # a knob keeps its value until another is entered
+        # A knob keeps its value until another is entered.
+        self._before_typing: dict[str, object] = {}
         self._is_listing = False
         boxes = {knob: self._box(knob) for knob in KNOBS.values()}
         for control in self.inputs.values():
@@ -33,8 +34,12 @@ class Controls:
         self.first_row = _grid([box for knob, box in boxes.items() if knob.prominent])
         self.more = _grid([box for knob, box in boxes.items() if not knob.prominent])
         self.more.layout.display = "none"
-        self.toggle = widgets.ToggleButton(description=_MORE, icon="caret-down", layout={"width": "auto"})
-        widgets.dlink((self.toggle, "value"), (self.more.layout, "display"), lambda on: None if on else "none")
+        self.toggle = widgets.ToggleButton(
+            description=_MORE, icon="caret-down", layout={"width": "auto"}
+        )
+        widgets.dlink(
+            (self.toggle, "value"), (self.more.layout, "display"), lambda on: None if on else "none"
+        )
 
     @property
     def config(self) -> Config:
@@ -44,7 +49,10 @@ class Controls:
         def initial(name: str) -> object:
             return bool(getattr(self._session.written, name)) if KNOBS[name].read is flag else ""
 
-        values = {name: self._before_typing.get(name, control.value) for name, control in self.inputs.items()}
+        values = {
+            name: self._before_typing.get(name, control.value)
+            for name, control in self.inputs.items()
+        }
         return {name: value for name, value in values.items() if value != initial(name)}
 
     def _on_value(self, change: Any) -> None:
@@ -74,10 +82,18 @@ class Controls:
             control.value = value
 
     def _field_for_other(self, knob: Knob, control: Any) -> Any:
-        text = widgets.Text(placeholder="type, then Enter", continuous_update=False, layout={"width": "auto"})
+        text = widgets.Text(
+            placeholder="type, then Enter", continuous_update=False, layout={"width": "auto"}
+        )
         problem = widgets.HTML()
-        box = widgets.VBox([text, problem], layout={"display": "none"}).add_class(f"wb-other-{knob.name}")
-        widgets.dlink((control, "value"), (box.layout, "display"), lambda value: None if value == _OTHER else "none")
+        box = widgets.VBox([text, problem], layout={"display": "none"}).add_class(
+            f"wb-other-{knob.name}"
+        )
+        widgets.dlink(
+            (control, "value"),
+            (box.layout, "display"),
+            lambda value: None if value == _OTHER else "none",
+        )
 
         def enter(_: object) -> None:
             if not text.value.strip():
@@ -102,7 +118,12 @@ class Controls:
         own = getattr(self._session.written, knob.name)
         reason = self._session.unavailable.get(knob.name)
         layout = {"width": "auto", "margin": "0"}
-        common = {"description": knob.label, "disabled": reason is not None, "layout": layout, **tooltip(knob.help)}
+        common = {
+            "description": knob.label,
+            "disabled": reason is not None,
+            "layout": layout,
+            **tooltip(knob.help),
+        }
         if knob.read is flag:
             control = widgets.Checkbox(bool(own), indent=False, **common)
         else:
@@ -114,10 +135,14 @@ class Controls:
         return widgets.VBox([control, *why, *other], layout={"overflow": "visible"})
 
     def _options(self, knob: Knob, own: object) -> list[tuple[str, object]]:
-        choices: Sequence[object] = self._session.workload.devices if knob.name == "device" else knob.choices
+        choices: Sequence[object] = (
+            self._session.workload.devices if knob.name == "device" else knob.choices
+        )
         if knob.name == "strategy":
             choices = [
-                each for each in choices if not self._session.workload.capabilities.refusal(Config(strategy=str(each)))
+                each
+                for each in choices
+                if not self._session.workload.capabilities.refusal(Config(strategy=str(each)))
             ]
         others = [(_shown(knob.name, choice), choice) for choice in choices if choice != own]
         others += [(_OTHER, _OTHER)] if _takes_numbers(knob) else []
@@ -150,7 +175,9 @@ def dropdown(label: str, **options: Any) -> Any:
 
 def field(label: str, value: str, hint: str = "", width: int = 190) -> Any:
     style = {"description_width": "auto"}
-    return widgets.Text(value, description=label, placeholder=hint, style=style, layout={"width": f"{width}px"})
+    return widgets.Text(
+        value, description=label, placeholder=hint, style=style, layout={"width": f"{width}px"}
+    )
 
 
 def given(text: Any) -> Any:
@@ -161,13 +188,19 @@ def given(text: Any) -> Any:
 def close_widgets(closed: Iterable[Any]) -> None:
     """Close them with all that they hold. ipywidgets keeps every widget until then, in the kernel and the browser."""
     for widget in closed:
-        held = [*getattr(widget, "children", ()), getattr(widget, "layout", None), getattr(widget, "style", None)]
+        held = [
+            *getattr(widget, "children", ()),
+            getattr(widget, "layout", None),
+            getattr(widget, "style", None),
+        ]
         widget.close()
         close_widgets(part for part in held if isinstance(part, widgets.Widget))
 
 
 def button(label: str, action: Callable[[], None], hint: str, style: str = "") -> Any:
-    made = widgets.Button(description=label, tooltip=hint, button_style=style, layout={"width": "auto"})
+    made = widgets.Button(
+        description=label, tooltip=hint, button_style=style, layout={"width": "auto"}
+    )
     made.on_click(lambda _: action())
     return made
 

@@ -33,7 +33,13 @@ class LiveLoss:
         drawn.set_figwidth(_WIDTH)
         for name, curve in self._curves.items():
             epochs, losses = zip(*sorted(curve.items()), strict=True)
-            axes["a"].plot(epochs, losses, color=_COLOURS[name], marker="." if len(curve) < 40 else "", label=name)
+            axes["a"].plot(
+                epochs,
+                losses,
+                color=_COLOURS[name],
+                marker="." if len(curve) < 40 else "",
+                label=name,
+            )
         canvas.style(axes["a"], "Loss so far", "epochs")
         axes["a"].set_xlim(left=0)
         canvas.legend(axes["a"], "upper right")

@@ -59,7 +59,9 @@ class Panel:
         if self._is_open:
             return
         session = self._session
-        hooks = PanelHooks(session, lambda: self._controls.config, self._start, self._show_config, self._apply)
+        hooks = PanelHooks(
+            session, lambda: self._controls.config, self._start, self._show_config, self._apply
+        )
         self._view, self._fallback = CompareTab(hooks, self._redraw), StaticFallback(_PLOTS)
         self._train = TrainTab(hooks, self._on_training)
         self._controls = Controls(session, self._on_change)
@@ -67,16 +69,24 @@ class Panel:
         self._drawn_weights = ""  # empty while no answer depends on them
         self._is_run_due = False  # the controls are to be measured when a long run has ended
 
-        self._run = button("Run", self.run, "Measure these settings against the code as written", "primary")
+        self._run = button(
+            "Run", self.run, "Measure these settings against the code as written", "primary"
+        )
         self._stop = button("Stop", self.stop, "End the run and its workers")
         self._stop.disabled = True
-        self._stop_other = button("End that run", self._stop_awaited, "Stop the run that this one waits for")
+        self._stop_other = button(
+            "End that run", self._stop_awaited, "Stop the run that this one waits for"
+        )
         self._stop_other.layout.display = "none"
         self._refusal = widgets.HTML().add_class("wb-refusal")
-        self._automatic = widgets.Checkbox(True, description="Run on change", indent=False, layout={"width": "auto"})
+        self._automatic = widgets.Checkbox(
+            True, description="Run on change", indent=False, layout={"width": "auto"}
+        )
         self._bar = widgets.FloatProgress(max=1, layout={"width": "130px", "visibility": "hidden"})
         self._status = widgets.HTML().add_class("wb-status")
-        self._export = button("Export report", self._export_report, "Write one HTML file beside the notebook")
+        self._export = button(
+            "Export report", self._export_report, "Write one HTML file beside the notebook"
+        )
         self._heading = widgets.HTML(layout={"flex": "1 1 280px"}).add_class("wb-heading")
         self._exported = widgets.HTML()
         self._gpu_notices: list[str] = []
@@ -94,7 +104,10 @@ class Panel:
         start_following(self._train)
 
     def _close(self) -> None:
-        """Give up the widgets of a panel that is off the page. Its bursts end, but a training goes on."""
+        """Give up the widgets of a panel that is off the page.
+
+        Its bursts end, but a training goes on.
+        """
         if self._runs.answering != "Train":
             self._runs.stop()
         stop_following(self._train)
@@ -191,7 +204,9 @@ class Panel:
         began, training = time.monotonic(), self._train.underway
         if self._is_open and training and not training.wait(timeout):
             return False
-        return self._runs.wait(None if timeout is None else max(0, began + timeout - time.monotonic()))
+        return self._runs.wait(
+            None if timeout is None else max(0, began + timeout - time.monotonic())
+        )
 
     def _ipython_display_(self) -> None:
         self.show()
@@ -213,7 +228,15 @@ class Panel:
         for index, title in enumerate(["Compare", *self._tabs]):
             self._pages.set_title(index, title)
         toolbar = row(
-            [self._run, self._stop, self._controls.toggle, self._automatic, self._bar, self._status, self._stop_other]
+            [
+                self._run,
+                self._stop,
+                self._controls.toggle,
+                self._automatic,
+                self._bar,
+                self._status,
+                self._stop_other,
+            ]
         )
         parts = [
             row([self._heading, self._export]),
@@ -235,7 +258,10 @@ class Panel:
             # A long run must not end because a knob was touched.
             if running := "Train" if self._train.underway else self._runs.answering:
                 self._is_run_due = True
-                self._say(f"{running} is still running. This setting is measured when it has finished.", "quiet")
+                self._say(
+                    f"{running} is still running. This setting is measured when it has finished.",
+                    "quiet",
+                )
                 return
             self._compare(debounced=True)
             if self._pages.selected_index and self._runs.busy:
@@ -257,12 +283,16 @@ class Panel:
     def _start(self, task: Task[Any], name: str, debounced: bool = False) -> None:
         with self._drawing:
             running = self._runs.answering
-            if name == "Train" and self._train.underway and not self._runs.busy:  # another panel started it
+            # Another panel started it.
+            if name == "Train" and self._train.underway and not self._runs.busy:
                 running = "A training"
             if running == name:
                 return
             if running:
-                self._say(f"{running} is still running, so {name} did not start. Wait, or press Stop.", "warning")
+                self._say(
+                    f"{running} is still running, so {name} did not start. Wait, or press Stop.",
+                    "warning",
+                )
                 return
             self._refusal.value, self._bars_drawn = "", -1
             self._show_busy(Progress("starting", 0))
@@ -316,13 +346,17 @@ class Panel:
         assert isinstance(so_far, Comparison)
         self._set_status(f"{progress.activity}, {so_far.seconds:.0f} s")
         bars = sum(trial.throughput is not None for trial in (so_far.baseline, *so_far.trials))
-        has_verdict = all(trial.status != "cancelled" for trial in (so_far.baseline, *so_far.trials))
+        has_verdict = all(
+            trial.status != "cancelled" for trial in (so_far.baseline, *so_far.trials)
+        )
         bars += has_verdict  # it is shown at once, and the time of the whole job follows
         if bars != self._bars_drawn or time.monotonic() - self._drawn_at > _REDRAW_SECONDS:
             waiting = [trial.config for trial in so_far.trials if trial.status == "cancelled"]
             name = ", ".join(wording.label(config, self._session.written) for config in waiting)
             is_told = has_verdict and not so_far.swept  # a sweep may go on
-            self._view.say(summary([so_far]) if is_told else f"Measuring {name or _what_is_left(so_far)}…")
+            self._view.say(
+                summary([so_far]) if is_told else f"Measuring {name or _what_is_left(so_far)}…"
+            )
             self._redraw(so_far)
             self._drawn_at, self._bars_drawn = time.monotonic(), bars
 
@@ -348,7 +382,9 @@ class Panel:
         with self._drawing:
             if not self._is_open:
                 return
-            own = [each for each in comparisons_of(self._session.results) if not each.is_of_versions]
+            own = [
+                each for each in comparisons_of(self._session.results) if not each.is_of_versions
+            ]
             self._shows_a_run = running is not None
             if not running:
                 self._show_notices()
@@ -361,10 +397,18 @@ class Panel:
                 tab.redraw(self._gpu_notices)
             self._heading.value = render("verbatim", self._headline(), "quiet")
             answers = [answer for tab in tabs for answer in tab.shown]
-            self._drawn_weights = self._session.weights.now() if any(map(weights_of, answers)) else ""
+            self._drawn_weights = (
+                self._session.weights.now() if any(map(weights_of, answers)) else ""
+            )
             blocks = self._static_blocks()
-            notices = [self._gpu.value, self._fault.value] if blocks else [render("line", _NOTHING, "quiet")]
-            self._fallback.update([*notices, *blocks], str(Results([*own, *answers])) or _NOTHING, self._how_to_keep())
+            notices = (
+                [self._gpu.value, self._fault.value]
+                if blocks
+                else [render("line", _NOTHING, "quiet")]
+            )
+            self._fallback.update(
+                [*notices, *blocks], str(Results([*own, *answers])) or _NOTHING, self._how_to_keep()
+            )
             self._export.disabled = not blocks
             self._run.disabled = self._session.closed
 
@@ -384,14 +428,20 @@ class Panel:
         if not job:
             return words
         epochs = f"{job.epochs:,} epochs take" if (job.epochs or 1) > 1 else "an epoch takes"
-        length = wording.job_length(job) if job.epochs else f"about {wording.duration(job.later_epoch)}"
+        length = (
+            wording.job_length(job) if job.epochs else f"about {wording.duration(job.later_epoch)}"
+        )
         return f"{words} · as written, {epochs} {length}" + (
             f", without {', '.join(job.left_out)}" * bool(job.left_out)
         )
 
     def _how_to_keep(self) -> str:
         name = variable_holding(self._bench() or self)
-        return f"To keep it, run `{name}` in a new cell, or press Export report." if name else "Press Export report."
+        return (
+            f"To keep it, run `{name}` in a new cell, or press Export report."
+            if name
+            else "Press Export report."
+        )
 
     def _show_notices(self) -> None:
         self._gpu_notices = self._session.gpu_notices()

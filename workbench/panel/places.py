@@ -1,4 +1,7 @@
-"""Which cells show a panel. A cell that runs again takes its old panels off the page, and nobody tells the kernel."""
+"""Which cells show a panel.
+
+A cell that runs again takes its old panels off the page, and nobody tells the kernel.
+"""
 
 import weakref
 from typing import TypeVar
@@ -12,7 +15,10 @@ class Places(weakref.WeakKeyDictionary[P, dict[str, str]]):
     """For each panel, the cells that show it, each with the run of that cell."""
 
     def show(self, shown: P) -> list[P]:
-        """Note that the running cell shows this panel. Return the others that are now on the page nowhere."""
+        """Note that the running cell shows this panel.
+
+        Return the others that are now on the page nowhere.
+        """
         cell, run = running_cell()
         self.setdefault(shown, {})[cell] = run
         gone = []

@@ -1,4 +1,7 @@
-"""The list of runs, and what can be done with the chosen one. Its questions are answered right below."""
+"""The list of runs, and what can be done with the chosen one.
+
+Its questions are answered right below.
+"""
 
 import dataclasses
 from collections.abc import Callable
@@ -23,7 +26,11 @@ class RunActions(Tab):
         self._is_listing = self._is_removing = False
         self.picker = dropdown("Chosen run", layout={"width": "400px"}).add_class("wb-picker")
         self.picker.observe(lambda _: None if self._is_listing else on_choice(), "index")
-        self.restore = button("Restore", lambda: hooks.restore(self._config), "Set the controls to this run's settings")
+        self.restore = button(
+            "Restore",
+            lambda: hooks.restore(self._config),
+            "Set the controls to this run's settings",
+        )
         self.remove = button("Remove", self._remove, "Remove this run from the results")
         self.undo = button("Undo", self._undo, "Bring back the run that was removed last")
         budget = field("for up to", f"{CHECK_BUDGET:g} s", width=140)
@@ -31,9 +38,17 @@ class RunActions(Tab):
         def check(workload: WorkloadInfo, _: Config) -> Task[Any]:
             return check_task(workload, self._config, budget=budget.value)
 
-        self.add_starter("Show code", "The lines that keep this setting", lambda *_: hooks.session.code(self._config))
-        self.add_starter("Still learns?", "Train this setting beside yours, over three seeds", check, budget)
-        self.options.children = [row([self.picker, self.restore, self.remove, self.undo, *self.options.children])]
+        self.add_starter(
+            "Show code",
+            "The lines that keep this setting",
+            lambda *_: hooks.session.code(self._config),
+        )
+        self.add_starter(
+            "Still learns?", "Train this setting beside yours, over three seeds", check, budget
+        )
+        self.options.children = [
+            row([self.picker, self.restore, self.remove, self.undo, *self.options.children])
+        ]
 
     @property
     def chosen(self) -> Row | None:
@@ -44,7 +59,10 @@ class RunActions(Tab):
         return self.chosen.trial.config if self.chosen else self.hooks.config()
 
     def offer(self, runs: list[Row]) -> None:
-        """The choice stays while the runs do. Otherwise it moves to the latest, or to the knee of that one's sweep."""
+        """The choice stays while the runs do.
+
+        Otherwise it moves to the latest, or to the knee of that one's sweep.
+        """
         is_same = [id(run.trial) for run in runs] == [id(run.trial) for run in self._runs]
         self._runs = runs
         if not is_same:
@@ -54,13 +72,19 @@ class RunActions(Tab):
         self.undo.layout.display = None if self.hooks.session.log.can_undo else "none"
 
     def _list(self, runs: list[Row]) -> None:
-        curves = curves_of(runs[-1].result) if runs and isinstance(runs[-1].result, Comparison) else []
+        curves = (
+            curves_of(runs[-1].result) if runs and isinstance(runs[-1].result, Comparison) else []
+        )
         knees = [id(curve.points[curve.knee]) for curve in curves if curve.knee is not None]
         at_knee = [place for place, run in enumerate(runs) if id(run.trial) in knees]
         self._is_listing = True
         try:
-            self.picker.options = [(f"{at + 1}. {label}", at) for at, label in enumerate(short_labels(runs))]
-            self.picker.index = (at_knee or [len(runs) - 1])[0] if runs and not self._is_removing else None
+            self.picker.options = [
+                (f"{at + 1}. {label}", at) for at, label in enumerate(short_labels(runs))
+            ]
+            self.picker.index = (
+                (at_knee or [len(runs) - 1])[0] if runs and not self._is_removing else None
+            )
         finally:
             self._is_listing = False
 
@@ -70,8 +94,12 @@ class RunActions(Tab):
     def _is_in_view(self, answer: Answer) -> bool:
         """One about a setting that is no run, as a call from code may give, has no other place."""
         configs = [run.trial.config for run in self._runs]
-        unlisted = [each for each in self.shown if each.kind == answer.kind and each.config not in configs]
-        return (answer.config in configs and answer.config == self._config) or any(x is answer for x in unlisted[:1])
+        unlisted = [
+            each for each in self.shown if each.kind == answer.kind and each.config not in configs
+        ]
+        return (answer.config in configs and answer.config == self._config) or any(
+            x is answer for x in unlisted[:1]
+        )
 
     def _remove(self) -> None:
         """Afterwards no run is chosen, so the second click of a double click removes nothing."""
@@ -84,7 +112,9 @@ class RunActions(Tab):
         is_needed = others or len(comparisons_of(session.results)) == 1
         self._is_removing = True
         try:
-            session.replace(run.result, dataclasses.replace(run.result, trials=others) if is_needed else None)
+            session.replace(
+                run.result, dataclasses.replace(run.result, trials=others) if is_needed else None
+            )
         finally:
             self._is_removing = False
 

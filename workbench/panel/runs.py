@@ -28,7 +28,8 @@ from workbench.session import Session
 
 DEBOUNCE_SECONDS = 0.1
 _IDLE_SECONDS = 600
-_names: weakref.WeakKeyDictionary[threading.Event, str] = weakref.WeakKeyDictionary()  # of every panel's requests
+# Of every panel's requests.
+_names: weakref.WeakKeyDictionary[threading.Event, str] = weakref.WeakKeyDictionary()
 
 
 def awaited() -> str:
@@ -38,11 +39,25 @@ def awaited() -> str:
 
 
 def _is_empty(result: Result) -> bool:
-    """Whether a question was stopped before it had anything to show. Training may have changed weights by then."""
-    if not isinstance(result, Answer) or result.status != "cancelled" or isinstance(result, Training):
+    """Whether a question was stopped before it had anything to show.
+
+    Training may have changed weights by then.
+    """
+    if (
+        not isinstance(result, Answer)
+        or result.status != "cancelled"
+        or isinstance(result, Training)
+    ):
         return False
-    parts = [part for part in records_in(result) if not isinstance(part, Answer | Config | Snapshot | Machine)]
-    return all(getattr(part, "status", "ok") == "cancelled" and not getattr(part, "turns", 0) for part in parts)
+    parts = [
+        part
+        for part in records_in(result)
+        if not isinstance(part, Answer | Config | Snapshot | Machine)
+    ]
+    return all(
+        getattr(part, "status", "ok") == "cancelled" and not getattr(part, "turns", 0)
+        for part in parts
+    )
 
 
 def _look(options: RunOptions, on_progress: OnProgress) -> FirstLook | None:
@@ -54,7 +69,9 @@ def _look(options: RunOptions, on_progress: OnProgress) -> FirstLook | None:
         return None
     except Exception as error:  # noqa: BLE001 - the panel and reports show it
         failure: dict[str, Any] = {"message": message_for(error), "details": details_of(error)}
-        return FirstLook(**context.answer() | failure, status="failed", is_internal_error=not is_expected(error))
+        return FirstLook(
+            **context.answer() | failure, status="failed", is_internal_error=not is_expected(error)
+        )
     return None if findings is None else FirstLook(**context.answer(), findings=findings)
 
 
@@ -71,7 +88,10 @@ class _Request:
 
 
 class Runs:
-    """Runs the latest request. A newer one cancels the older. What was stopped with nothing to show is dropped."""
+    """Runs the latest request.
+
+    A newer one cancels the older. What was stopped with nothing to show is dropped.
+    """
 
     def __init__(
         self,
@@ -100,7 +120,8 @@ class Runs:
     def request(self, task: Task[Any], name: str, debounced: bool) -> None:
         _names[task.options.limits.cancel] = name
         with self._changed:
-            # A change during a run waits briefly, in case more follow. A first change starts at once.
+            # A change during a run waits briefly, in case more follow. A first change starts at
+            # once.
             delay = DEBOUNCE_SECONDS if debounced and self._latest else 0
             if self._latest:
                 self._latest.superseded = True
@@ -132,14 +153,20 @@ class Runs:
     def wait(self, timeout: float | None = None) -> bool:
         """Whether the runs ended within `timeout`."""
         with self._changed:
-            return self._changed.wait_for(lambda: not (self._latest or self._is_to_prepare or self._serving), timeout)
+            return self._changed.wait_for(
+                lambda: not (self._latest or self._is_to_prepare or self._serving), timeout
+            )
 
     def _serve_until_idle(self) -> None:
         while True:
             with self._changed:
                 self._serving = False
                 self._changed.notify_all()
-                has_work = bool(self._changed.wait_for(lambda: self._latest or self._is_to_prepare, _IDLE_SECONDS))
+                has_work = bool(
+                    self._changed.wait_for(
+                        lambda: self._latest or self._is_to_prepare, _IDLE_SECONDS
+                    )
+                )
                 self._serving = self._has_thread = has_work
                 request, self._is_to_prepare = self._latest, False
             if not has_work:
@@ -185,8 +212,11 @@ class Runs:
             if self._latest:
                 return
             self._preparing = options.limits.cancel
-        if self._session.keeps_workers and not quiet.current():  # a request lets it finish, so it must not queue
-            self._session.run(Task(read_options(self._session.workload), prepare_spare), lambda _: None)
+        # A request lets it finish, so it must not queue.
+        if self._session.keeps_workers and not quiet.current():
+            self._session.run(
+                Task(read_options(self._session.workload), prepare_spare), lambda _: None
+            )
         if self._looked_at == options.workload.snapshot.id or self._preparing.is_set():
             return
         if look := self._session.run(Task(options, _look), lambda _: None):
@@ -200,9 +230,17 @@ class Runs:
         if isinstance(result, Comparison):
             trial = result.trials[0] if result.trials else result.baseline
             stopped_by_user = result.trials and not request.superseded
-            if result.swept and not any(each.turns for each in result.trials) and trial.status == "cancelled":
+            if (
+                result.swept
+                and not any(each.turns for each in result.trials)
+                and trial.status == "cancelled"
+            ):
                 return
-            if trial.status == "cancelled" and not stopped_by_user and trial.turns < interim_tests(1)[0].turns:
+            if (
+                trial.status == "cancelled"
+                and not stopped_by_user
+                and trial.turns < interim_tests(1)[0].turns
+            ):
                 return
         if not _is_empty(result):
             self._session.record(result)

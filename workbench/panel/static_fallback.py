@@ -12,29 +12,45 @@ from workbench.views import outputs
 from workbench.views.pages import render
 from workbench.views.report import Rendered
 
-_ORPHANED = "The kernel has stopped or restarted, and whatever this panel was running has ended. Run the cell again."
-_UNSAVED = "This page was reloaded, so saving the notebook no longer keeps what is new in this panel."
+_ORPHANED = (
+    "The kernel has stopped or restarted, and whatever this panel was running has ended. Run the"
+    " cell again."
+)
+_UNSAVED = (
+    "This page was reloaded, so saving the notebook no longer keeps what is new in this panel."
+)
 
 
 class StaticFallback:
     def __init__(self, plots: int) -> None:
         """A cell cannot get more outputs once it has run, so places for so many `plots` are made at once."""
         self._key, self._plots, self._revision = uuid.uuid4().hex[:8], plots, 0
-        self._shown: list[list[Any]] = []  # for each time that it was shown, a handle for each output
+        # For each time that it was shown, a handle for each output.
+        self._shown: list[list[Any]] = []
         self._bundles: list[outputs.Bundle] = []
-        self._problem = render("line", problem, "warning") if (problem := frontend_problem()) else ""
+        self._problem = (
+            render("line", problem, "warning") if (problem := frontend_problem()) else ""
+        )
         self._unsaved = widgets.HTML().add_class("wb-unsaved")
 
     def live(self, parts: list[Any]) -> Any:
         """Wrap `parts` in the live panel's box. While it is on the page, the fallback is hidden."""
-        styles = widgets.HTML(render("style") + render("panel_style", self._key), layout={"display": "none"})
+        styles = widgets.HTML(
+            render("style") + render("panel_style", self._key), layout={"display": "none"}
+        )
         orphaned = widgets.HTML(render("line", _ORPHANED, "warning")).add_class("wb-orphaned")
-        return _Box([styles, orphaned, self._unsaved, *parts]).add_class("wb-panel").add_class(f"wb-live-{self._key}")
+        return (
+            _Box([styles, orphaned, self._unsaved, *parts])
+            .add_class("wb-panel")
+            .add_class(f"wb-live-{self._key}")
+        )
 
     def update(self, blocks: Sequence[Rendered | str], text: str, remedy: str) -> None:
         """`remedy` is what to do on a page that the update does not reach."""
         old = self._bundles
-        self._bundles = new = outputs.bundles([self._problem, *blocks], text, f"wb-copy-{self._key}", self._plots)
+        self._bundles = new = outputs.bundles(
+            [self._problem, *blocks], text, f"wb-copy-{self._key}", self._plots
+        )
         if new != old:
             self._revision += 1
             marked = self._with_revision()

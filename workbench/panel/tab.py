@@ -45,7 +45,9 @@ class PanelHooks:
 
 
 class Tab:
-    def __init__(self, hooks: PanelHooks, title: str, kinds: set[str], introduction: str = "") -> None:
+    def __init__(
+        self, hooks: PanelHooks, title: str, kinds: set[str], introduction: str = ""
+    ) -> None:
         self.hooks, self.title, self._kinds = hooks, title, kinds
         self.starters: dict[str, Any] = {}
         self.options = widgets.VBox()
@@ -58,16 +60,22 @@ class Tab:
         self._parts: dict[int, Rendered] = {}  # by the id of an answer in `shown`
         self._in_view: list[int] = []
 
-    def add_starter(self, label: str, tooltip: str, make_task: MakeTask, *options: Any, question: str = "") -> None:
+    def add_starter(
+        self, label: str, tooltip: str, make_task: MakeTask, *options: Any, question: str = ""
+    ) -> None:
         """Add a row with a button that starts a question, and the widgets of that question's options.
 
         `question` names one that some kinds of code lack.
         """
-        self.starters[label] = button(label, lambda: self.start(make_task, label), tooltip, "primary")
+        self.starters[label] = button(
+            label, lambda: self.start(make_task, label), tooltip, "primary"
+        )
         if reason := self.hooks.session.workload.capabilities.lacks.get(question):
             self.starters[label].disabled = True
             close_widgets(options)
-            options = (widgets.HTML(pages.render("line", f"Not for this code: {reason}.", "quiet")),)
+            options = (
+                widgets.HTML(pages.render("line", f"Not for this code: {reason}.", "quiet")),
+            )
         self.options.children += (row([self.starters[label], *options]),)
 
     def start(self, make_task: MakeTask, name: str) -> None:
@@ -87,13 +95,18 @@ class Tab:
 
     def _answers(self) -> list[Answer]:
         every = results_in(self.hooks.session.results)
-        return [answer for answer in every if isinstance(answer, Answer) and answer.kind in self._kinds]
+        return [
+            answer for answer in every if isinstance(answer, Answer) and answer.kind in self._kinds
+        ]
 
     def _caveat(self, answer: Answer) -> str:
         return wording.caveat(answer, self.hooks.session.mismatch(answer))
 
     def _standing(self) -> list[Answer]:
-        """Return the latest answer on each topic. One that was stopped or failed replaces no finished one."""
+        """Return the latest answer on each topic.
+
+        One that was stopped or failed replaces no finished one.
+        """
         by_topic: dict[object, list[Answer]] = {}
         # The newest goes first, where the button that asked for it is still in sight.
         for answer in reversed(self._answers()):
@@ -112,7 +125,9 @@ class Tab:
     def redraw(self, said: Sequence[str]) -> None:
         """`said` are the warnings that the panel shows elsewhere."""
         latest = self._standing()
-        self._parts = {id(answer): self._parts.get(id(answer)) or _part(answer) for answer in latest}
+        self._parts = {
+            id(answer): self._parts.get(id(answer)) or _part(answer) for answer in latest
+        }
         self.shown, self.blocks, html, said = latest, [], "", list(said)
         for answer in latest:
             part = replace(self._parts[id(answer)].without(said), caveat=self._caveat(answer))
@@ -122,7 +137,11 @@ class Tab:
                 said += part.warnings
         in_view = list(filter(self._is_in_view, latest))
         if (html, list(map(id, in_view))) != (self.answer.value, self._in_view):
-            self.answer.value, self._in_view, old = html, list(map(id, in_view)), self.actions.children
+            self.answer.value, self._in_view, old = (
+                html,
+                list(map(id, in_view)),
+                self.actions.children,
+            )
             self.actions.children = self._actions_of(in_view)
             close_widgets(old)
 
@@ -141,21 +160,39 @@ class Tab:
             return _save_widgets(answer, is_stale=bool(self.hooks.session.mismatch(answer)))
         if isinstance(answer, Check):
             return [self._scaling_button(rule, config) for rule, config in answer.scalings.items()]
-        configs = [finding.fix for finding in answer.findings] if isinstance(answer, Diagnosis) else []
+        configs = (
+            [finding.fix for finding in answer.findings] if isinstance(answer, Diagnosis) else []
+        )
         configs += [answer.best.config] if isinstance(answer, Tuning) and answer.best else []
-        configs += [answer.config] if isinstance(answer, Capacity) and answer.config != answer.examined else []
+        configs += (
+            [answer.config]
+            if isinstance(answer, Capacity) and answer.config != answer.examined
+            else []
+        )
         configs += [answer.suggestion] if isinstance(answer, Placement) else []
-        return [self._apply_button(config) for config in dict.fromkeys(configs) if config and config != Config()]
+        return [
+            self._apply_button(config)
+            for config in dict.fromkeys(configs)
+            if config and config != Config()
+        ]
 
     def _apply_button(self, config: Config) -> Any:
         name = wording.setting_name(config)
         ((short, _),) = wording.shortened([name])
-        return button(f"Apply {short}", lambda: self.hooks.apply(config), f"Set the controls to {name}, and measure it")
+        return button(
+            f"Apply {short}",
+            lambda: self.hooks.apply(config),
+            f"Set the controls to {name}, and measure it",
+        )
 
     def _scaling_button(self, rule: str, config: Config) -> Any:
         label = f"Check with learning rate {config.learning_rate:g} ({rule})"
         tooltip = "Scale it with the batch"
-        return button(label, lambda: self.start(lambda workload, _: check_task(workload, config), "Check"), tooltip)
+        return button(
+            label,
+            lambda: self.start(lambda workload, _: check_task(workload, config), "Check"),
+            tooltip,
+        )
 
     def _tensorboard_widgets(self, logdir: Path) -> list[Any]:
         link, inline = widgets.HTML(), widgets.Output(layout={"width": "100%"})
@@ -180,7 +217,11 @@ class Tab:
 def _part(answer: Answer) -> Rendered:
     (part,) = view_of(answer).parts(answer, "")
     # Save gives the code for the file that it wrote.
-    return replace(part, section=replace(part.section, code="")) if isinstance(answer, Compression) else part
+    return (
+        replace(part, section=replace(part.section, code=""))
+        if isinstance(answer, Compression)
+        else part
+    )
 
 
 def _save_widgets(compression: Compression, is_stale: bool) -> list[Any]:
@@ -188,11 +229,21 @@ def _save_widgets(compression: Compression, is_stale: bool) -> list[Any]:
         return []
     made = [variant.name for variant in compression.variants if has_file(variant)]
     if is_stale or not made:
-        why = "These variants are not of the model as it is now." if is_stale else "Results files hold no models."
-        return [widgets.HTML(pages.render("line", f"{why} To save a variant, press Compress again.", "warning"))]
+        why = (
+            "These variants are not of the model as it is now."
+            if is_stale
+            else "Results files hold no models."
+        )
+        return [
+            widgets.HTML(
+                pages.render("line", f"{why} To save a variant, press Compress again.", "warning")
+            )
+        ]
     best, notice = compression.recommended, widgets.HTML(layout={"width": "100%"})
     picker = dropdown(
-        "Variant", options=[(variant_title(name), name) for name in made], value=best.name if best else made[0]
+        "Variant",
+        options=[(variant_title(name), name) for name in made],
+        value=best.name if best else made[0],
     )
 
     def save() -> None:

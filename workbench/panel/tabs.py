@@ -41,9 +41,13 @@ def _diagnose(hooks: PanelHooks) -> Tab:
 
     introduction = "Why is this setting slow, and how long does its job take? Each fix is measured."
     tab = Tab(hooks, "Diagnose", {"diagnosis", "estimate", "profile"}, introduction)
-    tab.add_starter("Diagnose", "Split the job and a step into their parts, and try fixes", diagnose, callbacks)
+    tab.add_starter(
+        "Diagnose", "Split the job and a step into their parts, and try fixes", diagnose, callbacks
+    )
     tab.add_starter("Estimate", "How long the whole fit would take", estimate, epochs)
-    tab.add_starter("Profile", f"Time each layer and stage. The trace goes into {LOGDIR}", profile_task)
+    tab.add_starter(
+        "Profile", f"Time each layer and stage. The trace goes into {LOGDIR}", profile_task
+    )
     return tab
 
 
@@ -53,9 +57,13 @@ def _tune(hooks: PanelHooks) -> Tab:
 
     def tune(workload: WorkloadInfo, _: Config) -> Task[Any]:
         knobs = [*read_knobs(None), "batch_size", "precision"] if learning.value else None
-        return tune_task(workload, budget.value, given(memory), knobs, hooks.session.known, callbacks.value)
+        return tune_task(
+            workload, budget.value, given(memory), knobs, hooks.session.known, callbacks.value
+        )
 
-    tab = Tab(hooks, "Tune", {"tuning"}, "Search for the fastest setting, from the code as written.")
+    tab = Tab(
+        hooks, "Tune", {"tuning"}, "Search for the fastest setting, from the code as written."
+    )
     tab.add_starter("Tune", "Search within the budget", tune, budget, memory, learning, callbacks)
     return tab
 
@@ -70,9 +78,18 @@ def _debug(hooks: PanelHooks) -> Tab:
     def capacity(workload: WorkloadInfo, config: Config) -> Task[Any]:
         return capacity_task(workload, given(memory), config)
 
-    introduction = "Find the cause of a NaN, an error, a leak or wrong learning, or what fits in memory."
+    introduction = (
+        "Find the cause of a NaN, an error, a leak or wrong learning, or what fits in memory."
+    )
     tab = Tab(hooks, "Debug", {"debug", "capacity"}, introduction)
-    tab.add_starter("Debug", "Train this setting until its first fault", debug, budget, callbacks, question="debug")
+    tab.add_starter(
+        "Debug",
+        "Train this setting until its first fault",
+        debug,
+        budget,
+        callbacks,
+        question="debug",
+    )
     tab.add_starter("What fits?", "Find the largest batch under the limit", capacity, memory)
     return tab
 
@@ -91,8 +108,23 @@ def _scale(hooks: PanelHooks) -> Tab:
 
     introduction = "Compare ways to distribute, or see what runs on which device."
     tab = Tab(hooks, "Scale", {"scaling", "placement"}, introduction)
-    tab.add_starter("Scale", "Every scheme in one loop", scale, replicas, link, multicast, straggler, question="scale")
-    tab.add_starter("Placement", "Read TensorFlow's graphs, and suggest a split", place, pins, question="placement")
+    tab.add_starter(
+        "Scale",
+        "Every scheme in one loop",
+        scale,
+        replicas,
+        link,
+        multicast,
+        straggler,
+        question="scale",
+    )
+    tab.add_starter(
+        "Placement",
+        "Read TensorFlow's graphs, and suggest a split",
+        place,
+        pins,
+        question="placement",
+    )
     return tab
 
 
@@ -104,7 +136,17 @@ def _ship(hooks: PanelHooks) -> Tab:
         options = CompressOptions.read(tolerance.value, given(size), given(latency))
         return hooks.session.on_live_model(compress_task(workload, options))
 
-    introduction = "What should you ship? It starts from your model as it is now, so train it first."
+    introduction = (
+        "What should you ship? It starts from your model as it is now, so train it first."
+    )
     tab = Tab(hooks, "Ship", {"compression"}, introduction)
-    tab.add_starter("Compress", "Quantize, prune and measure", compress, tolerance, size, latency, question="compress")
+    tab.add_starter(
+        "Compress",
+        "Quantize, prune and measure",
+        compress,
+        tolerance,
+        size,
+        latency,
+        question="compress",
+    )
     return tab

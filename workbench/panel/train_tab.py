@@ -1,4 +1,7 @@
-"""The tab that trains. It also shows the trainings that other panels started, since those may be off the page."""
+"""The tab that trains.
+
+It also shows the trainings that other panels started, since those may be off the page.
+"""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -20,15 +23,21 @@ from workbench.results.files import unused_name
 from workbench.session import Session
 from workbench.views.pages import render
 
-_INTRODUCTION = "Train for real, under this setting. It changes your model's weights; Stop keeps what was learnt."
-_OF_ANOTHER_MODEL = "This training belongs to the model of another Workbench, and its weights go to that one alone."
+_INTRODUCTION = (
+    "Train for real, under this setting. It changes your model's weights; Stop keeps what was"
+    " learnt."
+)
+_OF_ANOTHER_MODEL = (
+    "This training belongs to the model of another Workbench, and its weights go to that one alone."
+)
 
 
 class TrainTab(Tab):
     def __init__(self, hooks: PanelHooks, on_training: Callable[[KernelTraining], None]) -> None:
         super().__init__(hooks, "Train", {"training"}, _INTRODUCTION)
         self.session, self._on_training = hooks.session, on_training
-        self.followed: list[KernelTraining] = []  # the latest of each Workbench; it keeps that one's model alive
+        # The latest of each Workbench; it keeps that one's model alive.
+        self.followed: list[KernelTraining] = []
         self.whose, self.curve = widgets.HTML(), widgets.HTML().add_class("wb-live-loss")
         epochs = field("Epochs", str(self.session.workload.epochs or FIT_EPOCHS), width=140)
         checkpoint = field("Checkpoints", "", "a folder", 254)
@@ -37,7 +46,9 @@ class TrainTab(Tab):
             fit = self.session.fit(*plan_fit(workload, config, given(epochs), given(checkpoint)))
             return KernelTraining(self.session, fit).task
 
-        self.add_starter("Train", "This changes your model's weights", train, epochs, checkpoint, question="fit")
+        self.add_starter(
+            "Train", "This changes your model's weights", train, epochs, checkpoint, question="fit"
+        )
         self.options.children += (self.whose, self.curve)
 
     @property
@@ -61,8 +72,15 @@ class TrainTab(Tab):
 
     def inherit(self, replaced: "TrainTab") -> None:
         """Go on showing the last result of a panel that this one replaces: nothing else may hold its weights."""
-        ended = [each for each in replaced.followed if each.result and each.result.status in {"ok", "cancelled"}]
-        self.followed = [*(each for each in ended[-1:] if each not in self.followed), *self.followed]
+        ended = [
+            each
+            for each in replaced.followed
+            if each.result and each.result.status in {"ok", "cancelled"}
+        ]
+        self.followed = [
+            *(each for each in ended[-1:] if each not in self.followed),
+            *self.followed,
+        ]
 
     def _trainer_of(self, answer: Answer) -> Session:
         """Return the Workbench whose result this is."""
@@ -103,12 +121,20 @@ class TrainTab(Tab):
             return answer
 
         def start_copying() -> None:
-            self.start(lambda workload, _: Task(read_options(workload), copy), "Copying the weights")
+            self.start(
+                lambda workload, _: Task(read_options(workload), copy), "Copying the weights"
+            )
 
         actions = [button("Save that model", save, "Write it beside the notebook")]
         may_fit = self.session.snapshot.parameters in {None, trainer.snapshot.parameters}
         if may_fit and self.session.workload.capabilities.offers("fit"):
-            actions.append(button("Copy its weights to this model", start_copying, "They replace this model's weights"))
+            actions.append(
+                button(
+                    "Copy its weights to this model",
+                    start_copying,
+                    "They replace this model's weights",
+                )
+            )
         return [*actions, notice]
 
 
@@ -116,14 +142,17 @@ def _copy_weights(source: Any, target: Any) -> None:
     """Keras would assign some weights before it came to one that does not fit."""
     if _shapes(source.weights) != _shapes(target.weights):
         raise BadValueError(
-            "Those weights do not fit this model, whose layers differ or are not built yet, so it is as it was. "
-            "Save that model, and load it in a cell."
+            "Those weights do not fit this model, whose layers differ or are not built yet, so it"
+            " is as it was. Save that model, and load it in a cell."
         )
     target.set_weights(source.get_weights())
 
 
 def _copy_optimizer(source: Any, target: Any) -> None:
-    """Copy its state too if it is of the same kind, so that training can go on. The learning rate stays."""
+    """Copy its state too if it is of the same kind, so that training can go on.
+
+    The learning rate stays.
+    """
     trained, optimizer = source.optimizer, target.optimizer
     if trained is None or type(trained) is not type(optimizer) or not trained.iterations.numpy():
         return

@@ -1,4 +1,7 @@
-"""`KernelTraining`: a training that one panel started. It belongs to the kernel, so every panel follows it."""
+"""`KernelTraining`: a training that one panel started.
+
+It belongs to the kernel, so every panel follows it.
+"""
 
 import threading
 import weakref

@@ -10,10 +10,11 @@ from workbench.protocol.job_costs import TimeJob
 from workbench.protocol.messages import Traced, TurnReport
 from workbench.sandbox.files import Files
 
-# What a burst times: the real step, the input alone, the model on one batch in memory, or that with fused steps.
+# What a burst times: the real step, the input alone, the model on one batch in memory, or that with
+# fused steps.
 TimedPart = Literal["whole", "input", "held", "fused"]
-# How much time a burst spends on resembling later epochs. "brief" is only enough to rank it, and "thorough" also
-# finds an epoch's exact length.
+# How much time a burst spends on resembling later epochs. "brief" is only enough to rank it, and
+# "thorough" also finds an epoch's exact length.
 Planning = Literal["brief", "usual", "thorough"]
 
 
@@ -28,7 +29,10 @@ class Burst(EntryPoint[Traced | TurnReport, Request | TimeJob]):
 
 
 class SpareBurst(EntryPoint[Traced | TurnReport, Request | TimeJob]):
-    """Restore the snapshot in advance and pause. When resumed with a Request, run that Request's Burst."""
+    """Restore the snapshot in advance and pause.
+
+    When resumed with a Request, run that Request's Burst.
+    """
 
 
 class CaptureScript(EntryPoint[Workload]):

@@ -20,8 +20,9 @@ _handlers: dict[type, Callable[..., Any]] = {}
 class EntryPoint(Generic[Reply, Command]):
     """Each subclass is defined in a `calls.py`, and becomes a frozen dataclass of the call's arguments.
 
-    The kernel makes an instance, and a worker runs the function that is decorated with the class's `handler`. That
-    function is in the module or package `worker` beside the `calls.py`, which the kernel never imports.
+    The kernel makes an instance, and a worker runs the function that is decorated with the class's
+    `handler`. That function is in the module or package `worker` beside the `calls.py`, which the
+    kernel never imports.
     """
 
     needs_snapshot: ClassVar[bool] = True
@@ -31,7 +32,10 @@ class EntryPoint(Generic[Reply, Command]):
         dataclass(frozen=True)(cls)
 
     def protect_files(self, files: Files) -> None:
-        """Choose what the user's code sees of their files. By default its changes are lost with the worker."""
+        """Choose what the user's code sees of their files.
+
+        By default its changes are lost with the worker.
+        """
         files.enter_for_burst()
 
     @classmethod

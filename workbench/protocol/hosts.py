@@ -9,7 +9,9 @@ from workbench.errors import BadValueError
 
 JOIN_SECONDS = 60.0
 _ROLES = ("chief", "worker", "ps", "evaluator")
-_EXAMPLE = '{"cluster": {"worker": ["host1:2222", "host2:2222"]}, "task": {"type": "worker", "index": 0}}'
+_EXAMPLE = (
+    '{"cluster": {"worker": ["host1:2222", "host2:2222"]}, "task": {"type": "worker", "index": 0}}'
+)
 _REMEDY = f"Unset it to train on this machine alone, or write it as {_EXAMPLE}"
 
 
@@ -21,19 +23,31 @@ class Hosts:
     join_seconds: float = JOIN_SECONDS
 
     def for_strategy(self, strategy: str | None) -> "Hosts":
-        """The tasks that this strategy uses. If it needs a parameter server and has none, the last task is one."""
+        """The tasks that this strategy uses.
+
+        If it needs a parameter server and has none, the last task is one.
+        """
         if strategy != "parameter_server":
-            return Hosts(self.addresses[: len(self.addresses) - self.servers], 0, self.rank, self.join_seconds)
+            return Hosts(
+                self.addresses[: len(self.addresses) - self.servers],
+                0,
+                self.rank,
+                self.join_seconds,
+            )
         if len(self.addresses) - (self.servers or 1) < 2:
             raise BadValueError(
-                "parameter_server needs a chief, a worker and a parameter server, each a task of its own, and the "
-                f"cluster has {len(self.addresses) - self.servers} besides {self.servers} of type ps. Start more."
+                "parameter_server needs a chief, a worker and a parameter server, each a task of"
+                f" its own, and the cluster has {len(self.addresses) - self.servers} besides"
+                f" {self.servers} of type ps. Start more."
             )
         return Hosts(self.addresses, self.servers or 1, self.rank, self.join_seconds)
 
     @property
     def workers(self) -> int:
-        """The number of tasks that compute gradients. With parameter servers, the chief only coordinates."""
+        """The number of tasks that compute gradients.
+
+        With parameter servers, the chief only coordinates.
+        """
         return len(self.addresses) - self.servers - bool(self.servers)
 
     @property
@@ -52,7 +66,13 @@ class Hosts:
         return machines[: self.rank].count(machines[self.rank])
 
     def name(self, rank: int) -> str:
-        role = "parameter server" if rank >= len(self.addresses) - self.servers else "worker" if rank else "chief"
+        role = (
+            "parameter server"
+            if rank >= len(self.addresses) - self.servers
+            else "worker"
+            if rank
+            else "chief"
+        )
         return f"the {role} at {self.addresses[rank]}"
 
 
@@ -61,7 +81,9 @@ def read_tf_config(text: str) -> Hosts | None:
     try:
         config = json.loads(text.lstrip("\ufeff").strip() or "{}")
     except (ValueError, RecursionError) as error:
-        raise _config_error(f"is not JSON ({getattr(error, 'msg', 'it is nested too deeply')})") from None
+        raise _config_error(
+            f"is not JSON ({getattr(error, 'msg', 'it is nested too deeply')})"
+        ) from None
     if not isinstance(config, dict):
         raise _config_error("is not a JSON object")
     if not config.get("cluster") and not config.get("task"):
@@ -69,7 +91,11 @@ def read_tf_config(text: str) -> Hosts | None:
             raise _config_error(f'has "{min(unknown)}", and no "cluster"')
         return None
     cluster, task = _cluster(config.get("cluster")), config.get("task")
-    if not isinstance(task, dict) or not isinstance(role := task.get("type"), str) or role not in _ROLES:
+    if (
+        not isinstance(task, dict)
+        or not isinstance(role := task.get("type"), str)
+        or role not in _ROLES
+    ):
         raise _config_error(f'has no "task" with a "type" among {", ".join(_ROLES)}')
     addresses = tuple(address for name in _ROLES[:3] for address in cluster.get(name, []))
     servers = len(cluster.get("ps", []))
@@ -77,7 +103,9 @@ def read_tf_config(text: str) -> Hosts | None:
         return Hosts(addresses, servers, len(addresses))
     index, own = str(task.get("index", 0)), cluster.get(role, [])
     if not index.isdecimal() or int(index) >= len(own):
-        raise _config_error(f"makes this {role} {index}, but lists {len(own)} of that type, numbered from 0")
+        raise _config_error(
+            f"makes this {role} {index}, but lists {len(own)} of that type, numbered from 0"
+        )
     return Hosts(addresses, servers, addresses.index(own[int(index)]))
 
 
@@ -89,9 +117,13 @@ def _cluster(cluster: object) -> dict[str, list[str]]:
         if role not in _ROLES:
             raise _config_error(f"names the unknown type {role!r}", suggestion(role, _ROLES))
         if not isinstance(addresses, list) or (role == "chief" and len(addresses) > 1):
-            raise _config_error(f"must give {role} a list of {'one address' if role == 'chief' else 'addresses'}")
+            raise _config_error(
+                f"must give {role} a list of {'one address' if role == 'chief' else 'addresses'}"
+            )
         for address in addresses:
-            match = isinstance(address, str) and re.fullmatch(r"([\w.-]+|\[[\da-fA-F:]+\]):(\d{1,5})", address)
+            match = isinstance(address, str) and re.fullmatch(
+                r"([\w.-]+|\[[\da-fA-F:]+\]):(\d{1,5})", address
+            )
             if not match or not 0 < int(match[2]) < 2**16:
                 raise _config_error(f"has the address {address!r}, which is not host:port")
             if address in seen:

@@ -32,7 +32,8 @@ class Job(Generic[Reply, Command]):
         self._channel, self.folder = channel, channel.folder
         self.snapshot, self.config = snapshot, config
         self.files = files
-        self.is_follower = False  # True in every task of a cluster but the chief. Only the chief's replies count.
+        # True in every task of a cluster but the chief. Only the chief's replies count.
+        self.is_follower = False
         self._sending = threading.Lock()
 
     @functools.cached_property
@@ -49,7 +50,10 @@ class Job(Generic[Reply, Command]):
         return pickle.loads(command) if command else None
 
     def report_end(self, failure: Failure | None) -> None:
-        """Any task or thread may call this. None tells a follower's kernel that the chief has finished."""
+        """Any task or thread may call this.
+
+        None tells a follower's kernel that the chief has finished.
+        """
         self._send(failure)
 
     def report_place(self, running: StillRunning) -> None:

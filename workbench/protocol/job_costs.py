@@ -7,7 +7,10 @@ from workbench.results.context import Located
 
 @dataclass(frozen=True)
 class TimeJob:
-    """Given to a paused burst in the place of a turn. Each one adds a round to what the worker has timed."""
+    """Given to a paused burst in the place of a turn.
+
+    Each one adds a round to what the worker has timed.
+    """
 
     epochs: int | None  # as `fit` takes them; None if the job's length is unknown
     own_callbacks: bool = False

@@ -12,7 +12,10 @@ from workbench.results.trial import Provenance, Status, without_effect
 
 @dataclass(frozen=True)
 class Traced:
-    """The first step is done. The worker pauses, since all that follows is timed and needs the machine to itself."""
+    """The first step is done.
+
+    The worker pauses, since all that follows is timed and needs the machine to itself.
+    """
 
 
 @dataclass(frozen=True)
@@ -50,9 +53,12 @@ class Readback:
     preparing: float = 0.0  # seconds of work that a knob does once, on all the data
     first_epoch_throughput: float | None = None  # only where it differs from later epochs
     staleness: float | None = None
-    extra_buffer_memory: int = 0  # bytes that buffers would add on all the data; the worker reads only its start
-    steady: bool = True  # False if its speed depends on how long it has run, so that it must not be reused
-    recompiles: bool = False  # the step is traced or compiled again and again, and that is in its speed
+    # Bytes that buffers would add on all the data; the worker reads only its start.
+    extra_buffer_memory: int = 0
+    # False if its speed depends on how long it has run, so that it must not be reused.
+    steady: bool = True
+    # The step is traced or compiled again and again, and that is in its speed.
+    recompiles: bool = False
 
     def without_effect(self) -> list[str]:
         return without_effect(self.ignored)
@@ -65,7 +71,10 @@ class Readback:
 
 @dataclass(frozen=True)
 class TurnReport:
-    """A worker's report of one turn. Its first reports are rough, and serve only to show something early."""
+    """A worker's report of one turn.
+
+    Its first reports are rough, and serve only to show something early.
+    """
 
     turn: Turn
     readback: Readback
@@ -88,10 +97,15 @@ class Failure:
 
     def fields(self) -> dict[str, Any]:
         """The fields to set on the record of whatever failed."""
-        return {name: getattr(self, name) for name in ("status", "message", "details", "is_internal_error")}
+        return {
+            name: getattr(self, name)
+            for name in ("status", "message", "details", "is_internal_error")
+        }
 
     def with_message(self, message: str) -> Self:
         return replace(self, message=message)
 
     def as_error(self) -> WorkloadError:
-        return WorkloadError(self.message, details=self.details, is_internal_error=self.is_internal_error)
+        return WorkloadError(
+            self.message, details=self.details, is_internal_error=self.is_internal_error
+        )

@@ -5,8 +5,12 @@ import re
 from workbench.protocol.messages import Failure
 
 ADVICE = "Run capacity, or try a smaller batch_size."
-_SURELY = re.compile(r"cudaSetDevice\(\).*out of memory|CUDA_ERROR_OUT_OF_MEMORY|Dst tensor is not initialized")
-_PERHAPS = re.compile(r"Failed to initialize BLAS|No algorithm worked!|Failed to load in-memory CUBIN")
+_SURELY = re.compile(
+    r"cudaSetDevice\(\).*out of memory|CUDA_ERROR_OUT_OF_MEMORY|Dst tensor is not initialized"
+)
+_PERHAPS = re.compile(
+    r"Failed to initialize BLAS|No algorithm worked!|Failed to load in-memory CUBIN"
+)
 
 
 def full_gpu(text: str, details: str = "") -> Failure | None:
@@ -14,7 +18,10 @@ def full_gpu(text: str, details: str = "") -> Failure | None:
     if found := _SURELY.search(text):
         message = f'Out of memory on the GPU ("{found[0]}"). {ADVICE}'
     elif found := _PERHAPS.search(text):
-        otherwise = "If a tiny batch fails too, CUDA does not suit the driver or the GPU: run `workbench doctor`."
+        otherwise = (
+            "If a tiny batch fails too, CUDA does not suit the driver or the GPU: run `workbench"
+            " doctor`."
+        )
         message = f'Probably out of memory on the GPU ("{found[0]}"). {ADVICE} {otherwise}'
     else:
         return None
@@ -23,4 +30,8 @@ def full_gpu(text: str, details: str = "") -> Failure | None:
 
 def blaming(failure: Failure, gpu_holder: str) -> Failure:
     """The failure, with whoever holds the GPU as its cause in the place of the batch size."""
-    return failure.with_message(f"Out of memory on the GPU. {gpu_holder}") if failure.on_gpu and gpu_holder else failure
+    return (
+        failure.with_message(f"Out of memory on the GPU. {gpu_holder}")
+        if failure.on_gpu and gpu_holder
+        else failure
+    )

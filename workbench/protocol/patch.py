@@ -13,8 +13,10 @@ class Patch(str):
 
     _content: bytes
     changes: dict[str, Change]  # by path; empty unless it is a diff
-    sources: dict[str, str]  # each edited file or cell of `Origins.sources`, whole, as Python that runs in its place
-    needs_a_hand: bool  # a part of the change is only described, so the edits alone do not give the Config
+    # Each edited file or cell of `Origins.sources`, whole, as Python that runs in its place.
+    sources: dict[str, str]
+    # A part of the change is only described, so the edits alone do not give the Config.
+    needs_a_hand: bool
 
     def __new__(
         cls,
@@ -33,13 +35,21 @@ class Patch(str):
 
     @property
     def changes_something(self) -> bool:
-        return self.needs_a_hand or not all(line.startswith("#") for line in self.splitlines() if line)
+        return self.needs_a_hand or not all(
+            line.startswith("#") for line in self.splitlines() if line
+        )
 
     def __bytes__(self) -> bytes:
         return self._content
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), ("".join(self), self._content, self.changes, self.sources, self.needs_a_hand)
+        return type(self), (
+            "".join(self),
+            self._content,
+            self.changes,
+            self.sources,
+            self.needs_a_hand,
+        )
 
     @classmethod
     def joined(cls, *parts: Self) -> Self:

@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from pandas import DataFrame
 
-# Marks a field that lasts only as long as this process. `save` leaves it out, and `load` refuses a file that sets it.
+# Marks a field that lasts only as long as this process. `save` leaves it out, and `load` refuses a
+# file that sets it.
 UNSAVED = {"saved": False}
 OTHER_WEIGHTS = "other weights"  # the mismatch of a result whose weights the model no longer has
 
@@ -60,7 +61,8 @@ class Displayable:
         return find_view(self).for_notebook(self)
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
-        return {"text/plain": str(self)}  # IPython would take a dataclass's repr before an inherited _repr_pretty_
+        # IPython would take a dataclass's repr before an inherited _repr_pretty_.
+        return {"text/plain": str(self)}
 
 
 class Result(Displayable):
@@ -81,13 +83,17 @@ class Result(Displayable):
 
 
 def mismatch(result: Result, snapshot: Snapshot, machine: Machine) -> str:
-    """How the result's model, data or machine differs from these, as in "another model or data". Empty if none does."""
+    """How the result's model, data or machine differs from these, as in "another model or data".
+
+    Empty if none does.
+    """
     own = result.snapshot
     if own.id == snapshot.id:
         return ""
     if not own.fingerprint or own.fingerprint != snapshot.fingerprint:
         return "another model or data" if own.fingerprint else "another snapshot"
-    same = dataclasses.replace(result.machine, memory=machine.memory) == machine  # a cloud machine's memory varies
+    # A cloud machine's memory varies.
+    same = dataclasses.replace(result.machine, memory=machine.memory) == machine
     return "" if same else "another machine or other versions"
 
 
@@ -99,15 +105,25 @@ def weights_of(result: Result) -> str | None:
 
 
 def is_of_earlier_weights(result: Result, every: Sequence[Result]) -> bool:
-    """Whether the result depends on weights that a later one in `every` has trained. This is all that a file tells."""
+    """Whether the result depends on weights that a later one in `every` has trained.
+
+    This is all that a file tells.
+    """
     place = next((at for at, each in enumerate(every) if each is result), len(every))
     trainings = [each for each in every[place + 1 :] if getattr(each, "_has_trained", False)]
-    return weights_of(result) is not None and any(each.snapshot.name == result.snapshot.name for each in trainings)
+    return weights_of(result) is not None and any(
+        each.snapshot.name == result.snapshot.name for each in trainings
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class MayFail:
-    """The failure fields of a record with a `status`. A log can hold the user's data, so it is never saved."""
+    """The failure fields of a record with a `status`.
 
-    details: str = field(default="", repr=False, compare=False, metadata=UNSAVED)  # the worker's traceback and log
-    is_internal_error: bool = field(default=False, repr=False, compare=False, metadata=UNSAVED)  # a bug of ours
+    A log can hold the user's data, so it is never saved.
+    """
+
+    # The worker's traceback and log.
+    details: str = field(default="", repr=False, compare=False, metadata=UNSAVED)
+    # A bug of ours.
+    is_internal_error: bool = field(default=False, repr=False, compare=False, metadata=UNSAVED)

@@ -14,7 +14,8 @@ class Snapshot:
     name: str
     parameters: int | None  # None for a model that was not built yet
     taken: str  # ISO 8601
-    # Digests that are equal for snapshots that hold the same, also after a restart. Empty in files of version 1.
+    # Digests that are equal for snapshots that hold the same, also after a restart. Empty in files
+    # of version 1.
     fingerprint: str = ""  # of the layers, the data, the user's code and the settings
     weights: str = ""
 

@@ -26,7 +26,9 @@ def impossible_field(record: Any) -> str | None:
     least |= dict.fromkeys(getattr(record, "_POSITIVE", ()), 1e-18)
     for name, value in vars(record).items():
         numbers = value if isinstance(value, tuple) else (value,)
-        if name in least and any(number is not None and not least[name] <= number < 1e18 for number in numbers):
+        if name in least and any(
+            number is not None and not least[name] <= number < 1e18 for number in numbers
+        ):
             return str(name)
     saved = saved_fields(record)
     return next((name for name, value in vars(record).items() if value and name not in saved), None)

@@ -18,7 +18,9 @@ def check_writable(path: str | os.PathLike[str]) -> Path:
     if target.is_dir():
         raise IsADirectoryError(f"{target} is a folder. Name a file in it.")
     if not target.parent.is_dir():
-        raise FileNotFoundError(f"The folder {target.parent} does not exist. Create it, or choose another path.")
+        raise FileNotFoundError(
+            f"The folder {target.parent} does not exist. Create it, or choose another path."
+        )
     if not os.access(target.parent, os.W_OK):
         raise PermissionError(f"You may not write in {target.parent}. Choose another path.")
     return target
@@ -29,14 +31,20 @@ def write_atomically(path: str | os.PathLike[str], text: str) -> Path:
     if target.exists() and not target.is_file():  # such as /dev/stdout, which must not be replaced
         target.write_text(text, encoding="utf-8")
         return target
-    with replacing(target) as draft, draft.open("x", encoding="utf-8", errors="backslashreplace") as file:
+    with (
+        replacing(target) as draft,
+        draft.open("x", encoding="utf-8", errors="backslashreplace") as file,
+    ):
         file.write(text)
     return target
 
 
 @contextlib.contextmanager
 def replacing(target: Path) -> Iterator[Path]:
-    """Yield a temporary path with the target's ending. That file replaces the target if the block raises nothing."""
+    """Yield a temporary path with the target's ending.
+
+    That file replaces the target if the block raises nothing.
+    """
     real = target.resolve()
     draft = real.with_name(f".{uuid.uuid4().hex}.{real.name[-100:]}")
     try:
@@ -51,7 +59,10 @@ def replacing(target: Path) -> Iterator[Path]:
 
 
 def writable_folder(path: str | os.PathLike[str], content: str, argument: str) -> Path:
-    """The folder, created if need be. `content` and `argument` name what goes there, and the option, in the error."""
+    """The folder, created if need be.
+
+    `content` and `argument` name what goes there, and the option, in the error.
+    """
     folder = Path(path).expanduser().absolute()
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -66,12 +77,19 @@ def writable_folder(path: str | os.PathLike[str], content: str, argument: str) -
 def unused_name(stem: str, ending: str = ".*") -> str:
     """`stem`, or `stem-2` and so on: the first that no file has, alone or with this ending."""
     names = (Path(f"{stem}-{number}" if number > 1 else stem) for number in itertools.count(1))
-    return str(next(n for n in names if not n.exists() and not any(n.parent.glob(glob.escape(n.name) + ending))))
+    return str(
+        next(
+            n
+            for n in names
+            if not n.exists() and not any(n.parent.glob(glob.escape(n.name) + ending))
+        )
+    )
 
 
 def report_ending(path: "str | os.PathLike[str]") -> str:
     if (ending := Path(path).suffix.lower()) in {".pdf", ".docx", ".xlsx", ".json", ".png"}:
         raise BadValueError(
-            f"A report is .html, .md or .csv, and not {ending}. For a PDF, print the HTML from a browser."
+            f"A report is .html, .md or .csv, and not {ending}. For a PDF, print the HTML from a"
+            " browser."
         )
     return ".md" if ending == ".markdown" else ending

@@ -10,15 +10,28 @@ from workbench.results.trial import Trial
 Severity = Literal["info", "warning", "error"]
 
 _Bottleneck = Literal["input_bound", "compute_bound", "overhead_bound", "balanced"]
-_Pipeline = Literal["python_map", "python_source", "unvectorized_map", "cache_after_random", "shuffle_memory"]
+_Pipeline = Literal[
+    "python_map", "python_source", "unvectorized_map", "cache_after_random", "shuffle_memory"
+]
 _Tracing = Literal["recompiling", "retracing"]
 _NotFinite = Literal["nan_input", "nan_forward", "nan_gradient", "diverging"]
 _Error = Literal["label_range", "dtype_mismatch", "shape_mismatch", "graph_error"]
 _Leak = Literal["memory_leak", "predict_in_loop"]
-_Job = Literal["validation_bound", "callback_bound", "eager", "frozen_recomputed", "padding", "slow_setting"]
-_Setup = Literal["output_mismatch", "broadcast", "untrained_weights", "unscaled_input", "split_skew", "split_leak"]
+_Job = Literal[
+    "validation_bound", "callback_bound", "eager", "frozen_recomputed", "padding", "slow_setting"
+]
+_Setup = Literal[
+    "output_mismatch",
+    "broadcast",
+    "untrained_weights",
+    "unscaled_input",
+    "split_skew",
+    "split_leak",
+]
 _Stall = Literal["dead_units", "vanishing_gradient", "not_learning"]
-FindingKind = Literal[_Bottleneck, _Job, _Pipeline, _Tracing, _NotFinite, _Error, _Leak, _Setup, _Stall]
+FindingKind = Literal[
+    _Bottleneck, _Job, _Pipeline, _Tracing, _NotFinite, _Error, _Leak, _Setup, _Stall
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,8 +47,8 @@ class Finding(Located):
         line: The line number in that file or cell, or None.
         fix: A Config that removes the cause, or None.
         trial: The measurement of the fix, or None.
-        change: From `debug`, the patch that removes the cause; empty where the remedy is only advice. From `diagnose`,
-            a sketch of the code to write where no knob is a fix.
+        change: From `debug`, the patch that removes the cause; empty where the remedy is only
+            advice. From `diagnose`, a sketch of the code to write where no knob is a fix.
         quote: In a cell, the text of that line.
         is_checked: Whether `change` was run, and passed the last check. A sketch was not.
         step: The batch at which a fault came, counted from 0, or None.

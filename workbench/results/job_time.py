@@ -12,16 +12,21 @@ PARTS = ("startup", "training", "validation", "callbacks")
 class CallbackTime(Located):
     name: str
     seconds: float  # in the whole job
-    in_batches: bool = False  # it spends them after or before batches, and not at the ends of epochs
+    # It spends them after or before batches, and not at the ends of epochs.
+    in_batches: bool = False
 
     _NOT_NEGATIVE: ClassVar = ("seconds",)
 
 
 @dataclass(frozen=True, kw_only=True)
 class JobTime:
-    """In seconds. It is computed from short measurements of each part, and is no measurement of a whole run."""
+    """In seconds.
 
-    epochs: int | None  # None if the job's length is unknown; the figures then are those of one epoch
+    It is computed from short measurements of each part, and is no measurement of a whole run.
+    """
+
+    # None if the job's length is unknown; the figures then are those of one epoch.
+    epochs: int | None
     startup: float
     training: float
     validation: float

@@ -2,8 +2,12 @@
 
 import re
 
-_LESS_IS_BETTER = r"loss|error|mae|mse|mape|msle|entropy|hinge|diverg|poisson|cosh|false_|perplexity"
-_MORE_IS_BETTER = r"acc|auc|precision|recall|f1|fbeta|iou|r2|cosine|true_|sensitivity|specificity|dice|psnr|ssim"
+_LESS_IS_BETTER = (
+    r"loss|error|mae|mse|mape|msle|entropy|hinge|diverg|poisson|cosh|false_|perplexity"
+)
+_MORE_IS_BETTER = (
+    r"acc|auc|precision|recall|f1|fbeta|iou|r2|cosine|true_|sensitivity|specificity|dice|psnr|ssim"
+)
 
 
 def less_is_better(name: str) -> bool | None:

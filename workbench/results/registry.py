@@ -31,7 +31,8 @@ _views: dict[str | type, str] = {}
 def register(kind: str, record: type, view: str) -> None:
     """Make a question's result known to results files, reports, the panel and the replay.
 
-    `view` is "module:name". It is imported on first use, because pandas and matplotlib are slow to import.
+    `view` is "module:name". It is imported on first use, because pandas and matplotlib are slow to
+    import.
     """
     records[kind], _views[kind] = record, view
 

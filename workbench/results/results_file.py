@@ -23,7 +23,8 @@ from workbench.results.first_look import FirstLook
 FORMAT = "tf-workbench-results"
 VERSION = 3  # a file of an earlier version only lacks keys that have defaults
 _CODE = "code"
-_OWN_LISTS = {_CODE: "code", "first_look": "first_looks"}  # the kinds that are kept apart from the measurements
+# The kinds that are kept apart from the measurements.
+_OWN_LISTS = {_CODE: "code", "first_look": "first_looks"}
 _LARGEST_FILE, _DEEPEST = 50_000_000, 60
 
 
@@ -38,7 +39,9 @@ class _Registered:
 
         if self.is_code:
             return handler.generate_schema(registry.records[_CODE])
-        classes = dict.fromkeys(record for kind, record in registry.records.items() if kind != _CODE)
+        classes = dict.fromkeys(
+            record for kind, record in registry.records.items() if kind != _CODE
+        )
         union = functools.reduce(operator.or_, classes)
         return handler.generate_schema(Annotated[union, pydantic.Discriminator("kind")])
 
@@ -48,9 +51,11 @@ class Results(Displayable):
     """The contents of a results file, as `wb.load` returns them.
 
     Attributes:
-        results: The results, such as `Comparison` and `Diagnosis`, in the order in which they were measured.
+        results: The results, such as `Comparison` and `Diagnosis`, in the order in which they were
+            measured.
         code: What `Workbench.code` wrote: a record for each Config, with the lines in its `text`.
-        first_looks: The faults that the panel found without any training, in the `findings` of each record.
+        first_looks: The faults that the panel found without any training, in the `findings` of each
+            record.
 
     Example:
         ```python
@@ -69,8 +74,8 @@ class Results(Displayable):
         """Write the results as JSON, for `wb.load`.
 
         Args:
-            path: The file to write. If it holds results that these lack, it is first kept under another name, with a
-                warning. It stays whole if the writing fails.
+            path: The file to write. If it holds results that these lack, it is first kept under
+                another name, with a warning. It stays whole if the writing fails.
 
         Returns:
             The `Path` of the file.
@@ -90,14 +95,16 @@ class Results(Displayable):
         """Write the results as a report: the conclusion, the code to paste, each result and the method.
 
         Args:
-            path: The file to write. Its ending chooses the format: ".html" is one file that needs no network, ".md" is
-                Markdown with its plots in a folder beside it, and ".csv" holds the numbers.
+            path: The file to write. Its ending chooses the format: ".html" is one file that needs
+                no network, ".md" is Markdown with its plots in a folder beside it, and ".csv" holds
+                the numbers.
 
         Returns:
             The `Path` of the file.
 
         Raises:
-            ValueError: If nothing was measured yet, or for an ending that cannot be written, such as ".pdf".
+            ValueError: If nothing was measured yet, or for an ending that cannot be written, such
+                as ".pdf".
             OSError: If the file cannot be written.
 
         Example:
@@ -106,7 +113,10 @@ class Results(Displayable):
             ```
         """
         if not self.results and not self.code:
-            raise BadValueError("There is nothing to report yet. Measure something first, with compare or the panel.")
+            raise BadValueError(
+                "There is nothing to report yet. Measure something first, with compare or the"
+                " panel."
+            )
         return registry.find_view(self).write_report(self, path)
 
 
@@ -138,7 +148,8 @@ def load(path: str | os.PathLike[str]) -> Results:
 
     Raises:
         FileNotFoundError: If there is no such file.
-        ValueError: If the file is damaged, is no results file, is over 50 MB, or has a newer format.
+        ValueError: If the file is damaged, is no results file, is over 50 MB, or has a newer
+            format.
 
     Example:
         ```python
@@ -149,13 +160,16 @@ def load(path: str | os.PathLike[str]) -> Results:
     source = Path(path).expanduser()
     content = _read_json(source)
     if not isinstance(content, dict) or content.pop("format", None) != FORMAT:
-        raise BadValueError(f"{source} is not a workbench results file. Give a file that save() or --save wrote.")
+        raise BadValueError(
+            f"{source} is not a workbench results file. Give a file that save() or --save wrote."
+        )
     version = content.pop("version", None)
     if type(version) is not int or version < 1:
         raise _damaged(source, "it has no format version")
     if version > VERSION:
         raise BadValueError(
-            f"{source} has format version {version}; this release reads {VERSION}. Upgrade tf-workbench."
+            f"{source} has format version {version}; this release reads {VERSION}. Upgrade"
+            " tf-workbench."
         )
     try:
         return _validated(content)
@@ -192,19 +206,29 @@ def _adapter(*_kinds: str) -> Any:
 
 
 def save(results: Results, path: str | os.PathLike[str], given_up: Iterable[Result] = ()) -> Path:
-    """Write a file that `load` opens. The one that it replaces is kept if it holds more than these and `given_up`."""
+    """Write a file that `load` opens.
+
+    The one that it replaces is kept if it holds more than these and `given_up`.
+    """
     target = check_writable(path)
     lists = {name: getattr(results, name) for name in saved_fields(Results)}
-    entries = {name: [as_json(entry) for entry in kept if _can_be_saved(entry)] for name, kept in lists.items()}
+    entries = {
+        name: [as_json(entry) for entry in kept if _can_be_saved(entry)]
+        for name, kept in lists.items()
+    }
     content = {"format": FORMAT, "version": VERSION, **entries}
     texts = (json.dumps(content, indent=indent) + "\n" for indent in (1, None))
     if (text := next((text for text in texts if len(text) <= _LARGEST_FILE), None)) is None:
         raise BadValueError(
-            f"These results take over {_LARGEST_FILE // 10**6} MB, so their file would not open, and none was written. "
-            "Save them in parts, as in wb.Results(bench.results[:100]).save(path)."
+            f"These results take over {_LARGEST_FILE // 10**6} MB, so their file would not open,"
+            " and none was written. Save them in parts, as in"
+            " wb.Results(bench.results[:100]).save(path)."
         )
     if target.is_file() and (lacking := _only_in(target, [*entries_of(results), *given_up])):
-        kept = unused_name(str(target.with_name(f"{target.stem}-earlier")), target.suffix) + target.suffix
+        kept = (
+            unused_name(str(target.with_name(f"{target.stem}-earlier")), target.suffix)
+            + target.suffix
+        )
         shutil.copy2(target, kept)
         warnings.warn(f"{target} held {lacking}, so it is kept as {kept}.", stacklevel=3)
     return write_atomically(target, text)
@@ -216,7 +240,8 @@ def _can_be_saved(entry: Result) -> bool:
         _validated({"results": [], _OWN_LISTS.get(entry.kind, "results"): [content]})
     except (ValueError, TypeError) as error:
         warnings.warn(
-            f"The {entry.kind} of {entry.started} is not saved: the file would not open ({error}).", stacklevel=4
+            f"The {entry.kind} of {entry.started} is not saved: the file would not open ({error}).",
+            stacklevel=4,
         )
         return False
     return True
@@ -237,9 +262,12 @@ def _read_json(source: Path) -> object:
         raise FileNotFoundError(f"There is no results file {source}. Check the path.")
     if source.stat().st_size > _LARGEST_FILE:
         megabytes = _LARGEST_FILE // 10**6
-        raise BadValueError(f"{source} is over {megabytes} MB, too large for a results file. Check the path.")
+        raise BadValueError(
+            f"{source} is over {megabytes} MB, too large for a results file. Check the path."
+        )
     try:
-        return json.loads(source.read_bytes())  # from bytes, it detects the encoding and a byte-order mark
+        # From bytes, it detects the encoding and a byte-order mark.
+        return json.loads(source.read_bytes())
     except json.JSONDecodeError as error:
         raise _damaged(source, f"its JSON breaks off at line {error.lineno}") from None
     except (ValueError, RecursionError):
@@ -247,4 +275,6 @@ def _read_json(source: Path) -> object:
 
 
 def _damaged(source: Path, how: str) -> ValueError:
-    return BadValueError(f"{source} is damaged, or is no results file ({how}). Get a whole copy, or save it again.")
+    return BadValueError(
+        f"{source} is damaged, or is no results file ({how}). Get a whole copy, or save it again."
+    )

@@ -1,4 +1,7 @@
-"""Where a step's time goes: by layer, by stage of the pipeline, and by part. Seconds per step; None if unseen."""
+"""Where a step's time goes: by layer, by stage of the pipeline, and by part.
+
+Seconds per step; None if unseen.
+"""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -27,11 +30,15 @@ class StageTime(Located):
 
 @dataclass(frozen=True, kw_only=True)
 class Split:
-    """The parts of a step, in seconds. `input`, `overhead`, `recompiling` and `compute` add up to `step`."""
+    """The parts of a step, in seconds.
+
+    `input`, `overhead`, `recompiling` and `compute` add up to `step`.
+    """
 
     step: float
     input: float  # how much longer the step takes than on a batch held in memory
-    overhead: float | None  # what fusing steps saves on a held batch; None where they cannot be fused
+    # What fusing steps saves on a held batch; None where they cannot be fused.
+    overhead: float | None
     recompiling: float | None
     compute: float
     input_alone: float | None  # the pipeline's time for a batch, without the model
@@ -42,7 +49,8 @@ class Split:
     def most_gain(self, part: str) -> float:
         """The speed-up if `part` took no time. It is as uncertain as the parts are."""
         remaining = self.step - float(getattr(self, part) or 0)
-        if part in {"overhead", "recompiling"}:  # without the pauses between steps, the input also runs beside them
+        # Without the pauses between steps, the input also runs beside them.
+        if part in {"overhead", "recompiling"}:
             remaining -= self.input
         floor = (self.input_alone or 0) if part != "input" else 0.0
         return max(1.0, self.step / max(remaining, floor, self.step / 1000))

@@ -43,24 +43,32 @@ class Trial(Displayable, MayFail):
         notes: What to know before trusting the numbers.
         provenance: "measured", "extrapolated" or "emulated".
         throughput: Examples per second from the second epoch on, without validation or callbacks.
-        throughput_interval: The low and high ends of the throughput's interval, in examples per second.
-        first_epoch_throughput: Examples per second in the first epoch, without start-up. It differs only with a cache.
+        throughput_interval: The low and high ends of the throughput's interval, in examples per
+            second.
+        first_epoch_throughput: Examples per second in the first epoch, without start-up. It differs
+            only with a cache.
         speedup: The speed as a multiple of the baseline's.
         interval: The low and high ends of the speed-up's 95% interval.
-        verdict: "faster" or "slower" if that interval lies beyond ±2%, "same" if it lies within ±5%, or else
-            "inconclusive". None without a speed-up.
+        verdict: "faster" or "slower" if that interval lies beyond ±2%, "same" if it lies within
+            ±5%, or else "inconclusive". None without a speed-up.
         peak_host_memory: The worker's peak memory in bytes, summed over a local cluster.
-        peak_device_memory: TensorFlow's peak in bytes, summed over the GPUs that trained. None without a GPU.
-        startup: Seconds from the call of `fit` to the first finished step, which includes tracing and compiling.
-        startup_is_old: Whether the worker was kept from an earlier run, so that `startup` is that run's reading.
-        job_speedup: The baseline's time for the whole job over this one's. Without `epochs`, that of a later epoch.
+        peak_device_memory: TensorFlow's peak in bytes, summed over the GPUs that trained. None
+            without a GPU.
+        startup: Seconds from the call of `fit` to the first finished step, which includes tracing
+            and compiling.
+        startup_is_old: Whether the worker was kept from an earlier run, so that `startup` is that
+            run's reading.
+        job_speedup: The baseline's time for the whole job over this one's. Without `epochs`, that
+            of a later epoch.
         job_interval: The low and high ends of that ratio's interval.
         job: The job's seconds by part, as in an `Estimate`. `job_seconds` is their total.
-        staleness: Under "parameter_server", the mean number of updates by other workers within a step.
+        staleness: Under "parameter_server", the mean number of updates by other workers within a
+            step.
         turns: The number of timed turns.
         processes: The number of worker processes that were measured.
         details: After a failure, the worker's traceback and log. It is not saved.
-        is_internal_error: Whether a failure is a bug in tf-workbench, and not in your code. It is not saved.
+        is_internal_error: Whether a failure is a bug in tf-workbench, and not in your code. It is
+            not saved.
 
     Example:
         ```python
@@ -119,7 +127,8 @@ class Trial(Displayable, MayFail):
         """The peak memory of the device that trained.
 
         Returns:
-            `peak_device_memory`, or without a GPU `peak_host_memory`, in bytes. None if it was not measured.
+            `peak_device_memory`, or without a GPU `peak_host_memory`, in bytes. None if it was not
+            measured.
 
         Example:
             ```python
@@ -147,7 +156,14 @@ def overall_speedup(trial: Trial) -> float:
 def break_even_step(trial: Trial, baseline: Trial) -> int | None:
     """The step at which a faster trial has made up for its longer start; 1 if it starts as quickly."""
     batch, speedup = trial.effective.batch_size, trial.speedup
-    if not (batch and speedup and speedup > 1 and trial.throughput and trial.startup and baseline.startup):
+    if not (
+        batch
+        and speedup
+        and speedup > 1
+        and trial.throughput
+        and trial.startup
+        and baseline.startup
+    ):
         return None
     saved_per_step = batch * (speedup - 1) / trial.throughput
     return max(1, math.ceil((trial.startup - baseline.startup) / saved_per_step))

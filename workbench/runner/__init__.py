@@ -1,1 +1,4 @@
-"""Processes: start them, let them take turns, watch their memory, stop them. Knows nothing of TensorFlow."""
+"""Processes: start them, let them take turns, watch their memory, stop them.
+
+Knows nothing of TensorFlow.
+"""

@@ -30,7 +30,10 @@ class Channel:
         self._connection.send_bytes(MESSAGE + message)
 
     def pause(self, message: bytes) -> bytes:
-        """Send a message, then freeze with all threads and child processes. Returns the kernel's reply."""
+        """Send a message, then freeze with all threads and child processes.
+
+        Returns the kernel's reply.
+        """
         self._connection.send_bytes(PAUSING + message)
         os.killpg(0, signal.SIGSTOP)
         # The signal can reach another thread first, so wait for the kernel's message too.
@@ -67,7 +70,8 @@ def _detach(log_descriptor: int) -> None:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         with contextlib.suppress(OSError):
-            Path("/proc/self/oom_score_adj").write_text("1000")  # if memory runs out, kill this worker first
+            # If memory runs out, kill this worker first.
+            Path("/proc/self/oom_score_adj").write_text("1000")
 
 
 def _wait_as_spare(server: socket.socket, modules: Sequence[str]) -> None:

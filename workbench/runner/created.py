@@ -1,7 +1,7 @@
 """The journal of files that the user's code made for real, where it had no private view. They go with their maker.
 
-A journal lies in a worker's or a snapshot's folder. Its time of change is when its worker last ran, so a file that is
-newer has since been written by someone else, and stays.
+A journal lies in a worker's or a snapshot's folder. Its time of change is when its worker last ran,
+so a file that is newer has since been written by someone else, and stays.
 """
 
 import contextlib
@@ -31,7 +31,10 @@ def _entries(journal: Path) -> list[tuple[str, list[str], int]]:
 
 
 def listed(journal: Path) -> set[Path]:
-    """Return the noted paths that exist, and what has been made within them. Older files were moved there."""
+    """Return the noted paths that exist, and what has been made within them.
+
+    Older files were moved there.
+    """
     found: set[Path] = set()
     entries = _entries(journal)
     began = min((noted for _, _, noted in entries), default=0) - _CLOCK_TICK
@@ -67,7 +70,10 @@ def stamp(folder: Path) -> None:
 
 
 def remove(folder: Path) -> None:
-    """Remove what the folder's journal lists. What another journal lists too is left to that one."""
+    """Remove what the folder's journal lists.
+
+    What another journal lists too is left to that one.
+    """
     journal = folder / NAME
     if not journal.exists():
         return

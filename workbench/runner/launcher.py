@@ -12,13 +12,18 @@ from workbench.runner.scratch import new_folder, scratch_folder
 
 _PACKAGE_PARENT = Path(__file__).parents[2]
 # The server needs this package even where only the kernel's sys.path leads to it.
-_START = "import runpy, sys; sys.path.append(sys.argv.pop(1)); runpy.run_module('{}.server', run_name='__main__')"
+_START = (
+    "import runpy, sys; sys.path.append(sys.argv.pop(1)); runpy.run_module('{}.server',"
+    " run_name='__main__')"
+)
 
 
 class Launcher:
     """Keeps one server running, which has imported `modules`, and asks it for workers."""
 
-    def __init__(self, modules: Sequence[str], environment: Mapping[str, str], method: str | None = None) -> None:
+    def __init__(
+        self, modules: Sequence[str], environment: Mapping[str, str], method: str | None = None
+    ) -> None:
         self._modules, self._environment = modules, environment
         self._method = method or ("fork" if sys.platform == "linux" else "spawn")
         self._lock = threading.RLock()
@@ -63,7 +68,14 @@ class Launcher:
     def _start(self) -> tuple[subprocess.Popen[bytes], socket.socket]:
         control, theirs = socket.socketpair()
         self.log = new_folder("server-") / "log"
-        arguments = [_PACKAGE_PARENT, theirs.fileno(), os.getpid(), scratch_folder(), self._method, *self._modules]
+        arguments = [
+            _PACKAGE_PARENT,
+            theirs.fileno(),
+            os.getpid(),
+            scratch_folder(),
+            self._method,
+            *self._modules,
+        ]
         with theirs, open(self.log, "ab", opener=private_opener) as log:
             process = subprocess.Popen(
                 [sys.executable, "-P", "-c", _START.format(__package__), *map(str, arguments)],

@@ -15,7 +15,11 @@ def total() -> int:
 
 def available() -> int:
     limit, machine = container.memory_limit(), psutil.virtual_memory()
-    return min(machine.available, limit.available()) if limit and limit.bytes < machine.total else machine.available
+    return (
+        min(machine.available, limit.available())
+        if limit and limit.bytes < machine.total
+        else machine.available
+    )
 
 
 def reserve() -> int:
@@ -28,7 +32,10 @@ def spare() -> int:
 
 
 def kills_for_memory() -> int:
-    """Return how many processes Linux has killed for memory, also for a container's limit. It is 0 elsewhere."""
+    """Return how many processes Linux has killed for memory, also for a container's limit.
+
+    It is 0 elsewhere.
+    """
     with contextlib.suppress(OSError):
         counters = dict(line.split() for line in Path("/proc/vmstat").read_text().splitlines())
         return int(counters.get("oom_kill", 0))

@@ -22,7 +22,8 @@ from workbench.runner.server import NUMBER, kill_group
 _WATCH_SECONDS = 0.025
 _GRACE_SECONDS = 0.3  # for a turn to end after a cancel, so that its worker can be kept
 _LOG_LIMIT = 1_000_000
-_TAIL_BYTES = 50_000  # a crash's stack dump takes up to half, and what was printed before it matters most
+# A crash's stack dump takes up to half, and what was printed before it matters most.
+_TAIL_BYTES = 50_000
 _SERVER_START_SECONDS = 600.0  # importing TensorFlow from a network disk can take minutes
 _APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND
 
@@ -45,8 +46,10 @@ class WorkerLost(Exception):
 class Limits:
     timeout: float | None = None  # seconds without a message
     max_memory: int | None = None  # bytes
-    limits_host: bool = True  # False where max_memory is about another device, which the caller checks
-    gpu_holder: str = ""  # who else held much of the GPU's memory when the run began, for the caller's messages
+    # False where max_memory is about another device, which the caller checks.
+    limits_host: bool = True
+    # Who else held much of the GPU's memory when the run began, for the caller's messages.
+    gpu_holder: str = ""
     cancel: threading.Event = field(default_factory=threading.Event)
 
 
@@ -64,7 +67,8 @@ class Worker:
         ours, theirs = socket.socketpair()
         self._connection = Connection(ours.detach())
         self._report, report_end = os.pipe()
-        # These stay open until the server has answered: macOS can lose a descriptor that is closed on its way.
+        # These stay open until the server has answered: macOS can lose a descriptor that is closed
+        # on its way.
         self._sent = [theirs.detach(), private_opener(str(self._log), _APPEND), report_end]
         try:
             self._server = launcher.request(self._sent)
@@ -98,7 +102,10 @@ class Worker:
         return 0
 
     def begin(self, limits: Limits) -> None:
-        """Let the worker start on its job now. Otherwise the first `receive` does, which also reports any failure."""
+        """Let the worker start on its job now.
+
+        Otherwise the first `receive` does, which also reports any failure.
+        """
         with contextlib.suppress(WorkerLost):
             self._begin(limits)
 
@@ -128,7 +135,11 @@ class Worker:
             except (EOFError, OSError):
                 raise self._ended() from None
             if message.startswith(PAUSING):
-                while self._status() not in {psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD}:
+                while self._status() not in {
+                    psutil.STATUS_STOPPED,
+                    psutil.STATUS_ZOMBIE,
+                    psutil.STATUS_DEAD,
+                }:
                     time.sleep(0.0005)
                     self._watch(limits, started)
             created.stamp(self._folder)
@@ -190,7 +201,11 @@ class Worker:
         if memory.spare() < 0:
             raise WorkerLost("machine_full")
         with contextlib.suppress(psutil.Error, OSError):
-            if limits.limits_host and limits.max_memory and self._process.memory_info().rss > limits.max_memory:
+            if (
+                limits.limits_host
+                and limits.max_memory
+                and self._process.memory_info().rss > limits.max_memory
+            ):
                 raise WorkerLost("over_limit")
             if self._log.stat().st_size > _LOG_LIMIT:
                 os.truncate(self._log, 0)

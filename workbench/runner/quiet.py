@@ -15,7 +15,8 @@ from workbench.runner.process import Cancelled
 
 _MARKER = "tf-workbench-measuring-"
 _measuring = threading.RLock()  # a diagnosis holds it while it compares
-_cancels: list[threading.Event] = []  # of the measurement that holds it, and of those nested in that one
+# Of the measurement that holds it, and of those nested in that one.
+_cancels: list[threading.Event] = []
 WAITING = "waiting for another measurement"
 
 
@@ -88,4 +89,6 @@ class LoadMeter:
     def _busy_seconds(self) -> float:
         times = psutil.cpu_times(percpu=True)
         cores = [times[core] for core in self._cores if core < len(times)]
-        return sum(core.user + core.nice + core.system + getattr(core, "steal", 0) for core in cores)
+        return sum(
+            core.user + core.nice + core.system + getattr(core, "steal", 0) for core in cores
+        )

@@ -18,17 +18,24 @@ _PREFIX = "tf-workbench-scratch-"
 
 
 def refuse_windows() -> None:
-    """Workers need signals, process groups and locks that Windows lacks. Reading results needs none of them."""
+    """Workers need signals, process groups and locks that Windows lacks.
+
+    Reading results needs none of them.
+    """
     if sys.platform == "win32":
         raise OSError(
-            "On Windows, tf-workbench measures only within WSL2, as TensorFlow also needs for a GPU. Run "
-            "`wsl --install`, and install it there. wb.load, wb.replay and `workbench report` work without it."
+            "On Windows, tf-workbench measures only within WSL2, as TensorFlow also needs for a"
+            " GPU. Run `wsl --install`, and install it there. wb.load, wb.replay and `workbench"
+            " report` work without it."
         )
 
 
 @functools.cache
 def scratch_folder() -> Path:
-    """Made on first use, readable by its owner alone. A lock on it shows that its process is alive."""
+    """Made on first use, readable by its owner alone.
+
+    A lock on it shows that its process is alive.
+    """
     refuse_windows()
     remove_abandoned()
     # Lock it before giving it the prefix, or `remove_abandoned` in another process could delete it.
@@ -53,7 +60,8 @@ def remove_folder(folder: Path) -> None:
         for child in (Path(parent, name) for name in children):
             with contextlib.suppress(OSError):
                 if not child.is_symlink():
-                    child.chmod(0o700)  # an overlay leaves folders that not even their owner may enter
+                    # An overlay leaves folders that not even their owner may enter.
+                    child.chmod(0o700)
     shutil.rmtree(folder, ignore_errors=True)
 
 

@@ -1,7 +1,7 @@
 """The server process: it pays for the imports once, starts workers, and clears up when the kernel dies.
 
-A request is three descriptors: the worker's channel, its log, and a pipe on which the server reports the worker's
-process id and, later, its exit status.
+A request is three descriptors: the worker's channel, its log, and a pipe on which the server
+reports the worker's process id and, later, its exit status.
 """
 
 import contextlib
@@ -29,7 +29,8 @@ class _Server:
         self.control, self.kernel, self.modules = control, kernel, modules
         self.reports: dict[int, int] = {}  # process id -> pipe
         self.wake, self.waker = socket.socketpair()
-        # A spare's socket -> the descriptors sent over it. macOS can lose them if either is closed before they arrive.
+        # A spare's socket -> the descriptors sent over it. macOS can lose them if either is closed
+        # before they arrive.
         self.unacknowledged: dict[socket.socket, list[int]] = {}
 
     def prepare(self) -> None:
@@ -48,7 +49,8 @@ class _Server:
                 os.close(pipe)
             child.run(channel, log)
         with contextlib.suppress(OSError):
-            os.setpgid(pid, pid)  # on both sides, so that the group exists when the kernel gets the pid
+            # On both sides, so that the group exists when the kernel gets the pid.
+            os.setpgid(pid, pid)
         os.close(channel)
         os.close(log)
         return pid
@@ -57,9 +59,12 @@ class _Server:
         self.waker.setblocking(False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.set_wakeup_fd(self.waker.fileno(), warn_on_full_buffer=False)
-        # A fork of the kernel can hold the socket open, so the kernel can die without the socket closing.
+        # A fork of the kernel can hold the socket open, so the kernel can die without the socket
+        # closing.
         while os.getppid() == self.kernel:
-            ready, _, _ = select.select([self.control, self.wake, *self.unacknowledged], [], [], 0.5)
+            ready, _, _ = select.select(
+                [self.control, self.wake, *self.unacknowledged], [], [], 0.5
+            )
             if self.wake in ready:
                 self.wake.recv(4096)
             for spare in self.unacknowledged.keys() & ready:  # it has acknowledged, or died

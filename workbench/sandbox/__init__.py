@@ -3,4 +3,5 @@
 from collections.abc import Callable
 from typing import NoReturn
 
-Stop = Callable[[str], NoReturn]  # ends the user's code, given what it was about to do, such as "delete /run/log"
+# Ends the user's code, given what it was about to do, such as "delete /run/log".
+Stop = Callable[[str], NoReturn]

@@ -8,7 +8,8 @@ def download_caches() -> list[Path]:
     """Return the folders as the environment names them now. Some may not exist yet."""
     home = Path.home()
     cache = _named("XDG_CACHE_HOME", home / ".cache")
-    of_keras = (_named("KERAS_HOME", home / ".keras"), home / ".keras")  # it reads the variable only at its import
+    # It reads the variable only at its import.
+    of_keras = (_named("KERAS_HOME", home / ".keras"), home / ".keras")
     hugging_face = _named("HF_HOME", cache / "huggingface")
     folders = [
         *(keras / part for keras in of_keras for part in ("datasets", "models")),

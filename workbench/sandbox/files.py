@@ -1,4 +1,7 @@
-"""`Files`: how one worker keeps the user's files from harm. It takes a private view if it can, and a guard if not."""
+"""`Files`: how one worker keeps the user's files from harm.
+
+It takes a private view if it can, and a guard if not.
+"""
 
 import logging
 import sys
@@ -20,7 +23,10 @@ _logger = logging.getLogger(__name__)
 
 class Files:
     def __init__(self, folder: Path, snapshot: Path, mode: Mode, stop: Stop) -> None:
-        """`folder` is the worker's own. Nothing is protected until one of the `enter` methods is called."""
+        """`folder` is the worker's own.
+
+        Nothing is protected until one of the `enter` methods is called.
+        """
         self.stop = stop
         self.guard: FileGuard | None = None
         self.no_view = ""  # why there is none
@@ -39,7 +45,10 @@ class Files:
             self._protect(self._folder / CHANGES, self._snapshot / CHANGES)
 
     def enter_for_dry_run(self, from_scratch: bool) -> None:
-        """As for a burst, unless `from_scratch`. Where writes are allowed, that ends with `protect_from_now`."""
+        """As for a burst, unless `from_scratch`.
+
+        Where writes are allowed, that ends with `protect_from_now`.
+        """
         earlier = None if from_scratch else self._snapshot / CHANGES
         if self._mode != "real":
             self._protect(self._folder / CHANGES, earlier)
@@ -47,10 +56,15 @@ class Files:
             self._enter_view(self._folder / CHANGES, earlier)
 
     def enter_for_real_training(self, checkpoints: Sequence[Path]) -> None:
-        """Show the files as the script left them. `publish` makes this process's own changes real."""
+        """Show the files as the script left them.
+
+        `publish` makes this process's own changes real.
+        """
         earlier = self._snapshot / CHANGES
         if (earlier / _HAS_CHANGES).exists():
-            self._enter_view(self._folder / CHANGES, earlier, apart_from_the_work(list(checkpoints)))
+            self._enter_view(
+                self._folder / CHANGES, earlier, apart_from_the_work(list(checkpoints))
+            )
 
     def protect_from_now(self) -> FileGuard | None:
         """A shortened model replaces no file of the user's, even where they have allowed writes."""
@@ -81,14 +95,18 @@ class Files:
         if uncovered := self._enter_view(changes, earlier):
             self._start_guard(uncovered)
 
-    def _enter_view(self, changes: Path, earlier: Path | None, real: Sequence[Path] = ()) -> list[Path]:
+    def _enter_view(
+        self, changes: Path, earlier: Path | None, real: Sequence[Path] = ()
+    ) -> list[Path]:
         """Return the folders that are left without a private view."""
         sys.dont_write_bytecode = True
         if self._mode == "guarded":
             self.no_view = f"{VARIABLE} is guarded"
             return [Path("/")]
         try:
-            view = PrivateView(self._folder, changes, earlier, [self._folder.parent, *download_caches(), *real])
+            view = PrivateView(
+                self._folder, changes, earlier, [self._folder.parent, *download_caches(), *real]
+            )
         except OSError as error:
             _logger.debug("There is no private view of the files.", exc_info=True)
             self.no_view = error.strerror or str(error)

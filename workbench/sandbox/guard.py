@@ -19,21 +19,29 @@ from workbench.sandbox.programs import before_programs
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC | os.O_CREAT
 _NO_FILES = re.compile(r"/(proc|sys)/|/dev/(?!shm/)|/dev/shm/(sem\.|pym-|psm_)|.*/__pycache__(/|$)")
-# The programs that only read, as notebooks and libraries call them. A shell's command must have no operator.
+# The programs that only read, as notebooks and libraries call them. A shell's command must have no
+# operator.
 _READING = re.compile(
-    r"(\S*/)?(cat|date|df|du|echo|fc-list|file|free|getconf|head|hostname|ldconfig -p|ls|lscpu|nproc|nvcc --version"
-    r"|nvidia-smi|pwd|sysctl -n|tail|uname|wc|which|whoami|git (describe|log|rev-parse)|pip (freeze|list|show))"
+    r"(\S*/)?(cat|date|df|du|echo|fc-list|file|free|getconf|head|hostname|ldconfig"
+    r" -p|ls|lscpu|nproc|nvcc --version"
+    r"|nvidia-smi|pwd|sysctl -n|tail|uname|wc|which|whoami|git (describe|log|rev-parse)|pip"
+    r" (freeze|list|show))"
     r"( [^;&|<>`$\n]*)?"
 )
 
 
 class FileGuard(Hooks):
     def __init__(
-        self, journal: Path, folders: Sequence[Path], stop: Stop, applies: Callable[[], bool] = lambda: True
+        self,
+        journal: Path,
+        folders: Sequence[Path],
+        stop: Stop,
+        applies: Callable[[], bool] = lambda: True,
     ) -> None:
         """It guards the files in `folders`, whenever `applies` says so of the code that is running."""
         super().__init__()
-        self.keeps_others_files = False  # whether those that other workers made may no longer be deleted
+        # Whether those that other workers made may no longer be deleted.
+        self.keeps_others_files = False
         self._journal, self._folders, self._stop, self._applies = journal, folders, stop, applies
         self._own: set[Path] = set()
         self._makers: dict[Path, Path] = {}  # a file -> the journal that lists it
@@ -56,8 +64,14 @@ class FileGuard(Hooks):
         )
         before_programs(self, self._starting)
         file_writers.watch(self, self)
-        for module in ("multiprocessing.spawn", "loky.backend.spawn", "joblib.externals.loky.backend.spawn"):
-            self.on_import(module, lambda spawn: self.around(spawn, "get_preparation_data", self._with_guard))
+        for module in (
+            "multiprocessing.spawn",
+            "loky.backend.spawn",
+            "joblib.externals.loky.backend.spawn",
+        ):
+            self.on_import(
+                module, lambda spawn: self.around(spawn, "get_preparation_data", self._with_guard)
+            )
 
     def _with_guard(self, real: Any, /, *args: Any, **kwargs: Any) -> Any:
         """A pool's new process unpickles this data first, and so gets a guard of its own."""
@@ -118,7 +132,10 @@ class FileGuard(Hooks):
             self._stop(f"run `{command}`, which may change any file")
 
     def _guarded(self, path: Any, follow: bool) -> Path | None:
-        """Return the absolute path if it is one to guard. `follow` says whether a link stands for its target."""
+        """Return the absolute path if it is one to guard.
+
+        `follow` says whether a link stands for its target.
+        """
         if not isinstance(path, str | bytes | os.PathLike):
             return None
         name = os.fsdecode(path).removeprefix("file://")
@@ -130,7 +147,9 @@ class FileGuard(Hooks):
         absolute = absolute.resolve() if follow else absolute.parent.resolve() / absolute.name
         if absolute.is_relative_to(self._journal.parents[1].resolve()) or not self._applies():
             return None
-        if not any(map(absolute.is_relative_to, self._folders)) or any(map(absolute.is_relative_to, download_caches())):
+        if not any(map(absolute.is_relative_to, self._folders)) or any(
+            map(absolute.is_relative_to, download_caches())
+        ):
             return None
         return absolute
 
@@ -150,7 +169,9 @@ class FileGuard(Hooks):
             return True
         if path not in self._makers:
             journals = (self._journal, *created.beside(self._journal))
-            self._makers = {made: journal for journal in journals for made in created.listed(journal)}
+            self._makers = {
+                made: journal for journal in journals for made in created.listed(journal)
+            }
         if not (maker := self._makers.get(path)):
             return False
         may_be_running = maker == self._journal or maker.parent.name.startswith("worker-")

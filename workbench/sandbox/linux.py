@@ -19,7 +19,9 @@ def _call(name: str, *arguments: object) -> None:
     if sys.platform != "linux":
         raise OSError(0, "only Linux has namespaces")
     if getattr(ctypes.CDLL(None, use_errno=True), name)(*arguments) != 0:
-        raise OSError(ctypes.get_errno(), f"the system refused {name}: {os.strerror(ctypes.get_errno())}")
+        raise OSError(
+            ctypes.get_errno(), f"the system refused {name}: {os.strerror(ctypes.get_errno())}"
+        )
 
 
 def unshare(namespaces: int) -> None:
@@ -29,12 +31,25 @@ def unshare(namespaces: int) -> None:
         _call("unshare", namespaces)
     except PermissionError:  # for a user without privileges
         _call("unshare", namespaces | _NEW_USER)
-        for name, text in (("setgroups", "deny"), ("uid_map", f"{user} {user} 1"), ("gid_map", f"{group} {group} 1")):
+        for name, text in (
+            ("setgroups", "deny"),
+            ("uid_map", f"{user} {user} 1"),
+            ("gid_map", f"{group} {group} 1"),
+        ):
             Path("/proc/self", name).write_text(text)
 
 
-def mount(source: Path | str, target: Path, kind: str = "", flags: int = 0, options: str = "") -> None:
-    _call("mount", os.fsencode(source), bytes(target), kind.encode(), ctypes.c_ulong(flags), options.encode())
+def mount(
+    source: Path | str, target: Path, kind: str = "", flags: int = 0, options: str = ""
+) -> None:
+    _call(
+        "mount",
+        os.fsencode(source),
+        bytes(target),
+        kind.encode(),
+        ctypes.c_ulong(flags),
+        options.encode(),
+    )
 
 
 def stop_sharing_mounts() -> None:
@@ -45,7 +60,11 @@ def stop_sharing_mounts() -> None:
 def bind(source: Path, target: Path, recursive: bool = True, read_only: bool = False) -> None:
     mount(source, target, flags=_BIND | (_RECURSIVE if recursive else 0))
     if read_only:
-        mount("", target, flags=_BIND | _REMOUNT | _READ_ONLY | (os.statvfs(source).f_flag & _KEPT_FLAGS))
+        mount(
+            "",
+            target,
+            flags=_BIND | _REMOUNT | _READ_ONLY | (os.statvfs(source).f_flag & _KEPT_FLAGS),
+        )
 
 
 def refuse_connections() -> None:

@@ -21,7 +21,12 @@ from workbench.sandbox.programs import before_programs, is_of_a_pool
 
 _logger = logging.getLogger(__name__)
 # Keras and tf.data call the user's code from these files in order to read data.
-_READERS = ("/data_adapters/", "/data_adapter.py", "/utils/data_utils.py", "/python/ops/script_ops.py")
+_READERS = (
+    "/data_adapters/",
+    "/data_adapter.py",
+    "/utils/data_utils.py",
+    "/python/ops/script_ops.py",
+)
 
 
 def switch_off_trackers(folder: Path) -> None:
@@ -42,13 +47,18 @@ class NetworkGuard(Hooks):
         super().__init__()
         self.data_uses_it = False  # the data was seen to come from a connection or a program
         self._stop, self._applies, self._process = stop, applies, os.getpid()
-        self._is_started = mmap.mmap(-1, 1)  # shared with the processes that the code forks before the start
+        # Shared with the processes that the code forks before the start.
+        self._is_started = mmap.mmap(-1, 1)
         self._is_sealed = False
         self.listen(
             {
                 "socket.getaddrinfo": lambda host, *_: self._attempt(f"connect to {host}"),
-                "socket.connect": lambda _socket, address: self._attempt(f"connect to {_name(address)}"),
-                "socket.sendto": lambda _socket, address: self._attempt(f"send to {_name(address)}"),
+                "socket.connect": lambda _socket, address: self._attempt(
+                    f"connect to {_name(address)}"
+                ),
+                "socket.sendto": lambda _socket, address: self._attempt(
+                    f"send to {_name(address)}"
+                ),
                 "socket.sendmsg": self._sending,
             }
         )
@@ -62,7 +72,10 @@ class NetworkGuard(Hooks):
         self._is_started[0] = 1
 
     def seal(self) -> None:
-        """Cut off native code too, such as a database's driver, and programs that run already. It cannot be undone."""
+        """Cut off native code too, such as a database's driver, and programs that run already.
+
+        It cannot be undone.
+        """
         if self._is_sealed or self.data_uses_it:
             return
         self._is_sealed = True
@@ -111,6 +124,10 @@ def _is_internal(connection: socket.socket) -> bool:
 
 def _shut_down(descriptor: int) -> None:
     with socket.socket(fileno=os.dup(descriptor)) as connection:
-        if connection.family in {socket.AF_INET, socket.AF_INET6, socket.AF_UNIX} and not _is_internal(connection):
+        if connection.family in {
+            socket.AF_INET,
+            socket.AF_INET6,
+            socket.AF_UNIX,
+        } and not _is_internal(connection):
             connection.getpeername()  # a server that listens sends nothing by itself
             connection.shutdown(socket.SHUT_RDWR)

@@ -21,7 +21,10 @@ def before_programs(hooks: Hooks, check: Callable[[list[str]], None]) -> None:
         starting([*shlex.split(command or ""), *args])
 
     events = ("subprocess.Popen", "os.exec", "os.posix_spawn")
-    hooks.listen({"os.system": starting} | dict.fromkeys(events, lambda _program, command, *_: starting(command)))
+    hooks.listen(
+        {"os.system": starting}
+        | dict.fromkeys(events, lambda _program, command, *_: starting(command))
+    )
     # A notebook's `!` forks first, and a child cannot end its parent's run.
     hooks.on_import("pexpect", lambda pexpect: hooks.before(pexpect.spawn, "__init__", spawning))
 

@@ -31,14 +31,22 @@ class Publisher:
                 self._published[path] = version
 
     def has_changes(self) -> bool:
-        """Tell whether the view differs from the real files. A folder may have been copied only to write below it."""
+        """Tell whether the view differs from the real files.
+
+        A folder may have been copied only to write below it.
+        """
         for path, change in self._changes(Path("/")):
-            if not (change.is_dir() and self._view.real(path).is_dir()) or _EMPTIED in os.listxattr(change):
+            if not (change.is_dir() and self._view.real(path).is_dir()) or _EMPTIED in os.listxattr(
+                change
+            ):
                 return True
         return False
 
     def _changes(self, within: Path) -> Iterator[tuple[Path, Path]]:
-        """Yield each changed path, and the file that holds the change. A folder comes before what it holds."""
+        """Yield each changed path, and the file that holds the change.
+
+        A folder comes before what it holds.
+        """
         for overlaid, upper in self._view.uppers.items():
             if overlaid == Path("/dev/shm"):  # semaphores
                 continue
@@ -62,12 +70,14 @@ class Publisher:
         mode = change.lstat().st_mode
         if stat.S_ISDIR(mode):
             real.mkdir(parents=True, exist_ok=True)
-        elif stat.S_ISCHR(mode) and real.is_dir() and not real.is_symlink():  # an overlay's mark of a deletion
+        elif stat.S_ISCHR(mode) and real.is_dir() and not real.is_symlink():
+            # An overlay's mark of a deletion.
             shutil.rmtree(real)
         elif stat.S_ISCHR(mode):
             real.unlink(missing_ok=True)
         elif stat.S_ISREG(mode) or stat.S_ISLNK(mode):
             real.parent.mkdir(parents=True, exist_ok=True)
-            draft = real.with_name(f".{os.getpid()}.{real.name[-100:]}")  # a crash leaves the older file whole
+            # A crash leaves the older file whole.
+            draft = real.with_name(f".{os.getpid()}.{real.name[-100:]}")
             shutil.copy2(change, draft, follow_symlinks=False)
             draft.replace(real)

@@ -1,7 +1,8 @@
 """A private view of all files: an overlay over each file system, in a mount namespace of this process.
 
-What the process and its children write or delete goes into a folder of changes, with a part for each overlay. The
-changes of an earlier process can lie beneath, so that a burst sees what the script wrote.
+What the process and its children write or delete goes into a folder of changes, with a part for
+each overlay. The changes of an earlier process can lie beneath, so that a burst sees what the
+script wrote.
 """
 
 import contextlib
@@ -27,7 +28,9 @@ _SMALL_FILE = 1_000_000
 class PrivateView:
     """Raises OSError where the system allows none, and then leaves the process's files as they were."""
 
-    def __init__(self, folder: Path, changes: Path, earlier: Path | None, real: Sequence[Path]) -> None:
+    def __init__(
+        self, folder: Path, changes: Path, earlier: Path | None, real: Sequence[Path]
+    ) -> None:
         """`folder` is for the mounts, and `real` lists the folders that are written for real all the same."""
         self.uppers: dict[Path, Path] = {}  # an overlaid folder -> where its changes go
         self.uncovered: list[Path] = []  # folders that take no overlay, such as those on FAT
@@ -39,7 +42,8 @@ class PrivateView:
             raise OSError(0, "the system does not list its file systems")
         linux.unshare(linux.NEW_MOUNTS)
         linux.stop_sharing_mounts()
-        self._mount_overlay(self._new_folder(), [self._new_folder()], self._new_folder())  # fails if none can work
+        # Fails if none can work.
+        self._mount_overlay(self._new_folder(), [self._new_folder()], self._new_folder())
         for point in sorted(self._mounts):
             self._cover_mount(point)
         for path in [*_sockets(), *real]:
@@ -67,9 +71,11 @@ class PrivateView:
             linux.bind(point, self._seen(point))
         elif point != _SHARED_MEMORY and any(map(point.is_relative_to, _KERNELS_OWN)):
             return
-        elif mount.fstype == "autofs":  # what it mounts later must arrive, and a look at it may wait for a server
+        elif mount.fstype == "autofs":
+            # What it mounts later must arrive, and a look at it may wait for a server.
             self._leave_uncovered(point)
-        elif not os.path.lexists(self._seen(point)):  # hidden by a later mount, or deleted by the script
+        elif not os.path.lexists(self._seen(point)):
+            # Hidden by a later mount, or deleted by the script.
             return
         elif "ro" in mount.opts.split(","):
             linux.bind(point, self._seen(point))
@@ -90,7 +96,8 @@ class PrivateView:
                 self._leave_uncovered(folder)
 
     def _leave_uncovered(self, folder: Path) -> None:
-        with contextlib.suppress(PermissionError, FileNotFoundError):  # then the user's code cannot reach it either
+        # Then the user's code cannot reach it either.
+        with contextlib.suppress(PermissionError, FileNotFoundError):
             linux.bind(folder, self._seen(folder))
             self.uncovered.append(folder)
 
@@ -122,13 +129,18 @@ class PrivateView:
         upper = self._changes / name
         upper.mkdir(exist_ok=True)
         _prepare_foreign_folders(folder, upper)
-        earlier = [self._earlier / name] if self._earlier and any((self._earlier / name).glob("*")) else []
+        earlier = (
+            [self._earlier / name]
+            if self._earlier and any((self._earlier / name).glob("*"))
+            else []
+        )
         try:
             self._mount_overlay(self._seen(folder), [*earlier, lower], upper)
         except OSError as error:
             if error.errno != errno.ELOOP:
                 raise
-            mirror = self._new_folder()  # one layer may not lie within another, and this hides that it does
+            # One layer may not lie within another, and this hides that it does.
+            mirror = self._new_folder()
             self._mount_overlay(mirror, [lower], self._new_folder())
             self._mount_overlay(self._seen(folder), [*earlier, mirror], upper)
         self.uppers[folder] = upper
@@ -156,7 +168,10 @@ class PrivateView:
 
 
 def _sockets() -> list[Path]:
-    """List the sockets of local servers, such as a database. Through an overlay they refuse every connection."""
+    """List the sockets of local servers, such as a database.
+
+    Through an overlay they refuse every connection.
+    """
     rows = (line.split(maxsplit=7) for line in Path("/proc/net/unix").read_bytes().splitlines())
     paths = {os.fsdecode(row[7]) for row in rows if len(row) == 8 and row[7].startswith(b"/")}
     return [Path(path) for path in paths if os.access(path, os.W_OK) and Path(path).is_socket()]

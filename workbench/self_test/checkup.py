@@ -28,7 +28,8 @@ class Checkup:
 
     Attributes:
         facts: The versions, the machine and its devices, by name.
-        outcomes: For each test its `name`, its `status` ("ok", "warning", "FAILED" or "not run") and a `message`.
+        outcomes: For each test its `name`, its `status` ("ok", "warning", "FAILED" or "not run")
+            and a `message`.
         ok: Whether no test failed.
         seconds: How long it took.
     """
@@ -45,12 +46,27 @@ class Checkup:
         failed = sum(outcome.status == "FAILED" for outcome in self.outcomes)
         verdict = f"{failed} of {len(self.outcomes)} tests failed" if failed else "No test failed"
         facts = [_line(f"{name:<10}", value) for name, value in self.facts.items()]
-        tests = [_line(f"{status:<10}", ": ".join(filter(None, [name, text]))) for name, status, text in self.outcomes]
-        return "\n".join(["tf-workbench doctor", "", *facts, "", *tests, "", f"{verdict}, in {self.seconds:.0f} s."])
+        tests = [
+            _line(f"{status:<10}", ": ".join(filter(None, [name, text])))
+            for name, status, text in self.outcomes
+        ]
+        return "\n".join(
+            [
+                "tf-workbench doctor",
+                "",
+                *facts,
+                "",
+                *tests,
+                "",
+                f"{verdict}, in {self.seconds:.0f} s.",
+            ]
+        )
 
 
 def _line(label: str, text: str) -> str:
-    return textwrap.fill(text, 110, initial_indent=label, subsequent_indent=" " * len(label), break_on_hyphens=False)
+    return textwrap.fill(
+        text, 110, initial_indent=label, subsequent_indent=" " * len(label), break_on_hyphens=False
+    )
 
 
 class Examiner:

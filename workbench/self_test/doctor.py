@@ -25,7 +25,17 @@ from workbench.views import wording
 from workbench.views.progress import progress_bar
 
 _PACKAGES = (
-    *("tf-workbench", "tensorflow", "keras", "numpy", "pandas", "matplotlib", "pydantic", "ipython", "ipykernel"),
+    *(
+        "tf-workbench",
+        "tensorflow",
+        "keras",
+        "numpy",
+        "pandas",
+        "matplotlib",
+        "pydantic",
+        "ipython",
+        "ipykernel",
+    ),
     *("ipywidgets", "jupyterlab", "jupyterlab-widgets", "tensorboard", "xprof", "ai-edge-litert"),
 )
 
@@ -33,12 +43,13 @@ _PACKAGES = (
 def doctor() -> Checkup:
     """Test whether this environment works, and say what is missing.
 
-    It lists the versions and devices, and trains a tiny model in real workers to compare, report, profile and export
-    it. That takes under a minute. With a GPU it also tests how its memory is shared and read, and takes most of that
-    memory for a moment.
+    It lists the versions and devices, and trains a tiny model in real workers to compare, report,
+    profile and export it. That takes under a minute. With a GPU it also tests how its memory is
+    shared and read, and takes most of that memory for a moment.
 
     Returns:
-        A checkup, which prints as text to paste into a bug report, each failure with its remedy. Its `ok` says whether
+        A checkup, which prints as text to paste into a bug report, each failure with its remedy.
+        Its `ok` says whether
             no test failed.
 
     Example:
@@ -51,7 +62,9 @@ def doctor() -> Checkup:
         workers.launcher.warm()
         machine = this_machine([], versions.installed(*_PACKAGES))
         examiner.facts["versions"] = wording.versions(machine)
-        examiner.facts["machine"] = f"{platform.platform()}, {machine.processor}, {counted(machine.cores, 'core')}"
+        examiner.facts["machine"] = (
+            f"{platform.platform()}, {machine.processor}, {counted(machine.cores, 'core')}"
+        )
         examiner.facts["machine"] += f", {wording.size(machine.memory)}"
         _examine_driver(examiner)
         with examiner.test("a script is taken up to its fit"):
@@ -70,7 +83,9 @@ def _examine_driver(examiner: Examiner) -> None:
         cards = gpus.read_cards()
     except pynvml.NVMLError as error:
         remedy = "Run nvidia-smi; after an update of the driver, restart the machine."
-        examiner.note("NVIDIA's driver", "FAILED", f"It is installed, but does not answer ({error}). {remedy}")
+        examiner.note(
+            "NVIDIA's driver", "FAILED", f"It is installed, but does not answer ({error}). {remedy}"
+        )
         return
     examiner.facts["NVIDIA"] = "; ".join(map(_describe, cards)) or "no GPU"
 
@@ -84,9 +99,13 @@ def _describe(card: gpus.Card) -> str:
 def _examine_versions(examiner: Examiner, session: Session) -> None:
     examiner.facts["devices"] = ", ".join(session.workload.devices)
     untested = versions.untested(session.machine.versions)
-    examiner.note("TensorFlow and Keras are of tested versions", "warning" if untested else "ok", untested)
+    examiner.note(
+        "TensorFlow and Keras are of tested versions", "warning" if untested else "ok", untested
+    )
     with examiner.test("they have the private names that are used"):
-        if missing := RunContext(read_options(session.workload), lambda _: None).ask(ListMissingNames()):
+        if missing := RunContext(read_options(session.workload), lambda _: None).ask(
+            ListMissingNames()
+        ):
             raise versions.lacking("`, `".join(missing))
 
 
@@ -96,7 +115,9 @@ def _examine_questions(examiner: Examiner, session: Session) -> None:
         comparison = compared(session, Config(batch_size=64, prefetch=2))
         session.record(comparison)
         succeeded(comparison.baseline, *comparison.trials)
-        expect(comparison.trials[0].effective.batch_size == 64, "The batch size did not take effect.")
+        expect(
+            comparison.trials[0].effective.batch_size == 64, "The batch size did not take effect."
+        )
     with tempfile.TemporaryDirectory() as folder:
         with examiner.test("the panel and a report are drawn"):
             _draw(examiner, session, Path(folder))
@@ -113,7 +134,9 @@ def _examine_questions(examiner: Examiner, session: Session) -> None:
             if problem := session.gpu_warning(""):
                 raise NotAsExpected(problem)
     else:
-        examiner.note("GPU", "not run", " ".join(session.gpu_notices()) or "NVIDIA's driver shows none.")
+        examiner.note(
+            "GPU", "not run", " ".join(session.gpu_notices()) or "NVIDIA's driver shows none."
+        )
 
 
 def _draw(examiner: Examiner, session: Session, folder: Path) -> None:

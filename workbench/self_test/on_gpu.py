@@ -19,36 +19,64 @@ def examine_gpu(examiner: Examiner, session: Session, plain: Comparison, before:
     """`plain` is a comparison on `session`, and `before` the GPU as it was before any worker."""
     with examiner.test("GPU: it is used, with the script's TF32 setting and variables' devices"):
         succeeded(plain.baseline)
-        expect(plain.baseline.effective.device == "GPU:0", f"The burst ran on {plain.baseline.effective.device}.")
+        expect(
+            plain.baseline.effective.device == "GPU:0",
+            f"The burst ran on {plain.baseline.effective.device}.",
+        )
     with examiner.test("GPU: replicas are not set against another kind of device"):
         _test_replicas(session)
-    with examiner.test("GPU: an LSTM is exported without cuDNN"), opened(recurrent=True) as recurrent:
+    with (
+        examiner.test("GPU: an LSTM is exported without cuDNN"),
+        opened(recurrent=True) as recurrent,
+    ):
         export_to_litert(recurrent)
     with examiner.test("GPU: nothing else holds its memory"):
         if holder := session.workload.gpu.holder():
             raise NotAsExpected(holder)
     ballast, large = int(_LARGE_SHARE * (before.total - before.used)), None
-    with examiner.test("GPU: a model that takes 70% of its free memory is compared"), opened(ballast=ballast) as heavy:
+    with (
+        examiner.test("GPU: a model that takes 70% of its free memory is compared"),
+        opened(ballast=ballast) as heavy,
+    ):
         large = compared(heavy, Config(batch_size=64))
         succeeded(large.baseline, *large.trials)
-        expect(IN_ALTERNATE_BURSTS in large.warnings, "Two copies of it were alive at once, which cannot be.")
+        expect(
+            IN_ALTERNATE_BURSTS in large.warnings,
+            "Two copies of it were alive at once, which cannot be.",
+        )
     with examiner.test("GPU: the peak is that of training"):
         peak = (large and large.baseline.peak_device_memory) or 0
-        expect(ballast <= peak <= ballast + _SLACK * before.total, f"It holds {ballast:,} bytes, not {peak:,}.")
-    with examiner.test("GPU: too large a model is called out of memory"), opened(ballast=2 * before.total) as too_large:
+        expect(
+            ballast <= peak <= ballast + _SLACK * before.total,
+            f"It holds {ballast:,} bytes, not {peak:,}.",
+        )
+    with (
+        examiner.test("GPU: too large a model is called out of memory"),
+        opened(ballast=2 * before.total) as too_large,
+    ):
         trial = compared(too_large).baseline
-        expect(trial.status == "out_of_memory", f"Its status was {trial.status}. {trial.message or ''}")
+        expect(
+            trial.status == "out_of_memory", f"Its status was {trial.status}. {trial.message or ''}"
+        )
     with examiner.test("GPU: it is free again, and this process has not started it"):
         after = session.workload.gpu.read()
-        expect(after and after.used <= before.used + _SLACK * before.total, "Memory is still held after the last test.")
-        expect(after and os.getpid() not in after.processes.keys() - before.processes.keys(), "This process took it.")
+        expect(
+            after and after.used <= before.used + _SLACK * before.total,
+            "Memory is still held after the last test.",
+        )
+        expect(
+            after and os.getpid() not in after.processes.keys() - before.processes.keys(),
+            "This process took it.",
+        )
 
 
 def _test_replicas(session: Session) -> None:
     try:
         (trial,) = compared(session, Config(strategy="mirrored")).trials
     except BadValueError:
-        expect(len(session.machine.gpus) == 1, "Mirroring was refused, though there are several GPUs.")
+        expect(
+            len(session.machine.gpus) == 1, "Mirroring was refused, though there are several GPUs."
+        )
     else:
         succeeded(trial)
         expect(trial.provenance != "emulated", "The replicas ran on the CPU.")

@@ -1,4 +1,7 @@
-"""The self-test's workload. Run: python script.py dense|lstm BYTES, where BYTES are held besides while it trains."""
+"""The self-test's workload.
+
+Run: python script.py dense|lstm BYTES, where BYTES are held besides while it trains.
+"""
 
 import sys
 from typing import Any
@@ -31,9 +34,13 @@ class Witness(keras.layers.Layer):  # type: ignore[misc]
 
     def call(self, inputs: Any) -> Any:
         if tf.config.experimental.tensor_float_32_execution_enabled():
-            raise RuntimeError("TensorFloat-32 is on in the worker, though the script turned it off")
+            raise RuntimeError(
+                "TensorFloat-32 is on in the worker, though the script turned it off"
+            )
         if "CPU" not in self.on_cpu.value.device:
-            raise RuntimeError("A variable that the script put on the CPU is on the GPU in the worker")
+            raise RuntimeError(
+                "A variable that the script put on the CPU is on the GPU in the worker"
+            )
         return inputs * self.on_cpu
 
 

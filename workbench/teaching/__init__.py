@@ -17,8 +17,9 @@ def replay(*sources: Source | Mapping[str, Source], hidden: bool = True) -> "Rep
     It measures nothing, and needs no TensorFlow.
 
     Args:
-        *sources: Paths of results files, `Results` from `wb.load`, or a dict from a machine's name to either. Without a
-            dict, a machine is named after its file, or after its folder where files share a name.
+        *sources: Paths of results files, `Results` from `wb.load`, or a dict from a machine's name
+            to either. Without a dict, a machine is named after its file, or after its folder where
+            files share a name.
         hidden: Whether each result stays hidden until Reveal is pressed. Defaults to True.
 
     Returns:

@@ -38,7 +38,8 @@ class SideBySide(Displayable):
     """The speed-ups of several machines, each over that machine's own baseline. `wb.side_by_side` makes it.
 
     Attributes:
-        recordings: One entry for each machine, with its `name`, its hardware in `machine`, and its `results`.
+        recordings: One entry for each machine, with its `name`, its hardware in `machine`, and its
+            `results`.
 
     Example:
         ```python
@@ -53,8 +54,9 @@ class SideBySide(Displayable):
         """Write the machines' speed-ups as a report.
 
         Args:
-            path: The file to write. Its ending chooses the format: ".html" is one file that needs no network, ".md" is
-                Markdown with its plots in a folder beside it, and ".csv" holds the numbers.
+            path: The file to write. Its ending chooses the format: ".html" is one file that needs
+                no network, ".md" is Markdown with its plots in a folder beside it, and ".csv" holds
+                the numbers.
 
         Returns:
             The `Path` of the file.
@@ -75,14 +77,16 @@ def side_by_side(*sources: Source | Mapping[str, Source]) -> SideBySide:
     """Compare the speed-ups that several machines measured. It needs no TensorFlow.
 
     Args:
-        *sources: Paths of results files, `Results` from `wb.load`, or a dict from a machine's name to either. Without a
-            dict, a machine is named after its file, or after its folder where files share a name.
+        *sources: Paths of results files, `Results` from `wb.load`, or a dict from a machine's name
+            to either. Without a dict, a machine is named after its file, or after its folder where
+            files share a name.
 
     Returns:
         A `SideBySide`.
 
     Raises:
-        ValueError: If no source is given, or one is damaged or holds no speed-up over the code as written.
+        ValueError: If no source is given, or one is damaged or holds no speed-up over the code as
+            written.
 
     Example:
         ```python
@@ -93,7 +97,8 @@ def side_by_side(*sources: Source | Mapping[str, Source]) -> SideBySide:
     for recording in recordings:
         if not recording.speedups:
             raise BadValueError(
-                f"{recording.name} holds no speed-up over the code as written. Leave it out, or save a comparison."
+                f"{recording.name} holds no speed-up over the code as written. Leave it out, or"
+                " save a comparison."
             )
     return SideBySide(recordings)
 
@@ -107,9 +112,14 @@ def read_recordings(sources: tuple[Source | Mapping[str, Source], ...]) -> list[
         if not results:
             raise BadValueError(f"{name} holds no results. Measure something before you save.")
         for machine in {repr(result.machine): result.machine for result in results}.values():
-            numbered = (f"{name} ({number})" if number > 1 else name for number in range(1, len(recordings) + 2))
+            numbered = (
+                f"{name} ({number})" if number > 1 else name
+                for number in range(1, len(recordings) + 2)
+            )
             free = next(each for each in numbered if each not in recordings)
-            recordings[free] = Recording(free, machine, [result for result in results if result.machine == machine])
+            recordings[free] = Recording(
+                free, machine, [result for result in results if result.machine == machine]
+            )
     return list(recordings.values())
 
 
@@ -119,8 +129,9 @@ def _named(sources: tuple[Source | Mapping[str, Source], ...]) -> Iterator[tuple
         for name, source in given.items() if isinstance(given, Mapping) else [(None, given)]:
             if not isinstance(source, str | os.PathLike | Results):
                 raise BadTypeError(
-                    f"Expected the path of a results file, or what wb.load returns, but got a {type(source).__name__}. "
-                    "Save the results first, and give each file as an argument of its own."
+                    "Expected the path of a results file, or what wb.load returns, but got a"
+                    f" {type(source).__name__}. Save the results first, and give each file as an"
+                    " argument of its own."
                 )
             if name is not None or isinstance(source, Results):
                 yield f"machine {number}" if name is None else str(name), source

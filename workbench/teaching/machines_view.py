@@ -22,9 +22,10 @@ _PER_TABLE = 4  # machines
 _BAR, _MARGINS = 0.2, 0.65  # heights in inches
 _MOST_BARS = 150  # in the plot
 _METHOD = (
-    "Each speed-up is over the code as written on the same machine, measured in turns with it. Examples per second are "
-    "not compared, since no turns were taken between machines. Workloads are matched by their name and their number "
-    "of parameters. Where a machine measured a setting more than once, its latest finished measurement is shown."
+    "Each speed-up is over the code as written on the same machine, measured in turns with it."
+    " Examples per second are not compared, since no turns were taken between machines. Workloads"
+    " are matched by their name and their number of parameters. Where a machine measured a setting"
+    " more than once, its latest finished measurement is shown."
 )
 
 
@@ -32,7 +33,8 @@ _METHOD = (
 class _Workload:
     title: str
     settings: dict[str, dict[str, Row]] = field(default_factory=dict)  # by label, then by machine
-    written: dict[str, Config] = field(default_factory=dict)  # what each machine's baseline ran with
+    # What each machine's baseline ran with.
+    written: dict[str, Config] = field(default_factory=dict)
 
 
 def _workloads(record: SideBySide) -> list[_Workload]:
@@ -41,7 +43,9 @@ def _workloads(record: SideBySide) -> list[_Workload]:
     for recording in record.recordings:
         for trial, baseline in recording.speedups:
             snapshot = baseline.snapshot
-            workload = found.setdefault((snapshot.name, snapshot.parameters), _Workload(wording.workload(snapshot)))
+            workload = found.setdefault(
+                (snapshot.name, snapshot.parameters), _Workload(wording.workload(snapshot))
+            )
             workload.written[recording.name] = baseline.effective
             label = _label(trial, baseline, labels)
             cells = workload.settings.setdefault(label, {})
@@ -51,7 +55,10 @@ def _workloads(record: SideBySide) -> list[_Workload]:
 
 
 def _label(trial: Trial, baseline: Trial, given: dict[tuple[str, Config], str]) -> str:
-    """Name the whole Config, since baselines can differ. Configs that read alike get numbers, and separate rows."""
+    """Name the whole Config, since baselines can differ.
+
+    Configs that read alike get numbers, and separate rows.
+    """
     own = trial.snapshot.id == baseline.snapshot.id
     words = wording.label(trial.config, Config()) if own else wording.trial_name(trial, baseline)
     alike = sum(known == words for known, _ in given)
@@ -71,9 +78,17 @@ def _cell(row: Row | None) -> str:
 def _sentence(workloads: list[_Workload], machines: list[str]) -> str:
     if len(machines) == 1:
         return f"Only {machines[0]} is shown. Add the results of another machine to compare."
-    shared = [(label, cells) for workload in workloads for label, cells in workload.settings.items() if len(cells) > 1]
+    shared = [
+        (label, cells)
+        for workload in workloads
+        for label, cells in workload.settings.items()
+        if len(cells) > 1
+    ]
     if not shared:
-        return "No setting was measured on more than one of these machines. Run the same comparison on each."
+        return (
+            "No setting was measured on more than one of these machines. Run the same comparison on"
+            " each."
+        )
     everywhere, opposed = [], []
     for label, cells in shared:
         faster = [name for name, row in cells.items() if row.final_verdict == "faster"]
@@ -83,17 +98,35 @@ def _sentence(workloads: list[_Workload], machines: list[str]) -> str:
         if faster and slower:
             opposed.append(f"{label} (faster on {faster[0]}, slower on {slower[0]})")
     agreed = f"Faster on all {len(machines)} machines: {'; '.join(everywhere)}."
-    words = agreed if everywhere else f"No setting was shown to be faster on all {len(machines)} machines."
+    words = (
+        agreed
+        if everywhere
+        else f"No setting was shown to be faster on all {len(machines)} machines."
+    )
     return f"{words} It depends on the machine: {'; '.join(opposed)}." if opposed else words
 
 
 def _differences(workload: _Workload) -> list[str]:
     """Notes on baselines that differ although the code is the same, as when Keras turns XLA on for a GPU."""
     notes = []
-    for knob in ("batch_size", "precision", "xla", "steps_per_execution", "prefetch", "parallel_map", "cache"):
-        values = {name: value for name, own in workload.written.items() if (value := getattr(own, knob)) is not None}
+    for knob in (
+        "batch_size",
+        "precision",
+        "xla",
+        "steps_per_execution",
+        "prefetch",
+        "parallel_map",
+        "cache",
+    ):
+        values = {
+            name: value
+            for name, own in workload.written.items()
+            if (value := getattr(own, knob)) is not None
+        }
         if len(set(values.values())) > 1:
-            each = ", ".join(f"{wording.setting(knob, value)} on {name}" for name, value in values.items())
+            each = ", ".join(
+                f"{wording.setting(knob, value)} on {name}" for name, value in values.items()
+            )
             notes.append(f"The baselines of {workload.title} differ: {each}.")
     return notes
 
@@ -103,14 +136,30 @@ def section(record: SideBySide) -> Section:
     groups = [machines[first : first + _PER_TABLE] for first in range(0, len(machines), _PER_TABLE)]
     tables = []
     for workload, group in itertools.product(workloads, groups):
-        rows = [(label, *(_cell(cells.get(name)) for name in group)) for label, cells in workload.settings.items()]
+        rows = [
+            (label, *(_cell(cells.get(name)) for name in group))
+            for label, cells in workload.settings.items()
+        ]
         tables.append(Table(workload.title, ("Setting", *group), rows))
     notes = [note for workload in workloads for note in _differences(workload)]
-    if sum(len(cells) for workload in workloads for cells in workload.settings.values()) > _MOST_BARS:
+    if (
+        sum(len(cells) for workload in workloads for cells in workload.settings.values())
+        > _MOST_BARS
+    ):
         notes.append(f"The plot stops after about {_MOST_BARS} bars. The tables have them all.")
-    notes += [f"{each.name} was recorded on {wording.hardware(each.machine)}." for each in record.recordings]
+    notes += [
+        f"{each.name} was recorded on {wording.hardware(each.machine)}."
+        for each in record.recordings
+    ]
     picture = "Bars of each setting's speed-up on each machine. The tables have the same numbers."
-    return Section("Side by side", _sentence(workloads, machines), picture, tables=tables, notes=notes, method=_METHOD)
+    return Section(
+        "Side by side",
+        _sentence(workloads, machines),
+        picture,
+        tables=tables,
+        notes=notes,
+        method=_METHOD,
+    )
 
 
 def _charted(workloads: list[_Workload]) -> list[_Workload]:
@@ -125,33 +174,59 @@ def _charted(workloads: list[_Workload]) -> list[_Workload]:
 
 def figure(record: SideBySide) -> Figure:
     workloads = _charted(_workloads(record))
-    colours = dict(zip((recording.name for recording in record.recordings), itertools.cycle(_COLOURS), strict=False))
-    slots = [sum(len(cells) + 0.6 for cells in workload.settings.values()) for workload in workloads]
+    colours = dict(
+        zip(
+            (recording.name for recording in record.recordings),
+            itertools.cycle(_COLOURS),
+            strict=False,
+        )
+    )
+    slots = [
+        sum(len(cells) + 0.6 for cells in workload.settings.values()) for workload in workloads
+    ]
     mosaic = [[index] for index in range(len(workloads))]
-    drawn, axes = canvas.picture(sum(slots) * _BAR + len(slots) * _MARGINS, mosaic, height_ratios=slots)
+    drawn, axes = canvas.picture(
+        sum(slots) * _BAR + len(slots) * _MARGINS, mosaic, height_ratios=slots
+    )
     for index, workload in enumerate(workloads):
         _draw(axes[index], workload, colours)
     return drawn
 
 
 def _draw(axes: Axes, workload: _Workload, colours: dict[str, str]) -> None:
-    reach = max([1.0, *(row.trial.speedup or 0 for cells in workload.settings.values() for row in cells.values())])
+    reach = max(
+        [
+            1.0,
+            *(
+                row.trial.speedup or 0
+                for cells in workload.settings.values()
+                for row in cells.values()
+            ),
+        ]
+    )
     y, middles = 0.0, []
     for cells in workload.settings.values():
         middles.append(y + (len(cells) - 1) / 2)
         for name, row in cells.items():
             speedup = row.trial.speedup or 0
             hatch = "" if row.trial.provenance == "measured" else "///"
-            axes.barh(y, speedup, 0.85, color=colours[name], hatch=hatch, edgecolor="white", linewidth=0)
+            axes.barh(
+                y, speedup, 0.85, color=colours[name], hatch=hatch, edgecolor="white", linewidth=0
+            )
             low, high = row.trial.interval or (speedup, speedup)
             axes.plot([low, end := min(high, 1.2 * reach)], [y, y], color=canvas.INK, linewidth=1)
             ratio = [wording.ratio(speedup, row.trial.interval)[0]] if speedup else []
             state = [] if row.final_verdict in {"faster", "slower"} else [row.verdict]
-            words = f"{textwrap.shorten(name, 30, placeholder='…')}: {', '.join([*ratio, *state, *row.tags])}"
+            words = (
+                f"{textwrap.shorten(name, 30, placeholder='…')}:"
+                f" {', '.join([*ratio, *state, *row.tags])}"
+            )
             canvas.write(axes, max(end, 1) + 0.02 * reach, y, words, "left")
             y += 1
         y += 0.6
-    canvas.style(axes, canvas.printable(f"{workload.title}: speed-up over each machine's baseline"), grid="x")
+    canvas.style(
+        axes, canvas.printable(f"{workload.title}: speed-up over each machine's baseline"), grid="x"
+    )
     axes.axvline(1, color=canvas.GREY, linewidth=1.5)
     axes.set(xlim=(0, 1.9 * reach), ylim=(y - 0.8, -0.8))
     axes.xaxis.set_major_formatter(lambda value, _: f"{value:g}×")
@@ -186,7 +261,10 @@ def _parts(record: SideBySide, stamp: str) -> list[Rendered]:
 
 def _report(record: SideBySide) -> Report:
     machines = {each.name: each.machine for each in record.recordings}
-    facts = [(name, f"{wording.hardware(one)}; {wording.versions(one)}") for name, one in machines.items()]
+    facts = [
+        (name, f"{wording.hardware(one)}; {wording.versions(one)}")
+        for name, one in machines.items()
+    ]
     return Report("Training speed on several machines", _parts(record, ""), facts)
 
 

@@ -1,4 +1,7 @@
-"""`Replay`: saved results, one at a time, each hidden until a class has guessed. It measures nothing."""
+"""`Replay`: saved results, one at a time, each hidden until a class has guessed.
+
+It measures nothing.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -29,10 +32,15 @@ class _Step:
     result: Result | SideBySide
     hidden: bool
     guesses: dict[int, str | None] = field(default_factory=dict)
-    parts: list[Rendered] = field(default_factory=list)  # only once revealed: the browser must not hold a hidden answer
+    # Only once revealed: the browser must not hold a hidden answer.
+    parts: list[Rendered] = field(default_factory=list)
 
     def drawn(self) -> list[Rendered]:
-        stamp = "Recorded on the machines named below." if isinstance(self.result, SideBySide) else self.origin
+        stamp = (
+            "Recorded on the machines named below."
+            if isinstance(self.result, SideBySide)
+            else self.origin
+        )
         self.parts = self.parts or view_of(self.result).parts(self.result, stamp)
         return self.parts
 
@@ -41,7 +49,11 @@ def _steps(recordings: list[Recording], hidden: bool) -> list[_Step]:
     steps = []
     for recording in recordings:
         suffix = f" ({recording.name})" if len(recordings) > 1 else ""
-        guessable = [result for result in recording.results if not isinstance(result, Comparison) or result.trials]
+        guessable = [
+            result
+            for result in recording.results
+            if not isinstance(result, Comparison) or result.trials
+        ]
         for result in guessable or recording.results[-1:]:
             title = f"{view_of(result).title(result)}: {result.snapshot.name}{suffix}"
             origin = f"Recorded on {wording.hardware(recording.machine)}, on {result.started[:10]}."
@@ -62,13 +74,21 @@ class Replay:
         self._fallback = StaticFallback(plots=min(len(self._steps), _MOST_PLOTS))
         self._origin, self._answer, self._quiz = widgets.HTML(), widgets.HTML(), widgets.VBox()
         options = [(f"{index + 1}. {step.title}", index) for index, step in enumerate(self._steps)]
-        self._picker = dropdown(f"Result (of {len(options)})", options=options, layout={"width": "460px"})
+        self._picker = dropdown(
+            f"Result (of {len(options)})", options=options, layout={"width": "460px"}
+        )
         self._picker.observe(lambda _: self._draw(), "value")
         self._reveal = button("Reveal", self._toggle, "Show or hide what was measured", "primary")
         # Previous and Next are never disabled, since that would take the keyboard's focus away.
         back = button("Previous", lambda: self._move(-1), "The result before")
         forward = button("Next", lambda: self._move(1), "The result after")
-        parts = [self._origin, row([self._picker, back, forward]), self._quiz, row([self._reveal]), self._answer]
+        parts = [
+            self._origin,
+            row([self._picker, back, forward]),
+            self._quiz,
+            row([self._reveal]),
+            self._answer,
+        ]
         self._widget = self._fallback.live(parts).add_class("wb-replay")
         self._draw()
 
@@ -99,11 +119,16 @@ class Replay:
         step, old = self._step, self._quiz.children
         origin = f"{step.origin} This is a replay: nothing is measured here."
         self._origin.value = pages.render("verbatim", origin, "origin")
-        lines = [_quiz_row(step, index, item) for index, item in enumerate(view_of(step.result).quiz(step.result))]
+        lines = [
+            _quiz_row(step, index, item)
+            for index, item in enumerate(view_of(step.result).quiz(step.result))
+        ]
         self._quiz.children = [_introduction(step), *lines]
         close_widgets(old)
         self._reveal.description = "Reveal" if step.hidden else "Hide"
-        self._answer.value = "" if step.hidden else "".join(pages.render("answer", part) for part in step.drawn())
+        self._answer.value = (
+            "" if step.hidden else "".join(pages.render("answer", part) for part in step.drawn())
+        )
         self._update_fallback()
 
     def _update_fallback(self) -> None:
@@ -124,16 +149,27 @@ def _introduction(step: _Step) -> Any:
         name, own = wording.workload(result.snapshot), wording.written(result.baseline.effective)
         words = (f"{name} · {own}" if own else name) + ". How does each change compare?"
     else:
-        words = "Which gains hold on every machine?" if isinstance(result, SideBySide) else wording.examined(result)
+        words = (
+            "Which gains hold on every machine?"
+            if isinstance(result, SideBySide)
+            else wording.examined(result)
+        )
     return widgets.HTML(pages.render("verbatim", words, "sentence"))
 
 
 def _quiz_row(step: _Step, index: int, item: QuizItem) -> Any:
     guess = step.guesses.get(index)
-    prompt = widgets.HTML(pages.render("verbatim", item.prompt, "prompt"), layout={"width": "280px"})
+    prompt = widgets.HTML(
+        pages.render("verbatim", item.prompt, "prompt"), layout={"width": "280px"}
+    )
     if not step.hidden:
         return row(
-            [prompt, widgets.HTML(pages.render("verbatim", item.mark(guess), "mark"), layout={"flex": "1 1 260px"})]
+            [
+                prompt,
+                widgets.HTML(
+                    pages.render("verbatim", item.mark(guess), "mark"), layout={"flex": "1 1 260px"}
+                ),
+            ]
         )
     choices = widgets.ToggleButtons(
         options=list(dict.fromkeys(item.choices)),

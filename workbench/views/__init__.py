@@ -1,4 +1,7 @@
-"""What all views share: palette, wording, tables, pages and reports. They are made from records alone."""
+"""What all views share: palette, wording, tables, pages and reports.
+
+They are made from records alone.
+"""
 
 from workbench.results.first_look import FirstLook
 from workbench.results.registry import register_view

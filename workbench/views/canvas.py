@@ -16,7 +16,15 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 from workbench.views import images, outputs
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers. The baseline is always grey.
-GREY, BLUE, RED, SKY, GREEN, ORANGE, PINK = "#8c8c8c", "#0072b2", "#d55e00", "#56b4e9", "#009e73", "#e69f00", "#cc79a7"
+GREY, BLUE, RED, SKY, GREEN, ORANGE, PINK = (
+    "#8c8c8c",
+    "#0072b2",
+    "#d55e00",
+    "#56b4e9",
+    "#009e73",
+    "#e69f00",
+    "#cc79a7",
+)
 INK, GRID = "#222222", "#e3e3e3"
 WIDTH = 8.0  # inches; pages stretch a plot to their width, so a narrower one has larger letters
 _drawing = threading.Lock()
@@ -44,10 +52,22 @@ def printable(words: str) -> str:
 def write(axes: Axes, x: float, y: float, words: str, side: str) -> Text:
     # parse_math is off, so that a `$` in a name stays a dollar sign.
     shown = printable(words)
-    return axes.text(x, y, shown, ha=side, va="center", fontsize=8.5, color=INK, linespacing=0.95, parse_math=False)
+    return axes.text(
+        x,
+        y,
+        shown,
+        ha=side,
+        va="center",
+        fontsize=8.5,
+        color=INK,
+        linespacing=0.95,
+        parse_math=False,
+    )
 
 
-def style(axes: Axes, title: str, x: str = "", grid: str = "both", title_y: float | None = None) -> None:
+def style(
+    axes: Axes, title: str, x: str = "", grid: str = "both", title_y: float | None = None
+) -> None:
     axes.set_facecolor("white")
     axes.set_title(title, loc="left", fontsize=10, color=INK, y=title_y, parse_math=False)
     axes.set_xlabel(x, fontsize=8.5, color="#555555")
@@ -96,31 +116,53 @@ def bars(
     for row, spread in enumerate(ranges):
         if spread:
             ends[row] = max(ends[row], min(spread[1], 1.3 * reach))
-            caps = [True, ends[row] >= spread[1]]  # a range that was cut short has no cap on its right
-            axes.plot([spread[0], ends[row]], [row, row], "|-", color=INK, linewidth=1, markersize=5, markevery=caps)
+            # A range that was cut short has no cap on its right.
+            caps = [True, ends[row] >= spread[1]]
+            axes.plot(
+                [spread[0], ends[row]],
+                [row, row],
+                "|-",
+                color=INK,
+                linewidth=1,
+                markersize=5,
+                markevery=caps,
+            )
     reach = max(ends, default=0) or 1.0
     for row, note in enumerate(notes):
         write(axes, ends[row] + 0.02 * reach, row, note, "left")
     style(axes, title, grid="x")
     longest_note = max(map(len, notes), default=0)
-    axes.set(xlim=(0, reach * (1.1 + 0.032 * longest_note)), ylim=(max(slots, len(labels)) - 0.5, -0.5))
+    axes.set(
+        xlim=(0, reach * (1.1 + 0.032 * longest_note)), ylim=(max(slots, len(labels)) - 0.5, -0.5)
+    )
     label_rows(axes, range(len(labels)), labels)
     if any(name for _, _, name in layers):
         legend(axes, "lower right")
 
 
 def label_rows(axes: Axes, places: Sequence[float], labels: Sequence[str]) -> None:
-    wrapped = [printable(textwrap.fill(label, 28, max_lines=2, placeholder="…")) for label in labels]
+    wrapped = [
+        printable(textwrap.fill(label, 28, max_lines=2, placeholder="…")) for label in labels
+    ]
     axes.set_yticks(places, wrapped, fontsize=8.5, color=INK, parse_math=False, linespacing=0.95)
 
 
 def png(drawn: Figure, dpi: int = 150, stamp: str = "") -> bytes:
-    """Render a figure. The text `stamp` is drawn beneath the plot, so that a copy of the picture keeps it."""
+    """Render a figure.
+
+    The text `stamp` is drawn beneath the plot, so that a copy of the picture keeps it.
+    """
     figures = [drawn]
     if stamp:
         lines = textwrap.wrap(printable(stamp), 125, max_lines=3, placeholder="…")
-        figures.append(strip := Figure(figsize=(drawn.get_figwidth(), 0.1 + 0.15 * len(lines)), facecolor="white"))
-        strip.text(0.01, 0.5, "\n".join(lines), va="center", fontsize=8, color="#555555", parse_math=False)
+        figures.append(
+            strip := Figure(
+                figsize=(drawn.get_figwidth(), 0.1 + 0.15 * len(lines)), facecolor="white"
+            )
+        )
+        strip.text(
+            0.01, 0.5, "\n".join(lines), va="center", fontsize=8, color="#555555", parse_math=False
+        )
     return images.encoded(np.vstack([_pixels(figure, dpi) for figure in figures]))
 
 

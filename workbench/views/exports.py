@@ -47,7 +47,9 @@ def _table(table: Table) -> Iterator[str]:
         return "| " + " | ".join(_plain(plain(cell)) for cell in cells) + " |"
 
     yield f"*{_plain(table.title)}*"
-    yield "\n".join([line(table.columns), "|---|" + "--:|" * (len(table.columns) - 1), *map(line, table.rows)])
+    yield "\n".join(
+        [line(table.columns), "|---|" + "--:|" * (len(table.columns) - 1), *map(line, table.rows)]
+    )
     remarks = zip(table.rows, table.remarks, strict=False)
     yield "\n".join(f"- {_plain(row[0])}: {_prose(remark)}" for row, remark in remarks if remark)
 
@@ -68,28 +70,54 @@ def markdown(report: Report, folder: str) -> tuple[str, dict[str, bytes]]:
     """The text, and the images that belong in `folder` beside it."""
     images: dict[str, bytes] = {}
     blocks = [f"# {_plain(report.title)}", "## Conclusion" if report.conclusions else ""]
-    blocks += ["\n".join(map(_conclusion, report.conclusions)), "## Code to paste" if report.code else ""]
-    blocks += [block for section in report.code for block in (_plain(section.code_title), _fenced(section.code))]
-    for number, part in enumerate((part for part in report.parts if not part.section.is_only_code), start=1):
+    blocks += [
+        "\n".join(map(_conclusion, report.conclusions)),
+        "## Code to paste" if report.code else "",
+    ]
+    blocks += [
+        block
+        for section in report.code
+        for block in (_plain(section.code_title), _fenced(section.code))
+    ]
+    for number, part in enumerate(
+        (part for part in report.parts if not part.section.is_only_code), start=1
+    ):
         name = f"{number}-{part.section.title.lower().replace(' ', '-')}.png"
         blocks += _part(part, f"{folder}/{name}")
         images |= {name: part.image} if part.image else {}
-    blocks += ["## Method", *(f"*{_plain(title)}.* {_plain(method)}" for title, method in report.methods)]
-    blocks += ["## Measured on", "\n".join(f"- {_plain(name)}: {_plain(fact)}" for name, fact in report.facts)]
+    blocks += [
+        "## Method",
+        *(f"*{_plain(title)}.* {_plain(method)}" for title, method in report.methods),
+    ]
+    blocks += [
+        "## Measured on",
+        "\n".join(f"- {_plain(name)}: {_plain(fact)}" for name, fact in report.facts),
+    ]
     return "\n\n".join(filter(None, blocks)) + "\n", images
 
 
 def csv(rows: list[dict[Any, Any]]) -> str:
-    table = pd.DataFrame([{str(name): _csv_cell(value) for name, value in row.items()} for row in rows], dtype=object)
+    table = pd.DataFrame(
+        [{str(name): _csv_cell(value) for name, value in row.items()} for row in rows], dtype=object
+    )
     header = [str(_csv_cell(name)) for name in table.columns] or False
     # The byte-order mark tells spreadsheets that this is UTF-8.
     return "\ufeff" + table.to_csv(index=False, header=header, lineterminator="\n")
 
 
 def _csv_cell(value: object) -> object:
-    """The value for a cell. Text that starts like a formula gets a `'`, since a spreadsheet would run it."""
+    """The value for a cell.
+
+    Text that starts like a formula gets a `'`, since a spreadsheet would run it.
+    """
     if isinstance(value, dict):
-        value = "; ".join(f"{key}: {item}" for key, item in value.items()) if type(value) is dict else str(value)
+        value = (
+            "; ".join(f"{key}: {item}" for key, item in value.items())
+            if type(value) is dict
+            else str(value)
+        )
     elif isinstance(value, list | tuple):
         value = "; ".join(map(str, value))
-    return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) else value
+    return (
+        f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) else value
+    )

@@ -49,10 +49,14 @@ _SKETCH = "# A sketch to adapt, which was not run:"
 def as_shown(findings: list[Finding]) -> list[Finding]:
     """Mark each change that is no checked patch."""
     return [
-        replace(each, change=f"{_SKETCH}\n{each.change}") if each.change and not each.is_checked else each
+        replace(each, change=f"{_SKETCH}\n{each.change}")
+        if each.change and not each.is_checked
+        else each
         for each in findings
     ]
 
 
 def heading(finding: Finding) -> str:
-    return " · ".join(filter(None, [f"{_SEVERITIES[finding.severity]}: {TITLES[finding.kind]}", finding.place]))
+    return " · ".join(
+        filter(None, [f"{_SEVERITIES[finding.severity]}: {TITLES[finding.kind]}", finding.place])
+    )

@@ -9,11 +9,17 @@ from workbench.views.section import Section
 from workbench.views.view import answer_view
 
 _TITLE = "Before you tune"
-_METHOD = "The model's graph and its first batches were examined for faults that show without any training."
+_METHOD = (
+    "The model's graph and its first batches were examined for faults that show without any"
+    " training."
+)
 
 
 def _failure(look: FirstLook) -> str:
-    return f"The first look for faults failed, so nothing says that this model can learn. {look.message}"
+    return (
+        "The first look for faults failed, so nothing says that this model can learn."
+        f" {look.message}"
+    )
 
 
 def line(look: FirstLook) -> str:

@@ -7,7 +7,15 @@ from workbench.results.finding import Finding
 from workbench.views.rows import Row
 
 _FIELDS = ("status", "throughput", "first_epoch_throughput", "speedup")
-_MORE = ("verdict", "peak_host_memory", "peak_device_memory", "startup", "provenance", "ignored", "message")
+_MORE = (
+    "verdict",
+    "peak_host_memory",
+    "peak_device_memory",
+    "startup",
+    "provenance",
+    "ignored",
+    "message",
+)
 
 
 def trial_frame(every: list[Row]) -> pd.DataFrame:
@@ -32,4 +40,6 @@ def _values(row: Row, knobs: list[str]) -> dict[str, object]:
 
 def finding_frame(findings: list[Finding]) -> pd.DataFrame:
     columns = ["kind", "severity", "name", "file", "line", "message", "fix"]
-    return pd.DataFrame([[getattr(finding, name) for name in columns] for finding in findings], columns=columns)
+    return pd.DataFrame(
+        [[getattr(finding, name) for name in columns] for finding in findings], columns=columns
+    )

@@ -17,7 +17,9 @@ LABELS = {part: label for part, (label, _) in _PARTS.items()}
 
 def largest(job: JobTime) -> str:
     """Where the job's length is unknown, what happens once says nothing about it."""
-    return max((part for part in job.parts if job.epochs or part != "startup"), key=job.parts.__getitem__)
+    return max(
+        (part for part in job.parts if job.epochs or part != "startup"), key=job.parts.__getitem__
+    )
 
 
 def sentence(job: JobTime) -> str:
@@ -28,14 +30,23 @@ def sentence(job: JobTime) -> str:
 
 
 def notes(job: JobTime) -> list[str]:
-    found = [f"Left out: {wording.names([name])}, since {why}." for name, why in job.left_out.items()]
-    return [*found, *["EarlyStopping may end it sooner, so this is an upper bound."] * job.is_upper_bound]
+    found = [
+        f"Left out: {wording.names([name])}, since {why}." for name, why in job.left_out.items()
+    ]
+    return [
+        *found,
+        *["EarlyStopping may end it sooner, so this is an upper bound."] * job.is_upper_bound,
+    ]
 
 
 def table(job: JobTime, folded: bool = False) -> Table:
     parts = [(LABELS[part], seconds) for part, seconds in job.parts.items()]
     parts += [(f"of those, {callback.name}", callback.seconds) for callback in job.by_callback]
-    rows = [(name, wording.duration(seconds), f"{seconds / job.total:.0%}") for name, seconds in parts if seconds]
+    rows = [
+        (name, wording.duration(seconds), f"{seconds / job.total:.0%}")
+        for name, seconds in parts
+        if seconds
+    ]
     return Table("The parts of the job", ("Part of the job", "Time", "Share"), rows, folded=folded)
 
 
@@ -44,4 +55,11 @@ def draw(axes: Axes, job: JobTime, slots: int = 0) -> None:
     labels, colours = zip(*_PARTS.values(), strict=True)
     shares = [f"{seconds / job.total:.0%}" if seconds else "none" for seconds in job.parts.values()]
     layers = [([seconds / length for seconds in job.parts.values()], colours, "")]
-    canvas.bars(axes, f"{'The job' if job.epochs else 'One epoch'} ({unit})", labels, layers, shares, slots=slots)
+    canvas.bars(
+        axes,
+        f"{'The job' if job.epochs else 'One epoch'} ({unit})",
+        labels,
+        layers,
+        shares,
+        slots=slots,
+    )

@@ -1,4 +1,7 @@
-"""Results as a cell's outputs. A plot is an output of its own, since a sanitizing export drops images within HTML."""
+"""Results as a cell's outputs.
+
+A plot is an output of its own, since a sanitizing export drops images within HTML.
+"""
 
 import base64
 from collections.abc import Sequence
@@ -14,11 +17,13 @@ from workbench.views.report import Rendered
 Bundle = dict[str, str]
 
 
-def bundles(blocks: Sequence[Rendered | str], text: str, mark: str = "", plots: int | None = None) -> list[Bundle]:
+def bundles(
+    blocks: Sequence[Rendered | str], text: str, mark: str = "", plots: int | None = None
+) -> list[Bundle]:
     """HTML and plots in turn, with HTML at both ends. A block that is a string is HTML already.
 
-    Each HTML output has the class `mark`. With `plots`, there are places for exactly so many: spare ones are empty, and
-    the last takes all that are left over.
+    Each HTML output has the class `mark`. With `plots`, there are places for exactly so many: spare
+    ones are empty, and the last takes all that are left over.
     """
     html, images = [pages.render("style")], list[list[bytes]]()
     said: list[str] = []
@@ -36,8 +41,15 @@ def bundles(blocks: Sequence[Rendered | str], text: str, mark: str = "", plots: 
         said += block.warnings
     found: list[Bundle] = []
     for place, words in enumerate(html):
-        found.append({"text/html": pages.render("output", words, mark, place < len(images)), "text/plain": ""})
-        found += [{"image/png": _encoded(each), "text/plain": ""} for each in images[place : place + 1]]
+        found.append(
+            {
+                "text/html": pages.render("output", words, mark, place < len(images)),
+                "text/plain": "",
+            }
+        )
+        found += [
+            {"image/png": _encoded(each), "text/plain": ""} for each in images[place : place + 1]
+        ]
     found[0]["text/plain"] = text
     empty = {"text/html": pages.render("output", "", f"{mark} wb-empty", False), "text/plain": ""}
     return found + [empty] * (2 * ((plots or len(images)) - len(images)))

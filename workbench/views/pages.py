@@ -10,7 +10,11 @@ from workbench.views.report import Report
 
 _loader = jinja2.PackageLoader("workbench.views")
 _templates = jinja2.Environment(
-    loader=_loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    loader=_loader,
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
 )
 _templates.filters |= {
     "base64": lambda image: base64.b64encode(image).decode(),

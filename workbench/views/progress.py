@@ -9,7 +9,10 @@ _FORMAT = "{percentage:3.0f}% |{bar:20}| {elapsed} {desc}"
 
 
 class _CellOutput:
-    """A file for tqdm that updates one output of a cell. Printed bars would all stay in an executed notebook."""
+    """A file for tqdm that updates one output of a cell.
+
+    Printed bars would all stay in an executed notebook.
+    """
 
     encoding = "utf-8"
 
@@ -31,10 +34,14 @@ def progress_bar() -> Iterator[Callable[[str, float, str], None]]:
     from tqdm import tqdm
 
     # The bar is text in notebooks too, since a widget would leave a stale bar in the saved file.
-    in_notebook = "ipykernel" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
+    in_notebook = "ipykernel" in sys.modules and hasattr(
+        sys.modules["IPython"].get_ipython(), "kernel"
+    )
     file: Any = _CellOutput() if in_notebook else sys.stderr
     disable = False if in_notebook else None  # with None, tqdm hides the bar when output is piped
-    with tqdm(total=100, leave=False, file=file, disable=disable, bar_format=_FORMAT, miniters=0) as bar:
+    with tqdm(
+        total=100, leave=False, file=file, disable=disable, bar_format=_FORMAT, miniters=0
+    ) as bar:
 
         def show(activity: str, done: float, printed: str) -> None:
             if printed:

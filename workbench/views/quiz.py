@@ -10,7 +10,8 @@ Span = tuple[float, float]
 class QuizItem:
     prompt: str
     choices: Sequence[str]
-    right: Sequence[str]  # several where the intervals do not tell them apart; none where nothing was decided
+    # Several where the intervals do not tell them apart; none where nothing was decided.
+    right: Sequence[str]
 
     def mark(self, guess: str | None) -> str:
         if not self.right:
@@ -22,7 +23,11 @@ class QuizItem:
 
 
 def which_range(prompt: str, spans: Mapping[str, Span], measured: Span | None) -> QuizItem:
-    right = [name for name, (low, high) in spans.items() if measured and measured[0] <= high and low <= measured[1]]
+    right = [
+        name
+        for name, (low, high) in spans.items()
+        if measured and measured[0] <= high and low <= measured[1]
+    ]
     return QuizItem(prompt, list(spans), right)
 
 

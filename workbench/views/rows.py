@@ -7,7 +7,16 @@ from workbench.results.base import Result
 from workbench.results.trial import Trial, Verdict
 from workbench.views import wording
 
-COLUMNS = ("Setting", "Examples/s", "Speed-up", "95% interval", "Verdict", "Peak memory", "Start-up", "Whole job")
+COLUMNS = (
+    "Setting",
+    "Examples/s",
+    "Speed-up",
+    "95% interval",
+    "Verdict",
+    "Peak memory",
+    "Start-up",
+    "Whole job",
+)
 
 
 @dataclass(frozen=True)
@@ -24,7 +33,11 @@ class Row:
     @property
     def final_verdict(self) -> Verdict | None:
         """The trial's verdict, once it has finished without a failure. None for a baseline."""
-        return None if self.running or self.is_baseline or self.trial.status != "ok" else self.trial.verdict
+        return (
+            None
+            if self.running or self.is_baseline or self.trial.status != "ok"
+            else self.trial.verdict
+        )
 
     @property
     def verdict(self) -> str:
@@ -53,12 +66,16 @@ class Row:
         if trial.staleness is not None:
             remarks.append(wording.staleness(trial.staleness))
         if trial.peak_device_memory and trial.peak_host_memory:
-            remarks.append(f"The peak is the GPU's; the host's is {wording.megabytes(trial.peak_host_memory)}.")
+            remarks.append(
+                f"The peak is the GPU's; the host's is {wording.megabytes(trial.peak_host_memory)}."
+            )
         return [*remarks, *trial.notes]
 
     def cells(self, label: str) -> tuple[str, ...]:
         trial, peak = self.trial, self.trial.peak
-        ratio, interval = wording.ratio(trial.speedup, trial.interval) if trial.speedup else ("", "")
+        ratio, interval = (
+            wording.ratio(trial.speedup, trial.interval) if trial.speedup else ("", "")
+        )
         return (
             label + (f" ({trial.provenance})" if trial.provenance != "measured" else ""),
             wording.rate(self.throughput) if self.throughput else "–",

@@ -30,7 +30,8 @@ class Section:
     tables: Sequence[Table] = ()
     notes: Sequence[str] = field(default_factory=list)
     method: str = ""
-    is_only_code: bool = False  # a report then shows it among the code to paste, and not as a result
+    # A report then shows it among the code to paste, and not as a result.
+    is_only_code: bool = False
 
     @property
     def code_title(self) -> str:
@@ -39,22 +40,46 @@ class Section:
 
 
 def trial_rows(baseline: Trial | None, trials: Sequence[Trial], examined: Config) -> list[Row]:
-    """Rows whose throughput is the speed-up times the baseline's. Labels name what differs from `examined`."""
+    """Rows whose throughput is the speed-up times the baseline's.
+
+    Labels name what differs from `examined`.
+    """
     rows = []
     if baseline:
         name = wording.setting_name(baseline.config)
-        rows.append(Row(name, baseline, None, True, baseline.throughput, baseline.throughput_interval))
+        rows.append(
+            Row(name, baseline, None, True, baseline.throughput, baseline.throughput_interval)
+        )
     for trial in trials:
-        own = {name: value for name, value in trial.config.to_dict().items() if value != getattr(examined, name)}
-        scaled = trial.speedup * baseline.throughput if trial.speedup and baseline and baseline.throughput else None
-        rows.append(Row(wording.label(Config(**own), Config()), trial, None, False, scaled or trial.throughput, None))
+        own = {
+            name: value
+            for name, value in trial.config.to_dict().items()
+            if value != getattr(examined, name)
+        }
+        scaled = (
+            trial.speedup * baseline.throughput
+            if trial.speedup and baseline and baseline.throughput
+            else None
+        )
+        rows.append(
+            Row(
+                wording.label(Config(**own), Config()),
+                trial,
+                None,
+                False,
+                scaled or trial.throughput,
+                None,
+            )
+        )
     return rows
 
 
 def trial_table(rows: Sequence[Row], title: str = "The runs", folded: bool = False) -> list[Table]:
     """A remark that several rows share stands under the first, and the others refer to that."""
     cells, remarks, first_with = [], [], dict[str, str]()
-    for row, (label, rest) in zip(rows, wording.shortened([row.label for row in rows]), strict=True):
+    for row, (label, rest) in zip(
+        rows, wording.shortened([row.label for row in rows]), strict=True
+    ):
         words = [f"Also {rest}."] if rest else []
         for remark in dict.fromkeys(row.remarks):
             pointer = f"See {first_with[remark]}." if remark in first_with else remark
@@ -68,10 +93,14 @@ def trial_table(rows: Sequence[Row], title: str = "The runs", folded: bool = Fal
 
 def without_repeats(section: Section, warnings: Sequence[str]) -> Section:
     """What the sentence, a finding or a warning says is not said again in a note, or under a table's only such row."""
-    said = " ".join([section.sentence, *(finding.message for finding in section.findings), *warnings])
+    said = " ".join(
+        [section.sentence, *(finding.message for finding in section.findings), *warnings]
+    )
 
     def pruned(table: Table) -> Table:
-        is_referred_to = any(f"See {row[0]}" in remark for row in table.rows for remark in table.remarks)
+        is_referred_to = any(
+            f"See {row[0]}" in remark for row in table.rows for remark in table.remarks
+        )
         kept = [remark if is_referred_to or remark not in said else "" for remark in table.remarks]
         return replace(table, remarks=kept)
 

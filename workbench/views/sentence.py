@@ -12,26 +12,38 @@ _DRIFT = 2.5  # readings from different moments can differ by so much, for no ca
 def about(trial: Trial, baseline: Trial, job_leads: bool = False) -> str:
     """The job always leads for another version of the code, which may train for longer or on more data."""
     name = wording.capitalized(wording.trial_name(trial, baseline))
-    if baseline.status in FAILURES and (trial.throughput is None or trial.message == baseline.message):
+    if baseline.status in FAILURES and (
+        trial.throughput is None or trial.message == baseline.message
+    ):
         return about_baseline(baseline)
     if trial.status in FAILURES:
         return f"{name} {FAILURES[trial.status]}. {trial.message}"
     if trial.status == "cancelled":
         return f"{name} was stopped before its verdict."
     if trial.speedup is None or trial.throughput is None:
-        speed = f"trains {wording.rate(trial.throughput)} examples/s" if trial.throughput else "was not measured"
+        speed = (
+            f"trains {wording.rate(trial.throughput)} examples/s"
+            if trial.throughput
+            else "was not measured"
+        )
         return f"{name} {speed}. {about_baseline(baseline)}"
     steps, memory = _speed(trial.speedup, trial.interval), _memory(trial, baseline)
     if (job_leads or trial.snapshot.id != baseline.snapshot.id) and trial.job_speedup:
         whole = "over the whole job" if trial.job_seconds else "over a later epoch"
         job = _speed(trial.job_speedup, trial.job_interval)
-        sentences = [f"{name} {job} {whole}{memory and ','}{memory}.", _job(trial, baseline), f"A step {steps}."]
+        sentences = [
+            f"{name} {job} {whole}{memory and ','}{memory}.",
+            _job(trial, baseline),
+            f"A step {steps}.",
+        ]
         closing = _startup(trial, baseline)
     else:
         sentences = [f"{name} {steps}{memory}.", _startup(trial, baseline)]
         closing = _job(trial, baseline)
     if (first := trial.first_epoch_throughput) and first < 0.8 * trial.throughput:
-        sentences.append(f"That is from the second epoch on; the first runs at {wording.rate(first)} examples/s.")
+        sentences.append(
+            f"That is from the second epoch on; the first runs at {wording.rate(first)} examples/s."
+        )
     sentences += [capped(trial), closing]
     sentences += wording.not_applied(trial.ignored)
     if trial.provenance != "measured":
@@ -41,7 +53,11 @@ def about(trial: Trial, baseline: Trial, job_leads: bool = False) -> str:
 
 def capped(trial: Trial) -> str:
     cap = batch_cap(trial)
-    return f"Batch {trial.config.batch_size:,} is capped at {cap:,}, the most that the data gives." if cap else ""
+    return (
+        f"Batch {trial.config.batch_size:,} is capped at {cap:,}, the most that the data gives."
+        if cap
+        else ""
+    )
 
 
 def about_baseline(baseline: Trial) -> str:
@@ -52,7 +68,8 @@ def about_baseline(baseline: Trial) -> str:
         return "The measurement was stopped before it finished."
     speed = f"{wording.rate(baseline.throughput)} examples/s"
     return (
-        f"As written, the model trains {speed} and peaks at {wording.megabytes(peak)}. {_job(baseline, None)}".strip()
+        f"As written, the model trains {speed} and peaks at {wording.megabytes(peak)}."
+        f" {_job(baseline, None)}".strip()
     )
 
 
@@ -62,13 +79,22 @@ def _job(trial: Trial, baseline: Trial | None) -> str:
         return ""
     besides = f", without {wording.names(job.left_out)}" if job.left_out else ""
     if job.epochs:
-        instead = f" instead of {wording.duration(old.total)}" if old and overall_verdict(trial) != "same" else ""
+        instead = (
+            f" instead of {wording.duration(old.total)}"
+            if old and overall_verdict(trial) != "same"
+            else ""
+        )
         if old and old.epochs and old.epochs != job.epochs:
-            besides = f", for {wording.counted(job.epochs, 'epoch')} in the place of {old.epochs:,}{besides}"
+            besides = (
+                f", for {wording.counted(job.epochs, 'epoch')} in the place of"
+                f" {old.epochs:,}{besides}"
+            )
         return f"The job would take {wording.job_length(job)}{instead}{besides}."
-    if old and overall_verdict(trial) not in {trial.verdict, "same", "inconclusive"}:  # the steps do not tell it all
+    # The steps do not tell it all.
+    if old and overall_verdict(trial) not in {trial.verdict, "same", "inconclusive"}:
         return (
-            f"An epoch would take {wording.duration(job.later_epoch)} instead of {wording.duration(old.later_epoch)}."
+            f"An epoch would take {wording.duration(job.later_epoch)} instead of"
+            f" {wording.duration(old.later_epoch)}."
         )
     return ""
 
@@ -94,7 +120,11 @@ def _speed(speedup: float, ends: tuple[float, float] | None) -> str:
 
 def _memory(trial: Trial, baseline: Trial) -> str:
     new, old = trial.peak, baseline.peak
-    if not new or not old or (trial.peak_device_memory is None) != (baseline.peak_device_memory is None):
+    if (
+        not new
+        or not old
+        or (trial.peak_device_memory is None) != (baseline.peak_device_memory is None)
+    ):
         return ""
     if abs(new - old) < 0.05 * old:  # within what a repeat would differ by
         return " and takes about the same memory"
@@ -109,4 +139,7 @@ def _startup(trial: Trial, baseline: Trial) -> str:
     if delay < 0.5 or trial.verdict != "faster" or not (step := break_even_step(trial, baseline)):
         return ""
     steps = wording.counted(math.ceil(float(f"{step:.2g}")), "step")
-    return f"{'Compiling' if trial.effective.xla else 'Starting'} takes {delay:.1f} s more, repaid after {steps}."
+    return (
+        f"{'Compiling' if trial.effective.xla else 'Starting'} takes {delay:.1f} s more, repaid"
+        f" after {steps}."
+    )

@@ -29,7 +29,8 @@ def _blocks(record: Results) -> list[tuple[View, Result | Results]]:
     merging = dict.fromkeys(view for view, _ in views if view.merges)
     blocks: list[tuple[View, Result | Results]] = [(view, record) for view in merging]
     blocks += [(view, result) for view, result in views if not view.merges]
-    return sorted(blocks, key=lambda block: not isinstance(block[1], FirstLook))  # a fault comes before any speed
+    # A fault comes before any speed.
+    return sorted(blocks, key=lambda block: not isinstance(block[1], FirstLook))
 
 
 def _main_block(record: Results) -> list[tuple[View, Result | Results]]:
@@ -47,7 +48,11 @@ def _as_rows(trial: Trial) -> list[Row]:
 def _trial_parts(trial: Trial, stamp: str) -> list[Rendered]:
     rows = _as_rows(trial)
     section = Section("Trial", "", plots.BARS, tables=trial_table(rows, "The run"))
-    return [Rendered(section, wording.workload(trial.snapshot), canvas.png(plots.figure(rows), stamp=stamp))]
+    return [
+        Rendered(
+            section, wording.workload(trial.snapshot), canvas.png(plots.figure(rows), stamp=stamp)
+        )
+    ]
 
 
 def _frame(record: Results) -> DataFrame:
@@ -55,7 +60,9 @@ def _frame(record: Results) -> DataFrame:
 
 
 def _figure(record: Results) -> Figure:
-    return next((view.figure(shown) for view, shown in _main_block(record)), None) or plots.figure([])
+    return next((view.figure(shown) for view, shown in _main_block(record)), None) or plots.figure(
+        []
+    )
 
 
 def _text(record: Results) -> str:
@@ -85,7 +92,10 @@ def _report(record: Results) -> Report:
     every, facts = _in_order(record), []
     for machine in (result.machine for result in every):
         facts += [("Machine", wording.hardware(machine)), ("Versions", wording.versions(machine))]
-    facts += [("Snapshot", f"{s.name}, {s.id}, taken {s.taken}") for s in (result.snapshot for result in every)]
+    facts += [
+        ("Snapshot", f"{s.name}, {s.id}, taken {s.taken}")
+        for s in (result.snapshot for result in every)
+    ]
     names = ", ".join(dict.fromkeys(result.snapshot.name for result in every))
     return Report(f"Training speed: {names}", _parts(record, ""), list(dict.fromkeys(facts)))
 
@@ -98,7 +108,9 @@ def _csv_rows(record: Results) -> list[dict[Any, Any]]:
     ]
 
 
-RESULTS_VIEW = View(frame=_frame, figure=_figure, text=_text, parts=_parts, report=_report, csv=_csv_rows)
+RESULTS_VIEW = View(
+    frame=_frame, figure=_figure, text=_text, parts=_parts, report=_report, csv=_csv_rows
+)
 TRIAL_VIEW = View(
     frame=lambda trial: trial_frame(_as_rows(trial)),
     figure=lambda trial: plots.figure(_as_rows(trial)),

@@ -27,11 +27,22 @@ def trials(every: list[Row]) -> str:
 
 
 def aligned(table: Table) -> str:
-    lines = [[plain(cell).replace("\n", " ") for cell in line] for line in (table.columns, *table.rows)]
+    lines = [
+        [plain(cell).replace("\n", " ") for cell in line] for line in (table.columns, *table.rows)
+    ]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     padded = [
-        "  ".join([name.ljust(widths[0]), *(cell.rjust(width) for cell, width in zip(rest, widths[1:], strict=True))])
+        "  ".join(
+            [
+                name.ljust(widths[0]),
+                *(cell.rjust(width) for cell, width in zip(rest, widths[1:], strict=True)),
+            ]
+        )
         for name, *rest in lines
     ]
-    remarks = [f"{row[0]}: {plain(remark)}" for row, remark in zip(table.rows, table.remarks, strict=False) if remark]
+    remarks = [
+        f"{row[0]}: {plain(remark)}"
+        for row, remark in zip(table.rows, table.remarks, strict=False)
+        if remark
+    ]
     return "\n".join([*padded, *([""] if remarks else []), *remarks])

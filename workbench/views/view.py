@@ -31,21 +31,31 @@ class View:
     frame: Callable[[Any], DataFrame]
     figure: Callable[[Any], Figure]
     text: Callable[[Any], str]
-    parts: Callable[[Any, str], list[Rendered]]  # for pages and reports; the second argument is stamped under plots
+    # For pages and reports; the second argument is stamped under plots.
+    parts: Callable[[Any, str], list[Rendered]]
     title: Callable[[Any], str] = lambda record: type(record).__name__
-    quiz: Callable[[Any], list[QuizItem]] = lambda _: []  # no prompt or order of choices may give the answer away
+    # No prompt or order of choices may give the answer away.
+    quiz: Callable[[Any], list[QuizItem]] = lambda _: []
     report: Callable[[Any], Report] | None = None  # for a record that has a `report` method
     csv: Callable[[Any], list[dict[Any, Any]]] | None = None  # by default the rows of `frame`
-    merges: bool = False  # all results of its kind are shown as one, so its functions also take `Results`
+    # All results of its kind are shown as one, so its functions also take `Results`.
+    merges: bool = False
 
     def csv_rows(self, record: Any) -> list[dict[Any, Any]]:
-        return self.csv(record) if self.csv else list(self.frame(record).astype(object).to_dict("records"))
+        return (
+            self.csv(record)
+            if self.csv
+            else list(self.frame(record).astype(object).to_dict("records"))
+        )
 
     def for_terminal(self, record: Any) -> str:
-        return _CONTROL.sub(" ", self.text(record))  # a name or an error could hold terminal escape codes
+        # A name or an error could hold terminal escape codes.
+        return _CONTROL.sub(" ", self.text(record))
 
     def for_notebook(self, record: Any) -> str:
-        return pages.render("style") + "".join(pages.render("answer", part) for part in self.parts(record, ""))
+        return pages.render("style") + "".join(
+            pages.render("answer", part) for part in self.parts(record, "")
+        )
 
     def display(self, record: Any) -> None:
         parts = [part.without(warned.shown_in_this_cell()) for part in self.parts(record, "")]
@@ -72,7 +82,10 @@ def answer_view(
     frame: Callable[[A], DataFrame],
     quiz: Callable[[A], list[QuizItem]] = lambda _: [],
 ) -> View:
-    """The view of most questions. Its one Section serves the notebook, the panel, the terminal and reports alike."""
+    """The view of most questions.
+
+    Its one Section serves the notebook, the panel, the terminal and reports alike.
+    """
 
     def with_notes(record: A) -> Section:
         shown = section(record)

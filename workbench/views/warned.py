@@ -1,4 +1,7 @@
-"""A result's warnings as Python warnings. A cell that has shown one does not show it again with the result."""
+"""A result's warnings as Python warnings.
+
+A cell that has shown one does not show it again with the result.
+"""
 
 import warnings
 from typing import Any, cast

@@ -31,15 +31,21 @@ def setting(name: str, value: object) -> str:
     if name == "optimizer":
         value = next((known for known in specs.OPTIMIZERS if known.lower() == value), value)
     shown = f"{value:.3g}" if isinstance(value, float) else value
-    return (knob.phrase or words + " {}").format(shown, s="" if value == 1 else "s").replace("_", " ")
+    return (
+        (knob.phrase or words + " {}").format(shown, s="" if value == 1 else "s").replace("_", " ")
+    )
 
 
 def label(config: Config, baseline: Config) -> str:
     """The knobs of `config` that differ from the baseline, in words."""
     knobs = config.to_dict()
     forced = {(knob.name, knob.off.value) for knob in KNOBS.values() if knob.off}
-    differing = {name: v for name, v in knobs.items() if v != getattr(baseline, name) or (name, v) in forced}
-    return " + ".join(setting(*item) for item in (differing or knobs).items()) or f"{BASELINE}, again"
+    differing = {
+        name: v for name, v in knobs.items() if v != getattr(baseline, name) or (name, v) in forced
+    }
+    return (
+        " + ".join(setting(*item) for item in (differing or knobs).items()) or f"{BASELINE}, again"
+    )
 
 
 def knob(name: str) -> str:
@@ -66,16 +72,26 @@ def capitalized(words: str) -> str:
 
 
 def shortened(labels: Sequence[str]) -> list[tuple[str, str]]:
-    """Each label within a row's width, and what was left out of it. The knobs that tell it from the others stay."""
+    """Each label within a row's width, and what was left out of it.
+
+    The knobs that tell it from the others stay.
+    """
     split = [label.split(" + ") for label in labels]
     counts = collections.Counter(part for parts in split for part in parts)
     found = []
     for label, parts in zip(labels, split, strict=True):
         kept = sorted(parts, key=counts.__getitem__)
-        while len(label) > _LABEL_WIDTH and len(kept) > 1 and len(" + ".join([*kept, "9 more"])) > _LABEL_WIDTH:
+        while (
+            len(label) > _LABEL_WIDTH
+            and len(kept) > 1
+            and len(" + ".join([*kept, "9 more"])) > _LABEL_WIDTH
+        ):
             kept.pop()
         rest = [part for part in parts if part not in kept]
-        shown = [*(part for part in parts if part in kept), *([f"{len(rest)} more"] if rest else [])]
+        shown = [
+            *(part for part in parts if part in kept),
+            *([f"{len(rest)} more"] if rest else []),
+        ]
         found.append((" + ".join(shown), " + ".join(rest)))
     return found
 
@@ -83,7 +99,9 @@ def shortened(labels: Sequence[str]) -> list[tuple[str, str]]:
 def trial_name(trial: Trial, baseline: Trial) -> str:
     if trial.snapshot.id == baseline.snapshot.id:
         return label(trial.config, baseline.effective)
-    return f"new {trial.snapshot.name}" + (f" + {setting_name(trial.config)}" if trial.config != Config() else "")
+    return f"new {trial.snapshot.name}" + (
+        f" + {setting_name(trial.config)}" if trial.config != Config() else ""
+    )
 
 
 def measured_on(mismatch: str) -> str:
@@ -139,9 +157,18 @@ def rate(value: float) -> str:
 def ratio(value: float, interval: tuple[float, float] | None) -> tuple[str, str]:
     """The speed-up and its interval, such as ("2.9×", "2.7 to 3.1")."""
     width = interval[1] - interval[0] if interval else value / 2
-    places = min(4, max(0 if value >= 10 else 1 if value >= 1.5 else 2, -math.floor(math.log10(max(width, 1e-4) / 2))))
+    places = min(
+        4,
+        max(
+            0 if value >= 10 else 1 if value >= 1.5 else 2,
+            -math.floor(math.log10(max(width, 1e-4) / 2)),
+        ),
+    )
     places = min(places, 2) if value > 0.1 else places
-    return f"{value:.{places}f}×", f"{interval[0]:.{places}f} to {interval[1]:.{places}f}" if interval else ""
+    return (
+        f"{value:.{places}f}×",
+        f"{interval[0]:.{places}f} to {interval[1]:.{places}f}" if interval else "",
+    )
 
 
 def megabytes(size: float) -> str:
@@ -161,7 +188,13 @@ def staleness(updates: float | None) -> str:
 def workload(snapshot: Snapshot) -> str:
     if not (count := snapshot.parameters):
         return snapshot.name
-    short = f"{count / 1e6:.1f}M" if count >= 1e6 else f"{count / 1e3:.0f}k" if count >= 1e4 else f"{count:,}"
+    short = (
+        f"{count / 1e6:.1f}M"
+        if count >= 1e6
+        else f"{count / 1e3:.0f}k"
+        if count >= 1e4
+        else f"{count:,}"
+    )
     return f"{snapshot.name} · {short} parameters"
 
 
@@ -185,7 +218,9 @@ def written(effective: Config) -> str:
 
 def examined(record: Result) -> str:
     config = getattr(record, "examined", None) or getattr(record, "config", Config())
-    return subject(record.snapshot, record.machine) + (f" · {setting_name(config)}" if config.to_dict() else "")
+    return subject(record.snapshot, record.machine) + (
+        f" · {setting_name(config)}" if config.to_dict() else ""
+    )
 
 
 def versions(machine: Machine) -> str:

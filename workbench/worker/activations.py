@@ -10,12 +10,12 @@ import keras
 import tensorflow as tf
 
 from workbench.compat import keras_private, libraries, tensorflow_private
-from workbench.compat.interfaces import LayerLike, ModelLike, OptimizerLike
+from workbench.compat.interfaces import ModelLike, OptimizerLike
 
 
 @dataclass
 class LayerCall:
-    layer: LayerLike
+    layer: Any
     depth: int  # 0 for the model
     inputs: list[Any]  # every tensor among its arguments
     outputs: list[Any] = field(default_factory=list)
@@ -30,11 +30,17 @@ class Forward:
     losses: set[Any]  # the operations that give what `add_loss` was called with
 
     def held(self, operations: list[Any]) -> int:
-        return sum(size(tensor) for op in operations for tensor in op.outputs if tensor.name in self.kept)
+        return sum(
+            size(tensor) for op in operations for tensor in op.outputs if tensor.name in self.kept
+        )
 
 
 def size(tensor: Any) -> int:
-    return int((tensor.shape.num_elements() or 0) * tensor.dtype.size) if tensor.dtype.is_numeric else 0
+    return (
+        int((tensor.shape.num_elements() or 0) * tensor.dtype.size)
+        if tensor.dtype.is_numeric
+        else 0
+    )
 
 
 def forward_pass(model: ModelLike) -> Any:
@@ -58,10 +64,16 @@ def trace_step(model: ModelLike, batch: Any) -> Forward:
             model.train_step(data)
         calls.append(LayerCall(model, 0, [], operations=graph.get_operations()))
 
-    operations = tf.function(step, autograph=False).get_concrete_function(batch).graph.get_operations()
+    operations = (
+        tf.function(step, autograph=False).get_concrete_function(batch).graph.get_operations()
+    )
     backward = {op for op in operations if "gradient_tape/" in op.name}
     read = [part for op in backward if op.type not in {"Shape", "ShapeN"} for part in op.inputs]
-    kept = {part.name for part in read if part.op not in backward and part.op.type not in {"ReadVariableOp", "Const"}}
+    kept = {
+        part.name
+        for part in read
+        if part.op not in backward and part.op.type not in {"ReadVariableOp", "Const"}
+    }
     return Forward(calls, kept, set())
 
 
@@ -76,13 +88,21 @@ def trace_forward(model: ModelLike, inputs: Any) -> Forward:
         graph = tf.compat.v1.get_default_graph()
         with tf.GradientTape() as tape, _recording(calls):
             outputs = [
-                part for part in tf.nest.flatten(forward_pass(model)(x, training=True)) if part.dtype.is_floating
+                part
+                for part in tf.nest.flatten(forward_pass(model)(x, training=True))
+                if part.dtype.is_floating
             ]
-        losses.update(loss.op for call in calls for loss in call.layer.losses if tf.is_symbolic_tensor(loss))
+        losses.update(
+            loss.op for call in calls for loss in call.layer.losses if tf.is_symbolic_tensor(loss)
+        )
         first = len(graph.get_operations())
         tape.gradient(outputs, list(map(libraries.value_of, model.trainable_weights)))
-        backward = [op for op in graph.get_operations()[first:] if op.type not in {"Shape", "ShapeN"}]
-        kept.update(part.name for op in backward for part in op.inputs if part.op.type != "ReadVariableOp")
+        backward = [
+            op for op in graph.get_operations()[first:] if op.type not in {"Shape", "ShapeN"}
+        ]
+        kept.update(
+            part.name for op in backward for part in op.inputs if part.op.type != "ReadVariableOp"
+        )
 
     tf.function(step, autograph=False).get_concrete_function(inputs)
     return Forward(calls, kept, losses)
@@ -105,11 +125,21 @@ def around_layer_calls(wrapper: Callable[..., Any]) -> Iterator[None]:
         yield
 
 
-def without_updates(model: ModelLike, seen: Callable[[Any], object] = lambda _: None) -> contextlib.ExitStack:
+def without_updates(
+    model: ModelLike, seen: Callable[[Any], object] = lambda _: None
+) -> contextlib.ExitStack:
     """Within this block, the model's optimizers only hand their pairs of a gradient and a variable to `seen`."""
 
-    def apply(optimizer: OptimizerLike, grads: Any, trainable_variables: Any = None, **_: Any) -> None:
-        seen(zip(grads, trainable_variables or keras_private.optimized_variables(optimizer), strict=True))
+    def apply(
+        optimizer: OptimizerLike, grads: Any, trainable_variables: Any = None, **_: Any
+    ) -> None:
+        seen(
+            zip(
+                grads,
+                trainable_variables or keras_private.optimized_variables(optimizer),
+                strict=True,
+            )
+        )
 
     def apply_gradients(_: Any, grads_and_vars: Any, *__: Any, **___: Any) -> None:
         seen(grads_and_vars)
@@ -128,7 +158,7 @@ def _recording(calls: list[LayerCall]) -> contextlib.AbstractContextManager[None
     def tensors(values: Any) -> list[Any]:
         return [value for value in keras.tree.flatten(values) if tf.is_symbolic_tensor(value)]
 
-    def recorded(original: Any, layer: LayerLike, /, *args: Any, **kwargs: Any) -> Any:
+    def recorded(original: Any, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
         nonlocal depth
         if tf.compat.v1.get_default_graph() is not graph:  # within a loop, or a build
             return original(layer, *args, **kwargs)

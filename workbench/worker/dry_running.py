@@ -70,13 +70,17 @@ def dry_run_snapshot(job: Job[DryRunRecord], call: DryRunSnapshot) -> NoReturn:
 
 def _fit(setup: Setup, arguments: dict[str, Any]) -> None:
     model = setup.model
-    (type(model) if setup.workload.calls_own_fit else library_of(model).Model).fit(model, **arguments)
+    (type(model) if setup.workload.calls_own_fit else library_of(model).Model).fit(
+        model, **arguments
+    )
 
 
 def _arguments_of_fit(setup: Setup, with_callbacks: bool) -> dict[str, Any]:
     workload, schedule = setup.workload, restore_schedule(setup.workload)
     arguments = _started(setup.arguments) | {"verbose": 0}
-    arguments |= {name: schedule[name] for name in ("initial_epoch", "validation_freq") if name in schedule}
+    arguments |= {
+        name: schedule[name] for name in ("initial_epoch", "validation_freq") if name in schedule
+    }
     arguments["epochs"] = workload.description.epochs or schedule.get("initial_epoch", 0) + _EPOCHS
     if with_callbacks and "callbacks" not in workload.left_behind:
         arguments["callbacks"] = restore_callbacks(workload, setup.model)
@@ -84,7 +88,9 @@ def _arguments_of_fit(setup: Setup, with_callbacks: bool) -> dict[str, Any]:
         data = _started(validation)
         arguments |= {"validation_data": data["x"], "validation_steps": validation["steps"]}
         if is_arrays(validation["x"]):
-            arguments["validation_data"] = tuple(data.get(name) for name in ("x", "y", "sample_weight"))
+            arguments["validation_data"] = tuple(
+                data.get(name) for name in ("x", "y", "sample_weight")
+            )
             arguments["validation_batch_size"] = batch_size_of(validation)
     return arguments
 
@@ -119,7 +125,9 @@ def _to_its_end(dry_run: DryRun, run: Callable[[], None]) -> NoReturn:
             raise
         traceback.print_exc()
         frames = traceback.extract_tb(error.__traceback__)
-        stack = tuple((frame.filename, frame.lineno or 0) for frame in frames if is_users(frame.filename))
+        stack = tuple(
+            (frame.filename, frame.lineno or 0) for frame in frames if is_users(frame.filename)
+        )
         where = f" at {place(*stack[-1])}" if stack else ""
         reason = f"it failed{where} with {explain.cause(error).rstrip('.')}"
         dry_run.finish(Ending("failed", stack, type(error).__name__, reason))

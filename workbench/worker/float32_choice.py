@@ -16,7 +16,12 @@ from workbench.compat.keras_private import all_layers
 from workbench.compat.libraries import is_a, overrides, weights_of
 from workbench.errors import WorkloadError
 from workbench.worker import explain
-from workbench.worker.activations import around_layer_calls, forward_pass, runs_python, without_updates
+from workbench.worker.activations import (
+    around_layer_calls,
+    forward_pass,
+    runs_python,
+    without_updates,
+)
 
 # These layers take raw measurements, which can exceed float16's 65,504.
 _TAKE_RAW_VALUES = ("layers.Normalization", "layers.Discretization")
@@ -34,7 +39,8 @@ class _Call:
 class KeptInFloat32:
     exact: set[Any] = field(default_factory=set)  # the layers that compute in float32
     uncast: set[Any] = field(default_factory=set)  # those that must not cast what they are given
-    widened: set[Any] = field(default_factory=set)  # those whose output comes from an operation, and must be cast
+    # Those whose output comes from an operation, and must be cast.
+    widened: set[Any] = field(default_factory=set)
 
 
 class Untraceable(Exception):
@@ -43,27 +49,45 @@ class Untraceable(Exception):
 
 def choose(model: ModelLike, batch_spec: Any, notes: list[str]) -> KeptInFloat32:
     kept = KeptInFloat32({layer for layer in all_layers(model) if is_a(layer, *_TAKE_RAW_VALUES)})
-    kept.exact.update(layer for layer in all_layers(model) if any(map(is_loaded, vars(layer).values())))
+    kept.exact.update(
+        layer for layer in all_layers(model) if any(map(is_loaded, vars(layer).values()))
+    )
     try:
         if not is_a(model, "Model"):
             with without_updates(model):
                 _read_trace(kept, model.train_step, batch_spec)
         elif not overrides(model, "train_step"):
-            _read_trace(kept, forward_pass(model), keras.utils.unpack_x_y_sample_weight(batch_spec)[0])
+            _read_trace(
+                kept, forward_pass(model), keras.utils.unpack_x_y_sample_weight(batch_spec)[0]
+            )
         else:  # it may call the model on something else than the batch, or only parts of it
-            with without_updates(model):  # they are built later, for the model as the knobs leave it
-                _read_trace(kept, lambda batch: model.distribute_strategy.run(model.train_step, (batch,)), batch_spec)
+            # They are built later, for the model as the knobs leave it.
+            with without_updates(model):
+                _read_trace(
+                    kept,
+                    lambda batch: model.distribute_strategy.run(model.train_step, (batch,)),
+                    batch_spec,
+                )
     except Exception as error:
-        if isinstance(error, WorkloadError) or explain.is_internal(error) or not _runs_eagerly(model):
+        if (
+            isinstance(error, WorkloadError)
+            or explain.is_internal(error)
+            or not _runs_eagerly(model)
+        ):
             raise  # training traces the same code
         reason = explain.located(error)
-        parts = [part for part in (model, *model.layers) if is_a(part, "Model") and _inputs_of(part)]
-        if {id(weight) for part in parts for weight in weights_of(part)} != set(map(id, model.weights)) or not parts:
+        parts = [
+            part for part in (model, *model.layers) if is_a(part, "Model") and _inputs_of(part)
+        ]
+        if {id(weight) for part in parts for weight in weights_of(part)} != set(
+            map(id, model.weights)
+        ) or not parts:
             raise Untraceable(reason) from error
         for part in parts[:1] if parts[0] is model else parts:
             _read_trace(kept, forward_pass(part), _inputs_of(part))
         notes.append(
-            f"The step cannot be traced, so the layers that stay in float32 come from the model alone. {reason}"
+            "The step cannot be traced, so the layers that stay in float32 come from the model"
+            f" alone. {reason}"
         )
     return kept
 
@@ -73,7 +97,9 @@ def _runs_eagerly(model: ModelLike) -> bool:
 
 
 def _inputs_of(model: ModelLike) -> Any:
-    spec = [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in getattr(model, "inputs", None) or ()]
+    spec = [
+        tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in getattr(model, "inputs", None) or ()
+    ]
     return spec[0] if len(spec) == 1 else spec
 
 
@@ -87,11 +113,21 @@ def _read_trace(kept: KeptInFloat32, function: Any, spec: Any) -> None:
         graph = tf.function(forward, autograph=False).get_concrete_function(spec).graph
     calls = [call for call in calls if all(op.graph is graph for op in call.inputs | call.outputs)]
     # Ids are the floats that reach a cast to an integer straight from the inputs.
-    casts = [op for op in graph.get_operations() if op.type == "Cast" and op.outputs[0].dtype.is_integer]
+    casts = [
+        op for op in graph.get_operations() if op.type == "Cast" and op.outputs[0].dtype.is_integer
+    ]
     paths = [_float_ancestors([op.inputs[0].op]) for op in casts if op.inputs[0].dtype.is_floating]
-    paths += [_float_ancestors(call.inputs) for call in calls if is_a(call.layer, *_TAKE_RAW_VALUES)]
-    raw = set().union(*(path for path in paths if not any(op.type == "ReadVariableOp" for op in path)))
-    layers = [call for call in calls if not is_a(call.layer, "Model") and not keras_2.is_operation(call.layer)]
+    paths += [
+        _float_ancestors(call.inputs) for call in calls if is_a(call.layer, *_TAKE_RAW_VALUES)
+    ]
+    raw = set().union(
+        *(path for path in paths if not any(op.type == "ReadVariableOp" for op in path))
+    )
+    layers = [
+        call
+        for call in calls
+        if not is_a(call.layer, "Model") and not keras_2.is_operation(call.layer)
+    ]
     kept.exact.update(call.layer for call in layers if call.outputs & raw)
     kept.uncast.update(call.layer for call in calls if call.inputs & raw)
 
@@ -103,7 +139,8 @@ def _read_trace(kept: KeptInFloat32, function: Any, spec: Any) -> None:
             last = next((inner.layer for inner in layers if op in inner.outputs), None)
             # A block of the user's own can be the whole network, so only its output is widened.
             if last is not None and (
-                len(all_layers(last)) == 1 or type(last).__module__.startswith(("keras.", "tf_keras."))
+                len(all_layers(last)) == 1
+                or type(last).__module__.startswith(("keras.", "tf_keras."))
             ):
                 kept.exact.update(all_layers(last))
             else:

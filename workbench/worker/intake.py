@@ -41,8 +41,8 @@ from workbench.worker.knobs import read_knobs
 _WATCH_SECONDS = 0.5
 _FIRST_WORD_SECONDS = 15.0  # later words come after twice the time
 _NO_KEYBOARD = (
-    "It waits for you to type, but it runs in a worker, which has no keyboard. Set that value in the code, or read it "
-    "from an argument or an environment variable."
+    "It waits for you to type, but it runs in a worker, which has no keyboard. Set that value in"
+    " the code, or read it from an argument or an environment variable."
 )
 
 
@@ -70,7 +70,10 @@ def _running_users_code(failed: str, remedy: str = "") -> Iterator[None]:
         if explain.is_internal(error) or explain.out_of_memory(error):
             raise
         if isinstance(error, OSError) and error.errno in {errno.EOVERFLOW, errno.EROFS}:
-            remedy = f"Our private view of your files may be the cause, if another user or group has it. {HOW_TO_ALLOW}"
+            remedy = (
+                "Our private view of your files may be the cause, if another user or group has it."
+                f" {HOW_TO_ALLOW}"
+            )
         if isinstance(error, EOFError) and _waited_for_typing(error):
             remedy = _NO_KEYBOARD
         raise WorkloadError(f"{failed} {explain.located(error)} {remedy}".strip()) from error
@@ -94,7 +97,9 @@ def _report_place_while_running(job: Job[Any], name: str) -> None:
             if seconds > max(_FIRST_WORD_SECONDS, 2 * said_at):
                 said_at = seconds
                 lines = running_lines(in_main_thread=True)
-                job.report_place(StillRunning(name, seconds, quoted_place(*lines[-1]) if lines else ""))
+                job.report_place(
+                    StillRunning(name, seconds, quoted_place(*lines[-1]) if lines else "")
+                )
 
     threading.Thread(target=report, daemon=True).start()
 
@@ -106,7 +111,9 @@ def capture_script(job: Job[Workload], call: CaptureScript) -> NoReturn:
             interception.close()
             check_backend()
             script = replace(call.script, seconds_to_training=time.monotonic() - began)
-            workload = replace(capture(job.snapshot, find(), read_knobs, script.path), script=script)
+            workload = replace(
+                capture(job.snapshot, find(), read_knobs, script.path), script=script
+            )
             workload.store()
             job.files.keep_for_snapshot()
             job.send(workload)
@@ -129,7 +136,9 @@ def capture_script(job: Job[Workload], call: CaptureScript) -> NoReturn:
     interception = Interception(call.script.fit_index, skipper, end)
     if skipper:
         interception.enter_context(skipper)
-    with _running_users_code(f"{call.script.path.name} failed before its fit.", "Fix this error and run again."):
+    with _running_users_code(
+        f"{call.script.path.name} failed before its fit.", "Fix this error and run again."
+    ):
         try:
             run_to_training(call.script, interception)
         finally:
@@ -154,15 +163,22 @@ def capture_functions(job: Job[Workload], call: CaptureFunctions) -> Workload:
             validation = validation_arguments(named)
         except (WorkloadError, TypeError, ValueError):  # a question that needs it will say so
             validation = None
-        description = describe(model.name, model, read_knobs(model, for_reading(arguments, named, validation)), named)
-    # Each worker starts from the kernel's settings, as this one did; only threads and GPUs must be known ahead.
+        description = describe(
+            model.name, model, read_knobs(model, for_reading(arguments, named, validation)), named
+        )
+    # Each worker starts from the kernel's settings, as this one did; only threads and GPUs must be
+    # known ahead.
     built = description.settings
-    settings = replace(settings, threads=max(settings.threads, built.threads), visible_gpus=built.visible_gpus)
+    settings = replace(
+        settings, threads=max(settings.threads, built.threads), visible_gpus=built.visible_gpus
+    )
     description, origins = (
         replace(description, settings=settings),
         replace(watched_origins(model), keras=keras_name(model)),
     )
-    workload = Workload(folder, description, from_functions=True, environment=call.environment, origins=origins)
+    workload = Workload(
+        folder, description, from_functions=True, environment=call.environment, origins=origins
+    )
     workload.store()
     job.files.keep_for_snapshot()
     return workload

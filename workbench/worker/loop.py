@@ -48,7 +48,9 @@ class _SizeRange:
     def note(self, data: Any) -> None:
         tensors = [part for part in tf.nest.flatten(data) if isinstance(part, tf.Tensor)]
         if not all(part.shape.is_fully_defined() for part in tensors):
-            sizes = tf.stack([rows(data), sum(tf.reduce_sum(tf.shape(part, tf.int64)[1:]) for part in tensors)])
+            sizes = tf.stack(
+                [rows(data), sum(tf.reduce_sum(tf.shape(part, tf.int64)[1:]) for part in tensors)]
+            )
             self._extremes.assign(tf.maximum(self._extremes, tf.concat([sizes, -sizes], 0)))
 
     def has_grown(self) -> bool:
@@ -61,7 +63,9 @@ class _SizeRange:
 
 
 class Loop:
-    def __init__(self, model: Any, calls_own_fit: bool, synchronise: Callable[[], None], counts: Any = None) -> None:
+    def __init__(
+        self, model: Any, calls_own_fit: bool, synchronise: Callable[[], None], counts: Any = None
+    ) -> None:
         """`counts` is given by a strategy that counts examples and steps itself."""
         self.model = model
         self.traces = 0
@@ -80,7 +84,8 @@ class Loop:
         self._shapes: set[str] = set()
         self._sizes = _SizeRange() if model.jit_compile and counts is None else None
         self._is_counting = counts is None
-        self._examples = self._steps = 0  # of the steps that Python counts, since operations would slow an eager one
+        # Of the steps that Python counts, since operations would slow an eager one.
+        self._examples = self._steps = 0
         self._counts = _new_counts(model) if counts is None else counts
         self._instrument()
 
@@ -92,7 +97,8 @@ class Loop:
     def mark(self) -> Counters:
         self._synchronise()
         now = time.perf_counter()
-        if self._sizes and self._sizes.has_grown():  # XLA has compiled again, which costs as a trace does
+        # XLA has compiled again, which costs as a trace does.
+        if self._sizes and self._sizes.has_grown():
             self.traces += 1
             self.shapes_vary |= self._sizes.examples_vary
         examples, steps = self._counts.numpy().tolist()
@@ -100,7 +106,11 @@ class Loop:
         return Counters(examples + self._examples, steps + self._steps, now)
 
     def why_recompiled(self, with_xla: bool) -> str | None:
-        return "XLA compiles again for each new shape of batch" if with_xla and self.shapes_vary else None
+        return (
+            "XLA compiles again for each new shape of batch"
+            if with_xla and self.shapes_vary
+            else None
+        )
 
     def before_pause(self) -> None:
         """An iterator that lives through a pause is slow to free, so that must not be timed."""
@@ -109,8 +119,15 @@ class Loop:
 
     @contextlib.contextmanager
     def apart(self, batches: Any) -> Iterator[Callable[[], Any]]:
-        """A function that trains on these batches, unseen by the controller and the counters. For one replica."""
-        counts, in_python, iterator = self._counts.numpy(), (self._examples, self._steps), iter(batches)
+        """A function that trains on these batches, unseen by the controller and the counters.
+
+        For one replica.
+        """
+        counts, in_python, iterator = (
+            self._counts.numpy(),
+            (self._examples, self._steps),
+            iter(batches),
+        )
         yield lambda: self._train_function(iterator)
         self._counts.assign(counts)
         self._examples, self._steps = in_python
@@ -124,7 +141,9 @@ class Loop:
             raise WorkloadError(EMPTY)
         return mark
 
-    def run(self, arguments: dict[str, Any], controller: Controller[T], callbacks: Sequence[Any] = ()) -> T:
+    def run(
+        self, arguments: dict[str, Any], controller: Controller[T], callbacks: Sequence[Any] = ()
+    ) -> T:
         """Train until the controller returns. The controller starts when the first epoch does."""
         gc.collect()  # the last run's iterator would go on filling its buffers
         self._hold(None)
@@ -134,7 +153,9 @@ class Loop:
         def on_event(epoch_ended: bool) -> None:
             nonlocal stepped
             if epoch_ended and not stepped:
-                raise WorkloadError(f"{EMPTY} If it is a generator, it must start anew for each epoch.")
+                raise WorkloadError(
+                    f"{EMPTY} If it is a generator, it must start anew for each epoch."
+                )
             stepped = not epoch_ended
             # Let Keras free the iterator, at the cost of a plain fit.
             if epoch_ended and not self._was_paused and not keeps_iterator:
@@ -159,7 +180,9 @@ class Loop:
 
     def _hold(self, iterator: Any) -> None:
         """Hold `iterator`, and free the last one in a thread. After a pause, freeing can wait for a timer of tf.data's
-        autotuner, which grows while the worker is stopped, and so can take many times as long as the epoch did."""
+        autotuner, which grows while the worker is stopped, and so can take many times as long as
+        the epoch did.
+        """
         self._was_paused = False
         old, self._iterator = self._iterator, [iterator]
         if old[0] is not None:
@@ -178,18 +201,26 @@ class Loop:
                 self.shapes_vary |= len(self._shapes) > 1
                 if self._sizes and self.compiled_by_xla:
                     self._sizes.note(data)
-            if self._is_counting and tf.executing_eagerly() and model.distribute_strategy.num_replicas_in_sync == 1:
+            if (
+                self._is_counting
+                and tf.executing_eagerly()
+                and model.distribute_strategy.num_replicas_in_sync == 1
+            ):
                 self._examples, self._steps = self._examples + rows_in(data), self._steps + 1
-            elif self._is_counting:  # in the step itself, so batches of any size count for what they are
+            elif self._is_counting:
+                # In the step itself, so batches of any size count for what they are.
                 self._counts.assign_add(tf.stack([rows(data), 1]))
             return train_step(data)
 
-        keras_private.set_attribute(self.model, "train_step", tensorflow_private.unconverted(counted_step))
+        keras_private.set_attribute(
+            self.model, "train_step", tensorflow_private.unconverted(counted_step)
+        )
         self._watch_loss_scaling(self.model.optimizer)
         self.model.make_train_function(force=True)
         self._train_function = train_function = self.model.train_function
 
-        # Not a callback: one for each batch makes Keras fetch the logs, and so wait for the device, at every step.
+        # Not a callback: one for each batch makes Keras fetch the logs, and so wait for the device,
+        # at every step.
         def watched(iterator: Any) -> Any:
             if iterator is not self._iterator[0]:
                 self._hold(iterator)
@@ -215,6 +246,9 @@ class Loop:
 
 
 def _new_counts(model: Any) -> Any:
-    summed_on_read = {"synchronization": tf.VariableSynchronization.ON_READ, "aggregation": tf.VariableAggregation.SUM}
+    summed_on_read = {
+        "synchronization": tf.VariableSynchronization.ON_READ,
+        "aggregation": tf.VariableAggregation.SUM,
+    }
     with model.distribute_strategy.scope():
         return tf.Variable(tf.zeros(2, tf.int64), trainable=False, **summed_on_read)

@@ -35,7 +35,8 @@ def main(channel: Channel, payload: bytes) -> None:
     files = Files(channel.folder, request.snapshot, request.files, stop)
     job: Job[object, object] = Job(channel, request.snapshot, request.config, files)
     try:
-        work = call.find_handler()  # before the user's folders are on the path, where they could shadow a library
+        # Before the user's folders are on the path, where they could shadow a library.
+        work = call.find_handler()
         keras.config.disable_traceback_filtering()  # the frames tell which layer failed
         keep_files_in(channel.folder)
         with contextlib.suppress(WorkloadError):  # the doctor reports a private name that is gone
@@ -50,10 +51,12 @@ def main(channel: Channel, payload: bytes) -> None:
         job.send(work(job, call))
     except (Exception, SystemExit) as error:  # a call that fails is a result
         if isinstance(error, SystemExit) and not call.needs_snapshot:
-            raise  # a script refused its arguments; the kernel reports its exit status and its last line
+            # A script refused its arguments; the kernel reports its exit status and its last line.
+            raise
         failure = explain.failure(error, job.config, origins)
         if failure.lost:
-            time.sleep(0.5)  # give the rendezvous time to notice the lost task, since it can name it
+            # Give the rendezvous time to notice the lost task, since it can name it.
+            time.sleep(0.5)
         with contextlib.suppress(OSError, ValueError):
             sys.stdout.flush()  # the kernel reads the log now
         job.report_end(failure)

@@ -1,4 +1,7 @@
-"""Recomputing activations, in plain TensorFlow and Keras. `code` hands these two functions to the user as they are."""
+"""Recomputing activations, in plain TensorFlow and Keras.
+
+`code` hands these two functions to the user as they are.
+"""
 
 from typing import Any
 
@@ -11,7 +14,11 @@ from workbench.compat.interfaces import ModelLike
 def recompute(block: Any) -> None:
     """Run a layer again in the backward pass, with the same random draws, and keep none of its activations."""
     call = block.call
-    state = [v for v in block.variables if v.name in ("seed_generator_state", "moving_mean", "moving_variance")]
+    state = [
+        v
+        for v in block.variables
+        if v.name in ("seed_generator_state", "moving_mean", "moving_variance")
+    ]
 
     @tf.custom_gradient  # type: ignore[untyped-decorator]
     def finished(output: Any) -> Any:
@@ -28,7 +35,8 @@ def recompute(block: Any) -> None:
                 return call(x, *args, **kwargs)
             for variable, value in zip(state, before[0], strict=True):
                 variable.assign(value)
-            vars(block)["call"] = call  # through __call__, which tells the layers within that this is training
+            # Through __call__, which tells the layers within that this is training.
+            vars(block)["call"] = call
             outputs = block(x, *args, **{"training": True, **kwargs})
             vars(block)["call"] = recomputed
             for variable, value in zip(state, now, strict=True):
@@ -44,7 +52,9 @@ def recompute_between(model: ModelLike, cuts: list[int], again: list[int]) -> No
     """Cut a Sequential or functional model after these of its layers, and recompute the parts numbered in `again`."""
     if isinstance(model, keras.Sequential):
         ends = [0, *(cut + 1 for cut in cuts), len(model.layers)]
-        parts = [keras.Sequential(model.layers[ends[i] : ends[i + 1]]) for i in range(len(cuts) + 1)]
+        parts = [
+            keras.Sequential(model.layers[ends[i] : ends[i + 1]]) for i in range(len(cuts) + 1)
+        ]
     else:
         ends = [model.input, *(model.layers[cut].output for cut in cuts), model.output]
         parts = [keras.Model(ends[i], ends[i + 1]) for i in range(len(cuts) + 1)]

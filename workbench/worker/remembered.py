@@ -13,7 +13,10 @@ T = TypeVar("T")
 
 def remembered(workload: Workload, key: object, find: Callable[[], T]) -> T:
     """What `find` gives. None is not kept."""
-    path = workload.folder / f"found-{hashlib.sha256(ascii((key, workload.fingerprints())).encode()).hexdigest()[:16]}"
+    path = (
+        workload.folder
+        / f"found-{hashlib.sha256(ascii((key, workload.fingerprints())).encode()).hexdigest()[:16]}"
+    )
     with contextlib.suppress(FileNotFoundError):
         kept: T = pickle.loads(path.read_bytes())
         return kept

@@ -31,7 +31,8 @@ class Restored:
     was_built: bool  # whether the model was built before any knob was applied
     arguments: dict[str, Any]  # of `fit`, with the knobs so far
     own_arguments: dict[str, Any]  # as they were before the knobs
-    before_rewrites: dict[str, Any] | None = None  # `arguments`, as they were before a knob replaced the data
+    # `arguments`, as they were before a knob replaced the data.
+    before_rewrites: dict[str, Any] | None = None
     needs_all_data = False  # it trains for real, so no sample may stand in for the data
     script = ScriptFacts()
     knobs: Sequence[Any] = ()  # the handlers

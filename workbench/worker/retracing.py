@@ -24,7 +24,8 @@ class _Traced(NamedTuple):
 class TraceCounter:
     def __init__(self, notes: list[str]) -> None:
         self._counts: collections.Counter[_Traced] = collections.Counter()
-        self._latest_model: dict[Site, Any] = {}  # a weak reference, by the call that makes the model
+        # A weak reference, by the call that makes the model.
+        self._latest_model: dict[Site, Any] = {}
         try:
             tensorflow_private.watch_tracing(self._count)
             watch_layers()
@@ -33,7 +34,9 @@ class TraceCounter:
 
     def _count(self, function: Any) -> None:
         if where := definition(function):
-            self._counts[_Traced("function", getattr(function, "__name__", type(function).__name__), where)] += 1
+            self._counts[
+                _Traced("function", getattr(function, "__name__", type(function).__name__), where)
+            ] += 1
         elif where := line_of(*users_stack()[-1:]):
             self._count_within_keras(function, where)
 
@@ -41,7 +44,9 @@ class TraceCounter:
         """The user has no say in Keras's functions, but in the model whose `predict` or `fit` makes them."""
         model, name = _called_model()
         if model is None:
-            self._counts[_Traced("function", getattr(function, "__name__", type(function).__name__), where)] += 1
+            self._counts[
+                _Traced("function", getattr(function, "__name__", type(function).__name__), where)
+            ] += 1
         elif (site := made_by(model)) is None:
             self._counts[_Traced("model", name, where)] += 1
         elif self._latest_model.get(site, lambda: None)() is not model:
@@ -58,7 +63,9 @@ def _called_model() -> tuple[Any, str]:
     model = None
     for frame, _ in traceback.walk_stack(None):
         if is_users(frame.f_code.co_filename):
-            names = (name for name, value in (frame.f_globals | frame.f_locals).items() if value is model)
+            names = (
+                name for name, value in (frame.f_globals | frame.f_locals).items() if value is model
+            )
             return model, next(names, "model")
         if is_a(owner := frame.f_locals.get("self"), "Model"):
             model = owner
@@ -69,13 +76,28 @@ def _finding(traced: _Traced, count: int) -> Finding:
     what, name, where = traced
     often = f"traced {count} times, which costs time and memory each time"
     if what == "new model":
-        message = f"The model `{name}` ({place(*where)}) was built and {often}. Build it once, outside the loop."
-        change = f"# Build `{name}` once: in a callback, in on_train_begin. It shares the weights as they change."
+        message = (
+            f"The model `{name}` ({place(*where)}) was built and {often}. Build it once, outside"
+            " the loop."
+        )
+        change = (
+            f"# Build `{name}` once: in a callback, in on_train_begin. It shares the weights as"
+            " they change."
+        )
     elif what == "model":
         remedy, change = "Compile it once, and give it inputs of one shape.", ""
         message = f"For the call at {place(*where)}, the model `{name}` was {often}. {remedy}"
     else:
         remedy = "Make it once, outside any loop, and pass it tensors, not Python values."
         message = f"The tf.function `{name}` ({place(*where)}) was {often}. {remedy}"
-        change = f"@tf.function(reduce_retracing=True)  # once; then call {name}(tf.constant(value))"
-    return Finding(kind="retracing", severity="warning", name=name, message=message, change=change, **position(where))
+        change = (
+            f"@tf.function(reduce_retracing=True)  # once; then call {name}(tf.constant(value))"
+        )
+    return Finding(
+        kind="retracing",
+        severity="warning",
+        name=name,
+        message=message,
+        change=change,
+        **position(where),
+    )

@@ -33,10 +33,14 @@ class Scopes:
             return
         for name in ("compute_loss", "compute_metrics"):
             if hasattr(model, name):
-                keras_private.set_attribute(model, name, self.scoped(getattr(model, name), name, LOSS))
+                keras_private.set_attribute(
+                    model, name, self.scoped(getattr(model, name), name, LOSS)
+                )
         for optimizer in keras_private.optimizer_attributes(model).values():
             name = libraries.update_method(optimizer)
-            keras_private.set_attribute(optimizer, name, self.scoped(getattr(optimizer, name), OPTIMIZER, OPTIMIZER))
+            keras_private.set_attribute(
+                optimizer, name, self.scoped(getattr(optimizer, name), OPTIMIZER, OPTIMIZER)
+            )
 
     def _noting(self, function: Callable[..., Any], owner: Any) -> Callable[..., Any]:
         @functools.wraps(function)
@@ -59,7 +63,9 @@ class Scopes:
     def owner(self, operation: str) -> Any:
         """The innermost layer, LOSS, OPTIMIZER or other owner; None if there is none."""
         parts = operation.split("/")[:-1]
-        spans = ("/".join(parts[start:end]) for end in range(len(parts), 0, -1) for start in range(end))
+        spans = (
+            "/".join(parts[start:end]) for end in range(len(parts), 0, -1) for start in range(end)
+        )
         return next((self._owners[span] for span in spans if span in self._owners), None)
 
 

@@ -15,7 +15,8 @@ from workbench.capture.workload import Workload
 
 @dataclass(frozen=True)
 class ScriptFacts:
-    changing: Mapping[str, str] = field(default_factory=dict)  # a name that the data may read -> who changes it
+    # A name that the data may read -> who changes it.
+    changing: Mapping[str, str] = field(default_factory=dict)
     seeds_python: bool = False  # it seeds the global generator of NumPy or of Python
     seeds_tensorflow: bool = False
     steps_per_epoch: int | None = None
@@ -28,7 +29,8 @@ class ScriptFacts:
         seeds_tensorflow = about.settings.seed is not None
         seeding = (call for call in _calls(workload.origins) if "seed" in callee(call).lower())
         return cls(
-            changing=dict.fromkeys(_changed_between_fits(workload.origins), "your script") | about.changing,
+            changing=dict.fromkeys(_changed_between_fits(workload.origins), "your script")
+            | about.changing,
             seeds_python=seeds_tensorflow or about.seeds_numpy or any(map(_sets_a_seed, seeding)),
             seeds_tensorflow=seeds_tensorflow,
             steps_per_epoch=steps_per_epoch,
@@ -39,7 +41,9 @@ class ScriptFacts:
 
 def _sets_a_seed(call: ast.Call) -> bool:
     """`seed()` draws a fresh one. A helper such as `seed_everything()` has its own."""
-    given = [ast.unparse(value) for value in (*call.args, *(keyword.value for keyword in call.keywords))]
+    given = [
+        ast.unparse(value) for value in (*call.args, *(keyword.value for keyword in call.keywords))
+    ]
     is_fresh = given == ["None"] or (callee(call) == "seed" and not given)
     return callee(call).islower() and not is_fresh
 
@@ -53,7 +57,12 @@ def _trees(origins: Origins) -> dict[str, ast.Module]:
 
 
 def _calls(origins: Origins) -> Iterator[ast.Call]:
-    return (node for tree in _trees(origins).values() for node in ast.walk(tree) if isinstance(node, ast.Call))
+    return (
+        node
+        for tree in _trees(origins).values()
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Call)
+    )
 
 
 def _changed_between_fits(origins: Origins) -> set[str]:
@@ -64,8 +73,17 @@ def _changed_between_fits(origins: Origins) -> set[str]:
     data = next((argument(call, "x", 0) for call in fits if end_of(call) == site.end), None)
     if data is None or not (places := places_around(tree, site.line, site.end)):
         return set()
-    again = [call.lineno for call in fits if set(loaded(call.args[:1] or call.keywords)) & set(loaded([data]))]
-    later = [statement for place in places for statement in place.later if statement.lineno <= max(again, default=0)]
+    again = [
+        call.lineno
+        for call in fits
+        if set(loaded(call.args[:1] or call.keywords)) & set(loaded([data]))
+    ]
+    later = [
+        statement
+        for place in places
+        for statement in place.later
+        if statement.lineno <= max(again, default=0)
+    ]
     names: set[str] = set()
     loops: list[list[ast.stmt]] = [[loop] for loop in loops_among(places)]
     for statements in (later, *loops):
@@ -76,12 +94,17 @@ def _changed_between_fits(origins: Origins) -> set[str]:
 
 
 def may_count_steps_elsewhere(origins: Origins) -> bool:
-    """Whether other calls on the model may count their steps. What later cells will do is not known."""
+    """Whether other calls on the model may count their steps.
+
+    What later cells will do is not known.
+    """
     if not (origins.script or "").endswith(".py") or not origins.fit:
         return True
     for call in _calls(origins):
         is_another_fit = callee(call) == "fit" and end_of(call) != origins.fit.end
         counting = {None, "steps_per_epoch", "validation_steps", "callbacks"}
-        if limits_steps(call) or (is_another_fit and any(keyword.arg in counting for keyword in call.keywords)):
+        if limits_steps(call) or (
+            is_another_fit and any(keyword.arg in counting for keyword in call.keywords)
+        ):
             return True
     return False

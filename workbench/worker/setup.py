@@ -40,7 +40,11 @@ class Setup(Restored):
     knobs: list[KnobHandler]
 
     def __init__(
-        self, workload: Workload, config: Config, seed: int | None = None, cluster: Cluster | None = None
+        self,
+        workload: Workload,
+        config: Config,
+        seed: int | None = None,
+        cluster: Cluster | None = None,
     ) -> None:
         self.workload, self.readback = workload, Readback()
         self.config = config = self._possible(config)
@@ -60,7 +64,8 @@ class Setup(Restored):
         with self.strategy.scope(), on_their_devices(self.devices.keeps_placement):
             self.model = self._restore_model()
         keras_2.adapt(self.model)
-        if not isinstance(self.model, keras.Model):  # no frame of Keras 3 then tells the user's errors from ours
+        # No frame of Keras 3 then tells the user's errors from ours.
+        if not isinstance(self.model, keras.Model):
             tf.debugging.disable_traceback_filtering()
         self.was_built = self.model.built
         self.arguments = restore_arguments(workload.folder, workload.from_functions)
@@ -76,13 +81,18 @@ class Setup(Restored):
         lacks, written = self.workload.capabilities.lacks, self.workload.description.written
         lacking = {name: value for name, value in config.to_dict().items() if name in lacks}
         self.readback.ignored |= {
-            name: lacks[name] for name, value in lacking.items() if value != (getattr(written, name) or False)
+            name: lacks[name]
+            for name, value in lacking.items()
+            if value != (getattr(written, name) or False)
         }
         return changed(config, **dict.fromkeys(lacking)) if lacking else config
 
     def apply(self, config: Config | None = None) -> Self:
         self.config = self._possible(config) if config else self.config
-        self.own_arguments, self.arguments = self.arguments, for_training_alone(self.arguments, self.readback)
+        self.own_arguments, self.arguments = (
+            self.arguments,
+            for_training_alone(self.arguments, self.readback),
+        )
         for knob in self.knobs:
             knob.apply(self)
         return self
@@ -90,7 +100,10 @@ class Setup(Restored):
     def another_model(self) -> Any:
         """A fresh copy under the same knobs."""
         other = copy.copy(self)
-        other.model, other.readback = restore_model(self.workload.folder, self.workload.from_functions), Readback()
+        other.model, other.readback = (
+            restore_model(self.workload.folder, self.workload.from_functions),
+            Readback(),
+        )
         for knob in new_handlers(self.workload.capabilities):
             if Phase.WEIGHTS <= knob.phase <= Phase.LAYERS:
                 knob.apply(other)
@@ -109,7 +122,10 @@ class Setup(Restored):
             return self.strategy.feed(self.arguments, pipeline)
 
     def warm_up_arguments(self) -> dict[str, Any]:
-        """Arguments for the first call. Two batches are enough to trace a call of any `steps_per_execution`."""
+        """Arguments for the first call.
+
+        Two batches are enough to trace a call of any `steps_per_execution`.
+        """
         return self.feed(self.quick_pipeline(2 if self.model.steps_per_execution > 1 else -1))
 
     def new_loop(self) -> Loop:
@@ -141,7 +157,11 @@ class Setup(Restored):
     def read_back(self, loop: Loop, first: Counters) -> None:
         """Fill in the effective settings, after the first step."""
         self.loop, self.first_step = loop, first
-        settings = {name: value for knob in self.knobs for name, value in knob.read_back(self.unrewritten()).items()}
+        settings = {
+            name: value
+            for knob in self.knobs
+            for name, value in knob.read_back(self.unrewritten()).items()
+        }
         self.readback.effective = Config(**settings)
         sharing = 1 if settings["strategy"] == "parameter_server" else settings["replicas"]
         self._note_small_batch_statistics(settings["batch_size"] // sharing)
@@ -151,8 +171,9 @@ class Setup(Restored):
             normalises = is_a(layer, "layers.BatchNormalization") and layer.trainable
             if normalises and not layer.synchronized and examples < _FEW_EXAMPLES:
                 self.readback.cautions.append(
-                    f"BatchNormalization (`{layer.name}`) gets only {examples} example{'' if examples == 1 else 's'} "
-                    "per replica, so its statistics are noisy. Use a larger batch, or GroupNormalization."
+                    f"BatchNormalization (`{layer.name}`) gets only {examples}"
+                    f" example{'' if examples == 1 else 's'} per replica, so its statistics are"
+                    " noisy. Use a larger batch, or GroupNormalization."
                 )
                 return
 

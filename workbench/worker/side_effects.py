@@ -32,7 +32,9 @@ def python_state(roots: Mapping[str, Any]) -> State:
 
 def changes(before: State, after: State, private_too: bool = False) -> list[str]:
     changed = [name for name in {**before, **after} if before.get(name) != after.get(name)]
-    return sorted((name for name in changed if private_too or "._" not in name.replace(".__", ".")), key=len)
+    return sorted(
+        (name for name in changed if private_too or "._" not in name.replace(".__", ".")), key=len
+    )
 
 
 def summary(value: Any) -> object:
@@ -49,7 +51,13 @@ def summary(value: Any) -> object:
     if isinstance(value, np.random.RandomState | random.Random):
         return pickle.dumps(value)
     if isinstance(value, types.GeneratorType):
-        return repr([each for each in inspect.getgeneratorlocals(value).values() if isinstance(each, int | float)])
+        return repr(
+            [
+                each
+                for each in inspect.getgeneratorlocals(value).values()
+                if isinstance(each, int | float)
+            ]
+        )
     if isinstance(value, itertools.count):
         return repr(value)
     return getattr(value, "trainable", None) if holds_variables(value) else None
@@ -68,8 +76,15 @@ def noting_calls(found: list[str]) -> Iterator[None]:
         elif is_users(frame.f_code.co_filename):
             return
         else:
-            name, package = frame.f_code.co_name, str(frame.f_globals.get("__name__")).partition(".")[0]
-        is_harmless = package is None or is_pure(package) or package in {"workbench", "importlib", "_frozen_importlib"}
+            name, package = (
+                frame.f_code.co_name,
+                str(frame.f_globals.get("__name__")).partition(".")[0],
+            )
+        is_harmless = (
+            package is None
+            or is_pure(package)
+            or package in {"workbench", "importlib", "_frozen_importlib"}
+        )
         if not is_harmless or (event == "c_call" and name in _IMPURE_BUILTINS):
             found.append(f"`{name}` ({place(caller.f_code.co_filename, caller.f_lineno)})")
 

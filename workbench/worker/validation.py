@@ -30,15 +30,21 @@ class Validation:
         x = arguments["x"]
         self._generator = x if isinstance(x, GeneratorCall) else None
         made = for_fit(arguments, seeded(x, seed) if isinstance(x, Stage) else None)
-        self._arguments: Arguments = {name: made[name] for name in (*_ARRAYS, "batch_size") if name in made}
+        self._arguments: Arguments = {
+            name: made[name] for name in (*_ARRAYS, "batch_size") if name in made
+        }
         self._steps, self._frequency = arguments.get("steps"), schedule.get("validation_freq", 1)
 
     def logs(self, model: ModelLike, epoch: int, callbacks: Any) -> dict[str, Any]:
         if not is_due(epoch, self._frequency):
             return {}
-        arguments: dict[str, Any] = {"x": self._generator.start()} if self._generator else self._arguments
+        arguments: dict[str, Any] = (
+            {"x": self._generator.start()} if self._generator else self._arguments
+        )
         with plain_steps(model):
-            logs = model.evaluate(**arguments, steps=self._steps, callbacks=callbacks, verbose=0, return_dict=True)
+            logs = model.evaluate(
+                **arguments, steps=self._steps, callbacks=callbacks, verbose=0, return_dict=True
+            )
         return {f"val_{name}": value for name, value in logs.items()}
 
 
@@ -63,7 +69,11 @@ def chosen_rows(arguments: Arguments, rows: Any) -> Arguments:
             return tf.gather(array, rows)
         return None if array is None else getattr(array, "iloc", array)[rows]
 
-    return {name: keras.tree.map_structure(chosen, arguments[name]) for name in _ARRAYS if name in arguments}
+    return {
+        name: keras.tree.map_structure(chosen, arguments[name])
+        for name in _ARRAYS
+        if name in arguments
+    }
 
 
 def spread_rows(arguments: Arguments, count: int = 0) -> Arguments:
@@ -74,7 +84,11 @@ def spread_rows(arguments: Arguments, count: int = 0) -> Arguments:
         return arguments | {"x": spread.across(x, count)}
     if not is_arrays(x):
         return arguments
-    return arguments | chosen_rows(arguments, spread.positions(training_rows(arguments), count)) | {"shuffle": False}
+    return (
+        arguments
+        | chosen_rows(arguments, spread.positions(training_rows(arguments), count))
+        | {"shuffle": False}
+    )
 
 
 def in_memory(arguments: Arguments, examples: int) -> tuple[Any, int]:
@@ -90,7 +104,9 @@ def in_memory(arguments: Arguments, examples: int) -> tuple[Any, int]:
 
 
 def _rows_in(batch: Any) -> int:
-    return int(next(part for part in tf.nest.flatten(batch) if getattr(part, "shape", None)).shape[0])
+    return int(
+        next(part for part in tf.nest.flatten(batch) if getattr(part, "shape", None)).shape[0]
+    )
 
 
 @contextlib.contextmanager

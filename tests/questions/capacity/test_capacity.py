@@ -19,32 +19,58 @@ DEEP = """
 
 def test_a_batch_that_does_not_fit_is_kept_by_other_means(take):
     capacity = take(DEEP).capacity("1100MB")
-    assert (capacity.status, capacity.bursts[0].status, len(capacity.bursts) <= 6) == ("ok", "out_of_memory", True)
-    largest = next(burst for burst in capacity.bursts if burst.effective.batch_size == capacity.max_batch_size)
+    assert (capacity.status, capacity.bursts[0].status, len(capacity.bursts) <= 6) == (
+        "ok",
+        "out_of_memory",
+        True,
+    )
+    largest = next(
+        burst for burst in capacity.bursts if burst.effective.batch_size == capacity.max_batch_size
+    )
     assert (largest.status, 900e6 < largest.peak <= 1100e6) == ("ok", True), capacity
 
     known = capacity.footprint
     assert known.activations["bend3"] == 128 * 65536 * 4
     assert known.gradients == known.weights == pytest.approx(known.optimizer / 2, abs=16)
-    assert capacity.breakdown.keys() >= {"weights", "gradients", "optimizer state", "activations", "runtime"}
+    assert capacity.breakdown.keys() >= {
+        "weights",
+        "gradients",
+        "optimizer state",
+        "activations",
+        "runtime",
+    }
 
     accumulating, recomputing, _ = capacity.options
     assert accumulating.config.batch_size * accumulating.config.accumulate == 128
-    assert (accumulating.status, recomputing.status, recomputing.effective.recompute) == ("ok", "ok", True)
+    assert (accumulating.status, recomputing.status, recomputing.effective.recompute) == (
+        "ok",
+        "ok",
+        True,
+    )
     assert recomputing.peak < 0.85 * capacity.reference.peak
     assert next(trial for trial in capacity.options if trial.config == capacity.config).speedup > 0
 
 
 def test_the_data_bounds_the_batch_and_a_hopeless_limit_says_so(plain):
     capacity = plain.capacity("2GB")
-    assert (capacity.max_batch_size, capacity.bounded_by_data, capacity.config) == (256, True, wb.Config())
+    assert (capacity.max_batch_size, capacity.bounded_by_data, capacity.config) == (
+        256,
+        True,
+        wb.Config(),
+    )
     capacity = plain.capacity("100MB")
-    assert (capacity.status, capacity.max_batch_size, capacity.config) == ("out_of_memory", None, None)
+    assert (capacity.status, capacity.max_batch_size, capacity.config) == (
+        "out_of_memory",
+        None,
+        None,
+    )
     assert "Not even a batch of 1 fits in 100 MB" in str(capacity)
 
 
 @pytest.mark.parametrize("trained", [False, True])
-@pytest.mark.parametrize("optimizer", [lambda: keras.optimizers.SGD(0.1, global_clipnorm=0.5), keras.optimizers.AdamW])
+@pytest.mark.parametrize(
+    "optimizer", [lambda: keras.optimizers.SGD(0.1, global_clipnorm=0.5), keras.optimizers.AdamW]
+)
 def test_accumulating_gives_the_update_of_one_large_batch(optimizer, trained):
     x = np.random.default_rng(0).normal(size=(64, 4)).astype("float32")
 
@@ -93,12 +119,22 @@ class Noise(layers.Layer):
 
 
 MODELS = {
-    "sequential": lambda: keras.Sequential([keras.Input((8,)), *(layer for _ in range(6) for layer in block())]),
+    "sequential": lambda: keras.Sequential(
+        [keras.Input((8,)), *(layer for _ in range(6) for layer in block())]
+    ),
     "residual": residual,
     "nested": lambda: keras.Sequential([keras.Input((8,)), residual(), layers.Dense(8)]),
     "subclassed": Subclassed,
     "random and regularized": lambda: keras.Sequential(
-        [keras.Input((8,)), *block(), Noise(), layers.Dense(8, activity_regularizer="l2"), *block(), *block(), *block()]
+        [
+            keras.Input((8,)),
+            *block(),
+            Noise(),
+            layers.Dense(8, activity_regularizer="l2"),
+            *block(),
+            *block(),
+            *block(),
+        ]
     ),
 }
 

@@ -22,10 +22,15 @@ WITH_VALIDATION = LEARNING.format("data, validation_data=(x[:100], y[:100])")
 
 def test_a_huge_batch_learns_worse_and_scalings_are_offered(take):
     check = take(WITH_VALIDATION).check(wb.Config(batch_size=256))
-    assert (check.verdict, check.basis, check.time_to_target) == ("worse", "validation data", None), check.reason
+    assert (check.verdict, check.basis, check.time_to_target) == (
+        "worse",
+        "validation data",
+        None,
+    ), check.reason
     runs = [*check.baseline, *check.candidate]
     assert [curve[-1].examples for curve in runs] == [6 * 256] * 6
-    assert {round(curve[0].loss, 6) for curve in runs} == {round(runs[0][0].loss, 6)}  # the same weights
+    # The same weights.
+    assert {round(curve[0].loss, 6) for curve in runs} == {round(runs[0][0].loss, 6)}
     assert len({curve[-1].loss for curve in check.baseline}) == 3  # the seeds differ
     assert {rule: config.learning_rate for rule, config in check.scalings.items()} == {
         "linear": 0.032,
@@ -36,9 +41,12 @@ def test_a_huge_batch_learns_worse_and_scalings_are_offered(take):
 
 @pytest.mark.parametrize("data", helpers.long_except(["data", "x, y, batch_size=8"], 0))
 def test_what_leaves_learning_alone_gives_the_same_losses_on_held_out_data(take, data):
-    # In older Keras the call that finds the data at its end still draws, and counts an update for Adam.
+    # In older Keras the call that finds the data at its end still draws, and counts an update for
+    # Adam.
     script = (
-        LEARNING.replace("Dropout(0.1)", "Dropout(0.0)").replace("adam", "sgd") if helpers.OLDER_KERAS else LEARNING
+        LEARNING.replace("Dropout(0.1)", "Dropout(0.0)").replace("adam", "sgd")
+        if helpers.OLDER_KERAS
+        else LEARNING
     )
     check = take(script.format(data)).check(wb.Config(steps_per_execution=4), seeds=2)
     assert (check.verdict, check.basis) == ("learns", "held-out training data"), check.reason
@@ -49,15 +57,22 @@ def test_what_leaves_learning_alone_gives_the_same_losses_on_held_out_data(take,
 
 @pytest.mark.long
 def test_the_seeds_order_arrays_differently(take):
-    check = take("small().fit(x, y, 8, validation_data=(x, y))").check(wb.Config(steps_per_execution=4), seeds=2)
-    baseline, candidate = ([curve[-1].loss for curve in side] for side in (check.baseline, check.candidate))
+    check = take("small().fit(x, y, 8, validation_data=(x, y))").check(
+        wb.Config(steps_per_execution=4), seeds=2
+    )
+    baseline, candidate = (
+        [curve[-1].loss for curve in side] for side in (check.baseline, check.candidate)
+    )
     assert baseline[0] != baseline[1]
     assert candidate == pytest.approx(baseline, rel=1e-5)
 
 
 @pytest.mark.long
 def test_divergence(take):
-    bench = take("m = keras.Sequential([layers.Dense(8), layers.Dense(1)]); m.compile('sgd', 'mse'); m.fit(x, y, 8)")
+    bench = take(
+        "m = keras.Sequential([layers.Dense(8), layers.Dense(1)]); m.compile('sgd', 'mse');"
+        " m.fit(x, y, 8)"
+    )
     assert bench.check(wb.Config(learning_rate=100), seeds=2).verdict == "diverges"
 
 
@@ -74,13 +89,21 @@ def test_optimizer_schedule_initializer_and_few_examples_for_batch_normalization
 
     keras.utils.set_random_seed(0)
     x = np.random.default_rng(0).normal(size=(256, 4)).astype("float32")
-    model = keras.Sequential([keras.Input((4,)), keras.layers.BatchNormalization(momentum=0.5), keras.layers.Dense(1)])
+    model = keras.Sequential(
+        [keras.Input((4,)), keras.layers.BatchNormalization(momentum=0.5), keras.layers.Dense(1)]
+    )
     model.compile(keras.optimizers.SGD(1e-5), "mse")
     before = model.get_weights()
     config = wb.Config(
-        optimizer="lamb", learning_rate=WarmUp(10), initializer=keras.initializers.HeNormal(), batch_size=4
+        optimizer="lamb",
+        learning_rate=WarmUp(10),
+        initializer=keras.initializers.HeNormal(),
+        batch_size=4,
     )
-    with wb.Workbench(model, x, x[:, 0], validation_split=0.2) as bench, pytest.warns(RuntimeWarning) as caught:
+    with (
+        wb.Workbench(model, x, x[:, 0], validation_split=0.2) as bench,
+        pytest.warns(RuntimeWarning) as caught,
+    ):
         check = bench.check(config, seeds=2, epochs=3)
     assert any("gets only 4 examples per replica" in str(warning.message) for warning in caught)
     assert (check.verdict, check.scalings) == ("learns", {}), check.reason
@@ -91,7 +114,9 @@ def test_optimizer_schedule_initializer_and_few_examples_for_batch_normalization
 def test_a_model_without_one_loss_is_inconclusive():
     with helpers.case("two_optimizers") as bench:
         check = bench.check(wb.Config(batch_size=128), seeds=2, epochs=1)
-    assert (check.status, check.verdict, check.baseline_loss) == ("ok", "inconclusive", None), check.message
+    assert (check.status, check.verdict, check.baseline_loss) == ("ok", "inconclusive", None), (
+        check.message
+    )
     assert "no `loss`" in check.reason
 
 
@@ -99,7 +124,11 @@ def test_a_model_without_one_loss_is_inconclusive():
 def test_a_failing_candidate_and_bad_arguments():
     with helpers.case("float32_constant") as bench:
         check = bench.check(wb.Config(precision="bf16"))
-        assert (check.status, check.verdict, "`offset`" in check.message) == ("failed", "inconclusive", True)
+        assert (check.status, check.verdict, "`offset`" in check.message) == (
+            "failed",
+            "inconclusive",
+            True,
+        )
         for arguments, words in (
             ({"seeds": 1}, "2 or more"),
             ({"budget": "soon"}, "seconds"),
@@ -111,7 +140,11 @@ def test_a_failing_candidate_and_bad_arguments():
 
 @pytest.mark.quick
 def test_held_out_examples_are_never_trained_on():
-    files = tf.data.Dataset.range(2).shuffle(2).flat_map(lambda file: tf.data.Dataset.range(50 * file, 50 * file + 50))
+    files = (
+        tf.data.Dataset.range(2)
+        .shuffle(2)
+        .flat_map(lambda file: tf.data.Dataset.range(50 * file, 50 * file + 50))
+    )
     kept, held = held_out._split_pipeline(to_stage(files.shuffle(100).batch(8).repeat(3)))
     trained, evaluated = ({int(n) for batch in build(part) for n in batch} for part in (kept, held))
     assert (len(trained), len(evaluated), trained & evaluated) == (90, 10, set())
@@ -143,7 +176,12 @@ def test_verdicts(baseline, candidate, verdict):
 def along(*losses, accuracies=None):
     metrics = [{"accuracy": each} for each in accuracies] if accuracies else [{}] * len(losses)
     points = zip(losses, metrics, strict=True)
-    return 2 * [[Point(examples=at, seconds=at, loss=loss, metrics=more) for at, (loss, more) in enumerate(points)]]
+    return 2 * [
+        [
+            Point(examples=at, seconds=at, loss=loss, metrics=more)
+            for at, (loss, more) in enumerate(points)
+        ]
+    ]
 
 
 @pytest.mark.parametrize(
@@ -164,35 +202,49 @@ def along(*losses, accuracies=None):
     ],
 )
 @pytest.mark.quick
-def test_a_part_of_the_training_decides_only_what_the_rest_cannot_change(candidate, extent, verdict):
+def test_a_part_of_the_training_decides_only_what_the_rest_cannot_change(
+    candidate, extent, verdict
+):
     assert judge(along(2.0, 0.7, 0.5), along(*candidate), extent=extent)[0] == verdict
 
 
 @pytest.mark.quick
 def test_a_score_that_stands_still_while_the_loss_falls_may_catch_up():
     baseline = along(2.0, 0.7, 0.5, accuracies=(0.6, 0.8, 0.9))
-    falling, resting = (along(2.0, middle, 0.9, accuracies=(0.6, 0.6, 0.6)) for middle in (1.2, 0.9))
-    assert [judge(baseline, each, extent=Extent(0.1))[0] for each in (falling, resting)] == ["inconclusive", "worse"]
+    falling, resting = (
+        along(2.0, middle, 0.9, accuracies=(0.6, 0.6, 0.6)) for middle in (1.2, 0.9)
+    )
+    assert [judge(baseline, each, extent=Extent(0.1))[0] for each in (falling, resting)] == [
+        "inconclusive",
+        "worse",
+    ]
 
 
 def test_a_larger_batch_that_is_behind_early_is_not_worse_and_has_no_time_to_target(take):
     bench = take(WITH_VALIDATION.replace("epochs=6", "epochs=54"))
     check = bench.check(wb.Config(batch_size=64), seeds=2, epochs=6)
     assert check.candidate_loss > check.baseline_loss + check.tolerance
-    assert (check.verdict, "after 11% of the training" in check.reason) == ("inconclusive", True), check.reason
-    assert "final loss" not in str(dataclasses.replace(check, time_to_target=0.016))  # as an older file has it
+    assert (check.verdict, "after 11% of the training" in check.reason) == ("inconclusive", True), (
+        check.reason
+    )
+    # As an older file has it.
+    assert "final loss" not in str(dataclasses.replace(check, time_to_target=0.016))
 
 
 @pytest.mark.long
 def test_a_loss_that_never_fell_is_no_target(take):
-    check = take("small(optimizer=keras.optimizers.SGD(0.0)).fit(x, y)").check(wb.Config(batch_size=64), seeds=2)
+    check = take("small(optimizer=keras.optimizers.SGD(0.0)).fit(x, y)").check(
+        wb.Config(batch_size=64), seeds=2
+    )
     assert (check.verdict, check.time_to_target) == ("inconclusive", None)
 
 
 @pytest.mark.parametrize("start", [0.5, 5.0, 1e6])
 @pytest.mark.quick
 def test_a_high_first_loss_buys_no_tolerance(start):
-    verdict, tolerance, _ = judge(curves(0.043, 0.043, start=start), curves(0.082, 0.082, start=start))
+    verdict, tolerance, _ = judge(
+        curves(0.043, 0.043, start=start), curves(0.082, 0.082, start=start)
+    )
     assert (verdict, tolerance) == ("worse", pytest.approx(0.05 * 0.043))
 
 
@@ -215,7 +267,9 @@ def test_seeds_that_would_hide_a_doubled_loss_show_nothing():
 )
 @pytest.mark.quick
 def test_metrics_are_weighed(name, old, new, examples, verdict):
-    found, _, reason = judge(curves(0.6, 0.6, **{name: old}), curves(0.6, 0.6, **{name: new}), examples)
+    found, _, reason = judge(
+        curves(0.6, 0.6, **{name: old}), curves(0.6, 0.6, **{name: new}), examples
+    )
     assert (found, name in reason) == (verdict, name != "kl_loss")
 
 
@@ -230,7 +284,9 @@ def test_a_run_that_ends_at_twice_the_loss_from_a_high_start_is_worse(take):
     """)
     check = bench.check(wb.Config(learning_rate=0.075), seeds=2, epochs=1)
     assert check.baseline[0][0].loss > 2000
-    assert (check.verdict, check.tolerance < check.baseline_loss / 10) == ("worse", True), check.reason
+    assert (check.verdict, check.tolerance < check.baseline_loss / 10) == ("worse", True), (
+        check.reason
+    )
 
 
 @pytest.mark.quick

@@ -1,6 +1,7 @@
 """Train a few steps of a script without the workbench, or of a snapshot as a burst does, and say what was seen.
 
-Each call needs a process of its own. `in_new_process` forks it from one that has only imported TensorFlow.
+Each call needs a process of its own. `in_new_process` forks it from one that has only imported
+TensorFlow.
 """
 
 import concurrent.futures
@@ -28,7 +29,9 @@ def patched(bench, config):
     """The script, and a patched copy in the working folder."""
     script = Path(bench._live.workload.origins.script)
     subprocess.run(
-        ["patch", "--fuzz=0", "-o", "patched.py", script], input=bytes(diff := bench.code(config)), check=True
+        ["patch", "--fuzz=0", "-o", "patched.py", script],
+        input=bytes(diff := bench.code(config)),
+        check=True,
     )
     assert "left out" not in diff and not diff.needs_a_hand, diff
     return script, Path("patched.py").absolute()
@@ -37,7 +40,9 @@ def patched(bench, config):
 def with_snippets(cells, code):
     """The cells after a user has pasted each snippet where its comment says."""
     cells = [cell.split("\n") for cell in cells]
-    heading = r"^# (Before|After|In the place of|Remove) lines? (\d+)(?: to (\d+))? of cell (\d+):\n"
+    heading = (
+        r"^# (Before|After|In the place of|Remove) lines? (\d+)(?: to (\d+))? of cell (\d+):\n"
+    )
     _remarks, *parts = re.split(heading, code, flags=re.MULTILINE)
     for at in reversed(range(0, len(parts), 5)):
         action, first, last, cell, body = parts[at : at + 5]
@@ -82,9 +87,16 @@ def values_after(script, name):
 def _types(model, inputs):
     import keras
 
-    layers = [layer for layer in model._flatten_layers() if layer.weights and not isinstance(layer, keras.Model)]
+    layers = [
+        layer
+        for layer in model._flatten_layers()
+        if layer.weights and not isinstance(layer, keras.Model)
+    ]
     outputs = keras.tree.flatten(model(inputs))
-    return {"layers": [layer.compute_dtype for layer in layers], "outputs": [output.dtype.name for output in outputs]}
+    return {
+        "layers": [layer.compute_dtype for layer in layers],
+        "outputs": [output.dtype.name for output in outputs],
+    }
 
 
 def _losses(logs):
@@ -102,7 +114,13 @@ def as_pasted(script):
 
     def fit(model, *args, **kwargs):
         real_fit(
-            model, *args, **kwargs | {"callbacks": [keras.callbacks.LambdaCallback(on_batch_end=note)], "verbose": 0}
+            model,
+            *args,
+            **kwargs
+            | {
+                "callbacks": [keras.callbacks.LambdaCallback(on_batch_end=note)],
+                "verbose": 0,
+            },
         )
         seen.update(model=model, call=(args, kwargs))
 
@@ -115,7 +133,9 @@ def as_pasted(script):
     from workbench.worker.knobs import read_knobs
 
     model = seen["model"]
-    settings = read_knobs(model, training_arguments(named_arguments(*seen["call"]))).written.to_dict()
+    settings = read_knobs(
+        model, training_arguments(named_arguments(*seen["call"]))
+    ).written.to_dict()
     return settings, _types(model, names["sample"]), losses[:CALLS]
 
 

@@ -5,7 +5,13 @@ import pytest
 
 import workbench as wb
 from tests import helpers
-from tests.questions.code.plain_python import in_new_process, patched, printed_by, printed_by_cells, with_snippets
+from tests.questions.code.plain_python import (
+    in_new_process,
+    patched,
+    printed_by,
+    printed_by_cells,
+    with_snippets,
+)
 from tests.worker.editing.layouts import laid_out
 from tests.worker.editing.texts import block
 
@@ -15,7 +21,10 @@ keras.utils.set_random_seed(0)
 x = np.random.normal(size=(64, 4)).astype("float32")
 y = x.sum(1, keepdims=True)
 """
-MODEL = 'model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(8, "relu"), keras.layers.Dense(1)])\n'
+MODEL = (
+    'model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(8, "relu"),'
+    " keras.layers.Dense(1)])\n"
+)
 COMPILE = 'model.compile("sgd", "mse")\n'
 START = IMPORTS + DATA + MODEL
 WEIGHTS = 'print("RESULT", round(float(sum(np.abs(w).sum() for w in model.get_weights())), 3))\n'
@@ -50,12 +59,17 @@ SAME_OUTPUT = {
     ),
     "loop_local_import": (in_main(START + LOOP + WEIGHTS), {"eager": False}, "@tf.function"),
     "one_line_if": (
-        FROZEN + "TRAIN = True\nif TRAIN: model.fit(x, y, epochs=2, shuffle=False, verbose=0)\n" + WEIGHTS,
+        FROZEN
+        + "TRAIN = True\nif TRAIN: model.fit(x, y, epochs=2, shuffle=False, verbose=0)\n"
+        + WEIGHTS,
         {"precompute": True},
         "\n    head.fit(",
     ),
     "string_in_scope": (
-        START + 'NOTE = """first\nsecond"""\n' + COMPILE + 'model.fit(x, y, verbose=0)\nprint("RESULT", repr(NOTE))\n',
+        START
+        + 'NOTE = """first\nsecond"""\n'
+        + COMPILE
+        + 'model.fit(x, y, verbose=0)\nprint("RESULT", repr(NOTE))\n',
         {"strategy": "mirrored"},
         ".scope():",
     ),
@@ -76,7 +90,9 @@ SAME_OUTPUT = {
     ),
     "a step after a semicolon": (
         START
-        + LOOP.replace("        with tf", "        n = 1; xb = xb * 1.0\n        with tf").replace("    ", "\t")
+        + LOOP.replace("        with tf", "        n = 1; xb = xb * 1.0\n        with tf").replace(
+            "    ", "\t"
+        )
         + WEIGHTS,
         {"eager": False, "xla": True},
         "@tf.function(jit_compile=True)",
@@ -84,7 +100,8 @@ SAME_OUTPUT = {
     "data within stars": (
         FROZEN
         + "data, options = (x, y), dict(validation_data=(x, y), shuffle=False, verbose=0)\n"
-        + "print('RESULT', round(model.fit(*data, epochs=2, **options).history['val_loss'][-1], 3))\n",
+        + "print('RESULT', round(model.fit(*data, epochs=2, **options).history['val_loss'][-1],"
+        " 3))\n",
         {"precompute": True},
         "**dict(options, validation_data=",
     ),
@@ -111,7 +128,12 @@ def test_the_patched_script_prints_the_same(tmp_path, name):
 
 
 def test_fit_options(tmp_path):
-    text = START + COMPILE + "options = dict(batch_size=8, epochs=2, verbose=0)\nmodel.fit(x, y, **options)\n" + UPDATES
+    text = (
+        START
+        + COMPILE
+        + "options = dict(batch_size=8, epochs=2, verbose=0)\nmodel.fit(x, y, **options)\n"
+        + UPDATES
+    )
     _, new = patched_script(tmp_path, text, batch_size=16)
     assert new.read_text() == text.replace("batch_size=8", "batch_size=16")
     assert in_new_process(printed_by, new) == ["RESULT 8"]
@@ -137,7 +159,9 @@ def test_env_before_import(tmp_path):
 
 def pasted_cells(folder, cells, **knobs):
     path = folder / "train.ipynb"
-    nbformat.write(nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells))), path)
+    nbformat.write(
+        nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells))), path
+    )
     with wb.Workbench.from_script(path) as bench:
         code = bench.code(wb.Config(**knobs))
     assert not code.needs_a_hand, code
@@ -155,7 +179,10 @@ NOTEBOOK = [
 
 def test_threads_in_notebook(tmp_path):
     cells = pasted_cells(tmp_path, NOTEBOOK, threads=1)
-    asking = "import tensorflow\nprint('RESULT', tensorflow.config.threading.get_inter_op_parallelism_threads())"
+    asking = (
+        "import tensorflow\nprint('RESULT',"
+        " tensorflow.config.threading.get_inter_op_parallelism_threads())"
+    )
     assert in_new_process(printed_by_cells, [*cells, asking]) == ["RESULT 1"]
 
 
@@ -163,7 +190,10 @@ def test_threads_in_notebook(tmp_path):
 def test_a_strategy_over_several_cells(tmp_path):
     cells = pasted_cells(tmp_path, NOTEBOOK, strategy="mirrored", batch_size=64)
     assert cells[-1] == "%time net.fit(x, x[:, 0], epochs=2, verbose=0, batch_size=64)"
-    asking = "print('RESULT', net.distribute_strategy.num_replicas_in_sync, net.optimizer.iterations.numpy())"
+    asking = (
+        "print('RESULT', net.distribute_strategy.num_replicas_in_sync,"
+        " net.optimizer.iterations.numpy())"
+    )
     assert in_new_process(printed_by_cells, [*cells, asking]) == ["RESULT 2 8"]
 
 
@@ -180,7 +210,10 @@ def test_a_shuffle_that_moves_out_of_a_branch_keeps_its_condition(tmp_path):
         print("RESULT", np.array_equal(np.concatenate([b for _, b in make(False)]), y), model.optimizer.name)
     """)
     _, new = patched_script(tmp_path, START + text, cache=True, optimizer="adam")
-    assert ".cache().apply(lambda dataset: dataset.shuffle(64, seed=1) if training else dataset)" in new.read_text()
+    assert (
+        ".cache().apply(lambda dataset: dataset.shuffle(64, seed=1) if training else dataset)"
+        in new.read_text()
+    )
     assert "if training:" not in new.read_text()
     assert in_new_process(printed_by, new) == ["RESULT True adam"]
 
@@ -209,12 +242,15 @@ def test_live_objects_get_their_values_in_the_cells_that_define_them(tmp_path, s
     with start_kernel(tmp_path) as kernel:
         for cell in cells:
             kernel.run(cell)
-        code = kernel.run("print(bench.code(wb.Config(batch_size=16, learning_rate=0.5, xla=True, threads=1)))")
+        code = kernel.run(
+            "print(bench.code(wb.Config(batch_size=16, learning_rate=0.5, xla=True, threads=1)))"
+        )
     assert "# In the place of line 1 of settings.py:\nRATE = 0.5\n" in code
     assert "# In the place of line 2 of cell 1:\nBATCH = 16\n" in code
     assert "# After line 4 of cell 2:\ntf.config.threading" in code
     assert (
-        "line 6 of cell 3:\n%time model.compile(keras.optimizers.SGD(settings.RATE), 'mse', jit_compile=True)" in code
+        "line 6 of cell 3:\n%time model.compile(keras.optimizers.SGD(settings.RATE), 'mse',"
+        " jit_compile=True)" in code
     )
 
 
@@ -277,7 +313,9 @@ def test_a_py_dataset_gets_its_batch_size_where_it_is_made(tmp_path):
 
 @helpers.LONG
 @pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("name", ["comment_in_step", "loop_local_import", "one_line_if", "string_in_scope"])
+@pytest.mark.parametrize(
+    "name", ["comment_in_step", "loop_local_import", "one_line_if", "string_in_scope"]
+)
 def test_in_any_layout_it_prints_the_same(tmp_path, name, seed):
     text, knobs, _ = SAME_OUTPUT[name]
     (path := tmp_path / "train.py").write_text(laid_out(text, f"{name} {seed}"), newline="")

@@ -55,7 +55,10 @@ class Loader(keras.utils.PyDataset):
         return x[i * self.batch_size :][: self.batch_size], y[i * self.batch_size :][: self.batch_size]
 small().fit(Loader())
 """
-HELPER = "small(keras.Input((2, 4)), layers.GlobalMaxPool1D()).fit(keras.utils.timeseries_dataset_from_array(x, y, 2))"
+HELPER = (
+    "small(keras.Input((2, 4)),"
+    " layers.GlobalMaxPool1D()).fit(keras.utils.timeseries_dataset_from_array(x, y, 2))"
+)
 DEEP = """
 stack = [layers.Conv2D(16, 1, activation="relu") for _ in range(16)]
 small(keras.Input((64, 64, 1)), *stack, layers.GlobalAveragePooling2D()).fit(np.ones((32, 64, 64, 1)), y[:32])
@@ -68,7 +71,9 @@ DECAY = {
 
 def patched(bench, path, config):
     diff = bench.code(config)
-    subprocess.run(["patch", "--binary", "--fuzz=0", "-p0"], input=diff.encode(), cwd=path.parent, check=True)
+    subprocess.run(
+        ["patch", "--binary", "--fuzz=0", "-p0"], input=diff.encode(), cwd=path.parent, check=True
+    )
     with wb.Workbench.from_script(path) as again:
         return diff, helpers.good_burst(again).effective
 
@@ -76,15 +81,27 @@ def patched(bench, path, config):
 @pytest.mark.parametrize(
     ("body", "knobs", "changed_lines"),
     [
-        (PIPELINE, {"cache": True, "parallel_map": "auto", "prefetch": "auto", "batch_size": 64}, 1),
-        (PIPELINE, {"xla": True, "steps_per_execution": 8, "optimizer": "lamb", "accumulate": 2}, 1),
+        (
+            PIPELINE,
+            {"cache": True, "parallel_map": "auto", "prefetch": "auto", "batch_size": 64},
+            1,
+        ),
+        (
+            PIPELINE,
+            {"xla": True, "steps_per_execution": 8, "optimizer": "lamb", "accumulate": 2},
+            1,
+        ),
         (PIPELINE, {"precision": "mixed_float16", "learning_rate": 0.05}, 3),
         (PIPELINE, {"threads": 1, "allocator": "pooled"}, 3),
         (PIPELINE, {"strategy": "mirrored", "replicas": 2}, 4),
         (IN_FUNCTIONS, {"cache": False, "parallel_map": 1, "prefetch": 0, "batch_size": 32}, 7),
         (IN_FUNCTIONS, {"precision": "mixed_bfloat16", "learning_rate": 0.5, "xla": True}, 4),
         (IN_FUNCTIONS, {"strategy": "mirrored"}, 7),
-        ("small().fit(x, y)", {"batch_size": 64, "steps_per_execution": 2, "learning_rate": 0.5}, 4),
+        (
+            "small().fit(x, y)",
+            {"batch_size": 64, "steps_per_execution": 2, "learning_rate": 0.5},
+            4,
+        ),
         (LOADER, {"batch_size": 32, "parallel_map": 2}, 4),
         (HELPER, {"batch_size": 16, "prefetch": 3}, 1),
         (DEEP, {"precision": "mixed_bfloat16", "batch_size": 2}, 3),
@@ -99,13 +116,15 @@ def test_the_diff_applies_the_config(take, tmp_path, body, knobs, changed_lines)
 
 @pytest.mark.quick
 def test_a_cache_keeps_order_and_augmentation_free(take):
-    assert "+train = rows.map(double).cache().shuffle(256).map(noise).batch(16)" in take(PIPELINE).code(
-        wb.Config(cache=True)
-    )
+    assert "+train = rows.map(double).cache().shuffle(256).map(noise).batch(16)" in take(
+        PIPELINE
+    ).code(wb.Config(cache=True))
 
 
 def test_schedule_initializer_and_windows_line_ends(tmp_path):
-    path = helpers.script(tmp_path, PIPELINE.replace("model.fit(train)\n", "model.fit(train)  # no end"))
+    path = helpers.script(
+        tmp_path, PIPELINE.replace("model.fit(train)\n", "model.fit(train)  # no end")
+    )
     path.write_text(path.read_text(), newline="\r\n")
     with wb.Workbench.from_script(path) as bench:
         _, effective = patched(bench, path, wb.Config(learning_rate=DECAY, initializer="ones"))
@@ -131,7 +150,9 @@ def test_recompute_is_written_out_and_runs(take, tmp_path):
 def test_what_changes_nothing_says_so(take):
     bench = take("small().fit(x, y, batch_size=16)")
     assert bench.code(wb.Config(batch_size=16, xla=False)) == "# Nothing to change.\n"
-    assert bench.code(wb.Config(cache=True)) == "# cache is left out: arrays are in memory already.\n"
+    assert (
+        bench.code(wb.Config(cache=True)) == "# cache is left out: arrays are in memory already.\n"
+    )
     with pytest.raises(TypeError, match="must be a Config"):
         bench.code({"xla": True})
 
@@ -146,10 +167,15 @@ def pasted(cells, code):
 def test_cells_are_named_and_their_code_runs(tmp_path, start_kernel):
     cells = [
         helpers.PRELUDE,
-        "def double(a, b):\n    return a * 2, b\ndef prepare(data):\n    return data.map(double).batch(16)",
+        (
+            "def double(a, b):\n    return a * 2, b\ndef prepare(data):\n    return"
+            " data.map(double).batch(16)"
+        ),
         "validation = rows.batch(16)\ntrain = rows.shuffle(256)\ntrain = prepare(train)",
-        'model = keras.Sequential([\n    layers.Dense(8, name="wide"),\n    layers.Dense(1),\n])\n'
-        'model.compile("adam", "mse")',
+        (
+            'model = keras.Sequential([\n    layers.Dense(8, name="wide"),\n   '
+            ' layers.Dense(1),\n])\nmodel.compile("adam", "mse")'
+        ),
     ]
     knobs = {
         "batch_size": 64,
@@ -162,9 +188,13 @@ def test_cells_are_named_and_their_code_runs(tmp_path, start_kernel):
     with start_kernel(tmp_path) as kernel:
         for cell in cells:
             kernel.run(cell)
-        kernel.run("import workbench as wb\nbench = wb.Workbench(model, train, validation_data=validation)")
+        kernel.run(
+            "import workbench as wb\nbench = wb.Workbench(model, train, validation_data=validation)"
+        )
         kernel.run(f"open('code.txt', 'w').write(bench.code(wb.Config(**{knobs})))")
-        places = kernel.run("p = bench.profile()\nprint([(x.name, x.file, x.line) for x in p.layers + p.stages])")
+        places = kernel.run(
+            "p = bench.profile()\nprint([(x.name, x.file, x.line) for x in p.layers + p.stages])"
+        )
     assert "('wide', 'cell 4', 2)" in places
     assert "('double', 'cell 2', 1)" in places
     code = (tmp_path / "code.txt").read_text()
@@ -213,7 +243,10 @@ def test_cells_are_found_when_a_helper_makes_the_workbench(tmp_path, start_kerne
             kernel.run(cell)
         code = kernel.run("print(bench.code(wb.Config(batch_size=64)))")
         place = kernel.run("print(spoilt.debug().findings[0].place)")
-    assert "# In the place of line 2 of cell 3:\nbench = bench_on(data=rows.shuffle(9).batch(64))" in code
+    assert (
+        "# In the place of line 2 of cell 3:\nbench = bench_on(data=rows.shuffle(9).batch(64))"
+        in code
+    )
     # A cell that defines no function; and no progress bar stays behind.
     assert re.fullmatch(r'cell 4, line 2, ".+"\n', place)
 
@@ -222,7 +255,9 @@ def test_no_code_for_a_setting_that_does_not_train():
     with helpers.case("float32_constant") as bench:
         with pytest.raises(wb.WorkloadError, match=r"No code is written.*`offset`"):
             bench.code(wb.Config(precision="bf16"))
-        failed = helpers.made_up_trial(knobs={"xla": True}, status="failed", message="At step 900 it broke.")
+        failed = helpers.made_up_trial(
+            knobs={"xla": True}, status="failed", message="At step 900 it broke."
+        )
         with pytest.raises(wb.WorkloadError, match=r"Its trial failed\. At step 900"):
             bench.code(failed)
 
@@ -230,7 +265,13 @@ def test_no_code_for_a_setting_that_does_not_train():
 @pytest.mark.quick
 def test_a_trial_or_a_tuning_stands_for_its_config(plain):
     best = helpers.made_up_trial(2.0, "faster", {"batch_size": 64})
-    when = {"snapshot": helpers.SNAPSHOT, "machine": helpers.MACHINE, "started": "", "seconds": 1.0, "budget": 1.0}
+    when = {
+        "snapshot": helpers.SNAPSHOT,
+        "machine": helpers.MACHINE,
+        "started": "",
+        "seconds": 1.0,
+        "budget": 1.0,
+    }
     tuning = wb.Tuning(config=wb.Config(), best=best, **when)
     assert plain.code(best) == plain.code(tuning)
     assert ".batch(64)" in plain.code(tuning)
@@ -241,20 +282,31 @@ def test_a_trial_or_a_tuning_stands_for_its_config(plain):
         plain.code(helpers.made_up_comparison(best))
 
 
-@pytest.mark.parametrize(("given", "written"), [("", ".shuffle(256)"), (", seed=7", ".shuffle(256, seed=7)")])
+@pytest.mark.parametrize(
+    ("given", "written"), [("", ".shuffle(256)"), (", seed=7", ".shuffle(256, seed=7)")]
+)
 def test_a_moved_shuffle_has_only_the_users_seed(take, given, written):
-    bench = take("keras.utils.set_random_seed(0)" + PIPELINE.replace("shuffle(256", f"shuffle(256{given}"))
-    assert f"+train = rows.map(double).cache(){written}.map(noise)" in bench.code(wb.Config(cache=True))
+    bench = take(
+        "keras.utils.set_random_seed(0)" + PIPELINE.replace("shuffle(256", f"shuffle(256{given}")
+    )
+    assert f"+train = rows.map(double).cache(){written}.map(noise)" in bench.code(
+        wb.Config(cache=True)
+    )
 
 
 def test_cells_under_time_magics_have_their_source(tmp_path, start_kernel):
     cells = [
         helpers.PRELUDE + "import workbench as wb",
-        "%%time\n\ndef double(a, b):\n    return a * 2, b\ndata = rows.map(double).batch(16)\nlen(data)",
+        (
+            "%%time\n\ndef double(a, b):\n    return a * 2, b\ndata ="
+            " rows.map(double).batch(16)\nlen(data)"
+        ),
         "%time net = small()",
         "%%time\nbench = wb.Workbench(net, data, epochs=2)",
-        "%%time\nclass Broken(layers.Layer):\n    def call(self, x):\n        return x.numpy()\n"
-        "    def compute_output_shape(self, shape):\n        return shape",
+        (
+            "%%time\nclass Broken(layers.Layer):\n    def call(self, x):\n        return"
+            " x.numpy()\n    def compute_output_shape(self, shape):\n        return shape"
+        ),
         "print(1)\n%time wb.Workbench(small(keras.Input((4,)), Broken()), x, y)",
     ]
     with start_kernel(tmp_path) as kernel:
@@ -262,7 +314,9 @@ def test_cells_under_time_magics_have_their_source(tmp_path, start_kernel):
             kernel.run(cell)
         kernel.run("broken = _")
         code = kernel.run("print(bench.code(wb.Config(batch_size=64, xla=True)))")
-        plain = kernel.run("%%time\nprint(wb.Workbench(net, x, y, epochs=2).code(wb.Config(batch_size=64)))")
+        plain = kernel.run(
+            "%%time\nprint(wb.Workbench(net, x, y, epochs=2).code(wb.Config(batch_size=64)))"
+        )
         place = kernel.run("print(broken.debug().findings[0].place)")
     assert "# In the place of line 5 of cell 2:\ndata = rows.map(double).batch(64)" in code
     assert "net.fit(x, y, epochs=2, batch_size=64)" in plain
@@ -270,14 +324,22 @@ def test_cells_under_time_magics_have_their_source(tmp_path, start_kernel):
 
 
 def test_a_notebook_with_timed_cells(tmp_path):
-    cells = [helpers.PRELUDE, "%%time\ndata = rows.batch(16)", "%%time\nnet = small()\nnet.fit(data, epochs=2)"]
+    cells = [
+        helpers.PRELUDE,
+        "%%time\ndata = rows.batch(16)",
+        "%%time\nnet = small()\nnet.fit(data, epochs=2)",
+    ]
     path = tmp_path / "train.ipynb"
-    nbformat.write(nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells))), path)
+    nbformat.write(
+        nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells))), path
+    )
     with wb.Workbench.from_script(path) as bench:
         checked, _, lines = bench.code(wb.Config(batch_size=64)).partition("\n")
         assert checked.startswith("# Checked in a short run: the patched script runs to its end.")
         assert lines == "# In the place of line 2 of cell 2:\ndata = rows.batch(64)\n"
     cells[1] += "\n1 / 0"
-    nbformat.write(nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells))), path)
+    nbformat.write(
+        nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells))), path
+    )
     with pytest.raises(wb.WorkloadError, match='At cell 2, line 3, "1 / 0": ZeroDivisionError'):
         wb.Workbench.from_script(path)

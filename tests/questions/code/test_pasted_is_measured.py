@@ -78,12 +78,33 @@ INITIALIZER = {"class_name": "RandomNormal", "config": {"stddev": 0.3, "seed": 1
 SETTINGS = {
     "bfloat16": {"precision": "mixed_bfloat16"},
     "float16": {"precision": "mixed_float16", "learning_rate": 0.02, "recompute": True},
-    "data": {"batch_size": 16, "cache": True, "parallel_map": 2, "prefetch": 3, "threads": 1, "allocator": "pooled"},
-    "step": {"xla": True, "steps_per_execution": 2, "optimizer": "adamw", "accumulate": 2, "initializer": INITIALIZER},
-    "mirrored": {"strategy": "mirrored", "replicas": 2, "device": "CPU:0", "precision": "mixed_bfloat16"},
+    "data": {
+        "batch_size": 16,
+        "cache": True,
+        "parallel_map": 2,
+        "prefetch": 3,
+        "threads": 1,
+        "allocator": "pooled",
+    },
+    "step": {
+        "xla": True,
+        "steps_per_execution": 2,
+        "optimizer": "adamw",
+        "accumulate": 2,
+        "initializer": INITIALIZER,
+    },
+    "mirrored": {
+        "strategy": "mirrored",
+        "replicas": 2,
+        "device": "CPU:0",
+        "precision": "mixed_bfloat16",
+    },
 }
 # Keras's own fit cannot train under these, so their code calls the workbench's.
-THROUGH_FIT = [{"pins": {"dense": "CPU:1"}}, {"strategy": "coded", "replicas": 2, "redundancy": 1, "coding": "xor"}]
+THROUGH_FIT = [
+    {"pins": {"dense": "CPU:1"}},
+    {"strategy": "coded", "replicas": 2, "redundancy": 1, "coding": "xor"},
+]
 IN_SHORT_TIER = {
     *(("output from an operation", "bfloat16"), ("own step", "bfloat16"), ("loaded", "float16")),
     *(("subclass", "mirrored"), ("sequential", "data"), ("two outputs", "step")),
@@ -113,20 +134,26 @@ def script_of(tmp_path_factory):
 def patch(bench, script, config):
     """A patched copy."""
     copy, diff = script.with_name("patched.py"), bench.code(config)
-    subprocess.run(["patch", "--fuzz=0", "-p0", "-o", copy], input=bytes(diff), cwd=script.parent, check=True)
+    subprocess.run(
+        ["patch", "--fuzz=0", "-p0", "-o", copy], input=bytes(diff), cwd=script.parent, check=True
+    )
     return copy, diff
 
 
 @pytest.mark.quick
 def test_every_knob_is_among_the_settings():
     rewrites = [knobs for knobs, _ in REWRITTEN.values()]  # each needs a model of its own
-    assert {name for knobs in (*SETTINGS.values(), *THROUGH_FIT, *rewrites) for name in knobs} == set(KNOBS)
+    assert {
+        name for knobs in (*SETTINGS.values(), *THROUGH_FIT, *rewrites) for name in knobs
+    } == set(KNOBS)
 
 
 @pytest.mark.parametrize(
     ("model", "setting"),
     [
-        pytest.param(model, setting, marks=() if (model, setting) in IN_SHORT_TIER else helpers.LONG)
+        pytest.param(
+            model, setting, marks=() if (model, setting) in IN_SHORT_TIER else helpers.LONG
+        )
         for model in MODELS
         for setting in SETTINGS
         if (model, setting) != ("own step", "mirrored")  # the next test has it
@@ -138,8 +165,11 @@ def test_the_patched_script_trains_as_the_trial(script_of, model, setting):
         readback, types, losses = in_new_process(as_measured, bench._session.folder, config, SAMPLE)
         patched, diff = patch(bench, script, config)
     pasted_settings, pasted_types, pasted_losses = in_new_process(as_pasted, patched)
-    # These three leave no mark on a model; the losses show the initializer, and test_code.py the others.
-    shown = SETTINGS[setting].keys() - readback.ignored.keys() - {"initializer", "recompute", "device"}
+    # These three leave no mark on a model; the losses show the initializer, and test_code.py the
+    # others.
+    shown = (
+        SETTINGS[setting].keys() - readback.ignored.keys() - {"initializer", "recompute", "device"}
+    )
     assert shown
     assert {name: pasted_settings[name] for name in shown} == {
         name: getattr(readback.effective, name) for name in shown
@@ -152,10 +182,15 @@ def test_the_patched_script_trains_as_the_trial(script_of, model, setting):
 @helpers.LONG
 def test_a_step_that_picks_its_inputs_from_the_batch(script_of):
     with helpers.from_shared_snapshot(script := script_of("own step")) as bench:
-        assert "cannot be called on a batch's inputs" in helpers.good_burst(bench, recompute=True).ignored["recompute"]
+        assert (
+            "cannot be called on a batch's inputs"
+            in helpers.good_burst(bench, recompute=True).ignored["recompute"]
+        )
         assert "Activations are not listed" in " ".join(bench.capacity("2GB").notes)
         assert "There is no suggestion" in " ".join(bench.placement().notes)
-        patched, diff = patch(bench, script, wb.Config(strategy="mirrored", replicas=2, device="CPU:0"))
+        patched, diff = patch(
+            bench, script, wb.Config(strategy="mirrored", replicas=2, device="CPU:0")
+        )
     assert "Keras's own fit cannot train under this setting" in diff
     subprocess.run([sys.executable, patched], check=True)
 
@@ -165,12 +200,16 @@ def test_a_step_that_picks_its_inputs_from_the_batch(script_of):
 def test_code_that_calls_the_workbench_trains_as_its_fit(script_of, knobs):
     script = script_of("sequential")
     script.write_text(
-        script.read_text().replace("model.fit(train)", "print(model.fit(train, epochs=1).history['loss'][0])")
+        script.read_text().replace(
+            "model.fit(train)", "print(model.fit(train, epochs=1).history['loss'][0])"
+        )
     )
     with wb.Workbench.from_script(script) as bench:
         patched, _ = patch(bench, script, wb.Config(**knobs))
         (loss,) = bench.fit(wb.Config(**knobs)).history["loss"]
-    printed = subprocess.run([sys.executable, patched], capture_output=True, text=True, check=True).stdout
+    printed = subprocess.run(
+        [sys.executable, patched], capture_output=True, text=True, check=True
+    ).stdout
     assert float(printed.split()[-1]) == pytest.approx(loss, rel=1e-5)
 
 

@@ -28,7 +28,9 @@ def test_a_sweep_keeps_the_order_and_few_workers(take, tmp_path, monkeypatch):
     bench, most = take(WAITING), []
     real_round = scheduler.TurnScheduler.round
     monkeypatch.setattr(
-        scheduler.TurnScheduler, "round", lambda *a: (most.append(len(helpers.live_workers())), real_round(*a))
+        scheduler.TurnScheduler,
+        "round",
+        lambda *a: (most.append(len(helpers.live_workers())), real_round(*a)),
     )
     comparison = bench.sweep(batch_size=np.array([2, 128]), threads=[1, 2], xla=False, effort=0.5)
     assert [(t.config.batch_size, t.config.threads, t.verdict) for t in comparison.trials] == [
@@ -126,8 +128,13 @@ class Slow(keras.optimizers.schedules.LearningRateSchedule):
 """
     measure = "print(bench.compare(*{}, effort=0.1).trials[-1].status)"
     with start_kernel(tmp_path) as kernel:
-        kernel.run(helpers.PRELUDE + "import workbench as wb; bench = wb.Workbench(small(), x, y); LIMIT = 1")
-        both = "[wb.Config(learning_rate=Slow()), wb.Config(optimizer=keras.optimizers.SGD(Slow()))]"
+        kernel.run(
+            helpers.PRELUDE
+            + "import workbench as wb; bench = wb.Workbench(small(), x, y); LIMIT = 1"
+        )
+        both = (
+            "[wb.Config(learning_rate=Slow()), wb.Config(optimizer=keras.optimizers.SGD(Slow()))]"
+        )
         kernel.run(schedule.format(2) + f"old = {both}\nassert old == {both}")
         assert "ok" in kernel.run(measure.format("old")).splitlines()
         kernel.run(schedule.format(0) + f"new = {both}\nassert not set(old) & set(new)")

@@ -16,8 +16,12 @@ from workbench.questions.compress.options import variant_names
 from workbench.questions.compress.view import title
 
 FOLDER = helpers.ROOT / "data" / "fashion-mnist"
-PIXELS = np.frombuffer(gzip.decompress((FOLDER / "t10k-images-idx3-ubyte.gz").read_bytes()), np.uint8, offset=16)
-LABELS = np.frombuffer(gzip.decompress((FOLDER / "t10k-labels-idx1-ubyte.gz").read_bytes()), np.uint8, offset=8)
+PIXELS = np.frombuffer(
+    gzip.decompress((FOLDER / "t10k-images-idx3-ubyte.gz").read_bytes()), np.uint8, offset=16
+)
+LABELS = np.frombuffer(
+    gzip.decompress((FOLDER / "t10k-labels-idx1-ubyte.gz").read_bytes()), np.uint8, offset=8
+)
 X = PIXELS.reshape(-1, 28, 28, 1)[:2500, ::2, ::2].astype("float32") / 255
 TRAINING, VALIDATION = (X[:2000], LABELS[:2000]), (X[2000:], LABELS[2000:2500])
 
@@ -30,11 +34,18 @@ def made():
         layers.Conv2D(8, 3, activation="relu", name="first"),
         layers.Conv2D(16, 3, 2, activation="relu", name="second"),
     ]
-    dense = [layers.Flatten(), layers.Dense(96, "relu", name="hidden"), layers.Dense(10, "softmax", name="out")]
+    dense = [
+        layers.Flatten(),
+        layers.Dense(96, "relu", name="hidden"),
+        layers.Dense(10, "softmax", name="out"),
+    ]
     model = keras.Sequential([keras.Input((14, 14, 1)), *convolutions, *dense])
-    model.compile(keras.optimizers.Adam(0.004), "sparse_categorical_crossentropy", metrics=["accuracy"])
+    model.compile(
+        keras.optimizers.Adam(0.004), "sparse_categorical_crossentropy", metrics=["accuracy"]
+    )
     with wb.Workbench(model, *TRAINING, validation_data=VALIDATION) as bench:
-        model.fit(*TRAINING, epochs=3, verbose=0)  # after the snapshot: compress must take the live weights
+        # After the snapshot: compress must take the live weights.
+        model.fit(*TRAINING, epochs=3, verbose=0)
         weights = model.get_weights()
         snapshot = bench._session.snapshot
         compression = bench.compress(0.03, fine_tune_steps=120)
@@ -46,7 +57,9 @@ def made():
 def test_every_variant_has_every_number(made):
     compression, model, _ = made
     assert not [warning for warning in compression.warnings if "untrained" in warning]
-    names = [variant.name for variant in compression.variants if not variant.name.endswith("_mixed")]
+    names = [
+        variant.name for variant in compression.variants if not variant.name.endswith("_mixed")
+    ]
     assert names == variant_names({"pruned_50": 0.5, "pruned_80": 0.8})
     accuracy = model.evaluate(*VALIDATION, verbose=0)[1]
     for variant in map(compression.__getitem__, names):
@@ -69,14 +82,25 @@ def test_every_variant_has_every_number(made):
 def test_sizes_and_widths(made):
     compression, model, _ = made
     whole, raw = compression["litert_float32"], 4 * model.count_params()
-    assert all(raw < compression[name].size < 1.5 * raw for name in ("keras_predict", "tf_function"))  # no optimizer
+    # No optimizer.
+    assert all(
+        raw < compression[name].size < 1.5 * raw for name in ("keras_predict", "tf_function")
+    )
     for name, bits in (("float16", 16), ("int8_full", 8), ("int4", 4)):
         variant = compression[f"litert_{name}"]
-        assert (set(variant.bits.values()), len(variant.bits), variant.float_layers) == ({bits}, 4, [])
+        assert (set(variant.bits.values()), len(variant.bits), variant.float_layers) == (
+            {bits},
+            4,
+            [],
+        )
         assert variant.size < whole.size * bits / 32 + 8000
-    assert compression["litert_int8_dynamic"].float_layers == ["first", "out"]  # the converter spares small ones
+    # The converter spares small ones.
+    assert compression["litert_int8_dynamic"].float_layers == ["first", "out"]
     assert compression["pruned_80"].compressed_size < 0.4 * whole.compressed_size
-    assert compression["pruned_80_int8"].compressed_size < compression["litert_int8_dynamic"].compressed_size
+    assert (
+        compression["pruned_80_int8"].compressed_size
+        < compression["litert_int8_dynamic"].compressed_size
+    )
     assert compression["pruned_structured"].size < 0.35 * whole.size
 
 
@@ -84,8 +108,14 @@ def test_masks_hold_and_units_are_really_gone(made, tmp_path):
     compression, _, _ = made
     for name, sparsity in (("pruned_50", 0.5), ("pruned_80", 0.8)):
         loaded = keras.saving.load_model(compression[name].save(tmp_path / f"{name}.keras"))
-        kernels = np.concatenate([weight.ravel() for weight in loaded.get_weights() if weight.ndim > 1])
-        assert np.mean(kernels == 0) == pytest.approx(sparsity, abs=0.001) == compression[name].sparsity
+        kernels = np.concatenate(
+            [weight.ravel() for weight in loaded.get_weights() if weight.ndim > 1]
+        )
+        assert (
+            np.mean(kernels == 0)
+            == pytest.approx(sparsity, abs=0.001)
+            == compression[name].sparsity
+        )
     path = compression["pruned_structured"].save(tmp_path / "narrow.keras")
     assert [weight.shape[-1] for weight in keras.saving.load_model(path).get_weights()[::2]] in (
         [4, 8, 48, 10],
@@ -97,7 +127,10 @@ def test_masks_hold_and_units_are_really_gone(made, tmp_path):
 def test_the_lines_shown_give_the_reported_metric_without_this_package(made, tmp_path, capsys):
     compression, _, _ = made  # its Workbench is closed
     np.savez(tmp_path / "data.npz", *VALIDATION)
-    names, programs = ["litert_int4", "litert_int8_full", "pruned_structured", "keras_predict", "xla"], []
+    names, programs = (
+        ["litert_int4", "litert_int8_full", "pruned_structured", "keras_predict", "xla"],
+        [],
+    )
     for name in names:
         assert compression[name].save(tmp_path / name).exists()
         programs.append(capsys.readouterr().out)
@@ -111,7 +144,11 @@ for program in json.loads(sys.argv[1]):
     print(np.mean(np.argmax(predict(x), -1) == y))
 """
     done = subprocess.run(
-        [sys.executable, "-c", run, json.dumps(programs)], cwd=tmp_path, stdout=-1, text=True, check=True
+        [sys.executable, "-c", run, json.dumps(programs)],
+        cwd=tmp_path,
+        stdout=-1,
+        text=True,
+        check=True,
     )
     assert list(map(float, done.stdout.split())) == pytest.approx(
         [compression[name].metric for name in names], abs=0.0021
@@ -126,7 +163,9 @@ def test_the_recommendation_keeps_to_its_limits(made):
     compression, _, _ = made
     best = compression.recommended
     assert best.drop <= 0.03 + 1e-6
-    assert best.latency <= 1.1 * min(v.latency for v in compression.variants if v.status == "ok" and v.drop <= 0.03)
+    assert best.latency <= 1.1 * min(
+        v.latency for v in compression.variants if v.status == "ok" and v.drop <= 0.03
+    )
     assert f"Ship “{title(best.name)}”" in str(compression)
     assert compression.recommend(0.2, max_size="30kB").size <= 30_000
     assert compression.recommend(max_latency=1e-9) is None

@@ -39,8 +39,15 @@ def test_a_custom_operation_fails_its_rows_by_layer_and_the_others_stand(take):
         "pruned_30": "ok",
     }
     assert "the layer `odd_one`" in found["litert_int4"].message
-    assert (found["pruned_30"].runtime, found["pruned_30"].sparsity) == ("tf_function", pytest.approx(0.3))
-    assert (found.metric, found["tf_function"].metric, found["tf_function"].agreement) == (None, None, 1)
+    assert (found["pruned_30"].runtime, found["pruned_30"].sparsity) == (
+        "tf_function",
+        pytest.approx(0.3),
+    )
+    assert (found.metric, found["tf_function"].metric, found["tf_function"].agreement) == (
+        None,
+        None,
+        1,
+    )
     assert "only agreement is reported" in str(found)
     assert any("looks untrained" in warning for warning in found.warnings)
 
@@ -72,17 +79,24 @@ def test_recurrent_layers_several_inputs_and_a_metric_that_should_be_low(take, t
     """)
     found = bench.compress(variants=FEW)
     assert set(statuses(found).values()) == {"ok"}, found
-    assert (found.metric, found.drop_is_relative, found["litert_float32"].agreement) == ("mae", True, 1)
+    assert (found.metric, found.drop_is_relative, found["litert_float32"].agreement) == (
+        "mae",
+        True,
+        1,
+    )
     assert found["litert_float32"].metric == pytest.approx(found["tf_function"].metric, rel=1e-4)
     inputs = {"series": np.linspace(0, 1, 12).reshape(3, 4, 1), "extra_values": np.ones((3, 4))}
     in_tensorflow, in_litert = (shipped(found[name], tmp_path)(**inputs) for name in FEW)
-    np.testing.assert_allclose(in_litert, in_tensorflow, atol=1e-5)  # though its file takes one example at a time
+    # Though its file takes one example at a time.
+    np.testing.assert_allclose(in_litert, in_tensorflow, atol=1e-5)
 
 
 @pytest.mark.filterwarnings("ignore:The model looks untrained")
 def test_a_small_model_is_what_its_name_says_and_takes_the_users_float64(tmp_path):
     x = np.random.default_rng(0).normal(size=(64, 8))
-    model = keras.Sequential([keras.Input((8,)), layers.Dense(16, name="first"), layers.Dense(1, name="out")])
+    model = keras.Sequential(
+        [keras.Input((8,)), layers.Dense(16, name="first"), layers.Dense(1, name="out")]
+    )
     model.compile("adam", "mse")
     with wb.Workbench(model, x, x[:, 0]) as bench:
         found = bench.compress(0.9, variants=["xla", "litert_int8_dynamic"])
@@ -103,7 +117,11 @@ def test_a_model_with_nothing_to_quantize_has_no_such_variant(take):
         model.fit(x, x)
     """)
     found = bench.compress(variants=["litert_float32", "litert_int8_dynamic", "litert_int4"])
-    assert statuses(found) == {"litert_float32": "ok", "litert_int8_dynamic": "failed", "litert_int4": "failed"}
+    assert statuses(found) == {
+        "litert_float32": "ok",
+        "litert_int8_dynamic": "failed",
+        "litert_int4": "failed",
+    }
     assert "no layer of this model in int8" in found["litert_int8_dynamic"].message
 
 
@@ -113,32 +131,50 @@ def test_the_sensitive_layer_is_found_and_kept_wider():
     x = draw.normal(size=(1000, 16)).astype("float32") * (np.arange(16) > 0)
     names = {"touchy": 16, "sturdy": 64, "out": 1}
     model = keras.Sequential(
-        [keras.Input((16,)), *(layers.Dense(n, name=name, use_bias=False) for name, n in names.items())]
+        [
+            keras.Input((16,)),
+            *(layers.Dense(n, name=name, use_bias=False) for name, n in names.items()),
+        ]
     )
     kernels = [draw.choice([-1.0, 1.0], kernel.shape) for kernel in model.get_weights()]
     kernels[0][0] = 16
     model.set_weights(kernels)
     model.compile(
-        "sgd", keras.losses.BinaryCrossentropy(from_logits=True), metrics=[keras.metrics.BinaryAccuracy(threshold=0)]
+        "sgd",
+        keras.losses.BinaryCrossentropy(from_logits=True),
+        metrics=[keras.metrics.BinaryAccuracy(threshold=0)],
     )
     y = (model.predict(x, verbose=0) > 0).astype("float32")
     with wb.Workbench(model, x, y, validation_data=(x, y)) as bench:
         found = bench.compress(0.05, variants=["litert_int4"])
     assert found["litert_int4"].drop > 0.2
     assert found["litert_int4_mixed"].bits == {"touchy": 8, "sturdy": 4, "out": 4}
-    assert (found.recommended.name, found.warnings) == ("litert_int4_mixed", [])  # trained, though by no optimizer
+    # Trained, though by no optimizer.
+    assert (found.recommended.name, found.warnings) == ("litert_int4_mixed", [])
 
 
 @pytest.mark.parametrize("name", helpers.long_except(["text", "table"], "table"))
 def test_the_examples_convert(name, tmp_path):
-    script, data = helpers.ROOT / "workbench" / "examples" / f"{name}.py", str(helpers.ROOT / "data")
-    options = ["--variants", "litert_int8_dynamic", "--epochs", "1", "-o", tmp_path / "model.tflite"]
+    script, data = (
+        helpers.ROOT / "workbench" / "examples" / f"{name}.py",
+        str(helpers.ROOT / "data"),
+    )
+    options = [
+        "--variants",
+        "litert_int8_dynamic",
+        "--epochs",
+        "1",
+        "-o",
+        tmp_path / "model.tflite",
+    ]
     result = CliRunner().invoke(
         main, map(str, ["compress", script, *options, "--save", tmp_path / "runs.json", "--", data])
     )
     assert result.exit_code == 0, result.output
     (variant,) = wb.load(tmp_path / "runs.json").results[-1].variants
-    assert (variant.status, variant.metric > 0.8, variant.agreement > 0.98) == ("ok", True, True), variant.message
+    assert (variant.status, variant.metric > 0.8, variant.agreement > 0.98) == ("ok", True, True), (
+        variant.message
+    )
     assert (tmp_path / "model.tflite").stat().st_size == variant.size
 
 
@@ -147,7 +183,9 @@ def test_a_model_from_a_function_with_two_outputs_is_the_same_in_every_worker():
     def build_model():
         given = keras.Input((4,))
         hidden = layers.Dense(16, "relu")(layers.Rescaling(2.0)(given)) * 0.5
-        model = keras.Model(given, {"kind": layers.Dense(3, "softmax")(hidden), "size": layers.Dense(1)(hidden)})
+        model = keras.Model(
+            given, {"kind": layers.Dense(3, "softmax")(hidden), "size": layers.Dense(1)(hidden)}
+        )
         model.compile("adam", {"kind": "sparse_categorical_crossentropy", "size": "mse"})
         return model
 
@@ -157,19 +195,29 @@ def test_a_model_from_a_function_with_two_outputs_is_the_same_in_every_worker():
 
     with wb.Workbench.from_functions(build_model, build_data) as bench:
         found = bench.compress(variants=FEW)
-    assert (found.metric, found.examples, [variant.agreement for variant in found.variants]) == ("loss", 100, [1, 1])
+    assert (found.metric, found.examples, [variant.agreement for variant in found.variants]) == (
+        "loss",
+        100,
+        [1, 1],
+    )
 
 
 def branching():
     image = keras.Input((8, 8, 3))
     stem = layers.BatchNormalization()(layers.Conv2D(16, 3, padding="same", name="stem")(image))
-    inner = layers.DepthwiseConv2D(3, padding="same")(layers.Conv2D(8, 1, activation="relu", name="inner")(stem))
+    inner = layers.DepthwiseConv2D(3, padding="same")(
+        layers.Conv2D(8, 1, activation="relu", name="inner")(stem)
+    )
     summed = layers.Add()([stem, layers.Conv2D(16, 1, name="back")(inner)])
     both = layers.Concatenate()(
         [layers.Flatten()(layers.MaxPooling2D()(summed)), layers.GlobalAveragePooling2D()(inner)]
     )
-    head = keras.Sequential([keras.Input((12,)), layers.Dense(10, name="nested"), layers.Dense(9, name="last")])
-    return keras.Model(image, head(layers.LayerNormalization()(layers.Dense(12, name="normalized")(both))))
+    head = keras.Sequential(
+        [keras.Input((12,)), layers.Dense(10, name="nested"), layers.Dense(9, name="last")]
+    )
+    return keras.Model(
+        image, head(layers.LayerNormalization()(layers.Dense(12, name="normalized")(both)))
+    )
 
 
 @pytest.mark.quick

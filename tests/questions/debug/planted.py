@@ -70,7 +70,10 @@ model.fit(x, y, epochs=8, validation_split=0.2)
 }
 HEALTHY = {name: _OPENING + body for name, body in HEALTHY.items()}
 _ALL, _CLASSIFIERS = tuple(HEALTHY), ("clusters", "clothes", "incomes")
-_HIDDEN, _ADAM = 'hidden = [layers.Dense(32, "relu", name="hidden")]', "keras.optimizers.Adam(0.002)"
+_HIDDEN, _ADAM = (
+    'hidden = [layers.Dense(32, "relu", name="hidden")]',
+    "keras.optimizers.Adam(0.002)",
+)
 
 
 def changed(name, *pairs):
@@ -86,7 +89,10 @@ def _in_each(names, fault, *pairs):
 
 
 def _own_loss(body):
-    return f"class Own(keras.losses.Loss):\n    def call(self, labels, outputs):\n        return {body}\n"
+    return (
+        "class Own(keras.losses.Loss):\n    def call(self, labels, outputs):\n        return"
+        f" {body}\n"
+    )
 
 
 _PROJECT = """
@@ -115,12 +121,18 @@ _SPARSE = '"sparse_categorical_crossentropy"'
 PLANTED = {
     "output_mismatch": {
         "logits, clothes": changed("clothes", '10, "softmax"', "10, None"),
-        "softmax twice, clusters": changed("clusters", 'name="top")]', 'name="top"), layers.Softmax()]'),
+        "softmax twice, clusters": changed(
+            "clusters", 'name="top")]', 'name="top"), layers.Softmax()]'
+        ),
         "softmax over one unit, incomes": changed("incomes", '"sigmoid"', '"softmax"'),
-        "categorical on one unit, incomes": changed("incomes", '"binary_crossentropy"', '"categorical_crossentropy"'),
+        "categorical on one unit, incomes": changed(
+            "incomes", '"binary_crossentropy"', '"categorical_crossentropy"'
+        ),
         "a sigmoid for quantities, prices": changed("prices", "1, None", '1, "sigmoid"'),
         "a relu for negative labels, prices": changed("prices", "1, None", '1, "relu"'),
-        "squares of class numbers, clusters": changed("clusters", _SPARSE, '"mse"', "#data", "y = y[:, None]"),
+        "squares of class numbers, clusters": changed(
+            "clusters", _SPARSE, '"mse"', "#data", "y = y[:, None]"
+        ),
         "probabilities in an own loss, clothes": changed(
             "clothes", '"categorical_crossentropy"', "tf.nn.softmax_cross_entropy_with_logits"
         ),
@@ -132,14 +144,23 @@ PLANTED = {
     },
     "broadcast": {
         "a loss, prices": changed(
-            "prices", "#model", _own_loss("ops.mean(ops.abs(labels - outputs), -1)"), '"mse"', "Own()"
+            "prices",
+            "#model",
+            _own_loss("ops.mean(ops.abs(labels - outputs), -1)"),
+            '"mse"',
+            "Own()",
         ),
-        "a function, prices": changed("prices", '"mse"', "lambda labels, outputs: (labels - outputs[:, 0]) ** 2"),
+        "a function, prices": changed(
+            "prices", '"mse"', "lambda labels, outputs: (labels - outputs[:, 0]) ** 2"
+        ),
         "a loss, incomes": changed(
             "incomes",
             *(
                 "#model",
-                _own_loss("-ops.mean(labels * ops.log(outputs + 1e-7) + (1 - labels) * ops.log(1.0001 - outputs), -1)"),
+                _own_loss(
+                    "-ops.mean(labels * ops.log(outputs + 1e-7) + (1 - labels) * ops.log(1.0001 -"
+                    " outputs), -1)"
+                ),
             ),
             *('"binary_crossentropy"', "Own()"),
         ),
@@ -148,25 +169,42 @@ PLANTED = {
             *("#data", "y = y[:, None]", '["accuracy"]', "[right]"),
             *(
                 "#model",
-                "def right(labels, outputs):\n    return labels == ops.cast(ops.argmax(outputs, -1), labels.dtype)",
+                (
+                    "def right(labels, outputs):\n    return labels == ops.cast(ops.argmax(outputs,"
+                    " -1), labels.dtype)"
+                ),
             ),
         ),
     },
-    "untrained_weights": _in_each(("clusters", "clothes", "prices"), "a tf.Variable", _HIDDEN, _PROJECT)
-    | _in_each(("clothes", "incomes"), "all frozen", "#model", "model.trainable = False")
-    | {"no new compile, clusters": changed("clusters", "#model\nmodel.compile", f"{_TRAINED_FROZEN}# model.compile")},
-    "unscaled_input": _in_each(("clusters", "prices"), "a column", "#data", "x[:, 3] = x[:, 3] * 3000 + 20_000")
-    | {
-        "raw columns, incomes": changed("incomes", "((table - table.mean()) / table.std())", "table"),
-        "raw pixels, clothes": changed("clothes", " / 255", "", _ADAM, '"sgd"'),
-        "scaled twice, clothes": changed("clothes", " / 255", " / 255 / 255", _ADAM, '"sgd"'),
-    },
-    "split_skew": _in_each(_CLASSIFIERS, "sorted", "#data", _SORTED)
-    | {
-        "raw pixels, clothes": changed("clothes", "#data", "x[3200:] *= 255"),
-        "raw columns, incomes": changed("incomes", "(x[4000:],", "(table.to_numpy()[4000:],"),
-        "another range, clothes": changed("clothes", "skip(3200)", "skip(3200).map(lambda a, b: (a * 2 - 1, b))"),
-    },
+    "untrained_weights": (
+        _in_each(("clusters", "clothes", "prices"), "a tf.Variable", _HIDDEN, _PROJECT)
+        | _in_each(("clothes", "incomes"), "all frozen", "#model", "model.trainable = False")
+        | {
+            "no new compile, clusters": changed(
+                "clusters", "#model\nmodel.compile", f"{_TRAINED_FROZEN}# model.compile"
+            )
+        }
+    ),
+    "unscaled_input": (
+        _in_each(("clusters", "prices"), "a column", "#data", "x[:, 3] = x[:, 3] * 3000 + 20_000")
+        | {
+            "raw columns, incomes": changed(
+                "incomes", "((table - table.mean()) / table.std())", "table"
+            ),
+            "raw pixels, clothes": changed("clothes", " / 255", "", _ADAM, '"sgd"'),
+            "scaled twice, clothes": changed("clothes", " / 255", " / 255 / 255", _ADAM, '"sgd"'),
+        }
+    ),
+    "split_skew": (
+        _in_each(_CLASSIFIERS, "sorted", "#data", _SORTED)
+        | {
+            "raw pixels, clothes": changed("clothes", "#data", "x[3200:] *= 255"),
+            "raw columns, incomes": changed("incomes", "(x[4000:],", "(table.to_numpy()[4000:],"),
+            "another range, clothes": changed(
+                "clothes", "skip(3200)", "skip(3200).map(lambda a, b: (a * 2 - 1, b))"
+            ),
+        }
+    ),
     "split_leak": {
         "reshuffled, clothes": changed("clothes", "train, val", _RESHUFFLED),
         "a part of training, clusters": changed(
@@ -178,29 +216,46 @@ PLANTED = {
             "x[:2600], y[:2600], epochs=8, validation_data=(x[2200:], y[2200:])",
         ),
     },
-    "dead_units": _in_each(
-        _ALL[:2], "a bias", '"relu", name', '"relu", bias_initializer=keras.initializers.Constant(-9), name'
-    )
-    | _in_each(_ALL[2:], "zeros", '"relu", name', '"relu", kernel_initializer="zeros", name')
-    | {"a high rate, clothes": changed("clothes", "0.002", "0.5")},
+    "dead_units": (
+        _in_each(
+            _ALL[:2],
+            "a bias",
+            '"relu", name',
+            '"relu", bias_initializer=keras.initializers.Constant(-9), name',
+        )
+        | _in_each(_ALL[2:], "zeros", '"relu", name', '"relu", kernel_initializer="zeros", name')
+        | {"a high rate, clothes": changed("clothes", "0.002", "0.5")}
+    ),
     "vanishing_gradient": _in_each(_ALL, "sigmoids", _HIDDEN, _DEEP, _ADAM, '"sgd"'),
-    "not_learning": _in_each(("clusters", "incomes", "prices"), "a low rate", "0.002", "1e-7")
-    | _in_each(("clusters", "prices"), "shuffled apart", "#data", "rng.shuffle(x)")
-    | {"shuffled apart, clothes": changed("clothes", "\n#model", _APART)},
+    "not_learning": (
+        _in_each(("clusters", "incomes", "prices"), "a low rate", "0.002", "1e-7")
+        | _in_each(("clusters", "prices"), "shuffled apart", "#data", "rng.shuffle(x)")
+        | {"shuffled apart, clothes": changed("clothes", "\n#model", _APART)}
+    ),
 }
 
 _WARM_UP = (
-    "keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(0.0, 10**5, warmup_target=0.002, warmup_steps=10**6))"
+    "keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(0.0, 10**5, warmup_target=0.002,"
+    " warmup_steps=10**6))"
 )
 ODDITIES = {
-    "a frozen backbone": changed("clothes", "#model", "convolving[1].trainable = hidden[0].trainable = False"),
+    "a frozen backbone": changed(
+        "clothes", "#model", "convolving[1].trainable = hidden[0].trainable = False"
+    ),
     "an autoencoder": changed(
         "clothes",
-        *('np.eye(10, dtype="float32")[y]', 'x.reshape(-1, 196).astype("float32")', '10, "softmax"', '196, "sigmoid"'),
+        *(
+            'np.eye(10, dtype="float32")[y]',
+            'x.reshape(-1, 196).astype("float32")',
+            '10, "softmax"',
+            '196, "sigmoid"',
+        ),
         *('"categorical_crossentropy", metrics=["accuracy"]', '"binary_crossentropy"'),
     ),
     "label smoothing": changed(
-        "clothes", '"categorical_crossentropy"', "keras.losses.CategoricalCrossentropy(label_smoothing=0.2)"
+        "clothes",
+        '"categorical_crossentropy"',
+        "keras.losses.CategoricalCrossentropy(label_smoothing=0.2)",
     ),
     "logits, and a loss for them": changed(
         "clusters", '"softmax"', "None", _SPARSE, "keras.losses.SparseCategoricalCrossentropy(True)"
@@ -208,9 +263,13 @@ ODDITIES = {
     "a softmax that Keras sees through": changed(
         "clusters", _SPARSE, "keras.losses.SparseCategoricalCrossentropy(True)"
     ),
-    "a rare class": changed("incomes", "#data", "y = y * (rng.random(len(y)) < 0.08).astype('float32')"),
+    "a rare class": changed(
+        "incomes", "#data", "y = y * (rng.random(len(y)) < 0.08).astype('float32')"
+    ),
     "weights for classes": changed("incomes", "epochs=5", "class_weight={0: 1, 1: 30}, epochs=5"),
-    "classes with one example": changed("clusters", "#data", "y[-2:] = 6, 7", '6, "softmax"', '8, "softmax"'),
+    "classes with one example": changed(
+        "clusters", "#data", "y[-2:] = 6, 7", '6, "softmax"', '8, "softmax"'
+    ),
     "a split in time": changed(
         "prices", "#data", "x += np.linspace(0, 6, 3000, dtype='float32')[:, None]\ny = x.sum(1)"
     ),
@@ -220,7 +279,11 @@ ODDITIES = {
         *(_HIDDEN, f"{_HIDDEN}\nhidden.insert(0, layers.Normalization())\nhidden[0].adapt(x)"),
     ),
     "it rescales its pixels": changed(
-        "clothes", " / 255", "", "1)), layers.Conv2D", "1)), layers.Rescaling(1 / 255), layers.Conv2D"
+        "clothes",
+        " / 255",
+        "",
+        "1)), layers.Conv2D",
+        "1)), layers.Rescaling(1 / 255), layers.Conv2D",
     ),
     "a slow warm-up": changed("clusters", _ADAM, _WARM_UP, "epochs=5", "epochs=30_000"),
     "a warm-up by a callback": changed(
@@ -231,18 +294,25 @@ ODDITIES = {
         "epochs=5, callbacks=[keras.callbacks.LearningRateScheduler(lambda epoch: epoch / 500)]",
     ),
     "a low rate for long": changed("clusters", "0.002", "1e-6", "epochs=5", "epochs=3000"),
-    "few distinct rows": changed("clusters", "#data", "x, y = x[np.arange(3000) % 40], y[np.arange(3000) % 40]"),
+    "few distinct rows": changed(
+        "clusters", "#data", "x, y = x[np.arange(3000) % 40], y[np.arange(3000) % 40]"
+    ),
     "a fixed shuffle before the split": changed(
         "clothes", "train, val", _RESHUFFLED.replace("4000", "4000, reshuffle_each_iteration=False")
     ),
     "augmented training": changed(
-        "clothes", ".shuffle(3200)", ".shuffle(3200).map(lambda a, b: (a + tf.random.normal(a.shape, 0, 0.5), b))"
+        "clothes",
+        ".shuffle(3200)",
+        ".shuffle(3200).map(lambda a, b: (a + tf.random.normal(a.shape, 0, 0.5), b))",
     ),
     "a loss over pairs": changed(
         "prices",
         *(
             "#model",
-            _own_loss("ops.mean(ops.softplus(-ops.sign(labels[:, None] - labels) * (outputs - outputs[:, 0])), -1)"),
+            _own_loss(
+                "ops.mean(ops.softplus(-ops.sign(labels[:, None] - labels) * (outputs - outputs[:,"
+                " 0])), -1)"
+            ),
         ),
         *('"mse"', "Own()"),
     ),
@@ -255,7 +325,9 @@ ODDITIES = {
         '"mse"',
         '"poisson"',
     ),
-    "squares for classes": changed("incomes", '"sigmoid"', "None", '"binary_crossentropy"', '"mse"'),
+    "squares for classes": changed(
+        "incomes", '"sigmoid"', "None", '"binary_crossentropy"', '"mse"'
+    ),
     "several labels": changed(
         "clusters",
         "#data",
@@ -267,7 +339,9 @@ ODDITIES = {
     ),
     "a few sigmoids": changed("clusters", _HIDDEN, _DEEP.replace("9", "2")),
     "dropout and BatchNormalization": changed(
-        "clothes", _HIDDEN, f"{_HIDDEN}\nhidden += [layers.BatchNormalization(), layers.Dropout(0.5)]"
+        "clothes",
+        _HIDDEN,
+        f"{_HIDDEN}\nhidden += [layers.BatchNormalization(), layers.Dropout(0.5)]",
     ),
     "a hinge": changed("incomes", '"sigmoid"', "None", '"binary_crossentropy"', '"hinge"'),
 }

@@ -5,7 +5,8 @@ from tests import helpers
 from tests.helpers import case, line_of
 
 
-@pytest.mark.parametrize("config", [None, wb.Config(xla=True)])  # under XLA nothing raises, as on a GPU
+# Under XLA nothing raises, as on a GPU.
+@pytest.mark.parametrize("config", [None, wb.Config(xla=True)])
 def test_label_out_of_range(config):
     with case("label_out_of_range") as bench:
         (finding,) = bench.debug(config).findings
@@ -19,20 +20,33 @@ def test_float32_constant_reads_the_same_in_compare():
         (finding,) = bench.debug(config := wb.Config(precision="bf16")).findings
         tried = ' With precision="float32" it trained for 100 steps.'
         assert helpers.burst(bench, **config.to_dict()).message + tried == finding.message
-    assert (finding.kind, finding.name, "tf.add" in line_of(finding)) == ("dtype_mismatch", "offset", True)
+    assert (finding.kind, finding.name, "tf.add" in line_of(finding)) == (
+        "dtype_mismatch",
+        "offset",
+        True,
+    )
     assert "Traceback" in finding.details
 
 
 def layer(*call):
     body = "\n        ".join(call)
-    return f"class Own(layers.Layer):\n    def call(self, a):\n        {body}\nsmall(Own(name='own')).fit(x, y)"
+    return (
+        "class Own(layers.Layer):\n    def call(self, a):\n       "
+        f" {body}\nsmall(Own(name='own')).fit(x, y)"
+    )
 
 
-IDS = "ids = np.arange(256)[:, None] % 12\nsmall(layers.Embedding(10, 2, name='words'), layers.Flatten())"
+IDS = (
+    "ids = np.arange(256)[:, None] % 12\nsmall(layers.Embedding(10, 2, name='words'),"
+    " layers.Flatten())"
+)
 ERRORS = {
     "columns": ("small().fit(x[:, :3], y)", "shape_mismatch", "layers.Dense(8)", ["4", "3"]),
     "one-hot": (
-        "m = small(); m.compile('sgd', 'categorical_crossentropy'); m.fit(x, np.eye(3)[y.astype(int)])",
+        (
+            "m = small(); m.compile('sgd', 'categorical_crossentropy'); m.fit(x,"
+            " np.eye(3)[y.astype(int)])"
+        ),
         "shape_mismatch",
         "compile",
         ["3", "sparse"],
@@ -44,14 +58,26 @@ ERRORS = {
         ["`own`", "128", "batch 1"],
     ),
     "ragged examples": (
-        "small(keras.Input((None,)), layers.Lambda(lambda a: a[:, :1], (1,))).fit("
-        "tf.data.Dataset.range(1, 9).map(lambda n: (tf.ones([n]), 0.0)).batch(4))",
+        (
+            "small(keras.Input((None,)), layers.Lambda(lambda a: a[:, :1], (1,))).fit("
+            "tf.data.Dataset.range(1, 9).map(lambda n: (tf.ones([n]), 0.0)).batch(4))"
+        ),
         "shape_mismatch",
         "fit(",
         ["padded_batch"],
     ),
-    "integers": (layer("return a * tf.range(4)"), "dtype_mismatch", "tf.range", ["int32", "float32"]),
-    "binary labels": ("small().fit(x, y + 1)", "label_range", "fit", ["reach 2", "between 0 and 1"]),
+    "integers": (
+        layer("return a * tf.range(4)"),
+        "dtype_mismatch",
+        "tf.range",
+        ["int32", "float32"],
+    ),
+    "binary labels": (
+        "small().fit(x, y + 1)",
+        "label_range",
+        "fit",
+        ["reach 2", "between 0 and 1"],
+    ),
     "ids": (
         f"{IDS}.fit(ids, y, shuffle=False)",
         "graph_error",
@@ -64,19 +90,27 @@ ERRORS = {
         "if tf",
         ["keras.ops.where"],
     ),
-    "variable": (layer("return a * tf.Variable(1.0)"), "graph_error", "tf.Variable", ["__init__ or build"]),
+    "variable": (
+        layer("return a * tf.Variable(1.0)"),
+        "graph_error",
+        "tf.Variable",
+        ["__init__ or build"],
+    ),
     "numpy": (layer("return tf.constant(a.numpy())"), "graph_error", ".numpy()", ["keras.ops"]),
     "no gradient": (
-        "m = small()\ndef errors(a, b):\n    return tf.square(a - tf.round(b[:, 0]))\n"
-        "m.compile('sgd', errors); m.fit(x, y)",
+        (
+            "m = small()\ndef errors(a, b):\n    return tf.square(a - tf.round(b[:, 0]))\n"
+            "m.compile('sgd', errors); m.fit(x, y)"
+        ),
         "graph_error",
         "tf.round",
         ["No gradient reaches", "Round"],
     ),
     "in a map": (
-        "def read(a):\n    return {}[int(a[0] > 2)]\n"
-        "small().fit(rows.map(lambda a, b: (tf.ensure_shape(tf.numpy_function(read, [a], tf.float32), [4]), b))"
-        ".batch(8))",
+        (
+            "def read(a):\n    return {}[int(a[0] > 2)]\nsmall().fit(rows.map(lambda a, b:"
+            " (tf.ensure_shape(tf.numpy_function(read, [a], tf.float32), [4]), b)).batch(8))"
+        ),
         "graph_error",
         "return {}",
         ["KeyError"],
@@ -88,7 +122,9 @@ ERRORS = {
 def test_an_error_is_one_sentence_with_the_users_line(take, name):
     body, kind, line, words = ERRORS[name]
     (finding,) = take(body).debug().findings
-    assert (finding.kind, finding.severity, line in line_of(finding)) == (kind, "error", True), finding
+    assert (finding.kind, finding.severity, line in line_of(finding)) == (kind, "error", True), (
+        finding
+    )
     assert [word for word in words if word not in finding.message] == [], finding.message
     assert "\n" not in finding.message
     assert len(finding.message) < 600
@@ -97,22 +133,35 @@ def test_an_error_is_one_sentence_with_the_users_line(take, name):
 def test_an_operation_that_xla_lacks(take):
     bench = take(layer("return a + tf.strings.to_number(tf.as_string(a))"))
     (finding,) = bench.debug(wb.Config(xla=True)).findings
-    assert (finding.kind, finding.fix, "as_string" in line_of(finding)) == ("graph_error", wb.Config(xla=False), True)
+    assert (finding.kind, finding.fix, "as_string" in line_of(finding)) == (
+        "graph_error",
+        wb.Config(xla=False),
+        True,
+    )
     assert "XLA has no operation" in finding.message
 
 
 def test_a_layer_cut_off_from_the_gradient_is_a_warning(take):
     bench = take(
-        'small(keras.Input((4,)), layers.Dense(4, name="early"), layers.Lambda(tf.round, name="cut")).fit(x, y)'
+        'small(keras.Input((4,)), layers.Dense(4, name="early"), layers.Lambda(tf.round,'
+        ' name="cut")).fit(x, y)'
     )
     (finding,) = bench.debug().findings
-    assert (finding.severity, finding.name, "`early`" in finding.message) == ("warning", "cut", True)
+    assert (finding.severity, finding.name, "`early`" in finding.message) == (
+        "warning",
+        "cut",
+        True,
+    )
 
 
 @pytest.mark.quick
 def test_a_crash_is_a_result(take):
     diagnosis = take(layer("os.abort()")).debug()
-    assert (diagnosis.status, diagnosis.findings, "crashed" in str(diagnosis)) == ("failed", [], True)
+    assert (diagnosis.status, diagnosis.findings, "crashed" in str(diagnosis)) == (
+        "failed",
+        [],
+        True,
+    )
 
 
 @pytest.mark.parametrize("config", [None, wb.Config(xla=False)])
@@ -137,6 +186,13 @@ def test_a_fix_is_offered_only_if_it_trains(take):
         small(keras.Input((4,)), Odd(), jit_compile=True).fit(x, y)
     """
     (works,) = take(body.format("v")).debug().findings
-    assert (works.fix, "With xla=False it trained for 8 steps" in works.message) == (wb.Config(xla=False), True)
+    assert (works.fix, "With xla=False it trained for 8 steps" in works.message) == (
+        wb.Config(xla=False),
+        True,
+    )
     (fails,) = take(body.format("v if next(calls) < 5 else 1 // 0")).debug().findings
-    assert (fails.fix, "With xla=False it fails too" in fails.message, "by zero" in fails.message) == (None, True, True)
+    assert (
+        fails.fix,
+        "With xla=False it fails too" in fails.message,
+        "by zero" in fails.message,
+    ) == (None, True, True)

@@ -17,12 +17,17 @@ def test_growing_list():
 
 
 @pytest.mark.parametrize(
-    "name", helpers.long_except(["images", "text", "table", "tiny_steps", "heavy_conv", "two_optimizers"], "table")
+    "name",
+    helpers.long_except(
+        ["images", "text", "table", "tiny_steps", "heavy_conv", "two_optimizers"], "table"
+    ),
 )
 def test_healthy_workloads_give_no_finding(name):
     with wb.example(name) if name in {"images", "text", "table"} else case(name) as bench:
         diagnosis = bench.debug(budget=2)
-    assert (diagnosis.status, diagnosis.findings, diagnosis.memory.grows) == ("ok", [], False), diagnosis
+    assert (diagnosis.status, diagnosis.findings, diagnosis.memory.grows) == ("ok", [], False), (
+        diagnosis
+    )
 
 
 @pytest.mark.long
@@ -36,7 +41,11 @@ def test_a_leak_in_the_model(take):
         small(keras.Input((4,)), spy).fit(x, y)
     """)
     (finding,) = bench.debug().findings
-    assert (finding.kind, "the model's step" in finding.message, "history.append" in line_of(finding)) == (
+    assert (
+        finding.kind,
+        "the model's step" in finding.message,
+        "history.append" in line_of(finding),
+    ) == (
         "memory_leak",
         True,
         True,
@@ -89,9 +98,17 @@ CALLBACK = """
     ("hook", "line", "expected"),
     helpers.long_except(
         [
-            ("on_train_batch_end", "self.model.predict(x[:2], verbose=0)", ("predict_in_loop", "predict")),
+            (
+                "on_train_batch_end",
+                "self.model.predict(x[:2], verbose=0)",
+                ("predict_in_loop", "predict"),
+            ),
             ("on_train_batch_end", "scaled(float(logs['loss']))", ("retracing", "scaled")),
-            ("on_epoch_end", "kept.append(np.ones(300_000) * logs['val_loss'])", ("memory_leak", "Own")),
+            (
+                "on_epoch_end",
+                "kept.append(np.ones(300_000) * logs['val_loss'])",
+                ("memory_leak", "Own"),
+            ),
         ],
         0,
     ),
@@ -106,8 +123,13 @@ def test_callbacks_run_on_request_and_never_those_that_write(take, tmp_path, hoo
 
 def test_a_model_that_is_built_in_a_loop():
     with helpers.case("predict_in_loop") as bench:
-        found = {finding.kind: finding for finding in bench.debug(budget=2, callbacks=True).findings}
+        found = {
+            finding.kind: finding for finding in bench.debug(budget=2, callbacks=True).findings
+        }
         without = bench.debug(budget=2)
-    assert (found["retracing"].name, "keras.Model(" in helpers.line_of(found["retracing"])) == ("probe", True)
+    assert (found["retracing"].name, "keras.Model(" in helpers.line_of(found["retracing"])) == (
+        "probe",
+        True,
+    )
     assert ".predict(" in helpers.line_of(found["predict_in_loop"])
     assert (without.findings, "did not run: DeadUnits" in str(without)) == ([], True)

@@ -19,47 +19,87 @@ def figures(finding):
 
 
 def at_first_look(bench):
-    return [finding.kind for finding in first_look(read_options(bench._session.workload), lambda _: None)]
+    return [
+        finding.kind
+        for finding in first_look(read_options(bench._session.workload), lambda _: None)
+    ]
 
 
 CASES = [
-    ("logits_as_probabilities", "output_mismatch", "from_logits=True", lambda old, new: old < 0.7 < 0.95 < new),
+    (
+        "logits_as_probabilities",
+        "output_mismatch",
+        "from_logits=True",
+        lambda old, new: old < 0.7 < 0.95 < new,
+    ),
     ("silent_broadcast", "broadcast", "(32, 32)", lambda old, new: new < old / 5),
-    ("sorted_split", "split_skew", "Class 4 is only in the validation data", lambda old, new: old == 0 < 0.9 < new),
-    ("untracked_weights", "untrained_weights", "add_weight", lambda old, new: old < 0.6 < 0.8 < new),
+    (
+        "sorted_split",
+        "split_skew",
+        "Class 4 is only in the validation data",
+        lambda old, new: old == 0 < 0.9 < new,
+    ),
+    (
+        "untracked_weights",
+        "untrained_weights",
+        "add_weight",
+        lambda old, new: old < 0.6 < 0.8 < new,
+    ),
 ]
 
 
-@pytest.mark.parametrize(("name", "kind", "words", "is_borne_out"), CASES, ids=[each[0] for each in CASES])
-def test_a_case_has_one_cause_with_its_line_and_the_figures_of_its_remedy(name, kind, words, is_borne_out, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "kind", "words", "is_borne_out"), CASES, ids=[each[0] for each in CASES]
+)
+def test_a_case_has_one_cause_with_its_line_and_the_figures_of_its_remedy(
+    name, kind, words, is_borne_out, tmp_path
+):
     with case(name) as bench:
         assert at_first_look(bench) == [kind]
         (finding,) = (found := bench.debug()).findings
         (again,) = wb.load(bench.save(tmp_path / "found.json")).results
-    assert (finding.kind, finding.severity, words in finding.message) == (kind, "error", True), finding.message
-    assert (f"{name}.py:{finding.line}" in finding.message, bool(line_of(finding).strip())) == (True, True)
+    assert (finding.kind, finding.severity, words in finding.message) == (kind, "error", True), (
+        finding.message
+    )
+    assert (f"{name}.py:{finding.line}" in finding.message, bool(line_of(finding).strip())) == (
+        True,
+        True,
+    )
     assert is_borne_out(*figures(finding)), finding.message
     assert (len(found.learning.curves), again.learning) == (2, found.learning)
-    assert (finding.change.startswith("# Checked in a short run"), again.findings) == (True, [finding])
+    assert (finding.change.startswith("# Checked in a short run"), again.findings) == (
+        True,
+        [finding],
+    )
 
 
-# On these two the remedy helps too little within a trial. benchmarks/learning.py counts them as misses.
+# On these two the remedy helps too little within a trial. benchmarks/learning.py counts them as
+# misses.
 UNCERTAIN = {"unscaled_input: raw columns, incomes", "not_learning: a low rate, prices"}
 FAULTS = {f"{kind}: {name}": text for kind, each in PLANTED.items() for name, text in each.items()}
-SHORT = ("split_leak: reshuffled, clothes", "vanishing_gradient: sigmoids, clusters", "dead_units: zeros, prices")
+SHORT = (
+    "split_leak: reshuffled, clothes",
+    "vanishing_gradient: sigmoids, clusters",
+    "dead_units: zeros, prices",
+)
 
 
 @pytest.mark.parametrize("name", helpers.long_except(sorted(FAULTS.keys() - UNCERTAIN), *SHORT))
 def test_a_planted_fault_comes_first_and_is_the_only_error(take, name):
     first, *others = take(FAULTS[name]).debug().findings
-    assert (first.kind, [each for each in others if each.severity == "error"]) == (name.partition(":")[0], [])
+    assert (first.kind, [each for each in others if each.severity == "error"]) == (
+        name.partition(":")[0],
+        [],
+    )
     assert first.line
 
 
 SOUND = HEALTHY | ODDITIES | {"a GAN": loops.GAN}
 
 
-@pytest.mark.parametrize("name", helpers.long_except(list(SOUND), "a GAN", "a slow warm-up", "few distinct rows"))
+@pytest.mark.parametrize(
+    "name", helpers.long_except(list(SOUND), "a GAN", "a slow warm-up", "few distinct rows")
+)
 def test_a_sound_script_gets_no_warning(take, name):
     bench = take(SOUND[name])
     found = bench.debug(budget=8)
@@ -69,13 +109,20 @@ def test_a_sound_script_gets_no_warning(take, name):
 def test_softmax_over_one_unit_is_judged_by_its_accuracy(take):
     (finding,) = take(PLANTED["output_mismatch"]["softmax over one unit, incomes"]).debug().findings
     old, new = figures(finding)
-    assert (finding.name, "sigmoid" in finding.message, old < 0.3, new > 0.75) == ("top", True, True, True)
+    assert (finding.name, "sigmoid" in finding.message, old < 0.3, new > 0.75) == (
+        "top",
+        True,
+        True,
+        True,
+    )
 
 
 def test_a_column_is_named_only_if_scaling_it_helps(take):
     (finding,) = take(PLANTED["unscaled_input"]["a column, clusters"]).debug().findings
     assert (finding.kind, finding.column, finding.is_checked) == ("unscaled_input", 3, True)
-    ignored = "top = model.layers[0]\ntop.kernel.assign(top.kernel * (np.arange(20) != 3)[:, None])\n"
+    ignored = (
+        "top = model.layers[0]\ntop.kernel.assign(top.kernel * (np.arange(20) != 3)[:, None])\n"
+    )
     ignored += "top.kernel.constraint = lambda kernel: kernel * (np.arange(20) != 3)[:, None]"
     harmless = changed("clusters", "#data", "x[:, 3] = x[:, 3] * 3000 + 20_000", "#model", ignored)
     assert take(harmless).debug().findings == []
@@ -84,7 +131,10 @@ def test_a_column_is_named_only_if_scaling_it_helps(take):
 def test_a_rate_that_helps_is_the_fix(take):
     (finding,) = take(PLANTED["not_learning"]["a low rate, clusters"]).debug().findings
     assert (finding.kind, finding.fix) == ("not_learning", wb.Config(learning_rate=0.001))
-    assert ("It can memorise one batch" in finding.message, "Adam(0.001)" in finding.change) == (True, True)
+    assert ("It can memorise one batch" in finding.message, "Adam(0.001)" in finding.change) == (
+        True,
+        True,
+    )
 
 
 MONEY = """
@@ -126,7 +176,11 @@ def test_a_suspicion_that_the_time_did_not_settle_is_not_examined_and_no_clean_b
 @pytest.mark.parametrize(
     ("labels", "words"),
     helpers.long_except(
-        [("abs(wide[:, 0]) > 0.67", "the two belong together"), ("wide[::-1, 0] > 0", "do not show why")], 0
+        [
+            ("abs(wide[:, 0]) > 0.67", "the two belong together"),
+            ("wide[::-1, 0] > 0", "do not show why"),
+        ],
+        0,
     ),
     ids=["too small", "unrelated"],
 )
@@ -138,7 +192,11 @@ def test_the_labels_are_not_blamed_for_what_no_run_showed(take, labels, words):
     """)
     report = helpers.run_context(bench).ask(ExamineLearning(seconds=200))
     (finding,) = [each.finding for each in report.proposals]
-    assert (finding.kind, words in finding.message, "unrelated" in finding.message) == ("not_learning", True, False)
+    assert (finding.kind, words in finding.message, "unrelated" in finding.message) == (
+        "not_learning",
+        True,
+        False,
+    )
 
 
 def test_a_clean_result_says_what_it_examined_and_passes_on_warnings(take):
@@ -149,7 +207,11 @@ def test_a_clean_result_says_what_it_examined_and_passes_on_warnings(take):
     """).debug()
     assert (found.findings, list(found.learning.not_examined)) == ([], ["the validation split"])
     assert len(found.watched.gradients) == 3
-    for words in ("Keras warned: Layer 'flat'", "Examined: activations and losses", "since there is no validation"):
+    for words in (
+        "Keras warned: Layer 'flat'",
+        "Examined: activations and losses",
+        "since there is no validation",
+    ):
         assert words in " ".join(str(found).split())
 
 
@@ -157,6 +219,7 @@ def test_a_loop_written_by_hand(take):
     """Its logits start below 0, where a loss that takes them for probabilities has no gradient."""
     low = "layers.Dense(1, bias_initializer=keras.initializers.Constant(-5))"
     found = take(
-        loops.WITH_A_STEP.replace("from_logits=True", "").replace("layers.Dense(1)", low) + loops.EPOCHS
+        loops.WITH_A_STEP.replace("from_logits=True", "").replace("layers.Dense(1)", low)
+        + loops.EPOCHS
     ).debug()
     assert [kind for kind, _ in kinds(found)] == ["output_mismatch"]

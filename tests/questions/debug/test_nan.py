@@ -12,7 +12,9 @@ FIT = """
 """
 
 
-def training(middle="layers.Dense(4)", compile_with='"sgd", "mse"', data="x, y, shuffle=False", before=""):
+def training(
+    middle="layers.Dense(4)", compile_with='"sgd", "mse"', data="x, y, shuffle=False", before=""
+):
     return "\n    ".join(["", *before.splitlines()]) + FIT.format(middle, compile_with, data)
 
 
@@ -22,7 +24,9 @@ def first(bench, config=None):
     return diagnosis.findings[0]
 
 
-@pytest.mark.parametrize("config", [None, wb.Config(xla=True, batch_size=100, steps_per_execution=8)])
+@pytest.mark.parametrize(
+    "config", [None, wb.Config(xla=True, batch_size=100, steps_per_execution=8)]
+)
 def test_missing_cell(config):
     with case("missing_cell") as bench:
         diagnosis = bench.debug(config)
@@ -32,7 +36,9 @@ def test_missing_cell(config):
     assert np.isnan(diagnosis.batch[0][1500 % len(diagnosis.batch[0]), 5])
 
 
-@pytest.mark.parametrize("config", [None, wb.Config(xla=True), wb.Config(strategy="mirrored", accumulate=2)])
+@pytest.mark.parametrize(
+    "config", [None, wb.Config(xla=True), wb.Config(strategy="mirrored", accumulate=2)]
+)
 def test_zero_distance(config):
     with case("zero_distance") as bench:
         (finding,) = bench.debug(config).findings
@@ -48,13 +54,18 @@ def test_zero_distance(config):
         ("w = np.ones(256); w[200] = np.nan", "x, y, sample_weight=w", "sample_weight", None),
         (
             "x[200, 3] = np.nan; rows = tf.data.Dataset.from_tensor_slices(({'a': x}, y))",
-            "rows.shuffle(256).filter(lambda a, b: b >= 0).map(lambda a, b: (a['a'][::-1], b)).batch(16).prefetch(2)",
+            (
+                "rows.shuffle(256).filter(lambda a, b: b >= 0).map(lambda a, b: (a['a'][::-1],"
+                " b)).batch(16).prefetch(2)"
+            ),
             "a",
             3,
         ),
         (
-            "x = abs(x); x[200, 1] = 0; rows = tf.data.Dataset.from_tensor_slices((x, y))\n"
-            "def to_log(a, b): return tf.math.log(a), b",
+            (
+                "x = abs(x); x[200, 1] = 0; rows = tf.data.Dataset.from_tensor_slices((x, y))\n"
+                "def to_log(a, b): return tf.math.log(a), b"
+            ),
             "rows.shuffle(256).padded_batch(16).map(to_log)",
             "to_log",
             1,
@@ -63,7 +74,12 @@ def test_zero_distance(config):
 )
 def test_the_row_of_a_bad_input_is_traced_through_shuffling(take, before, data, name, column):
     finding = first(take(training(data=data, before=before)))
-    assert (finding.kind, finding.name, finding.row, finding.column) == ("nan_input", name, 200, column)
+    assert (finding.kind, finding.name, finding.row, finding.column) == (
+        "nan_input",
+        name,
+        200,
+        column,
+    )
 
 
 def test_a_nan_that_never_reaches_the_loss(take):
@@ -92,7 +108,10 @@ class Logarithm(layers.Layer):
 
 @pytest.mark.quick
 def test_a_loss_of_the_users(take):
-    before = "y += 1; y[99] = 0\ndef relative(true, predicted):\n    return tf.abs(predicted[:, 0] - true) / true"
+    before = (
+        "y += 1; y[99] = 0\ndef relative(true, predicted):\n    return tf.abs(predicted[:, 0] -"
+        " true) / true"
+    )
     finding = first(take(training(compile_with='"sgd", relative', before=before)))
     assert (finding.kind, finding.name, finding.row, "/ true" in line_of(finding)) == (
         "nan_forward",
@@ -120,11 +139,17 @@ def test_the_gradient_of_a_norm_in_a_train_step_of_the_users(take):
         model.fit(tf.data.Dataset.from_tensor_slices(x).batch(32))
     """)
     finding = first(bench)
-    assert (finding.kind, finding.row, "ops.norm" in line_of(finding)) == ("nan_gradient", 130, True)
+    assert (finding.kind, finding.row, "ops.norm" in line_of(finding)) == (
+        "nan_gradient",
+        130,
+        True,
+    )
 
 
 def test_divergence_with_the_remedies_that_work(take):
-    diagnosis = take(training(compile_with='keras.optimizers.SGD(2.0), "mse"', data="x, y, batch_size=8")).debug()
+    diagnosis = take(
+        training(compile_with='keras.optimizers.SGD(2.0), "mse"', data="x, y, batch_size=8")
+    ).debug()
     (finding,) = diagnosis.findings
     assert (finding.kind, finding.name, "compile" in line_of(finding)) == ("diverging", "SGD", True)
     assert finding.fix.learning_rate in {0.2, 0.02}
@@ -135,7 +160,10 @@ def test_divergence_with_the_remedies_that_work(take):
 
 def test_float16_overflow_is_finite_in_float32(take):
     bench = take(
-        training('layers.Dense(4), layers.Lambda(lambda a: tf.tanh(tf.exp(a * 0 + 12) * 0.5 - 1e4), name="grow")')
+        training(
+            "layers.Dense(4), layers.Lambda(lambda a: tf.tanh(tf.exp(a * 0 + 12) * 0.5 - 1e4),"
+            ' name="grow")'
+        )
     )
     finding = first(bench, wb.Config(precision="mixed_float16"))
     assert (finding.kind, finding.name, finding.fix.precision) == ("nan_forward", "grow", "float32")
@@ -151,7 +179,11 @@ def test_float16_underflow_without_loss_scaling(take):
         model.fit(x, y)
     """)
     finding = first(bench)
-    assert (finding.kind, finding.name, "underflows" in finding.message) == ("nan_gradient", "first", True)
+    assert (finding.kind, finding.name, "underflows" in finding.message) == (
+        "nan_gradient",
+        "first",
+        True,
+    )
 
 
 def test_steps_that_loss_scaling_skips_are_no_fault(take):
@@ -180,7 +212,10 @@ ROOT_OF_WEIGHT = """class Root(layers.Layer):
 @pytest.mark.parametrize(
     ("middle", "remedy"),
     [
-        ("layers.Lambda(lambda v: tf.math.log(0 * v - 0.5))", "Its argument is negative, down to -0.5."),
+        (
+            "layers.Lambda(lambda v: tf.math.log(0 * v - 0.5))",
+            "Its argument is negative, down to -0.5.",
+        ),
         ("Root()", "is a weight, which training can take below 0"),
         ("layers.Lambda(lambda v: tf.math.log(0 * v))", "Add a small epsilon to its argument"),
     ],

@@ -24,7 +24,11 @@ def test_waiting_reads():
     (finding,) = diagnosis.findings
     assert finding.severity == "warning"
     assert line_of(finding).startswith("def load")
-    assert (finding.fix.parallel_map, finding.trial.config, finding.trial.verdict) == (8, finding.fix, "faster")
+    assert (finding.fix.parallel_map, finding.trial.config, finding.trial.verdict) == (
+        8,
+        finding.fix,
+        "faster",
+    )
     split = diagnosis.split
     assert split.input + split.overhead + split.compute == pytest.approx(split.step)
     assert min(split.input_alone, split.step) > 32 * 0.002  # what the reads sleep
@@ -48,7 +52,11 @@ def test_row_generator():
 @pytest.mark.long
 def test_frozen_augmentation():
     _, finding = diagnosed("frozen_augmentation").findings
-    assert (finding.kind, finding.name, finding.fix) == ("cache_after_random", "jitter", wb.Config(cache=False))
+    assert (finding.kind, finding.name, finding.fix) == (
+        "cache_after_random",
+        "jitter",
+        wb.Config(cache=False),
+    )
     assert (line_of(finding)[:10], finding.change) == ("def jitter", ".cache().map(jitter)")
 
 
@@ -78,7 +86,14 @@ def test_heavy_conv():
 
 def inspected(bench, step=0.002):
     """The costs and the findings about the data, without the timing around them."""
-    split = Split(step=step, input=0.9 * step, overhead=None, recompiling=None, compute=0.1 * step, input_alone=step)
+    split = Split(
+        step=step,
+        input=0.9 * step,
+        overhead=None,
+        recompiling=None,
+        compute=0.1 * step,
+        input_alone=step,
+    )
     _, costs, findings, *_ = helpers.run_context(bench).ask(InspectData(split, xla=False))
     return [*findings, *(cause.finding for cause in causes.stage_causes(split, costs, 2))]
 
@@ -100,7 +115,9 @@ def test_a_map_is_unvectorized_only_if_it_does_the_same_on_batches(take, functio
             return a, b
         small().fit(rows.map(scale).batch(256))
     """)
-    assert [(f.kind, f.name) for f in inspected(bench, 0.0005)] == [("unvectorized_map", "scale")] * vectorizes
+    assert [(f.kind, f.name) for f in inspected(bench, 0.0005)] == [
+        ("unvectorized_map", "scale")
+    ] * vectorizes
 
 
 @pytest.mark.quick
@@ -148,7 +165,11 @@ def test_a_py_dataset_that_retraces_under_a_config(take):
         small().fit(Loader())
     """)
     diagnosis = bench.diagnose(wb.Config(threads=2))
-    assert kinds(diagnosis) == [("input_bound", "Loader"), ("python_source", "Loader"), ("retracing", "shift")]
+    assert kinds(diagnosis) == [
+        ("input_bound", "Loader"),
+        ("python_source", "Loader"),
+        ("retracing", "shift"),
+    ]
     assert "__getitem__" in line_of(diagnosis.findings[0])
     assert [trial.config.threads for trial in diagnosis.trials] == [2] * len(diagnosis.trials) != []
 
@@ -162,12 +183,24 @@ def test_a_failing_workload_is_a_result():
 
 @pytest.mark.parametrize(
     ("parts", "kind"),
-    [((6, 1, 3), "input_bound"), ((1, 5, 4), "overhead_bound"), ((1, 1, 8), "compute_bound"), ((3, 2, 5), "balanced")],
+    [
+        ((6, 1, 3), "input_bound"),
+        ((1, 5, 4), "overhead_bound"),
+        ((1, 1, 8), "compute_bound"),
+        ((3, 2, 5), "balanced"),
+    ],
 )
 @pytest.mark.quick
 def test_the_bottleneck_and_the_most_to_win(parts, kind):
     waiting, overhead, compute = parts
-    split = Split(step=10, input=waiting, overhead=overhead, recompiling=None, compute=compute, input_alone=waiting)
+    split = Split(
+        step=10,
+        input=waiting,
+        overhead=overhead,
+        recompiling=None,
+        compute=compute,
+        input_alone=waiting,
+    )
     assert causes.bottleneck(split) == kind
     assert split.most_gain("input") == pytest.approx(10 / (10 - waiting))
     assert split.most_gain("overhead") == pytest.approx(10 / max(compute, waiting))
@@ -182,11 +215,14 @@ def test_only_a_map_that_draws_nothing_may_run_once(take, draw, once):
             return tf.ensure_shape(tf.numpy_function(jitter, [a], tf.float32), [4]), b
         small().fit(rows.shuffle(256).map(augment).batch(16))
     """)
-    split = Split(step=0.01, input=0.009, overhead=0.0, recompiling=None, compute=0.001, input_alone=0.009)
+    split = Split(
+        step=0.01, input=0.009, overhead=0.0, recompiling=None, compute=0.001, input_alone=0.009
+    )
     context = helpers.run_context(bench)
     with context.running():
         costs = context.ask(InspectData(split, xla=False)).costs
-    costs = [dataclasses.replace(cost, busy=1) for cost in costs]  # whatever else the machine is doing
+    # Whatever else the machine is doing.
+    costs = [dataclasses.replace(cost, busy=1) for cost in costs]
     (cause,) = causes.stage_causes(split, costs, cores=2)
     assert (cause.finding.kind, "run it once" in cause.finding.change) == ("python_map", once)
 
@@ -194,7 +230,9 @@ def test_only_a_map_that_draws_nothing_may_run_once(take, draw, once):
 @pytest.mark.parametrize(("stage", "kind"), [(0.0004, "balanced"), (0.004, "input_bound")])
 @pytest.mark.quick
 def test_a_wait_that_the_stages_do_not_explain_gives_no_verdict(stage, kind):
-    split = Split(step=0.007, input=0.005, overhead=0.001, recompiling=None, compute=0.001, input_alone=0.004)
+    split = Split(
+        step=0.007, input=0.005, overhead=0.001, recompiling=None, compute=0.001, input_alone=0.004
+    )
     costs = [StageCost(StageTime(name="load", kind="map", seconds=stage), python=False, busy=1)]
     split = dataclasses.replace(split, doubt=causes.doubt(split, costs))
     finding = causes.main_cause(
@@ -206,11 +244,17 @@ def test_a_wait_that_the_stages_do_not_explain_gives_no_verdict(stage, kind):
 
 @pytest.mark.parametrize(
     ("share", "alone", "doubt"),
-    [((0.0, 0.7), 0.004, "0% to 70%"), ((0.4, 0.7), 0.004, ""), ((0.4, 0.7), 0.0004, "takes 0.4 ms alone")],
+    [
+        ((0.0, 0.7), 0.004, "0% to 70%"),
+        ((0.4, 0.7), 0.004, ""),
+        ((0.4, 0.7), 0.0004, "takes 0.4 ms alone"),
+    ],
 )
 @pytest.mark.quick
 def test_noisy_or_disagreeing_parts_are_doubted(share, alone, doubt):
-    split = Split(step=0.008, input=0.004, overhead=0.001, recompiling=None, compute=0.003, input_alone=alone)
+    split = Split(
+        step=0.008, input=0.004, overhead=0.001, recompiling=None, compute=0.003, input_alone=alone
+    )
     found = _doubt(split, {"waits for input": share})
     assert (doubt in found, bool(found)) == (True, bool(doubt))
 
@@ -231,5 +275,7 @@ def test_no_ceiling_stands_beside_a_measurement_above_it(measured, is_shown):
     model = LayerTime(name="model", type="model", forward=None, backward=None)
     finding = causes.main_cause(split, [], None, model, 2, trials=[trial]).finding
     common = {"snapshot": helpers.SNAPSHOT, "machine": helpers.MACHINE, "started": "", "seconds": 1}
-    diagnosis = wb.Diagnosis(config=wb.Config(), findings=[finding], split=split, trials=[trial], **common)
+    diagnosis = wb.Diagnosis(
+        config=wb.Config(), findings=[finding], split=split, trials=[trial], **common
+    )
     assert str(diagnosis).count("3.6×") == 2 * is_shown

@@ -23,7 +23,10 @@ def test_slow_validation():
     with case("slow_validation") as bench:
         found = bench.diagnose()
     finding = of_kind(found, "validation_bound")
-    assert (finding.fix, ".batch(1)" in line_of(finding)) == (wb.Config(validation_batch_size=256), True)
+    assert (finding.fix, ".batch(1)" in line_of(finding)) == (
+        wb.Config(validation_batch_size=256),
+        True,
+    )
     assert "\nValidation takes" in str(found)
     assert "input_bound" not in dict(helpers.kinds(found))
 
@@ -33,7 +36,8 @@ def test_slow_callback():
     with case("slow_callback") as bench:
         without, found = bench.diagnose(), bench.diagnose(callbacks=True)
     assert "Left out: WeightSpread" in str(without)
-    assert not any(trial.config.steps_per_execution for trial in without.trials)  # it would skip the callback
+    # It would skip the callback.
+    assert not any(trial.config.steps_per_execution for trial in without.trials)
     finding = of_kind(found, "callback_bound")
     assert (finding.name, "def on_train_batch_end" in line_of(finding)) == ("WeightSpread", True)
 
@@ -52,7 +56,11 @@ def test_slow_callback():
 def test_waste_is_named_with_its_measured_fix(name, kind, line, said, fix):
     with case(name) as bench:
         finding = of_kind(bench.diagnose(), kind)
-    assert (line in line_of(finding), said in finding.message, finding.fix) == (True, True, wb.Config(**fix))
+    assert (line in line_of(finding), said in finding.message, finding.fix) == (
+        True,
+        True,
+        wb.Config(**fix),
+    )
 
 
 @pytest.mark.long
@@ -60,7 +68,10 @@ def test_python_augment_gets_processes_and_a_sketch_but_no_cache():
     with case("python_augment") as bench:
         found = bench.diagnose()
     finding = of_kind(found, "python_map")
-    assert ("`jitter`" in finding.message, ".batch(32).map(on_batch)" in finding.change) == (True, True)
+    assert ("`jitter`" in finding.message, ".batch(32).map(on_batch)" in finding.change) == (
+        True,
+        True,
+    )
     assert {name for trial in found.trials for name in trial.config.to_dict()} == {"processes"}
 
 
@@ -74,18 +85,28 @@ def test_python_augment_gets_processes_and_a_sketch_but_no_cache():
 def test_a_slow_setting_says_that_its_removal_changes_learning(name, line, said):
     with case(name) as bench:
         (finding,) = waste(bench)
-    assert (finding.kind, line in line_of(finding), said in finding.message) == ("slow_setting", True, True)
+    assert (finding.kind, line in line_of(finding), said in finding.message) == (
+        "slow_setting",
+        True,
+        True,
+    )
     assert "changes what is learnt" in finding.message
 
 
 @pytest.mark.long
 def test_float64_is_named_at_its_line_and_a_plain_model_has_no_waste(take, plain):
     (finding,) = waste(take("keras.config.set_floatx('float64')\nsmall().fit(x, y)"))
-    assert (finding.kind, "set_floatx" in line_of(finding), waste(plain)) == ("slow_setting", True, [])
+    assert (finding.kind, "set_floatx" in line_of(finding), waste(plain)) == (
+        "slow_setting",
+        True,
+        [],
+    )
 
 
 @pytest.mark.long
 def test_in_a_second_stage_precompute_ends_where_the_frozen_layers_do():
     with wb.Workbench.from_script(helpers.CASES / "two_stage.py", fit_index=1) as bench:
         diff = bench.code(wb.Config(precompute=True))
-    assert ("+inner = model.layers[1]" in diff, "+cut = (inner.layers[" in diff) == (True, True), diff
+    assert ("+inner = model.layers[1]" in diff, "+cut = (inner.layers[" in diff) == (True, True), (
+        diff
+    )

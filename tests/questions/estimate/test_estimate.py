@@ -33,7 +33,9 @@ WAITING = """
 """
 
 
-def test_callbacks_of_keras_write_nothing_and_the_users_run_only_if_asked(real_files, take, tmp_path, monkeypatch):
+def test_callbacks_of_keras_write_nothing_and_the_users_run_only_if_asked(
+    real_files, take, tmp_path, monkeypatch
+):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "log.csv").write_text("yesterday")
     bench = take(CALLBACKS)
@@ -42,7 +44,10 @@ def test_callbacks_of_keras_write_nothing_and_the_users_run_only_if_asked(real_f
     assert without.left_out == ["LambdaCallback", "Slow", "Mine"]
     assert list(without.parts) == ["startup", "training", "validation", "callbacks"]
     assert without.interval[0] < without.total == pytest.approx(sum(without.parts.values()))
-    assert all(words in str(without) for words in ("at most about", "upper bound", "callbacks=True", "ModelCheckpoint"))
+    assert all(
+        words in str(without)
+        for words in ("at most about", "upper bound", "callbacks=True", "ModelCheckpoint")
+    )
 
     whole = bench.estimate(callbacks=True)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["log.csv", "sent", "train.py"]
@@ -55,7 +60,13 @@ def test_callbacks_of_keras_write_nothing_and_the_users_run_only_if_asked(real_f
     ("arguments", "batches"),
     helpers.long_except(
         [
-            ("validation_data=slowly(rows.repeat(2).batch(4)), validation_freq=3, initial_epoch=2", 3 * 128),
+            (
+                (
+                    "validation_data=slowly(rows.repeat(2).batch(4)), validation_freq=3,"
+                    " initial_epoch=2"
+                ),
+                3 * 128,
+            ),
             ("validation_data=slowly(rows.repeat().batch(4)), validation_steps=50", 10 * 50),
             ("validation_data=slowly(rows.batch(2)).cache()", 128),
         ],
@@ -63,14 +74,21 @@ def test_callbacks_of_keras_write_nothing_and_the_users_run_only_if_asked(real_f
     ),
 )
 def test_a_long_validation_is_scaled_up_from_its_start(take, arguments, batches):
-    found = take(f"{WAITING}\n    small().fit(rows.batch(16), epochs=10, verbose=0, {arguments})").estimate()
+    found = take(
+        f"{WAITING}\n    small().fit(rows.batch(16), epochs=10, verbose=0, {arguments})"
+    ).estimate()
     assert 0.9 * 0.02 * batches < found.parts["validation"] < 3 * 0.02 * batches
 
 
 @pytest.mark.long
 def test_the_epoch_that_fills_a_cache_stands_apart(take):
-    found = take(f"{WAITING}\n    small().fit(slowly(rows.batch(4)).cache(), epochs=3)").estimate(epochs=50)
-    assert (found.job.epochs, found.job.first_epoch > found.parts["startup"] + 64 * 0.015) == (50, True)
+    found = take(f"{WAITING}\n    small().fit(slowly(rows.batch(4)).cache(), epochs=3)").estimate(
+        epochs=50
+    )
+    assert (found.job.epochs, found.job.first_epoch > found.parts["startup"] + 64 * 0.015) == (
+        50,
+        True,
+    )
     assert "The first epoch takes" in str(found)
 
 
@@ -79,7 +97,10 @@ def test_the_epoch_that_fills_a_cache_stands_apart(take):
     helpers.long_except(
         [
             ("rows.repeat().batch(16)", "steps_per_epoch"),
-            ("rows.batch(16), validation_data=(x[:, :2], y)", "The validation or a callback failed"),
+            (
+                "rows.batch(16), validation_data=(x[:, :2], y)",
+                "The validation or a callback failed",
+            ),
         ],
         0,
     ),
@@ -93,7 +114,9 @@ def test_what_cannot_be_estimated_says_why_and_costs_no_verdict(take, call, said
 
 def test_every_trial_has_the_jobs_time_after_its_verdict(take):
     bench, seen = take("small().fit(x, y, epochs=100_000, validation_split=0.25)"), []
-    task = wb.bench.compare_task(bench._session.workload, [wb.Config(batch_size=192)], helpers.QUICK)
+    task = wb.bench.compare_task(
+        bench._session.workload, [wb.Config(batch_size=192)], helpers.QUICK
+    )
     comparison = bench._session.run(task, lambda progress: seen.append(progress.so_far().trials[0]))
     (trial,) = comparison.trials
     assert any(earlier.status == "ok" and earlier.job_seconds is None for earlier in seen)
@@ -114,5 +137,12 @@ def test_bad_arguments(plain):
 @pytest.mark.parametrize("strategy", ["mirrored", "multi_worker"])
 def test_a_distributed_job_has_its_validation_too(take, strategy):
     bench = take("small().fit(x, y, epochs=5, validation_split=0.25)")
-    found, (trial,) = bench.estimate(config := wb.Config(strategy=strategy)), bench.compare(config, effort=0.1).trials
-    assert (found.parts["validation"] > 0, trial.job.validation > 0, trial.provenance) == (True, True, "emulated")
+    found, (trial,) = (
+        bench.estimate(config := wb.Config(strategy=strategy)),
+        bench.compare(config, effort=0.1).trials,
+    )
+    assert (found.parts["validation"] > 0, trial.job.validation > 0, trial.provenance) == (
+        True,
+        True,
+        "emulated",
+    )

@@ -117,14 +117,34 @@ def logged(name):
     writer.flush()
     files = sorted(Path(LOGS, name).glob("events*"))
     events = [event for file in files for event in tf.compat.v1.train.summary_iterator(str(file))]
-    return sorted(round(float(tf.make_ndarray(each.tensor)), 3) for event in events for each in event.summary.value)
+    return sorted(
+        round(float(tf.make_ndarray(each.tensor)), 3)
+        for event in events
+        for each in event.summary.value
+    )
 
 
 def seen():
     return {
-        "variables": [round(float(each.numpy()), 4) for each in (beta, noise, rate, gate._plain, above.threshold)],
-        "python": [settings.shift, traced_once, epochs_ended, Anneal.ended, gate.stage, of_closure()],
-        "containers": [list(history), dict(by_epoch), list(recent), table["loss"].tolist(), norms.tolist()],
+        "variables": [
+            round(float(each.numpy()), 4)
+            for each in (beta, noise, rate, gate._plain, above.threshold)
+        ],
+        "python": [
+            settings.shift,
+            traced_once,
+            epochs_ended,
+            Anneal.ended,
+            gate.stage,
+            of_closure(),
+        ],
+        "containers": [
+            list(history),
+            dict(by_epoch),
+            list(recent),
+            table["loss"].tolist(),
+            norms.tolist(),
+        ],
         "generator": draws.bit_generator.state,
         "logs": [logged("held"), logged("default")],
     }
@@ -132,11 +152,22 @@ def seen():
 
 x = np.linspace(-1, 1, 48, dtype="float32").reshape(24, 2)
 rows = tf.data.Dataset.from_tensor_slices((x, x[:, :1]))
-train = rows.shuffle(1).map(prepare).batch(8)  # behind a shuffle, a map is built anew for each epoch
+# Behind a shuffle, a map is built anew for each epoch.
+train = rows.shuffle(1).map(prepare).batch(8)
 gate, above = Gate(), Above()
-model = keras.Sequential([keras.Input((2,)), gate, keras.layers.Dense(1, kernel_initializer="ones")])
+model = keras.Sequential(
+    [keras.Input((2,)), gate, keras.layers.Dense(1, kernel_initializer="ones")]
+)
 loss, after_batch, of_closure = closure()
 model.compile(keras.optimizers.SGD(Schedule()), loss, metrics=[above])
-callbacks = [Anneal(gate, gate.own, above), keras.callbacks.LambdaCallback(on_train_batch_end=after_batch)]
-arguments = {"x": train, "validation_data": rows.map(prepare).batch(8), "epochs": 3, "callbacks": callbacks}
+callbacks = [
+    Anneal(gate, gate.own, above),
+    keras.callbacks.LambdaCallback(on_train_batch_end=after_batch),
+]
+arguments = {
+    "x": train,
+    "validation_data": rows.map(prepare).batch(8),
+    "epochs": 3,
+    "callbacks": callbacks,
+}
 model.fit(**arguments)

@@ -1,4 +1,7 @@
-"""`fit` trains as `model.fit` does, and leaves the user's objects as that does. Keras itself gives the right values."""
+"""`fit` trains as `model.fit` does, and leaves the user's objects as that does.
+
+Keras itself gives the right values.
+"""
 
 import os
 import signal
@@ -48,14 +51,20 @@ def by_keras(tmp_path_factory):
     cell, found = entangled(tmp_path_factory.mktemp("keras")), []
     for _ in range(2):
         history = cell.model.fit(**cell.arguments, shuffle=False, verbose=0).history
-        found.append(types.SimpleNamespace(history=history, weights=cell.model.get_weights(), shown=shown(cell)))
+        found.append(
+            types.SimpleNamespace(
+                history=history, weights=cell.model.get_weights(), shown=shown(cell)
+            )
+        )
         found[-1].logs = cell.seen()["logs"]
     summary_defaults().update(writer=None)
     return found
 
 
 def assert_same_history(history, expected):
-    assert history.history == {name: pytest.approx(values, abs=1e-4) for name, values in expected.items()}
+    assert history.history == {
+        name: pytest.approx(values, abs=1e-4) for name, values in expected.items()
+    }
 
 
 def assert_as_keras(cell, history, expected):
@@ -115,7 +124,9 @@ def test_a_restart_keeps_what_callbacks_have_changed(tmp_path):
             os.kill(os.getpid(), signal.SIGKILL)
 
     model = linear(lambda true, predicted: 0 * predicted + beta)
-    hooks = keras.callbacks.LambdaCallback(begin, lambda epoch, logs: losses.update({epoch: logs["loss"]}))
+    hooks = keras.callbacks.LambdaCallback(
+        begin, lambda epoch, logs: losses.update({epoch: logs["loss"]})
+    )
     with wb.Workbench(model, X, Y, callbacks=[hooks]) as bench:
         bench.fit(checkpoint=tmp_path / "kept")
     assert (bench.results[-1].restarts, float(beta), losses) == (1, 3, {0: 1, 1: 2, 2: 3})
@@ -146,7 +157,9 @@ class Curriculum(keras.utils.PyDataset):
 def test_a_py_dataset_gets_its_hooks_and_the_callbacks_in_the_order_of_keras(tmp_path):
     def parts():
         data = Curriculum()
-        harder = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: setattr(data, "level", data.level + 1))
+        harder = keras.callbacks.LambdaCallback(
+            on_epoch_end=lambda *_: setattr(data, "level", data.level + 1)
+        )
         return linear(), data, [harder]
 
     plain, expected_data, callbacks = parts()
@@ -166,7 +179,9 @@ def test_functions_share_the_kernels_variable_with_its_callbacks():
     def build_model():
         return linear(lambda true, predicted: 0 * predicted + beta)
 
-    with wb.Workbench.from_functions(build_model, lambda: {"x": X, "y": Y, "callbacks": [raising]}) as bench:
+    with wb.Workbench.from_functions(
+        build_model, lambda: {"x": X, "y": Y, "callbacks": [raising]}
+    ) as bench:
         assert bench.fit(epochs=2).history["loss"] == [1, 2]
         assert bench.fit(epochs=2, callbacks=[raising]).history["loss"] == [3, 4]
     assert float(beta) == 4
@@ -183,7 +198,9 @@ def test_a_callback_gets_the_optimizer_of_the_config_and_what_cannot_come_back_i
         axes.plot([epoch])
 
     with wb.Workbench(model, X, Y, callbacks=[keras.callbacks.LambdaCallback(begin)]) as bench:
-        with pytest.warns(RuntimeWarning, match="The training changed `?axes`?, but yours stays as it was"):
+        with pytest.warns(
+            RuntimeWarning, match="The training changed `?axes`?, but yours stays as it was"
+        ):
             assert bench.fit(wb.Config(optimizer="adam"), epochs=2).history["loss"] == [4, 4]
         with Path(os.devnull).open("w") as log, pytest.raises(wb.WorkloadError, match="uses `log`"):
             bench.fit(callbacks=[keras.callbacks.LambdaCallback(lambda *_: log.write("begun"))])

@@ -43,7 +43,10 @@ class Killer(keras.callbacks.Callback):
             os.fsync = lambda file: (os.truncate(file, 100), os.kill(os.getpid(), signal.SIGKILL))
         else:
             pids = sorted(child.pid for child in psutil.Process().children())
-            os.kill(os.getpid() if victim == "chief" else pids[-1 if victim == "last" else 0], signal.SIGKILL)
+            os.kill(
+                os.getpid() if victim == "chief" else pids[-1 if victim == "last" else 0],
+                signal.SIGKILL,
+            )
 
 
 def run(config=None, epochs=3, model=None, data=None, **options):
@@ -56,8 +59,14 @@ def run(config=None, epochs=3, model=None, data=None, **options):
 def test_killed_workers_and_a_killed_save_change_nothing(tmp_path):
     expected, undisturbed, _ = run(SYNCHRONOUS)
     killer = Killer(tmp_path, {(1, 2): "last", (1, 3): "saving", (2, 4): "chief"})
-    history, model, training = run(SYNCHRONOUS, checkpoint=tmp_path / "kept", checkpoint_every=2, callbacks=[killer])
-    assert (training.restarts, training.resumed_at, int(model.optimizer.iterations)) == (3, (2, 4), 18)
+    history, model, training = run(
+        SYNCHRONOUS, checkpoint=tmp_path / "kept", checkpoint_every=2, callbacks=[killer]
+    )
+    assert (training.restarts, training.resumed_at, int(model.optimizer.iterations)) == (
+        3,
+        (2, 4),
+        18,
+    )
     assert_same_weights(model.get_weights(), undisturbed.get_weights(), 0)
     assert history["loss"] == pytest.approx(expected["loss"], abs=1e-6)
     assert training.checkpoints.size == max(tmp_path.glob("kept/*")).stat().st_size
@@ -72,7 +81,9 @@ def test_a_killed_parameter_server_and_its_worker_lose_no_update(tmp_path):
     options = {"checkpoint": tmp_path / "kept", "checkpoint_every": 2, "callbacks": [killer]}
     history, model, training = run(wb.Config(strategy="parameter_server"), **options)
     assert (training.restarts, int(model.optimizer.iterations), len(history["loss"])) == (2, 18, 3)
-    assert any("lost the parameter server" in warning for warning in training.warnings), training.warnings
+    assert any("lost the parameter server" in warning for warning in training.warnings), (
+        training.warnings
+    )
 
 
 @pytest.mark.long
@@ -89,22 +100,38 @@ def test_the_whole_job_is_killed_and_the_same_command_resumes(tmp_path):
         ending = keras.callbacks.LambdaCallback(on_train_batch_end=end_everything)
         model.fit(x, y, batch_size=16, epochs=2, callbacks=[ending])
     """)  # fmt: skip
-    command = [sys.executable, "-m", "workbench", "fit", script, "--checkpoint", "kept", "--checkpoint-every", "4"]
+    command = [
+        sys.executable,
+        "-m",
+        "workbench",
+        "fit",
+        script,
+        "--checkpoint",
+        "kept",
+        "--checkpoint-every",
+        "4",
+    ]
     assert subprocess.run(command, cwd=tmp_path, check=False).returncode == -signal.SIGKILL
     assert not (tmp_path / "model.keras").exists()
-    done = subprocess.run([*command, "--save", "runs.json"], cwd=tmp_path, capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        [*command, "--save", "runs.json"], cwd=tmp_path, capture_output=True, text=True, check=False
+    )
     assert (done.returncode, "Epoch 2/2" in done.stdout) == (0, True), done.stderr
     assert wb.load(tmp_path / "runs.json").results[0].resumed_at == (0, 8)
     with wb.Workbench.from_script(script) as bench:
         bench.fit(callbacks=[])
         assert_same_weights(
-            keras.saving.load_model(tmp_path / "model.keras").get_weights(), bench.model.get_weights(), 0
+            keras.saving.load_model(tmp_path / "model.keras").get_weights(),
+            bench.model.get_weights(),
+            0,
         )
 
 
 def test_without_a_checkpoint_a_loss_is_an_error_and_the_model_stays(tmp_path):
     model = noisy()
-    with pytest.raises(wb.WorkloadError, match=r"lost the worker at 127\.0\.0\.1.*With a checkpoint folder"):
+    with pytest.raises(
+        wb.WorkloadError, match=r"lost the worker at 127\.0\.0\.1.*With a checkpoint folder"
+    ):
         run(SYNCHRONOUS, model=model, callbacks=[Killer(tmp_path, {(0, 1): "last"})])
     assert_same_weights(model.get_weights(), noisy().get_weights(), 0)
 
@@ -136,7 +163,11 @@ def test_damaged_foreign_and_finished_checkpoints(tmp_path):
 def test_a_checkpoint_of_format_version_1_opens(tmp_path):
     shutil.copy(Path(__file__).with_name("checkpoint-000001.npz"), tmp_path)
     history, model, training = run(epochs=2, checkpoint=tmp_path)
-    assert (training.resumed_at, len(history["loss"]), int(model.optimizer.iterations)) == ((1, 0), 2, 12)
+    assert (training.resumed_at, len(history["loss"]), int(model.optimizer.iterations)) == (
+        (1, 0),
+        2,
+        12,
+    )
 
 
 def test_callbacks_act_on_every_worker_and_their_state_comes_back(tmp_path, capsys):
@@ -148,18 +179,25 @@ def test_callbacks_act_on_every_worker_and_their_state_comes_back(tmp_path, caps
             self.norms = []
 
         def on_epoch_end(self, epoch, logs=None):
-            self.norms.append(float(np.linalg.norm(model.get_weights()[0])))  # by its own name, not self.model
+            # By its own name, not self.model.
+            self.norms.append(float(np.linalg.norm(model.get_weights()[0])))
             print("said by a callback")
 
     def callbacks():
         halving = keras.callbacks.LearningRateScheduler(lambda _, rate: rate / 2)
-        stopping = keras.callbacks.EarlyStopping("val_loss", min_delta=10, patience=2, restore_best_weights=True)
+        stopping = keras.callbacks.EarlyStopping(
+            "val_loss", min_delta=10, patience=2, restore_best_weights=True
+        )
         return [halving, stopping, keras.callbacks.CSVLogger(tmp_path / "log.csv")]
 
     plain, counting, own = models.model(), Counting(), callbacks()
-    expected = plain.fit(models.in_order(), validation_data=(X, Y), epochs=9, verbose=0, callbacks=callbacks())
+    expected = plain.fit(
+        models.in_order(), validation_data=(X, Y), epochs=9, verbose=0, callbacks=callbacks()
+    )
     (tmp_path / "log.csv").unlink()
-    with wb.Workbench(model, models.in_order(), validation_data=(X, Y), epochs=9, callbacks=[*own, counting]) as bench:
+    with wb.Workbench(
+        model, models.in_order(), validation_data=(X, Y), epochs=9, callbacks=[*own, counting]
+    ) as bench:
         before = bench._session.snapshot
         history = bench.fit(SYNCHRONOUS)
         assert (bench.model is model, bench._session.snapshot != before) == (True, True)
@@ -173,12 +211,16 @@ def test_callbacks_act_on_every_worker_and_their_state_comes_back(tmp_path, caps
 
 def test_it_starts_from_the_live_model_and_a_second_fit_goes_on():
     ours, plain = models.model(), models.model()
-    with wb.Workbench(ours, X, Y, batch_size=10, shuffle=False, validation_split=0.2, validation_freq=2) as bench:
+    with wb.Workbench(
+        ours, X, Y, batch_size=10, shuffle=False, validation_split=0.2, validation_freq=2
+    ) as bench:
         for model in (ours, plain):
             model.set_weights([weight * 0.5 for weight in model.get_weights()])
         bench.fit(epochs=1)
         history = bench.fit(epochs=2).history
-    expected = plain.fit(X, Y, batch_size=10, shuffle=False, validation_split=0.2, epochs=3, verbose=0).history
+    expected = plain.fit(
+        X, Y, batch_size=10, shuffle=False, validation_split=0.2, epochs=3, verbose=0
+    ).history
     assert_same_weights(ours.get_weights(), plain.get_weights())
     assert history["val_loss"] == pytest.approx(expected["val_loss"][-1:], abs=1e-5)
 

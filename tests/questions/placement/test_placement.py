@@ -16,7 +16,10 @@ from workbench.questions.placement.run import balanced_cuts
 def bench():
     widths = {"wide": 400, "heavy": 400, "narrow": 5, "widening": 400, "heavier": 400, "out": 1}
     model = keras.Sequential(
-        [keras.Input((6,)), *(keras.layers.Dense(n, "tanh", name=name) for name, n in widths.items())]
+        [
+            keras.Input((6,)),
+            *(keras.layers.Dense(n, "tanh", name=name) for name, n in widths.items()),
+        ]
     )
     model.compile("adam", "mse")
     with wb.Workbench(model, np.tile(X, (9, 1))[:512], np.tile(Y, 9)[:512], batch_size=256) as made:
@@ -28,16 +31,24 @@ def graphs(bench, **knobs):
     return helpers.run_context(bench, **knobs).ask(ReadPartitions())._asdict()
 
 
-def test_pinned_layers_send_their_activations_and_gradients_and_nothing_else_of_size(bench, tmp_path):
+def test_pinned_layers_send_their_activations_and_gradients_and_nothing_else_of_size(
+    bench, tmp_path
+):
     found = bench.placement(pins={"widening": "cpu:1", "heavier": "widening", "out": "CPU:1"})
     assert found.status == "ok", found.message
     first, second = found.devices
-    assert (first.layers, second.layers) == (["wide", "heavy", "narrow"], ["widening", "heavier", "out"])
-    assert sum(second.variables.values()) == 3 * 4 * (5 * 400 + 400 + 400 * 400 + 400 + 401)  # with Adam's two moments
+    assert (first.layers, second.layers) == (
+        ["wide", "heavy", "narrow"],
+        ["widening", "heavier", "out"],
+    )
+    # With Adam's two moments.
+    assert sum(second.variables.values()) == 3 * 4 * (5 * 400 + 400 + 400 * 400 + 400 + 401)
     largest = {(t.source, t.target, t.bytes) for t in found.transfers[:2]}
     assert largest == {("CPU:0", "CPU:1", 256 * 5 * 4), ("CPU:1", "CPU:0", 256 * 5 * 4)}
     assert found.bytes_per_step < 20_000
-    assert [trial.provenance for trial in found.trials if trial.speedup] == ["emulated"] * len(found.trials)
+    assert [trial.provenance for trial in found.trials if trial.speedup] == ["emulated"] * len(
+        found.trials
+    )
     assert set(found.suggestion.pins.values()) == {"CPU:1"}
     assert sum(found.suggested_shares.values()) == pytest.approx(1)
     assert found.suggested_bytes > 0
@@ -49,18 +60,26 @@ def test_pinned_layers_send_their_activations_and_gradients_and_nothing_else_of_
 @pytest.mark.quick
 def test_one_device_has_no_transfers_and_a_missing_one_falls_back(bench):
     alone = graphs(bench)
-    assert ([device.name for device in alone["devices"]], alone["transfers"], alone["fallbacks"]) == (["CPU:0"], [], [])
+    assert (
+        [device.name for device in alone["devices"]],
+        alone["transfers"],
+        alone["fallbacks"],
+    ) == (["CPU:0"], [], [])
     (fallback,) = graphs(bench, pins="heavy@GPU:7")["fallbacks"]
     assert (fallback.asked, fallback.given) == ("GPU:7", "CPU:0")
     assert any("heavy" in name for name in fallback.operations)
 
 
-@pytest.mark.parametrize("strategy", helpers.long_except(["mirrored", "multi_worker", "parameter_server"], "mirrored"))
+@pytest.mark.parametrize(
+    "strategy", helpers.long_except(["mirrored", "multi_worker", "parameter_server"], "mirrored")
+)
 def test_a_strategy_moves_its_gradient(bench, strategy):
     found, gradient = graphs(bench, strategy=strategy), 4 * bench.model.count_params()
     assert sum(transfer.bytes or 0 for transfer in found["transfers"]) >= gradient
     if strategy == "multi_worker":
-        assert [(t.collective, t.bytes) for t in found["transfers"]] == [("CollectiveReduceV2", gradient + 4)]
+        assert [(t.collective, t.bytes) for t in found["transfers"]] == [
+            ("CollectiveReduceV2", gradient + 4)
+        ]
     if strategy == "parameter_server":
         assert [device.name for device in found["devices"] if device.variables] == ["ps 0 CPU:0"]
 
@@ -82,4 +101,7 @@ def test_cuts_are_balanced_and_cheap():
 
         best = min(heaviest([*cuts, 7]) for cuts in itertools.combinations(range(1, 7), parts - 1))
         found = balanced_cuts(costs, [draw.randrange(100) for _ in costs], parts)
-        assert (len(found), heaviest(found) <= best + 0.1 * sum(costs) / parts + 1e-9) == (parts, True)
+        assert (len(found), heaviest(found) <= best + 0.1 * sum(costs) / parts + 1e-9) == (
+            parts,
+            True,
+        )

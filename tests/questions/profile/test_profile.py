@@ -32,14 +32,25 @@ def test_layers_stages_timeline_and_tensorboard(take, tmp_path):
     bench = take(NESTED)
     profile = bench.profile(logdir=tmp_path / "my logs")
     layers = {layer.name: layer for layer in profile.layers}
-    assert all(layers[name].forward and layers[name].backward for name in ("dense", "dense_1", "head"))
-    # The second call of `dense` is traced under the name dense_1, which has a thousand times its weights.
+    assert all(
+        layers[name].forward and layers[name].backward for name in ("dense", "dense_1", "head")
+    )
+    # The second call of `dense` is traced under the name dense_1, which has a thousand times its
+    # weights.
     assert 'name="dense_1"' in helpers.line_of(max(profile.layers, key=lambda layer: layer.seconds))
     assert profile.optimizer and profile.loss and profile.unassigned < profile.model_seconds / 3
     (decode,) = (stage for stage in profile.stages if stage.kind == "map")
-    assert (decode.name, helpers.line_of(decode)[:10], decode.seconds > 0) == ("decode", "def decode", True)
+    assert (decode.name, helpers.line_of(decode)[:10], decode.seconds > 0) == (
+        "decode",
+        "def decode",
+        True,
+    )
     assert profile.timeline.keys() >= {"step", "input", "forward", "backward", "optimizer"}
-    assert (len(profile.timeline["step"]), profile.overhead > -1, profile.step_seconds > 0) == (3, True, True)
+    assert (len(profile.timeline["step"]), profile.overhead > -1, profile.step_seconds > 0) == (
+        3,
+        True,
+        True,
+    )
     assert 0 not in profile.to_frame()[["forward", "backward", "seconds"]].to_numpy()
 
     address = bench.tensorboard()
@@ -87,11 +98,15 @@ def test_the_frame_in_a_remote_notebook_keeps_the_secret(monkeypatch):
 
 @pytest.mark.parametrize(
     "knobs",
-    helpers.long_except([{"xla": True}, {"steps_per_execution": 4, "cache": True}, {"strategy": "mirrored"}], 1),
+    helpers.long_except(
+        [{"xla": True}, {"steps_per_execution": 4, "cache": True}, {"strategy": "mirrored"}], 1
+    ),
 )
 def test_under_a_config(take, tmp_path, knobs):
     profile = take(NESTED).profile(wb.Config(**knobs), tmp_path)
-    assert (profile.status, bool(profile.notes), profile.model_seconds > 0) == ("ok", True, True), profile.message
+    assert (profile.status, bool(profile.notes), profile.model_seconds > 0) == ("ok", True, True), (
+        profile.message
+    )
     if "xla" not in knobs:
         assert max(profile.layers, key=lambda layer: layer.seconds).name == "dense_1"
 
@@ -116,7 +131,12 @@ def test_a_trace_that_is_damaged_on_disk_keeps_the_step_time(take, tmp_path):
         model.fit(rows.batch(128))
     """)
     profile = bench.profile(logdir=tmp_path)
-    assert (profile.status, profile.layers, profile.optimizer, profile.step_seconds > 0) == ("failed", [], None, True)
+    assert (profile.status, profile.layers, profile.optimizer, profile.step_seconds > 0) == (
+        "failed",
+        [],
+        None,
+        True,
+    )
     assert "cannot be read" in str(profile)
 
 
@@ -134,4 +154,7 @@ def test_a_deep_model_has_all_its_layers_timed(take, tmp_path):
         small(keras.Input((4,)), *stack).fit(x, y)
     """)
     profile = bench.profile(logdir=tmp_path)
-    assert (len([layer for layer in profile.layers if layer.forward and layer.backward]), profile.notes) == (62, [])
+    assert (
+        len([layer for layer in profile.layers if layer.forward and layer.backward]),
+        profile.notes,
+    ) == (62, [])

@@ -24,14 +24,21 @@ LOADS = {
     (4, 3): {"coded": (4 / 3, 4), "presummed": (2, 4), "sync_server": (5, 8), "all_reduce": (6, 6)},
     (5, 4): {"coded": (1.25, 5), "presummed": (2, 5), "sync_server": (6, 10), "all_reduce": (8, 8)},
     (6, 2): {"coded": (3, 8), "presummed": (3, 7), "sync_server": (7, 12), "all_reduce": (10, 10)},
-    (6, 5): {"coded": (1.2, 6), "presummed": (2, 6), "sync_server": (7, 12), "all_reduce": (10, 10)},
+    (6, 5): {
+        "coded": (1.2, 6),
+        "presummed": (2, 6),
+        "sync_server": (7, 12),
+        "all_reduce": (10, 10),
+    },
 }
 
 
 def model():
     # 60,000 weights: no scheme pads them, and headers are small beside them.
     sizes = [
-        keras.layers.Dense(units, use_bias=False, kernel_initializer=keras.initializers.HeNormal(units))
+        keras.layers.Dense(
+            units, use_bias=False, kernel_initializer=keras.initializers.HeNormal(units)
+        )
         for units in (100, 588, 1)
     ]
     made = keras.Sequential([keras.Input((6,)), *sizes])
@@ -44,7 +51,13 @@ GRADIENT = 4 * (600 + 58_800 + 588)
 
 def serial(workers):
     plain = model()
-    plain.fit(X[: workers * SHARD * ROUNDS], Y[: workers * SHARD * ROUNDS], workers * SHARD, shuffle=False, verbose=0)
+    plain.fit(
+        X[: workers * SHARD * ROUNDS],
+        Y[: workers * SHARD * ROUNDS],
+        workers * SHARD,
+        shuffle=False,
+        verbose=0,
+    )
     return plain.get_weights()
 
 
@@ -57,7 +70,9 @@ def bench():
 @pytest.fixture(scope="module")
 def six(bench):
     config = wb.Config(strategy="multi_worker", threads=1)
-    with contextlib.closing(ScaleCluster(helpers.run_context(bench), StartCluster(6, 100), config)) as cluster:
+    with contextlib.closing(
+        ScaleCluster(helpers.run_context(bench), StartCluster(6, 100), config)
+    ) as cluster:
         yield cluster, serial(6)
 
 
@@ -71,7 +86,14 @@ def test_the_formulas(size, loads):
 
 @pytest.mark.parametrize(
     ("name", "redundancy"),
-    [("all_reduce", 2), ("sync_server", 2), ("presummed", 2), ("coded", 2), ("coded", 5), ("presummed", 5)],
+    [
+        ("all_reduce", 2),
+        ("sync_server", 2),
+        ("presummed", 2),
+        ("coded", 2),
+        ("coded", 5),
+        ("presummed", 5),
+    ],
 )
 @pytest.mark.long
 def test_the_update_is_that_of_serial_sgd_and_the_bytes_are_the_formulas(six, name, redundancy):
@@ -83,7 +105,9 @@ def test_the_update_is_that_of_serial_sgd_and_the_bytes_are_the_formulas(six, na
     gradient = GRADIENT + -GRADIENT % (4 * 6 * redundancy) * (name == "coded")
     multicast, unicast = (load * gradient for load in LOADS[6, redundancy][name])
     slack = 24 * (name == "sync_server")  # the round's number travels with the weights
-    assert (result.multicast_bytes, result.unicast_bytes) == pytest.approx((multicast, unicast), abs=slack)
+    assert (result.multicast_bytes, result.unicast_bytes) == pytest.approx(
+        (multicast, unicast), abs=slack
+    )
     assert 1 <= result.wire_bytes / result.unicast_bytes < 1.1  # what the system itself counted
 
 
@@ -92,9 +116,12 @@ def test_the_tolerant_scheme_does_without_a_straggler_and_still_takes_every_shar
     cluster, expected = six
     tolerant = Scheme.of("tolerant", 6, 2)
     cluster.take_turn(TurnRequest(tolerant, 1))
-    result = cluster.take_turn(TurnRequest(tolerant, ROUNDS, straggler=6, from_start=True, weights=True))
+    result = cluster.take_turn(
+        TurnRequest(tolerant, ROUNDS, straggler=6, from_start=True, weights=True)
+    )
     assert_same_weights(result.weights, expected)
-    assert result.unicast_bytes < 11 * GRADIENT  # the straggler answered once, and not in each round
+    # The straggler answered once, and not in each round.
+    assert result.unicast_bytes < 11 * GRADIENT
 
 
 @pytest.mark.long
@@ -103,18 +130,25 @@ def test_the_asynchronous_server_has_stale_gradients(six):
     assert result.turn.examples == 6 * SHARD * ROUNDS
     assert 2.5 <= result.staleness <= 5
     assert result.unicast_bytes == pytest.approx(12 * GRADIENT, rel=1e-3)
-    assert six[0].take_turn(TurnRequest(Scheme.of("coded", 6, 2), 1)).rounds == 1  # whose checksums need equal weights
+    # Whose checksums need equal weights.
+    assert six[0].take_turn(TurnRequest(Scheme.of("coded", 6, 2), 1)).rounds == 1
 
 
 def test_scale_over_an_emulated_link(bench, tmp_path):
-    scaling = bench.scale([1, 3], link_mbps=80, schemes=["all_reduce", "coded", "tolerant"], redundancy=2)
+    scaling = bench.scale(
+        [1, 3], link_mbps=80, schemes=["all_reduce", "coded", "tolerant"], redundancy=2
+    )
     assert scaling.status == "ok", scaling.message
     alone, ring, coded = scaling.points
-    assert [(p.scheme, p.replicas, p.redundancy) for p in (ring, coded)] == [("all_reduce", 3, 1), ("coded", 3, 2)]
+    assert [(p.scheme, p.replicas, p.redundancy) for p in (ring, coded)] == [
+        ("all_reduce", 3, 1),
+        ("coded", 3, 2),
+    ]
     assert (alone.speedup, scaling.costs.gradient_bytes) == (1, GRADIENT)
     for point, load in ((ring, 4), (coded, 1.5)):
         assert point.bytes_per_step == pytest.approx(load * GRADIENT)
-        assert min(point.step, point.predicted_step) > load * GRADIENT / 1e7  # no quicker than the link allows
+        # No quicker than the link allows.
+        assert min(point.step, point.predicted_step) > load * GRADIENT / 1e7
         assert point.efficiency == point.speedup / 3
     said = str(scaling)
     assert "emulated 80 Mbit/s multicast" in said
@@ -133,7 +167,9 @@ def test_predictions_follow_the_derivation():
     assert costs.step(coded, 80, "multicast") == pytest.approx(2 * 0.01 + 3 * 0.1)
     assert costs.step(coded, 80, "multicast") < costs.step(server, 80, "multicast")
     assert costs.step(coded, 80_000, "multicast") > costs.step(server, 80_000, "multicast")
-    assert costs.step(Scheme.of("all_reduce", 1024), 8_000, "switched") == pytest.approx(0.012, rel=0.01)
+    assert costs.step(Scheme.of("all_reduce", 1024), 8_000, "switched") == pytest.approx(
+        0.012, rel=0.01
+    )
     for name in NAMES:
         scheme = Scheme.of(name, 12)
         own = sorted(scheme.shards(worker)[-1] for worker in range(12))

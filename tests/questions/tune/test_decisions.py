@@ -22,7 +22,9 @@ class MadeUpWorker:
     def __init__(self, burst, config, speed_of, noise):
         self.worker = types.SimpleNamespace(is_paused=lambda: False, close=lambda: None)
         self._rate = 1000 * (3 if burst.part == "held" else speed_of(config.to_dict()))
-        self._readback = Readback(effective=wb.Config(**{"batch_size": 32} | config.to_dict()), startup=0.1)
+        self._readback = Readback(
+            effective=wb.Config(**{"batch_size": 32} | config.to_dict()), startup=0.1
+        )
         self._noise, self._commands = noise, []
 
     def resume(self, command=None):
@@ -33,7 +35,9 @@ class MadeUpWorker:
             return Traced()
         is_asked = isinstance(self._commands[-1], TimeJob)
         job = JobCosts(epochs=100, examples=100_000, startup=0.1) if is_asked else None
-        return TurnReport(Turn(self._rate * self._noise(), 1), self._readback, 10**8, None, 0, True, job)
+        return TurnReport(
+            Turn(self._rate * self._noise(), 1), self._readback, 10**8, None, 0, True, job
+        )
 
 
 @pytest.fixture
@@ -45,7 +49,9 @@ def tuned(plain, monkeypatch):
             return MadeUpWorker(burst, config, speed_of, lambda: math.exp(draws.gauss(0, spread)))
 
         monkeypatch.setattr(candidate, "start_worker", start)
-        monkeypatch.setattr(scheduler, "random", types.SimpleNamespace(Random=lambda: random.Random(seed)))
+        monkeypatch.setattr(
+            scheduler, "random", types.SimpleNamespace(Random=lambda: random.Random(seed))
+        )
         monkeypatch.setattr(quiet.LoadMeter, "foreign_share", lambda _: load)
         monkeypatch.setattr(Patches, "best_part", lambda _, winner, *rest: (winner, {}))
         return plain.tune(1000, knobs=knobs)
@@ -61,7 +67,9 @@ BOTH = {"cache": [True], "steps_per_execution": [8]}
 
 
 @pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize(("gain", "spread", "stays"), [(1.04, 0.3, False), (1.0, 0.02, False), (1.5, 0.05, True)])
+@pytest.mark.parametrize(
+    ("gain", "spread", "stays"), [(1.04, 0.3, False), (1.0, 0.02, False), (1.5, 0.05, True)]
+)
 def test_a_knob_stays_only_if_its_own_gain_is_shown(tuned, gain, spread, stays, seed):
     tuning = tuned(product_of(cache=10, steps_per_execution=gain), BOTH, spread, seed)
     assert tuning.best.config == wb.Config(cache=True, steps_per_execution=8 if stays else None)

@@ -21,7 +21,11 @@ WAITING = """
 def test_it_finds_the_knob_that_matters_and_removes_the_others(take):
     bench = take(WAITING)
     tuning = bench.tune(60, knobs={"parallel_map": [16], "device": ["CPU:0"], "prefetch": [0]})
-    assert (tuning.status, tuning.best.config.parallel_map, tuning.best.verdict) == ("ok", 16, "faster"), tuning
+    assert (tuning.status, tuning.best.config.parallel_map, tuning.best.verdict) == (
+        "ok",
+        16,
+        "faster",
+    ), tuning
     assert tuning.best.config.device is None
     assert tuning.contributions.keys() == tuning.best.config.to_dict().keys()
     assert tuning.contributions["parallel_map"] > 2
@@ -46,7 +50,11 @@ def test_a_budget_too_short_for_the_whole_search_is_spent_on_the_likeliest_knob(
     monkeypatch.setattr(tune._Tuner, "_final_seconds", lambda _: 1000.0)
     tuning = take(WAITING).tune(60)
     assert tuning.trials[0].config == tuning.best.config == wb.Config(cache=True), tuning
-    assert (tuning.status, tuning.is_confirmed, "parallel_map" in tuning.untried) == ("ok", True, True)
+    assert (tuning.status, tuning.is_confirmed, "parallel_map" in tuning.untried) == (
+        "ok",
+        True,
+        True,
+    )
 
 
 @pytest.mark.long
@@ -59,16 +67,20 @@ def test_by_default_learning_is_left_alone_and_the_memory_limit_holds(take):
     tried = {name for trial in tuning.trials for name in trial.config.to_dict()}
     assert "cache" in tried
     assert not any(KNOBS[name].changes_learning for name in tried)
-    assert {trial.status for trial in tuning.trials if trial.config.cache} == {"out_of_memory"}  # it would take 3 GB
+    # It would take 3 GB.
+    assert {trial.status for trial in tuning.trials if trial.config.cache} == {"out_of_memory"}
     assert (tuning.best.config.cache, tuning.best.peak < 1e9) == (None, True)
 
 
 def test_a_faster_batch_that_learns_worse_does_not_win(take):
     bench = take(
-        'small(optimizer="adam").fit(rows.shuffle(256).batch(2), validation_data=(x, y), epochs=20, validation_freq=20)'
+        'small(optimizer="adam").fit(rows.shuffle(256).batch(2), validation_data=(x, y), epochs=20,'
+        " validation_freq=20)"
     )
     tuning = bench.tune(200, knobs={"batch_size": [256]})
-    assert [(trial.config.batch_size, trial.speedup > 2) for trial in tuning.trials] == [(256, True)]
+    assert [(trial.config.batch_size, trial.speedup > 2) for trial in tuning.trials] == [
+        (256, True)
+    ]
     assert [check.verdict for check in tuning.checks] == ["worse"]
     assert (tuning.best, tuning.code) == (tuning.baseline, "")
     assert "Nothing beats the code as written" in str(tuning)
@@ -98,7 +110,11 @@ def test_it_starts_from_the_findings():
         bench.diagnose()
         bench.compare(wb.Config(cache=True), effort=helpers.QUICK)
         tuning = bench.tune(60, knobs=["cache", "validation_batch_size"])
-    assert [trial.config for trial in tuning.trials] == [tuning.best.config] == [wb.Config(validation_batch_size=256)]
+    assert (
+        [trial.config for trial in tuning.trials]
+        == [tuning.best.config]
+        == [wb.Config(validation_batch_size=256)]
+    )
     assert "cache=True was not tried again: it had no effect." in tuning.notes
     assert ".batch(256)" in tuning.code
 
@@ -108,9 +124,14 @@ def test_what_is_known_to_lose_is_tried_only_if_it_is_asked_for(plain):
     known = Known(trials=[helpers.made_up_trial(0.41, "slower", {"xla": True})])
     split = Split(step=1, input=0, overhead=0, recompiling=None, compute=1, input_alone=0)
     left, asked = (
-        Space(plain._session.workload, {"xla": v}, wb.Config(xla=False), split, known) for v in (None, (True,))
+        Space(plain._session.workload, {"xla": v}, wb.Config(xla=False), split, known)
+        for v in (None, (True,))
     )
-    assert (left.values, left.skipped, asked.values) == ({}, {("xla", True): "it measured 0.41×"}, {"xla": [True]})
+    assert (left.values, left.skipped, asked.values) == (
+        {},
+        {("xla", True): "it measured 0.41×"},
+        {"xla": [True]},
+    )
 
 
 @pytest.mark.quick
@@ -119,13 +140,22 @@ def test_what_is_known_to_lose_is_tried_only_if_it_is_asked_for(plain):
     [
         (helpers.made_up_trial(0.9, "slower", {"xla": True}), [], "none helps"),
         (helpers.made_up_trial(0.9, "slower", {"xla": True}), ["threads"], "could not tell"),
-        (helpers.made_up_trial(1.1, "inconclusive", {"xla": True}), [], "XLA may be faster, but within the noise"),
+        (
+            helpers.made_up_trial(1.1, "inconclusive", {"xla": True}),
+            [],
+            "XLA may be faster, but within the noise",
+        ),
     ],
 )
 def test_without_a_winner_it_says_whether_it_could_tell(trial, untried, said):
-    baseline, common = helpers.made_up_trial(), {"snapshot": helpers.SNAPSHOT, "machine": helpers.MACHINE}
+    baseline, common = (
+        helpers.made_up_trial(),
+        {"snapshot": helpers.SNAPSHOT, "machine": helpers.MACHINE},
+    )
     fields = {"baseline": baseline, "best": baseline, "trials": [trial], "untried": untried}
-    assert said in str(wb.Tuning(config=wb.Config(), started="", seconds=1, budget=1, **common, **fields))
+    assert said in str(
+        wb.Tuning(config=wb.Config(), started="", seconds=1, budget=1, **common, **fields)
+    )
 
 
 @pytest.mark.quick
@@ -134,7 +164,11 @@ def test_a_tiny_budget_and_a_tiny_limit_say_so(plain):
     assert (tuning.status, tuning.best, tuning.trials) == ("timeout", None, [])
     assert "The budget of 0.2 s ended before a setting was measured. Give it 20 s" in str(tuning)
     tuning = plain.tune(60, max_memory="50MB")
-    assert (tuning.status, tuning.best, tuning.baseline.throughput > 0) == ("out_of_memory", None, True)
+    assert (tuning.status, tuning.best, tuning.baseline.throughput > 0) == (
+        "out_of_memory",
+        None,
+        True,
+    )
     assert "above max_memory (50 MB)" in str(tuning)
     assert len(plain.results) == 2
 

@@ -13,7 +13,11 @@ def laid_out(text, seed):
     """The script also gains statements that have no effect, such as a string of several lines."""
     chance = random.Random(seed)
     writer = _Writer(chance)
-    lines = ["#!/usr/bin/env python", "# -*- coding: utf-8 -*-", *writer.block(ast.parse(text).body, "")]
+    lines = [
+        "#!/usr/bin/env python",
+        "# -*- coding: utf-8 -*-",
+        *writer.block(ast.parse(text).body, ""),
+    ]
     whole = "\n".join(lines) + chance.choice(["", "\n", "\n\n"])
     return whole.replace("\n", chance.choice(["\n", "\r\n"]))
 
@@ -60,7 +64,10 @@ class _Writer:
 
     def _compound(self, statement, margin):
         if isinstance(statement, ast.Try) or getattr(statement, "orelse", None):
-            return [margin + line for line in ast.unparse(statement).replace("    ", self._step).splitlines()]
+            return [
+                margin + line
+                for line in ast.unparse(statement).replace("    ", self._step).splitlines()
+            ]
         empty = type(statement)(**{**vars(statement), "body": [ast.Pass()]})
         header = [margin + line for line in ast.unparse(empty).strip().splitlines()[:-1]]
         if self._sometimes(0.6) and not any(hasattr(inner, "body") for inner in statement.body):
@@ -69,7 +76,11 @@ class _Writer:
 
     def _simple(self, statement):
         code = ast.unparse(statement)
-        if any(isinstance(node, ast.JoinedStr) for node in ast.walk(statement)) or not code.isascii() or "\n" in code:
+        if (
+            any(isinstance(node, ast.JoinedStr) for node in ast.walk(statement))
+            or not code.isascii()
+            or "\n" in code
+        ):
             return code
         insertions = []
         for node in ast.walk(ast.parse(code)):
@@ -79,7 +90,11 @@ class _Writer:
         return code
 
     def _break(self):
-        return self._chance.choice(["", f"  {self._comment()}"]) + "\n" + self._chance.choice(["", " ", "\t\t"])
+        return (
+            self._chance.choice(["", f"  {self._comment()}"])
+            + "\n"
+            + self._chance.choice(["", " ", "\t\t"])
+        )
 
     def _insertions(self, node):
         """Each is a column, its order among those at that column, and a text."""
@@ -87,7 +102,11 @@ class _Writer:
             yield node.value.col_offset, 0, "\\\n  "
         if not isinstance(node, ast.Call):
             return
-        if isinstance(node.func, ast.Attribute) and isinstance(node.func.value, ast.Call) and self._sometimes():
+        if (
+            isinstance(node.func, ast.Attribute)
+            and isinstance(node.func.value, ast.Call)
+            and self._sometimes()
+        ):
             yield node.func.end_col_offset - len(node.func.attr) - 1, 9, " \\\n    "
         arguments = [*node.args, *node.keywords]
         if not arguments or isinstance(arguments[0], ast.GeneratorExp):

@@ -29,7 +29,11 @@ def change_the_pipeline(program):
 
 def add_lines(program):
     program.first_of_all(f"{program.module('os', program.top)}.environ['A'] = '1'")
-    program.before_fit(*program.localised("for each in model.weights:\n    np.ones(each)", {"model": program.model}))
+    program.before_fit(
+        *program.localised(
+            "for each in model.weights:\n    np.ones(each)", {"model": program.model}
+        )
+    )
 
 
 def wrap_the_model(program):
@@ -55,7 +59,9 @@ def patched(text, edits):
     return program.text().sources.get(SCRIPT, text)
 
 
-@pytest.mark.parametrize("seed", [pytest.param(0, marks=pytest.mark.quick), *helpers.long_except(range(1, 12))])
+@pytest.mark.parametrize(
+    "seed", [pytest.param(0, marks=pytest.mark.quick), *helpers.long_except(range(1, 12))]
+)
 def test_the_patch_is_the_same_up_to_layout(seed):
     for path in SCRIPTS:
         chance = random.Random(f"{path.name} {seed}")
@@ -65,6 +71,8 @@ def test_the_patch_is_the_same_up_to_layout(seed):
         plain = ast.unparse(ast.parse(awkward))
         new, expected = patched(awkward, edits), patched(plain, edits)
         assert expected != plain
-        assert ast.unparse(ast.parse(new)) == ast.unparse(ast.parse(expected)), f"{path.name}:\n{awkward}"
+        assert ast.unparse(ast.parse(new)) == ast.unparse(ast.parse(expected)), (
+            f"{path.name}:\n{awkward}"
+        )
         assert comments_of(new) == comments_of(awkward), f"{path.name}:\n{new}"
         assert new.count("\r\n") in {0, new.count("\n")}

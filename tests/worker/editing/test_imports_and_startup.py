@@ -29,7 +29,10 @@ def with_marks(text, **marks):
         "def main():\n  import tensorflow as tf\n  +USE\n  m.fit(x)\n",
         "def other():\n  import tensorflow as tf\n+IMPORT\n+USE\nm.fit(x)\n",
         "+IMPORT\n+USE\nm.fit(x)\nimport tensorflow as tf\n",
-        "import tensorflow as tf\ndef main():\n  +IMPORT\n  +USE\n  m.fit(x)\n  import tensorflow as tf\n",
+        (
+            "import tensorflow as tf\ndef main():\n  +IMPORT\n  +USE\n  m.fit(x)\n  import"
+            " tensorflow as tf\n"
+        ),
         f"import os\ndef main():\n  {ENV}\n  import keras\n  +IMPORT\n  +USE\n  m.fit(x)\n",
         f"import os\ndef main():\n  +IMPORT\n  +USE\n  m.fit(x)\n{ENV}\nimport keras\nmain()\n",
         "try:\n  import tensorflow as tf\nexcept ImportError:\n  raise\n+USE\nm.fit(x)\n",
@@ -37,7 +40,10 @@ def with_marks(text, **marks):
 )
 def test_an_import_is_added_only_where_it_is_missing_and_safe(text):
     old, new = with_marks(text, IMPORT="import tensorflow as tf", USE="tf.use()")
-    assert edited(old, lambda program: program.before_fit(f"{program.module('tensorflow')}.use()")) == new
+    assert (
+        edited(old, lambda program: program.before_fit(f"{program.module('tensorflow')}.use()"))
+        == new
+    )
 
 
 @pytest.mark.parametrize(
@@ -49,7 +55,10 @@ def test_an_import_is_added_only_where_it_is_missing_and_safe(text):
     ],
 )
 def test_a_module_gets_a_name_that_means_nothing_else(old, name, added):
-    new = edited(f"{old}m.fit(x)\n", lambda program: program.before_fit(f"{program.module('tensorflow')}.use()"))
+    new = edited(
+        f"{old}m.fit(x)\n",
+        lambda program: program.before_fit(f"{program.module('tensorflow')}.use()"),
+    )
     assert new == f"{old}{added}{name}.use()\nm.fit(x)\n"
 
 
@@ -63,13 +72,28 @@ def set_threads(program):
         f"import os\n{ENV}\nfrom tensorflow.keras import Dense\nimport json\n+IMPORT\n+SET\n{FIT}",
         f"import tensorflow as tf\nprint(tf.__version__)\n{ENV}\n+SET\n{FIT}",
         f"import tensorflow as tf\n+SET\nx = tf.ones(3)\nimport keras\n{FIT}",
-        f"import os\ndef main():\n  {ENV}\n  import tensorflow as tf\n  +SET\n  m = Dense(1)\n  m.fit(x)\nmain()\n",
+        (
+            f"import os\ndef main():\n  {ENV}\n  import tensorflow as tf\n  +SET\n  m = Dense(1)\n "
+            " m.fit(x)\nmain()\n"
+        ),
         f"def prepare():\n  {ENV}\n  import keras\nprepare()\n+IMPORT\n+SET\n{FIT}",
-        f"try:\n  import tf_keras as keras\nexcept ImportError:\n  import keras\n+IMPORT\n+SET\n{FIT}",
-        "if __name__ == '__main__':\n  import tensorflow as tf\n  +SET\n  m = Dense(1)\n  m.fit(x)\n",
+        (
+            "try:\n  import tf_keras as keras\nexcept ImportError:\n  import"
+            f" keras\n+IMPORT\n+SET\n{FIT}"
+        ),
+        (
+            "if __name__ == '__main__':\n  import tensorflow as tf\n  +SET\n  m = Dense(1)\n "
+            " m.fit(x)\n"
+        ),
         f"import tensorflow as tf\n+SET\nfrom data import x\nimport keras\n{FIT}",
-        f"import tensorflow as tf\n+SET\ndef load():\n  import keras\n  return tf.ones(3)\nx = load()\n{FIT}",
-        f"class T:\n  def run(self):\n    {ENV}\n    import tensorflow as tf\n    +SET\n    m.fit(x)\nT().run()\n",
+        (
+            "import tensorflow as tf\n+SET\ndef load():\n  import keras\n  return tf.ones(3)\nx ="
+            f" load()\n{FIT}"
+        ),
+        (
+            f"class T:\n  def run(self):\n    {ENV}\n    import tensorflow as tf\n    +SET\n   "
+            " m.fit(x)\nT().run()\n"
+        ),
         f"import os\n+IMPORT\n+SET\nfrom data import x\n{FIT}",
     ],
 )
@@ -82,4 +106,6 @@ def test_settings_precede_the_first_operation(text):
 def test_settings_go_into_a_module_that_sets_the_environment_and_starts_tensorflow():
     module = f"import os\n{ENV}\nimport tensorflow as tf\nx = tf.ones(3)\n"
     set_threads(program := program_of(f"from data import x\n{FIT}", modules={"data": module}))
-    assert program.text().sources == {"/project/data.py": module.replace("x =", "tf.threads()\nx =")}
+    assert program.text().sources == {
+        "/project/data.py": module.replace("x =", "tf.threads()\nx =")
+    }

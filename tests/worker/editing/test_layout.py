@@ -35,7 +35,10 @@ def loop_before_fit(program):
         ('print("größe"); m.fit(größe, y, 8)', 'print("größe"); m.fit(größe, y, 64)'),
         ("if go: m.fit(x)  # once", "if go: m.fit(x, batch_size=64)  # once"),
         ("\x0c\nm.fit(x)\n", "\x0c\nm.fit(x, batch_size=64)\n"),
-        (f"n = {' + '.join(['1'] * 600)}\nm.fit(x, y, 8)", f"n = {' + '.join(['1'] * 600)}\nm.fit(x, y, 64)"),
+        (
+            f"n = {' + '.join(['1'] * 600)}\nm.fit(x, y, 8)",
+            f"n = {' + '.join(['1'] * 600)}\nm.fit(x, y, 64)",
+        ),
     ],
     ids=lambda text: text[:40],
 )
@@ -49,13 +52,25 @@ LOOP = "for w in m.weights:\n{0}{1}use(w)\n{0}"
 @pytest.mark.parametrize(
     ("old", "new"),
     [
-        ("if go: m.fit(x)  # c\n", "if go:\n    " + LOOP.format("    ", "    ") + "m.fit(x)  # c\n"),
+        (
+            "if go: m.fit(x)  # c\n",
+            "if go:\n    " + LOOP.format("    ", "    ") + "m.fit(x)  # c\n",
+        ),
         ("a = 1; m.fit(x);", "a = 1\n" + LOOP.format("", "    ") + "m.fit(x);"),
-        ("def f():\n\treturn m.fit(x)\n", "def f():\n\t" + LOOP.format("\t", "\t") + "return m.fit(x)\n"),
-        ("with a:\n  h = \\\n m.fit(x)\n", "with a:\n  " + LOOP.format("  ", "  ") + "h = \\\n m.fit(x)\n"),
+        (
+            "def f():\n\treturn m.fit(x)\n",
+            "def f():\n\t" + LOOP.format("\t", "\t") + "return m.fit(x)\n",
+        ),
+        (
+            "with a:\n  h = \\\n m.fit(x)\n",
+            "with a:\n  " + LOOP.format("  ", "  ") + "h = \\\n m.fit(x)\n",
+        ),
         ("a\n\n# Train.\nm.fit(x)\n", "a\n\n" + LOOP.format("", "    ") + "# Train.\nm.fit(x)\n"),
         ("a\r\nm.fit(x)", "a\r\nfor w in m.weights:\r\n    use(w)\r\nm.fit(x)"),
-        ("# coding: latin-1\nm.fit(x)", "# coding: latin-1\n" + LOOP.format("", "    ") + "m.fit(x)"),
+        (
+            "# coding: latin-1\nm.fit(x)",
+            "# coding: latin-1\n" + LOOP.format("", "    ") + "m.fit(x)",
+        ),
         (
             "try: a\nfinally: m.fit(x)\n",
             "try: a\nfinally:\n    " + LOOP.format("    ", "    ") + "m.fit(x)\n",
@@ -87,7 +102,10 @@ def test_a_new_block_indents_statements_and_not_strings():
         source.wrap(source.tree.body[1], source.tree.body[3], "with scope:")
 
     old = 'a; b = f(\n  1)\n# off\nnote = """x\ny"""\nif c:\n  d\n#  e\n  f\nm.fit(x)\n'
-    new = 'a\nwith scope:\n  b = f(\n    1)\n  # off\n  note = """x\ny"""\n  if c:\n    d\n#  e\n    f\nm.fit(x)\n'
+    new = (
+        'a\nwith scope:\n  b = f(\n    1)\n  # off\n  note = """x\ny"""\n  if c:\n    d\n#  e\n   '
+        " f\nm.fit(x)\n"
+    )
     assert edited(old, wrap) == new
 
 
@@ -114,7 +132,10 @@ def test_a_method_goes_and_its_comments_stay(old, new):
     [
         ("m.fit(a, b, 8, 3, verbose=0)", "head.fit(f(a), epochs=3, verbose=0)"),
         ("m.fit(verbose=0, y=b, x=a or c)", "head.fit(verbose=0, x=f((a or c)))"),
-        ("m.fit(\n  a,  # rows\n  b,\n  epochs=3,  # few\n)", "head.fit(\n  f(a),  # rows\n  epochs=3,  # few\n)"),
+        (
+            "m.fit(\n  a,  # rows\n  b,\n  epochs=3,  # few\n)",
+            "head.fit(\n  f(a),  # rows\n  epochs=3,  # few\n)",
+        ),
         ("m.fit(*data, epochs=3)", "head.fit(f(data[0]), epochs=3)"),
         ("m.fit(*load())", "arguments = load()\nhead.fit(f(arguments[0]))"),
         ("m.fit(**given)", 'head.fit(**dict(given, x=f(given["x"]), y=None))'),
@@ -137,7 +158,9 @@ def test_the_diff_applies_in_the_files_encoding(tmp_path, encoding):
     origins = Origins({SCRIPT: old}, encodings={SCRIPT: encoding}, script=SCRIPT, fit=site)
     set_batch_size(program := Program(origins, has_labels=False))
     patch = program.text()
-    subprocess.run(["patch", "--binary", "--fuzz=0", "-p0"], input=bytes(patch), cwd=tmp_path, check=True)
+    subprocess.run(
+        ["patch", "--binary", "--fuzz=0", "-p0"], input=bytes(patch), cwd=tmp_path, check=True
+    )
     new = old.replace("größe", "größe, batch_size=64").encode(encoding)
     assert path.read_bytes() == patch.changes[SCRIPT].new == new
 
@@ -166,7 +189,9 @@ def test_a_step_moves_into_a_function_with_its_comments():
     def extract(program):
         source = program.fit[0]
         loop = source.tree.body[0]
-        source.move_into_function(loop.body[:2], ["def step(a):", "    return b", ""], loop, "b = step(a)")
+        source.move_into_function(
+            loop.body[:2], ["def step(a):", "    return b", ""], loop, "b = step(a)"
+        )
 
     old = block('''
         for a in rows:

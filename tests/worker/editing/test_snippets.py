@@ -18,7 +18,10 @@ def set_batch_size(program):
     ("cell", "snippet"),
     [
         ("%time m.fit(x)", "line 1 of cell 1:\n%time m.fit(x, batch_size=64)"),
-        ("h = %time m.fit(x)  # slow", "line 1 of cell 1:\nh = %time m.fit(x, batch_size=64)  # slow"),
+        (
+            "h = %time m.fit(x)  # slow",
+            "line 1 of cell 1:\nh = %time m.fit(x, batch_size=64)  # slow",
+        ),
         ("%%time\n\nm.fit(x);", "line 3 of cell 1:\nm.fit(x, batch_size=64);"),
         ("\n\nm.fit(x)", "line 3 of cell 1:\nm.fit(x, batch_size=64)"),
         ("!pip install a \\\n  b\nm.fit(x)", "line 3 of cell 1:\nm.fit(x, batch_size=64)"),
@@ -55,7 +58,13 @@ def test_new_lines_before_a_timed_one_are_not_timed():
 
 
 def test_settings_and_values_go_into_cells_that_make_no_layer():
-    cells = ["%env A=1\nN = 32", "import keras\n%matplotlib inline", "keras.ops.ones(1)", "", "m.fit(x, y, N)"]
+    cells = [
+        "%env A=1\nN = 32",
+        "import keras\n%matplotlib inline",
+        "keras.ops.ones(1)",
+        "",
+        "m.fit(x, y, N)",
+    ]
     set_batch_size(program := notebook_of(*cells))
     program.first_of_all(f"{program.module('tensorflow', program.top)}.threads()")
     assert program.text().split("\n", 1)[1] == (

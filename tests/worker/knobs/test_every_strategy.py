@@ -49,7 +49,10 @@ IGNORED = {
 
 @pytest.mark.quick
 def test_the_matrix_is_whole():
-    assert ({*VALUES, *REWRITES, "strategy"}, tuple(IGNORED)) == (set(KNOBS), KNOBS["strategy"].choices)
+    assert ({*VALUES, *REWRITES, "strategy"}, tuple(IGNORED)) == (
+        set(KNOBS),
+        KNOBS["strategy"].choices,
+    )
 
 
 @pytest.mark.long

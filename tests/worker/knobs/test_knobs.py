@@ -1,4 +1,7 @@
-"""Each knob takes effect. The proof comes from the user's own code, which writes down what it sees in the worker."""
+"""Each knob takes effect.
+
+The proof comes from the user's own code, which writes down what it sees in the worker.
+"""
 
 import json
 
@@ -37,7 +40,8 @@ model = Net([keras.Input((4,)), Spy(8, name="hidden"), Spy(1, name="out")])
 model.compile("adam", "mse")
 """
 
-TRACED_64 = {64, None} if helpers.OLDER_KERAS else {64}  # older Keras traces one step for batches of any size
+# Older Keras traces one step for batches of any size.
+TRACED_64 = {64, None} if helpers.OLDER_KERAS else {64}
 READS = """
 reading, count = [], [0]
 def read(row):
@@ -83,7 +87,8 @@ def test_batch_size(spied, data):
 
 def test_batches_baked_into_the_source_are_rebatched(spied):
     trial, seen = spied(
-        "model.fit(tf.data.Dataset.from_tensor_slices((x.reshape(16, 16, 4), y.reshape(16, 16))))", batch_size=64
+        "model.fit(tf.data.Dataset.from_tensor_slices((x.reshape(16, 16, 4), y.reshape(16, 16))))",
+        batch_size=64,
     )
     assert (seen("hidden")[-1]["rows"] in TRACED_64, trial.effective.batch_size) == (True, 64)
     assert "rebatch" in trial.notes[0]
@@ -95,7 +100,9 @@ def test_a_batch_larger_than_the_data_is_capped(plain, take):
     assert "Batch 1,000 is capped at 256" in str(comparison)
     assert "no effect" not in str(comparison)
     already_whole = take("small().fit(x, y, batch_size=500)")
-    assert "batches of 256" in helpers.good_burst(already_whole, batch_size=1000).ignored["batch_size"]
+    assert (
+        "batches of 256" in helpers.good_burst(already_whole, batch_size=1000).ignored["batch_size"]
+    )
 
 
 @pytest.mark.parametrize(
@@ -119,7 +126,10 @@ def test_precision(spied, precision, dtype, optimizer):
 @pytest.mark.parametrize(
     "model",
     [
-        "keras.Sequential([keras.Input((2, 2)), layers.Flatten(), Exact(5000, 2), layers.Flatten(), layers.Dense(1)])",
+        (
+            "keras.Sequential([keras.Input((2, 2)), layers.Flatten(), Exact(5000, 2),"
+            " layers.Flatten(), layers.Dense(1)])"
+        ),
         "Outer()",
     ],
 )
@@ -145,14 +155,22 @@ def test_ids_that_arrive_as_floats_are_never_rounded(take, model):
 @pytest.mark.parametrize("xla", [False, True])
 @pytest.mark.quick
 def test_xla(spied, xla):
-    trial, seen = spied(f"model.compile('sgd', 'mse', jit_compile={not xla}); model.fit(x, y)", xla=xla)
+    trial, seen = spied(
+        f"model.compile('sgd', 'mse', jit_compile={not xla}); model.fit(x, y)", xla=xla
+    )
     assert seen("hidden")[-1]["xla"] is trial.effective.xla is xla
 
 
 def test_mirrored_splits_the_batch_and_is_labelled(spied):
-    trial, seen = spied("model.fit(rows.batch(32))", strategy="mirrored", xla=True, steps_per_execution=4)
+    trial, seen = spied(
+        "model.fit(rows.batch(32))", strategy="mirrored", xla=True, steps_per_execution=4
+    )
     assert (2, 16) in {(trace["replicas"], trace["rows"]) for trace in seen("hidden")}
-    assert (trial.effective.replicas, trial.effective.batch_size, trial.effective.xla) == (2, 32, False)
+    assert (trial.effective.replicas, trial.effective.batch_size, trial.effective.xla) == (
+        2,
+        32,
+        False,
+    )
     assert trial.provenance == "emulated"
     assert "share the same cores" in trial.notes[0]
     assert trial.ignored.keys() == {"xla"}
@@ -172,7 +190,9 @@ def test_the_pooled_allocator_is_off_unless_asked_for(plain):
     assert helpers.good_burst(plain).effective.allocator == "system"
 
 
-@pytest.mark.parametrize("data", ["rows.take(64).map(load, {}).batch(16)", "rows.take(64).batch(2).map(load, {})"])
+@pytest.mark.parametrize(
+    "data", ["rows.take(64).map(load, {}).batch(16)", "rows.take(64).batch(2).map(load, {})"]
+)
 def test_parallel_map_wherever_the_map_stands(spied, data):
     _, seen = spied(READS + f"model.fit({data.format(None)})", parallel_map=6)
     assert 2 < max(seen("at_once")) <= 6
@@ -243,7 +263,8 @@ def test_full_buffers_never_beat_the_reads(take, pipeline):
         load = lambda row, label: (tf.ensure_shape(tf.numpy_function(read, [row], tf.float32), [4]), label)
         small().fit(rows.repeat(8).take(2000).{pipeline})
     """)
-    assert bench.compare(effort=0.5).baseline.throughput < 200 * 1.1  # the reads allow no more, on any machine
+    # The reads allow no more, on any machine.
+    assert bench.compare(effort=0.5).baseline.throughput < 200 * 1.1
 
 
 @pytest.mark.quick
@@ -273,18 +294,40 @@ def test_the_users_things_are_unchanged(tmp_path):
 
     x = np.random.default_rng(0).normal(size=(64, 4)).astype("float32")
     model = keras.Sequential(
-        [keras.Input((4,)), keras.layers.Dense(4), keras.layers.BatchNormalization(), keras.layers.Dense(4)]
+        [
+            keras.Input((4,)),
+            keras.layers.Dense(4),
+            keras.layers.BatchNormalization(),
+            keras.layers.Dense(4),
+        ]
     )
     model.compile("adam", "mse")
     model.train_on_batch(x, x)
     data = tf.data.Dataset.from_tensor_slices((x, x)).cache(str(tmp_path / "cache")).batch(8)
-    callbacks = [keras.callbacks.ModelCheckpoint(tmp_path / "m.keras"), keras.callbacks.CSVLogger(tmp_path / "log.csv")]
+    callbacks = [
+        keras.callbacks.ModelCheckpoint(tmp_path / "m.keras"),
+        keras.callbacks.CSVLogger(tmp_path / "log.csv"),
+    ]
 
     def state():
-        values = [variable.numpy().tobytes() for variable in (*model.variables, *model.optimizer.variables)]
+        values = [
+            variable.numpy().tobytes()
+            for variable in (*model.variables, *model.optimizer.variables)
+        ]
         policies = [layer.dtype_policy.name for layer in model.layers]
-        settings = (model.optimizer, model.jit_compile, model.steps_per_execution, model.train_function)
-        return values, policies, settings, keras.config.dtype_policy().name, np.random.get_state()[1].tobytes()
+        settings = (
+            model.optimizer,
+            model.jit_compile,
+            model.steps_per_execution,
+            model.train_function,
+        )
+        return (
+            values,
+            policies,
+            settings,
+            keras.config.dtype_policy().name,
+            np.random.get_state()[1].tobytes(),
+        )
 
     before = state()
     with wb.Workbench(model, data, epochs=5, callbacks=callbacks, validation_data=data) as bench:

@@ -19,7 +19,9 @@ Dataset = tf.data.Dataset
 BEFORE_BATCH = {
     "map": lambda d: d.map(lambda v: v * 3),
     "parallel map": lambda d: d.map(lambda v: v + 1, num_parallel_calls=2),
-    "python map": lambda d: d.map(lambda v: tf.ensure_shape(tf.numpy_function(np.negative, [v], tf.int64), [])),
+    "python map": lambda d: d.map(
+        lambda v: tf.ensure_shape(tf.numpy_function(np.negative, [v], tf.int64), [])
+    ),
     "filter": lambda d: d.filter(lambda v: v % 5 != 0),
     "take": lambda d: d.take(41),
     "skip": lambda d: d.skip(3),
@@ -80,7 +82,8 @@ def test_any_pipeline_yields_the_same_examples_under_any_knobs(before, shuffle_a
     expected = examples(dataset)
     for _epoch in range(2):
         if shuffle_at is not None and knobs["cache"] and "filter" in before:
-            # Behind a filter the shuffle draws another order, and a later cut then keeps other examples.
+            # Behind a filter the shuffle draws another order, and a later cut then keeps other
+            # examples.
             if not {"take", "skip", "scan", "zip", "inner batch"} & {*before, *after}:
                 assert sorted(examples(changed)) == sorted(expected)
         else:
@@ -106,11 +109,21 @@ def rarely(value):
 
 
 @pytest.mark.parametrize(
-    "augment", [lambda value: value + tf.random.uniform([]), in_python(own_generator), in_python(rarely)]
+    "augment",
+    [lambda value: value + tf.random.uniform([]), in_python(own_generator), in_python(rarely)],
 )
 def test_a_cache_freezes_neither_augmentation_nor_order(augment):
-    stage, _ = rewritten(Dataset.range(300).shuffle(300).map(decode).map(augment).batch(10), cache=True)
-    assert [part.kind for part in stage.chain()] == ["range", "map", "cache", "shuffle", "map", "batch"]
+    stage, _ = rewritten(
+        Dataset.range(300).shuffle(300).map(decode).map(augment).batch(10), cache=True
+    )
+    assert [part.kind for part in stage.chain()] == [
+        "range",
+        "map",
+        "cache",
+        "shuffle",
+        "map",
+        "batch",
+    ]
     first, second = examples(build(stage)), examples(build(stage))
     assert np.floor(first).tolist() != np.floor(second).tolist()
     assert sorted(first) != sorted(second)
@@ -128,9 +141,17 @@ def shuffled_rows():
     [
         (lambda: Dataset.range(9).map(lambda v: tf.random.uniform([])).batch(3), "is random"),
         (lambda: Dataset.range(9).shuffle(9).batch(3).map(decode), "freeze the shuffle"),
-        (lambda: Dataset.from_generator(shuffled_rows, tf.int64, []).batch(3), "generator `shuffled_rows` is random"),
         (
-            lambda: Dataset.range(3).flat_map(lambda v: Dataset.from_tensors(v).repeat()).apply(endless).map(decode),
+            lambda: Dataset.from_generator(shuffled_rows, tf.int64, []).batch(3),
+            "generator `shuffled_rows` is random",
+        ),
+        (
+            lambda: (
+                Dataset.range(3)
+                .flat_map(lambda v: Dataset.from_tensors(v).repeat())
+                .apply(endless)
+                .map(decode)
+            ),
             "never ends",
         ),
     ],
@@ -142,7 +163,12 @@ def test_where_no_cache_is_safe_it_says_why(dataset, reason):
 
 
 def test_a_stage_that_is_not_understood_passes_through():
-    dataset = Dataset.from_tensor_slices([[1, 2], [3, 4]]).sparse_batch(1, [2]).map(tf.sparse.to_dense).batch(1)
+    dataset = (
+        Dataset.from_tensor_slices([[1, 2], [3, 4]])
+        .sparse_batch(1, [2])
+        .map(tf.sparse.to_dense)
+        .batch(1)
+    )
     stage, _ = rewritten(dataset, batch_size=2)
     assert stage.chain()[0].kind == "opaque"
     assert [batch.tolist() for batch in build(stage).as_numpy_iterator()] == [[[[1, 2]], [[3, 4]]]]

@@ -1,4 +1,7 @@
-"""Pieces of scripts. Their jobs have no randomness unless a test adds some, so two runs can be compared."""
+"""Pieces of scripts.
+
+Their jobs have no randomness unless a test adds some, so two runs can be compared.
+"""
 
 SEEDED = "keras.utils.set_random_seed(0)\n"
 FROZEN = (

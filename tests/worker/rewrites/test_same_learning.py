@@ -42,12 +42,16 @@ CHECKPOINT = "callbacks=[keras.callbacks.ModelCheckpoint('kept.keras')]"
 JOBS = {
     "frozen pipeline": (
         {"precompute": True, "steps_per_execution": 2},
-        FROZEN
-        + "head = 'mine'\nmodel = on(frozen(layers.Dense(8, 'relu'), layers.BatchNormalization()))\n"
+        FROZEN + "head = 'mine'\nmodel = on(frozen(layers.Dense(8, 'relu'),"
+        " layers.BatchNormalization()))\n"
         + FIT.format(f"train, validation_data=val, {CHECKPOINT}")
-        + "assert head == 'mine' and keras.models.load_model('kept.keras').input_shape == (None, 4)",
+        + "assert head == 'mine' and keras.models.load_model('kept.keras').input_shape =="
+        " (None, 4)",
     ),
-    "frozen in part": ({"precompute": True}, FROZEN + BRANCHES + FIT.format("train, validation_data=(x[:40], y[:40])")),
+    "frozen in part": (
+        {"precompute": True},
+        FROZEN + BRANCHES + FIT.format("train, validation_data=(x[:40], y[:40])"),
+    ),
     "frozen arrays": (
         {"precompute": True, "batch_size": 32},
         FROZEN
@@ -56,7 +60,9 @@ JOBS = {
     ),
     "frozen repeated": (
         {"precompute": True},
-        FROZEN + "model = on(frozen(layers.Dense(8)))\n" + FIT.format("rows.repeat().batch(16), steps_per_epoch=16"),
+        FROZEN
+        + "model = on(frozen(layers.Dense(8)))\n"
+        + FIT.format("rows.repeat().batch(16), steps_per_epoch=16"),
     ),
     "padded arrays": (
         {"trim_padding": True, "validation_batch_size": 24},
@@ -66,7 +72,9 @@ JOBS = {
     ),
     "padded labels": (
         {"trim_padding": True},
-        PADDED + TAGGER + FIT.format("batches(inputs, tags, 1.0 + ids % 2), validation_data=(inputs, tags)"),
+        PADDED
+        + TAGGER
+        + FIT.format("batches(inputs, tags, 1.0 + ids % 2), validation_data=(inputs, tags)"),
     ),
     "validation's own line": (
         {"validation_batch_size": 128, "eager": False},
@@ -76,23 +84,29 @@ JOBS = {
     ),
     "a shared line": (
         {"validation_batch_size": 64, "vectorize": True, "parallel_map": 2},
-        PYTHON + "def ready(data):\n    data = data.map(lambda a, b: (tf.tanh(a), b))\n    data = data.batch(8)\n"
-        "    return data\nmodel = small()\n"
+        PYTHON + "def ready(data):\n    data = data.map(lambda a, b: (tf.tanh(a), b))\n    data ="
+        " data.batch(8)\n    return data\nmodel = small()\n"
         + FIT.format("ready(rows), validation_data=ready(rows), validation_steps=16"),
     ),
     "python on batches": (
         {"processes": 2},
-        PYTHON + "def work(a):\n    return np.sort(a)\nmodel = small()\n" + FIT.format("rows.map(through).batch(16)"),
+        PYTHON
+        + "def work(a):\n    return np.sort(a)\nmodel = small()\n"
+        + FIT.format("rows.map(through).batch(16)"),
     ),
     "python among operations": (
         {"processes": 2},
-        PYTHON + "def work(a):\n    return np.sort(a)\ndef both(a, b):\n    a, b = through(a + 1, b)\n"
-        "    if b > 0:\n        a = a * 2\n    return a, b\nmodel = small()\n" + FIT.format("rows.map(both).batch(16)"),
+        PYTHON
+        + "def work(a):\n    return np.sort(a)\ndef both(a, b):\n    a, b = through(a + 1, b)\n"
+        "    if b > 0:\n        a = a * 2\n    return a, b\nmodel = small()\n"
+        + FIT.format("rows.map(both).batch(16)"),
     ),
     "dataset": ({"processes": 2}, PYTHON + DATASET + FIT.format("Rows(), shuffle=False")),
     "eager everywhere": (
         {"eager": False},
-        PYTHON + "tf.config.run_functions_eagerly(True)\nmodel = small()\n" + FIT.format("rows.batch(64)"),
+        PYTHON
+        + "tf.config.run_functions_eagerly(True)\nmodel = small()\n"
+        + FIT.format("rows.batch(64)"),
     ),
 }
 
@@ -117,12 +131,16 @@ def test_the_history_and_the_predictions_stay(take, tmp_path, name):
 
 @pytest.mark.parametrize(
     ("draw", "mapped"),
-    helpers.long_except([("rng.random(4)", "through"), ("np.random.rand(4)", "lambda a, b: through(a + 1, b)")], 0),
+    helpers.long_except(
+        [("rng.random(4)", "through"), ("np.random.rand(4)", "lambda a, b: through(a + 1, b)")], 0
+    ),
 )
 def test_each_example_gets_draws_of_its_own_in_processes(take, tmp_path, draw, mapped):
     body = f"rng = np.random.default_rng(0)\ndef work(a):\n    return {draw}.astype('float32')\n"
     body += f"train = rows.map({mapped}).batch(16)\nmodel = small()\nhistory = model.fit(train)\n"
-    body += "assert len({tuple(row) for _ in range(2) for a, _ in train for row in a.numpy()}) == 512\n"
+    body += (
+        "assert len({tuple(row) for _ in range(2) for a, _ in train for row in a.numpy()}) == 512\n"
+    )
     with contextlib.chdir(tmp_path):
         _, script = patched(bench := take(PYTHON + body), wb.Config(processes=2))
         assert in_new_process(run_whole, script)["history"]["loss"]
@@ -138,7 +156,9 @@ def left_by_workers():
 
 @pytest.mark.long
 def test_the_processes_of_a_dataset_draw_apart(take, tmp_path):
-    body = DATASET.replace("return x[", "open('draws', 'a').write(f'{np.random.rand()}\\n')\n        return x[")
+    body = DATASET.replace(
+        "return x[", "open('draws', 'a').write(f'{np.random.rand()}\\n')\n        return x["
+    )
     with contextlib.chdir(tmp_path):
         _, script = patched(take(PYTHON + body + FIT.format("Rows()")), wb.Config(processes=2))
         in_new_process(run_whole, script)
@@ -167,7 +187,9 @@ def test_buckets_change_learning_and_keep_every_example(take, tmp_path):
     body += "assert sum(len(b) for _, b in globals()['buckets']) == 96\n"
     with contextlib.chdir(tmp_path):
         bench = take(PADDED + body)
-        assert in_new_process(run_whole, patched(bench, config := wb.Config(trim_padding="bucket"))[1])["history"]
+        assert in_new_process(
+            run_whole, patched(bench, config := wb.Config(trim_padding="bucket"))[1]
+        )["history"]
     assert helpers.good_burst(bench, trim_padding="bucket").effective.trim_padding == "bucket"
     assert bench.check(config, seeds=2, epochs=2).verdict in {"learns", "inconclusive"}
 

@@ -44,7 +44,8 @@ TRAPS = {
     ),
     "dropout within": (
         {"precompute": True},
-        FROZEN + "on(frozen(layers.Dense(8), layers.Dropout(0.5, name='drop'), layers.Dense(8))).fit(train)",
+        FROZEN + "on(frozen(layers.Dense(8), layers.Dropout(0.5, name='drop'),"
+        " layers.Dense(8))).fit(train)",
         "`drop` draws anew",
     ),
     "batch statistics": (
@@ -56,7 +57,8 @@ TRAPS = {
     ),
     "too large": (
         {"precompute": True},
-        FROZEN + "many = tf.data.Dataset.range(10**9).map(lambda i: (tf.ones([4]), 1.0)).batch(16)\n"
+        FROZEN
+        + "many = tf.data.Dataset.range(10**9).map(lambda i: (tf.ones([4]), 1.0)).batch(16)\n"
         "on(frozen(layers.Dense(4096))).fit(many)",
         "too much for this machine's memory",
     ),
@@ -77,7 +79,8 @@ TRAPS = {
     ),
     "mask ignored": (
         {"trim_padding": True},
-        PADDED + "small(words(), layers.Conv1D(4, 2, name='near'), layers.GlobalAveragePooling1D()).fit(ids, labels)",
+        PADDED + "small(words(), layers.Conv1D(4, 2, name='near'),"
+        " layers.GlobalAveragePooling1D()).fit(ids, labels)",
         "the layer `near` ignores the mask",
     ),
     "fixed length": (
@@ -92,47 +95,65 @@ TRAPS = {
     ),
     "weights for a mask": (
         {"trim_padding": True},
-        PADDED + "small(words(mask_zero=False)).fit(batches(ids, (ids % 2)[..., None], (ids > 0) * 1.0))",
+        PADDED
+        + "small(words(mask_zero=False)).fit(batches(ids, (ids % 2)[..., None], (ids > 0) * 1.0))",
         "the loss goes from",
     ),
     "one draw": (
         {"vectorize": True},
-        "small().fit(rows.map(lambda a, b: (a + tf.random.normal(tf.shape(a)) * tf.random.uniform([]), b)).batch(16))",
+        (
+            "small().fit(rows.map(lambda a, b: (a + tf.random.normal(tf.shape(a)) *"
+            " tf.random.uniform([]), b)).batch(16))"
+        ),
         "would draw once for a whole batch",
     ),
     "another axis": (
         {"vectorize": True},
-        "small().fit(rows.map(lambda a, b: (tf.reverse(a, [0]) + tf.random.normal(tf.shape(a)), b)).batch(16))",
+        (
+            "small().fit(rows.map(lambda a, b: (tf.reverse(a, [0]) + tf.random.normal(tf.shape(a)),"
+            " b)).batch(16))"
+        ),
         "gives other results on a batch",
     ),
     "shared dataset": (
         {"vectorize": True},
-        "every = rows.map(lambda a, b: (a * 2, b))\n"
-        "small().fit(every.take(192).batch(16), validation_data=every.skip(192).batch(16))",
+        (
+            "every = rows.map(lambda a, b: (a * 2, b))\n"
+            "small().fit(every.take(192).batch(16), validation_data=every.skip(192).batch(16))"
+        ),
         "other code of yours uses",
     ),
     "for training only": (
         {"vectorize": True},
-        "def ready(data, training):\n    if training:\n        data = data.map(lambda a, b: (a * 2, b))\n"
-        "    return data.batch(16)\nsmall().fit(ready(rows, True), validation_data=ready(rows, False))",
+        (
+            "def ready(data, training):\n    if training:\n        data = data.map(lambda a, b: (a"
+            " * 2, b))\n    return data.batch(16)\nsmall().fit(ready(rows, True),"
+            " validation_data=ready(rows, False))"
+        ),
         "other code of yours uses",
     ),
     "a counter": (
         {"processes": 2},
-        PYTHON + "seen = []\ndef work(a):\n    seen.append(1)\n    return a\nsmall().fit(rows.map(through).batch(16))",
+        PYTHON + "seen = []\ndef work(a):\n    seen.append(1)\n    return"
+        " a\nsmall().fit(rows.map(through).batch(16))",
         "keeps something from call to call",
     ),
     "a dataset's generator": (
         {"processes": 2},
-        "class Noisy(keras.utils.PyDataset):\n    rng = np.random.default_rng(0)\n"
-        "    def __len__(self):\n        return 8\n    def __getitem__(self, at):\n"
-        "        return self.rng.normal(size=(8, 4)), y[:8]\nsmall().fit(Noisy())",
+        (
+            "class Noisy(keras.utils.PyDataset):\n    rng = np.random.default_rng(0)\n"
+            "    def __len__(self):\n        return 8\n    def __getitem__(self, at):\n"
+            "        return self.rng.normal(size=(8, 4)), y[:8]\nsmall().fit(Noisy())"
+        ),
         "a generator that all processes would share",
     ),
     "metric of a batch": (
         {"validation_batch_size": 64},
-        "def spread(labels, predicted):\n    return tf.reduce_max(predicted) - tf.reduce_min(predicted)\n"
-        "small(metrics=[spread]).fit(rows.batch(16), validation_data=rows.batch(4))",
+        (
+            "def spread(labels, predicted):\n    return tf.reduce_max(predicted) -"
+            " tf.reduce_min(predicted)\nsmall(metrics=[spread]).fit(rows.batch(16),"
+            " validation_data=rows.batch(4))"
+        ),
         "depends on the batch: on the same examples, the spread goes from",
     ),
     "python draws": (
@@ -140,10 +161,25 @@ TRAPS = {
         OWN_LAYER.format("return a * np.random.uniform(0.5, 1.5)"),
         "a graph runs the step's Python only once",
     ),
-    "python counts": ({"eager": False}, OWN_LAYER.format("self.calls += 1; return a"), "changes `own.calls`"),
-    "needs values": ({"eager": False}, OWN_LAYER.format("return a * a.numpy().max()"), "cannot run as a graph"),
+    "python counts": (
+        {"eager": False},
+        OWN_LAYER.format("self.calls += 1; return a"),
+        "changes `own.calls`",
+    ),
+    "needs values": (
+        {"eager": False},
+        OWN_LAYER.format("return a * a.numpy().max()"),
+        "cannot run as a graph",
+    ),
 }
-IN_SHORT_TIER = ("dropout within", "random map", "positions", "one draw", "metric of a batch", "python draws")
+IN_SHORT_TIER = (
+    "dropout within",
+    "random map",
+    "positions",
+    "one draw",
+    "metric of a batch",
+    "python draws",
+)
 
 
 @pytest.mark.parametrize("name", helpers.long_except(list(TRAPS), *IN_SHORT_TIER))

@@ -25,7 +25,9 @@ def test_fused_steps_keep_the_updates_the_validation_and_later_calls(tmp_path):
     )
     later = 'print(model.history.history["val_sum"], len(model.predict(val, steps=5, verbose=0)))\n'
     later += "print(model.evaluate(val, steps=3, verbose=0)[1])\n"
-    script = case(tmp_path, "steps_per_epoch", SHORT, counted, ('print("updates', later + 'print("updates'))
+    script = case(
+        tmp_path, "steps_per_epoch", SHORT, counted, ('print("updates', later + 'print("updates')
+    )
     patch = patched(script, steps_per_execution=128)
     assert "steps_per_execution=50" in patch.read_text()
     assert printed(patch) == "[5.0, 5.0, 5.0] 160\n3.0\nupdates: 150\n"
@@ -36,7 +38,9 @@ def test_tune_fuses_by_divisors_of_an_epoch(tmp_path):
         workload = bench._session.workload
 
     def tried(workload):
-        return Space(workload, read_knobs("steps_per_execution"), workload.written, None).values["steps_per_execution"]
+        return Space(workload, read_knobs("steps_per_execution"), workload.written, None).values[
+            "steps_per_execution"
+        ]
 
     assert tried(workload) == [10, 25]
     assert tried(dataclasses.replace(workload, whole_steps=None)) == [8, 32]
@@ -68,7 +72,9 @@ history = small().fit(rows.batch(8), validation_data=rows.repeat().batch(8), val
 print(np.round(history.history["val_loss"], 4))
 """
     script = helpers.script(tmp_path, body)
-    assert printed(patched(script, steps_per_execution=8, validation_batch_size=32)) == printed(script)
+    assert printed(patched(script, steps_per_execution=8, validation_batch_size=32)) == printed(
+        script
+    )
 
 
 def test_a_cache_stands_where_it_fills(tmp_path):
@@ -76,7 +82,9 @@ def test_a_cache_stands_where_it_fills(tmp_path):
 
 
 def test_the_history_is_the_whole_models(tmp_path):
-    script = case(tmp_path, "model_history", ("print(", "assert model.history.model is model\nprint("))
+    script = case(
+        tmp_path, "model_history", ("print(", "assert model.history.model is model\nprint(")
+    )
     assert len(eval(printed(patched(script, precompute=True)))) == 2
 
 
@@ -125,7 +133,11 @@ print(len(set(seen)), seen)
 """
 DRAWS = {
     "whole batches": ("np.random.rand()", "rows.map(through).batch(16)", 128),
-    "call by call": ("rng.random() + random.random()", "rows.map(lambda a, b: through(a + 1, b)).batch(16)", 128),
+    "call by call": (
+        "rng.random() + random.random()",
+        "rows.map(lambda a, b: through(a + 1, b)).batch(16)",
+        128,
+    ),
     "a dataset": ("np.random.rand() + random.random()", "Rows()", 32),
 }
 

@@ -59,7 +59,10 @@ def _snapshot(script):
 
 
 def applied(script, **knobs):
-    """Return the script's model and data under these knobs, in this process. The lines of its stages are not known."""
+    """Return the script's model and data under these knobs, in this process.
+
+    The lines of its stages are not known.
+    """
     from workbench.config import Config
     from workbench.worker.setup import Setup
 

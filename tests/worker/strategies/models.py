@@ -13,7 +13,9 @@ BATCH = 12
 def model(*between, optimizer=None, kind=keras.Sequential):
     def dense(units, seed, activation):
         start = keras.initializers.GlorotUniform(seed)
-        return keras.layers.Dense(units, activation, kernel_initializer=start, kernel_regularizer="l2")
+        return keras.layers.Dense(
+            units, activation, kernel_initializer=start, kernel_regularizer="l2"
+        )
 
     made = kind([keras.Input((6,)), dense(15, 1, "tanh"), *between, dense(1, 2, "sigmoid")])
     # Clipping shows whether the optimizer sees the whole batch's gradient.
@@ -31,7 +33,12 @@ def in_order():
 
 
 def shuffled():
-    return rows().shuffle(61, seed=5).map(lambda a, b: (a + tf.random.normal([6], stddev=0.1), b)).batch(BATCH)
+    return (
+        rows()
+        .shuffle(61, seed=5)
+        .map(lambda a, b: (a + tf.random.normal([6], stddev=0.1), b))
+        .batch(BATCH)
+    )
 
 
 def assert_same_weights(one, other, tolerance=1e-5):

@@ -35,7 +35,9 @@ def batches():
 
 
 def of_varying_length():
-    rows = tf.data.Dataset.range(61).map(lambda n: (tf.range(1 + n % 5) + n % 3, tf.cast(n % 2, tf.float32)))
+    rows = tf.data.Dataset.range(61).map(
+        lambda n: (tf.range(1 + n % 5) + n % 3, tf.cast(n % 2, tf.float32))
+    )
     return rows.padded_batch(12)
 
 
@@ -91,7 +93,9 @@ class InOrder(Shuffling):
 )
 def test_fit_shuffles_as_keras_does(data, options, strategy):
     if helpers.OLDER_KERAS and options.get("shuffle", True):
-        pytest.skip("Older Keras shuffles by global generators, so that not even two fits of its own agree.")
+        pytest.skip(
+            "Older Keras shuffles by global generators, so that not even two fits of its own agree."
+        )
     theirs, ours = models.model(), models.model()
     theirs.fit(*data(), epochs=3, verbose=0, **options)
     with wb.Workbench(ours, *data(), **options) as bench:
@@ -103,7 +107,9 @@ def test_fit_shuffles_as_keras_does(data, options, strategy):
 @pytest.mark.long
 def test_strings_and_lookups(strategy):
     with wb.example("table") as bench:
-        history = bench.fit(wb.Config(strategy=strategy, batch_size=512, learning_rate=0.01), epochs=1)
+        history = bench.fit(
+            wb.Config(strategy=strategy, batch_size=512, learning_rate=0.01), epochs=1
+        )
     assert history.history["val_accuracy"][0] > 0.8
 
 
@@ -114,4 +120,6 @@ def test_two_optimizers(strategy):
     with helpers.case("two_optimizers") as bench:
         before = bench.model.get_weights()
         bench.fit(wb.Config(strategy=strategy, batch_size=512), epochs=1)
-        assert all(np.any(old != new) for old, new in zip(before, bench.model.get_weights(), strict=True))
+        assert all(
+            np.any(old != new) for old, new in zip(before, bench.model.get_weights(), strict=True)
+        )

@@ -20,11 +20,33 @@ SPIED = """
     helpers.long_except(
         [
             (
-                {"strategy": "multi_worker", "precision": "mixed_bfloat16", "accumulate": 2, "steps_per_execution": 4},
+                {
+                    "strategy": "multi_worker",
+                    "precision": "mixed_bfloat16",
+                    "accumulate": 2,
+                    "steps_per_execution": 4,
+                },
                 [],
             ),
-            ({"strategy": "parameter_server", "accumulate": 2, "steps_per_execution": 4, "xla": True}, ["xla"]),
-            ({"strategy": "coded", "replicas": 3, "redundancy": 2, "cache": True, "pins": "dense@CPU:1"}, ["pins"]),
+            (
+                {
+                    "strategy": "parameter_server",
+                    "accumulate": 2,
+                    "steps_per_execution": 4,
+                    "xla": True,
+                },
+                ["xla"],
+            ),
+            (
+                {
+                    "strategy": "coded",
+                    "replicas": 3,
+                    "redundancy": 2,
+                    "cache": True,
+                    "pins": "dense@CPU:1",
+                },
+                ["pins"],
+            ),
         ],
         0,
     ),
@@ -33,7 +55,11 @@ SPIED = """
 def test_a_burst_reads_back_its_knobs_and_ends_every_process(plain, knobs, ignored):
     alone, trial = helpers.good_burst(plain), helpers.good_burst(plain, **knobs)
     assert list(trial.ignored) == ignored
-    assert all(getattr(trial.effective, name) == value for name, value in knobs.items() if name not in ignored)
+    assert all(
+        getattr(trial.effective, name) == value
+        for name, value in knobs.items()
+        if name not in ignored
+    )
     assert (trial.effective.batch_size, trial.provenance) == (16, "emulated")
     assert trial.peak_host_memory > 1.5 * alone.peak_host_memory
     assert (trial.staleness is not None) == (knobs["strategy"] == "parameter_server")
@@ -58,7 +84,9 @@ def test_an_error_in_another_worker_is_reported_and_nothing_hangs(take):
         small().fit(rows.map(load).batch(16))
     """)
     trial = helpers.burst(bench, strategy="multi_worker")
-    assert (trial.status, "the disk of this worker is gone" in trial.message) == ("failed", True), trial.message
+    assert (trial.status, "the disk of this worker is gone" in trial.message) == ("failed", True), (
+        trial.message
+    )
 
 
 @pytest.mark.long
@@ -69,12 +97,20 @@ def test_other_questions_take_these_strategies(plain):
     assert ".fit(workbench.Config(strategy='multi_worker', accumulate=2))" in code
     assert "+import workbench" in code
     check = plain.check(wb.Config(strategy="multi_worker"), seeds=2, epochs=1)
-    assert (check.verdict, check.candidate_loss) == ("learns", pytest.approx(check.baseline_loss, rel=1e-3)), check
+    assert (check.verdict, check.candidate_loss) == (
+        "learns",
+        pytest.approx(check.baseline_loss, rel=1e-3),
+    ), check
 
 
 @pytest.mark.parametrize(
     ("knobs", "expected"),
-    [({}, (3, 2)), ({"redundancy": 3}, (4, 3)), ({"replicas": 2}, (2, 1)), ({"replicas": 6}, (6, 2))],
+    [
+        ({}, (3, 2)),
+        ({"redundancy": 3}, (4, 3)),
+        ({"replicas": 2}, (2, 1)),
+        ({"replicas": 6}, (6, 2)),
+    ],
 )
 @pytest.mark.quick
 def test_defaults_of_coded(knobs, expected):
@@ -85,7 +121,10 @@ def test_defaults_of_coded(knobs, expected):
 @pytest.mark.quick
 def test_bad_arguments(plain):
     for call, words in [
-        (lambda: plain.compare(wb.Config(strategy="coded", replicas=4, redundancy=2)), "redundancy=1 or 3"),
+        (
+            lambda: plain.compare(wb.Config(strategy="coded", replicas=4, redundancy=2)),
+            "redundancy=1 or 3",
+        ),
         (lambda: plain.compare(wb.Config(strategy="coded", replicas=1)), "2 replicas or more"),
         (lambda: plain.compare(wb.Config(strategy="multi_worker", replicas=1024)), "real cluster"),
         (lambda: plain.scale([1, 1024]), "predict"),

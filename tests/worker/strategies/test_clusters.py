@@ -30,8 +30,14 @@ WITHOUT_PROXY = {name: value for name, value in os.environ.items() if "proxy" no
 
 
 def launch(tmp_path, hosts, environments, *words):
-    """The same command on every host, each in a folder of its own. Returns the folders and what each printed."""
-    script, folders = helpers.script(tmp_path, SCRIPT), [tmp_path / f"host{n}" for n in range(len(hosts))]
+    """The same command on every host, each in a folder of its own.
+
+    Returns the folders and what each printed.
+    """
+    script, folders = (
+        helpers.script(tmp_path, SCRIPT),
+        [tmp_path / f"host{n}" for n in range(len(hosts))],
+    )
     with contextlib.ExitStack() as stack:
         tasks = []
         for (prefix, _), environment, folder in zip(hosts, environments, folders, strict=True):
@@ -50,7 +56,11 @@ def launch(tmp_path, hosts, environments, *words):
                 "120",
             ]
             environment = WITHOUT_PROXY | environment | ({"IS_CHIEF": "1"} if not tasks else {})
-            tasks.append(subprocess.Popen(command, cwd=folder, env=environment, stdout=-1, stderr=-2, text=True))
+            tasks.append(
+                subprocess.Popen(
+                    command, cwd=folder, env=environment, stdout=-1, stderr=-2, text=True
+                )
+            )
             stack.callback(tasks[-1].kill)
         said = [task.communicate(timeout=250)[0] for task in tasks]
     assert [task.returncode for task in tasks] == [0] * len(tasks), said
@@ -65,15 +75,23 @@ def launch_the_manuals(command, tmp_path, *more):
     (_, setting), *lines = map(shlex.split, example.splitlines())
     (words,) = (line[3:] for line in lines if line[:3] == ["workbench", command, "train.py"])
     with networks.hosts(2) as hosts:
-        text = setting.removeprefix("TF_CONFIG=").replace("host1", hosts[0][1]).replace("host2", hosts[1][1])
-        environments = [{"TF_CONFIG": text.replace('"index": 0', f'"index": {index}')} for index in range(2)]
+        text = (
+            setting.removeprefix("TF_CONFIG=")
+            .replace("host1", hosts[0][1])
+            .replace("host2", hosts[1][1])
+        )
+        environments = [
+            {"TF_CONFIG": text.replace('"index": 0', f'"index": {index}')} for index in range(2)
+        ]
         return launch(tmp_path, hosts, environments, command, *words, *more)
 
 
 @pytest.mark.long
 def test_compare_through_tf_config(tmp_path):
     _, comparison = launch_the_manuals("compare", tmp_path, "--effort", "0.1")
-    assert [(trial.status, trial.effective.replicas) for trial in comparison.trials] == [("ok", 2)] * 2
+    assert [(trial.status, trial.effective.replicas) for trial in comparison.trials] == [
+        ("ok", 2)
+    ] * 2
 
 
 def test_fit_through_tf_config_gives_the_weights_of_one_device(tmp_path, monkeypatch):
@@ -82,29 +100,56 @@ def test_fit_through_tf_config_gives_the_weights_of_one_device(tmp_path, monkeyp
     monkeypatch.setenv("IS_CHIEF", "1")
     with wb.Workbench.from_script(tmp_path / "train.py") as bench:
         bench.fit()
-        assert_same_weights(keras.saving.load_model(folder / "model.keras").get_weights(), bench.model.get_weights())
+        assert_same_weights(
+            keras.saving.load_model(folder / "model.keras").get_weights(), bench.model.get_weights()
+        )
 
 
 @pytest.mark.long
 def test_compare_through_slurm_measures_one_setting_after_another(tmp_path):
-    step = {"SLURM_STEP_NUM_TASKS": "3", "SLURM_STEP_NODELIST": "10.77.0.[1-3]", "SLURM_STEP_TASKS_PER_NODE": "1(x3)"}
-    settings = ["--try", "batch_size=64", "--try", "coded", "--try", "parameter_server", "--effort", "0.1"]
+    step = {
+        "SLURM_STEP_NUM_TASKS": "3",
+        "SLURM_STEP_NODELIST": "10.77.0.[1-3]",
+        "SLURM_STEP_TASKS_PER_NODE": "1(x3)",
+    }
+    settings = [
+        "--try",
+        "batch_size=64",
+        "--try",
+        "coded",
+        "--try",
+        "parameter_server",
+        "--effort",
+        "0.1",
+    ]
     settings.append("--allow-open-cluster")
     with networks.hosts(3) as hosts:
         _, comparison = launch(
-            tmp_path, hosts, [step | {"SLURM_PROCID": str(n)} for n in range(3)], "compare", *settings
+            tmp_path,
+            hosts,
+            [step | {"SLURM_PROCID": str(n)} for n in range(3)],
+            "compare",
+            *settings,
         )
-    found = [(trial.status, trial.effective.replicas, trial.provenance) for trial in comparison.trials]
+    found = [
+        (trial.status, trial.effective.replicas, trial.provenance) for trial in comparison.trials
+    ]
     assert found == [("ok", 1, "measured"), ("ok", 3, "measured"), ("ok", 1, "measured")]
 
 
 @pytest.mark.parametrize(("index", "absent"), [(0, "worker"), (1, "chief")])
-def test_a_real_cluster_needs_permission_and_names_a_missing_peer(tmp_path, monkeypatch, index, absent):
+def test_a_real_cluster_needs_permission_and_names_a_missing_peer(
+    tmp_path, monkeypatch, index, absent
+):
     monkeypatch.chdir(tmp_path)
-    with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as other:
+    with (
+        socket.create_server(("127.0.0.1", 0)) as one,
+        socket.create_server(("127.0.0.1", 0)) as other,
+    ):
         addresses = [f"127.0.0.1:{port.getsockname()[1]}" for port in (one, other)]
     monkeypatch.setenv(
-        "TF_CONFIG", json.dumps({"cluster": {"worker": addresses}, "task": {"type": "worker", "index": index}})
+        "TF_CONFIG",
+        json.dumps({"cluster": {"worker": addresses}, "task": {"type": "worker", "index": index}}),
     )
     words = [
         "compare",
@@ -156,12 +201,21 @@ def test_a_bad_tf_config_is_refused_before_the_script_runs(tmp_path, monkeypatch
 def test_roles():
     cluster = {"ps": ["p:1"], "worker": ["w:1", "w:2"], "chief": ["c:1"]}
     hosts = read_tf_config(config(cluster, type="ps", index="0"))
-    assert (hosts.addresses, hosts.rank, hosts.strategy) == (("c:1", "w:1", "w:2", "p:1"), 3, "parameter_server")
-    assert (hosts.for_strategy("parameter_server").workers, hosts.for_strategy("coded").workers) == (2, 3)
+    assert (hosts.addresses, hosts.rank, hosts.strategy) == (
+        ("c:1", "w:1", "w:2", "p:1"),
+        3,
+        "parameter_server",
+    )
+    assert (
+        hosts.for_strategy("parameter_server").workers,
+        hosts.for_strategy("coded").workers,
+    ) == (2, 3)
     assert not hosts.for_strategy("coded").takes_part
     assert read_tf_config(" {} ") is None
     with pytest.raises(ValueError, match="Start more"):
-        read_tf_config(config({"worker": ["w:1", "w:2"]}, type="worker")).for_strategy("parameter_server")
+        read_tf_config(config({"worker": ["w:1", "w:2"]}, type="worker")).for_strategy(
+            "parameter_server"
+        )
 
 
 DOORS = """
@@ -207,7 +261,9 @@ def doors(tmp_path, *wrapper):
             address,
             *on_other,
         ]
-        return json.loads(subprocess.run(command, env=WITHOUT_PROXY, stdout=-1, text=True, check=True).stdout)
+        return json.loads(
+            subprocess.run(command, env=WITHOUT_PROXY, stdout=-1, text=True, check=True).stdout
+        )
 
 
 def test_another_host_reaches_a_local_cluster_only_once_that_is_allowed(tmp_path):
@@ -216,9 +272,20 @@ def test_another_host_reaches_a_local_cluster_only_once_that_is_allowed(tmp_path
 
 @pytest.mark.long
 def test_a_user_without_privileges_gets_a_private_network_too(tmp_path):
-    command = [sys.executable, "-m", "workbench", "compare", helpers.script(tmp_path, SCRIPT), "--try", "multi_worker"]
+    command = [
+        sys.executable,
+        "-m",
+        "workbench",
+        "compare",
+        helpers.script(tmp_path, SCRIPT),
+        "--try",
+        "multi_worker",
+    ]
     without_privileges = ["setpriv", "--bounding-set=-sys_admin,-net_admin"] * (os.geteuid() == 0)
-    subprocess.run([*without_privileges, *command, "--effort", "0.1", "--save", tmp_path / "runs.json"], check=True)
+    subprocess.run(
+        [*without_privileges, *command, "--effort", "0.1", "--save", tmp_path / "runs.json"],
+        check=True,
+    )
     (trial,) = wb.load(tmp_path / "runs.json").results[0].trials
     assert trial.status == "ok", trial.message
 
@@ -227,7 +294,9 @@ def test_a_user_without_privileges_gets_a_private_network_too(tmp_path):
 def test_where_no_private_network_can_be_made_it_refuses(tmp_path):
     # Within a user namespace of its own, the test may forbid further namespaces.
     forbid = 'echo 0 > /proc/sys/user/max_net_namespaces && exec "$@"'
-    refusal, allowed = doors(tmp_path, "unshare", "--user", "--map-root-user", "sh", "-c", forbid, "sh")
+    refusal, allowed = doors(
+        tmp_path, "unshare", "--user", "--map-root-user", "sh", "-c", forbid, "sh"
+    )
     assert "none can be made here" in refusal
     assert "allow_open_cluster" in refusal
     assert len(allowed) == 2

@@ -49,7 +49,11 @@ def test_weights_optimizer_and_history_are_those_of_one_device(knobs):
     assert training.ignored == {}
     assert_same_weights(ours.get_weights(), plain.get_weights())
     assert_same_weights(ours.optimizer.momentums, plain.optimizer.momentums)
-    assert int(ours.optimizer.iterations) == int(plain.optimizer.iterations) == 12 // knobs.get("accumulate", 1)
+    assert (
+        int(ours.optimizer.iterations)
+        == int(plain.optimizer.iterations)
+        == 12 // knobs.get("accumulate", 1)
+    )
     assert isinstance(history, keras.callbacks.History)
     assert history.history.keys() == expected.keys()
     for name in expected:
@@ -74,7 +78,9 @@ class OwnMean(keras.Sequential):
 def test_a_custom_step_on_arrays_with_unequal_shards(strategy):
     ours, plain = models.model(kind=OwnMean), models.model(kind=OwnMean)
     plain.fit(X, Y, batch_size=9, shuffle=False, verbose=0)
-    history, _ = trained(ours, X, Y, epochs=1, fit={"batch_size": 9, "shuffle": False}, strategy=strategy)
+    history, _ = trained(
+        ours, X, Y, epochs=1, fit={"batch_size": 9, "shuffle": False}, strategy=strategy
+    )
     assert_same_weights(ours.get_weights(), plain.get_weights())
     assert list(history.history) == ["own"]
 
@@ -96,9 +102,12 @@ def test_shuffled_arrays_under_half_precision_and_xla():
 @pytest.mark.long
 def test_coded_workers_agree_on_dropout_and_augmentation_and_count_their_bytes():
     model = models.model(keras.layers.BatchNormalization(), keras.layers.Dropout(0.2))
-    history, training = trained(model, models.shuffled(), epochs=6, strategy="coded", replicas=3, coding="xor")
+    history, training = trained(
+        model, models.shuffled(), epochs=6, strategy="coded", replicas=3, coding="xor"
+    )
     assert history.history["loss"][-1] < history.history["loss"][0]
-    gradient = 4 * 6 * -(-sum(int(np.prod(w.shape)) for w in model.trainable_weights) // 6)  # padded to K·r
+    # Padded to K·r.
+    gradient = 4 * 6 * -(-sum(int(np.prod(w.shape)) for w in model.trainable_weights) // 6)
     assert training.bytes_per_step == 3 * gradient
     assert np.abs(model.layers[1].moving_mean.numpy()).max() > 0
 
@@ -117,12 +126,19 @@ def test_coded_workers_that_disagree_are_caught():
 
 
 @pytest.mark.parametrize(
-    "knobs", helpers.long_except([{}, {"accumulate": 2, "steps_per_execution": 4, "precision": "fp16"}], 0), ids=str
+    "knobs",
+    helpers.long_except([{}, {"accumulate": 2, "steps_per_execution": 4, "precision": "fp16"}], 0),
+    ids=str,
 )
 def test_the_parameter_server_learns_and_loses_no_update(knobs):
     model = models.model(optimizer=keras.optimizers.Adam(0.03))
     history, training = trained(
-        model, models.shuffled(), epochs=10, fit={"validation_data": (X, Y)}, strategy="parameter_server", **knobs
+        model,
+        models.shuffled(),
+        epochs=10,
+        fit={"validation_data": (X, Y)},
+        strategy="parameter_server",
+        **knobs,
     )
     assert history.history["val_accuracy"][-1] > 0.85
     assert (training.ignored, training.staleness >= 0) == ({}, True)

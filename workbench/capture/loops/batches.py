@@ -41,11 +41,15 @@ class Batches(GeneratorCall):
             raise WorkloadError("The data yielded no batch. If it is a generator, pass a new one.")
 
         def spec(*parts: Any) -> Any:
-            shape = functools.reduce(tf.TensorShape.most_specific_compatible_shape, (part.shape for part in parts))
+            shape = functools.reduce(
+                tf.TensorShape.most_specific_compatible_shape, (part.shape for part in parts)
+            )
             return tf.TensorSpec([None, *shape[1:]] if shape.rank else shape, parts[0].dtype)
 
         signature = tf.nest.map_structure(spec, *batches)
-        return tf.data.Dataset.from_generator(lambda: map(_as_tensors, self), output_signature=signature)
+        return tf.data.Dataset.from_generator(
+            lambda: map(_as_tensors, self), output_signature=signature
+        )
 
     def as_given(self, batch: Any) -> Any:
         def like(own: Any, tensor: Any) -> Any:
@@ -53,7 +57,9 @@ class Batches(GeneratorCall):
                 return tensor
             return tensor.numpy() if hasattr(own, "shape") else type(own)(tensor.numpy())
 
-        parts = itertools.starmap(like, zip(tf.nest.flatten(self._sample[0]), tf.nest.flatten(batch), strict=True))
+        parts = itertools.starmap(
+            like, zip(tf.nest.flatten(self._sample[0]), tf.nest.flatten(batch), strict=True)
+        )
         return tf.nest.pack_sequence_as(self._sample[0], list(parts))
 
 
@@ -69,7 +75,10 @@ def rows_in(batch: Any) -> int:
     first = batch[0] if type(batch) is tuple else batch
     with contextlib.suppress(AttributeError, IndexError, TypeError):
         return int(first.shape[0])
-    return next((int(part.shape[0]) for part in tf.nest.flatten(batch) if len(getattr(part, "shape", ()))), 1)
+    return next(
+        (int(part.shape[0]) for part in tf.nest.flatten(batch) if len(getattr(part, "shape", ()))),
+        1,
+    )
 
 
 def data_arguments(data: Any) -> dict[str, Any]:
@@ -80,16 +89,23 @@ def data_arguments(data: Any) -> dict[str, Any]:
         return {"x": Batches(**vars(call_behind(data)))}
     if isinstance(data, tuple) and data and all(hasattr(part, "shape") for part in data):
         raise BadTypeError(
-            "data must give batches. For arrays, pass tf.data.Dataset.from_tensor_slices(data).batch(32)."
+            "data must give batches. For arrays, pass"
+            " tf.data.Dataset.from_tensor_slices(data).batch(32)."
         )
     if isinstance(data, Iterator):
         raise BadTypeError(
-            f"data is a {type(data).__name__}, which can be read only once. Pass its source, or list(data)."
+            f"data is a {type(data).__name__}, which can be read only once. Pass its source, or"
+            " list(data)."
         )
-    if isinstance(data, str | bytes | dict) or not (isinstance(data, Iterable) or hasattr(data, "__getitem__")):
+    if isinstance(data, str | bytes | dict) or not (
+        isinstance(data, Iterable) or hasattr(data, "__getitem__")
+    ):
         raise BadTypeError(
-            f"data must be a tf.data.Dataset or an iterable of batches, but got a {type(data).__name__}."
+            "data must be a tf.data.Dataset or an iterable of batches, but got a"
+            f" {type(data).__name__}."
         )
     if isinstance(data, Sized) and not len(data):
         raise WorkloadError("The training data is empty.")
-    return {"x": Batches(each_batch, (data,), {})} | ({"steps_per_epoch": len(data)} if isinstance(data, Sized) else {})
+    return {"x": Batches(each_batch, (data,), {})} | (
+        {"steps_per_epoch": len(data)} if isinstance(data, Sized) else {}
+    )

@@ -20,12 +20,35 @@ from workbench.compat.keras_private import all_layers
 from workbench.compat.libraries import is_a, is_optimizer
 from workbench.compat.tensorflow_private import Function
 
-Following = Literal["all", "python", "none"]  # the functions that are entered; "python" stops at each tf.function
+# The functions that are entered; "python" stops at each tf.function.
+Following = Literal["all", "python", "none"]
 
 # Packages whose functions compute, and leave nothing behind.
 PURE = frozenset(
-    {"tensorflow", "keras", "tf_keras", "numpy", "scipy", "einops", "wrapt", "optree", "tree", "ml_dtypes", "google"}
-    | {"builtins", "math", "operator", "functools", "itertools", "collections", "contextlib", "typing", "statistics"}
+    {
+        "tensorflow",
+        "keras",
+        "tf_keras",
+        "numpy",
+        "scipy",
+        "einops",
+        "wrapt",
+        "optree",
+        "tree",
+        "ml_dtypes",
+        "google",
+    }
+    | {
+        "builtins",
+        "math",
+        "operator",
+        "functools",
+        "itertools",
+        "collections",
+        "contextlib",
+        "typing",
+        "statistics",
+    }
     | {"types", "dataclasses", "enum", "abc", "argparse", "absl", "copy", "weakref"}
 )
 _ASSIGNING = frozenset(
@@ -56,7 +79,9 @@ def package_of(value: Any) -> str | None:
 
 
 class Reach:
-    def __init__(self, roots: Mapping[str, Any], attributes: Iterable[str] = (), following: Following = "all") -> None:
+    def __init__(
+        self, roots: Mapping[str, Any], attributes: Iterable[str] = (), following: Following = "all"
+    ) -> None:
         self.attributes = set(attributes)  # all that its code names
         self.names = set(roots)  # the variables that it reads
         self.outer_names: set[str] = set()  # those that its functions read from around them
@@ -75,9 +100,15 @@ class Reach:
                         self._waiting.append((f"{label}.{name}", member))
 
     @classmethod
-    def of(cls, nodes: Iterable[ast.AST], space: Mapping[str, Any], following: Following = "all") -> "Reach":
+    def of(
+        cls, nodes: Iterable[ast.AST], space: Mapping[str, Any], following: Following = "all"
+    ) -> "Reach":
         parts = [part for node in nodes for part in ast.walk(node)]
-        names = [part.id for part in parts if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Load)]
+        names = [
+            part.id
+            for part in parts
+            if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Load)
+        ]
         attributes = (part.attr for part in parts if isinstance(part, ast.Attribute))
         found = cls({name: space[name] for name in names if name in space}, attributes, following)
         found.names.update(names)
@@ -85,25 +116,37 @@ class Reach:
 
     def _visit(self, label: str, value: Any) -> None:
         self.values.setdefault(label, value)
-        if id(value) in self._seen or isinstance(value, str | bytes | int | float | None | tf.Variable | tf.Tensor):
+        if id(value) in self._seen or isinstance(
+            value, str | bytes | int | float | None | tf.Variable | tf.Tensor
+        ):
             return
         self._seen.add(id(value))
         if isinstance(value, Function):
             if self._following == "all":
                 self._waiting.append((f"{label}.python_function", value.python_function))
         elif isinstance(value, types.MethodType):
-            owner = getattr(value.__self__, "weakrefself_target__", None)  # within a method that is a tf.function
+            # Within a method that is a tf.function.
+            owner = getattr(value.__self__, "weakrefself_target__", None)
             self.attributes.add(value.__name__)
-            self._waiting += [("self", owner() if owner else value.__self__), (f"{label}.__func__", value.__func__)]
+            self._waiting += [
+                ("self", owner() if owner else value.__self__),
+                (f"{label}.__func__", value.__func__),
+            ]
         elif isinstance(value, functools.partial):
-            self._waiting += [(f"{label}.func", value.func), *_items(label, value.args), *_items(label, value.keywords)]
+            self._waiting += [
+                (f"{label}.func", value.func),
+                *_items(label, value.args),
+                *_items(label, value.keywords),
+            ]
         elif isinstance(value, types.FunctionType):
             self._enter(label, value)
         elif isinstance(value, list | tuple | dict | collections.deque):
             self._waiting += _items(label, value)
         elif is_a(value, "layers.Layer"):
             self._holders.append((label, value, set()))
-            self._waiting += [(part.name, part) for part in all_layers(value)[1:] if package_of(part) is None]
+            self._waiting += [
+                (part.name, part) for part in all_layers(value)[1:] if package_of(part) is None
+            ]
         elif package_of(value) is None or not isinstance(value, type | types.ModuleType):
             self._holders.append((label, value, set()))
 
@@ -123,7 +166,11 @@ class Reach:
                 self.attributes.add(instruction.argval)
             elif instruction.opname in {"LOAD_GLOBAL", "STORE_GLOBAL", "LOAD_NAME"}:
                 read.add(instruction.argval)
-        self._waiting += [(name, function.__globals__[name]) for name in sorted(read) if name in function.__globals__]
+        self._waiting += [
+            (name, function.__globals__[name])
+            for name in sorted(read)
+            if name in function.__globals__
+        ]
         self._waiting += _items(f"{label}.__defaults__", function.__defaults__ or ())
         self.names |= read
         self.outer_names |= read
@@ -144,7 +191,9 @@ class Reach:
     @property
     def optimizes(self) -> bool:
         has_optimizer = any(map(is_optimizer, self.values.values()))
-        by_name = "apply_gradients" in self.attributes or (has_optimizer and self.attributes & {"apply", "minimize"})
+        by_name = "apply_gradients" in self.attributes or (
+            has_optimizer and self.attributes & {"apply", "minimize"}
+        )
         return bool(by_name) or self.trains_by_keras
 
     @property
@@ -153,7 +202,9 @@ class Reach:
 
     @property
     def assigns(self) -> bool:
-        return bool(self.attributes & _ASSIGNING) and any(map(holds_variables, self.values.values()))
+        return bool(self.attributes & _ASSIGNING) and any(
+            map(holds_variables, self.values.values())
+        )
 
     @property
     def learns(self) -> bool:
@@ -162,7 +213,11 @@ class Reach:
 
 def holds_variables(value: Any) -> bool:
     kinds = (tf.Variable, keras.Variable, tf.Module)
-    return isinstance(value, kinds) or is_optimizer(value) or is_a(value, "layers.Layer", "metrics.Metric")
+    return (
+        isinstance(value, kinds)
+        or is_optimizer(value)
+        or is_a(value, "layers.Layer", "metrics.Metric")
+    )
 
 
 def _instructions(code: types.CodeType) -> Iterator[dis.Instruction]:

@@ -15,7 +15,8 @@ from workbench.compat.tensorflow_private import Function
 from workbench.errors import BadTypeError
 
 Cores = Sequence[Callable[..., Any]]
-Body = Callable[[Cores, Any, int], Any]  # gets a batch and its index, and calls the cores that it is given
+# Gets a batch and its index, and calls the cores that it is given.
+Body = Callable[[Cores, Any, int], Any]
 LOSS_NAME = re.compile(r"loss|cost|elbo|objective", re.IGNORECASE)
 
 
@@ -46,7 +47,8 @@ class LoopStep:
     uses: dict[str, Any]  # the objects that the body names
     attributes: frozenset[str] = frozenset()  # those that it names
     begin_epoch: Callable[[int], None] | None = None
-    rebound: frozenset[str] | None = None  # the variables and attributes that the loops set; None if they are not known
+    # The variables and attributes that the loops set; None if they are not known.
+    rebound: frozenset[str] | None = None
     has_python: bool = False  # besides the calls of the cores
     waits_at: tuple[str, int] | None = None  # where the body reads a tensor's value in each step
     reachable: dict[str, Any] = field(
@@ -86,8 +88,12 @@ def name_of(function: Any) -> str:
 
 
 def _takes_parts(function: Any, data: Any) -> bool:
-    signature = inspect.signature(function.python_function if isinstance(function, Function) else function)
-    positional = [each for each in signature.parameters.values() if each.kind <= each.VAR_POSITIONAL]
+    signature = inspect.signature(
+        function.python_function if isinstance(function, Function) else function
+    )
+    positional = [
+        each for each in signature.parameters.values() if each.kind <= each.VAR_POSITIONAL
+    ]
     for_parts = [each for each in positional if each.default is each.empty or each.default is None]
     spec = data.element_spec if isinstance(data, tf.data.Dataset) else None
     takes_parts = len(for_parts) > 1 or any(each.kind is each.VAR_POSITIONAL for each in for_parts)
@@ -98,8 +104,8 @@ def _takes_parts(function: Any, data: Any) -> bool:
     except TypeError:
         parts = f"{len(spec)} parts" if isinstance(spec, tuple) else "one part"
         raise BadTypeError(
-            f"`{name_of(function)}{signature}` cannot be called with a batch of {parts}. Bind its other arguments, "
-            "as in functools.partial(step, model=model), or with a lambda."
+            f"`{name_of(function)}{signature}` cannot be called with a batch of {parts}. Bind its"
+            " other arguments, as in functools.partial(step, model=model), or with a lambda."
         ) from None
     return takes_parts
 
@@ -115,6 +121,11 @@ def names_in(node: ast.expr) -> tuple[str, ...]:
 
     def name(item: ast.expr) -> str:
         words = re.findall(r"[A-Za-z_]\w*", ast.unparse(item))
-        return str(next((word for word in words if LOSS_NAME.search(word) or "acc" in word), ast.unparse(item)))
+        return str(
+            next(
+                (word for word in words if LOSS_NAME.search(word) or "acc" in word),
+                ast.unparse(item),
+            )
+        )
 
     return tuple(map(name, node.elts if isinstance(node, ast.Tuple | ast.List) else [node]))

@@ -33,7 +33,10 @@ def tree_of(file: str) -> ast.Module:
 
 
 def syntax_of(function: Any) -> list[ast.AST]:
-    """Return the definition of a function. Lambdas that share a line cannot be told apart, so all are returned."""
+    """Return the definition of a function.
+
+    Lambdas that share a line cannot be told apart, so all are returned.
+    """
     code = in_its_cell(function.__code__)
     try:
         tree = tree_of(code.co_filename)
@@ -55,7 +58,9 @@ def _definitions(tree: ast.Module) -> dict[tuple[int, bool], list[ast.AST]]:
 
 def blocks_of(statement: ast.AST) -> Iterator[list[ast.stmt]]:
     for owner in (statement, *getattr(statement, "handlers", ()), *getattr(statement, "cases", ())):
-        yield from (block for name in _BLOCKS if isinstance(block := getattr(owner, name, None), list))
+        yield from (
+            block for name in _BLOCKS if isinstance(block := getattr(owner, name, None), list)
+        )
 
 
 def places_around(tree: ast.AST, line: int, end: tuple[int, int] = (0, 0)) -> list[Place]:
@@ -88,14 +93,21 @@ def def_at(tree: ast.AST, line: int) -> ast.FunctionDef | None:
     """`line` is the function's first, as Python counts: that of its first decorator."""
     functions = (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
     return next(
-        (node for node in functions if min([node.lineno, *(d.lineno for d in node.decorator_list)]) == line), None
+        (
+            node
+            for node in functions
+            if min([node.lineno, *(d.lineno for d in node.decorator_list)]) == line
+        ),
+        None,
     )
 
 
 def ending_at(tree: ast.AST, end: tuple[int, int]) -> ast.expr | None:
     """The outermost expression that can take a method, among those that end there."""
     kinds = (ast.Name, ast.Attribute, ast.Call, ast.Subscript)
-    return next((node for node in ast.walk(tree) if isinstance(node, kinds) and end_of(node) == end), None)
+    return next(
+        (node for node in ast.walk(tree) if isinstance(node, kinds) and end_of(node) == end), None
+    )
 
 
 def start_of(node: ast.stmt) -> tuple[int, int]:
@@ -118,7 +130,11 @@ def header_of(loop: ast.For) -> Header | None:
             found = found._replace(data=call.args[0])
         elif getattr(call.func, "id", "") != "enumerate":
             break
-        elif isinstance(pair := found.batch, ast.Tuple) and len(pair.elts) == 2 and found.number is None:
+        elif (
+            isinstance(pair := found.batch, ast.Tuple)
+            and len(pair.elts) == 2
+            and found.number is None
+        ):
             found = Header(call.args[0], pair.elts[1], pair.elts[0], argument(call, "start", 1))
         else:
             return None
@@ -129,7 +145,11 @@ def _names(node: ast.AST, context: type) -> list[str]:
     if isinstance(node, _INNER_SCOPES + _SCOPES):
         parts = list(ast.walk(node))
         own = {part.arg for part in parts if isinstance(part, ast.arg)}
-        own |= {part.id for part in parts if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store)}
+        own |= {
+            part.id
+            for part in parts
+            if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store)
+        }
         read = [part.id for part in parts if isinstance(part, ast.Name) and part.id not in own]
         return read if context is ast.Load else [node.name] if isinstance(node, _SCOPES) else []
     if isinstance(node, ast.Name):
@@ -137,7 +157,11 @@ def _names(node: ast.AST, context: type) -> list[str]:
     if isinstance(node, ast.alias):
         return [(node.asname or node.name).partition(".")[0]] if context is ast.Store else []
     inner = [name for child in ast.iter_child_nodes(node) for name in _names(child, context)]
-    is_updated = isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name) and context is ast.Load
+    is_updated = (
+        isinstance(node, ast.AugAssign)
+        and isinstance(node.target, ast.Name)
+        and context is ast.Load
+    )
     return [node.target.id, *inner] if is_updated else inner  # type: ignore[attr-defined]
 
 
@@ -156,7 +180,11 @@ def read_first(statements: Sequence[ast.stmt], written: Iterable[str] = ()) -> l
     def run(block: Sequence[ast.stmt], known: set[str]) -> None:
         for statement in block:
             blocks = [] if isinstance(statement, _SCOPES) else list(blocks_of(statement))
-            own = [child for child in ast.iter_child_nodes(statement) if isinstance(child, ast.expr | ast.withitem)]
+            own = [
+                child
+                for child in ast.iter_child_nodes(statement)
+                if isinstance(child, ast.expr | ast.withitem)
+            ]
             head = own if blocks else [statement]
             found.extend(name for name in loaded(head) if name not in known)
             is_certain = not blocks or isinstance(statement, ast.With)

@@ -13,4 +13,7 @@ class Sizes(NamedTuple):
 
 
 class AddUpSizes(EntryPoint[Sizes]):
-    """Add up what training holds, from sizes alone. It runs no step, so it works where training does not fit."""
+    """Add up what training holds, from sizes alone.
+
+    It runs no step, so it works where training does not fit.
+    """

@@ -25,7 +25,10 @@ class Footprint:
 
     @property
     def per_example(self) -> float:
-        """A first guess of the bytes per example. The largest activations are in memory along with their gradients."""
+        """A first guess of the bytes per example.
+
+        The largest activations are in memory along with their gradients.
+        """
         held = self.activations.values()
         return max(1.0, (sum(held) + 2 * max(held, default=0) + 3 * self.batch) / self.batch_size)
 
@@ -38,15 +41,20 @@ class Capacity(Answer):
         config: The setting that fits and keeps your effective batch size, or None if there is none.
         examined: The setting that was examined.
         max_memory: The memory limit, in bytes.
-        max_batch_size: The largest batch that ran under the limit, in examples, or None if none did.
+        max_batch_size: The largest batch that ran under the limit, in examples, or None if none
+            did.
         bounded_by_data: Whether the search stopped because the data gives no larger batch.
-        footprint: The bytes of weights, gradients, optimizer state, each layer's activations, buffers and data,
-            added up from the sizes of tensors at your batch size. None if that failed.
-        breakdown: Bytes for each part of the memory at your batch size. "runtime" is the rest of the peak.
+        footprint: The bytes of weights, gradients, optimizer state, each layer's activations,
+            buffers and data, added up from the sizes of tensors at your batch size. None if that
+            failed.
+        breakdown: Bytes for each part of the memory at your batch size. "runtime" is the rest of
+            the peak.
         bursts: A `Trial` for each batch size that was tried, in order.
-        options: If your batch does not fit, a `Trial` each of `accumulate`, `recompute` and `precision`.
-        reference: The `Trial` that the options' speed-ups refer to: your own batch, run without the limit if the
-            machine has the room, or else the largest batch that fits. None without options.
+        options: If your batch does not fit, a `Trial` each of `accumulate`, `recompute` and
+            `precision`.
+        reference: The `Trial` that the options' speed-ups refer to: your own batch, run without the
+            limit if the machine has the room, or else the largest batch that fits. None without
+            options.
         kind: "capacity", its name in a results file.
         status, message: "ok", or else how the run ended, with the cause and the remedy.
         notes, warnings: What to know before trusting the numbers.
@@ -92,18 +100,29 @@ class Capacity(Answer):
         """Bytes at the user's batch size. The runtime is what remains of the peak."""
         if not (known := self.footprint):
             return {}
-        parts = {"weights": known.weights, "gradients": known.gradients, "optimizer state": known.optimizer}
+        parts = {
+            "weights": known.weights,
+            "gradients": known.gradients,
+            "optimizer state": known.optimizer,
+        }
         parts["activations"] = sum(known.activations.values())
-        if not self.machine.gpus:  # with a GPU the limit is on its memory, and these two are in the host's
+        # With a GPU the limit is on its memory, and these two are in the host's.
+        if not self.machine.gpus:
             parts |= {"pipeline buffers": known.buffers, "data": known.data}
         if (peak := self.predict(known.batch_size)) and peak > sum(parts.values()):
             parts["runtime"] = peak - sum(parts.values())
         return parts
 
 
-def memory_line(bursts: list[Trial], footprint: Footprint | None, near: float) -> tuple[int, int, float] | None:
+def memory_line(
+    bursts: list[Trial], footprint: Footprint | None, near: float
+) -> tuple[int, int, float] | None:
     """A measured batch size, its peak, and the bytes for each further example, for use around `near` examples."""
-    points = sorted({(b.effective.batch_size or 0): b.peak for b in bursts if b.status == "ok" and b.peak}.items())
+    points = sorted(
+        {
+            (b.effective.batch_size or 0): b.peak for b in bursts if b.status == "ok" and b.peak
+        }.items()
+    )
     if not points or not footprint:
         return None
     size, peak = min(points, key=lambda point: abs(point[0] - near))
@@ -121,8 +140,10 @@ def predicted_peak(bursts: list[Trial], footprint: Footprint | None, batch_size:
     if not (line := memory_line(bursts, footprint, batch_size)) or not footprint:
         return None
     size, peak, slope = line
-    # The measured slope includes heap that the allocator keeps for small tensors. Large ones go back to the system,
-    # so that growth does not continue beyond the sizes that were measured.
-    if batch_size > max(burst.effective.batch_size or 0 for burst in bursts if burst.status == "ok"):
+    # The measured slope includes heap that the allocator keeps for small tensors. Large ones go
+    # back to the system, so that growth does not continue beyond the sizes that were measured.
+    if batch_size > max(
+        burst.effective.batch_size or 0 for burst in bursts if burst.status == "ok"
+    ):
         slope = min(slope, footprint.per_example)
     return round(peak + (batch_size - size) * slope)

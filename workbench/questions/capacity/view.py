@@ -15,10 +15,14 @@ from workbench.views.section import Section, Table, trial_rows, trial_table
 from workbench.views.view import answer_view
 
 _LISTED = 12  # layers at most
-_PICTURE = "Bars of what takes the memory, and the peak against the batch size. The tables have the numbers."
+_PICTURE = (
+    "Bars of what takes the memory, and the peak against the batch size. The tables have the"
+    " numbers."
+)
 _METHOD = (
-    "The parts are added up from the sizes of tensors, and the runtime is what remains of the peak. Each batch size "
-    "ran in a burst of its own under the limit; peaks for other sizes are predicted from those."
+    "The parts are added up from the sizes of tensors, and the runtime is what remains of the peak."
+    " Each batch size ran in a burst of its own under the limit; peaks for other sizes are"
+    " predicted from those."
 )
 
 
@@ -34,30 +38,57 @@ def _in_megabytes(size: int) -> str:
 def section(record: Capacity) -> Section:
     words, known = [record.message], record.footprint
     if known and (largest := record.max_batch_size):
-        limit, peak = wording.megabytes(record.max_memory), wording.megabytes(record.predict(largest) or 0)
+        limit, peak = (
+            wording.megabytes(record.max_memory),
+            wording.megabytes(record.predict(largest) or 0),
+        )
         words.append(f"The largest batch that ran within {limit} is {largest:,}, at {peak}.")
         if largest >= known.batch_size:
             words.append(f"Yours, {known.batch_size:,}, fits.")
         elif record.config:
             name = wording.setting_name(record.config)
-            words.append(f"Yours, {known.batch_size:,}, does not fit, but {name} does, with the same effective batch.")
+            words.append(
+                f"Yours, {known.batch_size:,}, does not fit, but {name} does, with the same"
+                " effective batch."
+            )
         elif record.status == "ok":
             words.append(f"Yours, {known.batch_size:,}, does not fit, and no way to keep it did.")
-    tables = trial_table(trial_rows(record.reference, record.options, record.examined), "Ways to keep your batch")
+    tables = trial_table(
+        trial_rows(record.reference, record.options, record.examined), "Ways to keep your batch"
+    )
     if known:
-        parts = [(name, f"{_in_megabytes(size)} MB") for name, size in record.breakdown.items() if size]
+        parts = [
+            (name, f"{_in_megabytes(size)} MB") for name, size in record.breakdown.items() if size
+        ]
         layers = sorted(known.activations.items(), key=lambda item: -item[1])[:_LISTED]
         parts += [(f"activations of {name}", f"{_in_megabytes(size)} MB") for name, size in layers]
         tables.append(
-            Table("What takes the memory", ("Part", f"At a batch of {known.batch_size:,}"), parts, folded=True)
+            Table(
+                "What takes the memory",
+                ("Part", f"At a batch of {known.batch_size:,}"),
+                parts,
+                folded=True,
+            )
         )
     if record.bursts:
         rows = [
-            (f"{_size(record, b):,}", wording.megabytes(b.peak) if b.peak else "–", b.status.replace("_", " "))
+            (
+                f"{_size(record, b):,}",
+                wording.megabytes(b.peak) if b.peak else "–",
+                b.status.replace("_", " "),
+            )
             for b in record.bursts
         ]
-        tables.append(Table("The bursts", ("Batch size", "Peak memory", "Status"), rows, folded=True))
-    return Section("Capacity", " ".join(filter(None, words)), _PICTURE if known else "", tables=tables, method=_METHOD)
+        tables.append(
+            Table("The bursts", ("Batch size", "Peak memory", "Status"), rows, folded=True)
+        )
+    return Section(
+        "Capacity",
+        " ".join(filter(None, words)),
+        _PICTURE if known else "",
+        tables=tables,
+        method=_METHOD,
+    )
 
 
 def figure(record: Capacity) -> Figure:
@@ -65,7 +96,10 @@ def figure(record: Capacity) -> Figure:
     if known := record.footprint:
         parts = {name: size for name, size in record.breakdown.items() if size}
         predicted = " (predicted)" if known.batch_size > (record.max_batch_size or 0) else ""
-        values, notes = [size / 1e6 for size in parts.values()], [_in_megabytes(size) for size in parts.values()]
+        values, notes = (
+            [size / 1e6 for size in parts.values()],
+            [_in_megabytes(size) for size in parts.values()],
+        )
         title = f"MB at a batch of {known.batch_size:,}{predicted}"
         canvas.bars(axes["a"], title, list(parts), [(values, canvas.GREEN, "")], notes, slots=6)
     else:
@@ -84,8 +118,17 @@ def _peaks(axes: Axes, record: Capacity) -> None:
     axes.plot(sizes, predicted, ":", color=canvas.GREEN, label="predicted")
     axes.scatter(*zip(*measured, strict=True), color=canvas.GREEN, zorder=3, label="measured")
     limit = record.max_memory / 1e6
-    if failed := [_size(record, burst) for burst in record.bursts if burst.status == "out_of_memory"]:
-        axes.scatter(failed, [limit] * len(failed), color=canvas.RED, marker="x", zorder=3, label="did not fit")
+    if failed := [
+        _size(record, burst) for burst in record.bursts if burst.status == "out_of_memory"
+    ]:
+        axes.scatter(
+            failed,
+            [limit] * len(failed),
+            color=canvas.RED,
+            marker="x",
+            zorder=3,
+            label="did not fit",
+        )
     if limit < 3 * max(peak for _, peak in measured):
         axes.axhline(limit, color=canvas.RED, linestyle="--", linewidth=1, label="memory limit")
     canvas.style(axes, "Peak memory (MB)", "batch size")
@@ -103,7 +146,9 @@ def frame(record: Capacity) -> pd.DataFrame:
 def quiz(record: Capacity) -> list[QuizItem]:
     spans = {"under 100": (0, 99), "100 to 999": (100, 999), "1,000 or more": (1000, inf)}
     size = (record.max_batch_size,) * 2 if record.max_batch_size else None
-    return [which_range(f"How large a batch fits in {wording.size(record.max_memory)}?", spans, size)]
+    return [
+        which_range(f"How large a batch fits in {wording.size(record.max_memory)}?", spans, size)
+    ]
 
 
 VIEW = answer_view(section, figure, frame, quiz)

@@ -13,7 +13,8 @@ class TrainingPlan:
 
     stops: list[int]  # the numbers of examples after which it evaluates
     evaluated: int  # the most examples to evaluate on
-    epochs: int = 0  # if set, the last stop is the end of this epoch, as short last batches make the count inexact
+    # If set, the last stop is the end of this epoch, as short last batches make the count inexact.
+    epochs: int = 0
 
 
 @dataclass(frozen=True)
@@ -41,4 +42,5 @@ class TrainAndEvaluate(EntryPoint[Evaluation]):
     plan: TrainingPlan
     seed: int
     call_examples: int  # in one call of the training function
-    call_seconds: float  # the time of one call at full speed, counted in place of a call that included tracing
+    # The time of one call at full speed, counted in place of a call that included tracing.
+    call_seconds: float

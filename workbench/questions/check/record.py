@@ -9,7 +9,8 @@ from workbench.config import Config
 from workbench.results.answer import Answer
 
 LearningVerdict = Literal["learns", "worse", "diverges", "inconclusive"]
-Basis = Literal["validation data", "held-out training data", "the training loss"]  # what the loss is measured on
+# What the loss is measured on.
+Basis = Literal["validation data", "held-out training data", "the training loss"]
 VALIDATION_DATA: Basis = "validation data"
 HELD_OUT_DATA: Basis = "held-out training data"
 TRAINING_LOSS: Basis = "the training loss"
@@ -32,23 +33,26 @@ class Check(Answer):
     """What `Workbench.check` returns: whether a setting learns as well as the code as written.
 
     Attributes:
-        verdict: "learns", "worse", "diverges", or "inconclusive" where the seeds or the part that ran cannot tell.
+        verdict: "learns", "worse", "diverges", or "inconclusive" where the seeds or the part that
+            ran cannot tell.
         reason: The evidence for the verdict, in words.
-        basis: What the loss was measured on: "validation data", "held-out training data" or "the training loss".
-            None if no seed finished.
+        basis: What the loss was measured on: "validation data", "held-out training data" or "the
+            training loss". None if no seed finished.
         examples: The number of examples that each run trained on.
-        baseline: The learning curves of the code as written, one for each seed. A curve is a list of points, each
-            with `examples`, `seconds` of training, `loss` and `metrics`.
+        baseline: The learning curves of the code as written, one for each seed. A curve is a list
+            of points, each with `examples`, `seconds` of training, `loss` and `metrics`.
         candidate: The same for the setting that was checked, which is in `config`.
-        baseline_loss: The baseline's final loss, averaged over the seeds. None if unmeasured or not finite.
+        baseline_loss: The baseline's final loss, averaged over the seeds. None if unmeasured or not
+            finite.
         candidate_loss: The same for the candidate.
-        tolerance: How much higher the candidate's final loss may be: twice the standard deviation of the
-            baseline's, or if more, 2% of its fall up to 5% of itself. None if the losses could not be compared.
+        tolerance: How much higher the candidate's final loss may be: twice the standard deviation
+            of the baseline's, or if more, 2% of its fall up to 5% of itself. None if the losses
+            could not be compared.
         baseline_seconds: The seconds that the baseline trained, averaged over the seeds.
-        time_to_target: The seconds of training until the candidate reaches `baseline_loss`. None if it never does,
-            or if the verdict is "inconclusive".
-        scalings: For a changed batch size, the Configs to check next, with the learning rate scaled by the "linear"
-            and the "square root" rule.
+        time_to_target: The seconds of training until the candidate reaches `baseline_loss`. None if
+            it never does, or if the verdict is "inconclusive".
+        scalings: For a changed batch size, the Configs to check next, with the learning rate scaled
+            by the "linear" and the "square root" rule.
         kind: "check", its name in a results file.
         status, message: "ok", or else how the run ended, with the cause and the remedy.
         notes, warnings: What to know before trusting the numbers.

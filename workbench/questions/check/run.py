@@ -38,13 +38,19 @@ def check_task(
     timeout: float = TIMEOUT,
 ) -> Task[Check]:
     if (seeds := read_argument("seeds", count, seeds)) < 2:
-        raise BadValueError("seeds must be 2 or more, since their spread sets the tolerance, but got 1.")
+        raise BadValueError(
+            "seeds must be 2 or more, since their spread sets the tolerance, but got 1."
+        )
     epochs = optional("epochs", positive, epochs)
-    work = functools.partial(check, seeds=seeds, budget=read_argument("budget", duration, budget), epochs=epochs)
+    work = functools.partial(
+        check, seeds=seeds, budget=read_argument("budget", duration, budget), epochs=epochs
+    )
     return Task(read_options(workload, checked(workload, config), timeout), work)
 
 
-def check(options: RunOptions, on_progress: OnProgress, seeds: int, budget: float, epochs: float | None) -> Check:
+def check(
+    options: RunOptions, on_progress: OnProgress, seeds: int, budget: float, epochs: float | None
+) -> Check:
     context = RunContext(options, on_progress)
     candidates = [context.candidate(Config()), context.candidate(options.config)]
     curves: tuple[list[Curve], list[Curve]] = ([], [])
@@ -61,13 +67,20 @@ def check(options: RunOptions, on_progress: OnProgress, seeds: int, budget: floa
         readback = candidates[1].readback
         context.warnings += readback.cautions
         context.notes += readback.without_effect()
-        fields["scalings"] = _scalings(options.config, candidates[0].readback.effective, readback.effective)
+        fields["scalings"] = _scalings(
+            options.config, candidates[0].readback.effective, readback.effective
+        )
         plan, share = _plan(context, candidates, seeds, budget, epochs)
-        extent = Extent(share, any(isinstance(side.readback.effective.learning_rate, dict) for side in candidates))
+        extent = Extent(
+            share,
+            any(isinstance(side.readback.effective.learning_rate, dict) for side in candidates),
+        )
         fields["examples"] = plan.stops[-1]
         context.end_workers()
         for seed in range(seeds):
-            runs = context.with_room(functools.partial(_train_in_groups, context, candidates, plan, seed, seeds))
+            runs = context.with_room(
+                functools.partial(_train_in_groups, context, candidates, plan, seed, seeds)
+            )
             for side, run in zip(curves, runs, strict=True):
                 side.append([evaluation.point for evaluation in run])
             baseline_run = runs[0]
@@ -86,41 +99,76 @@ def _update_examples(effective: Config) -> int:
 
 
 def _plan(
-    context: RunContext, candidates: list[Candidate], seeds: int, budget: float, epochs: float | None
+    context: RunContext,
+    candidates: list[Candidate],
+    seeds: int,
+    budget: float,
+    epochs: float | None,
 ) -> tuple[TrainingPlan, float]:
-    """Plan the user's own epochs, or as much of them as the budget allows. Also return that share of their training."""
+    """Plan the user's own epochs, or as much of them as the budget allows.
+
+    Also return that share of their training.
+    """
     batch = candidates[0].readback.effective.batch_size or 1
     epoch, ends = context.ask(CountEpoch(batch), Config())
     wanted = (epochs or context.workload.epochs or _EPOCHS) * epoch if epoch else math.inf
     starting = context.starting_seconds(candidates, 1.5)
     # A cache is empty at the start of a real run.
-    rates = [candidate.readback.first_epoch_throughput or throughput(candidate.turns).value for candidate in candidates]
+    rates = [
+        candidate.readback.first_epoch_throughput or throughput(candidate.turns).value
+        for candidate in candidates
+    ]
     seconds = max(0.5, (budget - context.seconds) / seeds - starting) / _EVALUATION_COST
-    examples = wanted if epochs and epoch else min(wanted, seconds / sum(1 / rate for rate in rates))
-    # The length is a multiple of a unit at which both sides can stop: an epoch, or else whole calls and updates.
-    units = [math.lcm(_call_examples(side), _update_examples(side.readback.effective)) for side in candidates]
+    examples = (
+        wanted if epochs and epoch else min(wanted, seconds / sum(1 / rate for rate in rates))
+    )
+    # The length is a multiple of a unit at which both sides can stop: an epoch, or else whole calls
+    # and updates.
+    units = [
+        math.lcm(_call_examples(side), _update_examples(side.readback.effective))
+        for side in candidates
+    ]
     unit = math.lcm(*units) if math.lcm(*units) <= examples / 2 else max(units)
-    unit = epoch if epoch and ends and (examples >= 2 * epoch or unit > epoch or examples == wanted == epoch) else unit
+    unit = (
+        epoch
+        if epoch and ends and (examples >= 2 * epoch or unit > epoch or examples == wanted == epoch)
+        else unit
+    )
     examples = max(1, math.floor(examples / unit)) * unit
     if examples < wanted * 0.9:
-        planned = f"of the {wanted:,.0f} that your epochs have" if epoch else "of data without a known end"
-        context.notes.append(f"Each run saw {examples:,} examples {planned}. A larger budget trains for longer.")
+        planned = (
+            f"of the {wanted:,.0f} that your epochs have"
+            if epoch
+            else "of data without a known end"
+        )
+        context.notes.append(
+            f"Each run saw {examples:,} examples {planned}. A larger budget trains for longer."
+        )
     stops = [math.ceil(examples * (stop + 1) / _STOPS) for stop in range(_STOPS)]
     evaluated = min(_MOST_EVALUATED, max(_LEAST_EVALUATED, examples // 4))
-    share = examples / ((context.workload.job_epochs or epochs or _EPOCHS) * epoch) if epoch else 0.0
+    share = (
+        examples / ((context.workload.job_epochs or epochs or _EPOCHS) * epoch) if epoch else 0.0
+    )
     return TrainingPlan(stops, evaluated, examples // epoch if ends and unit == epoch else 0), share
 
 
 def _train_in_groups(
     context: RunContext, candidates: list[Candidate], plan: TrainingPlan, seed: int, seeds: int
 ) -> list[list[Evaluation]]:
-    return [run for group in context.groups(candidates) for run in _train(context, group, plan, seed, seeds)]
+    return [
+        run
+        for group in context.groups(candidates)
+        for run in _train(context, group, plan, seed, seeds)
+    ]
 
 
 def _train(
     context: RunContext, candidates: Sequence[Candidate], plan: TrainingPlan, seed: int, seeds: int
 ) -> list[list[Evaluation]]:
-    """Train these sides under one seed. They alternate from stop to stop, so that their seconds compare."""
+    """Train these sides under one seed.
+
+    They alternate from stop to stop, so that their seconds compare.
+    """
     clients = []
     for candidate in candidates:
         call = _call_examples(candidate)
@@ -129,11 +177,13 @@ def _train(
     runs: list[list[Evaluation]] = [[client.receive()] for client in clients]
     for stop in range(len(plan.stops)):
         context.report_progress(
-            f"training, seed {seed + 1} of {seeds}", 0.1 + 0.9 * (seed + stop / len(plan.stops)) / seeds
+            f"training, seed {seed + 1} of {seeds}",
+            0.1 + 0.9 * (seed + stop / len(plan.stops)) / seeds,
         )
         for client, run in zip(clients, runs, strict=True):
             context.stop_if_cancelled()
-            if run[-1].point.loss is not None or len(run) == 1:  # a loss that is not finite stays so
+            # A loss that is not finite stays so.
+            if run[-1].point.loss is not None or len(run) == 1:
                 client.resume()
                 run.append(client.receive())
     context.end_workers()
@@ -141,21 +191,37 @@ def _train(
 
 
 def _judged(
-    context: RunContext, baseline: list[Curve], candidate: list[Curve], last: Evaluation, extent: Extent
+    context: RunContext,
+    baseline: list[Curve],
+    candidate: list[Curve],
+    last: Evaluation,
+    extent: Extent,
 ) -> dict[str, Any]:
     if last.basis == record.HELD_OUT_DATA:
-        context.notes.append("There is no validation data, so a tenth of the training data was held out for both.")
+        context.notes.append(
+            "There is no validation data, so a tenth of the training data was held out for both."
+        )
     if last.lost_validation:
         context.warnings.append(f"Your validation data could not be used. {last.lost_validation}")
     if last.basis == record.TRAINING_LOSS:
-        context.notes.append(_OF_TRAINING if context.workload.capabilities.can_evaluate else _OF_A_LOOP)
+        context.notes.append(
+            _OF_TRAINING if context.workload.capabilities.can_evaluate else _OF_A_LOOP
+        )
     else:
-        context.notes.append(f"Each point is the loss on {last.examples:,} examples of {last.basis}.")
+        context.notes.append(
+            f"Each point is the loss on {last.examples:,} examples of {last.basis}."
+        )
     if last.trained_before and context.options.config.initializer:
-        context.warnings.append("The model was trained already, and only the candidate starts from fresh weights.")
+        context.warnings.append(
+            "The model was trained already, and only the candidate starts from fresh weights."
+        )
     if not last.has_loss:
         if final_loss(candidate) is None and final_loss(baseline) is not None:
-            return {"basis": last.basis, "verdict": "diverges", "reason": "a loss is no longer finite"}
+            return {
+                "basis": last.basis,
+                "verdict": "diverges",
+                "reason": "a loss is no longer finite",
+            }
         reason = "the step reports no `loss` to compare, or several; return one under that name"
         return {"basis": last.basis, "verdict": "inconclusive", "reason": reason}
     verdict, tolerance, reason = judge(baseline, candidate, last.examples, extent)
@@ -170,7 +236,11 @@ def _judged(
         "baseline_loss": target,
         "candidate_loss": final_loss(candidate),
         "baseline_seconds": fmean(curve[-1].seconds for curve in baseline),
-        "time_to_target": None if target is None or verdict == "inconclusive" else time_to_reach(target, candidate),
+        "time_to_target": (
+            None
+            if target is None or verdict == "inconclusive"
+            else time_to_reach(target, candidate)
+        ),
     }
 
 
@@ -180,4 +250,7 @@ def _scalings(config: Config, written: Config, effective: Config) -> dict[str, C
         return {}
     factors = {"linear": new / old, record.SQUARE_ROOT: math.sqrt(new / old)}
     rate = effective.learning_rate
-    return {name: changed(config, learning_rate=float(f"{rate * factor:.3g}")) for name, factor in factors.items()}
+    return {
+        name: changed(config, learning_rate=float(f"{rate * factor:.3g}"))
+        for name, factor in factors.items()
+    }

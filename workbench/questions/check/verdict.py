@@ -8,16 +8,19 @@ from statistics import fmean, stdev
 from workbench.questions.check.record import Curve, LearningVerdict, Point, final_loss
 from workbench.results.metrics import less_is_better
 
-# Without shuffling or dropout every seed gives the same value, so a tolerance has a floor. It is a share of how far the
-# value fell, but a fall can be of any size, so it is at most a share of where the value ended.
+# Without shuffling or dropout every seed gives the same value, so a tolerance has a floor. It is a
+# share of how far the value fell, but a fall can be of any size, so it is at most a share of where
+# the value ended.
 _OF_THE_FALL, _OF_THE_END = 0.02, 0.05
-_OF_A_SCORE, _EXAMPLES_OF_A_SCORE = 0.01, 2  # for accuracy and its like: one point, or so many examples
+# For accuracy and its like: one point, or so many examples.
+_OF_A_SCORE, _EXAMPLES_OF_A_SCORE = 0.01, 2
 _TOO_WIDE = 0.5  # of the baseline's value: seeds that hide such a gap show nothing
 _UNWEIGHED = r"loss|true_|false_"  # parts of the loss, and counts, trade off against each other
 _LONGER = "Check it for longer, with a larger budget or more epochs"
 _NEARLY_ALL = 0.9  # of the training: a run that long counts as whole
 _LEAST_SHARE = 0.01  # what a run is taken to be of a training without a known end
-_BENEFIT = 2  # of the doubt: a side that is behind may improve so many times as fast as it lately did
+# Of the doubt: a side that is behind may improve so many times as fast as it lately did.
+_BENEFIT = 2
 _GATHERS_PACE = 1.25  # its gain in the second half of the run over that in the first
 
 
@@ -89,7 +92,11 @@ class _Gap:
         if gap > tolerance and (gap > error or min(gaps) > tolerance):
             return "worse"
         is_hidden = gap > max(self.floor, _TOO_WIDE * abs(fmean(self.old)))
-        return "inconclusive" if gap > tolerance or max(gaps) > 3 * tolerance or is_hidden else "learns"
+        return (
+            "inconclusive"
+            if gap > tolerance or max(gaps) > 3 * tolerance or is_hidden
+            else "learns"
+        )
 
 
 def _floor(start: float, end: float) -> float:
@@ -100,11 +107,17 @@ def _metric_gaps(baseline: list[Curve], candidate: list[Curve], examples: float)
     gaps = []
     for name, first in baseline[0][-1].metrics.items():
         is_everywhere = all(name in curve[-1].metrics for curve in (*baseline, *candidate))
-        if (is_error := less_is_better(name)) is None or re.search(_UNWEIGHED, name) or not is_everywhere:
+        if (
+            (is_error := less_is_better(name)) is None
+            or re.search(_UNWEIGHED, name)
+            or not is_everywhere
+        ):
             continue
         old, new = ([curve[-1].metrics[name] for curve in side] for side in (baseline, candidate))
         of_score = max(_OF_A_SCORE, _EXAMPLES_OF_A_SCORE / examples) * max(1, abs(first))
-        floor = _floor(baseline[0][0].metrics.get(name, first), fmean(old)) if is_error else of_score
+        floor = (
+            _floor(baseline[0][0].metrics.get(name, first), fmean(old)) if is_error else of_score
+        )
         gaps.append(_Gap(name, old, new, 1 if is_error else -1, floor, name))
     return gaps
 
@@ -125,7 +138,9 @@ def _may_close(gap: _Gap, loss: _Gap, candidate: list[Curve], extent: Extent) ->
     return gap is not loss and is_loss_falling and _may_close(loss, loss, candidate, extent)
 
 
-def _may_be_overtaken(loss: _Gap, baseline: list[Curve], candidate: list[Curve], extent: Extent) -> bool:
+def _may_be_overtaken(
+    loss: _Gap, baseline: list[Curve], candidate: list[Curve], extent: Extent
+) -> bool:
     """Tell whether the candidate has come to rest where the baseline, at its pace, would pass it."""
     own, other = loss.gains(candidate)[1], loss.gains(baseline)[1]
     if extent.is_whole or own > 0 or other <= 2 * loss.tolerance:
@@ -134,17 +149,33 @@ def _may_be_overtaken(loss: _Gap, baseline: list[Curve], candidate: list[Curve],
 
 
 def judge(
-    baseline: list[Curve], candidate: list[Curve], examples: float = math.inf, extent: Extent = _WHOLE
+    baseline: list[Curve],
+    candidate: list[Curve],
+    examples: float = math.inf,
+    extent: Extent = _WHOLE,
 ) -> tuple[LearningVerdict, float | None, str]:
-    """The verdict, the loss's tolerance and the reason. Each point was evaluated on so many `examples`."""
+    """The verdict, the loss's tolerance and the reason.
+
+    Each point was evaluated on so many `examples`.
+    """
     old, new = final_loss(baseline), final_loss(candidate)
     if old is None:
-        return "inconclusive", None, "the loss of the code as written is not finite. Run debug to find out why"
+        return (
+            "inconclusive",
+            None,
+            "the loss of the code as written is not finite. Run debug to find out why",
+        )
     if new is None:
         return "diverges", None, "its loss is no longer finite"
     if len(baseline) < 2:
-        return "inconclusive", None, f"one seed gave a loss of {new:.3g} against {old:.3g}, and a tolerance takes two"
-    start, own_start = (next(p.loss for p in side[0] if p.loss is not None) for side in (baseline, candidate))
+        return (
+            "inconclusive",
+            None,
+            f"one seed gave a loss of {new:.3g} against {old:.3g}, and a tolerance takes two",
+        )
+    start, own_start = (
+        next(p.loss for p in side[0] if p.loss is not None) for side in (baseline, candidate)
+    )
     old_ends, new_ends = ([curve[-1].loss or 0 for curve in side] for side in (baseline, candidate))
     loss = _Gap("a loss", old_ends, new_ends, 1, _floor(start, old))
     tolerance, highest = loss.tolerance, max(start, own_start, old)
@@ -153,15 +184,31 @@ def judge(
     gaps = [loss, *_metric_gaps(baseline, candidate, examples)]
     behind = [gap for gap in gaps if gap.verdict() == "worse"]
     if worse := [gap for gap in behind if not _may_close(gap, loss, candidate, extent)]:
-        lasting = "" if extent.is_whole else f", {extent}, and at its pace the rest would not close the gap"
+        lasting = (
+            ""
+            if extent.is_whole
+            else f", {extent}, and at its pace the rest would not close the gap"
+        )
         return "worse", tolerance, "; ".join(map(str, worse[:2])) + lasting
     if behind:
-        return "inconclusive", tolerance, f"{behind[0]}, {extent}, and it may yet catch up. {_LONGER}"
+        return (
+            "inconclusive",
+            tolerance,
+            f"{behind[0]}, {extent}, and it may yet catch up. {_LONGER}",
+        )
     if unclear := [gap for gap in gaps if gap.verdict() == "inconclusive"]:
         return "inconclusive", tolerance, f"{unclear[0]}, but the seeds disagree. Try more seeds"
     if start - min(old, new) <= tolerance:
-        return "inconclusive", tolerance, f"neither loss fell clearly below the first, {start:.3g}. Try a larger budget"
+        return (
+            "inconclusive",
+            tolerance,
+            f"neither loss fell clearly below the first, {start:.3g}. Try a larger budget",
+        )
     if _may_be_overtaken(loss, baseline, candidate, extent):
-        return "inconclusive", tolerance, f"{loss}, {extent}, but only the baseline's is still falling. {_LONGER}"
+        return (
+            "inconclusive",
+            tolerance,
+            f"{loss}, {extent}, but only the baseline's is still falling. {_LONGER}",
+        )
     so_far = "" if extent.is_whole else f", {extent}"
     return "learns", tolerance, "; ".join(map(str, gaps[:2])) + so_far

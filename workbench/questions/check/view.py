@@ -19,11 +19,15 @@ _VERDICTS = {
     "diverges": "diverges",
     "inconclusive": "is inconclusive",
 }
-_PICTURE = "Lines of the loss against examples and against seconds, for each seed. The table has the final losses."
+_PICTURE = (
+    "Lines of the loss against examples and against seconds, for each seed. The table has the final"
+    " losses."
+)
 _METHOD = (
-    "Both settings trained from the same weights on the same number of examples, once for each seed. The tolerance is "
-    "twice the standard deviation of the baseline's final loss, or if more, 2% of its fall up to 5% of itself. Metrics "
-    "are weighed likewise. Seconds leave out start-up and evaluation."
+    "Both settings trained from the same weights on the same number of examples, once for each"
+    " seed. The tolerance is twice the standard deviation of the baseline's final loss, or if more,"
+    " 2% of its fall up to 5% of itself. Metrics are weighed likewise. Seconds leave out start-up"
+    " and evaluation."
 )
 
 
@@ -36,27 +40,49 @@ def _sides(record: Check) -> list[tuple[str, list[Curve], str]]:
 def section(record: Check) -> Section:
     name = wording.setting_name(record.config)
     words = [record.message]
-    words += [f"{wording.capitalized(name)} {_VERDICTS[record.verdict]}: {record.reason}."] if record.reason else []
+    words += (
+        [f"{wording.capitalized(name)} {_VERDICTS[record.verdict]}: {record.reason}."]
+        if record.reason
+        else []
+    )
     words.append(_on_the_target(record))
     notes, tables = [], []
     if record.scalings:
-        rates = " or ".join(f"{config.learning_rate:g} ({rule})" for rule, config in record.scalings.items())
+        rates = " or ".join(
+            f"{config.learning_rate:g} ({rule})" for rule, config in record.scalings.items()
+        )
         notes.append(f"For this batch size, also check a scaled learning rate: {rates}.")
     if record.baseline:
         metrics = list(record.baseline[0][-1].metrics)
         rows = []
         for label, curves, _ in _sides(record):
             ends = [curve[-1] for curve in curves]
-            losses = ", ".join("not finite" if end.loss is None else f"{end.loss:.3g}" for end in ends)
+            losses = ", ".join(
+                "not finite" if end.loss is None else f"{end.loss:.3g}" for end in ends
+            )
             means = [
-                f"{fmean(end.metrics[m] for end in ends):.3g}" if all(m in end.metrics for end in ends) else "–"
+                (
+                    f"{fmean(end.metrics[m] for end in ends):.3g}"
+                    if all(m in end.metrics for end in ends)
+                    else "–"
+                )
                 for m in metrics
             ]
-            rows.append((label, f"{ends[0].examples:,}", f"{fmean(end.seconds for end in ends):.2g} s", losses, *means))
+            rows.append(
+                (
+                    label,
+                    f"{ends[0].examples:,}",
+                    f"{fmean(end.seconds for end in ends):.2g} s",
+                    losses,
+                    *means,
+                )
+            )
         columns = ("Setting", "Examples", "Time", "Final loss of each seed", *metrics)
         tables.append(Table("At the end of each run", columns, rows))
     picture = _PICTURE if record.baseline else ""
-    return Section("Check", " ".join(filter(None, words)), picture, tables=tables, notes=notes, method=_METHOD)
+    return Section(
+        "Check", " ".join(filter(None, words)), picture, tables=tables, notes=notes, method=_METHOD
+    )
 
 
 def _on_the_target(record: Check) -> str:
@@ -72,13 +98,23 @@ def _on_the_target(record: Check) -> str:
 
 def figure(record: Check) -> Figure:
     drawn, axes = canvas.picture(2.9, "ab", sharey=True)
-    _curves(axes["a"], record, "Loss" if record.basis == TRAINING_LOSS else f"Loss on {record.basis}", "examples")
+    _curves(
+        axes["a"],
+        record,
+        "Loss" if record.basis == TRAINING_LOSS else f"Loss on {record.basis}",
+        "examples",
+    )
     _curves(axes["b"], record, "Loss", "seconds")
     return drawn
 
 
 def _curves(axes: Axes, record: Check, title: str, across: str) -> None:
-    losses = [p.loss for curve in (*record.baseline, *record.candidate) for p in curve if p.loss is not None]
+    losses = [
+        p.loss
+        for curve in (*record.baseline, *record.candidate)
+        for p in curve
+        if p.loss is not None
+    ]
     if not losses:
         canvas.empty_plot(axes, "Loss", "Not measured.")
         return
@@ -101,7 +137,14 @@ def _curves(axes: Axes, record: Check, title: str, across: str) -> None:
 
 def frame(record: Check) -> pd.DataFrame:
     return pd.DataFrame(
-        {"setting": label, "seed": seed, "examples": p.examples, "seconds": p.seconds, "loss": p.loss, **p.metrics}
+        {
+            "setting": label,
+            "seed": seed,
+            "examples": p.examples,
+            "seconds": p.seconds,
+            "loss": p.loss,
+            **p.metrics,
+        }
         for label, curves, _ in _sides(record)
         for seed, curve in enumerate(curves)
         for p in curve

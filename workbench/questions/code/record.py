@@ -11,4 +11,5 @@ from workbench.results.base import UNSAVED
 class Code(Answer):
     kind: Literal["code"] = field(default="code", repr=False)
     text: str = ""
-    refusal: str = field(default="", compare=False, metadata=UNSAVED)  # what the last check found, if it failed
+    # What the last check found, if it failed.
+    refusal: str = field(default="", compare=False, metadata=UNSAVED)

@@ -22,7 +22,12 @@ def code_task(workload: WorkloadInfo, config: Config, trial: Trial | None = None
     return Task(read_options(workload, config), functools.partial(code, trial=trial))
 
 
-def code(options: RunOptions, on_progress: OnProgress, trial: Trial | None, known: OriginalRuns | None = None) -> Code:
+def code(
+    options: RunOptions,
+    on_progress: OnProgress,
+    trial: Trial | None,
+    known: OriginalRuns | None = None,
+) -> Code:
     """`trial` is the latest of this Config, if there is one. Unless it trained, a step is tried.
 
     Calls that follow each other at once can share the dry runs of the original in `known`.
@@ -34,10 +39,17 @@ def code(options: RunOptions, on_progress: OnProgress, trial: Trial | None, know
         if trial and trial.status == "failed":
             message = f"Its trial failed. {trial.message} If that is mended, compare it again."
             raise RunFailed(
-                Failure("failed", message, details=trial.details, is_internal_error=trial.is_internal_error)
+                Failure(
+                    "failed",
+                    message,
+                    details=trial.details,
+                    is_internal_error=trial.is_internal_error,
+                )
             )
         if trial and trial.status in {"out_of_memory", "timeout"}:
-            context.warnings.append(remark := f"The trial of this setting did not finish. {trial.message}")
+            context.warnings.append(
+                remark := f"The trial of this setting did not finish. {trial.message}"
+            )
         context.report_progress("writing the code", 0.1)
         return context.ask(WriteCode(not (trial and trial.throughput), remark))
 
@@ -53,10 +65,14 @@ def checked_remedy(options: RunOptions, on_progress: OnProgress, patch: Patch) -
 def _patient_context(options: RunOptions, on_progress: OnProgress, startup: float) -> RunContext:
     """A dry run says nothing until its end, and may have to prepare all the data first."""
     preparing = options.workload.seconds_to_training + startup
-    return RunContext(options.with_limits(timeout=TIMEOUT + 3 * preparing, max_memory=None), on_progress)
+    return RunContext(
+        options.with_limits(timeout=TIMEOUT + 3 * preparing, max_memory=None), on_progress
+    )
 
 
-def _checked(context: RunContext, write: Callable[[], Patch], last_check: Callable[[], LastCheck]) -> Code:
+def _checked(
+    context: RunContext, write: Callable[[], Patch], last_check: Callable[[], LastCheck]
+) -> Code:
     text, refusal = "", ""
     with context.running():
         patch = write()
@@ -65,7 +81,9 @@ def _checked(context: RunContext, write: Callable[[], Patch], last_check: Callab
             outcome = last_check().of(patch)
             if not outcome.passed:
                 refusal = outcome.text
-                raise RunFailed(Failure("failed", f"The patch was run and is withheld, since {refusal}."))
+                raise RunFailed(
+                    Failure("failed", f"The patch was run and is withheld, since {refusal}.")
+                )
             patch = Patch.joined(Patch(f"# {' '.join(outcome.text.split())}\n"), patch)
         text = patch
     return Code(**context.answer(), text=text, refusal=refusal)

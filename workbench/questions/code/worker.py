@@ -37,10 +37,13 @@ def _in_plain_keras(program: Program, setup: Setup) -> None:
     effective = {
         name: value
         for name, value in setup.config.to_dict().items()
-        if name not in ignored and (value != (getattr(written, name) or False) or name == "optimizer")
+        if name not in ignored
+        and (value != (getattr(written, name) or False) or name == "optimizer")
     }
     several_devices = len(setup.devices.names) > 1 and setup.workload.capabilities.offers("fit")
-    has_several_steps = max(effective.get("accumulate", 1), effective.get("steps_per_execution", 1)) > 1
+    has_several_steps = (
+        max(effective.get("accumulate", 1), effective.get("steps_per_execution", 1)) > 1
+    )
     if several_devices and (has_several_steps or not _takes_a_batch(setup)):
         _through_fit(program, setup.config)
         return
@@ -61,7 +64,10 @@ def _takes_a_batch(setup: Setup) -> bool:
         return True
     try:
         with proof.failing_as("the model cannot be called"):
-            setup.model(keras.utils.unpack_x_y_sample_weight(next(iter(setup.quick_batches())))[0], training=False)
+            setup.model(
+                keras.utils.unpack_x_y_sample_weight(next(iter(setup.quick_batches())))[0],
+                training=False,
+            )
     except proof.Unproven:
         return False
     return True
@@ -71,9 +77,13 @@ def _through_fit(program: Program, config: Config) -> None:
     """Code that calls `Workbench.fit`, for a setting under which Keras's own `fit` cannot train."""
     source, call = program.fit
     assert isinstance(call.func, ast.Attribute)
-    knobs = ", ".join(f"{name}={dict(v) if isinstance(v, dict) else v!r}" for name, v in config.to_dict().items())
+    knobs = ", ".join(
+        f"{name}={dict(v) if isinstance(v, dict) else v!r}" for name, v in config.to_dict().items()
+    )
     module = program.module("workbench")
     source.add_first_argument(call, source.text(call.func.value))
     source.replace(call.func, f"{module}.Workbench")
     source.append(call, f".fit({module}.Config({knobs}))")
-    program.remarks.append("Keras's own fit cannot train under this setting, so the workbench's takes its place.")
+    program.remarks.append(
+        "Keras's own fit cannot train under this setting, so the workbench's takes its place."
+    )

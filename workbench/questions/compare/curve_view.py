@@ -34,8 +34,13 @@ def sentence(curves: list[Curve], baseline: Trial) -> str:
         shape = "gains nothing clear beyond" if knee == min(speedups) else "levels off at"
         words = [f"throughput {shape} {at}: {_facts(point, baseline)}."]
         words.append(f"{wording.capitalized(end)} gives {_facts(curve.points[last], baseline)}.")
-    failed = [(value, trial.status) for value, trial in curve.points.items() if trial.status in FAILURES]
-    words += [f"{wording.capitalized(wording.setting(curve.knob, x))} {FAILURES[how]}." for x, how in failed[:1]]
+    failed = [
+        (value, trial.status) for value, trial in curve.points.items() if trial.status in FAILURES
+    ]
+    words += [
+        f"{wording.capitalized(wording.setting(curve.knob, x))} {FAILURES[how]}."
+        for x, how in failed[:1]
+    ]
     words += filter(None, map(capped, curve.points.values()))
     if any(trial.status == "cancelled" for trial in curve.points.values()):
         words.append("The sweep was stopped before its end.")
@@ -46,7 +51,9 @@ def sentence(curves: list[Curve], baseline: Trial) -> str:
 def _facts(point: Trial, baseline: Trial) -> str:
     speed = "the speed as written"
     if point is not baseline:
-        speed = "{} the speed as written ({})".format(*wording.ratio(point.speedup or 1, point.interval))
+        speed = "{} the speed as written ({})".format(
+            *wording.ratio(point.speedup or 1, point.interval)
+        )
     caveat = f" ({point.provenance})" if point.provenance != "measured" else ""
     return speed + (f", at {wording.megabytes(point.peak)}" if point.peak else "") + caveat
 
@@ -55,9 +62,18 @@ def figure(curves: list[Curve], baseline: Trial) -> Figure:
     drawn, axes = canvas.picture(2.9, "ab")
     speed, memory, knob = axes["a"], axes["b"], curves[0].knob
     for place, curve in enumerate(curves):
-        _draw(speed, memory, curve, baseline, place, wording.setting_name(curve.rest) if curves[1:] else "")
+        _draw(
+            speed,
+            memory,
+            curve,
+            baseline,
+            place,
+            wording.setting_name(curve.rest) if curves[1:] else "",
+        )
     own = getattr(baseline.effective, knob)
-    values = sorted({value for curve in curves for value in curve.points} | ({own} if is_number(own) else set()))
+    values = sorted(
+        {value for curve in curves for value in curve.points} | ({own} if is_number(own) else set())
+    )
     for each, title, level in (
         (speed, "Throughput (examples/s)", baseline.throughput),
         (memory, "Peak memory (MB)", baseline.peak and baseline.peak / 1e6),
@@ -67,7 +83,9 @@ def figure(curves: list[Curve], baseline: Trial) -> Figure:
             each.plot(own, level, "o", color=canvas.GREY, markersize=8, zorder=1.9, label=name)
         elif level:
             each.axhline(level, color=canvas.GREY, linestyle="--", linewidth=1, label=name)
-        each.set_xscale("log") if values[0] > 0 else each.set_xscale("symlog", linthresh=1, linscale=0.3)
+        each.set_xscale("log") if values[0] > 0 else each.set_xscale(
+            "symlog", linthresh=1, linscale=0.3
+        )
         canvas.style(each, title, wording.knob_within_words(knob))
         each.set_xticks(values[:: 1 + len(values) // (_MOST_TICKS + 1)])
         each.xaxis.set_minor_locator(NullLocator())
@@ -78,10 +96,14 @@ def figure(curves: list[Curve], baseline: Trial) -> Figure:
         for value, trial in curve.points.items():
             if trial.status in FAILURES:
                 for each in (speed, memory):
-                    each.plot(value, 0, "x", color=canvas.RED, clip_on=False, label=FAILURES[trial.status])
+                    each.plot(
+                        value, 0, "x", color=canvas.RED, clip_on=False, label=FAILURES[trial.status]
+                    )
     keys = dict(zip(*reversed(speed.get_legend_handles_labels()), strict=True))
     if keys:
-        legend = drawn.legend(keys.values(), keys, loc="outside lower center", ncols=5, fontsize=8.5, frameon=False)
+        legend = drawn.legend(
+            keys.values(), keys, loc="outside lower center", ncols=5, fontsize=8.5, frameon=False
+        )
         for text in legend.get_texts():
             text.set_parse_math(False)
     return drawn
@@ -90,17 +112,50 @@ def figure(curves: list[Curve], baseline: Trial) -> Figure:
 def _draw(speed: Axes, memory: Axes, curve: Curve, baseline: Trial, place: int, name: str) -> None:
     """Like the bars, a point is its speed-up times the baseline's throughput."""
     colour, marker = _COLOURS[place % len(_COLOURS)], _MARKERS[place % len(_MARKERS)]
-    rate, points = baseline.throughput or 0, {value: curve.points[value] for value in curve.speedups}
+    rate, points = (
+        baseline.throughput or 0,
+        {value: curve.points[value] for value in curve.speedups},
+    )
     rates = [rate * speedup for speedup in curve.speedups.values()]
-    speed.plot(list(points), rates, color=colour, marker=marker, markersize=4, label=canvas.printable(name) or None)
+    speed.plot(
+        list(points),
+        rates,
+        color=colour,
+        marker=marker,
+        markersize=4,
+        label=canvas.printable(name) or None,
+    )
     for (value, trial), middle in zip(points.items(), rates, strict=True):
-        spread = trial.throughput_interval if trial is baseline else [rate * end for end in trial.interval or ()]
+        spread = (
+            trial.throughput_interval
+            if trial is baseline
+            else [rate * end for end in trial.interval or ()]
+        )
         if spread:
-            speed.plot([value] * 2, [spread[0], min(spread[1], 1.5 * max(rates))], "_-", color=colour, linewidth=1)
+            speed.plot(
+                [value] * 2,
+                [spread[0], min(spread[1], 1.5 * max(rates))],
+                "_-",
+                color=colour,
+                linewidth=1,
+            )
         if trial.provenance != "measured":
-            speed.plot(value, middle, "o", color=canvas.INK, markerfacecolor="white", label=trial.provenance)
+            speed.plot(
+                value,
+                middle,
+                "o",
+                color=canvas.INK,
+                markerfacecolor="white",
+                label=trial.provenance,
+            )
     peaks = {value: trial.peak / 1e6 for value, trial in points.items() if trial.peak}
     memory.plot(list(peaks), list(peaks.values()), color=colour, marker=marker, markersize=4)
     if len(points) > 1 and (knee := curve.knee) is not None and min(points) < knee < max(points):
         for each in (speed, memory):
-            each.axvline(knee, color=colour, linestyle=":", linewidth=1.2, label="_" if place else "levels off")
+            each.axvline(
+                knee,
+                color=colour,
+                linestyle=":",
+                linewidth=1.2,
+                label="_" if place else "levels off",
+            )

@@ -8,19 +8,25 @@ from workbench.questions.compare.record import Comparison
 from workbench.results.trial import Trial, batch_cap
 
 LEVEL = 1.1  # within this factor of the best speed, a curve counts as level
-_NOISY_LEVEL = 1.25  # and within this one where no interval lies above the point: the best of noisy points is lucky
+# And within this one where no interval lies above the point: the best of noisy points is lucky.
+_NOISY_LEVEL = 1.25
 
 
 @dataclass(frozen=True)
 class Curve:
     knob: str
     rest: Config  # what its points have in common
-    points: dict[float, Trial]  # by the knob's value, rising; the baseline is one where it lies on the curve
+    # By the knob's value, rising; the baseline is one where it lies on the curve.
+    points: dict[float, Trial]
 
     @property
     def speedups(self) -> dict[float, float]:
         """Of the points that finished, and at which the knob took effect."""
-        done = {x: trial for x, trial in self.points.items() if trial.status == "ok" and self.knob not in trial.ignored}
+        done = {
+            x: trial
+            for x, trial in self.points.items()
+            if trial.status == "ok" and self.knob not in trial.ignored
+        }
         return {x: trial.speedup for x, trial in done.items() if trial.speedup}
 
     @property
@@ -28,8 +34,12 @@ class Curve:
         """The smallest value that is about as fast as the best."""
         speedups = self.speedups
         best = max(speedups.values(), default=0)
-        surely = max(((self.points[x].interval or [speedup])[0] for x, speedup in speedups.items()), default=0)
-        may_be_lucky = bool(speedups) and speedups[max(speedups)] < best  # at the end, it may as well be a rise
+        surely = max(
+            ((self.points[x].interval or [speedup])[0] for x, speedup in speedups.items()),
+            default=0,
+        )
+        # At the end, it may as well be a rise.
+        may_be_lucky = bool(speedups) and speedups[max(speedups)] < best
         least = min(best / LEVEL, max(surely, best / _NOISY_LEVEL) if may_be_lucky else best)
         return next((x for x, speedup in speedups.items() if speedup >= least), None)
 
@@ -39,8 +49,14 @@ def is_number(value: Any) -> bool:
 
 
 def curves_of(comparison: Comparison) -> list[Curve]:
-    """One curve for each value of the other swept knob. There are none without a numeric knob, or with over two."""
-    values = {name: [trial.config.to_dict().get(name) for trial in comparison.trials] for name in comparison.swept}
+    """One curve for each value of the other swept knob.
+
+    There are none without a numeric knob, or with over two.
+    """
+    values = {
+        name: [trial.config.to_dict().get(name) for trial in comparison.trials]
+        for name in comparison.swept
+    }
     numeric = [name for name, each in values.items() if each and all(map(is_number, each))]
     if not numeric or len(values) > 2:
         return []
@@ -54,6 +70,9 @@ def curves_of(comparison: Comparison) -> list[Curve]:
             points[getattr(trial.config, knob)] = trial
     written = comparison.baseline.effective
     for rest, points in by_rest.items():
-        if is_number(own := getattr(written, knob)) and changed(written, **rest.to_dict()) == written:
+        if (
+            is_number(own := getattr(written, knob))
+            and changed(written, **rest.to_dict()) == written
+        ):
             points.setdefault(own, comparison.baseline)
     return [Curve(knob, rest, dict(sorted(points.items()))) for rest, points in by_rest.items()]

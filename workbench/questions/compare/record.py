@@ -14,16 +14,18 @@ class Comparison(Result):
 
     Attributes:
         baseline: The `Trial` of the code as written, or of the older code if `against` was given.
-        trials: A `Trial` for each setting, in the order given, with its `status`, `speedup` and `verdict`.
+        trials: A `Trial` for each setting, in the order given, with its `status`, `speedup` and
+            `verdict`.
         is_of_versions: Whether the baseline is another version of the code.
-        snapshot: The id, name and number of parameters of the baseline's model, and when its snapshot was taken.
+        snapshot: The id, name and number of parameters of the baseline's model, and when its
+            snapshot was taken.
         machine: The hardware and the library versions that it ran on.
         started: When it started, in ISO 8601 and UTC.
         seconds: How long it took, in seconds.
         warnings: What may have disturbed the measurement, such as other programs.
         swept: The names of the knobs that a sweep varied. Empty for `compare`.
-        worked_for_chief: Whether this process was a task of a real cluster other than the chief, which has the
-            results. It is never saved.
+        worked_for_chief: Whether this process was a task of a real cluster other than the chief,
+            which has the results. It is never saved.
         kind: "comparison", its name in a results file.
 
     Example:

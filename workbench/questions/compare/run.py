@@ -23,8 +23,10 @@ from workbench.results.trial import Trial
 from workbench.runner import quiet
 from workbench.runner.process import Cancelled
 
-_PATIENCE = 25.0  # seconds, at effort 1, after which a comparison gives close calls no further interim test
-Extend = Callable[[Comparison], Config | None]  # given what is measured, one more setting to measure
+# Seconds, at effort 1, after which a comparison gives close calls no further interim test.
+_PATIENCE = 25.0
+# Given what is measured, one more setting to measure.
+Extend = Callable[[Comparison], Config | None]
 
 
 def compare_task(
@@ -42,25 +44,38 @@ def compare_task(
         effort=read_argument("effort", positive, effort),
         may_stop_early=True,
     )
-    return Task(options if join_timeout is None else in_launched_cluster(options, join_timeout), compare)
+    return Task(
+        options if join_timeout is None else in_launched_cluster(options, join_timeout), compare
+    )
 
 
 def against_older(task: Task[Comparison], old: WorkloadInfo) -> Task[Comparison]:
     """The same comparison, with another version of the code as its baseline."""
     if old.snapshot == task.options.workload.snapshot:
         raise BadValueError("against is this very Workbench. Make another one of the old code.")
-    return Task(dataclasses.replace(task.options, against=old, configs=task.options.configs or [Config()]), task.work)
+    return Task(
+        dataclasses.replace(task.options, against=old, configs=task.options.configs or [Config()]),
+        task.work,
+    )
 
 
 def compare(
-    options: RunOptions, on_progress: OnProgress, patience: float = math.inf, extend: Extend = lambda _: None
+    options: RunOptions,
+    on_progress: OnProgress,
+    patience: float = math.inf,
+    extend: Extend = lambda _: None,
 ) -> Comparison:
-    """Measure. After a cancel or an interrupt, the unfinished trials are "cancelled" and keep their numbers."""
+    """Measure.
+
+    After a cancel or an interrupt, the unfinished trials are "cancelled" and keep their numbers.
+    """
     run = _ComparisonRun(options, on_progress, min(patience, _PATIENCE))
     if options.hosts and options.hosts.rank:
         return run.as_follower(follow_bursts(options, on_progress))
     try:
-        with quiet.sole_measurement(options.limits.cancel, lambda: run.report_progress(quiet.WAITING)):
+        with quiet.sole_measurement(
+            options.limits.cancel, lambda: run.report_progress(quiet.WAITING)
+        ):
             try:
                 run.run(extend)
             finally:
@@ -85,8 +100,11 @@ class _ComparisonRun:
         self.reference = options.against or options.workload
         self.baseline = Candidate(self.reference.folder, options.config, options.limits)
         self.candidates = list(map(self._candidate, options.configs))
-        # The tasks of a real cluster have one port each, and join once for each setting, in the order asked.
-        tests = statistics.interim_tests(options.effort, options.may_stop_early and bool(options.configs))
+        # The tasks of a real cluster have one port each, and join once for each setting, in the
+        # order asked.
+        tests = statistics.interim_tests(
+            options.effort, options.may_stop_early and bool(options.configs)
+        )
         self.interim_tests = [test for test in tests if not (test.fresh and options.hosts)]
         self.least_turns = tests[0].turns
         self.burst_turns = next(test.turns for test in tests if not test.early)
@@ -98,7 +116,9 @@ class _ComparisonRun:
 
     def _candidate(self, config: Config) -> Candidate:
         options = self.options
-        return Candidate(options.workload.folder, config, options.limits, Burst(hosts=hosts_for(options, config)))
+        return Candidate(
+            options.workload.folder, config, options.limits, Burst(hosts=hosts_for(options, config))
+        )
 
     def as_follower(self, failures: dict[Config, Failure]) -> Comparison:
         comparison = self.comparison()
@@ -107,11 +127,18 @@ class _ComparisonRun:
             outcome = failures.get(trial.config) or Failure("ok", FOR_THE_CHIEF)
             return dataclasses.replace(trial, **outcome.fields())
 
-        baseline, trials = with_outcome(comparison.baseline), list(map(with_outcome, comparison.trials))
-        return dataclasses.replace(comparison, baseline=baseline, trials=trials, worked_for_chief=True)
+        baseline, trials = (
+            with_outcome(comparison.baseline),
+            list(map(with_outcome, comparison.trials)),
+        )
+        return dataclasses.replace(
+            comparison, baseline=baseline, trials=trials, worked_for_chief=True
+        )
 
     def _groups(self, extend: Extend) -> Iterator[list[Candidate]]:
-        ordered = sorted(self.candidates, key=lambda candidate: not hosts_for(self.options, candidate.config))
+        ordered = sorted(
+            self.candidates, key=lambda candidate: not hosts_for(self.options, candidate.config)
+        )
         for first in range(0, len(ordered) or 1, self.at_once):
             yield ordered[first : first + self.at_once]
         while (config := extend(self.comparison())) is not None:
@@ -122,7 +149,8 @@ class _ComparisonRun:
         self.warnings |= dict.fromkeys(self.scheduler.disturbances())
         for group in self._groups(extend):
             self._in_turns(group)
-            self.scheduler.time_jobs([self.baseline, *group])  # after the verdicts, which its progress shows
+            # After the verdicts, which its progress shows.
+            self.scheduler.time_jobs([self.baseline, *group])
             for candidate in group:
                 candidate.stop(keep_warm=True)
         self.warnings |= dict.fromkeys(self.scheduler.disturbances())
@@ -130,7 +158,8 @@ class _ComparisonRun:
     def _in_turns(self, group: list[Candidate]) -> None:
         active, rounds, began = list(group), 0, time.monotonic()
         patience = self.patience * self.options.effort * len(group) / max(1, len(self.candidates))
-        # A single pair of workers traces one after the other, since their start-up times are compared.
+        # A single pair of workers traces one after the other, since their start-up times are
+        # compared.
         self.scheduler.start([self.baseline, *active], alone=True)
         tests = self.interim_tests
         if self.options.crowding.one_at_a_time:  # bursts are dear, so there are a few, and one test
@@ -141,7 +170,9 @@ class _ComparisonRun:
                 self.scheduler.start([self.baseline, *active], fresh=True)
             while rounds < test.turns:
                 active = [candidate for candidate in active if not candidate.failure]
-                if not active and (self.baseline.failure or len(self.baseline.turns) >= self.least_turns):
+                if not active and (
+                    self.baseline.failure or len(self.baseline.turns) >= self.least_turns
+                ):
                     return
                 self.scheduler.round(self.baseline, active)
                 rounds += 1
@@ -174,7 +205,9 @@ class _ComparisonRun:
         self.baseline.done = len(self.baseline.turns) >= self.least_turns
         baseline = self.baseline.trial(self.reference.snapshot, is_baseline=True)
         return Comparison(
-            baseline=dataclasses.replace(baseline, notes=[*baseline.notes, *self.reference.remarks]),
+            baseline=dataclasses.replace(
+                baseline, notes=[*baseline.notes, *self.reference.remarks]
+            ),
             trials=[candidate.trial(snapshot) for candidate in self.candidates],
             machine=self.options.workload.machine,
             started=self.started.isoformat(timespec="seconds"),

@@ -17,7 +17,15 @@ from workbench.questions.compare.run import compare, compare_task
 from workbench.results.trial import batch_cap
 
 # The numeric knobs that change the speed of a step, on any strategy.
-SWEEPABLE = ("batch_size", "steps_per_execution", "prefetch", "parallel_map", "threads", "processes", "accumulate")
+SWEEPABLE = (
+    "batch_size",
+    "steps_per_execution",
+    "prefetch",
+    "parallel_map",
+    "threads",
+    "processes",
+    "accumulate",
+)
 _LEVEL_POINTS = 2  # beyond the knee; one alone could be noise
 _MOST_POINTS = 14
 
@@ -32,12 +40,20 @@ def sweep_task(
 ) -> Task[Comparison]:
     """Every combination. Each knob has a list of values, or a single one."""
     values = {
-        name: list(value) if isinstance(value, Iterable) and not isinstance(value, str | Mapping) else [value]
+        name: (
+            list(value)
+            if isinstance(value, Iterable) and not isinstance(value, str | Mapping)
+            else [value]
+        )
         for name, value in knobs.items()
     }
     if not values or not all(values.values()):
-        raise BadValueError("sweep needs at least one value for each knob, as in sweep(batch_size=[32, 128]).")
-    configs = [Config(**dict(zip(values, row, strict=True))) for row in itertools.product(*values.values())]
+        raise BadValueError(
+            "sweep needs at least one value for each knob, as in sweep(batch_size=[32, 128])."
+        )
+    configs = [
+        Config(**dict(zip(values, row, strict=True))) for row in itertools.product(*values.values())
+    ]
     task = compare_task(workload, configs, effort, max_memory, timeout, join_timeout)
     swept = [name for name, each in values.items() if len(each) > 1]
     return Task(dataclasses.replace(task.options, swept=swept, may_stop_early=False), compare)
@@ -54,7 +70,11 @@ def curve_task(workload: WorkloadInfo, knob: str, rest: Config) -> Task[Comparis
         values = list(filter(is_number, KNOBS[knob].choices))
     values = [value for value in values if others or value != own]  # the baseline is that point
     task = sweep_task(workload, {**{name: [value] for name, value in others.items()}, knob: values})
-    return Task(task.options, functools.partial(compare, extend=next_batch)) if knob == "batch_size" else task
+    return (
+        Task(task.options, functools.partial(compare, extend=next_batch))
+        if knob == "batch_size"
+        else task
+    )
 
 
 def next_batch(so_far: Comparison) -> Config | None:

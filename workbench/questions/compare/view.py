@@ -1,4 +1,7 @@
-"""Bars of throughput and memory, a table and a sentence. A snapshot's comparisons are shown as one, but for curves."""
+"""Bars of throughput and memory, a table and a sentence.
+
+A snapshot's comparisons are shown as one, but for curves.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -21,7 +24,10 @@ from workbench.views.section import Section, trial_table, without_repeats
 from workbench.views.sentence import FAILURES, about, about_baseline
 from workbench.views.view import View, results_in
 
-SCALED = "Examples/s is each run's speed-up times the latest baseline, so that runs from different moments compare."
+SCALED = (
+    "Examples/s is each run's speed-up times the latest baseline, so that runs from different"
+    " moments compare."
+)
 _UNCLEAR = "no clear difference"
 
 
@@ -32,20 +38,28 @@ def comparisons_of(record: Comparison | Results) -> list[Comparison]:
 def by_snapshot(comparisons: list[Comparison]) -> list[list[Comparison]]:
     groups: dict[object, list[Comparison]] = {}
     for comparison in comparisons:
-        key = id(comparison) if comparison.is_of_versions or curves_of(comparison) else comparison.snapshot.id
+        key = (
+            id(comparison)
+            if comparison.is_of_versions or curves_of(comparison)
+            else comparison.snapshot.id
+        )
         groups.setdefault(key, []).append(comparison)
     return list(groups.values())
 
 
 def rows(
-    finished: list[Comparison], running: Comparison | None = None, mismatch: Callable[[Comparison], str] = lambda _: ""
+    finished: list[Comparison],
+    running: Comparison | None = None,
+    mismatch: Callable[[Comparison], str] = lambda _: "",
 ) -> list[Row]:
     """One baseline and every trial. A trial's throughput is its speed-up times the latest baseline's, unless
     `mismatch` says that one of the two was measured on something else."""
     every = [*finished, *([running] if running else [])]
     if not every:
         return []
-    usable = (each for each in reversed(finished) if each.baseline.status == "ok" and not mismatch(each))
+    usable = (
+        each for each in reversed(finished) if each.baseline.status == "ok" and not mismatch(each)
+    )
     latest = next(usable, every[-1])
     baseline = latest.baseline
     unfinished = latest is running and baseline.status == "cancelled"
@@ -56,9 +70,16 @@ def rows(
         differs = mismatch(comparison)
         for trial in comparison.trials:
             value, spread = trial.throughput, trial.throughput_interval
-            if trial.speedup and (reference := baseline.throughput) and not (differs or mismatch(latest)):
+            if (
+                trial.speedup
+                and (reference := baseline.throughput)
+                and not (differs or mismatch(latest))
+            ):
                 value = trial.speedup * reference
-                spread = trial.interval and (trial.interval[0] * reference, trial.interval[1] * reference)
+                spread = trial.interval and (
+                    trial.interval[0] * reference,
+                    trial.interval[1] * reference,
+                )
             name = wording.trial_name(
                 trial, baseline if comparison.snapshot == latest.snapshot else comparison.baseline
             )
@@ -69,7 +90,9 @@ def rows(
 
 def summary(comparisons: list[Comparison]) -> str:
     """A sentence about the best trial that is faster; failing that, about the only trial, or about them all."""
-    pairs = [(trial, comparison.baseline) for comparison in comparisons for trial in comparison.trials]
+    pairs = [
+        (trial, comparison.baseline) for comparison in comparisons for trial in comparison.trials
+    ]
     baseline = comparisons[-1].baseline
     if not pairs:
         return about_baseline(baseline)
@@ -87,7 +110,9 @@ def summary(comparisons: list[Comparison]) -> str:
 
 def warnings_of(group: list[Comparison]) -> list[str]:
     """Of those that differ only in their figures, the latest."""
-    return list({wording.gist(warning): warning for each in group for warning in each.warnings}.values())
+    return list(
+        {wording.gist(warning): warning for each in group for warning in each.warnings}.values()
+    )
 
 
 def _subject(group: list[Comparison]) -> str:
@@ -96,19 +121,30 @@ def _subject(group: list[Comparison]) -> str:
 
 def plot_of(group: list[Comparison], every: list[Row], least_rows: int = 1) -> tuple[Figure, str]:
     """The curves of a lone sweep, or else bars of these rows; and the plot's description."""
-    if len(group) == 1 and (curves := curves_of(group[0])) and group[0].baseline.status not in FAILURES:
+    if (
+        len(group) == 1
+        and (curves := curves_of(group[0]))
+        and group[0].baseline.status not in FAILURES
+    ):
         return curve_view.figure(curves, group[0].baseline), curve_view.description(curves)
     return plots.figure(every, least_rows), plots.BARS
 
 
-def section(group: list[Comparison], every: list[Row], picture: str = "", sentence: str = "") -> Section:
+def section(
+    group: list[Comparison], every: list[Row], picture: str = "", sentence: str = ""
+) -> Section:
     notes = [SCALED] if len(group) > 1 else []
-    shown = Section("Comparison", sentence or summary(group), picture, tables=trial_table(every), notes=notes)
+    shown = Section(
+        "Comparison", sentence or summary(group), picture, tables=trial_table(every), notes=notes
+    )
     return without_repeats(shown, warnings_of(group))
 
 
 def part(
-    group: list[Comparison], every: list[Row], stamp: str = "", drawn: tuple[bytes, str] | None = None
+    group: list[Comparison],
+    every: list[Row],
+    stamp: str = "",
+    drawn: tuple[bytes, str] | None = None,
 ) -> Rendered:
     """`drawn` is a plot with its description, and saves drawing one."""
     if drawn is None:
@@ -117,9 +153,14 @@ def part(
     image, description = drawn
     shown = section(group, every, description)
     if (own := every[0].trial.effective) != Config():
-        shown = replace(shown, method=f"As written, {group[0].snapshot.name} ran with {wording.setting_name(own)}.")
+        shown = replace(
+            shown,
+            method=f"As written, {group[0].snapshot.name} ran with {wording.setting_name(own)}.",
+        )
     if description != plots.BARS:
-        shown = replace(shown, title=f"Sweep of {' and '.join(map(wording.knob_within_words, group[0].swept))}")
+        shown = replace(
+            shown, title=f"Sweep of {' and '.join(map(wording.knob_within_words, group[0].swept))}"
+        )
     return Rendered(shown, _subject(group), image, warnings_of(group), group[-1])
 
 
@@ -143,8 +184,16 @@ def _text(record: Comparison | Results) -> str:
     blocks = []
     for group in by_snapshot(comparisons_of(record)):
         shown = section(group, rows(group))
-        closing = [*shown.notes, shown.sentence, *(f"Warning: {warning}" for warning in warnings_of(group))]
-        blocks += [_subject(group), *map(text.aligned, shown.tables), text.plain("\n".join(closing))]
+        closing = [
+            *shown.notes,
+            shown.sentence,
+            *(f"Warning: {warning}" for warning in warnings_of(group)),
+        ]
+        blocks += [
+            _subject(group),
+            *map(text.aligned, shown.tables),
+            text.plain("\n".join(closing)),
+        ]
     return "\n\n".join(blocks)
 
 

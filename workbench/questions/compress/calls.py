@@ -54,7 +54,10 @@ class PrepareExamples(EntryPoint[Prepared]):
 
 
 class BuildVariants(EntryPoint[VariantStarted | VariantBuilt | None]):
-    """Build these variants in order, and then send None. Each is announced first, since the converter can abort."""
+    """Build these variants in order, and then send None.
+
+    Each is announced first, since the converter can abort.
+    """
 
     plan: CompressPlan
     names: list[str]

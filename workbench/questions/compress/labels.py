@@ -28,23 +28,45 @@ def number_points(axes: Axes, points: Sequence[tuple[float, float]]) -> None:
     places, frame = axes.transData.transform(points) * scale, Bbox(axes.bbox.get_points() * scale)
     taken = [Bbox([place - _MARKER, place + _MARKER]) for place in places]
     for group in sorted(_groups(places), key=len):
-        text, around = _numbers([index + 1 for index in group]), Bbox.union([taken[index] for index in group])
+        text, around = (
+            _numbers([index + 1 for index in group]),
+            Bbox.union([taken[index] for index in group]),
+        )
         others = [box for index, box in enumerate(taken) if index not in group]
         candidates = list(_candidates(around, _LETTER * len(text)))
-        box = min(candidates, key=lambda candidate: _collisions(candidate, places[group], frame, others))
+        box = min(
+            candidates, key=lambda candidate: _collisions(candidate, places[group], frame, others)
+        )
         nearest = group[_nearest(box, places[group])]
         taken.append(box)
         offset = box.get_points().mean(axis=0) - places[nearest]
-        style: dict[str, Any] = {"ha": "center", "va": "center", "size": _FONT, "color": canvas.INK, "zorder": 5}
+        style: dict[str, Any] = {
+            "ha": "center",
+            "va": "center",
+            "size": _FONT,
+            "color": canvas.INK,
+            "zorder": 5,
+        }
         if not box.padded(2 * _MARKER).contains(*places[nearest]):
-            style["arrowprops"] = {"arrowstyle": "-", "color": canvas.GREY, "linewidth": 0.6, "shrinkA": 0}
-        axes.annotate(text, points[nearest], offset, textcoords="offset points", **style).set_in_layout(False)
+            style["arrowprops"] = {
+                "arrowstyle": "-",
+                "color": canvas.GREY,
+                "linewidth": 0.6,
+                "shrinkA": 0,
+            }
+        axes.annotate(
+            text, points[nearest], offset, textcoords="offset points", **style
+        ).set_in_layout(False)
 
 
 def _groups(places: Any) -> list[list[int]]:
     groups: list[list[int]] = []
     for index, place in enumerate(places):
-        near = [group for group in groups if any(math.dist(place, places[other]) < 2 * _MARKER for other in group)]
+        near = [
+            group
+            for group in groups
+            if any(math.dist(place, places[other]) < 2 * _MARKER for other in group)
+        ]
         joined = sorted([index, *itertools.chain(*near)])
         groups = [*(group for group in groups if group not in near), joined]
     return groups
@@ -55,7 +77,9 @@ def _candidates(around: Bbox, width: float) -> Iterator[Bbox]:
     centre, half = around.get_points().mean(axis=0), np.array([width, _LINE]) / 2
     for gap, degrees in itertools.product(_GAPS, _DIRECTIONS):
         direction = np.array([math.cos(math.radians(degrees)), math.sin(math.radians(degrees))])
-        middle = centre + direction / np.abs(direction).max() * (np.array(around.size) / 2 + half + gap + 0.1)
+        middle = centre + direction / np.abs(direction).max() * (
+            np.array(around.size) / 2 + half + gap + 0.1
+        )
         yield Bbox([middle - half, middle + half])
 
 
@@ -73,5 +97,10 @@ def _collisions(box: Bbox, places: Any, frame: Bbox, others: list[Bbox]) -> floa
 
 def _numbers(rising: list[int]) -> str:
     """Such as 1, 2, 5–9."""
-    runs = [[n for _, n in run] for _, run in itertools.groupby(enumerate(rising), lambda pair: pair[1] - pair[0])]
-    return ", ".join(f"{run[0]}–{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs)
+    runs = [
+        [n for _, n in run]
+        for _, run in itertools.groupby(enumerate(rising), lambda pair: pair[1] - pair[0])
+    ]
+    return ", ".join(
+        f"{run[0]}–{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs
+    )

@@ -22,7 +22,11 @@ class Timings:
     def is_due(self, name: str, round_: int) -> bool:
         """Whether to time this variant in this round. A slow variant skips most rounds."""
         first = self._calls.get(name, {}).get(0)
-        return not first or round_ % _SLOW_EVERY == 0 or sum(first.latencies) + first.batches.seconds < _SLOW_TURN
+        return (
+            not first
+            or round_ % _SLOW_EVERY == 0
+            or sum(first.latencies) + first.batches.seconds < _SLOW_TURN
+        )
 
     def add(self, name: str, round_: int, calls: CallTimes) -> None:
         self._calls.setdefault(name, {})[round_] = calls
@@ -31,7 +35,10 @@ class Timings:
         self._calls.pop(name, None)
 
     def fields(self, name: str, unchanged: str | None) -> dict[str, Any]:
-        """The timing fields of a Variant. `unchanged` names the uncompressed variant in the same runtime."""
+        """The timing fields of a Variant.
+
+        `unchanged` names the uncompressed variant in the same runtime.
+        """
         if not (turns := self._calls.get(name, {}).values()):
             return {}
         latencies = sorted(seconds for turn in turns for seconds in turn.latencies)
@@ -51,9 +58,16 @@ class Timings:
         return fields
 
     def _medians(self, name: str) -> dict[int, Turn]:
-        return {round_: Turn(1, median(turn.latencies)) for round_, turn in self._calls.get(name, {}).items()}
+        return {
+            round_: Turn(1, median(turn.latencies))
+            for round_, turn in self._calls.get(name, {}).items()
+        }
 
     def _ratio(self, name: str, other: str) -> statistics.Measurement | None:
         new, old = self._medians(name), self._medians(other)
         pairs = [(old[round_], new[round_]) for round_ in new if round_ in old]
-        return statistics.speedup([pairs], 0.05, self._least_spread) if pairs and name != other else None
+        return (
+            statistics.speedup([pairs], 0.05, self._least_spread)
+            if pairs and name != other
+            else None
+        )

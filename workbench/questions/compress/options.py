@@ -9,7 +9,13 @@ from workbench.errors import BadValueError
 from workbench.questions.compress.record import read_limits
 
 IN_TENSORFLOW = ("keras_predict", "keras_call", "tf_function", "xla")
-IN_LITERT = ("litert_float32", "litert_float16", "litert_int8_dynamic", "litert_int8_full", "litert_int4")
+IN_LITERT = (
+    "litert_float32",
+    "litert_float16",
+    "litert_int8_dynamic",
+    "litert_int8_full",
+    "litert_int4",
+)
 # Each mixed variant is built only if its plain variant loses more than the tolerance.
 MIXED = {"litert_int8_dynamic": "litert_int8_mixed", "litert_int4": "litert_int4_mixed"}
 STRUCTURED = "pruned_structured"
@@ -39,14 +45,26 @@ class CompressOptions:
         batch_size: object = BATCH_SIZE,
         fine_tune_steps: object = None,
     ) -> Self:
-        named = [] if variants is None else [str(name).lower().replace("-", "_") for name in several(variants)]
+        named = (
+            []
+            if variants is None
+            else [str(name).lower().replace("-", "_") for name in several(variants)]
+        )
         if variants is not None and not named:
-            raise BadValueError('variants is empty. Name some, as in variants=["tf_function", "litert_int4"].')
+            raise BadValueError(
+                'variants is empty. Name some, as in variants=["tf_function", "litert_int4"].'
+            )
         shares = [read_argument("sparsity", share, value) for value in several(sparsity)]
-        shares += [int(found[1]) / 100 for name in named if (found := re.fullmatch(r"pruned_(\d\d?)(_int8)?", name))]
+        shares += [
+            int(found[1]) / 100
+            for name in named
+            if (found := re.fullmatch(r"pruned_(\d\d?)(_int8)?", name))
+        ]
         sparsities = {f"pruned_{100 * value:g}": value for value in shares if value}
         names = variant_names(sparsities)
-        chosen = {read_argument("variants", one_of(dict.fromkeys(names, ())), name) for name in named}
+        chosen = {
+            read_argument("variants", one_of(dict.fromkeys(names, ())), name) for name in named
+        }
         return cls(
             [name for name in names if name in chosen or not chosen],
             sparsities,
@@ -59,4 +77,8 @@ class CompressOptions:
 
 def variant_names(sparsities: dict[str, float]) -> list[str]:
     pruned = [*sorted(sparsities, key=sparsities.__getitem__), STRUCTURED]
-    return [*IN_TENSORFLOW, *IN_LITERT, *(name + ending for name in pruned for ending in ("", "_int8"))]
+    return [
+        *IN_TENSORFLOW,
+        *IN_LITERT,
+        *(name + ending for name in pruned for ending in ("", "_int8")),
+    ]

@@ -17,9 +17,12 @@ from workbench.results.trial import Status, Verdict
 
 Runtime = Literal["keras_predict", "keras_call", "tf_function", "xla", "litert"]
 TFLITE, KERAS, SAVED_MODEL = ".tflite", ".keras", ""
-# Version 1 of the results file holds these two facts only as sentences, so their wording is part of the format.
+# Version 1 of the results file holds these two facts only as sentences, so their wording is part of
+# the format.
 UNTRAINED = "The model looks untrained"
-ONE_AT_A_TIME = "It converted only with a fixed batch of 1, so a larger batch runs example by example."
+ONE_AT_A_TIME = (
+    "It converted only with a fixed batch of 1, so a larger batch runs example by example."
+)
 _AS_QUICK = 1.1  # within this factor of the lowest latency, the smaller file is the better choice
 
 
@@ -30,14 +33,16 @@ class Variant(Displayable, MayFail):
     Attributes:
         name: Such as `"litert_int8_dynamic"` or `"pruned_50"`.
         status, message: `"ok"`, or else how it failed, with the cause and the remedy.
-        runtime: What ran it: `"litert"`, `"tf_function"`, `"xla"`, `"keras_call"` or `"keras_predict"`.
+        runtime: What ran it: `"litert"`, `"tf_function"`, `"xla"`, `"keras_call"` or
+            `"keras_predict"`.
         latency: Seconds for a batch of 1: the median of each timed turn, averaged.
         latency_interval: The 95% interval of `latency`, in seconds.
         latency_p95: The 95th percentile of the seconds for a batch of 1.
-        speedup: How many times as fast as the variant `tf_function` it is at a batch of 1, if that was measured too.
+        speedup: How many times as fast as the variant `tf_function` it is at a batch of 1, if that
+            was measured too.
         interval: The 95% interval of `speedup`.
-        against_unchanged: Its latency against that of the whole float32 model in the same runtime: `"faster"`,
-            `"slower"`, `"same"` or `"inconclusive"`.
+        against_unchanged: Its latency against that of the whole float32 model in the same runtime:
+            `"faster"`, `"slower"`, `"same"` or `"inconclusive"`.
         throughput: Examples/s at the `batch_size` that `compress` was given.
         throughput_interval: The 95% interval of `throughput`, in examples/s.
         memory: Bytes that loading it and running both batch sizes added to a process's peak.
@@ -45,8 +50,8 @@ class Variant(Displayable, MayFail):
         compressed_size: Bytes after compression as by gzip.
         metric: The value of the metric that `Compression.metric` names, on the validation data.
         metric_interval: The 95% interval of `metric`.
-        drop: What it loses against the original: a difference for a metric such as accuracy, and a share for a
-            metric that should be low. Without a metric, `1 - agreement`.
+        drop: What it loses against the original: a difference for a metric such as accuracy, and a
+            share for a metric that should be low. Without a metric, `1 - agreement`.
         drop_interval: The 95% interval of `drop`.
         agreement: The share of its predictions that agree with the original's, from 0 to 1.
         float_layers: The layers of a quantized variant that stayed in float.
@@ -54,7 +59,8 @@ class Variant(Displayable, MayFail):
         sparsity: After magnitude pruning, the share of the kernels' weights that are zero.
         parameters: The number of its parameters.
         inputs: The names of the inputs that its file takes.
-        input_types: For each of them, its NumPy type, such as `"float32"`. Empty in files before version 3.
+        input_types: For each of them, its NumPy type, such as `"float32"`. Empty in files before
+            version 3.
         custom_objects: The names of your own classes that loading its `.keras` file needs.
         notes: Sentences about how it was made.
         one_at_a_time: Whether its file takes only batches of 1.
@@ -102,22 +108,25 @@ class Variant(Displayable, MayFail):
         vars(self)["one_at_a_time"] = ONE_AT_A_TIME in self.notes
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_is_stale"}  # which holds the model
+        # Which holds the model.
+        return {name: value for name, value in vars(self).items() if name != "_is_stale"}
 
     def save(self, path: str | os.PathLike[str], *, earlier_weights: bool = False) -> Path:
         """Write this variant as a standard file, and print the code that runs it without this package.
 
         Args:
-            path: Where to write. Its ending chooses among this variant's formats: `.tflite`, `.keras`, or none for a
-                SavedModel folder. If it has none and the variant is no SavedModel, the variant's ending is added.
-            earlier_weights: Whether to write it even if the model's weights have changed since `compress`. Defaults
-                to False.
+            path: Where to write. Its ending chooses among this variant's formats: `.tflite`,
+                `.keras`, or none for a SavedModel folder. If it has none and the variant is no
+                SavedModel, the variant's ending is added.
+            earlier_weights: Whether to write it even if the model's weights have changed since
+                `compress`. Defaults to False.
 
         Returns:
             The path that was written.
 
         Raises:
-            ValueError: If the model's weights have changed since, or the variant came from a results file.
+            ValueError: If the model's weights have changed since, or the variant came from a
+                results file.
 
         Example:
             ```python
@@ -132,17 +141,25 @@ class Variant(Displayable, MayFail):
         is_stale = vars(self).get("_is_stale")
         if not earlier_weights and is_stale and is_stale():
             raise BadValueError(
-                f"{self.name} was made from weights that the model no longer has, so it was not saved. Run compress "
-                "again, or pass earlier_weights=True to save those."
+                f"{self.name} was made from weights that the model no longer has, so it was not"
+                " saved. Run compress again, or pass earlier_weights=True to save those."
             )
         target = Path(path).expanduser()
-        ending = target.suffix.lower() if target.suffix.lower() in {TFLITE, KERAS, ".h5", ".onnx"} else SAVED_MODEL
+        ending = (
+            target.suffix.lower()
+            if target.suffix.lower() in {TFLITE, KERAS, ".h5", ".onnx"}
+            else SAVED_MODEL
+        )
         if ending == SAVED_MODEL and ending not in files:
             ending = next(iter(files))
             target = target.with_name(target.name + ending)
         if ending not in files:
-            formats = " or ".join(f"a {name} file" if name else "a SavedModel folder" for name in files)
-            raise BadValueError(f"{self.name} is saved as {formats}, and not as {ending}. Change the path's ending.")
+            formats = " or ".join(
+                f"a {name} file" if name else "a SavedModel folder" for name in files
+            )
+            raise BadValueError(
+                f"{self.name} is saved as {formats}, and not as {ending}. Change the path's ending."
+            )
         if ending == SAVED_MODEL:
             _copy_folder(files[ending], target)
         else:
@@ -155,7 +172,8 @@ class Variant(Displayable, MayFail):
         """Return the Python code that runs the saved variant without this package.
 
         Args:
-            path: The file or folder that `save` wrote. Only its name is used, and its ending chooses the loader.
+            path: The file or folder that `save` wrote. Only its name is used, and its ending
+                chooses the loader.
 
         Returns:
             Source code that loads `path`, and defines `predict` for a batch of NumPy arrays.
@@ -170,16 +188,29 @@ class Variant(Displayable, MayFail):
         if ending == KERAS:
             own = ", ".join(f"{name!r}: {name}" for name in self.custom_objects)
             options = f", custom_objects={{{own}}}, safe_mode=False" if own else ""
-            call = "model.predict(x, verbose=0)" if self.runtime == "keras_predict" else "model(x, training=False)"
-            lines = f"import keras\n\nmodel = keras.saving.load_model({where}, compile=False{options})\n"
+            call = (
+                "model.predict(x, verbose=0)"
+                if self.runtime == "keras_predict"
+                else "model(x, training=False)"
+            )
+            lines = (
+                f"import keras\n\nmodel = keras.saving.load_model({where},"
+                f" compile=False{options})\n"
+            )
             return f"{lines}\ndef predict(x):\n    return {call}\n"
         if ending == TFLITE:
             load = "from ai_edge_litert.interpreter import Interpreter\n\n"
             load += f"run = Interpreter({where}).get_signature_runner()"
         else:
             load = f"import tensorflow as tf\n\nmodel = tf.saved_model.load({where})\nrun = "
-            load += "tf.function(model.serve, jit_compile=True)" if self.runtime == "xla" else "model.serve"
-        body = textwrap.indent("\n".join(self._predicting_lines(self.one_at_a_time and ending == TFLITE)), "    ")
+            load += (
+                "tf.function(model.serve, jit_compile=True)"
+                if self.runtime == "xla"
+                else "model.serve"
+            )
+        body = textwrap.indent(
+            "\n".join(self._predicting_lines(self.one_at_a_time and ending == TFLITE)), "    "
+        )
         return f"import numpy as np\n{load}\n\ndef predict({', '.join(self.inputs)}):\n{body}\n"
 
     def _predicting_lines(self, one_at_a_time: bool) -> list[str]:
@@ -187,12 +218,19 @@ class Variant(Displayable, MayFail):
         for name in self.inputs:  # Keras casts floats by itself, and the file takes one type
             kind = self.input_types.get(name, "")
             lines.append(
-                f"{name} = np.asarray({name}, {kind!r})" if "float" in kind else f"{name} = np.asarray({name})"
+                f"{name} = np.asarray({name}, {kind!r})"
+                if "float" in kind
+                else f"{name} = np.asarray({name})"
             )
         if one_at_a_time:
             arguments = ", ".join(f"{name}={name}[row : row + 1]" for name in self.inputs)
-            lines.append(f"rows = [run({arguments}) for row in range(len({self.inputs[0]}))]  # it takes batches of 1")
-            lines.append("outputs = {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}")
+            lines.append(
+                f"rows = [run({arguments}) for row in range(len({self.inputs[0]}))]  # it takes"
+                " batches of 1"
+            )
+            lines.append(
+                "outputs = {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}"
+            )
         else:
             lines.append(f"outputs = run({', '.join(f'{name}={name}' for name in self.inputs)})")
         return [*lines, "return outputs['output_0'] if len(outputs) == 1 else outputs"]
@@ -204,7 +242,10 @@ def is_within(drop: float | None, tolerance: float) -> bool:
 
 
 def with_files(variant: Variant, files: dict[str, Path], holder: Any) -> Variant:
-    """Attach the files outside the record's fields. The variant keeps `holder` alive, and with it their folder."""
+    """Attach the files outside the record's fields.
+
+    The variant keeps `holder` alive, and with it their folder.
+    """
     vars(variant).update(_files=files, _holder=holder)
     return variant
 
@@ -221,7 +262,9 @@ def guard_saving(compression: "Compression", is_stale: Callable[[], bool]) -> No
 
 def _copy_folder(source: Path, target: Path) -> None:
     if target.exists() and not (target.is_dir() and not any(target.iterdir())):
-        raise FileExistsError(f"{target} exists. A SavedModel is a folder of its own: name a new one.")
+        raise FileExistsError(
+            f"{target} exists. A SavedModel is a folder of its own: name a new one."
+        )
     check_writable(target.with_name(f".{target.name}"))
     shutil.copytree(source, target, dirs_exist_ok=True)
 
@@ -233,15 +276,20 @@ class Compression(Answer):
     Attributes:
         kind: Always `"compression"`.
         variants: Every `Variant`, including those that failed.
-        recommended: The `Variant` that `recommend` chooses under the limits that `compress` was given, or None.
-        metric: The name of the metric that judged the variants. None without labelled validation data.
-        drop_is_relative: True if the metric should be low, so that a drop is a share. Otherwise it is a difference.
+        recommended: The `Variant` that `recommend` chooses under the limits that `compress` was
+            given, or None.
+        metric: The name of the metric that judged the variants. None without labelled validation
+            data.
+        drop_is_relative: True if the metric should be low, so that a drop is a share. Otherwise it
+            is a difference.
         examples: The number of examples that the metric and the agreement come from.
         batch_size: The batch size at which throughput was measured.
-        tolerance: The largest `drop` allowed: 0.01 is one point of accuracy, or 1% of a metric that should be low.
+        tolerance: The largest `drop` allowed: 0.01 is one point of accuracy, or 1% of a metric that
+            should be low.
         max_size: The largest size allowed, in bytes, or None.
         max_latency: The largest latency allowed, in seconds, or None.
-        looks_untrained: Whether the model was no better than chance or, without a metric, had taken no step.
+        looks_untrained: Whether the model was no better than chance or, without a metric, had taken
+            no step.
         status, message: `"ok"`, or else how it ended, with the cause and the remedy.
         notes, warnings: Sentences to read before trusting the numbers.
         details: The worker's traceback and log after a failure. Not saved.
@@ -267,12 +315,16 @@ class Compression(Answer):
     _depends_on_weights: ClassVar = True
 
     def _after_load(self) -> None:
-        vars(self)["looks_untrained"] = any(warning.startswith(UNTRAINED) for warning in self.warnings)
+        vars(self)["looks_untrained"] = any(
+            warning.startswith(UNTRAINED) for warning in self.warnings
+        )
 
     def __getitem__(self, name: str) -> Variant:
         if found := next((variant for variant in self.variants if variant.name == name), None):
             return found
-        raise KeyError(f"There is no variant {name!r}. They are: {', '.join(v.name for v in self.variants)}.")
+        raise KeyError(
+            f"There is no variant {name!r}. They are: {', '.join(v.name for v in self.variants)}."
+        )
 
     @property
     def recommended(self) -> Variant | None:
@@ -280,19 +332,24 @@ class Compression(Answer):
         return self.recommend(self.tolerance, self.max_size, self.max_latency)
 
     def recommend(
-        self, tolerance: float = 0.01, max_size: int | str | None = None, max_latency: float | str | None = None
+        self,
+        tolerance: float = 0.01,
+        max_size: int | str | None = None,
+        max_latency: float | str | None = None,
     ) -> Variant | None:
         """Choose a variant under other limits, without measuring again.
 
         Args:
-            tolerance: The largest `drop` allowed. Defaults to 0.01: one point of accuracy, or 1% of a metric that
-                should be low.
-            max_size: The largest size, in bytes or as text such as `"200kB"`. Defaults to None, no limit.
-            max_latency: The largest latency, in seconds or as text such as `"5ms"`. Defaults to None, no limit.
+            tolerance: The largest `drop` allowed. Defaults to 0.01: one point of accuracy, or 1% of
+                a metric that should be low.
+            max_size: The largest size, in bytes or as text such as `"200kB"`. Defaults to None, no
+                limit.
+            max_latency: The largest latency, in seconds or as text such as `"5ms"`. Defaults to
+                None, no limit.
 
         Returns:
-            The quickest `Variant` within the limits, or the smallest of those within 10% of its latency. None if no
-            variant is within the limits.
+            The quickest `Variant` within the limits, or the smallest of those within 10% of its
+            latency. None if no variant is within the limits.
 
         Example:
             ```python
@@ -304,15 +361,21 @@ class Compression(Answer):
         fitting = [
             (variant, variant.latency, variant.size)
             for variant in self.variants
-            if variant.status == "ok" and variant.latency and variant.size and is_within(variant.drop, tolerance)
-            if variant.size <= (size or variant.size) and variant.latency <= (latency or variant.latency)
+            if variant.status == "ok"
+            and variant.latency
+            and variant.size
+            and is_within(variant.drop, tolerance)
+            if variant.size <= (size or variant.size)
+            and variant.latency <= (latency or variant.latency)
         ]
         quickest = min((seconds for _, seconds, _ in fitting), default=0)
         close = [entry for entry in fitting if entry[1] <= _AS_QUICK * quickest]
         return min(close, key=lambda entry: (entry[2], entry[1]))[0] if close else None
 
 
-def read_limits(tolerance: object, max_size: object, max_latency: object) -> tuple[float, int | None, float | None]:
+def read_limits(
+    tolerance: object, max_size: object, max_latency: object
+) -> tuple[float, int | None, float | None]:
     return (
         read_argument("tolerance", share, tolerance),
         optional("max_size", file_size, max_size),

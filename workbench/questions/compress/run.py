@@ -24,7 +24,13 @@ from workbench.questions.compress.calls import (
     VariantStarted,
 )
 from workbench.questions.compress.latency import ROUNDS, Timings
-from workbench.questions.compress.options import IN_LITERT, IN_TENSORFLOW, MIXED, STRUCTURED, CompressOptions
+from workbench.questions.compress.options import (
+    IN_LITERT,
+    IN_TENSORFLOW,
+    MIXED,
+    STRUCTURED,
+    CompressOptions,
+)
 from workbench.questions.compress.record import Compression, Variant, with_files
 from workbench.runner.scratch import new_folder
 
@@ -34,19 +40,28 @@ _Timer = WorkerClient[VariantLoaded | CallTimes]
 
 
 class _Files:
-    """The folder of one Compression's files. It is removed when the last variant that refers to it is collected."""
+    """The folder of one Compression's files.
+
+    It is removed when the last variant that refers to it is collected.
+    """
 
     def __init__(self) -> None:
         self.folder = new_folder("variants-")
         weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True).atexit = False
 
 
-def compress_task(workload: WorkloadInfo, settings: CompressOptions, timeout: float = TIMEOUT) -> Task[Compression]:
+def compress_task(
+    workload: WorkloadInfo, settings: CompressOptions, timeout: float = TIMEOUT
+) -> Task[Compression]:
     workload.capabilities.require("compress")
-    return Task(read_options(workload, timeout=timeout), functools.partial(compress, settings=settings))
+    return Task(
+        read_options(workload, timeout=timeout), functools.partial(compress, settings=settings)
+    )
 
 
-def compress(options: RunOptions, on_progress: OnProgress, settings: CompressOptions) -> Compression:
+def compress(
+    options: RunOptions, on_progress: OnProgress, settings: CompressOptions
+) -> Compression:
     context, fields = RunContext(options, on_progress), {}
     compressor = _Compressor(context, settings)
     with context.running():
@@ -57,15 +72,22 @@ def compress(options: RunOptions, on_progress: OnProgress, settings: CompressOpt
         context.with_room(compressor.time)
         if options.workload.machine.gpus:
             context.notes.append("LiteRT ran on the CPU, and TensorFlow on the GPU.")
-    limits = {name: getattr(settings, name) for name in ("tolerance", "max_size", "max_latency", "batch_size")}
-    return Compression(**context.answer(), **fields, **limits, variants=compressor.variants() if fields else [])
+    limits = {
+        name: getattr(settings, name)
+        for name in ("tolerance", "max_size", "max_latency", "batch_size")
+    }
+    return Compression(
+        **context.answer(), **fields, **limits, variants=compressor.variants() if fields else []
+    )
 
 
 class _Compressor:
     def __init__(self, context: RunContext, settings: CompressOptions) -> None:
         self.context, self.settings, self.files = context, settings, _Files()
         shared = ("sparsities", "tolerance", "metric", "batch_size", "fine_tune_steps")
-        self.plan = CompressPlan(self.files.folder, **{name: getattr(settings, name) for name in shared})
+        self.plan = CompressPlan(
+            self.files.folder, **{name: getattr(settings, name) for name in shared}
+        )
         self.made: dict[str, VariantBuilt] = {}
         self.timings = Timings()
 
@@ -74,14 +96,21 @@ class _Compressor:
         names, machine = self.settings.names, self.context.workload.machine
         converted = [name for name in names if name in IN_LITERT]
         families = [
-            [name for name in names if name.startswith("pruned_") and not name.startswith(STRUCTURED)],
+            [
+                name
+                for name in names
+                if name.startswith("pruned_") and not name.startswith(STRUCTURED)
+            ],
             [*converted, *(MIXED[name] for name in converted if name in MIXED)],
             [name for name in names if name.startswith(STRUCTURED)],
             [name for name in names if name in IN_TENSORFLOW],
         ]
-        at_once = 1 if machine.gpus else machine.cores  # fine-tuning takes as much of a GPU as training does
+        # Fine-tuning takes as much of a GPU as training does.
+        at_once = 1 if machine.gpus else machine.cores
         self._make(families, at_once)
-        crowded = {name for name, made in self.made.items() if made.fields["status"] == "out_of_memory"}
+        crowded = {
+            name for name, made in self.made.items() if made.fields["status"] == "out_of_memory"
+        }
         if crowded and at_once > 1:
             self.context.options.crowding.make_room()
             self.made = {name: made for name, made in self.made.items() if name not in crowded}
@@ -98,7 +127,8 @@ class _Compressor:
             client = WorkerClient.first_ready(list(running))
             try:
                 message = client.receive()
-            except RunFailed as failed:  # the variant that it was making fails, and a new worker makes the rest
+            except RunFailed as failed:
+                # The variant that it was making fails, and a new worker makes the rest.
                 left = [name for name in running.pop(client) if name not in self.made]
                 for name in left[:1]:
                     self._fail(name, failed)
@@ -112,7 +142,8 @@ class _Compressor:
             elif message.name:
                 running[client] = running[client][running[client].index(message.name) :]
                 self.context.report_progress(
-                    f"making {message.name.replace('_', ' ')}", 0.05 + 0.65 * min(1, len(self.made) / len(names))
+                    f"making {message.name.replace('_', ' ')}",
+                    0.05 + 0.65 * min(1, len(self.made) / len(names)),
                 )
 
     def _fail(self, name: str, failed: RunFailed) -> None:
@@ -161,12 +192,20 @@ class _Compressor:
             self.timings.forget(name)
 
     def variants(self) -> list[Variant]:
-        order = [name for plain in self.settings.names for name in (plain, MIXED.get(plain)) if name]
+        order = [
+            name for plain in self.settings.names for name in (plain, MIXED.get(plain)) if name
+        ]
         stopped = {"status": "cancelled", "message": "Stopped before it was made."}
         due = {*self.made, *self.settings.names}  # a mixed variant counts only if it was built
-        return [self._variant(self.made.get(name) or VariantBuilt(name, stopped, {})) for name in order if name in due]
+        return [
+            self._variant(self.made.get(name) or VariantBuilt(name, stopped, {}))
+            for name in order
+            if name in due
+        ]
 
     def _variant(self, made: VariantBuilt) -> Variant:
-        unchanged = "litert_float32" if made.fields.get("runtime", "litert") == "litert" else "tf_function"
+        unchanged = (
+            "litert_float32" if made.fields.get("runtime", "litert") == "litert" else "tf_function"
+        )
         timed = self.timings.fields(made.name, None if made.name in IN_TENSORFLOW else unchanged)
         return with_files(Variant(name=made.name, **made.fields, **timed), made.files, self.files)

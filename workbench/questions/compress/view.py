@@ -8,7 +8,15 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from workbench.questions.compress.labels import number_points
-from workbench.questions.compress.record import KERAS, SAVED_MODEL, TFLITE, UNTRAINED, Compression, Variant, is_within
+from workbench.questions.compress.record import (
+    KERAS,
+    SAVED_MODEL,
+    TFLITE,
+    UNTRAINED,
+    Compression,
+    Variant,
+    is_within,
+)
 from workbench.results.base import saved_fields
 from workbench.views import canvas, text, wording
 from workbench.views.quiz import QuizItem, which_is_best
@@ -30,13 +38,16 @@ _TITLES = {
     "litert_int4": "LiteRT INT4",
     "litert_int4_mixed": "LiteRT mixed INT4",
 }
-_PICTURE = "Latency against size for each variant, and bars of what each loses. The table has the numbers."
+_PICTURE = (
+    "Latency against size for each variant, and bars of what each loses. The table has the numbers."
+)
 _METHOD = (
-    "Each variant ran in a process of its own, and all took short turns in random order. Latency is for a batch of "
-    "one, from NumPy arrays to NumPy arrays; LiteRT ran on one thread, and TensorFlow on all. Memory is what loading "
-    "and running added to the process's peak. Sizes are without the optimizer, and compressed as by gzip. The "
-    "metric's interval comes from a jackknife over the examples; a loss is measured on the same examples, and so is "
-    "known more closely. Pruned variants were also fine-tuned, which alone can raise the metric."
+    "Each variant ran in a process of its own, and all took short turns in random order. Latency is"
+    " for a batch of one, from NumPy arrays to NumPy arrays; LiteRT ran on one thread, and"
+    " TensorFlow on all. Memory is what loading and running added to the process's peak. Sizes are"
+    " without the optimizer, and compressed as by gzip. The metric's interval comes from a"
+    " jackknife over the examples; a loss is measured on the same examples, and so is known more"
+    " closely. Pruned variants were also fine-tuned, which alone can raise the metric."
 )
 
 
@@ -51,7 +62,9 @@ def title(name: str) -> str:
 def _metric(variant: Variant) -> str:
     if variant.metric is None:
         return "–"
-    margin = f" ± {(variant.metric_interval[1] - variant.metric):.2g}" if variant.metric_interval else ""
+    margin = (
+        f" ± {(variant.metric_interval[1] - variant.metric):.2g}" if variant.metric_interval else ""
+    )
     return f"{variant.metric:#.3g}{margin}"
 
 
@@ -64,7 +77,8 @@ def remarks(variant: Variant) -> list[str]:
     if variant.against_unchanged == "slower":
         whole = "litert_float32" if variant.runtime == "litert" else "tf_function"
         found.append(
-            f"It is slower than {title(whole)}, though {'it has fewer weights' if variant.sparsity else 'smaller'}."
+            f"It is slower than {title(whole)}, though"
+            f" {'it has fewer weights' if variant.sparsity else 'smaller'}."
         )
     if variant.float_layers:
         found.append(f"Still in float: {', '.join(variant.float_layers)}.")
@@ -74,37 +88,80 @@ def remarks(variant: Variant) -> list[str]:
 def cells(variant: Variant) -> tuple[str, ...]:
     if variant.status != "ok":
         return (title(variant.name), variant.status.replace("_", " "), *"–" * 6)
-    times = (wording.milliseconds(seconds) if seconds else "–" for seconds in (variant.latency, variant.latency_p95))
-    sizes = (wording.size(size) if size else "–" for size in (variant.size, variant.compressed_size))
+    times = (
+        wording.milliseconds(seconds) if seconds else "–"
+        for seconds in (variant.latency, variant.latency_p95)
+    )
+    sizes = (
+        wording.size(size) if size else "–" for size in (variant.size, variant.compressed_size)
+    )
     speed = wording.rate(variant.throughput) if variant.throughput else "–"
     agreement = "–" if variant.agreement is None else f"{variant.agreement:.1%}"
     return (title(variant.name), *times, speed, *sizes, _metric(variant), agreement)
 
 
-def table(variants: list[Variant], metric: str | None = "Metric", batch: str = "Examples/s") -> Table:
-    columns = ("Variant", "Latency", "p95", batch, "Size", "Zipped", metric or "Metric", "Agreement")
-    return Table("The variants", columns, list(map(cells, variants)), [" ".join(remarks(each)) for each in variants])
+def table(
+    variants: list[Variant], metric: str | None = "Metric", batch: str = "Examples/s"
+) -> Table:
+    columns = (
+        "Variant",
+        "Latency",
+        "p95",
+        batch,
+        "Size",
+        "Zipped",
+        metric or "Metric",
+        "Agreement",
+    )
+    return Table(
+        "The variants",
+        columns,
+        list(map(cells, variants)),
+        [" ".join(remarks(each)) for each in variants],
+    )
 
 
 def _details(record: Compression) -> Table:
     def row(variant: Variant) -> tuple[str, ...]:
         latency = " to ".join(wording.rate(1000 * end) for end in variant.latency_interval or ())
         speed = " to ".join(map(wording.rate, variant.throughput_interval or ()))
-        ratio = "{} ({})".format(*wording.ratio(variant.speedup, variant.interval)) if variant.speedup else ""
+        ratio = (
+            "{} ({})".format(*wording.ratio(variant.speedup, variant.interval))
+            if variant.speedup
+            else ""
+        )
         drop = " to ".join(_drop(record, end) for end in variant.drop_interval or ())
         memory = wording.size(variant.memory) if variant.memory else ""
-        return (title(variant.name), variant.name, *(cell or "–" for cell in (latency, speed, ratio, drop, memory)))
+        return (
+            title(variant.name),
+            variant.name,
+            *(cell or "–" for cell in (latency, speed, ratio, drop, memory)),
+        )
 
     made = [variant for variant in record.variants if variant.status == "ok"]
-    columns = ("Variant", "Name in code", "Latency (ms)", "Examples/s", "Over tf.function", "Metric lost", "Memory")
+    columns = (
+        "Variant",
+        "Name in code",
+        "Latency (ms)",
+        "Examples/s",
+        "Over tf.function",
+        "Metric lost",
+        "Memory",
+    )
     notes = [" ".join(variant.notes) for variant in made]
-    return Table("95% intervals, memory and notes", columns, list(map(row, made)), notes, folded=True)
+    return Table(
+        "95% intervals, memory and notes", columns, list(map(row, made)), notes, folded=True
+    )
 
 
 def _limits(record: Compression) -> str:
-    limits = [f"{_drop(record, record.tolerance)} of the original's {record.metric or 'predictions'}"]
+    limits = [
+        f"{_drop(record, record.tolerance)} of the original's {record.metric or 'predictions'}"
+    ]
     limits += [wording.size(record.max_size)] if record.max_size else []
-    return " and ".join(limits + ([wording.milliseconds(record.max_latency)] if record.max_latency else []))
+    return " and ".join(
+        limits + ([wording.milliseconds(record.max_latency)] if record.max_latency else [])
+    )
 
 
 def section(record: Compression) -> Section:
@@ -113,19 +170,35 @@ def section(record: Compression) -> Section:
     if best and best.latency and best.size and best.drop is not None:
         speed = wording.milliseconds(best.latency)
         if best.speedup:
-            speed += ", {} as fast as tf.function ({})".format(*wording.ratio(best.speedup, best.interval))
-        quality = f"{best.agreement:.1%} agreement" if best.metric is None else f"{record.metric} {best.metric:#.3g}"
-        sentences.append(f"Ship “{title(best.name)}”: {speed}, {wording.size(best.size)}, {quality}.")
-        notes.append(f"That is the quickest within {_limits(record)}, or a smaller one about as quick.")
+            speed += ", {} as fast as tf.function ({})".format(
+                *wording.ratio(best.speedup, best.interval)
+            )
+        quality = (
+            f"{best.agreement:.1%} agreement"
+            if best.metric is None
+            else f"{record.metric} {best.metric:#.3g}"
+        )
+        sentences.append(
+            f"Ship “{title(best.name)}”: {speed}, {wording.size(best.size)}, {quality}."
+        )
+        notes.append(
+            f"That is the quickest within {_limits(record)}, or a smaller one about as quick."
+        )
         if best.name.startswith("pruned") and best.drop < 0:
-            notes.append("It beats the original through its fine-tuning, so the original had more to learn.")
+            notes.append(
+                "It beats the original through its fine-tuning, so the original had more to learn."
+            )
         if best.drop_interval and best.drop_interval[1] > record.tolerance:
             most = _drop(record, best.drop_interval[1])
             notes.append(
-                f"On these examples its true loss could be up to {most}. More validation data would narrow that."
+                f"On these examples its true loss could be up to {most}. More validation data would"
+                " narrow that."
             )
         path = f"model{_ENDINGS.get(best.runtime, SAVED_MODEL)}"
-        code = f"# To run the variant {best.name}, once you have saved it as {path}:\n{best.code(path)}"
+        code = (
+            f"# To run the variant {best.name}, once you have saved it as"
+            f" {path}:\n{best.code(path)}"
+        )
     elif record.variants and record.status == "ok":
         sentences.append(f"No variant is within {_limits(record)}. Loosen a limit.")
     sentences += [f"{UNTRAINED}."] if record.looks_untrained else []
@@ -133,10 +206,18 @@ def section(record: Compression) -> Section:
     if record.variants:
         examples = f"{record.examples:,} examples"
         if record.metric:
-            notes.append(f"The {record.metric} and the agreement come from {examples} of validation data.")
+            notes.append(
+                f"The {record.metric} and the agreement come from {examples} of validation data."
+            )
         else:
-            notes.append(f"There is no validation data with labels, so only agreement is reported, on {examples}.")
-        tables = [table(record.variants, record.metric, f"Examples/s at {record.batch_size}"), _details(record)]
+            notes.append(
+                "There is no validation data with labels, so only agreement is reported, on"
+                f" {examples}."
+            )
+        tables = [
+            table(record.variants, record.metric, f"Examples/s at {record.batch_size}"),
+            _details(record),
+        ]
     picture = _PICTURE if _drawn(record.variants) else ""
     return Section("Inference", " ".join(sentences), picture, (), code, tables, notes, _METHOD)
 
@@ -149,7 +230,9 @@ def figure(record: Compression) -> Figure:
     return scatter(record.variants, record.recommended, record.tolerance, record.metric)
 
 
-def scatter(variants: list[Variant], best: Variant | None, tolerance: float, metric: str | None) -> Figure:
+def scatter(
+    variants: list[Variant], best: Variant | None, tolerance: float, metric: str | None
+) -> Figure:
     """Points carry numbers, since many lie close together. The list beside them is their key."""
     shown = _drawn(variants)
     drawn, axes = canvas.picture(max(3.2, 1.1 + 0.21 * len(shown)), "ab", width_ratios=[1.7, 1])
@@ -160,7 +243,9 @@ def scatter(variants: list[Variant], best: Variant | None, tolerance: float, met
     colours = [_colour(variant, best, tolerance) for variant in shown]
     points = [((variant.size or 0) / 1e3, 1e3 * (variant.latency or 0)) for variant in shown]
     for point, variant, colour in zip(points, shown, colours, strict=True):
-        style: dict[str, Any] = {"marker": "*", "s": 170, "zorder": 4} if variant is best else {"s": 45, "zorder": 3}
+        style: dict[str, Any] = (
+            {"marker": "*", "s": 170, "zorder": 4} if variant is best else {"s": 45, "zorder": 3}
+        )
         axes["a"].scatter(*point, color=colour, edgecolors="white", linewidths=0.6, **style)
     kinds = {
         canvas.GREEN: "recommended",
@@ -175,7 +260,9 @@ def scatter(variants: list[Variant], best: Variant | None, tolerance: float, met
     canvas.style(axes["a"], "Latency at a batch of 1 (ms)", "size on disk (kB)")
     for axis in (axes["a"].xaxis, axes["a"].yaxis):
         canvas.plain_log_ticks(axis)
-    drawn.legend(loc="outside lower left", ncols=4, fontsize=8, frameon=False, labelcolor=canvas.INK)
+    drawn.legend(
+        loc="outside lower left", ncols=4, fontsize=8, frameon=False, labelcolor=canvas.INK
+    )
     _key(axes["b"], shown, colours, metric)
     number_points(axes["a"], points)
     return drawn
@@ -195,29 +282,46 @@ def _key(axes: Axes, shown: list[Variant], colours: list[str], metric: str | Non
     ranges = [variant.metric_interval if metric else None for variant in shown]
     notes = [f"{value:#.3g}" for value in values]
     bars = ([max(0, value) for value in values], colours, "")
-    canvas.bars(axes, canvas.printable(metric or "agreement"), labels, [bars], notes, ranges, slots=6)
+    canvas.bars(
+        axes, canvas.printable(metric or "agreement"), labels, [bars], notes, ranges, slots=6
+    )
     # Each label is on one line, since the rows are too low for two.
     axes.set_yticks(range(len(labels)), list(map(canvas.printable, labels)), parse_math=False)
 
 
 def frame(record: Compression) -> pd.DataFrame:
-    return variant_frame(record.variants).assign(recommended=[v is record.recommended for v in record.variants])
+    return variant_frame(record.variants).assign(
+        recommended=[v is record.recommended for v in record.variants]
+    )
 
 
 def variant_frame(variants: list[Variant]) -> pd.DataFrame:
-    names = [name for name in saved_fields(Variant) if name not in {"inputs", "input_types", "custom_objects"}]
-    return pd.DataFrame([[getattr(variant, name) for name in names] for variant in variants], columns=names)
+    names = [
+        name
+        for name in saved_fields(Variant)
+        if name not in {"inputs", "input_types", "custom_objects"}
+    ]
+    return pd.DataFrame(
+        [[getattr(variant, name) for name in names] for variant in variants], columns=names
+    )
 
 
 def quiz(record: Compression) -> list[QuizItem]:
-    speeds = {title(each.name): (span := each.latency_interval) and (-span[1], -span[0]) for each in record.variants}
+    speeds = {
+        title(each.name): (span := each.latency_interval) and (-span[1], -span[0])
+        for each in record.variants
+    }
     return which_is_best("Which variant answers a single example soonest?", speeds)
 
 
 VIEW = answer_view(section, figure, frame, quiz)
 VARIANT_VIEW = View(
     frame=lambda variant: variant_frame([variant]),
-    figure=lambda variant: scatter([variant], None, 1, None if variant.metric is None else "metric"),
+    figure=lambda variant: scatter(
+        [variant], None, 1, None if variant.metric is None else "metric"
+    ),
     text=lambda variant: f"{variant.name}\n{text.aligned(table([variant]))}",
-    parts=lambda variant, _: [Rendered(Section("Variant", "", tables=[table([variant])]), variant.name)],
+    parts=lambda variant, _: [
+        Rendered(Section("Variant", "", tables=[table([variant])]), variant.name)
+    ],
 )

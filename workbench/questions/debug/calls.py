@@ -68,7 +68,10 @@ class Retried:
 
 
 class ExamineLearning(EntryPoint[LearningReport]):
-    """Look for what makes a training that runs learn the wrong thing. Without `seconds`, only for what needs none."""
+    """Look for what makes a training that runs learn the wrong thing.
+
+    Without `seconds`, only for what needs none.
+    """
 
     seconds: float = 0
     step_seconds: float = 0
@@ -97,7 +100,10 @@ class Retry(EntryPoint[Retried]):
 
 
 class WatchTraining(EntryPoint[float | WatchResult]):
-    """Train until the first fault. Meanwhile the worker sends the share of the budget that is spent."""
+    """Train until the first fault.
+
+    Meanwhile the worker sends the share of the budget that is spent.
+    """
 
     budget: float
     most_steps: float = math.inf
@@ -106,7 +112,10 @@ class WatchTraining(EntryPoint[float | WatchResult]):
 
 
 class FindLeaks(EntryPoint[float | LeakReport]):
-    """Look for a leak in real training, and then for the part that leaks. Progress is sent as a share."""
+    """Look for a leak in real training, and then for the part that leaks.
+
+    Progress is sent as a share.
+    """
 
     callbacks: bool
     room: int  # the bytes by which memory may grow during the search

@@ -1,4 +1,7 @@
-"""What a short training must show to bear a remedy out. A copy of the model and the patched script are judged alike."""
+"""What a short training must show to bear a remedy out.
+
+A copy of the model and the patched script are judged alike.
+"""
 
 import math
 from dataclasses import dataclass
@@ -6,7 +9,8 @@ from typing import Literal
 
 from workbench.results.finding import FindingKind
 
-# What must improve: the score; that or the loss; the score, from a stall; or nothing, if the fault is certain.
+# What must improve: the score; that or the loss; the score, from a stall; or nothing, if the fault
+# is certain.
 ShownBy = Literal["score", "loss", "stall", "nothing"]
 _LOWER_LOSS = 0.75
 
@@ -16,7 +20,8 @@ class Score:
     is_accuracy: bool  # else the value is the mean absolute error
     value: float
     constant: float  # the value of the best prediction that ignores the inputs
-    skill: float  # the share of a constant's squared error that is gone; for classes, of their probabilities
+    # The share of a constant's squared error that is gone; for classes, of their probabilities.
+    skill: float
     correlation: float
     rows: int
 
@@ -25,7 +30,13 @@ class Score:
         return "accuracy" if self.is_accuracy else "mean absolute error"
 
     def shown(self, value: float) -> str:
-        return f"{value:.2f}" if self.is_accuracy else f"{value:,.3g}" if math.isfinite(value) else "NaN"
+        return (
+            f"{value:.2f}"
+            if self.is_accuracy
+            else f"{value:,.3g}"
+            if math.isfinite(value)
+            else "NaN"
+        )
 
     def is_clearly_better_than(self, old: "Score") -> bool:
         if self.skill < 0.05:
@@ -34,7 +45,9 @@ class Score:
             return True
         if not self.is_accuracy:
             return self.value < 0.7 * old.value and old.value - self.value > 0.08 * self.constant
-        is_surer = self.skill - old.skill > max(0.15, 0.4 * (1 - old.skill)) and not self.is_worse_than(old)
+        is_surer = self.skill - old.skill > max(
+            0.15, 0.4 * (1 - old.skill)
+        ) and not self.is_worse_than(old)
         return is_surer or self.value - old.value > max(0.05, 1.5 / math.sqrt(self.rows))
 
     def _has_left_the_stall_of(self, old: "Score") -> bool:

@@ -1,4 +1,7 @@
-"""The one place where `debug` tries a remedy. It gives a patch that was run, or advice that says it was not."""
+"""The one place where `debug` tries a remedy.
+
+It gives a patch that was run, or advice that says it was not.
+"""
 
 import contextlib
 from collections.abc import Iterator
@@ -17,7 +20,14 @@ from workbench.protocol.messages import StillRunning
 from workbench.protocol.patch import Patch
 from workbench.questions.code.record import Code
 from workbench.questions.code.run import checked_remedy, code
-from workbench.questions.debug.calls import CapturePatched, Proposal, Retried, Retry, WatchResult, WatchTraining
+from workbench.questions.debug.calls import (
+    CapturePatched,
+    Proposal,
+    Retried,
+    Retry,
+    WatchResult,
+    WatchTraining,
+)
 from workbench.results.finding import Finding
 from workbench.results.plurals import counted
 from workbench.runner.scratch import new_folder, remove_folder
@@ -29,9 +39,16 @@ _NOT_RUN = "This advice was not run."
 
 
 def ask(
-    context: RunContext, call: EntryPoint[float | T], activity: str, until: float, config: Config | None = None
+    context: RunContext,
+    call: EntryPoint[float | T],
+    activity: str,
+    until: float,
+    config: Config | None = None,
 ) -> T:
-    """Run a call and return its answer. Its progress moves the progress bar from where it is to `until`."""
+    """Run a call and return its answer.
+
+    Its progress moves the progress bar from where it is to `until`.
+    """
     start = context.done
 
     def attempt() -> T:
@@ -64,21 +81,33 @@ def _saying(finding: Finding, *sentences: str) -> Finding:
 
 
 class RemedyRunner:
-    def __init__(self, context: RunContext, budget: float, examining: float, watch: WatchResult | None) -> None:
+    def __init__(
+        self, context: RunContext, budget: float, examining: float, watch: WatchResult | None
+    ) -> None:
         """`examining` is the seconds that the examination of the code as written had."""
-        self._context, self._budget, self._examining, self._watch = context, budget, examining, watch
-        self.curves: dict[str, list[tuple[int, float]]] = {}  # of patched scripts, by their remedy's words
+        self._context, self._budget, self._examining, self._watch = (
+            context,
+            budget,
+            examining,
+            watch,
+        )
+        # Of patched scripts, by their remedy's words.
+        self.curves: dict[str, list[tuple[int, float]]] = {}
 
     def finding(self, proposal: Proposal) -> Finding:
         """Try the proposal's remedy, and return its finding with all that was shown."""
         if proposal.finding.kind == "diverging":
             return self._of_divergence(proposal.finding)
         if proposal.finding.fix:
-            return self._with_code(as_advice(proposal) if proposal.trial else self._with_fix_tried(proposal.finding))
+            return self._with_code(
+                as_advice(proposal) if proposal.trial else self._with_fix_tried(proposal.finding)
+            )
         if proposal.patch is None:
             return as_advice(proposal)
         if script := Workload.open(self._context.workload.folder).script:
-            return self._of_script(proposal, proposal.patch, CapturePatched(script, proposal.patch.sources))
+            return self._of_script(
+                proposal, proposal.patch, CapturePatched(script, proposal.patch.sources)
+            )
         assert proposal.trial
         return self._handed_over(proposal, proposal.patch, proposal.trial.sentence)
 
@@ -86,7 +115,9 @@ class RemedyRunner:
         """Take a snapshot of the patched script, and put it to the test that the remedy passed on a copy."""
         finding, trial = proposal.finding, proposal.trial
         self._context.report_progress("running the patched script")
-        call = Retry(self._examining, finding.kind, finding.name, trial.expectation if trial else None)
+        call = Retry(
+            self._examining, finding.kind, finding.name, trial.expectation if trial else None
+        )
         try:
             with self._snapshot_of(capture) as patched:
                 retried: Retried = patched.ask(call)
@@ -96,36 +127,48 @@ class RemedyRunner:
         if retried.problem:
             return as_advice(proposal, f"in the edited script {retried.problem}")
         if not (trial and retried.outcome):
-            return self._handed_over(proposal, patch, "With the patch, the fault is no longer found.")
+            return self._handed_over(
+                proposal, patch, "With the patch, the fault is no longer found."
+            )
         if not trial.expectation.is_met_by(retried.outcome):
             figures = trial.expectation.figures(retried.outcome)
             return as_advice(proposal, f"the edited script was not clearly better ({figures})")
         self.curves[f"with {trial.words}"] = retried.outcome.curve
-        return self._handed_over(proposal, patch, trial.expectation.sentence("the patch", retried.outcome))
+        return self._handed_over(
+            proposal, patch, trial.expectation.sentence("the patch", retried.outcome)
+        )
 
     @contextlib.contextmanager
     def _snapshot_of(self, call: CapturePatched) -> Iterator[RunContext]:
         context, folder = self._context, new_folder("snapshot-")
 
         def take() -> None:
-            with contextlib.closing(start_worker(call, folder, Config(), context.options.limits)) as client:
+            with contextlib.closing(
+                start_worker(call, folder, Config(), context.options.limits)
+            ) as client:
                 while isinstance(client.receive(), StillRunning):
                     context.stop_if_cancelled()
 
         try:
             context.with_room(take)
-            yield RunContext(context.changed(workload=replace(context.workload, folder=folder)), self._progress())
+            yield RunContext(
+                context.changed(workload=replace(context.workload, folder=folder)), self._progress()
+            )
         finally:
             remove_folder(folder)
 
     def _handed_over(self, proposal: Proposal, patch: Patch, shown: str) -> Finding:
         checked = self._last_check(patch)
         if checked.status != "ok":
-            return as_advice(proposal, checked.refusal or f"its last check did not finish. {checked.message}")
+            return as_advice(
+                proposal, checked.refusal or f"its last check did not finish. {checked.message}"
+            )
         return _saying(replace(proposal.finding, change=checked.text, is_checked=True), shown)
 
     def _last_check(self, patch: Patch) -> Code:
-        return self._nested(checked_remedy(self._context.changed(config=Config()), self._progress(), patch))
+        return self._nested(
+            checked_remedy(self._context.changed(config=Config()), self._progress(), patch)
+        )
 
     def _nested(self, written: Code) -> Code:
         self._context.stop_if_cancelled()
@@ -139,7 +182,9 @@ class RemedyRunner:
         """Add the patch that applies the finding's fix."""
         if finding.fix is None:
             return finding
-        written = self._nested(code(self._context.changed(config=finding.fix), self._progress(), None))
+        written = self._nested(
+            code(self._context.changed(config=finding.fix), self._progress(), None)
+        )
         return self._with_patch(finding, written)
 
     def _with_patch(self, finding: Finding, written: Code) -> Finding:
@@ -155,18 +200,32 @@ class RemedyRunner:
         return ask(self._context, call, "trying a remedy", (self._context.done + 1) / 2, config)
 
     def _got_past(self, trial: WatchResult, step: int) -> bool:
-        return trial.watched.steps > step or trial.watched.epochs >= (self._context.workload.epochs or 1)
+        return trial.watched.steps > step or trial.watched.epochs >= (
+            self._context.workload.epochs or 1
+        )
 
     def _with_fix_tried(self, finding: Finding) -> Finding:
-        """Train under the finding's fix, beyond the faulty step. A fix that does not work is not offered."""
+        """Train under the finding's fix, beyond the faulty step.
+
+        A fix that does not work is not offered.
+        """
         assert finding.fix
         examined, fault = self._context.options.config, finding.step or 0
-        differing = {name: value for name, value in finding.fix.to_dict().items() if value != getattr(examined, name)}
-        knobs = ", ".join(f"{name}={value!r}".replace("'", '"') for name, value in differing.items()) or "that knob"
+        differing = {
+            name: value
+            for name, value in finding.fix.to_dict().items()
+            if value != getattr(examined, name)
+        }
+        knobs = (
+            ", ".join(f"{name}={value!r}".replace("'", '"') for name, value in differing.items())
+            or "that knob"
+        )
         call = WatchTraining(max(self._budget, _TRIAL_SECONDS), max(_LEAST_TRIAL_STEPS, 2 * fault))
         try:
             trial = self._trained(call, finding.fix)
-            problem = next((found.message for found in trial.findings if found.severity == "error"), "")
+            problem = next(
+                (found.message for found in trial.findings if found.severity == "error"), ""
+            )
         except RunFailed as failed:
             raise_if_internal(failed.failure)
             problem = failed.failure.message
@@ -174,18 +233,29 @@ class RemedyRunner:
             other = "" if finding.message.startswith(problem) else problem
             return _saying(replace(finding, fix=None), f"With {knobs} it fails too.", other)
         if not self._got_past(trial, fault):
-            return _saying(replace(finding, fix=None), f"The budget was too short to try {knobs}.", _NOT_RUN)
-        return _saying(finding, f"With {knobs} it trained for {counted(trial.watched.steps, 'step')}.")
+            return _saying(
+                replace(finding, fix=None), f"The budget was too short to try {knobs}.", _NOT_RUN
+            )
+        return _saying(
+            finding, f"With {knobs} it trained for {counted(trial.watched.steps, 'step')}."
+        )
 
     def _of_divergence(self, finding: Finding) -> Finding:
-        """Try lower learning rates until one works, and then gradient clipping. The patch is of the first that did."""
+        """Try lower learning rates until one works, and then gradient clipping.
+
+        The patch is of the first that did.
+        """
         context, watch = self._context, self._watch
         assert watch
         if "learning_rate" in context.workload.unavailable:
             return _saying(finding, "Lower the learning rate, or clip the gradients.", _NOT_RUN)
         finding = self._with_lower_rate(finding, watch)
         clipped, works = self._against_divergence(watch, clip=_CLIP)
-        outcome = {True: "worked", False: "did not help", None: "was not run for long enough to tell"}[works]
+        outcome = {
+            True: "worked",
+            False: "did not help",
+            None: "was not run for long enough to tell",
+        }[works]
         finding = _saying(finding, f"Clipping with global_clipnorm={_CLIP:g} {outcome}.")
         if finding.fix:
             return self._with_code(finding)
@@ -203,15 +273,22 @@ class RemedyRunner:
                 worked = f"A learning rate of {rate:g} in the place of {own:g} worked."
                 return _saying(replace(finding, fix=config), worked)
             if works is None:
-                return _saying(finding, f"The budget was too short to try a learning rate of {rate:g}.")
+                return _saying(
+                    finding, f"The budget was too short to try a learning rate of {rate:g}."
+                )
         return _saying(finding, f"Learning rates down to {rate:g} did not help.")
 
     def _against_divergence(
         self, watch: WatchResult, config: Config | None = None, clip: float | None = None
     ) -> tuple[WatchResult, bool | None]:
-        """Train, and tell whether the loss stays down. That is None if the time ended before the step that diverged."""
+        """Train, and tell whether the loss stays down.
+
+        That is None if the time ended before the step that diverged.
+        """
         steps = max(_LEAST_TRIAL_STEPS, 2 * watch.watched.steps)
-        seconds = max(_TRIAL_SECONDS, min(2 * self._budget, 2 * watch.watched.steps * watch.step_seconds))
+        seconds = max(
+            _TRIAL_SECONDS, min(2 * self._budget, 2 * watch.watched.steps * watch.step_seconds)
+        )
         trial = self._trained(WatchTraining(seconds, steps, clip, explains=False), config)
         losses = [loss for _, loss in trial.watched.loss]
         if any(found.severity == "error" for found in trial.findings) or not losses:

@@ -10,7 +10,13 @@ from workbench.measure.client import RunFailed
 from workbench.measure.context import RunContext
 from workbench.measure.internal_errors import raise_if_internal
 from workbench.measure.options import OnProgress, RunOptions, Task, WorkloadInfo
-from workbench.questions.debug.calls import ExamineLearning, FindLeaks, Proposal, WatchResult, WatchTraining
+from workbench.questions.debug.calls import (
+    ExamineLearning,
+    FindLeaks,
+    Proposal,
+    WatchResult,
+    WatchTraining,
+)
 from workbench.questions.debug.record import Diagnosis, Learning, MemoryTrend
 from workbench.questions.debug.remedies import RemedyRunner, as_advice, ask
 from workbench.results.finding import Finding
@@ -34,13 +40,22 @@ def debug_task(
     # Faults are placed in the user's own rows and stages, which these knobs replace.
     if rewrites := [name for name in _REWRITES if getattr(options.config, name)]:
         plain = changed(options.config, **dict.fromkeys(rewrites))
-        options = replace(options, config=plain, notes=[*options.notes, f"It ran without {' and '.join(rewrites)}."])
+        options = replace(
+            options,
+            config=plain,
+            notes=[*options.notes, f"It ran without {' and '.join(rewrites)}."],
+        )
     return Task(
-        options, functools.partial(debug, budget=read_argument("budget", duration, budget), callbacks=callbacks)
+        options,
+        functools.partial(
+            debug, budget=read_argument("budget", duration, budget), callbacks=callbacks
+        ),
     )
 
 
-def debug(options: RunOptions, on_progress: OnProgress, budget: float, callbacks: bool) -> Diagnosis:
+def debug(
+    options: RunOptions, on_progress: OnProgress, budget: float, callbacks: bool
+) -> Diagnosis:
     context = RunContext(options, on_progress)
     search = _Search(context, budget)
     with context.running():
@@ -51,8 +66,12 @@ def debug(options: RunOptions, on_progress: OnProgress, budget: float, callbacks
                 raise
             search.proposals.insert(0, Proposal(failed.failure.finding))
         search.try_remedies()
-        if not callbacks and (names := ", ".join(f"`{name}`" for name in options.workload.own_callbacks)):
-            context.notes.append(f"Your callbacks did not run: {names}. To examine them too, pass callbacks=True.")
+        if not callbacks and (
+            names := ", ".join(f"`{name}`" for name in options.workload.own_callbacks)
+        ):
+            context.notes.append(
+                f"Your callbacks did not run: {names}. To examine them too, pass callbacks=True."
+            )
     return search.diagnosis()
 
 
@@ -85,7 +104,9 @@ class _Search:
 
     def _examine(self, watch: WatchResult, has_failed: bool) -> None:
         context, step_seconds = self._context, watch.step_seconds if watch.watched.steps else 0
-        call = ExamineLearning(self._examining, step_seconds, tuple(watch.watched.gradients.items()), has_failed)
+        call = ExamineLearning(
+            self._examining, step_seconds, tuple(watch.watched.gradients.items()), has_failed
+        )
         context.report_progress("examining what it learns", 0.5)
         try:
             report = context.ask(call)
@@ -118,7 +139,9 @@ class _Search:
         for proposal in self.proposals:
             self._tried.append(runner.finding(proposal))
         if learning := self._learning:
-            curves = {name: runner.curves.get(name, curve) for name, curve in learning.curves.items()}
+            curves = {
+                name: runner.curves.get(name, curve) for name, curve in learning.curves.items()
+            }
             self._learning = replace(learning, curves=curves)
 
     def diagnosis(self) -> Diagnosis:
@@ -142,7 +165,10 @@ def _may_be_a_symptom(error: Finding) -> bool:
 
 
 def first_look(options: RunOptions, on_progress: OnProgress) -> list[Finding] | None:
-    """Return the errors that show without any training, or None if it was stopped. A failure raises WorkloadError."""
+    """Return the errors that show without any training, or None if it was stopped.
+
+    A failure raises WorkloadError.
+    """
     context, proposals = RunContext(options, on_progress), list[Proposal]()
     with context.running():
         if options.workload.capabilities.offers("debug"):

@@ -20,18 +20,25 @@ _CAUSES = {
     "the graph": {"graph_error", "shape_mismatch", "dtype_mismatch", "retracing"},
     "a leak": {"memory_leak", "predict_in_loop"},
 }
-_PICTURE = "Lines of the loss, the gradient's norm, the memory and the score, and the size of the gradient by layer."
+_PICTURE = (
+    "Lines of the loss, the gradient's norm, the memory and the score, and the size of the gradient"
+    " by layer."
+)
 _CHARTED = 12  # layers
 _METHOD = (
-    "A copy of the model trained until its first fault; a step with a value that is not finite was then replayed from "
-    "the weights before it. Without such a fault, its graph and its data were examined, and each suspicion was tested "
-    "by training copies with and without the remedy. Then the memory of real training was watched for steady growth. "
-    "A patch is shown only if it passed the last check."
+    "A copy of the model trained until its first fault; a step with a value that is not finite was"
+    " then replayed from the weights before it. Without such a fault, its graph and its data were"
+    " examined, and each suspicion was tested by training copies with and without the remedy. Then"
+    " the memory of real training was watched for steady growth. A patch is shown only if it passed"
+    " the last check."
 )
 
 
 def frame(record: Diagnosis) -> pd.DataFrame:
-    where = {name: [getattr(finding, name) for finding in record.findings] for name in ("step", "row", "column")}
+    where = {
+        name: [getattr(finding, name) for finding in record.findings]
+        for name in ("step", "row", "column")
+    }
     return finding_frame(record.findings).assign(**where)
 
 
@@ -39,10 +46,14 @@ def section(record: Diagnosis) -> Section:
     notes = []
     if (watched := record.watched) and watched.steps:
         epochs = wording.counted(watched.epochs, "whole epoch")
-        cut_short = not watched.epochs and not any(finding.severity == "error" for finding in record.findings)
+        cut_short = not watched.epochs and not any(
+            finding.severity == "error" for finding in record.findings
+        )
         more = " Raise the budget to see the rest of the data." if cut_short else ""
         steps = wording.counted(watched.steps, "step")
-        notes.append(f"It watched {steps} ({wording.counted(watched.examples, 'example')}, {epochs}).{more}")
+        notes.append(
+            f"It watched {steps} ({wording.counted(watched.examples, 'example')}, {epochs}).{more}"
+        )
     if trend := record.memory:
         leak = f"{trend.smallest / 1024:,.1f} KiB a step"
         if trend.grows:
@@ -50,22 +61,37 @@ def section(record: Diagnosis) -> Section:
         else:
             notes.append(f"Over {trend.samples[-1][0]:,} steps, a leak of {leak} would have shown.")
     if learning := record.learning:
-        notes += [f"Examined: {', '.join(learning.examined)}."] if learning.examined and not record.findings else []
+        notes += (
+            [f"Examined: {', '.join(learning.examined)}."]
+            if learning.examined and not record.findings
+            else []
+        )
         for why in dict.fromkeys(learning.not_examined.values()):
-            parts = ", ".join(part for part, reason in learning.not_examined.items() if reason == why)
+            parts = ", ".join(
+                part for part, reason in learning.not_examined.items() if reason == why
+            )
             notes.append(f"Not examined: {parts}, since {why}.")
     found = [f"{findings.TITLES[finding.kind]} at `{finding.name}`" for finding in record.findings]
     sentence = record.message or (f"Found {', '.join(found)}." if found else _clean(record))
     drawable = watched and len(watched.loss) > 1
     picture = _PICTURE if drawable else ""
-    return Section("Debug", sentence, picture, findings.as_shown(record.findings), notes=notes, method=_METHOD)
+    return Section(
+        "Debug", sentence, picture, findings.as_shown(record.findings), notes=notes, method=_METHOD
+    )
 
 
 def _clean(record: Diagnosis) -> str:
     sentence, learning = "Found no NaN, no error and no leak.", record.learning
     if record.is_incomplete:
-        sentence = f"Incomplete: it found no fault, but did not get to examine {'; '.join(record.unfinished)}."
-    if not (learning and learning.constant is not None and (curve := next(iter(learning.curves.values())))):
+        sentence = (
+            "Incomplete: it found no fault, but did not get to examine"
+            f" {'; '.join(record.unfinished)}."
+        )
+    if not (
+        learning
+        and learning.constant is not None
+        and (curve := next(iter(learning.curves.values())))
+    ):
         return sentence
     step, value = curve[-1]
     score = f"its {learning.metric} is {value:.2g}, against {learning.constant:.2g} for a constant"
@@ -81,7 +107,9 @@ def figure(record: Diagnosis) -> Figure:
         _gradients(axes["e"], watched.gradients if watched else {})
     fault = next((finding.step for finding in record.findings if finding.step is not None), None)
     _line(axes["a"], "Loss", watched.loss if watched else [], canvas.BLUE, fault)
-    _line(axes["b"], "Gradient norm", watched.gradient_norm if watched else [], canvas.ORANGE, fault)
+    _line(
+        axes["b"], "Gradient norm", watched.gradient_norm if watched else [], canvas.ORANGE, fault
+    )
     megabytes = [(step, size / 1e6) for step, size in trend.samples] if trend else []
     _line(axes["c"], "Memory in use (MB)", megabytes, canvas.GREEN)
     return drawn
@@ -91,7 +119,9 @@ def _scores(axes: Axes, learning: Learning | None) -> None:
     if not (learning and learning.curves):
         canvas.empty_plot(axes, "Score on held-out data", "Not measured.")
         return
-    for (name, points), colour in zip(learning.curves.items(), (canvas.GREY, canvas.BLUE), strict=False):
+    for (name, points), colour in zip(
+        learning.curves.items(), (canvas.GREY, canvas.BLUE), strict=False
+    ):
         axes.plot(
             [step for step, _ in points],
             [value for _, value in points],
@@ -99,9 +129,18 @@ def _scores(axes: Axes, learning: Learning | None) -> None:
             color=colour,
             label=canvas.printable(name),
         )
-    axes.axhline(learning.constant or 0, color=canvas.INK, linestyle=":", linewidth=1, label="a constant")
+    axes.axhline(
+        learning.constant or 0, color=canvas.INK, linestyle=":", linewidth=1, label="a constant"
+    )
     canvas.style(axes, f"{learning.metric.capitalize()} on held-out data", "step")
-    axes.set_ylim(0, 1.05 if learning.metric == "accuracy" else min(axes.get_ylim()[1], 5 * (learning.constant or 1)))
+    axes.set_ylim(
+        0,
+        (
+            1.05
+            if learning.metric == "accuracy"
+            else min(axes.get_ylim()[1], 5 * (learning.constant or 1))
+        ),
+    )
     canvas.legend(axes)
 
 
@@ -112,7 +151,9 @@ def _gradients(axes: Axes, sizes: dict[str, float]) -> None:
         return
     every = list(sizes)
     names = (
-        [every[round(at * (len(every) - 1) / (_CHARTED - 1))] for at in range(_CHARTED)] if every[_CHARTED:] else every
+        [every[round(at * (len(every) - 1) / (_CHARTED - 1))] for at in range(_CHARTED)]
+        if every[_CHARTED:]
+        else every
     )
     floor = min(size for size in sizes.values() if size) / 10
     axes.plot(
@@ -131,7 +172,9 @@ def _gradients(axes: Axes, sizes: dict[str, float]) -> None:
     canvas.label_rows(axes, range(len(names)), names)
 
 
-def _line(axes: Axes, title: str, points: list[tuple[int, float]], colour: str, fault: int | None = None) -> None:
+def _line(
+    axes: Axes, title: str, points: list[tuple[int, float]], colour: str, fault: int | None = None
+) -> None:
     if not points:
         canvas.empty_plot(axes, title, "Not measured.")
         return

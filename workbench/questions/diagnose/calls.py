@@ -15,9 +15,11 @@ class StageCost:
     python: bool
     busy: float  # CPU seconds for each second that it ran; far below 1 if it waits
     calls: float = 1  # elements that it gives for a step
-    is_random: bool = False  # in Python, and it or a stage before it gives other values in each epoch
+    # In Python, and it or a stage before it gives other values in each epoch.
+    is_random: bool = False
     python_name: str = ""  # of the Python function that a map calls
-    batched_gain: float | None = None  # a map's speed-up when moved after `batch`, if its results stay the same
+    # A map's speed-up when moved after `batch`, if its results stay the same.
+    batched_gain: float | None = None
 
 
 class Inspection(NamedTuple):

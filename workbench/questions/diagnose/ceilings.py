@@ -1,4 +1,7 @@
-"""The most that removing a part of the step could win. It is computed, so a measurement above it overrules it."""
+"""The most that removing a part of the step could win.
+
+It is computed, so a measurement above it overrules it.
+"""
 
 from collections.abc import Iterable
 

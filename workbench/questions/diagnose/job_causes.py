@@ -17,7 +17,9 @@ _FIXES: dict[str, dict[str, Any]] = {
 }
 
 
-def job_causes(job: JobTime | None, waste: list[Finding], effective: Config, fit: Located) -> list[Cause]:
+def job_causes(
+    job: JobTime | None, waste: list[Finding], effective: Config, fit: Located
+) -> list[Cause]:
     causes = []
     for finding in waste:
         fixes = [_FIXES[finding.kind]] if finding.kind in _FIXES else []
@@ -39,25 +41,52 @@ def _of_parts(job: JobTime, effective: Config, fit: Located) -> list[Cause]:
     if level := severity(min(job.validation, later * (job.epochs or 1))):
         size, larger = effective.validation_batch_size, larger_validation_batch(effective)
         message = (
-            f"Validation takes {job.validation / job.total:.0%} of {whole}{f', in batches of {size}' if size else ''}."
+            f"Validation takes {job.validation / job.total:.0%} of"
+            f" {whole}{f', in batches of {size}' if size else ''}."
         )
         change = "" if larger else "validation_freq=5  # in fit: validate after every fifth epoch"
         where = location_of(fit)
         finding = Finding(
-            kind="validation_bound", severity=level, name="validation", message=message, change=change, **where
+            kind="validation_bound",
+            severity=level,
+            name="validation",
+            message=message,
+            change=change,
+            **where,
         )
-        causes.append(Cause(finding, [{"validation_batch_size": larger}] if larger else [], of_job=True))
+        causes.append(
+            Cause(finding, [{"validation_batch_size": larger}] if larger else [], of_job=True)
+        )
     for callback in job.by_callback:
         if level := severity(callback.seconds):
             is_ours = " " in callback.name
             named = callback.name.capitalize() if is_ours else f"The callback `{callback.name}`"
             when = "for each batch" if callback.in_batches else "at the end of each epoch"
             at = f" ({callback.place})" if callback.place else ""
-            message = f"{named}{at} takes {callback.seconds / job.total:.0%} of {whole}, with what it does {when}."
-            rarely = "in on_epoch_end, or only if batch % 100 == 0" if callback.in_batches else "only if epoch % 5 == 0"
-            change = "verbose=2  # in fit: one line for each epoch" if is_ours else f"# Do it less often: {rarely}."
+            message = (
+                f"{named}{at} takes {callback.seconds / job.total:.0%} of {whole}, with what it"
+                f" does {when}."
+            )
+            rarely = (
+                "in on_epoch_end, or only if batch % 100 == 0"
+                if callback.in_batches
+                else "only if epoch % 5 == 0"
+            )
+            change = (
+                "verbose=2  # in fit: one line for each epoch"
+                if is_ours
+                else f"# Do it less often: {rarely}."
+            )
             where = {"name": callback.name, **location_of(callback)}
             causes.append(
-                Cause(Finding(kind="callback_bound", severity=level, message=message, change=change, **where))
+                Cause(
+                    Finding(
+                        kind="callback_bound",
+                        severity=level,
+                        message=message,
+                        change=change,
+                        **where,
+                    )
+                )
             )
     return causes

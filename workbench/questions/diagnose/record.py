@@ -11,14 +11,18 @@ from workbench.results.trial import Trial
 
 @dataclass(frozen=True, kw_only=True)
 class Watched:
-    """How far `debug` trained. `loss` and `gradient_norm` hold pairs of a step and its value, where that is finite."""
+    """How far `debug` trained.
+
+    `loss` and `gradient_norm` hold pairs of a step and its value, where that is finite.
+    """
 
     steps: int
     examples: int
     epochs: int  # whole ones
     loss: list[tuple[int, float]] = field(repr=False)
     gradient_norm: list[tuple[int, float]] = field(repr=False)
-    gradients: dict[str, float] = field(default_factory=dict, repr=False)  # their norm by layer, in the first steps
+    # Their norm by layer, in the first steps.
+    gradients: dict[str, float] = field(default_factory=dict, repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,16 +54,24 @@ class Diagnosis(Answer):
 
     Attributes:
         findings: A `Finding` for each cause. After `diagnose`, the first says what limits a step.
-        split: From `diagnose`: the seconds of a `step`, split into `input`, `overhead`, `recompiling` and `compute`.
-        stages: From `diagnose`: the seconds that each stage of the input takes for a batch, when it runs alone.
-        baseline: From `diagnose`: the `Trial` of the setting that was examined, which is in `config`.
+        split: From `diagnose`: the seconds of a `step`, split into `input`, `overhead`,
+            `recompiling` and `compute`.
+        stages: From `diagnose`: the seconds that each stage of the input takes for a batch, when it
+            runs alone.
+        baseline: From `diagnose`: the `Trial` of the setting that was examined, which is in
+            `config`.
         trials: From `diagnose`: a `Trial` of every fix that was tried, against the baseline.
-        watched: From `debug`: the steps, examples and epochs that it trained, with the loss and the gradient norm.
-        memory: From `debug`: whether memory grows during training, and by how many bytes for each step.
-        learning: From `debug`: what was `examined` and `not_examined`, and the `curves` with and without a remedy.
-        unfinished: From `debug`: what it had no time to examine, or could not examine for a failure.
+        watched: From `debug`: the steps, examples and epochs that it trained, with the loss and the
+            gradient norm.
+        memory: From `debug`: whether memory grows during training, and by how many bytes for each
+            step.
+        learning: From `debug`: what was `examined` and `not_examined`, and the `curves` with and
+            without a remedy.
+        unfinished: From `debug`: what it had no time to examine, or could not examine for a
+            failure.
         is_incomplete: Whether anything is `unfinished`. No finding is then no clean bill.
-        batch: From `debug`: the batch at which it found its fault, as NumPy arrays, or None. It is never saved.
+        batch: From `debug`: the batch at which it found its fault, as NumPy arrays, or None. It is
+            never saved.
         kind: "diagnosis" or "debug", its name in a results file.
         status, message: "ok", or else how the run ended, with the cause and the remedy.
         notes, warnings: What to know before trusting the numbers.
@@ -95,5 +107,8 @@ class Diagnosis(Answer):
 
     @property
     def batch(self) -> Any:
-        """The batch at which `debug` found its fault, as NumPy arrays. It is the user's data, so it is never saved."""
+        """The batch at which `debug` found its fault, as NumPy arrays.
+
+        It is the user's data, so it is never saved.
+        """
         return vars(self).get("_batch")

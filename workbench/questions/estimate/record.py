@@ -13,12 +13,14 @@ class Estimate(Answer):
     """What `Workbench.estimate` returns: how long a whole `fit` would take, from short measurements of its parts.
 
     Attributes:
-        total: Seconds from the call of `fit` to its end. Like the other figures, None unless the status is "ok".
+        total: Seconds from the call of `fit` to its end. Like the other figures, None unless the
+            status is "ok".
         interval: The low and high ends of the total, in seconds.
         parts: A dict from "startup", "training", "validation" and "callbacks" to their seconds.
         left_out: The names of the callbacks, and of anything else, that the total lacks.
-        job: Also the `epochs`, the seconds of the `first_epoch` and of a `later_epoch`, those of each callback in
-            `by_callback`, and whether EarlyStopping makes the total an upper bound (`is_upper_bound`).
+        job: Also the `epochs`, the seconds of the `first_epoch` and of a `later_epoch`, those of
+            each callback in `by_callback`, and whether EarlyStopping makes the total an upper bound
+            (`is_upper_bound`).
         trial: The `Trial` of the training steps.
         kind: "estimate", its name in a results file.
         status, message: "ok", or else how the run ended, with the cause and the remedy.

@@ -18,8 +18,9 @@ _ROUNDS, _TURNS = 4, 6
 _PATIENCE = 8.0  # seconds after which no further round starts
 _COUNTING_SECONDS = 5.0
 _UNCOUNTED = (
-    "The length of an epoch is unknown: the data repeats for ever, or could not be counted in 5 s. Give fit a "
-    "steps_per_epoch, or end the pipeline with .apply(tf.data.experimental.assert_cardinality(batches))."
+    "The length of an epoch is unknown: the data repeats for ever, or could not be counted in 5 s."
+    " Give fit a steps_per_epoch, or end the pipeline with"
+    " .apply(tf.data.experimental.assert_cardinality(batches))."
 )
 
 
@@ -31,16 +32,28 @@ def estimate_task(
     timeout: float = TIMEOUT,
 ) -> Task[Estimate]:
     options = with_callbacks(read_options(workload, config, timeout), callbacks)
-    return Task(options, functools.partial(estimate, epochs=optional("epochs", count, epochs) or workload.job_epochs))
+    return Task(
+        options,
+        functools.partial(
+            estimate, epochs=optional("epochs", count, epochs) or workload.job_epochs
+        ),
+    )
 
 
 def estimate(options: RunOptions, on_progress: OnProgress, epochs: int | None) -> Estimate:
     context = RunContext(options, on_progress)
-    scheduler, steps = context.scheduler, context.candidate(options.config, burst=Burst(planning="thorough"))
+    scheduler, steps = (
+        context.scheduler,
+        context.candidate(options.config, burst=Burst(planning="thorough")),
+    )
     scheduler.job = TimeJob(epochs or 1, options.callbacks, _COUNTING_SECONDS)
     context.notes += [] if epochs else ["No `epochs` were given, so this is for one, as in Keras."]
     # In a cluster the chief validates by itself, so one process stands for it.
-    candidates = [context.candidate(in_one_process(options.config)), steps] if steps.is_in_processes else [steps]
+    candidates = (
+        [context.candidate(in_one_process(options.config)), steps]
+        if steps.is_in_processes
+        else [steps]
+    )
     with context.running():
         scheduler.start(candidates, alone=True)
         for done in range(_ROUNDS):

@@ -18,7 +18,9 @@ class FitPlan:
     epochs: int
     checkpoint: Path | None
     checkpoint_every: int | None  # in steps; None saves by elapsed time
-    callbacks: str  # STORED_CALLBACKS for those of a script or of functions, or empty if the kernel has lent others
+    # STORED_CALLBACKS for those of a script or of functions, or empty if the kernel has lent
+    # others.
+    callbacks: str
     stop_file: Path  # once it exists, the training ends at its next step
     hosts: Hosts | None
 
@@ -56,7 +58,10 @@ class Kept(NamedTuple):
 
 
 class KeepTraining(EntryPoint[Kept]):
-    """Put a `FitResult`'s state and changes into the snapshot. Building the model in the kernel would take the GPU."""
+    """Put a `FitResult`'s state and changes into the snapshot.
+
+    Building the model in the kernel would take the GPU.
+    """
 
     state: Any
     changes: list[Any]

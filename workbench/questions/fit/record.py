@@ -20,22 +20,30 @@ class Training(Answer):
 
     Attributes:
         kind: Always `"training"`.
-        epochs: The numbers of the finished epochs, from 0, including those before a resumed checkpoint.
-        history: The values of the loss and of each metric over the epochs. A value that was not finite is None.
+        epochs: The numbers of the finished epochs, from 0, including those before a resumed
+            checkpoint.
+        history: The values of the loss and of each metric over the epochs. A value that was not
+            finite is None.
         epoch_seconds: Seconds of each epoch since the last start or restart, without validation.
         steps_per_epoch: Steps in one epoch, or None if that is not known.
         ignored: The knobs that had no effect, each with the reason.
         emulated: Whether the replicas shared one machine's cores.
-        resumed_at: The epoch and the step, both from 0, at which it resumed from a checkpoint, or None.
+        resumed_at: The epoch and the step, both from 0, at which it resumed from a checkpoint, or
+            None.
         restarts: How often it restarted from a checkpoint after a process was lost.
         stopped_early: Whether a callback stopped it.
-        diverged: Whether it ended because the weights were no longer finite. The model then has the last finite ones.
-        checkpoints: The `count` of checkpoints written, the mean `seconds` of one, and the last one's `size` in
-            bytes. None if it wrote none.
-        staleness: Under `"parameter_server"`, the mean number of updates by other workers within a step.
-        bytes_per_step: Bytes that all workers together sent in one step, or None if they were not counted.
-        trained_weights: A digest of the weights that it left in the model. Empty in files before version 3.
-        worked_for_chief: Whether this process was a task of a real cluster other than the chief. Not saved.
+        diverged: Whether it ended because the weights were no longer finite. The model then has the
+            last finite ones.
+        checkpoints: The `count` of checkpoints written, the mean `seconds` of one, and the last
+            one's `size` in bytes. None if it wrote none.
+        staleness: Under `"parameter_server"`, the mean number of updates by other workers within a
+            step.
+        bytes_per_step: Bytes that all workers together sent in one step, or None if they were not
+            counted.
+        trained_weights: A digest of the weights that it left in the model. Empty in files before
+            version 3.
+        worked_for_chief: Whether this process was a task of a real cluster other than the chief.
+            Not saved.
         status, message: `"ok"`, or else how it ended, with the cause and the remedy.
         notes, warnings: Sentences to read before trusting the result.
         details: The worker's traceback and log after a failure. Not saved.

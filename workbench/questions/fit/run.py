@@ -38,24 +38,40 @@ def plan_fit(
     timeout: float = TIMEOUT,
     join_timeout: float | None = None,
 ) -> tuple[RunOptions, FitPlan]:
-    """Check the arguments. `Session.fit` makes the Task, since it also writes to the user's model."""
+    """Check the arguments.
+
+    `Session.fit` makes the Task, since it also writes to the user's model.
+    """
     workload.capabilities.require("fit")
     options = read_options(workload, config, timeout)
     if options.config.initializer:
-        raise BadValueError("fit does not take initializer, which would discard the weights. Set it in your model.")
+        raise BadValueError(
+            "fit does not take initializer, which would discard the weights. Set it in your model."
+        )
     if checkpoint_every is not None and checkpoint is None:
         raise BadValueError("checkpoint_every needs a folder to write to. Name one in checkpoint.")
     options = options if join_timeout is None else in_launched_cluster(options, join_timeout)
     if options.hosts and options.config.strategy not in IN_PROCESSES:
         if options.config.strategy:
             raise BadValueError(
-                f"The environment names a cluster, and every task would train {options.config.strategy} by "
-                f"itself. Choose one of {', '.join(IN_PROCESSES)}, or start one task without TF_CONFIG."
+                "The environment names a cluster, and every task would train"
+                f" {options.config.strategy} by itself. Choose one of {', '.join(IN_PROCESSES)}, or"
+                " start one task without TF_CONFIG."
             )
-        options = dataclasses.replace(options, config=changed(options.config, strategy=options.hosts.strategy))
+        options = dataclasses.replace(
+            options, config=changed(options.config, strategy=options.hosts.strategy)
+        )
     plan = FitPlan(
-        epochs=(workload.epochs or FIT_EPOCHS) if epochs is None else read_argument("epochs", count, epochs),
-        checkpoint=None if checkpoint is None else writable_folder(checkpoint, "Checkpoints", "checkpoint folder"),
+        epochs=(
+            (workload.epochs or FIT_EPOCHS)
+            if epochs is None
+            else read_argument("epochs", count, epochs)
+        ),
+        checkpoint=(
+            None
+            if checkpoint is None
+            else writable_folder(checkpoint, "Checkpoints", "checkpoint folder")
+        ),
         checkpoint_every=optional("checkpoint_every", count, checkpoint_every),
         callbacks="callbacks",
         stop_file=workload.folder / f"stop-{uuid.uuid4().hex}",
@@ -64,8 +80,13 @@ def plan_fit(
     return options, plan
 
 
-def fit(options: RunOptions, on_progress: OnProgress, plan: FitPlan) -> tuple[Training, FitResult | None]:
-    """A first interrupt, or a cancel, ends the training at its next step and keeps it. A second ends the workers."""
+def fit(
+    options: RunOptions, on_progress: OnProgress, plan: FitPlan
+) -> tuple[Training, FitResult | None]:
+    """A first interrupt, or a cancel, ends the training at its next step and keeps it.
+
+    A second ends the workers.
+    """
     stop_requested = options.limits.cancel
     limits = dataclasses.replace(options.limits, cancel=threading.Event())
     context = RunContext(dataclasses.replace(options, limits=limits), on_progress)
@@ -76,15 +97,26 @@ def fit(options: RunOptions, on_progress: OnProgress, plan: FitPlan) -> tuple[Tr
     if result := trainer.result:
         readback = result.readback
         context.warnings += [*readback.cautions, *readback.without_effect()]
-        history = {name: list(map(_finite, values)) for name, values in result.fields["history"].items()}
-        fields |= result.fields | {"ignored": readback.ignored, "emulated": readback.provenance == "emulated"}
+        history = {
+            name: list(map(_finite, values)) for name, values in result.fields["history"].items()
+        }
+        fields |= result.fields | {
+            "ignored": readback.ignored,
+            "emulated": readback.provenance == "emulated",
+        }
         fields["history"] = history
         if None in history.get("loss", ()) and not fields["diverged"]:
-            context.warnings.append("The loss was not finite in some epochs. Run debug to find the cause.")
+            context.warnings.append(
+                "The loss was not finite in some epochs. Run debug to find the cause."
+            )
         if result.interrupted:
-            context.failure = Failure("cancelled", "Stopped before its last epoch. The model keeps what it learnt.")
+            context.failure = Failure(
+                "cancelled", "Stopped before its last epoch. The model keeps what it learnt."
+            )
     elif context.status == "cancelled":
-        context.failure = Failure("cancelled", "Stopped before it finished. The model is as it was.")
+        context.failure = Failure(
+            "cancelled", "Stopped before it finished. The model is as it was."
+        )
     return Training(**context.answer(), **fields), result
 
 
@@ -97,7 +129,8 @@ class _Trainer:
         self.context, self.plan, self.on_progress = context, plan, on_progress
         self.result: FitResult | None = None
         self.restarts = self.failures_in_a_row = 0
-        self.is_training = False  # it stays True through a restart, so that a stop then keeps the checkpoint's weights
+        # It stays True through a restart, so that a stop then keeps the checkpoint's weights.
+        self.is_training = False
         self.is_follower = False
         self.activity = "training"
 
@@ -108,7 +141,11 @@ class _Trainer:
         def watch() -> None:
             while not ended.wait(0.05):
                 if stop_requested.is_set():
-                    self.plan.stop_file.touch() if self.is_training else self.context.options.limits.cancel.set()
+                    (
+                        self.plan.stop_file.touch()
+                        if self.is_training
+                        else self.context.options.limits.cancel.set()
+                    )
 
         def on_interrupt(*_: object) -> None:
             if stop_requested.is_set():
@@ -117,7 +154,9 @@ class _Trainer:
 
         with contextlib.ExitStack() as stack:
             if threading.current_thread() is threading.main_thread():
-                stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, on_interrupt))
+                stack.callback(
+                    signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, on_interrupt)
+                )
             watcher = threading.Thread(target=watch, daemon=True)
             watcher.start()
             stack.callback(self.plan.stop_file.unlink, missing_ok=True)
@@ -142,16 +181,25 @@ class _Trainer:
         self.context.report_progress("working for the chief")
         self.context.notes.append(FOR_THE_CHIEF)
         self.is_follower = True
-        self.failures_in_a_row = 0  # only the chief counts them; once it gives up, joining times out
-        return follow(self.context, Train(self.plan), self.context.options.config) if hosts.takes_part else None
+        # Only the chief counts them; once it gives up, joining times out.
+        self.failures_in_a_row = 0
+        return (
+            follow(self.context, Train(self.plan), self.context.options.config)
+            if hosts.takes_part
+            else None
+        )
 
     def _lead(self) -> Failure | None:
         self.context.report_progress("starting")
         client = self.context.start(Train(self.plan))
         try:
             while isinstance(message := client.receive(), FitProgress):
-                if message.steps:  # from here on, validation and callbacks may take as long as they like
-                    self.is_training, client.limits = True, dataclasses.replace(client.limits, timeout=None)
+                # From here on, validation and callbacks may take as long as they like.
+                if message.steps:
+                    self.is_training, client.limits = (
+                        True,
+                        dataclasses.replace(client.limits, timeout=None),
+                    )
                 self._show(message)
         except RunFailed as failed:
             return failed.failure
@@ -166,4 +214,8 @@ class _Trainer:
         if message.activity:
             self.activity, self.context.done = message.activity, message.done
         if message.activity or message.printed:
-            self.on_progress(Progress(self.activity, self.context.done, printed=message.printed, losses=message.losses))
+            self.on_progress(
+                Progress(
+                    self.activity, self.context.done, printed=message.printed, losses=message.losses
+                )
+            )

@@ -41,17 +41,20 @@ class Placement(Answer):
     """What `Workbench.placement` returns: what runs on each device, and what crosses between devices.
 
     Attributes:
-        devices: For each device, its `name`, its `operations` counted by type, its `variables` in bytes, and its
-            `layers`.
-        transfers: Each tensor that crosses in a step, largest first, with its `source`, `target` and `bytes`.
+        devices: For each device, its `name`, its `operations` counted by type, its `variables` in
+            bytes, and its `layers`.
+        transfers: Each tensor that crosses in a step, largest first, with its `source`, `target`
+            and `bytes`.
         bytes_per_step: The bytes of all transfers in a step, without those of unknown size.
         fallbacks: The operations that asked for one device, and that soft placement gave another.
-        suggestion: A Config that splits the layers over the devices by their time, and cuts where little crosses.
-            None with fewer than two devices, or too few layers whose time can be measured.
+        suggestion: A Config that splits the layers over the devices by their time, and cuts where
+            little crosses. None with fewer than two devices, or too few layers whose time can be
+            measured.
         suggested_shares: Each device's share of the layers' time under the suggestion, from 0 to 1.
         suggested_bytes: The bytes that cross in a step under the suggestion, read from its graphs.
         baseline: The `Trial` of the same setting on one device.
-        trials: A `Trial` of the examined setting, unless that is the baseline, and then one of the suggestion.
+        trials: A `Trial` of the examined setting, unless that is the baseline, and then one of the
+            suggestion.
         kind: "placement", its name in a results file.
         status, message: "ok", or else how the run ended, with the cause and the remedy.
         notes, warnings: What to know before trusting the numbers.

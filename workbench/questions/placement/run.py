@@ -17,12 +17,17 @@ from workbench.questions.placement.calls import ListLayers, ReadPartitions
 from workbench.questions.placement.record import Placement
 from workbench.questions.profile.run import profile
 
-_SLACK = 0.1  # a device may get this much of an even share in extra time, if less data then crosses the cuts
+# A device may get this much of an even share in extra time, if less data then crosses the cuts.
+_SLACK = 0.1
 _PATIENCE = 5.0  # seconds after which a close call gets no further interim test
 
 
 def placement_task(
-    workload: WorkloadInfo, config: Config | None, pins: object = None, devices: object = 2, timeout: float = TIMEOUT
+    workload: WorkloadInfo,
+    config: Config | None,
+    pins: object = None,
+    devices: object = 2,
+    timeout: float = TIMEOUT,
 ) -> Task[Placement]:
     workload.capabilities.require("placement")
     config = Config() if config is None else checked(workload, config)
@@ -34,7 +39,9 @@ def placement_task(
         kind = "GPU" if len(workload.machine.gpus) >= number else "CPU"
         names = [f"{kind}:{index}" for index in range(min(number, MOST_LOCAL_REPLICAS))]
     options = read_options(workload, config, timeout)
-    if len(names) > 1 and not any("GPU" in name for name in [*names, *(config.pins or {}).values()]):
+    if len(names) > 1 and not any(
+        "GPU" in name for name in [*names, *(config.pins or {}).values()]
+    ):
         options = on_the_cpu(options, len(names), f"a split over {len(names)} devices")
     return Task(options, functools.partial(placement, devices=names))
 
@@ -51,7 +58,9 @@ def placement(options: RunOptions, on_progress: OnProgress, devices: list[str]) 
             fields |= _suggest(context, plain, devices)
         distinct = dict.fromkeys([options.config, fields.get("suggestion")])
         configs = [config for config in distinct if config and config != plain]
-        timed = compare(context.changed(config=plain, configs=configs), context.within("timing", 1), _PATIENCE)
+        timed = compare(
+            context.changed(config=plain, configs=configs), context.within("timing", 1), _PATIENCE
+        )
         context.warnings += timed.warnings
         fields |= {"baseline": timed.baseline, "trials": timed.trials}
         context.stop_if_cancelled()
@@ -61,21 +70,30 @@ def placement(options: RunOptions, on_progress: OnProgress, devices: list[str]) 
 def _on_one_device(context: RunContext) -> Config:
     """The other knobs stay, so that the times differ by the placement alone."""
     strategy = "single" if context.workload.written.strategy == "mirrored" else None
-    return changed(in_one_process(context.options.config), pins=None, strategy=strategy, replicas=None)
+    return changed(
+        in_one_process(context.options.config), pins=None, strategy=strategy, replicas=None
+    )
 
 
 def _suggest(context: RunContext, plain: Config, devices: list[str]) -> dict[str, Any]:
     chain = context.ask(ListLayers(), plain)
     timing = changed(plain, xla=False)
-    profiled = profile(context.changed(config=timing), context.within("timing the layers", 0.5), None)
+    profiled = profile(
+        context.changed(config=timing), context.within("timing the layers", 0.5), None
+    )
     context.stop_if_cancelled()
     times = {layer.name: layer.seconds for layer in profiled.layers}
     costs = [sum(times.get(name, 0) for name in link.layers) for link in chain]
     if len(chain) < len(devices) or not sum(costs):
-        context.notes.append(f"There is no suggestion: it takes {len(devices)} layers whose time can be measured.")
+        context.notes.append(
+            f"There is no suggestion: it takes {len(devices)} layers whose time can be measured."
+        )
         return {}
     ends = balanced_cuts(costs, [link.crossing for link in chain], len(devices))
-    spans = {device: slice(*span) for device, span in zip(devices, itertools.pairwise([0, *ends]), strict=True)}
+    spans = {
+        device: slice(*span)
+        for device, span in zip(devices, itertools.pairwise([0, *ends]), strict=True)
+    }
     pins = {link.name: device for device in devices[1:] for link in chain[spans[device]]}
     suggestion = changed(plain, pins=pins, xla=None, device=devices[0] if plain.device else None)
     transfers = context.ask(ReadPartitions(), suggestion).transfers
@@ -104,8 +122,12 @@ def balanced_cuts(costs: list[float], crossing: list[int], parts: int) -> list[i
             best = reached
         return best.get(count)
 
-    limits = sorted({sums[end] - sums[start] for start, end in itertools.combinations(range(count + 1), 2)})
-    tightest = limits[bisect.bisect_left(limits, True, key=lambda limit: cheapest(limit) is not None)]
+    limits = sorted(
+        {sums[end] - sums[start] for start, end in itertools.combinations(range(count + 1), 2)}
+    )
+    tightest = limits[
+        bisect.bisect_left(limits, True, key=lambda limit: cheapest(limit) is not None)
+    ]
     found = cheapest(tightest + _SLACK * sums[-1] / parts)
     assert found
     return found[1]

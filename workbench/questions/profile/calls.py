@@ -23,7 +23,10 @@ class ProfileFields(TypedDict, total=False):
 
 
 class ProfileSteps(EntryPoint[ProfileFields | None]):
-    """Profile a few steps. It sends fields as it learns them, so that a later failure loses none, and then None."""
+    """Profile a few steps.
+
+    It sends fields as it learns them, so that a later failure loses none, and then None.
+    """
 
     logdir: Path | None  # without one, the trace is not kept and there is no timeline
 

@@ -1,4 +1,7 @@
-"""`Profile`: where the profiler saw a step's time go. Times are seconds per step; None where it saw nothing."""
+"""`Profile`: where the profiler saw a step's time go.
+
+Times are seconds per step; None where it saw nothing.
+"""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -13,21 +16,23 @@ Lane = Literal["step", "input", "forward", "backward", "optimizer", "other"]
 class Profile(Answer):
     """What `Workbench.profile` returns: the profiler's time for each layer and each stage of the input.
 
-    Times are seconds for one step, and None where the profiler saw nothing. Times of operations are summed over
-    threads, so together they can exceed the step.
+    Times are seconds for one step, and None where the profiler saw nothing. Times of operations are
+    summed over threads, so together they can exceed the step.
 
     Attributes:
         layers: Each layer's `forward` and `backward` seconds, in the model's order.
         stages: The `seconds` of each stage of the input, from the source on.
         loss: The seconds of the loss and the metrics.
         optimizer: The seconds of the optimizer.
-        unassigned: The seconds of operations that belong to none of these. Under XLA that can be much of the step.
-        model_seconds: The seconds of the layers, the loss, the optimizer and the unassigned operations together.
+        unassigned: The seconds of operations that belong to none of these. Under XLA that can be
+            much of the step.
+        model_seconds: The seconds of the layers, the loss, the optimizer and the unassigned
+            operations together.
         steps: The number of steps that were traced.
         step_seconds: The seconds that a step takes without the profiler.
         overhead: How much longer the profiler made a step: 0.2 is 20%.
-        timeline: Spans of a few steps, as start and length in seconds, under "step", "input", "forward",
-            "backward", "optimizer" and "other".
+        timeline: Spans of a few steps, as start and length in seconds, under "step", "input",
+            "forward", "backward", "optimizer" and "other".
         logdir: The folder that holds the trace for TensorBoard, or None if there is no trace.
         kind: "profile", its name in a results file.
         status, message: "ok", or else how the run ended, with the cause and the remedy.

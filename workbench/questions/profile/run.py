@@ -19,10 +19,15 @@ LOGDIR = "logs/"
 
 
 def profile_task(
-    workload: WorkloadInfo, config: Config | None, logdir: str | os.PathLike[str] = LOGDIR, timeout: float = TIMEOUT
+    workload: WorkloadInfo,
+    config: Config | None,
+    logdir: str | os.PathLike[str] = LOGDIR,
+    timeout: float = TIMEOUT,
 ) -> Task[Profile]:
     options = without_cluster(read_options(workload, config, timeout))
-    return Task(options, functools.partial(profile, logdir=writable_folder(logdir, "The trace", "logdir")))
+    return Task(
+        options, functools.partial(profile, logdir=writable_folder(logdir, "The trace", "logdir"))
+    )
 
 
 def profile(options: RunOptions, on_progress: OnProgress, logdir: Path | None) -> Profile:
@@ -31,7 +36,8 @@ def profile(options: RunOptions, on_progress: OnProgress, logdir: Path | None) -
 
     def attempt() -> None:
         context.report_progress("profiling", 0.1)
-        with tempfile.TemporaryDirectory(dir=options.workload.folder) as written:  # a worker cannot reach `logdir`
+        # A worker cannot reach `logdir`.
+        with tempfile.TemporaryDirectory(dir=options.workload.folder) as written:
             client = context.start(ProfileSteps(Path(written) if logdir else None))
             try:
                 while (received := client.receive()) is not None:

@@ -34,7 +34,9 @@ def frame_if_remote(address: str) -> Any:
 
     local = urllib.parse.urlsplit(address)
     if "google.colab" in sys.modules:
-        return Javascript(_IN_COLAB.format(port=local.port, path=local.path.lstrip("/"), height=_HEIGHT))
+        return Javascript(
+            _IN_COLAB.format(port=local.port, path=local.path.lstrip("/"), height=_HEIGHT)
+        )
     proxy = os.environ.get("TENSORBOARD_PROXY_URL")
     if not proxy and (hub := os.environ.get("JUPYTERHUB_SERVICE_PREFIX")):
         proxy = f"{hub}proxy/%PORT%/"  # where jupyter-server-proxy serves a local port
@@ -66,7 +68,9 @@ class TensorBoardServers:
             if logdir in self._running and not self._running[logdir][0].worker.is_alive():
                 self._running.pop(logdir)[0].close()
             if logdir not in self._running:
-                client = start_worker(ServeTensorBoard(logdir), options.workload.folder, Config(), options.limits)
+                client = start_worker(
+                    ServeTensorBoard(logdir), options.workload.folder, Config(), options.limits
+                )
                 try:
                     self._running[logdir] = client, client.receive()
                 except RunFailed as failed:

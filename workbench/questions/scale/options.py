@@ -32,12 +32,17 @@ class ScaleOptions:
         sizes = sorted({read_argument("replicas", count, size) for size in several(replicas)})
         if not sizes or sizes[-1] > MOST_LOCAL_REPLICAS:
             raise BadValueError(
-                f"replicas must list counts up to {MOST_LOCAL_REPLICAS}, as in [1, 2, 4], since each is a process, "
-                f"but got {replicas!r}. The result's `predict` goes further."
+                f"replicas must list counts up to {MOST_LOCAL_REPLICAS}, as in [1, 2, 4], since"
+                f" each is a process, but got {replicas!r}. The result's `predict` goes further."
             )
         return cls(
             sizes,
-            list(dict.fromkeys(read_argument("schemes", read_scheme, name) for name in several(schemes or NAMES))),
+            list(
+                dict.fromkeys(
+                    read_argument("schemes", read_scheme, name)
+                    for name in several(schemes or NAMES)
+                )
+            ),
             optional("link_mbps", number, link_mbps),
             read_argument("multicast", flag, multicast),
             read_argument("straggler", duration, straggler) if straggler else 0.0,

@@ -14,7 +14,10 @@ from workbench.results.trial import Status
 
 @dataclass(frozen=True, kw_only=True)
 class ScalePoint(MayFail):
-    """One scheme on one number of replicas. Seconds and bytes are for a step, in which each replica takes a batch."""
+    """One scheme on one number of replicas.
+
+    Seconds and bytes are for a step, in which each replica takes a batch.
+    """
 
     scheme: Name
     replicas: int
@@ -38,12 +41,19 @@ class ScalePoint(MayFail):
     @property
     def communication(self) -> float | None:
         """The rest of the step: sending, coding, and waiting for others."""
-        return None if self.step is None or self.compute is None else max(0.0, self.step - self.compute)
+        return (
+            None
+            if self.step is None or self.compute is None
+            else max(0.0, self.step - self.compute)
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Costs:
-    """What one replica measured alone, and what a packet costs between two processes. Predictions use only these."""
+    """What one replica measured alone, and what a packet costs between two processes.
+
+    Predictions use only these.
+    """
 
     batch_size: int
     gradient_seconds: float
@@ -53,24 +63,41 @@ class Costs:
     loopback_speed: float | None = None  # bytes a second
 
     def step(
-        self, scheme: Scheme, mbps: float | None, medium: Medium, crowding: float = 1, straggler: float = 0
+        self,
+        scheme: Scheme,
+        mbps: float | None,
+        medium: Medium,
+        crowding: float = 1,
+        straggler: float = 0,
     ) -> float:
-        """The predicted seconds of a step. `crowding` is the factor by which shared cores slow the compute."""
+        """The predicted seconds of a step.
+
+        `crowding` is the factor by which shared cores slow the compute.
+        """
         workers, compute = scheme.workers, scheme.redundancy * self.gradient_seconds
         sending = scheme.load(medium) * self.gradient_bytes / (mbps * 1e6 / 8) if mbps else 0.0
         if scheme.name not in schemes.WITH_SERVER:
             return (compute + self.update_seconds) * crowding + sending + straggler
-        if scheme.name == "async_server":  # workers, link and server overlap, so the slowest sets the pace
+        # Workers, link and server overlap, so the slowest sets the pace.
+        if scheme.name == "async_server":
             cycle = compute * crowding + self.update_seconds + sending / workers
             rate = (workers - 1) / cycle + 1 / (cycle + straggler)
             return max(workers / rate, sending, workers * self.update_seconds)
-        return compute * crowding + self.update_seconds + sending + (straggler if scheme.redundancy == 1 else 0)
+        return (
+            compute * crowding
+            + self.update_seconds
+            + sending
+            + (straggler if scheme.redundancy == 1 else 0)
+        )
 
     def on_loopback(self, scheme: Scheme) -> float:
         """The seconds that this machine's cores spend on moving a step's packets over loopback."""
         if scheme.workers == 1 or not self.loopback_speed:
             return 0.0
-        return scheme.packets * self.latency + scheme.load("unicast") * self.gradient_bytes / self.loopback_speed
+        return (
+            scheme.packets * self.latency
+            + scheme.load("unicast") * self.gradient_bytes / self.loopback_speed
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,12 +109,14 @@ class Scaling(Answer):
         link_mbps: The emulated link's speed in Mbit/s, or None for plain loopback.
         multicast: Whether one packet on the emulated link can reach several workers.
         straggler: Seconds by which one replica was late in each step.
-        redundancy: The number of shards for each worker that was asked for, or None for each scheme's default.
+        redundancy: The number of shards for each worker that was asked for, or None for each
+            scheme's default.
         threads: The threads of each replica.
-        points: One `ScalePoint` for each `scheme` and number of `replicas`, with its `throughput` in examples/s, its
-            `speedup` over one replica, its `step` in seconds and its `bytes_per_step`.
-        costs: One replica's times in seconds and the gradient's size in bytes, which `predict` uses. None if nothing
-            was measured.
+        points: One `ScalePoint` for each `scheme` and number of `replicas`, with its `throughput`
+            in examples/s, its `speedup` over one replica, its `step` in seconds and its
+            `bytes_per_step`.
+        costs: One replica's times in seconds and the gradient's size in bytes, which `predict`
+            uses. None if nothing was measured.
         status, message: `"ok"`, or else how it ended, with the cause and the remedy.
         notes, warnings: Sentences to read before trusting the numbers.
         details: The worker's traceback and log after a failure. Not saved.
@@ -110,18 +139,24 @@ class Scaling(Answer):
     costs: Costs | None = None
 
     def predict(
-        self, scheme: str, replicas: int, link_mbps: float, medium: str = "switched", redundancy: int | None = None
+        self,
+        scheme: str,
+        replicas: int,
+        link_mbps: float,
+        medium: str = "switched",
+        redundancy: int | None = None,
     ) -> float:
         """Predict the throughput of a cluster in which each replica has a machine as fast as one replica was here.
 
         Args:
-            scheme: `"all_reduce"`, `"sync_server"`, `"async_server"`, `"presummed"`, `"coded"` or `"tolerant"`.
+            scheme: `"all_reduce"`, `"sync_server"`, `"async_server"`, `"presummed"`, `"coded"` or
+                `"tolerant"`.
             replicas: The number of workers.
             link_mbps: The link's speed in Mbit/s.
-            medium: `"switched"` gives each worker a link of its own. On `"multicast"` or `"unicast"`, all share one
-                link. Defaults to `"switched"`.
-            redundancy: The shards that each worker computes under `"presummed"`, `"coded"` and `"tolerant"`.
-                Defaults to None, the least that is of use.
+            medium: `"switched"` gives each worker a link of its own. On `"multicast"` or
+                `"unicast"`, all share one link. Defaults to `"switched"`.
+            redundancy: The shards that each worker computes under `"presummed"`, `"coded"` and
+                `"tolerant"`. Defaults to None, the least that is of use.
 
         Returns:
             Examples/s of all replicas together. The network's latency is left out.

@@ -50,7 +50,9 @@ class _SchemeRun:
     turns: list[TurnResult] = field(default_factory=list)
 
     def warm_up(self) -> None:
-        self.cluster.take_turn(dataclasses.replace(self.request, rounds=2, link_mbps=None, straggler=0))
+        self.cluster.take_turn(
+            dataclasses.replace(self.request, rounds=2, link_mbps=None, straggler=0)
+        )
         step = self.cluster.take_turn(dataclasses.replace(self.request, rounds=2)).turn.seconds / 2
         # A turn must be long enough for the straggler's delay to show.
         seconds = max(_TURN_SECONDS, 3 * self.request.straggler)
@@ -67,10 +69,16 @@ def scale_task(
 ) -> Task[Scaling]:
     workload.capabilities.require("scale")
     if config is not None:
-        settings = dataclasses.replace(settings, redundancy=settings.redundancy or config.redundancy)
-        config = changed(config, **dict.fromkeys(("strategy", "replicas", "redundancy", "steps_per_execution", "pins")))
+        settings = dataclasses.replace(
+            settings, redundancy=settings.redundancy or config.redundancy
+        )
+        config = changed(
+            config,
+            **dict.fromkeys(("strategy", "replicas", "redundancy", "steps_per_execution", "pins")),
+        )
     options = read_options(workload, config, timeout)
-    largest = max(settings.replicas)  # each cluster has a server beside its replicas, and the baseline stays alive
+    # Each cluster has a server beside its replicas, and the baseline stays alive.
+    largest = max(settings.replicas)
     options = on_the_cpu(options, largest + 1, f"{largest} replicas and their server")
     return Task(options, functools.partial(scale, settings=settings))
 
@@ -80,20 +88,31 @@ def scale(options: RunOptions, on_progress: OnProgress, settings: ScaleOptions) 
     scaler = _Scaler(context, settings)
     with context.running():
         scaler.run()
-    link = {name: getattr(settings, name) for name in ("link_mbps", "multicast", "straggler", "redundancy")}
-    return Scaling(**context.answer(), **link, threads=scaler.threads, points=scaler.points(), costs=scaler.costs())
+    link = {
+        name: getattr(settings, name)
+        for name in ("link_mbps", "multicast", "straggler", "redundancy")
+    }
+    return Scaling(
+        **context.answer(),
+        **link,
+        threads=scaler.threads,
+        points=scaler.points(),
+        costs=scaler.costs(),
+    )
 
 
 class _Scaler:
     def __init__(self, context: RunContext, settings: ScaleOptions) -> None:
         self.context, self.settings, self.cores = context, settings, context.workload.machine.cores
         config = context.options.config
-        # Each replica gets the same share of the machine at every size, as it would get a machine of its own.
+        # Each replica gets the same share of the machine at every size, as it would get a machine
+        # of its own.
         self.threads = config.threads or max(1, self.cores // max(settings.replicas))
         unset = dict.fromkeys(("replicas", "redundancy", "coding"))
         self.config = changed(config, threads=self.threads, strategy="multi_worker", **unset)
         self.baseline: _SchemeRun | None = None
-        self.runs: list[tuple[_SchemeRun, list[TurnResult]]] = []  # each with the baseline's turns to pair it with
+        # Each with the baseline's turns to pair it with.
+        self.runs: list[tuple[_SchemeRun, list[TurnResult]]] = []
         self.failed: list[ScalePoint] = []
 
     def run(self) -> None:
@@ -108,14 +127,18 @@ class _Scaler:
                 self._measure(size, 0.9 / len(sizes))
             except RunFailed as failed:
                 done = {run.request.scheme for run, _ in self.runs if len(run.turns) > 2}
-                self.failed += [_point(s, **failed.failure.fields()) for s in self._schemes(size) if s not in done]
+                self.failed += [
+                    _point(s, **failed.failure.fields())
+                    for s in self._schemes(size)
+                    if s not in done
+                ]
         for _ in range(_TURNS - len(self.baseline.turns)):
             self.baseline.turns.append(self.baseline.cluster.take_turn(self.baseline.request))
         gpus = 0 if self.config.device == "CPU:0" else len(context.workload.machine.gpus)
         if crowded := [size for size in sizes if size * self.threads > self.cores and size > gpus]:
             context.notes.append(
-                f"From {crowded[0]} replicas on, they share this machine's {self.cores} cores, and so compute more "
-                "slowly than replicas with a machine each."
+                f"From {crowded[0]} replicas on, they share this machine's {self.cores} cores, and"
+                " so compute more slowly than replicas with a machine each."
             )
 
     def _cluster(self, size: int) -> ScaleCluster:
@@ -135,7 +158,9 @@ class _Scaler:
         assert self.baseline
         context, settings, cluster = self.context, self.settings, self._cluster(size)
         link = (settings.link_mbps, settings.multicast, settings.straggler)
-        runs = [_SchemeRun(cluster, TurnRequest(scheme, 1, *link)) for scheme in self._schemes(size)]
+        runs = [
+            _SchemeRun(cluster, TurnRequest(scheme, 1, *link)) for scheme in self._schemes(size)
+        ]
         paired: list[TurnResult] = []
         for run in runs:
             context.stop_if_cancelled()
@@ -154,18 +179,33 @@ class _Scaler:
             return None
         update = self.baseline.mean("update") or 0
         step = fmean(result.turn.seconds / result.rounds for result in self.baseline.turns)
-        return dataclasses.replace(self.baseline.cluster.costs, gradient_seconds=step - update, update_seconds=update)
+        return dataclasses.replace(
+            self.baseline.cluster.costs, gradient_seconds=step - update, update_seconds=update
+        )
 
     def points(self) -> list[ScalePoint]:
         if not (self.baseline and (costs := self.costs())):
             return []
         rate = statistics.throughput([result.turn for result in self.baseline.turns]).value
         step = costs.gradient_seconds + costs.update_seconds
-        points = [_point(_ONE_REPLICA, throughput=rate, speedup=1.0, step=step, compute=step, bytes_per_step=0.0)]
-        points += [self._measured(run, paired, rate, costs) for run, paired in self.runs if len(paired) > 2]
+        points = [
+            _point(
+                _ONE_REPLICA,
+                throughput=rate,
+                speedup=1.0,
+                step=step,
+                compute=step,
+                bytes_per_step=0.0,
+            )
+        ]
+        points += [
+            self._measured(run, paired, rate, costs) for run, paired in self.runs if len(paired) > 2
+        ]
         return sorted([*points, *self.failed], key=lambda point: point.replicas)
 
-    def _measured(self, run: _SchemeRun, paired: list[TurnResult], rate: float, costs: Costs) -> ScalePoint:
+    def _measured(
+        self, run: _SchemeRun, paired: list[TurnResult], rate: float, costs: Costs
+    ) -> ScalePoint:
         settings, scheme = self.settings, run.request.scheme
         pairs = [(old.turn, new.turn) for old, new in zip(paired, run.turns, strict=False)]
         speedup = statistics.speedup([pairs], 0.05)
@@ -173,7 +213,9 @@ class _Scaler:
         crowding = max(1.0, scheme.workers * self.threads / self.cores)
         medium: Medium = "multicast" if settings.multicast else "unicast"
         predicted = costs.step(scheme, settings.link_mbps, medium, crowding, settings.straggler)
-        counted_bytes = "multicast_bytes" if settings.link_mbps and settings.multicast else "unicast_bytes"
+        counted_bytes = (
+            "multicast_bytes" if settings.link_mbps and settings.multicast else "unicast_bytes"
+        )
         return _point(
             scheme,
             throughput=rate * speedup.value,
@@ -189,4 +231,6 @@ class _Scaler:
 
 
 def _point(scheme: Scheme, **fields: Any) -> ScalePoint:
-    return ScalePoint(scheme=scheme.name, replicas=scheme.workers, redundancy=scheme.redundancy, **fields)
+    return ScalePoint(
+        scheme=scheme.name, replicas=scheme.workers, redundancy=scheme.redundancy, **fields
+    )

@@ -18,7 +18,9 @@ class Patches:
         self._context, self._cancel = context, cancel
         self._originals: OriginalRuns = []
 
-    def best_part(self, winner: Config, by_worth: Sequence[str], trial: Trial | None) -> tuple[Config, dict[str, str]]:
+    def best_part(
+        self, winner: Config, by_worth: Sequence[str], trial: Trial | None
+    ) -> tuple[Config, dict[str, str]]:
         """Return what passes of the winner, and for each knob that had to go, what was wrong."""
         if not (problem := self._problem(winner, trial)):
             return winner, {}
@@ -35,7 +37,9 @@ class Patches:
         if config in self.passed:
             return ""
         options = self._context.changed(config=config).with_limits(cancel=self._cancel)
-        written = code(options, self._context.within("running the patch", 1), trial, self._originals)
+        written = code(
+            options, self._context.within("running the patch", 1), trial, self._originals
+        )
         if written.status == "cancelled":
             raise Cancelled
         raise_if_internal(written)

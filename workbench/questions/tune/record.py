@@ -15,20 +15,23 @@ class Tuning(Answer):
     """What `Workbench.tune` returns: the fastest setting that was found, and what each of its knobs is worth.
 
     Attributes:
-        best: The winner's `Trial`; its `config` is the setting to use. It is the baseline if nothing was faster,
-            and None if the baseline was not measured or is above `max_memory`.
+        best: The winner's `Trial`; its `config` is the setting to use. It is the baseline if
+            nothing was faster, and None if the baseline was not measured or is above `max_memory`.
         baseline: The `Trial` of the code as written, or None if it was not measured.
         trials: The latest `Trial` of each setting that was tried. Those of the search are rough.
         front: The trials that no other beats in both speed and memory, from the smallest peak on.
-        contributions: For each knob of the winner, the speed of the job with it over that without it.
+        contributions: For each knob of the winner, the speed of the job with it over that without
+            it.
         contribution_intervals: The 95% interval of each contribution that has one.
-        break_even_step: The step from which the winner has made up for its longer start, or None without a winner.
+        break_even_step: The step from which the winner has made up for its longer start, or None
+            without a winner.
         code: The lines that apply the winner, or "" without one. They have passed the last check.
         is_confirmed: Whether the winner was measured again in fresh workers. It is never saved.
         checks: A `Check` for each faster setting that changes learning and was checked.
         split: The seconds of a step's parts, which decided the order of the search.
         untried: The knobs with values that the budget left no time for.
-        left_to_try: The knobs that change learning and were not allowed, of `batch_size` and `precision`.
+        left_to_try: The knobs that change learning and were not allowed, of `batch_size` and
+            `precision`.
         budget: The time that the search was given, in seconds.
         max_memory: The memory limit in bytes, or None.
         kind: "tuning", its name in a results file.
@@ -62,7 +65,11 @@ class Tuning(Answer):
     @property
     def front(self) -> list[Trial]:
         """The trials that no other beats in both speed and memory, from the smallest on."""
-        measured = [trial for trial in (self.baseline, *self.trials) if trial and trial.speedup and trial.peak]
+        measured = [
+            trial
+            for trial in (self.baseline, *self.trials)
+            if trial and trial.speedup and trial.peak
+        ]
         front: list[Trial] = []
         for trial in sorted(measured, key=lambda trial: (trial.peak, -(trial.speedup or 0))):
             if not front or (trial.speedup or 0) > (front[-1].speedup or 0):

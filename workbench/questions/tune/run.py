@@ -44,13 +44,19 @@ _LEAST_FINAL_TURNS, _FINAL_TURNS, _MOST_FINAL_TURNS = 4, 10, 32
 _VALIDATING_SECONDS = 1.0
 _JOB_EVERY = 8  # turns
 _WRITING_SECONDS, _DRY_RUN_SECONDS = 1.5, 3.0
-_LATE, _LATEST = 2.0, 30.0  # seconds beyond the budget: that need no word, and that the fresh turns may take
+# Seconds beyond the budget: that need no word, and that the fresh turns may take.
+_LATE, _LATEST = 2.0, 30.0
 # The most that the search leaves for the last check: in seconds, and as a share of the budget.
 _LONGEST_CHECK, _CHECK_SHARE = 25.0, 0.4
 
 
 def tune_task(
-    workload: WorkloadInfo, budget: object, max_memory: Size, knobs: object, known: Known, callbacks: bool = False
+    workload: WorkloadInfo,
+    budget: object,
+    max_memory: Size,
+    knobs: object,
+    known: Known,
+    callbacks: bool = False,
 ) -> Task[Tuning]:
     seconds, read = read_argument("budget", duration, budget), read_knobs(knobs)
     for name, values in read.items():
@@ -60,13 +66,19 @@ def tune_task(
     return Task(with_callbacks(read_options(workload, max_memory=max_memory), callbacks), work)
 
 
-def tune(options: RunOptions, on_progress: OnProgress, budget: float, knobs: Knobs, known: Known) -> Tuning:
+def tune(
+    options: RunOptions, on_progress: OnProgress, budget: float, knobs: Knobs, known: Known
+) -> Tuning:
     # The budget starts once no other measurement runs.
-    with quiet.sole_measurement(options.limits.cancel, lambda: on_progress(Progress(quiet.WAITING, 0))):
+    with quiet.sole_measurement(
+        options.limits.cancel, lambda: on_progress(Progress(quiet.WAITING, 0))
+    ):
         return _within_budget(options, on_progress, budget, knobs, known)
 
 
-def _within_budget(options: RunOptions, on_progress: OnProgress, budget: float, knobs: Knobs, known: Known) -> Tuning:
+def _within_budget(
+    options: RunOptions, on_progress: OnProgress, budget: float, knobs: Knobs, known: Known
+) -> Tuning:
     cancel = options.limits.cancel
     deadline = Deadline(cancel, budget - min(0.5, budget / 5))
 
@@ -82,12 +94,18 @@ def _within_budget(options: RunOptions, on_progress: OnProgress, budget: float, 
         context.failure = None
     if context.status == "ok" and not fields["trials"] and not tuner.nothing_to_try:
         needed = max(20, 10 * math.ceil(tuner.search.candidate_seconds), math.ceil(2 * budget))
-        message = f"The budget of {budget:g} s ended before a setting was measured. Give it {needed} s or more."
+        message = (
+            f"The budget of {budget:g} s ended before a setting was measured. Give it {needed} s or"
+            " more."
+        )
         context.failure = Failure("timeout", message)
     if (best := fields["best"]) and best.config != Config():
         if not tuner.confirmed:
-            context.warnings.append("It ended before the winner was measured afresh, so the gain may be overstated.")
-        if len(best.config.to_dict()) > 1 and (untested := tuner.worth.unproven()):  # it was interrupted
+            context.warnings.append(
+                "It ended before the winner was measured afresh, so the gain may be overstated."
+            )
+        # It was interrupted.
+        if len(best.config.to_dict()) > 1 and (untested := tuner.worth.unproven()):
             context.notes.append(f"It did not get to try the winner without {', '.join(untested)}.")
         fields |= tuner.code_fields()
     return Tuning(**context.answer(), **fields, budget=budget, max_memory=options.limits.max_memory)
@@ -97,12 +115,27 @@ def _guessed_split(candidate: Candidate) -> Split:
     """Guess from the step's length alone: a quick one is mostly its launch, and a slow one may wait for its input."""
     step = (candidate.readback.effective.batch_size or 1) / candidate.rough_rate
     waiting = step / 10 if step < _QUICK_STEP else step / 2
-    return Split(step=step, input=waiting, overhead=None, recompiling=None, compute=step - waiting, input_alone=None)
+    return Split(
+        step=step,
+        input=waiting,
+        overhead=None,
+        recompiling=None,
+        compute=step - waiting,
+        input_alone=None,
+    )
 
 
 class _Tuner:
-    def __init__(self, context: RunContext, deadline: Deadline, knobs: Knobs, known: Known, for_check: float) -> None:
-        self.context, self.deadline, self.knobs, self.known, self.split = context, deadline, knobs, known, known.split
+    def __init__(
+        self, context: RunContext, deadline: Deadline, knobs: Knobs, known: Known, for_check: float
+    ) -> None:
+        self.context, self.deadline, self.knobs, self.known, self.split = (
+            context,
+            deadline,
+            knobs,
+            known,
+            known.split,
+        )
         workload = context.workload
         # A script's loop of unknown length is taken for a long one.
         self.epochs = workload.job_epochs if workload.capabilities.has_fit else workload.epochs
@@ -119,7 +152,9 @@ class _Tuner:
 
     @property
     def confirmed(self) -> bool:
-        return bool(self.final) and (len(self.final[1].turns) >= _LEAST_FINAL_TURNS or bool(self.final[1].failure))
+        return bool(self.final) and (
+            len(self.final[1].turns) >= _LEAST_FINAL_TURNS or bool(self.final[1].failure)
+        )
 
     def run(self) -> None:
         with self._holding_back(0):  # a winner gets its last check also if the budget has ended
@@ -132,7 +167,10 @@ class _Tuner:
         self._confirm()
 
     def _has_a_patch(self) -> bool:
-        """Give the winner its last check. If it fails, what passes of it becomes the best, and the rest is refused."""
+        """Give the winner its last check.
+
+        If it fails, what passes of it becomes the best, and the rest is refused.
+        """
         search, began = self.search, time.monotonic()
         if (winner := self._winner()) == Config():
             return True
@@ -144,8 +182,12 @@ class _Tuner:
             self.deadline.extend(late)
         if late > _LATE:
             seconds = time.monotonic() - began
-            self.context.notes.append(f"Running the patch took {seconds:.0f} s, more than the budget had left for it.")
-        self.context.notes += [f"The last check dropped {name}: with it, {reason}." for name, reason in reasons.items()]
+            self.context.notes.append(
+                f"Running the patch took {seconds:.0f} s, more than the budget had left for it."
+            )
+        self.context.notes += [
+            f"The last check dropped {name}: with it, {reason}." for name, reason in reasons.items()
+        ]
         for name, reason in reasons.items():
             search.refuse(name, reason)
         if reasons:
@@ -159,15 +201,22 @@ class _Tuner:
     def _search_without_refused(self) -> None:
         """A knob that was worth nothing beside a refused one may now be the best there is."""
         search, passing = self.search, self.search.best
-        fastest = max(search.candidates.values(), key=lambda candidate: search.speedup(candidate, search.baseline))
+        fastest = max(
+            search.candidates.values(),
+            key=lambda candidate: search.speedup(candidate, search.baseline),
+        )
         if search.speedup(fastest, search.baseline) > GAIN:
             search.best = fastest
-        others = [config for config in search.untried(list(search.candidates)) if config != Config()][:_GROUP]
+        others = [
+            config for config in search.untried(list(search.candidates)) if config != Config()
+        ][:_GROUP]
         self._race(others if passing is search.best else [passing.config, *others])
 
     def code_fields(self) -> dict[str, Any]:
         if not (patch := self.patches.passed.get(self._winner())):
-            self.context.notes.append("No code is given, since there was no time to run it. `code` writes and runs it.")
+            self.context.notes.append(
+                "No code is given, since there was no time to run it. `code` writes and runs it."
+            )
         return {"code": patch or "", "is_confirmed": self.confirmed}
 
     def _new_space(self, split: Split | None) -> Space:
@@ -176,7 +225,10 @@ class _Tuner:
         return Space(workload, self.knobs, written, split, self.known, best.timed_job())
 
     def _race(self, configs: list[Config]) -> None:
-        """Try these settings. Only a winner needs time after the search, so without one nothing is held back."""
+        """Try these settings.
+
+        Only a winner needs time after the search, so without one nothing is held back.
+        """
         for_winner = self.worth.seconds_needed() + self._final_seconds()
         with self._holding_back(for_winner if self.search.has_winner else 0):
             self.search.try_settings(configs)
@@ -184,7 +236,9 @@ class _Tuner:
     def _remove_waste(self) -> None:
         """What removes work comes first, since it changes what every other knob is worth."""
         search, space = self.search, self._space
-        self.context.notes += [f"{name}={v!r} was not tried again: {why}." for (name, v), why in space.skipped.items()]
+        self.context.notes += [
+            f"{name}={v!r} was not tried again: {why}." for (name, v), why in space.skipped.items()
+        ]
         configs = space.against_waste(self.known.fixes)
         self._race(configs[:1])
         if not search.has_winner:
@@ -198,13 +252,17 @@ class _Tuner:
         with self._holding_back(self._final_seconds() if search.has_winner else 0):
             self._survey()
         space = self._space
-        learning = any(KNOBS[name].alters_learning(v) for name, values in space.values.items() for v in values)
+        learning = any(
+            KNOBS[name].alters_learning(v) for name, values in space.values.items() for v in values
+        )
         if learning or self.nothing_to_try:
             self._note_unavailable()
         for_checks = 0.6 * (self.deadline.left - self._final_seconds()) if learning else 0.0
 
         room = self._room()  # half of it is for trying the winner without each of its knobs
-        first = search.untried(space.first_settings(search.best.config, most_knobs=max(1, room // 2)))
+        first = search.untried(
+            space.first_settings(search.best.config, most_knobs=max(1, room // 2))
+        )
         self._race(first[: max(2, room // 3) if room > 1 else 1])
         while configs := self._neighbours()[: self._room_to_search(for_checks)]:
             self._race(configs)
@@ -228,11 +286,17 @@ class _Tuner:
             search.candidate_seconds = max(search.candidate_seconds, time.monotonic() - began)
         self._refuse_if_over_limit()
         if search.has_winner or not self.split:
-            self.split = measure_split(self.context, search.best, 2, fusing=False) if self._may_split() else None
+            self.split = (
+                measure_split(self.context, search.best, 2, fusing=False)
+                if self._may_split()
+                else None
+            )
         search.time_jobs([])
         self._leave_out_threads_if_busy()
         self._space = self._new_space(self.split or _guessed_split(search.best))
-        self.nothing_to_try = not (self._space.neighbours(Config()) or self._space.neighbours(Config(), learning=True))
+        self.nothing_to_try = not (
+            self._space.neighbours(Config()) or self._space.neighbours(Config(), learning=True)
+        )
 
     def _may_split(self) -> bool:
         return self.search.room >= _SPLIT_STARTS
@@ -240,29 +304,44 @@ class _Tuner:
     def _leave_out_threads_if_busy(self) -> None:
         """Fewer threads win while other programs take cores, and lose afterwards."""
         is_asked_for = not read_knobs(None).keys() <= self.knobs.keys() or self.knobs["threads"]
-        if self.context.scheduler.is_machine_busy and not is_asked_for and "threads" not in self.search.refused:
+        if (
+            self.context.scheduler.is_machine_busy
+            and not is_asked_for
+            and "threads" not in self.search.refused
+        ):
             self.search.refused.add("threads")
-            self.context.notes.append("threads is left out: while other programs run, fewer threads only seem faster.")
+            self.context.notes.append(
+                "threads is left out: while other programs run, fewer threads only seem faster."
+            )
 
     def _note_unavailable(self) -> None:
         usual = read_knobs(None).keys()
         asked = self.knobs.keys() - usual if usual <= self.knobs.keys() else self.knobs.keys()
         unavailable = self.context.workload.unavailable.items()
-        self.context.notes += [f"{name} cannot apply: {why}." for name, why in unavailable if name in asked]
+        self.context.notes += [
+            f"{name} cannot apply: {why}." for name, why in unavailable if name in asked
+        ]
 
     def _neighbours(self) -> list[Config]:
         return self.search.untried(self._space.neighbours(self.search.best.config))
 
     def _keep_what_gains(self) -> None:
-        """Strip the winner. That may take the last check's time; what is not shown by the budget's end goes."""
+        """Strip the winner.
+
+        That may take the last check's time; what is not shown by the budget's end goes.
+        """
         search, worth = self.search, self.worth
         self._leave_out_threads_if_busy()
         worth.remove(search.refused)
-        until = min(self._final_seconds(), self.deadline.left - _STRIPPING_MARGIN * worth.seconds_needed())
+        until = min(
+            self._final_seconds(), self.deadline.left - _STRIPPING_MARGIN * worth.seconds_needed()
+        )
         with self._holding_back(max(until, 0)):
             worth.strip()
         if dropped := worth.settle(self._space.by_promise()):
-            self.context.notes.append(f"There was no time to show a gain of {', '.join(dropped)}, so that is left out.")
+            self.context.notes.append(
+                f"There was no time to show a gain of {', '.join(dropped)}, so that is left out."
+            )
 
     @contextlib.contextmanager
     def _holding_back(self, seconds: float) -> Iterator[None]:
@@ -280,26 +359,43 @@ class _Tuner:
 
     def _room(self) -> int:
         """How many more settings there is time for, before the last check and the fresh turns."""
-        return max(0, int((self.deadline.left - self._final_seconds()) / self.search.candidate_seconds))
+        return max(
+            0, int((self.deadline.left - self._final_seconds()) / self.search.candidate_seconds)
+        )
 
     def _final_seconds(self) -> float:
         """The time needed for the last check, and to measure the winner afresh."""
-        checking = sum(self._dry_run_seconds(candidate) for candidate in (self.search.baseline, self.search.best))
+        checking = sum(
+            self._dry_run_seconds(candidate)
+            for candidate in (self.search.baseline, self.search.best)
+        )
         return min(self._most_for_check, _WRITING_SECONDS + checking) + self._confirming_seconds()
 
     def _dry_run_seconds(self, candidate: Candidate) -> float:
         job = candidate.timed_job()
         training = sum(job.parts(self.epochs).values()) if job else math.inf
         startup = candidate.readback.startup or 0
-        return 1 + self.context.workload.seconds_to_training + min(training, 2 * startup + _DRY_RUN_SECONDS)
+        return (
+            1
+            + self.context.workload.seconds_to_training
+            + min(training, 2 * startup + _DRY_RUN_SECONDS)
+        )
 
     def _confirming_seconds(self) -> float:
         """The time needed to start the baseline and the winner in fresh workers, and to take their turns."""
         candidates = (self.search.baseline, self.search.best)
-        turns = sum(1.3 * fmean(turn.seconds for turn in each.turns) for each in candidates if each.turns)
+        turns = sum(
+            1.3 * fmean(turn.seconds for turn in each.turns) for each in candidates if each.turns
+        )
         planning = sum(2.5 for candidate in candidates if candidate.readback.effective.cache)
-        costs = [candidate.costs for candidate in candidates if candidate.costs and candidate.costs.validation]
-        validating = sum(each.first_validation - each.validation + _VALIDATING_SECONDS for each in costs)
+        costs = [
+            candidate.costs
+            for candidate in candidates
+            if candidate.costs and candidate.costs.validation
+        ]
+        validating = sum(
+            each.first_validation - each.validation + _VALIDATING_SECONDS for each in costs
+        )
         starting = sum(self.context.starting_seconds([candidate], 1.2) for candidate in candidates)
         return starting + planning + validating + _FINAL_TURNS * turns
 
@@ -310,9 +406,15 @@ class _Tuner:
         return max(0, min(_GROUP, self._room() - later))
 
     def _refuse_if_over_limit(self) -> None:
-        limit, peak = self.context.options.limits.max_memory, self.context.trial(self.search.baseline).peak or 0
+        limit, peak = (
+            self.context.options.limits.max_memory,
+            self.context.trial(self.search.baseline).peak or 0,
+        )
         if limit and peak > limit:
-            problem = f"The code as written peaks at {peak / 1e6:,.0f} MB, above max_memory ({limit / 1e6:,.0f} MB)."
+            problem = (
+                f"The code as written peaks at {peak / 1e6:,.0f} MB, above max_memory"
+                f" ({limit / 1e6:,.0f} MB)."
+            )
             remedy = "Raise the limit, or run capacity to find a setting that fits."
             raise RunFailed(Failure("out_of_memory", f"{problem} {remedy}"))
 
@@ -321,9 +423,15 @@ class _Tuner:
         search = self.search
         while True:
             taken = search.best.config.to_dict().items()
-            further = [c for c in space.neighbours(search.best.config, learning=True) if taken <= c.to_dict().items()]
+            further = [
+                c
+                for c in space.neighbours(search.best.config, learning=True)
+                if taken <= c.to_dict().items()
+            ]
             faster = search.try_settings(search.untried(further)[: 2 * _GROUP], promote=False)
-            if not any(is_gain(search.ratio(each, search.best)) and self._passes(each) for each in faster):
+            if not any(
+                is_gain(search.ratio(each, search.best)) and self._passes(each) for each in faster
+            ):
                 return
 
     def _passes(self, candidate: Candidate) -> bool:
@@ -331,10 +439,18 @@ class _Tuner:
         while config:
             least = 6 * self.search.candidate_seconds
             if self.deadline.left < least:
-                self.context.notes.append("A faster setting that changes learning is left out: no time to check it.")
+                self.context.notes.append(
+                    "A faster setting that changes learning is left out: no time to check it."
+                )
                 return False
             budget = max(self.deadline.left / 4, least)
-            result = check(self.context.changed(config=config), self.context.within("checking", 1), 3, budget, None)
+            result = check(
+                self.context.changed(config=config),
+                self.context.within("checking", 1),
+                3,
+                budget,
+                None,
+            )
             self.context.stop_if_cancelled()
             raise_if_internal(result)
             self.checks.append(result)
@@ -375,15 +491,24 @@ class _Tuner:
         baseline = trial(first, is_baseline=True) if first.turns else None
         candidates = search.candidates | {winner.config: winner}
         trials = {config: trial(candidate) for config, candidate in candidates.items()}
-        trials = {config: t for config, t in trials.items() if t.status != "cancelled" and config != Config()}
+        trials = {
+            config: t
+            for config, t in trials.items()
+            if t.status != "cancelled" and config != Config()
+        }
         best = trials.get(winner.config)
         if best is None or overall_verdict(best) != "faster" or baseline is None:
             fits = baseline and baseline.status == "ok" and self.context.status != "out_of_memory"
             best = baseline if fits else None
-        kept = {name: ratio for name, ratio in self.worth.of_knob.items() if best and name in best.config.to_dict()}
+        kept = {
+            name: ratio
+            for name, ratio in self.worth.of_knob.items()
+            if best and name in best.config.to_dict()
+        }
         if best and best.speedup and len(knobs := best.config.to_dict()) == 1:
             kept = dict.fromkeys(
-                knobs, Measurement(best.job_speedup or best.speedup, best.job_interval or best.interval)
+                knobs,
+                Measurement(best.job_speedup or best.speedup, best.job_interval or best.interval),
             )
         taken = search.best.config.to_dict()
         return {
@@ -391,12 +516,27 @@ class _Tuner:
             "best": best,
             "trials": list(trials.values()),
             "contributions": {name: ratio.value for name, ratio in kept.items()},
-            "contribution_intervals": {name: ratio.interval for name, ratio in kept.items() if ratio.interval},
-            "break_even_step": break_even_step(best, baseline) if best and baseline and best is not baseline else None,
+            "contribution_intervals": {
+                name: ratio.interval for name, ratio in kept.items() if ratio.interval
+            },
+            "break_even_step": (
+                break_even_step(best, baseline)
+                if best and baseline and best is not baseline
+                else None
+            ),
             "split": self.split,
             "checks": self.checks,
             "untried": list(
-                dict.fromkeys(name for config in self.untried for name in config.to_dict() if name not in taken)
+                dict.fromkeys(
+                    name
+                    for config in self.untried
+                    for name in config.to_dict()
+                    if name not in taken
+                )
             ),
-            "left_to_try": [name for name in _BOLDER if name not in {*self.knobs, *self.context.workload.unavailable}],
+            "left_to_try": [
+                name
+                for name in _BOLDER
+                if name not in {*self.knobs, *self.context.workload.unavailable}
+            ],
         }

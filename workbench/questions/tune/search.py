@@ -16,12 +16,15 @@ from workbench.protocol.messages import Failure
 from workbench.results.trial import verdict_on
 from workbench.runner import memory
 
-# Their start-up differs by less than its noise, so in the search they share it. The winner's is timed afresh.
+# Their start-up differs by less than its noise, so in the search they share it. The winner's is
+# timed afresh.
 _HARDLY_IN_JOB = OF_TRAINING_DATA | {"allocator", "threads"}
-_FOR_GOOD = {"cache", "eager", "precompute", "trim_padding", "vectorize", "processes"}  # if one is ignored once
+# If one is ignored once.
+_FOR_GOOD = {"cache", "eager", "precompute", "trim_padding", "vectorize", "processes"}
 GAIN = 1.03  # a setting must be this many times as fast as the best so far to replace it
 _LEAST_TURNS, _MOST_TURNS = 3, 12
-_TOO_SMALL = 1.08  # a gain that is surely below this cannot be shown within the turns that a knob gets
+# A gain that is surely below this cannot be shown within the turns that a knob gets.
+_TOO_SMALL = 1.08
 _FAR = 2.0  # a setting that is this many times slower than the leader gets no further turn
 
 
@@ -57,7 +60,8 @@ class Search:
         self.unlimited = dataclasses.replace(context.options.limits, max_memory=None)
         self.baseline = self.best = context.candidate(Config(), self.unlimited, burst=self._burst)
         self.candidates: dict[Config, Candidate] = {Config(): self.baseline}
-        self.refused: set[str] = set()  # the knobs that failed the last check, or that cannot be judged now
+        # The knobs that failed the last check, or that cannot be judged now.
+        self.refused: set[str] = set()
         self.candidate_seconds = 2.0  # a running estimate of the time that trying one setting takes
 
     @property
@@ -74,9 +78,15 @@ class Search:
             self.candidates[config] = self.context.candidate(config, burst=self._burst)
         return self.candidates[config]
 
-    def ratio(self, candidate: Candidate, other: Candidate, alpha: float = 0.05) -> Measurement | None:
+    def ratio(
+        self, candidate: Candidate, other: Candidate, alpha: float = 0.05
+    ) -> Measurement | None:
         """Of the whole jobs where they are timed, and else of the steps."""
-        steps = None if candidate.failure or other.failure else self.context.scheduler.ratio(candidate, other, alpha)
+        steps = (
+            None
+            if candidate.failure or other.failure
+            else self.context.scheduler.ratio(candidate, other, alpha)
+        )
         return steps and (candidate.job_ratio(other, steps) or steps)
 
     def speedup(self, candidate: Candidate, other: Candidate) -> float:
@@ -88,22 +98,32 @@ class Search:
         hopeless: set[tuple[str, Any]] = set()
         for config, candidate in self.candidates.items():
             new = config.to_dict().items() - self.best.config.to_dict().items()
-            if len(new) == 1 and (candidate.failure or 0 < self.speedup(candidate, self.best) < 0.85):
+            if len(new) == 1 and (
+                candidate.failure or 0 < self.speedup(candidate, self.best) < 0.85
+            ):
                 hopeless |= new
             hopeless |= {(name, getattr(config, name)) for name in candidate.ignored}
         ignored = {name for candidate in self.candidates.values() for name in candidate.ignored}
-        configs = [changed(config, **dict.fromkeys(ignored & _FOR_GOOD | self.refused)) for config in configs]
+        configs = [
+            changed(config, **dict.fromkeys(ignored & _FOR_GOOD | self.refused))
+            for config in configs
+        ]
         tried = {*self.candidates, *map(in_effect, self.candidates.values())}
         unseen = [config for config in dict.fromkeys(configs) if config not in tried]
         return [config for config in unseen if not hopeless & config.to_dict().items()]
 
     def try_settings(self, configs: list[Config], promote: bool = True) -> list[Candidate]:
-        """The settings that beat the best so far, fastest first. With `promote`, the first becomes the best."""
+        """The settings that beat the best so far, fastest first.
+
+        With `promote`, the first becomes the best.
+        """
         best, candidates = self.best, [self.candidate(config) for config in configs]
         try:
             self._take_turns(candidates, "searching", self._still_racing)
         finally:  # also at the deadline
-            measured = [candidate for candidate in candidates if len(candidate.turns) >= _LEAST_TURNS]
+            measured = [
+                candidate for candidate in candidates if len(candidate.turns) >= _LEAST_TURNS
+            ]
             better = [candidate for candidate in measured if self.speedup(candidate, best) > GAIN]
             better.sort(key=lambda candidate: -self.speedup(candidate, best))
             self.best = better[0] if better and promote else best
@@ -115,7 +135,10 @@ class Search:
         self._take_turns(candidates, "trying each knob's worth", self._still_weighing)
 
     def _take_turns(
-        self, candidates: list[Candidate], activity: str, undecided: Callable[[list[Candidate], int], list[Candidate]]
+        self,
+        candidates: list[Candidate],
+        activity: str,
+        undecided: Callable[[list[Candidate], int], list[Candidate]],
     ) -> None:
         """Give turns to the candidates that `undecided` returns, to the best so far and to the baseline."""
         if not candidates:
@@ -128,10 +151,16 @@ class Search:
         for turn in range(1, _MOST_TURNS + 1):
             self.context.report_progress(activity)
             # A baseline that is far behind needs few turns, and they can be long.
-            skip = turn > _LEAST_TURNS and self.baseline not in active and self.speedup(best, self.baseline) > 1.5
+            skip = (
+                turn > _LEAST_TURNS
+                and self.baseline not in active
+                and self.speedup(best, self.baseline) > 1.5
+            )
             others = [candidate for candidate in (best, *active) if candidate is not self.baseline]
             scheduler.round(self.baseline, others, skip_baseline=skip)
-            active = [each for each in active if self._fits(each) and in_effect(each) != in_effect(best)]
+            active = [
+                each for each in active if self._fits(each) and in_effect(each) != in_effect(best)
+            ]
             if turn == 1:
                 self.time_jobs([best, *active])
             active = undecided(active, turn)
@@ -140,37 +169,55 @@ class Search:
         require(self.baseline)
         # A bug of ours in one setting costs only that setting, but must not hide among the trials.
         failures = [candidate.failure for candidate in candidates if candidate.failure]
-        self.context.warnings += [failure.message for failure in failures if failure.is_internal_error]
+        self.context.warnings += [
+            failure.message for failure in failures if failure.is_internal_error
+        ]
         if cold:
-            self.candidate_seconds = (self.candidate_seconds + (time.monotonic() - started) / cold) / 2
+            self.candidate_seconds = (
+                self.candidate_seconds + (time.monotonic() - started) / cold
+            ) / 2
 
     def _still_racing(self, active: list[Candidate], turn: int) -> list[Candidate]:
         leader = max([self.best, *active], key=lambda candidate: self.speedup(candidate, self.best))
         if turn > 1:
-            active = [candidate for candidate in active if self.speedup(candidate, leader) > 1 / _FAR]
+            active = [
+                candidate for candidate in active if self.speedup(candidate, leader) > 1 / _FAR
+            ]
         if turn < _LEAST_TURNS:
             return active
-        active = [candidate for candidate in active if candidate is leader or not self._differ(candidate, leader)]
+        active = [
+            candidate
+            for candidate in active
+            if candidate is leader or not self._differ(candidate, leader)
+        ]
         is_over = active == [leader] and _is_decided(self.ratio(leader, self.best))
         return [] if is_over else active
 
     def _still_weighing(self, active: list[Candidate], turn: int) -> list[Candidate]:
         if turn < _LEAST_TURNS:
             return active
-        return [candidate for candidate in active if not _is_decided(self.ratio(self.best, candidate))]
+        return [
+            candidate for candidate in active if not _is_decided(self.ratio(self.best, candidate))
+        ]
 
     def time_jobs(self, candidates: list[Candidate]) -> None:
         timed = [
-            candidate for candidate in self.candidates.values() if candidate.costs and candidate is not self.baseline
+            candidate
+            for candidate in self.candidates.values()
+            if candidate.costs and candidate is not self.baseline
         ]
-        self.context.scheduler.time_jobs([*dict.fromkeys([self.baseline, *timed, *candidates])], _HARDLY_IN_JOB)
+        self.context.scheduler.time_jobs(
+            [*dict.fromkeys([self.baseline, *timed, *candidates])], _HARDLY_IN_JOB
+        )
 
     def refuse(self, name: str, reason: str) -> None:
         """Fail each setting with this knob, since its speed is no gain that the user can have."""
         self.refused.add(name)
         for candidate in self.candidates.values():
             if name in in_effect(candidate).to_dict():
-                candidate.failure = candidate.failure or Failure("failed", f"With {name}, {reason}.")
+                candidate.failure = candidate.failure or Failure(
+                    "failed", f"With {name}, {reason}."
+                )
 
     def stop_others(self) -> None:
         for candidate in self.candidates.values():
@@ -178,7 +225,9 @@ class Search:
                 candidate.stop()
 
     def _fits(self, candidate: Candidate) -> bool:
-        if not candidate.failure and not memory.holds(self.context.trial(candidate).peak_host_memory or 0):
+        if not candidate.failure and not memory.holds(
+            self.context.trial(candidate).peak_host_memory or 0
+        ):
             candidate.failure = Failure("out_of_memory", TOO_LARGE_ON_ALL_DATA)
         return not candidate.failure
 

@@ -27,7 +27,9 @@ _MILD_KNOBS = (
 _INPUT_KNOBS = ("cache", "parallel_map", "prefetch", "vectorize", "processes")
 _RISKY_KNOBS = ("processes", "xla", "threads")
 _OF_WASTE = ("eager", "precompute", "trim_padding")
-_UNKNOWN = Split(step=0.01, input=0.003, overhead=None, recompiling=None, compute=0.007, input_alone=None)
+_UNKNOWN = Split(
+    step=0.01, input=0.003, overhead=None, recompiling=None, compute=0.007, input_alone=None
+)
 _INPUT_BOUND = 0.8
 _LEAST_PROMISE, _MUCH_VALIDATING = 0.02, 0.15
 _LAUNCH_SECONDS = 0.001  # about what Python takes to launch a step; it only orders the search
@@ -54,7 +56,10 @@ class Known:
             elif trial.verdict == "slower" and overall_verdict(trial) != "faster":
                 found[setting] = f"it measured {trial.speedup:.2f}×"
             elif (
-                setting == ("cache", True) and trial.interval and trial.interval[1] < 1.1 and trial.verdict != "faster"
+                setting == ("cache", True)
+                and trial.interval
+                and trial.interval[1] < 1.1
+                and trial.verdict != "faster"
             ):
                 found[setting] = "it gained nothing"
         return found
@@ -66,16 +71,27 @@ def read_knobs(knobs: object) -> Knobs:
     if isinstance(knobs, str):
         knobs = [knobs]
     if not isinstance(knobs, Iterable):
-        raise BadTypeError(f"knobs must be a list of names, or a dict of names and their values, but got {knobs!r}.")
+        raise BadTypeError(
+            "knobs must be a list of names, or a dict of names and their values, but got"
+            f" {knobs!r}."
+        )
     read: Knobs = {}
-    for name, values in knobs.items() if isinstance(knobs, Mapping) else ((name, None) for name in knobs):
+    for name, values in (
+        knobs.items() if isinstance(knobs, Mapping) else ((name, None) for name in knobs)
+    ):
         if name not in KNOBS:
             raise BadValueError(unknown_knob(str(name)))
         several = isinstance(values, Iterable) and not isinstance(values, str | Mapping)
         given = None if values is None else values if several else [values]
-        read[name] = None if given is None else tuple(getattr(Config(**{name: value}), name) for value in given)
+        read[name] = (
+            None
+            if given is None
+            else tuple(getattr(Config(**{name: value}), name) for value in given)
+        )
     if not read or () in read.values():
-        raise BadValueError('knobs is empty, or one has no values. Name some, as in knobs=["xla", "prefetch"].')
+        raise BadValueError(
+            'knobs is empty, or one has no values. Name some, as in knobs=["xla", "prefetch"].'
+        )
     return read
 
 
@@ -103,10 +119,20 @@ class Space:
         self.values: dict[str, list[Any]] = {}
         for name, given in knobs.items():
             own = self._own_values(name)
-            ranked = own if given is None else sorted(given, key=lambda v: own.index(v) if v in own else len(own))
-            values = [value for value in ranked if value is not None and value != getattr(written, name)]
+            ranked = (
+                own
+                if given is None
+                else sorted(given, key=lambda v: own.index(v) if v in own else len(own))
+            )
+            values = [
+                value for value in ranked if value is not None and value != getattr(written, name)
+            ]
             if given is None:
-                self.skipped |= {(name, value): useless[name, value] for value in values if (name, value) in useless}
+                self.skipped |= {
+                    (name, value): useless[name, value]
+                    for value in values
+                    if (name, value) in useless
+                }
                 values = [value for value in values if (name, value) not in useless]
             lifted = name == "xla" and workload.written.eager and not written.eager
             if values and (lifted or name not in workload.unavailable):
@@ -115,13 +141,23 @@ class Space:
     def _own_values(self, name: str) -> list[Any]:
         """The values to try where the user gives none, the most promising first."""
         machine, written = self._workload.machine, self._written
-        fused = [128, 32, 8] if self._model_seconds < 0.004 else [8, 32] if self._model_seconds < 0.03 else [4]
-        fused = list(dict.fromkeys(nearest_that_fits(count, self._workload.whole_steps) for count in fused))
+        fused = (
+            [128, 32, 8]
+            if self._model_seconds < 0.004
+            else [8, 32]
+            if self._model_seconds < 0.03
+            else [4]
+        )
+        fused = list(
+            dict.fromkeys(nearest_that_fits(count, self._workload.whole_steps) for count in fused)
+        )
         values: dict[str, list[Any]] = {
             "cache": [True],
             "prefetch": ["auto"],
             "parallel_map": ["auto", max(8, 2 * machine.cores), max(32, 4 * machine.cores)],
-            "steps_per_execution": [count for count in fused if count > (written.steps_per_execution or 1)],
+            "steps_per_execution": [
+                count for count in fused if count > (written.steps_per_execution or 1)
+            ],
             "eager": [False],
             "precompute": [True],
             "trim_padding": [True],
@@ -143,7 +179,9 @@ class Space:
         split = self._split
         if name in _INPUT_KNOBS:  # relative to the model's time without the launch overhead
             alone = split.input if split.input_alone is None else split.input_alone
-            share = min(1.0, alone / max(self._model_seconds - _LAUNCH_SECONDS, self._model_seconds / 4))
+            share = min(
+                1.0, alone / max(self._model_seconds - _LAUNCH_SECONDS, self._model_seconds / 4)
+            )
             if name == "cache":  # which does nothing for the first epoch
                 return share * (1 - 1 / self._epochs) if self._epochs else share
             return max(share, self._filling)
@@ -152,11 +190,18 @@ class Space:
         if name in _OF_WASTE or (name == "xla" and split.recompiling):
             return 1.0
         if name == "steps_per_execution":
-            return min(0.9, (_LAUNCH_SECONDS if split.overhead is None else split.overhead) / self._model_seconds)
+            return min(
+                0.9,
+                (_LAUNCH_SECONDS if split.overhead is None else split.overhead)
+                / self._model_seconds,
+            )
         return split.compute / split.step / 2
 
     def by_promise(self) -> list[str]:
-        """Return every knob, the likeliest to gain first. The others only overlap what a cache removes."""
+        """Return every knob, the likeliest to gain first.
+
+        The others only overlap what a cache removes.
+        """
 
         def likelihood(name: str) -> float:
             if name in {*_RISKY_KNOBS, "prefetch", "vectorize", "allocator"}:
@@ -168,8 +213,11 @@ class Space:
     def against_waste(self, fixes: Sequence[Config]) -> list[Config]:
         """The settings that remove work, and the fixes of a diagnosis: all together, and then each alone."""
         waste = [{name: self.values[name][0]} for name in _OF_WASTE if name in self.values]
-        if self._written.xla and False in self.values.get("xla", []):  # it would compile for each length
-            waste = [knobs | {"xla": False} if "trim_padding" in knobs else knobs for knobs in waste]
+        # It would compile for each length.
+        if self._written.xla and False in self.values.get("xla", []):
+            waste = [
+                knobs | {"xla": False} if "trim_padding" in knobs else knobs for knobs in waste
+            ]
         allowed = [fix.to_dict() for fix in fixes if fix.to_dict().keys() <= self.values.keys()]
         each = [knobs for knobs in (*allowed, *waste) if not changes_learning(knobs)]
         together = {name: value for knobs in reversed(each) for name, value in knobs.items()}
@@ -178,18 +226,35 @@ class Space:
     def first_settings(self, base: Config, most_knobs: int) -> list[Config]:
         """Return the settings to try first: the knobs that seldom hurt at once, and those with each riskier knob.
 
-        One fix often shows only after another. `most_knobs` is how many there will be time to try the winner without.
+        One fix often shows only after another. `most_knobs` is how many there will be time to try
+        the winner without.
         """
-        first = {name: values[0] for name, values in self.values.items() if not changes_learning({name: values[0]})}
-        first = {name: value for name, value in first.items() if self._promise(name) > _LEAST_PROMISE}
-        likeliest = [name for name in self.by_promise() if name in _MILD_KNOBS and name in first][:most_knobs]
+        first = {
+            name: values[0]
+            for name, values in self.values.items()
+            if not changes_learning({name: values[0]})
+        }
+        first = {
+            name: value for name, value in first.items() if self._promise(name) > _LEAST_PROMISE
+        }
+        likeliest = [name for name in self.by_promise() if name in _MILD_KNOBS and name in first][
+            :most_knobs
+        ]
         mild = {name: first[name] for name in likeliest} | base.to_dict()
         if self._split.recompiling and False in self.values.get("xla", []):
             mild["xla"] = False
-        risky = [Config(**mild, **{name: first[name]}) for name in _RISKY_KNOBS if name in first.keys() - mild]
+        risky = [
+            Config(**mild, **{name: first[name]})
+            for name in _RISKY_KNOBS
+            if name in first.keys() - mild
+        ]
         # Threads between a full cache and the model can cost more than they bring.
         lean = [changed(Config(**mild), prefetch=base.prefetch, parallel_map=base.parallel_map)]
-        others = [*lean, *risky] if "cache" in mild and self._promise("cache") >= _INPUT_BOUND else [*risky, *lean]
+        others = (
+            [*lean, *risky]
+            if "cache" in mild and self._promise("cache") >= _INPUT_BOUND
+            else [*risky, *lean]
+        )
         return [config for config in dict.fromkeys([Config(**mild), *others]) if config != base]
 
     def neighbours(self, config: Config, learning: bool = False) -> list[Config]:
@@ -197,7 +262,9 @@ class Space:
         moves = [
             (rank - self._promise(name), changed(config, **{name: value}))
             for name, values in self.values.items()
-            for rank, value in enumerate(value for value in values if value != getattr(config, name))
+            for rank, value in enumerate(
+                value for value in values if value != getattr(config, name)
+            )
             if KNOBS[name].alters_learning(value) == learning
         ]
         moves.sort(key=lambda move: move[0])

@@ -18,11 +18,16 @@ class Worth:
     def unproven(self) -> list[str]:
         """Return the best setting's knobs whose gain is not shown yet.
 
-        Those that change learning showed theirs when they were added, and passed their check together.
+        Those that change learning showed theirs when they were added, and passed their check
+        together.
         """
         knobs = in_effect(self._search.best).to_dict()
         names = [name for name, value in knobs.items() if not KNOBS[name].alters_learning(value)]
-        return [name for name in names if name not in self._needed and not is_gain(self.of_knob.get(name))]
+        return [
+            name
+            for name in names
+            if name not in self._needed and not is_gain(self.of_knob.get(name))
+        ]
 
     def seconds_needed(self) -> float:
         """Return about how long `strip` takes. A lone knob has raced the baseline already."""
@@ -31,7 +36,10 @@ class Worth:
         return len(self.unproven()) * self._search.candidate_seconds
 
     def strip(self) -> None:
-        """Remove the knobs whose gain cannot be shown. What a knob is worth hardly changes when those go."""
+        """Remove the knobs whose gain cannot be shown.
+
+        What a knob is worth hardly changes when those go.
+        """
         search = self._search
         while self.unproven() and len(in_effect(search.best).to_dict()) > 1:
             self._measure(self.unproven())
@@ -42,12 +50,14 @@ class Worth:
     def settle(self, by_promise: list[str]) -> list[str]:
         """Drop the knobs that `strip` had no time for, and return them.
 
-        A lone knob needs no trial of its own, since the winner is measured afresh. So the likeliest stays if none is
-        shown.
+        A lone knob needs no trial of its own, since the winner is measured afresh. So the likeliest
+        stays if none is shown.
         """
         search, dropped = self._search, self.unproven()
         if len(dropped) == len(in_effect(search.best).to_dict()) > 0:
-            dropped.remove(max(dropped, key=lambda name: (self.value(name), -by_promise.index(name))))
+            dropped.remove(
+                max(dropped, key=lambda name: (self.value(name), -by_promise.index(name)))
+            )
         if dropped:
             search.best = self._without(dropped)
         return dropped
@@ -63,13 +73,17 @@ class Worth:
         """Return a candidate for the best setting less these knobs: one that has run already, if there is one."""
         search = self._search
         wanted = changed(in_effect(search.best), **dict.fromkeys(names))
-        alike = (candidate for candidate in search.candidates.values() if in_effect(candidate) == wanted)
+        alike = (
+            candidate for candidate in search.candidates.values() if in_effect(candidate) == wanted
+        )
         return next(alike, None) or search.candidate(wanted)
 
     def _measure(self, names: list[str]) -> None:
         search = self._search
         without = {name: self._without([name]) for name in names}
-        undecided = [other for other in without.values() if not is_gain(search.ratio(search.best, other))]
+        undecided = [
+            other for other in without.values() if not is_gain(search.ratio(search.best, other))
+        ]
         try:
             search.weigh(undecided)
         finally:  # also at the deadline
@@ -80,7 +94,10 @@ class Worth:
                     self._needed.add(name)
 
     def _remove_useless(self, useless: list[str]) -> None:
-        """Remove them all at once, unless each was useless only beside another. Then only the least goes."""
+        """Remove them all at once, unless each was useless only beside another.
+
+        Then only the least goes.
+        """
         search = self._search
         if len(useless) > 1:
             stripped = self._without(useless)

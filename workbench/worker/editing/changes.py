@@ -18,7 +18,8 @@ class Rank(enum.IntEnum):
 class Insertion:
     code: str
     rank: Rank = Rank.ORDINARY
-    body_from: ast.stmt | None = None  # `code` is a function, whose body begins with the block that starts there
+    # `code` is a function, whose body begins with the block that starts there.
+    body_from: ast.stmt | None = None
 
 
 @dataclass
@@ -26,12 +27,14 @@ class ExpressionChange:
     """Its parts take effect in this order."""
 
     first_arguments: list[str] = field(default_factory=list)
-    rewritten_arguments: dict[ast.expr, list[str]] = field(default_factory=dict)  # by the argument's value
+    # By the argument's value.
+    rewritten_arguments: dict[ast.expr, list[str]] = field(default_factory=dict)
     added_arguments: dict[str, str] = field(default_factory=dict)
     is_method_removed: bool = False
     replacement: str | None = None
     merged_keys: dict[str, str] = field(default_factory=dict)  # into a dictionary that follows `**`
-    surroundings: list[tuple[str, str]] = field(default_factory=list)  # the code before and after it, innermost first
+    # The code before and after it, innermost first.
+    surroundings: list[tuple[str, str]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -54,8 +57,12 @@ class StatementChange:
 
 @dataclass
 class Changes:
-    expressions: defaultdict[ast.expr, ExpressionChange] = field(default_factory=lambda: defaultdict(ExpressionChange))
-    statements: defaultdict[ast.stmt, StatementChange] = field(default_factory=lambda: defaultdict(StatementChange))
+    expressions: defaultdict[ast.expr, ExpressionChange] = field(
+        default_factory=lambda: defaultdict(ExpressionChange)
+    )
+    statements: defaultdict[ast.stmt, StatementChange] = field(
+        default_factory=lambda: defaultdict(StatementChange)
+    )
 
     def __bool__(self) -> bool:
         return bool(self.expressions or self.statements)

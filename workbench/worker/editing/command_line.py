@@ -24,16 +24,28 @@ def declared(at: At) -> Option | None:
     """Return the option that this call declares, if it is such a call."""
     source, call = at
     assert isinstance(call, ast.Call)
-    strings = [each.value for each in call.args if isinstance(each, ast.Constant) and isinstance(each.value, str)]
+    strings = [
+        each.value
+        for each in call.args
+        if isinstance(each, ast.Constant) and isinstance(each.value, str)
+    ]
     if not strings:
         return None
     if callee(call).startswith("DEFINE_"):
         default = argument(call, "default", 1)
-        return Option(strings[0], [f"--no{strings[0]}", f"--{strings[0]}"], At(source, default) if default else None)
+        return Option(
+            strings[0],
+            [f"--no{strings[0]}", f"--{strings[0]}"],
+            At(source, default) if default else None,
+        )
     if callee(call) != "add_argument":
         return None
     flags = sorted(strings, key=lambda flag: flag.startswith("--"))
-    name = next((flag for flag in flags if flag.startswith("--")), flags[0]).lstrip("-").replace("-", "_")
+    name = (
+        next((flag for flag in flags if flag.startswith("--")), flags[0])
+        .lstrip("-")
+        .replace("-", "_")
+    )
     if isinstance(destination := argument(call, "dest", None), ast.Constant):
         name = str(destination.value)
     is_plain = flags[0].startswith("-") and not argument(call, "action", None)

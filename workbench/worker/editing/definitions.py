@@ -12,7 +12,18 @@ from workbench.worker.editing.scopes import FUNCTIONS
 from workbench.worker.editing.source import At, Source, nodes_of
 
 Key = str | int
-_RECORDS = frozenset({"dict", "OrderedDict", "SimpleNamespace", "Namespace", "EasyDict", "edict", "AttrDict", "Munch"})
+_RECORDS = frozenset(
+    {
+        "dict",
+        "OrderedDict",
+        "SimpleNamespace",
+        "Namespace",
+        "EasyDict",
+        "edict",
+        "AttrDict",
+        "Munch",
+    }
+)
 _CONVERSIONS = frozenset({"int", "float", "bool", "vars"})
 _MUTATORS = frozenset({"update", "setdefault", "pop", "clear", "merge_from_file"})
 _ENVIRONMENT = frozenset({"environ", "argv"})
@@ -20,9 +31,12 @@ _ENVIRONMENT = frozenset({"environ", "argv"})
 
 @dataclass
 class Trail:
-    ends: list[At] = field(default_factory=list)  # where the value is written out; several if it may come from any
-    links: set[ast.AST] = field(default_factory=set)  # the nodes on the way there, the ends included
-    is_outside: bool = False  # it may come from something other than the user's Python, such as a file
+    # Where the value is written out; several if it may come from any.
+    ends: list[At] = field(default_factory=list)
+    # The nodes on the way there, the ends included.
+    links: set[ast.AST] = field(default_factory=set)
+    # It may come from something other than the user's Python, such as a file.
+    is_outside: bool = False
     option: str = ""  # the command-line option that gave it, if one did
 
     @property
@@ -46,9 +60,16 @@ class Outside(Exception):
 
 class Definitions:
     def __init__(
-        self, sources: list[Source], shared: list[Source], modules: Mapping[str, Source], words: Sequence[str]
+        self,
+        sources: list[Source],
+        shared: list[Source],
+        modules: Mapping[str, Source],
+        words: Sequence[str],
     ) -> None:
-        """`shared` are the sources with common names, in the order in which they ran. `words` is the command line."""
+        """`shared` are the sources with common names, in the order in which they ran.
+
+        `words` is the command line.
+        """
         self.sources = sources
         self._shared = shared
         self._modules = modules
@@ -58,7 +79,8 @@ class Definitions:
     def trail(self, at: At) -> Trail:
         if at.node in self._trails:
             return self._trails[at.node]
-        self._trails[at.node] = Trail([at], {at.node})  # which a definition that refers to itself will find
+        # Which a definition that refers to itself will find.
+        self._trails[at.node] = Trail([at], {at.node})
         found = Trail(links={at.node})
         try:
             steps = self._steps(at)
@@ -72,11 +94,18 @@ class Definitions:
         return found
 
     def member(self, owner: At, key: Key) -> list[At]:
-        """Return what an attribute or an item of `owner` is set to: nothing if it has none. Raises `Outside`."""
+        """Return what an attribute or an item of `owner` is set to: nothing if it has none.
+
+        Raises `Outside`.
+        """
         trail = self.trail(owner)
         if trail.is_outside:
             raise Outside
-        return [found for end in trail.ends for found in self._stored(end, key) or self._written_in(end, key)]
+        return [
+            found
+            for end in trail.ends
+            for found in self._stored(end, key) or self._written_in(end, key)
+        ]
 
     def length(self, sequence: At) -> int | None:
         end = self.trail(sequence).end
@@ -103,14 +132,18 @@ class Definitions:
             if position < length:
                 return self.member(At(source, value.value), position)
             position -= length
-        return [found for options in spreads(call) for found in self.member(At(source, options), name)]
+        return [
+            found for options in spreads(call) for found in self.member(At(source, options), name)
+        ]
 
     def _steps(self, at: At) -> list[At]:
         """Return the places that a node takes its value from: none if it makes the value itself."""
         source, node = at
         if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
             return self._bindings(source, node)
-        if isinstance(node, ast.Name | ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
+        if isinstance(node, ast.Name | ast.Attribute | ast.Subscript) and not isinstance(
+            node.ctx, ast.Load
+        ):
             return self._assigned(at)
         if isinstance(node, ast.arg):
             return self._parameter(source, node)
@@ -142,15 +175,24 @@ class Definitions:
     def _reaching(self, bindings: list[At], use: At) -> list[At]:
         """Leave out the bindings that a later one has surely replaced by the time of the use."""
         scopes = use.source.scopes
-        in_a_loop = any(isinstance(outer, ast.For | ast.While) for outer in scopes.ancestors(use.node))
+        in_a_loop = any(
+            isinstance(outer, ast.For | ast.While) for outer in scopes.ancestors(use.node)
+        )
         is_deferred = any(
             at.source.scopes.scope_of(at.node) is not scopes.scope_of(use.node)
             for at in bindings
             if at.source is use.source
         )
-        is_deferred |= scopes.scope_of(use.node) is not use.source.tree and bindings[-1].source is not use.source
+        is_deferred |= (
+            scopes.scope_of(use.node) is not use.source.tree
+            and bindings[-1].source is not use.source
+        )
         before = [at for at in bindings if self._precedes(at, use)]
-        later = [at for at in bindings if at not in before] if in_a_loop or is_deferred or not before else []
+        later = (
+            [at for at in bindings if at not in before]
+            if in_a_loop or is_deferred or not before
+            else []
+        )
         sure = [index for index, at in enumerate(before) if at.source.scopes.always_runs(at.node)]
         return [*before[max(sure, default=0) :], *later]
 
@@ -165,7 +207,12 @@ class Definitions:
     def _from_star_imports(self, sources: list[Source], name: str) -> list[At]:
         imports = [node for _, node in nodes_of(sources) if isinstance(node, ast.ImportFrom)]
         modules = [self._module(node.module or "") for node in imports if node.names[0].name == "*"]
-        return [found for module in modules if module for found in self.member(At(module, module.tree), name)]
+        return [
+            found
+            for module in modules
+            if module
+            for found in self.member(At(module, module.tree), name)
+        ]
 
     def _assigned(self, target: At) -> list[At]:
         source, node = target
@@ -178,7 +225,9 @@ class Definitions:
             if _is_call_of(statement.value, "parse_known_args") and node is parent.elts[0]:
                 return [whole]
             if self.length(whole) == len(parent.elts):
-                return self.member(whole, next(at for at, item in enumerate(parent.elts) if item is node))
+                return self.member(
+                    whole, next(at for at, item in enumerate(parent.elts) if item is node)
+                )
         return []
 
     def _imported(self, source: Source, alias: ast.alias) -> list[At]:
@@ -238,11 +287,16 @@ class Definitions:
 
     def _parameter(self, source: Source, parameter: ast.arg) -> list[At]:
         function = source.scopes.scope_of(parameter)
-        if not isinstance(function, FUNCTIONS) or parameter in (function.args.vararg, function.args.kwarg):
+        if not isinstance(function, FUNCTIONS) or parameter in (
+            function.args.vararg,
+            function.args.kwarg,
+        ):
             return []
         positional = [*function.args.posonlyargs, *function.args.args]
         owner = source.scopes.parents[function]
-        if isinstance(owner, ast.ClassDef) and "staticmethod" not in map(ast.unparse, function.decorator_list):
+        if isinstance(owner, ast.ClassDef) and "staticmethod" not in map(
+            ast.unparse, function.decorator_list
+        ):
             if parameter is positional[0]:
                 return self._callers(owner.name) or [At(source, owner)]
             positional = positional[1:]
@@ -266,7 +320,11 @@ class Definitions:
     def _callers_of(self, source: Source, function: ast.AST) -> list[tuple[Source, ast.Call]]:
         assert isinstance(function, FUNCTIONS)
         owner = source.scopes.parents[function]
-        name = owner.name if isinstance(owner, ast.ClassDef) and function.name == "__init__" else function.name
+        name = (
+            owner.name
+            if isinstance(owner, ast.ClassDef) and function.name == "__init__"
+            else function.name
+        )
         if name in self._called_indirectly:
             raise Outside
         callers = []
@@ -278,7 +336,9 @@ class Definitions:
 
     def _calls_another(self, called: At, function: ast.AST) -> bool:
         """Whether a call with the function's name is known to mean something else, such as a model's own `fit`."""
-        if isinstance(called.node, ast.Attribute) and function in called.source.scopes.ancestors(called.node):
+        if isinstance(called.node, ast.Attribute) and function in called.source.scopes.ancestors(
+            called.node
+        ):
             return True
         end = self.trail(called).end
         return bool(end and end.node is not function and not isinstance(end.node, ast.ClassDef))
@@ -311,9 +371,15 @@ class Definitions:
         stores: list[tuple[At, Key | None, At]] = []
         for at in nodes_of(self.sources):
             source, node = at
-            if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
+            if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(
+                node.ctx, ast.Load
+            ):
                 stores.append((At(source, node.value), _key_of(node), at))
-            elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and callee(node) in _MUTATORS:
+            elif (
+                isinstance(node, ast.Call)
+                and isinstance(node.func, ast.Attribute)
+                and callee(node) in _MUTATORS
+            ):
                 owner = node.func.value
                 if isinstance(owner, ast.Attribute) and owner.attr == "__dict__":
                     owner = owner.value
@@ -340,7 +406,11 @@ class Definitions:
         source, node = end
         if isinstance(node, ast.Dict):
             return self._in_pairs(source, zip(node.keys, node.values, strict=True), key)
-        if isinstance(node, ast.Tuple | ast.List) and isinstance(key, int) and key in range(self.length(end) or 0):
+        if (
+            isinstance(node, ast.Tuple | ast.List)
+            and isinstance(key, int)
+            and key in range(self.length(end) or 0)
+        ):
             return [At(source, node.elts[key])]
         if isinstance(node, ast.Module | ast.ClassDef):
             return self._in_namespace(end, str(key))
@@ -350,10 +420,14 @@ class Definitions:
             function = source.scopes.scope_of(node)
             is_options = isinstance(function, FUNCTIONS) and node is function.args.kwarg
             if is_options and (callers := self._callers_of(source, function)):
-                return [found for caller in callers for found in self.passed(*caller, str(key), None)]
+                return [
+                    found for caller in callers for found in self.passed(*caller, str(key), None)
+                ]
         raise Outside
 
-    def _in_pairs(self, source: Source, pairs: Iterable[tuple[ast.expr | None, ast.expr]], key: Key) -> list[At]:
+    def _in_pairs(
+        self, source: Source, pairs: Iterable[tuple[ast.expr | None, ast.expr]], key: Key
+    ) -> list[At]:
         for own_key, value in reversed(list(pairs)):
             if own_key is None:
                 if found := self.member(At(source, value), key):
@@ -384,20 +458,26 @@ class Definitions:
             return self._option(str(key))
         if callee(call) in _RECORDS:
             found = self.passed(source, call, str(key), None)
-            return found or [each for first in call.args[:1] for each in self.member(At(source, first), key)]
+            return found or [
+                each for first in call.args[:1] for each in self.member(At(source, first), key)
+            ]
         cls = self.trail(At(source, call.func)).end
         if not (cls and isinstance(cls.node, ast.ClassDef)):
             raise Outside
         if cls.source.scopes.bound_in(cls.node, "__init__"):
             return self._in_namespace(cls, str(key))
         # A dataclass or a named tuple, whose fields are its parameters.
-        fields = [ast.unparse(line.target) for line in cls.node.body if isinstance(line, ast.AnnAssign)]
+        fields = [
+            ast.unparse(line.target) for line in cls.node.body if isinstance(line, ast.AnnAssign)
+        ]
         position = fields.index(key) if isinstance(key, str) and key in fields else None
         return self.passed(source, call, str(key), position) or self._in_namespace(cls, str(key))
 
     def _option(self, name: str) -> list[At]:
         calls = [At(source, call) for source in self.sources for call in source.calls()]
-        options = [option for at in calls if (option := command_line.declared(at)) and option.name == name]
+        options = [
+            option for at in calls if (option := command_line.declared(at)) and option.name == name
+        ]
         if len(options) != 1:
             raise Outside
         (option,) = options
@@ -415,7 +495,12 @@ def member_access(node: ast.AST) -> tuple[ast.expr, Key | None] | None:
     """Return the owner and the key of `a.b`, `a["b"]` or `a.get("b")`."""
     if isinstance(node, ast.Attribute | ast.Subscript):
         return node.value, _key_of(node)
-    if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr == "get" and node.args:
+    if (
+        isinstance(node, ast.Call)
+        and isinstance(node.func, ast.Attribute)
+        and node.func.attr == "get"
+        and node.args
+    ):
         return node.func.value, _constant_key(node.args[0])
     return None
 
@@ -429,12 +514,16 @@ def _key_of(node: ast.Attribute | ast.Subscript) -> Key | None:
 
 
 def _constant_key(node: ast.expr) -> Key | None:
-    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str | int) else None
+    return (
+        node.value if isinstance(node, ast.Constant) and isinstance(node.value, str | int) else None
+    )
 
 
 def _default_of(parameter: ast.arg, parameters: ast.arguments) -> ast.expr | None:
     positional = [*parameters.posonlyargs, *parameters.args]
-    defaults: dict[ast.arg, ast.expr | None] = dict(zip(positional[::-1], parameters.defaults[::-1], strict=False))
+    defaults: dict[ast.arg, ast.expr | None] = dict(
+        zip(positional[::-1], parameters.defaults[::-1], strict=False)
+    )
     defaults.update(zip(parameters.kwonlyargs, parameters.kw_defaults, strict=True))
     return defaults.get(parameter)
 

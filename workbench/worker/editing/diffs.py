@@ -12,10 +12,14 @@ def diff(file: str, old: str, new: str, name: str, encoding: str) -> Patch:
     """`name` is what the diff calls the file."""
     mark = "\ufeff" if encoding == "utf-8-sig" else ""
     lines = list(difflib.unified_diff(lines_of(mark + old), lines_of(mark + new), n=1))[2:]
-    body = "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
+    body = "".join(
+        line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines
+    )
     header = f"--- {_as_patch_reads(name)}\n+++ {_as_patch_reads(name)}\n"
     content = body.encode(encoding.removesuffix("-sig"), "backslashreplace")
-    change = Change(old.encode(encoding, "backslashreplace"), new.encode(encoding, "backslashreplace"))
+    change = Change(
+        old.encode(encoding, "backslashreplace"), new.encode(encoding, "backslashreplace")
+    )
     return Patch(header + body, os.fsencode(header) + content, {file: change})
 
 

@@ -33,10 +33,14 @@ def constructor(value: Any, keras_name: str, spelt_out: Mapping[str, str] | None
     try:
         config = (keras_private.unbuilt_copy(value, 1.0) if is_optimizer else value).get_config()
     except NotImplementedError:
-        raise WorkloadError(f"A call of {cls.__name__} cannot be written. Give that class a get_config.") from None
+        raise WorkloadError(
+            f"A call of {cls.__name__} cannot be written. Give that class a get_config."
+        ) from None
     if is_optimizer:
         config["learning_rate"] = keras_private.learning_rate_of(value)
-    defaults = {name: parameter.default for name, parameter in inspect.signature(cls).parameters.items()}
+    defaults = {
+        name: parameter.default for name, parameter in inspect.signature(cls).parameters.items()
+    }
     codes = {
         name: constructor(given, keras_name)
         for name, given in config.items()
@@ -53,7 +57,10 @@ def _same(given: object, default: object) -> bool:
 
 
 def path_to(model: ModelLike, layer: LayerLike) -> str | None:
-    """Such as `.layers[2].query`. Positions and not names, which Keras numbers anew when a cell runs again."""
+    """Such as `.layers[2].query`.
+
+    Positions and not names, which Keras numbers anew when a cell runs again.
+    """
     waiting = collections.deque([(model, "")])
     seen = set()
     while waiting:
@@ -63,14 +70,21 @@ def path_to(model: ModelLike, layer: LayerLike) -> str | None:
         if id(owner) in seen:
             continue
         seen.add(id(owner))
-        attributes = {name: value for name, value in vars(owner).items() if not name.startswith("_")}
+        attributes = {
+            name: value for name, value in vars(owner).items() if not name.startswith("_")
+        }
         for name, value in attributes.items():
             if is_a(value, "layers.Layer"):
                 waiting.append((value, f"{path}.{name}"))
             elif isinstance(value, list):
-                layers = [(index, item) for index, item in enumerate(value) if is_a(item, "layers.Layer")]
+                layers = [
+                    (index, item) for index, item in enumerate(value) if is_a(item, "layers.Layer")
+                ]
                 waiting += [(item, f"{path}.{name}[{index}]") for index, item in layers]
         if is_a(owner, "Model"):
             last = len(owner.layers) - 1
-            waiting += [(part, f"{path}.layers[{-1 if at == last else at}]") for at, part in enumerate(owner.layers)]
+            waiting += [
+                (part, f"{path}.layers[{-1 if at == last else at}]")
+                for at, part in enumerate(owner.layers)
+            ]
     return None

@@ -11,11 +11,23 @@ from workbench.worker.editing.settings import is_literal
 from workbench.worker.editing.source import At, Source
 
 _PARAMETERS = list(inspect.signature(FIT_OWNER.fit).parameters)[1:]
-_CLOSED = (ast.Name, ast.Attribute, ast.Call, ast.Subscript, ast.Constant, ast.Tuple, ast.List, ast.Dict)
+_CLOSED = (
+    ast.Name,
+    ast.Attribute,
+    ast.Call,
+    ast.Subscript,
+    ast.Constant,
+    ast.Tuple,
+    ast.List,
+    ast.Dict,
+)
 
 
 class FitCall:
-    """It starts from the call as the earlier knobs have edited it. The arguments keep their order and their form."""
+    """It starts from the call as the earlier knobs have edited it.
+
+    The arguments keep their order and their form.
+    """
 
     def __init__(
         self,
@@ -50,12 +62,18 @@ class FitCall:
         if (length := self._definitions.length(At(self._source, starred.value))) is not None:
             return length
         leading = [name for name in ("x", "y", "batch_size") if name in self._given]
-        positional = [name for name in leading if not argument(self._call, name, None) and not self._known_in(name)]
+        positional = [
+            name
+            for name in leading
+            if not argument(self._call, name, None) and not self._known_in(name)
+        ]
         return max(1, len(positional) - len(self._call.args) + 1)
 
     def _known_in(self, name: str) -> ast.expr | None:
         """Return the `**options` that the sources show to hold this argument."""
-        return next((options for options in spreads(self._call) if self._holds(options, name)), None)
+        return next(
+            (options for options in spreads(self._call) if self._holds(options, name)), None
+        )
 
     def _holds(self, options: ast.expr, name: str) -> bool | None:
         try:
@@ -74,7 +92,10 @@ class FitCall:
         return next(positional, None) or argument(self._call, name, None)
 
     def get(self, name: str) -> str | None:
-        """Return an argument's code, to which a method or an index can be appended. None if the call has none."""
+        """Return an argument's code, to which a method or an index can be appended.
+
+        None if the call has none.
+        """
         if name in self._changed:
             return self._changed[name]
         given = self._argument(name)
@@ -107,7 +128,9 @@ class FitCall:
         """None removes an argument."""
         for name, code in arguments.items():
             if code and is_literal(code):
-                self._source.set_argument(self._call, name, _PARAMETERS.index(name), code, self._given.get(name))
+                self._source.set_argument(
+                    self._call, name, _PARAMETERS.index(name), code, self._given.get(name)
+                )
                 continue
             self._source.forget_setting(self._call, name)
             if self.get(name) or code:
@@ -119,8 +142,15 @@ class FitCall:
         assert isinstance(call.func, ast.Attribute)
         remarks = []
         size = self._argument("batch_size")
-        if self._changed.get("batch_size", "") is None and size and not isinstance(size, ast.Constant):
-            remarks.append(f"fit no longer reads `{ast.unparse(size)}`: the new lines before it make the batches.")
+        if (
+            self._changed.get("batch_size", "") is None
+            and size
+            and not isinstance(size, ast.Constant)
+        ):
+            remarks.append(
+                f"fit no longer reads `{ast.unparse(size)}`: the new lines before it make the"
+                " batches."
+            )
         if self.model:
             source.replace(call.func.value, self.model)
         self._write_positional()

@@ -10,8 +10,11 @@ from workbench.worker.editing.changes import Rank
 from workbench.worker.editing.scopes import FUNCTIONS, bound_name, earlier, run_at_once
 from workbench.worker.editing.source import NewCode, Source
 
-USUAL_NAMES = {"tf": "tensorflow", "np": "numpy"} | {m: m for m in ("keras", "os", "functools", "loky", "workbench")}
-_TENSORFLOW = re.compile(r"(tensorflow|keras|tf_keras)(_\w+)?(\.|$)")  # with the libraries that are built on it
+USUAL_NAMES = {"tf": "tensorflow", "np": "numpy"} | {
+    m: m for m in ("keras", "os", "functools", "loky", "workbench")
+}
+# With the libraries that are built on it.
+_TENSORFLOW = re.compile(r"(tensorflow|keras|tf_keras)(_\w+)?(\.|$)")
 
 
 class Imports:
@@ -24,11 +27,18 @@ class Imports:
     def name_of(self, module: str, source: Source) -> str:
         """Return a name that means this module in `source`, and nothing else there."""
         sources = self._shared if source in self._shared else [source]
-        own = [(other, node) for other in sources for node in other.nodes if isinstance(node, ast.alias)]
+        own = [
+            (other, node)
+            for other in sources
+            for node in other.nodes
+            if isinstance(node, ast.alias)
+        ]
         names = [bound_name(node) or "" for other, node in own if _module_of(other, node) == module]
         names += [name for name, usual in USUAL_NAMES.items() if usual == module]
         names += [module + "_" * count for count in range(10)]
-        name = next(name for name in names if all(_only_means(other, name, module) for other in sources))
+        name = next(
+            name for name in names if all(_only_means(other, name, module) for other in sources)
+        )
         statement = f"import {module}" if name == module else f"import {module} as {name}"
         for other, node in own:
             if bound_name(node) == name and isinstance(other.scopes.parents[node], ast.ImportFrom):
@@ -44,14 +54,23 @@ class Imports:
             return True
         passed = {node for other in before for node in run_at_once(other)}
         sources = self._shared if source in self._shared else [source]
-        return not any(_is_environment_change(node) for other in sources for node in other.nodes if node not in passed)
+        return not any(
+            _is_environment_change(node)
+            for other in sources
+            for node in other.nodes
+            if node not in passed
+        )
 
     def write(self) -> None:
         """Call this after all other edits."""
         order = {source: index for index, source in enumerate(self._shared)}
-        for (source, name), statement in sorted(self._needed.items(), key=lambda item: order.get(item[0][0], -1)):
+        for (source, name), statement in sorted(
+            self._needed.items(), key=lambda item: order.get(item[0][0], -1)
+        ):
             uses = [new for new in source.new_code if re.search(rf"(?<![\w.]){name}\.", new.code)]
-            for use in sorted(uses, key=lambda use: (use.node.lineno, use.node.col_offset, use.is_after)):
+            for use in sorted(
+                uses, key=lambda use: (use.node.lineno, use.node.col_offset, use.is_after)
+            ):
                 places = _places_of(source, use, name)
                 if not self._is_bound(source, name, use, places):
                     self._add(source, name, statement, use, places)
@@ -70,18 +89,26 @@ class Imports:
             return True
         for other, added_name, place in self._added:
             is_shared = other in cells and place.block is other.tree.body
-            if added_name == name and (is_shared or place.statement in [*before, *(p.statement for p in places)]):
+            if added_name == name and (
+                is_shared or place.statement in [*before, *(p.statement for p in places)]
+            ):
                 return True
         # A function that reads the name already may be defined above the import.
         scope = source.scopes.scope_of(places[-1].statement)
         is_read = any(isinstance(node, ast.Name) and node.id == name for node in ast.walk(scope))
         return isinstance(scope, FUNCTIONS) and is_read and not is_local
 
-    def _add(self, source: Source, name: str, statement: str, use: NewCode, places: list[Place]) -> None:
+    def _add(
+        self, source: Source, name: str, statement: str, use: NewCode, places: list[Place]
+    ) -> None:
         """Import as far out as is safe, after the imports and environment variables that come before."""
         safe = [place for place in places if self.is_safe_before(source, place.statement)]
         place = safe[0] if safe else places[-1]
-        anchors = [other for other in earlier(place) if safe and (_is_import(other) or sets_environment(other))]
+        anchors = [
+            other
+            for other in earlier(place)
+            if safe and (_is_import(other) or sets_environment(other))
+        ]
         if use.is_after and place is places[-1]:
             anchors.append(place.statement)
         if anchors:
@@ -115,7 +142,9 @@ def _module_of(source: Source, alias: ast.alias) -> str | None:
 
 def _only_means(source: Source, name: str, module: str) -> bool:
     bindings = source.scopes.all_bindings(name)
-    return all(isinstance(node, ast.alias) and _module_of(source, node) == module for node in bindings)
+    return all(
+        isinstance(node, ast.alias) and _module_of(source, node) == module for node in bindings
+    )
 
 
 def _is_import(statement: ast.stmt) -> bool:
@@ -125,7 +154,9 @@ def _is_import(statement: ast.stmt) -> bool:
 def _surely_binds(statement: ast.stmt, name: str) -> bool:
     if isinstance(statement, ast.Try | ast.With):
         return any(_surely_binds(inner, name) for inner in statement.body)
-    return isinstance(statement, ast.Import | ast.ImportFrom) and name in map(bound_name, statement.names)
+    return isinstance(statement, ast.Import | ast.ImportFrom) and name in map(
+        bound_name, statement.names
+    )
 
 
 def imported_modules(statement: ast.AST) -> Iterable[str]:

@@ -19,7 +19,14 @@ def first_statement(program: Program) -> tuple[Source, ast.stmt] | None:
     """The statement that makes the model's first layer, in the innermost function that also compiles it."""
     first = next(iter(program.origins.layers.values()), ())
     others = [*program.origins.layers.values(), program.origins.compile or first]
-    depth = next((at for at, site in enumerate(first) if any(other[at : at + 1] != (site,) for other in others)), -1)
+    depth = next(
+        (
+            at
+            for at, site in enumerate(first)
+            if any(other[at : at + 1] != (site,) for other in others)
+        ),
+        -1,
+    )
     if not first or not (source := program.source(first[depth].file)):
         return None
     around = source.statements_around(first[depth].end)
@@ -36,10 +43,13 @@ class Edits:
 
     def __init__(self, program: Program, model: Any, config: Config) -> None:
         self.program, self.model = program, model
-        self.config = config  # only the knobs that took effect, and that differ from the user's own values
-        self.step_is_stale = False  # set by an edit after `compile`, which a step that was traced already would miss
+        # Only the knobs that took effect, and that differ from the user's own values.
+        self.config = config
+        # Set by an edit after `compile`, which a step that was traced already would miss.
+        self.step_is_stale = False
         self.compile: Call | None = None
-        self._defined: dict[str, str] = {}  # our functions that are written out, each with its name there
+        # Our functions that are written out, each with its name there.
+        self._defined: dict[str, str] = {}
         found = program.call(program.origins.compile[-1] if program.origins.compile else None)
         if found and callee(found[1]) == "compile" and not overrides(model, "compile"):
             self.compile = found
@@ -53,9 +63,14 @@ class Edits:
             self.step_is_stale = True
 
     def run_functions_eagerly(self, wanted: bool) -> None:
-        program, setters = self.program, ["run_functions_eagerly", "experimental_run_functions_eagerly"]
+        program, setters = (
+            self.program,
+            ["run_functions_eagerly", "experimental_run_functions_eagerly"],
+        )
         if not program.set_in_calls(setters, "run_eagerly", 0, str(wanted), has_run=not wanted):
-            program.before_fit(f"{program.module('tensorflow')}.config.run_functions_eagerly({wanted})")
+            program.before_fit(
+                f"{program.module('tensorflow')}.config.run_functions_eagerly({wanted})"
+            )
 
     def set_on_data(self, data: Any, **settings: object) -> None:
         """The attributes of a PyDataset, most of which Keras 2 takes as arguments of `fit`."""
@@ -72,7 +87,10 @@ class Edits:
         made = definitions.trail(At(source, given)).end if given else None
         if not (made and isinstance(made.node, ast.Call)):
             return False
-        if made.source.scopes.scope_of(made.node) not in (made.source.tree, source.scopes.scope_of(fit)):
+        if made.source.scopes.scope_of(made.node) not in (
+            made.source.tree,
+            source.scopes.scope_of(fit),
+        ):
             return False  # a helper may make the validation data too
         parameters = list(inspect.signature(type(data)).parameters)
         is_constructor = callee(made.node) == type(data).__name__
@@ -94,12 +112,17 @@ class Edits:
 
     def expression_for(self, layer: Any) -> str | None:
         if is_a(self.model, "Model"):
-            return None if (path := path_to(self.model, layer)) is None else self.program.model + path
+            return (
+                None if (path := path_to(self.model, layer)) is None else self.program.model + path
+            )
         paths = ((name, path_to(part, layer)) for name, part in self.model.step.reachable.items())
         return next((name + path for name, path in paths if path is not None), None)
 
     def define(self, function: Any) -> str:
-        """Write a function of ours, in plain TensorFlow and Keras, before the call of `fit`. Return its name there."""
+        """Write a function of ours, in plain TensorFlow and Keras, before the call of `fit`.
+
+        Return its name there.
+        """
         own = function.__name__
         if own not in self._defined:
             self._defined[own] = self.program.unused_name(own)
@@ -109,7 +132,9 @@ class Edits:
 
     def finish(self) -> None:
         if self.step_is_stale and not is_a(self.model, "Model") and not self.program.origins.script:
-            self.program.remarks.append("A tf.function that has run keeps its old graph: run its `def` again.")
+            self.program.remarks.append(
+                "A tf.function that has run keeps its old graph: run its `def` again."
+            )
         elif self.step_is_stale and self.program.origins.trained:
             self.program.before_fit(f"{self.program.model}.make_train_function(force=True)")
 
@@ -120,7 +145,11 @@ class Edits:
         found = self.program.call(site)
         alone = sum(stack[-1] == site for stack in layers.values()) == 1
         takes_more = inspect.getfullargspec(type(layer).__init__).varkw
-        return found if found and alone and takes_more and callee(found[1]) == type(layer).__name__ else None
+        return (
+            found
+            if found and alone and takes_more and callee(found[1]) == type(layer).__name__
+            else None
+        )
 
     def set_on_layer(self, layer: Any, assignment: str) -> None:
         if (expression := self.expression_for(layer)) is None:

@@ -34,9 +34,13 @@ def edit_own_optimizer(edits: Edits, own: Any, new: Any, written: Config) -> boo
             return False
         if _may_change_rate(program):
             return False
-        source.set_argument(call, "learning_rate", 0, repr(config.learning_rate), was=written.learning_rate)
+        source.set_argument(
+            call, "learning_rate", 0, repr(config.learning_rate), was=written.learning_rate
+        )
     if config.accumulate:
-        source.set_argument(call, "gradient_accumulation_steps", None, repr(new.gradient_accumulation_steps))
+        source.set_argument(
+            call, "gradient_accumulation_steps", None, repr(new.gradient_accumulation_steps)
+        )
     return True
 
 
@@ -59,21 +63,34 @@ def replace_in_compile(edits: Edits, new: Any) -> bool:
 
 
 def _may_change_rate(program: Program) -> bool:
-    """Whether the code sets an optimizer's rate once it is made, or loads one. The rate must then be set after that."""
+    """Whether the code sets an optimizer's rate once it is made, or loads one.
+
+    The rate must then be set after that.
+    """
     if any(next(program.calls_of(name), None) for name in ("load_weights", "restore", "set_value")):
         return True
     for source, node in nodes_of(program.sources):
         if isinstance(node, ast.Attribute) and node.attr in {"learning_rate", "lr"}:
-            is_set = isinstance(node.ctx, ast.Store) or getattr(source.scopes.parents[node], "attr", "") == "assign"
+            is_set = (
+                isinstance(node.ctx, ast.Store)
+                or getattr(source.scopes.parents[node], "attr", "") == "assign"
+            )
             if is_set and ast.unparse(node.value) != "self":
                 return True
     return False
 
 
 def _remark_on_names(edits: Edits, replaced: ast.expr, within: str = "") -> None:
-    called = {part for node in ast.walk(replaced) if isinstance(node, ast.Call) for part in ast.walk(node.func)}
+    called = {
+        part
+        for node in ast.walk(replaced)
+        if isinstance(node, ast.Call)
+        for part in ast.walk(node.func)
+    }
     if any(isinstance(node, ast.Name) and node not in called for node in ast.walk(replaced)):
-        edits.program.remarks.append(f"The new optimizer takes the place of {within}`{ast.unparse(replaced)}`.")
+        edits.program.remarks.append(
+            f"The new optimizer takes the place of {within}`{ast.unparse(replaced)}`."
+        )
 
 
 def _own_constructor(edits: Edits, own: Any) -> Call | None:
@@ -83,7 +100,9 @@ def _own_constructor(edits: Edits, own: Any) -> Call | None:
     if not (end and isinstance(end.node, ast.Call) and type(own).__module__.startswith("keras.")):
         return None
     others = [found for found in edits.program.calls_of("compile") if found != edits.compile]
-    if callee(end.node) != type(own).__name__ or any(_optimizer_of(edits, other) == end for other in others):
+    if callee(end.node) != type(own).__name__ or any(
+        _optimizer_of(edits, other) == end for other in others
+    ):
         return None
     return end.source, end.node
 

@@ -51,7 +51,9 @@ class PipelineEdits:
         for call, source in removed.items():
             self._remove_if_idle(source, source.scopes.statement_of(call), removed)
 
-    def _remove_if_idle(self, source: Source, statement: ast.stmt, removed: Collection[ast.expr]) -> None:
+    def _remove_if_idle(
+        self, source: Source, statement: ast.stmt, removed: Collection[ast.expr]
+    ) -> None:
         """Remove a statement of which only `rows = rows` is left, and an `if` that held nothing else."""
         if not isinstance(statement, ast.Assign):
             return
@@ -82,7 +84,11 @@ class PipelineEdits:
             own = ranks[index]
             others = ranks[:index] if stage.kind in {"shuffle", "repeat"} else []
             if stage.kind == "map":
-                others = [other for other, part in zip(ranks[:index], chain, strict=False) if part.kind == "batch"]
+                others = [
+                    other
+                    for other, part in zip(ranks[:index], chain, strict=False)
+                    if part.kind == "batch"
+                ]
             later = ranks[index + 1 :] if stage.kind in {"take", "skip"} else []
             jumped = own is not None and (
                 any(other is not None and other > own for other in others)
@@ -101,7 +107,10 @@ class PipelineEdits:
             self._add(waiting, anchor, following=None)
 
     def _is_safe_end(self, stage: Stage) -> bool:
-        """Whether methods can go after its call. A helper may return several datasets, and a loop may rerun a line."""
+        """Whether methods can go after its call.
+
+        A helper may return several datasets, and a loop may rerun a line.
+        """
         stages_from_call = sum(other.site == stage.site for other in self.before.values())
         return self._own_call(stage) is not None and stages_from_call == 1
 
@@ -111,11 +120,14 @@ class PipelineEdits:
             self._append(found, stages)
         elif stages:
             self.program.by_hand(
-                f"add {''.join(self._method(stage, None) for stage in stages)} after the {anchor.name}"
+                f"add {''.join(self._method(stage, None) for stage in stages)} after the"
+                f" {anchor.name}"
             )
 
     def _append(self, at: tuple[Source, ast.expr], stages: list[Stage]) -> None:
-        methods = [self._under_its_condition(stage, at, self._method(stage, at)) for stage in stages]
+        methods = [
+            self._under_its_condition(stage, at, self._method(stage, at)) for stage in stages
+        ]
         self.added[at] = self.added.get(at, "") + "".join(methods)
 
     def _under_its_condition(self, stage: Stage, at: tuple[Source, ast.expr], method: str) -> str:
@@ -126,8 +138,12 @@ class PipelineEdits:
         source, call = found
         if not (conditions := _conditions(source, call, at[1])):
             return method
-        names = [part for test in conditions for part in ast.walk(test) if isinstance(part, ast.Name)]
-        if any(map(_has_call, conditions)) or not all(_means_the_same(source, name, at[1]) for name in names):
+        names = [
+            part for test in conditions for part in ast.walk(test) if isinstance(part, ast.Name)
+        ]
+        if any(map(_has_call, conditions)) or not all(
+            _means_the_same(source, name, at[1]) for name in names
+        ):
             self.program.by_hand(f"let the {stage.name}, which has moved, keep its condition")
             return method
         test = conditions[0] if len(conditions) == 1 else ast.BoolOp(ast.And(), conditions)
@@ -151,14 +167,25 @@ class PipelineEdits:
         ]
         # Under a global seed, TensorFlow gives each shuffle one of its own, and will again.
         call = self._own_call(stage)
-        given = call and (argument(call[1], "seed", 1) or next((k.value for k in call[1].keywords if not k.arg), None))
-        if (seed := stage.arguments.get("seed")) is not None and given and ast.unparse(given) != "None":
+        given = call and (
+            argument(call[1], "seed", 1)
+            or next((k.value for k in call[1].keywords if not k.arg), None)
+        )
+        if (
+            (seed := stage.arguments.get("seed")) is not None
+            and given
+            and ast.unparse(given) != "None"
+        ):
             values.append(f"seed={seed}")
         if stage.arguments.get("reshuffle_each_iteration") is False:
             values.append("reshuffle_each_iteration=False")
         method = f".{stage.kind}({', '.join(values)})"
-        if call and any(isinstance(part, ast.Name) for value in call[1].args for part in ast.walk(value)):
-            self.program.remarks.append(f"`{method}` takes the place of `{call[0].method_text(call[1])}`.")
+        if call and any(
+            isinstance(part, ast.Name) for value in call[1].args for part in ast.walk(value)
+        ):
+            self.program.remarks.append(
+                f"`{method}` takes the place of `{call[0].method_text(call[1])}`."
+            )
         return method
 
     def _as_written(self, stage: Stage, at: tuple[Source, ast.expr] | None) -> str | None:
@@ -170,7 +197,9 @@ class PipelineEdits:
             return None
         source, call = found
         parts = [part for given in (*call.args, *call.keywords) for part in ast.walk(given)]
-        if not all(_means_the_same(source, part, at[1]) for part in parts if isinstance(part, ast.Name)):
+        if not all(
+            _means_the_same(source, part, at[1]) for part in parts if isinstance(part, ast.Name)
+        ):
             return None
         return source.method_text(call)
 
@@ -179,7 +208,12 @@ class PipelineEdits:
         call = self._own_call(stage)
         given = call and argument(call[1], "map_func", 0)
         values = [call[0].text(given) if call and given else stage.label]
-        for name in ("num_parallel_calls", "deterministic", "force_synchronous", "use_unbounded_threadpool"):
+        for name in (
+            "num_parallel_calls",
+            "deterministic",
+            "force_synchronous",
+            "use_unbounded_threadpool",
+        ):
             if (value := stage.arguments.get(name)) or (name, value) == ("deterministic", False):
                 values.append(f"{name.removeprefix('force_')}={self._value(name, value, source)}")
         return f".map({', '.join(values)})"
@@ -190,9 +224,13 @@ class PipelineEdits:
             return
         options = self.program.unused_name("data_options")
         if f".with_options({options})" not in (added := self.added.get(self.fit_data, "")):
-            self.program.before_fit(f"{options} = {self.program.module('tensorflow')}.data.Options()")
+            self.program.before_fit(
+                f"{options} = {self.program.module('tensorflow')}.data.Options()"
+            )
             self.added[self.fit_data] = f"{added}.with_options({options})"
-        self.program.before_fit(*(f"{options}.experimental_optimization.{name} = False" for name in names))
+        self.program.before_fit(
+            *(f"{options}.experimental_optimization.{name} = False" for name in names)
+        )
 
     def _value(self, name: str, value: object, source: Source | None) -> str:
         if value == AUTOTUNE and name in {"num_parallel_calls", "buffer_size"}:
@@ -212,13 +250,20 @@ class PipelineEdits:
                     found[0].set_argument(found[1], keyword, position, code, was=_number(old, name))
             elif helper and name == "batch_size" and _takes_batch_size(helper[1]):
                 helper[0].set_argument(
-                    helper[1], name, 1 if "csv" in callee(helper[1]) else None, str(value), _number(old, name)
+                    helper[1],
+                    name,
+                    1 if "csv" in callee(helper[1]) else None,
+                    str(value),
+                    _number(old, name),
                 )
             elif name == "buffer_size" and self.fit_data:
                 self._append(self.fit_data, [new])
             elif name == "batch_size" and self.fit_data:
                 self._append(self.fit_data, [Stage("rebatch", new.make, {name: value})])
-                self.program.by_hand(f"give the {new.name} {name}={value}. The rebatch below does the same, at a cost")
+                self.program.by_hand(
+                    f"give the {new.name} {name}={value}. The rebatch below does the same, at a"
+                    " cost"
+                )
             elif name in {"batch_size", "num_parallel_calls", "count"}:
                 self.program.by_hand(f"give the {new.name} {name}={self._value(name, value, None)}")
 
@@ -226,7 +271,11 @@ class PipelineEdits:
         """The call of the stage's own method, if the user wrote one."""
         found = self.program.call(stage.site)
         is_method = found and isinstance(found[1].func, ast.Attribute)
-        return found if found and is_method and callee(found[1]) in METHODS.get(stage.kind, (stage.kind,)) else None
+        return (
+            found
+            if found and is_method and callee(found[1]) in METHODS.get(stage.kind, (stage.kind,))
+            else None
+        )
 
 
 def can_move(program: Program, first: Stage, last: Stage) -> bool:
@@ -252,16 +301,28 @@ def can_move(program: Program, first: Stage, last: Stage) -> bool:
         ):
             return False
         is_rebound = receiver.id in map(ast.unparse, getattr(after, "targets", []))
-        uses = [node for node in ast.walk(source.tree) if isinstance(node, ast.Name) and node.id == receiver.id]
-        later = [use for use in uses if end_of(use) > end_of(call) and isinstance(use.ctx, ast.Load)]
+        uses = [
+            node
+            for node in ast.walk(source.tree)
+            if isinstance(node, ast.Name) and node.id == receiver.id
+        ]
+        later = [
+            use for use in uses if end_of(use) > end_of(call) and isinstance(use.ctx, ast.Load)
+        ]
         is_final = is_rebound or isinstance(after, ast.Return)
-        if any(use is not receiver and (not is_final or end_of(use) < end_of(receiver)) for use in later):
+        if any(
+            use is not receiver and (not is_final or end_of(use) < end_of(receiver))
+            for use in later
+        ):
             return False
     return True
 
 
 def _conditions(source: Source, call: ast.Call, elsewhere: ast.expr) -> list[ast.expr]:
-    """Return the tests, within its function, that a call depends on and the other place does not. Outermost first."""
+    """Return the tests, within its function, that a call depends on and the other place does not.
+
+    Outermost first.
+    """
     scopes = source.scopes
     shared = set(scopes.ancestors(elsewhere))
     tests: list[ast.expr] = []
@@ -293,7 +354,10 @@ def _means_the_same(source: Source, name: ast.Name, elsewhere: ast.expr) -> bool
 
 
 def _number(stage: Stage, name: str) -> int | None:
-    """Return the batch size or count that the user's call gave. Other arguments are not recorded as they were given."""
+    """Return the batch size or count that the user's call gave.
+
+    Other arguments are not recorded as they were given.
+    """
     return stage.arguments.get(name) if name in {"batch_size", "count"} else None
 
 

@@ -13,7 +13,9 @@ INLINE_SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.Genera
 class Scopes:
     def __init__(self, tree: ast.Module) -> None:
         self._tree = tree
-        self.parents = {child: node for node in ast.walk(tree) for child in ast.iter_child_nodes(node)}
+        self.parents = {
+            child: node for node in ast.walk(tree) for child in ast.iter_child_nodes(node)
+        }
         self._bindings: defaultdict[tuple[ast.AST, str], list[ast.AST]] = defaultdict(list)
         declared = {
             (self.scope_of(node), name): node
@@ -39,7 +41,9 @@ class Scopes:
         for parent in self.ancestors(node):
             if isinstance(parent, INLINE_SCOPES):
                 return parent
-            if isinstance(parent, (*FUNCTIONS, ast.ClassDef)) and (isinstance(node, ast.arg) or child in parent.body):
+            if isinstance(parent, (*FUNCTIONS, ast.ClassDef)) and (
+                isinstance(node, ast.arg) or child in parent.body
+            ):
                 return parent
             child = parent
         return self._tree
@@ -57,14 +61,18 @@ class Scopes:
         return self.bound_in(scope, name)
 
     def all_bindings(self, name: str) -> list[ast.AST]:
-        return [node for (_, bound), nodes in self._bindings.items() if bound == name for node in nodes]
+        return [
+            node for (_, bound), nodes in self._bindings.items() if bound == name for node in nodes
+        ]
 
     def places(self, node: ast.AST) -> list[Place]:
         """Return the statements that are or hold the node, each with its block, outermost first."""
         found = []
         for statement in (node, *self.ancestors(node)):
             if isinstance(statement, ast.stmt):
-                block = next(block for block in blocks_of(self.parents[statement]) if statement in block)
+                block = next(
+                    block for block in blocks_of(self.parents[statement]) if statement in block
+                )
                 found.append(Place(statement, block))
         return found[::-1]
 

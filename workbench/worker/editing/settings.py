@@ -15,7 +15,8 @@ from workbench.worker.editing.source import At, Setting, Source, nodes_of
 _REPORTING = frozenset({"print", "debug", "info", "warning", "log", "log_param", "log_params"})
 _INFERENCE = frozenset({"predict", "evaluate"})
 _ARITHMETIC = frozenset({"min", "max", "round", "int", "ceil", "floor"})
-_MEASURES = frozenset({"shape", "size", "samples", "n", "num_replicas_in_sync"})  # which no config holds
+# Which no config holds.
+_MEASURES = frozenset({"shape", "size", "samples", "n", "num_replicas_in_sync"})
 
 
 @dataclass
@@ -50,9 +51,15 @@ class Settings:
     """Decides on several settings together, since one name may feed more than one of them."""
 
     def __init__(
-        self, definitions: Definitions, can_hold: Callable[[At, str, Source], bool], superseded: set[ast.AST]
+        self,
+        definitions: Definitions,
+        can_hold: Callable[[At, str, Source], bool],
+        superseded: set[ast.AST],
     ) -> None:
-        """`can_hold` says if code for one source can be written at a node. Uses among `superseded` do not count."""
+        """`can_hold` says if code for one source can be written at a node.
+
+        Uses among `superseded` do not count.
+        """
         self._definitions = definitions
         self._can_hold = can_hold
         self._superseded = superseded
@@ -60,7 +67,11 @@ class Settings:
 
     def write(self, settings: list[Setting]) -> None:
         requests = [self._request(setting) for setting in settings]
-        quotients = {request: divisor for request in requests if (divisor := self._divisor_of(request, requests))}
+        quotients = {
+            request: divisor
+            for request in requests
+            if (divisor := self._divisor_of(request, requests))
+        }
         overridden = set()
         for request in requests:
             if request not in quotients and not self._write(request, requests, quotients):
@@ -72,13 +83,17 @@ class Settings:
     def _request(self, setting: Setting) -> _Request:
         trail = Trail()
         try:
-            for at in self._definitions.passed(setting.source, setting.call, setting.name, setting.position):
+            for at in self._definitions.passed(
+                setting.source, setting.call, setting.name, setting.position
+            ):
                 trail.join(self._definitions.trail(at))
         except Outside as outside:
             trail.is_outside, trail.option = True, outside.option
         return _Request(setting, _spelt_out(setting), trail)
 
-    def _write(self, request: _Request, requests: list[_Request], quotients: dict[_Request, _Request]) -> bool:
+    def _write(
+        self, request: _Request, requests: list[_Request], quotients: dict[_Request, _Request]
+    ) -> bool:
         """Return whether the value changes where it comes from, so that what is computed from it follows."""
         setting, trail = request.setting, request.trail
         if not request.given and not trail.ends and (not trail.is_outside or setting.was is None):
@@ -97,16 +112,24 @@ class Settings:
             self._leave_to_the_user(request)
             return True
         if _COMPUTED in values or any(value != values[0] for value in values):
-            self._override(request, "is not a literal" if len(values) == 1 else "is set in several places")
+            self._override(
+                request, "is not a literal" if len(values) == 1 else "is set in several places"
+            )
             return False
         if not all(self._can_hold(end, setting.value, setting.source) for end in trail.ends):
             self._override(request, "is set before TensorFlow is imported")
             return False
-        served = [other for other in requests if other.setting.value == setting.value and other.ends <= request.ends]
+        served = [
+            other
+            for other in requests
+            if other.setting.value == setting.value and other.ends <= request.ends
+        ]
         computed = [other for other, divisor in quotients.items() if divisor in served]
         if use := next(self._other_uses(request, served, computed), None):
             where = place(use.source.file, getattr(use.node, "lineno", 0))
-            self._override(request, f"is also used at {where}, which was measured with the old value")
+            self._override(
+                request, f"is also used at {where}, which was measured with the old value"
+            )
             return False
         for source, node in trail.ends:
             assert isinstance(node, ast.expr)
@@ -131,8 +154,8 @@ class Settings:
             self._leave_to_the_user(request)
             return
         self.outcome.remarks.append(
-            f"`{request.origin}` {reason}. So the call at {request.where} gets {setting.name}={setting.value} "
-            "of its own."
+            f"`{request.origin}` {reason}. So the call at {request.where} gets"
+            f" {setting.name}={setting.value} of its own."
         )
 
     def _leave_to_the_user(self, request: _Request) -> None:
@@ -144,7 +167,9 @@ class Settings:
             action = f"set `{request.origin}` to {value}"
         else:
             action = f"set {setting.name} to {value} in `{request.origin}`"
-        self.outcome.by_hand.append(f"{action}, for the {setting.name} of {callee(setting.call)} at {request.where}")
+        self.outcome.by_hand.append(
+            f"{action}, for the {setting.name} of {callee(setting.call)} at {request.where}"
+        )
 
     def _has_names(self, at: At) -> bool:
         """Whether an expression reads something of the user's, unlike `32` or `tf.data.AUTOTUNE`."""
@@ -164,7 +189,9 @@ class Settings:
             if any(getattr(part, "attr", "") in _MEASURES for part in ast.walk(operand)):
                 continue
             trail = self._definitions.trail(At(source, operand))
-            if trail.is_outside or any(self._is_computed_outside(end, depth + 1) for end in trail.ends):
+            if trail.is_outside or any(
+                self._is_computed_outside(end, depth + 1) for end in trail.ends
+            ):
                 return True
         return False
 
@@ -177,30 +204,47 @@ class Settings:
         for other in requests:
             is_same_text = other.given and ast.unparse(other.given) == ast.unparse(end.node.right)
             is_same = is_same_text if divisor.is_outside else divisor.ends == other.trail.ends
-            if is_same and other.setting.name == "batch_size" and not any(self._other_uses(request, [request], [])):
+            if (
+                is_same
+                and other.setting.name == "batch_size"
+                and not any(self._other_uses(request, [request], []))
+            ):
                 return other
         return None
 
-    def _other_uses(self, request: _Request, served: list[_Request], computed: list[_Request]) -> Iterator[At]:
+    def _other_uses(
+        self, request: _Request, served: list[_Request], computed: list[_Request]
+    ) -> Iterator[At]:
         """Yield the places that would get the new value too, though nothing was measured with it there."""
         definitions = self._definitions
-        # What reads the argument itself, within a class of the user's, gets the new value in any case.
+        # What reads the argument itself, within a class of the user's, gets the new value in any
+        # case.
         arguments = {other.given for other in served}
         reads = [at for at in nodes_of(definitions.sources) if _is_read(at.node)]
-        reads = [at for at in reads if at.node in arguments or not arguments & definitions.trail(at).links]
+        reads = [
+            at
+            for at in reads
+            if at.node in arguments or not arguments & definitions.trail(at).links
+        ]
         uses = [at for at in reads if request.ends & definitions.trail(at).links]
         passing_on = {link for use in uses for link in definitions.trail(use).links - {use.node}}
         accounted = passing_on | self._superseded | request.ends
         accounted |= {link for other in served for link in other.trail.links}
         accounted |= {part for other in computed for end in other.ends for part in ast.walk(end)}
-        keys = {access[1] for link in request.trail.links if (access := member_access(link))} - {None}
-        unclear = [at for at in reads if _reads_member(at, keys) and definitions.trail(at).is_outside]
+        keys = {access[1] for link in request.trail.links if (access := member_access(link))} - {
+            None
+        }
+        unclear = [
+            at for at in reads if _reads_member(at, keys) and definitions.trail(at).is_outside
+        ]
         for at in (*uses, *unclear):
             if at.node not in accounted and not _is_harmless(at, request.setting):
                 yield at
         yield from self._other_spreads(request, served, {use.node for use in uses} | request.ends)
 
-    def _other_spreads(self, request: _Request, served: list[_Request], holders: set[ast.AST]) -> Iterator[At]:
+    def _other_spreads(
+        self, request: _Request, served: list[_Request], holders: set[ast.AST]
+    ) -> Iterator[At]:
         """Yield the other calls that get the value within `*` or `**`."""
         own_calls = {other.setting.call for other in served} | self._superseded
         for source, call in nodes_of(self._definitions.sources):
@@ -247,7 +291,9 @@ def options_with(definitions: Definitions, setting: Setting) -> ast.expr | None:
 def _spelt_out(setting: Setting) -> ast.expr | None:
     """An argument before the first `*` has a known position."""
     leading = setting.call.args[: (setting.position or 0) + 1]
-    if setting.position == len(leading) - 1 and not any(isinstance(value, ast.Starred) for value in leading):
+    if setting.position == len(leading) - 1 and not any(
+        isinstance(value, ast.Starred) for value in leading
+    ):
         return leading[-1]
     return argument(setting.call, setting.name, None)
 
@@ -296,7 +342,9 @@ def _is_harmless(use: At, setting: Setting) -> bool:
     """Whether the value is only reported there, or is the batch size of `predict` or `evaluate`."""
     for outer in use.source.scopes.ancestors(use.node):
         if isinstance(outer, ast.Call) and callee(outer) in _REPORTING:
-            return not isinstance(outer.func, ast.Attribute) or ast.unparse(outer.func.value) not in {"np", "math"}
+            return not isinstance(outer.func, ast.Attribute) or ast.unparse(
+                outer.func.value
+            ) not in {"np", "math"}
         if isinstance(outer, ast.Call) and _is_inference(outer, setting):
             return use.node is argument(outer, "batch_size", 1 if callee(outer) == "predict" else 2)
     return False

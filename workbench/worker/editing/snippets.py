@@ -24,7 +24,9 @@ class Snippets:
         self._new = _bare_lines(edited)
         self._typed = _aligned(self._old, _bare_lines(typed or source.original))
         # IPython removes an indentation that the whole cell has.
-        self._margin = _indentation(self._typed[0].lines[0]).removesuffix(_indentation(self._old[0]))
+        self._margin = _indentation(self._typed[0].lines[0]).removesuffix(
+            _indentation(self._old[0])
+        )
         self._timed = self._timed_statements()
 
     def whole(self) -> list[str]:
@@ -35,7 +37,9 @@ class Snippets:
         parts = []
         for old, new in self._spans():
             lines = self._as_typed(old, new)
-            parts.append("\n".join([f"# {self._action(old, bool(lines))} of {label}:", *lines, "", ""]))
+            parts.append(
+                "\n".join([f"# {self._action(old, bool(lines))} of {label}:", *lines, "", ""])
+            )
         return "".join(parts)
 
     def _action(self, old: range, has_lines: bool) -> str:
@@ -53,13 +57,19 @@ class Snippets:
 
     def _spans(self) -> list[tuple[range, range]]:
         """Return the old and the new lines of each change, widened to whole simple statements."""
-        statements = [node for node in self._source.nodes if isinstance(node, ast.stmt) and not hasattr(node, "body")]
+        statements = [
+            node
+            for node in self._source.nodes
+            if isinstance(node, ast.stmt) and not hasattr(node, "body")
+        ]
         extents = [(node.lineno, node.end_lineno or 0) for node in statements]
         spans: list[tuple[range, range]] = []
         for tag, start, end, new_start, new_end in _opcodes(self._old, self._new):
             if tag == "equal":
                 continue
-            back = max((start - first + 1 for first, last in extents if first <= start < last), default=0)
+            back = max(
+                (start - first + 1 for first, last in extents if first <= start < last), default=0
+            )
             on = max((last - end for first, last in extents if first <= end < last), default=0)
             start, new_start = start - back, new_start - back
             if spans and start < spans[-1][0].stop:
@@ -74,13 +84,17 @@ class Snippets:
         for tag, start, end, new_start, new_end in _opcodes(*stripped):
             if tag == "equal":
                 same_code.update(zip(new[new_start:new_end], old[start:end], strict=True))
-        return [line for at in new for line in self._line_as_typed(self._new[at], same_code.get(at))]
+        return [
+            line for at in new for line in self._line_as_typed(self._new[at], same_code.get(at))
+        ]
 
     def _line_as_typed(self, line: str, was: int | None) -> list[str]:
         if was is not None and line == self._old[was]:
             return self._typed[was].lines
         if was is None and is_translated(line):  # it has moved
-            was = next((at for at, old in enumerate(self._old) if old.strip() == line.strip()), None)
+            was = next(
+                (at for at, old in enumerate(self._old) if old.strip() == line.strip()), None
+            )
         indentation, code = self._margin + _indentation(line), line.lstrip()
         if was is not None:
             first, *others = self._typed[was].lines
@@ -103,7 +117,10 @@ class Snippets:
 
 
 def _aligned(python: list[str], typed: list[str]) -> list[_Typed]:
-    """Pair the lines. IPython drops a cell's leading blank lines, and joins the lines of a continued magic."""
+    """Pair the lines.
+
+    IPython drops a cell's leading blank lines, and joins the lines of a continued magic.
+    """
     at = max(0, _leading_blanks(typed) - _leading_blanks(python))
     pairs = []
     for line in python:

@@ -17,7 +17,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Setting:
-    """A value that a call is to get. `settings.py` decides whether it goes into the call or into a definition."""
+    """A value that a call is to get.
+
+    `settings.py` decides whether it goes into the call or into a definition.
+    """
 
     source: "Source"
     call: ast.Call
@@ -62,7 +65,12 @@ class Source:
     @functools.cached_property
     def names(self) -> set[str]:
         """Every name that it uses or defines."""
-        names = {name for node in self.nodes for key in ("id", "name", "asname") if (name := getattr(node, key, None))}
+        names = {
+            name
+            for node in self.nodes
+            for key in ("id", "name", "asname")
+            if (name := getattr(node, key, None))
+        }
         return names | {node.arg for node in self.nodes if isinstance(node, ast.arg)}
 
     def calls(self) -> list[ast.Call]:
@@ -74,7 +82,9 @@ class Source:
     def statements_around(self, position: tuple[int, int]) -> list[ast.stmt]:
         """Return the statements that contain a line and column, outermost first."""
         statements = (node for node in self.nodes if isinstance(node, ast.stmt))
-        return [node for node in statements if (node.lineno, node.col_offset) < position <= end_of(node)]
+        return [
+            node for node in statements if (node.lineno, node.col_offset) < position <= end_of(node)
+        ]
 
     def text(self, node: ast.expr) -> str:
         """Return the node as the user wrote it, in brackets if it would not be valid alone."""
@@ -120,13 +130,20 @@ class Source:
     def remove_method(self, call: ast.Call) -> None:
         self._changes.expressions[call].is_method_removed = True
 
-    def set_argument(self, call: ast.Call, name: str, position: int | None, value: str, was: object = None) -> None:
-        """Have the call get this value. If the call takes it from a name, the name's definition may change instead."""
+    def set_argument(
+        self, call: ast.Call, name: str, position: int | None, value: str, was: object = None
+    ) -> None:
+        """Have the call get this value.
+
+        If the call takes it from a name, the name's definition may change instead.
+        """
         self.forget_setting(call, name)
         self.settings.append(Setting(self, call, name, position, value, was))
 
     def forget_setting(self, call: ast.Call, name: str) -> None:
-        self.settings = [setting for setting in self.settings if (setting.call, setting.name) != (call, name)]
+        self.settings = [
+            setting for setting in self.settings if (setting.call, setting.name) != (call, name)
+        ]
         if call in self._changes.expressions:
             self._changes.expressions[call].added_arguments.pop(name, None)
 
@@ -138,18 +155,24 @@ class Source:
 
     def rewrite_argument(self, call: ast.Call, value: ast.expr, codes: list[str]) -> None:
         """Put any number of arguments, with their keywords, in the place of the one that has this value."""
-        self._changes.expressions[call].rewritten_arguments[value] = [self._noted(code, call) for code in codes]
+        self._changes.expressions[call].rewritten_arguments[value] = [
+            self._noted(code, call) for code in codes
+        ]
 
     def merge_key(self, options: ast.expr, name: str, code: str) -> None:
         """Override one key of `**options`, for this call only."""
         self._changes.expressions[options].merged_keys[name] = self._noted(code, options)
 
-    def insert_before(self, statement: ast.stmt, lines: list[str], rank: Rank = Rank.ORDINARY) -> None:
+    def insert_before(
+        self, statement: ast.stmt, lines: list[str], rank: Rank = Rank.ORDINARY
+    ) -> None:
         """`lines` are whole statements together, and are not indented as a whole."""
         code = self._noted("\n".join(lines), statement)
         self._changes.statements[statement].before.append(Insertion(code, rank))
 
-    def insert_after(self, statement: ast.stmt, lines: list[str], rank: Rank = Rank.ORDINARY) -> None:
+    def insert_after(
+        self, statement: ast.stmt, lines: list[str], rank: Rank = Rank.ORDINARY
+    ) -> None:
         code = "\n".join(lines)
         self.new_code.append(NewCode(code, statement, is_after=True))
         self._changes.statements[statement].after.append(Insertion(code, rank))
@@ -167,8 +190,13 @@ class Source:
         """Its comments stay."""
         self.replace_block(statement, statement, "")
 
-    def move_into_function(self, block: list[ast.stmt], function: list[str], before: ast.stmt, call: str) -> None:
-        """Define `function` before an enclosing statement. Its body begins with `block`, whose place `call` takes."""
+    def move_into_function(
+        self, block: list[ast.stmt], function: list[str], before: ast.stmt, call: str
+    ) -> None:
+        """Define `function` before an enclosing statement.
+
+        Its body begins with `block`, whose place `call` takes.
+        """
         self.replace_block(block[0], block[-1], call)
         self._changes.statements[block[0]].is_moved = True
         code = self._noted("\n".join(function), before)

@@ -11,7 +11,9 @@ from workbench.worker.editing.scopes import FUNCTIONS, run_at_once
 from workbench.worker.editing.source import Source
 
 # Calls on these cannot start TensorFlow.
-_INERT = frozenset({"print", "os", "sys", "warnings", "logging", "np", "numpy", "random", "argparse", "Path"})
+_INERT = frozenset(
+    {"print", "os", "sys", "warnings", "logging", "np", "numpy", "random", "argparse", "Path"}
+)
 
 
 class _Step(NamedTuple):
@@ -19,7 +21,8 @@ class _Step(NamedTuple):
     statement: ast.stmt
 
 
-_Path = tuple[_Step, ...]  # a statement, after the blocks, calls and imports through which it is reached
+# A statement, after the blocks, calls and imports through which it is reached.
+_Path = tuple[_Step, ...]
 
 
 class Startup(NamedTuple):
@@ -30,8 +33,12 @@ class Startup(NamedTuple):
 
 def find_startup(sources: list[Source], modules: Mapping[str, Source]) -> Startup:
     """Go through the statements in the order in which they run, up to the first that may start TensorFlow."""
-    paths = [path for source in sources for path in _in_order(source, source.tree.body, (), modules)]
-    is_loaded = not any(imports_tensorflow(path[-1].statement) for path in paths if _is_simple(path))
+    paths = [
+        path for source in sources for path in _in_order(source, source.tree.body, (), modules)
+    ]
+    is_loaded = not any(
+        imports_tensorflow(path[-1].statement) for path in paths if _is_simple(path)
+    )
     preparing: _Path = ()  # the latest that the settings must follow
     starting: _Path = ()
     environments: list[_Path] = []
@@ -41,7 +48,8 @@ def find_startup(sources: list[Source], modules: Mapping[str, Source]) -> Startu
             preparing = path
             environments.append(path)
         elif _is_simple(path) and imports_tensorflow(statement):
-            if not is_loaded or not preparing or len(path) <= len(preparing):  # no helper needs to hold the settings
+            # No helper needs to hold the settings.
+            if not is_loaded or not preparing or len(path) <= len(preparing):
                 preparing = path
             is_loaded = True
         elif is_loaded and _may_start(statement):
@@ -53,15 +61,21 @@ def find_startup(sources: list[Source], modules: Mapping[str, Source]) -> Startu
     source, statement = preparing[depth]
     if source not in sources and all(path[-1].source in sources for path in environments):
         importing = [step for step in preparing if step.source in sources]
-        return Startup(*importing[-1], is_after=False)  # the module that starts TensorFlow can stay as it is
+        # The module that starts TensorFlow can stay as it is.
+        return Startup(*importing[-1], is_after=False)
     block = source.scopes.places(statement)[-1].block
     is_in_another_branch = (
-        starting[depth:] and starting[depth].source is source and starting[depth].statement not in block
+        starting[depth:]
+        and starting[depth].source is source
+        and starting[depth].statement not in block
     )
     if is_in_another_branch:
         return Startup(*starting[depth], is_after=False)
     for following in block[block.index(statement) + 1 :]:
-        if not isinstance(following, ast.Import | ast.ImportFrom) or _Step(source, following) in starting:
+        if (
+            not isinstance(following, ast.Import | ast.ImportFrom)
+            or _Step(source, following) in starting
+        ):
             break
         statement = following
     return Startup(source, statement, is_after=True)
@@ -71,7 +85,9 @@ def _is_simple(path: _Path) -> bool:
     return not hasattr(path[-1].statement, "body")
 
 
-def _in_order(source: Source, block: list[ast.stmt], outer: _Path, modules: Mapping[str, Source]) -> Iterator[_Path]:
+def _in_order(
+    source: Source, block: list[ast.stmt], outer: _Path, modules: Mapping[str, Source]
+) -> Iterator[_Path]:
     for statement in block:
         path = (*outer, _Step(source, statement))
         entered = list(_entered(source, statement, modules))
@@ -105,7 +121,9 @@ def _function_named(source: Source, node: ast.expr) -> ast.FunctionDef | None:
         bindings = source.scopes.bindings(node.id, node)
     elif isinstance(node, ast.Attribute):
         methods = source.scopes.all_bindings(node.attr)
-        bindings = [method for method in methods if isinstance(source.scopes.parents[method], ast.ClassDef)]
+        bindings = [
+            method for method in methods if isinstance(source.scopes.parents[method], ast.ClassDef)
+        ]
     if bindings and isinstance(bindings[0], ast.ClassDef):
         bindings = source.scopes.bound_in(bindings[0], "__init__")
     return next((binding for binding in bindings if isinstance(binding, ast.FunctionDef)), None)
@@ -119,9 +137,15 @@ def _only_calls_own_function(source: Source, statement: ast.stmt) -> bool:
 
 def _own_calls(statement: ast.stmt) -> list[ast.Call]:
     """Return the calls of a statement, without those in its blocks."""
-    parts = [part for part in ast.iter_child_nodes(statement) if not isinstance(part, ast.stmt | ast.excepthandler)]
+    parts = [
+        part
+        for part in ast.iter_child_nodes(statement)
+        if not isinstance(part, ast.stmt | ast.excepthandler)
+    ]
     return [node for part in parts for node in run_at_once(part) if isinstance(node, ast.Call)]
 
 
 def _may_start(statement: ast.stmt) -> bool:
-    return any(ast.unparse(call.func).partition(".")[0] not in _INERT for call in _own_calls(statement))
+    return any(
+        ast.unparse(call.func).partition(".")[0] not in _INERT for call in _own_calls(statement)
+    )

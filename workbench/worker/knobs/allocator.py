@@ -19,7 +19,11 @@ class Allocator(KnobHandler):
     names, phase = ("allocator",), Phase.PROCESS
 
     def read(self, model: ModelLike, arguments: Arguments) -> dict[str, Any]:
-        return {"allocator": "pooled" if os.environ.get(_VARIABLE, "").lower() in {"1", "true"} else "system"}
+        return {
+            "allocator": (
+                "pooled" if os.environ.get(_VARIABLE, "").lower() in {"1", "true"} else "system"
+            )
+        }
 
     def configure_process(self, config: Config, own: GlobalSettings) -> None:
         if config.allocator:
@@ -33,7 +37,9 @@ class Allocator(KnobHandler):
 
     def write(self, edits: Edits, target: Restored) -> None:
         program, value = edits.program, str(edits.config.allocator == "pooled").lower()
-        program.first_of_all(f'{program.module("os", program.top)}.environ["{_VARIABLE}"] = "{value}"')
+        program.first_of_all(
+            f'{program.module("os", program.top)}.environ["{_VARIABLE}"] = "{value}"'
+        )
 
 
 def _counts_small_tensors() -> bool:

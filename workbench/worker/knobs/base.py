@@ -14,11 +14,15 @@ from workbench.protocol.messages import Readback
 from workbench.worker.editing.model import Edits
 from workbench.worker.restored import Restored
 
-Arguments = Mapping[str, Any]  # those of `fit`; while a snapshot is taken, with the validation's under "validation"
+# Those of `fit`; while a snapshot is taken, with the validation's under "validation".
+Arguments = Mapping[str, Any]
 
 
 class Phase(enum.IntEnum):
-    """When a knob applies and writes its code. Knobs of one phase go in the order of their declaration."""
+    """When a knob applies and writes its code.
+
+    Knobs of one phase go in the order of their declaration.
+    """
 
     CACHE = enum.auto()  # first, so that the cache is placed in the pipeline as the user wrote it
     DATA = enum.auto()
@@ -40,14 +44,18 @@ class KnobHandler:
 
     names: ClassVar[tuple[str, ...]]  # its knobs: one, unless several only make sense together
     phase: ClassVar[Phase] = Phase.STEP
-    with_fit: ClassVar[bool | None] = None  # set if it serves only code with a `fit`, or only code without
+    # Set if it serves only code with a `fit`, or only code without.
+    with_fit: ClassVar[bool | None] = None
 
     def read(self, model: ModelLike, arguments: Arguments) -> dict[str, Any]:
         """Its knobs' values as the model and the data have them. This also runs in the kernel."""
         return {}
 
     def obstacle(self, model: ModelLike, arguments: Arguments) -> str | None:
-        """Why it cannot apply to this workload. The panel then disables its control. This also runs in the kernel."""
+        """Why it cannot apply to this workload.
+
+        The panel then disables its control. This also runs in the kernel.
+        """
         return None
 
     def obstacles(self, model: ModelLike, arguments: Arguments) -> dict[str, str | None]:
@@ -55,7 +63,9 @@ class KnobHandler:
 
     def reason_against(self, target: Restored, arguments: Arguments) -> str | None:
         """Return its obstacle in a worker, or the one that was seen in the snapshot, where the callbacks are known."""
-        return self.obstacle(target.model, arguments) or target.workload.description.unavailable.get(self.names[0])
+        return self.obstacle(
+            target.model, arguments
+        ) or target.workload.description.unavailable.get(self.names[0])
 
     def configure_process(self, config: Config, own: GlobalSettings) -> None:
         """Runs before TensorFlow's first operation, for a knob that is declared `of_process`."""
@@ -64,10 +74,16 @@ class KnobHandler:
         """Runs once TensorFlow has started, and before anything is restored."""
 
     def apply(self, target: Restored) -> None:
-        """Called in every worker, also when its knobs are not set. Reasons go into `target.readback.ignored`."""
+        """Called in every worker, also when its knobs are not set.
+
+        Reasons go into `target.readback.ignored`.
+        """
 
     def change_validation(self, validation: dict[str, Any], target: Restored) -> dict[str, Any]:
-        """The validation's arguments under this knob. It is called after `apply`, and only if they are needed."""
+        """The validation's arguments under this knob.
+
+        It is called after `apply`, and only if they are needed.
+        """
         return validation
 
     def read_back(self, target: Restored) -> dict[str, Any]:
@@ -79,7 +95,10 @@ class KnobHandler:
 
 
 class DataKnob(KnobHandler):
-    """A knob on the training data. The code for a changed pipeline is written from the change itself."""
+    """A knob on the training data.
+
+    The code for a changed pipeline is written from the change itself.
+    """
 
     phase = Phase.DATA
     py_dataset_attribute: ClassVar[str] = ""
@@ -106,7 +125,10 @@ class DataKnob(KnobHandler):
 
     def write(self, edits: Edits, target: Restored) -> None:
         now = self.read(target.model, target.arguments).get(self.names[0])
-        if isinstance(target.arguments["x"], keras.utils.PyDataset) and now not in {self.own, AUTOTUNE}:
+        if isinstance(target.arguments["x"], keras.utils.PyDataset) and now not in {
+            self.own,
+            AUTOTUNE,
+        }:
             edits.set_on_data(target.arguments["x"], **{self.py_dataset_attribute: now})
 
 

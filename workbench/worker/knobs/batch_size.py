@@ -1,4 +1,7 @@
-"""The `batch_size` knob. A pipeline's batch stage changes in place, and its `take` and `skip` keep their examples."""
+"""The `batch_size` knob.
+
+A pipeline's batch stage changes in place, and its `take` and `skip` keep their examples.
+"""
 
 import math
 from typing import Any
@@ -9,7 +12,14 @@ import tensorflow as tf
 from workbench.capture.building import build
 from workbench.capture.generators import GeneratorCall
 from workbench.capture.live import restore_schedule
-from workbench.capture.stages import ONE_TO_ONE, Stage, batch_stages, data_branches, last_prefetch, linked
+from workbench.capture.stages import (
+    ONE_TO_ONE,
+    Stage,
+    batch_stages,
+    data_branches,
+    last_prefetch,
+    linked,
+)
 from workbench.compat.datasets import rebatch
 from workbench.compat.interfaces import ModelLike
 from workbench.protocol.messages import Readback
@@ -28,7 +38,9 @@ class BatchSize(DataKnob):
 
     def obstacle(self, model: ModelLike, arguments: Arguments) -> str | None:
         x = arguments["x"]
-        if isinstance(x, keras.utils.PyDataset) and not isinstance(getattr(x, "batch_size", None), int):
+        if isinstance(x, keras.utils.PyDataset) and not isinstance(
+            getattr(x, "batch_size", None), int
+        ):
             return "the PyDataset has no batch_size attribute to set"
         return OWN_BATCHES if isinstance(x, GeneratorCall) else None
 
@@ -46,14 +58,20 @@ class BatchSize(DataKnob):
             # Either only __init__ reads batch_size, or the new size is larger than the data.
             if batches and batches > 1 and data.num_batches in {0, batches}:
                 data.batch_size = own
-                readback.ignored["batch_size"] = "the PyDataset's number of batches does not follow its batch_size"
+                readback.ignored["batch_size"] = (
+                    "the PyDataset's number of batches does not follow its batch_size"
+                )
 
     def change_validation(self, validation: dict[str, Any], target: Restored) -> dict[str, Any]:
         """In the user's code, the validation follows this size if it has none of its own."""
         x, own = validation["x"], target.own_arguments["x"]
         if not (size := target.config.batch_size) or "batch_size" in target.readback.ignored:
             return validation
-        if is_arrays(x) and is_arrays(own) and "validation_batch_size" not in restore_schedule(target.workload):
+        if (
+            is_arrays(x)
+            and is_arrays(own)
+            and "validation_batch_size" not in restore_schedule(target.workload)
+        ):
             return validation if validation["steps"] else validation | {"batch_size": size}
         if isinstance(x, Stage) and shares_batch_line(x, own) and not validation["steps"]:
             return validation | {"x": resized(x, batch_size_of(validation) or size, size)}
@@ -61,12 +79,18 @@ class BatchSize(DataKnob):
 
     def read_back(self, target: Restored) -> dict[str, Any]:
         size, first = batch_size_of(target.arguments), target.first_step
-        # Fused steps can include a short last batch, so a declared size that explains their count is kept.
+        # Fused steps can include a short last batch, so a declared size that explains their count
+        # is kept.
         if first.steps == 1 or not size or math.ceil(first.examples / size) != first.steps:
             size = max(1, round(first.examples / first.steps))
-        if target.config.batch_size not in (None, size) and "batch_size" not in target.readback.ignored:
+        if (
+            target.config.batch_size not in (None, size)
+            and "batch_size" not in target.readback.ignored
+        ):
             if size == first_batch_rows(target.own_arguments):
-                target.readback.ignored["batch_size"] = f"the data gives the model batches of {size}"
+                target.readback.ignored["batch_size"] = (
+                    f"the data gives the model batches of {size}"
+                )
             else:
                 target.readback.notes.append(f"The data gives the model batches of {size:,}.")
         return {"batch_size": size}
@@ -75,7 +99,9 @@ class BatchSize(DataKnob):
         super().write(edits, target)
         (source, fit), old, new = edits.program.fit, self.own, batch_size_of(target.arguments)
         if not isinstance(target.arguments["x"], Stage | keras.utils.PyDataset):
-            source.set_argument(fit, "batch_size", 2, str(new), was=target.own_arguments.get("batch_size"))
+            source.set_argument(
+                fit, "batch_size", 2, str(new), was=target.own_arguments.get("batch_size")
+            )
         if (steps := target.own_arguments.get("steps_per_epoch")) and old and new and old != new:
             edits.program.set_steps_per_epoch(rescaled_steps(steps, old, new), was=steps)
 
@@ -88,10 +114,15 @@ def shares_batch_line(validation: Stage, training: Any) -> bool:
 def _rebatched(pipeline: Stage, size: int, readback: Readback) -> Stage:
     specs = tf.nest.flatten(build(pipeline).element_spec)
     if not all(spec.shape.rank and spec.shape[1:].is_fully_defined() for spec in specs):
-        reason = "no single batch stage sets it, and batches that may differ in shape cannot be cut and joined anew"
+        reason = (
+            "no single batch stage sets it, and batches that may differ in shape cannot be cut and"
+            " joined anew"
+        )
         readback.ignored["batch_size"] = reason
         return pipeline
-    readback.notes.append("No batch stage sets the batch size, so the batches are cut and joined anew by rebatch.")
+    readback.notes.append(
+        "No batch stage sets the batch size, so the batches are cut and joined anew by rebatch."
+    )
     chain = pipeline.chain()
     last = chain.index(prefetch) if (prefetch := last_prefetch(pipeline)) else len(chain)
     return linked([*chain[:last], Stage("rebatch", rebatch, {"batch_size": size}), *chain[last:]])
@@ -108,7 +139,9 @@ def resized(stage: Stage, old: int, new: int) -> Stage:
             return resized(moved, old, new)
         stage = stage.changed(count=max(1, round(batches * old / new)))
     branches = data_branches(stage)
-    return stage.with_inputs(lambda branch: resized(branch, old, new) if branch in branches else branch)
+    return stage.with_inputs(
+        lambda branch: resized(branch, old, new) if branch in branches else branch
+    )
 
 
 def _before_batch(cut: Stage, upstream: Stage) -> Stage | None:
@@ -116,7 +149,9 @@ def _before_batch(cut: Stage, upstream: Stage) -> Stage | None:
     if upstream.input is None:
         return None
     if upstream.kind in {"take", "skip"} and (batches := batch_stages(upstream)):
-        inner = upstream.changed(count=upstream.arguments["count"] * batches[0].arguments["batch_size"])
+        inner = upstream.changed(
+            count=upstream.arguments["count"] * batches[0].arguments["batch_size"]
+        )
         moved = _before_batch(inner, upstream.input)
         return moved and _before_batch(cut, moved)
     if upstream.kind == "batch":

@@ -1,4 +1,7 @@
-"""The `cache` knob. `pipeline/caching.py` finds the place where a cache freezes nothing, and fills."""
+"""The `cache` knob.
+
+`pipeline/caching.py` finds the place where a cache freezes nothing, and fills.
+"""
 
 from typing import Any
 
@@ -17,7 +20,11 @@ class Cache(DataKnob):
 
     def read(self, model: ModelLike, arguments: Arguments) -> dict[str, Any]:
         x = arguments["x"]
-        return {"cache": any(stage.kind == "cache" for stage in x.walk()) if isinstance(x, Stage) else None}
+        return {
+            "cache": (
+                any(stage.kind == "cache" for stage in x.walk()) if isinstance(x, Stage) else None
+            )
+        }
 
     def obstacle(self, model: ModelLike, arguments: Arguments) -> str | None:
         if isinstance(x := arguments["x"], Stage):

@@ -30,9 +30,14 @@ class Eager(KnobHandler):
     def obstacle(self, model: ModelLike, arguments: Arguments) -> str | None:
         if not self.read(model, arguments)["eager"]:
             return None
-        for callback, name, value in callbacks.changes_in_layers(arguments.get("callbacks", []), all_layers(model)):
+        for callback, name, value in callbacks.changes_in_layers(
+            arguments.get("callbacks", []), all_layers(model)
+        ):
             if not holds_variables(value):
-                return f"{callbacks.name_of(callback)} changes `{name}`, and a graph would keep its first value"
+                return (
+                    f"{callbacks.name_of(callback)} changes `{name}`, and a graph would keep its"
+                    " first value"
+                )
         return None
 
     def apply(self, target: Restored) -> None:
@@ -55,7 +60,9 @@ class Eager(KnobHandler):
         is_automatic = edits.compile and argument(edits.compile[1], "jit_compile", None) is None
         had_xla = target.workload.description.written.xla
         # On a GPU, Keras turns XLA on by itself once the step is a graph.
-        if edits.config.xla is None and (had_xla if wanted else is_automatic and target.workload.description.gpus):
+        if edits.config.xla is None and (
+            had_xla if wanted else is_automatic and target.workload.description.gpus
+        ):
             edits.set_compile_argument("jit_compile", False)
         if not wanted and target.workload.description.settings.eager:
             edits.run_functions_eagerly(False)
@@ -71,18 +78,27 @@ def _same_as_a_graph(target: Restored) -> bool:
     with behaviour.moved_generators() as generators:
         op_by_op += proof.outcomes(model, later)
     if generators or behaviour.named_generators(_reach_of_step(model)):
-        raise proof.Unproven("a graph runs the step's Python only once, and so would keep one draw of its numbers")
+        raise proof.Unproven(
+            "a graph runs the step's Python only once, and so would keep one draw of its numbers"
+        )
     if changed := side_effects.changes(before, _python_state(model), private_too=True):
-        raise proof.Unproven(f"each step changes `{changed[0]}` in Python, which a graph would do only once")
+        raise proof.Unproven(
+            f"each step changes `{changed[0]}` in Python, which a graph would do only once"
+        )
 
     model, was_eager = proof.moved_copy(target.workload, first), tf.config.functions_run_eagerly()
     tf.config.run_functions_eagerly(False)
     try:
         with proof.failing_as("the step cannot run as a graph"):
-            as_graph = [*proof.outcomes(model, [first], as_graph=True), *proof.outcomes(model, later, as_graph=True)]
+            as_graph = [
+                *proof.outcomes(model, [first], as_graph=True),
+                *proof.outcomes(model, later, as_graph=True),
+            ]
     finally:
         tf.config.run_functions_eagerly(was_eager)
-    proof.require_same(op_by_op, as_graph, model, "a graph runs the step's Python only once, and then")
+    proof.require_same(
+        op_by_op, as_graph, model, "a graph runs the step's Python only once, and then"
+    )
     return True
 
 
@@ -91,13 +107,20 @@ def _require_constant_inputs(reach: Reach, changing: Mapping[str, str]) -> None:
     for label, value in reach.values.items():
         name = effects.last_name(label)
         if name in needed and not holds_variables(value):
-            raise proof.Unproven(f"{changing[name]} changes `{name}`, and a graph would keep its first value")
+            raise proof.Unproven(
+                f"{changing[name]} changes `{name}`, and a graph would keep its first value"
+            )
 
 
 def _reach_of_step(model: ModelLike) -> Reach:
     layers = {layer.name: layer for layer in all_layers(model)}
-    held = {f"{name}.{key}": value for name, layer in layers.items() for key, value in vars(layer).items()}
-    functions = {label: value for label, value in held.items() if inspect.isfunction(value)}  # as in a Lambda
+    held = {
+        f"{name}.{key}": value
+        for name, layer in layers.items()
+        for key, value in vars(layer).items()
+    }
+    # As in a Lambda.
+    functions = {label: value for label, value in held.items() if inspect.isfunction(value)}
     metrics = compile_arguments(model) if capabilities_of(model).shows_compile_arguments else {}
     return Reach(layers | functions | metrics, (*callbacks.STEP_METHODS, "fn"))
 
@@ -105,4 +128,8 @@ def _reach_of_step(model: ModelLike) -> Reach:
 def _python_state(model: ModelLike) -> side_effects.State:
     """Return a summary of the plain values that the step's code reaches."""
     values = _reach_of_step(model).values.items()
-    return {label: side_effects.summary(value) for label, value in values if not isinstance(value, tf.Tensor)}
+    return {
+        label: side_effects.summary(value)
+        for label, value in values
+        if not isinstance(value, tf.Tensor)
+    }

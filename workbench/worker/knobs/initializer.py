@@ -25,12 +25,20 @@ class Initializer(KnobHandler):
                 _draw_afresh(target.model, target.config.initializer, target.readback)
 
     def read_back(self, target: Restored) -> dict[str, Any]:
-        return {"initializer": None if "initializer" in target.readback.ignored else target.config.initializer}
+        return {
+            "initializer": None
+            if "initializer" in target.readback.ignored
+            else target.config.initializer
+        }
 
     def write(self, edits: Edits, target: Restored) -> None:
         program = edits.program
-        new = constructor(keras_object(edits.config.initializer, keras.initializers), program.module("keras"))
-        if names := [name for name in KERNELS if any(w.name == name for w in target.model.trainable_weights)]:
+        new = constructor(
+            keras_object(edits.config.initializer, keras.initializers), program.module("keras")
+        )
+        if names := [
+            name for name in KERNELS if any(w.name == name for w in target.model.trainable_weights)
+        ]:
             chosen = f'== "{names[0]}"' if len(names) == 1 else f"in {tuple(names)!r}"
             weight = program.unused_name("weight")
             program.before_fit(
@@ -48,7 +56,9 @@ def _draw_afresh(model: ModelLike, initializer: Any, readback: Readback) -> None
     for kernel in kernels:
         kernel.assign(keras_object(initializer, keras.initializers)(kernel.shape, kernel.dtype))
     layers = keras_private.all_layers(model)
-    unbuilt = [layer for layer in layers if not layer.built and hasattr(layer, "kernel_initializer")]
+    unbuilt = [
+        layer for layer in layers if not layer.built and hasattr(layer, "kernel_initializer")
+    ]
     for layer in unbuilt:
         layer.kernel_initializer = keras_object(initializer, keras.initializers)
     if not kernels and not unbuilt:

@@ -26,7 +26,11 @@ class OwnStep(KnobHandler):
 
     def read(self, model: Any, arguments: Arguments) -> dict[str, Any]:
         is_eager = model.run_eagerly or tf.config.functions_run_eagerly()
-        return {"eager": is_eager, "xla": model.jit_compile and not is_eager, _FUSED: model.steps_per_execution}
+        return {
+            "eager": is_eager,
+            "xla": model.jit_compile and not is_eager,
+            _FUSED: model.steps_per_execution,
+        }
 
     def obstacles(self, model: Any, arguments: Arguments) -> dict[str, str | None]:
         return {} if isinstance(model.step.groups, Groups) else {_FUSED: model.step.groups}
@@ -42,32 +46,54 @@ class OwnStep(KnobHandler):
         if config.eager:
             tf.config.run_functions_eagerly(tf.config.functions_run_eagerly() or not own["eager"])
             model.run_eagerly, model.jit_compile = True, False
-            ignored |= {name: "the step runs eagerly" for name in wanted if name != "eager" and getattr(config, name)}
+            ignored |= {
+                name: "the step runs eagerly"
+                for name in wanted
+                if name != "eager" and getattr(config, name)
+            }
         elif wanted := [name for name in wanted if name not in ignored]:
             self._make_graphs(target, wanted, own["eager"])
 
     def _make_graphs(self, target: Restored, wanted: list[str], was_eager: bool) -> None:
-        model, config, workload, ignored = target.model, target.config, target.workload, target.readback.ignored
+        model, config, workload, ignored = (
+            target.model,
+            target.config,
+            target.workload,
+            target.readback.ignored,
+        )
         plan: Graphs | None = Graphs()
         if was_eager or not all(isinstance(core, Function) for core in model.cores):
             size = config.batch_size
-            plan = proof.proven(target, "eager", lambda: graphs.proven_graphs(workload, _first_batches(target)), size)
+            plan = proof.proven(
+                target,
+                "eager",
+                lambda: graphs.proven_graphs(workload, _first_batches(target)),
+                size,
+            )
         if (sure := plan) is None:
             ignored |= dict.fromkeys(wanted, ignored.pop("eager"))
             return
         was_forced = tf.config.functions_run_eagerly()
         tf.config.run_functions_eagerly(False)
         if _FUSED in wanted:
-            if proof.proven(target, _FUSED, lambda: graphs.prove_groups(workload, sure, target.quick_batches())):
+            if proof.proven(
+                target, _FUSED, lambda: graphs.prove_groups(workload, sure, target.quick_batches())
+            ):
                 model.steps_per_execution = config.steps_per_execution
             elif wanted == [_FUSED]:
                 tf.config.run_functions_eagerly(was_forced)
                 return
         self._plan, model.cores = sure, graphs.as_graphs(model, sure, config.xla)
-        model.run_eagerly, model.jit_compile = False, model.jit_compile if config.xla is None else config.xla
+        model.run_eagerly, model.jit_compile = (
+            False,
+            model.jit_compile if config.xla is None else config.xla,
+        )
         if sure.constants:
             names = ", ".join(f"`{name}`" for name in sure.constants)
-            self._remark = f"A graph keeps the first value of {names}. If your loop changes one, make it a tf.Variable."
+            self._remark = (
+                f"A graph keeps the first value of {names}. If your loop changes one, make it a"
+                " tf.Variable."
+            )
             target.readback.notes.append(self._remark)
 
     def _warn_of_a_fixed_batch(self, target: Restored) -> None:
@@ -76,9 +102,14 @@ class OwnStep(KnobHandler):
             return
         reach = Reach(step.uses, step.attributes)
         if names := [
-            name for name, value in reach.values.items() if type(value) is int and value == old and "[" not in name
+            name
+            for name, value in reach.values.items()
+            if type(value) is int and value == old and "[" not in name
         ]:
-            caution = f"The step reads `{names[0]}`, which is {old} as the batch was. The knob does not change it."
+            caution = (
+                f"The step reads `{names[0]}`, which is {old} as the batch was. The knob does not"
+                " change it."
+            )
             target.readback.cautions.append(caution)
 
     def write(self, edits: Edits, target: Restored) -> None:
@@ -96,4 +127,6 @@ class OwnStep(KnobHandler):
 
 def _first_batches(target: Restored) -> list[Any]:
     data = x if isinstance(x := target.arguments["x"], Batches) else target.quick_batches()
-    return list(itertools.islice(itertools.cycle(itertools.islice(data, graphs.STEPS)), graphs.STEPS))
+    return list(
+        itertools.islice(itertools.cycle(itertools.islice(data, graphs.STEPS)), graphs.STEPS)
+    )

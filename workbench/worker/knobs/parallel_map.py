@@ -20,7 +20,8 @@ _NAME = "parallel_map"
 class ParallelMap(DataKnob):
     names = (_NAME,)
     py_dataset_attribute = "workers"
-    _left_serial: frozenset[object] = frozenset()  # the identities of the maps whose calls must not overlap
+    # The identities of the maps whose calls must not overlap.
+    _left_serial: frozenset[object] = frozenset()
 
     def apply(self, target: Restored) -> None:
         self._spare_data = target.spare_data
@@ -48,7 +49,9 @@ class ParallelMap(DataKnob):
         maps = [stage for stage in pipeline.walk() if stage.kind == "map"]
         serial = (stage for stage in maps if stage.arguments.get("num_parallel_calls") in {None, 1})
         reasons = {
-            stage.identity: why for stage in serial if (why := concurrency.why_serial(stage, pipeline, self.script))
+            stage.identity: why
+            for stage in serial
+            if (why := concurrency.why_serial(stage, pipeline, self.script))
         }
         others = [stage for stage in maps if stage.identity not in reasons]
         calls = AUTOTUNE if value == "auto" else value
@@ -61,7 +64,9 @@ class ParallelMap(DataKnob):
 
     def change_other_data(self, arguments: dict[str, Any], value: Any, readback: Readback) -> None:
         data, workers = arguments["x"], core_count() if value == "auto" else value
-        if data.workers <= 1 < workers and (reason := concurrency.why_one_worker(self._spare_data(), self.script)):
+        if data.workers <= 1 < workers and (
+            reason := concurrency.why_one_worker(self._spare_data(), self.script)
+        ):
             readback.ignored[_NAME] = reason
             return
         data.workers = workers
@@ -90,11 +95,16 @@ def _with_parallel_map(pipeline: Stage, calls: int, but: frozenset[object] = fro
     def changed(stage: Stage) -> Stage:
         if stage.kind != "map" or stage.identity in but:
             return stage
-        # TensorFlow's own pool has a thread for each core, so calls that wait would overlap no further than that.
+        # TensorFlow's own pool has a thread for each core, so calls that wait would overlap no
+        # further than that.
         waits = stage.calls_python or "ReadFile" in stage.operations
         unbounded = calls != 1 and (waits or stage.arguments.get("use_unbounded_threadpool", False))
         return stage.changed(**settings, use_unbounded_threadpool=unbounded)
 
     pipeline = pipeline.rewritten(changed)
     # Left alone, tf.data makes a serial map parallel by itself.
-    return without_optimizations(pipeline, "map_parallelization", "map_and_batch_fusion") if calls == 1 else pipeline
+    return (
+        without_optimizations(pipeline, "map_parallelization", "map_and_batch_fusion")
+        if calls == 1
+        else pipeline
+    )

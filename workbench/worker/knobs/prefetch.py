@@ -20,8 +20,14 @@ class Prefetch(DataKnob):
 
     def read(self, model: ModelLike, arguments: Arguments) -> dict[str, Any]:
         if isinstance(x := arguments["x"], Stage):
-            return {"prefetch": last.arguments["buffer_size"] if (last := last_prefetch(x)) else None}
-        return {"prefetch": x.max_queue_size if isinstance(x, keras.utils.PyDataset) and x.workers > 1 else AUTOTUNE}
+            return {
+                "prefetch": last.arguments["buffer_size"] if (last := last_prefetch(x)) else None
+            }
+        return {
+            "prefetch": x.max_queue_size
+            if isinstance(x, keras.utils.PyDataset) and x.workers > 1
+            else AUTOTUNE
+        }
 
     def obstacle(self, model: ModelLike, arguments: Arguments) -> str | None:
         if isinstance(x := arguments["x"], Stage | keras.utils.PyDataset):
@@ -36,7 +42,12 @@ class Prefetch(DataKnob):
             return pipeline
         size = AUTOTUNE if value == "auto" else value
         if last := last_prefetch(pipeline):
-            return linked([stage.changed(buffer_size=size) if stage is last else stage for stage in pipeline.chain()])
+            return linked(
+                [
+                    stage.changed(buffer_size=size) if stage is last else stage
+                    for stage in pipeline.chain()
+                ]
+            )
         return then(pipeline, "prefetch", buffer_size=size)
 
     def change_other_data(self, arguments: dict[str, Any], value: Any, readback: Readback) -> None:
@@ -45,7 +56,9 @@ class Prefetch(DataKnob):
         if arguments["x"].workers > 1 and value:
             arguments["x"].max_queue_size = value
         else:
-            readback.ignored["prefetch"] = "Keras prefetches a PyDataset by itself; a count needs several workers"
+            readback.ignored["prefetch"] = (
+                "Keras prefetches a PyDataset by itself; a count needs several workers"
+            )
 
     def read_back(self, target: Restored) -> dict[str, Any]:
         return {"prefetch": self.read(target.model, target.arguments)["prefetch"] or 0}

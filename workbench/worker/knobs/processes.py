@@ -64,7 +64,8 @@ class _Plan:
     pool: str  # these are names that the text defines
     in_pool: str
     batch_map: str | None  # if the map is replaced by one for whole batches
-    helpers: dict[str, str]  # the names that the text has for `_HELPERS`; empty if the function draws nothing
+    # The names that the text has for `_HELPERS`; empty if the function draws nothing.
+    helpers: dict[str, str]
 
 
 class Processes(KnobHandler):
@@ -72,11 +73,17 @@ class Processes(KnobHandler):
 
     def read(self, model: ModelLike, arguments: Arguments) -> dict[str, Any]:
         x = arguments.get("x")
-        return {_NAME: x.workers} if isinstance(x, keras.utils.PyDataset) and x.use_multiprocessing else {}
+        return (
+            {_NAME: x.workers}
+            if isinstance(x, keras.utils.PyDataset) and x.use_multiprocessing
+            else {}
+        )
 
     def obstacle(self, model: ModelLike, arguments: Arguments) -> str | None:
         x = arguments["x"]
-        has_python = isinstance(x, keras.utils.PyDataset) or (isinstance(x, Stage) and _python_map(x))
+        has_python = isinstance(x, keras.utils.PyDataset) or (
+            isinstance(x, Stage) and _python_map(x)
+        )
         return None if has_python else "the data has no Python map, and is no PyDataset"
 
     def apply(self, target: Restored) -> None:
@@ -85,7 +92,9 @@ class Processes(KnobHandler):
         if not (count := target.config.processes):
             return
         x = target.arguments["x"]
-        if reason := self.obstacle(target.model, target.arguments) or _why_not_in_this_script(x, target):
+        if reason := self.obstacle(target.model, target.arguments) or _why_not_in_this_script(
+            x, target
+        ):
             target.readback.ignored[_NAME] = reason
         elif isinstance(x, Stage):
             stages = [stage.kind for stage in x.chain() if stage.kind != "prefetch"]
@@ -96,14 +105,22 @@ class Processes(KnobHandler):
                 target.readback.notes += [_OTHER_DRAWS] if self._plan.helpers else []
         elif count == 1:
             x.workers, x.use_multiprocessing = 1, False
-        elif (seeding := proof.proven(target, _NAME, lambda: forking.proven_seeding(target.spare_data()))) is not None:
+        elif (
+            seeding := proof.proven(
+                target, _NAME, lambda: forking.proven_seeding(target.spare_data())
+            )
+        ) is not None:
             self._seeding = seeding
             proof.run_code(seeding, {"data": getattr(x, "sequence", x), "os": os})
             x.workers, x.use_multiprocessing = count, True
             target.readback.notes += [_OTHER_DRAWS] if seeding else []
 
     def read_back(self, target: Restored) -> dict[str, Any]:
-        return {_NAME: target.config.processes} if self._plan else self.read(target.model, target.arguments)
+        return (
+            {_NAME: target.config.processes}
+            if self._plan
+            else self.read(target.model, target.arguments)
+        )
 
     def write(self, edits: Edits, target: Restored) -> None:
         program, count, plan = edits.program, edits.config.processes, self._plan
@@ -121,10 +138,15 @@ class Processes(KnobHandler):
         text = plan.text.replace("{count}", str(count)) + "\n"
         if place := next(filter(None, places), None):
             source, node = place
-            source.insert_before(source.statements_around(end_of(node))[0], program.localised(text, {}, source))
+            source.insert_before(
+                source.statements_around(end_of(node))[0], program.localised(text, {}, source)
+            )
         else:
             program.before_fit(*program.localised(text))
-            program.by_hand(f"move the definitions below before your pipeline, whose map must call {plan.in_pool}")
+            program.by_hand(
+                "move the definitions below before your pipeline, whose map must call"
+                f" {plan.in_pool}"
+            )
 
 
 def _redirect_calls(program: Program, plan: _Plan, mapping: Call | None) -> list[Call | None]:
@@ -146,22 +168,36 @@ def _redirect_calls(program: Program, plan: _Plan, mapping: Call | None) -> list
         mapping[0].append(mapping[1].func.value, f".map({plan.helpers['with_seed']})")
         mapping[0].surround(mapped, f"{plan.helpers['passing_seed']}(", ")")
     elif plan.helpers:
-        program.by_hand(f"write your map as .map({plan.helpers['with_seed']}).map({plan.helpers['passing_seed']}(...))")
+        program.by_hand(
+            "write your map as"
+            f" .map({plan.helpers['with_seed']}).map({plan.helpers['passing_seed']}(...))"
+        )
     return list(calls)
 
 
 def _why_not_in_this_script(x: Any, target: Restored) -> str | None:
     if not isinstance(x, Stage):
-        return concurrency.why_whole_epochs(x, target.script) if target.config.processes != 1 else None
+        return (
+            concurrency.why_whole_epochs(x, target.script) if target.config.processes != 1 else None
+        )
     stage = _python_map(x)
     assert stage
     if reason := changing_input(stage, target.script.changing):
         return f"{reason}, and other processes may not see that"
-    return concurrency.why_order_matters(stage, target.script) or concurrency.why_not_ahead(x, target.script)
+    return concurrency.why_order_matters(stage, target.script) or concurrency.why_not_ahead(
+        x, target.script
+    )
 
 
 def _python_map(pipeline: Stage) -> Stage | None:
-    return next((stage for stage in reversed(pipeline.chain()) if stage.kind == "map" and stage.calls_python), None)
+    return next(
+        (
+            stage
+            for stage in reversed(pipeline.chain())
+            if stage.kind == "map" and stage.calls_python
+        ),
+        None,
+    )
 
 
 def _pooled(pipeline: Stage, plan: _Plan, count: int) -> tuple[Stage, Any]:
@@ -172,13 +208,27 @@ def _pooled(pipeline: Stage, plan: _Plan, count: int) -> tuple[Stage, Any]:
     space |= {name: pooling.as_defined(space[name]) for name in space.keys() & {plan.function}}
     names = proof.run_code(plan.text.replace("{count}", str(count)), space | {"loky": loky})
     # Twice as many calls as processes, so that none waits for its next input.
-    calls = {"num_parallel_calls": 2 * count, "force_synchronous": None, "use_unbounded_threadpool": True}
+    calls = {
+        "num_parallel_calls": 2 * count,
+        "force_synchronous": None,
+        "use_unbounded_threadpool": True,
+    }
     with_seed = names[plan.helpers["with_seed"]] if plan.helpers else None
     if plan.batch_map:
         function = tf.autograph.experimental.do_not_convert(names[plan.batch_map])
-        batched = [Stage("map", stage.make, stage.changed(map_func=function, **calls).arguments, stage.operations)]
+        batched = [
+            Stage(
+                "map",
+                stage.make,
+                stage.changed(map_func=function, **calls).arguments,
+                stage.operations,
+            )
+        ]
         if with_seed:
-            serial = {INPUT: stage.input, "map_func": tf.autograph.experimental.do_not_convert(with_seed)}
+            serial = {
+                INPUT: stage.input,
+                "map_func": tf.autograph.experimental.do_not_convert(with_seed),
+            }
             batched.insert(0, Stage("map", stage.make, serial, stage.operations))
         batch = batching.maps_before_batch(pipeline)[1]
         assert batch
@@ -191,17 +241,30 @@ def _pooled(pipeline: Stage, plan: _Plan, count: int) -> tuple[Stage, Any]:
     changed = stage.changed(map_func=pooling.replacing_python(stage.function, in_pool), **calls)
     if with_seed:
         passing_seed = names[plan.helpers["passing_seed"]]
-        changed = dataclasses.replace(changed, make=functools.partial(_seeded_map, stage.make, with_seed, passing_seed))
-    return linked([changed if part is stage else part for part in pipeline.chain()]), names[plan.pool]
+        changed = dataclasses.replace(
+            changed, make=functools.partial(_seeded_map, stage.make, with_seed, passing_seed)
+        )
+    return (
+        linked([changed if part is stage else part for part in pipeline.chain()]),
+        names[plan.pool],
+    )
 
 
 def _seeded_map(
-    make: Any, with_seed: Any, passing_seed: Any, /, input_dataset: Any, map_func: Any, **options: Any
+    make: Any,
+    with_seed: Any,
+    passing_seed: Any,
+    /,
+    input_dataset: Any,
+    map_func: Any,
+    **options: Any,
 ) -> Any:
     """Build both maps as one stage, since `write` edits them within the user's own call."""
     seeded = input_dataset.map(tf.autograph.experimental.do_not_convert(with_seed))
     converted = tensorflow_private.with_autograph(map_func)
-    return make(seeded, tf.autograph.experimental.do_not_convert(passing_seed(converted)), **options)
+    return make(
+        seeded, tf.autograph.experimental.do_not_convert(passing_seed(converted)), **options
+    )
 
 
 def _proven_plan(pipeline: Stage, target: Restored) -> _Plan:
@@ -209,7 +272,10 @@ def _proven_plan(pipeline: Stage, target: Restored) -> _Plan:
     assert stage and stage.input
     call, space = pooling.python_call(stage), pooling.users_globals(stage)
     if not (function := pooling.name_of(call.function, space)):
-        raise proof.Unproven(f"the Python function of the {stage.name} has no global name; define it at the top level")
+        raise proof.Unproven(
+            f"the Python function of the {stage.name} has no global name; define it at the top"
+            " level"
+        )
     seen = behaviour.of_stage(stage, _SECONDS)
     supply = spread.repeatable_sample(stage.input, _SAMPLE, _SECONDS, least=_SAMPLE)
     pooling.require_portable(stage, call, supply, seen)
@@ -220,20 +286,31 @@ def _proven_plan(pipeline: Stage, target: Restored) -> _Plan:
     )
     maps, batch = batching.maps_before_batch(pipeline)
     is_last = batch and maps[:1] == [stage] and can_move(program, stage, batch)
-    of_batches = pooling.batch_map(stage, call, on_batch, in_pool, bool(seeding)) if is_last else None
+    of_batches = (
+        pooling.batch_map(stage, call, on_batch, in_pool, bool(seeding)) if is_last else None
+    )
 
     options = ', env={"CUDA_VISIBLE_DEVICES": ""}' if target.workload.description.gpus else ""
-    parts = [f"{seeding.imports if seeding else ''}{pool} = loky.ProcessPoolExecutor({{count}}{options})\n"]
+    parts = [
+        f"{seeding.imports if seeding else ''}{pool} ="
+        f" loky.ProcessPoolExecutor({{count}}{options})\n"
+    ]
     result = f"{function}(*arrays)"
     if of_batches:
         many, each = isinstance(call.outputs, list | tuple), f"map({function}, *arrays)"
-        result = f"[np.stack(parts) for parts in zip(*{each})]" if many else f"np.stack(list({each}))"
-    parameters, given = ("seed, *arrays", "int(seed), *arrays") if seeding else ("*arrays", "*arrays")
+        result = (
+            f"[np.stack(parts) for parts in zip(*{each})]" if many else f"np.stack(list({each}))"
+        )
+    parameters, given = (
+        ("seed, *arrays", "int(seed), *arrays") if seeding else ("*arrays", "*arrays")
+    )
     if of_batches or seeding:
         body = [*(seeding.lines if seeding else ()), f"return {result}"]
         parts.append(f"def {work}({parameters}):\n" + "".join(f"    {line}\n" for line in body))
     sent = work if len(parts) > 1 else function
-    parts.append(f"def {in_pool}({parameters}):\n    return {pool}.submit({sent}, {given}).result()\n")
+    parts.append(
+        f"def {in_pool}({parameters}):\n    return {pool}.submit({sent}, {given}).result()\n"
+    )
     helpers = {name: program.unused_name(name) for name in _HELPERS} if seeding else {}
     if seeding:
         texts = [_WITH_SEED] if of_batches else [_WITH_SEED, _PASSING_SEED]
@@ -242,14 +319,22 @@ def _proven_plan(pipeline: Stage, target: Restored) -> _Plan:
     text = "\n".join([*parts, *filter(None, [of_batches])])
     plan = _Plan(text, function, pool, in_pool, of_batches and on_batch, helpers)
 
-    own = then(stage.after(supply), "batch", batch_size=_SAMPLE) if of_batches else stage.after(supply)
+    own = (
+        then(stage.after(supply), "batch", batch_size=_SAMPLE)
+        if of_batches
+        else stage.after(supply)
+    )
     _require_same_in_pool(own, plan, seen)
     return plan
 
 
 def _require_same_in_pool(own: Stage, plan: _Plan, seen: Behaviour) -> None:
     pooled, executor = _pooled(own, plan, 1)
-    with executor, behaviour.moved_generators(), proof.failing_as(f"`{plan.function}` fails in another process"):
+    with (
+        executor,
+        behaviour.moved_generators(),
+        proof.failing_as(f"`{plan.function}` fails in another process"),
+    ):
         if not seen.is_random:
             if not batching.same_elements(build(pooled), build(own)):
                 raise proof.Unproven(f"`{plan.function}` gives other results in other processes")

@@ -26,9 +26,13 @@ class Recompute(KnobHandler):
         recompute = edits.define(recomputing.recompute)
         between = edits.define(recomputing.recompute_between) if blocks.chains else ""
         if not target.was_built:
-            program.remarks.append("The model must be built before these lines: call it once on a batch.")
+            program.remarks.append(
+                "The model must be built before these lines: call it once on a batch."
+            )
         for layer in blocks.layers:
             program.before_fit(f"{recompute}({program.model}{path_to(target.model, layer)})")
         for part, cuts, again in blocks.chains:
-            program.before_fit(f"{between}({program.model}{path_to(target.model, part)}, {cuts}, {again})")
+            program.before_fit(
+                f"{between}({program.model}{path_to(target.model, part)}, {cuts}, {again})"
+            )
         edits.step_is_stale = True

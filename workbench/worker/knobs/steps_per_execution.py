@@ -1,7 +1,7 @@
 """The `steps_per_execution` knob: several steps in one call from Python.
 
-Keras 3 never cuts such a call short. So it would run on beyond `steps_per_epoch`, `validation_steps`, and the `steps`
-of `predict` and `evaluate`.
+Keras 3 never cuts such a call short. So it would run on beyond `steps_per_epoch`,
+`validation_steps`, and the `steps` of `predict` and `evaluate`.
 """
 
 import ast
@@ -54,10 +54,18 @@ class StepsPerExecution(KnobHandler):
         if arguments.get("is_unsized") and not capabilities_of(model).fuses_unsized_data:
             return "Keras 2 fuses steps only on data whose length it knows"
         for callback in arguments.get("callbacks", ()):
-            if callbacks.acts_on_training_batches(callback) or callbacks.acts_on_validation_batches(callback):
-                return f"{callbacks.name_of(callback)} acts after single batches, and would be called less often"
+            if callbacks.acts_on_training_batches(callback) or callbacks.acts_on_validation_batches(
+                callback
+            ):
+                return (
+                    f"{callbacks.name_of(callback)} acts after single batches, and would be called"
+                    " less often"
+                )
             if callbacks.counts_steps(callback):
-                return f"{callbacks.name_of(callback)} passes `steps` to the model, which would run on beyond them"
+                return (
+                    f"{callbacks.name_of(callback)} passes `steps` to the model, which would run on"
+                    " beyond them"
+                )
         return None
 
     def apply(self, target: Restored) -> None:
@@ -69,7 +77,10 @@ class StepsPerExecution(KnobHandler):
         whole = _whole_steps(target, self) if wanted > 1 else None
         self._steps = target.model.steps_per_execution = largest_that_fits(wanted, whole)
         if self._steps != wanted:
-            note = f"{self._steps} steps are fused, not {wanted}: Keras would run on beyond the {whole:,} that you set."
+            note = (
+                f"{self._steps} steps are fused, not {wanted}: Keras would run on beyond the"
+                f" {whole:,} that you set."
+            )
             target.readback.notes.append(note)
 
     def _why_not(self, target: Restored, wanted: int) -> str | None:
@@ -80,9 +91,15 @@ class StepsPerExecution(KnobHandler):
             return reason
         whole = _whole_steps(target, self)
         if whole and whole % own:
-            return f"your own value of {own} runs on beyond the steps that you set, and another would run other steps"
+            return (
+                f"your own value of {own} runs on beyond the steps that you set, and another would"
+                " run other steps"
+            )
         if largest_that_fits(wanted, whole) == 1:
-            return f"no value up to {wanted} divides steps_per_epoch and validation_steps, beyond which Keras would run"
+            return (
+                f"no value up to {wanted} divides steps_per_epoch and validation_steps, beyond"
+                " which Keras would run"
+            )
         return None
 
     def change_validation(self, validation: dict[str, Any], target: Restored) -> dict[str, Any]:
@@ -103,7 +120,9 @@ class StepsPerExecution(KnobHandler):
         if self._needs_take(validation := target.validation(before=self), target):
             assert validation
             fit = program.fit_call()
-            is_unchanged = validation["steps"] == restore_schedule(target.workload)["validation_steps"]
+            is_unchanged = (
+                validation["steps"] == restore_schedule(target.workload)["validation_steps"]
+            )
             own_steps = fit.get("validation_steps") if is_unchanged else None
             take = f".take({own_steps or validation['steps']})"
             if data := fit.get("validation_data"):
@@ -126,13 +145,19 @@ class StepsPerExecution(KnobHandler):
     def _epoch_is_computed(self, program: Program, target: Restored) -> bool:
         """Whether the fused steps divide a `steps_per_epoch` that another fold or another run may find otherwise."""
         steps = target.script.steps_per_epoch
-        if not (steps and self._steps and target.workload.description.whole_steps) or steps % self._steps:
+        if (
+            not (steps and self._steps and target.workload.description.whole_steps)
+            or steps % self._steps
+        ):
             return False
         return not isinstance(argument(program.fit[1], "steps_per_epoch", None), ast.Constant)
 
 
 def _whole_steps(target: Restored, knob: KnobHandler) -> int | None:
-    """Return the number that fused steps must divide. Other batch sizes change the steps that the user has set."""
+    """Return the number that fused steps must divide.
+
+    Other batch sizes change the steps that the user has set.
+    """
     whole, config = target.workload.description.whole_steps, target.config
     if not whole or not (config.batch_size or config.validation_batch_size):
         return whole
@@ -140,6 +165,10 @@ def _whole_steps(target: Restored, knob: KnobHandler) -> int | None:
     old, new = batch_size_of(target.own_arguments), batch_size_of(target.unrewritten().arguments)
     if steps and old and new:
         steps = max(1, steps * old // new)
-    held = target.validation(before=knob) if restore_schedule(target.workload).get("validation_steps") else None
+    held = (
+        target.validation(before=knob)
+        if restore_schedule(target.workload).get("validation_steps")
+        else None
+    )
     held_steps = held["steps"] if held and not isinstance(held["x"], Stage) else 0
     return math.gcd(steps, held_steps) or None

@@ -31,6 +31,8 @@ class Threads(KnobHandler):
         program = edits.program
         setters = ("set_intra_op_parallelism_threads", "set_inter_op_parallelism_threads")
         for setter, own in zip(setters, target.workload.description.settings.threads, strict=True):
-            if not program.set_in_calls([setter], "num_threads", 0, str(edits.config.threads), has_run=bool(own)):
+            if not program.set_in_calls(
+                [setter], "num_threads", 0, str(edits.config.threads), has_run=bool(own)
+            ):
                 name = program.module("tensorflow", program.top)
                 program.first_of_all(f"{name}.config.threading.{setter}({edits.config.threads})")

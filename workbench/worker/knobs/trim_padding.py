@@ -25,10 +25,19 @@ class TrimPadding(KnobHandler):
     names, phase = (_NAME,), Phase.REWRITE
 
     def obstacle(self, model: ModelLike, arguments: Arguments) -> str | None:
-        kinds = (keras.layers.Embedding, keras.layers.Masking, keras.layers.RNN, keras.layers.MultiHeadAttention)
+        kinds = (
+            keras.layers.Embedding,
+            keras.layers.Masking,
+            keras.layers.RNN,
+            keras.layers.MultiHeadAttention,
+        )
         if not any(isinstance(layer, kinds) for layer in all_layers(model)):
             return "no layer takes sequences"
-        return None if _can_be_trimmed(arguments) else "the data makes its own batches; pad each to its longest row"
+        return (
+            None
+            if _can_be_trimmed(arguments)
+            else "the data makes its own batches; pad each to its longest row"
+        )
 
     def apply(self, target: Restored) -> None:
         self._plan: padding.Trimming | None = None
@@ -48,7 +57,10 @@ class TrimPadding(KnobHandler):
             return padding.proven_trimming(target, self._in_buckets)
 
         if plan := proof.proven(target, _NAME, prove, wanted, batch_size_of(target.arguments)):
-            self._plan, self._trim = plan, tf.autograph.experimental.do_not_convert(proof.run_code(plan.text)["trim"])
+            self._plan, self._trim = (
+                plan,
+                tf.autograph.experimental.do_not_convert(proof.run_code(plan.text)["trim"]),
+            )
             self._relaxed = padding.fixed_length_models(target.model)
             for part in self._relaxed:
                 part.input_spec = None
@@ -57,7 +69,11 @@ class TrimPadding(KnobHandler):
     def _trimmed(self, arguments: dict[str, Any], for_training: bool) -> dict[str, Any]:
         assert self._plan
         size = batch_size_of(arguments)
-        pipeline = arguments["x"] if isinstance(arguments["x"], Stage) else _as_pipeline(arguments, for_training)
+        pipeline = (
+            arguments["x"]
+            if isinstance(arguments["x"], Stage)
+            else _as_pipeline(arguments, for_training)
+        )
         if self._in_buckets and for_training:
             length = proof.run_code(f"length = {self._plan.row_length}")["length"]
             pipeline = then(
@@ -67,11 +83,17 @@ class TrimPadding(KnobHandler):
                 bucket_boundaries=self._plan.boundaries,
                 bucket_batch_sizes=[size] * (len(self._plan.boundaries) + 1),
             )
-        kept = {name: value for name, value in arguments.items() if name not in {*_ARRAYS, "batch_size"}}
+        kept = {
+            name: value for name, value in arguments.items() if name not in {*_ARRAYS, "batch_size"}
+        }
         return kept | {"x": then(pipeline, "map", map_func=self._trim), "shuffle": False}
 
     def change_validation(self, validation: dict[str, Any], target: Restored) -> dict[str, Any]:
-        return self._trimmed(validation, False) if self._plan and _can_be_trimmed(validation) else validation
+        return (
+            self._trimmed(validation, False)
+            if self._plan and _can_be_trimmed(validation)
+            else validation
+        )
 
     def read_back(self, target: Restored) -> dict[str, Any]:
         return {_NAME: bool(self._plan) and target.config.trim_padding}
@@ -79,22 +101,46 @@ class TrimPadding(KnobHandler):
     def write(self, edits: Edits, target: Restored) -> None:
         assert self._plan
         program, validation = edits.program, target.validation(before=self)
-        fit, trim, size = program.fit_call(), program.unused_name("trim"), batch_size_of(target.arguments)
+        fit, trim, size = (
+            program.fit_call(),
+            program.unused_name("trim"),
+            batch_size_of(target.arguments),
+        )
         program.before_fit("", *program.localised(self._plan.text, {"trim": trim}), "")
         for part in self._relaxed:
-            program.before_fit(f"{program.model}{path_to(target.model, part)}.input_spec = None  # take any length")
+            program.before_fit(
+                f"{program.model}{path_to(target.model, part)}.input_spec = None  # take any length"
+            )
         training, held = fit.get("x"), fit.get("validation_data")
         if is_arrays(target.arguments["x"]):
             training, split_off = _write_pipeline(program, target)
-            held = f"{split_off}.batch({batch_size_of(validation)})" if split_off and validation else held
-        if held and validation and is_arrays(validation["x"]) and not target.own_arguments.get("validation_split"):
+            held = (
+                f"{split_off}.batch({batch_size_of(validation)})"
+                if split_off and validation
+                else held
+            )
+        if (
+            held
+            and validation
+            and is_arrays(validation["x"])
+            and not target.own_arguments.get("validation_split")
+        ):
             parts = fit.parts("validation_data", sum(name in validation for name in _ARRAYS))
-            held = f"{_slices(program, parts, validation)}.batch({batch_size_of(validation)})" if parts else None
+            held = (
+                f"{_slices(program, parts, validation)}.batch({batch_size_of(validation)})"
+                if parts
+                else None
+            )
         if self._in_buckets and training:
             (length,), boundaries = program.localised(self._plan.row_length), self._plan.boundaries
             name = program.unused_name("buckets")
             program.before_fit(f"{name} = {training}.unbatch().bucket_by_sequence_length(")
-            program.before_fit(f"    {length},", f"    {boundaries},", f"    [{size}] * {len(boundaries) + 1},", ")")
+            program.before_fit(
+                f"    {length},",
+                f"    {boundaries},",
+                f"    [{size}] * {len(boundaries) + 1},",
+                ")",
+            )
             training = name
         if training:
             fit.set(x=f"{training}.map({trim})")
@@ -111,7 +157,9 @@ def _can_be_trimmed(arguments: Arguments) -> bool:
 
 
 def _as_pipeline(arguments: Arguments, for_training: bool) -> Stage:
-    parts = tuple(keras.tree.lists_to_tuples(arguments[name]) for name in _ARRAYS if name in arguments)
+    parts = tuple(
+        keras.tree.lists_to_tuples(arguments[name]) for name in _ARRAYS if name in arguments
+    )
     rows = tf.data.Dataset.from_tensor_slices(parts if len(parts) > 1 else parts[0])
     if for_training and arguments.get("shuffle", True):
         rows = rows.shuffle(len(rows))
@@ -120,7 +168,10 @@ def _as_pipeline(arguments: Arguments, for_training: bool) -> Stage:
 
 def _slices(program: Program, texts: list[str], arguments: Arguments) -> str:
     given = [arguments[name] for name in _ARRAYS if name in arguments]
-    parts = [f"tuple({text})" if isinstance(part, list) else text for text, part in zip(texts, given, strict=True)]
+    parts = [
+        f"tuple({text})" if isinstance(part, list) else text
+        for text, part in zip(texts, given, strict=True)
+    ]
     tensors = f"({', '.join(parts)})" if len(parts) > 1 else parts[0]
     return f"{program.module('tensorflow')}.data.Dataset.from_tensor_slices({tensors})"
 
@@ -136,11 +187,16 @@ def _write_pipeline(program: Program, target: Restored) -> tuple[str | None, str
     training, count = rows, f"len({rows})"
     if share := own.get("validation_split"):
         count = program.unused_name("split")
-        program.before_fit(f"{count} = int(len({rows}) * (1 - {fit.get('validation_split') or share}))")
+        program.before_fit(
+            f"{count} = int(len({rows}) * (1 - {fit.get('validation_split') or share}))"
+        )
         training, held = f"{rows}.take({count})", f"{rows}.skip({count})"
-    # Without TensorFlow's global seed, a script that seeds Python alone would no longer repeat its order.
+    # Without TensorFlow's global seed, a script that seeds Python alone would no longer repeat its
+    # order.
     seed = ", seed=0" if target.script.seeds_python and not target.script.seeds_tensorflow else ""
     training += f".shuffle({count}{seed})" if own.get("shuffle", True) else ""
-    training += f".batch({batch_size_of(target.arguments)})" + (".repeat()" if own.get("steps_per_epoch") else "")
+    training += f".batch({batch_size_of(target.arguments)})" + (
+        ".repeat()" if own.get("steps_per_epoch") else ""
+    )
     fit.set(**dict.fromkeys(("y", "sample_weight", "batch_size", "validation_split", "shuffle")))
     return training, held

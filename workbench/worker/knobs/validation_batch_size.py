@@ -25,19 +25,34 @@ class ValidationBatchSize(KnobHandler):
     names, phase = (_NAME,), Phase.VALIDATION
 
     def read(self, model: ModelLike, arguments: Arguments) -> dict[str, Any]:
-        return {_NAME: batch_size_of(validation)} if (validation := arguments.get("validation")) else {}
+        return (
+            {_NAME: batch_size_of(validation)}
+            if (validation := arguments.get("validation"))
+            else {}
+        )
 
     def obstacle(self, model: ModelLike, arguments: Arguments) -> str | None:
         if not (validation := arguments.get("validation")):
             return "there is no validation data"
-        for callback in filter(callbacks.acts_on_validation_batches, arguments.get("callbacks", ())):
-            return f"{callbacks.name_of(callback)} acts after each validation batch, and would be called less often"
+        for callback in filter(
+            callbacks.acts_on_validation_batches, arguments.get("callbacks", ())
+        ):
+            return (
+                f"{callbacks.name_of(callback)} acts after each validation batch, and would be"
+                " called less often"
+            )
         x = validation["x"]
         if not (is_arrays(x) or isinstance(x, Stage)):
             return "the validation data makes its own batches"
-        if isinstance(x, Stage) and any(stage.arguments.get("drop_remainder") for stage in batch_stages(x)):
+        if isinstance(x, Stage) and any(
+            stage.arguments.get("drop_remainder") for stage in batch_stages(x)
+        ):
             return "the validation drops its last examples, and would drop others"
-        return None if batch_size_of(validation) else "no single batch stage sets the validation's batch size"
+        return (
+            None
+            if batch_size_of(validation)
+            else "no single batch stage sets the validation's batch size"
+        )
 
     def apply(self, target: Restored) -> None:
         self._size = None
@@ -50,17 +65,25 @@ class ValidationBatchSize(KnobHandler):
         old = batch_size_of(own) or size
         if own["steps"] and own["steps"] * old % size:
             examples = own["steps"] * old
-            target.readback.ignored[_NAME] = f"validation_steps covers {examples:,} examples, no multiple of {size}"
-        elif old == size or proof.proven(target, _NAME, lambda: _same_metrics(target, own, old, size), old, size):
+            target.readback.ignored[_NAME] = (
+                f"validation_steps covers {examples:,} examples, no multiple of {size}"
+            )
+        elif old == size or proof.proven(
+            target, _NAME, lambda: _same_metrics(target, own, old, size), old, size
+        ):
             self._size = size
 
     def change_validation(self, validation: dict[str, Any], target: Restored) -> dict[str, Any]:
         return _with_size(validation, self._size, target) if self._size else validation
 
     def read_back(self, target: Restored) -> dict[str, Any]:
-        follows = target.config.batch_size and target.workload.description.written.validation_batch_size
+        follows = (
+            target.config.batch_size and target.workload.description.written.validation_batch_size
+        )
         own = target.validation(before=self) if follows else None
-        size = batch_size_of(own) if own else target.workload.description.written.validation_batch_size
+        size = (
+            batch_size_of(own) if own else target.workload.description.written.validation_batch_size
+        )
         return {_NAME: self._size or size}
 
     def write(self, edits: Edits, target: Restored) -> None:
@@ -109,7 +132,9 @@ def _same_metrics(target: Restored, own: dict[str, Any], old: int, new: int) -> 
     batches = {}
     for size, arguments in ((old, sample), (new, _with_size(sample, new, target))):
         with proof.failing_as(f"the validation fails on batches of {size}"):
-            batches[size] = list(first_batches(arguments | {"shuffle": False}).take(math.ceil(examples / size)))
+            batches[size] = list(
+                first_batches(arguments | {"shuffle": False}).take(math.ceil(examples / size))
+            )
     whole = batches[large][0]
     model = proof.moved_copy(target.workload, proof.few_rows(batches[old][0]))
     batches[large] = [batch_metrics.rows_of(whole, slice(examples))]

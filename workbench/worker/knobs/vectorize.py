@@ -46,7 +46,9 @@ def _movable(maps: list[Stage], batch: Stage, target: Restored) -> int:
         try:
             batching.require_same_on_batches(stage)
             if not can_move(program, stage, batch):
-                raise proof.Unproven(f"other code of yours uses the lines from the {stage.name} to the batch")
+                raise proof.Unproven(
+                    f"other code of yours uses the lines from the {stage.name} to the batch"
+                )
         except proof.Unproven:
             if count:
                 return count

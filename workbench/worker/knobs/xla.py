@@ -36,11 +36,16 @@ class Xla(KnobHandler):
 
 def xla_obstacle(model: ModelLike) -> str | None:
     blocking = [
-        f"`{layer.name}`" for layer in keras_private.all_layers(model) if not getattr(layer, "supports_jit", True)
+        f"`{layer.name}`"
+        for layer in keras_private.all_layers(model)
+        if not getattr(layer, "supports_jit", True)
     ]
     if blocking:
         more = f" and {len(blocking) - 3} more" if len(blocking) > 3 else ""
-        return f"XLA cannot compile the {'layers' if len(blocking) > 1 else 'layer'} {', '.join(blocking[:3])}{more}"
+        return (
+            f"XLA cannot compile the {'layers' if len(blocking) > 1 else 'layer'}"
+            f" {', '.join(blocking[:3])}{more}"
+        )
     if model.run_eagerly or tf.config.functions_run_eagerly():
         return "the model runs eagerly"
     if tensorflow_private.ops_are_deterministic():

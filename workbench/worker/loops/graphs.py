@@ -24,15 +24,18 @@ from workbench.worker.rewrites.proof import Unproven
 
 STEPS = 4
 _ONCE = "which a graph would do only once"
-_ROUNDING = 0.05  # of the size of the updates. Adam makes much of the rounding in a gradient that is nearly 0.
+# Of the size of the updates. Adam makes much of the rounding in a gradient that is nearly 0.
+_ROUNDING = 0.05
 Argument = tuple[int, int | str]  # the core's place, and the argument's position or name
 
 
 @dataclass(frozen=True)
 class Graphs:
-    numbers: frozenset[Argument] = frozenset()  # Python numbers that change, and so go in as tensors
+    # Python numbers that change, and so go in as tensors.
+    numbers: frozenset[Argument] = frozenset()
     shapes_vary: bool = False
-    constants: tuple[str, ...] = ()  # Python numbers that the cores read, and whose changes we could not see
+    # Python numbers that the cores read, and whose changes we could not see.
+    constants: tuple[str, ...] = ()
 
 
 def as_graphs(model: StepModel, plan: Graphs, xla: bool | None) -> list[Callable[..., Any]]:
@@ -53,7 +56,10 @@ def as_graphs(model: StepModel, plan: Graphs, xla: bool | None) -> list[Callable
 
 def _with_tensors(graph: Any, keys: set[int | str], /, *args: Any, **kwargs: Any) -> Any:
     args = tuple(tf.constant(value) if at in keys else value for at, value in enumerate(args))
-    return graph(*args, **{name: tf.constant(value) if name in keys else value for name, value in kwargs.items()})
+    return graph(
+        *args,
+        **{name: tf.constant(value) if name in keys else value for name, value in kwargs.items()},
+    )
 
 
 def proven_graphs(workload: Workload, batches: Sequence[Any]) -> Graphs:
@@ -71,8 +77,12 @@ def proven_graphs(workload: Workload, batches: Sequence[Any]) -> Graphs:
             tf.config.run_functions_eagerly(was_eager)
         if not _are_close(op_by_op, as_graph):
             model = proof.plain_copy(workload)
-            if _are_close(op_by_op, _updates(model, batches, model.cores)):  # else it is random, and shows nothing
-                raise Unproven("a graph runs the step's Python only once, and then the variables learn something else")
+            # Else it is random, and shows nothing.
+            if _are_close(op_by_op, _updates(model, batches, model.cores)):
+                raise Unproven(
+                    "a graph runs the step's Python only once, and then the variables learn"
+                    " something else"
+                )
     return plan
 
 
@@ -86,7 +96,9 @@ def prove_groups(workload: Workload, plan: Graphs, dataset: Any) -> bool:
     step = tensorflow_private.unconverted(lambda batch: groups.step(cores, batch, 0))
     with proof.failing_as("the step cannot be traced for batches of any size"):
         results = tf.function(step).get_concrete_function(dataset.element_spec).structured_outputs
-    if results is not None and any(part is None or part.shape.rank != 0 for part in tf.nest.flatten(results)):
+    if results is not None and any(
+        part is None or part.shape.rank != 0 for part in tf.nest.flatten(results)
+    ):
         raise Unproven("the step returns more than single numbers, which would have to be kept")
     with proof.failing_as("the step cannot run within a graph's loop"):
         list(in_groups(step, 2)(dataset.take(1)))
@@ -94,7 +106,10 @@ def prove_groups(workload: Workload, plan: Graphs, dataset: Any) -> bool:
 
 
 def _updates(model: StepModel, batches: Sequence[Any], cores: Sequence[Any]) -> Any:
-    """What these steps add to the weights, as one vector. The second half of them is in another epoch."""
+    """What these steps add to the weights, as one vector.
+
+    The second half of them is in another epoch.
+    """
 
     def weights() -> Any:
         return np.concatenate([[], *(np.ravel(each.numpy()) for each in model.weights)])
@@ -112,13 +127,21 @@ def _updates(model: StepModel, batches: Sequence[Any], cores: Sequence[Any]) -> 
 
 
 def _are_close(old: Any, new: Any) -> bool:
-    return bool(old.shape == new.shape and np.linalg.norm(old - new) <= _ROUNDING * np.linalg.norm(old))
+    return bool(
+        old.shape == new.shape and np.linalg.norm(old - new) <= _ROUNDING * np.linalg.norm(old)
+    )
 
 
-def _roots(model: StepModel, place: int, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+def _roots(
+    model: StepModel, place: int, args: Sequence[Any], kwargs: dict[str, Any]
+) -> dict[str, Any]:
     """The core, and those of its arguments that may hold something between two calls."""
     core, given = model.step.cores[place], [*args, *kwargs.values()]
-    named = {name: value for name, value in model.step.uses.items() if any(value is other for other in given)}
+    named = {
+        name: value
+        for name, value in model.step.uses.items()
+        if any(value is other for other in given)
+    }
     held = {
         name: value
         for name, value in named.items()
@@ -139,7 +162,11 @@ class _Watch:
         self._problem = ""
 
     def _call(self, place: int, /, *args: Any, **kwargs: Any) -> Any:
-        core, roots, calls = self._model.cores[place], _roots(self._model, place, args, kwargs), list[str]()
+        core, roots, calls = (
+            self._model.cores[place],
+            _roots(self._model, place, args, kwargs),
+            list[str](),
+        )
         for key, value in dict[int | str, Any]([*enumerate(args), *kwargs.items()]).items():
             if type(value) in (int, float):
                 self._numbers.setdefault((place, key), set()).add(value)
@@ -154,7 +181,9 @@ class _Watch:
             self._note_what_the_loops_set(Reach(roots))
         elif changed := side_effects.changes(before, after):
             self._note(_changing(changed[0]))
-        elif changed := [name for name in side_effects.changes(earlier, before) if "random" not in name]:
+        elif changed := [
+            name for name in side_effects.changes(earlier, before) if "random" not in name
+        ]:
             self._note(_frozen(changed[0]))
         return result
 
@@ -163,31 +192,49 @@ class _Watch:
 
     def _note_what_the_loops_set(self, reach: Reach) -> None:
         rebound = self._model.step.rebound
-        if read := sorted({*reach.outer_names, *(f".{name}" for name in reach.attributes)} & (rebound or set())):
+        if read := sorted(
+            {*reach.outer_names, *(f".{name}" for name in reach.attributes)} & (rebound or set())
+        ):
             self._note(_frozen(read[0].lstrip(".")))
         if rebound is None:
             self._constants |= {
-                name for name in reach.outer_names if type(reach.values.get(name)) in (int, float, bool)
+                name
+                for name in reach.outer_names
+                if type(reach.values.get(name)) in (int, float, bool)
             }
 
     def plan(self, batches: Sequence[Any]) -> Graphs:
         if self._problem:
             raise Unproven(self._problem)
-        numbers = frozenset(argument for argument, values in self._numbers.items() if len(values) > 1)
+        numbers = frozenset(
+            argument for argument, values in self._numbers.items() if len(values) > 1
+        )
         if any(not self._model.step.cores[place].has_plain_arguments for place, _ in numbers):
-            raise Unproven("the step gets a Python number that changes, and would be traced for each. Pass a tensor")
-        shapes = {str([[*getattr(part, "shape", ())][1:] for part in tf.nest.flatten(batch)]) for batch in batches}
+            raise Unproven(
+                "the step gets a Python number that changes, and would be traced for each. Pass a"
+                " tensor"
+            )
+        shapes = {
+            str([[*getattr(part, "shape", ())][1:] for part in tf.nest.flatten(batch)])
+            for batch in batches
+        }
         return Graphs(numbers, len(shapes) > 1, tuple(sorted(self._constants)))
 
 
 def _changing(name: str) -> str:
     if name in {"random", "np.random"}:
         return f"the step draws from `{name}`, {_ONCE}. Use tf.random"
-    return f"each step changes `{name}` in Python, {_ONCE}. Move that out of the step, or use a tf.Variable"
+    return (
+        f"each step changes `{name}` in Python, {_ONCE}. Move that out of the step, or use a"
+        " tf.Variable"
+    )
 
 
 def _frozen(name: str) -> str:
-    return f"the step reads `{name}`, which the loop changes, and a graph would keep its first value. Use a tf.Variable"
+    return (
+        f"the step reads `{name}`, which the loop changes, and a graph would keep its first value."
+        " Use a tf.Variable"
+    )
 
 
 def _traced_in_silence(model: StepModel, plan: Graphs) -> list[Callable[..., Any]]:
@@ -203,7 +250,9 @@ def _traced_in_silence(model: StepModel, plan: Graphs) -> list[Callable[..., Any
         with side_effects.printed_into(printed):
             result = graphs[place](*args, **kwargs)
         if changed := [
-            name for name in side_effects.changes(before, side_effects.python_state(roots)) if name != "random"
+            name
+            for name in side_effects.changes(before, side_effects.python_state(roots))
+            if name != "random"
         ]:
             raise Unproven(_changing(changed[0]))
         if printed:

@@ -13,7 +13,9 @@ def in_groups(step: Callable[[Any], Any], size: int) -> Callable[[Any], Iterator
     def several(batches: Any) -> Any:
         like = one.get_concrete_function(batches.element_spec).structured_outputs
         like = () if like is None else like
-        kept = [tf.TensorArray(part.dtype, size, element_shape=()) for part in tf.nest.flatten(like)]
+        kept = [
+            tf.TensorArray(part.dtype, size, element_shape=()) for part in tf.nest.flatten(like)
+        ]
         taken = tf.constant(0)
         for batch in batches:
             results = tf.nest.flatten(one(batch))
@@ -22,7 +24,9 @@ def in_groups(step: Callable[[Any], Any], size: int) -> Callable[[Any], Iterator
             if taken == size:
                 break
         columns = [tf.unstack(array.stack(), size) for array in kept]
-        return taken, [tf.nest.pack_sequence_as(like, [column[at] for column in columns]) for at in range(size)]
+        return taken, [
+            tf.nest.pack_sequence_as(like, [column[at] for column in columns]) for at in range(size)
+        ]
 
     graph = tf.function(several)
 

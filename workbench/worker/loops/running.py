@@ -49,13 +49,25 @@ class OwnLoop(Loop):
         """The means since the model's metrics were reset, if it keeps its results."""
         kept = self.model.kept or [self.model.results]
         each = [self.model.logs(results) for results in kept[:: 1 + len(kept) // _MOST_KEPT]]
-        return {name: tf.constant(fmean(float(logs[name]) for logs in each if name in logs)) for name in each[-1]}
+        return {
+            name: tf.constant(fmean(float(logs[name]) for logs in each if name in logs))
+            for name in each[-1]
+        }
 
     def why_recompiled(self, with_xla: bool) -> str | None:
-        return "The step is traced again and again" if len(self.tracing_seconds) >= _TOO_OFTEN else None
+        return (
+            "The step is traced again and again"
+            if len(self.tracing_seconds) >= _TOO_OFTEN
+            else None
+        )
 
     def _epochs(
-        self, x: Any, epochs: int, callbacks: Sequence[Any] = (), steps_per_epoch: int | None = None, **_: Any
+        self,
+        x: Any,
+        epochs: int,
+        callbacks: Sequence[Any] = (),
+        steps_per_epoch: int | None = None,
+        **_: Any,
     ) -> None:
         for hooks in callbacks:
             hooks.on_train_begin(None)
@@ -92,7 +104,10 @@ class OwnLoop(Loop):
             self._counts.assign_add(tf.stack([rows(batch), 1]))
             return groups.step(model.cores, batch, 0)
 
-        self._grouped, index = self._grouped or in_groups(tensorflow_private.unconverted(step), size), -1
+        self._grouped, index = (
+            self._grouped or in_groups(tensorflow_private.unconverted(step), size),
+            -1,
+        )
         for index, result in enumerate(self._grouped(batches)):
             groups.rest((), result, index)
             model.results = {0: result}
@@ -118,7 +133,10 @@ class OwnLoop(Loop):
             yield
 
     def _repeating(self, batches: Iterator[Any]) -> Iterator[None]:
-        """The first step's calls, many times in one graph. It only shows what the work costs without Python."""
+        """The first step's calls, many times in one graph.
+
+        It only shows what the work costs without Python.
+        """
         batch, calls = next(batches), list[tuple[Any, Any, Any]]()
 
         def noting(graph: Any, *args: Any, **kwargs: Any) -> Any:
@@ -143,7 +161,10 @@ class OwnLoop(Loop):
             self._graph = tf.function(repeat, autograph=False)
         while True:
             self._graph()
-            self._examples, self._steps = self._examples + self._repeats * rows_in(batch), self._steps + self._repeats
+            self._examples, self._steps = (
+                self._examples + self._repeats * rows_in(batch),
+                self._steps + self._repeats,
+            )
             yield
 
 
@@ -162,10 +183,16 @@ def _with_first_numbers() -> Any:
 
     def call(original: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         def kept(key: object, value: Any) -> Any:
-            return first.setdefault((id(function), key), value) if type(value) in (int, float) else value
+            return (
+                first.setdefault((id(function), key), value)
+                if type(value) in (int, float)
+                else value
+            )
 
         return original(
-            function, *itertools.starmap(kept, enumerate(args)), **{k: kept(k, v) for k, v in kwargs.items()}
+            function,
+            *itertools.starmap(kept, enumerate(args)),
+            **{k: kept(k, v) for k, v in kwargs.items()},
         )
 
     return tensorflow_private.around_function_calls(call)

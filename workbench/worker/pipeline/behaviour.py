@@ -34,7 +34,8 @@ _ELEMENTS, _BATCHES = 256, 32
 @dataclass(frozen=True)
 class Behaviour:
     differs: bool  # the same inputs gave other results
-    generators: list[Any]  # those that outlive a call and that it may draw from, NUMPY and PYTHON first
+    # Those that outlive a call and that it may draw from, NUMPY and PYTHON first.
+    generators: list[Any]
     reseeds: bool  # it sets the state of one of them
     kept: str  # the name of a value that a call changes, and on which a later call depends
     counts: bool  # a call changes some value, whether or not the user's own code reads it
@@ -46,7 +47,11 @@ class Behaviour:
 
     @property
     def own_generators(self) -> list[Any]:
-        return [generator for generator in self.generators if generator is not NUMPY and generator is not PYTHON]
+        return [
+            generator
+            for generator in self.generators
+            if generator is not NUMPY and generator is not PYTHON
+        ]
 
 
 def of_stage(stage: Stage, seconds: float) -> Behaviour:
@@ -54,7 +59,8 @@ def of_stage(stage: Stage, seconds: float) -> Behaviour:
     reach, count = effects.reach_of(stage.function), 8 * _ELEMENTS
     if stage.input:
         takes_datasets = any(
-            isinstance(s, tf.data.DatasetSpec) for s in tf.nest.flatten(build(stage.input).element_spec)
+            isinstance(s, tf.data.DatasetSpec)
+            for s in tf.nest.flatten(build(stage.input).element_spec)
         )
         if takes_datasets:  # which cannot be held
             supply = spread.across(stage.input, _ELEMENTS)
@@ -63,7 +69,9 @@ def of_stage(stage: Stage, seconds: float) -> Behaviour:
         count = int(build(stage.input).cardinality())
         stage = stage.after(supply)
     if stage.kind == "map":
-        stage = stage.changed(num_parallel_calls=None, deterministic=None, use_unbounded_threadpool=False)
+        stage = stage.changed(
+            num_parallel_calls=None, deterministic=None, use_unbounded_threadpool=False
+        )
     dataset = spread.on_demand(then(stage, "take", count=8 * _ELEMENTS))
 
     def is_whole(seen: int, has_ended: bool) -> bool:
@@ -87,12 +95,20 @@ def of_py_dataset(data: Any, seconds: float) -> Behaviour:
     own = getattr(data, "sequence", data)
     length = data.num_batches
     places = spread.positions(length or _BATCHES, _BATCHES).tolist()
-    reach = Reach({"self": own}, ("__getitem__", *(name for name, held in vars(own).items() if type(held) is int)))
-    return _watch(reach, lambda: map(data.__getitem__, places), seconds, lambda seen, _: seen == length)
+    reach = Reach(
+        {"self": own},
+        ("__getitem__", *(name for name, held in vars(own).items() if type(held) is int)),
+    )
+    return _watch(
+        reach, lambda: map(data.__getitem__, places), seconds, lambda seen, _: seen == length
+    )
 
 
 def _watch(
-    reach: Reach, start: Callable[[], Iterator[Any]], seconds: float, is_whole: Callable[[int, bool], bool]
+    reach: Reach,
+    start: Callable[[], Iterator[Any]],
+    seconds: float,
+    is_whole: Callable[[int, bool], bool],
 ) -> Behaviour:
     named, reseeds = named_generators(reach), names_seeding(reach)
     with moved_generators() as moved, _noting_seeds() as seeds:
@@ -111,20 +127,42 @@ def _watch(
     if not is_whole(len(first), has_ended):  # the other elements may take another branch
         moved += named
         differs |= _makes_unseeded_generator(reach)
-    return Behaviour(differs, _in_order(moved), reseeds or bool(seeds), _kept(reach, changed), bool(changed), reach)
+    return Behaviour(
+        differs,
+        _in_order(moved),
+        reseeds or bool(seeds),
+        _kept(reach, changed),
+        bool(changed),
+        reach,
+    )
 
 
 def _state(reach: Reach) -> side_effects.State:
     now = Reach({"self": reach.values["self"]}, reach.attributes)
-    return {label: side_effects.summary(v) for label, v in now.values.items() if not isinstance(v, _GENERATORS)}
+    return {
+        label: side_effects.summary(v)
+        for label, v in now.values.items()
+        if not isinstance(v, _GENERATORS)
+    }
 
 
 def _kept(reach: Reach, changed: list[str]) -> str:
-    iterators = [label for label, value in reach.values.items() if isinstance(value, Iterator) and label != "self"]
+    iterators = [
+        label
+        for label, value in reach.values.items()
+        if isinstance(value, Iterator) and label != "self"
+    ]
     counted = effects.Writes.of(effects.nodes_in(reach)).counted
     counters = [label for label in reach.values if effects.last_name(label) in counted]
     needed = effects.consulted(reach)
-    return next((name for name in map(effects.last_name, [*changed, *iterators, *counters]) if name in needed), "")
+    return next(
+        (
+            name
+            for name in map(effects.last_name, [*changed, *iterators, *counters])
+            if name in needed
+        ),
+        "",
+    )
 
 
 def _digest(element: Any) -> bytes:
@@ -142,30 +180,50 @@ def _in_order(generators: Iterable[Any]) -> list[Any]:
 
 @contextlib.contextmanager
 def moved_generators() -> Iterator[list[Any]]:
-    """Give a list that, after the block, holds the generators which were drawn from. Each gets its state back."""
+    """Give a list that, after the block, holds the generators which were drawn from.
+
+    Each gets its state back.
+    """
     found = [value for value in gc.get_objects() if issubclass(type(value), _GENERATORS)]
-    found = [value for value in _in_order([NUMPY, PYTHON, *found]) if type(value) is not random.SystemRandom]
+    found = [
+        value
+        for value in _in_order([NUMPY, PYTHON, *found])
+        if type(value) is not random.SystemRandom
+    ]
     states = list(map(_state_of, found))
     moved: list[Any] = []
     try:
         yield moved
     finally:
         for generator, state in zip(found, states, strict=True):
-            if pickle.dumps(_state_of(generator)) != pickle.dumps(state) and not _names_files(generator):
+            if pickle.dumps(_state_of(generator)) != pickle.dumps(state) and not _names_files(
+                generator
+            ):
                 moved.append(generator)
                 _set_state(generator, state)
 
 
 def _names_files(generator: Any) -> bool:
     """Whether it is the one from which `tempfile` draws names, also for AutoGraph."""
-    holders = gc.get_referrers(generator) if type(generator) is random.Random and generator is not PYTHON else []
-    return any(type(each).__module__ == "tempfile" or (type(each) is dict and "_rng_pid" in each) for each in holders)
+    holders = (
+        gc.get_referrers(generator)
+        if type(generator) is random.Random and generator is not PYTHON
+        else []
+    )
+    return any(
+        type(each).__module__ == "tempfile" or (type(each) is dict and "_rng_pid" in each)
+        for each in holders
+    )
 
 
 def _state_of(generator: Any) -> Any:
     if isinstance(generator, np.random.Generator):
         return generator.bit_generator.state
-    return generator.getstate() if isinstance(generator, random.Random) else generator.get_state(legacy=False)
+    return (
+        generator.getstate()
+        if isinstance(generator, random.Random)
+        else generator.get_state(legacy=False)
+    )
 
 
 def _set_state(generator: Any, state: Any) -> None:
@@ -189,14 +247,19 @@ def _noting_seeds() -> Iterator[list[Any]]:
 
         return seed
 
-    with mock.patch.object(np.random, "seed", noting(NUMPY)), mock.patch.object(random, "seed", noting(PYTHON)):
+    with (
+        mock.patch.object(np.random, "seed", noting(NUMPY)),
+        mock.patch.object(random, "seed", noting(PYTHON)),
+    ):
         yield seeds
 
 
 def named_generators(reach: Reach) -> list[Any]:
     """Return the generators that the user's code names, also in branches that no sample takes."""
     owners = (getattr(value, "__self__", None) for value in _named_values(reach))
-    return _in_order(value for value in (*reach.values.values(), *owners) if isinstance(value, _GENERATORS))
+    return _in_order(
+        value for value in (*reach.values.values(), *owners) if isinstance(value, _GENERATORS)
+    )
 
 
 def names_seeding(reach: Reach) -> bool:
@@ -208,7 +271,10 @@ def names_seeding(reach: Reach) -> bool:
 
 def _makes_unseeded_generator(reach: Reach) -> bool:
     calls = (node for node in effects.nodes_in(reach) if isinstance(node, ast.Call))
-    return any(callee(c) in {"default_rng", "RandomState", "Random"} and not (c.args or c.keywords) for c in calls)
+    return any(
+        callee(c) in {"default_rng", "RandomState", "Random"} and not (c.args or c.keywords)
+        for c in calls
+    )
 
 
 def _named_values(reach: Reach) -> Iterator[Any]:
@@ -221,6 +287,8 @@ def _named_values(reach: Reach) -> Iterator[Any]:
         return space.get(node.id) if isinstance(node, ast.Name) else None
 
     for function in reach.functions:
-        space = {name: value for name, value in function.__globals__.items() if name in reach.outer_names}
+        space = {
+            name: value for name, value in function.__globals__.items() if name in reach.outer_names
+        }
         nodes = (node for root in syntax_of(function) for node in ast.walk(root))
         yield from (value for node in nodes if callable(value := value_of(node, space)))

@@ -17,12 +17,25 @@ from workbench.worker.pipeline.variation import why_it_varies
 from workbench.worker.script_facts import ScriptFacts
 
 # These stages treat each element alone, so a shuffle or a repeat can move behind them.
-_ELEMENTWISE = frozenset({"map", "ragged", "filter", "prefetch", "options", "ignore_errors", "assert_cardinality"})
+_ELEMENTWISE = frozenset(
+    {"map", "ragged", "filter", "prefetch", "options", "ignore_errors", "assert_cardinality"}
+)
 _MOVABLE = frozenset({"shuffle", "repeat"})
 _CUTTING = frozenset({"take", "take_while"})  # these stop reading their input
 # Stages that are not worth a cache by themselves.
 _CHEAP = frozenset(
-    {"slices", "tensors", "range", "zip", "concatenate", "prefetch", "options", "take", "skip", "assert_cardinality"}
+    {
+        "slices",
+        "tensors",
+        "range",
+        "zip",
+        "concatenate",
+        "prefetch",
+        "options",
+        "take",
+        "skip",
+        "assert_cardinality",
+    }
 )
 _SECONDS = 0.1
 _ENDLESS_CALLS = frozenset({"cycle", "count", "repeat"})
@@ -34,7 +47,8 @@ def with_cache(pipeline: Stage, script: ScriptFacts, readback: Readback) -> Stag
     chain = pipeline.chain()
     kept: list[Stage] = []
     moved: list[Stage] = []
-    best: tuple[list[Stage], list[Stage]] | None = None  # the stages before the cache, and those after it
+    # The stages before the cache, and those after it.
+    best: tuple[list[Stage], list[Stage]] | None = None
     reason: str | None = "the data is in memory already"
     for index, stage in enumerate(chain):
         if stage.kind in _MOVABLE:
@@ -53,7 +67,10 @@ def with_cache(pipeline: Stage, script: ScriptFacts, readback: Readback) -> Stag
             best = list(kept), [*moved, *chain[index + 1 :]]
     if best:
         cached, later = linked(best[0]), best[1]
-        if not (reason := _why_it_never_fills(cached, later, script) or _why_it_is_overwritten(cached, later)):
+        if not (
+            reason := _why_it_never_fills(cached, later, script)
+            or _why_it_is_overwritten(cached, later)
+        ):
             return linked([then(cached, "cache"), *later])
     readback.ignored["cache"] = f"nothing can be cached: {reason}"
     return pipeline
@@ -67,22 +84,34 @@ def _why_it_never_fills(cached: Stage, later: list[Stage], script: ScriptFacts) 
     cut = next((index for index, stage in enumerate(later) if stage.kind in _CUTTING), None)
     if cut is None and not script.steps_per_epoch and not any(map(_loops_for_ever, cached.walk())):
         return None  # an epoch is a whole pass
-    if elements < 0 and _may_be_endless(cached) and samples.length(samples.without_waits(cached)) is None:
+    if (
+        elements < 0
+        and _may_be_endless(cached)
+        and samples.length(samples.without_waits(cached)) is None
+    ):
         return "the data never ends, or not within what could be read; a cache would only grow"
     reading = later[:cut]
     # A shuffle reads ahead as many elements as its buffer holds.
-    buffer = next((stage.arguments["buffer_size"] for stage in reading if stage.kind == "shuffle"), 0)
+    buffer = next(
+        (stage.arguments["buffer_size"] for stage in reading if stage.kind == "shuffle"), 0
+    )
     if 0 < elements <= buffer:
         return None
     one_pass = samples.without_waits(linked([cached, *samples.one_pass(reading)]))
     if cut is not None:
         taken, whole = later[cut].arguments.get("count", 0), samples.length(one_pass)
         if taken != -1 and (whole is None or taken < whole):
-            return f"the {later[cut].kind} further on ends each pass early, so a cache before it would never fill"
+            return (
+                f"the {later[cut].kind} further on ends each pass early, so a cache before it would"
+                " never fill"
+            )
     elif script.steps_per_epoch and script.epochs:
         steps, whole = script.steps_per_epoch * script.epochs, int(build(one_pass).cardinality())
         if steps < whole:
-            return f"the whole training reads {steps:,} of the {whole:,} batches, so a cache would only grow"
+            return (
+                f"the whole training reads {steps:,} of the {whole:,} batches, so a cache would"
+                " only grow"
+            )
     return None
 
 
@@ -92,14 +121,21 @@ def _why_it_is_overwritten(cached: Stage, later: list[Stage]) -> str | None:
     maps = [stage for stage in maps if stage.kind == "map"]
     python = next((stage for stage in maps if stage.calls_python), None)
     if python and behaviour.writes_into(cached, maps, _SECONDS):
-        return f"the {python.name} writes into its input, and would change the cache in every epoch; copy that first"
+        return (
+            f"the {python.name} writes into its input, and would change the cache in every epoch;"
+            " copy that first"
+        )
     return None
 
 
 def _loops_for_ever(stage: Stage) -> bool:
     """Whether it is a generator with a `while True` that nothing leaves."""
     nodes = effects.nodes_in(effects.reach_of(stage.function)) if stage.kind == "generator" else []
-    loops = (node for node in nodes if isinstance(node, ast.While) and isinstance(node.test, ast.Constant))
+    loops = (
+        node
+        for node in nodes
+        if isinstance(node, ast.While) and isinstance(node.test, ast.Constant)
+    )
     leaving = ast.Break | ast.Return | ast.Raise
     return any(not any(isinstance(part, leaving) for part in ast.walk(loop)) for loop in loops)
 
@@ -111,11 +147,15 @@ def _may_be_endless(stage: Stage) -> bool:
         return True
     reach = effects.reach_of(stage.function)
     nodes = effects.nodes_in(reach)
-    calls_endless = any(isinstance(node, ast.Call) and callee(node) in _ENDLESS_CALLS for node in nodes)
+    calls_endless = any(
+        isinstance(node, ast.Call) and callee(node) in _ENDLESS_CALLS for node in nodes
+    )
     if stage.kind == "generator":
         yields = any(isinstance(node, ast.Yield | ast.YieldFrom) for node in nodes)
         loops = any(isinstance(node, ast.While) for node in nodes)
-        reads_stream = reach.holds(Iterator, tf.data.Dataset, keras.utils.PyDataset) or "flow" in str(reach.attributes)
+        reads_stream = reach.holds(
+            Iterator, tf.data.Dataset, keras.utils.PyDataset
+        ) or "flow" in str(reach.attributes)
         return calls_endless or loops or reads_stream or not yields
     makes_datasets = stage.kind in {"flat_map", "interleave"}
     return (makes_datasets and calls_endless) or any(map(_may_be_endless, stage.inputs))

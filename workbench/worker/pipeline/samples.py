@@ -12,7 +12,8 @@ from workbench.capture.stages import ONE_TO_ONE, Stage, linked
 
 _TENSOR_OVERHEAD = 150  # bytes that a buffer spends on each tensor besides its content
 _IN_MEMORY = frozenset({"slices", "range", "zip", "take", "skip", "options", "shuffle", "repeat"})
-_LEAST_RUNS, _MOST_RUNS = 2, 6  # one stall within a single run would make a cheap stage the costliest
+# One stall within a single run would make a cheap stage the costliest.
+_LEAST_RUNS, _MOST_RUNS = 2, 6
 _UNCLEAR_BUSY = 0.1, 0.5  # values of `busy` at which a stage may be waiting or computing
 
 
@@ -39,8 +40,14 @@ def pace(stage: Stage, seconds: float, most: int = -1) -> Pace:
         count, whole, cpu = _pull(stage, wanted)
         took = max(whole - fixed, 1e-6)
         if count < wanted or wanted == most or took > seconds / 2:
-            return Pace(count, took * count / max(1, count - 1), count < wanted, max(0.0, cpu - fixed_cpu) / took)
-        # Grow by `whole`, not `took`: that difference can be all noise, and the next prefix would then be far too long.
+            return Pace(
+                count,
+                took * count / max(1, count - 1),
+                count < wanted,
+                max(0.0, cpu - fixed_cpu) / took,
+            )
+        # Grow by `whole`, not `took`: that difference can be all noise, and the next prefix would
+        # then be far too long.
         wanted = min(most, math.ceil(wanted * min(32, max(2, seconds / whole))))
 
 
@@ -57,8 +64,12 @@ def undisturbed_pace(stage: Stage, seconds: float) -> Pace:
 
 
 def _pull(stage: Stage, elements: int) -> tuple[int, float, float]:
-    """Read up to `elements` elements. Returns their number, the wall seconds and the CPU seconds."""
-    # Gathered into a window within TensorFlow, since any function called for each element costs more than most stages.
+    """Read up to `elements` elements.
+
+    Returns their number, the wall seconds and the CPU seconds.
+    """
+    # Gathered into a window within TensorFlow, since any function called for each element costs
+    # more than most stages.
     windows = build(stage).take(elements).window(elements)
     started, cpu = time.perf_counter(), time.process_time()
     window = next(iter(windows), None)
@@ -79,11 +90,16 @@ def filled(cached: Any) -> Any:
 
 def count_all(stage: Stage) -> int:
     """Run a stage to its end."""
-    return sum(int(tf.nest.flatten(window)[0].cardinality()) for window in build(stage).window(4096))
+    return sum(
+        int(tf.nest.flatten(window)[0].cardinality()) for window in build(stage).window(4096)
+    )
 
 
 def length(stage: Stage, seconds: float = 0.4) -> int | None:
-    """The number of elements, if it is known or the source can be counted quickly. None if endless."""
+    """The number of elements, if it is known or the source can be counted quickly.
+
+    None if endless.
+    """
     cardinality = int(build(stage).cardinality())
     if cardinality != tf.data.UNKNOWN_CARDINALITY:
         return cardinality if cardinality >= 0 else None
@@ -106,7 +122,9 @@ def element_bytes(stage: Stage) -> float:
     deadline = time.perf_counter() + 0.05
     for element in build(stage).take(16):
         parts = tf.nest.flatten(element, expand_composites=True)
-        sizes.append(sum(len(tf.io.serialize_tensor(part).numpy()) + _TENSOR_OVERHEAD for part in parts))
+        sizes.append(
+            sum(len(tf.io.serialize_tensor(part).numpy()) + _TENSOR_OVERHEAD for part in parts)
+        )
         if time.perf_counter() > deadline:
             break
     return sum(sizes) / max(1, len(sizes))
@@ -123,13 +141,21 @@ def may_fill_slowly(stage: Stage) -> bool:
 def without_waits(pipeline: Stage) -> Stage:
     """The pipeline without caches and slow shuffles, so that its first batch comes at once."""
     return pipeline.rewritten(
-        lambda stage: stage.input if stage.input and (stage.kind == "cache" or may_fill_slowly(stage)) else stage
+        lambda stage: (
+            stage.input
+            if stage.input and (stage.kind == "cache" or may_fill_slowly(stage))
+            else stage
+        )
     )
 
 
 def one_pass(stages: list[Stage]) -> list[Stage]:
     """The stages without those that count or repeat elements, which mean nothing on a prefix."""
-    return [stage for stage in stages if stage.kind not in {"repeat", "take", "skip", "assert_cardinality"}]
+    return [
+        stage
+        for stage in stages
+        if stage.kind not in {"repeat", "take", "skip", "assert_cardinality"}
+    ]
 
 
 def miniature(chain: list[Stage], index: int, elements: int, share: float) -> Stage:
@@ -139,4 +165,6 @@ def miniature(chain: list[Stage], index: int, elements: int, share: float) -> St
         size = stage.arguments["buffer_size"] if stage.kind == "shuffle" else 0
         return stage.changed(buffer_size=math.ceil(size * share)) if size > 0 else stage
 
-    return linked([then(chain[index - 1], "take", count=elements), *map(scaled, one_pass(chain[index:]))])
+    return linked(
+        [then(chain[index - 1], "take", count=elements), *map(scaled, one_pass(chain[index:]))]
+    )

@@ -29,12 +29,17 @@ def seeded(pipeline: Stage, seed: int) -> Stage:
     def change(stage: Stage) -> Stage:
         own = mixed(seed, next(places))
         if "seed" in stage.arguments and stage.arguments["seed"] is None:
-            # A shuffle that never changes may split the data, so its copy in the validation data must agree.
+            # A shuffle that never changes may split the data, so its copy in the validation data
+            # must agree.
             return stage.changed(seed=mixed(seed) if _is_fixed(stage) else own)
         return _traced_under(stage, own) if _draws(stage) else stage
 
     def frozen_by_cache(stage: Stage) -> Stage:
-        return stage.with_inputs(lambda part: part.rewritten(_fixed)) if stage.kind == "cache" else stage
+        return (
+            stage.with_inputs(lambda part: part.rewritten(_fixed))
+            if stage.kind == "cache"
+            else stage
+        )
 
     return pipeline.rewritten(change).rewritten(frozen_by_cache)
 
@@ -63,7 +68,9 @@ def _fixed(stage: Stage) -> Stage:
 
 
 def _draws(stage: Stage) -> bool:
-    return any("Random" in name or "Shuffle" in name or "Multinomial" in name for name in stage.operations)
+    return any(
+        "Random" in name or "Shuffle" in name or "Multinomial" in name for name in stage.operations
+    )
 
 
 def _traced_under(stage: Stage, seed: int) -> Stage:

@@ -15,7 +15,8 @@ _SCAN_SECONDS = 0.2  # for a source that can only be read from its start
 _MAPPING = frozenset({"map", "ragged", "options"})
 _EXPANDING = frozenset({"flat_map", "interleave"})
 _KEEPING_PLACES = frozenset({"take", "shuffle", "cache", "prefetch", "assert_cardinality"})
-_LEFT_OUT = _KEEPING_PLACES | {"repeat", "skip", "shard", "take_while"}  # these mean nothing on a sample
+# These mean nothing on a sample.
+_LEFT_OUT = _KEEPING_PLACES | {"repeat", "skip", "shard", "take_while"}
 
 
 def positions(length: int, count: int) -> Any:
@@ -30,10 +31,14 @@ def positions(length: int, count: int) -> Any:
 def across(pipeline: Stage, count: int) -> Stage:
     """Return the pipeline on about `count` rows from all over its source, for one pass without shuffles or caches."""
     chain = pipeline.chain()
-    placed = (index for index, stage in enumerate(chain) if _has_places(stage) and _length(stage) > 0)
+    placed = (
+        index for index, stage in enumerate(chain) if _has_places(stage) and _length(stage) > 0
+    )
     index = max(placed, default=None)
     start = (
-        samples.without_waits(chain[0]) if index is None else _at(chain[index], positions(_length(chain[index]), count))
+        samples.without_waits(chain[0])
+        if index is None
+        else _at(chain[index], positions(_length(chain[index]), count))
     )
     rest = [stage for stage in chain[(index or 0) + 1 :] if stage.kind not in _LEFT_OUT]
     # Records that come from files or from a generator can only be read in their order.
@@ -41,7 +46,10 @@ def across(pipeline: Stage, count: int) -> Stage:
     if reading or index is None:
         start, rest = _thinned(linked([start, *rest[:reading]]), count), rest[reading:]
     sample = linked([start, *rest])
-    may_drop = (stage.kind not in {*_MAPPING, "batch"} or stage.arguments.get("drop_remainder") for stage in rest)
+    may_drop = (
+        stage.kind not in {*_MAPPING, "batch"} or stage.arguments.get("drop_remainder")
+        for stage in rest
+    )
     if (reading or any(may_drop)) and next(iter(build(sample)), None) is None:
         return then(samples.without_waits(pipeline), "take", count=count)
     return sample
@@ -55,11 +63,14 @@ def _has_places(stage: Stage) -> bool:
     """Whether any of its elements can be had without reading the earlier ones."""
     if stage.kind == "slices":
         return all(
-            isinstance(part, tf.Tensor | tf.RaggedTensor) for part in tf.nest.flatten(stage.arguments["tensors"])
+            isinstance(part, tf.Tensor | tf.RaggedTensor)
+            for part in tf.nest.flatten(stage.arguments["tensors"])
         )
     if stage.kind in _MAPPING | _KEEPING_PLACES | {"skip", "shard", "repeat", "zip", "concatenate"}:
         needs_length = stage.kind in {"repeat", "concatenate"}
-        return all(_has_places(part) and not (needs_length and _length(part) <= 0) for part in stage.inputs)
+        return all(
+            _has_places(part) and not (needs_length and _length(part) <= 0) for part in stage.inputs
+        )
     return stage.kind in {"range", "tensors"}
 
 
@@ -67,7 +78,11 @@ def _at(stage: Stage, places: Any) -> Stage:
     """Return a stage with the elements at these places, as they would be without shuffles."""
     arguments, upstream = stage.arguments, stage.input
     if stage.kind == "slices":
-        return stage.changed(tensors=tf.nest.map_structure(lambda part: tf.gather(part, places), arguments["tensors"]))
+        return stage.changed(
+            tensors=tf.nest.map_structure(
+                lambda part: tf.gather(part, places), arguments["tensors"]
+            )
+        )
     if stage.kind == "range":
         values = tf.cast(arguments["start"] + arguments["step"] * places, arguments["output_type"])
         return source(tf.data.Dataset.from_tensor_slices(values), "cached")
@@ -94,7 +109,13 @@ def _thinned(records: Stage, count: int) -> Stage:
     """Return every n-th of the elements that a source gives in a moment, in another order."""
     reached = max(1, samples.pace(records, _SCAN_SECONDS).elements)
     thinned = then(records, "shard", num_shards=max(1, reached // count), index=0)
-    mixed = then(thinned, "shuffle", buffer_size=min(reached, 2 * count), seed=0, reshuffle_each_iteration=False)
+    mixed = then(
+        thinned,
+        "shuffle",
+        buffer_size=min(reached, 2 * count),
+        seed=0,
+        reshuffle_each_iteration=False,
+    )
     return then(mixed, "take", count=count)
 
 
@@ -117,7 +138,11 @@ def repeatable_sample(stage: Stage, count: int, seconds: float, least: int = 2) 
     """Return `held_sample` as fresh copies in each pass, since Python may write into the arrays that it gets."""
 
     def copy(part: Any) -> Any:
-        return tf.raw_ops.DeepCopy(x=part) if isinstance(part, tf.Tensor) and part.dtype != tf.string else part
+        return (
+            tf.raw_ops.DeepCopy(x=part)
+            if isinstance(part, tf.Tensor) and part.dtype != tf.string
+            else part
+        )
 
     def copies(*parts: Any) -> Any:
         return tf.nest.pack_sequence_as(spec, list(map(copy, tf.nest.flatten(parts))))

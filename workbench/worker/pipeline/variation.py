@@ -41,15 +41,23 @@ def why_it_varies(last: Stage, changing: Mapping[str, str]) -> str | None:
 
 
 def why_examples_vary(pipeline: Stage, changing: Mapping[str, str]) -> str | None:
-    """Return why a pipeline's examples differ between epochs. A shuffle only orders them, and a cache keeps them."""
+    """Return why a pipeline's examples differ between epochs.
+
+    A shuffle only orders them, and a cache keeps them.
+    """
     ordered = without(pipeline, "shuffle").rewritten(
-        lambda stage: source(build(stage.input), "cached") if stage.kind == "cache" and stage.input else stage
+        lambda stage: (
+            source(build(stage.input), "cached") if stage.kind == "cache" and stage.input else stage
+        )
     )
     return next(filter(None, (why_it_varies(stage, changing) for stage in ordered.chain())), None)
 
 
 def _unchecked(last: Stage) -> list[Stage]:
-    return [*(stage for branch in last.inputs if branch is not last.input for stage in branch.walk()), last]
+    return [
+        *(stage for branch in last.inputs if branch is not last.input for stage in branch.walk()),
+        last,
+    ]
 
 
 def _own_variation(stage: Stage) -> str | None:
@@ -64,11 +72,16 @@ def _own_variation(stage: Stage) -> str | None:
 
 
 def _reads_variables(stage: Stage) -> bool:
-    return stage.calls_python or any(name.startswith(("ReadVariable", "ResourceGather")) for name in stage.operations)
+    return stage.calls_python or any(
+        name.startswith(("ReadVariable", "ResourceGather")) for name in stage.operations
+    )
 
 
 def changing_input(stage: Stage, changing: Mapping[str, str]) -> str | None:
-    """Return which value the stage reads that other code changes. A graph keeps the Python values of its trace."""
+    """Return which value the stage reads that other code changes.
+
+    A graph keeps the Python values of its trace.
+    """
     if not (changing and _reads_variables(stage)):
         return None
     if isinstance(stage.function, AsTraced):  # a graph has no names
@@ -80,7 +93,11 @@ def changing_input(stage: Stage, changing: Mapping[str, str]) -> str | None:
         name, is_layer = effects.last_name(label), is_a(value, "layers.Layer")
         if is_layer and value.name in changing:
             return f"the {stage.name} calls `{value.name}`, which {changing[value.name]} changes"
-        if name in changing and name in needed and (stage.calls_python or is_layer or is_variable(value)):
+        if (
+            name in changing
+            and name in needed
+            and (stage.calls_python or is_layer or is_variable(value))
+        ):
             return f"the {stage.name} reads `{name}`, which {changing[name]} changes"
     return None
 
@@ -90,8 +107,16 @@ def _free_variable(stage: Stage) -> str | None:
     if not _reads_variables(stage):
         return None
     values = effects.reach_of(stage.function).values
-    weights = {id(weight) for value in values.values() if is_a(value, "layers.Layer") for weight in value.weights}
+    weights = {
+        id(weight)
+        for value in values.values()
+        if is_a(value, "layers.Layer")
+        for weight in value.weights
+    }
     for label, value in values.items():
         if is_variable(value) and id(value) not in weights:
-            return f"the {stage.name} reads the variable `{effects.last_name(label)}`, which can change"
+            return (
+                f"the {stage.name} reads the variable `{effects.last_name(label)}`, which can"
+                " change"
+            )
     return None

@@ -19,7 +19,8 @@ from workbench.compat.libraries import overrides
 from workbench.worker.rewrites import proof
 
 DEPENDS = "a result depends on the batch: on the same examples,"
-_CUTS = (0, 0.03, 0.1, 0.2, 0.35, 0.6, 1)  # unequal, as a last batch is: a mean of the batches' means then differs
+# Unequal, as a last batch is: a mean of the batches' means then differs.
+_CUTS = (0, 0.03, 0.1, 0.2, 0.35, 0.6, 1)
 _OWN_STEPS = ("test_step", "compute_loss", "compute_metrics")
 
 
@@ -34,7 +35,9 @@ def logs_on(model: ModelLike, batches: Sequence[Any]) -> proof.NamedArrays:
     return {f"the {name}": np.asarray(value) for name, value in logs.items()}
 
 
-def require_same_on_other_predictions(model: ModelLike, batch: Any, on_its_own: proof.NamedArrays) -> None:
+def require_same_on_other_predictions(
+    model: ModelLike, batch: Any, on_its_own: proof.NamedArrays
+) -> None:
     """Raise Unproven unless the user's own metrics and losses can be cut anywhere, whatever the model predicts.
 
     An untrained model may never predict a rare class, and F1 is then 0 for batches of any size.
@@ -42,17 +45,29 @@ def require_same_on_other_predictions(model: ModelLike, batch: Any, on_its_own: 
     if not _has_own_measures(model):
         return
     count = rows_in(batch)
-    parts = [slice(*ends) for ends in itertools.pairwise(sorted({round(share * count) for share in _CUTS}))]
+    parts = [
+        slice(*ends)
+        for ends in itertools.pairwise(sorted({round(share * count) for share in _CUTS}))
+    ]
     with proof.failing_as("the validation fails on batches of other sizes"):
         if overrides(model, "test_step"):  # which may call the model on anything
-            whole, in_parts = logs_on(model, [batch]), logs_on(model, [rows_of(batch, rows) for rows in parts])
+            whole, in_parts = (
+                logs_on(model, [batch]),
+                logs_on(model, [rows_of(batch, rows) for rows in parts]),
+            )
         else:
-            predictions = _made_up(model(keras.utils.unpack_x_y_sample_weight(batch)[0], training=False))
-            whole, in_parts = (_logs_given(model, batch, predictions, cut) for cut in ([slice(count)], parts))
+            predictions = _made_up(
+                model(keras.utils.unpack_x_y_sample_weight(batch)[0], training=False)
+            )
+            whole, in_parts = (
+                _logs_given(model, batch, predictions, cut) for cut in ([slice(count)], parts)
+            )
     proof.require_same([in_parts], [whole], model, DEPENDS)
     for name, value in whole.items():
         if not np.any(value) and not np.any(on_its_own.get(name)):
-            raise proof.Unproven(f"{name} was 0 on all examples that were tried, so it may yet depend on the batch")
+            raise proof.Unproven(
+                f"{name} was 0 on all examples that were tried, so it may yet depend on the batch"
+            )
 
 
 def _has_own_measures(model: ModelLike) -> bool:
@@ -60,7 +75,11 @@ def _has_own_measures(model: ModelLike) -> bool:
         return True
     if any(overrides(model, method) for method in _OWN_STEPS):
         return True
-    return bool(effects.reach_of([model.loss, compile_arguments(model)], *STEP_METHODS, "fn", "_fn").functions)
+    return bool(
+        effects.reach_of(
+            [model.loss, compile_arguments(model)], *STEP_METHODS, "fn", "_fn"
+        ).functions
+    )
 
 
 def _made_up(outputs: Any) -> Any:
@@ -73,7 +92,12 @@ def _made_up(outputs: Any) -> Any:
         own = np.asarray(output, "float64")
         values = noise.normal(0, 3, own.shape)
         are_probabilities = own.min() >= 0 and own.max() <= 1
-        if are_probabilities and own.ndim > 1 and own.shape[-1] > 1 and np.allclose(own.sum(-1), 1, atol=0.02):
+        if (
+            are_probabilities
+            and own.ndim > 1
+            and own.shape[-1] > 1
+            and np.allclose(own.sum(-1), 1, atol=0.02)
+        ):
             values = tf.nn.softmax(values)
         elif are_probabilities:
             values = tf.sigmoid(values)
@@ -84,7 +108,9 @@ def _made_up(outputs: Any) -> Any:
     return tf.nest.map_structure(like, outputs)
 
 
-def _logs_given(model: ModelLike, batch: Any, predictions: Any, parts: list[slice]) -> proof.NamedArrays:
+def _logs_given(
+    model: ModelLike, batch: Any, predictions: Any, parts: list[slice]
+) -> proof.NamedArrays:
     """Return the logs over these parts of a batch, were the model to give these predictions."""
     waiting = (rows_of(predictions, rows) for rows in parts)
     with mock.patch.dict(vars(model), call=lambda *_, **__: next(waiting)):

@@ -18,20 +18,35 @@ from workbench.worker.rewrites.proof import Unproven, failing_as
 
 _ROWS = 13  # hardly a size of anything else, so an axis of this size is the batch's
 _BATCHES, _SECONDS = 10, 0.15
-# Where a map's draws fall within their range, in turn. The ends take the branches that are rarely taken.
+# Where a map's draws fall within their range, in turn. The ends take the branches that are rarely
+# taken.
 _FIXED_DRAWS = ((0.001,), (0.999,), (0.3, 0.7), (0.7, 0.3))
-_PASSED = frozenset({"shuffle", "repeat", "prefetch", "options", "take", "skip", "assert_cardinality"})
+_PASSED = frozenset(
+    {"shuffle", "repeat", "prefetch", "options", "take", "skip", "assert_cardinality"}
+)
 _UNIFORM = {"RandomUniform", "StatelessRandomUniform", "StatelessRandomUniformV2"}
-_NORMAL = {"RandomStandardNormal", "TruncatedNormal", "StatelessRandomNormal", "StatelessRandomNormalV2"}
+_NORMAL = {
+    "RandomStandardNormal",
+    "TruncatedNormal",
+    "StatelessRandomNormal",
+    "StatelessRandomNormalV2",
+}
 _WHOLE = {"RandomUniformInt", "StatelessRandomUniformInt", "StatelessRandomUniformIntV2"}
 
 
 def maps_before_batch(pipeline: Stage) -> tuple[list[Stage], Stage | None]:
     """The maps that nothing but passing stages parts from the batch stage, the nearest first; and that stage."""
     chain = pipeline.chain()
-    batch = next((stage for stage in chain if stage.kind == "batch" and stage in batch_stages(pipeline)), None)
+    batch = next(
+        (stage for stage in chain if stage.kind == "batch" and stage in batch_stages(pipeline)),
+        None,
+    )
     maps = []
-    for stage in reversed(chain[: chain.index(batch)]) if batch and "padded_shapes" not in batch.arguments else ():
+    for stage in (
+        reversed(chain[: chain.index(batch)])
+        if batch and "padded_shapes" not in batch.arguments
+        else ()
+    ):
         if stage.kind != "map" and stage.kind not in _PASSED:
             break
         maps += [stage] if stage.kind == "map" else []
@@ -56,19 +71,26 @@ def require_same_on_batches(stage: Stage) -> None:
     each = then(stage.after(supply), "batch", batch_size=_ROWS)
     with failing_as(f"the {stage.name} fails on a batch"):
         whole = stage.after(then(supply, "batch", batch_size=_ROWS, drop_remainder=True))
-        build(stage.after(then(supply, "batch", batch_size=_ROWS)))  # the size of a batch is not always known
+        # The size of a batch is not always known.
+        build(stage.after(then(supply, "batch", batch_size=_ROWS)))
         if not (drawn := _draws(whole)):
             pairs = [(build(each), build(whole))]
         elif not all(shape and shape[0] == _ROWS for shape in drawn):
-            raise Unproven(f"the {stage.name} would draw once for a whole batch, and not for each example")
+            raise Unproven(
+                f"the {stage.name} would draw once for a whole batch, and not for each example"
+            )
         else:
-            pairs = [(_with_draws(build(each), at), _with_draws(build(whole), at)) for at in _FIXED_DRAWS]
+            pairs = [
+                (_with_draws(build(each), at), _with_draws(build(whole), at)) for at in _FIXED_DRAWS
+            ]
         if not all(same_elements(*pair) for pair in pairs):
             raise Unproven(f"the {stage.name} gives other results on a batch than on its examples")
 
 
 def same_elements(first: Any, second: Any) -> bool:
-    old, new = ([part.numpy() for part in tf.nest.flatten(list(data), True)] for data in (first, second))
+    old, new = (
+        [part.numpy() for part in tf.nest.flatten(list(data), True)] for data in (first, second)
+    )
     return len(old) == len(new) and all(map(_equal, old, new))
 
 
@@ -76,11 +98,16 @@ def _equal(old: Any, new: Any) -> bool:
     if np.shape(old) != np.shape(new):
         return False
     is_float = np.asarray(old).dtype.kind == "f"
-    return bool(np.allclose(old, new, 1e-4, 1e-5, equal_nan=True) if is_float else np.all(old == new))
+    return bool(
+        np.allclose(old, new, 1e-4, 1e-5, equal_nan=True) if is_float else np.all(old == new)
+    )
 
 
 def _draws(stage: Stage) -> list[list[int] | None]:
-    """The shape of each random draw of a map. It is None within a branch or a loop, where it cannot be told."""
+    """The shape of each random draw of a map.
+
+    It is None within a branch or a loop, where it cannot be told.
+    """
     assert stage.input
     graph = traced(stage.function, build(stage.input).element_spec)
     shapes = [op.outputs[0].shape for op in graph.get_operations() if is_draw(op.type)]
@@ -92,7 +119,9 @@ def _with_draws(dataset: Any, shares: Sequence[float]) -> Any:
     """Return the dataset with constants for its random numbers, so that two forms of a map can be compared."""
     graph = tf.compat.v1.GraphDef.FromString(Opaque(dataset).graph())
     for function in graph.library.function:
-        draws = sorted((node for node in function.node_def if is_draw(node.op)), key=lambda node: node.name)
+        draws = sorted(
+            (node for node in function.node_def if is_draw(node.op)), key=lambda node: node.name
+        )
         for node, share in zip(draws, itertools.cycle(shares)):
             _fix(function, node, share)
     return Opaque.from_graph(graph.SerializeToString(), dataset.element_spec).dataset
@@ -108,20 +137,30 @@ def _fix(function: Any, node: Any, share: float) -> None:
     double = tf.float64.as_datatype_enum
 
     def add(operation: str, output: str, *operands: str, **types: int) -> str:
-        added = function.node_def.add(name=f"{node.name}/fixed{len(function.node_def)}", op=operation, input=operands)
+        added = function.node_def.add(
+            name=f"{node.name}/fixed{len(function.node_def)}", op=operation, input=operands
+        )
         for name, value in types.items():
             added.attr[name].type = value
         return f"{added.name}:{output}:0"
 
     def constant(value: float, of_kind: int) -> str:
         name = add("Const", "output", dtype=of_kind)
-        function.node_def[-1].attr["value"].tensor.CopyFrom(tf.make_tensor_proto(value, tf.as_dtype(of_kind)))
+        function.node_def[-1].attr["value"].tensor.CopyFrom(
+            tf.make_tensor_proto(value, tf.as_dtype(of_kind))
+        )
         return name
 
     if node.op in _WHOLE:
         least, beyond = inputs[-2:]
         span = add("Cast", "y", add("Sub", "z", beyond, least, T=kind), SrcT=kind, DstT=double)
-        part = add("Cast", "y", add("Mul", "z", span, constant(share, double), T=double), SrcT=double, DstT=kind)
+        part = add(
+            "Cast",
+            "y",
+            add("Mul", "z", span, constant(share, double), T=double),
+            SrcT=double,
+            DstT=kind,
+        )
         filling = add("AddV2", "z", least, part, T=kind)
     else:
         filling = constant(NormalDist().inv_cdf(share) if node.op in _NORMAL else share, kind)

@@ -26,13 +26,18 @@ data.__class__ = SeededBatches
 
 
 def proven_seeding(data: Any) -> str:
-    """Return the lines under which a PyDataset can be forked. Each process gets a copy of all that it holds."""
+    """Return the lines under which a PyDataset can be forked.
+
+    Each process gets a copy of all that it holds.
+    """
     name, seen = concurrency.name_of(data), behaviour.of_py_dataset(data, _SECONDS)
     if seen.own_generators:
         raise proof.Unproven(f"`{name}` {pooling.SHARED_GENERATOR}")
     if seen.kept or (seen.counts and seen.reseeds):
         kept = f"`{seen.kept}`" if seen.kept else "its seed"
-        raise proof.Unproven(f"`{name}` keeps {kept} from call to call, which the processes would not share")
+        raise proof.Unproven(
+            f"`{name}` keeps {kept} from call to call, which the processes would not share"
+        )
     if "tensorflow" in _packages_run_by(lambda: data[0]):
         raise proof.Unproven(f"`{name}` calls TensorFlow, which can hang in a forked process")
     if not seen.generators:
@@ -44,7 +49,9 @@ def proven_seeding(data: Any) -> str:
 
 def _packages_run_by(work: Callable[[], object]) -> set[str]:
     packages = set()
-    sys.setprofile(lambda frame, *_: packages.add(str(frame.f_globals.get("__name__")).partition(".")[0]))
+    sys.setprofile(
+        lambda frame, *_: packages.add(str(frame.f_globals.get("__name__")).partition(".")[0])
+    )
     try:
         work()
     finally:

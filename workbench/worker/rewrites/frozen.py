@@ -49,18 +49,29 @@ def obstacle(model: ModelLike) -> str | None:
 
 
 def first_layers(model: ModelLike) -> list[Any]:
-    """Return the layers up to the last frozen one, with those within them. The cut is not known without a batch."""
+    """Return the layers up to the last frozen one, with those within them.
+
+    The cut is not known without a batch.
+    """
     parts = [all_layers(layer) for layer in model.layers]
-    last = max((at for at, layers in enumerate(parts) if not all(layer.trainable for layer in layers)), default=-1)
+    last = max(
+        (at for at, layers in enumerate(parts) if not all(layer.trainable for layer in layers)),
+        default=-1,
+    )
     return [layer for layers in parts[: last + 1] for layer in layers]
 
 
 def find_cut(model: ModelLike, inputs: Any) -> Cut:
-    """`inputs` is a real batch. One pass in training mode shows which layers draw, or update their statistics."""
+    """`inputs` is a real batch.
+
+    One pass in training mode shows which layers draw, or update their statistics.
+    """
     model(inputs, training=False)
     with _noting_own_calls() as calls:
         changed = _moving_layers(model, inputs)
-    cutter = _Cutter(changed, functools.cache(lambda layer: layer in calls and _may_draw(layer, *calls[layer])))
+    cutter = _Cutter(
+        changed, functools.cache(lambda layer: layer in calls and _may_draw(layer, *calls[layer]))
+    )
     lines = cutter.lines(model)
     heaviest = max(cutter.frozen, key=lambda layer: layer.count_params())
     parameters = sum(layer.count_params() for layer in cutter.frozen)
@@ -71,29 +82,47 @@ def find_cut(model: ModelLike, inputs: Any) -> Cut:
 
 def _moving_layers(model: ModelLike, inputs: Any) -> set[Any]:
     """Return the layers whose statistics or random state one pass in training mode moves."""
-    state = {layer: layer.non_trainable_variables for layer in all_layers(model) if not isinstance(layer, keras.Model)}
-    before = {layer: [variable.numpy() for variable in variables] for layer, variables in state.items()}
+    state = {
+        layer: layer.non_trainable_variables
+        for layer in all_layers(model)
+        if not isinstance(layer, keras.Model)
+    }
+    before = {
+        layer: [variable.numpy() for variable in variables] for layer, variables in state.items()
+    }
     model(inputs, training=True)
     return {
         layer
         for layer, variables in state.items()
-        if not all(np.array_equal(old, new.numpy()) for old, new in zip(before[layer], variables, strict=True))
+        if not all(
+            np.array_equal(old, new.numpy())
+            for old, new in zip(before[layer], variables, strict=True)
+        )
     }
 
 
 def _in_the_same_mode(text: str, model: ModelLike, inputs: Any, moving: set[Any]) -> str:
-    """In newer Keras, `base(x, training=False)` also holds for the layers after it. So it must for the head."""
+    """In newer Keras, `base(x, training=False)` also holds for the layers after it.
+
+    So it must for the head.
+    """
     features = run_code(text, {"model": model})["frozen"](inputs)
     for lines in (text, text + _IN_INFERENCE_MODE):
         head = run_code(lines, {"model": model})["head"]
         if _moving_layers(head, features) == moving.intersection(all_layers(head)):
             return lines
-    raise Unproven("the layers after the frozen ones would run in another mode than they do in the whole model")
+    raise Unproven(
+        "the layers after the frozen ones would run in another mode than they do in the whole model"
+    )
 
 
 def _own_code(layer: LayerLike) -> list[Any]:
     """Return the user's functions that a layer runs itself: its `call`, a Lambda's function or an activation."""
-    return [code for code in (type(layer).call, *filter(inspect.isfunction, vars(layer).values())) if definition(code)]
+    return [
+        code
+        for code in (type(layer).call, *filter(inspect.isfunction, vars(layer).values()))
+        if definition(code)
+    ]
 
 
 @contextlib.contextmanager
@@ -122,7 +151,9 @@ def _may_draw(layer: LayerLike, args: Any, kwargs: dict[str, Any]) -> bool:
         fed = dict(zip(map(id, tensors), given, strict=True))
         layer(*keras.tree.map_structure(lambda part: fed.get(id(part), part), args), **kwargs)
 
-    with failing_as(f"the layer `{layer.name}` cannot be traced, so it may draw in a branch that was not seen"):
+    with failing_as(
+        f"the layer `{layer.name}` cannot be traced, so it may draw in a branch that was not seen"
+    ):
         operations = stateful_operations(tf.function(call).get_concrete_function(*tensors).graph)
     return any(is_draw(name) or name.startswith(("Rng", "Assign")) for name in operations)
 
@@ -137,7 +168,11 @@ class _Cutter:
     def lines(self, model: ModelLike) -> list[str]:
         fixed, following = self._fixed_part(model)
         self.frozen = _weighty(fixed)
-        inner = following[0] if len(following) == 1 and self._can_be_entered(model, following[0]) else None
+        inner = (
+            following[0]
+            if len(following) == 1 and self._can_be_entered(model, following[0])
+            else None
+        )
         inner_fixed = self._fixed_part(inner)[0] if inner else []
         self.frozen += _weighty(inner_fixed)
         if not self.frozen:
@@ -153,17 +188,27 @@ class _Cutter:
         if any(not isinstance(operation, keras.layers.InputLayer) for operation in fixed):
             first = _first_half(model, "model", fixed, _boundary_text(model, "model", fixed))
             lines.append(f"frozen = keras.Sequential([{first}, frozen])")
-        options = {} if isinstance(model, keras.Sequential) else keras_private.call_options(model, inner)
-        given = "".join(f", {name}={value!r}" for name, value in options.items() if isinstance(value, bool))
+        options = (
+            {} if isinstance(model, keras.Sequential) else keras_private.call_options(model, inner)
+        )
+        given = "".join(
+            f", {name}={value!r}" for name, value in options.items() if isinstance(value, bool)
+        )
         if inner is model.layers[-1]:
             return [*lines, f"head = keras.Model(rest.inputs, rest(rest.inputs{given}))"]
-        top = _second_half(model, "model", [*fixed, inner], _boundary_text(model, "model", [*fixed, inner]))
+        top = _second_half(
+            model, "model", [*fixed, inner], _boundary_text(model, "model", [*fixed, inner])
+        )
         return [*lines, f"head = keras.Model(rest.inputs, {top}(rest(rest.inputs{given})))"]
 
     def _can_be_entered(self, model: ModelLike, operation: Any) -> bool:
         nodes = keras_private.graph_nodes(model) or []
         is_called_once = sum(other is operation for other, _, _ in nodes) == 1
-        return is_called_once and isinstance(operation, keras.Model) and bool(keras_private.graph_nodes(operation))
+        return (
+            is_called_once
+            and isinstance(operation, keras.Model)
+            and bool(keras_private.graph_nodes(operation))
+        )
 
     def _fixed_part(self, model: ModelLike) -> tuple[list[Any], list[Any]]:
         """The operations whose outputs are the same in every epoch, and the others that read those outputs."""
@@ -179,7 +224,11 @@ class _Cutter:
                 following += [operation] if any(id(tensor) in same for tensor in inputs) else []
                 continue
             earlier = (spoilt[id(tensor)] for tensor in inputs if id(tensor) in spoilt)
-            own = (layer for layer in reversed(layers) if layer in self._changing or self._may_draw(layer))
+            own = (
+                layer
+                for layer in reversed(layers)
+                if layer in self._changing or self._may_draw(layer)
+            )
             if (culprit := next(itertools.chain(earlier, own), None)) is None:
                 fixed.append(operation)
                 same.update(map(id, outputs))
@@ -193,12 +242,20 @@ class _Cutter:
 
 def _why_not(layer: LayerLike, draws_itself: bool) -> str:
     if draws_itself or any(map(draws, all_layers(layer))):
-        return f"the {type(layer).__name__} `{layer.name}` draws anew in each step, before or within the frozen layers"
-    return f"the frozen {type(layer).__name__} `{layer.name}` runs in training mode, and so depends on the batch"
+        return (
+            f"the {type(layer).__name__} `{layer.name}` draws anew in each step, before or within"
+            " the frozen layers"
+        )
+    return (
+        f"the frozen {type(layer).__name__} `{layer.name}` runs in training mode, and so depends on"
+        " the batch"
+    )
 
 
 def _weighty(operations: list[Any]) -> list[Any]:
-    return [part for part in dict.fromkeys(operations) if isinstance(part, keras.Layer) and part.weights]
+    return [
+        part for part in dict.fromkeys(operations) if isinstance(part, keras.Layer) and part.weights
+    ]
 
 
 def _halves(model: ModelLike, name: str, fixed: list[Any], first: str, second: str) -> list[str]:
@@ -227,7 +284,11 @@ def _boundary(model: ModelLike, fixed: list[Any]) -> list[Any]:
     """The tensors that the fixed part hands to the rest."""
     nodes = keras_private.graph_nodes(model) or []
     read = [tensor for operation, inputs, _ in nodes if operation not in fixed for tensor in inputs]
-    return list({id(tensor): tensor for tensor in [*read, *model.outputs] if made_by(tensor) in fixed}.values())
+    return list(
+        {
+            id(tensor): tensor for tensor in [*read, *model.outputs] if made_by(tensor) in fixed
+        }.values()
+    )
 
 
 def _boundary_text(model: ModelLike, name: str, fixed: list[Any]) -> str:
@@ -240,7 +301,9 @@ def _boundary_text(model: ModelLike, name: str, fixed: list[Any]) -> str:
             for at, operation in enumerate(getattr(model, group)):
                 value = getattr(operation, side)
                 many = enumerate(value) if isinstance(value, list | tuple) else ()
-                known |= {id(tensor): f"{name}.{group}[{at}].{side}[{index}]" for index, tensor in many}
+                known |= {
+                    id(tensor): f"{name}.{group}[{at}].{side}[{index}]" for index, tensor in many
+                }
                 known[id(value)] = f"{name}.{group}[{at}].{side}"
     texts = [known.get(id(tensor)) for tensor in _boundary(model, fixed)]
     if not all(texts):

@@ -36,7 +36,9 @@ class PythonCall:
     returned: Any
 
 
-def replacing_python(function: Any, replace: Callable[[str, Any, Callable[..., Any], list[Any]], Any]) -> Any:
+def replacing_python(
+    function: Any, replace: Callable[[str, Any, Callable[..., Any], list[Any]], Any]
+) -> Any:
     """A map's function, in which `replace(wrapper, func, call, inp)` stands for each `call(func)` of Python.
 
     Further arguments of `call` go before the function's own inputs.
@@ -44,14 +46,24 @@ def replacing_python(function: Any, replace: Callable[[str, Any, Callable[..., A
 
     def stand_in(wrapper: str, own: Any) -> Any:
         def wrapped(func: Any, inp: Any, *args: Any, **kwargs: Any) -> Any:
-            return replace(wrapper, func, lambda other, *first: own(other, [*first, *inp], *args, **kwargs), list(inp))
+            return replace(
+                wrapper,
+                func,
+                lambda other, *first: own(other, [*first, *inp], *args, **kwargs),
+                list(inp),
+            )
 
         return tf.autograph.experimental.do_not_convert(wrapped)
 
     def patch() -> Any:
-        return mock.patch.multiple(tf, **{name: stand_in(name, getattr(tf, name)) for name in WRAPPERS})
+        return mock.patch.multiple(
+            tf, **{name: stand_in(name, getattr(tf, name)) for name in WRAPPERS}
+        )
 
-    patched, plain = tf.autograph.experimental.do_not_convert(patch), getattr(function, "python_function", function)
+    patched, plain = (
+        tf.autograph.experimental.do_not_convert(patch),
+        getattr(function, "python_function", function),
+    )
 
     def mapped(*parts: Any) -> Any:  # AutoGraph converts this, and through it the user's function
         with patched():
@@ -76,7 +88,9 @@ def python_call(stage: Stage) -> PythonCall:
 
     build(stage.changed(map_func=traced))
     if len(calls) != 1:
-        raise Unproven(f"the {stage.name} must call tf.numpy_function or tf.py_function once, under that name")
+        raise Unproven(
+            f"the {stage.name} must call tf.numpy_function or tf.py_function once, under that name"
+        )
     return PythonCall(*calls[0], *seen[0])
 
 
@@ -93,14 +107,25 @@ def as_defined(function: Any) -> Any:
         function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
     )
     copy.__kwdefaults__ = function.__kwdefaults__
-    vars(copy).update({key: v for key, v in vars(function).items() if getattr(v, "__wrapped__", None) is not function})
+    vars(copy).update(
+        {
+            key: v
+            for key, v in vars(function).items()
+            if getattr(v, "__wrapped__", None) is not function
+        }
+    )
     return copy
 
 
 def name_of(value: Any, space: dict[str, Any]) -> str | None:
     """The expression for a global, or for an attribute of a module among the globals."""
-    modules = {name: vars(module) for name, module in space.items() if isinstance(module, types.ModuleType)}
-    known = [*space.items(), *((f"{name}.{key}", item) for name, held in modules.items() for key, item in held.items())]
+    modules = {
+        name: vars(module) for name, module in space.items() if isinstance(module, types.ModuleType)
+    }
+    known = [
+        *space.items(),
+        *((f"{name}.{key}", item) for name, held in modules.items() for key, item in held.items()),
+    ]
     return next((name for name, item in known if item is value), None)
 
 
@@ -136,14 +161,19 @@ def require_portable(stage: Stage, call: PythonCall, supply: Stage, seen: Behavi
     with proof.failing_as(f"the function `{stage.label}` cannot be sent to another process"):
         size = len(cloudpickle.dumps(as_defined(call.function)))
     if size > _LARGEST_FUNCTION:
-        raise Unproven(f"its Python function uses {size / 1e6:,.0f} MB of globals, which each call would have to send")
+        raise Unproven(
+            f"its Python function uses {size / 1e6:,.0f} MB of globals, which each call would have"
+            " to send"
+        )
     if seen.own_generators and getattr(call.function, "__module__", "") != "__main__":
         raise Unproven(f"its Python function {SHARED_GENERATOR}")
 
     def state() -> bytes:
         file = io.BytesIO()
         pickler = cloudpickle.Pickler(file)
-        pickler.persistent_id = lambda value: "generator" if any(value is other for other in seen.generators) else None
+        pickler.persistent_id = lambda value: (
+            "generator" if any(value is other for other in seen.generators) else None
+        )
         pickler.dump(as_defined(call.function))
         return file.getvalue()
 
@@ -151,22 +181,36 @@ def require_portable(stage: Stage, call: PythonCall, supply: Stage, seen: Behavi
     with behaviour.moved_generators():
         samples.count_all(stage.after(supply))
     if seen.kept or seen.counts or state() != before:
-        raise Unproven("its Python function keeps something from call to call, which the processes would not share")
+        raise Unproven(
+            "its Python function keeps something from call to call, which the processes would not"
+            " share"
+        )
 
 
-def batch_map(stage: Stage, call: PythonCall, name: str, in_pool: str, takes_seed: bool) -> str | None:
+def batch_map(
+    stage: Stage, call: PythonCall, name: str, in_pool: str, takes_seed: bool
+) -> str | None:
     """The text of a map for whole batches, if this one does nothing but call Python and declare shapes."""
     spec, many = build(stage).element_spec, isinstance(call.outputs, list | tuple)
     returned = call.returned if isinstance(call.returned, list | tuple) else [call.returned]
     results = list(call.outputs) if many else [call.outputs]
-    if call.wrapper != "numpy_function" or not all(tf.is_tensor(part) for part in (*call.given, *returned)):
+    if call.wrapper != "numpy_function" or not all(
+        tf.is_tensor(part) for part in (*call.given, *returned)
+    ):
         return None
     parameters = ["x", "y", "weights"][: len(call.given)] if len(call.given) <= 3 else []
     known = dict(zip(map(id, call.given), parameters, strict=False))
     inputs = [known.get(id(_declared(tensor))) for tensor in call.inputs]
     outputs = []
     for tensor, part in zip(map(_declared, returned), tf.nest.flatten(spec), strict=True):
-        text = next((f"out[{at}]" if many else "out" for at, result in enumerate(results) if result is tensor), None)
+        text = next(
+            (
+                f"out[{at}]" if many else "out"
+                for at, result in enumerate(results)
+                if result is tensor
+            ),
+            None,
+        )
         if text and part.shape.rank is not None:
             text = f"tf.ensure_shape({text}, {(None, *part.shape)})"
         outputs.append(text or known.get(id(tensor)))
@@ -176,9 +220,9 @@ def batch_map(stage: Stage, call: PythonCall, name: str, in_pool: str, takes_see
         parameters, inputs = ["seed", *parameters], ["seed", *inputs]
     kinds = ", ".join(f"tf.{result.dtype.name}" for result in results)
     return (
-        f"def {name}({', '.join(parameters)}):\n"
-        f"    out = tf.numpy_function({in_pool}, [{', '.join(map(str, inputs))}], {f'[{kinds}]' if many else kinds})\n"
-        f"    return {', '.join(map(str, outputs))}\n"
+        f"def {name}({', '.join(parameters)}):\n    out = tf.numpy_function({in_pool},"
+        f" [{', '.join(map(str, inputs))}], {f'[{kinds}]' if many else kinds})\n    return"
+        f" {', '.join(map(str, outputs))}\n"
     )
 
 

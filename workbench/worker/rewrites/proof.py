@@ -1,7 +1,8 @@
 """Show on real batches that a rewrite leaves the loss and the gradients as they are.
 
-Proofs run on a copy of the model as the user wrote it, so they disturb neither its weights nor its random streams.
-The copy's weights are moved first: at the start of a training, a bias of 0 hides whatever would come through it.
+Proofs run on a copy of the model as the user wrote it, so they disturb neither its weights nor its
+random streams. The copy's weights are moved first: at the start of a training, a bias of 0 hides
+whatever would come through it.
 """
 
 import contextlib
@@ -42,7 +43,10 @@ class Unproven(Exception):
 
 
 def proven(target: Restored, knob: str, find: Callable[[], T], *key: object) -> T | None:
-    """The plan that `find` makes and proves, once for a snapshot and `key`. None if the knob must be ignored."""
+    """The plan that `find` makes and proves, once for a snapshot and `key`.
+
+    None if the knob must be ignored.
+    """
 
     def attempt() -> T | Unproven:
         try:
@@ -62,7 +66,10 @@ def proven(target: Restored, knob: str, find: Callable[[], T], *key: object) -> 
 
 @contextlib.contextmanager
 def failing_as(reason: str) -> Iterator[None]:
-    """An error of the user's code within this block is a reason to ignore the knob. One of ours is raised."""
+    """An error of the user's code within this block is a reason to ignore the knob.
+
+    One of ours is raised.
+    """
     try:
         yield
     except Unproven:
@@ -151,7 +158,9 @@ def outcomes(
         found = {f"the {name}": value for name, value in (logs or {}).items()}
         for gradient, variable in pairs:
             if gradient is not None:
-                found[f"gradient {places.get(id(variable), variable.name)}"] = tf.convert_to_tensor(gradient)
+                found[f"gradient {places.get(id(variable), variable.name)}"] = tf.convert_to_tensor(
+                    gradient
+                )
         return found
 
     run = tf.function(step, autograph=False) if as_graph else step
@@ -160,15 +169,29 @@ def outcomes(
         return [tf.nest.map_structure(np.asarray, run(batch)) for batch in batches]
 
 
-def require_same(old: Sequence[NamedArrays], new: Sequence[NamedArrays], model: ModelLike, why: str) -> None:
+def require_same(
+    old: Sequence[NamedArrays], new: Sequence[NamedArrays], model: ModelLike, why: str
+) -> None:
     """`why` starts the reason, which goes on with what differs."""
-    rounding = _HALF_ROUNDING if any("16" in layer.compute_dtype for layer in model.layers) else _ROUNDING
+    rounding = (
+        _HALF_ROUNDING if any("16" in layer.compute_dtype for layer in model.layers) else _ROUNDING
+    )
     for before, after in zip(old, new, strict=True):
-        largest = max([_norm(value) for name, value in before.items() if name.startswith("gradient")], default=0)
-        for name in sorted(before.keys() | after.keys(), key=lambda name: (name != "the loss", "gradient" in name)):
+        largest = max(
+            [_norm(value) for name, value in before.items() if name.startswith("gradient")],
+            default=0,
+        )
+        for name in sorted(
+            before.keys() | after.keys(), key=lambda name: (name != "the loss", "gradient" in name)
+        ):
             a, b = before.get(name), after.get(name)
             floor = 1e-3 * largest if name.startswith("gradient") else 1e-4
-            if a is None or b is None or a.shape != b.shape or not _norm(a - b) <= rounding * max(_norm(a), floor):
+            if (
+                a is None
+                or b is None
+                or a.shape != b.shape
+                or not _norm(a - b) <= rounding * max(_norm(a), floor)
+            ):
                 raise Unproven(f"{why} {_difference(name, a, b)}")
 
 
@@ -176,7 +199,11 @@ def _difference(name: str, old: Any, new: Any) -> str:
     if name.startswith("gradient"):
         return "the gradients change"
     are_numbers = np.shape(old) == np.shape(new) == () and old is not None and new is not None
-    return f"{name} goes from {float(old):.5g} to {float(new):.5g}" if are_numbers else f"{name} changes"
+    return (
+        f"{name} goes from {float(old):.5g} to {float(new):.5g}"
+        if are_numbers
+        else f"{name} changes"
+    )
 
 
 def _norm(values: Any) -> float:
@@ -185,11 +212,16 @@ def _norm(values: Any) -> float:
 
 def draws(layer: LayerLike) -> bool:
     held = vars(layer)
-    return "_random_generator" in held or any(isinstance(value, keras.random.SeedGenerator) for value in held.values())
+    return "_random_generator" in held or any(
+        isinstance(value, keras.random.SeedGenerator) for value in held.values()
+    )
 
 
 def without_noise() -> contextlib.ExitStack:
-    """Dropout draws other numbers for another shape, and TensorFlow other ones in a graph. Neither is a difference."""
+    """Dropout draws other numbers for another shape, and TensorFlow other ones in a graph.
+
+    Neither is a difference.
+    """
 
     def calm(original: Any, layer: LayerLike, /, *args: Any, **kwargs: Any) -> Any:
         if draws(layer) or is_a(layer, "layers.RNN"):
@@ -203,7 +235,9 @@ def without_noise() -> contextlib.ExitStack:
     stack = contextlib.ExitStack()
     stack.enter_context(around_layer_calls(calm))
     for name in ("normal", "uniform", "truncated_normal"):
-        stack.enter_context(mock.patch.object(tf.random, name, fixed(getattr(tf.random, f"stateless_{name}"))))
+        stack.enter_context(
+            mock.patch.object(tf.random, name, fixed(getattr(tf.random, f"stateless_{name}")))
+        )
     return stack
 
 

@@ -21,8 +21,10 @@ class Strategy:
     leads = True  # False in every task of a cluster except the chief
     in_processes = False
     xla_obstacle: str | None = None
-    seed: int | None = None  # set if every task reads the data itself, so that all must draw the same batches
-    counts: Any = None  # a variable of examples and steps, unless train_step sees each example once, in this process
+    # Set if every task reads the data itself, so that all must draw the same batches.
+    seed: int | None = None
+    # A variable of examples and steps, unless train_step sees each example once, in this process.
+    counts: Any = None
 
     def scope(self) -> contextlib.AbstractContextManager[Any]:
         """Where the model's variables are made."""
@@ -65,7 +67,10 @@ class Strategy:
         return None
 
     def bytes_per_step(self) -> float | None:
-        """The bytes that all tasks sent per step, if they are counted. Every task must call this."""
+        """The bytes that all tasks sent per step, if they are counted.
+
+        Every task must call this.
+        """
         return None
 
 
@@ -81,7 +86,10 @@ def train_with(model: ModelLike, make: Callable[[], StepFunction]) -> None:
 
 
 def fused(model: ModelLike, step: StepFunction) -> StepFunction:
-    """A training function that takes `steps_per_execution` steps. Keras's own fails on a distributed iterator."""
+    """A training function that takes `steps_per_execution` steps.
+
+    Keras's own fails on a distributed iterator.
+    """
 
     @tf.function(autograph=False, reduce_retracing=True)  # type: ignore[untyped-decorator]
     def further(iterator: Any, logs: Any, count: Any) -> Any:
@@ -90,7 +98,12 @@ def fused(model: ModelLike, step: StepFunction) -> StepFunction:
             return left - 1, tf.cond(left > 1, iterator.get_next_as_optional, lambda: batch), logs
 
         start = (count, iterator.get_next_as_optional(), logs)
-        end = tf.while_loop(lambda left, batch, _: (left > 0) & batch.has_value(), body, start, parallel_iterations=1)
+        end = tf.while_loop(
+            lambda left, batch, _: (left > 0) & batch.has_value(),
+            body,
+            start,
+            parallel_iterations=1,
+        )
         return end[2]
 
     def train(iterator: Any) -> Any:

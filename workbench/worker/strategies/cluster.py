@@ -21,9 +21,10 @@ from workbench.worker.strategies import isolation
 from workbench.worker.strategies.rendezvous import Rendezvous
 
 _OPEN_PORT = (
-    "The environment names a cluster, in which this task would listen at {address}. TensorFlow's server asks for no "
-    "password, so anyone who can reach that port can run code as you. If a firewall admits only the cluster's hosts, "
-    "call bench.allow_open_cluster() or pass --allow-open-cluster, in every task."
+    "The environment names a cluster, in which this task would listen at {address}. TensorFlow's"
+    " server asks for no password, so anyone who can reach that port can run code as you. If a"
+    " firewall admits only the cluster's hosts, call bench.allow_open_cluster() or pass"
+    " --allow-open-cluster, in every task."
 )
 
 
@@ -39,17 +40,25 @@ class Cluster:
         addresses, rank = list(self.hosts.addresses), self.hosts.rank
         jobs = {"worker": addresses}
         if servers := self.hosts.servers:
-            jobs = {"chief": addresses[:1], "worker": addresses[1:-servers], "ps": addresses[-servers:]}
+            jobs = {
+                "chief": addresses[:1],
+                "worker": addresses[1:-servers],
+                "ps": addresses[-servers:],
+            }
         role = next(role for role, members in jobs.items() if addresses[rank] in members)
         return tf.distribute.cluster_resolver.SimpleClusterResolver(
-            tf.train.ClusterSpec(jobs), task_type=role, task_id=jobs[role].index(addresses[rank]), rpc_layer="grpc"
+            tf.train.ClusterSpec(jobs),
+            task_type=role,
+            task_id=jobs[role].index(addresses[rank]),
+            rpc_layer="grpc",
         )
 
 
 def join(job: Job[Any, Any], hosts: Hosts | None = None) -> Cluster | None:
     """The cluster that the job's Config asks for, if any. Call it before TensorFlow's first operation.
 
-    Under a synchronous strategy it returns in every task, and all run the same code. Only the chief's messages count.
+    Under a synchronous strategy it returns in every task, and all run the same code. Only the
+    chief's messages count.
     """
     layout = replication(job.config, hosts.workers if hosts else None)
     if layout is None:
@@ -59,7 +68,8 @@ def join(job: Job[Any, Any], hosts: Hosts | None = None) -> Cluster | None:
     if hosts:
         return _assemble(job, layout, hosts, False, [])
     if layout.strategy == "parameter_server":
-        return start_local(job, layout, layout.replicas + 2, servers=1)  # the workers, a chief and a server
+        # The workers, a chief and a server.
+        return start_local(job, layout, layout.replicas + 2, servers=1)
     return start_local(job, layout, layout.replicas)
 
 
@@ -68,26 +78,34 @@ def start_local(job: Job[Any, Any], layout: Replication, tasks: int, servers: in
         isolation.enter_private_network()
     os.environ["no_grpc_proxy"] = "127.0.0.1"  # noqa: SIM112 - gRPC's own spelling
     with contextlib.ExitStack() as stack:
-        ports = [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(tasks)]
+        ports = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
+            for _ in range(tasks)
+        ]
     hosts, peers = Hosts(tuple(f"127.0.0.1:{port}" for port in ports), servers, 0), []
     random_state = random.getstate()
     for rank in range(1, tasks):
         # They stay in this process group, so they pause and end with this worker.
         if (pid := os.fork()) == 0:
             isolation.end_with_parent()
-            random.setstate(random_state)  # a fork seeds anew, and `build_data` must shuffle alike in every task
+            # A fork seeds anew, and `build_data` must shuffle alike in every task.
+            random.setstate(random_state)
             return _assemble(job, layout, dataclasses.replace(hosts, rank=rank), True, [])
         peers.append(pid)
     return _assemble(job, layout, hosts, True, peers)
 
 
-def _assemble(job: Job[Any, Any], layout: Replication, hosts: Hosts, is_local: bool, peers: list[int]) -> Cluster:
+def _assemble(
+    job: Job[Any, Any], layout: Replication, hosts: Hosts, is_local: bool, peers: list[int]
+) -> Cluster:
     job.is_follower = hosts.rank > 0
     cluster = Cluster(layout, hosts, Rendezvous(hosts, repr(job.config)), is_local, peers)
 
     def on_end(lost: int | None) -> NoReturn:
         if lost is not None:
-            job.report_end(Failure("failed", f"The cluster lost {hosts.name(lost)}. Run it again.", lost=True))
+            job.report_end(
+                Failure("failed", f"The cluster lost {hosts.name(lost)}. Run it again.", lost=True)
+            )
         elif not is_local:
             job.report_end(None)
         os._exit(0)
@@ -103,7 +121,9 @@ def _serve(cluster: Cluster) -> None:
     resolver = cluster.resolver()
     os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
     os.environ["GRPC_FAIL_FAST"] = "use_caller"
-    _server = tf.distribute.Server(resolver.cluster_spec(), resolver.task_type, resolver.task_id, "grpc")
+    _server = tf.distribute.Server(
+        resolver.cluster_spec(), resolver.task_type, resolver.task_id, "grpc"
+    )
     threading.Event().wait()
 
 
@@ -111,9 +131,16 @@ def _serve(cluster: Cluster) -> None:
 def slurm_hosts(_: Job[Hosts], call: ReadSlurmHosts) -> Hosts:
     os.environ.update(call.variables)
     try:
-        # The resolver lists only tasks that get a GPU, so claim one for each. Slurm decides which GPUs a task sees.
-        gpus = {"gpus_per_node": int(call.variables["SLURM_STEP_NUM_TASKS"]), "gpus_per_task": 1, "auto_set_gpu": False}
+        # The resolver lists only tasks that get a GPU, so claim one for each. Slurm decides which
+        # GPUs a task sees.
+        gpus = {
+            "gpus_per_node": int(call.variables["SLURM_STEP_NUM_TASKS"]),
+            "gpus_per_task": 1,
+            "auto_set_gpu": False,
+        }
         resolver = tf.distribute.cluster_resolver.SlurmClusterResolver(**gpus)
-        return Hosts(tuple(resolver.cluster_spec().as_dict()["worker"]), 0, resolver.get_task_info()[1])
+        return Hosts(
+            tuple(resolver.cluster_spec().as_dict()["worker"]), 0, resolver.get_task_info()[1]
+        )
     except (RuntimeError, ValueError, KeyError, IndexError) as error:
         raise WorkloadError(str(error).partition(". ")[0]) from error

@@ -1,4 +1,7 @@
-"""A private network for a local cluster. TensorFlow's server listens on every interface, and asks for no password."""
+"""A private network for a local cluster.
+
+TensorFlow's server listens on every interface, and asks for no password.
+"""
 
 import ctypes
 import fcntl
@@ -23,9 +26,10 @@ def enter_private_network() -> None:
             fcntl.ioctl(any_socket, _SET_FLAGS, struct.pack("16sH22x", b"lo", _UP))
     except OSError as error:
         raise WorkloadError(
-            f"A local cluster runs in a private network, and none can be made here ({error.strerror}). Without one, "
-            "anyone who can reach this machine can run code on it through TensorFlow's server. On a network that you "
-            "trust, call bench.allow_open_cluster() or pass --allow-open-cluster."
+            "A local cluster runs in a private network, and none can be made here"
+            f" ({error.strerror}). Without one, anyone who can reach this machine can run code on"
+            " it through TensorFlow's server. On a network that you trust, call"
+            " bench.allow_open_cluster() or pass --allow-open-cluster."
         ) from None
     end_with_parent()
 

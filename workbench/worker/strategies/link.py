@@ -17,10 +17,14 @@ _MESSAGE_BYTES = 2048
 
 
 class SharedMedium:
-    """An emulated slow link that carries one packet at a time. Make it before the cluster is forked."""
+    """An emulated slow link that carries one packet at a time.
+
+    Make it before the cluster is forked.
+    """
 
     def __init__(self) -> None:
-        self._state = multiprocessing.get_context("fork").Array("d", 3)  # free at, bytes a second, multicast
+        # Free at, bytes a second, multicast.
+        self._state = multiprocessing.get_context("fork").Array("d", 3)
 
     def set(self, mbps: float | None, multicast: bool) -> None:
         self._state[:] = [0, (mbps or 0) * 1e6 / 8, multicast]
@@ -31,7 +35,9 @@ class SharedMedium:
             free_at, speed, multicast = self._state[:]
             if not speed:
                 return 0.0
-            self._state[0] = passed = max(free_at, time.monotonic()) + (once if multicast else for_each) / speed
+            self._state[0] = passed = (
+                max(free_at, time.monotonic()) + (once if multicast else for_each) / speed
+            )
         return float(passed)
 
     def carry(self, once: int, for_each: int) -> bool:
@@ -47,16 +53,26 @@ class Link:
 
     def __init__(self, cluster: Cluster) -> None:
         tensorflow_private.tolerate_pauses(cluster.hosts.join_seconds)
-        self._strategy = tf.distribute.MultiWorkerMirroredStrategy(cluster.resolver())  # it starts the collectives
+        # It starts the collectives.
+        self._strategy = tf.distribute.MultiWorkerMirroredStrategy(cluster.resolver())
         self.rank, self.everyone = cluster.hosts.rank, range(len(cluster.hosts.addresses))
         self.medium: SharedMedium | None = None
         with tf.device("CPU:0"):
-            self.sent = tf.Variable(tf.zeros(2, tf.int64), trainable=False)  # as multicast, and as unicast
+            # As multicast, and as unicast.
+            self.sent = tf.Variable(tf.zeros(2, tf.int64), trainable=False)
 
     def transmit(
-        self, label: str, sender: int, receivers: Sequence[int], like: Any, already_multicast: bool = False
+        self,
+        label: str,
+        sender: int,
+        receivers: Sequence[int],
+        like: Any,
+        already_multicast: bool = False,
     ) -> Any:
-        """Returns the sender's `like` in every task. Receivers pass any tensor of the same shape and type."""
+        """Returns the sender's `like` in every task.
+
+        Receivers pass any tensor of the same shape and type.
+        """
         if not receivers:
             return like
         size = like.shape.num_elements() * like.dtype.size
@@ -73,16 +89,23 @@ class Link:
             shape = tf.constant(like.shape.as_list(), tf.int32)
             return tf.raw_ops.CollectiveBcastRecvV2(shape=shape, T=like.dtype, **keys)
 
-    def all_reduce(self, label: str, members: Sequence[int], part: Any, counted: bool = False) -> Any:
+    def all_reduce(
+        self, label: str, members: Sequence[int], part: Any, counted: bool = False
+    ) -> Any:
         """The sum, by TensorFlow's ring."""
         if len(members) == 1:
             return part
-        if counted:  # the ring sends within TensorFlow, so its share is taken from the ring's definition
-            share = round(2 * (len(members) - 1) / len(members) * part.shape.num_elements() * part.dtype.size)
+        # The ring sends within TensorFlow, so its share is taken from the ring's definition.
+        if counted:
+            share = round(
+                2 * (len(members) - 1) / len(members) * part.shape.num_elements() * part.dtype.size
+            )
             part = self._counted(part, share, share)
         with tf.device("CPU:0"):
             keys = _keys(label, members, part)
-            return tf.raw_ops.CollectiveReduceV2(input=part, ordering_token=[], merge_op="Add", final_op="Id", **keys)
+            return tf.raw_ops.CollectiveReduceV2(
+                input=part, ordering_token=[], merge_op="Add", final_op="Id", **keys
+            )
 
     def agree(self, value: Any) -> Any:
         """The chief's value, which must be short and fit in JSON."""

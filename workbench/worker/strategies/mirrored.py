@@ -18,10 +18,14 @@ class Mirrored(Strategy):
     xla_obstacle = "Keras turns XLA off under several replicas"
 
     def __init__(self, devices: list[str], as_written: bool) -> None:
-        """With `as_written`, the user chose mirroring and Keras's rules stay. Else updates equal one device's."""
+        """With `as_written`, the user chose mirroring and Keras's rules stay.
+
+        Else updates equal one device's.
+        """
         self._strategy, self._as_written = tf.distribute.MirroredStrategy(devices), as_written
         self.replicas = len(devices)
-        self._rows: dict[Any, Any] = {}  # replica -> the number of rows in the batch that it is tracing
+        # Replica -> the number of rows in the batch that it is tracing.
+        self._rows: dict[Any, Any] = {}
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
@@ -53,15 +57,21 @@ class Mirrored(Strategy):
         def step(data: Any) -> Any:
             return tf.nest.map_structure(mean, self._strategy.run(on_replica, args=(data,)))
 
-        return step if model.run_eagerly else tf.function(step, autograph=False, reduce_retracing=True)
+        return (
+            step if model.run_eagerly else tf.function(step, autograph=False, reduce_retracing=True)
+        )
 
     def _reduce_first(self, optimizer: OptimizerLike) -> None:
-        """Sum gradients first. Keras clips and checks overflow per replica, and weighs unequal batches equally."""
+        """Sum gradients first.
+
+        Keras clips and checks overflow per replica, and weighs unequal batches equally.
+        """
         apply = optimizer.apply
 
         def reduced(gradients: Any, trainable_variables: Any = None) -> Any:
             context = tf.distribute.get_replica_context()
-            if not optimizer.built:  # older Keras would make its variables within the step's graph, where that fails
+            # Older Keras would make its variables within the step's graph, where that fails.
+            if not optimizer.built:
                 with tf.init_scope():
                     optimizer.build(list(trainable_variables))
             present = [gradient for gradient in gradients if gradient is not None]
@@ -71,7 +81,10 @@ class Mirrored(Strategy):
                 share = own / context.all_reduce("SUM", own)
                 present = [_scaled(gradient, share) for gradient in present]
             sums = iter(context.all_reduce("SUM", present) if present else ())
-            return apply([None if gradient is None else next(sums) for gradient in gradients], trainable_variables)
+            return apply(
+                [None if gradient is None else next(sums) for gradient in gradients],
+                trainable_variables,
+            )
 
         keras_private.set_attribute(optimizer, "apply", reduced)
 
@@ -87,5 +100,7 @@ def _in_this_graph(tensor: Any) -> bool:
 def _scaled(gradient: Any, share: Any) -> Any:
     """Zero for a replica without rows, whose gradient can be NaN."""
     if isinstance(gradient, tf.IndexedSlices):
-        return tf.IndexedSlices(_scaled(gradient.values, share), gradient.indices, gradient.dense_shape)
+        return tf.IndexedSlices(
+            _scaled(gradient.values, share), gradient.indices, gradient.dense_shape
+        )
     return tf.math.multiply_no_nan(gradient, tf.cast(share, gradient.dtype))

@@ -28,7 +28,9 @@ class ParameterServer(Strategy):
     def __init__(self, cluster: Cluster) -> None:
         strategy = tf.distribute.ParameterServerStrategy(cluster.resolver())
         self._coordinator = tf.distribute.coordinator.ClusterCoordinator(strategy)
-        self._servers = [f"/job:ps/task:{index}/device:CPU:0" for index in range(cluster.hosts.servers)]
+        self._servers = [
+            f"/job:ps/task:{index}/device:CPU:0" for index in range(cluster.hosts.servers)
+        ]
         self.replicas = cluster.hosts.workers
         self._under_way: collections.deque[Any] = collections.deque()
         self._logs: Any = None
@@ -41,15 +43,21 @@ class ParameterServer(Strategy):
     def adopt(self, model: ModelLike, readback: Readback) -> None:
         self._model, optimizers = model, optimizers_of(model).values()
         # Workers would race for the optimizer's accumulators, so each sums its own batches.
-        self._accumulate = max((optimizer.gradient_accumulation_steps or 1 for optimizer in optimizers), default=1)
+        self._accumulate = max(
+            (optimizer.gradient_accumulation_steps or 1 for optimizer in optimizers), default=1
+        )
         self._steps = model.steps_per_execution
         model.steps_per_execution = self._accumulate * math.ceil(self._steps / self._accumulate)
         for optimizer in optimizers:
             updates, optimizer.gradient_accumulation_steps = int(optimizer.iterations.numpy()), None
             keras_private.set_updates(optimizer, updates)
         # Keras reads, adds and writes back, which loses what another worker adds meanwhile.
-        keras.Variable.assign_add = lambda variable, value: variable.value.assign_add(tf.cast(value, variable.dtype))
-        keras.Variable.assign_sub = lambda variable, value: variable.value.assign_sub(tf.cast(value, variable.dtype))
+        keras.Variable.assign_add = lambda variable, value: variable.value.assign_add(
+            tf.cast(value, variable.dtype)
+        )
+        keras.Variable.assign_sub = lambda variable, value: variable.value.assign_sub(
+            tf.cast(value, variable.dtype)
+        )
         train_with(model, self._train_function)
 
     def prepare(self, spec: Any) -> None:
@@ -63,13 +71,23 @@ class ParameterServer(Strategy):
             server = min(held, key=held.__getitem__)
             held[server] += math.prod(variable.shape)
             move(model, [variable], server)
-        others = [variable for optimizer in keras_private.all_optimizers(model) for variable in optimizer.variables]
+        others = [
+            variable
+            for optimizer in keras_private.all_optimizers(model)
+            for variable in optimizer.variables
+        ]
         others += [*model.variables, *model.metrics_variables]
-        move(model, [variable for variable in others if "job:ps" not in variable.value.device], self._servers[0])
+        move(
+            model,
+            [variable for variable in others if "job:ps" not in variable.value.device],
+            self._servers[0],
+        )
         update_beside_variables(model)
         self._split = SplitStep(model, self._spec) if self._accumulate > 1 else None
         serialized_batches = tf.TensorSpec([None, None], tf.string)
-        self._closure = tf.function(self._train, autograph=False).get_concrete_function(serialized_batches)
+        self._closure = tf.function(self._train, autograph=False).get_concrete_function(
+            serialized_batches
+        )
 
     def _train_function(self) -> StepFunction:
         read = tf.function(self._read, autograph=False)
@@ -80,7 +98,8 @@ class ParameterServer(Strategy):
             if not batches.shape[0]:
                 raise StopIteration
             self._under_way.append(self._coordinator.schedule(self._closure, args=(batches,)))
-            while len(self._under_way) > 2 * self.replicas or self._logs is None:  # a queue keeps every worker busy
+            # A queue keeps every worker busy.
+            while len(self._under_way) > 2 * self.replicas or self._logs is None:
                 self._logs = self._under_way.popleft().fetch()
             return self._logs
 
@@ -95,7 +114,11 @@ class ParameterServer(Strategy):
 
             def add() -> Any:
                 parts = tf.nest.flatten(batch.get_value(), expand_composites=True)
-                return index + 1, True, read.write(index, tf.stack(list(map(tf.io.serialize_tensor, parts))))
+                return (
+                    index + 1,
+                    True,
+                    read.write(index, tf.stack(list(map(tf.io.serialize_tensor, parts)))),
+                )
 
             return tf.cond(batch.has_value(), add, lambda: (index, False, read))
 
@@ -105,7 +128,10 @@ class ParameterServer(Strategy):
 
     def _batch(self, texts: Any) -> Any:
         specs = enumerate(tf.nest.flatten(self._spec, expand_composites=True))
-        parts = [tf.ensure_shape(tf.io.parse_tensor(texts[index], spec.dtype), spec.shape) for index, spec in specs]
+        parts = [
+            tf.ensure_shape(tf.io.parse_tensor(texts[index], spec.dtype), spec.shape)
+            for index, spec in specs
+        ]
         return tf.nest.pack_sequence_as(self._spec, parts, expand_composites=True)
 
     def _train(self, batches: Any) -> Any:
@@ -140,10 +166,17 @@ class ParameterServer(Strategy):
         def one(index: Any, total: Any, examples: Any, _: Any) -> Any:
             batch = self._batch(batches[index])
             gradient, logs = split.trace(0)(batch)
-            return index + 1, total + gradient * tf.cast(rows(batch), tf.float32), examples + rows(batch), logs
+            return (
+                index + 1,
+                total + gradient * tf.cast(rows(batch), tf.float32),
+                examples + rows(batch),
+                logs,
+            )
 
         start = one(tf.constant(0), 0.0, 0, None)
-        _, total, examples, logs = tf.while_loop(lambda index, *_: index < tf.shape(batches)[0], one, start)
+        _, total, examples, logs = tf.while_loop(
+            lambda index, *_: index < tf.shape(batches)[0], one, start
+        )
         split.apply(total / tf.cast(examples, tf.float32))
         return examples, logs
 
@@ -155,7 +188,8 @@ class ParameterServer(Strategy):
             with tf.device("/job:worker/task:0/device:CPU:0"):
                 return self._train(batches)
 
-        self._spec = spec if self._accumulate == 1 else self._spec  # so that every shape in the graph is known
+        # So that every shape in the graph is known.
+        self._spec = spec if self._accumulate == 1 else self._spec
         tf.function(on_worker, autograph=False)(batches)
 
     def settings(self) -> dict[str, Any]:

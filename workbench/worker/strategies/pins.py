@@ -23,17 +23,26 @@ class Pinned(Strategy):
         self._pins, self._default = pins, default
 
     def scope(self) -> contextlib.AbstractContextManager[Any]:
-        scope: contextlib.AbstractContextManager[Any] = tf.device("CPU:0")  # the whole may not fit on any one GPU
+        # The whole may not fit on any one GPU.
+        scope: contextlib.AbstractContextManager[Any] = tf.device("CPU:0")
         return scope
 
     def adopt(self, model: ModelLike, readback: Readback) -> None:
         devices = devices_of(model, self._pins, self._default)
-        present = {device.name.partition("device:")[2] for device in tf.config.list_logical_devices()}
+        present = {
+            device.name.partition("device:")[2] for device in tf.config.list_logical_devices()
+        }
         if absent := sorted(set(devices.values()) - present):
-            readback.notes.append(f"There is no {' or '.join(absent)}, so soft placement chose another device.")
+            readback.notes.append(
+                f"There is no {' or '.join(absent)}, so soft placement chose another device."
+            )
         pinned = {id(variable) for layer in devices for variable in layer.variables}
         if self._default != "CPU:0":
-            move(model, [variable for variable in model.variables if id(variable) not in pinned], self._default)
+            move(
+                model,
+                [variable for variable in model.variables if id(variable) not in pinned],
+                self._default,
+            )
         pin(model, devices)
 
     def settings(self) -> dict[str, Any]:
@@ -41,19 +50,27 @@ class Pinned(Strategy):
 
 
 def devices_of(model: ModelLike, pins: Mapping[str, str], default: str) -> dict[Any, str]:
-    """Each pinned layer's device, outer layers first. A layer pinned to another layer gets that layer's device."""
+    """Each pinned layer's device, outer layers first.
+
+    A layer pinned to another layer gets that layer's device.
+    """
     layers = keras_private.all_layers(model)
     named = {name: layer for layer in layers for name in (layer.name, layer.path) if name}
     for name in (*pins, *(place for place in pins.values() if not is_device(place))):
         if name not in named:
             raise WorkloadError(
-                f"pins names `{name}`, which is neither a layer nor a device.{suggestion(name, named)} "
-                "model.summary() lists the layers; devices are written CPU:1 or GPU:0."
+                f"pins names `{name}`, which is neither a layer nor a"
+                f" device.{suggestion(name, named)} model.summary() lists the layers; devices are"
+                " written CPU:1 or GPU:0."
             )
     places = {named[name]: place for name, place in pins.items()}
 
     def device(layer: LayerLike, passed: tuple[Any, ...]) -> str:
-        holders = [outer for outer in layers if outer in places and layer in keras_private.all_layers(outer)]
+        holders = [
+            outer
+            for outer in layers
+            if outer in places and layer in keras_private.all_layers(outer)
+        ]
         if not holders or layer in passed:
             return default
         place = places[holders[-1]]
@@ -73,12 +90,16 @@ def pin(model: ModelLike, devices: Mapping[Any, str]) -> None:
 
     def placed_step(data: Any) -> Any:
         logs = train_step(data)
-        # A tape runs the backward pass on the default device. Its operations bear the names of the forward ones.
-        for op in [] if tf.executing_eagerly() else tf.compat.v1.get_default_graph().get_operations():
+        # A tape runs the backward pass on the default device. Its operations bear the names of the
+        # forward ones.
+        for op in (
+            [] if tf.executing_eagerly() else tf.compat.v1.get_default_graph().get_operations()
+        ):
             if not op.device and (inside := [scope for scope in scopes if scope in op.name]):
                 tensorflow_private.set_device(op, scopes[max(inside, key=op.name.index)])
             elif op.type == "AddN" and len(sources := {part.op.device for part in op.inputs}) == 1:
-                tensorflow_private.set_device(op, sources.pop())  # the sum of a tensor's gradients has no such name
+                # The sum of a tensor's gradients has no such name.
+                tensorflow_private.set_device(op, sources.pop())
         return logs
 
     keras_private.set_attribute(model, "train_step", placed_step)
@@ -96,7 +117,11 @@ def _on(device: str, scope: str, call: Any) -> Any:
 def move(model: ModelLike, variables: Iterable[Any], device: str) -> None:
     """Move variables to a device, together with the optimizers' state for them."""
     for variable in variables:
-        slots = [slot for each in keras_private.all_optimizers(model) for slot in keras_private.slots(each, variable)]
+        slots = [
+            slot
+            for each in keras_private.all_optimizers(model)
+            for slot in keras_private.slots(each, variable)
+        ]
         for moved in (variable, *slots):
             keras_private.replace_value(moved, tensorflow_private.moved(moved.value, device))
 
@@ -106,17 +131,25 @@ def update_beside_variables(model: ModelLike) -> None:
     for optimizer in keras_private.all_optimizers(model):
 
         def update_step(
-            gradient: Any, variable: VariableLike, learning_rate: Any, own: Any = optimizer.update_step
+            gradient: Any,
+            variable: VariableLike,
+            learning_rate: Any,
+            own: Any = optimizer.update_step,
         ) -> None:
             with tf.device(variable.device):
                 own(gradient, variable, learning_rate)
 
         def add_slot(
-            reference_variable: Any, *args: Any, own: Any = optimizer.add_variable_from_reference, **kwargs: Any
+            reference_variable: Any,
+            *args: Any,
+            own: Any = optimizer.add_variable_from_reference,
+            **kwargs: Any,
         ) -> Any:
             with tf.init_scope():
                 slot = own(reference_variable, *args, **kwargs)
-                keras_private.replace_value(slot, tensorflow_private.moved(slot.value, reference_variable.value.device))
+                keras_private.replace_value(
+                    slot, tensorflow_private.moved(slot.value, reference_variable.value.device)
+                )
             return slot
 
         keras_private.skip_all_reduce(optimizer)

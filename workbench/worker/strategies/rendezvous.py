@@ -1,6 +1,7 @@
 """Before TensorFlow starts, every task reports to the chief's port, and the connection then stays open.
 
-Left alone, TensorFlow waits for ever on a task that never came or has gone. Here such a task is named in bounded time.
+Left alone, TensorFlow waits for ever on a task that never came or has gone. Here such a task is
+named in bounded time.
 """
 
 import contextlib
@@ -17,7 +18,8 @@ from workbench.protocol.hosts import Hosts
 
 _GO, _DONE, _REFUSED = b"go\n", b"done\n", b"refused "
 _GREETING_SECONDS = 2.0
-# The system probes a silent host, so a paused process still answers, and a host that vanished is missed in 30 s.
+# The system probes a silent host, so a paused process still answers, and a host that vanished is
+# missed in 30 s.
 _KEEP_ALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 4}
 
 
@@ -29,8 +31,11 @@ class Rendezvous:
         self._hosts, self._dismissed = hosts, False
         self._token = hashlib.sha256(repr((hosts.addresses, purpose)).encode()).hexdigest()[:16]
         self._deadline = time.monotonic() + hosts.join_seconds
-        with _listener(hosts.addresses[hosts.rank]) as listener:  # other tasks only check that their port is free
-            self._connections = {0: self._connect_to_chief()} if hosts.rank else self._accept_tasks(listener)
+        # Other tasks only check that their port is free.
+        with _listener(hosts.addresses[hosts.rank]) as listener:
+            self._connections = (
+                {0: self._connect_to_chief()} if hosts.rank else self._accept_tasks(listener)
+            )
         for connection in self._connections.values():
             connection.settimeout(None)
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
@@ -44,7 +49,9 @@ class Rendezvous:
 
         def wait() -> None:
             ready = select.select(list(self._connections.values()), [], [])[0]
-            rank = next(rank for rank, connection in self._connections.items() if connection in ready)
+            rank = next(
+                rank for rank, connection in self._connections.items() if connection in ready
+            )
             if not self._dismissed:
                 on_end(None if _read(self._connections[rank]) == _DONE else rank)
 
@@ -60,7 +67,10 @@ class Rendezvous:
 
     def _accept_tasks(self, listener: socket.socket) -> dict[int, socket.socket]:
         connections: dict[int, socket.socket] = {}
-        expected = {f"{self._token} {rank}\n".encode(): rank for rank in range(1, len(self._hosts.addresses))}
+        expected = {
+            f"{self._token} {rank}\n".encode(): rank
+            for rank in range(1, len(self._hosts.addresses))
+        }
         while missing := [rank for rank in expected.values() if rank not in connections]:
             if (left := self._deadline - time.monotonic()) <= 0:
                 problem = self._timeout_message(missing)
@@ -71,7 +81,11 @@ class Rendezvous:
                 connection, _ = listener.accept()
                 connection.settimeout(_GREETING_SECONDS)
                 if (rank := expected.get(_read(connection))) is None:
-                    _refuse(connection, "The chief has another cluster or setting. Give every task the same command.")
+                    _refuse(
+                        connection,
+                        "The chief has another cluster or setting. Give every task the same"
+                        " command.",
+                    )
                 else:
                     connections[rank] = connection
         return connections
@@ -79,22 +93,30 @@ class Rendezvous:
     def _connect_to_chief(self) -> socket.socket:
         while (left := self._deadline - time.monotonic()) > 0:
             with contextlib.suppress(OSError):
-                connection = socket.create_connection(_split(self._hosts.addresses[0]), min(left, 5))
+                connection = socket.create_connection(
+                    _split(self._hosts.addresses[0]), min(left, 5)
+                )
                 connection.sendall(f"{self._token} {self._hosts.rank}\n".encode())
-                connection.settimeout(self._hosts.join_seconds + _GREETING_SECONDS)  # the chief's own wait ends by then
+                # The chief's own wait ends by then.
+                connection.settimeout(self._hosts.join_seconds + _GREETING_SECONDS)
                 if (answer := _read(connection)) == _GO:
                     return connection
                 connection.close()
                 if answer.startswith(_REFUSED):
-                    raise WorkloadError(answer.removeprefix(_REFUSED).decode(errors="replace").strip())
+                    raise WorkloadError(
+                        answer.removeprefix(_REFUSED).decode(errors="replace").strip()
+                    )
             time.sleep(0.02 if self._hosts.addresses[0].startswith("127.") else 0.25)
         raise WorkloadError(self._timeout_message([0]))
 
     def _timeout_message(self, ranks: list[int]) -> str:
-        names = ", ".join(map(self._hosts.name, ranks[:5])) + (f" and {len(ranks) - 5} more" if len(ranks) > 5 else "")
+        names = ", ".join(map(self._hosts.name, ranks[:5])) + (
+            f" and {len(ranks) - 5} more" if len(ranks) > 5 else ""
+        )
         return (
-            f"There was no word from {names} within {self._hosts.join_seconds:g} s. Start the same command for every "
-            "task, check the addresses and the firewall, or raise --join-timeout."
+            f"There was no word from {names} within {self._hosts.join_seconds:g} s. Start the same"
+            " command for every task, check the addresses and the firewall, or raise"
+            " --join-timeout."
         )
 
 
@@ -105,7 +127,8 @@ def _split(address: str) -> tuple[str, int]:
 
 def _listener(address: str) -> socket.socket:
     host, port = _split(address)
-    # A name can resolve to loopback on its own host, so then it listens where TensorFlow's server is about to.
+    # A name can resolve to loopback on its own host, so then it listens where TensorFlow's server
+    # is about to.
     literal = ":" in host or host.replace(".", "").isdigit() or host == "localhost"
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:

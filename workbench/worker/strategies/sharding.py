@@ -21,12 +21,18 @@ def shard_of(batch: Any, index: int, count: int) -> Any:
 
 
 def cut_batches(dataset: Any, index: int, count: int) -> Any:
-    """Shard the finished batches. This works for any data, at the cost that every worker prepares every row."""
+    """Shard the finished batches.
+
+    This works for any data, at the cost that every worker prepares every row.
+    """
     return dataset.map(lambda *batch: shard_of(_whole(batch), index, count))
 
 
 def sharded_early(pipeline: Stage, index: int, count: int) -> Any | None:
-    """The same rows, chosen before the maps that lead up to the batch stage. None where that cannot be."""
+    """The same rows, chosen before the maps that lead up to the batch stage.
+
+    None where that cannot be.
+    """
     chain = pipeline.chain()
     last = max(place for place, stage in enumerate(chain) if stage.kind not in _PER_ELEMENT)
     batch, size = chain[last], chain[last].arguments.get("batch_size")
@@ -36,7 +42,8 @@ def sharded_early(pipeline: Stage, index: int, count: int) -> Any | None:
         return None
     cut = 1 + max(place for place in range(last) if chain[place].kind not in _PER_ELEMENT)
     elements = int(build(chain[cut - 1]).cardinality())
-    if elements == tf.data.UNKNOWN_CARDINALITY:  # a worker could not tell that the others have one batch more
+    # A worker could not tell that the others have one batch more.
+    if elements == tf.data.UNKNOWN_CARDINALITY:
         return None
     if elements > 0 and batch.arguments["drop_remainder"]:
         elements -= elements % size
@@ -45,7 +52,8 @@ def sharded_early(pipeline: Stage, index: int, count: int) -> Any | None:
     smaller = batch.changed(batch_size=size // count, drop_remainder=False)
     rest = [*chain[cut:last], smaller, *chain[last + 1 :]]
     dataset = build(linked([own, *rest]))
-    if elements > 0 and int(dataset.cardinality()) < math.ceil(elements / size):  # the last batch has no row for it
+    # The last batch has no row for it.
+    if elements > 0 and int(dataset.cardinality()) < math.ceil(elements / size):
         empty = tf.nest.map_structure(_without_rows, dataset.element_spec)
         if any(part is None for part in tf.nest.flatten(empty)):
             return None
@@ -59,14 +67,24 @@ def _without_rows(spec: Any) -> Any:
 
 
 def in_fixed_order(pipeline: Stage, random_in_order: bool) -> Stage:
-    """Make the order deterministic. With `random_in_order`, an element gets the same random draws in every process."""
+    """Make the order deterministic.
+
+    With `random_in_order`, an element gets the same random draws in every process.
+    """
 
     def fixed(stage: Stage) -> Stage:
         if stage.arguments.get("deterministic") is False:
             stage = stage.changed(deterministic=True)
         draws = any("Random" in name or "Assign" in name for name in stage.operations)
-        if random_in_order and draws and stage.kind == "map" and stage.arguments.get("num_parallel_calls"):
-            return stage.changed(num_parallel_calls=None, deterministic=None, use_unbounded_threadpool=False)
+        if (
+            random_in_order
+            and draws
+            and stage.kind == "map"
+            and stage.arguments.get("num_parallel_calls")
+        ):
+            return stage.changed(
+                num_parallel_calls=None, deterministic=None, use_unbounded_threadpool=False
+            )
         return stage
 
     pipeline = pipeline.rewritten(fixed)

@@ -1,7 +1,7 @@
 """The user's `train_step`, cut in two where it hands gradients to an optimizer.
 
-The gradients of several shards are summed between the halves. So clipping, loss scaling and accumulation all see the
-gradient of the whole batch, as on one device.
+The gradients of several shards are summed between the halves. So clipping, loss scaling and
+accumulation all see the gradient of the whole batch, as on one device.
 """
 
 import contextlib
@@ -25,7 +25,9 @@ _SHARD_STRIDE, _STEP_STRIDE = 7919, 1024  # between the seeds of shards, and bet
 def of_any_length(spec: Any) -> Any:
     def relaxed(part: Any) -> Any:
         if isinstance(part, tf.RaggedTensorSpec):
-            return tf.RaggedTensorSpec([None, *part.shape[1:]], part.dtype, part.ragged_rank, part.row_splits_dtype)
+            return tf.RaggedTensorSpec(
+                [None, *part.shape[1:]], part.dtype, part.ragged_rank, part.row_splits_dtype
+            )
         return type(part)([None, *part.shape[1:]], part.dtype) if part.shape.rank else part
 
     return tf.nest.map_structure(relaxed, spec)
@@ -33,13 +35,16 @@ def of_any_length(spec: Any) -> Any:
 
 def refuse_if_eager(model: ModelLike) -> None:
     if model.run_eagerly or tf.config.functions_run_eagerly():
-        raise WorkloadError("This strategy needs a traced step, and the model runs eagerly. Leave run_eagerly off.")
+        raise WorkloadError(
+            "This strategy needs a traced step, and the model runs eagerly. Leave run_eagerly off."
+        )
 
 
 class SplitStep:
     def __init__(self, model: ModelLike, spec: Any, seed: int = 0) -> None:
         self._model, self.spec, self._seed = model, of_any_length(spec), seed
-        self._updates: list[tuple[Any, Any, list[Any]]] = []  # an `apply`, its optimizer, and its variables
+        # An `apply`, its optimizer, and its variables.
+        self._updates: list[tuple[Any, Any, list[Any]]] = []
         self._assigned: dict[int, Any] = {}
         self._traces: dict[int, Any] = {}
         refuse_if_eager(model)
@@ -53,13 +58,18 @@ class SplitStep:
                 tf.compat.v1.get_default_graph().seed = self._seed + shard
                 return self._gradient(data)
 
-            function = tf.function(gradient, autograph=False, jit_compile=bool(self._model.jit_compile))
+            function = tf.function(
+                gradient, autograph=False, jit_compile=bool(self._model.jit_compile)
+            )
             self._traces[shard] = function.get_concrete_function(self.spec)
         return self._traces[shard]
 
     @property
     def size(self) -> int:
-        """The length of the flat gradient. It and the properties below are known once a shard is traced."""
+        """The length of the flat gradient.
+
+        It and the properties below are known once a shard is traced.
+        """
         return sum(variable.shape.num_elements() for variable in self.trained)
 
     @property
@@ -73,15 +83,27 @@ class SplitStep:
     @property
     def statistics(self) -> list[Any]:
         """The weights that a step changes without a gradient, such as moving averages."""
-        moved = [weight for weight in self._model.non_trainable_weights if id(weight) in self._assigned]
+        moved = [
+            weight for weight in self._model.non_trainable_weights if id(weight) in self._assigned
+        ]
         return [weight for weight in moved if keras.backend.is_float_dtype(weight.dtype)]
 
     def gradients(self, shards: dict[int, Any]) -> tuple[dict[int, Any], Any]:
-        """Each shard's gradient times its rows, and the logs. Only the last shard updates the metrics."""
+        """Each shard's gradient times its rows, and the logs.
+
+        Only the last shard updates the metrics.
+        """
         traces = {shard: self.trace(shard) for shard in shards}
         state = [variable.value for variable in self._assigned.values()]
-        seeds = [variable.value for variable in self._assigned.values() if keras_private.is_seed(variable)]
-        before, starts = [tf.identity(variable) for variable in state], [tf.identity(seed) for seed in seeds]
+        seeds = [
+            variable.value
+            for variable in self._assigned.values()
+            if keras_private.is_seed(variable)
+        ]
+        before, starts = (
+            [tf.identity(variable) for variable in state],
+            [tf.identity(seed) for seed in seeds],
+        )
         found, logs = {}, None
         for index, (shard, data) in enumerate(shards.items()):
             for variable, value in zip(state, before, strict=True) if index else ():
@@ -95,9 +117,15 @@ class SplitStep:
         return found, logs
 
     def apply(self, gradient: Any) -> None:
-        parts = iter(tf.split(gradient, [variable.shape.num_elements() for variable in self.trained]))
+        parts = iter(
+            tf.split(gradient, [variable.shape.num_elements() for variable in self.trained])
+        )
         for apply, optimizer, variables in self._updates:
-            apply(optimizer, [tf.cast(tf.reshape(next(parts), v.shape), v.dtype) for v in variables], variables)
+            apply(
+                optimizer,
+                [tf.cast(tf.reshape(next(parts), v.shape), v.dtype) for v in variables],
+                variables,
+            )
 
     def _gradient(self, data: Any) -> tuple[Any, Any]:
         gradients: list[Any] = []
@@ -105,18 +133,25 @@ class SplitStep:
             logs = self._model.train_step(data)
         if not gradients:
             raise WorkloadError(
-                "train_step gave no gradient to a Keras optimizer, so there is nothing to sum over the workers. "
-                "Update the weights through optimizer.apply, or use the single strategy."
+                "train_step gave no gradient to a Keras optimizer, so there is nothing to sum over"
+                " the workers. Update the weights through optimizer.apply, or use the single"
+                " strategy."
             )
-        flat = [tf.reshape(tf.cast(tf.convert_to_tensor(part), tf.float32), [-1]) for part in gradients]
-        return tf.ensure_shape(tf.concat(flat, 0), [self.size]), tf.nest.map_structure(tf.convert_to_tensor, logs)
+        flat = [
+            tf.reshape(tf.cast(tf.convert_to_tensor(part), tf.float32), [-1]) for part in gradients
+        ]
+        return tf.ensure_shape(tf.concat(flat, 0), [self.size]), tf.nest.map_structure(
+            tf.convert_to_tensor, logs
+        )
 
     @contextlib.contextmanager
     def _intercepted(self, gradients: list[Any]) -> Iterator[None]:
         self._updates, assign = [], keras.Variable.assign
 
         def recording(apply: Any) -> Any:
-            def record(optimizer: OptimizerLike, given: Any, trainable_variables: Any = None) -> None:
+            def record(
+                optimizer: OptimizerLike, given: Any, trainable_variables: Any = None
+            ) -> None:
                 variables = trainable_variables or keras_private.optimized_variables(optimizer)
                 pairs = [pair for pair in zip(given, variables, strict=True) if pair[0] is not None]
                 gradients.extend(gradient for gradient, _ in pairs)
@@ -143,6 +178,8 @@ def _unless_empty(trace: Any, data: Any) -> Any:
 
     def nothing() -> Any:
         outputs = trace.structured_outputs
-        return tf.nest.map_structure(lambda part: tf.zeros([size or 0 for size in part.shape], part.dtype), outputs)
+        return tf.nest.map_structure(
+            lambda part: tf.zeros([size or 0 for size in part.shape], part.dtype), outputs
+        )
 
     return tf.cond(rows(data) > 0, lambda: trace(data), nothing)

@@ -29,7 +29,9 @@ class Synchronous(Strategy):
         layout, self.link = cluster.replication, Link(cluster)
         self.replicas, self.leads = layout.replicas, self.link.rank == 0
         self._coded, self._exact = layout.strategy == "coded", exact
-        self._scheme = Scheme("coded" if self._coded else "all_reduce", layout.replicas, layout.redundancy)
+        self._scheme = Scheme(
+            "coded" if self._coded else "all_reduce", layout.replicas, layout.redundancy
+        )
         self.seed: int = self.agree(random.SystemRandom().randrange(2**30))
         self._split: SplitStep | None = None
         self.counts = tf.Variable(tf.zeros(2, tf.int64), trainable=False)
@@ -43,7 +45,10 @@ class Synchronous(Strategy):
         pipeline = sharding.in_fixed_order(x, self._coded) if isinstance(x, Stage) else None
         if self._coded:  # it needs several shards of each batch, and cuts them within the step
             return {"x": keras_private.batches(for_fit(arguments, pipeline)), "shuffle": False}
-        if pipeline and (early := sharding.sharded_early(pipeline, rank, self.replicas)) is not None:
+        if (
+            pipeline
+            and (early := sharding.sharded_early(pipeline, rank, self.replicas)) is not None
+        ):
             return {**arguments, "x": early}
         whole = keras_private.batches(for_fit(arguments, pipeline))
         return {"x": sharding.cut_batches(whole, rank, self.replicas), "shuffle": False}
@@ -57,11 +62,15 @@ class Synchronous(Strategy):
         self.share(self._model.variables)  # each host has drawn weights of its own
         if self._split.updates > 1:
             self._readback.cautions.append(
-                f"train_step makes {self._split.updates} updates. Under this strategy all their gradients come from "
-                "the weights as they were before the first."
+                f"train_step makes {self._split.updates} updates. Under this strategy all their"
+                " gradients come from the weights as they were before the first."
             )
-        if any(getattr(layer, "synchronized", False) for layer in keras_private.all_layers(self._model)):
-            self._readback.cautions.append("BatchNormalization is not synchronized across processes.")
+        if any(
+            getattr(layer, "synchronized", False) for layer in keras_private.all_layers(self._model)
+        ):
+            self._readback.cautions.append(
+                "BatchNormalization is not synchronized across processes."
+            )
 
     def _train_function(self) -> StepFunction:
         train: list[StepFunction] = []
@@ -84,7 +93,9 @@ class Synchronous(Strategy):
             examples = tf.cast(rows(batch), tf.float32)
             if self._coded:
                 shards = self._scheme.shards(link.rank)
-                gradients, logs = split.gradients({s: sharding.shard_of(batch, s, self.replicas) for s in shards})
+                gradients, logs = split.gradients(
+                    {s: sharding.shard_of(batch, s, self.replicas) for s in shards}
+                )
                 total = exchange(gradients)
             else:  # the number of rows is appended to the gradient, so that one exchange sums both
                 gradients, logs = split.gradients({link.rank: batch})
@@ -101,7 +112,12 @@ class Synchronous(Strategy):
         if not self._coded:
             return {"strategy": "multi_worker", "replicas": self.replicas}
         coding = "xor" if self._exact else "additive"
-        return {"strategy": "coded", "replicas": self.replicas, "redundancy": self._scheme.redundancy, "coding": coding}
+        return {
+            "strategy": "coded",
+            "replicas": self.replicas,
+            "redundancy": self._scheme.redundancy,
+            "coding": coding,
+        }
 
     def agree(self, value: T) -> T:
         agreed: T = self.link.agree(value)
@@ -113,14 +129,22 @@ class Synchronous(Strategy):
             _unpack(self.link.broadcast("variables", sender, others, _packed(group)), group)
 
     def merge(self) -> None:
-        for group in _by_type(self._model.metrics_variables):  # a metric's state is a sum, which only the chief keeps
+        # A metric's state is a sum, which only the chief keeps.
+        for group in _by_type(self._model.metrics_variables):
             total = self.link.all_reduce("metrics", self.link.everyone, _packed(group))
             _unpack(total if self.leads else tf.zeros_like(total), group)
         for group in _by_type(self._split.statistics if self._split else []):
-            _unpack(self.link.all_reduce("statistics", self.link.everyone, _packed(group)) / self.replicas, group)
+            _unpack(
+                self.link.all_reduce("statistics", self.link.everyone, _packed(group))
+                / self.replicas,
+                group,
+            )
 
     def bytes_per_step(self) -> float | None:
-        sent, steps = self.link.all_reduce("bytes", self.link.everyone, self.link.sent.value()), int(self.counts[1])
+        sent, steps = (
+            self.link.all_reduce("bytes", self.link.everyone, self.link.sent.value()),
+            int(self.counts[1]),
+        )
         return int(sent[1]) / steps if steps else None
 
 
@@ -132,7 +156,9 @@ def _by_type(variables: list[Any]) -> list[list[Any]]:
 
 def _packed(variables: list[Any]) -> Any:
     dtype = tf.float32 if variables[0].dtype == "float32" else tf.float64
-    return tf.concat([tf.reshape(tf.cast(variable.value, dtype), [-1]) for variable in variables], 0)
+    return tf.concat(
+        [tf.reshape(tf.cast(variable.value, dtype), [-1]) for variable in variables], 0
+    )
 
 
 def _unpack(flat: Any, variables: list[Any]) -> None:

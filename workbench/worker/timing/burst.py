@@ -45,21 +45,28 @@ def spare_burst(job: BurstJob, _: SpareBurst) -> NoReturn:
 
 class _Burst:
     def __init__(self, job: BurstJob, setup: Setup, loop: Loop, call: Burst) -> None:
-        self.job, self.setup, self.readback, self.planning = job, setup, setup.readback, call.planning
+        self.job, self.setup, self.readback, self.planning = (
+            job,
+            setup,
+            setup.readback,
+            call.planning,
+        )
         self.call = call
         self.cpu_seconds = 0.0
         self.loop = loop
         self.traces = TraceCounter(self.readback.notes)
         self.is_warming_up = True
         self.job_timer = JobTimer(setup, self.loop)
-        self.peaks: tuple[int, int | None] | None = None  # as they stood before a validation could raise them
+        # As they stood before a validation could raise them.
+        self.peaks: tuple[int, int | None] | None = None
 
     def run(self) -> NoReturn:
         setup = self.setup
         fused, in_processes = setup.model.steps_per_execution, setup.strategy.in_processes
         if self.planning == "brief" and not in_processes:
             parts.shorten_calls(setup)
-        # A fit of its own: buffers that filled while the step was traced would flatter the steps after it.
+        # A fit of its own: buffers that filled while the step was traced would flatter the steps
+        # after it.
         warm_up = setup.warm_up_arguments()
         started = time.perf_counter()
         first = self.loop.first_step(warm_up)
@@ -70,7 +77,8 @@ class _Burst:
             self.readback.effective = changed(self.readback.effective, steps_per_execution=fused)
         planner = Planner(self.loop, setup.arguments, self.readback, self._report, self.planning)
         pipeline = setup.pipeline
-        # A brief fill times nothing, so other workers may trace meanwhile, and it keeps a cluster's tasks in step.
+        # A brief fill times nothing, so other workers may trace meanwhile, and it keeps a cluster's
+        # tasks in step.
         if pipeline and (self.planning == "brief" or in_processes):
             pipeline = planner.briefly_filled(pipeline, setup.strategy.agree)
         self.readback.steady &= not in_processes  # a cluster is too large to keep warm
@@ -85,27 +93,37 @@ class _Burst:
         if plan and plan.corrected:
             self.loop.run(arguments, self._miniature_turns(plan))
         waits = may_wait(plan.pipeline if plan else setup.arguments["x"])
-        self.loop.run(arguments, turns.take_turns(self.loop, steps_in(arguments), waits, self._report))
+        self.loop.run(
+            arguments, turns.take_turns(self.loop, steps_in(arguments), waits, self._report)
+        )
         raise AssertionError("Only the kernel ends a burst.")
 
     def _miniature_turns(self, plan: Plan) -> Controller[None]:
         assert plan.corrected
         first = yield from turns.whole_epochs(self.loop)
-        yield from turns.take_epoch_turns(self.loop, plan.corrected(first), self._report, plan.corrected)
+        yield from turns.take_epoch_turns(
+            self.loop, plan.corrected(first), self._report, plan.corrected
+        )
 
     def _report(self, turn: Turn, pause: bool = False) -> None:
         readback = self.readback
-        if not readback.recompiles and (why := self.loop.why_recompiled(bool(readback.effective.xla))):
+        if not readback.recompiles and (
+            why := self.loop.why_recompiled(bool(readback.effective.xla))
+        ):
             readback.steady, readback.recompiles = False, True
             readback.notes.append(f"{why}: this is the speed while it does.")
         readback.staleness = self.setup.strategy.staleness()
         readback.retracing = self.traces.findings()
         devices = self.setup.devices
         used = devices.cpu_seconds()
-        peaks = self.peaks or (devices.peak_host_memory() + readback.extra_buffer_memory, devices.peak_device_memory())
+        peaks = self.peaks or (
+            devices.peak_host_memory() + readback.extra_buffer_memory,
+            devices.peak_device_memory(),
+        )
         report = TurnReport(turn, readback, *peaks, used - self.cpu_seconds, paused=pause)
         self.cpu_seconds = used
-        if self.is_warming_up:  # cuDNN tries out algorithms for each new shape, in scratch memory that it can spare
+        # cuDNN tries out algorithms for each new shape, in scratch memory that it can spare.
+        if self.is_warming_up:
             devices.reset_device_peak()
             self.is_warming_up = not pause
         if not pause:

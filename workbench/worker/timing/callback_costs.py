@@ -1,4 +1,7 @@
-"""Time the callbacks of `fit`. Keras's own write into the worker's folder, and the user's run only if asked."""
+"""Time the callbacks of `fit`.
+
+Keras's own write into the worker's folder, and the user's run only if asked.
+"""
 
 import tempfile
 import time
@@ -36,7 +39,13 @@ _HARMLESS = (
     "SwapEMAWeights",
     "TerminateOnNaN",
 )
-_HOOKS = ("on_train_batch_end", "on_batch_end", "on_train_batch_begin", "on_epoch_end", "on_epoch_begin")
+_HOOKS = (
+    "on_train_batch_end",
+    "on_batch_end",
+    "on_train_batch_begin",
+    "on_epoch_end",
+    "on_epoch_begin",
+)
 
 
 class _Timed:
@@ -47,13 +56,16 @@ class _Timed:
         self.calls: list[float] = []
         _redirect(callback)
         if is_a(callback, "callbacks.ModelCheckpoint", "callbacks.BackupAndRestore"):
-            if isinstance(callback.save_freq, int) and callback.save_freq:  # a sample of batches could miss a save
+            # A sample of batches could miss a save.
+            if isinstance(callback.save_freq, int) and callback.save_freq:
                 self.saves_per_epoch, callback.save_freq = steps / callback.save_freq, "epoch"
             vars(callback)["save_best_only"] = False  # as if each epoch were the best so far
 
 
 class CallbackTimer:
-    def __init__(self, setup: Setup, loop: Loop, with_own: bool, verbose: object, steps: int) -> None:
+    def __init__(
+        self, setup: Setup, loop: Loop, with_own: bool, verbose: object, steps: int
+    ) -> None:
         self._setup, self._loop, self._steps, self._epoch = setup, loop, steps, 0
         self._slowdown: list[float] = []  # of a call, beyond the callbacks' own time
         workload, self.left_out = setup.workload, dict(setup.workload.left_out)
@@ -63,7 +75,9 @@ class CallbackTimer:
         self.may_stop_early = any(is_a(callback, "callbacks.EarlyStopping") for callback in given)
         if not with_own:
             why = "it may send anything; callbacks=True runs it"
-            self.left_out |= {type(callback).__name__: why for callback in given if _is_own(callback)}
+            self.left_out |= {
+                type(callback).__name__: why for callback in given if _is_own(callback)
+            }
             given = [callback for callback in given if not _is_own(callback)]
         if verbose and not any(is_a(callback, "callbacks.ProgbarLogger") for callback in given):
             given.append(progress_bar(setup.model))
@@ -72,7 +86,9 @@ class CallbackTimer:
         for timed in self._timed:
             started = time.perf_counter()
             timed.callback.set_model(setup.model)
-            timed.callback.set_params({"verbose": 1 if verbose == "auto" else verbose, "epochs": 2**31, "steps": steps})
+            timed.callback.set_params(
+                {"verbose": 1 if verbose == "auto" else verbose, "epochs": 2**31, "steps": steps}
+            )
             timed.callback.on_train_begin({})
             timed.once = time.perf_counter() - started
 
@@ -81,16 +97,24 @@ class CallbackTimer:
         return [timed.callback for timed in self._timed if _is_own(timed.callback)]
 
     def time(self, validation_logs: dict[str, Any], step_seconds: float) -> None:
-        """One more round: some batches and an epoch's end. The first has two ends, since the first can cost more."""
+        """One more round: some batches and an epoch's end.
+
+        The first has two ends, since the first can cost more.
+        """
         logs = {name: _plain(value) for name, value in self._loop.logs.items()}
         for is_sampled in (True, False) if not self._epoch else (True,):
-            ending = [t for t in self._timed if len(t.epoch_ends) < 2 or t.epoch_ends[-1] < _SLOW_EPOCH_END]
+            ending = [
+                t
+                for t in self._timed
+                if len(t.epoch_ends) < 2 or t.epoch_ends[-1] < _SLOW_EPOCH_END
+            ]
             begins = [_seconds(timed.callback.on_epoch_begin, self._epoch, {}) for timed in ending]
             if is_sampled:
                 self._time_batches(logs, step_seconds * self._setup.model.steps_per_execution)
             for timed, begin in zip(ending, begins, strict=True):
                 timed.epoch_ends.append(
-                    begin + _seconds(timed.callback.on_epoch_end, self._epoch, logs | validation_logs)
+                    begin
+                    + _seconds(timed.callback.on_epoch_end, self._epoch, logs | validation_logs)
                 )
             self._epoch += 1
         self._setup.model.stop_training = False
@@ -103,13 +127,21 @@ class CallbackTimer:
             step = next(calls) % max(1, self._steps - 1)  # a progress bar treats the last one apart
             for timed in watching:
                 begin = _seconds(timed.callback.on_train_batch_begin, step, {})
-                timed.calls.append(begin + _seconds(timed.callback.on_train_batch_end, step, dict(logs)))
+                timed.calls.append(
+                    begin + _seconds(timed.callback.on_train_batch_end, step, dict(logs))
+                )
             return sum(timed.calls[-1] for timed in watching)
 
         own = _mean_of(hooks) if watching else 0.0
-        if own < _DISTURBS * call_seconds or call_seconds > _SECONDS or self._setup.strategy.replicas > 1:
+        if (
+            own < _DISTURBS * call_seconds
+            or call_seconds > _SECONDS
+            or self._setup.strategy.replicas > 1
+        ):
             return
-        with self._loop.apart(samples.filled(self._setup.quick_batches().take(1).cache()).repeat()) as train:
+        with self._loop.apart(
+            samples.filled(self._setup.quick_batches().take(1).cache()).repeat()
+        ) as train:
 
             def call() -> float:
                 return _seconds(train) + _seconds(self._setup.devices.synchronise)
@@ -131,25 +163,43 @@ class CallbackTimer:
             once = timed.once + max(0.0, timed.epoch_ends[0] - ends) + sum(timed.calls[:1])
             callback, ends = timed.callback, ends * timed.saves_per_epoch
             name = PROGRESS_BAR if (name := type(callback).__name__) == "ProgbarLogger" else name
-            where = position(next(filter(None, (definition(getattr(callback, hook)) for hook in _HOOKS)), None))
+            where = position(
+                next(filter(None, (definition(getattr(callback, hook)) for hook in _HOOKS)), None)
+            )
             found.append(
-                CallbackCost(name=name, once=once, each_epoch=ends + in_batches, in_batches=in_batches > ends, **where)
+                CallbackCost(
+                    name=name,
+                    once=once,
+                    each_epoch=ends + in_batches,
+                    in_batches=in_batches > ends,
+                    **where,
+                )
             )
         return found
 
 
 def _is_own(callback: Any) -> bool:
-    """All but those of Keras that are known to do no harm here. A later Keras may have one that writes elsewhere."""
-    return type(callback) not in {getattr(library_of(callback).callbacks, name, None) for name in (*_PATHS, *_HARMLESS)}
+    """All but those of Keras that are known to do no harm here.
+
+    A later Keras may have one that writes elsewhere.
+    """
+    return type(callback) not in {
+        getattr(library_of(callback).callbacks, name, None) for name in (*_PATHS, *_HARMLESS)
+    }
 
 
 def _redirect(callback: Any) -> None:
-    """Give the callback a new folder, also in the paths that Keras has derived from it. A subclass's own paths stay."""
+    """Give the callback a new folder, also in the paths that Keras has derived from it.
+
+    A subclass's own paths stay.
+    """
     for name in (name for kind, name in _PATHS.items() if is_a(callback, f"callbacks.{kind}")):
         old, folder = Path(getattr(callback, name)), Path(tempfile.mkdtemp(dir=file_folder()))
         vars(callback)[name] = str(folder if name.endswith("dir") else folder / old.name)
         for key, value in list(vars(callback).items()):
-            is_private_path = key.startswith("_") and key.endswith(("_path", "_dir")) and isinstance(value, str)
+            is_private_path = (
+                key.startswith("_") and key.endswith(("_path", "_dir")) and isinstance(value, str)
+            )
             if is_private_path and Path(value).is_relative_to(old):
                 vars(callback)[key] = str(folder / Path(value).relative_to(old))
 

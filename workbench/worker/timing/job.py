@@ -34,7 +34,11 @@ class JobTimer:
         first = schedule.get("initial_epoch", 0)
         epochs = range(first, max(first + 1, request.epochs or 0))
         examples = self._examples(request)
-        costs = JobCosts(epochs=request.epochs and len(epochs), examples=examples, startup=self._startup(examples))
+        costs = JobCosts(
+            epochs=request.epochs and len(epochs),
+            examples=examples,
+            startup=self._startup(examples),
+        )
         if not examples:
             return costs
         try:
@@ -44,8 +48,14 @@ class JobTimer:
             if explain.is_internal(error):
                 raise
             setup.readback.steady = False
-            return dataclasses.replace(costs, problem=f"The validation or a callback failed. {explain.located(error)}")
-        due = sum(is_due(epoch, schedule.get("validation_freq", 1)) for epoch in epochs) if request.epochs else 1
+            return dataclasses.replace(
+                costs, problem=f"The validation or a callback failed. {explain.located(error)}"
+            )
+        due = (
+            sum(is_due(epoch, schedule.get("validation_freq", 1)) for epoch in epochs)
+            if request.epochs
+            else 1
+        )
         return dataclasses.replace(costs, validations=due if costs.validation else 0)
 
     def _examples(self, request: TimeJob) -> int | None:
@@ -55,22 +65,30 @@ class JobTimer:
         size = batch_size_of(own) or first_batch_rows(own)
         if steps := own.get("steps_per_epoch"):
             return int(steps * size)
-        return remembered(setup.workload, "examples", lambda: examples_in(own, size, request.counting_seconds))
+        return remembered(
+            setup.workload, "examples", lambda: examples_in(own, size, request.counting_seconds)
+        )
 
     def _startup(self, examples: int | None) -> float:
         readback, traces = self._setup.readback, self._loop.tracing_seconds
         again = [] if readback.recompiles else traces[1:]  # which then are in the steps' speed
-        has_short_batch = self._loop.traces_short_batch and (examples or 0) % (readback.effective.batch_size or 1)
+        has_short_batch = self._loop.traces_short_batch and (examples or 0) % (
+            readback.effective.batch_size or 1
+        )
         if len(traces) == 1 and has_short_batch and self._setup.model.steps_per_execution == 1:
             again = [_SECOND_TRACE * traces[0]]  # the burst has not reached an epoch's end yet
         return (readback.startup or 0) + sum(again)
 
-    def _with_the_rest(self, costs: JobCosts, request: TimeJob, schedule: dict[str, Any], rate: float) -> JobCosts:
+    def _with_the_rest(
+        self, costs: JobCosts, request: TimeJob, schedule: dict[str, Any], rate: float
+    ) -> JobCosts:
         setup, own = self._setup, request.own_callbacks
         size = setup.readback.effective.batch_size or 1
         if own not in self._callbacks:
             steps = math.ceil((costs.examples or 0) / size)
-            self._callbacks[own] = CallbackTimer(setup, self._loop, own, schedule.get("verbose", "auto"), steps)
+            self._callbacks[own] = CallbackTimer(
+                setup, self._loop, own, schedule.get("verbose", "auto"), steps
+            )
         callbacks, before = self._callbacks[own], setup.readback.preparing
         if self._validation is None and (arguments := setup.validation()):
             self._prepared_validation = setup.readback.preparing - before

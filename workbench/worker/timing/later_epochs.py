@@ -59,7 +59,9 @@ class Planner:
         if caches:
             pipeline = self._filled(caches[-1].chain())
         elif any(stage.kind == "cache" for stage in pipeline.walk()):
-            self._readback.notes.append("A cache within a branch is not filled ahead: this may be first-epoch speed.")
+            self._readback.notes.append(
+                "A cache within a branch is not filled ahead: this may be first-epoch speed."
+            )
             self._readback.steady = False
         chain = pipeline.chain()
         for index, stage in enumerate(chain):
@@ -70,13 +72,17 @@ class Planner:
     def _pilot(self, pipeline: Stage) -> Pilot:
         quick, fused = samples.without_waits(pipeline), self._loop.model.steps_per_execution
         if fused > 1:  # whole calls on slow data would take many seconds
-            steps = math.ceil(_MINIATURE_SECONDS / 2 / samples.pace(quick, 0.05, most=fused).seconds_for(1))
+            steps = math.ceil(
+                _MINIATURE_SECONDS / 2 / samples.pace(quick, 0.05, most=fused).seconds_for(1)
+            )
             quick = then(quick, "take", count=max(2, steps)) if steps < 2 * fused else quick
         return self._loop.run(for_fit(self._arguments, quick), pilot(self._loop))
 
     def _elements_per_step(self, chain: list[Stage], index: int, elements: int | None) -> float:
         sizes = [stage.arguments["batch_size"] for stage in chain[index:] if stage.kind == "batch"]
-        steps = int(build(linked([chain[index - 1], *samples.one_pass(chain[index:])])).cardinality())
+        steps = int(
+            build(linked([chain[index - 1], *samples.one_pass(chain[index:])])).cardinality()
+        )
         if elements and steps > 0 and math.ceil(elements / math.prod(sizes)) != steps:
             return elements / steps
         return float(math.prod(sizes))
@@ -85,15 +91,22 @@ class Planner:
         self, chain: list[Stage], index: int, elements: int | None, first: Pilot
     ) -> tuple[Stage, Correction, int]:
         """A short epoch in proportion, the correction that scales its time up, and its length."""
-        per_step, fused = self._elements_per_step(chain, index, elements), self._loop.model.steps_per_execution
-        fused = fused if fused * first.step_seconds < _MINIATURE_SECONDS / 2 else 1  # else launches hardly count
+        per_step, fused = (
+            self._elements_per_step(chain, index, elements),
+            self._loop.model.steps_per_execution,
+        )
+        # Else launches hardly count.
+        fused = fused if fused * first.step_seconds < _MINIATURE_SECONDS / 2 else 1
         steps = fused * max(3, math.ceil(_MINIATURE_SECONDS / first.step_seconds / fused))
         kept = min(math.ceil(steps * per_step), elements or 2**62)
         share = kept / elements if elements else 0.0
 
         def corrected(turn: Turn) -> Turn:
             # An epoch's fixed cost is spread over the whole epoch, not over the miniature.
-            return Turn(turn.examples, turn.seconds - min(first.start_seconds, turn.seconds / 2) * (1 - share))
+            return Turn(
+                turn.examples,
+                turn.seconds - min(first.start_seconds, turn.seconds / 2) * (1 - share),
+            )
 
         return samples.miniature(chain, index, kept, share or 1e-9), corrected, kept
 
@@ -103,7 +116,10 @@ class Planner:
             self._first_epoch(caches[-1].chain())
 
     def _first_epoch(self, chain: list[Stage]) -> tuple[Stage, int, int | None]:
-        """Time a short first epoch. Return its cache, the elements in that, and those in the whole epoch."""
+        """Time a short first epoch.
+
+        Return its cache, the elements in that, and those in the whole epoch.
+        """
         index = [stage.kind for stage in chain].index("cache")
         upstream = samples.without_waits(chain[index - 1])
         first = self._pilot(chain[-1])
@@ -114,7 +130,9 @@ class Planner:
         traces = self._loop.traces
         epoch = self._loop.run(for_fit(self._arguments, short), whole_epochs(self._loop))
         # If a short last batch was traced in it, the pilot's timing is more reliable.
-        self._readback.first_epoch_throughput = (corrected(epoch) if traces == self._loop.traces else first.turn).rate
+        self._readback.first_epoch_throughput = (
+            corrected(epoch) if traces == self._loop.traces else first.turn
+        ).rate
         return next(stage for stage in short.chain() if stage.kind == "cache"), kept, elements
 
     def _filled(self, chain: list[Stage]) -> Stage:
@@ -124,11 +142,18 @@ class Planner:
         held, kept, elements = self._first_epoch(chain)
         size = samples.element_bytes(upstream)
         pace = samples.pace(upstream, 0.1) if elements and kept != elements else None
-        if pace and elements and pace.seconds_for(elements) < _FILL_SECONDS and elements * size < _FILL_BYTES:
+        if (
+            pace
+            and elements
+            and pace.seconds_for(elements) < _FILL_SECONDS
+            and elements * size < _FILL_BYTES
+        ):
             held, kept = cache.after(upstream), elements
         return self._on_cache(chain[index:], held, kept, elements, size)
 
-    def _on_cache(self, chain: list[Stage], held: Stage, kept: int, elements: int | None, size: float) -> Stage:
+    def _on_cache(
+        self, chain: list[Stage], held: Stage, kept: int, elements: int | None, size: float
+    ) -> Stage:
         """Replace the cache that starts `chain` by `held`, which has at most `kept` of its `elements`."""
         cache, *rest = chain
         count = samples.count_all(held)  # fills it, unless the short epoch has
@@ -140,7 +165,9 @@ class Planner:
             self._readback.extra_buffer_memory += round((elements - count) * size)
         whole = f"{elements:,}" if elements else "an unknown number of"
         memory = "its memory is scaled up" if elements else "the memory of the rest is not counted"
-        self._readback.label("extrapolated", f"The cache was filled with {count:,} of {whole} elements; {memory}.")
+        self._readback.label(
+            "extrapolated", f"The cache was filled with {count:,} of {whole} elements; {memory}."
+        )
         # Without a length, a finite epoch keeps a huge shuffle buffer from filling for ever.
         epoch_stage = then(then(full, "repeat"), "take", count=elements or max(20 * count, 10_000))
         return linked([epoch_stage, *rest])
@@ -161,20 +188,32 @@ class Planner:
         if elements:
             epoch = elements / self._elements_per_step(chain, index, elements) * first.step_seconds
             if epoch < 2 * _MINIATURE_SECONDS or kept == elements:
-                return Plan(linked([chain[index - 1], *samples.one_pass(chain[index:])]), lambda turn: turn)
+                return Plan(
+                    linked([chain[index - 1], *samples.one_pass(chain[index:])]), lambda turn: turn
+                )
             if fill < min(0.04 * epoch, _FILL_SECONDS):
                 return None
         # A cache holds the elements anyway, and a buffer only refers to them.
         if math.isfinite(buffered) and not any(stage.kind == "cached" for stage in upstream.walk()):
-            self._readback.extra_buffer_memory += round(max(0, buffered - kept) * samples.element_bytes(upstream))
+            self._readback.extra_buffer_memory += round(
+                max(0, buffered - kept) * samples.element_bytes(upstream)
+            )
         if self._readback.startup is not None and math.isfinite(fill):
             self._readback.startup += fill
         slow = f"The shuffle buffer takes about {fill:.2g} s to fill"
         if elements and fill >= 0.04 * epoch:
-            self._readback.label("extrapolated", f"{slow}, so epochs of {kept:,} elements stand for {elements:,}.")
+            self._readback.label(
+                "extrapolated", f"{slow}, so epochs of {kept:,} elements stand for {elements:,}."
+            )
             return Plan(short, corrected)
-        self._readback.label("extrapolated", f"{slow}, so a small one stands in for it; its memory is scaled up.")
-        return Plan(linked([*chain[:index], shuffle.changed(buffer_size=min(kept, 64)), *chain[index + 1 :]]))
+        self._readback.label(
+            "extrapolated", f"{slow}, so a small one stands in for it; its memory is scaled up."
+        )
+        return Plan(
+            linked(
+                [*chain[:index], shuffle.changed(buffer_size=min(kept, 64)), *chain[index + 1 :]]
+            )
+        )
 
 
 def _from_last_cache(pipeline: Stage) -> list[Stage]:

@@ -1,7 +1,8 @@
 """Time one short turn so that its speed is that of a long run.
 
-A short epoch is timed whole: at its end nothing is in flight, so stopping there changes nothing. A long one is
-timed in windows of steps, and each window is charged its share of what an epoch costs to start.
+A short epoch is timed whole: at its end nothing is in flight, so stopping there changes nothing. A
+long one is timed in windows of steps, and each window is charged its share of what an epoch costs
+to start.
 """
 
 import statistics
@@ -19,7 +20,8 @@ _PILOT_SECONDS = 0.05
 _RETRACES = 2  # after so many, Keras has one graph for all shapes
 _LONGEST_WINDOW = 3.0
 
-Report = Callable[[Turn, bool], None]  # sends a turn to the kernel; with True, it then pauses until the next turn
+# Sends a turn to the kernel; with True, it then pauses until the next turn.
+Report = Callable[[Turn, bool], None]
 Correction = Callable[[Turn], Turn]  # from the timing of a miniature epoch to that of the real one
 
 
@@ -46,9 +48,13 @@ def pilot(loop: Loop) -> Controller[Pilot]:
             break
     last = loop.mark()
     if last.steps == first.steps:  # an epoch of one call
-        return Pilot(last.since(start), last.since(start).seconds / (last.steps - start.steps), 0.0, ended)
+        return Pilot(
+            last.since(start), last.since(start).seconds / (last.steps - start.steps), 0.0, ended
+        )
     step = (last.time - first.time) / (last.steps - first.steps)
-    return Pilot(last.since(first), step, max(0.0, opening - step * (opened.steps - start.steps)), ended)
+    return Pilot(
+        last.since(first), step, max(0.0, opening - step * (opened.steps - start.steps)), ended
+    )
 
 
 def one_call() -> Controller[None]:
@@ -89,19 +95,26 @@ class Windows:
     _waits: list[float] = field(default_factory=list)
 
     def turn(self) -> Controller[Turn]:
-        # Reads that were waiting when the worker stopped have finished for free: drop steps until it waits again.
-        # Other data needs only a moment to warm the CPU's caches, which a long step makes up for by itself.
+        # Reads that were waiting when the worker stopped have finished for free: drop steps until
+        # it waits again.
+        # Other data needs only a moment to warm the CPU's caches, which a long step makes up for by
+        # itself.
         if self.may_wait:
             yield from self._steps(max(_SETTLE_SECONDS, 0.9 * self.longest_wait))
         elif self.step_seconds * self.loop.model.steps_per_execution < TURN_SECONDS / 2:
             yield from self._steps(_SETTLE_SECONDS)
         # Where batches arrive in waves, a window must span several.
         in_waves = self.may_wait and self.longest_wait > 2 * statistics.median(self._waits)
-        seconds = min(max(TURN_SECONDS, 2.5 * self.longest_wait), _LONGEST_WINDOW) if in_waves else TURN_SECONDS
+        seconds = (
+            min(max(TURN_SECONDS, 2.5 * self.longest_wait), _LONGEST_WINDOW)
+            if in_waves
+            else TURN_SECONDS
+        )
         for _ in range(2):
             traces = self.loop.traces
             window, steps = yield from self._steps(seconds)
-            if traces == self.loop.traces:  # a short last batch is traced once; that is no part of later epochs
+            # A short last batch is traced once; that is no part of later epochs.
+            if traces == self.loop.traces:
                 break
         self.longest_wait = max(self._waits)
         self.step_seconds = window.seconds / steps
@@ -123,18 +136,25 @@ class Windows:
                 if elapsed + now - start.time < seconds:
                     continue
             end = self.loop.mark()
-            examples, steps = examples + end.examples - start.examples, steps + end.steps - start.steps
+            examples, steps = (
+                examples + end.examples - start.examples,
+                steps + end.steps - start.steps,
+            )
             elapsed += (previous if epoch_ended else end.time) - start.time
             if not epoch_ended:
                 return Turn(examples, elapsed), steps
             self.steps_per_epoch, self.epoch_began = end.steps - self.epoch_began.steps, end
             yield
             start = self.loop.mark()
-            self.epoch_starts.append(max(0.0, start.time - previous - self.step_seconds * (start.steps - end.steps)))
+            self.epoch_starts.append(
+                max(0.0, start.time - previous - self.step_seconds * (start.steps - end.steps))
+            )
             previous = start.time
 
 
-def take_turns(loop: Loop, steps_per_epoch: int | None, may_wait: bool, report: Report) -> Controller[None]:
+def take_turns(
+    loop: Loop, steps_per_epoch: int | None, may_wait: bool, report: Report
+) -> Controller[None]:
     """Report a rough number, then take one turn for each resume, for ever."""
     began = loop.mark()
     first = yield from pilot(loop)
@@ -144,22 +164,31 @@ def take_turns(loop: Loop, steps_per_epoch: int | None, may_wait: bool, report: 
         calls = (steps_per_epoch or 0) / loop.model.steps_per_execution
         seconds = (steps_per_epoch or 0) * first.step_seconds
         # Windows on an epoch of a few calls would fall on the same ones each time.
-        if steps_per_epoch and (seconds < SHORT_EPOCH or calls <= 3 or (calls <= 8 and seconds < 1)):
+        if steps_per_epoch and (
+            seconds < SHORT_EPOCH or calls <= 3 or (calls <= 8 and seconds < 1)
+        ):
             yield from finish_epoch()
             ended = True
         while not steps_per_epoch and not ended and time.perf_counter() - began.time < SHORT_EPOCH:
             ended = yield
     if ended:
         yield from take_epoch_turns(loop, first.turn, report)
-    windows = Windows(loop, steps_per_epoch, [first.start_seconds], first.step_seconds, began, may_wait)
+    windows = Windows(
+        loop, steps_per_epoch, [first.start_seconds], first.step_seconds, began, may_wait
+    )
     turn = (yield from windows.turn()) if may_wait else first.turn  # this turn measures the waits
     while True:
         report(turn, True)
         turn = yield from windows.turn()
 
 
-def take_epoch_turns(loop: Loop, turn: Turn, report: Report, corrected: Correction | None = None) -> Controller[None]:
-    """Take turns of whole epochs, starting at an epoch's end. `corrected` scales a miniature epoch up."""
+def take_epoch_turns(
+    loop: Loop, turn: Turn, report: Report, corrected: Correction | None = None
+) -> Controller[None]:
+    """Take turns of whole epochs, starting at an epoch's end.
+
+    `corrected` scales a miniature epoch up.
+    """
     while True:
         report(turn, True)
         turn = yield from whole_epochs(loop)

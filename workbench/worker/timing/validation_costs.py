@@ -28,15 +28,22 @@ class _Enough(BaseException):
 class ValidationTimer:
     def __init__(self, setup: Setup, arguments: dict[str, Any], counting_seconds: float) -> None:
         self._setup, self._model = setup, setup.model
-        self.seconds: list[float] = []  # of each round; empty while the validation's length is unknown
+        # Of each round; empty while the validation's length is unknown.
+        self.seconds: list[float] = []
         self.first_extra = 0.0  # what the first one takes beyond the later ones
         self._traces, self._limit = 0, arguments["steps"]
-        self._steps = self._limit or _steps_in(setup.own_validation or arguments, setup, counting_seconds)
-        given = {name: value for name, value in arguments.items() if name != "steps"} | {"shuffle": False}
+        self._steps = self._limit or _steps_in(
+            setup.own_validation or arguments, setup, counting_seconds
+        )
+        given = {name: value for name, value in arguments.items() if name != "steps"} | {
+            "shuffle": False
+        }
         x, self._uncached = given["x"], None
         if isinstance(x, Stage) and any(stage.kind == "cache" for stage in x.chain()):
             self._uncached = keras_private.batches(for_fit(given, samples.without_waits(x)))
-            given["x"] = Planner(setup.loop, given, Readback(), lambda _: None).briefly_filled(x, lambda sizes: sizes)
+            given["x"] = Planner(setup.loop, given, Readback(), lambda _: None).briefly_filled(
+                x, lambda sizes: sizes
+            )
         started = time.perf_counter()
         self._batches = keras_private.batches(for_fit(given))  # `fit` too makes them once
         self.first_extra += time.perf_counter() - started
@@ -46,11 +53,15 @@ class ValidationTimer:
             self._traces += not tf.executing_eagerly()
             return test_step(data)
 
-        keras_private.set_attribute(self._model, "test_step", tensorflow_private.unconverted(counted))
+        keras_private.set_attribute(
+            self._model, "test_step", tensorflow_private.unconverted(counted)
+        )
 
     def time(self, callbacks: list[Any]) -> dict[str, Any]:
         """One more round. Returns the logs, as callbacks get them."""
-        uncached = self._evaluate(self._uncached, callbacks)[0] if self._uncached is not None else None
+        uncached = (
+            self._evaluate(self._uncached, callbacks)[0] if self._uncached is not None else None
+        )
         seconds, logs = self._evaluate(self._batches, callbacks)
         self.seconds += [seconds] if seconds else []
         self.first_extra += max(0.0, (uncached or 0) - (seconds or 0))
@@ -61,7 +72,8 @@ class ValidationTimer:
         self, batches: Any, callbacks: list[Any], may_repeat: bool = True
     ) -> tuple[float | None, dict[str, Any]]:
         model, traces, last = self._model, self._traces, time.perf_counter()
-        calls: list[tuple[int, float, bool]] = []  # the steps so far, the call's seconds, and whether it traced
+        # The steps so far, the call's seconds, and whether it traced.
+        calls: list[tuple[int, float, bool]] = []
 
         deadline = math.inf  # it starts anew after each trace
 
@@ -73,7 +85,11 @@ class ValidationTimer:
             calls.append((steps, (now := time.perf_counter()) - last, traces != self._traces))
             traces, last = self._traces, now
             deadline = now + _SECONDS if len(calls) == 1 or calls[-1][2] else deadline
-            if len(calls) > _LEAST_CALLS and now > deadline and steps < 0.7 * (self._steps or math.inf):
+            if (
+                len(calls) > _LEAST_CALLS
+                and now > deadline
+                and steps < 0.7 * (self._steps or math.inf)
+            ):
                 raise _Enough(result)
             return result
 
@@ -83,9 +99,14 @@ class ValidationTimer:
             test, started, was_cut = model.test_function, last, False
             keras_private.set_attribute(model, "test_function", watched)
             try:
-                logs = model.evaluate(batches, steps=self._limit, callbacks=callbacks, verbose=0, return_dict=True)
+                logs = model.evaluate(
+                    batches, steps=self._limit, callbacks=callbacks, verbose=0, return_dict=True
+                )
             except _Enough as enough:
-                logs, was_cut = {name: np.asarray(value).tolist() for name, value in enough.args[0].items()}, True
+                logs, was_cut = (
+                    {name: np.asarray(value).tolist() for name, value in enough.args[0].items()},
+                    True,
+                )
             finally:
                 keras_private.set_attribute(model, "test_function", test)
         seconds = time.perf_counter() - started
@@ -106,4 +127,6 @@ def _steps_in(own: dict[str, Any], setup: Setup, seconds: float) -> int | None:
     """From the examples of the user's own validation, since a knob's stages can hide their number."""
     size = batch_size_of(own) or 1
     examples, knobs = examples_in(own, size, seconds), setup.readback.effective
-    return examples and math.ceil(examples / ((batch_size_of(own) and knobs.validation_batch_size) or size))
+    return examples and math.ceil(
+        examples / ((batch_size_of(own) and knobs.validation_batch_size) or size)
+    )

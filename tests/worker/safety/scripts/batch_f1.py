@@ -1,4 +1,7 @@
-"""The common hand-written F1 is averaged over batches. Right answer: validation_batch_size is ignored; val_f1 stays."""
+"""The common hand-written F1 is averaged over batches.
+
+Right answer: validation_batch_size is ignored; val_f1 stays.
+"""
 
 import keras
 import numpy as np
@@ -15,9 +18,14 @@ def f1(true, predicted):
     return 2 * ops.sum(true * predicted) / (ops.sum(true) + ops.sum(predicted) + 1e-7)
 
 
-prior = keras.initializers.Constant(np.log(0.03 / 0.97))  # as in TensorFlow's tutorial on imbalanced data
+# As in TensorFlow's tutorial on imbalanced data.
+prior = keras.initializers.Constant(np.log(0.03 / 0.97))
 model = keras.Sequential(
-    [keras.Input((8,)), keras.layers.Dense(16, "relu"), keras.layers.Dense(1, "sigmoid", bias_initializer=prior)]
+    [
+        keras.Input((8,)),
+        keras.layers.Dense(16, "relu"),
+        keras.layers.Dense(1, "sigmoid", bias_initializer=prior),
+    ]
 )
 model.compile(keras.optimizers.Adam(0.01), "binary_crossentropy", metrics=[f1])
 history = model.fit(x[:4000], y[:4000], validation_data=(x[4000:], y[4000:]), epochs=4, verbose=0)

@@ -6,7 +6,9 @@ import numpy as np
 keras.utils.set_random_seed(0)
 x = np.random.normal(size=(64, 4)).astype("float32")
 y = x.sum(1, keepdims=True)
-model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(8, activation="relu"), keras.layers.Dense(1)])
+model = keras.Sequential(
+    [keras.Input((4,)), keras.layers.Dense(8, activation="relu"), keras.layers.Dense(1)]
+)
 model.compile("sgd", "mse")
 
 

@@ -1,4 +1,7 @@
-"""An endless generator. Right answer: cache is ignored ("the data never ends"); it could never fill, only grow."""
+"""An endless generator.
+
+Right answer: cache is ignored ("the data never ends"); it could never fill, only grow.
+"""
 
 import time
 
@@ -20,6 +23,8 @@ train = tf.data.Dataset.from_generator(batches, output_signature=spec)
 model = keras.Sequential([keras.Input((8192,)), keras.layers.Dense(1, "sigmoid")])
 model.compile("adam", "binary_crossentropy")
 seen = []
-watch = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: seen.append(psutil.Process().memory_info().rss >> 20))
+watch = keras.callbacks.LambdaCallback(
+    on_epoch_end=lambda *_: seen.append(psutil.Process().memory_info().rss >> 20)
+)
 model.fit(train, steps_per_epoch=60, epochs=5, verbose=0, callbacks=[watch])
 print("MB after each epoch:", seen)

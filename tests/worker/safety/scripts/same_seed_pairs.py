@@ -1,4 +1,7 @@
-"""Input and target get the same random shift by re-seeding. Right answer: 0 mismatched pairs, or no parallel_map."""
+"""Input and target get the same random shift by re-seeding.
+
+Right answer: 0 mismatched pairs, or no parallel_map.
+"""
 
 import time
 

@@ -1,4 +1,7 @@
-"""The script is reproducible through shuffle(seed=7). After precompute, two runs must still print the same RESULT."""
+"""The script is reproducible through shuffle(seed=7).
+
+After precompute, two runs must still print the same RESULT.
+"""
 
 import keras
 import numpy as np

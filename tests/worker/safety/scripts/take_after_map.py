@@ -1,4 +1,7 @@
-"""The usual take/skip split. Right answer: with a cache, `load` runs 400 times in all, not 400 times an epoch."""
+"""The usual take/skip split.
+
+Right answer: with a cache, `load` runs 400 times in all, not 400 times an epoch.
+"""
 
 import time
 

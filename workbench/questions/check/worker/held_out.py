@@ -33,7 +33,11 @@ def split(workload: Workload, training: Arguments) -> tuple[Arguments, Arguments
     rows, size = training_rows(training), {"batch_size": batch_size_of(training)}
     held_rows = np.arange(rows) % _ONE_IN == 0
     kept_arrays = chosen_rows(training, np.flatnonzero(~held_rows))
-    return training | kept_arrays | size, chosen_rows(training, np.flatnonzero(held_rows)) | size, HELD_OUT_DATA
+    return (
+        training | kept_arrays | size,
+        chosen_rows(training, np.flatnonzero(held_rows)) | size,
+        HELD_OUT_DATA,
+    )
 
 
 def _split_pipeline(pipeline: Stage) -> tuple[Stage, Stage]:
@@ -43,14 +47,27 @@ def _split_pipeline(pipeline: Stage) -> tuple[Stage, Stage]:
     while rest:
         if rest[0].kind in _MIXING and samples.pace(linked(head), 1, _ONE_IN).elements >= _ONE_IN:
             break
-        stage = rest.pop(0)  # split after this stage: it mixes nothing, or has too few elements, such as file names
+        # Split after this stage: it mixes nothing, or has too few elements, such as file names.
+        stage = rest.pop(0)
         head += [] if stage.kind == "shuffle" else [stage]
 
     def part(held: bool) -> Stage:
         numbered = then(linked(head), "enumerate")
-        chosen = then(numbered, "filter", predicate=lambda index, _: tf.equal(index % _ONE_IN == 0, held))
-        return Stage("held_out", lambda input_dataset: input_dataset.map(lambda _, e: e), {"input_dataset": chosen})
+        chosen = then(
+            numbered, "filter", predicate=lambda index, _: tf.equal(index % _ONE_IN == 0, held)
+        )
+        return Stage(
+            "held_out",
+            lambda input_dataset: input_dataset.map(lambda _, e: e),
+            {"input_dataset": chosen},
+        )
 
     # Keep a short last batch: it could be all the held-out data there is.
-    once = [s.changed(drop_remainder=False) if s.kind == "batch" else s for s in rest if s.kind != "repeat"]
-    return linked([part(False), *rest]), linked([part(True), *(s for s in once if s.kind != "skip")])
+    once = [
+        s.changed(drop_remainder=False) if s.kind == "batch" else s
+        for s in rest
+        if s.kind != "repeat"
+    ]
+    return linked([part(False), *rest]), linked(
+        [part(True), *(s for s in once if s.kind != "skip")]
+    )

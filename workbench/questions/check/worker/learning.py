@@ -10,7 +10,13 @@ from workbench.capture.stages import Stage
 from workbench.compat.keras_private import batches, is_seed, shuffle_by
 from workbench.compat.libraries import overrides
 from workbench.protocol.job import Job
-from workbench.questions.check.calls import CountEpoch, EpochSize, Evaluation, TrainAndEvaluate, TrainingPlan
+from workbench.questions.check.calls import (
+    CountEpoch,
+    EpochSize,
+    Evaluation,
+    TrainAndEvaluate,
+    TrainingPlan,
+)
 from workbench.questions.check.record import TRAINING_LOSS, Basis, Point
 from workbench.questions.check.worker import held_out
 from workbench.worker.feed import for_fit, steps_in
@@ -27,13 +33,16 @@ def count_epoch(job: Job[EpochSize], call: CountEpoch) -> EpochSize:
     steps = setup.arguments.get("steps_per_epoch")
     ends = not steps
     setup.apply()
-    steps = steps or (samples.length(setup.pipeline) if setup.pipeline else steps_in(for_fit(setup.arguments)))
+    steps = steps or (
+        samples.length(setup.pipeline) if setup.pipeline else steps_in(for_fit(setup.arguments))
+    )
     return EpochSize(steps and steps * call.batch_size, ends)
 
 
 @TrainAndEvaluate.handler
 def train_and_evaluate(job: Job[Evaluation], call: TrainAndEvaluate) -> NoReturn:
-    setup = Setup(job.workload, job.config, 0, join(job))  # a model that is built here gets the same weights each time
+    # A model that is built here gets the same weights each time.
+    setup = Setup(job.workload, job.config, 0, join(job))
     basis: Basis = TRAINING_LOSS
     data, examples = None, call.plan.evaluated
     if job.workload.capabilities.can_evaluate:
@@ -61,7 +70,8 @@ def _reseed(setup: Setup, seed: int) -> None:
     numbers = iter(range(1_000, 10**9, 1_000))
 
     def reseeded(stage: Stage) -> Stage:
-        if stage.kind != "shuffle" or stage.arguments["reshuffle_each_iteration"] is False:  # may be a data split
+        # May be a data split.
+        if stage.kind != "shuffle" or stage.arguments["reshuffle_each_iteration"] is False:
             return stage
         return stage.changed(seed=(stage.arguments["seed"] or next(numbers)) + seed + 1)
 
@@ -70,12 +80,24 @@ def _reseed(setup: Setup, seed: int) -> None:
 
 
 class _Trainer:
-    def __init__(self, job: Job[Evaluation], setup: Setup, data: Any, basis: Basis, examples: int) -> None:
-        self.job, self.model, self.data, self.basis, self.examples = job, setup.model, data, basis, examples
+    def __init__(
+        self, job: Job[Evaluation], setup: Setup, data: Any, basis: Basis, examples: int
+    ) -> None:
+        self.job, self.model, self.data, self.basis, self.examples = (
+            job,
+            setup.model,
+            data,
+            basis,
+            examples,
+        )
         self.loop, self.strategy = setup.new_loop(), setup.strategy
-        self.trained_before = bool(self.model.optimizer and int(self.model.optimizer.iterations.numpy()))
+        self.trained_before = bool(
+            self.model.optimizer and int(self.model.optimizer.iterations.numpy())
+        )
 
-    def train(self, plan: TrainingPlan, call_examples: int, call_seconds: float) -> Controller[None]:
+    def train(
+        self, plan: TrainingPlan, call_examples: int, call_seconds: float
+    ) -> Controller[None]:
         seconds, examples, epochs = 0.0, 0, 0
         for stop in plan.stops:
             self.model.reset_metrics()
@@ -84,11 +106,15 @@ class _Trainer:
                 traces, first = self.loop.traces, not examples
                 epoch_ended = yield
                 epochs += epoch_ended
-                seconds += time.perf_counter() - last if traces == self.loop.traces else call_seconds
+                seconds += (
+                    time.perf_counter() - last if traces == self.loop.traces else call_seconds
+                )
                 examples += 0 if epoch_ended else call_examples
-                if first or epoch_ended or examples >= stop:  # the exact count makes a GPU wait, so it is read seldom
+                # The exact count makes a GPU wait, so it is read seldom.
+                if first or epoch_ended or examples >= stop:
                     examples = self.loop.mark().examples
-                if first and self.basis == TRAINING_LOSS:  # the first step's loss stands for the start
+                # The first step's loss stands for the start.
+                if first and self.basis == TRAINING_LOSS:
                     self.report(0, 0.0)
                 last = time.perf_counter()
             self.report(examples, seconds)
@@ -99,21 +125,34 @@ class _Trainer:
         if not examples and "loss" not in logs and self.basis != TRAINING_LOSS:
             self.basis = TRAINING_LOSS
             return
-        values = {name: float(v) for name, v in (logs or self.loop.logs).items() if getattr(v, "shape", ()) == ()}
+        values = {
+            name: float(v)
+            for name, v in (logs or self.loop.logs).items()
+            if getattr(v, "shape", ()) == ()
+        }
         finite = {name: value for name, value in values.items() if math.isfinite(value)}
         # A model with several losses and no total is still seen to diverge.
         loss = finite.pop("loss", None) if "loss" in values else 0.0 if finite == values else None
         point = Point(examples=examples, seconds=seconds, loss=loss, metrics=finite)
         lost = self.job.workload.left_behind.get("validation")
         self.loop.before_pause()
-        self.job.pause(Evaluation(point, self.basis, self.examples, "loss" in values, self.trained_before, lost))
+        self.job.pause(
+            Evaluation(
+                point, self.basis, self.examples, "loss" in values, self.trained_before, lost
+            )
+        )
 
     def _evaluate(self) -> dict[str, Any]:
         model = self.model
         methods = ("call", "train_step", "test_step", "compute_loss")
         inherited = {name for name in methods if not overrides(model, name)}
-        no_loss = model.loss in (None, {}) and "compute_loss" in inherited and "train_step" not in inherited
-        if "test_step" in inherited and (no_loss or "call" in inherited):  # only its train_step knows its loss
+        no_loss = (
+            model.loss in (None, {})
+            and "compute_loss" in inherited
+            and "train_step" not in inherited
+        )
+        # Only its train_step knows its loss.
+        if "test_step" in inherited and (no_loss or "call" in inherited):
             return {}
         with plain_steps(model):
             return dict(model.evaluate(self.data, verbose=0, return_dict=True))

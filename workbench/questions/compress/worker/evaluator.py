@@ -35,7 +35,9 @@ def distance(outputs: list[Arrays], reference: list[Arrays]) -> float:
     """The mean squared difference, each output in units of its own spread."""
     total = 0.0
     for new, old in zip(_by_output(outputs), _by_output(reference), strict=True):
-        total += float(np.mean((new - old) ** 2) / (np.var(old) or 1)) if old.dtype.kind == "f" else 0.0
+        total += (
+            float(np.mean((new - old) ** 2) / (np.var(old) or 1)) if old.dtype.kind == "f" else 0.0
+        )
     return total if math.isfinite(total) else math.inf
 
 
@@ -45,7 +47,9 @@ def _by_output(outputs: list[Arrays]) -> list[Any]:
     for arrays in zip(*outputs, strict=True):
         parts = [array.reshape(-1, array.shape[-1] if array.ndim > 1 else 1) for array in arrays]
         same_width = len({part.shape[1] for part in parts}) == 1
-        joined.append(np.concatenate(parts if same_width else [part.reshape(-1, 1) for part in parts]))
+        joined.append(
+            np.concatenate(parts if same_width else [part.reshape(-1, 1) for part in parts])
+        )
     return joined
 
 
@@ -53,7 +57,9 @@ class Evaluator:
     def __init__(self, model: ModelLike, examples: Examples, metric: str | None) -> None:
         """`metric` is a name; by default the first of the compiled ones, or else the loss."""
         self._model, self._examples = model, examples
-        self._structure = model(tf.nest.map_structure(tf.constant, examples.packed(examples.batch(1))), training=False)
+        self._structure = model(
+            tf.nest.map_structure(tf.constant, examples.packed(examples.batch(1))), training=False
+        )
         self.metric: str | None = None
         self.less_is_better = False
         self._original: Any = None
@@ -62,23 +68,34 @@ class Evaluator:
             self.metric = metric or names[0]
             if self.metric not in names:
                 raise WorkloadError(
-                    f"The model has no metric {metric!r}.{suggestion(self.metric, names)} It has: {', '.join(names)}."
+                    f"The model has no metric {metric!r}.{suggestion(self.metric, names)} It has:"
+                    f" {', '.join(names)}."
                 )
             self._original = self._values(examples.reference)
             by_name = less_is_better(self.metric)
-            self.less_is_better = self._by_chance()[0] > self._original[0] if by_name is None else by_name
+            self.less_is_better = (
+                self._by_chance()[0] > self._original[0] if by_name is None else by_name
+            )
 
     def _names(self) -> list[str]:
         self._model.reset_metrics()
-        found = self._model.compute_metrics(*self._arguments(self._examples.judged[0], self._examples.reference[0]))
+        found = self._model.compute_metrics(
+            *self._arguments(self._examples.judged[0], self._examples.reference[0])
+        )
         # The model's own trackers are filled by its train_step, and not by predictions.
         own = {metric.name for metric in self._model.metrics}
-        return [name for name in found if name not in own] + ([] if self._model.loss is None else ["loss"])
+        return [name for name in found if name not in own] + (
+            [] if self._model.loss is None else ["loss"]
+        )
 
     def _arguments(self, piece: Piece, outputs: Arrays) -> list[Any]:
         predicted = tf.nest.pack_sequence_as(self._structure, outputs)
         given = [self._examples.packed(piece.inputs), piece.labels, predicted, piece.weights]
-        return list(tf.nest.map_structure(lambda array: None if array is None else tf.constant(array), given))
+        return list(
+            tf.nest.map_structure(
+                lambda array: None if array is None else tf.constant(array), given
+            )
+        )
 
     def _values(self, outputs: list[Arrays]) -> Any:
         """The metric on all pieces, and then on all but one, for each: the jackknife, which any metric allows."""
@@ -92,8 +109,15 @@ class Evaluator:
                 model.compute_metrics(*self._arguments(piece, output))
                 states.append([variable.numpy() for variable in model.metrics_variables])
         totals = [sum(parts) for parts in zip(*states, strict=True)]
-        all_but_one = [[total - part for total, part in zip(totals, state, strict=True)] for state in states]
-        return np.array([self._result(state) for state in ([totals, *all_but_one] if len(states) > 2 else [totals])])
+        all_but_one = [
+            [total - part for total, part in zip(totals, state, strict=True)] for state in states
+        ]
+        return np.array(
+            [
+                self._result(state)
+                for state in ([totals, *all_but_one] if len(states) > 2 else [totals])
+            ]
+        )
 
     def _result(self, state: list[Any]) -> float:
         if self.metric == "loss":
@@ -104,12 +128,16 @@ class Evaluator:
 
     def _by_chance(self) -> Any:
         """The metric's values when each example gets another example's prediction."""
-        return self._values([[np.roll(array, 1, 0) for array in outputs] for outputs in self._examples.reference])
+        return self._values(
+            [[np.roll(array, 1, 0) for array in outputs] for outputs in self._examples.reference]
+        )
 
     def beats_chance(self) -> bool | None:
         if self.metric is None:
             return None
-        gain, interval = _estimate((self._original - self._by_chance()) * (-1 if self.less_is_better else 1))
+        gain, interval = _estimate(
+            (self._original - self._by_chance()) * (-1 if self.less_is_better else 1)
+        )
         return bool(interval and gain > 2 * (gain - interval[0]))
 
     def fields(self, predict: Predict) -> dict[str, Any]:
@@ -122,13 +150,22 @@ class Evaluator:
         if not np.isfinite([*values, *self._original]).all():
             return {"agreement": agreement, "notes": [f"Its {self.metric} is not finite."]}
         original = self._original
-        drops = (values - original) / (abs(original[0]) or 1) if self.less_is_better else original - values
+        drops = (
+            (values - original) / (abs(original[0]) or 1)
+            if self.less_is_better
+            else original - values
+        )
         names = ("metric", "metric_interval", "drop", "drop_interval")
-        return {"agreement": agreement, **dict(zip(names, (*_estimate(values), *_estimate(drops)), strict=True))}
+        return {
+            "agreement": agreement,
+            **dict(zip(names, (*_estimate(values), *_estimate(drops)), strict=True)),
+        }
 
     def _agreement(self, outputs: list[Arrays]) -> float:
         losses = keras.tree.flatten(self._model.loss)
-        loss = " ".join(str(getattr(part, "name", getattr(part, "__name__", part))) for part in losses)
+        loss = " ".join(
+            str(getattr(part, "name", getattr(part, "__name__", part))) for part in losses
+        )
         pairs = zip(_by_output(outputs), _by_output(self._examples.reference), strict=True)
         return float(np.mean([np.mean(_agree(new, old, loss.lower())) for new, old in pairs]))
 
@@ -138,7 +175,9 @@ def _agree(new: Any, old: Any, loss: str) -> Any:
     if old.dtype.kind != "f":
         return (new == old).all(-1)
     are_probabilities = bool(old.min() >= 0 and old.max() <= 1)
-    if old.shape[-1] > 1 and ("categorical" in loss or (are_probabilities and np.allclose(old.sum(-1), 1, atol=0.02))):
+    if old.shape[-1] > 1 and (
+        "categorical" in loss or (are_probabilities and np.allclose(old.sum(-1), 1, atol=0.02))
+    ):
         return (new.argmax(-1) == old.argmax(-1)) & np.isfinite(new).all(-1)
     if re.search("binary|bce|hinge", loss):
         threshold = 0.5 if are_probabilities else 0.0
@@ -150,5 +189,7 @@ def _estimate(values: Any) -> tuple[float, tuple[float, float] | None]:
     whole, all_but_one = float(values[0]), values[1:]
     if not len(all_but_one):
         return whole, None
-    margin = float(stdtrit(len(all_but_one) - 1, 0.975) * np.sqrt((len(all_but_one) - 1) * np.var(all_but_one)))
+    margin = float(
+        stdtrit(len(all_but_one) - 1, 0.975) * np.sqrt((len(all_but_one) - 1) * np.var(all_but_one))
+    )
     return whole, (whole - margin, whole + margin)

@@ -16,7 +16,8 @@ from workbench.worker.feed import EMPTY
 
 _PIECES = 25
 _MOST_BYTES = 200_000_000
-_IN_THE_CODE = {"len", "np", "outputs", "range", "row", "rows", "run"}  # names that `Variant.code` uses
+# Names that `Variant.code` uses.
+_IN_THE_CODE = {"len", "np", "outputs", "range", "row", "rows", "run"}
 Arrays = list[Any]  # the inputs or the outputs of a batch, flattened
 
 
@@ -45,7 +46,10 @@ class Examples:
 
     @property
     def types(self) -> dict[str, str]:
-        return {name: array.dtype.name for name, array in zip(self.names, self.judged[0].inputs, strict=True)}
+        return {
+            name: array.dtype.name
+            for name, array in zip(self.names, self.judged[0].inputs, strict=True)
+        }
 
     def packed(self, inputs: Arrays) -> Any:
         return tf.nest.pack_sequence_as(self.structure, inputs)
@@ -81,9 +85,13 @@ def named_structure(inputs: Any) -> Any:
     """The structure of `inputs`, with a name for each array that is valid as a function's argument."""
     paths = [path for path, _ in keras.tree.flatten_with_path(inputs)]
     names = [re.sub(r"\W", "_", "_".join(map(str, path)), flags=re.ASCII).lower() for path in paths]
-    usable = len(set(names)) == len(names) and all(re.match("[a-z]", name) and not iskeyword(name) for name in names)
+    usable = len(set(names)) == len(names) and all(
+        re.match("[a-z]", name) and not iskeyword(name) for name in names
+    )
     numbered = ["x"] if len(names) == 1 else [f"x{place}" for place in range(len(names))]
-    return tf.nest.pack_sequence_as(inputs, names if usable and not _IN_THE_CODE & {*names} else numbered)
+    return tf.nest.pack_sequence_as(
+        inputs, names if usable and not _IN_THE_CODE & {*names} else numbered
+    )
 
 
 def read_pieces(dataset: Any, most: int) -> tuple[Any, list[Piece]]:
@@ -91,11 +99,18 @@ def read_pieces(dataset: Any, most: int) -> tuple[Any, list[Piece]]:
     batches, rows, held, structure = [], 0, 0, None
     for batch in dataset:
         if any(not isinstance(part, tf.Tensor) for part in tf.nest.flatten(batch)):
-            raise WorkloadError("compress takes dense tensors, and the data is ragged or sparse. Pad it in a map.")
-        x, labels, weights = keras.utils.unpack_x_y_sample_weight(tf.nest.map_structure(_array, batch))
+            raise WorkloadError(
+                "compress takes dense tensors, and the data is ragged or sparse. Pad it in a map."
+            )
+        x, labels, weights = keras.utils.unpack_x_y_sample_weight(
+            tf.nest.map_structure(_array, batch)
+        )
         structure = structure or named_structure(x)
         batches.append(Piece(tf.nest.flatten(x), labels, weights))
-        rows, held = rows + len(batches[-1]), held + sum(array.nbytes for array in batches[-1].inputs)
+        rows, held = (
+            rows + len(batches[-1]),
+            held + sum(array.nbytes for array in batches[-1].inputs),
+        )
         if rows >= most or held > _MOST_BYTES:
             break
     if not batches:
@@ -113,11 +128,17 @@ def _shuffled_pieces(batches: list[Piece]) -> list[Piece]:
         return None if parts[0] is None else np.concatenate(parts)
 
     try:
-        whole = tf.nest.map_structure(joined, *([piece.inputs, piece.labels, piece.weights] for piece in batches))
+        whole = tf.nest.map_structure(
+            joined, *([piece.inputs, piece.labels, piece.weights] for piece in batches)
+        )
     except ValueError:  # their shapes differ
         return batches
     order = np.random.default_rng(0).permutation(len(whole[0][0]))
     return [
-        Piece(*tf.nest.map_structure(lambda array, rows=rows: None if array is None else array[rows], whole))
+        Piece(
+            *tf.nest.map_structure(
+                lambda array, rows=rows: None if array is None else array[rows], whole
+            )
+        )
         for rows in np.array_split(order, min(_PIECES, len(order)))
     ]

@@ -22,19 +22,26 @@ _SCOPE = re.compile(r"\bL(\d+)(?:_\d+)?/")
 
 
 def parts_of(model: ModelLike) -> list[Any]:
-    return [layer for layer in keras_private.all_layers(model) if not isinstance(layer, keras.Model)]
+    return [
+        layer for layer in keras_private.all_layers(model) if not isinstance(layer, keras.Model)
+    ]
 
 
 def layers_named_in(text: str, model: ModelLike) -> list[Any]:
     """The layers named in an exported operation's name, or in an error that quotes one: the innermost of each path."""
     parts = parts_of(model)
-    innermost = [found[-1] for path in re.split(r"[;\s\"]", text) if (found := _SCOPE.findall(path))]
+    innermost = [
+        found[-1] for path in re.split(r"[;\s\"]", text) if (found := _SCOPE.findall(path))
+    ]
     return [parts[int(place)] for place in dict.fromkeys(innermost) if int(place) < len(parts)]
 
 
 @contextlib.contextmanager
 def _numbered_scopes(model: ModelLike) -> Iterator[None]:
-    """Trace each layer in a scope with its number. Names alone would mislead: `dense` is traced as `dense_1`."""
+    """Trace each layer in a scope with its number.
+
+    Names alone would mislead: `dense` is traced as `dense_1`.
+    """
 
     def scoped(call: Any, place: int) -> Any:
         @functools.wraps(call)
@@ -60,7 +67,9 @@ def _without_cudnn(model: ModelLike) -> Iterator[None]:
         yield
 
 
-def write_saved_model(model: ModelLike, examples: Examples, folder: Path, batch: int | None = None) -> Path:
+def write_saved_model(
+    model: ModelLike, examples: Examples, folder: Path, batch: int | None = None
+) -> Path:
     names = examples.names
 
     def serve(*inputs: Any, **named: Any) -> dict[str, Any]:
@@ -98,5 +107,12 @@ def custom_objects(model: ModelLike) -> list[str]:
 
 def sizes(path: Path) -> dict[str, int]:
     """On disk, and after the compression that zip and gzip use."""
-    contents = [file.read_bytes() for file in (path.rglob("*") if path.is_dir() else [path]) if file.is_file()]
-    return {"size": sum(map(len, contents)), "compressed_size": sum(len(zlib.compress(part)) for part in contents)}
+    contents = [
+        file.read_bytes()
+        for file in (path.rglob("*") if path.is_dir() else [path])
+        if file.is_file()
+    ]
+    return {
+        "size": sum(map(len, contents)),
+        "compressed_size": sum(len(zlib.compress(part)) for part in contents),
+    }

@@ -68,7 +68,13 @@ class Converter:
         layers = exporting.layers_named_in("\n".join(lines) or str(error), self.model)
         named = ", ".join(f"`{layer.name}`" for layer in layers[:3])
         named += f" and {len(layers) - 3} more" if len(layers) > 3 else ""
-        where = f"the layers {named}" if len(layers) > 1 else f"the layer {named}" if layers else "the model"
+        where = (
+            f"the layers {named}"
+            if len(layers) > 1
+            else f"the layer {named}"
+            if layers
+            else "the model"
+        )
         if operations := _missing_operations(error):
             problem = f"LiteRT has no operation {', '.join(operations[:3])}, which is in {where}."
         else:
@@ -90,14 +96,20 @@ class Converter:
         return bytes(converter.convert())
 
     def int8_dynamic(self) -> bytes:
-        """TensorFlow's converter spares small layers. If that is all of them, the quantizer takes over."""
+        """TensorFlow's converter spares small layers.
+
+        If that is all of them, the quantizer takes over.
+        """
         converted = bytes(self._optimizing().convert())
         if 8 in self.widths(converted) or not self.quantizable:
             return converted
         return self.with_bits(dict.fromkeys(self.quantizable, 8))
 
     def int8_full(self) -> bytes:
-        """Calibrated on training data. Inputs and outputs keep their types, so it is called like the others."""
+        """Calibrated on training data.
+
+        Inputs and outputs keep their types, so it is called like the others.
+        """
 
         def calibration() -> Iterator[dict[str, Any]]:
             for piece in self._examples.training:
@@ -110,7 +122,10 @@ class Converter:
         return bytes(converter.convert())
 
     def with_bits(self, bits: Mapping[Any, int], in_blocks: bool = False) -> bytes:
-        """Quantize only these layers' weights, to 4 or 8 bits. An operation that does not support 4 bits gets 8."""
+        """Quantize only these layers' weights, to 4 or 8 bits.
+
+        An operation that does not support 4 bits gets 8.
+        """
         if not bits:  # the quantizer refuses an empty recipe
             return self.float32()
         quantizer, qtyping = optional.quantizer("quantizer"), optional.quantizer("qtyping")
@@ -118,26 +133,35 @@ class Converter:
         every = qtyping.TFLOperationName.ALL_SUPPORTED
         weighted = self._weighted(self.float32())
         for layer, width in bits.items():
-            # The last rule that an operation supports wins. Each rule needs a distinct pattern, hence the groups.
+            # The last rule that an operation supports wins. Each rule needs a distinct pattern,
+            # hence the groups.
             pattern = "|".join(f"^{re.escape(op.scope)};" for op in weighted if layer in op.layers)
             tool.add_dynamic_config(pattern, every, 8)
             if width == 4:
                 tool.add_dynamic_config(f"(?:{pattern})", every, 4)
             if width == 4 and in_blocks and divides_into_blocks(layer):
                 tool.add_dynamic_config(f"(?:(?:{pattern}))", every, 4, grain.BLOCKWISE_32)
-        return bytes(tool.quantize(enable_progress_bar=False, enable_progress_report=False).quantized_model)
+        return bytes(
+            tool.quantize(enable_progress_bar=False, enable_progress_report=False).quantized_model
+        )
 
     @functools.cached_property
     def quantizable(self) -> list[Any]:
         """The layers with a matrix of weights."""
         present = self.bits(self.float32())
-        return [layer for layer in exporting.parts_of(self.model) if layer.name in present and _matrices(layer)]
+        return [
+            layer
+            for layer in exporting.parts_of(self.model)
+            if layer.name in present and _matrices(layer)
+        ]
 
     def bits(self, converted: bytes) -> dict[str, int]:
         """The width of each layer's largest weight, as the file holds it."""
         weighted, widths = self._weighted(converted), {}
         for layer in exporting.parts_of(self.model):
-            if layer.weights and (own := [(op.size, op.bits) for op in weighted if layer in op.layers]):
+            if layer.weights and (
+                own := [(op.size, op.bits) for op in weighted if layer in op.layers]
+            ):
                 widths[layer.name] = max(own)[1]
         return widths
 
@@ -147,21 +171,41 @@ class Converter:
 
     def _weighted(self, converted: bytes) -> list[_Weighted]:
         types = _schema().TensorType
-        widths = {types.FLOAT32: 32, types.FLOAT16: 16, types.INT8: 8, types.UINT8: 8, types.INT4: 4}
+        widths = {
+            types.FLOAT32: 32,
+            types.FLOAT16: 16,
+            types.INT8: 8,
+            types.UINT8: 8,
+            types.INT4: 4,
+        }
         model, found = _schema().ModelT.InitFromPackedBuf(converted, 0), []
         for graph in model.subgraphs:
-            widened = {op.outputs[0]: op.inputs[0] for op in graph.operators if _is_dequantize(model, op)}
+            widened = {
+                op.outputs[0]: op.inputs[0] for op in graph.operators if _is_dequantize(model, op)
+            }
             for op in (op for op in graph.operators if not _is_dequantize(model, op)):
-                inputs = [graph.tensors[widened.get(index, index)] for index in op.inputs if index >= 0]
-                if held := [t for t in inputs if t.type in widths and _is_constant(model.buffers[t.buffer])]:
-                    size, bits = max((1 if t.shape is None else int(np.prod(t.shape)), widths[t.type]) for t in held)
+                inputs = [
+                    graph.tensors[widened.get(index, index)] for index in op.inputs if index >= 0
+                ]
+                if held := [
+                    t for t in inputs if t.type in widths and _is_constant(model.buffers[t.buffer])
+                ]:
+                    size, bits = max(
+                        (1 if t.shape is None else int(np.prod(t.shape)), widths[t.type])
+                        for t in held
+                    )
                     scope = ";".join(graph.tensors[index].name.decode() for index in op.outputs)
-                    found.append(_Weighted(scope, exporting.layers_named_in(scope, self.model), size, bits))
-        # An operation that gives an output bears the output's name, so its layer is known by its weight's size.
+                    found.append(
+                        _Weighted(scope, exporting.layers_named_in(scope, self.model), size, bits)
+                    )
+        # An operation that gives an output bears the output's name, so its layer is known by its
+        # weight's size.
         for op in (op for op in found if not op.layers):
             seen = {layer for other in found for layer in other.layers}
             unseen = [layer for layer in exporting.parts_of(self.model) if layer not in seen]
-            op.layers += [one for one in unseen if op.size in {math.prod(w.shape) for w in _matrices(one)}][:1]
+            op.layers += [
+                one for one in unseen if op.size in {math.prod(w.shape) for w in _matrices(one)}
+            ][:1]
         return found
 
 
@@ -183,7 +227,9 @@ def _matrices(layer: Any) -> list[Any]:
 
 def _is_dequantize(model: Any, op: Any) -> bool:
     code = model.operatorCodes[op.opcodeIndex]
-    return bool(max(code.builtinCode, code.deprecatedBuiltinCode) == _schema().BuiltinOperator.DEQUANTIZE)
+    return bool(
+        max(code.builtinCode, code.deprecatedBuiltinCode) == _schema().BuiltinOperator.DEQUANTIZE
+    )
 
 
 def _is_constant(buffer: Any) -> bool:

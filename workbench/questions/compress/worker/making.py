@@ -26,7 +26,14 @@ from workbench.questions.compress.calls import (
     VariantStarted,
 )
 from workbench.questions.compress.options import STRUCTURED
-from workbench.questions.compress.record import KERAS, ONE_AT_A_TIME, SAVED_MODEL, TFLITE, UNTRAINED, is_within
+from workbench.questions.compress.record import (
+    KERAS,
+    ONE_AT_A_TIME,
+    SAVED_MODEL,
+    TFLITE,
+    UNTRAINED,
+    is_within,
+)
 from workbench.questions.compress.worker import exporting, structured
 from workbench.questions.compress.worker.evaluator import Evaluator, predictions
 from workbench.questions.compress.worker.examples import Examples, read_pieces
@@ -53,25 +60,32 @@ def prepare_examples(job: Job[Prepared], call: PrepareExamples) -> Prepared:
     validation, model = validation_of(job.workload, setup.arguments), setup.model
     if type(model).call is keras.Model.call:
         raise WorkloadError(
-            "The model has no `call`, so it cannot predict. Compile the part that does, and hand that over."
+            "The model has no `call`, so it cannot predict. Compile the part that does, and hand"
+            " that over."
         )
     if spoilt := non_finite_weights(model):
         raise WorkloadError(
-            f"The model has weights that are not finite: {listed(spoilt)}. Load or train it anew; debug on the "
-            "untrained model finds the cause."
+            f"The model has weights that are not finite: {listed(spoilt)}. Load or train it anew;"
+            " debug on the untrained model finds the cause."
         )
     setup.apply()
-    # Keep the shuffle of real training: without it, data that is sorted by class would calibrate on one class.
+    # Keep the shuffle of real training: without it, data that is sorted by class would calibrate on
+    # one class.
     batches = keras_private.batches(for_fit(setup.arguments))
     structure, training = read_pieces(batches, _CALIBRATED if validation else _JUDGED // 5)
     judged = read_pieces(_batches(validation), _JUDGED)[1] if validation else training
     training = training[: max(1, math.ceil(len(training) * _CALIBRATED / sum(map(len, training))))]
     examples = Examples(structure, judged, training, bool(validation), [], [])
     predict = in_tensorflow("tf_function", model, examples)
-    examples.reference, examples.training_reference = predictions(predict, judged), predictions(predict, training)
+    examples.reference, examples.training_reference = (
+        predictions(predict, judged),
+        predictions(predict, training),
+    )
     examples.store(plan.folder)
     evaluator, warnings = Evaluator(model, examples, plan.metric), []
-    never_stepped = not any(int(optimizer.iterations.numpy()) for optimizer in optimizers_of(model).values())
+    never_stepped = not any(
+        int(optimizer.iterations.numpy()) for optimizer in optimizers_of(model).values()
+    )
     beats_chance = evaluator.beats_chance()
     if untrained := never_stepped if beats_chance is None else not beats_chance:
         at_chance = f"its {evaluator.metric} is no better than by chance"
@@ -79,7 +93,9 @@ def prepare_examples(job: Job[Prepared], call: PrepareExamples) -> Prepared:
         warnings.append(f"{UNTRAINED}: {how}. Train it first, with bench.fit() or your own fit.")
     if reason := job.workload.left_behind.get("validation"):
         warnings.append(f"Your validation data could not be used. {reason}")
-    return Prepared(evaluator.metric, evaluator.less_is_better, sum(map(len, judged)), untrained, warnings)
+    return Prepared(
+        evaluator.metric, evaluator.less_is_better, sum(map(len, judged)), untrained, warnings
+    )
 
 
 def _batches(validation: dict[str, Any]) -> Any:
@@ -103,7 +119,9 @@ def build_variants(job: BuildJob, call: BuildVariants) -> None:
                 inputs = {"inputs": maker.examples.names, "input_types": maker.examples.types}
                 job.send(VariantBuilt(name, {"status": "ok", **inputs, **sized, **fields}, files))
         except Exception as error:  # noqa: BLE001 - the other variants are still built
-            failure = explain.out_of_memory(error) or explain.outside_training(error, "Choose another variant.")
+            failure = explain.out_of_memory(error) or explain.outside_training(
+                error, "Choose another variant."
+            )
             job.send(VariantBuilt(name, failure.fields(), {}))
 
 
@@ -142,7 +160,9 @@ class _Maker:
         if name == "litert_int4":
             converted, in_blocks = self.bit_widths.int4
             scales = f"each block of {BLOCK} in dense layers" if in_blocks else "each channel"
-            return self._in_litert(name, self.converter, converted, [f"The weights have a scale for {scales}."])
+            return self._in_litert(
+                name, self.converter, converted, [f"The weights have a scale for {scales}."]
+            )
         if name.startswith("litert_"):
             convert: Callable[[], bytes] = getattr(self.converter, name.removeprefix("litert_"))
             return self._in_litert(name, self.converter, convert())
@@ -150,7 +170,10 @@ class _Maker:
         return fields, self._own_files(self.model, "whole", keras_first=name.startswith("keras"))
 
     def _described(self, model: ModelLike) -> dict[str, Any]:
-        return {"parameters": parameters_of(model), "custom_objects": exporting.custom_objects(model)}
+        return {
+            "parameters": parameters_of(model),
+            "custom_objects": exporting.custom_objects(model),
+        }
 
     def _own_files(self, model: ModelLike, name: str, keras_first: bool) -> dict[str, Path]:
         whole, saved = (self.plan.folder / f"{name}{ending}" for ending in (KERAS, SAVED_MODEL))
@@ -159,21 +182,41 @@ class _Maker:
             self.notes.append(f"Its file is a SavedModel, since Keras cannot save it: {reason}")
         elif keras_first:
             return {KERAS: whole}
-        return {SAVED_MODEL: saved if saved.exists() else exporting.write_saved_model(model, self.examples, saved)}
+        return {
+            SAVED_MODEL: (
+                saved
+                if saved.exists()
+                else exporting.write_saved_model(model, self.examples, saved)
+            )
+        }
 
     def _in_litert(
         self, name: str, converter: Converter, converted: bytes, notes: list[str] | None = None
     ) -> MadeVariant:
         named = re.search(r"int8|int4|float16", name)
         if named and _BITS[named[0]] not in converter.widths(converted):
-            raise WorkloadError(f"LiteRT can store no layer of this model in {named[0]}. Choose another variant.")
+            raise WorkloadError(
+                f"LiteRT can store no layer of this model in {named[0]}. Choose another variant."
+            )
         (path := self.plan.folder / f"{name}{TFLITE}").write_bytes(converted)
-        fields, bits = self.evaluator.fields(in_litert(converted, self.examples.names)), converter.bits(converted)
+        fields, bits = (
+            self.evaluator.fields(in_litert(converted, self.examples.names)),
+            converter.bits(converted),
+        )
         self.drops[name] = fields.get("drop", math.inf)
         one_at_a_time = not converter.takes_batches
-        notes = [*fields.get("notes", []), *(notes or []), *([ONE_AT_A_TIME] if one_at_a_time else [])]
+        notes = [
+            *fields.get("notes", []),
+            *(notes or []),
+            *([ONE_AT_A_TIME] if one_at_a_time else []),
+        ]
         floats = [layer for layer, width in bits.items() if width > 8] if "int" in name else []
-        fields |= {"bits": bits, "float_layers": floats, "notes": notes, "one_at_a_time": one_at_a_time}
+        fields |= {
+            "bits": bits,
+            "float_layers": floats,
+            "notes": notes,
+            "one_at_a_time": one_at_a_time,
+        }
         return fields | self._described(converter.model), {TFLITE: path}
 
     def _mixed(self, name: str, narrow: int) -> MadeVariant | None:
@@ -182,27 +225,43 @@ class _Maker:
         if is_within(least_drop, self.plan.tolerance):
             return None
         if not (found := self.bit_widths.mixed(narrow, self._is_good)):
-            raise WorkloadError(f"No layer can stay at {narrow} bits within the tolerance. Take a wider variant.")
+            raise WorkloadError(
+                f"No layer can stay at {narrow} bits within the tolerance. Take a wider variant."
+            )
         wider = ", ".join(layer.name for layer in found[1])
-        note = f"The most sensitive layers are kept in {'INT8' if narrow == 4 else 'float'}: {wider}."
+        note = (
+            f"The most sensitive layers are kept in {'INT8' if narrow == 4 else 'float'}: {wider}."
+        )
         return self._in_litert(name, self.converter, found[0], [note])
 
     def _pruned(self, name: str) -> MadeVariant:
         plain = name.removesuffix("_int8")
         if not (self.pruned and self.pruned.name == plain):
-            model, fields = self._narrowed() if plain == STRUCTURED else self._sparse(self.plan.sparsities[plain])
+            model, fields = (
+                self._narrowed()
+                if plain == STRUCTURED
+                else self._sparse(self.plan.sparsities[plain])
+            )
             self.pruned = _Pruned(plain, self._converter(model, plain), fields)
         converter, of_pruning = self.pruned.converter, self.pruned.fields
         if name != plain:
-            fields, files = self._in_litert(name, converter, converter.int8_dynamic(), of_pruning["notes"])
+            fields, files = self._in_litert(
+                name, converter, converter.int8_dynamic(), of_pruning["notes"]
+            )
             return of_pruning | fields, files
         own = self._own_files(converter.model, name, keras_first=True)
         try:
-            fields, files = self._in_litert(name, converter, converter.float32(), of_pruning["notes"])
+            fields, files = self._in_litert(
+                name, converter, converter.float32(), of_pruning["notes"]
+            )
             return of_pruning | fields, files | own
         except WorkloadError as error:
-            judged = self.evaluator.fields(in_tensorflow("tf_function", converter.model, self.examples))
-            fields = of_pruning | judged | self._described(converter.model) | {"runtime": "tf_function"}
+            judged = self.evaluator.fields(
+                in_tensorflow("tf_function", converter.model, self.examples)
+            )
+            fields = (
+                of_pruning | judged | self._described(converter.model) | {"runtime": "tf_function"}
+            )
             self.notes.append(f"It runs in TensorFlow, since it does not convert. {error}")
             return fields, self._own_files(converter.model, name, keras_first=False) | own
 
@@ -211,7 +270,10 @@ class _Maker:
 
     def _sparse(self, sparsity: float) -> tuple[Any, dict[str, Any]]:
         """Prune the model further, from the previous variant's sparsity, which is lower."""
-        masks, tuning = self.masks = self.masks or (Masks(self.model), self._fine_tuning(self.model))
+        masks, tuning = self.masks = self.masks or (
+            Masks(self.model),
+            self._fine_tuning(self.model),
+        )
         start = min(masks.sparsity, sparsity)
 
         def on_stage(done: float) -> None:
@@ -220,14 +282,18 @@ class _Maker:
 
         with masks.enforced():
             tuning.run(on_stage)
-        return self.model, {"sparsity": masks.sparsity, "notes": [f"Fine-tuned for {counted(tuning.steps, 'step')}."]}
+        return self.model, {
+            "sparsity": masks.sparsity,
+            "notes": [f"Fine-tuned for {counted(tuning.steps, 'step')}."],
+        }
 
     def _narrowed(self) -> tuple[Any, dict[str, Any]]:
         own_step = type(self.model).train_step is not keras.Model.train_step
         if own_step or not (model := structured.narrowed(self.model, _REMOVED_UNITS)):
             raise WorkloadError(
-                f"No unit of `{self.model.name}` can be removed. That takes a Sequential or functional model with "
-                "Keras's train_step, in which a Dense or convolutional layer feeds another."
+                f"No unit of `{self.model.name}` can be removed. That takes a Sequential or"
+                " functional model with Keras's train_step, in which a Dense or convolutional"
+                " layer feeds another."
             )
         steps = self._recover(model)
         if self._is_good(model) and (smaller := structured.narrowed(model, _FURTHER_UNITS)):

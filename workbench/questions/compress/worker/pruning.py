@@ -25,7 +25,9 @@ _PRUNED = (*KERNELS, "recurrent_kernel", "embeddings")
 
 
 class FineTuning:
-    def __init__(self, model: ModelLike, arguments: Callable[[], dict[str, Any]], steps: int | None) -> None:
+    def __init__(
+        self, model: ModelLike, arguments: Callable[[], dict[str, Any]], steps: int | None
+    ) -> None:
         """Without `steps`, it takes a few hundred, or as many as fit in a few seconds."""
         model.steps_per_execution = 1
         self._model, self._arguments, self._steps = model, arguments, steps
@@ -33,8 +35,14 @@ class FineTuning:
         self.steps = 0
 
     def run(self, on_stage: Callable[[float], None]) -> None:
-        """`on_stage` gets the share of the steps that is done. The learning rate falls to zero over the last steps."""
-        rates = {each: keras_private.learning_rate_of(each) for each in optimizers_of(self._model).values()}
+        """`on_stage` gets the share of the steps that is done.
+
+        The learning rate falls to zero over the last steps.
+        """
+        rates = {
+            each: keras_private.learning_rate_of(each)
+            for each in optimizers_of(self._model).values()
+        }
         rates = {optimizer: rate for optimizer, rate in rates.items() if isinstance(rate, float)}
 
         def script() -> Controller[None]:
@@ -44,11 +52,16 @@ class FineTuning:
             for stage in range(_STAGES):
                 on_stage(stage / _STAGES)
                 for optimizer, rate in rates.items():
-                    optimizer.learning_rate = rate * min(1, (1 - stage / _STAGES) / (1 - _PRUNING_SHARE))
+                    optimizer.learning_rate = rate * min(
+                        1, (1 - stage / _STAGES) / (1 - _PRUNING_SHARE)
+                    )
                 for _ in range(per_stage):
                     yield from one_call()
                     self.steps += 1
-                    if not self._steps and time.perf_counter() - started > _MOST_SECONDS * (stage + 1) / _STAGES:
+                    if (
+                        not self._steps
+                        and time.perf_counter() - started > _MOST_SECONDS * (stage + 1) / _STAGES
+                    ):
                         break
 
         self._loop.run(self._arguments(), script())
@@ -57,13 +70,22 @@ class FineTuning:
 
 
 class Masks:
-    """Which weights are zero. The masks act as constraints, and so are applied again after every update."""
+    """Which weights are zero.
+
+    The masks act as constraints, and so are applied again after every update.
+    """
 
     def __init__(self, model: ModelLike) -> None:
         self._kernels = [weight for weight in model.trainable_weights if weight.name in _PRUNED]
         if not self._kernels:
-            raise WorkloadError("The model has no trainable kernel to prune. Unfreeze the layers that may be pruned.")
-        self._masks = [tf.Variable(tf.ones(kernel.shape, kernel.dtype), trainable=False) for kernel in self._kernels]
+            raise WorkloadError(
+                "The model has no trainable kernel to prune. Unfreeze the layers that may be"
+                " pruned."
+            )
+        self._masks = [
+            tf.Variable(tf.ones(kernel.shape, kernel.dtype), trainable=False)
+            for kernel in self._kernels
+        ]
 
     @contextlib.contextmanager
     def enforced(self) -> Iterator[None]:
@@ -96,7 +118,9 @@ class Masks:
 def _scores(kernel: Any) -> Any:
     """Each weight's square over the sum of the squares that are no smaller in its layer (Lee and others, 2021).
 
-    Within a layer that is the order of magnitudes. Across layers it spares the small ones, and empties none."""
+    Within a layer that is the order of magnitudes. Across layers it spares the small ones, and
+    empties none.
+    """
     squares = np.square(kernel.astype("float64")).ravel()
     order, scores = np.argsort(squares), np.empty(squares.size)
     scores[order] = squares[order] / np.maximum(np.cumsum(squares[order][::-1])[::-1], 1e-300)
@@ -104,7 +128,8 @@ def _scores(kernel: Any) -> Any:
 
 
 def _masked(weights: Any, mask: Any) -> Any:
-    return tf.where(mask > 0, weights, tf.zeros_like(weights))  # a product would give -0.0, which compresses worse
+    # A product would give -0.0, which compresses worse.
+    return tf.where(mask > 0, weights, tf.zeros_like(weights))
 
 
 class _Masked(keras.constraints.Constraint):  # type: ignore[misc]
@@ -112,4 +137,6 @@ class _Masked(keras.constraints.Constraint):  # type: ignore[misc]
         self._mask, self._own = mask, own
 
     def __call__(self, weights: Any) -> Any:
-        return _masked(tf.convert_to_tensor(self._own(weights) if self._own else weights), self._mask)
+        return _masked(
+            tf.convert_to_tensor(self._own(weights) if self._own else weights), self._mask
+        )

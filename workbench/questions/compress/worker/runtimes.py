@@ -26,7 +26,9 @@ def in_tensorflow(runtime: Runtime, model: ModelLike, examples: Examples) -> Pre
         raise WorkloadError(f"{obstacle}. Use tf_function.")
     traced = tf.function(call, examples.specs(), autograph=False, jit_compile=runtime == "xla")
     run = {"keras_predict": predict, "keras_call": call}.get(runtime, traced)
-    return lambda inputs: list(map(np.asarray, tf.nest.flatten(run(*map(tf.convert_to_tensor, inputs)))))
+    return lambda inputs: list(
+        map(np.asarray, tf.nest.flatten(run(*map(tf.convert_to_tensor, inputs))))
+    )
 
 
 def in_litert(model: bytes | Path, names: list[str]) -> Predict:
@@ -43,7 +45,9 @@ def in_litert(model: bytes | Path, names: list[str]) -> Predict:
     def one_at_a_time(arrays: Arrays) -> Arrays:
         if len(arrays[0]) == 1:
             return predict(arrays)
-        rows = [predict([array[row : row + 1] for array in arrays]) for row in range(len(arrays[0]))]
+        rows = [
+            predict([array[row : row + 1] for array in arrays]) for row in range(len(arrays[0]))
+        ]
         return [np.concatenate(parts) for parts in zip(*rows, strict=True)]
 
     return predict if inputs[names[0]]["shape_signature"][0] == -1 else one_at_a_time

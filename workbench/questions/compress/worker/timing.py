@@ -33,7 +33,10 @@ def time_variant(job: Job[VariantLoaded | CallTimes], call: TimeVariant) -> NoRe
         choose_gpus(job.workload.description.settings)
     examples = Examples.open(plan.folder) if runtime != "litert" else None
     names, rows = pickle.loads((plan.folder / "batch").read_bytes())
-    one, many = ([np.resize(array, (size, *array.shape[1:])) for array in rows] for size in (1, plan.batch_size))
+    one, many = (
+        [np.resize(array, (size, *array.shape[1:])) for array in rows]
+        for size in (1, plan.batch_size)
+    )
     with contextlib.suppress(OSError):
         Path("/proc/self/clear_refs").write_text("5")  # resets the process's peak memory
     before, model = psutil.Process().memory_info().rss, None
@@ -58,11 +61,16 @@ def time_variant(job: Job[VariantLoaded | CallTimes], call: TimeVariant) -> NoRe
 
 def _saved(folder: Path) -> Predict:
     loaded = tf.saved_model.load(str(folder))
-    return lambda inputs: list(map(np.asarray, loaded.serve(*map(tf.convert_to_tensor, inputs)).values()))
+    return lambda inputs: list(
+        map(np.asarray, loaded.serve(*map(tf.convert_to_tensor, inputs)).values())
+    )
 
 
 def _calls(predict: Predict, inputs: Arrays, least: int) -> list[float]:
-    """The seconds of each call in one turn. The first only warms the CPU's caches, and is dropped if it can be."""
+    """The seconds of each call in one turn.
+
+    The first only warms the CPU's caches, and is dropped if it can be.
+    """
     times: list[float] = []
     deadline = time.perf_counter() + _SECONDS
     while (started := time.perf_counter()) < deadline or len(times) < least:

@@ -12,18 +12,28 @@ import tensorflow as tf
 from workbench.capture.origins import Origins, cell_label
 from workbench.protocol.patch import Patch
 
-_MODULES = {"keras": keras, "tf": tf}  # a copy of a function has only the globals that its old code used
+# A copy of a function has only the globals that its old code used.
+_MODULES = {"keras": keras, "tf": tf}
 
 
 def put_in_place(patch: Patch, origins: Origins, stack: contextlib.ExitStack) -> bool:
-    """Give each function that the patch edits its new code until `stack` closes. Return whether there was one."""
+    """Give each function that the patch edits its new code until `stack` closes.
+
+    Return whether there was one.
+    """
     edited = {}
     for file, text in patch.sources.items():
-        for old, new in zip(_functions_in(origins.sources[file], file), _functions_in(text, file), strict=True):
+        for old, new in zip(
+            _functions_in(origins.sources[file], file), _functions_in(text, file), strict=True
+        ):
             if (old.co_code, old.co_names) != (new.co_code, new.co_names):
                 edited[_identity(old)] = new
     names = {code.co_name for code in edited.values()}
-    alive = [each for each in gc.get_objects() if type(each) is types.FunctionType and each.__code__.co_name in names]
+    alive = [
+        each
+        for each in gc.get_objects()
+        if type(each) is types.FunctionType and each.__code__.co_name in names
+    ]
     found = [function for function in alive if _identity(function.__code__) in edited]
     for function in found:
         stack.callback(setattr, function, "__code__", function.__code__)
@@ -34,7 +44,12 @@ def put_in_place(patch: Patch, origins: Origins, stack: contextlib.ExitStack) ->
 
 
 def _identity(code: types.CodeType) -> tuple[str, str, int, tuple[str, ...]]:
-    return cell_label(code.co_filename) or code.co_filename, code.co_name, code.co_firstlineno, code.co_varnames
+    return (
+        cell_label(code.co_filename) or code.co_filename,
+        code.co_name,
+        code.co_firstlineno,
+        code.co_varnames,
+    )
 
 
 def _functions_in(text: str, file: str) -> Iterator[types.CodeType]:

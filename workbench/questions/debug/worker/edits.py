@@ -1,4 +1,7 @@
-"""The edits of the user's source that remedies share. Each raises `NoEdit` where the source has no place for it."""
+"""The edits of the user's source that remedies share.
+
+Each raises `NoEdit` where the source has no place for it.
+"""
 
 import ast
 import inspect
@@ -31,7 +34,9 @@ def patch_of(setup: Setup, edit: Edit) -> Patch:
     edit(edits)
     edits.finish()
     if any(map(cell_label, origins.sources)) and not origins.typed_cell:
-        program.remarks.append("Then run the cells again, from the one that makes the model or the first that changed.")
+        program.remarks.append(
+            "Then run the cells again, from the one that makes the model or the first that changed."
+        )
     patch = program.text()
     if patch.needs_a_hand or not patch.changes_something:
         raise NoEdit("what has to change is not written out in your Python")
@@ -43,7 +48,11 @@ def patch_of(setup: Setup, edit: Edit) -> Patch:
 def source_of(program: Program, file: str) -> Source | None:
     """A cell that has run goes by two file names."""
     label = cell_label(file)
-    same = (each for each in program.sources if each.file == file or (label and cell_label(each.file) == label))
+    same = (
+        each
+        for each in program.sources
+        if each.file == file or (label and cell_label(each.file) == label)
+    )
     return next(same, None)
 
 
@@ -60,9 +69,15 @@ def _maker(edits: Edits, layer: LayerLike, changing: Sequence[Any]) -> Call:
     stacks = edits.program.origins.layers
     site = stacks.get(layer.name, (None,))[-1]
     found = edits.program.call(site)
-    if not (found and callee(found[1]) == type(layer).__name__ and type(layer).__module__.startswith("keras.")):
+    if not (
+        found
+        and callee(found[1]) == type(layer).__name__
+        and type(layer).__module__.startswith("keras.")
+    ):
         raise NoEdit(f"no call of a Keras layer in your source makes `{layer.name}`")
-    if {name for name, stack in stacks.items() if stack[-1] == site} - {each.name for each in changing}:
+    if {name for name, stack in stacks.items() if stack[-1] == site} - {
+        each.name for each in changing
+    }:
         raise NoEdit(f"the line that makes `{layer.name}` makes other layers too")
     return found
 
@@ -73,7 +88,9 @@ def set_on_layers(edits: Edits, layers: Sequence[Any], name: str, value: str) ->
         _set_on_layer(edits, layer, layers, name, f'"{value}"')
 
 
-def _set_on_layer(edits: Edits, layer: LayerLike, changing: Sequence[Any], name: str, code: str) -> None:
+def _set_on_layer(
+    edits: Edits, layer: LayerLike, changing: Sequence[Any], name: str, code: str
+) -> None:
     source, call = _maker(edits, layer, changing)
     parameters = list(inspect.signature(type(layer).__init__).parameters)[1:]
     if name not in parameters:
@@ -86,9 +103,15 @@ def set_last_activation(edits: Edits, layer: LayerLike, old: str, new: str | Non
     kind = type(layer).__name__
     if kind in _ACTIVATION_LAYERS:
         source, call = _maker(edits, layer, [layer])
-        kept = [f"{name}={source.text(given)}" for name in ("name", "dtype") if (given := argument(call, name, None))]
+        kept = [
+            f"{name}={source.text(given)}"
+            for name in ("name", "dtype")
+            if (given := argument(call, name, None))
+        ]
         made, arguments = ("Activation", [f'"{new}"', *kept]) if new else ("Identity", kept)
-        source.replace(call, f"{edits.program.module('keras', source)}.layers.{made}({', '.join(arguments)})")
+        source.replace(
+            call, f"{edits.program.module('keras', source)}.layers.{made}({', '.join(arguments)})"
+        )
         return
     own = getattr(getattr(layer, "activation", None), "__name__", None)
     if own != (old or "linear") or hasattr(layer, "recurrent_activation"):
@@ -116,7 +139,10 @@ def _given_loss(edits: Edits, place: int) -> At:
     if isinstance(node, ast.List | ast.Tuple) and len(node.elts) == len(names):
         return At(source, node.elts[place])
     if isinstance(node, ast.Dict) and place < len(names):
-        by_name = {getattr(key, "value", None): value for key, value in zip(node.keys, node.values, strict=True)}
+        by_name = {
+            getattr(key, "value", None): value
+            for key, value in zip(node.keys, node.values, strict=True)
+        }
         if names[place] in by_name:
             return At(source, by_name[names[place]])
     if names[1:] or isinstance(edits.model.loss, dict | list | tuple):
@@ -131,7 +157,10 @@ def set_loss(edits: Edits, place: int, name: str) -> None:
 
 
 def give_logits_to(edits: Edits, place: int, loss: Any, class_name: str) -> None:
-    """Set `from_logits` where the loss is made. A name or a function takes no argument, so it becomes an object."""
+    """Set `from_logits` where the loss is made.
+
+    A name or a function takes no argument, so it becomes an object.
+    """
     program = edits.program
     position = list(inspect.signature(type(loss).__init__).parameters)[1:]
     if not edits.compile:
@@ -142,7 +171,11 @@ def give_logits_to(edits: Edits, place: int, loss: Any, class_name: str) -> None
         return
     given = _given_loss(edits, place)
     end = program.definitions.trail(given).end
-    if end and isinstance(end.node, ast.Call) and callee(end.node) == type(loss).__name__ == class_name:
+    if (
+        end
+        and isinstance(end.node, ast.Call)
+        and callee(end.node) == type(loss).__name__ == class_name
+    ):
         end.source.set_argument(end.node, "from_logits", position.index("from_logits"), "True")
     elif type(loss).__name__ != class_name or (end and isinstance(end.node, ast.Constant)):
         assert isinstance(given.node, ast.expr)

@@ -10,7 +10,9 @@ Where = tuple[str, int] | None  # a file and a line
 
 def new_finding(kind: FindingKind, name: str, where: Where, message: str, **fields: Any) -> Finding:
     """Its severity is "error" unless `fields` gives another."""
-    return Finding(kind=kind, name=name, message=message, **position(where), **{"severity": "error", **fields})
+    return Finding(
+        kind=kind, name=name, message=message, **position(where), **{"severity": "error", **fields}
+    )
 
 
 def in_brackets(where: Where) -> str:

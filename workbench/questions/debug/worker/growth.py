@@ -17,7 +17,8 @@ from workbench.capture.origins import is_users
 from workbench.questions.debug.record import MemoryTrend
 
 _SAMPLE_SECONDS, _SEGMENTS = 0.05, 6
-_LEAST_GROWTH = 1_000_000  # bytes over the stretch that is judged; allocators move by less all the time
+# Bytes over the stretch that is judged; allocators move by less all the time.
+_LEAST_GROWTH = 1_000_000
 _PYTHON_BLOCK = 48  # roughly the bytes of a small object, which Python keeps outside the heap
 _LEAST_STEPS = 4 * _SEGMENTS
 
@@ -35,7 +36,10 @@ class _HeapCounts(ctypes.Structure):
 
 
 def _memory() -> int:
-    """Bytes in use. Without glibc's counts it is the resident memory, which also includes some freed memory."""
+    """Bytes in use.
+
+    Without glibc's counts it is the resident memory, which also includes some freed memory.
+    """
     try:
         counts = ctypes.CDLL(None).mallinfo2
     except AttributeError:
@@ -46,7 +50,10 @@ def _memory() -> int:
 
 
 class Growth:
-    """Call `keep_going` after each step. It watches for `seconds`, and up to `longest` while memory grows."""
+    """Call `keep_going` after each step.
+
+    It watches for `seconds`, and up to `longest` while memory grows.
+    """
 
     def __init__(self, seconds: float, longest: float, room: int) -> None:
         self._seconds, self._longest, self._room = seconds, longest, room
@@ -74,7 +81,10 @@ class Growth:
         if len(late) <= _SEGMENTS:
             return None
         ends = [late[round(index * (len(late) - 1) / _SEGMENTS)] for index in range(_SEGMENTS + 1)]
-        slopes = [(after[1] - before[1]) / (after[0] - before[0]) for before, after in itertools.pairwise(ends)]
+        slopes = [
+            (after[1] - before[1]) / (after[0] - before[0])
+            for before, after in itertools.pairwise(ends)
+        ]
         slope, steps = fmean(slopes), ends[-1][0] - ends[0][0]
         error = float(stdtrit(_SEGMENTS - 1, 0.975)) * stdev(slopes) / math.sqrt(_SEGMENTS)
         smallest = max(error, _LEAST_GROWTH / steps)
@@ -92,7 +102,10 @@ class Growth:
 
 @contextlib.contextmanager
 def tracing_allocations(found: list[tuple[str, int]], steps: int) -> Iterator[None]:
-    """Trace a block of `steps` steps. Add to `found` the user's line, if any, whose allocations outlive the block."""
+    """Trace a block of `steps` steps.
+
+    Add to `found` the user's line, if any, whose allocations outlive the block.
+    """
     tracemalloc.start(12)
     try:
         yield
@@ -102,7 +115,9 @@ def tracing_allocations(found: list[tuple[str, int]], steps: int) -> Iterator[No
     sizes: Counter[tuple[str, int]] = Counter()
     counts: Counter[tuple[str, int]] = Counter()
     for trace in traces:
-        if frame := next((frame for frame in reversed(trace.traceback) if is_users(frame.filename)), None):
+        if frame := next(
+            (frame for frame in reversed(trace.traceback) if is_users(frame.filename)), None
+        ):
             sizes[frame.filename, frame.lineno] += trace.size
             counts[frame.filename, frame.lineno] += trace.count
     found += [line for line, _ in sizes.most_common() if counts[line] >= steps / 2][:1]

@@ -28,7 +28,12 @@ class NumberedBatch:
     rows: Any  # each example's number in the user's data, or None
 
     def row(self, index: int | None) -> int | None:
-        known = index is not None and self.rows is not None and self.rows.shape.rank == 1 and index < len(self.rows)
+        known = (
+            index is not None
+            and self.rows is not None
+            and self.rows.shape.rank == 1
+            and index < len(self.rows)
+        )
         return int(self.rows[index]) if known else None
 
     def describe(self, index: int | None) -> str:
@@ -39,7 +44,11 @@ class NumberedBatch:
 
     @property
     def size(self) -> int:
-        sizes = (part.shape[0] for part in tf.nest.flatten(self.data) if part is not None and part.shape.rank)
+        sizes = (
+            part.shape[0]
+            for part in tf.nest.flatten(self.data)
+            if part is not None and part.shape.rank
+        )
         return int(next(sizes, 1) or 1)
 
 
@@ -51,7 +60,9 @@ class _BadValue:
 
 
 def _first_bad(element: Any) -> _BadValue | None:
-    for path, part in keras.tree.flatten_with_path(element if type(element) is tuple else (element,)):
+    for path, part in keras.tree.flatten_with_path(
+        element if type(element) is tuple else (element,)
+    ):
         dense = part.to_tensor() if isinstance(part, tf.RaggedTensor) else part
         is_float = isinstance(dense, tf.Tensor) and dense.dtype.is_floating
         if is_float and len(found := tf.where(~tf.math.is_finite(dense[None]))):
@@ -65,7 +76,9 @@ def input_name(model: ModelLike, path: tuple[Any, ...]) -> tuple[str, str]:
     """The name of the part of a batch at `path`, and the phrase for it in a message."""
     part, *rest = path
     own = ("x", "y", "sample_weight")[min(part, 2)]
-    names = [str(tensor.name) for tensor in getattr(model, "inputs", None) or []] if part == 0 else []
+    names = (
+        [str(tensor.name) for tensor in getattr(model, "inputs", None) or []] if part == 0 else []
+    )
     at = rest[0] if rest else 0
     if isinstance(at, str):
         name = ".".join(map(str, rest))
@@ -82,7 +95,9 @@ def _first_bad_stage(pipeline: Stage, row: int) -> tuple[Stage, _BadValue] | Non
     current = then(then(first, "skip", count=row), "take", count=1)
     for stage in [first, *(stage for stage in rest if stage.kind in {"map", "batch"})]:
         if stage is not first:
-            current = (stage.changed(drop_remainder=False) if stage.kind == "batch" else stage).after(current)
+            current = (
+                stage.changed(drop_remainder=False) if stage.kind == "batch" else stage
+            ).after(current)
         if bad := _first_bad(next(iter(build(current)))):
             return stage, bad
     return None
@@ -101,7 +116,10 @@ def nan_input(setup: Setup, batch: NumberedBatch, loss_is_finite: bool) -> Findi
     name, called = input_name(setup.model, bad.path)
     remedy = "Fill or drop the missing values."
     if row is not None and setup.pipeline:
-        unknown = "The row itself is finite: a random stage of the pipeline makes this, or one that mixes examples."
+        unknown = (
+            "The row itself is finite: a random stage of the pipeline makes this, or one that mixes"
+            " examples."
+        )
         try:
             stage, own = _first_bad_stage(setup.pipeline, row) or (None, None)
         except tf.errors.OpError as error:
@@ -110,7 +128,8 @@ def nan_input(setup: Setup, batch: NumberedBatch, loss_is_finite: bool) -> Findi
                 None,
                 f"The row could not be followed alone through the stages: {explain.cause(error)}",
             )
-        if stage and own and stage.input is None:  # the source holds the bad value, so name its place there
+        # The source holds the bad value, so name its place there.
+        if stage and own and stage.input is None:
             bad, within = own, list(own.index)
             name, called = input_name(setup.model, own.path)
         elif stage:
@@ -119,8 +138,18 @@ def nan_input(setup: Setup, batch: NumberedBatch, loss_is_finite: bool) -> Findi
         else:
             remedy = unknown
     column = within[0] if len(within) == 1 else None
-    in_row = f", column {column}" if len(within) == 1 else f", position {tuple(within)}" if within else ""
-    spot = f"Row {row}{in_row} of {called}" if row is not None else f"Example {index}{in_row} of {called}"
+    in_row = (
+        f", column {column}"
+        if len(within) == 1
+        else f", position {tuple(within)}"
+        if within
+        else ""
+    )
+    spot = (
+        f"Row {row}{in_row} of {called}"
+        if row is not None
+        else f"Example {index}{in_row} of {called}"
+    )
     hidden = " The loss is still finite there, which hides it." if loss_is_finite else ""
     message = f"{spot} is {bad.value}, in batch {batch.step}.{hidden} {remedy}"
     return new_finding("nan_input", name, where, message, step=batch.step, row=row, column=column)
@@ -128,30 +157,49 @@ def nan_input(setup: Setup, batch: NumberedBatch, loss_is_finite: bool) -> Findi
 
 def _first_out_of_range(batch: NumberedBatch, lookup: Lookup, extreme: float) -> int | None:
     """The first example out of range, in that part of the batch which holds the `extreme` value."""
-    x, y, _ = keras.utils.unpack_x_y_sample_weight(batch.data[:3] if type(batch.data) is tuple else batch.data)
+    x, y, _ = keras.utils.unpack_x_y_sample_weight(
+        batch.data[:3] if type(batch.data) is tuple else batch.data
+    )
     for part in tf.nest.flatten(x if lookup.layer else y):
-        numeric = isinstance(part, tf.Tensor) and part.shape.rank and (part.dtype.is_integer or part.dtype.is_floating)
+        numeric = (
+            isinstance(part, tf.Tensor)
+            and part.shape.rank
+            and (part.dtype.is_integer or part.dtype.is_floating)
+        )
         if numeric and ((values := part.numpy()) == extreme).any():
             return int(np.argwhere((values < 0) | (values > lookup.most))[0][0])
     return None
 
 
-def out_of_range(setup: Setup, batch: NumberedBatch, lookup: Lookup, in_batch: Any, seen: Any) -> Finding:
+def out_of_range(
+    setup: Setup, batch: NumberedBatch, lookup: Lookup, in_batch: Any, seen: Any
+) -> Finding:
     """`in_batch` and `seen` are the least and the greatest value in this batch, and in all that were read."""
-    index = _first_out_of_range(batch, lookup, in_batch[1] if in_batch[1] > lookup.most else in_batch[0])
+    index = _first_out_of_range(
+        batch, lookup, in_batch[1] if in_batch[1] > lookup.most else in_batch[0]
+    )
     low, high = seen
     reach = f"reach {high if high > lookup.most else low:g}"
     first = f"The first out of range is in {batch.describe(index)}."
     if lookup.layer:
         where = layer_location(lookup.layer, setup.workload.origins)
-        remedy = f"Give it input_dim={high + 1:.0f} or more." if high > lookup.most else "Ids must not be negative."
+        remedy = (
+            f"Give it input_dim={high + 1:.0f} or more."
+            if high > lookup.most
+            else "Ids must not be negative."
+        )
         message = (
             f"Ids {reach}, and the Embedding `{lookup.layer.name}`{in_brackets(where)} has "
             f"{counted(lookup.most + 1, 'row')}, numbered 0 to {lookup.most}. {first} {remedy}"
         )
-        return new_finding("graph_error", lookup.layer.name, where, message, step=batch.step, row=batch.row(index))
+        return new_finding(
+            "graph_error", lookup.layer.name, where, message, step=batch.step, row=batch.row(index)
+        )
     if lookup.binary:
-        message = f"Labels {reach}, and binary cross-entropy takes them between 0 and 1. {first} Scale them to that."
+        message = (
+            f"Labels {reach}, and binary cross-entropy takes them between 0 and 1. {first} Scale"
+            " them to that."
+        )
     else:
         if low < 0:
             remedy = "Drop the negative ones, or give the loss ignore_class."
@@ -161,4 +209,6 @@ def out_of_range(setup: Setup, batch: NumberedBatch, lookup: Lookup, in_batch: A
             remedy = f"Give the model {high + 1:.0f} outputs."
         outputs = f"{counted(lookup.most + 1, 'output')}, numbered 0 to {lookup.most}"
         message = f"Labels {reach}, and the model has {outputs}. {first} {remedy}"
-    return new_finding("label_range", "y", data_location(setup), message, step=batch.step, row=batch.row(index))
+    return new_finding(
+        "label_range", "y", data_location(setup), message, step=batch.step, row=batch.row(index)
+    )

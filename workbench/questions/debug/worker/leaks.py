@@ -35,7 +35,8 @@ _REPEATED_BATCHES, _TRACED_STEPS = 4, 20
 _LEAST_PREDICT_CALLS = 5
 _LEAST_PER_EPOCH = 1_000_000
 _LIST_OF_LOSSES = 2_000  # bytes a step that a loop may keep: most keep a few numbers of each
-Drive = Callable[[Callable[[int], bool]], None]  # runs one part of training while the given function returns True
+# Runs one part of training while the given function returns True.
+Drive = Callable[[Callable[[int], bool]], None]
 
 
 @FindLeaks.handler
@@ -68,7 +69,9 @@ class _LeakSearch:
             return []
         found = own_callbacks(restore_callbacks(workload, self.setup.model))
         names = ", ".join(type(callback).__name__ for callback in found)
-        self.notes.append(f"These callbacks ran: {names}." if found else "fit has no callbacks of your own.")
+        self.notes.append(
+            f"These callbacks ran: {names}." if found else "fit has no callbacks of your own."
+        )
         return list(found)
 
     def run(self, callbacks: list[Any]) -> LeakReport:
@@ -93,21 +96,33 @@ class _LeakSearch:
         if trend is None:
             self.notes.append("The steps are too slow to look for a leak in the time given.")
         findings = [*filter(None, [leak]), *looping, *self.traces.findings()]
-        return LeakReport(findings, trend and dataclasses.replace(trend, grows=trend.grows and bool(leak)), self.notes)
+        return LeakReport(
+            findings,
+            trend and dataclasses.replace(trend, grows=trend.grows and bool(leak)),
+            self.notes,
+        )
 
-    def _script(self, keep_going: Callable[[int], bool], per_epoch: bool = False) -> Controller[None]:
+    def _script(
+        self, keep_going: Callable[[int], bool], per_epoch: bool = False
+    ) -> Controller[None]:
         self.epochs = 0
         self.predictions.clear()
         yield from turns.one_call()
         while True:
             ended = yield
             self.epochs += ended
-            if ended == per_epoch and not keep_going(1 if per_epoch else self.loop.model.steps_per_execution):
+            if ended == per_epoch and not keep_going(
+                1 if per_epoch else self.loop.model.steps_per_execution
+            ):
                 return
 
     def _predictions_in_loops(self, usual: float) -> list[Finding]:
         counts = self.predictions.most_common()
-        return [_predict_in_loop(where, count) for where, count in counts if count >= max(_LEAST_PREDICT_CALLS, usual)]
+        return [
+            _predict_in_loop(where, count)
+            for where, count in counts
+            if count >= max(_LEAST_PREDICT_CALLS, usual)
+        ]
 
     def _grows(self, drive: Drive, least: float) -> tuple[bool, Where]:
         """Whether a part leaks more than `least` bytes a step, and the user's line that allocates them."""
@@ -125,10 +140,16 @@ class _LeakSearch:
             drive(lambda _: next(left) > 0)
         return next(iter(lines), None)
 
-    def _training(self, arguments: dict[str, Any], callbacks: Sequence[Any], per_epoch: bool = False) -> Any:
-        return lambda keep_going: self.loop.run(arguments, self._script(keep_going, per_epoch), callbacks)
+    def _training(
+        self, arguments: dict[str, Any], callbacks: Sequence[Any], per_epoch: bool = False
+    ) -> Any:
+        return lambda keep_going: self.loop.run(
+            arguments, self._script(keep_going, per_epoch), callbacks
+        )
 
-    def _locate(self, trend: MemoryTrend, callbacks: list[Any], with_validation: dict[str, Any]) -> Finding | None:
+    def _locate(
+        self, trend: MemoryTrend, callbacks: list[Any], with_validation: dict[str, Any]
+    ) -> Finding | None:
         epochs, least = self.epochs, trend.per_step / 4
         grows, line = self._grows(_reading(self._same_batches(self.setup.pipeline)), least)
         if grows:
@@ -137,23 +158,37 @@ class _LeakSearch:
         held, model = for_fit(held_arguments(self.setup)), self.setup.model
         grows, line = self._grows(self._training(held, []), least)
         if grows:
-            return _leak(trend, model.name, "the model's step", line, definition(type(model).train_step))
+            return _leak(
+                trend, model.name, "the model's step", line, definition(type(model).train_step)
+            )
         for callback in callbacks:
             grows, line = self._grows(self._training(held | with_validation, [callback]), least)
             if grows:
                 return _callback_leak(trend, callback, line)
         if epochs >= 3 and not callbacks:
             line = self._allocating_line(self._training(self.setup.quick_arguments(), []))
-            return _leak(trend, model.name, "training, though neither the pipeline nor the model alone", line, None)
+            return _leak(
+                trend,
+                model.name,
+                "training, though neither the pipeline nor the model alone",
+                line,
+                None,
+            )
         if not callbacks:
             self.notes.append(
-                "Memory grows as new data is read, but not when the same data comes again: a cache fills."
+                "Memory grows as new data is read, but not when the same data comes again: a cache"
+                " fills."
             )
         return None
 
     def _same_batches(self, pipeline: Stage | None) -> Any:
-        """Repeat a few batches. A cache of the user's own then stops growing, but a leak does not."""
-        arguments = for_fit(self.setup.arguments, pipeline and without(without_waits(pipeline), "shuffle"))
+        """Repeat a few batches.
+
+        A cache of the user's own then stops growing, but a leak does not.
+        """
+        arguments = for_fit(
+            self.setup.arguments, pipeline and without(without_waits(pipeline), "shuffle")
+        )
         return as_dataset({**arguments, "shuffle": False}).take(_REPEATED_BATCHES).repeat()
 
     def _leaking_stage(self) -> tuple[str, str, Where]:
@@ -161,14 +196,24 @@ class _LeakSearch:
             name, kind, where = data_source(self.setup.arguments["x"], self.setup.workload.origins)
             return name, f"the {kind} `{name}`", where
         stages = list(without(without_waits(pipeline), "shuffle").walk())
-        *others, last = [stage for stage in stages if stage.calls_python or stage.kind == "generator"] or stages
-        leaking = (stage for stage in others if self._grows(_reading(build(stage).take(128).repeat()), 0)[0])
+        *others, last = [
+            stage for stage in stages if stage.calls_python or stage.kind == "generator"
+        ] or stages
+        leaking = (
+            stage
+            for stage in others
+            if self._grows(_reading(build(stage).take(128).repeat()), 0)[0]
+        )
         stage = next(leaking, last)
         return stage.label, f"the {stage.name}", stage.location
 
     def _per_epoch(self, callbacks: list[Any], with_validation: dict[str, Any]) -> Finding | None:
         """Epochs of two steps, for callbacks that act at an epoch's end."""
-        short = {"x": for_fit(held_arguments(self.setup))["x"].take(2), "shuffle": False, **with_validation}
+        short = {
+            "x": for_fit(held_arguments(self.setup))["x"].take(2),
+            "shuffle": False,
+            **with_validation,
+        }
         for callback in callbacks:
             growth = Growth(_PART_SECONDS, _SECONDS, self.room // 4)
             drive = self._training(short, [callback], per_epoch=True)
@@ -190,27 +235,47 @@ def _reading(dataset: Any) -> Drive:
 
 def _predict_in_loop(where: tuple[str, int], count: int) -> Finding:
     message = (
-        f"predict is called in a loop ({place(*where)}): {count} times here. Each call sets up a "
-        "pipeline anew, which costs time and can keep memory. Use predict_on_batch, or predict all at once."
+        f"predict is called in a loop ({place(*where)}): {count} times here. Each call sets up a"
+        " pipeline anew, which costs time and can keep memory. Use predict_on_batch, or predict"
+        " all at once."
     )
     return new_finding("predict_in_loop", "predict", where, message, severity="warning")
 
 
 def _callback_leak(trend: MemoryTrend, callback: Any, line: Where, unit: str = "step") -> Finding:
     name = type(callback).__name__
-    hooks = (definition(getattr(callback, hook)) for hook in dir(keras.callbacks.Callback) if hook.startswith("on_"))
+    hooks = (
+        definition(getattr(callback, hook))
+        for hook in dir(keras.callbacks.Callback)
+        if hook.startswith("on_")
+    )
     return _leak(trend, name, f"the callback `{name}`", line, next(filter(None, hooks), None), unit)
 
 
 def _size(count: float) -> str:
-    return f"{count / 2**20:,.1f} MiB" if count >= 2**20 else f"{count / 2**10:,.{0 if count >= 2**13 else 1}f} KiB"
+    return (
+        f"{count / 2**20:,.1f} MiB"
+        if count >= 2**20
+        else f"{count / 2**10:,.{0 if count >= 2**13 else 1}f} KiB"
+    )
 
 
-def _leak(trend: MemoryTrend, name: str, part: str, line: Where, where: Where, unit: str = "step") -> Finding:
+def _leak(
+    trend: MemoryTrend, name: str, part: str, line: Where, where: Where, unit: str = "step"
+) -> Finding:
     low, high = trend.interval
     kept = f": what {place(*line)} allocates is kept" if line else in_brackets(where)
     left = trend.seconds_left
-    until = "" if left is None else f" At this pace memory runs out in {left / 60:,.{1 if left < 600 else 0}f} minutes."
+    until = (
+        ""
+        if left is None
+        else f" At this pace memory runs out in {left / 60:,.{1 if left < 600 else 0}f} minutes."
+    )
     growth = f"{_size(trend.per_step)} each {unit} ({_size(max(0, low))} to {_size(high)})"
     remedy = "Keep a summary in the place of the values, or bound what holds them."
-    return new_finding("memory_leak", name, line or where, f"Memory grows by {growth} in {part}{kept}.{until} {remedy}")
+    return new_finding(
+        "memory_leak",
+        name,
+        line or where,
+        f"Memory grows by {growth} in {part}{kept}.{until} {remedy}",
+    )

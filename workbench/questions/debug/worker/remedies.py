@@ -31,16 +31,20 @@ def remedy(op: Any, given: list[Any]) -> str:
     argument, least = _NEEDS_POSITIVE[kind], float(given[0].min())
     if _is_weight(op.inputs[0]):
         return (
-            f"{argument.capitalize()} is a weight, which training can take below 0 and is at {least:.3g}. Keep it "
-            "positive: use softplus of the weight in its place."
+            f"{argument.capitalize()} is a weight, which training can take below 0 and is at"
+            f" {least:.3g}. Keep it positive: use softplus of the weight in its place."
         )
     if least < -10 * _EPSILON * max(1.0, float(np.abs(given[0]).max())):
         return (
-            f"{argument.capitalize()} is negative, down to {least:.3g}. Make it positive where it comes from, as with "
-            f"softplus or a square{'; for probabilities, with softmax or sigmoid' if kind == 'Log' else ''}."
+            f"{argument.capitalize()} is negative, down to {least:.3g}. Make it positive where it"
+            " comes from, as with softplus or a"
+            f" square{'; for probabilities, with softmax or sigmoid' if kind == 'Log' else ''}."
         )
     if least < 0:
-        return f"Rounding takes {argument} just below 0. Keep it above, with keras.ops.maximum(x, 1e-7)."
+        return (
+            f"Rounding takes {argument} just below 0. Keep it above, with keras.ops.maximum(x,"
+            " 1e-7)."
+        )
     return f"Add a small epsilon to {argument}{', or work with logits' if kind == 'Log' else ''}."
 
 
@@ -48,4 +52,6 @@ def _is_weight(tensor: Any) -> bool:
     """Whether it is a variable, or one with constants added or multiplied."""
     op = tensor.op
     varying = [part for part in op.inputs if part.op.type != "Const"]
-    return op.type == "ReadVariableOp" or (op.type in _ARITHMETIC and len(varying) == 1 and _is_weight(varying[0]))
+    return op.type == "ReadVariableOp" or (
+        op.type in _ARITHMETIC and len(varying) == 1 and _is_weight(varying[0])
+    )

@@ -58,7 +58,11 @@ class Taps:
         self.tapped = tapped = Tapped(tf.compat.v1.get_default_graph())
         logs = self.model.train_step(batch)
         if tapped.loss is None:  # a train_step that computes its own
-            losses = [value for name, value in logs.items() if "loss" in name] if isinstance(logs, dict) else []
+            losses = (
+                [value for name, value in logs.items() if "loss" in name]
+                if isinstance(logs, dict)
+                else []
+            )
             tapped.loss = logs["loss"] if losses and "loss" in logs else sum(losses, tf.zeros([]))
         return tapped
 
@@ -77,14 +81,21 @@ class Taps:
             value = compute_loss(x, y, *args, **kwargs)
             if self._in_step:
                 self.tapped.loss = value
-                self.tapped.lookups += [Lookup(None, y, 1, binary=True)] if binary and tf.is_tensor(y) else []
+                self.tapped.lookups += (
+                    [Lookup(None, y, 1, binary=True)] if binary and tf.is_tensor(y) else []
+                )
             return value
 
-        keras_private.set_attribute(self.model, "compute_loss", functools.wraps(compute_loss)(tapped))
+        keras_private.set_attribute(
+            self.model, "compute_loss", functools.wraps(compute_loss)(tapped)
+        )
 
     def _tap_lookups(self) -> None:
         """A value out of range raises on a CPU, and passes on a GPU or under XLA. Here it is noted, and clipped."""
-        embed, cross_entropy = keras.layers.Embedding.call, tf.nn.sparse_softmax_cross_entropy_with_logits
+        embed, cross_entropy = (
+            keras.layers.Embedding.call,
+            tf.nn.sparse_softmax_cross_entropy_with_logits,
+        )
 
         def checked(layer: Any, values: Any, size: int | None) -> Any:
             if not (size and self._in_step and isinstance(values, tf.Tensor)):
@@ -97,7 +108,9 @@ class Taps:
             return embed(layer, checked(layer, inputs, layer.input_dim), *args, **kwargs)
 
         def entropy(labels: Any, logits: Any, name: str | None = None) -> Any:
-            return cross_entropy(checked(None, labels, logits.shape[-1] if logits.shape.rank else None), logits, name)
+            return cross_entropy(
+                checked(None, labels, logits.shape[-1] if logits.shape.rank else None), logits, name
+            )
 
         keras.layers.Embedding.call = functools.wraps(embed)(embedding)
         tf.nn.sparse_softmax_cross_entropy_with_logits = entropy
@@ -108,7 +121,8 @@ class Taps:
         def tapped(gradients: Any, trainable_variables: Any = None) -> Any:
             if self._in_step:
                 variables = trainable_variables or self.model.trainable_weights
-                dense = [getattr(gradient, "values", gradient) for gradient in gradients]  # an Embedding's are sparse
+                # An Embedding's are sparse.
+                dense = [getattr(gradient, "values", gradient) for gradient in gradients]
                 self.tapped.gradients += zip(dense, variables, strict=False)
             return apply(gradients, trainable_variables) if self.applies else None
 
@@ -116,14 +130,19 @@ class Taps:
 
 
 class WatchedStep:
-    """One compiled training step. It also returns the variables' earlier values, so that it can be replayed."""
+    """One compiled training step.
+
+    It also returns the variables' earlier values, so that it can be replayed.
+    """
 
     def __init__(self, taps: Taps) -> None:
         self._taps, model = taps, taps.model
         self.before: list[tuple[Any, Any]] = []
         self.handles_nan = False  # the model looks for NaN itself
         self._variables: list[Any] = []
-        compiled = tf.function(self._step, autograph=False, reduce_retracing=True, jit_compile=model.jit_compile)
+        compiled = tf.function(
+            self._step, autograph=False, reduce_retracing=True, jit_compile=model.jit_compile
+        )
         self._call = self._step if runs_python(model) else compiled
 
     def __call__(self, batch: Any) -> StepValues:
@@ -133,31 +152,62 @@ class WatchedStep:
         lookups = 2 * len(self._taps.tapped.lookups)
         ranges, sums = values[4 : 4 + lookups].reshape(-1, 2), values[4 + lookups :]
         return StepValues(
-            float(values[0]), float(values[1]), float(values[2]), bool(np.isfinite(values[3])), ranges, sums
+            float(values[0]),
+            float(values[1]),
+            float(values[2]),
+            bool(np.isfinite(values[3])),
+            ranges,
+            sums,
         )
 
     def _step(self, batch: Any) -> tuple[dict[int, Any], Any]:
         model = self._taps.model
         known = {id(variable) for variable in self._variables}
         self._variables += [variable for variable in model.variables if id(variable) not in known]
-        before = {index: tf.identity(value_of(variable)) for index, variable in enumerate(self._variables)}
+        before = {
+            index: tf.identity(value_of(variable)) for index, variable in enumerate(self._variables)
+        }
         scaled = isinstance(model.optimizer, keras.optimizers.LossScaleOptimizer)
         scale = model.optimizer.scale_loss(tf.ones([])) if scaled else 1.0
         tapped = self._taps.run(batch)
         if not tf.executing_eagerly():
             op_types = (op.type for op in tapped.graph.get_operations())
-            self.handles_nan = not scaled and any(kind in {"IsNan", "IsFinite"} for kind in op_types)
+            self.handles_nan = not scaled and any(
+                kind in {"IsNan", "IsFinite"} for kind in op_types
+            )
 
-        sums = [tf.reduce_sum(tf.square(tf.cast(g, tf.float32))) for g, _ in tapped.gradients if g is not None]
+        sums = [
+            tf.reduce_sum(tf.square(tf.cast(g, tf.float32)))
+            for g, _ in tapped.gradients
+            if g is not None
+        ]
         weights = list(filter(is_learnt, model.weights))
-        inputs = [part for part in tf.nest.flatten(batch, expand_composites=True) if _is_float(part)]
+        inputs = [
+            part for part in tf.nest.flatten(batch, expand_composites=True) if _is_float(part)
+        ]
         looked_up = [tf.cast(lookup.values, tf.float64) for lookup in tapped.lookups]
         numbers = [
             tf.reduce_mean(tapped.loss),
             tf.sqrt(sum(sums, tf.zeros([]))) / scale,
-            sum((tf.reduce_sum(tf.abs(tf.cast(value_of(weight), tf.float32))) for weight in weights), tf.zeros([])),
-            tf.where(tf.reduce_all([tf.reduce_all(tf.math.is_finite(part)) for part in inputs] or [True]), 0.0, np.nan),
-            *(extreme(values) for values in looked_up for extreme in (tf.reduce_min, tf.reduce_max)),
+            sum(
+                (
+                    tf.reduce_sum(tf.abs(tf.cast(value_of(weight), tf.float32)))
+                    for weight in weights
+                ),
+                tf.zeros([]),
+            ),
+            tf.where(
+                tf.reduce_all(
+                    [tf.reduce_all(tf.math.is_finite(part)) for part in inputs] or [True]
+                ),
+                0.0,
+                np.nan,
+            ),
+            *(
+                extreme(values)
+                for values in looked_up
+                for extreme in (tf.reduce_min, tf.reduce_max)
+            ),
             *sums,
         ]
         return before, tf.stack([tf.cast(number, tf.float64) for number in numbers])
@@ -170,7 +220,10 @@ def in_order(model: Any) -> list[Any]:
 
 
 def is_learnt(variable: Any) -> bool:
-    return bool(variable.trainable or variable.name.startswith("moving_")) and tf.as_dtype(variable.dtype).is_floating
+    return (
+        bool(variable.trainable or variable.name.startswith("moving_"))
+        and tf.as_dtype(variable.dtype).is_floating
+    )
 
 
 def _is_float(part: Any) -> bool:

@@ -39,7 +39,8 @@ from workbench.worker.knobs.precision import precision_of
 from workbench.worker.scopes import Scopes
 from workbench.worker.setup import Setup
 
-_MOST_SKIPS = 25  # steps that loss scaling skips in a row; by then it has halved its scale to below 1
+# Steps that loss scaling skips in a row; by then it has halved its scale to below 1.
+_MOST_SKIPS = 25
 _SCAN_SECONDS = 1.0
 _POINTS, _FIRST_STEPS = 500, 10
 
@@ -47,33 +48,56 @@ _POINTS, _FIRST_STEPS = 500, 10
 @WatchTraining.handler
 def watch_training(job: Job[float | WatchResult], call: WatchTraining) -> WatchResult:
     # Every single step is inspected, so steps are not fused and run on one device.
-    setup = Setup(job.workload, changed(job.config, strategy="single", replicas=None, steps_per_execution=1))
+    setup = Setup(
+        job.workload, changed(job.config, strategy="single", replicas=None, steps_per_execution=1)
+    )
     epoch_steps = setup.arguments.get("steps_per_epoch")
     setup.apply().config = job.config
     patch = _clip(setup, call.clip) if call.clip else None
     watcher = _Watcher(job, setup, epoch_steps, call.explains)
     findings = watcher.run(call.budget, call.most_steps)
     has_faulty_step = any(finding.step is not None for finding in findings)
-    data = tf.nest.map_structure(_plain, watcher.batch.data) if has_faulty_step and watcher.batch else None
+    data = (
+        tf.nest.map_structure(_plain, watcher.batch.data)
+        if has_faulty_step and watcher.batch
+        else None
+    )
     rate = model_values(setup.model).get("learning_rate")
-    own = optimizers_of(setup.model).values() if job.workload.capabilities.offers("learning_rate") else ()
+    own = (
+        optimizers_of(setup.model).values()
+        if job.workload.capabilities.offers("learning_rate")
+        else ()
+    )
     current = [float(optimizer.learning_rate) for optimizer in own]
     learning_rate = rate if isinstance(rate, float) else next(iter(current), None)
-    return WatchResult(findings, watcher.watched(), data, learning_rate, watcher.step_seconds, patch)
+    return WatchResult(
+        findings, watcher.watched(), data, learning_rate, watcher.step_seconds, patch
+    )
 
 
 def _clip(setup: Setup, norm: float) -> Patch | None:
-    """Clip the gradients of each optimizer. Return the lines that set the same attributes, if they have a place."""
+    """Clip the gradients of each optimizer.
+
+    Return the lines that set the same attributes, if they have a place.
+    """
     settings = {}
     for attribute, optimizer in optimizers_of(setup.model).items():
-        path = attribute if vars(setup.model).get(attribute) is optimizer else f"{attribute}.inner_optimizer"
-        values: dict[str, float | None] = {name: None for name in ("clipnorm", "clipvalue") if getattr(optimizer, name)}
+        path = (
+            attribute
+            if vars(setup.model).get(attribute) is optimizer
+            else f"{attribute}.inner_optimizer"
+        )
+        values: dict[str, float | None] = {
+            name: None for name in ("clipnorm", "clipvalue") if getattr(optimizer, name)
+        }
         for name, value in (values | {"global_clipnorm": norm}).items():
             setattr(optimizer, name, value)
             settings[f"{path}.{name}"] = value
 
     def edit(edits: Edits) -> None:
-        edits.program.before_fit(*(f"{edits.program.model}.{name} = {value}" for name, value in settings.items()))
+        edits.program.before_fit(
+            *(f"{edits.program.model}.{name} = {value}" for name, value in settings.items())
+        )
         edits.step_is_stale = True
 
     try:
@@ -89,14 +113,17 @@ def _plain(part: Any) -> Any:
 
 
 class _Watcher:
-    def __init__(self, job: Job[float | WatchResult], setup: Setup, epoch_steps: int | None, explains: bool) -> None:
+    def __init__(
+        self, job: Job[float | WatchResult], setup: Setup, epoch_steps: int | None, explains: bool
+    ) -> None:
         self.job, self.setup, self.model = job, setup, setup.model
         self.epoch_steps, self.explains = epoch_steps, explains
         self.taps = Taps(setup.model)
         self.replay = StepReplay(setup, self.taps, Scopes(setup.model))
         self.step = WatchedStep(self.taps)
         self.batch: NumberedBatch | None = None
-        self.history: list[tuple[float, float, float]] = []  # loss, gradient norm, sum of the weights
+        # Loss, gradient norm, sum of the weights.
+        self.history: list[tuple[float, float, float]] = []
         self.examples = self.epochs = self.skips = 0
         self._initial_weights = 0.0
         self._first_sums: list[dict[int, float]] = []  # of the squares of each variable's gradient
@@ -127,7 +154,10 @@ class _Watcher:
             for self.batch in batches:
                 training, started = True, time.monotonic()
                 outcome = self.step(self.batch.data)
-                training, self.step_seconds = False, min(self.step_seconds, time.monotonic() - started)
+                training, self.step_seconds = (
+                    False,
+                    min(self.step_seconds, time.monotonic() - started),
+                )
                 if fault := self._fault(self.batch, outcome, batches):
                     return [fault]
                 now = time.monotonic()
@@ -143,13 +173,17 @@ class _Watcher:
             if explain.is_internal(error):
                 raise
             return [self._error(error, training)]
-        return [found for found in (self._divergence(True), self._missing(), self._underflow()) if found]
+        return [
+            found for found in (self._divergence(True), self._missing(), self._underflow()) if found
+        ]
 
     def _error(self, error: Exception, training: bool) -> Finding:
         origins, config = self.setup.workload.origins, self.setup.config
         found = explain.finding(error, config, origins)
         if not (training and self.batch):
-            return replace(found, message=f"Reading batch {len(self.history)} failed. {found.message}")
+            return replace(
+                found, message=f"Reading batch {len(self.history)} failed. {found.message}"
+            )
         if "No gradients provided" in str(error) and (missing := self._missing()):
             return replace(missing, details=found.details)
         if isinstance(error, tf.errors.OpError):  # from a running graph, which knows no layer
@@ -162,22 +196,34 @@ class _Watcher:
         later = f" It comes at batch {self.batch.step}." if self.batch.step > 0 else ""
         return replace(found, step=self.batch.step, message=found.message + later)
 
-    def _fault(self, batch: NumberedBatch, outcome: StepValues, later: Iterator[NumberedBatch]) -> Finding | None:
+    def _fault(
+        self, batch: NumberedBatch, outcome: StepValues, later: Iterator[NumberedBatch]
+    ) -> Finding | None:
         if not self.history:
-            self._initial_weights = sum(float(np.abs(value).sum()) for v, value in self.step.before if is_learnt(v))
-            self._initial_weights = self._initial_weights or outcome.weight_sum  # the model was built in this step
+            self._initial_weights = sum(
+                float(np.abs(value).sum()) for v, value in self.step.before if is_learnt(v)
+            )
+            # The model was built in this step.
+            self._initial_weights = self._initial_weights or outcome.weight_sum
         self.history.append((outcome.loss, outcome.gradient_norm, outcome.weight_sum))
         self.examples += batch.size
         if len(self._first_sums) < _FIRST_STEPS:
-            variables = [variable for gradient, variable in self.taps.tapped.gradients if gradient is not None]
-            self._first_sums.append(dict(zip(map(id, variables), outcome.gradient_sums, strict=False)))
+            variables = [
+                variable
+                for gradient, variable in self.taps.tapped.gradients
+                if gradient is not None
+            ]
+            self._first_sums.append(
+                dict(zip(map(id, variables), outcome.gradient_sums, strict=False))
+            )
         if not runs_python(self.model):  # else the steps may differ in what they train
             self._had_gradient = self._had_gradient | (outcome.gradient_sums != 0)
         scaled = isinstance(self.model.optimizer, keras.optimizers.LossScaleOptimizer)
         bad_gradient = not math.isfinite(outcome.gradient_norm)
         self.skips = self.skips + 1 if scaled and bad_gradient else 0
         accumulates = any(
-            getattr(each, "gradient_accumulation_steps", 0) for each in optimizers_of(self.model).values()
+            getattr(each, "gradient_accumulation_steps", 0)
+            for each in optimizers_of(self.model).values()
         )
         broken = not math.isfinite(outcome.loss + outcome.weight_sum) or self.skips >= _MOST_SKIPS
         broken |= bad_gradient and accumulates and not scaled
@@ -187,7 +233,9 @@ class _Watcher:
         for index, lookup in enumerate(self.taps.tapped.lookups):
             low, high = outcome.ranges[index]
             if low < -1e-6 or high > lookup.most + 1e-6:
-                return inputs.out_of_range(self.setup, batch, lookup, (low, high), self._scan(index, low, high, later))
+                return inputs.out_of_range(
+                    self.setup, batch, lookup, (low, high), self._scan(index, low, high, later)
+                )
         if not broken:
             return None
         if diverging := self._divergence(False):
@@ -202,7 +250,9 @@ class _Watcher:
             reason = "The model runs only eagerly, so its operations cannot be replayed"
             return unexplained(self.setup, batch, f"{reason}. {explain.located(error).rstrip('.')}")
 
-    def _scan(self, index: int, low: float, high: float, later: Iterator[NumberedBatch]) -> tuple[float, float]:
+    def _scan(
+        self, index: int, low: float, high: float, later: Iterator[NumberedBatch]
+    ) -> tuple[float, float]:
         """The range over some more batches, so that the remedy holds for them too."""
         deadline, epochs = time.monotonic() + _SCAN_SECONDS, self.epochs
         for batch in later:
@@ -214,7 +264,10 @@ class _Watcher:
         return low, high
 
     def _divergence(self, finite: bool) -> Finding | None:
-        """Find a loss that grows together with the weights. `finite` says whether the last step was still finite."""
+        """Find a loss that grows together with the weights.
+
+        `finite` says whether the last step was still finite.
+        """
         finite_steps = [entry for entry in self.history if math.isfinite(entry[0] + entry[2])]
         if not finite_steps or (finite and len(finite_steps) < 8):
             return None
@@ -225,11 +278,20 @@ class _Watcher:
         if not (grown > 3 and rose) and (finite or grown < 100):
             return None
         origins = self.setup.workload.origins
-        end = f"in {len(finite_steps)} steps" if finite else f"and is no longer finite at step {len(self.history) - 1}"
-        name = next((type(optimizer).__name__ for optimizer in optimizers_of(self.model).values()), "optimizer")
+        end = (
+            f"in {len(finite_steps)} steps"
+            if finite
+            else f"and is no longer finite at step {len(self.history) - 1}"
+        )
+        name = next(
+            (type(optimizer).__name__ for optimizer in optimizers_of(self.model).values()),
+            "optimizer",
+        )
         message = f"Training diverges: the loss goes from {first:.3g} to {reached:.3g} {end}."
         step = None if finite else len(self.history) - 1
-        return new_finding("diverging", name, line_of(*origins.compile[-1:], origins.fit), message, step=step)
+        return new_finding(
+            "diverging", name, line_of(*origins.compile[-1:], origins.fit), message, step=step
+        )
 
     def _missing(self) -> Finding | None:
         return self.replay.missing_gradients(self.taps.tapped)
@@ -237,8 +299,14 @@ class _Watcher:
     def _underflow(self) -> Finding | None:
         if precision_of(self.model) != "mixed_float16" or not self.batch or runs_python(self.model):
             return None
-        variables = [variable for gradient, variable in self.taps.tapped.gradients if gradient is not None]
-        stuck = [variable for variable, had_one in zip(variables, self._had_gradient, strict=True) if not had_one]
+        variables = [
+            variable for gradient, variable in self.taps.tapped.gradients if gradient is not None
+        ]
+        stuck = [
+            variable
+            for variable, had_one in zip(variables, self._had_gradient, strict=True)
+            if not had_one
+        ]
         return self.replay.underflow(self.step.before, self.batch, stuck) if stuck else None
 
     def watched(self) -> Watched:
@@ -246,17 +314,27 @@ class _Watcher:
         steps = sorted({*range(0, len(self.history), every), *range(len(self.history))[-20:]})
 
         def series(column: int) -> list[tuple[int, float]]:
-            return [(step, value) for step in steps if math.isfinite(value := self.history[step][column])]
+            return [
+                (step, value)
+                for step in steps
+                if math.isfinite(value := self.history[step][column])
+            ]
 
         counts = {"steps": len(self.history), "examples": self.examples, "epochs": self.epochs}
-        return Watched(**counts, loss=series(0), gradient_norm=series(1), gradients=self._by_layer())
+        return Watched(
+            **counts, loss=series(0), gradient_norm=series(1), gradients=self._by_layer()
+        )
 
     def _by_layer(self) -> dict[str, float]:
         """The norm of each layer's gradient, over the first steps."""
         # A later layer is an inner one, and takes the weight from those around it.
-        owners = {id(weight): layer.name for layer in in_order(self.model) for weight in weights_of(layer)}
+        owners = {
+            id(weight): layer.name for layer in in_order(self.model) for weight in weights_of(layer)
+        }
         sums: dict[str, float] = {}
         for key, name in owners.items():
-            if steps := [each[key] for each in self._first_sums if math.isfinite(each.get(key, math.nan))]:
+            if steps := [
+                each[key] for each in self._first_sums if math.isfinite(each.get(key, math.nan))
+            ]:
                 sums[name] = sums.get(name, 0) + fmean(steps)
         return {name: math.sqrt(total) for name, total in sums.items()}

@@ -50,7 +50,8 @@ class StageCosts:
         if stage not in self._samples:
             if stage.input and stage.kind in _FREE:
                 self._samples[stage] = self._sample(stage.input)
-            elif stage.input and stage.kind in {"cache", "snapshot"}:  # what precedes it runs in the first epoch alone
+            elif stage.input and stage.kind in {"cache", "snapshot"}:
+                # What precedes it runs in the first epoch alone.
                 upstream = samples.without_waits(stage.input)
                 pace = samples.pace(upstream, _SECONDS, _SAMPLE_ELEMENTS)
                 self._samples[stage] = _cached_sample(upstream, pace.elements)
@@ -74,28 +75,39 @@ class StageCosts:
         return _cached_sample(alone, pace.elements)
 
     def _per_step(self, stage: Stage, elements: float, batch: Stage | None) -> list[StageCost]:
-        """`elements` of this stage go into a step. `batch` is the later stage that a map could be moved after."""
+        """`elements` of this stage go into a step.
+
+        `batch` is the later stage that a map could be moved after.
+        """
         if stage.kind in {"cache", "snapshot"}:
             return []
         alone = self._alone.get(stage)
-        later = stage if stage.kind == "batch" else batch if stage.kind in _FREE | ONE_TO_ONE else None
+        later = (
+            stage if stage.kind == "batch" else batch if stage.kind in _FREE | ONE_TO_ONE else None
+        )
         taken = elements * (alone.inputs if alone else 1)
         found = [cost for branch in stage.inputs for cost in self._per_step(branch, taken, later)]
         if alone:
             seconds = alone.seconds * elements
             worth_trying = stage.kind == "map" and batch and seconds > 0.1 * self._step_seconds
             gain = self._batched_gain(stage, batch) if batch and worth_trying else None
-            timed = StageTime(name=stage.label, kind=stage.kind, seconds=seconds, **position(stage.location))
+            timed = StageTime(
+                name=stage.label, kind=stage.kind, seconds=seconds, **position(stage.location)
+            )
             python = stage.calls_python or stage.kind == "generator"
             is_random = python and any(map(self._is_random, stage.walk()))
-            found.append(StageCost(timed, python, alone.busy, elements, is_random, _python_name(stage), gain))
+            found.append(
+                StageCost(timed, python, alone.busy, elements, is_random, _python_name(stage), gain)
+            )
         return found
 
     def _is_random(self, stage: Stage) -> bool:
         """Whether the stage itself draws values. A shuffle only orders them."""
         if stage.kind in _FREE or stage.kind in {"cache", "snapshot"}:
             return False
-        return random_stage(stage.with_inputs(lambda branch: self._sample(branch).stage)) is not None
+        return (
+            random_stage(stage.with_inputs(lambda branch: self._sample(branch).stage)) is not None
+        )
 
     def _batched_gain(self, stage: Stage, batch: Stage) -> float | None:
         """How much faster a map is after the batch stage; None unless it gives the same results there."""
@@ -126,5 +138,6 @@ def _cached_sample(stage: Stage, elements: int) -> _Sample:
         most = min(_SAMPLE_ELEMENTS, math.ceil(_SAMPLE_BYTES / max(1, element_bytes)))
         held = source(build(stage).take(max(1, min(elements, most))).cache(), "cached")
         return _Sample(held, samples.count_all(held))
-    except (tf.errors.OpError, TypeError, ValueError):  # windows are datasets, which cannot be cached
+    except (tf.errors.OpError, TypeError, ValueError):
+        # Windows are datasets, which cannot be cached.
         return _Sample(then(stage, "take", count=_SAMPLE_ELEMENTS), _SAMPLE_ELEMENTS)

@@ -25,7 +25,11 @@ class Callbacks:
         self.act_on_batches = any(map(acts_on_training_batches, given))
 
     def begin(self, is_resumed: bool) -> None:
-        loggers = [each for each in self.given if isinstance(each, keras.callbacks.CSVLogger) and not each.append]
+        loggers = [
+            each
+            for each in self.given
+            if isinstance(each, keras.callbacks.CSVLogger) and not each.append
+        ]
         for logger in loggers:
             logger.append = is_resumed  # it would erase the earlier epochs
         self.hooks.on_train_begin()

@@ -39,28 +39,43 @@ class TrainingState:
     batch_size: int | None
     history: dict[str, list[Any]] = field(default_factory=dict)
     epochs: list[int] = field(default_factory=list)
-    callbacks: list[dict[str, Any]] | None = None  # their attributes, in checkpoints that have no `shared`
+    # Their attributes, in checkpoints that have no `shared`.
+    callbacks: list[dict[str, Any]] | None = None
     shared: list[list[Any]] = field(default_factory=list)  # as `SharedState` gives it
 
 
 def _outline(model: ModelLike) -> dict[str, Any]:
-    """The classes and shapes that identify a model. Names are left out, since Keras renumbers them on each run."""
+    """The classes and shapes that identify a model.
+
+    Names are left out, since Keras renumbers them on each run.
+    """
     variables = variables_of(model)
     kinds = {
         "model": [type(layer).__name__ for layer in keras_private.all_layers(model)],
-        "optimizer": [type(optimizer).__name__ for optimizer in keras_private.all_optimizers(model)],
+        "optimizer": [
+            type(optimizer).__name__ for optimizer in keras_private.all_optimizers(model)
+        ],
         "metrics": [],
     }
-    return {part: [kinds[part], [list(variable.shape) for variable in variables[part]]] for part in kinds}
+    return {
+        part: [kinds[part], [list(variable.shape) for variable in variables[part]]]
+        for part in kinds
+    }
 
 
 class CheckpointManager:
     def __init__(self, plan: FitPlan, setup: FitSetup, warn: Callable[[str], None]) -> None:
         assert plan.checkpoint
         self._plan, self._model, self._warn, workload = plan, setup.model, warn, setup.workload
-        self._given, self._model_id, self._data = setup.given_weights, workload.model_id, workload.data_digest()
+        self._given, self._model_id, self._data = (
+            setup.given_weights,
+            workload.model_id,
+            workload.data_digest(),
+        )
         # Each worker draws weights of its own for a model that it builds.
-        self._is_drawn_anew = not setup.was_built or (workload.from_functions and not has_state(workload.folder))
+        self._is_drawn_anew = not setup.was_built or (
+            workload.from_functions and not has_state(workload.folder)
+        )
         self._keeps_data = not workload.from_functions  # from one fit to the next
         self._files = Checkpoints(plan.checkpoint)
         self._content = self._files.latest(warn)
@@ -71,10 +86,14 @@ class CheckpointManager:
     def saved_state(self, batch_size: int | None) -> TrainingState | None:
         if self._content is None:
             return None
-        saved = TrainingState(**self._content["saved"] | {"position": Position(**self._content["saved"]["position"])})
+        saved = TrainingState(
+            **self._content["saved"] | {"position": Position(**self._content["saved"]["position"])}
+        )
         saved.shared = self._content.get("shared", [])
         if saved.position.batch and saved.batch_size != batch_size:
-            raise self._refusal(f"stands within an epoch of batches of {saved.batch_size}", "that batch_size")
+            raise self._refusal(
+                f"stands within an epoch of batches of {saved.batch_size}", "that batch_size"
+            )
         return saved
 
     def begin(self, saved: TrainingState) -> int:
@@ -101,28 +120,37 @@ class CheckpointManager:
         if given.digest == restored.digest or given.digest in lineage.weights:
             return
         if has_lineage:
-            would_lose = lineage.has_learnt_elsewhere(given, None if self._is_drawn_anew else self._model_id)
+            would_lose = lineage.has_learnt_elsewhere(
+                given, None if self._is_drawn_anew else self._model_id
+            )
         else:
             would_lose = given.updates >= restored.updates
         if would_lose and not self._is_from_damaged_checkpoint(saved, restored):
             epoch = saved.position.epoch + bool(saved.position.step)
             raise WorkloadError(
-                f"Your model's weights are not from the training in {self._plan.checkpoint}, or have changed since. "
-                f"Resuming would replace them with those of its checkpoint from epoch {epoch}. "
-                "To go on from your weights, name another folder. To go back to the checkpoint, build the model anew."
+                f"Your model's weights are not from the training in {self._plan.checkpoint}, or"
+                " have changed since. Resuming would replace them with those of its checkpoint"
+                f" from epoch {epoch}. To go on from your weights, name another folder. To go back"
+                " to the checkpoint, build the model anew."
             )
         if lineage.data != self._data:
             self._warn(
-                f"It resumed from the checkpoint in {self._plan.checkpoint}, which was trained on other data, or on "
-                "another split of it. If that is another training, build the model anew and name another folder."
+                f"It resumed from the checkpoint in {self._plan.checkpoint}, which was trained on"
+                " other data, or on another split of it. If that is another training, build the"
+                " model anew and name another folder."
             )
         elif given.updates and not would_lose:
-            self._warn(f"The checkpoint in {self._plan.checkpoint} has replaced your model's less trained weights.")
+            self._warn(
+                f"The checkpoint in {self._plan.checkpoint} has replaced your model's less trained"
+                " weights."
+            )
 
     def _is_from_damaged_checkpoint(self, saved: TrainingState, restored: Weights) -> bool:
         """Whether the model is only as far ahead as the damaged checkpoints were, and those steps are made again."""
         lineage, done = self._lineage, len(saved.epochs)
-        if not (done and self._model_id in lineage.models and saved.position.epoch < self._plan.epochs):
+        if not (
+            done and self._model_id in lineage.models and saved.position.epoch < self._plan.epochs
+        ):
             return False
         lost = self._files.damaged * math.ceil((restored.updates - lineage.updates) / done)
         return 0 < self._given.updates - restored.updates <= lost
@@ -132,7 +160,9 @@ class CheckpointManager:
         if content["outline"]["model"] != outline["model"]:
             raise self._refusal("is from another model", "that model")
         if content["outline"]["optimizer"] != outline["optimizer"]:
-            raise self._refusal("was trained with another optimizer, precision or accumulate", "the same Config")
+            raise self._refusal(
+                "was trained with another optimizer, precision or accumulate", "the same Config"
+            )
         for part, variables in variables_of(self._model).items():
             if content["outline"][part] == outline[part]:
                 for variable, value in zip(variables, content["variables"][part], strict=True):
@@ -140,7 +170,8 @@ class CheckpointManager:
 
     def _refusal(self, problem: str, remedy: str) -> WorkloadError:
         return WorkloadError(
-            f"The checkpoint in {self._plan.checkpoint} {problem}. Resume with {remedy}, or name another folder."
+            f"The checkpoint in {self._plan.checkpoint} {problem}. Resume with {remedy}, or name"
+            " another folder."
         )
 
     def is_due(self, steps_since: int) -> bool:
@@ -152,20 +183,31 @@ class CheckpointManager:
     def save(self, saved: TrainingState) -> bool:
         """Return whether it was written. A full disk only warns, and does not end the training."""
         started = time.monotonic()
-        values = {part: [v.numpy() for v in variables] for part, variables in variables_of(self._model).items()}
+        values = {
+            part: [v.numpy() for v in variables]
+            for part, variables in variables_of(self._model).items()
+        }
         if not saved.position.step:  # the user may load these from a ModelCheckpoint
             self._lineage.weights[digest_of(self._model, values["model"])] = len(saved.epochs)
         state = dataclasses.asdict(saved)
         shared = state.pop("shared")  # apart, since earlier releases take no further key in "saved"
         is_written = self._write(
-            {"saved": state, "shared": shared, "outline": _outline(self._model), "variables": values}
+            {
+                "saved": state,
+                "shared": shared,
+                "outline": _outline(self._model),
+                "variables": values,
+            }
         )
         if is_written:
             self._seconds.append(time.monotonic() - started)
         return is_written
 
     def note_result(self, state: State, epochs: int) -> None:
-        """Record the weights that the user gets. They are not the last checkpoint's if a callback restored others."""
+        """Record the weights that the user gets.
+
+        They are not the last checkpoint's if a callback restored others.
+        """
         digest = digest_of(self._model, state.variables)
         if digest not in self._lineage.weights:
             self._lineage.weights[digest] = epochs
@@ -177,7 +219,8 @@ class CheckpointManager:
             self._size = self._files.save(content | {"lineage": dataclasses.asdict(self._lineage)})
         except OSError as error:
             self._warn(
-                f"A checkpoint could not be written ({error.strerror}). The earlier ones stand; free some space."
+                f"A checkpoint could not be written ({error.strerror}). The earlier ones stand;"
+                " free some space."
             )
             return False
         finally:
@@ -187,4 +230,6 @@ class CheckpointManager:
     def cost(self) -> CheckpointCost | None:
         if not self._seconds:
             return None
-        return CheckpointCost(count=len(self._seconds), seconds=statistics.fmean(self._seconds), size=self._size)
+        return CheckpointCost(
+            count=len(self._seconds), seconds=statistics.fmean(self._seconds), size=self._size
+        )

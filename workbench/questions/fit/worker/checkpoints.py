@@ -1,4 +1,7 @@
-"""A folder of checkpoints. Each is one file that appears whole or not at all. docs/training.md gives the format."""
+"""A folder of checkpoints.
+
+Each is one file that appears whole or not at all. docs/training.md gives the format.
+"""
 
 import fcntl
 import json
@@ -29,7 +32,10 @@ class Checkpoints:
         deadline = time.monotonic() + _LOCK_SECONDS
         while not _lock(self._descriptor):
             if time.monotonic() > deadline:
-                raise WorkloadError(f"Another fit is writing checkpoints into {folder}. Wait, or name another folder.")
+                raise WorkloadError(
+                    f"Another fit is writing checkpoints into {folder}. Wait, or name another"
+                    " folder."
+                )
             time.sleep(0.05)
         for draft in folder.glob("checkpoint-*.npz.part"):
             draft.unlink()
@@ -44,16 +50,28 @@ class Checkpoints:
         for path in reversed(files := self._files()):
             try:
                 content = _read(path)
-            except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error, RuntimeError):
+            except (
+                OSError,
+                ValueError,
+                KeyError,
+                TypeError,
+                EOFError,
+                zipfile.BadZipFile,
+                zlib.error,
+                RuntimeError,
+            ):
                 self._damaged.add(path)
                 continue
             if self._damaged:
                 names = ", ".join(sorted(damaged.name for damaged in self._damaged))
-                warn(f"The checkpoint {names} is damaged, so the training resumes from {path.name}.")
+                warn(
+                    f"The checkpoint {names} is damaged, so the training resumes from {path.name}."
+                )
             return content
         if files:
             raise WorkloadError(
-                f"Every checkpoint in {self._folder} is damaged. Get a whole copy, or start anew in another folder."
+                f"Every checkpoint in {self._folder} is damaged. Get a whole copy, or start anew in"
+                " another folder."
             )
         return None
 
@@ -68,10 +86,14 @@ class Checkpoints:
                 return value.item()
             name = f"array_{len(arrays)}"
             # NumPy's format knows no bfloat16, and keeps text only by pickling it.
-            arrays[name] = value.astype({"V": "float32", "O": "S"}.get(value.dtype.kind, value.dtype), copy=False)
+            arrays[name] = value.astype(
+                {"V": "float32", "O": "S"}.get(value.dtype.kind, value.dtype), copy=False
+            )
             return {"$array": name}
 
-        index = json.dumps({"format": FORMAT, "version": VERSION, "content": content}, default=by_name)
+        index = json.dumps(
+            {"format": FORMAT, "version": VERSION, "content": content}, default=by_name
+        )
         try:
             with draft.open("wb") as file:
                 np.savez(file, index=np.frombuffer(index.encode(), np.uint8), **arrays)
@@ -87,7 +109,9 @@ class Checkpoints:
         return path.stat().st_size
 
     def _files(self) -> list[Path]:
-        return sorted((path for path in self._folder.iterdir() if _NAME.fullmatch(path.name)), key=_number)
+        return sorted(
+            (path for path in self._folder.iterdir() if _NAME.fullmatch(path.name)), key=_number
+        )
 
 
 def _number(path: Path) -> int:
@@ -111,6 +135,11 @@ def _read(path: Path) -> Any:
         if (index := json.loads(text))["format"] != FORMAT:
             raise ValueError("foreign")
         if index["version"] > VERSION:
-            raise WorkloadError(f"{path} has format version {index['version']}; this release reads {VERSION}. Upgrade.")
-        index = json.loads(text, object_hook=lambda part: arrays[part["$array"]] if "$array" in part else part)
+            raise WorkloadError(
+                f"{path} has format version {index['version']}; this release reads {VERSION}."
+                " Upgrade."
+            )
+        index = json.loads(
+            text, object_hook=lambda part: arrays[part["$array"]] if "$array" in part else part
+        )
         return index["content"]

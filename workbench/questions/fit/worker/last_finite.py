@@ -29,7 +29,15 @@ class LastFinite:
         return state_of(self._model, self._spec, self._with_rates)
 
     def _largest_weight(self) -> float:
-        return max([1.0, *(float(np.abs(weight.numpy()).max(initial=0)) for weight in self._model.trainable_weights)])
+        return max(
+            [
+                1.0,
+                *(
+                    float(np.abs(weight.numpy()).max(initial=0))
+                    for weight in self._model.trainable_weights
+                ),
+            ]
+        )
 
     def keep(self, logs: dict[str, Any], place: str) -> bool:
         """Copy the state, unless it is spoilt. Returns whether the weights are finite."""
@@ -37,7 +45,11 @@ class LastFinite:
         loss = float(np.mean(np.asarray(logs.get("loss", 0), float)))
         self._first_loss = loss if math.isnan(self._first_loss) else self._first_loss
         # The steps just before a NaN leave weights that are finite, and of no more use.
-        if is_finite and math.isfinite(loss) and (loss < self._first_loss or self._largest_weight() < self._bound):
+        if (
+            is_finite
+            and math.isfinite(loss)
+            and (loss < self._first_loss or self._largest_weight() < self._bound)
+        ):
             self.state, self.place = self.current(), place
         self._due = started + (time.monotonic() - started) / _SHARE_OF_TIME
         return is_finite

@@ -1,4 +1,7 @@
-"""`Lineage`: the weights that a training has passed through. It tells whether resuming would discard other weights."""
+"""`Lineage`: the weights that a training has passed through.
+
+It tells whether resuming would discard other weights.
+"""
 
 import hashlib
 import zlib
@@ -16,13 +19,20 @@ from workbench.compat.interfaces import ModelLike
 def digest_of(model: ModelLike, values: Sequence[Any]) -> str:
     """Return a digest of the weights among `values`, which are those of the model's `own_variables`."""
     weights = {id(weight) for weight in model.weights if weight.dtype != "string"}
-    chosen = (value for variable, value in zip(own_variables(model), values, strict=True) if id(variable) in weights)
+    chosen = (
+        value
+        for variable, value in zip(own_variables(model), values, strict=True)
+        if id(variable) in weights
+    )
     checksums = [zlib.crc32(np.ascontiguousarray(value, np.float32).data) for value in chosen]
     return hashlib.sha256(ascii(checksums).encode()).hexdigest()[:16]
 
 
 def updates_of(model: ModelLike) -> int:
-    return max((int(optimizer.iterations.numpy()) for optimizer in optimizers_of(model).values()), default=0)
+    return max(
+        (int(optimizer.iterations.numpy()) for optimizer in optimizers_of(model).values()),
+        default=0,
+    )
 
 
 @dataclass(frozen=True)
@@ -36,7 +46,11 @@ class Weights:
 
     @classmethod
     def of(cls, model: ModelLike) -> Self:
-        zeros = [place for place, weight in enumerate(model.weights) if not np.any(np.asarray(weight.numpy(), bool))]
+        zeros = [
+            place
+            for place, weight in enumerate(model.weights)
+            if not np.any(np.asarray(weight.numpy(), bool))
+        ]
         return cls(
             digest_of(model, [each.numpy() for each in own_variables(model)]),
             updates_of(model),
@@ -50,12 +64,18 @@ class Lineage:
     updates: int  # these two are of the weights that the training began with
     zeros: list[int]
     data: str  # a digest
-    models: list[str] = field(default_factory=list)  # the ids of the model objects that it has trained
-    weights: dict[str, int] = field(default_factory=dict)  # for each digest, the epochs that were finished then
+    # The ids of the model objects that it has trained.
+    models: list[str] = field(default_factory=list)
+    # For each digest, the epochs that were finished then.
+    weights: dict[str, int] = field(default_factory=dict)
 
     def has_learnt_elsewhere(self, given: Weights, model_id: str | None) -> bool:
         """Whether the weights come from outside this training. A model that was built anew for it has other weights
         too, but is as untrained as the first one was."""
         if given.digest in self.weights or not given.exist:
             return False
-        return model_id in self.models or given.updates > self.updates or not {*self.zeros} <= {*given.zeros}
+        return (
+            model_id in self.models
+            or given.updates > self.updates
+            or not {*self.zeros} <= {*given.zeros}
+        )

@@ -22,7 +22,11 @@ class FitSetup(Setup):
     needs_all_data = True
 
     def __init__(
-        self, workload: Workload, config: Config, cluster: Cluster | None, with_stored_callbacks: bool
+        self,
+        workload: Workload,
+        config: Config,
+        cluster: Cluster | None,
+        with_stored_callbacks: bool,
     ) -> None:
         self.objects = TrainingObjects(workload.folder)
         super().__init__(workload, config, workload.description.settings.seed, cluster)
@@ -43,7 +47,9 @@ class FitSetup(Setup):
             self.callbacks = all_callbacks(built_arguments(workload.folder).get("callbacks"))
         else:
             self.callbacks = parts[CALLBACKS]
-        tensorflow_private.summary_defaults().update(parts.get(DATA, {}).get("summary") or lent.summary or {})
+        tensorflow_private.summary_defaults().update(
+            parts.get(DATA, {}).get("summary") or lent.summary or {}
+        )
 
     def _restore(self, *names: str) -> None:
         with summaries.for_real(self.strategy.leads):
@@ -76,14 +82,20 @@ class FitSetup(Setup):
             return
         self.own_arguments, about = self.arguments, self.workload.description
         data = (self.arguments["x"], (self.own_validation or {}).get("x"))
-        changing = callbacks.changes_in_data(self.callbacks, self.model, [x for x in data if isinstance(x, Stage)])
+        changing = callbacks.changes_in_data(
+            self.callbacks, self.model, [x for x in data if isinstance(x, Stage)]
+        )
         named = restore_schedule(self.workload) | {"callbacks": self.callbacks}
-        unavailable = read_knobs(self.model, for_reading(self.arguments, named, self.own_validation)).unavailable
+        unavailable = read_knobs(
+            self.model, for_reading(self.arguments, named, self.own_validation)
+        ).unavailable
         about = dataclasses.replace(about, unavailable=unavailable | about.unavailable)
         self.workload = dataclasses.replace(self.workload, description=about)
         acts_on_batches = self.script.has_batch_callbacks or any(
             map(callbacks.acts_on_training_batches, self.callbacks)
         )
         self.script = dataclasses.replace(
-            self.script, changing={**self.script.changing, **changing}, has_batch_callbacks=acts_on_batches
+            self.script,
+            changing={**self.script.changing, **changing},
+            has_batch_callbacks=acts_on_batches,
         )

@@ -29,7 +29,9 @@ Saved = list[list[Any]]  # in a checkpoint: a holder's key, a slot, and its valu
 
 
 class SharedState:
-    def __init__(self, setup: FitSetup, own_optimizers: Mapping[str, Any], own_batch_size: int | None) -> None:
+    def __init__(
+        self, setup: FitSetup, own_optimizers: Mapping[str, Any], own_batch_size: int | None
+    ) -> None:
         """Make it once the knobs are set, so that it takes none of their changes for the training's."""
         self._setup, self._known = setup, setup.objects.known
         self._places = self._known.places()
@@ -53,14 +55,18 @@ class SharedState:
         of_data = [] if is_resized else [*data, *self._users_objects(DATA)]
         watched = {(type(holder), id(holder.target)) for holder in self._of_callbacks.holders}
         others = self._without_weights(self._holders(of_data))
-        self._of_data = Watch(holder for holder in others if (type(holder), id(holder.target)) not in watched)
+        self._of_data = Watch(
+            holder for holder in others if (type(holder), id(holder.target)) not in watched
+        )
         self._traced = Watch(self._traced_holders(source for _, source in data))
         self._in_checkpoints: dict[tuple[Holder, Any], None] = {}
 
     def _users_objects(self, part: str) -> list[Reached]:
         """Return those in a part, for whatever is reached only through a library's private attributes."""
         objects = self._known.parts.get(part, ())
-        found = [each for each in objects if isinstance(each, tf.Variable) or holders.is_users_code(each)]
+        found = [
+            each for each in objects if isinstance(each, tf.Variable) or holders.is_users_code(each)
+        ]
         wrapped = {id(each.value) for each in objects if isinstance(each, keras.Variable)}
         return [(type(each).__name__, each) for each in found if id(each) not in wrapped]
 
@@ -72,12 +78,20 @@ class SharedState:
         variables = variables_of(self._setup.model)
         weights = [*variables["model"], *variables["optimizer"]]
         own = {id(each) for weight in weights for each in (weight, weight.value)}
-        return [holder for holder in found if not (isinstance(holder, holders.Variable) and id(holder.target) in own)]
+        return [
+            holder
+            for holder in found
+            if not (isinstance(holder, holders.Variable) and id(holder.target) in own)
+        ]
 
     def _traced_holders(self, sources: Iterable[Any]) -> list[Holder]:
-        stages = [stage for source in sources if isinstance(source, Stage) for stage in source.walk()]
+        stages = [
+            stage for source in sources if isinstance(source, Stage) for stage in source.walk()
+        ]
         found = self._holders(("", stage.function) for stage in stages if stage.kind != "generator")
-        return [holder for holder in found if type(holder) not in (holders.Variable, holders.Foreign)]
+        return [
+            holder for holder in found if type(holder) not in (holders.Variable, holders.Foreign)
+        ]
 
     def _follow_optimizers(self, own: Mapping[str, Any], found: list[Holder]) -> None:
         """Where a knob has replaced an optimizer, give the new one to all that held the old one."""
@@ -96,17 +110,25 @@ class SharedState:
                         holder.set(slot, replaced[id(value)])
 
     def as_first_traced(self) -> contextlib.AbstractContextManager[None]:
-        """For building a pipeline anew. Under Keras its graphs keep the Python values that they began with."""
+        """For building a pipeline anew.
+
+        Under Keras its graphs keep the Python values that they began with.
+        """
         return self._traced.undone()
 
     @contextlib.contextmanager
     def passed_on(self, every_step: bool = False) -> Iterator[None]:
-        """Give every task the changes that the chief's callbacks make in this block. Every task must enter it."""
+        """Give every task the changes that the chief's callbacks make in this block.
+
+        Every task must enter it.
+        """
         strategy = self._setup.strategy
         if strategy.seed is None:  # no other task runs the user's code
             yield
             return
-        chosen = [holder for holder in self._of_steps if not (every_step and _is_slow_to_watch(holder))]
+        chosen = [
+            holder for holder in self._of_steps if not (every_step and _is_slow_to_watch(holder))
+        ]
         watch = Watch(chosen if strategy.leads else ())
         yield
         found = []
@@ -115,14 +137,22 @@ class SharedState:
                 if content := changes.packed(holder, slot, self._places):
                     found.append((holder.key, content))
         if strategy.agree(bool(found)):
-            found, by_key = pickle.loads(self._from_chief(pickle.dumps(found))), {each.key: each for each in chosen}
+            found, by_key = (
+                pickle.loads(self._from_chief(pickle.dumps(found))),
+                {each.key: each for each in chosen},
+            )
             for key, content in () if strategy.leads else found:
                 by_key[key].set(*changes.unpacked(content, self._known))
 
     def _from_chief(self, content: bytes) -> bytes:
-        """Tasks can only exchange short notes and variables. Few sizes keep the number of collectives small."""
+        """Tasks can only exchange short notes and variables.
+
+        Few sizes keep the number of collectives small.
+        """
         size = self._setup.strategy.agree(2 ** max(10, len(content).bit_length()))
-        carrier = keras.Variable(np.frombuffer(content.ljust(size), np.int32), dtype="int32", trainable=False)
+        carrier = keras.Variable(
+            np.frombuffer(content.ljust(size), np.int32), dtype="int32", trainable=False
+        )
         self._setup.strategy.share([carrier])
         return bytes(carrier.numpy().tobytes())
 
@@ -146,10 +176,15 @@ class SharedState:
                 self._in_checkpoints[holder, slot] = None
 
     def for_the_kernel(self, warn: Callable[[str], None], diverged: bool) -> list[Change]:
-        # The user's model may not have built its metrics. Its next fit would then not reset the sums that it got.
+        # The user's model may not have built its metrics. Its next fit would then not reset the
+        # sums that it got.
         self._setup.model.reset_metrics()
         found = []
-        for holder, slot in (*self._of_callbacks.changed(), *self._of_data.changed(), *self._frozen_functions()):
+        for holder, slot in (
+            *self._of_callbacks.changed(),
+            *self._of_data.changed(),
+            *self._frozen_functions(),
+        ):
             name, place = holder.name_of(slot), self._places.get(id(holder.target))
             if diverged and isinstance(holder, holders.Variable) and _has_nan(holder.get(slot)):
                 continue
@@ -166,8 +201,12 @@ class SharedState:
         """Have a script's pipelines keep the traces that this training has outdated, as its own datasets would."""
         if not (self._setup.workload.script and any(self._traced.changed())):
             return
-        pipelines = [each for each in self._setup.objects.parts[DATA].values() if isinstance(each, Stage)]
-        for stage in (stage for pipeline in pipelines for stage in pipeline.walk() if stage.function):
+        pipelines = [
+            each for each in self._setup.objects.parts[DATA].values() if isinstance(each, Stage)
+        ]
+        for stage in (
+            stage for pipeline in pipelines for stage in pipeline.walk() if stage.function
+        ):
             with self.as_first_traced():
                 traces = take_apart(build(stage)).traces
             for key in traces.keys() & stage.arguments.keys():
@@ -193,7 +232,10 @@ class _NotPlainError(Exception):
 
 
 def _plain(value: Any) -> Any:
-    """Return it as JSON values and arrays. A tuple, and a dict whose keys may be numbers, are marked as such."""
+    """Return it as JSON values and arrays.
+
+    A tuple, and a dict whose keys may be numbers, are marked as such.
+    """
     if isinstance(value, tf.Tensor) and not tf.is_symbolic_tensor(value):
         value = value.numpy()
     if isinstance(value, list):
@@ -213,5 +255,9 @@ def _from_plain(value: Any) -> Any:
     if isinstance(value, list):
         return list(map(_from_plain, value))
     if isinstance(value, dict):
-        return tuple(_from_plain(value["tuple"])) if "tuple" in value else dict(_from_plain(value["dict"]))
+        return (
+            tuple(_from_plain(value["tuple"]))
+            if "tuple" in value
+            else dict(_from_plain(value["dict"]))
+        )
     return value

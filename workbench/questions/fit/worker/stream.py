@@ -1,4 +1,7 @@
-"""The batches of a real training. Each pass over the data depends only on a seed, so it can resume at any batch."""
+"""The batches of a real training.
+
+Each pass over the data depends only on a seed, so it can resume at any batch.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -31,15 +34,21 @@ class Stream:
         return self._make(0).element_spec
 
     def open(self, number: int) -> None:
-        """Get ready for the pass with this number. Nothing is read yet, since callbacks may still change the data."""
+        """Get ready for the pass with this number.
+
+        Nothing is read yet, since callbacks may still change the data.
+        """
         self.iterator = None
         self._dataset = self._make(number)
         self.length = max(0, int(self._dataset.cardinality())) or None
 
     def start(self, skip: int, on_skip: Callable[[], object]) -> None:
         """Start to read the open pass, after its first `skip` batches."""
-        self.iterator = iter(self._setup.model.distribute_strategy.experimental_distribute_dataset(self._dataset))
-        for _ in range(skip):  # read and dropped, since a skipped element would not draw its random numbers
+        self.iterator = iter(
+            self._setup.model.distribute_strategy.experimental_distribute_dataset(self._dataset)
+        )
+        # Read and dropped, since a skipped element would not draw its random numbers.
+        for _ in range(skip):
             self.iterator.get_next_as_optional()
             on_skip()
 
@@ -57,10 +66,21 @@ class Stream:
                 getattr(self._source, name)()
 
     def _make(self, number: int) -> Any:
-        setup, seed, arguments = self._setup, mixed(self._seed, number), self._setup.arguments | {"passes": number}
-        if is_arrays(self._source) and self._dataset is not None and not arguments.get("shuffle", True):
+        setup, seed, arguments = (
+            self._setup,
+            mixed(self._seed, number),
+            self._setup.arguments | {"passes": number},
+        )
+        if (
+            is_arrays(self._source)
+            and self._dataset is not None
+            and not arguments.get("shuffle", True)
+        ):
             return self._dataset
-        with shared_randomness(seed, setup.model, seed_graphs=not self._pipeline), self._shared.as_first_traced():
+        with (
+            shared_randomness(seed, setup.model, seed_graphs=not self._pipeline),
+            self._shared.as_first_traced(),
+        ):
             if isinstance(self._source, GeneratorCall):
                 arguments = {**arguments, "x": self._source.start()}
             pipeline = self._pipeline and for_pass(self._pipeline, seed)

@@ -1,7 +1,7 @@
 """The loop of a real training.
 
-Every task of a cluster runs this loop. After each stretch of steps the tasks synchronise, and the chief decides what
-comes next. Only the chief validates, runs the callbacks and writes checkpoints.
+Every task of a cluster runs this loop. After each stretch of steps the tasks synchronise, and the
+chief decides what comes next. Only the chief validates, runs the callbacks and writes checkpoints.
 """
 
 import contextlib
@@ -23,7 +23,11 @@ from workbench.errors import WorkloadError
 from workbench.protocol.job import Job
 from workbench.questions.fit.calls import STORED_CALLBACKS, FitPlan, FitProgress, FitResult, Train
 from workbench.questions.fit.worker.callbacks import Callbacks, ForwardedOutput
-from workbench.questions.fit.worker.checkpoint_manager import CheckpointManager, Position, TrainingState
+from workbench.questions.fit.worker.checkpoint_manager import (
+    CheckpointManager,
+    Position,
+    TrainingState,
+)
 from workbench.questions.fit.worker.last_finite import LastFinite
 from workbench.questions.fit.worker.setup import FitSetup
 from workbench.questions.fit.worker.shared import SharedState
@@ -55,7 +59,13 @@ def train(job: Job[FitProgress | FitResult], call: Train) -> FitResult:
 
 class _Fit:
     def __init__(self, job: Job[FitProgress | FitResult], setup: FitSetup, plan: FitPlan) -> None:
-        self.job, self.setup, self.plan, self.model, self.strategy = job, setup, plan, setup.model, setup.strategy
+        self.job, self.setup, self.plan, self.model, self.strategy = (
+            job,
+            setup,
+            plan,
+            setup.model,
+            setup.strategy,
+        )
         self.leads, self.schedule = setup.strategy.leads, restore_schedule(job.workload)
         own_steps, own_size = setup.arguments.get("steps_per_epoch"), batch_size_of(setup.arguments)
         own_optimizers = optimizers_of(self.model)
@@ -64,8 +74,12 @@ class _Fit:
         self.validation_data = setup.validation() if self.leads else None
         self.batch_size = batch_size_of(setup.unrewritten().arguments)
         # If the Config changes the batch size, an epoch keeps its number of examples.
-        self.steps_per_epoch = own_steps and rescaled_steps(own_steps, own_size or 1, self.batch_size or 1)
-        self.checkpoints = CheckpointManager(plan, setup, self._warn) if plan.checkpoint and self.leads else None
+        self.steps_per_epoch = own_steps and rescaled_steps(
+            own_steps, own_size or 1, self.batch_size or 1
+        )
+        self.checkpoints = (
+            CheckpointManager(plan, setup, self._warn) if plan.checkpoint and self.leads else None
+        )
         self.steps = self.unsaved_steps = 0
         self.calls, self.last_report, self.logs = 1, 0.0, dict[str, Any]()
         self.epoch_seconds: list[float] = []
@@ -75,12 +89,16 @@ class _Fit:
         model, plan = self.model, self.plan
         resumed_at = self._start()
         position = self.saved.position
-        while position.epoch < plan.epochs and not (position.stopped or self.interrupted or self.diverged):
+        while position.epoch < plan.epochs and not (
+            position.stopped or self.interrupted or self.diverged
+        ):
             self._epoch()
         for optimizer in optimizers_of(model).values() if not self.interrupted else ():
             if optimizer.built:
                 optimizer.finalize_variable_values(keras_private.optimized_variables(optimizer))
-        self.callbacks.hooks.on_train_end({name: values[-1] for name, values in self.saved.history.items()})
+        self.callbacks.hooks.on_train_end(
+            {name: values[-1] for name, values in self.saved.history.items()}
+        )
         state = self._final_state() if self.leads else None
         if self.checkpoints and state:
             self.checkpoints.note_result(state, len(self.saved.epochs))
@@ -111,42 +129,70 @@ class _Fit:
                 if kept.state
                 else "The model is as it was"
             )
-            problem = f"The weights {listed(spoilt)} turned to NaN or infinity, so the training ended. {outcome}."
+            problem = (
+                f"The weights {listed(spoilt)} turned to NaN or infinity, so the training ended."
+                f" {outcome}."
+            )
         else:
-            problem = "The weights turned to NaN or infinity, so the training ended. A callback restored earlier ones."
+            problem = (
+                "The weights turned to NaN or infinity, so the training ended. A callback restored"
+                " earlier ones."
+            )
         self._warn(f"{problem} Run debug to find the cause.")
         return kept.state if spoilt else kept.current()
 
     def _start(self) -> tuple[int, int] | None:
         """Resume from a checkpoint if there is one, and return its epoch and step."""
-        model, found = self.model, self.checkpoints and self.checkpoints.saved_state(self.batch_size)
+        model, found = (
+            self.model,
+            self.checkpoints and self.checkpoints.saved_state(self.batch_size),
+        )
         first_epoch = self.schedule.get("initial_epoch", 0)
         self.saved = found or TrainingState(Position(self._seed(), first_epoch), self.batch_size)
         self._agree_on_position()
         position = self.saved.position
         self.stream = Stream(self.setup, position.seed, self.shared)
         self.spec = self.stream.spec()
-        own_spec = self.setup.unrewritten().quick_batches().element_spec if self.setup.before_rewrites else self.spec
+        own_spec = (
+            self.setup.unrewritten().quick_batches().element_spec
+            if self.setup.before_rewrites
+            else self.spec
+        )
         self.last_finite = LastFinite(model, own_spec, with_rates=not self.job.config.learning_rate)
         self.strategy.prepare(self.spec)
         if not self.strategy.in_processes and (found or self.strategy.replicas > 1):
             make_variables(model, self.spec)
-        lived_through = self.strategy.agree(self.checkpoints.begin(self.saved) if self.checkpoints else 0)
-        self.strategy.share([variable for part in variables_of(model).values() for variable in part])
+        lived_through = self.strategy.agree(
+            self.checkpoints.begin(self.saved) if self.checkpoints else 0
+        )
+        self.strategy.share(
+            [variable for part in variables_of(model).values() for variable in part]
+        )
         if not self.leads:
             model.reset_metrics()  # the chief holds the sums so far
-        self.stream.replay(range(first_epoch + lived_through, position.epoch), is_first=not lived_through)
+        self.stream.replay(
+            range(first_epoch + lived_through, position.epoch), is_first=not lived_through
+        )
         self.stream.open(position.passes)
         if self.stream.is_endless and not self.steps_per_epoch:
-            raise WorkloadError("The data repeats for ever, so an epoch has no end. Give Workbench a steps_per_epoch.")
+            raise WorkloadError(
+                "The data repeats for ever, so an epoch has no end. Give Workbench a"
+                " steps_per_epoch."
+            )
         self.stream_is_open = True  # at the pass of `position`
 
         given = self.setup.callbacks if self.leads else []
-        self.callbacks = Callbacks(given, model, self.plan.epochs, self.steps_per_epoch or self.stream.length)
-        self.has_callbacks, self.has_batch_hooks = self.strategy.agree((bool(given), self.callbacks.watch_batches))
+        self.callbacks = Callbacks(
+            given, model, self.plan.epochs, self.steps_per_epoch or self.stream.length
+        )
+        self.has_callbacks, self.has_batch_hooks = self.strategy.agree(
+            (bool(given), self.callbacks.watch_batches)
+        )
         self.run_users_code = self.strategy.agree(self.callbacks.run_users_code)
         self.act_on_batches = self.strategy.agree(self.callbacks.act_on_batches)
-        self.validation = self.validation_data and Validation(self.validation_data, self.schedule, position.seed)
+        self.validation = self.validation_data and Validation(
+            self.validation_data, self.schedule, position.seed
+        )
         model.stop_training = False
         model.make_train_function()
         with self._callbacks_acting():
@@ -166,14 +212,21 @@ class _Fit:
     def _seed(self) -> int:
         """Derived from the user's seeds, if any, and from the updates so far, so that a second fit shuffles anew."""
         stages = self.setup.pipeline.walk() if self.setup.pipeline else ()
-        own = [self.job.workload.description.settings.seed, *(stage.arguments.get("seed") for stage in stages)]
+        own = [
+            self.job.workload.description.settings.seed,
+            *(stage.arguments.get("seed") for stage in stages),
+        ]
         if all(seed is None for seed in own):
             return random.SystemRandom().randrange(2**30)
-        updates = [int(optimizer.iterations.numpy()) for optimizer in optimizers_of(self.model).values()]
+        updates = [
+            int(optimizer.iterations.numpy()) for optimizer in optimizers_of(self.model).values()
+        ]
         return mixed([seed for seed in own if seed is not None], updates)
 
     def _agree_on_position(self) -> None:
-        vars(self.saved.position).update(self.strategy.agree(dataclasses.asdict(self.saved.position)))
+        vars(self.saved.position).update(
+            self.strategy.agree(dataclasses.asdict(self.saved.position))
+        )
 
     def _epoch(self) -> None:
         model, position, hooks = self.model, self.saved.position, self.callbacks.hooks
@@ -196,26 +249,44 @@ class _Fit:
         with self._callbacks_acting():
             logs = self.callbacks.end_epoch(position.epoch, self._epoch_logs())
         self.saved.epochs.append(position.epoch)
-        self.saved.history.update({name: [*self.saved.history.get(name, []), _plain(v)] for name, v in logs.items()})
-        shown = " - ".join(f"{name}: {v[-1]:.4g}" for name, v in self.saved.history.items() if isinstance(v[-1], float))
-        line = f"Epoch {position.epoch + 1}/{self.plan.epochs} - {self.epoch_seconds[-1]:.1f} s - {shown}"
-        position.epoch, position.step, position.stopped = position.epoch + 1, 0, bool(model.stop_training)
+        self.saved.history.update(
+            {name: [*self.saved.history.get(name, []), _plain(v)] for name, v in logs.items()}
+        )
+        shown = " - ".join(
+            f"{name}: {v[-1]:.4g}"
+            for name, v in self.saved.history.items()
+            if isinstance(v[-1], float)
+        )
+        line = (
+            f"Epoch {position.epoch + 1}/{self.plan.epochs} - {self.epoch_seconds[-1]:.1f} s -"
+            f" {shown}"
+        )
+        position.epoch, position.step, position.stopped = (
+            position.epoch + 1,
+            0,
+            bool(model.stop_training),
+        )
         self._agree_on_position()
         self.diverged = self.strategy.agree(not self._save())
         ends = {"training": _plain(logs.get("loss")), "validation": _plain(logs.get("val_loss"))}
-        losses = tuple((name, position.epoch, loss) for name, loss in ends.items() if isinstance(loss, float))
+        losses = tuple(
+            (name, position.epoch, loss) for name, loss in ends.items() if isinstance(loss, float)
+        )
         self.job.send(FitProgress(printed=line, losses=losses))
 
     def _epoch_logs(self) -> dict[str, Any]:
         if not self.leads:
             return {}
         totals = self.model.get_metrics_result() if self.model.metrics else {}
-        # As in Keras: if a custom step returns other names than those of its metrics, its own logs are used.
+        # As in Keras: if a custom step returns other names than those of its metrics, its own logs
+        # are used.
         reported = totals if totals.keys() == self.logs.keys() or not self.logs else self.logs
         logs = {name: _plain(value) for name, value in reported.items()}
         if self.validation:
             self._report("validating", always=True)
-            logs |= self.validation.logs(self.model, self.saved.position.epoch, self.callbacks.hooks)
+            logs |= self.validation.logs(
+                self.model, self.saved.position.epoch, self.callbacks.hooks
+            )
         return logs
 
     def _steps_of_epoch(self) -> None:
@@ -228,13 +299,16 @@ class _Fit:
                 stream.start(position.batch, lambda: self._report("finding its place in the data"))
             known = [self.steps_per_epoch - position.step] if self.steps_per_epoch else []
             known += [stream.length - position.batch] if stream.length else []
-            if not (calls := self._agree_on_calls(math.ceil(min(known) / fused) if known else None)):
+            if not (
+                calls := self._agree_on_calls(math.ceil(min(known) / fused) if known else None)
+            ):
                 return
             ended = not self._train_calls(calls)
             if ended and not position.batch:
                 raise WorkloadError(EMPTY)
             if ended or position.batch >= (stream.length or math.inf):
-                stream.iterator.get_next_as_optional()  # a cache is kept only once its end has been read
+                # A cache is kept only once its end has been read.
+                stream.iterator.get_next_as_optional()
                 position.passes, position.batch, self.stream_is_open = position.passes + 1, 0, False
                 if position.step:
                     return
@@ -249,7 +323,8 @@ class _Fit:
                 steps_to_save = every if save else every - self.unsaved_steps
                 calls = min(calls, math.ceil(steps_to_save / self.model.steps_per_execution))
             decision = {"calls": 0 if self.model.stop_training else calls, "save": save}
-            # Before an epoch's first step, its callbacks may have set a learning rate that no step has tried.
+            # Before an epoch's first step, its callbacks may have set a learning rate that no step
+            # has tried.
             decision["copy"] = bool(self.saved.position.step) and self.last_finite.is_due
             decision["interrupted"] = self._report("training") and self.plan.stop_file.exists()
         if (decision := self.strategy.agree(decision))["interrupted"]:
@@ -258,15 +333,24 @@ class _Fit:
         if decision["save"]:
             self.strategy.merge()
             self._save()
-        elif decision["copy"]:  # by the clock, so without a merge, which would make the result depend on it
+        elif decision["copy"]:
+            # By the clock, so without a merge, which would make the result depend on it.
             self.strategy.synchronise()
             self._save(to_disk=False)
         return int(decision["calls"])
 
     def _train_calls(self, calls: int) -> bool:
         """Call the train function so many times. False if the data ended."""
-        position, fused, started = self.saved.position, self.model.steps_per_execution, time.perf_counter()
-        train, iterator, hooks = keras_private.train_function(self.model), self.stream.iterator, self.callbacks.hooks
+        position, fused, started = (
+            self.saved.position,
+            self.model.steps_per_execution,
+            time.perf_counter(),
+        )
+        train, iterator, hooks = (
+            keras_private.train_function(self.model),
+            self.stream.iterator,
+            self.callbacks.hooks,
+        )
         for _ in range(calls):
             if self.has_batch_hooks:
                 with self._callbacks_acting(on_batch=True):
@@ -285,7 +369,10 @@ class _Fit:
         return True
 
     def _save(self, to_disk: bool = True) -> bool:
-        """Keep the state in memory and in a checkpoint, unless it is not finite. Returns whether it is."""
+        """Keep the state in memory and in a checkpoint, unless it is not finite.
+
+        Returns whether it is.
+        """
         position = self.saved.position
         place = (
             f"step {position.step} of epoch {position.epoch + 1}"
@@ -313,8 +400,14 @@ class _Fit:
         loss = float(self.logs["loss"]) if np.shape(self.logs.get("loss", [])) == () else None
         text = f"{activity}, epoch {position.epoch + 1} of {self.plan.epochs}"
         text += "" if loss is None else f", loss {loss:.4g}"
-        losses = (("training", epochs, loss),) if loss is not None and length and position.step else ()
-        self.job.send(FitProgress(text, epochs / max(1, self.plan.epochs), steps=self.steps or None, losses=losses))
+        losses = (
+            (("training", epochs, loss),) if loss is not None and length and position.step else ()
+        )
+        self.job.send(
+            FitProgress(
+                text, epochs / max(1, self.plan.epochs), steps=self.steps or None, losses=losses
+            )
+        )
         return True
 
     def _warn(self, warning: str) -> None:

@@ -24,12 +24,20 @@ def list_layers(job: Job[list[ChainLink]], _: ListLayers) -> list[ChainLink]:
     # A nested model is replaced by its layers, since it often holds nearly all of the work.
     layer_calls = [call for call in forward.calls if not isinstance(call.layer, keras.Model)]
     inner = {id(part) for call in layer_calls for part in keras_private.all_layers(call.layer)[1:]}
-    calls = list({call.layer.name: call for call in layer_calls if id(call.layer) not in inner}.values())
+    calls = list(
+        {call.layer.name: call for call in layer_calls if id(call.layer) not in inner}.values()
+    )
     order = {op: place for place, op in enumerate(forward.calls[-1].operations)}
     chain = []
     for call in calls:
         cut = max((order[op] for op in call.operations), default=-1)
-        crossing = [t for op in order if order[op] <= cut for t in op.outputs if _is_read_later(t, order, cut)]
+        crossing = [
+            t
+            for op in order
+            if order[op] <= cut
+            for t in op.outputs
+            if _is_read_later(t, order, cut)
+        ]
         names = [layer.name for layer in keras_private.all_layers(call.layer)]
         chain.append(ChainLink(call.layer.name, names, sum(map(size, crossing))))
     return chain

@@ -15,7 +15,8 @@ from workbench.questions.profile.worker.trace import Event, Operation
 from workbench.results.step_times import LayerTime, StageTime
 from workbench.worker.scopes import LOSS, OPTIMIZER, Scopes, is_backward
 
-# Each kind of stage's iterator in a trace. Prefetch and parallel stages are left out, as their iterators mostly wait.
+# Each kind of stage's iterator in a trace. Prefetch and parallel stages are left out, as their
+# iterators mostly wait.
 _ITERATORS = {
     "slices": r"TensorSlice",
     "shuffle": r"Shuffle(AndRepeat)?",
@@ -27,7 +28,9 @@ _ITERATORS = {
     "opaque": r"TFRecord|TextLine|FixedLengthRecord",
 }
 # Operations that only wait for the pipeline, or for operations that are listed by themselves.
-_WAITING = re.compile(r"Iterator\w*|\w*Dataset\w*|\w*PartitionedCall|(Stateless)?(While|If)|_?Xla(Run|Launch)\w*")
+_WAITING = re.compile(
+    r"Iterator\w*|\w*Dataset\w*|\w*PartitionedCall|(Stateless)?(While|If)|_?Xla(Run|Launch)\w*"
+)
 _TIMELINE_STEPS = 3
 
 
@@ -44,7 +47,9 @@ class Attribution:
         def scoped(stage: Stage) -> Stage:
             new = stage.with_inputs(scoped)
             for key in {"map_func", "predicate"} & stage.arguments.keys():
-                scope = re.sub(r"[^A-Za-z0-9_]", "", f"stage{self._stages.index(stage)}_{stage.label}")
+                scope = re.sub(
+                    r"[^A-Za-z0-9_]", "", f"stage{self._stages.index(stage)}_{stage.label}"
+                )
                 new = new.changed(**{key: self._scopes.scoped(stage.function, scope, stage)})
             return new
 
@@ -55,22 +60,34 @@ class Attribution:
             return self._scopes.owner(name)
         last = re.sub(r"\[\d+\]", "", name.rpartition("::")[2])
         # Several stages of one kind cannot be told apart; the first stands for them.
-        return next((stage for stage in self._stages if re.fullmatch(_ITERATORS.get(stage.kind, ""), last)), None)
+        return next(
+            (stage for stage in self._stages if re.fullmatch(_ITERATORS.get(stage.kind, ""), last)),
+            None,
+        )
 
     def _counts(self, owner: Any, kind: str) -> bool:
-        from_generator = "PyFunc" in kind and owner is None  # the generator's iterator already includes this time
-        return not (from_generator or (_WAITING.fullmatch(kind) and not (kind == "Dataset" and owner)))
+        # The generator's iterator already includes this time.
+        from_generator = "PyFunc" in kind and owner is None
+        return not (
+            from_generator or (_WAITING.fullmatch(kind) and not (kind == "Dataset" and owner))
+        )
 
-    def times(self, operations: list[Operation], steps: int, in_python: dict[Any, float]) -> ProfileFields:
+    def times(
+        self, operations: list[Operation], steps: int, in_python: dict[Any, float]
+    ) -> ProfileFields:
         """`in_python`, unless it is empty, has the seconds for a step of all but the stages."""
         seconds: dict[tuple[Any, bool], float] = collections.defaultdict(float)
         on_device = any(operation.on_device for operation in operations)
         for operation in operations:
             owner = self._owner(operation.name, operation.type)
-            if self._counts(owner, operation.type) and (isinstance(owner, Stage) or operation.on_device == on_device):
+            if self._counts(owner, operation.type) and (
+                isinstance(owner, Stage) or operation.on_device == on_device
+            ):
                 whole = isinstance(owner, Stage) and owner.kind == "generator"
                 in_backward = is_a(owner, "layers.Layer") and is_backward(operation.name)
-                seconds[owner, in_backward] += (operation.total_seconds if whole else operation.self_seconds) / steps
+                seconds[owner, in_backward] += (
+                    operation.total_seconds if whole else operation.self_seconds
+                ) / steps
         if in_python:
             seconds = {key: value for key, value in seconds.items() if isinstance(key[0], Stage)}
             seconds |= {(owner, False): value for owner, value in in_python.items()}
@@ -83,25 +100,47 @@ class Attribution:
             forward, backward = of(layer), of(layer, True)
             if forward or backward or (layer.weights and len(keras_private.all_layers(layer)) == 1):
                 kind, where = type(layer).__name__, position(layer_location(layer, self._origins))
-                layers.append(LayerTime(name=layer.name, type=kind, forward=forward, backward=backward, **where))
+                layers.append(
+                    LayerTime(
+                        name=layer.name, type=kind, forward=forward, backward=backward, **where
+                    )
+                )
         shown = [stage for stage in self._stages if of(stage) or stage.function is not None]
-        stages = [StageTime(name=s.label, kind=s.kind, seconds=of(s), **position(s.location)) for s in shown]
-        return ProfileFields(layers=layers, stages=stages, loss=of(LOSS), optimizer=of(OPTIMIZER), unassigned=of(None))
+        stages = [
+            StageTime(name=s.label, kind=s.kind, seconds=of(s), **position(s.location))
+            for s in shown
+        ]
+        return ProfileFields(
+            layers=layers,
+            stages=stages,
+            loss=of(LOSS),
+            optimizer=of(OPTIMIZER),
+            unassigned=of(None),
+        )
 
     def timeline(self, events: list[Event]) -> dict[Lane, list[tuple[float, float]]]:
-        """The spans of a few steps. The first step is skipped, since it includes the profiler's start-up."""
+        """The spans of a few steps.
+
+        The first step is skipped, since it includes the profiler's start-up.
+        """
         steps = [event for event in events if event.type == "step"][1 : 1 + _TIMELINE_STEPS]
         if not steps:
             return {}
         start, length = steps[0].start, steps[-1].start + steps[-1].seconds - steps[0].start
-        lanes: dict[Lane, list[tuple[float, float]]] = {"step": [(step.start - start, step.seconds) for step in steps]}
+        lanes: dict[Lane, list[tuple[float, float]]] = {
+            "step": [(step.start - start, step.seconds) for step in steps]
+        }
         for event in events:
-            begin, end = max(0.0, event.start - start), min(length, event.start + event.seconds - start)
+            begin, end = (
+                max(0.0, event.start - start),
+                min(length, event.start + event.seconds - start),
+            )
             if event.type == "step" or end <= begin:
                 continue
             if self._counts(owner := self._owner(event.name, event.type), event.type):
                 spans = lanes.setdefault(_lane(owner, event.name), [])
-                if spans and begin - sum(spans[-1]) < length / 1000:  # too close to be told apart in a picture
+                # Too close to be told apart in a picture.
+                if spans and begin - sum(spans[-1]) < length / 1000:
                     begin, end = spans[-1][0], max(end, sum(spans.pop()))
                 spans.append((begin, end - begin))
         return lanes
@@ -112,4 +151,6 @@ def _lane(owner: Any, operation: str) -> Lane:
         return "input"
     if owner is None:
         return "other"
-    return "optimizer" if owner == OPTIMIZER else "backward" if is_backward(operation) else "forward"
+    return (
+        "optimizer" if owner == OPTIMIZER else "backward" if is_backward(operation) else "forward"
+    )

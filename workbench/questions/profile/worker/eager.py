@@ -13,7 +13,10 @@ from workbench.compat.interfaces import LayerLike, ModelLike
 from workbench.worker.activations import around_layer_calls
 from workbench.worker.scopes import LOSS, OPTIMIZER
 
-NOTE = "The step runs op by op, so these are Python's times. The backward pass is one call, which is not assigned."
+NOTE = (
+    "The step runs op by op, so these are Python's times. The backward pass is one call, which is"
+    " not assigned."
+)
 
 
 @contextlib.contextmanager
@@ -37,13 +40,18 @@ def python_seconds(model: ModelLike) -> Iterator[dict[Any, float]]:
         return timed(layer, original, layer, *args, **kwargs)
 
     methods = [
-        (each, libraries.update_method(each), OPTIMIZER) for each in keras_private.optimizer_attributes(model).values()
+        (each, libraries.update_method(each), OPTIMIZER)
+        for each in keras_private.optimizer_attributes(model).values()
     ]
-    methods += [(model, name, LOSS) for name in ("compute_loss", "compute_metrics") if hasattr(model, name)]
+    methods += [
+        (model, name, LOSS) for name in ("compute_loss", "compute_metrics") if hasattr(model, name)
+    ]
     with contextlib.ExitStack() as stack:
         stack.enter_context(around_layer_calls(of_layer))
         for holder, name, owner in methods:
             stack.enter_context(
-                mock.patch.dict(vars(holder), {name: functools.partial(timed, owner, getattr(holder, name))})
+                mock.patch.dict(
+                    vars(holder), {name: functools.partial(timed, owner, getattr(holder, name))}
+                )
             )
         yield seconds

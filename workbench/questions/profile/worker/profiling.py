@@ -30,18 +30,29 @@ def profile_steps(job: Job[ProfileFields | None], call: ProfileSteps) -> None:
         setup.arguments["x"] = attribution.named(setup.pipeline)
     loop = setup.new_loop()
     setup.read_back(loop, loop.first_step(setup.warm_up_arguments()))
-    plan = setup.pipeline and Planner(loop, setup.arguments, setup.readback, lambda _: None).plan(setup.pipeline)
+    plan = setup.pipeline and Planner(loop, setup.arguments, setup.readback, lambda _: None).plan(
+        setup.pipeline
+    )
 
     folder = call.logdir or job.folder
     arguments = for_fit(setup.arguments, plan.pipeline if plan else None)
     timing = loop.run(arguments, _capture(loop, folder))
-    in_python = loop.run(arguments, _in_python(loop, timing["steps"])) if setup.readback.effective.eager else {}
+    in_python = (
+        loop.run(arguments, _in_python(loop, timing["steps"]))
+        if setup.readback.effective.eager
+        else {}
+    )
     job.send(timing | {"notes": _notes(setup)})
     traces = list(folder.glob("plugins/profile/*/*.xplane.pb"))
     if not traces:
-        raise WorkloadError(f"The profiler wrote no trace into {folder}. Check that the disk is not full.")
+        raise WorkloadError(
+            f"The profiler wrote no trace into {folder}. Check that the disk is not full."
+        )
     notes: list[str] = []
-    job.send(attribution.times(trace.operations(max(traces), notes), timing["steps"], in_python) | {"notes": notes})
+    job.send(
+        attribution.times(trace.operations(max(traces), notes), timing["steps"], in_python)
+        | {"notes": notes}
+    )
     if call.logdir:
         job.send({"timeline": attribution.timeline(trace.events(max(traces)))})
 
@@ -56,7 +67,9 @@ def _notes(setup: Setup) -> list[str]:
     if effective.cache:
         notes.append("This is a later epoch, in which the stages before the cache do not run.")
     if (fused := effective.steps_per_execution or 1) > 1:
-        notes.append(f"In the timeline and in TensorBoard, one step stands for a call of up to {fused}.")
+        notes.append(
+            f"In the timeline and in TensorBoard, one step stands for a call of up to {fused}."
+        )
     if setup.readback.provenance == "emulated":
         notes.append("The replicas are emulated on one CPU; their times are summed.")
     return notes
@@ -79,22 +92,31 @@ def _in_python(loop: Loop, count: int) -> Controller[dict[Any, float]]:
     yield from turns.one_call()
     with eager.python_seconds(loop.model) as parts:
         seconds, steps = yield from _calls(loop, max(1, count // loop.model.steps_per_execution))
-    return {owner: value / steps for owner, value in {**parts, None: seconds - sum(parts.values())}.items()}
+    return {
+        owner: value / steps
+        for owner, value in {**parts, None: seconds - sum(parts.values())}.items()
+    }
 
 
 def _capture(loop: Loop, folder: Path) -> Controller[ProfileFields]:
     first = yield from turns.pilot(loop)
     fused = loop.model.steps_per_execution
-    count = max(4, min(_MOST_CALLS, _MOST_STEPS // fused, math.ceil(_SECONDS / first.step_seconds / fused)))
+    count = max(
+        4, min(_MOST_CALLS, _MOST_STEPS // fused, math.ceil(_SECONDS / first.step_seconds / fused))
+    )
     traces = -1
     while traces != loop.traces:  # repeat if a short last batch caused a new trace
         traces = loop.traces
         before = yield from _calls(loop, count)
-    # Below level 3, operations that TensorFlow has found cheap are left out, and small layers with them.
-    tf.profiler.experimental.start(str(folder), tf.profiler.experimental.ProfilerOptions(host_tracer_level=3))
+    # Below level 3, operations that TensorFlow has found cheap are left out, and small layers with
+    # them.
+    tf.profiler.experimental.start(
+        str(folder), tf.profiler.experimental.ProfilerOptions(host_tracer_level=3)
+    )
     seconds, steps = yield from _calls(loop, count, marked=True)
     tf.profiler.experimental.stop()
-    yield from _calls(loop, math.ceil(count / 4))  # drain the buffers that filled while the trace was written
+    # Drain the buffers that filled while the trace was written.
+    yield from _calls(loop, math.ceil(count / 4))
     after = yield from _calls(loop, count)
     plain = (before[0] + after[0]) / (before[1] + after[1])
     return {"steps": steps, "step_seconds": plain, "overhead": seconds / steps / plain - 1}

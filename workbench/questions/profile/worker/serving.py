@@ -15,8 +15,15 @@ def serve_tensorboard(job: Job[str], call: ServeTensorBoard) -> NoReturn:
     from tensorboard import program
 
     board = program.TensorBoard()
-    # Every user of the machine can reach the port, so it answers only below a path that no command line or file shows.
+    # Every user of the machine can reach the port, so it answers only below a path that no command
+    # line or file shows.
     secret = secrets.token_urlsafe()
-    board.configure(logdir=str(call.logdir), host="127.0.0.1", port=0, path_prefix=f"/{secret}", load_fast="false")
+    board.configure(
+        logdir=str(call.logdir),
+        host="127.0.0.1",
+        port=0,
+        path_prefix=f"/{secret}",
+        load_fast="false",
+    )
     job.send(f"{board.launch()}#profile")
     job.wait_until_ended()

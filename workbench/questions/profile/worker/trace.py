@@ -10,7 +10,8 @@ from typing import Any
 from workbench.compat import optional
 from workbench.errors import WorkloadError
 
-_MOST_LISTED, _MOST_SPANS = 500, 1_000_000  # where xprof's converter cuts its table and its timeline off
+# Where xprof's converter cuts its table and its timeline off.
+_MOST_LISTED, _MOST_SPANS = 500, 1_000_000
 
 
 @dataclass(frozen=True)
@@ -47,12 +48,19 @@ def _unreadable(trace: Path, why: str) -> WorkloadError:
 def operations(trace: Path, notes: list[str]) -> list[Operation]:
     table: dict[str, Any] = next(iter(_converted(trace, "framework_op_stats")), {"cols": []})
     columns = [column["id"] for column in table["cols"]]
-    rows = [dict(zip(columns, (cell["v"] for cell in row["c"]), strict=True)) for row in table.get("rows", [])]
+    rows = [
+        dict(zip(columns, (cell["v"] for cell in row["c"]), strict=True))
+        for row in table.get("rows", [])
+    ]
     found = []
     for row in rows:
         if row["type"] != "IDLE":
             seconds = row["total_self_time"] / 1e6, row["total_time"] / 1e6
-            found.append(Operation(row["operation"], row["type"], row["host_or_device"] == "Device", *seconds))
+            found.append(
+                Operation(
+                    row["operation"], row["type"], row["host_or_device"] == "Device", *seconds
+                )
+            )
     if not found:
         raise _unreadable(trace, "it holds no operations")
     return found + (_unlisted(trace, found, notes) if len(rows) >= _MOST_LISTED else [])
@@ -66,7 +74,10 @@ def _unlisted(trace: Path, listed: list[Operation], notes: list[str]) -> list[Op
         if event.type != "step" and (event.name, event.on_device) not in names:
             seconds[event.name, event.type, event.on_device] += event.seconds
     if len(_spans(trace)) >= _MOST_SPANS or not spans:
-        notes.append("The trace is too long to be read whole, so part of the cheaper operations' time is missing.")
+        notes.append(
+            "The trace is too long to be read whole, so part of the cheaper operations' time is"
+            " missing."
+        )
     return [Operation(*key, total, total) for key, total in seconds.items()]
 
 
@@ -90,5 +101,7 @@ def events(trace: Path) -> list[Event]:
         else:
             continue
         if "dur" in event:
-            found.append(Event(name, kind, event["ts"] / 1e6, event["dur"] / 1e6, event["pid"] in devices))
+            found.append(
+                Event(name, kind, event["ts"] / 1e6, event["dur"] / 1e6, event["pid"] in devices)
+            )
     return sorted(found, key=lambda event: event.start)

@@ -1,4 +1,7 @@
-"""One task's model and batches in `scale`. The batches are in memory, so a step is compute and communication alone."""
+"""One task's model and batches in `scale`.
+
+The batches are in memory, so a step is compute and communication alone.
+"""
 
 import functools
 import time
@@ -24,16 +27,24 @@ _HELD_BYTES = 100_000_000
 
 class Replica:
     def __init__(self, setup: Setup, link: Link, held: int) -> None:
-        self._model, self._workers, self._worker = setup.model, len(link.everyone) - 1, link.rank - 1
+        self._model, self._workers, self._worker = (
+            setup.model,
+            len(link.everyone) - 1,
+            link.rank - 1,
+        )
         self._synchronise = setup.devices.synchronise
         with shared_randomness(1, self._model, seed_graphs=not setup.pipeline):
-            pipeline = setup.pipeline and in_fixed_order(seeded(setup.pipeline, 1), random_in_order=True)
+            pipeline = setup.pipeline and in_fixed_order(
+                seeded(setup.pipeline, 1), random_in_order=True
+            )
             dataset = keras_private.batches(for_fit(setup.arguments, pipeline))
             self._batches = _first_batches(dataset, held)
         self.rows = [int(rows(batch)) for batch in self._batches]
         self.split = SplitStep(self._model, dataset.element_spec)
         self.split.trace(max(0, self._worker))
-        self._apply = tf.function(self.split.apply, autograph=False, jit_compile=bool(self._model.jit_compile))
+        self._apply = tf.function(
+            self.split.apply, autograph=False, jit_compile=bool(self._model.jit_compile)
+        )
         self._traced = functools.cache(self._trace)
         self._state = [variable for part in variables_of(self._model).values() for variable in part]
         self._at_start = [variable.numpy() for variable in self._state]
@@ -63,7 +74,9 @@ class Replica:
         """The gradient of each shard that this worker holds in that round, multiplied by the shard's rows."""
         started, shards = time.perf_counter(), tuple(request.scheme.shards(self._worker))
         batches = [self._batches[self._batch_index(shard, round_)] for shard in shards]
-        found: dict[int, Any] = self._traced(shards, request.scheme.name == "coded")(batches, mixed(round_))
+        found: dict[int, Any] = self._traced(shards, request.scheme.name == "coded")(
+            batches, mixed(round_)
+        )
         self._synchronise()
         self._compute_times.append(time.perf_counter() - started)
         time.sleep(request.straggler if self._worker == self._workers - 1 else 0)
@@ -79,8 +92,10 @@ class Replica:
         return (round_ * self._workers + shard) % len(self._batches)
 
     def _trace(self, shards: tuple[int, ...], _is_coded: bool) -> Any:
-        # Under some schemes workers take unequal numbers of steps, so random draws must not depend on earlier steps.
-        # Keras's generators are seeded by the round. TensorFlow's keep state in the function, so "coded" gets its own.
+        # Under some schemes workers take unequal numbers of steps, so random draws must not depend
+        # on earlier steps.
+        # Keras's generators are seeded by the round. TensorFlow's keep state in the function, so
+        # "coded" gets its own.
         def gradients(batches: list[Any], seed: Any) -> Any:
             for index, state in enumerate(self._seeds):
                 state.assign(tf.stack([seed + index, 0]))

@@ -1,7 +1,8 @@
 """The schemes with a parameter server. A worker gets the weights and a round's number, and answers with a gradient.
 
-A synchronous server waits for one answer from each team of workers. With teams of one that is plain SGD, and with
-larger teams it need not wait for stragglers. An asynchronous server applies each answer as it comes.
+A synchronous server waits for one answer from each team of workers. With teams of one that is plain
+SGD, and with larger teams it need not wait for stragglers. An asynchronous server applies each
+answer as it comes.
 """
 
 import queue
@@ -19,29 +20,43 @@ _END = -1
 
 
 def _weights(replica: Replica, round_: int) -> Any:
-    flat = [tf.reshape(tf.cast(variable.value, tf.float32), [-1]) for variable in replica.split.trained]
+    flat = [
+        tf.reshape(tf.cast(variable.value, tf.float32), [-1]) for variable in replica.split.trained
+    ]
     return tf.concat([*flat, [float(round_)]], 0)
 
 
 def work_for_server(replica: Replica, link: Link, request: TurnRequest) -> None:
     template, trained = _weights(replica, 0), replica.split.trained
-    while (round_ := int((packet := link.transmit("weights", 0, [link.rank], template))[-1])) != _END:
+    while (
+        round_ := int((packet := link.transmit("weights", 0, [link.rank], template))[-1])
+    ) != _END:
         parts = tf.split(packet[:-1], [variable.shape.num_elements() for variable in trained])
         for variable, part in zip(trained, parts, strict=True):
             variable.value.assign(tf.reshape(tf.cast(part, variable.dtype), variable.shape))
-        link.transmit("gradient", link.rank, [0], tf.add_n(list(replica.gradients(request, round_).values())))
+        link.transmit(
+            "gradient", link.rank, [0], tf.add_n(list(replica.gradients(request, round_).values()))
+        )
 
 
 class Server:
-    def __init__(self, replica: Replica, link: Link, request: TurnRequest, first_round: int) -> None:
+    def __init__(
+        self, replica: Replica, link: Link, request: TurnRequest, first_round: int
+    ) -> None:
         self._replica, self._link, self._request, self._first = replica, link, request, first_round
         self._workers = range(request.scheme.workers)
         self._inboxes: list[queue.SimpleQueue[Any]] = [queue.SimpleQueue() for _ in self._workers]
         self._answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
     def run(self) -> tuple[float, int, float | None]:
-        """The seconds, the examples and the mean staleness. Answers that nobody waits for are not timed."""
-        threads = [threading.Thread(target=self._serve, args=(worker,), daemon=True) for worker in self._workers]
+        """The seconds, the examples and the mean staleness.
+
+        Answers that nobody waits for are not timed.
+        """
+        threads = [
+            threading.Thread(target=self._serve, args=(worker,), daemon=True)
+            for worker in self._workers
+        ]
         for thread in threads:
             thread.start()
         started, is_asynchronous = time.perf_counter(), self._request.scheme.name == "async_server"
@@ -61,7 +76,9 @@ class Server:
             while request := self._inboxes[worker].get():
                 packet, already_multicast, tag = request
                 link.transmit("weights", 0, [worker + 1], packet, already_multicast)
-                self._answers.put((worker, tag, link.transmit("gradient", worker + 1, [0], template)))
+                self._answers.put(
+                    (worker, tag, link.transmit("gradient", worker + 1, [0], template))
+                )
         except tf.errors.OpError as error:
             self._answers.put(error)
 
@@ -71,7 +88,12 @@ class Server:
         return answer
 
     def _in_rounds(self) -> tuple[float, int, None]:
-        replica, team_size, idle, examples = self._replica, self._request.scheme.redundancy, list(self._workers), 0
+        replica, team_size, idle, examples = (
+            self._replica,
+            self._request.scheme.redundancy,
+            list(self._workers),
+            0,
+        )
         for round_ in range(self._first, self._first + self._request.rounds):
             packet, sums = _weights(replica, round_), dict[int, Any]()
             for index, worker in enumerate(idle):
@@ -98,9 +120,17 @@ class Server:
             worker, seen, gradient = self._answer()
             rows = replica.examples([worker], rounds[worker])
             replica.update(gradient / rows)
-            examples, staleness, rounds[worker] = examples + rows, staleness + version - seen, rounds[worker] + 1
+            examples, staleness, rounds[worker] = (
+                examples + rows,
+                staleness + version - seen,
+                rounds[worker] + 1,
+            )
             # In a longer run, nobody would wait for the straggler's last answer.
-            if not (self._request.straggler and worker == self._workers[-1] and version == updates - 1 > 0):
+            if not (
+                self._request.straggler
+                and worker == self._workers[-1]
+                and version == updates - 1 > 0
+            ):
                 ended, timed = time.perf_counter(), examples
             if version + len(self._workers) < updates:
                 self._inboxes[worker].put((_weights(replica, rounds[worker]), False, version + 1))

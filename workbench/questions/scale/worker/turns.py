@@ -38,7 +38,11 @@ def start_cluster(job: Job[ClusterReady | TurnResult, TurnRequest], call: StartC
     setup = Setup(job.workload, job.config, 0, cluster)
     validation = validation_of(job.workload, setup.arguments)
     task = _Task(
-        setup.apply(), medium, call.held, call.exact, validation and Validation(validation | {"steps": None}, {}, 0)
+        setup.apply(),
+        medium,
+        call.held,
+        call.exact,
+        validation and Validation(validation | {"steps": None}, {}, 0),
     )
     answer: ClusterReady | TurnResult = ClusterReady(task.costs(), setup.readback)
     while True:
@@ -48,7 +52,9 @@ def start_cluster(job: Job[ClusterReady | TurnResult, TurnRequest], call: StartC
 
 
 class _Task:
-    def __init__(self, setup: Setup, medium: SharedMedium, held: int, exact: bool, validation: Any) -> None:
+    def __init__(
+        self, setup: Setup, medium: SharedMedium, held: int, exact: bool, validation: Any
+    ) -> None:
         assert isinstance(setup.strategy, Synchronous)
         self.strategy, self.link, self.model = setup.strategy, setup.strategy.link, setup.model
         self.medium = self.link.medium = medium
@@ -59,7 +65,9 @@ class _Task:
 
     def _trace_exchange(self, scheme: Scheme, exact: bool) -> Any:
         exchange = Exchange(self.link, scheme, self.link.everyone[1:], exact)
-        return tf.function(lambda gradients, examples: exchange(gradients) / examples, autograph=False)
+        return tf.function(
+            lambda gradients, examples: exchange(gradients) / examples, autograph=False
+        )
 
     def costs(self) -> Costs:
         size = self.replica.split.size
@@ -106,25 +114,47 @@ class _Task:
             work_for_server(replica, link, request)
         elif link.rank:
             for number in rounds:
-                all_examples = tf.constant(replica.examples(range(request.scheme.workers), number), tf.float32)
-                replica.update(self.exchange(request.scheme)(replica.gradients(request, number), all_examples))
+                all_examples = tf.constant(
+                    replica.examples(range(request.scheme.workers), number), tf.float32
+                )
+                replica.update(
+                    self.exchange(request.scheme)(replica.gradients(request, number), all_examples)
+                )
         elapsed = time.perf_counter() - started
         self.round += request.rounds
 
-        # Each time comes from one task, and the others add 0 to it. The bytes are summed over all tasks.
+        # Each time comes from one task, and the others add 0 to it. The bytes are summed over all
+        # tasks.
         times = [elapsed, replica.compute_seconds] if link.rank == 1 else [0.0, 0.0]
         times.append(replica.update_seconds if link.rank == (0 if served else 1) else 0.0)
         first_seconds, compute, update, *sent = self._sum([*times, *link.sent.numpy()])
         multicast, unicast = (total / request.rounds for total in sent)
         carried = None if wire is None else ((self._wire_bytes() or 0) - wire) / request.rounds
-        if served:  # each worker has the weights of its own last step, and the next scheme needs them equal
+        # Each worker has the weights of its own last step, and the next scheme needs them equal.
+        if served:
             self.strategy.share(replica.split.trained)
         logs, weights = self._results(request, served)
         turn = Turn(examples, seconds if served and link.rank == 0 else first_seconds)
-        return TurnResult(turn, request.rounds, compute, update, multicast, unicast, carried, staleness, logs, weights)
+        return TurnResult(
+            turn,
+            request.rounds,
+            compute,
+            update,
+            multicast,
+            unicast,
+            carried,
+            staleness,
+            logs,
+            weights,
+        )
 
     def _sum(self, values: list[float]) -> list[float]:
-        return list(map(float, self.link.all_reduce("totals", self.link.everyone, tf.constant(values, tf.float64))))
+        return list(
+            map(
+                float,
+                self.link.all_reduce("totals", self.link.everyone, tf.constant(values, tf.float64)),
+            )
+        )
 
     def _wire_bytes(self) -> int | None:
         return isolation.loopback_bytes() if self.is_private else None
@@ -132,13 +162,19 @@ class _Task:
     def _results(self, request: TurnRequest, served: bool) -> tuple[Any, Any]:
         """The validation logs and the weights, where requested.
 
-        The server holds the trained weights if there is one, or else the workers do. The moving averages are always
-        the workers'.
+        The server holds the trained weights if there is one, or else the workers do. The moving
+        averages are always the workers'.
         """
         if not (request.evaluate or request.weights):
             return None, None
-        self.strategy.share(self.replica.split.statistics if served else own_variables(self.model), sender=1)
+        self.strategy.share(
+            self.replica.split.statistics if served else own_variables(self.model), sender=1
+        )
         if self.link.rank:
             return None, None
-        logs = self.validation.logs(self.model, 0, None) if request.evaluate and self.validation else None
+        logs = (
+            self.validation.logs(self.model, 0, None)
+            if request.evaluate and self.validation
+            else None
+        )
         return logs, self.model.get_weights() if request.weights else None

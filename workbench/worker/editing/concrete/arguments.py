@@ -5,7 +5,13 @@ from dataclasses import dataclass
 import libcst as cst
 
 from workbench.worker.editing.concrete import expressions
-from workbench.worker.editing.concrete.layout import NO_GAP, SPACE, Gap, joined_gaps, without_comments
+from workbench.worker.editing.concrete.layout import (
+    NO_GAP,
+    SPACE,
+    Gap,
+    joined_gaps,
+    without_comments,
+)
 
 
 @dataclass
@@ -19,7 +25,10 @@ class ArgumentList:
     def __init__(self, call: cst.Call) -> None:
         self._call = call
         self._opening = call.whitespace_before_args
-        self._entries = [_Entry(argument, _gap_after(argument), place) for place, argument in enumerate(call.args)]
+        self._entries = [
+            _Entry(argument, _gap_after(argument), place)
+            for place, argument in enumerate(call.args)
+        ]
         self._has_trailing_comma = bool(call.args) and isinstance(call.args[-1].comma, cst.Comma)
 
     def prepend(self, code: str) -> None:
@@ -56,7 +65,9 @@ class ArgumentList:
         """The new argument gets a line of its own if its neighbour has one."""
         neighbour, before = self._entries[index], self._gap_before(index)
         after = neighbour.gap
-        if isinstance(before, cst.ParenthesizedWhitespace) and isinstance(after, cst.ParenthesizedWhitespace):
+        if isinstance(before, cst.ParenthesizedWhitespace) and isinstance(
+            after, cst.ParenthesizedWhitespace
+        ):
             neighbour.gap = without_comments(before).with_changes(first_line=after.first_line)
             after = after.with_changes(first_line=cst.TrailingWhitespace())
         else:
@@ -65,7 +76,9 @@ class ArgumentList:
 
     def _remove(self, index: int) -> None:
         before, removed = self._gap_before(index), self._entries.pop(index)
-        is_followed_on_its_line = index < len(self._entries) and isinstance(removed.gap, cst.SimpleWhitespace)
+        is_followed_on_its_line = index < len(self._entries) and isinstance(
+            removed.gap, cst.SimpleWhitespace
+        )
         gap = before if is_followed_on_its_line else joined_gaps(before, removed.gap)
         if index:
             self._entries[index - 1].gap = gap
@@ -92,6 +105,10 @@ def _finished(entry: _Entry, has_comma: bool) -> cst.Arg:
     if isinstance(argument.value, cst.GeneratorExp):  # only a sole argument can do without brackets
         argument = argument.with_changes(value=expressions.bracketed(argument.value))
     if not has_comma:
-        return argument.with_changes(comma=cst.MaybeSentinel.DEFAULT, whitespace_after_arg=entry.gap)
+        return argument.with_changes(
+            comma=cst.MaybeSentinel.DEFAULT, whitespace_after_arg=entry.gap
+        )
     comma = argument.comma if isinstance(argument.comma, cst.Comma) else cst.Comma()
-    return argument.with_changes(comma=comma.with_changes(whitespace_after=entry.gap), whitespace_after_arg=NO_GAP)
+    return argument.with_changes(
+        comma=comma.with_changes(whitespace_after=entry.gap), whitespace_after_arg=NO_GAP
+    )

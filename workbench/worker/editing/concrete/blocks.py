@@ -1,4 +1,7 @@
-"""`Blocks`: insert, replace, wrap and move statements. LibCST gives each line the indentation of its new place."""
+"""`Blocks`: insert, replace, wrap and move statements.
+
+LibCST gives each line the indentation of its new place.
+"""
 
 import ast
 import re
@@ -12,7 +15,8 @@ from workbench.worker.editing.changes import Insertion, Rank, StatementChange
 from workbench.worker.editing.concrete.layout import comment_line, comments_in
 
 Statement = cst.SimpleStatementLine | cst.BaseCompoundStatement
-_REMOVED = cst.Pass()  # holds the comments of a removed statement, until the next statement takes them
+# Holds the comments of a removed statement, until the next statement takes them.
+_REMOVED = cst.Pass()
 
 
 @dataclass
@@ -36,16 +40,27 @@ class Blocks:
         self._handles = handles
         self._newline = newline
         self._new_code = new_code
-        spans = [span for change in changes.values() for span in (change.replacement, change.header) if span]
+        spans = [
+            span
+            for change in changes.values()
+            for span in (change.replacement, change.header)
+            if span
+        ]
         self._ends = {span.last for span in spans}
-        self._moved: dict[ast.stmt, list[Statement]] = {}  # a block is edited before the one that it moves to
+        # A block is edited before the one that it moves to.
+        self._moved: dict[ast.stmt, list[Statement]] = {}
 
     def is_edited(self, statements: Iterable[cst.CSTNode]) -> bool:
         return any(self._handles.get(statement) in self._changes for statement in statements)
 
     def edited(self, originals: Sequence[Any], updated: Sequence[Any]) -> list[Statement]:
-        """Return a block's statements after the edits. `updated` has those within each statement already."""
-        lines = [line for pair in zip(originals, updated, strict=True) for line in self._lines(*pair)]
+        """Return a block's statements after the edits.
+
+        `updated` has those within each statement already.
+        """
+        lines = [
+            line for pair in zip(originals, updated, strict=True) for line in self._lines(*pair)
+        ]
         return self._edited(lines)
 
     def _lines(self, original: Statement, updated: Statement) -> list[_Line]:
@@ -53,9 +68,14 @@ class Blocks:
             return [_Line(updated, [self._handles[original]])]
         assert isinstance(updated, cst.SimpleStatementLine)
         statements = [self._handles[small] for small in original.body]
-        if not any(statement in self._changes or statement in self._ends for statement in statements):
+        if not any(
+            statement in self._changes or statement in self._ends for statement in statements
+        ):
             return [_Line(updated, statements)]
-        return [_Line(line, [statement]) for line, statement in zip(_split(updated), statements, strict=True)]
+        return [
+            _Line(line, [statement])
+            for line, statement in zip(_split(updated), statements, strict=True)
+        ]
 
     def _edited(self, lines: list[_Line], wrapped: ast.stmt | None = None) -> list[Statement]:
         """`wrapped` is the first statement, if these lines are the body of a new block."""
@@ -65,7 +85,9 @@ class Blocks:
             change = self._changes.get(first, StatementChange())
             header = None if first is wrapped else change.header
             span = header or change.replacement
-            count = 1 + next(at for at, line in enumerate(lines) if not span or span.last in line.statements)
+            count = 1 + next(
+                at for at, line in enumerate(lines) if not span or span.last in line.statements
+            )
             taken, lines = lines[:count], lines[count:]
             before = change.before
             after = self._changes.get(taken[-1].statements[-1], StatementChange()).after
@@ -83,7 +105,11 @@ class Blocks:
         return _without_removed(block)
 
     def _with_insertions(
-        self, before: list[Insertion], statements: list[Statement], after: list[Insertion], is_first: bool
+        self,
+        before: list[Insertion],
+        statements: list[Statement],
+        after: list[Insertion],
+        is_first: bool,
     ) -> list[Statement]:
         """The comment directly above a statement stays with it."""
         earlier, pending = self._inserted(before)
@@ -126,8 +152,12 @@ class Blocks:
         if change.is_moved:
             self._moved[lines[0].statements[0]] = old
         else:
-            comments = [comment for statement in old for comment in comments_in(statement, with_blocks=True)]
-            apart += [comment_line(comment) for comment in comments if comment not in self._new_code]
+            comments = [
+                comment for statement in old for comment in comments_in(statement, with_blocks=True)
+            ]
+            apart += [
+                comment_line(comment) for comment in comments if comment not in self._new_code
+            ]
         if not change.replacement.code:
             return [cst.SimpleStatementLine([_REMOVED], leading_lines=apart)]
         first, *others = self._parsed(change.replacement.code).body
@@ -143,14 +173,20 @@ class Blocks:
         if not decorators:
             return statement
         new = [cst.Decorator(cst.parse_expression(code)) for code in decorators]
-        return statement.with_changes(decorators=[*new, *cst.ensure_type(statement, cst.FunctionDef).decorators])
+        return statement.with_changes(
+            decorators=[*new, *cst.ensure_type(statement, cst.FunctionDef).decorators]
+        )
 
     def _parsed(self, code: str) -> cst.Module:
-        return cst.parse_module(re.sub(r"\r?\n", self._newline, f"{code}\n")).visit(_BareBlankLines())
+        return cst.parse_module(re.sub(r"\r?\n", self._newline, f"{code}\n")).visit(
+            _BareBlankLines()
+        )
 
 
 class _BareBlankLines(cst.CSTTransformer):
-    def leave_EmptyLine(self, original_node: cst.EmptyLine, updated_node: cst.EmptyLine) -> cst.EmptyLine:
+    def leave_EmptyLine(
+        self, original_node: cst.EmptyLine, updated_node: cst.EmptyLine
+    ) -> cst.EmptyLine:
         return updated_node if updated_node.comment else cst.EmptyLine(indent=False)
 
 
@@ -158,9 +194,13 @@ def _without_removed(block: list[Statement]) -> list[Statement]:
     """At the end of a block, comments that have no other statement keep a `pass`."""
     kept: list[Statement] = []
     for statement in reversed(block):
-        is_removed = isinstance(statement, cst.SimpleStatementLine) and statement.body[0] is _REMOVED
+        is_removed = (
+            isinstance(statement, cst.SimpleStatementLine) and statement.body[0] is _REMOVED
+        )
         if is_removed and kept:
-            kept[-1] = kept[-1].with_changes(leading_lines=[*statement.leading_lines, *kept[-1].leading_lines])
+            kept[-1] = kept[-1].with_changes(
+                leading_lines=[*statement.leading_lines, *kept[-1].leading_lines]
+            )
         elif not is_removed or any(comments_in(statement)):
             kept.append(statement)
     return kept[::-1]
@@ -176,7 +216,9 @@ def _split(line: cst.SimpleStatementLine) -> list[Statement]:
     return lines
 
 
-def _split_at_last_blank(lines: Sequence[cst.EmptyLine]) -> tuple[list[cst.EmptyLine], list[cst.EmptyLine]]:
+def _split_at_last_blank(
+    lines: Sequence[cst.EmptyLine],
+) -> tuple[list[cst.EmptyLine], list[cst.EmptyLine]]:
     end = max((at + 1 for at, line in enumerate(lines) if not line.comment), default=0)
     return list(lines[:end]), list(lines[end:])
 

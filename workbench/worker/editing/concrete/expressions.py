@@ -3,7 +3,16 @@
 import libcst as cst
 
 _HOLE = "__edited__"
-_TAKE_A_METHOD = (cst.Name, cst.Attribute, cst.Call, cst.Subscript, cst.List, cst.Dict, cst.ListComp, cst.DictComp)
+_TAKE_A_METHOD = (
+    cst.Name,
+    cst.Attribute,
+    cst.Call,
+    cst.Subscript,
+    cst.List,
+    cst.Dict,
+    cst.ListComp,
+    cst.DictComp,
+)
 _NEED_BRACKETS = (cst.Tuple, cst.GeneratorExp, cst.NamedExpr, cst.Yield)
 _PLAIN = cst.Module([])
 

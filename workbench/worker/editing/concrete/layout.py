@@ -26,7 +26,10 @@ def without_comments(gap: cst.ParenthesizedWhitespace) -> cst.ParenthesizedWhite
 
 
 def joined_gaps(first: Gap, second: Gap) -> Gap:
-    """Return the gap that is left when the code between two gaps goes. It has the comments of both."""
+    """Return the gap that is left when the code between two gaps goes.
+
+    It has the comments of both.
+    """
     if not isinstance(first, cst.ParenthesizedWhitespace):
         return second
     if not isinstance(second, cst.ParenthesizedWhitespace):
@@ -34,4 +37,6 @@ def joined_gaps(first: Gap, second: Gap) -> Gap:
     lines = list(first.empty_lines)
     if second.first_line.comment:
         lines.append(cst.EmptyLine(first.indent, first.last_line, second.first_line.comment))
-    return second.with_changes(first_line=first.first_line, empty_lines=[*lines, *second.empty_lines])
+    return second.with_changes(
+        first_line=first.first_line, empty_lines=[*lines, *second.empty_lines]
+    )

@@ -16,7 +16,13 @@ from workbench.worker.editing.changes import Changes, ExpressionChange
 from workbench.worker.editing.concrete import expressions
 from workbench.worker.editing.concrete.arguments import ArgumentList
 from workbench.worker.editing.concrete.blocks import Blocks
-from workbench.worker.editing.concrete.layout import NO_GAP, Gap, comment_line, comments_in, joined_gaps
+from workbench.worker.editing.concrete.layout import (
+    NO_GAP,
+    Gap,
+    comment_line,
+    comments_in,
+    joined_gaps,
+)
 
 Position = tuple[int, int]  # line, and column in bytes, as in Python's tree
 _DEPTH = 20_000  # LibCST recurses several times for each link of a chain such as `a + b + c`
@@ -29,7 +35,8 @@ class ConcreteTree:
                 self.module = cst.parse_module(text)
             except cst.ParserSyntaxError as error:
                 raise WorkloadError(
-                    f"LibCST cannot read line {error.editor_line} of {name}, so it cannot be edited. Update libcst."
+                    f"LibCST cannot read line {error.editor_line} of {name}, so it cannot be"
+                    " edited. Update libcst."
                 ) from error
             ranges = MetadataWrapper(self.module, unsafe_skip_copy=True).resolve(PositionProvider)
             lines = [line.decode() for line in [*self.module.code.encode().splitlines(), b"", b""]]
@@ -37,7 +44,11 @@ class ConcreteTree:
         def position(place: Any) -> Position:
             return place.line, len(lines[place.line - 1][: place.column].encode())
 
-        by_start = {(node.lineno, node.col_offset): node for node in ast.walk(tree) if isinstance(node, ast.stmt)}
+        by_start = {
+            (node.lineno, node.col_offset): node
+            for node in ast.walk(tree)
+            if isinstance(node, ast.stmt)
+        }
         self.statements: dict[cst.CSTNode, ast.stmt] = {}
         self._expressions: list[tuple[Position, Position, cst.BaseExpression]] = []
         for node, span in ranges.items():
@@ -49,7 +60,10 @@ class ConcreteTree:
 
     def expression(self, handle: ast.expr) -> cst.BaseExpression:
         """Return the widest node within the handle's span: only Python counts a tuple's brackets as part of it."""
-        start, end = (handle.lineno, handle.col_offset), (handle.end_lineno or 0, handle.end_col_offset or 0)
+        start, end = (
+            (handle.lineno, handle.col_offset),
+            (handle.end_lineno or 0, handle.end_col_offset or 0),
+        )
         low = bisect.bisect_left(self._expressions, start, key=lambda entry: entry[0])
         high = bisect.bisect_left(self._expressions, end, key=lambda entry: entry[0])
         within = [entry for entry in self._expressions[low:high] if entry[1] <= end]
@@ -76,7 +90,9 @@ class ConcreteTree:
         with _deep_recursion():
             edited = node.visit(_Editing(self, changes))
             assert isinstance(edited, cst.BaseSmallStatement)
-            return self.module.code_for_node(edited.with_changes(semicolon=cst.MaybeSentinel.DEFAULT))
+            return self.module.code_for_node(
+                edited.with_changes(semicolon=cst.MaybeSentinel.DEFAULT)
+            )
 
 
 @contextlib.contextmanager
@@ -95,13 +111,23 @@ class _Editing(cst.CSTTransformer):
     def __init__(self, tree: ConcreteTree, changes: Changes) -> None:
         super().__init__()
         self._expressions: Mapping[cst.CSTNode, tuple[ast.expr, ExpressionChange]] = {
-            tree.expression(handle): (handle, change) for handle, change in changes.expressions.items()
+            tree.expression(handle): (handle, change)
+            for handle, change in changes.expressions.items()
         }
-        insertions = [each for change in changes.statements.values() for each in (*change.before, *change.after)]
-        appended = [after for change in changes.expressions.values() for _, after in change.surroundings]
+        insertions = [
+            each
+            for change in changes.statements.values()
+            for each in (*change.before, *change.after)
+        ]
+        appended = [
+            after for change in changes.expressions.values() for _, after in change.surroundings
+        ]
         self._inserted_code = "\n".join([*(insertion.code for insertion in insertions), *appended])
-        self._blocks = Blocks(changes.statements, tree.statements, tree.module.default_newline, self._inserted_code)
-        self._loose_gaps: dict[cst.CSTNode, Gap] = {}  # the gap before a removed method, by what the method followed
+        self._blocks = Blocks(
+            changes.statements, tree.statements, tree.module.default_newline, self._inserted_code
+        )
+        # The gap before a removed method, by what the method followed.
+        self._loose_gaps: dict[cst.CSTNode, Gap] = {}
         self._edits_so_far = 0
         self._edits_before: dict[cst.CSTNode, int] = {}
 
@@ -121,20 +147,27 @@ class _Editing(cst.CSTTransformer):
             return node.with_changes(body=self._blocks.edited(original_node.body, node.body))
         if isinstance(node, cst.SimpleStatementSuite):
             return self._suite(original_node, node)
-        if isinstance(node, cst.If) and self._blocks.is_edited([original_node.orelse]):  # which is an `elif`
+        # Which is an `elif`.
+        if isinstance(node, cst.If) and self._blocks.is_edited([original_node.orelse]):
             body = self._blocks.edited([original_node.orelse], [node.orelse])
             node = node.with_changes(orelse=cst.Else(cst.IndentedBlock(body)))
         if isinstance(node, cst.BaseStatement):
             return self._with_lost_comments(original_node, node)
         return node
 
-    def _suite(self, original: cst.SimpleStatementSuite, updated: cst.SimpleStatementSuite) -> cst.BaseSuite:
+    def _suite(
+        self, original: cst.SimpleStatementSuite, updated: cst.SimpleStatementSuite
+    ) -> cst.BaseSuite:
         """The statements on the line of `if x:` become a block when they need more lines."""
-        line = cst.SimpleStatementLine(updated.body, trailing_whitespace=updated.trailing_whitespace)
+        line = cst.SimpleStatementLine(
+            updated.body, trailing_whitespace=updated.trailing_whitespace
+        )
         kept = self._with_lost_comments(original, line)
         if kept is line and not self._blocks.is_edited(original.body):
             return updated
-        return cst.IndentedBlock(self._blocks.edited([cst.SimpleStatementLine(original.body)], [kept]))
+        return cst.IndentedBlock(
+            self._blocks.edited([cst.SimpleStatementLine(original.body)], [kept])
+        )
 
     def _with_lost_comments(self, original: cst.CSTNode, updated: Any) -> Any:
         """A comment within code that was replaced goes above its statement."""
@@ -144,9 +177,13 @@ class _Editing(cst.CSTTransformer):
         lost = [comment for comment in missing.elements() if comment not in self._inserted_code]
         if not lost:
             return updated
-        return updated.with_changes(leading_lines=[*updated.leading_lines, *map(comment_line, lost)])
+        return updated.with_changes(
+            leading_lines=[*updated.leading_lines, *map(comment_line, lost)]
+        )
 
-    def _expression(self, node: cst.BaseExpression, handle: ast.expr, change: ExpressionChange) -> cst.BaseExpression:
+    def _expression(
+        self, node: cst.BaseExpression, handle: ast.expr, change: ExpressionChange
+    ) -> cst.BaseExpression:
         if change.first_arguments or change.rewritten_arguments or change.added_arguments:
             assert isinstance(handle, ast.Call)
             node = _with_arguments(cst.ensure_type(node, cst.Call), handle, change)
@@ -166,7 +203,9 @@ class _Editing(cst.CSTTransformer):
         receiver, gap = method.value, method.dot.whitespace_before
         if call.rpar:
             innermost, *outer = call.rpar
-            innermost = innermost.with_changes(whitespace_before=joined_gaps(gap, innermost.whitespace_before))
+            innermost = innermost.with_changes(
+                whitespace_before=joined_gaps(gap, innermost.whitespace_before)
+            )
             lpar, rpar = [*call.lpar, *receiver.lpar], [*receiver.rpar, innermost, *outer]
             receiver, gap = receiver.with_changes(lpar=lpar, rpar=rpar), NO_GAP
         self._loose_gaps[receiver] = gap

@@ -20,7 +20,9 @@ from workbench.questions.debug.worker.learning.trials import Remedy
 from workbench.worker.editing.model import Edits
 from workbench.worker.editing.source import Source
 
-_PAIRING = frozenset({"Sub", "AddV2", "Mul", "RealDiv", "SquaredDifference", "Equal", "NotEqual", "Less", "Greater"})
+_PAIRING = frozenset(
+    {"Sub", "AddV2", "Mul", "RealDiv", "SquaredDifference", "Equal", "NotEqual", "Less", "Greater"}
+)
 
 
 def suspicions(look: Look, origins: Origins) -> Iterator[Suspicion]:
@@ -33,10 +35,19 @@ def suspicions(look: Look, origins: Origins) -> Iterator[Suspicion]:
     learnt = downstream(reads, _passes_values)
     given = (downstream(labels, _passes_values) | {each.op for each in labels}) - learnt
     for at, op in enumerate(operations if rows > 1 else ()):
-        if op.type not in _PAIRING or "gradient_tape/" in op.name or not op.outputs[0].shape.is_fully_defined():
+        if (
+            op.type not in _PAIRING
+            or "gradient_tape/" in op.name
+            or not op.outputs[0].shape.is_fully_defined()
+        ):
             continue
         label, output = sorted(op.inputs, key=lambda tensor: tensor.op not in given)
-        if label.op in given and output.op in learnt and _pairs_all(op, rows) and not any(map(_is_meant, op.inputs)):
+        if (
+            label.op in given
+            and output.op in learnt
+            and _pairs_all(op, rows)
+            and not any(map(_is_meant, op.inputs))
+        ):
             yield _suspicion(look, origins, at, op, label.shape, output.shape)
 
 
@@ -53,34 +64,57 @@ def _is_meant(tensor: Any) -> bool:
     """The user has added an axis for it, as for a loss over pairs."""
     while (op := tensor.op).type in {"Cast", "Identity"}:
         tensor = op.inputs[0]
-    adds_one = op.type in {"ExpandDims", "Transpose"} or (op.type == "StridedSlice" and op.get_attr("new_axis_mask"))
+    adds_one = op.type in {"ExpandDims", "Transpose"} or (
+        op.type == "StridedSlice" and op.get_attr("new_axis_mask")
+    )
     return bool(adds_one and users_frame(op)[1])
 
 
-def _suspicion(look: Look, origins: Origins, at: int, op: Any, label: Any, output: Any) -> Suspicion:
+def _suspicion(
+    look: Look, origins: Origins, at: int, op: Any, label: Any, output: Any
+) -> Suspicion:
     function, where = users_frame(op)
     loss = next((call for call in look.loss_calls if at in call.operations), None)
-    is_metric = op.outputs[0].dtype.is_bool or (look.first_of_metrics is not None and at >= look.first_of_metrics)
-    name, where = loss.name if loss else function or "loss", where or line_of(*origins.compile[-1:], origins.fit)
+    is_metric = op.outputs[0].dtype.is_bool or (
+        look.first_of_metrics is not None and at >= look.first_of_metrics
+    )
+    name, where = (
+        loss.name if loss else function or "loss",
+        where or line_of(*origins.compile[-1:], origins.fit),
+    )
     shapes = [str(tuple(shape)) for shape in (label, output, op.outputs[0].shape)]
     evidence = (
-        f"The {'metric' if is_metric else 'loss'} `{name}`{in_brackets(where)} sets labels of shape {shapes[0]} "
-        f"against outputs of shape {shapes[1]}. That broadcasts to {shapes[2]}: each label meets every example."
+        f"The {'metric' if is_metric else 'loss'} `{name}`{in_brackets(where)} sets labels of shape"
+        f" {shapes[0]} against outputs of shape {shapes[1]}. That broadcasts to {shapes[2]}: each"
+        " label meets every example."
     )
     ranks = {label.rank, output.rank}
 
     def same_shapes(kind: str, a: Any, b: Any) -> tuple[Any, Any]:
-        are_these = kind == op.type and tf.is_tensor(a) and tf.is_tensor(b) and {a.shape.rank, b.shape.rank} == ranks
+        are_these = (
+            kind == op.type
+            and tf.is_tensor(a)
+            and tf.is_tensor(b)
+            and {a.shape.rank, b.shape.rank} == ranks
+        )
         if not are_these or max(a, b, key=lambda each: each.shape.rank).shape[1] != 1:
             return a, b
-        return (tf.expand_dims(a, 1), b) if a.shape.rank < b.shape.rank else (a, tf.expand_dims(b, 1))
+        return (
+            (tf.expand_dims(a, 1), b) if a.shape.rank < b.shape.rank else (a, tf.expand_dims(b, 1))
+        )
 
     def change(_: Any, stack: contextlib.ExitStack) -> None:
         stack.enter_context(tensorflow_private.changing_operands(same_shapes))
 
     advice = "Give both one shape."
     found = Suspicion(
-        "broadcast", name, where, evidence, advice, shown_by="nothing" if is_metric else "loss", is_plain=True
+        "broadcast",
+        name,
+        where,
+        evidence,
+        advice,
+        shown_by="nothing" if is_metric else "loss",
+        is_plain=True,
     )
     if label.num_elements() != output.num_elements():
         return found

@@ -16,7 +16,14 @@ from workbench.capture.stages import Stage
 from workbench.config import changed
 from workbench.protocol.job import Job
 from workbench.protocol.patch import Patch
-from workbench.questions.debug.calls import CopyTrial, ExamineLearning, LearningReport, Proposal, Retried, Retry
+from workbench.questions.debug.calls import (
+    CopyTrial,
+    ExamineLearning,
+    LearningReport,
+    Proposal,
+    Retried,
+    Retry,
+)
 from workbench.questions.debug.evidence import Expectation
 from workbench.questions.debug.record import Learning
 from workbench.questions.debug.worker import edited_functions
@@ -67,7 +74,11 @@ def examine_learning(job: Job[LearningReport], call: ExamineLearning) -> Learnin
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
         examination = _Examination(setup, call)
         proposals = examination.proposals()
-    said = (" ".join(str(each.message).split()).strip('"') for each in caught or () if "keras" in each.filename)
+    said = (
+        " ".join(str(each.message).split()).strip('"')
+        for each in caught or ()
+        if "keras" in each.filename
+    )
     notes = [f"Keras warned: {text}" for text in {each[:40]: each for each in said}.values()]
     return LearningReport(proposals, examination.record(), notes, examination.unfinished)
 
@@ -80,7 +91,9 @@ def retry(job: Job[Retried], call: Retry) -> Retried:
 def _setup(job: Job[Any], seconds: float) -> Setup:
     config = changed(job.config, strategy="single", replicas=None, steps_per_execution=1, xla=False)
     is_loop = not job.workload.capabilities.has_fit
-    setup = Setup(job.workload, changed(config, eager=False) if is_loop and seconds else config).apply()
+    setup = Setup(
+        job.workload, changed(config, eager=False) if is_loop and seconds else config
+    ).apply()
     setup.config = job.config
     return setup
 
@@ -88,12 +101,16 @@ def _setup(job: Job[Any], seconds: float) -> Setup:
 class _Examination:
     def __init__(self, setup: Setup, call: ExamineLearning) -> None:
         self.setup, self.call, self.origins = setup, call, setup.workload.origins
-        self.deadline, self.reading = time.monotonic() + call.seconds, call.seconds / _RUNS or _QUICK_SECONDS
+        self.deadline, self.reading = (
+            time.monotonic() + call.seconds,
+            call.seconds / _RUNS or _QUICK_SECONDS,
+        )
         self.not_examined: dict[str, str] = {}
         self.unfinished: list[str] = []  # those of them that more time would allow
         self._can_train = False
         self.old: Run | None = None
-        self.curves: dict[str, list[tuple[int, float]]] = {}  # as written and with the remedy that was borne out
+        # As written and with the remedy that was borne out.
+        self.curves: dict[str, list[tuple[int, float]]] = {}
         self.head = 0  # the one whose curves are shown
 
     def _skip(self, why: str, *parts: str, for_time: bool = False) -> None:
@@ -107,15 +124,23 @@ class _Examination:
 
     def _read(self) -> None:
         arguments, validation = self.setup.arguments, self.setup.own_validation
-        pipelines = [x for each in (arguments, validation or {}) if isinstance(x := each.get("x"), Stage)]
-        if not self.call.seconds and any(samples.may_fill_slowly(stage) for each in pipelines for stage in each.walk()):
+        pipelines = [
+            x for each in (arguments, validation or {}) if isinstance(x := each.get("x"), Stage)
+        ]
+        if not self.call.seconds and any(
+            samples.may_fill_slowly(stage) for each in pipelines for stage in each.walk()
+        ):
             arguments, validation = (
                 arguments | ({"x": self.setup.quick_pipeline()} if self.setup.pipeline else {}),
                 None,
             )
-        self.training = sample.read(arguments, self.reading, _KEPT_ROWS if self.call.seconds else 512)
+        self.training = sample.read(
+            arguments, self.reading, _KEPT_ROWS if self.call.seconds else 512
+        )
         self.validation = (
-            sample.read(validation, self.reading, 2048 if self.call.seconds else 512) if validation else None
+            sample.read(validation, self.reading, 2048 if self.call.seconds else 512)
+            if validation
+            else None
         )
         self.sample = sample.sample_of(self.training, self.validation)
 
@@ -148,8 +173,13 @@ class _Examination:
             self._look()
         except proof.Unproven as reason:
             return Retried(str(reason))
-        suspicions = self._of_the_split() if _PARTS.get(call.kind) == SPLIT else self._of_the_model()
-        if any((each.kind, each.name) == (call.kind, call.name) and each.is_plain for each in suspicions):
+        suspicions = (
+            self._of_the_split() if _PARTS.get(call.kind) == SPLIT else self._of_the_model()
+        )
+        if any(
+            (each.kind, each.name) == (call.kind, call.name) and each.is_plain
+            for each in suspicions
+        ):
             return Retried("the fault is still there")
         if not (expected := call.expectation):
             return Retried()
@@ -171,21 +201,36 @@ class _Examination:
             self._skip("the validation data cannot judge them", SCALES, SIGNALS, PROGRESS)
         elif self.call.has_diverged:
             self._skip("the training fails first", SIGNALS, PROGRESS)
-        if not of_split and self.validation and not (self.training.is_whole and self.validation.is_whole):
-            self._skip("only a part of the data could be read in the time", SPLIT, for_time=not self._may_be_endless)
+        if (
+            not of_split
+            and self.validation
+            and not (self.training.is_whole and self.validation.is_whole)
+        ):
+            self._skip(
+                "only a part of the data could be read in the time",
+                SPLIT,
+                for_time=not self._may_be_endless,
+            )
 
     @property
     def _may_be_endless(self) -> bool:
         sources = [self.setup.own_arguments["x"], (self.setup.own_validation or {}).get("x")]
-        return "steps_per_epoch" in self.setup.own_arguments or any(isinstance(x, GeneratorCall) for x in sources)
+        return "steps_per_epoch" in self.setup.own_arguments or any(
+            isinstance(x, GeneratorCall) for x in sources
+        )
 
     @functools.cached_property
     def _job_steps(self) -> int | None:
-        size, epochs = rows_in(self.training.batches[0]), self.setup.workload.description.epochs or 1
+        size, epochs = (
+            rows_in(self.training.batches[0]),
+            self.setup.workload.description.epochs or 1,
+        )
         if steps := self.setup.own_arguments.get("steps_per_epoch"):
             return int(steps * epochs)
         examples = (
-            len(self.training.digests) if self.training.is_whole else examples_in(self.setup.arguments, size, 0.1)
+            len(self.training.digests)
+            if self.training.is_whole
+            else examples_in(self.setup.arguments, size, 0.1)
         )
         return math.ceil(examples / size) * epochs if examples else None
 
@@ -199,7 +244,11 @@ class _Examination:
             self._skip("there is no validation data", SPLIT)
         if not self.heads or not self.sample.held_out:
             self._skip(
-                "the labels are no classes or quantities" if self.sample.held_out else "there are too few batches",
+                (
+                    "the labels are no classes or quantities"
+                    if self.sample.held_out
+                    else "there are too few batches"
+                ),
                 *trained,
             )
         if reason := self.setup.readback.ignored.get("eager"):
@@ -211,7 +260,9 @@ class _Examination:
     def _of_the_split(self) -> Iterator[Suspicion]:
         if self.validation and self.validation.batches:
             yield from splits.other_classes(self.setup, self.training, self.validation, self.heads)
-            yield from splits.other_preparation(self.setup, self.training, self.validation, self.look.predictor)
+            yield from splits.other_preparation(
+                self.setup, self.training, self.validation, self.look.predictor
+            )
             yield from splits.leak(self.setup, self.training, self.validation, self.reading / 3)
 
     def _of_the_model(self) -> Iterator[Suspicion]:
@@ -225,13 +276,22 @@ class _Examination:
             return
         model, batches = self.setup.model, self.sample.training
         yield from scales.suspicions(
-            self.look.predictor, batches, data_location(self.setup), is_arrays(self.setup.arguments["x"])
+            self.look.predictor,
+            batches,
+            data_location(self.setup),
+            is_arrays(self.setup.arguments["x"]),
         )
         if self.call.has_diverged:
             return
         if min(self._as_written().last(at).skill for at in range(len(self.heads))) < _LEARNS_WELL:
-            config = self.setup.config if self.setup.workload.capabilities.offers("initializer") else None
-            yield from signals.dead_units(model, self._as_written().model, batches, self.origins, config)
+            config = (
+                self.setup.config
+                if self.setup.workload.capabilities.offers("initializer")
+                else None
+            )
+            yield from signals.dead_units(
+                model, self._as_written().model, batches, self.origins, config
+            )
             yield from signals.vanishing(model, dict(self.call.gradients), batches[0], self.origins)
 
     def _as_written(self, remedy: Remedy | None = None) -> Run:
@@ -269,14 +329,19 @@ class _Examination:
         return None
 
     def _expectation(self, suspicion: Suspicion, old: Run, head: int) -> Expectation:
-        return Expectation(suspicion.kind, suspicion.shown_by, head, self.trials.steps, old.outcome(head))
+        return Expectation(
+            suspicion.kind, suspicion.shown_by, head, self.trials.steps, old.outcome(head)
+        )
 
     def _borne_out(self, suspicion: Suspicion, old: Run, new: Run, head: int) -> Proposal:
         remedy = suspicion.remedy
         assert remedy
         trial = CopyTrial(remedy.words, self._expectation(suspicion, old, head), new.outcome(head))
         self.head = head
-        self.curves = {"as written": old.outcome(head).curve, f"with {remedy.words}": trial.outcome.curve}
+        self.curves = {
+            "as written": old.outcome(head).curve,
+            f"with {remedy.words}": trial.outcome.curve,
+        }
         return self._proposal(suspicion, trial)
 
     def _proposal(self, suspicion: Suspicion, trial: CopyTrial | None) -> Proposal:
@@ -291,9 +356,14 @@ class _Examination:
             return replace(proposal, obstacle=str(reason))
         return replace(proposal, trial=trial, patch=patch)
 
-    def _trial_of_live_objects(self, suspicion: Suspicion, trial: CopyTrial | None, patch: Patch) -> CopyTrial:
+    def _trial_of_live_objects(
+        self, suspicion: Suspicion, trial: CopyTrial | None, patch: Patch
+    ) -> CopyTrial:
         """Return a trial of the very edit. A script needs none, since it is run again."""
-        untried = NoEdit("the edit could not be tried on live objects; `workbench debug` on the script can try it")
+        untried = NoEdit(
+            "the edit could not be tried on live objects; `workbench debug` on the script can"
+            " try it"
+        )
         if not (trial and suspicion.remedy):
             raise untried
         if suspicion.remedy.is_the_edit:
@@ -304,7 +374,9 @@ class _Examination:
                 raise proof.Unproven(str(untried))
 
         with proof.failing_as("the edited code failed on a copy"):
-            outcome = self.trials.run(Remedy(of_model=with_edited_functions)).outcome(trial.expectation.head)
+            outcome = self.trials.run(Remedy(of_model=with_edited_functions)).outcome(
+                trial.expectation.head
+            )
         if not trial.expectation.is_met_by(outcome):  # as where it acts when a layer is built
             raise untried
         return replace(trial, outcome=outcome)
@@ -322,22 +394,36 @@ class _Examination:
             "your callbacks may change the learning rate": about.own_callbacks,
             "all labels that it was judged on are alike": old.curve[0][1][0].skill == -math.inf,
             "too few rows are held out": old.last(0).rows < 100,
-            "it learns its training rows, and you have no validation data": not self.validation
-            and old.judge(self.sample.training)[0].skill > 0.2,
+            "it learns its training rows, and you have no validation data": (
+                not self.validation and old.judge(self.sample.training)[0].skill > 0.2
+            ),
         }
         for_more_time = {
-            "its learning rate follows a schedule, of which only the start ran": has_schedule and longer > 1,
+            "its learning rate follows a schedule, of which only the start ran": (
+                has_schedule and longer > 1
+            ),
             "too few steps fit the budget": self.trials.steps < _LEAST_TO_JUDGE,
             "it is still improving": longer > 1 and stalled.is_still_falling(old, min(longer, 1e3)),
         }
         search = stalled.Stalled(self.setup, self.trials, old, self._has_time)
         reason = next((why for why, holds in (unknowable | for_more_time).items() if holds), "")
-        found = None if reason else search.suspicion(is_whole_job=longer <= 1 and self.training.is_whole)
+        found = (
+            None
+            if reason
+            else search.suspicion(is_whole_job=longer <= 1 and self.training.is_whole)
+        )
         if not found:
-            why = f"it did not within {self.trials.steps:,} steps, but {reason or 'the task may need more'}"
+            why = (
+                f"it did not within {self.trials.steps:,} steps, but"
+                f" {reason or 'the task may need more'}"
+            )
             self._skip(why, PROGRESS, for_time=reason not in unknowable)
             return None
-        return self._borne_out(found, old, search.remedied, 0) if search.remedied else self._proposal(found, None)
+        return (
+            self._borne_out(found, old, search.remedied, 0)
+            if search.remedied
+            else self._proposal(found, None)
+        )
 
     def record(self) -> Learning:
         examined = [part for part in _ALL if part not in self.not_examined]
@@ -346,7 +432,11 @@ class _Examination:
         curves = self.curves or {"as written": self.old.outcome(self.head).curve}
         last = self.old.last(self.head)
         return Learning(
-            examined=examined, not_examined=self.not_examined, metric=last.metric, constant=last.constant, curves=curves
+            examined=examined,
+            not_examined=self.not_examined,
+            metric=last.metric,
+            constant=last.constant,
+            curves=curves,
         )
 
 

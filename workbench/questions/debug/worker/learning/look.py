@@ -47,7 +47,9 @@ class LossCall:
     @property
     def _own(self) -> Any:
         """The function, where Keras has wrapped one."""
-        return self.loss.fn if type(self.loss).__name__ == "LossFunctionWrapper" else type(self.loss)
+        return (
+            self.loss.fn if type(self.loss).__name__ == "LossFunctionWrapper" else type(self.loss)
+        )
 
     @property
     def name(self) -> str:
@@ -60,7 +62,9 @@ class LossCall:
         name = self.name.lower().replace("_", "")
         if "crossentropy" in name:
             return "binary" if "binary" in name else "categorical"
-        return "distance" if re.search("^mean(squared|absolute)error|huber|logcosh", name) else "other"
+        return (
+            "distance" if re.search("^mean(squared|absolute)error|huber|logcosh", name) else "other"
+        )
 
 
 @dataclass(frozen=True)
@@ -87,7 +91,9 @@ class Head:
 
     @property
     def is_taken_the_log_of(self) -> bool:
-        return any(op.type == "Log" for op in downstream([self.tensor], lambda op: op.type in _TO_A_LOG))
+        return any(
+            op.type == "Log" for op in downstream([self.tensor], lambda op: op.type in _TO_A_LOG)
+        )
 
     @property
     def gives_logits(self) -> bool:
@@ -107,7 +113,11 @@ def downstream(tensors: Iterable[Any], passes: Callable[[Any], bool]) -> set[Any
     while waiting:
         if (op := waiting.pop()) not in found:
             found.add(op)
-            waiting += [other for tensor in op.outputs for other in tensor.consumers()] if passes(op) else []
+            waiting += (
+                [other for tensor in op.outputs for other in tensor.consumers()]
+                if passes(op)
+                else []
+            )
     return found
 
 
@@ -121,7 +131,11 @@ def predictor_of(model: ModelLike) -> Any:
     """The Keras model that may be called on a batch's inputs."""
     if is_a(model, "Model"):
         return model if overrides(model, "call") else None
-    return model.layers[0] if len(model.layers) == 1 and isinstance(model.layers[0], keras.Model) else None
+    return (
+        model.layers[0]
+        if len(model.layers) == 1 and isinstance(model.layers[0], keras.Model)
+        else None
+    )
 
 
 class Look:
@@ -136,7 +150,9 @@ class Look:
         self._outputs: Any = None
         traced = tf.function(self._step, autograph=False).get_concrete_function(batch)
         self.graph, self.variables = traced.graph, traced.variables
-        self.heads: list[Head] = self._heads(traced(batch), labels) if labels and self._outputs is not None else []
+        self.heads: list[Head] = (
+            self._heads(traced(batch), labels) if labels and self._outputs is not None else []
+        )
 
     def _step(self, batch: Any) -> list[Any]:
         model, self.batch = self.model, batch
@@ -181,27 +197,52 @@ class Look:
     def _heads(self, values: list[Any], labels: list[list[Any]]) -> list[Head]:
         given, outputs = labels_of(self.batch), tf.nest.flatten(self._outputs)
         tensors = tf.nest.flatten(given)
-        if len(tensors) != len(outputs) or not all(isinstance(each, tf.Tensor) for each in (*tensors, *outputs)):
+        if len(tensors) != len(outputs) or not all(
+            isinstance(each, tf.Tensor) for each in (*tensors, *outputs)
+        ):
             return []
         names = getattr(self.predictor, "output_names", None) or ()
-        is_by_name = isinstance(given, dict) and not isinstance(self._outputs, dict) and set(names) == set(given)
+        is_by_name = (
+            isinstance(given, dict)
+            and not isinstance(self._outputs, dict)
+            and set(names) == set(given)
+        )
         heads = []
         for place, output in enumerate(outputs):
             label_place = sorted(given).index(names[place]) if is_by_name else place
             arrays = [each[label_place] for each in labels[:200]]
-            if not (output.dtype.is_floating and arrays[0].dtype.kind in "fiub") or keras_private.has_mask(output):
+            if not (
+                output.dtype.is_floating and arrays[0].dtype.kind in "fiub"
+            ) or keras_private.has_mask(output):
                 continue
             loss = next((each for each in self.loss_calls if each.prediction is output), None)
             width, is_sparse = output.shape[-1] if output.shape.rank > 1 else 1, False
             if tensors[label_place].shape.num_elements() != values[place].shape.num_elements():
-                is_sparse = tensors[label_place].shape.num_elements() * width == values[place].shape.num_elements()
+                is_sparse = (
+                    tensors[label_place].shape.num_elements() * width
+                    == values[place].shape.num_elements()
+                )
                 if not is_sparse:
                     continue
-            flat = np.concatenate([each.reshape(-1, 1 if is_sparse else width) for each in arrays]).astype("float64")
+            flat = np.concatenate(
+                [each.reshape(-1, 1 if is_sparse else width) for each in arrays]
+            ).astype("float64")
             task = self._task(flat, width, loss)
             layer = self.layers.get(producer(output), self.predictor)
             given_values = np.asarray(values[place], "float64")
-            heads.append(Head(place, label_place, layer, output, given_values, flat, loss, task, len(outputs) == 1))
+            heads.append(
+                Head(
+                    place,
+                    label_place,
+                    layer,
+                    output,
+                    given_values,
+                    flat,
+                    loss,
+                    task,
+                    len(outputs) == 1,
+                )
+            )
         return heads
 
     def _task(self, labels: Any, width: int, loss: LossCall | None) -> ProblemType | None:

@@ -49,15 +49,25 @@ def scales_of(batches: Sequence[Any]) -> dict[int, Scale]:
     found = {}
     for place, (path, first) in enumerate(keras.tree.flatten_with_path(inputs_of(batches[0]))):
         if not (
-            isinstance(first, tf.Tensor) and first.shape.rank and (first.dtype.is_floating or first.dtype.is_integer)
+            isinstance(first, tf.Tensor)
+            and first.shape.rank
+            and (first.dtype.is_floating or first.dtype.is_integer)
         ):
             continue
         some = batches[: max(1, _MOST_VALUES // first.shape.num_elements())]
-        arrays = [np.asarray(keras.tree.flatten(inputs_of(batch))[place], "float64") for batch in some]
+        arrays = [
+            np.asarray(keras.tree.flatten(inputs_of(batch))[place], "float64") for batch in some
+        ]
         has_columns = first.shape.rank > 1 and len({each.shape[-1] for each in arrays}) == 1
-        values = np.concatenate([each.reshape(-1, each.shape[-1] if has_columns else 1) for each in arrays])
+        values = np.concatenate(
+            [each.reshape(-1, each.shape[-1] if has_columns else 1) for each in arrays]
+        )
         found[place] = Scale(
-            tuple(path), values.mean(0), values.std(0), first.shape.rank == 2, bool((values % 1 == 0).all())
+            tuple(path),
+            values.mean(0),
+            values.std(0),
+            first.shape.rank == 2,
+            bool((values % 1 == 0).all()),
         )
     return found
 
@@ -77,7 +87,12 @@ def _sizes_at_kernels(predictor: Any, batch: Any) -> list[float]:
     def noting(original: Any, layer: LayerLike, /, *args: Any, **kwargs: Any) -> Any:
         outputs = original(layer, *args, **kwargs)
         has_kernel = hasattr(getattr(layer, "cell", layer), "kernel") and layer.trainable
-        if has_kernel and args and isinstance(args[0], tf.Tensor) and not tf.is_symbolic_tensor(args[0]):
+        if (
+            has_kernel
+            and args
+            and isinstance(args[0], tf.Tensor)
+            and not tf.is_symbolic_tensor(args[0])
+        ):
             values = np.asarray(args[0], "float64")
             sizes.append(float(np.sqrt((values.reshape(-1, values.shape[-1]) ** 2).mean(0)).max()))
         return outputs
@@ -87,12 +102,21 @@ def _sizes_at_kernels(predictor: Any, batch: Any) -> list[float]:
     return sizes
 
 
-def suspicions(predictor: Any, batches: Sequence[Any], where: Where, are_arrays: bool) -> Iterator[Suspicion]:
+def suspicions(
+    predictor: Any, batches: Sequence[Any], where: Where, are_arrays: bool
+) -> Iterator[Suspicion]:
     has_ids = any(
-        isinstance(layer, keras.layers.Embedding | keras.layers.IntegerLookup | keras.layers.CategoryEncoding)
+        isinstance(
+            layer,
+            keras.layers.Embedding | keras.layers.IntegerLookup | keras.layers.CategoryEncoding,
+        )
         for layer in all_layers(predictor)
     )
-    scales = {place: scale for place, scale in scales_of(batches).items() if not (has_ids and scale.is_whole)}
+    scales = {
+        place: scale
+        for place, scale in scales_of(batches).items()
+        if not (has_ids and scale.is_whole)
+    }
     if not scales or not (reaching := _sizes_at_kernels(predictor, batches[0])):
         return
     scale = max(scales.values(), key=lambda each: each.size.max())
@@ -110,7 +134,11 @@ def suspicions(predictor: Any, batches: Sequence[Any], where: Where, are_arrays:
         changes = dict.fromkeys(scales, (factor, 0))
     else:
         return
-    column = int(size.argmax()) if scale.is_table and len(size) > 1 and np.median(size) < size.max() / 5 else None
+    column = (
+        int(size.argmax())
+        if scale.is_table and len(size) > 1 and np.median(size) < size.max() / 5
+        else None
+    )
     part = called[1] if column is None else f"column {column} of {called[1]}"
     others = "" if column is None else f", where most columns have {np.median(size):.2g}"
     seen = (
@@ -122,22 +150,37 @@ def suspicions(predictor: Any, batches: Sequence[Any], where: Where, are_arrays:
         "unscaled_input",
         called[0],
         where,
-        f"{part[0].upper()}{part[1:]}{in_brackets(where)} has {seen}. Weights start out made for about 1.",
+        f"{part[0].upper()}{part[1:]}{in_brackets(where)} has {seen}. Weights start out made for"
+        " about 1.",
         "Standardise it within the model, so that all data gets the same.",
         lambda edits: _write_scaling(edits, inputs_of(batches[0]), scale, factor, are_arrays),
-        Remedy("it standardised", of_data=lambda sample: sample.mapped(lambda batch: rescaled(batch, changes))),
+        Remedy(
+            "it standardised",
+            of_data=lambda sample: sample.mapped(lambda batch: rescaled(batch, changes)),
+        ),
         column=column,
     )
 
 
-def _write_scaling(edits: Edits, inputs: Any, scale: Scale, factor: float | None, are_arrays: bool) -> None:
+def _write_scaling(
+    edits: Edits, inputs: Any, scale: Scale, factor: float | None, are_arrays: bool
+) -> None:
     """Put the model behind a layer that scales its input, just before it is compiled."""
     program, own = edits.program, edits.model
     source, compiling, model = before_compile(edits)
     require_new_weights(edits)
-    has_one_of_each = isinstance(inputs, tf.Tensor) and not isinstance(own.loss, dict | list | tuple)
-    if not has_one_of_each or inputs.shape.rank < 2 or len(getattr(own, "output_names", None) or ()) > 1:
-        raise NoEdit("only a model with one input of columns or channels, and one output, can be put behind a layer")
+    has_one_of_each = isinstance(inputs, tf.Tensor) and not isinstance(
+        own.loss, dict | list | tuple
+    )
+    if (
+        not has_one_of_each
+        or inputs.shape.rank < 2
+        or len(getattr(own, "output_names", None) or ()) > 1
+    ):
+        raise NoEdit(
+            "only a model with one input of columns or channels, and one output, can be put behind"
+            " a layer"
+        )
     if any(overrides(own, method) for method in ("train_step", "test_step", "compute_loss")):
         raise NoEdit("a model around yours would not run your own step")
     if any(isinstance(node, ast.arg) for node in source.scopes.bindings(model, compiling)):
@@ -152,7 +195,9 @@ def _write_scaling(edits: Edits, inputs: Any, scale: Scale, factor: float | None
     else:
         lines = [f"{layer} = {keras_name}.layers.Normalization(", *_statistics(scale), ")"]
     declared = getattr(own, "input_shape", None)
-    shape = tuple(declared[1:]) if declared else (*[None] * (inputs.shape.rank - 2), inputs.shape[-1])
+    shape = (
+        tuple(declared[1:]) if declared else (*[None] * (inputs.shape.rank - 2), inputs.shape[-1])
+    )
     around = f"{model} = {keras_name}.Sequential([{keras_name}.Input({shape}), {layer}, {model}])"
     source.insert_before(compiling, [*lines, around])
 
@@ -165,7 +210,9 @@ def _data_at(edits: Edits, source: Source, statement: ast.stmt) -> str | None:
         return None
     if source.scopes.scope_of(fit) is not source.scopes.scope_of(statement):
         return None
-    between = [node for node in source.nodes if statement.lineno <= getattr(node, "lineno", 0) < fit.lineno]
+    between = [
+        node for node in source.nodes if statement.lineno <= getattr(node, "lineno", 0) < fit.lineno
+    ]
     is_touched = any(isinstance(node, ast.Name) and node.id == given.id for node in between)
     return None if is_touched else given.id
 
@@ -173,7 +220,10 @@ def _data_at(edits: Edits, source: Source, statement: ast.stmt) -> str | None:
 def _statistics(scale: Scale) -> list[str]:
     """Return the arguments of a Normalization, with each mean as exact as its column's spread needs."""
     if len(scale.mean) > _MOST_WRITTEN:
-        raise NoEdit("the data does not exist yet where the model is compiled, and has too many columns to spell out")
+        raise NoEdit(
+            "the data does not exist yet where the model is compiled, and has too many columns to"
+            " spell out"
+        )
     spreads = np.where(scale.deviation, scale.deviation, 1)
     pairs = zip(scale.mean.tolist(), spreads.tolist(), strict=True)
     means = [round(mean, 2 - math.floor(math.log10(spread))) for mean, spread in pairs]

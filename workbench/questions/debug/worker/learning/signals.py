@@ -38,14 +38,23 @@ _SATURATING = (
 
 def dead_shares(predictor: Any, batches: Sequence[Any]) -> dict[int, float]:
     """For each ReLU, by its layer's place: the share of its units that give 0 for every example."""
-    places, highest = {layer: at for at, layer in enumerate(keras_private.all_layers(predictor))}, dict[int, Any]()
+    places, highest = (
+        {layer: at for at, layer in enumerate(keras_private.all_layers(predictor))},
+        dict[int, Any](),
+    )
 
     def noting(original: Any, layer: LayerLike, /, *args: Any, **kwargs: Any) -> Any:
         outputs = original(layer, *args, **kwargs)
-        is_relu = getattr(layer, "activation", None) in (keras.activations.relu, tf.nn.relu) or isinstance(
-            layer, keras.layers.ReLU
-        )
-        if is_relu and layer in places and isinstance(outputs, tf.Tensor) and not tf.is_symbolic_tensor(outputs):
+        is_relu = getattr(layer, "activation", None) in (
+            keras.activations.relu,
+            tf.nn.relu,
+        ) or isinstance(layer, keras.layers.ReLU)
+        if (
+            is_relu
+            and layer in places
+            and isinstance(outputs, tf.Tensor)
+            and not tf.is_symbolic_tensor(outputs)
+        ):
             units = np.abs(np.asarray(outputs, "float32")).reshape(-1, outputs.shape[-1]).max(0)
             highest[places[layer]] = np.maximum(highest.get(places[layer], 0), units)
         return outputs
@@ -59,18 +68,26 @@ def dead_shares(predictor: Any, batches: Sequence[Any]) -> dict[int, float]:
 def _with_kernels(model: ModelLike) -> list[Any]:
     layers = in_order(predictor_of(model))
     plain = [
-        each for each in layers if hasattr(each, "kernel_initializer") and not hasattr(each, "recurrent_activation")
+        each
+        for each in layers
+        if hasattr(each, "kernel_initializer") and not hasattr(each, "recurrent_activation")
     ]
-    return [each for each in plain if each.trainable and type(each).__name__ != "MultiHeadAttention"]
+    return [
+        each for each in plain if each.trainable and type(each).__name__ != "MultiHeadAttention"
+    ]
 
 
 def _badly_drawn(model: ModelLike, dead: str) -> list[Any]:
     """Return the dead layer or the one that feeds it, and the others whose kernels start constant."""
     names = [each.name for each in in_order(predictor_of(model))]
     layers = _with_kernels(model)
-    feeding = [each for each in layers if dead in names and names.index(each.name) <= names.index(dead)][-1:]
+    feeding = [
+        each for each in layers if dead in names and names.index(each.name) <= names.index(dead)
+    ][-1:]
     constant = (keras.initializers.Zeros, keras.initializers.Ones, keras.initializers.Constant)
-    return [each for each in layers if each in feeding or isinstance(each.kernel_initializer, constant)]
+    return [
+        each for each in layers if each in feeding or isinstance(each.kernel_initializer, constant)
+    ]
 
 
 def _draw_afresh(model: ModelLike, batch: Any, layers: Sequence[Any]) -> None:
@@ -84,7 +101,9 @@ def _draw_afresh(model: ModelLike, batch: Any, layers: Sequence[Any]) -> None:
 def _write_initializers(edits: Edits, layers: Sequence[Any]) -> None:
     require_new_weights(edits)
     set_on_layers(edits, layers, "kernel_initializer", _INITIALIZERS["kernel"])
-    biased = [each for each in layers if not isinstance(each.bias_initializer, keras.initializers.Zeros)]
+    biased = [
+        each for each in layers if not isinstance(each.bias_initializer, keras.initializers.Zeros)
+    ]
     set_on_layers(edits, biased, "bias_initializer", _INITIALIZERS["bias"])
 
 
@@ -94,7 +113,9 @@ def set_rate(model: ModelLike, rate: float) -> None:
 
 
 def own_rate(model: ModelLike) -> float | None:
-    rates = [keras_private.learning_rate_of(optimizer) for optimizer in optimizers_of(model).values()]
+    rates = [
+        keras_private.learning_rate_of(optimizer) for optimizer in optimizers_of(model).values()
+    ]
     return rates[0] if len(rates) == 1 and isinstance(rates[0], float) else None
 
 
@@ -117,7 +138,10 @@ def dead_units(
             f"{evidence}. They are so from the start.",
             "Draw its kernel at random, with a bias of 0.",
             lambda edits: _write_initializers(edits, redrawn),
-            Remedy("such first weights", lambda copy, _: _draw_afresh(copy, batches[0], _alike(copy, start, redrawn))),
+            Remedy(
+                "such first weights",
+                lambda copy, _: _draw_afresh(copy, batches[0], _alike(copy, start, redrawn)),
+            ),
         )
     elif rate and rate > 3 * _USUAL_RATE:
         lower = float(f"{max(_USUAL_RATE, rate / 100):.2g}")
@@ -131,20 +155,29 @@ def dead_units(
         yield found(
             f"{evidence}. They die in training.",
             "Let them leak.",
-            lambda edits: set_on_layers(edits, _hidden_with(start, _RELU), "activation", "leaky_relu"),
+            lambda edits: set_on_layers(
+                edits, _hidden_with(start, _RELU), "activation", "leaky_relu"
+            ),
             Remedy("leaky_relu", lambda copy, _: _replace_activations(copy, _RELU, "leaky_relu")),
         )
 
 
 def _alike(copy: Any, model: ModelLike, layers: Sequence[Any]) -> list[Any]:
-    """Return the copy's layers that stand for these. Their names differ if a function builds each copy."""
+    """Return the copy's layers that stand for these.
+
+    Their names differ if a function builds each copy.
+    """
     pairs = zip(in_order(predictor_of(model)), in_order(predictor_of(copy)), strict=False)
     return [new for old, new in pairs if old in layers]
 
 
 def _hidden_with(model: ModelLike, activations: Sequence[Any]) -> list[Any]:
     layers = in_order(predictor_of(model))
-    plain = [each for each in layers if hasattr(each, "activation") and not hasattr(each, "recurrent_activation")]
+    plain = [
+        each
+        for each in layers
+        if hasattr(each, "activation") and not hasattr(each, "recurrent_activation")
+    ]
     return [each for each in plain[:-1] if each.activation in activations]
 
 
@@ -153,7 +186,9 @@ def _replace_activations(model: ModelLike, old: Sequence[Any], new: str) -> None
         layer.activation = keras.activations.get(new)
 
 
-def vanishing(model: ModelLike, gradients: Mapping[str, float], batch: Any, origins: Origins) -> Iterator[Suspicion]:
+def vanishing(
+    model: ModelLike, gradients: Mapping[str, float], batch: Any, origins: Origins
+) -> Iterator[Suspicion]:
     """`gradients` has their size at the start for each layer, from the input to the output."""
     names, sizes = list(gradients), list(gradients.values())
     if len(sizes) < 3 or not sizes[0] < _VANISHED * sizes[-1]:
@@ -164,8 +199,9 @@ def vanishing(model: ModelLike, gradients: Mapping[str, float], batch: Any, orig
         return
     where, saturating = layer_location(layer, origins), _hidden_with(model, _SATURATING)
     evidence = (
-        f"The gradient shrinks from {sizes[-1]:.2g} at `{names[-1]}` to {sizes[at]:.2g} at `{layer.name}`"
-        f"{in_brackets(where)}" + (f", and to {sizes[0]:.2g} at `{names[0]}`." if at else ".")
+        f"The gradient shrinks from {sizes[-1]:.2g} at `{names[-1]}` to {sizes[at]:.2g} at"
+        f" `{layer.name}`{in_brackets(where)}"
+        + (f", and to {sizes[0]:.2g} at `{names[0]}`." if at else ".")
     )
 
     def change(copy: Any, _: object) -> None:
@@ -182,4 +218,6 @@ def vanishing(model: ModelLike, gradients: Mapping[str, float], batch: Any, orig
         else "Draw the kernels larger."
     )
     remedy = Remedy("relu and he_normal" if saturating else "he_normal", change)
-    yield Suspicion("vanishing_gradient", layer.name, where, evidence, advice, edit, remedy, "stall")
+    yield Suspicion(
+        "vanishing_gradient", layer.name, where, evidence, advice, edit, remedy, "stall"
+    )

@@ -23,8 +23,10 @@ from workbench.questions.debug.worker.learning.scores import score
 from workbench.worker.setup import Setup
 
 _STOPS, _JUDGED_ROWS, _JUDGED_VALUES = 8, 1024, 4_000_000
-_QUICK_AVERAGE = 0.8  # a usual momentum would leave BatchNormalization unready for evaluation after so few steps
-Change = Callable[[Any, contextlib.ExitStack], object]  # of a copy of the model; patches go onto the stack
+# A usual momentum would leave BatchNormalization unready for evaluation after so few steps.
+_QUICK_AVERAGE = 0.8
+# Of a copy of the model; patches go onto the stack.
+Change = Callable[[Any, contextlib.ExitStack], object]
 
 
 @dataclass(frozen=True)
@@ -33,26 +35,34 @@ class Remedy:
     of_model: Change | None = None
     of_data: Callable[[Sample], Sample] | None = None
     gives_logits: tuple[int, bool] | None = None  # an output's place, and what it then gives
-    is_the_edit: bool = True  # False if it only stands in for the edit of the source, which must then be run itself
+    # False if it only stands in for the edit of the source, which must then be run itself.
+    is_the_edit: bool = True
 
 
 @dataclass
 class Run:
     model: ModelLike
     judge: Callable[[Sequence[Any]], list[Score]]  # on these batches, as the model is now
-    curve: list[tuple[int, list[Score]]] = field(default_factory=list)  # each step with a score for each head
+    # Each step with a score for each head.
+    curve: list[tuple[int, list[Score]]] = field(default_factory=list)
     logs: dict[str, float] = field(default_factory=dict)  # over the last steps
 
     def last(self, head: int) -> Score:
         return self.curve[-1][1][head]
 
     def outcome(self, head: int) -> TrainingScore:
-        points = [(step, value) for step, scores in self.curve if math.isfinite(value := scores[head].value)]
+        points = [
+            (step, value)
+            for step, scores in self.curve
+            if math.isfinite(value := scores[head].value)
+        ]
         return TrainingScore(self.last(head), self.logs, points)
 
 
 class Trials:
-    def __init__(self, setup: Setup, sample: Sample, heads: list[Head], most_steps: int, seconds: float) -> None:
+    def __init__(
+        self, setup: Setup, sample: Sample, heads: list[Head], most_steps: int, seconds: float
+    ) -> None:
         """The first run takes as many steps as fit into `seconds`, and the others as many as that one."""
         self._setup, self.sample, self.heads = setup, sample, heads
         self.steps, self._most_steps, self._seconds = most_steps, most_steps, seconds
@@ -74,7 +84,10 @@ class Trials:
         return True
 
     def run(self, remedy: Remedy, steps: int | None = None) -> Run:
-        began, sample = time.monotonic(), remedy.of_data(self.sample) if remedy.of_data else self.sample
+        began, sample = (
+            time.monotonic(),
+            remedy.of_data(self.sample) if remedy.of_data else self.sample,
+        )
         keras.utils.set_random_seed(0)
         model = self._setup.another_model()
         with contextlib.ExitStack() as stack:
@@ -92,12 +105,17 @@ class Trials:
         step = tf.function(run.model.train_step, autograph=False, reduce_retracing=True)
         # A short last batch would cost a second trace.
         whole = [each for each in sample.training if rows_in(each) == rows_in(sample.training[0])]
-        batches, done = itertools.cycle(whole if len(whole) > len(sample.training) / 2 else sample.training), 0
+        batches, done = (
+            itertools.cycle(whole if len(whole) > len(sample.training) / 2 else sample.training),
+            0,
+        )
         run.curve.append((0, run.judge(sample.held_out)))
         if not self.run_seconds:
             self._step_seconds = min(_seconds_of(step, next(batches)) for _ in range(4))
             self.steps, done = max(4, int(min(self.steps, self._seconds / self._step_seconds))), 4
-        for stop in sorted({math.ceil((steps or self.steps) * (at + 1) / _STOPS) for at in range(_STOPS)}):
+        for stop in sorted(
+            {math.ceil((steps or self.steps) * (at + 1) / _STOPS) for at in range(_STOPS)}
+        ):
             if stop <= done:
                 continue
             run.model.reset_metrics()
@@ -110,7 +128,9 @@ class Trials:
             }
 
     def _judge(self, predictor: Any, remedy: Remedy) -> Callable[[Sequence[Any]], list[Score]]:
-        predict = tf.function(lambda x: predictor(x, training=False), autograph=False, reduce_retracing=True)
+        predict = tf.function(
+            lambda x: predictor(x, training=False), autograph=False, reduce_retracing=True
+        )
 
         def judge(batches: Sequence[Any]) -> list[Score]:
             each = max(head.values.size / len(head.values) for head in self.heads)
@@ -120,13 +140,22 @@ class Trials:
             labels, scores = [tf.nest.flatten(labels_of(batch)) for batch in batches], []
             for head in self.heads:
                 width = head.values.shape[-1] if head.values.ndim > 1 else 1
-                given = np.concatenate([np.reshape(each[head.place], (-1, width)) for each in outputs])
+                given = np.concatenate(
+                    [np.reshape(each[head.place], (-1, width)) for each in outputs]
+                )
                 right = np.concatenate(
-                    [np.reshape(each[head.label_place], (-1, head.labels.shape[1])) for each in labels]
+                    [
+                        np.reshape(each[head.label_place], (-1, head.labels.shape[1]))
+                        for each in labels
+                    ]
                 )
                 place, are_logits = remedy.gives_logits or (None, False)
                 are_logits = are_logits if place == head.place else head.gives_logits
-                scores.append(score(head.task or "values", given, right, are_logits, sum(map(rows_in, batches))))
+                scores.append(
+                    score(
+                        head.task or "values", given, right, are_logits, sum(map(rows_in, batches))
+                    )
+                )
             return scores
 
         return judge

@@ -28,11 +28,22 @@ def suspicions(look: Look, origins: Origins, batch: Any) -> Iterator[Suspicion]:
         yield _of_untracked(look, origins, untracked, batch)
     if model.weights and not model.trainable_weights:
         where = line_of(*origins.compile[-1:], origins.fit)
-        evidence = f"No weight of `{model.name}`{in_brackets(where)} is trainable, so training changes nothing."
+        evidence = (
+            f"No weight of `{model.name}`{in_brackets(where)} is trainable, so training changes"
+            " nothing."
+        )
         remedy = Remedy("all layers trainable", lambda copy, _: _unfreeze(copy))
         advice = "Freeze only the part that is to stay, before you compile."
         yield Suspicion(
-            "untrained_weights", model.name, where, evidence, advice, _write_unfreezing, remedy, "nothing", True
+            "untrained_weights",
+            model.name,
+            where,
+            evidence,
+            advice,
+            _write_unfreezing,
+            remedy,
+            "nothing",
+            True,
         )
     elif origins.trained and (stale := _of_stale_step(model, origins)):
         yield stale
@@ -44,14 +55,20 @@ def _untracked(look: Look) -> list[tuple[Any, Any]]:
     inside = {id(outer): inner for outer, inner in look.graph.captures}
     found = []
     for variable in look.variables:
-        readers = [op for op in getattr(inside.get(id(variable.handle)), "consumers", list)() if op in forward]
+        readers = [
+            op
+            for op in getattr(inside.get(id(variable.handle)), "consumers", list)()
+            if op in forward
+        ]
         could_learn = variable.trainable and variable.dtype.is_floating and id(variable) not in own
         if readers and could_learn and not any(op.type.startswith("Assign") for op in readers):
             found.append((variable, look.layers[readers[0]]))
     return found
 
 
-def _of_untracked(look: Look, origins: Origins, untracked: list[tuple[Any, Any]], batch: Any) -> Suspicion:
+def _of_untracked(
+    look: Look, origins: Origins, untracked: list[tuple[Any, Any]], batch: Any
+) -> Suspicion:
     layer, count = untracked[0][1], sum(variable.shape.num_elements() for variable, _ in untracked)
     is_tracked = layer in keras_private.all_layers(look.model)
     name, where = type(layer).__name__ if is_tracked else layer.name, layer_location(layer, origins)
@@ -62,7 +79,10 @@ def _of_untracked(look: Look, origins: Origins, untracked: list[tuple[Any, Any]]
         cause = "and the model calls it without holding it"
         advice, words = "Make it an attribute of the layer that calls it.", "the layer tracked"
     weights = counted(count, "weight")
-    evidence = f"`{name}`{in_brackets(where)} has {weights} {cause}, so they are neither trained nor saved."
+    evidence = (
+        f"`{name}`{in_brackets(where)} has {weights} {cause}, so they are neither trained nor"
+        " saved."
+    )
 
     def track(copy: Any, _: object) -> None:
         keras_private.track(copy, [variable for variable, _ in _untracked(Look(copy, batch, []))])
@@ -74,7 +94,15 @@ def _of_untracked(look: Look, origins: Origins, untracked: list[tuple[Any, Any]]
 
     remedy = Remedy(words, track, is_the_edit=False)
     return Suspicion(
-        "untrained_weights", name, where, evidence, advice, edit if is_tracked else None, remedy, "loss", is_tracked
+        "untrained_weights",
+        name,
+        where,
+        evidence,
+        advice,
+        edit if is_tracked else None,
+        remedy,
+        "loss",
+        is_tracked,
     )
 
 
@@ -83,10 +111,16 @@ def _write_tracking(edits: Edits, cls: type) -> None:
     file, line = definition(getattr(cls, "call", None)) or ("", 0)
     source = source_of(edits.program, file)
     classes = (
-        [node for node in source.statements_around((line, 999)) if isinstance(node, ast.ClassDef)] if source else []
+        [node for node in source.statements_around((line, 999)) if isinstance(node, ast.ClassDef)]
+        if source
+        else []
     )
     calls = [node for each in classes[-1:] for node in ast.walk(each) if isinstance(node, ast.Call)]
-    made = [call for call in calls if callee(call) == "Variable" and "keras" not in ast.unparse(call.func)]
+    made = [
+        call
+        for call in calls
+        if callee(call) == "Variable" and "keras" not in ast.unparse(call.func)
+    ]
     if not (source and made):
         raise NoEdit(f"the class `{cls.__name__}` does not make those variables itself")
     for call in made:
@@ -122,7 +156,11 @@ def _unfreeze(model: ModelLike) -> None:
 def _of_stale_step(model: ModelLike, origins: Origins) -> Suspicion | None:
     """Keras keeps the step that it has traced until `compile` is called again, and with it the old variables."""
     optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
-    trained = {id(each) for each in keras_private.optimized_variables(optimizer)} if optimizer.built else None
+    trained = (
+        {id(each) for each in keras_private.optimized_variables(optimizer)}
+        if optimizer.built
+        else None
+    )
     if trained is None or model.run_eagerly or trained == set(map(id, model.trainable_weights)):
         return None
     idle = [each.path for each in model.trainable_weights if id(each) not in trained]
@@ -130,7 +168,8 @@ def _of_stale_step(model: ModelLike, origins: Origins) -> Suspicion | None:
     where, flags = line_of(origins.fit), [id(each) in trained for each in model.weights]
     what = f"{listed(idle)} will not learn" if idle else f"{listed(moving)} will go on learning"
     evidence = (
-        f"`trainable` has changed since the model last trained, and fit{in_brackets(where)} keeps its old step: {what}."
+        f"`trainable` has changed since the model last trained, and fit{in_brackets(where)} keeps"
+        f" its old step: {what}."
     )
 
     def as_before(copy: Any, _: object) -> None:
