@@ -4,10 +4,12 @@
 """
 
 import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, NamedTuple, Self
 
-from workbench.config import pins, specs, values
+from workbench.config import pins, specs, tuning, values
+from workbench.config.traits import Cost, Trait
 from workbench.errors import BadTypeError, BadValueError
 
 
@@ -38,9 +40,19 @@ class Knob:
     phrase: str = ""
     off: Off | None = None
     learning_values: tuple[object, ...] = ()  # those that change learning, where the others do not
+    traits: Trait = Trait.NONE
+    saves: tuple[Cost, ...] = ()  # the costs that it can lower
+    # The values that `tune` tries, the most promising first. By default they are the choices.
+    tries: Sequence[object] | Callable[[tuning.Circumstances], Sequence[object]] | None = None
+    chance: float = 1.0  # how likely it is to save what it could, which orders `tune`'s search
 
     def alters_learning(self, value: object) -> bool:
         return self.changes_learning or value in self.learning_values
+
+    def values_to_try(self, circumstances: tuning.Circumstances) -> list[Any]:
+        if callable(self.tries):
+            return list(self.tries(circumstances))
+        return list(self.choices if self.tries is None else self.tries)
 
 
 _PRECISIONS = {
@@ -90,6 +102,8 @@ class KnobFields:
         prominent=True,
         other_names=("batch",),
         phrase="batch {}",
+        traits=Trait.SWEEPABLE | Trait.BOLD,
+        tries=tuning.batch_sizes,
     )
     precision: str | None = _choice_knob(
         "Precision",
@@ -99,6 +113,8 @@ class KnobFields:
         prominent=True,
         other_names=("mixed_precision", "dtype", "policy"),
         phrase="{}",
+        traits=Trait.BOLD,
+        saves=("compute",),
     )
     prefetch: int | Literal["auto"] | None = _knob(
         "Prefetch",
@@ -108,6 +124,10 @@ class KnobFields:
         choices=(0, 1, 2, 8, "auto"),
         prominent=True,
         off=Off(0, "off", "no prefetch"),
+        traits=Trait.TRAINING_DATA_ONLY | Trait.SWEEPABLE | Trait.MILD,
+        saves=("input",),
+        tries=("auto",),
+        chance=1 / 3,
     )
     parallel_map: int | Literal["auto"] | None = _knob(
         "Parallel map",
@@ -118,6 +138,10 @@ class KnobFields:
         prominent=True,
         other_names=("num_parallel_calls", "workers"),
         off=Off(1, "serial", "serial map"),
+        traits=Trait.TRAINING_DATA_ONLY | Trait.SWEEPABLE | Trait.MILD,
+        saves=("input",),
+        tries=tuning.parallel_calls,
+        chance=0.6,
     )
     xla: bool | None = _knob(
         "XLA",
@@ -126,6 +150,9 @@ class KnobFields:
         prominent=True,
         other_names=("jit_compile", "jit"),
         phrase="XLA",
+        traits=Trait.RISKY,
+        saves=("recompiling", "compute"),
+        chance=1 / 3,
     )
     strategy: str | None = _choice_knob(
         "Strategy",
@@ -135,6 +162,7 @@ class KnobFields:
         changes_learning=True,
         prominent=True,
         phrase="{}",
+        tries=tuning.strategies,
     )
     replicas: int | None = _knob(
         "Replicas",
@@ -147,6 +175,7 @@ class KnobFields:
         of_process=True,
         changes_learning=True,
         phrase="{} replica{s}",
+        tries=(),
     )
     redundancy: int | None = _knob(
         "Redundancy",
@@ -169,7 +198,12 @@ class KnobFields:
         phrase="{} packets",
     )
     cache: bool | None = _knob(
-        "Cache", values.flag, help="Keep prepared examples in memory, up to the first random stage."
+        "Cache",
+        values.flag,
+        help="Keep prepared examples in memory, up to the first random stage.",
+        traits=Trait.TRAINING_DATA_ONLY | Trait.MILD | Trait.IGNORED_FOR_GOOD,
+        saves=("input",),
+        tries=(True,),
     )
     steps_per_execution: int | None = _knob(
         "Steps per call",
@@ -177,6 +211,9 @@ class KnobFields:
         help="Steps run in one call from Python.",
         choices=(1, 4, 8, 32, 128),
         phrase="{} step{s} per call",
+        traits=Trait.SWEEPABLE | Trait.MILD,
+        saves=("overhead",),
+        tries=tuning.steps_per_call,
     )
     threads: int | None = _knob(
         "Threads",
@@ -185,6 +222,9 @@ class KnobFields:
         choices=(1, 2, 4, 8, 16),
         of_process=True,
         phrase="{} thread{s}",
+        traits=Trait.HARDLY_AFFECTS_JOB | Trait.SWEEPABLE | Trait.RISKY,
+        tries=tuning.thread_counts,
+        chance=1 / 3,
     )
     allocator: str | None = _choice_knob(
         "Allocator",
@@ -195,6 +235,10 @@ class KnobFields:
         ),
         of_process=True,
         phrase="{} allocator",
+        traits=Trait.HARDLY_AFFECTS_JOB | Trait.MILD,
+        saves=("compute",),
+        tries=tuning.allocators,
+        chance=1 / 3,
     )
     device: str | None = _knob(
         "Device",
@@ -204,6 +248,7 @@ class KnobFields:
         choices=(),  # the panel lists the machine's devices
         of_process=True,
         phrase="{}",
+        tries=tuning.devices,
     )
     pins: Any = _knob(
         "Pins",
@@ -213,6 +258,7 @@ class KnobFields:
         choices=(),  # pins are entered in the Scale tab
         of_process=True,
         phrase="{}",
+        traits=Trait.NEEDS_LAYERS,
     )
     accumulate: int | None = _knob(
         "Accumulate",
@@ -224,12 +270,15 @@ class KnobFields:
         choices=(1, 2, 4, 8, 16),
         changes_learning=True,
         other_names=("gradient_accumulation_steps",),
+        traits=Trait.SWEEPABLE,
     )
     recompute: bool | None = _knob(
         "Recompute",
         values.flag,
         help="Redo activations in the backward pass instead of keeping them.",
         other_names=("remat", "gradient_checkpointing"),
+        traits=Trait.NEEDS_LAYERS,
+        tries=(),  # it saves memory, and never time
     )
     optimizer: Any = _knob(
         "Optimizer",
@@ -265,6 +314,9 @@ class KnobFields:
         values.flag,
         help="Run the step op by op, or as a graph.",
         other_names=("run_eagerly",),
+        traits=Trait.REMOVES_WASTE | Trait.IGNORED_FOR_GOOD,
+        saves=("overhead",),
+        tries=(False,),
     )
     validation_batch_size: int | None = _knob(
         "Validation batch",
@@ -273,9 +325,20 @@ class KnobFields:
         choices=(32, 64, 128, 256, 512, 1024),
         other_names=("validation_batch", "val_batch_size"),
         phrase="validation batch {}",
+        traits=Trait.MILD,
+        saves=("validation",),
+        tries=tuning.validation_batch_sizes,
     )
     precompute: bool | None = _knob(
-        "Precompute", values.flag, help="Compute the outputs of the model's frozen first part once."
+        "Precompute",
+        values.flag,
+        help="Compute the outputs of the model's frozen first part once.",
+        traits=Trait.REPLACES_DATA
+        | Trait.NEEDS_LAYERS
+        | Trait.REMOVES_WASTE
+        | Trait.IGNORED_FOR_GOOD,
+        saves=("compute",),
+        tries=(True,),
     )
     trim_padding: bool | Literal["bucket"] | None = _knob(
         "Trim padding",
@@ -288,12 +351,23 @@ class KnobFields:
         choices=(True, "bucket"),
         learning_values=("bucket",),
         other_names=("trim",),
+        traits=Trait.REPLACES_DATA
+        | Trait.NEEDS_LAYERS
+        | Trait.VARIES_SHAPES
+        | Trait.REMOVES_WASTE
+        | Trait.IGNORED_FOR_GOOD,
+        saves=("compute",),
+        tries=(True,),
     )
     vectorize: bool | None = _knob(
         "Vectorize",
         values.flag,
         help="Batch first, and map whole batches.",
         other_names=("vectorise",),
+        traits=Trait.TRAINING_DATA_ONLY | Trait.REPLACES_DATA | Trait.MILD | Trait.IGNORED_FOR_GOOD,
+        saves=("input",),
+        tries=(True,),
+        chance=1 / 3,
     )
     processes: int | None = _knob(
         "Processes",
@@ -301,6 +375,10 @@ class KnobFields:
         help="Run a Python map or a PyDataset in so many processes.",
         choices=(2, 4, 8, 16),
         phrase="{}-process input",
+        traits=Trait.REPLACES_DATA | Trait.SWEEPABLE | Trait.RISKY | Trait.IGNORED_FOR_GOOD,
+        saves=("input",),
+        tries=tuning.process_counts,
+        chance=1 / 3,
     )
 
     def __new__(cls, *positional: object, **knobs: object) -> Self:
@@ -314,6 +392,16 @@ class KnobFields:
 
 
 KNOBS = {each.name: Knob(each.name, **each.metadata) for each in fields(KnobFields)}
+
+
+def knobs_with(traits: Trait) -> list[str]:
+    """Return the names of the knobs that have any of these traits, in the order of `Config`."""
+    return [knob.name for knob in KNOBS.values() if knob.traits & traits]
+
+
+def knobs_that_save(cost: Cost) -> list[str]:
+    """Return the names of the knobs that can lower this cost, in the order of `Config`."""
+    return [knob.name for knob in KNOBS.values() if cost in knob.saves]
 
 
 def unknown_knob(name: str) -> str:
