@@ -1,4 +1,4 @@
-"""What the callbacks of a `fit` do that a knob must respect."""
+"""Which callbacks of a `fit` are the user's, and what they do that a knob must respect."""
 
 import ast
 from collections.abc import Iterable, Iterator
@@ -13,7 +13,7 @@ from workbench.capture.reading import argument, callee
 from workbench.capture.stages import Stage
 from workbench.compat.interfaces import LayerLike, ModelLike
 from workbench.compat.keras_private import all_layers
-from workbench.compat.libraries import is_a, value_of, weights_of
+from workbench.compat.libraries import is_a, is_from_keras, library_of, value_of, weights_of
 
 _HOOKS = tuple(name for name in vars(keras.callbacks.Callback) if name.startswith(("on_", "set_")))
 _TRAINING_HOOKS = ("on_train_batch_begin", "on_train_batch_end", "on_batch_begin", "on_batch_end")
@@ -27,6 +27,52 @@ STEP_METHODS = (
     "result",
     "loss",
 )
+
+# The callbacks of Keras that do nothing but run the user's code.
+_PLAIN = ("Callback", "LambdaCallback", "LearningRateScheduler")
+# Those that write files, each with the attribute that holds its path.
+PATH_ATTRIBUTES = {
+    "ModelCheckpoint": "filepath",
+    "CSVLogger": "filename",
+    "TensorBoard": "log_dir",
+    "BackupAndRestore": "backup_dir",
+}
+_WRITING_NOTHING = (
+    "EarlyStopping",
+    "History",
+    "LearningRateScheduler",
+    "ProgbarLogger",
+    "ReduceLROnPlateau",
+    "SwapEMAWeights",
+    "TerminateOnNaN",
+)
+
+
+def is_users_callback(callback: Any) -> bool:
+    """Return whether all that it does is the user's code.
+
+    Keras's others, and their subclasses, write files, send reports or stop the training.
+    """
+    return next(filter(is_from_keras, type(callback).__mro__), object).__name__ in _PLAIN
+
+
+def is_known_to_be_safe(callback: Any) -> bool:
+    """Return whether it is Keras's, sends nothing, and writes only where `PATH_ATTRIBUTES` says.
+
+    A subclass, or a new callback of a later Keras, may write elsewhere.
+    """
+    of_keras = library_of(callback).callbacks
+    names = (*PATH_ATTRIBUTES, *_WRITING_NOTHING)
+    return any(type(callback) is getattr(of_keras, name, None) for name in names)
+
+
+def watches_batches(callback: Any) -> bool:
+    """Return whether it has a hook for training batches, even one that it leaves idle."""
+    base = library_of(callback).callbacks.Callback
+    return any(
+        getattr(getattr(callback, hook), "__func__", None) is not getattr(base, hook)
+        for hook in _TRAINING_HOOKS
+    )
 
 
 def name_of(callback: Any) -> str:

@@ -147,6 +147,12 @@ def encoding_of(file: str) -> str:
         return opened.encoding
 
 
+def register_source(file: str, text: str) -> None:
+    """Make `text` what tracebacks and AutoGraph read for `file`, which need not exist."""
+    # Without a modification time, linecache never reloads it.
+    linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
+
+
 def in_its_cell(code: types.CodeType) -> types.CodeType:
     """The code with the file and the lines of its cell, if `%time` or `%%time` compiled it under a name of its own."""
     if not (at := timed_at(code)):

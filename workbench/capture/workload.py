@@ -33,6 +33,11 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         draft.unlink(missing_ok=True)
 
 
+def short_digest(value: object) -> str:
+    """Return a digest of plain values. Results and checkpoints store it, so it must not change."""
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
+
+
 class PartFacts(NamedTuple):
     """What is known of a part of the snapshot without restoring it."""
 

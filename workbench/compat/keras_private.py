@@ -270,6 +270,14 @@ def is_seed(variable: Any) -> bool:
     return bool(variable.name == "seed_generator_state")
 
 
+def reseed(variables: Iterable[Any], seed: int) -> None:
+    """Seed the global generators, and those of dropout and augmentation among `variables`."""
+    keras.utils.set_random_seed(seed + 1)
+    for index, variable in enumerate(variables):
+        if is_seed(variable):
+            variable.assign([1_000 * seed + index + 1, 0])
+
+
 def set_updates(optimizer: Any, updates: int) -> None:
     """Make `optimizer.iterations` equal `updates`, also under gradient accumulation."""
     optimizer._iterations.assign(updates * (optimizer.gradient_accumulation_steps or 1))

@@ -28,6 +28,11 @@ def is_keras_2(value: object) -> bool:
     return any(str(cls.__module__).startswith("tf_keras.") for cls in type(value).__mro__)
 
 
+def is_from_keras(code: object) -> bool:
+    """Return whether either Keras defines this class or function."""
+    return str(getattr(code, "__module__", "")).startswith(("keras.", "tf_keras."))
+
+
 def library_of(value: object) -> Any:
     return sys.modules["tf_keras"] if is_keras_2(value) else keras
 
@@ -47,6 +52,11 @@ def is_optimizer(value: object) -> bool:
         older = library_of(value).optimizers.legacy.Optimizer
         return isinstance(value, older) or is_a(value, "optimizers.Optimizer")
     return isinstance(value, keras.optimizers.Optimizer)
+
+
+def inner_optimizer(optimizer: Any) -> Any:
+    """Return the optimizer without the LossScaleOptimizer that may wrap it."""
+    return getattr(optimizer, "inner_optimizer", optimizer)
 
 
 def update_method(optimizer: Any) -> str:

@@ -129,6 +129,17 @@ def variable_id(variable: Any) -> str:
     return str(variable._unique_id)
 
 
+def summed_variable(strategy: Any, size: int, dtype: Any) -> Any:
+    """Return counters that each replica raises by itself, and that are summed when read."""
+    with strategy.scope():
+        return tf.Variable(
+            tf.zeros(size, dtype),
+            trainable=False,
+            synchronization=tf.VariableSynchronization.ON_READ,
+            aggregation=tf.VariableAggregation.SUM,
+        )
+
+
 def variable_devices(variable: Any) -> list[str]:
     return [part.device for part in getattr(variable, "values", [variable])]
 
