@@ -3,9 +3,10 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 # With an NVIDIA driver, TensorFlow gets CUDA's libraries too.
 GPU ?= $(shell nvidia-smi --list-gpus >/dev/null 2>&1 && echo ,gpu)
-# conftest.py orders the files, so xdist must not.
-OPTIONS := --numprocesses 2 --dist loadfile --no-loadscope-reorder --durations 10 $(ONLY)
-PYTEST := $(BIN)/pytest $(OPTIONS)
+# conftest.py groups and orders the tests, so xdist must not.
+OPTIONS := --numprocesses 2 --dist loadgroup --no-loadscope-reorder --durations 10 $(ONLY)
+# Where writing bytecode is switched off, each new process would compile the package again.
+PYTEST := $(BIN)/python -m compileall -q workbench && $(BIN)/pytest $(OPTIONS)
 # Without the widgets' state, a page shows the panel's still form and needs no network.
 EXECUTE := $(BIN)/python -m nbconvert --log-level WARN --execute --to html \
 	--ExecutePreprocessor.store_widget_state=False --CoalesceStreamsPreprocessor.enabled=True
@@ -37,6 +38,7 @@ test-long: $(INSTALLED)
 
 test-oldest test-colab: test-%: $(INSTALLED)
 	$(BIN)/python -m tests.stacks $* build/$*
+	build/$*/bin/python -m compileall -q workbench
 	PYTHONDONTWRITEBYTECODE= build/$*/bin/pytest $(OPTIONS) -m "not long" --ignore tests/test_stacks.py
 
 lint: $(INSTALLED)

@@ -1,4 +1,6 @@
-"""Burst throughput over that of a long plain `model.fit`. Run: python benchmarks/accuracy.py [NAME ...]
+"""Burst throughput over that of a long plain `model.fit`.
+
+Run: python benchmarks/accuracy.py [NAME ...]
 
 The two alternate about every second, because the machine drifts by more than the 5% that is asked.
 """

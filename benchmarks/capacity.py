@@ -1,4 +1,7 @@
-"""Does `capacity` predict peaks, and do recompute and accumulate lower them? Run: python benchmarks/capacity.py"""
+"""Does `capacity` predict peaks, and do recompute and accumulate lower them?
+
+Run: python benchmarks/capacity.py
+"""
 
 from common import IMAGES, fresh_compare, script
 
@@ -6,7 +9,8 @@ import workbench as wb
 
 DEEP = """
     blocks = [layers.Conv2D(32, 3, padding="same", activation="relu") for _ in range(16)]
-    compiled(keras.Input((32, 32, 3)), *blocks, layers.GlobalAveragePooling2D()).fit(rows(1024, 32, 32, 3).batch(128))
+    model = compiled(keras.Input((32, 32, 3)), *blocks, layers.GlobalAveragePooling2D())
+    model.fit(rows(1024, 32, 32, 3).batch(128))
 """
 WIDE = (
     'compiled(keras.Input((512,)), layers.Dense(4096, "relu"), layers.Dense(64)).fit(rows(32768,'

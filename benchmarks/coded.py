@@ -1,4 +1,6 @@
-"""The published experiment on coded SGD: time to the same accuracy on Fashion-MNIST, over an emulated multicast link.
+"""The published experiment on coded SGD.
+
+It measures the time to the same accuracy on Fashion-MNIST, over an emulated multicast link.
 
 Run: python benchmarks/coded.py [dnn|cnn ...]. Each takes about two minutes.
 """
@@ -35,7 +37,7 @@ BODY = """
     model = keras.Sequential([keras.Input((28, 28, 1)), LAYERS, layers.Dense(10, "softmax")])
     model.compile(keras.optimizers.Adam(0.002), "sparse_categorical_crossentropy", metrics=["accuracy"])
     model.fit(x[:8960], y[:8960], batch_size=32, validation_data=(x[9000:], y[9000:]), validation_batch_size=500)
-"""  # noqa: E501
+"""
 NAMES = ("coded", "sync_server", "async_server", "presummed", "all_reduce")
 SCHEMES = {name: Scheme.of(name, WORKERS, REDUNDANCY) for name in NAMES}
 

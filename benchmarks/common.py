@@ -1,4 +1,4 @@
-"""What the benchmarks share: workloads as scripts, and plain Keras runs to hold the workbench against."""
+"""What the benchmarks share: workloads as scripts, and plain Keras runs to compare with."""
 
 import contextlib
 import subprocess
@@ -97,7 +97,7 @@ def from_start(path: Path, *args: str) -> tuple[float, float]:
 
 
 class PlainFit(contextlib.AbstractContextManager["PlainFit"]):
-    """A script's own `model.fit` in a process of its own, past its first epoch, and idle until asked."""
+    """A script's own `fit` in its own process, past its first epoch, and idle until asked."""
 
     def __init__(self, path: Path, *args: str) -> None:
         command = [sys.executable, Path(__file__).with_name("plain_fit.py"), path, *args]

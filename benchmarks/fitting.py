@@ -18,7 +18,7 @@ import workbench as wb
 EPOCHS = 80
 WORKLOADS = {
     "tiny steps": "model, data = mlp(), rows(12_800).shuffle(12_800).batch(32)",
-    "a small CNN": (  # noqa: E501
+    "a small CNN": (
         "model, data = cnn(8), rows(1_600, 32, 32, 3).shuffle(1_600).map(lambda x, y:"
         " (tf.image.random_flip_left_right(x), y)).batch(32)"
     ),

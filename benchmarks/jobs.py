@@ -1,4 +1,4 @@
-"""Whole jobs, each with the change that a person would make by hand, as pairs of old and new text."""
+"""Whole jobs, each with the change that an expert would make, as pairs of old and new text."""
 
 from pathlib import Path
 

@@ -1,4 +1,6 @@
-"""Loops and Keras 2: a burst against the user's own training, and `tune`'s patch against a step wrapped by hand.
+"""Loops and Keras 2.
+
+It holds a burst against the user's own training, and `tune`'s patch against a step wrapped by hand.
 
 Run: python benchmarks/loops.py [NAME ...]. Both sides alternate about every second, since the
 machine drifts.
@@ -20,7 +22,8 @@ optimizer, loss_fn = keras.optimizers.Adam(), keras.losses.SparseCategoricalCros
 {}def train_step(x, y):
     with tf.GradientTape() as tape:
         loss = loss_fn(y, model(x, training=True))
-    optimizer.apply_gradients(zip(tape.gradient(loss, model.trainable_weights), model.trainable_weights))
+    gradients = tape.gradient(loss, model.trainable_weights)
+    optimizer.apply_gradients(zip(gradients, model.trainable_weights))
     return loss
 for epoch in range(30):
     for x, y in train:

@@ -1,4 +1,7 @@
-"""Does peak memory repeat, rise with the batch, and extrapolate for a cache? Run: python benchmarks/memory.py"""
+"""Does peak memory repeat, rise with the batch, and extrapolate for a cache?
+
+Run: python benchmarks/memory.py
+"""
 
 import subprocess
 import sys
@@ -8,9 +11,11 @@ from common import IMAGES, fresh_compare, script
 import workbench as wb
 
 CACHED = """
-    data = tf.data.Dataset.range(4000).map(lambda i: (tf.fill([25_000], tf.cast(i, tf.float32) / 4000), i % 4))
+    example = lambda i: (tf.fill([25_000], tf.cast(i, tf.float32) / 4000), i % 4)
+    data = tf.data.Dataset.range(4000).map(example)
     data = data.map(slow(0.001))
-    compiled(keras.Input((25_000,))).fit((data.cache() if sys.argv[1:] else data).batch(32), epochs=2, verbose=0)
+    data = data.cache() if sys.argv[1:] else data
+    compiled(keras.Input((25_000,))).fit(data.batch(32), epochs=2, verbose=0)
     print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
 """
 

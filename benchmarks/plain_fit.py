@@ -9,7 +9,7 @@ from typing import Any
 
 
 class Epochs:
-    """After the first epoch, it waits for a number of seconds to train, and then reports the epochs and their time."""
+    """After the first epoch, wait for the seconds to train, then report the epochs' time."""
 
     def __init__(self) -> None:
         self.count, self.seconds, self.began = 0, 0.0, 0.0

@@ -1,4 +1,7 @@
-"""How soon do answers come, against running the script afresh? Run: python benchmarks/quickness.py [PART ...]"""
+"""How soon do answers come, against running the script afresh?
+
+Run: python benchmarks/quickness.py [PART ...]
+"""
 
 import gc
 import statistics
@@ -23,7 +26,7 @@ def opened(bench: wb.Workbench) -> Panel:
 
 
 def toggle(panel: Panel, config: wb.Config) -> tuple[float, float]:
-    """Seconds from a change of the controls, its debounce included, to the first number and to the verdict."""
+    """Time the first number and the verdict, from a change of the controls, debounce included."""
     view, firsts, verdicts = panel._view, [], []
 
     def on_draw(_: object) -> None:

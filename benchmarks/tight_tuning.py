@@ -1,4 +1,7 @@
-"""Does `tune` hold up on a short job and on a busy machine? Run: python benchmarks/tight_tuning.py short|busy [RUNS]"""
+"""Does `tune` hold up on a short job and on a busy machine?
+
+Run: python benchmarks/tight_tuning.py short|busy [RUNS]
+"""
 
 import contextlib
 import os

@@ -56,7 +56,7 @@ def space(bench: wb.Workbench) -> dict[str, list[object]]:
 
 
 def tpe(bench: wb.Workbench, knobs: dict[str, list[object]], seconds: float) -> wb.Config:
-    """Each trial is one worker and three turns, as short as tune's own, and all the time goes to the search."""
+    """Spend all the time on the search. A trial is one worker and three turns, as in `tune`."""
 
     def speed(trial: optuna.Trial) -> float:
         config = wb.Config(

@@ -1,4 +1,7 @@
-"""How often is a verdict wrong? Run: python benchmarks/verdicts.py same|quick|loaded|planted [RUNS]"""
+"""How often is a verdict wrong?
+
+Run: python benchmarks/verdicts.py same|quick|loaded|planted [RUNS]
+"""
 
 import collections
 import contextlib

@@ -30,7 +30,13 @@ _FIRST = (
 _LAST = ("gpu/", "questions/scale", "questions/fit", "questions/placement", "worker/strategies")
 
 
+@pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
 def pytest_collection_modifyitems(items):
+    for item in items:
+        # A file stays in one process, and so do all tests that share the one JupyterLab.
+        group = "jupyterlab" if "in_jupyterlab" in item.path.name else item.path.stem
+        item.add_marker(pytest.mark.xdist_group(group))
+
     def rank(item):
         path = item.nodeid.partition("::")[0]
         first = next((place for place, part in enumerate(_FIRST) if part in path), len(_FIRST))
@@ -69,7 +75,7 @@ def plain(plain_script):
 
 @pytest.fixture(autouse=True)
 def short_measurements(monkeypatch):
-    """No test asserts a close call or a fine curve, so none waits for one; and none leaves workers to the next."""
+    """No test waits for a close call or a fine curve, and none leaves workers to the next."""
     monkeypatch.setattr(compare, "_PATIENCE", 0)
     monkeypatch.setattr(check, "_STOPS", 4)
     monkeypatch.setattr(estimate, "_ROUNDS", 1)
@@ -130,7 +136,7 @@ def browser():
 
 @pytest.fixture
 def example_folder(tmp_path, monkeypatch, caplog):
-    """The working folder, with the files that the examples in the manual and the docstrings name."""
+    """The working folder, with the files that the manual's and the docstrings' examples name."""
     monkeypatch.chdir(tmp_path)
     caplog.set_level("NOTSET", "workbench")  # so that it is put back after the example that sets it
     short_bursts.shorten(monkeypatch.setattr)

@@ -49,7 +49,7 @@ def small(*first, **options):
     model = keras.Sequential([*(first or [keras.Input((4,))]), layers.Dense(8), layers.Dense(1, "sigmoid")])
     model.compile(options.pop("optimizer", "sgd"), "binary_crossentropy", **options)
     return model
-"""
+"""  # noqa: E501 - a user's text
 
 
 # What the examples in the manual and the docstrings take for granted.
@@ -83,7 +83,7 @@ def files_in(folder):
 
 
 def burst(bench, **knobs):
-    """One real worker and one turn under these knobs, without a baseline: for tests of what a knob does."""
+    """Run one real worker for one turn, without a baseline: for tests of what a knob does."""
     candidate = Candidate(bench._session.folder, wb.Config(**knobs), Limits(timeout=120))
     candidate.run_alone(1)
     candidate.done = True
@@ -174,7 +174,7 @@ def case(name):
 
 
 def long_except(cases, *kept):
-    """For `parametrize`: all cases but those at these places, or with these values, run only in `make test-long`."""
+    """For `parametrize`: mark all cases `long` but those at these places or with these values."""
     return [
         pytest.param(
             *(case if isinstance(case, tuple) else [case]),

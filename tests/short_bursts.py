@@ -1,4 +1,4 @@
-"""For lessons, examples and JupyterLab: every call is still made for real, with the fewest turns and steps."""
+"""For lessons, examples and JupyterLab: every call is made for real, with the fewest turns."""
 
 import functools
 import inspect

@@ -1,4 +1,7 @@
-"""Install the checkout into one of the stacks in stacks/. Run: python -m tests.stacks oldest|colab FOLDER"""
+"""Install the checkout into one of the stacks in stacks/.
+
+Run: python -m tests.stacks oldest|colab FOLDER
+"""
 
 import os
 import re
@@ -10,7 +13,7 @@ ROOT = Path(__file__).parents[1]
 
 
 def install(name, prefix, extras=""):
-    """Make the user's environment first, then add this package, which must replace nothing in it."""
+    """Make the user's environment, then add this package, which must replace nothing in it."""
     stack = ROOT / "stacks" / f"{name}.txt"
     python = re.match(r"# Python (\d+\.\d+)", stack.read_text())[1]
 

@@ -15,7 +15,8 @@ ENTRY = """
 import itertools, threading, time
 def count(channel, payload):
     ticks = []
-    threading.Thread(target=lambda: [ticks.append(time.sleep(0.01)) for _ in itertools.count()], daemon=True).start()
+    tick = lambda: [ticks.append(time.sleep(0.01)) for _ in itertools.count()]
+    threading.Thread(target=tick, daemon=True).start()
     while True:
         print("noise")
         channel.pause(payload + str(len(ticks)).encode())

@@ -1,4 +1,4 @@
-"""A worker's side of the runner: set the process up, then call the entry point that the kernel names."""
+"""A worker's side of the runner: set the process up, then call the entry point."""
 
 import contextlib
 import ctypes

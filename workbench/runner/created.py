@@ -1,5 +1,6 @@
-"""The journal of files that the user's code made for real, where it had no private view. They go with their maker.
+"""The journal of files that the user's code made for real, where it had no private view.
 
+The files are removed when the worker or snapshot that made them ends.
 A journal lies in a worker's or a snapshot's folder. Its time of change is when its worker last ran,
 so a file that is newer has since been written by someone else, and stays.
 """
@@ -16,7 +17,7 @@ _CLOCK_TICK = 20_000_000  # nanoseconds by which the times of files lag
 
 
 def note(journal: Path, path: Path, ending: str = "") -> None:
-    """Note a path that is about to be made, or with a pattern as `ending` all new ones that match."""
+    """Note a path that is about to be made. A glob as `ending` notes all new matches."""
     pattern = glob.escape(str(path)) + ending
     older = glob.glob(pattern) if ending else []  # noqa: PTH207 - Path.glob takes no absolute pattern
     with journal.open("a") as file:
@@ -53,7 +54,10 @@ def _changed_at(path: Path) -> int:
 
 
 def is_untouched(path: Path, journal: Path) -> bool:
-    """Tell whether nobody has written or moved the path since the journal's worker last ran, or it was handed over."""
+    """Return whether nobody has written or moved the path since the journal's worker last ran.
+
+    A path that another journal handed over has this journal's own time.
+    """
     status, last_ran = path.lstat(), journal.stat().st_mtime_ns
     return status.st_ctime_ns <= last_ran or status.st_mtime_ns == last_ran
 

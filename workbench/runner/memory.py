@@ -9,21 +9,21 @@ from workbench.runner import container
 
 
 def total() -> int:
-    limit, whole = container.memory_limit(), psutil.virtual_memory().total
+    limit = container.memory_limit()
+    whole = psutil.virtual_memory().total
     return min(limit.bytes, whole) if limit else whole
 
 
 def available() -> int:
-    limit, machine = container.memory_limit(), psutil.virtual_memory()
-    return (
-        min(machine.available, limit.available())
-        if limit and limit.bytes < machine.total
-        else machine.available
-    )
+    limit = container.memory_limit()
+    machine = psutil.virtual_memory()
+    if limit and limit.bytes < machine.total:
+        return min(machine.available, limit.available())
+    return machine.available
 
 
 def reserve() -> int:
-    """What must stay free, so that the watchdog acts before the machine swaps."""
+    """Return the bytes that must stay free, so that the watchdog acts before the machine swaps."""
     return min(max(total() // 20, 200_000_000), 2_000_000_000)
 
 
@@ -43,5 +43,5 @@ def kills_for_memory() -> int:
 
 
 def holds(peak: int) -> bool:
-    """Whether a process with this peak leaves room for the system and a kernel."""
+    """Return whether a process with this peak leaves room for the system and a kernel."""
     return peak < 0.8 * total()

@@ -12,7 +12,7 @@ V = TypeVar("V")
 
 
 class WarmPool(Generic[K, V]):
-    """Holds the most recent workers, each with a value of the caller's, within a count and a memory budget."""
+    """Holds the latest workers, each with a caller's value, within a count and a memory budget."""
 
     def __init__(self, most: int = 6, idle_seconds: float = 300) -> None:
         self.most, self.idle_seconds = most, idle_seconds

@@ -26,6 +26,8 @@ _LOG_LIMIT = 1_000_000
 _TAIL_BYTES = 50_000
 _SERVER_START_SECONDS = 600.0  # importing TensorFlow from a network disk can take minutes
 _APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+_ENDED = {psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD}
+_NOT_RUNNING = {psutil.STATUS_STOPPED, *_ENDED}
 
 Cause = Literal["crashed", "killed_for_memory", "server", "timeout", "over_limit", "machine_full"]
 
@@ -88,13 +90,13 @@ class Worker:
         return self._closed
 
     def is_alive(self) -> bool:
-        return not self._closed and self._status() not in {psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD}
+        return not self._closed and self._status() not in _ENDED
 
     def is_paused(self) -> bool:
         return not self._closed and self._status() == psutil.STATUS_STOPPED
 
     def private_memory(self) -> int:
-        """Bytes that ending this worker would free, at most."""
+        """Return the bytes that ending this worker would free, at most."""
         if self._process:
             with contextlib.suppress(psutil.Error):
                 usage = self._process.memory_info()
@@ -118,7 +120,7 @@ class Worker:
             self._connection.send_bytes(message)
 
     def receive(self, limits: Limits) -> bytes:
-        """The worker's next message. On any exception the worker has been ended."""
+        """Return the worker's next message. On any exception the worker has been ended."""
         try:
             if self._process is None:
                 self._begin(limits)
@@ -135,11 +137,7 @@ class Worker:
             except (EOFError, OSError):
                 raise self._ended() from None
             if message.startswith(PAUSING):
-                while self._status() not in {
-                    psutil.STATUS_STOPPED,
-                    psutil.STATUS_ZOMBIE,
-                    psutil.STATUS_DEAD,
-                }:
+                while self._status() not in _NOT_RUNNING:
                     time.sleep(0.0005)
                     self._watch(limits, started)
             created.stamp(self._folder)
@@ -151,7 +149,7 @@ class Worker:
             raise
 
     def output(self) -> str:
-        """The end of what the worker has printed. `close` removes it."""
+        """Return the end of what the worker has printed. `close` removes it."""
         return _tail(self._log)
 
     def close(self) -> None:
@@ -200,12 +198,9 @@ class Worker:
             raise WorkerLost("timeout")
         if memory.spare() < 0:
             raise WorkerLost("machine_full")
+        most = limits.max_memory if limits.limits_host else None
         with contextlib.suppress(psutil.Error, OSError):
-            if (
-                limits.limits_host
-                and limits.max_memory
-                and self._process.memory_info().rss > limits.max_memory
-            ):
+            if most and self._process.memory_info().rss > most:
                 raise WorkerLost("over_limit")
             if self._log.stat().st_size > _LOG_LIMIT:
                 os.truncate(self._log, 0)
@@ -230,7 +225,7 @@ class Worker:
 
 
 def ready_among(workers: list[Worker], seconds: float) -> list[Worker]:
-    """The workers that have a message, or have ended."""
+    """Return the workers that have a message, or have ended."""
     ready = wait([worker.fileno() for worker in workers], seconds)
     return [worker for worker in workers if worker.fileno() in ready]
 

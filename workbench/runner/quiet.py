@@ -1,4 +1,4 @@
-"""One measurement at a time in this process, and a watch on what else uses the machine meanwhile."""
+"""One measurement at a time in this process, and a watch on what else uses the machine."""
 
 import contextlib
 import os
@@ -22,7 +22,7 @@ WAITING = "waiting for another measurement"
 
 @contextlib.contextmanager
 def sole_measurement(cancel: threading.Event, on_wait: Callable[[], None]) -> Iterator[None]:
-    """Queue behind any other measurement of this process, and show other processes that this one measures."""
+    """Queue behind this process's other measurements, and let other processes know."""
     if not _measuring.acquire(blocking=False):
         awaited: threading.Event | None = cancel
         while not _measuring.acquire(timeout=0.05):
@@ -42,7 +42,7 @@ def sole_measurement(cancel: threading.Event, on_wait: Callable[[], None]) -> It
 
 
 def current() -> threading.Event | None:
-    """What cancels the measurement that runs now."""
+    """Return the event that cancels the measurement that runs now."""
     return next(iter(_cancels[:]), None)
 
 

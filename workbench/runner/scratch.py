@@ -18,8 +18,9 @@ _PREFIX = "tf-workbench-scratch-"
 
 
 def refuse_windows() -> None:
-    """Workers need signals, process groups and locks that Windows lacks.
+    """Raise an error on Windows.
 
+    Workers need signals, process groups and locks that Windows lacks.
     Reading results needs none of them.
     """
     if sys.platform == "win32":
@@ -32,7 +33,7 @@ def refuse_windows() -> None:
 
 @functools.cache
 def scratch_folder() -> Path:
-    """Made on first use, readable by its owner alone.
+    """Return the folder, which is made on first use and readable by its owner alone.
 
     A lock on it shows that its process is alive.
     """

@@ -1,4 +1,4 @@
-"""The server process: it pays for the imports once, starts workers, and clears up when the kernel dies.
+"""The server process: it imports once, starts workers, and clears up when the kernel dies.
 
 A request is three descriptors: the worker's channel, its log, and a pipe on which the server
 reports the worker's process id and, later, its exit status.
@@ -95,7 +95,7 @@ class _Server:
 
 
 class _SpawningServer(_Server):
-    """For macOS, where a fork after these imports is unsafe: a spare process does them ahead of need."""
+    """For macOS, where a fork after the imports is unsafe: a spare process does them early."""
 
     def prepare(self) -> None:
         self.spare_socket, theirs = socket.socketpair()
@@ -125,7 +125,7 @@ def kill_group(pid: int) -> None:
 
 
 def _is_of_group(semaphore: Path, group: int) -> bool:
-    """Its name holds the id of its process, which in a local cluster need not be the group's first."""
+    """Look up the process in the semaphore's name. In a cluster it may not lead the group."""
     with contextlib.suppress(ProcessLookupError, ValueError):
         maker = int(semaphore.name.split("-")[1])
         return maker == group or os.getpgid(maker) == group
