@@ -1,4 +1,9 @@
-"""`LiveWeights`: the one judge of whether the user's model still has the weights that a result is about."""
+"""`LiveWeights`: whether the user's model still has the weights that a result is about."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Iterator
 
 from workbench.capture.weights import weights_digest
 from workbench.live_model import LiveModel
@@ -8,18 +13,28 @@ from workbench.results.base import Result, weights_of
 class LiveWeights:
     def __init__(self, live: LiveModel) -> None:
         self._live = live
+        self._of_thread = threading.local()
 
     def now(self) -> str:
-        """Return the digest of the weights that the model has now.
-
-        Until it is in the kernel, the snapshot has them.
-        """
-        workload = self._live.workload
-        if self._live.has_model and workload.capabilities.has_one_model:
-            return weights_digest(self._live.model)
-        return workload.weights
+        """Return the digest of the weights that the model has now."""
+        return getattr(self._of_thread, "digest", self._digest)()
 
     def differ_from(self, result: Result) -> bool:
         """Return whether the result is about other weights than the model has now."""
         digest = weights_of(result)
         return digest is not None and digest != self.now()
+
+    @contextlib.contextmanager
+    def digested_once(self) -> Iterator[None]:
+        """Within this block, this thread reads the weights at most once for all results."""
+        self._of_thread.digest = functools.cache(self._digest)
+        try:
+            yield
+        finally:
+            self._of_thread.digest = self._digest
+
+    def _digest(self) -> str:
+        workload = self._live.workload
+        if self._live.has_model and workload.capabilities.has_one_model:
+            return weights_digest(self._live.model)
+        return workload.weights  # until the model is in the kernel, the snapshot has them
