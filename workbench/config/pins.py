@@ -47,3 +47,7 @@ def _place(place: object) -> str:
 
 def is_device(place: str) -> bool:
     return bool(re.fullmatch(r"[CG]PU:\d+", place))
+
+
+def is_cpu(device: str | None) -> bool:
+    return device is not None and device.startswith("CPU")
