@@ -1,6 +1,7 @@
 """This package's errors, and how a fault of ours is told from a mistake of the user's."""
 
 import logging
+import re
 import traceback
 from pathlib import Path
 
@@ -21,7 +22,9 @@ class BadTypeError(UserError, TypeError):
 
 
 class WorkloadError(UserError):
-    """The model, data or script cannot be taken or trained. The message names the object and the remedy.
+    """The model, data or script cannot be taken or trained.
+
+    The message names the object and the remedy.
 
     Attributes:
         details: The worker's traceback and the end of its log, if the error came from a worker.
@@ -40,28 +43,34 @@ class WorkloadError(UserError):
 
     def __init__(self, *args: object, details: str = "", is_internal_error: bool = False) -> None:
         super().__init__(*args)
-        self.details, self.is_internal_error = details, is_internal_error
+        self.details = details
+        self.is_internal_error = is_internal_error
+
+
+def place_text(file: str, line: int | None, quote: str = "") -> str:
+    """Word a place in the user's code: `train.py:19` or `cell 4, line 2`, and then any quote."""
+    is_cell = re.fullmatch(r"cell \d+|a cell", file)
+    place = f"{file}, line {line}" if is_cell else f"{Path(file).name}:{line}"
+    return f'{place}, "{quote}"' if quote else place
 
 
 def is_expected(error: BaseException) -> bool:
-    """Whether an error in the kernel is the user's or the system's to fix, and not a bug of ours."""
+    """Return whether an error in the kernel is the user's or the system's, and no bug of ours."""
     return isinstance(error, UserError | OSError) and not getattr(error, "is_internal_error", False)
 
 
 def details_of(error: BaseException) -> str:
-    """The traceback: the worker's, if the error came from one."""
+    """Return the traceback: the worker's, if the error came from one."""
     return getattr(error, "details", "") or "".join(traceback.format_exception(error))
 
 
 def internal_message(error: BaseException) -> str:
-    """The message for a bug of ours: what went wrong, where in our code, and what the user can do."""
-    stack = traceback.extract_tb(error.__traceback__)
-    frames = [frame for frame in stack if Path(frame.filename).is_relative_to(PACKAGE)]
-    where = (
-        f" at {Path(frames[-1].filename).relative_to(PACKAGE.parent)}:{frames[-1].lineno}"
-        if frames
-        else ""
-    )
+    """Word a bug of ours: what went wrong, where in our code, and what the user can do."""
+    where = ""
+    for frame in traceback.extract_tb(error.__traceback__):
+        file = Path(frame.filename)
+        if file.is_relative_to(PACKAGE):
+            where = f" at {file.relative_to(PACKAGE.parent)}:{frame.lineno}"
     cause = f"{type(error).__name__}: {error}".splitlines()[0].rstrip(" .:")
     return (
         f"Internal error in tf-workbench{where}: {cause}. This is our bug, and no mistake in your"
@@ -71,9 +80,6 @@ def internal_message(error: BaseException) -> str:
 
 
 def message_for(error: Exception) -> str:
-    """The text that the panel or the command line shows for a caught error.
-
-    The traceback goes to the log.
-    """
+    """Log the traceback, and return the text that the panel or the command line shows."""
     _logger.log(logging.DEBUG if is_expected(error) else logging.ERROR, "%s", details_of(error))
     return str(error) if isinstance(error, UserError | OSError) else internal_message(error)

@@ -1,9 +1,9 @@
 """What a result was measured on: the snapshot and the machine."""
 
-import re
 from dataclasses import dataclass
-from pathlib import PurePath
 from typing import Any
+
+from workbench.errors import place_text
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,13 +40,8 @@ class Located:
 
     @property
     def place(self) -> str:
-        """`train.py:19` or `cell 4, line 2` with its text; empty if it is not known."""
-        if self.file is None:
-            return ""
-        if not re.fullmatch(r"cell \d+|a cell", self.file):
-            return f"{PurePath(self.file).name}:{self.line}"
-        in_cell = f"{self.file}, line {self.line}"
-        return f'{in_cell}, "{self.quote}"' if self.quote else in_cell
+        """`train.py:19`, or `cell 4, line 2` with its text. Empty if it is not known."""
+        return "" if self.file is None else place_text(self.file, self.line, self.quote)
 
 
 def location_of(located: Located) -> dict[str, Any]:
