@@ -5,6 +5,7 @@ import importlib.metadata
 import json
 import os
 import re
+import shutil
 import socket
 import subprocess
 import sys
@@ -12,36 +13,49 @@ from pathlib import Path
 
 import nbformat
 import psutil
+import pytest
 from packaging.version import Version
+from playwright.sync_api import sync_playwright
 
 from tests import helpers
 
 
 @contextlib.contextmanager
-def jupyterlab(
-    folder, theme=None, workbench=(sys.executable, "-m", "workbench"), short_bursts=False
-):
-    """Yields the server's description, as Jupyter writes it."""
-    if short_bursts:
-        (startup := folder / "IPYTHONDIR" / "profile_default" / "startup").mkdir(parents=True)
-        module = str(helpers.ROOT / "tests" / "short_bursts.py")
-        (startup / "short.py").write_text(
-            f"import runpy; runpy.run_path({module!r})['shorten_panel']()"
+def chromium():
+    path = (
+        os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
+    )
+    if not path:
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up("Install Chromium, or name it in CHROMIUM.")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(
+            executable_path=path, args=["--disable-gpu", "--disable-quic"]
         )
-    settings = folder / "settings"
-    for plugin, values in {
-        "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
-        "apputils-extension/themes": {
-            "theme": theme or os.environ.get("THEME", "JupyterLab Light")
-        },
-    }.items():
-        path = settings / "@jupyterlab" / f"{plugin}.jupyterlab-settings"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(values))
+
+
+def _write_settings(folder, plugin, values):
+    path = folder / "settings" / "@jupyterlab" / f"{plugin}.jupyterlab-settings"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(values))
+
+
+def set_theme(folder, theme):
+    """Set the theme of the pages that are loaded from now on."""
+    theme = theme or os.environ.get("THEME", "JupyterLab Light")
+    _write_settings(folder, "apputils-extension/themes", {"theme": theme})
+
+
+@contextlib.contextmanager
+def jupyterlab(folder, theme=None, workbench=(sys.executable, "-m", "workbench")):
+    """Yield the server's description, as Jupyter writes it."""
+    set_theme(folder, theme)
+    no_news = {"fetchNews": "false", "checkForUpdates": False}
+    _write_settings(folder, "apputils-extension/notification", no_news)
     names = ("JUPYTER_CONFIG_DIR", "JUPYTER_RUNTIME_DIR", "JUPYTERLAB_WORKSPACES_DIR", "IPYTHONDIR")
     environment = {
         **os.environ,
-        "JUPYTERLAB_SETTINGS_DIR": str(settings),
+        "JUPYTERLAB_SETTINGS_DIR": str(folder / "settings"),
         **{n: str(folder / n) for n in names},
     }
     command = [*workbench, "lab", "--folder", folder / "lessons", "--no-browser", "--port=0"]
@@ -88,19 +102,43 @@ def run_cell(page, containing):
     page.keyboard.press("Control+Enter")
 
 
-def write_first_notebook(folder, *cells):
-    """In the place of the tour."""
-    (folder / "lessons").mkdir()
+def write_notebook(path, cells):
+    path.parent.mkdir(exist_ok=True)
     metadata = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
-    notebook = nbformat.v4.new_notebook(
-        cells=list(map(nbformat.v4.new_code_cell, cells)), metadata=metadata
-    )
-    nbformat.write(notebook, path := folder / "lessons" / "01-tour.ipynb")
+    cells = list(map(nbformat.v4.new_code_cell, cells))
+    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=metadata), path)
     return path
 
 
+def save(page, notebook, words):
+    """Save the notebook, and wait until its file has these words."""
+    page.keyboard.press("Control+s")
+    assert helpers.eventually(lambda: words in notebook.read_text())
+
+
+def press(panel, label):
+    panel.get_by_role("button", name=label, exact=True).click()
+
+
+def choose(panel, knob, label):
+    panel.locator(f".wb-knob-{knob} select").select_option(label=label)
+
+
+def wait_for_text(part, words):
+    """Wait as `expect` does, but look twice as often."""
+    part.filter(has_text=words).wait_for(state="attached")
+
+
+def wait_until_idle(panel):
+    panel.locator("button:disabled", has_text="Stop").wait_for()
+
+
+def expect_first_number(panel):
+    wait_for_text(panel.locator(".wb-says"), "As written, the model trains")
+
+
 def cut_off(panel):
-    """The text of each part that is wider than its place."""
+    """Return the text of each part that is wider than its place."""
     return panel.locator(
         ".lm-TabBar-tabLabel, .p-TabBar-tabLabel, button, label, .wb, .wb-scrolls"
     ).evaluate_all(
@@ -113,10 +151,10 @@ def screenshot(part, name):
         part.screenshot(path=Path(folder) / f"{name}.png")
 
 
-def export_from_menu(page, path, sanitize):
+def export_from_menu(page, notebook, path, sanitize):
     # Its menu has no dialog to ask this in.
     if Version(importlib.metadata.version("jupyterlab")) < Version("4.7"):
-        address = f"/nbconvert/html/01-tour.ipynb?sanitize_html={str(sanitize).lower()}"
+        address = f"/nbconvert/html/{notebook.name}?sanitize_html={str(sanitize).lower()}"
         path.write_text(
             page.evaluate("address => fetch(address).then(response => response.text())", address)
         )
@@ -132,12 +170,12 @@ def export_from_menu(page, path, sanitize):
 
 
 def export_with_nbconvert(notebook):
-    subprocess.run(
-        [sys.executable, "-m", "nbconvert", "--to", "html", notebook],
-        check=True,
-        capture_output=True,
-    )
-    return notebook.with_suffix(".html")
+    from nbconvert import HTMLExporter  # slow to import
+
+    html, _ = HTMLExporter().from_filename(str(notebook))
+    exported = notebook.with_suffix(".html")
+    exported.write_text(html, encoding="utf-8")
+    return exported
 
 
 def open_offline(page, path):
@@ -151,14 +189,14 @@ def open_tab(panel, title):
 
 
 def plots_in(part):
-    """Whether each visible image has loaded."""
+    """Return whether each visible image has loaded."""
     return part.locator("img:visible").evaluate_all(
         "all => all.map(image => image.naturalWidth > 500)"
     )
 
 
 def without_styles(notebook):
-    """The saved outputs as a viewer shows them that removes scripts, styles, and images within HTML."""
+    """Write the saved outputs for a viewer that removes scripts, styles and images in HTML."""
     shown = []
     for cell in nbformat.read(notebook, 4).cells:
         for data in (output.get("data", {}) for output in cell.get("outputs", [])):

@@ -17,10 +17,9 @@ bench"""
 
 @pytest.mark.long
 @pytest.mark.timeout(600)
-def test_tensorboard_shows_in_the_cell_and_in_the_panel(browser, tmp_path):
-    lab.write_first_notebook(tmp_path, CELL)
-    page = browser.new_page(viewport={"width": 1280, "height": 3000})
-    page.set_default_timeout(180_000)
+def test_tensorboard_shows_in_the_cell_and_in_the_panel(page, tmp_path):
+    lab.write_notebook(tmp_path / "lessons" / "01-tour.ipynb", [CELL])
+    page.set_viewport_size({"width": 1280, "height": 3000})
     with lab.jupyterlab(tmp_path) as server:
         lab.open_first_notebook(page, server)
         lab.run_cell(page, "wb.Workbench")
@@ -35,5 +34,4 @@ def test_tensorboard_shows_in_the_cell_and_in_the_panel(browser, tmp_path):
             )
             assert frame.evaluate("frame => frame.src").startswith(f"{server['url']}proxy/")
         expect(page.locator(".jp-OutputArea").first).to_contain_text("growth true")
-        page.wait_for_timeout(5000)
         lab.screenshot(page, "tensorboard")

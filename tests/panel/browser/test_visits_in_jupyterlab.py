@@ -1,7 +1,4 @@
-"""Short visits to a real JupyterLab.
-
-They share its kernel, since starting that takes longer than each of them.
-"""
+"""Short visits to a real JupyterLab."""
 
 import re
 
@@ -13,45 +10,21 @@ from tests import helpers
 from tests.capture import loops
 from tests.panel import lab
 
-expect.set_options(timeout=180_000)
-pytestmark = pytest.mark.timeout(600)
-
-CELLS = {
-    "keyboard": (
-        helpers.PRELUDE
-        + "import workbench as wb\nwb.Workbench(small(optimizer='adam'), rows.batch(8))"
-    ),
-    "fault": helpers.PRELUDE
-    + """
-model = keras.Sequential([keras.Input((4,)), layers.Dense(8, "relu"), layers.Dense(1, "softmax", name="to>p")])
+KEYBOARD = f"""{helpers.PRELUDE}import workbench as wb
+wb.Workbench(small(optimizer="adam"), rows.batch(8))"""
+FAULT = f"""{helpers.PRELUDE}
+top = layers.Dense(1, "softmax", name="to>p")
+model = keras.Sequential([keras.Input((4,)), layers.Dense(8, "relu"), top])
 model.compile(keras.optimizers.Adam(0.01), "binary_crossentropy")
 import workbench as wb
 bench = wb.Workbench(model, x, y)
-bench""",
-    "step": f"%load_ext workbench\n{helpers.PRELUDE}{loops.WITH_A_STEP}",
-    "loop": f"%%workbench{loops.EPOCHS}",
-}
+bench"""
+LOOP = (f"%load_ext workbench\n{helpers.PRELUDE}{loops.WITH_A_STEP}", f"%%workbench{loops.EPOCHS}")
 
 
-@pytest.fixture(scope="module")
-def notebook(tmp_path_factory):
-    return lab.write_first_notebook(tmp_path_factory.mktemp("lab"), *CELLS.values())
-
-
-@pytest.fixture(scope="module")
-def page(browser, notebook):
-    page = browser.new_page()
-    page.set_default_timeout(120_000)
-    with lab.jupyterlab(notebook.parents[1], short_bursts=True) as server:
-        lab.open_first_notebook(page, server)
-        yield page
-    page.close()
-
-
-def run_cell(page, name, height=6000):
+def run_cell(page, index=0):
     """Return the cell's panel, once the cell has run."""
-    page.set_viewport_size({"width": 1280, "height": height})
-    cell = page.locator(f".jp-Cell[data-windowed-list-index='{list(CELLS).index(name)}']")
+    cell = page.locator(f".jp-Cell[data-windowed-list-index='{index}']")
     prompt = cell.locator(".jp-InputPrompt")
     before = prompt.inner_text()
     cell.locator(".cm-content").click()
@@ -60,15 +33,17 @@ def run_cell(page, name, height=6000):
     return cell.locator(".wb-panel")
 
 
-def test_from_a_knob_to_its_code_by_keyboard_on_a_laptop(page, notebook):
-    panel, press = run_cell(page, "keyboard", height=720), page.keyboard.press
+def test_from_a_knob_to_its_code_by_keyboard_on_a_laptop(open_notebook, page):
+    notebook = open_notebook(KEYBOARD, size=(1280, 720))
+    panel = run_cell(page)
+    press = page.keyboard.press
 
     def tab_to(control):
         for _ in range(30):
             press("Tab")
             if control.evaluate("control => control === document.activeElement"):
-                expect(control).to_have_css("outline-width", "2px", timeout=5000)
-                expect(control).to_be_in_viewport(timeout=5000)
+                expect(control).to_have_css("outline-width", "2px", timeout=20_000)
+                expect(control).to_be_in_viewport(timeout=20_000)
                 return
         pytest.fail(f"Tab does not reach {control}")
 
@@ -76,32 +51,33 @@ def test_from_a_knob_to_its_code_by_keyboard_on_a_laptop(page, notebook):
 
     tab_to(batch := panel.get_by_label("Batch size", exact=True))
     press("ArrowDown")
-    expect(batch).not_to_have_value("8 (yours)", timeout=5000)
+    expect(batch).not_to_have_value("8 (yours)", timeout=20_000)
     page.keyboard.type("64")
     tab_to(prefetch := panel.get_by_label("Prefetch"))
     page.keyboard.type("auto")
-    expect(prefetch).to_have_value("auto", timeout=5000)
+    expect(prefetch).to_have_value("auto", timeout=20_000)
     expect(panel.locator("tr.wb-run").last).to_contain_text("batch 64 + prefetch auto")
-    expect(panel.get_by_role("button", name="Stop")).to_be_disabled()
+    lab.wait_until_idle(panel)
     lab.screenshot(page, "keyboard")
-    press("Control+s")
-    assert helpers.eventually(lambda: "batch 64 + prefetch auto" in notebook.read_text())
-    assert len(nbformat.read(notebook, 4).cells) == len(CELLS)  # to JupyterLab, "a" adds a cell
+    lab.save(page, notebook, "batch 64 + prefetch auto")
+    assert len(nbformat.read(notebook, 4).cells) == 1  # to JupyterLab, "a" adds a cell
 
     tab_to(panel.get_by_role("tab", name="Compare"))
     for key in ["ArrowRight"] * 5 + ["Enter"]:
         press(key)
-    expect(panel.get_by_role("button", name="Train", exact=True)).to_be_visible(timeout=5000)
+    expect(panel.get_by_role("button", name="Train", exact=True)).to_be_visible(timeout=20_000)
     for key in ["ArrowLeft"] * 5 + ["Enter"]:
         press(key)
-    expect(write := panel.get_by_role("button", name="Show code")).to_be_visible(timeout=5000)
+    expect(write := panel.get_by_role("button", name="Show code")).to_be_visible(timeout=20_000)
     tab_to(write)
     press("Enter")
     expect(panel.locator(".wb-tab-run")).to_contain_text(".batch(64)")
 
 
-def test_a_fault_gets_one_line_and_then_its_remedy(page):
-    panel = run_cell(page, "fault")
+def test_a_fault_gets_one_line_and_then_its_remedy(open_notebook, shared_lab, page):
+    open_notebook(FAULT, size=(1280, 3000))
+    shared_lab.run("short.prepares = True")
+    panel = run_cell(page)
     expect(panel.locator(".wb-fault")).to_contain_text("Before you tune: to>p")
     expect(panel.locator(".wb-says")).to_contain_text("As written, the model trains")
     lab.open_tab(panel, "Debug")
@@ -112,16 +88,18 @@ def test_a_fault_gets_one_line_and_then_its_remedy(page):
     lab.screenshot(panel, "Fault")
 
 
-def test_a_loop_under_the_magic(page):
-    run_cell(page, "step")
+def test_a_loop_under_the_magic(open_notebook, shared_lab, page):
+    open_notebook(*LOOP, size=(1280, 3000))
+    run_cell(page)
     for _ in range(2):
-        panel = run_cell(page, "loop")
+        panel = run_cell(page, 1)
         expect(panel).to_contain_text("As written, the model trains")
     expect(panel.get_by_label("Strategy")).to_be_disabled()
     panel.get_by_role("button", name="More knobs").click()
+    shared_lab.run("del short.efforts['Run']")
     panel.get_by_label("Eager").uncheck()
     expect(panel.locator("tr.wb-run").last).to_contain_text("faster")
-    expect(panel.get_by_role("button", name="Stop")).to_be_disabled()
+    lab.wait_until_idle(panel)
     lab.screenshot(panel, "loop")
     panel.get_by_role("button", name="Show code").click()
     expect(panel.locator(".wb-tab-run")).to_contain_text("@tf.function")
