@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from workbench.bench import Workbench
 from workbench.bundle import bundled
+from workbench.compat import memory_growth
 from workbench.measure import gpus, machine, workers
 from workbench.results.base import Displayable
 from workbench.results.files import unused_name
@@ -36,7 +37,7 @@ def start() -> None:
         course.start()
         ```
     """
-    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    memory_growth.allow_unless_set()
     # TensorFlow logs the lack of a GPU as an error. With one, its log says why it is unused.
     if not gpus.cards():
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -50,8 +51,7 @@ def fashion_mnist() -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
 
     Returns:
         A tuple of two uint8 arrays: the images, of shape (10000, 28, 28, 1) with values from 0 to
-        255, and their
-            classes from 0 to 9.
+        255, and their classes from 0 to 9.
 
     Example:
         ```python
@@ -116,20 +116,18 @@ def score(result: object, guesses: str | Sequence[str]) -> None:
         course.score(bench.compare(wb.Config(batch_size=64)), "faster")
         ```
     """
-    given = [guesses] if isinstance(guesses, str) else list(guesses)
-    for index, item in enumerate(
-        view_of(result).quiz(result) if isinstance(result, Displayable) else []
-    ):
-        guess = " ".join(str(given[index]).split()).casefold() if index < len(given) else "?"
+    if not isinstance(result, Displayable):
+        return
+    given = iter([guesses] if isinstance(guesses, str) else guesses)
+    for item in view_of(result).quiz(result):
+        guess = " ".join(str(next(given, "?")).split()).casefold()
         chosen = next((choice for choice in item.choices if choice.casefold() == guess), None)
-        # An unknown guess raises no error: the measurement took a while, and must still be shown.
-        advice = (
-            f' "{guess}" is none of: {", ".join(item.choices)}.'
-            if chosen is None and guess != "?"
-            else ""
-        )
         prompt = item.prompt if item.prompt.endswith("?") else f"{item.prompt}."
-        print(f"{prompt} {item.mark(chosen)}{advice}")
+        line = f"{prompt} {item.mark(chosen)}"
+        # An unknown guess raises no error: the measurement took a while, and must still be shown.
+        if chosen is None and guess != "?":
+            line += f' "{guess}" is none of: {", ".join(item.choices)}.'
+        print(line)
 
 
 def check(claims: Mapping[str, Any]) -> None:
@@ -149,15 +147,14 @@ def check(claims: Mapping[str, Any]) -> None:
     """
     for claim, holds in claims.items():
         print("✓" if holds else "✗", claim)
-    print(
-        "Solved."
-        if all(claims.values())
-        else "Not yet. Change your cell above, run it, and run this one again."
-    )
+    if all(claims.values()):
+        print("Solved.")
+    else:
+        print("Not yet. Change your cell above, run it, and run this one again.")
 
 
 def keep(name: str, *benches: Workbench) -> Path:
-    """Save the results of some Workbenches in one file, for `wb.replay`. It never overwrites a file.
+    """Save the results of some Workbenches in one new file, for `wb.replay`. It overwrites none.
 
     Args:
         name: The file's name without its ending. "lesson" gives lesson.json, or lesson-2.json if
@@ -173,7 +170,6 @@ def keep(name: str, *benches: Workbench) -> Path:
         course.keep("lesson", bench)
         ```
     """
-    results = sorted(
-        (result for bench in benches for result in bench.results), key=lambda result: result.started
-    )
+    results = [result for bench in benches for result in bench.results]
+    results.sort(key=lambda result: result.started)
     return Results(results).save(f"{unused_name(name, '.json')}.json")

@@ -1,19 +1,19 @@
-"""`%%workbench`: run a training cell up to its `fit` or loop, and show the panel in the place of the training."""
+"""`%%workbench`: run a cell up to its `fit` or its loop, and show the panel in its place."""
 
 import ast
 import contextlib
-import linecache
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
 from IPython.core.error import UsageError
+from IPython.core.getipython import get_ipython
 from IPython.core.magic_arguments import MagicArgumentParser
 
 from workbench.bench import Workbench, snapshot_folder
 from workbench.capture.interception import Interception
-from workbench.capture.origins import is_users
+from workbench.capture.origins import is_users, register_source
 from workbench.compat import file_writers
 from workbench.compat.notebook import cell_history, run_cell
 from workbench.dry_run.harmless import Harmless, refusal_after_skipping
@@ -38,11 +38,12 @@ _PARSER.add_argument(
 _PARSER.add_argument("--skip-earlier", action="store_true", help="Skip the trainings before it.")
 
 
-def workbench(shell: Any, line: str, cell: str) -> None:
+def workbench(line: str, cell: str) -> None:
     """Run this cell up to its `fit` or its training loop, and show the panel.
 
     %%workbench [name] [--fit-index N] [--skip-earlier]
     """
+    shell: Any = get_ipython()
     options = _PARSER.parse_argstring(line.partition("#")[0])
     if options.name and not options.name.isidentifier():
         raise UsageError(
@@ -65,7 +66,7 @@ def workbench(shell: Any, line: str, cell: str) -> None:
 def _take(shell: Any, cell: str, fit_index: int, skip_earlier: bool) -> Workbench:
     source = shell.transform_cell(f"# %%workbench\n{cell}")  # so that each line keeps its number
     file = f"<notebook cell {max(1, len(cell_history()) - 1)}>"
-    linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
+    register_source(file, source)
     tree = ast.parse(source, file)
     outcome: list[Workbench | Exception] = []
 
@@ -103,21 +104,21 @@ def _take(shell: Any, cell: str, fit_index: int, skip_earlier: bool) -> Workbenc
 
 @contextlib.contextmanager
 def _skipping(stop: Stop) -> Iterator[Harmless]:
-    """The cell runs in the kernel, which can have no private view of the files.
+    """Guard the files while trainings are skipped, since the kernel can have no private view.
 
-    Its other threads are left alone.
+    The kernel's other threads are left alone.
     """
-    folder, cell_thread = new_folder("cell-"), threading.current_thread()
+    folder = new_folder("cell-")
+    cell_thread = threading.current_thread()
 
     def is_the_cell() -> bool:
-        return threading.current_thread() is cell_thread or any(
-            is_users(file) for file, _ in file_writers.stack()
-        )
+        if threading.current_thread() is cell_thread:
+            return True
+        return any(is_users(file) for file, _ in file_writers.stack())
 
     def guard_files() -> FileGuard:
-        return harmless.enter_context(
-            FileGuard(folder / created.NAME, [Path("/")], stop, is_the_cell)
-        )
+        guard = FileGuard(folder / created.NAME, [Path("/")], stop, is_the_cell)
+        return harmless.enter_context(guard)
 
     try:
         with Harmless(guard_files, stop, is_the_cell) as harmless:
@@ -128,8 +129,4 @@ def _skipping(stop: Stop) -> Iterator[Harmless]:
 
 
 def register(shell: Any) -> None:
-    def run(line: str, cell: str) -> None:
-        workbench(shell, line, cell)
-
-    run.__doc__ = workbench.__doc__
-    shell.register_magic_function(run, "cell", "workbench")
+    shell.register_magic_function(workbench, "cell")

@@ -1,5 +1,6 @@
 """The panel's logic, on real bursts but without a browser."""
 
+import dataclasses
 import re
 import threading
 
@@ -8,9 +9,12 @@ import pytest
 import workbench as wb
 from tests import helpers
 from workbench.config.knobs import KNOBS
+from workbench.measure.candidate import Candidate
 from workbench.panel import runs
 from workbench.questions.compare.view import summary
 from workbench.runner import quiet
+
+pytestmark = pytest.mark.usefixtures("short_runs")
 
 
 @pytest.mark.quick
@@ -31,12 +35,14 @@ def test_controls_start_at_the_users_values_and_say_why_they_cannot_apply(take):
     assert "Keras prefetches arrays" in controls.first_row.children[2].children[1].value
 
 
-def test_a_newer_change_cancels_the_older_run(plain):
+def test_a_newer_change_cancels_the_older_run(plain, short_runs):
     panel = plain.panel()
+    short_runs.hold("Run", "warming up")
     inputs = panel._controls.inputs
     inputs["batch_size"].value = 8
     inputs["batch_size"].value = 64  # within the debounce
-    assert helpers.eventually(helpers.live_workers)
+    assert helpers.eventually(lambda: short_runs.is_holding, 100)
+    short_runs.reset()
     inputs["batch_size"].value = 256
     assert panel.wait(200)
     assert [[trial.config.batch_size for trial in result.trials] for result in plain.results] == [
@@ -77,8 +83,8 @@ def test_restore_remove_and_export(plain, tmp_path, monkeypatch):
     plain._session.record(helpers.made_up_comparison(trials[0]))
     panel._view.actions.remove.click()
     assert [result.trials for result in plain.results] == [trials[1:]]
-    panel._export.click()
-    panel._export.click()
+    panel._header.export.click()
+    panel._header.export.click()
     assert sorted(path.name for path in tmp_path.glob("*.html")) == [
         "workbench-report-2.html",
         "workbench-report.html",
@@ -127,7 +133,15 @@ def press(panel, title, label=None):
     panel._tabs[title].starters[label or title].click()
 
 
-def test_only_stop_ends_a_search_and_keeps_it(plain):
+def test_only_stop_ends_a_search_and_keeps_it(plain, short_runs, monkeypatch):
+    take_turn = Candidate.take_turn
+
+    def take_turn_then_hold(candidate):
+        if candidate.config != wb.Config():  # so that the search has something to keep
+            short_runs.hold("Tune")
+        return take_turn(candidate)
+
+    monkeypatch.setattr(Candidate, "take_turn", take_turn_then_hold)
     panel = plain.panel()
     press(panel, "Tune")
     first = panel._runs._latest
@@ -138,7 +152,8 @@ def test_only_stop_ends_a_search_and_keeps_it(plain):
     panel._view.actions.starters["Show code"].click()
     panel.run()
     assert "Tune is still running, so Run did not start" in panel._refusal.value
-    assert helpers.eventually(lambda: panel._bar.value > 0.1, 100)
+    assert helpers.eventually(lambda: short_runs.is_holding, 100)
+    assert panel._bar.value > 0
     assert (panel._runs._latest, first.cancel.is_set()) == (first, False)
     panel.stop()
     assert panel.wait(100)
@@ -167,8 +182,9 @@ def test_a_run_that_is_stopped_while_it_waits_leaves_nothing(plain, title, label
     )
 
 
-def test_an_answer_survives_an_empty_run_and_is_marked_after_training(take, tmp_path):
+def test_an_answer_survives_an_empty_run_and_is_marked_after_training(take, short_runs, tmp_path):
     bench = take("small().fit(x, y)")
+    short_runs.hold("Debug")
     panel, found = bench.panel(), bench.debug(budget=1)
     press(panel, "Debug")
     panel.stop()
@@ -197,7 +213,8 @@ def test_a_change_is_measured_on_any_tab_and_after_a_long_run(plain):
     assert re.findall(r'role="heading".*?<b>(\w+)', helpers.static_html(panel)) == ["Compare"]
 
 
-def test_the_first_look_is_in_reports_and_returns_with_autosave(tmp_path):
+def test_the_first_look_is_in_reports_and_returns_with_autosave(short_runs, tmp_path):
+    short_runs.prepares = True
     body = """
     model = keras.Sequential([keras.Input((4,)), layers.Dense(1, "softmax", name="top")])
     model.compile("sgd", "binary_crossentropy")
@@ -207,7 +224,7 @@ def test_the_first_look_is_in_reports_and_returns_with_autosave(tmp_path):
         bench.autosave(path)
         bench.panel().run()
         assert bench.panel().wait(100)
-        assert "Before you tune: <code>top" in bench.panel()._fault.value
+        assert "Before you tune: <code>top" in bench.panel()._header.fault.value
         assert [result.kind for result in bench.results] == ["comparison"]
     report = wb.load(path).report(tmp_path / "report.md").read_text()
     assert re.search(r"## Conclusion\s+- \*\*Before you tune\*\*: .*`top`", report)
@@ -222,7 +239,9 @@ def test_the_first_look_is_in_reports_and_returns_with_autosave(tmp_path):
 
 @pytest.mark.parametrize("is_ours", [False, True])
 @pytest.mark.quick
-def test_a_failed_first_look_is_shown(plain, monkeypatch, tmp_path, is_ours):
+def test_a_failed_first_look_is_shown(plain, short_runs, monkeypatch, tmp_path, is_ours):
+    short_runs.prepares = True
+
     def fail(*_):
         raise wb.WorkloadError("The <data> broke.", details="line 3", is_internal_error=is_ours)
 
@@ -231,8 +250,11 @@ def test_a_failed_first_look_is_shown(plain, monkeypatch, tmp_path, is_ours):
     panel = plain.panel()
     panel.show()
     assert panel.wait(100)
-    assert "The first look for faults failed" in panel._fault.value
-    assert ("The &lt;data&gt; broke." in panel._fault.value, "line 3" in panel._fault.value) == (
+    assert "The first look for faults failed" in panel._header.fault.value
+    assert (
+        "The &lt;data&gt; broke." in panel._header.fault.value,
+        "line 3" in panel._header.fault.value,
+    ) == (
         True,
         is_ours,
     )
@@ -279,7 +301,8 @@ def test_a_bad_option_in_a_tab_is_a_sentence(plain):
     assert not plain.panel()._runs.busy
 
 
-def test_the_spare_serves_the_next_change(plain):
+def test_the_spare_serves_the_next_change(plain, short_runs):
+    short_runs.prepares = True
     panel = plain.panel()
     panel.run()
     assert panel.wait(200)
@@ -289,3 +312,42 @@ def test_the_spare_serves_the_next_change(plain):
         == 64
     )
     assert {worker.pid for worker in helpers.live_workers()} == waiting
+
+
+@pytest.mark.quick
+def test_the_table_does_not_repeat_a_notice_whose_figures_have_changed(plain, monkeypatch):
+    monkeypatch.setattr(plain._session, "gpu_notices", lambda: ["Process 7 holds 95 MB."])
+    panel = plain.panel()
+    warnings = ["Process 7 holds 90 MB.", "The machine was busy."]
+    plain._session.record(dataclasses.replace(helpers.made_up_comparison(), warnings=warnings))
+    assert "The machine was busy." in panel._view.table.value
+    assert "Process 7" not in panel._view.table.value
+
+
+@pytest.mark.quick
+def test_a_redraw_draws_the_bars_only_if_they_have_changed(plain):
+    panel = plain.panel()
+    plain._session.record(helpers.made_up_comparison())
+    drawn = panel._view._bars
+    panel._redraw()
+    assert panel._view._bars is drawn
+    trial = helpers.made_up_trial(2.0, "faster", {"batch_size": 64})
+    plain._session.record(helpers.made_up_comparison(trial))
+    assert panel._view._bars != drawn
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("swept", "superseded", "turns", "is_empty"),
+    [
+        ([], False, 0, False),
+        ([], True, 7, True),
+        ([], True, 8, False),
+        (["batch_size"], False, 0, True),
+        (["batch_size"], False, 1, False),
+    ],
+)
+def test_which_stopped_comparisons_are_dropped(swept, superseded, turns, is_empty):
+    trial = helpers.made_up_trial(knobs={"batch_size": 64}, status="cancelled", turns=turns)
+    comparison = dataclasses.replace(helpers.made_up_comparison(trial), swept=swept)
+    assert runs._is_empty(comparison, superseded) == is_empty

@@ -1,4 +1,4 @@
-"""A training belongs to the kernel: every panel shows it, and every way to end it keeps its weights."""
+"""A training belongs to the kernel: every panel shows it, and every end keeps its weights."""
 
 import contextlib
 import time
@@ -11,6 +11,8 @@ import pytest
 import workbench as wb
 from tests import helpers
 from workbench.panel import places
+
+pytestmark = pytest.mark.usefixtures("short_runs")
 
 X = np.random.default_rng(0).normal(size=(64, 4)).astype("float32")
 

@@ -1,4 +1,4 @@
-"""Executes a lesson with short bursts: as it is handed out, and then with its solution pasted in."""
+"""Runs a lesson with short bursts: as it is handed out, and then with its solution."""
 
 import re
 

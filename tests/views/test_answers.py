@@ -1,4 +1,4 @@
-"""Every kind of answer, from a saved sample: its table, its plot, its text and its place in a report."""
+"""Every kind of answer, from a saved sample: its table, plot, text and place in a report."""
 
 import dataclasses
 import json

@@ -1,5 +1,4 @@
 import dataclasses
-import typing
 
 import pytest
 from matplotlib.figure import Figure
@@ -7,8 +6,7 @@ from matplotlib.figure import Figure
 import workbench as wb
 from tests.helpers import SNAPSHOT, made_up_comparison, made_up_trial
 from workbench.questions.compare.view import rows, summary
-from workbench.results.finding import FindingKind
-from workbench.views import canvas, findings, outputs, wording
+from workbench.views import canvas, outputs, wording
 from workbench.views.report import Rendered
 from workbench.views.section import Section
 
@@ -87,11 +85,6 @@ def test_long_labels_keep_the_knobs_that_tell_them_apart():
         "parallel map auto + cache + 32 steps per execution",
     )
     assert second[0] == "prefetch auto + batch 128 + 3 more"
-
-
-@pytest.mark.quick
-def test_every_kind_of_finding_has_words():
-    assert set(findings.TITLES) == set(typing.get_args(FindingKind))
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """A control for each knob, made from its declaration."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import ipywidgets as widgets
@@ -9,7 +9,7 @@ from workbench.compat.widgets import tooltip
 from workbench.config import Config
 from workbench.config.knobs import KNOBS, Knob
 from workbench.config.values import flag, read_argument
-from workbench.errors import details_of, is_expected, message_for
+from workbench.panel.elements import FIT_WIDTH, error_html, set_visible
 from workbench.questions.compare.curves import is_number
 from workbench.session import Session
 from workbench.views.pages import render
@@ -17,83 +17,124 @@ from workbench.views.wording import capitalized
 
 _MORE = "More knobs"
 _OTHER = "other…"  # the entry of a list of numbers that opens a field to type one
+_OWN = ""  # the entry for the user's own value, since to a Dropdown None means no selection
 
 
 class Controls:
     """Each control starts at the user's own value, which stands for `None` in the Config."""
 
     def __init__(self, session: Session, on_change: Callable[[], None]) -> None:
-        self._session, self._on_change = session, on_change
+        self._session = session
+        self._on_change = on_change
         self.inputs: dict[str, Any] = {}
         # A knob keeps its value until another is entered.
         self._before_typing: dict[str, object] = {}
         self._is_listing = False
-        boxes = {knob: self._box(knob) for knob in KNOBS.values()}
-        for control in self.inputs.values():
-            control.observe(self._on_value, "value")
-        self.first_row = _grid([box for knob, box in boxes.items() if knob.prominent])
-        self.more = _grid([box for knob, box in boxes.items() if not knob.prominent])
-        self.more.layout.display = "none"
-        self.toggle = widgets.ToggleButton(
-            description=_MORE, icon="caret-down", layout={"width": "auto"}
-        )
-        widgets.dlink(
-            (self.toggle, "value"), (self.more.layout, "display"), lambda on: None if on else "none"
-        )
+        self.first_row = _grid()
+        self.more = _grid()
+        for knob in KNOBS.values():
+            grid = self.first_row if knob.prominent else self.more
+            grid.children += (self._box(knob),)
+        set_visible(self.more, False)
+        self.toggle = widgets.ToggleButton(description=_MORE, icon="caret-down", layout=FIT_WIDTH)
+        self.toggle.observe(lambda change: set_visible(self.more, change.new), "value")
 
     @property
     def config(self) -> Config:
         return Config(**self._changed())
 
+    def show(self, config: Config) -> None:
+        for knob in KNOBS.values():
+            self._set(knob, getattr(config, knob.name))
+
+    def _own(self, knob: Knob) -> object:
+        return getattr(self._session.written, knob.name)
+
     def _changed(self) -> dict[str, Any]:
-        def initial(name: str) -> object:
-            return bool(getattr(self._session.written, name)) if KNOBS[name].read is flag else ""
+        changed = {}
+        for name, knob in KNOBS.items():
+            value = self._before_typing.get(name, self.inputs[name].value)
+            initial = bool(self._own(knob)) if knob.read is flag else _OWN
+            if value != initial:
+                changed[name] = value
+        return changed
 
-        values = {
-            name: self._before_typing.get(name, control.value)
-            for name, control in self.inputs.items()
-        }
-        return {name: value for name, value in values.items() if value != initial(name)}
-
-    def _on_value(self, change: Any) -> None:
-        name = next(name for name, control in self.inputs.items() if control is change.owner)
-        if change.new == _OTHER:
-            self._before_typing[name] = change.old
-        elif self._before_typing.pop(name, change.old) != change.new and not self._is_listing:
-            self._count_folded()
+    def _on_value(self, name: str, old: object, new: object) -> None:
+        if new == _OTHER:
+            self._before_typing[name] = old
+            return
+        before = self._before_typing.pop(name, old)
+        if new != before and not self._is_listing:
+            # Apply and Restore can set the folded knobs unseen.
+            folded = sum(not KNOBS[name].prominent for name in self._changed())
+            self.toggle.description = f"{_MORE} ({folded} set)" if folded else _MORE
             self._on_change()
 
-    def show(self, config: Config) -> None:
-        for name in self.inputs:
-            self._set(name, getattr(config, name))
-
-    def _set(self, name: str, value: object) -> None:
-        control, own = self.inputs[name], getattr(self._session.written, name)
-        if KNOBS[name].read is flag:
-            control.value = bool(own if value is None else value)
-        elif value is None or value == own:
-            control.value = ""
+    def _set(self, knob: Knob, value: object) -> None:
+        control = self.inputs[knob.name]
+        own = self._own(knob)
+        if value is None:
+            value = own
+        if knob.read is flag:
+            control.value = bool(value)
+        elif value == own:
+            control.value = _OWN
         else:
-            if value not in (listed := dict(control.options)).values():
-                last = [(_OTHER, listed.pop(_OTHER))] if _OTHER in listed else []
+            if value not in dict(control.options).values():
+                options = [*control.options, (_shown(knob, value), value)]
                 self._is_listing = True  # new options move the choice to the first
-                control.options = [*listed.items(), (_shown(name, value), value), *last]
+                control.options = sorted(options, key=lambda option: option[0] == _OTHER)
                 self._is_listing = False
             control.value = value
 
+    def _box(self, knob: Knob) -> Any:
+        reason = self._session.unavailable.get(knob.name)
+        common = {
+            "description": knob.label,
+            "disabled": reason is not None,
+            "layout": {"width": "auto", "margin": "0"},
+            **tooltip(knob.help),
+        }
+        if knob.read is flag:
+            control = widgets.Checkbox(bool(self._own(knob)), indent=False, **common)
+        else:
+            control = widgets.Dropdown(options=self._options(knob), **common)
+        control.add_class("wb-knob").add_class(f"wb-knob-{knob.name}")
+        self.inputs[knob.name] = control
+        parts = [control]
+        if reason:
+            parts.append(widgets.HTML(render("line", capitalized(reason), "reason")))
+        if _takes_numbers(knob):
+            parts.append(self._field_for_other(knob, control))
+        control.observe(lambda change: self._on_value(knob.name, change.old, change.new), "value")
+        return widgets.VBox(parts, layout={"overflow": "visible"})
+
+    def _options(self, knob: Knob) -> list[tuple[str, object]]:
+        workload = self._session.workload
+        own = self._own(knob)
+        options: list[tuple[str, object]] = [
+            ("not set" if own is None else f"{_shown(knob, own)} (yours)", _OWN)
+        ]
+        choices = workload.devices if knob.name == "device" else knob.choices
+        for choice in choices:
+            if knob.name == "strategy" and workload.capabilities.refusal(
+                Config(strategy=str(choice))
+            ):
+                continue
+            if choice != own:
+                options.append((_shown(knob, choice), choice))
+        if _takes_numbers(knob):
+            options.append((_OTHER, _OTHER))
+        return options
+
     def _field_for_other(self, knob: Knob, control: Any) -> Any:
         text = widgets.Text(
-            placeholder="type, then Enter", continuous_update=False, layout={"width": "auto"}
+            placeholder="type, then Enter", continuous_update=False, layout=FIT_WIDTH
         )
         problem = widgets.HTML()
-        box = widgets.VBox([text, problem], layout={"display": "none"}).add_class(
-            f"wb-other-{knob.name}"
-        )
-        widgets.dlink(
-            (control, "value"),
-            (box.layout, "display"),
-            lambda value: None if value == _OTHER else "none",
-        )
+        box = widgets.VBox([text, problem]).add_class(f"wb-other-{knob.name}")
+        set_visible(box, False)
+        control.observe(lambda change: set_visible(box, change.new == _OTHER), "value")
 
         def enter(_: object) -> None:
             if not text.value.strip():
@@ -104,108 +145,24 @@ class Controls:
                 problem.value = error_html(error, "reason")
                 return
             text.value = problem.value = ""
-            self._set(knob.name, value)
+            self._set(knob, value)
 
         text.observe(enter, "value")
         return box
-
-    def _count_folded(self) -> None:
-        """Show how many of the folded knobs are set, since Apply and Restore can set them unseen."""
-        count = sum(not KNOBS[name].prominent for name in self._changed())
-        self.toggle.description = f"{_MORE} ({count} set)" if count else _MORE
-
-    def _box(self, knob: Knob) -> Any:
-        own = getattr(self._session.written, knob.name)
-        reason = self._session.unavailable.get(knob.name)
-        layout = {"width": "auto", "margin": "0"}
-        common = {
-            "description": knob.label,
-            "disabled": reason is not None,
-            "layout": layout,
-            **tooltip(knob.help),
-        }
-        if knob.read is flag:
-            control = widgets.Checkbox(bool(own), indent=False, **common)
-        else:
-            control = widgets.Dropdown(options=self._options(knob, own), **common)
-        control.add_class("wb-knob").add_class(f"wb-knob-{knob.name}")
-        self.inputs[knob.name] = control
-        why = [widgets.HTML(render("line", capitalized(reason), "reason"))] if reason else []
-        other = [self._field_for_other(knob, control)] if _takes_numbers(knob) else []
-        return widgets.VBox([control, *why, *other], layout={"overflow": "visible"})
-
-    def _options(self, knob: Knob, own: object) -> list[tuple[str, object]]:
-        choices: Sequence[object] = (
-            self._session.workload.devices if knob.name == "device" else knob.choices
-        )
-        if knob.name == "strategy":
-            choices = [
-                each
-                for each in choices
-                if not self._session.workload.capabilities.refusal(Config(strategy=str(each)))
-            ]
-        others = [(_shown(knob.name, choice), choice) for choice in choices if choice != own]
-        others += [(_OTHER, _OTHER)] if _takes_numbers(knob) else []
-        # An empty string, because to a Dropdown None means that nothing is selected.
-        return [("not set" if own is None else f"{_shown(knob.name, own)} (yours)", ""), *others]
 
 
 def _takes_numbers(knob: Knob) -> bool:
     return any(map(is_number, knob.choices))
 
 
-def _shown(name: str, value: Any) -> str:
+def _shown(knob: Knob, value: object) -> str:
     if isinstance(value, bool):
         return "on" if value else "off"
-    return off.choice if (off := KNOBS[name].off) and value == off.value else str(value)
+    if knob.off and value == knob.off.value:
+        return knob.off.choice
+    return str(value)
 
 
-def _grid(boxes: list[Any]) -> Any:
+def _grid() -> Any:
     columns = "repeat(auto-fill, minmax(132px, 1fr))"
-    return widgets.GridBox(boxes, layout={"grid_template_columns": columns, "grid_gap": "4px 10px"})
-
-
-def row(parts: list[Any]) -> Any:
-    return widgets.HBox(parts, layout={"flex_flow": "row wrap", "align_items": "center"})
-
-
-def dropdown(label: str, **options: Any) -> Any:
-    return widgets.Dropdown(description=label, style={"description_width": "auto"}, **options)
-
-
-def field(label: str, value: str, hint: str = "", width: int = 190) -> Any:
-    style = {"description_width": "auto"}
-    return widgets.Text(
-        value, description=label, placeholder=hint, style=style, layout={"width": f"{width}px"}
-    )
-
-
-def given(text: Any) -> Any:
-    """Return what a field holds, or None if it is empty."""
-    return text.value.strip() or None
-
-
-def close_widgets(closed: Iterable[Any]) -> None:
-    """Close them with all that they hold. ipywidgets keeps every widget until then, in the kernel and the browser."""
-    for widget in closed:
-        held = [
-            *getattr(widget, "children", ()),
-            getattr(widget, "layout", None),
-            getattr(widget, "style", None),
-        ]
-        widget.close()
-        close_widgets(part for part in held if isinstance(part, widgets.Widget))
-
-
-def button(label: str, action: Callable[[], None], hint: str, style: str = "") -> Any:
-    made = widgets.Button(
-        description=label, tooltip=hint, button_style=style, layout={"width": "auto"}
-    )
-    made.on_click(lambda _: action())
-    return made
-
-
-def error_html(error: Exception, kind: str = "warning", before: str = "") -> str:
-    """The error as a sentence. For a bug of ours, the traceback is folded beneath it."""
-    shown = render("line", before + message_for(error), kind)
-    return shown if is_expected(error) else shown + render("traceback", details_of(error))
+    return widgets.GridBox(layout={"grid_template_columns": columns, "grid_gap": "4px 10px"})

@@ -31,16 +31,12 @@ class LiveLoss:
     def _draw(self) -> None:
         drawn, axes = canvas.picture(2.6, "a")
         drawn.set_figwidth(_WIDTH)
+        plot = axes["a"]
         for name, curve in self._curves.items():
             epochs, losses = zip(*sorted(curve.items()), strict=True)
-            axes["a"].plot(
-                epochs,
-                losses,
-                color=_COLOURS[name],
-                marker="." if len(curve) < 40 else "",
-                label=name,
-            )
-        canvas.style(axes["a"], "Loss so far", "epochs")
-        axes["a"].set_xlim(left=0)
-        canvas.legend(axes["a"], "upper right")
+            marker = "." if len(curve) < 40 else ""
+            plot.plot(epochs, losses, color=_COLOURS[name], marker=marker, label=name)
+        canvas.style(plot, "Loss so far", "epochs")
+        plot.set_xlim(left=0)
+        canvas.legend(plot, "upper right")
         self.html = pages.render("plot", canvas.png(drawn), "The loss against the epochs so far.")

@@ -13,7 +13,19 @@ from workbench.compat.notebook import variable_holding
 from workbench.config import Config
 from workbench.measure.options import Progress, Task
 from workbench.panel.compare_tab import CompareTab
-from workbench.panel.controls import Controls, button, close_widgets, error_html, row
+from workbench.panel.controls import Controls
+from workbench.panel.elements import (
+    button,
+    checkbox,
+    close_widgets,
+    error_html,
+    html,
+    note,
+    row,
+    set_visible,
+    warning,
+)
+from workbench.panel.header import Header
 from workbench.panel.places import Places
 from workbench.panel.runs import Runs, awaited
 from workbench.panel.static_fallback import StaticFallback
@@ -25,30 +37,26 @@ from workbench.questions.compare.record import Comparison
 from workbench.questions.compare.run import compare_task
 from workbench.questions.compare.view import comparisons_of, summary
 from workbench.results.base import weights_of
-from workbench.results.files import unused_name
 from workbench.results.results_file import Results
 from workbench.runner import quiet
 from workbench.session import Session
-from workbench.views import first_look, wording
+from workbench.views import wording
 from workbench.views.pages import render
 from workbench.views.report import Rendered
 
 _REDRAW_SECONDS = 1.2
 _PLOTS = 13  # in the static copy: one for each question, and two sweeps
 _NOTHING = "The panel has measured nothing yet. It needs JupyterLab; elsewhere, use compare."
-_places: "Places[Panel]" = Places()
-
-
-def _what_is_left(so_far: Comparison) -> str:
-    return "the whole job" if so_far.swept else "the code as written"
+_places = Places["Panel"]()
 
 
 class Panel:
     """Mirrors the results of its Workbench, and measures the Config that its controls show."""
 
     def __init__(self, session: Session, bench: object = None) -> None:
-        """`bench` is what the user has a name for."""
-        self._session, self._bench = session, weakref.ref(bench or self)
+        """Make the panel. `bench` is the object that the user has a name for."""
+        self._session = session
+        self._bench = weakref.ref(bench or self)
         self._runs = Runs(session, self._on_progress, self._on_idle)
         self._drawing = threading.RLock()
         self._is_open = False
@@ -62,46 +70,62 @@ class Panel:
         hooks = PanelHooks(
             session, lambda: self._controls.config, self._start, self._show_config, self._apply
         )
-        self._view, self._fallback = CompareTab(hooks, self._redraw), StaticFallback(_PLOTS)
-        self._train = TrainTab(hooks, self._on_training)
+        self._header = Header(session)
+        self._gpu = self._header.notices
         self._controls = Controls(session, self._on_change)
-        self._drawn_at, self._bars_drawn, self._shows_a_run = 0.0, -1, False
-        self._drawn_weights = ""  # empty while no answer depends on them
-        self._is_run_due = False  # the controls are to be measured when a long run has ended
-
-        self._run = button(
-            "Run", self.run, "Measure these settings against the code as written", "primary"
-        )
-        self._stop = button("Stop", self.stop, "End the run and its workers")
-        self._stop.disabled = True
-        self._stop_other = button(
-            "End that run", self._stop_awaited, "Stop the run that this one waits for"
-        )
-        self._stop_other.layout.display = "none"
-        self._refusal = widgets.HTML().add_class("wb-refusal")
-        self._automatic = widgets.Checkbox(
-            True, description="Run on change", indent=False, layout={"width": "auto"}
-        )
-        self._bar = widgets.FloatProgress(max=1, layout={"width": "130px", "visibility": "hidden"})
-        self._status = widgets.HTML().add_class("wb-status")
-        self._export = button(
-            "Export report", self._export_report, "Write one HTML file beside the notebook"
-        )
-        self._heading = widgets.HTML(layout={"flex": "1 1 280px"}).add_class("wb-heading")
-        self._exported = widgets.HTML()
-        self._gpu_notices: list[str] = []
-        self._gpu = widgets.HTML().add_class("wb-gpu")
-        self._fault = widgets.HTML(layout={"display": "none"}).add_class("wb-fault")
+        self._refusal = html("wb-refusal")
+        self._view = CompareTab(hooks, self._redraw)
+        self._train = TrainTab(hooks, self._on_training)
         self._tabs = {tab.title: tab for tab in make_tabs(hooks, self._train)}
-        self._pages = widgets.Tab()
-        self._widget = self._build_layout()
+        self._titles = ["Compare", *self._tabs]
+        self._pages = widgets.Tab([self._view.box, *(tab.box for tab in self._tabs.values())])
+        for index, title in enumerate(self._titles):
+            self._pages.set_title(index, title)
+        self._fallback = StaticFallback(_PLOTS)
+        self._widget = self._fallback.live(
+            *self._header.parts,
+            self._controls.first_row,
+            self._controls.more,
+            self._make_toolbar(),
+            self._refusal,
+            self._pages,
+        )
 
+        self._gpu_notices: list[str] = []
+        self._drawn_at = 0.0
+        self._drawn_stage = -1  # how far the run had come when it was last drawn
+        self._drawn_weights = ""  # empty while no answer depends on them
+        self._shows_a_run = False
+        self._is_run_due = False  # the controls are to be measured when a long run has ended
         self._is_open = True
         session.listeners.append(self._redraw)
         if shell := get_ipython():
             shell.events.register("post_run_cell", self._after_cell)
         self._redraw()
         start_following(self._train)
+
+    def _make_toolbar(self) -> Any:
+        self._run = button(
+            "Run", self.run, "Measure these settings against the code as written", "primary"
+        )
+        self._stop = button("Stop", self.stop, "End the run and its workers")
+        self._stop.disabled = True
+        self._automatic = checkbox("Run on change", True)
+        self._bar = widgets.FloatProgress(max=1, layout={"width": "130px", "visibility": "hidden"})
+        self._status = html("wb-status")
+        self._stop_other = button(
+            "End that run", _stop_awaited, "Stop the run that this one waits for"
+        )
+        set_visible(self._stop_other, False)
+        return row(
+            self._run,
+            self._stop,
+            self._controls.toggle,
+            self._automatic,
+            self._bar,
+            self._status,
+            self._stop_other,
+        )
 
     def _close(self) -> None:
         """Give up the widgets of a panel that is off the page.
@@ -116,10 +140,10 @@ class Panel:
             shell.events.unregister("post_run_cell", self._after_cell)
         with self._drawing:
             self._is_open = self._is_run_due = False
-            close_widgets([self._widget])
+            close_widgets(self._widget)
 
     def show(self) -> None:
-        """Display the panel, and start to measure the code as written unless something is measured already.
+        """Display the panel, and start to measure the code as written if nothing is measured yet.
 
         Returns:
             None.
@@ -164,10 +188,12 @@ class Panel:
         """
         self._open()
         self._select("Compare")
-        self._compare(debounced=False)
+        self._compare()
 
     def stop(self) -> None:
-        """End the current run and its workers, as the Stop button does. A training keeps what it has learnt.
+        """End the current run and its workers, as the Stop button does.
+
+        A training keeps what it has learnt.
 
         Returns:
             None, at once. Use `wait` to know when the run has ended.
@@ -201,76 +227,41 @@ class Panel:
             print(panel.wait(timeout=60))
             ```
         """
-        began, training = time.monotonic(), self._train.underway
-        if self._is_open and training and not training.wait(timeout):
+        began = time.monotonic()
+        training = self._train.underway
+        if self._is_open and training and not training.ended.wait(timeout):
             return False
-        return self._runs.wait(
-            None if timeout is None else max(0, began + timeout - time.monotonic())
-        )
+        if timeout is not None:
+            timeout = max(0, began + timeout - time.monotonic())
+        return self._runs.wait(timeout)
 
     def _ipython_display_(self) -> None:
         self.show()
 
     def _after_cell(self, *_: object) -> None:
-        """The cell may have trained the model, or loaded other weights."""
+        """Redraw if the cell has trained the model, or loaded other weights."""
         if self._drawn_weights and self._drawn_weights != self._session.weights.now():
             self._redraw()
 
     def _select(self, title: str) -> None:
-        self._pages.selected_index = ["Compare", *self._tabs].index(title)
-
-    def _stop_awaited(self) -> None:
-        if cancel := quiet.current():
-            cancel.set()
-
-    def _build_layout(self) -> Any:
-        self._pages.children = [self._view.box, *(tab.box for tab in self._tabs.values())]
-        for index, title in enumerate(["Compare", *self._tabs]):
-            self._pages.set_title(index, title)
-        toolbar = row(
-            [
-                self._run,
-                self._stop,
-                self._controls.toggle,
-                self._automatic,
-                self._bar,
-                self._status,
-                self._stop_other,
-            ]
-        )
-        parts = [
-            row([self._heading, self._export]),
-            self._exported,
-            self._gpu,
-            self._fault,
-            self._controls.first_row,
-            self._controls.more,
-            toolbar,
-            self._refusal,
-            self._pages,
-        ]
-        return self._fallback.live(parts)
+        self._pages.selected_index = self._titles.index(title)
 
     def _on_change(self) -> None:
         if not self._automatic.value:
             return
         with self._drawing:
-            # A long run must not end because a knob was touched.
-            if running := "Train" if self._train.underway else self._runs.answering:
+            running = "Train" if self._train.underway else self._runs.answering
+            if running:  # a long run must not end because a knob was touched
                 self._is_run_due = True
-                self._say(
-                    f"{running} is still running. This setting is measured when it has finished.",
-                    "quiet",
+                self._refusal.value = note(
+                    f"{running} is still running. This setting is measured when it has finished."
                 )
                 return
             self._compare(debounced=True)
             if self._pages.selected_index and self._runs.busy:
-                self._say("This setting is being measured, on the Compare tab.", "quiet")
+                self._refusal.value = note("This setting is being measured, on the Compare tab.")
 
-    def _say(self, words: str, kind: str) -> None:
-        self._refusal.value = render("line", words, kind)
-
-    def _compare(self, debounced: bool) -> None:
+    def _compare(self, debounced: bool = False) -> None:
         config = self._controls.config
         try:
             task = compare_task(self._session.workload, [config] if config != Config() else [])
@@ -283,23 +274,23 @@ class Panel:
     def _start(self, task: Task[Any], name: str, debounced: bool = False) -> None:
         with self._drawing:
             running = self._runs.answering
-            # Another panel started it.
             if name == "Train" and self._train.underway and not self._runs.busy:
-                running = "A training"
+                running = "A training"  # of another panel
             if running == name:
                 return
             if running:
-                self._say(
-                    f"{running} is still running, so {name} did not start. Wait, or press Stop.",
-                    "warning",
+                self._refusal.value = warning(
+                    f"{running} is still running, so {name} did not start. Wait, or press Stop."
                 )
                 return
-            self._refusal.value, self._bars_drawn = "", -1
+            self._refusal.value = ""
+            self._drawn_stage = -1
             self._show_busy(Progress("starting", 0))
             self._runs.request(task, name, debounced)
 
     def _show_busy(self, progress: Progress) -> None:
-        self._stop.disabled, self._bar.layout.visibility = False, "visible"
+        self._stop.disabled = False
+        self._bar.layout.visibility = "visible"
         self._bar.value = progress.done
         self._set_status(progress.activity)
 
@@ -307,26 +298,32 @@ class Panel:
         if training := self._train.underway:
             self._show_busy(training.progress)
             return
-        self._stop.disabled, self._bar.layout.visibility, self._refusal.value = True, "hidden", ""
+        self._stop.disabled = True
+        self._bar.layout.visibility = "hidden"
+        self._refusal.value = ""
         self._set_status("")
         if self._is_run_due and not self._session.closed:
             self._is_run_due = False
-            self._compare(debounced=False)
+            self._compare()
+
+    def _set_status(self, words: str, is_waiting: bool = False) -> None:
+        self._status.value = note(words)
+        set_visible(self._stop_other, is_waiting)
 
     def _on_training(self, training: KernelTraining) -> None:
-        """A panel shows any panel's training as its own, unless it waits for it with a run."""
+        """Show any panel's training as this one's own, unless a run of this one waits for it."""
         with self._drawing:
             self._train.show(training)
-            if training.is_underway:
-                if training.session is self._session or not self._runs.busy:
-                    self._show_busy(training.progress)
-                return
-            self._redraw()
-            if not self._runs.busy:
-                self._show_idle()
+            if not training.is_underway:
+                self._redraw()
+                if not self._runs.busy:
+                    self._show_idle()
+            elif training.session is self._session or not self._runs.busy:
+                self._show_busy(training.progress)
 
     def _show_config(self, config: Config) -> None:
-        automatic, self._automatic.value = self._automatic.value, False
+        automatic = self._automatic.value
+        self._automatic.value = False
         self._controls.show(config)
         self._automatic.value = automatic
 
@@ -338,27 +335,35 @@ class Panel:
         self._bar.value = progress.done
         if progress.activity == quiet.WAITING:
             self._set_status(f"waiting for {awaited()}", is_waiting=True)
-            return
-        if progress.so_far is None:
+        elif progress.so_far is None:
             self._set_status(progress.activity)
+        else:
+            so_far = progress.so_far()
+            assert isinstance(so_far, Comparison)
+            self._set_status(f"{progress.activity}, {so_far.seconds:.0f} s")
+            self._show_run(so_far)
+
+    def _show_run(self, so_far: Comparison) -> None:
+        """Draw a new bar and the verdict at once, and other changes now and then."""
+        trials = [so_far.baseline, *so_far.trials]
+        bars = sum(trial.throughput is not None for trial in trials)
+        has_verdict = all(trial.status != "cancelled" for trial in trials)
+        stage = bars + has_verdict
+        if stage == self._drawn_stage and time.monotonic() - self._drawn_at <= _REDRAW_SECONDS:
             return
-        so_far = progress.so_far()
-        assert isinstance(so_far, Comparison)
-        self._set_status(f"{progress.activity}, {so_far.seconds:.0f} s")
-        bars = sum(trial.throughput is not None for trial in (so_far.baseline, *so_far.trials))
-        has_verdict = all(
-            trial.status != "cancelled" for trial in (so_far.baseline, *so_far.trials)
-        )
-        bars += has_verdict  # it is shown at once, and the time of the whole job follows
-        if bars != self._bars_drawn or time.monotonic() - self._drawn_at > _REDRAW_SECONDS:
-            waiting = [trial.config for trial in so_far.trials if trial.status == "cancelled"]
-            name = ", ".join(wording.label(config, self._session.written) for config in waiting)
-            is_told = has_verdict and not so_far.swept  # a sweep may go on
-            self._view.say(
-                summary([so_far]) if is_told else f"Measuring {name or _what_is_left(so_far)}…"
+        if has_verdict and not so_far.swept:  # a sweep may go on
+            self._view.say(summary([so_far]))
+        else:
+            settings = ", ".join(
+                wording.label(trial.config, self._session.written)
+                for trial in so_far.trials
+                if trial.status == "cancelled"
             )
-            self._redraw(so_far)
-            self._drawn_at, self._bars_drawn = time.monotonic(), bars
+            rest = "the whole job" if so_far.swept else "the code as written"
+            self._view.say(f"Measuring {settings or rest}…")
+        self._redraw(so_far)
+        self._drawn_at = time.monotonic()
+        self._drawn_stage = stage
 
     def _on_idle(self, problem: Exception | None) -> None:
         with self._drawing:
@@ -374,94 +379,47 @@ class Panel:
                 self._select("Compare")
             self._show_idle()
 
-    def _set_status(self, words: str, is_waiting: bool = False) -> None:
-        self._status.value = render("line", words, "quiet")
-        self._stop_other.layout.display = None if is_waiting else "none"
-
     def _redraw(self, running: Comparison | None = None) -> None:
-        with self._drawing:
+        with self._drawing, self._session.weights.digested_once():
             if not self._is_open:
                 return
-            own = [
-                each for each in comparisons_of(self._session.results) if not each.is_of_versions
-            ]
+            session = self._session
+            own = [each for each in comparisons_of(session.results) if not each.is_of_versions]
             self._shows_a_run = running is not None
             if not running:
-                self._show_notices()
+                self._gpu_notices = session.gpu_notices()
             self._view.draw(own, running, self._gpu_notices)
             if running:
                 return
-            tabs = [self._view.actions, *self._tabs.values()]
-            self._view.actions.redraw([*self._gpu_notices, *(own[-1].warnings if own else ())])
+            self._header.draw(self._view.rows, self._gpu_notices)
+            under_table = own[-1].warnings if own else []
+            self._view.actions.redraw(self._gpu_notices + under_table)
+            answers = list(self._view.actions.shown)
             for tab in self._tabs.values():
                 tab.redraw(self._gpu_notices)
-            self._heading.value = render("verbatim", self._headline(), "quiet")
-            answers = [answer for tab in tabs for answer in tab.shown]
-            self._drawn_weights = (
-                self._session.weights.now() if any(map(weights_of, answers)) else ""
-            )
-            blocks = self._static_blocks()
-            notices = (
-                [self._gpu.value, self._fault.value]
-                if blocks
-                else [render("line", _NOTHING, "quiet")]
-            )
-            self._fallback.update(
-                [*notices, *blocks], str(Results([*own, *answers])) or _NOTHING, self._how_to_keep()
-            )
-            self._export.disabled = not blocks
-            self._run.disabled = self._session.closed
+                answers += tab.shown
+            self._drawn_weights = session.weights.now() if any(map(weights_of, answers)) else ""
+            self._update_static_copy(Results([*own, *answers]))
+            self._run.disabled = session.closed
 
-    def _static_blocks(self) -> list[Rendered | str]:
-        """Return what each tab shows, under the tab's name."""
-        by_tab = {"Compare": [*self._view.blocks, *self._view.actions.blocks]}
+    def _update_static_copy(self, shown: Results) -> None:
+        """Copy what each tab shows, under the tab's name."""
+        by_tab = {"Compare": self._view.blocks + self._view.actions.blocks}
         by_tab |= {title: tab.blocks for title, tab in self._tabs.items()}
         blocks: list[Rendered | str] = []
         for title, parts in by_tab.items():
             if parts:
                 blocks += [render("tab_heading", title), *parts]
-        return blocks
+        header = self._header
+        header.export.disabled = not blocks
+        notices = header.notices.value + header.fault.value if blocks else note(_NOTHING)
+        if name := variable_holding(self._bench() or self):
+            remedy = f"To keep it, run `{name}` in a new cell, or press Export report."
+        else:
+            remedy = "Press Export report."
+        self._fallback.update([notices, *blocks], str(shown) or _NOTHING, remedy)
 
-    def _headline(self) -> str:
-        words = wording.subject(self._session.snapshot, self._session.machine)
-        job = next((run.trial.job for run in self._view.rows[:1] if not run.mismatch), None)
-        if not job:
-            return words
-        epochs = f"{job.epochs:,} epochs take" if (job.epochs or 1) > 1 else "an epoch takes"
-        length = (
-            wording.job_length(job) if job.epochs else f"about {wording.duration(job.later_epoch)}"
-        )
-        return f"{words} · as written, {epochs} {length}" + (
-            f", without {', '.join(job.left_out)}" * bool(job.left_out)
-        )
 
-    def _how_to_keep(self) -> str:
-        name = variable_holding(self._bench() or self)
-        return (
-            f"To keep it, run `{name}` in a new cell, or press Export report."
-            if name
-            else "Press Export report."
-        )
-
-    def _show_notices(self) -> None:
-        self._gpu_notices = self._session.gpu_notices()
-        notices = list(filter(None, [*self._gpu_notices, self._session.log.autosave_problem]))
-        self._gpu.value = "".join(render("line", notice, "warning") for notice in notices)
-        self._gpu.layout.display = None if notices else "none"
-        self._fault.value = self._fault_html()
-        self._fault.layout.display = None if self._fault.value else "none"
-
-    def _fault_html(self) -> str:
-        """It is no use tuning a model that cannot learn."""
-        look = self._session.first_look
-        if look is None or look.is_clean:
-            return ""
-        line = render("line", first_look.line(look), "warning")
-        return line + render("traceback", look.details) if look.is_internal_error else line
-
-    def _export_report(self) -> None:
-        try:
-            path = self._session.results.report(unused_name("workbench-report", ".html") + ".html")
-            self._exported.value = render("line", f"Wrote {path}", "quiet")
-        except Exception as error:  # noqa: BLE001 - a widget's callback would hide it
-            self._exported.value = error_html(error, before="No report was written. ")
+def _stop_awaited() -> None:
+    if cancel := quiet.current():
+        cancel.set()

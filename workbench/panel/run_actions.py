@@ -5,11 +5,9 @@ Its questions are answered right below.
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
 
 from workbench.config import Config
-from workbench.measure.options import Task, WorkloadInfo
-from workbench.panel.controls import button, dropdown, field, row
+from workbench.panel.elements import button, dropdown, field, row, set_visible
 from workbench.panel.tab import PanelHooks, Tab
 from workbench.questions.check.run import CHECK_BUDGET, check_task
 from workbench.questions.compare.curves import curves_of
@@ -23,9 +21,11 @@ class RunActions(Tab):
     def __init__(self, hooks: PanelHooks, on_choice: Callable[[], None]) -> None:
         super().__init__(hooks, "Run", {"check", "code"})
         self._runs: list[Row] = []
-        self._is_listing = self._is_removing = False
+        self._on_choice = on_choice
+        self._is_listing = False
+        self._is_removing = False
         self.picker = dropdown("Chosen run", layout={"width": "400px"}).add_class("wb-picker")
-        self.picker.observe(lambda _: None if self._is_listing else on_choice(), "index")
+        self.picker.observe(self._on_index, "index")
         self.restore = button(
             "Restore",
             lambda: hooks.restore(self._config),
@@ -33,22 +33,20 @@ class RunActions(Tab):
         )
         self.remove = button("Remove", self._remove, "Remove this run from the results")
         self.undo = button("Undo", self._undo, "Bring back the run that was removed last")
-        budget = field("for up to", f"{CHECK_BUDGET:g} s", width=140)
-
-        def check(workload: WorkloadInfo, _: Config) -> Task[Any]:
-            return check_task(workload, self._config, budget=budget.value)
-
         self.add_starter(
             "Show code",
             "The lines that keep this setting",
-            lambda *_: hooks.session.code(self._config),
+            lambda *_: self.session.code(self._config),
         )
+        budget = field("for up to", f"{CHECK_BUDGET:g} s", width=140)
         self.add_starter(
-            "Still learns?", "Train this setting beside yours, over three seeds", check, budget
+            "Still learns?",
+            "Train this setting beside yours, over three seeds",
+            lambda workload, _: check_task(workload, self._config, budget=budget.value),
+            budget,
         )
-        self.options.children = [
-            row([self.picker, self.restore, self.remove, self.undo, *self.options.children])
-        ]
+        starters = self.options.children
+        self.options.children = [row(self.picker, self.restore, self.remove, self.undo, *starters)]
 
     @property
     def chosen(self) -> Row | None:
@@ -59,65 +57,65 @@ class RunActions(Tab):
         return self.chosen.trial.config if self.chosen else self.hooks.config()
 
     def offer(self, runs: list[Row]) -> None:
-        """The choice stays while the runs do.
-
-        Otherwise it moves to the latest, or to the knee of that one's sweep.
-        """
+        """List the runs. The choice stays while they are the same."""
         is_same = [id(run.trial) for run in runs] == [id(run.trial) for run in self._runs]
         self._runs = runs
         if not is_same:
-            self._list(runs)
+            self._is_listing = True
+            try:
+                labels = enumerate(short_labels(runs))
+                self.picker.options = [(f"{at + 1}. {label}", at) for at, label in labels]
+                self.picker.index = self._new_choice()
+            finally:
+                self._is_listing = False
         self.picker.disabled = not runs
         self.restore.disabled = self.remove.disabled = self.chosen is None
-        self.undo.layout.display = None if self.hooks.session.log.can_undo else "none"
+        set_visible(self.undo, self.session.log.can_undo)
 
-    def _list(self, runs: list[Row]) -> None:
-        curves = (
-            curves_of(runs[-1].result) if runs and isinstance(runs[-1].result, Comparison) else []
-        )
-        knees = [id(curve.points[curve.knee]) for curve in curves if curve.knee is not None]
-        at_knee = [place for place, run in enumerate(runs) if id(run.trial) in knees]
-        self._is_listing = True
-        try:
-            self.picker.options = [
-                (f"{at + 1}. {label}", at) for at, label in enumerate(short_labels(runs))
-            ]
-            self.picker.index = (
-                (at_knee or [len(runs) - 1])[0] if runs and not self._is_removing else None
-            )
-        finally:
-            self._is_listing = False
+    def _new_choice(self) -> int | None:
+        """Return the index of the latest run, or of the knee of its sweep."""
+        if not self._runs or self._is_removing:
+            return None
+        latest = self._runs[-1].result
+        assert isinstance(latest, Comparison)
+        knees = [id(each.points[each.knee]) for each in curves_of(latest) if each.knee is not None]
+        for index, run in enumerate(self._runs):
+            if id(run.trial) in knees:
+                return index
+        return len(self._runs) - 1
+
+    def _on_index(self, _: object) -> None:
+        if not self._is_listing:
+            self._on_choice()
 
     def _topic(self, answer: Answer) -> object:
         return type(answer), answer.config
 
     def _is_in_view(self, answer: Answer) -> bool:
-        """One about a setting that is no run, as a call from code may give, has no other place."""
         configs = [run.trial.config for run in self._runs]
-        unlisted = [
+        if answer.config in configs:
+            return answer.config == self._config
+        # A call from code may ask about a setting that is no run, and has no other place.
+        return answer is next(
             each for each in self.shown if each.kind == answer.kind and each.config not in configs
-        ]
-        return (answer.config in configs and answer.config == self._config) or any(
-            x is answer for x in unlisted[:1]
         )
 
     def _remove(self) -> None:
-        """Afterwards no run is chosen, so the second click of a double click removes nothing."""
-        run, session = self.chosen, self.hooks.session
+        """Remove the chosen run and choose none, so that a double click removes only one."""
+        run = self.chosen
         if run is None:
             return
         assert isinstance(run.result, Comparison)
         others = [trial for trial in run.result.trials if trial is not run.trial]
         # Its baseline goes with its last run, or it would stay the reference of all bars.
-        is_needed = others or len(comparisons_of(session.results)) == 1
+        is_needed = others or len(comparisons_of(self.session.results)) == 1
+        rest = dataclasses.replace(run.result, trials=others) if is_needed else None
         self._is_removing = True
         try:
-            session.replace(
-                run.result, dataclasses.replace(run.result, trials=others) if is_needed else None
-            )
+            self.session.replace(run.result, rest)
         finally:
             self._is_removing = False
 
     def _undo(self) -> None:
-        if self.hooks.session.log.can_undo:
-            self.hooks.session.undo()
+        if self.session.log.can_undo:
+            self.session.undo()

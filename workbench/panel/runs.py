@@ -28,35 +28,35 @@ from workbench.session import Session
 
 DEBOUNCE_SECONDS = 0.1
 _IDLE_SECONDS = 600
-# Of every panel's requests.
-_names: weakref.WeakKeyDictionary[threading.Event, str] = weakref.WeakKeyDictionary()
+# The name of each request of any panel, by the event that cancels it.
+_names = weakref.WeakKeyDictionary[threading.Event, str]()
 
 
 def awaited() -> str:
-    """The measurement that runs now, as a panel that waits for it calls it."""
-    name = _names.get(cancel) if (cancel := quiet.current()) else None
-    return f"{name} in another panel" if name else "another measurement in this kernel"
+    """Name the measurement that runs now, for a panel that waits for it."""
+    cancel = quiet.current()
+    if cancel and cancel in _names:
+        return f"{_names[cancel]} in another panel"
+    return "another measurement in this kernel"
 
 
-def _is_empty(result: Result) -> bool:
-    """Whether a question was stopped before it had anything to show.
-
-    Training may have changed weights by then.
-    """
-    if (
-        not isinstance(result, Answer)
-        or result.status != "cancelled"
-        or isinstance(result, Training)
-    ):
+def _is_empty(result: Result, superseded: bool) -> bool:
+    """Return whether a run was stopped before it had anything to show."""
+    if isinstance(result, Comparison):
+        trials = result.trials or [result.baseline]
+        if result.trials and not superseded:  # the user pressed Stop, and should see its row
+            least_turns = 1 if result.swept else 0
+        else:
+            least_turns = interim_tests(1)[0].turns
+        turns = max(trial.turns for trial in trials)
+        return trials[0].status == "cancelled" and turns < least_turns
+    if not isinstance(result, Answer) or result.status != "cancelled":
         return False
-    parts = [
-        part
+    # A training may have changed weights by then.
+    return not isinstance(result, Training) and all(
+        getattr(part, "status", "ok") == "cancelled" and not getattr(part, "turns", 0)
         for part in records_in(result)
         if not isinstance(part, Answer | Config | Snapshot | Machine)
-    ]
-    return all(
-        getattr(part, "status", "ok") == "cancelled" and not getattr(part, "turns", 0)
-        for part in parts
     )
 
 
@@ -99,11 +99,15 @@ class Runs:
         on_progress: Callable[[Progress], None],
         on_idle: Callable[[Exception | None], None],
     ) -> None:
+        self._session = session
+        self._on_progress = on_progress
+        self._on_idle = on_idle
         self._looked_at = ""  # the snapshot whose faults are known
-        self._preparing = threading.Event()  # cancels that look
-        self._session, self._on_progress, self._on_idle = session, on_progress, on_idle
+        self._cancel_look = threading.Event()
         self._latest: _Request | None = None
-        self._serving = self._has_thread = self._is_to_prepare = False
+        self._serving = False
+        self._has_thread = False
+        self._is_to_prepare = False
         self._changed = threading.Condition()
 
     @property
@@ -114,20 +118,21 @@ class Runs:
     def answering(self) -> str:
         """The name of the current request, if only Stop may end it: any but a plain comparison."""
         latest = self._latest
-        is_long = latest and (latest.task.work is not compare or latest.task.options.swept)
-        return latest.name if latest and is_long and not latest.cancel.is_set() else ""
+        if not latest or latest.cancel.is_set():
+            return ""
+        is_plain = latest.task.work is compare and not latest.task.options.swept
+        return "" if is_plain else latest.name
 
     def request(self, task: Task[Any], name: str, debounced: bool) -> None:
         _names[task.options.limits.cancel] = name
         with self._changed:
-            # A change during a run waits briefly, in case more follow. A first change starts at
-            # once.
+            # A first change starts at once. One during a run waits briefly, in case more follow.
             delay = DEBOUNCE_SECONDS if debounced and self._latest else 0
             if self._latest:
                 self._latest.superseded = True
                 self._latest.cancel.set()
             self._latest = _Request(task, name, delay)
-            self._preparing.set()
+            self._cancel_look.set()
             self._wake()
 
     def prepare(self) -> None:
@@ -146,12 +151,12 @@ class Runs:
     def stop(self) -> None:
         with self._changed:
             self._is_to_prepare = False
-            self._preparing.set()
+            self._cancel_look.set()
             if self._latest:
                 self._latest.cancel.set()
 
     def wait(self, timeout: float | None = None) -> bool:
-        """Whether the runs ended within `timeout`."""
+        """Return whether the runs ended within `timeout`."""
         with self._changed:
             return self._changed.wait_for(
                 lambda: not (self._latest or self._is_to_prepare or self._serving), timeout
@@ -162,21 +167,20 @@ class Runs:
             with self._changed:
                 self._serving = False
                 self._changed.notify_all()
-                has_work = bool(
-                    self._changed.wait_for(
-                        lambda: self._latest or self._is_to_prepare, _IDLE_SECONDS
-                    )
-                )
-                self._serving = self._has_thread = has_work
-                request, self._is_to_prepare = self._latest, False
-            if not has_work:
-                return
+                if not self._changed.wait_for(
+                    lambda: self._latest or self._is_to_prepare, _IDLE_SECONDS
+                ):
+                    self._has_thread = False
+                    return
+                self._serving = True
+                self._is_to_prepare = False
+                request = self._latest
             try:
                 if request:
                     self._serve(request)
                 else:
                     self._prepare()
-            except Exception as error:  # noqa: BLE001 - it goes to the log, and the next request is still served
+            except Exception as error:  # noqa: BLE001 - log it, and serve the next request
                 message_for(error)
 
     def _serve(self, request: _Request) -> None:
@@ -199,7 +203,7 @@ class Runs:
             self._prepare()
 
     def _prepare(self) -> None:
-        """While nothing is wanted: start a spare worker, and look for faults once in each snapshot."""
+        """Start a spare worker, and look for faults once in each snapshot."""
         try:
             self._prepare_unless_wanted()
         except (BadValueError, OSError):
@@ -211,36 +215,20 @@ class Runs:
         with self._changed:
             if self._latest:
                 return
-            self._preparing = options.limits.cancel
-        # A request lets it finish, so it must not queue.
+            self._cancel_look = options.limits.cancel
+        # A request lets the spare finish, so the spare must not queue behind another measurement.
         if self._session.keeps_workers and not quiet.current():
-            self._session.run(
-                Task(read_options(self._session.workload), prepare_spare), lambda _: None
-            )
-        if self._looked_at == options.workload.snapshot.id or self._preparing.is_set():
+            spare = Task(read_options(self._session.workload), prepare_spare)
+            self._session.run(spare, lambda _: None)
+        snapshot = options.workload.snapshot.id
+        if self._looked_at == snapshot or self._cancel_look.is_set():
             return
         if look := self._session.run(Task(options, _look), lambda _: None):
-            self._looked_at = options.workload.snapshot.id
+            self._looked_at = snapshot
             self._session.record(look)
 
     def _measure(self, request: _Request) -> None:
         result = self._session.run(self._session.in_turn(request.task), self._on_progress)
-        if result is None:  # a training, which records itself
-            return
-        if isinstance(result, Comparison):
-            trial = result.trials[0] if result.trials else result.baseline
-            stopped_by_user = result.trials and not request.superseded
-            if (
-                result.swept
-                and not any(each.turns for each in result.trials)
-                and trial.status == "cancelled"
-            ):
-                return
-            if (
-                trial.status == "cancelled"
-                and not stopped_by_user
-                and trial.turns < interim_tests(1)[0].turns
-            ):
-                return
-        if not _is_empty(result):
+        # A training records itself, and returns None.
+        if result is not None and not _is_empty(result, request.superseded):
             self._session.record(result)

@@ -8,6 +8,7 @@ import ipywidgets as widgets
 from IPython.display import display
 
 from workbench.compat.widgets import frontend_problem
+from workbench.panel.elements import html, warning
 from workbench.views import outputs
 from workbench.views.pages import render
 from workbench.views.report import Rendered
@@ -23,40 +24,36 @@ _UNSAVED = (
 
 class StaticFallback:
     def __init__(self, plots: int) -> None:
-        """A cell cannot get more outputs once it has run, so places for so many `plots` are made at once."""
-        self._key, self._plots, self._revision = uuid.uuid4().hex[:8], plots, 0
+        """Reserve places for so many `plots`, since a cell that has run gets no more outputs."""
+        self._key = uuid.uuid4().hex[:8]
+        self._plots = plots
+        self._revision = 0
         # For each time that it was shown, a handle for each output.
         self._shown: list[list[Any]] = []
         self._bundles: list[outputs.Bundle] = []
-        self._problem = (
-            render("line", problem, "warning") if (problem := frontend_problem()) else ""
-        )
-        self._unsaved = widgets.HTML().add_class("wb-unsaved")
+        problem = frontend_problem()
+        self._problem = warning(problem) if problem else ""
+        self._unsaved = html("wb-unsaved")
 
-    def live(self, parts: list[Any]) -> Any:
+    def live(self, *parts: Any) -> Any:
         """Wrap `parts` in the live panel's box. While it is on the page, the fallback is hidden."""
-        styles = widgets.HTML(
-            render("style") + render("panel_style", self._key), layout={"display": "none"}
-        )
-        orphaned = widgets.HTML(render("line", _ORPHANED, "warning")).add_class("wb-orphaned")
-        return (
-            _Box([styles, orphaned, self._unsaved, *parts])
-            .add_class("wb-panel")
-            .add_class(f"wb-live-{self._key}")
-        )
+        css = render("style") + render("panel_style", self._key)
+        styles = widgets.HTML(css, layout={"display": "none"})
+        orphaned = widgets.HTML(warning(_ORPHANED)).add_class("wb-orphaned")
+        box = _Box([styles, orphaned, self._unsaved, *parts])
+        return box.add_class("wb-panel").add_class(f"wb-live-{self._key}")
 
     def update(self, blocks: Sequence[Rendered | str], text: str, remedy: str) -> None:
-        """`remedy` is what to do on a page that the update does not reach."""
+        """Update the copy. `remedy` says what to do on a page that the update does not reach."""
         old = self._bundles
-        self._bundles = new = outputs.bundles(
+        self._bundles = outputs.bundles(
             [self._problem, *blocks], text, f"wb-copy-{self._key}", self._plots
         )
-        if new != old:
+        if self._bundles != old:
             self._revision += 1
-            marked = self._with_revision()
             for handles in self._shown:
-                for place, bundle in enumerate(marked):
-                    if not place or bundle != old[place]:
+                for place, bundle in enumerate(self._with_revision()):
+                    if place == 0 or bundle != old[place]:
                         handles[place].update(bundle, raw=True)
         self._unsaved.value = render("unsaved", self._key, self._revision, f"{_UNSAVED} {remedy}")
 

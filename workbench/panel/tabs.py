@@ -1,12 +1,12 @@
-"""The tabs for the questions besides `compare`, and the options of each."""
+"""The tabs for the questions besides `compare` and `fit`, and the options of each."""
 
 from typing import Any
 
-import ipywidgets as widgets
-
 from workbench.config import Config
+from workbench.config.knobs import knobs_with
+from workbench.config.traits import Trait
 from workbench.measure.options import Task, WorkloadInfo
-from workbench.panel.controls import field, given
+from workbench.panel.elements import checkbox, field, given
 from workbench.panel.tab import PanelHooks, Tab
 from workbench.questions.capacity.run import capacity_task
 from workbench.questions.compress.options import TOLERANCE, CompressOptions
@@ -22,29 +22,31 @@ from workbench.questions.tune.run import TUNE_BUDGET, tune_task
 from workbench.questions.tune.space import read_knobs
 
 
-def _checkbox(label: str, value: bool = False) -> Any:
-    return widgets.Checkbox(value, description=label, indent=False, layout={"width": "auto"})
-
-
 def make_tabs(hooks: PanelHooks, train: Tab) -> list[Tab]:
     return [_diagnose(hooks), _tune(hooks), _debug(hooks), _scale(hooks), train, _ship(hooks)]
 
 
 def _diagnose(hooks: PanelHooks) -> Tab:
-    epochs, callbacks = field("Epochs", "", "yours", 140), _checkbox("With my callbacks")
-
-    def diagnose(workload: WorkloadInfo, config: Config) -> Task[Any]:
-        return diagnose_task(workload, config, callbacks=callbacks.value)
-
-    def estimate(workload: WorkloadInfo, config: Config) -> Task[Any]:
-        return estimate_task(workload, config, given(epochs), callbacks.value)
-
-    introduction = "Why is this setting slow, and how long does its job take? Each fix is measured."
-    tab = Tab(hooks, "Diagnose", {"diagnosis", "estimate", "profile"}, introduction)
-    tab.add_starter(
-        "Diagnose", "Split the job and a step into their parts, and try fixes", diagnose, callbacks
+    tab = Tab(
+        hooks,
+        "Diagnose",
+        {"diagnosis", "estimate", "profile"},
+        "Why is this setting slow, and how long does its job take? Each fix is measured.",
     )
-    tab.add_starter("Estimate", "How long the whole fit would take", estimate, epochs)
+    callbacks = checkbox("With my callbacks")
+    tab.add_starter(
+        "Diagnose",
+        "Split the job and a step into their parts, and try fixes",
+        lambda workload, config: diagnose_task(workload, config, callbacks=callbacks.value),
+        callbacks,
+    )
+    epochs = field("Epochs", hint="yours", width=140)
+    tab.add_starter(
+        "Estimate",
+        "How long the whole fit would take",
+        lambda workload, config: estimate_task(workload, config, given(epochs), callbacks.value),
+        epochs,
+    )
     tab.add_starter(
         "Profile", f"Time each layer and stage. The trace goes into {LOGDIR}", profile_task
     )
@@ -52,62 +54,67 @@ def _diagnose(hooks: PanelHooks) -> Tab:
 
 
 def _tune(hooks: PanelHooks) -> Tab:
-    budget, memory = field("Budget", f"{TUNE_BUDGET:g} s"), field("Max memory", "", "no limit")
-    learning, callbacks = _checkbox("Also batch size and precision"), _checkbox("With my callbacks")
+    tab = Tab(
+        hooks, "Tune", {"tuning"}, "Search for the fastest setting, from the code as written."
+    )
+    budget = field("Budget", f"{TUNE_BUDGET:g} s")
+    memory = field("Max memory", hint="no limit")
+    bold = checkbox("Also batch size and precision")
+    callbacks = checkbox("With my callbacks")
 
     def tune(workload: WorkloadInfo, _: Config) -> Task[Any]:
-        knobs = [*read_knobs(None), "batch_size", "precision"] if learning.value else None
+        knobs = [*read_knobs(None), *knobs_with(Trait.BOLD)] if bold.value else None
         return tune_task(
             workload, budget.value, given(memory), knobs, hooks.session.known, callbacks.value
         )
 
-    tab = Tab(
-        hooks, "Tune", {"tuning"}, "Search for the fastest setting, from the code as written."
-    )
-    tab.add_starter("Tune", "Search within the budget", tune, budget, memory, learning, callbacks)
+    tab.add_starter("Tune", "Search within the budget", tune, budget, memory, bold, callbacks)
     return tab
 
 
 def _debug(hooks: PanelHooks) -> Tab:
-    budget, callbacks = field("Budget", f"{DEBUG_BUDGET:g} s"), _checkbox("With my callbacks")
-    memory = field("Max memory", "", "what is free")
-
-    def debug(workload: WorkloadInfo, config: Config) -> Task[Any]:
-        return debug_task(workload, config, budget.value, callbacks.value)
-
-    def capacity(workload: WorkloadInfo, config: Config) -> Task[Any]:
-        return capacity_task(workload, given(memory), config)
-
-    introduction = (
-        "Find the cause of a NaN, an error, a leak or wrong learning, or what fits in memory."
+    tab = Tab(
+        hooks,
+        "Debug",
+        {"debug", "capacity"},
+        "Find the cause of a NaN, an error, a leak or wrong learning, or what fits in memory.",
     )
-    tab = Tab(hooks, "Debug", {"debug", "capacity"}, introduction)
+    budget = field("Budget", f"{DEBUG_BUDGET:g} s")
+    callbacks = checkbox("With my callbacks")
     tab.add_starter(
         "Debug",
         "Train this setting until its first fault",
-        debug,
+        lambda workload, config: debug_task(workload, config, budget.value, callbacks.value),
         budget,
         callbacks,
         question="debug",
     )
-    tab.add_starter("What fits?", "Find the largest batch under the limit", capacity, memory)
+    memory = field("Max memory", hint="what is free")
+    tab.add_starter(
+        "What fits?",
+        "Find the largest batch under the limit",
+        lambda workload, config: capacity_task(workload, given(memory), config),
+        memory,
+    )
     return tab
 
 
 def _scale(hooks: PanelHooks) -> Tab:
-    replicas, link = field("Replicas", "1, 2", width=140), field("Link (Mbit/s)", "", "loopback")
-    multicast, straggler = _checkbox("Multicast", True), field("Straggler", "", "such as 50 ms")
-    pins = field("Pins", "", "layer@CPU:1 other@layer", 400)
+    tab = Tab(
+        hooks,
+        "Scale",
+        {"scaling", "placement"},
+        "Compare ways to distribute, or see what runs on which device.",
+    )
+    replicas = field("Replicas", "1, 2", width=140)
+    link = field("Link (Mbit/s)", hint="loopback")
+    multicast = checkbox("Multicast", True)
+    straggler = field("Straggler", hint="such as 50 ms")
 
     def scale(workload: WorkloadInfo, config: Config) -> Task[Any]:
         options = ScaleOptions.read(replicas.value, given(link), multicast.value, given(straggler))
         return scale_task(workload, options, config)
 
-    def place(workload: WorkloadInfo, config: Config) -> Task[Any]:
-        return placement_task(workload, config, given(pins))
-
-    introduction = "Compare ways to distribute, or see what runs on which device."
-    tab = Tab(hooks, "Scale", {"scaling", "placement"}, introduction)
     tab.add_starter(
         "Scale",
         "Every scheme in one loop",
@@ -118,10 +125,11 @@ def _scale(hooks: PanelHooks) -> Tab:
         straggler,
         question="scale",
     )
+    pins = field("Pins", hint="layer@CPU:1 other@layer", width=400)
     tab.add_starter(
         "Placement",
         "Read TensorFlow's graphs, and suggest a split",
-        place,
+        lambda workload, config: placement_task(workload, config, given(pins)),
         pins,
         question="placement",
     )
@@ -129,17 +137,20 @@ def _scale(hooks: PanelHooks) -> Tab:
 
 
 def _ship(hooks: PanelHooks) -> Tab:
+    tab = Tab(
+        hooks,
+        "Ship",
+        {"compression"},
+        "What should you ship? It starts from your model as it is now, so train it first.",
+    )
     tolerance = field("May lose", f"{TOLERANCE:g}", width=150)
-    size, latency = field("Max size", "", "no limit"), field("Max latency", "", "no limit")
+    size = field("Max size", hint="no limit")
+    latency = field("Max latency", hint="no limit")
 
     def compress(workload: WorkloadInfo, _: Config) -> Task[Any]:
         options = CompressOptions.read(tolerance.value, given(size), given(latency))
         return hooks.session.on_live_model(compress_task(workload, options))
 
-    introduction = (
-        "What should you ship? It starts from your model as it is now, so train it first."
-    )
-    tab = Tab(hooks, "Ship", {"compression"}, introduction)
     tab.add_starter(
         "Compress",
         "Quantize, prune and measure",

@@ -9,19 +9,29 @@ from typing import Any
 
 import ipywidgets as widgets
 
+from workbench.compat.interfaces import ModelLike, VariableLike
 from workbench.config import Config
 from workbench.errors import BadValueError
 from workbench.live_model import save_model
 from workbench.measure.arguments import read_options
 from workbench.measure.options import OnProgress, RunOptions, Task, WorkloadInfo
-from workbench.panel.controls import button, error_html, field, given
+from workbench.panel.elements import (
+    FULL_WIDTH,
+    button,
+    error_html,
+    errors_shown_in,
+    field,
+    given,
+    html,
+    note,
+    warning,
+)
 from workbench.panel.tab import PanelHooks, Tab
 from workbench.panel.training import KernelTraining
 from workbench.questions.fit.run import FIT_EPOCHS, plan_fit
 from workbench.results.answer import Answer
 from workbench.results.files import unused_name
 from workbench.session import Session
-from workbench.views.pages import render
 
 _INTRODUCTION = (
     "Train for real, under this setting. It changes your model's weights; Stop keeps what was"
@@ -35,16 +45,17 @@ _OF_ANOTHER_MODEL = (
 class TrainTab(Tab):
     def __init__(self, hooks: PanelHooks, on_training: Callable[[KernelTraining], None]) -> None:
         super().__init__(hooks, "Train", {"training"}, _INTRODUCTION)
-        self.session, self._on_training = hooks.session, on_training
-        # The latest of each Workbench; it keeps that one's model alive.
+        self.follow = on_training
+        # The latest training of each Workbench, which keeps that one's model alive.
         self.followed: list[KernelTraining] = []
-        self.whose, self.curve = widgets.HTML(), widgets.HTML().add_class("wb-live-loss")
+        self.whose = widgets.HTML()
+        self.curve = html("wb-live-loss")
         epochs = field("Epochs", str(self.session.workload.epochs or FIT_EPOCHS), width=140)
-        checkpoint = field("Checkpoints", "", "a folder", 254)
+        checkpoint = field("Checkpoints", hint="a folder", width=254)
 
         def train(workload: WorkloadInfo, config: Config) -> Task[Any]:
             fit = self.session.fit(*plan_fit(workload, config, given(epochs), given(checkpoint)))
-            return KernelTraining(self.session, fit).task
+            return Task(fit.options, KernelTraining(self.session, fit).work)
 
         self.add_starter(
             "Train", "This changes your model's weights", train, epochs, checkpoint, question="fit"
@@ -55,32 +66,26 @@ class TrainTab(Tab):
     def underway(self) -> KernelTraining | None:
         return next((training for training in self.followed if training.is_underway), None)
 
-    def follow(self, training: KernelTraining) -> None:
-        self._on_training(training)
-
     def show(self, training: KernelTraining) -> None:
         if training not in self.followed:
             self.followed = [*self.followed, training]
-        if training.result and training.result.trained_weights != training.result.snapshot.weights:
+        result = training.result
+        if result and result.trained_weights != result.snapshot.weights:
             others = [each for each in self.followed if each.session is not training.session]
             self.followed = [*others, training]
         is_foreign = training.is_underway and not self.session.shares_model_with(training.session)
-        self.whose.value = render("line", _OF_ANOTHER_MODEL, "warning") if is_foreign else ""
+        self.whose.value = warning(_OF_ANOTHER_MODEL) if is_foreign else ""
         self.curve.value = training.loss.html if training.is_underway else ""
         if training.problem:
             self.notice.value = error_html(training.problem)
 
     def inherit(self, replaced: "TrainTab") -> None:
-        """Go on showing the last result of a panel that this one replaces: nothing else may hold its weights."""
-        ended = [
-            each
-            for each in replaced.followed
-            if each.result and each.result.status in {"ok", "cancelled"}
-        ]
-        self.followed = [
-            *(each for each in ended[-1:] if each not in self.followed),
-            *self.followed,
-        ]
+        """Go on showing the last result of a replaced panel: nothing else may hold its weights."""
+        for training in reversed(replaced.followed):
+            if training.result and training.result.status in {"ok", "cancelled"}:
+                if training not in self.followed:
+                    self.followed = [training, *self.followed]
+                return
 
     def _trainer_of(self, answer: Answer) -> Session:
         """Return the Workbench whose result this is."""
@@ -89,10 +94,9 @@ class TrainTab(Tab):
         return next(training.session for training in self.followed if training.result is answer)
 
     def _answers(self) -> list[Answer]:
-        own = super()._answers()
         ended = [training.result for training in self.followed if training.result]
-        others = [result for result in ended if not any(result is each for each in own)]
-        return sorted([*own, *others], key=lambda answer: answer.started)
+        distinct = {id(answer): answer for answer in [*super()._answers(), *ended]}
+        return sorted(distinct.values(), key=lambda answer: answer.started)
 
     def _topic(self, answer: Answer) -> object:
         trainer = self._trainer_of(answer)
@@ -105,14 +109,12 @@ class TrainTab(Tab):
         trainer = self._trainer_of(answer)
         if self._topic(answer) is self.session or not getattr(answer, "_has_trained", False):
             return []
-        notice = widgets.HTML(layout={"width": "100%"})
+        notice = widgets.HTML(layout=FULL_WIDTH)
 
         def save() -> None:
-            try:
-                said = save_model(trainer.model, Path(unused_name("trained-model") + ".keras"))
-                notice.value = render("line", said, "quiet")
-            except Exception as error:  # noqa: BLE001 - a widget's callback would hide it
-                notice.value = error_html(error)
+            with errors_shown_in(notice):
+                path = Path(unused_name("trained-model") + ".keras")
+                notice.value = note(save_model(trainer.model, path))
 
         def copy(_options: RunOptions, _on_progress: OnProgress) -> Answer:
             _copy_weights(trainer.model, self.session.model)
@@ -128,18 +130,13 @@ class TrainTab(Tab):
         actions = [button("Save that model", save, "Write it beside the notebook")]
         may_fit = self.session.snapshot.parameters in {None, trainer.snapshot.parameters}
         if may_fit and self.session.workload.capabilities.offers("fit"):
-            actions.append(
-                button(
-                    "Copy its weights to this model",
-                    start_copying,
-                    "They replace this model's weights",
-                )
-            )
+            hint = "They replace this model's weights"
+            actions.append(button("Copy its weights to this model", start_copying, hint))
         return [*actions, notice]
 
 
-def _copy_weights(source: Any, target: Any) -> None:
-    """Keras would assign some weights before it came to one that does not fit."""
+def _copy_weights(source: ModelLike, target: Any) -> None:
+    # Keras would assign some weights before it came to one that does not fit.
     if _shapes(source.weights) != _shapes(target.weights):
         raise BadValueError(
             "Those weights do not fit this model, whose layers differ or are not built yet, so it"
@@ -148,12 +145,13 @@ def _copy_weights(source: Any, target: Any) -> None:
     target.set_weights(source.get_weights())
 
 
-def _copy_optimizer(source: Any, target: Any) -> None:
-    """Copy its state too if it is of the same kind, so that training can go on.
+def _copy_optimizer(source: ModelLike, target: ModelLike) -> None:
+    """Copy the optimizer's state if both are of one class, so that training can go on.
 
     The learning rate stays.
     """
-    trained, optimizer = source.optimizer, target.optimizer
+    trained = source.optimizer
+    optimizer = target.optimizer
     if trained is None or type(trained) is not type(optimizer) or not trained.iterations.numpy():
         return
     if not optimizer.built:
@@ -164,5 +162,5 @@ def _copy_optimizer(source: Any, target: Any) -> None:
                 old.assign(new)
 
 
-def _shapes(variables: list[Any]) -> list[tuple[int, ...]]:
+def _shapes(variables: list[VariableLike]) -> list[tuple[int, ...]]:
     return [tuple(variable.shape) for variable in variables]

@@ -5,6 +5,7 @@ It belongs to the kernel, so every panel follows it.
 
 import threading
 import weakref
+from collections.abc import Callable
 from typing import Protocol
 
 from workbench.errors import message_for
@@ -15,12 +16,11 @@ from workbench.session import Session
 
 
 class Follower(Protocol):
-    @property
-    def session(self) -> Session: ...
-    def follow(self, training: "KernelTraining") -> None: ...
+    session: Session
+    follow: Callable[["KernelTraining"], None]
 
 
-_followers: weakref.WeakSet[Follower] = weakref.WeakSet()
+_followers = weakref.WeakSet[Follower]()
 _underway: "KernelTraining | None" = None
 _lock = threading.RLock()  # so that a panel that opens now misses neither a training nor its end
 
@@ -38,28 +38,23 @@ def stop_following(follower: Follower) -> None:
 
 
 class KernelTraining:
-    """The weights go to the model that it started from, whatever has become of the panel that started it."""
+    """Its weights go to the model that it started from, whatever has become of its panel."""
 
     def __init__(self, session: Session, fit: Task[Training]) -> None:
-        self.session, self._fit = session, fit
-        self.progress, self.loss = Progress("starting", 0), LiveLoss()
+        self.session = session
+        self._fit = fit
+        self.progress = Progress("starting", 0)
+        self.loss = LiveLoss()
         self.result: Training | None = None
         self.problem: Exception | None = None
         self.is_underway = False
-        self._ended = threading.Event()
-
-    @property
-    def task(self) -> Task[None]:
-        """The task records its own result, since more Workbenches than one may get it."""
-        return Task(self._fit.options, self._work)
+        self.ended = threading.Event()
 
     def stop(self) -> None:
         self._fit.options.limits.cancel.set()
 
-    def wait(self, timeout: float | None) -> bool:
-        return self._ended.wait(timeout)
-
-    def _work(self, options: RunOptions, _: OnProgress) -> None:
+    def work(self, options: RunOptions, _: OnProgress) -> None:
+        """Train and record the result, which more Workbenches than one may get."""
         self._set_underway(True)
         try:
             self.result = self._fit.work(options, self._on_progress)
@@ -68,10 +63,10 @@ class KernelTraining:
             self.problem = error
         finally:
             self._set_underway(False)
-            self._ended.set()
+            self.ended.set()
 
     def _record(self, result: Training) -> None:
-        """A Workbench that was made on the same model meanwhile is left as if it had trained itself."""
+        """Record it in each Workbench on this model, as if that one had trained itself."""
         self.session.record(result)
         with _lock:
             others = {follower.session for follower in _followers} - {self.session}
@@ -97,5 +92,5 @@ class KernelTraining:
             for follower in list(_followers):
                 try:
                     follower.follow(self)
-                except Exception as error:  # noqa: BLE001 - it goes to the log, and must not cost the weights
+                except Exception as error:  # noqa: BLE001 - log it; it must not cost the weights
                     message_for(error)

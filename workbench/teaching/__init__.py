@@ -1,4 +1,4 @@
-"""For a class: the lessons' helpers, a replay of saved results, and several machines side by side."""
+"""For a class: a replay of saved results, and several machines side by side."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from workbench.config import Config
 from workbench.errors import BadTypeError, BadValueError
@@ -17,6 +18,8 @@ from workbench.results.results_file import Results, load
 from workbench.results.trial import Trial
 
 Source = str | os.PathLike[str] | Results
+Sources = tuple[Source | Mapping[str, Source], ...]
+S = TypeVar("S")
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class Recording:
 
 @dataclass(frozen=True)
 class SideBySide(Displayable):
-    """The speed-ups of several machines, each over that machine's own baseline. `wb.side_by_side` makes it.
+    """The speed-ups of several machines, each over its own baseline. `wb.side_by_side` makes it.
 
     Attributes:
         recordings: One entry for each machine, with its `name`, its hardware in `machine`, and its
@@ -103,7 +106,7 @@ def side_by_side(*sources: Source | Mapping[str, Source]) -> SideBySide:
     return SideBySide(recordings)
 
 
-def read_recordings(sources: tuple[Source | Mapping[str, Source], ...]) -> list[Recording]:
+def read_recordings(sources: Sources) -> list[Recording]:
     if not sources or {} in sources:
         raise BadValueError('Name at least one results file, such as "runs.json".')
     recordings: dict[str, Recording] = {}
@@ -112,37 +115,43 @@ def read_recordings(sources: tuple[Source | Mapping[str, Source], ...]) -> list[
         if not results:
             raise BadValueError(f"{name} holds no results. Measure something before you save.")
         for machine in {repr(result.machine): result.machine for result in results}.values():
-            numbered = (
-                f"{name} ({number})" if number > 1 else name
-                for number in range(1, len(recordings) + 2)
-            )
-            free = next(each for each in numbered if each not in recordings)
-            recordings[free] = Recording(
-                free, machine, [result for result in results if result.machine == machine]
-            )
+            unused = name
+            number = 1
+            while unused in recordings:
+                number += 1
+                unused = f"{name} ({number})"
+            own = [result for result in results if result.machine == machine]
+            recordings[unused] = Recording(unused, machine, own)
     return list(recordings.values())
 
 
-def _named(sources: tuple[Source | Mapping[str, Source], ...]) -> Iterator[tuple[str, Source]]:
+def _named(sources: Sources) -> Iterator[tuple[str, Source]]:
     stems = [Path(source).stem for source in sources if isinstance(source, str | os.PathLike)]
-    for number, given in enumerate(sources, start=1):
-        for name, source in given.items() if isinstance(given, Mapping) else [(None, given)]:
-            if not isinstance(source, str | os.PathLike | Results):
-                raise BadTypeError(
-                    "Expected the path of a results file, or what wb.load returns, but got a"
-                    f" {type(source).__name__}. Save the results first, and give each file as an"
-                    " argument of its own."
-                )
-            if name is not None or isinstance(source, Results):
-                yield f"machine {number}" if name is None else str(name), source
-            else:  # students may hand in files of the same name, each in its own folder
-                path = Path(source).expanduser().absolute()
-                yield path.stem if stems.count(path.stem) == 1 else path.parent.name, source
+    for number, source in enumerate(sources, start=1):
+        if isinstance(source, Mapping):
+            yield from ((str(name), _checked(each)) for name, each in source.items())
+        elif isinstance(source, Results):
+            yield f"machine {number}", source
+        else:
+            path = Path(_checked(source)).expanduser().absolute()
+            # Students may hand in files of the same name, each in its own folder.
+            yield path.stem if stems.count(path.stem) == 1 else path.parent.name, source
+
+
+def _checked(source: S) -> S:
+    if not isinstance(source, str | os.PathLike | Results):
+        raise BadTypeError(
+            "Expected the path of a results file, or what wb.load returns, but got a"
+            f" {type(source).__name__}. Save the results first, and give each file as an"
+            " argument of its own."
+        )
+    return source
 
 
 def _against_written(result: Result) -> list[tuple[Trial, Trial]]:
-    if not isinstance(result, Comparison | Diagnosis | Tuning) or not (baseline := result.baseline):
+    if not isinstance(result, Comparison | Diagnosis | Tuning) or not result.baseline:
         return []
+    baseline = result.baseline
     if isinstance(result, Tuning):  # the search's own trials are rough
         return [(result.best, baseline)] if result.best and result.best.verdict == "faster" else []
     return [(trial, baseline) for trial in result.trials if baseline.config == Config()]

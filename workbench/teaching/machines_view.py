@@ -1,7 +1,8 @@
-"""Several machines side by side: for each workload, a bar and a cell for each setting and machine."""
+"""Several machines side by side: a bar and a cell for each workload, setting and machine."""
 
 import itertools
 import textwrap
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import pandas as pd
@@ -12,6 +13,7 @@ from workbench.config import Config
 from workbench.results.trial import Trial
 from workbench.teaching.machines import SideBySide
 from workbench.views import canvas, text, wording
+from workbench.views.frame import fields_of
 from workbench.views.report import Rendered, Report
 from workbench.views.rows import Row
 from workbench.views.section import Section, Table
@@ -19,8 +21,19 @@ from workbench.views.view import View
 
 _COLOURS = (canvas.BLUE, canvas.ORANGE, canvas.GREEN, canvas.PINK, canvas.SKY, canvas.RED)
 _PER_TABLE = 4  # machines
-_BAR, _MARGINS = 0.2, 0.65  # heights in inches
+_BAR = 0.2  # its height in inches
+_MARGINS = 0.65  # inches above and below a workload's bars
+_GAP = 0.6  # between two settings, in bars
 _MOST_BARS = 150  # in the plot
+_BASELINE_KNOBS = (
+    "batch_size",
+    "precision",
+    "xla",
+    "steps_per_execution",
+    "prefetch",
+    "parallel_map",
+    "cache",
+)
 _METHOD = (
     "Each speed-up is over the code as written on the same machine, measured in turns with it."
     " Examples per second are not compared, since no turns were taken between machines. Workloads"
@@ -36,6 +49,10 @@ class _Workload:
     # What each machine's baseline ran with.
     written: dict[str, Config] = field(default_factory=dict)
 
+    @property
+    def rows(self) -> list[Row]:
+        return [row for cells in self.settings.values() for row in cells.values()]
+
 
 def _workloads(record: SideBySide) -> list[_Workload]:
     found: dict[tuple[str, int | None], _Workload] = {}
@@ -43,14 +60,13 @@ def _workloads(record: SideBySide) -> list[_Workload]:
     for recording in record.recordings:
         for trial, baseline in recording.speedups:
             snapshot = baseline.snapshot
-            workload = found.setdefault(
-                (snapshot.name, snapshot.parameters), _Workload(wording.workload(snapshot))
-            )
+            key = snapshot.name, snapshot.parameters
+            workload = found.setdefault(key, _Workload(wording.workload(snapshot)))
             workload.written[recording.name] = baseline.effective
             label = _label(trial, baseline, labels)
             cells = workload.settings.setdefault(label, {})
             if trial.status != "cancelled" or recording.name not in cells:
-                cells[recording.name] = Row(label, trial, None, False, trial.throughput, None)
+                cells[recording.name] = Row.of(label, trial)
     return list(found.values())
 
 
@@ -78,61 +94,46 @@ def _cell(row: Row | None) -> str:
 def _sentence(workloads: list[_Workload], machines: list[str]) -> str:
     if len(machines) == 1:
         return f"Only {machines[0]} is shown. Add the results of another machine to compare."
-    shared = [
-        (label, cells)
-        for workload in workloads
-        for label, cells in workload.settings.items()
-        if len(cells) > 1
-    ]
-    if not shared:
+    settings = [each for workload in workloads for each in workload.settings.items()]
+    if all(len(cells) == 1 for _, cells in settings):
         return (
             "No setting was measured on more than one of these machines. Run the same comparison on"
             " each."
         )
-    everywhere, opposed = [], []
-    for label, cells in shared:
+    everywhere = []
+    opposed = []
+    for label, cells in settings:
         faster = [name for name, row in cells.items() if row.final_verdict == "faster"]
         slower = [name for name, row in cells.items() if row.final_verdict == "slower"]
         if len(faster) == len(machines):
             everywhere.append(label)
         if faster and slower:
             opposed.append(f"{label} (faster on {faster[0]}, slower on {slower[0]})")
-    agreed = f"Faster on all {len(machines)} machines: {'; '.join(everywhere)}."
-    words = (
-        agreed
-        if everywhere
-        else f"No setting was shown to be faster on all {len(machines)} machines."
-    )
-    return f"{words} It depends on the machine: {'; '.join(opposed)}." if opposed else words
+    if everywhere:
+        words = f"Faster on all {len(machines)} machines: {'; '.join(everywhere)}."
+    else:
+        words = f"No setting was shown to be faster on all {len(machines)} machines."
+    if opposed:
+        words += f" It depends on the machine: {'; '.join(opposed)}."
+    return words
 
 
-def _differences(workload: _Workload) -> list[str]:
-    """Notes on baselines that differ although the code is the same, as when Keras turns XLA on for a GPU."""
-    notes = []
-    for knob in (
-        "batch_size",
-        "precision",
-        "xla",
-        "steps_per_execution",
-        "prefetch",
-        "parallel_map",
-        "cache",
-    ):
+def _differences(workload: _Workload) -> Iterator[str]:
+    """Yield notes on baselines that differ, as when Keras turns XLA on for a GPU."""
+    for knob in _BASELINE_KNOBS:
         values = {
             name: value
             for name, own in workload.written.items()
             if (value := getattr(own, knob)) is not None
         }
         if len(set(values.values())) > 1:
-            each = ", ".join(
-                f"{wording.setting(knob, value)} on {name}" for name, value in values.items()
-            )
-            notes.append(f"The baselines of {workload.title} differ: {each}.")
-    return notes
+            each = [f"{wording.setting(knob, value)} on {name}" for name, value in values.items()]
+            yield f"The baselines of {workload.title} differ: {', '.join(each)}."
 
 
 def section(record: SideBySide) -> Section:
-    workloads, machines = _workloads(record), [recording.name for recording in record.recordings]
+    workloads = _workloads(record)
+    machines = [recording.name for recording in record.recordings]
     groups = [machines[first : first + _PER_TABLE] for first in range(0, len(machines), _PER_TABLE)]
     tables = []
     for workload, group in itertools.product(workloads, groups):
@@ -142,10 +143,7 @@ def section(record: SideBySide) -> Section:
         ]
         tables.append(Table(workload.title, ("Setting", *group), rows))
     notes = [note for workload in workloads for note in _differences(workload)]
-    if (
-        sum(len(cells) for workload in workloads for cells in workload.settings.values())
-        > _MOST_BARS
-    ):
+    if sum(len(workload.rows) for workload in workloads) > _MOST_BARS:
         notes.append(f"The plot stops after about {_MOST_BARS} bars. The tables have them all.")
     notes += [
         f"{each.name} was recorded on {wording.hardware(each.machine)}."
@@ -163,48 +161,37 @@ def section(record: SideBySide) -> Section:
 
 
 def _charted(workloads: list[_Workload]) -> list[_Workload]:
-    kept, bars = [], 0
+    """Return the workloads with as many of their settings as the plot has room for."""
+    kept = []
+    bars = 0
     for workload in workloads:
-        kept.append(part := _Workload(workload.title))
+        settings = {}
         for label, cells in workload.settings.items():
             if bars < _MOST_BARS:
-                part.settings[label], bars = cells, bars + len(cells)
-    return [part for part in kept if part.settings]
+                settings[label] = cells
+                bars += len(cells)
+        if settings:
+            kept.append(_Workload(workload.title, settings))
+    return kept
 
 
 def figure(record: SideBySide) -> Figure:
     workloads = _charted(_workloads(record))
-    colours = dict(
-        zip(
-            (recording.name for recording in record.recordings),
-            itertools.cycle(_COLOURS),
-            strict=False,
-        )
-    )
-    slots = [
-        sum(len(cells) + 0.6 for cells in workload.settings.values()) for workload in workloads
-    ]
+    names = [recording.name for recording in record.recordings]
+    colours = dict(zip(names, itertools.cycle(_COLOURS)))
+    slots = [len(each.rows) + _GAP * len(each.settings) for each in workloads]
+    height = sum(slots) * _BAR + len(slots) * _MARGINS
     mosaic = [[index] for index in range(len(workloads))]
-    drawn, axes = canvas.picture(
-        sum(slots) * _BAR + len(slots) * _MARGINS, mosaic, height_ratios=slots
-    )
+    drawn, axes = canvas.picture(height, mosaic, height_ratios=slots)
     for index, workload in enumerate(workloads):
         _draw(axes[index], workload, colours)
     return drawn
 
 
 def _draw(axes: Axes, workload: _Workload, colours: dict[str, str]) -> None:
-    reach = max(
-        [
-            1.0,
-            *(
-                row.trial.speedup or 0
-                for cells in workload.settings.values()
-                for row in cells.values()
-            ),
-        ]
-    )
-    y, middles = 0.0, []
+    reach = max(1.0, *(row.trial.speedup or 0 for row in workload.rows))
+    y = 0.0
+    middles = []
     for cells in workload.settings.values():
         middles.append(y + (len(cells) - 1) / 2)
         for name, row in cells.items():
@@ -214,23 +201,24 @@ def _draw(axes: Axes, workload: _Workload, colours: dict[str, str]) -> None:
                 y, speedup, 0.85, color=colours[name], hatch=hatch, edgecolor="white", linewidth=0
             )
             low, high = row.trial.interval or (speedup, speedup)
-            axes.plot([low, end := min(high, 1.2 * reach)], [y, y], color=canvas.INK, linewidth=1)
-            ratio = [wording.ratio(speedup, row.trial.interval)[0]] if speedup else []
-            state = [] if row.final_verdict in {"faster", "slower"} else [row.verdict]
-            words = (
-                f"{textwrap.shorten(name, 30, placeholder='…')}:"
-                f" {', '.join([*ratio, *state, *row.tags])}"
-            )
-            canvas.write(axes, max(end, 1) + 0.02 * reach, y, words, "left")
+            end = min(high, 1.2 * reach)
+            axes.plot([low, end], [y, y], color=canvas.INK, linewidth=1)
+            canvas.write(axes, max(end, 1) + 0.02 * reach, y, _annotation(name, row), "left")
             y += 1
-        y += 0.6
-    canvas.style(
-        axes, canvas.printable(f"{workload.title}: speed-up over each machine's baseline"), grid="x"
-    )
+        y += _GAP
+    title = canvas.printable(f"{workload.title}: speed-up over each machine's baseline")
+    canvas.style(axes, title, grid="x")
     axes.axvline(1, color=canvas.GREY, linewidth=1.5)
     axes.set(xlim=(0, 1.9 * reach), ylim=(y - 0.8, -0.8))
     axes.xaxis.set_major_formatter(lambda value, _: f"{value:g}×")
     canvas.label_rows(axes, middles, list(workload.settings))
+
+
+def _annotation(machine: str, row: Row) -> str:
+    words = [wording.ratio(row.trial.speedup, row.trial.interval)[0]] if row.trial.speedup else []
+    if row.final_verdict not in {"faster", "slower"}:
+        words.append(row.verdict)
+    return f"{textwrap.shorten(machine, 30, placeholder='…')}: {', '.join(words + row.tags)}"
 
 
 def frame(record: SideBySide) -> pd.DataFrame:
@@ -239,10 +227,9 @@ def frame(record: SideBySide) -> pd.DataFrame:
             "workload": workload.title,
             "setting": label,
             "machine": name,
-            "status": row.trial.status,
-            "speedup": row.trial.speedup,
+            **fields_of(row.trial, "status", "speedup"),
             **dict(zip(("low", "high"), row.trial.interval or (None, None), strict=True)),
-            **{key: getattr(row.trial, key) for key in ("verdict", "provenance", "ignored")},
+            **fields_of(row.trial, "verdict", "provenance", "ignored"),
         }
         for workload in _workloads(record)
         for label, cells in workload.settings.items()
@@ -255,15 +242,14 @@ def _text(record: SideBySide) -> str:
 
 
 def _parts(record: SideBySide, stamp: str) -> list[Rendered]:
-    shown, subject = section(record), wording.counted(len(record.recordings), "machine")
-    return [Rendered(shown, subject, canvas.png(figure(record), stamp=stamp))]
+    subject = wording.counted(len(record.recordings), "machine")
+    return [Rendered(section(record), subject, canvas.png(figure(record), stamp=stamp))]
 
 
 def _report(record: SideBySide) -> Report:
-    machines = {each.name: each.machine for each in record.recordings}
     facts = [
-        (name, f"{wording.hardware(one)}; {wording.versions(one)}")
-        for name, one in machines.items()
+        (each.name, f"{wording.hardware(each.machine)}; {wording.versions(each.machine)}")
+        for each in record.recordings
     ]
     return Report("Training speed on several machines", _parts(record, ""), facts)
 

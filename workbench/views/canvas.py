@@ -16,23 +16,23 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 from workbench.views import images, outputs
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers. The baseline is always grey.
-GREY, BLUE, RED, SKY, GREEN, ORANGE, PINK = (
-    "#8c8c8c",
-    "#0072b2",
-    "#d55e00",
-    "#56b4e9",
-    "#009e73",
-    "#e69f00",
-    "#cc79a7",
-)
-INK, GRID = "#222222", "#e3e3e3"
+GREY = "#8c8c8c"
+BLUE = "#0072b2"
+RED = "#d55e00"
+SKY = "#56b4e9"
+GREEN = "#009e73"
+ORANGE = "#e69f00"
+PINK = "#cc79a7"
+INK = "#222222"
+GRID = "#e3e3e3"
+_MUTED = "#555555"
 WIDTH = 8.0  # inches; pages stretch a plot to their width, so a narrower one has larger letters
 _drawing = threading.Lock()
 
 
 class Picture(Figure):
     def _repr_png_(self) -> bytes:
-        """Lets the figure show in a notebook that has not imported pyplot."""
+        """Let the figure show in a notebook that has not imported pyplot."""
         return png(self, dpi=120)
 
     def _ipython_display_(self) -> None:
@@ -51,11 +51,10 @@ def printable(words: str) -> str:
 
 def write(axes: Axes, x: float, y: float, words: str, side: str) -> Text:
     # parse_math is off, so that a `$` in a name stays a dollar sign.
-    shown = printable(words)
     return axes.text(
         x,
         y,
-        shown,
+        printable(words),
         ha=side,
         va="center",
         fontsize=8.5,
@@ -65,15 +64,19 @@ def write(axes: Axes, x: float, y: float, words: str, side: str) -> Text:
     )
 
 
+def _tick_label(value: float, _: float) -> str:
+    return f"{value:,.10g}"
+
+
 def style(
     axes: Axes, title: str, x: str = "", grid: str = "both", title_y: float | None = None
 ) -> None:
     axes.set_facecolor("white")
     axes.set_title(title, loc="left", fontsize=10, color=INK, y=title_y, parse_math=False)
-    axes.set_xlabel(x, fontsize=8.5, color="#555555")
+    axes.set_xlabel(x, fontsize=8.5, color=_MUTED)
     axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
-    axes.xaxis.set_major_formatter(lambda value, _: f"{value:,.10g}")
-    axes.tick_params(which="both", labelsize=8, colors="#555555", length=0)
+    axes.xaxis.set_major_formatter(_tick_label)
+    axes.tick_params(which="both", labelsize=8, colors=_MUTED, length=0)
     axes.grid(axis=grid, color=GRID)  # type: ignore[arg-type]
     axes.set_axisbelow(True)
     axes.spines[:].set_visible(False)
@@ -82,12 +85,13 @@ def style(
 def plain_log_ticks(axis: Axis) -> None:
     low, high = axis.get_view_interval()
     axis.set_major_locator(LogLocator(subs=(1,) if high / low > 100 else (1, 2, 5), numticks=12))
-    axis.set_major_formatter(lambda value, _: f"{value:,.10g}")
+    axis.set_major_formatter(_tick_label)
     axis.set_minor_locator(NullLocator())
 
 
 def legend(axes: Axes, where: str = "best") -> None:
-    for text in axes.legend(fontsize=8, frameon=False, loc=where, labelcolor=INK).get_texts():  # type: ignore[call-overload]
+    drawn = axes.legend(fontsize=8, frameon=False, loc=where, labelcolor=INK)  # type: ignore[call-overload]
+    for text in drawn.get_texts():
         text.set_parse_math(False)
 
 
@@ -107,7 +111,7 @@ def bars(
     ranges: Sequence[tuple[float, float] | None] = (),
     slots: int = 0,
 ) -> None:
-    """Horizontal bars from zero, stacked from `layers` of values, colours and a name for the legend."""
+    """Draw horizontal bars from zero, stacked from `layers` of values, colours and a name."""
     ends = np.zeros(len(labels))
     for values, colours, name in layers:
         axes.barh(range(len(labels)), values, 0.66, left=ends, color=colours, label=name or None)
@@ -132,9 +136,8 @@ def bars(
         write(axes, ends[row] + 0.02 * reach, row, note, "left")
     style(axes, title, grid="x")
     longest_note = max(map(len, notes), default=0)
-    axes.set(
-        xlim=(0, reach * (1.1 + 0.032 * longest_note)), ylim=(max(slots, len(labels)) - 0.5, -0.5)
-    )
+    axes.set_xlim(0, reach * (1.1 + 0.032 * longest_note))
+    axes.set_ylim(max(slots, len(labels)) - 0.5, -0.5)
     label_rows(axes, range(len(labels)), labels)
     if any(name for _, _, name in layers):
         legend(axes, "lower right")
@@ -152,18 +155,15 @@ def png(drawn: Figure, dpi: int = 150, stamp: str = "") -> bytes:
 
     The text `stamp` is drawn beneath the plot, so that a copy of the picture keeps it.
     """
-    figures = [drawn]
+    pixels = [_pixels(drawn, dpi)]
     if stamp:
         lines = textwrap.wrap(printable(stamp), 125, max_lines=3, placeholder="…")
-        figures.append(
-            strip := Figure(
-                figsize=(drawn.get_figwidth(), 0.1 + 0.15 * len(lines)), facecolor="white"
-            )
-        )
+        strip = Figure(figsize=(drawn.get_figwidth(), 0.1 + 0.15 * len(lines)), facecolor="white")
         strip.text(
-            0.01, 0.5, "\n".join(lines), va="center", fontsize=8, color="#555555", parse_math=False
+            0.01, 0.5, "\n".join(lines), va="center", fontsize=8, color=_MUTED, parse_math=False
         )
-    return images.encoded(np.vstack([_pixels(figure, dpi) for figure in figures]))
+        pixels.append(_pixels(strip, dpi))
+    return images.encoded(pixels)
 
 
 def _pixels(drawn: Figure, dpi: int) -> Any:

@@ -6,21 +6,14 @@ from workbench.config.knobs import KNOBS
 from workbench.results.finding import Finding
 from workbench.views.rows import Row
 
-_FIELDS = ("status", "throughput", "first_epoch_throughput", "speedup")
-_MORE = (
-    "verdict",
-    "peak_host_memory",
-    "peak_device_memory",
-    "startup",
-    "provenance",
-    "ignored",
-    "message",
-)
+
+def trial_frame(rows: list[Row]) -> pd.DataFrame:
+    knobs = [name for name in KNOBS if any(name in row.trial.config.to_dict() for row in rows)]
+    return pd.DataFrame([_values(row, knobs) for row in rows])
 
 
-def trial_frame(every: list[Row]) -> pd.DataFrame:
-    knobs = [name for name in KNOBS if any(name in row.trial.config.to_dict() for row in every)]
-    return pd.DataFrame([_values(row, knobs) for row in every])
+def fields_of(record: object, *names: str) -> dict[str, object]:
+    return {name: getattr(record, name) for name in names}
 
 
 def _values(row: Row, knobs: list[str]) -> dict[str, object]:
@@ -28,11 +21,12 @@ def _values(row: Row, knobs: list[str]) -> dict[str, object]:
     low, high = trial.interval or (None, None)
     return {
         "setting": row.label,
-        **{name: getattr(trial.effective, name) for name in knobs},
-        **{name: getattr(trial, name) for name in _FIELDS},
+        **fields_of(trial.effective, *knobs),
+        **fields_of(trial, "status", "throughput", "first_epoch_throughput", "speedup"),
         "low": low,
         "high": high,
-        **{name: getattr(trial, name) for name in _MORE},
+        **fields_of(trial, "verdict", "peak_host_memory", "peak_device_memory", "startup"),
+        **fields_of(trial, "provenance", "ignored", "message"),
         "snapshot": trial.snapshot.id,
         "job_seconds": trial.job_seconds,
     }
@@ -40,6 +34,4 @@ def _values(row: Row, knobs: list[str]) -> dict[str, object]:
 
 def finding_frame(findings: list[Finding]) -> pd.DataFrame:
     columns = ["kind", "severity", "name", "file", "line", "message", "fix"]
-    return pd.DataFrame(
-        [[getattr(finding, name) for name in columns] for finding in findings], columns=columns
-    )
+    return pd.DataFrame([fields_of(finding, *columns) for finding in findings], columns=columns)

@@ -1,16 +1,16 @@
 """Plots as PNG files."""
 
 import io
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
 
-def encoded(pixels: Any) -> bytes:
+def encoded(pictures: list[Any]) -> bytes:
+    """Return one PNG of the pictures, the first on top. Each is an image or an array of pixels."""
     file = io.BytesIO()
-    Image.fromarray(pixels).convert("RGB").save(file, "PNG", compress_level=1)
+    Image.fromarray(np.vstack(pictures)).convert("RGB").save(file, "PNG", compress_level=1)
     return file.getvalue()
 
 
@@ -18,6 +18,7 @@ def size_of(image: bytes) -> tuple[int, int]:
     return Image.open(io.BytesIO(image)).size
 
 
-def stacked(images: Sequence[bytes]) -> bytes:
-    """Several plots as one, the first on top."""
-    return encoded(np.vstack([np.asarray(Image.open(io.BytesIO(image))) for image in images]))
+def stacked(images: list[bytes]) -> bytes:
+    if len(images) == 1:
+        return images[0]
+    return encoded([Image.open(io.BytesIO(image)) for image in images])

@@ -16,10 +16,9 @@ LABELS = {part: label for part, (label, _) in _PARTS.items()}
 
 
 def largest(job: JobTime) -> str:
-    """Where the job's length is unknown, what happens once says nothing about it."""
-    return max(
-        (part for part in job.parts if job.epochs or part != "startup"), key=job.parts.__getitem__
-    )
+    """Return the longest part. The start-up counts only where the job's length is known."""
+    parts = [part for part in job.parts if job.epochs or part != "startup"]
+    return max(parts, key=job.parts.__getitem__)
 
 
 def sentence(job: JobTime) -> str:
@@ -33,10 +32,9 @@ def notes(job: JobTime) -> list[str]:
     found = [
         f"Left out: {wording.names([name])}, since {why}." for name, why in job.left_out.items()
     ]
-    return [
-        *found,
-        *["EarlyStopping may end it sooner, so this is an upper bound."] * job.is_upper_bound,
-    ]
+    if job.is_upper_bound:
+        found.append("EarlyStopping may end it sooner, so this is an upper bound.")
+    return found
 
 
 def table(job: JobTime, folded: bool = False) -> Table:
@@ -55,11 +53,5 @@ def draw(axes: Axes, job: JobTime, slots: int = 0) -> None:
     labels, colours = zip(*_PARTS.values(), strict=True)
     shares = [f"{seconds / job.total:.0%}" if seconds else "none" for seconds in job.parts.values()]
     layers = [([seconds / length for seconds in job.parts.values()], colours, "")]
-    canvas.bars(
-        axes,
-        f"{'The job' if job.epochs else 'One epoch'} ({unit})",
-        labels,
-        layers,
-        shares,
-        slots=slots,
-    )
+    subject = "The job" if job.epochs else "One epoch"
+    canvas.bars(axes, f"{subject} ({unit})", labels, layers, shares, slots=slots)

@@ -10,8 +10,8 @@ from typing import Any
 from IPython.core.getipython import get_ipython
 from IPython.display import display
 
-from workbench.views import pages
 from workbench.views.images import stacked
+from workbench.views.pages import render
 from workbench.views.report import Rendered
 
 Bundle = dict[str, str]
@@ -20,56 +20,54 @@ Bundle = dict[str, str]
 def bundles(
     blocks: Sequence[Rendered | str], text: str, mark: str = "", plots: int | None = None
 ) -> list[Bundle]:
-    """HTML and plots in turn, with HTML at both ends. A block that is a string is HTML already.
+    """Return HTML and plots in turn, with HTML at both ends. A string in `blocks` is HTML already.
 
     Each HTML output has the class `mark`. With `plots`, there are places for exactly so many: spare
     ones are empty, and the last takes all that are left over.
     """
-    html, images = [pages.render("style")], list[list[bytes]]()
+    html = [render("style")]
+    images: list[list[bytes]] = []
     said: list[str] = []
     for block in blocks:
         if isinstance(block, str):
             html[-1] += block
             continue
-        html[-1] += pages.render("above_plot", block)
-        if block.image and len(images) == plots:
+        html[-1] += render("above_plot", block)
+        if block.image:
+            if len(images) != plots:
+                images.append([])
+                html.append("")
             images[-1].append(block.image)
-        elif block.image:
-            images.append([block.image])
-            html.append("")
-        html[-1] += pages.render("below_plot", block.without(said))
+        html[-1] += render("below_plot", block.without(said))
         said += block.warnings
-    found: list[Bundle] = []
-    for place, words in enumerate(html):
-        found.append(
-            {
-                "text/html": pages.render("output", words, mark, place < len(images)),
-                "text/plain": "",
-            }
-        )
-        found += [
-            {"image/png": _encoded(each), "text/plain": ""} for each in images[place : place + 1]
-        ]
+    found = []
+    for above, image in zip(html, images, strict=False):
+        found += [_html(above, mark, is_above_plot=True), _png(stacked(image))]
+    found.append(_html(html[-1], mark))
     found[0]["text/plain"] = text
-    empty = {"text/html": pages.render("output", "", f"{mark} wb-empty", False), "text/plain": ""}
-    return found + [empty] * (2 * ((plots or len(images)) - len(images)))
+    if plots:
+        found += [_html("", f"{mark} wb-empty")] * 2 * (plots - len(images))
+    return found
 
 
-def _encoded(images: list[bytes]) -> str:
-    return base64.b64encode(stacked(images) if images[1:] else images[0]).decode()
+def _html(html: str, mark: str, is_above_plot: bool = False) -> Bundle:
+    return {"text/html": render("output", html, mark, is_above_plot), "text/plain": ""}
+
+
+def _png(image: bytes, text: str = "") -> Bundle:
+    return {"image/png": base64.b64encode(image).decode(), "text/plain": text}
 
 
 def has_pages() -> bool:
-    """Whether IPython shows HTML here. In a terminal it does not."""
+    """Return whether IPython shows HTML here. In a terminal it does not."""
     shell: Any = get_ipython()
     return bool(shell) and "text/html" in shell.display_formatter.active_types
 
 
 def show_plot(image: bytes, text: str) -> None:
     if has_pages():
-        mark = pages.render("output", pages.render("style"), "", True)
-        display({"text/html": mark, "text/plain": ""}, raw=True)
-    display({"image/png": _encoded([image]), "text/plain": text}, raw=True)
+        display(_html(render("style"), "", is_above_plot=True), raw=True)
+    display(_png(image, text), raw=True)
 
 
 def show(parts: Sequence[Rendered], text: str) -> None:

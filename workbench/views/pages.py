@@ -8,15 +8,14 @@ import jinja2
 from workbench.views import findings, images, wording
 from workbench.views.report import Report
 
-_loader = jinja2.PackageLoader("workbench.views")
-_templates = jinja2.Environment(
-    loader=_loader,
-    autoescape=True,
+templates = jinja2.Environment(
+    loader=jinja2.PackageLoader("workbench.views"),
+    autoescape=jinja2.select_autoescape(disabled_extensions=["md.jinja"], default=True),
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.filters |= {
+templates.filters |= {
     "base64": lambda image: base64.b64encode(image).decode(),
     "heading": findings.heading,
     "around_code": wording.CODE.split,
@@ -24,10 +23,10 @@ _templates.filters |= {
 }
 
 
-def render(macro: str, *args: Any, **kwargs: Any) -> str:
+def render(macro: str, *args: Any) -> str:
     """Render one of the macros in parts.html."""
-    return str(getattr(_templates.get_template("parts.html").module, macro)(*args, **kwargs))
+    return str(getattr(templates.get_template("parts.html").module, macro)(*args))
 
 
 def report(content: Report) -> str:
-    return _templates.get_template("report.html").render(report=content)
+    return templates.get_template("report.html").render(report=content)

@@ -34,9 +34,8 @@ def progress_bar() -> Iterator[Callable[[str, float, str], None]]:
     from tqdm import tqdm
 
     # The bar is text in notebooks too, since a widget would leave a stale bar in the saved file.
-    in_notebook = "ipykernel" in sys.modules and hasattr(
-        sys.modules["IPython"].get_ipython(), "kernel"
-    )
+    ipython = sys.modules["IPython"].get_ipython() if "ipykernel" in sys.modules else None
+    in_notebook = hasattr(ipython, "kernel")
     file: Any = _CellOutput() if in_notebook else sys.stderr
     disable = False if in_notebook else None  # with None, tqdm hides the bar when output is piped
     with tqdm(

@@ -1,7 +1,8 @@
-"""What a report says, whatever its format: the conclusion, the code to paste, each result, and how it was measured."""
+"""What a report says in any format: the conclusion, the code, each result, and the method."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from workbench.results.base import Result
 from workbench.views.section import Section
@@ -28,21 +29,12 @@ class Rendered:
     caveat: str = ""  # to be read before the result
 
     def without(self, said: Sequence[str]) -> "Rendered":
-        """The same, less the warnings that the page has already."""
+        """Return a copy without the warnings in `said`, which the page has already."""
         known = set(map(gist, said))
-        return replace(
-            self, warnings=[warning for warning in self.warnings if gist(warning) not in known]
-        )
+        return replace(self, warnings=[each for each in self.warnings if gist(each) not in known])
 
 
-def _was_stopped(result: Result | None) -> bool:
-    return getattr(result, "status", "ok") == "cancelled" and not getattr(
-        result, "_has_trained", False
-    )
-
-
-@dataclass(frozen=True)
-class Conclusion:
+class Conclusion(NamedTuple):
     title: str
     subject: str
     words: str
@@ -55,35 +47,43 @@ class Report:
     facts: list[tuple[str, str]]  # machines, versions and snapshots
 
     @property
+    def measured(self) -> list[Rendered]:
+        return [part for part in self.parts if not part.section.is_only_code]
+
+    @property
     def conclusions(self) -> list[Conclusion]:
         """The latest result of each kind, with its first finding.
 
         Subjects are named only if they differ.
         """
-        measured = [part for part in self.parts if not part.section.is_only_code]
-        latest = {(part.section.title, part.subject): part.section for part in measured}
-        # A stopped question replaces no finished one. A stopped training does, since its weights
-        # are the model's.
-        standing = [part for part in measured if not _was_stopped(part.result)]
-        latest |= {(part.section.title, part.subject): part.section for part in standing}
+        latest: dict[tuple[str, str], Section] = {}
+        finished = set()
+        for part in self.measured:
+            key = part.section.title, part.subject
+            # A stopped question replaces no finished one. A stopped training does, since its
+            # weights are the model's.
+            was_stopped = getattr(part.result, "status", "ok") == "cancelled"
+            if not was_stopped or getattr(part.result, "_has_trained", False):
+                finished.add(key)
+            elif key in finished:
+                continue
+            latest[key] = part.section
         subjects_differ = len({subject for _, subject in latest}) > 1
         conclusions = []
         for (title, subject), section in latest.items():
-            words = " ".join(
-                [section.sentence, *(finding.message for finding in section.findings[:1])]
-            )
+            words = section.sentence
+            if section.findings:
+                words += f" {section.findings[0].message}"
             conclusions.append(Conclusion(title, subject if subjects_differ else "", words))
         return conclusions
 
     @property
     def code(self) -> list[Section]:
-        return list(
-            {part.section.code: part.section for part in self.parts if part.section.code}.values()
-        )
+        by_code = {part.section.code: part.section for part in self.parts if part.section.code}
+        return list(by_code.values())
 
     @property
     def methods(self) -> list[tuple[str, str]]:
-        own = (
-            (part.section.title, part.section.method) for part in self.parts if part.section.method
-        )
-        return [("Bursts", _BURST_METHOD), *dict.fromkeys(own)]
+        sections = [part.section for part in self.parts]
+        own = dict.fromkeys((each.title, each.method) for each in sections if each.method)
+        return [("Bursts", _BURST_METHOD), *own]

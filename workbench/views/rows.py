@@ -30,14 +30,17 @@ class Row:
     running: bool = False
     mismatch: str = ""  # what else than the present snapshot it was measured on
 
+    @classmethod
+    def of(cls, label: str, trial: Trial, is_baseline: bool = False) -> "Row":
+        """Return the row of a trial, with the throughput that it measured itself."""
+        return cls(label, trial, None, is_baseline, trial.throughput, trial.throughput_interval)
+
     @property
     def final_verdict(self) -> Verdict | None:
         """The trial's verdict, once it has finished without a failure. None for a baseline."""
-        return (
-            None
-            if self.running or self.is_baseline or self.trial.status != "ok"
-            else self.trial.verdict
-        )
+        if self.running or self.is_baseline or self.trial.status != "ok":
+            return None
+        return self.trial.verdict
 
     @property
     def verdict(self) -> str:
@@ -51,15 +54,19 @@ class Row:
     @property
     def tags(self) -> list[str]:
         """The caveats that must appear beside the numbers wherever those are shown."""
-        provenance = [self.trial.provenance] if self.trial.provenance != "measured" else []
-        ignored = [f"{wording.knob(name)} ignored" for name in self.trial.ignored]
-        return [*provenance, *ignored, *filter(None, [self.mismatch])]
+        tags = [f"{wording.knob(name)} ignored" for name in self.trial.ignored]
+        if self.trial.provenance != "measured":
+            tags.insert(0, self.trial.provenance)
+        if self.mismatch:
+            tags.append(self.mismatch)
+        return tags
 
     @property
     def remarks(self) -> list[str]:
         trial = self.trial
         remarks = [trial.message] if trial.message and not self.running else []
-        remarks += [wording.measured_on(self.mismatch)] if self.mismatch else []
+        if self.mismatch:
+            remarks.append(wording.measured_on(self.mismatch))
         remarks += wording.not_applied(trial.ignored)
         if trial.first_epoch_throughput and trial.first_epoch_throughput != trial.throughput:
             remarks.append(f"First epoch: {wording.rate(trial.first_epoch_throughput)} examples/s.")
@@ -71,21 +78,24 @@ class Row:
             )
         return [*remarks, *trial.notes]
 
-    def cells(self, label: str) -> tuple[str, ...]:
-        trial, peak = self.trial, self.trial.peak
-        ratio, interval = (
-            wording.ratio(trial.speedup, trial.interval) if trial.speedup else ("", "")
-        )
-        return (
-            label + (f" ({trial.provenance})" if trial.provenance != "measured" else ""),
+    def cells(self, label: str) -> list[str]:
+        """Return the text of each of `COLUMNS`."""
+        trial = self.trial
+        if trial.provenance != "measured":
+            label += f" ({trial.provenance})"
+        ratio = interval = ""
+        if trial.speedup:
+            ratio, interval = wording.ratio(trial.speedup, trial.interval)
+        return [
+            label,
             wording.rate(self.throughput) if self.throughput else "–",
             ratio if ratio and not self.is_baseline else "–",
             interval or "–",
             self.verdict,
-            wording.megabytes(peak) if peak else "–",
+            wording.megabytes(trial.peak) if trial.peak else "–",
             f"{trial.startup:.1f} s" if trial.startup else "–",
             wording.duration(trial.job_seconds) if trial.job_seconds else "–",
-        )
+        ]
 
 
 def short_labels(rows: Sequence[Row]) -> list[str]:

@@ -1,7 +1,7 @@
-"""The one shape in which every answer is shown, in a notebook, the panel, a terminal and a report."""
+"""The one shape in which a notebook, the panel, a terminal and a report show every answer."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from workbench.config import Config
 from workbench.results.finding import Finding
@@ -19,6 +19,12 @@ class Table:
     folded: bool = False  # whether the panel hides it until its title is clicked
     classes: Sequence[str] = ()  # of each row, for styles
 
+    @property
+    def named_remarks(self) -> list[tuple[str, str]]:
+        """The first cell of each row that has a remark, with that remark."""
+        pairs = zip(self.rows, self.remarks, strict=False)
+        return [(row[0], remark) for row, remark in pairs if remark]
+
 
 @dataclass(frozen=True)
 class Section:
@@ -28,7 +34,7 @@ class Section:
     findings: Sequence[Finding] = ()
     code: str = ""
     tables: Sequence[Table] = ()
-    notes: Sequence[str] = field(default_factory=list)
+    notes: Sequence[str] = ()
     method: str = ""
     # A report then shows it among the code to paste, and not as a result.
     is_only_code: bool = False
@@ -40,46 +46,30 @@ class Section:
 
 
 def trial_rows(baseline: Trial | None, trials: Sequence[Trial], examined: Config) -> list[Row]:
-    """Rows whose throughput is the speed-up times the baseline's.
+    """Return rows whose throughput is the speed-up times the baseline's.
 
     Labels name what differs from `examined`.
     """
     rows = []
     if baseline:
-        name = wording.setting_name(baseline.config)
-        rows.append(
-            Row(name, baseline, None, True, baseline.throughput, baseline.throughput_interval)
-        )
+        rows.append(Row.of(wording.setting_name(baseline.config), baseline, is_baseline=True))
     for trial in trials:
-        own = {
-            name: value
-            for name, value in trial.config.to_dict().items()
-            if value != getattr(examined, name)
-        }
-        scaled = (
-            trial.speedup * baseline.throughput
-            if trial.speedup and baseline and baseline.throughput
-            else None
-        )
-        rows.append(
-            Row(
-                wording.label(Config(**own), Config()),
-                trial,
-                None,
-                False,
-                scaled or trial.throughput,
-                None,
-            )
-        )
+        knobs = trial.config.to_dict().items()
+        own = Config(**{name: value for name, value in knobs if value != getattr(examined, name)})
+        throughput = trial.throughput
+        if trial.speedup and baseline and baseline.throughput:
+            throughput = trial.speedup * baseline.throughput
+        rows.append(Row(wording.label(own, Config()), trial, None, False, throughput, None))
     return rows
 
 
 def trial_table(rows: Sequence[Row], title: str = "The runs", folded: bool = False) -> list[Table]:
-    """A remark that several rows share stands under the first, and the others refer to that."""
-    cells, remarks, first_with = [], [], dict[str, str]()
-    for row, (label, rest) in zip(
-        rows, wording.shortened([row.label for row in rows]), strict=True
-    ):
+    """Return the table, if there are rows. A shared remark stands in full under its first row."""
+    cells = []
+    remarks = []
+    first_with: dict[str, str] = {}  # the label of the first row with each remark
+    labels = wording.shortened([row.label for row in rows])
+    for row, (label, rest) in zip(rows, labels, strict=True):
         words = [f"Also {rest}."] if rest else []
         for remark in dict.fromkeys(row.remarks):
             pointer = f"See {first_with[remark]}." if remark in first_with else remark
@@ -92,17 +82,17 @@ def trial_table(rows: Sequence[Row], title: str = "The runs", folded: bool = Fal
 
 
 def without_repeats(section: Section, warnings: Sequence[str]) -> Section:
-    """What the sentence, a finding or a warning says is not said again in a note, or under a table's only such row."""
-    said = " ".join(
-        [section.sentence, *(finding.message for finding in section.findings), *warnings]
-    )
+    """Drop the notes and remarks that repeat the sentence, a finding or a warning.
+
+    A table keeps its remarks if one of them refers to another row's.
+    """
+    messages = [finding.message for finding in section.findings]
+    said = " ".join([section.sentence, *messages, *warnings])
 
     def pruned(table: Table) -> Table:
-        is_referred_to = any(
-            f"See {row[0]}" in remark for row in table.rows for remark in table.remarks
-        )
-        kept = [remark if is_referred_to or remark not in said else "" for remark in table.remarks]
-        return replace(table, remarks=kept)
+        if any(f"See {row[0]}" in remark for row in table.rows for remark in table.remarks):
+            return table
+        return replace(table, remarks=["" if each in said else each for each in table.remarks])
 
     notes = [note for note in dict.fromkeys(section.notes) if note not in said]
     return replace(section, tables=list(map(pruned, section.tables)), notes=notes)

@@ -10,42 +10,45 @@ _DRIFT = 2.5  # readings from different moments can differ by so much, for no ca
 
 
 def about(trial: Trial, baseline: Trial, job_leads: bool = False) -> str:
-    """The job always leads for another version of the code, which may train for longer or on more data."""
+    """Sum up a trial against its baseline.
+
+    With `job_leads`, the whole job comes before the step. So it does for another version of the
+    code, which may train for longer or on more data.
+    """
     name = wording.capitalized(wording.trial_name(trial, baseline))
-    if baseline.status in FAILURES and (
-        trial.throughput is None or trial.message == baseline.message
-    ):
+    has_own_result = trial.throughput is not None and trial.message != baseline.message
+    if baseline.status in FAILURES and not has_own_result:
         return about_baseline(baseline)
     if trial.status in FAILURES:
         return f"{name} {FAILURES[trial.status]}. {trial.message}"
     if trial.status == "cancelled":
         return f"{name} was stopped before its verdict."
-    if trial.speedup is None or trial.throughput is None:
-        speed = (
-            f"trains {wording.rate(trial.throughput)} examples/s"
-            if trial.throughput
-            else "was not measured"
-        )
-        return f"{name} {speed}. {about_baseline(baseline)}"
-    steps, memory = _speed(trial.speedup, trial.interval), _memory(trial, baseline)
+    if not trial.throughput:
+        return f"{name} was not measured. {about_baseline(baseline)}"
+    if trial.speedup is None:
+        rate = wording.rate(trial.throughput)
+        return f"{name} trains {rate} examples/s. {about_baseline(baseline)}"
+
+    step = _speed(trial.speedup, trial.interval)
+    memory = _memory(trial, baseline)
+    job = _job(trial, baseline)
+    startup = _startup(trial, baseline)
     if (job_leads or trial.snapshot.id != baseline.snapshot.id) and trial.job_speedup:
-        whole = "over the whole job" if trial.job_seconds else "over a later epoch"
-        job = _speed(trial.job_speedup, trial.job_interval)
-        sentences = [
-            f"{name} {job} {whole}{memory and ','}{memory}.",
-            _job(trial, baseline),
-            f"A step {steps}.",
-        ]
-        closing = _startup(trial, baseline)
+        span = "the whole job" if trial.job_seconds else "a later epoch"
+        opening = f"{name} {_speed(trial.job_speedup, trial.job_interval)} over {span}"
+        if memory:
+            opening += f",{memory}"
+        sentences = [f"{opening}.", job, f"A step {step}."]
+        closing = startup
     else:
-        sentences = [f"{name} {steps}{memory}.", _startup(trial, baseline)]
-        closing = _job(trial, baseline)
-    if (first := trial.first_epoch_throughput) and first < 0.8 * trial.throughput:
+        sentences = [f"{name} {step}{memory}.", startup]
+        closing = job
+    first = trial.first_epoch_throughput
+    if first and first < 0.8 * trial.throughput:
         sentences.append(
             f"That is from the second epoch on; the first runs at {wording.rate(first)} examples/s."
         )
-    sentences += [capped(trial), closing]
-    sentences += wording.not_applied(trial.ignored)
+    sentences += [capped(trial), closing, *wording.not_applied(trial.ignored)]
     if trial.provenance != "measured":
         sentences.append(f"({trial.provenance.capitalize()}.)")
     return " ".join(filter(None, sentences))
@@ -53,44 +56,37 @@ def about(trial: Trial, baseline: Trial, job_leads: bool = False) -> str:
 
 def capped(trial: Trial) -> str:
     cap = batch_cap(trial)
-    return (
-        f"Batch {trial.config.batch_size:,} is capped at {cap:,}, the most that the data gives."
-        if cap
-        else ""
-    )
+    if not cap:
+        return ""
+    return f"Batch {trial.config.batch_size:,} is capped at {cap:,}, the most that the data gives."
 
 
 def about_baseline(baseline: Trial) -> str:
     if baseline.status in FAILURES:
         return f"The code as written {FAILURES[baseline.status]}. {baseline.message}"
-    peak = baseline.peak
-    if baseline.status != "ok" or baseline.throughput is None or peak is None:
+    if baseline.status != "ok" or baseline.throughput is None or baseline.peak is None:
         return "The measurement was stopped before it finished."
-    speed = f"{wording.rate(baseline.throughput)} examples/s"
     return (
-        f"As written, the model trains {speed} and peaks at {wording.megabytes(peak)}."
-        f" {_job(baseline, None)}".strip()
-    )
+        f"As written, the model trains {wording.rate(baseline.throughput)} examples/s and peaks at"
+        f" {wording.megabytes(baseline.peak)}. {_job(baseline, None)}"
+    ).strip()
 
 
 def _job(trial: Trial, baseline: Trial | None) -> str:
-    job, old = trial.job, baseline and baseline.job
+    job = trial.job
+    old = baseline.job if baseline else None
     if not job:
         return ""
-    besides = f", without {wording.names(job.left_out)}" if job.left_out else ""
     if job.epochs:
-        instead = (
-            f" instead of {wording.duration(old.total)}"
-            if old and overall_verdict(trial) != "same"
-            else ""
-        )
+        words = f"The job would take {wording.job_length(job)}"
+        if old and overall_verdict(trial) != "same":
+            words += f" instead of {wording.duration(old.total)}"
         if old and old.epochs and old.epochs != job.epochs:
-            besides = (
-                f", for {wording.counted(job.epochs, 'epoch')} in the place of"
-                f" {old.epochs:,}{besides}"
-            )
-        return f"The job would take {wording.job_length(job)}{instead}{besides}."
-    # The steps do not tell it all.
+            words += f", for {wording.counted(job.epochs, 'epoch')} in the place of {old.epochs:,}"
+        if job.left_out:
+            words += f", without {wording.names(job.left_out)}"
+        return f"{words}."
+    # An epoch is worth a sentence only where its verdict is not that of the steps.
     if old and overall_verdict(trial) not in {trial.verdict, "same", "inconclusive"}:
         return (
             f"An epoch would take {wording.duration(job.later_epoch)} instead of"
@@ -119,12 +115,10 @@ def _speed(speedup: float, ends: tuple[float, float] | None) -> str:
 
 
 def _memory(trial: Trial, baseline: Trial) -> str:
-    new, old = trial.peak, baseline.peak
-    if (
-        not new
-        or not old
-        or (trial.peak_device_memory is None) != (baseline.peak_device_memory is None)
-    ):
+    new = trial.peak
+    old = baseline.peak
+    same_device = (trial.peak_device_memory is None) == (baseline.peak_device_memory is None)
+    if not (new and old and same_device):
         return ""
     if abs(new - old) < 0.05 * old:  # within what a repeat would differ by
         return " and takes about the same memory"
@@ -132,14 +126,13 @@ def _memory(trial: Trial, baseline: Trial) -> str:
 
 
 def _startup(trial: Trial, baseline: Trial) -> str:
-    new, old = trial.startup or 0, baseline.startup or 0
+    new = trial.startup or 0
+    old = baseline.startup or 0
     if (trial.startup_is_old or baseline.startup_is_old) and new < _DRIFT * old:
         return ""
     delay = new - old
     if delay < 0.5 or trial.verdict != "faster" or not (step := break_even_step(trial, baseline)):
         return ""
     steps = wording.counted(math.ceil(float(f"{step:.2g}")), "step")
-    return (
-        f"{'Compiling' if trial.effective.xla else 'Starting'} takes {delay:.1f} s more, repaid"
-        f" after {steps}."
-    )
+    cause = "Compiling" if trial.effective.xla else "Starting"
+    return f"{cause} takes {delay:.1f} s more, repaid after {steps}."

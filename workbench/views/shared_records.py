@@ -18,51 +18,58 @@ from workbench.views.rows import Row
 from workbench.views.section import Section, trial_table
 from workbench.views.view import View, results_in, view_of
 
+_Block = tuple[View, Result | Results]
+
 
 def _in_order(record: Results) -> list[Result]:
-    """The results, starting with those whose view merges them into one block (the comparisons)."""
+    """Return the results, first those whose view merges them into one block: comparisons."""
     return sorted(results_in(record), key=lambda result: not view_of(result).merges)
 
 
-def _blocks(record: Results) -> list[tuple[View, Result | Results]]:
-    views = [(view_of(result), result) for result in results_in(record)]
-    merging = dict.fromkeys(view for view, _ in views if view.merges)
-    blocks: list[tuple[View, Result | Results]] = [(view, record) for view in merging]
-    blocks += [(view, result) for view, result in views if not view.merges]
+def _blocks(record: Results) -> list[_Block]:
+    """Return each view with what it shows. One that merges its results gets the whole record."""
+    blocks: list[_Block] = []
+    for result in _in_order(record):
+        view = view_of(result)
+        if not view.merges:
+            blocks.append((view, result))
+        elif all(view is not known for known, _ in blocks):
+            blocks.append((view, record))
     # A fault comes before any speed.
     return sorted(blocks, key=lambda block: not isinstance(block[1], FirstLook))
 
 
-def _main_block(record: Results) -> list[tuple[View, Result | Results]]:
-    """The block that `to_frame` and `plot` show, if any: the comparisons, or else the latest answer."""
+def _main_block(record: Results) -> _Block:
+    """Return what `to_frame` and `plot` show: the comparisons, or else the latest answer."""
     blocks = _blocks(record)
-    return [block for block in blocks if block[0].merges][:1] or blocks[-1:]
+    return next((block for block in blocks if block[0].merges), blocks[-1])
 
 
 def _as_rows(trial: Trial) -> list[Row]:
     is_baseline = not trial.config.to_dict() and trial.verdict is None
     name = wording.BASELINE if is_baseline else wording.label(trial.config, Config())
-    return [Row(name, trial, None, is_baseline, trial.throughput, trial.throughput_interval)]
+    return [Row.of(name, trial, is_baseline)]
 
 
 def _trial_parts(trial: Trial, stamp: str) -> list[Rendered]:
     rows = _as_rows(trial)
     section = Section("Trial", "", plots.BARS, tables=trial_table(rows, "The run"))
-    return [
-        Rendered(
-            section, wording.workload(trial.snapshot), canvas.png(plots.figure(rows), stamp=stamp)
-        )
-    ]
+    image = canvas.png(plots.figure(rows), stamp=stamp)
+    return [Rendered(section, wording.workload(trial.snapshot), image)]
 
 
 def _frame(record: Results) -> DataFrame:
-    return next((view.frame(shown) for view, shown in _main_block(record)), DataFrame())
+    if not results_in(record):
+        return DataFrame()
+    view, shown = _main_block(record)
+    return view.frame(shown)
 
 
 def _figure(record: Results) -> Figure:
-    return next((view.figure(shown) for view, shown in _main_block(record)), None) or plots.figure(
-        []
-    )
+    if not results_in(record):
+        return plots.figure([])
+    view, shown = _main_block(record)
+    return view.figure(shown)
 
 
 def _text(record: Results) -> str:
@@ -70,33 +77,34 @@ def _text(record: Results) -> str:
 
 
 def _parts(record: Results, stamp: str) -> list[Rendered]:
-    """A part that was measured on another model or data than the latest result, or on other weights, says so."""
     parts = [part for view, shown in _blocks(record) for part in view.parts(shown, stamp)]
-    latest = max(reversed(results_in(record)), key=lambda result: result.started, default=None)
+    return [_marked(part, record) for part in parts]
 
-    def marked(part: Rendered) -> Rendered:
-        if part.result and is_of_other_weights(part.result, record):
-            sentence = f"{wording.caveat(part.result, OTHER_WEIGHTS)} {part.section.sentence}"
-            part = replace(part, section=replace(part.section, sentence=sentence))
-        own, other = (each.snapshot.fingerprint if each else "" for each in (part.result, latest))
-        return (
-            replace(part, subject=f"{part.subject} · an earlier model or data")
-            if own and other not in {own, ""}
-            else part
-        )
 
-    return list(map(marked, parts))
+def _marked(part: Rendered, record: Results) -> Rendered:
+    """Say if the part is of other weights, or of another model or data than the latest result."""
+    result = part.result
+    if result is None:
+        return part
+    if is_of_other_weights(result, record):
+        sentence = f"{wording.caveat(result, OTHER_WEIGHTS)} {part.section.sentence}"
+        part = replace(part, section=replace(part.section, sentence=sentence))
+    latest = max(reversed(results_in(record)), key=lambda each: each.started)
+    own = result.snapshot.fingerprint
+    if own and latest.snapshot.fingerprint not in {own, ""}:
+        part = replace(part, subject=f"{part.subject} · an earlier model or data")
+    return part
 
 
 def _report(record: Results) -> Report:
-    every, facts = _in_order(record), []
-    for machine in (result.machine for result in every):
-        facts += [("Machine", wording.hardware(machine)), ("Versions", wording.versions(machine))]
-    facts += [
-        ("Snapshot", f"{s.name}, {s.id}, taken {s.taken}")
-        for s in (result.snapshot for result in every)
-    ]
-    names = ", ".join(dict.fromkeys(result.snapshot.name for result in every))
+    results = _in_order(record)
+    facts = []
+    for result in results:
+        facts.append(("Machine", wording.hardware(result.machine)))
+        facts.append(("Versions", wording.versions(result.machine)))
+    snapshots = [result.snapshot for result in results]
+    facts += [("Snapshot", f"{each.name}, {each.id}, taken {each.taken}") for each in snapshots]
+    names = ", ".join(dict.fromkeys(each.name for each in snapshots))
     return Report(f"Training speed: {names}", _parts(record, ""), list(dict.fromkeys(facts)))
 
 
@@ -114,6 +122,6 @@ RESULTS_VIEW = View(
 TRIAL_VIEW = View(
     frame=lambda trial: trial_frame(_as_rows(trial)),
     figure=lambda trial: plots.figure(_as_rows(trial)),
-    text=lambda trial: text.trials(_as_rows(trial)),
+    text=lambda trial: text.aligned(*trial_table(_as_rows(trial))),
     parts=_trial_parts,
 )

@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from workbench.views.rows import Row
-from workbench.views.section import Section, Table, trial_table
+from workbench.views.section import Section, Table
 from workbench.views.wording import CODE
 
 
@@ -22,27 +21,15 @@ def section(shown: Section, subject: str, warnings: Sequence[str] = ()) -> str:
     return "\n\n".join(filter(None, [*parts, plain(shown.sentence), *findings]))
 
 
-def trials(every: list[Row]) -> str:
-    return "".join(map(aligned, trial_table(every)))
-
-
 def aligned(table: Table) -> str:
     lines = [
         [plain(cell).replace("\n", " ") for cell in line] for line in (table.columns, *table.rows)
     ]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     padded = [
-        "  ".join(
-            [
-                name.ljust(widths[0]),
-                *(cell.rjust(width) for cell, width in zip(rest, widths[1:], strict=True)),
-            ]
-        )
-        for name, *rest in lines
+        "  ".join([name.ljust(widths[0]), *map(str.rjust, others, widths[1:])])
+        for name, *others in lines
     ]
-    remarks = [
-        f"{row[0]}: {plain(remark)}"
-        for row, remark in zip(table.rows, table.remarks, strict=False)
-        if remark
-    ]
-    return "\n".join([*padded, *([""] if remarks else []), *remarks])
+    if remarks := [f"{name}: {plain(remark)}" for name, remark in table.named_remarks]:
+        padded += ["", *remarks]
+    return "\n".join(padded)

@@ -42,20 +42,17 @@ class View:
     merges: bool = False
 
     def csv_rows(self, record: Any) -> list[dict[Any, Any]]:
-        return (
-            self.csv(record)
-            if self.csv
-            else list(self.frame(record).astype(object).to_dict("records"))
-        )
+        if self.csv:
+            return self.csv(record)
+        return list(self.frame(record).astype(object).to_dict("records"))
 
     def for_terminal(self, record: Any) -> str:
         # A name or an error could hold terminal escape codes.
         return _CONTROL.sub(" ", self.text(record))
 
     def for_notebook(self, record: Any) -> str:
-        return pages.render("style") + "".join(
-            pages.render("answer", part) for part in self.parts(record, "")
-        )
+        answers = [pages.render("answer", part) for part in self.parts(record, "")]
+        return pages.render("style") + "".join(answers)
 
     def display(self, record: Any) -> None:
         parts = [part.without(warned.shown_in_this_cell()) for part in self.parts(record, "")]
@@ -63,7 +60,8 @@ class View:
 
     def write_report(self, record: Any, path: str | os.PathLike[str]) -> Path:
         assert self.report
-        target, ending = check_writable(path), report_ending(path)
+        target = check_writable(path)
+        ending = report_ending(path)
         if ending == ".csv":
             return write_atomically(target, exports.csv(self.csv_rows(record)))
         if ending != ".md":
@@ -82,7 +80,7 @@ def answer_view(
     frame: Callable[[A], DataFrame],
     quiz: Callable[[A], list[QuizItem]] = lambda _: [],
 ) -> View:
-    """The view of most questions.
+    """Return the view of most questions.
 
     Its one Section serves the notebook, the panel, the terminal and reports alike.
     """
@@ -99,10 +97,14 @@ def answer_view(
         image = canvas.png(figure(record), stamp=stamp) if shown.picture else b""
         return [Rendered(shown, wording.examined(record), image, record.warnings, record)]
 
-    def title(record: A) -> str:
-        return section(record).title
-
-    return View(frame=frame, figure=figure, text=as_text, title=title, parts=parts, quiz=quiz)
+    return View(
+        frame=frame,
+        figure=figure,
+        text=as_text,
+        parts=parts,
+        title=lambda record: section(record).title,
+        quiz=quiz,
+    )
 
 
 def view_of(record: object) -> View:

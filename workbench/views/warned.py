@@ -13,7 +13,7 @@ _shown: dict[str, str] = {}  # for each warning that reached a cell, the run of 
 
 
 def warn(message: str, stacklevel: int) -> None:
-    """The user's filters decide whether a warning is shown, so this watches what gets past them."""
+    """Warn, and note whether the warning got past the user's filters."""
     real = warnings.showwarning
     _, run = running_cell()
 

@@ -20,10 +20,11 @@ _LABEL_WIDTH = 46
 
 
 def setting(name: str, value: object) -> str:
-    """One knob's value in words, such as "batch 256"."""
-    knob, words = KNOBS[name], name.replace("_", " ")
+    """Put one knob's value in words, such as "batch 256"."""
+    knob = KNOBS[name]
     if isinstance(value, bool):
-        return (knob.phrase or words) if value else f"no {knob.phrase or words}"
+        phrase = knob.phrase or name.replace("_", " ")
+        return phrase if value else f"no {phrase}"
     if knob.off and value == knob.off.value:
         return knob.off.phrase
     if name == "pins" and isinstance(value, dict):
@@ -31,25 +32,24 @@ def setting(name: str, value: object) -> str:
     if name == "optimizer":
         value = next((known for known in specs.OPTIMIZERS if known.lower() == value), value)
     shown = f"{value:.3g}" if isinstance(value, float) else value
-    return (
-        (knob.phrase or words + " {}").format(shown, s="" if value == 1 else "s").replace("_", " ")
-    )
+    template = knob.phrase or name + " {}"
+    return template.format(shown, s="" if value == 1 else "s").replace("_", " ")
 
 
 def label(config: Config, baseline: Config) -> str:
-    """The knobs of `config` that differ from the baseline, in words."""
+    """Name the knobs of `config` that differ from the baseline, or that switch something off."""
     knobs = config.to_dict()
-    forced = {(knob.name, knob.off.value) for knob in KNOBS.values() if knob.off}
-    differing = {
-        name: v for name, v in knobs.items() if v != getattr(baseline, name) or (name, v) in forced
-    }
-    return (
-        " + ".join(setting(*item) for item in (differing or knobs).items()) or f"{BASELINE}, again"
-    )
+    differing = {}
+    for name, value in knobs.items():
+        off = KNOBS[name].off
+        if value != getattr(baseline, name) or (off and value == off.value):
+            differing[name] = value
+    settings = [setting(*item) for item in (differing or knobs).items()]
+    return " + ".join(settings) or f"{BASELINE}, again"
 
 
 def knob(name: str) -> str:
-    """What the panel calls the knob."""
+    """Return what the panel calls the knob."""
     return KNOBS[name].label if name in KNOBS else name
 
 
@@ -63,7 +63,7 @@ def not_applied(ignored: dict[str, str]) -> list[str]:
 
 
 def gist(warning: str) -> str:
-    """Warnings that differ only in their figures are the same one."""
+    """Return the warning without its figures, in which repeats of it differ."""
     return re.sub(r"\d+", "", warning)
 
 
@@ -72,7 +72,7 @@ def capitalized(words: str) -> str:
 
 
 def shortened(labels: Sequence[str]) -> list[tuple[str, str]]:
-    """Each label within a row's width, and what was left out of it.
+    """Return each label within a row's width, and what was left out of it.
 
     The knobs that tell it from the others stay.
     """
@@ -81,17 +81,13 @@ def shortened(labels: Sequence[str]) -> list[tuple[str, str]]:
     found = []
     for label, parts in zip(labels, split, strict=True):
         kept = sorted(parts, key=counts.__getitem__)
-        while (
-            len(label) > _LABEL_WIDTH
-            and len(kept) > 1
-            and len(" + ".join([*kept, "9 more"])) > _LABEL_WIDTH
-        ):
-            kept.pop()
+        if len(label) > _LABEL_WIDTH:
+            while len(kept) > 1 and len(" + ".join([*kept, "9 more"])) > _LABEL_WIDTH:
+                kept.pop()
+        shown = [part for part in parts if part in kept]
         rest = [part for part in parts if part not in kept]
-        shown = [
-            *(part for part in parts if part in kept),
-            *([f"{len(rest)} more"] if rest else []),
-        ]
+        if rest:
+            shown.append(f"{len(rest)} more")
         found.append((" + ".join(shown), " + ".join(rest)))
     return found
 
@@ -99,9 +95,8 @@ def shortened(labels: Sequence[str]) -> list[tuple[str, str]]:
 def trial_name(trial: Trial, baseline: Trial) -> str:
     if trial.snapshot.id == baseline.snapshot.id:
         return label(trial.config, baseline.effective)
-    return f"new {trial.snapshot.name}" + (
-        f" + {setting_name(trial.config)}" if trial.config != Config() else ""
-    )
+    name = f"new {trial.snapshot.name}"
+    return name if trial.config == Config() else f"{name} + {setting_name(trial.config)}"
 
 
 def measured_on(mismatch: str) -> str:
@@ -112,7 +107,7 @@ def caveat(result: Result, mismatch: str) -> str:
     """Return what to read before a result that has this mismatch."""
     if result.kind == "training" and mismatch == OTHER_WEIGHTS:
         return "The model no longer has the weights that this training left."
-    return mismatch and measured_on(mismatch)
+    return measured_on(mismatch) if mismatch else ""
 
 
 def setting_name(config: Config) -> str:
@@ -124,15 +119,23 @@ def milliseconds(seconds: float) -> str:
 
 
 def time_unit(seconds: float) -> tuple[str, float]:
-    """The unit that suits so many seconds, and its length."""
-    return ("h", 3600) if seconds >= 5400 else ("min", 60) if seconds >= 90 else ("s", 1)
+    """Return the unit that suits so many seconds, and its length."""
+    if seconds >= 5400:
+        return "h", 3600
+    return ("min", 60) if seconds >= 90 else ("s", 1)
 
 
 def duration(seconds: float) -> str:
-    """With two significant digits, as befits an estimate."""
+    """Write a time with two significant digits, as befits an estimate."""
     unit, length = time_unit(seconds)
     value = seconds / length
-    return f"{value:,.{0 if value >= 10 else 1 if value >= 1 else 2}f} {unit}"
+    return f"{value:,.{_decimals(value, two_below=1)}f} {unit}"
+
+
+def _decimals(value: float, two_below: float) -> int:
+    if value < two_below:
+        return 2
+    return 1 if value < 10 else 0
 
 
 def job_length(job: JobTime) -> str:
@@ -140,7 +143,7 @@ def job_length(job: JobTime) -> str:
 
 
 def names(given: Iterable[str]) -> str:
-    """Names of the user's in backticks, and our own words, which have a space, as they are."""
+    """Join names. The user's get backticks; our own words, which have a space, do not."""
     return " and ".join(name if " " in name else f"`{name}`" for name in given)
 
 
@@ -149,26 +152,19 @@ def stage(part: StageTime) -> str:
 
 
 def rate(value: float) -> str:
-    """The value with three significant digits."""
+    """Write the value with three significant digits."""
     places = 2 - math.floor(math.log10(value))
     return f"{round(value, places):,.{max(0, places)}f}"
 
 
 def ratio(value: float, interval: tuple[float, float] | None) -> tuple[str, str]:
-    """The speed-up and its interval, such as ("2.9×", "2.7 to 3.1")."""
+    """Write the speed-up and its interval, such as ("2.9×", "2.7 to 3.1")."""
     width = interval[1] - interval[0] if interval else value / 2
-    places = min(
-        4,
-        max(
-            0 if value >= 10 else 1 if value >= 1.5 else 2,
-            -math.floor(math.log10(max(width, 1e-4) / 2)),
-        ),
-    )
-    places = min(places, 2) if value > 0.1 else places
-    return (
-        f"{value:.{places}f}×",
-        f"{interval[0]:.{places}f} to {interval[1]:.{places}f}" if interval else "",
-    )
+    supported = -math.floor(math.log10(max(width, 1e-4) / 2))
+    most = 2 if value > 0.1 else 4
+    places = min(most, max(_decimals(value, two_below=1.5), supported))
+    ends = " to ".join(f"{end:.{places}f}" for end in interval or ())
+    return f"{value:.{places}f}×", ends
 
 
 def megabytes(size: float) -> str:
@@ -176,7 +172,7 @@ def megabytes(size: float) -> str:
 
 
 def size(count: float) -> str:
-    """Bytes in the unit that suits them."""
+    """Write bytes in the unit that suits them."""
     power = min(3, int(math.log10(max(count, 1)) // 3))
     return f"{rate(count / 1000**power)} {'kMG'[power - 1]}B" if power else f"{count:.0f} B"
 
@@ -186,15 +182,15 @@ def staleness(updates: float | None) -> str:
 
 
 def workload(snapshot: Snapshot) -> str:
-    if not (count := snapshot.parameters):
+    count = snapshot.parameters
+    if not count:
         return snapshot.name
-    short = (
-        f"{count / 1e6:.1f}M"
-        if count >= 1e6
-        else f"{count / 1e3:.0f}k"
-        if count >= 1e4
-        else f"{count:,}"
-    )
+    if count >= 1e6:
+        short = f"{count / 1e6:.1f}M"
+    elif count >= 1e4:
+        short = f"{count / 1e3:.0f}k"
+    else:
+        short = f"{count:,}"
     return f"{snapshot.name} · {short} parameters"
 
 
@@ -211,16 +207,15 @@ def hardware(machine: Machine) -> str:
 
 
 def written(effective: Config) -> str:
-    """The few of a baseline's own settings that a reader needs."""
+    """Name the few of a baseline's own settings that a reader needs."""
     own = ((name, getattr(effective, name)) for name in ("batch_size", "precision", "xla"))
     return ", ".join(setting(name, value) for name, value in own if value is not None)
 
 
 def examined(record: Result) -> str:
     config = getattr(record, "examined", None) or getattr(record, "config", Config())
-    return subject(record.snapshot, record.machine) + (
-        f" · {setting_name(config)}" if config.to_dict() else ""
-    )
+    words = subject(record.snapshot, record.machine)
+    return f"{words} · {setting_name(config)}" if config.to_dict() else words
 
 
 def versions(machine: Machine) -> str:

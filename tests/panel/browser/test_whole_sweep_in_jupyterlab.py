@@ -100,6 +100,7 @@ def test_curves_survive_and_a_cut_off_panel_says_so(open_notebook, shared_lab, p
     expect(page.locator(".jp-Cell").last.locator("tr.wb-run:visible")).to_have_count(count + 1)
     lab.screenshot(page.locator(".jp-Cell").last, "Restarted")
     sanitized = lab.export_from_menu(page, notebook, tmp_path / "sanitized.html", sanitize=True)
+    page.get_by_text("| Idle").wait_for()  # Jupyter cannot stop while a kernel is restarting
 
     lab.open_offline(page, sanitized)
     # Bars and curves of each panel, and the result's curves twice.
