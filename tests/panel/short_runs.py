@@ -43,7 +43,7 @@ class ShortRuns:
         replace(panel, "_REDRAW_SECONDS", math.inf)  # a new bar is still drawn at once
 
     def reset(self):
-        self.efforts = {"Run": 0.1, "Sweep": 0.5}
+        self.efforts = {"Run": 0.1, "Sweep": 0.5, "Diagnose": 0.5, "Placement": 0.1}
         self.prepares = False
         self.is_holding = False
         self._held = {}

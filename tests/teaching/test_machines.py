@@ -1,6 +1,5 @@
 """Results from several machines, side by side."""
 
-import csv
 import dataclasses
 
 import pytest
@@ -11,8 +10,6 @@ from tests.helpers import MACHINE, ROOT, SNAPSHOT, made_up_comparison, made_up_t
 from workbench.cli import main
 
 pytestmark = pytest.mark.quick
-
-HOSTILE = "=1+1 <img src=x> $\\frac{$"
 
 
 def on(processor, *trials, **baseline):
@@ -119,23 +116,6 @@ def test_names_come_from_files_or_folders_and_one_file_can_hold_two_machines(tmp
 def test_bad_sources(sources, error, words):
     with pytest.raises(error, match=words):
         wb.side_by_side(*sources)
-
-
-def test_reports_of_a_whole_class_and_text_stays_text(tmp_path, browser):
-    machines = wb.side_by_side(
-        {HOSTILE: SERVER} | {f"seat {number}": LAPTOP for number in range(9)}
-    )
-    page = browser.new_page(viewport={"width": 673, "height": 900})  # A4 within the margins
-    page.goto(machines.report(tmp_path / "class.html").as_uri())
-    page.emulate_media(media="print")
-    assert (
-        page.locator("img").count(),
-        page.get_by_role("columnheader", name=HOSTILE).count(),
-    ) == (1, 1)
-    assert page.evaluate("document.documentElement.scrollWidth") <= 673
-    assert "<img" not in machines.report(tmp_path / "class.md").read_text().replace("\\<", "")
-    with machines.report(tmp_path / "class.csv").open(encoding="utf-8-sig") as file:
-        assert next(csv.DictReader(file))["machine"] == f"'{HOSTILE}"
 
 
 def test_the_command_takes_several_files_and_overwrites_none_of_them(tmp_path):

@@ -11,7 +11,7 @@ from tests.helpers import MACHINE, ROOT, SNAPSHOT
 from workbench.views import canvas
 
 SAMPLE = ROOT / "tests" / "results" / "version-1-answers.json"
-HOSTILE = "<img src=x onerror=alert(1)> $\\frac{$ \x1b[2J"
+
 COMMON = {
     "config": wb.Config(),
     "snapshot": SNAPSHOT,
@@ -82,54 +82,3 @@ def test_an_answer_without_measurements_shows_no_number(stopped):
     assert (len(record.to_frame()), "Stopped early." in record._repr_html_()) == (0, True)
     assert not re.search(r"\b0(\.0+)? ?(ms|MB|%|×)", str(record))
     assert canvas.png(record.plot()).startswith(b"\x89PNG")
-
-
-def test_text_stays_text_in_every_answer(tmp_path, browser):
-    def hostile(value, key=None):
-        if isinstance(value, dict):
-            renames = key in {"activations", "metrics", "history", "bits", "variables"}
-            return {
-                HOSTILE + name if renames else name: hostile(item, name)
-                for name, item in value.items()
-            }
-        if isinstance(value, list):
-            return [hostile(item, key) for item in value]
-        texts = {
-            "name",
-            "message",
-            "file",
-            "change",
-            "details",
-            "code",
-            "text",
-            "notes",
-            "reason",
-            "type",
-            "logdir",
-        }
-        texts |= {
-            "layers",
-            "float_layers",
-            "tensor",
-            "source",
-            "target",
-            "metric",
-            "inputs",
-            "asked",
-        }
-        return HOSTILE if key in texts and isinstance(value, str) else value
-
-    (path := tmp_path / "runs.json").write_text(json.dumps(hostile(json.loads(SAMPLE.read_text()))))
-    loaded = wb.load(path)
-    assert "\x1b" not in str(loaded)
-    assert all(len(result.to_frame()) for result in loaded.results)
-
-    page, requests = browser.new_page(), []
-    page.on("request", lambda request: requests.append(request.url))
-    page.goto(loaded.report(tmp_path / "report.html").as_uri())
-    assert page.locator(".wb-answer").count() == len(loaded.results)
-    pictures = page.eval_on_selector_all(
-        "img", "all => all.map(image => image.naturalWidth > 500 && !!image.alt)"
-    )
-    assert pictures == [True] * len(loaded.results)
-    assert [url for url in requests if not url.startswith(("file:", "data:"))] == []

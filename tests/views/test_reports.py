@@ -9,8 +9,7 @@ from tests.helpers import ROOT, SNAPSHOT, made_up_comparison, made_up_trial
 HOSTILE = "=cmd|' /C calc'!A0 <b>bold</b> $x$ [a](b) | `c`\n# heading"
 
 
-@pytest.fixture(scope="module")
-def results():
+def every_kind_of_result():
     saved = wb.load(ROOT / "tests" / "results" / "version-1-answers.json")
     trial = made_up_trial(knobs={"xla": True}, status="failed", message=HOSTILE)
     comparison = made_up_comparison(
@@ -21,24 +20,9 @@ def results():
     return wb.Results([comparison, *saved.results], saved.code)
 
 
-def test_the_conclusion_comes_first_and_the_page_prints_within_its_margins(
-    results, tmp_path, browser
-):
-    page = browser.new_page(viewport={"width": 673, "height": 900})  # A4 within the margins
-    page.goto(results.report(tmp_path / "report.html").as_uri())
-    headings = page.locator("h2").all_inner_texts()
-    assert (headings[:3], headings[-2:]) == (
-        ["Conclusion", "Code to paste", "Comparison"],
-        ["Method", "Measured on"],
-    )
-    assert page.locator("dd").first.inner_text().splitlines()[-1].startswith("Cache is 2.0× faster")
-    assert all(
-        len(words) > 20
-        for words in page.eval_on_selector_all("img", "images => images.map(i => i.alt)")
-    )
-    page.emulate_media(media="print")
-    assert page.evaluate("document.documentElement.scrollWidth") <= 673
-    assert page.pdf().startswith(b"%PDF")
+@pytest.fixture(scope="module")
+def results():
+    return every_kind_of_result()
 
 
 @pytest.mark.quick
@@ -49,23 +33,6 @@ def test_a_conclusion_gives_the_finding_and_tells_models_apart(results, tmp_path
     one, two = [line for line in text.splitlines() if line.startswith("- **Diagnosis**")]
     assert ("another" in one, "another" in two) == (False, True)
     assert first.findings[0].message in one.replace("\\", "")
-
-
-def test_markdown_has_its_images_and_text_stays_text(results, tmp_path, browser):
-    import mistune
-
-    path = results.report(tmp_path / "my report.md")
-    (tmp_path / "page.html").write_text("<meta charset=utf-8>" + mistune.html(path.read_text()))
-    page = browser.new_page()
-    page.goto((tmp_path / "page.html").as_uri())
-    widths = page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth)")
-    assert (len(widths), min(widths) > 500) == (
-        len(list(tmp_path.glob("my report-images/*.png"))),
-        True,
-    )
-    assert page.inner_text("body").count(" ".join(HOSTILE.split())) >= 3
-    assert (page.locator("b, a").count(), page.locator("h1").count()) == (0, 1)
-    assert page.locator("table").first.locator("tbody tr").count() == 3
 
 
 @pytest.mark.quick

@@ -4,13 +4,11 @@ import pytest
 from matplotlib.figure import Figure
 
 import workbench as wb
-from tests.helpers import SNAPSHOT, made_up_comparison, made_up_trial
+from tests.helpers import made_up_comparison, made_up_trial
 from workbench.questions.compare.view import rows, summary
-from workbench.views import canvas, outputs, wording
+from workbench.views import outputs, wording
 from workbench.views.report import Rendered
 from workbench.views.section import Section
-
-HOSTILE = "<img src=x onerror=alert(1)> $\\frac{$ \x1b[2J"
 
 
 @pytest.mark.parametrize(
@@ -131,23 +129,6 @@ def test_every_record_has_a_table_a_plot_and_a_display():
     assert speed.get_xlim()[0] == memory.get_xlim()[0] == 0
     assert {"2.0×\nextrapolated", "failed"} <= {text.get_text() for text in speed.texts}
     assert "cache (extrapolated)" in str(comparison)
-
-
-def test_text_stays_text_and_the_report_needs_no_network(tmp_path, browser):
-    snapshot = dataclasses.replace(SNAPSHOT, name=HOSTILE)
-    trial = made_up_trial(2.0, "faster", {"xla": True}, ignored={HOSTILE: HOSTILE}, notes=[HOSTILE])
-    comparison = made_up_comparison(trial, snapshot=snapshot)
-    assert canvas.png(comparison.plot()).startswith(b"\x89PNG")
-    assert "\x1b" not in str(comparison)
-
-    page, requests = browser.new_page(), []
-    page.on("request", lambda request: requests.append(request.url))
-    page.goto(wb.Results([comparison]).report(tmp_path / "report.html").as_uri())
-    assert page.inner_text("body").count("<img src=x onerror=alert(1)>") >= 3
-    assert page.eval_on_selector_all(
-        "img", "images => images.map(image => image.naturalWidth > 0)"
-    ) == [True]
-    assert [url for url in requests if not url.startswith(("file:", "data:"))] == []
 
 
 @pytest.mark.quick

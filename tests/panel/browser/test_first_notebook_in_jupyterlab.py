@@ -106,21 +106,21 @@ def test_changes_add_up_and_each_gets_a_row_and_a_bar(open_notebook, page):
     panel = page.locator(".wb-panel")
     lab.expect_first_number(panel)
     lab.wait_until_idle(panel)
+    panel.get_by_label("Run on change").uncheck()  # so that two changes make one run
     charts = []
 
-    def choose_without_a_run(knob, label):
-        panel.get_by_label("Run on change").uncheck()
-        lab.choose(panel, knob, label)
-        panel.get_by_label("Run on change").check()
+    def measure(setting):
+        lab.press(panel, "Run")
+        expect_measured(panel, setting, charts)
 
-    choose_without_a_run("prefetch", "auto")
+    lab.choose(panel, "prefetch", "auto")
     lab.choose(panel, "parallel_map", "auto")
-    expect_measured(panel, "prefetch auto + parallel map auto", charts)
+    measure("prefetch auto + parallel map auto")
     lab.choose(panel, "precision", "mixed_float16")
-    expect_measured(panel, "mixed float16", charts)
-    choose_without_a_run("precision", "float32 (yours)")
+    measure("mixed float16")
+    lab.choose(panel, "precision", "float32 (yours)")
     panel.get_by_label("XLA").check()
-    expect_measured(panel, "XLA", charts)
+    measure("XLA")
     lab.choose(panel, "strategy", "mirrored")
-    expect_measured(panel, "mirrored + (emulated)", charts)
+    measure("mirrored + (emulated)")
     expect(panel).to_contain_text("XLA had no effect")

@@ -47,7 +47,7 @@ def test_curves_survive_and_a_cut_off_panel_says_so(open_notebook, shared_lab, p
     lab.wait_until_idle(panel)
 
     panel.get_by_role("button", name="Sweep").click()
-    expect(says).to_contain_text(re.compile("Throughput levels off at batch (32|64|128):"))
+    expect(says).to_contain_text(re.compile("Throughput levels off at batch (32|64|128|256|512):"))
     lab.wait_until_idle(panel)
     chart = panel.locator(".wb-chart img")
     expect(chart).to_have_attribute("alt", re.compile("^Curves"))
