@@ -1,8 +1,11 @@
 """Check the arguments that most questions take, before anything runs."""
 
 import dataclasses
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from workbench.config import Config, changed
+from workbench.config.pins import is_cpu
 from workbench.config.replication import (
     IN_PROCESSES,
     MOST_LOCAL_REPLICAS,
@@ -40,22 +43,30 @@ def with_callbacks(options: RunOptions, callbacks: object) -> RunOptions:
     return dataclasses.replace(options, callbacks=callbacks)
 
 
+def as_values(given: object) -> list[Any]:
+    """Return a knob's values as a list. A string or a mapping is one value."""
+    if isinstance(given, Iterable) and not isinstance(given, str | Mapping):
+        return list(given)
+    return [given]
+
+
 def trial_of(setting: object) -> Trial | None:
-    """The Trial itself, or the winner of a Tuning."""
-    if not (isinstance(setting, Answer) and hasattr(setting, "best")):
-        return setting if isinstance(setting, Trial) else None
-    if not isinstance(setting.best, Trial):
-        raise BadValueError(f"This Tuning has no best setting. {setting.message or 'Tune again.'}")
-    return setting.best
+    """Return the Trial itself, or the winner of a Tuning. Return None for anything else."""
+    if isinstance(setting, Answer) and hasattr(setting, "best"):
+        if not setting.best:
+            remedy = setting.message or "Tune again."
+            raise BadValueError(f"This Tuning has no best setting. {remedy}")
+        setting = setting.best
+    return setting if isinstance(setting, Trial) else None
 
 
 def config_of(setting: object) -> Config:
     if trial := trial_of(setting):
         return trial.config
     if not isinstance(setting, Config):
-        given = (
-            f"a {type(setting).__name__}" if dataclasses.is_dataclass(setting) else brief(setting)
-        )
+        given = brief(setting)
+        if dataclasses.is_dataclass(setting):
+            given = f"a {type(setting).__name__}"
         raise BadTypeError(
             "A setting must be a Config, such as wb.Config(batch_size=256), a Trial or a Tuning,"
             f" but got {given}."
@@ -64,16 +75,13 @@ def config_of(setting: object) -> Config:
 
 
 def checked(workload: WorkloadInfo, config: Config) -> Config:
-    """`config`, if this machine can run it."""
+    """Return `config`, or raise BadValueError if this code or machine cannot run it."""
     if reason := workload.capabilities.refusal(config):
         raise BadValueError(f"{config.strategy} is not available for this code: {reason}.")
-    gpus = len(workload.machine.gpus)
     if config.device and config.device not in workload.devices:
-        remedy = (
-            "Leave device out, or install TensorFlow's GPU support"
-            if not gpus
-            else "Choose one of those"
-        )
+        remedy = "Leave device out, or install TensorFlow's GPU support"
+        if workload.machine.gpus:
+            remedy = "Choose one of those"
         raise BadValueError(
             f"There is no {config.device}: TensorFlow finds {', '.join(workload.devices)}."
             f" {remedy}."
@@ -85,22 +93,18 @@ def checked(workload: WorkloadInfo, config: Config) -> Config:
 
 
 def _check_gpus(workload: WorkloadInfo, config: Config) -> None:
-    """Refuse replicas that would fall back to the CPU, where the code as written trains on a GPU."""
-    gpus, layout = len(workload.machine.gpus), replication(config)
-    if (
-        not gpus
-        or (config.device or workload.written.device or "").startswith("CPU")
-        or config.strategy == "single"
-    ):
+    """Refuse replicas that would fall back to the CPU, where the user's code trains on a GPU."""
+    gpus = len(workload.machine.gpus)
+    if not gpus or is_cpu(config.device or workload.written.device) or config.strategy == "single":
         return
-    needed = layout.replicas if layout else config.replicas or (2 if config.strategy else 1)
+    needed = config.replicas or (2 if config.strategy else 1)
+    if layout := replication(config):
+        needed = layout.replicas
     if config.strategy == "parameter_server":
         problem = "parameter_server runs on the CPU here, and your code trains on a GPU"
     elif needed > gpus:
-        problem = (
-            f"{needed} replicas need as many GPUs, and there"
-            f" {'is 1' if gpus == 1 else f'are {gpus}'}"
-        )
+        verb = "is" if gpus == 1 else "are"
+        problem = f"{needed} replicas need as many GPUs, and there {verb} {gpus}"
     else:
         return
     raise BadValueError(
@@ -110,7 +114,7 @@ def _check_gpus(workload: WorkloadInfo, config: Config) -> None:
 
 
 def on_the_cpu(options: RunOptions, gpus_needed: float, what: str) -> RunOptions:
-    """With too few GPUs for `what`, put the baseline on the CPU too, so that like is compared with like."""
+    """Move the baseline to the CPU if `what` has too few GPUs, to compare like with like."""
     if not 0 < len(options.workload.machine.gpus) < gpus_needed or options.config.device == "CPU:0":
         return options
     note = (
@@ -123,8 +127,12 @@ def on_the_cpu(options: RunOptions, gpus_needed: float, what: str) -> RunOptions
 
 
 def without_cluster(options: RunOptions) -> RunOptions:
-    """The options on one device, for questions that look inside a step: it is the same in every task of a cluster."""
-    if (alone := in_one_process(options.config)) == options.config:
+    """Return the options for one device, for questions that look inside a step.
+
+    A step is the same in every task of a cluster.
+    """
+    alone = in_one_process(options.config)
+    if alone == options.config:
         return options
     note = (
         f"It ran on one device and not under {options.config.strategy}, whose exchange `scale`"
@@ -134,7 +142,7 @@ def without_cluster(options: RunOptions) -> RunOptions:
 
 
 def in_launched_cluster(options: RunOptions, join_timeout: float) -> RunOptions:
-    """The options with the hosts of the cluster that the environment names, if it names one."""
+    """Add the hosts of the cluster that the environment names, if it names one."""
     seconds = read_argument("join_timeout", duration, join_timeout)
     options = dataclasses.replace(options, hosts=find_hosts(options, seconds))
     for config in (options.config, *options.configs):
@@ -146,11 +154,8 @@ def in_launched_cluster(options: RunOptions, join_timeout: float) -> RunOptions:
 
 
 def _check_replicas(config: Config, hosts: int | None) -> None:
-    if (
-        (layout := replication(config, hosts))
-        and not hosts
-        and layout.replicas > MOST_LOCAL_REPLICAS
-    ):
+    layout = replication(config, hosts)
+    if layout and not hosts and layout.replicas > MOST_LOCAL_REPLICAS:
         raise BadValueError(
             f"{layout.replicas} replicas would be as many processes on this machine. Ask for up to "
             f"{MOST_LOCAL_REPLICAS}, or start a real cluster."

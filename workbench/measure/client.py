@@ -28,22 +28,24 @@ class RunFailed(Exception):
 
     def __init__(self, failure: Failure, lost: WorkerLost | None = None) -> None:
         super().__init__(failure.message)
-        self.failure, self.lost = failure, lost
+        self.failure = failure
+        self.lost = lost
 
     @property
     def may_be_crowding(self) -> bool:
         """Whether it ran out of memory that other workers may have held."""
-        return self.failure.status == "out_of_memory" and not (
-            self.lost and self.lost.cause == "over_limit"
-        )
+        if self.lost and self.lost.cause == "over_limit":
+            return False
+        return self.failure.status == "out_of_memory"
 
 
+@dataclasses.dataclass(eq=False)
 class WorkerClient(Generic[Reply, Command]):
-    def __init__(self, worker: Worker, limits: Limits) -> None:
-        self.worker, self.limits = worker, limits
+    worker: Worker
+    limits: Limits
 
     def receive(self) -> Reply:
-        """The next reply. A failure ends the worker, and raises RunFailed."""
+        """Return the next reply. A failure ends the worker, and raises RunFailed."""
         try:
             reply: Reply | Failure = pickle.loads(self.worker.receive(self.limits))
         except WorkerLost as lost:
@@ -55,20 +57,14 @@ class WorkerClient(Generic[Reply, Command]):
     def resume(self, command: Command | None = None) -> None:
         self.worker.resume(b"" if command is None else pickle.dumps(command))
 
-    @property
-    def has_worker(self) -> bool:
-        return not self.worker.is_closed
-
     def close(self) -> None:
         self.worker.close()
 
-    stop = close
-
     @classmethod
     def first_ready(cls, clients: Sequence[Self]) -> Self:
-        """A client with a reply waiting.
+        """Return a client that has a reply waiting.
 
-        After a second without one, the first: only `receive` enforces the limits.
+        After a second without one, return the first: only `receive` enforces the limits.
         """
         ready = ready_among([client.worker for client in clients], 1.0)
         return next((client for client in clients if client.worker in ready), clients[0])
@@ -76,21 +72,24 @@ class WorkerClient(Generic[Reply, Command]):
     def _failed(self, failure: Failure, output: str, lost: WorkerLost | None = None) -> RunFailed:
         self.close()
         failure = blaming(failure, self.limits.gpu_holder)
-        log = f"The end of the worker's log:\n{output}" if output.strip() else ""
-        failure = dataclasses.replace(
-            failure, details="\n".join(filter(None, [failure.details, log]))
-        )
+        if output.strip():
+            details = f"{failure.details}\nThe end of the worker's log:\n{output}"
+            failure = dataclasses.replace(failure, details=details.removeprefix("\n"))
         level = logging.ERROR if failure.is_internal_error else logging.INFO
         _logger.log(level, "Worker %s: %s\n%s", self.worker.pid, failure.message, failure.details)
         return RunFailed(failure, lost)
+
+
+def raise_if_cancelled(limits: Limits) -> None:
+    if limits.cancel.is_set():
+        raise Cancelled
 
 
 def start_worker(
     call: EntryPoint[Reply, Command], snapshot: Path, config: Config, limits: Limits
 ) -> WorkerClient[Reply, Command]:
     """Start a worker and return at once, while it is still loading."""
-    if limits.cancel.is_set():
-        raise Cancelled
+    raise_if_cancelled(limits)
     worker = Worker(
         workers.launcher, f"{workers.MAIN}:main", pickle.dumps(Request(call, snapshot, config))
     )
@@ -104,44 +103,58 @@ def start_worker(
 
 
 def loss_as_failure(lost: WorkerLost, limits: Limits) -> Failure:
+    """Explain why a worker ended without reporting a failure, and what to do about it."""
     if lost.cause == "timeout":
-        remedy = "If the code is slow and not stuck, raise `timeout`."
-        return Failure("timeout", f"No step finished within {limits.timeout:g} s. {remedy}")
+        return Failure(
+            "timeout",
+            f"No step finished within {limits.timeout:g} s. If the code is slow and not stuck,"
+            " raise `timeout`.",
+        )
     if lost.cause == "over_limit":
-        limit = f"{(limits.max_memory or 0) / 1e6:,.0f} MB"
         return Failure(
             "out_of_memory",
-            f"The peak passed max_memory ({limit}). Try a smaller batch_size, or raise it.",
+            f"The peak passed max_memory ({(limits.max_memory or 0) / 1e6:,.0f} MB). Try a smaller"
+            " batch_size, or raise it.",
         )
     if lost.cause == "machine_full":
-        cause = "The worker was ended because the machine was running out of memory."
         return Failure(
-            "out_of_memory", f"{cause} Try a smaller batch_size, cache or shuffle buffer."
+            "out_of_memory",
+            "The worker was ended because the machine was running out of memory. Try a smaller"
+            " batch_size, cache or shuffle buffer.",
         )
-    quote = f" Its last words: {line}" if (line := last_output_line(lost.output)) else ""
-    if lost.cause == "server":
-        message = f"The server that starts workers ended.{quote} It restarts with the next run."
-        return Failure("failed", message, lost=True)
-    status = lost.exit_status or 0
     if lost.cause == "killed_for_memory":
-        message = "The system killed the worker for lack of memory. Try a smaller batch_size."
-        return Failure("out_of_memory", message, lost=True)
-    if status == -signal.SIGKILL:
-        remedy = "Run it again. If a job scheduler or a memory watchdog did that, see its log."
         return Failure(
-            "failed", f"The worker was killed from outside (SIGKILL). {remedy}", lost=True
+            "out_of_memory",
+            "The system killed the worker for lack of memory. Try a smaller batch_size.",
+            lost=True,
         )
-    if full := full_gpu(line):  # CUDA's libraries abort the process
-        return full
+    line = last_output_line(lost.output)
+    quote = f" Its last words: {line}" if line else ""
+    if lost.cause == "server":
+        return Failure(
+            "failed",
+            f"The server that starts workers ended.{quote} It restarts with the next run.",
+            lost=True,
+        )
+    status = lost.exit_status or 0
+    if status == -signal.SIGKILL:
+        return Failure(
+            "failed",
+            "The worker was killed from outside (SIGKILL). Run it again. If a job scheduler or a"
+            " memory watchdog did that, see its log.",
+            lost=True,
+        )
     how = f"crashed ({signal.strsignal(-status)})" if status < 0 else f"exited with status {status}"
-    message = (
-        f"The worker {how}.{quote} Look for native code or an exit call in the model and the data."
+    # CUDA's libraries abort the process when the GPU is full.
+    return full_gpu(line) or Failure(
+        "failed",
+        f"The worker {how}.{quote} Look for native code or an exit call in the model and the data.",
+        lost=status < 0,
     )
-    return Failure("failed", message, lost=status < 0)
 
 
 def last_output_line(output: str) -> str:
-    """The last line of a worker's output that is neither a stack frame nor TensorFlow's routine logging."""
+    """Quote a worker's last line that is no stack frame, nor TensorFlow's routine logging."""
     routine = (
         r"\s|$|[IW]\d{4} |WARNING|To enable|Stack |Extension modules|Fatal"
         r" Python|===|external/|.*cuInit"

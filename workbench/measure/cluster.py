@@ -28,7 +28,7 @@ def is_launched() -> bool:
 
 
 def _is_interactive_step() -> bool:
-    """Under `srun --pty` only one task gets the terminal, and the others do not run what is typed there."""
+    """Tell whether this is `srun --pty`, where the other tasks do not run what is typed."""
     if "SLURM_PTY_PORT" not in os.environ:
         return False
     # A step that was started from that shell inherits the variable, but its tasks have no terminal.
@@ -57,11 +57,9 @@ def find_hosts(options: RunOptions, join_seconds: float) -> Hosts | None:
 
 
 def hosts_for(options: RunOptions, config: Config) -> Hosts | None:
-    return (
-        options.hosts.for_strategy(config.strategy)
-        if options.hosts and config.strategy in IN_PROCESSES
-        else None
-    )
+    if options.hosts and config.strategy in IN_PROCESSES:
+        return options.hosts.for_strategy(config.strategy)
+    return None
 
 
 def follow(context: RunContext, call: EntryPoint[Any, Any], config: Config) -> Failure | None:
@@ -74,17 +72,17 @@ def follow(context: RunContext, call: EntryPoint[Any, Any], config: Config) -> F
 
 
 def follow_bursts(options: RunOptions, on_progress: OnProgress) -> dict[Config, Failure]:
-    """Do this task's part in each burst that the chief measures.
-
-    Returns the settings that failed in this task.
-    """
-    context, failures = RunContext(options, on_progress), {}
+    """Do this task's part in each burst that the chief measures, and return those that failed."""
+    context = RunContext(options, on_progress)
+    failures = {}
     with context.running():
         for config in options.configs:
-            if (hosts := hosts_for(options, config)) and hosts.takes_part:
-                context.report_progress("working for the chief")
-                # A burst ends when the chief closes its connection, so losing the chief is no
-                # failure here.
-                if (failure := follow(context, Burst(hosts=hosts), config)) and not failure.lost:
-                    failures[config] = failure
+            hosts = hosts_for(options, config)
+            if not (hosts and hosts.takes_part):
+                continue
+            context.report_progress("working for the chief")
+            failure = follow(context, Burst(hosts=hosts), config)
+            # A burst ends when the chief closes its connection, so losing the chief is no failure.
+            if failure and not failure.lost:
+                failures[config] = failure
     return failures

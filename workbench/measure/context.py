@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from workbench.config import Config
 from workbench.measure.candidate import Candidate
-from workbench.measure.client import RunFailed, WorkerClient, start_worker
+from workbench.measure.client import RunFailed, WorkerClient, raise_if_cancelled, start_worker
 from workbench.measure.crowding import IN_ALTERNATE_BURSTS
 from workbench.measure.options import OnProgress, Progress, RunOptions
 from workbench.measure.scheduler import BusyMachine, TurnScheduler
@@ -29,7 +29,8 @@ T = TypeVar("T")
 
 class RunContext:
     def __init__(self, options: RunOptions, on_progress: OnProgress) -> None:
-        self.options, self.workload = options, options.workload
+        self.options = options
+        self.workload = options.workload
         self.failure: Failure | None = None  # why it ended early
         self.notes = [*options.workload.remarks, *options.notes]
         self.warnings = list(options.warnings)
@@ -38,7 +39,8 @@ class RunContext:
         self._on_progress = on_progress
         self._candidates: list[Candidate] = []
         self._clients: list[WorkerClient[Any, Any]] = []
-        self._started, self._began = datetime.datetime.now(datetime.UTC), time.monotonic()
+        self._started = datetime.datetime.now(datetime.UTC)
+        self._began = time.monotonic()
 
     @property
     def status(self) -> Status:
@@ -49,11 +51,12 @@ class RunContext:
         return time.monotonic() - self._began
 
     def report_progress(self, activity: str, done: float | None = None) -> None:
-        self.done = self.done if done is None else done
+        if done is not None:
+            self.done = done
         self._on_progress(Progress(activity, self.done))
 
     def within(self, activity: str, until: float) -> OnProgress:
-        """The progress callback for a nested question, which moves this run's progress up to `until`."""
+        """Return a nested question's progress callback, which moves this run's up to `until`."""
         start = self.done
         return lambda progress: self.report_progress(
             activity, start + (until - start) * progress.done
@@ -61,23 +64,24 @@ class RunContext:
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        """A failure, a cancel or an interrupt ends the block and becomes the status.
+        """Run a block in which a failure, a cancel or an interrupt becomes the run's status.
 
         While it still waits for another measurement there is no result, so a cancel or an interrupt
         is raised.
         """
-        cancel = self.options.limits.cancel
-        with quiet.sole_measurement(cancel, lambda: self.report_progress(quiet.WAITING)):
+        with measuring_alone(self.options, self._on_progress):
             try:
                 try:
                     yield
                 finally:
                     self.end_workers()
-                    self.warnings += self.scheduler.disturbances() if self._candidates else []
+                    if self._candidates:
+                        self.warnings += self.scheduler.disturbances()
             except RunFailed as failed:
                 self.failure = failed.failure
             except (Cancelled, KeyboardInterrupt):
-                cancel.set()  # if this question is nested in another, that one must end too
+                # If this question is nested in another, that one must end too.
+                self.options.limits.cancel.set()
                 self.failure = Failure(
                     "cancelled", "Stopped before it finished. What was measured is kept."
                 )
@@ -89,21 +93,19 @@ class RunContext:
             candidate.stop(keep_warm=True)
 
     def stop_if_cancelled(self) -> None:
-        if self.options.limits.cancel.is_set():
-            raise Cancelled
+        raise_if_cancelled(self.options.limits)
 
     def candidate(
         self, config: Config, limits: Limits | None = None, burst: Burst | None = None
     ) -> Candidate:
-        self._candidates.append(
-            Candidate(self.workload.folder, config, limits or self.options.limits, burst)
-        )
+        candidate = Candidate(self.workload.folder, config, limits or self.options.limits, burst)
         # It has no interim tests, so its one test gets the whole 5% chance of error.
-        self._candidates[-1].alpha = 0.05
-        return self._candidates[-1]
+        candidate.alpha = 0.05
+        self._candidates.append(candidate)
+        return candidate
 
     def trial(self, candidate: Candidate, is_baseline: bool = False) -> Trial:
-        candidate.done = candidate.done or len(candidate.turns) >= 2
+        candidate.done |= len(candidate.turns) >= 2
         return candidate.trial(self.workload.snapshot, is_baseline)
 
     def start(
@@ -117,7 +119,7 @@ class RunContext:
             call, self.workload.folder, config or self.options.config, self.options.limits
         )
         self._clients.append(client)
-        self.options.crowding.watch([client])
+        self.options.crowding.clients.append(client)
         return client
 
     def ask(self, call: EntryPoint[Reply, Any], config: Config | None = None) -> Reply:
@@ -130,9 +132,9 @@ class RunContext:
         return self.with_room(attempt)
 
     def with_room(self, attempt: Callable[[], T]) -> T:
-        """For work in workers that are no candidates.
+        """Call `attempt`, and call it again alone if other workers crowded it out.
 
-        `attempt` is called again if other workers crowded it out.
+        This is for work in workers that are no candidates.
         """
         # Do not wait for the failure: short of memory, cuDNN just gets slower.
         if self.workload.machine.gpus:
@@ -140,14 +142,14 @@ class RunContext:
         return self.options.crowding.retrying(attempt)
 
     def groups(self, items: Sequence[T]) -> list[Sequence[T]]:
-        """The items whose workers may be alive together: all of them, or one at a time."""
+        """Group the items whose workers may be alive together: all of them, or one at a time."""
         if not self.options.crowding.one_at_a_time or len(items) < 2:
             return [items]
         self.warnings.append(IN_ALTERNATE_BURSTS)
         return [[item] for item in items]
 
     def starting_seconds(self, candidates: Sequence[Candidate], margin: float = 1) -> float:
-        """About how long it takes to start new workers for these candidates."""
+        """Estimate how long it takes to start new workers for these candidates."""
         each = [1 + margin * (candidate.readback.startup or 0) for candidate in candidates]
         return sum(each) if self.options.crowding.one_at_a_time else max(each)
 
@@ -155,7 +157,8 @@ class RunContext:
         return dataclasses.replace(self.options, **fields)
 
     def answer(self) -> dict[str, Any]:
-        """The fields that every Answer has."""
+        """Return the fields that every Answer has."""
+        # Each warning is given once. Those of a busy machine count as one, whatever their figures.
         latest = {
             BusyMachine if isinstance(warning, BusyMachine) else warning: warning
             for warning in self.warnings
@@ -170,6 +173,15 @@ class RunContext:
             "notes": list(dict.fromkeys(self.notes)),
             "warnings": list(map(str, latest.values())),
         }
+
+
+def measuring_alone(
+    options: RunOptions, on_progress: OnProgress
+) -> contextlib.AbstractContextManager[None]:
+    """Wait until nothing else in this kernel measures, and keep it so within the block."""
+    return quiet.sole_measurement(
+        options.limits.cancel, lambda: on_progress(Progress(quiet.WAITING, 0))
+    )
 
 
 def require(candidate: Candidate) -> None:

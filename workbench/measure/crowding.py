@@ -4,36 +4,29 @@ A paused worker keeps its memory, on a GPU too. So a worker that runs out of mem
 tried again alone, and if it then fits, the question goes on with one worker at a time.
 """
 
-from collections.abc import Callable, Iterable
-from typing import Protocol, TypeVar
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from workbench.measure import workers
-from workbench.measure.client import RunFailed
+from workbench.measure.candidate import Candidate
+from workbench.measure.client import RunFailed, WorkerClient
 
 T = TypeVar("T")
 IN_ALTERNATE_BURSTS = "The workers did not fit in memory together and ran in alternate bursts."
 
 
-class HasWorker(Protocol):
-    @property
-    def has_worker(self) -> bool: ...
-
-    def stop(self) -> None: ...
-
-
 class Crowding:
-    """One question and those nested in it share one."""
+    """The workers of one question and of those nested in it."""
 
     def __init__(self) -> None:
         self.one_at_a_time = False
-        self._members: set[HasWorker] = set()
-
-    def watch(self, members: Iterable[HasWorker]) -> None:
-        self._members.update(members)
+        self.candidates: set[Candidate] = set()
+        self.clients: list[WorkerClient[Any, Any]] = []
 
     @property
     def workers_alive(self) -> int:
-        return len(workers.warm) + sum(member.has_worker for member in self._members)
+        clients = sum(not client.worker.is_closed for client in self.clients)
+        return len(workers.warm) + clients + sum(each.has_worker for each in self.candidates)
 
     def make_room(self) -> None:
         """End every worker of this question, and the warm ones.
@@ -41,8 +34,10 @@ class Crowding:
         A candidate gets a new one with its next turn.
         """
         workers.warm.release()
-        for member in self._members:
-            member.stop()
+        for candidate in self.candidates:
+            candidate.stop()
+        for client in self.clients:
+            client.close()
 
     def retrying(self, attempt: Callable[[], T]) -> T:
         """Call `attempt`.
@@ -55,7 +50,8 @@ class Crowding:
             if not (failed.may_be_crowding and self.workers_alive):
                 raise
         self.make_room()
-        before, self.one_at_a_time = self.one_at_a_time, True
+        before = self.one_at_a_time
+        self.one_at_a_time = True
         try:
             return attempt()
         except RunFailed:

@@ -17,7 +17,10 @@ _SECONDS = 60
 
 @functools.cache
 def uuids(order: str | None) -> list[str]:
-    """Return the UUID of every GPU, as NVML spells it, under this CUDA_DEVICE_ORDER. Empty if CUDA does not work."""
+    """Return the UUID of every GPU, as NVML spells it, under this CUDA_DEVICE_ORDER.
+
+    The list is empty if CUDA does not work.
+    """
     ignored = {"CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"}
     variables = {name: value for name, value in os.environ.items() if name not in ignored}
     if order:
@@ -37,14 +40,15 @@ def uuids(order: str | None) -> list[str]:
 
 
 def _print_uuids() -> None:
-    """These calls make no context, and so take no memory of a GPU."""
+    """Print the UUIDs, by calls that make no context and so take no memory of a GPU."""
     driver = ctypes.CDLL("libcuda.so.1")
 
     def call(name: str, *arguments: object) -> None:
         if code := getattr(driver, name)(*arguments):
             sys.exit(f"{name} failed with CUDA's error {code}.")
 
-    count, device = ctypes.c_int(), ctypes.c_int()
+    count = ctypes.c_int()
+    device = ctypes.c_int()
     raw = ctypes.create_string_buffer(16)
     call("cuInit", 0)
     call("cuDeviceGetCount", ctypes.byref(count))

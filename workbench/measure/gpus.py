@@ -8,11 +8,14 @@ import logging
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import psutil
 import pynvml
 
 from workbench.capture.workload import Workload
+from workbench.compat import memory_growth
+from workbench.config.pins import is_cpu
 from workbench.measure import cuda_order, workers
 
 _logger = logging.getLogger(__name__)
@@ -30,7 +33,7 @@ _NOT_TOLD = (
 class Card:
     name: str
     uuid: str
-    # bytes. Both are 0 where the driver does not say, or where the card is divided by MIG.
+    # In bytes. Both are 0 where the driver does not say, or where the card is divided by MIG.
     total: int
     used: int
     processes: dict[int, int]  # process id -> bytes; 0 where the driver does not say, as under WSL2
@@ -42,7 +45,7 @@ class Card:
 
 
 def read_cards() -> list[Card]:
-    """Empty without a driver. A driver that is there and does not work raises pynvml.NVMLError."""
+    """Return no cards without a driver, and raise pynvml.NVMLError if the driver is broken."""
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError_LibraryNotFound:
@@ -65,12 +68,19 @@ def _card(handle: object) -> Card:
     with contextlib.suppress(*_NOT_TOLD):
         if not is_divided:  # what other instances use is not taken from ours
             memory = pynvml.nvmlDeviceGetMemoryInfo(handle)
-            total, used = memory.total, memory.used
+            total = memory.total
+            used = memory.used
     with contextlib.suppress(*_NOT_TOLD):
         running = pynvml.nvmlDeviceGetComputeRunningProcesses(handle)
     processes = {process.pid: process.usedGpuMemory or 0 for process in running}
-    name, uuid = pynvml.nvmlDeviceGetName(handle), pynvml.nvmlDeviceGetUUID(handle)
-    return Card(name, uuid, total, used, processes, is_divided)
+    return Card(
+        pynvml.nvmlDeviceGetName(handle),
+        pynvml.nvmlDeviceGetUUID(handle),
+        total,
+        used,
+        processes,
+        is_divided,
+    )
 
 
 def cards() -> list[Card]:
@@ -96,63 +106,68 @@ class GpuChoice:
 
     @classmethod
     def of(cls, workload: Workload) -> "GpuChoice":
-        device, shown = (
-            workload.description.written.device or "",
-            workload.description.settings.visible_gpus,
-        )
-        index = int(device[4:]) if device.startswith("GPU") else 0
+        device = workload.description.written.device or ""
+        number = int(device[4:]) if device.startswith("GPU") else 0
+        shown = workload.description.settings.visible_gpus
         first = cls.first_in(workload.environment.variables)
         if shown is None:
-            return replace(first, index=index)
-        return replace(first, index=shown[index] if shown else None)
+            return replace(first, index=number)
+        return replace(first, index=shown[number] if shown else None)
 
     def read(self) -> Card | None:
-        found = cards() if self.index is not None else []
+        return self.among(cards())
+
+    def among(self, found: list[Card]) -> Card | None:
+        """Return the chosen card among all of the machine's, or None if it is hidden."""
+        if self.index is None:
+            return None
         # NVML numbers the cards by their bus, and CUDA by default from the fastest.
         if len(found) > 1:
-            by_uuid = {card.uuid: card for card in found}
-            found = [
-                by_uuid[uuid] for uuid in cuda_order.uuids(self.order) if uuid in by_uuid
-            ] or found
+            uuids = cuda_order.uuids(self.order)
+            found = [card for uuid in uuids for card in found if card.uuid == uuid] or found
         if self.visible is not None:
             names = filter(None, map(str.strip, self.visible.split(",")))
             found = [card for name in names for card in _named(name, found)[:1]]
-        return found[self.index] if self.index is not None and self.index < len(found) else None
+        return found[self.index] if self.index < len(found) else None
 
     def holder(self) -> str:
-        """Who, apart from our workers, holds much of its memory, and the remedy.
+        return _holder(self.read())
 
-        Empty if nobody does.
-        """
-        if (card := self.read()) is None or not card.total:
-            return ""
-        ours = _worker_ids()
-        others = {pid: size for pid, size in card.processes.items() if pid not in ours}
-        held = card.used - sum(card.processes.get(pid, 0) for pid in ours)
-        if held < _HELD_SHARE * card.total:
-            return ""
-        share = f"{held / 1e6:,.0f} MB of the {card.total / 1e6:,.0f} MB of the GPU ({card.name})"
-        largest = max(others, key=others.__getitem__, default=None)
-        if largest == os.getpid():
-            return (
-                f"This kernel holds {share}, and TensorFlow gives none back. Restart the kernel,"
-                f" and {_remedy()}."
-            )
-        if largest and (name := _process_name(largest)):
-            return (
-                f"Process {largest} ({name}) holds {share}. End it; if it is another notebook, shut"
-                " its kernel down."
-            )
-        # In a container, NVML gives the host's process ids.
+
+def _holder(card: Card | None) -> str:
+    """Say who, apart from our workers, holds much of its memory, and the remedy; or return ""."""
+    if not (card and card.total):
+        return ""
+    ours = _worker_ids()
+    held = card.used - sum(card.processes.get(pid, 0) for pid in ours)
+    if held < _HELD_SHARE * card.total:
+        return ""
+    share = f"{held / 1e6:,.0f} MB of the {card.total / 1e6:,.0f} MB of the GPU ({card.name})"
+    others = [pid for pid in card.processes if pid not in ours]
+    largest = max(others, key=card.processes.__getitem__, default=None)
+    if largest == os.getpid():
         return (
-            f"A process that cannot be seen from here holds {share}. If this kernel has built a"
-            f" model, it is the holder: restart it, and {_remedy()}. Otherwise end other programs"
-            " that use the GPU."
+            f"This kernel holds {share}, and TensorFlow gives none back. Restart the kernel,"
+            f" and {_remedy()}."
         )
+    if largest and (name := _process_name(largest)):
+        return (
+            f"Process {largest} ({name}) holds {share}. End it; if it is another notebook, shut"
+            " its kernel down."
+        )
+    # In a container, NVML gives the host's process ids.
+    return (
+        f"A process that cannot be seen from here holds {share}. If this kernel has built a"
+        f" model, it is the holder: restart it, and {_remedy()}. Otherwise end other programs"
+        " that use the GPU."
+    )
 
 
 def _named(name: str, found: list[Card]) -> list[Card]:
-    """Return the cards that an entry of CUDA_VISIBLE_DEVICES may mean: a number, a UUID's start, or a MIG instance."""
+    """Return the cards that an entry of CUDA_VISIBLE_DEVICES may mean.
+
+    An entry is a number, the start of a UUID, or a MIG instance.
+    """
     if name.startswith("MIG-"):
         return [card for card in found if card.is_divided]
     return [
@@ -163,7 +178,7 @@ def _named(name: str, found: list[Card]) -> list[Card]:
 
 
 def _remedy() -> str:
-    if os.environ.get("TF_FORCE_GPU_ALLOW_GROWTH") == "true":
+    if os.environ.get(memory_growth.VARIABLE) == "true":
         return "measure before you train in it"
     return (
         'run `import os; os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"` before it imports'
@@ -186,34 +201,44 @@ def _process_name(pid: int) -> str | None:
         return None
 
 
+class GpuStatus(NamedTuple):
+    """What to tell the user about a workload's GPU. A sentence is empty if it does not apply."""
+
+    holder: str = ""  # who else holds much of its memory
+    warning: str = ""  # what keeps a measurement from having it
+    unused: str = ""  # why the user's own settings keep the workload off it
+
+
+def status(workload: Workload) -> GpuStatus:
+    """Ask NVML once, and return all that there is to say about the workload's GPU."""
+    description = workload.description
+    present = cards()
+    card = GpuChoice.of(workload).among(present)
+    holder = _holder(card)
+    if description.gpus:
+        unused = ""
+        if is_cpu(description.written.device):
+            unused = f"The GPU ({description.gpus[0]}) is unused, since your model is on the CPU."
+        return GpuStatus(holder, holder, unused)
+    if card:
+        return GpuStatus(
+            holder,
+            f"This machine has a GPU ({card.name}), but TensorFlow does not find it, so the CPU is"
+            " measured. It most likely lacks CUDA's libraries: pip install"
+            f' "tensorflow[and-cuda]=={description.versions["tensorflow"]}", and restart the'
+            " kernel.",
+        )
+    if not present:
+        return GpuStatus()
+    hider = "tf.config.set_visible_devices"
+    if description.settings.visible_gpus is None:
+        hider = "CUDA_VISIBLE_DEVICES"
+    return GpuStatus(unused=f"The GPU ({present[0].name}) is unused, since {hider} hides it.")
+
+
 def not_found(workload: Workload) -> str:
-    """The cause and the remedy, if the workload could use a GPU that TensorFlow does not find."""
-    if workload.description.gpus or (card := GpuChoice.of(workload).read()) is None:
-        return ""
-    version = workload.description.versions["tensorflow"]
-    return (
-        f"This machine has a GPU ({card.name}), but TensorFlow does not find it, so the CPU is"
-        " measured. It most "
-        f'likely lacks CUDA\'s libraries: pip install "tensorflow[and-cuda]=={version}", and'
-        " restart the kernel."
-    )
+    return status(workload).warning
 
 
 def left_unused(workload: Workload) -> str:
-    """The cause, if the user's own settings keep the workload off a GPU that is there."""
-    description = workload.description
-    if description.gpus:
-        on_cpu = (description.written.device or "").startswith("CPU")
-        return (
-            f"The GPU ({description.gpus[0]}) is unused, since your model is on the CPU."
-            if on_cpu
-            else ""
-        )
-    if not (present := cards()) or GpuChoice.of(workload).read():
-        return ""
-    hider = (
-        "CUDA_VISIBLE_DEVICES"
-        if description.settings.visible_gpus is None
-        else "tf.config.set_visible_devices"
-    )
-    return f"The GPU ({present[0].name}) is unused, since {hider} hides it."
+    return status(workload).unused

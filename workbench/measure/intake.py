@@ -1,4 +1,4 @@
-"""Have a worker write the snapshot: from the user's script or functions, or with trained weights."""
+"""Have a worker write the snapshot: of the user's script or functions, or with trained weights."""
 
 import contextlib
 import os
@@ -16,7 +16,7 @@ from workbench.runner.process import Limits
 
 
 def capture_in_worker(call: EntryPoint[Reply], unfinished: str, folder: Path) -> Reply:
-    """`unfinished` is the sentence that opens the message if the worker is lost."""
+    """Run the call in a worker. If the worker is lost, `unfinished` opens the error's message."""
     limits = Limits(gpu_holder=GpuChoice.first_in(os.environ).holder())
 
     def attempt() -> Reply:
@@ -28,9 +28,11 @@ def capture_in_worker(call: EntryPoint[Reply], unfinished: str, folder: Path) ->
     try:
         return Crowding().retrying(attempt)
     except RunFailed as failed:
-        failure, lost = failed.failure, failed.lost
+        failure = failed.failure
+        lost = failed.lost
     if lost and lost.cause == "crashed" and (lost.exit_status or 0) > 0:
-        quote = f" It said: {line}" if (line := last_output_line(lost.output)) else ""
+        line = last_output_line(lost.output)
+        quote = f" It said: {line}" if line else ""
         failure = failure.with_message(
             f"It exited with status {lost.exit_status}.{quote} Check its arguments."
         )
@@ -40,10 +42,9 @@ def capture_in_worker(call: EntryPoint[Reply], unfinished: str, folder: Path) ->
 
 
 def _say_where(running: StillRunning, output: str) -> None:
-    words = [f"After {running.seconds:.0f} s, {running.name} has not reached its training."]
+    text = f"After {running.seconds:.0f} s, {running.name} has not reached its training."
     if running.place:
-        words.append(f"It is at {running.place}.")
+        text += f" It is at {running.place}."
     if line := last_output_line(output):
-        words.append(f"It last printed {line}")
-    sys.stderr.write(" ".join(words) + "\n")
-    sys.stderr.flush()
+        text += f" It last printed {line}"
+    print(text, file=sys.stderr, flush=True)

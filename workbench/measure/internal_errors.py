@@ -1,4 +1,4 @@
-"""A bug of ours in one part of a question fails the whole question, and never becomes a note on its result."""
+"""A bug of ours in a part of a question fails the whole question, and never becomes a note."""
 
 from workbench.measure.client import RunFailed
 from workbench.protocol.messages import Failure

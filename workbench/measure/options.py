@@ -31,15 +31,21 @@ class WorkloadInfo:
     is_script: bool = False
     capabilities: Capabilities = KERAS_3
     remarks: tuple[str, ...] = ()  # on what was taken of the user's code
-    seconds_to_training: float = 0.0  # that its script takes to get there
+    seconds_to_training: float = 0.0  # how long its script runs before it trains
 
     @property
     def job_epochs(self) -> int | None:
-        """A script's `fit` without `epochs` runs one.
+        """The epochs at which the whole job is priced, or None if they are unknown.
 
-        Of live objects, the user may just not have told us.
+        A script's `fit` without `epochs` runs one. Of live objects, the user may just not have told
+        us.
         """
         return self.epochs or (1 if self.is_script else None)
+
+    @property
+    def known_epochs(self) -> int | None:
+        """As `job_epochs`, but None for a loop whose length could not be read: it may be long."""
+        return self.job_epochs if self.capabilities.has_fit else self.epochs
 
     @property
     def devices(self) -> list[str]:
@@ -54,7 +60,7 @@ class RunOptions:
     config: Config = field(default_factory=Config)
     configs: Sequence[Config] = ()  # the settings to compare with `config`
     effort: float = 1
-    # For a verdict alone; where speed-ups are ranked or drawn, they get all their turns.
+    # Set where only a verdict is wanted. Speed-ups that are ranked or drawn get all their turns.
     may_stop_early: bool = False
     swept: Sequence[str] = ()  # the knobs whose values `configs` run through
     callbacks: bool = False  # whether the user's own run when the job is timed

@@ -1,4 +1,4 @@
-"""`TurnScheduler`: candidates take turns in random order, so that the machine's drift affects all alike.
+"""`TurnScheduler`: candidates take turns in random order, so that drift affects all alike.
 
 Where their workers do not fit in memory together, each takes several turns in a burst of its own,
 and a round hands out those recorded turns. The questions need not know which it is.
@@ -6,14 +6,16 @@ and a round hands out those recorded turns. The questions need not know which it
 
 import dataclasses
 import random
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
+from statistics import median
 
+from workbench.config.knobs import knobs_with
+from workbench.config.traits import Trait
 from workbench.measure import statistics
 from workbench.measure.candidate import Candidate
 from workbench.measure.crowding import IN_ALTERNATE_BURSTS
 from workbench.measure.options import RunOptions
-from workbench.measure.whole_job import OF_TRAINING_DATA
-from workbench.protocol.job_costs import TimeJob
+from workbench.protocol.job_costs import JobCosts, TimeJob
 from workbench.protocol.messages import Turn
 from workbench.runner import container, quiet
 
@@ -30,7 +32,10 @@ class BusyMachine(str):
 
 
 def _least_spread(in_bursts: bool, *pair: Candidate) -> float:
-    return statistics.least_spread(in_bursts, min(candidate.call_seconds for candidate in pair))
+    call_seconds = min(
+        each.call_examples / median(turn.rate for turn in each.turns) for each in pair
+    )
+    return statistics.least_spread(in_bursts, call_seconds)
 
 
 class TurnScheduler:
@@ -38,17 +43,20 @@ class TurnScheduler:
         self,
         options: RunOptions,
         on_activity: Callable[[str], None],
-        burst_turns: int | None = None,
+        burst_turns: int = 0,
     ) -> None:
         self.load = quiet.LoadMeter()
         # Set by the questions that time whole jobs, before they start a candidate.
         self.job: TimeJob | None = None
-        self._options, self._crowding, self._on_activity = options, options.crowding, on_activity
+        self._options = options
+        self._crowding = options.crowding
+        self._on_activity = on_activity
         self._burst_turns = burst_turns or _BURST_TURNS
         self._rounds: list[dict[Candidate, Turn]] = []
         self._order = random.Random()  # the user's seed must neither move nor fix the order
-        self._recorded: dict[Candidate, list[Turn]] = {}  # of bursts, and not yet handed out
-        self._reversed = self._paired_bursts = False
+        self._recorded: dict[Candidate, list[Turn]] = {}  # turns of bursts, not yet handed out
+        self._reversed = False
+        self._paired_bursts = False
 
     def start(
         self, candidates: Sequence[Candidate], fresh: bool = False, alone: bool = False
@@ -57,10 +65,13 @@ class TurnScheduler:
 
         Tracing takes one core, so several trace at once unless `alone`.
         """
-        self._crowding.watch(candidates)
+        self._crowding.candidates.update(candidates)
         self._recorded = {}
         for candidate in candidates:
-            (candidate.stop if fresh else candidate.take_warm)()
+            if fresh:
+                candidate.stop()
+            else:
+                candidate.take_warm()
             candidate.blocks.append([])
         while not self._crowding.one_at_a_time:
             self._start_together(
@@ -87,7 +98,7 @@ class TurnScheduler:
                 candidate.start(lambda: self._on_activity("warming up"))
 
     def _gpu_is_full(self) -> bool:
-        """On a full GPU a worker can live on with too little room for cuDNN, and be slower than it is alone."""
+        """Tell whether several workers fill the GPU: cuDNN then lacks room, and is slower."""
         workload = self._options.workload
         card = workload.gpu.read() if workload.machine.gpus else None
         return bool(card and card.is_full and self._crowding.workers_alive > 1)
@@ -99,27 +110,26 @@ class TurnScheduler:
 
         Returns whether the workers were ended for that.
         """
-        crowded, crowding = (
-            [candidate for candidate in candidates if candidate.crowded],
-            self._crowding,
-        )
+        crowding = self._crowding
+        crowded = [candidate for candidate in candidates if candidate.crowded]
         had_company = len(crowded) + crowding.workers_alive > 1
         # The tasks of a real cluster join once for each setting, so its workers cannot start again.
         if not ((crowded and had_company) or gpu_is_full) or self._options.hosts:
             return False
         crowding.make_room()
         for candidate in crowded:
-            candidate.forget_failure()
+            candidate.failure = None
+            candidate.crowded = False
             self._record_burst(candidate)
-        # One that is too large even alone may have crowded the others out, so they try together
-        # again.
+        # One that is too large even alone may have crowded the others out, who then try again.
         crowding.one_at_a_time = not any(candidate.failure for candidate in crowded)
-        self._recorded = self._recorded if crowding.one_at_a_time else {}
+        if not crowding.one_at_a_time:
+            self._recorded = {}
         return True
 
     def _record_burst(self, candidate: Candidate) -> None:
         self._on_activity("running one worker at a time")
-        candidate.start(lambda: None)
+        candidate.start()
         turns = [self._turn(candidate) for _ in range(self._burst_turns)]
         if self.job and not (candidate.costs or candidate.is_in_processes):
             candidate.time_job(self._job_of(candidate))
@@ -150,48 +160,48 @@ class TurnScheduler:
         self._rounds.append(turns)
 
     def _turns(self, candidates: list[Candidate]) -> dict[Candidate, Turn]:
-        if any(
-            candidate.needs_worker and not self._recorded.get(candidate) for candidate in candidates
-        ):
+        if any(each.needs_worker and not self._recorded.get(each) for each in candidates):
             self.start(candidates)
         if self._crowding.one_at_a_time:
             return {
                 each: self._recorded[each].pop(0) for each in candidates if self._recorded.get(each)
             }
-        turns = {
-            each: turn
-            for each in self._order.sample(candidates, len(candidates))
-            if (turn := self._turn(each))
-        }
-        return self._turns(candidates) if self._make_room_if_crowded(candidates) else turns
+        turns = {}
+        for candidate in self._order.sample(candidates, len(candidates)):
+            if turn := self._turn(candidate):
+                turns[candidate] = turn
+        if self._make_room_if_crowded(candidates):
+            return self._turns(candidates)
+        return turns
 
     def time_jobs(
         self,
         candidates: Sequence[Candidate],
-        irrelevant: Collection[str] = OF_TRAINING_DATA,
+        irrelevant: Trait = Trait.TRAINING_DATA_ONLY,
         again: bool = False,
     ) -> None:
-        """One round of validation and callbacks for each kind of job that has had none, or with `again` for all.
+        """Time validation and callbacks once for each kind of job that is new, or `again` for all.
 
-        The first candidate is the baseline. Those that differ only in `irrelevant` knobs share
-        their costs.
+        The first candidate is the baseline. Those that differ only in knobs with an `irrelevant`
+        trait share their costs.
         """
-        kinds: dict[object, Candidate] = {}
+        timed: dict[object, JobCosts] = {}
         for candidate in candidates:
-            twin = kinds.get(kind := candidate.kind_of_job(irrelevant))
+            kind = candidate.kind_of_job(knobs_with(irrelevant))
             if candidate.is_in_processes:  # only the chief validates, as one process does
-                startup, own = candidate.readback.startup or 0, candidates[0].costs
-                candidate.costs = own and dataclasses.replace(own, startup=startup)
-            elif twin:
-                candidate.costs = twin.costs
+                costs = candidates[0].costs
+                startup = candidate.readback.startup or 0
+                candidate.costs = dataclasses.replace(costs, startup=startup) if costs else None
+            elif kind in timed:
+                candidate.costs = timed[kind]
             elif again or not candidate.costs:
                 self._on_activity("timing the whole job")
                 candidate.time_job(self._job_of(candidate))
             if candidate.costs:
-                kinds.setdefault(kind, candidate)
+                timed.setdefault(kind, candidate.costs)
 
     def _job_of(self, candidate: Candidate) -> TimeJob:
-        """Another version of the code is priced at its own epochs."""
+        """Return the job to time. Another version of the code is priced at its own epochs."""
         assert self.job
         older = self._options.against
         if older and candidate.snapshot == older.folder:
@@ -201,31 +211,25 @@ class TurnScheduler:
     def ratio(
         self, new: Candidate, old: Candidate, alpha: float = 0.05
     ) -> statistics.Measurement | None:
-        """The speed of `new` over that of `old`, from the rounds that both took part in."""
+        """Return the speed of `new` over that of `old`, from the rounds that both took part in."""
         pairs = [
             (turns[old], turns[new]) for turns in self._rounds if old in turns and new in turns
         ]
-        return (
-            statistics.speedup([pairs], alpha, _least_spread(self._paired_bursts, new, old))
-            if pairs
-            else None
-        )
+        if not pairs:
+            return None
+        return statistics.speedup([pairs], alpha, _least_spread(self._paired_bursts, new, old))
 
     @property
     def is_machine_busy(self) -> bool:
         return self.load.foreign_share() > _BUSY_SHARE
 
     def disturbances(self) -> list[str]:
-        found, effect = (
-            [IN_ALTERNATE_BURSTS] if self._paired_bursts else [],
-            "which can disturb the measurement.",
-        )
+        """Return a warning for each thing that may have disturbed the turns so far."""
+        found = [IN_ALTERNATE_BURSTS] if self._paired_bursts else []
+        effect = "which can disturb the measurement."
         if quiet.others_measuring():
             found.append(f"Another kernel was measuring at the same time, {effect}")
         if self.is_machine_busy:
-            found.append(
-                BusyMachine(
-                    f"Other programs used {self.load.foreign_share():.0%} of the CPU, {effect}"
-                )
-            )
+            share = self.load.foreign_share()
+            found.append(BusyMachine(f"Other programs used {share:.0%} of the CPU, {effect}"))
         return found

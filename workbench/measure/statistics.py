@@ -1,6 +1,7 @@
-"""Speed-ups, intervals and verdicts from paired turns. docs/reading-results.md explains the method."""
+"""Speed-ups, intervals and verdicts from paired turns. docs/reading-results.md has the method."""
 
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, variance
@@ -16,14 +17,15 @@ Pair = tuple[Turn, Turn]  # the baseline's turn and the candidate's, from one ro
 PROCESS_SPREAD = 0.02
 # A step of about a millisecond is mostly the handing of work between threads, in which processes
 # differ more.
-QUICK_SPREAD, _QUICK_CALL = 0.05, 0.003
+QUICK_SPREAD = 0.05
+_QUICK_CALL = 0.003  # seconds
 # The same for whole bursts that run one after the other, where the machine's drift does not cancel.
 DRIFT_SPREAD = 0.10
 _SPREAD_FREEDOM = 20  # the degrees of freedom assumed for these spreads
 
 
 def least_spread(in_bursts: bool, call_seconds: float = math.inf) -> float:
-    """`call_seconds` is the time of one call of the training function, in the quicker of the two processes."""
+    """Return the spread to allow, given the quicker process's time for one training call."""
     if in_bursts:
         return DRIFT_SPREAD
     return QUICK_SPREAD if call_seconds < _QUICK_CALL else PROCESS_SPREAD
@@ -40,7 +42,7 @@ class InterimTest:
 
 
 def interim_tests(effort: float, may_stop_early: bool = False) -> list[InterimTest]:
-    """The stopping rule, fixed in advance.
+    """Return the stopping rule, which is fixed in advance.
 
     The alphas sum to 5%, so the interval holds wherever it stops.
     """
@@ -61,7 +63,7 @@ class Measurement:
 
 
 def throughput(turns: Sequence[Turn]) -> Measurement:
-    """Total examples over total seconds: a stall counts for what it costs in a long run."""
+    """Divide all examples by all seconds, so that a stall costs what it does in a long run."""
     rate = _rate(turns)
     if len(turns) < 3:
         return Measurement(rate, None)
@@ -72,20 +74,19 @@ def throughput(turns: Sequence[Turn]) -> Measurement:
 def speedup(
     blocks: Sequence[Sequence[Pair]], alpha: float, least_spread: float = PROCESS_SPREAD
 ) -> Measurement:
-    """The ratio of throughputs over the paired turns.
+    """Return the ratio of throughputs over the paired turns.
 
     Each block comes from its own pair of processes.
     """
     blocks = [block for block in blocks if block]
     baseline, candidate = zip(*(pair for block in blocks for pair in block), strict=True)
-    ratio, pairs = _rate(candidate) / _rate(baseline), len(baseline)
+    ratio = _rate(candidate) / _rate(baseline)
+    pairs = len(baseline)
     turn_freedom = pairs - len(blocks)
     if turn_freedom < 2:
         return Measurement(ratio, None)
 
-    differences = iter(
-        new - old for old, new in zip(_influence(baseline), _influence(candidate), strict=True)
-    )
+    differences = map(operator.sub, _influence(candidate), _influence(baseline))
     groups = [[next(differences) for _ in block] for block in blocks]
     within = (
         sum(variance(group) * (len(group) - 1) for group in groups if len(group) > 1) / turn_freedom
@@ -107,18 +108,23 @@ def speedup(
 
 
 def settled(interval: tuple[float, float] | None, effort: float) -> bool:
-    """Whether to stop: there is a verdict, or a difference worth more turns (10% at effort 1) is ruled out."""
+    """Tell whether there is a verdict, or a difference worth more turns is ruled out.
+
+    At effort 1, a difference of 10% is worth more turns.
+    """
+    if not interval:
+        return False
+    low, high = interval
     margin = max(0.5, 1 - 0.1 / effort)
-    return verdict_on(interval) != "inconclusive" or bool(
-        interval and margin < interval[0] and interval[1] < 1 / margin
-    )
+    return verdict_on(interval) != "inconclusive" or (margin < low and high < 1 / margin)
 
 
 def is_large(interval: tuple[float, float] | None) -> bool:
-    """Whether a difference is surely a quarter or more, and known to within a factor of two."""
-    return bool(
-        interval and (interval[0] > 1.25 or interval[1] < 0.8) and interval[1] < 2 * interval[0]
-    )
+    """Tell whether a difference is surely a quarter or more, and known within a factor of two."""
+    if not interval:
+        return False
+    low, high = interval
+    return (low > 1.25 or high < 0.8) and high < 2 * low
 
 
 def _rate(turns: Sequence[Turn]) -> float:
@@ -126,16 +132,19 @@ def _rate(turns: Sequence[Turn]) -> float:
 
 
 def _influence(turns: Sequence[Turn]) -> list[float]:
-    """Each turn's pull on the logarithm of the overall rate (the delta method for a ratio of sums)."""
-    examples, seconds = (
-        fmean(turn.examples for turn in turns),
-        fmean(turn.seconds for turn in turns),
-    )
+    """Return each turn's pull on the log of the rate: the delta method for a ratio of sums."""
+    examples = fmean(turn.examples for turn in turns)
+    seconds = fmean(turn.seconds for turn in turns)
     return [turn.examples / examples - turn.seconds / seconds for turn in turns]
 
 
 def _around(value: float, log_variance: float, freedom: float, alpha: float) -> Measurement:
     from scipy.special import stdtrit  # Student's quantile; scipy.stats takes a second to import
 
-    factor = math.exp(float(stdtrit(freedom, 1 - alpha / 2)) * math.sqrt(log_variance))
+    return with_error(value, float(stdtrit(freedom, 1 - alpha / 2)) * math.sqrt(log_variance))
+
+
+def with_error(value: float, log_error: float) -> Measurement:
+    """Give a value the interval that reaches `log_error` to each side of its logarithm."""
+    factor = math.exp(log_error)
     return Measurement(value, (value / factor, value * factor))

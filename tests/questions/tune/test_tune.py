@@ -1,86 +1,84 @@
-import re
+"""Real searches, and `tune`'s arguments and words. Its decisions are in test_decisions.py."""
 
 import pytest
 
 import workbench as wb
 from tests import helpers
 from workbench.config.knobs import KNOBS
+from workbench.protocol.calls import Burst
+from workbench.questions.check import run as check
+from workbench.questions.tune import learning
 from workbench.questions.tune import run as tune
-from workbench.questions.tune.run import tune_task
-from workbench.questions.tune.space import Known, Space, read_knobs
-from workbench.results.step_times import Split
+from workbench.questions.tune.space import Known, Space, guessed_split, read_knobs
 
 # Reads that wait make every margin wide, on any machine.
 WAITING = """
     def load(a, b):
-        return tf.ensure_shape(tf.numpy_function(lambda a: time.sleep(0.004) or a, [a], tf.float32), [4]), b
+        slow = tf.numpy_function(lambda a: time.sleep(0.004) or a, [a], tf.float32)
+        return tf.ensure_shape(slow, [4]), b
     small().fit(rows.map(load).batch(8), epochs=100)
 """
 
 
-def test_it_finds_the_knob_that_matters_and_removes_the_others(take):
+def test_it_finds_the_knob_that_matters_and_removes_the_others(take, monkeypatch):
+    monkeypatch.setattr(tune, "_MOST_FINAL_TURNS", 6)
     bench = take(WAITING)
-    tuning = bench.tune(60, knobs={"parallel_map": [16], "device": ["CPU:0"], "prefetch": [0]})
-    assert (tuning.status, tuning.best.config.parallel_map, tuning.best.verdict) == (
-        "ok",
-        16,
-        "faster",
-    ), tuning
-    assert tuning.best.config.device is None
-    assert tuning.contributions.keys() == tuning.best.config.to_dict().keys()
+    tuning = bench.tune(200, knobs={"parallel_map": [16], "device": ["CPU:0"]})
+    assert (tuning.status, tuning.best.verdict) == ("ok", "faster"), tuning
+    assert tuning.best.config == wb.Config(parallel_map=16)
+    assert tuning.contributions.keys() == {"parallel_map"}
     assert tuning.contributions["parallel_map"] > 2
-    assert all(low > 1.02 for low, _ in tuning.contribution_intervals.values())
+    assert tuning.contribution_intervals["parallel_map"][0] > 1.02
     assert not any("afresh" in warning for warning in tuning.warnings)
     assert "num_parallel_calls=16" in tuning.code
-    assert tuning.front[-1].speedup == max(trial.speedup for trial in tuning.trials)
+    assert tuning.front[-1].config.parallel_map == 16
     assert tuning.break_even_step >= 1
     assert bench.results == [tuning]
 
 
-def test_a_short_job_gets_a_quick_first_epoch_and_its_own_gain_leads(take):
-    bench = take(WAITING.replace("0.004", "0.012").replace("epochs=100", "epochs=2"))
-    tuning = bench.tune(100, knobs={"cache": [True], "parallel_map": [32]})
-    assert tuning.best.config.parallel_map == 32, tuning
-    (cached,) = (trial for trial in tuning.trials if trial.config == wb.Config(cache=True))
-    assert cached.job_speedup < 3 < cached.speedup
-    assert re.search(r"is ([\d.]+)× faster \(.*?\) over the whole job", str(tuning))
-
-
-def test_a_budget_too_short_for_the_whole_search_is_spent_on_the_likeliest_knob(take, monkeypatch):
-    monkeypatch.setattr(tune._Tuner, "_final_seconds", lambda _: 1000.0)
-    tuning = take(WAITING).tune(60)
-    assert tuning.trials[0].config == tuning.best.config == wb.Config(cache=True), tuning
-    assert (tuning.status, tuning.is_confirmed, "parallel_map" in tuning.untried) == (
-        "ok",
-        True,
-        True,
-    )
+def test_a_brief_burst_times_the_epoch_that_fills_a_cache_if_asked(take):
+    burst = Burst(planning="brief", times_first_epoch=True)
+    context = helpers.run_context(take(WAITING))
+    cached = context.candidate(wb.Config(cache=True), burst=burst)
+    cached.run_alone(1)
+    trial = context.trial(cached)
+    assert trial.first_epoch_throughput < 2 / 0.004 < trial.throughput
 
 
 @pytest.mark.long
 def test_by_default_learning_is_left_alone_and_the_memory_limit_holds(take):
     bench = take("""
-        data = tf.data.Dataset.range(40_000).map(lambda i: (tf.sin(tf.fill([20_000], tf.cast(i, tf.float32))), 0.0))
+        def wide(i):
+            return tf.sin(tf.fill([20_000], tf.cast(i, tf.float32))), 0.0
+        data = tf.data.Dataset.range(40_000).map(wide)
         small(keras.Input((20_000,))).fit(data.batch(8), epochs=20)
     """)
     tuning = bench.tune(60, max_memory="1GB")
     tried = {name for trial in tuning.trials for name in trial.config.to_dict()}
     assert "cache" in tried
     assert not any(KNOBS[name].changes_learning for name in tried)
-    # It would take 3 GB.
+    # The cache would take 3 GB.
     assert {trial.status for trial in tuning.trials if trial.config.cache} == {"out_of_memory"}
     assert (tuning.best.config.cache, tuning.best.peak < 1e9) == (None, True)
 
 
-def test_a_faster_batch_that_learns_worse_does_not_win(take):
-    bench = take(
-        'small(optimizer="adam").fit(rows.shuffle(256).batch(2), validation_data=(x, y), epochs=20,'
-        " validation_freq=20)"
-    )
-    tuning = bench.tune(200, knobs={"batch_size": [256]})
-    assert [(trial.config.batch_size, trial.speedup > 2) for trial in tuning.trials] == [
-        (256, True)
-    ]
+def test_a_faster_batch_that_learns_worse_does_not_win(take, monkeypatch):
+    monkeypatch.setattr(learning, "SEEDS", 2)
+    monkeypatch.setattr(check, "_STOPS", 1)
+    # Each step waits as long whatever its size, so that the larger batch is faster on any machine.
+    bench = take("""
+        def load(a, b):
+            slow = tf.numpy_function(lambda a: time.sleep(0.01) or a, [a], tf.float32)
+            return tf.ensure_shape(slow, [None, 4]), b
+        model = keras.Sequential([keras.Input((4,)), layers.Dense(1, "sigmoid", False, "zeros")])
+        model.compile(keras.optimizers.SGD(0.1), "binary_crossentropy")
+        model.fit(rows.batch(8).map(load), validation_data=(x, y), epochs=6, validation_freq=7)
+    """)
+    known = Known(split=guessed_split(0.01, input_share=0.9))  # this spares two workers
+    task = tune.tune_task(bench._session.workload, 300, None, {"batch_size": [256]}, known)
+    tuning = task.work(task.options, lambda _: None)
+    (trial,) = tuning.trials
+    assert (trial.config.batch_size, trial.speedup > 2) == (256, True)
     assert [check.verdict for check in tuning.checks] == ["worse"]
     assert (tuning.best, tuning.code) == (tuning.baseline, "")
     assert "Nothing beats the code as written" in str(tuning)
@@ -122,16 +120,40 @@ def test_it_starts_from_the_findings():
 @pytest.mark.quick
 def test_what_is_known_to_lose_is_tried_only_if_it_is_asked_for(plain):
     known = Known(trials=[helpers.made_up_trial(0.41, "slower", {"xla": True})])
-    split = Split(step=1, input=0, overhead=0, recompiling=None, compute=1, input_alone=0)
-    left, asked = (
-        Space(plain._session.workload, {"xla": v}, wb.Config(xla=False), split, known)
-        for v in (None, (True,))
+
+    def space(values):
+        return Space(plain._session.workload, {"xla": values}, wb.Config(xla=False), None, known)
+
+    assert space(None).values == {}
+    assert space(None).skipped == {("xla", True): "it measured 0.41×"}
+    assert space((True,)).values == {"xla": [True]}
+
+
+def made_up_tuning(*trials, **fields):
+    baseline = helpers.made_up_trial()
+    return wb.Tuning(
+        config=wb.Config(),
+        snapshot=helpers.SNAPSHOT,
+        machine=helpers.MACHINE,
+        started="",
+        seconds=1,
+        budget=1,
+        baseline=baseline,
+        best=baseline,
+        trials=list(trials),
+        **fields,
     )
-    assert (left.values, left.skipped, asked.values) == (
-        {},
-        {("xla", True): "it measured 0.41×"},
-        {"xla": [True]},
-    )
+
+
+@pytest.mark.quick
+def test_the_front_has_the_trials_that_none_beats_in_both_speed_and_memory():
+    def trial(speedup, megabytes):
+        return helpers.made_up_trial(speedup, "faster", peak_host_memory=megabytes * 10**6)
+
+    small, quick, quickest = trial(0.5, 300), trial(2, 500), trial(3, 900)
+    beaten = [trial(0.9, 450), trial(1.5, 500), trial(2, 600), trial(2.5, 1000)]
+    tuning = made_up_tuning(*beaten, quickest, quick, small)
+    assert tuning.front == [small, tuning.baseline, quick, quickest]
 
 
 @pytest.mark.quick
@@ -148,14 +170,7 @@ def test_what_is_known_to_lose_is_tried_only_if_it_is_asked_for(plain):
     ],
 )
 def test_without_a_winner_it_says_whether_it_could_tell(trial, untried, said):
-    baseline, common = (
-        helpers.made_up_trial(),
-        {"snapshot": helpers.SNAPSHOT, "machine": helpers.MACHINE},
-    )
-    fields = {"baseline": baseline, "best": baseline, "trials": [trial], "untried": untried}
-    assert said in str(
-        wb.Tuning(config=wb.Config(), started="", seconds=1, budget=1, **common, **fields)
-    )
+    assert said in str(made_up_tuning(trial, untried=untried))
 
 
 @pytest.mark.quick
@@ -171,20 +186,6 @@ def test_a_tiny_budget_and_a_tiny_limit_say_so(plain):
     )
     assert "above max_memory (50 MB)" in str(tuning)
     assert len(plain.results) == 2
-
-
-def test_an_interrupt_keeps_what_was_measured(take):
-    session = take(WAITING)._session
-    task, searching = tune_task(session.workload, 100, None, {"parallel_map": [16]}, Known()), []
-
-    def interrupt(progress):
-        searching.append(progress.activity)
-        if "measuring the winner afresh" in searching:
-            raise KeyboardInterrupt
-
-    tuning = session.run(task, interrupt)
-    assert (tuning.status, tuning.best.config) == ("cancelled", wb.Config(parallel_map=16))
-    assert any("afresh" in warning for warning in tuning.warnings)
 
 
 @pytest.mark.parametrize(

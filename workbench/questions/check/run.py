@@ -89,11 +89,6 @@ def check(
     return Check(**context.answer(), **fields)
 
 
-def _call_examples(candidate: Candidate) -> int:
-    effective = candidate.readback.effective
-    return (effective.batch_size or 1) * (effective.steps_per_execution or 1)
-
-
 def _update_examples(effective: Config) -> int:
     return (effective.batch_size or 1) * (effective.accumulate or 1)
 
@@ -125,7 +120,7 @@ def _plan(
     # The length is a multiple of a unit at which both sides can stop: an epoch, or else whole calls
     # and updates.
     units = [
-        math.lcm(_call_examples(side), _update_examples(side.readback.effective))
+        math.lcm(side.call_examples, _update_examples(side.readback.effective))
         for side in candidates
     ]
     unit = math.lcm(*units) if math.lcm(*units) <= examples / 2 else max(units)
@@ -171,7 +166,7 @@ def _train(
     """
     clients = []
     for candidate in candidates:
-        call = _call_examples(candidate)
+        call = candidate.call_examples
         seconds = call / throughput(candidate.turns).value
         clients.append(context.start(TrainAndEvaluate(plan, seed, call, seconds), candidate.config))
     runs: list[list[Evaluation]] = [[client.receive()] for client in clients]

@@ -13,27 +13,35 @@ from workbench.runner.process import Cancelled
 
 class Patches:
     def __init__(self, context: RunContext, cancel: threading.Event) -> None:
-        """Only `cancel` ends a check, and not the budget: without its code, a winner is of no use."""
-        self.passed: dict[Config, str] = {}
-        self._context, self._cancel = context, cancel
+        """Only `cancel` ends a check, and not the budget: a winner is of no use without code."""
+        self.passed: dict[Config, str] = {}  # each setting that has passed, with its patch
+        self._context = context
+        self._cancel = cancel
         self._originals: OriginalRuns = []
 
     def best_part(
-        self, winner: Config, by_worth: Sequence[str], trial: Trial | None
+        self, winner: Config, by_gain: Sequence[str], trial: Trial | None
     ) -> tuple[Config, dict[str, str]]:
-        """Return what passes of the winner, and for each knob that had to go, what was wrong."""
-        if not (problem := self._problem(winner, trial)):
+        """Return what passes of the winner, and what was wrong with each knob that had to go.
+
+        If the winner fails, its knobs are added one by one, in the order of `by_gain`.
+        """
+        winners_problem = self._problem(winner, trial)
+        if not winners_problem:
             return winner, {}
-        passing, reasons = Config(), {}
-        for name in by_worth:
+        passing = Config()
+        problems = {}
+        for name in by_gain:
             with_it = changed(passing, **{name: getattr(winner, name)})
-            if reason := problem if with_it == winner else self._problem(with_it, trial):
-                reasons[name] = reason
+            problem = winners_problem if with_it == winner else self._problem(with_it, trial)
+            if problem:
+                problems[name] = problem
             else:
                 passing = with_it
-        return passing, reasons
+        return passing, problems
 
     def _problem(self, config: Config, trial: Trial | None) -> str:
+        """Write the setting's patch and run it. Return what is wrong with it, or ""."""
         if config in self.passed:
             return ""
         options = self._context.changed(config=config).with_limits(cancel=self._cancel)

@@ -12,7 +12,7 @@ from workbench.results.trial import Trial
 
 @dataclass(frozen=True, kw_only=True)
 class Tuning(Answer):
-    """What `Workbench.tune` returns: the fastest setting that was found, and what each of its knobs is worth.
+    """What `Workbench.tune` returns: the fastest setting found, and what each knob is worth.
 
     Attributes:
         best: The winner's `Trial`; its `config` is the setting to use. It is the baseline if
@@ -64,14 +64,12 @@ class Tuning(Answer):
 
     @property
     def front(self) -> list[Trial]:
-        """The trials that no other beats in both speed and memory, from the smallest on."""
-        measured = [
-            trial
-            for trial in (self.baseline, *self.trials)
-            if trial and trial.speedup and trial.peak
-        ]
-        front: list[Trial] = []
+        """The Pareto front: the trials that none beats in both speed and memory, smallest first."""
+        measured = [each for each in (self.baseline, *self.trials) if each and each.peak]
+        front = []
+        fastest = 0.0
         for trial in sorted(measured, key=lambda trial: (trial.peak, -(trial.speedup or 0))):
-            if not front or (trial.speedup or 0) > (front[-1].speedup or 0):
+            if trial.speedup and trial.speedup > fastest:
                 front.append(trial)
+                fastest = trial.speedup
         return front

@@ -1,6 +1,8 @@
 """The winner, what each of its knobs is worth, and the front of throughput against memory."""
 
+from collections.abc import Iterable
 from math import inf
+from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -8,7 +10,7 @@ from matplotlib.figure import Figure
 
 from workbench.config import Config
 from workbench.questions.tune.record import Tuning
-from workbench.results.trial import overall_speedup
+from workbench.results.trial import Trial, overall_speedup
 from workbench.views import canvas, job_parts, sentence, wording
 from workbench.views.frame import trial_frame
 from workbench.views.quiz import QuizItem, which_range
@@ -35,41 +37,37 @@ def _rows(record: Tuning) -> list[Row]:
 
 
 def _worth(record: Tuning) -> list[tuple[str, float, tuple[float, float] | None]]:
+    """Return the label, the gain and its interval for each of the winner's knobs, largest first."""
     assert record.best
-    ranked = sorted(record.contributions.items(), key=lambda item: -item[1])
-    config, intervals = record.best.config.to_dict(), record.contribution_intervals
+    values = record.best.config.to_dict()
     return [
-        (wording.setting(name, config.get(name)), gain, intervals.get(name))
-        for name, gain in ranked
+        (wording.setting(name, values.get(name)), gain, record.contribution_intervals.get(name))
+        for name, gain in sorted(record.contributions.items(), key=lambda item: -item[1])
     ]
 
 
 def section(record: Tuning) -> Section:
-    best, tables, notes = record.best, [], []
+    best = record.best
     words = [record.message]
+    tables = []
+    notes = []
     tried = wording.counted(len(record.trials), "setting")
     if best and record.baseline and best.config != Config():
         words.append(sentence.about(best, record.baseline, job_leads=True))
-        if rows := [
-            (name, *wording.ratio(gain, interval)) for name, gain, interval in _worth(record)
-        ]:
-            tables.append(
-                Table(
-                    "What each knob is worth", ("Knob", "Worth", "95% interval"), rows, folded=True
-                )
-            )
-        notes += (
-            [f"The winner is ahead from step {record.break_even_step:,} on."]
-            if record.break_even_step
-            else []
-        )
+        rows = [(name, *wording.ratio(gain, interval)) for name, gain, interval in _worth(record)]
+        if rows:
+            columns = ("Knob", "Worth", "95% interval")
+            tables.append(Table("What each knob is worth", columns, rows, folded=True))
+        if record.break_even_step:
+            notes.append(f"The winner is ahead from step {record.break_even_step:,} on.")
     elif best and record.status == "ok":
         words += _nothing_won(record, tried)
-    notes += job_parts.notes(best.job) if best and best.job else []
+    if best and best.job:
+        notes += job_parts.notes(best.job)
     notes.append(f"It tried {tried} in {record.seconds:.0f} s, of a budget of {record.budget:g} s.")
     for check in record.checks:
-        outcome = f"{check.verdict}; {check.reason or check.message}"
-        notes.append(f"Check of {wording.setting_name(check.config)}: {outcome}.")
+        setting = wording.setting_name(check.config)
+        notes.append(f"Check of {setting}: {check.verdict}; {check.reason or check.message}.")
     tables += trial_table(_rows(record), "Every setting that was tried", folded=True)
     picture = _PICTURE if any(trial.speedup for trial in record.trials) else ""
     return Section(
@@ -78,53 +76,59 @@ def section(record: Tuning) -> Section:
 
 
 def _nothing_won(record: Tuning, tried: str) -> list[str]:
-    measured = [trial for trial in record.trials if trial.status == "ok" and trial.speedup]
+    """Return the sentences for a search without a winner: whether it could tell, and what next."""
     measured = [
-        trial for trial in measured if not trial.config.to_dict().keys() <= trial.ignored.keys()
+        trial
+        for trial in record.trials
+        if trial.status == "ok" and trial.config.to_dict().keys() - trial.ignored
     ]
-    refuted = {check.config for check in record.checks if check.verdict in {"worse", "diverges"}}
-    open_calls = [t for t in measured if overall_speedup(t) > 1 and t.config not in refuted]
-    open_calls = [
-        t for t in open_calls if (t.job_interval or t.interval or (0, inf))[1] > _WORTHWHILE
-    ]
-    doubts = [f"there was no time for {', '.join(record.untried)}"] if record.untried else []
-    if open_calls:
-        closest = max(open_calls, key=overall_speedup)
-        doubts.append(f"{wording.setting_name(closest.config)} may be faster, but within the noise")
-    if doubts:
+    if doubts := _doubts(record, measured):
         words = [
             f"It could not tell whether anything helps: {tried} tried, and {', and '.join(doubts)}."
+            " Give it a larger budget, with nothing else running."
         ]
-        words.append("Give it a larger budget, with nothing else running.")
     else:
         words = [f"Nothing beats the code as written: {tried} tried, and none helps."]
-    if unpaid := [
-        trial
+    slow_starters = {
+        trial.speedup: trial.config
         for trial in measured
-        if (trial.speedup or 0) > _WORTHWHILE and overall_speedup(trial) < 1
-    ]:
-        name = wording.setting_name(max(unpaid, key=lambda trial: trial.speedup or 0).config)
+        if trial.speedup and trial.speedup > _WORTHWHILE and overall_speedup(trial) < 1
+    }
+    if slow_starters:
+        name = wording.setting_name(slow_starters[max(slow_starters)])
         words.append(
             f"The steps are faster with {name}, but this job is too short to gain from that."
         )
     if record.left_to_try:
-        what = " and ".join(name.replace("_", " ") for name in record.left_to_try)
+        names = " and ".join(record.left_to_try).replace("_", " ")
         words.append(
-            f"Left to try: {what}, which can change what is learnt"
+            f"Left to try: {names}, which can change what is learnt"
             f" (`knobs={record.left_to_try!r}`)."
         )
     return words
 
 
+def _doubts(record: Tuning, measured: list[Trial]) -> list[str]:
+    """Return the reasons why some setting may yet be faster."""
+    doubts = []
+    if record.untried:
+        doubts.append(f"there was no time for {', '.join(record.untried)}")
+    refuted = {check.config for check in record.checks if check.verdict in {"worse", "diverges"}}
+    for trial in sorted(measured, key=overall_speedup, reverse=True):
+        _, highest = trial.job_interval or trial.interval or (0, inf)
+        if overall_speedup(trial) > 1 and highest > _WORTHWHILE and trial.config not in refuted:
+            name = wording.setting_name(trial.config)
+            doubts.append(f"{name} may be faster, but within the noise")
+            break
+    return doubts
+
+
 def figure(record: Tuning) -> Figure:
     drawn, axes = canvas.picture(3.0, "ab", width_ratios=[1.25, 1])
-    _front(axes["a"], record)
+    _draw_front(axes["a"], record)
     if record.best and record.contributions:
         names, gains, intervals = zip(*_worth(record), strict=True)
-        notes = [
-            wording.ratio(gain, interval)[0]
-            for gain, interval in zip(gains, intervals, strict=True)
-        ]
+        notes = [ratio for ratio, _ in map(wording.ratio, gains, intervals)]
         layers = [(gains, canvas.BLUE, "")]
         canvas.bars(
             axes["b"], "What each knob is worth (×)", names, layers, notes, intervals, slots=5
@@ -137,47 +141,37 @@ def figure(record: Tuning) -> Figure:
     return drawn
 
 
-def _front(axes: Axes, record: Tuning) -> None:
-    measured = [row for row in _rows(record) if row.trial.speedup and row.trial.peak]
-    points = {id(row.trial): ((row.trial.peak or 0) / 1e6, row.throughput or 0) for row in measured}
+def _draw_front(axes: Axes, record: Tuning) -> None:
+    # Megabytes and examples per second, by the id of the trial.
+    points = {
+        id(row.trial): (row.trial.peak / 1e6, row.throughput or 0)
+        for row in _rows(record)
+        if row.trial.speedup and row.trial.peak
+    }
     if not points:
         canvas.empty_plot(axes, "Throughput against memory", "Not measured.")
         return
-    for real, name in ((True, "tried"), (False, "tried (extrapolated or emulated)")):
-        chosen = [
-            points[id(t)]
-            for t in record.trials
-            if id(t) in points and (t.provenance == "measured") == real
-        ]
+
+    def scatter(trials: Iterable[Trial | None], **style: Any) -> None:
+        chosen = [points[id(trial)] for trial in trials if id(trial) in points]
         if chosen:
-            x, y = zip(*chosen, strict=True)
-            axes.scatter(
-                x,
-                y,
-                s=22,
-                edgecolors=canvas.SKY,
-                facecolors=canvas.SKY if real else "none",
-                label=name,
-            )
+            axes.scatter(*zip(*chosen, strict=True), **style)
+
+    measured = [trial for trial in record.trials if trial.provenance == "measured"]
+    others = [trial for trial in record.trials if trial.provenance != "measured"]
+    dot = {"s": 22, "edgecolors": canvas.SKY}
+    scatter(measured, **dot, facecolors=canvas.SKY, label="tried")
+    scatter(others, **dot, facecolors="none", label="tried (extrapolated or emulated)")
     front = [points[id(trial)] for trial in record.front]
     axes.step(
         *zip(*front, strict=True), where="post", color=canvas.BLUE, linewidth=1, label="front"
     )
-    if baseline := points.get(id(record.baseline)):
-        axes.scatter(*baseline, zorder=3, color=canvas.GREY, label=wording.BASELINE)
-    for trial in record.trials:
-        if trial == record.best and id(trial) in points:
-            axes.scatter(
-                *points[id(trial)], zorder=3, color=canvas.BLUE, marker="*", s=150, label="winner"
-            )
-    if record.max_memory and record.max_memory / 1e6 < 2 * max(x for x, _ in points.values()):
-        axes.axvline(
-            record.max_memory / 1e6,
-            color=canvas.RED,
-            linestyle="--",
-            linewidth=1,
-            label="memory limit",
-        )
+    scatter([record.baseline], zorder=3, color=canvas.GREY, label=wording.BASELINE)
+    winner = [trial for trial in record.trials if trial == record.best]
+    scatter(winner, zorder=3, color=canvas.BLUE, marker="*", s=150, label="winner")
+    limit = (record.max_memory or inf) / 1e6
+    if limit < 2 * max(megabytes for megabytes, _ in points.values()):
+        axes.axvline(limit, color=canvas.RED, linestyle="--", linewidth=1, label="memory limit")
     canvas.style(axes, "Throughput (examples/s)", "peak memory (MB)")
     axes.yaxis.set_major_formatter(lambda value, _: f"{value:,.10g}")
     axes.set(xlim=(0, axes.get_xlim()[1] * 1.05), ylim=(0, axes.get_ylim()[1] * 1.05))
@@ -186,11 +180,10 @@ def _front(axes: Axes, record: Tuning) -> None:
 
 def frame(record: Tuning) -> pd.DataFrame:
     rows = _rows(record)
-    marks = {
-        "best": [row.trial == record.best for row in rows],
-        "front": [row.trial in record.front for row in rows],
-    }
-    return trial_frame(rows).assign(**marks)
+    return trial_frame(rows).assign(
+        best=[row.trial == record.best for row in rows],
+        front=[row.trial in record.front for row in rows],
+    )
 
 
 def quiz(record: Tuning) -> list[QuizItem]:
