@@ -8,8 +8,10 @@ from pathlib import Path
 import click
 
 from workbench.bundle import bundled
+from workbench.cli.exiting import short_errors
+from workbench.cli.options import PATH, check_outputs, verbose
 from workbench.cli.questions import COMMANDS
-from workbench.cli.script import PATH, check_outputs, short_errors, verbose
+from workbench.compat import memory_growth
 from workbench.results.results_file import load
 from workbench.runner.scratch import refuse_windows
 from workbench.self_test.doctor import doctor as examine
@@ -49,8 +51,7 @@ def lab(folder: Path, jupyter_options: tuple[str, ...]) -> None:
     os.environ["PATH"] = os.pathsep.join(
         [str(Path(sys.executable).parent), os.environ.get("PATH", "")]
     )
-    # Or a kernel's first model takes the whole GPU.
-    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    memory_growth.allow_unless_set()
     defaults = ["--ip=127.0.0.1", f"--LabApp.default_url=/lab/tree/{notebooks[0].name}"]
     if os.geteuid() == 0:
         defaults.append("--allow-root")  # in a container there is often no other user
@@ -60,12 +61,11 @@ def lab(folder: Path, jupyter_options: tuple[str, ...]) -> None:
 
 
 def _setting_of(option: str) -> str:
-    """The same for `--ip`, `--ip=::1` and `--ServerApp.ip`."""
-    return (
-        option.partition("=")[0].lstrip("-").rpartition(".")[2].replace("-", "_")
-        if option.startswith("-")
-        else ""
-    )
+    """Return the name that `--ip`, `--ip=::1` and `--ServerApp.ip` share, or "" for a value."""
+    if not option.startswith("-"):
+        return ""
+    name = option.partition("=")[0].lstrip("-")
+    return name.rpartition(".")[2].replace("-", "_")
 
 
 @main.command()
@@ -76,8 +76,9 @@ def doctor() -> None:
     Exits with 1 if a test fails.
     """
     with short_errors():
-        click.echo(found := examine())
-    sys.exit(not found.ok)
+        checkup = examine()
+        click.echo(checkup)
+    sys.exit(not checkup.ok)
 
 
 @main.command()
@@ -99,9 +100,8 @@ def report(results: tuple[Path, ...], output: Path | None) -> None:
     with short_errors():
         first, *others = results
         loaded = side_by_side(*results) if others else load(first)
-        output = output or (
-            first.with_name("side-by-side.html") if others else first.with_suffix(".html")
-        )
+        if output is None:
+            output = first.with_name("side-by-side.html") if others else first.with_suffix(".html")
         for source in results:
             check_outputs(source, output)
         click.echo(f"Wrote {loaded.report(output)}")

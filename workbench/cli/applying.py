@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from workbench.cli.script import short_errors
+from workbench.cli.exiting import short_errors
 from workbench.errors import BadValueError
 from workbench.protocol.patch import Patch
 from workbench.questions.tune.record import Tuning
@@ -41,7 +41,8 @@ def apply(tuning: Tuning) -> None:
                     f"No file was changed, since {file} was edited meanwhile. Tune it again."
                 )
         for file, change in code.changes.items():
-            shutil.copy2(file, kept := unused_name(f"{file}.orig"))
+            kept = unused_name(f"{file}.orig")
+            shutil.copy2(file, kept)
             with replacing(Path(file)) as draft:
                 draft.write_bytes(change.new)
             click.echo(f"Changed {file}. The original is {Path(kept).name}.")

@@ -15,7 +15,16 @@ import click
 
 from workbench.bench import Workbench
 from workbench.cli import applying
-from workbench.cli.script import PATH, Decorator, on_script, option, settings, short_errors
+from workbench.cli.options import (
+    PATH,
+    Decorator,
+    checked_by,
+    option,
+    required_setting,
+    setting,
+    settings,
+)
+from workbench.cli.script import on_script
 from workbench.config import Config
 from workbench.config.knobs import knob_named
 from workbench.config.schemes import NAMES
@@ -32,11 +41,9 @@ from workbench.questions.profile.run import LOGDIR
 from workbench.questions.tune.run import TUNE_BUDGET
 
 
-def _knobs(_context: object, _parameter: object, texts: tuple[str, ...]) -> list[str] | None:
-    with short_errors():
-        return [
-            knob_named(name).name for text in texts for name in re.split(r"[,;\s]+", text) if name
-        ] or None
+def _read_knobs(texts: tuple[str, ...]) -> list[str] | None:
+    names = re.findall(r"[^,;\s]+", " ".join(texts))
+    return [knob_named(name).name for name in names] or None
 
 
 def _budget(default: float) -> Decorator:
@@ -52,11 +59,10 @@ _max_memory = option(
 )
 _callbacks = click.option("--callbacks", is_flag=True, help="Run the script's own callbacks too.")
 _output = functools.partial(click.option, "--output", "-o", type=PATH)
-_EXISTING_PATH = click.Path(exists=True, path_type=Path)
 
 
 @on_script
-@settings(repeatable=True)
+@settings
 @click.option(
     "--against",
     type=PATH,
@@ -81,26 +87,26 @@ def compare(
 
 
 @on_script
-@settings()
+@setting
 @option("--epochs", count, None, "[default: the script's]", "COUNT")
 @_callbacks
 @_timeout
-def estimate(bench: Workbench, config: Config | None, **options: Any) -> object:
+def estimate(bench: Workbench, **options: Any) -> object:
     """Say how long the training of SCRIPT takes, and which part of it."""
-    return bench.estimate(config, **options)
+    return bench.estimate(**options)
 
 
 @on_script
-@settings()
+@setting
 @_callbacks
 @_timeout
-def diagnose(bench: Workbench, config: Config | None, **options: Any) -> object:
+def diagnose(bench: Workbench, **options: Any) -> object:
     """Say why SCRIPT trains slowly, and measure the fixes."""
-    return bench.diagnose(config, **options)
+    return bench.diagnose(**options)
 
 
 @on_script
-@settings()
+@setting
 @click.option(
     "--logdir", type=PATH, default=LOGDIR, show_default=True, help="Where the trace goes."
 )
@@ -108,11 +114,9 @@ def diagnose(bench: Workbench, config: Config | None, **options: Any) -> object:
     "--tensorboard", is_flag=True, help="Then serve TensorBoard on loopback, until Ctrl-C."
 )
 @_timeout
-def profile(
-    bench: Workbench, config: Config | None, logdir: Path, tensorboard: bool, **options: Any
-) -> object:
+def profile(bench: Workbench, tensorboard: bool, **options: Any) -> object:
     """Show the time of each layer and stage of SCRIPT."""
-    result = bench.profile(config, logdir, **options)
+    result = bench.profile(**options)
     if tensorboard and result.status == "ok":
         click.echo(
             f"TensorBoard is at {bench.tensorboard()}. Press Ctrl-C to end it and see the table."
@@ -125,10 +129,10 @@ def profile(
 @on_script
 @_budget(TUNE_BUDGET)
 @_max_memory
-@click.option(
+@checked_by(
+    _read_knobs,
     "--knobs",
     multiple=True,
-    callback=_knobs,
     metavar="KNOB,...",
     help="[default: those that leave learning alone]",
 )
@@ -138,34 +142,36 @@ def profile(
 )
 def tune(bench: Workbench, apply: bool, **options: Any) -> object:
     """Search for the fastest setting of SCRIPT."""
-    if apply:
-        applying.check_patchable(click.get_current_context().params["script"])
+    if not apply:
+        return bench.tune(**options)
+    context = click.get_current_context()
+    applying.check_patchable(context.params["script"])
     tuning = bench.tune(**options)
-    if apply:  # once the result is printed and saved, so that a failure here loses nothing
-        click.get_current_context().call_on_close(lambda: applying.apply(tuning))
+    # Apply it once the result is printed and saved, so that a failure here loses nothing.
+    context.call_on_close(lambda: applying.apply(tuning))
     return tuning
 
 
 @on_script
-@settings(required=True)
+@required_setting
 @option("--seeds", count, SEEDS, "Runs of each side.", "COUNT")
 @option("--epochs", number, None, "Train for so long, whatever the budget.", "NUMBER")
 @_budget(CHECK_BUDGET)
 @_timeout
-def check(bench: Workbench, config: Config, **options: Any) -> object:
+def check(bench: Workbench, **options: Any) -> object:
     """Test whether a setting learns as well as SCRIPT as written."""
-    return bench.check(config, **options)
+    return bench.check(**options)
 
 
 @on_script
-@settings(required=True)
+@required_setting
 def code(bench: Workbench, config: Config) -> object:
     """Print the diff that applies a setting to SCRIPT."""
     return bench.code(config)
 
 
 @on_script
-@settings()
+@setting
 @_budget(DEBUG_BUDGET)
 @_callbacks
 @option(
@@ -183,16 +189,16 @@ def debug(
 
 
 @on_script
-@settings()
+@setting
 @_max_memory
 @_timeout
-def capacity(bench: Workbench, config: Config | None, **options: Any) -> object:
+def capacity(bench: Workbench, **options: Any) -> object:
     """Break down the memory of SCRIPT, and find the largest batch that fits."""
-    return bench.capacity(config=config, **options)
+    return bench.capacity(**options)
 
 
 @on_script
-@settings()
+@setting
 @click.option(
     "--replicas",
     default="1,2",
@@ -210,22 +216,22 @@ def capacity(bench: Workbench, config: Config | None, **options: Any) -> object:
 )
 @click.option("--schemes", metavar="NAME,...", help=f"[default: {', '.join(NAMES)}]")
 @_timeout
-def scale(bench: Workbench, config: Config | None, **options: Any) -> object:
+def scale(bench: Workbench, **options: Any) -> object:
     """Compare the schemes of distribution on SCRIPT."""
-    return bench.scale(config=config, **options)
+    return bench.scale(**options)
 
 
 @on_script
-@settings()
+@setting
 @option("--devices", count, 2, "Suggest a split over so many.", "COUNT")
 @_timeout
-def placement(bench: Workbench, config: Config | None, **options: Any) -> object:
+def placement(bench: Workbench, **options: Any) -> object:
     """Show what runs on each device. Pin layers with --try pins=conv@CPU:0+head@CPU:1."""
-    return bench.placement(config, **options)
+    return bench.placement(**options)
 
 
 def _model_on_cpu(bench: Workbench) -> Any:
-    """This process only loads and saves it, and must leave the GPU to the workers."""
+    """Return the model, which this process only loads and saves. The GPU is for the workers."""
     with mock.patch.dict(os.environ, CUDA_VISIBLE_DEVICES=""):
         return bench.model
 
@@ -239,7 +245,7 @@ def _model_file(_context: object, _parameter: object, path: Path) -> Path:
 
 
 @on_script
-@settings()
+@setting
 @option("--epochs", count, None, "[default: the script's, or 3]", "COUNT")
 @click.option("--checkpoint", type=PATH, help="A folder to save to on the way, and to resume from.")
 @option(
@@ -248,10 +254,10 @@ def _model_file(_context: object, _parameter: object, path: Path) -> Path:
 @_output(default="model.keras", show_default=True, callback=_model_file, help="The trained model.")
 @_timeout
 @_join_timeout
-def fit(bench: Workbench, config: Config | None, output: Path, **options: Any) -> object:
+def fit(bench: Workbench, output: Path, **options: Any) -> object:
     """Train the model of SCRIPT for real, and save it. On a cluster, start this for every task."""
     try:
-        bench.fit(config, **options)
+        bench.fit(**options)
     except WorkloadError:
         if not bench.results:
             raise
@@ -270,7 +276,9 @@ def fit(bench: Workbench, config: Config | None, output: Path, **options: Any) -
 @click.option("--sparsity", default="0.5,0.8", show_default=True, metavar="SHARE,...")
 @click.option("--metric", metavar="NAME", help="[default: the first that was compiled]")
 @click.option(
-    "--weights", type=_EXISTING_PATH, help="Load these first: a .keras or .weights.h5 file."
+    "--weights",
+    type=click.Path(exists=True, path_type=Path),
+    help="Load these first: a .keras or .weights.h5 file.",
 )
 @option(
     "--epochs", count, None, "Train for so long first. The script runs only up to its fit.", "COUNT"
@@ -286,8 +294,10 @@ def compress(
             _model_on_cpu(bench).load_weights(weights)
         except (ValueError, OSError, zipfile.BadZipFile) as error:
             reason = str(error).partition("\n")[0]
-            problem = f"{weights} does not fit the model ({reason})"
-            raise BadValueError(f"{problem} Give what `workbench fit` wrote for it.") from None
+            raise BadValueError(
+                f"{weights} does not fit the model ({reason}) Give what `workbench fit` wrote for"
+                " it."
+            ) from None
     if epochs:
         bench.fit(epochs=epochs, callbacks=[])
     found = bench.compress(**options)
