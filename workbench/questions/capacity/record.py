@@ -1,7 +1,7 @@
 """`Capacity`: what takes the memory, and what fits."""
 
 from dataclasses import dataclass, field
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, NamedTuple
 
 from workbench.config import Config
 from workbench.results.answer import Answer
@@ -79,7 +79,7 @@ class Capacity(Answer):
     options: list[Trial] = field(default_factory=list)
 
     def predict(self, batch_size: int) -> int | None:
-        """Predict the peak memory at a batch size from the bursts that were measured, without running anything.
+        """Predict the peak memory at a batch size from the measured bursts. It runs nothing.
 
         Args:
             batch_size: The number of examples in a batch. It has no default.
@@ -98,52 +98,67 @@ class Capacity(Answer):
     @property
     def breakdown(self) -> dict[str, int]:
         """Bytes at the user's batch size. The runtime is what remains of the peak."""
-        if not (known := self.footprint):
+        known = self.footprint
+        if known is None:
             return {}
         parts = {
             "weights": known.weights,
             "gradients": known.gradients,
             "optimizer state": known.optimizer,
+            "activations": sum(known.activations.values()),
         }
-        parts["activations"] = sum(known.activations.values())
         # With a GPU the limit is on its memory, and these two are in the host's.
         if not self.machine.gpus:
             parts |= {"pipeline buffers": known.buffers, "data": known.data}
-        if (peak := self.predict(known.batch_size)) and peak > sum(parts.values()):
-            parts["runtime"] = peak - sum(parts.values())
+        rest = (self.predict(known.batch_size) or 0) - sum(parts.values())
+        if rest > 0:
+            parts["runtime"] = rest
         return parts
 
 
-def memory_line(
-    bursts: list[Trial], footprint: Footprint | None, near: float
-) -> tuple[int, int, float] | None:
-    """A measured batch size, its peak, and the bytes for each further example, for use around `near` examples."""
-    points = sorted(
-        {
-            (b.effective.batch_size or 0): b.peak for b in bursts if b.status == "ok" and b.peak
-        }.items()
+class MemoryLine(NamedTuple):
+    """The peak as a straight line through one measured batch size."""
+
+    size: int
+    peak: int
+    slope: float  # bytes for each further example
+
+
+def _peaks(bursts: list[Trial]) -> dict[int, int]:
+    """Return the peak of each batch size that ran, from the smallest size on."""
+    ran = (burst for burst in bursts if burst.status == "ok")
+    return dict(
+        sorted((burst.effective.batch_size or 0, burst.peak) for burst in ran if burst.peak)
     )
-    if not points or not footprint:
+
+
+def memory_line(bursts: list[Trial], footprint: Footprint, near: int) -> MemoryLine | None:
+    """Return the line to use around `near` examples, or None if no burst ran."""
+    peaks = _peaks(bursts)
+    if not peaks:
         return None
-    size, peak = min(points, key=lambda point: abs(point[0] - near))
+    size = min(peaks, key=lambda other: abs(other - near))
+    peak = peaks[size]
     # Two peaks that lie within each other's noise tell nothing of the slope.
-    distinct = [point for point in points if abs(point[1] - peak) > 0.1 * peak]
-    rising = [point for point in distinct if (point[1] - peak) * (point[0] - size) > 0]
+    slopes = {
+        other: (other_peak - peak) / (other - size)
+        for other, other_peak in peaks.items()
+        if abs(other_peak - peak) > 0.1 * peak
+    }
+    rising = [other for other in slopes if slopes[other] > 0]
     if not rising:
-        return size, peak, footprint.per_example
-    on_that_side = [point for point in rising if (point[0] - size) * (near - size) > 0]
-    other_size, other_peak = min(on_that_side or rising, key=lambda point: abs(point[0] - size))
-    return size, peak, (other_peak - peak) / (other_size - size)
+        return MemoryLine(size, peak, footprint.per_example)
+    on_that_side = [other for other in rising if (other - size) * (near - size) > 0]
+    neighbour = min(on_that_side or rising, key=lambda other: abs(other - size))
+    return MemoryLine(size, peak, slopes[neighbour])
 
 
 def predicted_peak(bursts: list[Trial], footprint: Footprint | None, batch_size: int) -> int | None:
-    if not (line := memory_line(bursts, footprint, batch_size)) or not footprint:
+    if footprint is None or (line := memory_line(bursts, footprint, batch_size)) is None:
         return None
-    size, peak, slope = line
+    slope = line.slope
     # The measured slope includes heap that the allocator keeps for small tensors. Large ones go
     # back to the system, so that growth does not continue beyond the sizes that were measured.
-    if batch_size > max(
-        burst.effective.batch_size or 0 for burst in bursts if burst.status == "ok"
-    ):
+    if batch_size > max(_peaks(bursts)):
         slope = min(slope, footprint.per_example)
-    return round(peak + (batch_size - size) * slope)
+    return round(line.peak + (batch_size - line.size) * slope)

@@ -1,5 +1,6 @@
 """What takes the memory, and the peak against the batch size."""
 
+from collections import Counter
 from math import inf
 
 import numpy as np
@@ -27,88 +28,82 @@ _METHOD = (
 
 
 def _size(record: Capacity, burst: Trial) -> int:
-    own = record.footprint.batch_size if record.footprint else 0
-    return (burst.effective.batch_size if burst.status == "ok" else burst.config.batch_size) or own
+    """Return the burst's batch size. The one at the user's own size has no such knob."""
+    config = burst.effective if burst.status == "ok" else burst.config
+    return config.batch_size or (record.footprint.batch_size if record.footprint else 0)
+
+
+def _parts(record: Capacity) -> dict[str, int]:
+    return {name: size for name, size in record.breakdown.items() if size}
 
 
 def _in_megabytes(size: int) -> str:
     return f"{size / 1e6:,.0f}" if size >= 10**7 else f"{size / 1e6:.2g}"
 
 
+def _sentence(record: Capacity) -> str:
+    largest = record.max_batch_size
+    if not (record.footprint and largest):
+        return record.message
+    own = record.footprint.batch_size
+    limit = wording.megabytes(record.max_memory)
+    peak = wording.megabytes(record.predict(largest) or 0)
+    words = f"{record.message} The largest batch that ran within {limit} is {largest:,}, at {peak}."
+    if largest >= own:
+        words += f" Yours, {own:,}, fits."
+    elif record.config:
+        name = wording.setting_name(record.config)
+        words += f" Yours, {own:,}, does not fit, but {name} does, with the same effective batch."
+    elif record.status == "ok":
+        words += f" Yours, {own:,}, does not fit, and no way to keep it did."
+    return words.lstrip()
+
+
 def section(record: Capacity) -> Section:
-    words, known = [record.message], record.footprint
-    if known and (largest := record.max_batch_size):
-        limit, peak = (
-            wording.megabytes(record.max_memory),
-            wording.megabytes(record.predict(largest) or 0),
-        )
-        words.append(f"The largest batch that ran within {limit} is {largest:,}, at {peak}.")
-        if largest >= known.batch_size:
-            words.append(f"Yours, {known.batch_size:,}, fits.")
-        elif record.config:
-            name = wording.setting_name(record.config)
-            words.append(
-                f"Yours, {known.batch_size:,}, does not fit, but {name} does, with the same"
-                " effective batch."
-            )
-        elif record.status == "ok":
-            words.append(f"Yours, {known.batch_size:,}, does not fit, and no way to keep it did.")
-    tables = trial_table(
-        trial_rows(record.reference, record.options, record.examined), "Ways to keep your batch"
-    )
+    options = trial_rows(record.reference, record.options, record.examined)
+    tables = trial_table(options, "Ways to keep your batch")
+    known = record.footprint
     if known:
-        parts = [
-            (name, f"{_in_megabytes(size)} MB") for name, size in record.breakdown.items() if size
-        ]
-        layers = sorted(known.activations.items(), key=lambda item: -item[1])[:_LISTED]
-        parts += [(f"activations of {name}", f"{_in_megabytes(size)} MB") for name, size in layers]
-        tables.append(
-            Table(
-                "What takes the memory",
-                ("Part", f"At a batch of {known.batch_size:,}"),
-                parts,
-                folded=True,
-            )
-        )
+        parts = _parts(record)
+        for name, size in Counter(known.activations).most_common(_LISTED):
+            parts[f"activations of {name}"] = size
+        sizes = [(name, f"{_in_megabytes(size)} MB") for name, size in parts.items()]
+        columns = ("Part", f"At a batch of {known.batch_size:,}")
+        tables.append(Table("What takes the memory", columns, sizes, folded=True))
     if record.bursts:
         rows = [
             (
-                f"{_size(record, b):,}",
-                wording.megabytes(b.peak) if b.peak else "–",
-                b.status.replace("_", " "),
+                f"{_size(record, burst):,}",
+                wording.megabytes(burst.peak) if burst.peak else "–",
+                burst.status.replace("_", " "),
             )
-            for b in record.bursts
+            for burst in record.bursts
         ]
         tables.append(
             Table("The bursts", ("Batch size", "Peak memory", "Status"), rows, folded=True)
         )
-    return Section(
-        "Capacity",
-        " ".join(filter(None, words)),
-        _PICTURE if known else "",
-        tables=tables,
-        method=_METHOD,
-    )
+    picture = _PICTURE if known else ""
+    return Section("Capacity", _sentence(record), picture, tables=tables, method=_METHOD)
 
 
 def figure(record: Capacity) -> Figure:
     drawn, axes = canvas.picture(2.8, "ab")
-    if known := record.footprint:
-        parts = {name: size for name, size in record.breakdown.items() if size}
-        predicted = " (predicted)" if known.batch_size > (record.max_batch_size or 0) else ""
-        values, notes = (
-            [size / 1e6 for size in parts.values()],
-            [_in_megabytes(size) for size in parts.values()],
-        )
-        title = f"MB at a batch of {known.batch_size:,}{predicted}"
+    if record.footprint:
+        own = record.footprint.batch_size
+        title = f"MB at a batch of {own:,}"
+        if own > (record.max_batch_size or 0):
+            title += " (predicted)"
+        parts = _parts(record)
+        values = [size / 1e6 for size in parts.values()]
+        notes = list(map(_in_megabytes, parts.values()))
         canvas.bars(axes["a"], title, list(parts), [(values, canvas.GREEN, "")], notes, slots=6)
     else:
         canvas.empty_plot(axes["a"], "Memory", "Not measured.")
-    _peaks(axes["b"], record)
+    _draw_peaks(axes["b"], record)
     return drawn
 
 
-def _peaks(axes: Axes, record: Capacity) -> None:
+def _draw_peaks(axes: Axes, record: Capacity) -> None:
     measured = [(_size(record, burst), burst.peak / 1e6) for burst in record.bursts if burst.peak]
     if not measured:
         canvas.empty_plot(axes, "Peak memory", "No batch size ran.")
@@ -118,9 +113,8 @@ def _peaks(axes: Axes, record: Capacity) -> None:
     axes.plot(sizes, predicted, ":", color=canvas.GREEN, label="predicted")
     axes.scatter(*zip(*measured, strict=True), color=canvas.GREEN, zorder=3, label="measured")
     limit = record.max_memory / 1e6
-    if failed := [
-        _size(record, burst) for burst in record.bursts if burst.status == "out_of_memory"
-    ]:
+    failed = [_size(record, burst) for burst in record.bursts if burst.status == "out_of_memory"]
+    if failed:
         axes.scatter(
             failed,
             [limit] * len(failed),
@@ -145,10 +139,9 @@ def frame(record: Capacity) -> pd.DataFrame:
 
 def quiz(record: Capacity) -> list[QuizItem]:
     spans = {"under 100": (0, 99), "100 to 999": (100, 999), "1,000 or more": (1000, inf)}
-    size = (record.max_batch_size,) * 2 if record.max_batch_size else None
-    return [
-        which_range(f"How large a batch fits in {wording.size(record.max_memory)}?", spans, size)
-    ]
+    size = record.max_batch_size
+    question = f"How large a batch fits in {wording.size(record.max_memory)}?"
+    return [which_range(question, spans, (size, size) if size else None)]
 
 
 VIEW = answer_view(section, figure, frame, quiz)

@@ -1,5 +1,6 @@
 """Add up what training holds, from the sizes of tensors."""
 
+import collections
 import math
 from typing import Any
 
@@ -8,11 +9,12 @@ import numpy as np
 import tensorflow as tf
 
 from workbench.capture.building import build
+from workbench.capture.capabilities import Capabilities
 from workbench.capture.describe import optimizers_of, training_rows
 from workbench.capture.stages import Stage, batch_stages, without
 from workbench.compat import keras_2, keras_private
 from workbench.compat.interfaces import ModelLike
-from workbench.compat.libraries import is_a, is_keras_2, overrides, weights_of
+from workbench.compat.libraries import is_keras_2, overrides, weights_of
 from workbench.protocol.job import Job
 from workbench.questions.capacity.calls import AddUpSizes, Sizes
 from workbench.questions.capacity.record import Footprint
@@ -25,59 +27,63 @@ from workbench.worker.setup import Setup
 # Batches assumed in an AUTOTUNE prefetch buffer, which grows only while the model waits.
 _AUTOTUNED_BUFFER = 2
 _COUNTING_SECONDS = 3.0
-# Examples in a batch of data that repeats; any larger one would only take long.
+# The most examples in a batch of data that repeats. Any larger batch would only take long.
 _MOST_REPEATED = 2**16
 
 
 @AddUpSizes.handler
 def add_up_sizes(job: Job[Sizes], _: AddUpSizes) -> Sizes:
     setup = Setup(job.workload, job.config).apply()
-    model, batch = setup.model, next(iter(setup.quick_batches()))
-    tensors = [
-        part
-        for part in tf.nest.flatten(batch, expand_composites=True)
-        if isinstance(part, tf.Tensor)
-    ]
-    rows = next(
-        part.shape[0] for part in tf.nest.flatten(batch) if part is not None and part.shape.rank
+    model = setup.model
+    batch = next(iter(setup.quick_batches()))
+    own = next(
+        int(part.shape[0])
+        for part in tf.nest.flatten(batch)
+        if part is not None and part.shape.rank
     )
-    notes: list[str] = []
-    activations = _activations(model, batch, notes)
+    notes = []
+    try:
+        activations = _activations(model, batch, job.workload.capabilities)
+    except proof.Unproven as reason:
+        activations = {}
+        notes.append(f"Activations are not listed, since {reason}.")
     footprint = Footprint(
-        batch_size=int(rows),
+        batch_size=own,
         weights=_bytes(weights_of(model)),
         gradients=_bytes(model.trainable_weights),
         optimizer=_optimizer_state(model),
         activations=activations,
-        batch=sum(map(size, tensors)),
+        batch=_array_bytes(tf.nest.flatten(batch, expand_composites=True)),
         buffers=_buffers(setup.pipeline) if setup.pipeline else 0,
-        data=_data(setup),
+        data=_array_bytes(_users_arrays(setup)),
     )
-    return Sizes(footprint, _largest_batch(setup, int(rows)), notes)
+    return Sizes(footprint, _largest_batch(setup, own), notes)
 
 
 def _largest_batch(setup: Setup, own: int) -> int | None:
-    """All the examples.
+    """Return the number of examples, if it can be found.
 
-    A map before the batch stage makes room for a whole batch, however few there are.
+    No larger batch may be tried: a map before the batch stage makes room for a whole batch, however
+    few examples there are.
     """
     if not setup.pipeline:
+        if "batch_size" in setup.arguments:
+            return training_rows(setup.arguments)
         steps = steps_in(setup.arguments)
-        return (
-            training_rows(setup.arguments)
-            if "batch_size" in setup.arguments
-            else steps and steps * own
-        )
+        return steps * own if steps else None
     pipeline = samples.without_waits(setup.pipeline)
     once = without(pipeline, "repeat")
-    stage = next((stage for stage in batch_stages(once) if stage.kind == "batch"), None)
-    count = samples.length(stage.input if stage and stage.input else once, _COUNTING_SECONDS)
-    examples = count and count * (1 if stage else own)
+    unbatched = next((stage.input for stage in batch_stages(once) if stage.kind == "batch"), None)
+    examples = samples.length(unbatched or once, _COUNTING_SECONDS) or 0
+    if unbatched is None:
+        examples *= own
     repeats = any(
         stage.kind == "repeat" for batch in batch_stages(pipeline) for stage in batch.walk()
     )
     is_endless = build(once).cardinality() == tf.data.INFINITE_CARDINALITY
-    return max(examples or 0, _MOST_REPEATED) if (repeats and examples) or is_endless else examples
+    if (repeats and examples) or is_endless:
+        return max(examples, _MOST_REPEATED)
+    return examples or None
 
 
 def _bytes(variables: list[Any]) -> int:
@@ -86,24 +92,21 @@ def _bytes(variables: list[Any]) -> int:
     )
 
 
-def _activations(model: ModelLike, batch: Any, notes: list[str]) -> dict[str, int]:
-    if is_a(model, "Model") and (not overrides(model, "call") or model.run_eagerly):
-        return {}
-    try:
-        with proof.failing_as("the step cannot be traced"):
-            forward = (
-                proof.forward_on(model, batch) if is_a(model, "Model") else trace_step(model, batch)
-            )
-    except proof.Unproven as reason:
-        notes.append(f"Activations are not listed, since {reason}.")
-        return {}
-    held: dict[str, int] = {}
+def _activations(model: ModelLike, batch: Any, capabilities: Capabilities) -> dict[str, int]:
+    with proof.failing_as("the step cannot be traced"):
+        if not capabilities.has_one_model:
+            forward = trace_step(model, batch)
+        elif overrides(model, "call") and not model.run_eagerly:
+            forward = proof.forward_on(model, batch)
+        else:
+            return {}
+    held = collections.Counter[str]()
     counted: set[Any] = set()
     # Nested layers come first, so each operation counts for its innermost layer.
     for call in forward.calls:
         own = [op for op in call.operations if op not in counted]
         counted.update(own)
-        held[call.layer.name] = held.get(call.layer.name, 0) + forward.held(own)
+        held[call.layer.name] += forward.held(own)
     return {name: count for name, count in held.items() if count}
 
 
@@ -122,38 +125,33 @@ def _optimizer_state(model: ModelLike) -> int:
 def _buffers(pipeline: Stage) -> int:
     total = 0.0
     for stage in pipeline.walk():
-        if (
-            stage.input is None
-            or stage.kind not in {"cache", "shuffle", "prefetch"}
-            or stage.arguments.get("filename")
-        ):
+        if stage.input is None or stage.kind not in {"cache", "shuffle", "prefetch"}:
             continue
-        # Its buffer only points into the cache.
-        if stage.kind == "shuffle" and stage.input.kind == "cache":
+        only_points_into_cache = stage.kind == "shuffle" and stage.input.kind == "cache"
+        if only_points_into_cache or stage.arguments.get("filename"):
             continue
-        upstream, count = samples.without_waits(stage.input), stage.arguments.get("buffer_size", -1)
-        if stage.kind == "prefetch":
-            count = count if count > 0 else _AUTOTUNED_BUFFER
-        else:
-            count = min(
-                [number for number in (count, samples.length(upstream) or 0) if number > 0],
-                default=0,
-            )
+        upstream = samples.without_waits(stage.input)
+        count = stage.arguments.get("buffer_size", -1)
+        if stage.kind != "prefetch":
+            length = samples.length(upstream) or 0
+            count = min((number for number in (count, length) if number > 0), default=0)
+        elif count <= 0:
+            count = _AUTOTUNED_BUFFER
         total += count * samples.element_bytes(upstream)
     return round(total)
 
 
-def _data(setup: Setup) -> int:
-    arguments = setup.arguments
-    held = [arguments.get(name) for name in ("x", "y", "sample_weight")]
+def _users_arrays(setup: Setup) -> list[Any]:
     if setup.pipeline:
-        held = [
-            stage.arguments["tensors"]
-            for stage in setup.pipeline.walk()
-            if "tensors" in stage.arguments
-        ]
-    arrays = keras.tree.flatten(held)
-    return sum(
-        a.nbytes if isinstance(a, np.ndarray) else size(a) if isinstance(a, tf.Tensor) else 0
-        for a in arrays
-    )
+        return [stage.arguments.get("tensors") for stage in setup.pipeline.walk()]
+    return [setup.arguments.get(name) for name in ("x", "y", "sample_weight")]
+
+
+def _array_bytes(structure: Any) -> int:
+    total = 0
+    for part in keras.tree.flatten(structure):
+        if isinstance(part, np.ndarray):
+            total += part.nbytes
+        elif isinstance(part, tf.Tensor):
+            total += size(part)
+    return total
