@@ -23,7 +23,7 @@ from workbench.live_model import LiveModel
 from workbench.measure import workers
 from workbench.measure.arguments import TIMEOUT, config_of, trial_of
 from workbench.measure.intake import capture_in_worker
-from workbench.measure.options import Task
+from workbench.measure.options import Task, WorkloadInfo
 from workbench.protocol.calls import CaptureFunctions, CaptureScript
 from workbench.protocol.hosts import JOIN_SECONDS
 from workbench.questions.capacity.record import Capacity
@@ -103,7 +103,7 @@ class Workbench:
 
     def __init__(self, model: ModelLike, *args: Any, **kwargs: Any) -> None:
         with snapshot_folder() as folder:
-            self._open(LiveModel.capture(folder, model, args, kwargs))
+            self._open(LiveModel.of_model(folder, model, args, kwargs))
 
     @classmethod
     def from_functions(cls, build_model: Callable[[], Any], build_data: Callable[[], Any]) -> Self:
@@ -174,7 +174,8 @@ class Workbench:
             def train_step(x, y):
                 with tf.GradientTape() as tape:
                     loss = tf.reduce_mean((model(x)[:, 0] - y) ** 2)
-                model.optimizer.apply(tape.gradient(loss, model.trainable_weights), model.trainable_weights)
+                gradients = tape.gradient(loss, model.trainable_weights)
+                model.optimizer.apply(gradients, model.trainable_weights)
                 return loss
 
 
@@ -194,10 +195,11 @@ class Workbench:
         *,
         skip_earlier: bool = False,
     ) -> Self:
-        """Make a Workbench from a script or a notebook, which runs once, in a worker, up to its training.
+        """Make a Workbench from a script or a notebook.
 
-        That is a call of `fit`, or a loop over a `tf.data.Dataset` that updates variables. What the
-        script writes or deletes stays private to this Workbench, so your files stay as they are.
+        The file runs once, in a worker, up to its training. That is a call of `fit`, or a loop over
+        a `tf.data.Dataset` that updates variables. What the script writes or deletes stays private
+        to this Workbench, so your files stay as they are.
 
         Args:
             path: A .py or .ipynb file. A script runs in the current folder, and a notebook in its
@@ -232,14 +234,12 @@ class Workbench:
             raise WorkloadError(
                 f"There is no script {script}. Give the path of a .py or .ipynb file."
             )
+        skips = read_argument("skip_earlier", flag, skip_earlier)
         with snapshot_folder() as folder:
-            skips = read_argument("skip_earlier", flag, skip_earlier)
-            call = CaptureScript(
-                Script(script, list(map(str, args)), int(fit_index), ProcessEnvironment()), skips
-            )
-            return cls._from_workload(
-                capture_in_worker(call, f"{script.name} did not reach its training.", folder)
-            )
+            to_run = Script(script, list(map(str, args)), int(fit_index), ProcessEnvironment())
+            unfinished = f"{script.name} did not reach its training."
+            workload = capture_in_worker(CaptureScript(to_run, skips), unfinished, folder)
+            return cls._from_workload(workload)
 
     @classmethod
     def _from_workload(cls, workload: Workload) -> Self:
@@ -252,13 +252,18 @@ class Workbench:
         return bench
 
     def _open(self, live: LiveModel) -> None:
-        self._live, self._session = live, Session(live)
+        self._live = live
+        self._session = Session(live)
         self._panel: Panel | None = None
         if untested := versions.untested(self._session.machine.versions):
             _warn_once(f"{untested} It is used all the same, and wb.doctor() tests what works.")
         # Remove the snapshot when the session is collected. Warm workers exit on their own idle
         # timeout.
         weakref.finalize(self._session, _remove_if_owner, live.workload.folder, os.getpid())
+
+    @property
+    def _workload(self) -> WorkloadInfo:
+        return self._session.workload
 
     @property
     def model(self) -> Any:
@@ -273,9 +278,7 @@ class Workbench:
             bench.model.summary()
             ```
         """
-        if not self._live.has_model:
-            self._session.refuse_if_closed()
-        return self._live.model
+        return self._session.model
 
     @property
     def results(self) -> list[Result]:
@@ -332,14 +335,8 @@ class Workbench:
             print(comparison.trials[0].speedup, comparison.trials[0].verdict)
             ```
         """
-        task = compare_task(
-            self._session.workload,
-            list(map(config_of, configs)),
-            effort,
-            max_memory,
-            timeout,
-            join_timeout,
-        )
+        settings = list(map(config_of, configs))
+        task = compare_task(self._workload, settings, effort, max_memory, timeout, join_timeout)
         if against is None:
             return self._run(task)
         if not isinstance(against, Workbench):
@@ -348,7 +345,7 @@ class Workbench:
                 f" {against!r}."
             )
         against._session.refuse_if_closed()  # noqa: SLF001
-        return self._run(against_older(task, against._session.workload))  # noqa: SLF001
+        return self._run(against_older(task, against._workload))  # noqa: SLF001
 
     def sweep(
         self,
@@ -382,7 +379,7 @@ class Workbench:
             ```
         """
         return self._run(
-            sweep_task(self._session.workload, knobs, effort, max_memory, timeout, JOIN_SECONDS)
+            sweep_task(self._workload, knobs, effort, max_memory, timeout, JOIN_SECONDS)
         )
 
     def estimate(
@@ -393,7 +390,7 @@ class Workbench:
         *,
         timeout: float = TIMEOUT,
     ) -> Estimate:
-        """Say how long the whole `fit` would take, split into start-up, training, validation and callbacks.
+        """Say how long `fit` would take, split into start-up, training, validation and callbacks.
 
         Args:
             config: The Config to estimate. Defaults to None, the code as written.
@@ -412,14 +409,14 @@ class Workbench:
             print(bench.estimate(epochs=30))
             ```
         """
-        return self._run(
-            estimate_task(self._session.workload, _config(config), epochs, callbacks, timeout)
-        )
+        return self._run(estimate_task(self._workload, _config(config), epochs, callbacks, timeout))
 
     def diagnose(
         self, config: Setting | None = None, *, callbacks: bool = False, timeout: float = TIMEOUT
     ) -> Diagnosis:
-        """Say where the time of the job and of a step goes and why, and measure each fix that a knob can express.
+        """Say where the time of the job and of a step goes, and why.
+
+        Each fix that a knob can express is measured.
 
         Args:
             config: The Config to examine. Defaults to None, the code as written.
@@ -438,7 +435,7 @@ class Workbench:
             print(diagnosis)
             ```
         """
-        return self._run(diagnose_task(self._session.workload, _config(config), timeout, callbacks))
+        return self._run(diagnose_task(self._workload, _config(config), timeout, callbacks))
 
     def profile(
         self,
@@ -447,7 +444,9 @@ class Workbench:
         *,
         timeout: float = TIMEOUT,
     ) -> Profile:
-        """Trace a few steps with TensorFlow's profiler, and give the time of each layer and pipeline stage.
+        """Give the time of each layer and pipeline stage, from TensorFlow's profiler.
+
+        It traces a few steps after warm-up.
 
         Args:
             config: The Config to profile. Defaults to None, the code as written.
@@ -456,8 +455,7 @@ class Workbench:
 
         Returns:
             A `Profile`, with `layers` and `stages` in seconds per step. They include the profiler's
-            overhead, so read
-                them as shares.
+            overhead, so read them as shares.
 
         Raises:
             ValueError: If `logdir` cannot be written to.
@@ -467,7 +465,7 @@ class Workbench:
             bench.profile().to_frame()
             ```
         """
-        return self._run(profile_task(self._session.workload, _config(config), logdir, timeout))
+        return self._run(profile_task(self._workload, _config(config), logdir, timeout))
 
     def tensorboard(self, logdir: str | os.PathLike[str] | None = None) -> str:
         """Serve a profile's trace with TensorBoard on 127.0.0.1, until `close`.
@@ -489,14 +487,11 @@ class Workbench:
             print(bench.tensorboard())
             ```
         """
-        logdirs = [
-            result.logdir
-            for result in self.results
-            if isinstance(result, Profile) and result.logdir
-        ]
-        address = self._session.tensorboard(
-            Path(logdir or [LOGDIR, *logdirs][-1]).expanduser().absolute()
-        )
+        folder = LOGDIR
+        for result in self.results:
+            if isinstance(result, Profile) and result.logdir:
+                folder = result.logdir
+        address = self._session.tensorboard(Path(logdir or folder).expanduser().absolute())
         tensorboard.show_if_remote(address)
         return address
 
@@ -526,8 +521,7 @@ class Workbench:
 
         Returns:
             A `Tuning`. `best` is the winner's `Trial`: the baseline if nothing was faster, and None
-            if the code as
-                written is above `max_memory`.
+            if the code as written is above `max_memory`.
 
         Example:
             ```python
@@ -535,11 +529,8 @@ class Workbench:
             print(tuning)
             ```
         """
-        return self._run(
-            tune_task(
-                self._session.workload, budget, max_memory, knobs, self._session.known, callbacks
-            )
-        )
+        known = self._session.known
+        return self._run(tune_task(self._workload, budget, max_memory, knobs, known, callbacks))
 
     def check(
         self,
@@ -550,7 +541,7 @@ class Workbench:
         epochs: float | None = None,
         timeout: float = TIMEOUT,
     ) -> Check:
-        """Train `config` and the code as written from the same weights, and compare what they learn.
+        """Compare what `config` and the code as written learn from the same weights.
 
         Args:
             config: The Config to check.
@@ -574,7 +565,7 @@ class Workbench:
             ```
         """
         return self._run(
-            check_task(self._session.workload, config_of(config), seeds, budget, epochs, timeout)
+            check_task(self._workload, config_of(config), seeds, budget, epochs, timeout)
         )
 
     def code(self, config: Setting) -> str:
@@ -586,8 +577,7 @@ class Workbench:
 
         Returns:
             A string: statements to paste, or for a script a diff that `patch -p0` applies in the
-            script's folder. Its
-                first line says what was checked.
+            script's folder. Its first line says what was checked.
 
         Raises:
             WorkloadError: If the model does not train under `config`, or the patch fails the last
@@ -637,9 +627,7 @@ class Workbench:
             print(bench.debug(budget=5))
             ```
         """
-        return self._run(
-            debug_task(self._session.workload, _config(config), budget, callbacks, timeout)
-        )
+        return self._run(debug_task(self._workload, _config(config), budget, callbacks, timeout))
 
     def capacity(
         self,
@@ -658,8 +646,7 @@ class Workbench:
 
         Returns:
             A `Capacity`, with `max_batch_size` and a `breakdown` in bytes. If your batch does not
-            fit, `config` is the
-                fastest of the ways to keep it that do.
+            fit, `config` is the fastest of the ways to keep it that do.
 
         Raises:
             ValueError: If `max_memory` is not given, and the driver does not tell how much the GPU
@@ -670,9 +657,7 @@ class Workbench:
             print(bench.capacity(max_memory="1GB").max_batch_size)
             ```
         """
-        return self._run(
-            capacity_task(self._session.workload, max_memory, _config(config), timeout)
-        )
+        return self._run(capacity_task(self._workload, max_memory, _config(config), timeout))
 
     def scale(
         self,
@@ -718,7 +703,7 @@ class Workbench:
             ```
         """
         options = ScaleOptions.read(replicas, link_mbps, multicast, straggler, redundancy, schemes)
-        return self._run(scale_task(self._session.workload, options, _config(config), timeout))
+        return self._run(scale_task(self._workload, options, _config(config), timeout))
 
     def placement(
         self,
@@ -728,29 +713,26 @@ class Workbench:
         devices: int | Iterable[str] = 2,
         timeout: float = TIMEOUT,
     ) -> Placement:
-        """Show what runs on each device and what is sent between devices, and suggest a split of the layers.
+        """Show what runs on each device and what crosses between them, and suggest a split.
 
         Args:
             config: The Config to examine. Defaults to None, the code as written.
             pins: A dict from a layer, or its name, to a device or to another layer to stay with. It
                 is short for the knob `pins`. Defaults to None.
-            devices: The devices to suggest a split over: their number, or names such as ["GPU:0",
+            devices: The devices to split the layers over: their number, or names such as ["GPU:0",
                 "GPU:1"]. Defaults to 2.
             timeout: Seconds that a worker may take to start or to finish a turn. Defaults to 300.
 
         Returns:
             A `Placement`, with `devices` and `transfers` as read from TensorFlow's graphs, and a
-            Config in
-                `suggestion`.
+            Config in `suggestion`.
 
         Example:
             ```python
             print(bench.placement(pins={"top": "CPU:1"}))
             ```
         """
-        return self._run(
-            placement_task(self._session.workload, _config(config), pins, devices, timeout)
-        )
+        return self._run(placement_task(self._workload, _config(config), pins, devices, timeout))
 
     def fit(
         self,
@@ -785,8 +767,7 @@ class Workbench:
 
         Returns:
             A Keras `History`. `results[-1]` then is a `Training`, which also has the restarts and
-            the cost of the
-                checkpoints.
+            the cost of the checkpoints.
 
         Raises:
             WorkloadError: If the training fails, or if resuming from `checkpoint` would discard
@@ -800,9 +781,14 @@ class Workbench:
             print(history.history["loss"])
             ```
         """
-        workload = self._session.workload
         options, plan = plan_fit(
-            workload, _config(config), epochs, checkpoint, checkpoint_every, timeout, join_timeout
+            self._workload,
+            _config(config),
+            epochs,
+            checkpoint,
+            checkpoint_every,
+            timeout,
+            join_timeout,
         )
         training = self._run(self._session.fit(options, plan, callbacks))
         if training.status not in {"ok", "cancelled"}:
@@ -822,9 +808,10 @@ class Workbench:
         fine_tune_steps: int | None = None,
         timeout: float = TIMEOUT,
     ) -> Compression:
-        """Make small and quick variants of `self.model` for inference, measure them, and recommend one.
+        """Make small and quick variants of `self.model` for inference, and recommend one.
 
-        It starts from the current weights and leaves them unchanged, so train the model first.
+        Each variant is measured. It starts from the current weights and leaves them unchanged, so
+        train the model first.
 
         Args:
             tolerance: What the metric may lose, as a number or as text such as "1%". Defaults to
@@ -850,8 +837,7 @@ class Workbench:
 
         Example:
             ```python
-            compression = bench.compress(max_size="200kB", variants=["tf_function", "litert_float32"])
-            print(compression)
+            print(bench.compress(max_size="200kB", variants=["tf_function", "litert_float32"]))
             ```
         """
         options = CompressOptions.read(
@@ -864,15 +850,15 @@ class Workbench:
             batch_size,
             fine_tune_steps,
         )
-        return self._run(
-            self._session.on_live_model(compress_task(self._session.workload, options, timeout))
-        )
+        task = compress_task(self._workload, options, timeout)
+        return self._run(self._session.on_live_model(task))
 
     def allow_open_cluster(self) -> None:
-        """Let a cluster listen where others can reach it: a real one, or a local one without a private network.
+        """Let a cluster listen where others can reach it.
 
-        TensorFlow's server listens on every interface and asks for no password, so whoever can
-        reach this machine can then run code as you. Use it only on a network that you trust.
+        A real cluster needs this, and so does a local one without a private network. TensorFlow's
+        server listens on every interface and asks for no password, so whoever can reach this
+        machine can then run code as you. Use it only on a network that you trust.
 
         Returns:
             None.
@@ -887,10 +873,9 @@ class Workbench:
         self._live.change(open_cluster=True)
 
     def _name_files_from(self, folder: str) -> None:
-        """For the command line, whose diffs name the script as the user did."""
-        self._live.change(
-            origins=dataclasses.replace(self._live.workload.origins, folder_as_named=folder)
-        )
+        """Have diffs name the script's folder as the user did on the command line."""
+        origins = dataclasses.replace(self._live.workload.origins, folder_as_named=folder)
+        self._live.change(origins=origins)
 
     def _run(self, task: Task[R]) -> R:
         with progress_bar() as show:
@@ -939,10 +924,11 @@ class Workbench:
         return self._session.log.save(path)
 
     def autosave(self, path: str | os.PathLike[str]) -> None:
-        """Take up the results that a file holds, and save to it after every result, the panel's included.
+        """Take up the results that a file holds, and save to it after every result.
 
-        After a restart, the results so return to `results` and to the panel. There, and in a
-        warning, those that were measured on another model, data or machine are marked.
+        That includes the panel's runs. After a restart, the results so return to `results` and to
+        the panel. There, and in a warning, those that were measured on another model, data or
+        machine are marked.
 
         Args:
             path: The results file. It need not exist yet.
@@ -961,16 +947,16 @@ class Workbench:
             ```
         """
         taken_up = self._session.autosave(path)
-        for how, many in collections.Counter(
-            filter(None, map(self._session.mismatch, taken_up))
-        ).items():
+        with self._session.weights.digested_once():
+            mismatches = collections.Counter(filter(None, map(self._session.mismatch, taken_up)))
+        for how, many in mismatches.items():
             warnings.warn(
                 f"Of the results in {path}, {many} of {len(taken_up)} came from {how}.",
                 stacklevel=2,
             )
 
     def report(self, path: str | os.PathLike[str]) -> Path:
-        """Write all results as a report: the conclusion, the code to paste, each result and the method.
+        """Write a report with the conclusion, the code to paste, each result and the method.
 
         Args:
             path: The file to write. Its ending chooses the format: ".html" is one file that needs
@@ -990,7 +976,8 @@ class Workbench:
             bench.report("report.html")
             ```
         """
-        return self._session.results.report(path)
+        with self._session.weights.digested_once():
+            return self._session.results.report(path)
 
     def close(self) -> None:
         """End the workers and TensorBoard, and remove the snapshot.
@@ -1016,9 +1003,8 @@ class Workbench:
         self.close()
 
     def __repr__(self) -> str:
-        return (
-            f"<Workbench of {self._session.snapshot.name}, {counted(len(self.results), 'result')}>"
-        )
+        results = counted(len(self.results), "result")
+        return f"<Workbench of {self._session.snapshot.name}, {results}>"
 
     def _ipython_display_(self) -> None:
         self.panel().show()
@@ -1043,6 +1029,7 @@ def _as_error(failed: Answer, what: str) -> WorkloadError:
 
 @contextlib.contextmanager
 def snapshot_folder() -> Iterator[Path]:
+    """Yield a new folder for a snapshot, and remove it if taking the snapshot fails."""
     check_backend()
     workers.launcher.warm()  # the launcher imports TensorFlow while the snapshot is taken
     folder = new_folder("snapshot-")

@@ -1,4 +1,4 @@
-"""Where the data sets and the notebooks are: beside the package in a checkout, inside it once installed."""
+"""Find the data sets and the notebooks: beside the package in a checkout, or else inside it."""
 
 from pathlib import Path
 

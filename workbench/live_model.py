@@ -5,14 +5,14 @@
 
 import contextlib
 import dataclasses
-import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from workbench.capture.workload import Workload
+from workbench.compat import memory_growth
 from workbench.compat.interfaces import ModelLike
 from workbench.errors import WorkloadError
 from workbench.measure.intake import capture_in_worker
@@ -32,14 +32,15 @@ class LiveModel:
 
         `objects` holds the functions that build it, if any.
         """
-        self.workload, self._objects = workload, objects
+        self.workload = workload
+        self._objects = objects
         self._model: Any = None
         self._own: Own | None = None
         self._handover: Handover | None = None
         self.history: Any = None
 
     @classmethod
-    def capture(
+    def of_model(
         cls, folder: Path, model: ModelLike, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Self:
         """Take the snapshot of a model and the arguments of its `fit`."""
@@ -64,9 +65,10 @@ class LiveModel:
         from workbench.worker.knobs import read_knobs
 
         workload = capture(folder, training, read_knobs, typed_cell=typed_cell)
-        named, live = named_arguments(training.args, training.kwargs), cls(workload)
+        live = cls(workload)
         live._model = training.model
         if workload.capabilities.offers("fit"):
+            named = named_arguments(training.args, training.kwargs)
             live._objects = TrainingObjects.of(folder, training.model, named, workload.left_behind)
             live._own = Own(named.get("callbacks"))
         return live
@@ -74,6 +76,11 @@ class LiveModel:
     @property
     def has_model(self) -> bool:
         return self._model is not None
+
+    @property
+    def is_in_kernel(self) -> bool:
+        """Whether `model` is a Keras model that this process already holds."""
+        return self.has_model and self.workload.capabilities.has_one_model
 
     @property
     def model(self) -> Any:
@@ -84,8 +91,7 @@ class LiveModel:
         if self._model is None:
             from workbench.capture.live import restore_trainable
 
-            # Or it would leave no GPU to the workers.
-            os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+            memory_growth.allow_unless_set()
             self._model = restore_trainable(self.workload, self._training_objects())
             if self.history is not None:
                 self._model.history = self.history
@@ -102,30 +108,23 @@ class LiveModel:
         self.workload.store()
 
     def refresh(self) -> bool:
-        """Store the live model in the snapshot.
-
-        Returns False if there is no live model, so nothing has changed.
-        """
-        if self._model is not None:
+        """Store the live model in the snapshot, and return whether there is one."""
+        if self.has_model:
             self.workload = _with_model(self.workload, self._model)
-        return self._model is not None
+        return self.has_model
 
     @contextlib.contextmanager
     def live_copy(self) -> Iterator[Workload]:
-        """A temporary snapshot of the live model.
+        """Yield a temporary snapshot of the live model.
 
         It shares the main snapshot's data, and leaves its model alone.
         """
-        if self._model is None:
+        if not self.has_model:
             yield self.workload
             return
-        with tempfile.TemporaryDirectory(
-            dir=self.workload.folder, ignore_cleanup_errors=True
-        ) as folder:
-            for part in (
-                *filter(Path.is_file, self.workload.folder.iterdir()),
-                self.workload.folder / CHANGES,
-            ):
+        main = self.workload.folder
+        with tempfile.TemporaryDirectory(dir=main, ignore_cleanup_errors=True) as folder:
+            for part in (*filter(Path.is_file, main.iterdir()), main / CHANGES):
                 Path(folder, part.name).symlink_to(part)
             yield _with_model(dataclasses.replace(self.workload, folder=Path(folder)), self._model)
 
@@ -135,7 +134,8 @@ class LiveModel:
         The callbacks are `given`, or else the user's. `apply_fit` must follow.
         """
         reason = self.workload.left_behind.get("callbacks")
-        if reason and given is None and self._own is None:
+        uses_stored = given is None and self._own is None
+        if reason and uses_stored:
             raise WorkloadError(
                 f"Your callbacks cannot run in a worker. {reason} Or pass callbacks=[] to fit."
             )
@@ -146,48 +146,57 @@ class LiveModel:
         self._handover = Handover(
             self.workload, self._training_objects(), self._model, self._own, given
         )
-        return STORED_CALLBACKS if given is None and self._own is None else ""
+        return STORED_CALLBACKS if uses_stored else ""
 
     def apply_fit(self, fitted: FitResult | None) -> list[str]:
         """Write what was learnt to the live objects, and make the History.
 
-        Returns warnings on state left out.
+        Returns warnings about state that was left out.
         """
         import keras
 
+        handover = self._handover
+        self._handover = None
+        problems = handover.close() if handover else []
+        history = keras.callbacks.History() if self.has_model else _lazy_history(self)
+        history.epoch = []
+        self.history = history
+        if fitted is None:
+            return problems
+        problems += self._take_back(fitted, handover)
+        history.history = fitted.fields["history"]
+        history.epoch = fitted.fields["epochs"]
+        steps = fitted.fields["steps_per_epoch"]
+        history.set_params({"epochs": len(history.epoch), "steps": steps, "verbose": 0})
+        return problems
+
+    def _take_back(self, fitted: FitResult, handover: "Handover | None") -> list[str]:
+        """Apply a training's changes in the kernel, or without a live model to the snapshot."""
         from workbench.capture import changes
         from workbench.capture.state import load_state
         from workbench.capture.training_objects import CALLBACKS, DATA
 
-        handover, self._handover = self._handover, None
-        problems = handover.close() if handover else []
-        self.history = history = (
-            keras.callbacks.History() if self.has_model else _new_history(lambda: self.model)
-        )
-        history.epoch = []
-        if fitted is None:
-            return problems
+        problems = []
         if self.has_model:
-            problems += load_state(self._model, fitted.state) if fitted.state else []
-            history.set_model(self._model)
-            self._model.history = history
+            if fitted.state:
+                problems += load_state(self._model, fitted.state)
+            self.history.set_model(self._model)
+            self._model.history = self.history
         if handover:
             problems += handover.take_back(fitted.changes)
-        if self.has_model and self.workload.script and not (handover and handover.has_model):
-            objects = self._training_objects()  # the model came into the kernel during the training
-            objects.restore(DATA, CALLBACKS)
-            problems += changes.apply(fitted.changes, objects.known)
-        if not self.has_model and (fitted.state or fitted.changes):
-            keep, unfinished = (
+        if self.has_model:
+            came_during_training = self.workload.script and not (handover and handover.has_model)
+            if came_during_training:
+                objects = self._training_objects()
+                objects.restore(DATA, CALLBACKS)
+                problems += changes.apply(fitted.changes, objects.known)
+        elif fitted.state or fitted.changes:
+            self.workload, unkept = capture_in_worker(
                 KeepTraining(fitted.state, fitted.changes),
                 "The trained weights could not be stored.",
+                self.workload.folder,
             )
-            self.workload, unkept = capture_in_worker(keep, unfinished, self.workload.folder)
             problems += unkept
-        history.history, history.epoch = fitted.fields["history"], fitted.fields["epochs"]
-        history.set_params(
-            {"epochs": len(history.epoch), "steps": fitted.fields["steps_per_epoch"], "verbose": 0}
-        )
         return problems
 
 
@@ -198,14 +207,14 @@ def _with_model(workload: Workload, model: ModelLike) -> Workload:
     return with_model(workload, model, model_values(model))
 
 
-def _new_history(get_model: Callable[[], Any]) -> Any:
+def _lazy_history(live: LiveModel) -> Any:
+    """Return a History whose model is restored only for whoever asks for it."""
     import keras
 
     class History(keras.callbacks.History):  # type: ignore[misc]
         @property
         def model(self) -> Any:
-            """Made only for whoever asks for it."""
-            return get_model()
+            return live.model
 
         def __reduce__(self) -> Any:  # a pickle holds a plain History
             return keras.callbacks.History, (), vars(self)

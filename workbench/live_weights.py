@@ -34,7 +34,6 @@ class LiveWeights:
             self._of_thread.digest = self._digest
 
     def _digest(self) -> str:
-        workload = self._live.workload
-        if self._live.has_model and workload.capabilities.has_one_model:
+        if self._live.is_in_kernel:
             return weights_digest(self._live.model)
-        return workload.weights  # until the model is in the kernel, the snapshot has them
+        return self._live.workload.weights

@@ -6,18 +6,17 @@ from pathlib import Path
 
 from workbench.errors import BadValueError
 from workbench.questions.code.record import Code
-from workbench.results.answer import Answer
 from workbench.results.base import Result
 from workbench.results.entries import not_among
 from workbench.results.files import check_writable
 from workbench.results.first_look import FirstLook
-from workbench.results.results_file import Results, entries_of, load, save
+from workbench.results.results_file import Results, entries_in, save
 
 
 def _topic(entry: Result) -> object:
-    """Of the code for a Config, and of the looks at a model, only the latest is kept.
+    """Return what the entry is about if only the latest on that is kept, or else None.
 
-    None for any other result.
+    That holds for the code for a Config, and for the first look at a model.
     """
     if isinstance(entry, Code):
         return entry.config
@@ -32,7 +31,7 @@ class ResultLog:
         # The place, the old and the new, for `undo`.
         self._replaced: list[tuple[int, Result, Result | None]] = []
         self._taken_up: set[str] = set()  # the snapshots of the results that came from a file
-        # Removed or replaced on purpose, so a file need not keep them.
+        # These were removed or replaced on purpose, so a file need not keep them.
         self._given_up: list[Result] = []
         self._file: Path | None = None
         self._lock = threading.RLock()
@@ -40,11 +39,10 @@ class ResultLog:
     @property
     def results(self) -> Results:
         with self._lock:
-            code: list[Answer] = [
-                entry for entry in self._latest.values() if isinstance(entry, Code)
-            ]
             return Results(
-                list(self._results), code, [look for look in self.looks if not look.is_clean]
+                list(self._results),
+                [entry for entry in self._latest.values() if isinstance(entry, Code)],
+                [look for look in self.looks if not look.is_clean],
             )
 
     @property
@@ -57,10 +55,13 @@ class ResultLog:
 
     def add(self, result: Result) -> None:
         with self._lock:
-            if (topic := _topic(result)) is None:
+            topic = _topic(result)
+            if topic is None:
                 self._results.append(result)
-            elif topic not in self._latest or getattr(result, "status", "ok") != "cancelled":
-                self._given_up += filter(None, [self._latest.pop(topic, None)])
+            elif topic not in self._latest:
+                self._latest[topic] = result
+            elif getattr(result, "status", "ok") != "cancelled":
+                self._given_up.append(self._latest.pop(topic))
                 self._latest[topic] = result
             self._autosave()
 
@@ -106,11 +107,12 @@ class ResultLog:
         return new
 
     def _take_up(self, file: Path) -> list[Result]:
-        held = load(file) if file.exists() and file.stat().st_size else Results([])
-        new = not_among(entries_of(held), [*self._results, *self._latest.values(), *self._given_up])
+        known = [*self._results, *self._latest.values(), *self._given_up]
+        new = not_among(entries_in(file), known)
         self._taken_up |= {entry.snapshot.id for entry in new}
         for entry in reversed(new):
-            if (topic := _topic(entry)) is None:
+            topic = _topic(entry)
+            if topic is None:
                 self._results.insert(0, entry)
             elif topic in self._latest:
                 self._given_up.append(entry)

@@ -47,9 +47,10 @@ R = TypeVar("R")
 
 class Session:
     def __init__(self, live: LiveModel) -> None:
-        self._live, description = live, live.workload.description
-        self.folder: Path = live.workload.folder
-        self.unavailable: dict[str, str] = description.unavailable
+        self._live = live
+        description = live.workload.description
+        self.folder = live.workload.folder
+        self.unavailable = description.unavailable
         self.machine = this_machine(description.gpus, description.versions)
         # Warm workers would hold the GPU against the user's own fit.
         self.keeps_workers = not description.gpus
@@ -65,39 +66,30 @@ class Session:
 
     def _describe(self, workload: Workload) -> WorkloadInfo:
         about = workload.description
-        taken = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
         fingerprint, _ = workload.fingerprints()
         snapshot = Snapshot(
             id=uuid.uuid4().hex[:8],
             name=about.name,
             parameters=about.parameters,
-            taken=taken,
+            taken=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
             fingerprint=fingerprint,
             weights=workload.weights,
         )
-        gpu = gpus.GpuChoice.of(workload)
-        facts = (
-            about.written,
-            self.unavailable,
-            about.epochs,
-            gpu,
-            about.own_callbacks,
-            about.whole_steps,
+        return WorkloadInfo(
+            folder=workload.folder,
+            snapshot=snapshot,
+            machine=self.machine,
+            written=about.written,
+            unavailable=self.unavailable,
+            epochs=about.epochs,
+            gpu=gpus.GpuChoice.of(workload),
+            own_callbacks=about.own_callbacks,
+            whole_steps=about.whole_steps,
+            is_script=not workload.calls_own_fit,
+            capabilities=about.capabilities,
+            remarks=workload.remarks,
+            seconds_to_training=workload.script.seconds_to_training if workload.script else 0.0,
         )
-        info = WorkloadInfo(
-            workload.folder,
-            snapshot,
-            self.machine,
-            *facts,
-            not workload.calls_own_fit,
-            about.capabilities,
-            workload.remarks,
-        )
-        if workload.script:
-            return dataclasses.replace(
-                info, seconds_to_training=workload.script.seconds_to_training
-            )
-        return info
 
     @property
     def snapshot(self) -> Snapshot:
@@ -113,12 +105,13 @@ class Session:
             self.refuse_if_closed()
         return self._live.model
 
+    @property
+    def has_live_model(self) -> bool:
+        return self._live.is_in_kernel
+
     def shares_model_with(self, other: "Session") -> bool:
-        is_live = all(
-            each._live.has_model and each.workload.capabilities.has_one_model
-            for each in (self, other)
-        )  # noqa: SLF001
-        return other is self or (is_live and other.model is self.model)
+        are_live = self.has_live_model and other.has_live_model
+        return other is self or (are_live and other.model is self.model)
 
     def renew_snapshot(self, was_trained: bool = False) -> None:
         """Take a new snapshot of the live model.
@@ -130,7 +123,7 @@ class Session:
             self.workload = self._describe(self._live.workload)
 
     def in_turn(self, task: Task[R]) -> Task[R]:
-        """Wrap `task` so that nothing else in this kernel measures or trains from its start to its end."""
+        """Wrap `task` so that nothing else in this kernel measures or trains while it runs."""
 
         def work(options: RunOptions, on_progress: OnProgress) -> R:
             with quiet.sole_measurement(
@@ -142,7 +135,7 @@ class Session:
         return Task(task.options, work)
 
     def on_live_model(self, task: Task[Compression]) -> Task[Compression]:
-        """Wrap `task` so that it runs on the model's current weights, and not on those of the snapshot."""
+        """Wrap `task` so that it runs on the model's current weights, and not the snapshot's."""
 
         def work(options: RunOptions, on_progress: OnProgress) -> Compression:
             with self._live.live_copy() as copy:
@@ -150,7 +143,7 @@ class Session:
                 compression = task.work(
                     dataclasses.replace(options, workload=workload), on_progress
                 )
-            # Or their files would wait for the GC.
+            # The guard must not refer to the variants, or their files would wait for the GC.
             without_variants = dataclasses.replace(compression, variants=[])
             guard_saving(compression, functools.partial(self.weights.differ_from, without_variants))
             return compression
@@ -158,7 +151,7 @@ class Session:
         return self.in_turn(Task(task.options, work))
 
     def fit(self, options: RunOptions, plan: FitPlan, callbacks: Any = None) -> Task[Training]:
-        """The task that trains the live model in a worker, and writes the new weights back to it."""
+        """Return the task that trains the live model in a worker, and writes the weights back."""
 
         def work(options: RunOptions, on_progress: OnProgress) -> Training:
             self._is_training = True
@@ -199,69 +192,65 @@ class Session:
     def first_look(self) -> FirstLook | None:
         """The latest look for faults in this model and data, which may come from a file."""
         looks = self.log.looks
-        same = [look for look in looks if look.snapshot.fingerprint == self.snapshot.fingerprint]
+        same = list(filter(self._has_same_fingerprint, looks))
         own = [look for look in looks if not self.log.is_taken_up(look)]
         return next(reversed(same or own), None)
+
+    def _has_same_fingerprint(self, result: Result) -> bool:
+        return result.snapshot.fingerprint == self.snapshot.fingerprint
 
     @property
     def known(self) -> Known:
         """What the results on this snapshot have shown of the code as written, for `tune`."""
-        own: list[Result] = [
-            each for each in self.results.results if isinstance(each, Diagnosis | Comparison)
-        ]
-        own = [each for each in own if not self.mismatch(each)]
-        own = [each for each in own if each.snapshot.fingerprint == self.snapshot.fingerprint]
-        diagnoses = [
-            each
-            for each in own
-            if isinstance(each, Diagnosis) and each.split and each.config == Config()
-        ]
-        compared = [
-            each for each in own if isinstance(each, Comparison) and not each.is_of_versions
-        ]
-        trials = [trial for each in compared for trial in each.trials] + [
-            t for each in diagnoses for t in each.trials
-        ]
-        fixes = [
-            finding.fix for latest in diagnoses[-1:] for finding in latest.findings if finding.fix
-        ]
-        return Known(diagnoses[-1].split if diagnoses else None, fixes, trials)
+        split = None
+        fixes: list[Config] = []
+        compared: list[Trial] = []
+        diagnosed: list[Trial] = []
+        for result in filter(self._has_same_fingerprint, self.results.results):
+            if not isinstance(result, Comparison | Diagnosis) or self.mismatch(result):
+                continue
+            if isinstance(result, Comparison):
+                if not result.is_of_versions:
+                    compared += result.trials
+            elif result.split and result.config == Config():
+                split = result.split
+                fixes = [finding.fix for finding in result.findings if finding.fix]
+                diagnosed += result.trials
+        return Known(split, fixes, compared + diagnosed)
 
     def mismatch(self, result: Result) -> str:
-        """How what a result was measured on differs from now: it was taken up from a file, or the weights changed."""
-        differs = (
-            mismatch(result, self.snapshot, self.machine) if self.log.is_taken_up(result) else ""
-        )
-        is_same_model = not differs or result.snapshot.fingerprint == self.snapshot.fingerprint
+        """Say how what a result was measured on differs from now, or return "".
+
+        It can differ if the result was taken up from a file, or if the weights have changed.
+        """
+        differs = ""
+        if self.log.is_taken_up(result):
+            differs = mismatch(result, self.snapshot, self.machine)
+        is_same_model = not differs or self._has_same_fingerprint(result)
         return OTHER_WEIGHTS if is_same_model and self.weights.differ_from(result) else differs
 
     def code(self, config: Config, trial: Trial | None = None) -> Task[Code]:
-        """The task that writes the code, given `trial` or else what the latest trial of that Config has shown."""
-        trials = (
-            part
-            for result in self.results.results
-            for part in records_in(result)
-            if isinstance(part, Trial)
-        )
-        own = [
-            each
-            for each in trials
-            if each.config == config and each.snapshot.id == self.snapshot.id
-        ]
-        finished = [each for each in [*own, *filter(None, [trial])] if each.status != "cancelled"]
-        return code_task(self.workload, config, finished[-1] if finished else None)
+        """Return the task that writes the code, going by `trial` or by that Config's latest one."""
+        if trial is None or trial.status == "cancelled":
+            trial = None
+            for each in records_in(self.results.results):
+                is_finished = isinstance(each, Trial) and each.status != "cancelled"
+                if is_finished and each.config == config and each.snapshot.id == self.snapshot.id:
+                    trial = each
+        return code_task(self.workload, config, trial)
+
+    def _gpu_holder(self) -> str:
+        """Name whoever holds the GPU's memory. That does not matter if TensorFlow has no GPU."""
+        return self.workload.gpu.holder() if self.machine.gpus else ""
 
     def gpu_warning(self, holder: str) -> str:
-        """What keeps a measurement from having the GPU: `holder`, or that TensorFlow does not find it."""
-        return holder if self.machine.gpus else gpus.not_found(self._live.workload)
+        """Say what keeps a measurement off the GPU: `holder`, or that TensorFlow finds none."""
+        return holder or gpus.not_found(self._live.workload)
 
     def gpu_notices(self) -> list[str]:
-        """For the panel, which also says when the user's own settings leave a GPU unused."""
-        found = [
-            self.gpu_warning(self.workload.gpu.holder()),
-            gpus.left_unused(self._live.workload),
-        ]
-        return list(filter(None, found))
+        """Return that warning, and whether the user's own settings leave a GPU unused."""
+        notices = [self.gpu_warning(self._gpu_holder()), gpus.left_unused(self._live.workload)]
+        return list(filter(None, notices))
 
     def refuse_if_closed(self) -> None:
         if self.closed:
@@ -276,14 +265,14 @@ class Session:
             self.refuse_if_closed()
             self._running.add(cancel)
         try:
-            holder = task.options.workload.gpu.holder()
+            holder = self._gpu_holder()
             options = task.options.with_limits(gpu_holder=holder)
-            warning = self.gpu_warning(holder)
-            return task.work(
-                dataclasses.replace(options, warnings=[warning] if warning else []), on_progress
-            )
+            if warning := self.gpu_warning(holder):
+                options = dataclasses.replace(options, warnings=[warning])
+            return task.work(options, on_progress)
         finally:
-            self.keeps_workers &= not task.options.crowding.one_at_a_time
+            if task.options.crowding.one_at_a_time:
+                self.keeps_workers = False
             if not self.keeps_workers:
                 workers.warm.release()
             with self._changed:

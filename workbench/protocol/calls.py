@@ -57,7 +57,7 @@ class CaptureFunctions(EntryPoint[Workload]):
 
 
 class DryRunScript(EntryPoint[DryRunRecord]):
-    """Run the snapshot's script to its end, with `sources` in the place of the files and cells of those names."""
+    """Run the snapshot's script to its end, with `sources` replacing those files and cells."""
 
     needs_snapshot = False
     plan: DryRunPlan

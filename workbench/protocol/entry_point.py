@@ -18,7 +18,7 @@ _handlers: dict[type, Callable[..., Any]] = {}
 
 @dataclass_transform(frozen_default=True)
 class EntryPoint(Generic[Reply, Command]):
-    """Each subclass is defined in a `calls.py`, and becomes a frozen dataclass of the call's arguments.
+    """A call's arguments. Each subclass is in a `calls.py`, and becomes a frozen dataclass.
 
     The kernel makes an instance, and a worker runs the function that is decorated with the class's
     `handler`. That function is in the module or package `worker` beside the `calls.py`, which the

@@ -29,8 +29,10 @@ class Channel(Protocol):
 
 class Job(Generic[Reply, Command]):
     def __init__(self, channel: Channel, snapshot: Path, config: Config, files: Files) -> None:
-        self._channel, self.folder = channel, channel.folder
-        self.snapshot, self.config = snapshot, config
+        self._channel = channel
+        self.folder = channel.folder
+        self.snapshot = snapshot
+        self.config = config
         self.files = files
         # True in every task of a cluster but the chief. Only the chief's replies count.
         self.is_follower = False
@@ -46,18 +48,20 @@ class Job(Generic[Reply, Command]):
 
     def pause(self, reply: Reply) -> Command | None:
         """Send the reply, and freeze until the kernel resumes this worker."""
-        command = None if self.is_follower else self._channel.pause(pickle.dumps(reply))
+        if self.is_follower:
+            return None
+        command = self._channel.pause(pickle.dumps(reply))
         return pickle.loads(command) if command else None
 
     def report_end(self, failure: Failure | None) -> None:
-        """Any task or thread may call this.
+        """Tell the kernel how this job ended, from any task or thread.
 
         None tells a follower's kernel that the chief has finished.
         """
         self._send(failure)
 
     def report_place(self, running: StillRunning) -> None:
-        """Any thread may call this, in a worker whose kernel expects it: one that takes a snapshot."""
+        """Tell the kernel, from any thread, where the script is. Only a capture expects this."""
         self._send(running)
 
     def wait_until_ended(self) -> NoReturn:

@@ -1,4 +1,4 @@
-"""What a whole `fit` costs besides its training steps: how the kernel asks a burst for that, and the answer."""
+"""What a whole `fit` costs besides its training steps: the kernel's request, and the answer."""
 
 from dataclasses import dataclass, field
 
@@ -7,7 +7,7 @@ from workbench.results.context import Located
 
 @dataclass(frozen=True)
 class TimeJob:
-    """Given to a paused burst in the place of a turn.
+    """A command that a paused burst gets in the place of a turn.
 
     Each one adds a round to what the worker has timed.
     """

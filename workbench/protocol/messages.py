@@ -29,7 +29,7 @@ class StillRunning:
 
 @dataclass(frozen=True)
 class Turn:
-    """Examples trained and the seconds they took, with their share of what an epoch costs to start."""
+    """Examples trained and the seconds they took, with their share of an epoch's start."""
 
     examples: float
     seconds: float
@@ -96,7 +96,7 @@ class Failure:
     on_gpu: bool = False  # it was the GPU's memory that ran out
 
     def fields(self) -> dict[str, Any]:
-        """The fields to set on the record of whatever failed."""
+        """Return the fields to set on the record of whatever failed."""
         return {
             name: getattr(self, name)
             for name in ("status", "message", "details", "is_internal_error")

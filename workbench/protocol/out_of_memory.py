@@ -14,24 +14,21 @@ _PERHAPS = re.compile(
 
 
 def full_gpu(text: str, details: str = "") -> Failure | None:
-    """The failure, if this error or this last line of a crashed worker tells of a full GPU."""
+    """Return the failure, if this error or a crashed worker's last line tells of a full GPU."""
     if found := _SURELY.search(text):
         message = f'Out of memory on the GPU ("{found[0]}"). {ADVICE}'
     elif found := _PERHAPS.search(text):
-        otherwise = (
-            "If a tiny batch fails too, CUDA does not suit the driver or the GPU: run `workbench"
-            " doctor`."
+        message = (
+            f'Probably out of memory on the GPU ("{found[0]}"). {ADVICE} If a tiny batch fails too,'
+            " CUDA does not suit the driver or the GPU: run `workbench doctor`."
         )
-        message = f'Probably out of memory on the GPU ("{found[0]}"). {ADVICE} {otherwise}'
     else:
         return None
     return Failure("out_of_memory", message, details=details, on_gpu=True)
 
 
 def blaming(failure: Failure, gpu_holder: str) -> Failure:
-    """The failure, with whoever holds the GPU as its cause in the place of the batch size."""
-    return (
-        failure.with_message(f"Out of memory on the GPU. {gpu_holder}")
-        if failure.on_gpu and gpu_holder
-        else failure
-    )
+    """Return the failure, with whoever holds the GPU as its cause and not the batch size."""
+    if failure.on_gpu and gpu_holder:
+        return failure.with_message(f"Out of memory on the GPU. {gpu_holder}")
+    return failure

@@ -83,15 +83,17 @@ class Result(Displayable):
 
 
 def mismatch(result: Result, snapshot: Snapshot, machine: Machine) -> str:
-    """How the result's model, data or machine differs from these, as in "another model or data".
+    """Say how the result's model, data or machine differs from these, or return "".
 
-    Empty if none does.
+    The words complete "measured on", as "another model or data" does.
     """
     own = result.snapshot
     if own.id == snapshot.id:
         return ""
-    if not own.fingerprint or own.fingerprint != snapshot.fingerprint:
-        return "another model or data" if own.fingerprint else "another snapshot"
+    if not own.fingerprint:
+        return "another snapshot"
+    if own.fingerprint != snapshot.fingerprint:
+        return "another model or data"
     # A cloud machine's memory varies.
     same = dataclasses.replace(result.machine, memory=machine.memory) == machine
     return "" if same else "another machine or other versions"
@@ -105,15 +107,17 @@ def weights_of(result: Result) -> str | None:
 
 
 def is_of_earlier_weights(result: Result, every: Sequence[Result]) -> bool:
-    """Whether the result depends on weights that a later one in `every` has trained.
+    """Return whether the result depends on weights that a later one in `every` has trained.
 
     This is all that a file tells.
     """
-    place = next((at for at, each in enumerate(every) if each is result), len(every))
-    trainings = [each for each in every[place + 1 :] if getattr(each, "_has_trained", False)]
-    return weights_of(result) is not None and any(
-        each.snapshot.name == result.snapshot.name for each in trainings
-    )
+    is_trained_since = False
+    for each in reversed(every):
+        if each is result:
+            return is_trained_since and weights_of(result) is not None
+        if getattr(each, "_has_trained", False) and each.snapshot.name == result.snapshot.name:
+            is_trained_since = True
+    return False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,5 +129,5 @@ class MayFail:
 
     # The worker's traceback and log.
     details: str = field(default="", repr=False, compare=False, metadata=UNSAVED)
-    # A bug of ours.
+    # The failure is a bug of ours.
     is_internal_error: bool = field(default=False, repr=False, compare=False, metadata=UNSAVED)

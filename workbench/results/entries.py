@@ -9,29 +9,31 @@ from workbench.results.base import Result, saved_fields
 
 
 def records_in(value: object) -> Iterator[Any]:
-    """Yield a record and all the records nested in it."""
+    """Yield a record, or those in a list, and all the records nested in them."""
     if dataclasses.is_dataclass(value):
         yield value
-        value = list(vars(value).values())
-    for part in value if isinstance(value, list) else ():
-        yield from records_in(part)
+        yield from records_in(list(vars(value).values()))
+    elif isinstance(value, list):
+        for part in value:
+            yield from records_in(part)
 
 
 def impossible_field(record: Any) -> str | None:
-    """The name of a field whose value `save` cannot have written, or None.
+    """Return the name of a field whose value `save` cannot have written, or None.
 
     Views divide by some numbers, or take their logarithm. A record lists those in `_POSITIVE`.
     """
     least = dict.fromkeys(getattr(record, "_NOT_NEGATIVE", ()), 0.0)
     least |= dict.fromkeys(getattr(record, "_POSITIVE", ()), 1e-18)
-    for name, value in vars(record).items():
-        numbers = value if isinstance(value, tuple) else (value,)
-        if name in least and any(
-            number is not None and not least[name] <= number < 1e18 for number in numbers
-        ):
-            return str(name)
     saved = saved_fields(record)
-    return next((name for name, value in vars(record).items() if value and name not in saved), None)
+    for name, value in vars(record).items():
+        if value and name not in saved:
+            return str(name)
+        if name in least and value is not None:
+            numbers = value if isinstance(value, tuple) else [value]
+            if not all(least[name] <= number < 1e18 for number in numbers):
+                return str(name)
+    return None
 
 
 def as_json(value: Any) -> Any:
@@ -43,7 +45,7 @@ def as_json(value: Any) -> Any:
 
 
 def not_among(entries: Iterable[Result], known: Iterable[Result]) -> list[Result]:
-    """The entries that are saved otherwise than every known one."""
+    """Return the entries whose saved form differs from that of every known one."""
 
     def saved(entry: Result) -> object:
         return json.loads(json.dumps(as_json(entry)))

@@ -2,7 +2,6 @@
 
 import contextlib
 import glob
-import itertools
 import os
 import shutil
 import uuid
@@ -13,7 +12,7 @@ from workbench.errors import BadValueError
 
 
 def check_writable(path: str | os.PathLike[str]) -> Path:
-    """The path with `~` expanded, or an OSError that says why no file can be written there."""
+    """Return the path with `~` expanded, or raise an OSError if no file can be written there."""
     target = Path(path).expanduser()
     if target.is_dir():
         raise IsADirectoryError(f"{target} is a folder. Name a file in it.")
@@ -59,7 +58,7 @@ def replacing(target: Path) -> Iterator[Path]:
 
 
 def writable_folder(path: str | os.PathLike[str], content: str, argument: str) -> Path:
-    """The folder, created if need be.
+    """Return the folder, and create it if need be.
 
     `content` and `argument` name what goes there, and the option, in the error.
     """
@@ -75,19 +74,19 @@ def writable_folder(path: str | os.PathLike[str], content: str, argument: str) -
 
 
 def unused_name(stem: str, ending: str = ".*") -> str:
-    """`stem`, or `stem-2` and so on: the first that no file has, alone or with this ending."""
-    names = (Path(f"{stem}-{number}" if number > 1 else stem) for number in itertools.count(1))
-    return str(
-        next(
-            n
-            for n in names
-            if not n.exists() and not any(n.parent.glob(glob.escape(n.name) + ending))
-        )
-    )
+    """Return the first of `stem`, `stem-2`, ... that no file has, alone or with this ending."""
+    path = Path(stem)
+    number = 1
+    while path.exists() or any(path.parent.glob(glob.escape(path.name) + ending)):
+        number += 1
+        path = Path(f"{stem}-{number}")
+    return str(path)
 
 
-def report_ending(path: "str | os.PathLike[str]") -> str:
-    if (ending := Path(path).suffix.lower()) in {".pdf", ".docx", ".xlsx", ".json", ".png"}:
+def report_ending(path: str | os.PathLike[str]) -> str:
+    """Return the ending that chooses a report's format, and refuse one that cannot be written."""
+    ending = Path(path).suffix.lower()
+    if ending in {".pdf", ".docx", ".xlsx", ".json", ".png"}:
         raise BadValueError(
             f"A report is .html, .md or .csv, and not {ending}. For a PDF, print the HTML from a"
             " browser."

@@ -20,7 +20,7 @@ class CallbackTime(Located):
 
 @dataclass(frozen=True, kw_only=True)
 class JobTime:
-    """In seconds.
+    """The time of a whole `fit`, in seconds.
 
     It is computed from short measurements of each part, and is no measurement of a whole run.
     """

@@ -11,6 +11,9 @@ _MORE_IS_BETTER = (
 
 
 def less_is_better(name: str) -> bool | None:
+    """Return None if the name does not tell."""
     if re.search(_LESS_IS_BETTER, name.lower()):
         return True
-    return False if re.search(_MORE_IS_BETTER, name.lower()) else None
+    if re.search(_MORE_IS_BETTER, name.lower()):
+        return False
+    return None

@@ -1,4 +1,4 @@
-"""Where each question registers its kind, record and view, so that no record has to import a view."""
+"""Where each question registers its kind, record and view, so that no record imports a view."""
 
 import os
 import pkgutil
@@ -34,7 +34,8 @@ def register(kind: str, record: type, view: str) -> None:
     `view` is "module:name". It is imported on first use, because pandas and matplotlib are slow to
     import.
     """
-    records[kind], _views[kind] = record, view
+    records[kind] = record
+    _views[kind] = view
 
 
 def register_view(record: type, view: str) -> None:

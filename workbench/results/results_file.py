@@ -19,18 +19,24 @@ from workbench.results.base import Displayable, Result, is_of_earlier_weights, s
 from workbench.results.entries import as_json, impossible_field, not_among, records_in
 from workbench.results.files import check_writable, unused_name, write_atomically
 from workbench.results.first_look import FirstLook
+from workbench.results.plurals import counted
 
 FORMAT = "tf-workbench-results"
 VERSION = 3  # a file of an earlier version only lacks keys that have defaults
 _CODE = "code"
 # The kinds that are kept apart from the measurements.
 _OWN_LISTS = {_CODE: "code", "first_look": "first_looks"}
-_LARGEST_FILE, _DEEPEST = 50_000_000, 60
+_MOST_MEGABYTES = 50
+_LARGEST_FILE = _MOST_MEGABYTES * 10**6
+_DEEPEST = 60
 
 
 @dataclass(frozen=True)
 class _Registered:
-    """Tells pydantic to choose an entry's class by its `kind`. pydantic is imported only when a file is opened."""
+    """Tells pydantic to choose an entry's class by its `kind`.
+
+    pydantic is imported only when a file is opened.
+    """
 
     is_code: bool
 
@@ -92,7 +98,7 @@ class Results(Displayable):
         return save(self, path)
 
     def report(self, path: str | os.PathLike[str]) -> Path:
-        """Write the results as a report: the conclusion, the code to paste, each result and the method.
+        """Write a report with the conclusion, the code to paste, each result and the method.
 
         Args:
             path: The file to write. Its ending chooses the format: ".html" is one file that needs
@@ -129,6 +135,11 @@ class LiveResults(Results):
 
 def entries_of(results: Results) -> list[Result]:
     return [*results.first_looks, *results.results, *results.code]
+
+
+def entries_in(file: Path) -> list[Result]:
+    """Return the entries of a results file. One that is missing or empty has none."""
+    return entries_of(load(file)) if file.is_file() and file.stat().st_size else []
 
 
 def is_of_other_weights(result: Result, among: Results) -> bool:
@@ -178,7 +189,7 @@ def load(path: str | os.PathLike[str]) -> Results:
 
 
 def _validated(content: dict[str, Any]) -> Results:
-    """The results in a file's content, or a ValueError that says what is wrong with it."""
+    """Return the results in a file's content, or raise a ValueError that says what is wrong."""
     import pydantic
 
     if is_too_deep(content, _DEEPEST):
@@ -200,6 +211,7 @@ def _validated(content: dict[str, Any]) -> Results:
 
 @functools.cache
 def _adapter(*_kinds: str) -> Any:
+    """Return pydantic's validator. The kinds key the cache, since more can be registered."""
     import pydantic
 
     return pydantic.TypeAdapter(Results)
@@ -211,24 +223,21 @@ def save(results: Results, path: str | os.PathLike[str], given_up: Iterable[Resu
     The one that it replaces is kept if it holds more than these and `given_up`.
     """
     target = check_writable(path)
-    lists = {name: getattr(results, name) for name in saved_fields(Results)}
-    entries = {
-        name: [as_json(entry) for entry in kept if _can_be_saved(entry)]
-        for name, kept in lists.items()
-    }
-    content = {"format": FORMAT, "version": VERSION, **entries}
-    texts = (json.dumps(content, indent=indent) + "\n" for indent in (1, None))
-    if (text := next((text for text in texts if len(text) <= _LARGEST_FILE), None)) is None:
+    content: dict[str, Any] = {"format": FORMAT, "version": VERSION}
+    for name in saved_fields(Results):
+        content[name] = [as_json(entry) for entry in getattr(results, name) if _can_be_saved(entry)]
+    text = json.dumps(content, indent=1) + "\n"
+    if len(text) > _LARGEST_FILE:
+        text = json.dumps(content) + "\n"
+    if len(text) > _LARGEST_FILE:
         raise BadValueError(
-            f"These results take over {_LARGEST_FILE // 10**6} MB, so their file would not open,"
+            f"These results take over {_MOST_MEGABYTES} MB, so their file would not open,"
             " and none was written. Save them in parts, as in"
             " wb.Results(bench.results[:100]).save(path)."
         )
-    if target.is_file() and (lacking := _only_in(target, [*entries_of(results), *given_up])):
-        kept = (
-            unused_name(str(target.with_name(f"{target.stem}-earlier")), target.suffix)
-            + target.suffix
-        )
+    if lacking := _only_in(target, [*entries_of(results), *given_up]):
+        stem = str(target.with_name(f"{target.stem}-earlier"))
+        kept = unused_name(stem, target.suffix) + target.suffix
         shutil.copy2(target, kept)
         warnings.warn(f"{target} held {lacking}, so it is kept as {kept}.", stacklevel=3)
     return write_atomically(target, text)
@@ -248,25 +257,23 @@ def _can_be_saved(entry: Result) -> bool:
 
 
 def _only_in(file: Path, known: list[Result]) -> str:
-    """What would be lost with the file, in words. Empty if nothing would."""
+    """Say what would be lost with the file, or return "" if nothing would."""
     try:
-        held = load(file) if file.stat().st_size else Results([])
+        count = len(not_among(entries_in(file), known))
     except BadValueError:
         return "something other than results that this release can open"
-    count = len(not_among(entries_of(held), known))
-    return f"{count} result{'' if count == 1 else 's'} that would have been lost" if count else ""
+    return f"{counted(count, 'result')} that would have been lost" if count else ""
 
 
 def _read_json(source: Path) -> object:
     if not source.is_file():
         raise FileNotFoundError(f"There is no results file {source}. Check the path.")
     if source.stat().st_size > _LARGEST_FILE:
-        megabytes = _LARGEST_FILE // 10**6
         raise BadValueError(
-            f"{source} is over {megabytes} MB, too large for a results file. Check the path."
+            f"{source} is over {_MOST_MEGABYTES} MB, too large for a results file. Check the path."
         )
     try:
-        # From bytes, it detects the encoding and a byte-order mark.
+        # Given bytes, json detects the encoding and a byte-order mark.
         return json.loads(source.read_bytes())
     except json.JSONDecodeError as error:
         raise _damaged(source, f"its JSON breaks off at line {error.lineno}") from None

@@ -47,10 +47,11 @@ class Split:
     _POSITIVE: ClassVar = ("step",)
 
     def most_gain(self, part: str) -> float:
-        """The speed-up if `part` took no time. It is as uncertain as the parts are."""
+        """Return the speed-up if `part` took no time. It is as uncertain as the parts are."""
         remaining = self.step - float(getattr(self, part) or 0)
         # Without the pauses between steps, the input also runs beside them.
         if part in {"overhead", "recompiling"}:
             remaining -= self.input
-        floor = (self.input_alone or 0) if part != "input" else 0.0
-        return max(1.0, self.step / max(remaining, floor, self.step / 1000))
+        if part != "input":
+            remaining = max(remaining, self.input_alone or 0)
+        return max(1.0, self.step / max(remaining, self.step / 1000))

@@ -103,14 +103,21 @@ class Trial(Displayable, MayFail):
     job_interval: tuple[float, float] | None = None
 
     _POSITIVE: ClassVar = (
-        *("throughput", "throughput_interval", "first_epoch_throughput", "speedup", "interval"),
-        *("peak_host_memory", "startup", "job_speedup", "job_interval"),
+        "throughput",
+        "throughput_interval",
+        "first_epoch_throughput",
+        "speedup",
+        "interval",
+        "peak_host_memory",
+        "startup",
+        "job_speedup",
+        "job_interval",
     )
     _NOT_NEGATIVE: ClassVar = ("turns", "processes", "peak_device_memory", "staleness")
 
     @property
     def job_seconds(self) -> float | None:
-        """How long the whole `fit` would take under this setting, with start-up, validation and Keras's callbacks.
+        """How long the whole `fit` would take, with start-up, validation and Keras's callbacks.
 
         Returns:
             Seconds, or None if the number of epochs or the length of an epoch is unknown.
@@ -139,13 +146,15 @@ class Trial(Displayable, MayFail):
 
 
 def batch_cap(trial: Trial) -> int | None:
-    """Return the size that the batches had, if the knob changed them but asked for more than the data gives."""
-    asked, size = trial.config.batch_size, trial.effective.batch_size
-    return size if asked and size and size < asked and "batch_size" not in trial.ignored else None
+    """Return the size that the batches had, if the knob asked for more than the data gives."""
+    size = trial.effective.batch_size
+    if size and size < (trial.config.batch_size or 0) and "batch_size" not in trial.ignored:
+        return size
+    return None
 
 
 def overall_verdict(trial: Trial) -> Verdict | None:
-    """On the whole job, or on the steps where the job was not timed."""
+    """Return the verdict on the whole job, or on the steps if the job was not timed."""
     return verdict_on(trial.job_interval) if trial.job_speedup else trial.verdict
 
 
@@ -154,16 +163,10 @@ def overall_speedup(trial: Trial) -> float:
 
 
 def break_even_step(trial: Trial, baseline: Trial) -> int | None:
-    """The step at which a faster trial has made up for its longer start; 1 if it starts as quickly."""
-    batch, speedup = trial.effective.batch_size, trial.speedup
-    if not (
-        batch
-        and speedup
-        and speedup > 1
-        and trial.throughput
-        and trial.startup
-        and baseline.startup
-    ):
+    """Return the step at which a faster trial has made up for its longer start, or at least 1."""
+    batch = trial.effective.batch_size
+    speedup = trial.speedup or 0
+    if speedup <= 1 or not (batch and trial.throughput and trial.startup and baseline.startup):
         return None
     saved_per_step = batch * (speedup - 1) / trial.throughput
     return max(1, math.ceil((trial.startup - baseline.startup) / saved_per_step))

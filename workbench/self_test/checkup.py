@@ -2,7 +2,6 @@
 
 import contextlib
 import textwrap
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
@@ -24,7 +23,9 @@ class NotAsExpected(UserError):
 
 @dataclass(repr=False)
 class Checkup:
-    """What `wb.doctor()` found. It prints, and shows in a notebook, as plain text to paste into a bug report.
+    """What `wb.doctor()` found.
+
+    It prints, and shows in a notebook, as plain text to paste into a bug report.
 
     Attributes:
         facts: The versions, the machine and its devices, by name.
@@ -45,54 +46,45 @@ class Checkup:
     def __repr__(self) -> str:
         failed = sum(outcome.status == "FAILED" for outcome in self.outcomes)
         verdict = f"{failed} of {len(self.outcomes)} tests failed" if failed else "No test failed"
-        facts = [_line(f"{name:<10}", value) for name, value in self.facts.items()]
-        tests = [
-            _line(f"{status:<10}", ": ".join(filter(None, [name, text])))
-            for name, status, text in self.outcomes
-        ]
-        return "\n".join(
-            [
-                "tf-workbench doctor",
-                "",
-                *facts,
-                "",
-                *tests,
-                "",
-                f"{verdict}, in {self.seconds:.0f} s.",
-            ]
-        )
+        lines = ["tf-workbench doctor", ""]
+        lines += [_line(name, value) for name, value in self.facts.items()]
+        lines.append("")
+        for name, status, message in self.outcomes:
+            lines.append(_line(status, f"{name}: {message}" if message else name))
+        lines += ["", f"{verdict}, in {self.seconds:.0f} s."]
+        return "\n".join(lines)
 
 
 def _line(label: str, text: str) -> str:
     return textwrap.fill(
-        text, 110, initial_indent=label, subsequent_indent=" " * len(label), break_on_hyphens=False
+        text,
+        110,
+        initial_indent=label.ljust(10),
+        subsequent_indent=" " * 10,
+        break_on_hyphens=False,
     )
 
 
 class Examiner:
-    """Runs tests, and notes the outcome of each."""
+    """Runs tests, and notes the outcome of each in its `checkup`."""
 
     def __init__(self, on_test: Callable[[str, int], None]) -> None:
-        self._checkup, self._on_test, self._began = Checkup(), on_test, time.monotonic()
-        self.facts = self._checkup.facts
+        self.checkup = Checkup()
+        self._on_test = on_test
 
     def note(self, name: str, status: Status, message: str = "") -> None:
-        self._checkup.outcomes.append(CheckupResult(name, status, message))
+        self.checkup.outcomes.append(CheckupResult(name, status, message))
 
     @contextlib.contextmanager
     def test(self, name: str) -> Iterator[None]:
-        """An error ends the block, and becomes the outcome."""
-        self._on_test(name, len(self._checkup.outcomes))
+        """Run the block as a test. An error ends the block, and becomes the outcome."""
+        self._on_test(name, len(self.checkup.outcomes))
         try:
             yield
         except Exception as error:  # noqa: BLE001 - the other tests still run
             self.note(name, "FAILED", message_for(error))
         else:
             self.note(name, "ok")
-
-    def finish(self) -> Checkup:
-        self._checkup.seconds = time.monotonic() - self._began
-        return self._checkup
 
 
 def expect(holds: object, otherwise: str) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import platform
 import tempfile
+import time
 from pathlib import Path
 
 import pynvml
@@ -25,18 +26,21 @@ from workbench.views import wording
 from workbench.views.progress import progress_bar
 
 _PACKAGES = (
-    *(
-        "tf-workbench",
-        "tensorflow",
-        "keras",
-        "numpy",
-        "pandas",
-        "matplotlib",
-        "pydantic",
-        "ipython",
-        "ipykernel",
-    ),
-    *("ipywidgets", "jupyterlab", "jupyterlab-widgets", "tensorboard", "xprof", "ai-edge-litert"),
+    "tf-workbench",
+    "tensorflow",
+    "keras",
+    "numpy",
+    "pandas",
+    "matplotlib",
+    "pydantic",
+    "ipython",
+    "ipykernel",
+    "ipywidgets",
+    "jupyterlab",
+    "jupyterlab-widgets",
+    "tensorboard",
+    "xprof",
+    "ai-edge-litert",
 )
 
 
@@ -49,24 +53,26 @@ def doctor() -> Checkup:
 
     Returns:
         A checkup, which prints as text to paste into a bug report, each failure with its remedy.
-        Its `ok` says whether
-            no test failed.
+        Its `ok` says whether no test failed.
 
     Example:
         ```python
         print(wb.doctor())
         ```
     """
+    began = time.monotonic()
     with progress_bar() as show, contextlib.ExitStack() as stack:
-        examiner, session = Examiner(lambda name, done: show(name, done / (done + 4), "")), None
+        examiner = Examiner(lambda name, done: show(name, done / (done + 4), ""))
+        checkup = examiner.checkup
         workers.launcher.warm()
         machine = this_machine([], versions.installed(*_PACKAGES))
-        examiner.facts["versions"] = wording.versions(machine)
-        examiner.facts["machine"] = (
-            f"{platform.platform()}, {machine.processor}, {counted(machine.cores, 'core')}"
+        checkup.facts["versions"] = wording.versions(machine)
+        checkup.facts["machine"] = (
+            f"{platform.platform()}, {machine.processor}, {counted(machine.cores, 'core')},"
+            f" {wording.size(machine.memory)}"
         )
-        examiner.facts["machine"] += f", {wording.size(machine.memory)}"
         _examine_driver(examiner)
+        session = None
         with examiner.test("a script is taken up to its fit"):
             check_backend()
             session = stack.enter_context(opened())
@@ -75,19 +81,22 @@ def doctor() -> Checkup:
             _examine_questions(examiner, session)
         else:
             examiner.note("all other tests", "not run", "They need that one.")
-    return examiner.finish()
+    checkup.seconds = time.monotonic() - began
+    return checkup
 
 
 def _examine_driver(examiner: Examiner) -> None:
     try:
         cards = gpus.read_cards()
     except pynvml.NVMLError as error:
-        remedy = "Run nvidia-smi; after an update of the driver, restart the machine."
         examiner.note(
-            "NVIDIA's driver", "FAILED", f"It is installed, but does not answer ({error}). {remedy}"
+            "NVIDIA's driver",
+            "FAILED",
+            f"It is installed, but does not answer ({error}). Run nvidia-smi; after an update of"
+            " the driver, restart the machine.",
         )
         return
-    examiner.facts["NVIDIA"] = "; ".join(map(_describe, cards)) or "no GPU"
+    examiner.checkup.facts["NVIDIA"] = "; ".join(map(_describe, cards)) or "no GPU"
 
 
 def _describe(card: gpus.Card) -> str:
@@ -97,34 +106,34 @@ def _describe(card: gpus.Card) -> str:
 
 
 def _examine_versions(examiner: Examiner, session: Session) -> None:
-    examiner.facts["devices"] = ", ".join(session.workload.devices)
+    examiner.checkup.facts["devices"] = ", ".join(session.workload.devices)
     untested = versions.untested(session.machine.versions)
     examiner.note(
         "TensorFlow and Keras are of tested versions", "warning" if untested else "ok", untested
     )
     with examiner.test("they have the private names that are used"):
-        if missing := RunContext(read_options(session.workload), lambda _: None).ask(
-            ListMissingNames()
-        ):
+        context = RunContext(read_options(session.workload), lambda _: None)
+        if missing := context.ask(ListMissingNames()):
             raise versions.lacking("`, `".join(missing))
 
 
 def _examine_questions(examiner: Examiner, session: Session) -> None:
-    before, comparison = session.workload.gpu.read(), None
+    before = session.workload.gpu.read()
+    comparison = None
     with examiner.test("compare"):
         comparison = compared(session, Config(batch_size=64, prefetch=2))
         session.record(comparison)
         succeeded(comparison.baseline, *comparison.trials)
-        expect(
-            comparison.trials[0].effective.batch_size == 64, "The batch size did not take effect."
-        )
+        effective = comparison.trials[0].effective
+        expect(effective.batch_size == 64, "The batch size did not take effect.")
     with tempfile.TemporaryDirectory() as folder:
         with examiner.test("the panel and a report are drawn"):
             _draw(examiner, session, Path(folder))
         with examiner.test("profile"):
-            succeeded(profile := ask(session, profile_task(session.workload, None, folder)))
+            profile = ask(session, profile_task(session.workload, None, folder))
+            succeeded(profile)
             expect(profile.layers, "No time was assigned to a layer.")
-    if before and comparison and session.machine.gpus:  # these export a model too
+    if before and comparison and session.machine.gpus:  # the GPU's tests export a model too
         examine_gpu(examiner, session, comparison, before)
         return
     with examiner.test("compress exports to LiteRT"):

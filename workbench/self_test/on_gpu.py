@@ -1,4 +1,4 @@
-"""The tests that need a GPU. Its owner can see with them what this project has seen only on a stand-in."""
+"""The tests that need a GPU. They show its owner what this project has seen only on a stand-in."""
 
 import os
 
@@ -16,13 +16,11 @@ _SLACK = 0.05  # of the GPU's memory
 
 
 def examine_gpu(examiner: Examiner, session: Session, plain: Comparison, before: Card) -> None:
-    """`plain` is a comparison on `session`, and `before` the GPU as it was before any worker."""
+    """Run them all. `plain` is a comparison on `session`, and `before` the card ahead of it."""
     with examiner.test("GPU: it is used, with the script's TF32 setting and variables' devices"):
         succeeded(plain.baseline)
-        expect(
-            plain.baseline.effective.device == "GPU:0",
-            f"The burst ran on {plain.baseline.effective.device}.",
-        )
+        device = plain.baseline.effective.device
+        expect(device == "GPU:0", f"The burst ran on {device}.")
     with examiner.test("GPU: replicas are not set against another kind of device"):
         _test_replicas(session)
     with (
@@ -33,35 +31,32 @@ def examine_gpu(examiner: Examiner, session: Session, plain: Comparison, before:
     with examiner.test("GPU: nothing else holds its memory"):
         if holder := session.workload.gpu.holder():
             raise NotAsExpected(holder)
-    ballast, large = int(_LARGE_SHARE * (before.total - before.used)), None
+    ballast = int(_LARGE_SHARE * (before.total - before.used))
+    slack = _SLACK * before.total
+    peak = 0
     with (
         examiner.test("GPU: a model that takes 70% of its free memory is compared"),
         opened(ballast=ballast) as heavy,
     ):
         large = compared(heavy, Config(batch_size=64))
+        peak = large.baseline.peak_device_memory or 0
         succeeded(large.baseline, *large.trials)
         expect(
             IN_ALTERNATE_BURSTS in large.warnings,
             "Two copies of it were alive at once, which cannot be.",
         )
     with examiner.test("GPU: the peak is that of training"):
-        peak = (large and large.baseline.peak_device_memory) or 0
-        expect(
-            ballast <= peak <= ballast + _SLACK * before.total,
-            f"It holds {ballast:,} bytes, not {peak:,}.",
-        )
+        expect(ballast <= peak <= ballast + slack, f"It holds {ballast:,} bytes, not {peak:,}.")
     with (
         examiner.test("GPU: too large a model is called out of memory"),
         opened(ballast=2 * before.total) as too_large,
     ):
         trial = compared(too_large).baseline
-        expect(
-            trial.status == "out_of_memory", f"Its status was {trial.status}. {trial.message or ''}"
-        )
+        expect(trial.status == "out_of_memory", f"Its status was {trial.status}. {trial.message}")
     with examiner.test("GPU: it is free again, and this process has not started it"):
         after = session.workload.gpu.read()
         expect(
-            after and after.used <= before.used + _SLACK * before.total,
+            after and after.used <= before.used + slack,
             "Memory is still held after the last test.",
         )
         expect(

@@ -10,7 +10,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-RECURRENT, BALLAST = sys.argv[1] == "lstm", int(sys.argv[2])
+RECURRENT = sys.argv[1] == "lstm"
+BALLAST = int(sys.argv[2])
 tf.config.experimental.enable_tensor_float_32_execution(False)
 
 

@@ -24,9 +24,8 @@ _EFFORT = 0.1
 
 @contextlib.contextmanager
 def opened(recurrent: bool = False, ballast: int = 0) -> Iterator[Session]:
-    call = CaptureScript(
-        Script(_SCRIPT, ["lstm" if recurrent else "dense", str(ballast)], 0, ProcessEnvironment())
-    )
+    args = ["lstm" if recurrent else "dense", str(ballast)]
+    call = CaptureScript(Script(_SCRIPT, args, 0, ProcessEnvironment()))
     workload = capture_in_worker(call, "TensorFlow did not start.", new_folder("snapshot-"))
     with contextlib.closing(Session(LiveModel(workload))) as session:
         yield session
@@ -41,7 +40,6 @@ def compared(session: Session, *configs: Config) -> Comparison:
 
 
 def export_to_litert(session: Session) -> None:
-    compression = ask(
-        session, compress_task(session.workload, CompressOptions.read(variants=["litert_float32"]))
-    )
+    options = CompressOptions.read(variants=["litert_float32"])
+    compression = ask(session, compress_task(session.workload, options))
     succeeded(compression, *compression.variants)

@@ -8,6 +8,8 @@ from workbench.questions.profile.record import Lane
 from workbench.results.step_times import LayerTime, StageTime
 from workbench.sandbox.files import Files
 
+TRACES = "plugins/profile/*/*.xplane.pb"  # within a logdir
+
 
 class ProfileFields(TypedDict, total=False):
     layers: list[LayerTime]
@@ -37,4 +39,4 @@ class ServeTensorBoard(EntryPoint[str]):
     logdir: Path
 
     def protect_files(self, files: Files) -> None:
-        """It runs no code of the user's, and must see the traces that come later."""
+        """Leave the real files in view: it runs no code of the user's, and shows later traces."""

@@ -14,7 +14,7 @@ Lane = Literal["step", "input", "forward", "backward", "optimizer", "other"]
 
 @dataclass(frozen=True, kw_only=True)
 class Profile(Answer):
-    """What `Workbench.profile` returns: the profiler's time for each layer and each stage of the input.
+    """What `Workbench.profile` returns: the profiler's time for each layer and input stage.
 
     Times are seconds for one step, and None where the profiler saw nothing. Times of operations are
     summed over threads, so together they can exceed the step.
@@ -62,4 +62,4 @@ class Profile(Answer):
     def model_seconds(self) -> float:
         """The time of all the step's operations, without the pipeline's."""
         rest = (self.loss, self.optimizer, self.unassigned)
-        return sum(layer.seconds for layer in self.layers) + sum(part or 0 for part in rest)
+        return sum(layer.seconds for layer in self.layers) + sum(filter(None, rest))

@@ -25,9 +25,8 @@ def profile_task(
     timeout: float = TIMEOUT,
 ) -> Task[Profile]:
     options = without_cluster(read_options(workload, config, timeout))
-    return Task(
-        options, functools.partial(profile, logdir=writable_folder(logdir, "The trace", "logdir"))
-    )
+    folder = writable_folder(logdir, "The trace", "logdir")
+    return Task(options, functools.partial(profile, logdir=folder))
 
 
 def profile(options: RunOptions, on_progress: OnProgress, logdir: Path | None) -> Profile:
@@ -36,7 +35,7 @@ def profile(options: RunOptions, on_progress: OnProgress, logdir: Path | None) -
 
     def attempt() -> None:
         context.report_progress("profiling", 0.1)
-        # A worker cannot reach `logdir`.
+        # What a worker writes into `logdir` would stay private to it, so the trace is copied there.
         with tempfile.TemporaryDirectory(dir=options.workload.folder) as written:
             client = context.start(ProfileSteps(Path(written) if logdir else None))
             try:
@@ -55,7 +54,7 @@ def profile(options: RunOptions, on_progress: OnProgress, logdir: Path | None) -
 
 
 def _copy_files(source: Path, target: Path) -> None:
-    """Unlike `copytree`, this leaves the permissions of the user's folder alone."""
+    """Copy a tree, but unlike `copytree` leave the permissions of the user's folder alone."""
     for file in filter(Path.is_file, source.rglob("*")):
         copy = target / file.relative_to(source)
         copy.parent.mkdir(parents=True, exist_ok=True)

@@ -12,7 +12,7 @@ from workbench.config import Config
 from workbench.errors import BadValueError
 from workbench.measure.client import RunFailed, WorkerClient, start_worker
 from workbench.measure.options import RunOptions
-from workbench.questions.profile.calls import ServeTensorBoard
+from workbench.questions.profile.calls import TRACES, ServeTensorBoard
 
 _HEIGHT = 800
 # Colab's browser side tells where it has tunnelled a port.
@@ -27,7 +27,7 @@ google.colab.kernel.proxyPort({port}, {{cache: true}}).then((base) => {{
 
 
 def frame_if_remote(address: str) -> Any:
-    """Return a frame with TensorBoard for a notebook whose browser is on another machine, and None for any other."""
+    """Return a frame with TensorBoard if the notebook's browser is on another machine."""
     if "ipykernel" not in sys.modules:
         return None
     from IPython.display import IFrame, Javascript
@@ -38,7 +38,8 @@ def frame_if_remote(address: str) -> Any:
             _IN_COLAB.format(port=local.port, path=local.path.lstrip("/"), height=_HEIGHT)
         )
     proxy = os.environ.get("TENSORBOARD_PROXY_URL")
-    if not proxy and (hub := os.environ.get("JUPYTERHUB_SERVICE_PREFIX")):
+    hub = os.environ.get("JUPYTERHUB_SERVICE_PREFIX")
+    if hub and not proxy:
         proxy = f"{hub}proxy/%PORT%/"  # where jupyter-server-proxy serves a local port
     if not proxy:
         return None
@@ -62,22 +63,26 @@ class TensorBoardServers:
         self._lock = threading.Lock()
 
     def address(self, options: RunOptions, logdir: Path) -> str:
-        if not any(logdir.glob("plugins/profile/*/*.xplane.pb")):
+        if not any(logdir.glob(TRACES)):
             raise BadValueError(f"There is no trace in {logdir}. Run profile first.")
         with self._lock:
-            if logdir in self._running and not self._running[logdir][0].worker.is_alive():
-                self._running.pop(logdir)[0].close()
-            if logdir not in self._running:
-                client = start_worker(
-                    ServeTensorBoard(logdir), options.workload.folder, Config(), options.limits
-                )
-                try:
-                    self._running[logdir] = client, client.receive()
-                except RunFailed as failed:
-                    raise OSError(f"TensorBoard did not start. {failed}") from None
-            return self._running[logdir][1]
+            if logdir in self._running:
+                client, address = self._running[logdir]
+                if client.worker.is_alive():
+                    return address
+                client.close()
+                del self._running[logdir]
+            call = ServeTensorBoard(logdir)
+            client = start_worker(call, options.workload.folder, Config(), options.limits)
+            try:
+                address = client.receive()
+            except RunFailed as failed:
+                raise OSError(f"TensorBoard did not start. {failed}") from None
+            self._running[logdir] = client, address
+            return address
 
     def close(self) -> None:
         with self._lock:
-            while self._running:
-                self._running.popitem()[1][0].close()
+            for client, _ in self._running.values():
+                client.close()
+            self._running.clear()

@@ -1,18 +1,24 @@
 """Time for each layer and stage, and a timeline."""
 
+from collections.abc import Iterator
+
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from workbench.questions.profile.record import Profile
+from workbench.questions.profile.record import Lane, Profile
 from workbench.results.step_times import LayerTime
 from workbench.views import canvas, wording
 from workbench.views.quiz import QuizItem
 from workbench.views.section import Section, Table
 from workbench.views.view import answer_view
 
-_CHARTED, _LISTED, _QUIZZED = 10, 40, 8  # layers at most
-_LANES = {
+# The most layers in the plot, the table and the quiz.
+_CHARTED = 10
+_LISTED = 40
+_QUIZZED = 8
+_LANES: dict[Lane, str] = {
     "input": canvas.ORANGE,
     "forward": canvas.SKY,
     "backward": canvas.BLUE,
@@ -37,173 +43,156 @@ def _others(record: Profile) -> dict[str, float | None]:
     }
 
 
+def _costliest_first(record: Profile) -> list[LayerTime]:
+    return sorted(record.layers, key=lambda layer: -layer.seconds)
+
+
 def _time(seconds: float | None) -> str:
     return wording.milliseconds(seconds) if seconds else "–"
 
 
-def _cells(layer: LayerTime, total: float) -> tuple[str, ...]:
-    times = map(_time, (layer.forward, layer.backward, layer.seconds))
-    return (
-        f"{layer.name} ({layer.type})",
-        layer.place,
-        *times,
-        f"{layer.seconds / total:.0%}" if layer.seconds else "–",
-    )
+def _share(record: Profile, seconds: float | None) -> str:
+    return f"{seconds / record.model_seconds:.0%}" if seconds else "–"
+
+
+def _layer_table(record: Profile) -> Table:
+    rows = [
+        (
+            f"{layer.name} ({layer.type})",
+            layer.place,
+            *map(_time, (layer.forward, layer.backward, layer.seconds)),
+            _share(record, layer.seconds),
+        )
+        for layer in _costliest_first(record)[:_LISTED]
+    ]
+    for name, seconds in _others(record).items():
+        rows.append((name, "", "", "", _time(seconds), _share(record, seconds)))
+    columns = ("Layer", "Where", "Forward", "Backward", "For a step", "Share")
+    return Table("Layers", columns, rows, folded=True)
+
+
+def _on_shares(record: Profile) -> Iterator[str]:
+    parts = [(f"the layer `{layer.name}`", layer.seconds) for layer in record.layers]
+    parts += [("the optimizer", record.optimizer or 0), ("the loss", record.loss or 0)]
+    name, seconds = max(parts, key=lambda part: part[1])
+    if seconds:
+        yield f"Of the model's operations, {name} takes the most: {_share(record, seconds)}."
+    if (record.unassigned or 0) > record.model_seconds / 4:
+        yield f"{_share(record, record.unassigned)} could not be assigned."
 
 
 def section(record: Profile) -> Section:
-    total, tables, notes = record.model_seconds, [], []
     sentences = [record.message]
+    tables = []
+    notes = []
     if record.step_seconds and record.overhead is not None:
-        sentences.append(f"A step takes {wording.milliseconds(record.step_seconds)}.")
-        cost = (
-            f"made a step {record.overhead:.0%} longer"
-            if record.overhead >= 0.01
-            else "cost less than the noise"
-        )
+        sentences.append(f"A step takes {_time(record.step_seconds)}.")
+        cost = "cost less than the noise"
+        if record.overhead >= 0.01:
+            cost = f"made a step {record.overhead:.0%} longer"
         notes.append(
             f"The profiler saw {wording.counted(record.steps, 'step')}, and {cost}. A dash is time"
             " that it did not see."
         )
-    if total:
-        ranked = sorted(record.layers, key=lambda layer: -layer.seconds)
-        shares = {f"the layer `{layer.name}`": layer.seconds for layer in ranked[:1]}
-        shares |= {"the optimizer": record.optimizer or 0, "the loss": record.loss or 0}
-        if (most := max(shares.items(), key=lambda share: share[1]))[1]:
-            sentences.append(
-                f"Of the model's operations, {most[0]} takes the most: {most[1] / total:.0%}."
-            )
-        if (record.unassigned or 0) > total / 4:
-            sentences.append(f"{(record.unassigned or 0) / total:.0%} could not be assigned.")
-        rows = [_cells(layer, total) for layer in ranked[:_LISTED]]
-        rows += [
-            (name, "", "", "", _time(s), f"{s / total:.0%}" if s else "–")
-            for name, s in _others(record).items()
-        ]
-        tables.append(
-            Table(
-                "Layers",
-                ("Layer", "Where", "Forward", "Backward", "For a step", "Share"),
-                rows,
-                folded=True,
-            )
-        )
-        if len(ranked) > _LISTED:
+    if record.model_seconds:
+        sentences += _on_shares(record)
+        tables.append(_layer_table(record))
+        if len(record.layers) > _LISTED:
             notes.append(f"The table has the {_LISTED} costliest layers; to_frame() has all.")
     if record.stages:
-        stages = [
+        rows = [
             (wording.stage(stage), stage.place, _time(stage.seconds)) for stage in record.stages
         ]
-        tables.append(Table("Stages", ("Stage", "Where", "For a step"), stages, folded=True))
+        tables.append(Table("Stages", ("Stage", "Where", "For a step"), rows, folded=True))
     if record.logdir:
         notes.append(f"The trace is in {record.logdir}.")
     sentence = " ".join(filter(None, sentences))
-    return Section(
-        "Profile", sentence, _PICTURE if total else "", tables=tables, notes=notes, method=_METHOD
-    )
+    picture = _PICTURE if record.model_seconds else ""
+    return Section("Profile", sentence, picture, tables=tables, notes=notes, method=_METHOD)
+
+
+def _model_bars(record: Profile) -> list[tuple[str, float, float, float]]:
+    """Return each bar's label, and its seconds forward, backward and in neither pass."""
+    bars = [
+        (layer.name, layer.forward or 0, layer.backward or 0, 0.0)
+        for layer in _costliest_first(record)
+        if layer.seconds
+    ]
+    if rest := bars[_CHARTED:]:
+        _, forward, backward, _ = zip(*rest, strict=True)
+        bars[_CHARTED:] = [(f"{len(rest)} more layers", sum(forward), sum(backward), 0)]
+    return bars + [(name, 0, 0, seconds) for name, seconds in _others(record).items() if seconds]
 
 
 def figure(record: Profile) -> Figure:
-    ranked = sorted(
-        (layer for layer in record.layers if layer.seconds), key=lambda layer: -layer.seconds
-    )
-    rows = [
-        (layer.name, layer.forward or 0, layer.backward or 0, 0.0) for layer in ranked[:_CHARTED]
-    ]
-    if rest := ranked[_CHARTED:]:
-        forward, backward = (
-            sum(layer.forward or 0 for layer in rest),
-            sum(layer.backward or 0 for layer in rest),
-        )
-        rows.append((f"{len(rest)} more layers", forward, backward, 0))
-    rows += [(name, 0, 0, seconds) for name, seconds in _others(record).items() if seconds]
-    stages = sorted(
-        (stage for stage in record.stages if stage.seconds), key=lambda s: -(s.seconds or 0)
-    )[:_CHARTED]
-    slots = max(len(rows), len(stages), 4)
-    upper = 0.5 + 0.26 * slots
-    drawn, axes = canvas.picture(upper + 1.8, "aab;ccc", height_ratios=[upper - 0.5, 1.2])
-    if rows:
-        kinds = ((canvas.SKY, "forward"), (canvas.BLUE, "backward"), (canvas.GREY, ""))
-        layers = [
-            ([float(row[at]) * 1000 for row in rows], *kind)
-            for at, kind in enumerate(kinds, start=1)
-        ]
-        notes = [f"{sum(row[1:]) / record.model_seconds:.0%}" for row in rows]
-        canvas.bars(
-            axes["a"],
-            "The model (ms for a step)",
-            [row[0] for row in rows],
-            layers,
-            notes,
-            slots=slots,
-        )
+    bars = _model_bars(record)
+    timed = [(stage.name, stage.seconds * 1000) for stage in record.stages if stage.seconds]
+    stages = sorted(timed, key=lambda stage: -stage[1])[:_CHARTED]
+    slots = max(len(bars), len(stages), 4)
+    height = 0.26 * slots
+    drawn, axes = canvas.picture(height + 2.3, "aab;ccc", height_ratios=[height, 1.2])
+    if bars:
+        labels, *seconds = zip(*bars, strict=True)
+        colours = (canvas.SKY, canvas.BLUE, canvas.GREY)
+        milliseconds = np.array(seconds) * 1000
+        layers = list(zip(milliseconds, colours, ("forward", "backward", ""), strict=True))
+        notes = [_share(record, sum(bar[1:])) for bar in bars]
+        canvas.bars(axes["a"], "The model (ms for a step)", labels, layers, notes, slots=slots)
     else:
         canvas.empty_plot(axes["a"], "The model", "Not measured.")
     if stages:
-        values = [(stage.seconds or 0) * 1000 for stage in stages]
-        names, notes = [stage.name for stage in stages], [wording.rate(value) for value in values]
-        canvas.bars(
-            axes["b"], "The input (ms)", names, [(values, canvas.ORANGE, "")], notes, slots=slots
-        )
+        labels, values = zip(*stages, strict=True)
+        notes = list(map(wording.rate, values))
+        layers = [(values, canvas.ORANGE, "")]
+        canvas.bars(axes["b"], "The input (ms)", labels, layers, notes, slots=slots)
     else:
         canvas.empty_plot(axes["b"], "The input", "No stage was seen.")
-    _timeline(axes["c"], record)
+    _draw_timeline(axes["c"], record)
     return drawn
 
 
-def _timeline(axes: Axes, record: Profile) -> None:
-    lanes = [
-        (name, spans) for name in _LANES for lane, spans in record.timeline.items() if lane == name
-    ]
+def _draw_timeline(axes: Axes, record: Profile) -> None:
+    lanes = [lane for lane in _LANES if lane in record.timeline]
     if not lanes:
         canvas.empty_plot(axes, "Timeline", "Not measured.")
         return
-    for row, (name, spans) in enumerate(lanes):
-        milliseconds = [(start * 1000, length * 1000) for start, length in spans]
-        axes.broken_barh(milliseconds, (row - 0.35, 0.7), color=_LANES[name], linewidth=0.3)
+    for row, lane in enumerate(lanes):
+        spans = [(start * 1000, length * 1000) for start, length in record.timeline[lane]]
+        axes.broken_barh(spans, (row - 0.35, 0.7), color=_LANES[lane], linewidth=0.3)
     steps = record.timeline.get("step", [])
-    for edge in (*(start for start, _ in steps), *map(sum, steps[-1:])):
+    starts = [start for start, _ in steps]
+    last_end = map(sum, steps[-1:])
+    for edge in (*starts, *last_end):
         axes.axvline(edge * 1000, color=canvas.INK, linewidth=0.8, linestyle=":")
     canvas.style(axes, f"Timeline of {wording.counted(len(steps), 'step')} (ms)", grid="x")
     axes.grid(False)
-    axes.set_yticks(range(len(lanes)), [name for name, _ in lanes], fontsize=8.5, color=canvas.INK)
+    axes.set_yticks(range(len(lanes)), lanes, fontsize=8.5, color=canvas.INK)
     axes.set_ylim(len(lanes) - 0.5, -0.5)
 
 
 def frame(record: Profile) -> pd.DataFrame:
     rows: list[tuple[object, ...]] = []
-    rows += [
-        ("layer", x.name, x.type, x.forward, x.backward, x.seconds or None, x.file, x.line)
-        for x in record.layers
-    ]
-    others = {
-        name: seconds for name, seconds in _others(record).items() if record.layers or seconds
-    }
-    rows += [
-        ("step", name, None, None, None, seconds, None, None) for name, seconds in others.items()
-    ]
-    rows += [
-        ("stage", x.name, x.kind, None, None, x.seconds, x.file, x.line) for x in record.stages
-    ]
-    return pd.DataFrame(
-        rows, columns=["part", "name", "type", "forward", "backward", "seconds", "file", "line"]
-    )
+    for layer in record.layers:
+        times = (layer.forward, layer.backward, layer.seconds or None)
+        rows.append(("layer", layer.name, layer.type, *times, layer.file, layer.line))
+    for name, seconds in _others(record).items():
+        if record.layers or seconds:
+            rows.append(("step", name, None, None, None, seconds, None, None))
+    for stage in record.stages:
+        times = (None, None, stage.seconds)
+        rows.append(("stage", stage.name, stage.kind, *times, stage.file, stage.line))
+    columns = ["part", "name", "type", "forward", "backward", "seconds", "file", "line"]
+    return pd.DataFrame(rows, columns=columns)
 
 
 def quiz(record: Profile) -> list[QuizItem]:
-    costly = sorted(record.layers, key=lambda layer: -layer.seconds)[:_QUIZZED]
+    costly = _costliest_first(record)[:_QUIZZED]
     if len(costly) < 2:
         return []
+    choices = [layer.name for layer in record.layers if layer in costly]
     # A profile has no intervals, and its shares move by about a tenth from run to run.
     right = [layer.name for layer in costly if layer.seconds > 0.9 * costly[0].seconds]
-    return [
-        QuizItem(
-            "Which layer takes longest?",
-            [layer.name for layer in record.layers if layer in costly],
-            right,
-        )
-    ]
+    return [QuizItem("Which layer takes longest?", choices, right)]
 
 
 VIEW = answer_view(section, figure, frame, quiz)

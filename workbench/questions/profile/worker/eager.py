@@ -1,4 +1,4 @@
-"""The time of each layer in a step that runs op by op, whose operations carry no layer's name in a trace."""
+"""Time each layer of an eager step, whose operations carry no layer's name in a trace."""
 
 import collections
 import contextlib
@@ -21,7 +21,7 @@ NOTE = (
 
 @contextlib.contextmanager
 def python_seconds(model: ModelLike) -> Iterator[dict[Any, float]]:
-    """Gives the seconds within this block of each layer, LOSS and OPTIMIZER, without those of their parts."""
+    """Yield the seconds in this block of each layer, LOSS and OPTIMIZER, without their parts."""
     seconds: dict[Any, float] = collections.defaultdict(float)
     running: list[Any] = []
 
@@ -39,19 +39,15 @@ def python_seconds(model: ModelLike) -> Iterator[dict[Any, float]]:
     def of_layer(original: Any, layer: LayerLike, /, *args: Any, **kwargs: Any) -> Any:
         return timed(layer, original, layer, *args, **kwargs)
 
-    methods = [
-        (each, libraries.update_method(each), OPTIMIZER)
-        for each in keras_private.optimizer_attributes(model).values()
-    ]
-    methods += [
-        (model, name, LOSS) for name in ("compute_loss", "compute_metrics") if hasattr(model, name)
-    ]
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(around_layer_calls(of_layer))
-        for holder, name, owner in methods:
-            stack.enter_context(
-                mock.patch.dict(
-                    vars(holder), {name: functools.partial(timed, owner, getattr(holder, name))}
-                )
-            )
+    with around_layer_calls(of_layer), contextlib.ExitStack() as stack:
+
+        def time_method(holder: object, name: str, owner: str) -> None:
+            method = functools.partial(timed, owner, getattr(holder, name))
+            stack.enter_context(mock.patch.dict(vars(holder), {name: method}))
+
+        for optimizer in keras_private.optimizer_attributes(model).values():
+            time_method(optimizer, libraries.update_method(optimizer), OPTIMIZER)
+        for name in ("compute_loss", "compute_metrics"):
+            if hasattr(model, name):
+                time_method(model, name, LOSS)
         yield seconds

@@ -9,7 +9,7 @@ import tensorflow as tf
 from workbench.compat import optional
 from workbench.errors import WorkloadError
 from workbench.protocol.job import Job
-from workbench.questions.profile.calls import ProfileFields, ProfileSteps
+from workbench.questions.profile.calls import TRACES, ProfileFields, ProfileSteps
 from workbench.questions.profile.worker import eager, trace
 from workbench.questions.profile.worker.attribution import Attribution
 from workbench.worker.feed import for_fit
@@ -18,7 +18,11 @@ from workbench.worker.setup import Setup
 from workbench.worker.timing import turns
 from workbench.worker.timing.later_epochs import Planner
 
-_SECONDS, _MOST_CALLS, _MOST_STEPS = 0.7, 30, 128
+# The trace aims at this many seconds, within the limits below.
+_SECONDS = 0.7
+_LEAST_CALLS = 4
+_MOST_CALLS = 30
+_MOST_STEPS = 128
 
 
 @ProfileSteps.handler
@@ -30,31 +34,28 @@ def profile_steps(job: Job[ProfileFields | None], call: ProfileSteps) -> None:
         setup.arguments["x"] = attribution.named(setup.pipeline)
     loop = setup.new_loop()
     setup.read_back(loop, loop.first_step(setup.warm_up_arguments()))
-    plan = setup.pipeline and Planner(loop, setup.arguments, setup.readback, lambda _: None).plan(
-        setup.pipeline
-    )
+    later_epoch = None
+    if setup.pipeline:
+        planner = Planner(loop, setup.arguments, setup.readback, lambda _: None)
+        later_epoch = planner.plan(setup.pipeline).pipeline
+    arguments = for_fit(setup.arguments, later_epoch)
 
     folder = call.logdir or job.folder
-    arguments = for_fit(setup.arguments, plan.pipeline if plan else None)
     timing = loop.run(arguments, _capture(loop, folder))
-    in_python = (
-        loop.run(arguments, _in_python(loop, timing["steps"]))
-        if setup.readback.effective.eager
-        else {}
-    )
+    in_python = {}
+    if setup.readback.effective.eager:
+        in_python = loop.run(arguments, _in_python(loop, timing["steps"]))
     job.send(timing | {"notes": _notes(setup)})
-    traces = list(folder.glob("plugins/profile/*/*.xplane.pb"))
-    if not traces:
+    latest = max(folder.glob(TRACES), default=None)
+    if latest is None:
         raise WorkloadError(
             f"The profiler wrote no trace into {folder}. Check that the disk is not full."
         )
     notes: list[str] = []
-    job.send(
-        attribution.times(trace.operations(max(traces), notes), timing["steps"], in_python)
-        | {"notes": notes}
-    )
+    operations = trace.operations(latest, notes)
+    job.send(attribution.times(operations, timing["steps"], in_python) | {"notes": notes})
     if call.logdir:
-        job.send({"timeline": attribution.timeline(trace.events(max(traces)))})
+        job.send({"timeline": attribution.timeline(trace.events(latest))})
 
 
 def _notes(setup: Setup) -> list[str]:
@@ -66,7 +67,8 @@ def _notes(setup: Setup) -> list[str]:
         notes.append("XLA fuses operations across layers, so part of the time cannot be assigned.")
     if effective.cache:
         notes.append("This is a later epoch, in which the stages before the cache do not run.")
-    if (fused := effective.steps_per_execution or 1) > 1:
+    fused = effective.steps_per_execution or 1
+    if fused > 1:
         notes.append(
             f"In the timeline and in TensorBoard, one step stands for a call of up to {fused}."
         )
@@ -76,7 +78,7 @@ def _notes(setup: Setup) -> list[str]:
 
 
 def _calls(loop: Loop, count: int, marked: bool = False) -> Controller[tuple[float, int]]:
-    """Run `count` calls of the training function, and return the seconds and the steps that they took."""
+    """Call the training function `count` times, and return the seconds and the steps."""
     start = loop.mark()
     for number in range(count):
         if marked:
@@ -92,27 +94,23 @@ def _in_python(loop: Loop, count: int) -> Controller[dict[Any, float]]:
     yield from turns.one_call()
     with eager.python_seconds(loop.model) as parts:
         seconds, steps = yield from _calls(loop, max(1, count // loop.model.steps_per_execution))
-    return {
-        owner: value / steps
-        for owner, value in {**parts, None: seconds - sum(parts.values())}.items()
-    }
+    parts[None] = seconds - sum(parts.values())
+    return {owner: value / steps for owner, value in parts.items()}
 
 
 def _capture(loop: Loop, folder: Path) -> Controller[ProfileFields]:
     first = yield from turns.pilot(loop)
     fused = loop.model.steps_per_execution
-    count = max(
-        4, min(_MOST_CALLS, _MOST_STEPS // fused, math.ceil(_SECONDS / first.step_seconds / fused))
-    )
+    wanted = math.ceil(_SECONDS / first.step_seconds / fused)
+    count = max(_LEAST_CALLS, min(_MOST_CALLS, _MOST_STEPS // fused, wanted))
     traces = -1
     while traces != loop.traces:  # repeat if a short last batch caused a new trace
         traces = loop.traces
         before = yield from _calls(loop, count)
     # Below level 3, operations that TensorFlow has found cheap are left out, and small layers with
     # them.
-    tf.profiler.experimental.start(
-        str(folder), tf.profiler.experimental.ProfilerOptions(host_tracer_level=3)
-    )
+    options = tf.profiler.experimental.ProfilerOptions(host_tracer_level=3)
+    tf.profiler.experimental.start(str(folder), options)
     seconds, steps = yield from _calls(loop, count, marked=True)
     tf.profiler.experimental.stop()
     # Drain the buffers that filled while the trace was written.

@@ -11,7 +11,8 @@ from workbench.compat import optional
 from workbench.errors import WorkloadError
 
 # Where xprof's converter cuts its table and its timeline off.
-_MOST_LISTED, _MOST_SPANS = 500, 1_000_000
+_MOST_LISTED = 500
+_MOST_SPANS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Event:
     type: str  # "step" for a step's marker
     start: float
     seconds: float
-    on_device: bool = False
+    on_device: bool
 
 
 def _converted(trace: Path, tool: str) -> Any:
@@ -41,36 +42,42 @@ def _converted(trace: Path, tool: str) -> Any:
 
 
 def _unreadable(trace: Path, why: str) -> WorkloadError:
-    remedy = "Check that the disk is not full, and profile again."
-    return WorkloadError(f"The trace {trace} cannot be read: {why}. {remedy}")
+    return WorkloadError(
+        f"The trace {trace} cannot be read: {why}. Check that the disk is not full, and profile"
+        " again."
+    )
 
 
 def operations(trace: Path, notes: list[str]) -> list[Operation]:
     table: dict[str, Any] = next(iter(_converted(trace, "framework_op_stats")), {"cols": []})
     columns = [column["id"] for column in table["cols"]]
-    rows = [
-        dict(zip(columns, (cell["v"] for cell in row["c"]), strict=True))
-        for row in table.get("rows", [])
-    ]
+    rows = table.get("rows", [])
     found = []
     for row in rows:
-        if row["type"] != "IDLE":
-            seconds = row["total_self_time"] / 1e6, row["total_time"] / 1e6
+        cells = {column: cell["v"] for column, cell in zip(columns, row["c"], strict=True)}
+        if cells["type"] != "IDLE":
             found.append(
                 Operation(
-                    row["operation"], row["type"], row["host_or_device"] == "Device", *seconds
+                    name=cells["operation"],
+                    type=cells["type"],
+                    on_device=cells["host_or_device"] == "Device",
+                    self_seconds=cells["total_self_time"] / 1e6,
+                    total_seconds=cells["total_time"] / 1e6,
                 )
             )
     if not found:
         raise _unreadable(trace, "it holds no operations")
-    return found + (_unlisted(trace, found, notes) if len(rows) >= _MOST_LISTED else [])
+    if len(rows) >= _MOST_LISTED:
+        found += _unlisted(trace, found, notes)
+    return found
 
 
 def _unlisted(trace: Path, listed: list[Operation], notes: list[str]) -> list[Operation]:
-    """The cheaper operations, which the converter's table leaves out, from their spans."""
+    """Return the cheaper operations, which the converter's table leaves out, from their spans."""
     names = {(operation.name, operation.on_device) for operation in listed}
     seconds: dict[tuple[str, str, bool], float] = collections.defaultdict(float)
-    for event in (spans := events(trace)):
+    spans = events(trace)
+    for event in spans:
         if event.type != "step" and (event.name, event.on_device) not in names:
             seconds[event.name, event.type, event.on_device] += event.seconds
     if len(_spans(trace)) >= _MOST_SPANS or not spans:
@@ -91,13 +98,18 @@ def events(trace: Path) -> list[Event]:
     processes = (event for event in _spans(trace) if event.get("name") == "process_name")
     devices = {process["pid"] for process in processes if "/device:" in process["args"]["name"]}
     for event in _spans(trace):
-        about, name = event.get("args", {}), event.get("name", "")
+        about = event.get("args", {})
+        name = event.get("name", "")
+        long_name = about.get("long_name", "")
         if "step_num" in about:
             kind = "step"
-        elif (long_name := about.get("long_name", "")).startswith("Iterator::"):
-            name, kind = long_name, "Dataset"
+        elif long_name.startswith("Iterator::"):
+            kind = "Dataset"
+            name = long_name
         elif "is_eager" in about or "hlo_op" in about:
-            name, kind = (about.get("tf_op") or long_name or name).rpartition(":")[0] or name, name
+            kind = name
+            name_and_type = about.get("tf_op") or long_name or name
+            name = name_and_type.rpartition(":")[0] or name
         else:
             continue
         if "dur" in event:
