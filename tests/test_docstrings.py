@@ -62,7 +62,32 @@ def test_it_explains_each_argument_its_result_and_its_use(name):
     assert section(doc, "Example").strip()
 
 
+@pytest.fixture(scope="module")
+def answers():
+    return {}
+
+
+@pytest.fixture
+def asked_once(example_folder, answers, monkeypatch):
+    """Many examples ask the same of the same model. The first measures, and the rest reuse that."""
+
+    def remembering(ask):
+        def remembered(bench, *args, **kwargs):
+            key = (ask.__name__, repr(args), repr(kwargs))
+            if key in answers:
+                bench._session.record(answers[key])
+            else:
+                answers[key] = ask(bench, *args, **kwargs)
+            return answers[key]
+
+        return remembered
+
+    for name in ("capacity", "check", "compare", "diagnose", "placement", "scale", "tune"):
+        monkeypatch.setattr(wb.Workbench, name, remembering(getattr(wb.Workbench, name)))
+
+
 @pytest.mark.long
+@pytest.mark.usefixtures("asked_once")
 @pytest.mark.filterwarnings("ignore:The model looks untrained")
 @pytest.mark.parametrize("name", PUBLIC)
 def test_its_example_runs(name, example_folder):
@@ -75,10 +100,9 @@ def test_its_example_runs(name, example_folder):
     saved = wb.load("laptop.json")
     saved.save("runs.json")
     opening = f"{helpers.PRELUDE}{helpers.TRAINING}import workbench as wb\n"
-    opening += (
-        "bench = first = wb.Workbench(model, train,"
-        " validation_data=val)\nbench._session.record(comparison)\n"
-    )
+    if re.search(r"\b(bench|first)\b", code):
+        opening += "bench = first = wb.Workbench(model, train, validation_data=val)\n"
+        opening += "bench._session.record(comparison)\n"
     (program := example_folder / "example.py").write_text(opening + code)
     names = {"__name__": "example", "comparison": saved.results[0]}
     exec(compile(program.read_text(), str(program), "exec"), names)

@@ -61,7 +61,7 @@ def test_a_bug_in_a_worker_is_ours_in_every_question(take, caplog):
 
 
 def breaking(module, name):
-    """A script that removes a name from a module of ours, in each worker that has it and restores the model."""
+    """Return a script whose model, when a worker restores it, removes a name from our module."""
     return f"""
         def plant():
             vars(sys.modules.get("workbench.{module}", os)).pop("{name}", None)

@@ -40,6 +40,9 @@ def test_python(page, example_folder):
     exec(compile(program.read_text(), str(program), "exec"), names)
     with names["bench"] as bench:
         assert helpers.problems(bench.results) == []
+        if page.stem == "knobs":  # tests/cli does this for the other questions
+            saved = wb.load(bench.save("check.json")).report("saved.html")
+            assert saved.read_text() == bench.report("live.html").read_text()
     written = re.findall(r'\.(?:save|report)\("([^"]+)"', program.read_text())
     assert [name for name in written if not list(example_folder.glob(f"{name}*"))] == []
 

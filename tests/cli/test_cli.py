@@ -1,47 +1,66 @@
-import functools
+import dataclasses
 import os
 import signal
 import subprocess
 import sys
+import threading
 
 import pytest
 from click.testing import CliRunner
 
 import workbench as wb
+import workbench.bench
 from tests import helpers
 from workbench.cli import main
+from workbench.cli.exiting import exit_status
+from workbench.questions.scale import run as scale
+
+FILES = ["--save", "runs.json", "--report", "report.html"]
+# Its fingerprint covers a class, a global, a function and a shuffle.
+WITH_ARGUMENTS = """
+    print("chatter")
+    keras.utils.set_random_seed(0)
+    SCALE = 2
+    class Scaled(layers.Layer):
+        def call(self, x):
+            return x * SCALE
+    train = rows.shuffle(256).map(lambda a, b: (a, b)).batch(int(sys.argv[2]))
+    small(keras.Input((4,)), Scaled()).fit(train)
+"""
 
 
 def run(*words):
     return CliRunner().invoke(main, [str(word) for word in words], catch_exceptions=False)
 
 
+def assert_the_saved_results_give_the_same_report(folder):
+    assert run("report", folder / "runs.json").exit_code == 0
+    assert (folder / "runs.html").read_text() == (folder / "report.html").read_text()
+
+
+@pytest.fixture(scope="module")
+def long_job(tmp_path_factory):
+    body = "model = small()\nmodel.fit(x, y, batch_size=16, epochs=999)\n"
+    return helpers.script(tmp_path_factory.mktemp("long_job"), body)
+
+
+@pytest.fixture
+def open_once(monkeypatch):
+    """Have the next command use a copy of the snapshot that was taken once of this script."""
+
+    def prepare(path):
+        bench = helpers.from_shared_snapshot(path)
+        monkeypatch.setattr(wb.Workbench, "from_script", lambda *_, **__: bench)
+        return path
+
+    return prepare
+
+
 def test_compare_save_and_report_as_a_process(tmp_path):
-    path = helpers.script(
-        tmp_path, "print('chatter'); small().fit(x, y, batch_size=int(sys.argv[2]))", "my model.py"
-    )
-    options = [
-        "--try",
-        "batch-size=64, XLA=False",
-        "--try",
-        "bf16",
-        "--effort=0.1",
-        "--max-memory",
-        "4 gb",
-    ]
-    files = ["--save", "runs.json", "--report", "first.html"]
-    command = [
-        sys.executable,
-        "-m",
-        "workbench",
-        "compare",
-        path,
-        *options,
-        *files,
-        "--",
-        "--batch",
-        "4",
-    ]
+    path = helpers.script(tmp_path, WITH_ARGUMENTS, "my model.py")
+    command = [sys.executable, "-m", "workbench", "compare", path, *FILES]
+    command += ["--try", "batch-size=64, XLA=False", "--try", "bf16"]
+    command += ["--effort=0.1", "--max-memory", "4 gb", "--", "--batch", "4"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert (done.stderr, "chatter" in done.stdout) == ("", False)
     assert "batch 64" in done.stdout
@@ -51,8 +70,11 @@ def test_compare_save_and_report_as_a_process(tmp_path):
         wb.Config(batch_size=64, xla=False),
         wb.Config(precision="bf16"),
     ]
-    assert run("report", tmp_path / "runs.json").exit_code == 0
-    assert (tmp_path / "runs.html").read_text() == (tmp_path / "first.html").read_text()
+    assert_the_saved_results_give_the_same_report(tmp_path)
+    # As after a restart, this process knows that one's model, data and machine as its own.
+    with wb.Workbench.from_script(path, ["--batch", "4"]) as later:
+        later.autosave(tmp_path / "runs.json")
+        assert [later._session.mismatch(result) for result in later.results] == [""]
 
 
 @pytest.mark.quick
@@ -80,45 +102,76 @@ def test_a_failing_baseline_exits_with_1():
     ],
 )
 @pytest.mark.quick
-def test_bad_input_gets_one_line(tmp_path, words, said):
-    path = helpers.script(tmp_path, "small().fit(x, y)")
-    result = run(*(path if word == "SCRIPT" else word for word in words))
+def test_bad_input_gets_one_line(long_job, words, said):
+    result = run(*(long_job if word == "SCRIPT" else word for word in words))
     assert result.exit_code == 2
     assert said in result.output
     assert result.output.count("\n") == 1
 
 
-def test_each_question_has_its_command(tmp_path, monkeypatch):
+QUESTIONS = {
+    "estimate": (["--epochs", "5000"], "5,000 epochs would take"),
+    "diagnose": ([], "overhead"),
+    "profile": (["--logdir", "traces"], "dense_1"),
+    "code": (["--try", "batch_size=64"], "+model.fit(x, y, batch_size=64, epochs=999)"),
+    "scale": (["--schemes", "all_reduce"], "all-reduce measured fastest"),
+    "placement": (["--devices", "1"], "nothing crosses"),
+}
+
+
+@pytest.mark.parametrize("name", QUESTIONS)
+def test_each_question_has_its_command(name, long_job, open_once, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    path = helpers.script(tmp_path, "model = small()\nmodel.fit(x, y, batch_size=16, epochs=999)\n")
-    questions = {
-        "estimate": (["--epochs", "5000"], "5,000 epochs would take"),
-        "diagnose": ([], "overhead"),
-        "profile": (["--logdir", "traces"], "dense_1"),
-        "tune": (["--budget", "90s", "--knobs", "steps-per-execution"], "steps per call"),
-        "check": (["--try", "lr=0.1", "--seeds", "2", "--epochs", "3"], "still learns"),
-        "code": (["--try", "batch_size=64"], "+model.fit(x, y, batch_size=64, epochs=999)"),
-        "debug": (["--max-memory", "2GB", "--budget", "1"], "The largest batch"),
-        "scale": (["--schemes", "all_reduce"], "all-reduce measured fastest"),
-        "placement": (["--devices", "1"], "nothing crosses"),
-    }
-    for name, (options, said) in questions.items():
-        result = run(name, path, *options, "--save", "runs.json", "--report", "report.html")
-        # As on a slow machine.
-        ran_out = name == "debug" and wb.load("runs.json").results[0].is_incomplete
-        assert (result.exit_code, said in result.stdout) == (4 if ran_out else 0, True), (
-            result.output
-        )
-        assert run("report", "runs.json").exit_code == 0
-        assert (tmp_path / "runs.html").read_text() == (tmp_path / "report.html").read_text()
+    monkeypatch.setattr(scale, "_TURNS", 3)
+    options, said = QUESTIONS[name]
+    result = run(name, open_once(long_job), *options, *FILES)
+    assert (result.exit_code, said in result.stdout) == (0, True), result.output
+    assert_the_saved_results_give_the_same_report(tmp_path)
 
 
-def test_a_debug_that_ran_out_of_time_exits_with_4(tmp_path):
-    body = "small().fit(rows.repeat(100_000).batch(16))"
-    result = run("debug", helpers.script(tmp_path, body), "--budget", "1")
-    assert (result.exit_code, "the rest of the first epoch" in result.output) == (4, True), (
-        result.output
-    )
+def answer_from_the_sample(monkeypatch, kind):
+    """Have this question give a saved answer once its arguments are checked. List its calls."""
+    sample = wb.load(helpers.ROOT / "tests" / "results" / "version-1-answers.json")
+    (answer,) = (result for result in sample.results if result.kind == kind)
+    make_task = getattr(workbench.bench, f"{kind}_task")
+    asked = []
+
+    def recorded_task(*arguments):
+        asked.append(arguments[1:])
+        return dataclasses.replace(make_task(*arguments), work=lambda *_: answer)
+
+    monkeypatch.setattr(workbench.bench, f"{kind}_task", recorded_task)
+    return asked
+
+
+def test_check_has_its_command(long_job, open_once, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    asked = answer_from_the_sample(monkeypatch, "check")
+    options = ["--try", "lr=0.1", "--seeds", "2", "--epochs", "3", "--budget", "1min"]
+    result = run("check", open_once(long_job), *options, *FILES)
+    assert asked == [(wb.Config(learning_rate=0.1), 2, 60, 3, 300)]
+    assert (result.exit_code, "still learns" in result.stdout) == (0, True), result.output
+    assert_the_saved_results_give_the_same_report(tmp_path)
+
+
+@pytest.mark.quick
+def test_tune_reads_its_budget_and_its_knobs(long_job):
+    words = [str(long_job), "--budget", "90s", "--knobs", "steps-per-execution; xla,cache"]
+    given = main.commands["tune"].make_context("tune", words).params
+    assert (given["budget"], given["knobs"]) == (90, ["steps_per_execution", "xla", "cache"])
+
+
+def test_a_debug_that_ran_out_of_time_exits_with_4_and_still_says_what_fits(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    asked = answer_from_the_sample(monkeypatch, "capacity")
+    path = helpers.script(tmp_path, "small().fit(rows.repeat(100_000).batch(16))")
+    result = run("debug", path, "--budget", "1", "--max-memory", "2GB", *FILES)
+    assert result.exit_code == 4, result.output
+    assert "the rest of the first epoch" in result.stdout
+    assert (asked, "The largest batch" in result.stdout) == ([(2 * 10**9, None, 300)], True)
+    assert_the_saved_results_give_the_same_report(tmp_path)
+    complete = dataclasses.replace(wb.load("runs.json").results[0], learning=None)
+    assert exit_status(complete) == 0
 
 
 @pytest.mark.quick
@@ -129,18 +182,25 @@ def test_a_fault_exits_with_1():
 
 def test_a_slower_version_exits_with_3_and_a_faster_one_with_0(tmp_path):
     body = """
+        def wait(a):
+            time.sleep(WAIT)
+            return a
         def load(a, b):
-            return tf.ensure_shape(tf.numpy_function(lambda a: time.sleep(WAIT) or a, [a], tf.float32), [16, 4]), b
-        small().fit(rows.batch(16).map(load))
+            return tf.ensure_shape(tf.numpy_function(wait, [a], tf.float32), [128, 4]), b
+        small().fit(rows.batch(128).map(load), epochs=1000)
     """
     quick, slow = (
         helpers.script(tmp_path, body.replace("WAIT", wait), f"{wait}.py")
         for wait in ("0.02", "0.15")
     )
-    result = run("compare", slow, "--against", quick, "--report", tmp_path / "report.md")
+    files = ["--report", tmp_path / "report.md", "--save", tmp_path / "runs.json"]
+    result = run("compare", slow, "--against", quick, *files)
     assert (result.exit_code, "New 0.15.py is slower" in result.output) == (3, True), result.output
     assert "| old 0.02.py |" in (tmp_path / "report.md").read_text()
-    assert run("compare", quick, "--against", slow).exit_code == 0
+    (slower,) = wb.load(tmp_path / "runs.json").results
+    faster = helpers.made_up_trial(7.0, "faster", snapshot=slower.trials[0].snapshot)
+    reverse = dataclasses.replace(slower, trials=[faster])
+    assert (reverse.is_of_versions, exit_status(slower), exit_status(reverse)) == (True, 3, 0)
 
 
 def test_each_version_is_priced_at_its_own_epochs(tmp_path):
@@ -184,17 +244,22 @@ def test_the_diff_patches_the_file_that_was_named(tmp_path, monkeypatch, name, e
     assert (tmp_path / "train.py").read_text(encoding) == text
 
 
-def test_ctrl_c_before_the_fit_exits_with_130(tmp_path):
+def test_ctrl_c_before_the_fit_exits_with_130(tmp_path, monkeypatch):
     path = helpers.script(tmp_path, "open('running', 'w').close(); time.sleep(200)")
-    command = [sys.executable, "-m", "workbench", "compare", path, "--allow-writes"]
-    # Background jobs ignore it.
-    as_in_a_terminal = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    with subprocess.Popen(
-        command, cwd=tmp_path, stderr=subprocess.PIPE, text=True, preexec_fn=as_in_a_terminal
-    ) as process:
-        assert helpers.eventually((tmp_path / "running").exists, 120)
-        process.send_signal(signal.SIGINT)
-        assert (process.communicate(timeout=30)[1], process.returncode) == ("Stopped.\n", 130)
+    monkeypatch.chdir(tmp_path)
+
+    def press_ctrl_c():
+        if helpers.eventually((tmp_path / "running").exists, 120):
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
+    threading.Thread(target=press_ctrl_c, daemon=True).start()
+    try:
+        result = run("compare", path, "--allow-writes")
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert (result.stderr, result.exit_code) == ("Stopped.\n", 130)
+    assert helpers.eventually(lambda: not helpers.live_workers())
 
 
 @pytest.mark.parametrize(
@@ -222,7 +287,7 @@ def test_tune_applies_its_change_and_keeps_each_original(tmp_path, monkeypatch):
     path.write_bytes(original := path.read_bytes().replace(b"\n", b"\r\n"))
     path.chmod(0o750)
     (tmp_path / "my job.py.orig").write_text("older")
-    done = run("tune", path, "--knobs", "eager", "--apply")
+    done = run("tune", path, "--budget", "90s", "--knobs", "eager", "--apply", *FILES)
     assert (done.exit_code, "The original is my job.py.orig-2" in done.output) == (0, True), (
         done.output
     )
@@ -233,3 +298,5 @@ def test_tune_applies_its_change_and_keeps_each_original(tmp_path, monkeypatch):
         0o750,
     )
     assert (tmp_path / "my job.py.orig").read_text() == "older"
+    assert "eager" in done.stdout
+    assert_the_saved_results_give_the_same_report(tmp_path)

@@ -2,8 +2,13 @@ import pytest
 
 from tests import helpers
 from tests.gpu import stand_in
-from workbench.measure import workers
+from workbench.measure import scheduler, workers
 from workbench.runner.launcher import Launcher
+
+
+@pytest.fixture(autouse=True)
+def short_bursts(monkeypatch):
+    monkeypatch.setattr(scheduler, "_BURST_TURNS", 4)
 
 
 @pytest.fixture(scope="module")

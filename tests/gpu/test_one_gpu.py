@@ -4,18 +4,33 @@ import os
 import subprocess
 import sys
 
+import pynvml
 import pytest
 
 import workbench as wb
 from tests import helpers
 from tests.gpu.stand_in import NAME, TOTAL
+from workbench.measure.arguments import read_options
 from workbench.measure.crowding import IN_ALTERNATE_BURSTS
+from workbench.measure.options import Task
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 PLAIN = "small().fit(rows.map(lambda a, b: (a * 2, b)).batch(16), validation_data=rows.batch(64))"
 LARGE = int(0.7 * TOTAL)
 TWICE = wb.Config(batch_size=32)
+
+
+@pytest.fixture(scope="module")
+def plain_script(tmp_path_factory):
+    return helpers.script(tmp_path_factory.mktemp("on_gpu"), PLAIN)
+
+
+@pytest.fixture
+def bench(gpu, plain_script):
+    """A copy of a snapshot that is taken once, beside the stand-in."""
+    with helpers.from_shared_snapshot(plain_script) as bench:
+        yield bench
 
 
 def compare(bench):
@@ -90,17 +105,16 @@ QUESTIONS = {
 
 @pytest.mark.parametrize("question", helpers.long_except(list(QUESTIONS), "compare", "check"))
 def test_it_answers_for_a_model_that_takes_most_of_the_gpu_and_then_leaves_it_free(
-    question, gpu, take, tmp_path, monkeypatch
+    question, gpu, bench, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
     gpu.configure(working=LARGE)
-    answer = QUESTIONS[question](take(PLAIN))
+    answer = QUESTIONS[question](bench)
     assert helpers.problems([answer]) == []
     assert gpu.holders() == {}
 
 
-def test_a_small_model_takes_paired_turns_and_an_idle_panel_keeps_no_worker(gpu, take):
-    bench = take(PLAIN)
+def test_a_small_model_takes_paired_turns_and_an_idle_panel_keeps_no_worker(gpu, bench):
     panel = bench.panel()
     panel._controls.inputs["batch_size"].value = 64
     assert panel.wait(120)
@@ -111,14 +125,13 @@ def test_a_small_model_takes_paired_turns_and_an_idle_panel_keeps_no_worker(gpu,
 
 
 @pytest.mark.long
-def test_workers_that_only_just_fit_together_take_bursts_too(gpu, take):
+def test_workers_that_only_just_fit_together_take_bursts_too(gpu, bench):
     gpu.configure(working=int(0.48 * TOTAL))
-    assert IN_ALTERNATE_BURSTS in take(PLAIN).compare(TWICE, effort=helpers.QUICK).warnings
+    assert IN_ALTERNATE_BURSTS in bench.compare(TWICE, effort=helpers.QUICK).warnings
 
 
-def test_the_holder_of_the_gpu_is_named_and_not_the_batch_size(gpu, take, tmp_path):
+def test_the_holder_of_the_gpu_is_named_and_not_the_batch_size(gpu, bench, take, tmp_path):
     gpu.configure(working=TOTAL // 5)
-    bench = take(PLAIN)
     with gpu.held_by(os.getpid(), 0.95):
         # Before any burst.
         assert "This kernel holds 95 MB of the 100 MB" in bench.panel()._gpu.value
@@ -188,10 +201,22 @@ def test_a_table_on_the_cpu_stays_there_and_the_rest_trains_on_the_gpu(gpu, take
     assert trial.effective.device == "GPU:0"
     assert trial.peak_device_memory < 1_000_000
     assert helpers.good_burst(bench, device="GPU:0").peak_device_memory > 16_000_000
+    # `workbench compress --weights` stores a copy that it restored with the GPU hidden, and so
+    # wholly on the CPU. Workers must not keep all of it there.
+    assert bench.model.weights[-1].value.device.endswith("CPU:0")
+    bench._session.renew_snapshot()
+    assert helpers.good_burst(bench).peak_device_memory
 
 
-def test_replicas_on_the_cpu_are_not_set_against_a_baseline_on_the_gpu(gpu, take):
-    bench = take(PLAIN)
+def test_a_run_and_the_panels_notice_each_ask_the_driver_once(gpu, bench, monkeypatch):
+    opened = []
+    monkeypatch.setattr(pynvml, "nvmlInit", lambda: opened.append(True))
+    session = bench._session
+    session.run(Task(read_options(session.workload), lambda *_: None), lambda _: None)
+    assert (session.gpu_notices(), len(opened)) == ([], 2)
+
+
+def test_replicas_on_the_cpu_are_not_set_against_a_baseline_on_the_gpu(bench):
     for strategy in ("mirrored", "multi_worker", "parameter_server", "coded"):
         with pytest.raises(ValueError, match=r'cannot be done here.*device="CPU:0"'):
             bench.compare(wb.Config(strategy=strategy))

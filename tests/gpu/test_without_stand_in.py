@@ -74,7 +74,10 @@ LIBCUDA = """
 #include <string.h>
 int cuInit(int flags) { return getenv("CUDA_VISIBLE_DEVICES") ? 100 : 0; }
 int cuDeviceGetCount(int *count) { *count = 2; return 0; }
-int cuDeviceGet(int *device, int number) { *device = getenv("CUDA_DEVICE_ORDER") ? number : 1 - number; return 0; }
+int cuDeviceGet(int *device, int number) {
+    *device = getenv("CUDA_DEVICE_ORDER") ? number : 1 - number;
+    return 0;
+}
 int cuDeviceGetUuid(char *uuid, int device) { memset(uuid, device ? 0xbb : 0xaa, 16); return 0; }
 """
 
@@ -149,7 +152,10 @@ def test_recurrent_layers_are_exported_without_cudnn(layer, monkeypatch, tmp_pat
 
 def test_the_kernel_never_starts_tensorflows_runtime_for_a_script(tmp_path):
     program = f"""
-import keras, pickle, workbench as wb
+import workbench as wb
+from workbench.measure import workers
+workers.launcher.warm()  # it imports TensorFlow while this process does
+import keras, pickle
 from tensorflow.python.eager import context
 bench = wb.Workbench.from_script({str(helpers.script(tmp_path, "small().fit(x, y)"))!r})
 first = bench.fit(epochs=2, callbacks=[keras.callbacks.TerminateOnNaN()])

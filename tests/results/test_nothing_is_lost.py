@@ -1,9 +1,9 @@
 """`save` and `autosave`, across restarts."""
 
 import dataclasses
+import itertools
 import json
-import subprocess
-import sys
+import types
 from pathlib import Path
 
 import pytest
@@ -11,6 +11,7 @@ import pytest
 import workbench as wb
 from tests import helpers
 from tests.helpers import made_up_comparison, made_up_trial
+from workbench import live_weights
 
 ONE, OTHER = (
     made_up_comparison(made_up_trial(2.0, "faster", {"batch_size": size})) for size in (64, 128)
@@ -21,7 +22,8 @@ SCALE = {scale}
 class Scaled(layers.Layer):
     def call(self, x):
         return x * SCALE
-small(keras.Input((4,)), Scaled(), layers.Dense({units})).fit(rows.shuffle(256).map(lambda a, b: (a, b)).batch(16))
+model = small(keras.Input((4,)), Scaled(), layers.Dense({units}))
+model.fit(rows.shuffle(256).map(lambda a, b: (a, b)).batch(16))
 """
 
 
@@ -81,14 +83,21 @@ def test_each_version_is_saved_again_whole(tmp_path, name):
     assert list(tmp_path.iterdir()) == [path]
 
 
+def record_a_comparison(bench, batch_size):
+    session = bench._session
+    known = {"snapshot": session.snapshot, "effective": wb.Config(batch_size=batch_size)}
+    trial = made_up_trial(2.0, "faster", {"batch_size": batch_size}, **known)
+    comparison = made_up_comparison(trial, **known | {"effective": wb.Config(batch_size=16)})
+    session.record(dataclasses.replace(comparison, machine=session.machine))
+
+
 def test_results_return_after_a_restart_marked_where_the_snapshot_differs(take, tmp_path):
-    path, first = tmp_path / "runs.json", helpers.script(tmp_path, script(), "first.py")
-    yesterday = (
-        "import sys, workbench as wb; bench = wb.Workbench.from_script(sys.argv[1]);"
-        " bench.autosave(sys.argv[2]);bench.compare(wb.Config(batch_size=64), effort=0.1);"
-        " bench.code(wb.Config(batch_size=64))"
-    )
-    subprocess.run([sys.executable, "-c", yesterday, first, path], check=True)
+    """tests/cli takes up the results of another process."""
+    path = tmp_path / "runs.json"
+    with wb.Workbench.from_script(helpers.script(tmp_path, script(), "first.py")) as yesterday:
+        yesterday.autosave(path)
+        record_a_comparison(yesterday, 64)
+        yesterday.code(wb.Config(batch_size=64))
     same = take(script())
     same.autosave(path)
     same.autosave(path)
@@ -103,7 +112,7 @@ def test_results_return_after_a_restart_marked_where_the_snapshot_differs(take, 
     panel = changed.panel()
     with pytest.warns(UserWarning, match="2 of 2 came from another model or data"):
         changed.autosave(path)
-    changed.compare(wb.Config(batch_size=32), effort=helpers.QUICK)
+    record_a_comparison(changed, 32)
     assert [(row.label, row.mismatch) for row in panel._view.rows] == [
         ("as written", ""),
         ("batch 64", "another model or data"),
@@ -133,6 +142,16 @@ def test_fingerprints_follow_the_code_the_data_and_the_weights(take):
         True,
         False,
     )
+
+
+@pytest.mark.quick
+def test_one_digest_of_the_weights_serves_a_block_and_no_longer(monkeypatch):
+    digests = itertools.count()
+    monkeypatch.setattr(live_weights, "weights_digest", lambda _: next(digests))
+    weights = live_weights.LiveWeights(types.SimpleNamespace(is_in_kernel=True, model=None))
+    with weights.digested_once():
+        assert (weights.now(), weights.now()) == (0, 0)
+    assert (weights.now(), weights.now()) == (1, 2)
 
 
 @pytest.mark.quick

@@ -12,24 +12,38 @@ import pytest
 import workbench as wb
 from tests import helpers
 from workbench.errors import WorkloadError
+from workbench.questions.profile.calls import TRACES
 from workbench.questions.profile.tensorboard import frame_if_remote
 from workbench.questions.profile.worker import trace
 from workbench.runner.scratch import scratch_folder
 
 NESTED = """
     def decode(a, b):
-        return tf.reshape(tf.linalg.matmul(tf.ones([64, 4]), a[:, None] * tf.ones([1, 64]))[0, :4], [4]), b
+        product = tf.linalg.matmul(tf.ones([64, 4]), a[:, None] * tf.ones([1, 64]))
+        return tf.reshape(product[0, :4], [4]), b
     shared = layers.Dense(512, name="dense")
-    inner = keras.Sequential([layers.Dense(4096, name="dense_1"), layers.Dense(4, name="frozen", trainable=False)])
+    large = layers.Dense(4096, name="dense_1")
+    inner = keras.Sequential([large, layers.Dense(4, name="frozen", trainable=False)])
     inputs = keras.Input((4,))
-    model = keras.Model(inputs, layers.Dense(1, name="head")(inner(shared(inputs) + shared(inputs * 2))))
+    hidden = inner(shared(inputs) + shared(inputs * 2))
+    model = keras.Model(inputs, layers.Dense(1, name="head")(hidden))
     model.compile("adam", "mse")
     model.fit(rows.shuffle(64).map(decode).batch(64))
 """
 
 
-def test_layers_stages_timeline_and_tensorboard(take, tmp_path):
-    bench = take(NESTED)
+@pytest.fixture(scope="module")
+def nested_script(tmp_path_factory):
+    return helpers.script(tmp_path_factory.mktemp("nested"), NESTED)
+
+
+@pytest.fixture
+def bench(nested_script):
+    with helpers.from_shared_snapshot(nested_script) as bench:
+        yield bench
+
+
+def test_layers_stages_timeline_and_tensorboard(bench, tmp_path):
     profile = bench.profile(logdir=tmp_path / "my logs")
     layers = {layer.name: layer for layer in profile.layers}
     assert all(
@@ -69,7 +83,8 @@ def test_layers_stages_timeline_and_tensorboard(take, tmp_path):
         assert secret not in refusal.value.read().decode() + str(refusal.value.headers)
 
     def get(route, **query):
-        url = f"{address.partition('#')[0]}data/plugin/profile/{route}?{urllib.parse.urlencode(query)}"
+        plugin = f"{address.partition('#')[0]}data/plugin/profile"
+        url = f"{plugin}/{route}?{urllib.parse.urlencode(query)}"
         content = direct.open(url, timeout=60).read()
         return json.loads(gzip.decompress(content) if content[:1] == b"\x1f" else content)
 
@@ -102,8 +117,8 @@ def test_the_frame_in_a_remote_notebook_keeps_the_secret(monkeypatch):
         [{"xla": True}, {"steps_per_execution": 4, "cache": True}, {"strategy": "mirrored"}], 1
     ),
 )
-def test_under_a_config(take, tmp_path, knobs):
-    profile = take(NESTED).profile(wb.Config(**knobs), tmp_path)
+def test_under_a_config(bench, tmp_path, knobs):
+    profile = bench.profile(wb.Config(**knobs), tmp_path)
     assert (profile.status, bool(profile.notes), profile.model_seconds > 0) == ("ok", True, True), (
         profile.message
     )
@@ -122,9 +137,10 @@ def test_an_unreadable_trace_is_named(tmp_path, content):
 def test_a_trace_that_is_damaged_on_disk_keeps_the_step_time(take, tmp_path):
     bench = take(f"""
         import glob
+        TRACES = {str(scratch_folder())!r} + "/snapshot-*/*/plugins/profile/*/*.pb"
         class Damaging(keras.Sequential):
             def reset_metrics(self):
-                for path in glob.glob({str(scratch_folder())!r} + "/snapshot-*/*/plugins/profile/*/*.pb"):
+                for path in glob.glob(TRACES):
                     open(path, "wb").write(b"cut")
         model = Damaging([keras.Input((4,)), layers.Dense(1)])
         model.compile("sgd", "mse")
@@ -150,11 +166,11 @@ def test_bad_folders(plain, plain_script, tmp_path):
 
 def test_a_deep_model_has_all_its_layers_timed(take, tmp_path):
     bench = take("""
-        stack = [layer for _ in range(30) for layer in (layers.Dense(8, "relu"), layers.LayerNormalization())]
-        small(keras.Input((4,)), *stack).fit(x, y)
+        pairs = [(layers.Dense(8, "relu"), layers.LayerNormalization()) for _ in range(12)]
+        small(keras.Input((4,)), *sum(pairs, ())).fit(x, y)
     """)
     profile = bench.profile(logdir=tmp_path)
-    assert (
-        len([layer for layer in profile.layers if layer.forward and layer.backward]),
-        profile.notes,
-    ) == (62, [])
+    timed = [layer for layer in profile.layers if layer.forward and layer.backward]
+    assert (len(timed), profile.notes) == (26, [])
+    # The converter's table alone does not have them all.
+    assert len(trace.operations(next(tmp_path.glob(TRACES)), [])) > 1.2 * trace._MOST_LISTED
