@@ -6,7 +6,9 @@ Other modules ask for the capability that they need, and never for the kind of c
 from dataclasses import dataclass, field
 
 from workbench.config import Config
+from workbench.config.knobs import knobs_with
 from workbench.config.replication import IN_PROCESSES
+from workbench.config.traits import Trait
 from workbench.errors import WorkloadError
 
 
@@ -31,6 +33,8 @@ class Capabilities:
     traces_short_batch: bool = True
     # Its `fit` trains rightly under MirroredStrategy without our corrections.
     mirrors_unaided: bool = False
+    # The epochs that it trains for if the code names no number. None if that is unknown.
+    default_epochs: int | None = 1
 
     def offers(self, *names: str) -> bool:
         """Return whether it has all of these knobs or questions."""
@@ -52,13 +56,12 @@ def _each(names: str, reason: str) -> dict[str, str]:
     return dict.fromkeys(names.split(), reason)
 
 
+_ON_LAYERS = [*knobs_with(Trait.NEEDS_LAYERS), "placement"]
+
 KERAS_3 = Capabilities()
 KERAS_2 = Capabilities(
     lacks=_each("optimizer learning_rate accumulate initializer", "set it in your Keras 2 code")
-    | _each(
-        "recompute precompute trim_padding pins placement",
-        "it rewrites the layers of Keras 3 alone",
-    )
+    | dict.fromkeys(_ON_LAYERS, "it rewrites the layers of Keras 3 alone")
     | _each("clusters redundancy coding scale", "Keras 2 runs on one device, or mirrored")
     | _each("debug fit compress", "it needs a model of Keras 3"),
     shows_compile_arguments=False,
@@ -73,12 +76,11 @@ LOOP = Capabilities(
         "a loop must be rewritten for a strategy",
     )
     | _each("optimizer learning_rate accumulate initializer", "your loop sets this itself")
-    | _each(
-        "recompute precompute trim_padding pins placement", "it needs one model that trains by fit"
-    )
+    | dict.fromkeys(_ON_LAYERS, "it needs one model that trains by fit")
     | _each("validation_batch_size", "a loop's validation is not taken")
     | _each("fit compress", "only your loop knows how to train and to evaluate"),
     has_fit=False,
+    default_epochs=None,
     has_one_model=False,
     can_evaluate=False,
     shows_compile_arguments=False,
