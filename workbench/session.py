@@ -20,8 +20,9 @@ from workbench.live_model import LiveModel
 from workbench.live_weights import LiveWeights
 from workbench.measure import gpus, workers
 from workbench.measure.arguments import read_options
+from workbench.measure.context import measuring_alone
 from workbench.measure.machine import this_machine
-from workbench.measure.options import OnProgress, Progress, RunOptions, Task, WorkloadInfo
+from workbench.measure.options import OnProgress, RunOptions, Task, WorkloadInfo
 from workbench.questions.code.record import Code
 from workbench.questions.code.run import code_task
 from workbench.questions.compare.record import Comparison
@@ -39,7 +40,6 @@ from workbench.results.entries import records_in
 from workbench.results.first_look import FirstLook
 from workbench.results.results_file import LiveResults, Results
 from workbench.results.trial import Trial
-from workbench.runner import quiet
 from workbench.runner.scratch import remove_folder
 
 R = TypeVar("R")
@@ -126,9 +126,7 @@ class Session:
         """Wrap `task` so that nothing else in this kernel measures or trains while it runs."""
 
         def work(options: RunOptions, on_progress: OnProgress) -> R:
-            with quiet.sole_measurement(
-                options.limits.cancel, lambda: on_progress(Progress(quiet.WAITING, 0))
-            ):
+            with measuring_alone(options, on_progress):
                 # A training that it waited for may have renewed the snapshot.
                 return task.work(dataclasses.replace(options, workload=self.workload), on_progress)
 
@@ -239,18 +237,13 @@ class Session:
                     trial = each
         return code_task(self.workload, config, trial)
 
-    def _gpu_holder(self) -> str:
-        """Name whoever holds the GPU's memory. That does not matter if TensorFlow has no GPU."""
-        return self.workload.gpu.holder() if self.machine.gpus else ""
-
-    def gpu_warning(self, holder: str) -> str:
-        """Say what keeps a measurement off the GPU: `holder`, or that TensorFlow finds none."""
-        return holder or gpus.not_found(self._live.workload)
+    def gpu_status(self) -> gpus.GpuStatus:
+        return gpus.status(self._live.workload)
 
     def gpu_notices(self) -> list[str]:
-        """Return that warning, and whether the user's own settings leave a GPU unused."""
-        notices = [self.gpu_warning(self._gpu_holder()), gpus.left_unused(self._live.workload)]
-        return list(filter(None, notices))
+        """Say what keeps measurements off the GPU, also if that is the user's own settings."""
+        status = self.gpu_status()
+        return list(filter(None, [status.warning, status.unused]))
 
     def refuse_if_closed(self) -> None:
         if self.closed:
@@ -265,10 +258,10 @@ class Session:
             self.refuse_if_closed()
             self._running.add(cancel)
         try:
-            holder = self._gpu_holder()
-            options = task.options.with_limits(gpu_holder=holder)
-            if warning := self.gpu_warning(holder):
-                options = dataclasses.replace(options, warnings=[warning])
+            gpu = self.gpu_status()
+            options = task.options.with_limits(gpu_holder=gpu.holder)
+            if gpu.warning:
+                options = dataclasses.replace(options, warnings=[gpu.warning])
             return task.work(options, on_progress)
         finally:
             if task.options.crowding.one_at_a_time:

@@ -129,10 +129,11 @@ def test_each_question_has_its_command(name, long_job, open_once, tmp_path, monk
     assert_the_saved_results_give_the_same_report(tmp_path)
 
 
-def answer_from_the_sample(monkeypatch, kind):
+def answer_from_the_sample(monkeypatch, kind, **changes):
     """Have this question give a saved answer once its arguments are checked. List its calls."""
     sample = wb.load(helpers.ROOT / "tests" / "results" / "version-1-answers.json")
     (answer,) = (result for result in sample.results if result.kind == kind)
+    answer = dataclasses.replace(answer, **changes)
     make_task = getattr(workbench.bench, f"{kind}_task")
     asked = []
 
@@ -144,13 +145,16 @@ def answer_from_the_sample(monkeypatch, kind):
     return asked
 
 
-def test_check_has_its_command(long_job, open_once, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("verdict", "status", "said"), [("learns", 0, "still learns"), ("worse", 1, "learns worse")]
+)
+def test_check_has_its_command(long_job, open_once, tmp_path, monkeypatch, verdict, status, said):
     monkeypatch.chdir(tmp_path)
-    asked = answer_from_the_sample(monkeypatch, "check")
+    asked = answer_from_the_sample(monkeypatch, "check", verdict=verdict)
     options = ["--try", "lr=0.1", "--seeds", "2", "--epochs", "3", "--budget", "1min"]
     result = run("check", open_once(long_job), *options, *FILES)
     assert asked == [(wb.Config(learning_rate=0.1), 2, 60, 3, 300)]
-    assert (result.exit_code, "still learns" in result.stdout) == (0, True), result.output
+    assert (result.exit_code, said in result.stdout) == (status, True), result.output
     assert_the_saved_results_give_the_same_report(tmp_path)
 
 
@@ -170,7 +174,7 @@ def test_a_debug_that_ran_out_of_time_exits_with_4_and_still_says_what_fits(tmp_
     assert "the rest of the first epoch" in result.stdout
     assert (asked, "The largest batch" in result.stdout) == ([(2 * 10**9, None, 300)], True)
     assert_the_saved_results_give_the_same_report(tmp_path)
-    complete = dataclasses.replace(wb.load("runs.json").results[0], learning=None)
+    complete = dataclasses.replace(wb.load("runs.json").results[0], unfinished=[])
     assert exit_status(complete) == 0
 
 

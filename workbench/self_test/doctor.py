@@ -140,7 +140,7 @@ def _examine_questions(examiner: Examiner, session: Session) -> None:
         export_to_litert(session)
     if before:
         with examiner.test("GPU: TensorFlow finds it"):
-            if problem := session.gpu_warning(""):
+            if problem := session.gpu_status().warning:
                 raise NotAsExpected(problem)
     else:
         examiner.note(
