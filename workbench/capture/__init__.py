@@ -1,1 +1,1 @@
-"""Turn live objects, functions or a script into a portable `Workload`, and restore it in a worker."""
+"""Turn live objects, functions or a script into a `Workload`, and restore it in a worker."""

@@ -1,9 +1,9 @@
-"""Check a model and the arguments of its `fit`, and convert the data to a form that can be sent to a worker."""
+"""Check a model and the arguments of its `fit`, and convert the data for a worker."""
 
 import inspect
 import math
 import types
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -19,16 +19,23 @@ from workbench.config.values import count, read_argument, suggestion
 from workbench.errors import BadTypeError, BadValueError, WorkloadError
 
 # A burst times training alone: no callbacks, no validation.
-_USED = (
-    "x",
-    "y",
-    "sample_weight",
-    "class_weight",
-    "batch_size",
-    "shuffle",
-    "steps_per_epoch",
-    "validation_split",
+_ARRAYS = ("x", "y", "sample_weight")
+_USED = (*_ARRAYS, "class_weight", "batch_size", "shuffle", "steps_per_epoch", "validation_split")
+# These matter to a full training, and not to a burst.
+_OF_SCHEDULE = (
+    "initial_epoch",
+    "validation_steps",
+    "validation_freq",
+    "validation_batch_size",
+    "verbose",
 )
+
+Arguments = Mapping[str, Any]  # of `fit`, by their names
+
+
+def picked(arguments: Arguments, names: Iterable[str]) -> dict[str, Any]:
+    """Return the arguments with these names, as far as they were given."""
+    return {name: arguments[name] for name in names if arguments.get(name) is not None}
 
 
 def check_model(model: Any) -> None:
@@ -38,111 +45,117 @@ def check_model(model: Any) -> None:
             " `tf_keras`."
         )
     if not is_a(model, "Model"):
-        hint = (
-            " For a function that builds one, use Workbench.from_functions, and for a step,"
-            " Workbench.from_step."
-        )
-        hint = hint if callable(model) else ""
-        raise BadTypeError(
-            f"model must be a compiled keras.Model, but got a {type(model).__name__}.{hint}"
-        )
+        message = f"model must be a compiled keras.Model, but got a {type(model).__name__}."
+        if callable(model):
+            message += (
+                " For a function that builds one, use Workbench.from_functions, and for a step,"
+                " Workbench.from_step."
+            )
+        raise BadTypeError(message)
     if not libraries.is_compiled(model):
         raise WorkloadError(
             f"The model `{model.name}` is not compiled. Call model.compile(optimizer, loss) first. "
             "For a loop of your own, use Workbench.from_step."
         )
     strategy = model.distribute_strategy
-    if strategy.num_replicas_in_sync > 1 and not isinstance(
-        strategy, tf.distribute.MirroredStrategy
-    ):
+    is_mirrored = isinstance(strategy, tf.distribute.MirroredStrategy)
+    if strategy.num_replicas_in_sync > 1 and not is_mirrored:
         raise WorkloadError(
             f"The model `{model.name}` was built under {type(strategy).__name__}, which a burst"
             " cannot start. Build it under MirroredStrategy, or under none."
         )
 
 
-def named_arguments(
-    args: Sequence[Any], kwargs: Mapping[str, Any], model: Any = None
-) -> dict[str, Any]:
-    """Without the model, those of any Keras that is imported: Keras 2 only takes three more."""
-    fit = inspect.signature(
-        (libraries.loaded()[-1] if model is None else library_of(model)).Model.fit
-    )
+def named_arguments(args: Sequence[Any], kwargs: Arguments, model: Any = None) -> dict[str, Any]:
+    """Return the arguments of a call of `fit` by their names.
+
+    Without the model, those of any imported Keras are accepted: Keras 2 only takes three more.
+    """
+    library = libraries.loaded()[-1] if model is None else library_of(model)
+    fit = inspect.signature(library.Model.fit)
     for name in kwargs:
         if name not in fit.parameters:
             raise BadTypeError(
                 f"model.fit has no argument {name!r}.{suggestion(name, fit.parameters)} "
                 "Workbench takes the arguments of model.fit; knobs go to compare, in a Config."
             )
-    named = fit.bind(None, *args, **kwargs).arguments
-    return {name: value for name, value in named.items() if name != "self" and value is not None}
+    # None stands for `self`, and so is left out.
+    return picked(fit.bind(None, *args, **kwargs).arguments, fit.parameters)
 
 
-def training_arguments(named: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments that a burst uses, with `x` as a Stage, a GeneratorCall, a PyDataset or arrays."""
-    arguments = {name: named[name] for name in _USED if name in named}
+def training_arguments(named: Arguments) -> dict[str, Any]:
+    """Return what a burst uses, with `x` as a Stage, a GeneratorCall, a PyDataset or arrays."""
+    arguments = picked(named, _USED)
     if "validation_data" in named:
         arguments.pop("validation_split", None)  # as Keras does
-    for name in {"batch_size", "steps_per_epoch"} & arguments.keys():
-        arguments[name] = read_argument(name, count, arguments[name])
-    x = arguments.get("x")
-    if x is None:
+    for name, value in picked(arguments, ("batch_size", "steps_per_epoch")).items():
+        arguments[name] = read_argument(name, count, value)
+    if "x" not in arguments:
         raise BadTypeError(
             "The training data is missing. Pass it after the model, as to model.fit."
         )
+    x = arguments["x"]
     if keras_2.is_sequence(x):
-        given = {name: named[name] for name in keras_2.SEQUENCE_ARGUMENTS if name in named}
-        x = arguments["x"] = keras_2.SequenceData(x, **given)
+        x = arguments["x"] = keras_2.SequenceData(x, **picked(named, keras_2.SEQUENCE_ARGUMENTS))
     if isinstance(x, tf.data.Dataset | keras.utils.PyDataset | types.GeneratorType):
-        for name in ("y", "sample_weight", "validation_split"):
-            if name in arguments and (name != "validation_split" or arguments[name]):
-                raise BadValueError(
-                    f"{name} goes only with arrays. Leave it out, and let the dataset provide it."
-                )
+        _refuse_arguments_for_arrays(arguments)
         arguments.pop("batch_size", None)  # Keras ignores it too
     if isinstance(x, tf.data.Dataset):
         _refuse_if_empty(x.cardinality() == 0)
-        arguments |= {"x": to_stage(x), "shuffle": False}
+        arguments.update(x=to_stage(x), shuffle=False)
     elif isinstance(x, keras.utils.PyDataset):
         _refuse_if_empty(x.num_batches == 0)
     elif isinstance(x, types.GeneratorType):
-        arguments |= {"x": call_behind(x), "shuffle": False}
+        arguments.update(x=call_behind(x), shuffle=False)
     elif not isinstance(x, GeneratorCall):
-        for name in {"x", "y", "sample_weight"} & arguments.keys():
-            arguments[name] = keras.tree.map_structure(_checked_array, arguments[name])
-        _check_rows(arguments)
+        arrays = keras.tree.map_structure(_checked_array, picked(arguments, _ARRAYS))
+        _check_rows(keras.tree.flatten(arrays))
+        arguments |= arrays
     return arguments
 
 
-def validation_arguments(named: Mapping[str, Any]) -> dict[str, Any] | None:
-    """`validation_data`, in the form of `training_arguments`."""
-    if (data := named.get("validation_data")) is None:
+def _refuse_arguments_for_arrays(arguments: Arguments) -> None:
+    for name, value in picked(arguments, ("y", "sample_weight", "validation_split")).items():
+        if name != "validation_split" or value:
+            raise BadValueError(
+                f"{name} goes only with arrays. Leave it out, and let the dataset provide it."
+            )
+
+
+def validation_arguments(named: Arguments) -> dict[str, Any] | None:
+    """Return `validation_data` in the form of `training_arguments`."""
+    data = named.get("validation_data")
+    if data is None:
         return None
-    parts = (
-        keras.utils.unpack_x_y_sample_weight(data) if isinstance(data, tuple | list) else (data,)
-    )
-    given = dict(zip(("x", "y", "sample_weight"), parts, strict=False))
-    given["batch_size"] = named.get("validation_batch_size") or named.get("batch_size")
-    given |= {name: named.get(name) for name in keras_2.SEQUENCE_ARGUMENTS}
-    return training_arguments({name: value for name, value in given.items() if value is not None})
+    given = picked(named, keras_2.SEQUENCE_ARGUMENTS)
+    given.update(x=data, batch_size=_validation_batch_size(named))
+    if isinstance(data, tuple | list):
+        given.update(zip(_ARRAYS, keras.utils.unpack_x_y_sample_weight(data), strict=True))
+    return training_arguments(given)
+
+
+def _validation_batch_size(named: Arguments) -> Any:
+    return named.get("validation_batch_size") or named.get("batch_size")
 
 
 def flat_callbacks(given: Any) -> list[Any]:
-    return [] if given is None else list(keras.tree.flatten(getattr(given, "callbacks", given)))
+    if given is None:
+        return []
+    return list(keras.tree.flatten(getattr(given, "callbacks", given)))
 
 
-def given_callbacks(named: Mapping[str, Any]) -> list[Any]:
+def given_callbacks(named: Arguments) -> list[Any]:
     """Return the callbacks among the arguments of `fit`.
 
     `all_callbacks` reports whatever else is in that list.
     """
-    return [
-        each for each in flat_callbacks(named.get("callbacks")) if is_a(each, "callbacks.Callback")
-    ]
+    given = flat_callbacks(named.get("callbacks"))
+    return [each for each in given if is_a(each, "callbacks.Callback")]
 
 
 def all_callbacks(given: Any) -> list[Any]:
-    for callback in (found := flat_callbacks(given)):
+    found = flat_callbacks(given)
+    for callback in found:
         if not is_a(callback, "callbacks.Callback"):
             raise BadTypeError(
                 "callbacks must be a list of Keras callbacks, but holds a"
@@ -151,65 +164,54 @@ def all_callbacks(given: Any) -> list[Any]:
     return found
 
 
-def schedule_arguments(named: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments of `fit` that matter to a full training, and not to a burst."""
-    names = (
-        "initial_epoch",
-        "validation_steps",
-        "validation_freq",
-        "validation_batch_size",
-        "verbose",
-    )
-    return {name: named[name] for name in names if name in named}
+def schedule_arguments(named: Arguments) -> dict[str, Any]:
+    return picked(named, _OF_SCHEDULE)
 
 
-def for_reading(
-    arguments: Mapping[str, Any], named: Mapping[str, Any], validation: Any
-) -> dict[str, Any]:
-    """The training arguments, with those of the validation under "validation", as the knobs read them."""
+def for_reading(arguments: Arguments, named: Arguments, validation: Any) -> dict[str, Any]:
+    """Return the training arguments with what else the knobs read, such as "validation"."""
     if arguments.get("validation_split"):
-        validation = {
-            "x": arguments["x"],
-            "batch_size": named.get("validation_batch_size") or named.get("batch_size"),
-        }
-        validation["batch_size"] = validation["batch_size"] or 32
-    parts = (("x", "steps_per_epoch"), ("validation_data", "validation_steps"))
-    is_unsized = any(_is_unsized(named.get(data)) and not named.get(steps) for data, steps in parts)
+        validation = {"x": arguments["x"], "batch_size": _validation_batch_size(named) or 32}
     return {
         **arguments,
         "validation": validation,
-        "is_unsized": is_unsized,
+        "is_unsized": any(_is_unsized(data) and not steps for data, steps in _passes(named)),
         "callbacks": given_callbacks(named),
     }
 
 
-def whole_steps(named: Mapping[str, Any]) -> int | None:
-    """Return the number that `steps_per_execution` must divide, since Keras 3 never cuts a call short."""
-    counts = [_cut_at(named.get("x"), named.get("steps_per_epoch"))]
-    # A pipeline gets a `take` instead.
-    if not isinstance(named.get("validation_data"), tf.data.Dataset):
-        counts.append(_cut_at(named.get("validation_data"), named.get("validation_steps")))
-    return math.gcd(*counts) or None
+def _passes(named: Arguments) -> list[tuple[Any, Any]]:
+    """Return the data and the given number of steps, of the training and of the validation."""
+    return [
+        (named.get("x"), named.get("steps_per_epoch")),
+        (named.get("validation_data"), named.get("validation_steps")),
+    ]
+
+
+def whole_steps(named: Arguments) -> int | None:
+    """Return the number that `steps_per_execution` must divide: Keras 3 never cuts a call short."""
+    passes = _passes(named)
+    if isinstance(named.get("validation_data"), tf.data.Dataset):
+        passes.pop()  # a validation pipeline gets a `take` instead
+    return math.gcd(*(_cut_at(*each) for each in passes)) or None
 
 
 def _cut_at(data: Any, steps: Any) -> int:
-    """Return the steps after which a pass over the data is broken off, or 0 if it runs to the data's end."""
-    if not steps:
-        return 0
-    length = None
+    """Return the steps after which a pass over the data is broken off, or 0 if it is not."""
+    length = 0
     if isinstance(data, tf.data.Dataset):
         length = int(data.cardinality())
     elif isinstance(data, keras.utils.PyDataset):
-        length = data.num_batches
-    return 0 if 0 < (length or 0) <= steps else int(steps)
+        length = data.num_batches or 0
+    if not steps or 0 < length <= steps:
+        return 0
+    return int(steps)
 
 
 def _is_unsized(data: Any) -> bool:
-    return (
-        bool(data.cardinality() < 0)
-        if isinstance(data, tf.data.Dataset)
-        else isinstance(data, types.GeneratorType)
-    )
+    if isinstance(data, tf.data.Dataset):
+        return bool(data.cardinality() < 0)
+    return isinstance(data, types.GeneratorType)
 
 
 def own_callbacks(callbacks: list[Any]) -> list[Any]:
@@ -253,17 +255,18 @@ def _checked_array(array: Any) -> Any:
             " a generator."
         )
     # Keras would make this copy in every worker.
-    if isinstance(array, pd.DataFrame) and all(
-        isinstance(t, np.dtype) and t.kind == "f" for t in array.dtypes
-    ):
+    if isinstance(array, pd.DataFrame) and all(map(_is_float, array.dtypes)):
         return array.to_numpy(keras.config.floatx())
-    if isinstance(array, np.ndarray) and array.dtype.kind == "f":
+    if isinstance(array, np.ndarray) and _is_float(array.dtype):
         return array.astype(keras.config.floatx(), copy=False)
     return array
 
 
-def _check_rows(arguments: Mapping[str, Any]) -> None:
-    arrays = keras.tree.flatten([arguments.get(name) for name in ("x", "y", "sample_weight")])
+def _is_float(dtype: object) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind == "f"
+
+
+def _check_rows(arrays: list[Any]) -> None:
     rows = {array.shape[0] for array in arrays if array is not None}
     _refuse_if_empty(not any(rows))
     if len(rows) > 1:

@@ -1,4 +1,4 @@
-"""Refuse a Keras that runs on another backend than TensorFlow, before anything imports TensorFlow for it."""
+"""Refuse a Keras that runs on another backend, before anything imports TensorFlow for it."""
 
 import os
 import sys

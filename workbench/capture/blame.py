@@ -16,64 +16,59 @@ _REMEDY = (
 
 
 @contextlib.contextmanager
-def in_a_loop(applies: bool) -> Iterator[None]:
-    """A loop has another remedy for what cannot be sent."""
+def in_a_loop() -> Iterator[None]:
+    """Give the remedy that suits a loop, for what cannot be sent in this block."""
     try:
         yield
     except WorkloadError as error:
-        if not (applies and _REMEDY in str(error)):
+        if _REMEDY not in str(error):
             raise
         remedy = "Move its use out of the step, or open it within the function that uses it."
         raise WorkloadError(str(error).replace(_REMEDY, remedy)) from error
 
 
 def unsendable(seen: Sequence[Any], error: Exception) -> WorkloadError:
+    """Return the error for the last of the objects that a pickler has seen."""
     culprit = seen[-1]
-    remedy = _REMEDY
+    refusal = "cannot be sent to a worker"
     if isinstance(culprit, Opaque):
         stage = type(culprit.dataset).__name__.strip("_")
-        return WorkloadError(
-            f"The pipeline's stage {stage} cannot be sent to a worker ({error}). {remedy}"
-        )
+        return WorkloadError(f"The pipeline's stage {stage} {refusal} ({error}). {_REMEDY}")
     kind = f"{type(culprit).__module__}.{type(culprit).__qualname__}".removeprefix("builtins.")
     for holder in reversed(seen):
         for name, value in holdings(holder):
             if _contains(value, culprit):
-                sentence = (
-                    f"{_described(holder)} uses `{name}`, a {kind}, which cannot be sent to a"
-                    " worker."
+                return WorkloadError(
+                    f"{_described(holder)} uses `{name}`, a {kind}, which {refusal}. {_REMEDY}"
                 )
-                return WorkloadError(f"{sentence} {remedy}")
-    return WorkloadError(
-        f"The workload holds a {kind}, which cannot be sent to a worker ({error}). {remedy}"
-    )
+    return WorkloadError(f"The workload holds a {kind}, which {refusal} ({error}). {_REMEDY}")
 
 
 def holdings(holder: Any) -> Iterator[tuple[str, Any]]:
-    """The variables that a function uses, or the attributes of another object."""
+    """Yield the variables that a function uses, or the attributes of another object."""
     if isinstance(holder, types.FunctionType):
-        code = holder.__code__
-        nested = [constant for constant in code.co_consts if isinstance(constant, types.CodeType)]
-        names = [
-            name for part in (code, *nested) for name in part.co_names if name in holder.__globals__
-        ]
-        yield from ((name, holder.__globals__[name]) for name in names)
-        for name, cell in zip(code.co_freevars, holder.__closure__ or (), strict=True):
+        for code in (holder.__code__, *holder.__code__.co_consts):
+            for name in getattr(code, "co_names", ()):
+                if name in holder.__globals__:
+                    yield name, holder.__globals__[name]
+        for name, cell in closure_of(holder):
             with contextlib.suppress(ValueError):  # an empty cell
                 yield name, cell.cell_contents
     elif isinstance(getattr(holder, "__dict__", None), dict):
         yield from vars(holder).items()
 
 
+def closure_of(function: types.FunctionType) -> Iterator[tuple[str, types.CellType]]:
+    return zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+
+
 def _contains(value: Any, culprit: Any) -> bool:
-    items = (
-        value.values()
-        if isinstance(value, dict)
-        else value
-        if isinstance(value, list | tuple)
-        else ()
-    )
-    return value is culprit or any(item is culprit for item in items)
+    items = [value]
+    if isinstance(value, dict):
+        items += value.values()
+    elif isinstance(value, list | tuple):
+        items += value
+    return any(item is culprit for item in items)
 
 
 def _described(holder: Any) -> str:
@@ -81,8 +76,6 @@ def _described(holder: Any) -> str:
         code = in_its_cell(holder.__code__)
         return f"The function `{holder.__name__}` ({place(code.co_filename, code.co_firstlineno)})"
     name = vars(holder).get("name")
-    return (
-        f"The {type(holder).__name__} `{name}`"
-        if isinstance(name, str)
-        else f"A {type(holder).__name__} object"
-    )
+    if isinstance(name, str):
+        return f"The {type(holder).__name__} `{name}`"
+    return f"A {type(holder).__name__} object"

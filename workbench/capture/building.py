@@ -29,47 +29,47 @@ def file_folder() -> Path | None:
     return next(iter(_file_folder), None)
 
 
+def new_scratch_folder() -> str:
+    return tempfile.mkdtemp(dir=file_folder())
+
+
 def build(stage: Stage) -> Any:
-    """The dataset. Each stage is built once, since building traces its functions."""
+    """Return the dataset. Each stage is built once, since building traces its functions."""
     if stage not in _built:
         arguments = map_stages(stage.arguments, build)
-        if arguments.get(path := _WRITES_TO.get(stage.kind, "")):
-            arguments[path] = str(Path(tempfile.mkdtemp(dir=file_folder())) / stage.kind)
-        _built[stage] = (
-            _shared_slices(**arguments) if is_large_slices(stage) else stage.make(**arguments)
-        )
+        path = _WRITES_TO.get(stage.kind)
+        if arguments.get(path):
+            arguments[path] = f"{new_scratch_folder()}/{stage.kind}"
+        make = _shared_slices if is_large_slices(stage) else stage.make
+        _built[stage] = make(**arguments)
     return _built[stage]
 
 
 def is_large_slices(stage: Stage) -> bool:
     if stage.kind != "slices":
         return False
-    parts = [
-        part for part in tf.nest.flatten(stage.arguments["tensors"]) if isinstance(part, tf.Tensor)
-    ]
-    return bool(sum(part.shape.num_elements() * part.dtype.size for part in parts) > LARGE_SLICES)
+    tensors = _dense_tensors(stage.arguments["tensors"])
+    return bool(sum(each.shape.num_elements() * each.dtype.size for each in tensors) > LARGE_SLICES)
+
+
+def _dense_tensors(structure: Any) -> list[Any]:
+    return [part for part in tf.nest.flatten(structure) if isinstance(part, tf.Tensor)]
 
 
 def _shared_slices(tensors: Any) -> Any:
-    # tf.data copies every tensor of a pipeline when it optimises it. It cannot see one within a
-    # variable.
-    parts = tf.nest.flatten(tensors)
+    """Slice the tensors from variables: tf.data copies every tensor that it sees in a pipeline."""
+    dense = _dense_tensors(tensors)
     with tf.device("CPU"):
-        held = [
-            tf.Variable(part, trainable=False) if isinstance(part, tf.Tensor) else part
-            for part in parts
-        ]
+        variables = {id(part): tf.Variable(part, trainable=False) for part in dense}
+
+    def read(part: Any) -> Any:
+        return variables[id(part)].value() if id(part) in variables else part
 
     def slices(_: Any) -> Any:
-        values = [part.value() if isinstance(part, tf.Variable) else part for part in held]
-        return tf.data.Dataset.from_tensor_slices(tf.nest.pack_sequence_as(tensors, values))
+        return tf.data.Dataset.from_tensor_slices(tf.nest.map_structure(read, tensors))
 
-    rows = next(part.shape[0] for part in parts if isinstance(part, tf.Tensor))
-    return (
-        tf.data.Dataset.range(1)
-        .flat_map(slices)
-        .apply(tf.data.experimental.assert_cardinality(rows))
-    )
+    with_length = tf.data.experimental.assert_cardinality(dense[0].shape[0])
+    return tf.data.Dataset.range(1).flat_map(slices).apply(with_length)
 
 
 def _call(input_dataset: Any, method: str, **arguments: Any) -> Any:
@@ -88,18 +88,16 @@ def source(dataset: Any, kind: str) -> Stage:
 
 
 def to_stage(dataset: Any, choose: Callable[[Any, Any], Any] = function_for) -> Stage:
-    """The reverse of `build`. The dataset is neither iterated nor changed.
+    """Do the reverse of `build`. The dataset is neither iterated nor changed.
 
     `choose` gets the trace of each function and the function, and returns what the stage is to
     call.
     """
 
     def as_stages(value: Any) -> Any:
-        return (
-            to_stage(value, choose)
-            if isinstance(value, tf.data.Dataset)
-            else map_items(value, as_stages)
-        )
+        if isinstance(value, tf.data.Dataset):
+            return to_stage(value, choose)
+        return map_items(value, as_stages)
 
     call = take_apart(dataset)
     functions = {key: choose(trace, call.arguments[key]) for key, trace in call.traces.items()}

@@ -80,10 +80,13 @@ def name_of(callback: Any) -> str:
 
 
 def reach_of(callback: Any) -> Reach:
-    """Return what its hooks can reach, and the functions that it holds, as a LambdaCallback does."""
-    return effects.reach_of(
-        callback, *_HOOKS, *(name for name, held in vars(callback).items() if callable(held))
-    )
+    """Return what its hooks can reach, and the functions that it holds, as in a LambdaCallback."""
+    functions = [name for name, held in vars(callback).items() if callable(held)]
+    return effects.reach_of(callback, *_HOOKS, *functions)
+
+
+def _nodes_in(callback: Any, kind: type[ast.AST] = ast.AST) -> list[Any]:
+    return [node for node in effects.nodes_in(reach_of(callback)) if isinstance(node, kind)]
 
 
 def acts_on_training_batches(callback: Any) -> bool:
@@ -101,14 +104,9 @@ def acts_on_validation_batches(callback: Any) -> bool:
 
 
 def _has_own_hook(callback: Any, hooks: Iterable[str]) -> bool:
-    def is_from_keras(hook: Any) -> bool:
-        return str(getattr(hook, "__module__", "")).startswith(("keras.", "tf_keras."))
-
     # A LambdaCallback may hold its functions under private names.
-    held = [vars(callback).get(f"_{hook}") for hook in hooks]
-    return not all(
-        map(is_from_keras, [*(getattr(callback, hook) for hook in hooks), *filter(None, held)])
-    )
+    functions = [getattr(callback, prefix + hook, None) for hook in hooks for prefix in ("", "_")]
+    return not all(map(is_from_keras, filter(None, functions)))
 
 
 def limits_steps(call: ast.Call) -> bool:
@@ -116,16 +114,12 @@ def limits_steps(call: ast.Call) -> bool:
     position = {"predict": 3, "evaluate": 5}.get(callee(call))
     if position is None:
         return False
-    return argument(call, "steps", position) is not None or any(
-        keyword.arg is None for keyword in call.keywords
-    )
+    unpacks_keywords = any(keyword.arg is None for keyword in call.keywords)
+    return unpacks_keywords or argument(call, "steps", position) is not None
 
 
 def counts_steps(callback: Any) -> bool:
-    return any(
-        isinstance(node, ast.Call) and limits_steps(node)
-        for node in effects.nodes_in(reach_of(callback))
-    )
+    return any(map(limits_steps, _nodes_in(callback, ast.Call)))
 
 
 def uses_of_the_model(callback: Any) -> set[str]:
@@ -133,40 +127,26 @@ def uses_of_the_model(callback: Any) -> set[str]:
 
     An empty name stands for the model as a whole.
     """
-    nodes = effects.nodes_in(reach_of(callback))
-    models = {
-        node
+    nodes = _nodes_in(callback, ast.Attribute)
+    attribute_of = {node.value: node.attr for node in nodes}
+    return {
+        attribute_of.get(node, "")
         for node in nodes
-        if isinstance(node, ast.Attribute) and ast.unparse(node) == "self.model"
+        if ast.unparse(node) == "self.model" and isinstance(node.ctx, ast.Load)
     }
-    models = {node for node in models if isinstance(node.ctx, ast.Load)}
-    attributes = [
-        node for node in nodes if isinstance(node, ast.Attribute) and node.value in models
-    ]
-    is_used_whole = len({node.value for node in attributes}) < len(models)
-    return {node.attr for node in attributes} | ({""} if is_used_whole else set())
 
 
 def uses_by_another_name(callback: Any, attribute: str) -> bool:
-    """Whether its code uses this attribute of a model that it does not get as `self.model`."""
-    reach = reach_of(callback)
-    models = {
-        effects.last_name(label) for label, value in reach.values.items() if is_a(value, "Model")
-    }
-    uses = (
-        node
-        for node in effects.nodes_in(reach)
-        if isinstance(node, ast.Attribute) and node.attr == attribute
-    )
-    owners = (node.value for node in uses)
-    return any(
-        text != "self.model" and effects.last_name(text) in models
-        for text in map(ast.unparse, owners)
-    )
+    """Return whether it uses this attribute of a model that it does not get as `self.model`."""
+    reached = reach_of(callback).values.items()
+    models = {effects.last_name(label) for label, value in reached if is_a(value, "Model")}
+    nodes = _nodes_in(callback, ast.Attribute)
+    owners = {ast.unparse(node.value) for node in nodes if node.attr == attribute}
+    return any(effects.last_name(owner) in models for owner in owners - {"self.model"})
 
 
 def changes_in_layers(callbacks: list[Any], layers: list[Any]) -> Iterator[tuple[Any, str, Any]]:
-    """Yield each callback that changes something which these layers read, with that thing's name and value."""
+    """Yield each callback that changes a value which these layers read, its name and the value."""
     if not callbacks:
         return
     reader = effects.reach_of(layers, *STEP_METHODS)
@@ -174,25 +154,18 @@ def changes_in_layers(callbacks: list[Any], layers: list[Any]) -> Iterator[tuple
         name for layer in layers if not is_a(layer, "Model") for name in (*vars(layer), "trainable")
     }
     for callback in callbacks:
-        writer = reach_of(callback)
-        changed = dict.fromkeys(
-            sorted(effects.Writes.of(effects.nodes_in(writer)).rebound & settings)
-        )
-        for name, value in (changed | effects.changed_values(writer, reader)).items():
-            yield callback, name, value
+        rebound = effects.Writes.of(_nodes_in(callback)).rebound & settings
+        changed = effects.changed_values(reach_of(callback), reader)
+        for name in dict.fromkeys([*sorted(rebound), *changed]):
+            yield callback, name, changed.get(name)
 
 
 def changes_in_data(
     callbacks: list[Any], model: ModelLike, pipelines: Iterable[Stage]
 ) -> dict[str, str]:
-    """Return the names of what the pipelines' functions read and the training changes, each with who changes it."""
-    functions = [
-        stage.function
-        for pipeline in pipelines
-        for stage in pipeline.walk()
-        if stage.function is not None
-    ]
-    reader = effects.reach_of(functions)
+    """Return, for each name that the pipelines read and the training changes, who changes it."""
+    stages = [stage for pipeline in pipelines for stage in pipeline.walk()]
+    reader = effects.reach_of([stage.function for stage in stages if stage.function is not None])
     found = {
         name: name_of(callback)
         for callback in callbacks

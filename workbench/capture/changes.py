@@ -26,7 +26,7 @@ class Change:
 
 
 class Watch:
-    """It remembers what the holders hold when it is made."""
+    """Remembers what the holders hold when it is made, to tell later what has changed."""
 
     def __init__(self, holders: Iterable[Holder]) -> None:
         self.holders = list(holders)
@@ -40,16 +40,13 @@ class Watch:
         for holder, before in zip(self.holders, self._marks, strict=True):
             now = holder.mark()
             for slot in before | now:
-                if (
-                    slot not in before
-                    or slot not in now
-                    or not holder.is_same(before[slot], now[slot])
-                ):
+                is_in_both = slot in before and slot in now
+                if not (is_in_both and holder.is_same(before[slot], now[slot])):
                     yield holder, slot, before.get(slot, Absent)
 
     @contextlib.contextmanager
     def undone(self) -> Iterator[None]:
-        """Within this block the holders hold what they held at first, except for large arrays."""
+        """Give the holders what they held at first within this block, except for large arrays."""
         with contextlib.ExitStack() as stack:
             for holder, slot, old in list(self._differences()):
                 if not isinstance(old, Checksum):
@@ -90,9 +87,9 @@ def packed(holder: Holder, slot: Any, places: dict[int, Place]) -> bytes | None:
         raise WorkloadError(str(error)) from error
 
 
-def unpacked(content: bytes, known: Known) -> tuple[Any, Any]:
-    slot, value = pickling.loads(content, [], known)
-    return slot, value
+def unpacked(content: bytes, known: Known) -> Any:
+    """Return the slot and the value that `packed` was given."""
+    return pickling.loads(content, [], known)
 
 
 def _is_plain_or_known(value: Any, places: dict[int, Place]) -> bool:
@@ -122,6 +119,7 @@ def apply(changes: Iterable[Change], known: Known) -> list[str]:
             continue
         try:
             change.kind(known[change.place]).set(*unpacked(change.content, known))
-        except Exception as error:  # noqa: BLE001 - the user's own code restores its objects, and the rest must arrive
+        except Exception as error:  # noqa: BLE001
+            # The user's own code restores its objects, and the other changes must still arrive.
             problems.append(left_in_the_worker(change.name, f"{type(error).__name__}: {error}"))
     return problems

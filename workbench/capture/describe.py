@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import keras
@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from workbench.capture import callbacks, capabilities, flags
-from workbench.capture.arguments import given_callbacks, own_callbacks, whole_steps
+from workbench.capture.arguments import given_callbacks, whole_steps
 from workbench.capture.building import to_stage
 from workbench.capture.weights import weights_digest
 from workbench.capture.workload import Description, GlobalSettings, KnobFacts
@@ -32,43 +32,41 @@ def uses_keras_2(model: ModelLike) -> bool:
 
 
 def keras_name(model: ModelLike) -> str:
-    """What code for this model calls Keras."""
-    return (
-        "keras" if not uses_keras_2(model) else "tf.keras" if keras_2.is_selected() else "tf_keras"
-    )
+    """Return the name by which code for this model refers to Keras."""
+    if not uses_keras_2(model):
+        return "keras"
+    return "tf.keras" if keras_2.is_selected() else "tf_keras"
 
 
 def describe(
     name: str, model: ModelLike, knobs: KnobFacts, named: Mapping[str, Any]
 ) -> Description:
-    """`named` holds all the arguments of `fit`."""
-    epochs, given = named.get("epochs"), given_callbacks(named)
-    data = (named.get("x"), named.get("validation_data"))
+    """Describe a training. `named` holds all the arguments of its `fit`."""
+    epochs = named.get("epochs")
+    given = given_callbacks(named)
     pipelines = [
-        to_stage(each, lambda _, function: function)
-        for each in data
-        if isinstance(each, tf.data.Dataset)
+        to_stage(data, lambda _, function: function)
+        for data in (named.get("x"), named.get("validation_data"))
+        if isinstance(data, tf.data.Dataset)
     ]
-    details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
+    gpus = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
+    packages = ["tf-workbench", "tensorflow", "keras", "numpy"]
+    if uses_keras_2(model):
+        packages.append("tf_keras")
     offered = capabilities_of(model)
     return Description(
         name=name,
         parameters=parameters_of(model),
         written=knobs.written,
         unavailable=knobs.unavailable,
-        gpus=[gpu.get("device_name", "GPU") for gpu in details],
+        gpus=[gpu.get("device_name", "GPU") for gpu in gpus],
         settings=current_globals(),
-        versions=versions.installed(
-            "tf-workbench", "tensorflow", "keras", "numpy", *["tf_keras"] * uses_keras_2(model)
-        ),
+        versions=versions.installed(*packages),
         is_spread=len(weight_devices(model)) > 1,
         epochs=int(epochs) if isinstance(epochs, numbers.Integral) and int(epochs) > 0 else None,
         own_policies=frozenset(_with_own_policy(model)),
-        own_callbacks=tuple(type(callback).__name__ for callback in own_callbacks(given)),
-        batch_callbacks=tuple(
-            type(callback).__name__
-            for callback in filter(callbacks.acts_on_training_batches, given)
-        ),
+        own_callbacks=_class_names(filter(callbacks.is_users_callback, given)),
+        batch_callbacks=_class_names(filter(callbacks.acts_on_training_batches, given)),
         capabilities=offered,
         changing=callbacks.changes_in_data(given, model, pipelines),
         seeds_numpy=_numpy_is_seeded(),
@@ -78,19 +76,26 @@ def describe(
     )
 
 
+def _class_names(objects: Iterable[object]) -> tuple[str, ...]:
+    return tuple(type(each).__name__ for each in objects)
+
+
 def _numpy_is_seeded() -> bool:
     """`np.random.seed` drops the entropy that the global generator started from."""
     return np.random.get_bit_generator().seed_seq is None  # type: ignore[attr-defined]
 
 
-def _with_own_policy(layer: Any) -> list[str]:
-    """Within a layer that is no model, the parts get their policy from that layer."""
+def _with_own_policy(layer: Any) -> Iterable[str]:
+    """Yield the names of the layers that do not follow the global policy."""
     if is_a(layer, "layers.InputLayer") or keras_2.is_operation(layer):
-        return []
-    if is_a(layer, "layers.Layer") and not is_a(layer, "Model"):
-        is_own = keras_2.was_given_a_policy(layer)
-        return [part.name for part in keras_private.all_layers(layer)] if is_own else []
-    return [name for part in layer.layers for name in _with_own_policy(part)]
+        return
+    if is_a(layer, "Model") or not is_a(layer, "layers.Layer"):
+        for part in layer.layers:
+            yield from _with_own_policy(part)
+    elif keras_2.was_given_a_policy(layer):
+        # The parts of a layer that is no model get their policy from that layer.
+        for part in keras_private.all_layers(layer):
+            yield part.name
 
 
 def weight_devices(model: ModelLike) -> list[str]:
@@ -109,16 +114,12 @@ def parameters_of(model: ModelLike) -> int | None:
 
 
 def current_globals() -> GlobalSettings:
-    pools, last = tf.config.threading, libraries.loaded()[-1]
-    of_last = (
-        last.mixed_precision.global_policy().name,
-        last.backend.floatx(),
-        last.backend.image_data_format(),
-    )
+    pools = tf.config.threading
+    (policy, floatx, data_format), *of_keras_2 = map(_settings_of, libraries.loaded())
     return GlobalSettings(
-        policy=keras.config.dtype_policy().name,
-        floatx=keras.config.floatx(),
-        image_data_format=keras.config.image_data_format(),
+        policy,
+        floatx,
+        data_format,
         seed=tensorflow_private.global_seed(),
         deterministic=tensorflow_private.ops_are_deterministic(),
         eager=tf.config.functions_run_eagerly(),
@@ -129,19 +130,23 @@ def current_globals() -> GlobalSettings:
         visible_gpus=tensorflow_private.visible_gpus(),
         tensor_float_32=tf.config.experimental.tensor_float_32_execution_enabled(),
         flags=flags.saved(),
-        of_keras_2=None if last is keras or of_last == _USUAL else of_last,
+        of_keras_2=next((each for each in of_keras_2 if each != _USUAL), None),
     )
 
 
-def optimizers_of(model: ModelLike) -> dict[str, Any]:
-    """By attribute, without loss scaling.
+def _settings_of(library: Any) -> tuple[str, str, str]:
+    policy = library.mixed_precision.global_policy()
+    return policy.name, library.backend.floatx(), library.backend.image_data_format()
 
-    A model with optimizers of its own comes with an unused default one.
-    """
+
+def optimizers_of(model: ModelLike) -> dict[str, Any]:
+    """Return the model's optimizers by their attributes, without loss scaling."""
     attributes = keras_private.optimizer_attributes(model)
-    found = {name: getattr(value, "inner_optimizer", value) for name, value in attributes.items()}
-    unused = len(found) > 1 and type(found.get("optimizer")).__name__ == "RMSprop"
-    return {name: value for name, value in found.items() if not (unused and name == "optimizer")}
+    found = {name: libraries.inner_optimizer(value) for name, value in attributes.items()}
+    # A model with optimizers of its own comes with an unused default one.
+    if len(found) > 1 and type(found.get("optimizer")).__name__ == "RMSprop":
+        del found["optimizer"]
+    return found
 
 
 def training_rows(arguments: Mapping[str, Any]) -> int:

@@ -1,4 +1,4 @@
-"""What the user's functions change and what they depend on, read from their source without running them."""
+"""What the user's functions change and depend on, read from their source without running them."""
 
 import ast
 import re
@@ -8,11 +8,11 @@ from typing import Any
 
 from workbench.capture.loops.reach import Reach
 from workbench.capture.loops.syntax import syntax_of
-from workbench.capture.reading import callee
+from workbench.capture.reading import callee, find_all
 
 _CHANGES_RECEIVER = re.compile(
-    r"assign\w*|scatter_\w+|(set|load)_weights|update|append|extend|insert|pop\w*|remove|clear|add|discard|setdefault"
-    r"|sort|reverse|fill|put|rotate|__setitem__|__setattr__"
+    r"assign\w*|scatter_\w+|(set|load)_weights|update|append|extend|insert|pop\w*|remove|clear|add"
+    r"|discard|setdefault|sort|reverse|fill|put|rotate|__setitem__|__setattr__"
 )
 _CHANGES_ARGUMENT = frozenset({"shuffle", "set_value", "copyto", "setattr", "setitem"})
 _CALLED_BY_SYNTAX = ("__getitem__", "__iter__", "__next__")
@@ -24,18 +24,13 @@ def reach_of(code: Any, *methods: str) -> Reach:
 
 
 def last_name(label: str) -> str:
-    """Return the variable or attribute that holds a value of a `Reach`: `sizes` for `self.sizes[0]`."""
+    """Return the variable or attribute in a label of a `Reach`: `sizes` for `self.sizes[0]`."""
     return re.sub(r"\[.*?\]", "", label).rpartition(".")[2]
 
 
 def nodes_in(reach: Reach) -> list[ast.AST]:
     """Return every node of the user's functions that are reached."""
-    return [
-        node
-        for function in reach.functions
-        for root in syntax_of(function)
-        for node in ast.walk(root)
-    ]
+    return [node for each in reach.functions for node in find_all(ast.AST, *syntax_of(each))]
 
 
 def consulted(reach: Reach) -> set[str]:
@@ -45,10 +40,12 @@ def consulted(reach: Reach) -> set[str]:
     """
     names: set[str] = set()
     for function in reach.functions:
-        if not (roots := syntax_of(function)):
+        roots = syntax_of(function)
+        if not roots:
             return reach.names | reach.attributes
         local = {*function.__code__.co_varnames, *function.__code__.co_cellvars} - {"self"}
-        names.update(name for root in roots for name in _consulted_in(root, local))
+        for root in roots:
+            names.update(_consulted_in(root, local))
     return names
 
 
@@ -65,19 +62,19 @@ def _consulted_in(node: ast.AST, local: set[str]) -> Iterator[str]:
 
 
 def _only_reports(node: ast.AST, local: set[str]) -> bool:
-    """Whether a statement only prints or records, as `if count % 100 == 0: print(count)` does."""
+    """Return whether a statement only prints or records, like `if n % 100 == 0: print(n)`."""
     if isinstance(node, ast.If):
-        return all(_only_reports(part, local) for part in [*node.body, *node.orelse])
+        return all(_only_reports(part, local) for part in node.body + node.orelse)
     if not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Call)):
         return False
-    # A call whose result is dropped reaches the data only by changing one of the function's own
-    # values.
     call = node.value
+    if callee(call) == "print":
+        return True
+    # A call whose result is dropped reaches the data only by seeding, or by changing one of the
+    # function's own values.
     changed = [call.func.value] if isinstance(call.func, ast.Attribute) else call.args
-    roots = (part for each in changed for part in ast.walk(each) if isinstance(part, ast.Name))
-    return callee(call) == "print" or (
-        callee(call) != "seed" and not any(root.id in local for root in roots)
-    )
+    changes_own_value = any(name.id in local for name in find_all(ast.Name, *changed))
+    return callee(call) != "seed" and not changes_own_value
 
 
 def _name_of(node: ast.AST) -> str:
@@ -88,11 +85,12 @@ def _name_of(node: ast.AST) -> str:
 
 @dataclass
 class Writes:
+    """The names that some code assigns to or changes."""
+
     # Globals, and attributes of other objects than `self`.
     rebound: set[str] = field(default_factory=set)
     of_self: set[str] = field(default_factory=set)  # attributes of `self` that get a new value
-    # The names of containers and variables that are changed.
-    in_place: set[str] = field(default_factory=set)
+    in_place: set[str] = field(default_factory=set)  # containers and variables that are changed
     counted: set[str] = field(default_factory=set)  # the targets of `+=` and its like
 
     @classmethod
@@ -103,58 +101,54 @@ class Writes:
         return writes
 
     def _note(self, node: ast.AST) -> None:
-        if isinstance(node, ast.Global | ast.Nonlocal):
-            self.rebound.update(node.names)
-        elif isinstance(node, ast.AugAssign):
-            self.counted.add(_name_of(node.target))
-        elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
-            (self.of_self if ast.unparse(node.value) == "self" else self.rebound).add(node.attr)
-        elif isinstance(node, ast.Subscript) and not isinstance(node.ctx, ast.Load):
-            self._note_in_place(node.value, [node.slice])
-        elif isinstance(node, ast.Call) and callee(node) in _CHANGES_ARGUMENT and node.args:
-            self._note_in_place(
-                node.args[0], node.args[1:2] if callee(node) == "setattr" else [], is_namespace=True
-            )
-        elif isinstance(node, ast.Call) and _CHANGES_RECEIVER.fullmatch(callee(node)):
-            receiver = getattr(node.func, "value", node.func)
-            self._note_in_place(receiver, [ast.Constant(keyword.arg) for keyword in node.keywords])
-
-    def _note_in_place(
-        self, target: ast.expr, keys: list[ast.expr], is_namespace: bool = False
-    ) -> None:
-        named = {
-            key.value
-            for key in keys
-            if isinstance(key, ast.Constant) and isinstance(key.value, str)
-        }
-        # As in `globals()["level"] = 2`.
-        if named and (is_namespace or isinstance(target, ast.Call)):
-            self.rebound |= named
-        else:
-            self.in_place.add(_name_of(target))
+        match node:
+            case ast.Global(names) | ast.Nonlocal(names):
+                self.rebound.update(names)
+            case ast.AugAssign(target):
+                self.counted.add(_name_of(target))
+            case ast.Attribute(ast.Name("self"), name, ast.Store()):
+                self.of_self.add(name)
+            case ast.Attribute(_, name, ast.Store()):
+                self.rebound.add(name)
+            # As in `globals()["level"] = 2`.
+            case ast.Subscript(ast.Call(), ast.Constant(str(name)), ast.Store() | ast.Del()):
+                self.rebound.add(name)
+            case ast.Subscript(target, _, ast.Store() | ast.Del()):
+                self.in_place.add(_name_of(target))
+            case ast.Call(_, [_, ast.Constant(str(name)), *_]) if callee(node) == "setattr":
+                self.rebound.add(name)
+            case ast.Call(_, [target, *_]) if callee(node) in _CHANGES_ARGUMENT:
+                self.in_place.add(_name_of(target))
+            case ast.Call(function) if _CHANGES_RECEIVER.fullmatch(callee(node)):
+                receiver = getattr(function, "value", function)
+                keys = {keyword.arg for keyword in node.keywords if keyword.arg}
+                # As in `globals().update(level=2)`.
+                if keys and isinstance(receiver, ast.Call):
+                    self.rebound |= keys
+                else:
+                    self.in_place.add(_name_of(receiver))
 
 
 def changed_values(writer: Reach, reader: Reach) -> dict[str, Any]:
-    """Return, by their names, the values that the code of `reader` depends on and the code of `writer` changes."""
-    writes, needed = Writes.of(nodes_in(writer)), consulted(reader)
+    """Return, by their names, the values that `reader` depends on and `writer` changes."""
+    writes = Writes.of(nodes_in(writer))
+    needed = consulted(reader)
     shared = set(map(id, writer.values.values()))
     altered = {
-        id(value) for label, value in writer.values.items() if last_name(label) in writes.in_place
+        id(value)
+        for label, value in writer.values.items()
+        if last_name(label) in writes.in_place
+        and not isinstance(value, str | bytes | int | float | None)
     }
-    # Keras gives a callback its model only in `fit`, so what lies behind `self.model` is known by
-    # name alone.
-    behind_model = (
-        writes.in_place - set(map(last_name, writer.values))
-        if "model" in writer.attributes
-        else set()
-    )
+    if "model" in writer.attributes:
+        # Keras gives a callback its model only in `fit`, so what lies behind `self.model` is known
+        # by name alone.
+        writes.rebound |= writes.in_place - set(map(last_name, writer.values))
     found = {}
     for label, value in reader.values.items():
-        name, holder = last_name(label), reader.values.get(label.rpartition(".")[0])
+        name = last_name(label)
+        holder = reader.values.get(label.rpartition(".")[0])
         is_rebound = name in writes.rebound or (name in writes.of_self and id(holder) in shared)
-        is_altered = id(value) in altered and not isinstance(
-            value, str | bytes | int | float | None
-        )
-        if name in needed and (is_rebound or is_altered or name in behind_model):
+        if name in needed and (is_rebound or id(value) in altered):
             found[name] = value
     return found

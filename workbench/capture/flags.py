@@ -1,6 +1,6 @@
-"""absl's flags, which refuse to be pickled, and which a module that a worker imports would find unparsed.
+"""Copy absl's flags, which refuse to be pickled.
 
-absl comes with TensorFlow.
+A module that a worker imports would also find them unparsed. absl comes with TensorFlow.
 """
 
 import cloudpickle
@@ -8,17 +8,17 @@ from absl import flags
 
 
 def saved(values: flags.FlagValues = flags.FLAGS) -> bytes:
-    return bytes(
-        cloudpickle.dumps(({name: values[name].value for name in values}, values.is_parsed()))
-    )
+    by_name = {name: values[name].value for name in values}
+    return bytes(cloudpickle.dumps((by_name, values.is_parsed())))
 
 
 def restored(state: bytes, values: flags.FlagValues | None = None) -> flags.FlagValues:
-    """`values`, or a new set of flags, with the saved values.
+    """Return `values`, or a new set of flags, with the saved values.
 
     A module may still define them afterwards.
     """
-    values = flags.FlagValues() if values is None else values
+    if values is None:
+        values = flags.FlagValues()
     by_name, is_parsed = cloudpickle.loads(state)
     for name, value in by_name.items():
         if name not in values:

@@ -24,7 +24,8 @@ class GeneratorCall:
 
 def call_behind(generator: "types.GeneratorType[Any, Any, Any]") -> GeneratorCall:
     """Recover the function and its arguments from the generator's frame, without advancing it."""
-    code, frame = generator.gi_code, generator.gi_frame
+    code = generator.gi_code
+    frame = generator.gi_frame
     if frame is None:
         raise WorkloadError(
             f"The generator `{code.co_name}` is used up. Call it again, and pass the new generator."
@@ -35,8 +36,10 @@ def call_behind(generator: "types.GeneratorType[Any, Any, Any]") -> GeneratorCal
         closure = tuple(types.CellType(values[name]) for name in code.co_freevars)
         args = [values[name] for name in signature.args[: code.co_argcount]]
         kwargs = {name: values[name] for name in signature.args[code.co_argcount :]}
-        args += values[signature.varargs] if signature.varargs else []
-        kwargs |= values[signature.varkw] if signature.varkw else {}
+        if signature.varargs:
+            args += values[signature.varargs]
+        if signature.varkw:
+            kwargs |= values[signature.varkw]
     except KeyError as lost:
         raise WorkloadError(
             f"The generator `{code.co_name}` has started and no longer holds {lost}. Pass a new"

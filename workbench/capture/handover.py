@@ -1,4 +1,4 @@
-"""`Handover`: the kernel's objects go to a real training, and what it changes in them comes back."""
+"""`Handover`: give the kernel's objects to a real training, and take back what it changes."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -27,7 +27,7 @@ class Own:
     """What a Workbench of live objects keeps besides the model and the data."""
 
     callbacks: Any
-    # Of the user's thread. The panel trains in another, which has no default writer.
+    # These are of the user's thread. The panel trains in another, which has no default writer.
     summary_defaults: dict[str, Any] = field(default_factory=summary_defaults)
 
 
@@ -41,12 +41,16 @@ class Handover:
         given: Any,
     ) -> None:
         """`model` is the kernel's, if it has one. `given` are callbacks that replace the user's."""
-        self._objects, self._from_functions = objects, workload.from_functions
-        callbacks = None if given is None else all_callbacks(given)
+        self._objects = objects
+        self._from_functions = workload.from_functions
+        callbacks = None
+        if given is not None:
+            callbacks = all_callbacks(given)
+        elif own:
+            callbacks = all_callbacks(own.callbacks)
         summary = default_summary(summary_defaults())
-        if own:
-            callbacks = all_callbacks(own.callbacks) if given is None else callbacks
-            summary = summary or default_summary(own.summary_defaults)
+        if own and not summary:
+            summary = default_summary(own.summary_defaults)
         lent = Lent(callbacks, summary)
         self.has_model = MODEL in objects.parts and not workload.from_functions
         if self.has_model:
@@ -60,7 +64,7 @@ class Handover:
         self._relay = Relay(self._known.relayed)
 
     def close(self) -> list[str]:
-        """Call it when the workers have ended. Returns warnings."""
+        """Clean up once the workers have ended. Returns warnings."""
         (self._objects.folder / LENT).unlink(missing_ok=True)
         return self._relay.close()
 

@@ -1,4 +1,4 @@
-"""What a training can change besides the weights: the user's variables, attributes, globals and containers."""
+"""What a training can change besides the weights: variables, attributes, globals and containers."""
 
 import argparse
 import collections
@@ -18,11 +18,13 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
+from workbench.capture.blame import closure_of
 from workbench.capture.callbacks import is_variable
 from workbench.capture.generators import GeneratorCall
 from workbench.capture.origins import is_users
 from workbench.capture.stages import Stage
 from workbench.compat import keras_2, keras_private, tensorflow_private, traces
+from workbench.compat.notebook import with_nested
 
 ATOMS = (str, bytes, int, float, complex, np.generic, type(None))
 _COPIED_UP_TO = 1024  # elements; of a larger array only a checksum is kept
@@ -66,13 +68,19 @@ class Checksum(int):
     """Stands for a value that is too large to keep."""
 
 
+def _checksum_of(content: Any) -> dict[Any, Any]:
+    """Return the mark of a holder whose only value has these bytes."""
+    return {None: Checksum(zlib.crc32(content))}
+
+
 class Holder:
     """An object whose slots hold values. Where its content is one value, the only slot is None."""
 
     def __init__(self, target: Any, label: str = "", plain_only: bool = False) -> None:
-        self.target, self.label = target, label
+        self.target = target
+        self.label = label
         self.key = label  # unique among the holders that were found together
-        # It is Keras's, which also keeps things there that belong to one process.
+        # Only plain values count in Keras's objects, which also hold things of one process.
         self.plain_only = plain_only
 
     def mark(self) -> dict[Any, Any]:
@@ -80,9 +88,8 @@ class Holder:
         return {None: self.get(None)}
 
     def is_same(self, old: Any, new: Any) -> bool:
-        return old is new or (
-            type(old) is type(new) and isinstance(old, ATOMS) and bool(old == new)
-        )
+        are_atoms = type(old) is type(new) and isinstance(old, ATOMS)
+        return old is new or (are_atoms and bool(old == new))
 
     def get(self, slot: Any) -> Any:
         raise NotImplementedError
@@ -123,24 +130,18 @@ class Attributes(Holder):
     names: Collection[str] | None = None  # None stands for all
 
     def mark(self) -> dict[Any, Any]:
-        slots = (
-            name for cls in type(self.target).__mro__ for name in vars(cls).get("__slots__", ())
-        )
-        names = [
-            *getattr(self.target, "__dict__", ()),
-            *(name for name in slots if hasattr(self.target, name)),
-        ]
+        names = list(getattr(self.target, "__dict__", ()))
+        for cls in type(self.target).__mro__:
+            names += [name for name in vars(cls).get("__slots__", ()) if hasattr(self.target, name)]
         return {name: self.get(name) for name in names if self._counts(name)}
 
     def _counts(self, name: str) -> bool:
         if self.names is not None:
-            return name == keras_private.TRAINABLE or (
-                name in self.names and name not in _OF_ONE_COPY
-            )
-        is_callback = isinstance(self.target, keras.callbacks.Callback)
-        return not name.startswith("__") and not (
-            is_callback and name == keras_private.MODEL_OF_CALLBACK
-        )
+            is_named = name in self.names and name not in _OF_ONE_COPY
+            return is_named or name == keras_private.TRAINABLE
+        if name == keras_private.MODEL_OF_CALLBACK:
+            return not isinstance(self.target, keras.callbacks.Callback)
+        return not name.startswith("__")
 
     def get(self, slot: Any) -> Any:
         if isinstance(getattr(type(self.target), slot, None), types.MemberDescriptorType):
@@ -148,7 +149,7 @@ class Attributes(Holder):
         return vars(self.target).get(slot, Absent)
 
     def set(self, slot: Any, value: Any) -> None:
-        # Past a `__setattr__` that tracks or refuses.
+        # This goes past a `__setattr__` that tracks or refuses.
         owner: Any = type if isinstance(self.target, type) else object
         if value is not Absent:
             owner.__setattr__(self.target, slot, value)
@@ -181,7 +182,10 @@ class Elements(Holder):
 
     def set(self, slot: Any, value: Any) -> None:
         self.target.clear()
-        (self.target.update if isinstance(self.target, set) else self.target.extend)(value)
+        if isinstance(self.target, set):
+            self.target.update(value)
+        else:
+            self.target.extend(value)
 
 
 class Array(Holder):
@@ -190,8 +194,8 @@ class Array(Holder):
         if values.size <= _COPIED_UP_TO:
             return {None: values.copy()}
         if values.dtype.kind not in "fiub":
-            return {None: Checksum(zlib.crc32(repr(values.tolist()).encode()))}
-        return {None: Checksum(zlib.crc32(np.ascontiguousarray(values).data))}
+            return _checksum_of(repr(values.tolist()).encode())
+        return _checksum_of(np.ascontiguousarray(values))
 
     def is_same(self, old: Any, new: Any) -> bool:
         if isinstance(old, Checksum) or isinstance(new, Checksum):
@@ -217,7 +221,7 @@ class Stateful(Holder):
     """A table of pandas, or a random generator."""
 
     def mark(self) -> dict[Any, Any]:
-        return {None: Checksum(zlib.crc32(cloudpickle.dumps(self.get(None))))}
+        return _checksum_of(cloudpickle.dumps(self.get(None)))
 
     def get(self, slot: Any) -> Any:
         return self.target.__getstate__()
@@ -240,51 +244,46 @@ class Foreign(Holder):
 
     def mark(self) -> dict[Any, Any]:
         with contextlib.suppress(TypeError, ValueError, pickle.PicklingError):
-            return {None: Checksum(zlib.crc32(cloudpickle.dumps(self.target)))}
+            return _checksum_of(cloudpickle.dumps(self.target))
         return {}
 
 
 def is_users_code(value: Any) -> bool:
-    """Whether it is a function or a class of the user's, or an instance of such a class."""
+    """Return whether it is a function or a class of the user's, or an instance of such a class."""
     if isinstance(value, types.FunctionType):
         return is_users(value.__code__.co_filename)
-    return _is_users_class(value if isinstance(value, type) else type(value))
+    return bool(_users_classes(value))
+
+
+def _users_classes(value: Any) -> list[type]:
+    """Return the classes of the user's that a class or an instance derives from."""
+    cls = value if isinstance(value, type) else type(value)
+    return list(filter(_is_defined_by_the_user, cls.__mro__))
 
 
 @functools.cache
-def _is_users_class(cls: type) -> bool:
-    return any(map(_is_defined_by_the_user, cls.__mro__))
-
-
 def _is_defined_by_the_user(cls: type) -> bool:
     name = cls.__module__
     if not isinstance(name, str):  # the class of a proxy
         return False
     module = sys.modules.get(name) or sys.modules.get(name.partition(".")[0])
     if module is None:  # a worker has copies of the user's helper modules, and does not import them
-        is_compiled = any(
-            isinstance(each, types.WrapperDescriptorType) for each in vars(cls).values()
-        )
+        is_compiled = types.WrapperDescriptorType in map(type, vars(cls).values())
         return not is_compiled
     return name == "__main__" or _is_users_module(module)
 
 
 def names_in(code: types.CodeType) -> list[str]:
     """Return the globals and attributes that the code may name, also in a string."""
-    names = [*code.co_names, *(each for each in code.co_consts if isinstance(each, str))]
-    return names + [
-        name
-        for each in code.co_consts
-        if isinstance(each, types.CodeType)
-        for name in names_in(each)
-    ]
+    words = (word for part in with_nested(code) for word in part.co_names + part.co_consts)
+    return [word for word in words if isinstance(word, str)]
 
 
 Reached = tuple[str, Any]  # a label, and an object
 
 
 def holders_in(roots: Iterable[Reached], named: Collection[str]) -> list[Holder]:
-    """Return all that the roots lead to, in an order and with labels that are the same in every process.
+    """Return all that the roots lead to, with the same order and labels in every process.
 
     Of the attributes of Keras's objects, only those count that are in `named`, the names in the
     user's code.
@@ -306,12 +305,10 @@ def holders_in(roots: Iterable[Reached], named: Collection[str]) -> list[Holder]
                 labels[holder.label] += 1
                 holder.key = f"{holder.label}#{labels[holder.label]}"
                 found.append(holder)
-            is_within_keras = isinstance(value, _OF_KERAS) or (
-                plain_only and isinstance(value, list | dict | tuple)
-            )
-            waiting += (
-                (name, part, is_within_keras) for name, part in _parts_of(value, label, named)
-            )
+            is_container_of_keras = plain_only and isinstance(value, list | dict | tuple)
+            is_within_keras = is_container_of_keras or isinstance(value, _OF_KERAS)
+            for name, part in _parts_of(value, label, named):
+                waiting.append((name, part, is_within_keras))
     return found
 
 
@@ -321,7 +318,8 @@ def _holders_of(
     if isinstance(value, types.FunctionType):
         if is_users_code(value):
             yield Globals(value.__globals__, str(value.__module__))
-            yield from (Cell(cell, name) for name, cell in _closure(value))
+            for name, cell in closure_of(value):
+                yield Cell(cell, name)
             yield Attributes(value, label)
     elif isinstance(value, types.ModuleType):
         if _is_users_module(value):
@@ -351,16 +349,18 @@ def _some_attributes(value: Any, label: str, names: Collection[str]) -> Attribut
 
 
 def _kind_of_content(value: Any) -> type[Holder] | None:
-    if isinstance(value, np.memmap):  # its file holds the changes
-        return None
-    kinds: list[tuple[Any, type[Holder]]] = [
-        (dict, Items),
-        (list | set | collections.deque, Elements),
-        (np.ndarray, Array),
-        (_WITH_STATE, Stateful),
-        (tf.lookup.experimental.MutableHashTable, LookupTable),
-    ]
-    return next((kind for classes, kind in kinds if isinstance(value, classes)), None)
+    match value:
+        case np.memmap():  # its file holds the changes
+            return None
+        case dict():
+            return Items
+        case list() | set() | collections.deque():
+            return Elements
+        case np.ndarray():
+            return Array
+        case tf.lookup.experimental.MutableHashTable():
+            return LookupTable
+    return Stateful if isinstance(value, _WITH_STATE) else None
 
 
 def _is_foreign(value: Any) -> bool:
@@ -373,86 +373,76 @@ def _is_users_module(module: types.ModuleType) -> bool:
     return bool(file and is_users(file))
 
 
-def _closure(function: types.FunctionType) -> Iterator[tuple[str, types.CellType]]:
-    return zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-
-
 def _parts_of(value: Any, label: str, named: Collection[str]) -> Iterator[Reached]:
+    """Yield the objects that `value` leads to directly."""
     if isinstance(value, dict):
-        yield from (
-            (f"{label}[{key!r}]", part)
-            for key, part in value.items()
-            if not isinstance(part, ATOMS)
-        )
+        yield from _items(label, value.items())
     elif isinstance(value, list | tuple | collections.deque):
-        yield from (
-            (f"{label}[{at}]", part) for at, part in enumerate(value) if not isinstance(part, ATOMS)
-        )
+        yield from _items(label, enumerate(value))
     elif isinstance(value, types.FunctionType):
         yield from _parts_of_function(value)
     elif isinstance(value, types.ModuleType) and _is_users_module(value):
-        yield from (
-            (f"{label}.{name}", part) for name, part in vars(value).items() if name in named
-        )
+        for name, part in vars(value).items():
+            if name in named:
+                yield f"{label}.{name}", part
     elif isinstance(value, keras.Model):
-        yield from ((f"{label}.layers[{at}]", layer) for at, layer in enumerate(value.layers))
-        yield from (
-            (f"{label}.metrics[{at}]", each)
-            for at, each in enumerate(keras_private.all_metrics(value))
-        )
-        yield from (
-            (f"{label}.{name}", each)
-            for name, each in keras_private.optimizer_attributes(value).items()
-        )
+        yield from _items(f"{label}.layers", enumerate(value.layers))
+        yield from _items(f"{label}.metrics", enumerate(keras_private.all_metrics(value)))
+        for name, optimizer in keras_private.optimizer_attributes(value).items():
+            yield f"{label}.{name}", optimizer
         yield f"{label}.loss", vars(value).get("loss")
     elif isinstance(value, keras.optimizers.Optimizer):
         yield f"{label}.learning_rate", vars(value).get(keras_private.LEARNING_RATE)
         yield label, vars(value).get("inner_optimizer")
-    yield from ((label, part) for part in _wrapped_by(value))
+    for part in _wrapped_by(value):
+        yield label, part
     if isinstance(value, keras.layers.Layer):
-        yield from (
-            (f"{label}.{type(each).__name__}", each) for each in keras_private.all_layers(value)
-        )
-        yield from ((f"{label}.weights[{at}]", weight) for at, weight in enumerate(value.weights))
+        for layer in keras_private.all_layers(value):
+            yield f"{label}.{type(layer).__name__}", layer
+        yield from _items(f"{label}.weights", enumerate(value.weights))
     for holder in _holders_of(value, label, False, named):
         if isinstance(holder, Attributes):
-            yield from ((holder.name_of(name), part) for name, part in holder.mark().items())
-    if is_users_code(value) and not isinstance(value, types.FunctionType):
-        classes = (value if isinstance(value, type) else type(value)).__mro__
-        for cls in filter(_is_defined_by_the_user, classes):
-            yield cls.__name__, cls
-            yield from (
-                (f"{cls.__name__}.{name}", part)
-                for name, part in vars(cls).items()
-                if callable(part)
-            )
+            for name, part in holder.mark().items():
+                yield holder.name_of(name), part
+    for cls in _users_classes(value):
+        yield cls.__name__, cls
+        for name, part in vars(cls).items():
+            if callable(part):
+                yield f"{cls.__name__}.{name}", part
+
+
+def _items(label: str, items: Iterable[Any]) -> list[Reached]:
+    return [(f"{label}[{key!r}]", item) for key, item in items if not isinstance(item, ATOMS)]
 
 
 def _parts_of_function(function: types.FunctionType) -> Iterator[Reached]:
-    yield from ((name, Cell(cell).get(None)) for name, cell in _closure(function))
+    for name, cell in closure_of(function):
+        yield name, Cell(cell).get(None)
     if is_users_code(function):
-        yield from ((name, function.__globals__.get(name)) for name in names_in(function.__code__))
+        for name in names_in(function.__code__):
+            yield name, function.__globals__.get(name)
         yield f"{function.__name__}.defaults", (function.__defaults__, function.__kwdefaults__)
 
 
 def _wrapped_by(value: Any) -> list[Any]:
     """Return what lies behind a wrapper that has no state of its own."""
-    if isinstance(value, types.MethodType):
-        return [value.__self__, value.__func__]
-    if isinstance(value, staticmethod | classmethod):
-        return [value.__func__]
-    if isinstance(value, property):
-        return [value.fget, value.fset]
-    if isinstance(value, functools.partial):
-        return [value.func, value.args, value.keywords]
-    if isinstance(value, tensorflow_private.Function):
-        return [value.python_function]
-    if isinstance(value, np.random.Generator):
-        return [value.bit_generator]
-    if isinstance(value, tf.random.Generator):
-        return [value.state]
-    if isinstance(value, Stage):
-        return [*value.inputs, *filter(callable, value.arguments.values())]
-    if isinstance(value, GeneratorCall | traces.AsTraced | keras_2.SequenceData):
-        return list(vars(value).values())
+    match value:
+        case types.MethodType():
+            return [value.__self__, value.__func__]
+        case staticmethod() | classmethod():
+            return [value.__func__]
+        case property():
+            return [value.fget, value.fset]
+        case functools.partial():
+            return [value.func, value.args, value.keywords]
+        case tensorflow_private.Function():
+            return [value.python_function]
+        case np.random.Generator():
+            return [value.bit_generator]
+        case tf.random.Generator():
+            return [value.state]
+        case Stage():
+            return [*value.inputs, *filter(callable, value.arguments.values())]
+        case GeneratorCall() | traces.AsTraced() | keras_2.SequenceData():
+            return list(vars(value).values())
     return []

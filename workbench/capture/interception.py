@@ -34,8 +34,9 @@ class Interception(Hooks):
         return Catcher(*self._choice, self.later_cells)
 
     def refuse_ending(self, name: str) -> str:
-        """What to say if the user's code came to its end."""
-        if "catcher" in vars(self) and (count := self.catcher.count):
+        """Return what to say if the user's code came to its end."""
+        if "catcher" in vars(self) and self.catcher.count:
+            count = self.catcher.count
             times = "once" if count == 1 else f"{count} times"
             return f"{name} trains {times}, so fit_index must be below {count}."
         return (
@@ -44,28 +45,22 @@ class Interception(Hooks):
             " wb.Workbench.from_step(train_step, batches, epochs=3)."
         )
 
-    def _update(self, real: Any, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def _update(self, owner: Any, /, *_: Any, **__: Any) -> None:
         if getattr(owner, "trainable", True):
             self.catcher.update()
-        return real(owner, *args, **kwargs)
 
     def _hook_keras(self, library: Any) -> None:
         self.around_method(
             library.Model,
             "fit",
-            lambda real, model, /, *a, **k: self.catcher.fit(real, model, a, k),
+            lambda real, model, /, *args, **kwargs: self.catcher.fit(real, model, args, kwargs),
         )
         for optimizer, method in update_methods(library):
-            self.around_method(optimizer, method, self._update)
+            self.before_method(optimizer, method, self._update)
 
     def _hook_data(self, tf: Any) -> None:
-        def read(real: Any, iterator: Any) -> Any:
-            self.catcher.read(iterator)
-            return real(iterator)
-
-        self.around_method(
-            tf.data.Dataset, "__iter__", lambda real, dataset: self.catcher.iterate(real, dataset)
-        )
+        # The lambdas put off making the catcher, which imports Keras.
+        self.around_method(tf.data.Dataset, "__iter__", lambda *args: self.catcher.iterate(*args))
         for cls in tf.data.Iterator.__subclasses__():
-            self.around_method(cls, "__next__", read)
-        self.around_method(variable_class(), "assign_sub", self._update)
+            self.before_method(cls, "__next__", lambda iterator: self.catcher.read(iterator))
+        self.before_method(variable_class(), "assign_sub", self._update)

@@ -1,9 +1,12 @@
-"""The training that the user's code would go on to, read from the statements that have not run yet."""
+"""The training that the user's code would go on to, read from the statements that have not run.
+
+A dry run cannot tell this, since the answer decides which training the snapshot is taken of.
+"""
 
 import ast
 import contextlib
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -11,12 +14,13 @@ import tensorflow as tf
 from workbench.capture.loops import syntax
 from workbench.capture.loops.reach import Reach, package_of
 from workbench.capture.loops.running_loop import places_of, space_of, value_in
-from workbench.capture.origins import definition
-from workbench.capture.reading import argument, callee
+from workbench.capture.origins import Line, definition
+from workbench.capture.reading import argument, callee, find_all
 from workbench.capture.watching import Running
+from workbench.compat import libraries
 from workbench.compat.libraries import is_a
 
-Where = tuple[str, int]
+Namespace = dict[str, Any]
 _KERAS = frozenset({"keras", "tf_keras", "tensorflow"})
 _OTHER_FITS = frozenset(
     {"sklearn", "scipy", "xgboost", "lightgbm", "catboost", "statsmodels", "umap"}
@@ -30,135 +34,114 @@ _MAKING_A_MODEL = frozenset(
 
 
 class Later:
-    def __init__(self, frames: Sequence[Running], cells: Sequence[tuple[str, str]] = ()) -> None:
+    def __init__(self, frames: Sequence[Running], cells: Sequence[tuple[str, str]]) -> None:
         """`cells` are the names and sources of a notebook's cells after the one that runs."""
-        self._parts: list[tuple[str, list[ast.stmt], dict[str, Any]]] = []
+        blocks = []
         for running in reversed(frames):
-            later = [
-                statement for place in reversed(places_of(running)) for statement in place.later
-            ]
-            self._parts.append((running.site.file, later, space_of(running)))
+            block = [each for place in reversed(places_of(running)) for each in place.later]
+            blocks.append((running.site.file, block, space_of(running)))
         for name, source in cells:
             with contextlib.suppress(SyntaxError):
-                self._parts.append((name, syntax.parsed(source).body, frames[0].frame.f_globals))
-
-    def _code(self) -> Iterator[tuple[str, ast.AST, dict[str, Any]]]:
-        """Each later statement, and each function that they name."""
-        named = set(syntax.loaded(statement for _, block, _ in self._parts for statement in block))
-        for file, block, space in self._parts:
-            yield from (
-                (file, each, space)
-                for each in block
-                if getattr(each, "name", None) in {None, *named}
-            )
+                blocks.append((name, syntax.parsed(source).body, frames[0].frame.f_globals))
+        used = set(syntax.loaded(statement for _, block, _ in blocks for statement in block))
+        # Each later statement, and each function that they name, with its file and namespace.
+        self._code: list[tuple[str, ast.AST, Namespace]] = []
+        for file, block, space in blocks:
+            for statement in block:
+                if not hasattr(statement, "name") or statement.name in used:
+                    self._code.append((file, statement, space))
             for function in Reach.of(block, space).functions:
-                if (
-                    (where := definition(function))
-                    and (node := syntax.function_def(function))
-                    and node.name != "fit"
-                ):
-                    yield where[0], node, function.__globals__
+                where = definition(function)
+                node = syntax.function_def(function)
+                if where and node and node.name != "fit":
+                    self._code.append((where[0], node, function.__globals__))
 
-    def fit(self) -> Where | None:
-        code = list(self._code())
-        nodes = [part for _, node, _ in code for part in ast.walk(node)]
-        for file, node, space in code:
-            for call in (
-                part
-                for part in ast.walk(node)
-                if isinstance(part, ast.Call) and callee(part) == "fit"
-            ):
-                if isinstance(call.func, ast.Attribute) and _is_keras_fit(call, space, nodes):
+    def fit(self) -> Line | None:
+        later = find_all(ast.AST, *(node for _, node, _ in self._code))
+        for file, node, space in self._code:
+            for call in _fits_in(node):
+                if _is_keras_fit(call, space, later):
                     return file, call.func.end_lineno or call.lineno
         return None
 
-    def loop(self) -> Where | None:
-        for file, node, space in self._code():
-            for loop in (part for part in ast.walk(node) if isinstance(part, ast.For | ast.While)):
-                if Reach.of(loop.body, space).learns:
+    def loop(self) -> Line | None:
+        for file, node, space in self._code:
+            for loop in ast.walk(node):
+                if isinstance(loop, ast.For | ast.While) and Reach.of(loop.body, space).learns:
                     return file, loop.lineno
         return None
 
 
-def _is_keras_fit(call: ast.Call, space: dict[str, Any], later: list[ast.AST]) -> bool:
-    """Judge by the object where that is known, and else by the arguments: scalers and estimators have `fit` too."""
-    assert isinstance(call.func, ast.Attribute)
-    if (known := _is_a_model(call.func.value, space, later)) is not None:
-        return known
-    owner = ast.unparse(call.func.value)
-    is_compiled = any(
-        isinstance(part, ast.Attribute) and ast.unparse(part) == f"{owner}.compile"
-        for part in later
-    )
-    gets_a_dataset = Reach.of(call.args[:1], space, following="none").holds(tf.data.Dataset)
+def _fits_in(node: ast.AST | None) -> list[ast.Call]:
+    return [call for call in find_all(ast.Call, node) if callee(call) == "fit"]
+
+
+def _is_keras_fit(call: ast.Call, space: Namespace, later: list[ast.AST]) -> bool:
+    """Tell it from a scaler's or an estimator's: by the object if it is known, else by its use."""
+    if not isinstance(call.func, ast.Attribute):
+        return False
+    is_a_model = _is_a_model(call.func.value, space, later)
+    if is_a_model is not None:
+        return is_a_model
+    compiling = f"{ast.unparse(call.func.value)}.compile"
     return (
-        is_compiled
-        or gets_a_dataset
+        any(isinstance(part, ast.Attribute) and ast.unparse(part) == compiling for part in later)
+        or Reach.of(call.args[:1], space, following="none").holds(tf.data.Dataset)
         or any(keyword.arg in _OF_KERAS_FIT for keyword in call.keywords)
     )
 
 
 def _is_a_model(
-    node: ast.expr, space: dict[str, Any], later: list[ast.AST], depth: int = 3
+    node: ast.expr, space: Namespace, later: list[ast.AST], depth: int = 3
 ) -> bool | None:
-    """Whether the expression gives a Keras model, or an object of the user's that holds one.
+    """Tell whether the expression gives a Keras model, or an object of the user's that holds one.
 
-    None if it is unknown.
+    None if it is unknown. `depth` is the number of later bindings that may still be followed.
     """
     if isinstance(node, ast.Call):
         return _is_a_model(node.func, space, later, depth)
-    root = next((part.id for part in ast.walk(node) if isinstance(part, ast.Name)), "")
+    root = next((name.id for name in find_all(ast.Name, node)), "")
     for part in later if depth else ():
-        if isinstance(part, ast.Assign) and root in syntax.stored(part.targets):
-            return _is_a_model(part.value, space, later, depth - 1)
-        if isinstance(part, ast.ClassDef | ast.FunctionDef) and part.name == root:
-            own_fits = [each for each in part.body if getattr(each, "name", "") == "fit"]
-            return all(map(_calls_fit, own_fits)) and _uses_keras(Reach.of([part], space))
-        if isinstance(part, ast.Import | ast.ImportFrom) and root in syntax.stored([part]):
-            package = (getattr(part, "module", None) or part.names[0].name).partition(".")[0]
-            return False if package in _OTHER_FITS else None
-        if isinstance(part, ast.FunctionDef) and (given := _argument_for(root, part, node, later)):
-            return _is_a_model(given, space, later, depth - 1)
-    if (value := value_in(node, space)) is None:
-        return None
+        match part:
+            case ast.Assign() if root in syntax.stored(part.targets):
+                return _is_a_model(part.value, space, later, depth - 1)
+            case ast.ClassDef() | ast.FunctionDef() if part.name == root:
+                own_fits = [each for each in part.body if getattr(each, "name", "") == "fit"]
+                return all(map(_fits_in, own_fits)) and _uses_keras(Reach.of([part], space))
+            case ast.Import() | ast.ImportFrom() if root in syntax.stored([part]):
+                module = getattr(part, "module", None) or part.names[0].name
+                return False if module.partition(".")[0] in _OTHER_FITS else None
+            case ast.FunctionDef() if given := _argument_for(root, part, node, later):
+                return _is_a_model(given, space, later, depth - 1)
+    value = value_in(node, space)
+    return None if value is None else _gives_a_model(value)
+
+
+def _gives_a_model(value: Any) -> bool:
+    """Tell the same of an object that exists already, or of a class or function that makes one."""
     own_fit = inspect.getattr_static(value, "fit", None)
-    if definition(own_fit) and not _calls_fit(syntax.function_def(own_fit)):
+    if definition(own_fit) and not _fits_in(syntax.function_def(own_fit)):
         return False
     if isinstance(value, type):
-        return _is_a_model_class(value)
+        if any(issubclass(value, library.Model) for library in libraries.loaded()):
+            return True
+        own_classes = [base for base in value.__mro__ if package_of(base) is None]
+        return _uses_keras(Reach({"methods": [dict(vars(base)) for base in own_classes]}))
     if package_of(value) is None:
         return _uses_keras(Reach({"value": value}, ["fit"]))
     return is_a(value, "Model") or (inspect.isfunction(value) and package_of(value) in _KERAS)
 
 
-def _calls_fit(method: ast.AST | None) -> bool:
-    return method is not None and any(
-        isinstance(part, ast.Call) and callee(part) == "fit" for part in ast.walk(method)
-    )
-
-
-def _is_a_model_class(cls: type) -> bool:
-    if any(base.__name__ == "Model" and package_of(base) in _KERAS for base in cls.__mro__):
-        return True
-    methods = [
-        method for base in cls.__mro__ if package_of(base) is None for method in vars(base).values()
-    ]
-    return _uses_keras(Reach({"methods": methods}))
-
-
 def _argument_for(
     name: str, function: ast.FunctionDef, use: ast.expr, later: list[ast.AST]
 ) -> ast.expr | None:
-    """Return what a later call passes for the parameter `name`, if `use` lies within this function."""
+    """Return what a later call passes for the parameter `name`, if `use` is in this function."""
     parameters = [each.arg for each in function.args.args]
-    if name not in parameters or use not in ast.walk(function):
-        return None
-    calls = (
-        part
-        for part in later
-        if isinstance(part, ast.Call) and getattr(part.func, "id", "") == function.name
-    )
-    return next((argument(call, name, parameters.index(name)) for call in calls), None)
+    if name in parameters and use in ast.walk(function):
+        for call in later:
+            if isinstance(call, ast.Call) and ast.unparse(call.func) == function.name:
+                return argument(call, name, parameters.index(name))
+    return None
 
 
 def _uses_keras(reach: Reach) -> bool:

@@ -1,4 +1,4 @@
-"""Pickles that share their objects, so that a variable which the loss and a callback both use stays one variable.
+"""Pickles that share their objects, so that a variable of the loss and a callback stays one.
 
 Each pickle ends with a list of the objects in it. A later one refers to those by their place in
 that list, and so does a worker when it reports what it has changed.
@@ -57,17 +57,23 @@ class Known:
 
 
 class _Scope:
-    """The globals of functions, or a variable of their closure. cloudpickle would give each function its own."""
+    """The globals of functions, or a variable of their closure.
+
+    cloudpickle would give each function its own.
+    """
 
     def __init__(self, original: Any) -> None:
         self.original = original
 
     def __reduce__(self) -> Any:
-        if isinstance(self.original, dict):
-            return _namespace, (
-                {name: self.original[name] for name in _MODULE_NAMES if name in self.original},
-            )
-        return _cell, ()
+        if not isinstance(self.original, dict):
+            return _cell, ()
+        names = {name: self.original[name] for name in _MODULE_NAMES if name in self.original}
+        return _namespace, (names,)
+
+
+def _original(value: Any) -> Any:
+    return value.original if type(value) is _Scope else value
 
 
 def _cell() -> types.CellType:
@@ -97,19 +103,21 @@ class LinkingPickler(pickling.Pickler):
         Events for a writer of this process will go below `folder`.
         """
         super().__init__(buffer_callback)
-        self._places, self._folder = places, folder
+        self._places = places
+        self._folder = folder
         self._scopes: dict[int, _Scope] = {}
         self.objects: list[Any] = []
         self.relayed: dict[Path, Any] = {}
 
     def _listed_objects(self) -> list[Any]:
-        met = [each for _, each in sorted(self.memo.copy().values(), key=lambda entry: entry[0])]
-        listed = [each for each in met if not issubclass(type(each), _WITHOUT_IDENTITY)]
-        self.objects = [each.original if type(each) is _Scope else each for each in listed]
+        # The memo holds a number and the object, and no two numbers are the same.
+        met = sorted(self.memo.copy().values())
+        listed = [each for _, each in met if not issubclass(type(each), _WITHOUT_IDENTITY)]
+        self.objects = list(map(_original, listed))
         return listed
 
     def persistent_id(self, value: Any) -> Place | None:
-        return self._places.get(id(value.original if type(value) is _Scope else value))
+        return self._places.get(id(_original(value)))
 
     def reducer_override(self, value: Any) -> Any:
         if type(value) is types.ModuleType and _is_copied(value):
@@ -122,11 +130,11 @@ class LinkingPickler(pickling.Pickler):
         make, arguments, *rest = reduced
         if isinstance(value, types.FunctionType):
             code, _, name, defaults, _ = arguments
-            closure = tuple(self._scope(cell) for cell in value.__closure__ or ()) or None
+            closure = tuple(map(self._scope, value.__closure__ or ())) or None
             arguments = (code, self._scope(value.__globals__), name, defaults, closure)
         elif isinstance(value, type) and rest:
-            # Without its tracking id. Loading the class from another pickle would else replace this
-            # one's methods.
+            # Drop the class's tracking id, or loading it from another pickle would replace the
+            # methods of this copy.
             arguments = (*arguments[:-2], None, arguments[-1])
         return make, arguments, *rest
 

@@ -1,6 +1,6 @@
 """Take a snapshot of a model and the arguments of its `fit`."""
 
-import ast
+import contextlib
 import functools
 import uuid
 import weakref
@@ -29,7 +29,7 @@ from workbench.capture.describe import (
 )
 from workbench.capture.generators import GeneratorCall
 from workbench.capture.loops.step_model import StepModel
-from workbench.capture.origins import LoopLines, Site, definition
+from workbench.capture.origins import FoundLoop, definition
 from workbench.capture.pickling import on_their_devices
 from workbench.capture.reading import read_origins
 from workbench.capture.stages import Stage
@@ -59,7 +59,7 @@ class Caught:
     kwargs: Mapping[str, Any]
     remarks: Sequence[str] = ()
     left_out: dict[str, str] = field(default_factory=dict)
-    loop: tuple[Site, LoopLines, ast.stmt] | None = None
+    loop: FoundLoop | None = None
 
 
 ReadKnobs = Callable[[Any, Mapping[str, Any]], KnobFacts]
@@ -74,89 +74,80 @@ def capture(
     script: Path | None = None,
     typed_cell: str = "",
 ) -> Workload:
-    """`script` or `typed_cell` is the code that was run up to the training, unless the user handed it over."""
-    model, is_loop = training.model, isinstance(training.model, StepModel)
-    if not is_loop:
-        check_model(model)
-    named = named_arguments(training.args, training.kwargs, model) | (
-        {"verbose": 0} if is_loop else {}
-    )
-    arguments = training_arguments(named)
-    further = [where[0] for core in model.cores if (where := definition(core))] if is_loop else []
-    site, lines, node = training.loop or (None, None, None)
-    if script:
-        sites = filter(None, [site, lines.data if lines else None])
-        origins = watched_origins(model, str(script), [*further, *(each.file for each in sites)])
+    """Write the snapshot.
+
+    `script` or `typed_cell` is the code that ran up to the training, unless it was handed over.
+    """
+    model = training.model
+    named = named_arguments(training.args, training.kwargs, model)
+    calls_own_fit = not (script or typed_cell)
+    further_files = []
+    wording: Any = contextlib.nullcontext()
+    if isinstance(model, StepModel):
+        named["verbose"] = 0
+        calls_own_fit = True
+        further_files = [file for file, _ in filter(None, map(definition, model.cores))]
+        wording = blame.in_a_loop()
     else:
-        at = (site, node, lines.data) if site and lines and node else None
-        origins, arguments["x"] = read_origins(model, arguments["x"], further, at)
-    origins = replace(
-        origins, fit=site or origins.fit, loop=lines, typed_cell=typed_cell, keras=keras_name(model)
-    )
-    name = script.name if script else model.name
-    # Separate parts, because only the model may be restored within a strategy's scope.
-    with blame.in_a_loop(is_loop):
-        archive.write(
-            folder, {"model": model, "data": arguments, "schedule": schedule_arguments(named)}
-        )
-    left_behind, validation = {}, None
+        check_model(model)
+    arguments = training_arguments(named)
+    if script:
+        origins = watched_origins(model, str(script), further_files, training.loop)
+    else:
+        origins, arguments["x"] = read_origins(model, arguments["x"], further_files, training.loop)
+    origins.typed_cell = typed_cell
+    origins.keras = keras_name(model)
+    if training.loop:
+        origins.fit = training.loop.header
+        origins.loop = training.loop.lines
+    # The parts are apart because only the model may be restored within a strategy's scope.
+    parts = {"model": model, "data": arguments, "schedule": schedule_arguments(named)}
+    with wording:
+        archive.write(folder, parts)
+    left_behind = {}  # bursts need neither validation data nor callbacks
     try:
-        archive.write(folder, {"validation": (validation := validation_arguments(named))})
+        validation = validation_arguments(named)
+        archive.write(folder, {"validation": validation})
     except (WorkloadError, TypeError, ValueError) as error:
-        # Bursts need neither validation data nor callbacks.
-        left_behind["validation"], validation = str(error), None
-    description = describe(
-        name, model, read_knobs(model, for_reading(arguments, named, validation)), named
-    )
+        validation = None
+        left_behind["validation"] = str(error)
+    knobs = read_knobs(model, for_reading(arguments, named, validation))
     workload = Workload(
         folder,
-        description,
-        calls_own_fit=is_loop or not (script or typed_cell),
+        describe(script.name if script else model.name, model, knobs, named),
+        calls_own_fit=calls_own_fit,
         origins=origins,
         left_behind=left_behind,
         left_out=training.left_out,
-        remarks=(*training.remarks, *_as_traced(arguments["x"])),
+        remarks=(*training.remarks, *_remarks_on_traces(arguments["x"])),
         model_id=_model_ids.setdefault(model, uuid.uuid4().hex),
     )
     try:
-        # A callback that refers to the model, a layer or the optimizer gets the worker's copy of it
-        # when restored.
-        archive.write(
-            folder,
-            {"callbacks": all_callbacks(named.get("callbacks"))},
-            keras_private.parts_of(model),
-        )
+        callbacks = all_callbacks(named.get("callbacks"))
+        # A callback that refers to the model, a layer or the optimizer gets the worker's copy.
+        archive.write(folder, {"callbacks": callbacks}, keras_private.parts_of(model))
     except (WorkloadError, TypeError) as error:
-        workload.left_behind["callbacks"] = str(error)
-    if script and description.capabilities.offers("fit"):
-        _store_for_training(workload, model, named)
+        left_behind["callbacks"] = str(error)
+    if script and workload.capabilities.offers("fit"):
+        # A script's objects end with this process. Live ones are stored when a training starts.
+        objects = TrainingObjects.of(folder, model, named, left_behind)
+        objects.parts[DATA]["summary"] = default_summary(tensorflow_private.summary_defaults())
+        if "callbacks" not in left_behind:
+            objects.parts[CALLBACKS] = callbacks
+        objects.store()
     workload.store()
     return workload
 
 
-def _as_traced(x: Any) -> list[str]:
-    stages = (
-        [stage for stage in x.walk() if isinstance(stage.function, AsTraced)]
-        if isinstance(x, Stage)
-        else []
-    )
+def _remarks_on_traces(x: Any) -> list[str]:
+    if not isinstance(x, Stage):
+        return []
     return [
         f"The {stage.name} reads a value that has changed since the pipeline was built. It runs as"
         " it was traced then, as in your own fit, and knobs cannot rewrite it."
-        for stage in stages
+        for stage in x.walk()
+        if isinstance(stage.function, AsTraced)
     ]
-
-
-def _store_for_training(workload: Workload, model: Any, named: Mapping[str, Any]) -> None:
-    """A script's objects end with this process.
-
-    Live ones are stored when a training starts, as they are then.
-    """
-    objects = TrainingObjects.of(workload.folder, model, named, workload.left_behind)
-    objects.parts[DATA]["summary"] = default_summary(tensorflow_private.summary_defaults())
-    if "callbacks" not in workload.left_behind:
-        objects.parts[CALLBACKS] = all_callbacks(named.get("callbacks"))
-    objects.store()
 
 
 def with_model(workload: Workload, model: Any, values: Mapping[str, Any]) -> Workload:
@@ -178,14 +169,12 @@ def with_model(workload: Workload, model: Any, values: Mapping[str, Any]) -> Wor
     written = changed(workload.description.written, **{**values, **placement})
     # A copy that was restored with the GPUs hidden has all its variables on the CPU, where workers
     # must not keep them.
-    is_spread = workload.description.is_spread and (
-        workload.from_functions or len(weight_devices(model)) > 1
-    )
+    has_own_devices = workload.from_functions or len(weight_devices(model)) > 1
     description = replace(
         workload.description,
         written=written,
         parameters=parameters_of(model),
-        is_spread=is_spread,
+        is_spread=workload.description.is_spread and has_own_devices,
         weights=weights_digest(model),
     )
     renewed = replace(workload, description=description)
@@ -245,7 +234,7 @@ def restore_as_placed(workload: Workload) -> Any:
 
 
 def restore_trainable(workload: Workload, objects: TrainingObjects) -> Any:
-    """As `restore_as_placed`.
+    """Return the model as `restore_as_placed` does.
 
     A script's model goes into `objects`, so that its data and callbacks can join it.
     """
@@ -259,26 +248,26 @@ def restore_trainable(workload: Workload, objects: TrainingObjects) -> Any:
 def _batch_spec(folder: Path) -> Any:
     arguments = restore_arguments(folder, from_functions=True)
     x = arguments["x"]
-    x = build(x) if isinstance(x, Stage) else x.start() if isinstance(x, GeneratorCall) else x
-    return keras_private.batches({**arguments, "x": x}).element_spec
+    if isinstance(x, Stage):
+        arguments["x"] = build(x)
+    elif isinstance(x, GeneratorCall):
+        arguments["x"] = x.start()
+    return keras_private.batches(arguments).element_spec
 
 
 def restore_arguments(folder: Path, from_functions: bool) -> dict[str, Any]:
-    return (
-        training_arguments(built_arguments(folder))
-        if from_functions
-        else dict(archive.read(folder, "data"))
-    )
+    if from_functions:
+        return training_arguments(built_arguments(folder))
+    return dict(archive.read(folder, "data"))
 
 
 def restore_validation(workload: Workload) -> dict[str, Any] | None:
     if workload.from_functions:
         return validation_arguments(built_arguments(workload.folder))
-    return (
-        None
-        if "validation" in workload.left_behind
-        else archive.read(workload.folder, "validation")
-    )
+    if "validation" in workload.left_behind:
+        return None
+    validation: dict[str, Any] | None = archive.read(workload.folder, "validation")
+    return validation
 
 
 def use_data_function(folder: Path, build_data: Callable[[], Any]) -> None:
@@ -289,7 +278,8 @@ def use_data_function(folder: Path, build_data: Callable[[], Any]) -> None:
 @functools.cache
 def built_arguments(folder: Path) -> dict[str, Any]:
     """The arguments of fit, as the user's `build_data` gives them."""
-    data = (_data_functions.get(folder) or archive.read(folder, "data"))()
+    build_data = _data_functions.get(folder) or archive.read(folder, "data")
+    data = build_data()
     if isinstance(data, dict):
         return named_arguments((), data)
     return named_arguments(data if isinstance(data, tuple) else (data,), {})

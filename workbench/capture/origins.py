@@ -1,29 +1,34 @@
 """Where in the user's source the model, its layers and the pipeline's stages were made."""
 
+import ast
 import functools
 import inspect
 import linecache
 import re
 import sys
 import sysconfig
+import threading
 import tokenize
+import traceback
 import types
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from workbench.compat.interfaces import LayerLike
 from workbench.compat.notebook import cell_history, cell_number, timed_at
 
 _PACKAGE = Path(__file__).parents[1]
-# After a file's name: lines of a loop in it, made into a function without moving them.
+# This follows a file's name in the code of a function that was made of a loop's lines.
 EXTRACT = " [loop]"
 
 # File -> "cell 4", for the cells of the kernel that took the snapshot.
 cell_labels: dict[str, str] = {}
 cell_sources: dict[str, str] = {}  # by file, likewise
 _LONGEST_QUOTE = 60
+
+Line = tuple[str, int]  # a file or a cell, and a line's number in it
 
 
 @dataclass(frozen=True)
@@ -46,12 +51,20 @@ class LoopLines:
     """The parts of a loop in the user's source. `Origins.fit` is its header."""
 
     data: Site | None  # the expression that gives the dataset
-    # Of the functions that update variables; none if the body does that itself.
+    # The calls of the functions that update variables; none if the body does that itself.
     calls: tuple[Site, ...] = ()
-    # Else where its first and last statement start.
+    # Without such calls, where the first and the last of the updating statements start.
     span: tuple[tuple[int, int], tuple[int, int]] | None = None
     parameters: tuple[str, ...] = ()  # of the function that those statements would make
     results: tuple[str, ...] = ()
+
+
+class FoundLoop(NamedTuple):
+    """The training loop at which the user's code was stopped."""
+
+    header: Site
+    lines: LoopLines
+    node: ast.stmt
 
 
 @dataclass
@@ -72,7 +85,7 @@ class Origins:
     folder_as_named: str = ""  # the script's, as diffs are to name it
     fit: Site | None = None  # the call of fit, or of Workbench
     compile: Stack = ()
-    # By name, the model's own included; oldest first.
+    # The calls that made each layer and the model, by its name; oldest first.
     layers: dict[str, Stack] = field(default_factory=dict)
     trained: bool = False  # the model had a training function already
     keras: str = "keras"  # or "tf_keras" or "tf.keras", for Keras 2
@@ -85,29 +98,44 @@ def is_users(file: str) -> bool:
     if file.startswith(str(_PACKAGE / "examples")):
         return True
     libraries = (sysconfig.get_path("stdlib"), f"{_PACKAGE}/", "<frozen", "<string")
-    return not (
-        file.startswith(libraries) or re.search(r"(site|dist)-packages|__autograph_generated", file)
-    )
+    is_installed = re.search(r"(site|dist)-packages|__autograph_generated", file)
+    return not (file.startswith(libraries) or is_installed)
+
+
+def users_calls(frame: types.FrameType | None) -> list[types.FrameType]:
+    """Return the user's frames among this one and its callers, outermost first."""
+    frames = traceback.walk_stack(frame)
+    return [each for each, _ in frames if is_users(each.f_code.co_filename)][::-1]
+
+
+def running_lines() -> tuple[Line, ...]:
+    """Return the user's lines that are running in the main thread, outermost first."""
+    innermost = sys._current_frames()[threading.main_thread().ident or 0]  # noqa: SLF001
+    return tuple((frame.f_code.co_filename, frame.f_lineno) for frame in users_calls(innermost))
 
 
 def cell_label(file: str) -> str | None:
+    """Return "cell 4" or "a cell" if the file is a notebook's cell."""
     file = file.removesuffix(EXTRACT)
-    # As `script.py` and `reading.py` name cells.
+    # `script.py` and `reading.py` name cells in this way.
     if match := re.fullmatch(r"<.* (cell \d+)>", file):
         return match[1]
-    if (number := cell_number(file)) is not None:
+    number = cell_number(file)
+    if number is not None:
         return f"cell {number}"
-    return cell_labels.get(file) or (
-        "a cell" if file in linecache.cache and not Path(file).exists() else None
-    )
+    if file in cell_labels:
+        return cell_labels[file]
+    if file in linecache.cache and not Path(file).exists():
+        return "a cell"
+    return None
 
 
-def line_of(*sites: Site | None) -> tuple[str, int] | None:
+def line_of(*sites: Site | None) -> Line | None:
     """The file and line of the first site that is known."""
     return next(((site.file, site.line) for site in sites if site), None)
 
 
-def position(where: tuple[str, int] | None) -> dict[str, Any]:
+def position(where: Line | None) -> dict[str, Any]:
     """Return the fields of a record that has a place, such as a Finding."""
     if not where:
         return {}
@@ -118,7 +146,7 @@ def position(where: tuple[str, int] | None) -> dict[str, Any]:
 
 
 def place(file: str, line: int) -> str:
-    """Return `train.py:19`, or `cell 4, line 2` with the line's text, by which the cell can be found."""
+    """Return `train.py:19`, or `cell 4, line 2` with the line's text, which finds the cell."""
     if label := cell_label(file):
         return _with_quote(f"{label}, line {line}", file, line)
     return f"{Path(file.removesuffix(EXTRACT)).name}:{line}"
@@ -137,7 +165,7 @@ def _with_quote(where: str, file: str, line: int) -> str:
 def _quote(file: str, line: int) -> str:
     file = file.removesuffix(EXTRACT)
     lines = linecache.getlines(file) or cell_sources.get(file, "").split("\n")
-    # Which would mark code in a message.
+    # A backtick would mark code in a message.
     text = "".join(lines[line - 1 : line]).strip().replace("`", "'")
     return text if len(text) <= _LONGEST_QUOTE else f"{text[: _LONGEST_QUOTE - 1]}…"
 
@@ -154,78 +182,69 @@ def register_source(file: str, text: str) -> None:
 
 
 def in_its_cell(code: types.CodeType) -> types.CodeType:
-    """The code with the file and the lines of its cell, if `%time` or `%%time` compiled it under a name of its own."""
-    if not (at := timed_at(code)):
+    """Return the code with the file and lines of its cell, if `%time` or `%%time` compiled it."""
+    at = timed_at(code)
+    if not at:
         return code
-    file, text = f"<notebook cell {at.cell}>", cell_history()[at.cell]
-    linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
+    file = f"<notebook cell {at.cell}>"
+    register_source(file, cell_history()[at.cell])
+    return _moved(code, file, at.lines)
 
-    def moved(part: Any) -> Any:
-        if not isinstance(part, types.CodeType):
-            return part
-        constants = tuple(map(moved, part.co_consts))
-        return part.replace(
-            co_filename=file, co_firstlineno=part.co_firstlineno + at.lines, co_consts=constants
-        )
 
-    moved_code: types.CodeType = moved(code)
-    return moved_code
+def _moved(code: types.CodeType, file: str, lines: int) -> types.CodeType:
+    constants = tuple(
+        _moved(each, file, lines) if isinstance(each, types.CodeType) else each
+        for each in code.co_consts
+    )
+    first = code.co_firstlineno + lines
+    return code.replace(co_filename=file, co_firstlineno=first, co_consts=constants)
 
 
 def source_text(file: str) -> str:
-    """The text of a file or cell, with its original line endings so that a diff against it applies."""
+    """Return the text of a file or cell, with its own line endings so that a diff applies."""
     if not cell_label(file) and Path(file).is_file():
         text = Path(file).read_bytes().decode(encoding_of(file))
-        if (
-            file not in linecache.cache
-            or text.splitlines() == "".join(linecache.getlines(file)).splitlines()
-        ):
+        if file not in linecache.cache or text.splitlines() == _cached(file).splitlines():
             return text
+    return _cached(file)
+
+
+def _cached(file: str) -> str:
     return "".join(linecache.getlines(file))
 
 
 def imported_modules(sources: Iterable[str]) -> dict[str, str]:
-    """Return the files of the user's loaded modules that these texts name, such as a `config.py`."""
-    words = {word for text in sources for word in re.findall(r"\w+", text)}
-    named = [
-        name
-        for name in list(sys.modules)
-        if name.rpartition(".")[2] in words and name != "__main__"
-    ]
-    # A lazy module would be loaded by `getattr`.
-    files = {name: inspect.getattr_static(sys.modules[name], "__file__", None) for name in named}
-    python = {
-        name: file for name, file in files.items() if isinstance(file, str) and file.endswith(".py")
-    }
-    return {name: file for name, file in python.items() if is_users(file) and Path(file).is_file()}
+    """Return the files of the user's loaded modules that these texts name, such as `config.py`."""
+    words = set(re.findall(r"\w+", "\n".join(sources)))
+    files = {}
+    for name, module in list(sys.modules.items()):
+        if name.rpartition(".")[2] in words and name != "__main__":
+            # `getattr` would load a lazy module.
+            file = str(inspect.getattr_static(module, "__file__", ""))
+            if file.endswith(".py") and is_users(file) and Path(file).is_file():
+                files[name] = file
+    return files
 
 
-def definition(function: Any) -> tuple[str, int] | None:
-    """The file and line of a function, or of what a callable object runs, if that is the user's."""
+def definition(function: Any) -> Line | None:
+    """Return where a function, or what a callable object runs, is defined, if by the user."""
     while isinstance(function, functools.partial):
         function = function.func
     function = getattr(function, "python_function", function)
-    for candidate in (
-        function,
-        getattr(function, "call", None),
-        getattr(type(function), "__call__", None),
-    ):  # noqa: B004
-        code = getattr(inspect.unwrap(candidate), "__code__", None) if callable(candidate) else None
+    candidates = (function, getattr(function, "call", None), type(function).__call__)
+    for candidate in filter(callable, candidates):
+        code = getattr(inspect.unwrap(candidate), "__code__", None)
         if code and is_users(code.co_filename):
             return code.co_filename, code.co_firstlineno
     return None
 
 
-def layer_location(layer: LayerLike, origins: Origins) -> tuple[str, int] | None:
-    """Where the layer was made, or else where its class defines `call`."""
-    stack = origins.layers.get(name_of(layer))
-    return (
-        (stack[-1].file, stack[-1].line)
-        if stack
-        else definition(getattr(type(layer), "call", None))
-    )
+def layer_location(layer: LayerLike, origins: Origins) -> Line | None:
+    """Return where the layer was made, or else where its class defines `call`."""
+    stack = origins.layers.get(name_of(layer), ())
+    return line_of(*reversed(stack)) or definition(getattr(type(layer), "call", None))
 
 
 def name_of(layer: LayerLike) -> str:
-    """Also of a layer whose __init__ has failed."""
+    """Return the name of a layer, even of one whose __init__ has failed."""
     return str(vars(layer).get("name") or vars(layer).get("_name", ""))

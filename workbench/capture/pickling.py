@@ -13,7 +13,7 @@ import pickle
 import threading
 import types
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,9 @@ import tensorflow as tf
 from workbench.capture import flags, origins, saved_models, summaries
 from workbench.capture.building import build, file_folder, to_stage
 from workbench.capture.generators import GeneratorCall, call_behind
+from workbench.capture.rebinding import unpickler_of
 from workbench.capture.stages import Stage
+from workbench.capture.summaries import setting
 from workbench.compat import keras_2, keras_private, tensorflow_private
 from workbench.compat.datasets import Opaque
 from workbench.compat.libraries import is_a
@@ -48,7 +50,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         super().__init__(self._file, protocol=5, buffer_callback=buffer_callback)
         self.seen: list[Any] = []  # in order, so the last is the culprit of a failure
         self._nodes: list[Any] = []
-        # Each part, its SavedModel, and the way.
+        # For the id of each part of a loaded SavedModel: the part, that model, and the way to it.
         self._of_loaded: dict[int, tuple[Any, Any, saved_models.Way]] = {}
 
     def dumps(self, value: Any) -> bytes:
@@ -66,8 +68,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return []
 
     def _waiting_nodes(self) -> list[tuple[Any, dict[str, Any]]]:
-        nodes, self._nodes = self._nodes, []
-        return [(node, vars(node)) for node in nodes]
+        waiting = [(node, vars(node)) for node in self._nodes]
+        self._nodes.clear()
+        return waiting
 
     def _sources(self) -> dict[str, tuple[list[str], str | None]]:
         # AutoGraph reads a function's source, and a cell has no file.
@@ -88,16 +91,17 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self._nodes.append(value)
             return keras_private.blank, (type(value),)
         if isinstance(value, _NodesSoFar):
-            return _fill, (nodes := self._waiting_nodes(), _NodesSoFar() if nodes else None)
+            nodes = self._waiting_nodes()
+            return _fill, (nodes, _NodesSoFar() if nodes else None)  # they may lead to more nodes
         if isinstance(value, tf.summary.SummaryWriter):
             return summaries.restored_writer, (self._options_of(value),)
-        ours = (
+        return (
             self._reduce_loaded(value)
             or _reduce_keras(value)
             or _reduce_tensorflow(value)
             or _reduce_python(value)
+            or super().reducer_override(value)
         )
-        return ours or super().reducer_override(value)
 
     def _options_of(self, writer: Any) -> dict[str, Any] | None:
         return summaries.options_of(writer)
@@ -105,23 +109,17 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def _reduce_loaded(self, value: Any) -> Any:
         # A layer may name the variables before it names the SavedModel.
         held = vars(value).values() if is_a(value, "layers.Layer") else [value]
-        for root in (
-            each
-            for each in held
-            if saved_models.is_loaded(each) and id(each) not in self._of_loaded
-        ):
-            self._of_loaded |= {
-                key: (part, root, way) for key, (part, way) in saved_models.parts_of(root).items()
-            }
+        for root in filter(saved_models.is_loaded, held):
+            if id(root) not in self._of_loaded:
+                for part, way in saved_models.parts_of(root):
+                    self._of_loaded[id(part)] = part, root, way
         if id(value) not in self._of_loaded:
             return None
         _, root, way = self._of_loaded[id(value)]
+        if not way:
+            return saved_models.loaded_from, (saved_models.files_of(root),)
         old_id = tensorflow_private.variable_id(value) if isinstance(value, tf.Variable) else None
-        return (
-            (_part, (root, way, old_id))
-            if way
-            else (saved_models.loaded_from, (saved_models.files_of(root),))
-        )
+        return _part, (root, way, old_id)
 
 
 class SharingPickler(Pickler):
@@ -152,14 +150,9 @@ _load: contextvars.ContextVar[_Load] = contextvars.ContextVar("load")
 _keeps_devices = contextvars.ContextVar("keeps_devices", default=False)
 
 
-@contextlib.contextmanager
-def on_their_devices(wanted: bool) -> Iterator[None]:
-    """If `wanted`, each variable that is restored in this block goes to the device that its original was on."""
-    token = _keeps_devices.set(wanted)
-    try:
-        yield
-    finally:
-        _keeps_devices.reset(token)
+def on_their_devices(wanted: bool) -> contextlib.AbstractContextManager[None]:
+    """If `wanted`, restore each variable in this block on the device of its original."""
+    return setting(_keeps_devices, wanted)
 
 
 def loads(data: bytes, buffers: Iterable[Any], shared: Any = ()) -> Any:
@@ -171,26 +164,18 @@ def loads_with_objects(data: bytes, buffers: Iterable[Any], shared: Any) -> tupl
 
     `shared` is indexed with the place of each object that was not copied.
     """
-
-    class Unpickler(pickle.Unpickler):
-        def persistent_load(self, place: Any) -> Any:
-            return shared[place]
-
-    unpickler = Unpickler(io.BytesIO(data), buffers=buffers)
+    unpickler = unpickler_of(data, shared, buffers)
     load = _Load()
-    token = _load.set(load)
-    try:
+    with setting(_load, load):
         value = unpickler.load()
-        while (nodes := unpickler.load()) is not None:
+        for nodes in iter(unpickler.load, None):
             _fill(nodes)
         load.reindex(load.restored)
-    finally:
-        _load.reset(token)
     sources, objects = unpickler.load()
     for file, (lines, label) in sources.items():
-        origins.cell_labels.update({file: label} if label else {})
-        # No mtime, so it is never reloaded.
-        linecache.cache[file] = (sum(map(len, lines)), None, lines, file)
+        if label:
+            origins.cell_labels[file] = label
+        origins.register_source(file, "".join(lines))
     return value, objects
 
 
@@ -214,15 +199,10 @@ def _part(root: Any, way: saved_models.Way, old_id: str | None) -> Any:
 
 
 def _reduce_keras(value: Any) -> Any:
+    # After the call that makes a blank object come its state, no items, and what sets that state.
     if isinstance(value, keras_private.COPIED_BY_ATTRIBUTES):
-        return (
-            keras_private.blank,
-            (type(value),),
-            keras_private.attributes(value),
-            None,
-            None,
-            _set_attributes,
-        )
+        state = keras_private.attributes(value)
+        return keras_private.blank, (type(value),), state, None, None, _set_attributes
     if recipe := keras_2.recipe(value):
         return *recipe, None, None, _set_attributes
     if isinstance(value, keras_private.TRACKED_CONTAINERS):
@@ -238,8 +218,11 @@ def _set_attributes(value: Any, state: dict[str, Any]) -> None:
 
 def _fill_container(container: Any, state: tuple[list[Any], dict[str, Any]]) -> None:
     items, attributes = state
-    # Before it has its tracker.
-    (container.extend if isinstance(container, list) else container.update)(items)
+    # The items must go in before the container has its tracker.
+    if isinstance(container, list):
+        container.extend(items)
+    else:
+        container.update(items)
     vars(container).update(attributes)
 
 
@@ -256,11 +239,9 @@ def _reduce_tensorflow(value: Any) -> Any:
         if tf.is_symbolic_tensor(value):
             return type(None), ()  # left on a layer by an earlier trace; the next trace replaces it
         if value.dtype == tf.variant:
-            return _variant, (tf.io.serialize_tensor(value),)
-        return _tensor, (
-            np.asarray(value) if value.dtype != tf.string else value.numpy(),
-            value.dtype,
-        )
+            return tf.io.parse_tensor, (tf.io.serialize_tensor(value), tf.variant)
+        array = value.numpy() if value.dtype == tf.string else np.asarray(value)
+        return _tensor, (array, value.dtype)
     if isinstance(value, tf.data.Dataset):
         return _dataset, (to_stage(value), _NodesSoFar())
     if isinstance(value, Opaque):
@@ -296,19 +277,11 @@ def _tensor(array: Any, dtype: Any) -> Any:
 
 def as_tensor(array: Any) -> Any:
     """A tensor that shares the memory of a large array, where TensorFlow can."""
-    if (
-        array.nbytes >= _SHARE_FROM
-        and array.dtype.kind in "fiu"
-        and array.flags.carray
-        and array.ctypes.data % 64 == 0
-    ):
+    is_shareable = array.dtype.kind in "fiu" and array.flags.carray and array.ctypes.data % 64 == 0
+    if array.nbytes >= _SHARE_FROM and is_shareable:
         return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
     with tf.device("CPU"):
         return tf.constant(array)
-
-
-def _variant(serialized: Any) -> Any:
-    return tf.io.parse_tensor(serialized, tf.variant)
 
 
 def _reduce_python(value: Any) -> Any:
@@ -319,17 +292,15 @@ def _reduce_python(value: Any) -> Any:
         return marshal.loads, (marshal.dumps(origins.in_its_cell(value)),)
     if isinstance(value, types.GeneratorType):
         return GeneratorCall.start, (call_behind(value),)
-    # TensorFlow's lazy modules.
+    # TensorFlow's lazy modules are of a subclass.
     if isinstance(value, types.ModuleType) and type(value) is not types.ModuleType:
         return importlib.import_module, (value.__name__,)
     if isinstance(value, absl.flags.FlagValues):
         return flags.restored, (flags.saved(value),)
     if type(value) is weakref.ref:
-        return (
-            (weakref.ref, (value(),))
-            if value() is not None
-            else (weakref.ref, (collections.UserList(),))
-        )
+        target = value()
+        # Nothing holds the copy of the UserList, so that reference is dead too.
+        return weakref.ref, (collections.UserList() if target is None else target,)
     if type(value) in _WEAK_MAPS:
         return type(value), (dict(value),)
     if type(value) in _FRESH:
@@ -341,26 +312,16 @@ def _reduce_array(array: Any) -> Any:
     root = array
     while isinstance(root.base, np.ndarray):
         root = root.base
-    mode = _own_modes.get(id(root), getattr(root, "mode", None))
-    if (
-        isinstance(root, np.memmap)
-        and isinstance(root.base, mmap.mmap)
-        and root.filename
-        and mode != "c"
-    ):
-        offset = root.offset + array.ctypes.data - root.ctypes.data
-        return _mapped_array, (
-            str(root.filename),
-            array.shape,
-            array.dtype,
-            offset,
-            array.strides,
-            mode,
-        )
+    if isinstance(root, np.memmap) and isinstance(root.base, mmap.mmap) and root.filename:
+        mode = _own_modes.get(id(root), root.mode)
+        if mode != "c":  # under copy-on-write, the file need not hold the values
+            offset = root.offset + array.ctypes.data - root.ctypes.data
+            layout = array.shape, array.dtype, offset, array.strides
+            return _mapped_array, (str(root.filename), layout, mode)
     if type(array) is np.ndarray and array.dtype.kind in "fiub":
-        # As plain bytes, they go to the mapped file, and come back writable even if the original
-        # was not.
-        flat: Any = np.ascontiguousarray(array).reshape(-1)
+        # As plain bytes, the values go to the mapped file, and come back writable even if the
+        # original was not.
+        flat: Any = array.ravel()
         return _array, (pickle.PickleBuffer(flat), array.dtype, array.shape)
     return None
 
@@ -369,38 +330,30 @@ def _array(buffer: Any, dtype: Any, shape: tuple[int, ...]) -> Any:
     # Only the original was read-only, not this copy.
     if isinstance(buffer, memoryview) and buffer.readonly:
         buffer = buffer.obj
-    return np.frombuffer(bytearray(buffer) if isinstance(buffer, bytes) else buffer, dtype).reshape(
-        shape
-    )
+    if isinstance(buffer, bytes):
+        buffer = bytearray(buffer)
+    return np.frombuffer(buffer, dtype).reshape(shape)
 
 
-def _mapped_array(
-    file: str, shape: Any, dtype: Any, offset: int, strides: tuple[int, ...], own_mode: str
-) -> Any:
-    # An array on disk can be larger than memory, so it stays there. Only a real training's writes
-    # reach the file.
-    # A script has written it, so only workers see it.
+def _mapped_array(file: str, layout: tuple[Any, ...], own_mode: str) -> Any:
+    """Map an array on disk, which can be larger than memory."""
     if not (file_folder() or Path(file).exists()):
-        return _Call(_mapped_array, (file, shape, dtype, offset, strides, own_mode))
-    mapped: Any = np.memmap(
-        file, mode="r+" if own_mode in {"r+", "w+"} and summaries.is_for_real() else "c"
-    )
+        # A script has written the file, so only workers see it.
+        return _Call(_mapped_array, (file, layout, own_mode))
+    # Only a real training's writes reach the file.
+    writes_file = own_mode in {"r+", "w+"} and summaries.is_for_real()
+    mapped: Any = np.memmap(file, mode="r+" if writes_file else "c")
     _own_modes[id(mapped)] = own_mode
     weakref.finalize(mapped, _own_modes.pop, id(mapped))
-    array = np.ndarray(shape, dtype, mapped, offset, strides)
-    return _as_memmap(array, mapped)
-
-
-def _as_memmap(array: Any, mapped: Any) -> Any:
-    """Give the array the `flush` of a memmap."""
-    array = array.view(np.memmap)
-    vars(array).update(vars(mapped))
+    shape, dtype, offset, strides = layout
+    array = np.ndarray(shape, dtype, mapped, offset, strides).view(np.memmap)
+    vars(array).update(vars(mapped))  # so that it has the `flush` of a memmap
     return array
 
 
 @dataclass
 class _Call:
-    """Stands in for what this process cannot restore, and is pickled as the call that restores it."""
+    """Stands for what this process cannot restore, and is pickled as the call that restores it."""
 
     function: Callable[..., Any]
     arguments: tuple[Any, ...]

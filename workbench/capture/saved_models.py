@@ -1,36 +1,34 @@
 """What `tf.saved_model.load` gave, as within a layer of TF Hub, travels as a SavedModel again."""
 
-import collections
 import tempfile
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 
-from workbench.capture.building import file_folder
+from workbench.capture.building import new_scratch_folder
 
 Way = tuple[str, ...]  # the names that lead from a loaded object to one of its parts
 
 
 def is_loaded(value: Any) -> bool:
-    return isinstance(value, tf.__internal__.tracking.Trackable) and "graph_debug_info" in getattr(
-        value, "__dict__", ()
-    )
+    is_trackable = isinstance(value, tf.__internal__.tracking.Trackable)
+    return is_trackable and "graph_debug_info" in getattr(value, "__dict__", ())
 
 
 def _children(part: Any) -> dict[str, Any]:
     return dict(tf.train.TrackableView.children(part, save_type="savedmodel", cache={}))
 
 
-def parts_of(root: Any) -> dict[int, tuple[Any, Way]]:
-    """Its variables, functions and other objects by their ids, since a layer refers to them too."""
-    found: dict[int, tuple[Any, Way]] = {}
-    waiting: collections.deque[tuple[Any, Way]] = collections.deque([(root, ())])
-    while waiting:
-        part, way = waiting.popleft()
-        if id(part) not in found:
-            found[id(part)] = part, way
-            waiting += [(child, (*way, name)) for name, child in _children(part).items()]
+def parts_of(root: Any) -> list[tuple[Any, Way]]:
+    """Return its variables, functions and other objects, which a layer may refer to as well."""
+    found: list[tuple[Any, Way]] = [(root, ())]
+    seen = {id(root)}
+    for part, way in found:  # it grows meanwhile
+        for name, child in _children(part).items():
+            if id(child) not in seen:
+                seen.add(id(child))
+                found.append((child, (*way, name)))
     return found
 
 
@@ -51,7 +49,7 @@ def files_of(root: Any) -> dict[str, bytes]:
 
 
 def loaded_from(files: dict[str, bytes]) -> Any:
-    folder = Path(tempfile.mkdtemp(dir=file_folder()))  # it stays, since assets are read from it
+    folder = Path(new_scratch_folder())  # it stays, since assets are read from it
     for name, content in files.items():
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_bytes(content)

@@ -2,7 +2,6 @@
 
 import ast
 import importlib.util
-import linecache
 import os
 import sys
 import types
@@ -12,6 +11,7 @@ from typing import Any, NoReturn
 
 from workbench.capture.backend import check_backend
 from workbench.capture.interception import Interception
+from workbench.capture.origins import register_source
 from workbench.capture.watching import watch
 from workbench.capture.workload import Script
 from workbench.compat.notebook import code_cells, run_cell, unwrapped
@@ -22,7 +22,7 @@ Parse = Callable[[str, str, dict[str, Any]], ast.Module]
 
 
 def run_to_training(script: Script, interception: Interception) -> NoReturn:
-    """The interception ends the process, so that no `except` or `finally` of the script runs."""
+    """Run it until the interception ends the process, past any `except` or `finally`."""
     watch()
     try:
         with interception:
@@ -33,9 +33,10 @@ def run_to_training(script: Script, interception: Interception) -> NoReturn:
 
 
 def run(script: Script, parse: Parse, later_cells: list[tuple[str, str]]) -> None:
-    """`later_cells` is kept filled with the names and sources of a notebook's cells that are yet to run."""
+    """Run it, and keep in `later_cells` the names and sources of the cells that are yet to run."""
     path = script.path
-    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]  # the kernel quotes it, should it hang
+    # The kernel quotes the last output, should the script hang.
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     main = sys.modules["__main__"] = types.ModuleType("__main__")
     main.__file__ = str(path)
     sys.argv[:] = [str(path), *script.args]
@@ -44,12 +45,10 @@ def run(script: Script, parse: Parse, later_cells: list[tuple[str, str]]) -> Non
         if path.suffix.lower() == ".ipynb":
             _run_notebook(path, main, parse, later_cells)
         else:
-            # Follows a byte-order mark or a coding line.
+            # This decoding follows a byte-order mark or a coding line.
             source = importlib.util.decode_source(path.read_bytes())
-            exec(
-                compile(parse(source, str(path), vars(main)), path, "exec", dont_inherit=True),
-                vars(main),
-            )
+            tree = parse(source, str(path), vars(main))
+            exec(compile(tree, path, "exec", dont_inherit=True), vars(main))
     except SystemExit as request:
         if request.code:
             raise
@@ -73,16 +72,13 @@ def _run_notebook(
             """There is no window, so `%matplotlib` has nothing to start."""
 
     os.chdir(notebook.parent)  # where Jupyter runs it
-    shell: Any = Shell.instance(
-        user_module=main, config=Config({"HistoryManager": {"enabled": False}})
-    )
-    typed = {name: unwrapped(text) for name, text in cells.items()}
-    waiting += [
-        (name, shell.input_transformer_manager.transform_cell(text)) for name, text in typed.items()
-    ]
-    for name, text in typed.items():
+    without_history = Config({"HistoryManager": {"enabled": False}})
+    shell: Any = Shell.instance(user_module=main, config=without_history)
+    for name, text in cells.items():
+        waiting.append((name, shell.input_transformer_manager.transform_cell(unwrapped(text))))
+    for name, text in cells.items():
         del waiting[0]
-        source = shell.transform_cell(text)
-        linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
+        source = shell.transform_cell(unwrapped(text))
+        register_source(name, source)
         with shell.builtin_trap:
             run_cell(shell, parse(source, name, vars(main)), name)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from workbench.capture.origins import Site, definition, line_of
+from workbench.capture.origins import Line, Site, definition, line_of
 
 AUTOTUNE = -1
 INPUT = "input_dataset"
@@ -26,8 +26,10 @@ PASSING = frozenset(
         "shard",
         "filter",
         "assert_cardinality",
+        "ignore_errors",
+        "take_while",
+        "snapshot",
     }
-    | {"ignore_errors", "take_while", "snapshot"}
 )
 JOINING = frozenset({"zip", "concatenate", "choose"})
 # The Dataset methods that make each kind of stage, where their names differ from the kind's.
@@ -63,12 +65,7 @@ class Stage:
     @property
     def inputs(self) -> list["Stage"]:
         found: list[Stage] = []
-
-        def collect(stage: Stage) -> Stage:
-            found.append(stage)
-            return stage
-
-        map_stages(self.arguments, collect)
+        map_stages(self.arguments, found.append)
         return found
 
     @property
@@ -89,7 +86,7 @@ class Stage:
         return self.kind if self.function is None else f"{self.kind} `{self.label}`"
 
     @property
-    def location(self) -> tuple[str, int] | None:
+    def location(self) -> Line | None:
         """Where its function is defined, or else where it was added."""
         return definition(self.function) or line_of(self.site)
 
@@ -104,7 +101,7 @@ class Stage:
         return self if self.input is upstream else self.changed(**{INPUT: upstream})
 
     def with_inputs(self, change: Callable[["Stage"], "Stage"]) -> "Stage":
-        """This stage on changed inputs; itself if none changes, so that what was built from it can be reused."""
+        """Return this stage on changed inputs, or itself if none changes, so that it stays built."""
         new = {old: change(old) for old in self.inputs}
         if all(old is stage for old, stage in new.items()):
             return self
@@ -122,11 +119,12 @@ class Stage:
 
     def chain(self) -> list["Stage"]:
         """The main chain, from its source (or the stage that joins branches) to this stage."""
-        return [*(self.input.chain() if self.input else []), self]
+        earlier = self.input.chain() if self.input else []
+        return [*earlier, self]
 
 
 def linked(stages: list[Stage]) -> Stage:
-    """The pipeline whose main chain is `stages`."""
+    """Return the pipeline whose main chain is `stages`."""
     pipeline, *rest = stages
     for stage in rest:
         pipeline = stage.after(pipeline)
@@ -164,14 +162,14 @@ def batch_stages(stage: Stage) -> list[Stage]:
         return batch_stages(stage.input)
     if stage.kind in JOINING:
         branches = [batch_stages(branch) for branch in data_branches(stage)]
-        return [batch for branch in branches for batch in branch] if all(branches) else []
+        if all(branches):
+            return [batch for branch in branches for batch in branch]
     return []
 
 
 def data_branches(stage: Stage) -> list[Stage]:
-    return [
-        branch for branch in stage.inputs if branch is not stage.arguments.get("selector_input")
-    ]
+    selector = stage.arguments.get("selector_input")
+    return [branch for branch in stage.inputs if branch is not selector]
 
 
 def last_prefetch(pipeline: Stage) -> Stage | None:

@@ -1,4 +1,4 @@
-"""What training changes in a model, as plain arrays that can go from one copy of it to another."""
+"""What training changes in a model, as plain arrays that can go from one copy to another."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -34,29 +34,30 @@ def make_variables(model: ModelLike, spec: Any) -> None:
     if model.run_eagerly or strategy.num_replicas_in_sync > 1:
         keras_private.build_on_spec(model, spec)
     if not model.run_eagerly:
-        tf.function(
-            lambda data: strategy.run(model.train_step, (data,)), autograph=False
-        ).get_concrete_function(spec)
+        step = tf.function(lambda data: strategy.run(model.train_step, (data,)), autograph=False)
+        step.get_concrete_function(spec)
 
 
 def state_of(model: ModelLike, spec: Any, with_rates: bool = True) -> State:
     optimizers = {}
     for attribute, optimizer in optimizers_of(model).items():
         rate = keras_private.learning_rate_of(optimizer)
-        slots = [slot.numpy() for slot in _slots(optimizer)]
-        kept = rate if with_rates and isinstance(rate, float) else None
         optimizers[attribute] = OptimizerState(
-            type(optimizer).__name__, int(optimizer.iterations.numpy()), slots, kept
+            kind=type(optimizer).__name__,
+            updates=int(optimizer.iterations.numpy()),
+            slots=[slot.numpy() for slot in _slots(optimizer)],
+            learning_rate=rate if with_rates and isinstance(rate, float) else None,
         )
     return State([variable.numpy() for variable in own_variables(model)], optimizers, spec)
 
 
 def load_state(model: ModelLike, state: State, spec: Callable[[], Any] | None = None) -> list[str]:
-    """`spec`, if given, replaces `state.spec`.
+    """Give the model this state. `spec`, if given, replaces `state.spec`.
 
     Returns a sentence for each optimizer whose state does not fit.
     """
-    optimizers, misfits = optimizers_of(model), []
+    optimizers = optimizers_of(model)
+    misfits = []
     unbuilt = any(
         state.optimizers[name].slots and not optimizer.built
         for name, optimizer in optimizers.items()
@@ -68,10 +69,9 @@ def load_state(model: ModelLike, state: State, spec: Callable[[], Any] | None = 
     for variable, value in zip(own_variables(model), state.variables, strict=True):
         variable.assign(value)
     for attribute, optimizer in optimizers.items():
-        trained, slots = state.optimizers[attribute], _slots(optimizer)
-        same_shapes = [tuple(slot.shape) for slot in slots] == [
-            value.shape for value in trained.slots
-        ]
+        trained = state.optimizers[attribute]
+        slots = _slots(optimizer)
+        same_shapes = _shapes(slots) == _shapes(trained.slots)
         if trained.kind != type(optimizer).__name__ or not same_shapes:
             misfits.append(
                 f"It trained with {trained.kind}, so your {type(optimizer).__name__} keeps its old"
@@ -93,24 +93,22 @@ def own_variables(model: ModelLike) -> list[Any]:
 
 
 def non_finite_weights(model: ModelLike) -> list[str]:
-    """Their paths. An infinity in a weight that does not learn may be a mask, and is left alone."""
+    """Return the paths of the weights that hold a NaN or an infinity."""
+    return [each.path for each in model.weights if "float" in each.dtype and _is_spoilt(each)]
 
-    def is_spoilt(weight: VariableLike) -> bool:
-        values, learns = (
-            np.asarray(weight.numpy()),
-            weight.trainable or weight.name.startswith("moving_"),
-        )
-        return bool(not np.isfinite(values).all() if learns else np.isnan(values).any())
 
-    return [
-        weight.path for weight in model.weights if "float" in weight.dtype and is_spoilt(weight)
-    ]
+def _is_spoilt(weight: VariableLike) -> bool:
+    if weight.trainable or weight.name.startswith("moving_"):
+        return not np.isfinite(weight.numpy()).all()
+    # An infinity in a weight that does not learn may be a mask.
+    return bool(np.isnan(weight.numpy()).any())
 
 
 def listed(paths: list[str]) -> str:
-    return ", ".join(f"`{path}`" for path in paths[:3]) + (
-        f" and {len(paths) - 3} more" if len(paths) > 3 else ""
-    )
+    text = ", ".join(f"`{path}`" for path in paths[:3])
+    if len(paths) > 3:
+        text += f" and {len(paths) - 3} more"
+    return text
 
 
 def _slots(optimizer: keras.optimizers.Optimizer) -> list[Any]:
@@ -122,10 +120,13 @@ def _slots(optimizer: keras.optimizers.Optimizer) -> list[Any]:
     ]
 
 
+def _shapes(arrays: list[Any]) -> list[tuple[int, ...]]:
+    return [tuple(array.shape) for array in arrays]
+
+
 def variables_of(model: ModelLike) -> dict[str, list[Any]]:
-    held = {
-        id(v): v for optimizer in keras_private.all_optimizers(model) for v in optimizer.variables
-    }
+    optimizers = keras_private.all_optimizers(model)
+    held = {id(each): each for optimizer in optimizers for each in optimizer.variables}
     return {
         "model": own_variables(model),
         "optimizer": list(held.values()),

@@ -1,4 +1,4 @@
-"""The user's `tf.summary` writers. A burst's copy writes to a scratch folder, and a real training's for real.
+"""The user's `tf.summary` writers. Only in a real training do their copies write the user's logs.
 
 A writer does not know its folder. Where a worker saw it being made, its copy writes to that folder.
 Else the copy writes into the snapshot, and a `Relay` passes each event on to the user's own writer.
@@ -9,7 +9,6 @@ import contextvars
 import functools
 import shutil
 import struct
-import tempfile
 import threading
 import weakref
 from collections.abc import Iterator, Mapping
@@ -19,11 +18,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from workbench.capture.building import file_folder
+from workbench.capture.building import file_folder, new_scratch_folder
 from workbench.compat import tensorflow_private
 
 _SECONDS = 1.0  # between two looks of a relay
-_HEADER, _CHECKSUM = 12, 4  # bytes before and behind each record of an event file
+_HEADER = 12  # bytes before each record of an event file
+_CHECKSUM = 4  # bytes behind it
 
 _options: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
 _is_real = contextvars.ContextVar("is_real", default=False)
@@ -37,10 +37,9 @@ def watch_writers() -> None:
     """
 
     def note(writer: Any, options: dict[str, Any]) -> None:
-        folder = options["logdir"]
-        _options[writer] = options | {
-            "logdir": folder if "://" in folder else str(Path(folder).absolute())
-        }
+        if "://" not in options["logdir"]:
+            options["logdir"] = str(Path(options["logdir"]).absolute())
+        _options[writer] = options
 
     tensorflow_private.watch_summary_writers(note)
 
@@ -55,13 +54,18 @@ def relayed_options(folder: Path) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def for_real(wanted: bool) -> Iterator[None]:
-    """If `wanted`, each writer that is restored in this block writes the user's logs."""
-    token = _is_real.set(wanted)
+def setting(variable: contextvars.ContextVar[Any], value: object) -> Iterator[None]:
+    """Give a context variable this value within the block."""
+    token = variable.set(value)
     try:
         yield
     finally:
-        _is_real.reset(token)
+        variable.reset(token)
+
+
+def for_real(wanted: bool) -> contextlib.AbstractContextManager[None]:
+    """If `wanted`, have each writer that is restored in this block write the user's logs."""
+    return setting(_is_real, wanted)
 
 
 def is_for_real() -> bool:
@@ -72,7 +76,7 @@ def restored_writer(options: dict[str, Any] | None) -> Any:
     if options and _is_real.get():
         writer = tf.summary.create_file_writer(**options)
     elif file_folder():  # it costs what the user's does
-        writer = tf.summary.create_file_writer(tempfile.mkdtemp(dir=file_folder()))
+        writer = tf.summary.create_file_writer(new_scratch_folder())
     else:
         writer = tf.summary.create_noop_writer()
     if options:
@@ -81,37 +85,33 @@ def restored_writer(options: dict[str, Any] | None) -> Any:
 
 
 def flush() -> None:
-    """A worker ends without freeing its writers, which would flush them."""
+    """Flush the writers, since a worker ends without freeing them."""
     for writer in list(_options):
         writer.flush()
 
 
 class Relay:
-    """Until it is closed, it passes the events that appear in each folder on to that folder's writer."""
+    """Passes the events that appear in each folder on to that folder's writer, until closed."""
 
     def __init__(self, writers: Mapping[Path, Any]) -> None:
-        self._writers, self._closed = dict(writers), threading.Event()
+        self._writers = dict(writers)
+        self._closed = threading.Event()
         self._read: dict[Path, int] = {}  # bytes of each file
         self._thread = ThreadPoolExecutor(1, "workbench-summaries")
         self._work = self._thread.submit(self._run)
 
     def _run(self) -> None:
-        # The last condition ends it when Python exits, which waits for this thread.
-        while (
-            self._writers and not self._closed.wait(_SECONDS) and threading.main_thread().is_alive()
-        ):
+        main = threading.main_thread()  # it ends when Python exits, which waits for this thread
+        while self._writers and not self._closed.wait(_SECONDS) and main.is_alive():
             self._pass_on()
         self._pass_on()
 
     def _pass_on(self) -> None:
         for folder, writer in self._writers.items():
-            for event in (
-                event
-                for path in sorted(folder.glob("events.*"))
-                for event in self._new_events(path)
-            ):
-                if not tf.compat.v1.Event.FromString(event).file_version:
-                    tensorflow_private.write_event(writer, event)
+            for path in sorted(folder.glob("events.*")):
+                for event in self._new_events(path):
+                    if not tf.compat.v1.Event.FromString(event).file_version:
+                        tensorflow_private.write_event(writer, event)
             writer.flush()
 
     def _new_events(self, path: Path) -> Iterator[bytes]:
@@ -119,7 +119,8 @@ class Relay:
             file.seek(self._read.get(path, 0))
             while len(header := file.read(_HEADER)) == _HEADER:
                 (length,) = struct.unpack_from("<Q", header)
-                if len(record := file.read(length + _CHECKSUM)) < length + _CHECKSUM:
+                record = file.read(length + _CHECKSUM)
+                if len(record) < length + _CHECKSUM:
                     return  # it is still being written
                 self._read[path] = file.tell()
                 yield record[:length]

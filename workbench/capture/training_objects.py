@@ -21,8 +21,11 @@ from workbench.capture.rebinding import function_for
 from workbench.compat import keras_private
 from workbench.compat.interfaces import ModelLike
 
-MODEL, DATA, CALLBACKS, LENT = "linked_model", "linked_data", "linked_callbacks", "lent"
-# No part on disk: each process takes them from the model that its own `build_model` has made.
+MODEL = "linked_model"
+DATA = "linked_data"
+CALLBACKS = "linked_callbacks"
+LENT = "lent"
+# The layers are not on disk: each process takes them from the model that `build_model` gave it.
 _LAYERS = "layers"
 
 
@@ -37,7 +40,7 @@ class Lent:
 @dataclass
 class TrainingObjects:
     folder: Path
-    # Those that this process has, in their order.
+    # The parts that this process has, in their order.
     parts: dict[str, Any] = field(default_factory=dict)
     known: Known = field(default_factory=Known)
 
@@ -49,7 +52,7 @@ class TrainingObjects:
         named: Mapping[str, Any],
         left_behind: Mapping[str, str],
     ) -> Self:
-        """`named` holds the arguments of `fit`.
+        """Collect them from the model and from `named`, the arguments of `fit`.
 
         Arrays are left out, since Keras trains on a copy of them.
         """
@@ -61,10 +64,8 @@ class TrainingObjects:
             if isinstance(value, tf.data.Dataset):
                 data[name] = value
             elif not are_arrays(value):
-                converted = (
-                    training_arguments(named) if name == "x" else validation_arguments(named)
-                )
-                data[name] = (converted or {})["x"]
+                convert: Any = training_arguments if name == "x" else validation_arguments
+                data[name] = convert(named)["x"]
         return cls(folder, {MODEL: model, DATA: data})
 
     def store(self, lent: Lent | None = None) -> Known:
@@ -72,14 +73,16 @@ class TrainingObjects:
         parts = dict(self.parts)
         if DATA in parts:
             parts[DATA] = {name: _as_stage(value) for name, value in parts[DATA].items()}
-        return archive.write_linked(self.folder, parts | ({LENT: lent} if lent else {}), Known())
+        if lent:
+            parts[LENT] = lent
+        return archive.write_linked(self.folder, parts, Known())
 
     def lend(self, lent: Lent) -> Known:
         """Write only what the kernel adds, and return the objects in all parts."""
         return archive.write_linked(self.folder, {LENT: lent}, self.known)
 
     def restore(self, *names: str) -> None:
-        """Load those of these parts that are in the snapshot, and that this process does not have yet."""
+        """Load those of these parts that are in the snapshot, unless this process has them."""
         for name in names:
             if name not in self.parts and (self.folder / name).exists():
                 self.parts[name], self.known.parts[name] = archive.read_with_objects(

@@ -1,6 +1,7 @@
-"""Note which call makes each dataset and layer, while a worker runs the user's script or functions."""
+"""Note which call makes each dataset and layer, while a worker runs the user's code."""
 
 import functools
+import inspect
 import itertools
 import linecache
 import sys
@@ -13,18 +14,20 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from workbench.capture.origins import (
+    FoundLoop,
     Origins,
     Site,
     Stack,
     encoding_of,
     imported_modules,
     in_its_cell,
-    is_users,
     source_text,
+    users_calls,
 )
 from workbench.capture.stages import made_at
 from workbench.capture.summaries import watch_writers
 from workbench.compat import keras_private, libraries
+from workbench.compat.hooks import Hooks
 from workbench.compat.interfaces import LayerLike, ModelLike
 from workbench.compat.notebook import code_cells, timed_at
 
@@ -34,9 +37,9 @@ _compiles: weakref.WeakKeyDictionary[Any, Stack] = weakref.WeakKeyDictionary()
 
 @functools.lru_cache(maxsize=4096)
 def _site(code: types.CodeType, file: str, instruction: int, columns: int) -> Site:
-    line, end_line, _, end_column = next(
-        itertools.islice(code.co_positions(), instruction // 2, None)
-    )
+    """Return the site of an instruction. Equal code may be in two files, so `file` is a key too."""
+    positions = itertools.islice(code.co_positions(), instruction // 2, None)
+    line, end_line, _, end_column = next(positions)
     return Site(file, line or 0, (end_line or 0, (end_column or 0) + columns))
 
 
@@ -50,17 +53,19 @@ def users_stack(outside: str = "") -> Stack:
 
 
 def users_frames(outside: str = "") -> list[Running]:
-    """The user's running calls, outermost first, without those within their own method named `outside`."""
+    """Return the user's running calls, outermost first.
+
+    Those within a method named `outside` of their own model are left out.
+    """
     found = []
-    frame: types.FrameType | None = sys._getframe()  # noqa: SLF001
-    while frame:
-        code = frame.f_code
-        overriding = code.co_name == outside and libraries.is_a(frame.f_locals.get("self"), "Model")
-        if is_users(code.co_filename) and not overriding:
-            code, columns = in_its_cell(code), at.columns if (at := timed_at(code)) else 0
-            found.append(Running(frame, _site(code, code.co_filename, frame.f_lasti, columns)))
-        frame = frame.f_back
-    return found[::-1]
+    for frame in users_calls(inspect.currentframe()):
+        if frame.f_code.co_name == outside and libraries.is_a(frame.f_locals.get("self"), "Model"):
+            continue
+        timed = timed_at(frame.f_code)
+        code = in_its_cell(frame.f_code)
+        site = _site(code, code.co_filename, frame.f_lasti, timed.columns if timed else 0)
+        found.append(Running(frame, site))
+    return found
 
 
 @functools.cache
@@ -69,31 +74,22 @@ def watch() -> None:
 
     Never call this in the kernel: it patches TensorFlow's and Keras's classes permanently.
     """
-    init = tf.data.Dataset.__init__
     watch_layers()
     watch_writers()
-    libraries.with_each(_watch_compile)
-
-    def dataset_init(dataset: Any, *args: Any, **kwargs: Any) -> None:
-        init(dataset, *args, **kwargs)
-        if stack := users_stack():
-            made_at[dataset] = stack[-1]
-
-    tf.data.Dataset.__init__ = dataset_init
+    hooks = Hooks()
+    hooks.before(tf.data.Dataset, "__init__", _note_dataset)
+    # Keras does not compile a model that it loads if any class below the one that defines
+    # `compile` has one of its own.
+    libraries.with_each(lambda each: hooks.before_method(each.Model, "compile", _note_compile))
 
 
-def _watch_compile(library: Any) -> None:
-    # Keras does not compile a model that it loads if any class below this one has a `compile` of
-    # its own.
-    owner: Any = next(cls for cls in library.Model.__mro__ if "compile" in vars(cls))
-    compile_ = owner.compile
+def _note_dataset(dataset: Any, /, *_: Any, **__: Any) -> None:
+    if stack := users_stack():
+        made_at[dataset] = stack[-1]
 
-    @functools.wraps(compile_)
-    def compile_model(model: ModelLike, *args: Any, **kwargs: Any) -> Any:
-        _compiles[model] = users_stack(outside="compile")
-        return compile_(model, *args, **kwargs)
 
-    owner.compile = compile_model
+def _note_compile(model: ModelLike, /, *_: Any, **__: Any) -> None:
+    _compiles[model] = users_stack(outside="compile")
 
 
 @functools.cache
@@ -119,34 +115,34 @@ def made_by(layer: LayerLike) -> Site | None:
 
 
 def watched_origins(
-    model: ModelLike, script: str | None = None, further: Iterable[str] = ()
+    model: ModelLike,
+    script: str | None = None,
+    further: Iterable[str] = (),
+    loop: FoundLoop | None = None,
 ) -> Origins:
-    """`further` names files to keep besides those in which a part was made."""
+    """Return what was noted. `further` names files to keep besides those that made a part."""
     parts = set(keras_private.all_layers(model))
-    layers = {layer.name: stack for layer, stack in _layers.items() if stack and layer in parts}
-    fit = users_stack(outside="fit")[-1:] if script else ()
-    compiles = _compiles.get(model, ())
-    sites = [*fit, *compiles, *made_at.values(), *itertools.chain(*layers.values())]
-    typed = _cells_that_ran(Path(script)) if script else {}
-    running = [site.file for site in users_stack()] if script else []
-    files = sorted({*further, *running, *(site.file for site in sites)} - typed.keys())
-    sources = {file: source_text(file) for file in [*typed, *files]}
-    modules = imported_modules(sources.values())
-    sources |= {file: source_text(file) for file in modules.values()}
-    trained = getattr(model, "train_function", None) is not None
-    encodings = {file: encoding_of(file) for file in sources if Path(file).is_file()}
-    return Origins(
-        sources,
-        modules=modules,
-        typed=typed,
-        command_line=tuple(sys.argv[1:]) if script else (),
-        encodings=encodings,
+    origins = Origins(
         script=script,
-        fit=next(iter(fit), None),
-        compile=compiles,
-        layers=layers,
-        trained=trained,
+        compile=_compiles.get(model, ()),
+        layers={layer.name: stack for layer, stack in _layers.items() if stack and layer in parts},
+        trained=getattr(model, "train_function", None) is not None,
     )
+    sites = [*origins.compile, *made_at.values(), *itertools.chain(*origins.layers.values())]
+    if loop:
+        sites += filter(None, (loop.header, loop.lines.data))
+    if script:
+        sites += users_stack()
+        origins.fit = next(reversed(users_stack(outside="fit")), None)
+        origins.typed = _cells_that_ran(Path(script))
+        origins.command_line = tuple(sys.argv[1:])
+    files = sorted({*further, *(site.file for site in sites)})
+    sources = origins.sources = {file: source_text(file) for file in [*origins.typed, *files]}
+    origins.modules = imported_modules(sources.values())
+    for file in origins.modules.values():
+        sources[file] = source_text(file)
+    origins.encodings = {file: encoding_of(file) for file in sources if Path(file).is_file()}
+    return origins
 
 
 def _cells_that_ran(script: Path) -> dict[str, str]:

@@ -20,11 +20,12 @@ _FILE = "workload"
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A private file that takes the place of `path` once it is whole.
+    """Open a private file that takes the place of `path` once it is whole.
 
     A worker keeps one that it has mapped.
     """
-    (draft := path.with_name(f"{path.name}.{os.getpid()}.part")).touch(mode=0o600)
+    draft = path.with_name(f"{path.name}.{os.getpid()}.part")
+    draft.touch(mode=0o600)
     try:
         with draft.open("wb") as file:
             yield file
@@ -60,7 +61,8 @@ class ProcessEnvironment:
     argv: list[str] = field(default_factory=lambda: list(sys.argv))
 
     def enter(self, protect_files: Callable[[], None] = lambda: None) -> None:
-        sys.path[:], sys.argv[:] = self.path, self.argv
+        sys.path[:] = self.path
+        sys.argv[:] = self.argv
         os.environ.clear()
         os.environ.update(self.variables)
         # A script's own folder is only in its view.
@@ -91,11 +93,11 @@ class GlobalSettings:
     deterministic: bool = False
     eager: bool = False
     threads: tuple[int, int] = (0, 0)  # within and between operations; 0 lets TensorFlow choose
-    # By tf.config.set_visible_devices; None if it hides none.
+    # The GPUs that tf.config.set_visible_devices leaves; None if it hides none.
     visible_gpus: tuple[int, ...] | None = None
     tensor_float_32: bool = True
     flags: bytes = b""  # of absl
-    # Its own policy, floatx and data format, unless they are the usual.
+    # Keras 2's own policy, floatx and data format, unless they are the usual.
     of_keras_2: tuple[str, str, str] | None = None
 
 
@@ -120,7 +122,7 @@ class Description:
     # The layers that do not follow Keras's global dtype policy.
     own_policies: frozenset[str] = frozenset()
     own_callbacks: tuple[str, ...] = ()  # the names of those that run the user's code
-    # The names of all those that act after single training steps.
+    # The names of all callbacks that act after single training steps.
     batch_callbacks: tuple[str, ...] = ()
     capabilities: Capabilities = KERAS_3
     # A name that the data reads -> who changes it in training.
@@ -147,7 +149,7 @@ class Workload:
     remarks: tuple[str, ...] = ()  # on what was taken of the user's code
     script: Script | None = None
     open_cluster: bool = False  # the user allows a local cluster outside a private network
-    # The same for each snapshot of one live model.
+    # This is the same for each snapshot of one live model.
     model_id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @property
@@ -163,14 +165,10 @@ class Workload:
         return pickle.loads(path.read_bytes()) if path.exists() else PartFacts()
 
     def fingerprints(self) -> tuple[str, str]:
-        """One of the model's layers, the data, the user's code and the settings, and one of the weights."""
+        """Return a digest of the layers, data, user's code and settings, and one of the weights."""
         model, data, validation, state = map(self._facts, ("model", "data", "validation", "state"))
-        parts = (
-            (model.structure, data[:2], validation[:2], self.description.written),
-            (model.content, state.content),
-        )
-        code, weights = (hashlib.sha256(ascii(part).encode()).hexdigest()[:16] for part in parts)
-        return code, weights
+        code = model.structure, data[:2], validation[:2], self.description.written
+        return short_digest(code), short_digest((model.content, state.content))
 
     @property
     def weights(self) -> str:
@@ -178,17 +176,14 @@ class Workload:
         return self.description.weights or self.fingerprints()[1]
 
     def data_digest(self) -> str:
-        """Of the arrays in the training data."""
+        """Return a digest of the arrays in the training data."""
         return self._facts("data").content[:16]
 
     def notes(self) -> list[str]:
-        reasons = dict.fromkeys(
-            filter(None, (self._facts(part).uncopied for part in ("model", "data")))
-        )
-        return [
-            f"{reason}. So workers import your helper modules from their files."
-            for reason in reasons
-        ][:1]
+        reason = self._facts("model").uncopied or self._facts("data").uncopied
+        if not reason:
+            return []
+        return [f"{reason}. So workers import your helper modules from their files."]
 
     @staticmethod
     def open(folder: Path) -> "Workload":

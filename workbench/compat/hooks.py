@@ -1,4 +1,4 @@
-"""`Hooks`: patches of libraries, and listeners to Python's audit events, that can all be taken off again."""
+"""`Hooks`: patches of libraries and listeners to audit events, which can all be taken off again."""
 
 import contextlib
 import functools
@@ -13,9 +13,13 @@ Handlers = Mapping[str, Callable[..., None]]
 _listening: list[Handlers] = []
 
 
+def defining_class(cls: type, method: str) -> Any:
+    return next(base for base in cls.__mro__ if method in vars(base))
+
+
 class Hooks(contextlib.ExitStack):
     def around(self, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
-        """Replace a function or a method by `wrapper`, which gets the real one as its first argument."""
+        """Replace a function or a method by `wrapper`, which gets the real one before the rest."""
         real = getattr(owner, name)
 
         @functools.wraps(real, updated=() if isinstance(real, type) else functools.WRAPPER_UPDATES)
@@ -26,8 +30,10 @@ class Hooks(contextlib.ExitStack):
         self.enter_context(mock.patch.object(owner, name, call))
 
     def around_method(self, cls: type, name: str, wrapper: Callable[..., Any]) -> None:
-        """As `around`, in the base class that defines the method."""
-        self.around(next(base for base in cls.__mro__ if name in vars(base)), name, wrapper)
+        self.around(defining_class(cls, name), name, wrapper)
+
+    def before_method(self, cls: type, name: str, check: Callable[..., None]) -> None:
+        self.before(defining_class(cls, name), name, check)
 
     def before(self, owner: Any, name: str, check: Callable[..., None]) -> None:
         """Call `check` with the arguments of each call, ahead of that call."""
@@ -55,7 +61,7 @@ class Hooks(contextlib.ExitStack):
 
 @functools.cache
 def _install_audit_hook() -> None:
-    """Python has no way to remove one, so there is one for all."""
+    """Install one hook for all listeners, since Python has no way to remove one."""
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
         for handlers in _listening:

@@ -167,7 +167,7 @@ def timed_at(code: types.CodeType) -> TimedAt | None:
         for text, lines, columns in _timed_parts(raw):
             with contextlib.suppress(SyntaxError):  # that cell never ran
                 compiled = compile(shell.transform_cell(text), "<cell>", "exec", dont_inherit=True)
-                if any(_is_same(code, other) for other in _with_nested(compiled)):
+                if any(_is_same(code, other) for other in with_nested(compiled)):
                     return TimedAt(number, lines, columns)
     return None
 
@@ -181,11 +181,11 @@ def _timed_parts(cell: str) -> Iterator[tuple[str, int, int]]:
         yield cell[line.end() :].partition("\n")[0], cell.count("\n", 0, line.start()), len(line[1])
 
 
-def _with_nested(code: types.CodeType) -> Iterator[types.CodeType]:
+def with_nested(code: types.CodeType) -> Iterator[types.CodeType]:
     yield code
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            yield from _with_nested(constant)
+            yield from with_nested(constant)
 
 
 def _is_same(ran: types.CodeType, other: types.CodeType) -> bool:
