@@ -215,7 +215,7 @@ def _is_unsized(data: Any) -> bool:
 
 
 def own_callbacks(callbacks: list[Any]) -> list[Any]:
-    """The callbacks that run the user's code.
+    """Return the callbacks that run the user's code.
 
     Keras's own write files, send reports or stop the training.
     """

@@ -77,13 +77,13 @@ def _call(input_dataset: Any, method: str, **arguments: Any) -> Any:
 
 
 def then(upstream: Stage, method: str, **arguments: Any) -> Stage:
-    """The stage `upstream.method(**arguments)`."""
+    """Return the stage `upstream.method(**arguments)`."""
     kind = method.removeprefix("with_")
     return Stage(kind, _call, {"input_dataset": upstream, "method": method, **arguments})
 
 
 def source(dataset: Any, kind: str) -> Stage:
-    """A stage that stands for a dataset which is built already."""
+    """Return a stage that stands for a dataset which is built already."""
     return Stage(kind, lambda: dataset, {})
 
 

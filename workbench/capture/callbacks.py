@@ -90,7 +90,7 @@ def _nodes_in(callback: Any, kind: type[ast.AST] = ast.AST) -> list[Any]:
 
 
 def acts_on_training_batches(callback: Any) -> bool:
-    """Whether it does something after single steps.
+    """Return whether it does something after single steps.
 
     Most of Keras's own only have such a hook, and leave it idle.
     """
@@ -105,12 +105,13 @@ def acts_on_validation_batches(callback: Any) -> bool:
 
 def _has_own_hook(callback: Any, hooks: Iterable[str]) -> bool:
     # A LambdaCallback may hold its functions under private names.
-    functions = [getattr(callback, prefix + hook, None) for hook in hooks for prefix in ("", "_")]
+    functions = [vars(callback).get(f"_{hook}") for hook in hooks]
+    functions += [getattr(callback, hook) for hook in hooks]
     return not all(map(is_from_keras, filter(None, functions)))
 
 
 def limits_steps(call: ast.Call) -> bool:
-    """Whether a call of `predict` or `evaluate` may be given `steps`."""
+    """Return whether a call of `predict` or `evaluate` may be given `steps`."""
     position = {"predict": 3, "evaluate": 5}.get(callee(call))
     if position is None:
         return False

@@ -81,7 +81,7 @@ def _class_names(objects: Iterable[object]) -> tuple[str, ...]:
 
 
 def _numpy_is_seeded() -> bool:
-    """`np.random.seed` drops the entropy that the global generator started from."""
+    """Tell it by the entropy that the global generator started from, which a seed drops."""
     return np.random.get_bit_generator().seed_seq is None  # type: ignore[attr-defined]
 
 
@@ -99,7 +99,7 @@ def _with_own_policy(layer: Any) -> Iterable[str]:
 
 
 def weight_devices(model: ModelLike) -> list[str]:
-    """The devices that hold the weights, GPUs first.
+    """Return the devices that hold the weights, GPUs first.
 
     Empty for a model that is mirrored, or not built.
     """

@@ -223,12 +223,12 @@ def built_model(folder: Path, build_model: Callable[[], Any]) -> Any:
 
 
 def has_state(folder: Path) -> bool:
-    """Whether `with_model` has saved weights for the model that a function builds."""
+    """Return whether `with_model` has saved weights for the model that a function builds."""
     return (folder / "state").exists()
 
 
 def restore_as_placed(workload: Workload) -> Any:
-    """The model under no knob, with its variables on the devices that the user's code chose."""
+    """Return the model under no knob, with its variables where the user's code put them."""
     with on_their_devices(workload.description.is_spread):
         return restore_model(workload.folder, workload.from_functions)
 
@@ -277,7 +277,7 @@ def use_data_function(folder: Path, build_data: Callable[[], Any]) -> None:
 
 @functools.cache
 def built_arguments(folder: Path) -> dict[str, Any]:
-    """The arguments of fit, as the user's `build_data` gives them."""
+    """Return the arguments of fit, as the user's `build_data` gives them."""
     build_data = _data_functions.get(folder) or archive.read(folder, "data")
     data = build_data()
     if isinstance(data, dict):

@@ -3,6 +3,7 @@
 import ast
 import functools
 import inspect
+import io
 import linecache
 import re
 import sys
@@ -18,6 +19,7 @@ from typing import Any, NamedTuple
 
 from workbench.compat.interfaces import LayerLike
 from workbench.compat.notebook import cell_history, cell_number, timed_at
+from workbench.errors import place_text
 
 _PACKAGE = Path(__file__).parents[1]
 # This follows a file's name in the code of a function that was made of a loop's lines.
@@ -131,7 +133,7 @@ def cell_label(file: str) -> str | None:
 
 
 def line_of(*sites: Site | None) -> Line | None:
-    """The file and line of the first site that is known."""
+    """Return the file and line of the first site that is known."""
     return next(((site.file, site.line) for site in sites if site), None)
 
 
@@ -147,19 +149,12 @@ def position(where: Line | None) -> dict[str, Any]:
 
 def place(file: str, line: int) -> str:
     """Return `train.py:19`, or `cell 4, line 2` with the line's text, which finds the cell."""
-    if label := cell_label(file):
-        return _with_quote(f"{label}, line {line}", file, line)
-    return f"{Path(file.removesuffix(EXTRACT)).name}:{line}"
+    return place_text(**position((file, line)))
 
 
 def quoted_place(file: str, line: int) -> str:
     """Return the place with the line's text, also in a file."""
-    return place(file, line) if cell_label(file) else _with_quote(place(file, line), file, line)
-
-
-def _with_quote(where: str, file: str, line: int) -> str:
-    quote = _quote(file, line)
-    return f'{where}, "{quote}"' if quote else where
+    return place_text(cell_label(file) or file.removesuffix(EXTRACT), line, _quote(file, line))
 
 
 def _quote(file: str, line: int) -> str:
@@ -177,8 +172,8 @@ def encoding_of(file: str) -> str:
 
 def register_source(file: str, text: str) -> None:
     """Make `text` what tracebacks and AutoGraph read for `file`, which need not exist."""
-    # Without a modification time, linecache never reloads it.
-    linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
+    lines = io.StringIO(text, newline="").readlines()  # `splitlines` also splits at a form feed
+    linecache.cache[file] = (len(text), None, lines, file)  # without a time, it is never reloaded
 
 
 def in_its_cell(code: types.CodeType) -> types.CodeType:

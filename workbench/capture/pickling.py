@@ -8,7 +8,6 @@ import io
 import linecache
 import marshal
 import mmap
-import operator
 import pickle
 import threading
 import types
@@ -41,7 +40,7 @@ _WEAK_MAPS = (weakref.WeakKeyDictionary, weakref.WeakValueDictionary)
 
 
 class _NodesSoFar:
-    """Pickled behind a dataset's stages, whose functions may call a model when the dataset is built."""
+    """Pickled behind a dataset's stages, whose functions may call a model when it is built."""
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -259,9 +258,7 @@ def _reduce_tensorflow(value: Any) -> Any:
         if bound := tensorflow_private.bound_function_parts(value):
             return getattr, bound
         return tensorflow_private.function_from, tensorflow_private.function_recipe(value)
-    if recipe := tensorflow_private.table_recipe(value):
-        return operator.call, (recipe,)
-    return None
+    return tensorflow_private.table_recipe(value)
 
 
 def _variable(value: Any, options: dict[str, Any], old_id: str, device: str) -> Any:
@@ -276,7 +273,7 @@ def _tensor(array: Any, dtype: Any) -> Any:
 
 
 def as_tensor(array: Any) -> Any:
-    """A tensor that shares the memory of a large array, where TensorFlow can."""
+    """Return a tensor that shares the memory of a large array, where TensorFlow can."""
     is_shareable = array.dtype.kind in "fiu" and array.flags.carray and array.ctypes.data % 64 == 0
     if array.nbytes >= _SHARE_FROM and is_shareable:
         return tf.experimental.dlpack.from_dlpack(array.__dlpack__())

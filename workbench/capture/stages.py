@@ -101,7 +101,7 @@ class Stage:
         return self if self.input is upstream else self.changed(**{INPUT: upstream})
 
     def with_inputs(self, change: Callable[["Stage"], "Stage"]) -> "Stage":
-        """Return this stage on changed inputs, or itself if none changes, so that it stays built."""
+        """Return this stage on changed inputs. If none changes it is itself, and stays built."""
         new = {old: change(old) for old in self.inputs}
         if all(old is stage for old, stage in new.items()):
             return self
@@ -112,13 +112,13 @@ class Stage:
         return change(self.with_inputs(lambda stage: stage.rewritten(change)))
 
     def walk(self) -> Iterator["Stage"]:
-        """Every stage of every branch, from the sources down."""
+        """Yield every stage of every branch, from the sources down."""
         for stage in self.inputs:
             yield from stage.walk()
         yield self
 
     def chain(self) -> list["Stage"]:
-        """The main chain, from its source (or the stage that joins branches) to this stage."""
+        """Return the main chain, from its source or a join of branches to this stage."""
         earlier = self.input.chain() if self.input else []
         return [*earlier, self]
 
@@ -138,7 +138,7 @@ def map_stages(value: Any, change: Callable[[Stage], Any]) -> Any:
 
 
 def map_items(value: Any, change: Callable[[Any], Any]) -> Any:
-    """A plain dict, list or tuple with `change` applied to its items.
+    """Return a plain dict, list or tuple with `change` applied to its items.
 
     Any other value is returned as it is.
     """
@@ -152,7 +152,7 @@ def map_items(value: Any, change: Callable[[Any], Any]) -> Any:
 
 
 def batch_stages(stage: Stage) -> list[Stage]:
-    """The stage that sets the batch size (one in each joined branch), or none.
+    """Return the stage that sets the batch size (one in each joined branch), or none.
 
     Inner windows are not batches.
     """
@@ -173,7 +173,7 @@ def data_branches(stage: Stage) -> list[Stage]:
 
 
 def last_prefetch(pipeline: Stage) -> Stage | None:
-    """The prefetch that holds finished batches, if there is one."""
+    """Return the prefetch that holds finished batches, if there is one."""
     for stage in reversed(pipeline.chain()):
         if stage.kind == "prefetch":
             return stage

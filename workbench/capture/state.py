@@ -87,7 +87,7 @@ def load_state(model: ModelLike, state: State, spec: Callable[[], Any] | None = 
 
 
 def own_variables(model: ModelLike) -> list[Any]:
-    """The weights and the seeds, without the metrics."""
+    """Return the weights and the seeds, without the metrics."""
     metrics = {id(variable) for variable in model.metrics_variables}
     return [variable for variable in model.variables if id(variable) not in metrics]
 

@@ -110,7 +110,7 @@ def _watch_layers(library: Any) -> None:
 
 
 def made_by(layer: LayerLike) -> Site | None:
-    """The user's call that made the layer, if that was watched."""
+    """Return the user's call that made the layer, if that was watched."""
     return next(reversed(_layers.get(layer, ())), None)
 
 

@@ -13,9 +13,7 @@ from workbench.compat.tensorflow_private import nodes_of
 from workbench.compat.versions import private, require
 
 _V1Adapter = private("tensorflow.python.data.ops.dataset_ops:DatasetV1Adapter")
-_TracedFunction = private(
-    "tensorflow.python.data.ops.structured_function:StructuredFunctionWrapper"
-)
+TracedFunction = private("tensorflow.python.data.ops.structured_function:StructuredFunctionWrapper")
 _composed = private("tensorflow.python.data.util.structure:from_compatible_tensor_list")
 _op_definition = private("tensorflow.python.framework.op_def_registry:get")
 
@@ -52,7 +50,6 @@ KINDS = {
 # Constructor arguments that are required, but that the class does not store.
 _UNRECORDED = {"log_warning": False}
 _DETERMINISTIC = {"default": None, "true": True, "false": False}
-_RESTRUCTURED = "_RestructuredDataset"
 _READERS = {"TFRecordDatasetV2", "TextLineDatasetV2", "FixedLengthRecordDatasetV2"}
 
 
@@ -71,80 +68,66 @@ class DatasetCall(NamedTuple):
 
 
 def take_apart(dataset: Any) -> DatasetCall:
-    """The dataset is neither iterated nor changed."""
-    require(_TracedFunction)
+    """Return the call that makes the dataset, which is neither iterated nor changed."""
+    require(TracedFunction)
     while isinstance(dataset, _V1Adapter):
         dataset = dataset._dataset
     if type(dataset).__name__ in _READERS:
         return take_apart(dataset._impl)._replace(dataset=dataset)
     kind, make, arguments = _call_of(dataset)
-    traced = [value for value in vars(dataset).values() if _is_traced(value)]
-    operations = frozenset().union(
-        *(stateful_operations(wrapper.function.graph) for wrapper in traced)
-    )
+    graphs = (value.function.graph for value in vars(dataset).values() if _is_traced(value))
+    operations = frozenset().union(*map(stateful_operations, graphs))
     plain = {key: _plain(key, value) for key, value in arguments.items()}
     traces = {key: value for key, value in arguments.items() if _is_traced(value)}
     return DatasetCall(kind, make, plain, operations, dataset, traces)
 
 
 def _call_of(dataset: Any) -> tuple[str, Callable[..., Any], dict[str, Any]]:
-    name = type(dataset).__name__
-    if name in {"_MapDataset", "_ParallelMapDataset"}:
-        return "map", _map, _recorded(dataset, _map)
-    if name == "_FlatMapDataset" and (closure := _generator_closure(dataset._map_func._func)):
-        return "generator", tf.data.Dataset.from_generator, closure
-    if (
-        name in {"_UnbatchDataset", "_RebatchDataset"}
-        and type(dataset._input_dataset).__name__ == _RESTRUCTURED
-    ):
-        # `unbatch` and `rebatch` put a map and a change of structure of their own before
-        # themselves.
-        upstream = {"input_dataset": dataset._input_dataset._input_dataset._input_dataset}
-        if name == "_UnbatchDataset":
-            return "unbatch", _unbatch, upstream
-        sizes = {"batch_size": dataset._batch_sizes, "drop_remainder": dataset._drop_remainder}
-        return "rebatch", rebatch, upstream | sizes
-    if name == _RESTRUCTURED:
-        return (
-            "restructure",
-            type(dataset),
-            {"dataset": dataset._input_dataset, "element_spec": dataset.element_spec},
-        )
-    if name in KINDS:
-        return KINDS[name], type(dataset), _recorded(dataset, type(dataset))
-    if name == "_TensorSliceDataset":
-        rows = int(dataset._tensors[0].shape[0])
-        spec = tf.nest.map_structure(lambda part: part._batch(rows), dataset.element_spec)
-        return (
-            "slices",
-            tf.data.Dataset.from_tensor_slices,
-            {"tensors": _composed(spec, dataset._tensors)},
-        )
-    if name == "_TensorDataset":
-        return (
-            "tensors",
-            tf.data.Dataset.from_tensors,
-            {"tensors": _composed(dataset.element_spec, dataset._tensors)},
-        )
-    if name == "_RangeDataset":
-        return "range", _range, _recorded(dataset, _range)
-    if name == "_RandomDataset":
-        redraws = dataset._rerandomize
-        return (
-            "random",
-            tf.data.Dataset.random,
-            {"seed": _seed(dataset), "rerandomize_each_iteration": redraws},
-        )
-    if name == "_OptionsDataset":
-        options = tf.data.Options().merge(dataset._options_attr)._to_proto().SerializeToString()
-        return (
-            "options",
-            _with_options,
-            {"input_dataset": dataset._input_dataset, "options": options},
-        )
-    if name == "_DenseToRaggedDataset":
-        return "ragged", _to_ragged, {"input_dataset": dataset._input_dataset, "cls": type(dataset)}
+    """Return the kind of stage, the function that makes it, and that function's arguments."""
+    cls = type(dataset)
+    upstream: Any = getattr(dataset, "_input_dataset", None)
+    match cls.__name__:
+        case "_MapDataset" | "_ParallelMapDataset":
+            return "map", _map, _recorded(dataset, _map)
+        case "_FlatMapDataset" if closure := _generator_closure(dataset._map_func._func):
+            return "generator", tf.data.Dataset.from_generator, closure
+        case "_UnbatchDataset" if type(upstream).__name__ == "_RestructuredDataset":
+            return "unbatch", _unbatch, {"input_dataset": _before_restructuring(upstream)}
+        case "_RebatchDataset" if type(upstream).__name__ == "_RestructuredDataset":
+            arguments = {
+                "input_dataset": _before_restructuring(upstream),
+                "batch_size": dataset._batch_sizes,
+                "drop_remainder": dataset._drop_remainder,
+            }
+            return "rebatch", rebatch, arguments
+        case "_RestructuredDataset":
+            return "restructure", cls, {"dataset": upstream, "element_spec": dataset.element_spec}
+        case name if name in KINDS:
+            return KINDS[name], cls, _recorded(dataset, cls)
+        case "_TensorSliceDataset":
+            rows = int(dataset._tensors[0].shape[0])
+            spec = tf.nest.map_structure(lambda part: part._batch(rows), dataset.element_spec)
+            tensors = _composed(spec, dataset._tensors)
+            return "slices", tf.data.Dataset.from_tensor_slices, {"tensors": tensors}
+        case "_TensorDataset":
+            tensors = _composed(dataset.element_spec, dataset._tensors)
+            return "tensors", tf.data.Dataset.from_tensors, {"tensors": tensors}
+        case "_RangeDataset":
+            return "range", _range, _recorded(dataset, _range)
+        case "_RandomDataset":
+            arguments = {"seed": _seed(dataset), "rerandomize_each_iteration": dataset._rerandomize}
+            return "random", tf.data.Dataset.random, arguments
+        case "_OptionsDataset":
+            options = tf.data.Options().merge(dataset._options_attr)._to_proto().SerializeToString()
+            return "options", _with_options, {"input_dataset": upstream, "options": options}
+        case "_DenseToRaggedDataset":
+            return "ragged", _to_ragged, {"input_dataset": upstream, "cls": cls}
     return "opaque", _unchanged, {"whole": Opaque(dataset)}
+
+
+def _before_restructuring(restructured: Any) -> Any:
+    """Skip the map and the change of structure that `unbatch` and `rebatch` put before them."""
+    return restructured._input_dataset._input_dataset
 
 
 def _recorded(dataset: Any, make: Callable[..., Any]) -> dict[str, Any]:
@@ -163,21 +146,20 @@ def _recorded(dataset: Any, make: Callable[..., Any]) -> dict[str, Any]:
 
 
 def _seed(dataset: Any) -> int | None:
-    return int(dataset._seed2) or (0 if int(dataset._seed) else None)
+    """Return the seed that the user gave. TensorFlow stores the global one, and then that."""
+    is_seeded = int(dataset._seed) or int(dataset._seed2)
+    return int(dataset._seed2) if is_seeded else None
 
 
 def _is_traced(value: object) -> bool:
-    return isinstance(value, _TracedFunction)
+    return isinstance(value, TracedFunction)
 
 
 def _plain(key: str, value: Any) -> Any:
     if _is_traced(value):
         return value._func
-    if (
-        key not in {"tensors", "initial_state", "padding_values"}
-        and tf.is_tensor(value)
-        and value.shape == ()
-    ):
+    is_data = key in {"tensors", "initial_state", "padding_values"}
+    if not is_data and tf.is_tensor(value) and value.shape == ():
         scalar = value.numpy()
         return scalar if isinstance(scalar, bytes) else scalar.item()
     return value
@@ -188,9 +170,8 @@ def _generator_closure(function: Any) -> dict[str, Any] | None:
         return None
     outer = inspect.getclosurevars(function).nonlocals
     inner = inspect.getclosurevars(outer["get_iterator_id_fn"]).nonlocals
-    generator = inner["generator_state"]._generator
     return {
-        "generator": generator,
+        "generator": inner["generator_state"]._generator,
         "args": inner["args"],
         "output_signature": outer["output_signature"],
     }
@@ -258,17 +239,13 @@ class Opaque:
     def graph(self) -> bytes:
         policy = tf.data.experimental.ExternalStatePolicy.IGNORE.value
         variant = tf.data.experimental.to_variant(self.dataset)
-        return bytes(
-            tf.raw_ops.DatasetToGraphV2(input_dataset=variant, external_state_policy=policy).numpy()
-        )
+        graph = tf.raw_ops.DatasetToGraphV2(input_dataset=variant, external_state_policy=policy)
+        return bytes(graph.numpy())
 
     @classmethod
     def from_graph(cls, graph: bytes, element_spec: Any) -> "Opaque":
-        return cls(
-            tf.data.experimental.from_variant(
-                tf.raw_ops.DatasetFromGraph(graph_def=graph), element_spec
-            )
-        )
+        variant = tf.raw_ops.DatasetFromGraph(graph_def=graph)
+        return cls(tf.data.experimental.from_variant(variant, element_spec))
 
 
 def _unchanged(whole: Opaque) -> Any:

@@ -31,9 +31,8 @@ def stack() -> list[tuple[str, int]]:
     For converted code and for operations, those of their source.
     """
     frames = private("tensorflow.python.util.tf_stack:extract_stack")()
-    return getattr(_operation, "stack", None) or [
-        (frame.filename, frame.lineno) for frame in frames
-    ]
+    lines = [(frame.filename, frame.lineno) for frame in frames]
+    return getattr(_operation, "stack", None) or lines
 
 
 def watch(hooks: Hooks, watcher: Watcher) -> None:
@@ -41,34 +40,39 @@ def watch(hooks: Hooks, watcher: Watcher) -> None:
         if mode != "r":
             watcher.write(name)
 
-    def writing_parquet(_self: Any, where: Any, *_: Any, **__: Any) -> None:
-        watcher.write(where)
+    def writes(owner: Any, name: str, position: int, keyword: str = "") -> None:
+        """Watch a function that writes to the path at this position, or with this keyword."""
 
-    def writing_image(filename: Any, *_: Any, **__: Any) -> None:
-        watcher.write(filename)
+        def check(*args: Any, **kwargs: Any) -> None:
+            watcher.write(args[position] if position < len(args) else kwargs.get(keyword))
 
-    def writing_arrow(_data: Any, dest: Any, *_: Any, **__: Any) -> None:
-        watcher.write(dest)
+        hooks.before(owner, name, check)
+
+    def in_tensorflow(tf: Any) -> None:
+        native = private("tensorflow.python.lib.io._pywrap_file_io")
+        writes(native, "WritableFile", 0)
+        writes(native, "CopyFile", 1)
+        writes(tf.io.TFRecordWriter, "__init__", 1, "path")
+        hooks.before(native, "RenameFile", lambda source, target, _: watcher.move(source, target))
+        for name in ("DeleteFile", "DeleteRecursively"):
+            hooks.before(native, name, watcher.delete)
+        for name in ("CreateDir", "RecursivelyCreateDir"):
+            hooks.before(native, name, watcher.make_folders)
+        _watch_operations(hooks, watcher, tf)
 
     hooks.on_import("h5py", lambda h5py: hooks.before(h5py.File, "__init__", opening_hdf5))
-    hooks.on_import("cv2", lambda cv2: hooks.before(cv2, "imwrite", writing_image))
-    hooks.on_import(
-        "pyarrow.parquet",
-        lambda parquet: hooks.before(parquet.ParquetWriter, "__init__", writing_parquet),
-    )
-    hooks.on_import(
-        "pyarrow.feather", lambda feather: hooks.before(feather, "write_feather", writing_arrow)
-    )
+    hooks.on_import("cv2", lambda cv2: writes(cv2, "imwrite", 0, "filename"))
+    hooks.on_import("pyarrow.parquet", lambda it: writes(it.ParquetWriter, "__init__", 1, "where"))
+    hooks.on_import("pyarrow.feather", lambda it: writes(it, "write_feather", 1, "dest"))
     hooks.on_import("sqlite3", lambda sqlite3: _watch_sqlite(hooks, watcher, sqlite3))
-    hooks.on_import("tensorflow", lambda tf: _watch_gfile(hooks, watcher, tf))
-    hooks.on_import("tensorflow", lambda tf: _watch_operations(hooks, watcher, tf))
+    hooks.on_import("tensorflow", in_tensorflow)
 
 
 def _watch_sqlite(hooks: Hooks, watcher: Watcher, sqlite3: Any) -> None:
-    """Scripts read their data from a database that they open for writing, so only a statement that writes counts."""
+    """Count only statements that write: scripts read from a database that is open for writing."""
     reading = {
         getattr(sqlite3, f"SQLITE_{name}")
-        for name in ("SELECT", "READ", "FUNCTION", "RECURSIVE", "TRANSACTION")
+        for name in ("SELECT", "READ", "FUNCTION", "RECURSIVE", "TRANSACTION", "PRAGMA")
     }
 
     def watched(connect: Any, /, database: Any, *args: Any, **kwargs: Any) -> Any:
@@ -82,7 +86,7 @@ def _watch_sqlite(hooks: Hooks, watcher: Watcher, sqlite3: Any) -> None:
         def authorize(
             action: int, _first: Any, _second: Any, schema: str | None, _trigger: Any
         ) -> int:
-            if action not in reading and action != sqlite3.SQLITE_PRAGMA and schema != "temp":
+            if action not in reading and schema != "temp":
                 watcher.write(path)
             return int(sqlite3.SQLITE_OK)
 
@@ -92,24 +96,6 @@ def _watch_sqlite(hooks: Hooks, watcher: Watcher, sqlite3: Any) -> None:
 
     for module in (sqlite3, sys.modules["sqlite3.dbapi2"]):
         hooks.around(module, "connect", watched)
-
-
-def _watch_gfile(hooks: Hooks, watcher: Watcher, tf: Any) -> None:
-    native = private("tensorflow.python.lib.io._pywrap_file_io")
-
-    def writing_records(_self: Any, path: Any, *_: Any, **__: Any) -> None:
-        watcher.write(path)
-
-    hooks.before(native, "WritableFile", lambda path, _mode: watcher.write(path))
-    hooks.before(native, "CopyFile", lambda _source, path, _overwrite: watcher.write(path))
-    hooks.before(
-        native, "RenameFile", lambda source, target, _overwrite: watcher.move(source, target)
-    )
-    hooks.before(tf.io.TFRecordWriter, "__init__", writing_records)
-    for name in ("DeleteFile", "DeleteRecursively"):
-        hooks.before(native, name, watcher.delete)
-    for name in ("CreateDir", "RecursivelyCreateDir"):
-        hooks.before(native, name, watcher.make_folders)
 
 
 def _watch_operations(hooks: Hooks, watcher: Watcher, tf: Any) -> None:
@@ -130,9 +116,8 @@ def _watch_operations(hooks: Hooks, watcher: Watcher, tf: Any) -> None:
             key = position if position in given else keyword
             # In a graph, the path is known only when the operation runs.
             if tf.is_tensor(given.get(key)):
-                given[key] = tf.ensure_shape(
-                    tf.numpy_function(checked, [given[key]], tf.string), []
-                )
+                checked_path = tf.numpy_function(checked, [given[key]], tf.string)
+                given[key] = tf.ensure_shape(checked_path, [])
             elif given.get(key):
                 checked(given[key])
             positional = [given.pop(index) for index in range(len(args))]

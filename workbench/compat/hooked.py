@@ -7,12 +7,10 @@ from workbench.compat.versions import private
 
 def update_methods(library: Any) -> list[tuple[type, str]]:
     """List the classes and methods through which all updates of this Keras's optimizers go."""
+    base = library.optimizers.Optimizer
     if library.__name__ == "keras":
-        return [(library.optimizers.Optimizer, "apply")]
-    return [
-        (cls, "apply_gradients")
-        for cls in (library.optimizers.Optimizer, library.optimizers.legacy.Optimizer)
-    ]
+        return [(base, "apply")]
+    return [(base, "apply_gradients"), (library.optimizers.legacy.Optimizer, "apply_gradients")]
 
 
 def variable_class() -> Any:

@@ -14,7 +14,9 @@ import keras
 import tensorflow as tf
 
 from workbench.compat import keras_2
-from workbench.compat.libraries import is_keras_2, is_optimizer
+from workbench.compat.hooks import Hooks, defining_class
+from workbench.compat.libraries import inner_optimizer, is_keras_2, is_optimizer, overrides
+from workbench.compat.tensorflow_private import open_strategy
 from workbench.compat.versions import patch, private, require
 
 _ADAPTERS = "keras.src.trainers.data_adapters"
@@ -31,7 +33,7 @@ _Saveable = private("keras.src.saving.keras_saveable:KerasSaveable")
 _Tracker = private("keras.src.utils.tracking:Tracker")
 
 # The class whose `fit` every model inherits. Its name differs between versions.
-FIT_OWNER: Any = next(cls for cls in keras.Model.__mro__ if "fit" in vars(cls))
+FIT_OWNER: Any = defining_class(keras.Model, "fit")
 # TrackedOrderedDict came after Keras 3.13.
 TRACKED_CONTAINERS = tuple(
     cls
@@ -50,8 +52,6 @@ COPIED_BY_ATTRIBUTES = (
     _Node,
 )
 
-# Attributes that past calls and fits leave on a layer, each with a function that gives its initial
-# value.
 _UNSET = (
     "train_function",
     "test_function",
@@ -60,6 +60,7 @@ _UNSET = (
     "_eval_epoch_iterator",
     "_initial_epoch",
 )
+# What past calls and fits leave on a layer, each with a function that gives its initial value.
 _LEFTOVERS: dict[str, Any] = {
     **dict.fromkeys(_UNSET, type(None)),
     "_losses": list,
@@ -67,7 +68,9 @@ _LEFTOVERS: dict[str, Any] = {
 }
 
 # The attributes behind `trainable`, a callback's `model`, and an optimizer's `learning_rate`.
-TRAINABLE, MODEL_OF_CALLBACK, LEARNING_RATE = "_trainable", "_model", "_learning_rate"
+TRAINABLE = "_trainable"
+MODEL_OF_CALLBACK = "_model"
+LEARNING_RATE = "_learning_rate"
 
 
 def is_graph_node(value: object) -> bool:
@@ -75,12 +78,10 @@ def is_graph_node(value: object) -> bool:
 
 
 def blank(cls: Any) -> Any:
-    # A layer's __new__ wraps its `build`, for this instance.
-    return (
-        keras.layers.Layer.__new__(cls)
-        if issubclass(cls, keras.layers.Layer)
-        else object.__new__(cls)
-    )
+    """Return an instance without attributes."""
+    if issubclass(cls, keras.layers.Layer):
+        return keras.layers.Layer.__new__(cls)  # it wraps `build`, for this instance
+    return object.__new__(cls)
 
 
 def attributes(value: Any) -> dict[str, Any]:
@@ -102,39 +103,43 @@ def reindex(restored: Iterable[Any], variable_ids: Mapping[str, str]) -> None:
                 name: set(map(id, store)) for name, (_, store) in value.config.items()
             }
         if "_distribute_strategy" in state:
-            state["_distribute_strategy"] = (
-                tf.distribute.get_strategy() if tf.distribute.has_strategy() else None
-            )
+            state["_distribute_strategy"] = open_strategy()
         if isinstance(value, keras.Function):
-            nodes = [node for level in value._nodes_by_depth.values() for node in level]
-            places = ((node.operation, node.operation._inbound_nodes.index(node)) for node in nodes)
-            state["_nodes"] = {_make_node_key(*place) for place in places}
+            state["_nodes"] = {
+                _make_node_key(node.operation, node.operation._inbound_nodes.index(node))
+                for node in _nodes_in(value)
+            }
         if isinstance(value, keras.optimizers.Optimizer):
             for name, held in state.items():
-                if isinstance(held, dict) and any(key in variable_ids for key in held):
+                if isinstance(held, dict) and held.keys() & variable_ids.keys():
                     state[name] = {variable_ids.get(key, key): item for key, item in held.items()}
-                elif isinstance(held, set) and any(key in variable_ids for key in held):
+                elif isinstance(held, set) and not held.isdisjoint(variable_ids):
                     state[name] = {variable_ids.get(key, key) for key in held}
+
+
+def _nodes_in(function: Any) -> list[Any]:
+    """Return the calls in the graph of a functional model, from its inputs on."""
+    levels = sorted(function._nodes_by_depth.items(), reverse=True)
+    return [node for _, level in levels for node in level]
 
 
 ALL_LAYERS_CALL = "_flatten_layers()"  # `all_layers`, for the code that we write
 
 
 def all_layers(layer: Any) -> list[Any]:
-    """`layer` and every layer within it; or all those of a loop."""
+    """Return `layer` and every layer within it, or all those of a loop."""
     if not hasattr(layer, "_flatten_layers"):
         return list(dict.fromkeys(part for held in layer.layers for part in all_layers(held)))
     return list(layer._flatten_layers())
 
 
 def parts_of(model: Any) -> list[Any]:
-    """Its optimizer and its layers, in an order that is the same in each copy."""
-    optimizer = model.optimizer
-    return [getattr(optimizer, "inner_optimizer", optimizer) or model, *all_layers(model)]
+    """Return its optimizer and its layers, in an order that is the same in each copy."""
+    return [inner_optimizer(model.optimizer) or model, *all_layers(model)]
 
 
 def all_metrics(model: Any) -> list[Any]:
-    """Also those that `compile` was given, and that Keras has not built yet."""
+    """Return its metrics, with those given to `compile` that Keras has not built yet."""
     given = compile_arguments(model) if model.compiled else {}
     return [*model.metrics, *keras.tree.flatten(given)]
 
@@ -147,7 +152,7 @@ def set_policy(layer: Any, policy: str) -> None:
 
 
 def autocast_name(layer: Any) -> str:
-    """The attribute that says whether the layer casts its inputs."""
+    """Return the attribute that says whether the layer casts its inputs."""
     return "_autocast" if is_keras_2(layer) else "autocast"
 
 
@@ -158,29 +163,30 @@ def set_attribute(owner: Any, name: str, value: Any) -> None:
 
 
 def build_from_one_replica(model: Any) -> None:
-    """Before a distributed fit Keras averages the replicas' batches to build on, which fails on strings and on a
-    model without `call`. One replica's batch serves as well."""
-    strategy = model.distribute_strategy
+    """Have a distributed fit build the model on one replica's batch.
+
+    Keras averages the replicas' batches, which fails on strings and on a model without `call`.
+    """
 
     def build(iterator: Any = None, data_batch: Any = None) -> None:
         parts = [*all_layers(model), model._compile_metrics, model._compile_loss, model.optimizer]
-        if type(model).call is not keras.Model.call and not all(
-            part.built for part in parts if part is not None
-        ):
+        is_built = all(part is None or part.built for part in parts)
+        if overrides(model, "call") and not is_built:
             *_, batches = next(iter(iterator))
-            build_on_spec(model, strategy.experimental_local_results(next(batches))[0])
+            of_replicas = model.distribute_strategy.experimental_local_results(next(batches))
+            build_on_spec(model, of_replicas[0])
 
     set_attribute(model, "_maybe_symbolic_build", build)
 
 
 def batches(arguments: Mapping[str, Any]) -> Any:
-    """The dataset that `fit(**arguments)` would train on, after `arguments["passes"]` epochs if that is given."""
-    x, names = arguments["x"], ("x", "y", "sample_weight", "batch_size", "shuffle", "class_weight")
+    """Return the dataset that `fit(**arguments)` trains on, after `arguments["passes"]` epochs."""
+    x = arguments["x"]
     is_finite = isinstance(x, keras.utils.PyDataset) and x.num_batches is not None
-    given = {"shuffle": is_finite or _can_convert_arrays(x)}  # `fit` shuffles unless told not to
-    adapter = _get_data_adapter(
-        **given | {name: arguments[name] for name in names if name in arguments}
-    )
+    names = ("x", "y", "sample_weight", "batch_size", "shuffle", "class_weight")
+    given = {name: arguments[name] for name in names if name in arguments}
+    given.setdefault("shuffle", is_finite or _can_convert_arrays(x))  # as `fit` does
+    adapter = _get_data_adapter(**given)
     # Arrays keep their first order in Keras's own `fit` too.
     if is_finite and _shuffles_by_epoch(adapter):
         # `fit` ends an empty epoch before its first.
@@ -189,7 +195,7 @@ def batches(arguments: Mapping[str, Any]) -> Any:
 
 
 def _shuffles_by_epoch(adapter: Any) -> bool:
-    """Newer Keras shuffles by the epoch's number alone.
+    """Return whether it shuffles by the epoch's number alone, as newer Keras does.
 
     Up to 3.13 it draws from the global generators.
     """
@@ -197,19 +203,16 @@ def _shuffles_by_epoch(adapter: Any) -> bool:
 
 
 def shuffle_by(seed: int) -> None:
-    """Seed the order of arrays and PyDatasets for the rest of this process, where the global seed does not."""
+    """Seed the order of arrays and PyDatasets for good, where the global seed does not."""
 
-    def seeded(init: Any) -> Any:
-        def initialise(adapter: Any, *args: Any, **kwargs: Any) -> None:
-            init(adapter, *args, **kwargs)
-            if _shuffles_by_epoch(adapter):
-                adapter._epoch = seed * 100_000
-
-        return initialise
+    def initialise(real: Any, adapter: Any, /, *args: Any, **kwargs: Any) -> None:
+        real(adapter, *args, **kwargs)
+        if _shuffles_by_epoch(adapter):
+            adapter._epoch = seed * 100_000
 
     for kind in (_ArrayDataAdapter, _PyDatasetAdapter):
         require(kind)
-        kind.__init__ = seeded(kind.__init__)
+        Hooks().around(kind, "__init__", initialise)
 
 
 def has_mask(tensor: Any) -> bool:
@@ -217,23 +220,23 @@ def has_mask(tensor: Any) -> bool:
 
 
 def unbuilt_copy(optimizer: Any, learning_rate: Any) -> Any:
-    """The same optimizer without its state. Its schedule need not have a `get_config`."""
-    shallow = vars(optimizer) | {"_learning_rate": 1.0}
+    """Return the same optimizer without its state. Its schedule need not have a `get_config`."""
     stand_in = object.__new__(type(optimizer))
-    vars(stand_in).update(shallow)
+    vars(stand_in).update(vars(optimizer), _learning_rate=1.0)
     new = type(optimizer)(**stand_in.get_config() | {"learning_rate": learning_rate})
-    vars(new).update(
-        {
-            name: value
-            for name, value in shallow.items()
-            if name.startswith("_exclude_from_weight_decay")
-        }
-    )
+    for name, value in vars(optimizer).items():
+        if name.startswith("_exclude_from_weight_decay"):
+            vars(new)[name] = value
     return new
 
 
+def _new_optimizer_for(model: Any) -> Any:
+    optimizer = inner_optimizer(model.optimizer)
+    return unbuilt_copy(optimizer, learning_rate_of(optimizer))
+
+
 def learning_rate_of(optimizer: Any) -> Any:
-    """A number, a schedule or a function, where `optimizer.learning_rate` gives only the current value."""
+    """Return the number, schedule or function. `optimizer.learning_rate` is only its value."""
     rate = vars(optimizer).get("_learning_rate")
     return float(f"{float(rate.numpy()):.6g}") if isinstance(rate, keras.Variable) else rate
 
@@ -243,7 +246,7 @@ def optimizer_attributes(model: Any) -> dict[str, Any]:
 
 
 def all_optimizers(model: Any) -> list[Any]:
-    """The optimizers that are attributes of the model, and the optimizers that they wrap."""
+    """Return the optimizers that are attributes of the model, and those that they wrap."""
     outer = optimizer_attributes(model).values()
     return [*outer, *(each.inner_optimizer for each in outer if hasattr(each, "inner_optimizer"))]
 
@@ -253,7 +256,7 @@ def optimized_variables(optimizer: Any) -> list[Any]:
 
 
 def slots(optimizer: Any, variable: Any) -> list[Any]:
-    """What the optimizer holds for one variable."""
+    """Return what the optimizer holds for one variable."""
     prefix = variable.path.replace("/", "_") + "_"
     return [
         slot
@@ -290,35 +293,36 @@ def replace_value(variable: Any, value: Any) -> None:
 def track(model: Any, variables: list[Any]) -> None:
     """Have the model train these variables of TensorFlow, though it is built already."""
     for variable in variables:
-        replace_value(wrapper := keras.Variable(variable.numpy()), variable)
+        wrapper = keras.Variable(variable.numpy())
+        replace_value(wrapper, variable)
         list.append(model._trainable_variables, wrapper)
 
 
 def renew_optimizer(model: Any) -> None:
-    optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
-    set_attribute(model, "optimizer", unbuilt_copy(optimizer, learning_rate_of(optimizer)))
+    set_attribute(model, "optimizer", _new_optimizer_for(model))
 
 
 def build_on_spec(model: Any, spec: Any) -> None:
     """Build a model, its metrics and its optimizer as Keras does before a distributed fit."""
-    if type(model).call is not keras.Model.call:
+    if overrides(model, "call"):
         # A step of the user's may call the model on something else. That step then builds, or
         # raises, by itself.
-        borne = (
-            () if type(model).train_step is keras.Model.train_step else (ValueError, RuntimeError)
-        )
-        with model.distribute_strategy.scope(), contextlib.suppress(*borne):
+        tolerated = (ValueError, RuntimeError) if overrides(model, "train_step") else ()
+        with model.distribute_strategy.scope(), contextlib.suppress(*tolerated):
             model._symbolic_build(data_batch=spec)
 
 
 def train_function(model: Any) -> Any:
-    """The model's, but sure to raise StopIteration at the data's end, and to change nothing then. Up to Keras 3.13 its
-    own reads the batch within the step, which counts an update even if there was none."""
+    """Return the model's, made to raise StopIteration at the data's end and change nothing then.
+
+    Up to Keras 3.13 it reads the batch within the step, which counts an update even without one.
+    """
     if model.steps_per_execution > 1 or "make_train_function" in vars(model):
         return model.train_function
 
     def train(iterator: Any) -> Any:
-        if not (batch := iterator.get_next_as_optional()).has_value():
+        batch = iterator.get_next_as_optional()
+        if not batch.has_value():
             raise StopIteration
         return model.train_function(iter([batch.get_value()]))
 
@@ -326,33 +330,32 @@ def train_function(model: Any) -> Any:
 
 
 def restored_epoch(model: Any) -> int | None:
-    """The epoch at which BackupAndRestore resumes the training."""
+    """Return the epoch at which BackupAndRestore resumes the training."""
     epoch: int | None = vars(model).get("_initial_epoch")
     return epoch
 
 
 def leave_losses_unscaled() -> None:
-    """Keras divides its own losses by the number of replicas, and cannot divide a custom step's."""
+    """Keep Keras from dividing its losses by the replicas, as it cannot divide a custom step's."""
     for name in ("scale_loss_for_distribution", "unscale_loss_for_distribution"):
         patch(_loss_module, name, lambda value: value)
 
 
 @contextlib.contextmanager
 def metrics_summed_on_read() -> Iterator[None]:
-    """For metrics' variables under MirroredStrategy, in this block and from then on. Keras 3.8 mirrors them, so that
-    each update adds the total so far once for every replica. Later versions do what this does."""
+    """Make the variables of metrics under MirroredStrategy sum on read, from this block on.
+
+    Keras 3.8 mirrors them, so that each update adds the total so far once for every replica. Later
+    versions do what this does.
+    """
     if "synchronization" in inspect.signature(keras.Variable.__init__).parameters:
         yield
         return
 
     def create(next_creator: Any, **options: Any) -> Any:
-        is_metric = (
-            options["aggregation"] == tf.VariableAggregation.SUM and not options["trainable"]
-        )
-        return next_creator(
-            **options
-            | ({"synchronization": tf.VariableSynchronization.ON_READ} if is_metric else {})
-        )
+        if options["aggregation"] == tf.VariableAggregation.SUM and not options["trainable"]:
+            options["synchronization"] = tf.VariableSynchronization.ON_READ
+        return next_creator(**options)
 
     def initialize(variable: Any, value: Any, own: Any = keras.Variable._initialize) -> None:
         with tf.variable_creator_scope(create):
@@ -364,15 +367,19 @@ def metrics_summed_on_read() -> Iterator[None]:
 
 
 def skip_all_reduce(optimizer: Any) -> None:
-    """Even without replicas, Keras's all-reduce would gather all gradients in one operation, and so on one device."""
+    """Turn off Keras's all-reduce, which takes all gradients to one device even if unmirrored."""
     set_attribute(optimizer, "_all_reduce_sum_gradients", lambda pairs: pairs)
 
 
 def apply_reduced_gradients(optimizer: Any) -> None:
-    """For an optimizer under MirroredStrategy whose gradients are summed over the replicas already."""
+    """Adapt an optimizer under MirroredStrategy to gradients that are summed already."""
     skip_all_reduce(optimizer)
-    if not (steps := optimizer.gradient_accumulation_steps):
+    steps = optimizer.gradient_accumulation_steps
+    if not steps:
         return
+    # In Keras 3.8 the method that is replaced here counts the steps. Later its caller does.
+    caller = inspect.unwrap(keras.optimizers.Optimizer.apply)
+    counts_its_steps = "assign_add" not in caller.__code__.co_names
 
     def accumulators(variables: Any) -> list[Any]:
         return [
@@ -402,15 +409,11 @@ def apply_reduced_gradients(optimizer: Any) -> None:
                     lambda own: branch(own, variables), (gradients,)
                 )
 
-            tf.cond(
-                tf.equal((optimizer._iterations + 1) % steps, 0),
-                on_each(update),
-                on_each(accumulate),
-            )
+            is_due = tf.equal((optimizer._iterations + 1) % steps, 0)
+            tf.cond(is_due, on_each(update), on_each(accumulate))
 
-        tf.distribute.get_replica_context().merge_call(
-            across_replicas, (list(map(tf.convert_to_tensor, gradients)),)
-        )
+        dense = list(map(tf.convert_to_tensor, gradients))
+        tf.distribute.get_replica_context().merge_call(across_replicas, (dense,))
         if optimizer.use_ema:
             optimizer._update_model_variables_moving_average(optimizer._trainable_variables)
             if optimizer.ema_overwrite_frequency:
@@ -418,16 +421,12 @@ def apply_reduced_gradients(optimizer: Any) -> None:
         if counts_its_steps:
             optimizer._iterations.assign_add(1)
 
-    # In Keras 3.8 the method that is replaced here counts the steps. Later its caller does.
-    counts_its_steps = (
-        "assign_add" not in inspect.unwrap(keras.optimizers.Optimizer.apply).__code__.co_names
-    )
     set_attribute(optimizer, "_backend_apply_gradients", apply)
 
 
 def _overwrite_with_average_if_due(optimizer: Any) -> None:
     variables = optimizer._trainable_variables
-    # After Keras 3.13.
+    # This method came after Keras 3.13.
     if overwrite := getattr(optimizer, "_backend_maybe_overwrite_model_variables", None):
         overwrite(variables)
         return
@@ -442,16 +441,14 @@ def has_functional_call(model: Any) -> bool:
 
 
 def graph_nodes(model: Any) -> list[tuple[Any, list[Any], list[Any]]] | None:
-    """Each call in a Sequential or functional model, in order: its operation, inputs and outputs.
+    """Return the operation, inputs and outputs of each call in the model's graph, in order.
 
-    Else None.
+    None unless it is a Sequential or functional model.
     """
     graph = model._functional if isinstance(model, keras.Sequential) else model
     if graph is None or not has_functional_call(graph):
         return None
-    nodes = [
-        node for _, level in sorted(graph._nodes_by_depth.items(), reverse=True) for node in level
-    ]
+    nodes = _nodes_in(graph)
     return [(node.operation, list(node.input_tensors), list(node.outputs)) for node in nodes]
 
 
@@ -467,7 +464,7 @@ def lookup_tables(model: Any) -> list[Any]:
 
 @contextlib.contextmanager
 def uncompiled(model: Any) -> Iterator[None]:
-    """Within this block, the model is saved without its optimizer and metrics."""
+    """Hide the model's optimizer and metrics in this block, so that it is saved without them."""
     hidden = [*optimizer_attributes(model), "_compile_loss", "_compile_metrics", "_loss_tracker"]
     with mock.patch.dict(vars(model), dict.fromkeys(hidden), compiled=False):
         yield
@@ -482,33 +479,27 @@ COMPILE_ARGUMENTS = {
 
 
 def compile_arguments(model: Any) -> dict[str, Any]:
-    """Those of `COMPILE_ARGUMENTS` that were given."""
-    parts = ((name, *path.split(".")) for name, path in COMPILE_ARGUMENTS.items())
-    given = {
-        name: getattr(model, owner) and getattr(getattr(model, owner), part)
-        for name, owner, part in parts
-    }
+    """Return those of `COMPILE_ARGUMENTS` that were given."""
+    given = {}
+    for name, path in COMPILE_ARGUMENTS.items():
+        holder, attribute = path.split(".")
+        if getattr(model, holder):
+            given[name] = getattr(getattr(model, holder), attribute)
     return {name: value for name, value in given.items() if value}
 
 
 def made_by(tensor: Any) -> Any:
-    """The layer or operation whose output a KerasTensor is."""
+    """Return the layer or operation whose output a KerasTensor is."""
     return tensor._keras_history.operation
 
 
 def call_options(model: Any, layer: Any) -> dict[str, Any]:
-    """The keyword arguments with which a functional model calls one of its layers."""
+    """Return the keyword arguments with which a functional model calls one of its layers."""
     nodes = (node for level in model._nodes_by_depth.values() for node in level)
     return dict(next(node for node in nodes if node.operation is layer).arguments.kwargs)
 
 
 def compile_like(model: Any, original: Any) -> None:
     """Compile `model` with the loss of `original`, and an optimizer like its own."""
-    optimizer = getattr(original.optimizer, "inner_optimizer", original.optimizer)
-    weights = compile_arguments(original).get("loss_weights")
-    model.compile(
-        unbuilt_copy(optimizer, learning_rate_of(optimizer)),
-        original.loss,
-        weights,
-        jit_compile=False,
-    )
+    loss_weights = compile_arguments(original).get("loss_weights")
+    model.compile(_new_optimizer_for(original), original.loss, loss_weights, jit_compile=False)

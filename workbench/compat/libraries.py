@@ -43,14 +43,14 @@ def _classes(libraries: tuple[Any, ...], paths: tuple[str, ...]) -> tuple[type, 
 
 
 def is_a(value: object, *paths: str) -> bool:
-    """Whether it is an instance of one of these classes, such as "layers.Dense", in either Keras."""
+    """Return whether it is of one of these classes, such as "layers.Dense", in either Keras."""
     return isinstance(value, _classes(tuple(loaded()), paths))
 
 
 def is_optimizer(value: object) -> bool:
     if is_keras_2(value):
-        older = library_of(value).optimizers.legacy.Optimizer
-        return isinstance(value, older) or is_a(value, "optimizers.Optimizer")
+        optimizers = library_of(value).optimizers
+        return isinstance(value, optimizers.Optimizer | optimizers.legacy.Optimizer)
     return isinstance(value, keras.optimizers.Optimizer)
 
 
@@ -60,7 +60,7 @@ def inner_optimizer(optimizer: Any) -> Any:
 
 
 def update_method(optimizer: Any) -> str:
-    """The name of the method through which all of its updates go."""
+    """Return the name of the method through which all of its updates go."""
     return "apply_gradients" if is_keras_2(optimizer) else "apply"
 
 
@@ -95,17 +95,15 @@ def is_compiled(model: Any) -> bool:
 
 
 def weights_of(model: Any) -> list[Any]:
-    """Keras 2 raises an error for a model that is not built, and counts vocabularies among the weights."""
+    """Return the variables of a model or a layer of either Keras."""
     if not is_keras_2(model):
         return list(model.weights)
-    is_unbuilt = is_a(model, "Model") and not model.built
-    return (
-        []
-        if is_unbuilt
-        else [weight for weight in model.weights if isinstance(weight, tf.Variable)]
-    )
+    # Keras 2 raises an error for a model that is not built, and counts vocabularies as weights.
+    if is_a(model, "Model") and not model.built:
+        return []
+    return [weight for weight in model.weights if isinstance(weight, tf.Variable)]
 
 
 def value_of(variable: Any) -> Any:
-    """TensorFlow's variable, which Keras 3 wraps in one of its own."""
+    """Return TensorFlow's variable, which Keras 3 wraps in one of its own."""
     return variable if isinstance(variable, tf.Variable) else variable.value

@@ -1,4 +1,4 @@
-"""What differs between IPython 7, which Colab has, and later ones; and what its magics hide of a cell."""
+"""What differs between IPython 7, which Colab has, and later ones; and what magics hide."""
 
 import __future__
 
@@ -9,11 +9,9 @@ import linecache
 import re
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
-
-from workbench.compat.event_loop import outside_the_running_loop
 
 # These magics only watch the code below them.
 _WRAPPED_CELL = re.compile(r"\A\s*(%%(?:(?:time|workbench)\b.*|capture(?: +--\S+)* *))\n")
@@ -37,7 +35,7 @@ def _shell() -> Any:
 
 
 def unwrapped(cell: str) -> str:
-    """The cell without the magics that only watch its code or hide its output.
+    """Return the cell without the magics that only watch its code or hide its output.
 
     Each line keeps its number.
     """
@@ -45,13 +43,13 @@ def unwrapped(cell: str) -> str:
 
 
 def timed_prefix(typed: str) -> tuple[str, str] | None:
-    """For a line under `%time`, return what precedes the timed code: without the magic, and as typed."""
+    """Return what precedes the code on a line under `%time`: without the magic, and as typed."""
     match = _TIMED_LINE.match(typed)
     return (match[1].lstrip(), match[0].lstrip()) if match else None
 
 
 def is_translated(line: str) -> bool:
-    """Whether this line of Python is what IPython makes of a `%` or `!` line."""
+    """Return whether this line of Python is what IPython makes of a `%` or `!` line."""
     return bool(_TRANSLATED.search(line))
 
 
@@ -72,18 +70,16 @@ def code_cells(notebook: Path) -> dict[str, str]:
 
 
 def compile_cell(tree: ast.Module, file: str, flags: int = 0) -> types.CodeType:
-    """Compile as IPython does: `await` may stand at the top level, and `from __future__` below other statements."""
-    futures = [
-        each
-        for each in tree.body
-        if isinstance(each, ast.ImportFrom) and each.module == "__future__"
-    ]
-    for name in (alias.name for statement in futures for alias in statement.names):
-        flags |= getattr(getattr(__future__, name, None), "compiler_flag", 0)
-    rest = ast.Module([statement for statement in tree.body if statement not in futures], [])
-    code: types.CodeType = compile(
-        rest, file, "exec", flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True
-    )
+    """Compile as IPython does: `await` at the top level, and `from __future__` anywhere."""
+    flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    rest = []
+    for statement in tree.body:
+        if isinstance(statement, ast.ImportFrom) and statement.module == "__future__":
+            for alias in statement.names:
+                flags |= getattr(getattr(__future__, alias.name, None), "compiler_flag", 0)
+        else:
+            rest.append(statement)
+    code: types.CodeType = compile(ast.Module(rest, []), file, "exec", flags, dont_inherit=True)
     return code
 
 
@@ -95,26 +91,32 @@ def run_cell(shell: Any, tree: ast.Module, file: str) -> None:
     annotations = __future__.annotations.compiler_flag
     code = compile_cell(tree, file, shell.compile.flags & annotations)
     shell.compile.flags |= code.co_flags & annotations
-    if awaitable := eval(code, shell.user_ns):
-        # A magic cannot await, and a kernel's own loop stands still until it returns. So the cell
-        # gets another.
-        with outside_the_running_loop(), contextlib.closing(asyncio.new_event_loop()) as loop:
+    awaitable = eval(code, shell.user_ns)
+    if not awaitable:
+        return
+    # A magic cannot await, and a kernel's own loop stands still until it returns. So the cell gets
+    # another loop. asyncio has no public way to run one from within another.
+    running = asyncio._get_running_loop()
+    asyncio._set_running_loop(None)
+    try:
+        with contextlib.closing(asyncio.new_event_loop()) as loop:
             loop.run_until_complete(awaitable)
+    finally:
+        asyncio._set_running_loop(running)
 
 
 def running_cell() -> tuple[str, str]:
-    """The id of the cell that runs, which JupyterLab sends, and of this run of it.
+    """Return the id of the cell that runs, which JupyterLab sends, and of this run of it.
 
     Empty where there is none.
     """
     request = getattr(_shell(), "parent_header", None) or {}
-    return request.get("metadata", {}).get("cellId", ""), request.get("header", {}).get(
-        "msg_id", ""
-    )
+    cell = request.get("metadata", {}).get("cellId", "")
+    return cell, request.get("header", {}).get("msg_id", "")
 
 
 def variable_holding(value: object) -> str:
-    """A name by which a cell can refer to this object, such as `bench`, or `_3` for a cell's output. Empty if none."""
+    """Return a name by which a cell can refer to this object, such as `bench` or `_3`, if any."""
     names = [
         name
         for name, held in list(getattr(_shell(), "user_ns", {}).items())
@@ -124,55 +126,57 @@ def variable_holding(value: object) -> str:
 
 
 def cell_history() -> list[str]:
-    """The cells that this kernel has run, by their number, as Python. Empty outside IPython."""
-    if not ((shell := _shell()) and shell.history_manager):
-        return []
-    cells = zip(
-        shell.history_manager.input_hist_raw, shell.history_manager.input_hist_parsed, strict=False
-    )
-    return [
-        parsed if unwrapped(raw) == raw else shell.transform_cell(unwrapped(raw))
-        for raw, parsed in cells
-    ]
+    """Return the cells that this kernel has run, by their number, as Python."""
+    cells = []
+    for typed, parsed in _history():
+        plain = unwrapped(typed)
+        cells.append(parsed if plain == typed else _shell().transform_cell(plain))
+    return cells
 
 
 def typed_history() -> list[str]:
-    """The cells that this kernel has run, by their number, as they were typed.
+    """Return the cells that this kernel has run, by their number, as they were typed."""
+    return [typed for typed, _ in _history()]
 
-    Empty outside IPython.
-    """
-    shell = _shell()
-    return list(shell.history_manager.input_hist_raw) if shell and shell.history_manager else []
+
+def _history() -> Iterable[tuple[str, str]]:
+    """Return each cell as it was typed and as IPython parsed it; nothing outside IPython."""
+    history = getattr(_shell(), "history_manager", None)
+    if not history:
+        return ()
+    return zip(history.input_hist_raw, history.input_hist_parsed, strict=False)
 
 
 def cell_number(file: str) -> int | None:
-    """The number under which this kernel last ran the cell that was compiled as `file`."""
-    if (shell := _shell()) and hasattr(shell.compile, "format_code_name"):
+    """Return the number under which this kernel last ran the cell that was compiled as `file`."""
+    shell = _shell()
+    if not shell:
+        return None
+    if hasattr(shell.compile, "format_code_name"):
         named = shell.compile.format_code_name(file)
         return int(named[1].strip("In[]")) if named else None
-    if not shell or Path(file).exists() or not (text := "".join(linecache.getlines(file)).strip()):
-        return None
-    return max(
-        (number for number, cell in enumerate(cell_history()) if cell.strip() == text), default=None
-    )
+    # IPython 7 does not know, so the cell is found by its text.
+    text = "" if Path(file).exists() else "".join(linecache.getlines(file)).strip()
+    numbers = (number for number, cell in enumerate(cell_history()) if cell.strip() == text)
+    return max(numbers, default=None) if text else None
 
 
 def timed_at(code: types.CodeType) -> TimedAt | None:
-    """For code that was compiled by `%time` or `%%time`: the latest cell that holds it."""
-    if not (
-        code.co_filename.startswith("<timed ") and (shell := _shell()) and shell.history_manager
-    ):
+    """Return the latest cell that holds the code, if `%time` or `%%time` compiled it."""
+    if not code.co_filename.startswith("<timed "):
         return None
-    for number, raw in reversed(list(enumerate(shell.history_manager.input_hist_raw))):
+    for number, raw in reversed(list(enumerate(typed_history()))):
         for text, lines, columns in _timed_parts(raw):
             with contextlib.suppress(SyntaxError):  # that cell never ran
-                compiled = compile(shell.transform_cell(text), "<cell>", "exec", dont_inherit=True)
+                source = _shell().transform_cell(text)
+                compiled = compile(source, "<cell>", "exec", dont_inherit=True)
                 if any(_is_same(code, other) for other in with_nested(compiled)):
                     return TimedAt(number, lines, columns)
     return None
 
 
 def _timed_parts(cell: str) -> Iterator[tuple[str, int, int]]:
+    """Yield each timed text in the cell, with the lines and the columns before it."""
     cell = re.sub(r"\A\s*\n", "", cell)  # IPython counts from the first line that is not blank
     if wrapped := _WRAPPED_CELL.match(cell):
         body = re.sub(r"\A\s*\n", "", cell[wrapped.end() :])
@@ -182,6 +186,7 @@ def _timed_parts(cell: str) -> Iterator[tuple[str, int, int]]:
 
 
 def with_nested(code: types.CodeType) -> Iterator[types.CodeType]:
+    """Yield the code, and that of each function and class within it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):

@@ -27,7 +27,7 @@ def _imported(module: str, problem: str) -> Any:
 
 
 def check_profile_plugin() -> None:
-    """Without importing it, which takes seconds."""
+    """Raise if it is missing, without importing it, which takes seconds."""
     if not importlib.util.find_spec("xprof"):
         raise WorkloadError(_NO_PROFILE_PLUGIN.format("it is not installed"))
 

@@ -10,7 +10,7 @@ from packaging.version import Version
 
 
 def provide_pkg_resources() -> None:
-    """TensorBoard 2.18 imports pkg_resources, which setuptools no longer has.
+    """Stand in for pkg_resources, which TensorBoard 2.18 imports and setuptools no longer has.
 
     Call this only in its worker.
     """
@@ -18,10 +18,8 @@ def provide_pkg_resources() -> None:
         return
 
     def iter_entry_points(group: str) -> list[Any]:
-        return [
-            types.SimpleNamespace(resolve=point.load)
-            for point in importlib.metadata.entry_points(group=group)
-        ]
+        points = importlib.metadata.entry_points(group=group)
+        return [types.SimpleNamespace(resolve=point.load) for point in points]
 
     module = sys.modules["pkg_resources"] = types.ModuleType("pkg_resources")
     vars(module).update(iter_entry_points=iter_entry_points, parse_version=Version)

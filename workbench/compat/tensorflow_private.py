@@ -31,7 +31,7 @@ Function = tf.types.experimental.PolymorphicFunction
 
 
 def function_recipe(function: Any) -> tuple[Any, dict[str, Any]]:
-    """The Python function and the options from which `tf.function` made `function`."""
+    """Return the Python function and the options from which `tf.function` made `function`."""
     return function.python_function, {
         "input_signature": function.input_signature,
         "autograph": function._autograph,
@@ -41,7 +41,7 @@ def function_recipe(function: Any) -> tuple[Any, dict[str, Any]]:
 
 
 def function_from(python_function: Any, options: dict[str, Any]) -> Any:
-    """The reverse of `function_recipe`."""
+    """Do the reverse of `function_recipe`."""
     return tf.function(python_function, **options)
 
 
@@ -50,47 +50,44 @@ def is_compiled_by_xla(value: Any) -> bool:
 
 
 def functions_compiled_by_xla() -> list[Any]:
-    """Every `tf.function(jit_compile=True)` in this process."""
+    """Return every `tf.function(jit_compile=True)` in this process."""
     return list(filter(is_compiled_by_xla, gc.get_objects()))
 
 
 def bound_function_parts(function: Any) -> tuple[Any, str] | None:
-    """The instance and the name, if `function` is a method that `tf.function` decorates, taken from an instance."""
+    """Return the instance and the name, if it is a bound method that `tf.function` decorates."""
     holder = getattr(getattr(function.python_function, "__wrapped__", None), "__self__", None)
     target = getattr(holder, "weakrefself_target__", None)
     return (target(), function.__name__) if target else None
 
 
 def is_tracking_proxy(value: Any) -> bool:
-    """A dict or a tuple that is an attribute of a `tf.Module`."""
-    return isinstance(value, dict | tuple) and type(value).__name__ in {
-        "_DictWrapper",
-        "_TupleWrapper",
-    }
+    """Return whether it is a dict or a tuple that is an attribute of a `tf.Module`."""
+    wrappers = {"_DictWrapper", "_TupleWrapper"}
+    return isinstance(value, dict | tuple) and type(value).__name__ in wrappers
 
 
-def table_recipe(table: Any) -> Callable[[], Any] | None:
-    """A picklable function that makes a lookup table anew; None for any other object."""
+def table_recipe(table: Any) -> tuple[Any, ...] | None:
+    """Return the function and the arguments that make a lookup table anew, if it is one."""
     if isinstance(table, tf.lookup.experimental.MutableHashTable):
-        return functools.partial(_mutable_table, table.export(), table._default_value)
+        return _mutable_table, (*table.export(), table._default_value)
     if isinstance(table, tf.lookup.StaticHashTable):
-        return functools.partial(_static_table, table.export(), table.default_value)
+        return _static_table, (*table.export(), table.default_value)
     return None
 
 
-def _mutable_table(entries: Any, default: Any) -> Any:
-    keys, values = entries
+def _mutable_table(keys: Any, values: Any, default: Any) -> Any:
     table = tf.lookup.experimental.MutableHashTable(keys.dtype, values.dtype, default)
     table.insert(keys, values)
     return table
 
 
-def _static_table(entries: Any, default: Any) -> Any:
-    return tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(*entries), default)
+def _static_table(keys: Any, values: Any, default: Any) -> Any:
+    return tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(keys, values), default)
 
 
 def summary_defaults() -> dict[str, Any]:
-    """This thread's default `writer` and `step` for `tf.summary`.
+    """Return this thread's default `writer` and `step` for `tf.summary`.
 
     The dict stays current, and can be changed.
     """
@@ -99,19 +96,19 @@ def summary_defaults() -> dict[str, Any]:
 
 
 def watch_summary_writers(on_writer: Callable[[Any, dict[str, Any]], None]) -> None:
-    """Call `on_writer` with each new writer and the arguments of its `create_file_writer`, which it does not keep."""
+    """Call `on_writer` with each new writer and its `create_file_writer`'s arguments.
+
+    The writer does not keep them.
+    """
     init = _summaries._ResourceSummaryWriter.__init__
 
     def initialise(writer: Any, create_fn: Any, init_op_fn: Any, **others: Any) -> None:
         init(writer, create_fn, init_op_fn, **others)
-        options = {name: tf.get_static_value(value) for name, value in init_op_fn.keywords.items()}
-        on_writer(
-            writer,
-            {
-                name: each.decode() if isinstance(each, bytes) else each
-                for name, each in options.items()
-            },
-        )
+        options = {}
+        for name, tensor in init_op_fn.keywords.items():
+            value = tf.get_static_value(tensor)
+            options[name] = value.decode() if isinstance(value, bytes) else value
+        on_writer(writer, options)
 
     patch(_summaries._ResourceSummaryWriter, "__init__", initialise)
 
@@ -140,20 +137,26 @@ def summed_variable(strategy: Any, size: int, dtype: Any) -> Any:
         )
 
 
+def open_strategy() -> Any:
+    """Return the strategy whose scope is open, or None."""
+    return tf.distribute.get_strategy() if tf.distribute.has_strategy() else None
+
+
 def variable_devices(variable: Any) -> list[str]:
     return [part.device for part in getattr(variable, "values", [variable])]
 
 
 def device_of(variable: Any) -> str:
-    """As in "GPU:0". For a mirrored variable, that of its first copy."""
+    """Return the device, as in "GPU:0". For a mirrored variable, that of its first copy."""
     return str(variable.device.rpartition("device:")[2])
 
 
 def visible_gpus() -> tuple[int, ...] | None:
-    """None unless tf.config.set_visible_devices hides some. It does not start CUDA to find out."""
+    """Return the GPUs that `set_visible_devices` leaves, if it hides any, without starting CUDA."""
     if getattr(context.context(), "_physical_devices", ()) is None:
         return None
-    present, visible = tf.config.list_physical_devices("GPU"), tf.config.get_visible_devices("GPU")
+    present = tf.config.list_physical_devices("GPU")
+    visible = tf.config.get_visible_devices("GPU")
     return None if visible == present else tuple(map(present.index, visible))
 
 
@@ -191,7 +194,7 @@ def unconverted(function: F) -> F:
 
 
 def with_autograph(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function`, which AutoGraph converts also in a trace that is taken without it."""
+    """Wrap `function` so that AutoGraph converts it, even in a trace that is taken without."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if tf.executing_eagerly():
@@ -203,12 +206,12 @@ def with_autograph(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def autograph_helpers() -> Any:
-    """The module, made up by AutoGraph, through which the functions that it has converted call it."""
+    """Return the made-up module through which converted functions call AutoGraph."""
     return _autograph._TRANSPILER.get_extra_locals()["ag__"]
 
 
 def around_function_calls(wrapper: Callable[..., Any]) -> contextlib.AbstractContextManager[Any]:
-    """Have `wrapper(original, function, *args, **kwargs)` run in the place of every call of a `tf.function`."""
+    """Run `wrapper(original, function, *args, **kwargs)` for each call of a `tf.function`."""
     original = _Function.__call__
 
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -220,7 +223,7 @@ def around_function_calls(wrapper: Callable[..., Any]) -> contextlib.AbstractCon
 def changing_operands(
     change: Callable[[str, Any, Any], tuple[Any, Any]],
 ) -> contextlib.AbstractContextManager[Any]:
-    """In a trace, give each operation on two tensors what `change` makes of its type and its operands."""
+    """In a trace, give each operation on two tensors what `change` makes of its operands."""
     library = private("tensorflow.python.framework.op_def_library")
     original = library._apply_op_helper
 
@@ -233,7 +236,7 @@ def changing_operands(
 
 
 def keep_autograph_files_in(folder: Path) -> None:
-    """AutoGraph removes its files when Python exits, which a worker that is killed never does."""
+    """Choose the folder for AutoGraph's files, which a killed worker would leave behind."""
     (folder / "__pycache__").mkdir(0o700, exist_ok=True)  # Python would make it readable by all
     new_file = functools.partial(tempfile.NamedTemporaryFile, dir=folder)
     patch(_autograph_loader, "tempfile", types.SimpleNamespace(NamedTemporaryFile=new_file))
@@ -262,34 +265,31 @@ def graphs_seeded(seed: int | None) -> Iterator[None]:
 def traced(function: Any, spec: Any) -> Any:
     """Return the graph of a map's function for elements of this spec."""
     plain = getattr(function, "python_function", function)
-    return (
-        tf.function(plain).get_concrete_function(*(spec if type(spec) is tuple else (spec,))).graph
-    )
+    arguments = spec if type(spec) is tuple else (spec,)
+    return tf.function(plain).get_concrete_function(*arguments).graph
 
 
 def nodes_of(graph: Any) -> list[Any]:
     """Return a graph's nodes, with those of its branches, loops and nested functions."""
-    definition = graph.as_graph_def()
-    return [
-        *definition.node,
-        *(node for function in definition.library.function for node in function.node_def),
-    ]
+    return nodes_in_definition(graph.as_graph_def())
+
+
+def nodes_in_definition(definition: Any) -> list[Any]:
+    nested = [node for function in definition.library.function for node in function.node_def]
+    return [*definition.node, *nested]
 
 
 def is_draw(operation: str) -> bool:
-    """Whether operations of this type give random numbers."""
-    return (
-        any(word in operation for word in ("Random", "TruncatedNormal", "Multinomial"))
-        and "Get" not in operation
-    )
+    """Return whether operations of this type give random numbers."""
+    words = ("Random", "TruncatedNormal", "Multinomial")
+    return "Get" not in operation and any(word in operation for word in words)
 
 
 def moved(variable: Any, device: str) -> Any:
-    """A copy on another device, which optimizers take for the original."""
+    """Return a copy on another device, which optimizers take for the original."""
+    name = variable.name.rpartition(":")[0]
     with tf.device(device):
-        copy = tf.Variable(
-            variable.numpy(), variable.trainable, name=variable.name.rpartition(":")[0]
-        )
+        copy = tf.Variable(variable.numpy(), variable.trainable, name=name)
     copy._unique_id = variable._unique_id
     return copy
 
@@ -299,7 +299,7 @@ def set_device(operation: Any, device: str) -> None:
 
 
 def tolerate_pauses(join_seconds: float) -> None:
-    """Keep the heartbeats of a multi-worker cluster from ending tasks that are paused between turns."""
+    """Keep a multi-worker cluster's heartbeats from ending tasks that are paused between turns."""
     context.context().configure_coordination_service(
         "standalone",
         "/job:worker/replica:0/task:0",
@@ -311,7 +311,10 @@ def tolerate_pauses(join_seconds: float) -> None:
 
 @contextlib.contextmanager
 def recorded_graphs() -> Iterator[list[Any]]:
-    """A list that, after the block, holds the graphs of each function that ran: traced, optimized and partitioned."""
+    """Yield a list that, after the block, holds the graphs of each function that ran.
+
+    They are the traced, the optimized and the partitioned ones.
+    """
     graphs: list[Any] = []
     context.enable_run_metadata()
     try:
@@ -322,16 +325,13 @@ def recorded_graphs() -> Iterator[list[Any]]:
 
 
 def inferred_shapes(graph: Any) -> dict[str, list[Any]]:
-    """The shapes of each node's outputs, by the inference that TensorFlow's graph optimizer uses."""
+    """Return the shapes of each node's outputs, as TensorFlow's graph optimizer infers them."""
     whole = tf.compat.v1.MetaGraphDef(graph_def=graph)
     whole.collection_def["train_op"].node_list.value.extend(node.name for node in graph.node)
     # Grappler trusts a variable's shape, but not an argument's or a placeholder's.
     for node in whole.graph_def.node:
-        if (
-            node.op == "_Arg"
-            and "_output_shapes" in node.attr
-            and node.attr["T"].type != tf.resource.as_datatype_enum
-        ):
+        has_shape = node.op == "_Arg" and "_output_shapes" in node.attr
+        if has_shape and node.attr["T"].type != tf.resource.as_datatype_enum:
             shape = tf.compat.v1.AttrValue(shape=node.attr["_output_shapes"].list.shape[0])
             attributes = {"dtype": node.attr["T"], "shape": shape}
             node.CopyFrom(tf.compat.v1.NodeDef(name=node.name, op="VariableV2", attr=attributes))

@@ -1,21 +1,19 @@
-"""The graph that tf.data traced from a function: compare it with another, and run it in another process."""
+"""The graph that tf.data traced from a function: compare it, and run it in another process."""
 
 import gc
 import graphlib
 import hashlib
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import tensorflow as tf
 
-from workbench.compat.tensorflow_private import context, unconverted
+from workbench.compat.datasets import TracedFunction
+from workbench.compat.tensorflow_private import context, nodes_in_definition, unconverted
 from workbench.compat.versions import private
 from workbench.errors import WorkloadError
 
-_TracedFunction = private(
-    "tensorflow.python.data.ops.structured_function:StructuredFunctionWrapper"
-)
 _structure = private("tensorflow.python.data.util.structure")
 _python_functions = private("tensorflow.python.ops.script_ops:_py_funcs")
 
@@ -26,7 +24,7 @@ _INCIDENTAL = {"seed", "seed2", "token", "shared_name"}
 
 def traced_again(trace: Any, function: Any) -> Any:
     """Trace `function` for the elements that `trace` was made for."""
-    return _TracedFunction(function, "Dataset.map()", input_structure=trace._input_structure)
+    return TracedFunction(function, "Dataset.map()", input_structure=trace._input_structure)
 
 
 def digest(trace: Any) -> str:
@@ -34,21 +32,30 @@ def digest(trace: Any) -> str:
     graph = trace.function.graph
     definition = graph.as_graph_def()
     library = {function.signature.name: function for function in definition.library.function}
-    inputs = {tensor.op.name: str(place) for place, tensor in enumerate(graph.inputs)}
+    inputs = _numbered(tensor.op for tensor in graph.inputs)
     for value, placeholder in graph.captures:
-        is_plain = value.dtype not in (tf.resource, tf.variant)
-        inputs[placeholder.op.name] = _hashed(
-            tf.io.serialize_tensor(value).numpy() if is_plain else id(value)
-        )
-    outputs = [tensor.name for tensor in graph.outputs]
-    return _digest_of(
-        definition.node, inputs, outputs, [op.name for op in graph.control_outputs], library
-    )
+        content = id(value) if _is_handle(value) else tf.io.serialize_tensor(value).numpy()
+        inputs[placeholder.op.name] = _hashed(content)
+    outputs = _names(graph.outputs)
+    return _digest_of(definition.node, inputs, outputs, _names(graph.control_outputs), library)
+
+
+def _names(parts: Iterable[Any]) -> list[str]:
+    return [part.name for part in parts]
+
+
+def _numbered(inputs: Iterable[Any]) -> dict[str, str]:
+    return {part.name: str(place) for place, part in enumerate(inputs)}
+
+
+def _is_handle(tensor: Any) -> bool:
+    return tensor.dtype in (tf.resource, tf.variant)
 
 
 def _digest_of(
-    nodes: Any, inputs: dict[str, str], outputs: list[str], effects: list[str], library: Any
+    nodes: Any, inputs: dict[str, str], outputs: list[str], effects: Iterable[str], library: Any
 ) -> str:
+    """Digest each node from those that it reads, beginning with the digests in `inputs`."""
     by_name = {node.name: node for node in nodes if node.name not in inputs}
     reads = {
         name: [edge for edge in node.input if not edge.startswith("^")]
@@ -64,29 +71,24 @@ def _digest_of(
     for name in graphlib.TopologicalSorter(sources).static_order():
         if node := by_name.get(name):
             digests[name] = _hashed(
-                (node.op, list(map(of_edge, reads[name])), list(_attributes(node, library)))
+                [node.op, *map(of_edge, reads[name]), *_attributes(node, library)]
             )
     return _hashed((list(map(of_edge, outputs)), sorted(map(of_edge, effects))))
 
 
-def _attributes(node: Any, library: Any) -> Iterator[Any]:
+def _attributes(node: Any, library: Any) -> Iterator[tuple[str, str]]:
+    """Yield the name and a digest of each attribute that counts."""
     for key, value in sorted(node.attr.items()):
         if key.startswith("_") or key in _INCIDENTAL:
             continue
-        if not (called := _called(value)):
-            yield key, hashlib.sha256(value.SerializeToString(deterministic=True)).digest()
-        for function in (library[each.name] for each in called):
-            inputs = {
-                argument.name: str(place)
-                for place, argument in enumerate(function.signature.input_arg)
-            }
+        if not _called(value):
+            yield key, _hashed(value.SerializeToString(deterministic=True))
+        for name in _names(_called(value)):
+            function = library[name]
+            inputs = _numbered(function.signature.input_arg)
             outputs = [function.ret[argument.name] for argument in function.signature.output_arg]
-            yield (
-                key,
-                _digest_of(
-                    function.node_def, inputs, outputs, list(function.control_ret.values()), library
-                ),
-            )
+            effects = function.control_ret.values()
+            yield key, _digest_of(function.node_def, inputs, outputs, effects, library)
 
 
 def _called(attribute: Any) -> list[Any]:
@@ -95,13 +97,6 @@ def _called(attribute: Any) -> list[Any]:
 
 def _hashed(value: object) -> str:
     return hashlib.sha256(value if isinstance(value, bytes) else repr(value).encode()).hexdigest()
-
-
-def _all_nodes(definition: Any) -> list[Any]:
-    return [
-        *definition.node,
-        *(node for function in definition.library.function for node in function.node_def),
-    ]
 
 
 def _handle_of(owner: Any) -> Any:
@@ -120,25 +115,26 @@ class AsTraced:
         graph = trace.function.graph
         definition = graph.as_graph_def(add_shapes=True)
         self.definition = definition.SerializeToString()
-        self.takes, self.gives = trace._input_structure, trace.output_structure
-        # The element's parts, and then what it captured.
+        self.takes = trace._input_structure
+        self.gives = trace.output_structure
+        # The inputs are the element's parts, and then what the function captured.
         self.inputs = [tensor.op.name for tensor in graph.inputs]
-        self.outputs = [tensor.name for tensor in graph.outputs]
-        self.effects = [operation.name for operation in graph.control_outputs]
-        self.captured = [self.owner_of(value) for value in graph.external_captures]
+        self.outputs = _names(graph.outputs)
+        self.effects = _names(graph.control_outputs)
+        self.captured = list(map(self.owner_of, graph.external_captures))
         tokens = [
-            node.attr["token"].s.decode() for node in _all_nodes(definition) if "PyFunc" in node.op
+            node.attr["token"].s.decode()
+            for node in nodes_in_definition(definition)
+            if "PyFunc" in node.op
         ]
         self.python = {token: _python_functions._funcs[token] for token in tokens}
 
     def owner_of(self, captured: Any) -> Any:
-        """Return the variable, table or dataset behind a handle, since only that can be sent to a worker."""
-        if captured.dtype not in (tf.resource, tf.variant):
+        """Return the variable, table or dataset behind a handle, since only that can be sent."""
+        if not _is_handle(captured):
             return captured
         for each in gc.get_objects():
-            if issubclass(type(each), _OWNERS) and any(
-                held is captured for held in vars(each).values()
-            ):
+            if issubclass(type(each), _OWNERS) and id(captured) in map(id, vars(each).values()):
                 return each
         raise self.refusal("it uses a variable, a table or a dataset that no longer exists")
 
@@ -151,9 +147,8 @@ class AsTraced:
 
     @unconverted
     def __call__(self, *element: Any) -> Any:
-        parts = _structure.to_tensor_list(
-            self.takes, element if type(self.takes) is tuple else element[0]
-        )
+        whole = element if type(self.takes) is tuple else element[0]
+        parts = _structure.to_tensor_list(self.takes, whole)
         for part, spec in zip(parts, _structure.get_flat_tensor_specs(self.takes), strict=True):
             if not spec.shape.is_compatible_with(part.shape):
                 raise self.refusal(
@@ -165,31 +160,26 @@ class AsTraced:
         inputs = {
             f"{name}:0": part for name, part in zip(self.inputs, parts, strict=True) if name in used
         }
-        found = tf.graph_util.import_graph_def(definition, inputs, [*self.outputs, *self.effects])
+        found = tf.graph_util.import_graph_def(definition, inputs, self.outputs + self.effects)
         with tf.control_dependencies(found[len(self.outputs) :]):
             outputs = [tf.identity(output) for output in found[: len(self.outputs)]]
         return _structure.from_tensor_list(self.gives, outputs)
 
     def for_this_process(self) -> Any:
-        """Return the graph without its inputs, and with names for its functions that this process has not used."""
-        definition, ending = (
-            tf.compat.v1.GraphDef.FromString(self.definition),
-            f"_{uuid.uuid4().hex[:8]}",
-        )
-        nodes = [node for node in definition.node if node.name not in self.inputs]
-        definition = tf.compat.v1.GraphDef(
-            node=nodes, library=definition.library, versions=definition.versions
-        )
+        """Return the graph without its inputs, and with unused names for its functions."""
+        whole = tf.compat.v1.GraphDef.FromString(self.definition)
+        nodes = [node for node in whole.node if node.name not in self.inputs]
+        definition = type(whole)(node=nodes, library=whole.library, versions=whole.versions)
+        ending = f"_{uuid.uuid4().hex[:8]}"
+        for node in nodes_in_definition(definition):
+            node.attr.pop("_class", None)  # it may name an input
+            for value in node.attr.values():
+                for called in _called(value):
+                    called.name += ending
+            if "PyFunc" in node.op:
+                token = node.attr["token"]
+                token.s = _python_functions.insert(self.python[token.s.decode()]).encode()
         for function in definition.library.function:
             function.signature.name += ending
-        for node in _all_nodes(definition):
-            node.attr.pop("_class", None)  # it may name an input
-            for called in (each for value in node.attr.values() for each in _called(value)):
-                called.name += ending
-            if "PyFunc" in node.op:
-                node.attr["token"].s = _python_functions.insert(
-                    self.python[node.attr["token"].s.decode()]
-                ).encode()
-        for function in definition.library.function:
             context.context().add_function_def(function)
         return definition

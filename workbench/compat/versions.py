@@ -1,5 +1,6 @@
 """The versions that are tested, and what happens on others. It needs no TensorFlow."""
 
+import contextlib
 import importlib.metadata
 import pkgutil
 import platform
@@ -22,36 +23,31 @@ missing: list[str] = []  # the private names that `private` did not find
 
 
 def installed(*names: str) -> dict[str, str]:
-    """Python's version, and those of the packages that are here. An imported package speaks for itself, since
-    TensorFlow is also installed as tensorflow-cpu and tf-nightly."""
+    """Return Python's version, and those of the packages that are here."""
     found = {"python": platform.python_version()}
     for name in names:
-        distribution = next(iter(importlib.metadata.distributions(name=name)), None)
-        if version := getattr(sys.modules.get(name), "__version__", None) or (
-            distribution and distribution.version
-        ):
-            found[name] = str(version)
+        # An imported package speaks for itself, since TensorFlow is also installed as
+        # tensorflow-cpu and tf-nightly.
+        own = getattr(sys.modules.get(name), "__version__", None)
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            found[name] = str(own or importlib.metadata.version(name))
     return found
 
 
 def untested(versions: Mapping[str, str]) -> str:
-    """A sentence on those of `versions` that lie outside the tested ranges. Empty if none does."""
-    outside = [
-        f"{_TITLES[name]} {versions[name]} (tested: {'.'.join(map(str, oldest))} to"
-        f" {'.'.join(map(str, newest))})"
-        for name, (oldest, newest) in TESTED.items()
-        if name in versions and not oldest <= Version(versions[name]).release[:2] <= newest
-    ]
+    """Return a sentence on those of `versions` that lie outside the tested ranges, if any do."""
+    outside = []
+    for name, (oldest, newest) in TESTED.items():
+        if name in versions and not oldest <= Version(versions[name]).release[:2] <= newest:
+            tested = "{}.{} to {}.{}".format(*oldest, *newest)
+            outside.append(f"{_TITLES[name]} {versions[name]} (tested: {tested})")
     return f"tf-workbench has not been tested with {' or '.join(outside)}." if outside else ""
 
 
 def lacking(name: str) -> WorkloadError:
-    """The error for a private name that this version of a library does not have."""
-    here = ", ".join(
-        f"{_TITLES[each]} {version}"
-        for each, version in installed(*TESTED).items()
-        if each in TESTED
-    )
+    """Return the error for a private name that this version of a library does not have."""
+    found = installed(*TESTED)
+    here = ", ".join(f"{title} {found[each]}" for each, title in _TITLES.items() if each in found)
     return WorkloadError(
         f"This needs the private name `{name}`, which your versions lack ({here}). What does not"
         f" need it still works. Update tf-workbench, or install tested versions: pip install {_PIN}"
@@ -59,7 +55,7 @@ def lacking(name: str) -> WorkloadError:
 
 
 def as_lacking(error: BaseException) -> WorkloadError | None:
-    """`lacking`, if the error is a private attribute that code in this folder did not find."""
+    """Return `lacking` if the error is a private attribute that this folder's code did not find."""
     frames = traceback.extract_tb(error.__traceback__)
     ours = bool(frames) and Path(frames[-1].filename).parent == Path(__file__).parent
     if ours and isinstance(error, AttributeError) and error.name and error.obj is not None:
@@ -88,12 +84,13 @@ def private(path: str) -> Any:
     try:
         return pkgutil.resolve_name(path if ":" in path else f"{path}:")
     except (ImportError, AttributeError):
-        missing.append(name := path.replace(":", "."))
+        name = path.replace(":", ".")
+        missing.append(name)
         return _Missing(name, (), {})
 
 
 def require(*names: Any) -> None:
-    """For classes from `private` whose absence would otherwise pass unnoticed, as in `isinstance`."""
+    """Raise if a class from `private` is gone, which `isinstance` would not notice."""
     for name in names:
         if isinstance(name, _Missing):
             raise lacking(name.__name__)

@@ -1,1 +1,1 @@
-"""Run the user's own text to its end, harmlessly and with its trainings cut short, and keep a record of its calls."""
+"""Run the user's text to its end, harmlessly and with short trainings, and record its calls."""

@@ -9,15 +9,17 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from workbench.dry_run.record import Call, DryRunRecord, Epoch, Line, TrainingCall
+from workbench.capture.origins import Line
+from workbench.dry_run.record import Call, DryRunRecord, TrainingCall
 from workbench.results.plurals import counted
 
-# Of a value: what another order of the same sums may do to it within a short training.
+# The share by which another order of the same sums may move a value within a short training.
 _ROUNDING = 0.02
 _DEVIATIONS = 4  # of the original's runs
 _FARTHEST = 2.5  # times the largest distance between the outputs of two of them
-# A digest's change for each example; between them it could be either.
-_VARIES, _IS_STILL = 1e-4, 1e-6
+# Bounds on a digest's change for each example. Between them, the data may or may not vary.
+_VARIES = 1e-4
+_IS_CONSTANT = 1e-6
 _GROWTH = 20e6  # bytes in each epoch
 
 
@@ -28,7 +30,8 @@ def fell_short(
 
     `texts` has the old and new text of each edited source.
     """
-    old, new = original.ending, patched.ending
+    old = original.ending
+    new = patched.ending
     if new.kind == "end":
         return ""
     # The same failure in the original shows nothing.
@@ -37,7 +40,7 @@ def fell_short(
     if old.kind != "end" and len(patched.trainings) >= len(original.trainings):
         reached = [_position(_in_original(line, texts)) for line in new.stack]
         needed = list(map(_position, old.stack))
-        is_alike = (new.kind, new.cause) == (old.kind, old.cause)
+        is_alike = new.kind == old.kind and new.cause == old.cause
         if reached > needed or (is_alike and reached == needed):
             return ""
     if old.kind == new.kind == "late":  # where the clock ends two runs says nothing about either
@@ -51,11 +54,11 @@ def _position(line: Line) -> tuple[int, int]:
 
 
 def _in_original(line: Line, texts: Mapping[str, tuple[str, str]]) -> Line:
+    """Return the line of the original text that corresponds to one of the patched text."""
     file, number = line
-    old, new = (text.splitlines() for text in texts.get(file, ("", "")))
-    for _, old_start, old_end, new_start, new_end in difflib.SequenceMatcher(
-        None, old, new, False
-    ).get_opcodes():
+    old, new = map(str.splitlines, texts.get(file, ("", "")))
+    matcher = difflib.SequenceMatcher(None, old, new, autojunk=False)
+    for _, old_start, old_end, new_start, new_end in matcher.get_opcodes():
         if new_start < number <= new_end:
             return file, min(old_start + number - new_start, old_end)
     return line
@@ -75,17 +78,16 @@ def differences(original: DryRunRecord, patched: DryRunRecord) -> Iterator[str]:
     # A callback that stops early may by chance stop one run sooner, and later lines may depend on
     # that.
     if have_ended and all(map(_is_as_long, original.trainings, patched.trainings)):
-        if len(original.trainings) != len(patched.trainings):
-            yield (
-                f"it has {counted(len(patched.trainings), 'training')} instead of"
-                f" {len(original.trainings)}"
-            )
-        for old_call, new_call in _paired_calls(original, patched):
-            if old_call.count == new_call.count and old_call.rows != new_call.rows:
-                yield (
-                    f"`{old_call.kind}` gives {counted(new_call.rows, 'row')} instead of"
-                    f" {old_call.rows:,}"
-                )
+        yield from _instead("it has", len(patched.trainings), "training", len(original.trainings))
+        for before, after in _paired_calls(original, patched):
+            if before.count == after.count:
+                yield from _instead(f"`{before.kind}` gives", after.rows, "row", before.rows)
+
+
+def _instead(subject: str, new: int, noun: str, old: int) -> Iterator[str]:
+    """Yield a clause such as "it makes 7 updates instead of 8", if the counts differ."""
+    if new != old:
+        yield f"{subject} {counted(new, noun)} instead of {old:,}"
 
 
 def _is_as_long(old: TrainingCall, new: TrainingCall) -> bool:
@@ -94,61 +96,50 @@ def _is_as_long(old: TrainingCall, new: TrainingCall) -> bool:
 
 def _in_epochs(old: TrainingCall, new: TrainingCall) -> Iterator[str]:
     for before, after in zip(old.epochs, new.epochs, strict=False):
-        if before.updates != after.updates:
-            yield f"an epoch makes {counted(after.updates, 'update')} instead of {before.updates:,}"
-        elif before.is_whole and after.is_whole and before.examples != after.examples:
-            yield (
-                f"an epoch has {counted(after.examples, 'example')} instead of {before.examples:,}"
-            )
-        elif (
-            before.is_validated_whole
-            and after.is_validated_whole
-            and before.validated != after.validated
-        ):
-            yield (
-                f"the validation has {counted(after.validated, 'example')} instead of"
-                f" {before.validated:,}"
-            )
+        yield from _instead("an epoch makes", after.updates, "update", before.updates)
+        if before.is_whole and after.is_whole:
+            yield from _instead("an epoch has", after.examples, "example", before.examples)
+        if before.is_validated_whole and after.is_validated_whole:
+            yield from _instead("the validation has", after.validated, "example", before.validated)
 
 
 def _in_totals(old: TrainingCall, new: TrainingCall) -> Iterator[str]:
-    if old.updates != new.updates:
-        yield f"it makes {counted(new.updates, 'update')} instead of {old.updates:,}"
+    yield from _instead("it makes", new.updates, "update", old.updates)
     for hook, count in old.hook_calls.items():
-        if (now := new.hook_calls.get(hook, 0)) != count:
-            yield f"your `{hook}` gets {counted(now, 'call')} instead of {count:,}"
+        yield from _instead(f"your `{hook}` gets", new.hook_calls.get(hook, 0), "call", count)
     if old.outputs is not None and new.outputs is None:
         yield "the trained model can no longer be called on your inputs"
 
 
 def _in_data(old: TrainingCall, new: TrainingCall) -> Iterator[str]:
-    examples = [_change(training.epochs, "examples_digest") for training in (old, new)]
-    batches = [_change(training.epochs, "batches_digest") for training in (old, new)]
-    if examples[0] > _VARIES and examples[1] < _IS_STILL:
+    if _stops_varying(old, new, "examples_digest"):
         yield "the data is the same in every epoch, while the original's varies"
-    elif examples[0] < _IS_STILL and examples[1] > _VARIES and not new.shapes_vary:
-        # Padding moves a digest.
+    elif _stops_varying(new, old, "examples_digest") and not new.shapes_vary:  # padding moves it
         yield "the data varies between epochs, while the original's does not"
-    elif batches[0] > _VARIES and batches[1] < _IS_STILL:
+    elif _stops_varying(old, new, "batches_digest"):
         yield "the batches are the same in every epoch, while the original shuffles them anew"
 
 
-def _change(epochs: Sequence[Epoch], digest: str) -> float:
+def _stops_varying(first: TrainingCall, second: TrainingCall, digest: str) -> bool:
+    return _change(first, digest) > _VARIES and _change(second, digest) < _IS_CONSTANT
+
+
+def _change(training: TrainingCall, digest: str) -> float:
     """Return how far a digest moves between whole epochs.
 
     NaN, which is neither small nor large, if there are none.
     """
-    whole = [epoch for epoch in epochs if epoch.is_whole and epoch.examples]
+    whole = [epoch for epoch in training.epochs if epoch.is_whole and epoch.examples]
     if len(whole) < 2:
         return math.nan
     return float(np.ptp([getattr(epoch, digest) for epoch in whole])) / math.sqrt(whole[0].examples)
 
 
 def _in_memory(old: TrainingCall, new: TrainingCall) -> Iterator[str]:
-    if _shows_memory(old, new) and (growth := min(_growths(new))) > _GROWTH + max(
-        0, *_growths(old)
-    ):
-        yield f"its memory grows by {growth / 1e6:,.0f} MB in every epoch"
+    if _shows_memory(old, new):
+        growth = min(_growths(new))
+        if growth > _GROWTH + max(0, *_growths(old)):
+            yield f"its memory grows by {growth / 1e6:,.0f} MB in every epoch"
 
 
 def _shows_memory(old: TrainingCall, new: TrainingCall) -> bool:
@@ -167,86 +158,82 @@ def _paired_calls(original: DryRunRecord, other: DryRunRecord) -> Iterator[tuple
 
     def on_trained(record: DryRunRecord) -> list[Call]:
         trained = {training.model for training in record.trainings} - {None}
-        calls = [call for call in record.calls if call.model in trained and call.count]
-        return [call for call in calls if call.kind not in {"fit", "compile"}]
+        return [
+            call
+            for call in record.calls
+            if call.model in trained and call.count and call.kind not in {"fit", "compile"}
+        ]
 
-    return (
-        (old, new)
-        for old, new in zip(on_trained(original), on_trained(other), strict=False)
-        if old.kind == new.kind
-    )
+    for old, new in zip(on_trained(original), on_trained(other), strict=False):
+        if old.kind == new.kind:
+            yield old, new
 
 
 def outliers(originals: Sequence[DryRunRecord], patched: DryRunRecord) -> Iterator[str]:
-    """Yield each logged value and output that lies outside what these runs of the original vary by."""
+    """Yield each logged value and output that lies outside what the original's runs vary by."""
     first, *others = originals
     in_others = [{name: value for name, _, value, _ in _values(first, other)} for other in others]
     for name, old, new, scale in _values(first, patched):
         seen = [old, *(values[name] for values in in_others if name in values)]
         if not _is_among(new, seen, scale):
             yield f"{name} is {new:.4g}, while the original gives {_span(seen)}"
-    for number, (old_run, new_run) in enumerate(
-        zip(first.trainings, patched.trainings, strict=False)
-    ):
-        runs = [record.trainings[number] for record in originals if number < len(record.trainings)]
-        outputs = [run.outputs for run in runs if _has_outputs_like(old_run, run)]
-        if _has_outputs_like(old_run, new_run) and (
-            distance := _distance_beyond(new_run.outputs, outputs)
-        ):
-            what = "outputs on your inputs" if old_run.kind == "fit" else "weights"
-            yield f"the trained model's {what} differ by {distance:.0%}"
+    pairs = zip(first.trainings, patched.trainings, strict=False)
+    for number, (old_run, new_run) in enumerate(pairs):
+        if _has_outputs_like(old_run, new_run):
+            runs = [run for record in originals for run in record.trainings[number : number + 1]]
+            outputs = [run.outputs for run in runs if _has_outputs_like(old_run, run)]
+            if distance := _distance_beyond(new_run.outputs, outputs):
+                what = "outputs on your inputs" if old_run.kind == "fit" else "weights"
+                yield f"the trained model's {what} differ by {distance:.0%}"
 
 
 def _values(
     original: DryRunRecord, other: DryRunRecord
 ) -> Iterator[tuple[str, float, float, float]]:
-    """Yield each value that both runs have logged after the same training: its name, both values, and its scale."""
-    is_in_step = True
+    """Yield what both runs logged after the same training: its name, both values, and its scale."""
     for number, (old, new) in enumerate(zip(original.trainings, other.trainings, strict=False)):
         which = f" of training {number + 1}" if number else ""
         if old.kind == "loop" and _is_as_long(old, new):
             for name in old.logs.keys() & new.logs.keys():
                 yield f"`{name}`{which}", old.logs[name], new.logs[name], 0.0
-        if old.kind == "fit" and (count := min(len(old.epochs), len(new.epochs))):
-            before, after = old.epochs[count - 1], new.epochs[count - 1]
+        count = min(len(old.epochs), len(new.epochs))
+        if old.kind == "fit" and count:
+            before = old.epochs[count - 1]
+            after = new.epochs[count - 1]
             for name in before.logs.keys() & after.logs.keys():
                 if before.validated == after.validated or not name.startswith("val_"):
                     label = f"`{name}` in epoch {count}{which}"
-                    yield (
-                        label,
-                        before.logs[name],
-                        after.logs[name],
-                        old.epochs[0].logs.get(name, 0.0),
-                    )
-        if not (is_in_step := _is_as_long(old, new)):
-            break
-    for number, (old_call, new_call) in enumerate(
-        _paired_calls(original, other) if is_in_step else ()
-    ):
-        for name in (
-            old_call.logs.keys() & new_call.logs.keys() if old_call.count == new_call.count else ()
-        ):
-            yield (
-                f"the {name} of `{old_call.kind}` (call {number + 1})",
-                old_call.logs[name],
-                new_call.logs[name],
-                0.0,
-            )
+                    at_start = old.epochs[0].logs.get(name, 0.0)
+                    yield label, before.logs[name], after.logs[name], at_start
+        if not _is_as_long(old, new):
+            return
+    for number, (old_call, new_call) in enumerate(_paired_calls(original, other), 1):
+        if old_call.count == new_call.count:
+            for name in old_call.logs.keys() & new_call.logs.keys():
+                label = f"the {name} of `{old_call.kind}` (call {number})"
+                yield label, old_call.logs[name], new_call.logs[name], 0.0
 
 
 def _is_among(value: float, seen: Sequence[float], scale: float) -> bool:
-    """`scale` is the value at the start: near the end of a fall to 0, a ratio says nothing."""
-    finite = [each for each in seen if math.isfinite(each)]
-    if not (math.isfinite(value) and finite):
-        return math.isfinite(value) == bool(finite) or len(finite) not in {0, len(seen)}
+    """Tell whether chance explains the value.
+
+    `scale` is the value at the start: near the end of a fall to 0, a ratio says nothing.
+    """
+    finite = list(filter(math.isfinite, seen))
+    if not math.isfinite(value):
+        return len(finite) < len(seen)
+    if not finite:
+        return False
     mean = statistics.fmean(finite)
     deviation = statistics.stdev(finite) if len(finite) > 1 else 0.0
-    rounding = _ROUNDING * max(abs(mean), abs(scale) / 10 if math.isfinite(scale) else 0.0, 1e-3)
+    least = abs(scale) / 10 if math.isfinite(scale) else 0.0
+    rounding = _ROUNDING * max(abs(mean), least, 1e-3)
     return abs(value - mean) <= rounding + _DEVIATIONS * deviation
 
 
 def _span(values: Sequence[float]) -> str:
-    low, high = f"{min(values):.4g}", f"{max(values):.4g}"
+    low = f"{min(values):.4g}"
+    high = f"{max(values):.4g}"
     return low if low == high else f"{low} to {high}"
 
 
@@ -256,7 +243,7 @@ def _has_outputs_like(old: TrainingCall, new: TrainingCall) -> bool:
 
 
 def _distance_beyond(outputs: np.ndarray, seen: Sequence[np.ndarray]) -> float:
-    """Return the distance from the nearest of `seen`, as a share of its size, or 0 if chance explains it."""
+    """Return the relative distance from the nearest of `seen`, or 0 if chance explains it."""
     size = float(np.linalg.norm(np.nan_to_num(seen[0]))) or 1.0
 
     def distance(one: np.ndarray, other: np.ndarray) -> float:
@@ -272,14 +259,14 @@ def what_was_compared(original: DryRunRecord, patched: DryRunRecord) -> list[str
     assert original.examined is not None
     if original.examined >= len(patched.trainings):
         return []
-    old, new = original.trainings[original.examined], patched.trainings[original.examined]
+    old = original.trainings[original.examined]
+    new = patched.trainings[original.examined]
+    changes = _change(old, "examples_digest") + _change(new, "examples_digest")
     found = {
-        "updates": bool(old.updates and new.updates),
+        "updates": old.updates and new.updates,
         "examples": any(epoch.is_whole for epoch in old.epochs),
-        "variation of the data": not any(
-            math.isnan(_change(each.epochs, "examples_digest")) for each in (old, new)
-        ),
-        "calls of your hooks": bool(old.hook_calls) and _is_as_long(old, new),
+        "variation of the data": not math.isnan(changes),
+        "calls of your hooks": old.hook_calls and _is_as_long(old, new),
         "logged values": any(_values(original, patched)),
         "outputs" if old.kind == "fit" else "weights": _has_outputs_like(old, new),
         "growth of memory": _shows_memory(old, new),

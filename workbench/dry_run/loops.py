@@ -1,8 +1,7 @@
-"""The user's own loops in a dry run: those in which variables learn are cut short, and recorded."""
+"""The user's own loops in a dry run: those in which variables learn are cut, and recorded."""
 
 import collections
 import sys
-import threading
 import time
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -20,7 +19,7 @@ from workbench.dry_run.sources import PlainLoop
 from workbench.dry_run.tally import Tally
 from workbench.dry_run.values import sample_of, scalars_in
 
-# For a loop around `fit`, such as that of K-fold: later lines may count on all its rounds.
+# A loop around `fit`, such as that of K-fold, gets this long: later lines may need all its rounds.
 _FITS_SECONDS = 4.0
 
 
@@ -28,7 +27,7 @@ class LoopWatcher:
     def __init__(self, recorder: Recorder) -> None:
         self.recorder = recorder
         self.running: list[WatchedLoop] = []  # outermost first
-        # That have ended, by depth.
+        # The number of loops that learnt and have ended, at each depth.
         self.learning_loops: collections.Counter[int] = collections.Counter()
         self.training: TrainingCall | None = None
         self.tally: Tally | None = None
@@ -36,35 +35,27 @@ class LoopWatcher:
         self._variables: dict[int, Any] = {}  # that learn
         self._is_varied = False
 
-    @property
-    def is_watching(self) -> bool:
-        in_main_thread = threading.current_thread() is threading.main_thread()
-        return in_main_thread and not self.recorder.is_within_keras and not tf.inside_function()
-
     def new_loop(self) -> PlainLoop:
-        return WatchedLoop(self) if self.is_watching else PlainLoop()
+        return WatchedLoop(self) if self.recorder.is_in_users_code else PlainLoop()
 
     def note_gradient(self) -> None:
-        """A gradient outside `fit` is the sign of a training.
+        """Take a gradient outside `fit` as the sign of a training.
 
         Within a graph, these notes come only once.
         """
         if not self.recorder.is_within_fit:
             self.begin_training()
 
-    def note_optimizer(self, optimizer: OptimizerLike) -> None:
+    def note_optimizer(self, optimizer: OptimizerLike, /, *_: Any, **__: Any) -> None:
         if not self.recorder.is_within_fit:
             self._optimizers[id(optimizer)] = optimizer
             self.begin_training()
 
-    def note_assignment(self, variable: VariableLike) -> None:
+    def note_assignment(self, variable: VariableLike, /, *_: Any, **__: Any) -> None:
         may_learn = self.training or any(loop.reads_dataset for loop in self.running)
-        if (
-            may_learn
-            and not self.recorder.is_within_fit
-            and variable.trainable
-            and variable.dtype.is_floating
-        ):
+        if not may_learn or self.recorder.is_within_fit:
+            return
+        if variable.trainable and variable.dtype.is_floating:
             self._variables[id(variable)] = variable
             self.begin_training()
 
@@ -75,11 +66,14 @@ class LoopWatcher:
     def vary_once(self) -> None:
         if self._variables and not self._is_varied:
             self._is_varied = True
-            variation.redraw(self.recorder.plan.variation, list(self._variables.values()))
+            variation.redraw(self.recorder.plan.variation, self._variables.values())
 
     def end_training(self, logs: dict[str, float], updates: int, seconds: float) -> None:
-        training, self.training = self.begin_training(), None
-        training.logs, training.updates, training.seconds = logs, updates, seconds
+        training = self.begin_training()
+        self.training = None
+        training.logs = logs
+        training.updates = updates
+        training.seconds = seconds
         training.outputs = sample_of([variable.numpy() for variable in self._variables.values()])
         training.shapes_vary = bool(self.tally and self.tally.shapes_vary)
         self.recorder.end_training(training)
@@ -95,17 +89,17 @@ class LoopWatcher:
 
     def tapped(self, dataset: Any) -> Any:
         """Count the batches if the innermost loop is about to go through this dataset."""
-        if not (self.is_watching and self.running and self.running[-1].is_starting):
+        if not (self.recorder.is_in_users_code and self.running and self.running[-1].is_starting):
             return dataset
-        loop = self.running[-1]
-        loop.is_starting, loop.reads_dataset = False, True
-        if not self.recorder.plan.is_thorough or any(
-            outer.reads_dataset for outer in self.running[:-1]
-        ):
+        *outer, loop = self.running
+        loop.is_starting = False
+        loop.reads_dataset = True
+        if not self.recorder.plan.is_thorough or any(each.reads_dataset for each in outer):
             return dataset
         loop.tally = tally = self.tally = self.tally or Tally(tf.distribute.get_strategy())
         tally.restart()
-        variation.reorder(0 if self._is_varied else self.recorder.plan.variation, dataset)
+        if not self._is_varied:
+            variation.reorder(self.recorder.plan.variation, dataset)
 
         def counted(*parts: Any) -> Any:
             tally.count(parts)
@@ -122,24 +116,22 @@ class WatchedLoop(PlainLoop):
         self.is_starting = True
         self.reads_dataset = False
         self.tally: Tally | None = None
-        self._watcher, self._recorder = watcher, watcher.recorder
+        self._watcher = watcher
+        self._recorder = watcher.recorder
         self._rounds = 0
 
     def __enter__(self) -> Any:
-        watcher, depth = self._watcher, len(self._watcher.running)
+        watcher = self._watcher
+        recorder = self._recorder
+        depth = len(watcher.running)
         self._frame = sys._getframe(1)  # noqa: SLF001
-        self._progress, self._fits, self._began = (
-            watcher.progress(),
-            self._recorder.fits,
-            time.monotonic(),
-        )
+        self._progress = watcher.progress()
+        self._fits = recorder.fits
+        self._began = time.monotonic()
         self._scalars = {} if depth else scalars_in(self._frame.f_locals)
         key = ("loop", depth, watcher.learning_loops[depth])
-        self._stretch = Stretch(
-            self._recorder.cuts,
-            key,
-            self._recorder.seconds_for(not self._recorder.is_past_examined),
-        )
+        seconds = recorder.seconds_for(is_examined=not recorder.is_past_examined)
+        self._stretch = Stretch(recorder.cuts, key, seconds)
         watcher.running.append(self)
         return self
 
@@ -153,7 +145,8 @@ class WatchedLoop(PlainLoop):
             return
         updates = watcher.updates() - self._progress[0]
         if self.tally:
-            watcher.begin_training().epochs.append(
+            training = watcher.begin_training()
+            training.epochs.append(
                 self.tally.end_epoch(updates=updates, is_whole=self.is_exhausted)
             )
         if not watcher.running:
@@ -173,21 +166,21 @@ class WatchedLoop(PlainLoop):
         self.is_exhausted = True
 
     def goes_on(self) -> bool:
-        is_first, self.is_starting = self.is_starting, False
-        return is_first or not self._is_cut()
+        if self.is_starting:
+            self.is_starting = False
+            return True
+        return not self._is_cut()
 
     def _is_cut(self) -> bool:
         self._rounds += 1
         recorder = self._recorder
         self._watcher.vary_once()
         if self._has_fitted:
-            is_good_place = (
-                recorder.is_past_examined and time.monotonic() - self._began > _FITS_SECONDS
-            )
+            seconds = time.monotonic() - self._began
+            is_good_place = recorder.is_past_examined and seconds > _FITS_SECONDS
         else:
-            is_good_place = ends_a_call(
-                self._rounds, recorder.plan.steps_per_call if self.reads_dataset else 1
-            )
+            rounds_per_call = recorder.plan.steps_per_call if self.reads_dataset else 1
+            is_good_place = ends_a_call(self._rounds, rounds_per_call)
         if not self._stretch.is_due(self._rounds, is_good_place):
             return False
         if self._has_fitted or self._watcher.progress() != self._progress:

@@ -6,8 +6,9 @@ The kernel reads these, so they need no TensorFlow.
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from workbench.capture.origins import Line
+
 CutKey = tuple[str | int, ...]
-Line = tuple[str, int]  # a file or a cell, and a line's number in it
 
 
 @dataclass(frozen=True)
@@ -15,13 +16,13 @@ class DryRunPlan:
     # It trains for long enough to be compared, and not only to get past the training.
     is_thorough: bool = True
     steps_per_call: int = 1  # an epoch is cut only after a multiple of this
-    # Each gives another order of the data and other random draws, from the same weights.
+    # Each number gives another order of the data and other random draws, from the same weights.
     variation: int = 0
-    # Those of an earlier run, to make again; None cuts by the clock.
+    # The cuts of an earlier run, to make again; None cuts by the clock.
     cuts: dict[CutKey, int] | None = None
     inputs: bytes | None = None  # of an earlier run, for the trained model to be called on
     seconds_afterwards: float = 10.0  # for what follows the examined training
-    # Without the files that the script wrote when the snapshot was taken.
+    # It starts without the files that the script wrote when the snapshot was taken.
     from_scratch: bool = False
 
 
@@ -58,9 +59,9 @@ class Call:
 class TrainingCall(Call):
     updates: int = 0
     epochs: list[Epoch] = field(default_factory=list)
-    # Of the user's callbacks, such as "Mine.on_epoch_end".
+    # The calls of each hook of the user's callbacks, such as "Mine.on_epoch_end".
     hook_calls: dict[str, int] = field(default_factory=dict)
-    # A flat array: of the trained model on the user's inputs, or of a loop's weights.
+    # A flat array of the trained model's outputs on the user's inputs, or of a loop's weights.
     outputs: Any = None
     shapes_vary: bool = False
     may_fill_a_cache: bool = False  # so that its memory may rightly grow for a while
@@ -69,7 +70,7 @@ class TrainingCall(Call):
 
 @dataclass(frozen=True)
 class Ending:
-    """`stopped` is by a guard, and `late` by the clock."""
+    """How a run ended. A guard ends it as `stopped`, and the clock as `late`."""
 
     kind: Literal["end", "failed", "stopped", "late"] = "end"
     stack: tuple[Line, ...] = ()  # the user's lines that were running, outermost first
@@ -83,7 +84,7 @@ class DryRunRecord:
     ending: Ending = field(default_factory=Ending)
     examined: int | None = None  # the place among `trainings` of the one that the snapshot is of
     cuts: dict[CutKey, int] = field(default_factory=dict)
-    # Pickled apart, since opening a tensor would start TensorFlow in the kernel.
+    # The inputs are pickled apart, since opening a tensor would start TensorFlow in the kernel.
     inputs: bytes | None = None
     is_private: bool = False  # it had a private view of the files, so another can run beside it
 

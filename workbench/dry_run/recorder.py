@@ -5,6 +5,7 @@ import contextlib
 import inspect
 import logging
 import pickle
+import re
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -16,20 +17,21 @@ import tensorflow as tf
 
 from workbench.capture.arguments import flat_callbacks
 from workbench.capture.faults import is_internal
-from workbench.capture.origins import definition
+from workbench.capture.origins import Line, definition, running_lines
 from workbench.compat.datasets import DatasetCall, take_apart
 from workbench.compat.hooks import Hooks
 from workbench.compat.interfaces import ModelLike
 from workbench.compat.libraries import library_of, weights_of
 from workbench.dry_run import variation
 from workbench.dry_run.cuts import Cuts
-from workbench.dry_run.harmless import Harmless, running_lines
+from workbench.dry_run.harmless import Harmless
 from workbench.dry_run.record import Call, DryRunPlan, DryRunRecord, TrainingCall
 from workbench.dry_run.short_fit import ShortFit
 from workbench.dry_run.tally import Tally
 from workbench.dry_run.values import numbers_in, sample_of, some_inputs
 
-_EXAMINED_SECONDS, _OTHER_SECONDS = 1.0, 0.2  # for an epoch
+_EXAMINED_SECONDS = 1.0  # for an epoch of the training that the snapshot is of
+_OTHER_SECONDS = 0.2  # for any other epoch
 _logger = logging.getLogger(__name__)
 
 
@@ -40,21 +42,25 @@ class Recorder:
         harmless: Harmless,
         is_examined: Callable[[list[TrainingCall]], bool],
     ) -> None:
-        """`is_examined` tells whether the last of these trainings is the one that the snapshot is of."""
-        self.plan, self.cuts = plan, Cuts(plan.cuts)
+        """`is_examined` tells whether the snapshot is of the last of these trainings."""
+        self.plan = plan
+        self.cuts = Cuts(plan.cuts)
         self.record = DryRunRecord(cuts=self.cuts.made)
         self.fits = 0
         self.is_past_examined = False
         self.on_examined_end: Callable[[], None] = lambda: None
-        self._harmless, self._is_examined = harmless, is_examined
+        self._harmless = harmless
+        self._is_examined = is_examined
         self._running: list[str] = []  # the methods of Keras
         self._compiled: list[Any] = []
-        self._tallies: dict[int, tuple[Any, Tally]] = {}
+        self._tallies: dict[ModelLike, Tally] = {}
         self._calls: dict[object, Call] = {}
 
     @property
-    def is_within_keras(self) -> bool:
-        return bool(self._running)
+    def is_in_users_code(self) -> bool:
+        """Whether the main thread runs, outside any method of Keras and any trace."""
+        in_main_thread = threading.current_thread() is threading.main_thread()
+        return in_main_thread and not self._running and not tf.inside_function()
 
     @property
     def is_within_fit(self) -> bool:
@@ -81,13 +87,9 @@ class Recorder:
 
     def call(self, kind: str, real: Any, model: ModelLike, /, *args: Any, **kwargs: Any) -> Any:
         """Run and note a method other than `fit`, unless Keras itself calls it."""
-        if (
-            self._running
-            or threading.current_thread() is not threading.main_thread()
-            or tf.inside_function()
-        ):
+        if not self.is_in_users_code:
             return real(model, *args, **kwargs)
-        if kind == "compile" and self._place_of(model) is None:
+        if kind == "compile" and model not in self._compiled:
             self._compiled.append(model)
         key = (kind, self._line(), self._place_of(model))
         if key not in self._calls:
@@ -98,9 +100,8 @@ class Recorder:
             result = real(model, *args, **kwargs)
         noted.count += 1
         if kind.startswith("predict"):
-            noted.rows += next(
-                (part.shape[0] for part in tf.nest.flatten(result) if getattr(part, "ndim", 0)), 0
-            )
+            rows = (part.shape[0] for part in tf.nest.flatten(result) if getattr(part, "ndim", 0))
+            noted.rows += next(rows, 0)
         elif kind in {"evaluate", "test_on_batch", "train_on_batch"}:
             noted.logs = numbers_in(result)
         return result
@@ -109,20 +110,17 @@ class Recorder:
         given = inspect.signature(real).bind(model, *args, **kwargs).arguments
         users_model = self._users_model(model)
         training = self.begin_training("fit", users_model)
-        number, self.fits = len(self.record.trainings) - 1, self.fits + 1
-        short = ShortFit(
-            self.cuts,
-            number,
-            self.seconds_for(number == self.record.examined),
-            self.plan.steps_per_call,
-        )
+        self.fits += 1
+        number = len(self.record.trainings) - 1
+        is_examined = number == self.record.examined
+        short = ShortFit(self.cuts, number, self.seconds_for(is_examined), self.plan.steps_per_call)
         if not _may_read_outside(given.get("x"), given.get("validation_data")):
             self._seal()  # so that it also holds for the callbacks
         with Hooks() as hooks, self._timing(training):
             if self.plan.is_thorough and getattr(model, "optimizer", None) is not None:
                 self._watch(short, training, model, given, hooks)
             history = short.run(real, model, args, kwargs)
-            if self.plan.is_thorough and number == self.record.examined:
+            if self.plan.is_thorough and is_examined:
                 training.outputs = self._outputs(users_model, given.get("x"))
         self.end_training(training)
         return history
@@ -135,10 +133,11 @@ class Recorder:
         given: dict[str, Any],
         hooks: Hooks,
     ) -> None:
-        if id(model) not in self._tallies:
-            self._tallies[id(model)] = model, Tally(model.distribute_strategy)
-            self._tallies[id(model)][1].watch_steps(model)
-        tally = self._tallies[id(model)][1]
+        """Vary this `fit` as the plan says, and have its epochs noted in `training`."""
+        if model not in self._tallies:
+            self._tallies[model] = Tally(model.distribute_strategy)
+            self._tallies[model].watch_steps(model)
+        tally = self._tallies[model]
         tally.restart()
         training.hook_calls = _count_hooks(flat_callbacks(given.get("callbacks")), hooks)
         training.may_fill_a_cache = _may_fill_a_cache(given.get("x"))
@@ -146,24 +145,25 @@ class Recorder:
         variation.redraw(self.plan.variation, model.variables if model.built else [])
 
         def end_epoch(logs: dict[str, Any]) -> None:
-            wholes = {
-                "is_whole": not short.steps.is_cut,
-                "is_validated_whole": not short.validation.is_cut,
-            }
-            epoch = tally.end_epoch(logs=numbers_in(logs), **wholes)
-            training.epochs.append(epoch)
-            training.updates, training.rows = (
-                training.updates + epoch.updates,
-                training.rows + epoch.examples,
+            epoch = tally.end_epoch(
+                logs=numbers_in(logs),
+                is_whole=not short.steps.is_cut,
+                is_validated_whole=not short.validation.is_cut,
             )
-            training.logs, training.shapes_vary = epoch.logs, tally.shapes_vary
+            training.epochs.append(epoch)
+            training.updates += epoch.updates
+            training.rows += epoch.examples
+            training.logs = epoch.logs
+            training.shapes_vary = tally.shapes_vary
 
-        short.on_epoch_end, short.rows_validated = end_epoch, tally.validated
+        short.on_epoch_end = end_epoch
+        short.rows_validated = tally.validated
 
     def _outputs(self, model: ModelLike, x: Any) -> Any:
         try:
             inputs = some_inputs(x)  # in every run, since it moves a shuffle on
-            inputs = inputs if self.plan.inputs is None else pickle.loads(self.plan.inputs)
+            if self.plan.inputs:
+                inputs = pickle.loads(self.plan.inputs)
             outputs = sample_of(model(tf.nest.map_structure(_as_tensor, inputs), training=False))
         except Exception as error:
             # A model with a step of its own need not be callable; the answer then says so.
@@ -175,7 +175,7 @@ class Recorder:
         return outputs
 
     def _users_model(self, fitted: Any) -> Any:
-        """A patch may fit a head that shares its trainable layers with the model that the user compiled."""
+        """Return the compiled model with the same trainable weights. A patch may fit its head."""
 
         def trainable(model: ModelLike) -> set[int]:
             return {id(weight) for weight in weights_of(model) if weight.trainable}
@@ -184,12 +184,10 @@ class Recorder:
         return next((model for model in self._compiled if own and trainable(model) == own), fitted)
 
     def _place_of(self, model: ModelLike | None) -> int | None:
-        return next(
-            (place for place, compiled in enumerate(self._compiled) if compiled is model), None
-        )
+        return self._compiled.index(model) if model in self._compiled else None
 
-    def _line(self) -> tuple[str, int]:
-        return next(reversed(running_lines(in_main_thread=True)), ("", 0))
+    def _line(self) -> Line:
+        return next(reversed(running_lines()), ("", 0))
 
     def _seal(self) -> None:
         # NCCL joins GPUs through sockets of its own.
@@ -210,11 +208,8 @@ class Recorder:
 def _count_hooks(callbacks: list[Any], hooks: Hooks) -> dict[str, int]:
     counts: collections.Counter[str] = collections.Counter()
     for callback in callbacks:
-        names = (
-            name for name in dir(library_of(callback).callbacks.Callback) if name.startswith("on_")
-        )
-        for name in names:
-            if definition(getattr(callback, name)):
+        for name in dir(library_of(callback).callbacks.Callback):
+            if name.startswith("on_") and definition(getattr(callback, name)):
                 label = f"{type(callback).__name__}.{name}"
                 hooks.before(callback, name, lambda *_, label=label, **__: counts.update([label]))
     return counts
@@ -223,35 +218,35 @@ def _count_hooks(callbacks: list[Any], hooks: Hooks) -> dict[str, int]:
 def _as_tensor(part: Any) -> Any:
     if not isinstance(part, np.ndarray):
         return part
-    return tf.convert_to_tensor(
-        part.astype(keras.config.floatx()) if part.dtype.kind == "f" else part
-    )
+    if part.dtype.kind == "f":
+        part = part.astype(keras.config.floatx())
+    return tf.convert_to_tensor(part)
 
 
 def _may_read_outside(*data: Any) -> bool:
-    """Tell whether the data may come over a connection: it runs Python, or reads files, which may be in a bucket."""
+    """Tell whether the data may come over a connection.
+
+    It may if it runs Python, or reads files, which may be in a bucket.
+    """
     for part in tf.nest.flatten(data):
-        if isinstance(part, tf.data.Dataset):
-            for stage in _stages_of(part):
-                reads = any(
-                    "PyFunc" in name or "File" in name or "Dataset" in name
-                    for name in stage.operations
-                )
-                if reads or stage.kind in {"opaque", "csv", "generator"}:
-                    return True
-        elif part is not None and not hasattr(part, "shape"):
+        if not (part is None or hasattr(part, "shape") or isinstance(part, tf.data.Dataset)):
+            return True
+    for stage in _stages_of(data):
+        reads = re.search("PyFunc|File|Dataset", " ".join(stage.operations))
+        if reads or stage.kind in {"opaque", "csv", "generator"}:
             return True
     return False
 
 
 def _may_fill_a_cache(x: Any) -> bool:
     """Tell whether the data has a cache over elements that are known to end."""
-    stages = _stages_of(x) if isinstance(x, tf.data.Dataset) else ()
-    return any(stage.kind == "cache" and stage.dataset.cardinality() > 0 for stage in stages)
+    return any(stage.kind == "cache" and stage.dataset.cardinality() > 0 for stage in _stages_of(x))
 
 
-def _stages_of(dataset: Any) -> Iterator[DatasetCall]:
-    yield (stage := take_apart(dataset))
-    for value in tf.nest.flatten(stage.arguments):
-        if isinstance(value, tf.data.Dataset):
-            yield from _stages_of(value)
+def _stages_of(structure: Any) -> Iterator[DatasetCall]:
+    """Yield every stage of the datasets in a structure."""
+    for part in tf.nest.flatten(structure):
+        if isinstance(part, tf.data.Dataset):
+            stage = take_apart(part)
+            yield stage
+            yield from _stages_of(stage.arguments)

@@ -1,4 +1,4 @@
-"""`ShortFit`: a `fit` of a few short epochs, after which the user's code finds what a whole one would have left."""
+"""`ShortFit`: a `fit` of a few short epochs, which leaves behind what a whole one would."""
 
 import contextlib
 import inspect
@@ -23,20 +23,19 @@ class ShortFit:
     def __init__(
         self, cuts: Cuts, number: int = 0, seconds: float = 0.0, steps_per_call: int = 1
     ) -> None:
-        """`seconds` is roughly for one epoch, and `number` tells this fit from the others of the run."""
-        # Before the user's callbacks.
+        """`seconds` is roughly for one epoch, and `number` tells this fit from the run's others."""
+        # This is called before the user's callbacks.
         self.on_epoch_end: Callable[[dict[str, Any]], None] = lambda _: None
-        # In this epoch; without it, batches are counted.
-        self.rows_validated: Callable[[], int] | None = None
+        # This gives the rows validated in this epoch. By default, batches are counted.
+        self.rows_validated: Callable[[], int] = lambda: self._steps_done
         self.steps = self.validation = Stretch(cuts, (), 0)
-        self._cuts, self._number, self._seconds, self._steps_per_call = (
-            cuts,
-            number,
-            seconds,
-            steps_per_call,
-        )
+        self._cuts = cuts
+        self._number = number
+        self._seconds = seconds
+        self._steps_per_call = steps_per_call
         self._epochs = Stretch(cuts, ("epochs", number), 1.5 * seconds, _MOST_EPOCHS)
-        self._epochs_done = self._steps_done = 0
+        self._epochs_done = 0
+        self._steps_done: int = 0
 
     def run(
         self, real: Any, model: ModelLike, args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -46,12 +45,11 @@ class ShortFit:
         hooks = library_of(model).callbacks.LambdaCallback
         first = hooks(on_epoch_begin=self._begin_epoch, on_epoch_end=self._end_steps)
         self._last = hooks(on_epoch_end=self._end_epoch)
-        self._last.on_train_batch_end, self._last.on_test_batch_end = (
-            self._end_step,
-            self._end_validation_step,
-        )
+        self._last.on_train_batch_end = self._end_step
+        self._last.on_test_batch_end = self._end_validation_step
         self._last.on_train_batch_begin = self._last.on_test_batch_begin = self._begin_call
-        self._model, self._fused = model, int(np.asarray(model.steps_per_execution or 1))
+        self._model = model
+        self._fused = int(np.asarray(model.steps_per_execution or 1))
         self._steps_per_call = math.lcm(self._steps_per_call, self._fused)
         call.arguments["callbacks"] = [first, *own, self._last]
         history = real(*call.args, **call.kwargs)
@@ -67,25 +65,24 @@ class ShortFit:
         self.validation = Stretch(self._cuts, ("validation", *where), self._seconds)
 
     def _begin_call(self, batch: int, logs: Any = None) -> None:
-        """At a call's end, older Keras names its first step, and newer Keras its last."""
+        """Count the steps here: at a call's end older Keras names its first, and newer its last."""
         self._steps_done = batch + self._fused
 
     def _end_step(self, batch: int, logs: Any = None) -> None:
-        done, length = self._steps_done, self._last.params.get("steps")
+        done = self._steps_done
+        length = self._last.params.get("steps") or math.inf
         # A whole epoch shows more, such as a full cache.
-        is_nearly_over = bool(length) and length <= 2 * done
+        is_nearly_over = length <= 2 * done
         is_good_place = ends_a_call(done, self._steps_per_call) and not is_nearly_over
         if self.steps.is_due(done, is_good_place) and not self._model.stop_training:
             self.steps.cut(done)
             self._model.stop_training = True
 
     def _end_validation_step(self, batch: int, logs: Any = None) -> None:
-        done = self.rows_validated() if self.rows_validated else self._steps_done
+        done = self.rows_validated()
+        is_good_place = ends_a_call(self._steps_done, self._steps_per_call)
         can_stop = hasattr(self._model, "stop_evaluating")  # Keras 2 cannot
-        if (
-            self.validation.is_due(done, ends_a_call(self._steps_done, self._steps_per_call))
-            and can_stop
-        ):
+        if self.validation.is_due(done, is_good_place) and can_stop:
             self.validation.cut(done)
             self._model.stop_evaluating = True
 
@@ -108,13 +105,14 @@ def _lengthen(history: Any, skipped: range) -> None:
 
 
 def _link_checkpoints(callbacks: list[Any], history: Any, skipped: range) -> None:
-    """Give each skipped epoch the last checkpoint under its own name, since later lines may load it."""
+    """Link the last checkpoint under each skipped epoch's name, since later lines may load it."""
     logs = {name: values[-1] for name, values in history.history.items()}
     for callback in callbacks:
         if is_a(callback, "callbacks.ModelCheckpoint") and callback.save_freq == "epoch":
             pattern = os.fspath(callback.filepath)
             with contextlib.suppress(KeyError):  # it names a value that only some epochs log
                 saved = Path(pattern.format(epoch=history.epoch[-1] + 1, **logs)).absolute()
-                for path in (Path(pattern.format(epoch=epoch + 1, **logs)) for epoch in skipped):
+                for epoch in skipped:
+                    path = Path(pattern.format(epoch=epoch + 1, **logs))
                     if saved.exists() and path.parent.is_dir() and not os.path.lexists(path):
                         path.symlink_to(saved)

@@ -11,6 +11,7 @@ import types
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from workbench.capture.origins import register_source
 from workbench.compat.hooks import Hooks
 
 _HOOK = "__dry_run_loop__"
@@ -41,13 +42,13 @@ def new_loop() -> PlainLoop:
 class Sources:
     def __init__(self, texts: Mapping[str, str], cuts_loops: bool = True) -> None:
         """`texts` take the place of the files and cells of those names."""
-        self._texts, self._cuts_loops = texts, cuts_loops
+        self._texts = texts
+        self._cuts_loops = cuts_loops
 
     def parse(self, text: str, file: str, space: dict[str, Any]) -> ast.Module:
         """Parse the text that stands for `file`, to run with the globals `space`."""
         text = self._texts.get(file, text).removeprefix("\ufeff")
-        # AutoGraph reads it.
-        linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
+        register_source(file, text)
         if not self._cuts_loops:
             return ast.parse(text, file)
         space[_HOOK] = new_loop
@@ -78,10 +79,8 @@ class _Cuttable(ast.NodeTransformer):
         is_generator = any(map(_yields, node.body))
         # A generator's loops outlast their caller's, and a decorator such as Numba's may read the
         # bytecode.
-        is_compiled = any(
-            "jit" in ast.unparse(each) or "vectorize" in ast.unparse(each)
-            for each in node.decorator_list
-        )
+        decorators = " ".join(map(ast.unparse, node.decorator_list))
+        is_compiled = "jit" in decorators or "vectorize" in decorators
         return node if is_generator or is_compiled else self.generic_visit(node)
 
     def visit_For(self, node: ast.For) -> ast.AST:
@@ -89,15 +88,13 @@ class _Cuttable(ast.NodeTransformer):
         return self._within_hook(node)
 
     def visit_While(self, node: ast.While) -> ast.AST:
-        node.test = ast.copy_location(
-            ast.BoolOp(ast.And(), [_asking(node, "goes_on"), node.test]), node.test
-        )
+        both = ast.BoolOp(ast.And(), [_asking(node, "goes_on"), node.test])
+        node.test = ast.copy_location(both, node.test)
         return self._within_hook(node)
 
     def _within_hook(self, node: ast.For | ast.While) -> ast.AST:
-        hook = ast.withitem(
-            ast.Call(ast.Name(_HOOK, ast.Load()), [], []), ast.Name(_name_for(node), ast.Store())
-        )
+        call = ast.Call(ast.Name(_HOOK, ast.Load()), [], [])
+        hook = ast.withitem(call, ast.Name(_name_for(node), ast.Store()))
         self.generic_visit(node)
         return ast.copy_location(ast.With([hook], [node]), node)
 
@@ -105,9 +102,8 @@ class _Cuttable(ast.NodeTransformer):
 def _yields(node: ast.AST) -> bool:
     if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
         return False
-    return isinstance(node, ast.Yield | ast.YieldFrom) or any(
-        map(_yields, ast.iter_child_nodes(node))
-    )
+    children = ast.iter_child_nodes(node)
+    return isinstance(node, ast.Yield | ast.YieldFrom) or any(map(_yields, children))
 
 
 def _name_for(loop: ast.stmt) -> str:
@@ -115,8 +111,6 @@ def _name_for(loop: ast.stmt) -> str:
 
 
 def _asking(loop: ast.stmt, method: str, *arguments: ast.expr) -> ast.expr:
-    return ast.Call(
-        ast.Attribute(ast.Name(_name_for(loop), ast.Load()), method, ast.Load()),
-        list(arguments),
-        [],
-    )
+    """Return a call of this method of the loop's `PlainLoop`."""
+    function = ast.Attribute(ast.Name(_name_for(loop), ast.Load()), method, ast.Load())
+    return ast.Call(function, list(arguments), [])

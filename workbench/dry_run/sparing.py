@@ -7,15 +7,15 @@ from workbench.sandbox.guard import FileGuard
 
 
 def spare_saved_files(guard: FileGuard) -> None:
-    """While the guard is on, Keras and TensorFlow replace no saved model, checkpoint or CSV log of the user's."""
+    """Keep Keras and TensorFlow from replacing a saved model, a checkpoint or a CSV log.
+
+    It holds while the guard is on.
+    """
 
     def save(real: Any, saved: Any, /, *args: Any, **kwargs: Any) -> Any:
-        path = (
-            args[0]
-            if args
-            else kwargs.get("filepath") or kwargs.get("export_dir") or kwargs.get("file_prefix")
-        )
-        if any(map(guard.is_users, (path, f"{path}.index"))):
+        by_name = filter(None, map(kwargs.get, ("filepath", "export_dir", "file_prefix")))
+        path = args[0] if args else next(by_name, None)
+        if guard.is_users(path) or guard.is_users(f"{path}.index"):
             return path
         return real(saved, *args, **kwargs)
 

@@ -1,4 +1,4 @@
-"""`Tally`: count the steps and the examples where they are consumed, and take digests of them."""
+"""`Tally`: count the steps and the examples where they are consumed, and digest them."""
 
 from typing import Any
 
@@ -7,29 +7,25 @@ import psutil
 import tensorflow as tf
 
 from workbench.compat.interfaces import ModelLike
-from workbench.compat.tensorflow_private import tracing_for_xla, unconverted
+from workbench.compat.tensorflow_private import summed_variable, tracing_for_xla, unconverted
 from workbench.dry_run.record import Epoch
 
 
 class Tally:
     def __init__(self, strategy: Any) -> None:
         self._shapes: set[tuple[Any, ...]] = set()
-        summed = {
-            "synchronization": tf.VariableSynchronization.ON_READ,
-            "aggregation": tf.VariableAggregation.SUM,
-        }
-        with strategy.scope():  # steps, examples, the two digests, and validated examples
-            self._sums = tf.Variable(tf.zeros(5, tf.float64), trainable=False, **summed)
+        # The steps, the examples, the two digests, and the validated examples.
+        self._sums = summed_variable(strategy, 5, tf.float64)
         self._at_last_epoch = np.zeros(5)
 
     @property
     def shapes_vary(self) -> bool:
-        return len(self._shapes) > 1 or any(
-            None in shape for shapes in self._shapes for shape in shapes
-        )
+        has_free_axis = any(None in shape for shapes in self._shapes for shape in shapes)
+        return has_free_axis or len(self._shapes) > 1
 
     def watch_steps(self, model: ModelLike) -> None:
-        train_step, test_step = model.train_step, model.test_step
+        train_step = model.train_step
+        test_step = model.test_step
 
         def counted_train_step(data: Any) -> Any:
             self.count(data)
@@ -57,11 +53,18 @@ class Tally:
         self._at_last_epoch = np.nan_to_num(self._sums.numpy())
 
     def end_epoch(self, **fields: Any) -> Epoch:
+        """Return the epoch since the last one. `fields` are what only the caller knows of it."""
         steps, examples, of_examples, of_batches, validated = self._since_last_epoch().tolist()
         self.restart()
-        fields = {"updates": round(steps), "memory": psutil.Process().memory_info().rss} | fields
-        digests = {"examples_digest": of_examples, "batches_digest": of_batches}
-        return Epoch(examples=round(examples), validated=round(validated), **digests, **fields)
+        fields.setdefault("updates", round(steps))
+        return Epoch(
+            examples=round(examples),
+            examples_digest=of_examples,
+            batches_digest=of_batches,
+            memory=psutil.Process().memory_info().rss,
+            validated=round(validated),
+            **fields,
+        )
 
     def _since_last_epoch(self) -> Any:
         return self._sums.numpy() - self._at_last_epoch
@@ -71,11 +74,14 @@ class Tally:
 
 
 def _parts(batch: Any) -> list[Any]:
-    parts = [
-        part for part in tf.nest.flatten(batch) if isinstance(part, tf.Tensor | tf.RaggedTensor)
-    ]
-    parts = [part.to_tensor() if isinstance(part, tf.RaggedTensor) else part for part in parts]
-    return [part for part in parts if part.shape.rank != 0]
+    """Return the tensors of a batch that have rows."""
+    parts = []
+    for part in tf.nest.flatten(batch):
+        if isinstance(part, tf.RaggedTensor):
+            parts.append(part.to_tensor())
+        elif isinstance(part, tf.Tensor) and part.shape.rank != 0:
+            parts.append(part)
+    return parts
 
 
 def _rows(parts: list[Any]) -> Any:
@@ -96,6 +102,5 @@ def _digest(part: Any) -> Any:
     rows = tf.where(tf.math.is_finite(rows), rows, tf.zeros_like(rows))
     weights = tf.sin(tf.square(tf.cast(tf.range(1, width + 1), tf.float64)))
     norms = tf.norm(rows, axis=1)
-    return tf.reduce_sum(
-        tf.sin(tf.reduce_sum(rows * weights, axis=1) / (1 + norms)) + tf.math.log1p(norms)
-    )
+    directions = tf.reduce_sum(rows * weights, axis=1) / (1 + norms)
+    return tf.reduce_sum(tf.sin(directions) + tf.math.log1p(norms))

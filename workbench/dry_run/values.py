@@ -28,14 +28,13 @@ def numbers_in(logs: Any) -> dict[str, float]:
 
 
 def scalars_in(variables: Mapping[str, Any]) -> dict[str, float]:
-    """Return the values of those variables of a loop that hold a float tensor of one number, such as its loss."""
-    tensors = {name: value for name, value in variables.items() if isinstance(value, tf.Tensor)}
-    eager = {name: value for name, value in tensors.items() if not tf.is_symbolic_tensor(value)}
-    return {
-        name: float(value)
-        for name, value in eager.items()
-        if value.shape == () and value.dtype.is_floating
-    }
+    """Return the variables of a loop that hold a float tensor of one number, such as its loss."""
+    scalars = {}
+    for name, value in variables.items():
+        is_eager = isinstance(value, tf.Tensor) and not tf.is_symbolic_tensor(value)
+        if is_eager and value.shape == () and value.dtype.is_floating:
+            scalars[name] = float(value)
+    return scalars
 
 
 def sample_of(values: Any) -> Any:
@@ -43,26 +42,24 @@ def sample_of(values: Any) -> Any:
 
     None if it has none.
     """
-    parts = [
-        np.asarray(part)
-        for part in tf.nest.flatten(values, expand_composites=True)
-        if part is not None
+    samples = [
+        part.ravel()[:: 1 + part.size // _MOST_VALUES].astype(float)
+        for part in map(np.asarray, tf.nest.flatten(values, expand_composites=True))
+        if part.dtype.kind in "fV"  # "V" is bfloat16
     ]
-    floats = [
-        part.ravel()[:: 1 + part.size // _MOST_VALUES] for part in parts if part.dtype.kind in "fV"
-    ]
-    return np.concatenate([part.astype(float) for part in floats]) if floats else None
+    return np.concatenate(samples) if samples else None
 
 
 def some_inputs(x: Any) -> Any:
-    """Return a few inputs from the data of a `fit`: rows from all over an array, or else its next batch."""
+    """Return a few inputs of a `fit`: rows from all over an array, or else the next batch."""
     if isinstance(x, tf.data.Dataset | types.GeneratorType):
         x = keras.utils.unpack_x_y_sample_weight(next(iter(x), None))[0]
     elif isinstance(x, keras.utils.PyDataset) or is_a(x, "utils.Sequence"):
         x = keras.utils.unpack_x_y_sample_weight(x[0])[0]
 
     def rows(part: Any) -> Any:
-        part = part.to_numpy() if hasattr(part, "to_numpy") else part
+        if hasattr(part, "to_numpy"):
+            part = part.to_numpy()
         return part[:: 1 + part.shape[0] // _MOST_ROWS] if getattr(part, "ndim", 0) else part
 
     return tf.nest.map_structure(rows, x)

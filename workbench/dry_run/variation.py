@@ -1,10 +1,9 @@
-"""Chance in a dry run: all runs start alike, and those after number 0 then differ as real ones would."""
+"""Chance in a dry run: all runs start alike, and all but number 0 then differ as real ones do."""
 
 import random
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 
@@ -34,8 +33,9 @@ def start_alike(hooks: Hooks) -> None:
         *rest: Any,
         **named: Any,
     ) -> None:
-        is_unseeded = seed is None and global_seed() is None
-        real(dataset, input_dataset, buffer_size, 1 if is_unseeded else seed, *rest, **named)
+        if seed is None and global_seed() is None:
+            seed = 1
+        real(dataset, input_dataset, buffer_size, seed, *rest, **named)
 
     random.seed(0)
     np.random.seed(0)
@@ -51,17 +51,14 @@ def reorder(number: int, data: Any) -> None:
             iter(data)
 
 
-def redraw(number: int, variables: Iterable[Any]) -> None:
+def redraw(number: int, variables: Collection[Any]) -> None:
     """Give dropout and augmentation other draws, and the weights another rounding."""
     if not number:
         return
-    keras.utils.set_random_seed(number)
+    keras_private.reseed(variables, number)
     draws = np.random.default_rng(number)
     for variable in variables:
-        if keras_private.is_seed(variable):
-            variable.assign([draws.integers(2**30), 0])
-        elif getattr(variable, "trainable", False):
+        if getattr(variable, "trainable", False):
             value = variable.numpy()
-            variable.assign(
-                np.asarray(value * draws.normal(1, _NUDGE, value.shape)).astype(value.dtype)
-            )
+            nudged = value * draws.normal(1, _NUDGE, value.shape)
+            variable.assign(np.asarray(nudged, value.dtype))

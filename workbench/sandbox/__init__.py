@@ -1,4 +1,4 @@
-"""Keep the user's code, while it runs for us, from changing their files and from sending anything."""
+"""Keep the user's code, while it runs for us, from changing their files or sending anything."""
 
 from collections.abc import Callable
 from typing import NoReturn

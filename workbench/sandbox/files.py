@@ -30,44 +30,41 @@ class Files:
         self.stop = stop
         self.guard: FileGuard | None = None
         self.no_view = ""  # why there is none
-        self._folder, self._snapshot, self._mode = folder, snapshot, mode
+        self._folder = folder
+        self._snapshot = snapshot
+        self._mode = mode
+        self._own_changes = folder / CHANGES
+        self._scripts_changes = snapshot / CHANGES
         self._publisher: Publisher | None = None
         self._journal = folder / created.NAME
 
     def enter_for_script(self) -> None:
         """Protect the files, and keep the changes in the snapshot."""
-        if self._mode != "real":
-            self._protect(self._snapshot / CHANGES, None)
+        self._protect(self._scripts_changes, None)
 
     def enter_for_burst(self) -> None:
         """Protect the files, and show them as the snapshot's script left them."""
-        if self._mode != "real":
-            self._protect(self._folder / CHANGES, self._snapshot / CHANGES)
+        self._protect(self._own_changes, self._scripts_changes)
 
     def enter_for_dry_run(self, from_scratch: bool) -> None:
-        """As for a burst, unless `from_scratch`.
+        """Protect the files, and show them as for a burst unless `from_scratch`.
 
         Where writes are allowed, that ends with `protect_from_now`.
         """
-        earlier = None if from_scratch else self._snapshot / CHANGES
-        if self._mode != "real":
-            self._protect(self._folder / CHANGES, earlier)
-        else:
-            self._enter_view(self._folder / CHANGES, earlier)
+        enter = self._enter_view if self._mode == "real" else self._protect
+        enter(self._own_changes, None if from_scratch else self._scripts_changes)
 
     def enter_for_real_training(self, checkpoints: Sequence[Path]) -> None:
         """Show the files as the script left them.
 
         `publish` makes this process's own changes real.
         """
-        earlier = self._snapshot / CHANGES
-        if (earlier / _HAS_CHANGES).exists():
-            self._enter_view(
-                self._folder / CHANGES, earlier, apart_from_the_work(list(checkpoints))
-            )
+        if (self._scripts_changes / _HAS_CHANGES).exists():
+            real = apart_from_the_work(checkpoints)
+            self._enter_view(self._own_changes, self._scripts_changes, real)
 
     def protect_from_now(self) -> FileGuard | None:
-        """A shortened model replaces no file of the user's, even where they have allowed writes."""
+        """Keep a shortened model from replacing the user's files, even if they allow writes."""
         if not (self._publisher or self.guard):
             self._start_guard([Path("/")])
         if self.guard:
@@ -83,15 +80,17 @@ class Files:
             self._publisher.publish()
 
     def keep_for_snapshot(self) -> None:
-        """Keep the downloads into caches that did not exist at the start, and leave new files to the snapshot."""
+        """Keep the downloads into caches that are new, and leave new files to the snapshot."""
         if self._publisher:
             self._publisher.publish(download_caches())
             if self._publisher.has_changes():
-                (self._snapshot / CHANGES / _HAS_CHANGES).touch()
+                (self._scripts_changes / _HAS_CHANGES).touch()
         if self._journal.exists():
             (self._snapshot / created.NAME).write_bytes(self._journal.read_bytes())
 
     def _protect(self, changes: Path, earlier: Path | None) -> None:
+        if self._mode == "real":
+            return
         if uncovered := self._enter_view(changes, earlier):
             self._start_guard(uncovered)
 
@@ -104,9 +103,8 @@ class Files:
             self.no_view = f"{VARIABLE} is guarded"
             return [Path("/")]
         try:
-            view = PrivateView(
-                self._folder, changes, earlier, [self._folder.parent, *download_caches(), *real]
-            )
+            real = [self._folder.parent, *download_caches(), *real]
+            view = PrivateView(self._folder, changes, earlier, real)
         except OSError as error:
             _logger.debug("There is no private view of the files.", exc_info=True)
             self.no_view = error.strerror or str(error)

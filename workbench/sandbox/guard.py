@@ -1,4 +1,4 @@
-"""`FileGuard`: without a private view, stop the user's code before it changes a file, and note the new ones."""
+"""`FileGuard`: without a private view, stop code before it changes a file, and note new ones."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from workbench.compat import file_writers
 from workbench.compat.hooks import Hooks
 from workbench.runner import created
 from workbench.sandbox import Stop
-from workbench.sandbox.caches import download_caches
+from workbench.sandbox.caches import download_caches, is_within
 from workbench.sandbox.modes import HOW_TO_ALLOW
 from workbench.sandbox.programs import before_programs
 
@@ -22,12 +22,13 @@ _NO_FILES = re.compile(r"/(proc|sys)/|/dev/(?!shm/)|/dev/shm/(sem\.|pym-|psm_)|.
 # The programs that only read, as notebooks and libraries call them. A shell's command must have no
 # operator.
 _READING = re.compile(
-    r"(\S*/)?(cat|date|df|du|echo|fc-list|file|free|getconf|head|hostname|ldconfig"
-    r" -p|ls|lscpu|nproc|nvcc --version"
-    r"|nvidia-smi|pwd|sysctl -n|tail|uname|wc|which|whoami|git (describe|log|rev-parse)|pip"
-    r" (freeze|list|show))"
+    r"(\S*/)?(cat|date|df|du|echo|fc-list|file|free|getconf|head|hostname|ldconfig -p|ls|lscpu"
+    r"|nproc|nvcc --version|nvidia-smi|pwd|sysctl -n|tail|uname|wc|which|whoami"
+    r"|git (describe|log|rev-parse)|pip (freeze|list|show))"
     r"( [^;&|<>`$\n]*)?"
 )
+# The modules that prepare a pool's new process.
+_SPAWNERS = ("multiprocessing.spawn", "loky.backend.spawn", "joblib.externals.loky.backend.spawn")
 
 
 class FileGuard(Hooks):
@@ -38,43 +39,37 @@ class FileGuard(Hooks):
         stop: Stop,
         applies: Callable[[], bool] = lambda: True,
     ) -> None:
-        """It guards the files in `folders`, whenever `applies` says so of the code that is running."""
+        """Guard the files in `folders`, whenever `applies` says so of the code that is running."""
         super().__init__()
-        # Whether those that other workers made may no longer be deleted.
-        self.keeps_others_files = False
-        self._journal, self._folders, self._stop, self._applies = journal, folders, stop, applies
+        self.keeps_others_files = False  # those that other workers made may no longer be deleted
+        self._journal = journal
+        self._folders = folders
+        self._stop = stop
+        self._applies = applies
         self._own: set[Path] = set()
         self._makers: dict[Path, Path] = {}  # a file -> the journal that lists it
         self._lock = threading.RLock()
-        self.listen(
-            {
-                "open": self._opening,
-                "os.mkdir": lambda path, _mode, folder: self._make(_within(folder, path)),
-                "os.link": lambda _source, path, *_: self._make(path),
-                "os.symlink": lambda _source, path, *_: self._make(path),
-                "os.truncate": lambda path, _: self.write(path),
-                "os.chmod": lambda path, *_: self.write(path),
-                "os.chown": lambda path, *_: self.write(path),
-                "os.utime": lambda path, *_: self.write(path),
-                "os.remove": lambda path, folder: self.delete(_within(folder, path)),
-                "os.rmdir": lambda path, folder: self.delete(_within(folder, path)),
-                "shutil.rmtree": lambda path, folder=None: self.delete(_within(folder, path)),
-                "os.rename": lambda source, target, *_: self.move(source, target),
-            }
-        )
+        handlers: dict[str, Callable[..., None]] = {
+            "open": self._opening,
+            "os.mkdir": lambda path, _mode, folder: self._make(_within(folder, path)),
+            "os.rename": lambda source, target, *_: self.move(source, target),
+        }
+        for event in ("os.link", "os.symlink"):
+            handlers[event] = lambda _source, path, *_: self._make(path)
+        for event in ("os.truncate", "os.chmod", "os.chown", "os.utime"):
+            handlers[event] = lambda path, *_: self.write(path)
+        for event in ("os.remove", "os.rmdir", "shutil.rmtree"):
+            handlers[event] = lambda path, folder=None: self.delete(_within(folder, path))
+        self.listen(handlers)
         before_programs(self, self._starting)
         file_writers.watch(self, self)
-        for module in (
-            "multiprocessing.spawn",
-            "loky.backend.spawn",
-            "joblib.externals.loky.backend.spawn",
-        ):
+        for module in _SPAWNERS:
             self.on_import(
                 module, lambda spawn: self.around(spawn, "get_preparation_data", self._with_guard)
             )
 
     def _with_guard(self, real: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """A pool's new process unpickles this data first, and so gets a guard of its own."""
+        """Add a guard of its own to the data that a pool's new process unpickles first."""
         return real(*args, **kwargs) | {"guard": _InChild(self._journal, self._folders)}
 
     def is_users(self, path: Any) -> bool:
@@ -107,15 +102,16 @@ class FileGuard(Hooks):
                 self._make(folder)
 
     def add_files(self, prefix: Any, *endings: str) -> None:
-        """For a library that makes new files, whose names are known only as patterns."""
+        """Note the new files of a library, whose names are known only as patterns."""
         if guarded := self._guarded(prefix, follow=True):
             self.make_folders(guarded.parent)
             for ending in endings:
                 created.note(self._journal, guarded, ending)
 
     def _make(self, path: Any) -> None:
-        """For a call that changes nothing if the path exists."""
-        if (guarded := self._guarded(path, follow=False)) and not os.path.lexists(guarded):
+        """Check a call that changes nothing if the path exists."""
+        guarded = self._guarded(path, follow=False)
+        if guarded and not os.path.lexists(guarded):
             self._claim(guarded, "make")
 
     def _opening(self, path: Any, _mode: object, flags: int) -> None:
@@ -126,7 +122,7 @@ class FileGuard(Hooks):
 
     def _starting(self, words: list[str]) -> None:
         command = " ".join(words)
-        is_covered = not any(map(Path.cwd().is_relative_to, self._folders))
+        is_covered = not is_within(Path.cwd(), self._folders)
         is_missing = len(words) > 1 and not shutil.which(words[0])
         if not (is_covered or is_missing or _READING.fullmatch(command)) and self._applies():
             self._stop(f"run `{command}`, which may change any file")
@@ -147,18 +143,15 @@ class FileGuard(Hooks):
         absolute = absolute.resolve() if follow else absolute.parent.resolve() / absolute.name
         if absolute.is_relative_to(self._journal.parents[1].resolve()) or not self._applies():
             return None
-        if not any(map(absolute.is_relative_to, self._folders)) or any(
-            map(absolute.is_relative_to, download_caches())
-        ):
-            return None
-        return absolute
+        if is_within(absolute, self._folders) and not is_within(absolute, download_caches()):
+            return absolute
+        return None
 
     def _claim(self, path: Path, action: str) -> None:
         with self._lock:
             if path in self._own:
                 return
-            exists = os.path.lexists(path)
-            if exists and not self._is_ours(path):
+            if os.path.lexists(path) and not self._is_ours(path):
                 self._stop(f"{action} {path}")
             created.note(self._journal, path)
             self._own.add(path)
@@ -172,7 +165,8 @@ class FileGuard(Hooks):
             self._makers = {
                 made: journal for journal in journals for made in created.listed(journal)
             }
-        if not (maker := self._makers.get(path)):
+        maker = self._makers.get(path)
+        if not maker:
             return False
         may_be_running = maker == self._journal or maker.parent.name.startswith("worker-")
         return may_be_running or path.is_dir() or created.is_untouched(path, maker)

@@ -16,7 +16,6 @@ HOW_TO_ALLOW = (
 def chosen_mode() -> Mode:
     mode = os.environ.get(VARIABLE, "").strip().lower() or "private"
     if mode not in get_args(Mode):
-        raise BadValueError(
-            f"{VARIABLE} is {mode!r}. Unset it, or choose one of {', '.join(get_args(Mode))}."
-        )
+        choices = ", ".join(get_args(Mode))
+        raise BadValueError(f"{VARIABLE} is {mode!r}. Unset it, or choose one of {choices}.")
     return cast(Mode, mode)

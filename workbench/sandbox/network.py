@@ -41,24 +41,22 @@ def switch_off_trackers(folder: Path) -> None:
 
 
 class NetworkGuard(Hooks):
-    """After `start`, an attempt to connect, to send or to start a program stops the code, unless it reads data."""
+    """After `start`, stops code that connects, sends or starts a program, except to read data."""
 
     def __init__(self, stop: Stop, applies: Callable[[], bool] = lambda: True) -> None:
         super().__init__()
         self.data_uses_it = False  # the data was seen to come from a connection or a program
-        self._stop, self._applies, self._process = stop, applies, os.getpid()
-        # Shared with the processes that the code forks before the start.
+        self._stop = stop
+        self._applies = applies
+        self._process = os.getpid()
+        # This byte is shared with the processes that the code forks before the start.
         self._is_started = mmap.mmap(-1, 1)
         self._is_sealed = False
         self.listen(
             {
                 "socket.getaddrinfo": lambda host, *_: self._attempt(f"connect to {host}"),
-                "socket.connect": lambda _socket, address: self._attempt(
-                    f"connect to {_name(address)}"
-                ),
-                "socket.sendto": lambda _socket, address: self._attempt(
-                    f"send to {_name(address)}"
-                ),
+                "socket.connect": lambda _, peer: self._attempt(f"connect to {_name(peer)}"),
+                "socket.sendto": lambda _, peer: self._attempt(f"send to {_name(peer)}"),
                 "socket.sendmsg": self._sending,
             }
         )
@@ -114,7 +112,7 @@ def _name(address: Any) -> str:
 
 
 def _is_internal(connection: socket.socket) -> bool:
-    """Tell whether it only links threads or processes of this program, or leads to the GPU's driver."""
+    """Tell whether it only links this program's threads or processes, or the GPU's driver."""
     with contextlib.suppress(OSError):
         if connection.family == socket.AF_UNIX:
             peer = os.fsdecode(connection.getpeername())
@@ -124,10 +122,7 @@ def _is_internal(connection: socket.socket) -> bool:
 
 def _shut_down(descriptor: int) -> None:
     with socket.socket(fileno=os.dup(descriptor)) as connection:
-        if connection.family in {
-            socket.AF_INET,
-            socket.AF_INET6,
-            socket.AF_UNIX,
-        } and not _is_internal(connection):
+        families = {socket.AF_INET, socket.AF_INET6, socket.AF_UNIX}
+        if connection.family in families and not _is_internal(connection):
             connection.getpeername()  # a server that listens sends nothing by itself
             connection.shutdown(socket.SHUT_RDWR)

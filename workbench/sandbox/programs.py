@@ -10,7 +10,7 @@ from workbench.compat.hooks import Hooks
 
 
 def before_programs(hooks: Hooks, check: Callable[[list[str]], None]) -> None:
-    """Call `check` with the words of each program that is about to start, unless it is a process of a pool."""
+    """Call `check` with the words of each program that is about to start, except a pool's."""
 
     def starting(command: Any) -> None:
         words = _words(command)
@@ -21,10 +21,8 @@ def before_programs(hooks: Hooks, check: Callable[[list[str]], None]) -> None:
         starting([*shlex.split(command or ""), *args])
 
     events = ("subprocess.Popen", "os.exec", "os.posix_spawn")
-    hooks.listen(
-        {"os.system": starting}
-        | dict.fromkeys(events, lambda _program, command, *_: starting(command))
-    )
+    hooks.listen(dict.fromkeys(events, lambda _program, command, *_: starting(command)))
+    hooks.listen({"os.system": starting})
     # A notebook's `!` forks first, and a child cannot end its parent's run.
     hooks.on_import("pexpect", lambda pexpect: hooks.before(pexpect.spawn, "__init__", spawning))
 
@@ -36,7 +34,7 @@ def is_of_a_pool(words: list[str]) -> bool:
 
 
 def _words(command: Any) -> list[str]:
-    """A shell's command stays one word."""
+    """Return the words of a command. A shell's command stays one word."""
     if isinstance(command, str | bytes | os.PathLike):
         return [os.fsdecode(command)]
     words = list(map(os.fsdecode, command))

@@ -1,4 +1,4 @@
-"""Make changes within a private view real: a download, or what a callback of a real training writes."""
+"""Make changes within a private view real: a download, or what a real training writes."""
 
 import os
 import shutil
@@ -6,6 +6,7 @@ import stat
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from workbench.sandbox.caches import is_within
 from workbench.sandbox.view import PrivateView
 
 _EMPTIED = "user.overlay.opaque"
@@ -17,10 +18,10 @@ class Publisher:
         self._published: dict[Path, tuple[int, int, int]] = {}
 
     def publish(self, within: Sequence[Path] = (Path("/"),)) -> None:
-        """Bring the real files in these folders up to date with what this process has written and deleted."""
+        """Bring the real files in these folders up to date with this process's changes."""
         changes = {path: change for folder in within for path, change in self._changes(folder)}
         for path in sorted(self._published.keys() - changes.keys(), reverse=True):
-            if any(map(path.is_relative_to, within)):
+            if is_within(path, within):
                 del self._published[path]
                 self._withdraw(path)
         for path, change in changes.items():
@@ -36,9 +37,8 @@ class Publisher:
         A folder may have been copied only to write below it.
         """
         for path, change in self._changes(Path("/")):
-            if not (change.is_dir() and self._view.real(path).is_dir()) or _EMPTIED in os.listxattr(
-                change
-            ):
+            is_old_folder = change.is_dir() and self._view.real(path).is_dir()
+            if not is_old_folder or _EMPTIED in os.listxattr(change):
                 return True
         return False
 
@@ -70,14 +70,14 @@ class Publisher:
         mode = change.lstat().st_mode
         if stat.S_ISDIR(mode):
             real.mkdir(parents=True, exist_ok=True)
-        elif stat.S_ISCHR(mode) and real.is_dir() and not real.is_symlink():
-            # An overlay's mark of a deletion.
-            shutil.rmtree(real)
-        elif stat.S_ISCHR(mode):
-            real.unlink(missing_ok=True)
+        elif stat.S_ISCHR(mode):  # an overlay's mark of a deletion
+            if real.is_dir() and not real.is_symlink():
+                shutil.rmtree(real)
+            else:
+                real.unlink(missing_ok=True)
         elif stat.S_ISREG(mode) or stat.S_ISLNK(mode):
             real.parent.mkdir(parents=True, exist_ok=True)
-            # A crash leaves the older file whole.
+            # With a draft, a crash leaves the older file whole.
             draft = real.with_name(f".{os.getpid()}.{real.name[-100:]}")
             shutil.copy2(change, draft, follow_symlinks=False)
             draft.replace(real)

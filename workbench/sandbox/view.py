@@ -1,4 +1,4 @@
-"""A private view of all files: an overlay over each file system, in a mount namespace of this process.
+"""A private view of all files: an overlay over each file system, in a new mount namespace.
 
 What the process and its children write or delete goes into a folder of changes, with a part for
 each overlay. The changes of an earlier process can lie beneath, so that a burst sees what the
@@ -19,6 +19,7 @@ from typing import Any
 import psutil
 
 from workbench.sandbox import linux
+from workbench.sandbox.caches import is_within
 
 _KERNELS_OWN = (Path("/proc"), Path("/sys"), Path("/dev"))
 _SHARED_MEMORY = Path("/dev/shm")
@@ -26,15 +27,17 @@ _SMALL_FILE = 1_000_000
 
 
 class PrivateView:
-    """Raises OSError where the system allows none, and then leaves the process's files as they were."""
+    """Raises OSError where the system allows none, and then leaves the files as they were."""
 
     def __init__(
         self, folder: Path, changes: Path, earlier: Path | None, real: Sequence[Path]
     ) -> None:
-        """`folder` is for the mounts, and `real` lists the folders that are written for real all the same."""
+        """`folder` is for the mounts, and `real` lists the folders that are still written to."""
         self.uppers: dict[Path, Path] = {}  # an overlaid folder -> where its changes go
         self.uncovered: list[Path] = []  # folders that take no overlay, such as those on FAT
-        self._folder, self._changes, self._earlier = folder, changes, earlier
+        self._folder = folder
+        self._changes = changes
+        self._earlier = earlier
         changes.mkdir(mode=0o700, exist_ok=True)
         self._root = self._new_folder()
         self._mounts = {Path(mount.mountpoint): mount for mount in psutil.disk_partitions(all=True)}
@@ -42,7 +45,7 @@ class PrivateView:
             raise OSError(0, "the system does not list its file systems")
         linux.unshare(linux.NEW_MOUNTS)
         linux.stop_sharing_mounts()
-        # Fails if none can work.
+        # This trial fails if no overlay can work.
         self._mount_overlay(self._new_folder(), [self._new_folder()], self._new_folder())
         for point in sorted(self._mounts):
             self._cover_mount(point)
@@ -53,7 +56,8 @@ class PrivateView:
         self._seen(working_folder).mkdir(parents=True, exist_ok=True)
         os.chroot(self._root)
         os.chdir(working_folder)
-        os.rename, os.replace = _moving(os.rename), _moving(os.replace)
+        os.rename = _moving(os.rename)
+        os.replace = _moving(os.replace)
 
     def real(self, path: Path) -> Path:
         """Return a name under which this process reaches the real file at an absolute path."""
@@ -69,17 +73,18 @@ class PrivateView:
         mount = self._mounts[point]
         if point in _KERNELS_OWN:
             linux.bind(point, self._seen(point))
-        elif point != _SHARED_MEMORY and any(map(point.is_relative_to, _KERNELS_OWN)):
+        elif point != _SHARED_MEMORY and is_within(point, _KERNELS_OWN):
             return
         elif mount.fstype == "autofs":
             # What it mounts later must arrive, and a look at it may wait for a server.
             self._leave_uncovered(point)
         elif not os.path.lexists(self._seen(point)):
-            # Hidden by a later mount, or deleted by the script.
+            # A later mount hides it, or the script has deleted it.
             return
         elif "ro" in mount.opts.split(","):
             linux.bind(point, self._seen(point))
-        elif os.path.isfile(point):  # noqa: PTH113 - unlike Path's, it does not raise for a server that is gone
+        # Unlike those of Path, these tests do not raise for a server that is gone.
+        elif os.path.isfile(point):  # noqa: PTH113
             linux.bind(point, self._seen(point), read_only=True)
         elif os.path.isdir(point):  # noqa: PTH112
             self._cover(point)
@@ -96,21 +101,25 @@ class PrivateView:
                 self._leave_uncovered(folder)
 
     def _leave_uncovered(self, folder: Path) -> None:
-        # Then the user's code cannot reach it either.
+        # A folder that we cannot reach, the user's code cannot reach either.
         with contextlib.suppress(PermissionError, FileNotFoundError):
             linux.bind(folder, self._seen(folder))
             self.uncovered.append(folder)
 
     def _cover_each_entry(self, folder: Path) -> None:
         """Overlay a copy of the folder's listing, and then each entry by itself."""
-        listing, folders, large_files = self._new_folder(), [], []
+        listing = self._new_folder()
+        folders = []
+        large_files = []
         for entry in folder.iterdir():
             copy = listing / entry.name
             if entry.is_symlink():
                 copy.symlink_to(entry.readlink())
-            elif not entry.is_file():
-                copy.mkdir() if entry.is_dir() else copy.touch()
+            elif entry.is_dir():
+                copy.mkdir()
                 folders.append(entry)
+            elif not entry.is_file():
+                copy.touch()
             elif entry.stat().st_size < _SMALL_FILE and os.access(entry, os.R_OK):
                 shutil.copy2(entry, copy)
             else:
@@ -118,7 +127,7 @@ class PrivateView:
                 large_files.append(entry)
         self._overlay(folder, listing)
         for entry in folders:
-            if entry not in self._mounts and entry.is_dir() and self._seen(entry).is_dir():
+            if entry not in self._mounts and self._seen(entry).is_dir():
                 self._cover(entry)
         for entry in large_files:
             if self._seen(entry).is_file():
@@ -129,11 +138,9 @@ class PrivateView:
         upper = self._changes / name
         upper.mkdir(exist_ok=True)
         _prepare_foreign_folders(folder, upper)
-        earlier = (
-            [self._earlier / name]
-            if self._earlier and any((self._earlier / name).glob("*"))
-            else []
-        )
+        earlier = []
+        if self._earlier and any(self._earlier.glob(f"{name}/*")):
+            earlier.append(self._earlier / name)
         try:
             self._mount_overlay(self._seen(folder), [*earlier, lower], upper)
         except OSError as error:
@@ -160,7 +167,8 @@ class PrivateView:
 
     def _pass_through(self, path: Path) -> None:
         # A link could lead out of the view, and the mount would then miss it.
-        seen = self._seen(path := path.resolve())
+        path = path.resolve()
+        seen = self._seen(path)
         if path.is_dir():
             seen.mkdir(parents=True, exist_ok=True)
         if seen.exists():
@@ -178,15 +186,17 @@ def _sockets() -> list[Path]:
 
 
 def _prepare_foreign_folders(overlaid: Path, upper: Path) -> None:
-    """Without privileges, an overlay cannot copy a folder of another owner or group, as it must to write below it."""
-    working_folder = Path.cwd()
-    for folder in (working_folder, Path.home().resolve(), Path(tempfile.gettempdir()).resolve()):
+    """Make the usual folders ahead in an overlay's changes, for a user without privileges.
+
+    The overlay could not copy a folder of another owner or group, as it must to write below it.
+    """
+    for folder in (Path.cwd(), Path.home().resolve(), Path(tempfile.gettempdir()).resolve()):
         if os.geteuid() and folder.is_relative_to(overlaid) and folder.is_dir():
             (upper / folder.relative_to(overlaid)).mkdir(parents=True, exist_ok=True)
 
 
 def _moving(rename: Callable[..., None]) -> Callable[..., None]:
-    """An overlay cannot rename a folder that it has not made, nor move a file into another overlay."""
+    """Wrap `rename`: an overlay cannot rename an older folder, nor move a file into another."""
 
     @functools.wraps(rename)
     def move(src: Any, dst: Any, **folders: Any) -> None:
@@ -195,7 +205,8 @@ def _moving(rename: Callable[..., None]) -> Callable[..., None]:
         except OSError as error:
             if error.errno != errno.EXDEV or folders:
                 raise
-            source, target = Path(os.fsdecode(src)), Path(os.fsdecode(dst))
+            source = Path(os.fsdecode(src))
+            target = Path(os.fsdecode(dst))
             if source.is_symlink() or not source.is_dir():
                 target.unlink(missing_ok=True)
                 shutil.copy2(source, target, follow_symlinks=False)

@@ -1,4 +1,4 @@
-"""The entry points of a dry run: of a script's text, or of the snapshot where there is no text to run."""
+"""The entry points of a dry run: of a script's text, or of the snapshot if there is none."""
 
 import sys
 import traceback
@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from workbench.capture import script as scripts
+from workbench.capture.arguments import picked
 from workbench.capture.generators import GeneratorCall
 from workbench.capture.live import restore_callbacks, restore_schedule
 from workbench.capture.origins import is_users, place
@@ -31,12 +32,14 @@ _EPOCHS = 3  # of live objects that came without a number
 
 @DryRunScript.handler
 def dry_run_script(job: Job[DryRunRecord], call: DryRunScript) -> NoReturn:
-    script, has_fit = job.workload.script, job.workload.capabilities.has_fit
+    script = job.workload.script
     assert script
 
     def is_examined(trainings: list[TrainingCall]) -> bool:
-        counted = [training for training in trainings if training.kind == "fit" or not has_fit]
-        return len(counted) > script.fit_index and (trainings[-1].kind == "fit") == has_fit
+        kinds = [training.kind for training in trainings]
+        if job.workload.capabilities.has_fit:  # `fit_index` counts no loop that a fit follows
+            return kinds[-1] == "fit" and kinds.count("fit") > script.fit_index
+        return kinds[-1] == "loop" and len(kinds) > script.fit_index
 
     intake.enter(script.environment, job, call)
     switch_off_trackers(job.folder)
@@ -50,7 +53,7 @@ def dry_run_script(job: Job[DryRunRecord], call: DryRunScript) -> NoReturn:
 
 
 def _through_keras(model: ModelLike, *args: Any, **kwargs: Any) -> Any:
-    """Stands for a Workbench in a patch, whose `fit` would train in full, in processes of its own."""
+    """Stand for a Workbench in a patch, whose `fit` would train in full, in other processes."""
     return types.SimpleNamespace(fit=lambda *_, **__: model.fit(*args, **kwargs))
 
 
@@ -59,7 +62,8 @@ def dry_run_snapshot(job: Job[DryRunRecord], call: DryRunSnapshot) -> NoReturn:
     switch_off_trackers(job.folder)
     variation.start_alike(Hooks())
     setup = Setup(job.workload, job.config)
-    steps, setup.needs_all_data = setup.arguments.get("steps_per_epoch"), True
+    steps = setup.arguments.get("steps_per_epoch")
+    setup.needs_all_data = True
     setup.apply()
     dry_run = DryRun(call.plan, job.files, lambda _: True, job.send)
     if job.workload.capabilities.has_fit:
@@ -70,17 +74,14 @@ def dry_run_snapshot(job: Job[DryRunRecord], call: DryRunSnapshot) -> NoReturn:
 
 def _fit(setup: Setup, arguments: dict[str, Any]) -> None:
     model = setup.model
-    (type(model) if setup.workload.calls_own_fit else library_of(model).Model).fit(
-        model, **arguments
-    )
+    cls = type(model) if setup.workload.calls_own_fit else library_of(model).Model
+    cls.fit(model, **arguments)
 
 
 def _arguments_of_fit(setup: Setup, with_callbacks: bool) -> dict[str, Any]:
-    workload, schedule = setup.workload, restore_schedule(setup.workload)
-    arguments = _started(setup.arguments) | {"verbose": 0}
-    arguments |= {
-        name: schedule[name] for name in ("initial_epoch", "validation_freq") if name in schedule
-    }
+    workload = setup.workload
+    schedule = picked(restore_schedule(workload), ("initial_epoch", "validation_freq"))
+    arguments = _started(setup.arguments) | {"verbose": 0} | schedule
     arguments["epochs"] = workload.description.epochs or schedule.get("initial_epoch", 0) + _EPOCHS
     if with_callbacks and "callbacks" not in workload.left_behind:
         arguments["callbacks"] = restore_callbacks(workload, setup.model)
@@ -88,15 +89,13 @@ def _arguments_of_fit(setup: Setup, with_callbacks: bool) -> dict[str, Any]:
         data = _started(validation)
         arguments |= {"validation_data": data["x"], "validation_steps": validation["steps"]}
         if is_arrays(validation["x"]):
-            arguments["validation_data"] = tuple(
-                data.get(name) for name in ("x", "y", "sample_weight")
-            )
+            arguments["validation_data"] = tuple(map(data.get, ("x", "y", "sample_weight")))
             arguments["validation_batch_size"] = batch_size_of(validation)
     return arguments
 
 
 def _started(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Unlike in a burst, a generator comes to its end."""
+    """Return the arguments for `fit`. Unlike in a burst, a generator comes to its end."""
     x = arguments["x"]
     return arguments | {"x": x.start()} if isinstance(x, GeneratorCall) else for_fit(arguments)
 
@@ -108,7 +107,8 @@ def _loop(setup: Setup, steps: int | None, dry_run: DryRun) -> None:
                 return
         watched.is_exhausted = True
 
-    loop, arguments = setup.new_loop(), setup.feed() | {"steps_per_epoch": steps}
+    loop = setup.new_loop()
+    arguments = setup.feed() | {"steps_per_epoch": steps}
     with sources.new_loop() as epochs:
         for _ in epochs.over(range(setup.workload.description.epochs or _EPOCHS)):
             with sources.new_loop() as watched:
@@ -125,9 +125,7 @@ def _to_its_end(dry_run: DryRun, run: Callable[[], None]) -> NoReturn:
             raise
         traceback.print_exc()
         frames = traceback.extract_tb(error.__traceback__)
-        stack = tuple(
-            (frame.filename, frame.lineno or 0) for frame in frames if is_users(frame.filename)
-        )
+        stack = tuple((file, line) for file, line, _, _ in frames if is_users(file))
         where = f" at {place(*stack[-1])}" if stack else ""
         reason = f"it failed{where} with {explain.cause(error).rstrip('.')}"
         dry_run.finish(Ending("failed", stack, type(error).__name__, reason))

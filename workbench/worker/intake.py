@@ -1,4 +1,4 @@
-"""Entry points that write the snapshot, by running the user's script or functions once, or with trained weights."""
+"""Entry points that write the snapshot, by running the user's script or functions once."""
 
 import contextlib
 import errno
@@ -22,12 +22,13 @@ from workbench.capture.live import (
     restore_arguments,
     restore_model,
 )
-from workbench.capture.origins import Origins, quoted_place
+from workbench.capture.origins import Origins, quoted_place, running_lines
 from workbench.capture.script import run_to_training
 from workbench.capture.watching import watch, watched_origins
 from workbench.capture.workload import ProcessEnvironment, Workload
-from workbench.compat import keras_2, versions
-from workbench.dry_run.harmless import Harmless, refusal_after_skipping, running_lines
+from workbench.compat import keras_2, memory_growth, versions
+from workbench.dry_run.harmless import Harmless
+from workbench.dry_run.refusals import refusal_after_skipping
 from workbench.errors import WorkloadError
 from workbench.protocol.calls import CaptureFunctions, CaptureScript, ListMissingNames
 from workbench.protocol.entry_point import EntryPoint
@@ -50,7 +51,7 @@ def enter(environment: ProcessEnvironment, job: Job[Any], call: EntryPoint[Any])
     """Make this process one in which the user's code can run from its first line."""
     environment.enter(lambda: call.protect_files(job.files))
     os.environ["MPLBACKEND"] = "agg"  # a window would wait for a click
-    devices.allow_memory_growth()
+    memory_growth.allow()
     if keras_2.is_selected():
         keras_2.select()
     keras_2.select_when_set()
@@ -80,13 +81,13 @@ def _running_users_code(failed: str, remedy: str = "") -> Iterator[None]:
 
 
 def _waited_for_typing(error: EOFError) -> bool:
-    """Whether `input` or `getpass` raised it, and not a file that was cut short."""
+    """Return whether `input` or `getpass` raised it, and not a file that was cut short."""
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
     return "when reading a line" in str(error) or frame.f_globals.get("__name__") == "getpass"
 
 
 def _report_place_while_running(job: Job[Any], name: str) -> None:
-    """Say from time to time where the user's code is, so that a hang can be told from slow work."""
+    """Say now and then where the user's code is, so that a hang can be told from slow work."""
 
     def report() -> None:
         began = time.monotonic()
@@ -96,10 +97,9 @@ def _report_place_while_running(job: Job[Any], name: str) -> None:
             seconds = time.monotonic() - began
             if seconds > max(_FIRST_WORD_SECONDS, 2 * said_at):
                 said_at = seconds
-                lines = running_lines(in_main_thread=True)
-                job.report_place(
-                    StillRunning(name, seconds, quoted_place(*lines[-1]) if lines else "")
-                )
+                lines = running_lines()
+                where = quoted_place(*lines[-1]) if lines else ""
+                job.report_place(StillRunning(name, seconds, where))
 
     threading.Thread(target=report, daemon=True).start()
 
@@ -111,9 +111,8 @@ def capture_script(job: Job[Workload], call: CaptureScript) -> NoReturn:
             interception.close()
             check_backend()
             script = replace(call.script, seconds_to_training=time.monotonic() - began)
-            workload = replace(
-                capture(job.snapshot, find(), read_knobs, script.path), script=script
-            )
+            workload = capture(job.snapshot, find(), read_knobs, script.path)
+            workload = replace(workload, script=script)
             workload.store()
             job.files.keep_for_snapshot()
             job.send(workload)
@@ -131,14 +130,13 @@ def capture_script(job: Job[Workload], call: CaptureScript) -> NoReturn:
 
     began = time.monotonic()
     enter(call.script.environment, job, call)
-    _report_place_while_running(job, call.script.path.name)
+    name = call.script.path.name
+    _report_place_while_running(job, name)
     skipper = Harmless(guard_files, stop_after_skipping) if call.skip_earlier else None
     interception = Interception(call.script.fit_index, skipper, end)
     if skipper:
         interception.enter_context(skipper)
-    with _running_users_code(
-        f"{call.script.path.name} failed before its fit.", "Fix this error and run again."
-    ):
+    with _running_users_code(f"{name} failed before its fit.", "Fix this error and run again."):
         try:
             run_to_training(call.script, interception)
         finally:
@@ -163,19 +161,15 @@ def capture_functions(job: Job[Workload], call: CaptureFunctions) -> Workload:
             validation = validation_arguments(named)
         except (WorkloadError, TypeError, ValueError):  # a question that needs it will say so
             validation = None
-        description = describe(
-            model.name, model, read_knobs(model, for_reading(arguments, named, validation)), named
-        )
+        knobs = read_knobs(model, for_reading(arguments, named, validation))
+        description = describe(model.name, model, knobs, named)
     # Each worker starts from the kernel's settings, as this one did; only threads and GPUs must be
     # known ahead.
     built = description.settings
-    settings = replace(
-        settings, threads=max(settings.threads, built.threads), visible_gpus=built.visible_gpus
-    )
-    description, origins = (
-        replace(description, settings=settings),
-        replace(watched_origins(model), keras=keras_name(model)),
-    )
+    threads = max(settings.threads, built.threads)
+    settings = replace(settings, threads=threads, visible_gpus=built.visible_gpus)
+    description = replace(description, settings=settings)
+    origins = replace(watched_origins(model), keras=keras_name(model))
     workload = Workload(
         folder, description, from_functions=True, environment=call.environment, origins=origins
     )
