@@ -13,7 +13,7 @@ import pandas, psutil, pynvml, click.testing, jinja2, scipy.special
 
 for module in ("fcntl", "resource", "termios", "pty", "pwd", "grp"):
     sys.modules[module] = None
-for name in ("fork", "killpg", "setpgid", "getuid", "geteuid", "getegid", "O_DIRECTORY", "O_NOFOLLOW", "O_PATH"):
+for name in "fork killpg setpgid getuid geteuid getegid O_DIRECTORY O_NOFOLLOW O_PATH".split():
     vars(os).pop(name, None)
 for name in ("SIGKILL", "SIGSTOP", "SIGCONT", "SIGCHLD", "SIGHUP"):
     delattr(signal, name)

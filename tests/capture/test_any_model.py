@@ -28,7 +28,8 @@ def kernel(start_kernel, tmp_path_factory):
     folder = tmp_path_factory.mktemp("cells")
     (folder / "gallery_helper.py").write_text(HELPER)
     with start_kernel(folder) as kernel:
-        kernel.run("import json, workbench as wb\n" + helpers.PRELUDE)
+        kernel.run(f"import sys; sys.path.append({str(helpers.ROOT)!r})")
+        kernel.run("import json, workbench as wb\nfrom tests import helpers\n" + helpers.PRELUDE)
         yield kernel
 
 
@@ -46,7 +47,7 @@ def kernel(start_kernel, tmp_path_factory):
 def test_from_a_cell(name, kernel):
     code = textwrap.dedent(GALLERY[name][0])
     kernel.run(code.replace("model.fit(", "bench = wb.Workbench(model, "))
-    kernel.run("trial = bench.compare(effort=0.1).baseline; bench.close()")
+    kernel.run("trial = helpers.burst(bench); bench.close()")
     status, message, throughput = json.loads(
         kernel.run("print(json.dumps([trial.status, trial.message, trial.throughput]))")
     )
@@ -54,13 +55,21 @@ def test_from_a_cell(name, kernel):
     assert throughput > 0
 
 
+OPEN_CONNECTION = """\
+import sqlite3
+db = sqlite3.connect(":memory:")
+def load(row):
+    return row * np.float32(db.execute("select 1").fetchone()[0])
+loaded = rows.map(lambda a, b: (tf.numpy_function(load, [a], tf.float32), b))
+try:
+    wb.Workbench(small(), loaded.batch(8))
+except wb.WorkloadError as error:
+    print(error)
+"""
+
+
 def test_an_open_connection_is_named_with_its_cell(kernel):
-    said = kernel.run(
-        "import sqlite3\ndb = sqlite3.connect(':memory:')\ndef load(row):\n    return row *"
-        " np.float32(db.execute('select 1').fetchone()[0])\ntry:\n    wb.Workbench(small(),"
-        " rows.map(lambda a, b: (tf.numpy_function(load, [a], tf.float32), b)).batch(8))\nexcept"
-        " wb.WorkloadError as error:\n    print(error)"
-    )
+    said = kernel.run(OPEN_CONNECTION)
     assert "`load` (cell " in said
     assert 'line 3, "def load(row):") uses `db`, a sqlite3.Connection' in said
     assert "from_functions" in said
@@ -68,8 +77,10 @@ def test_an_open_connection_is_named_with_its_cell(kernel):
 
 def test_bucketing_says_why_the_batch_size_stays(take):
     bench = take("""
-        model = small(keras.Input((None,), dtype="int32"), layers.Embedding(9, 4), layers.GlobalAveragePooling1D())
-        data = tf.data.Dataset.range(64).map(lambda i: (tf.range(1 + tf.cast(i % 8, tf.int32)), 1.0))
+        tokens = keras.Input((None,), dtype="int32")
+        model = small(tokens, layers.Embedding(9, 4), layers.GlobalAveragePooling1D())
+        numbers = tf.data.Dataset.range(64, output_type=tf.int32)
+        data = numbers.map(lambda i: (tf.range(1 + i % 8), 1.0))
         model.fit(data.bucket_by_sequence_length(lambda a, b: tf.shape(a)[0], [5], [4, 4]))
     """)
     trial = helpers.good_burst(bench, batch_size=16)
@@ -83,7 +94,8 @@ def test_a_model_under_the_users_own_strategy(tmp_path):
         textwrap.dedent("""
         import keras, numpy as np, tensorflow as tf
         cpu = tf.config.list_physical_devices("CPU")[0]
-        tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+        halves = [tf.config.LogicalDeviceConfiguration()] * 2
+        tf.config.set_logical_device_configuration(cpu, halves)
         with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
             model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
             model.compile("adam", "mse", metrics=["mae"])

@@ -41,11 +41,11 @@ def test_a_script_that_takes_long_says_where_it_is(take, capsys):
     take("""
         sys.modules["workbench.worker.intake"]._FIRST_WORD_SECONDS = 0.2
         print("Waiting for the share")
-        time.sleep(3)
+        time.sleep(2)
         small().fit(x, y)
     """)
     said = capsys.readouterr().err
-    assert 'train.py has not reached its training. It is at train.py:18, "time.sleep(3)".' in said
+    assert 'train.py has not reached its training. It is at train.py:18, "time.sleep(2)".' in said
     assert 'It last printed "Waiting for the share".' in said
 
 

@@ -4,6 +4,9 @@ It is imported only in other processes, since the other tests share this one.
 """
 
 import contextlib
+import io
+import os
+import runpy
 import subprocess
 import sys
 
@@ -11,7 +14,7 @@ import pytest
 
 import workbench as wb
 from tests import helpers
-from tests.questions.code.plain_python import patched
+from tests.questions.code.plain_python import in_new_process, patched
 
 DATA = """
 import numpy as np
@@ -35,10 +38,12 @@ class Gate(layers.Layer):
 def build_model():
     keras.utils.set_random_seed(0)
     inputs = keras.Input((4,))
-    hidden = layers.BatchNormalization()(layers.Dense(16, "relu", name="wide", kernel_regularizer="l2")(inputs))
+    hidden = layers.Dense(16, "relu", name="wide", kernel_regularizer="l2")(inputs)
+    hidden = layers.BatchNormalization()(hidden)
     hidden = layers.Dropout(0.1)(Gate()(hidden + tf.tanh(hidden)))
     model = keras.Model(inputs, layers.Dense(1, "sigmoid", name="top")(hidden))
-    model.compile(tf.optimizers.Adam(0.01) if keras is tf.keras else "adam", "binary_crossentropy", ["accuracy"])
+    optimizer = tf.optimizers.Adam(0.01) if keras is tf.keras else "adam"
+    model.compile(optimizer, "binary_crossentropy", ["accuracy"])
     return model
 
 def build_data():
@@ -46,7 +51,8 @@ def build_data():
 """
 FIT = """
 model = build_model()
-callbacks = [keras.callbacks.ModelCheckpoint("kept.h5", save_weights_only=True), keras.callbacks.EarlyStopping()]
+keeping = keras.callbacks.ModelCheckpoint("kept.h5", save_weights_only=True)
+callbacks = [keeping, keras.callbacks.EarlyStopping()]
 model.fit(build_data(), epochs=3, validation_data=(x, y), callbacks=callbacks)
 print([model.get_layer(name).compute_dtype for name in ("wide", "top")], model.jit_compile)
 """
@@ -56,7 +62,8 @@ class Rows(keras.utils.Sequence):
     def __len__(self):
         return 256 // self.batch_size
     def __getitem__(self, at):
-        return x[at * self.batch_size :][: self.batch_size], y[at * self.batch_size :][: self.batch_size]
+        part = slice(at * self.batch_size, (at + 1) * self.batch_size)
+        return x[part], y[part]
 class Net(keras.Model):
     def __init__(self):
         super().__init__()
@@ -69,7 +76,8 @@ model.compile(keras.optimizers.legacy.Adam(), "binary_crossentropy")
 TEXT = """
 words = layers.TextVectorization(output_sequence_length=4)
 words.adapt(texts := np.array(["a b", "b c d", "e"] * 16))
-model = keras.Sequential([words, layers.Embedding(8, 4, mask_zero=True), layers.LSTM(4), layers.Dense(1)])
+embedding = layers.Embedding(8, 4, mask_zero=True)
+model = keras.Sequential([words, embedding, layers.LSTM(4), layers.Dense(1)])
 model.compile("rmsprop", "mse", [keras.metrics.MeanAbsoluteError()])
 """
 SAVED = """
@@ -115,25 +123,29 @@ def bench(tmp_path_factory):
     assert [path.name for path in folder.iterdir()] == ["train.py"]
 
 
-def printed_by(script):
-    """Its last line, in plain Python."""
-    done = subprocess.run([sys.executable, script], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr[-3000:]
-    return done.stdout.splitlines()[-1]
+def last_line_of(script):
+    """Run it in this process, which must be a new one, and return what it printed last."""
+    os.chdir(script.parent)
+    with contextlib.redirect_stdout(io.StringIO()) as output:
+        runpy.run_path(str(script), run_name="__main__")
+    return output.getvalue().splitlines()[-1]
 
 
-def holds(trial, knobs):
-    return (trial.ignored, {name: getattr(trial.effective, name) for name in knobs}) == ({}, knobs)
+def holds(trial, knobs, ignored=()):
+    effective = {name: getattr(trial.effective, name) for name in knobs}
+    return effective == knobs and list(trial.ignored) == list(ignored)
 
 
-def test_the_main_knobs_take_effect_and_so_does_their_code(bench, tmp_path):
-    assert holds(trial := helpers.good_burst(bench, **MAIN_KNOBS), MAIN_KNOBS), trial
+def test_the_main_knobs_take_effect(bench):
+    trial = helpers.good_burst(bench, **MAIN_KNOBS)
+    assert holds(trial, MAIN_KNOBS), trial
+
+
+def test_it_is_mirrored_and_fused_and_ignores_the_knob_that_it_lacks(bench):
     knobs = {"strategy": "mirrored", "precision": "mixed_float16", "steps_per_execution": 4}
-    assert holds(trial := helpers.good_burst(bench, **knobs), knobs), trial
+    trial = helpers.good_burst(bench, accumulate=2, **knobs)
+    assert holds(trial, knobs, ignored=["accumulate"]), trial
     assert not [note for note in trial.notes if "scale_loss" in note]
-    with contextlib.chdir(tmp_path):
-        _, script = patched(bench, wb.Config(**MAIN_KNOBS))
-        assert printed_by(script) == "['bfloat16', 'float32'] True"
 
 
 def test_estimate_profile_and_capacity(bench, tmp_path):
@@ -155,10 +167,25 @@ def test_check_evaluates_it(bench):
     assert (check.verdict, check.basis) == ("learns", "validation data"), str(check)
 
 
+WAITING = """
+import time
+def load(a, b):
+    waited = tf.numpy_function(lambda a: time.sleep(0.004) or a, [a], tf.float32)
+    return tf.ensure_shape(waited, [4]), b
+train = tf.data.Dataset.from_tensor_slices((x, y)).map(load).batch(16)
+build_model().fit(train, epochs=50, verbose=0)
+"""
+
+
 @pytest.mark.long
-def test_diagnose_and_tune(bench):
-    assert bench.diagnose().findings[0].kind in {"overhead_bound", "input_bound", "balanced"}
-    assert bench.tune(30).trials and helpers.problems(bench.results) == []
+def test_diagnose_names_a_map_that_waits_and_tune_makes_it_parallel(tmp_path):
+    with taken(tmp_path, BY_NAME + FUNCTIONAL + WAITING) as bench:
+        diagnosis = bench.diagnose()
+        tuning = bench.tune(100, knobs={"parallel_map": [16]})
+        assert helpers.problems(bench.results) == []
+    assert helpers.kinds(diagnosis)[0] == ("input_bound", "load")
+    assert helpers.line_of(diagnosis.findings[0]).startswith("def load")
+    assert (tuning.best.config, tuning.best.verdict) == (wb.Config(parallel_map=16), "faster")
 
 
 def test_an_error_in_a_layer_has_its_cause_and_its_line(tmp_path):
@@ -174,7 +201,6 @@ def test_an_error_in_a_layer_has_its_cause_and_its_line(tmp_path):
 
 
 def test_what_it_lacks(bench):
-    assert list(helpers.good_burst(bench, accumulate=2).ignored) == ["accumulate"]
     with pytest.raises(wb.WorkloadError, match="needs a model of Keras 3"):
         bench.debug()
     assert [value for _, value in bench.panel()._controls.inputs["strategy"].options] == [
@@ -230,10 +256,11 @@ def test_other_models_and_data(tmp_path, name):
         assert helpers.problems([comparison]) == [] and comparison.trials[0].job, str(comparison)
         assert holds(comparison.trials[0], knobs), comparison.trials[0]
         _, script = patched(bench, wb.Config(**knobs))
-        assert printed_by(script) == "trained"
+        assert in_new_process(last_line_of, script) == "trained"
 
 
 LIVE = """
+keras.mixed_precision.set_global_policy("float32")
 import workbench as wb
 from tests import helpers
 from workbench.capture.live import restore_as_placed
@@ -251,12 +278,18 @@ for each in (model, copy):
     next(layer for layer in each.layers if isinstance(layer, layers.Dropout)).rate = 0
     each.make_train_function(force=True)
     each.fit(train, verbose=0)
-print(np.allclose(copy.predict(x), model.predict(x), atol=1e-6))
+print(np.allclose(copy(x), model(x), atol=1e-6))
 """
 
 
-def test_live_objects_and_functions_and_a_copy_goes_on_as_the_original_does(tmp_path):
-    (script := tmp_path / "live.py").write_text(
-        f"import sys; sys.path.insert(0, {str(helpers.ROOT)!r})\n" + BY_VARIABLE + FUNCTIONAL + LIVE
-    )
-    assert printed_by(script) == "True"
+def test_the_code_of_the_main_knobs_and_then_live_objects_in_plain_python(bench, tmp_path):
+    """One interpreter serves both, since the variable must be set before TensorFlow's import."""
+    with contextlib.chdir(tmp_path):
+        _, script = patched(bench, wb.Config(**MAIN_KNOBS))
+    on_path = f"import sys; sys.path.insert(0, {str(helpers.ROOT)!r})\n"
+    script.write_text(script.read_text() + on_path + FUNCTIONAL + LIVE)
+    done = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+    *_, of_patched, copy_goes_on_alike = done.stdout.splitlines()
+    assert of_patched == "['bfloat16', 'float32'] True"
+    assert copy_goes_on_alike == "True"

@@ -1,4 +1,4 @@
-"""A pipeline's function gives in a worker what it gives the user, whatever has become of the values that it read."""
+"""A pipeline's function gives a worker what it gives the user, even if its values changed."""
 
 import types
 

@@ -190,18 +190,6 @@ def test_a_generator_is_not_advanced_and_later_changes_miss_the_snapshot():
     assert generator.gi_frame.f_lasti <= 4
 
 
-def test_the_main_script_needs_no_guard_and_importing_is_light(tmp_path):
-    program = tmp_path / "program.py"
-    program.write_text(
-        "import sys, workbench as wb\nprint(sorted({'tensorflow', 'keras', 'pandas',"
-        " 'matplotlib', 'scipy'} & sys.modules.keys()))\nbench ="
-        f" wb.Workbench.from_script({str(helpers.CASES / 'zero_distance.py')!r})\nprint(bench.compare(effort=0.1).baseline.status,"
-        " 'tensorflow' in sys.modules)\n"
-    )
-    done = subprocess.run([sys.executable, program], capture_output=True, text=True, check=True)
-    assert done.stdout == "[]\nok False\n"
-
-
 FLAGS_HELPER = """
 from absl import flags
 {}
@@ -230,24 +218,50 @@ def test_absl_flags_reach_a_map_and_a_helper_module(take, tmp_path, is_copied):
     assert any("import your helper modules" in note for note in trial.notes) != is_copied
 
 
-def test_the_snapshot_does_not_grow_and_no_file_stays_behind(tmp_path):
-    code = """
-import pathlib, workbench as wb
-model = keras.Sequential([keras.Input((4,)), layers.Dense(2048), layers.Dense(1)])
+# It has no `if __name__ == "__main__"`.
+PROGRAM = """
+import sys, workbench as wb
+print(sorted({"tensorflow", "keras", "pandas", "matplotlib", "scipy"} & sys.modules.keys()))
+status = wb.Workbench.from_script(sys.argv[1]).compare(effort=0.1).baseline.status
+print(status, "tensorflow" in sys.modules)
+
+import keras, tensorflow as tf
+model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(2048), keras.layers.Dense(1)])
 model.compile("sgd", "mse")
-with wb.Workbench(model, tf.data.Dataset.from_tensor_slices((x, y)).map(lambda a, b: (a, b)).batch(64)) as bench:
+rows = tf.data.Dataset.from_tensor_slices((tf.ones((64, 4)), tf.ones(64)))
+with wb.Workbench(model, rows.map(lambda a, b: (a, b)).batch(64)) as bench:
     sizes = []
     for _ in range(2):
         bench.fit(epochs=1)
         bench.compress(variants=["tf_function"])
         sizes.append(sum(file.stat().st_size for file in bench._session.folder.rglob("*")))
-assert abs(sizes[1] - sizes[0]) < 1000, sizes
+print(sizes[1] - sizes[0])
 """
-    (temporary := tmp_path / "temporary").mkdir()
-    command = [sys.executable, helpers.script(tmp_path, code)]
-    subprocess.run(
-        command,
+
+
+@pytest.fixture(scope="module")
+def program(tmp_path_factory):
+    """The lines that PROGRAM printed in plain Python, and its temporary folder."""
+    folder = tmp_path_factory.mktemp("program")
+    temporary = tmp_path_factory.mktemp("temporary")
+    (folder / "program.py").write_text(PROGRAM)
+    done = subprocess.run(
+        [sys.executable, folder / "program.py", helpers.script(folder, "small().fit(x, y)")],
         env=os.environ | {"TMPDIR": str(temporary), "PYTHONDONTWRITEBYTECODE": "1"},
-        check=True,
+        capture_output=True,
+        text=True,
     )
+    assert done.returncode == 0, done.stderr[-3000:]
+    return done.stdout.splitlines(), temporary
+
+
+def test_the_main_script_needs_no_guard_and_importing_is_light(program):
+    printed, _ = program
+    assert printed[:2] == ["[]", "ok False"]
+    assert printed.count("[]") == 1
+
+
+def test_the_snapshot_does_not_grow_and_no_file_stays_behind(program):
+    printed, temporary = program
+    assert abs(int(printed[-1])) < 1000
     assert helpers.eventually(lambda: not list(temporary.iterdir()), 10), list(temporary.iterdir())

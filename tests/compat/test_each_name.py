@@ -1,9 +1,7 @@
-"""Every private name in compat/ exists on this stack, and those that are patched are still called."""
+"""Every private name in compat/ exists on this stack, and the patched ones are still called."""
 
 import ast
 import re
-import subprocess
-import sys
 import types
 
 import keras
@@ -13,6 +11,7 @@ import tensorflow as tf
 
 from tests.compat.test_private_names import DATASETS
 from tests.helpers import ROOT
+from tests.questions.code.plain_python import in_new_process
 from workbench.capture.building import to_stage
 from workbench.compat import keras_private, tensorflow_private, versions
 
@@ -38,14 +37,14 @@ def model():
 
 # Each owner, with the names that it must have.
 OWNERS = {
-    """_accumulated_gradients _all_reduce_sum_gradients _apply_weight_decay _backend_apply_gradients _clip_gradients
-    _backend_increment_gradient_accumulators _backend_reset_gradient_accumulators _backend_update_step _iterations
-    _exclude_from_weight_decay _get_variable_index _learning_rate _model_variables_moving_average _variables
-    _trainable_variables _update_model_variables_moving_average""": lambda model: model.optimizer,
-    """_compile_loss _compile_metrics _distribute_strategy _eval_epoch_iterator _flatten_layers _functional _losses
-    _initial_epoch _loss_ids _loss_tracker _maybe_symbolic_build _symbolic_build""": lambda model: (
-        model
-    ),
+    """_accumulated_gradients _all_reduce_sum_gradients _apply_weight_decay _backend_apply_gradients
+    _backend_increment_gradient_accumulators _backend_reset_gradient_accumulators
+    _backend_update_step _clip_gradients _exclude_from_weight_decay _get_variable_index _iterations
+    _learning_rate _model_variables_moving_average _trainable_variables _variables
+    _update_model_variables_moving_average""": lambda model: model.optimizer,
+    """_compile_loss _compile_metrics _distribute_strategy _eval_epoch_iterator _flatten_layers
+    _functional _initial_epoch _loss_ids _loss_tracker _losses _maybe_symbolic_build
+    _symbolic_build""": lambda model: model,
     "_nodes _nodes_by_depth": lambda model: model._functional,
     "_inbound_nodes": lambda model: model.layers[0],
     "_user_loss_weights": lambda model: model._compile_loss,
@@ -95,8 +94,8 @@ KINDS = {
 }
 # Expressions for owners in Keras 2, which only another process imports.
 KERAS_2 = {
-    """_assert_weights_created _checkpoint _compute_tensor_usage_count _distribution_strategy _is_compiled _jit_compile
-    _steps_per_execution _tensor_usage_count""": ("model"),
+    """_assert_weights_created _checkpoint _compute_tensor_usage_count _distribution_strategy
+    _is_compiled _jit_compile _steps_per_execution _tensor_usage_count""": "model",
     "_auto_config _autocast _non_trainable_weights _set_dtype_policy _trainable_weights": "layer",
     "_flat_arguments _keras_inputs _keras_inputs_ids_and_indices": "layer.inbound_nodes[0]",
     "_variable": "layer.kernel",
@@ -152,10 +151,7 @@ def test_attribute(name, owner, model):
 
 def test_the_names_of_keras_2():
     uses = [f"({owner}).{name}" for names, owner in KERAS_2.items() for name in names.split()]
-    done = subprocess.run(
-        [sys.executable, "-c", KERAS_2_MODEL + "\n".join(uses)], capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr[-500:]
+    in_new_process(exec, KERAS_2_MODEL + "\n".join(uses), {})  # it raises for a missing name
 
 
 @pytest.mark.parametrize("name", KINDS)
@@ -189,8 +185,8 @@ def test_keras_still_calls_what_is_patched(monkeypatch):
         model: (
             "_maybe_symbolic_build make_train_function train_step compute_loss get_metrics_result"
         ),
-        model.optimizer: """_all_reduce_sum_gradients _backend_apply_gradients apply update_step scale_loss
-            add_variable_from_reference""",
+        model.optimizer: """_all_reduce_sum_gradients _backend_apply_gradients apply update_step
+            scale_loss add_variable_from_reference""",
         model.layers[0]: "call",
     }
     expected = {noting(owner, name) for owner, names in patched.items() for name in names.split()}

@@ -1,4 +1,4 @@
-"""A newer TensorFlow or Keras gets one warning, and a name that it has dropped costs only what needs it."""
+"""A newer TensorFlow or Keras gets one warning, and a dropped name costs only what needs it."""
 
 import subprocess
 import sys
@@ -24,7 +24,8 @@ import workbench as wb
 from workbench.measure import workers
 workers.launcher._modules = ("future", *workers.launcher._modules)
 wb.Workbench.from_script("train.py")
-comparison = wb.Workbench.from_script("train.py").compare(wb.Config(strategy="mirrored"), effort=0.1)
+bench = wb.Workbench.from_script("train.py")
+comparison = bench.compare(wb.Config(strategy="mirrored"), effort=0.1)
 print(comparison.baseline.status, *comparison.baseline.notes)
 print(comparison.trials[0].is_internal_error, comparison.trials[0].message)
 """

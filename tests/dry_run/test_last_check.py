@@ -11,7 +11,7 @@ import tensorflow as tf
 from click.testing import CliRunner
 
 import workbench as wb
-from tests import helpers
+from tests import helpers, short_bursts
 from workbench.cli import applying, main
 from workbench.protocol.patch import Change, Patch
 from workbench.questions.code.last_check import LastCheck
@@ -112,13 +112,12 @@ def test_a_patch_that_changes_learning_must_only_get_as_far(check):
     )
 
 
-def test_a_model_that_logs_the_same_but_answers_otherwise_is_refused(tmp_path):
+def test_a_model_that_logs_the_same_but_answers_otherwise_is_refused(check):
     """As when it was trained on trimmed rows, and the user calls it on padded ones."""
-    check = Checker(
-        tmp_path, "model = small()\nmodel.fit(x, y, epochs=3, shuffle=False, verbose=0)\n"
-    )
-    flipped = "model.layers[0].kernel.assign(-model.layers[0].kernel)\nmodel.fit(-x"
-    assert "the trained model's outputs on your inputs differ" in check("model.fit(x", flipped).text
+    flipped = "model.layers[0].kernel.assign(-model.layers[0].kernel)\nx = -x\n"
+    flipped += "history = model.fit(train.map(lambda a, b: (-a, b))"
+    said = check("history = model.fit(train", flipped).text
+    assert "the trained model's outputs on your inputs differ" in said
 
 
 def test_a_script_that_fails_by_itself_must_be_matched_up_to_that_line(tmp_path):
@@ -134,13 +133,12 @@ def test_a_script_that_fails_by_itself_must_be_matched_up_to_that_line(tmp_path)
 
 
 def test_long_epochs_are_cut_alike_in_both_runs(tmp_path):
-    check = Checker(
-        tmp_path, "small().fit(rows.repeat().batch(4), steps_per_epoch=10**7, epochs=50, verbose=0)"
-    )
-    assert (
-        "run to their end, and agree in updates, logged"
-        in check("small()", "small(steps_per_execution=4)").text
-    )
+    script = """
+        sys.modules["workbench.dry_run.recorder"]._EXAMINED_SECONDS = 0.1
+        small().fit(rows.repeat().batch(4), steps_per_epoch=10**7, epochs=50, verbose=0)
+    """
+    outcome = Checker(tmp_path, script)("small()", "small(steps_per_execution=4)")
+    assert "run to their end, and agree in updates, logged" in outcome.text
 
 
 @pytest.mark.long
@@ -151,7 +149,8 @@ def test_long_loops_are_cut_alike_in_both_runs(tmp_path):
             for a, b in rows.repeat(10**5).batch(16):
                 with tf.GradientTape() as tape:
                     loss = tf.reduce_mean((model(a)[:, 0] - b) ** 2)
-                optimizer.apply(tape.gradient(loss, model.trainable_weights), model.trainable_weights)
+                weights = model.trainable_weights
+                optimizer.apply(tape.gradient(loss, weights), weights)
     """
     check = Checker(tmp_path, loop)
     assert "run to their end, and agree in updates, logged values and weights" in check.bench.code(
@@ -213,14 +212,16 @@ def test_a_live_step_is_compared_on_the_snapshot():
 # What follows the training depends on the pipeline's stages, which no proof of a knob can know.
 NEEDS_ITS_CACHE_OFF = """
 def load(a, b):
-    return tf.ensure_shape(tf.numpy_function(lambda a: time.sleep(0.004) or a, [a], tf.float32), [4]), b
+    waited = tf.numpy_function(lambda a: time.sleep(0.004) or a, [a], tf.float32)
+    return tf.ensure_shape(waited, [4]), b
 train = rows.map(load).batch(8)
 small().fit(train, epochs=50, verbose=0)
 assert "Cache" not in str([train, train._input_dataset])
 """
 
 
-def test_tune_drops_the_knob_to_blame_and_offers_the_best_that_passes(take):
+def test_tune_drops_the_knob_to_blame_and_offers_the_best_that_passes(take, monkeypatch):
+    short_bursts.shorten(monkeypatch.setattr)
     tuning = take(NEEDS_ITS_CACHE_OFF).tune(100, knobs={"cache": [True], "parallel_map": [16]})
     assert (tuning.status, tuning.best.config, tuning.is_confirmed) == (
         "ok",
@@ -228,7 +229,7 @@ def test_tune_drops_the_knob_to_blame_and_offers_the_best_that_passes(take):
         True,
     ), tuning
     assert (
-        "The last check dropped cache: with it, it failed at train.py:20 with AssertionError."
+        "The last check dropped cache: with it, it failed at train.py:21 with AssertionError."
         in tuning.notes
     )
     assert {trial.status for trial in tuning.trials if trial.config.cache} == {"failed"}

@@ -1,4 +1,4 @@
-"""Nothing that we run changes, deletes or leaves a file of the user's: with a private view, and without one."""
+"""Nothing that we run changes, deletes or leaves a user's file, with a private view or not."""
 
 import os
 import socket
@@ -49,7 +49,8 @@ os.makedirs("data", exist_ok=True)
 with tf.io.TFRecordWriter("data/train.tfrecord") as writer:
     for row in x:
         writer.write(tf.io.serialize_tensor(row).numpy())
-parsed = tf.data.TFRecordDataset("data/train.tfrecord").map(lambda record: tf.io.parse_tensor(record, tf.float32))
+records = tf.data.TFRecordDataset("data/train.tfrecord")
+parsed = records.map(lambda record: tf.io.parse_tensor(record, tf.float32))
 train = parsed.map(lambda row: (tf.ensure_shape(row, [4]), 1.0)).cache("data/cache").batch(32)
 log = keras.callbacks.CSVLogger("data/log.csv")
 model = small()
@@ -202,8 +203,12 @@ def test_what_a_map_and_a_callback_write_in_a_burst_is_not_left(folder, take, fi
             with open("seen.txt", "a") as file:
                 file.write(".")
             return a
-        train = rows.map(lambda a, b: (tf.ensure_shape(tf.numpy_function(noted, [a], tf.float32), [4]), b))
-        saving = keras.callbacks.LambdaCallback(on_epoch_end=lambda epoch, _: np.save(f"epoch-{epoch}", x))
+        def load(a, b):
+            return tf.ensure_shape(tf.numpy_function(noted, [a], tf.float32), [4]), b
+        def save(epoch, logs):
+            np.save(f"epoch-{epoch}", x)
+        train = rows.map(load)
+        saving = keras.callbacks.LambdaCallback(on_epoch_end=save)
         small().fit(train.batch(32), epochs=2, callbacks=[saving])
     """)
     estimate = bench.estimate(callbacks=True)

@@ -24,7 +24,8 @@ def send(*_):
     socket.create_connection(ADDRESS).sendall(b"model")
 def natively(*_):
     libc, new = ctypes.CDLL(None), socket.socket()
-    libc.connect(new.fileno(), b"\\2\\0" + ADDRESS[1].to_bytes(2) + socket.inet_aton(ADDRESS[0]) + bytes(8), 16)
+    address = b"\\2\\0" + ADDRESS[1].to_bytes(2) + socket.inet_aton(ADDRESS[0]) + bytes(8)
+    libc.connect(new.fileno(), address, 16)
     for connection in (new, early):
         libc.send(connection.fileno(), b"model", 5, socket.MSG_NOSIGNAL)
 model = small()
@@ -75,13 +76,13 @@ def all_heard(server):
         [
             (
                 FIT + "urllib.request.urlopen('http://%s:%d' % ADDRESS, b'model')",
-                "train.py:29 would connect to 127.",
+                "train.py:30 would connect to 127.",
             ),
             (
                 FIT + "try: early.sendall(b'model')\nexcept BaseException: send()",
-                "train.py:29 would send over a",
+                "train.py:30 would send over a",
             ),
-            (FIT + "subprocess.run(['echo', 'model'])", "train.py:29 would run `echo model`"),
+            (FIT + "subprocess.run(['echo', 'model'])", "train.py:30 would run `echo model`"),
             (IN_CALLBACK.format("send"), "train.py:21 would connect"),
             (FIT + "natively()", ""),
             (IN_CALLBACK.format("natively"), ""),
@@ -91,7 +92,7 @@ def all_heard(server):
             ),
             (
                 FIT + "socket.socket(type=socket.SOCK_DGRAM).sendto(b'model', ADDRESS)",
-                "train.py:29 would send to",
+                "train.py:30 would send to",
             ),
             (
                 "for a, b in rows.batch(64):\n    model.train_on_batch(a, b)\nsend()",
@@ -119,10 +120,12 @@ def fetched():
             connection.sendall(b"rows")
             connection.recv(1)
         yield x[start : start + 32], y[start : start + 32]
-train = tf.data.Dataset.from_generator(fetched, output_signature=(tf.TensorSpec((32, 4)), tf.TensorSpec((32,))))
+signature = tf.TensorSpec((32, 4)), tf.TensorSpec((32,))
+train = tf.data.Dataset.from_generator(fetched, output_signature=signature)
 model.fit(train, verbose=0)
 model.fit(train, verbose=0)
-assert os.environ["WANDB_MODE"] == "disabled" and os.environ["MLFLOW_TRACKING_URI"].startswith("file:")
+assert os.environ["WANDB_MODE"] == "disabled"
+assert os.environ["MLFLOW_TRACKING_URI"].startswith("file:")
 send()
 """
     record = dry_run(take, server, body)
