@@ -235,6 +235,17 @@ def _new_optimizer_for(model: Any) -> Any:
     return unbuilt_copy(optimizer, learning_rate_of(optimizer))
 
 
+def optimizer_state(optimizers: list[Any], weights: list[Any]) -> list[Any]:
+    """Return the variables that these optimizers hold once they have updated these weights."""
+    if optimizers and is_keras_2(optimizers[0]):
+        return keras_2.optimizer_variables(optimizers[0], weights)
+    if not all(optimizer.built for optimizer in optimizers):
+        # Several optimizers divide the weights among them, so one for all has about their size.
+        optimizers = [unbuilt_copy(optimizers[0], 1.0)]
+        optimizers[0].build(weights)
+    return [variable for optimizer in optimizers for variable in optimizer.variables]
+
+
 def learning_rate_of(optimizer: Any) -> Any:
     """Return the number, schedule or function. `optimizer.learning_rate` is only its value."""
     rate = vars(optimizer).get("_learning_rate")

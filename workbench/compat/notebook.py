@@ -10,6 +10,7 @@ import re
 import sys
 import types
 from collections.abc import Iterable, Iterator
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -197,5 +198,5 @@ def _is_same(ran: types.CodeType, other: types.CodeType) -> bool:
     # IPython compiles a last expression apart from the rest.
     if ran.co_name == other.co_name == "<module>":
         return set(ran.co_names) <= set(other.co_names)
-    names = ("co_name", "co_firstlineno", "co_names", "co_consts", "co_linetable")
-    return all(getattr(ran, name) == getattr(other, name) for name in names)
+    traits = attrgetter("co_name", "co_firstlineno", "co_names", "co_consts", "co_linetable")
+    return traits(ran) == traits(other)
