@@ -6,6 +6,7 @@ import math
 import sys
 
 from tests import short_bursts
+from workbench import Workbench
 from workbench.measure.options import Task
 from workbench.panel import panel, run_actions, runs, tabs
 from workbench.runner import quiet
@@ -43,7 +44,7 @@ class ShortRuns:
         replace(panel, "_REDRAW_SECONDS", math.inf)  # a new bar is still drawn at once
 
     def reset(self):
-        self.efforts = {"Run": 0.1, "Sweep": 0.5, "Diagnose": 0.5, "Placement": 0.1}
+        self.efforts = {"Run": 0.1, "Sweep": 0.5, "Placement": 0.1}
         self.prepares = False
         self.is_holding = False
         self._held = {}
@@ -75,6 +76,13 @@ def in_this_kernel():
     tabs.tune_task = tune_one_knob
     run_actions.check_task = functools.partial(run_actions.check_task, seeds=2, epochs=0.5)
     return ShortRuns()
+
+
+def for_a_lesson():
+    """Shorten a lesson's panel and calls. Its data is large, so a check trains on part of it."""
+    in_this_kernel()
+    check = Workbench.check
+    Workbench.check = lambda *args, **options: check(*args, **options | {"epochs": 0.25})
 
 
 def clear_this_kernel():

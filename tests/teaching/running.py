@@ -8,6 +8,13 @@ from nbclient import NotebookClient
 from tests.helpers import ROOT
 
 LESSONS = sorted((ROOT / "notebooks").glob("*.ipynb"))
+SHORTEN = f"""
+import sys
+sys.path.append({str(ROOT)!r})
+from tests.panel import short_runs
+sys.path.pop()
+short_runs.for_a_lesson()
+"""
 
 
 def tagged(notebook, tag):
@@ -20,14 +27,11 @@ def printed(cell):
 
 
 def execute(lesson, folder):
-    """The notebook, whose last cell is the exercise's check after the solution."""
+    """Return the executed notebook, whose last cell is the check after the solution."""
     notebook = nbformat.read(lesson, as_version=4)
     (solution,) = re.findall(r"```python\n(.*?)```", tagged(notebook, "solution").source, re.DOTALL)
-    shorten = (
-        f"import runpy; runpy.run_path({str(ROOT / 'tests' / 'short_bursts.py')!r})['shorten']()"
-    )
     first, *last = map(
-        nbformat.v4.new_code_cell, (shorten, solution, tagged(notebook, "check").source)
+        nbformat.v4.new_code_cell, (SHORTEN, solution, tagged(notebook, "check").source)
     )
     notebook.cells = [first, *notebook.cells, *last]
     client = NotebookClient(
