@@ -234,11 +234,3 @@ def status(workload: Workload) -> GpuStatus:
     if description.settings.visible_gpus is None:
         hider = "CUDA_VISIBLE_DEVICES"
     return GpuStatus(unused=f"The GPU ({present[0].name}) is unused, since {hider} hides it.")
-
-
-def not_found(workload: Workload) -> str:
-    return status(workload).warning
-
-
-def left_unused(workload: Workload) -> str:
-    return status(workload).unused

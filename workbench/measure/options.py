@@ -45,7 +45,7 @@ class WorkloadInfo:
     @property
     def known_epochs(self) -> int | None:
         """As `job_epochs`, but None for a loop whose length could not be read: it may be long."""
-        return self.job_epochs if self.capabilities.has_fit else self.epochs
+        return self.epochs or (self.capabilities.default_epochs if self.is_script else None)
 
     @property
     def devices(self) -> list[str]:

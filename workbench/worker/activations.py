@@ -1,7 +1,7 @@
 """What a forward pass holds, layer by layer, read from a trace of it. Nothing is computed."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 from unittest import mock
@@ -36,25 +36,23 @@ class Forward:
 
 
 def size(tensor: Any) -> int:
-    return (
-        int((tensor.shape.num_elements() or 0) * tensor.dtype.size)
-        if tensor.dtype.is_numeric
-        else 0
-    )
+    if not tensor.dtype.is_numeric:
+        return 0
+    return int((tensor.shape.num_elements() or 0) * tensor.dtype.size)
 
 
 def forward_pass(model: ModelLike) -> Any:
-    """The model, to be called in a trace. The layers of Keras 2 count on AutoGraph."""
+    """Return the model, to be called in a trace. The layers of Keras 2 count on AutoGraph."""
     return tensorflow_private.with_autograph(model) if libraries.is_keras_2(model) else model
 
 
 def runs_python(model: ModelLike) -> bool:
-    """Whether each step runs the user's Python, so that a trace may fail or miss something."""
+    """Tell whether each step runs the user's Python, so that a trace may fail or miss something."""
     return bool(model.run_eagerly or getattr(model, "has_python", False))
 
 
 def trace_step(model: ModelLike, batch: Any) -> Forward:
-    """As `trace_forward`, for what has a `train_step` and no `call`."""
+    """Trace as `trace_forward` does, for what has a `train_step` and no `call`."""
     calls: list[LayerCall] = []
 
     def step(data: Any) -> None:
@@ -64,21 +62,24 @@ def trace_step(model: ModelLike, batch: Any) -> Forward:
             model.train_step(data)
         calls.append(LayerCall(model, 0, [], operations=graph.get_operations()))
 
-    operations = (
-        tf.function(step, autograph=False).get_concrete_function(batch).graph.get_operations()
-    )
-    backward = {op for op in operations if "gradient_tape/" in op.name}
-    read = [part for op in backward if op.type not in {"Shape", "ShapeN"} for part in op.inputs]
+    graph = tf.function(step, autograph=False).get_concrete_function(batch).graph
+    backward = {op for op in graph.get_operations() if "gradient_tape/" in op.name}
     kept = {
         part.name
-        for part in read
-        if part.op not in backward and part.op.type not in {"ReadVariableOp", "Const"}
+        for part in _read_by(backward)
+        if part.op not in backward and part.op.type != "Const"
     }
     return Forward(calls, kept, set())
 
 
+def _read_by(operations: Iterable[Any]) -> list[Any]:
+    """Return the tensors whose values these operations need, apart from the weights."""
+    reading = [op for op in operations if op.type not in {"Shape", "ShapeN"}]
+    return [part for op in reading for part in op.inputs if part.op.type != "ReadVariableOp"]
+
+
 def trace_forward(model: ModelLike, inputs: Any) -> Forward:
-    """`inputs` is a real batch, so that every shape is known."""
+    """Trace the model's forward pass. `inputs` is a real batch, so that every shape is known."""
     calls: list[LayerCall] = []
     kept: set[str] = set()
     losses: set[Any] = set()
@@ -87,22 +88,14 @@ def trace_forward(model: ModelLike, inputs: Any) -> Forward:
         calls.clear()
         graph = tf.compat.v1.get_default_graph()
         with tf.GradientTape() as tape, _recording(calls):
-            outputs = [
-                part
-                for part in tf.nest.flatten(forward_pass(model)(x, training=True))
-                if part.dtype.is_floating
-            ]
+            outputs = tf.nest.flatten(forward_pass(model)(x, training=True))
+        outputs = [part for part in outputs if part.dtype.is_floating]
         losses.update(
             loss.op for call in calls for loss in call.layer.losses if tf.is_symbolic_tensor(loss)
         )
         first = len(graph.get_operations())
         tape.gradient(outputs, list(map(libraries.value_of, model.trainable_weights)))
-        backward = [
-            op for op in graph.get_operations()[first:] if op.type not in {"Shape", "ShapeN"}
-        ]
-        kept.update(
-            part.name for op in backward for part in op.inputs if part.op.type != "ReadVariableOp"
-        )
+        kept.update(part.name for part in _read_by(graph.get_operations()[first:]))
 
     tf.function(step, autograph=False).get_concrete_function(inputs)
     return Forward(calls, kept, losses)
@@ -110,7 +103,7 @@ def trace_forward(model: ModelLike, inputs: Any) -> Forward:
 
 @contextlib.contextmanager
 def around_layer_calls(wrapper: Callable[..., Any]) -> Iterator[None]:
-    """Have `wrapper(original, layer, *args, **kwargs)` run in the place of every call of a layer."""
+    """Run `wrapper(original, layer, *args, **kwargs)` in the place of every call of a layer."""
     tensorflow_private.unconverted(wrapper)
 
     def around(original: Any) -> Any:
@@ -128,18 +121,13 @@ def around_layer_calls(wrapper: Callable[..., Any]) -> Iterator[None]:
 def without_updates(
     model: ModelLike, seen: Callable[[Any], object] = lambda _: None
 ) -> contextlib.ExitStack:
-    """Within this block, the model's optimizers only hand their pairs of a gradient and a variable to `seen`."""
+    """Have the model's optimizers only pass their gradients, paired with variables, to `seen`."""
 
     def apply(
         optimizer: OptimizerLike, grads: Any, trainable_variables: Any = None, **_: Any
     ) -> None:
-        seen(
-            zip(
-                grads,
-                trainable_variables or keras_private.optimized_variables(optimizer),
-                strict=True,
-            )
-        )
+        variables = trainable_variables or keras_private.optimized_variables(optimizer)
+        seen(zip(grads, variables, strict=True))
 
     def apply_gradients(_: Any, grads_and_vars: Any, *__: Any, **___: Any) -> None:
         seen(grads_and_vars)
@@ -153,7 +141,8 @@ def without_updates(
 
 
 def _recording(calls: list[LayerCall]) -> contextlib.AbstractContextManager[None]:
-    graph, depth = tf.compat.v1.get_default_graph(), 0
+    graph = tf.compat.v1.get_default_graph()
+    depth = 0
 
     def tensors(values: Any) -> list[Any]:
         return [value for value in keras.tree.flatten(values) if tf.is_symbolic_tensor(value)]
@@ -162,13 +151,15 @@ def _recording(calls: list[LayerCall]) -> contextlib.AbstractContextManager[None
         nonlocal depth
         if tf.compat.v1.get_default_graph() is not graph:  # within a loop, or a build
             return original(layer, *args, **kwargs)
-        call, first = LayerCall(layer, depth, tensors((args, kwargs))), len(graph.get_operations())
+        call = LayerCall(layer, depth, tensors((args, kwargs)))
+        first = len(graph.get_operations())
         depth += 1
         try:
             outputs = original(layer, *args, **kwargs)
         finally:
             depth -= 1
-        call.outputs, call.operations = tensors(outputs), graph.get_operations()[first:]
+        call.outputs = tensors(outputs)
+        call.operations = graph.get_operations()[first:]
         call.masked = any(map(keras_private.has_mask, [*call.inputs, *call.outputs]))
         calls.append(call)
         return outputs

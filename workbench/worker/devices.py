@@ -1,4 +1,4 @@
-"""Choose this process's devices and its strategy, before TensorFlow's first operation, and read their memory."""
+"""Choose a worker's devices and strategy before TensorFlow's first operation, and read memory."""
 
 import contextlib
 import importlib
@@ -16,8 +16,9 @@ import tensorflow as tf
 
 from workbench.capture import flags
 from workbench.capture.workload import Description, GlobalSettings
+from workbench.compat import memory_growth
 from workbench.config import Config
-from workbench.config.pins import is_device
+from workbench.config.pins import is_cpu, is_device
 from workbench.protocol.hosts import Hosts
 from workbench.protocol.messages import Readback
 from workbench.runner.container import core_count
@@ -34,7 +35,7 @@ def choose_gpus(settings: GlobalSettings) -> list[Any]:
 
     Only what is used of them is taken.
     """
-    allow_memory_growth()
+    memory_growth.allow()
     gpus: list[Any] = tf.config.list_physical_devices("GPU")
     if settings.visible_gpus is not None:
         gpus = [gpus[index] for index in settings.visible_gpus]
@@ -42,21 +43,13 @@ def choose_gpus(settings: GlobalSettings) -> list[Any]:
     return gpus
 
 
-def allow_memory_growth() -> None:
-    # By variable, not by set_memory_growth, so that a script can still configure its devices
-    # itself.
-    os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
-
-
 def apply_globals(settings: GlobalSettings) -> None:
     keras.config.set_floatx(settings.floatx)
     keras.config.set_image_data_format(settings.image_data_format)
     keras.config.set_dtype_policy(settings.policy)
     if settings.of_keras_2:
-        library, (policy, floatx, data_format) = (
-            importlib.import_module("tf_keras"),
-            settings.of_keras_2,
-        )
+        library = importlib.import_module("tf_keras")
+        policy, floatx, data_format = settings.of_keras_2
         library.backend.set_floatx(floatx)
         library.backend.set_image_data_format(data_format)
         library.mixed_precision.set_global_policy(policy)
@@ -71,27 +64,27 @@ def apply_globals(settings: GlobalSettings) -> None:
 
 
 def replica_devices(config: Config, written: Config, gpus: int) -> list[str]:
-    """The device of each replica."""
-    many = config.replicas > 1 if config.replicas else written.strategy == "mirrored"
+    """Return the device of each replica."""
     own = config.device or written.device or ("GPU:0" if gpus else "CPU:0")
-    if not (config.strategy == "mirrored" if config.strategy else many):
+    replicas = config.replicas
+    if written.strategy == "mirrored":
+        replicas = replicas or written.replicas
+    is_mirrored = bool(config.replicas) or written.strategy == "mirrored"
+    if config.strategy:
+        is_mirrored = config.strategy == "mirrored"
+    if not is_mirrored or replicas == 1:
         return [own]
-    on_gpus = gpus > 1 and not own.startswith("CPU")
-    replicas = config.replicas or (written.replicas if written.strategy == "mirrored" else None)
-    if replicas == 1:
-        return [own]
-    return [
-        f"{'GPU' if on_gpus else 'CPU'}:{index}"
-        for index in range(replicas or (gpus if on_gpus else 2))
-    ]
+    if gpus > 1 and not is_cpu(own):
+        return [f"GPU:{index}" for index in range(replicas or gpus)]
+    return [f"CPU:{index}" for index in range(replicas or 2)]
 
 
 def task_device(config: Config, written: Config, hosts: Hosts, is_local: bool, gpus: int) -> str:
-    """The device of one task of a cluster.
+    """Return the device of one task of a cluster.
 
-    A local one takes the GPUs only if there is one for each task.
+    A local cluster takes the GPUs only if there is one for each task.
     """
-    if config.device or hosts.servers or (written.device or "").startswith("CPU"):
+    if config.device or hosts.servers or is_cpu(written.device):
         return config.device or "CPU:0"
     if is_local:
         return f"GPU:{hosts.rank}" if gpus >= len(hosts.addresses) else "CPU:0"
@@ -104,39 +97,36 @@ class Devices:
     def __init__(
         self, config: Config, description: Description, readback: Readback, cluster: Cluster | None
     ) -> None:
-        self._config, self._readback, self._cluster = config, readback, cluster
+        self._config = config
+        self._readback = readback
+        self._cluster = cluster
+        self._mirrored_as_written = description.written.strategy == "mirrored"
         gpus = choose_gpus(description.settings)
         if cluster:
             self.names = [
                 task_device(config, description.written, cluster.hosts, cluster.is_local, len(gpus))
             ]
+            if gpus and cluster.hosts.servers and not (cluster.is_local or config.device):
+                readback.cautions.append(
+                    "Under parameter_server every task computes on its CPU, and not on its GPU."
+                )
         else:
             self.names = replica_devices(config, description.written, len(gpus))
-        self._pins = config.pins if not cluster and len(self.names) == 1 else None
-        is_placed_by_knobs = bool(cluster or config.device or self._pins or len(self.names) > 1)
-        self.keeps_placement = description.is_spread and not is_placed_by_knobs
-        if description.is_spread and is_placed_by_knobs:
+        is_distributed = cluster or len(self.names) > 1
+        self._pins = None if is_distributed else config.pins
+        self.keeps_placement = description.is_spread
+        if description.is_spread and (is_distributed or config.device or self._pins):
+            self.keeps_placement = False
             readback.notes.append(
                 "Your code puts variables on several devices. This setting places them anew."
             )
-        own = [gpus[int(name[4:])] for name in self.names if name.startswith("GPU")]
-        used = gpus if self._pins or self.keeps_placement else own
-        if (
-            gpus
-            and cluster
-            and not cluster.is_local
-            and cluster.hosts.servers
-            and not config.device
-        ):
-            readback.cautions.append(
-                "Under parameter_server every task computes on its CPU, and not on its GPU."
-            )
-        tf.config.set_visible_devices(used, "GPU")
-        # As they are numbered once others are hidden.
-        self._gpus = [f"GPU:{index}" for index in range(len(used))]
+        if not (self._pins or self.keeps_placement):
+            gpus = [gpus[int(name[4:])] for name in self.names if not is_cpu(name)]
+        tf.config.set_visible_devices(gpus, "GPU")
+        # TensorFlow numbers the GPUs anew once the others are hidden.
+        self._gpus = [f"GPU:{index}" for index in range(len(gpus))]
         self._divide_cpu()
         self._note_what_is_ignored()
-        self._mirrored_as_written = description.written.strategy == "mirrored"
 
     def strategy(self) -> Strategy:
         if self._cluster and self._cluster.replication.strategy == "parameter_server":
@@ -149,9 +139,8 @@ class Devices:
 
     def _divide_cpu(self) -> None:
         places = [*self.names, *(self._pins or {}).values()]
-        parts = 1 + max(
-            (int(place[4:]) for place in places if is_device(place) and "CPU" in place), default=0
-        )
+        numbers = [int(place[4:]) for place in places if is_device(place) and is_cpu(place)]
+        parts = 1 + max(numbers, default=0)
         if parts > 1:
             cpu = tf.config.list_physical_devices("CPU")[0]
             tf.config.set_logical_device_configuration(
@@ -171,31 +160,22 @@ class Devices:
         self._readback.label("emulated", note)
 
     def _note_what_is_ignored(self) -> None:
-        config, cluster = self._config, self._cluster
-        replicas = cluster.replication.replicas if cluster else len(self.names)
-        overrides_device = len(self.names) > 1 and (self._gpus or config.device != "CPU:0")
-        why_fixed = (
-            f"the cluster has {replicas} workers"
-            if cluster
-            else "the single strategy has one replica"
-        )
-        reasons = {
-            "pins": not self._pins and "each replica of a strategy holds the whole model",
-            "device": overrides_device and "the mirrored strategy chooses its devices",
-            "replicas": config.replicas != replicas and why_fixed,
-            "strategy": (
-                replicas == 1
-                and config.strategy == "mirrored"
-                and "one replica has nothing to mirror"
-            ),
-            **dict.fromkeys(
-                ("redundancy", "coding"),
-                config.strategy != "coded" and "only the coded strategy has it",
-            ),
-        }
-        self._readback.ignored |= {
-            name: why for name, why in reasons.items() if why and getattr(config, name)
-        }
+        config = self._config
+        ignored = self._readback.ignored
+        replicas = self._cluster.replication.replicas if self._cluster else len(self.names)
+        if config.pins and not self._pins:
+            ignored["pins"] = "each replica of a strategy holds the whole model"
+        if config.device and len(self.names) > 1 and (self._gpus or config.device != "CPU:0"):
+            ignored["device"] = "the mirrored strategy chooses its devices"
+        if config.replicas and config.replicas != replicas:
+            ignored["replicas"] = "the single strategy has one replica"
+            if self._cluster:
+                ignored["replicas"] = f"the cluster has {replicas} workers"
+        if config.strategy == "mirrored" and replicas == 1:
+            ignored["strategy"] = "one replica has nothing to mirror"
+        for name in ("redundancy", "coding"):
+            if getattr(config, name) and config.strategy != "coded":
+                ignored[name] = "only the coded strategy has it"
 
     def synchronise(self) -> None:
         """Wait for the steps that were launched: a GPU runs them after Python has gone on."""
@@ -207,11 +187,10 @@ class Devices:
             tf.test.experimental.sync_devices()
 
     def peak_host_memory(self) -> int:
-        """Summed over the tasks of a local cluster."""
+        """Return the peak of this process, its helpers, and the other tasks of a local cluster."""
         helpers = sum(self._of_helpers(lambda helper: helper.memory_full_info().uss))
-        return int(helpers) + sum(
-            map(peak_host_memory, [None, *(self._cluster.peers if self._cluster else [])])
-        )
+        peers = self._cluster.peers if self._cluster else []
+        return int(helpers) + peak_host_memory() + sum(map(peak_host_memory, peers))
 
     def cpu_seconds(self) -> float:
         peers = map(psutil.Process, self._cluster.peers if self._cluster else [])
@@ -219,19 +198,16 @@ class Devices:
         return sum(os.times()[:4]) + helpers + sum(sum(peer.cpu_times()[:2]) for peer in peers)
 
     def _of_helpers(self, read: Callable[[psutil.Process], float]) -> Iterator[float]:
-        """A figure of each process that prepares the data."""
-        for helper in (
-            psutil.Process().children() if self._config.processes and not self._cluster else ()
-        ):
-            with contextlib.suppress(psutil.NoSuchProcess):  # a PyDataset's end with each epoch
-                yield read(helper)
+        """Yield a figure of each process that prepares the data."""
+        if self._config.processes and not self._cluster:
+            for helper in psutil.Process().children():
+                with contextlib.suppress(psutil.NoSuchProcess):  # a PyDataset's end with each epoch
+                    yield read(helper)
 
     def peak_device_memory(self) -> int | None:
-        """Of the fullest GPU, since a limit holds for each."""
-        return max(
-            (tf.config.experimental.get_memory_info(gpu)["peak"] for gpu in self._gpus),
-            default=None,
-        )
+        """Return the peak of the fullest GPU, since a limit holds for each."""
+        peaks = [tf.config.experimental.get_memory_info(gpu)["peak"] for gpu in self._gpus]
+        return max(peaks, default=None)
 
     def reset_device_peak(self) -> None:
         for gpu in self._gpus:
@@ -244,18 +220,13 @@ def reset_host_peak() -> None:
 
 
 def peak_host_memory(pid: int | None = None) -> int:
-    """The high-water mark.
+    """Return the high-water mark of a process, by default this one.
 
     Memory sampled between steps misses the activations, and ranks batch sizes wrongly.
     """
     if sys.platform == "linux":
-        status = dict(
-            line.split(":", 1)
-            for line in Path(f"/proc/{pid or 'self'}/status").read_text().splitlines()
-        )
-        return int(status["VmHWM"].split()[0]) * 1024
-    return (
-        psutil.Process(pid).memory_info().rss
-        if pid
-        else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    )
+        status = Path(f"/proc/{pid or 'self'}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) * 1024
+    if pid:
+        return psutil.Process(pid).memory_info().rss
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

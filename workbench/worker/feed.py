@@ -34,7 +34,7 @@ def is_arrays(x: Any) -> bool:
 
 
 def batch_size_of(arguments: Mapping[str, Any]) -> int | None:
-    """The batch size that the arguments of `fit` declare, if they declare one."""
+    """Return the batch size that the arguments of `fit` declare, if they declare one."""
     x = arguments["x"]
     if isinstance(x, Stage):
         sizes = {stage.arguments["batch_size"] for stage in batch_stages(x)}
@@ -45,9 +45,8 @@ def batch_size_of(arguments: Mapping[str, Any]) -> int | None:
     if isinstance(x, GeneratorCall):
         return None
     steps = arguments.get("steps_per_epoch")
-    return int(
-        arguments.get("batch_size", math.ceil(training_rows(arguments) / steps) if steps else 32)
-    )
+    default = math.ceil(training_rows(arguments) / steps) if steps else 32
+    return int(arguments.get("batch_size", default))
 
 
 def rescaled_steps(steps: int, old_batch_size: int, new_batch_size: int) -> int:
@@ -59,8 +58,9 @@ def rescaled_steps(steps: int, old_batch_size: int, new_batch_size: int) -> int:
 
 
 def for_training_alone(arguments: dict[str, Any], readback: Readback) -> dict[str, Any]:
-    """A copy of the arguments of `fit`, without validation rows and without `steps_per_epoch`."""
-    x, arguments = arguments["x"], dict(arguments)
+    """Copy the arguments of `fit`, without validation rows and without `steps_per_epoch`."""
+    arguments = dict(arguments)
+    x = arguments["x"]
     if isinstance(x, Stage) and any(map(is_large_slices, x.walk())):
         readback.notes.append(
             "Workers share the large arrays. The further copy that from_tensor_slices makes of them"
@@ -83,22 +83,24 @@ def _shared(array: Any) -> Any:
 
 
 def _split_off_validation(arguments: dict[str, Any]) -> None:
-    """Keras would validate after each epoch; a burst only leaves those rows out."""
-    if share := arguments.pop("validation_split", 0):
+    """Leave out the rows of `validation_split`, on which Keras would validate after each epoch."""
+    share = arguments.pop("validation_split", 0)
 
-        def head(array: Any) -> Any:
-            return (
-                None
-                if array is None
-                else getattr(array, "iloc", array)[: math.floor(array.shape[0] * (1 - share))]
-            )
+    def head(array: Any) -> Any:
+        if array is None:
+            return None
+        return getattr(array, "iloc", array)[: math.floor(array.shape[0] * (1 - share))]
 
+    if share:
         for name in {"x", "y", "sample_weight"} & arguments.keys():
             arguments[name] = keras.tree.map_structure(head, arguments[name])
 
 
 def may_wait(x: Any) -> bool:
-    """Whether the data can wait on something outside the process: anything but TensorFlow computing on memory."""
+    """Tell whether the data can wait on something outside the process.
+
+    Anything can, except TensorFlow's own computing on memory.
+    """
     if not isinstance(x, Stage):
         return isinstance(x, keras.utils.PyDataset | GeneratorCall)
     return any(
@@ -113,7 +115,7 @@ def may_wait(x: Any) -> bool:
 
 
 def for_fit(arguments: dict[str, Any], pipeline: Stage | None = None) -> dict[str, Any]:
-    """The arguments as Keras takes them, with `pipeline` in the place of the data if it is given."""
+    """Return the arguments as Keras takes them. A `pipeline` takes the place of the data."""
     x = pipeline or arguments["x"]
     if isinstance(x, Stage):
         x = build(x)
@@ -122,31 +124,36 @@ def for_fit(arguments: dict[str, Any], pipeline: Stage | None = None) -> dict[st
     return {**arguments, "x": x}
 
 
+def for_one_pass(arguments: dict[str, Any], pipeline: Stage | None = None) -> dict[str, Any]:
+    """Return `for_fit`'s arguments, but with a generator that comes to its end."""
+    if isinstance(arguments["x"], GeneratorCall):
+        return arguments | {"x": arguments["x"].start()}
+    return for_fit(arguments, pipeline)
+
+
 def first_batches(arguments: dict[str, Any]) -> Any:
-    """A dataset whose first batch comes at once.
+    """Return a dataset whose first batch comes at once.
 
     Its shuffles are copies, since each pass moves a shuffle on.
     """
-    quick = without_waits(x) if isinstance(x := arguments["x"], Stage) else None
-    copied = quick and quick.rewritten(
-        lambda stage: stage.changed() if stage.kind == "shuffle" else stage
-    )
-    return as_dataset(for_fit(arguments, copied))
+    quick = None
+    if isinstance(arguments["x"], Stage):
+        quick = without_waits(arguments["x"]).rewritten(
+            lambda stage: stage.changed() if stage.kind == "shuffle" else stage
+        )
+    return as_dataset(for_fit(arguments, quick))
 
 
 def as_dataset(arguments: Mapping[str, Any]) -> Any:
-    """The batches that `for_fit`'s arguments give."""
-    return (
-        x.as_dataset()
-        if isinstance(x := arguments["x"], Batches)
-        else keras_private.batches(arguments)
-    )
+    """Return the batches that `for_fit`'s arguments give."""
+    x = arguments["x"]
+    return x.as_dataset() if isinstance(x, Batches) else keras_private.batches(arguments)
 
 
 def first_batch_rows(arguments: dict[str, Any]) -> int:
-    return rows_in(
-        next(iter(x if isinstance(x := arguments["x"], Batches) else first_batches(arguments)))
-    )
+    x = arguments["x"]
+    batches = x if isinstance(x, Batches) else first_batches(arguments)
+    return rows_in(next(iter(batches)))
 
 
 def _endless(call: GeneratorCall) -> Iterator[Any]:
@@ -159,48 +166,47 @@ def _endless(call: GeneratorCall) -> Iterator[Any]:
 
 
 def steps_in(arguments: dict[str, Any]) -> int | None:
-    """The number of steps in an epoch, if it follows from the arguments of `fit`."""
+    """Return the number of steps in an epoch, if it follows from the arguments of `fit`."""
     x = arguments["x"]
     if isinstance(x, tf.data.Dataset):
         return max(0, int(x.cardinality())) or None
     if isinstance(x, keras.utils.PyDataset):
-        return x.num_batches and int(x.num_batches)
-    return (
-        math.ceil(training_rows(arguments) / arguments["batch_size"])
-        if "batch_size" in arguments
-        else None
-    )
+        return int(x.num_batches) if x.num_batches else None
+    size: int | None = arguments.get("batch_size")
+    return math.ceil(training_rows(arguments) / size) if size else None
 
 
 def examples_in(arguments: Mapping[str, Any], batch_size: int, seconds: float) -> int | None:
-    """The examples in one pass over the data.
+    """Count the examples in one pass over the data.
 
-    None if it is endless, or not counted within `seconds`.
+    Returns None if it is endless, or cannot be counted within `seconds`.
     """
     x = arguments["x"]
     if isinstance(x, Stage):
         x = without_waits(x)
-        batch = next(
-            (stage for stage in x.chain() if stage in batch_stages(x) and stage.kind == "batch"),
-            None,
-        )
-        is_plain = batch and all(
-            stage.kind in _KEEP_COUNT for stage in x.chain()[len(batch.chain()) :]
-        )
-        if batch and batch.input and is_plain and not batch.arguments.get("drop_remainder"):
-            return length(batch.input, seconds)
+        if unbatched := _unbatched(x):
+            return length(unbatched, seconds)
         steps = length(x, seconds)
     elif isinstance(x, GeneratorCall):
         deadline = time.perf_counter() + seconds
-        steps = sum(
-            1 for _ in itertools.takewhile(lambda _: time.perf_counter() < deadline, x.start())
-        )
-        steps = steps if time.perf_counter() < deadline else None
+        in_time = itertools.takewhile(lambda _: time.perf_counter() < deadline, x.start())
+        steps = sum(1 for _ in in_time)
+        if time.perf_counter() >= deadline:
+            return None
     elif isinstance(x, keras.utils.PyDataset):
         steps = x.num_batches
     else:
         return training_rows(arguments)
-    return steps and int(steps) * batch_size
+    return None if steps is None else int(steps) * batch_size
+
+
+def _unbatched(pipeline: Stage) -> Stage | None:
+    """Return the input of the pipeline's `batch`, if all of its elements reach the model."""
+    for stage in reversed(pipeline.chain()):
+        if stage.kind not in _KEEP_COUNT:
+            is_whole = stage.kind == "batch" and not stage.arguments.get("drop_remainder")
+            return stage.input if is_whole and stage in batch_stages(pipeline) else None
+    return None
 
 
 def rows(batch: Any) -> Any:
@@ -213,7 +219,7 @@ def rows(batch: Any) -> Any:
 
 
 def data_source(x: Any, origins: Origins) -> tuple[str, str, tuple[str, int] | None]:
-    """The name, kind and place of data that is no pipeline."""
+    """Return the name, kind and place of data that is no pipeline."""
     if isinstance(x, GeneratorCall):
         own = getattr(x, "source", x.function)
         return (

@@ -6,15 +6,17 @@ import threading
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import tensorflow as tf
 
 from workbench.capture.describe import capabilities_of
 from workbench.capture.loops.batches import rows_in
 from workbench.compat import keras_2, keras_private, tensorflow_private
+from workbench.compat.interfaces import ModelLike
 from workbench.compat.libraries import is_a, library_of, loss_scaling_method
 from workbench.errors import WorkloadError
+from workbench.protocol.calls import TimedPart
 from workbench.protocol.messages import Turn
 from workbench.worker.feed import EMPTY, rows
 
@@ -34,12 +36,15 @@ class Counters:
 
 
 class _Finished(BaseException):
-    """Leaves `fit` at once."""
+    """Leaves `fit` at once, with the controller's result."""
 
 
 class _SizeRange:
-    """The smallest and largest batch and example so far. Keras may trace one step for all shapes, with fused steps
-    and in older versions, and then only these show that XLA met a new one."""
+    """The smallest and largest batch and example so far.
+
+    With fused steps, and in older versions, Keras may trace one step for all shapes. Then only
+    these sizes show that XLA has met a new shape.
+    """
 
     def __init__(self) -> None:
         self._seen = [-(2**62)] * 4  # the two maxima, and the two minima negated
@@ -48,18 +53,30 @@ class _SizeRange:
     def note(self, data: Any) -> None:
         tensors = [part for part in tf.nest.flatten(data) if isinstance(part, tf.Tensor)]
         if not all(part.shape.is_fully_defined() for part in tensors):
-            sizes = tf.stack(
-                [rows(data), sum(tf.reduce_sum(tf.shape(part, tf.int64)[1:]) for part in tensors)]
-            )
+            example = sum(tf.reduce_sum(tf.shape(part, tf.int64)[1:]) for part in tensors)
+            sizes = tf.stack([rows(data), example])
             self._extremes.assign(tf.maximum(self._extremes, tf.concat([sizes, -sizes], 0)))
 
     def has_grown(self) -> bool:
-        before, self._seen = self._seen, self._extremes.numpy().tolist()
+        before = self._seen
+        self._seen = self._extremes.numpy().tolist()
         return before != self._seen
 
     @property
     def examples_vary(self) -> bool:
         return self._seen[1] > -self._seen[3]
+
+
+def isolate_in_fit(model: ModelLike, part: TimedPart, fused: int) -> None:
+    """Have `fit` run only a part of each step. Call this before the model gets its `Loop`."""
+    if part == "input":
+        keras_private.set_attribute(model, "train_step", lambda _: {"loss": tf.zeros([])})
+        # No step ever builds the metrics.
+        keras_private.set_attribute(model, "get_metrics_result", dict)
+        model.jit_compile = False
+    if part in {"input", "fused"} and model.distribute_strategy.num_replicas_in_sync == 1:
+        model.run_eagerly = False
+        model.steps_per_execution = max(fused, model.steps_per_execution)
 
 
 class Loop:
@@ -84,14 +101,16 @@ class Loop:
         self._shapes: set[str] = set()
         self._sizes = _SizeRange() if model.jit_compile and counts is None else None
         self._is_counting = counts is None
-        # Of the steps that Python counts, since operations would slow an eager one.
+        # Python counts eager steps, since operations would slow them.
         self._examples = self._steps = 0
-        self._counts = _new_counts(model) if counts is None else counts
+        if counts is None:
+            counts = tensorflow_private.summed_variable(model.distribute_strategy, 2, tf.int64)
+        self._counts = counts
         self._instrument()
 
     @property
     def logs(self) -> dict[str, Any]:
-        """Of the last step."""
+        """The logs of the last step."""
         return self._logs
 
     def mark(self) -> Counters:
@@ -106,28 +125,24 @@ class Loop:
         return Counters(examples + self._examples, steps + self._steps, now)
 
     def why_recompiled(self, with_xla: bool) -> str | None:
-        return (
-            "XLA compiles again for each new shape of batch"
-            if with_xla and self.shapes_vary
-            else None
-        )
+        if with_xla and self.shapes_vary:
+            return "XLA compiles again for each new shape of batch"
+        return None
 
     def before_pause(self) -> None:
-        """An iterator that lives through a pause is slow to free, so that must not be timed."""
+        """Keep a pause out of the timing: an iterator that lives through one is slow to free."""
         self._was_paused = True
         tensorflow_private.end_iterator(self._finished)
 
     @contextlib.contextmanager
     def apart(self, batches: Any) -> Iterator[Callable[[], Any]]:
-        """A function that trains on these batches, unseen by the controller and the counters.
+        """Give a function that trains on these batches, unseen by the controller and the counters.
 
-        For one replica.
+        It works for one replica only.
         """
-        counts, in_python, iterator = (
-            self._counts.numpy(),
-            (self._examples, self._steps),
-            iter(batches),
-        )
+        counts = self._counts.numpy()
+        in_python = self._examples, self._steps
+        iterator = iter(batches)
         yield lambda: self._train_function(iterator)
         self._counts.assign(counts)
         self._examples, self._steps = in_python
@@ -137,7 +152,8 @@ class Loop:
             self._fit(**{**arguments, "steps_per_epoch": 1}, epochs=1, verbose=0)
         except StopIteration:  # raised when Keras peeks at the first batch
             raise WorkloadError(EMPTY) from None
-        if (mark := self.mark()).steps == 0:
+        mark = self.mark()
+        if mark.steps == 0:
             raise WorkloadError(EMPTY)
         return mark
 
@@ -147,8 +163,8 @@ class Loop:
         """Train until the controller returns. The controller starts when the first epoch does."""
         gc.collect()  # the last run's iterator would go on filling its buffers
         self._hold(None)
-        outcome: list[T] = []
-        stepped, keeps_iterator = False, keras_2.keeps_iterator(self.model, arguments["x"])
+        stepped = False
+        keeps_iterator = keras_2.keeps_iterator(self.model, arguments["x"])
 
         def on_event(epoch_ended: bool) -> None:
             nonlocal stepped
@@ -159,12 +175,12 @@ class Loop:
             stepped = not epoch_ended
             # Let Keras free the iterator, at the cost of a plain fit.
             if epoch_ended and not self._was_paused and not keeps_iterator:
-                self._finished, self._iterator = self._iterator[0], [None]
+                self._finished = self._iterator[0]
+                self._iterator = [None]
             try:
                 controller.send(epoch_ended)
             except StopIteration as done:
-                outcome.append(done.value)
-                raise _Finished from None
+                raise _Finished(done.value) from None
             finally:
                 self._finished = None
 
@@ -174,26 +190,31 @@ class Loop:
         )
         try:
             self._fit(**arguments, epochs=2**31, verbose=0, callbacks=[*callbacks, hooks])
-        except _Finished:
-            return outcome[0]
+        except _Finished as finished:
+            return cast(T, finished.args[0])
         raise WorkloadError("The model stopped its own training. A burst needs a fit that goes on.")
 
     def _hold(self, iterator: Any) -> None:
-        """Hold `iterator`, and free the last one in a thread. After a pause, freeing can wait for a timer of tf.data's
-        autotuner, which grows while the worker is stopped, and so can take many times as long as
-        the epoch did.
+        """Hold `iterator`, and free the last one in a thread.
+
+        After a pause, freeing can wait for a timer of tf.data's autotuner. That timer grows while
+        the worker is stopped, so freeing can take many times as long as the epoch did.
         """
         self._was_paused = False
-        old, self._iterator = self._iterator, [iterator]
+        old = self._iterator
+        self._iterator = [iterator]
         if old[0] is not None:
             threading.Thread(target=old.clear, daemon=True).start()
 
     def _instrument(self) -> None:
-        model, train_step = self.model, self.model.train_step
+        model = self.model
+        train_step = model.train_step
+        is_one_replica = model.distribute_strategy.num_replicas_in_sync == 1
         self._fit = model.fit if self._calls_own_fit else library_of(model).Model.fit.__get__(model)
 
         def counted_step(data: Any) -> Any:
-            if not tf.executing_eagerly():
+            is_eager = tf.executing_eagerly()
+            if not is_eager:
                 parts = [part for part in tf.nest.flatten(data) if part is not None]
                 self.traces += 1
                 self.compiled_by_xla = tensorflow_private.tracing_for_xla()
@@ -201,37 +222,35 @@ class Loop:
                 self.shapes_vary |= len(self._shapes) > 1
                 if self._sizes and self.compiled_by_xla:
                     self._sizes.note(data)
-            if (
-                self._is_counting
-                and tf.executing_eagerly()
-                and model.distribute_strategy.num_replicas_in_sync == 1
-            ):
-                self._examples, self._steps = self._examples + rows_in(data), self._steps + 1
+            if self._is_counting and is_eager and is_one_replica:
+                self._examples += rows_in(data)
+                self._steps += 1
             elif self._is_counting:
-                # In the step itself, so batches of any size count for what they are.
+                # The step itself counts, so that batches of any size count for what they are.
                 self._counts.assign_add(tf.stack([rows(data), 1]))
             return train_step(data)
 
         keras_private.set_attribute(
-            self.model, "train_step", tensorflow_private.unconverted(counted_step)
+            model, "train_step", tensorflow_private.unconverted(counted_step)
         )
-        self._watch_loss_scaling(self.model.optimizer)
-        self.model.make_train_function(force=True)
-        self._train_function = train_function = self.model.train_function
+        self._watch_loss_scaling(model.optimizer)
+        model.make_train_function(force=True)
+        self._train_function = train_function = model.train_function
 
-        # Not a callback: one for each batch makes Keras fetch the logs, and so wait for the device,
-        # at every step.
+        # This is no callback: one for each batch makes Keras fetch the logs, and so wait for the
+        # device, at every step.
         def watched(iterator: Any) -> Any:
             if iterator is not self._iterator[0]:
                 self._hold(iterator)
-            traces, started = self.traces, time.perf_counter()
+            traces = self.traces
+            started = time.perf_counter()
             self._logs = logs = train_function(iterator)
             if self.traces != traces:
                 self.tracing_seconds.append(time.perf_counter() - started)
             self._on_event(False)
             return logs
 
-        keras_private.set_attribute(self.model, "train_function", watched)
+        keras_private.set_attribute(model, "train_function", watched)
 
     def _watch_loss_scaling(self, optimizer: Any) -> None:
         if is_a(optimizer, "mixed_precision.LossScaleOptimizer"):
@@ -243,12 +262,3 @@ class Loop:
                 return scale_loss(loss)
 
             keras_private.set_attribute(optimizer, name, tensorflow_private.unconverted(watched))
-
-
-def _new_counts(model: Any) -> Any:
-    summed_on_read = {
-        "synchronization": tf.VariableSynchronization.ON_READ,
-        "aggregation": tf.VariableAggregation.SUM,
-    }
-    with model.distribute_strategy.scope():
-        return tf.Variable(tf.zeros(2, tf.int64), trainable=False, **summed_on_read)

@@ -26,7 +26,8 @@ from workbench.worker.timing import burst  # noqa: F401 - likewise
 
 def main(channel: Channel, payload: bytes) -> None:
     request: Request = pickle.loads(payload)
-    call, origins = request.call, Origins()
+    call = request.call
+    origins = Origins()
 
     def stop(action: str) -> NoReturn:
         job.report_end(Failure("failed", refusal_without_view(action, files.no_view)))
@@ -35,7 +36,7 @@ def main(channel: Channel, payload: bytes) -> None:
     files = Files(channel.folder, request.snapshot, request.files, stop)
     job: Job[object, object] = Job(channel, request.snapshot, request.config, files)
     try:
-        # Before the user's folders are on the path, where they could shadow a library.
+        # Import it before the user's folders are on the path, where they could shadow a library.
         work = call.find_handler()
         keras.config.disable_traceback_filtering()  # the frames tell which layer failed
         keep_files_in(channel.folder)

@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import itertools
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -45,10 +44,11 @@ class Restored:
         return x if isinstance(x, Stage) else None
 
     def replace_data(self, arguments: dict[str, Any]) -> None:
-        self.before_rewrites, self.arguments = self.before_rewrites or self.arguments, arguments
+        self.before_rewrites = self.before_rewrites or self.arguments
+        self.arguments = arguments
 
     def unrewritten(self) -> Self:
-        """This, with the data as the knobs before the rewrites have left it."""
+        """Return a copy with the data as the knobs before the rewrites have left it."""
         earlier = copy.copy(self)
         earlier.arguments = self.before_rewrites or self.arguments
         return earlier
@@ -58,22 +58,26 @@ class Restored:
         return validation_of(self.workload, self.own_arguments)
 
     def validation(self, before: object = None) -> dict[str, Any] | None:
-        """The validation's arguments under all knobs, or under those that apply before this handler."""
+        """Return the validation's arguments under all knobs, or under those before a handler."""
         validation = self.own_validation
-        for knob in itertools.takewhile(lambda knob: knob is not before, self.knobs):
-            validation = validation and knob.change_validation(validation, self)
+        for knob in self.knobs:
+            if knob is before or not validation:
+                break
+            validation = knob.change_validation(validation, self)
         return validation
 
     def spare_data(self) -> Any:
-        """Return another copy of the training data, for a trial that may move a PyDataset's cursor."""
+        """Return a copy of the training data, for a trial that may move a PyDataset's cursor."""
         return restore_arguments(self.workload.folder, self.workload.from_functions)["x"]
 
     def quick_pipeline(self, steps: int = -1) -> Stage | None:
-        pipeline = self.pipeline and without_waits(self.pipeline)
-        return pipeline and (then(pipeline, "take", count=steps) if steps > 0 else pipeline)
+        if not self.pipeline:
+            return None
+        quick = without_waits(self.pipeline)
+        return then(quick, "take", count=steps) if steps > 0 else quick
 
     def quick_arguments(self) -> dict[str, Any]:
-        """The arguments of `fit`, with data whose first batch comes at once."""
+        """Return the arguments of `fit`, with data whose first batch comes at once."""
         return for_fit(self.arguments, self.quick_pipeline())
 
     def quick_batches(self) -> Any:

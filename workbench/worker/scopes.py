@@ -1,23 +1,27 @@
-"""Which layer an operation belongs to, from the name scopes that were open while the step was traced."""
+"""Find the layer that an operation belongs to, from the name scopes of the traced step."""
 
 import contextlib
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import tensorflow as tf
 
 from workbench.compat import keras_private, libraries
+from workbench.compat.interfaces import ModelLike
 from workbench.worker.activations import around_layer_calls
 
-LOSS, OPTIMIZER = "loss", "optimizer"
+LOSS = "loss"
+OPTIMIZER = "optimizer"
 
 
 class Scopes:
-    """Names alone would mislead: the second call of `dense` is traced as `dense_1`."""
+    """Notes each layer's name scope while it is traced.
+
+    Names alone would mislead: the second call of `dense` is traced as `dense_1`.
+    """
 
     def __init__(self, model: Any = None) -> None:
-        """With a `model`, its loss and its optimizers get scopes too."""
         self._owners: dict[str, Any] = {}
         watched: set[Any] = set()
 
@@ -29,18 +33,20 @@ class Scopes:
 
         self._watching = contextlib.ExitStack()  # for the rest of this process
         self._watching.enter_context(around_layer_calls(call))
-        if model is None:
-            return
+        if model is not None:
+            self.including(model)
+
+    def including(self, model: ModelLike) -> Self:
+        """Give the model's loss and its optimizers scopes too."""
         for name in ("compute_loss", "compute_metrics"):
             if hasattr(model, name):
-                keras_private.set_attribute(
-                    model, name, self.scoped(getattr(model, name), name, LOSS)
-                )
+                in_scope = self.scoped(getattr(model, name), name, LOSS)
+                keras_private.set_attribute(model, name, in_scope)
         for optimizer in keras_private.optimizer_attributes(model).values():
             name = libraries.update_method(optimizer)
-            keras_private.set_attribute(
-                optimizer, name, self.scoped(getattr(optimizer, name), OPTIMIZER, OPTIMIZER)
-            )
+            in_scope = self.scoped(getattr(optimizer, name), OPTIMIZER, OPTIMIZER)
+            keras_private.set_attribute(optimizer, name, in_scope)
+        return self
 
     def _noting(self, function: Callable[..., Any], owner: Any) -> Callable[..., Any]:
         @functools.wraps(function)
@@ -51,7 +57,7 @@ class Scopes:
         return noting
 
     def scoped(self, function: Callable[..., Any], scope: str, owner: Any) -> Callable[..., Any]:
-        """`function`, with its operations in a scope that belongs to `owner`."""
+        """Return `function` with its operations in a scope that belongs to `owner`."""
 
         def in_scope(*args: Any, **kwargs: Any) -> Any:
             with tf.name_scope(scope):
@@ -61,7 +67,7 @@ class Scopes:
         return in_scope
 
     def owner(self, operation: str) -> Any:
-        """The innermost layer, LOSS, OPTIMIZER or other owner; None if there is none."""
+        """Return the innermost layer, LOSS, OPTIMIZER or other owner; or None if there is none."""
         parts = operation.split("/")[:-1]
         spans = (
             "/".join(parts[start:end]) for end in range(len(parts), 0, -1) for start in range(end)

@@ -15,6 +15,7 @@ from workbench.capture.workload import Workload
 from workbench.compat import keras_2, keras_private
 from workbench.compat.libraries import is_a
 from workbench.config import Config, changed, own_classes
+from workbench.protocol.calls import TimedPart
 from workbench.protocol.entry_point import Request
 from workbench.protocol.job import Job
 from workbench.protocol.messages import Readback
@@ -24,7 +25,7 @@ from workbench.worker.editing.program import Program
 from workbench.worker.feed import for_fit, for_training_alone, is_arrays
 from workbench.worker.knobs import new_handlers
 from workbench.worker.knobs.base import KnobHandler, Phase
-from workbench.worker.loop import Counters, Loop
+from workbench.worker.loop import Counters, Loop, isolate_in_fit
 from workbench.worker.loops.running import OwnLoop
 from workbench.worker.pipeline.seeding import seeded, shared_randomness
 from workbench.worker.restored import Restored
@@ -46,7 +47,8 @@ class Setup(Restored):
         seed: int | None = None,
         cluster: Cluster | None = None,
     ) -> None:
-        self.workload, self.readback = workload, Readback()
+        self.workload = workload
+        self.readback = Readback()
         self.config = config = self._possible(config)
         self.readback.notes += workload.notes()
         self.knobs = new_handlers(workload.capabilities)
@@ -64,46 +66,41 @@ class Setup(Restored):
         with self.strategy.scope(), on_their_devices(self.devices.keeps_placement):
             self.model = self._restore_model()
         keras_2.adapt(self.model)
-        # No frame of Keras 3 then tells the user's errors from ours.
+        # Without frames of Keras 3, only TensorFlow's own tell the user's errors from ours.
         if not isinstance(self.model, keras.Model):
             tf.debugging.disable_traceback_filtering()
         self.was_built = self.model.built
         self.arguments = restore_arguments(workload.folder, workload.from_functions)
         self.script = ScriptFacts.of(workload, self.arguments.get("steps_per_epoch"))
-        if isinstance(data := self.arguments["x"], Batches):
-            self.model.as_given = data.as_given
+        if isinstance(self.arguments["x"], Batches):
+            self.model.as_given = self.arguments["x"].as_given
 
     def _restore_model(self) -> Any:
         return restore_model(self.workload.folder, self.workload.from_functions)
 
     def _possible(self, config: Config) -> Config:
-        """Without the knobs that this kind of code lacks."""
-        lacks, written = self.workload.capabilities.lacks, self.workload.description.written
-        lacking = {name: value for name, value in config.to_dict().items() if name in lacks}
-        self.readback.ignored |= {
-            name: lacks[name]
-            for name, value in lacking.items()
-            if value != (getattr(written, name) or False)
-        }
-        return changed(config, **dict.fromkeys(lacking)) if lacking else config
+        """Return `config` without the knobs that this kind of code lacks, and note those."""
+        for name, value in config.to_dict().items():
+            if reason := self.workload.capabilities.lacks.get(name):
+                config = changed(config, **{name: None})
+                if value != (getattr(self.workload.description.written, name) or False):
+                    self.readback.ignored[name] = reason
+        return config
 
     def apply(self, config: Config | None = None) -> Self:
-        self.config = self._possible(config) if config else self.config
-        self.own_arguments, self.arguments = (
-            self.arguments,
-            for_training_alone(self.arguments, self.readback),
-        )
+        if config:
+            self.config = self._possible(config)
+        self.own_arguments = self.arguments
+        self.arguments = for_training_alone(self.arguments, self.readback)
         for knob in self.knobs:
             knob.apply(self)
         return self
 
     def another_model(self) -> Any:
-        """A fresh copy under the same knobs."""
+        """Return a fresh copy of the model, under the same knobs."""
         other = copy.copy(self)
-        other.model, other.readback = (
-            restore_model(self.workload.folder, self.workload.from_functions),
-            Readback(),
-        )
+        other.model = restore_model(self.workload.folder, self.workload.from_functions)
+        other.readback = Readback()
         for knob in new_handlers(self.workload.capabilities):
             if Phase.WEIGHTS <= knob.phase <= Phase.LAYERS:
                 knob.apply(other)
@@ -115,27 +112,35 @@ class Setup(Restored):
             self.arguments["x"] = seeded(self.pipeline, self.strategy.seed)
 
     def feed(self, pipeline: Stage | None = None) -> dict[str, Any]:
-        """The arguments of `fit` for this task, with `pipeline` in the place of the data if it is given."""
+        """Return this task's arguments of `fit`. A `pipeline` takes the place of the data."""
         if self.strategy.seed is None:
             return for_fit(self.arguments, pipeline)
         with shared_randomness(self.strategy.seed, self.model, seed_graphs=not self.pipeline):
             return self.strategy.feed(self.arguments, pipeline)
 
     def warm_up_arguments(self) -> dict[str, Any]:
-        """Arguments for the first call.
+        """Return the arguments for the first call.
 
         Two batches are enough to trace a call of any `steps_per_execution`.
         """
         return self.feed(self.quick_pipeline(2 if self.model.steps_per_execution > 1 else -1))
 
-    def new_loop(self) -> Loop:
+    def new_loop(self, part: TimedPart = "whole", fused: int = 1) -> Loop:
+        """Return the training loop, which runs the whole step or only a `part` of it.
+
+        `fused` is the number of steps in a call, for the parts that leave out each step's launch.
+        """
+
         def synchronise() -> None:
             self.strategy.synchronise()
             self.devices.synchronise()
 
-        if not self.workload.capabilities.has_fit:
-            return OwnLoop(self.model, synchronise)
-        return Loop(self.model, self.workload.calls_own_fit, synchronise, self.strategy.counts)
+        if self.workload.capabilities.has_fit:
+            isolate_in_fit(self.model, part, fused)
+            return Loop(self.model, self.workload.calls_own_fit, synchronise, self.strategy.counts)
+        loop = OwnLoop(self.model, synchronise)
+        loop.isolate(part, fused)
+        return loop
 
     def new_program(self) -> Program:
         """Return the user's sources, ready to be edited."""
@@ -156,7 +161,8 @@ class Setup(Restored):
 
     def read_back(self, loop: Loop, first: Counters) -> None:
         """Fill in the effective settings, after the first step."""
-        self.loop, self.first_step = loop, first
+        self.loop = loop
+        self.first_step = first
         settings = {
             name: value
             for knob in self.knobs

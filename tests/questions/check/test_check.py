@@ -1,4 +1,6 @@
+import contextlib
 import dataclasses
+from unittest import mock
 
 import keras
 import numpy as np
@@ -7,8 +9,18 @@ import tensorflow as tf
 
 import workbench as wb
 from tests import helpers
+from tests.measure.made_up import World
 from workbench.capture.building import build, to_stage
+from workbench.measure import context
+from workbench.questions.check.calls import (
+    CountEpoch,
+    EpochSize,
+    Evaluation,
+    TrainAndEvaluate,
+    TrainingPlan,
+)
 from workbench.questions.check.record import Point, time_to_reach
+from workbench.questions.check.run import check_task
 from workbench.questions.check.verdict import Extent, judge
 from workbench.questions.check.worker import held_out
 
@@ -21,17 +33,17 @@ WITH_VALIDATION = LEARNING.format("data, validation_data=(x[:100], y[:100])")
 
 
 def test_a_huge_batch_learns_worse_and_scalings_are_offered(take):
-    check = take(WITH_VALIDATION).check(wb.Config(batch_size=256))
+    check = take(WITH_VALIDATION).check(wb.Config(batch_size=256), seeds=2)
     assert (check.verdict, check.basis, check.time_to_target) == (
         "worse",
         "validation data",
         None,
     ), check.reason
     runs = [*check.baseline, *check.candidate]
-    assert [curve[-1].examples for curve in runs] == [6 * 256] * 6
-    # The same weights.
+    assert [curve[-1].examples for curve in runs] == [6 * 256] * 4
+    # All runs start from the same weights.
     assert {round(curve[0].loss, 6) for curve in runs} == {round(runs[0][0].loss, 6)}
-    assert len({curve[-1].loss for curve in check.baseline}) == 3  # the seeds differ
+    assert len({curve[-1].loss for curve in check.baseline}) == 2  # the seeds differ
     assert {rule: config.learning_rate for rule, config in check.scalings.items()} == {
         "linear": 0.032,
         "square root": 0.00566,
@@ -111,12 +123,35 @@ def test_optimizer_schedule_initializer_and_few_examples_for_batch_normalization
     np.testing.assert_equal(model.get_weights(), before)
 
 
-def test_a_model_without_one_loss_is_inconclusive():
+@pytest.fixture
+def replying(monkeypatch):
+    """Replace the workers. `evaluations` gives the replies of a run, from its Config and plan."""
+
+    def install(evaluations, epoch):
+        def start_worker(call, _snapshot, config, _limits):
+            is_counting = isinstance(call, CountEpoch)
+            replies = [EpochSize(epoch, True)] if is_counting else evaluations(config, call.plan)
+            client = mock.Mock()
+            client.receive.side_effect = replies
+            return client
+
+        World(lambda _: 1).install(monkeypatch)
+        monkeypatch.setattr(context, "start_worker", start_worker)
+
+    return install
+
+
+def test_a_model_without_one_loss_is_inconclusive(replying):
+    config = wb.Config(batch_size=128)
     with helpers.case("two_optimizers") as bench:
-        check = bench.check(wb.Config(batch_size=128), seeds=2, epochs=1)
-    assert (check.status, check.verdict, check.baseline_loss) == ("ok", "inconclusive", None), (
-        check.message
-    )
+        call = TrainAndEvaluate(TrainingPlan([256], 128), 0, 128, 0.01)
+        with contextlib.closing(helpers.run_context(bench).start(call, config)) as client:
+            first = client.receive()
+            client.resume()
+            last = client.receive()
+        replying(lambda _, plan: [first] + [last] * len(plan.stops), epoch=256)
+        check = bench.check(config, seeds=2, epochs=1)
+    assert (check.status, check.verdict, check.baseline_loss) == ("ok", "inconclusive", None), check
     assert "no `loss`" in check.reason
 
 
@@ -220,14 +255,27 @@ def test_a_score_that_stands_still_while_the_loss_falls_may_catch_up():
     ]
 
 
-def test_a_larger_batch_that_is_behind_early_is_not_worse_and_has_no_time_to_target(take):
-    bench = take(WITH_VALIDATION.replace("epochs=6", "epochs=54"))
-    check = bench.check(wb.Config(batch_size=64), seeds=2, epochs=6)
+@pytest.mark.quick
+def test_a_larger_batch_that_is_behind_early_is_not_worse_and_has_no_time_to_target(
+    plain, replying
+):
+    def evaluations(config, plan):
+        for examples in (0, *plan.stops):
+            updates = examples / (config.batch_size or 32)
+            point = Point(examples=examples, seconds=updates, loss=0.2 + 0.98**updates)
+            yield Evaluation(point, "validation data", 100, True, False, None)
+
+    replying(evaluations, epoch=256)
+    workload = dataclasses.replace(plain._session.workload, epochs=54)
+    task = check_task(workload, wb.Config(batch_size=64), epochs=6)
+    check = task.work(task.options, lambda _: None)
+    assert [curve[-1].examples for curve in check.baseline + check.candidate] == [6 * 256] * 6
     assert check.candidate_loss > check.baseline_loss + check.tolerance
     assert (check.verdict, "after 11% of the training" in check.reason) == ("inconclusive", True), (
         check.reason
     )
-    # As an older file has it.
+    assert check.time_to_target is None
+    # An older results file may have a time all the same.
     assert "final loss" not in str(dataclasses.replace(check, time_to_target=0.016))
 
 

@@ -2,11 +2,14 @@
 
 import threading
 
+import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import workbench as wb
 from tests import helpers
+from tests.measure.made_up import World
 from workbench.measure import scheduler, workers
 from workbench.questions.compare import run as compare
 from workbench.runner import memory
@@ -49,13 +52,13 @@ def test_a_sweep_keeps_the_order_and_few_workers(take, tmp_path, monkeypatch):
     assert wb.load(bench.save(tmp_path / "runs.json")).results == [comparison]
 
 
-def test_workers_stay_warm_and_stopped_until_idle_or_closed(take, monkeypatch):
-    bench = take(WAITING)
-    bench.compare(wb.Config(batch_size=256), effort=0.5)
+def test_workers_stay_warm_and_stopped_until_idle_or_closed(plain, monkeypatch):
+    bench = plain
+    bench.compare(wb.Config(batch_size=256), effort=helpers.QUICK)
     first = helpers.live_workers()
     assert [worker.status() for worker in first] == ["stopped"] * 2
     monkeypatch.setattr(workers.warm, "idle_seconds", 1.0)
-    bench.compare(wb.Config(batch_size=256), effort=0.5)
+    bench.compare(wb.Config(batch_size=256), effort=helpers.QUICK)
     assert helpers.live_workers() == first
     assert helpers.eventually(lambda: not helpers.live_workers())
 
@@ -69,11 +72,16 @@ def test_workers_stay_warm_and_stopped_until_idle_or_closed(take, monkeypatch):
     assert len(bench.results) == 3
 
 
+@pytest.mark.quick
 def test_a_close_call_goes_on_in_fresh_processes(plain, monkeypatch):
+    world = World(lambda _: 1)
+    world.install(monkeypatch)
     monkeypatch.setattr(compare, "_PATIENCE", 1000)
     monkeypatch.setattr(compare.statistics, "settled", lambda *_: False)
     (trial,) = plain.compare(wb.Config(), effort=0.4).trials
     assert (trial.turns, trial.processes) == (36, 4)
+    # Each pair is a worker of the baseline and one of the setting.
+    assert [len(worker.turns) for worker in world.workers] == [6, 6, 6, 6, 12, 12, 12, 12]
 
 
 def test_workers_that_do_not_fit_together_alternate(take, monkeypatch):
@@ -117,8 +125,7 @@ def test_wrong_arguments_are_refused_before_anything_runs(plain):
     assert plain.results == []
 
 
-def test_a_class_that_is_defined_anew_is_measured_anew(tmp_path, start_kernel):
-    schedule = """
+SCHEDULE = """
 class Slow(keras.optimizers.schedules.LearningRateSchedule):
     def __call__(self, step):
         tf.debugging.assert_less(LIMIT, {}, "the new code ran")
@@ -126,19 +133,26 @@ class Slow(keras.optimizers.schedules.LearningRateSchedule):
     def get_config(self):
         return dict()
 """
-    measure = "print(bench.compare(*{}, effort=0.1).trials[-1].status)"
-    with start_kernel(tmp_path) as kernel:
-        kernel.run(
-            helpers.PRELUDE
-            + "import workbench as wb; bench = wb.Workbench(small(), x, y); LIMIT = 1"
-        )
-        both = (
-            "[wb.Config(learning_rate=Slow()), wb.Config(optimizer=keras.optimizers.SGD(Slow()))]"
-        )
-        kernel.run(schedule.format(2) + f"old = {both}\nassert old == {both}")
-        assert "ok" in kernel.run(measure.format("old")).splitlines()
-        kernel.run(schedule.format(0) + f"new = {both}\nassert not set(old) & set(new)")
-        assert "failed" in kernel.run(measure.format("new")).splitlines()
-        assert "ok" in kernel.run(measure.format("old[:1]")).splitlines()
-        kernel.run("LIMIT = -1")
-        assert "ok" in kernel.run(measure.format(both)).splitlines()
+
+
+def test_a_class_that_is_defined_anew_is_measured_anew(plain):
+    cell = {"__name__": "__main__", "keras": keras, "tf": tf, "LIMIT": 1}
+
+    def both_uses():
+        slow = cell["Slow"]
+        return [wb.Config(learning_rate=slow()), wb.Config(optimizer=keras.optimizers.SGD(slow()))]
+
+    def status(config):
+        return plain.compare(config, effort=helpers.QUICK).trials[0].status
+
+    exec(SCHEDULE.format(2), cell)
+    old = both_uses()
+    assert old == both_uses()
+    assert status(old[1]) == "ok"
+    exec(SCHEDULE.format(0), cell)
+    new = both_uses()
+    assert not set(old) & set(new)
+    assert status(new[1]) == "failed"
+    assert status(old[0]) == "ok"
+    cell["LIMIT"] = -1
+    assert status(both_uses()[1]) == "ok"

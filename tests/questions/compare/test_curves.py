@@ -150,11 +150,13 @@ def test_other_comparisons_keep_their_bars():
 
 
 def test_a_real_sweep_ends_where_memory_does(take):
-    """Each step waits as long whatever its size, and each example takes 8 MB."""
+    """Each step waits as long whatever its size, and a batch of 32 or more takes 400 MB."""
     bench = take("""
+    def wait(a):
+        time.sleep(0.05)
+        return a * np.ones(10**8 if len(a) >= 32 else 1, "f")[0]
     def load(a, b):
-        slow = tf.numpy_function(lambda a: time.sleep(0.2) or np.ones((len(a), 2**21), "f")[:, :4] * a, [a], tf.float32)
-        return tf.ensure_shape(slow, [None, 4]), b
+        return tf.ensure_shape(tf.numpy_function(wait, [a], tf.float32), [None, 4]), b
     small().fit(rows.repeat().batch(4).map(load), steps_per_epoch=100)
     """)
     task = curve_task(bench._session.workload, "batch_size", wb.Config())

@@ -1,4 +1,4 @@
-"""No test times anything: sleeps give the parts their lower bounds, and benchmarks/whole_jobs.py has the accuracy."""
+"""Sleeps give each part a lower bound. benchmarks/whole_jobs.py measures the accuracy."""
 
 import pytest
 
@@ -27,7 +27,8 @@ CALLBACKS = """
 """
 WAITING = """
     def wait(a, b):
-        return tf.ensure_shape(tf.numpy_function(lambda a: time.sleep(0.02) or a, [a], tf.float32), [None, 4]), b
+        slow = tf.numpy_function(lambda a: time.sleep(0.02) or a, [a], tf.float32)
+        return tf.ensure_shape(slow, [None, 4]), b
     def slowly(data):
         return data.map(wait, synchronous=True)
 """

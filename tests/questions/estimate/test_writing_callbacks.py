@@ -11,8 +11,13 @@ def test_keras_writing_callbacks_and_a_subclass_with_paths_of_its_own(take, tmp_
                 for path in (self.notes_path, f"{self._export_dir}/exported"):
                     open(path, "w").close()
         os.makedirs("out")
-        callbacks = [own.ModelCheckpoint("out/{epoch}/m.keras"), own.CSVLogger("out/log.csv"), Exporting()]
-        callbacks += [own.TensorBoard("out/tb", histogram_freq=1), own.BackupAndRestore("out/backup")]
+        callbacks = [
+            own.ModelCheckpoint("out/{epoch}/m.keras"),
+            own.CSVLogger("out/log.csv"),
+            Exporting(),
+            own.TensorBoard("out/tb", histogram_freq=1),
+            own.BackupAndRestore("out/backup"),
+        ]
         small().fit(x, y, epochs=2, verbose=0, validation_split=0.25, callbacks=callbacks)
     """)
     estimate = bench.estimate(callbacks=True)

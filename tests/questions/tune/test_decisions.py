@@ -7,7 +7,7 @@ import pytest
 
 import workbench as wb
 from tests import helpers
-from tests.questions.tune.made_up import World, product_of
+from tests.measure.made_up import World, product_of
 from workbench.config.knobs import KNOBS
 from workbench.config.traits import Trait
 from workbench.measure.statistics import throughput
@@ -22,7 +22,7 @@ BOTH = {"cache": [True], "steps_per_execution": [8]}
 @pytest.fixture
 def tuned(plain, monkeypatch):
     def tune(world, knobs, budget=1000, known=None, on_progress=lambda _: None):
-        world.install(monkeypatch)
+        world.install_for_tune(monkeypatch)
         machine = helpers.MACHINE
         workload = dataclasses.replace(
             plain._session.workload, machine=machine, epochs=world.epochs

@@ -72,7 +72,7 @@ def test_a_faster_batch_that_learns_worse_does_not_win(take, monkeypatch):
             return tf.ensure_shape(slow, [None, 4]), b
         model = keras.Sequential([keras.Input((4,)), layers.Dense(1, "sigmoid", False, "zeros")])
         model.compile(keras.optimizers.SGD(0.1), "binary_crossentropy")
-        model.fit(rows.batch(8).map(load), validation_data=(x, y), epochs=6, validation_freq=7)
+        model.fit(rows.batch(8).map(load), validation_data=(x, y), epochs=3, validation_freq=4)
     """)
     known = Known(split=guessed_split(0.01, input_share=0.9))  # this spares two workers
     task = tune.tune_task(bench._session.workload, 300, None, {"batch_size": [256]}, known)

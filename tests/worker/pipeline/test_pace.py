@@ -9,7 +9,7 @@ pytestmark = pytest.mark.quick
     ("runs", "seconds", "busy"),
     [
         # Each run is the wall and CPU milliseconds of an element.
-        # It sleeps, with dear calls at times.
+        # This stage sleeps, and at times its calls cost much CPU.
         ([(3, 1.2), (3.2, 1.3), (2.5, 1), (3, 0.5), (3, 1), (3, 1)], 2.5, 0.2),
         ([(9, 2.2), (16, 3), (2.5, 2)], 2.5, 0.8),  # it computes, and at first is kept from a core
         ([(2, 2), (40, 2)], 2, 1),  # a plain case takes two runs

@@ -83,12 +83,15 @@ class Check(Answer):
 
 
 def final_loss(curves: list[Curve]) -> float | None:
+    """Return the mean over the seeds, or None if a loss is not finite."""
     losses = [curve[-1].loss for curve in curves]
-    return fmean(loss or 0 for loss in losses) if losses and None not in losses else None
+    if not losses or None in losses:
+        return None
+    return fmean(loss or 0 for loss in losses)
 
 
 def time_to_reach(target: float, curves: list[Curve]) -> float | None:
-    """When the mean of the curves first falls to `target`."""
+    """Return the seconds at which the mean of the curves first falls to `target`."""
     if final_loss(curves) is None:
         return None
     mean = [

@@ -1,8 +1,7 @@
-"""Does it still learn? Train the code as written and the candidate from the same weights, over several seeds."""
+"""Run `check`: train the code as written and a setting from the same weights, on some seeds."""
 
 import functools
 import math
-from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
@@ -20,11 +19,13 @@ from workbench.questions.check.calls import CountEpoch, Evaluation, TrainAndEval
 from workbench.questions.check.record import Check, Curve, final_loss, time_to_reach
 from workbench.questions.check.verdict import Extent, judge
 
-CHECK_BUDGET, SEEDS = 60.0, 3
+CHECK_BUDGET = 60.0  # seconds
+SEEDS = 3
 _STOPS = 8
 _EPOCHS = 3  # where the user names none
 _EVALUATION_COST = 1.6  # a run's time with evaluations over its time without
-_LEAST_EVALUATED, _MOST_EVALUATED = 512, 8192
+_LEAST_EVALUATED = 512
+_MOST_EVALUATED = 8192
 _OF_TRAINING = "The model has no test_step, so this compares the loss that train_step reports."
 _OF_A_LOOP = "This compares the loss that your step returns, which must be a mean over the batch."
 
@@ -37,14 +38,14 @@ def check_task(
     epochs: float | None = None,
     timeout: float = TIMEOUT,
 ) -> Task[Check]:
-    if (seeds := read_argument("seeds", count, seeds)) < 2:
+    seeds = read_argument("seeds", count, seeds)
+    if seeds < 2:
         raise BadValueError(
             "seeds must be 2 or more, since their spread sets the tolerance, but got 1."
         )
     epochs = optional("epochs", positive, epochs)
-    work = functools.partial(
-        check, seeds=seeds, budget=read_argument("budget", duration, budget), epochs=epochs
-    )
+    seconds = read_argument("budget", duration, budget)
+    work = functools.partial(check, seeds=seeds, budget=seconds, epochs=epochs)
     return Task(read_options(workload, checked(workload, config), timeout), work)
 
 
@@ -52,200 +53,172 @@ def check(
     options: RunOptions, on_progress: OnProgress, seeds: int, budget: float, epochs: float | None
 ) -> Check:
     context = RunContext(options, on_progress)
-    candidates = [context.candidate(Config()), context.candidate(options.config)]
-    curves: tuple[list[Curve], list[Curve]] = ([], [])
+    baseline = context.candidate(Config())
+    candidate = context.candidate(options.config)
+    sides = [baseline, candidate]
     fields: dict[str, Any] = {}
-    baseline_run: list[Evaluation] = []
-    extent = Extent()
+    baseline_runs: list[list[Evaluation]] = []  # one for each seed
+    candidate_runs: list[list[Evaluation]] = []
     with context.running():
-        context.scheduler.start(candidates)
+        context.scheduler.start(sides)
         for _ in range(2):
-            context.scheduler.round(candidates[0], candidates[1:])
-        if failure := candidates[0].failure:
+            context.scheduler.round(baseline, [candidate])
+        if failure := baseline.failure:
             raise RunFailed(failure.with_message(f"The code as written failed. {failure.message}"))
-        require(candidates[1])
-        readback = candidates[1].readback
-        context.warnings += readback.cautions
-        context.notes += readback.without_effect()
-        fields["scalings"] = _scalings(
-            options.config, candidates[0].readback.effective, readback.effective
-        )
-        plan, share = _plan(context, candidates, seeds, budget, epochs)
-        extent = Extent(
-            share,
-            any(isinstance(side.readback.effective.learning_rate, dict) for side in candidates),
-        )
+        require(candidate)
+        context.warnings += candidate.readback.cautions
+        context.notes += candidate.readback.without_effect()
+        fields["scalings"] = _scalings(baseline, candidate)
+        plan, extent = _plan(context, sides, seeds, budget, epochs)
         fields["examples"] = plan.stops[-1]
         context.end_workers()
         for seed in range(seeds):
-            runs = context.with_room(
-                functools.partial(_train_in_groups, context, candidates, plan, seed, seeds)
-            )
-            for side, run in zip(curves, runs, strict=True):
-                side.append([evaluation.point for evaluation in run])
-            baseline_run = runs[0]
-    if baseline_run:
-        fields |= _judged(context, *curves, baseline_run[-1], extent)
+            train = functools.partial(_train, context, sides, plan, seed, seeds)
+            baseline_run, candidate_run = context.with_room(train)
+            baseline_runs.append(baseline_run)
+            candidate_runs.append(candidate_run)
+    if baseline_runs:
+        last = baseline_runs[-1][-1]
+        _note_basis(context, last)
+        fields["basis"] = last.basis
+        fields |= _judged(_curves(baseline_runs), _curves(candidate_runs), last, extent)
     return Check(**context.answer(), **fields)
 
 
-def _update_examples(effective: Config) -> int:
-    return (effective.batch_size or 1) * (effective.accumulate or 1)
+def _curves(runs: list[list[Evaluation]]) -> list[Curve]:
+    return [[evaluation.point for evaluation in run] for run in runs]
+
+
+def _update_examples(side: Candidate) -> int:
+    return side.batch_size * (side.readback.effective.accumulate or 1)
 
 
 def _plan(
-    context: RunContext,
-    candidates: list[Candidate],
-    seeds: int,
-    budget: float,
-    epochs: float | None,
-) -> tuple[TrainingPlan, float]:
-    """Plan the user's own epochs, or as much of them as the budget allows.
-
-    Also return that share of their training.
-    """
-    batch = candidates[0].readback.effective.batch_size or 1
-    epoch, ends = context.ask(CountEpoch(batch), Config())
+    context: RunContext, sides: list[Candidate], seeds: int, budget: float, epochs: float | None
+) -> tuple[TrainingPlan, Extent]:
+    """Plan the user's own epochs, or as much of them as the budget allows."""
+    epoch, data_ends = context.ask(CountEpoch(sides[0].batch_size), Config())
     wanted = (epochs or context.workload.epochs or _EPOCHS) * epoch if epoch else math.inf
-    starting = context.starting_seconds(candidates, 1.5)
-    # A cache is empty at the start of a real run.
-    rates = [
-        candidate.readback.first_epoch_throughput or throughput(candidate.turns).value
-        for candidate in candidates
-    ]
-    seconds = max(0.5, (budget - context.seconds) / seeds - starting) / _EVALUATION_COST
-    examples = (
-        wanted if epochs and epoch else min(wanted, seconds / sum(1 / rate for rate in rates))
-    )
+    examples = wanted
+    if not (epochs and epoch):
+        examples = min(wanted, _affordable(context, sides, (budget - context.seconds) / seeds))
+
     # The length is a multiple of a unit at which both sides can stop: an epoch, or else whole calls
     # and updates.
-    units = [
-        math.lcm(side.call_examples, _update_examples(side.readback.effective))
-        for side in candidates
-    ]
-    unit = math.lcm(*units) if math.lcm(*units) <= examples / 2 else max(units)
-    unit = (
+    units = [math.lcm(side.call_examples, _update_examples(side)) for side in sides]
+    unit = math.lcm(*units)
+    if unit > examples / 2:
+        unit = max(units)
+    if (
         epoch
-        if epoch and ends and (examples >= 2 * epoch or unit > epoch or examples == wanted == epoch)
-        else unit
-    )
-    examples = max(1, math.floor(examples / unit)) * unit
-    if examples < wanted * 0.9:
-        planned = (
-            f"of the {wanted:,.0f} that your epochs have"
-            if epoch
-            else "of data without a known end"
-        )
+        and data_ends
+        and (examples >= 2 * epoch or unit > epoch or examples == wanted == epoch)
+    ):
+        unit = epoch
+    length = max(1, math.floor(examples / unit)) * unit
+
+    if length < wanted * 0.9:
+        whole = f"the {wanted:,.0f} that your epochs have" if epoch else "data without a known end"
         context.notes.append(
-            f"Each run saw {examples:,} examples {planned}. A larger budget trains for longer."
+            f"Each run saw {length:,} examples of {whole}. A larger budget trains for longer."
         )
-    stops = [math.ceil(examples * (stop + 1) / _STOPS) for stop in range(_STOPS)]
-    evaluated = min(_MOST_EVALUATED, max(_LEAST_EVALUATED, examples // 4))
-    share = (
-        examples / ((context.workload.job_epochs or epochs or _EPOCHS) * epoch) if epoch else 0.0
+    plan = TrainingPlan(
+        stops=[math.ceil(length * (stop + 1) / _STOPS) for stop in range(_STOPS)],
+        evaluated=min(_MOST_EVALUATED, max(_LEAST_EVALUATED, length // 4)),
+        epochs=length // unit if data_ends and unit == epoch else 0,
     )
-    return TrainingPlan(stops, evaluated, examples // epoch if ends and unit == epoch else 0), share
+    job_epochs = context.workload.job_epochs or epochs or _EPOCHS
+    has_schedule = any(isinstance(side.readback.effective.learning_rate, dict) for side in sides)
+    return plan, Extent(length / (job_epochs * epoch) if epoch else 0.0, has_schedule)
 
 
-def _train_in_groups(
-    context: RunContext, candidates: list[Candidate], plan: TrainingPlan, seed: int, seeds: int
-) -> list[list[Evaluation]]:
-    return [
-        run
-        for group in context.groups(candidates)
-        for run in _train(context, group, plan, seed, seeds)
-    ]
+def _affordable(context: RunContext, sides: list[Candidate], seconds: float) -> float:
+    """Return how many examples both sides can start, train and evaluate on in this time."""
+    training = max(0.5, seconds - context.starting_seconds(sides, 1.5)) / _EVALUATION_COST
+    # A cache is empty at the start of a real run.
+    rates = (side.readback.first_epoch_throughput or throughput(side.turns).value for side in sides)
+    return training / sum(1 / rate for rate in rates)
 
 
 def _train(
-    context: RunContext, candidates: Sequence[Candidate], plan: TrainingPlan, seed: int, seeds: int
+    context: RunContext, sides: list[Candidate], plan: TrainingPlan, seed: int, seeds: int
 ) -> list[list[Evaluation]]:
-    """Train these sides under one seed.
-
-    They alternate from stop to stop, so that their seconds compare.
-    """
-    clients = []
-    for candidate in candidates:
-        call = candidate.call_examples
-        seconds = call / throughput(candidate.turns).value
-        clients.append(context.start(TrainAndEvaluate(plan, seed, call, seconds), candidate.config))
-    runs: list[list[Evaluation]] = [[client.receive()] for client in clients]
-    for stop in range(len(plan.stops)):
-        context.report_progress(
-            f"training, seed {seed + 1} of {seeds}",
-            0.1 + 0.9 * (seed + stop / len(plan.stops)) / seeds,
-        )
-        for client, run in zip(clients, runs, strict=True):
-            context.stop_if_cancelled()
-            # A loss that is not finite stays so.
-            if run[-1].point.loss is not None or len(run) == 1:
-                client.resume()
-                run.append(client.receive())
-    context.end_workers()
-    return runs
+    """Train both sides under one seed. They alternate at each stop, so that their times compare."""
+    runs = {}
+    for group in context.groups(sides):
+        clients = []
+        for side in group:
+            seconds = side.call_examples / throughput(side.turns).value
+            call = TrainAndEvaluate(plan, seed, side.call_examples, seconds)
+            clients.append(context.start(call, side.config))
+        for client in clients:
+            runs[client] = [client.receive()]
+        for stop in range(_STOPS):
+            done = 0.1 + 0.9 * (seed + stop / _STOPS) / seeds
+            context.report_progress(f"training, seed {seed + 1} of {seeds}", done)
+            for client in clients:
+                context.stop_if_cancelled()
+                # A loss that has stopped being finite stays so.
+                if stop == 0 or runs[client][-1].point.loss is not None:
+                    client.resume()
+                    runs[client].append(client.receive())
+        context.end_workers()
+    return list(runs.values())
 
 
-def _judged(
-    context: RunContext,
-    baseline: list[Curve],
-    candidate: list[Curve],
-    last: Evaluation,
-    extent: Extent,
-) -> dict[str, Any]:
+def _note_basis(context: RunContext, last: Evaluation) -> None:
+    """Say what the loss was measured on, and what may make the comparison unfair."""
     if last.basis == record.HELD_OUT_DATA:
         context.notes.append(
             "There is no validation data, so a tenth of the training data was held out for both."
         )
     if last.lost_validation:
         context.warnings.append(f"Your validation data could not be used. {last.lost_validation}")
+    note = f"Each point is the loss on {last.examples:,} examples of {last.basis}."
     if last.basis == record.TRAINING_LOSS:
-        context.notes.append(
-            _OF_TRAINING if context.workload.capabilities.can_evaluate else _OF_A_LOOP
-        )
-    else:
-        context.notes.append(
-            f"Each point is the loss on {last.examples:,} examples of {last.basis}."
-        )
+        note = _OF_TRAINING if context.workload.capabilities.can_evaluate else _OF_A_LOOP
+    context.notes.append(note)
     if last.trained_before and context.options.config.initializer:
         context.warnings.append(
             "The model was trained already, and only the candidate starts from fresh weights."
         )
-    if not last.has_loss:
-        if final_loss(candidate) is None and final_loss(baseline) is not None:
-            return {
-                "basis": last.basis,
-                "verdict": "diverges",
-                "reason": "a loss is no longer finite",
-            }
-        reason = "the step reports no `loss` to compare, or several; return one under that name"
-        return {"basis": last.basis, "verdict": "inconclusive", "reason": reason}
-    verdict, tolerance, reason = judge(baseline, candidate, last.examples, extent)
+
+
+def _judged(
+    baseline: list[Curve], candidate: list[Curve], last: Evaluation, extent: Extent
+) -> dict[str, Any]:
+    """Return the fields of a Check that follow from the curves."""
     target = final_loss(baseline)
-    return {
-        "basis": last.basis,
+    reached = final_loss(candidate)
+    if not last.has_loss:
+        if reached is None and target is not None:
+            return {"verdict": "diverges", "reason": "a loss is no longer finite"}
+        reason = "the step reports no `loss` to compare, or several; return one under that name"
+        return {"verdict": "inconclusive", "reason": reason}
+    verdict, tolerance, reason = judge(baseline, candidate, last.examples, extent)
+    fields = {
         "baseline": baseline,
         "candidate": candidate,
         "verdict": verdict,
         "tolerance": tolerance,
         "reason": reason,
         "baseline_loss": target,
-        "candidate_loss": final_loss(candidate),
+        "candidate_loss": reached,
         "baseline_seconds": fmean(curve[-1].seconds for curve in baseline),
-        "time_to_target": (
-            None
-            if target is None or verdict == "inconclusive"
-            else time_to_reach(target, candidate)
-        ),
     }
+    if target is not None and verdict != "inconclusive":
+        fields["time_to_target"] = time_to_reach(target, candidate)
+    return fields
 
 
-def _scalings(config: Config, written: Config, effective: Config) -> dict[str, Config]:
-    old, new = _update_examples(written), _update_examples(effective)
-    if old == new or config.learning_rate or not isinstance(effective.learning_rate, float):
+def _scalings(baseline: Candidate, candidate: Candidate) -> dict[str, Config]:
+    """Return the setting with its learning rate scaled to its batch size, by two usual rules."""
+    growth = _update_examples(candidate) / _update_examples(baseline)
+    rate = candidate.readback.effective.learning_rate
+    if growth == 1 or candidate.config.learning_rate or not isinstance(rate, float):
         return {}
-    factors = {"linear": new / old, record.SQUARE_ROOT: math.sqrt(new / old)}
-    rate = effective.learning_rate
+    factors = {"linear": growth, record.SQUARE_ROOT: math.sqrt(growth)}
     return {
-        name: changed(config, learning_rate=float(f"{rate * factor:.3g}"))
+        name: changed(candidate.config, learning_rate=float(f"{rate * factor:.3g}"))
         for name, factor in factors.items()
     }

@@ -11,15 +11,17 @@ from workbench.results.metrics import less_is_better
 # Without shuffling or dropout every seed gives the same value, so a tolerance has a floor. It is a
 # share of how far the value fell, but a fall can be of any size, so it is at most a share of where
 # the value ended.
-_OF_THE_FALL, _OF_THE_END = 0.02, 0.05
-# For accuracy and its like: one point, or so many examples.
-_OF_A_SCORE, _EXAMPLES_OF_A_SCORE = 0.01, 2
+_OF_THE_FALL = 0.02
+_OF_THE_END = 0.05
+# For accuracy and its like, the floor is one percentage point, or two examples.
+_OF_A_SCORE = 0.01
+_EXAMPLES_OF_A_SCORE = 2
 _TOO_WIDE = 0.5  # of the baseline's value: seeds that hide such a gap show nothing
 _UNWEIGHED = r"loss|true_|false_"  # parts of the loss, and counts, trade off against each other
 _LONGER = "Check it for longer, with a larger budget or more epochs"
 _NEARLY_ALL = 0.9  # of the training: a run that long counts as whole
 _LEAST_SHARE = 0.01  # what a run is taken to be of a training without a known end
-# Of the doubt: a side that is behind may improve so many times as fast as it lately did.
+# The benefit of the doubt: a side that is behind may improve so many times as fast as of late.
 _BENEFIT = 2
 _GATHERS_PACE = 1.25  # its gain in the second half of the run over that in the first
 
@@ -65,10 +67,12 @@ class _Gap:
         return self.sign * (fmean(self.new) - fmean(self.old))
 
     def gains(self, curves: list[Curve]) -> tuple[float, float]:
-        """Return by how much the value improved in the first half of these runs, and in the second."""
+        """Return by how much the value improved in the first half of these runs, and after it."""
 
         def value(point: Point) -> float:
-            return point.metrics.get(self.metric, 0) if self.metric else point.loss or 0
+            if self.metric:
+                return point.metrics.get(self.metric, 0)
+            return point.loss or 0
 
         start = fmean(value(curve[0]) for curve in curves)
         middle = fmean(value(curve[(len(curve) - 1) // 2]) for curve in curves)
@@ -87,16 +91,15 @@ class _Gap:
         from scipy.special import stdtrit
 
         gaps = [self.sign * (new - old) for old, new in zip(self.old, self.new, strict=True)]
-        gap, tolerance = fmean(gaps), self.tolerance
+        gap = fmean(gaps)
+        tolerance = self.tolerance
         error = float(stdtrit(len(gaps) - 1, 0.95)) * stdev(gaps) / math.sqrt(len(gaps))
         if gap > tolerance and (gap > error or min(gaps) > tolerance):
             return "worse"
         is_hidden = gap > max(self.floor, _TOO_WIDE * abs(fmean(self.old)))
-        return (
-            "inconclusive"
-            if gap > tolerance or max(gaps) > 3 * tolerance or is_hidden
-            else "learns"
-        )
+        if gap > tolerance or max(gaps) > 3 * tolerance or is_hidden:
+            return "inconclusive"
+        return "learns"
 
 
 def _floor(start: float, end: float) -> float:
@@ -105,25 +108,22 @@ def _floor(start: float, end: float) -> float:
 
 def _metric_gaps(baseline: list[Curve], candidate: list[Curve], examples: float) -> list[_Gap]:
     gaps = []
-    for name, first in baseline[0][-1].metrics.items():
-        is_everywhere = all(name in curve[-1].metrics for curve in (*baseline, *candidate))
-        if (
-            (is_error := less_is_better(name)) is None
-            or re.search(_UNWEIGHED, name)
-            or not is_everywhere
-        ):
+    for name, value in baseline[0][-1].metrics.items():
+        is_error = less_is_better(name)
+        is_everywhere = all(name in curve[-1].metrics for curve in baseline + candidate)
+        if is_error is None or re.search(_UNWEIGHED, name) or not is_everywhere:
             continue
         old, new = ([curve[-1].metrics[name] for curve in side] for side in (baseline, candidate))
-        of_score = max(_OF_A_SCORE, _EXAMPLES_OF_A_SCORE / examples) * max(1, abs(first))
-        floor = (
-            _floor(baseline[0][0].metrics.get(name, first), fmean(old)) if is_error else of_score
-        )
+        if is_error:
+            floor = _floor(baseline[0][0].metrics.get(name, value), fmean(old))
+        else:
+            floor = max(_OF_A_SCORE, _EXAMPLES_OF_A_SCORE / examples) * max(1, abs(value))
         gaps.append(_Gap(name, old, new, 1 if is_error else -1, floor, name))
     return gaps
 
 
 def _may_close(gap: _Gap, loss: _Gap, candidate: list[Curve], extent: Extent) -> bool:
-    """Tell whether the rest of the training could bring the candidate to where the baseline is now."""
+    """Tell whether the rest of the training could bring the candidate to the baseline's value."""
     if extent.is_whole:
         return False
     if extent.has_schedule:
@@ -141,11 +141,12 @@ def _may_close(gap: _Gap, loss: _Gap, candidate: list[Curve], extent: Extent) ->
 def _may_be_overtaken(
     loss: _Gap, baseline: list[Curve], candidate: list[Curve], extent: Extent
 ) -> bool:
-    """Tell whether the candidate has come to rest where the baseline, at its pace, would pass it."""
-    own, other = loss.gains(candidate)[1], loss.gains(baseline)[1]
-    if extent.is_whole or own > 0 or other <= 2 * loss.tolerance:
+    """Tell whether the candidate has come to rest where the baseline, at its pace, will pass it."""
+    _, own_gain = loss.gains(candidate)
+    _, baseline_gain = loss.gains(baseline)
+    if extent.is_whole or own_gain > 0 or baseline_gain <= 2 * loss.tolerance:
         return False
-    return loss.size + other * extent.halves_left > loss.tolerance
+    return loss.size + baseline_gain * extent.halves_left > loss.tolerance
 
 
 def judge(
@@ -154,61 +155,47 @@ def judge(
     examples: float = math.inf,
     extent: Extent = _WHOLE,
 ) -> tuple[LearningVerdict, float | None, str]:
-    """The verdict, the loss's tolerance and the reason.
+    """Return the verdict, the loss's tolerance and the reason.
 
     Each point was evaluated on so many `examples`.
     """
-    old, new = final_loss(baseline), final_loss(candidate)
+    old = final_loss(baseline)
+    new = final_loss(candidate)
     if old is None:
-        return (
-            "inconclusive",
-            None,
-            "the loss of the code as written is not finite. Run debug to find out why",
-        )
+        reason = "the loss of the code as written is not finite. Run debug to find out why"
+        return "inconclusive", None, reason
     if new is None:
         return "diverges", None, "its loss is no longer finite"
     if len(baseline) < 2:
-        return (
-            "inconclusive",
-            None,
-            f"one seed gave a loss of {new:.3g} against {old:.3g}, and a tolerance takes two",
-        )
+        reason = f"one seed gave a loss of {new:.3g} against {old:.3g}, and a tolerance takes two"
+        return "inconclusive", None, reason
     start, own_start = (
-        next(p.loss for p in side[0] if p.loss is not None) for side in (baseline, candidate)
+        next(point.loss for point in side[0] if point.loss is not None)
+        for side in (baseline, candidate)
     )
     old_ends, new_ends = ([curve[-1].loss or 0 for curve in side] for side in (baseline, candidate))
     loss = _Gap("a loss", old_ends, new_ends, 1, _floor(start, old))
-    tolerance, highest = loss.tolerance, max(start, own_start, old)
+    tolerance = loss.tolerance
+    highest = max(start, own_start, old)
     if new > highest + max(tolerance, abs(highest) / 2):
         return "diverges", tolerance, f"its loss rose from {own_start:.3g} to {new:.3g}"
+
     gaps = [loss, *_metric_gaps(baseline, candidate, examples)]
     behind = [gap for gap in gaps if gap.verdict() == "worse"]
     if worse := [gap for gap in behind if not _may_close(gap, loss, candidate, extent)]:
-        lasting = (
-            ""
-            if extent.is_whole
-            else f", {extent}, and at its pace the rest would not close the gap"
-        )
-        return "worse", tolerance, "; ".join(map(str, worse[:2])) + lasting
+        reason = "; ".join(map(str, worse[:2]))
+        if not extent.is_whole:
+            reason += f", {extent}, and at its pace the rest would not close the gap"
+        return "worse", tolerance, reason
     if behind:
-        return (
-            "inconclusive",
-            tolerance,
-            f"{behind[0]}, {extent}, and it may yet catch up. {_LONGER}",
-        )
-    if unclear := [gap for gap in gaps if gap.verdict() == "inconclusive"]:
-        return "inconclusive", tolerance, f"{unclear[0]}, but the seeds disagree. Try more seeds"
-    if start - min(old, new) <= tolerance:
-        return (
-            "inconclusive",
-            tolerance,
-            f"neither loss fell clearly below the first, {start:.3g}. Try a larger budget",
-        )
-    if _may_be_overtaken(loss, baseline, candidate, extent):
-        return (
-            "inconclusive",
-            tolerance,
-            f"{loss}, {extent}, but only the baseline's is still falling. {_LONGER}",
-        )
-    so_far = "" if extent.is_whole else f", {extent}"
-    return "learns", tolerance, "; ".join(map(str, gaps[:2])) + so_far
+        reason = f"{behind[0]}, {extent}, and it may yet catch up. {_LONGER}"
+    elif unclear := [gap for gap in gaps if gap.verdict() == "inconclusive"]:
+        reason = f"{unclear[0]}, but the seeds disagree. Try more seeds"
+    elif start - min(old, new) <= tolerance:
+        reason = f"neither loss fell clearly below the first, {start:.3g}. Try a larger budget"
+    elif _may_be_overtaken(loss, baseline, candidate, extent):
+        reason = f"{loss}, {extent}, but only the baseline's is still falling. {_LONGER}"
+    else:
+        so_far = "" if extent.is_whole else f", {extent}"
+        return "learns", tolerance, "; ".join(map(str, gaps[:2])) + so_far
+    return "inconclusive", tolerance, reason

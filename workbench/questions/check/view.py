@@ -38,51 +38,44 @@ def _sides(record: Check) -> list[tuple[str, list[Curve], str]]:
 
 
 def section(record: Check) -> Section:
-    name = wording.setting_name(record.config)
     words = [record.message]
-    words += (
-        [f"{wording.capitalized(name)} {_VERDICTS[record.verdict]}: {record.reason}."]
-        if record.reason
-        else []
-    )
+    if record.reason:
+        name = wording.capitalized(wording.setting_name(record.config))
+        words.append(f"{name} {_VERDICTS[record.verdict]}: {record.reason}.")
     words.append(_on_the_target(record))
-    notes, tables = [], []
+    notes = []
     if record.scalings:
         rates = " or ".join(
             f"{config.learning_rate:g} ({rule})" for rule, config in record.scalings.items()
         )
         notes.append(f"For this batch size, also check a scaled learning rate: {rates}.")
-    if record.baseline:
-        metrics = list(record.baseline[0][-1].metrics)
-        rows = []
-        for label, curves, _ in _sides(record):
-            ends = [curve[-1] for curve in curves]
-            losses = ", ".join(
-                "not finite" if end.loss is None else f"{end.loss:.3g}" for end in ends
-            )
-            means = [
-                (
-                    f"{fmean(end.metrics[m] for end in ends):.3g}"
-                    if all(m in end.metrics for end in ends)
-                    else "–"
-                )
-                for m in metrics
-            ]
-            rows.append(
-                (
-                    label,
-                    f"{ends[0].examples:,}",
-                    f"{fmean(end.seconds for end in ends):.2g} s",
-                    losses,
-                    *means,
-                )
-            )
-        columns = ("Setting", "Examples", "Time", "Final loss of each seed", *metrics)
-        tables.append(Table("At the end of each run", columns, rows))
-    picture = _PICTURE if record.baseline else ""
     return Section(
-        "Check", " ".join(filter(None, words)), picture, tables=tables, notes=notes, method=_METHOD
+        "Check",
+        " ".join(filter(None, words)),
+        _PICTURE if record.baseline else "",
+        tables=[_ends(record)] if record.baseline else [],
+        notes=notes,
+        method=_METHOD,
     )
+
+
+def _ends(record: Check) -> Table:
+    metrics = record.baseline[0][-1].metrics
+    rows = []
+    for label, curves, _ in _sides(record):
+        ends = [curve[-1] for curve in curves]
+        row = [
+            label,
+            f"{ends[0].examples:,}",
+            f"{fmean(end.seconds for end in ends):.2g} s",
+            ", ".join("not finite" if end.loss is None else f"{end.loss:.3g}" for end in ends),
+        ]
+        for name in metrics:
+            values = [end.metrics[name] for end in ends if name in end.metrics]
+            row.append(f"{fmean(values):.3g}" if len(values) == len(ends) else "–")
+        rows.append(tuple(row))
+    columns = ("Setting", "Examples", "Time", "Final loss of each seed", *metrics)
+    return Table("At the end of each run", columns, rows)
 
 
 def _on_the_target(record: Check) -> str:
@@ -98,32 +91,24 @@ def _on_the_target(record: Check) -> str:
 
 def figure(record: Check) -> Figure:
     drawn, axes = canvas.picture(2.9, "ab", sharey=True)
-    _curves(
-        axes["a"],
-        record,
-        "Loss" if record.basis == TRAINING_LOSS else f"Loss on {record.basis}",
-        "examples",
-    )
+    title = "Loss" if record.basis == TRAINING_LOSS else f"Loss on {record.basis}"
+    _curves(axes["a"], record, title, "examples")
     _curves(axes["b"], record, "Loss", "seconds")
     return drawn
 
 
 def _curves(axes: Axes, record: Check, title: str, across: str) -> None:
-    losses = [
-        p.loss
-        for curve in (*record.baseline, *record.candidate)
-        for p in curve
-        if p.loss is not None
-    ]
-    if not losses:
-        canvas.empty_plot(axes, "Loss", "Not measured.")
-        return
+    losses = []
     for (label, curves, colour), width in zip(_sides(record), (3, 1.2), strict=True):
         for seed, curve in enumerate(curves):
             x = [getattr(point, across) for point in curve if point.loss is not None]
             y = [point.loss for point in curve if point.loss is not None]
+            losses += y
             name = None if seed else canvas.printable(label)
             axes.plot(x, y, label=name, color=colour, linewidth=width, marker=".", alpha=0.8)
+    if not losses:
+        canvas.empty_plot(axes, "Loss", "Not measured.")
+        return
     if record.baseline_loss is not None and record.tolerance:
         band = (record.baseline_loss - record.tolerance, record.baseline_loss + record.tolerance)
         axes.axhspan(*band, color=canvas.GREY, alpha=0.2, linewidth=0, label="tolerance")
@@ -140,14 +125,14 @@ def frame(record: Check) -> pd.DataFrame:
         {
             "setting": label,
             "seed": seed,
-            "examples": p.examples,
-            "seconds": p.seconds,
-            "loss": p.loss,
-            **p.metrics,
+            "examples": point.examples,
+            "seconds": point.seconds,
+            "loss": point.loss,
+            **point.metrics,
         }
         for label, curves, _ in _sides(record)
         for seed, curve in enumerate(curves)
-        for p in curve
+        for point in curve
     )
 
 

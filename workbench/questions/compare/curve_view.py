@@ -1,5 +1,7 @@
 """A sweep as curves of throughput and memory, and the sentence that names their knee."""
 
+from typing import Any
+
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
@@ -21,59 +23,57 @@ def description(curves: list[Curve]) -> str:
 
 
 def sentence(curves: list[Curve], baseline: Trial) -> str:
-    """About the curve that gets highest. Empty if it has fewer than two points."""
+    """Describe the curve that gets highest, or return "" if it has fewer than two points."""
     curve = max(curves, key=lambda each: max(each.speedups.values(), default=0))
-    speedups, knee = curve.speedups, curve.knee
-    if knee is None or len(speedups) < 2:
+    knee = curve.knee
+    if knee is None or len(curve.speedups) < 2:
         return ""
-    point, last = curve.points[knee], max(speedups)
-    at, end = (wording.setting(curve.knob, value) for value in (knee, last))
+    last = max(curve.speedups)
+    at_knee = wording.setting(curve.knob, knee)
+    facts = _facts(curve.points[knee], baseline)
     if knee == last:
-        words = [f"throughput still rises at {at}, the most that ran: {_facts(point, baseline)}."]
+        words = [f"throughput still rises at {at_knee}, the most that ran: {facts}."]
     else:
-        shape = "gains nothing clear beyond" if knee == min(speedups) else "levels off at"
-        words = [f"throughput {shape} {at}: {_facts(point, baseline)}."]
-        words.append(f"{wording.capitalized(end)} gives {_facts(curve.points[last], baseline)}.")
-    failed = [
-        (value, trial.status) for value, trial in curve.points.items() if trial.status in FAILURES
-    ]
-    words += [
-        f"{wording.capitalized(wording.setting(curve.knob, x))} {FAILURES[how]}."
-        for x, how in failed[:1]
-    ]
+        shape = "gains nothing clear beyond" if knee == min(curve.speedups) else "levels off at"
+        at_end = wording.capitalized(wording.setting(curve.knob, last))
+        end_facts = _facts(curve.points[last], baseline)
+        words = [f"throughput {shape} {at_knee}: {facts}. {at_end} gives {end_facts}."]
+    for value, trial in curve.points.items():
+        if trial.status in FAILURES:
+            name = wording.capitalized(wording.setting(curve.knob, value))
+            words.append(f"{name} {FAILURES[trial.status]}.")
+            break
     words += filter(None, map(capped, curve.points.values()))
     if any(trial.status == "cancelled" for trial in curve.points.values()):
         words.append("The sweep was stopped before its end.")
-    context = f"With {wording.setting_name(curve.rest)}, " if curve.rest != Config() else ""
-    return wording.capitalized(context + " ".join(words))
+    if curve.rest != Config():
+        words.insert(0, f"With {wording.setting_name(curve.rest)},")
+    return wording.capitalized(" ".join(words))
 
 
 def _facts(point: Trial, baseline: Trial) -> str:
-    speed = "the speed as written"
+    facts = "the speed as written"
     if point is not baseline:
-        speed = "{} the speed as written ({})".format(
-            *wording.ratio(point.speedup or 1, point.interval)
-        )
-    caveat = f" ({point.provenance})" if point.provenance != "measured" else ""
-    return speed + (f", at {wording.megabytes(point.peak)}" if point.peak else "") + caveat
+        ratio, interval = wording.ratio(point.speedup or 1, point.interval)
+        facts = f"{ratio} {facts} ({interval})"
+    if point.peak:
+        facts += f", at {wording.megabytes(point.peak)}"
+    if point.provenance != "measured":
+        facts += f" ({point.provenance})"
+    return facts
 
 
 def figure(curves: list[Curve], baseline: Trial) -> Figure:
     drawn, axes = canvas.picture(2.9, "ab")
-    speed, memory, knob = axes["a"], axes["b"], curves[0].knob
+    speed = axes["a"]
+    memory = axes["b"]
+    knob = curves[0].knob
     for place, curve in enumerate(curves):
-        _draw(
-            speed,
-            memory,
-            curve,
-            baseline,
-            place,
-            wording.setting_name(curve.rest) if curves[1:] else "",
-        )
+        label = wording.setting_name(curve.rest) if len(curves) > 1 else ""
+        _draw(speed, memory, curve, baseline, place, label)
     own = getattr(baseline.effective, knob)
-    values = sorted(
-        {value for curve in curves for value in curve.points} | ({own} if is_number(own) else set())
-    )
+    swept = {value for curve in curves for value in curve.points}
+    values = sorted(filter(is_number, swept | {own}))
     for each, title, level in (
         (speed, "Throughput (examples/s)", baseline.throughput),
         (memory, "Peak memory (MB)", baseline.peak and baseline.peak / 1e6),
@@ -83,9 +83,10 @@ def figure(curves: list[Curve], baseline: Trial) -> Figure:
             each.plot(own, level, "o", color=canvas.GREY, markersize=8, zorder=1.9, label=name)
         elif level:
             each.axhline(level, color=canvas.GREY, linestyle="--", linewidth=1, label=name)
-        each.set_xscale("log") if values[0] > 0 else each.set_xscale(
-            "symlog", linthresh=1, linscale=0.3
-        )
+        if values[0] > 0:
+            each.set_xscale("log")
+        else:
+            each.set_xscale("symlog", linthresh=1, linscale=0.3)
         canvas.style(each, title, wording.knob_within_words(knob))
         each.set_xticks(values[:: 1 + len(values) // (_MOST_TICKS + 1)])
         each.xaxis.set_minor_locator(NullLocator())
@@ -99,7 +100,8 @@ def figure(curves: list[Curve], baseline: Trial) -> Figure:
                     each.plot(
                         value, 0, "x", color=canvas.RED, clip_on=False, label=FAILURES[trial.status]
                     )
-    keys = dict(zip(*reversed(speed.get_legend_handles_labels()), strict=True))
+    handles, labels = speed.get_legend_handles_labels()
+    keys = dict(zip(labels, handles, strict=True))  # each label once
     if keys:
         legend = drawn.legend(
             keys.values(), keys, loc="outside lower center", ncols=5, fontsize=8.5, frameon=False
@@ -110,52 +112,33 @@ def figure(curves: list[Curve], baseline: Trial) -> Figure:
 
 
 def _draw(speed: Axes, memory: Axes, curve: Curve, baseline: Trial, place: int, name: str) -> None:
-    """Like the bars, a point is its speed-up times the baseline's throughput."""
-    colour, marker = _COLOURS[place % len(_COLOURS)], _MARKERS[place % len(_MARKERS)]
-    rate, points = (
-        baseline.throughput or 0,
-        {value: curve.points[value] for value in curve.speedups},
-    )
-    rates = [rate * speedup for speedup in curve.speedups.values()]
-    speed.plot(
-        list(points),
-        rates,
-        color=colour,
-        marker=marker,
-        markersize=4,
-        label=canvas.printable(name) or None,
-    )
-    for (value, trial), middle in zip(points.items(), rates, strict=True):
-        spread = (
-            trial.throughput_interval
-            if trial is baseline
-            else [rate * end for end in trial.interval or ()]
-        )
-        if spread:
-            speed.plot(
-                [value] * 2,
-                [spread[0], min(spread[1], 1.5 * max(rates))],
-                "_-",
-                color=colour,
-                linewidth=1,
-            )
+    """Draw one curve. As in the bars, a point is its speed-up times the baseline's throughput."""
+    colour = _COLOURS[place % len(_COLOURS)]
+    style: dict[str, Any] = {
+        "color": colour,
+        "marker": _MARKERS[place % len(_MARKERS)],
+        "markersize": 4,
+    }
+    reference = baseline.throughput or 0
+    rates = {value: reference * speedup for value, speedup in curve.speedups.items()}
+    speed.plot(list(rates), list(rates.values()), **style, label=canvas.printable(name) or None)
+    peaks = {}
+    for value, rate in rates.items():
+        trial = curve.points[value]
+        interval = [reference * end for end in trial.interval or ()]
+        if trial is baseline:
+            interval = list(trial.throughput_interval or ())
+        if interval:
+            ends = [interval[0], min(interval[1], 1.5 * max(rates.values()))]
+            speed.plot([value, value], ends, "_-", color=colour, linewidth=1)
         if trial.provenance != "measured":
             speed.plot(
-                value,
-                middle,
-                "o",
-                color=canvas.INK,
-                markerfacecolor="white",
-                label=trial.provenance,
+                value, rate, "o", color=canvas.INK, markerfacecolor="white", label=trial.provenance
             )
-    peaks = {value: trial.peak / 1e6 for value, trial in points.items() if trial.peak}
-    memory.plot(list(peaks), list(peaks.values()), color=colour, marker=marker, markersize=4)
-    if len(points) > 1 and (knee := curve.knee) is not None and min(points) < knee < max(points):
+        if trial.peak:
+            peaks[value] = trial.peak / 1e6
+    memory.plot(list(peaks), list(peaks.values()), **style)
+    if curve.knee is not None and min(rates) < curve.knee < max(rates):
+        label = "_" if place else "levels off"  # matplotlib leaves "_" out of the legend
         for each in (speed, memory):
-            each.axvline(
-                knee,
-                color=colour,
-                linestyle=":",
-                linewidth=1.2,
-                label="_" if place else "levels off",
-            )
+            each.axvline(curve.knee, color=colour, linestyle=":", linewidth=1.2, label=label)

@@ -16,32 +16,33 @@ _NOISY_LEVEL = 1.25
 class Curve:
     knob: str
     rest: Config  # what its points have in common
-    # By the knob's value, rising; the baseline is one where it lies on the curve.
+    # The trials by the knob's value, rising. The baseline is among them if it lies on the curve.
     points: dict[float, Trial]
 
     @property
     def speedups(self) -> dict[float, float]:
-        """Of the points that finished, and at which the knob took effect."""
-        done = {
-            x: trial
-            for x, trial in self.points.items()
-            if trial.status == "ok" and self.knob not in trial.ignored
+        """The speed-ups of the points that finished, and at which the knob took effect."""
+        return {
+            value: trial.speedup
+            for value, trial in self.points.items()
+            if trial.speedup and trial.status == "ok" and self.knob not in trial.ignored
         }
-        return {x: trial.speedup for x, trial in done.items() if trial.speedup}
 
     @property
     def knee(self) -> float | None:
         """The smallest value that is about as fast as the best."""
         speedups = self.speedups
-        best = max(speedups.values(), default=0)
-        surely = max(
-            ((self.points[x].interval or [speedup])[0] for x, speedup in speedups.items()),
-            default=0,
-        )
-        # At the end, it may as well be a rise.
-        may_be_lucky = bool(speedups) and speedups[max(speedups)] < best
-        least = min(best / LEVEL, max(surely, best / _NOISY_LEVEL) if may_be_lucky else best)
-        return next((x for x, speedup in speedups.items() if speedup >= least), None)
+        if not speedups:
+            return None
+        best = max(speedups.values())
+        least = best / LEVEL
+        # A best point before the last may be luck. At the end, it may as well be a rise.
+        if speedups[max(speedups)] < best:
+            surely = max(
+                (self.points[value].interval or [speedups[value]])[0] for value in speedups
+            )
+            least = min(least, max(surely, best / _NOISY_LEVEL))
+        return next(value for value in speedups if speedups[value] >= least)
 
 
 def is_number(value: Any) -> bool:
@@ -49,9 +50,9 @@ def is_number(value: Any) -> bool:
 
 
 def curves_of(comparison: Comparison) -> list[Curve]:
-    """One curve for each value of the other swept knob.
+    """Return one curve for each value of the other swept knob.
 
-    There are none without a numeric knob, or with over two.
+    There are none without a numeric knob, or with over two knobs.
     """
     values = {
         name: [trial.config.to_dict().get(name) for trial in comparison.trials]
@@ -69,10 +70,8 @@ def curves_of(comparison: Comparison) -> list[Curve]:
         else:
             points[getattr(trial.config, knob)] = trial
     written = comparison.baseline.effective
+    own = getattr(written, knob)
     for rest, points in by_rest.items():
-        if (
-            is_number(own := getattr(written, knob))
-            and changed(written, **rest.to_dict()) == written
-        ):
+        if is_number(own) and changed(written, **rest.to_dict()) == written:
             points.setdefault(own, comparison.baseline)
     return [Curve(knob, rest, dict(sorted(points.items()))) for rest, points in by_rest.items()]

@@ -10,7 +10,7 @@ from workbench.results.trial import Trial
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison(Result):
-    """What `Workbench.compare` and `Workbench.sweep` return: each setting measured against a baseline.
+    """What `Workbench.compare` and `Workbench.sweep` return: each setting against a baseline.
 
     Attributes:
         baseline: The `Trial` of the code as written, or of the older code if `against` was given.

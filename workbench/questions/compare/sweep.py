@@ -1,31 +1,21 @@
-"""Comparisons that run through a knob's values: those that were given, or a batch size that doubles while it pays."""
+"""Compare a knob's values: those that were given, or a batch size that doubles while it pays."""
 
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from workbench.config import Config, changed
 from workbench.config.knobs import KNOBS
 from workbench.errors import BadValueError
-from workbench.measure.arguments import TIMEOUT, Size
+from workbench.measure.arguments import TIMEOUT, Size, as_values
 from workbench.measure.options import Task, WorkloadInfo
 from workbench.questions.compare.curves import curves_of, is_number
 from workbench.questions.compare.record import Comparison
 from workbench.questions.compare.run import compare, compare_task
 from workbench.results.trial import batch_cap
 
-# The numeric knobs that change the speed of a step, on any strategy.
-SWEEPABLE = (
-    "batch_size",
-    "steps_per_execution",
-    "prefetch",
-    "parallel_map",
-    "threads",
-    "processes",
-    "accumulate",
-)
 _LEVEL_POINTS = 2  # beyond the knee; one alone could be noise
 _MOST_POINTS = 14
 
@@ -38,15 +28,8 @@ def sweep_task(
     timeout: float = TIMEOUT,
     join_timeout: float | None = None,
 ) -> Task[Comparison]:
-    """Every combination. Each knob has a list of values, or a single one."""
-    values = {
-        name: (
-            list(value)
-            if isinstance(value, Iterable) and not isinstance(value, str | Mapping)
-            else [value]
-        )
-        for name, value in knobs.items()
-    }
+    """Compare every combination. Each knob has a list of values, or a single one."""
+    values = {name: as_values(given) for name, given in knobs.items()}
     if not values or not all(values.values()):
         raise BadValueError(
             "sweep needs at least one value for each knob, as in sweep(batch_size=[32, 128])."
@@ -60,7 +43,7 @@ def sweep_task(
 
 
 def curve_task(workload: WorkloadInfo, knob: str, rest: Config) -> Task[Comparison]:
-    """One knob on top of the others in `rest`, with values of our own choice."""
+    """Sweep one knob over values of our own choice, on top of the other knobs in `rest`."""
     others = changed(rest, **{knob: None}).to_dict()
     own = getattr(workload.written, knob)
     if knob == "batch_size":
@@ -69,18 +52,17 @@ def curve_task(workload: WorkloadInfo, knob: str, rest: Config) -> Task[Comparis
     else:
         values = list(filter(is_number, KNOBS[knob].choices))
     values = [value for value in values if others or value != own]  # the baseline is that point
-    task = sweep_task(workload, {**{name: [value] for name, value in others.items()}, knob: values})
-    return (
-        Task(task.options, functools.partial(compare, extend=next_batch))
-        if knob == "batch_size"
-        else task
-    )
+    task = sweep_task(workload, {name: [value] for name, value in others.items()} | {knob: values})
+    if knob == "batch_size":
+        return Task(task.options, functools.partial(compare, extend=next_batch))
+    return task
 
 
 def next_batch(so_far: Comparison) -> Config | None:
-    """Twice the last size, until the throughput has levelled off, or a size did not run or held all the data."""
+    """Double the size, until the speed levels off, or a size did not run or held all the data."""
     (curve,) = curves_of(so_far)
-    largest, knee = max(curve.points), curve.knee
+    largest = max(curve.points)
+    knee = curve.knee
     if knee is None or largest not in curve.speedups or len(curve.points) >= _MOST_POINTS:
         return None
     if any(map(batch_cap, so_far.trials)):

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from workbench.config import Config
 from workbench.questions.compare import curve_view
-from workbench.questions.compare.curves import curves_of
+from workbench.questions.compare.curves import Curve, curves_of
 from workbench.questions.compare.record import Comparison
 from workbench.results.results_file import Results
 from workbench.results.trial import Trial, overall_speedup, overall_verdict
@@ -38,11 +38,8 @@ def comparisons_of(record: Comparison | Results) -> list[Comparison]:
 def by_snapshot(comparisons: list[Comparison]) -> list[list[Comparison]]:
     groups: dict[object, list[Comparison]] = {}
     for comparison in comparisons:
-        key = (
-            id(comparison)
-            if comparison.is_of_versions or curves_of(comparison)
-            else comparison.snapshot.id
-        )
+        stands_alone = comparison.is_of_versions or curves_of(comparison)
+        key = id(comparison) if stands_alone else comparison.snapshot.id
         groups.setdefault(key, []).append(comparison)
     return list(groups.values())
 
@@ -52,9 +49,12 @@ def rows(
     running: Comparison | None = None,
     mismatch: Callable[[Comparison], str] = lambda _: "",
 ) -> list[Row]:
-    """One baseline and every trial. A trial's throughput is its speed-up times the latest baseline's, unless
-    `mismatch` says that one of the two was measured on something else."""
-    every = [*finished, *([running] if running else [])]
+    """Return a row for one baseline, and one for every trial.
+
+    A trial's throughput is its speed-up times the latest baseline's, unless `mismatch` says that
+    one of the two was measured on something else.
+    """
+    every = [*finished, running] if running else finished
     if not every:
         return []
     usable = (
@@ -63,44 +63,44 @@ def rows(
     latest = next(usable, every[-1])
     baseline = latest.baseline
     unfinished = latest is running and baseline.status == "cancelled"
-    own = f"old {baseline.snapshot.name}" if latest.is_of_versions else wording.BASELINE
-    rates = baseline.throughput, baseline.throughput_interval
-    found = [Row(own, baseline, latest, True, *rates, unfinished, mismatch(latest))]
+    name = f"old {baseline.snapshot.name}" if latest.is_of_versions else wording.BASELINE
+    reference = baseline.throughput
+    interval = baseline.throughput_interval
+    baseline_differs = mismatch(latest)
+    found = [Row(name, baseline, latest, True, reference, interval, unfinished, baseline_differs)]
     for comparison in every:
         differs = mismatch(comparison)
+        own_baseline = baseline if comparison.snapshot == latest.snapshot else comparison.baseline
         for trial in comparison.trials:
-            value, spread = trial.throughput, trial.throughput_interval
-            if (
-                trial.speedup
-                and (reference := baseline.throughput)
-                and not (differs or mismatch(latest))
-            ):
-                value = trial.speedup * reference
-                spread = trial.interval and (
-                    trial.interval[0] * reference,
-                    trial.interval[1] * reference,
-                )
-            name = wording.trial_name(
-                trial, baseline if comparison.snapshot == latest.snapshot else comparison.baseline
-            )
+            rate = trial.throughput
+            interval = trial.throughput_interval
+            if trial.speedup and reference and not (differs or baseline_differs):
+                rate = trial.speedup * reference
+                interval = None
+                if trial.interval:
+                    interval = (trial.interval[0] * reference, trial.interval[1] * reference)
+            name = wording.trial_name(trial, own_baseline)
             unfinished = comparison is running and trial.status == "cancelled"
-            found.append(Row(name, trial, comparison, False, value, spread, unfinished, differs))
+            found.append(Row(name, trial, comparison, False, rate, interval, unfinished, differs))
     return found
 
 
 def summary(comparisons: list[Comparison]) -> str:
-    """A sentence about the best trial that is faster; failing that, about the only trial, or about them all."""
+    """Describe the best trial that is faster; failing that, the only trial, or them all."""
     pairs = [
         (trial, comparison.baseline) for comparison in comparisons for trial in comparison.trials
     ]
     baseline = comparisons[-1].baseline
     if not pairs:
         return about_baseline(baseline)
-    curves = curves_of(comparisons[0]) if len(comparisons) == 1 else []
+    curves = _curves_if_alone(comparisons)
     if curves and (knee := curve_view.sentence(curves, baseline)):
         return knee
-    faster = [pair for pair in pairs if "faster" in (pair[0].verdict, overall_verdict(pair[0]))]
-    faster = [pair for pair in faster if pair[0].status == "ok"]
+    faster = [
+        (trial, own_baseline)
+        for trial, own_baseline in pairs
+        if trial.status == "ok" and "faster" in (trial.verdict, overall_verdict(trial))
+    ]
     if faster or len(pairs) == 1:
         return about(*max(faster or pairs, key=lambda pair: overall_speedup(pair[0])))
     if baseline.status in FAILURES:
@@ -108,11 +108,14 @@ def summary(comparisons: list[Comparison]) -> str:
     return f"None of the {len(pairs)} settings was shown to be faster than the code as written."
 
 
+def _curves_if_alone(group: list[Comparison]) -> list[Curve]:
+    return curves_of(group[0]) if len(group) == 1 else []
+
+
 def warnings_of(group: list[Comparison]) -> list[str]:
-    """Of those that differ only in their figures, the latest."""
-    return list(
-        {wording.gist(warning): warning for each in group for warning in each.warnings}.values()
-    )
+    """Return the warnings. Of those that differ only in their figures, keep the latest."""
+    latest = {wording.gist(warning): warning for each in group for warning in each.warnings}
+    return list(latest.values())
 
 
 def _subject(group: list[Comparison]) -> str:
@@ -120,12 +123,9 @@ def _subject(group: list[Comparison]) -> str:
 
 
 def plot_of(group: list[Comparison], every: list[Row], least_rows: int = 1) -> tuple[Figure, str]:
-    """The curves of a lone sweep, or else bars of these rows; and the plot's description."""
-    if (
-        len(group) == 1
-        and (curves := curves_of(group[0]))
-        and group[0].baseline.status not in FAILURES
-    ):
+    """Return the curves of a lone sweep, or else bars of these rows; and their description."""
+    curves = _curves_if_alone(group)
+    if curves and group[0].baseline.status not in FAILURES:
         return curve_view.figure(curves, group[0].baseline), curve_view.description(curves)
     return plots.figure(every, least_rows), plots.BARS
 
@@ -146,17 +146,16 @@ def part(
     stamp: str = "",
     drawn: tuple[bytes, str] | None = None,
 ) -> Rendered:
-    """`drawn` is a plot with its description, and saves drawing one."""
+    """Render a group for a report. `drawn` is a plot with its description, if there is one."""
     if drawn is None:
         figure, description = plot_of(group, every)
         drawn = canvas.png(figure, stamp=stamp), description
     image, description = drawn
     shown = section(group, every, description)
-    if (own := every[0].trial.effective) != Config():
-        shown = replace(
-            shown,
-            method=f"As written, {group[0].snapshot.name} ran with {wording.setting_name(own)}.",
-        )
+    as_written = every[0].trial.effective
+    if as_written != Config():
+        knobs = wording.setting_name(as_written)
+        shown = replace(shown, method=f"As written, {group[0].snapshot.name} ran with {knobs}.")
     if description != plots.BARS:
         shown = replace(
             shown, title=f"Sweep of {' and '.join(map(wording.knob_within_words, group[0].swept))}"
@@ -165,7 +164,8 @@ def part(
 
 
 def _quiz_item(trial: Trial, baseline: Trial) -> QuizItem:
-    name, right = wording.trial_name(trial, baseline), []
+    name = wording.trial_name(trial, baseline)
+    right = []
     if trial.verdict and trial.status == "ok":
         right.append(trial.verdict if trial.verdict in {"faster", "slower"} else _UNCLEAR)
     return QuizItem(wording.capitalized(name), ["faster", "slower", _UNCLEAR], right)

@@ -10,7 +10,7 @@ from workbench.results.trial import Trial
 
 @dataclass(frozen=True, kw_only=True)
 class Estimate(Answer):
-    """What `Workbench.estimate` returns: how long a whole `fit` would take, from short measurements of its parts.
+    """What `Workbench.estimate` returns: how long a whole `fit` would take, from short timings.
 
     Attributes:
         total: Seconds from the call of `fit` to its end. Like the other figures, None unless the

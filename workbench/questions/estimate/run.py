@@ -1,4 +1,4 @@
-"""How long will the job take? Time steps, validation and callbacks in turns, and add them up over the epochs."""
+"""Run `estimate`: time steps, validation and callbacks in turns, and add up the epochs."""
 
 import functools
 
@@ -14,7 +14,8 @@ from workbench.protocol.job_costs import TimeJob
 from workbench.protocol.messages import Failure
 from workbench.questions.estimate.record import Estimate
 
-_ROUNDS, _TURNS = 4, 6
+_ROUNDS = 4
+_TURNS = 6
 _PATIENCE = 8.0  # seconds after which no further round starts
 _COUNTING_SECONDS = 5.0
 _UNCOUNTED = (
@@ -32,28 +33,20 @@ def estimate_task(
     timeout: float = TIMEOUT,
 ) -> Task[Estimate]:
     options = with_callbacks(read_options(workload, config, timeout), callbacks)
-    return Task(
-        options,
-        functools.partial(
-            estimate, epochs=optional("epochs", count, epochs) or workload.job_epochs
-        ),
-    )
+    job_epochs = optional("epochs", count, epochs) or workload.job_epochs
+    return Task(options, functools.partial(estimate, epochs=job_epochs))
 
 
 def estimate(options: RunOptions, on_progress: OnProgress, epochs: int | None) -> Estimate:
     context = RunContext(options, on_progress)
-    scheduler, steps = (
-        context.scheduler,
-        context.candidate(options.config, burst=Burst(planning="thorough")),
-    )
+    scheduler = context.scheduler
+    steps = context.candidate(options.config, burst=Burst(planning="thorough"))
     scheduler.job = TimeJob(epochs or 1, options.callbacks, _COUNTING_SECONDS)
-    context.notes += [] if epochs else ["No `epochs` were given, so this is for one, as in Keras."]
-    # In a cluster the chief validates by itself, so one process stands for it.
-    candidates = (
-        [context.candidate(in_one_process(options.config)), steps]
-        if steps.is_in_processes
-        else [steps]
-    )
+    if not epochs:
+        context.notes.append("No `epochs` were given, so this is for one, as in Keras.")
+    candidates = [steps]
+    if steps.is_in_processes:  # the chief validates by itself, so one process stands for it
+        candidates.insert(0, context.candidate(in_one_process(options.config)))
     with context.running():
         scheduler.start(candidates, alone=True)
         for done in range(_ROUNDS):
@@ -63,12 +56,14 @@ def estimate(options: RunOptions, on_progress: OnProgress, epochs: int | None) -
                     scheduler.round(steps, [])
             require(steps)
             scheduler.time_jobs(candidates, again=True)
-            if not (steps.costs and steps.costs.examples) or context.seconds > _PATIENCE:
+            if not steps.timed_job() or context.seconds > _PATIENCE:
                 break
         for candidate in candidates:
             require(candidate)
-        if not (steps.costs and steps.costs.examples):
+        if not steps.timed_job():
             raise RunFailed(Failure("failed", candidates[0].job_problem or _UNCOUNTED))
     trial = context.trial(steps, is_baseline=True)
-    context.notes += [*steps.readback.without_effect(), *(trial.notes if trial.job else [])]
+    context.notes += steps.readback.without_effect()
+    if trial.job:
+        context.notes += trial.notes
     return Estimate(**context.answer(), trial=trial)

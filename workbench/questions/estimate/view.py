@@ -17,40 +17,47 @@ _METHOD = (
     "Steps, the validation and the callbacks were each timed for a moment, and scaled up to the"
     " epochs. The whole job was not run."
 )
-_DIFFERS = 1.2
+_DIFFERS = 1.2  # a first epoch that is so many times as long as a later one is mentioned
 
 
 def section(record: Estimate) -> Section:
-    if not (job := record.job):
+    job = record.job
+    if not job:
         return Section("Estimate", record.message)
-    epochs, part = job.epochs or 1, job_parts.largest(job)
+    epochs = job.epochs or 1
     spread = " to ".join(map(wording.duration, job.interval))
     besides = f", without {wording.names(job.left_out)}" if job.left_out else ""
-    words = [
-        record.message,
-        (
-            f"{wording.counted(epochs, 'epoch')} would take {wording.job_length(job)}"
-            f" ({spread}){besides}."
-        ),
-        f"The largest part is {job_parts.LABELS[part]}, with {job.parts[part] / job.total:.0%}.",
-    ]
+    part = job_parts.largest(job)
+    sentence = (
+        f"{record.message} {wording.counted(epochs, 'epoch')} would take {wording.job_length(job)}"
+        f" ({spread}){besides}. The largest part is {job_parts.LABELS[part]}, with"
+        f" {job.parts[part] / job.total:.0%}."
+    )
     if epochs > 1 and job.first_epoch > _DIFFERS * job.later_epoch:
-        first, later = map(wording.duration, (job.first_epoch, job.later_epoch))
-        words.append(f"The first epoch takes {first}, and each later one {later}.")
-    sentence, tables = " ".join(filter(None, words)), [job_parts.table(job)]
+        sentence += (
+            f" The first epoch takes {wording.duration(job.first_epoch)}, and each later one"
+            f" {wording.duration(job.later_epoch)}."
+        )
     return Section(
-        "Estimate", sentence, _PICTURE, tables=tables, notes=job_parts.notes(job), method=_METHOD
+        "Estimate",
+        sentence.lstrip(),
+        _PICTURE,
+        tables=[job_parts.table(job)],
+        notes=job_parts.notes(job),
+        method=_METHOD,
     )
 
 
 def figure(record: Estimate) -> Figure:
     drawn, axes = canvas.picture(2.1, "ab")
-    if not (job := record.job):
+    job = record.job
+    if not job:
         canvas.empty_plot(axes["a"], "The job", "Not measured.")
         canvas.empty_plot(axes["b"], "An epoch", "Not measured.")
         return drawn
     job_parts.draw(axes["a"], job)
-    (unit, length), times = wording.time_unit(job.first_epoch), (job.first_epoch, job.later_epoch)
+    unit, length = wording.time_unit(job.first_epoch)
+    times = (job.first_epoch, job.later_epoch)
     layers = [([seconds / length for seconds in times], canvas.SKY, "")]
     labels = ["the first", "each later one"]
     canvas.bars(

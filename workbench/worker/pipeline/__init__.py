@@ -1,1 +1,1 @@
-"""Changes to a tf.data pipeline: caches, seeds, and small versions from which a burst estimates a long epoch."""
+"""Changes to a tf.data pipeline: caches, seeds, and small versions that stand for an epoch."""

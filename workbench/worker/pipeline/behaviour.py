@@ -1,9 +1,10 @@
-"""What the user's Python does besides computing: whether it draws, seeds, or keeps something from call to call."""
+"""What the user's Python does besides computing: whether it draws, seeds, or keeps state."""
 
 import ast
 import contextlib
 import gc
 import hashlib
+import itertools
 import pickle
 import random
 import types
@@ -22,19 +23,20 @@ from workbench.capture.loops.syntax import syntax_of
 from workbench.capture.reading import callee
 from workbench.capture.stages import Stage, linked
 from workbench.worker import side_effects
-from workbench.worker.pipeline import spread
+from workbench.worker.pipeline import samples, spread
 
 NUMPY: Any = np.random.random.__self__  # type: ignore[attr-defined]
 PYTHON: Any = random.random.__self__  # type: ignore[attr-defined]
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 _SEEDING = frozenset({"seed", "set_state", "setstate", "set_seed", "set_random_seed"})
-_ELEMENTS, _BATCHES = 256, 32
+_ELEMENTS = 256
+_BATCHES = 32
 
 
 @dataclass(frozen=True)
 class Behaviour:
     differs: bool  # the same inputs gave other results
-    # Those that outlive a call and that it may draw from, NUMPY and PYTHON first.
+    # The random generators that outlive a call and that it may draw from, NUMPY and PYTHON first.
     generators: list[Any]
     reseeds: bool  # it sets the state of one of them
     kept: str  # the name of a value that a call changes, and on which a later call depends
@@ -47,26 +49,20 @@ class Behaviour:
 
     @property
     def own_generators(self) -> list[Any]:
-        return [
-            generator
-            for generator in self.generators
-            if generator is not NUMPY and generator is not PYTHON
-        ]
+        return [each for each in self.generators if each not in (NUMPY, PYTHON)]
 
 
 def of_stage(stage: Stage, seconds: float) -> Behaviour:
     """Run a stage twice on elements from all over its input, for about `seconds` each time."""
-    reach, count = effects.reach_of(stage.function), 8 * _ELEMENTS
+    reach = effects.reach_of(stage.function)
+    count = 8 * _ELEMENTS
     if stage.input:
-        takes_datasets = any(
-            isinstance(s, tf.data.DatasetSpec)
-            for s in tf.nest.flatten(build(stage.input).element_spec)
-        )
-        if takes_datasets:  # which cannot be held
+        specs = tf.nest.flatten(build(stage.input).element_spec)
+        if any(isinstance(spec, tf.data.DatasetSpec) for spec in specs):  # these cannot be held
             supply = spread.across(stage.input, _ELEMENTS)
         else:
             supply = spread.repeatable_sample(stage.input, _ELEMENTS, seconds / 3)
-        count = int(build(stage.input).cardinality())
+        count = samples.cardinality(stage.input)
         stage = stage.after(supply)
     if stage.kind == "map":
         stage = stage.changed(
@@ -75,13 +71,15 @@ def of_stage(stage: Stage, seconds: float) -> Behaviour:
     dataset = spread.on_demand(then(stage, "take", count=8 * _ELEMENTS))
 
     def is_whole(seen: int, has_ended: bool) -> bool:
-        return seen == count if stage.input else has_ended and seen < count
+        if stage.input:
+            return seen == count
+        return has_ended and seen < count
 
     return _watch(reach, lambda: iter(dataset), seconds, is_whole)
 
 
 def writes_into(upstream: Stage, later: list[Stage], seconds: float) -> bool:
-    """Whether these stages change the elements of `upstream` in place, as `image += noise` in Python does."""
+    """Tell whether these stages change their input in place, as `image += noise` does."""
     held = spread.held_sample(upstream, _ELEMENTS, seconds)
     before = list(map(_digest, build(held)))
     with moved_generators():
@@ -95,10 +93,8 @@ def of_py_dataset(data: Any, seconds: float) -> Behaviour:
     own = getattr(data, "sequence", data)
     length = data.num_batches
     places = spread.positions(length or _BATCHES, _BATCHES).tolist()
-    reach = Reach(
-        {"self": own},
-        ("__getitem__", *(name for name, held in vars(own).items() if type(held) is int)),
-    )
+    counters = [name for name, held in vars(own).items() if type(held) is int]
+    reach = Reach({"self": own}, ("__getitem__", *counters))
     return _watch(
         reach, lambda: map(data.__getitem__, places), seconds, lambda seen, _: seen == length
     )
@@ -110,7 +106,12 @@ def _watch(
     seconds: float,
     is_whole: Callable[[int, bool], bool],
 ) -> Behaviour:
-    named, reseeds = named_generators(reach), names_seeding(reach)
+    """Run over the same elements twice, and note what differs.
+
+    `is_whole` tells from their number, and from whether they ended, if they were all the data.
+    """
+    named = named_generators(reach)
+    reseeds = names_seeding(reach)
     with moved_generators() as moved, _noting_seeds() as seeds:
         elements = start()
         first = list(map(_digest, spread.within(elements, seconds, least=2)))
@@ -119,9 +120,9 @@ def _watch(
         # The first pass may open files or fill a cache of its own, which changes no result.
         before = _state(reach)
         elements = start()
-        second = [_digest(element) for _, element in zip(first[:1], elements, strict=False)]
+        second = list(map(_digest, itertools.islice(elements, len(first[:1]))))
         changed = side_effects.changes(before, _state(reach), private_too=True)
-        second += [_digest(element) for _, element in zip(first[1:], elements, strict=False)]
+        second += map(_digest, itertools.islice(elements, len(first[1:])))
         changed += side_effects.changes(before, _state(reach), private_too=True)
     differs = first != second
     if not is_whole(len(first), has_ended):  # the other elements may take another branch
@@ -155,14 +156,8 @@ def _kept(reach: Reach, changed: list[str]) -> str:
     counted = effects.Writes.of(effects.nodes_in(reach)).counted
     counters = [label for label in reach.values if effects.last_name(label) in counted]
     needed = effects.consulted(reach)
-    return next(
-        (
-            name
-            for name in map(effects.last_name, [*changed, *iterators, *counters])
-            if name in needed
-        ),
-        "",
-    )
+    names = map(effects.last_name, changed + iterators + counters)
+    return next((name for name in names if name in needed), "")
 
 
 def _digest(element: Any) -> bytes:
@@ -185,45 +180,36 @@ def moved_generators() -> Iterator[list[Any]]:
     Each gets its state back.
     """
     found = [value for value in gc.get_objects() if issubclass(type(value), _GENERATORS)]
-    found = [
-        value
-        for value in _in_order([NUMPY, PYTHON, *found])
-        if type(value) is not random.SystemRandom
-    ]
+    found = _in_order([NUMPY, PYTHON, *found])
+    found = [value for value in found if type(value) is not random.SystemRandom]
     states = list(map(_state_of, found))
     moved: list[Any] = []
     try:
         yield moved
     finally:
         for generator, state in zip(found, states, strict=True):
-            if pickle.dumps(_state_of(generator)) != pickle.dumps(state) and not _names_files(
-                generator
-            ):
+            has_moved = pickle.dumps(_state_of(generator)) != pickle.dumps(state)
+            if has_moved and not _names_files(generator):
                 moved.append(generator)
                 _set_state(generator, state)
 
 
 def _names_files(generator: Any) -> bool:
-    """Whether it is the one from which `tempfile` draws names, also for AutoGraph."""
-    holders = (
-        gc.get_referrers(generator)
-        if type(generator) is random.Random and generator is not PYTHON
-        else []
-    )
+    """Tell whether it is the one from which `tempfile` draws names, also for AutoGraph."""
+    if type(generator) is not random.Random or generator is PYTHON:
+        return False
     return any(
-        type(each).__module__ == "tempfile" or (type(each) is dict and "_rng_pid" in each)
-        for each in holders
+        type(holder).__module__ == "tempfile" or (type(holder) is dict and "_rng_pid" in holder)
+        for holder in gc.get_referrers(generator)
     )
 
 
 def _state_of(generator: Any) -> Any:
     if isinstance(generator, np.random.Generator):
         return generator.bit_generator.state
-    return (
-        generator.getstate()
-        if isinstance(generator, random.Random)
-        else generator.get_state(legacy=False)
-    )
+    if isinstance(generator, random.Random):
+        return generator.getstate()
+    return generator.get_state(legacy=False)
 
 
 def _set_state(generator: Any, state: Any) -> None:
@@ -237,7 +223,7 @@ def _set_state(generator: Any, state: Any) -> None:
 
 @contextlib.contextmanager
 def _noting_seeds() -> Iterator[list[Any]]:
-    """Give a list of the seeds that the global generators get within the block, also from libraries."""
+    """Give a list of the seeds that the global generators get in the block, also from libraries."""
     seeds: list[Any] = []
 
     def noting(generator: Any) -> Callable[..., None]:
@@ -263,22 +249,26 @@ def named_generators(reach: Reach) -> list[Any]:
 
 
 def names_seeding(reach: Reach) -> bool:
-    """Whether the user's code sets the state of a generator that outlives a call."""
+    """Tell whether the user's code sets the state of a generator that outlives a call."""
     by_function = any(getattr(value, "__name__", "") in _SEEDING for value in _named_values(reach))
-    calls = {callee(node) for node in effects.nodes_in(reach) if isinstance(node, ast.Call)}
-    return by_function or bool(reach.holds(*_GENERATORS) and calls & _SEEDING)
+    by_method = any(callee(call) in _SEEDING for call in calls_in(reach))
+    return by_function or bool(by_method and reach.holds(*_GENERATORS))
+
+
+def calls_in(reach: Reach) -> list[ast.Call]:
+    return [node for node in effects.nodes_in(reach) if isinstance(node, ast.Call)]
 
 
 def _makes_unseeded_generator(reach: Reach) -> bool:
-    calls = (node for node in effects.nodes_in(reach) if isinstance(node, ast.Call))
     return any(
-        callee(c) in {"default_rng", "RandomState", "Random"} and not (c.args or c.keywords)
-        for c in calls
+        callee(call) in {"default_rng", "RandomState", "Random"}
+        and not (call.args or call.keywords)
+        for call in calls_in(reach)
     )
 
 
 def _named_values(reach: Reach) -> Iterator[Any]:
-    """Yield the functions that the user's code names, by a global or through modules as in `np.random.rand`."""
+    """Yield the functions that the user's code names: globals, or as in `np.random.rand`."""
 
     def value_of(node: ast.AST, space: dict[str, Any]) -> Any:
         if isinstance(node, ast.Attribute):
@@ -290,5 +280,5 @@ def _named_values(reach: Reach) -> Iterator[Any]:
         space = {
             name: value for name, value in function.__globals__.items() if name in reach.outer_names
         }
-        nodes = (node for root in syntax_of(function) for node in ast.walk(root))
-        yield from (value for node in nodes if callable(value := value_of(node, space)))
+        for root in syntax_of(function):
+            yield from filter(callable, (value_of(node, space) for node in ast.walk(root)))

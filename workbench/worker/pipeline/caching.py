@@ -1,4 +1,4 @@
-"""Place a cache as late as it can stand without freezing augmentation or order, and only where it fills."""
+"""Place a cache as late as it can stand without freezing augmentation or order, if it fills."""
 
 import ast
 import itertools
@@ -8,7 +8,7 @@ import keras
 import tensorflow as tf
 
 from workbench.capture import effects
-from workbench.capture.building import build, then
+from workbench.capture.building import then
 from workbench.capture.reading import callee
 from workbench.capture.stages import PASSING, Stage, linked
 from workbench.protocol.messages import Readback
@@ -42,13 +42,12 @@ _ENDLESS_CALLS = frozenset({"cycle", "count", "repeat"})
 
 
 def with_cache(pipeline: Stage, script: ScriptFacts, readback: Readback) -> Stage:
-    if any(stage.kind == "cache" for stage in pipeline.walk()):
+    if samples.has_stage(pipeline, "cache"):
         return pipeline
     chain = pipeline.chain()
     kept: list[Stage] = []
     moved: list[Stage] = []
-    # The stages before the cache, and those after it.
-    best: tuple[list[Stage], list[Stage]] | None = None
+    best: tuple[Stage, list[Stage]] | None = None  # what is cached, and the stages after the cache
     reason: str | None = "the data is in memory already"
     for index, stage in enumerate(chain):
         if stage.kind in _MOVABLE:
@@ -64,31 +63,26 @@ def with_cache(pipeline: Stage, script: ScriptFacts, readback: Readback) -> Stag
         costly = any(part.kind not in _CHEAP for part in ([stage] if stage.input else stage.walk()))
         # A dataset of datasets cannot be cached.
         if (costly and stage.kind != "window") or (best and stage.kind in _CUTTING):
-            best = list(kept), [*moved, *chain[index + 1 :]]
+            best = linked(kept), [*moved, *chain[index + 1 :]]
     if best:
-        cached, later = linked(best[0]), best[1]
-        if not (
-            reason := _why_it_never_fills(cached, later, script)
-            or _why_it_is_overwritten(cached, later)
-        ):
+        cached, later = best
+        reason = _why_it_never_fills(cached, later, script) or _why_it_is_overwritten(cached, later)
+        if not reason:
             return linked([then(cached, "cache"), *later])
     readback.ignored["cache"] = f"nothing can be cached: {reason}"
     return pipeline
 
 
 def _why_it_never_fills(cached: Stage, later: list[Stage], script: ScriptFacts) -> str | None:
-    """TensorFlow keeps a cache only once all of it has been read."""
-    elements = int(build(cached).cardinality())
+    """Return why the cache would never be read to its end. Only then does TensorFlow keep it."""
+    elements = samples.cardinality(cached)
     if elements == tf.data.INFINITE_CARDINALITY:
         return "the data never ends"
     cut = next((index for index, stage in enumerate(later) if stage.kind in _CUTTING), None)
     if cut is None and not script.steps_per_epoch and not any(map(_loops_for_ever, cached.walk())):
         return None  # an epoch is a whole pass
-    if (
-        elements < 0
-        and _may_be_endless(cached)
-        and samples.length(samples.without_waits(cached)) is None
-    ):
+    may_be_endless = elements < 0 and _may_be_endless(cached)
+    if may_be_endless and samples.length(samples.without_waits(cached)) is None:
         return "the data never ends, or not within what could be read; a cache would only grow"
     reading = later[:cut]
     # A shuffle reads ahead as many elements as its buffer holds.
@@ -99,14 +93,16 @@ def _why_it_never_fills(cached: Stage, later: list[Stage], script: ScriptFacts) 
         return None
     one_pass = samples.without_waits(linked([cached, *samples.one_pass(reading)]))
     if cut is not None:
-        taken, whole = later[cut].arguments.get("count", 0), samples.length(one_pass)
+        taken = later[cut].arguments.get("count", 0)
+        whole = samples.length(one_pass)
         if taken != -1 and (whole is None or taken < whole):
             return (
                 f"the {later[cut].kind} further on ends each pass early, so a cache before it would"
                 " never fill"
             )
     elif script.steps_per_epoch and script.epochs:
-        steps, whole = script.steps_per_epoch * script.epochs, int(build(one_pass).cardinality())
+        steps = script.steps_per_epoch * script.epochs
+        whole = samples.cardinality(one_pass)
         if steps < whole:
             return (
                 f"the whole training reads {steps:,} of the {whole:,} batches, so a cache would"
@@ -116,9 +112,12 @@ def _why_it_never_fills(cached: Stage, later: list[Stage], script: ScriptFacts) 
 
 
 def _why_it_is_overwritten(cached: Stage, later: list[Stage]) -> str | None:
-    """A map in Python gets the cache's own memory, unless a stage in between has made new tensors."""
-    maps = list(itertools.takewhile(lambda stage: stage.kind in PASSING | {"map"}, later))
-    maps = [stage for stage in maps if stage.kind == "map"]
+    """Return why a later map would change the cached elements.
+
+    A map in Python gets the cache's own memory, unless a stage in between has made new tensors.
+    """
+    sharing = itertools.takewhile(lambda stage: stage.kind in PASSING | {"map"}, later)
+    maps = [stage for stage in sharing if stage.kind == "map"]
     python = next((stage for stage in maps if stage.calls_python), None)
     if python and behaviour.writes_into(cached, maps, _SECONDS):
         return (
@@ -129,15 +128,13 @@ def _why_it_is_overwritten(cached: Stage, later: list[Stage]) -> str | None:
 
 
 def _loops_for_ever(stage: Stage) -> bool:
-    """Whether it is a generator with a `while True` that nothing leaves."""
-    nodes = effects.nodes_in(effects.reach_of(stage.function)) if stage.kind == "generator" else []
-    loops = (
-        node
-        for node in nodes
-        if isinstance(node, ast.While) and isinstance(node.test, ast.Constant)
+    """Tell whether it is a generator with a `while True` that nothing leaves."""
+    return stage.kind == "generator" and any(
+        isinstance(node, ast.While)
+        and isinstance(node.test, ast.Constant)
+        and not any(isinstance(part, ast.Break | ast.Return | ast.Raise) for part in ast.walk(node))
+        for node in effects.nodes_in(effects.reach_of(stage.function))
     )
-    leaving = ast.Break | ast.Return | ast.Raise
-    return any(not any(isinstance(part, leaving) for part in ast.walk(loop)) for loop in loops)
 
 
 def _may_be_endless(stage: Stage) -> bool:
@@ -147,15 +144,12 @@ def _may_be_endless(stage: Stage) -> bool:
         return True
     reach = effects.reach_of(stage.function)
     nodes = effects.nodes_in(reach)
-    calls_endless = any(
-        isinstance(node, ast.Call) and callee(node) in _ENDLESS_CALLS for node in nodes
-    )
+    calls_endless = any(callee(call) in _ENDLESS_CALLS for call in behaviour.calls_in(reach))
     if stage.kind == "generator":
         yields = any(isinstance(node, ast.Yield | ast.YieldFrom) for node in nodes)
         loops = any(isinstance(node, ast.While) for node in nodes)
-        reads_stream = reach.holds(
-            Iterator, tf.data.Dataset, keras.utils.PyDataset
-        ) or "flow" in str(reach.attributes)
+        streams = (Iterator, tf.data.Dataset, keras.utils.PyDataset)
+        reads_stream = reach.holds(*streams) or "flow" in str(reach.attributes)
         return calls_endless or loops or reads_stream or not yields
     makes_datasets = stage.kind in {"flat_map", "interleave"}
     return (makes_datasets and calls_endless) or any(map(_may_be_endless, stage.inputs))

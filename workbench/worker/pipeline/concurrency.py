@@ -39,44 +39,61 @@ def why_not_ahead(pipeline: Stage, script: ScriptFacts) -> str | None:
 
 def why_serial(stage: Stage, pipeline: Stage, script: ScriptFacts) -> str | None:
     """Return why the calls of a map must not overlap."""
-    if _parts_drawing_stages(stage, pipeline, script):
+    if _is_between_draws(stage, pipeline, script):
         return (
             f"the {stage.name} would let the stages before and after it draw from one generator at"
             " the same time"
         )
-    if (reason := why_order_matters(stage, script)) or not stage.calls_python:
+    reason = why_order_matters(stage, script)
+    if reason or not stage.calls_python:
         return reason
-    problem = _order_of_python(behaviour.of_stage(stage, _SECONDS), script)
-    return problem and f"the {stage.name} {problem}"
+    return _why_python_needs_order(f"the {stage.name}", behaviour.of_stage(stage, _SECONDS), script)
 
 
-def _parts_drawing_stages(stage: Stage, pipeline: Stage, script: ScriptFacts) -> bool:
-    """A parallel map reads its input in a thread of its own."""
+def _is_between_draws(stage: Stage, pipeline: Stage, script: ScriptFacts) -> bool:
+    """Tell whether stages before and after it draw from a seeded generator.
+
+    A parallel map reads its input in a thread of its own, so they would draw at the same time.
+    """
     earlier = set(stage.walk())
-    reaches = {
-        part: effects.reach_of(part.function)
-        for part in pipeline.walk()
-        if part.calls_python and part is not stage
-    }
-    drawing = [part for part, reach in reaches.items() if behaviour.named_generators(reach)]
-    is_between = len({part in earlier for part in drawing}) == 2
-    return is_between and (
-        script.seeds_python or any(behaviour.names_seeding(reaches[part]) for part in drawing)
-    )
+    sides = set()
+    is_seeded = script.seeds_python
+    for part in pipeline.walk():
+        if part.calls_python and part is not stage:
+            reach = effects.reach_of(part.function)
+            if behaviour.named_generators(reach):
+                sides.add(part in earlier)
+                is_seeded |= behaviour.names_seeding(reach)
+    return len(sides) == 2 and is_seeded
 
 
 def why_order_matters(stage: Stage, script: ScriptFacts) -> str | None:
     """Return why the results of a map's TensorFlow operations depend on the order of its calls."""
-    problem = _order_of_operations(stage, script)
-    return problem and f"the {stage.name} {problem}"
+    unrepeatable = f"the {stage.name} {_UNREPEATABLE}"
+    draws = any(map(tensorflow_private.is_draw, stage.operations))
+    if draws and (script.seeds_tensorflow or _has_own_seed(stage)):
+        return unrepeatable
+    if not any(name.startswith(("Assign", "ResourceScatter", "Rng")) for name in stage.operations):
+        return None
+    values = effects.reach_of(stage.function).values.values()
+    stateful = tf.Variable | tf.random.Generator | keras.random.SeedGenerator
+    if any(isinstance(value, stateful) for value in values):
+        return (
+            f"the {stage.name} changes a variable or a generator in each call, which threads would"
+            " do under each other"
+        )
+    # Keras's random layers assign only the state of their generators.
+    layers = [part for value in values if is_a(value, "layers.Layer") for part in all_layers(value)]
+    if script.seeds_python or any(getattr(layer, "seed", None) is not None for layer in layers):
+        return unrepeatable
+    return None
 
 
 def why_one_worker(data: Any, script: ScriptFacts) -> str | None:
     """Return why a PyDataset must not get several threads."""
-    if reason := why_whole_epochs(data, script):
-        return reason
-    problem = _order_of_python(behaviour.of_py_dataset(data, _SECONDS), script)
-    return problem and f"`{name_of(data)}` {problem}"
+    return why_whole_epochs(data, script) or _why_python_needs_order(
+        f"`{name_of(data)}`", behaviour.of_py_dataset(data, _SECONDS), script
+    )
 
 
 def why_whole_epochs(data: Any, script: ScriptFacts) -> str | None:
@@ -92,14 +109,17 @@ def name_of(data: Any) -> str:
     return type(getattr(data, "sequence", data)).__name__
 
 
-def _order_of_python(seen: Behaviour, script: ScriptFacts) -> str | None:
+def _why_python_needs_order(subject: str, seen: Behaviour, script: ScriptFacts) -> str | None:
     if seen.reseeds:
-        return "seeds a generator that all threads would share"
+        return f"{subject} seeds a generator that all threads would share"
     if seen.kept:
-        return f"keeps `{seen.kept}` from call to call, which threads would change under each other"
-    return (
-        _UNREPEATABLE if any(_is_seeded(each, seen, script) for each in seen.generators) else None
-    )
+        return (
+            f"{subject} keeps `{seen.kept}` from call to call, which threads would change under"
+            " each other"
+        )
+    if any(_is_seeded(each, seen, script) for each in seen.generators):
+        return f"{subject} {_UNREPEATABLE}"
+    return None
 
 
 def _is_seeded(generator: Any, seen: Behaviour, script: ScriptFacts) -> bool:
@@ -110,38 +130,12 @@ def _is_seeded(generator: Any, seen: Behaviour, script: ScriptFacts) -> bool:
     return script.seeds_python or (is_named and generator in seen.own_generators)
 
 
-def _order_of_operations(stage: Stage, script: ScriptFacts) -> str | None:
-    draws = any(map(tensorflow_private.is_draw, stage.operations))
-    assigns = any(
-        name.startswith(("Assign", "ResourceScatter", "Rng")) for name in stage.operations
-    )
-    if draws and (script.seeds_tensorflow or _has_own_seed(stage)):
-        return _UNREPEATABLE
-    if not assigns:
-        return None
-    values = effects.reach_of(stage.function).values.values()
-    layers = [part for value in values if is_a(value, "layers.Layer") for part in all_layers(value)]
-    # Keras's random layers assign only the state of their generators.
-    if any(
-        isinstance(value, tf.Variable | tf.random.Generator | keras.random.SeedGenerator)
-        for value in values
-    ):
-        return (
-            "changes a variable or a generator in each call, which threads would do under each"
-            " other"
-        )
-    is_seeded = script.seeds_python or any(
-        getattr(layer, "seed", None) is not None for layer in layers
-    )
-    return _UNREPEATABLE if is_seeded else None
-
-
 def _has_own_seed(stage: Stage) -> bool:
-    """Whether an operation was given a seed, as two are that must draw alike for an image and its mask."""
+    """Tell whether an operation has a seed, as have two that draw alike for image and mask."""
     assert stage.input
     with tensorflow_private.graphs_seeded(None):
         graph = tensorflow_private.traced(stage.function, build(stage.input).element_spec)
-    nodes = (
-        node for node in tensorflow_private.nodes_of(graph) if tensorflow_private.is_draw(node.op)
+    return any(
+        tensorflow_private.is_draw(node.op) and "seed2" in node.attr and node.attr["seed2"].i
+        for node in tensorflow_private.nodes_of(graph)
     )
-    return any("seed2" in node.attr and node.attr["seed2"].i for node in nodes)

@@ -1,4 +1,4 @@
-"""Make the data a function of a seed, so that other processes, and a resumed run, draw the same batches."""
+"""Make the data a function of a seed, so that other processes and resumed runs draw alike."""
 
 import contextlib
 import dataclasses
@@ -23,7 +23,7 @@ def mixed(*parts: object) -> int:
 
 
 def seeded(pipeline: Stage, seed: int) -> Stage:
-    """Every source of randomness gets a seed. The user's own seeds stay."""
+    """Give every source of randomness a seed. The user's own seeds stay."""
     places = itertools.count()
 
     def change(stage: Stage) -> Stage:
@@ -35,23 +35,22 @@ def seeded(pipeline: Stage, seed: int) -> Stage:
         return _traced_under(stage, own) if _draws(stage) else stage
 
     def frozen_by_cache(stage: Stage) -> Stage:
-        return (
-            stage.with_inputs(lambda part: part.rewritten(_fixed))
-            if stage.kind == "cache"
-            else stage
-        )
+        if stage.kind == "cache":
+            return stage.with_inputs(lambda part: part.rewritten(_fixed))
+        return stage
 
     return pipeline.rewritten(change).rewritten(frozen_by_cache)
 
 
 def for_pass(pipeline: Stage, seed: int) -> Stage:
-    """A pipeline that `seeded` gave, with new draws behind its caches, which stay as they are."""
+    """Give a `seeded` pipeline new draws behind its caches, which stay as they are."""
     places = itertools.count()
 
     def change(stage: Stage) -> Stage:
         if stage.kind == "cache":
             return stage
-        stage, own = stage.with_inputs(change), mixed(seed, next(places))
+        stage = stage.with_inputs(change)
+        own = mixed(seed, next(places))
         if "seed" in stage.arguments and not _is_fixed(stage):
             return stage.changed(seed=own)
         return _traced_under(stage, own) if _draws(stage) else stage
@@ -59,7 +58,20 @@ def for_pass(pipeline: Stage, seed: int) -> Stage:
     return change(pipeline)
 
 
+def reshuffled(pipeline: Stage, seed: int) -> Stage:
+    """Give the shuffles another order for each `seed`. Random maps are left alone."""
+    defaults = itertools.count(1_000, 1_000)
+
+    def change(stage: Stage) -> Stage:
+        if stage.kind != "shuffle" or _is_fixed(stage):
+            return stage
+        return stage.changed(seed=(stage.arguments["seed"] or next(defaults)) + seed + 1)
+
+    return pipeline.rewritten(change)
+
+
 def _is_fixed(stage: Stage) -> bool:
+    """Tell whether it is a shuffle that never changes its order, and so may split the data."""
     return stage.arguments.get("reshuffle_each_iteration") is False
 
 
@@ -74,7 +86,9 @@ def _draws(stage: Stage) -> bool:
 
 
 def _traced_under(stage: Stage, seed: int) -> Stage:
-    make = stage.make.args[0] if getattr(stage.make, "func", None) is _make_seeded else stage.make  # type: ignore[attr-defined]
+    make = stage.make
+    if isinstance(make, functools.partial) and make.func is _make_seeded:
+        make = make.args[0]  # the new seed replaces the earlier one
     return dataclasses.replace(stage, make=functools.partial(_make_seeded, make, seed))
 
 
@@ -85,8 +99,11 @@ def _make_seeded(make: Any, seed: int, /, **arguments: Any) -> Any:
 
 @contextlib.contextmanager
 def shared_randomness(seed: int, model: ModelLike, seed_graphs: bool) -> Iterator[None]:
-    """For the randomness outside a pipeline's stages: Python's, NumPy's, that of Keras's random layers in a map, and
-    with `seed_graphs` that of any function which is traced within."""
+    """Seed the randomness outside a pipeline's stages.
+
+    That is Python's, NumPy's, and that of Keras's random layers in a map. With `seed_graphs`, it is
+    also that of any function which is traced within the block.
+    """
     random.seed(seed)
     np.random.seed(seed)
     of_model = {id(variable) for variable in model.variables}

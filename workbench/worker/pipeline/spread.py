@@ -20,7 +20,7 @@ _LEFT_OUT = _KEEPING_PLACES | {"repeat", "skip", "shard", "take_while"}
 
 
 def positions(length: int, count: int) -> Any:
-    """Return up to `count` places from the first to the last, in an order in which any first few lie far apart."""
+    """Return up to `count` evenly spaced places, ordered so that any first few lie far apart."""
     count = min(count, length)
     evenly = np.array([at * (length - 1) // max(1, count - 1) for at in range(count)], "int64")
     by_reversed_bits = sorted(range(1, count - 1), key=lambda at: f"{at:032b}"[::-1])
@@ -29,38 +29,37 @@ def positions(length: int, count: int) -> Any:
 
 
 def across(pipeline: Stage, count: int) -> Stage:
-    """Return the pipeline on about `count` rows from all over its source, for one pass without shuffles or caches."""
-    chain = pipeline.chain()
-    placed = (
-        index for index, stage in enumerate(chain) if _has_places(stage) and _length(stage) > 0
-    )
-    index = max(placed, default=None)
-    start = (
-        samples.without_waits(chain[0])
-        if index is None
-        else _at(chain[index], positions(_length(chain[index]), count))
-    )
-    rest = [stage for stage in chain[(index or 0) + 1 :] if stage.kind not in _LEFT_OUT]
+    """Return one pass of the pipeline on about `count` rows from all over its source.
+
+    It has no shuffles and no caches.
+    """
+    start, *rest = pipeline.chain()
+    start = samples.without_waits(start)
+    indexable = [
+        stage for stage in pipeline.chain() if _has_places(stage) and samples.cardinality(stage) > 0
+    ]
+    if indexable:
+        last = indexable[-1]
+        start = _at(last, positions(samples.cardinality(last), count))
+        rest = pipeline.chain()[len(last.chain()) :]
+    rest = [stage for stage in rest if stage.kind not in _LEFT_OUT]
     # Records that come from files or from a generator can only be read in their order.
     reading = max((at + 1 for at, stage in enumerate(rest) if stage.kind in _EXPANDING), default=0)
-    if reading or index is None:
-        start, rest = _thinned(linked([start, *rest[:reading]]), count), rest[reading:]
+    if reading or not indexable:
+        start = _thinned(linked([start, *rest[:reading]]), count)
+        rest = rest[reading:]
     sample = linked([start, *rest])
-    may_drop = (
+    may_be_empty = reading or any(
         stage.kind not in {*_MAPPING, "batch"} or stage.arguments.get("drop_remainder")
         for stage in rest
     )
-    if (reading or any(may_drop)) and next(iter(build(sample)), None) is None:
+    if may_be_empty and next(iter(build(sample)), None) is None:
         return then(samples.without_waits(pipeline), "take", count=count)
     return sample
 
 
-def _length(stage: Stage) -> int:
-    return int(build(stage).cardinality())
-
-
 def _has_places(stage: Stage) -> bool:
-    """Whether any of its elements can be had without reading the earlier ones."""
+    """Tell whether any of its elements can be had without reading the earlier ones."""
     if stage.kind == "slices":
         return all(
             isinstance(part, tf.Tensor | tf.RaggedTensor)
@@ -69,14 +68,16 @@ def _has_places(stage: Stage) -> bool:
     if stage.kind in _MAPPING | _KEEPING_PLACES | {"skip", "shard", "repeat", "zip", "concatenate"}:
         needs_length = stage.kind in {"repeat", "concatenate"}
         return all(
-            _has_places(part) and not (needs_length and _length(part) <= 0) for part in stage.inputs
+            _has_places(part) and not (needs_length and samples.cardinality(part) <= 0)
+            for part in stage.inputs
         )
     return stage.kind in {"range", "tensors"}
 
 
 def _at(stage: Stage, places: Any) -> Stage:
     """Return a stage with the elements at these places, as they would be without shuffles."""
-    arguments, upstream = stage.arguments, stage.input
+    arguments = stage.arguments
+    upstream = stage.input
     if stage.kind == "slices":
         return stage.changed(
             tensors=tf.nest.map_structure(
@@ -91,7 +92,7 @@ def _at(stage: Stage, places: Any) -> Stage:
     if upstream is None or stage.kind in _MAPPING:
         return stage.with_inputs(lambda part: _at(part, places))
     if stage.kind == "concatenate":
-        first = _length(upstream)
+        first = samples.cardinality(upstream)
         second = _at(arguments["dataset_to_concatenate"], places[places >= first] - first)
         branches = [build(_at(upstream, places[places < first])), build(second)]
         choices = tf.data.Dataset.from_tensor_slices((places >= first).astype("int64"))
@@ -101,7 +102,7 @@ def _at(stage: Stage, places: Any) -> Stage:
     elif stage.kind == "shard":
         places = places * arguments["num_shards"] + arguments["index"]
     elif stage.kind == "repeat":
-        places = places % _length(upstream)
+        places = places % samples.cardinality(upstream)
     return _at(upstream, places)
 
 
@@ -135,14 +136,12 @@ def on_demand(stage: Stage) -> Any:
 
 
 def repeatable_sample(stage: Stage, count: int, seconds: float, least: int = 2) -> Stage:
-    """Return `held_sample` as fresh copies in each pass, since Python may write into the arrays that it gets."""
+    """Return `held_sample` as fresh copies in each pass, since Python may write into them."""
 
     def copy(part: Any) -> Any:
-        return (
-            tf.raw_ops.DeepCopy(x=part)
-            if isinstance(part, tf.Tensor) and part.dtype != tf.string
-            else part
-        )
+        if isinstance(part, tf.Tensor) and part.dtype != tf.string:
+            return tf.raw_ops.DeepCopy(x=part)
+        return part
 
     def copies(*parts: Any) -> Any:
         return tf.nest.pack_sequence_as(spec, list(map(copy, tf.nest.flatten(parts))))
@@ -153,6 +152,7 @@ def repeatable_sample(stage: Stage, count: int, seconds: float, least: int = 2) 
 
 
 def held_sample(stage: Stage, count: int, seconds: float, least: int = 2) -> Stage:
-    """Return up to `count` elements from all over a stage, in memory, so that each pass gives the same ones."""
+    """Hold up to `count` elements from all over a stage in memory, the same ones in each pass."""
     sample = then(across(stage, count), "take", count=count)
-    return samples.held(sample, sum(1 for _ in within(on_demand(sample), seconds, least)))
+    in_time = sum(1 for _ in within(on_demand(sample), seconds, least))
+    return source(samples.filled(build(sample).take(in_time).cache()), "cached")

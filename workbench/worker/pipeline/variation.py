@@ -1,4 +1,4 @@
-"""Find the stage that gives other elements in each epoch: one that draws, keeps state, or reads what changes."""
+"""Find the stage that differs in each epoch: one that draws, keeps state or reads what changes."""
 
 import re
 from collections.abc import Mapping
@@ -23,7 +23,7 @@ _RANDOM = "is random"
 
 
 def random_stage(last: Stage) -> Stage | None:
-    """Return the stage whose draws make `last` differ between epochs, given that its main chain so far does not."""
+    """Return the stage whose draws make `last` vary, given that its main chain so far does not."""
     return next((stage for stage in _unchecked(last) if _own_variation(stage) == _RANDOM), None)
 
 
@@ -45,19 +45,20 @@ def why_examples_vary(pipeline: Stage, changing: Mapping[str, str]) -> str | Non
 
     A shuffle only orders them, and a cache keeps them.
     """
-    ordered = without(pipeline, "shuffle").rewritten(
-        lambda stage: (
-            source(build(stage.input), "cached") if stage.kind == "cache" and stage.input else stage
-        )
-    )
+
+    def as_source(stage: Stage) -> Stage:
+        if stage.kind == "cache" and stage.input:
+            return source(build(stage.input), "cached")
+        return stage
+
+    ordered = without(pipeline, "shuffle").rewritten(as_source)
     return next(filter(None, (why_it_varies(stage, changing) for stage in ordered.chain())), None)
 
 
 def _unchecked(last: Stage) -> list[Stage]:
-    return [
-        *(stage for branch in last.inputs if branch is not last.input for stage in branch.walk()),
-        last,
-    ]
+    """Return `last`, after the stages of the branches that join the main chain there."""
+    branches = [branch for branch in last.inputs if branch is not last.input]
+    return [stage for branch in branches for stage in branch.walk()] + [last]
 
 
 def _own_variation(stage: Stage) -> str | None:
@@ -90,20 +91,21 @@ def changing_input(stage: Stage, changing: Mapping[str, str]) -> str | None:
     reach = effects.reach_of(stage.function)
     needed = effects.consulted(reach)
     for label, value in reach.values.items():
-        name, is_layer = effects.last_name(label), is_a(value, "layers.Layer")
+        name = effects.last_name(label)
+        is_layer = is_a(value, "layers.Layer")
         if is_layer and value.name in changing:
             return f"the {stage.name} calls `{value.name}`, which {changing[value.name]} changes"
-        if (
-            name in changing
-            and name in needed
-            and (stage.calls_python or is_layer or is_variable(value))
-        ):
+        sees_changes = stage.calls_python or is_layer or is_variable(value)
+        if sees_changes and name in changing and name in needed:
             return f"the {stage.name} reads `{name}`, which {changing[name]} changes"
     return None
 
 
 def _free_variable(stage: Stage) -> str | None:
-    """A variable that is no layer's weight is there to be changed, if not by a callback then by a later line."""
+    """Name a variable that the stage reads, and that is no layer's weight.
+
+    Such a variable is there to be changed, if not by a callback then by a later line.
+    """
     if not _reads_variables(stage):
         return None
     values = effects.reach_of(stage.function).values

@@ -12,14 +12,13 @@ from workbench.protocol.job import Job
 from workbench.protocol.job_costs import TimeJob
 from workbench.protocol.messages import Traced, Turn, TurnReport
 from workbench.worker.feed import may_wait, steps_in
-from workbench.worker.loop import Controller, Loop
 from workbench.worker.pipeline.samples import without_waits
 from workbench.worker.retracing import TraceCounter
 from workbench.worker.setup import Setup, take_request
 from workbench.worker.strategies.cluster import join
 from workbench.worker.timing import parts, turns
 from workbench.worker.timing.job import JobTimer
-from workbench.worker.timing.later_epochs import Plan, Planner
+from workbench.worker.timing.later_epochs import Planner
 
 BurstJob = Job[Traced | TurnReport, Request | TimeJob]
 
@@ -28,8 +27,7 @@ BurstJob = Job[Traced | TurnReport, Request | TimeJob]
 def burst(job: BurstJob, call: Burst) -> NoReturn:
     setup = Setup(job.workload, job.config, cluster=join(job, call.hosts))
     setup.seed_pipeline()
-    setup.apply()
-    _Burst(job, setup, parts.isolated(setup, call.part, call.fused), call).run()
+    _Burst(job, setup.apply(), call).run()
 
 
 @SpareBurst.handler
@@ -40,81 +38,84 @@ def spare_burst(job: BurstJob, _: SpareBurst) -> NoReturn:
     request = job.pause(Traced())
     assert isinstance(request, Request)
     take_request(job, request)
-    _Burst(job, setup, setup.apply(job.config).new_loop(), Burst()).run()
+    _Burst(job, setup.apply(job.config), Burst()).run()
 
 
 class _Burst:
-    def __init__(self, job: BurstJob, setup: Setup, loop: Loop, call: Burst) -> None:
-        self.job, self.setup, self.readback, self.planning = (
-            job,
-            setup,
-            setup.readback,
-            call.planning,
-        )
+    def __init__(self, job: BurstJob, setup: Setup, call: Burst) -> None:
+        if call.part in {"held", "fused"}:
+            setup.arguments = parts.held_arguments(setup)
+        self.job = job
+        self.setup = setup
         self.call = call
-        self.cpu_seconds = 0.0
-        self.loop = loop
-        self.traces = TraceCounter(self.readback.notes)
-        self.is_warming_up = True
+        self.loop = setup.new_loop(call.part, call.fused)
+        self.traces = TraceCounter(setup.readback.notes)
         self.job_timer = JobTimer(setup, self.loop)
-        # As they stood before a validation could raise them.
+        self.cpu_seconds = 0.0
+        self.is_warming_up = True
+        # The peaks of memory as they stood before a validation could raise them.
         self.peaks: tuple[int, int | None] | None = None
 
     def run(self) -> NoReturn:
         setup = self.setup
-        fused, in_processes = setup.model.steps_per_execution, setup.strategy.in_processes
-        if self.planning == "brief" and not in_processes:
-            parts.shorten_calls(setup)
-        # A fit of its own: buffers that filled while the step was traced would flatter the steps
-        # after it.
-        warm_up = setup.warm_up_arguments()
-        started = time.perf_counter()
-        first = self.loop.first_step(warm_up)
-        self.readback.startup = first.time - started + self.readback.preparing
-        setup.read_back(self.loop, first)
-        setup.devices.reset_device_peak()
-        if fused != setup.model.steps_per_execution:
-            self.readback.effective = changed(self.readback.effective, steps_per_execution=fused)
-        planner = Planner(self.loop, setup.arguments, self.readback, self._report, self.planning)
+        loop = self.loop
+        in_processes = setup.strategy.in_processes
+        self._trace()
+        planner = Planner(loop, setup.arguments, setup.readback, self._report, self.call.planning)
         pipeline = setup.pipeline
         # A brief fill times nothing, so other workers may trace meanwhile, and it keeps a cluster's
         # tasks in step.
-        if pipeline and (self.planning == "brief" or in_processes):
+        if pipeline and (self.call.planning == "brief" or in_processes):
             pipeline = planner.briefly_filled(pipeline, setup.strategy.agree)
-        self.readback.steady &= not in_processes  # a cluster is too large to keep warm
+        setup.readback.steady &= not in_processes  # a cluster is too large to keep warm
         self.job.pause(Traced())
 
-        if setup.pipeline and self.call.times_first_epoch and not in_processes:
-            planner.time_first_epoch(setup.pipeline)
-        plan = pipeline and (Plan(pipeline) if in_processes else planner.plan(pipeline))
-        arguments = setup.feed(plan.pipeline if plan else None)
+        correction = None
+        if pipeline and setup.pipeline and not in_processes:
+            if self.call.times_first_epoch:
+                planner.time_first_epoch(setup.pipeline)
+            pipeline, correction = planner.plan(pipeline)
+        arguments = setup.feed(pipeline)
         if self.job.is_follower:
-            self.loop.run(arguments, turns.for_ever())
-        if plan and plan.corrected:
-            self.loop.run(arguments, self._miniature_turns(plan))
-        waits = may_wait(plan.pipeline if plan else setup.arguments["x"])
-        self.loop.run(
-            arguments, turns.take_turns(self.loop, steps_in(arguments), waits, self._report)
-        )
+            controller = turns.for_ever()
+        elif correction:
+            controller = turns.take_miniature_turns(loop, self._report, correction)
+        else:
+            waits = may_wait(pipeline or setup.arguments["x"])
+            controller = turns.take_turns(loop, steps_in(arguments), waits, self._report)
+        loop.run(arguments, controller)
         raise AssertionError("Only the kernel ends a burst.")
 
-    def _miniature_turns(self, plan: Plan) -> Controller[None]:
-        assert plan.corrected
-        first = yield from turns.whole_epochs(self.loop)
-        yield from turns.take_epoch_turns(
-            self.loop, plan.corrected(first), self._report, plan.corrected
-        )
+    def _trace(self) -> None:
+        """Take the first step, and read the settings back.
+
+        It gets a `fit` of its own: buffers that fill while it is traced would flatter later steps.
+        """
+        setup = self.setup
+        readback = setup.readback
+        fused = setup.model.steps_per_execution
+        if self.call.planning == "brief" and not setup.strategy.in_processes:
+            parts.shorten_calls(setup)
+        arguments = setup.warm_up_arguments()
+        started = time.perf_counter()
+        first = self.loop.first_step(arguments)
+        readback.startup = first.time - started + readback.preparing
+        setup.read_back(self.loop, first)
+        setup.devices.reset_device_peak()
+        if fused != setup.model.steps_per_execution:
+            readback.effective = changed(readback.effective, steps_per_execution=fused)
 
     def _report(self, turn: Turn, pause: bool = False) -> None:
-        readback = self.readback
-        if not readback.recompiles and (
-            why := self.loop.why_recompiled(bool(readback.effective.xla))
-        ):
-            readback.steady, readback.recompiles = False, True
-            readback.notes.append(f"{why}: this is the speed while it does.")
+        """Send a turn to the kernel. With `pause`, wait for the next, and time jobs meanwhile."""
+        readback = self.setup.readback
+        devices = self.setup.devices
+        reason = self.loop.why_recompiled(bool(readback.effective.xla))
+        if reason and not readback.recompiles:
+            readback.steady = False
+            readback.recompiles = True
+            readback.notes.append(f"{reason}: this is the speed while it does.")
         readback.staleness = self.setup.strategy.staleness()
         readback.retracing = self.traces.findings()
-        devices = self.setup.devices
         used = devices.cpu_seconds()
         peaks = self.peaks or (
             devices.peak_host_memory() + readback.extra_buffer_memory,
@@ -132,6 +133,7 @@ class _Burst:
         self.loop.before_pause()
         command = self.job.pause(report)
         while isinstance(command, TimeJob):
-            self.peaks, costs = peaks, self.job_timer.time(command, turn.rate)
+            self.peaks = peaks
+            costs = self.job_timer.time(command, turn.rate)
             self.cpu_seconds = devices.cpu_seconds()
             command = self.job.pause(dataclasses.replace(report, job=costs))

@@ -23,19 +23,20 @@ _SECOND_TRACE = 0.7  # of the first trace, which also makes the optimizer's vari
 
 class JobTimer:
     def __init__(self, setup: Setup, loop: Loop) -> None:
-        self._setup, self._loop = setup, loop
+        self._setup = setup
+        self._loop = loop
         self._validation: ValidationTimer | None = None
         self._callbacks: dict[bool, CallbackTimer] = {}  # with and without the user's own
-        self._prepared_validation = 0.0
+        self._prepared_validation = 0.0  # the seconds that knobs took to prepare its data
 
     def time(self, request: TimeJob, rate: float) -> JobCosts:
-        """One more round. `rate` is that of the training, in examples per second."""
-        setup, schedule = self._setup, restore_schedule(self._setup.workload)
+        """Time one more round. `rate` is that of the training, in examples per second."""
+        schedule = restore_schedule(self._setup.workload)
         first = schedule.get("initial_epoch", 0)
         epochs = range(first, max(first + 1, request.epochs or 0))
         examples = self._examples(request)
         costs = JobCosts(
-            epochs=request.epochs and len(epochs),
+            epochs=len(epochs) if request.epochs else None,
             examples=examples,
             startup=self._startup(examples),
         )
@@ -47,66 +48,73 @@ class JobTimer:
         except Exception as error:
             if explain.is_internal(error):
                 raise
-            setup.readback.steady = False
+            self._setup.readback.steady = False
             return dataclasses.replace(
                 costs, problem=f"The validation or a callback failed. {explain.located(error)}"
             )
-        due = (
-            sum(is_due(epoch, schedule.get("validation_freq", 1)) for epoch in epochs)
-            if request.epochs
-            else 1
-        )
-        return dataclasses.replace(costs, validations=due if costs.validation else 0)
+        validations = 1
+        if request.epochs:
+            validations = sum(is_due(each, schedule.get("validation_freq", 1)) for each in epochs)
+        return dataclasses.replace(costs, validations=validations if costs.validation else 0)
 
     def _examples(self, request: TimeJob) -> int | None:
-        """In an epoch of the data as the user wrote it. No knob changes that."""
-        setup = self._setup
-        own = setup.own_arguments
+        """Count the examples in an epoch of the user's own data. No knob changes that number."""
+        own = self._setup.own_arguments
         size = batch_size_of(own) or first_batch_rows(own)
         if steps := own.get("steps_per_epoch"):
             return int(steps * size)
         return remembered(
-            setup.workload, "examples", lambda: examples_in(own, size, request.counting_seconds)
+            self._setup.workload,
+            "examples",
+            lambda: examples_in(own, size, request.counting_seconds),
         )
 
     def _startup(self, examples: int | None) -> float:
-        readback, traces = self._setup.readback, self._loop.tracing_seconds
-        again = [] if readback.recompiles else traces[1:]  # which then are in the steps' speed
-        has_short_batch = self._loop.traces_short_batch and (examples or 0) % (
-            readback.effective.batch_size or 1
-        )
-        if len(traces) == 1 and has_short_batch and self._setup.model.steps_per_execution == 1:
-            again = [_SECOND_TRACE * traces[0]]  # the burst has not reached an epoch's end yet
-        return (readback.startup or 0) + sum(again)
+        """Return the seconds of the first step, and of tracing the step again for other shapes."""
+        readback = self._setup.readback
+        traces = self._loop.tracing_seconds
+        # If it recompiles all the time, that is in the steps' speed.
+        retracing = 0 if readback.recompiles else sum(traces[1:])
+        last_batch_is_short = (examples or 0) % (readback.effective.batch_size or 1)
+        will_trace_again = last_batch_is_short and self._loop.traces_short_batch
+        if will_trace_again and len(traces) == 1 and self._setup.model.steps_per_execution == 1:
+            retracing = _SECOND_TRACE * traces[0]  # the burst has not reached an epoch's end yet
+        return (readback.startup or 0) + retracing
 
     def _with_the_rest(
         self, costs: JobCosts, request: TimeJob, schedule: dict[str, Any], rate: float
     ) -> JobCosts:
-        setup, own = self._setup, request.own_callbacks
+        """Return `costs` with those of the validation and the callbacks."""
+        setup = self._setup
+        with_own = request.own_callbacks
         size = setup.readback.effective.batch_size or 1
-        if own not in self._callbacks:
+        if with_own not in self._callbacks:
             steps = math.ceil((costs.examples or 0) / size)
-            self._callbacks[own] = CallbackTimer(
-                setup, self._loop, own, schedule.get("verbose", "auto"), steps
-            )
-        callbacks, before = self._callbacks[own], setup.readback.preparing
+            verbose = schedule.get("verbose", "auto")
+            self._callbacks[with_own] = CallbackTimer(setup, self._loop, with_own, verbose, steps)
+        callbacks = self._callbacks[with_own]
+        prepared_before = setup.readback.preparing
         if self._validation is None and (arguments := setup.validation()):
-            self._prepared_validation = setup.readback.preparing - before
+            self._prepared_validation = setup.readback.preparing - prepared_before
             self._validation = ValidationTimer(setup, arguments, request.counting_seconds)
-        left_out, fields = dict(callbacks.left_out), dict[str, Any]()
+        left_out = dict(callbacks.left_out)
         if reason := setup.workload.left_behind.get("validation"):
             left_out["the validation"] = f"it could not be copied. {reason.rstrip('.')}"
-        logs = self._validation.time(callbacks.in_validation) if self._validation else {}
-        if self._validation and self._validation.seconds:
-            later = median(self._validation.seconds)
-            fields = {"validation": later, "first_validation": later + self._validation.first_extra}
-        elif self._validation:
-            left_out["the validation"] = "its length is unknown; validation_steps would give it"
+        logs = {}
+        first = later = 0.0
+        if self._validation:
+            logs = self._validation.time(callbacks.own)
+            if self._validation.seconds:
+                later = median(self._validation.seconds)
+                first = later + self._validation.first_extra
+            else:
+                left_out["the validation"] = "its length is unknown; validation_steps would give it"
         callbacks.time(logs, size / rate)
         return dataclasses.replace(
             costs,
-            **fields,
             startup=costs.startup + self._prepared_validation,
+            validation=later,
+            first_validation=first,
             callbacks=callbacks.costs(),
             left_out=left_out,
             may_stop_early=callbacks.may_stop_early,

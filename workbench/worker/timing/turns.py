@@ -35,26 +35,28 @@ class Pilot:
 
 def pilot(loop: Loop) -> Controller[Pilot]:
     """Time the first steps of an epoch, for a rough estimate."""
-    start, traced = loop.mark(), len(loop.tracing_seconds)
+    start = loop.mark()
+    traced = len(loop.tracing_seconds)
     yield
     opened = first = loop.mark()
     # A new shape is traced once, which is no part of what an epoch costs to start, nor of a step.
     opening = 0.0 if loop.tracing_seconds[traced:] else opened.time - start.time
-    traced, restarts = len(loop.tracing_seconds), 0
+    traced = len(loop.tracing_seconds)
+    restarts = 0
     while not (ended := (yield)):
         if loop.tracing_seconds[traced:] and restarts < _RETRACES:
-            first, traced, restarts = loop.mark(), len(loop.tracing_seconds), restarts + 1
+            first = loop.mark()
+            traced = len(loop.tracing_seconds)
+            restarts += 1
         elif time.perf_counter() - first.time >= _PILOT_SECONDS:
             break
     last = loop.mark()
     if last.steps == first.steps:  # an epoch of one call
-        return Pilot(
-            last.since(start), last.since(start).seconds / (last.steps - start.steps), 0.0, ended
-        )
+        whole = last.since(start)
+        return Pilot(whole, whole.seconds / (last.steps - start.steps), 0.0, ended)
     step = (last.time - first.time) / (last.steps - first.steps)
-    return Pilot(
-        last.since(first), step, max(0.0, opening - step * (opened.steps - start.steps)), ended
-    )
+    start_seconds = max(0.0, opening - step * (opened.steps - start.steps))
+    return Pilot(last.since(first), step, start_seconds, ended)
 
 
 def one_call() -> Controller[None]:
@@ -95,21 +97,17 @@ class Windows:
     _waits: list[float] = field(default_factory=list)
 
     def turn(self) -> Controller[Turn]:
-        # Reads that were waiting when the worker stopped have finished for free: drop steps until
-        # it waits again.
-        # Other data needs only a moment to warm the CPU's caches, which a long step makes up for by
-        # itself.
         if self.may_wait:
+            # Reads that were waiting when the worker stopped have finished for free, so steps are
+            # dropped until it waits again.
             yield from self._steps(max(_SETTLE_SECONDS, 0.9 * self.longest_wait))
         elif self.step_seconds * self.loop.model.steps_per_execution < TURN_SECONDS / 2:
+            # The CPU's caches need a moment to warm up. A long step makes up for that by itself.
             yield from self._steps(_SETTLE_SECONDS)
+        seconds = TURN_SECONDS
         # Where batches arrive in waves, a window must span several.
-        in_waves = self.may_wait and self.longest_wait > 2 * statistics.median(self._waits)
-        seconds = (
-            min(max(TURN_SECONDS, 2.5 * self.longest_wait), _LONGEST_WINDOW)
-            if in_waves
-            else TURN_SECONDS
-        )
+        if self.may_wait and self.longest_wait > 2 * statistics.median(self._waits):
+            seconds = min(max(TURN_SECONDS, 2.5 * self.longest_wait), _LONGEST_WINDOW)
         for _ in range(2):
             traces = self.loop.traces
             window, steps = yield from self._steps(seconds)
@@ -118,37 +116,36 @@ class Windows:
                 break
         self.longest_wait = max(self._waits)
         self.step_seconds = window.seconds / steps
-        start = statistics.median(self.epoch_starts)
         share = steps / self.steps_per_epoch if self.steps_per_epoch else 0.0
-        return Turn(window.examples, window.seconds + start * share)
+        return Turn(window.examples, window.seconds + statistics.median(self.epoch_starts) * share)
 
     def _steps(self, seconds: float) -> Controller[tuple[Turn, int]]:
-        """Run for `seconds`, leaving out what lies between the last step of an epoch and the first of the next."""
-        examples, steps, elapsed = 0, 0, 0.0
+        """Run for `seconds`, leaving out the time from an epoch's last step to the next's first."""
+        examples = steps = 0
+        elapsed = 0.0
         self._waits = []
         start = self.loop.mark()
         previous = start.time
         while True:
             epoch_ended = yield
             if not epoch_ended:
-                self._waits.append((now := time.perf_counter()) - previous)
+                now = time.perf_counter()
+                self._waits.append(now - previous)
                 previous = now
                 if elapsed + now - start.time < seconds:
                     continue
             end = self.loop.mark()
-            examples, steps = (
-                examples + end.examples - start.examples,
-                steps + end.steps - start.steps,
-            )
-            elapsed += (previous if epoch_ended else end.time) - start.time
+            examples += end.examples - start.examples
+            steps += end.steps - start.steps
             if not epoch_ended:
-                return Turn(examples, elapsed), steps
-            self.steps_per_epoch, self.epoch_began = end.steps - self.epoch_began.steps, end
+                return Turn(examples, elapsed + end.time - start.time), steps
+            elapsed += previous - start.time
+            self.steps_per_epoch = end.steps - self.epoch_began.steps
+            self.epoch_began = end
             yield
             start = self.loop.mark()
-            self.epoch_starts.append(
-                max(0.0, start.time - previous - self.step_seconds * (start.steps - end.steps))
-            )
+            in_steps = self.step_seconds * (start.steps - end.steps)
+            self.epoch_starts.append(max(0.0, start.time - previous - in_steps))
             previous = start.time
 
 
@@ -160,19 +157,18 @@ def take_turns(
     first = yield from pilot(loop)
     report(first.turn, False)
     ended = first.ended
-    if not ended:
-        calls = (steps_per_epoch or 0) / loop.model.steps_per_execution
-        seconds = (steps_per_epoch or 0) * first.step_seconds
+    if not steps_per_epoch:  # only running on tells whether the epoch is short
+        while not ended and time.perf_counter() - began.time < SHORT_EPOCH:
+            ended = yield
+    elif not ended:
+        calls = steps_per_epoch / loop.model.steps_per_execution
+        seconds = steps_per_epoch * first.step_seconds
         # Windows on an epoch of a few calls would fall on the same ones each time.
-        if steps_per_epoch and (
-            seconds < SHORT_EPOCH or calls <= 3 or (calls <= 8 and seconds < 1)
-        ):
+        if seconds < SHORT_EPOCH or calls <= 3 or (calls <= 8 and seconds < 1):
             yield from finish_epoch()
             ended = True
-        while not steps_per_epoch and not ended and time.perf_counter() - began.time < SHORT_EPOCH:
-            ended = yield
     if ended:
-        yield from take_epoch_turns(loop, first.turn, report)
+        yield from _take_epoch_turns(loop, first.turn, report)
     windows = Windows(
         loop, steps_per_epoch, [first.start_seconds], first.step_seconds, began, may_wait
     )
@@ -182,19 +178,20 @@ def take_turns(
         turn = yield from windows.turn()
 
 
-def take_epoch_turns(
-    loop: Loop, turn: Turn, report: Report, corrected: Correction | None = None
-) -> Controller[None]:
-    """Take turns of whole epochs, starting at an epoch's end.
-
-    `corrected` scales a miniature epoch up.
-    """
+def _take_epoch_turns(loop: Loop, turn: Turn, report: Report) -> Controller[None]:
+    """Report `turn`, then take turns of whole epochs, starting at an epoch's end."""
     while True:
         report(turn, True)
         turn = yield from whole_epochs(loop)
-        if not corrected and turn.seconds < TURN_SECONDS:
+        if turn.seconds < TURN_SECONDS:
             # As in a window, the first moment after a resume only warms the CPU's caches.
             first = turn if turn.seconds > 2 * _SETTLE_SECONDS else Turn(0, 0)
             rest = yield from whole_epochs(loop, TURN_SECONDS - first.seconds)
             turn = Turn(first.examples + rest.examples, first.seconds + rest.seconds)
-        turn = corrected(turn) if corrected else turn
+
+
+def take_miniature_turns(loop: Loop, report: Report, corrected: Correction) -> Controller[None]:
+    """Take turns of one miniature epoch each, scaled up to the real epoch."""
+    while True:
+        turn = yield from whole_epochs(loop)
+        report(corrected(turn), True)

@@ -1,4 +1,4 @@
-"""The data that `check` evaluates on: the user's validation data, or else a part held out of the training data."""
+"""What `check` evaluates on: the user's validation data, or a held-out part of the rest."""
 
 import keras
 import numpy as np
@@ -20,7 +20,7 @@ _MIXING = frozenset({"shuffle", "repeat", "batch", "group_by_window", "window"})
 
 
 def split(workload: Workload, training: Arguments) -> tuple[Arguments, Arguments, Basis]:
-    """The arguments for training, the arguments for evaluation, and where the latter's data comes from."""
+    """Return the arguments for training, those for evaluation, and the latter's source."""
     if validation := validation_of(workload, training):
         return training, validation, VALIDATION_DATA
     x = training["x"]
@@ -30,44 +30,39 @@ def split(workload: Workload, training: Arguments) -> tuple[Arguments, Arguments
         kept, held = _split_pipeline(x)
         return {**training, "x": kept, "shuffle": False}, {"x": held}, HELD_OUT_DATA
 
-    rows, size = training_rows(training), {"batch_size": batch_size_of(training)}
-    held_rows = np.arange(rows) % _ONE_IN == 0
-    kept_arrays = chosen_rows(training, np.flatnonzero(~held_rows))
-    return (
-        training | kept_arrays | size,
-        chosen_rows(training, np.flatnonzero(held_rows)) | size,
-        HELD_OUT_DATA,
-    )
+    is_held = np.arange(training_rows(training)) % _ONE_IN == 0
+    kept_rows = chosen_rows(training, np.flatnonzero(~is_held))
+    held_rows = chosen_rows(training, np.flatnonzero(is_held))
+    size = {"batch_size": batch_size_of(training)}
+    return training | kept_rows | size, held_rows | size, HELD_OUT_DATA
 
 
 def _split_pipeline(pipeline: Stage) -> tuple[Stage, Stage]:
-    """Every tenth element is held out before any shuffle, so that no epoch trains on it."""
-    chain = [stage for stage in pipeline.chain() if stage.kind != "assert_cardinality"]
-    head, rest = chain[:1], chain[1:]
+    """Hold out every tenth element before any shuffle, so that no epoch trains on it."""
+    head, *rest = (stage for stage in pipeline.chain() if stage.kind != "assert_cardinality")
     while rest:
-        if rest[0].kind in _MIXING and samples.pace(linked(head), 1, _ONE_IN).elements >= _ONE_IN:
+        if rest[0].kind in _MIXING and samples.pace(head, 1, _ONE_IN).elements >= _ONE_IN:
             break
         # Split after this stage: it mixes nothing, or has too few elements, such as file names.
         stage = rest.pop(0)
-        head += [] if stage.kind == "shuffle" else [stage]
+        if stage.kind != "shuffle":
+            head = stage.after(head)
 
     def part(held: bool) -> Stage:
-        numbered = then(linked(head), "enumerate")
+        numbered = then(head, "enumerate")
         chosen = then(
             numbered, "filter", predicate=lambda index, _: tf.equal(index % _ONE_IN == 0, held)
         )
         return Stage(
             "held_out",
-            lambda input_dataset: input_dataset.map(lambda _, e: e),
+            lambda input_dataset: input_dataset.map(lambda _, element: element),
             {"input_dataset": chosen},
         )
 
     # Keep a short last batch: it could be all the held-out data there is.
     once = [
-        s.changed(drop_remainder=False) if s.kind == "batch" else s
-        for s in rest
-        if s.kind != "repeat"
+        stage.changed(drop_remainder=False) if stage.kind == "batch" else stage
+        for stage in rest
+        if stage.kind not in {"repeat", "skip"}
     ]
-    return linked([part(False), *rest]), linked(
-        [part(True), *(s for s in once if s.kind != "skip")]
-    )
+    return linked([part(False), *rest]), linked([part(True), *once])

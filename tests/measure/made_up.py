@@ -40,15 +40,19 @@ class World:
 
     def install(self, monkeypatch):
         self.draws = random.Random(self.seed)
-        clock = types.SimpleNamespace(monotonic=lambda: self.now)
-        for module in (context, deadline, run, search, tuner):
-            monkeypatch.setattr(module, "time", clock)
         order = types.SimpleNamespace(Random=lambda: random.Random(self.seed))
         monkeypatch.setattr(scheduler, "random", order)
         monkeypatch.setattr(candidate, "start_worker", self.start_worker)
+        monkeypatch.setattr(quiet.LoadMeter, "foreign_share", lambda _: self.load)
+
+    def install_for_tune(self, monkeypatch):
+        """Also replace the clock, and the questions that `tune` asks."""
+        self.install(monkeypatch)
+        clock = types.SimpleNamespace(monotonic=lambda: self.now)
+        for module in (context, deadline, run, search, tuner):
+            monkeypatch.setattr(module, "time", clock)
         monkeypatch.setattr(learning, "check", self.check)
         monkeypatch.setattr(patches, "code", self.code)
-        monkeypatch.setattr(quiet.LoadMeter, "foreign_share", lambda _: self.load)
 
     def start_worker(self, burst, _snapshot, config, limits):
         self.workers.append(Worker(self, burst, config, limits))
@@ -79,7 +83,10 @@ class Worker:
     """Answers as the client of a burst does."""
 
     def __init__(self, world, burst, config, limits):
-        self.world, self.burst, self.config, self.limits = world, burst, config, limits
+        self.world = world
+        self.burst = burst
+        self.config = config
+        self.limits = limits
         self.worker = types.SimpleNamespace(is_paused=lambda: False, close=self.close)
         self.turns = []
         self._commands = []
