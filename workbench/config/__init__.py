@@ -32,7 +32,8 @@ class Config(KnobFields):
             object.__setattr__(self, name, read_argument(name, KNOBS[name].read, value))
 
     def __repr__(self) -> str:
-        return f"Config({', '.join(f'{name}={value!r}' for name, value in self.to_dict().items())})"
+        settings = (f"{name}={value!r}" for name, value in self.to_dict().items())
+        return f"Config({', '.join(settings)})"
 
     def to_dict(self) -> dict[str, Any]:
         """Give the knobs that are set, so that `Config(**config.to_dict()) == config`.
@@ -57,7 +58,7 @@ Config.__doc__ = inspect.cleandoc(Config.__doc__ or "").format(
 
 
 def changed(config: Config, **knobs: Any) -> Config:
-    """`config` with these knobs set, or unset by `None`."""
+    """Return `config` with these knobs set, or unset by `None`."""
     return Config(**config.to_dict() | knobs)
 
 
@@ -74,7 +75,7 @@ def parse_config(text: str) -> Config:
     settings: dict[str, Any] = {}
     # A space separates settings only where it follows a value and another `name=` comes next.
     spaced = re.sub(r"(=\s*[^\s,;=]+)\s+(?=[A-Za-z][\w -]*=)", r"\1,", text)
-    # But not within a schedule's parentheses.
+    # A comma within a schedule's parentheses separates no settings.
     for part in filter(str.strip, re.split(r"[,;](?![^()]*\))", spaced)):
         name, equals, value = _with_knob_name(part).partition("=")
         if not re.search(r"[A-Za-z]", name):

@@ -36,7 +36,7 @@ class Knob:
     prominent: bool = False  # in the panel's first row
     of_process: bool = False  # whether it must be set before TensorFlow's first operation
     other_names: tuple[str, ...] = ()  # what Keras or tf.data call it
-    # In labels, by default the name and the value; `{}` is the value, and `{s}` a plural's ending.
+    # Its text in labels, if not the name and the value. `{}` is the value, `{s}` a plural's ending.
     phrase: str = ""
     off: Off | None = None
     learning_values: tuple[object, ...] = ()  # those that change learning, where the others do not
@@ -74,7 +74,7 @@ _DEFAULTS_BY_READER: dict[values.Reader, dict[str, Any]] = {
 
 
 def _knob(label: str, read: values.Reader, **declared: Any) -> Any:
-    """A field of Config. The arguments are those of `Knob`, whose name is the field's."""
+    """Return a field of Config. The arguments are those of `Knob`, whose name is the field's."""
     return field(
         default=None,
         metadata={"label": label, "read": read, **_DEFAULTS_BY_READER.get(read, {}), **declared},
@@ -82,7 +82,7 @@ def _knob(label: str, read: values.Reader, **declared: Any) -> Any:
 
 
 def _choice_knob(label: str, spellings: dict[str, tuple[str, ...]], **declared: Any) -> Any:
-    """A knob that takes one of the keys of `spellings`, or another spelling listed with a key."""
+    """Return a field that takes a key of `spellings`, or another spelling listed with a key."""
     accepts = ", ".join(f'"{name}"' for name in spellings)
     return _knob(
         label, values.one_of(spellings), accepts=accepts, choices=tuple(spellings), **declared
@@ -405,7 +405,7 @@ def knobs_that_save(cost: Cost) -> list[str]:
 
 
 def unknown_knob(name: str) -> str:
-    """The error message for an unknown knob name."""
+    """Return the error message for an unknown knob name."""
     spellings = {
         other: knob.name for knob in KNOBS.values() for other in (knob.name, *knob.other_names)
     }
@@ -414,7 +414,7 @@ def unknown_knob(name: str) -> str:
 
 
 def knob_named(typed: str) -> Knob:
-    """The knob for a name typed on the command line, in any case and with any separators."""
+    """Return the knob for a name typed on the command line, in any case and with any separators."""
     letters = re.sub(r"[-_\s]", "", typed).lower()
     for knob in KNOBS.values():
         if letters in {name.replace("_", "") for name in (knob.name, *knob.other_names)}:

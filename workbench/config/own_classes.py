@@ -19,13 +19,11 @@ def keep(classes: Iterable[type]) -> str:
     """
     named = {cls.__name__: cls for cls in classes}
     with contextlib.ExitStack() as stack:
-        for name in {
-            cls.__module__ for cls in named.values()
-        } - cloudpickle.list_registry_pickle_by_value():
+        modules = {cls.__module__ for cls in named.values()}
+        for name in modules - cloudpickle.list_registry_pickle_by_value():
+            module = sys.modules.get(name)
             # A helper module can be edited and reloaded. An installed one cannot.
-            if (module := sys.modules.get(name)) and "-packages" not in (
-                getattr(module, "__file__", None) or ""
-            ):
+            if module and "-packages" not in str(getattr(module, "__file__", "")):
                 cloudpickle.register_pickle_by_value(module)
                 stack.callback(cloudpickle.unregister_pickle_by_value, module)
         pickled = cloudpickle.dumps(named)

@@ -24,11 +24,8 @@ def read(value: object) -> Pins:
         " conv@CPU:0+head@CPU:1"
     )
     if isinstance(value, str):
-        pairs = [
-            part.partition("@")
-            for part in re.split(r"[+,;\s]+", re.sub(r"\s*@\s*", "@", value))
-            if part
-        ]
+        parts = re.findall(r"[^+,;\s]+", re.sub(r"\s*@\s*", "@", value))
+        pairs = (part.partition("@") for part in parts)
         value = {layer: place for layer, _, place in pairs}
     if not isinstance(value, Mapping):
         raise TypeError(expected)

@@ -17,7 +17,7 @@ class Replication:
 
 
 def replication(config: Config, hosts: int | None = None) -> Replication | None:
-    """None unless the strategy runs in several processes.
+    """Return what the Config asks for, or None unless its strategy runs in several processes.
 
     `hosts` is the number of workers of a real cluster.
     """
@@ -30,7 +30,7 @@ def replication(config: Config, hosts: int | None = None) -> Replication | None:
 
 
 def coded_redundancy(replicas: int, requested: int | None) -> int:
-    """Check the requested redundancy.
+    """Return the requested redundancy, if it is possible.
 
     The default is the smallest possible one above 1, since 1 saves no bytes.
     """
@@ -50,10 +50,7 @@ def coded_redundancy(replicas: int, requested: int | None) -> int:
 
 
 def in_one_process(config: Config) -> Config:
-    """The same setting on one device, if its strategy needs several processes."""
-    several = config.strategy in IN_PROCESSES
-    return (
-        changed(config, strategy=None, replicas=None, redundancy=None, coding=None)
-        if several
-        else config
-    )
+    """Return the same setting on one device, if its strategy needs several processes."""
+    if config.strategy not in IN_PROCESSES:
+        return config
+    return changed(config, strategy=None, replicas=None, redundancy=None, coding=None)

@@ -1,4 +1,4 @@
-"""The ways to sum gradients over workers, and the bytes that each moves. docs/clusters.md explains them."""
+"""The ways to sum gradients over workers, and the bytes that each moves. See docs/clusters.md."""
 
 import math
 from dataclasses import dataclass
@@ -30,16 +30,15 @@ class Scheme:
 
     @classmethod
     def of(cls, name: Name, workers: int, redundancy: int | None = None) -> "Scheme":
-        """The scheme with `redundancy`, or else the smallest that helps.
+        """Return the scheme with `redundancy`, or else the smallest that helps.
 
         Raises ValueError if it is impossible.
         """
         if name not in {"presummed", "coded", "tolerant"}:
             return cls(name, workers)
         if name == "tolerant":
-            redundancy = redundancy or next(
-                (size for size in range(2, workers + 1) if workers % size == 0), 2
-            )
+            team_sizes = (size for size in range(2, workers + 1) if workers % size == 0)
+            redundancy = redundancy or min(team_sizes, default=2)
             if workers % redundancy:
                 raise BadValueError(f"{workers} workers cannot form teams of {redundancy}.")
         elif name == "coded" or not redundancy:
@@ -52,20 +51,19 @@ class Scheme:
         return cls(name, workers, redundancy)
 
     def shards(self, worker: int) -> list[int]:
-        """The shards that a worker computes. The last is its own, which counts for the metrics."""
+        """Return the shards that a worker computes. The last is its own, for the metrics."""
         r = self.redundancy
-        # All shards of the worker's group but the one with the worker's number.
-        if self.name == "coded":
-            first = worker - worker % (r + 1)
-            return [first + (worker - first + step) % (r + 1) for step in range(1, r + 1)]
-        if self.name == "tolerant":
-            first = worker - worker % r
-            return [first + (worker - first + step) % r for step in range(1, r + 1)]
-        return [(worker + step) % self.workers for step in reversed(range(r))]
+        if self.name not in {"coded", "tolerant"}:
+            return [(worker + step) % self.workers for step in reversed(range(r))]
+        # A coded worker computes all shards of its group but the one with its own number.
+        group = r + 1 if self.name == "coded" else r
+        first = worker - worker % group
+        return [first + (worker + step) % group for step in range(1, r + 1)]
 
     def load(self, medium: Medium) -> float:
-        """The gradients' worth of bytes that a step puts on the medium; on a switch, on its busiest link."""
-        workers, r = self.workers, self.redundancy
+        """Return a step's bytes on the medium, or on a switch's busiest link, in gradients."""
+        workers = self.workers
+        r = self.redundancy
         sums = math.ceil(workers / r)
         multicast, unicast = {
             "all_reduce": (2 * (workers - 1), 2 * (workers - 1)),
@@ -82,15 +80,14 @@ class Scheme:
     @property
     def packets(self) -> float:
         """How many packets a step moves from one process to another."""
-        workers, r = self.workers, self.redundancy
+        workers = self.workers
+        r = self.redundancy
         if self.name in WITH_SERVER:
             return 2 * workers
         gather = workers * (workers - 1)
         if self.name == "coded":
             checksums = 2 * gather if r > 1 else 0
             return workers * (r + workers / (r + 1) - 1) + gather + checksums
-        return (
-            2 * gather
-            if self.name == "all_reduce"
-            else workers * (math.ceil(workers / r) - 1) + gather
-        )
+        if self.name == "all_reduce":
+            return 2 * gather
+        return workers * (math.ceil(workers / r) - 1) + gather

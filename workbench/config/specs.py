@@ -5,7 +5,6 @@ A Keras object is kept as its serialised spec.
 
 import ast
 import json
-import math
 import numbers
 import operator
 import pickle
@@ -16,21 +15,22 @@ from typing import Any, NoReturn
 
 from workbench.config import own_classes, values
 
-OPTIMIZERS: tuple[str, ...] = ("SGD", "Adam", "AdamW", "Lamb", "RMSprop", "Lion", "Nadam", "Adamax")
-OPTIMIZERS += ("Adagrad", "Adadelta", "Adafactor", "Ftrl", "Muon", "ScheduleFreeAdamW")
-SCHEDULES: tuple[str, ...] = ("ExponentialDecay", "CosineDecay", "CosineDecayRestarts")
-SCHEDULES += ("InverseTimeDecay", "PolynomialDecay", "PiecewiseConstantDecay")
-INITIALIZERS: tuple[str, ...] = (
-    "HeNormal",
-    "HeUniform",
-    "GlorotNormal",
-    "GlorotUniform",
-    "LecunNormal",
-)
-INITIALIZERS += ("LecunUniform", "Orthogonal", "RandomNormal", "RandomUniform", "TruncatedNormal")
-INITIALIZERS += ("VarianceScaling", "Zeros", "Ones")
+OPTIMIZERS = (
+    "SGD", "Adam", "AdamW", "Lamb", "RMSprop", "Lion", "Nadam", "Adamax", "Adagrad", "Adadelta",
+    "Adafactor", "Ftrl", "Muon", "ScheduleFreeAdamW",
+)  # fmt: skip
+SCHEDULES = (
+    "ExponentialDecay", "CosineDecay", "CosineDecayRestarts", "InverseTimeDecay", "PolynomialDecay",
+    "PiecewiseConstantDecay",
+)  # fmt: skip
+INITIALIZERS = (
+    "HeNormal", "HeUniform", "GlorotNormal", "GlorotUniform", "LecunNormal", "LecunUniform",
+    "Orthogonal", "RandomNormal", "RandomUniform", "TruncatedNormal", "VarianceScaling", "Zeros",
+    "Ones",
+)  # fmt: skip
 
-_OPTIMIZER, _INITIALIZER = "optimizers.Optimizer", "initializers.Initializer"
+_OPTIMIZER = "optimizers.Optimizer"
+_INITIALIZER = "initializers.Initializer"
 SCHEDULE = "optimizers.schedules.LearningRateSchedule"
 _DEEPEST = 40
 
@@ -48,7 +48,7 @@ class Frozen(dict[str, Any]):
 
 
 class Spec(Frozen):
-    """What `keras.saving.serialize_keras_object` gives, and under "code" the key of the user's own classes."""
+    """A serialised Keras object. Under "code" it has the key of the user's own classes."""
 
     def __hash__(self) -> int:  # type: ignore[override]
         return hash((self["class_name"], *sorted(self["config"])))
@@ -57,17 +57,15 @@ class Spec(Frozen):
         # A warm-up often starts at 0.
         if isinstance(peak := self["config"].get("warmup_target"), float):
             return f"{self['class_name']}(up to {peak:.3g})"
-        shown = [f"{value:.3g}" for key, value in self["config"].items() if _is_rate(key, value)]
-        return f"{self['class_name']}({shown[0]})" if shown else str(self["class_name"])
-
-
-def _is_rate(key: str, value: object) -> bool:
-    return key.endswith("learning_rate") and isinstance(value, float)
+        for key, value in self["config"].items():
+            if key.endswith("learning_rate") and isinstance(value, float):
+                return f"{self['class_name']}({value:.3g})"
+        return str(self["class_name"])
 
 
 def spec_of(value: object, base: str) -> Spec | None:
-    """The spec of an instance of the Keras class at the path `base`; None for anything else."""
-    # A Config must not import it, and without it there is no such instance.
+    """Return the spec of an instance of the Keras class at the path `base`, or else None."""
+    # A Config must not import Keras, and without Keras there is no such instance.
     keras = sys.modules.get("keras")
     if keras is None or not isinstance(value, operator.attrgetter(base)(keras)):
         return None
@@ -84,34 +82,28 @@ def spec_of(value: object, base: str) -> Spec | None:
 
 
 def _own_classes(value: object, depth: int = 3) -> set[type]:
-    """An optimizer holds its schedule, which may hold another."""
+    """Return the user's classes in it. An optimizer holds a schedule, which may hold another."""
     if not (depth and hasattr(value, "get_config") and hasattr(value, "__dict__")):
         return set()
-    inner = {cls for part in vars(value).values() for cls in _own_classes(part, depth - 1)}
-    return (
-        inner
-        if type(value).__module__.startswith(("keras.", "tensorflow."))
-        else {type(value), *inner}
-    )
+    classes = {cls for part in vars(value).values() for cls in _own_classes(part, depth - 1)}
+    if not type(value).__module__.startswith(("keras.", "tensorflow.")):
+        classes.add(type(value))
+    return classes
 
 
 def _checked(spec: Mapping[str, Any]) -> Spec:
-    if not isinstance(spec.get("class_name"), str) or not isinstance(
-        spec.get("config", {}), Mapping
-    ):
+    has_name = isinstance(spec.get("class_name"), str)
+    if not has_name or not isinstance(spec.get("config", {}), Mapping):
         raise ValueError('a spec with a "class_name" and a "config"')
     if values.is_too_deep(spec, _DEEPEST):
         raise ValueError(f"a spec that is nested at most {_DEEPEST} deep")
-    kept = {
-        key: spec[key]
-        for key in ("module", "class_name", "config", "registered_name", "code")
-        if key in spec
-    }
+    keys = ("module", "class_name", "config", "registered_name", "code")
+    kept = {key: spec[key] for key in keys if key in spec}
     return Spec(json.loads(json.dumps({"config": {}, **kept}, allow_nan=False)))
 
 
 def _parse_call(text: str, classes: tuple[str, ...]) -> Spec:
-    """The spec of a call such as `ExponentialDecay(initial_learning_rate=0.1, ...)` on the command line."""
+    """Return the spec of a typed call, such as `CosineDecay(initial_learning_rate=0.1, ...)`."""
     try:
         call = ast.parse(text.strip(), mode="eval").body
         assert isinstance(call, ast.Call)
@@ -119,9 +111,8 @@ def _parse_call(text: str, classes: tuple[str, ...]) -> Spec:
         config = {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in call.keywords}
     except (SyntaxError, ValueError, AssertionError):
         raise ValueError(f"a call with named arguments, as in {classes[0]}(name=value)") from None
-    name = values.one_of({name: (name.lower(),) for name in classes})(
-        ast.unparse(call.func).rpartition(".")[2]
-    )
+    read_class = values.one_of({name: (name.lower(),) for name in classes})
+    name = read_class(ast.unparse(call.func).rpartition(".")[2])
     return _checked({"class_name": name, "config": config})
 
 
@@ -131,7 +122,10 @@ def _read_spec(value: object, base: str, classes: tuple[str, ...]) -> Spec | Non
     if isinstance(value, str):
         return _parse_call(value, classes) if "(" in value else None
     spec = spec_of(value, base)
-    if not (spec and (own := _own_classes(value))):
+    if not spec:
+        return None
+    own = _own_classes(value)
+    if not own:
         return spec
     try:
         return Spec(spec, code=own_classes.keep(sorted(own, key=lambda cls: cls.__name__)))
@@ -142,23 +136,32 @@ def _read_spec(value: object, base: str, classes: tuple[str, ...]) -> Spec | Non
         ) from None
 
 
-def snake_case(name: str) -> str:
+def _snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
 
 
+# A name as a Config stores it -> the name of its class in Keras.
+CLASS_NAMES = {name.lower(): name for name in OPTIMIZERS}
+CLASS_NAMES |= {_snake_case(name): name for name in INITIALIZERS}
+
+
 def optimizer(value: object) -> object:
-    if not (spec := _read_spec(value, _OPTIMIZER, OPTIMIZERS)) and not isinstance(value, str):
+    if spec := _read_spec(value, _OPTIMIZER, OPTIMIZERS):
+        return spec
+    if not isinstance(value, str):
         raise TypeError("a name or a Keras optimizer")
-    return spec or values.one_of({name.lower(): (snake_case(name),) for name in OPTIMIZERS})(value)
+    return values.one_of({name.lower(): (_snake_case(name),) for name in OPTIMIZERS})(value)
 
 
 def initializer(value: object) -> object:
-    if not (spec := _read_spec(value, _INITIALIZER, INITIALIZERS)) and not isinstance(value, str):
+    if spec := _read_spec(value, _INITIALIZER, INITIALIZERS):
+        return spec
+    if not isinstance(value, str):
         raise TypeError("a name or a Keras initializer")
-    names: dict[str, tuple[str, ...]] = {snake_case(name): (name.lower(),) for name in INITIALIZERS}
-    names["he_normal"] += ("he", "kaiming")
-    names["glorot_uniform"] += ("glorot", "xavier")
-    return spec or values.one_of(names)(value)
+    names = {_snake_case(name): [name.lower()] for name in INITIALIZERS}
+    names["he_normal"] += ["he", "kaiming"]
+    names["glorot_uniform"] += ["glorot", "xavier"]
+    return values.one_of(names)(value)
 
 
 def learning_rate(value: object) -> object:
@@ -168,9 +171,7 @@ def learning_rate(value: object) -> object:
     if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
         raise TypeError(expected)
     try:
-        number = float(value)
+        number = values.positive(float(value))
     except ValueError:
         raise ValueError(expected) from None
-    if not 0 < number < math.inf:
-        raise ValueError(expected)
     return float(f"{number:.6g}")  # as it reads back from a float32

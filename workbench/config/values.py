@@ -23,16 +23,19 @@ _NO = {"false", "no", "off", "0"}
 _MEMORY = re.compile(
     r"(?P<number>\d+\.?\d*|\.\d+)\s*(?:(?P<prefix>[kmgt])(?P<binary>i)?b?|b|bytes)"
 )
+_DURATION = re.compile(r"(\d+\.?\d*|\.\d+)\s*(ms|s|secs?|seconds?|m|mins?|minutes?|h|hours?|)")
 _DEVICE = re.compile(r"/?(?:physical_)?(?:device:)?(?P<kind>cpu|gpu)(?::?(?P<index>\d+))?")
 
 
 def suggestion(word: str, known: Iterable[str], meanings: Mapping[str, str] | None = None) -> str:
-    """A sentence that offers the nearest known word, or its entry in `meanings`.
+    """Return a sentence that offers the nearest known word, or its entry in `meanings`.
 
     It starts with a space, and is empty if no word is near.
     """
     close = difflib.get_close_matches(word.lower(), list(known), n=1)
-    return f" Did you mean {meanings[close[0]] if meanings else close[0]!r}?" if close else ""
+    if not close:
+        return ""
+    return f" Did you mean {meanings[close[0]] if meanings else close[0]!r}?"
 
 
 def _word(value: object) -> str:
@@ -55,7 +58,7 @@ def count(value: object) -> int:
 
 
 def count_or_auto(off: int) -> Reader:
-    """A reader for a count from `off` upwards, or "auto"."""
+    """Return a reader for a count from `off` upwards, or "auto"."""
 
     def read(value: object) -> int | Literal["auto"]:
         word = _word(value)
@@ -80,15 +83,16 @@ def flag(value: object) -> bool:
 
 def flag_or(other: str) -> Reader:
     def read(value: object) -> bool | str:
-        if _word(value) not in _YES | _NO | {other}:
-            raise ValueError(f'True, False or "{other}"', suggestion(_word(value), [other]))
-        return other if _word(value) == other else flag(value)
+        word = _word(value)
+        if word not in _YES | _NO | {other}:
+            raise ValueError(f'True, False or "{other}"', suggestion(word, [other]))
+        return other if word == other else word in _YES
 
     return read
 
 
 def one_of(spellings: Mapping[str, Iterable[str]]) -> Reader:
-    """A reader for the keys of `spellings`, which also takes the other spellings listed with each."""
+    """Return a reader for the keys of `spellings`, and for the other spellings listed with each."""
     names = {other: name for name, others in spellings.items() for other in (name, *others)}
 
     def read(value: object) -> str:
@@ -127,25 +131,26 @@ def number(value: object) -> float:
 
 
 def duration(value: object) -> float:
-    """Seconds, from a number or from text such as "90s", "2 min" or "1h"."""
+    """Read seconds from a number, or from text such as "90s", "2 min" or "1h"."""
+    if isinstance(value, datetime.timedelta):
+        value = value.total_seconds()
     if not isinstance(value, str):
-        return positive(value.total_seconds() if isinstance(value, datetime.timedelta) else value)
-    match = re.fullmatch(
-        r"(\d+\.?\d*|\.\d+)\s*(ms|s|secs?|seconds?|m|mins?|minutes?|h|hours?|)", _word(value)
-    )
+        return positive(value)
+    match = _DURATION.fullmatch(_word(value))
     if not match:
         raise ValueError('a number of seconds, or a time such as "2 min"')
-    return positive(
-        float(match[1]) * (0.001 if match[2] == "ms" else {"m": 60, "h": 3600}.get(match[2][:1], 1))
-    )
+    amount, unit = match.groups()
+    seconds = 0.001 if unit == "ms" else {"m": 60, "h": 3600}.get(unit[:1], 1)
+    return positive(float(amount) * seconds)
 
 
 def _bytes(value: object) -> float:
-    """Read bytes from a number, or from text such as "4 gb" (powers of 1000) or "4GiB" (powers of 1024)."""
-    if match := _MEMORY.fullmatch(_word(value)):
+    """Read bytes from a number, or from text: "4 gb" in powers of 1000, "4GiB" of 1024."""
+    word = _word(value)
+    if match := _MEMORY.fullmatch(word):
         power = "bkmgt".index(match["prefix"] or "b")
         return float(match["number"]) * float(1024 if match["binary"] else 1000) ** power
-    return float(_word(value)) if re.fullmatch(r"\d+\.?\d*(e\+?\d\d?)?", _word(value)) else 0.0
+    return float(word) if re.fullmatch(r"\d+\.?\d*(e\+?\d\d?)?", word) else 0.0
 
 
 def memory_size(value: object) -> int:
@@ -166,8 +171,9 @@ def share(value: object) -> float:
     expected = 'a share from 0 to below 1, such as 0.01 or "1%"'
     if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
         raise TypeError(expected)
+    word = _word(value)
     try:
-        read = float(_word(value).removesuffix("%")) / (100 if _word(value).endswith("%") else 1)
+        read = float(word[:-1]) / 100 if word.endswith("%") else float(word)
     except ValueError:
         raise ValueError(expected) from None
     if not 0 <= read < 1:
@@ -186,7 +192,7 @@ def read_argument(name: str, reader: Callable[[object], T], value: object) -> T:
 
 
 def brief(value: object) -> str:
-    """A value as an error message quotes it."""
+    """Return a value as an error message quotes it."""
     shortener = reprlib.Repr()
     shortener.maxstring = shortener.maxother = 100
     shortener.maxlevel = 3
@@ -194,7 +200,7 @@ def brief(value: object) -> str:
 
 
 def is_too_deep(value: object, levels: int) -> bool:
-    """Whether dicts and lists are nested within it beyond so many levels."""
+    """Return whether dicts and lists are nested within it beyond so many levels."""
     if not isinstance(value, Mapping | list | tuple):
         return False
     items = value.values() if isinstance(value, Mapping) else value
@@ -208,5 +214,5 @@ def optional(name: str, reader: Callable[[object], T], value: object) -> T | Non
 def several(value: object) -> list[object]:
     """Read a list from an iterable, from one value, or from text such as "1, 2"."""
     if isinstance(value, str):
-        return list(filter(None, re.split(r"[,;\s]+", value.strip("[]() "))))
+        return re.findall(r"[^,;\s]+", value.strip("[]() "))
     return list(value) if isinstance(value, Iterable) else [value]

@@ -13,9 +13,8 @@ def cast_outputs(model: ModelLike) -> None:
     call = model.call
 
     def widened(output: Any) -> Any:
-        return (
-            tf.cast(output, "float32") if "float16" in str(getattr(output, "dtype", "")) else output
-        )
+        is_half = "float16" in str(getattr(output, "dtype", ""))
+        return tf.cast(output, "float32") if is_half else output
 
     @functools.wraps(call)
     def call_in_float32(*args: Any, **kwargs: Any) -> Any:

@@ -12,24 +12,21 @@ from workbench.compat.interfaces import ModelLike
 
 
 def recompute(block: Any) -> None:
-    """Run a layer again in the backward pass, with the same random draws, and keep none of its activations."""
+    """Keep none of a layer's activations: rerun it in the backward pass, with the same draws."""
     call = block.call
-    state = [
-        v
-        for v in block.variables
-        if v.name in ("seed_generator_state", "moving_mean", "moving_variance")
-    ]
+    names = ("seed_generator_state", "moving_mean", "moving_variance")
+    state = [variable for variable in block.variables if variable.name in names]
 
     @tf.custom_gradient  # type: ignore[untyped-decorator]
     def finished(output: Any) -> Any:
-        """No gradient before the whole second run: else a weight can be updated before that run reads it."""
+        """Hold gradients until the second run ends, or it could read an updated weight."""
         return tf.identity(output), lambda gradient: tf.tuple([gradient, output])[0]
 
     def recomputed(inputs: Any, *args: Any, **kwargs: Any) -> Any:
         before: list[Any] = []
 
         def forward(x: Any) -> Any:
-            now = [tf.identity(v.value) for v in state]
+            now = [tf.identity(variable.value) for variable in state]
             if not before:  # the forward pass
                 before.append(now)
                 return call(x, *args, **kwargs)
@@ -49,7 +46,7 @@ def recompute(block: Any) -> None:
 
 
 def recompute_between(model: ModelLike, cuts: list[int], again: list[int]) -> None:
-    """Cut a Sequential or functional model after these of its layers, and recompute the parts numbered in `again`."""
+    """Cut a Sequential or functional model after these layers. Recompute the parts in `again`."""
     if isinstance(model, keras.Sequential):
         ends = [0, *(cut + 1 for cut in cuts), len(model.layers)]
         parts = [

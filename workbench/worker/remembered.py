@@ -12,15 +12,14 @@ T = TypeVar("T")
 
 
 def remembered(workload: Workload, key: object, find: Callable[[], T]) -> T:
-    """What `find` gives. None is not kept."""
-    path = (
-        workload.folder
-        / f"found-{hashlib.sha256(ascii((key, workload.fingerprints())).encode()).hexdigest()[:16]}"
-    )
+    """Return what `find` gives, or what it gave in an earlier worker. None is not kept."""
+    digest = hashlib.sha256(ascii((key, workload.fingerprints())).encode())
+    path = workload.folder / f"found-{digest.hexdigest()[:16]}"
     with contextlib.suppress(FileNotFoundError):
         kept: T = pickle.loads(path.read_bytes())
         return kept
-    if (found := find()) is not None:
+    found = find()
+    if found is not None:
         with replacing(path) as file:
             pickle.dump(found, file)
     return found

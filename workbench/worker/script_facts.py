@@ -27,11 +27,11 @@ class ScriptFacts:
     def of(cls, workload: Workload, steps_per_epoch: int | None) -> "ScriptFacts":
         about = workload.description
         seeds_tensorflow = about.settings.seed is not None
-        seeding = (call for call in _calls(workload.origins) if "seed" in callee(call).lower())
+        calls_seed = any(map(_sets_a_seed, _calls(workload.origins)))
+        by_script = dict.fromkeys(_changed_between_fits(workload.origins), "your script")
         return cls(
-            changing=dict.fromkeys(_changed_between_fits(workload.origins), "your script")
-            | about.changing,
-            seeds_python=seeds_tensorflow or about.seeds_numpy or any(map(_sets_a_seed, seeding)),
+            changing=by_script | about.changing,
+            seeds_python=seeds_tensorflow or about.seeds_numpy or calls_seed,
             seeds_tensorflow=seeds_tensorflow,
             steps_per_epoch=steps_per_epoch,
             epochs=about.epochs,
@@ -40,12 +40,13 @@ class ScriptFacts:
 
 
 def _sets_a_seed(call: ast.Call) -> bool:
-    """`seed()` draws a fresh one. A helper such as `seed_everything()` has its own."""
-    given = [
-        ast.unparse(value) for value in (*call.args, *(keyword.value for keyword in call.keywords))
-    ]
-    is_fresh = given == ["None"] or (callee(call) == "seed" and not given)
-    return callee(call).islower() and not is_fresh
+    name = callee(call)
+    if "seed" not in name or not name.islower():  # a class, such as SeedGenerator, sets none
+        return False
+    given = call.args + [keyword.value for keyword in call.keywords]
+    if not given:  # `seed()` draws a fresh one, but a helper such as `seed_all()` has its own
+        return name != "seed"
+    return list(map(ast.unparse, given)) != ["None"]
 
 
 def _trees(origins: Origins) -> dict[str, ast.Module]:
@@ -57,54 +58,44 @@ def _trees(origins: Origins) -> dict[str, ast.Module]:
 
 
 def _calls(origins: Origins) -> Iterator[ast.Call]:
-    return (
-        node
-        for tree in _trees(origins).values()
-        for node in ast.walk(tree)
-        if isinstance(node, ast.Call)
-    )
+    for tree in _trees(origins).values():
+        yield from (node for node in ast.walk(tree) if isinstance(node, ast.Call))
 
 
 def _changed_between_fits(origins: Origins) -> set[str]:
-    """Return the names that the script changes before it trains on the same data again, in a loop or further down."""
-    if not (site := origins.fit) or not (tree := _trees(origins).get(site.file)):
+    """Return the names that change before the same data trains again, in a loop or further down."""
+    site = origins.fit
+    tree = _trees(origins).get(site.file) if site else None
+    if not site or not tree:
         return set()
     fits = [node for node in ast.walk(tree) if isinstance(node, ast.Call) and callee(node) == "fit"]
     data = next((argument(call, "x", 0) for call in fits if end_of(call) == site.end), None)
-    if data is None or not (places := places_around(tree, site.line, site.end)):
+    if data is None:
         return set()
-    again = [
-        call.lineno
-        for call in fits
-        if set(loaded(call.args[:1] or call.keywords)) & set(loaded([data]))
+    data_names = set(loaded([data]))
+    on_the_data = [
+        call for call in fits if data_names.intersection(loaded(call.args[:1] or call.keywords))
     ]
-    later = [
-        statement
-        for place in places
-        for statement in place.later
-        if statement.lineno <= max(again, default=0)
-    ]
+    last_line = max((call.lineno for call in on_the_data), default=0)
+    places = places_around(tree, site.line, site.end)
+    later = [each for place in places for each in place.later if each.lineno <= last_line]
     names: set[str] = set()
     loops: list[list[ast.stmt]] = [[loop] for loop in loops_among(places)]
     for statements in (later, *loops):
-        if not set(stored(statements)) & set(loaded([data])):  # else each fit gets a new dataset
+        if data_names.isdisjoint(stored(statements)):  # else each fit gets a new dataset
             writes = Writes.of(node for statement in statements for node in ast.walk(statement))
             names |= {*stored(statements), *writes.rebound, *writes.in_place}
     return names
 
 
 def may_count_steps_elsewhere(origins: Origins) -> bool:
-    """Whether other calls on the model may count their steps.
-
-    What later cells will do is not known.
-    """
+    """Return whether other calls on the model may count their steps."""
     if not (origins.script or "").endswith(".py") or not origins.fit:
-        return True
+        return True  # what later cells will do is not known
+    counting = {None, "steps_per_epoch", "validation_steps", "callbacks"}  # None is `**options`
     for call in _calls(origins):
         is_another_fit = callee(call) == "fit" and end_of(call) != origins.fit.end
-        counting = {None, "steps_per_epoch", "validation_steps", "callbacks"}
-        if limits_steps(call) or (
-            is_another_fit and any(keyword.arg in counting for keyword in call.keywords)
-        ):
+        counts = any(keyword.arg in counting for keyword in call.keywords)
+        if limits_steps(call) or (is_another_fit and counts):
             return True
     return False

@@ -5,8 +5,7 @@ Every module in this folder is imported automatically.
 
 import importlib
 import pkgutil
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator
 
 from workbench.capture.capabilities import KERAS_3, Capabilities
 from workbench.capture.describe import capabilities_of
@@ -14,54 +13,45 @@ from workbench.capture.workload import KnobFacts
 from workbench.compat.interfaces import ModelLike
 from workbench.config import Config
 from workbench.config.knobs import KNOBS
-from workbench.worker.knobs.base import DataKnob, KnobHandler
+from workbench.worker.knobs.base import Arguments, KnobHandler, Values
 
 for _module in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_module.name}")
 
 
+def _descendants(base: type[KnobHandler]) -> Iterator[type[KnobHandler]]:
+    for cls in base.__subclasses__():
+        yield cls
+        yield from _descendants(cls)
+
+
 def new_handlers(capabilities: Capabilities = KERAS_3) -> list[KnobHandler]:
-    """A new handler for every knob that this code can have, in the order in which they apply."""
-    classes = [
-        cls
-        for cls in (*KnobHandler.__subclasses__(), *DataKnob.__subclasses__())
-        if cls is not DataKnob
-    ]
-    classes = [
-        cls
-        for cls in classes
-        if cls.with_fit in {None, capabilities.has_fit} and {*cls.names} - capabilities.lacks.keys()
-    ]
-    return [
-        cls()
-        for cls in sorted(classes, key=lambda cls: (cls.phase, list(KNOBS).index(cls.names[0])))
-    ]
-
-
-def model_values(model: ModelLike) -> dict[str, Any]:
-    """The values of the knobs that do not act on the data, as the model has them."""
+    """Return a new handler for each knob that this code can have, in the order of application."""
     handlers = [
-        handler
-        for handler in new_handlers(capabilities_of(model))
-        if not isinstance(handler, DataKnob)
+        cls()
+        for cls in _descendants(KnobHandler)
+        if cls.with_fit in {None, capabilities.has_fit} and any(map(capabilities.offers, cls.names))
     ]
-    return {name: value for handler in handlers for name, value in handler.read(model, {}).items()}
+    return sorted(handlers, key=lambda handler: (handler.phase, list(KNOBS).index(handler.name)))
 
 
-def read_knobs(model: ModelLike, arguments: Mapping[str, Any]) -> KnobFacts:
+def model_values(model: ModelLike) -> Values:
+    """Return the values of the knobs that say neither what the data is nor where it trains."""
+    values: Values = {}
+    for handler in new_handlers(capabilities_of(model)):
+        if handler.describes_model:
+            values |= handler.read(model, {})
+    return values
+
+
+def read_knobs(model: ModelLike, arguments: Arguments) -> KnobFacts:
+    """Return each knob's value as the user wrote it, and why some knobs cannot apply."""
     capabilities = capabilities_of(model)
-    handlers = new_handlers(capabilities)
-    written = {
-        name: value
-        for handler in handlers
-        for name, value in handler.read(model, arguments).items()
-    }
-    obstacles = {
-        name: why
-        for handler in handlers
-        for name, why in handler.obstacles(model, arguments).items()
-    }
+    written: Values = {}
+    obstacles: Values = {}
+    for handler in new_handlers(capabilities):
+        written |= handler.read(model, arguments)
+        obstacles |= handler.obstacles(model, arguments)
     obstacles |= capabilities.lacks
-    return KnobFacts(
-        Config(**written), {name: reason for name in KNOBS if (reason := obstacles.get(name))}
-    )
+    unavailable = {name: reason for name in KNOBS if (reason := obstacles.get(name))}
+    return KnobFacts(Config(**written), unavailable)

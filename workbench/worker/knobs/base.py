@@ -10,12 +10,14 @@ from workbench.capture.stages import AUTOTUNE, Stage
 from workbench.capture.workload import GlobalSettings
 from workbench.compat.interfaces import ModelLike
 from workbench.config import Config
-from workbench.protocol.messages import Readback
+from workbench.worker.declined import Declined
 from workbench.worker.editing.model import Edits
 from workbench.worker.restored import Restored
 
-# Those of `fit`; while a snapshot is taken, with the validation's under "validation".
+# The arguments of `fit`. While a snapshot is taken, the validation's are under "validation".
 Arguments = Mapping[str, Any]
+Values = dict[str, Any]  # by the name of a knob or of an argument
+OWN_BATCHES = "the data makes its own batches; wrap it in tf.data.Dataset.from_generator"
 
 
 class Phase(enum.IntEnum):
@@ -40,55 +42,73 @@ class Phase(enum.IntEnum):
 
 
 class KnobHandler:
-    """One instance serves one worker, so it can keep what `apply` found for `read_back` and `write`."""
+    """Applies a knob, reads it back, and writes its code.
 
-    names: ClassVar[tuple[str, ...]]  # its knobs: one, unless several only make sense together
-    phase: ClassVar[Phase] = Phase.STEP
-    # Set if it serves only code with a `fit`, or only code without.
+    One instance serves one worker, so it can keep what `change` found for `read_back` and `write`.
+    """
+
+    names: ClassVar[tuple[str, ...]] = ()  # its knobs: one, unless several only work together
+    phase: ClassVar = Phase.STEP
+    # True if it serves only code with a `fit`, and False if only code without.
     with_fit: ClassVar[bool | None] = None
+    # False if `read` looks at the data, or at where the model trains.
+    describes_model: ClassVar = True
 
-    def read(self, model: ModelLike, arguments: Arguments) -> dict[str, Any]:
-        """Its knobs' values as the model and the data have them. This also runs in the kernel."""
+    @property
+    def name(self) -> str:
+        return self.names[0]
+
+    def read(self, model: ModelLike, arguments: Arguments) -> Values:
+        """Return its knobs' values in this model and data. This also runs in the kernel."""
         return {}
 
     def obstacle(self, model: ModelLike, arguments: Arguments) -> str | None:
-        """Why it cannot apply to this workload.
+        """Return why the knob cannot apply. The panel then disables its control.
 
-        The panel then disables its control. This also runs in the kernel.
+        This also runs in the kernel.
         """
         return None
 
-    def obstacles(self, model: ModelLike, arguments: Arguments) -> dict[str, str | None]:
+    def obstacles(self, model: ModelLike, arguments: Arguments) -> Values:
         return dict.fromkeys(self.names, self.obstacle(model, arguments))
 
     def reason_against(self, target: Restored, arguments: Arguments) -> str | None:
-        """Return its obstacle in a worker, or the one that was seen in the snapshot, where the callbacks are known."""
-        return self.obstacle(
-            target.model, arguments
-        ) or target.workload.description.unavailable.get(self.names[0])
+        """Return its obstacle in this worker, or in the snapshot, where the callbacks are known."""
+        in_snapshot = target.workload.description.unavailable.get(self.name)
+        return self.obstacle(target.model, arguments) or in_snapshot
 
     def configure_process(self, config: Config, own: GlobalSettings) -> None:
-        """Runs before TensorFlow's first operation, for a knob that is declared `of_process`."""
+        """Set a knob that is declared `of_process`, before TensorFlow's first operation."""
 
     def observe_process(self) -> None:
-        """Runs once TensorFlow has started, and before anything is restored."""
+        """Look at the process once TensorFlow has started, and before anything is restored."""
 
     def apply(self, target: Restored) -> None:
-        """Called in every worker, also when its knobs are not set.
+        """Call `change` if the knob is set. Override this to act in every worker."""
+        value = getattr(target.config, self.name)
+        if value is None:
+            return
+        try:
+            self.change(value, target)
+        except Declined as reason:
+            target.readback.ignored[self.name] = str(reason)
 
-        Reasons go into `target.readback.ignored`.
-        """
+    def change(self, value: Any, target: Restored) -> None:
+        """Change the model or the data, or raise `Declined` with the reason."""
 
-    def change_validation(self, validation: dict[str, Any], target: Restored) -> dict[str, Any]:
-        """The validation's arguments under this knob.
-
-        It is called after `apply`, and only if they are needed.
-        """
+    def change_validation(self, validation: Values, target: Restored) -> Values:
+        """Return the validation's arguments under this knob. It is called after `apply`."""
         return validation
 
-    def read_back(self, target: Restored) -> dict[str, Any]:
-        """The values in effect, after the first step."""
+    def read_back(self, target: Restored) -> Values:
+        """Return the values in effect, after the first step."""
         return self.read(target.model, target.arguments)
+
+    def confirm(self, value: Any, target: Restored) -> Values:
+        """For `read_back`: report the knob as ignored if this is not the value asked for."""
+        if getattr(target.config, self.name) not in (None, value):
+            target.readback.ignored.setdefault(self.name, "TensorFlow did not take this setting")
+        return {self.name: value}
 
     def write(self, edits: Edits, target: Restored) -> None:
         """Edit the user's source. It is called only if one of its knobs is in `edits.config`."""
@@ -101,42 +121,28 @@ class DataKnob(KnobHandler):
     """
 
     phase = Phase.DATA
-    py_dataset_attribute: ClassVar[str] = ""
+    describes_model = False
+    py_dataset_attribute: ClassVar = ""
 
-    def change_pipeline(self, pipeline: Stage, value: Any, readback: Readback) -> Stage:
+    def change_pipeline(self, pipeline: Stage, value: Any, target: Restored) -> Stage:
         return pipeline
 
-    def change_other_data(self, arguments: dict[str, Any], value: Any, readback: Readback) -> None:
-        """For arrays and PyDatasets, in place."""
+    def change_other_data(self, value: Any, target: Restored) -> None:
+        """Change arrays or a PyDataset, in place."""
 
-    def apply(self, target: Restored) -> None:
-        name, arguments = self.names[0], target.arguments
-        if (value := getattr(target.config, name)) is None:
-            return
-        self.script = target.script
-        self.own = self.read(target.model, arguments).get(name)
-        if reason := self.obstacle(target.model, arguments):
-            if value != (getattr(Config(**{name: self.own}), name) or False):
-                target.readback.ignored[name] = reason
+    def change(self, value: Any, target: Restored) -> None:
+        written = self.read(target.model, target.arguments)
+        self.own = written[self.name]
+        if reason := self.obstacle(target.model, target.arguments):
+            if value != Config(**written).to_dict().get(self.name, False):
+                raise Declined(reason)
         elif target.pipeline:
-            arguments["x"] = self.change_pipeline(target.pipeline, value, target.readback)
+            target.arguments["x"] = self.change_pipeline(target.pipeline, value, target)
         else:
-            self.change_other_data(arguments, value, target.readback)
+            self.change_other_data(value, target)
 
     def write(self, edits: Edits, target: Restored) -> None:
-        now = self.read(target.model, target.arguments).get(self.names[0])
-        if isinstance(target.arguments["x"], keras.utils.PyDataset) and now not in {
-            self.own,
-            AUTOTUNE,
-        }:
-            edits.set_on_data(target.arguments["x"], **{self.py_dataset_attribute: now})
-
-
-OWN_BATCHES = "the data makes its own batches; wrap it in tf.data.Dataset.from_generator"
-
-
-def confirm(target: Restored, name: str, value: Any) -> dict[str, Any]:
-    """For `read_back`: note it if the value in effect is not the one that was asked for."""
-    if getattr(target.config, name) not in (None, value):
-        target.readback.ignored.setdefault(name, "TensorFlow did not take this setting")
-    return {name: value}
+        data = target.arguments["x"]
+        value = self.read(target.model, target.arguments)[self.name]
+        if isinstance(data, keras.utils.PyDataset) and value not in {self.own, AUTOTUNE}:
+            edits.set_on_data(data, **{self.py_dataset_attribute: value})

@@ -1,4 +1,4 @@
-"""The `precision` knob: half precision for the layers that can take it, float32 for outputs and exact values."""
+"""The `precision` knob: half precision where it is safe, and float32 for outputs and ids."""
 
 import ast
 from typing import Any
@@ -18,264 +18,242 @@ from workbench.compat.keras_private import (
 from workbench.compat.libraries import is_a, library_of, weights_of
 from workbench.config.knobs import KNOBS
 from workbench.worker import float32_choice
+from workbench.worker.declined import Declined, decline_if
 from workbench.worker.editing.model import Edits, first_statement
-from workbench.worker.editing.program import Program
-from workbench.worker.float32_choice import KeptInFloat32
-from workbench.worker.knobs.base import Arguments, KnobHandler, Phase
+from workbench.worker.editing.program import Call, Program
+from workbench.worker.float32_choice import KeptInFloat32, Layers
+from workbench.worker.knobs.base import Arguments, KnobHandler, Phase, Values
 from workbench.worker.output_casting import cast_outputs
 from workbench.worker.restored import Restored
 
 
 class Precision(KnobHandler):
-    names, phase = ("precision",), Phase.LAYERS
+    names = ("precision",)
+    phase = Phase.LAYERS
 
-    def read(self, model: ModelLike, arguments: Arguments) -> dict[str, Any]:
+    def read(self, model: ModelLike, arguments: Arguments) -> Values:
         return {"precision": precision_of(model)}
 
     def obstacle(self, model: ModelLike, arguments: Arguments) -> str | None:
         return None if all_layers(model) else "the step uses no Keras layer"
 
-    def apply(self, target: Restored) -> None:
-        model, policy = target.model, target.config.precision
-        if not policy or (own := precision_of(model)) == policy:
+    def change(self, value: str, target: Restored) -> None:
+        model = target.model
+        decline_if(self.obstacle(model, {}))
+        self._own = precision_of(model)
+        if self._own == value:
             return
-        self._own, self._kept, self._chosen = own, KeptInFloat32(), set[Any]()
-        if own is None:
-            target.readback.ignored["precision"] = self.obstacle(model, {}) or (
-                f"the model computes in {all_layers(model)[0].dtype_policy.name}"
-            )
-            return
-        # Else the user has chosen what stays.
-        if own == "float32" and (reason := self._keep_in_float32(target)):
-            target.readback.ignored["precision"] = reason
-            return
+        if self._own is None:
+            raise Declined(f"the model computes in {all_layers(model)[0].dtype_policy.name}")
+        self._kept = KeptInFloat32()
+        self._explicit: Layers = set()
+        if self._own == "float32":  # under a mixed policy, the user has chosen what stays
+            self._choose_float32_layers(target)
         self._changing = self._layers_to_change(model)
         for layer in self._kept.uncast:
             setattr(layer, autocast_name(layer), False)
         for part in self._kept.widened:
             cast_outputs(part)
-        for library in libraries.loaded():
-            # For layers that are made later, in a `build`.
-            library.mixed_precision.set_global_policy(policy)
+        for library in libraries.loaded():  # for layers that are made later, in a `build`
+            library.mixed_precision.set_global_policy(value)
         for layer in self._changing:
-            set_policy(layer, policy)
+            set_policy(layer, value)
         with target.strategy.scope():
-            _set_loss_scaling(model, policy == "mixed_float16")
+            _set_loss_scaling(model, value == "mixed_float16")
 
-    def _keep_in_float32(self, target: Restored) -> str | None:
-        """Choose the layers that stay as they are.
-
-        Returns why the knob cannot apply, if it cannot.
-        """
+    def _choose_float32_layers(self, target: Restored) -> None:
         spec = target.quick_batches().element_spec  # a dataset must be made outside the scope
-        try:
-            with target.strategy.scope():
-                self._kept = float32_choice.choose(target.model, spec, target.readback.notes)
-        except float32_choice.Untraceable as error:
-            return f"the step cannot be traced to find the layers that must stay in float32. {error}".rstrip(
-                "."
-            )
-        self._chosen = _given_their_type(target)
-        changing = [
-            layer for layer in self._layers_to_change(target.model) if not is_a(layer, "Model")
-        ]
-        if any(layer.weights or not layer.built for layer in changing):
-            return None
-        if any(map(weights_of, self._chosen)):
-            return 'your code gives its layers dtype="float32"'
-        has_weights = any(map(weights_of, self._kept.exact))
-        return (
-            "every layer with weights gives an output, and outputs stay in float32"
-            if has_weights
-            else None
-        )
+        with target.strategy.scope():
+            self._kept = float32_choice.choose(target.model, spec, target.readback.notes)
+        self._explicit = _with_explicit_dtype(target)
+        for layer in self._layers_to_change(target.model):
+            if not is_a(layer, "Model") and (layer.weights or not layer.built):
+                return
+        if any(map(weights_of, self._explicit)):
+            raise Declined('your code gives its layers dtype="float32"')
+        if any(map(weights_of, self._kept.exact)):
+            raise Declined("every layer with weights gives an output, and outputs stay in float32")
 
     def _layers_to_change(self, model: ModelLike) -> list[Any]:
-        staying = {
-            *self._kept.exact,
-            *self._chosen,
-            *filter(keras_2.is_operation, all_layers(model)),
-        }
+        staying = self._kept.exact | self._explicit
         return [
             layer
-            for layer in all_layers(model)
+            for layer in _layers_with_policies(model)
             if layer.dtype_policy.name == self._own and layer not in staying
         ]
 
-    def read_back(self, target: Restored) -> dict[str, Any]:
+    def read_back(self, target: Restored) -> Values:
         if precision_of(target.model) == "mixed_float16" and not target.loop.scales_loss:
             note = "train_step does not call optimizer.scale_loss, so small gradients can vanish."
             target.readback.notes.append(note)
-        return self.read(target.model, target.arguments)
+        return super().read_back(target)
 
     def write(self, edits: Edits, target: Restored) -> None:
         own_policies = target.workload.description.own_policies
-        follow_it = not any(layer.name in own_policies for layer in self._changing)
-        by_global = follow_it and _write_global_policy(edits, was_set=self._own != "float32")
-        if not by_global:
+        follow_global = not any(layer.name in own_policies for layer in self._changing)
+        is_global = follow_global and _write_global_policy(edits, was_set=self._own != "float32")
+        if is_global:
+            exact = self._kept.exact - self._explicit
+        else:
+            exact = self._kept.exact | self._explicit
             self._write_each_policy(edits)
-        exact = self._kept.exact - self._chosen if by_global else self._kept.exact | self._chosen
-        within = {
-            part
-            for layer in exact
-            for part in all_layers(layer)[1:]
-            if {*all_layers(layer)} <= exact
-        }
+            self._write_loss_scaling(edits)
+        # A block that stays in float32 as a whole gets one loop over its sublayers.
+        blocks = [layer for layer in exact if exact.issuperset(all_layers(layer))]
+        sublayers = {part for block in blocks for part in all_layers(block)[1:]}
         for layer in all_layers(target.model):
-            if layer in exact - within:
-                _write_float32(
-                    edits,
-                    layer,
-                    with_parts=bool(within & {*all_layers(layer)}),
-                    at_making=by_global,
-                )
+            if layer in exact - sublayers:
+                with_sublayers = not sublayers.isdisjoint(all_layers(layer))
+                _write_float32(edits, layer, with_sublayers, in_constructor=is_global)
             if layer in self._kept.uncast - self._kept.exact:
                 edits.set_on_layer(layer, f"{autocast_name(layer)} = False")
-        _write_casts(
-            edits, [layer for layer in all_layers(target.model) if layer in self._kept.widened]
-        )
+        for layer in all_layers(target.model):
+            if layer in self._kept.widened:
+                _write_cast(edits, layer)
 
     def _write_each_policy(self, edits: Edits) -> None:
-        """For layers that do not follow the global policy, such as those of a model that was loaded."""
-        program, policy = edits.program, edits.config.precision
+        """Write it for layers that do not follow the global policy, as in a loaded model."""
+        program = edits.program
+        policy = edits.config.precision
         layer = program.unused_name("layer")
-        setting = _setting(edits, layer, str(policy))
+        setting = _policy_line(edits, layer, policy)
         edits.step_is_stale = True
         program.before_fit(
             f'{program.module("keras")}.mixed_precision.set_global_policy("{policy}")'
         )
         for part in edits.parts:
-            if (expression := edits.expression_for(part)) is None:
+            if expression := edits.expression_for(part):
+                program.before_fit(
+                    f"for {layer} in {expression}.{ALL_LAYERS_CALL}:  # these were made under"
+                    " another policy",
+                    f'    if {layer}.dtype_policy.name == "{self._own}":',
+                    f"        {setting}",
+                )
+            else:
                 program.by_hand(f'give `{part.name}` and its layers the policy "{policy}"')
-                continue
-            program.before_fit(
-                f"for {layer} in {expression}.{ALL_LAYERS_CALL}:  # these were made under another"
-                " policy",
-                f'    if {layer}.dtype_policy.name == "{self._own}":',
-                f"        {setting}",
-            )
+
+    def _write_loss_scaling(self, edits: Edits) -> None:
         if edits.model.optimizer is None:
             return
-        home = "optimizers" if program.origins.keras == "keras" else "mixed_precision"
-        model, scaler = program.model, f"{program.module('keras')}.{home}.LossScaleOptimizer"
-        is_scaled = f"isinstance({model}.optimizer, {scaler})"
-        if policy == "mixed_float16":
-            program.before_fit(
-                f"if not {is_scaled}:", f"    {model}.optimizer = {scaler}({model}.optimizer)"
-            )
+        program = edits.program
+        module = "optimizers" if program.origins.keras == "keras" else "mixed_precision"
+        scaler = f"{program.module('keras')}.{module}.LossScaleOptimizer"
+        optimizer = f"{program.model}.optimizer"
+        is_scaled = f"isinstance({optimizer}, {scaler})"
+        if edits.config.precision == "mixed_float16":
+            program.before_fit(f"if not {is_scaled}:", f"    {optimizer} = {scaler}({optimizer})")
         elif self._own == "mixed_float16":
-            program.before_fit(
-                f"if {is_scaled}:", f"    {model}.optimizer = {model}.optimizer.inner_optimizer"
-            )
+            program.before_fit(f"if {is_scaled}:", f"    {optimizer} = {optimizer}.inner_optimizer")
 
 
-def _given_their_type(target: Restored) -> set[Any]:
-    """The layers whose own call in the user's code fixes their type.
+def _call_that_made(layer: LayerLike, program: Program, class_name: str) -> Call | None:
+    """Return the call in the user's code that made the layer, if it names this class."""
+    sites = program.origins.layers.get(layer.name)
+    found = program.call(sites[-1]) if sites else None
+    return found if found and callee(found[1]) == class_name else None
 
-    A global policy would leave those alone too.
-    """
-    own = [
-        layer
-        for layer in all_layers(target.model)
-        if layer.name in target.workload.description.own_policies
-    ]
+
+def _with_explicit_dtype(target: Restored) -> Layers:
+    """Return the layers whose dtype the user's code fixes. A global policy leaves those alone."""
+    own_policies = target.workload.description.own_policies
     # A layer of Keras 2 does not always tell whether it was given one.
-    unsure = [
+    candidates = [
         layer
         for layer in all_layers(target.model)
-        if libraries.is_keras_2(layer) and layer not in own
+        if (layer.name in own_policies or libraries.is_keras_2(layer)) and not is_a(layer, "Model")
     ]
-    program, chosen = (
-        Program(target.workload.origins, has_labels=False) if own or unsure else None,
-        set(),
-    )
-    for layer in (*own, *unsure):
-        found = program and program.call(program.origins.layers.get(layer.name, (None,))[-1])
-        is_own_call = (
-            found and callee(found[1]) == type(layer).__name__ and not is_a(layer, "Model")
-        )
-        if (
-            found
-            and is_own_call
-            and (argument(found[1], "dtype", None) or (layer in own and not layer.weights))
-        ):
-            chosen |= {part for part in all_layers(layer) if part in own or part is layer}
-    return chosen
+    program = Program(target.workload.origins, has_labels=False)
+    explicit = set()
+    for layer in candidates:
+        found = _call_that_made(layer, program, type(layer).__name__)
+        sets_its_own = layer.name in own_policies and not layer.weights
+        if found and (sets_its_own or argument(found[1], "dtype", None)):
+            explicit.add(layer)
+            explicit.update(part for part in all_layers(layer) if part.name in own_policies)
+    return explicit
 
 
 def _write_global_policy(edits: Edits, was_set: bool) -> bool:
-    """Returns whether there was a place for it."""
-    program, policy = edits.program, edits.config.precision
+    """Set the global policy before the first layer, and return whether there was a place for it."""
+    program = edits.program
+    policy = f'"{edits.config.precision}"'
     if program.set_in_calls(
-        ["set_global_policy", "set_dtype_policy"], "policy", 0, f'"{policy}"', was_set
+        ["set_global_policy", "set_dtype_policy"], "policy", 0, policy, was_set
     ):
         return True
-    if first := first_statement(program):
-        line = f'{program.module("keras", first[0])}.mixed_precision.set_global_policy("{policy}")'
-        first[0].insert_before(first[1], [line])
-    return bool(first)
+    first = first_statement(program)
+    if not first:
+        return False
+    source, statement = first
+    line = f"{program.module('keras', source)}.mixed_precision.set_global_policy({policy})"
+    source.insert_before(statement, [line])
+    return True
 
 
-def _write_float32(edits: Edits, layer: LayerLike, with_parts: bool, at_making: bool) -> None:
-    if with_parts and (expression := edits.expression_for(layer)):
-        part = edits.program.unused_name("layer")
-        setting = _setting(edits, part, "float32")
-        edits.program.before_fit(f"for {part} in {expression}.{ALL_LAYERS_CALL}:", f"    {setting}")
-    elif at_making and (found := edits.constructor_call(layer)):
+def _write_float32(
+    edits: Edits, layer: LayerLike, with_sublayers: bool, in_constructor: bool
+) -> None:
+    program = edits.program
+    if with_sublayers and (expression := edits.expression_for(layer)):
+        part = program.unused_name("layer")
+        setting = _policy_line(edits, part, "float32")
+        program.before_fit(f"for {part} in {expression}.{ALL_LAYERS_CALL}:", f"    {setting}")
+    elif in_constructor and (found := edits.constructor_call(layer)):
         found[0].set_argument(found[1], "dtype", None, '"float32"')
     elif expression := edits.expression_for(layer):
-        edits.program.before_fit(_setting(edits, expression, "float32"))
+        program.before_fit(_policy_line(edits, expression, "float32"))
     else:
-        edits.program.by_hand(f'on the layer `{layer.name}`, set dtype_policy = "float32"')
+        program.by_hand(f'on the layer `{layer.name}`, set dtype_policy = "float32"')
 
 
-def _setting(edits: Edits, layer: str, policy: str) -> str:
-    """The line that gives a layer a policy."""
+def _policy_line(edits: Edits, layer: str, policy: str | None) -> str:
+    """Return the line that gives a layer a policy."""
     if edits.program.origins.keras == "keras":
         return f'{layer}.dtype_policy = "{policy}"'
     return f'{edits.define(keras_2.set_policy)}({layer}, "{policy}")'
 
 
-def _write_casts(edits: Edits, parts: list[Any]) -> None:
+def _write_cast(edits: Edits, part: Any) -> None:
+    """Cast the output of a layer or a model to float32, within `keras.Model(...)` if possible."""
     program = edits.program
-    for part in parts:
-        found = program.call(program.origins.layers.get(part.name, (None,))[-1])
-        outputs = (
-            argument(found[1], "outputs", 1) if found and callee(found[1]) == "Model" else None
-        )
-        # A cast renames the output, which a dict of losses may refer to.
-        is_single = (
-            outputs
-            and isinstance(part.output, keras.KerasTensor)
-            and not isinstance(part.loss if part.compiled else None, dict)
-        )
-        if found and outputs and is_single and not isinstance(outputs, ast.List | ast.Tuple):
-            found[0].surround(
-                outputs, f"{program.module('keras', found[0])}.ops.cast(", ', "float32")'
-            )
-        elif (expression := edits.expression_for(part)) is None:
-            program.by_hand(f"cast what the layer `{part.name}` returns to float32")
-        else:
-            program.before_fit(f"{edits.define(cast_outputs)}({expression})")
-            edits.step_is_stale = True
+    if found := _call_that_made(part, program, "Model"):
+        source, call = found
+        outputs = argument(call, "outputs", 1)
+        if outputs and not isinstance(outputs, ast.List | ast.Tuple) and _has_plain_output(part):
+            source.surround(outputs, f"{program.module('keras', source)}.ops.cast(", ', "float32")')
+            return
+    if expression := edits.expression_for(part):
+        program.before_fit(f"{edits.define(cast_outputs)}({expression})")
+        edits.step_is_stale = True
+    else:
+        program.by_hand(f"cast what the layer `{part.name}` returns to float32")
+
+
+def _has_plain_output(model: Any) -> bool:
+    """Return whether it has one output, whose name no dict of losses needs. A cast renames it."""
+    if not isinstance(model.output, keras.KerasTensor):
+        return False
+    return not (model.compiled and isinstance(model.loss, dict))
 
 
 def _set_loss_scaling(model: ModelLike, wanted: bool) -> None:
-    scaled = is_a(model.optimizer, "mixed_precision.LossScaleOptimizer")
-    if wanted and not scaled and model.optimizer is not None:
-        set_attribute(
-            model,
-            "optimizer",
-            library_of(model).mixed_precision.LossScaleOptimizer(model.optimizer),
-        )
-    elif scaled and not wanted:
-        set_attribute(model, "optimizer", model.optimizer.inner_optimizer)
+    optimizer = model.optimizer
+    is_scaled = is_a(optimizer, "mixed_precision.LossScaleOptimizer")
+    if wanted and not is_scaled and optimizer is not None:
+        scaled = library_of(model).mixed_precision.LossScaleOptimizer(optimizer)
+        set_attribute(model, "optimizer", scaled)
+    elif is_scaled and not wanted:
+        set_attribute(model, "optimizer", optimizer.inner_optimizer)
+
+
+def _layers_with_policies(model: ModelLike) -> list[Any]:
+    return [layer for layer in all_layers(model) if not keras_2.is_operation(layer)]
 
 
 def precision_of(model: ModelLike) -> str | None:
-    policies = {
-        layer.dtype_policy.name for layer in all_layers(model) if not keras_2.is_operation(layer)
-    }
-    return next(
-        (str(name) for name in reversed(KNOBS["precision"].choices) if name in policies), None
-    )
+    """Return the model's mixed policy if any layer has one, or else float32 if any has that."""
+    policies = {layer.dtype_policy.name for layer in _layers_with_policies(model)}
+    for name in reversed(KNOBS["precision"].choices):
+        if name in policies:
+            return str(name)
+    return None

@@ -1,56 +1,53 @@
 """The `vectorize` knob: batch first, and map whole batches."""
 
-from typing import Any
-
 from workbench.capture.stages import Stage
 from workbench.compat.interfaces import ModelLike
+from workbench.worker.declined import decline_if
 from workbench.worker.editing.pipeline import can_move
 from workbench.worker.editing.program import Program
-from workbench.worker.knobs.base import Arguments, KnobHandler, Phase
+from workbench.worker.knobs.base import Arguments, Phase
+from workbench.worker.knobs.rewrite import Rewrite
 from workbench.worker.restored import Restored
-from workbench.worker.rewrites import batching, proof
+from workbench.worker.rewrites import batching
+from workbench.worker.rewrites.proof import Unproven
 
-_NAME = "vectorize"
 
+class Vectorize(Rewrite[int]):
+    """The plan is the number of maps that move. The code follows from the changed pipeline."""
 
-class Vectorize(KnobHandler):
-    names, phase = (_NAME,), Phase.ORDER
+    names = ("vectorize",)
+    phase = Phase.ORDER
 
     def obstacle(self, model: ModelLike, arguments: Arguments) -> str | None:
-        has_maps = isinstance(x := arguments["x"], Stage) and batching.maps_before_batch(x)[0]
-        return None if has_maps else "no map works on single examples just before the batch stage"
+        if isinstance(arguments["x"], Stage) and batching.movable_maps(arguments["x"]):
+            return None
+        return "no map works on single examples just before the batch stage"
 
-    def apply(self, target: Restored) -> None:
-        self._moved: int | None = None
-        if not target.config.vectorize:
-            return
-        if (reason := self.obstacle(target.model, target.arguments)) or not target.pipeline:
-            target.readback.ignored[_NAME] = str(reason)
-            return
-        maps, batch = batching.maps_before_batch(target.pipeline)
-        assert batch
-        names = [(stage.label, stage.site) for stage in maps]
-        self._moved = proof.proven(target, _NAME, lambda: _movable(maps, batch, target), names)
-        if self._moved:
-            moved = maps[: self._moved][::-1]
-            target.arguments["x"] = batching.moved_behind(target.pipeline, batch, moved, moved)
+    def check(self, target: Restored) -> None:
+        # The snapshot's obstacle does not count, since `cache=False` can remove it.
+        decline_if(self.obstacle(target.model, target.arguments))
 
-    def read_back(self, target: Restored) -> dict[str, Any]:
-        return {_NAME: bool(self._moved)}
+    def depends_on(self, target: Restored) -> object:
+        return [(stage.label, stage.site) for stage in batching.movable_maps(target.arguments["x"])]
 
-
-def _movable(maps: list[Stage], batch: Stage, target: Restored) -> int:
-    """How many of the maps can move, from the nearest on."""
-    program = Program(target.workload.origins, has_labels=False)
-    for count, stage in enumerate(maps):
+    def prove(self, target: Restored) -> int:
+        pipeline = target.arguments["x"]
+        program = Program(target.workload.origins, has_labels=False)
+        count = 0
         try:
-            batching.require_same_on_batches(stage)
-            if not can_move(program, stage, batch):
-                raise proof.Unproven(
-                    f"other code of yours uses the lines from the {stage.name} to the batch"
-                )
-        except proof.Unproven:
-            if count:
-                return count
-            raise
-    return len(maps)
+            for stage in batching.movable_maps(pipeline):
+                batching.require_same_on_batches(stage)
+                if not can_move(program, stage, batching.batch_stage(pipeline)):
+                    raise Unproven(
+                        f"other code of yours uses the lines from the {stage.name} to the batch"
+                    )
+                count += 1
+        except Unproven:
+            if not count:
+                raise
+        return count
+
+    def run(self, target: Restored) -> None:
+        pipeline = target.arguments["x"]
+        nearest = batching.movable_maps(pipeline)[: self.plan]
+        target.arguments["x"] = batching.moved_behind_batch(pipeline, nearest, nearest[::-1])

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 
 def in_groups(step: Callable[[Any], Any], size: int) -> Callable[[Any], Iterator[Any]]:
-    """A function that trains on a dataset, with `size` steps in each call, and yields what each step returns."""
+    """Return a function that trains on a dataset, `size` steps a call, and yields their results."""
     one = tf.function(step)
 
     def several(batches: Any) -> Any:
@@ -24,14 +24,14 @@ def in_groups(step: Callable[[Any], Any], size: int) -> Callable[[Any], Iterator
             if taken == size:
                 break
         columns = [tf.unstack(array.stack(), size) for array in kept]
-        return taken, [
-            tf.nest.pack_sequence_as(like, [column[at] for column in columns]) for at in range(size)
-        ]
+        rows = [[column[at] for column in columns] for at in range(size)]
+        return taken, [tf.nest.pack_sequence_as(like, row) for row in rows]
 
     graph = tf.function(several)
 
     def train(data: Any) -> Iterator[Any]:
-        batches, taken = iter(data), size
+        batches = iter(data)
+        taken = size
         while taken == size:
             count, results = graph(batches)
             taken = int(count)

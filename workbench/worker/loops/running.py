@@ -1,4 +1,4 @@
-"""`OwnLoop`: the user's loop, which gives the same events as Keras's `fit` does through `Loop`."""
+"""`OwnLoop`: the user's loop, with the same events that `Loop` gets from Keras's `fit`."""
 
 import contextlib
 import functools
@@ -20,7 +20,7 @@ from workbench.worker.loop import Loop
 from workbench.worker.loops.grouping import in_groups
 
 _TOO_OFTEN = 8  # traces; a short last batch or a few buckets take fewer
-_MOST_KEPT = 256
+_MOST_AVERAGED = 256  # results of steps, for the logs
 
 
 class OwnLoop(Loop):
@@ -38,7 +38,8 @@ class OwnLoop(Loop):
         def traced(_: Any) -> None:
             self.traces += 1
 
-        self._fit, self._sizes = self._epochs, None
+        self._fit = self._epochs
+        self._sizes = None
         self.compiled_by_xla = self.model.jit_compile
         tensorflow_private.watch_tracing(traced)
         for optimizer in keras_private.optimizer_attributes(self.model).values():
@@ -46,20 +47,19 @@ class OwnLoop(Loop):
 
     @property
     def logs(self) -> dict[str, Any]:
-        """The means since the model's metrics were reset, if it keeps its results."""
+        """The means since the model's metrics were reset, or the last step's if it keeps none."""
         kept = self.model.kept or [self.model.results]
-        each = [self.model.logs(results) for results in kept[:: 1 + len(kept) // _MOST_KEPT]]
+        stride = 1 + len(kept) // _MOST_AVERAGED
+        each = list(map(self.model.logs, kept[::stride]))
         return {
             name: tf.constant(fmean(float(logs[name]) for logs in each if name in logs))
             for name in each[-1]
         }
 
     def why_recompiled(self, with_xla: bool) -> str | None:
-        return (
-            "The step is traced again and again"
-            if len(self.tracing_seconds) >= _TOO_OFTEN
-            else None
-        )
+        if len(self.tracing_seconds) < _TOO_OFTEN:
+            return None
+        return "The step is traced again and again"
 
     def _epochs(
         self,
@@ -76,46 +76,53 @@ class OwnLoop(Loop):
             as_given = self.model.as_given if isinstance(x, tf.data.Dataset) else None
             iterator = map(as_given, x) if as_given else iter(x)
             self._hold(iterator)
-            traces, started = self.traces, time.perf_counter()
+            traces = self.traces
+            started = time.perf_counter()
             for _call in itertools.islice(self._calls(iterator), steps_per_epoch):
                 if self.traces != traces:
                     self.tracing_seconds.append(time.perf_counter() - started)
                 self._on_event(False)
-                traces, started = self.traces, time.perf_counter()
+                traces = self.traces
+                started = time.perf_counter()
             for hooks in callbacks:
                 hooks.on_epoch_end(epoch, None)
 
+    def _count(self, batch: Any, steps: int = 1) -> None:
+        self._examples += steps * rows_in(batch)
+        self._steps += steps
+
     def _one_by_one(self, batches: Iterator[Any]) -> Iterator[None]:
         model = self.model
-        body, cores = model.step.body, model.recording()
+        cores = model.recording()
         for index, batch in enumerate(batches):
-            body(cores, batch, index)
-            self._examples += rows_in(batch)
-            self._steps += 1
+            model.step.body(cores, batch, index)
+            self._count(batch)
             if model.kept is not None:
                 model.kept.append(_small(model.results))
             yield
 
     def _in_groups(self, batches: Iterator[Any]) -> Iterator[None]:
-        model, groups, size = self.model, self.model.step.groups, self.model.steps_per_execution
+        model = self.model
+        groups = model.step.groups
+        size = model.steps_per_execution
         assert isinstance(groups, Groups)
 
         def step(batch: Any) -> Any:
             self._counts.assign_add(tf.stack([rows(batch), 1]))
             return groups.step(model.cores, batch, 0)
 
-        self._grouped, index = (
-            self._grouped or in_groups(tensorflow_private.unconverted(step), size),
-            -1,
-        )
-        for index, result in enumerate(self._grouped(batches)):
-            groups.rest((), result, index)
+        if not self._grouped:
+            self._grouped = in_groups(tensorflow_private.unconverted(step), size)
+        taken = 0
+        for result in self._grouped(batches):
+            groups.rest((), result, taken)
+            taken += 1
             model.results = {0: result}
             if model.kept is not None:
                 model.kept.append(model.results)
-            if (index + 1) % size == 0:
+            if taken % size == 0:
                 yield
-        if (index + 1) % size:
+        if taken % size:  # the last group was short
             yield
 
     def isolate(self, part: TimedPart, fused: int) -> None:
@@ -125,27 +132,26 @@ class OwnLoop(Loop):
         if part in {"held", "fused"}:
             self._patches.enter_context(_with_first_numbers())
         if part == "fused":
-            self._calls, self._repeats = self._repeating, fused
+            self._calls = self._repeating
+            self._repeats = fused
 
     def _reading(self, batches: Iterator[Any]) -> Iterator[None]:
         for batch in batches:
-            self._examples, self._steps = self._examples + rows_in(batch), self._steps + 1
+            self._count(batch)
             yield
 
     def _repeating(self, batches: Iterator[Any]) -> Iterator[None]:
-        """The first step's calls, many times in one graph.
+        """Repeat the first step's calls in one graph, to show what they cost without Python."""
+        batch = next(batches)
+        calls = []
 
-        It only shows what the work costs without Python.
-        """
-        batch, calls = next(batches), list[tuple[Any, Any, Any]]()
-
-        def noting(graph: Any, *args: Any, **kwargs: Any) -> Any:
-            calls.append((graph, args, kwargs))
-            return graph(*args, **kwargs)
+        def noting(graph: Any, /, *args: Any, **kwargs: Any) -> Any:
+            calls.append(functools.partial(graph, *args, **kwargs))
+            return calls[-1]()
 
         def all_calls(at: Any) -> Any:
-            for graph, args, kwargs in calls:
-                graph(*args, **kwargs)
+            for call in calls:
+                call()
             return [at + 1]
 
         def repeat() -> None:
@@ -161,15 +167,12 @@ class OwnLoop(Loop):
             self._graph = tf.function(repeat, autograph=False)
         while True:
             self._graph()
-            self._examples, self._steps = (
-                self._examples + self._repeats * rows_in(batch),
-                self._steps + self._repeats,
-            )
+            self._count(batch, self._repeats)
             yield
 
 
 def _small(results: dict[int, Any]) -> dict[int, Any]:
-    """Without large tensors, such as the model's outputs."""
+    """Return the results without large tensors, such as the model's outputs."""
 
     def small(value: Any) -> Any:
         return None if len(getattr(value, "shape", ())) > 1 else value
@@ -178,21 +181,16 @@ def _small(results: dict[int, Any]) -> dict[int, Any]:
 
 
 def _with_first_numbers() -> Any:
-    """Each tf.function keeps the Python numbers of its first call, so that none is traced again for a new one."""
+    """Have each tf.function keep the Python numbers of its first call, so that none retraces."""
     first: dict[tuple[int, object], Any] = {}
 
     def call(original: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         def kept(key: object, value: Any) -> Any:
-            return (
-                first.setdefault((id(function), key), value)
-                if type(value) in (int, float)
-                else value
-            )
+            if type(value) in (int, float):
+                return first.setdefault((id(function), key), value)
+            return value
 
-        return original(
-            function,
-            *itertools.starmap(kept, enumerate(args)),
-            **{k: kept(k, v) for k, v in kwargs.items()},
-        )
+        keywords = {name: kept(name, value) for name, value in kwargs.items()}
+        return original(function, *itertools.starmap(kept, enumerate(args)), **keywords)
 
     return tensorflow_private.around_function_calls(call)

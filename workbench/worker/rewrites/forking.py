@@ -1,7 +1,6 @@
-"""Whether a PyDataset can run in the processes that Keras forks, and the lines that keep its draws apart there."""
+"""Check that a PyDataset can run in the processes that Keras forks, and keep its draws apart."""
 
 import sys
-from collections.abc import Callable
 from typing import Any
 
 from workbench.worker.pipeline import behaviour, concurrency
@@ -9,7 +8,8 @@ from workbench.worker.rewrites import pooling, proof
 
 _SECONDS = 0.15
 _SEEDED_BATCHES = """\
-{imports}class SeededBatches(type(data)):  # each batch draws from a seed of its own, whichever process makes it
+{imports}class SeededBatches(type(data)):  # each batch draws from a seed of its own, \
+whichever process makes it
     main_process, epoch_seed = os.getpid(), {draw}
 
     def on_epoch_end(self):
@@ -26,11 +26,12 @@ data.__class__ = SeededBatches
 
 
 def proven_seeding(data: Any) -> str:
-    """Return the lines under which a PyDataset can be forked.
+    """Return the lines that seed each batch; none if the PyDataset draws nothing.
 
-    Each process gets a copy of all that it holds.
+    Raise Unproven if it cannot be forked: each process gets its own copy of all that it holds.
     """
-    name, seen = concurrency.name_of(data), behaviour.of_py_dataset(data, _SECONDS)
+    name = concurrency.name_of(data)
+    seen = behaviour.of_py_dataset(data, _SECONDS)
     if seen.own_generators:
         raise proof.Unproven(f"`{name}` {pooling.SHARED_GENERATOR}")
     if seen.kept or (seen.counts and seen.reseeds):
@@ -38,7 +39,7 @@ def proven_seeding(data: Any) -> str:
         raise proof.Unproven(
             f"`{name}` keeps {kept} from call to call, which the processes would not share"
         )
-    if "tensorflow" in _packages_run_by(lambda: data[0]):
+    if _calls_tensorflow(data):
         raise proof.Unproven(f"`{name}` calls TensorFlow, which can hang in a forked process")
     if not seen.generators:
         return ""
@@ -47,13 +48,11 @@ def proven_seeding(data: Any) -> str:
     return _SEEDED_BATCHES.format(imports=seeding.imports, draw=seeding.draw, lines=lines)
 
 
-def _packages_run_by(work: Callable[[], object]) -> set[str]:
-    packages = set()
-    sys.setprofile(
-        lambda frame, *_: packages.add(str(frame.f_globals.get("__name__")).partition(".")[0])
-    )
+def _calls_tensorflow(data: Any) -> bool:
+    modules = set()
+    sys.setprofile(lambda frame, *_: modules.add(str(frame.f_globals.get("__name__"))))
     try:
-        work()
+        data[0]
     finally:
         sys.setprofile(None)
-    return packages
+    return any(module.partition(".")[0] == "tensorflow" for module in modules)

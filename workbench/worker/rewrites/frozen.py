@@ -1,10 +1,7 @@
 """Cut a model where its frozen first part ends, as the lines that a user would write."""
 
-import contextlib
 import functools
 import inspect
-import itertools
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,14 +14,19 @@ from workbench.capture.origins import definition
 from workbench.compat import keras_private
 from workbench.compat.datasets import stateful_operations
 from workbench.compat.interfaces import LayerLike, ModelLike
-from workbench.compat.keras_private import all_layers, made_by
+from workbench.compat.keras_private import all_layers, graph_nodes, made_by
+from workbench.compat.libraries import overrides
 from workbench.compat.tensorflow_private import is_draw
 from workbench.worker.activations import around_layer_calls
 from workbench.worker.pipeline import behaviour
-from workbench.worker.rewrites.proof import Unproven, draws, failing_as, run_code
+from workbench.worker.rewrites import proof
+from workbench.worker.rewrites.proof import Unproven
 
+CANNOT_CUT = "the model cannot be cut after its frozen layers"
+Operations = list[Any]  # layers, and Keras operations such as `x * 2`
 _IN_INFERENCE_MODE = """\
-# In this Keras, your training=False also holds for the later layers, such as Dropout. This line keeps it so.
+# In this Keras, your training=False also holds for the later layers, such as Dropout. \
+This line keeps it so.
 head = keras.Model(head.input, head(head.input, training=False))
 """
 
@@ -37,275 +39,251 @@ class Cut:
 
 
 def obstacle(model: ModelLike) -> str | None:
-    layers = [layer for layer in all_layers(model) if not isinstance(layer, keras.Model)]
-    if not any(not layer.trainable and (layer.weights or not layer.built) for layer in layers):
+    frozen = [layer for layer in _leaf_layers(model) if not layer.trainable]
+    if not any(layer.weights or not layer.built for layer in frozen):
         return "no layer with weights is frozen"
     if not (isinstance(model, keras.Sequential) or keras_private.has_functional_call(model)):
         return "the model's `call` is code of its own, which cannot be cut"
     for method in ("train_step", "test_step", "compute_loss", "compute_metrics"):
-        if getattr(type(model), method) is not getattr(keras.Model, method):
+        if overrides(model, method):
             return f"the model has a `{method}` of its own, which needs all of it"
     return None
 
 
-def first_layers(model: ModelLike) -> list[Any]:
-    """Return the layers up to the last frozen one, with those within them.
+def first_layers(model: ModelLike) -> Operations:
+    """Return the layers up to the last frozen one, with their sublayers.
 
-    The cut is not known without a batch.
+    They stand for the frozen part where there is no batch to find the cut with.
     """
-    parts = [all_layers(layer) for layer in model.layers]
-    last = max(
-        (at for at, layers in enumerate(parts) if not all(layer.trainable for layer in layers)),
-        default=-1,
-    )
-    return [layer for layers in parts[: last + 1] for layer in layers]
+    layers = list(model.layers)
+    while layers and all(part.trainable for part in all_layers(layers[-1])):
+        layers.pop()
+    return [part for layer in layers for part in all_layers(layer)]
 
 
-def find_cut(model: ModelLike, inputs: Any) -> Cut:
-    """`inputs` is a real batch.
-
-    One pass in training mode shows which layers draw, or update their statistics.
-    """
-    model(inputs, training=False)
-    with _noting_own_calls() as calls:
-        changed = _moving_layers(model, inputs)
-    cutter = _Cutter(
-        changed, functools.cache(lambda layer: layer in calls and _may_draw(layer, *calls[layer]))
-    )
-    lines = cutter.lines(model)
-    heaviest = max(cutter.frozen, key=lambda layer: layer.count_params())
-    parameters = sum(layer.count_params() for layer in cutter.frozen)
-    with failing_as("the model cannot be cut after its frozen layers"):
-        text = _in_the_same_mode("\n".join(lines) + "\n", model, inputs, changed)
-    return Cut(text, cutter.within or heaviest.name, parameters)
+def _leaf_layers(model: ModelLike) -> Operations:
+    return [layer for layer in all_layers(model) if not isinstance(layer, keras.Model)]
 
 
-def _moving_layers(model: ModelLike, inputs: Any) -> set[Any]:
-    """Return the layers whose statistics or random state one pass in training mode moves."""
-    state = {
-        layer: layer.non_trainable_variables
-        for layer in all_layers(model)
-        if not isinstance(layer, keras.Model)
-    }
-    before = {
-        layer: [variable.numpy() for variable in variables] for layer, variables in state.items()
-    }
-    model(inputs, training=True)
-    return {
-        layer
-        for layer, variables in state.items()
-        if not all(
-            np.array_equal(old, new.numpy())
-            for old, new in zip(before[layer], variables, strict=True)
-        )
-    }
+class Cutter:
+    """Finds the cut. An operation is *fixed* if its outputs are the same in every epoch."""
 
+    def __init__(self, model: ModelLike, inputs: Any) -> None:
+        """Run the model on real `inputs`, to see which layers draw or update their statistics."""
+        self._model = model
+        self._inputs = inputs
+        self._custom_calls: dict[Any, Any] = {}  # the arguments of layers that run the user's code
+        self._may_draw = functools.cache(self._is_random_in_a_trace)
+        model(inputs, training=False)
+        with around_layer_calls(self._note_call):
+            self._stateful = _stateful_layers(model, inputs)
 
-def _in_the_same_mode(text: str, model: ModelLike, inputs: Any, moving: set[Any]) -> str:
-    """In newer Keras, `base(x, training=False)` also holds for the layers after it.
+    def _note_call(self, call: Any, layer: LayerLike, /, *args: Any, **kwargs: Any) -> Any:
+        if _custom_code(layer):
+            self._custom_calls[layer] = args, kwargs
+        return call(layer, *args, **kwargs)
 
-    So it must for the head.
-    """
-    features = run_code(text, {"model": model})["frozen"](inputs)
-    for lines in (text, text + _IN_INFERENCE_MODE):
-        head = run_code(lines, {"model": model})["head"]
-        if _moving_layers(head, features) == moving.intersection(all_layers(head)):
-            return lines
-    raise Unproven(
-        "the layers after the frozen ones would run in another mode than they do in the whole model"
-    )
-
-
-def _own_code(layer: LayerLike) -> list[Any]:
-    """Return the user's functions that a layer runs itself: its `call`, a Lambda's function or an activation."""
-    return [
-        code
-        for code in (type(layer).call, *filter(inspect.isfunction, vars(layer).values()))
-        if definition(code)
-    ]
-
-
-@contextlib.contextmanager
-def _noting_own_calls() -> Iterator[dict[Any, tuple[Any, Any]]]:
-    """Give the arguments with which each layer that runs the user's code is called within the block."""
-    calls = {}
-
-    def noted(original: Any, layer: LayerLike, /, *args: Any, **kwargs: Any) -> Any:
-        if _own_code(layer):
-            calls[layer] = args, kwargs
-        return original(layer, *args, **kwargs)
-
-    with around_layer_calls(noted):
-        yield calls
-
-
-def _may_draw(layer: LayerLike, args: Any, kwargs: dict[str, Any]) -> bool:
-    """A trace holds every branch and every nested function, where a run shows only those that it takes."""
-    if behaviour.named_generators(effects.reach_of([layer, *_own_code(layer)])):
-        return True
-    if "training" in list(inspect.signature(layer.call).parameters)[len(args) :]:
-        kwargs = {"training": True} | kwargs
-    tensors = [part for part in keras.tree.flatten(args) if tf.is_tensor(part)]
-
-    def call(*given: Any) -> None:
-        fed = dict(zip(map(id, tensors), given, strict=True))
-        layer(*keras.tree.map_structure(lambda part: fed.get(id(part), part), args), **kwargs)
-
-    with failing_as(
-        f"the layer `{layer.name}` cannot be traced, so it may draw in a branch that was not seen"
-    ):
-        operations = stateful_operations(tf.function(call).get_concrete_function(*tensors).graph)
-    return any(is_draw(name) or name.startswith(("Rng", "Assign")) for name in operations)
-
-
-class _Cutter:
-    def __init__(self, changing: set[Any], may_draw: Callable[[Any], bool]) -> None:
-        self._may_draw = may_draw
-        self._changing = changing  # the layers whose state moves in training
-        self.frozen: list[Any] = []  # the layers with weights that run once
-        self.within = ""  # the nested model in which the cut lies
-
-    def lines(self, model: ModelLike) -> list[str]:
-        fixed, following = self._fixed_part(model)
-        self.frozen = _weighty(fixed)
-        inner = (
-            following[0]
-            if len(following) == 1 and self._can_be_entered(model, following[0])
-            else None
-        )
-        inner_fixed = self._fixed_part(inner)[0] if inner else []
-        self.frozen += _weighty(inner_fixed)
-        if not self.frozen:
+    def cut(self) -> Cut:
+        model = self._model
+        fixed, readers = self._fixed_part(model)
+        # The cut can lie within a nested model, such as a backbone whose last layers are trained.
+        inner_fixed: Operations = []
+        if len(readers) == 1 and _can_be_entered(model, readers[0]):
+            inner_fixed, _ = self._fixed_part(readers[0])
+        frozen = _with_weights(fixed + inner_fixed)
+        if not frozen:
             raise Unproven("a trainable layer comes before the frozen ones")
-        if not following:
+        if not readers:
             raise Unproven("the whole model is frozen")
-        if not (inner and _weighty(inner_fixed)):
-            return _halves(model, "model", fixed, "frozen", "head")
+        if _with_weights(inner_fixed):
+            last = readers[0]
+            text = _cut_within(model, fixed, last, inner_fixed)
+        else:
+            last = max(frozen, key=lambda layer: layer.count_params())
+            text = _Halves(model, "model", fixed).lines("head")
+        with proof.failing_as(CANNOT_CUT):
+            text = self._in_the_same_mode(text)
+        return Cut(text, last.name, sum(layer.count_params() for layer in frozen))
 
-        self.within = inner.name
-        lines = [f"inner = model.layers[{model.layers.index(inner)}]"]
-        lines += _halves(inner, "inner", inner_fixed, "frozen", "rest")
-        if any(not isinstance(operation, keras.layers.InputLayer) for operation in fixed):
-            first = _first_half(model, "model", fixed, _boundary_text(model, "model", fixed))
-            lines.append(f"frozen = keras.Sequential([{first}, frozen])")
-        options = (
-            {} if isinstance(model, keras.Sequential) else keras_private.call_options(model, inner)
-        )
-        given = "".join(
-            f", {name}={value!r}" for name, value in options.items() if isinstance(value, bool)
-        )
-        if inner is model.layers[-1]:
-            return [*lines, f"head = keras.Model(rest.inputs, rest(rest.inputs{given}))"]
-        top = _second_half(
-            model, "model", [*fixed, inner], _boundary_text(model, "model", [*fixed, inner])
-        )
-        return [*lines, f"head = keras.Model(rest.inputs, {top}(rest(rest.inputs{given})))"]
-
-    def _can_be_entered(self, model: ModelLike, operation: Any) -> bool:
-        nodes = keras_private.graph_nodes(model) or []
-        is_called_once = sum(other is operation for other, _, _ in nodes) == 1
-        return (
-            is_called_once
-            and isinstance(operation, keras.Model)
-            and bool(keras_private.graph_nodes(operation))
-        )
-
-    def _fixed_part(self, model: ModelLike) -> tuple[list[Any], list[Any]]:
-        """The operations whose outputs are the same in every epoch, and the others that read those outputs."""
-        nodes = keras_private.graph_nodes(model)
+    def _fixed_part(self, model: ModelLike) -> tuple[Operations, Operations]:
+        """Return the fixed operations, and the others that read their outputs."""
+        nodes = graph_nodes(model)
         if nodes is None:
             raise Unproven("the model's layers form no graph that could be cut")
-        fixed, following, same = [], [], set[int]()
-        spoilt: dict[int, Any] = {}  # a tensor that would be the same, were it not for this layer
+        fixed = []
+        readers = []
+        fixed_tensors: set[int] = set()
+        # A tensor that nothing trainable has touched -> the layer that makes it vary all the same.
+        varying: dict[int, Any] = {}
         for operation, inputs, outputs in nodes:
+            read = [id(tensor) for tensor in inputs]
             layers = all_layers(operation) if isinstance(operation, keras.Layer) else []
-            learns = bool(layers) and bool(operation.trainable_weights)
-            if learns or not all(id(tensor) in same or id(tensor) in spoilt for tensor in inputs):
-                following += [operation] if any(id(tensor) in same for tensor in inputs) else []
-                continue
-            earlier = (spoilt[id(tensor)] for tensor in inputs if id(tensor) in spoilt)
-            own = (
-                layer
-                for layer in reversed(layers)
-                if layer in self._changing or self._may_draw(layer)
-            )
-            if (culprit := next(itertools.chain(earlier, own), None)) is None:
-                fixed.append(operation)
-                same.update(map(id, outputs))
-            elif _weighty([operation]):
-                raise Unproven(_why_not(culprit, draws_itself=culprit not in self._changing))
-            else:
-                following += [operation] if any(id(tensor) in same for tensor in inputs) else []
-                spoilt |= dict.fromkeys(map(id, outputs), culprit)
-        return fixed, following
+            learns = layers and operation.trainable_weights
+            if not learns and all(each in fixed_tensors or each in varying for each in read):
+                earlier = [varying[each] for each in read if each in varying]
+                culprit = earlier[0] if earlier else self._varying_layer(layers)
+                if culprit is None:
+                    fixed.append(operation)
+                    fixed_tensors.update(map(id, outputs))
+                    continue
+                if _with_weights([operation]):
+                    raise Unproven(self._why_it_varies(culprit))
+                varying |= dict.fromkeys(map(id, outputs), culprit)
+            if fixed_tensors.intersection(read):
+                readers.append(operation)
+        return fixed, readers
 
+    def _varying_layer(self, layers: Operations) -> Any:
+        for layer in reversed(layers):
+            if layer in self._stateful or self._may_draw(layer):
+                return layer
+        return None
 
-def _why_not(layer: LayerLike, draws_itself: bool) -> str:
-    if draws_itself or any(map(draws, all_layers(layer))):
-        return (
-            f"the {type(layer).__name__} `{layer.name}` draws anew in each step, before or within"
-            " the frozen layers"
+    def _why_it_varies(self, layer: LayerLike) -> str:
+        named = f"{type(layer).__name__} `{layer.name}`"
+        if layer not in self._stateful or any(map(proof.has_random_state, all_layers(layer))):
+            return f"the {named} draws anew in each step, before or within the frozen layers"
+        return f"the frozen {named} runs in training mode, and so depends on the batch"
+
+    def _is_random_in_a_trace(self, layer: LayerLike) -> bool:
+        """Return whether a custom layer may draw.
+
+        A trace holds every branch and nested function, where a run shows only those that it takes.
+        """
+        if layer not in self._custom_calls:
+            return False
+        if behaviour.named_generators(effects.reach_of([layer, *_custom_code(layer)])):
+            return True
+        args, kwargs = self._custom_calls[layer]
+        if proof.takes_training_flag(layer, args):
+            kwargs = {"training": True} | kwargs
+        tensors = list(filter(tf.is_tensor, keras.tree.flatten(args)))
+
+        def call(*symbolic: Any) -> None:
+            replaced = dict(zip(map(id, tensors), symbolic, strict=True))
+            given = keras.tree.map_structure(lambda part: replaced.get(id(part), part), args)
+            layer(*given, **kwargs)
+
+        with proof.failing_as(
+            f"the layer `{layer.name}` cannot be traced, so it may draw in a branch that was not"
+            " seen"
+        ):
+            graph = tf.function(call).get_concrete_function(*tensors).graph
+        operations = stateful_operations(graph)
+        return any(is_draw(name) or name.startswith(("Rng", "Assign")) for name in operations)
+
+    def _in_the_same_mode(self, text: str) -> str:
+        """Return the lines under which the head's layers run in the mode that they had before.
+
+        In newer Keras, `base(x, training=False)` also holds for the layers after it.
+        """
+        for lines in (text, text + _IN_INFERENCE_MODE):
+            parts = proof.run_code(lines, {"model": self._model})
+            stateful = _stateful_layers(parts["head"], parts["frozen"](self._inputs))
+            if stateful == self._stateful.intersection(all_layers(parts["head"])):
+                return lines
+        raise Unproven(
+            "the layers after the frozen ones would run in another mode than they do in the whole"
+            " model"
         )
-    return (
-        f"the frozen {type(layer).__name__} `{layer.name}` runs in training mode, and so depends on"
-        " the batch"
-    )
 
 
-def _weighty(operations: list[Any]) -> list[Any]:
-    return [
-        part for part in dict.fromkeys(operations) if isinstance(part, keras.Layer) and part.weights
+def _stateful_layers(model: ModelLike, inputs: Any) -> set[Any]:
+    """Return the layers whose statistics or random state change in one pass in training mode."""
+    before = [
+        (layer, variable, variable.numpy())
+        for layer in _leaf_layers(model)
+        for variable in layer.non_trainable_variables
     ]
+    model(inputs, training=True)
+    return {layer for layer, variable, old in before if not np.array_equal(old, variable.numpy())}
 
 
-def _halves(model: ModelLike, name: str, fixed: list[Any], first: str, second: str) -> list[str]:
-    boundary = _boundary_text(model, name, fixed)
-    lines = [f"cut = {boundary}"] if boundary else []
-    halves = _first_half(model, name, fixed, "cut"), _second_half(model, name, fixed, "cut")
-    return [*lines, f"{first} = {halves[0]}", f"{second} = {halves[1]}"]
+def _custom_code(layer: LayerLike) -> list[Any]:
+    """Return the user's functions that a layer runs: `call`, a Lambda's function, an activation."""
+    functions = [type(layer).call, *filter(inspect.isfunction, vars(layer).values())]
+    return list(filter(definition, functions))
 
 
-def _first_half(model: ModelLike, name: str, fixed: list[Any], boundary: str) -> str:
-    if isinstance(model, keras.Sequential):
-        return f"keras.Sequential({name}.layers[:{sum(layer in fixed for layer in model.layers)}])"
-    return f"keras.Model({name}.input, {boundary})"
+def _with_weights(operations: Operations) -> Operations:
+    layers = [each for each in dict.fromkeys(operations) if isinstance(each, keras.Layer)]
+    return [layer for layer in layers if layer.weights]
 
 
-def _second_half(model: ModelLike, name: str, fixed: list[Any], boundary: str) -> str:
+def _can_be_entered(model: ModelLike, operation: Any) -> bool:
+    """Return whether the operation is a nested model with a graph, which is called once."""
+    calls = sum(other is operation for other, _, _ in graph_nodes(model) or [])
+    return calls == 1 and isinstance(operation, keras.Model) and bool(graph_nodes(operation))
+
+
+def _cut_within(model: ModelLike, fixed: Operations, inner: Any, inner_fixed: Operations) -> str:
+    """Return the lines for a cut within the nested model `inner`."""
+    text = f"inner = model.layers[{model.layers.index(inner)}]\n"
+    text += _Halves(inner, "inner", inner_fixed).lines("rest")
+    if not all(isinstance(operation, keras.layers.InputLayer) for operation in fixed):
+        text += f"frozen = keras.Sequential([{_Halves(model, 'model', fixed).first()}, frozen])\n"
+    arguments = "rest.inputs"
     if not isinstance(model, keras.Sequential):
-        return f"keras.Model({boundary}, {name}.output)"
-    (tensor,) = _boundary(model, fixed)
-    kind = "" if tensor.dtype == "float32" else f', dtype="{tensor.dtype}"'
-    later = f"{name}.layers[{sum(layer in fixed for layer in model.layers)}:]"
-    return f"keras.Sequential([keras.Input({tensor.shape[1:]}{kind}), *{later}])"
+        for name, value in keras_private.call_options(model, inner).items():
+            if isinstance(value, bool):  # such as training=False
+                arguments += f", {name}={value}"
+    outputs = f"rest({arguments})"
+    if inner is not model.layers[-1]:
+        outputs = f"{_Halves(model, 'model', [*fixed, inner]).second()}({outputs})"
+    return f"{text}head = keras.Model(rest.inputs, {outputs})\n"
 
 
-def _boundary(model: ModelLike, fixed: list[Any]) -> list[Any]:
-    """The tensors that the fixed part hands to the rest."""
-    nodes = keras_private.graph_nodes(model) or []
-    read = [tensor for operation, inputs, _ in nodes if operation not in fixed for tensor in inputs]
-    return list(
-        {
-            id(tensor): tensor for tensor in [*read, *model.outputs] if made_by(tensor) in fixed
-        }.values()
-    )
+class _Halves:
+    """The code for the two halves of a model, whose first half has the operations `fixed`."""
 
+    def __init__(self, model: ModelLike, name: str, fixed: Operations) -> None:
+        self._model = model
+        self._name = name  # of the model in the code
+        self._is_sequential = isinstance(model, keras.Sequential)
+        self._index = sum(layer in fixed for layer in model.layers)
+        read_later = [
+            tensor
+            for operation, inputs, _ in graph_nodes(model) or []
+            if operation not in fixed
+            for tensor in inputs
+        ]
+        # The tensors that the first half hands to the second, by their ids.
+        self._boundary = {
+            id(tensor): tensor
+            for tensor in [*read_later, *model.outputs]
+            if made_by(tensor) in fixed
+        }
 
-def _boundary_text(model: ModelLike, name: str, fixed: list[Any]) -> str:
-    """Empty for a Sequential model, which is cut by the places of its layers."""
-    if isinstance(model, keras.Sequential):
-        return ""
-    known: dict[int, str] = {}
-    for group in ("operations", "layers"):
-        for side in ("input", "output"):
-            for at, operation in enumerate(getattr(model, group)):
-                value = getattr(operation, side)
-                many = enumerate(value) if isinstance(value, list | tuple) else ()
-                known |= {
-                    id(tensor): f"{name}.{group}[{at}].{side}[{index}]" for index, tensor in many
-                }
-                known[id(value)] = f"{name}.{group}[{at}].{side}"
-    texts = [known.get(id(tensor)) for tensor in _boundary(model, fixed)]
-    if not all(texts):
-        raise Unproven("the layers at the end of the frozen part are called in several places")
-    return str(texts[0]) if len(texts) == 1 else f"({', '.join(map(str, texts))})"
+    def lines(self, second: str) -> str:
+        """Return the lines that name the first half `frozen`, and the other `second`."""
+        cut = "" if self._is_sequential else f"cut = {self._boundary_code()}\n"
+        return f"{cut}frozen = {self.first('cut')}\n{second} = {self.second('cut')}\n"
+
+    def first(self, boundary: str = "") -> str:
+        if self._is_sequential:
+            return f"keras.Sequential({self._name}.layers[:{self._index}])"
+        return f"keras.Model({self._name}.input, {boundary or self._boundary_code()})"
+
+    def second(self, boundary: str = "") -> str:
+        if not self._is_sequential:
+            return f"keras.Model({boundary or self._boundary_code()}, {self._name}.output)"
+        (tensor,) = self._boundary.values()
+        dtype = "" if tensor.dtype == "float32" else f', dtype="{tensor.dtype}"'
+        layers = f"{self._name}.layers[{self._index}:]"
+        return f"keras.Sequential([keras.Input({tensor.shape[1:]}{dtype}), *{layers}])"
+
+    def _boundary_code(self) -> str:
+        expressions = {}
+        # Later entries win, so a tensor is named as a layer's output where it is one.
+        for group in ("operations", "layers"):
+            for side in ("input", "output"):
+                for index, operation in enumerate(getattr(self._model, group)):
+                    value = getattr(operation, side)
+                    expression = expressions[id(value)] = f"{self._name}.{group}[{index}].{side}"
+                    if isinstance(value, list | tuple):
+                        for item, tensor in enumerate(value):
+                            expressions[id(tensor)] = f"{expression}[{item}]"
+        if self._boundary.keys() - expressions:
+            raise Unproven("the layers at the end of the frozen part are called in several places")
+        code = ", ".join(expressions[tensor] for tensor in self._boundary)
+        return code if len(self._boundary) == 1 else f"({code})"

@@ -1,4 +1,4 @@
-"""Write the lines that run a map's Python function in a pool of processes."""
+"""Find the Python function that a map calls, and check that other processes can run it."""
 
 import inspect
 import io
@@ -16,74 +16,81 @@ from workbench.capture.building import build
 from workbench.capture.stages import Stage
 from workbench.worker.pipeline import behaviour, samples
 from workbench.worker.pipeline.behaviour import Behaviour
-from workbench.worker.rewrites import proof
-from workbench.worker.rewrites.proof import Unproven
+from workbench.worker.rewrites.proof import Namespace, Unproven, failing_as, without_autograph
 
 WRAPPERS = ("numpy_function", "py_function")
-_LARGEST_FUNCTION = 1_000_000  # bytes, with the globals that it uses
 SHARED_GENERATOR = "draws from a generator that all processes would share; use np.random"
+_LARGEST_FUNCTION = 1_000_000  # bytes, with the globals that it uses
 
 
 @dataclass(frozen=True)
 class PythonCall:
-    """The call of `tf.numpy_function` or `tf.py_function` within a map."""
+    """The call of `tf.numpy_function` or `tf.py_function` within a map, from a trace."""
 
     wrapper: str
     function: Any
     inputs: list[Any]
     outputs: Any
-    given: tuple[Any, ...]  # the map's own arguments, and its results
-    returned: Any
+    map_inputs: tuple[Any, ...]
+    map_outputs: Any
 
 
-def replacing_python(
-    function: Any, replace: Callable[[str, Any, Callable[..., Any], list[Any]], Any]
-) -> Any:
-    """A map's function, in which `replace(wrapper, func, call, inp)` stands for each `call(func)` of Python.
+def python_map(x: Any) -> Stage | None:
+    """Return the last map of a pipeline that calls Python."""
+    if isinstance(x, Stage):
+        for stage in reversed(x.chain()):
+            if stage.kind == "map" and stage.calls_python:
+                return stage
+    return None
 
-    Further arguments of `call` go before the function's own inputs.
+
+def intercepting_python(stage: Stage, intercept: Callable[..., Any]) -> Any:
+    """Return the map's function, in which `intercept` stands in for each of the `WRAPPERS`.
+
+    It gets the wrapper's name, the wrapper with its other arguments bound, the Python function, and
+    that function's inputs.
     """
 
-    def stand_in(wrapper: str, own: Any) -> Any:
-        def wrapped(func: Any, inp: Any, *args: Any, **kwargs: Any) -> Any:
-            return replace(
-                wrapper,
-                func,
-                lambda other, *first: own(other, [*first, *inp], *args, **kwargs),
-                list(inp),
-            )
+    def stand_in(name: str) -> Any:
+        wrapper = getattr(tf, name)
 
-        return tf.autograph.experimental.do_not_convert(wrapped)
+        def call(func: Any, inp: Any, *args: Any, **kwargs: Any) -> Any:
+            return intercept(name, lambda *first: wrapper(*first, *args, **kwargs), func, list(inp))
 
-    def patch() -> Any:
-        return mock.patch.multiple(
-            tf, **{name: stand_in(name, getattr(tf, name)) for name in WRAPPERS}
-        )
+        return without_autograph(call)
 
-    patched, plain = (
-        tf.autograph.experimental.do_not_convert(patch),
-        getattr(function, "python_function", function),
+    patched = without_autograph(
+        lambda: mock.patch.multiple(tf, **{name: stand_in(name) for name in WRAPPERS})
     )
+    function = _python_function(stage)
 
     def mapped(*parts: Any) -> Any:  # AutoGraph converts this, and through it the user's function
         with patched():
-            return plain(*parts)
+            return function(*parts)
 
     return mapped
 
 
-def python_call(stage: Stage) -> PythonCall:
-    calls, seen = [], []
+def _python_function(stage: Stage) -> Any:
+    """Return the map's function, without a `tf.function` around it."""
+    return getattr(stage.function, "python_function", stage.function)
 
-    def record(wrapper: str, function: Any, call: Any, inputs: list[Any]) -> Any:
-        calls.append((wrapper, function, inputs, outputs := call(function)))
+
+def python_call(stage: Stage) -> PythonCall:
+    """Trace the map, and return its one call of Python."""
+    calls = []
+    traces = []
+
+    def record(name: str, wrapper: Any, function: Any, inputs: list[Any]) -> Any:
+        outputs = wrapper(function, inputs)
+        calls.append((name, function, inputs, outputs))
         return outputs
 
-    recording = replacing_python(stage.function, record)
+    recording = intercepting_python(stage, record)
 
     def traced(*parts: Any) -> Any:
         returned = recording(*parts)
-        seen.append((parts, returned))
+        traces.append((parts, returned))
         return returned
 
     build(stage.changed(map_func=traced))
@@ -91,143 +98,106 @@ def python_call(stage: Stage) -> PythonCall:
         raise Unproven(
             f"the {stage.name} must call tf.numpy_function or tf.py_function once, under that name"
         )
-    return PythonCall(*calls[0], *seen[0])
+    return PythonCall(*calls[0], *traces[0])
 
 
-def users_globals(stage: Stage) -> dict[str, Any]:
-    function = inspect.unwrap(getattr(stage.function, "python_function", stage.function))
-    return dict(getattr(getattr(function, "func", function), "__globals__", {}))
+def users_globals(stage: Stage) -> Namespace:
+    function = inspect.unwrap(_python_function(stage))
+    function = getattr(function, "func", function)  # within a partial
+    return dict(getattr(function, "__globals__", {}))
 
 
 def as_defined(function: Any) -> Any:
-    """Without the wrapper that TensorFlow hangs on a function, for which another process would import TensorFlow."""
+    """Return a copy of the function without the wrapper that TensorFlow hangs on it.
+
+    To unpickle that wrapper, another process would have to import TensorFlow.
+    """
     if not isinstance(function, types.FunctionType):
         return function
     copy = types.FunctionType(
         function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
     )
     copy.__kwdefaults__ = function.__kwdefaults__
-    vars(copy).update(
-        {
-            key: v
-            for key, v in vars(function).items()
-            if getattr(v, "__wrapped__", None) is not function
-        }
-    )
+    for name, value in vars(function).items():
+        if getattr(value, "__wrapped__", None) is not function:
+            setattr(copy, name, value)
     return copy
 
 
-def name_of(value: Any, space: dict[str, Any]) -> str | None:
-    """The expression for a global, or for an attribute of a module among the globals."""
-    modules = {
-        name: vars(module) for name, module in space.items() if isinstance(module, types.ModuleType)
-    }
-    known = [
-        *space.items(),
-        *((f"{name}.{key}", item) for name, held in modules.items() for key, item in held.items()),
-    ]
-    return next((name for name, item in known if item is value), None)
+def name_of(value: Any, namespace: Namespace) -> str | None:
+    """Return the expression for a global, or for an attribute of a module among the globals."""
+    for name, item in namespace.items():
+        if item is value:
+            return name
+    for name, module in namespace.items():
+        if isinstance(module, types.ModuleType):
+            for attribute, item in vars(module).items():
+                if item is value:
+                    return f"{name}.{attribute}"
+    return None
 
 
 @dataclass(frozen=True)
 class Seeding:
-    """How the generators of code that runs in other processes follow from those of the script."""
+    """The code by which the random generators in other processes follow from the script's."""
 
     imports: str
-    draw: str  # an expression for a new seed, from the first of them
-    lines: list[str]  # they set each of them from `seed`
+    draw: str  # an expression for a new seed, from the first generator
+    lines: list[str]  # they set each generator from `seed`
 
 
-def seeding(generators: list[Any], space: dict[str, Any]) -> Seeding:
-    names = {id(behaviour.NUMPY): "np.random", id(behaviour.PYTHON): "python_random"}
-    draws, lines = [], []
+def seeding(generators: list[Any], namespace: Namespace) -> Seeding:
+    imports = ""
+    draws = []
+    lines = []
     for index, generator in enumerate(generators):
-        if not (name := names.get(id(generator)) or name_of(generator, space)):
+        name: str | None
+        if generator is behaviour.NUMPY:
+            name = "np.random"
+        elif generator is behaviour.PYTHON:
+            name = "python_random"
+            imports = "import random as python_random\n"
+        elif not (name := name_of(generator, namespace)):
             raise Unproven(f"its Python function {SHARED_GENERATOR}")
         seed = f"seed + {index}" if index else "seed"
         if isinstance(generator, np.random.Generator):
             draws.append(f"int({name}.integers(2**31 - 1))")
-            kind = type(generator.bit_generator).__name__
-            lines.append(f"{name}.bit_generator.state = np.random.{kind}({seed}).state")
+            algorithm = type(generator.bit_generator).__name__
+            lines.append(f"{name}.bit_generator.state = np.random.{algorithm}({seed}).state")
         else:
             draws.append(f"{name}.randint(0, 2**31 - 1)")
             lines.append(f"{name}.seed({seed})")
-    uses_python = any(generator is behaviour.PYTHON for generator in generators)
-    return Seeding("import random as python_random\n" * uses_python, draws[0], lines)
+    return Seeding(imports, draws[0], lines)
 
 
-def require_portable(stage: Stage, call: PythonCall, supply: Stage, seen: Behaviour) -> None:
-    """Raise Unproven unless each call can get a copy of the function, with its globals."""
-    with proof.failing_as(f"the function `{stage.label}` cannot be sent to another process"):
-        size = len(cloudpickle.dumps(as_defined(call.function)))
+def require_portable(sample: Stage, function: Any, seen: Behaviour) -> None:
+    """Raise Unproven unless each call can get a copy of the function, with its globals.
+
+    `sample` is the map on a few examples.
+    """
+    with failing_as(f"the function `{sample.label}` cannot be sent to another process"):
+        size = len(cloudpickle.dumps(as_defined(function)))
     if size > _LARGEST_FUNCTION:
         raise Unproven(
             f"its Python function uses {size / 1e6:,.0f} MB of globals, which each call would have"
             " to send"
         )
-    if seen.own_generators and getattr(call.function, "__module__", "") != "__main__":
+    if seen.own_generators and getattr(function, "__module__", "") != "__main__":
         raise Unproven(f"its Python function {SHARED_GENERATOR}")
 
-    def state() -> bytes:
+    def state_without_generators() -> bytes:
         file = io.BytesIO()
         pickler = cloudpickle.Pickler(file)
-        pickler.persistent_id = lambda value: (
-            "generator" if any(value is other for other in seen.generators) else None
-        )
-        pickler.dump(as_defined(call.function))
+        generators = {id(generator): "generator" for generator in seen.generators}
+        pickler.persistent_id = lambda value: generators.get(id(value))
+        pickler.dump(as_defined(function))
         return file.getvalue()
 
-    before = state()
+    before = state_without_generators()
     with behaviour.moved_generators():
-        samples.count_all(stage.after(supply))
-    if seen.kept or seen.counts or state() != before:
+        samples.count_all(sample)
+    if seen.kept or seen.counts or state_without_generators() != before:
         raise Unproven(
             "its Python function keeps something from call to call, which the processes would not"
             " share"
         )
-
-
-def batch_map(
-    stage: Stage, call: PythonCall, name: str, in_pool: str, takes_seed: bool
-) -> str | None:
-    """The text of a map for whole batches, if this one does nothing but call Python and declare shapes."""
-    spec, many = build(stage).element_spec, isinstance(call.outputs, list | tuple)
-    returned = call.returned if isinstance(call.returned, list | tuple) else [call.returned]
-    results = list(call.outputs) if many else [call.outputs]
-    if call.wrapper != "numpy_function" or not all(
-        tf.is_tensor(part) for part in (*call.given, *returned)
-    ):
-        return None
-    parameters = ["x", "y", "weights"][: len(call.given)] if len(call.given) <= 3 else []
-    known = dict(zip(map(id, call.given), parameters, strict=False))
-    inputs = [known.get(id(_declared(tensor))) for tensor in call.inputs]
-    outputs = []
-    for tensor, part in zip(map(_declared, returned), tf.nest.flatten(spec), strict=True):
-        text = next(
-            (
-                f"out[{at}]" if many else "out"
-                for at, result in enumerate(results)
-                if result is tensor
-            ),
-            None,
-        )
-        if text and part.shape.rank is not None:
-            text = f"tf.ensure_shape({text}, {(None, *part.shape)})"
-        outputs.append(text or known.get(id(tensor)))
-    if not (inputs and all(inputs) and all(outputs)):
-        return None
-    if takes_seed:
-        parameters, inputs = ["seed", *parameters], ["seed", *inputs]
-    kinds = ", ".join(f"tf.{result.dtype.name}" for result in results)
-    return (
-        f"def {name}({', '.join(parameters)}):\n    out = tf.numpy_function({in_pool},"
-        f" [{', '.join(map(str, inputs))}], {f'[{kinds}]' if many else kinds})\n    return"
-        f" {', '.join(map(str, outputs))}\n"
-    )
-
-
-def _declared(tensor: Any) -> Any:
-    """The tensor whose shape this one only declares."""
-    while tf.is_symbolic_tensor(tensor) and tensor.op.type in {"EnsureShape", "Identity"}:
-        tensor = tensor.op.inputs[0]
-    return tensor

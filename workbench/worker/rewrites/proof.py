@@ -27,52 +27,53 @@ from workbench.compat.keras_private import all_layers, build_on_spec
 from workbench.compat.libraries import is_a, is_keras_2, overrides
 from workbench.worker import explain
 from workbench.worker.activations import Forward, around_layer_calls, trace_forward, without_updates
+from workbench.worker.declined import Declined
 from workbench.worker.devices import reset_host_peak
 from workbench.worker.remembered import remembered
-from workbench.worker.restored import Restored
 
 T = TypeVar("T")
-NamedArrays = dict[str, Any]  # arrays, by what a message calls them
+NamedArrays = dict[str, Any]  # logs and gradients, by what a message calls them
+Namespace = dict[str, Any]
+
 _ROWS = 16
 _MOVED_ZERO = 0.3
-_ROUNDING, _HALF_ROUNDING = 1e-3, 5e-2
+_TOLERANCE = 1e-3
+_HALF_PRECISION_TOLERANCE = 5e-2
 
 
-class Unproven(Exception):
-    """Its text is the reason for which the knob is ignored."""
+class Unproven(Declined):
+    """A proof has failed."""
 
 
-def proven(target: Restored, knob: str, find: Callable[[], T], *key: object) -> T | None:
-    """The plan that `find` makes and proves, once for a snapshot and `key`.
+def once(workload: Workload, key: object, prove: Callable[[], T]) -> T:
+    """Return the plan that `prove` gives, or raise Unproven.
 
-    None if the knob must be ignored.
+    Later workers on this snapshot get the same answer for the same `key`, without a new proof.
     """
 
-    def attempt() -> T | Unproven:
+    def attempt() -> tuple[Any, str | None]:
         try:
-            with failing_as("it could not be checked on a batch"), _exact():
-                return find()
-        except Unproven as reason:
-            return Unproven(str(reason))
+            with failing_as("it could not be checked on a batch"), _isolated():
+                return prove(), None
+        except Declined as reason:
+            return None, str(reason)
         finally:
             gc.collect()
             reset_host_peak()
 
-    if isinstance(plan := remembered(target.workload, (knob, *key), attempt), Unproven):
-        target.readback.ignored[knob] = str(plan)
-        return None
+    plan: T
+    plan, reason = remembered(workload, key, attempt)
+    if reason:
+        raise Unproven(reason)
     return plan
 
 
 @contextlib.contextmanager
 def failing_as(reason: str) -> Iterator[None]:
-    """An error of the user's code within this block is a reason to ignore the knob.
-
-    One of ours is raised.
-    """
+    """Turn an error of the user's code into Unproven, with this reason. Our own errors pass."""
     try:
         yield
-    except Unproven:
+    except Declined:
         raise
     except Exception as error:
         if explain.is_internal(error) or explain.out_of_memory(error):
@@ -82,89 +83,104 @@ def failing_as(reason: str) -> Iterator[None]:
         raise Unproven(f"{reason}. {explain.located(error)}".rstrip(".")) from error
 
 
-def forward_on(model: ModelLike, batch: Any) -> Forward:
-    """A `train_step` of the user's may give the model something else than the batch's inputs."""
-    with failing_as("the model cannot be called on a batch's inputs"):
-        return trace_forward(model, keras.utils.unpack_x_y_sample_weight(batch)[0])
-
-
 @contextlib.contextmanager
-def _exact() -> Iterator[None]:
-    """Without TensorFloat-32, and without a trace in the generators or the policy."""
-    states, policy = (random.getstate(), np.random.get_state()), keras.config.dtype_policy()
-    rounds = tf.config.experimental.tensor_float_32_execution_enabled()
+def _isolated() -> Iterator[None]:
+    """Turn TensorFloat-32 off, and restore the random generators and the dtype policy after."""
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()
+    policy = keras.config.dtype_policy()
+    had_tf32 = tf.config.experimental.tensor_float_32_execution_enabled()
     tf.config.experimental.enable_tensor_float_32_execution(False)
     try:
         yield
     finally:
-        tf.config.experimental.enable_tensor_float_32_execution(rounds)
+        tf.config.experimental.enable_tensor_float_32_execution(had_tf32)
         keras.config.set_dtype_policy(policy)
-        random.setstate(states[0])
-        np.random.set_state(states[1])
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+
+
+def inputs_of(batch: Any) -> Any:
+    return keras.utils.unpack_x_y_sample_weight(batch)[0]
+
+
+def forward_on(model: ModelLike, batch: Any) -> Forward:
+    """Trace the model on a batch's inputs. A custom `train_step` may give it something else."""
+    with failing_as("the model cannot be called on a batch's inputs"):
+        return trace_forward(model, inputs_of(batch))
 
 
 def plain_copy(workload: Workload) -> Any:
-    """Each copy gets the same weights, also where they are drawn when it is first called."""
+    """Return a copy of the model. All copies have the same weights, also those built later."""
     keras.config.set_dtype_policy(workload.description.settings.policy)
     random.seed(0)
     np.random.seed(0)
-    keras_2.adapt(model := restore_model(workload.folder, workload.from_functions))
+    model = restore_model(workload.folder, workload.from_functions)
+    keras_2.adapt(model)
     return model
 
 
 def moved_copy(workload: Workload, batch: Any) -> Any:
-    """Return a copy whose trainable weights have left their first values, each time in the same way."""
-    model, noise = plain_copy(workload), np.random.default_rng(0)
-    has_own_step = is_keras_2(model) or overrides(model, "train_step")
-    if has_own_step and not all(layer.built for layer in all_layers(model)):
-        outcomes(model, [batch])  # only that step knows how the layers are called
-    elif not has_own_step and not model.built:
+    """Return a copy whose weights have left their first values, each time in the same way."""
+    model = plain_copy(workload)
+    if is_keras_2(model) or overrides(model, "train_step"):
+        if not all(layer.built for layer in all_layers(model)):
+            outcomes(model, [batch])  # only that step knows how the layers are called
+    elif not model.built:
         build_on_spec(model, batch)
-    normalising = [layer for layer in all_layers(model) if is_a(layer, "layers.BatchNormalization")]
-    means = [layer.moving_mean for layer in normalising if layer.trainable and layer.built]
-    for weight in (*model.trainable_weights, *means):
+    moving_means = [
+        layer.moving_mean
+        for layer in all_layers(model)
+        if is_a(layer, "layers.BatchNormalization") and layer.trainable and layer.built
+    ]
+    noise = np.random.default_rng(0)
+    for weight in model.trainable_weights + moving_means:
         values = np.asarray(weight.numpy())
-        weight.assign(_moved(values, noise).astype(values.dtype))
+        # No value changes its sign, and zeros become positive: they then pass a ReLU, and a square
+        # root stays defined.
+        fan_in = max(1, math.prod(values.shape[:-1]))
+        nonzero = np.where(values == 0, _MOVED_ZERO / math.sqrt(fan_in), values)
+        factors = noise.random(values.shape, np.float32) + 0.5
+        weight.assign((factors * nonzero).astype(values.dtype))
     return model
 
 
-def _moved(values: Any, noise: np.random.Generator) -> Any:
-    """No value changes its sign, and zeros become positive: they then pass a ReLU, and a root of one stays defined."""
-    factors = noise.random(values.shape, np.float32) + 0.5
-    inputs = math.prod(values.shape[:-1])
-    return factors * np.where(values == 0, _MOVED_ZERO / math.sqrt(max(1, inputs)), values)
+def rows_of(batch: Any, rows: slice) -> Any:
+    return tf.nest.map_structure(lambda part: part[rows], batch)
+
+
+def has_rows(batch: Any) -> bool:
+    """Return whether all parts of the batch are dense tensors with a batch axis."""
+    return all(isinstance(part, tf.Tensor) and part.shape.rank for part in tf.nest.flatten(batch))
 
 
 def few_rows(batch: Any) -> Any:
-    parts = tf.nest.flatten(batch)
-    can_be_cut = all(isinstance(part, tf.Tensor) and part.shape.rank for part in parts)
-    return tf.nest.map_structure(lambda part: part[:_ROWS], batch) if can_be_cut else batch
+    return rows_of(batch, slice(_ROWS)) if has_rows(batch) else batch
 
 
 def outcomes(
-    model: ModelLike, batches: Sequence[Any], stepping: Any = None, as_graph: bool = False
+    model: ModelLike, batches: Sequence[Any], stand_in: Any = None, as_graph: bool = False
 ) -> list[NamedArrays]:
-    """The logs and gradients of a training step on each batch, without an update.
+    """Return the logs and gradients of a training step on each batch. No weight is updated.
 
-    `stepping` takes the steps in the place of `model`, and shares its variables.
+    A `stand_in` takes the steps in the place of `model`, and shares its variables.
     """
-    stepping = stepping or model
+    trained = stand_in or model
 
     def step(batch: Any) -> NamedArrays:
-        pairs: list[Any] = []
-        with without_updates(stepping, pairs.extend):
-            logs = stepping.train_step(batch)
-        places = {id(variable): place for place, variable in enumerate(model.trainable_variables)}
-        found = {f"the {name}": value for name, value in (logs or {}).items()}
-        for gradient, variable in pairs:
+        gradients: list[Any] = []
+        with without_updates(trained, gradients.extend):
+            logs = trained.train_step(batch) or {}
+        found = {f"the {name}": value for name, value in logs.items()}
+        indices = {id(variable): index for index, variable in enumerate(model.trainable_variables)}
+        for gradient, variable in gradients:
             if gradient is not None:
-                found[f"gradient {places.get(id(variable), variable.name)}"] = tf.convert_to_tensor(
-                    gradient
-                )
+                index = indices.get(id(variable), variable.name)
+                found[f"gradient {index}"] = tf.convert_to_tensor(gradient)
         return found
 
     run = tf.function(step, autograph=False) if as_graph else step
-    stepping.reset_metrics()
+    trained.reset_metrics()
     with without_noise():
         return [tf.nest.map_structure(np.asarray, run(batch)) for batch in batches]
 
@@ -172,77 +188,87 @@ def outcomes(
 def require_same(
     old: Sequence[NamedArrays], new: Sequence[NamedArrays], model: ModelLike, why: str
 ) -> None:
-    """`why` starts the reason, which goes on with what differs."""
-    rounding = (
-        _HALF_ROUNDING if any("16" in layer.compute_dtype for layer in model.layers) else _ROUNDING
-    )
+    """Raise Unproven unless the outcomes agree. Its reason is `why`, followed by what differs."""
+    is_half = any("16" in layer.compute_dtype for layer in model.layers)
+    tolerance = _HALF_PRECISION_TOLERANCE if is_half else _TOLERANCE
     for before, after in zip(old, new, strict=True):
-        largest = max(
-            [_norm(value) for name, value in before.items() if name.startswith("gradient")],
-            default=0,
-        )
-        for name in sorted(
-            before.keys() | after.keys(), key=lambda name: (name != "the loss", "gradient" in name)
-        ):
-            a, b = before.get(name), after.get(name)
-            floor = 1e-3 * largest if name.startswith("gradient") else 1e-4
-            if (
-                a is None
-                or b is None
-                or a.shape != b.shape
-                or not _norm(a - b) <= rounding * max(_norm(a), floor)
-            ):
-                raise Unproven(f"{why} {_difference(name, a, b)}")
+        if difference := _first_difference(before, after, tolerance):
+            raise Unproven(f"{why} {difference}")
 
 
-def _difference(name: str, old: Any, new: Any) -> str:
-    if name.startswith("gradient"):
+def _first_difference(before: NamedArrays, after: NamedArrays, tolerance: float) -> str | None:
+    """Describe how the loss differs, or else a metric, or else the gradients."""
+
+    def differs(name: str, least_norm: float) -> bool:
+        if name not in before or name not in after or before[name].shape != after[name].shape:
+            return True
+        allowed = tolerance * max(_norm(before[name]), least_norm)
+        return not _norm(before[name] - after[name]) <= allowed  # so that NaN differs
+
+    names = list(before | after)
+    gradients = [name for name in names if name.startswith("gradient")]
+    for name in sorted(names, key=lambda name: name != "the loss"):
+        if name not in gradients and differs(name, 1e-4):
+            if name in before and name in after and before[name].shape == after[name].shape == ():
+                return f"{name} goes from {float(before[name]):.5g} to {float(after[name]):.5g}"
+            return f"{name} changes"
+    largest = max((_norm(before.get(name, 0)) for name in gradients), default=0)
+    if any(differs(name, 1e-3 * largest) for name in gradients):
         return "the gradients change"
-    are_numbers = np.shape(old) == np.shape(new) == () and old is not None and new is not None
-    return (
-        f"{name} goes from {float(old):.5g} to {float(new):.5g}"
-        if are_numbers
-        else f"{name} changes"
-    )
+    return None
 
 
 def _norm(values: Any) -> float:
     return float(np.linalg.norm(np.asarray(values, "float64").ravel()))
 
 
-def draws(layer: LayerLike) -> bool:
-    held = vars(layer)
-    return "_random_generator" in held or any(
-        isinstance(value, keras.random.SeedGenerator) for value in held.values()
+def has_random_state(layer: LayerLike) -> bool:
+    attributes = vars(layer)
+    return "_random_generator" in attributes or any(
+        isinstance(value, keras.random.SeedGenerator) for value in attributes.values()
     )
 
 
-def without_noise() -> contextlib.ExitStack:
-    """Dropout draws other numbers for another shape, and TensorFlow other ones in a graph.
+def takes_training_flag(layer: LayerLike, args: Sequence[Any]) -> bool:
+    """Return whether `training=` can be added to a call with these positional arguments."""
+    return "training" in list(inspect.signature(layer.call).parameters)[len(args) :]
 
-    Neither is a difference.
+
+@contextlib.contextmanager
+def without_noise() -> Iterator[None]:
+    """Turn dropout off, and fix the draws of `tf.random`.
+
+    Dropout draws other numbers for another shape, and TensorFlow other ones in a graph. Neither is
+    a difference in learning.
     """
 
-    def calm(original: Any, layer: LayerLike, /, *args: Any, **kwargs: Any) -> Any:
-        if draws(layer) or is_a(layer, "layers.RNN"):
-            parameters = list(inspect.signature(layer.call).parameters)
-            kwargs |= {"training": False} if "training" in parameters[len(args) :] else {}
-        return original(layer, *args, **kwargs)
+    def call_in_inference_mode(call: Any, layer: LayerLike, /, *args: Any, **kwargs: Any) -> Any:
+        may_draw = has_random_state(layer) or is_a(layer, "layers.RNN")
+        if may_draw and takes_training_flag(layer, args):
+            kwargs["training"] = False
+        return call(layer, *args, **kwargs)
 
-    def fixed(stateless: Any) -> Any:
+    def with_fixed_seed(name: str) -> Any:
+        stateless = getattr(tf.random, f"stateless_{name}")
         return lambda shape, *args, seed=None, **kwargs: stateless(shape, [0, 0], *args, **kwargs)
 
-    stack = contextlib.ExitStack()
-    stack.enter_context(around_layer_calls(calm))
-    for name in ("normal", "uniform", "truncated_normal"):
-        stack.enter_context(
-            mock.patch.object(tf.random, name, fixed(getattr(tf.random, f"stateless_{name}")))
-        )
-    return stack
+    fixed = {name: with_fixed_seed(name) for name in ("normal", "uniform", "truncated_normal")}
+    with around_layer_calls(call_in_inference_mode), mock.patch.multiple(tf.random, **fixed):
+        yield
 
 
-def run_code(text: str, names: dict[str, Any] | None = None) -> dict[str, Any]:
-    """Run the very lines that `code` will give to the user, and return the names that they define."""
-    space = (names or {}) | {"__name__": "__main__", "tf": tf, "keras": keras, "np": np}
-    exec(compile(text, GENERATED, "exec"), space)
-    return space
+def run_code(text: str, names: Namespace | None = None) -> Namespace:
+    """Run the very lines that `code` gives to the user, and return the names that they define."""
+    namespace = (names or {}) | {"__name__": "__main__", "tf": tf, "keras": keras, "np": np}
+    exec(compile(text, GENERATED, "exec"), namespace)
+    return namespace
+
+
+def evaluate(expression: str, **names: Any) -> Any:
+    """Return the value of an expression that `code` gives to the user."""
+    return run_code(f"result = {expression}", names)["result"]
+
+
+def without_autograph(function: Any) -> Any:
+    """Prepare a function from `run_code` for tf.data. AutoGraph could not find its source."""
+    return tf.autograph.experimental.do_not_convert(function)
