@@ -7,7 +7,9 @@ import pytest
 from tests import helpers
 from workbench import Config
 from workbench.config import parse_config, specs
-from workbench.config.knobs import KNOBS
+from workbench.config.knobs import KNOBS, knobs_that_save, knobs_with
+from workbench.config.traits import Trait
+from workbench.config.tuning import Circumstances
 from workbench.config.values import memory_size, read_argument
 
 pytestmark = pytest.mark.quick
@@ -151,3 +153,43 @@ def test_keras_objects_are_kept_as_specs():
     assert [name for home, names in homes.items() for name in names if not hasattr(home, name)] in (
         [[], ["ScheduleFreeAdamW"], ["Muon", "ScheduleFreeAdamW"]] if helpers.OLDER_KERAS else [[]]
     )
+
+
+def circumstances(**changes):
+    usual = {"cores": 8, "gpus": 0, "written": {}, "model_seconds": 0.01, "whole_steps": None}
+    return Circumstances(**usual | changes)
+
+
+@pytest.mark.parametrize(
+    ("knob", "changes", "tried"),
+    [
+        ("xla", {}, [False, True]),
+        ("recompute", {}, []),
+        ("threads", {}, [4, 1]),
+        ("threads", {"cores": 2}, [1]),
+        ("processes", {"cores": 1}, []),
+        ("allocator", {"gpus": 1}, []),
+        ("steps_per_execution", {}, [8, 32]),
+        ("steps_per_execution", {"whole_steps": 50}, [10, 25]),
+        ("steps_per_execution", {"written": {"steps_per_execution": 8}}, [32]),
+        ("validation_batch_size", {"written": {"batch_size": 16}}, []),
+        ("validation_batch_size", {"written": {"validation_batch_size": 32}}, [128]),
+    ],
+)
+def test_the_values_that_tune_tries(knob, changes, tried):
+    assert KNOBS[knob].values_to_try(circumstances(**changes)) == tried
+
+
+def test_every_value_that_tune_tries_is_valid():
+    for knob in KNOBS.values():
+        tried = knob.values_to_try(circumstances())
+        assert list(map(knob.read, tried)) == tried
+
+
+def test_knobs_are_found_by_their_traits():
+    assert knobs_with(Trait.VARIES_SHAPES | Trait.BOLD) == [
+        "batch_size",
+        "precision",
+        "trim_padding",
+    ]
+    assert knobs_that_save("overhead") == ["steps_per_execution", "eager"]

@@ -3,12 +3,17 @@
 The proof comes from the user's own code, which writes down what it sees in the worker.
 """
 
+import contextlib
+import functools
 import json
+import sys
 
 import pytest
 
 import workbench as wb
 from tests import helpers
+from tests.worker.safety.trying import applied, read_back
+from workbench.capture.building import build
 from workbench.runner import memory
 
 SPY = """
@@ -56,32 +61,55 @@ def load(row, label):
 """
 
 
-@pytest.fixture
-def spied(take, tmp_path, monkeypatch):
-    monkeypatch.setenv("WORKBENCH_FILES", "real")  # or the notes would stay within the worker
-    log = tmp_path / "seen"
+ARRAYS = "model.fit(x, y)"
+# Several tests look at each of these runs on arrays.
+IN_FLOAT16 = {"precision": "mixed_float16", "batch_size": 64}
+WITH_XLA = {"precision": "mixed_bfloat16", "xla": True}
+FOR_PIPELINES = {"prefetch": 2, "parallel_map": 4, "cache": True}
+OF_THE_PROCESS = {"threads": 1, "allocator": "pooled", "device": "CPU:0", "steps_per_execution": 4}
+WITHOUT_XLA = "model.compile('sgd', 'mse', jit_compile=True); model.fit(x, y)"
 
+
+@pytest.fixture(scope="module")
+def spied(tmp_path_factory):
+    """Run a burst, and give its trial and what the spy saw. No snapshot or burst is repeated."""
+    log = tmp_path_factory.mktemp("spied") / "seen"
+
+    @functools.cache
+    def bench_for(code):
+        script = helpers.script(tmp_path_factory.mktemp("script"), SPY + code)
+        return stack.enter_context(wb.Workbench.from_script(script, args=[log]))
+
+    @functools.cache
     def run(code, **knobs):
-        bench = take(SPY + code, args=[log])
-        log.write_text("")
-        trial = helpers.good_burst(bench, **knobs)
-        notes = [json.loads(line) for line in log.read_text().splitlines()]
-        return trial, lambda key: [note[key] for note in notes if key in note]
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("WORKBENCH_FILES", "real")  # or the notes would stay within the worker
+            bench = bench_for(code)
+            log.write_text("")
+            trial = helpers.good_burst(bench, **knobs)
+        return trial, notes_in(log)
 
-    return run
+    with contextlib.ExitStack() as stack:
+        yield run
+
+
+def notes_in(log):
+    notes = [json.loads(line) for line in log.read_text().splitlines()]
+    return lambda key: [note[key] for note in notes if key in note]
 
 
 @pytest.mark.parametrize(
     "data",
     [
-        "x, y, batch_size=16",
+        "x, y",
         "rows.batch(16).map(lambda a, b: (a + 1, b)).prefetch(1)",
         "rows.batch(16).unbatch().batch(4)",
     ],
 )
 @pytest.mark.quick
 def test_batch_size(spied, data):
-    trial, seen = spied(f"model.fit({data})", batch_size=64)
+    knobs = IN_FLOAT16 if data == "x, y" else {"batch_size": 64}
+    trial, seen = spied(f"model.fit({data})", **knobs)
     assert (seen("hidden")[-1]["rows"] in TRACED_64, trial.effective.batch_size) == (True, 64)
 
 
@@ -106,20 +134,20 @@ def test_a_batch_larger_than_the_data_is_capped(plain, take):
 
 
 @pytest.mark.parametrize(
-    ("precision", "dtype", "optimizer"),
+    ("knobs", "dtype", "optimizer"),
     [
-        ("mixed_float16", "float16", "LossScaleOptimizer"),
-        ("mixed_bfloat16", "bfloat16", "Adam"),
-        (None, "float32", "Adam"),
+        (IN_FLOAT16, "float16", "LossScaleOptimizer"),
+        (WITH_XLA, "bfloat16", "Adam"),
+        (OF_THE_PROCESS, "float32", "Adam"),
     ],
 )
 @pytest.mark.quick
-def test_precision(spied, precision, dtype, optimizer):
-    trial, seen = spied("model.fit(x, y)", precision=precision)
+def test_precision(spied, knobs, dtype, optimizer):
+    trial, seen = spied(ARRAYS, **knobs)
     assert (seen("hidden")[-1]["dtype"], seen("hidden")[-1]["weights"]) == (dtype, "float32")
     assert seen("out")[-1]["dtype"] == "float32"
     assert seen("optimizer")[-1] == optimizer
-    assert trial.effective.precision == (precision or "float32")
+    assert trial.effective.precision == knobs.get("precision", "float32")
     assert not trial.notes
 
 
@@ -152,13 +180,13 @@ def test_ids_that_arrive_as_floats_are_never_rounded(take, model):
     assert helpers.good_burst(bench, precision="bf16").effective.precision == "mixed_bfloat16"
 
 
-@pytest.mark.parametrize("xla", [False, True])
+@pytest.mark.parametrize(
+    ("code", "knobs"), [(WITHOUT_XLA, {"xla": False, **FOR_PIPELINES}), (ARRAYS, WITH_XLA)]
+)
 @pytest.mark.quick
-def test_xla(spied, xla):
-    trial, seen = spied(
-        f"model.compile('sgd', 'mse', jit_compile={not xla}); model.fit(x, y)", xla=xla
-    )
-    assert seen("hidden")[-1]["xla"] is trial.effective.xla is xla
+def test_xla(spied, code, knobs):
+    trial, seen = spied(code, **knobs)
+    assert seen("hidden")[-1]["xla"] is trial.effective.xla is knobs["xla"]
 
 
 def test_mirrored_splits_the_batch_and_is_labelled(spied):
@@ -178,26 +206,35 @@ def test_mirrored_splits_the_batch_and_is_labelled(spied):
 
 @pytest.mark.quick
 def test_process_knobs_and_fused_steps(spied):
-    knobs = {"threads": 1, "allocator": "pooled", "device": "CPU:0", "steps_per_execution": 4}
-    trial, seen = spied("model.fit(x, y)", **knobs)
+    trial, seen = spied(ARRAYS, **OF_THE_PROCESS)
     assert (seen("hidden")[-1]["threads"], seen("fused")[-1]) == (1, 4)
-    assert knobs.items() <= trial.effective.to_dict().items()
+    assert OF_THE_PROCESS.items() <= trial.effective.to_dict().items()
     assert trial.effective.batch_size == 32
     assert trial.peak_device_memory is None
 
 
-def test_the_pooled_allocator_is_off_unless_asked_for(plain):
-    assert helpers.good_burst(plain).effective.allocator == "system"
+def test_the_pooled_allocator_is_off_unless_asked_for(spied):
+    trial, _ = spied(ARRAYS, **IN_FLOAT16)
+    assert trial.effective.allocator == "system"
 
 
 @pytest.mark.parametrize(
     "data", ["rows.take(64).map(load, {}).batch(16)", "rows.take(64).batch(2).map(load, {})"]
 )
-def test_parallel_map_wherever_the_map_stands(spied, data):
-    _, seen = spied(READS + f"model.fit({data.format(None)})", parallel_map=6)
-    assert 2 < max(seen("at_once")) <= 6
-    trial, seen = spied(READS + f"model.fit({data.format(6)})", parallel_map=1)
-    assert max(seen("at_once")) == trial.effective.parallel_map == 1
+def test_parallel_map_wherever_the_map_stands(tmp_path, monkeypatch, data):
+    log = tmp_path / "seen"
+    monkeypatch.setattr(sys, "argv", ["train.py", str(log)])
+
+    def most_at_once(own, wanted):
+        script = helpers.script(tmp_path, f"{SPY}{READS}model.fit({data.format(own)})")
+        setup = applied(script, parallel_map=wanted)
+        assert read_back(setup, "parallel_map") == wanted
+        log.write_text("")
+        list(build(setup.pipeline))
+        return max(notes_in(log)("at_once"))
+
+    assert 2 < most_at_once(own=None, wanted=6) <= 6
+    assert most_at_once(own=6, wanted=1) == 1
 
 
 @pytest.mark.parametrize(("prefetch", "least", "most"), [(0, 0, 0), (4, 3, 5)])
@@ -238,7 +275,9 @@ def test_a_cache_of_a_long_epoch_is_extrapolated(take, monkeypatch):
             time.sleep(0.002)
             return np.ones(25_000, "float32")
         data = tf.data.Dataset.range(10_000).shuffle(10_000)
-        data = data.map(lambda i: (tf.ensure_shape(tf.numpy_function(read, [i], tf.float32), [25_000]), 1.0))
+        def load(i):
+            return tf.ensure_shape(tf.numpy_function(read, [i], tf.float32), [25_000]), 1.0
+        data = data.map(load)
         small(keras.Input((25_000,))).fit(data.batch(8))
     """)
     cached, plain = helpers.good_burst(bench, cache=True), helpers.good_burst(bench)
@@ -260,7 +299,8 @@ def test_a_cache_of_a_long_epoch_is_extrapolated(take, monkeypatch):
 def test_full_buffers_never_beat_the_reads(take, pipeline):
     bench = take(f"""
         read = lambda row: time.sleep(0.005) or row
-        load = lambda row, label: (tf.ensure_shape(tf.numpy_function(read, [row], tf.float32), [4]), label)
+        def load(row, label):
+            return tf.ensure_shape(tf.numpy_function(read, [row], tf.float32), [4]), label
         small().fit(rows.repeat(8).take(2000).{pipeline})
     """)
     # The reads allow no more, on any machine.
@@ -268,12 +308,12 @@ def test_full_buffers_never_beat_the_reads(take, pipeline):
 
 
 @pytest.mark.quick
-def test_knobs_that_cannot_act_on_arrays_say_so(take):
-    trial = helpers.good_burst(take("small().fit(x, y)"), prefetch=2, parallel_map=4, cache=True)
+def test_knobs_that_cannot_act_on_arrays_say_so(spied):
+    trial, _ = spied(WITHOUT_XLA, xla=False, **FOR_PIPELINES)
     assert trial.ignored.keys() == {"prefetch", "parallel_map", "cache"}
 
 
-def test_peak_memory_rises_with_the_batch_and_large_arrays_are_shared(take):
+def test_peak_memory_rises_with_the_batch_and_large_arrays_are_shared(take, spied):
     bench = take("""
         big = np.zeros((40_000, 1000), "float32")
         small(keras.Input((1000,)), layers.RepeatVector(16), layers.GlobalMaxPooling1D()).fit(
@@ -283,7 +323,7 @@ def test_peak_memory_rises_with_the_batch_and_large_arrays_are_shared(take):
     low, high = (helpers.good_burst(bench, batch_size=size) for size in (8, 4096))
     assert high.peak_host_memory - low.peak_host_memory > 4096 * 16 * 4000
     assert "share the large arrays" in low.notes[0]
-    small = helpers.good_burst(take("small().fit(x, y)"))
+    small, _ = spied(WITHOUT_XLA, xla=False, **FOR_PIPELINES)
     assert low.peak_host_memory - small.peak_host_memory < 1.5 * 160e6  # the arrays once, not twice
 
 

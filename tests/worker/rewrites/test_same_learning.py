@@ -11,12 +11,14 @@ import workbench as wb
 from tests import helpers
 from tests.questions.code.plain_python import in_new_process, patched, run_whole
 from tests.worker.rewrites.models import FROZEN, PADDED, PYTHON
+from tests.worker.safety import trying
 
 FIT = "history = model.fit({}, epochs=2, verbose=0)\n"
 BRANCHES = """
 inputs = keras.Input((4,))
 left = layers.Dense(4, "tanh", trainable=False)(inputs)
-joined = layers.Add()([layers.BatchNormalization()(layers.Dense(4)(layers.Dense(4, trainable=False)(left))), left])
+right = layers.Dense(4)(layers.Dense(4, trainable=False)(left))
+joined = layers.Add()([layers.BatchNormalization()(right), left])
 base = keras.Model(inputs, joined, name="base")
 outer = keras.Input((4,))
 model = keras.Model(outer, layers.Dense(1, "sigmoid")(base(outer * 2 - 1, training=False)))
@@ -26,7 +28,8 @@ TAGGER = """
 given = {"ids": keras.Input((30,), dtype="int32"), "known": keras.Input((30,), dtype="bool")}
 hidden = layers.GRU(4, return_sequences=True)(words()(given["ids"]), mask=given["known"])
 model = keras.Model(given, layers.Dense(3, "softmax")(hidden))
-model.compile("adam", keras.losses.SparseCategoricalCrossentropy(ignore_class=-1))  # no mask reaches the loss
+# No mask reaches the loss.
+model.compile("adam", keras.losses.SparseCategoricalCrossentropy(ignore_class=-1))
 inputs, tags = {"ids": ids, "known": ids > 0}, np.where(ids > 0, ids % 3, -1)
 sample = {name: part[:3] for name, part in inputs.items()}
 """
@@ -67,8 +70,14 @@ JOBS = {
     "padded arrays": (
         {"trim_padding": True, "validation_batch_size": 24},
         PADDED
-        + "model = small(keras.Input((30,)), words(), layers.LSTM(4))\n"
+        + "model = small(keras.Input((30,)), words(), layers.GlobalAveragePooling1D())\n"
         + FIT.format("front, labels, 16, shuffle=False, validation_split=0.25"),
+    ),
+    "padded in front of an LSTM": (
+        {"trim_padding": True},
+        PADDED
+        + "model = small(keras.Input((30,)), words(), layers.LSTM(4))\n"
+        + FIT.format("front, labels, 16, shuffle=False"),
     ),
     "padded labels": (
         {"trim_padding": True},
@@ -141,9 +150,9 @@ def test_each_example_gets_draws_of_its_own_in_processes(take, tmp_path, draw, m
     body += (
         "assert len({tuple(row) for _ in range(2) for a, _ in train for row in a.numpy()}) == 512\n"
     )
-    with contextlib.chdir(tmp_path):
-        _, script = patched(bench := take(PYTHON + body), wb.Config(processes=2))
-        assert in_new_process(run_whole, script)["history"]["loss"]
+    bench = take(PYTHON + body)
+    script = trying.patched(tmp_path / "train.py", processes=2)
+    assert in_new_process(run_whole, script)["history"]["loss"]
     assert "loky.ProcessPoolExecutor(2)" in script.read_text()
     assert "fresh seed" in helpers.good_burst(bench, processes=2).notes[0]
     assert helpers.eventually(lambda: not left_by_workers())
@@ -170,7 +179,8 @@ def test_the_processes_of_a_dataset_draw_apart(take, tmp_path):
 def test_a_random_map_that_draws_for_each_example_is_vectorized(take):
     bench = take("""
         def shake(a, b):
-            image = tf.image.random_flip_left_right(tf.reshape(a, tf.concat([tf.shape(a)[:-1], [2, 2, 1]], 0)))
+            image = tf.reshape(a, tf.concat([tf.shape(a)[:-1], [2, 2, 1]], 0))
+            image = tf.image.random_flip_left_right(image)
             return tf.reshape(image, tf.shape(a)) + keras.random.normal(tf.shape(a), seed=seeds), b
         def noise(a, b):
             return a + tf.random.uniform(tf.shape(a)), b

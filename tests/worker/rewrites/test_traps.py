@@ -4,6 +4,7 @@ import pytest
 
 from tests import helpers
 from tests.worker.rewrites.models import FROZEN, PADDED, PYTHON
+from tests.worker.safety.trying import applied, code_for, read_back
 
 POSITIONS = """
 class Placed(layers.Layer):
@@ -177,15 +178,29 @@ IN_SHORT_TIER = (
     "random map",
     "positions",
     "one draw",
-    "metric of a batch",
     "python draws",
 )
+# Only a worker knows the lines of the stages. The last case takes the whole way in the short tier.
+IN_A_WORKER = ["shared dataset", "for training only", "metric of a batch"]
+IN_THIS_PROCESS = [name for name in TRAPS if name not in IN_A_WORKER]
 
 
-@pytest.mark.parametrize("name", helpers.long_except(list(TRAPS), *IN_SHORT_TIER))
-def test_it_is_ignored(take, name):
+@pytest.mark.parametrize("name", helpers.long_except(IN_THIS_PROCESS, *IN_SHORT_TIER))
+def test_it_is_ignored(tmp_path, name):
     knobs, body, reason = TRAPS[name]
-    ((knob, value),), bench = knobs.items(), take(body)
+    ((knob, value),) = knobs.items()
+    script = helpers.script(tmp_path, body)
+    setup = applied(script, **knobs)
+    assert reason in setup.readback.ignored.get(knob, "it was applied")
+    assert read_back(setup, knob) != value
+    assert code_for(script, **knobs).startswith(f"# {knob} is left out: ")
+
+
+@pytest.mark.parametrize("name", helpers.long_except(IN_A_WORKER, "metric of a batch"))
+def test_it_is_ignored_in_a_worker(take, name):
+    knobs, body, reason = TRAPS[name]
+    ((knob, value),) = knobs.items()
+    bench = take(body)
     trial = helpers.good_burst(bench, **knobs)
     assert reason in trial.ignored.get(knob, "it was applied")
     assert getattr(trial.effective, knob) != value

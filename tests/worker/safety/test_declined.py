@@ -1,4 +1,4 @@
-"""A knob that would change what is learnt is declined with the reason, and its harmless neighbour is not."""
+"""A knob that would change what is learnt is declined with the reason. Harmless cases are not."""
 
 import pytest
 
@@ -29,7 +29,8 @@ def test_a_whole_script(tmp_path, name):
 
 
 SORTED = """
-x, y = np.random.default_rng(0).normal(size=(4000, 4)).astype("float32"), np.repeat(np.float32([0, 1]), [3800, 200])
+x = np.random.default_rng(0).normal(size=(4000, 4)).astype("float32")
+y = np.repeat(np.float32([0, 1]), [3800, 200])
 rows = tf.data.Dataset.from_tensor_slices((x, y))
 """
 THROUGH = """
@@ -87,7 +88,8 @@ class Summed(layers.Layer):
     def call(self, a):
         return tf.reduce_sum(a, 1)
 steps = np.where(ids > 0, ids, 0)[..., None].astype("float32")
-small(keras.Input((None, 1)), layers.Masking(), layers.Dense(4, "relu", use_bias={}), Summed()).fit(steps, labels)
+dense = layers.Dense(4, "relu", use_bias={})
+small(keras.Input((None, 1)), layers.Masking(), dense, Summed()).fit(steps, labels)
 """
 RARE = """
 def precision(true, predicted):

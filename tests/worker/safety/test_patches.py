@@ -1,4 +1,4 @@
-"""Where a knob can keep both its gain and the script's results, the patched script is run to show that it does."""
+"""Where a knob can keep both its gain and the script's results, the patched script shows it."""
 
 import dataclasses
 
@@ -68,7 +68,8 @@ for steps in (16, 12):
 def test_larger_and_fused_validation_batches_cover_the_same_examples(tmp_path):
     body = """
 keras.utils.set_random_seed(0)
-history = small().fit(rows.batch(8), validation_data=rows.repeat().batch(8), validation_steps=12, verbose=0)
+held = rows.repeat().batch(8)
+history = small().fit(rows.batch(8), validation_data=held, validation_steps=12, verbose=0)
 print(np.round(history.history["val_loss"], 4))
 """
     script = helpers.script(tmp_path, body)
@@ -111,7 +112,7 @@ import random
 keras.utils.set_random_seed(0)
 rng = np.random.default_rng(0)
 def work(a):
-    time.sleep(0.001 * (os.urandom(1)[0] % 2))  # so that the processes take turns in no fixed order
+    time.sleep(0.001 * (os.urandom(1)[0] % 2))  # so the processes take turns in no fixed order
     return a + np.float32({draw})
 def through(a, b):
     return tf.ensure_shape(tf.numpy_function(work, [a], tf.float32), [4]), b

@@ -3,6 +3,7 @@
 import concurrent.futures
 import contextlib
 import functools
+import gc
 import io
 import multiprocessing
 import os
@@ -22,8 +23,18 @@ class _AtFit(BaseException):
 
 
 @contextlib.contextmanager
+def _older_objects_hidden():
+    """Proofs collect garbage and look for random generators, which is slow among all objects."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+
+
+@contextlib.contextmanager
 def _snapshot(script):
-    """Run a script up to its first `fit`, as if nothing had been seeded before, and give the snapshot."""
+    """Run a script up to its first `fit`, as if nothing had been seeded, and give the snapshot."""
     import keras
     import numpy as np
     import tensorflow as tf
@@ -41,7 +52,11 @@ def _snapshot(script):
         tf.random.set_seed(None)
 
     forget_seeds()
-    with tempfile.TemporaryDirectory(dir=script.parent) as folder, contextlib.chdir(script.parent):
+    with (
+        tempfile.TemporaryDirectory(dir=script.parent) as folder,
+        contextlib.chdir(script.parent),
+        _older_objects_hidden(),
+    ):
         try:
             with mock.patch.object(keras.Model, "fit", fit):
                 exec(compile(script.read_text(), str(script), "exec"), {"__name__": "__main__"})
@@ -70,15 +85,27 @@ def applied(script, **knobs):
         return Setup(workload, Config(**knobs)).apply()
 
 
-def _patch(script, knobs):
-    from workbench.capture.watching import watch
+def read_back(setup, knob):
+    """Return the value in effect of a knob that needs no step to tell it."""
+    (handler,) = (handler for handler in setup.knobs if knob in handler.names)
+    return handler.read_back(setup.unrewritten())[knob]
+
+
+def code_for(script, **knobs):
+    """Return the patch for these knobs, from this process."""
     from workbench.config import Config
     from workbench.questions.code.calls import WriteCode
 
-    watch()
     with _snapshot(script) as workload:
         job = types.SimpleNamespace(workload=workload, config=Config(**knobs))
-        patch = WriteCode.find_handler()(job, WriteCode(takes_step=False))
+        return WriteCode.find_handler()(job, WriteCode(takes_step=False))
+
+
+def _patch(script, knobs):
+    from workbench.capture.watching import watch
+
+    watch()
+    patch = code_for(script, **knobs)
     assert "left out" not in patch and not patch.needs_a_hand, patch
     return patch.sources[str(script)]
 

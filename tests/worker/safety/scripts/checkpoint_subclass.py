@@ -1,4 +1,4 @@
-"""A batch hook in a subclass of ModelCheckpoint: steps_per_execution is declined, so the hook runs 16 times."""
+"""A batch hook in a subclass of ModelCheckpoint must run 16 times, so no steps are fused."""
 
 import keras
 import numpy as np

@@ -1,4 +1,4 @@
-"""Right answer: precompute is ignored, since a layer before the frozen one flips half of the batches in training."""
+"""precompute is ignored: a layer before the frozen one flips half of the training batches."""
 
 import keras
 import numpy as np

@@ -1,4 +1,4 @@
-"""Right answer: 300 epochs of steps_per_epoch=50 are 15,000 updates, with any knob that 'leaves learning alone'."""
+"""300 epochs of 50 steps stay 15,000 updates under any knob that leaves learning alone."""
 
 import keras
 import numpy as np
