@@ -1,37 +1,12 @@
 """`Finding`: one cause that was found, with its place in the user's code and its fix."""
 
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any
 
 from workbench.config import Config
 from workbench.results.context import Located
+from workbench.results.finding_kinds import DeclaredKind, Severity
 from workbench.results.trial import Trial
-
-Severity = Literal["info", "warning", "error"]
-
-_Bottleneck = Literal["input_bound", "compute_bound", "overhead_bound", "balanced"]
-_Pipeline = Literal[
-    "python_map", "python_source", "unvectorized_map", "cache_after_random", "shuffle_memory"
-]
-_Tracing = Literal["recompiling", "retracing"]
-_NotFinite = Literal["nan_input", "nan_forward", "nan_gradient", "diverging"]
-_Error = Literal["label_range", "dtype_mismatch", "shape_mismatch", "graph_error"]
-_Leak = Literal["memory_leak", "predict_in_loop"]
-_Job = Literal[
-    "validation_bound", "callback_bound", "eager", "frozen_recomputed", "padding", "slow_setting"
-]
-_Setup = Literal[
-    "output_mismatch",
-    "broadcast",
-    "untrained_weights",
-    "unscaled_input",
-    "split_skew",
-    "split_leak",
-]
-_Stall = Literal["dead_units", "vanishing_gradient", "not_learning"]
-FindingKind = Literal[
-    _Bottleneck, _Job, _Pipeline, _Tracing, _NotFinite, _Error, _Leak, _Setup, _Stall
-]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +38,7 @@ class Finding(Located):
         ```
     """
 
-    kind: FindingKind
+    kind: Annotated[str, DeclaredKind()]
     severity: Severity
     name: str
     message: str
@@ -78,3 +53,9 @@ class Finding(Located):
 
     def __str__(self) -> str:
         return self.message
+
+
+def saying(finding: Finding, *sentences: str, **fields: Any) -> Finding:
+    """Return the finding with these sentences after its message, and with these fields changed."""
+    message = " ".join(filter(None, [finding.message, *sentences]))
+    return replace(finding, message=message, **fields)

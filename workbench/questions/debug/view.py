@@ -1,25 +1,20 @@
 """What `debug` found, and how far it looked."""
 
+from collections.abc import Iterator
+
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
-from workbench.questions.debug.record import Diagnosis, Learning
+from workbench.questions.diagnose.record import Diagnosis, Learning, Watched
 from workbench.views import canvas, findings, wording
 from workbench.views.frame import finding_frame
 from workbench.views.quiz import QuizItem
 from workbench.views.section import Section
 from workbench.views.view import answer_view
 
-_CAUSES = {
-    "the data": {"nan_input", "label_range", "unscaled_input", "split_skew", "split_leak"},
-    "the forward pass": {"nan_forward", "output_mismatch", "broadcast"},
-    "the gradient": {"nan_gradient", "untrained_weights", "dead_units", "vanishing_gradient"},
-    "the learning rate": {"diverging", "not_learning"},
-    "the graph": {"graph_error", "shape_mismatch", "dtype_mismatch", "retracing"},
-    "a leak": {"memory_leak", "predict_in_loop"},
-}
+_CAUSES = ("the data", "the forward pass", "the gradient", "the learning rate", "the graph", "a leak")
 _PICTURE = (
     "Lines of the loss, the gradient's norm, the memory and the score, and the size of the gradient"
     " by layer."
@@ -35,82 +30,79 @@ _METHOD = (
 
 
 def frame(record: Diagnosis) -> pd.DataFrame:
-    where = {
-        name: [getattr(finding, name) for finding in record.findings]
-        for name in ("step", "row", "column")
-    }
-    return finding_frame(record.findings).assign(**where)
+    table = finding_frame(record.findings)
+    for name in ("step", "row", "column"):
+        table[name] = [getattr(finding, name) for finding in record.findings]
+    return table
 
 
 def section(record: Diagnosis) -> Section:
-    notes = []
-    if (watched := record.watched) and watched.steps:
-        epochs = wording.counted(watched.epochs, "whole epoch")
-        cut_short = not watched.epochs and not any(
-            finding.severity == "error" for finding in record.findings
-        )
-        more = " Raise the budget to see the rest of the data." if cut_short else ""
-        steps = wording.counted(watched.steps, "step")
-        notes.append(
-            f"It watched {steps} ({wording.counted(watched.examples, 'example')}, {epochs}).{more}"
-        )
-    if trend := record.memory:
-        leak = f"{trend.smallest / 1024:,.1f} KiB a step"
-        if trend.grows:
-            notes.append(f"The smallest leak that this run could have seen is {leak}.")
-        else:
-            notes.append(f"Over {trend.samples[-1][0]:,} steps, a leak of {leak} would have shown.")
-    if learning := record.learning:
-        notes += (
-            [f"Examined: {', '.join(learning.examined)}."]
-            if learning.examined and not record.findings
-            else []
-        )
-        for why in dict.fromkeys(learning.not_examined.values()):
-            parts = ", ".join(
-                part for part, reason in learning.not_examined.items() if reason == why
-            )
-            notes.append(f"Not examined: {parts}, since {why}.")
     found = [f"{findings.TITLES[finding.kind]} at `{finding.name}`" for finding in record.findings]
-    sentence = record.message or (f"Found {', '.join(found)}." if found else _clean(record))
-    drawable = watched and len(watched.loss) > 1
-    picture = _PICTURE if drawable else ""
+    sentence = f"Found {', '.join(found)}." if found else _nothing_found(record)
+    is_drawable = record.watched and len(record.watched.loss) > 1
     return Section(
-        "Debug", sentence, picture, findings.as_shown(record.findings), notes=notes, method=_METHOD
+        "Debug",
+        record.message or sentence,
+        _PICTURE if is_drawable else "",
+        findings.as_shown(record.findings),
+        notes=list(_how_far_it_looked(record)),
+        method=_METHOD,
     )
 
 
-def _clean(record: Diagnosis) -> str:
-    sentence, learning = "Found no NaN, no error and no leak.", record.learning
+def _how_far_it_looked(record: Diagnosis) -> Iterator[str]:
+    watched = record.watched
+    if watched and watched.steps:
+        steps = wording.counted(watched.steps, "step")
+        examples = wording.counted(watched.examples, "example")
+        epochs = wording.counted(watched.epochs, "whole epoch")
+        note = f"It watched {steps} ({examples}, {epochs})."
+        if not watched.epochs and all(each.severity != "error" for each in record.findings):
+            note += " Raise the budget to see the rest of the data."
+        yield note
+    if trend := record.memory:
+        leak = f"{trend.smallest / 1024:,.1f} KiB a step"
+        if trend.grows:
+            yield f"The smallest leak that this run could have seen is {leak}."
+        else:
+            yield f"Over {trend.samples[-1][0]:,} steps, a leak of {leak} would have shown."
+    if learning := record.learning:
+        if learning.examined and not record.findings:
+            yield f"Examined: {', '.join(learning.examined)}."
+        for reason in dict.fromkeys(learning.not_examined.values()):
+            topics = [topic for topic, why in learning.not_examined.items() if why == reason]
+            yield f"Not examined: {', '.join(topics)}, since {reason}."
+
+
+def _nothing_found(record: Diagnosis) -> str:
+    sentence = "Found no NaN, no error and no leak."
     if record.is_incomplete:
-        sentence = (
-            "Incomplete: it found no fault, but did not get to examine"
-            f" {'; '.join(record.unfinished)}."
-        )
-    if not (
-        learning
-        and learning.constant is not None
-        and (curve := next(iter(learning.curves.values())))
-    ):
+        unfinished = "; ".join(record.unfinished)
+        sentence = f"Incomplete: it found no fault, but did not get to examine {unfinished}."
+    learning = record.learning
+    if learning is None or learning.constant is None:
         return sentence
-    step, value = curve[-1]
+    as_written = next(iter(learning.curves.values()), None)
+    if not as_written:
+        return sentence
+    step, value = as_written[-1]
     score = f"its {learning.metric} is {value:.2g}, against {learning.constant:.2g} for a constant"
     return f"{sentence} After {step:,} steps {score}."
 
 
 def figure(record: Diagnosis) -> Figure:
-    watched, trend = record.watched, record.memory
-    has_more = bool((record.learning and record.learning.curves) or (watched and watched.gradients))
-    drawn, axes = canvas.picture(4.9, "aabbcc;dddeee") if has_more else canvas.picture(2.4, "abc")
-    if has_more:
+    watched = record.watched or Watched(steps=0, examples=0, epochs=0, loss=[], gradient_norm=[])
+    if watched.gradients or (record.learning and record.learning.curves):
+        drawn, axes = canvas.picture(4.9, "aabbcc;dddeee")
         _scores(axes["d"], record.learning)
-        _gradients(axes["e"], watched.gradients if watched else {})
+        _gradients(axes["e"], watched.gradients)
+    else:
+        drawn, axes = canvas.picture(2.4, "abc")
     fault = next((finding.step for finding in record.findings if finding.step is not None), None)
-    _line(axes["a"], "Loss", watched.loss if watched else [], canvas.BLUE, fault)
-    _line(
-        axes["b"], "Gradient norm", watched.gradient_norm if watched else [], canvas.ORANGE, fault
-    )
-    megabytes = [(step, size / 1e6) for step, size in trend.samples] if trend else []
+    _line(axes["a"], "Loss", watched.loss, canvas.BLUE, fault)
+    _line(axes["b"], "Gradient norm", watched.gradient_norm, canvas.ORANGE, fault)
+    samples = record.memory.samples if record.memory else []
+    megabytes = [(step, size / 1e6) for step, size in samples]
     _line(axes["c"], "Memory in use (MB)", megabytes, canvas.GREEN)
     return drawn
 
@@ -119,28 +111,18 @@ def _scores(axes: Axes, learning: Learning | None) -> None:
     if not (learning and learning.curves):
         canvas.empty_plot(axes, "Score on held-out data", "Not measured.")
         return
-    for (name, points), colour in zip(
-        learning.curves.items(), (canvas.GREY, canvas.BLUE), strict=False
-    ):
-        axes.plot(
-            [step for step, _ in points],
-            [value for _, value in points],
-            ".-",
-            color=colour,
-            label=canvas.printable(name),
-        )
-    axes.axhline(
-        learning.constant or 0, color=canvas.INK, linestyle=":", linewidth=1, label="a constant"
-    )
+    colours = (canvas.GREY, canvas.BLUE)
+    for (name, points), colour in zip(learning.curves.items(), colours, strict=False):
+        steps = [step for step, _ in points]
+        values = [value for _, value in points]
+        axes.plot(steps, values, ".-", color=colour, label=canvas.printable(name))
+    constant = learning.constant or 0
+    axes.axhline(constant, color=canvas.INK, linestyle=":", linewidth=1, label="a constant")
     canvas.style(axes, f"{learning.metric.capitalize()} on held-out data", "step")
-    axes.set_ylim(
-        0,
-        (
-            1.05
-            if learning.metric == "accuracy"
-            else min(axes.get_ylim()[1], 5 * (learning.constant or 1))
-        ),
-    )
+    if learning.metric == "accuracy":
+        axes.set_ylim(0, 1.05)
+    else:
+        axes.set_ylim(0, min(axes.get_ylim()[1], 5 * (constant or 1)))
     canvas.legend(axes)
 
 
@@ -149,27 +131,20 @@ def _gradients(axes: Axes, sizes: dict[str, float]) -> None:
     if not any(sizes.values()):
         canvas.empty_plot(axes, title, "No layer has a gradient." if sizes else "Not measured.")
         return
-    every = list(sizes)
-    names = (
-        [every[round(at * (len(every) - 1) / (_CHARTED - 1))] for at in range(_CHARTED)]
-        if every[_CHARTED:]
-        else every
-    )
-    floor = min(size for size in sizes.values() if size) / 10
-    axes.plot(
-        [sizes[name] or floor for name in names],
-        range(len(names)),
-        "o-",
-        color=canvas.ORANGE,
-        linewidth=1,
-        markersize=4,
-    )
-    for row in (row for row, name in enumerate(names) if not sizes[name]):
-        canvas.write(axes, floor, row, "   0", "left")
+    names = list(sizes)
+    if len(names) > _CHARTED:
+        names = [names[round(row * (len(names) - 1) / (_CHARTED - 1))] for row in range(_CHARTED)]
+    rows = range(len(names))
+    floor = min(filter(None, sizes.values())) / 10  # it stands for 0 on the logarithmic axis
+    values = [sizes[name] or floor for name in names]
+    axes.plot(values, rows, "o-", color=canvas.ORANGE, linewidth=1, markersize=4)
+    for row, name in enumerate(names):
+        if not sizes[name]:
+            canvas.write(axes, floor, row, "   0", "left")
     canvas.style(axes, title)
     axes.set(xscale="log", ylim=(len(names) - 0.5, -0.5), xlim=(floor / 2, 5 * max(sizes.values())))
     axes.xaxis.set_minor_locator(NullLocator())
-    canvas.label_rows(axes, range(len(names)), names)
+    canvas.label_rows(axes, rows, names)
 
 
 def _line(
@@ -192,13 +167,11 @@ def _line(
 
 
 def quiz(record: Diagnosis) -> list[QuizItem]:
-    first = record.findings[0].kind if record.findings else None
-    right = [cause for cause, kinds in _CAUSES.items() if first in kinds]
-    if first == "not_learning" and not record.findings[0].fix:  # no other rate helped
-        right = ["the data"] if record.findings[0].name == "shuffle" else []
-    if first is None and record.status == "ok" and not record.is_incomplete:
+    choices = [*_CAUSES, "nothing"]
+    right = findings.right_answers(record.findings[:1], choices)
+    if not record.findings and record.status == "ok" and not record.is_incomplete:
         right.append("nothing")
-    return [QuizItem("Where is the fault?", [*_CAUSES, "nothing"], right)]
+    return [QuizItem("Where is the fault?", choices, right)]
 
 
 VIEW = answer_view(section, figure, frame, quiz)

@@ -21,7 +21,7 @@ class Watched:
     epochs: int  # whole ones
     loss: list[tuple[int, float]] = field(repr=False)
     gradient_norm: list[tuple[int, float]] = field(repr=False)
-    # Their norm by layer, in the first steps.
+    # The gradient's norm by layer, in the first steps.
     gradients: dict[str, float] = field(default_factory=dict, repr=False)
 
 
@@ -33,9 +33,8 @@ class Learning:
     not_examined: dict[str, str]  # each with the reason
     metric: str = ""  # on the validation data, or else on rows that were held out
     constant: float | None = None  # its value for the best prediction that ignores the inputs
-    curves: dict[str, list[tuple[int, float]]] = field(
-        default_factory=dict, repr=False
-    )  # as written, and with a remedy
+    # As written, and with a remedy.
+    curves: dict[str, list[tuple[int, float]]] = field(default_factory=dict, repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +49,7 @@ class MemoryTrend:
 
 @dataclass(frozen=True, kw_only=True)
 class Diagnosis(Answer):
-    """What `Workbench.diagnose` and `Workbench.debug` return: the causes that were found, with their fixes.
+    """What `Workbench.diagnose` and `Workbench.debug` return: the causes found, with their fixes.
 
     Attributes:
         findings: A `Finding` for each cause. After `diagnose`, the first says what limits a step.
@@ -98,7 +97,7 @@ class Diagnosis(Answer):
 
     @property
     def is_incomplete(self) -> bool:
-        """Whether `debug` left something unexamined for lack of time, so that no finding is no clean bill."""
+        """Whether `debug` left something unexamined, so that a lack of findings says little."""
         return bool(self.unfinished)
 
     @property

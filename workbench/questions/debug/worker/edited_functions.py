@@ -1,4 +1,4 @@
-"""Run a patch's versions of the user's functions on a copy of live objects, which have no script to run again."""
+"""Run a patch's versions of the user's functions, for live objects, which have no script."""
 
 import ast
 import contextlib
@@ -16,40 +16,31 @@ from workbench.protocol.patch import Patch
 _MODULES = {"keras": keras, "tf": tf}
 
 
-def put_in_place(patch: Patch, origins: Origins, stack: contextlib.ExitStack) -> bool:
-    """Give each function that the patch edits its new code until `stack` closes.
-
-    Return whether there was one.
-    """
+@contextlib.contextmanager
+def edited_functions(patch: Patch, origins: Origins) -> Iterator[int]:
+    """Within the block, give each function that the patch edits its new code. Yield their count."""
     edited = {}
     for file, text in patch.sources.items():
-        for old, new in zip(
-            _functions_in(origins.sources[file], file), _functions_in(text, file), strict=True
-        ):
+        originals = _functions_in(origins.sources[file], file)
+        for old, new in zip(originals, _functions_in(text, file), strict=True):
             if (old.co_code, old.co_names) != (new.co_code, new.co_names):
                 edited[_identity(old)] = new
     names = {code.co_name for code in edited.values()}
-    alive = [
-        each
-        for each in gc.get_objects()
-        if type(each) is types.FunctionType and each.__code__.co_name in names
-    ]
+    functions = (each for each in gc.get_objects() if type(each) is types.FunctionType)
+    alive = [each for each in functions if each.__code__.co_name in names]
     found = [function for function in alive if _identity(function.__code__) in edited]
-    for function in found:
-        stack.callback(setattr, function, "__code__", function.__code__)
-        function.__code__ = edited[_identity(function.__code__)]
-        for name, module in _MODULES.items():
-            function.__globals__.setdefault(name, module)
-    return bool(found)
+    with contextlib.ExitStack() as stack:
+        for function in found:
+            stack.callback(setattr, function, "__code__", function.__code__)
+            function.__code__ = edited[_identity(function.__code__)]
+            for name, module in _MODULES.items():
+                function.__globals__.setdefault(name, module)
+        yield len(found)
 
 
 def _identity(code: types.CodeType) -> tuple[str, str, int, tuple[str, ...]]:
-    return (
-        cell_label(code.co_filename) or code.co_filename,
-        code.co_name,
-        code.co_firstlineno,
-        code.co_varnames,
-    )
+    file = cell_label(code.co_filename) or code.co_filename
+    return file, code.co_name, code.co_firstlineno, code.co_varnames
 
 
 def _functions_in(text: str, file: str) -> Iterator[types.CodeType]:

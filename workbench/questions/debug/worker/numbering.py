@@ -18,7 +18,7 @@ _KEEP_ROW_NUMBERS = (PASSING - {"filter", "take_while"}) | {"batch", "rebatch", 
 
 
 def numbered(arguments: dict[str, Any]) -> Any:
-    """A dataset of (rows, batch).
+    """Return a dataset of (rows, batch).
 
     `rows` is None where examples cannot be followed through the stages.
     """
@@ -29,10 +29,9 @@ def numbered(arguments: dict[str, Any]) -> Any:
             return keras_private.batches({**arguments, "x": inside}).map(_out_of_inputs)
     elif not isinstance(x, keras.utils.PyDataset | GeneratorCall):
         rows = next(array for array in keras.tree.flatten(x) if array is not None).shape[0]
-        return keras_private.batches({**arguments, "x": {"rows": np.arange(rows), "x": x}}).map(
-            _out_of_inputs
-        )
-    # So that a batch's number is its index in a PyDataset.
+        with_rows = {"rows": np.arange(rows), "x": x}
+        return keras_private.batches({**arguments, "x": with_rows}).map(_out_of_inputs)
+    # Without shuffling, a batch's number is its index in a PyDataset.
     in_order = for_fit(arguments) | {"shuffle": False}
     return as_dataset(in_order).map(lambda *batch: (None, _whole(batch)))
 
@@ -71,9 +70,9 @@ def _passing_row_numbers(stage: Stage) -> Stage:
     if stage.kind in {"filter", "take_while"}:
         return stage.changed(predicate=lambda _, element: applied(element))
     if "padded_shapes" in stage.arguments:
-        shapes, values = stage.arguments["padded_shapes"], stage.arguments["padding_values"]
         return stage.changed(
-            padded_shapes=(tf.zeros(0, tf.int64), shapes), padding_values=(np.int64(0), values)
+            padded_shapes=(tf.zeros(0, tf.int64), stage.arguments["padded_shapes"]),
+            padding_values=(np.int64(0), stage.arguments["padding_values"]),
         )
     if stage.kind not in _KEEP_ROW_NUMBERS:
         raise ValueError(f"{stage.kind} mixes examples")

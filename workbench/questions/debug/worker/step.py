@@ -1,24 +1,24 @@
-"""The user's own `train_step`, with taps: wrappers that record its loss, gradients, and looked-up ids and labels."""
+"""The user's own `train_step`, with taps that record its loss, gradients, ids and labels."""
 
 import functools
 from dataclasses import dataclass, field
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from workbench.compat import keras_private
-from workbench.compat.keras_private import optimizer_attributes
-from workbench.compat.libraries import is_keras_2, value_of
+from workbench.compat.interfaces import ModelLike, OptimizerLike, VariableLike
+from workbench.compat.libraries import update_method, value_of
+from workbench.questions.debug.loss_history import StepFigures
 from workbench.worker.activations import runs_python
 
 
 @dataclass
 class Lookup:
-    """Values that must lie between 0 and `most`."""
+    """Ids or labels, which must lie between 0 and `most`."""
 
-    layer: Any  # None for labels
+    layer: Any  # the Embedding, or None for labels
     values: Any
     most: int
     binary: bool = False
@@ -33,42 +33,44 @@ class Tapped:
     gradients: list[tuple[Any, Any]] = field(default_factory=list)  # each with its variable
     lookups: list[Lookup] = field(default_factory=list)
 
+    @property
+    def with_gradient(self) -> list[Any]:
+        """The variables that a gradient reaches."""
+        return [variable for gradient, variable in self.gradients if gradient is not None]
+
 
 @dataclass(frozen=True)
 class StepValues:
-    loss: float
-    gradient_norm: float
-    weight_sum: float  # of absolute values
+    figures: StepFigures
     finite_inputs: bool
     ranges: Any  # the least and the greatest value of each lookup
-    gradient_sums: Any  # for each variable
+    squared_gradients: Any  # their sum, for each variable in `Tapped.with_gradient`
 
 
 class Taps:
-    def __init__(self, model: Any) -> None:
-        self.model, self.tapped, self.applies = model, Tapped(), True
+    def __init__(self, model: ModelLike) -> None:
+        self.model = model
+        self.tapped = Tapped()
+        self.applies = True  # whether the optimizers update the weights
         if hasattr(model, "compute_loss"):
             self._tap_loss()
         self._tap_lookups()
-        for optimizer in optimizer_attributes(model).values():
-            if not is_keras_2(optimizer):
+        for optimizer in keras_private.optimizer_attributes(model).values():
+            if update_method(optimizer) == "apply":
                 self._tap_optimizer(optimizer)
 
     def run(self, batch: Any) -> Tapped:
         self.tapped = tapped = Tapped(tf.compat.v1.get_default_graph())
         logs = self.model.train_step(batch)
-        if tapped.loss is None:  # a train_step that computes its own
-            losses = (
-                [value for name, value in logs.items() if "loss" in name]
-                if isinstance(logs, dict)
-                else []
-            )
-            tapped.loss = logs["loss"] if losses and "loss" in logs else sum(losses, tf.zeros([]))
+        if tapped.loss is None:  # the train_step computes its own
+            logs = logs if isinstance(logs, dict) else {}
+            losses = [value for name, value in logs.items() if "loss" in name]
+            tapped.loss = logs["loss"] if "loss" in logs else sum(losses, tf.zeros([]))
         return tapped
 
     @property
     def _in_step(self) -> bool:
-        """False inside a loop or a nested function of the step, since their tensors cannot be read from outside."""
+        """False in a loop or a nested function, whose tensors cannot be read from outside."""
         return tf.compat.v1.get_default_graph() is self.tapped.graph
 
     def _tap_loss(self) -> None:
@@ -77,51 +79,50 @@ class Taps:
         binary_by_name = isinstance(loss, str) and loss == "binary_crossentropy"
         binary = binary_by_name or isinstance(loss, keras.losses.BinaryCrossentropy)
 
+        @functools.wraps(compute_loss)
         def tapped(x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
             value = compute_loss(x, y, *args, **kwargs)
             if self._in_step:
                 self.tapped.loss = value
-                self.tapped.lookups += (
-                    [Lookup(None, y, 1, binary=True)] if binary and tf.is_tensor(y) else []
-                )
+                if binary and tf.is_tensor(y):
+                    self.tapped.lookups.append(Lookup(None, y, 1, binary=True))
             return value
 
-        keras_private.set_attribute(
-            self.model, "compute_loss", functools.wraps(compute_loss)(tapped)
-        )
+        keras_private.set_attribute(self.model, "compute_loss", tapped)
 
     def _tap_lookups(self) -> None:
-        """A value out of range raises on a CPU, and passes on a GPU or under XLA. Here it is noted, and clipped."""
-        embed, cross_entropy = (
-            keras.layers.Embedding.call,
-            tf.nn.sparse_softmax_cross_entropy_with_logits,
-        )
+        """Note ids and labels, and clip them.
 
-        def checked(layer: Any, values: Any, size: int | None) -> Any:
+        A value out of range would raise on a CPU, and pass unseen on a GPU or under XLA.
+        """
+        embed = keras.layers.Embedding.call
+        cross_entropy = tf.nn.sparse_softmax_cross_entropy_with_logits
+
+        def clipped(layer: Any, values: Any, size: int | None) -> Any:
             if not (size and self._in_step and isinstance(values, tf.Tensor)):
                 return values
             self.tapped.lookups.append(Lookup(layer, values, size - 1))
             most = min(size - 1, values.dtype.max)
             return tf.clip_by_value(values, tf.cast(0, values.dtype), tf.cast(most, values.dtype))
 
-        def embedding(layer: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-            return embed(layer, checked(layer, inputs, layer.input_dim), *args, **kwargs)
+        @functools.wraps(embed)
+        def tapped_embedding(layer: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+            return embed(layer, clipped(layer, inputs, layer.input_dim), *args, **kwargs)
 
-        def entropy(labels: Any, logits: Any, name: str | None = None) -> Any:
-            return cross_entropy(
-                checked(None, labels, logits.shape[-1] if logits.shape.rank else None), logits, name
-            )
+        def tapped_cross_entropy(labels: Any, logits: Any, name: str | None = None) -> Any:
+            classes = logits.shape[-1] if logits.shape.rank else None
+            return cross_entropy(clipped(None, labels, classes), logits, name)
 
-        keras.layers.Embedding.call = functools.wraps(embed)(embedding)
-        tf.nn.sparse_softmax_cross_entropy_with_logits = entropy
+        keras.layers.Embedding.call = tapped_embedding
+        tf.nn.sparse_softmax_cross_entropy_with_logits = tapped_cross_entropy
 
-    def _tap_optimizer(self, optimizer: Any) -> None:
+    def _tap_optimizer(self, optimizer: OptimizerLike) -> None:
         apply = optimizer.apply
 
         def tapped(gradients: Any, trainable_variables: Any = None) -> Any:
             if self._in_step:
                 variables = trainable_variables or self.model.trainable_weights
-                # An Embedding's are sparse.
+                # The gradient of an Embedding is sparse.
                 dense = [getattr(gradient, "values", gradient) for gradient in gradients]
                 self.tapped.gradients += zip(dense, variables, strict=False)
             return apply(gradients, trainable_variables) if self.applies else None
@@ -130,16 +131,14 @@ class Taps:
 
 
 class WatchedStep:
-    """One compiled training step.
+    """One compiled training step. It keeps the variables' earlier values, for a replay."""
 
-    It also returns the variables' earlier values, so that it can be replayed.
-    """
-
-    def __init__(self, taps: Taps) -> None:
-        self._taps, model = taps, taps.model
-        self.before: list[tuple[Any, Any]] = []
+    def __init__(self, model: ModelLike) -> None:
+        self.taps = Taps(model)
+        self.before: list[tuple[Any, Any]] = []  # each variable with its value
         self.handles_nan = False  # the model looks for NaN itself
-        self._variables: list[Any] = []
+        self.scales_loss = isinstance(model.optimizer, keras.optimizers.LossScaleOptimizer)
+        self._variables: dict[int, Any] = {}  # by id; the first step may build more
         compiled = tf.function(
             self._step, autograph=False, reduce_retracing=True, jit_compile=model.jit_compile
         )
@@ -147,84 +146,64 @@ class WatchedStep:
 
     def __call__(self, batch: Any) -> StepValues:
         before, numbers = self._call(batch)
-        self.before = [(self._variables[index], value) for index, value in before.items()]
+        self.before = list(zip(self._variables.values(), before, strict=False))
         values = numbers.numpy()
-        lookups = 2 * len(self._taps.tapped.lookups)
-        ranges, sums = values[4 : 4 + lookups].reshape(-1, 2), values[4 + lookups :]
+        end_of_ranges = 4 + 2 * len(self.taps.tapped.lookups)
         return StepValues(
-            float(values[0]),
-            float(values[1]),
-            float(values[2]),
-            bool(np.isfinite(values[3])),
-            ranges,
-            sums,
+            StepFigures(*values[:3].tolist()),
+            finite_inputs=bool(values[3]),
+            ranges=values[4:end_of_ranges].reshape(-1, 2),
+            squared_gradients=values[end_of_ranges:],
         )
 
-    def _step(self, batch: Any) -> tuple[dict[int, Any], Any]:
-        model = self._taps.model
-        known = {id(variable) for variable in self._variables}
-        self._variables += [variable for variable in model.variables if id(variable) not in known]
-        before = {
-            index: tf.identity(value_of(variable)) for index, variable in enumerate(self._variables)
-        }
-        scaled = isinstance(model.optimizer, keras.optimizers.LossScaleOptimizer)
-        scale = model.optimizer.scale_loss(tf.ones([])) if scaled else 1.0
-        tapped = self._taps.run(batch)
-        if not tf.executing_eagerly():
-            op_types = (op.type for op in tapped.graph.get_operations())
-            self.handles_nan = not scaled and any(
-                kind in {"IsNan", "IsFinite"} for kind in op_types
-            )
+    def _step(self, batch: Any) -> tuple[list[Any], Any]:
+        """Return the earlier values, and all numbers in one tensor, which is quickest to fetch."""
+        model = self.taps.model
+        self._variables |= {id(variable): variable for variable in model.variables}
+        before = [tf.identity(value_of(variable)) for variable in self._variables.values()]
+        scale = model.optimizer.scale_loss(tf.ones([])) if self.scales_loss else 1.0
+        tapped = self.taps.run(batch)
+        if not (tf.executing_eagerly() or self.scales_loss):
+            operations = tapped.graph.get_operations()
+            self.handles_nan = any(op.type in {"IsNan", "IsFinite"} for op in operations)
 
-        sums = [
-            tf.reduce_sum(tf.square(tf.cast(g, tf.float32)))
-            for g, _ in tapped.gradients
-            if g is not None
-        ]
-        weights = list(filter(is_learnt, model.weights))
-        inputs = [
-            part for part in tf.nest.flatten(batch, expand_composites=True) if _is_float(part)
-        ]
-        looked_up = [tf.cast(lookup.values, tf.float64) for lookup in tapped.lookups]
+        gradients = [gradient for gradient, _ in tapped.gradients if gradient is not None]
+        squares = [tf.reduce_sum(tf.square(tf.cast(each, tf.float32))) for each in gradients]
+        weights = [value_of(weight) for weight in model.weights if is_learnt(weight)]
+        sizes = [tf.reduce_sum(tf.abs(tf.cast(each, tf.float32))) for each in weights]
+        inputs = filter(is_float_tensor, tf.nest.flatten(batch, expand_composites=True))
+        are_finite = [tf.reduce_all(tf.math.is_finite(each)) for each in inputs]
         numbers = [
             tf.reduce_mean(tapped.loss),
-            tf.sqrt(sum(sums, tf.zeros([]))) / scale,
-            sum(
-                (
-                    tf.reduce_sum(tf.abs(tf.cast(value_of(weight), tf.float32)))
-                    for weight in weights
-                ),
-                tf.zeros([]),
-            ),
-            tf.where(
-                tf.reduce_all(
-                    [tf.reduce_all(tf.math.is_finite(part)) for part in inputs] or [True]
-                ),
-                0.0,
-                np.nan,
-            ),
-            *(
-                extreme(values)
-                for values in looked_up
-                for extreme in (tf.reduce_min, tf.reduce_max)
-            ),
-            *sums,
+            tf.sqrt(sum(squares, tf.zeros([]))) / scale,
+            sum(sizes, tf.zeros([])),
+            tf.reduce_all(are_finite or [True]),
         ]
-        return before, tf.stack([tf.cast(number, tf.float64) for number in numbers])
+        for lookup in tapped.lookups:
+            values = tf.cast(lookup.values, tf.float64)
+            numbers += [tf.reduce_min(values), tf.reduce_max(values)]
+        return before, tf.stack([tf.cast(number, tf.float64) for number in numbers + squares])
 
 
-def in_order(model: Any) -> list[Any]:
-    """The layers within it, in the order in which they were given to it."""
-    parts = model.layers if hasattr(model, "layers") else keras_private.all_layers(model)[1:]
-    return list(dict.fromkeys(each for part in parts for each in (part, *in_order(part))))
+def layers_in_order(model: Any) -> list[Any]:
+    """Return the layers at any depth within a model or layer, in the order they were given."""
+    layers = []
+    for part in model.layers if hasattr(model, "layers") else keras_private.all_layers(model)[1:]:
+        layers += [part, *layers_in_order(part)]
+    return list(dict.fromkeys(layers))
 
 
-def is_learnt(variable: Any) -> bool:
-    return (
-        bool(variable.trainable or variable.name.startswith("moving_"))
-        and tf.as_dtype(variable.dtype).is_floating
-    )
+def is_learnt(variable: VariableLike) -> bool:
+    is_updated = variable.trainable or variable.name.startswith("moving_")
+    return is_updated and tf.as_dtype(variable.dtype).is_floating
 
 
-def _is_float(part: Any) -> bool:
+def is_float_tensor(part: Any) -> bool:
     return isinstance(part, tf.Tensor) and part.dtype.is_floating
+
+
+def holds_numbers(part: Any) -> bool:
+    """Return whether this part of a batch is a dense tensor with numbers for each example."""
+    if not (isinstance(part, tf.Tensor) and part.shape.rank):
+        return False
+    return bool(part.dtype.is_floating or part.dtype.is_integer)

@@ -1,103 +1,78 @@
-"""Train until the first fault, and name its cause."""
+"""Train until a rule in `rules/steps/` finds a fault."""
 
 import itertools
 import math
 import time
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from statistics import fmean, median
+from statistics import fmean
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 
 from workbench.capture.describe import optimizers_of
-from workbench.capture.loops.step_model import StepModel
-from workbench.capture.origins import line_of
 from workbench.compat.libraries import weights_of
 from workbench.config import changed
 from workbench.errors import WorkloadError
 from workbench.protocol.job import Job
 from workbench.protocol.patch import Patch
+from workbench.protocol.rules import Hypothesis
 from workbench.questions.debug.calls import WatchResult, WatchTraining
-from workbench.questions.debug.record import Watched
-from workbench.questions.debug.worker import inputs
+from workbench.questions.debug.loss_history import LossHistory, StepFigures
 from workbench.questions.debug.worker.edits import NoEdit, patch_of
-from workbench.questions.debug.worker.findings import new_finding
+from workbench.questions.debug.worker.evidence import AnyStep, BrokenStep, FailedStep, LastStep
 from workbench.questions.debug.worker.inputs import NumberedBatch
 from workbench.questions.debug.worker.numbering import numbered
-from workbench.questions.debug.worker.replay import StepReplay, unexplained
-from workbench.questions.debug.worker.step import StepValues, Taps, WatchedStep, in_order, is_learnt
-from workbench.results.finding import Finding
+from workbench.questions.debug.worker.replay import StepReplay
+from workbench.questions.debug.worker.step import StepValues, WatchedStep, is_learnt, layers_in_order
+from workbench.questions.diagnose.record import Watched
+from workbench.results.finding import saying
 from workbench.worker import explain
 from workbench.worker.activations import runs_python
 from workbench.worker.editing.model import Edits
 from workbench.worker.feed import EMPTY
 from workbench.worker.knobs import model_values
-from workbench.worker.knobs.precision import precision_of
-from workbench.worker.scopes import Scopes
 from workbench.worker.setup import Setup
+from workbench.worker.source_lines import compile_line
 
 # Steps that loss scaling skips in a row; by then it has halved its scale to below 1.
 _MOST_SKIPS = 25
 _SCAN_SECONDS = 1.0
-_POINTS, _FIRST_STEPS = 500, 10
+_PLOTTED_STEPS = 500
+_FIRST_STEPS = 10  # over which each layer's gradient is averaged
 
 
 @WatchTraining.handler
 def watch_training(job: Job[float | WatchResult], call: WatchTraining) -> WatchResult:
     # Every single step is inspected, so steps are not fused and run on one device.
-    setup = Setup(
-        job.workload, changed(job.config, strategy="single", replicas=None, steps_per_execution=1)
-    )
+    unfused = changed(job.config, strategy="single", replicas=None, steps_per_execution=1)
+    setup = Setup(job.workload, unfused)
     epoch_steps = setup.arguments.get("steps_per_epoch")
     setup.apply().config = job.config
     patch = _clip(setup, call.clip) if call.clip else None
-    watcher = _Watcher(job, setup, epoch_steps, call.explains)
-    findings = watcher.run(call.budget, call.most_steps)
-    has_faulty_step = any(finding.step is not None for finding in findings)
-    data = (
-        tf.nest.map_structure(_plain, watcher.batch.data)
-        if has_faulty_step and watcher.batch
-        else None
-    )
-    rate = model_values(setup.model).get("learning_rate")
-    own = (
-        optimizers_of(setup.model).values()
-        if job.workload.capabilities.offers("learning_rate")
-        else ()
-    )
-    current = [float(optimizer.learning_rate) for optimizer in own]
-    learning_rate = rate if isinstance(rate, float) else next(iter(current), None)
-    return WatchResult(
-        findings, watcher.watched(), data, learning_rate, watcher.step_seconds, patch
-    )
+    watcher = _Watcher(job, call, setup, epoch_steps)
+    hypotheses = watcher.run()
+    data = None
+    if any(each.finding.step is not None for each in hypotheses):
+        data = tf.nest.map_structure(_as_array, watcher.batch.data)
+    return WatchResult(hypotheses, watcher.watched(), data, watcher.step_seconds, patch)
 
 
 def _clip(setup: Setup, norm: float) -> Patch | None:
-    """Clip the gradients of each optimizer.
-
-    Return the lines that set the same attributes, if they have a place.
-    """
-    settings = {}
-    for attribute, optimizer in optimizers_of(setup.model).items():
-        path = (
-            attribute
-            if vars(setup.model).get(attribute) is optimizer
-            else f"{attribute}.inner_optimizer"
-        )
-        values: dict[str, float | None] = {
-            name: None for name in ("clipnorm", "clipvalue") if getattr(optimizer, name)
-        }
-        for name, value in (values | {"global_clipnorm": norm}).items():
+    """Clip each optimizer's gradients. Return the lines that do the same, if they have a place."""
+    assignments = []
+    for path, optimizer in optimizers_of(setup.model).items():
+        if vars(setup.model).get(path) is not optimizer:
+            path += ".inner_optimizer"
+        others = [name for name in ("clipnorm", "clipvalue") if getattr(optimizer, name)]
+        for name, value in {**dict.fromkeys(others), "global_clipnorm": norm}.items():
             setattr(optimizer, name, value)
-            settings[f"{path}.{name}"] = value
+            assignments.append(f"{path}.{name} = {value}")
 
     def edit(edits: Edits) -> None:
-        edits.program.before_fit(
-            *(f"{edits.program.model}.{name} = {value}" for name, value in settings.items())
-        )
+        edits.program.before_fit(*(f"{edits.program.model}.{each}" for each in assignments))
         edits.step_is_stale = True
 
     try:
@@ -106,235 +81,204 @@ def _clip(setup: Setup, norm: float) -> Patch | None:
         return None
 
 
-def _plain(part: Any) -> Any:
+def _as_array(part: Any) -> Any:
     if isinstance(part, tf.SparseTensor):
         part = tf.sparse.to_dense(part)
     return None if part is None else part.numpy()
 
 
 class _Watcher:
+    batch: NumberedBatch  # the latest
+
     def __init__(
-        self, job: Job[float | WatchResult], setup: Setup, epoch_steps: int | None, explains: bool
+        self, job: Job[float | WatchResult], call: WatchTraining, setup: Setup, epoch_steps: int | None
     ) -> None:
-        self.job, self.setup, self.model = job, setup, setup.model
-        self.epoch_steps, self.explains = epoch_steps, explains
-        self.taps = Taps(setup.model)
-        self.replay = StepReplay(setup, self.taps, Scopes(setup.model))
-        self.step = WatchedStep(self.taps)
-        self.batch: NumberedBatch | None = None
-        # Loss, gradient norm, sum of the weights.
-        self.history: list[tuple[float, float, float]] = []
-        self.examples = self.epochs = self.skips = 0
-        self._initial_weights = 0.0
-        self._first_sums: list[dict[int, float]] = []  # of the squares of each variable's gradient
-        self.step_seconds = math.inf  # of the quickest
-        self._had_gradient: Any = False  # for each variable
+        self._job = job
+        self._call = call
+        self._setup = setup
+        self._model = setup.model
+        self._step = WatchedStep(setup.model)
+        self._replay = StepReplay(self._step, setup.workload.origins)
+        self._batches = self._read_batches(epoch_steps)
+        self._history: list[StepFigures] = []
+        self._examples = self._epochs = self._skips = 0
+        self._initial_weight_sum = 0.0
+        # For each of the first steps: the sum of each variable's squared gradient, by its id.
+        self._first_gradients: list[dict[int, float]] = []
+        self._had_gradient: Any = False  # it becomes an array, with a flag for each variable
+        self.step_seconds = math.inf  # of the quickest step
 
-    def _batches(self) -> Iterator[NumberedBatch]:
-        dataset, steps = numbered(self.setup.arguments), itertools.count()
-        wanted = self.setup.workload.description.epochs or 1
-        while self.epochs < wanted or self.skips:  # a run of skipped steps is followed to its end
-            batch = None
-            if isinstance(self.model, StepModel):
-                self.model.begin_epoch(self.epochs)
+    def _read_batches(self, epoch_steps: int | None) -> Iterator[NumberedBatch]:
+        workload = self._setup.workload
+        dataset = numbered(self._setup.arguments)
+        steps = itertools.count()
+
+        def is_done() -> bool:  # a run of skipped steps is followed to its end
+            return self._epochs >= (workload.description.epochs or 1) and not self._skips
+
+        while not is_done():
+            if not workload.capabilities.has_fit:
+                self._model.begin_epoch(self._epochs)
+            step = None
             for rows, data in dataset:
-                yield (batch := NumberedBatch(next(steps), data, rows))
-                if self.epoch_steps and (batch.step + 1) % self.epoch_steps == 0:
-                    self.epochs += 1
-                    if self.epochs >= wanted and not self.skips:
+                step = next(steps)
+                yield NumberedBatch(step, data, rows)
+                if epoch_steps and (step + 1) % epoch_steps == 0:
+                    self._epochs += 1
+                    if is_done():
                         return
-            if batch is None:
+            if step is None:
                 raise WorkloadError(EMPTY)
-            self.epochs += not self.epoch_steps
+            if not epoch_steps:
+                self._epochs += 1
 
-    def run(self, budget: float, most_steps: float) -> list[Finding]:
-        batches, deadline, last_report = self._batches(), math.inf, time.monotonic()
-        training = False
+    def run(self) -> list[Hypothesis]:
+        budget = self._call.budget
+        deadline = math.inf  # until the first step, which traces, has ended
+        last_report = time.monotonic()
+        in_step = False
         try:
-            for self.batch in batches:
-                training, started = True, time.monotonic()
-                outcome = self.step(self.batch.data)
-                training, self.step_seconds = (
-                    False,
-                    min(self.step_seconds, time.monotonic() - started),
-                )
-                if fault := self._fault(self.batch, outcome, batches):
+            for self.batch in self._batches:
+                in_step = True
+                started = time.monotonic()
+                values = self._step(self.batch.data)
+                self.step_seconds = min(self.step_seconds, time.monotonic() - started)
+                in_step = False
+                self._record(values)
+                for fault in self._faults(values):
                     return [fault]
                 now = time.monotonic()
                 deadline = min(deadline, now + budget)
-                if (now > deadline and not self.skips) or len(self.history) >= most_steps:
+                is_late = now > deadline and not self._skips
+                if is_late or len(self._history) >= self._call.most_steps:
                     break
                 if now - last_report > 0.5:
-                    self.job.send(1 - (deadline - now) / budget)
+                    self._job.send(1 - (deadline - now) / budget)
                     last_report = now
         except (WorkloadError, tf.errors.ResourceExhaustedError, MemoryError):
             raise
         except Exception as error:
             if explain.is_internal(error):
                 raise
-            return [self._error(error, training)]
-        return [
-            found for found in (self._divergence(True), self._missing(), self._underflow()) if found
-        ]
+            return [self._step_error(error) if in_step else self._reading_error(error)]
+        last = LastStep(*self._latest(), self._had_gradient)
+        return [*self._loss_history(is_finite=True).hypotheses(), *last.hypotheses()]
 
-    def _error(self, error: Exception, training: bool) -> Finding:
-        origins, config = self.setup.workload.origins, self.setup.config
-        found = explain.finding(error, config, origins)
-        if not (training and self.batch):
-            return replace(
-                found, message=f"Reading batch {len(self.history)} failed. {found.message}"
-            )
-        if "No gradients provided" in str(error) and (missing := self._missing()):
-            return replace(missing, details=found.details)
-        if isinstance(error, tf.errors.OpError):  # from a running graph, which knows no layer
-            try:
-                self.taps.run(self.batch.data)
-            except Exception as eager:
-                if explain.is_internal(eager):
-                    raise
-                found = replace(explain.finding(eager, config, origins), details=found.details)
-        later = f" It comes at batch {self.batch.step}." if self.batch.step > 0 else ""
-        return replace(found, step=self.batch.step, message=found.message + later)
+    def _latest(self) -> tuple[Setup, WatchedStep, StepReplay, NumberedBatch]:
+        """Return the fields that all evidence about the latest step has."""
+        return self._setup, self._step, self._replay, self.batch
 
-    def _fault(
-        self, batch: NumberedBatch, outcome: StepValues, later: Iterator[NumberedBatch]
-    ) -> Finding | None:
-        if not self.history:
-            self._initial_weights = sum(
-                float(np.abs(value).sum()) for v, value in self.step.before if is_learnt(v)
-            )
-            # The model was built in this step.
-            self._initial_weights = self._initial_weights or outcome.weight_sum
-        self.history.append((outcome.loss, outcome.gradient_norm, outcome.weight_sum))
-        self.examples += batch.size
-        if len(self._first_sums) < _FIRST_STEPS:
-            variables = [
-                variable
-                for gradient, variable in self.taps.tapped.gradients
-                if gradient is not None
-            ]
-            self._first_sums.append(
-                dict(zip(map(id, variables), outcome.gradient_sums, strict=False))
-            )
-        if not runs_python(self.model):  # else the steps may differ in what they train
-            self._had_gradient = self._had_gradient | (outcome.gradient_sums != 0)
-        scaled = isinstance(self.model.optimizer, keras.optimizers.LossScaleOptimizer)
-        bad_gradient = not math.isfinite(outcome.gradient_norm)
-        self.skips = self.skips + 1 if scaled and bad_gradient else 0
-        accumulates = any(
-            getattr(each, "gradient_accumulation_steps", 0)
-            for each in optimizers_of(self.model).values()
-        )
-        broken = not math.isfinite(outcome.loss + outcome.weight_sum) or self.skips >= _MOST_SKIPS
-        broken |= bad_gradient and accumulates and not scaled
+    def _record(self, values: StepValues) -> None:
+        if not self._history:
+            learnt = [value for variable, value in self._step.before if is_learnt(variable)]
+            before = sum(float(np.abs(value).sum()) for value in learnt)
+            # A model that this step has built had no weights before it.
+            self._initial_weight_sum = before or values.figures.weight_sum
+        self._history.append(values.figures)
+        self._examples += self.batch.size
+        if len(self._first_gradients) < _FIRST_STEPS:
+            ids = map(id, self._step.taps.tapped.with_gradient)
+            self._first_gradients.append(dict(zip(ids, values.squared_gradients, strict=False)))
+        if not runs_python(self._model):  # otherwise the steps may differ in what they train
+            self._had_gradient |= values.squared_gradients != 0
+        is_skipped = self._step.scales_loss and not math.isfinite(values.figures.gradient_norm)
+        self._skips = self._skips + 1 if is_skipped else 0
 
-        if not outcome.finite_inputs and (broken or not self.step.handles_nan):
-            return inputs.nan_input(self.setup, batch, math.isfinite(outcome.loss))
-        for index, lookup in enumerate(self.taps.tapped.lookups):
-            low, high = outcome.ranges[index]
-            if low < -1e-6 or high > lookup.most + 1e-6:
-                return inputs.out_of_range(
-                    self.setup, batch, lookup, (low, high), self._scan(index, low, high, later)
-                )
-        if not broken:
-            return None
-        if diverging := self._divergence(False):
-            return diverging
-        if not self.explains:
-            return unexplained(self.setup, batch, "It was not replayed")
-        try:
-            return self.replay.explain(self.step.before, batch)
-        except Exception as error:
-            if not runs_python(self.model) or explain.is_internal(error):
-                raise
-            reason = "The model runs only eagerly, so its operations cannot be replayed"
-            return unexplained(self.setup, batch, f"{reason}. {explain.located(error).rstrip('.')}")
+    def _is_broken(self, figures: StepFigures) -> bool:
+        if not math.isfinite(figures.loss + figures.weight_sum) or self._skips >= _MOST_SKIPS:
+            return True
+        if math.isfinite(figures.gradient_norm) or self._step.scales_loss:
+            return False
+        # An accumulated gradient reaches the weights only in a later step.
+        optimizers = optimizers_of(self._model).values()
+        return any(getattr(each, "gradient_accumulation_steps", 0) for each in optimizers)
 
-    def _scan(
-        self, index: int, low: float, high: float, later: Iterator[NumberedBatch]
-    ) -> tuple[float, float]:
-        """The range over some more batches, so that the remedy holds for them too."""
-        deadline, epochs = time.monotonic() + _SCAN_SECONDS, self.epochs
-        for batch in later:
-            if time.monotonic() > deadline or self.epochs > epochs:
+    def _faults(self, values: StepValues) -> Iterator[Hypothesis]:
+        is_broken = self._is_broken(values.figures)
+        yield from AnyStep(*self._latest(), values, is_broken, self._later_ranges).hypotheses()
+        if is_broken:
+            yield from self._loss_history(is_finite=False).hypotheses()
+            yield from BrokenStep(*self._latest(), self._call.explains).hypotheses()
+
+    def _later_ranges(self) -> list[Any]:
+        deadline = time.monotonic() + _SCAN_SECONDS
+        epochs = self._epochs
+        ranges = []
+        for batch in self._batches:
+            if time.monotonic() > deadline or self._epochs > epochs:
                 break
-            least, greatest = self.step(batch.data).ranges[index]
-            low, high = min(low, least), max(high, greatest)
-        self.epochs = epochs
-        return low, high
+            ranges.append(self._step(batch.data).ranges)
+        self._epochs = epochs  # these steps do not count as watched
+        return ranges
 
-    def _divergence(self, finite: bool) -> Finding | None:
-        """Find a loss that grows together with the weights.
-
-        `finite` says whether the last step was still finite.
-        """
-        finite_steps = [entry for entry in self.history if math.isfinite(entry[0] + entry[2])]
-        if not finite_steps or (finite and len(finite_steps) < 8):
-            return None
-        first, grown = finite_steps[0][0], finite_steps[-1][2] / max(self._initial_weights, 1e-30)
-        losses = [entry[0] for entry in finite_steps]
-        reached = median(losses[-len(losses) // 4 :]) if finite else max(losses[-3:])
-        rose = reached > (3 if finite else 10) * abs(first) + 1
-        if not (grown > 3 and rose) and (finite or grown < 100):
-            return None
-        origins = self.setup.workload.origins
-        end = (
-            f"in {len(finite_steps)} steps"
-            if finite
-            else f"and is no longer finite at step {len(self.history) - 1}"
-        )
-        name = next(
-            (type(optimizer).__name__ for optimizer in optimizers_of(self.model).values()),
-            "optimizer",
-        )
-        message = f"Training diverges: the loss goes from {first:.3g} to {reached:.3g} {end}."
-        step = None if finite else len(self.history) - 1
-        return new_finding(
-            "diverging", name, line_of(*origins.compile[-1:], origins.fit), message, step=step
+    def _loss_history(self, is_finite: bool) -> LossHistory:
+        workload = self._setup.workload
+        optimizers = list(optimizers_of(self._model).values())
+        rate = model_values(self._model).get("learning_rate")
+        if not isinstance(rate, float):  # of a schedule, take the present value
+            is_known = optimizers and workload.capabilities.offers("learning_rate")
+            rate = float(optimizers[0].learning_rate) if is_known else None
+        return LossHistory(
+            self._history,
+            is_finite,
+            self._initial_weight_sum,
+            type(optimizers[0]).__name__ if optimizers else "optimizer",
+            rate,
+            compile_line(workload.origins),
+            self.step_seconds,
+            self._call.budget,
         )
 
-    def _missing(self) -> Finding | None:
-        return self.replay.missing_gradients(self.taps.tapped)
+    def _explained(self, error: Exception) -> Hypothesis:
+        return explain.by_rules(error, self._setup.config, self._setup.workload.origins)
 
-    def _underflow(self) -> Finding | None:
-        if precision_of(self.model) != "mixed_float16" or not self.batch or runs_python(self.model):
-            return None
-        variables = [
-            variable for gradient, variable in self.taps.tapped.gradients if gradient is not None
-        ]
-        stuck = [
-            variable
-            for variable, had_one in zip(variables, self._had_gradient, strict=True)
-            if not had_one
-        ]
-        return self.replay.underflow(self.step.before, self.batch, stuck) if stuck else None
+    def _reading_error(self, error: Exception) -> Hypothesis:
+        found = self._explained(error)
+        message = f"Reading batch {len(self._history)} failed. {found.finding.message}"
+        return replace(found, finding=replace(found.finding, message=message))
+
+    def _step_error(self, error: Exception) -> Hypothesis:
+        found = self._explained(error)
+        details = found.finding.details
+        for better in FailedStep(*self._latest(), error).hypotheses():
+            return replace(better, finding=replace(better.finding, details=details))
+        if isinstance(error, tf.errors.OpError):  # a running graph knows no layer, so run eagerly
+            try:
+                self._step.taps.run(self.batch.data)
+            except Exception as eager_error:
+                if explain.is_internal(eager_error):
+                    raise
+                found = self._explained(eager_error)
+        step = self.batch.step
+        when = f"It comes at batch {step}." if step else ""
+        return replace(found, finding=saying(found.finding, when, step=step, details=details))
 
     def watched(self) -> Watched:
-        every = math.ceil(len(self.history) / _POINTS) or 1
-        steps = sorted({*range(0, len(self.history), every), *range(len(self.history))[-20:]})
-
-        def series(column: int) -> list[tuple[int, float]]:
-            return [
-                (step, value)
-                for step in steps
-                if math.isfinite(value := self.history[step][column])
-            ]
-
-        counts = {"steps": len(self.history), "examples": self.examples, "epochs": self.epochs}
+        steps = range(len(self._history))
+        stride = math.ceil(len(steps) / _PLOTTED_STEPS) or 1
+        plotted = [(step, self._history[step]) for step in sorted({*steps[::stride], *steps[-20:]})]
         return Watched(
-            **counts, loss=series(0), gradient_norm=series(1), gradients=self._by_layer()
+            steps=len(steps),
+            examples=self._examples,
+            epochs=self._epochs,
+            loss=[(step, each.loss) for step, each in plotted if math.isfinite(each.loss)],
+            gradient_norm=[
+                (step, each.gradient_norm)
+                for step, each in plotted
+                if math.isfinite(each.gradient_norm)
+            ],
+            gradients=self._gradients_by_layer(),
         )
 
-    def _by_layer(self) -> dict[str, float]:
-        """The norm of each layer's gradient, over the first steps."""
+    def _gradients_by_layer(self) -> dict[str, float]:
+        """Return the norm of each layer's gradient, over the first steps."""
         # A later layer is an inner one, and takes the weight from those around it.
-        owners = {
-            id(weight): layer.name for layer in in_order(self.model) for weight in weights_of(layer)
-        }
-        sums: dict[str, float] = {}
-        for key, name in owners.items():
-            if steps := [
-                each[key] for each in self._first_sums if math.isfinite(each.get(key, math.nan))
-            ]:
-                sums[name] = sums.get(name, 0) + fmean(steps)
-        return {name: math.sqrt(total) for name, total in sums.items()}
+        layers = layers_in_order(self._model)
+        owners = {id(weight): layer.name for layer in layers for weight in weights_of(layer)}
+        totals: dict[str, float] = Counter()
+        for weight_id, name in owners.items():
+            squares = [step.get(weight_id, math.nan) for step in self._first_gradients]
+            finite = list(filter(math.isfinite, squares))
+            if finite:
+                totals[name] += fmean(finite)
+        return {name: math.sqrt(total) for name, total in totals.items()}

@@ -16,7 +16,10 @@ from workbench.worker.rewrites.batching import require_same_on_batches
 from workbench.worker.rewrites.pooling import python_call
 from workbench.worker.rewrites.proof import Unproven
 
-_SECONDS, _SAMPLE_ELEMENTS, _SAMPLE_BYTES = 0.12, 256, 50_000_000
+_SECONDS = 0.12
+_SAMPLE_ELEMENTS = 256
+_SAMPLE_BYTES = 50_000_000
+_CACHES = {"cache", "snapshot"}
 _SUPPLY = 200_000  # elements; finite, so that a filter which passes none of the sample ends
 _FREE = PASSING - {"filter", "cache", "snapshot"}
 
@@ -50,7 +53,7 @@ class StageCosts:
         if stage not in self._samples:
             if stage.input and stage.kind in _FREE:
                 self._samples[stage] = self._sample(stage.input)
-            elif stage.input and stage.kind in {"cache", "snapshot"}:
+            elif stage.input and stage.kind in _CACHES:
                 # What precedes it runs in the first epoch alone.
                 upstream = samples.without_waits(stage.input)
                 pace = samples.pace(upstream, _SECONDS, _SAMPLE_ELEMENTS)
@@ -75,51 +78,49 @@ class StageCosts:
         return _cached_sample(alone, pace.elements)
 
     def _per_step(self, stage: Stage, elements: float, batch: Stage | None) -> list[StageCost]:
-        """`elements` of this stage go into a step.
+        """Return the costs of this stage and those before it, if a step takes `elements` of it.
 
         `batch` is the later stage that a map could be moved after.
         """
-        if stage.kind in {"cache", "snapshot"}:
+        if stage.kind in _CACHES:
             return []
         alone = self._alone.get(stage)
-        later = (
-            stage if stage.kind == "batch" else batch if stage.kind in _FREE | ONE_TO_ONE else None
-        )
-        taken = elements * (alone.inputs if alone else 1)
-        found = [cost for branch in stage.inputs for cost in self._per_step(branch, taken, later)]
-        if alone:
-            seconds = alone.seconds * elements
-            worth_trying = stage.kind == "map" and batch and seconds > 0.1 * self._step_seconds
-            gain = self._batched_gain(stage, batch) if batch and worth_trying else None
-            timed = StageTime(
-                name=stage.label, kind=stage.kind, seconds=seconds, **position(stage.location)
-            )
-            python = stage.calls_python or stage.kind == "generator"
-            is_random = python and any(map(self._is_random, stage.walk()))
-            found.append(
-                StageCost(timed, python, alone.busy, elements, is_random, _python_name(stage), gain)
-            )
-        return found
+        later_batch = None
+        if stage.kind == "batch":
+            later_batch = stage
+        elif stage.kind in _FREE | ONE_TO_ONE:
+            later_batch = batch
+        taken = elements * alone.inputs if alone else elements
+        costs = [cost for each in stage.inputs for cost in self._per_step(each, taken, later_batch)]
+        if not alone:
+            return costs
+        seconds = alone.seconds * elements
+        gain = None
+        if stage.kind == "map" and batch and seconds > 0.1 * self._step_seconds:
+            gain = self._batched_gain(stage, batch)
+        timed = StageTime(name=stage.label, kind=stage.kind, seconds=seconds, **position(stage.location))
+        python = stage.calls_python or stage.kind == "generator"
+        is_random = python and any(map(self._is_random, stage.walk()))
+        own = StageCost(timed, python, alone.busy, elements, is_random, _python_name(stage), gain)
+        return [*costs, own]
 
     def _is_random(self, stage: Stage) -> bool:
-        """Whether the stage itself draws values. A shuffle only orders them."""
-        if stage.kind in _FREE or stage.kind in {"cache", "snapshot"}:
+        """Return whether the stage itself draws values. A shuffle only orders them."""
+        if stage.kind in _FREE | _CACHES:
             return False
-        return (
-            random_stage(stage.with_inputs(lambda branch: self._sample(branch).stage)) is not None
-        )
+        on_samples = stage.with_inputs(lambda branch: self._sample(branch).stage)
+        return random_stage(on_samples) is not None
 
     def _batched_gain(self, stage: Stage, batch: Stage) -> float | None:
-        """How much faster a map is after the batch stage; None unless it gives the same results there."""
+        """Return a map's speed-up after the batch stage, or None if its results differ there."""
         assert stage.input
         supply = self._sample(stage.input).supply
-        before, behind = batch.after(stage.after(supply)), stage.after(batch.after(supply))
         try:
             require_same_on_batches(stage.after(supply))
         except Unproven:  # as for most functions that are written for one example
             return None
-        by_example = samples.undisturbed_pace(before, _SECONDS)
-        by_batch = samples.undisturbed_pace(behind, _SECONDS)
+        by_example = samples.undisturbed_pace(batch.after(stage.after(supply)), _SECONDS)
+        by_batch = samples.undisturbed_pace(stage.after(batch.after(supply)), _SECONDS)
         return by_example.seconds_for(1) / by_batch.seconds_for(1)
 
 

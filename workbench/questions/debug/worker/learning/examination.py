@@ -1,8 +1,7 @@
-"""Raise the suspicions in the order of cause before symptom, and keep the first that its remedy bears out."""
+"""Run the rules, causes before symptoms, and keep the first hypothesis that a training confirms."""
 
 import contextlib
 import functools
-import itertools
 import math
 import time
 import warnings
@@ -16,431 +15,375 @@ from workbench.capture.stages import Stage
 from workbench.config import changed
 from workbench.protocol.job import Job
 from workbench.protocol.patch import Patch
-from workbench.questions.debug.calls import (
-    CopyTrial,
-    ExamineLearning,
-    LearningReport,
-    Proposal,
-    Retried,
-    Retry,
-)
-from workbench.questions.debug.evidence import Expectation
-from workbench.questions.debug.record import Learning
-from workbench.questions.debug.worker import edited_functions
+from workbench.protocol.remedies import Curves, RetestResult, SourcePatch
+from workbench.protocol.rules import Hypothesis
+from workbench.questions.debug.calls import ExamineLearning, LearningReport, Retest
+from workbench.questions.debug.scores import Expectation, TrainingScore
+from workbench.questions.debug.worker.edited_functions import edited_functions
 from workbench.questions.debug.worker.edits import NoEdit, patch_of
-from workbench.questions.debug.worker.inputs import data_location
-from workbench.questions.debug.worker.learning import (
-    broadcasts,
-    outputs,
-    sample,
-    scales,
-    signals,
-    splits,
-    stalled,
-    weights,
+from workbench.questions.debug.worker.learning import data
+from workbench.questions.debug.worker.learning.evidence import (
+    Experiment,
+    LearningEvidence,
+    ModelGraph,
+    NotExamined,
+    TrainedCopy,
+    TrainingInputs,
+    ValidationSplit,
 )
-from workbench.questions.debug.worker.learning.look import Look
-from workbench.questions.debug.worker.learning.suspicion import Suspicion
-from workbench.questions.debug.worker.learning.trials import Remedy, Run, Trials
-from workbench.results.finding import FindingKind
-from workbench.worker.feed import examples_in, is_arrays
-from workbench.worker.pipeline import samples
-from workbench.worker.rewrites import proof
+from workbench.questions.debug.worker.learning.trace import StepTrace
+from workbench.questions.debug.worker.learning.training import (
+    LEARNS_WELL,
+    CopyTrainer,
+    Intervention,
+    TrainingRun,
+)
+from workbench.questions.diagnose.record import Learning
+from workbench.worker.feed import examples_in
+from workbench.worker.pipeline.samples import may_fill_slowly
+from workbench.worker.rewrites.proof import Unproven, failing_as
 from workbench.worker.setup import Setup
 
-OUTPUTS, BROADCASTS, WEIGHTS = "activations and losses", "broadcasting", "which weights train"
-SPLIT, SCALES = "the validation split", "the scale of the inputs"
-SIGNALS, PROGRESS = "dead units and vanishing gradients", "whether it beats a constant"
-_ALL = (OUTPUTS, BROADCASTS, WEIGHTS, SPLIT, SCALES, SIGNALS, PROGRESS)
-_PARTS: dict[FindingKind, str] = {
-    "output_mismatch": OUTPUTS,
-    "broadcast": BROADCASTS,
-    "untrained_weights": WEIGHTS,
-    "split_skew": SPLIT,
-    "split_leak": SPLIT,
-    "unscaled_input": SCALES,
-    "dead_units": SIGNALS,
-    "vanishing_gradient": SIGNALS,
-}
-_LEARNS_WELL = 0.5  # a skill that is no stall
-_LEAST_STEPS, _LEAST_TO_JUDGE, _LEAST_WANTED = 30, 150, 300
-_KEPT_ROWS, _QUICK_SECONDS = 8192, 0.15
 _RUNS = 8  # that the time is divided among
+_LEAST_STEPS = 30  # that must fit into a run, or nothing is trained
+_LEAST_WANTED_STEPS = 300
+_STEPS_OF_UNKNOWN_JOB = 2000
+_VALIDATION_ROWS = 2048
+# Limits on reading the data when nothing is trained.
+_QUICK_SECONDS = 0.15
+_QUICK_ROWS = 512
+_NOT_ON_LIVE_OBJECTS = (
+    "the edit could not be tried on live objects; `workbench debug` on the script can try it"
+)
+
+Confirmation = tuple[Expectation, TrainingScore]  # the runs without a remedy and with it
 
 
 @ExamineLearning.handler
 def examine_learning(job: Job[LearningReport], call: ExamineLearning) -> LearningReport:
     setup = _setup(job, call.seconds)
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
-        examination = _Examination(setup, call)
-        proposals = examination.proposals()
-    said = (
-        " ".join(str(each.message).split()).strip('"')
-        for each in caught or ()
-        if "keras" in each.filename
-    )
-    notes = [f"Keras warned: {text}" for text in {each[:40]: each for each in said}.values()]
-    return LearningReport(proposals, examination.record(), notes, examination.unfinished)
+        try:
+            report = _Examination(setup, call).run()
+        except _Untraceable as reason:
+            skipped = dict.fromkeys(_all_topics(), str(reason))
+            report = LearningReport([], False, Learning(examined=[], not_examined=skipped), [], [])
+    # Warnings that start alike differ only in a layer's name or a shape.
+    by_start = {}
+    for warning in caught:
+        if "keras" in warning.filename:
+            text = " ".join(str(warning.message).split()).strip('"')
+            by_start[text[:40]] = f"Keras warned: {text}"
+    return replace(report, notes=list(by_start.values()))
 
 
-@Retry.handler
-def retry(job: Job[Retried], call: Retry) -> Retried:
-    return _Examination(_setup(job, call.seconds), ExamineLearning(call.seconds)).retried(call)
+@Retest.handler
+def retest(job: Job[RetestResult], call: Retest) -> RetestResult:
+    try:
+        return _Examination(_setup(job, call.seconds), ExamineLearning(call.seconds)).retest(call)
+    except _Untraceable as reason:
+        return RetestResult(f"in the edited script {reason}")
 
 
 def _setup(job: Job[Any], seconds: float) -> Setup:
     config = changed(job.config, strategy="single", replicas=None, steps_per_execution=1, xla=False)
-    is_loop = not job.workload.capabilities.has_fit
-    setup = Setup(
-        job.workload, changed(config, eager=False) if is_loop and seconds else config
-    ).apply()
-    setup.config = job.config
+    if seconds and not job.workload.capabilities.has_fit:  # copies of a loop train as graphs
+        config = changed(config, eager=False)
+    setup = Setup(job.workload, config).apply()
+    setup.config = job.config  # a finding's fix builds on the user's Config
     return setup
+
+
+def _topics(*stages: type[LearningEvidence]) -> list[str]:
+    """Return the topics of these stages' rules, as a result lists them."""
+    return [topic for stage in stages for topic in sorted({rule.topic for rule in stage.rules()})]
+
+
+def _all_topics() -> list[str]:
+    return _topics(ModelGraph, ValidationSplit, TrainingInputs, TrainedCopy)
+
+
+class _Untraceable(Exception):
+    """No rule can run. Its text is the reason."""
 
 
 class _Examination:
     def __init__(self, setup: Setup, call: ExamineLearning) -> None:
-        self.setup, self.call, self.origins = setup, call, setup.workload.origins
-        self.deadline, self.reading = (
-            time.monotonic() + call.seconds,
-            call.seconds / _RUNS or _QUICK_SECONDS,
-        )
-        self.not_examined: dict[str, str] = {}
-        self.unfinished: list[str] = []  # those of them that more time would allow
-        self._can_train = False
-        self.old: Run | None = None
-        # As written and with the remedy that was borne out.
-        self.curves: dict[str, list[tuple[int, float]]] = {}
-        self.head = 0  # the one whose curves are shown
-
-    def _skip(self, why: str, *parts: str, for_time: bool = False) -> None:
-        new = [part for part in parts if part not in self.not_examined]
-        self.not_examined |= dict.fromkeys(new, why)
-        if for_time:
-            self.unfinished += new
-
-    def _has_time(self) -> bool:
-        return time.monotonic() + self.trials.run_seconds < self.deadline
-
-    def _read(self) -> None:
-        arguments, validation = self.setup.arguments, self.setup.own_validation
-        pipelines = [
-            x for each in (arguments, validation or {}) if isinstance(x := each.get("x"), Stage)
-        ]
-        if not self.call.seconds and any(
-            samples.may_fill_slowly(stage) for each in pipelines for stage in each.walk()
-        ):
-            arguments, validation = (
-                arguments | ({"x": self.setup.quick_pipeline()} if self.setup.pipeline else {}),
-                None,
-            )
-        self.training = sample.read(
-            arguments, self.reading, _KEPT_ROWS if self.call.seconds else 512
-        )
-        self.validation = (
-            sample.read(validation, self.reading, 2048 if self.call.seconds else 512)
-            if validation
-            else None
-        )
-        self.sample = sample.sample_of(self.training, self.validation)
-
-    def _look(self) -> None:
-        self._read()
-        with proof.failing_as("its step cannot be traced"):
-            self.look = Look(self.setup.model, self.training.batches[0], self.training.labels)
-        self.heads = [head for head in self.look.heads if head.task]
-
-    def proposals(self) -> list[Proposal]:
+        deadline = time.monotonic() + call.seconds
+        self._setup = setup
+        self._call = call
+        self._run_seconds = call.seconds / _RUNS or _QUICK_SECONDS  # also for reading a dataset
         try:
-            self._look()
-        except proof.Unproven as reason:
-            self._skip(str(reason), *_ALL)
-            return []
-        wanted = max(_LEAST_WANTED, self._job_steps or 2000)
-        self.trials = Trials(self.setup, self.sample, self.heads, wanted, self.reading)
-        self._note_limits()
-        of_split = self._first(self._of_the_split())
-        cause = self._first(self._of_the_model())
-        if not cause and not (of_split and of_split.finding.kind == "split_skew"):
-            cause = self._first(self._of_the_training()) or self._stalled()
-        self._note_ended_search(cause, of_split)
-        if cause and of_split:
-            of_split = replace(of_split, finding=replace(of_split.finding, severity="warning"))
-        return [each for each in (cause, of_split) if each]
-
-    def retried(self, call: Retry) -> Retried:
-        try:
-            self._look()
-        except proof.Unproven as reason:
-            return Retried(str(reason))
-        suspicions = (
-            self._of_the_split() if _PARTS.get(call.kind) == SPLIT else self._of_the_model()
+            self._training, self._validation = self._read_data()
+            with failing_as("its step cannot be traced"):
+                self._trace = StepTrace(setup.model, self._training.batches[0], self._training.labels)
+        except Unproven as reason:
+            raise _Untraceable(reason) from reason
+        self._trainer = CopyTrainer(
+            setup,
+            data.trial_data(self._training, self._validation),
+            self._trace.scored_outputs,
+            wanted_steps=max(_LEAST_WANTED_STEPS, self._job_steps or _STEPS_OF_UNKNOWN_JOB),
+            seconds=self._run_seconds,
+            deadline=deadline,
         )
-        if any(
-            (each.kind, each.name) == (call.kind, call.name) and each.is_plain
-            for each in suspicions
-        ):
-            return Retried("the fault is still there")
-        if not (expected := call.expectation):
-            return Retried()
-        if expected.head >= len(self.heads):
-            return Retried("the output cannot be scored")
-        run = Trials(self.setup, self.sample, self.heads, expected.steps, math.inf).run(Remedy())
-        return Retried(outcome=run.outcome(expected.head))
+        self._obstacle = self._obstacle_to_training()
+        self._not_examined: dict[str, NotExamined] = {}  # by topic
+        self._topic = ""  # of the rule that is running, or that ran last
+        self._validation_is_spoilt = False
+        self._curves: Curves = {}  # as written, and with the remedy that was confirmed
+        self._plotted_output = 0
 
-    def _first(self, suspicions: Iterator[Suspicion]) -> Proposal | None:
-        return next(filter(None, map(self._tested, suspicions)), None)
-
-    def _note_ended_search(self, cause: Proposal | None, of_split: Proposal | None) -> None:
-        """Causes come before symptoms, and the parts after the first cause were never reached."""
-        order = [WEIGHTS, OUTPUTS, BROADCASTS, SCALES, SIGNALS, PROGRESS]
-        if cause:
-            later = order[order.index(_PARTS.get(cause.finding.kind, PROGRESS)) + 1 :]
-            self._skip("the search ends at the first cause", *later)
-        elif of_split and of_split.finding.kind == "split_skew":
-            self._skip("the validation data cannot judge them", SCALES, SIGNALS, PROGRESS)
-        elif self.call.has_diverged:
-            self._skip("the training fails first", SIGNALS, PROGRESS)
-        if (
-            not of_split
-            and self.validation
-            and not (self.training.is_whole and self.validation.is_whole)
-        ):
-            self._skip(
-                "only a part of the data could be read in the time",
-                SPLIT,
-                for_time=not self._may_be_endless,
-            )
-
-    @property
-    def _may_be_endless(self) -> bool:
-        sources = [self.setup.own_arguments["x"], (self.setup.own_validation or {}).get("x")]
-        return "steps_per_epoch" in self.setup.own_arguments or any(
-            isinstance(x, GeneratorCall) for x in sources
-        )
+    def _read_data(self) -> tuple[data.DataSample, data.DataSample | None]:
+        training = self._setup.arguments
+        validation = self._setup.own_validation
+        rows = data.MOST_TRAINING_ROWS
+        validation_rows = _VALIDATION_ROWS
+        if not self._call.seconds:  # a first look cannot wait for a cache or a buffer to fill
+            rows = validation_rows = _QUICK_ROWS
+            sources = [training["x"], (validation or {}).get("x")]
+            stages = [stage for x in sources if isinstance(x, Stage) for stage in x.walk()]
+            if any(map(may_fill_slowly, stages)):
+                validation = None
+                if self._setup.pipeline:
+                    training = training | {"x": self._setup.quick_pipeline()}
+        sample = data.read(training, self._run_seconds, rows)
+        if not validation:
+            return sample, None
+        return sample, data.read(validation, self._run_seconds, validation_rows)
 
     @functools.cached_property
     def _job_steps(self) -> int | None:
-        size, epochs = (
-            rows_in(self.training.batches[0]),
-            self.setup.workload.description.epochs or 1,
-        )
-        if steps := self.setup.own_arguments.get("steps_per_epoch"):
+        """The steps of the user's whole training, if they are known."""
+        epochs = self._setup.workload.description.epochs or 1
+        if steps := self._setup.own_arguments.get("steps_per_epoch"):
             return int(steps * epochs)
-        examples = (
-            len(self.training.digests)
-            if self.training.is_whole
-            else examples_in(self.setup.arguments, size, 0.1)
-        )
-        return math.ceil(examples / size) * epochs if examples else None
+        batch_size = rows_in(self._training.batches[0])
+        examples: int | None = len(self._training.digests)
+        if not self._training.is_whole:
+            examples = examples_in(self._setup.arguments, batch_size, 0.1)
+        return math.ceil(examples / batch_size) * epochs if examples else None
 
-    def _note_limits(self) -> None:
-        trained = (SCALES, SIGNALS, PROGRESS)
-        if not self.look.heads:
-            self._skip("no output could be matched with labels", OUTPUTS, *trained)
-        if not self.look.is_keras_step:
-            self._skip("your step chooses them", WEIGHTS)
-        if not self.validation:
-            self._skip("there is no validation data", SPLIT)
-        if not self.heads or not self.sample.held_out:
-            self._skip(
-                (
-                    "the labels are no classes or quantities"
-                    if self.sample.held_out
-                    else "there are too few batches"
-                ),
-                *trained,
-            )
-        if reason := self.setup.readback.ignored.get("eager"):
-            self._skip(reason, *trained)
-        if self.reading < _LEAST_STEPS * self.call.step_seconds or not self.call.seconds:
-            self._skip("the steps are too slow for the budget", *trained, for_time=True)
-        self._can_train = SCALES not in self.not_examined
-
-    def _of_the_split(self) -> Iterator[Suspicion]:
-        if self.validation and self.validation.batches:
-            yield from splits.other_classes(self.setup, self.training, self.validation, self.heads)
-            yield from splits.other_preparation(
-                self.setup, self.training, self.validation, self.look.predictor
-            )
-            yield from splits.leak(self.setup, self.training, self.validation, self.reading / 3)
-
-    def _of_the_model(self) -> Iterator[Suspicion]:
-        yield from weights.suspicions(self.look, self.origins, self.training.batches[0])
-        for head in self.look.heads:
-            yield from outputs.suspicions(head, self.origins)
-        yield from itertools.islice(broadcasts.suspicions(self.look, self.origins), 2)
-
-    def _of_the_training(self) -> Iterator[Suspicion]:
-        if not self._can_train:
-            return
-        model, batches = self.setup.model, self.sample.training
-        yield from scales.suspicions(
-            self.look.predictor,
-            batches,
-            data_location(self.setup),
-            is_arrays(self.setup.arguments["x"]),
-        )
-        if self.call.has_diverged:
-            return
-        if min(self._as_written().last(at).skill for at in range(len(self.heads))) < _LEARNS_WELL:
-            config = (
-                self.setup.config
-                if self.setup.workload.capabilities.offers("initializer")
-                else None
-            )
-            yield from signals.dead_units(
-                model, self._as_written().model, batches, self.origins, config
-            )
-            yield from signals.vanishing(model, dict(self.call.gradients), batches[0], self.origins)
-
-    def _as_written(self, remedy: Remedy | None = None) -> Run:
-        self.old = self.old if self.old and not remedy else self.trials.run(remedy or Remedy())
-        return self.old
-
-    def _tested(self, suspicion: Suspicion) -> Proposal | None:
-        remedy = suspicion.remedy
-        if not (remedy and self._can_train):
-            return self._untested(suspicion, "no remedy could be tried")
-        if not self._has_time():
-            return self._untested(suspicion, "the budget ran out", for_time=True)
-        try:
-            with proof.failing_as("a remedy could not be tried on a copy"):
-                old, new = self._as_written(suspicion.as_written), self.trials.run(remedy)
-        except proof.Unproven as reason:
-            return self._untested(suspicion, str(reason))
-        places = [at for at, head in enumerate(self.heads) if suspicion.head in (None, head.place)]
-        for at in places:
-            if self._expectation(suspicion, old, at).is_met_by(new.outcome(at)):
-                return self._borne_out(suspicion, old, new, at)
-        if not self.trials.are_cut or all(_is_cleared(old, new, at) for at in places):
-            return None
-        if self.trials.lengthen((self.deadline - time.monotonic()) / 3):
-            self.old = None
-            return self._tested(suspicion)
-        too_few = f"the {self.trials.steps:,} steps that fit the budget were too few to tell"
-        return self._untested(suspicion, too_few, for_time=True)
-
-    def _untested(self, suspicion: Suspicion, why: str, for_time: bool = False) -> Proposal | None:
-        if suspicion.is_plain:
-            return self._proposal(suspicion, None)
-        is_for_time = for_time or (not self._can_train and SCALES in self.unfinished)
-        self._skip(why, _PARTS[suspicion.kind], for_time=is_for_time)
+    def _obstacle_to_training(self) -> NotExamined | None:
+        if not self._trace.outputs:
+            return NotExamined("no output could be matched with labels")
+        if not self._trainer.data.held_out:
+            return NotExamined("there are too few batches")
+        if not self._trace.scored_outputs:
+            return NotExamined("the labels are no classes or quantities")
+        if reason := self._setup.readback.ignored.get("eager"):
+            return NotExamined(reason)
+        if self._run_seconds < _LEAST_STEPS * self._call.step_seconds or not self._call.seconds:
+            return NotExamined("the steps are too slow for the budget", needs_more_time=True)
         return None
 
-    def _expectation(self, suspicion: Suspicion, old: Run, head: int) -> Expectation:
-        return Expectation(
-            suspicion.kind, suspicion.shown_by, head, self.trials.steps, old.outcome(head)
-        )
+    def _skip(self, topics: list[str], reason: NotExamined) -> None:
+        """Note that these topics were not examined, unless an earlier reason says so."""
+        for topic in topics:
+            self._not_examined.setdefault(topic, reason)
 
-    def _borne_out(self, suspicion: Suspicion, old: Run, new: Run, head: int) -> Proposal:
-        remedy = suspicion.remedy
-        assert remedy
-        trial = CopyTrial(remedy.words, self._expectation(suspicion, old, head), new.outcome(head))
-        self.head = head
-        self.curves = {
-            "as written": old.outcome(head).curve,
-            f"with {remedy.words}": trial.outcome.curve,
-        }
-        return self._proposal(suspicion, trial)
+    def _without_training(self) -> tuple[ValidationSplit | None, ModelGraph]:
+        """Return the evidence that needs no copy to be trained."""
+        common = (self._setup, self._trace, self._training)
+        if self._validation and self._validation.batches:
+            return ValidationSplit(*common, self._validation, self._run_seconds), ModelGraph(*common)
+        return None, ModelGraph(*common)
 
-    def _proposal(self, suspicion: Suspicion, trial: CopyTrial | None) -> Proposal:
-        proposal = Proposal(suspicion.finding(), trial)
-        if not (suspicion.edit and self.call.seconds):
-            return proposal
+    def run(self) -> LearningReport:
+        if not self._validation:
+            self._skip(_topics(ValidationSplit), NotExamined("there is no validation data"))
+        if self._obstacle:
+            self._skip(_topics(TrainingInputs, TrainedCopy), self._obstacle)
+        split, graph = self._without_training()
+        of_split = self._first_confirmed(split) if split else None
+        cause = self._first_confirmed(graph) or self._cause_in_training()
+        if cause:
+            stages = (ModelGraph, TrainingInputs, TrainedCopy)
+            order = list(dict.fromkeys(rule.topic for each in stages for rule in each.rules()))
+            later = order[order.index(self._topic) + 1 :]
+            self._skip(later, NotExamined("the search ends at the first cause"))
+        if not of_split:
+            self._note_partly_read_data()
+        elif cause:
+            of_split = replace(of_split, finding=replace(of_split.finding, severity="warning"))
+        found = [each for each in (cause, of_split) if each]
+        unfinished = [topic for topic, why in self._not_examined.items() if why.needs_more_time]
+        return LearningReport(found, cause is not None, self._record(), [], unfinished)
+
+    def _cause_in_training(self) -> Hypothesis | None:
+        if self._obstacle:
+            return None
+        if self._validation_is_spoilt:
+            reason = NotExamined("the validation data cannot judge them")
+            self._skip(_topics(TrainingInputs, TrainedCopy), reason)
+            return None
+        common = (self._setup, self._trace, self._training)
+        if cause := self._first_confirmed(TrainingInputs(*common, self._trainer.data.training)):
+            return cause
+        if self._call.has_diverged:
+            self._skip(_topics(TrainedCopy), NotExamined("the training fails first"))
+            return None
+        gradients = dict(self._call.gradients)
+        has_validation = self._validation is not None
+        trained = TrainedCopy(*common, self._trainer, gradients, self._job_steps, has_validation)
+        return self._first_confirmed(trained)
+
+    def _note_partly_read_data(self) -> None:
+        if not self._validation or (self._training.is_whole and self._validation.is_whole):
+            return
+        arguments = self._setup.own_arguments
+        sources = [arguments["x"], (self._setup.own_validation or {}).get("x")]
+        has_generator = any(isinstance(x, GeneratorCall) for x in sources)
+        may_be_endless = has_generator or "steps_per_epoch" in arguments
+        reason = "only a part of the data could be read in the time"
+        self._skip(_topics(ValidationSplit), NotExamined(reason, not may_be_endless))
+
+    def _hypotheses(self, evidence: LearningEvidence, topic: str = "") -> Iterator[Hypothesis]:
+        """Run the evidence's rules, or those of one topic, and note the ones that cannot tell."""
+        for rule in evidence.rules():
+            if topic in {"", rule.topic}:
+                self._topic = rule.topic
+                try:
+                    yield from rule.test(evidence)
+                except NotExamined as reason:
+                    self._skip([rule.topic], reason)
+
+    def _first_confirmed(self, evidence: LearningEvidence) -> Hypothesis | None:
+        for hypothesis in self._hypotheses(evidence):
+            experiment = _experiment_of(hypothesis)
+            try:
+                confirmation = self._confirm(experiment)
+            except NotExamined as reason:
+                if not experiment.is_certain:
+                    self._skip([self._topic], reason)
+                    continue
+                confirmation = None
+            else:
+                if not confirmation:
+                    continue
+            self._validation_is_spoilt |= experiment.spoils_validation
+            return replace(hypothesis, remedy=self._as_patch(hypothesis, confirmation))
+        return None
+
+    def _confirm(self, experiment: Experiment) -> Confirmation | None:
+        """Train a copy with the remedy and one without. Return None if the remedy does not help."""
+        trainer = self._trainer
+        change = experiment.change
+        if self._obstacle or not change:
+            needs_more_time = bool(self._obstacle and self._obstacle.needs_more_time)
+            raise NotExamined("no remedy could be tried", needs_more_time)
+        if not (experiment.finished_run or trainer.has_time()):
+            raise NotExamined("the budget ran out", needs_more_time=True)
         try:
-            patch = patch_of(self.setup, suspicion.edit)
-            if not self.setup.workload.script:
-                trial = self._trial_of_live_objects(suspicion, trial, patch)
-        except (NoEdit, proof.Unproven) as reason:
-            return replace(proposal, obstacle=str(reason))
-        return replace(proposal, trial=trial, patch=patch)
+            with failing_as("a remedy could not be tried on a copy"):
+                before = trainer.as_written(experiment.control)
+                after = experiment.finished_run or trainer.run(change)
+        except Unproven as reason:
+            raise NotExamined(str(reason)) from reason
 
-    def _trial_of_live_objects(
-        self, suspicion: Suspicion, trial: CopyTrial | None, patch: Patch
-    ) -> CopyTrial:
-        """Return a trial of the very edit. A script needs none, since it is run again."""
-        untried = NoEdit(
-            "the edit could not be tried on live objects; `workbench debug` on the script can"
-            " try it"
-        )
-        if not (trial and suspicion.remedy):
-            raise untried
-        if suspicion.remedy.is_the_edit:
-            return trial
-
-        def with_edited_functions(_: Any, stack: contextlib.ExitStack) -> None:
-            if not edited_functions.put_in_place(patch, self.origins, stack):
-                raise proof.Unproven(str(untried))
-
-        with proof.failing_as("the edited code failed on a copy"):
-            outcome = self.trials.run(Remedy(of_model=with_edited_functions)).outcome(
-                trial.expectation.head
-            )
-        if not trial.expectation.is_met_by(outcome):  # as where it acts when a layer is built
-            raise untried
-        return replace(trial, outcome=outcome)
-
-    def _stalled(self) -> Proposal | None:
-        if not self._can_train or self.call.has_diverged:
+        outputs = [
+            index for index, each in enumerate(trainer.outputs) if experiment.output in {None, each.index}
+        ]
+        for output in outputs:
+            baseline = before.result(output)
+            result = after.result(output)
+            expected = Expectation(change.words, experiment.criterion, output, trainer.steps, baseline)
+            if expected.is_met_by(result):
+                self._plotted_output = output
+                self._curves = {"as written": baseline.curve, f"with {change.words}": result.curve}
+                return expected, result
+        if not trainer.is_cut_short or all(_is_refuted(before, after, each) for each in outputs):
             return None
-        old, about, job = self._as_written(), self.setup.workload.description, self._job_steps
-        if any(stalled.learns(old, at) for at in range(len(self.heads))):
-            return None
-        longer = job / self.trials.steps if job and about.epochs else math.inf if not job else 1
-        has_schedule = signals.own_rate(self.setup.model) is None
-        unknowable = {
-            "a loop or a step of your own may change its training where a copy does not": not self.look.is_keras_step,
-            "your callbacks may change the learning rate": about.own_callbacks,
-            "all labels that it was judged on are alike": old.curve[0][1][0].skill == -math.inf,
-            "too few rows are held out": old.last(0).rows < 100,
-            "it learns its training rows, and you have no validation data": (
-                not self.validation and old.judge(self.sample.training)[0].skill > 0.2
-            ),
-        }
-        for_more_time = {
-            "its learning rate follows a schedule, of which only the start ran": (
-                has_schedule and longer > 1
-            ),
-            "too few steps fit the budget": self.trials.steps < _LEAST_TO_JUDGE,
-            "it is still improving": longer > 1 and stalled.is_still_falling(old, min(longer, 1e3)),
-        }
-        search = stalled.Stalled(self.setup, self.trials, old, self._has_time)
-        reason = next((why for why, holds in (unknowable | for_more_time).items() if holds), "")
-        found = (
-            None
-            if reason
-            else search.suspicion(is_whole_job=longer <= 1 and self.training.is_whole)
-        )
-        if not found:
-            why = (
-                f"it did not within {self.trials.steps:,} steps, but"
-                f" {reason or 'the task may need more'}"
-            )
-            self._skip(why, PROGRESS, for_time=reason not in unknowable)
-            return None
-        return (
-            self._borne_out(found, old, search.remedied, 0)
-            if search.remedied
-            else self._proposal(found, None)
-        )
+        if trainer.lengthen():
+            return self._confirm(experiment)
+        too_few = f"the {trainer.steps:,} steps that fit the budget were too few to tell"
+        raise NotExamined(too_few, needs_more_time=True)
 
-    def record(self) -> Learning:
-        examined = [part for part in _ALL if part not in self.not_examined]
-        if not self.old:
-            return Learning(examined=examined, not_examined=self.not_examined)
-        curves = self.curves or {"as written": self.old.outcome(self.head).curve}
-        last = self.old.last(self.head)
-        return Learning(
-            examined=examined,
-            not_examined=self.not_examined,
-            metric=last.metric,
-            constant=last.constant,
-            curves=curves,
+    def _as_patch(self, hypothesis: Hypothesis, confirmation: Confirmation | None) -> SourcePatch:
+        """Return the remedy as an edit of the source, for the kernel's `RemedyRunner` to try."""
+        experiment = _experiment_of(hypothesis)
+        patch = None
+        obstacle = ""
+        if experiment.edit and self._call.seconds:
+            try:
+                written = patch_of(self._setup, experiment.edit)
+                if not self._setup.workload.script:
+                    confirmation = self._confirm_edit(experiment, written, confirmation)
+                patch = written
+            except (NoEdit, Unproven) as reason:
+                obstacle = str(reason)
+        expected = None
+        on_a_copy = ""
+        if confirmation:
+            expected, result = confirmation
+            on_a_copy = expected.sentence(expected.remedy, result)
+        finding = hypothesis.finding
+        retest = Retest(self._call.seconds, self._topic, finding.kind, finding.name, expected)
+        return SourcePatch(patch, retest, on_a_copy, obstacle)
+
+    def _confirm_edit(
+        self, experiment: Experiment, patch: Patch, confirmation: Confirmation | None
+    ) -> Confirmation:
+        """Try the very edit on a copy of live objects, which have no script to run again."""
+        if not (confirmation and experiment.change):
+            raise NoEdit(_NOT_ON_LIVE_OBJECTS)
+        if experiment.change.equals_the_edit:
+            return confirmation
+
+        @contextlib.contextmanager
+        def with_the_edit(_copy: Any) -> Iterator[None]:
+            with edited_functions(patch, self._setup.workload.origins) as count:
+                if not count:
+                    raise Unproven(_NOT_ON_LIVE_OBJECTS)
+                yield
+
+        expected, _ = confirmation
+        with failing_as("the edited code failed on a copy"):
+            result = self._trainer.run(Intervention(of_model=with_the_edit)).result(expected.output)
+        if not expected.is_met_by(result):  # the edit may act only when a layer is built
+            raise NoEdit(_NOT_ON_LIVE_OBJECTS)
+        return expected, result
+
+    def retest(self, call: Retest) -> RetestResult:
+        """Hold this workload, which is the patched script, to the test that the copy passed."""
+        for evidence in filter(None, self._without_training()):
+            for each in self._hypotheses(evidence, call.topic):
+                is_same = (each.finding.kind, each.finding.name) == (call.kind, call.name)
+                if is_same and _experiment_of(each).is_certain:
+                    return RetestResult("in the edited script the fault is still there")
+        expected = call.expectation
+        if not expected:
+            return RetestResult()
+        if expected.output >= len(self._trainer.outputs):
+            return RetestResult("in the edited script the output cannot be scored")
+        trainer = replace(self._trainer, wanted_steps=expected.steps, seconds=math.inf)
+        result = trainer.as_written().result(expected.output)
+        if not expected.is_met_by(result):
+            figures = expected.figures(result)
+            return RetestResult(f"the edited script was not clearly better ({figures})")
+        curves = {f"with {expected.remedy}": result.curve}
+        return RetestResult(evidence=expected.sentence("the patch", result), curves=curves)
+
+    def _record(self) -> Learning:
+        learning = Learning(
+            examined=[topic for topic in _all_topics() if topic not in self._not_examined],
+            not_examined={topic: str(reason) for topic, reason in self._not_examined.items()},
         )
+        if not self._trainer.baseline:
+            return learning
+        result = self._trainer.baseline.result(self._plotted_output)
+        curves = self._curves or {"as written": result.curve}
+        return replace(learning, metric=result.score.metric, constant=result.score.constant, curves=curves)
 
 
-def _is_cleared(old: Run, new: Run, head: int) -> bool:
-    """Tell whether runs that were cut still refute a suspicion: the model learns, and no better with the remedy."""
-    before, after = old.last(head).skill, new.last(head).skill
-    return before >= _LEARNS_WELL or (stalled.learns(old, head) and after < before + 0.02)
+def _experiment_of(hypothesis: Hypothesis) -> Experiment:
+    """Return its experiment. A hypothesis without one is reported as it stands."""
+    remedy = hypothesis.remedy
+    return remedy if isinstance(remedy, Experiment) else Experiment(is_certain=True)
+
+
+def _is_refuted(before: TrainingRun, after: TrainingRun, output: int) -> bool:
+    """Return whether runs that were cut short show that the model learns without the remedy."""
+    skill = before.last(output).skill
+    is_no_better = after.last(output).skill < skill + 0.02
+    return skill >= LEARNS_WELL or (before.learns(output) and is_no_better)

@@ -1,0 +1,1 @@
+"""Rules about what real training allocates and keeps. They run in a worker."""
