@@ -52,7 +52,9 @@ def test_float32_constant_fails_as_a_row_and_the_others_stand():
     assert "`offset` (float32_constant.py:14)" in failed.message
     assert "compute_dtype" in failed.message
     assert (other.status, comparison.baseline.status) == ("ok", "ok")
-    assert other.interval[0] < other.speedup < other.interval[1]
+    assert other.effective.batch_size == 512 != comparison.baseline.effective.batch_size
+    assert None not in (other.throughput, other.speedup, other.interval, other.verdict)
+    assert other.turns >= 3  # it went on taking turns after the other row had failed
 
 
 def test_label_out_of_range():

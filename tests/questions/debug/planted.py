@@ -1,4 +1,4 @@
-"""Healthy scripts, sound oddities, and each kind of fault planted in several. benchmarks/learning.py runs all."""
+"""Healthy scripts, sound oddities, and planted faults. benchmarks/learning.py also runs them."""
 
 from workbench.bundle import bundled
 
@@ -22,8 +22,10 @@ model.fit(x, y, epochs=5, validation_split=0.2)
 """,
     "clothes": f"""
 def read(name, offset):
-    return np.frombuffer(gzip.open(f"{_DATA}/fashion-mnist/t10k-{{name}}-ubyte.gz").read(), np.uint8, offset=offset)
-x, y = read("images-idx3", 16).reshape(-1, 28, 28, 1)[:4000, ::2, ::2] / 255, read("labels-idx1", 8)[:4000]
+    content = gzip.open(f"{_DATA}/fashion-mnist/t10k-{{name}}-ubyte.gz").read()
+    return np.frombuffer(content, np.uint8, offset=offset)
+x = read("images-idx3", 16).reshape(-1, 28, 28, 1)[:4000, ::2, ::2] / 255
+y = read("labels-idx1", 8)[:4000]
 #data
 rows = tf.data.Dataset.from_tensor_slices((x.astype("float32"), np.eye(10, dtype="float32")[y]))
 train, val = rows.take(3200).shuffle(3200).batch(32), rows.skip(3200).batch(32)
@@ -38,7 +40,8 @@ model.fit(train, epochs=5, validation_data=val)
 people = pd.read_csv("{_DATA}/adult/adult.csv")[:5000]
 columns = ["age", "education-num", "hours-per-week", "capital-gain", "marital-status"]
 table = pd.get_dummies(people[columns]).astype("float32")
-x, y = ((table - table.mean()) / table.std()).to_numpy(), (people["income"] == ">50K").to_numpy("float32")
+x = ((table - table.mean()) / table.std()).to_numpy()
+y = (people["income"] == ">50K").to_numpy("float32")
 #data
 hidden = [layers.Dense(32, "relu", name="hidden")]
 values = inputs = keras.Input(x.shape[1:], name="person")
@@ -111,7 +114,8 @@ hidden[0].trainable = True
 """
 _RESHUFFLED = "rows = rows.shuffle(4000)\ntrain, val"
 _APART = """
-inputs, labels = (tf.data.Dataset.from_tensor_slices(part[:3200]).shuffle(3200) for part in (x, np.eye(10)[y]))
+parts = (x[:3200], np.eye(10)[y][:3200])
+inputs, labels = (tf.data.Dataset.from_tensor_slices(part).shuffle(3200) for part in parts)
 train = tf.data.Dataset.zip(inputs, labels).batch(32)
 #model"""
 _SORTED = "order = np.argsort(y, kind='stable')\nx, y = x[order], y[order]"

@@ -3,6 +3,7 @@ import pytest
 import workbench as wb
 from tests import helpers
 from tests.helpers import case, line_of
+from tests.questions.debug.entry_points import findings, watched
 
 
 # Under XLA nothing raises, as on a GPU.
@@ -146,7 +147,7 @@ def test_a_layer_cut_off_from_the_gradient_is_a_warning(take):
         'small(keras.Input((4,)), layers.Dense(4, name="early"), layers.Lambda(tf.round,'
         ' name="cut")).fit(x, y)'
     )
-    (finding,) = bench.debug().findings
+    (finding,) = findings(watched(bench))
     assert (finding.severity, finding.name, "`early`" in finding.message) == (
         "warning",
         "cut",

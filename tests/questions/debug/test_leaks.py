@@ -2,15 +2,17 @@ import pytest
 
 import workbench as wb
 from tests import helpers
-from tests.helpers import case, kinds, line_of
+from tests.helpers import case, line_of
+from tests.questions.debug.entry_points import findings, kinds, leaks
+
 
 
 def test_growing_list():
     with case("growing_list") as bench:
-        diagnosis = bench.debug()
-    assert kinds(diagnosis) == [("memory_leak", "log")]
-    assert "seen.append" in line_of(diagnosis.findings[0])
-    memory = diagnosis.memory
+        report = leaks(bench)
+    assert kinds(report) == [("memory_leak", "log")]
+    assert "seen.append" in line_of(findings(report)[0])
+    memory = report.trend
     assert memory.per_step == pytest.approx(256 * 1024, rel=0.1)
     assert 0 < memory.smallest < memory.interval[0] <= memory.per_step <= memory.interval[1]
     assert memory.seconds_left > 0
@@ -37,10 +39,11 @@ def test_a_leak_in_the_model(take):
         def keep(a):
             history.append(np.ones(20_000))
             return a
-        spy = layers.Lambda(lambda a: tf.reshape(tf.numpy_function(keep, [a], tf.float32), [-1, 4]), (4,))
-        small(keras.Input((4,)), spy).fit(x, y)
+        def spy(a):
+            return tf.reshape(tf.numpy_function(keep, [a], tf.float32), [-1, 4])
+        small(keras.Input((4,)), layers.Lambda(spy, (4,))).fit(x, y)
     """)
-    (finding,) = bench.debug().findings
+    (finding,) = findings(leaks(bench))
     assert (
         finding.kind,
         "the model's step" in finding.message,
@@ -64,8 +67,8 @@ def test_a_cache_of_the_users_that_is_still_filling_is_no_leak(take):
                 return x[:8], y[:8]
         small().fit(Loader(), shuffle=False)
     """)
-    diagnosis = bench.debug(budget=0.2)
-    assert (diagnosis.findings, "a cache fills" in str(diagnosis)) == ([], True)
+    report = leaks(bench)
+    assert (findings(report), "a cache fills" in report.notes[0]) == ([], True)
 
 
 def test_a_buffer_that_levels_off_is_no_leak(take):
@@ -75,9 +78,11 @@ def test_a_buffer_that_levels_off_is_no_leak(take):
         def keep(a):
             recent.append(np.ones(50_000))
             return a
-        small().fit(rows.batch(8).map(lambda a, b: (tf.reshape(tf.numpy_function(keep, [a], tf.float32), [-1, 4]), b)))
+        def spy(a, b):
+            return tf.reshape(tf.numpy_function(keep, [a], tf.float32), [-1, 4]), b
+        small().fit(rows.batch(8).map(spy))
     """)
-    assert bench.debug().findings == []
+    assert findings(leaks(bench, longest=8)) == []
 
 
 CALLBACK = """
@@ -115,18 +120,16 @@ CALLBACK = """
 )
 def test_callbacks_run_on_request_and_never_those_that_write(take, tmp_path, hook, line, expected):
     bench = take(CALLBACK.format(hook, line, folder=str(tmp_path)))
-    assert expected in kinds(bench.debug(callbacks=True))
+    assert expected in kinds(leaks(bench, callbacks=True))
     assert [path.name for path in tmp_path.iterdir()] == ["train.py"]
     if expected[0] == "memory_leak":
-        assert bench.debug().findings == []
+        assert findings(leaks(bench)) == []
 
 
-def test_a_model_that_is_built_in_a_loop():
+def test_a_model_that_is_built_in_a_loop(short_search_for_leaks):
     with helpers.case("predict_in_loop") as bench:
-        found = {
-            finding.kind: finding for finding in bench.debug(budget=2, callbacks=True).findings
-        }
-        without = bench.debug(budget=2)
+        found = {finding.kind: finding for finding in findings(leaks(bench, callbacks=True))}
+        without = bench.debug(budget=0.2)
     assert (found["retracing"].name, "keras.Model(" in helpers.line_of(found["retracing"])) == (
         "probe",
         True,

@@ -7,22 +7,13 @@ import pytest
 import workbench as wb
 from tests import helpers
 from tests.capture import loops
-from tests.helpers import case, kinds, line_of
+from tests.helpers import case, line_of
+from tests.questions.debug.entry_points import UNHURRIED, at_first_look, examined, findings, leaks, watched, with_remedy_tried
 from tests.questions.debug.planted import HEALTHY, ODDITIES, PLANTED, changed
-from workbench.measure.arguments import read_options
-from workbench.questions.debug.calls import ExamineLearning
-from workbench.questions.debug.run import first_look
 
 
-def figures(finding):
-    return [float(each) for each in re.search(r"([\d.]+) → ([\d.]*\d)", finding.message).groups()]
-
-
-def at_first_look(bench):
-    return [
-        finding.kind
-        for finding in first_look(read_options(bench._session.workload), lambda _: None)
-    ]
+def figures(text):
+    return [float(each) for each in re.search(r"([\d.]+) → ([\d.]*\d)", text).groups()]
 
 
 CASES = [
@@ -65,7 +56,7 @@ def test_a_case_has_one_cause_with_its_line_and_the_figures_of_its_remedy(
         True,
         True,
     )
-    assert is_borne_out(*figures(finding)), finding.message
+    assert is_borne_out(*figures(finding.message)), finding.message
     assert (len(found.learning.curves), again.learning) == (2, found.learning)
     assert (finding.change.startswith("# Checked in a short run"), again.findings) == (
         True,
@@ -73,25 +64,35 @@ def test_a_case_has_one_cause_with_its_line_and_the_figures_of_its_remedy(
     )
 
 
-# On these two the remedy helps too little within a trial. benchmarks/learning.py counts them as
-# misses.
-UNCERTAIN = {"unscaled_input: raw columns, incomes", "not_learning: a low rate, prices"}
 FAULTS = {f"{kind}: {name}": text for kind, each in PLANTED.items() for name, text in each.items()}
 SHORT = (
     "split_leak: reshuffled, clothes",
     "vanishing_gradient: sigmoids, clusters",
     "dead_units: zeros, prices",
 )
+MISSED = ("unscaled_input: raw columns, incomes", "not_learning: a low rate, prices")
+MISS = pytest.mark.xfail(
+    raises=AssertionError, strict=True, reason="The remedy helps too little within a trial."
+)
 
 
-@pytest.mark.parametrize("name", helpers.long_except(sorted(FAULTS.keys() - UNCERTAIN), *SHORT))
-def test_a_planted_fault_comes_first_and_is_the_only_error(take, name):
-    first, *others = take(FAULTS[name]).debug().findings
-    assert (first.kind, [each for each in others if each.severity == "error"]) == (
-        name.partition(":")[0],
-        [],
-    )
-    assert first.line
+def in_watch_and_examination(bench, seconds=UNHURRIED):
+    watch = watched(bench, most_steps=100)
+    return findings(watch) + findings(examined(bench, seconds, watch.watched.gradients))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *helpers.long_except(sorted(FAULTS.keys() - set(MISSED)), *SHORT),
+        *(pytest.param(name, marks=[MISS, helpers.LONG]) for name in MISSED),
+    ],
+)
+def test_a_planted_fault_is_the_only_error(take, name):
+    found = in_watch_and_examination(take(FAULTS[name]))
+    errors = [finding for finding in found if finding.severity == "error"]
+    assert [error.kind for error in errors] == [name.partition(":")[0]]
+    assert errors[0].line
 
 
 SOUND = HEALTHY | ODDITIES | {"a GAN": loops.GAN}
@@ -102,45 +103,45 @@ SOUND = HEALTHY | ODDITIES | {"a GAN": loops.GAN}
 )
 def test_a_sound_script_gets_no_warning(take, name):
     bench = take(SOUND[name])
-    found = bench.debug(budget=8)
-    assert (at_first_look(bench), found.status, found.findings) == ([], "ok", [])
+    assert (at_first_look(bench), in_watch_and_examination(bench, seconds=8)) == ([], [])
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", [*HEALTHY, "a GAN", "augmented training"])
+def test_a_sound_script_has_no_leak(take, name):
+    assert findings(leaks(take(SOUND[name]), seconds=3, longest=8)) == []
 
 
 def test_softmax_over_one_unit_is_judged_by_its_accuracy(take):
-    (finding,) = take(PLANTED["output_mismatch"]["softmax over one unit, incomes"]).debug().findings
-    old, new = figures(finding)
-    assert (finding.name, "sigmoid" in finding.message, old < 0.3, new > 0.75) == (
-        "top",
-        True,
-        True,
-        True,
-    )
+    (found,) = examined(take(FAULTS["output_mismatch: softmax over one unit, incomes"])).hypotheses
+    old, new = figures(found.remedy.on_a_copy)
+    assert (found.finding.name, "sigmoid" in found.finding.message) == ("top", True)
+    assert old < 0.3 < 0.75 < new
 
 
 def test_a_column_is_named_only_if_scaling_it_helps(take):
-    (finding,) = take(PLANTED["unscaled_input"]["a column, clusters"]).debug().findings
+    finding = with_remedy_tried(take(FAULTS["unscaled_input: a column, clusters"]))
     assert (finding.kind, finding.column, finding.is_checked) == ("unscaled_input", 3, True)
     ignored = (
         "top = model.layers[0]\ntop.kernel.assign(top.kernel * (np.arange(20) != 3)[:, None])\n"
+        "top.kernel.constraint = lambda kernel: kernel * (np.arange(20) != 3)[:, None]"
     )
-    ignored += "top.kernel.constraint = lambda kernel: kernel * (np.arange(20) != 3)[:, None]"
     harmless = changed("clusters", "#data", "x[:, 3] = x[:, 3] * 3000 + 20_000", "#model", ignored)
-    assert take(harmless).debug().findings == []
+    assert findings(examined(take(harmless))) == []
 
 
 def test_a_rate_that_helps_is_the_fix(take):
-    (finding,) = take(PLANTED["not_learning"]["a low rate, clusters"]).debug().findings
+    finding = with_remedy_tried(take(FAULTS["not_learning: a low rate, clusters"]))
     assert (finding.kind, finding.fix) == ("not_learning", wb.Config(learning_rate=0.001))
-    assert ("It can memorise one batch" in finding.message, "Adam(0.001)" in finding.change) == (
-        True,
-        True,
-    )
+    assert "It can memorise one batch" in finding.message
+    assert "Adam(0.001)" in finding.change
 
 
 MONEY = """
     keras.utils.set_random_seed(0)
     rng = np.random.default_rng(0)
-    months, fee, flags = rng.integers(0, 73, 5600), rng.uniform(18, 118, 5600), rng.integers(0, 2, (5600, 20))
+    months, fee = rng.integers(0, 73, 5600), rng.uniform(18, 118, 5600)
+    flags = rng.integers(0, 2, (5600, 20))
     odds = -1.9 + 2.2 * flags[:, 0] - flags[:, 1] - 0.04 * (months - 30) + 0.02 * (fee - 65)
     table = np.c_[months, fee, months * fee, flags].astype("float32")
     hidden = [layers.Dense(32, "relu"), layers.Dense(64, "relu")]
@@ -152,20 +153,20 @@ MONEY = """
 FEW_STEPS = """
     class Slowing(layers.Layer):
         def call(self, a):
-            if trials := sys.modules.get("workbench.questions.debug.worker.learning.trials"):
-                trials._seconds_of = lambda step, batch: 0.02
+            if training := sys.modules.get("workbench.questions.debug.worker.learning.training"):
+                training._seconds_of = lambda step, batch: 0.02
             return a
 """
 
 
 def test_a_stall_is_traced_to_its_column_although_the_labels_are_noisy(take):
-    (proposal,) = helpers.run_context(take(MONEY)).ask(ExamineLearning(seconds=200)).proposals
-    assert (proposal.finding.kind, proposal.finding.column) == ("unscaled_input", 2)
+    (finding,) = findings(examined(take(MONEY)))
+    assert (finding.kind, finding.column) == ("unscaled_input", 2)
 
 
-def test_a_suspicion_that_the_time_did_not_settle_is_not_examined_and_no_clean_bill(take, tmp_path):
+def test_a_hypothesis_that_the_time_did_not_settle_makes_the_result_incomplete(take, tmp_path, short_search_for_leaks):
     bench = take(FEW_STEPS + MONEY.replace("(23,)), ", "(23,)), Slowing(), "))
-    found = bench.debug(budget=4)
+    found = bench.debug(budget=0.5)
     assert (found.status, found.findings, found.is_incomplete) == ("ok", [], True)
     assert "the scale of the inputs" in found.learning.not_examined.keys() & found.unfinished
     assert "the scale of the inputs" not in found.learning.examined
@@ -190,8 +191,7 @@ def test_the_labels_are_not_blamed_for_what_no_run_showed(take, labels, words):
         wide = np.random.default_rng(0).normal(size=(3000, 4)).astype("float32")
         small(optimizer="adam").fit(wide, ({labels}) * 1.0, epochs=2, validation_split=0.3)
     """)
-    report = helpers.run_context(bench).ask(ExamineLearning(seconds=200))
-    (finding,) = [each.finding for each in report.proposals]
+    (finding,) = findings(examined(bench))
     assert (finding.kind, words in finding.message, "unrelated" in finding.message) == (
         "not_learning",
         True,
@@ -199,10 +199,11 @@ def test_the_labels_are_not_blamed_for_what_no_run_showed(take, labels, words):
     )
 
 
-def test_a_clean_result_says_what_it_examined_and_passes_on_warnings(take):
+def test_a_clean_result_says_what_it_examined_and_passes_on_warnings(take, short_search_for_leaks):
     found = take("""
         words = np.random.default_rng(0).integers(0, 9, (512, 3))
-        model = small(layers.Embedding(9, 4, mask_zero=True), layers.Flatten(name="flat"), optimizer="adam")
+        embedding = layers.Embedding(9, 4, mask_zero=True)
+        model = small(embedding, layers.Flatten(name="flat"), optimizer="adam")
         model.fit(words, words[:, 0] > 4, callbacks=[keras.callbacks.LambdaCallback()])
     """).debug()
     assert (found.findings, list(found.learning.not_examined)) == ([], ["the validation split"])
@@ -216,10 +217,8 @@ def test_a_clean_result_says_what_it_examined_and_passes_on_warnings(take):
 
 
 def test_a_loop_written_by_hand(take):
-    """Its logits start below 0, where a loss that takes them for probabilities has no gradient."""
+    """Its logits start below 0, where a loss for probabilities has no gradient."""
     low = "layers.Dense(1, bias_initializer=keras.initializers.Constant(-5))"
-    found = take(
-        loops.WITH_A_STEP.replace("from_logits=True", "").replace("layers.Dense(1)", low)
-        + loops.EPOCHS
-    ).debug()
-    assert [kind for kind, _ in kinds(found)] == ["output_mismatch"]
+    loop = loops.WITH_A_STEP.replace("from_logits=True", "").replace("layers.Dense(1)", low)
+    found = in_watch_and_examination(take(loop + loops.EPOCHS))
+    assert [finding.kind for finding in found] == ["output_mismatch"]

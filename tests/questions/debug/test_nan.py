@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from tests.helpers import case, kinds, line_of
+from tests import helpers
+from tests.helpers import case, line_of
+from tests.questions.debug.entry_points import findings, watched
 
 FIT = """
     keras.utils.set_random_seed(0)
@@ -90,7 +92,7 @@ def test_a_nan_that_never_reaches_the_loss(take):
 
 def test_a_model_that_fills_its_own_missing_values_is_healthy(take):
     filling = "layers.Lambda(lambda a: tf.where(tf.math.is_nan(a), 0.0, a))"
-    assert take(training(filling, before="x[7, 0] = np.nan")).debug().findings == []
+    assert findings(watched(take(training(filling, before="x[7, 0] = np.nan")))) == []
 
 
 @pytest.mark.quick
@@ -174,7 +176,8 @@ def test_float16_overflow_is_finite_in_float32(take):
 def test_float16_underflow_without_loss_scaling(take):
     bench = take("""
         keras.mixed_precision.set_global_policy("mixed_float16")
-        model = keras.Sequential([keras.Input((4,)), layers.Dense(4, name="first"), layers.Dense(1, dtype="float32")])
+        dense = [layers.Dense(4, name="first"), layers.Dense(1, dtype="float32")]
+        model = keras.Sequential([keras.Input((4,)), *dense])
         model.compile("sgd", "mse", loss_weights=1e-12, auto_scale_loss=False)
         model.fit(x, y)
     """)
@@ -187,18 +190,20 @@ def test_float16_underflow_without_loss_scaling(take):
 
 
 def test_steps_that_loss_scaling_skips_are_no_fault(take):
-    diagnosis = take(training(compile_with='"adam", "mse"', data="x, y * 100, batch_size=8")).debug(
-        wb.Config(precision="fp16")
-    )
-    assert len(diagnosis.watched.gradient_norm) < diagnosis.watched.steps  # some were not finite
-    assert kinds(diagnosis) == []
+    bench = take(training(compile_with='"adam", "mse"', data="x, y * 100, batch_size=8"))
+    watch = watched(bench, precision="fp16")
+    assert len(watch.watched.gradient_norm) < watch.watched.steps  # some were not finite
+    assert findings(watch) == []
 
 
 def test_the_budget_ends_the_watch_and_says_how_far_it_got(take):
-    diagnosis = take(training(data="rows.repeat().batch(8)")).debug(budget=0.2)
-    assert (diagnosis.findings, diagnosis.watched.epochs) == ([], 0)
-    assert f"It watched {diagnosis.watched.steps:,} steps" in str(diagnosis)
-    assert "Raise the budget" in str(diagnosis)
+    bench = take(training(data="rows.repeat().batch(8)"))
+    watch = watched(bench, budget=0.2)
+    assert (findings(watch), watch.watched.epochs) == ([], 0)
+    common = helpers.run_context(bench).answer()
+    shown = str(wb.Diagnosis(**common, kind="debug", watched=watch.watched))
+    assert f"It watched {watch.watched.steps:,} steps" in shown
+    assert "Raise the budget" in shown
 
 
 ROOT_OF_WEIGHT = """class Root(layers.Layer):

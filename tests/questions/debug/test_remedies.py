@@ -1,4 +1,4 @@
-"""Each remedy's text is applied as a user would apply it, and the result runs without the workbench."""
+"""Each remedy's text is applied as a user would, and the result runs without the workbench."""
 
 import json
 import subprocess
@@ -15,6 +15,7 @@ from tests.questions.code.plain_python import (
     printed_by_cells,
     with_snippets,
 )
+from tests.questions.debug.entry_points import UNHURRIED, with_remedy_tried
 from tests.questions.debug.planted import PLANTED, changed
 
 FAULTS = {f"{kind}: {name}": text for kind, each in PLANTED.items() for name, text in each.items()}
@@ -110,8 +111,7 @@ def ending(test):
 
 
 def only_finding(bench):
-    # Which cuts no trial short, even on a slow machine.
-    (finding,) = bench.debug(budget=200).findings
+    (finding,) = bench.debug(budget=UNHURRIED).findings
     return finding
 
 
@@ -209,7 +209,7 @@ def test_an_edit_that_live_objects_cannot_try_is_advice(tmp_path, start_kernel):
     ids=["it breaks a later line", "a later line undoes it", "it has no place"],
 )
 def test_a_patch_that_does_not_work_is_withheld_and_the_advice_is_marked(take, old, new, words):
-    finding = only_finding(take(SQUARES.replace(old, new)))
+    finding = with_remedy_tried(take(SQUARES.replace(old, new)))
     assert (finding.kind, finding.change, finding.is_checked) == ("output_mismatch", "", False)
     assert (words in finding.message, finding.message.endswith("not run in your code.")) == (
         True,

@@ -6,22 +6,24 @@ import workbench as wb
 from tests import helpers
 from tests.helpers import case, kinds, line_of
 from workbench.measure.split import _doubt
-from workbench.questions.diagnose import causes
-from workbench.questions.diagnose.calls import InspectData, StageCost
+from tests.questions.diagnose.entry_points import diagnosis, inspected, measured, split_of
+from workbench.questions.diagnose import limits
+from workbench.questions.diagnose.calls import StageCost
+from workbench.questions.diagnose.evidence import StepTimings, costly_stages
 from workbench.results.step_times import LayerTime, Split, StageTime
 
 
 def diagnosed(name):
     with case(name) as bench:
-        diagnosis = bench.diagnose()
-    assert (diagnosis.status, diagnosis.notes) == ("ok", []), diagnosis.message
-    return diagnosis
+        found = bench.diagnose()
+    assert (found.status, found.notes) == ("ok", []), found.message
+    return found
 
 
 def test_waiting_reads():
-    diagnosis = diagnosed("waiting_reads")
-    assert kinds(diagnosis) == [("input_bound", "load")]
-    (finding,) = diagnosis.findings
+    found = diagnosed("waiting_reads")
+    assert kinds(found) == [("input_bound", "load")]
+    (finding,) = found.findings
     assert finding.severity == "warning"
     assert line_of(finding).startswith("def load")
     assert (finding.fix.parallel_map, finding.trial.config, finding.trial.verdict) == (
@@ -29,24 +31,28 @@ def test_waiting_reads():
         finding.fix,
         "faster",
     )
-    split = diagnosis.split
+    split = found.split
     assert split.input + split.overhead + split.compute == pytest.approx(split.step)
     assert min(split.input_alone, split.step) > 32 * 0.002  # what the reads sleep
 
 
-@pytest.mark.long
 def test_python_map():
-    diagnosis = diagnosed("python_map")
-    assert kinds(diagnosis) == [("input_bound", "prepare"), ("python_map", "prepare")]
-    assert diagnosis.findings[1].fix == wb.Config(cache=True)
-    assert "from the second epoch on" in diagnosis.findings[1].message
+    with case("python_map") as bench:
+        search = inspected(bench, split_of(0.02, input=0.019))
+    # On a busy machine the map also waits for its turn.
+    costs = search._inspection.costs
+    costs[:] = [dataclasses.replace(cost, busy=1) for cost in costs]
+    found = diagnosis(search, cache=20, processes=1.5)
+    assert kinds(found) == [("input_bound", "prepare"), ("python_map", "prepare")]
+    assert found.findings[1].fix == wb.Config(cache=True)
+    assert "from the second epoch on" in found.findings[1].message
 
 
 @pytest.mark.long
 def test_row_generator():
-    diagnosis = diagnosed("row_generator")
-    assert kinds(diagnosis) == [("input_bound", "rows"), ("python_source", "rows")]
-    assert "256 yields" in diagnosis.findings[1].message
+    found = diagnosed("row_generator")
+    assert kinds(found) == [("input_bound", "rows"), ("python_source", "rows")]
+    assert "256 yields" in found.findings[1].message
 
 
 @pytest.mark.long
@@ -68,34 +74,35 @@ def test_varying_lengths():
 
 
 def test_tiny_steps():
-    diagnosis = diagnosed("tiny_steps")
-    (finding,) = diagnosis.findings
+    with case("tiny_steps") as bench:
+        search = measured(bench)
+    found = diagnosis(search, steps_per_execution=3)
+    (finding,) = found.findings
     assert (finding.kind, finding.severity) == ("overhead_bound", "info")
-    assert 32 in [trial.config.steps_per_execution for trial in diagnosis.trials if trial.speedup]
-    # How plainly it wins depends on the machine.
-    assert bool(finding.fix) == any(trial.verdict == "faster" for trial in diagnosis.trials)
     assert "model.compile" in line_of(finding)
+    # XLA was tried with it, and was not clearly faster.
+    assert (len(found.trials), finding.fix) == (2, wb.Config(steps_per_execution=32))
+    (finding,) = diagnosis(search).findings
+    assert (finding.fix, finding.message.endswith("No knob was shown to help.")) == (None, True)
 
 
-@pytest.mark.long
 def test_heavy_conv():
-    (finding,) = diagnosed("heavy_conv").findings
+    with case("heavy_conv") as bench:
+        (finding,) = diagnosis(measured(bench)).findings
     assert (finding.kind, finding.name, finding.severity) == ("compute_bound", "wide", "info")
     assert 'name="wide"' in line_of(finding)
 
 
-def inspected(bench, step=0.002):
-    """The costs and the findings about the data, without the timing around them."""
-    split = Split(
-        step=step,
-        input=0.9 * step,
-        overhead=None,
-        recompiling=None,
-        compute=0.1 * step,
-        input_alone=step,
-    )
-    _, costs, findings, *_ = helpers.run_context(bench).ask(InspectData(split, xla=False))
-    return [*findings, *(cause.finding for cause in causes.stage_causes(split, costs, 2))]
+def about_the_data(bench, step):
+    """The findings after the first, which only repeats the made-up split."""
+    return diagnosis(inspected(bench, split_of(step, input=0.9 * step))).findings[1:]
+
+
+def about_the_step(plain, split, costs=(), trials=()):
+    model = LayerTime(name="model", type="model", forward=None, backward=None)
+    timings = StepTimings(split, costs, model, plain._session.workload, wb.Config(), trials=trials)
+    (found,) = timings.hypotheses()
+    return found.finding
 
 
 @pytest.mark.parametrize(
@@ -115,7 +122,7 @@ def test_a_map_is_unvectorized_only_if_it_does_the_same_on_batches(take, functio
             return a, b
         small().fit(rows.map(scale).batch(256))
     """)
-    assert [(f.kind, f.name) for f in inspected(bench, 0.0005)] == [
+    assert [(f.kind, f.name) for f in about_the_data(bench, 0.0005)] == [
         ("unvectorized_map", "scale")
     ] * vectorizes
 
@@ -125,9 +132,10 @@ def test_a_large_shuffle_buffer_names_the_map_to_move_it_before(take):
     bench = take("""
         def enlarge(number):
             return tf.zeros([100_000]), tf.zeros([])
-        small(keras.Input((100_000,))).fit(tf.data.Dataset.range(900).map(enlarge).shuffle(5000).batch(2))
+        data = tf.data.Dataset.range(900).map(enlarge).shuffle(5000).batch(2)
+        small(keras.Input((100_000,))).fit(data)
     """)
-    (finding,) = inspected(bench, 1)
+    (finding,) = about_the_data(bench, 1)
     assert (finding.kind, ".shuffle(5000)" in line_of(finding)) == ("shuffle_memory", True)
     assert "900 elements of 400 kB: 360 MB. Shuffle before the map `enlarge`" in finding.message
 
@@ -146,10 +154,11 @@ def test_what_a_cache_freezes(take, stages, frozen):
         def noisy(a, b):
             return a + tf.random.normal([4]), b
         def hidden(a, b):
-            return tf.ensure_shape(tf.numpy_function(np.random.permutation, [a], tf.float32), [4]), b
+            a = tf.numpy_function(np.random.permutation, [a], tf.float32)
+            return tf.ensure_shape(a, [4]), b
         small().fit({stages})
     """)
-    assert [finding.name for finding in inspected(bench, 1)] == frozen
+    assert [finding.name for finding in about_the_data(bench, 1)] == frozen
 
 
 def test_a_py_dataset_that_retraces_under_a_config(take):
@@ -164,44 +173,39 @@ def test_a_py_dataset_that_retraces_under_a_config(take):
                 return shift(x[:8], index).numpy(), y[:8]
         small().fit(Loader())
     """)
-    diagnosis = bench.diagnose(wb.Config(threads=2))
-    assert kinds(diagnosis) == [
+    search = inspected(bench, split_of(0.01, input=0.009), threads=2)
+    search._examined.run_alone(2)  # a burst counts the traces
+    found = diagnosis(search)
+    assert kinds(found) == [
         ("input_bound", "Loader"),
         ("python_source", "Loader"),
         ("retracing", "shift"),
     ]
-    assert "__getitem__" in line_of(diagnosis.findings[0])
-    assert [trial.config.threads for trial in diagnosis.trials] == [2] * len(diagnosis.trials) != []
+    assert "__getitem__" in line_of(found.findings[0])
+    assert [trial.config.threads for trial in found.trials] == [2] * len(found.trials) != []
 
 
 def test_a_failing_workload_is_a_result():
     with case("label_out_of_range") as bench:
-        diagnosis = bench.diagnose()
-    assert (diagnosis.status, diagnosis.findings, diagnosis.split) == ("failed", [], None)
-    assert "Run debug" in str(diagnosis)
+        found = bench.diagnose()
+    assert (found.status, found.findings, found.split) == ("failed", [], None)
+    assert "Run debug" in str(found)
 
 
 @pytest.mark.parametrize(
     ("parts", "kind"),
     [
-        ((6, 1, 3), "input_bound"),
-        ((1, 5, 4), "overhead_bound"),
-        ((1, 1, 8), "compute_bound"),
-        ((3, 2, 5), "balanced"),
+        ((6, 1, 3), "input"),
+        ((1, 5, 4), "overhead"),
+        ((1, 1, 8), "compute"),
+        ((3, 2, 5), None),
     ],
 )
 @pytest.mark.quick
 def test_the_bottleneck_and_the_most_to_win(parts, kind):
     waiting, overhead, compute = parts
-    split = Split(
-        step=10,
-        input=waiting,
-        overhead=overhead,
-        recompiling=None,
-        compute=compute,
-        input_alone=waiting,
-    )
-    assert causes.bottleneck(split) == kind
+    split = split_of(10, waiting, overhead)
+    assert limits.limiting_part(split) == kind
     assert split.most_gain("input") == pytest.approx(10 / (10 - waiting))
     assert split.most_gain("overhead") == pytest.approx(10 / max(compute, waiting))
 
@@ -215,29 +219,22 @@ def test_only_a_map_that_draws_nothing_may_run_once(take, draw, once):
             return tf.ensure_shape(tf.numpy_function(jitter, [a], tf.float32), [4]), b
         small().fit(rows.shuffle(256).map(augment).batch(16))
     """)
-    split = Split(
-        step=0.01, input=0.009, overhead=0.0, recompiling=None, compute=0.001, input_alone=0.009
-    )
-    context = helpers.run_context(bench)
-    with context.running():
-        costs = context.ask(InspectData(split, xla=False)).costs
-    # Whatever else the machine is doing.
-    costs = [dataclasses.replace(cost, busy=1) for cost in costs]
-    (cause,) = causes.stage_causes(split, costs, cores=2)
-    assert (cause.finding.kind, "run it once" in cause.finding.change) == ("python_map", once)
+    split = split_of(0.01, input=0.009)
+    # On a busy machine the map also waits for its turn.
+    costs = [dataclasses.replace(each, busy=1) for each in inspected(bench, split)._inspection.costs]
+    (found,) = [each for stage in costly_stages(split, costs, 2) for each in stage.hypotheses()]
+    assert (found.finding.kind, "run it once" in found.finding.change) == ("python_map", once)
 
 
 @pytest.mark.parametrize(("stage", "kind"), [(0.0004, "balanced"), (0.004, "input_bound")])
 @pytest.mark.quick
-def test_a_wait_that_the_stages_do_not_explain_gives_no_verdict(stage, kind):
+def test_a_wait_that_the_stages_do_not_explain_gives_no_verdict(plain, stage, kind):
     split = Split(
         step=0.007, input=0.005, overhead=0.001, recompiling=None, compute=0.001, input_alone=0.004
     )
     costs = [StageCost(StageTime(name="load", kind="map", seconds=stage), python=False, busy=1)]
-    split = dataclasses.replace(split, doubt=causes.doubt(split, costs))
-    finding = causes.main_cause(
-        split, costs, None, LayerTime(name="m", type="", forward=None, backward=None), 2
-    ).finding
+    split = dataclasses.replace(split, doubt=limits.doubt(split, costs))
+    finding = about_the_step(plain, split, costs)
     assert (finding.kind, "could not tell" in finding.message) == (kind, kind == "balanced")
     assert finding.severity == ("info" if kind == "balanced" else "warning")
 
@@ -268,14 +265,13 @@ def test_no_sentence_comes_twice():
 
 
 @pytest.mark.quick
-@pytest.mark.parametrize(("measured", "is_shown"), [(3.0, True), (4.5, False)])
-def test_no_ceiling_stands_beside_a_measurement_above_it(measured, is_shown):
+@pytest.mark.parametrize(("speedup", "is_shown"), [(3.0, True), (4.5, False)])
+def test_no_ceiling_stands_beside_a_measurement_above_it(plain, speedup, is_shown):
     split = Split(step=3.6, input=0, overhead=2.6, recompiling=None, compute=1, input_alone=0)
-    trial = helpers.made_up_trial(measured, "faster", {"steps_per_execution": 32, "xla": True})
-    model = LayerTime(name="model", type="model", forward=None, backward=None)
-    finding = causes.main_cause(split, [], None, model, 2, trials=[trial]).finding
+    trial = helpers.made_up_trial(speedup, "faster", {"steps_per_execution": 32, "xla": True})
+    finding = about_the_step(plain, split, trials=[trial])
     common = {"snapshot": helpers.SNAPSHOT, "machine": helpers.MACHINE, "started": "", "seconds": 1}
-    diagnosis = wb.Diagnosis(
+    found = wb.Diagnosis(
         config=wb.Config(), findings=[finding], split=split, trials=[trial], **common
     )
-    assert str(diagnosis).count("3.6×") == 2 * is_shown
+    assert str(found).count("3.6×") == 2 * is_shown

@@ -5,23 +5,21 @@ import pytest
 import workbench as wb
 from tests import helpers
 from tests.helpers import case, line_of
-from workbench.questions.diagnose.calls import InspectData
-from workbench.results.step_times import Split
+from tests.questions.diagnose.entry_points import diagnosis, inspected, measured, split_of
 
 
-def of_kind(diagnosis, kind):
-    (finding,) = [finding for finding in diagnosis.findings if finding.kind == kind]
+def of_kind(found, kind):
+    (finding,) = [finding for finding in found.findings if finding.kind == kind]
     return finding
 
 
 def waste(bench):
-    split = Split(step=1, input=0, overhead=None, recompiling=None, compute=1, input_alone=0.001)
-    return helpers.run_context(bench).ask(InspectData(split, xla=False)).waste
+    return [each.finding for each in inspected(bench, split_of(1))._inspection.of_model]
 
 
 def test_slow_validation():
     with case("slow_validation") as bench:
-        found = bench.diagnose()
+        found = diagnosis(measured(bench), validation_batch_size=5)
     finding = of_kind(found, "validation_bound")
     assert (finding.fix, ".batch(1)" in line_of(finding)) == (
         wb.Config(validation_batch_size=256),
@@ -53,14 +51,30 @@ def test_slow_callback():
         0,
     ),
 )
-def test_waste_is_named_with_its_measured_fix(name, kind, line, said, fix):
+def test_waste_is_named_with_its_fix(name, kind, line, said, fix):
     with case(name) as bench:
-        finding = of_kind(bench.diagnose(), kind)
+        search = inspected(bench, split_of(1))
+    finding = of_kind(diagnosis(search, **dict.fromkeys(fix, 3)), kind)
     assert (line in line_of(finding), said in finding.message, finding.fix) == (
         True,
         True,
         wb.Config(**fix),
     )
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("name", "kind", "fix"),
+    [
+        ("eager_left_on", "eager", {"eager": False}),
+        ("slow_validation", "validation_bound", {"validation_batch_size": 256}),
+        ("padded_text", "padding", {"trim_padding": True}),
+        ("frozen_backbone", "frozen_recomputed", {"precompute": True}),
+    ],
+)
+def test_the_fix_is_measured_on_the_whole_job(name, kind, fix):
+    with case(name) as bench:
+        assert of_kind(bench.diagnose(), kind).fix == wb.Config(**fix)
 
 
 @pytest.mark.long

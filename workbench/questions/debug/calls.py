@@ -73,3 +73,5 @@ class FindLeaks(EntryPoint[float | LeakReport]):
 
     callbacks: bool
     room: int  # the bytes by which memory may grow during the search
+    seconds: float  # to watch for
+    longest: float  # the same, while memory grows

@@ -23,6 +23,7 @@ from workbench.runner import memory
 
 DEBUG_BUDGET = 20.0
 _LEAK_ROOM = 3_000_000_000  # bytes
+_LEAK_SECONDS = (3.0, 8.0)  # the usual watch, and the longest while memory grows
 _LEAST_EXAMINING = 8.0  # seconds
 
 
@@ -138,7 +139,7 @@ class _Search:
             self._hypotheses += report.hypotheses
 
     def _look_for_leaks(self, callbacks: bool) -> None:
-        call = FindLeaks(callbacks, room=min(_LEAK_ROOM, memory.spare() // 2))
+        call = FindLeaks(callbacks, min(_LEAK_ROOM, memory.spare() // 2), *_LEAK_SECONDS)
         leaks = ask_with_progress(self._context, call, "looking for leaks", 0.9)
         self._hypotheses += leaks.hypotheses
         self._hypotheses.sort(key=lambda each: each.finding.severity != "error")

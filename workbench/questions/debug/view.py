@@ -14,7 +14,14 @@ from workbench.views.quiz import QuizItem
 from workbench.views.section import Section
 from workbench.views.view import answer_view
 
-_CAUSES = ("the data", "the forward pass", "the gradient", "the learning rate", "the graph", "a leak")
+_CAUSES = (
+    "the data",
+    "the forward pass",
+    "the gradient",
+    "the learning rate",
+    "the graph",
+    "a leak",
+)
 _PICTURE = (
     "Lines of the loss, the gradient's norm, the memory and the score, and the size of the gradient"
     " by layer."

@@ -55,7 +55,9 @@ class _Search:
         self._baseline: Trial | None = None
         self._profile: Profile | None = None
         name = context.workload.snapshot.name
-        self._inspection = Inspection(LayerTime(name=name, type="model", forward=None, backward=None))
+        self._inspection = Inspection(
+            LayerTime(name=name, type="model", forward=None, backward=None)
+        )
 
     def measure(self) -> None:
         context = self._context

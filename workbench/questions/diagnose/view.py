@@ -127,7 +127,9 @@ def _draw_fixes(axes: Axes, rows: list[Row], slots: int) -> None:
     intervals = [row.trial.interval for row in rows]
     notes = ["" if row.is_baseline else " ".join([_ratios(row.trial), *row.tags]) for row in rows]
     bars = [(speedups, list(map(plots.colour_of, rows)), "")]
-    canvas.bars(axes, "Speed-up of the steps (×)", short_labels(rows), bars, notes, intervals, slots)
+    canvas.bars(
+        axes, "Speed-up of the steps (×)", short_labels(rows), bars, notes, intervals, slots
+    )
 
 
 def _ratios(trial: Trial) -> str:

@@ -19,7 +19,11 @@ _MUCH_FROZEN = 0.5  # of the parameters
 def frozen_recomputed(settings: ModelSettings) -> Iterator[Hypothesis]:
     setup = settings.setup
     description = setup.workload.description
-    if setup.config.precompute or "precompute" in description.unavailable or description.epochs == 1:
+    if (
+        setup.config.precompute
+        or "precompute" in description.unavailable
+        or description.epochs == 1
+    ):
         return
     found = plan_for(setup)
     if not found:

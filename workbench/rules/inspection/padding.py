@@ -30,7 +30,9 @@ def much_padding(settings: ModelSettings) -> Iterator[Hypothesis]:
         return
     if found.share < _MUCH_PADDING or found.removable < _MUCH_PADDING / 2:
         return
-    layer = next((each for each in all_layers(setup.model) if isinstance(each, _MASKING)), setup.model)
+    layer = next(
+        (each for each in all_layers(setup.model) if isinstance(each, _MASKING)), setup.model
+    )
     where = layer_location(layer, setup.workload.origins)
     message = (
         f"{found.share:.0%} of what `{layer.name}`{in_brackets(where)} gets is padding: rows are"

@@ -49,6 +49,10 @@ def shuffle_memory(settings: DataSettings) -> Iterator[Hypothesis]:
 def _enlarging_map(pipeline: Stage, element_bytes: float) -> Stage | None:
     """Return the first map whose input takes less than a quarter of so many bytes."""
     for stage in pipeline.chain():
-        if stage.kind == "map" and stage.input and samples.element_bytes(stage.input) < element_bytes / 4:
+        if (
+            stage.kind == "map"
+            and stage.input
+            and samples.element_bytes(stage.input) < element_bytes / 4
+        ):
             return stage
     return None

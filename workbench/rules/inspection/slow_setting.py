@@ -90,7 +90,9 @@ def _against_cudnn(recurrent: Any) -> Iterator[str]:
 def float64(settings: ModelSettings) -> Iterator[Hypothesis]:
     workload = settings.setup.workload
     wide = [each for each in all_layers(settings.setup.model) if each.compute_dtype == "float64"]
-    wide = [each for each in wide if not is_a(each, "Model") and (weights_of(each) or not each.built)]
+    wide = [
+        each for each in wide if not is_a(each, "Model") and (weights_of(each) or not each.built)
+    ]
     if not wide:
         return
     first, *others = wide
@@ -113,7 +115,9 @@ def dense_update_of_an_embedding(settings: ModelSettings) -> Iterator[Hypothesis
     optimizer = next(iter(optimizers_of(setup.model).values()), None)
     if optimizer is None:
         return
-    if type(optimizer) is keras.optimizers.SGD and not (optimizer.momentum or optimizer.weight_decay):
+    if type(optimizer) is keras.optimizers.SGD and not (
+        optimizer.momentum or optimizer.weight_decay
+    ):
         return  # plain SGD updates only the rows that were used
     large = max(_LARGE_TABLE, (parameters_of(setup.model) or 0) / 2)
     for layer in all_layers(setup.model):

@@ -75,10 +75,14 @@ def _is_meant(tensor: Any) -> bool:
     return adds_an_axis and users_line is not None
 
 
-def _hypothesis(seen: ModelGraph, index: int, op: Any, label_shape: Any, output_shape: Any) -> Hypothesis:
+def _hypothesis(
+    seen: ModelGraph, index: int, op: Any, label_shape: Any, output_shape: Any
+) -> Hypothesis:
     trace = seen.trace
     function, users_line = users_frame(op)
-    name = next((call.name for call in trace.loss_calls if index in call.operations), function or "loss")
+    name = next(
+        (call.name for call in trace.loss_calls if index in call.operations), function or "loss"
+    )
     where = users_line or compile_line(seen.origins)
     is_among_metrics = trace.metrics_start is not None and index >= trace.metrics_start
     is_metric = is_among_metrics or op.outputs[0].dtype.is_bool
@@ -101,7 +105,9 @@ def _hypothesis(seen: ModelGraph, index: int, op: Any, label_shape: Any, output_
         return a, b
 
     experiment = Experiment(
-        Intervention("one shape for both", lambda _: changing_operands(same_shapes), equals_the_edit=False),
+        Intervention(
+            "one shape for both", lambda _: changing_operands(same_shapes), equals_the_edit=False
+        ),
         partial(_write_reshape, users_line, (-1, *output_shape[1:])),
         criterion="metric" if is_metric else "score or loss",
         is_certain=True,

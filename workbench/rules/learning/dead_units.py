@@ -60,7 +60,9 @@ def dead_units(seen: TrainedCopy) -> Iterator[Hypothesis]:
         advice = "They die in training. Let them leak."
         hidden = layers.hidden_layers_with(model, _RELU)
         experiment = Experiment(
-            Intervention("leaky_relu", lambda copy: layers.replace_activations(copy, _RELU, "leaky_relu")),
+            Intervention(
+                "leaky_relu", lambda copy: layers.replace_activations(copy, _RELU, "leaky_relu")
+            ),
             lambda edits: set_on_layers(edits, hidden, "activation", "leaky_relu"),
             criterion="stall",
         )

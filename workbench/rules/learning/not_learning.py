@@ -17,7 +17,11 @@ from workbench.protocol.rules import Hypothesis, hypothesis, in_brackets
 from workbench.questions.debug.worker.learning import data, simple_learners
 from workbench.questions.debug.worker.learning.evidence import Experiment, NotExamined, TrainedCopy
 from workbench.questions.debug.worker.learning.layers import learning_rate, set_learning_rate
-from workbench.questions.debug.worker.learning.training import LEARNS_WELL, CopyTrainer, Intervention
+from workbench.questions.debug.worker.learning.training import (
+    LEARNS_WELL,
+    CopyTrainer,
+    Intervention,
+)
 from workbench.results.finding_kinds import FindingKind
 from workbench.worker.editing.model import Edits
 from workbench.worker.editing.pipeline import PipelineEdits
@@ -162,7 +166,9 @@ def _shuffled_apart(pipeline: Stage) -> Stage | None:
         if stage.kind != "zip":
             continue
         branches = list(map(_shuffles_in, data_branches(stage)))
-        orders = {str([each.arguments["seed"] or id(each) for each in branch]) for branch in branches}
+        orders = {
+            str([each.arguments["seed"] or id(each) for each in branch]) for branch in branches
+        }
         if len(orders) > 1:
             return next(filter(None, branches))[0]
     return None
@@ -196,7 +202,9 @@ def _memorising(trainer: CopyTrainer) -> str:
     if not trainer.has_time():
         return ""
     one_batch = trainer.data.training[:1]
-    change = Intervention("", partial(_use_adam, 0.01), lambda _: data.TrialData(one_batch, one_batch))
+    change = Intervention(
+        "", partial(_use_adam, 0.01), lambda _: data.TrialData(one_batch, one_batch)
+    )
     if trainer.run(change, _MEMORISING_STEPS).last(0).skill > LEARNS_WELL:
         return " It can memorise one batch."
     return f" It did not memorise one batch in {_MEMORISING_STEPS} steps."

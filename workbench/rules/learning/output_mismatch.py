@@ -86,7 +86,9 @@ class _Checks:
     ) -> Hypothesis:
         where = self.loss_line if at_loss or not self.layer_line else self.layer_line
         output = self.output
-        experiment = replace(experiment, criterion=criterion, is_certain=is_certain, output=output.index)
+        experiment = replace(
+            experiment, criterion=criterion, is_certain=is_certain, output=output.index
+        )
         return hypothesis(OUTPUT_MISMATCH, output.layer.name, where, message, experiment)
 
     def _without_activation(self) -> Experiment:
@@ -133,13 +135,15 @@ class _Checks:
             return
         per_row = output.labels.sum(1)
         if output.units == 1:
-            fault = f"{self.loss} compares classes, and {self.layer} has one unit, so the loss is always 0."
+            fault = (f"{self.loss} compares classes, and {self.layer} has one unit, so the loss is" " always 0.")
         else:
             fault = (
                 f"{self.layer} and {self.loss} choose one class, and {(per_row != 1).mean():.0%} of"
                 " the rows have several or none."
             )
-        is_certain = output.loss_family != "own" and (output.units == 1 or (per_row > 1).mean() > _MANY)
+        is_certain = output.loss_family != "own" and (
+            output.units == 1 or (per_row > 1).mean() > _MANY
+        )
         words = "a sigmoid and binary cross-entropy"
         experiment = _new_ending(output, words, "sigmoid", "binary_crossentropy")
         yield self._found(f"{fault} Use {words}.", experiment, is_certain=is_certain, at_loss=True)
@@ -201,8 +205,9 @@ class _Checks:
         if beyond < _SOME:
             return
         message = (
-            f"The labels go from {labels.min():.3g} to {labels.max():.3g}, and the {self.activation}"
-            f" of {self.layer} cannot reach {beyond:.0%} of them. Remove it, or scale the labels."
+            f"The labels go from {labels.min():.3g} to {labels.max():.3g}, and the"
+            f" {self.activation} of {self.layer} cannot reach {beyond:.0%} of them. Remove it, or"
+            " scale the labels."
         )
         is_certain = output.loss_family == "distance" and beyond > _MANY
         yield self._found(message, self._without_activation(), is_certain=is_certain)
@@ -217,7 +222,9 @@ def _class_name(loss: str) -> str:
     return "".join(word[0].upper() + word[1:] for word in loss.split("_"))
 
 
-def _new_ending(output: ModelOutput, words: str, activation: str | None, loss: str = "") -> Experiment:
+def _new_ending(
+    output: ModelOutput, words: str, activation: str | None, loss: str = ""
+) -> Experiment:
     """Replace the output's last activation, and also its loss if another is named."""
 
     def edit(edits: Edits) -> None:
@@ -294,7 +301,9 @@ def _write_activation(edits: Edits, output: ModelOutput, new: str | None) -> Non
             if given := argument(call, name, None):
                 arguments.append(f"{name}={source.text(given)}")
         module = f"{edits.program.module('keras', source)}.layers"
-        source.replace(call, f"{module}.{'Activation' if new else 'Identity'}({', '.join(arguments)})")
+        source.replace(
+            call, f"{module}.{'Activation' if new else 'Identity'}({', '.join(arguments)})"
+        )
         return
     own = getattr(getattr(layer, "activation", None), "__name__", None)
     if own != (output.activation.lower() or "linear") or hasattr(layer, "recurrent_activation"):

@@ -73,7 +73,9 @@ def _reshuffled(
             " shuffle the training data again after the split."
         )
         edit = partial(_write_fixed_order, split.setup.own_arguments["x"], training)
-        yield hypothesis(SPLIT_LEAK, "shuffle", where, message, Experiment(edit=edit, is_certain=True))
+        yield hypothesis(
+            SPLIT_LEAK, "shuffle", where, message, Experiment(edit=edit, is_certain=True)
+        )
 
 
 def _leaked_share(scored: list[int], *epochs: list[int]) -> float:
@@ -107,7 +109,10 @@ def _write_fixed_order(training: Stage, stages: _CutAfterShuffle, edits: Edits) 
     shuffle, cut = stages
     shuffling = edits.program.call(shuffle.site)
     cutting = edits.program.call(cut.site)
-    if not (shuffling and cutting) or (callee(shuffling[1]), callee(cutting[1])) != ("shuffle", cut.kind):
+    if not (shuffling and cutting) or (callee(shuffling[1]), callee(cutting[1])) != (
+        "shuffle",
+        cut.kind,
+    ):
         raise NoEdit("the shuffle and the split are not written out in your source")
     source, call = shuffling
     source.set_argument(call, "reshuffle_each_iteration", 2, "False")

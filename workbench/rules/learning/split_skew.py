@@ -43,7 +43,9 @@ def other_classes(split: ValidationSplit) -> Iterator[Hypothesis]:
     if "validation_split" in arguments:
         advice = f"validation_split takes the last rows, before any shuffle. {advice}"
     for output in split.trace.scored_outputs:
-        has_one_class = output.problem == "classes" or (output.problem == "binary" and output.units == 1)
+        has_one_class = output.problem == "classes" or (
+            output.problem == "binary" and output.units == 1
+        )
         if not has_one_class or output.values.ndim > 2:
             continue
         difference = _difference_in_classes(split, output)
@@ -58,7 +60,9 @@ def other_classes(split: ValidationSplit) -> Iterator[Hypothesis]:
             output=output.index,
             spoils_validation=True,
         )
-        yield hypothesis(SPLIT_SKEW, "validation", split.where, f"{difference} {advice}", experiment)
+        yield hypothesis(
+            SPLIT_SKEW, "validation", split.where, f"{difference} {advice}", experiment
+        )
 
 
 def _count_classes(sample: DataSample, output: ModelOutput) -> Counter[int]:
@@ -75,7 +79,9 @@ def _difference_in_classes(split: ValidationSplit, output: ModelOutput) -> str:
         for each in training | validation
     }
     the_data = f"the validation data{in_brackets(split.where)}"
-    unseen = [each for each, count in validation.most_common() if count >= 10 and not training[each]]
+    unseen = [
+        each for each, count in validation.most_common() if count >= 10 and not training[each]
+    ]
     unseen_share = sum(excess[each] for each in unseen)
     if unseen_share >= _UNSEEN:
         listed = ", ".join(map(str, sorted(unseen[:5])))
@@ -150,7 +156,9 @@ def other_preparation(split: ValidationSplit) -> Iterator[Hypothesis]:
         if ratio < 1.8 and shift < 1:
             continue
         name, phrase = input_name(split.trace.predictor, trained.path)
-        spreads = [f"{each.mean.mean():,.3g} ± {each.deviation.mean():,.3g}" for each in (scored, trained)]
+        spreads = [
+            f"{each.mean.mean():,.3g} ± {each.deviation.mean():,.3g}" for each in (scored, trained)
+        ]
         message = (
             f"In validation{in_brackets(split.where)}, {phrase} is {spreads[0]}, and in training"
             f" {spreads[1]}. Prepare both in the same way, with the training data's statistics."

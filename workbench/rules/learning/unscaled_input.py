@@ -53,7 +53,9 @@ def unscaled_input(seen: TrainingInputs) -> Iterator[Hypothesis]:
     factor = None  # for inputs that are too small
     if sizes.max() > _LARGE and max(at_kernels) > _LARGE:
         large = {index: each for index, each in scales.items() if each.size.max() > _LARGE}
-        changes = {index: (1 / each.divisor, -each.mean / each.divisor) for index, each in large.items()}
+        changes = {
+            index: (1 / each.divisor, -each.mean / each.divisor) for index, each in large.items()
+        }
     elif 0 < at_kernels[0] < _SMALL:
         factor = float(f"{1 / at_kernels[0]:.3g}")
         changes = dict.fromkeys(scales, (factor, 0))
@@ -75,7 +77,9 @@ def unscaled_input(seen: TrainingInputs) -> Iterator[Hypothesis]:
         " start out made for about 1. Standardise it within the model, so that all data gets the"
         " same."
     )
-    change = Intervention("it standardised", of_data=lambda data: data.mapped(partial(rescaled, changes)))
+    change = Intervention(
+        "it standardised", of_data=lambda data: data.mapped(partial(rescaled, changes))
+    )
     experiment = Experiment(change, partial(_write_scaling, seen, largest, factor))
     yield hypothesis(UNSCALED_INPUT, name, where, message, experiment, column=column)
 
@@ -94,7 +98,9 @@ def _sizes_at_kernels(predictor: Any, batch: Any) -> list[float]:
     return sizes
 
 
-def _write_scaling(seen: TrainingInputs, scale: InputScale, factor: float | None, edits: Edits) -> None:
+def _write_scaling(
+    seen: TrainingInputs, scale: InputScale, factor: float | None, edits: Edits
+) -> None:
     """Put the model behind a layer that scales its input, just before it is compiled."""
     program = edits.program
     model = edits.model
@@ -124,7 +130,10 @@ def _write_scaling(seen: TrainingInputs, scale: InputScale, factor: float | None
     else:
         lines = [f"{layer} = {keras_name}.layers.Normalization(", *_statistics(scale), ")"]
     # Without a declared shape, only the last axis is known to be fixed.
-    shape = getattr(model, "input_shape", None) or (*(None for _ in inputs.shape[:-1]), inputs.shape[-1])
+    shape = getattr(model, "input_shape", None) or (
+        *(None for _ in inputs.shape[:-1]),
+        inputs.shape[-1],
+    )
     parts = f"{keras_name}.Input({tuple(shape[1:])}), {layer}, {variable}"
     source.insert_before(compiling, [*lines, f"{variable} = {keras_name}.Sequential([{parts}])"])
 

@@ -100,7 +100,11 @@ def _write_tracking(edits: Edits, cls: type) -> None:
     around = source.statements_around((line, 999)) if source else []
     classes = [node for node in around if isinstance(node, ast.ClassDef)]
     calls = [node for each in classes[-1:] for node in ast.walk(each) if isinstance(node, ast.Call)]
-    calls = [call for call in calls if callee(call) == "Variable" and "keras" not in ast.unparse(call.func)]
+    calls = [
+        call
+        for call in calls
+        if callee(call) == "Variable" and "keras" not in ast.unparse(call.func)
+    ]
     if not (source and calls):
         raise NoEdit(f"the class `{cls.__name__}` does not make those variables itself")
     for call in calls:
@@ -178,5 +182,7 @@ def _write_new_optimizer(edits: Edits) -> None:
     optimizer = edits.model.optimizer
     if not is_from_keras(type(optimizer)) or inner_optimizer(optimizer) is not optimizer:
         raise NoEdit("the call that makes your optimizer cannot be written anew")
-    program.before_fit(f"{program.model}.optimizer = {constructor(optimizer, program.module('keras'))}")
+    program.before_fit(
+        f"{program.model}.optimizer = {constructor(optimizer, program.module('keras'))}"
+    )
     edits.step_is_stale = True

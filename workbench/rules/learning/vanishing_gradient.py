@@ -47,7 +47,8 @@ def vanishing_gradient(seen: TrainedCopy) -> Iterator[Hypothesis]:
     saturating = layers.hidden_layers_with(model, _SATURATING)
     if saturating:
         words = "relu and he_normal"
-        advice = f"Use relu in the place of {saturating[0].activation.__name__}, or add skip connections."
+        activation = saturating[0].activation.__name__
+        advice = f"Use relu in the place of {activation}, or add skip connections."
     else:
         words = "he_normal"
         advice = "Draw the kernels larger."

@@ -59,7 +59,9 @@ def _in_steps(watch: MemoryWatch, trend: MemoryTrend) -> Hypothesis | None:
                 if _grows(watch, partial(_read, build(other).take(128).repeat()), 0):
                     stage = other
                     break
-            return _leak(trend, stage.label, f"the pipeline, in the {stage.name}", line, stage.location)
+            return _leak(
+                trend, stage.label, f"the pipeline, in the {stage.name}", line, stage.location
+            )
         name, kind, where = data_source(setup.arguments["x"], setup.workload.origins)
         return _leak(trend, name, f"the pipeline, in the {kind} `{name}`", line, where)
 
@@ -117,7 +119,9 @@ def _read(dataset: Any, keep_going: KeepGoing) -> None:
 
 def _callback_leak(trend: MemoryTrend, callback: Any, line: Where, unit: str) -> Hypothesis:
     name = type(callback).__name__
-    hooks = [getattr(callback, each) for each in dir(keras.callbacks.Callback) if each.startswith("on_")]
+    hooks = [
+        getattr(callback, each) for each in dir(keras.callbacks.Callback) if each.startswith("on_")
+    ]
     where = next(filter(None, map(definition, hooks)), None)
     return _leak(trend, name, f"the callback `{name}`", line, where, unit)
 

@@ -21,7 +21,11 @@ def dtype_mismatch(raised: RaisedError) -> Iterator[Hypothesis]:
         return
     if raised.says("float16|half"):
         advice = "Under mixed precision, cast constants to the layer's compute_dtype."
-        yield raised.explained(DTYPE_MISMATCH, advice, fix=changed(raised.config, precision="float32"))
+        yield raised.explained(
+            DTYPE_MISMATCH, advice, fix=changed(raised.config, precision="float32")
+        )
     else:
-        advice = "Cast one of them with keras.ops.cast, or give the data the type that the model takes."
+        advice = (
+            "Cast one of them with keras.ops.cast, or give the data the type that the model takes."
+        )
         yield raised.explained(DTYPE_MISMATCH, advice)

@@ -37,5 +37,7 @@ def retracing(traces: TraceCounts) -> Iterator[Hypothesis]:
                 f"The tf.function `{name}` ({place(*where)}) was {traced}. Make it once, outside"
                 " any loop, and pass it tensors, not Python values."
             )
-            change = f"@tf.function(reduce_retracing=True)  # once; then call {name}(tf.constant(value))"
+            change = (
+                f"@tf.function(reduce_retracing=True)  # once; then call {name}(tf.constant(value))"
+            )
         yield hypothesis(RETRACING, name, where, message, change=change)

@@ -89,7 +89,9 @@ class _LowerRateOrClipping(CustomRemedy):
                 worked = f"A learning rate of {rate:g} in the place of {own:g} worked."
                 return saying(finding, worked, fix=config)
             if works is None:
-                return saying(finding, f"The budget was too short to try a learning rate of {rate:g}.")
+                return saying(
+                    finding, f"The budget was too short to try a learning rate of {rate:g}."
+                )
         return saying(finding, f"Learning rates down to {rate:g} did not help.")
 
     def _stays_down(self, trial: WatchResult, context: RunContext) -> bool | None:

@@ -44,7 +44,9 @@ def nan_input(seen: AnyStep) -> Iterator[Hypothesis]:
         try:
             stage, in_stage = _first_bad_stage(setup.pipeline, row)
         except tf.errors.OpError as error:
-            advice = f"The row could not be followed alone through the stages: {explain.cause(error)}"
+            advice = (
+                f"The row could not be followed alone through the stages: {explain.cause(error)}"
+            )
         else:
             if in_stage is None:
                 advice = (
@@ -58,7 +60,9 @@ def nan_input(seen: AnyStep) -> Iterator[Hypothesis]:
             else:
                 name = stage.label
                 where = stage.location
-                advice = f"The row itself is finite: the {stage.name}{in_brackets(where)} makes this."
+                advice = (
+                    f"The row itself is finite: the {stage.name}{in_brackets(where)} makes this."
+                )
 
     spot = f"Example {example}" if row is None else f"Row {row}"
     column = None
@@ -90,7 +94,7 @@ def _first_bad(element: Any) -> _BadValue | None:
 
 
 def _first_bad_stage(pipeline: Stage, row: int) -> tuple[Stage, _BadValue | None]:
-    """Send one row of the source through the stages, and return the first that gives a bad value."""
+    """Send one row of the source through the stages. Return the first that gives a bad value."""
     source, *later = pipeline.chain()
     alone = then(then(source, "skip", count=row), "take", count=1)
     for stage in [source, *later]:

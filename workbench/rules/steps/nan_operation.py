@@ -65,7 +65,9 @@ def _by_replay(seen: BrokenStep) -> Hypothesis:
     cause = "a rare random draw"
     if seen.setup.model.jit_compile:
         cause = "XLA computes it otherwise; try xla=False"
-    return _unexplained(seen, f"It is finite when run again: suspect the optimizer, or that {cause}")
+    return _unexplained(
+        seen, f"It is finite when run again: suspect the optimizer, or that {cause}"
+    )
 
 
 def _unexplained(seen: BrokenStep, reason: str) -> Hypothesis:

@@ -25,7 +25,9 @@ def python_input(costly: CostlyStage) -> Iterator[Hypothesis]:
         return
     message = costly.takes + problem
     remedy = faster_input(cost, costly.cores)
-    yield hypothesis(kind, stage.name, stage, message, remedy, change=change, severity=costly.severity)
+    yield hypothesis(
+        kind, stage.name, stage, message, remedy, change=change, severity=costly.severity
+    )
 
 
 def _about_source(cost: StageCost) -> tuple[str, str]:
@@ -42,7 +44,9 @@ def _about_map(cost: StageCost) -> tuple[str, str]:
     """Return the end of the message, and an outline of the map that only the user can fill in."""
     name = cost.python_name or cost.stage.name
     within = "" if name == cost.stage.name else f" (`{name}`)"
-    problem = f". It computes in Python{within}, where calls take turns with the interpreter's lock."
+    problem = (
+        f". It computes in Python{within}, where calls take turns with the interpreter's lock."
+    )
     if cost.is_random:
         how_often = ". Its results are random, so it must run in every epoch"
         draws = (

@@ -46,7 +46,9 @@ def patch_of(setup: Setup, edit: Edit) -> Patch:
 def source_of(program: Program, file: str) -> Source | None:
     """Return the source of a file, or of a cell, which goes by two names once it has run."""
     name = cell_label(file) or file
-    return next((each for each in program.sources if name in {each.file, cell_label(each.file)}), None)
+    return next(
+        (each for each in program.sources if name in {each.file, cell_label(each.file)}), None
+    )
 
 
 def require_new_weights(edits: Edits) -> None:

@@ -135,4 +135,6 @@ def allocating_line(run: Callable[[Callable[[int], bool]], None]) -> Where:
             line = (frames[-1].filename, frames[-1].lineno)
             sizes[line] += trace.size
             counts[line] += trace.count
-    return next((line for line, _ in sizes.most_common() if counts[line] >= _TRACED_STEPS / 2), None)
+    return next(
+        (line for line, _ in sizes.most_common() if counts[line] >= _TRACED_STEPS / 2), None
+    )

@@ -20,9 +20,6 @@ from workbench.worker.setup import Setup
 from workbench.worker.timing import turns
 from workbench.worker.validation import in_memory
 
-_SECONDS = 3.0
-_LONGEST = 8.0  # seconds, while memory grows
-
 # It is told of the steps since its last call, and returns whether to go on.
 KeepGoing = Callable[[int], bool]
 
@@ -71,7 +68,7 @@ class MemoryWatch(Evidence):
         if self.callbacks and (validation := restore_validation(setup.workload)):
             self.validation["validation_data"] = in_memory(validation, 1)[0]
 
-        growth = Growth(_SECONDS, _LONGEST, call.room // 2)
+        growth = Growth(call.seconds, call.longest, call.room // 2)
         self.train(arguments | self.validation, self.callbacks, growth.keep_going)
         self.first = self.latest
         self.steps = growth.steps

@@ -37,7 +37,9 @@ class Replayed:
         tensor = next(filter(self._is_bad, [self.tapped.loss, *gradients, *stored]), None)
         while tensor is not None:
             # An infinite constant is a deliberate mask.
-            bad = [part for part in tensor.op.inputs if self._is_bad(part) and part.op.type != "Const"]
+            bad = [
+                part for part in tensor.op.inputs if self._is_bad(part) and part.op.type != "Const"
+            ]
             if not bad:
                 break
             tensor = max(bad, key=lambda part: bool(np.isnan(self.values[part.name]).any()))

@@ -3,7 +3,7 @@
 import itertools
 import math
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from statistics import fmean
@@ -26,7 +26,12 @@ from workbench.questions.debug.worker.evidence import AnyStep, BrokenStep, Faile
 from workbench.questions.debug.worker.inputs import NumberedBatch
 from workbench.questions.debug.worker.numbering import numbered
 from workbench.questions.debug.worker.replay import StepReplay
-from workbench.questions.debug.worker.step import StepValues, WatchedStep, is_learnt, layers_in_order
+from workbench.questions.debug.worker.step import (
+    StepValues,
+    WatchedStep,
+    is_learnt,
+    layers_in_order,
+)
 from workbench.questions.diagnose.record import Watched
 from workbench.results.finding import saying
 from workbench.worker import explain
@@ -91,7 +96,11 @@ class _Watcher:
     batch: NumberedBatch  # the latest
 
     def __init__(
-        self, job: Job[float | WatchResult], call: WatchTraining, setup: Setup, epoch_steps: int | None
+        self,
+        job: Job[float | WatchResult],
+        call: WatchTraining,
+        setup: Setup,
+        epoch_steps: int | None,
     ) -> None:
         self._job = job
         self._call = call
@@ -138,10 +147,11 @@ class _Watcher:
         last_report = time.monotonic()
         in_step = False
         try:
-            for self.batch in self._batches:
+            for batch in self._batches:
+                self.batch = batch
                 in_step = True
                 started = time.monotonic()
-                values = self._step(self.batch.data)
+                values = self._step(batch.data)
                 self.step_seconds = min(self.step_seconds, time.monotonic() - started)
                 in_step = False
                 self._record(values)
@@ -275,7 +285,7 @@ class _Watcher:
         # A later layer is an inner one, and takes the weight from those around it.
         layers = layers_in_order(self._model)
         owners = {id(weight): layer.name for layer in layers for weight in weights_of(layer)}
-        totals: dict[str, float] = Counter()
+        totals: dict[str, float] = defaultdict(float)
         for weight_id, name in owners.items():
             squares = [step.get(weight_id, math.nan) for step in self._first_gradients]
             finite = list(filter(math.isfinite, squares))

@@ -98,7 +98,9 @@ class StageCosts:
         gain = None
         if stage.kind == "map" and batch and seconds > 0.1 * self._step_seconds:
             gain = self._batched_gain(stage, batch)
-        timed = StageTime(name=stage.label, kind=stage.kind, seconds=seconds, **position(stage.location))
+        timed = StageTime(
+            name=stage.label, kind=stage.kind, seconds=seconds, **position(stage.location)
+        )
         python = stage.calls_python or stage.kind == "generator"
         is_random = python and any(map(self._is_random, stage.walk()))
         own = StageCost(timed, python, alone.busy, elements, is_random, _python_name(stage), gain)

@@ -11,7 +11,11 @@ from workbench.questions.debug.scores import Criterion
 from workbench.questions.debug.worker.edits import Edit
 from workbench.questions.debug.worker.learning.data import DataSample
 from workbench.questions.debug.worker.learning.trace import StepTrace
-from workbench.questions.debug.worker.learning.training import CopyTrainer, Intervention, TrainingRun
+from workbench.questions.debug.worker.learning.training import (
+    CopyTrainer,
+    Intervention,
+    TrainingRun,
+)
 from workbench.worker.setup import Setup
 
 

@@ -116,7 +116,9 @@ class _Examination:
         try:
             self._training, self._validation = self._read_data()
             with failing_as("its step cannot be traced"):
-                self._trace = StepTrace(setup.model, self._training.batches[0], self._training.labels)
+                self._trace = StepTrace(
+                    setup.model, self._training.batches[0], self._training.labels
+                )
         except Unproven as reason:
             raise _Untraceable(reason) from reason
         self._trainer = CopyTrainer(
@@ -186,7 +188,9 @@ class _Examination:
         """Return the evidence that needs no copy to be trained."""
         common = (self._setup, self._trace, self._training)
         if self._validation and self._validation.batches:
-            return ValidationSplit(*common, self._validation, self._run_seconds), ModelGraph(*common)
+            return ValidationSplit(*common, self._validation, self._run_seconds), ModelGraph(
+                *common
+            )
         return None, ModelGraph(*common)
 
     def run(self) -> LearningReport:
@@ -282,12 +286,16 @@ class _Examination:
             raise NotExamined(str(reason)) from reason
 
         outputs = [
-            index for index, each in enumerate(trainer.outputs) if experiment.output in {None, each.index}
+            index
+            for index, each in enumerate(trainer.outputs)
+            if experiment.output in {None, each.index}
         ]
         for output in outputs:
             baseline = before.result(output)
             result = after.result(output)
-            expected = Expectation(change.words, experiment.criterion, output, trainer.steps, baseline)
+            expected = Expectation(
+                change.words, experiment.criterion, output, trainer.steps, baseline
+            )
             if expected.is_met_by(result):
                 self._plotted_output = output
                 self._curves = {"as written": baseline.curve, f"with {change.words}": result.curve}
@@ -373,7 +381,9 @@ class _Examination:
             return learning
         result = self._trainer.baseline.result(self._plotted_output)
         curves = self._curves or {"as written": result.curve}
-        return replace(learning, metric=result.score.metric, constant=result.score.constant, curves=curves)
+        return replace(
+            learning, metric=result.score.metric, constant=result.score.constant, curves=curves
+        )
 
 
 def _experiment_of(hypothesis: Hypothesis) -> Experiment:

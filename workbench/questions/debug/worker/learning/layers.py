@@ -38,13 +38,19 @@ def has_values(tensor: Any) -> bool:
 
 def _feed_forward_layers(model: ModelLike, attribute: str) -> list[Any]:
     layers = layers_in_order(predictor_of(model))
-    return [each for each in layers if hasattr(each, attribute) and not hasattr(each, "recurrent_activation")]
+    return [
+        each
+        for each in layers
+        if hasattr(each, attribute) and not hasattr(each, "recurrent_activation")
+    ]
 
 
 def layers_with_kernels(model: ModelLike) -> list[Any]:
     """Return the trainable layers such as Dense and Conv2D."""
     layers = _feed_forward_layers(model, "kernel_initializer")
-    return [each for each in layers if each.trainable and type(each).__name__ != "MultiHeadAttention"]
+    return [
+        each for each in layers if each.trainable and type(each).__name__ != "MultiHeadAttention"
+    ]
 
 
 def hidden_layers_with(model: ModelLike, activations: Collection[Any]) -> list[Any]:
@@ -69,7 +75,9 @@ def reinitialize(model: ModelLike, batch: Any, layers: Sequence[LayerLike]) -> N
 def write_initializers(edits: Edits, layers: Sequence[Any]) -> None:
     require_new_weights(edits)
     set_on_layers(edits, layers, "kernel_initializer", _INITIALIZERS["kernel"])
-    biased = [each for each in layers if not isinstance(each.bias_initializer, keras.initializers.Zeros)]
+    biased = [
+        each for each in layers if not isinstance(each.bias_initializer, keras.initializers.Zeros)
+    ]
     set_on_layers(edits, biased, "bias_initializer", _INITIALIZERS["bias"])
 
 

@@ -42,7 +42,9 @@ def scales_of(batches: Sequence[Any]) -> dict[int, InputScale]:
         if not holds_numbers(first):
             continue
         some = batches[: max(1, _MOST_VALUES // first.shape.num_elements())]
-        arrays = [np.asarray(keras.tree.flatten(inputs_of(each))[index], "float64") for each in some]
+        arrays = [
+            np.asarray(keras.tree.flatten(inputs_of(each))[index], "float64") for each in some
+        ]
         has_columns = first.shape.rank > 1 and len({each.shape[-1] for each in arrays}) == 1
         columns = first.shape[-1] if has_columns else 1
         values = np.concatenate([each.reshape(-1, columns) for each in arrays])

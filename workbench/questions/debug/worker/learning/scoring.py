@@ -34,7 +34,9 @@ def score(problem: ProblemType, outputs: Any, labels: Any, are_logits: bool, row
     if variance and is_finite:
         skill = float(1 - ((predicted - labels) ** 2).mean() / variance)
     is_accuracy = problem != "values"
-    return Score(is_accuracy, float(value), float(constant), skill, correlation(predicted, labels), rows)
+    return Score(
+        is_accuracy, float(value), float(constant), skill, correlation(predicted, labels), rows
+    )
 
 
 def class_numbers(labels: Any) -> Any:

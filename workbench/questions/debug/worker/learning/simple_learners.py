@@ -8,7 +8,12 @@ import numpy as np
 import tensorflow as tf
 
 from workbench.capture.loops.batches import rows_in
-from workbench.questions.debug.worker.learning.data import TrialData, inputs_of, labels_of, tensors_in
+from workbench.questions.debug.worker.learning.data import (
+    TrialData,
+    inputs_of,
+    labels_of,
+    tensors_in,
+)
 from workbench.questions.debug.worker.learning.scoring import correlation, one_hot
 from workbench.questions.debug.worker.learning.trace import ModelOutput
 
@@ -42,7 +47,9 @@ def can_predict(data: TrialData, output: ModelOutput) -> bool:
     return best > _SIGNIFICANT / math.sqrt(len(y_test))
 
 
-def _as_table(batches: Sequence[Any], output: ModelOutput, most_rows: int) -> tuple[Any, Any] | None:
+def _as_table(
+    batches: Sequence[Any], output: ModelOutput, most_rows: int
+) -> tuple[Any, Any] | None:
     """Return the numeric inputs and the labels with a row for each example, if they make one."""
     inputs = []
     labels = []
@@ -62,7 +69,7 @@ def _as_table(batches: Sequence[Any], output: ModelOutput, most_rows: int) -> tu
 
 
 def _as_columns(tensors: list[Any]) -> Any:
-    """Return the tensors side by side as finite floats. Of many columns, only every n-th is kept."""
+    """Return the tensors side by side as finite floats. Of many columns, keep every n-th."""
     table = np.concatenate([np.reshape(each, (rows_in(tensors), -1)) for each in tensors], 1)
     stride = 1 + table.shape[1] // _MOST_COLUMNS
     return np.nan_to_num(table[:, ::stride].astype("float64"))

@@ -193,10 +193,15 @@ class StepTrace:
             self.loss_calls.append(LossCall(loss, y_pred, range(start, _operations_so_far())))
             return value
 
-        with around_layer_calls(call_layer), mock.patch.object(keras.losses.Loss, "__call__", call_loss):
+        with (
+            around_layer_calls(call_layer),
+            mock.patch.object(keras.losses.Loss, "__call__", call_loss),
+        ):
             yield
 
-    def _match_with_labels(self, values: list[Any], labels: list[list[Any]]) -> Iterator[ModelOutput]:
+    def _match_with_labels(
+        self, values: list[Any], labels: list[list[Any]]
+    ) -> Iterator[ModelOutput]:
         """Yield each output that has numeric labels of a fitting size, and no mask."""
         outputs = tf.nest.flatten(self._predictions)
         label_tensors = tf.nest.flatten(labels_of(self.batch))

@@ -71,7 +71,9 @@ class TrainingRun:
         for output in self._outputs:
             assert output.problem
             predicted = _as_rows(predictions, output.index, output.units)
-            labels = _as_rows(list(map(labels_of, batches)), output.label_index, output.labels.shape[1])
+            labels = _as_rows(
+                list(map(labels_of, batches)), output.label_index, output.labels.shape[1]
+            )
             are_logits = self._gives_logits.get(output.index, output.gives_logits)
             scores.append(score(output.problem, predicted, labels, are_logits, rows))
         return scores
