@@ -1,4 +1,4 @@
-"""The knob and the question of docs/contributing.md, added to a copy of the package as that page says."""
+"""The examples of docs/contributing.md, added to a copy of the package as that page says."""
 
 import os
 import re
@@ -33,7 +33,8 @@ assert wb.__file__.startswith(sys.argv[1]), wb.__file__
 config = parse_config("clip-norm=0.5")
 with wb.Workbench.from_script("train.py") as bench:
     comparison = bench.compare(config, effort=0.1)
-    assert (comparison.baseline.effective.clip_norm, comparison.trials[0].effective.clip_norm) == (None, 0.5)
+    assert comparison.baseline.effective.clip_norm is None
+    assert comparison.trials[0].effective.clip_norm == 0.5
     assert "clip norm 0.5" in str(comparison)
     assert "+model.optimizer.global_clipnorm = 0.5" in bench.code(config)
     assert bench.panel()._controls.inputs["clip_norm"].description == "Clip norm"
@@ -47,14 +48,29 @@ with wb.Workbench.from_script("train.py") as bench:
 with wb.Workbench.from_script("by_value.py") as bench:
     assert bench.panel()._controls.inputs["clip_norm"].disabled
     assert bench.code(config) == "# clip_norm is left out: the optimizer clips by value.\\n"
+
+with wb.Workbench.from_script("linear.py") as bench:
+    (finding,) = bench.debug(budget=200).findings
+    assert (finding.kind, finding.is_checked) == ("linear_model", True), finding
+    assert 'activation="relu"' in finding.change
+    assert "with the patch, accuracy" in finding.message
+    (found,) = wb.load(bench.save("found.json")).results
+    assert "Found a linear model at" in str(found)
+assert "tensorflow" not in sys.modules
+"""
+LINEAR = """
+    keras.utils.set_random_seed(0)
+    x = np.random.default_rng(0).normal(size=(1280, 4)).astype("float32")
+    small(optimizer=keras.optimizers.Adam(0.03)).fit(x, (x[:, 0] * x[:, 1] > 0) * 1.0, epochs=3)
 """
 
 
-def test_a_knob_takes_two_files_and_a_question_one_folder_and_its_front_door(tmp_path):
+def test_each_example_works_with_only_the_files_that_the_page_shows(tmp_path):
     others = [name for name, _ in BLOCKS if not name.startswith("workbench/questions/zeros/")]
     assert others == [
         "workbench/config/knobs.py",
         "workbench/worker/knobs/clip_norm.py",
+        "workbench/rules/learning/linear_model.py",
         "workbench/bench.py",
     ]
     shutil.copytree(helpers.ROOT / "workbench", tmp_path / "workbench")
@@ -69,6 +85,7 @@ def test_a_knob_takes_two_files_and_a_question_one_folder_and_its_front_door(tmp
     helpers.script(
         tmp_path, "small(optimizer=keras.optimizers.SGD(clipvalue=1.0)).fit(x, y)", "by_value.py"
     )
+    helpers.script(tmp_path, LINEAR, "linear.py")
 
     def run(*command):
         environment = {**os.environ, "PYTHONPATH": str(tmp_path)}

@@ -1,4 +1,4 @@
-"""Adam updates every row of a large Embedding in each step, although a batch touches only a few hundred."""
+"""Adam updates every row of a large Embedding in each step, though a batch touches few of them."""
 
 import keras
 import numpy as np

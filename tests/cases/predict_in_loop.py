@@ -1,4 +1,4 @@
-"""A callback builds a new probe model and calls predict on it every few batches, which traces it anew each time."""
+"""Every few batches a callback builds a new model and calls predict, which traces it anew."""
 
 import keras
 import numpy as np

@@ -1,4 +1,4 @@
-"""A small CNN whose images get a random row jitter and gain in plain Python, through tf.numpy_function."""
+"""A small CNN whose images get a random jitter and gain in Python, through tf.numpy_function."""
 
 import keras
 import numpy as np

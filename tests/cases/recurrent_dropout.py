@@ -1,4 +1,4 @@
-"""recurrent_dropout takes the LSTM off its fast path: cuDNN on a GPU, one fused product on a CPU."""
+"""recurrent_dropout takes the LSTM off its fast path: cuDNN on a GPU, one product on a CPU."""
 
 import keras
 import numpy as np

@@ -1,4 +1,4 @@
-"""A custom loss subtracts outputs (n, 1) from labels (n,), which broadcasts to (n, n), so the model learns the mean."""
+"""A loss broadcasts outputs (n, 1) and labels (n,) to (n, n), so the model learns the mean."""
 
 import keras
 import numpy as np

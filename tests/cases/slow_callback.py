@@ -1,4 +1,4 @@
-"""A callback copies all weights to NumPy and sorts them after every batch, which costs more than the step."""
+"""A callback sorts all weights in NumPy after every batch, which costs more than the step."""
 
 import keras
 import numpy as np

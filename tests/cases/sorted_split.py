@@ -1,4 +1,4 @@
-"""The rows are sorted by class, so validation_split holds out one whole class that training never sees."""
+"""The rows are sorted by class, so validation_split holds out a class that training never sees."""
 
 import keras
 import numpy as np

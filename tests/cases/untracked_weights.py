@@ -1,4 +1,4 @@
-"""A layer keeps its kernel in a tf.Variable, which Keras 3 does not track, so it is never trained."""
+"""A layer keeps its kernel in a tf.Variable, which Keras 3 does not track, and so never trains."""
 
 import keras
 import numpy as np

@@ -6,7 +6,6 @@ from tests.helpers import case, line_of
 from tests.questions.debug.entry_points import findings, kinds, leaks
 
 
-
 def test_growing_list():
     with case("growing_list") as bench:
         report = leaks(bench)

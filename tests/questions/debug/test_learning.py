@@ -8,7 +8,15 @@ import workbench as wb
 from tests import helpers
 from tests.capture import loops
 from tests.helpers import case, line_of
-from tests.questions.debug.entry_points import UNHURRIED, at_first_look, examined, findings, leaks, watched, with_remedy_tried
+from tests.questions.debug.entry_points import (
+    UNHURRIED,
+    at_first_look,
+    examined,
+    findings,
+    leaks,
+    watched,
+    with_remedy_tried,
+)
 from tests.questions.debug.planted import HEALTHY, ODDITIES, PLANTED, changed
 
 
@@ -164,7 +172,9 @@ def test_a_stall_is_traced_to_its_column_although_the_labels_are_noisy(take):
     assert (finding.kind, finding.column) == ("unscaled_input", 2)
 
 
-def test_a_hypothesis_that_the_time_did_not_settle_makes_the_result_incomplete(take, tmp_path, short_search_for_leaks):
+def test_a_hypothesis_that_the_time_did_not_settle_makes_the_result_incomplete(
+    take, tmp_path, short_search_for_leaks
+):
     bench = take(FEW_STEPS + MONEY.replace("(23,)), ", "(23,)), Slowing(), "))
     found = bench.debug(budget=0.5)
     assert (found.status, found.findings, found.is_incomplete) == ("ok", [], True)

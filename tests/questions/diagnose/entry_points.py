@@ -8,7 +8,12 @@ from workbench.results.step_times import Split
 def split_of(step, input=0.0, overhead=0.0):
     compute = step - input - overhead
     return Split(
-        step=step, input=input, overhead=overhead, recompiling=None, compute=compute, input_alone=input
+        step=step,
+        input=input,
+        overhead=overhead,
+        recompiling=None,
+        compute=compute,
+        input_alone=input,
     )
 
 

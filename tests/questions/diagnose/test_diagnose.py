@@ -5,8 +5,8 @@ import pytest
 import workbench as wb
 from tests import helpers
 from tests.helpers import case, kinds, line_of
-from workbench.measure.split import _doubt
 from tests.questions.diagnose.entry_points import diagnosis, inspected, measured, split_of
+from workbench.measure.split import _doubt
 from workbench.questions.diagnose import limits
 from workbench.questions.diagnose.calls import StageCost
 from workbench.questions.diagnose.evidence import StepTimings, costly_stages
@@ -221,7 +221,9 @@ def test_only_a_map_that_draws_nothing_may_run_once(take, draw, once):
     """)
     split = split_of(0.01, input=0.009)
     # On a busy machine the map also waits for its turn.
-    costs = [dataclasses.replace(each, busy=1) for each in inspected(bench, split)._inspection.costs]
+    costs = [
+        dataclasses.replace(each, busy=1) for each in inspected(bench, split)._inspection.costs
+    ]
     (found,) = [each for stage in costly_stages(split, costs, 2) for each in stage.hypotheses()]
     assert (found.finding.kind, "run it once" in found.finding.change) == ("python_map", once)
 

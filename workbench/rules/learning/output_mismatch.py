@@ -135,7 +135,10 @@ class _Checks:
             return
         per_row = output.labels.sum(1)
         if output.units == 1:
-            fault = (f"{self.loss} compares classes, and {self.layer} has one unit, so the loss is" " always 0.")
+            fault = (
+                f"{self.loss} compares classes, and {self.layer} has one unit, so the loss is"
+                " always 0."
+            )
         else:
             fault = (
                 f"{self.layer} and {self.loss} choose one class, and {(per_row != 1).mean():.0%} of"
