@@ -5,4 +5,5 @@ from workbench.questions.debug import run
 
 @pytest.fixture
 def short_search_for_leaks(monkeypatch):
-    monkeypatch.setattr(run, "_LEAK_SECONDS", (0, 3))
+    """It ends as soon as it sees no growth."""
+    monkeypatch.setattr(run, "_LEAK_SECONDS", (0, 8))

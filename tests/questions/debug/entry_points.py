@@ -32,7 +32,8 @@ def examined(bench, seconds=UNHURRIED, gradients=None):
     return _ask(bench, ExamineLearning(seconds, gradients=tuple((gradients or {}).items())))
 
 
-def leaks(bench, callbacks=False, seconds=1.5, longest=3):
+def leaks(bench, callbacks=False, seconds=0, longest=8):
+    """It watches for `longest` seconds only while memory grows."""
     return _ask(bench, FindLeaks(callbacks, 3_000_000_000, seconds, longest))
 
 

@@ -8,7 +8,7 @@ from tests.questions.debug.entry_points import findings, kinds, leaks
 
 def test_growing_list():
     with case("growing_list") as bench:
-        report = leaks(bench)
+        report = leaks(bench, seconds=4, longest=4)
     assert kinds(report) == [("memory_leak", "log")]
     assert "seen.append" in line_of(findings(report)[0])
     memory = report.trend
@@ -42,7 +42,7 @@ def test_a_leak_in_the_model(take):
             return tf.reshape(tf.numpy_function(keep, [a], tf.float32), [-1, 4])
         small(keras.Input((4,)), layers.Lambda(spy, (4,))).fit(x, y)
     """)
-    (finding,) = findings(leaks(bench))
+    (finding,) = findings(leaks(bench, seconds=3))
     assert (
         finding.kind,
         "the model's step" in finding.message,
@@ -66,7 +66,7 @@ def test_a_cache_of_the_users_that_is_still_filling_is_no_leak(take):
                 return x[:8], y[:8]
         small().fit(Loader(), shuffle=False)
     """)
-    report = leaks(bench)
+    report = leaks(bench, seconds=3)
     assert (findings(report), "a cache fills" in report.notes[0]) == ([], True)
 
 
@@ -81,7 +81,7 @@ def test_a_buffer_that_levels_off_is_no_leak(take):
             return tf.reshape(tf.numpy_function(keep, [a], tf.float32), [-1, 4]), b
         small().fit(rows.batch(8).map(spy))
     """)
-    assert findings(leaks(bench, longest=8)) == []
+    assert findings(leaks(bench, seconds=3)) == []
 
 
 CALLBACK = """
@@ -119,7 +119,7 @@ CALLBACK = """
 )
 def test_callbacks_run_on_request_and_never_those_that_write(take, tmp_path, hook, line, expected):
     bench = take(CALLBACK.format(hook, line, folder=str(tmp_path)))
-    assert expected in kinds(leaks(bench, callbacks=True))
+    assert expected in kinds(leaks(bench, callbacks=True, seconds=3, longest=4))
     assert [path.name for path in tmp_path.iterdir()] == ["train.py"]
     if expected[0] == "memory_leak":
         assert findings(leaks(bench)) == []
@@ -127,7 +127,9 @@ def test_callbacks_run_on_request_and_never_those_that_write(take, tmp_path, hoo
 
 def test_a_model_that_is_built_in_a_loop(short_search_for_leaks):
     with helpers.case("predict_in_loop") as bench:
-        found = {finding.kind: finding for finding in findings(leaks(bench, callbacks=True))}
+        found = {
+            finding.kind: finding for finding in findings(leaks(bench, True, seconds=3, longest=5))
+        }
         without = bench.debug(budget=0.2)
     assert (found["retracing"].name, "keras.Model(" in helpers.line_of(found["retracing"])) == (
         "probe",

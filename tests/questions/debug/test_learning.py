@@ -117,7 +117,7 @@ def test_a_sound_script_gets_no_warning(take, name):
 @pytest.mark.long
 @pytest.mark.parametrize("name", [*HEALTHY, "a GAN", "augmented training"])
 def test_a_sound_script_has_no_leak(take, name):
-    assert findings(leaks(take(SOUND[name]), seconds=3, longest=8)) == []
+    assert findings(leaks(take(SOUND[name]), seconds=3)) == []
 
 
 def test_softmax_over_one_unit_is_judged_by_its_accuracy(take):

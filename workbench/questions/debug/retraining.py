@@ -70,12 +70,7 @@ class TrainedFix(CustomRemedy):
     def try_out(self, finding: Finding, runner: RemedyRunner) -> Finding:
         assert finding.fix
         context = runner.context
-        settings = [
-            f"{name}={value!r}".replace("'", '"')
-            for name, value in finding.fix.to_dict().items()
-            if value != getattr(context.options.config, name)
-        ]
-        knobs = ", ".join(settings) or "that knob"
+        knobs = runner.named(finding.fix)
         failed_step = finding.step or 0
         try:
             trial = retrain(context, finding.fix, self.budget, failed_step)

@@ -19,7 +19,7 @@ from workbench.questions.code.record import Code
 from workbench.questions.code.run import checked_remedy, code
 from workbench.questions.compare.run import compare
 from workbench.questions.remedies.calls import CapturePatched
-from workbench.questions.remedies.speed import with_fastest_fix
+from workbench.questions.remedies.speed import as_arguments, changed_knobs, with_fastest_fix
 from workbench.results.finding import Finding, saying
 from workbench.results.trial import Trial
 from workbench.runner.scratch import new_folder, remove_folder
@@ -143,6 +143,10 @@ class RemedyRunner:
             yield RunContext(context.changed(workload=workload), self._progress())
         finally:
             remove_folder(folder)
+
+    def named(self, fix: Config) -> str:
+        """Return the knobs that this fix changes, for a message."""
+        return as_arguments(changed_knobs(fix, self.context.options.config), ", ") or "that knob"
 
     def last_check(self, patch: Patch) -> Code:
         """Give the patch the last check, which every patch passes before the user gets it."""

@@ -10,6 +10,16 @@ from workbench.results.trial import Trial, verdict_on, without_effect
 from workbench.runner import memory
 
 
+def changed_knobs(config: Config, examined: Config) -> dict[str, Any]:
+    knobs = config.to_dict()
+    return {name: value for name, value in knobs.items() if value != getattr(examined, name)}
+
+
+def as_arguments(knobs: dict[str, Any], separator: str) -> str:
+    """Return the knobs as the user would type them, such as `precision="float32"`."""
+    return separator.join(f"{name}={value!r}" for name, value in knobs.items()).replace("'", '"')
+
+
 @dataclass(frozen=True)
 class _Timed:
     trial: Trial
@@ -33,14 +43,9 @@ class _Timed:
     def fits_in_memory(self) -> bool:
         return memory.holds(self.trial.peak_host_memory or 0)
 
-    @property
-    def label(self) -> str:
-        settings = [f"{name}={value!r}" for name, value in self.knobs.items()]
-        return " with ".join(settings).replace("'", '"')
-
     def sentence(self) -> str:
         digits = sum(self.gain < limit for limit in (1.5, 10))
-        text = f"{self.label} measured {self.gain:.{digits}f}×"
+        text = f"{as_arguments(self.knobs, ' with ')} measured {self.gain:.{digits}f}×"
         if self.interval:
             low, high = self.interval
             text += f" ({low:.{digits}f} to {high:.{digits}f})"
@@ -62,8 +67,7 @@ def with_fastest_fix(
     timed = []
     ignored = {}
     for trial in trials:
-        given = trial.config.to_dict()
-        knobs = {name: value for name, value in given.items() if value != getattr(examined, name)}
+        knobs = changed_knobs(trial.config, examined)
         timed.append(_Timed(trial, knobs, remedy.of_job and bool(trial.job_speedup)))
         for name, reason in trial.ignored.items():
             if name in knobs and (remedy.of_job or name in remedy.explains):
@@ -75,7 +79,8 @@ def with_fastest_fix(
     sentences = [each.sentence() for each in measured]
     failed = [each for each in timed if each.trial.status not in {"ok", "cancelled"}]
     if failed:
-        sentences.append(f"{failed[0].label} failed. {failed[0].trial.message}")
+        label = as_arguments(failed[0].knobs, " with ")
+        sentences.append(f"{label} failed. {failed[0].trial.message}")
     sentences += without_effect(ignored)
     if best:
         return saying(finding, *sentences, fix=best.trial.config, trial=best.trial)
