@@ -28,17 +28,24 @@ USE = """
 import sys
 import workbench as wb
 from workbench.config import parse_config
+from workbench.config.knobs import knobs_with
+from workbench.config.traits import Trait
 assert wb.__file__.startswith(sys.argv[1]), wb.__file__
 
 config = parse_config("clip-norm=0.5")
+cast = wb.Config(cast_inputs=True)
 with wb.Workbench.from_script("train.py") as bench:
-    comparison = bench.compare(config, effort=0.1)
+    comparison = bench.compare(wb.Config(clip_norm=0.5, cast_inputs=True), effort=0.1)
     assert comparison.baseline.effective.clip_norm is None
     assert comparison.trials[0].effective.clip_norm == 0.5
     assert "clip norm 0.5" in str(comparison)
     assert "+model.optimizer.global_clipnorm = 0.5" in bench.code(config)
     assert bench.panel()._controls.inputs["clip_norm"].description == "Clip norm"
     assert "clip_norm: The largest norm" in wb.Config.__doc__
+
+    assert comparison.trials[0].effective.cast_inputs
+    assert ".fit(train.map(to_float32))" in bench.code(cast)
+    assert "cast_inputs" in knobs_with(Trait.REPLACES_DATA)
 
     zeros = bench.zeros()
     assert sorted(zeros.shares.values()) == [0, 0, 1, 1], zeros  # the kernels, and the biases
@@ -48,6 +55,7 @@ with wb.Workbench.from_script("train.py") as bench:
 with wb.Workbench.from_script("by_value.py") as bench:
     assert bench.panel()._controls.inputs["clip_norm"].disabled
     assert bench.code(config) == "# clip_norm is left out: the optimizer clips by value.\\n"
+    assert bench.code(cast) == "# cast_inputs is left out: the data is no pipeline.\\n"
 
 with wb.Workbench.from_script("linear.py") as bench:
     (finding,) = bench.debug(budget=200).findings
@@ -57,6 +65,11 @@ with wb.Workbench.from_script("linear.py") as bench:
     (found,) = wb.load(bench.save("found.json")).results
     assert "Found a linear model at" in str(found)
 assert "tensorflow" not in sys.modules
+"""
+FLOAT64 = """
+    train = tf.data.Dataset.from_tensor_slices((x.astype("float64"), y)).batch(16)
+    model = small()
+    model.fit(train)
 """
 LINEAR = """
     keras.utils.set_random_seed(0)
@@ -70,6 +83,8 @@ def test_each_example_works_with_only_the_files_that_the_page_shows(tmp_path):
     assert others == [
         "workbench/config/knobs.py",
         "workbench/worker/knobs/clip_norm.py",
+        "workbench/config/knobs.py",
+        "workbench/worker/knobs/cast_inputs.py",
         "workbench/rules/learning/linear_model.py",
         "workbench/bench.py",
     ]
@@ -81,7 +96,7 @@ def test_each_example_works_with_only_the_files_that_the_page_shows(tmp_path):
             code = path.read_text().replace(PLACES[name], f"{code}\n{PLACES[name]}")
             code = code.replace("if TYPE_CHECKING:", f"{IMPORTS}\nif TYPE_CHECKING:")
         path.write_text(code)
-    helpers.script(tmp_path, "model = small()\nmodel.fit(x, y)\n")
+    helpers.script(tmp_path, FLOAT64)
     helpers.script(
         tmp_path, "small(optimizer=keras.optimizers.SGD(clipvalue=1.0)).fit(x, y)", "by_value.py"
     )
