@@ -55,7 +55,7 @@ class StepReplay:
         self._step = step
         self._model = step.taps.model
         self._origins = origins
-        self.scopes = Scopes(self._model)
+        self.scopes = Scopes().including(self._model)
         self.float32_problem = ""  # why `in_float32` failed, in sentences
 
     def run(self, data: Any) -> Replayed:
