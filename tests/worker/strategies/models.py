@@ -11,13 +11,14 @@ BATCH = 12
 
 
 def model(*between, optimizer=None, kind=keras.Sequential):
-    def dense(units, seed, activation):
+    def dense(name, units, seed, activation):
         start = keras.initializers.GlorotUniform(seed)
         return keras.layers.Dense(
-            units, activation, kernel_initializer=start, kernel_regularizer="l2"
+            units, activation, kernel_initializer=start, kernel_regularizer="l2", name=name
         )
 
-    made = kind([keras.Input((6,)), dense(15, 1, "tanh"), *between, dense(1, 2, "sigmoid")])
+    layers = [dense("hidden", 15, 1, "tanh"), *between, dense("out", 1, 2, "sigmoid")]
+    made = kind([keras.Input((6,)), *layers])
     # Clipping shows whether the optimizer sees the whole batch's gradient.
     optimizer = optimizer or keras.optimizers.SGD(0.3, momentum=0.9, global_clipnorm=0.25)
     made.compile(optimizer, "binary_crossentropy", metrics=["accuracy"])

@@ -31,20 +31,8 @@ def hosts(count):
         for number, name in enumerate(names, start=1):
             _ip("netns", "add", name)
             stack.callback(_ip, "netns", "delete", name)
-            _ip(
-                "-n",
-                switch,
-                "link",
-                "add",
-                f"port{number}",
-                "type",
-                "veth",
-                "peer",
-                "name",
-                "eth0",
-                "netns",
-                name,
-            )
+            pair = ["type", "veth", "peer", "name", "eth0", "netns", name]
+            _ip("-n", switch, "link", "add", f"port{number}", *pair)
             _ip("-n", switch, "link", "set", f"port{number}", "master", "switch", "up")
             _ip("-n", name, "address", "add", f"10.77.0.{number}/24", "dev", "eth0")
             _ip("-n", name, "link", "set", "eth0", "up")

@@ -15,6 +15,12 @@ SPIED = """
 """
 
 
+@pytest.fixture(scope="module")
+def alone(plain_script):
+    with helpers.from_shared_snapshot(plain_script) as bench:
+        return helpers.good_burst(bench)
+
+
 @pytest.mark.parametrize(
     ("knobs", "ignored"),
     helpers.long_except(
@@ -52,8 +58,8 @@ SPIED = """
     ),
     ids=str,
 )
-def test_a_burst_reads_back_its_knobs_and_ends_every_process(plain, knobs, ignored):
-    alone, trial = helpers.good_burst(plain), helpers.good_burst(plain, **knobs)
+def test_a_burst_reads_back_its_knobs_and_ends_every_process(plain, alone, knobs, ignored):
+    trial = helpers.good_burst(plain, **knobs)
     assert list(trial.ignored) == ignored
     assert all(
         getattr(trial.effective, name) == value

@@ -23,7 +23,8 @@ from workbench.protocol.hosts import read_tf_config
 SCRIPT = """
     model = small(optimizer="adam")
     if os.environ.get("IS_CHIEF"):  # the other hosts draw weights of their own
-        model.set_weights([np.full(weight.shape, 0.1) * (1 + np.arange(weight.shape[-1])) for weight in model.weights])
+        for weight in model.weights:
+            weight.assign(np.full(weight.shape, 0.1) * (1 + np.arange(weight.shape[-1])))
     model.fit(rows.shuffle(256, seed=1).batch(16), validation_data=(x, y), epochs=2)
 """
 WITHOUT_PROXY = {name: value for name, value in os.environ.items() if "proxy" not in name.lower()}
@@ -34,34 +35,25 @@ def launch(tmp_path, hosts, environments, *words):
 
     Returns the folders and what each printed.
     """
-    script, folders = (
-        helpers.script(tmp_path, SCRIPT),
-        [tmp_path / f"host{n}" for n in range(len(hosts))],
-    )
+    script = helpers.script(tmp_path, SCRIPT)
+    folders = [tmp_path / f"host{number}" for number in range(len(hosts))]
+    command = [sys.executable, "-m", "workbench", words[0], script, *words[1:]]
+    command += ["--save", "runs.json", "--join-timeout", "120"]
+    environments[0]["IS_CHIEF"] = "1"
     with contextlib.ExitStack() as stack:
         tasks = []
         for (prefix, _), environment, folder in zip(hosts, environments, folders, strict=True):
             folder.mkdir()
-            command = [
-                *prefix,
-                sys.executable,
-                "-m",
-                "workbench",
-                words[0],
-                script,
-                *words[1:],
-                "--save",
-                "runs.json",
-                "--join-timeout",
-                "120",
-            ]
-            environment = WITHOUT_PROXY | environment | ({"IS_CHIEF": "1"} if not tasks else {})
-            tasks.append(
-                subprocess.Popen(
-                    command, cwd=folder, env=environment, stdout=-1, stderr=-2, text=True
-                )
+            task = subprocess.Popen(
+                [*prefix, *command],
+                cwd=folder,
+                env=WITHOUT_PROXY | environment,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
             )
-            stack.callback(tasks[-1].kill)
+            stack.callback(task.kill)
+            tasks.append(task)
         said = [task.communicate(timeout=250)[0] for task in tasks]
     assert [task.returncode for task in tasks] == [0] * len(tasks), said
     assert all("worked for the chief" in words for words in said[1:])
@@ -112,17 +104,8 @@ def test_compare_through_slurm_measures_one_setting_after_another(tmp_path):
         "SLURM_STEP_NODELIST": "10.77.0.[1-3]",
         "SLURM_STEP_TASKS_PER_NODE": "1(x3)",
     }
-    settings = [
-        "--try",
-        "batch_size=64",
-        "--try",
-        "coded",
-        "--try",
-        "parameter_server",
-        "--effort",
-        "0.1",
-    ]
-    settings.append("--allow-open-cluster")
+    settings = ["--try", "batch_size=64", "--try", "coded", "--try", "parameter_server"]
+    settings += ["--effort", "0.1", "--allow-open-cluster"]
     with networks.hosts(3) as hosts:
         _, comparison = launch(
             tmp_path,
@@ -151,16 +134,8 @@ def test_a_real_cluster_needs_permission_and_names_a_missing_peer(
         "TF_CONFIG",
         json.dumps({"cluster": {"worker": addresses}, "task": {"type": "worker", "index": index}}),
     )
-    words = [
-        "compare",
-        str(helpers.script(tmp_path, SCRIPT)),
-        "--try",
-        "multi_worker",
-        "--join-timeout",
-        "1",
-        "--effort",
-        "0.1",
-    ]
+    script = str(helpers.script(tmp_path, "small().fit(x, y)"))
+    words = ["compare", script, "--try", "multi_worker", "--join-timeout", "1", "--effort", "0.1"]
     for refused in (CliRunner().invoke(main, words), CliRunner().invoke(main, ["fit", words[1]])):
         assert refused.exit_code == 1
         assert f"would listen at {addresses[index]}" in refused.output
@@ -220,22 +195,22 @@ def test_roles():
 
 DOORS = """
     import json, subprocess, sys
-    import psutil
+    from pathlib import Path
     import workbench as wb
-    from workbench.measure import workers
     from workbench.measure.candidate import Candidate
     from workbench.runner.process import Limits
 
     script, own_address, *on_other_host = sys.argv[1:]
-    knock = "import socket, sys; sys.exit(socket.socket().connect_ex((sys.argv[1], int(sys.argv[2]))) != 0)"
+    knock = "import socket as s, sys; exit(s.socket().connect_ex((sys.argv[1], int(sys.argv[2]))))"
 
     def doors(bench):
-        candidate = Candidate(bench._session.folder, wb.Config(strategy="multi_worker"), Limits(timeout=120))
+        config = wb.Config(strategy="multi_worker")
+        candidate = Candidate(bench._session.folder, config, Limits(timeout=120))
         candidate.start(lambda: None)
         if candidate.failure:
             return candidate.failure.message
-        tables = (f"/proc/{candidate._client.worker.pid}/net/{name}" for name in ("tcp", "tcp6"))
-        rows = [line.split() for table in tables if psutil.os.path.exists(table) for line in open(table)]
+        tables = Path(f"/proc/{candidate._client.worker.pid}/net").glob("tcp*")
+        rows = [line.split() for table in tables for line in table.open()]
         ports = {int(row[1].rpartition(":")[2], 16) for row in rows if row[3] == "0A"}
         knocking = [*on_other_host, sys.executable, "-c", knock, own_address]
         reached = [not subprocess.call([*knocking, str(port)]) for port in ports]
@@ -257,7 +232,7 @@ def doors(tmp_path, *wrapper):
             sys.executable,
             "-c",
             textwrap.dedent(DOORS),
-            helpers.script(tmp_path, SCRIPT),
+            helpers.script(tmp_path, "small().fit(rows.batch(16))"),
             address,
             *on_other,
         ]

@@ -1,5 +1,7 @@
 """Each synchronous strategy against Keras's own fit on one device."""
 
+import functools
+
 import keras
 import numpy as np
 import pytest
@@ -17,6 +19,15 @@ def trained(model, *data, epochs=2, fit=None, **knobs):
         return history, bench.results[-1]
 
 
+@functools.cache
+def by_keras(accumulate):
+    """Return a model that Keras's own fit has trained, and its history."""
+    model = models.model()
+    model.optimizer.gradient_accumulation_steps = accumulate
+    history = model.fit(models.in_order(), validation_data=(X, Y), epochs=2, verbose=0)
+    return model, history.history
+
+
 @pytest.mark.parametrize(
     "knobs",
     helpers.long_except(
@@ -25,7 +36,7 @@ def trained(model, *data, epochs=2, fit=None, **knobs):
             {"strategy": "mirrored", "steps_per_execution": 4, "accumulate": 2},
             {"strategy": "multi_worker", "replicas": 3, "steps_per_execution": 4, "accumulate": 2},
             {"strategy": "coded", "redundancy": 2, "steps_per_execution": 4, "coding": "xor"},
-            {"pins": {"dense": "CPU:1"}},
+            {"pins": {"hidden": "CPU:1"}},
         ],
         0,
         1,
@@ -35,15 +46,8 @@ def trained(model, *data, epochs=2, fit=None, **knobs):
     ids=str,
 )
 def test_weights_optimizer_and_history_are_those_of_one_device(knobs):
-    keras.utils.clear_session()
-
-    def model():
-        options = {"momentum": 0.9, "global_clipnorm": 0.25}
-        return models.model(optimizer=keras.optimizers.SGD(0.3, **options))
-
-    ours, plain = model(), model()
-    plain.optimizer.gradient_accumulation_steps = knobs.get("accumulate")
-    expected = plain.fit(models.in_order(), validation_data=(X, Y), epochs=2, verbose=0).history
+    plain, expected = by_keras(knobs.get("accumulate"))
+    ours = models.model()
     history, training = trained(ours, models.in_order(), fit={"validation_data": (X, Y)}, **knobs)
 
     assert training.ignored == {}

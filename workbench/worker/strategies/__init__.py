@@ -1,1 +1,1 @@
-"""A class for each value of the `strategy` knob, and what those that run in several processes share."""
+"""A class for each value of the `strategy` knob, and the parts of those that use a cluster."""

@@ -27,32 +27,32 @@ class Strategy:
     counts: Any = None
 
     def scope(self) -> contextlib.AbstractContextManager[Any]:
-        """Where the model's variables are made."""
+        """Return the scope in which the model's variables are made."""
         return contextlib.nullcontext()
 
     def adopt(self, model: ModelLike, readback: Readback) -> None:
         """Make the model train under this strategy, once the other knobs are set."""
 
     def feed(self, arguments: dict[str, Any], pipeline: Stage | None = None) -> dict[str, Any]:
-        """This task's arguments of `fit`."""
+        """Return this task's arguments of `fit`."""
         return for_fit(arguments, pipeline)
 
     def prepare(self, spec: Any) -> None:
         """Get ready for batches of this spec, without taking a step."""
 
     def step_from_here(self, model: ModelLike, iterator: Any) -> None:
-        """Take one step so that this process, and no other, partitions its graph over the devices."""
+        """Take one step, whose graph this process and no other partitions over the devices."""
         model.train_function(iterator)
 
     def settings(self) -> dict[str, Any]:
-        """The effective values of the knobs that cannot be read from the model."""
+        """Return the effective values of the knobs that cannot be read from the model."""
         return {}
 
     def synchronise(self) -> None:
         """Wait for the steps that are under way."""
 
     def agree(self, value: T) -> T:
-        """The chief's value, in every task."""
+        """Return the chief's value, in every task."""
         return value
 
     def share(self, variables: list[Any]) -> None:
@@ -63,11 +63,11 @@ class Strategy:
         self.synchronise()
 
     def staleness(self) -> float | None:
-        """The mean number of updates by others between a step's reading of the weights and its own update."""
+        """Return the mean number of updates by other workers that fall within a worker's step."""
         return None
 
     def bytes_per_step(self) -> float | None:
-        """The bytes that all tasks sent per step, if they are counted.
+        """Return the bytes that all tasks sent per step, if they are counted.
 
         Every task must call this.
         """
@@ -86,31 +86,32 @@ def train_with(model: ModelLike, make: Callable[[], StepFunction]) -> None:
 
 
 def fused(model: ModelLike, step: StepFunction) -> StepFunction:
-    """A training function that takes `steps_per_execution` steps.
+    """Return a training function that takes `steps_per_execution` steps.
 
     Keras's own fails on a distributed iterator.
     """
 
     @tf.function(autograph=False, reduce_retracing=True)  # type: ignore[untyped-decorator]
-    def further(iterator: Any, logs: Any, count: Any) -> Any:
+    def further_steps(iterator: Any, logs: Any, count: Any) -> Any:
         def body(left: Any, batch: Any, _: Any) -> Any:
             logs = step(batch.get_value())
             return left - 1, tf.cond(left > 1, iterator.get_next_as_optional, lambda: batch), logs
 
-        start = (count, iterator.get_next_as_optional(), logs)
-        end = tf.while_loop(
+        _, _, logs = tf.while_loop(
             lambda left, batch, _: (left > 0) & batch.has_value(),
             body,
-            start,
+            (count, iterator.get_next_as_optional(), logs),
             parallel_iterations=1,
         )
-        return end[2]
+        return logs
 
     def train(iterator: Any) -> Any:
         batch = iterator.get_next_as_optional()
         if not batch.has_value():
             raise StopIteration
-        logs, more = step(batch.get_value()), model.steps_per_execution - 1
-        return further(iterator, logs, tf.constant(more)) if more else logs
+        logs = step(batch.get_value())
+        if model.steps_per_execution == 1:
+            return logs
+        return further_steps(iterator, logs, tf.constant(model.steps_per_execution - 1))
 
     return train

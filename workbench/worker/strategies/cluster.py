@@ -1,7 +1,6 @@
-"""Become one task of a cluster: of a real one, or of a local one that is forked from this worker."""
+"""Become one task of a real cluster, or of a local one that is forked from this worker."""
 
 import contextlib
-import dataclasses
 import os
 import random
 import socket
@@ -11,6 +10,7 @@ from typing import Any, NoReturn
 
 import tensorflow as tf
 
+from workbench.compat import memory_growth
 from workbench.config.replication import Replication, replication
 from workbench.errors import WorkloadError
 from workbench.protocol.calls import ReadSlurmHosts
@@ -37,7 +37,8 @@ class Cluster:
     peers: list[int]  # the process ids of the other tasks, for the chief of a local cluster
 
     def resolver(self) -> Any:
-        addresses, rank = list(self.hosts.addresses), self.hosts.rank
+        addresses = list(self.hosts.addresses)
+        own = addresses[self.hosts.rank]
         jobs = {"worker": addresses}
         if servers := self.hosts.servers:
             jobs = {
@@ -45,17 +46,17 @@ class Cluster:
                 "worker": addresses[1:-servers],
                 "ps": addresses[-servers:],
             }
-        role = next(role for role, members in jobs.items() if addresses[rank] in members)
+        role = next(role for role in jobs if own in jobs[role])
         return tf.distribute.cluster_resolver.SimpleClusterResolver(
             tf.train.ClusterSpec(jobs),
             task_type=role,
-            task_id=jobs[role].index(addresses[rank]),
+            task_id=jobs[role].index(own),
             rpc_layer="grpc",
         )
 
 
 def join(job: Job[Any, Any], hosts: Hosts | None = None) -> Cluster | None:
-    """The cluster that the job's Config asks for, if any. Call it before TensorFlow's first operation.
+    """Join the cluster that the job's Config asks for, if any, before TensorFlow's first operation.
 
     Under a synchronous strategy it returns in every task, and all run the same code. Only the
     chief's messages count.
@@ -63,10 +64,10 @@ def join(job: Job[Any, Any], hosts: Hosts | None = None) -> Cluster | None:
     layout = replication(job.config, hosts.workers if hosts else None)
     if layout is None:
         return None
-    if hosts and not job.workload.open_cluster:
-        raise WorkloadError(_OPEN_PORT.format(address=hosts.addresses[hosts.rank]))
     if hosts:
-        return _assemble(job, layout, hosts, False, [])
+        if not job.workload.open_cluster:
+            raise WorkloadError(_OPEN_PORT.format(address=hosts.addresses[hosts.rank]))
+        return _assemble(job, layout, hosts, is_local=False, peers=[])
     if layout.strategy == "parameter_server":
         # The workers, a chief and a server.
         return start_local(job, layout, layout.replicas + 2, servers=1)
@@ -78,21 +79,22 @@ def start_local(job: Job[Any, Any], layout: Replication, tasks: int, servers: in
         isolation.enter_private_network()
     os.environ["no_grpc_proxy"] = "127.0.0.1"  # noqa: SIM112 - gRPC's own spelling
     with contextlib.ExitStack() as stack:
-        ports = [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
-            for _ in range(tasks)
+        sockets = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(tasks)
         ]
-    hosts, peers = Hosts(tuple(f"127.0.0.1:{port}" for port in ports), servers, 0), []
+        addresses = tuple(f"127.0.0.1:{each.getsockname()[1]}" for each in sockets)
+    peers = []
     random_state = random.getstate()
     for rank in range(1, tasks):
-        # They stay in this process group, so they pause and end with this worker.
-        if (pid := os.fork()) == 0:
+        # The tasks stay in this process group, so they pause and end with this worker.
+        pid = os.fork()
+        if pid == 0:
             isolation.end_with_parent()
             # A fork seeds anew, and `build_data` must shuffle alike in every task.
             random.setstate(random_state)
-            return _assemble(job, layout, dataclasses.replace(hosts, rank=rank), True, [])
+            return _assemble(job, layout, Hosts(addresses, servers, rank), is_local=True, peers=[])
         peers.append(pid)
-    return _assemble(job, layout, hosts, True, peers)
+    return _assemble(job, layout, Hosts(addresses, servers, 0), is_local=True, peers=peers)
 
 
 def _assemble(
@@ -117,9 +119,9 @@ def _assemble(
 
 
 def _serve(cluster: Cluster) -> None:
-    """Run what the coordinator sends, until the connection to the chief ends and this process exits."""
+    """Run what the coordinator sends. The process exits when its connection to the chief ends."""
     resolver = cluster.resolver()
-    os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
+    memory_growth.allow()
     os.environ["GRPC_FAIL_FAST"] = "use_caller"
     _server = tf.distribute.Server(
         resolver.cluster_spec(), resolver.task_type, resolver.task_id, "grpc"
@@ -133,14 +135,12 @@ def slurm_hosts(_: Job[Hosts], call: ReadSlurmHosts) -> Hosts:
     try:
         # The resolver lists only tasks that get a GPU, so claim one for each. Slurm decides which
         # GPUs a task sees.
-        gpus = {
-            "gpus_per_node": int(call.variables["SLURM_STEP_NUM_TASKS"]),
-            "gpus_per_task": 1,
-            "auto_set_gpu": False,
-        }
-        resolver = tf.distribute.cluster_resolver.SlurmClusterResolver(**gpus)
-        return Hosts(
-            tuple(resolver.cluster_spec().as_dict()["worker"]), 0, resolver.get_task_info()[1]
+        resolver = tf.distribute.cluster_resolver.SlurmClusterResolver(
+            gpus_per_node=int(call.variables["SLURM_STEP_NUM_TASKS"]),
+            gpus_per_task=1,
+            auto_set_gpu=False,
         )
+        addresses = resolver.cluster_spec().job_tasks("worker")
+        return Hosts(tuple(addresses), servers=0, rank=resolver.task_id)
     except (RuntimeError, ValueError, KeyError, IndexError) as error:
         raise WorkloadError(str(error).partition(". ")[0]) from error

@@ -9,21 +9,23 @@ import signal
 import socket
 import struct
 import sys
-from pathlib import Path
+
+import psutil
 
 from workbench.errors import WorkloadError
 from workbench.sandbox import linux
 
-_SET_FLAGS, _UP = 0x8914, 0x1
+_SIOCSIFFLAGS = 0x8914
+_IFF_UP = 0x1
 _PR_SET_PDEATHSIG = 1
 
 
 def enter_private_network() -> None:
-    """Leave this process and its later children with a loopback of their own, and no other interface."""
+    """Give this process and its later children a loopback of their own, and no other interface."""
     try:
         linux.unshare(linux.NEW_NETWORK)
         with socket.socket() as any_socket:
-            fcntl.ioctl(any_socket, _SET_FLAGS, struct.pack("16sH22x", b"lo", _UP))
+            fcntl.ioctl(any_socket, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
     except OSError as error:
         raise WorkloadError(
             "A local cluster runs in a private network, and none can be made here"
@@ -40,6 +42,5 @@ def end_with_parent() -> None:
 
 
 def loopback_bytes() -> int:
-    """All that this network's loopback has carried, headers included."""
-    lines = (line.split(":") for line in Path("/proc/self/net/dev").read_text().splitlines())
-    return next(int(parts[1].split()[0]) for parts in lines if parts[0].strip() == "lo")
+    """Return the bytes that this network's loopback has carried, headers included."""
+    return int(psutil.net_io_counters(pernic=True, nowrap=False)["lo"].bytes_recv)

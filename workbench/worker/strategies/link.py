@@ -1,4 +1,4 @@
-"""TensorFlow's collectives between the tasks of a cluster, with a count of the bytes that each task sends."""
+"""TensorFlow's collectives between the tasks of a cluster, with a count of the bytes sent."""
 
 import json
 import multiprocessing
@@ -23,28 +23,22 @@ class SharedMedium:
     """
 
     def __init__(self) -> None:
-        # Free at, bytes a second, multicast.
+        # The time at which it is free, its bytes per second, and whether it can multicast.
         self._state = multiprocessing.get_context("fork").Array("d", 3)
 
     def set(self, mbps: float | None, multicast: bool) -> None:
         self._state[:] = [0, (mbps or 0) * 1e6 / 8, multicast]
 
-    def reserve(self, once: int, for_each: int) -> float:
-        """When a packet will have passed, if it takes `once` bytes by multicast and `for_each` by unicast."""
+    def carry(self, multicast_bytes: int, unicast_bytes: int) -> bool:
+        """Wait until a packet has passed. The result is only for the graph to depend on."""
         with self._state.get_lock():
             free_at, speed, multicast = self._state[:]
-            if not speed:
-                return 0.0
-            self._state[0] = passed = (
-                max(free_at, time.monotonic()) + (once if multicast else for_each) / speed
-            )
-        return float(passed)
-
-    def carry(self, once: int, for_each: int) -> bool:
-        if once or self._state[2] == 0:
-            time.sleep(max(0.0, self.reserve(once, for_each) - time.monotonic()))
-        else:  # the receiver overhears a multicast packet that is already under way
-            time.sleep(max(0.0, self._state[0] - time.monotonic()))
+            # Without bytes of its own, the receiver overhears a packet that is already under way.
+            size = multicast_bytes if multicast else unicast_bytes
+            if speed and size:
+                free_at = max(free_at, time.monotonic()) + size / speed
+                self._state[0] = free_at
+        time.sleep(max(0.0, free_at - time.monotonic()))
         return True
 
 
@@ -53,12 +47,13 @@ class Link:
 
     def __init__(self, cluster: Cluster) -> None:
         tensorflow_private.tolerate_pauses(cluster.hosts.join_seconds)
-        # It starts the collectives.
+        # The strategy serves only to start the collectives.
         self._strategy = tf.distribute.MultiWorkerMirroredStrategy(cluster.resolver())
-        self.rank, self.everyone = cluster.hosts.rank, range(len(cluster.hosts.addresses))
+        self.rank = cluster.hosts.rank
+        self.everyone = range(len(cluster.hosts.addresses))
         self.medium: SharedMedium | None = None
         with tf.device("CPU:0"):
-            # As multicast, and as unicast.
+            # The bytes that this task has sent, counted as multicast and as unicast.
             self.sent = tf.Variable(tf.zeros(2, tf.int64), trainable=False)
 
     def transmit(
@@ -69,19 +64,19 @@ class Link:
         like: Any,
         already_multicast: bool = False,
     ) -> Any:
-        """Returns the sender's `like` in every task.
+        """Return the sender's `like` in every task.
 
         Receivers pass any tensor of the same shape and type.
         """
         if not receivers:
             return like
-        size = like.shape.num_elements() * like.dtype.size
         if self.rank == sender:
+            size = like.shape.num_elements() * like.dtype.size
             like = self._counted(like, 0 if already_multicast else size, size * len(receivers))
         return self.broadcast(label, sender, receivers, like)
 
     def broadcast(self, label: str, sender: int, receivers: Sequence[int], like: Any) -> Any:
-        """As `transmit`, for what is no part of a step and so is not counted."""
+        """Transmit what is no part of a step, and so is not counted."""
         keys = _keys(f"{label} from {sender}", [sender, *receivers], like)
         with tf.device("CPU:0"):
             if self.rank == sender:
@@ -92,14 +87,13 @@ class Link:
     def all_reduce(
         self, label: str, members: Sequence[int], part: Any, counted: bool = False
     ) -> Any:
-        """The sum, by TensorFlow's ring."""
-        if len(members) == 1:
+        """Return the sum of the members' parts, by TensorFlow's ring."""
+        count = len(members)
+        if count == 1:
             return part
         # The ring sends within TensorFlow, so its share is taken from the ring's definition.
         if counted:
-            share = round(
-                2 * (len(members) - 1) / len(members) * part.shape.num_elements() * part.dtype.size
-            )
+            share = round(2 * (count - 1) / count * part.shape.num_elements() * part.dtype.size)
             part = self._counted(part, share, share)
         with tf.device("CPU:0"):
             keys = _keys(label, members, part)
@@ -108,22 +102,23 @@ class Link:
             )
 
     def agree(self, value: Any) -> Any:
-        """The chief's value, which must be short and fit in JSON."""
+        """Return the chief's value, which must be short and fit in JSON."""
         text = json.dumps(value).encode() if self.rank == 0 else b""
         message = tf.constant(np.frombuffer(text.ljust(_MESSAGE_BYTES), np.int64))
         return json.loads(self.broadcast("note", 0, self.everyone[1:], message).numpy().tobytes())
 
-    def _counted(self, packet: Any, once: int, for_each: int) -> Any:
+    def _counted(self, packet: Any, multicast_bytes: int, unicast_bytes: int) -> Any:
+        sizes = [multicast_bytes, unicast_bytes]
         with tf.control_dependencies([packet]), tf.device("CPU:0"):
-            done = [self.sent.assign_add([once, for_each])]
+            done = [self.sent.assign_add(sizes)]
             if self.medium:
-                done.append(tf.numpy_function(self.medium.carry, [once, for_each], tf.bool))
+                done.append(tf.numpy_function(self.medium.carry, sizes, tf.bool))
         with tf.control_dependencies(done):
             return tf.identity(packet)
 
 
 def _keys(label: str, members: Sequence[int], like: Any) -> dict[str, int]:
-    """Each task derives the same keys without communicating."""
+    """Return a collective's keys, which each task derives alike without communicating."""
 
     def key(*parts: object) -> int:
         return 2**29 + zlib.crc32(repr(parts).encode()) % 2**29

@@ -7,8 +7,10 @@ from typing import Any
 import tensorflow as tf
 
 from workbench.capture.describe import capabilities_of
+from workbench.capture.state import make_variables
 from workbench.compat import keras_private
 from workbench.compat.interfaces import ModelLike, OptimizerLike
+from workbench.compat.libraries import inner_optimizer
 from workbench.protocol.messages import Readback
 from workbench.worker.feed import rows
 from workbench.worker.strategies.base import StepFunction, Strategy, fused, train_with
@@ -20,11 +22,12 @@ class Mirrored(Strategy):
     def __init__(self, devices: list[str], as_written: bool) -> None:
         """With `as_written`, the user chose mirroring and Keras's rules stay.
 
-        Else updates equal one device's.
+        Otherwise the updates equal those of one device.
         """
-        self._strategy, self._as_written = tf.distribute.MirroredStrategy(devices), as_written
+        self._strategy = tf.distribute.MirroredStrategy(devices)
+        self._as_written = as_written
         self.replicas = len(devices)
-        # Replica -> the number of rows in the batch that it is tracing.
+        # For each replica, the number of rows in the batch that it is tracing.
         self._rows: dict[Any, Any] = {}
 
     @contextlib.contextmanager
@@ -33,17 +36,21 @@ class Mirrored(Strategy):
             yield
 
     def adopt(self, model: ModelLike, readback: Readback) -> None:
+        self._model = model
         if capabilities_of(model).mirrors_unaided:
             return
         keras_private.build_from_one_replica(model)
         if not self._as_written:
             keras_private.leave_losses_unscaled()
         for optimizer in keras_private.optimizer_attributes(model).values():
-            inner = getattr(optimizer, "inner_optimizer", optimizer)
+            inner = inner_optimizer(optimizer)
             if not self._as_written or inner.gradient_accumulation_steps:
                 self._reduce_first(optimizer)
                 keras_private.apply_reduced_gradients(inner)
         train_with(model, lambda: fused(model, self._step(model)))
+
+    def prepare(self, spec: Any) -> None:
+        make_variables(self._model, spec)
 
     def _step(self, model: ModelLike) -> StepFunction:
         def on_replica(data: Any) -> Any:
@@ -57,12 +64,11 @@ class Mirrored(Strategy):
         def step(data: Any) -> Any:
             return tf.nest.map_structure(mean, self._strategy.run(on_replica, args=(data,)))
 
-        return (
-            step if model.run_eagerly else tf.function(step, autograph=False, reduce_retracing=True)
-        )
+        traced = tf.function(step, autograph=False, reduce_retracing=True)
+        return step if model.run_eagerly else traced
 
     def _reduce_first(self, optimizer: OptimizerLike) -> None:
-        """Sum gradients first.
+        """Sum the replicas' gradients before the optimizer sees them.
 
         Keras clips and checks overflow per replica, and weighs unequal batches equally.
         """
@@ -77,14 +83,13 @@ class Mirrored(Strategy):
             present = [gradient for gradient in gradients if gradient is not None]
             if not self._as_written:
                 own = self._rows.get(_replica())
-                own = own if own is not None and _in_this_graph(own) else tf.constant(1.0)
+                if own is None or not _in_this_graph(own):
+                    own = tf.constant(1.0)
                 share = own / context.all_reduce("SUM", own)
                 present = [_scaled(gradient, share) for gradient in present]
             sums = iter(context.all_reduce("SUM", present) if present else ())
-            return apply(
-                [None if gradient is None else next(sums) for gradient in gradients],
-                trainable_variables,
-            )
+            summed = [None if gradient is None else next(sums) for gradient in gradients]
+            return apply(summed, trainable_variables)
 
         keras_private.set_attribute(optimizer, "apply", reduced)
 
@@ -98,7 +103,7 @@ def _in_this_graph(tensor: Any) -> bool:
 
 
 def _scaled(gradient: Any, share: Any) -> Any:
-    """Zero for a replica without rows, whose gradient can be NaN."""
+    """Return the product. It is zero for a replica without rows, whose gradient can be NaN."""
     if isinstance(gradient, tf.IndexedSlices):
         return tf.IndexedSlices(
             _scaled(gradient.values, share), gradient.indices, gradient.dense_shape

@@ -1,7 +1,7 @@
-"""The `pins` knob: layers on devices of their own, with their variables, their backward pass and their updates."""
+"""The `pins` knob: layers on other devices, with their variables, backward pass and updates."""
 
-import contextlib
 import functools
+import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -20,43 +20,37 @@ class Pinned(Strategy):
     xla_obstacle = "XLA compiles for one device, and layers are pinned"
 
     def __init__(self, pins: Mapping[str, str], default: str) -> None:
-        self._pins, self._default = pins, default
+        self._pins = pins
+        self._default = default
 
-    def scope(self) -> contextlib.AbstractContextManager[Any]:
-        # The whole may not fit on any one GPU.
-        scope: contextlib.AbstractContextManager[Any] = tf.device("CPU:0")
-        return scope
+    def scope(self) -> Any:
+        return tf.device("CPU:0")  # the whole model may not fit on any one GPU
 
     def adopt(self, model: ModelLike, readback: Readback) -> None:
-        devices = devices_of(model, self._pins, self._default)
-        present = {
-            device.name.partition("device:")[2] for device in tf.config.list_logical_devices()
-        }
+        devices = _devices_of(model, self._pins, self._default)
+        present = {each.name.partition("device:")[2] for each in tf.config.list_logical_devices()}
         if absent := sorted(set(devices.values()) - present):
             readback.notes.append(
                 f"There is no {' or '.join(absent)}, so soft placement chose another device."
             )
-        pinned = {id(variable) for layer in devices for variable in layer.variables}
         if self._default != "CPU:0":
-            move(
-                model,
-                [variable for variable in model.variables if id(variable) not in pinned],
-                self._default,
-            )
-        pin(model, devices)
+            pinned = {id(variable) for layer in devices for variable in layer.variables}
+            others = [variable for variable in model.variables if id(variable) not in pinned]
+            move(model, others, self._default)
+        _pin(model, devices)
 
     def settings(self) -> dict[str, Any]:
         return {"pins": self._pins}
 
 
-def devices_of(model: ModelLike, pins: Mapping[str, str], default: str) -> dict[Any, str]:
-    """Each pinned layer's device, outer layers first.
+def _devices_of(model: ModelLike, pins: Mapping[str, str], default: str) -> dict[Any, str]:
+    """Return each pinned layer's device, outer layers first.
 
     A layer pinned to another layer gets that layer's device.
     """
     layers = keras_private.all_layers(model)
     named = {name: layer for layer in layers for name in (layer.name, layer.path) if name}
-    for name in (*pins, *(place for place in pins.values() if not is_device(place))):
+    for name in (*pins, *itertools.filterfalse(is_device, pins.values())):
         if name not in named:
             raise WorkloadError(
                 f"pins names `{name}`, which is neither a layer nor a"
@@ -64,42 +58,32 @@ def devices_of(model: ModelLike, pins: Mapping[str, str], default: str) -> dict[
                 " written CPU:1 or GPU:0."
             )
     places = {named[name]: place for name, place in pins.items()}
+    pinned = [layer for layer in layers if layer in places]
 
     def device(layer: LayerLike, passed: tuple[Any, ...]) -> str:
-        holders = [
-            outer
-            for outer in layers
-            if outer in places and layer in keras_private.all_layers(outer)
-        ]
-        if not holders or layer in passed:
+        enclosing = [outer for outer in pinned if layer in keras_private.all_layers(outer)]
+        if not enclosing or layer in passed:
             return default
-        place = places[holders[-1]]
+        place = places[enclosing[-1]]
         return place if is_device(place) else device(named[place], (*passed, layer))
 
-    return {layer: device(layer, ()) for layer in layers if layer in places}
+    return {layer: device(layer, ()) for layer in pinned}
 
 
-def pin(model: ModelLike, devices: Mapping[Any, str]) -> None:
+def _pin(model: ModelLike, devices: Mapping[Any, str]) -> None:
     scopes = {}
     for number, (layer, device) in enumerate(devices.items()):
         move(model, layer.variables, device)
-        scopes[f"pinned_{number}_/"] = device
-        keras_private.set_attribute(layer, "call", _on(device, f"pinned_{number}_", layer.call))
+        scope = f"pinned_{number}_"
+        scopes[f"{scope}/"] = device
+        keras_private.set_attribute(layer, "call", _on(device, scope, layer.call))
     update_beside_variables(model)
     train_step = model.train_step
 
     def placed_step(data: Any) -> Any:
         logs = train_step(data)
-        # A tape runs the backward pass on the default device. Its operations bear the names of the
-        # forward ones.
-        for op in (
-            [] if tf.executing_eagerly() else tf.compat.v1.get_default_graph().get_operations()
-        ):
-            if not op.device and (inside := [scope for scope in scopes if scope in op.name]):
-                tensorflow_private.set_device(op, scopes[max(inside, key=op.name.index)])
-            elif op.type == "AddN" and len(sources := {part.op.device for part in op.inputs}) == 1:
-                # The sum of a tensor's gradients has no such name.
-                tensorflow_private.set_device(op, sources.pop())
+        if not tf.executing_eagerly():
+            _place_backward_pass(scopes)
         return logs
 
     keras_private.set_attribute(model, "train_step", placed_step)
@@ -114,44 +98,54 @@ def _on(device: str, scope: str, call: Any) -> Any:
     return placed
 
 
+def _place_backward_pass(scopes: Mapping[str, str]) -> None:
+    """Give each operation of the traced graph the device of the innermost scope in its name.
+
+    A tape runs the backward pass on the default device, under the names of the forward pass.
+    """
+    for op in tf.compat.v1.get_default_graph().get_operations():
+        inside = [scope for scope in scopes if scope in op.name]
+        if inside and not op.device:
+            tensorflow_private.set_device(op, scopes[max(inside, key=op.name.index)])
+        elif op.type == "AddN":  # the sum of a tensor's gradients has no such name
+            sources = {part.op.device for part in op.inputs}
+            if len(sources) == 1:
+                tensorflow_private.set_device(op, sources.pop())
+
+
 def move(model: ModelLike, variables: Iterable[Any], device: str) -> None:
     """Move variables to a device, together with the optimizers' state for them."""
     for variable in variables:
-        slots = [
-            slot
-            for each in keras_private.all_optimizers(model)
-            for slot in keras_private.slots(each, variable)
-        ]
-        for moved in (variable, *slots):
-            keras_private.replace_value(moved, tensorflow_private.moved(moved.value, device))
+        _move_one(variable, device)
+        for optimizer in keras_private.all_optimizers(model):
+            for slot in keras_private.slots(optimizer, variable):
+                _move_one(slot, device)
+
+
+def _move_one(variable: VariableLike, device: str) -> None:
+    keras_private.replace_value(variable, tensorflow_private.moved(variable.value, device))
 
 
 def update_beside_variables(model: ModelLike) -> None:
-    """Update each variable on its own device, so that only the gradient is transferred, not the optimizer's state."""
+    """Update each variable on its own device, so that the optimizer's state is not transferred."""
     for optimizer in keras_private.all_optimizers(model):
+        _update_beside_variables(optimizer)
 
-        def update_step(
-            gradient: Any,
-            variable: VariableLike,
-            learning_rate: Any,
-            own: Any = optimizer.update_step,
-        ) -> None:
-            with tf.device(variable.device):
-                own(gradient, variable, learning_rate)
 
-        def add_slot(
-            reference_variable: Any,
-            *args: Any,
-            own: Any = optimizer.add_variable_from_reference,
-            **kwargs: Any,
-        ) -> Any:
-            with tf.init_scope():
-                slot = own(reference_variable, *args, **kwargs)
-                keras_private.replace_value(
-                    slot, tensorflow_private.moved(slot.value, reference_variable.value.device)
-                )
-            return slot
+def _update_beside_variables(optimizer: Any) -> None:
+    own_update_step = optimizer.update_step
+    own_add_slot = optimizer.add_variable_from_reference
 
-        keras_private.skip_all_reduce(optimizer)
-        keras_private.set_attribute(optimizer, "update_step", update_step)
-        keras_private.set_attribute(optimizer, "add_variable_from_reference", add_slot)
+    def update_step(gradient: Any, variable: VariableLike, learning_rate: Any) -> None:
+        with tf.device(variable.device):
+            own_update_step(gradient, variable, learning_rate)
+
+    def add_slot(reference_variable: VariableLike, *args: Any, **kwargs: Any) -> Any:
+        with tf.init_scope():
+            slot = own_add_slot(reference_variable, *args, **kwargs)
+            _move_one(slot, reference_variable.value.device)
+        return slot
+
+    keras_private.skip_all_reduce(optimizer)
+    keras_private.set_attribute(optimizer, "update_step", update_step)
+    keras_private.set_attribute(optimizer, "add_variable_from_reference", add_slot)

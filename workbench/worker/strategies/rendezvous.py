@@ -1,11 +1,10 @@
-"""Before TensorFlow starts, every task reports to the chief's port, and the connection then stays open.
+"""Before TensorFlow starts, every task opens a lasting connection to the chief's port.
 
 Left alone, TensorFlow waits for ever on a task that never came or has gone. Here such a task is
 named in bounded time.
 """
 
 import contextlib
-import hashlib
 import os
 import select
 import socket
@@ -13,10 +12,14 @@ import threading
 import time
 from collections.abc import Callable
 
+from workbench.capture.workload import short_digest
 from workbench.errors import WorkloadError
 from workbench.protocol.hosts import Hosts
 
-_GO, _DONE, _REFUSED = b"go\n", b"done\n", b"refused "
+_GO = b"go\n"
+_DONE = b"done\n"
+_REFUSED = b"refused "
+_OTHER_CLUSTER = "The chief has another cluster or setting. Give every task the same command."
 _GREETING_SECONDS = 2.0
 # The system probes a silent host, so a paused process still answers, and a host that vanished is
 # missed in 30 s.
@@ -28,14 +31,17 @@ class Rendezvous:
 
     def __init__(self, hosts: Hosts, purpose: str) -> None:
         """Tasks belong together if they agree on the addresses and on `purpose`."""
-        self._hosts, self._dismissed = hosts, False
-        self._token = hashlib.sha256(repr((hosts.addresses, purpose)).encode()).hexdigest()[:16]
+        self._hosts = hosts
+        self._dismissed = False
+        self._token = short_digest((hosts.addresses, purpose))
         self._deadline = time.monotonic() + hosts.join_seconds
-        # Other tasks only check that their port is free.
+        self._connections: dict[int, socket.socket] = {}  # by the rank at the other end
+        # Tasks other than the chief listen only to check that their port is free.
         with _listener(hosts.addresses[hosts.rank]) as listener:
-            self._connections = (
-                {0: self._connect_to_chief()} if hosts.rank else self._accept_tasks(listener)
-            )
+            if hosts.rank:
+                self._connections[0] = self._connect_to_chief()
+            else:
+                self._accept_tasks(listener)
         for connection in self._connections.values():
             connection.settimeout(None)
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
@@ -45,17 +51,15 @@ class Rendezvous:
                 connection.sendall(_GO)
 
     def watch(self, on_end: Callable[[int | None], None]) -> None:
-        """From a thread, call `on_end` with the rank of the first task that is lost, or with None on a dismissal."""
+        """From a thread, call `on_end` with the first lost task's rank, or None on a dismissal."""
+        ranks = {connection: rank for rank, connection in self._connections.items()}
 
         def wait() -> None:
-            ready = select.select(list(self._connections.values()), [], [])[0]
-            rank = next(
-                rank for rank, connection in self._connections.items() if connection in ready
-            )
+            first = select.select(ranks, [], [])[0][0]
             if not self._dismissed:
-                on_end(None if _read(self._connections[rank]) == _DONE else rank)
+                on_end(None if _read(first) == _DONE else ranks[first])
 
-        if self._connections:
+        if ranks:
             threading.Thread(target=wait, daemon=True).start()
 
     def dismiss(self) -> None:
@@ -65,54 +69,48 @@ class Rendezvous:
             with contextlib.suppress(OSError):
                 connection.sendall(_DONE)
 
-    def _accept_tasks(self, listener: socket.socket) -> dict[int, socket.socket]:
-        connections: dict[int, socket.socket] = {}
-        expected = {
-            f"{self._token} {rank}\n".encode(): rank
-            for rank in range(1, len(self._hosts.addresses))
-        }
-        while missing := [rank for rank in expected.values() if rank not in connections]:
-            if (left := self._deadline - time.monotonic()) <= 0:
+    def _greeting(self, rank: int) -> bytes:
+        return f"{self._token} {rank}\n".encode()
+
+    def _accept_tasks(self, listener: socket.socket) -> None:
+        expected = {self._greeting(rank): rank for rank in range(1, len(self._hosts.addresses))}
+        while missing := [rank for rank in expected.values() if rank not in self._connections]:
+            left = self._deadline - time.monotonic()
+            if left <= 0:
                 problem = self._timeout_message(missing)
-                for connection in connections.values():
+                for connection in self._connections.values():
                     _refuse(connection, problem)
                 raise WorkloadError(problem)
             if select.select([listener], [], [], left)[0]:
                 connection, _ = listener.accept()
                 connection.settimeout(_GREETING_SECONDS)
-                if (rank := expected.get(_read(connection))) is None:
-                    _refuse(
-                        connection,
-                        "The chief has another cluster or setting. Give every task the same"
-                        " command.",
-                    )
+                if rank := expected.get(_read(connection)):
+                    self._connections[rank] = connection
                 else:
-                    connections[rank] = connection
-        return connections
+                    _refuse(connection, _OTHER_CLUSTER)
 
     def _connect_to_chief(self) -> socket.socket:
+        chief = self._hosts.addresses[0]
         while (left := self._deadline - time.monotonic()) > 0:
             with contextlib.suppress(OSError):
-                connection = socket.create_connection(
-                    _split(self._hosts.addresses[0]), min(left, 5)
-                )
-                connection.sendall(f"{self._token} {self._hosts.rank}\n".encode())
-                # The chief's own wait ends by then.
+                connection = socket.create_connection(_split(chief), min(left, 5))
+                connection.sendall(self._greeting(self._hosts.rank))
+                # The chief's own wait ends within this time.
                 connection.settimeout(self._hosts.join_seconds + _GREETING_SECONDS)
-                if (answer := _read(connection)) == _GO:
+                answer = _read(connection)
+                if answer == _GO:
                     return connection
                 connection.close()
                 if answer.startswith(_REFUSED):
-                    raise WorkloadError(
-                        answer.removeprefix(_REFUSED).decode(errors="replace").strip()
-                    )
-            time.sleep(0.02 if self._hosts.addresses[0].startswith("127.") else 0.25)
+                    reason = answer.removeprefix(_REFUSED).decode(errors="replace")
+                    raise WorkloadError(reason.strip())
+            time.sleep(0.02 if chief.startswith("127.") else 0.25)
         raise WorkloadError(self._timeout_message([0]))
 
     def _timeout_message(self, ranks: list[int]) -> str:
-        names = ", ".join(map(self._hosts.name, ranks[:5])) + (
-            f" and {len(ranks) - 5} more" if len(ranks) > 5 else ""
-        )
+        names = ", ".join(map(self._hosts.name, ranks[:5]))
+        if len(ranks) > 5:
+            names += f" and {len(ranks) - 5} more"
         return (
             f"There was no word from {names} within {self._hosts.join_seconds:g} s. Start the same"
             " command for every task, check the addresses and the firewall, or raise"

@@ -1,4 +1,7 @@
-"""Every worker draws the same batches, and takes every n-th row of each: together they see what one device would."""
+"""Every worker draws the same batches, and takes every n-th row of each.
+
+Together they see what one device would.
+"""
 
 import math
 from typing import Any
@@ -25,34 +28,34 @@ def cut_batches(dataset: Any, index: int, count: int) -> Any:
 
     This works for any data, at the cost that every worker prepares every row.
     """
-    return dataset.map(lambda *batch: shard_of(_whole(batch), index, count))
+    # tf.data passes the parts of a tuple as several arguments.
+    return dataset.map(lambda *parts: shard_of(parts if len(parts) > 1 else parts[0], index, count))
 
 
 def sharded_early(pipeline: Stage, index: int, count: int) -> Any | None:
-    """The same rows, chosen before the maps that lead up to the batch stage.
+    """Return the rows of `cut_batches`, but chosen before the maps that lead up to `batch`.
 
-    None where that cannot be.
+    Return None for a pipeline that does not allow it.
     """
     chain = pipeline.chain()
-    last = max(place for place, stage in enumerate(chain) if stage.kind not in _PER_ELEMENT)
-    batch, size = chain[last], chain[last].arguments.get("batch_size")
+    *earlier, last = [place for place, stage in enumerate(chain) if stage.kind not in _PER_ELEMENT]
+    batch = chain[last]
+    size = batch.arguments.get("batch_size")
     if batch.kind != "batch" or not isinstance(size, int) or size % count:
         return None
     if "padded_shapes" in batch.arguments:  # a shard alone would be padded to another length
         return None
-    cut = 1 + max(place for place in range(last) if chain[place].kind not in _PER_ELEMENT)
-    elements = int(build(chain[cut - 1]).cardinality())
+    before_maps = build(chain[earlier[-1]])
+    elements = int(before_maps.cardinality())
     # A worker could not tell that the others have one batch more.
     if elements == tf.data.UNKNOWN_CARDINALITY:
         return None
     if elements > 0 and batch.arguments["drop_remainder"]:
         elements -= elements % size
-    whole = then(source(build(chain[cut - 1]), "opaque"), "take", count=elements)
-    own = then(whole, "shard", num_shards=count, index=index)
-    smaller = batch.changed(batch_size=size // count, drop_remainder=False)
-    rest = [*chain[cut:last], smaller, *chain[last + 1 :]]
-    dataset = build(linked([own, *rest]))
-    # The last batch has no row for it.
+    own = source(before_maps.take(elements).shard(count, index), "opaque")
+    chain[last] = batch.changed(batch_size=size // count, drop_remainder=False)
+    dataset = build(linked([own, *chain[earlier[-1] + 1 :]]))
+    # If the last batch has no row for this worker, the worker still has to take that step.
     if elements > 0 and int(dataset.cardinality()) < math.ceil(elements / size):
         empty = tf.nest.map_structure(_without_rows, dataset.element_spec)
         if any(part is None for part in tf.nest.flatten(empty)):
@@ -62,8 +65,9 @@ def sharded_early(pipeline: Stage, index: int, count: int) -> Any | None:
 
 
 def _without_rows(spec: Any) -> Any:
-    plain = isinstance(spec, tf.TensorSpec) and spec.shape.rank
-    return tf.zeros([0, *(size or 0 for size in spec.shape[1:])], spec.dtype) if plain else None
+    if isinstance(spec, tf.TensorSpec) and spec.shape.rank:
+        return tf.zeros([0, *(size or 0 for size in spec.shape[1:])], spec.dtype)
+    return None
 
 
 def in_fixed_order(pipeline: Stage, random_in_order: bool) -> Stage:
@@ -73,18 +77,14 @@ def in_fixed_order(pipeline: Stage, random_in_order: bool) -> Stage:
     """
 
     def fixed(stage: Stage) -> Stage:
-        if stage.arguments.get("deterministic") is False:
-            stage = stage.changed(deterministic=True)
+        is_parallel_map = stage.kind == "map" and stage.arguments.get("num_parallel_calls")
         draws = any("Random" in name or "Assign" in name for name in stage.operations)
-        if (
-            random_in_order
-            and draws
-            and stage.kind == "map"
-            and stage.arguments.get("num_parallel_calls")
-        ):
+        if random_in_order and is_parallel_map and draws:
             return stage.changed(
                 num_parallel_calls=None, deterministic=None, use_unbounded_threadpool=False
             )
+        if stage.arguments.get("deterministic") is False:
+            return stage.changed(deterministic=True)
         return stage
 
     pipeline = pipeline.rewritten(fixed)
@@ -93,7 +93,3 @@ def in_fixed_order(pipeline: Stage, random_in_order: bool) -> Stage:
         options.deterministic = True
         return then(pipeline, "with_options", options=options)
     return pipeline
-
-
-def _whole(batch: tuple[Any, ...]) -> Any:
-    return batch if len(batch) > 1 else batch[0]
