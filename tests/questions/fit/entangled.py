@@ -1,6 +1,7 @@
-"""A user's script in which callbacks, the model and the data share all that they can. `seen` is what it shows after.
+"""A user's script in which callbacks, the model and the data share all that they can.
 
-Every value goes into the loss, so a callback that changed a copy would change the History.
+`seen` gives their state afterwards. Every value goes into the loss, so a callback that changed a
+copy would change the History.
 """
 
 import collections

@@ -25,7 +25,7 @@ def noisy():
 
 
 class Killer(keras.callbacks.Callback):
-    """In the second epoch, once for each victim: the chief, the last other task, or the chief within a save."""
+    """Kills each victim once, at its epoch and batch: a task, or the chief within a save."""
 
     def __init__(self, folder, victims):
         super().__init__()
@@ -62,11 +62,8 @@ def test_killed_workers_and_a_killed_save_change_nothing(tmp_path):
     history, model, training = run(
         SYNCHRONOUS, checkpoint=tmp_path / "kept", checkpoint_every=2, callbacks=[killer]
     )
-    assert (training.restarts, training.resumed_at, int(model.optimizer.iterations)) == (
-        3,
-        (2, 4),
-        18,
-    )
+    assert (training.restarts, training.resumed_at) == (3, (2, 4))
+    assert int(model.optimizer.iterations) == 18
     assert_same_weights(model.get_weights(), undisturbed.get_weights(), 0)
     assert history["loss"] == pytest.approx(expected["loss"], abs=1e-6)
     assert training.checkpoints.size == max(tmp_path.glob("kept/*")).stat().st_size
@@ -163,11 +160,8 @@ def test_damaged_foreign_and_finished_checkpoints(tmp_path):
 def test_a_checkpoint_of_format_version_1_opens(tmp_path):
     shutil.copy(Path(__file__).with_name("checkpoint-000001.npz"), tmp_path)
     history, model, training = run(epochs=2, checkpoint=tmp_path)
-    assert (training.resumed_at, len(history["loss"]), int(model.optimizer.iterations)) == (
-        (1, 0),
-        2,
-        12,
-    )
+    assert (training.resumed_at, len(history["loss"])) == ((1, 0), 2)
+    assert int(model.optimizer.iterations) == 12
 
 
 def test_callbacks_act_on_every_worker_and_their_state_comes_back(tmp_path, capsys):
@@ -249,9 +243,9 @@ def test_functions_an_unbuilt_model_and_steps_per_epoch():
 def test_an_interrupt_keeps_what_was_learnt(tmp_path):
     kernel = os.getpid()
     interrupt = keras.callbacks.LambdaCallback(
-        on_epoch_end=lambda epoch, _: epoch == 60 and os.kill(kernel, signal.SIGINT)
+        on_epoch_end=lambda epoch, _: epoch == 3 and os.kill(kernel, signal.SIGINT)
     )
     history, model, training = run(epochs=10**6, callbacks=[interrupt], checkpoint=tmp_path)
-    assert (training.status, len(history["loss"]) > 60) == ("cancelled", True)
+    assert (training.status, len(history["loss"]) > 3) == ("cancelled", True)
     assert int(model.optimizer.iterations) >= 6 * len(history["loss"])
     assert training.plot().axes

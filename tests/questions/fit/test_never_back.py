@@ -4,11 +4,13 @@ import shutil
 from pathlib import Path
 
 import keras
+import numpy as np
 import pytest
 
 import workbench as wb
 from tests.worker.strategies import models
 from tests.worker.strategies.models import X, Y, assert_same_weights
+from workbench.questions.fit.worker.lineage import Weights
 
 REFUSED = "Resuming would replace them with those of its checkpoint from epoch"
 
@@ -46,10 +48,17 @@ def folder(trained, tmp_path):
     return shutil.copytree(trained[0], tmp_path / "copy")
 
 
+@pytest.mark.quick
+def test_the_digest_of_weights_is_the_one_that_checkpoints_hold():
+    model = fresh()
+    model.set_weights([np.arange(6).reshape(6, 1) / 4, np.ones(1)])
+    assert Weights.of(model).digest == "a869925bf5bbbba8"
+
+
 def test_training_without_the_folder_is_not_undone_by_it(tmp_path):
     with wb.Workbench(model := fresh(), X, Y) as bench:
         bench.fit(epochs=3, checkpoint=tmp_path)
-        bench.fit(epochs=10)
+        bench.fit(epochs=4)
         weights = model.get_weights()
         with pytest.raises(wb.WorkloadError, match=f"{REFUSED} 3.*name another folder"):
             bench.fit(epochs=3, checkpoint=tmp_path)

@@ -18,8 +18,7 @@ class FitPlan:
     epochs: int
     checkpoint: Path | None
     checkpoint_every: int | None  # in steps; None saves by elapsed time
-    # STORED_CALLBACKS for those of a script or of functions, or empty if the kernel has lent
-    # others.
+    # STORED_CALLBACKS for those of a script or of functions. Empty if the kernel has lent others.
     callbacks: str
     stop_file: Path  # once it exists, the training ends at its next step
     hosts: Hosts | None
@@ -31,7 +30,7 @@ class FitProgress:
     done: float = 0.0
     printed: str = ""  # by the user's callbacks, or at an epoch's end
     warning: str = ""
-    steps: int | None = None  # since the last start or restart; None before the first step
+    steps: int = 0  # since the last start or restart
     saved: bool = False
     losses: tuple[tuple[str, float, float], ...] = ()  # as in `Progress`
 
@@ -54,7 +53,7 @@ class Train(EntryPoint[FitProgress | FitResult]):
 
 class Kept(NamedTuple):
     workload: Workload
-    problems: list[str]  # with what did not fit
+    problems: list[str]  # a sentence for each change that did not fit
 
 
 class KeepTraining(EntryPoint[Kept]):

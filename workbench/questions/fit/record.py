@@ -16,7 +16,9 @@ class CheckpointCost:
 
 @dataclass(frozen=True, kw_only=True)
 class Training(Answer):
-    """What one call of `Workbench.fit` did. `fit` returns a Keras History, and adds this record to `bench.results`.
+    """What one call of `Workbench.fit` did.
+
+    `fit` returns a Keras History, and adds this record to `bench.results`.
 
     Attributes:
         kind: Always `"training"`.

@@ -12,16 +12,15 @@ from typing import Any
 
 from workbench.config import Config, changed
 from workbench.config.replication import IN_PROCESSES
-from workbench.config.values import count, optional, read_argument
+from workbench.config.values import count, optional
 from workbench.errors import BadValueError
 from workbench.measure.arguments import TIMEOUT, in_launched_cluster, read_options
 from workbench.measure.client import RunFailed
 from workbench.measure.cluster import FOR_THE_CHIEF, follow, hosts_for
 from workbench.measure.context import RunContext
 from workbench.measure.options import OnProgress, Progress, RunOptions, WorkloadInfo
-from workbench.protocol.hosts import Hosts
 from workbench.protocol.messages import Failure
-from workbench.questions.fit.calls import FitPlan, FitProgress, FitResult, Train
+from workbench.questions.fit.calls import STORED_CALLBACKS, FitPlan, FitProgress, FitResult, Train
 from workbench.questions.fit.record import Training
 from workbench.results.files import writable_folder
 
@@ -50,7 +49,8 @@ def plan_fit(
         )
     if checkpoint_every is not None and checkpoint is None:
         raise BadValueError("checkpoint_every needs a folder to write to. Name one in checkpoint.")
-    options = options if join_timeout is None else in_launched_cluster(options, join_timeout)
+    if join_timeout is not None:
+        options = in_launched_cluster(options, join_timeout)
     if options.hosts and options.config.strategy not in IN_PROCESSES:
         if options.config.strategy:
             raise BadValueError(
@@ -58,22 +58,17 @@ def plan_fit(
                 f" {options.config.strategy} by itself. Choose one of {', '.join(IN_PROCESSES)}, or"
                 " start one task without TF_CONFIG."
             )
-        options = dataclasses.replace(
-            options, config=changed(options.config, strategy=options.hosts.strategy)
-        )
+        config = changed(options.config, strategy=options.hosts.strategy)
+        options = dataclasses.replace(options, config=config)
+    epochs = optional("epochs", count, epochs) or workload.epochs or FIT_EPOCHS
+    folder = None
+    if checkpoint is not None:
+        folder = writable_folder(checkpoint, "Checkpoints", "checkpoint folder")
     plan = FitPlan(
-        epochs=(
-            (workload.epochs or FIT_EPOCHS)
-            if epochs is None
-            else read_argument("epochs", count, epochs)
-        ),
-        checkpoint=(
-            None
-            if checkpoint is None
-            else writable_folder(checkpoint, "Checkpoints", "checkpoint folder")
-        ),
+        epochs=epochs,
+        checkpoint=folder,
         checkpoint_every=optional("checkpoint_every", count, checkpoint_every),
-        callbacks="callbacks",
+        callbacks=STORED_CALLBACKS,
         stop_file=workload.folder / f"stop-{uuid.uuid4().hex}",
         hosts=hosts_for(options, options.config),
     )
@@ -83,41 +78,51 @@ def plan_fit(
 def fit(
     options: RunOptions, on_progress: OnProgress, plan: FitPlan
 ) -> tuple[Training, FitResult | None]:
-    """A first interrupt, or a cancel, ends the training at its next step and keeps it.
+    """Train, and return the record and what is to be written to the user's objects.
 
-    A second ends the workers.
+    A first interrupt, or a cancel, ends the training at its next step and keeps it. A second ends
+    the workers.
     """
-    stop_requested = options.limits.cancel
-    limits = dataclasses.replace(options.limits, cancel=threading.Event())
-    context = RunContext(dataclasses.replace(options, limits=limits), on_progress)
+    context = RunContext(options.with_limits(cancel=threading.Event()), on_progress)
     trainer = _Trainer(context, plan, on_progress)
-    with context.running(), trainer.stopping_gracefully(stop_requested):
+    with context.running(), trainer.stopping_gracefully(options.limits.cancel):
         trainer.run()
-    fields: dict[str, Any] = {"restarts": trainer.restarts, "worked_for_chief": trainer.is_follower}
-    if result := trainer.result:
-        readback = result.readback
-        context.warnings += [*readback.cautions, *readback.without_effect()]
-        history = {
-            name: list(map(_finite, values)) for name, values in result.fields["history"].items()
-        }
-        fields |= result.fields | {
-            "ignored": readback.ignored,
-            "emulated": readback.provenance == "emulated",
-        }
-        fields["history"] = history
-        if None in history.get("loss", ()) and not fields["diverged"]:
-            context.warnings.append(
-                "The loss was not finite in some epochs. Run debug to find the cause."
-            )
-        if result.interrupted:
-            context.failure = Failure(
-                "cancelled", "Stopped before its last epoch. The model keeps what it learnt."
-            )
+    fields = {}
+    if trainer.result:
+        fields = _read_result(trainer.result, context)
     elif context.status == "cancelled":
         context.failure = Failure(
             "cancelled", "Stopped before it finished. The model is as it was."
         )
-    return Training(**context.answer(), **fields), result
+    training = Training(
+        **context.answer(),
+        **fields,
+        restarts=trainer.restarts,
+        worked_for_chief=trainer.is_follower,
+    )
+    return training, trainer.result
+
+
+def _read_result(result: FitResult, context: RunContext) -> dict[str, Any]:
+    """Return the fields of the Training, and give the context the warnings and the status."""
+    readback = result.readback
+    context.warnings += [*readback.cautions, *readback.without_effect()]
+    history = {
+        name: list(map(_finite, values)) for name, values in result.fields["history"].items()
+    }
+    if None in history.get("loss", ()) and not result.fields["diverged"]:
+        context.warnings.append(
+            "The loss was not finite in some epochs. Run debug to find the cause."
+        )
+    if result.interrupted:
+        context.failure = Failure(
+            "cancelled", "Stopped before its last epoch. The model keeps what it learnt."
+        )
+    return result.fields | {
+        "history": history,
+        "ignored": readback.ignored,
+        "emulated": readback.provenance == "emulated",
+    }
 
 
 def _finite(value: object) -> float | None:
@@ -126,7 +131,9 @@ def _finite(value: object) -> float | None:
 
 class _Trainer:
     def __init__(self, context: RunContext, plan: FitPlan, on_progress: OnProgress) -> None:
-        self.context, self.plan, self.on_progress = context, plan, on_progress
+        self.context = context
+        self.plan = plan
+        self.on_progress = on_progress
         self.result: FitResult | None = None
         self.restarts = self.failures_in_a_row = 0
         # It stays True through a restart, so that a stop then keeps the checkpoint's weights.
@@ -140,12 +147,12 @@ class _Trainer:
 
         def watch() -> None:
             while not ended.wait(0.05):
-                if stop_requested.is_set():
-                    (
-                        self.plan.stop_file.touch()
-                        if self.is_training
-                        else self.context.options.limits.cancel.set()
-                    )
+                if not stop_requested.is_set():
+                    continue
+                if self.is_training:
+                    self.plan.stop_file.touch()
+                else:
+                    self.context.options.limits.cancel.set()
 
         def on_interrupt(*_: object) -> None:
             if stop_requested.is_set():
@@ -154,9 +161,8 @@ class _Trainer:
 
         with contextlib.ExitStack() as stack:
             if threading.current_thread() is threading.main_thread():
-                stack.callback(
-                    signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, on_interrupt)
-                )
+                own_handler = signal.signal(signal.SIGINT, on_interrupt)
+                stack.callback(signal.signal, signal.SIGINT, own_handler)
             watcher = threading.Thread(target=watch, daemon=True)
             watcher.start()
             stack.callback(self.plan.stop_file.unlink, missing_ok=True)
@@ -165,8 +171,7 @@ class _Trainer:
             yield
 
     def run(self) -> None:
-        hosts = self.plan.hosts
-        while failure := (self._follow(hosts) if hosts and hosts.rank else self._lead()):
+        while failure := self._attempt():
             self.failures_in_a_row += 1
             if not failure.lost or self.failures_in_a_row > _MOST_RESTARTS:
                 raise RunFailed(failure)
@@ -177,29 +182,28 @@ class _Trainer:
             first_sentence = failure.message.partition(". ")[0]
             self.context.warnings.append(f"{first_sentence}. It resumed from the last checkpoint.")
 
-    def _follow(self, hosts: Hosts) -> Failure | None:
+    def _attempt(self) -> Failure | None:
+        hosts = self.plan.hosts
+        if not (hosts and hosts.rank):
+            return self._lead()
         self.context.report_progress("working for the chief")
         self.context.notes.append(FOR_THE_CHIEF)
         self.is_follower = True
-        # Only the chief counts them; once it gives up, joining times out.
+        # Only the chief counts failures. Once it gives up, joining times out.
         self.failures_in_a_row = 0
-        return (
-            follow(self.context, Train(self.plan), self.context.options.config)
-            if hosts.takes_part
-            else None
-        )
+        if hosts.takes_part:
+            return follow(self.context, Train(self.plan), self.context.options.config)
+        return None
 
     def _lead(self) -> Failure | None:
         self.context.report_progress("starting")
         client = self.context.start(Train(self.plan))
         try:
             while isinstance(message := client.receive(), FitProgress):
-                # From here on, validation and callbacks may take as long as they like.
+                # After the first step, validation and callbacks may take as long as they like.
                 if message.steps:
-                    self.is_training, client.limits = (
-                        True,
-                        dataclasses.replace(client.limits, timeout=None),
-                    )
+                    self.is_training = True
+                    client.limits = dataclasses.replace(client.limits, timeout=None)
                 self._show(message)
         except RunFailed as failed:
             return failed.failure
@@ -212,10 +216,10 @@ class _Trainer:
         if message.warning:
             self.context.warnings.append(message.warning)
         if message.activity:
-            self.activity, self.context.done = message.activity, message.done
+            self.activity = message.activity
+            self.context.done = message.done
         if message.activity or message.printed:
-            self.on_progress(
-                Progress(
-                    self.activity, self.context.done, printed=message.printed, losses=message.losses
-                )
+            progress = Progress(
+                self.activity, self.context.done, printed=message.printed, losses=message.losses
             )
+            self.on_progress(progress)

@@ -6,23 +6,28 @@ from typing import Any
 
 import keras
 
-from workbench.capture.arguments import own_callbacks, watches_batches
-from workbench.capture.callbacks import acts_on_training_batches
+from workbench.capture.callbacks import acts_on_training_batches, is_users_callback, watches_batches
 from workbench.capture.holders import is_users_code
-from workbench.compat.interfaces import ModelLike
+from workbench.compat.interfaces import Method, ModelLike
 
 
 class Callbacks:
-    def __init__(self, given: list[Any], model: ModelLike, epochs: int, steps: int | None) -> None:
+    def __init__(
+        self, given: list[Any], model: ModelLike, epochs: int, steps: int | None, agree: Method
+    ) -> None:
+        """Only the chief is given callbacks, so the other tasks learn of them through `agree`."""
         self.given = given
         self._logs: dict[str, Any] = {}
         last = keras.callbacks.LambdaCallback(on_epoch_end=lambda _, logs: self._logs.update(logs))
         self.hooks = keras.callbacks.CallbackList(
             [*given, last], add_history=True, model=model, epochs=epochs, steps=steps, verbose=0
         )
-        self.watch_batches = any(map(watches_batches, given))
-        self.run_users_code = bool(own_callbacks(given)) or any(map(is_users_code, given))
-        self.act_on_batches = any(map(acts_on_training_batches, given))
+        self.exist = agree(bool(given))
+        self.watch_batches = agree(any(map(watches_batches, given)))
+        self.act_on_batches = agree(any(map(acts_on_training_batches, given)))
+        self.run_users_code = agree(
+            any(is_users_callback(each) or is_users_code(each) for each in given)
+        )
 
     def begin(self, is_resumed: bool) -> None:
         loggers = [
@@ -31,7 +36,7 @@ class Callbacks:
             if isinstance(each, keras.callbacks.CSVLogger) and not each.append
         ]
         for logger in loggers:
-            logger.append = is_resumed  # it would erase the earlier epochs
+            logger.append = is_resumed  # or else it would erase the earlier epochs
         self.hooks.on_train_begin()
         for logger in loggers:
             logger.append = False
@@ -53,7 +58,8 @@ class ForwardedOutput(io.TextIOBase):
     """Replaces stdout, so that what callbacks print reaches the user."""
 
     def __init__(self, send: Callable[[str], None]) -> None:
-        self._send, self._partial_line = send, ""
+        self._send = send
+        self._partial_line = ""
 
     def write(self, text: str) -> int:
         lines, newline, self._partial_line = (self._partial_line + text).rpartition("\n")

@@ -1,4 +1,4 @@
-"""When a training writes a checkpoint, what goes into it, and whether one belongs to this training."""
+"""When a checkpoint is written, what goes into it, and whether one belongs to this training."""
 
 import dataclasses
 import math
@@ -39,57 +39,52 @@ class TrainingState:
     batch_size: int | None
     history: dict[str, list[Any]] = field(default_factory=dict)
     epochs: list[int] = field(default_factory=list)
-    # Their attributes, in checkpoints that have no `shared`.
+    # The callbacks' attributes, in checkpoints that have no `shared`.
     callbacks: list[dict[str, Any]] | None = None
     shared: list[list[Any]] = field(default_factory=list)  # as `SharedState` gives it
 
 
 def _outline(model: ModelLike) -> dict[str, Any]:
-    """The classes and shapes that identify a model.
+    """Return the classes and shapes that identify a model, its optimizers and its metrics.
 
     Names are left out, since Keras renumbers them on each run.
     """
-    variables = variables_of(model)
-    kinds = {
-        "model": [type(layer).__name__ for layer in keras_private.all_layers(model)],
-        "optimizer": [
-            type(optimizer).__name__ for optimizer in keras_private.all_optimizers(model)
-        ],
-        "metrics": [],
+    objects = {
+        "model": keras_private.all_layers(model),
+        "optimizer": keras_private.all_optimizers(model),
     }
-    return {
-        part: [kinds[part], [list(variable.shape) for variable in variables[part]]]
-        for part in kinds
-    }
+    outline = {}
+    for part, variables in variables_of(model).items():
+        classes = [type(each).__name__ for each in objects.get(part, [])]
+        outline[part] = [classes, [list(variable.shape) for variable in variables]]
+    return outline
 
 
 class CheckpointManager:
     def __init__(self, plan: FitPlan, setup: FitSetup, warn: Callable[[str], None]) -> None:
         assert plan.checkpoint
-        self._plan, self._model, self._warn, workload = plan, setup.model, warn, setup.workload
-        self._given, self._model_id, self._data = (
-            setup.given_weights,
-            workload.model_id,
-            workload.data_digest(),
-        )
+        workload = setup.workload
+        self._plan = plan
+        self._model = setup.model
+        self._warn = warn
+        self._given = setup.given_weights
+        self._model_id = workload.model_id
+        self._data_digest = workload.data_digest()
         # Each worker draws weights of its own for a model that it builds.
-        self._is_drawn_anew = not setup.was_built or (
-            workload.from_functions and not has_state(workload.folder)
-        )
+        is_built_by_function = workload.from_functions and not has_state(workload.folder)
+        self._is_drawn_anew = is_built_by_function or not setup.was_built
         self._keeps_data = not workload.from_functions  # from one fit to the next
         self._files = Checkpoints(plan.checkpoint)
         self._content = self._files.latest(warn)
-        self._seconds: list[float] = []
-        self._size = 0
-        self._last = time.monotonic()
+        self._save_seconds: list[float] = []
+        self._last_save = time.monotonic()
 
     def saved_state(self, batch_size: int | None) -> TrainingState | None:
         if self._content is None:
             return None
-        saved = TrainingState(
-            **self._content["saved"] | {"position": Position(**self._content["saved"]["position"])}
-        )
-        saved.shared = self._content.get("shared", [])
+        fields = self._content["saved"]
+        saved = TrainingState(**fields, shared=self._content.get("shared", []))
+        saved.position = Position(**fields["position"])
         if saved.position.batch and saved.batch_size != batch_size:
             raise self._refusal(
                 f"stands within an epoch of batches of {saved.batch_size}", "that batch_size"
@@ -99,30 +94,32 @@ class CheckpointManager:
     def begin(self, saved: TrainingState) -> int:
         """Assign the checkpoint's values, if there is one, to the model, which must then be built.
 
-        Returns how many of its epochs the user's objects have been through already.
+        Return how many of its epochs the user's objects have been through already.
         """
-        content, self._content, given = self._content, None, self._given
-        if content and "lineage" in content:
-            self._lineage = lineage = Lineage(**content["lineage"])
+        content = self._content or {}
+        self._content = None  # its arrays are as large as the model
+        if "lineage" in content:
+            self._lineage = Lineage(**content["lineage"])
         else:
-            self._lineage = lineage = Lineage(given.updates, given.zeros, self._data)
+            self._lineage = Lineage(self._given.updates, self._given.zeros, self._data_digest)
         if content:
             self._restore(content)
             self._protect_given_weights(saved, has_lineage="lineage" in content)
-        is_same_model = self._model_id in lineage.models
-        lineage.models += [] if is_same_model else [self._model_id]
-        epochs = lineage.weights.setdefault(given.digest, 0)
-        return epochs if is_same_model and self._keeps_data else 0
+        epochs = self._lineage.weights.setdefault(self._given.digest, 0)
+        if self._model_id not in self._lineage.models:
+            self._lineage.models.append(self._model_id)
+            return 0
+        return epochs if self._keeps_data else 0
 
     def _protect_given_weights(self, saved: TrainingState, has_lineage: bool) -> None:
         """Refuse to resume if that would discard what the user's model has learnt."""
-        given, restored, lineage = self._given, Weights.of(self._model), self._lineage
-        if given.digest == restored.digest or given.digest in lineage.weights:
+        given = self._given
+        restored = Weights.of(self._model)
+        if given.digest == restored.digest or given.digest in self._lineage.weights:
             return
         if has_lineage:
-            would_lose = lineage.has_learnt_elsewhere(
-                given, None if self._is_drawn_anew else self._model_id
-            )
+            model_id = None if self._is_drawn_anew else self._model_id
+            would_lose = self._lineage.has_learnt_elsewhere(given, model_id)
         else:
             would_lose = given.updates >= restored.updates
         if would_lose and not self._is_from_damaged_checkpoint(saved, restored):
@@ -133,7 +130,7 @@ class CheckpointManager:
                 f" from epoch {epoch}. To go on from your weights, name another folder. To go back"
                 " to the checkpoint, build the model anew."
             )
-        if lineage.data != self._data:
+        if self._lineage.data != self._data_digest:
             self._warn(
                 f"It resumed from the checkpoint in {self._plan.checkpoint}, which was trained on"
                 " other data, or on another split of it. If that is another training, build the"
@@ -146,14 +143,12 @@ class CheckpointManager:
             )
 
     def _is_from_damaged_checkpoint(self, saved: TrainingState, restored: Weights) -> bool:
-        """Whether the model is only as far ahead as the damaged checkpoints were, and those steps are made again."""
-        lineage, done = self._lineage, len(saved.epochs)
-        if not (
-            done and self._model_id in lineage.models and saved.position.epoch < self._plan.epochs
-        ):
+        """Return whether the model is ahead only by damaged checkpoints, whose steps are redone."""
+        is_same_model = self._model_id in self._lineage.models
+        if not (is_same_model and saved.epochs and saved.position.epoch < self._plan.epochs):
             return False
-        lost = self._files.damaged * math.ceil((restored.updates - lineage.updates) / done)
-        return 0 < self._given.updates - restored.updates <= lost
+        per_epoch = math.ceil((restored.updates - self._lineage.updates) / len(saved.epochs))
+        return 0 < self._given.updates - restored.updates <= per_epoch * len(self._files.damaged)
 
     def _restore(self, content: Any) -> None:
         outline = _outline(self._model)
@@ -177,31 +172,30 @@ class CheckpointManager:
     def is_due(self, steps_since: int) -> bool:
         if self._plan.checkpoint_every:
             return steps_since >= self._plan.checkpoint_every
-        interval = max(_LEAST_INTERVAL, max(self._seconds, default=0) / _MOST_SHARE)
-        return steps_since > 0 and time.monotonic() - self._last > interval
+        interval = max(_LEAST_INTERVAL, max(self._save_seconds, default=0) / _MOST_SHARE)
+        return steps_since > 0 and time.monotonic() - self._last_save > interval
 
     def save(self, saved: TrainingState) -> bool:
         """Return whether it was written. A full disk only warns, and does not end the training."""
         started = time.monotonic()
         values = {
-            part: [v.numpy() for v in variables]
+            part: [variable.numpy() for variable in variables]
             for part, variables in variables_of(self._model).items()
         }
-        if not saved.position.step:  # the user may load these from a ModelCheckpoint
+        if not saved.position.step:  # the user may load these weights from a ModelCheckpoint
             self._lineage.weights[digest_of(self._model, values["model"])] = len(saved.epochs)
         state = dataclasses.asdict(saved)
-        shared = state.pop("shared")  # apart, since earlier releases take no further key in "saved"
-        is_written = self._write(
-            {
-                "saved": state,
-                "shared": shared,
-                "outline": _outline(self._model),
-                "variables": values,
-            }
-        )
-        if is_written:
-            self._seconds.append(time.monotonic() - started)
-        return is_written
+        content = {
+            "saved": state,
+            # It stands apart, since earlier releases take no further key in "saved".
+            "shared": state.pop("shared"),
+            "outline": _outline(self._model),
+            "variables": values,
+        }
+        if not self._write(content):
+            return False
+        self._save_seconds.append(time.monotonic() - started)
+        return True
 
     def note_result(self, state: State, epochs: int) -> None:
         """Record the weights that the user gets.
@@ -224,12 +218,13 @@ class CheckpointManager:
             )
             return False
         finally:
-            self._last = time.monotonic()
+            self._last_save = time.monotonic()
         return True
 
     def cost(self) -> CheckpointCost | None:
-        if not self._seconds:
+        seconds = self._save_seconds
+        if not seconds:
             return None
         return CheckpointCost(
-            count=len(self._seconds), seconds=statistics.fmean(self._seconds), size=self._size
+            count=len(seconds), seconds=statistics.fmean(seconds), size=self._size
         )

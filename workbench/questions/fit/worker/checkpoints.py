@@ -18,17 +18,30 @@ import numpy as np
 
 from workbench.errors import WorkloadError
 
-FORMAT, VERSION = "tf-workbench-checkpoint", 1
+FORMAT = "tf-workbench-checkpoint"
+VERSION = 1
 _KEPT = 3
 _NAME = re.compile(r"checkpoint-(\d+)\.npz")
 _LOCK_SECONDS = 3  # a killed run takes a moment to release its lock
+# NumPy's format knows no bfloat16, and keeps text only by pickling it.
+_STORED_AS = {"V": "float32", "O": "S"}
+_SIGNS_OF_DAMAGE = (
+    OSError,
+    ValueError,
+    KeyError,
+    TypeError,
+    EOFError,
+    zipfile.BadZipFile,
+    zlib.error,
+    RuntimeError,
+)
 
 
 class Checkpoints:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._descriptor = os.open(folder, os.O_RDONLY)
-        self._damaged: set[Path] = set()
+        self.damaged: set[Path] = set()  # the files that `latest` had to pass over
         deadline = time.monotonic() + _LOCK_SECONDS
         while not _lock(self._descriptor):
             if time.monotonic() > deadline:
@@ -40,30 +53,17 @@ class Checkpoints:
         for draft in folder.glob("checkpoint-*.npz.part"):
             draft.unlink()
 
-    @property
-    def damaged(self) -> int:
-        """The number of checkpoints that `latest` had to pass over."""
-        return len(self._damaged)
-
     def latest(self, warn: Callable[[str], None]) -> Any:
-        """The content of the newest undamaged checkpoint; None if there are none."""
-        for path in reversed(files := self._files()):
+        """Return the content of the newest undamaged checkpoint, or None in an empty folder."""
+        files = self._files()
+        for path in reversed(files):
             try:
                 content = _read(path)
-            except (
-                OSError,
-                ValueError,
-                KeyError,
-                TypeError,
-                EOFError,
-                zipfile.BadZipFile,
-                zlib.error,
-                RuntimeError,
-            ):
-                self._damaged.add(path)
+            except _SIGNS_OF_DAMAGE:
+                self.damaged.add(path)
                 continue
-            if self._damaged:
-                names = ", ".join(sorted(damaged.name for damaged in self._damaged))
+            if self.damaged:
+                names = ", ".join(sorted(each.name for each in self.damaged))
                 warn(
                     f"The checkpoint {names} is damaged, so the training resumes from {path.name}."
                 )
@@ -76,19 +76,18 @@ class Checkpoints:
         return None
 
     def save(self, content: Any) -> int:
-        """`content` may hold JSON values and NumPy arrays. Returns the file's size."""
+        """Write JSON values and NumPy arrays as the next checkpoint, and return the file's size."""
         files = self._files()
-        path = self._folder / f"checkpoint-{_number(files[-1]) + 1 if files else 1:06}.npz"
-        draft, arrays = path.with_name(f"{path.name}.part"), dict[str, Any]()
+        number = max(map(_number, files), default=0) + 1
+        path = self._folder / f"checkpoint-{number:06}.npz"
+        draft = path.with_suffix(".npz.part")
+        arrays: dict[str, Any] = {}
 
         def by_name(value: Any) -> Any:
             if isinstance(value, np.generic):
                 return value.item()
             name = f"array_{len(arrays)}"
-            # NumPy's format knows no bfloat16, and keeps text only by pickling it.
-            arrays[name] = value.astype(
-                {"V": "float32", "O": "S"}.get(value.dtype.kind, value.dtype), copy=False
-            )
+            arrays[name] = value.astype(_STORED_AS.get(value.dtype.kind, value.dtype), copy=False)
             return {"$array": name}
 
         index = json.dumps(
@@ -103,15 +102,14 @@ class Checkpoints:
             os.fsync(self._descriptor)
         finally:
             draft.unlink(missing_ok=True)
-        whole = [old for old in files if old not in self._damaged]
-        for old in whole[: max(0, len(whole) + 1 - _KEPT)]:
+        whole = [each for each in (*files, path) if each not in self.damaged]
+        for old in whole[:-_KEPT]:
             old.unlink()
         return path.stat().st_size
 
     def _files(self) -> list[Path]:
-        return sorted(
-            (path for path in self._folder.iterdir() if _NAME.fullmatch(path.name)), key=_number
-        )
+        files = [path for path in self._folder.iterdir() if _NAME.fullmatch(path.name)]
+        return sorted(files, key=_number)
 
 
 def _number(path: Path) -> int:
@@ -129,10 +127,11 @@ def _lock(descriptor: int) -> bool:
 
 
 def _read(path: Path) -> Any:
-    """Reading a member of the archive checks its checksum."""
+    """Return a checkpoint's content. Reading a member of the archive checks its checksum."""
     with np.load(path, allow_pickle=False) as arrays:
         text = arrays["index"].tobytes()
-        if (index := json.loads(text))["format"] != FORMAT:
+        index = json.loads(text)
+        if index["format"] != FORMAT:
             raise ValueError("foreign")
         if index["version"] > VERSION:
             raise WorkloadError(

@@ -12,7 +12,8 @@ from workbench.worker.knobs import model_values
 
 @KeepTraining.handler
 def keep_training(job: Job[Kept], call: KeepTraining) -> Kept:
-    workload, objects = job.workload, TrainingObjects(job.workload.folder)
+    workload = job.workload
+    objects = TrainingObjects(workload.folder)
     devices.choose_gpus(workload.description.settings)
     devices.apply_globals(workload.description.settings)
     model = restore_trainable(workload, objects)

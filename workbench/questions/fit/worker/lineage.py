@@ -3,8 +3,6 @@
 It tells whether resuming would discard other weights.
 """
 
-import hashlib
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -13,26 +11,28 @@ import numpy as np
 
 from workbench.capture.describe import optimizers_of
 from workbench.capture.state import own_variables
+from workbench.capture.weights import checksum
+from workbench.capture.workload import short_digest
 from workbench.compat.interfaces import ModelLike
 
 
 def digest_of(model: ModelLike, values: Sequence[Any]) -> str:
-    """Return a digest of the weights among `values`, which are those of the model's `own_variables`."""
+    """Return a digest of the weights among `values`, which are those of `own_variables`.
+
+    Checkpoints store it, so it must not change.
+    """
     weights = {id(weight) for weight in model.weights if weight.dtype != "string"}
-    chosen = (
-        value
+    checksums = [
+        checksum(np.asarray(value, np.float32))
         for variable, value in zip(own_variables(model), values, strict=True)
         if id(variable) in weights
-    )
-    checksums = [zlib.crc32(np.ascontiguousarray(value, np.float32).data) for value in chosen]
-    return hashlib.sha256(ascii(checksums).encode()).hexdigest()[:16]
+    ]
+    return short_digest(checksums)
 
 
-def updates_of(model: ModelLike) -> int:
-    return max(
-        (int(optimizer.iterations.numpy()) for optimizer in optimizers_of(model).values()),
-        default=0,
-    )
+def update_counts(model: ModelLike) -> list[int]:
+    """Return the number of updates that each optimizer has made."""
+    return [int(optimizer.iterations.numpy()) for optimizer in optimizers_of(model).values()]
 
 
 @dataclass(frozen=True)
@@ -51,17 +51,14 @@ class Weights:
             for place, weight in enumerate(model.weights)
             if not np.any(np.asarray(weight.numpy(), bool))
         ]
-        return cls(
-            digest_of(model, [each.numpy() for each in own_variables(model)]),
-            updates_of(model),
-            zeros,
-            bool(model.weights),
-        )
+        digest = digest_of(model, [each.numpy() for each in own_variables(model)])
+        return cls(digest, max(update_counts(model), default=0), zeros, bool(model.weights))
 
 
 @dataclass
 class Lineage:
-    updates: int  # these two are of the weights that the training began with
+    # `updates` and `zeros` are those of the `Weights` that the training began with.
+    updates: int
     zeros: list[int]
     data: str  # a digest
     # The ids of the model objects that it has trained.
@@ -70,12 +67,10 @@ class Lineage:
     weights: dict[str, int] = field(default_factory=dict)
 
     def has_learnt_elsewhere(self, given: Weights, model_id: str | None) -> bool:
-        """Whether the weights come from outside this training. A model that was built anew for it has other weights
-        too, but is as untrained as the first one was."""
-        if given.digest in self.weights or not given.exist:
-            return False
-        return (
-            model_id in self.models
-            or given.updates > self.updates
-            or not {*self.zeros} <= {*given.zeros}
-        )
+        """Return whether weights that this training has not seen were trained outside it.
+
+        A model that was built anew has other weights too, but is as untrained as the first one was.
+        """
+        has_fewer_zeros = not set(self.zeros).issubset(given.zeros)
+        has_learnt = model_id in self.models or given.updates > self.updates or has_fewer_zeros
+        return given.exist and has_learnt

@@ -1,4 +1,4 @@
-"""The model, the data and the callbacks of a real training, which share their objects as they do in the user's code."""
+"""The model, data and callbacks of a real training, which share objects as in the user's code."""
 
 import dataclasses
 import functools
@@ -47,9 +47,8 @@ class FitSetup(Setup):
             self.callbacks = all_callbacks(built_arguments(workload.folder).get("callbacks"))
         else:
             self.callbacks = parts[CALLBACKS]
-        tensorflow_private.summary_defaults().update(
-            parts.get(DATA, {}).get("summary") or lent.summary or {}
-        )
+        summary = parts.get(DATA, {}).get("summary") or lent.summary or {}
+        tensorflow_private.summary_defaults().update(summary)
 
     def _restore(self, *names: str) -> None:
         with summaries.for_real(self.strategy.leads):
@@ -65,9 +64,9 @@ class FitSetup(Setup):
 
     def _with_linked(self, arguments: dict[str, Any], name: str) -> dict[str, Any]:
         """Return the arguments with the data that shares its objects in the place of a burst's."""
-        own, data = arguments["x"], self.objects.parts.get(DATA, {}).get(name)
+        data = self.objects.parts.get(DATA, {}).get(name)
         if isinstance(data, Stage):  # only the snapshot knows the lines of a live pipeline
-            pairs = zip(data.chain(), own.chain(), strict=True)
+            pairs = zip(data.chain(), arguments["x"].chain(), strict=True)
             data = linked([dataclasses.replace(stage, site=same.site) for stage, same in pairs])
         return arguments if data is None else arguments | {"x": data}
 
@@ -77,25 +76,22 @@ class FitSetup(Setup):
         return validation and self._with_linked(validation, "validation")
 
     def _respect_callbacks(self) -> None:
-        """Keep from the knobs what they must not do to these callbacks, which the snapshot has not seen."""
+        """Tell the knobs what they must not do to callbacks that the snapshot has not seen."""
         if not self.callbacks or self.config == Config():
             return
-        self.own_arguments, about = self.arguments, self.workload.description
-        data = (self.arguments["x"], (self.own_validation or {}).get("x"))
-        changing = callbacks.changes_in_data(
-            self.callbacks, self.model, [x for x in data if isinstance(x, Stage)]
-        )
-        named = restore_schedule(self.workload) | {"callbacks": self.callbacks}
-        unavailable = read_knobs(
-            self.model, for_reading(self.arguments, named, self.own_validation)
-        ).unavailable
-        about = dataclasses.replace(about, unavailable=unavailable | about.unavailable)
+        self.own_arguments = self.arguments
+        schedule = restore_schedule(self.workload) | {"callbacks": self.callbacks}
+        knobs = read_knobs(self.model, for_reading(self.arguments, schedule, self.own_validation))
+        about = self.workload.description
+        about = dataclasses.replace(about, unavailable=knobs.unavailable | about.unavailable)
         self.workload = dataclasses.replace(self.workload, description=about)
-        acts_on_batches = self.script.has_batch_callbacks or any(
-            map(callbacks.acts_on_training_batches, self.callbacks)
-        )
+
+        data = (self.arguments["x"], (self.own_validation or {}).get("x"))
+        pipelines = [x for x in data if isinstance(x, Stage)]
+        changing = callbacks.changes_in_data(self.callbacks, self.model, pipelines)
+        act_on_batches = any(map(callbacks.acts_on_training_batches, self.callbacks))
         self.script = dataclasses.replace(
             self.script,
             changing={**self.script.changing, **changing},
-            has_batch_callbacks=acts_on_batches,
+            has_batch_callbacks=self.script.has_batch_callbacks or act_on_batches,
         )

@@ -19,9 +19,12 @@ from workbench.worker.setup import Setup
 
 class Stream:
     def __init__(self, setup: Setup, seed: int, shared: SharedState) -> None:
-        self._setup, self._seed, self._shared = setup, seed, shared
+        self._setup = setup
+        self._seed = seed
+        self._shared = shared
         self._pipeline = setup.pipeline and seeded(setup.pipeline, seed)
         self._source = setup.arguments["x"]
+        self._open_pass: int | None = None
         self._dataset: Any = None
         self.iterator: Any = None
         self.length: int | None = None  # batches in a pass, if that is known
@@ -34,26 +37,28 @@ class Stream:
         return self._make(0).element_spec
 
     def open(self, number: int) -> None:
-        """Get ready for the pass with this number.
+        """Get ready for the pass with this number, unless it is open already.
 
         Nothing is read yet, since callbacks may still change the data.
         """
+        if number == self._open_pass:
+            return
+        self._open_pass = number
         self.iterator = None
         self._dataset = self._make(number)
         self.length = max(0, int(self._dataset.cardinality())) or None
 
     def start(self, skip: int, on_skip: Callable[[], object]) -> None:
         """Start to read the open pass, after its first `skip` batches."""
-        self.iterator = iter(
-            self._setup.model.distribute_strategy.experimental_distribute_dataset(self._dataset)
-        )
-        # Read and dropped, since a skipped element would not draw its random numbers.
+        strategy = self._setup.model.distribute_strategy
+        self.iterator = iter(strategy.experimental_distribute_dataset(self._dataset))
+        # The batches are read and dropped, since `skip` would not draw their random numbers.
         for _ in range(skip):
             self.iterator.get_next_as_optional()
             on_skip()
 
     def replay(self, epochs: range, is_first: bool) -> None:
-        """A PyDataset's order can depend on all earlier epochs, so their hooks are called again."""
+        """Call the hooks of earlier epochs again, since a PyDataset's order can depend on them."""
         if is_first:  # Keras ends an empty epoch before its first
             self.call_hook("on_epoch_end", -1)
         for epoch in epochs:
@@ -66,22 +71,17 @@ class Stream:
                 getattr(self._source, name)()
 
     def _make(self, number: int) -> Any:
-        setup, seed, arguments = (
-            self._setup,
-            mixed(self._seed, number),
-            self._setup.arguments | {"passes": number},
-        )
-        if (
-            is_arrays(self._source)
-            and self._dataset is not None
-            and not arguments.get("shuffle", True)
-        ):
+        setup = self._setup
+        arguments = setup.arguments | {"passes": number}
+        never_changes = is_arrays(self._source) and not arguments.get("shuffle", True)
+        if never_changes and self._dataset is not None:
             return self._dataset
+        seed = mixed(self._seed, number)
         with (
             shared_randomness(seed, setup.model, seed_graphs=not self._pipeline),
             self._shared.as_first_traced(),
         ):
             if isinstance(self._source, GeneratorCall):
-                arguments = {**arguments, "x": self._source.start()}
+                arguments["x"] = self._source.start()
             pipeline = self._pipeline and for_pass(self._pipeline, seed)
             return keras_private.batches(setup.strategy.feed(arguments, pipeline))
