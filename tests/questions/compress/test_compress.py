@@ -1,10 +1,10 @@
-"""One whole table on a small convolutional model, and its files in a fresh process."""
+"""One whole table on a small convolutional model, and its files without this package."""
 
+import dataclasses
 import gzip
-import json
-import subprocess
 import sys
 import zipfile
+from unittest import mock
 
 import keras
 import numpy as np
@@ -12,6 +12,7 @@ import pytest
 
 import workbench as wb
 from tests import helpers
+from workbench.questions.compress import latency, run
 from workbench.questions.compress.options import variant_names
 from workbench.questions.compress.view import title
 
@@ -48,7 +49,9 @@ def made():
         model.fit(*TRAINING, epochs=3, verbose=0)
         weights = model.get_weights()
         snapshot = bench._session.snapshot
-        compression = bench.compress(0.03, fine_tune_steps=120)
+        # Three turns of every variant are the fewest that give intervals.
+        with mock.patch.object(run, "ROUNDS", 3), mock.patch.object(latency, "_SLOW_EVERY", 1):
+            compression = bench.compress(0.03, fine_tune_steps=120)
         assert compression.snapshot != bench._session.snapshot == snapshot  # bursts keep theirs
     assert all(np.array_equal(*pair) for pair in zip(weights, model.get_weights(), strict=True))
     return compression, model, bench
@@ -126,33 +129,17 @@ def test_masks_hold_and_units_are_really_gone(made, tmp_path):
 
 def test_the_lines_shown_give_the_reported_metric_without_this_package(made, tmp_path, capsys):
     compression, _, _ = made  # its Workbench is closed
-    np.savez(tmp_path / "data.npz", *VALIDATION)
-    names, programs = (
-        ["litert_int4", "litert_int8_full", "pruned_structured", "keras_predict", "xla"],
-        [],
-    )
-    for name in names:
+    images, labels = VALIDATION
+    ours = [module for module in sys.modules if module.partition(".")[0] == "workbench"]
+    for name in ("litert_int4", "litert_int8_full", "pruned_structured", "keras_predict", "xla"):
         assert compression[name].save(tmp_path / name).exists()
-        programs.append(capsys.readouterr().out)
-    run = """
-import json, sys
-import numpy as np
-sys.modules["workbench"] = None
-x, y = np.load("data.npz").values()
-for program in json.loads(sys.argv[1]):
-    exec(program)
-    print(np.mean(np.argmax(predict(x), -1) == y))
-"""
-    done = subprocess.run(
-        [sys.executable, "-c", run, json.dumps(programs)],
-        cwd=tmp_path,
-        stdout=-1,
-        text=True,
-        check=True,
-    )
-    assert list(map(float, done.stdout.split())) == pytest.approx(
-        [compression[name].metric for name in names], abs=0.0021
-    )
+        defined = {}
+        with pytest.MonkeyPatch.context() as patch:
+            for module in ours:  # importing any of them now fails
+                patch.setitem(sys.modules, module, None)
+            exec(capsys.readouterr().out, defined)
+            accuracy = np.mean(np.argmax(defined["predict"](images), -1) == labels)
+        assert accuracy == pytest.approx(compression[name].metric, abs=0.0021), name
     with pytest.raises(ValueError, match=r"saved as a \.tflite file"):
         compression["litert_int4"].save(tmp_path / "model.keras")
     with pytest.raises(FileExistsError):
@@ -169,6 +156,12 @@ def test_the_recommendation_keeps_to_its_limits(made):
     assert f"Ship “{title(best.name)}”" in str(compression)
     assert compression.recommend(0.2, max_size="30kB").size <= 30_000
     assert compression.recommend(max_latency=1e-9) is None
+
+
+def test_magnitude_pruning_is_not_said_to_remove_weights(made):
+    compression, _, _ = made
+    slower = dataclasses.replace(compression["pruned_80"], against_unchanged="slower")
+    assert "though it has fewer non-zero weights." in " ".join(str(slower).split())
 
 
 def test_results_file_report_and_table(made, tmp_path):

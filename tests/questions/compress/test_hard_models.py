@@ -7,6 +7,7 @@ from keras import layers
 import workbench as wb
 from tests import helpers
 from workbench.cli import main
+from workbench.measure.crowding import IN_ALTERNATE_BURSTS, Crowding
 from workbench.questions.compress.worker import structured
 
 FEW = ["tf_function", "litert_float32"]
@@ -65,6 +66,36 @@ def test_a_converter_that_aborts_costs_one_row(take):
     found = bench.compress(variants=FEW)
     assert statuses(found) == {"tf_function": "ok", "litert_float32": "failed"}
     assert "crashed" in found["litert_float32"].message
+
+
+@pytest.mark.filterwarnings("ignore:The model looks untrained", "ignore:The workers did not fit")
+def test_workers_that_do_not_fit_together_build_one_at_a_time(
+    real_files, take, tmp_path, monkeypatch
+):
+    crowded = tmp_path / "crowded"
+    bench = take("""
+        class Hungry(layers.Layer):
+            flag = sys.argv[1]
+            def call(self, x):
+                if os.path.exists(self.flag):
+                    tf.saved_model.save = lambda *_, **__: bytearray(2**60)
+                return x
+        small(keras.Input((4,)), Hungry()).fit(x, y)
+    """, args=[crowded])  # fmt: skip
+    machine = bench._session.workload.machine
+    if machine.cores < 2 or machine.gpus:
+        pytest.skip("Here variants are always built one at a time.")
+    crowded.touch()
+    make_room = Crowding.make_room
+
+    def end_the_crowding(crowding):
+        make_room(crowding)
+        crowded.unlink()
+
+    monkeypatch.setattr(Crowding, "make_room", end_the_crowding)
+    found = bench.compress(variants=FEW)
+    assert statuses(found) == {"tf_function": "ok", "litert_float32": "ok"}
+    assert IN_ALTERNATE_BURSTS in found.warnings
 
 
 @pytest.mark.filterwarnings("ignore:The model looks untrained")
@@ -126,7 +157,7 @@ def test_a_model_with_nothing_to_quantize_has_no_such_variant(take):
 
 
 def test_the_sensitive_layer_is_found_and_kept_wider():
-    """One huge weight, on an input that is always zero, leaves the others of its layer no steps of four bits."""
+    """One huge weight, on an input that is always zero, rounds the rest of its layer to zero."""
     draw = np.random.default_rng(0)
     x = draw.normal(size=(1000, 16)).astype("float32") * (np.arange(16) > 0)
     names = {"touchy": 16, "sturdy": 64, "out": 1}
@@ -155,26 +186,16 @@ def test_the_sensitive_layer_is_found_and_kept_wider():
 
 @pytest.mark.parametrize("name", helpers.long_except(["text", "table"], "table"))
 def test_the_examples_convert(name, tmp_path):
-    script, data = (
-        helpers.ROOT / "workbench" / "examples" / f"{name}.py",
-        str(helpers.ROOT / "data"),
-    )
-    options = [
-        "--variants",
-        "litert_int8_dynamic",
-        "--epochs",
-        "1",
-        "-o",
-        tmp_path / "model.tflite",
-    ]
-    result = CliRunner().invoke(
-        main, map(str, ["compress", script, *options, "--save", tmp_path / "runs.json", "--", data])
-    )
+    script = helpers.ROOT / "workbench" / "examples" / f"{name}.py"
+    options = ["--variants", "litert_int8_dynamic", "--epochs", "1"]
+    files = ["-o", tmp_path / "model.tflite", "--save", tmp_path / "runs.json"]
+    words = ["compress", script, *options, *files, "--", helpers.ROOT / "data"]
+    result = CliRunner().invoke(main, map(str, words))
     assert result.exit_code == 0, result.output
     (variant,) = wb.load(tmp_path / "runs.json").results[-1].variants
-    assert (variant.status, variant.metric > 0.8, variant.agreement > 0.98) == ("ok", True, True), (
-        variant.message
-    )
+    assert variant.status == "ok", variant.message
+    assert variant.metric > 0.8
+    assert variant.agreement > 0.98
     assert (tmp_path / "model.tflite").stat().st_size == variant.size
 
 

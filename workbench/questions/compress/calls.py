@@ -6,19 +6,7 @@ from typing import Any, NamedTuple
 
 from workbench.protocol.entry_point import EntryPoint
 from workbench.protocol.messages import Turn
-from workbench.questions.compress.record import Runtime
-
-
-@dataclass(frozen=True)
-class CompressPlan:
-    """What the workers of one `compress` share."""
-
-    folder: Path
-    sparsities: dict[str, float]  # by the name of the variant
-    tolerance: float
-    metric: str | None
-    batch_size: int
-    fine_tune_steps: int | None
+from workbench.questions.compress.options import CompressOptions
 
 
 @dataclass(frozen=True)
@@ -50,7 +38,8 @@ class Prepared(NamedTuple):
 class PrepareExamples(EntryPoint[Prepared]):
     """Store the examples and the original's predictions, for the other workers."""
 
-    plan: CompressPlan
+    folder: Path  # for the files that the workers of one `compress` share
+    settings: CompressOptions
 
 
 class BuildVariants(EntryPoint[VariantStarted | VariantBuilt | None]):
@@ -59,7 +48,8 @@ class BuildVariants(EntryPoint[VariantStarted | VariantBuilt | None]):
     Each is announced first, since the converter can abort.
     """
 
-    plan: CompressPlan
+    folder: Path
+    settings: CompressOptions
     names: list[str]
 
 
@@ -70,7 +60,6 @@ class VariantLoaded(NamedTuple):
 class TimeVariant(EntryPoint[VariantLoaded | CallTimes]):
     """Load one variant, and time it for a turn at each resume."""
 
-    plan: CompressPlan
-    runtime: Runtime
-    files: dict[str, Path]
-    is_whole: bool  # the unchanged model in TensorFlow, whose metric is measured here too
+    folder: Path
+    settings: CompressOptions
+    variant: VariantBuilt

@@ -1,5 +1,6 @@
 """The variants' turns, and the latencies and throughputs that come of them."""
 
+import collections
 import math
 from statistics import median
 from typing import Any
@@ -11,63 +12,60 @@ from workbench.results.trial import verdict_on
 
 # Many short turns, since a machine's speed can change by half within a second.
 ROUNDS = 40
-_SLOW_TURN, _SLOW_EVERY = 0.1, 5
+_SLOW_TURN = 0.1  # seconds
+_SLOW_EVERY = 5  # rounds
 
 
 class Timings:
     def __init__(self, in_bursts: bool = False) -> None:
         self._least_spread = statistics.least_spread(in_bursts)
-        self._calls: dict[str, dict[int, CallTimes]] = {}  # by variant and round
+        # By variant and round.
+        self.turns: dict[str, dict[int, CallTimes]] = collections.defaultdict(dict)
 
     def is_due(self, name: str, round_: int) -> bool:
-        """Whether to time this variant in this round. A slow variant skips most rounds."""
-        first = self._calls.get(name, {}).get(0)
-        return (
-            not first
-            or round_ % _SLOW_EVERY == 0
-            or sum(first.latencies) + first.batches.seconds < _SLOW_TURN
-        )
-
-    def add(self, name: str, round_: int, calls: CallTimes) -> None:
-        self._calls.setdefault(name, {})[round_] = calls
-
-    def forget(self, name: str) -> None:
-        self._calls.pop(name, None)
+        """Return whether to time this variant in this round. A slow variant skips most rounds."""
+        if round_ % _SLOW_EVERY == 0:
+            return True
+        first = self.turns[name][0]
+        return sum(first.latencies) + first.batches.seconds < _SLOW_TURN
 
     def fields(self, name: str, unchanged: str | None) -> dict[str, Any]:
-        """The timing fields of a Variant.
+        """Return the timing fields of a Variant.
 
         `unchanged` names the uncompressed variant in the same runtime.
         """
-        if not (turns := self._calls.get(name, {}).values()):
+        turns = self.turns[name].values()
+        if not turns:
             return {}
         latencies = sorted(seconds for turn in turns for seconds in turn.latencies)
-        rate = statistics.throughput(list(self._medians(name).values()))
+        single = statistics.throughput(list(map(_median_call, turns)))
         batched = statistics.throughput([turn.batches for turn in turns])
+        latency = 1 / single.value
         fields: dict[str, Any] = {
-            "latency": 1 / rate.value,
-            "latency_interval": rate.interval and (1 / rate.interval[1], 1 / rate.interval[0]),
-            "latency_p95": max(1 / rate.value, latencies[math.ceil(0.95 * len(latencies)) - 1]),
+            "latency": latency,
+            "latency_p95": max(latency, latencies[math.ceil(0.95 * len(latencies)) - 1]),
             "throughput": batched.value,
             "throughput_interval": batched.interval,
         }
-        if speedup := self._ratio(name, "tf_function"):
+        if single.interval:
+            fields["latency_interval"] = (1 / single.interval[1], 1 / single.interval[0])
+        if speedup := self._speedup(name, "tf_function"):
             fields |= {"speedup": speedup.value, "interval": speedup.interval}
-        if unchanged and (ratio := self._ratio(name, unchanged)):
-            fields["against_unchanged"] = verdict_on(ratio.interval)
+        if unchanged and (speedup := self._speedup(name, unchanged)):
+            fields["against_unchanged"] = verdict_on(speedup.interval)
         return fields
 
-    def _medians(self, name: str) -> dict[int, Turn]:
-        return {
-            round_: Turn(1, median(turn.latencies))
-            for round_, turn in self._calls.get(name, {}).items()
-        }
+    def _speedup(self, name: str, other: str) -> statistics.Measurement | None:
+        old = self.turns[other]
+        pairs = [
+            (_median_call(old[round_]), _median_call(new))
+            for round_, new in self.turns[name].items()
+            if round_ in old
+        ]
+        if name == other or not pairs:
+            return None
+        return statistics.speedup([pairs], 0.05, self._least_spread)
 
-    def _ratio(self, name: str, other: str) -> statistics.Measurement | None:
-        new, old = self._medians(name), self._medians(other)
-        pairs = [(old[round_], new[round_]) for round_ in new if round_ in old]
-        return (
-            statistics.speedup([pairs], 0.05, self._least_spread)
-            if pairs and name != other
-            else None
-        )
+
+def _median_call(turn: CallTimes) -> Turn:
+    return Turn(1, median(turn.latencies))

@@ -19,13 +19,15 @@ IN_LITERT = (
 # Each mixed variant is built only if its plain variant loses more than the tolerance.
 MIXED = {"litert_int8_dynamic": "litert_int8_mixed", "litert_int4": "litert_int4_mixed"}
 STRUCTURED = "pruned_structured"
-TOLERANCE, SPARSITIES, BATCH_SIZE = 0.01, (0.5, 0.8), 64
+TOLERANCE = 0.01
+SPARSITIES = (0.5, 0.8)
+BATCH_SIZE = 64
 
 
 @dataclass(frozen=True)
 class CompressOptions:
     names: list[str]
-    sparsities: dict[str, float]
+    sparsities: dict[str, float]  # by the name of the variant
     tolerance: float
     max_size: int | None
     max_latency: float | None
@@ -45,26 +47,21 @@ class CompressOptions:
         batch_size: object = BATCH_SIZE,
         fine_tune_steps: object = None,
     ) -> Self:
-        named = (
-            []
-            if variants is None
-            else [str(name).lower().replace("-", "_") for name in several(variants)]
-        )
-        if variants is not None and not named:
-            raise BadValueError(
-                'variants is empty. Name some, as in variants=["tf_function", "litert_int4"].'
-            )
+        named = []
+        if variants is not None:
+            named = [str(name).lower().replace("-", "_") for name in several(variants)]
+            if not named:
+                raise BadValueError(
+                    'variants is empty. Name some, as in variants=["tf_function", "litert_int4"].'
+                )
         shares = [read_argument("sparsity", share, value) for value in several(sparsity)]
-        shares += [
-            int(found[1]) / 100
-            for name in named
-            if (found := re.fullmatch(r"pruned_(\d\d?)(_int8)?", name))
-        ]
+        for name in named:
+            if pruned := re.fullmatch(r"pruned_(\d\d?)(_int8)?", name):
+                shares.append(int(pruned[1]) / 100)
         sparsities = {f"pruned_{100 * value:g}": value for value in shares if value}
         names = variant_names(sparsities)
-        chosen = {
-            read_argument("variants", one_of(dict.fromkeys(names, ())), name) for name in named
-        }
+        read_name = one_of(dict.fromkeys(names, ()))
+        chosen = {read_argument("variants", read_name, name) for name in named}
         return cls(
             [name for name in names if name in chosen or not chosen],
             sparsities,

@@ -1,9 +1,9 @@
-"""`Compression` and `Variant`: the forms in which a trained model can be shipped, and which to choose."""
+"""`Compression` and `Variant`: the forms in which a model can be shipped, and which to choose."""
 
+import math
 import os
 import shutil
-import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -16,7 +16,10 @@ from workbench.results.files import check_writable, replacing
 from workbench.results.trial import Status, Verdict
 
 Runtime = Literal["keras_predict", "keras_call", "tf_function", "xla", "litert"]
-TFLITE, KERAS, SAVED_MODEL = ".tflite", ".keras", ""
+# The endings of files.
+TFLITE = ".tflite"
+KERAS = ".keras"
+SAVED_MODEL = ""
 # Version 1 of the results file holds these two facts only as sentences, so their wording is part of
 # the format.
 UNTRAINED = "The model looks untrained"
@@ -28,7 +31,9 @@ _AS_QUICK = 1.1  # within this factor of the lowest latency, the smaller file is
 
 @dataclass(frozen=True, kw_only=True)
 class Variant(Displayable, MayFail):
-    """One form in which a model can be shipped, with its measurements. A number that was not measured is None.
+    """One form in which a model can be shipped, with its measurements.
+
+    A number that was not measured is None.
 
     Attributes:
         name: Such as `"litert_int8_dynamic"` or `"pruned_50"`.
@@ -108,11 +113,11 @@ class Variant(Displayable, MayFail):
         vars(self)["one_at_a_time"] = ONE_AT_A_TIME in self.notes
 
     def __getstate__(self) -> dict[str, Any]:
-        # Which holds the model.
+        # `_is_stale` holds the user's model.
         return {name: value for name, value in vars(self).items() if name != "_is_stale"}
 
     def save(self, path: str | os.PathLike[str], *, earlier_weights: bool = False) -> Path:
-        """Write this variant as a standard file, and print the code that runs it without this package.
+        """Write this variant as a standard file, and print code that runs it without this package.
 
         Args:
             path: Where to write. Its ending chooses among this variant's formats: `.tflite`,
@@ -134,7 +139,6 @@ class Variant(Displayable, MayFail):
             compression["litert_int8_dynamic"].save("model.tflite")
             ```
         """
-        files: dict[str, Path] = vars(self).get("_files", {})
         if not has_file(self):
             reason = self.message or "A results file holds numbers, not models."
             raise BadValueError(f"{self.name} has no file. {reason} Run compress again.")
@@ -144,12 +148,11 @@ class Variant(Displayable, MayFail):
                 f"{self.name} was made from weights that the model no longer has, so it was not"
                 " saved. Run compress again, or pass earlier_weights=True to save those."
             )
+        files: dict[str, Path] = vars(self)["_files"]
         target = Path(path).expanduser()
-        ending = (
-            target.suffix.lower()
-            if target.suffix.lower() in {TFLITE, KERAS, ".h5", ".onnx"}
-            else SAVED_MODEL
-        )
+        ending = target.suffix.lower()
+        if ending not in {TFLITE, KERAS, ".h5", ".onnx"}:
+            ending = SAVED_MODEL
         if ending == SAVED_MODEL and ending not in files:
             ending = next(iter(files))
             target = target.with_name(target.name + ending)
@@ -184,60 +187,61 @@ class Variant(Displayable, MayFail):
             print(compression["litert_int8_dynamic"].code("model.tflite"))
             ```
         """
-        where, ending = repr(str(path)), Path(path).suffix.lower()
+        where = repr(str(path))
+        ending = Path(path).suffix.lower()
         if ending == KERAS:
-            own = ", ".join(f"{name!r}: {name}" for name in self.custom_objects)
-            options = f", custom_objects={{{own}}}, safe_mode=False" if own else ""
-            call = (
-                "model.predict(x, verbose=0)"
-                if self.runtime == "keras_predict"
-                else "model(x, training=False)"
-            )
-            lines = (
-                f"import keras\n\nmodel = keras.saving.load_model({where},"
-                f" compile=False{options})\n"
-            )
-            return f"{lines}\ndef predict(x):\n    return {call}\n"
+            return self._keras_code(where)
         if ending == TFLITE:
-            load = "from ai_edge_litert.interpreter import Interpreter\n\n"
-            load += f"run = Interpreter({where}).get_signature_runner()"
+            load = (
+                "from ai_edge_litert.interpreter import Interpreter\n\n"
+                f"run = Interpreter({where}).get_signature_runner()"
+            )
         else:
-            load = f"import tensorflow as tf\n\nmodel = tf.saved_model.load({where})\nrun = "
-            load += (
-                "tf.function(model.serve, jit_compile=True)"
-                if self.runtime == "xla"
-                else "model.serve"
-            )
-        body = textwrap.indent(
-            "\n".join(self._predicting_lines(self.one_at_a_time and ending == TFLITE)), "    "
-        )
-        return f"import numpy as np\n{load}\n\ndef predict({', '.join(self.inputs)}):\n{body}\n"
+            run = "model.serve"
+            if self.runtime == "xla":
+                run = "tf.function(model.serve, jit_compile=True)"
+            load = f"import tensorflow as tf\n\nmodel = tf.saved_model.load({where})\nrun = {run}"
+        body = "\n    ".join(self._predicting_lines(self.one_at_a_time and ending == TFLITE))
+        return f"import numpy as np\n{load}\n\ndef predict({', '.join(self.inputs)}):\n    {body}\n"
 
-    def _predicting_lines(self, one_at_a_time: bool) -> list[str]:
-        lines = []
+    def _keras_code(self, where: str) -> str:
+        own = ", ".join(f"{name!r}: {name}" for name in self.custom_objects)
+        options = f", custom_objects={{{own}}}, safe_mode=False" if own else ""
+        call = "model(x, training=False)"
+        if self.runtime == "keras_predict":
+            call = "model.predict(x, verbose=0)"
+        return (
+            f"import keras\n\nmodel = keras.saving.load_model({where}, compile=False{options})\n\n"
+            f"def predict(x):\n    return {call}\n"
+        )
+
+    def _predicting_lines(self, one_at_a_time: bool) -> Iterator[str]:
         for name in self.inputs:  # Keras casts floats by itself, and the file takes one type
-            kind = self.input_types.get(name, "")
-            lines.append(
-                f"{name} = np.asarray({name}, {kind!r})"
-                if "float" in kind
-                else f"{name} = np.asarray({name})"
-            )
+            dtype = self.input_types.get(name, "")
+            cast = f", {dtype!r}" if "float" in dtype else ""
+            yield f"{name} = np.asarray({name}{cast})"
+        rows = "[row : row + 1]" if one_at_a_time else ""
+        arguments = ", ".join(f"{name}={name}{rows}" for name in self.inputs)
         if one_at_a_time:
-            arguments = ", ".join(f"{name}={name}[row : row + 1]" for name in self.inputs)
-            lines.append(
-                f"rows = [run({arguments}) for row in range(len({self.inputs[0]}))]  # it takes"
-                " batches of 1"
+            yield (
+                f"rows = [run({arguments}) for row in range(len({self.inputs[0]}))]"
+                "  # it takes batches of 1"
             )
-            lines.append(
+            yield (
                 "outputs = {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}"
             )
         else:
-            lines.append(f"outputs = run({', '.join(f'{name}={name}' for name in self.inputs)})")
-        return [*lines, "return outputs['output_0'] if len(outputs) == 1 else outputs"]
+            yield f"outputs = run({arguments})"
+        yield "return outputs['output_0'] if len(outputs) == 1 else outputs"
+
+
+def unchanged_in(runtime: Runtime) -> str:
+    """Return the name of the whole float32 variant that a compressed one is compared with."""
+    return "litert_float32" if runtime == "litert" else "tf_function"
 
 
 def is_within(drop: float | None, tolerance: float) -> bool:
-    """A metric in float32 can miss an exact tolerance by its rounding."""
+    """Return whether the drop is tolerated. A metric in float32 can miss it by its rounding."""
     return drop is not None and drop <= tolerance + 1e-6
 
 
@@ -261,7 +265,7 @@ def guard_saving(compression: "Compression", is_stale: Callable[[], bool]) -> No
 
 
 def _copy_folder(source: Path, target: Path) -> None:
-    if target.exists() and not (target.is_dir() and not any(target.iterdir())):
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise FileExistsError(
             f"{target} exists. A SavedModel is a folder of its own: name a new one."
         )
@@ -320,11 +324,10 @@ class Compression(Answer):
         )
 
     def __getitem__(self, name: str) -> Variant:
-        if found := next((variant for variant in self.variants if variant.name == name), None):
-            return found
-        raise KeyError(
-            f"There is no variant {name!r}. They are: {', '.join(v.name for v in self.variants)}."
-        )
+        by_name = {variant.name: variant for variant in self.variants}
+        if name not in by_name:
+            raise KeyError(f"There is no variant {name!r}. They are: {', '.join(by_name)}.")
+        return by_name[name]
 
     @property
     def recommended(self) -> Variant | None:
@@ -358,19 +361,16 @@ class Compression(Answer):
             ```
         """
         tolerance, size, latency = read_limits(tolerance, max_size, max_latency)
-        fitting = [
-            (variant, variant.latency, variant.size)
+        latencies = {
+            variant.name: variant.latency
             for variant in self.variants
-            if variant.status == "ok"
-            and variant.latency
-            and variant.size
-            and is_within(variant.drop, tolerance)
-            if variant.size <= (size or variant.size)
-            and variant.latency <= (latency or variant.latency)
-        ]
-        quickest = min((seconds for _, seconds, _ in fitting), default=0)
-        close = [entry for entry in fitting if entry[1] <= _AS_QUICK * quickest]
-        return min(close, key=lambda entry: (entry[2], entry[1]))[0] if close else None
+            if variant.status == "ok" and is_within(variant.drop, tolerance)
+            if variant.size and variant.size <= (size or math.inf)
+            if variant.latency and variant.latency <= (latency or math.inf)
+        }
+        limit = _AS_QUICK * min(latencies.values(), default=0)
+        as_quick = [self[name] for name in latencies if latencies[name] <= limit]
+        return min(as_quick, key=lambda variant: (variant.size, variant.latency), default=None)
 
 
 def read_limits(

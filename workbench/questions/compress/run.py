@@ -1,6 +1,5 @@
-"""What should be shipped? Build each variant in a worker, then time them all in alternating turns."""
+"""What should be shipped? Build each variant in a worker, then time them in alternating turns."""
 
-import collections
 import contextlib
 import functools
 import random
@@ -16,7 +15,6 @@ from workbench.measure.options import OnProgress, RunOptions, Task, WorkloadInfo
 from workbench.questions.compress.calls import (
     BuildVariants,
     CallTimes,
-    CompressPlan,
     PrepareExamples,
     TimeVariant,
     VariantBuilt,
@@ -31,10 +29,12 @@ from workbench.questions.compress.options import (
     STRUCTURED,
     CompressOptions,
 )
-from workbench.questions.compress.record import Compression, Variant, with_files
+from workbench.questions.compress.record import Compression, Variant, unchanged_in, with_files
 from workbench.runner.scratch import new_folder
 
-_AS_WRITTEN, _IN_FLOAT32 = Config(strategy="single"), Config(strategy="single", precision="float32")
+_AS_WRITTEN = Config(strategy="single")
+_IN_FLOAT32 = Config(strategy="single", precision="float32")
+_STOPPED = {"status": "cancelled", "message": "Stopped before it was made."}
 _Builder = WorkerClient[VariantStarted | VariantBuilt | None]
 _Timer = WorkerClient[VariantLoaded | CallTimes]
 
@@ -62,123 +62,125 @@ def compress_task(
 def compress(
     options: RunOptions, on_progress: OnProgress, settings: CompressOptions
 ) -> Compression:
-    context, fields = RunContext(options, on_progress), {}
+    context = RunContext(options, on_progress)
     compressor = _Compressor(context, settings)
+    fields = {}
     with context.running():
         context.report_progress("reading the data", 0.02)
-        fields = context.ask(PrepareExamples(compressor.plan), _AS_WRITTEN)._asdict()
+        prepared = context.ask(PrepareExamples(compressor.files.folder, settings), _AS_WRITTEN)
+        fields = prepared._asdict()
         context.warnings += fields.pop("warnings")
-        compressor.make()
+        context.with_room(compressor.build)
         context.with_room(compressor.time)
         if options.workload.machine.gpus:
             context.notes.append("LiteRT ran on the CPU, and TensorFlow on the GPU.")
-    limits = {
-        name: getattr(settings, name)
-        for name in ("tolerance", "max_size", "max_latency", "batch_size")
-    }
     return Compression(
-        **context.answer(), **fields, **limits, variants=compressor.variants() if fields else []
+        **context.answer(),
+        **fields,
+        variants=list(compressor.variants()) if fields else [],
+        tolerance=settings.tolerance,
+        max_size=settings.max_size,
+        max_latency=settings.max_latency,
+        batch_size=settings.batch_size,
     )
+
+
+def _families(names: list[str]) -> list[list[str]]:
+    """Group the variants that one worker builds, since they share work. The slowest come first."""
+    structured = [name for name in names if name.startswith(STRUCTURED)]
+    sparse = [name for name in names if name.startswith("pruned_") and name not in structured]
+    converted = [name for name in names if name in IN_LITERT]
+    converted += [MIXED[name] for name in names if name in MIXED]
+    whole = [name for name in names if name in IN_TENSORFLOW]
+    return list(filter(None, [sparse, converted, structured, whole]))
 
 
 class _Compressor:
     def __init__(self, context: RunContext, settings: CompressOptions) -> None:
-        self.context, self.settings, self.files = context, settings, _Files()
-        shared = ("sparsities", "tolerance", "metric", "batch_size", "fine_tune_steps")
-        self.plan = CompressPlan(
-            self.files.folder, **{name: getattr(settings, name) for name in shared}
-        )
-        self.made: dict[str, VariantBuilt] = {}
+        self.context = context
+        self.settings = settings
+        self.files = _Files()
+        self.built: dict[str, VariantBuilt] = {}
         self.timings = Timings()
 
-    def make(self) -> None:
-        """Nothing is timed here, so workers run side by side where they fit."""
-        names, machine = self.settings.names, self.context.workload.machine
-        converted = [name for name in names if name in IN_LITERT]
-        families = [
-            [
-                name
-                for name in names
-                if name.startswith("pruned_") and not name.startswith(STRUCTURED)
-            ],
-            [*converted, *(MIXED[name] for name in converted if name in MIXED)],
-            [name for name in names if name.startswith(STRUCTURED)],
-            [name for name in names if name in IN_TENSORFLOW],
-        ]
+    def build(self) -> None:
+        """Build the variants. Nothing is timed here, so workers run side by side where they fit."""
+        machine = self.context.workload.machine
         # Fine-tuning takes as much of a GPU as training does.
-        at_once = 1 if machine.gpus else machine.cores
-        self._make(families, at_once)
-        crowded = {
-            name for name, made in self.made.items() if made.fields["status"] == "out_of_memory"
-        }
-        if crowded and at_once > 1:
-            self.context.options.crowding.make_room()
-            self.made = {name: made for name, made in self.made.items() if name not in crowded}
-            self._make([family for family in families if crowded & {*family}], 1)
-
-    def _make(self, families: list[list[str]], at_once: int) -> None:
-        names = self.settings.names
-        waiting, running = collections.deque(filter(None, families)), dict[_Builder, list[str]]()
+        is_alone = machine.gpus or self.context.options.crowding.one_at_a_time
+        at_once = 1 if is_alone else machine.cores
+        self.built = {}
+        waiting = _families(self.settings.names)
+        running: dict[_Builder, list[str]] = {}  # with the variants that each has yet to build
         while waiting or running:
             while waiting and len(running) < at_once:
-                family = waiting.popleft()
+                family = waiting.pop(0)
+                call = BuildVariants(self.files.folder, self.settings, family)
                 config = _AS_WRITTEN if family[0] in IN_TENSORFLOW else _IN_FLOAT32
-                running[self.context.start(BuildVariants(self.plan, family), config)] = family
+                running[self.context.start(call, config)] = family
             client = WorkerClient.first_ready(list(running))
             try:
                 message = client.receive()
             except RunFailed as failed:
-                # The variant that it was making fails, and a new worker makes the rest.
-                left = [name for name in running.pop(client) if name not in self.made]
-                for name in left[:1]:
-                    self._fail(name, failed)
-                waiting += filter(None, [left[1:]])
+                if failed.may_be_crowding and len(running) > 1:
+                    raise
+                # The variant that it was building fails, and a new worker builds the rest.
+                left = [name for name in running.pop(client) if name not in self.built]
+                if left:
+                    self._fail(left.pop(0), failed)
+                if left:
+                    waiting.append(left)
                 continue
             if message is None:
                 del running[client]
                 client.close()
             elif isinstance(message, VariantBuilt):
-                self.made[message.name] = message
+                self.built[message.name] = message
             elif message.name:
-                running[client] = running[client][running[client].index(message.name) :]
-                self.context.report_progress(
-                    f"making {message.name.replace('_', ' ')}",
-                    0.05 + 0.65 * min(1, len(self.made) / len(names)),
-                )
+                family = running[client]
+                running[client] = family[family.index(message.name) :]
+                done = min(1, len(self.built) / len(self.settings.names))
+                activity = f"making {message.name.replace('_', ' ')}"
+                self.context.report_progress(activity, 0.05 + 0.65 * done)
 
     def _fail(self, name: str, failed: RunFailed) -> None:
-        self.made[name] = VariantBuilt(name, failed.failure.fields(), {})
+        self.built[name] = VariantBuilt(name, failed.failure.fields(), {})
 
     def time(self) -> None:
         self.timings = Timings(in_bursts=self.context.options.crowding.one_at_a_time)
-        for group in self.context.groups([made for made in self.made.values() if made.files]):
-            self._time(group)
+        for group in self.context.groups([each for each in self.built.values() if each.files]):
+            self._take_turns(self._load(group))
             self.context.end_workers()
 
-    def _time(self, ready: Sequence[VariantBuilt]) -> None:
+    def _load(self, variants: Sequence[VariantBuilt]) -> dict[str, _Timer]:
+        """Give each variant a worker, and start as many at a time as there are cores."""
         clients: dict[str, _Timer] = {}
         cores = self.context.workload.machine.cores
-        for first in range(0, len(ready), cores):
-            self.context.report_progress("loading the variants", 0.7 + 0.15 * first / len(ready))
-            for made in (together := ready[first : first + cores]):
-                runtime, is_whole = made.fields.get("runtime", "litert"), made.name in IN_TENSORFLOW
-                call = TimeVariant(self.plan, runtime, made.files, is_whole)
-                clients[made.name] = self.context.start(call, _AS_WRITTEN)
-            for made in together:
-                with self._dropping_on_failure(made.name, clients):
-                    loaded = clients[made.name].receive()
+        for first in range(0, len(variants), cores):
+            self.context.report_progress("loading the variants", 0.7 + 0.15 * first / len(variants))
+            together = variants[first : first + cores]
+            for variant in together:
+                call = TimeVariant(self.files.folder, self.settings, variant)
+                clients[variant.name] = self.context.start(call, _AS_WRITTEN)
+            for variant in together:
+                with self._dropping_on_failure(variant.name, clients):
+                    loaded = clients[variant.name].receive()
                     assert isinstance(loaded, VariantLoaded)
-                    made.fields.update(loaded.fields)
+                    variant.fields.update(loaded.fields)
+        return clients
+
+    def _take_turns(self, clients: dict[str, _Timer]) -> None:
         for round_ in range(ROUNDS):
             self.context.report_progress("timing", 0.85 + 0.15 * round_ / ROUNDS)
             due = [name for name in clients if self.timings.is_due(name, round_)]
-            for name in random.SystemRandom().sample(due, len(due)):
+            random.SystemRandom().shuffle(due)
+            for name in due:
                 self.context.stop_if_cancelled()
                 with self._dropping_on_failure(name, clients):
                     clients[name].resume()
                     times = clients[name].receive()
                     assert isinstance(times, CallTimes)
-                    self.timings.add(name, round_, times)
+                    self.timings.turns[name][round_] = times
 
     @contextlib.contextmanager
     def _dropping_on_failure(self, name: str, clients: dict[str, _Timer]) -> Iterator[None]:
@@ -189,23 +191,19 @@ class _Compressor:
                 raise
             self._fail(name, failed)
             del clients[name]
-            self.timings.forget(name)
+            self.timings.turns[name].clear()
 
-    def variants(self) -> list[Variant]:
-        order = [
-            name for plain in self.settings.names for name in (plain, MIXED.get(plain)) if name
-        ]
-        stopped = {"status": "cancelled", "message": "Stopped before it was made."}
-        due = {*self.made, *self.settings.names}  # a mixed variant counts only if it was built
-        return [
-            self._variant(self.made.get(name) or VariantBuilt(name, stopped, {}))
-            for name in order
-            if name in due
-        ]
+    def variants(self) -> Iterator[Variant]:
+        for name in self.settings.names:
+            yield self._variant(self.built.get(name) or VariantBuilt(name, _STOPPED, {}))
+            if MIXED.get(name) in self.built:
+                yield self._variant(self.built[MIXED[name]])
 
-    def _variant(self, made: VariantBuilt) -> Variant:
-        unchanged = (
-            "litert_float32" if made.fields.get("runtime", "litert") == "litert" else "tf_function"
+    def _variant(self, built: VariantBuilt) -> Variant:
+        unchanged = None
+        if built.files and built.name not in IN_TENSORFLOW:
+            unchanged = unchanged_in(built.fields["runtime"])
+        timed = self.timings.fields(built.name, unchanged)
+        return with_files(
+            Variant(name=built.name, **built.fields, **timed), built.files, self.files
         )
-        timed = self.timings.fields(made.name, None if made.name in IN_TENSORFLOW else unchanged)
-        return with_files(Variant(name=made.name, **made.fields, **timed), made.files, self.files)

@@ -1,3 +1,4 @@
 """What `compress` runs beside TensorFlow."""
 
-from workbench.questions.compress.worker import making, timing  # noqa: F401 - for the handlers
+# They are imported for their handlers.
+from workbench.questions.compress.worker import making, preparing, timing  # noqa: F401

@@ -1,4 +1,4 @@
-"""The examples that variants are calibrated, judged and timed on, as NumPy arrays in a file that every worker reads."""
+"""The examples that variants are calibrated, judged and timed on, in a file for all workers."""
 
 import pickle
 import re
@@ -55,21 +55,23 @@ class Examples:
         return tf.nest.pack_sequence_as(self.structure, inputs)
 
     def specs(self, batch: int | None = None) -> list[Any]:
-        """A TensorSpec for each input. A dimension that differs between batches is None."""
+        """Return a TensorSpec for each input. A dimension that differs between batches is None."""
         found = []
         for place, name in enumerate(self.names):
-            arrays = [piece.inputs[place] for piece in (*self.judged, *self.training)]
+            arrays = [piece.inputs[place] for piece in self.judged + self.training]
             sizes = zip(*(array.shape[1:] for array in arrays), strict=True)
             shape = [size[0] if len(set(size)) == 1 else None for size in sizes]
-            found.append(tf.TensorSpec([batch, *shape], _dtype(arrays[0]), name))
+            found.append(tf.TensorSpec([batch, *shape], arrays[0].dtype, name))
         return found
 
     def batch(self, size: int) -> Arrays:
         return [np.resize(array, (size, *array.shape[1:])) for array in self.judged[0].inputs]
 
-    def store(self, folder: Path) -> None:
+    def store(self, folder: Path, batch_size: int) -> None:
         (folder / "examples").write_bytes(pickle.dumps(self, protocol=5))
-        (folder / "batch").write_bytes(pickle.dumps((self.names, self.judged[0].inputs)))
+        # The batches are apart, since a worker that times a file needs no other example.
+        timed = (self.names, self.batch(1), self.batch(batch_size))
+        (folder / "timed").write_bytes(pickle.dumps(timed))
 
     @classmethod
     def open(cls, folder: Path) -> Self:
@@ -77,45 +79,41 @@ class Examples:
         return examples
 
 
-def _dtype(array: Any) -> Any:
-    return tf.string if array.dtype.kind in "OS" else tf.as_dtype(array.dtype)
+def open_timed(folder: Path) -> Any:
+    """Return the names of the inputs, a batch of one, and a whole batch."""
+    return pickle.loads((folder / "timed").read_bytes())
 
 
-def named_structure(inputs: Any) -> Any:
-    """The structure of `inputs`, with a name for each array that is valid as a function's argument."""
-    paths = [path for path, _ in keras.tree.flatten_with_path(inputs)]
-    names = [re.sub(r"\W", "_", "_".join(map(str, path)), flags=re.ASCII).lower() for path in paths]
-    usable = len(set(names)) == len(names) and all(
-        re.match("[a-z]", name) and not iskeyword(name) for name in names
-    )
-    numbered = ["x"] if len(names) == 1 else [f"x{place}" for place in range(len(names))]
-    return tf.nest.pack_sequence_as(
-        inputs, names if usable and not _IN_THE_CODE & {*names} else numbered
-    )
+def _named_structure(inputs: Any) -> Any:
+    """Return the structure of `inputs`, with a name for each array that can be an argument's."""
+    paths = ["_".join(map(str, path)) for path, _ in keras.tree.flatten_with_path(inputs)]
+    names = [re.sub(r"\W", "_", path, flags=re.ASCII).lower() for path in paths]
+    usable = {name for name in names if re.match("[a-z]", name) and not iskeyword(name)}
+    if len(usable - _IN_THE_CODE) < len(names):
+        names = ["x"] if len(names) == 1 else [f"x{place}" for place in range(len(names))]
+    return tf.nest.pack_sequence_as(inputs, names)
 
 
 def read_pieces(dataset: Any, most: int) -> tuple[Any, list[Piece]]:
-    """The structure of the inputs, and about `most` examples."""
-    batches, rows, held, structure = [], 0, 0, None
+    """Return the structure of the inputs, and about `most` examples."""
+    batches = []
+    rows = held_bytes = 0
     for batch in dataset:
         if any(not isinstance(part, tf.Tensor) for part in tf.nest.flatten(batch)):
             raise WorkloadError(
                 "compress takes dense tensors, and the data is ragged or sparse. Pad it in a map."
             )
-        x, labels, weights = keras.utils.unpack_x_y_sample_weight(
-            tf.nest.map_structure(_array, batch)
-        )
-        structure = structure or named_structure(x)
-        batches.append(Piece(tf.nest.flatten(x), labels, weights))
-        rows, held = (
-            rows + len(batches[-1]),
-            held + sum(array.nbytes for array in batches[-1].inputs),
-        )
-        if rows >= most or held > _MOST_BYTES:
+        arrays = tf.nest.map_structure(_array, batch)
+        x, labels, weights = keras.utils.unpack_x_y_sample_weight(arrays)
+        piece = Piece(tf.nest.flatten(x), labels, weights)
+        batches.append(piece)
+        rows += len(piece)
+        held_bytes += sum(array.nbytes for array in piece.inputs)
+        if rows >= most or held_bytes > _MOST_BYTES:
             break
     if not batches:
         raise WorkloadError(EMPTY)
-    return structure, _shuffled_pieces(batches)
+    return _named_structure(x), _shuffled_pieces(batches)
 
 
 def _array(tensor: Any) -> Any:
@@ -127,18 +125,13 @@ def _shuffled_pieces(batches: list[Piece]) -> list[Piece]:
     def joined(*parts: Any) -> Any:
         return None if parts[0] is None else np.concatenate(parts)
 
+    def piece_of(rows: Any) -> Piece:
+        chosen = tf.nest.map_structure(lambda array: None if array is None else array[rows], whole)
+        return Piece(**chosen)
+
     try:
-        whole = tf.nest.map_structure(
-            joined, *([piece.inputs, piece.labels, piece.weights] for piece in batches)
-        )
+        whole = tf.nest.map_structure(joined, *map(vars, batches))
     except ValueError:  # their shapes differ
         return batches
-    order = np.random.default_rng(0).permutation(len(whole[0][0]))
-    return [
-        Piece(
-            *tf.nest.map_structure(
-                lambda array, rows=rows: None if array is None else array[rows], whole
-            )
-        )
-        for rows in np.array_split(order, min(_PIECES, len(order)))
-    ]
+    order = np.random.default_rng(0).permutation(sum(map(len, batches)))
+    return list(map(piece_of, np.array_split(order, min(_PIECES, len(order)))))

@@ -28,19 +28,19 @@ def parts_of(model: ModelLike) -> list[Any]:
 
 
 def layers_named_in(text: str, model: ModelLike) -> list[Any]:
-    """The layers named in an exported operation's name, or in an error that quotes one: the innermost of each path."""
+    """Return the innermost layer of each exported operation that a name or an error mentions."""
     parts = parts_of(model)
-    innermost = [
-        found[-1] for path in re.split(r"[;\s\"]", text) if (found := _SCOPE.findall(path))
-    ]
-    return [parts[int(place)] for place in dict.fromkeys(innermost) if int(place) < len(parts)]
+    paths = map(_SCOPE.findall, re.split(r"[;\s\"]", text))
+    innermost = dict.fromkeys(int(path[-1]) for path in paths if path)
+    return [parts[place] for place in innermost if place < len(parts)]
 
 
 @contextlib.contextmanager
-def _numbered_scopes(model: ModelLike) -> Iterator[None]:
-    """Trace each layer in a scope with its number.
+def _layers_for_export(model: ModelLike) -> Iterator[None]:
+    """Trace each layer in a scope with its number, and without cuDNN.
 
-    Names alone would mislead: `dense` is traced as `dense_1`.
+    Names alone would mislead: `dense` is traced as `dense_1`. Beside a GPU, Keras traces LSTM and
+    GRU as CudnnRNNV3, which neither LiteRT nor a CPU can run.
     """
 
     def scoped(call: Any, place: int) -> Any:
@@ -53,17 +53,10 @@ def _numbered_scopes(model: ModelLike) -> Iterator[None]:
 
     with contextlib.ExitStack() as stack:
         for place, layer in enumerate(parts_of(model)):
-            stack.enter_context(mock.patch.dict(vars(layer), call=scoped(layer.call, place)))
-        yield
-
-
-@contextlib.contextmanager
-def _without_cudnn(model: ModelLike) -> Iterator[None]:
-    """Beside a GPU, Keras traces LSTM and GRU as CudnnRNNV3, which neither LiteRT nor a CPU can run."""
-    with contextlib.ExitStack() as stack:
-        for layer in parts_of(model):
+            changes = {"call": scoped(layer.call, place)}
             if hasattr(layer, "use_cudnn"):
-                stack.enter_context(mock.patch.dict(vars(layer), use_cudnn=False))
+                changes["use_cudnn"] = False
+            stack.enter_context(mock.patch.dict(vars(layer), changes))
         yield
 
 
@@ -79,9 +72,8 @@ def write_saved_model(
 
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
     serve.__signature__ = inspect.Signature([inspect.Parameter(name, kind) for name in names])  # type: ignore[attr-defined]
-    # Not Keras's ExportArchive, which writes each weight twice.
-    module = tf.Module()
-    with _numbered_scopes(model), _without_cudnn(model):
+    module = tf.Module()  # Keras's ExportArchive would write each weight twice
+    with _layers_for_export(model):
         module.serve = tf.function(serve, examples.specs(batch), autograph=False)
         traced = module.serve.get_concrete_function()
         module.weights = list(traced.variables)
@@ -91,7 +83,7 @@ def write_saved_model(
 
 
 def write_keras(model: ModelLike, path: Path) -> str:
-    """Returns why Keras cannot save the model, or nothing if it can."""
+    """Save the model. Return why Keras cannot do so, or nothing if it can."""
     try:
         with keras_private.uncompiled(model):
             model.save(path)
@@ -106,12 +98,8 @@ def custom_objects(model: ModelLike) -> list[str]:
 
 
 def sizes(path: Path) -> dict[str, int]:
-    """On disk, and after the compression that zip and gzip use."""
-    contents = [
-        file.read_bytes()
-        for file in (path.rglob("*") if path.is_dir() else [path])
-        if file.is_file()
-    ]
+    """Return the bytes on disk, and after the compression that zip and gzip use."""
+    contents = [file.read_bytes() for file in (path, *path.rglob("*")) if file.is_file()]
     return {
         "size": sum(map(len, contents)),
         "compressed_size": sum(len(zlib.compress(part)) for part in contents),

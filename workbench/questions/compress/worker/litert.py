@@ -1,20 +1,19 @@
 """LiteRT files: converted by TensorFlow, and quantized by it or by ai-edge-quantizer."""
 
 import functools
-import math
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
+from workbench.capture.state import listed
 from workbench.compat import optional
+from workbench.compat.interfaces import ModelLike
 from workbench.errors import WorkloadError
-from workbench.questions.compress.worker import exporting
+from workbench.questions.compress.worker import exporting, litert_file
 from workbench.questions.compress.worker.examples import Examples
 from workbench.questions.compress.worker.runtimes import in_litert
 from workbench.worker import explain
@@ -22,34 +21,24 @@ from workbench.worker import explain
 BLOCK = 32
 
 
-@dataclass
-class _Weighted:
-    """An operation of a LiteRT file that has a constant."""
-
-    scope: str  # the names of its outputs
-    layers: list[Any]
-    size: int  # of its largest constant
-    bits: int
-
-
 class Converter:
-    def __init__(self, model: Any, examples: Examples, folder: Path) -> None:
-        self.model, self._examples, self._folder = model, examples, folder
-        self.takes_batches = True
-        self._float32: bytes | WorkloadError | None = None
+    def __init__(self, model: ModelLike, examples: Examples, folder: Path) -> None:
+        self.model = model
+        self._examples = examples
+        self._folder = folder
 
     def float32(self) -> bytes:
-        if self._float32 is None:
-            self._float32 = self._first_conversion()
-        if isinstance(self._float32, WorkloadError):
-            raise self._float32
-        return self._float32
+        if isinstance(self._first_conversion, WorkloadError):
+            raise self._first_conversion
+        return self._first_conversion
 
+    @functools.cached_property
     def _first_conversion(self) -> bytes | WorkloadError:
-        """Try any batch size first, and then a fixed batch of 1, without which recurrent layers do not convert."""
+        """Try any batch size first, and then the fixed batch of 1 that recurrent layers need."""
         optional.litert()
         for batch in (None, 1):
-            self.takes_batches, self._saved = batch is None, self._folder / f"converted-{batch}"
+            self.takes_batches = batch is None
+            self._saved = self._folder / f"converted-{batch}"
             try:
                 exporting.write_saved_model(self.model, self._examples, self._saved, batch)
                 converted: bytes = self._converter().convert()
@@ -66,15 +55,10 @@ class Converter:
     def _refusal(self, error: Exception) -> WorkloadError:
         lines = [line for line in str(error).splitlines() if "error:" in line]
         layers = exporting.layers_named_in("\n".join(lines) or str(error), self.model)
-        named = ", ".join(f"`{layer.name}`" for layer in layers[:3])
-        named += f" and {len(layers) - 3} more" if len(layers) > 3 else ""
-        where = (
-            f"the layers {named}"
-            if len(layers) > 1
-            else f"the layer {named}"
-            if layers
-            else "the model"
-        )
+        where = "the model"
+        if layers:
+            noun = "layers" if len(layers) > 1 else "layer"
+            where = f"the {noun} {listed([layer.name for layer in layers])}"
         if operations := _missing_operations(error):
             problem = f"LiteRT has no operation {', '.join(operations[:3])}, which is in {where}."
         else:
@@ -96,17 +80,17 @@ class Converter:
         return bytes(converter.convert())
 
     def int8_dynamic(self) -> bytes:
-        """TensorFlow's converter spares small layers.
+        """Quantize with TensorFlow's converter, or with the quantizer if that spares every layer.
 
-        If that is all of them, the quantizer takes over.
+        The converter spares small layers.
         """
         converted = bytes(self._optimizing().convert())
-        if 8 in self.widths(converted) or not self.quantizable:
+        if litert_file.has_width(converted, 8) or not self.quantizable:
             return converted
         return self.with_bits(dict.fromkeys(self.quantizable, 8))
 
     def int8_full(self) -> bytes:
-        """Calibrated on training data.
+        """Quantize the activations too, calibrated on training data.
 
         Inputs and outputs keep their types, so it is called like the others.
         """
@@ -128,89 +112,34 @@ class Converter:
         """
         if not bits:  # the quantizer refuses an empty recipe
             return self.float32()
-        quantizer, qtyping = optional.quantizer("quantizer"), optional.quantizer("qtyping")
-        tool, grain = quantizer.Quantizer(bytearray(self.float32())), qtyping.QuantGranularity
+        quantizer = optional.quantizer("quantizer").Quantizer(bytearray(self.float32()))
+        qtyping = optional.quantizer("qtyping")
         every = qtyping.TFLOperationName.ALL_SUPPORTED
-        weighted = self._weighted(self.float32())
+        operations = litert_file.weighted_operations(self.float32(), self.model)
         for layer, width in bits.items():
             # The last rule that an operation supports wins. Each rule needs a distinct pattern,
             # hence the groups.
-            pattern = "|".join(f"^{re.escape(op.scope)};" for op in weighted if layer in op.layers)
-            tool.add_dynamic_config(pattern, every, 8)
+            pattern = "|".join(
+                f"^{re.escape(op.scope)};" for op in operations if layer in op.layers
+            )
+            quantizer.add_dynamic_config(pattern, every, 8)
             if width == 4:
-                tool.add_dynamic_config(f"(?:{pattern})", every, 4)
+                quantizer.add_dynamic_config(f"(?:{pattern})", every, 4)
             if width == 4 and in_blocks and divides_into_blocks(layer):
-                tool.add_dynamic_config(f"(?:(?:{pattern}))", every, 4, grain.BLOCKWISE_32)
-        return bytes(
-            tool.quantize(enable_progress_bar=False, enable_progress_report=False).quantized_model
-        )
+                blocks = qtyping.QuantGranularity.BLOCKWISE_32
+                quantizer.add_dynamic_config(f"(?:(?:{pattern}))", every, 4, blocks)
+        result = quantizer.quantize(enable_progress_bar=False, enable_progress_report=False)
+        return bytes(result.quantized_model)
 
     @functools.cached_property
     def quantizable(self) -> list[Any]:
         """The layers with a matrix of weights."""
-        present = self.bits(self.float32())
+        present = litert_file.layer_bits(self.float32(), self.model)
         return [
             layer
             for layer in exporting.parts_of(self.model)
-            if layer.name in present and _matrices(layer)
+            if layer.name in present and litert_file.matrix_sizes(layer)
         ]
-
-    def bits(self, converted: bytes) -> dict[str, int]:
-        """The width of each layer's largest weight, as the file holds it."""
-        weighted, widths = self._weighted(converted), {}
-        for layer in exporting.parts_of(self.model):
-            if layer.weights and (
-                own := [(op.size, op.bits) for op in weighted if layer in op.layers]
-            ):
-                widths[layer.name] = max(own)[1]
-        return widths
-
-    def widths(self, converted: bytes) -> set[int]:
-        """The widths in bits that the file's operations have for their largest weights."""
-        return {operation.bits for operation in self._weighted(converted)}
-
-    def _weighted(self, converted: bytes) -> list[_Weighted]:
-        types = _schema().TensorType
-        widths = {
-            types.FLOAT32: 32,
-            types.FLOAT16: 16,
-            types.INT8: 8,
-            types.UINT8: 8,
-            types.INT4: 4,
-        }
-        model, found = _schema().ModelT.InitFromPackedBuf(converted, 0), []
-        for graph in model.subgraphs:
-            widened = {
-                op.outputs[0]: op.inputs[0] for op in graph.operators if _is_dequantize(model, op)
-            }
-            for op in (op for op in graph.operators if not _is_dequantize(model, op)):
-                inputs = [
-                    graph.tensors[widened.get(index, index)] for index in op.inputs if index >= 0
-                ]
-                if held := [
-                    t for t in inputs if t.type in widths and _is_constant(model.buffers[t.buffer])
-                ]:
-                    size, bits = max(
-                        (1 if t.shape is None else int(np.prod(t.shape)), widths[t.type])
-                        for t in held
-                    )
-                    scope = ";".join(graph.tensors[index].name.decode() for index in op.outputs)
-                    found.append(
-                        _Weighted(scope, exporting.layers_named_in(scope, self.model), size, bits)
-                    )
-        # An operation that gives an output bears the output's name, so its layer is known by its
-        # weight's size.
-        for op in (op for op in found if not op.layers):
-            seen = {layer for other in found for layer in other.layers}
-            unseen = [layer for layer in exporting.parts_of(self.model) if layer not in seen]
-            op.layers += [
-                one for one in unseen if op.size in {math.prod(w.shape) for w in _matrices(one)}
-            ][:1]
-        return found
-
-
-def _schema() -> Any:
-    return optional.litert("schema_py_generated")
 
 
 def _missing_operations(error: Exception) -> list[str]:
@@ -219,18 +148,3 @@ def _missing_operations(error: Exception) -> list[str]:
 
 def divides_into_blocks(layer: Any) -> bool:
     return isinstance(layer, keras.layers.Dense) and layer.kernel.shape[0] % BLOCK == 0
-
-
-def _matrices(layer: Any) -> list[Any]:
-    return [weight for weight in layer.weights if len(weight.shape) > 1]
-
-
-def _is_dequantize(model: Any, op: Any) -> bool:
-    code = model.operatorCodes[op.opcodeIndex]
-    return bool(
-        max(code.builtinCode, code.deprecatedBuiltinCode) == _schema().BuiltinOperator.DEQUANTIZE
-    )
-
-
-def _is_constant(buffer: Any) -> bool:
-    return buffer.size > 1 or (buffer.data is not None and len(buffer.data) > 0)

@@ -1,42 +1,23 @@
 """Build the variants of a model."""
 
-import dataclasses
+import functools
 import math
-import re
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 
-from workbench.capture.describe import optimizers_of, parameters_of
-from workbench.capture.generators import GeneratorCall
-from workbench.capture.stages import Stage
-from workbench.capture.state import listed, non_finite_weights
+from workbench.capture.describe import parameters_of
 from workbench.compat import keras_private
-from workbench.compat.interfaces import ModelLike
+from workbench.compat.interfaces import Method, ModelLike
 from workbench.errors import WorkloadError
 from workbench.protocol.job import Job
-from workbench.questions.compress.calls import (
-    BuildVariants,
-    CompressPlan,
-    Prepared,
-    PrepareExamples,
-    VariantBuilt,
-    VariantStarted,
-)
+from workbench.questions.compress.calls import BuildVariants, VariantBuilt, VariantStarted
 from workbench.questions.compress.options import STRUCTURED
-from workbench.questions.compress.record import (
-    KERAS,
-    ONE_AT_A_TIME,
-    SAVED_MODEL,
-    TFLITE,
-    UNTRAINED,
-    is_within,
-)
-from workbench.questions.compress.worker import exporting, structured
-from workbench.questions.compress.worker.evaluator import Evaluator, predictions
-from workbench.questions.compress.worker.examples import Examples, read_pieces
+from workbench.questions.compress.record import KERAS, ONE_AT_A_TIME, SAVED_MODEL, TFLITE, is_within
+from workbench.questions.compress.worker import exporting, litert_file, structured
+from workbench.questions.compress.worker.evaluator import Evaluator, Predict
+from workbench.questions.compress.worker.examples import Examples
 from workbench.questions.compress.worker.litert import BLOCK, Converter
 from workbench.questions.compress.worker.pruning import FineTuning, Masks
 from workbench.questions.compress.worker.runtimes import in_litert, in_tensorflow
@@ -45,105 +26,53 @@ from workbench.questions.compress.worker.setup import same_setup
 from workbench.results.plurals import counted
 from workbench.worker import explain
 from workbench.worker.feed import for_fit
-from workbench.worker.validation import validation_of
 
-_JUDGED, _CALIBRATED = 10_000, 300  # examples at most
-_REMOVED_UNITS, _FURTHER_UNITS = 0.5, 0.3
+# Structured pruning removes these shares of the units, the second only if the first did no harm.
+_REMOVED_UNITS = 0.5
+_FURTHER_UNITS = 0.3
 _BITS = {"float16": 16, "int8": 8, "int4": 4}
 BuildJob = Job[VariantStarted | VariantBuilt | None]
-MadeVariant = tuple[dict[str, Any], dict[str, Path]]  # the fields of a Variant, and its files
-
-
-@PrepareExamples.handler
-def prepare_examples(job: Job[Prepared], call: PrepareExamples) -> Prepared:
-    setup, plan = same_setup(job), call.plan
-    validation, model = validation_of(job.workload, setup.arguments), setup.model
-    if type(model).call is keras.Model.call:
-        raise WorkloadError(
-            "The model has no `call`, so it cannot predict. Compile the part that does, and hand"
-            " that over."
-        )
-    if spoilt := non_finite_weights(model):
-        raise WorkloadError(
-            f"The model has weights that are not finite: {listed(spoilt)}. Load or train it anew;"
-            " debug on the untrained model finds the cause."
-        )
-    setup.apply()
-    # Keep the shuffle of real training: without it, data that is sorted by class would calibrate on
-    # one class.
-    batches = keras_private.batches(for_fit(setup.arguments))
-    structure, training = read_pieces(batches, _CALIBRATED if validation else _JUDGED // 5)
-    judged = read_pieces(_batches(validation), _JUDGED)[1] if validation else training
-    training = training[: max(1, math.ceil(len(training) * _CALIBRATED / sum(map(len, training))))]
-    examples = Examples(structure, judged, training, bool(validation), [], [])
-    predict = in_tensorflow("tf_function", model, examples)
-    examples.reference, examples.training_reference = (
-        predictions(predict, judged),
-        predictions(predict, training),
-    )
-    examples.store(plan.folder)
-    evaluator, warnings = Evaluator(model, examples, plan.metric), []
-    never_stepped = not any(
-        int(optimizer.iterations.numpy()) for optimizer in optimizers_of(model).values()
-    )
-    beats_chance = evaluator.beats_chance()
-    if untrained := never_stepped if beats_chance is None else not beats_chance:
-        at_chance = f"its {evaluator.metric} is no better than by chance"
-        how = "its optimizer has taken no step" if never_stepped else at_chance
-        warnings.append(f"{UNTRAINED}: {how}. Train it first, with bench.fit() or your own fit.")
-    if reason := job.workload.left_behind.get("validation"):
-        warnings.append(f"Your validation data could not be used. {reason}")
-    return Prepared(
-        evaluator.metric, evaluator.less_is_better, sum(map(len, judged)), untrained, warnings
-    )
-
-
-def _batches(validation: dict[str, Any]) -> Any:
-    x = validation["x"]
-    arguments = {"x": x.start()} if isinstance(x, GeneratorCall) else for_fit(validation)
-    # Arrays may be sorted, so a part of them is drawn at random.
-    return keras_private.batches(arguments | {"shuffle": not isinstance(x, Stage | GeneratorCall)})
 
 
 @BuildVariants.handler
 def build_variants(job: BuildJob, call: BuildVariants) -> None:
-    maker = _Maker(job, call.plan)
+    maker = _Maker(job, call)
     for name in call.names:
         job.send(VariantStarted(name))
-        maker.notes.clear()
         try:
-            if outcome := maker.make(name):
-                fields, files = outcome
-                fields["notes"] = [*fields.get("notes", []), *maker.notes]
-                sized = exporting.sizes(next(iter(files.values())))
-                inputs = {"inputs": maker.examples.names, "input_types": maker.examples.types}
-                job.send(VariantBuilt(name, {"status": "ok", **inputs, **sized, **fields}, files))
-        except Exception as error:  # noqa: BLE001 - the other variants are still built
-            failure = explain.out_of_memory(error) or explain.outside_training(
-                error, "Choose another variant."
-            )
+            if built := maker.make(name):
+                job.send(built)
+        except Exception as error:  # the other variants are still built
+            if explain.out_of_memory(error):  # the kernel may make room, and try again
+                raise
+            failure = explain.outside_training(error, "Choose another variant.")
             job.send(VariantBuilt(name, failure.fields(), {}))
 
 
-@dataclasses.dataclass
-class _Pruned:
-    name: str
+class _Pruned(NamedTuple):
     converter: Converter
-    fields: dict[str, Any]
+    note: str
+    sparsity: float | None = None
 
 
 class _Maker:
-    def __init__(self, job: BuildJob, plan: CompressPlan) -> None:
-        self.job, self.plan, self.examples = job, plan, Examples.open(plan.folder)
+    """Its methods add to the `fields`, `files` and `notes` of the variant that is being made."""
+
+    def __init__(self, job: BuildJob, call: BuildVariants) -> None:
+        self.job = job
+        self.folder = call.folder
+        self.settings = call.settings
+        self.examples = Examples.open(call.folder)
         self.setup = same_setup(job).apply()
         self.model = self.setup.model
-        self.evaluator = Evaluator(self.model, self.examples, plan.metric)
+        self.evaluator = Evaluator(self.model, self.examples, call.settings.metric)
         self.converter = self._converter(self.model, "whole")
         self.bit_widths = BitWidthSearch(self.converter, self.examples, self._heartbeat)
         self.drops: dict[str, float] = {}
-        self.notes: list[str] = []  # for the variant that is being made
-        self.pruned: _Pruned | None = None
-        self.masks: tuple[Masks, FineTuning] | None = None
+        # Variants that follow each other share a pruned model, or a file.
+        self.prune = functools.lru_cache(1)(self._prune)
+        self.write_keras: Method = functools.cache(exporting.write_keras)
+        self.saved_models: set[Path] = set()
 
     def _converter(self, model: ModelLike, name: str) -> Converter:
         return Converter(model, self.examples, self.job.folder / name)
@@ -151,166 +80,153 @@ class _Maker:
     def _heartbeat(self) -> None:
         self.job.send(VariantStarted(None))
 
-    def make(self, name: str) -> MadeVariant | None:
-        """None for a mixed variant that is not needed."""
+    def make(self, name: str) -> VariantBuilt | None:
+        """Return the variant, or None for a mixed one that is not needed."""
+        self.fields: dict[str, Any] = {"status": "ok", "runtime": "litert"}
+        self.files: dict[str, Path] = {}
+        self.notes: list[str] = []
+        model = self.model
         if name.startswith("pruned_"):
-            return self._pruned(name)
-        if name.endswith("_mixed"):
-            return self._mixed(name, 4 if "int4" in name else 8)
-        if name == "litert_int4":
+            model = self._add_pruned(name)
+        elif name.endswith("_mixed"):
+            self._add_mixed(name)
+        elif name == "litert_int4":
             converted, in_blocks = self.bit_widths.int4
             scales = f"each block of {BLOCK} in dense layers" if in_blocks else "each channel"
-            return self._in_litert(
-                name, self.converter, converted, [f"The weights have a scale for {scales}."]
-            )
-        if name.startswith("litert_"):
-            convert: Callable[[], bytes] = getattr(self.converter, name.removeprefix("litert_"))
-            return self._in_litert(name, self.converter, convert())
-        fields = {"runtime": name, **self._described(self.model)}
-        return fields, self._own_files(self.model, "whole", keras_first=name.startswith("keras"))
-
-    def _described(self, model: ModelLike) -> dict[str, Any]:
-        return {
+            self.notes.append(f"The weights have a scale for {scales}.")
+            self._add_litert(name, self.converter, converted)
+        elif name.startswith("litert_"):
+            convert = getattr(self.converter, name.removeprefix("litert_"))
+            self._add_litert(name, self.converter, convert())
+        else:
+            self.fields["runtime"] = name
+            add_file = self._add_keras if name.startswith("keras") else self._add_saved_model
+            add_file(model, "whole")
+        if not self.files:
+            return None
+        self.fields |= exporting.sizes(next(iter(self.files.values()))) | {
+            "inputs": self.examples.names,
+            "input_types": self.examples.types,
             "parameters": parameters_of(model),
             "custom_objects": exporting.custom_objects(model),
+            "notes": self.fields.get("notes", []) + self.notes,
         }
+        return VariantBuilt(name, self.fields, self.files)
 
-    def _own_files(self, model: ModelLike, name: str, keras_first: bool) -> dict[str, Path]:
-        whole, saved = (self.plan.folder / f"{name}{ending}" for ending in (KERAS, SAVED_MODEL))
-        if keras_first and not whole.exists() and (reason := exporting.write_keras(model, whole)):
-            whole.unlink(missing_ok=True)
+    def _add_keras(self, model: ModelLike, stem: str) -> None:
+        path = self.folder / f"{stem}{KERAS}"
+        if reason := self.write_keras(model, path):
             self.notes.append(f"Its file is a SavedModel, since Keras cannot save it: {reason}")
-        elif keras_first:
-            return {KERAS: whole}
-        return {
-            SAVED_MODEL: (
-                saved
-                if saved.exists()
-                else exporting.write_saved_model(model, self.examples, saved)
-            )
-        }
+            self._add_saved_model(model, stem)
+        else:
+            self.files[KERAS] = path
 
-    def _in_litert(
-        self, name: str, converter: Converter, converted: bytes, notes: list[str] | None = None
-    ) -> MadeVariant:
-        named = re.search(r"int8|int4|float16", name)
-        if named and _BITS[named[0]] not in converter.widths(converted):
-            raise WorkloadError(
-                f"LiteRT can store no layer of this model in {named[0]}. Choose another variant."
-            )
-        (path := self.plan.folder / f"{name}{TFLITE}").write_bytes(converted)
-        fields, bits = (
-            self.evaluator.fields(in_litert(converted, self.examples.names)),
-            converter.bits(converted),
-        )
-        self.drops[name] = fields.get("drop", math.inf)
-        one_at_a_time = not converter.takes_batches
-        notes = [
-            *fields.get("notes", []),
-            *(notes or []),
-            *([ONE_AT_A_TIME] if one_at_a_time else []),
-        ]
-        floats = [layer for layer, width in bits.items() if width > 8] if "int" in name else []
-        fields |= {
-            "bits": bits,
-            "float_layers": floats,
-            "notes": notes,
-            "one_at_a_time": one_at_a_time,
-        }
-        return fields | self._described(converter.model), {TFLITE: path}
+    def _add_saved_model(self, model: ModelLike, stem: str) -> None:
+        path = self.files[SAVED_MODEL] = self.folder / stem
+        if path not in self.saved_models:
+            self.saved_models.add(exporting.write_saved_model(model, self.examples, path))
 
-    def _mixed(self, name: str, narrow: int) -> MadeVariant | None:
-        plain = ["litert_int4"] if narrow == 4 else ["litert_int8_dynamic", "litert_int8_full"]
+    def _add_litert(self, name: str, converter: Converter, converted: bytes) -> None:
+        for dtype, width in _BITS.items():
+            if dtype in name and not litert_file.has_width(converted, width):
+                raise WorkloadError(
+                    f"LiteRT can store no layer of this model in {dtype}. Choose another variant."
+                )
+        self.fields |= self.evaluator.fields(in_litert(converted, self.examples.names))
+        self.drops[name] = self.fields.get("drop", math.inf)
+        bits = self.fields["bits"] = litert_file.layer_bits(converted, converter.model)
+        if "int" in name:
+            self.fields["float_layers"] = [layer for layer in bits if bits[layer] > 8]
+        if not converter.takes_batches:
+            self.fields["one_at_a_time"] = True
+            self.notes.append(ONE_AT_A_TIME)
+        self.files[TFLITE] = self.folder / f"{name}{TFLITE}"
+        self.files[TFLITE].write_bytes(converted)
+
+    def _add_mixed(self, name: str) -> None:
+        """Keep the most sensitive layers wider, unless a plain variant is good enough."""
+        if "int4" in name:
+            narrow, wide, plain = 4, "INT8", ["litert_int4"]
+        else:
+            narrow, wide, plain = 8, "float", ["litert_int8_dynamic", "litert_int8_full"]
         least_drop = min((self.drops[other] for other in plain if other in self.drops), default=0)
-        if is_within(least_drop, self.plan.tolerance):
-            return None
-        if not (found := self.bit_widths.mixed(narrow, self._is_good)):
-            raise WorkloadError(
-                f"No layer can stay at {narrow} bits within the tolerance. Take a wider variant."
-            )
-        wider = ", ".join(layer.name for layer in found[1])
-        note = (
-            f"The most sensitive layers are kept in {'INT8' if narrow == 4 else 'float'}: {wider}."
-        )
-        return self._in_litert(name, self.converter, found[0], [note])
+        if is_within(least_drop, self.settings.tolerance):
+            return
+        converted, layers = self.bit_widths.mixed(narrow, self._is_good)
+        names = ", ".join(layer.name for layer in layers)
+        self.notes.append(f"The most sensitive layers are kept in {wide}: {names}.")
+        self._add_litert(name, self.converter, converted)
 
-    def _pruned(self, name: str) -> MadeVariant:
+    def _add_pruned(self, name: str) -> ModelLike:
         plain = name.removesuffix("_int8")
-        if not (self.pruned and self.pruned.name == plain):
-            model, fields = (
-                self._narrowed()
-                if plain == STRUCTURED
-                else self._sparse(self.plan.sparsities[plain])
-            )
-            self.pruned = _Pruned(plain, self._converter(model, plain), fields)
-        converter, of_pruning = self.pruned.converter, self.pruned.fields
+        converter, note, self.fields["sparsity"] = self.prune(plain)
+        model = converter.model
+        self.notes.append(note)
         if name != plain:
-            fields, files = self._in_litert(
-                name, converter, converter.int8_dynamic(), of_pruning["notes"]
-            )
-            return of_pruning | fields, files
-        own = self._own_files(converter.model, name, keras_first=True)
+            self._add_litert(name, converter, converter.int8_dynamic())
+            return model
         try:
-            fields, files = self._in_litert(
-                name, converter, converter.float32(), of_pruning["notes"]
-            )
-            return of_pruning | fields, files | own
+            self._add_litert(name, converter, converter.float32())
         except WorkloadError as error:
-            judged = self.evaluator.fields(
-                in_tensorflow("tf_function", converter.model, self.examples)
-            )
-            fields = (
-                of_pruning | judged | self._described(converter.model) | {"runtime": "tf_function"}
-            )
+            self.fields["runtime"] = "tf_function"
+            self.fields |= self.evaluator.fields(in_tensorflow("tf_function", model, self.examples))
             self.notes.append(f"It runs in TensorFlow, since it does not convert. {error}")
-            return fields, self._own_files(converter.model, name, keras_first=False) | own
+            self._add_saved_model(model, name)
+        self._add_keras(model, name)
+        return model
+
+    def _prune(self, name: str) -> _Pruned:
+        return self._prune_units() if name == STRUCTURED else self._prune_weights(name)
 
     def _fine_tuning(self, model: ModelLike) -> FineTuning:
-        return FineTuning(model, lambda: for_fit(self.setup.arguments), self.plan.fine_tune_steps)
+        steps = self.settings.fine_tune_steps
+        return FineTuning(model, lambda: for_fit(self.setup.arguments), steps)
 
-    def _sparse(self, sparsity: float) -> tuple[Any, dict[str, Any]]:
+    @functools.cached_property
+    def _masked_tuning(self) -> tuple[Masks, FineTuning]:
+        return Masks(self.model), self._fine_tuning(self.model)
+
+    def _prune_weights(self, name: str) -> _Pruned:
         """Prune the model further, from the previous variant's sparsity, which is lower."""
-        masks, tuning = self.masks = self.masks or (
-            Masks(self.model),
-            self._fine_tuning(self.model),
-        )
-        start = min(masks.sparsity, sparsity)
+        masks, tuning = self._masked_tuning
+        end = self.settings.sparsities[name]
+        start = min(masks.sparsity, end)
 
         def on_stage(done: float) -> None:
             self._heartbeat()
-            masks.follow_schedule(start, sparsity, done)
+            masks.follow_schedule(start, end, done)
 
         with masks.enforced():
-            tuning.run(on_stage)
-        return self.model, {
-            "sparsity": masks.sparsity,
-            "notes": [f"Fine-tuned for {counted(tuning.steps, 'step')}."],
-        }
+            steps = tuning.run(on_stage)
+        note = f"Fine-tuned for {counted(steps, 'step')}."
+        return _Pruned(self._converter(self.model, name), note, masks.sparsity)
 
-    def _narrowed(self) -> tuple[Any, dict[str, Any]]:
-        own_step = type(self.model).train_step is not keras.Model.train_step
-        if own_step or not (model := structured.narrowed(self.model, _REMOVED_UNITS)):
+    def _prune_units(self) -> _Pruned:
+        has_own_step = type(self.model).train_step is not keras.Model.train_step
+        model = None if has_own_step else structured.narrowed(self.model, _REMOVED_UNITS)
+        if not model:
             raise WorkloadError(
                 f"No unit of `{self.model.name}` can be removed. That takes a Sequential or"
                 " functional model with Keras's train_step, in which a Dense or convolutional"
                 " layer feeds another."
             )
-        steps = self._recover(model)
-        if self._is_good(model) and (smaller := structured.narrowed(model, _FURTHER_UNITS)):
-            further = self._recover(smaller)
-            model, steps = (smaller, steps + further) if self._is_good(smaller) else (model, steps)
-        left = f"{parameters_of(model):,} of {parameters_of(self.model):,} parameters are left"
-        return model, {"notes": [f"{left}, fine-tuned for {counted(steps, 'step')}."]}
+        steps, is_good = self._recover(model)
+        if is_good and (smaller := structured.narrowed(model, _FURTHER_UNITS)):
+            further_steps, is_good = self._recover(smaller)
+            if is_good:
+                model = smaller
+                steps += further_steps
+        note = (
+            f"{parameters_of(model):,} of {parameters_of(self.model):,} parameters are left,"
+            f" fine-tuned for {counted(steps, 'step')}."
+        )
+        return _Pruned(self._converter(model, STRUCTURED), note)
 
-    def _recover(self, model: ModelLike) -> int:
+    def _recover(self, model: ModelLike) -> tuple[int, bool]:
+        """Fine-tune the model. Return the steps, and whether it is then within the tolerance."""
         keras_private.compile_like(model, self.model)
-        (tuning := self._fine_tuning(model)).run(lambda _: self._heartbeat())
-        return tuning.steps
+        steps = self._fine_tuning(model).run(lambda _: self._heartbeat())
+        return steps, self._is_good(in_tensorflow("tf_function", model, self.examples))
 
-    def _is_good(self, model: bytes) -> bool:
-        """Whether a Keras model, or the bytes of a LiteRT file, is within the tolerance."""
-        if isinstance(model, bytes):
-            predict = in_litert(model, self.examples.names)
-        else:
-            predict = in_tensorflow("tf_function", model, self.examples)
-        return is_within(self.evaluator.fields(predict).get("drop"), self.plan.tolerance)
+    def _is_good(self, predict: Predict) -> bool:
+        return is_within(self.evaluator.fields(predict).get("drop"), self.settings.tolerance)

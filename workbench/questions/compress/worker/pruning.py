@@ -20,7 +20,8 @@ from workbench.worker.timing.turns import one_call
 
 _STAGES = 20
 _PRUNING_SHARE = 0.6  # of the steps; the rest are for recovery
-_MOST_STEPS, _MOST_SECONDS = 400, 25.0
+_MOST_STEPS = 400
+_MOST_SECONDS = 25.0
 _PRUNED = (*KERNELS, "recurrent_kernel", "embeddings")
 
 
@@ -30,43 +31,46 @@ class FineTuning:
     ) -> None:
         """Without `steps`, it takes a few hundred, or as many as fit in a few seconds."""
         model.steps_per_execution = 1
-        self._model, self._arguments, self._steps = model, arguments, steps
+        self._model = model
+        self._arguments = arguments
+        self._steps_per_stage = math.ceil((steps or _MOST_STEPS) / _STAGES)
+        self._seconds_per_stage = math.inf if steps else _MOST_SECONDS / _STAGES
         self._loop = Loop(model, False, lambda: None)
-        self.steps = 0
 
-    def run(self, on_stage: Callable[[float], None]) -> None:
-        """`on_stage` gets the share of the steps that is done.
+    def run(self, on_stage: Callable[[float], None]) -> int:
+        """Train, and return the number of steps. `on_stage` gets the share that is done.
 
         The learning rate falls to zero over the last steps.
         """
-        rates = {
-            each: keras_private.learning_rate_of(each)
-            for each in optimizers_of(self._model).values()
-        }
-        rates = {optimizer: rate for optimizer, rate in rates.items() if isinstance(rate, float)}
+        rates = {}
+        for optimizer in optimizers_of(self._model).values():
+            rate = keras_private.learning_rate_of(optimizer)
+            if isinstance(rate, float):
+                rates[optimizer] = rate
+        steps = 1
+
+        def scale_rates(factor: float) -> None:
+            for optimizer, rate in rates.items():
+                optimizer.learning_rate = rate * factor
 
         def script() -> Controller[None]:
+            nonlocal steps
             yield from one_call()
-            started, self.steps = time.perf_counter(), 1
-            per_stage = math.ceil((self._steps or _MOST_STEPS) / _STAGES)
+            deadline = time.perf_counter()
             for stage in range(_STAGES):
-                on_stage(stage / _STAGES)
-                for optimizer, rate in rates.items():
-                    optimizer.learning_rate = rate * min(
-                        1, (1 - stage / _STAGES) / (1 - _PRUNING_SHARE)
-                    )
-                for _ in range(per_stage):
+                done = stage / _STAGES
+                on_stage(done)
+                scale_rates(min(1, (1 - done) / (1 - _PRUNING_SHARE)))
+                deadline += self._seconds_per_stage
+                for _ in range(self._steps_per_stage):
                     yield from one_call()
-                    self.steps += 1
-                    if (
-                        not self._steps
-                        and time.perf_counter() - started > _MOST_SECONDS * (stage + 1) / _STAGES
-                    ):
+                    steps += 1
+                    if time.perf_counter() > deadline:
                         break
 
         self._loop.run(self._arguments(), script())
-        for optimizer, rate in rates.items():
-            optimizer.learning_rate = rate
+        scale_rates(1)
+        return steps
 
 
 class Masks:
@@ -103,9 +107,7 @@ class Masks:
 
     def follow_schedule(self, start: float, end: float, done: float) -> None:
         """Prune quickly at first, while many weights matter little (Zhu and Gupta, 2017)."""
-        self.prune(end + (start - end) * max(0.0, 1 - done / _PRUNING_SHARE) ** 3)
-
-    def prune(self, sparsity: float) -> None:
+        sparsity = end + (start - end) * max(0.0, 1 - done / _PRUNING_SHARE) ** 3
         scores = [_scores(kernel.numpy()) for kernel in self._kernels]
         every = np.concatenate([score.ravel() for score in scores])
         if count := min(round(sparsity * every.size), every.size - 1):
@@ -116,14 +118,15 @@ class Masks:
 
 
 def _scores(kernel: Any) -> Any:
-    """Each weight's square over the sum of the squares that are no smaller in its layer (Lee and others, 2021).
+    """Return each weight's square over the sum of the squares in its layer that are no smaller.
 
-    Within a layer that is the order of magnitudes. Across layers it spares the small ones, and
-    empties none.
+    That is the LAMP score (Lee and others, 2021). Within a layer it gives the order of magnitudes.
+    Across layers it spares the small ones, and empties none.
     """
     squares = np.square(kernel.astype("float64")).ravel()
-    order, scores = np.argsort(squares), np.empty(squares.size)
-    scores[order] = squares[order] / np.maximum(np.cumsum(squares[order][::-1])[::-1], 1e-300)
+    order = np.argsort(squares)[::-1]
+    scores = np.empty(squares.size)
+    scores[order] = squares[order] / np.maximum(np.cumsum(squares[order]), 1e-300)
     return scores.reshape(kernel.shape)
 
 
@@ -134,9 +137,10 @@ def _masked(weights: Any, mask: Any) -> Any:
 
 class _Masked(keras.constraints.Constraint):  # type: ignore[misc]
     def __init__(self, mask: Any, own: Any) -> None:
-        self._mask, self._own = mask, own
+        self._mask = mask
+        self._own = own
 
     def __call__(self, weights: Any) -> Any:
-        return _masked(
-            tf.convert_to_tensor(self._own(weights) if self._own else weights), self._mask
-        )
+        if self._own:
+            weights = self._own(weights)
+        return _masked(tf.convert_to_tensor(weights), self._mask)

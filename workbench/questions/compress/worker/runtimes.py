@@ -1,5 +1,6 @@
 """Each way to run a model, as a function from flat arrays to flat arrays."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from workbench.compat import optional
 from workbench.compat.interfaces import ModelLike
 from workbench.errors import WorkloadError
 from workbench.questions.compress.record import Runtime
-from workbench.questions.compress.worker.evaluator import Predict
+from workbench.questions.compress.worker.evaluator import Predict, in_chunks
 from workbench.questions.compress.worker.examples import Arrays, Examples
 from workbench.worker.knobs.xla import xla_obstacle
 
@@ -25,10 +26,22 @@ def in_tensorflow(runtime: Runtime, model: ModelLike, examples: Examples) -> Pre
     if runtime == "xla" and (obstacle := xla_obstacle(model)):
         raise WorkloadError(f"{obstacle}. Use tf_function.")
     traced = tf.function(call, examples.specs(), autograph=False, jit_compile=runtime == "xla")
-    run = {"keras_predict": predict, "keras_call": call}.get(runtime, traced)
-    return lambda inputs: list(
-        map(np.asarray, tf.nest.flatten(run(*map(tf.convert_to_tensor, inputs))))
-    )
+    return _on_arrays({"keras_predict": predict, "keras_call": call}.get(runtime, traced))
+
+
+def in_saved_model(folder: Path) -> Predict:
+    loaded = tf.saved_model.load(str(folder))
+    return _on_arrays(
+        lambda *inputs: loaded.serve(*inputs)
+    )  # the closure keeps its variables alive
+
+
+def _on_arrays(run: Callable[..., Any]) -> Predict:
+    def predict(inputs: Arrays) -> Arrays:
+        outputs = run(*map(tf.convert_to_tensor, inputs))
+        return list(map(np.asarray, tf.nest.flatten(outputs)))
+
+    return predict
 
 
 def in_litert(model: bytes | Path, names: list[str]) -> Predict:
@@ -36,18 +49,13 @@ def in_litert(model: bytes | Path, names: list[str]) -> Predict:
     interpreter = load(str(model)) if isinstance(model, Path) else load(model_content=model)
     run = interpreter.get_signature_runner()
     outputs = [f"output_{place}" for place in range(len(run.get_output_details()))]
-    inputs = run.get_input_details()
+    takes_batches = run.get_input_details()[names[0]]["shape_signature"][0] == -1
 
     def predict(arrays: Arrays) -> Arrays:
         found = run(**dict(zip(names, arrays, strict=True)))
         return [found[name] for name in outputs]
 
     def one_at_a_time(arrays: Arrays) -> Arrays:
-        if len(arrays[0]) == 1:
-            return predict(arrays)
-        rows = [
-            predict([array[row : row + 1] for array in arrays]) for row in range(len(arrays[0]))
-        ]
-        return [np.concatenate(parts) for parts in zip(*rows, strict=True)]
+        return predict(arrays) if len(arrays[0]) == 1 else in_chunks(predict, arrays, 1)
 
-    return predict if inputs[names[0]]["shape_signature"][0] == -1 else one_at_a_time
+    return predict if takes_batches else one_at_a_time

@@ -8,6 +8,6 @@ from workbench.worker.setup import Setup
 
 
 def same_setup(job: Job[Any]) -> Setup:
-    """A model that each worker builds for itself must get the same first weights in all."""
+    """Restore the workload, so that a model which each worker builds gets the same weights."""
     random.seed(0)  # Keras seeds its initializers from this
     return Setup(job.workload, job.config)

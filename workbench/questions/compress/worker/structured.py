@@ -1,5 +1,6 @@
 """Remove whole units and channels, so that the model that remains is really smaller."""
 
+import itertools
 import math
 from typing import Any
 
@@ -29,42 +30,45 @@ _BY_CHANNEL = (*_RESIZING, "Dropout", "ReLU", "ELU", "GaussianNoise", "Identity"
 
 
 def narrowed(model: ModelLike, share: float) -> Any | None:
-    """A new model without `share` of the units of each layer that can lose some.
+    """Return a new model without `share` of the units of each layer that can lose some.
 
-    None if there is none.
+    Return None if there is no such layer.
     """
     nodes = keras_private.graph_nodes(model)
     if nodes is None:
         return None
     channels = _Channels(model, nodes)
-    dropped, inner = channels.least_important(share), {}
+    dropped = channels.least_important(share)
+    copies = {}
     for layer in model.layers:
         if isinstance(layer, keras.Model) and (smaller := narrowed(layer, share)):
-            inner[layer] = smaller
-    if not dropped and not inner:
+            copies[layer] = smaller
+    if not dropped and not copies:
         return None
-    copies = {layer: channels.narrowed(layer, dropped) for layer in channels.of_layer}
-    clone = keras.models.clone_model(
-        model, clone_function=lambda op: inner.get(op) or copies.get(op, [op])[0]
-    )
-    for layer, (copy, weights) in copies.items():
-        copy.set_weights(weights)
-        copy.trainable = layer.trainable
+    weights = {}
+    for layer in channels.of_layer:
+        copies[layer], weights[layer] = channels.narrowed(layer, dropped)
+    clone = keras.models.clone_model(model, clone_function=lambda op: copies.get(op, op))
+    for layer in weights:
+        copies[layer].set_weights(weights[layer])
+        copies[layer].trainable = layer.trainable
     return clone
 
 
 class _Channels:
-    """Gives every channel of every tensor a number, and joins the numbers that must be removed together."""
+    """Numbers every channel of every tensor, and joins those that must be removed together."""
 
     def __init__(self, model: ModelLike, nodes: list[tuple[Any, list[Any], list[Any]]]) -> None:
-        self._sets, self._of_tensor = DisjointSet([_FIXED]), dict[int, Any]()
-        # The numbers that come in, and those that go out.
+        self._sets = DisjointSet([_FIXED])
+        self._of_tensor: dict[int, Any] = {}
+        # For each layer, the numbers that come in and those that go out.
         self.of_layer: dict[Any, tuple[Any, Any]] = {}
         calls = [operation for operation, _, _ in nodes]
         for operation, inputs, outputs in nodes:
-            incoming = [self._numbers(tensor) for tensor in inputs]
-            alone = calls.count(operation) == 1 and len(outputs) == 1 and inputs
-            outgoing = self._through(operation, incoming, inputs[0], outputs[0]) if alone else None
+            incoming = list(map(self._numbers, inputs))
+            outgoing = None
+            if calls.count(operation) == 1 and len(outputs) == 1 and inputs:
+                outgoing = self._through(operation, incoming, inputs[0], outputs[0])
             if outgoing is None:
                 self._keep(*incoming)
             else:
@@ -76,18 +80,16 @@ class _Channels:
         return self._of_tensor.get(id(tensor), np.full((tensor.shape or [0])[-1] or 0, _FIXED))
 
     def _keep(self, *numbers: Any) -> None:
-        for number in np.concatenate([[_FIXED], *numbers]).astype(int):
+        for number in itertools.chain(*numbers):
             self._sets.merge(number, _FIXED)
 
     def _through(self, layer: LayerLike, incoming: list[Any], first: Any, output: Any) -> Any:
-        """The numbers of the layer's output; None for a layer that is not understood."""
+        """Return the numbers of the layer's output, or None for a layer that is not understood."""
         kind = type(layer)
-        config = layer.get_config() if kind.__module__.startswith("keras.src.layers") else None
-        if (
-            config is None
-            or config.get("data_format") == "channels_first"
-            or config.get("groups", 1) != 1
-        ):
+        if not kind.__module__.startswith("keras.src.layers"):
+            return None
+        config = layer.get_config()
+        if config.get("data_format") == "channels_first" or config.get("groups", 1) != 1:
             return None
         axes = keras.tree.flatten(config.get("axis", -1))
         on_last_axis = all(axis in (-1, len(output.shape) - 1) for axis in axes)
@@ -103,63 +105,64 @@ class _Channels:
             return new
         if kind is layers.Concatenate and on_last_axis:
             return np.concatenate(incoming)
-        if kind in _JOINING and len({len(numbers) for numbers in incoming}) == 1:
-            for one, *others in zip(*incoming, strict=True):
-                for other in others:
+        if kind in _JOINING and len(set(map(len, incoming))) == 1:
+            for others in incoming[1:]:
+                for one, other in zip(incoming[0], others, strict=True):
                     self._sets.merge(one, other)
             return incoming[0]
         if kind is layers.Flatten and None not in first.shape[1:]:
             return np.tile(incoming[0], math.prod(first.shape[1:-1]))
-        by_channel = any(word in kind.__name__ for word in _BY_CHANNEL) and not layer.weights
-        by_channel |= kind is layers.Activation or (
-            kind is layers.BatchNormalization and on_last_axis
-        )
-        by_channel |= (
-            kind in (layers.DepthwiseConv1D, layers.DepthwiseConv2D)
-            and config["depth_multiplier"] == 1
-        )
+        if kind is layers.BatchNormalization:
+            by_channel = on_last_axis
+        elif kind in (layers.DepthwiseConv1D, layers.DepthwiseConv2D):
+            by_channel = config["depth_multiplier"] == 1
+        elif kind is layers.Activation:
+            by_channel = True
+        else:
+            by_channel = any(word in kind.__name__ for word in _BY_CHANNEL) and not layer.weights
         return incoming[0] if by_channel and not mixes and len(incoming) == 1 else None
 
     def least_important(self, share: float) -> set[int]:
-        """The channels to remove, ranked by the size of the weights that make one times that of those that read it."""
-        making, reading = np.zeros(len(self._sets)), np.zeros(len(self._sets))
-        roots = np.array([self._sets[number] for number in range(len(self._sets))])
+        """Return the channels to remove.
+
+        A channel ranks by the size of the weights that make it, times that of those that read it.
+        """
+        roots = np.array([self._sets[number] for number in self._sets])
+        making = np.zeros(len(roots))
+        reading = np.zeros(len(roots))
         makers = [layer for layer in self.of_layer if type(layer) in _WIDTHS]
         for layer in makers:
-            (incoming, outgoing), squares = (
-                self.of_layer[layer],
-                np.square(layer.get_weights()[0].astype("float64")),
-            )
+            incoming, outgoing = self.of_layer[layer]
+            squares = np.square(layer.get_weights()[0].astype("float64"))
             squares = squares.reshape(-1, *squares.shape[-2:]).sum(0) / (squares.sum() or 1)
             np.add.at(making, roots[outgoing], squares.sum(0))
             if not isinstance(layer, layers.Embedding):
                 np.add.at(reading, roots[incoming], squares.sum(1))
-        dropped, decided = set(), {roots[_FIXED]}
+        importance = making * reading
+        dropped = set()
+        decided = {roots[_FIXED]}
         for layer in makers:
-            free = sorted(
-                set(roots[self.of_layer[layer][1]]) - decided,
-                key=lambda root: making[root] * reading[root],
-            )
-            dropped |= set(free[: min(len(free) - 1, round(share * len(free)))] if free else [])
-            decided |= set(free)
+            _, outgoing = self.of_layer[layer]
+            free = sorted(set(roots[outgoing]) - decided, key=importance.__getitem__)
+            dropped.update(free[: min(len(free) - 1, round(share * len(free)))])
+            decided.update(free)
         return {number for number, root in enumerate(roots) if root in dropped}
 
     def narrowed(self, layer: LayerLike, dropped: set[int]) -> tuple[Any, list[Any]]:
-        """A new layer, and its weights."""
+        """Return a new layer without the dropped channels, and its weights."""
         incoming, outgoing = (~np.isin(numbers, list(dropped)) for numbers in self.of_layer[layer])
-        config, weights = layer.get_config(), layer.get_weights()
+        config = layer.get_config()
+        weights = layer.get_weights()
         if type(layer) in _WIDTHS:
             config[_WIDTHS[type(layer)]] = int(outgoing.sum())
             weights = [weight[..., outgoing] for weight in weights]
-            weights[0] = (
-                weights[0] if isinstance(layer, layers.Embedding) else weights[0][..., incoming, :]
-            )
+            if not isinstance(layer, layers.Embedding):
+                weights[0] = weights[0][..., incoming, :]
         else:  # the channels are on the last axis, except in a depthwise kernel
             weights = [
                 weight[outgoing] if weight.ndim == 1 else weight[..., outgoing, :]
                 for weight in weights
             ]
-        # The functions of activations and regularizers that are the user's own cannot be made from
-        # a config.
+        # The user's own activations and regularizers cannot be made from a config.
         own = {name: vars(layer)[name] for name in config if callable(vars(layer).get(name))}
         return type(layer)(**config | own | {"dtype": layer.dtype_policy}), weights
