@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 import random
 
@@ -8,8 +9,10 @@ import pytest
 import workbench as wb
 from tests import helpers
 from tests.worker.strategies.models import X, Y
+from workbench.questions.compare.run import compare
+from workbench.questions.placement import run
 from workbench.questions.placement.calls import ReadPartitions
-from workbench.questions.placement.run import balanced_cuts
+from workbench.questions.placement.run import _suggest, balanced_cuts
 
 
 @pytest.fixture(scope="module")
@@ -32,8 +35,12 @@ def graphs(bench, **knobs):
 
 
 def test_pinned_layers_send_their_activations_and_gradients_and_nothing_else_of_size(
-    bench, tmp_path
+    bench, tmp_path, monkeypatch
 ):
+    def compare_briefly(options, on_progress, _patience):
+        return compare(dataclasses.replace(options, effort=helpers.QUICK), on_progress, 0)
+
+    monkeypatch.setattr(run, "compare", compare_briefly)
     found = bench.placement(pins={"widening": "cpu:1", "heavier": "widening", "out": "CPU:1"})
     assert found.status == "ok", found.message
     first, second = found.devices
@@ -87,6 +94,20 @@ def test_a_strategy_moves_its_gradient(bench, strategy):
 def test_a_pin_on_no_layer_says_so(bench):
     found = bench.placement(pins="haevy@CPU:1")
     assert (found.status, "Did you mean 'heavy'" in found.message) == ("failed", True)
+
+
+@pytest.mark.quick
+def test_the_reason_for_having_no_suggestion_is_the_real_one():
+    class PicksItsInput(keras.Sequential):
+        def train_step(self, data):
+            return super().train_step((data[0][:, :3], data[1]))
+
+    model = PicksItsInput([keras.Input((3,)), keras.layers.Dense(2), keras.layers.Dense(1)])
+    model.compile("sgd", "mse")
+    with wb.Workbench(model, X, Y) as bench:
+        context = helpers.run_context(bench)
+        assert _suggest(context, wb.Config(), ["CPU:0", "CPU:1"]) == {}
+    assert "no suggestion: the model cannot be called on a batch's inputs" in context.notes[-1]
 
 
 @pytest.mark.quick

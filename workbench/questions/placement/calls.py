@@ -23,5 +23,5 @@ class ChainLink(NamedTuple):
     crossing: int  # the bytes that would cross a cut after it
 
 
-class ListLayers(EntryPoint[list[ChainLink]]):
-    """The model's layers, in the order in which they run."""
+class ListLayers(EntryPoint[list[ChainLink] | str]):
+    """List the model's layers in the order in which they run, or say why that cannot be done."""

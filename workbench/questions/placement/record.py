@@ -12,7 +12,7 @@ from workbench.results.trial import Trial
 class DeviceLoad:
     name: str
     operations: dict[str, int]  # by type
-    variables: dict[str, int]  # name -> bytes
+    variables: dict[str, int]  # the bytes of each, by name
     layers: list[str]
 
 
@@ -38,7 +38,7 @@ class Fallback:
 
 @dataclass(frozen=True, kw_only=True)
 class Placement(Answer):
-    """What `Workbench.placement` returns: what runs on each device, and what crosses between devices.
+    """What `Workbench.placement` found: what runs on each device, and what crosses between them.
 
     Attributes:
         devices: For each device, its `name`, its `operations` counted by type, its `variables` in
@@ -62,7 +62,7 @@ class Placement(Answer):
 
     Example:
         ```python
-        placement = bench.placement(pins={"top": "CPU:1"}, devices=1)  # devices=1 skips the suggestion
+        placement = bench.placement(pins={"top": "CPU:1"}, devices=1)  # 1 skips the suggestion
         print([device.name for device in placement.devices], placement.bytes_per_step)
         ```
     """

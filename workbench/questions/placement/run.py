@@ -1,6 +1,7 @@
 """Where do the operations run, what crosses between devices, and which split would be better?"""
 
 import bisect
+import collections
 import functools
 import itertools
 from collections.abc import Iterable
@@ -31,7 +32,8 @@ def placement_task(
 ) -> Task[Placement]:
     workload.capabilities.require("placement")
     config = Config() if config is None else checked(workload, config)
-    config = config if pins is None else changed(config, pins=pins)
+    if pins is not None:
+        config = changed(config, pins=pins)
     if isinstance(devices, Iterable) and not isinstance(devices, str):
         names = list(dict.fromkeys(read_argument("devices", device, name) for name in devices))
     else:
@@ -39,19 +41,19 @@ def placement_task(
         kind = "GPU" if len(workload.machine.gpus) >= number else "CPU"
         names = [f"{kind}:{index}" for index in range(min(number, MOST_LOCAL_REPLICAS))]
     options = read_options(workload, config, timeout)
-    if len(names) > 1 and not any(
-        "GPU" in name for name in [*names, *(config.pins or {}).values()]
-    ):
+    uses_a_gpu = any("GPU" in name for name in [*names, *(config.pins or {}).values()])
+    if len(names) > 1 and not uses_a_gpu:
         options = on_the_cpu(options, len(names), f"a split over {len(names)} devices")
     return Task(options, functools.partial(placement, devices=names))
 
 
 def placement(options: RunOptions, on_progress: OnProgress, devices: list[str]) -> Placement:
-    """`devices` are those to suggest a split over; with fewer than two there is no suggestion."""
-    context, fields = RunContext(options, on_progress), dict[str, Any]()
+    """Read the graphs, time the step, and suggest a split if there are several `devices`."""
+    context = RunContext(options, on_progress)
+    fields = {}
     with context.running():
         context.report_progress("reading the graphs", 0.05)
-        fields |= context.ask(ReadPartitions())._asdict()
+        fields = context.ask(ReadPartitions())._asdict()
         context.notes += fields.pop("notes")
         plain = _on_one_device(context)
         if len(devices) > 1:
@@ -68,7 +70,7 @@ def placement(options: RunOptions, on_progress: OnProgress, devices: list[str]) 
 
 
 def _on_one_device(context: RunContext) -> Config:
-    """The other knobs stay, so that the times differ by the placement alone."""
+    """Return the baseline. Other knobs stay, so that the times differ by the placement alone."""
     strategy = "single" if context.workload.written.strategy == "mirrored" else None
     return changed(
         in_one_process(context.options.config), pins=None, strategy=strategy, replicas=None
@@ -77,10 +79,11 @@ def _on_one_device(context: RunContext) -> Config:
 
 def _suggest(context: RunContext, plain: Config, devices: list[str]) -> dict[str, Any]:
     chain = context.ask(ListLayers(), plain)
-    timing = changed(plain, xla=False)
-    profiled = profile(
-        context.changed(config=timing), context.within("timing the layers", 0.5), None
-    )
+    if isinstance(chain, str):
+        context.notes.append(f"There is no suggestion: {chain}.")
+        return {}
+    without_xla = context.changed(config=changed(plain, xla=False))
+    profiled = profile(without_xla, context.within("timing the layers", 0.5), None)
     context.stop_if_cancelled()
     times = {layer.name: layer.seconds for layer in profiled.layers}
     costs = [sum(times.get(name, 0) for name in link.layers) for link in chain]
@@ -90,44 +93,41 @@ def _suggest(context: RunContext, plain: Config, devices: list[str]) -> dict[str
         )
         return {}
     ends = balanced_cuts(costs, [link.crossing for link in chain], len(devices))
-    spans = {
-        device: slice(*span)
-        for device, span in zip(devices, itertools.pairwise([0, *ends]), strict=True)
-    }
+    spans = dict(zip(devices, map(slice, [0, *ends], ends), strict=True))
     pins = {link.name: device for device in devices[1:] for link in chain[spans[device]]}
     suggestion = changed(plain, pins=pins, xla=None, device=devices[0] if plain.device else None)
     transfers = context.ask(ReadPartitions(), suggestion).transfers
-    shares = {device: sum(costs[span]) / sum(costs) for device, span in spans.items()}
-    crossing = sum(transfer.bytes or 0 for transfer in transfers)
-    return {"suggestion": suggestion, "suggested_shares": shares, "suggested_bytes": crossing}
+    return {
+        "suggestion": suggestion,
+        "suggested_shares": {device: sum(costs[spans[device]]) / sum(costs) for device in devices},
+        "suggested_bytes": sum(transfer.bytes or 0 for transfer in transfers),
+    }
 
 
 def balanced_cuts(costs: list[float], crossing: list[int], parts: int) -> list[int]:
-    """The end of each part. Of the cuts that are nearly as even as can be, it takes those where the least crosses.
+    """Return the end of each part.
+
+    Of the cuts that are nearly as even as can be, it takes those where the least crosses.
 
     >>> balanced_cuts([5, 0.1, 0.1, 5], [100, 10, 100, 1], 2)
     [2, 4]
     """
-    sums, count = [0.0, *itertools.accumulate(costs)], len(costs)
+    sums = [0.0, *itertools.accumulate(costs)]
+    count = len(costs)
 
-    def cheapest(limit: float) -> tuple[int, list[int]] | None:
+    def cheapest(limit: float) -> list[int]:
+        """Return the ends at which the least crosses, or none if a part must cost over `limit`."""
+        # For each end that the parts so far can reach: the least that crosses, and their ends.
         best: dict[int, tuple[int, list[int]]] = {0: (0, [])}
         for _ in range(parts):
-            reached: dict[int, tuple[int, list[int]]] = {}
+            options = collections.defaultdict(list)
             for start, (crossed, ends) in best.items():
                 for end in range(start + 1, count + 1):
                     if sums[end] - sums[start] <= limit:
-                        option = (crossed + (crossing[end - 1] if end < count else 0), [*ends, end])
-                        reached[end] = min(option, reached.get(end, option))
-            best = reached
-        return best.get(count)
+                        options[end].append((crossed + crossing[end - 1], [*ends, end]))
+            best = {end: min(options[end]) for end in options}
+        return best[count][1] if count in best else []
 
-    limits = sorted(
-        {sums[end] - sums[start] for start, end in itertools.combinations(range(count + 1), 2)}
-    )
-    tightest = limits[
-        bisect.bisect_left(limits, True, key=lambda limit: cheapest(limit) is not None)
-    ]
-    found = cheapest(tightest + _SLACK * sums[-1] / parts)
-    assert found
-    return found[1]
+    limits = sorted({end - start for start, end in itertools.combinations(sums, 2)})
+    tightest = bisect.bisect_left(limits, True, key=lambda limit: bool(cheapest(limit)))
+    return cheapest(limits[tightest] + _SLACK * sums[-1] / parts)

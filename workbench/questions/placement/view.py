@@ -1,8 +1,10 @@
-"""The devices as boxes, with what crosses between them, and the step's time under each setting."""
+"""The devices as boxes, with what crosses between them, and the step's time in each setting."""
 
 import collections
 import dataclasses
+import itertools
 import textwrap
+from collections.abc import Iterator
 from math import inf
 from typing import Any
 
@@ -19,15 +21,8 @@ from workbench.views.rows import Row
 from workbench.views.section import Section, Table, trial_rows, trial_table
 from workbench.views.view import answer_view
 
-_LISTED, _DRAWN = 20, 5  # the most transfers in the table, and the most devices in the picture
-_HEADING: dict[str, Any] = {
-    "ha": "center",
-    "va": "center",
-    "weight": "bold",
-    "size": 9,
-    "color": canvas.INK,
-}
-_ARROWHEAD: dict[str, Any] = {"arrowstyle": "-|>", "mutation_scale": 12, "shrinkA": 0, "shrinkB": 0}
+_MOST_TRANSFERS = 20  # in the table
+_MOST_DEVICES = 5  # in the picture
 _PICTURE = (
     "The devices as boxes, with arrows for what crosses, and bars of step times. The tables have"
     " the numbers."
@@ -42,72 +37,72 @@ _METHOD = (
 
 
 def _rows(record: Placement) -> list[Row]:
-    rows = trial_rows(
-        record.baseline, record.trials, record.baseline.config if record.baseline else Config()
-    )
-    suggested = {id(row) for row in rows if row.trial.config == record.suggestion != record.config}
-    return [
-        dataclasses.replace(row, label="suggested split") if id(row) in suggested else row
-        for row in rows
-    ]
+    examined = record.baseline.config if record.baseline else Config()
+    rows = trial_rows(record.baseline, record.trials, examined)
+    for place, row in enumerate(rows):
+        if row.trial.config == record.suggestion != record.config:
+            rows[place] = dataclasses.replace(row, label="suggested split")
+    return rows
 
 
-def _cells(transfer: Transfer) -> tuple[str, ...]:
-    size = "–" if transfer.bytes is None else wording.size(transfer.bytes)
-    return (
-        transfer.tensor,
-        transfer.source,
-        transfer.target,
-        transfer.collective or "Send/Recv",
-        size,
-    )
-
-
-def section(record: Placement) -> Section:
-    words, notes, tables = [record.message], [], []
-    if record.devices and not record.transfers:
-        words.append(
-            f"The whole step runs on {record.devices[0].name}, and nothing crosses between devices."
+def _sentences(record: Placement) -> Iterator[str]:
+    if record.message:
+        yield record.message
+    if record.transfers:
+        yield (
+            f"The step runs on {wording.counted(len(record.devices), 'device')}, and"
+            f" {wording.size(record.bytes_per_step)} cross in"
+            f" {wording.counted(len(record.transfers), 'transfer')}."
         )
     elif record.devices:
-        sent = (
-            f"{wording.size(record.bytes_per_step)} cross in"
-            f" {wording.counted(len(record.transfers), 'transfer')}"
-        )
-        words.append(
-            f"The step runs on {wording.counted(len(record.devices), 'device')}, and {sent}."
+        yield (
+            f"The whole step runs on {record.devices[0].name}, and nothing crosses between devices."
         )
     for fallback in record.fallbacks:
         count = wording.counted(len(fallback.operations), "operation")
-        words.append(f"Soft placement moved {count} from {fallback.asked} to {fallback.given}.")
+        yield f"Soft placement moved {count} from {fallback.asked} to {fallback.given}."
+
+
+def _device_cells(device: DeviceLoad) -> tuple[str, ...]:
+    return (
+        device.name,
+        f"{sum(device.operations.values()):,}",
+        str(len(device.variables)),
+        wording.size(sum(device.variables.values())),
+    )
+
+
+def _transfer_cells(sent: Transfer) -> tuple[str, ...]:
+    size = "–" if sent.bytes is None else wording.size(sent.bytes)
+    return (sent.tensor, sent.source, sent.target, sent.collective or "Send/Recv", size)
+
+
+def _tables(record: Placement) -> Iterator[Table]:
+    if record.devices:
+        yield Table(
+            "The devices",
+            ("Device", "Operations", "Variables", "Their size"),
+            list(map(_device_cells, record.devices)),
+            [", ".join(device.layers) for device in record.devices],
+        )
+    yield from trial_table(_rows(record))
+    if record.transfers:
+        yield Table(
+            "The largest transfers",
+            ("Tensor", "From", "To", "By", "Size"),
+            list(map(_transfer_cells, record.transfers[:_MOST_TRANSFERS])),
+            folded=True,
+        )
+
+
+def section(record: Placement) -> Section:
+    notes = []
+    code = ""
     if unknown := sum(transfer.bytes is None for transfer in record.transfers):
         notes.append(
             f"The graph gives no size for {wording.counted(unknown, 'transfer')}, which the sum"
             " leaves out."
         )
-    if record.devices:
-        rows = [
-            (
-                d.name,
-                f"{sum(d.operations.values()):,}",
-                str(len(d.variables)),
-                wording.size(sum(d.variables.values())),
-            )
-            for d in record.devices
-        ]
-        layers = [", ".join(device.layers) for device in record.devices]
-        tables.append(
-            Table("The devices", ("Device", "Operations", "Variables", "Their size"), rows, layers)
-        )
-    tables += trial_table(_rows(record))
-    if record.transfers:
-        edges = list(map(_cells, record.transfers[:_LISTED]))
-        tables.append(
-            Table(
-                "The largest transfers", ("Tensor", "From", "To", "By", "Size"), edges, folded=True
-            )
-        )
-    code = ""
     if record.suggestion:
         shares = ", ".join(
             f"{share:.0%} on {device}" for device, share in record.suggested_shares.items()
@@ -117,99 +112,97 @@ def section(record: Placement) -> Section:
             f"The suggested split puts, of the layers' time, {shares}; {crossing} cross in a step."
         )
         code = f"suggested = wb.{record.suggestion!r}"
+    sentence = " ".join(_sentences(record))
     picture = _PICTURE if record.devices else ""
-    return Section(
-        "Placement", " ".join(filter(None, words)), picture, (), code, tables, notes, _METHOD
-    )
+    return Section("Placement", sentence, picture, (), code, list(_tables(record)), notes, _METHOD)
 
 
 def figure(record: Placement) -> Figure:
-    edges: dict[tuple[str, str], list[int]] = collections.defaultdict(list)
+    edges = collections.defaultdict(list)
     for transfer in record.transfers:
         edges[transfer.source, transfer.target].append(transfer.bytes or 0)
     loads = {device.name: device for device in record.devices}
-    names = list(dict.fromkeys([*loads, *(end for ends in edges for end in ends)]))[:_DRAWN]
+    names = list(dict.fromkeys(itertools.chain(loads, *edges)))[:_MOST_DEVICES]
     drawn, axes = canvas.picture(4.6, "a;b", height_ratios=[3, 1.1])
     _boxes(axes["a"], names, loads)
     _arrows(axes["a"], names, edges)
-    rows = [row for row in _rows(record) if row.throughput and row.trial.effective.batch_size]
-    steps = [1000 * (row.trial.effective.batch_size or 1) / (row.throughput or 1) for row in rows]
-    if rows:
-        notes = [
-            " ".join([wording.rate(step), *row.tags]) for step, row in zip(steps, rows, strict=True)
-        ]
-        layers = [(steps, list(map(plots.colour_of, rows)), "")]
-        canvas.bars(axes["b"], "A step (ms)", [row.label for row in rows], layers, notes, slots=3)
-    else:
-        canvas.empty_plot(axes["b"], "A step", "Not measured.")
+    _step_times(axes["b"], _rows(record))
     return drawn
 
 
+def _step_times(axes: Axes, rows: list[Row]) -> None:
+    labels, times, colours, notes = [], [], [], []
+    for row in rows:
+        if row.throughput and row.trial.effective.batch_size:
+            milliseconds = 1000 * row.trial.effective.batch_size / row.throughput
+            labels.append(row.label)
+            times.append(milliseconds)
+            colours.append(plots.colour_of(row))
+            notes.append(" ".join([wording.rate(milliseconds), *row.tags]))
+    if labels:
+        canvas.bars(axes, "A step (ms)", labels, [(times, colours, "")], notes, slots=3)
+    else:
+        canvas.empty_plot(axes, "A step", "Not measured.")
+
+
 def _boxes(axes: Axes, names: list[str], loads: dict[str, DeviceLoad]) -> None:
+    columns = max(2, len(names))
+    canvas.style(axes, "Operations on each device, and what crosses in a step")
     axes.set_axis_off()
-    axes.set(xlim=(-0.5, max(2, len(names)) - 0.5), ylim=(-1.15, 1.15))
-    axes.set_title(
-        "Operations on each device, and what crosses in a step",
-        loc="left",
-        fontsize=10,
-        color=canvas.INK,
-    )
-    width = 84 // max(2, len(names))
+    axes.set(xlim=(-0.5, columns - 0.5), ylim=(-1.15, 1.15))
     for place, name in enumerate(names):
         fill = "#eef5fa" if name in loads else "#f3f3f3"
         axes.add_patch(
             Rectangle((place - 0.42, -0.5), 0.84, 1, facecolor=fill, edgecolor=canvas.GREY)
         )
-        axes.text(place, 0.37, canvas.printable(name), parse_math=False, **_HEADING)
-        if load := loads.get(name):
-            held = f"{wording.size(sum(load.variables.values()))} of variables"
-            layers = textwrap.fill(", ".join(load.layers), width, max_lines=3, placeholder="…")
-            words = f"{sum(load.operations.values()):,} operations\n{held}\n{layers}"
+        canvas.write(axes, place, 0.37, name, "center").set(weight="bold", size=9)
+        if name in loads:
+            _, operations, _, size = _device_cells(loads[name])
+            layers = ", ".join(loads[name].layers)
+            layers = textwrap.fill(layers, 84 // columns, max_lines=3, placeholder="…")
+            words = f"{operations} operations\n{size} of variables\n{layers}"
             canvas.write(axes, place, -0.1, words, "center").set_linespacing(1.3)
 
 
 def _arrows(axes: Axes, names: list[str], edges: dict[tuple[str, str], list[int]]) -> None:
-    most = max((sum(sizes) for sizes in edges.values()), default=0) or 1
+    """Draw arrows to the right above the boxes, and those to the left below them."""
+    most = max(map(sum, edges.values()), default=0) or 1
     for (source, target), sizes in edges.items():
-        if source in names and target in names:
-            start, end = names.index(source), names.index(target)
-            side, far = (1 if end > start else -1), abs(end - start) > 1
-            level = side * (0.95 if far else 0.68)
-            left, right = start + side * (0 if far else 0.15), end - side * (0 if far else 0.15)
-            style: dict[str, Any] = {"color": canvas.BLUE, "linewidth": 1 + 2.5 * sum(sizes) / most}
-            axes.plot([left, left, right], [side * 0.5, level, level], **style)
-            axes.add_patch(
-                FancyArrowPatch((right, level), (right, side * 0.5), **_ARROWHEAD, **style)
-            )
-            label = f"{wording.size(sum(sizes))} in {wording.counted(len(sizes), 'transfer')}"
-            canvas.write(axes, (left + right) / 2, level + side * 0.11, label, "center")
+        if source not in names or target not in names:
+            continue
+        start = names.index(source)
+        end = names.index(target)
+        side = 1 if end > start else -1
+        # An arrow that passes a box runs outside those between neighbours.
+        height, inset = (0.95, 0) if abs(end - start) > 1 else (0.68, 0.15)
+        level = side * height
+        tail = start + side * inset
+        head = end - side * inset
+        style: dict[str, Any] = {"color": canvas.BLUE, "linewidth": 1 + 2.5 * sum(sizes) / most}
+        axes.plot([tail, tail, head], [side * 0.5, level, level], **style)
+        style.update(arrowstyle="-|>", mutation_scale=12, shrinkA=0, shrinkB=0)
+        axes.add_patch(FancyArrowPatch((head, level), (head, side * 0.5), **style))
+        label = f"{wording.size(sum(sizes))} in {wording.counted(len(sizes), 'transfer')}"
+        canvas.write(axes, (start + end) / 2, level + side * 0.11, label, "center")
+
+
+def _frame_rows(record: Placement) -> Iterator[tuple[object, ...]]:
+    for device in record.devices:
+        for name, count in device.operations.items():
+            yield "operation", name, device.name, None, count, None
+        for name, size in device.variables.items():
+            yield "variable", name, device.name, None, 1, size
+    for sent in record.transfers:
+        kind = "collective" if sent.collective else "send"
+        yield kind, sent.tensor, sent.source, sent.target, 1, sent.bytes
+    for moved in record.fallbacks:
+        for name in moved.operations:
+            yield "fallback", name, moved.asked, moved.given, 1, None
 
 
 def frame(record: Placement) -> pd.DataFrame:
-    rows: list[tuple[str, str, str, str | None, int, int | None]] = []
-    for device in record.devices:
-        rows += [
-            ("operation", name, device.name, None, count, None)
-            for name, count in device.operations.items()
-        ]
-        rows += [
-            ("variable", name, device.name, None, 1, size)
-            for name, size in device.variables.items()
-        ]
-    for sent in record.transfers:
-        rows.append(
-            (
-                "collective" if sent.collective else "send",
-                sent.tensor,
-                sent.source,
-                sent.target,
-                1,
-                sent.bytes,
-            )
-        )
-    for moved in record.fallbacks:
-        rows += [("fallback", name, moved.asked, moved.given, 1, None) for name in moved.operations]
-    return pd.DataFrame(rows, columns=["kind", "name", "device", "to", "count", "bytes"])
+    columns = ["kind", "name", "device", "to", "count", "bytes"]
+    return pd.DataFrame(_frame_rows(record), columns=columns)
 
 
 def quiz(record: Placement) -> list[QuizItem]:

@@ -1,3 +1,4 @@
 """What `placement` runs beside TensorFlow."""
 
-from workbench.questions.placement.worker import layer_chain, partitions  # noqa: F401 - for the handlers
+# They are imported for their handlers.
+from workbench.questions.placement.worker import layer_chain, partitions  # noqa: F401

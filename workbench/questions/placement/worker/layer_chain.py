@@ -13,35 +13,32 @@ from workbench.worker.setup import Setup
 
 
 @ListLayers.handler
-def list_layers(job: Job[list[ChainLink]], _: ListLayers) -> list[ChainLink]:
+def list_layers(job: Job[list[ChainLink] | str], _: ListLayers) -> list[ChainLink] | str:
     setup = Setup(job.workload, job.config).apply()
     if type(setup.model).call is keras.Model.call:
-        return []
+        return "the model has no `call`"
     try:
         forward = proof.forward_on(setup.model, next(iter(setup.quick_batches())))
-    except proof.Unproven:  # the result then says that it has no suggestion
-        return []
+    except proof.Unproven as reason:
+        return str(reason).rstrip(".")
     # A nested model is replaced by its layers, since it often holds nearly all of the work.
-    layer_calls = [call for call in forward.calls if not isinstance(call.layer, keras.Model)]
-    inner = {id(part) for call in layer_calls for part in keras_private.all_layers(call.layer)[1:]}
-    calls = list(
-        {call.layer.name: call for call in layer_calls if id(call.layer) not in inner}.values()
-    )
+    calls = [call for call in forward.calls if not isinstance(call.layer, keras.Model)]
+    inner = {id(part) for call in calls for part in keras_private.all_layers(call.layer)[1:]}
+    last_calls = {call.layer.name: call for call in calls if id(call.layer) not in inner}
     order = {op: place for place, op in enumerate(forward.calls[-1].operations)}
     chain = []
-    for call in calls:
+    for name, call in last_calls.items():
         cut = max((order[op] for op in call.operations), default=-1)
-        crossing = [
-            t
-            for op in order
-            if order[op] <= cut
-            for t in op.outputs
-            if _is_read_later(t, order, cut)
-        ]
-        names = [layer.name for layer in keras_private.all_layers(call.layer)]
-        chain.append(ChainLink(call.layer.name, names, sum(map(size, crossing))))
+        parts = [layer.name for layer in keras_private.all_layers(call.layer)]
+        chain.append(ChainLink(name, parts, _crossing_bytes(order, cut)))
     return chain
 
 
-def _is_read_later(tensor: Any, order: dict[Any, int], cut: int) -> bool:
-    return any(order.get(reader, -1) > cut for reader in tensor.consumers())
+def _crossing_bytes(order: dict[Any, int], cut: int) -> int:
+    """Return the bytes of the tensors that are made up to the cut, and read after it."""
+    made = [tensor for op in order if order[op] <= cut for tensor in op.outputs]
+    return sum(
+        size(tensor)
+        for tensor in made
+        if any(order.get(reader, -1) > cut for reader in tensor.consumers())
+    )

@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from workbench.capture.state import make_variables
+from workbench.capture.state import variables_of
 from workbench.compat import keras_private, tensorflow_private
 from workbench.compat.interfaces import ModelLike
 from workbench.protocol.job import Job
@@ -28,6 +28,7 @@ _BOOKKEEPING = _SENDS | {
     "_DeviceRetval",
     "NoOp",
 }
+_NOT_COMPUTING = _BOOKKEEPING | {"Const", "Identity"}
 _KEEP_SHAPE = frozenset({"Identity", "Switch", "Merge"})
 
 
@@ -40,17 +41,14 @@ def read_partitions(job: Job[Partitions], _: ReadPartitions) -> Partitions:
     scopes = Scopes()
     batches = keras_private.batches(setup.feed(setup.pipeline and without_waits(setup.pipeline)))
     setup.strategy.prepare(batches.element_spec)
-    if setup.strategy.replicas > 1 and not setup.strategy.in_processes:
-        make_variables(model, batches.element_spec)
     iterator = iter(model.distribute_strategy.experimental_distribute_dataset(batches))
     model.make_train_function(force=True)
     with tensorflow_private.recorded_graphs() as functions:
         setup.strategy.step_from_here(model, iterator)
     notes = setup.readback.without_effect()
     if model.run_eagerly or not functions:
-        return Partitions(
-            [], [], [], [*notes, "The model runs eagerly, so there is no graph to cut."]
-        )
+        notes.append("The model runs eagerly, so there is no graph to cut.")
+        return Partitions([], [], [], notes)
     if model.jit_compile:
         notes.append("XLA compiles the step into one operation.")
     if setup.strategy.seed is not None:
@@ -79,126 +77,112 @@ class _Graphs:
         return f"{task}{(spec.device_type or 'CPU').upper()}:{spec.device_index or 0}"
 
     def _as_traced(self, name: str) -> Any:
-        """The node as it was traced.
+        """Return the node as it was traced, or None.
 
         Inlining a function puts its call's name before the names of its operations.
         """
-        parts = name.split("/")
-        inlined = any(re.search(r"PartitionedCall|cond|while", part) for part in parts[:-1])
-        names = ["/".join(parts[start:]) for start in range(len(parts))] if inlined else [name]
-        return next((self._traced[name] for name in names if name in self._traced), None)
+        is_inlined = re.search(r"PartitionedCall|cond|while", name.rpartition("/")[0])
+        while is_inlined and name and name not in self._traced:
+            name = name.partition("/")[2]
+        return self._traced.get(name)
 
     def loads(self, model: ModelLike, scopes: Scopes) -> list[DeviceLoad]:
-        operations: dict[str, collections.Counter[str]] = collections.defaultdict(
-            collections.Counter
-        )
+        nodes = collections.defaultdict(list)
         for node in self._nodes.values():
-            operations[self._short(node.device)].update(
-                [] if node.op in _BOOKKEEPING else [node.op]
-            )
+            nodes[self._short(node.device)].append(node)
         variables: dict[str, dict[str, int]] = collections.defaultdict(dict)
-        layers: dict[str, list[str]] = collections.defaultdict(list)
-        held = [
-            variable
-            for optimizer in keras_private.all_optimizers(model)
-            for variable in optimizer.variables
-        ]
-        for variable in (*model.weights, *held):
+        for variable in model.weights + variables_of(model)["optimizer"]:
+            size = math.prod(variable.shape) * variable.value.dtype.size
             for device in tensorflow_private.variable_devices(variable.value):
-                variables[self._short(device)][variable.path] = (
-                    math.prod(variable.shape) * variable.value.dtype.size
-                )
-        owned = [(node, scopes.owner(node.name)) for node in self._nodes.values()]
-        for layer in model.layers:
-            parts = set(keras_private.all_layers(layer))
-            own = [node for node, owner in owned if owner in parts]
-            computing = [
-                node for node in own if node.op not in _BOOKKEEPING | {"Const", "Identity"}
-            ]
-            computing = [node for node in computing if "Variable" not in node.op]
-            for device in dict.fromkeys(self._short(node.device) for node in computing):
-                layers[device].append(layer.name)
-        counts = {
-            name: dict(operations[name].most_common()) for name in sorted({*operations, *variables})
-        }
-        return [
-            DeviceLoad(name=d, operations=counts[d], variables=variables[d], layers=layers[d])
-            for d in counts
-        ]
+                variables[self._short(device)][variable.path] = size
+        loads = []
+        for device in sorted(nodes | variables):
+            counts = collections.Counter(n.op for n in nodes[device] if n.op not in _BOOKKEEPING)
+            owners = {scopes.owner(node.name) for node in nodes[device] if _computes(node)}
+            load = DeviceLoad(
+                name=device,
+                operations=dict(counts.most_common()),
+                variables=variables[device],
+                layers=[
+                    layer.name
+                    for layer in model.layers
+                    if owners.intersection(keras_private.all_layers(layer))
+                ],
+            )
+            loads.append(load)
+        return loads
 
     def transfers(self) -> list[Transfer]:
         found = []
         for node in self._nodes.values():
-            if node.op in _SENDS:
-                source, target = (
-                    self._short(node.attr[end].s.decode()) for end in ("send_device", "recv_device")
-                )
-                dtype, tensor = tf.as_dtype(node.attr["T"].type), node.input[0]
-                # A control edge crosses as an empty constant, under a name that TensorFlow
-                # generates.
-                generated = re.search(r"ctrl/_\d+$|/_\d+$", tensor)
-                is_control_edge = generated and self._nodes[tensor.partition(":")[0]].op == "Const"
-                if not is_control_edge and dtype != tf.resource:
-                    size = self._bytes(tensor, dtype)
-                    found.append(Transfer(source=source, target=target, tensor=tensor, bytes=size))
+            if node.op in _SENDS and self._sends_data(node):
+                found.append(self._send(node))
             elif node.op.startswith("Collective"):
-                own, receives = self._short(node.device), "Recv" in node.op
-                size = self._bytes(
-                    node.name if receives else node.input[0], tf.as_dtype(node.attr["T"].type)
-                )
-                peers = "other workers" if receives or self._with_tasks else "all devices"
-                source, target = (peers, own) if receives else (own, peers)
-                found.append(
-                    Transfer(
-                        source=source,
-                        target=target,
-                        tensor=node.name,
-                        bytes=size,
-                        collective=node.op,
-                    )
-                )
+                found.append(self._collective(node))
         return sorted(found, key=lambda transfer: -(transfer.bytes or 0))
 
-    def _bytes(self, tensor: str, dtype: Any) -> int | None:
-        elements = self._elements(tensor)
-        return (
-            None
-            if elements is None or dtype in (tf.string, tf.variant)
-            else elements * int(dtype.size)
+    def _sends_data(self, node: Any) -> bool:
+        tensor = node.input[0]
+        # A control edge crosses as an empty constant, under a name that TensorFlow generates.
+        if re.search(r"/_\d+$", tensor) and self._nodes[tensor].op == "Const":
+            return False
+        return bool(_dtype(node) != tf.resource)
+
+    def _send(self, node: Any) -> Transfer:
+        return Transfer(
+            source=self._short(node.attr["send_device"].s.decode()),
+            target=self._short(node.attr["recv_device"].s.decode()),
+            tensor=node.input[0],
+            bytes=self._bytes(node.input[0], _dtype(node)),
         )
 
-    def _elements(self, tensor: str) -> int | None:
-        name, _, output = tensor.partition(":")
-        shapes, node = self._shapes.get(name, []), self._nodes.get(name)
-        if (
-            len(shapes) > int(output or 0)
-            and (known := shapes[int(output or 0)].num_elements()) is not None
-        ):
-            return int(known)
-        # Partitioning can add a node of its own between a tensor and its Send.
-        return (
-            self._elements(node.input[0])
-            if node and node.op in _KEEP_SHAPE and node.input
-            else None
+    def _collective(self, node: Any) -> Transfer:
+        source = self._short(node.device)
+        if "Recv" in node.op:
+            target = source
+            source = "other workers"
+            size = self._bytes(node.name, _dtype(node))
+        else:
+            target = "other workers" if self._with_tasks else "all devices"
+            size = self._bytes(node.input[0], _dtype(node))
+        return Transfer(
+            source=source, target=target, tensor=node.name, bytes=size, collective=node.op
         )
+
+    def _bytes(self, tensor: str, dtype: Any) -> int | None:
+        if dtype in (tf.string, tf.variant):
+            return None
+        name, _, output = tensor.partition(":")
+        index = int(output or 0)
+        shapes = self._shapes.get(name, [])
+        if index < len(shapes) and shapes[index].is_fully_defined():
+            return int(shapes[index].num_elements() * dtype.size)
+        # Partitioning can add a node of its own between a tensor and its Send.
+        node = self._nodes.get(name)
+        if node and node.op in _KEEP_SHAPE and node.input:
+            return self._bytes(node.input[0], dtype)
+        return None
 
     def fallbacks(self) -> list[Fallback]:
         moved = collections.defaultdict(list)
         for node in self._nodes.values():
             traced = self._as_traced(node.name)
             follows_its_variable = "Variable" in node.op or "Resource" in node.op
-            if (
-                traced
-                and traced.device
-                and node.op not in _BOOKKEEPING
-                and not follows_its_variable
-            ):
-                asked, given = (
-                    tf.DeviceSpec.from_string(device) for device in (traced.device, node.device)
-                )
-                if asked.device_type and given.make_merged_spec(asked) != given:
-                    moved[self._short(traced.device), self._short(node.device)].append(node.name)
+            if not traced or node.op in _BOOKKEEPING or follows_its_variable:
+                continue
+            asked = tf.DeviceSpec.from_string(traced.device)
+            given = tf.DeviceSpec.from_string(node.device)
+            if asked.device_type and given.make_merged_spec(asked) != given:
+                moved[self._short(traced.device), self._short(node.device)].append(node.name)
         return [
             Fallback(asked=asked, given=given, operations=names)
             for (asked, given), names in moved.items()
         ]
+
+
+def _computes(node: Any) -> bool:
+    return node.op not in _NOT_COMPUTING and "Variable" not in node.op
+
+
+def _dtype(node: Any) -> Any:
+    return tf.as_dtype(node.attr["T"].type)
