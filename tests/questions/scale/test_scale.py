@@ -11,8 +11,10 @@ from tests import helpers
 from tests.worker.strategies.models import assert_same_weights
 from workbench.config.schemes import NAMES, Scheme
 from workbench.questions.scale.calls import StartCluster, TurnRequest
-from workbench.questions.scale.record import Costs
+from workbench.questions.scale.record import Costs, ScalePoint, Scaling
 from workbench.questions.scale.run import ScaleCluster
+from workbench.questions.scale.view import section
+from workbench.views import wording
 
 X = np.random.default_rng(1).normal(size=(72, 6)).astype("float32")
 Y = (X[:, 0] > 0).astype("float32")
@@ -134,7 +136,9 @@ def test_the_asynchronous_server_has_stale_gradients(six):
     assert six[0].take_turn(TurnRequest(Scheme.of("coded", 6, 2), 1)).rounds == 1
 
 
-def test_scale_over_an_emulated_link(bench, tmp_path):
+def test_scale_over_an_emulated_link(bench, tmp_path, monkeypatch):
+    monkeypatch.setattr("workbench.questions.scale.run._TURNS", 3)
+    monkeypatch.setattr("workbench.questions.scale.run._TURN_SECONDS", 0.01)
     scaling = bench.scale(
         [1, 3], link_mbps=80, schemes=["all_reduce", "coded", "tolerant"], redundancy=2
     )
@@ -157,6 +161,28 @@ def test_scale_over_an_emulated_link(bench, tmp_path):
     assert ("share this machine's" in said) == (scaling.machine.cores < 3)
     assert wb.load(bench.save(tmp_path / "runs.json")).results == [scaling]
     assert len(scaling.plot().axes) == 4
+
+
+@pytest.mark.parametrize(
+    ("asked", "predicted", "remark"),
+    [(7, 7, ""), (2, 3, "For r = 3, since 1,024 cannot have r = 2.")],
+)
+@pytest.mark.quick
+def test_the_tables_predict_for_the_redundancy_that_was_asked_for(asked, predicted, remark):
+    scaling = Scaling(
+        config=wb.Config(),
+        snapshot=helpers.SNAPSHOT,
+        machine=helpers.MACHINE,
+        started="",
+        seconds=1,
+        redundancy=asked,
+        points=[ScalePoint(scheme="all_reduce", replicas=1, throughput=3200, speedup=1)],
+        costs=Costs(batch_size=32, gradient_seconds=0.01, update_seconds=0, gradient_bytes=10**6),
+    )
+    table = section(scaling).tables[-1]
+    row = NAMES.index("coded")
+    expected = scaling.predict("coded", 1024, 100, "multicast", predicted)
+    assert (table.rows[row][1], table.remarks[row]) == (wording.rate(expected), remark)
 
 
 @pytest.mark.quick

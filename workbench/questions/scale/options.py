@@ -35,14 +35,10 @@ class ScaleOptions:
                 f"replicas must list counts up to {MOST_LOCAL_REPLICAS}, as in [1, 2, 4], since"
                 f" each is a process, but got {replicas!r}. The result's `predict` goes further."
             )
+        names = [read_argument("schemes", read_scheme, name) for name in several(schemes or NAMES)]
         return cls(
             sizes,
-            list(
-                dict.fromkeys(
-                    read_argument("schemes", read_scheme, name)
-                    for name in several(schemes or NAMES)
-                )
-            ),
+            list(dict.fromkeys(names)),
             optional("link_mbps", number, link_mbps),
             read_argument("multicast", flag, multicast),
             read_argument("straggler", duration, straggler) if straggler else 0.0,

@@ -1,4 +1,4 @@
-"""`Scaling`: the schemes of distribution, measured under the same conditions and projected to larger clusters."""
+"""`Scaling`: the schemes of distribution, measured alike and projected to larger clusters."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -41,11 +41,9 @@ class ScalePoint(MayFail):
     @property
     def communication(self) -> float | None:
         """The rest of the step: sending, coding, and waiting for others."""
-        return (
-            None
-            if self.step is None or self.compute is None
-            else max(0.0, self.step - self.compute)
-        )
+        if self.step is None or self.compute is None:
+            return None
+        return max(0.0, self.step - self.compute)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,28 +68,26 @@ class Costs:
         crowding: float = 1,
         straggler: float = 0,
     ) -> float:
-        """The predicted seconds of a step.
+        """Return the predicted seconds of a step.
 
         `crowding` is the factor by which shared cores slow the compute.
         """
-        workers, compute = scheme.workers, scheme.redundancy * self.gradient_seconds
+        workers = scheme.workers
+        compute = scheme.redundancy * self.gradient_seconds * crowding
         sending = scheme.load(medium) * self.gradient_bytes / (mbps * 1e6 / 8) if mbps else 0.0
         if scheme.name not in schemes.WITH_SERVER:
-            return (compute + self.update_seconds) * crowding + sending + straggler
+            return compute + self.update_seconds * crowding + sending + straggler
         # Workers, link and server overlap, so the slowest sets the pace.
         if scheme.name == "async_server":
-            cycle = compute * crowding + self.update_seconds + sending / workers
+            cycle = compute + self.update_seconds + sending / workers
             rate = (workers - 1) / cycle + 1 / (cycle + straggler)
             return max(workers / rate, sending, workers * self.update_seconds)
-        return (
-            compute * crowding
-            + self.update_seconds
-            + sending
-            + (straggler if scheme.redundancy == 1 else 0)
-        )
+        # Within a team, another worker answers for the straggler.
+        waiting = straggler if scheme.redundancy == 1 else 0
+        return compute + self.update_seconds + sending + waiting
 
     def on_loopback(self, scheme: Scheme) -> float:
-        """The seconds that this machine's cores spend on moving a step's packets over loopback."""
+        """Return the seconds that this machine's cores spend on moving a step's packets."""
         if scheme.workers == 1 or not self.loopback_speed:
             return 0.0
         return (
@@ -146,7 +142,7 @@ class Scaling(Answer):
         medium: str = "switched",
         redundancy: int | None = None,
     ) -> float:
-        """Predict the throughput of a cluster in which each replica has a machine as fast as one replica was here.
+        """Predict the throughput of a cluster whose machines are as fast as one replica was here.
 
         Args:
             scheme: `"all_reduce"`, `"sync_server"`, `"async_server"`, `"presummed"`, `"coded"` or

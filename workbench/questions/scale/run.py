@@ -1,10 +1,9 @@
-"""How do the schemes of distribution scale? Time each on the same link, in turns with a single replica."""
+"""How do the schemes of distribution scale? Time each on the same link, against one replica."""
 
-import dataclasses
 import functools
 import math
 import random
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
@@ -19,7 +18,9 @@ from workbench.questions.scale.calls import ClusterReady, StartCluster, TurnRequ
 from workbench.questions.scale.options import ScaleOptions
 from workbench.questions.scale.record import Costs, ScalePoint, Scaling
 
-_TURNS, _TURN_SECONDS, _LEAST_ROUNDS = 5, 0.15, 3
+_TURNS = 5
+_TURN_SECONDS = 0.15
+_LEAST_ROUNDS = 3  # in a turn, unless a step takes a second
 _HELD_BATCHES = 16
 _ONE_REPLICA = Scheme("all_reduce", 1)
 
@@ -47,21 +48,30 @@ class ScaleCluster:
 class _SchemeRun:
     cluster: ScaleCluster
     request: TurnRequest
+    # The single replica's turns, one for each of this run's.
+    paired: list[TurnResult] = field(default_factory=list)
     turns: list[TurnResult] = field(default_factory=list)
 
     def warm_up(self) -> None:
-        self.cluster.take_turn(
-            dataclasses.replace(self.request, rounds=2, link_mbps=None, straggler=0)
-        )
-        step = self.cluster.take_turn(dataclasses.replace(self.request, rounds=2)).turn.seconds / 2
+        """Trace the scheme, and choose the number of rounds in a turn."""
+        self.cluster.take_turn(TurnRequest(self.request.scheme, 2))
+        step = self.cluster.take_turn(replace(self.request, rounds=2)).turn.seconds / 2
         # A turn must be long enough for the straggler's delay to show.
         seconds = max(_TURN_SECONDS, 3 * self.request.straggler)
         rounds = max(_LEAST_ROUNDS if step < 1 else 1, math.ceil(seconds / step))
-        self.request = dataclasses.replace(self.request, rounds=rounds)
+        self.request = replace(self.request, rounds=rounds)
 
-    def mean(self, name: str) -> float | None:
+    def take_turn(self) -> None:
+        self.turns.append(self.cluster.take_turn(self.request))
+
+    def mean(self, name: str) -> Any:
+        """Return the mean of a field of the turns, or None if they lack it."""
         values = [getattr(result, name) for result in self.turns]
         return None if None in values else fmean(values)
+
+    @property
+    def step(self) -> float:
+        return fmean(result.turn.seconds / result.rounds for result in self.turns)
 
 
 def scale_task(
@@ -69,12 +79,15 @@ def scale_task(
 ) -> Task[Scaling]:
     workload.capabilities.require("scale")
     if config is not None:
-        settings = dataclasses.replace(
-            settings, redundancy=settings.redundancy or config.redundancy
-        )
+        settings = replace(settings, redundancy=settings.redundancy or config.redundancy)
+        # `scale` has a loop of its own, and chooses the cluster.
         config = changed(
             config,
-            **dict.fromkeys(("strategy", "replicas", "redundancy", "steps_per_execution", "pins")),
+            strategy=None,
+            replicas=None,
+            redundancy=None,
+            steps_per_execution=None,
+            pins=None,
         )
     options = read_options(workload, config, timeout)
     # Each cluster has a server beside its replicas, and the baseline stays alive.
@@ -88,53 +101,52 @@ def scale(options: RunOptions, on_progress: OnProgress, settings: ScaleOptions) 
     scaler = _Scaler(context, settings)
     with context.running():
         scaler.run()
-    link = {
-        name: getattr(settings, name)
-        for name in ("link_mbps", "multicast", "straggler", "redundancy")
-    }
     return Scaling(
         **context.answer(),
-        **link,
+        **scaler.results(),
+        link_mbps=settings.link_mbps,
+        multicast=settings.multicast,
+        straggler=settings.straggler,
+        redundancy=settings.redundancy,
         threads=scaler.threads,
-        points=scaler.points(),
-        costs=scaler.costs(),
     )
 
 
 class _Scaler:
     def __init__(self, context: RunContext, settings: ScaleOptions) -> None:
-        self.context, self.settings, self.cores = context, settings, context.workload.machine.cores
-        config = context.options.config
+        self.context = context
+        self.settings = settings
+        self.cores = context.workload.machine.cores
         # Each replica gets the same share of the machine at every size, as it would get a machine
         # of its own.
-        self.threads = config.threads or max(1, self.cores // max(settings.replicas))
-        unset = dict.fromkeys(("replicas", "redundancy", "coding"))
-        self.config = changed(config, threads=self.threads, strategy="multi_worker", **unset)
+        self.threads = context.options.config.threads or max(
+            1, self.cores // max(settings.replicas)
+        )
         self.baseline: _SchemeRun | None = None
-        # Each with the baseline's turns to pair it with.
-        self.runs: list[tuple[_SchemeRun, list[TurnResult]]] = []
+        self.runs: list[_SchemeRun] = []
         self.failed: list[ScalePoint] = []
 
     def run(self) -> None:
-        context, sizes = self.context, [size for size in self.settings.replicas if size > 1]
+        context = self.context
         context.report_progress("starting one replica", 0.02)
-        self.baseline = _SchemeRun(self._cluster(1), TurnRequest(_ONE_REPLICA, 1))
-        context.notes += self.baseline.cluster.readback.without_effect()
-        self.baseline.warm_up()
+        baseline = self.baseline = _SchemeRun(self._cluster(1), TurnRequest(_ONE_REPLICA, 1))
+        context.notes += baseline.cluster.readback.without_effect()
+        baseline.warm_up()
+        sizes = [size for size in self.settings.replicas if size > 1]
         for place, size in enumerate(sizes):
             context.report_progress(f"starting {size} replicas", 0.1 + 0.9 * place / len(sizes))
+            schemes = self._schemes(size)
             try:
-                self._measure(size, 0.9 / len(sizes))
+                self._measure(baseline, size, schemes, 0.9 / len(sizes))
             except RunFailed as failed:
-                done = {run.request.scheme for run, _ in self.runs if len(run.turns) > 2}
+                done = {run.request.scheme for run in self._measured_runs()}
+                fields = failed.failure.fields()
                 self.failed += [
-                    _point(s, **failed.failure.fields())
-                    for s in self._schemes(size)
-                    if s not in done
+                    _point(scheme, **fields) for scheme in schemes if scheme not in done
                 ]
-        for _ in range(_TURNS - len(self.baseline.turns)):
-            self.baseline.turns.append(self.baseline.cluster.take_turn(self.baseline.request))
-        gpus = 0 if self.config.device == "CPU:0" else len(context.workload.machine.gpus)
+        while len(baseline.turns) < _TURNS:
+            baseline.take_turn()
+        gpus = 0 if context.options.config.device == "CPU:0" else len(context.workload.machine.gpus)
         if crowded := [size for size in sizes if size * self.threads > self.cores and size > gpus]:
             context.notes.append(
                 f"From {crowded[0]} replicas on, they share this machine's {self.cores} cores, and"
@@ -142,8 +154,10 @@ class _Scaler:
             )
 
     def _cluster(self, size: int) -> ScaleCluster:
-        exact = self.context.options.config.coding == "xor"
-        return ScaleCluster(self.context, StartCluster(size, _HELD_BATCHES, exact), self.config)
+        given = self.context.options.config
+        call = StartCluster(size, _HELD_BATCHES, exact=given.coding == "xor")
+        config = changed(given, threads=self.threads, strategy="multi_worker", coding=None)
+        return ScaleCluster(self.context, call, config)
 
     def _schemes(self, size: int) -> list[Scheme]:
         schemes = []
@@ -154,75 +168,65 @@ class _Scaler:
                 self.context.notes.append(f"{name} is left out at {size} replicas. {error}")
         return schemes
 
-    def _measure(self, size: int, share: float) -> None:
-        assert self.baseline
-        context, settings, cluster = self.context, self.settings, self._cluster(size)
-        link = (settings.link_mbps, settings.multicast, settings.straggler)
-        runs = [
-            _SchemeRun(cluster, TurnRequest(scheme, 1, *link)) for scheme in self._schemes(size)
-        ]
+    def _measure(
+        self, baseline: _SchemeRun, size: int, schemes: list[Scheme], share: float
+    ) -> None:
+        """Time the schemes on one cluster. `share` is its part of the whole progress."""
+        context = self.context
+        cluster = self._cluster(size)
+        link = (self.settings.link_mbps, self.settings.multicast, self.settings.straggler)
         paired: list[TurnResult] = []
+        runs = [_SchemeRun(cluster, TurnRequest(scheme, 1, *link), paired) for scheme in schemes]
         for run in runs:
             context.stop_if_cancelled()
             run.warm_up()
-        self.runs += [(run, paired) for run in runs]
+        self.runs += runs
         for _ in range(_TURNS):
             context.report_progress(f"timing {size} replicas", context.done + share / (_TURNS + 1))
-            for run in random.SystemRandom().sample([self.baseline, *runs], len(runs) + 1):
+            for run in random.SystemRandom().sample([baseline, *runs], len(runs) + 1):
                 context.stop_if_cancelled()
-                run.turns.append(run.cluster.take_turn(run.request))
-            paired.append(self.baseline.turns[-1])
+                run.take_turn()
+            paired.append(baseline.turns[-1])
         cluster.close()
 
-    def costs(self) -> Costs | None:
-        if not (self.baseline and self.baseline.turns):
-            return None
-        update = self.baseline.mean("update") or 0
-        step = fmean(result.turn.seconds / result.rounds for result in self.baseline.turns)
-        return dataclasses.replace(
-            self.baseline.cluster.costs, gradient_seconds=step - update, update_seconds=update
+    def _measured_runs(self) -> list[_SchemeRun]:
+        return [run for run in self.runs if len(run.paired) > 2]
+
+    def results(self) -> dict[str, Any]:
+        """Return the `costs` and the `points` of the Scaling, if anything was measured."""
+        baseline = self.baseline
+        if not (baseline and baseline.turns):
+            return {}
+        step = baseline.step
+        update = baseline.mean("update")
+        costs = replace(
+            baseline.cluster.costs, gradient_seconds=step - update, update_seconds=update
         )
+        rate = statistics.throughput([result.turn for result in baseline.turns]).value
+        alone = _point(
+            _ONE_REPLICA, throughput=rate, speedup=1.0, step=step, compute=step, bytes_per_step=0.0
+        )
+        measured = [self._measured_point(run, rate, costs) for run in self._measured_runs()]
+        points = sorted([alone, *measured, *self.failed], key=lambda point: point.replicas)
+        return {"costs": costs, "points": points}
 
-    def points(self) -> list[ScalePoint]:
-        if not (self.baseline and (costs := self.costs())):
-            return []
-        rate = statistics.throughput([result.turn for result in self.baseline.turns]).value
-        step = costs.gradient_seconds + costs.update_seconds
-        points = [
-            _point(
-                _ONE_REPLICA,
-                throughput=rate,
-                speedup=1.0,
-                step=step,
-                compute=step,
-                bytes_per_step=0.0,
-            )
-        ]
-        points += [
-            self._measured(run, paired, rate, costs) for run, paired in self.runs if len(paired) > 2
-        ]
-        return sorted([*points, *self.failed], key=lambda point: point.replicas)
-
-    def _measured(
-        self, run: _SchemeRun, paired: list[TurnResult], rate: float, costs: Costs
-    ) -> ScalePoint:
-        settings, scheme = self.settings, run.request.scheme
-        pairs = [(old.turn, new.turn) for old, new in zip(paired, run.turns, strict=False)]
+    def _measured_point(self, run: _SchemeRun, rate: float, costs: Costs) -> ScalePoint:
+        request = run.request
+        scheme = request.scheme
+        pairs = [(old.turn, new.turn) for old, new in zip(run.paired, run.turns, strict=False)]
         speedup = statistics.speedup([pairs], 0.05)
-        step = fmean(result.turn.seconds / result.rounds for result in run.turns)
         crowding = max(1.0, scheme.workers * self.threads / self.cores)
-        medium: Medium = "multicast" if settings.multicast else "unicast"
-        predicted = costs.step(scheme, settings.link_mbps, medium, crowding, settings.straggler)
-        counted_bytes = (
-            "multicast_bytes" if settings.link_mbps and settings.multicast else "unicast_bytes"
-        )
+        medium: Medium = "multicast" if request.multicast else "unicast"
+        predicted = costs.step(scheme, request.link_mbps, medium, crowding, request.straggler)
+        # Plain loopback has no multicast.
+        counted_bytes = f"{medium}_bytes" if request.link_mbps else "unicast_bytes"
         return _point(
             scheme,
             throughput=rate * speedup.value,
             speedup=speedup.value,
             interval=speedup.interval,
-            step=step,
-            compute=min(step, (run.mean("compute") or 0) + (run.mean("update") or 0)),
+            step=run.step,
+            compute=min(run.step, run.mean("compute") + run.mean("update")),
             bytes_per_step=run.mean(counted_bytes),
             wire_bytes=run.mean("wire_bytes"),
             staleness=run.mean("staleness"),

@@ -1,4 +1,4 @@
-"""Throughput against replicas, compute against communication, bytes, and the projection to large clusters."""
+"""Throughput against replicas, a step's parts and bytes, and the projection to large clusters."""
 
 import contextlib
 from statistics import median
@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from workbench.config.schemes import NAMES
+from workbench.config.schemes import NAMES, Name, Scheme
 from workbench.questions.scale.record import ScalePoint, Scaling
 from workbench.results.base import saved_fields
 from workbench.results.trial import verdict_on
@@ -25,7 +25,9 @@ _STYLES = {
     "coded": ("coded", canvas.GREEN, "P"),
     "tolerant": ("straggler-tolerant", canvas.PINK, "X"),
 }
-_SIZES, _LINKS = (4, 16, 64, 256, 1024), (100, 1_000, 10_000, 100_000)
+# The numbers of workers, and the Mbit/s of links, for which there are predictions.
+_SIZES = (4, 16, 64, 256, 1024)
+_LINKS = (100, 1_000, 10_000, 100_000)
 _COLUMNS = (
     "Replicas and scheme",
     "Examples/s",
@@ -52,11 +54,9 @@ def _name(point: ScalePoint) -> str:
     if point.replicas == 1:
         return "one replica"
     label = _STYLES[point.scheme][0]
-    return (
-        f"{label}, r = {point.redundancy}"
-        if point.scheme in {"presummed", "coded", "tolerant"}
-        else label
-    )
+    if point.scheme in {"presummed", "coded", "tolerant"}:
+        return f"{label}, r = {point.redundancy}"
+    return label
 
 
 def _shared_medium(record: Scaling) -> str:
@@ -64,203 +64,183 @@ def _shared_medium(record: Scaling) -> str:
 
 
 def _link(record: Scaling) -> str:
-    return (
-        f"emulated {record.link_mbps:g} Mbit/s {_shared_medium(record)} link"
-        if record.link_mbps
-        else "loopback"
-    )
+    if record.link_mbps:
+        return f"emulated {record.link_mbps:g} Mbit/s {_shared_medium(record)} link"
+    return "loopback"
 
 
 def _largest(record: Scaling) -> list[ScalePoint]:
+    """Return the points of the largest cluster that was measured. They are in order of size."""
     measured = [point for point in record.points if point.throughput]
-    most = max((point.replicas for point in measured), default=0)
-    return [point for point in measured if point.replicas == most]
+    return [point for point in measured if point.replicas == measured[-1].replicas]
 
 
-def _schemes(record: Scaling) -> list[str]:
-    return [
-        name for name in NAMES if any(p.scheme == name and p.replicas > 1 for p in record.points)
-    ] or list(NAMES)
+def _schemes(record: Scaling) -> list[Name]:
+    """Return the schemes that were tried, or all of them after a run of one replica."""
+    tried = {point.scheme for point in record.points if point.replicas > 1}
+    return [name for name in NAMES if name in tried or not tried]
+
+
+def _conclusion(record: Scaling, best: ScalePoint) -> str:
+    if best.replicas == 1:
+        return f"One replica trains {wording.rate(best.throughput or 1)} examples/s."
+    ratio, interval = wording.ratio(best.speedup or 1, best.interval)
+    network = f"an {_link(record)}" if record.link_mbps else _link(record)
+    if record.straggler:
+        network += f", one of them {wording.milliseconds(record.straggler)} late"
+    conclusion = (
+        f"With {best.replicas} replicas over {network}, {_name(best)} measured fastest:"
+        f" {ratio} one replica ({interval}), an efficiency of {best.efficiency:.0%}."
+    )
+    if verdict_on(best.interval) != "faster":
+        conclusion += " No scheme was shown to beat one replica."
+    return conclusion
 
 
 def section(record: Scaling) -> Section:
-    sentences = [record.message] if record.message else []
-    notes, tables = [], []
-    if (largest := _largest(record)) and largest[0].replicas > 1:
-        best = max(largest, key=lambda point: point.speedup or 0)
-        ratio, interval = wording.ratio(best.speedup or 1, best.interval)
-        link = f"an {_link(record)}" if record.link_mbps else _link(record)
-        late = (
-            f", one of them {wording.milliseconds(record.straggler)} late"
-            if record.straggler
-            else ""
-        )
-        sentences.append(
-            f"With {best.replicas} replicas over {link}{late}, {_name(best)} measured fastest:"
-            f" {ratio} one replica ({interval}), an efficiency of {best.efficiency:.0%}."
-        )
-        sentences += (
-            ["No scheme was shown to beat one replica."]
-            if verdict_on(best.interval) != "faster"
-            else []
-        )
-    elif largest:
-        sentences.append(
-            f"One replica trains {wording.rate(largest[0].throughput or 1)} examples/s."
-        )
-    if record.points:
-        remarks = [point.message or wording.staleness(point.staleness) for point in record.points]
-        tables.append(
-            Table("Each scheme, as measured", _COLUMNS, list(map(_cells, record.points)), remarks)
-        )
-    if costs := record.costs:
-        notes.append(
-            "All replicas are processes on this machine, each with"
-            f" {wording.counted(record.threads, 'thread')} and a batch of {costs.batch_size:,}. The"
-            f" gradient takes {wording.size(costs.gradient_bytes)}."
-        )
-        tables += _prediction_check(record, notes)
-        tables.append(_prediction_table(record, "switched", "a switch"))
-        tables.append(_prediction_table(record, "multicast", "one shared multicast link"))
-    picture = _PICTURE if record.costs else ""
-    return Section(
-        "Scaling", " ".join(sentences), picture, tables=tables, notes=notes, method=_METHOD
-    )
+    if not record.costs:
+        return Section("Scaling", record.message, method=_METHOD)
+    best = max(_largest(record), key=lambda point: point.speedup or 0)
+    sentence = f"{record.message} {_conclusion(record, best)}".strip()
+    notes = [
+        "All replicas are processes on this machine, each with"
+        f" {wording.counted(record.threads, 'thread')} and a batch of {record.costs.batch_size:,}."
+        f" The gradient takes {wording.size(record.costs.gradient_bytes)}."
+    ]
+    remarks = [point.message or wording.staleness(point.staleness) for point in record.points]
+    tables = [
+        Table("Each scheme, as measured", _COLUMNS, list(map(_cells, record.points)), remarks),
+        *_prediction_check(record, notes),
+        _prediction_table(record, "switched", "a switch"),
+        _prediction_table(record, "multicast", "one shared multicast link"),
+    ]
+    return Section("Scaling", sentence, _PICTURE, tables=tables, notes=notes, method=_METHOD)
 
 
 def _prediction_table(record: Scaling, medium: str, network: str) -> Table:
-    columns = (
-        f"Predicted examples/s of 1,024 workers on {network}",
-        *(f"{link / 1000:g} Gbit/s" for link in _LINKS),
-    )
-    rows = [
-        (
-            _STYLES[name][0],
-            *(wording.rate(record.predict(name, 1024, link, medium)) for link in _LINKS),
-        )
-        for name in _schemes(record)
-    ]
-    return Table(f"Prediction: 1,024 workers on {network}", columns, rows, folded=True)
+    rows = []
+    remarks = []
+    for name in _schemes(record):
+        try:
+            redundancy = Scheme.of(name, 1024, record.redundancy).redundancy
+            remarks.append("")
+        except ValueError:
+            redundancy = Scheme.of(name, 1024).redundancy
+            remarks.append(
+                f"For r = {redundancy}, since 1,024 cannot have r = {record.redundancy}."
+            )
+        rates = [record.predict(name, 1024, link, medium, redundancy) for link in _LINKS]
+        rows.append((_STYLES[name][0], *map(wording.rate, rates)))
+    links = [f"{link / 1000:g} Gbit/s" for link in _LINKS]
+    columns = (f"Predicted examples/s of 1,024 workers on {network}", *links)
+    return Table(f"Prediction: 1,024 workers on {network}", columns, rows, remarks, folded=True)
 
 
 def _cells(point: ScalePoint) -> tuple[str, ...]:
     name = f"{point.replicas} × {_name(point)}" if point.replicas > 1 else _name(point)
     if not (point.throughput and point.speedup):
-        return (name, point.status.replace("_", " "), *"–" * 5)
-    speedup = (
-        "{} ({})".format(*wording.ratio(point.speedup, point.interval)) if point.interval else "–"
+        return (name, point.status.replace("_", " "), *["–"] * 5)
+    ratio, interval = wording.ratio(point.speedup, point.interval)
+    return (
+        name,
+        wording.rate(point.throughput),
+        f"{ratio} ({interval})" if interval else "–",
+        f"{point.efficiency:.0%}",
+        wording.milliseconds(point.compute) if point.compute else "–",
+        wording.milliseconds(point.communication) if point.communication else "–",
+        wording.size(point.bytes_per_step) if point.bytes_per_step else "–",
     )
-    times = (
-        wording.milliseconds(part) if part else "–" for part in (point.compute, point.communication)
-    )
-    sent = wording.size(point.bytes_per_step) if point.bytes_per_step else "–"
-    return (name, wording.rate(point.throughput), speedup, f"{point.efficiency:.0%}", *times, sent)
 
 
 def _prediction_check(record: Scaling, notes: list[str]) -> list[Table]:
-    pairs = [(p, p.predicted_step, p.step) for p in record.points if p.predicted_step and p.step]
-    if not pairs:
+    """Return the table of predicted against measured steps, if any, and add a note on them."""
+    ratios = []
+    rows = []
+    for point in record.points:
+        if point.predicted_step and point.step:
+            ratios.append(point.predicted_step / point.step)
+            times = map(wording.milliseconds, (point.predicted_step, point.step))
+            rows.append((_name(point), str(point.replicas), *times, f"{ratios[-1]:.2f}"))
+    if not rows:
         return []
-    ratios = [predicted / step for _, predicted, step in pairs]
     notes.append(
         f"Where it could be checked, the predicted step was {min(ratios):.2f} to {max(ratios):.2f}"
         f" of the measured one ({median(ratios):.2f} in the median)."
     )
-    rows = [
-        (
-            _name(p),
-            str(p.replicas),
-            *map(wording.milliseconds, (predicted, step)),
-            f"{predicted / step:.2f}",
-        )
-        for p, predicted, step in pairs
-    ]
     columns = ("Scheme", "Replicas", "Predicted step", "Measured step", "Ratio")
     return [Table("The prediction against the measurements", columns, rows, folded=True)]
 
 
 def figure(record: Scaling) -> Figure:
     drawn = canvas.Picture(figsize=(canvas.WIDTH, 5.8), facecolor="white", layout="constrained")
-    # Long labels narrow one row only.
+    # With subfigures, long labels narrow one row only.
     above, below = drawn.subfigures(2, height_ratios=[1.3, 1], squeeze=False)[:, 0]
-    axes = dict(zip("abcd", (*above.subplots(1, 2), *below.subplots(1, 2)), strict=True))
-    if not (largest := _largest(record)):
-        for key, title in zip("abcd", ("Throughput", "Prediction", "A step", "Bytes"), strict=True):
-            canvas.empty_plot(axes[key], title, "Not measured.")
+    throughput, prediction = above.subplots(1, 2)
+    step, sent = below.subplots(1, 2)
+    largest = _largest(record)
+    if not largest:
+        titles = ("Throughput", "Prediction", "A step", "Bytes")
+        for axes, title in zip(drawn.axes, titles, strict=True):
+            canvas.empty_plot(axes, title, "Not measured.")
         return drawn
-    _measured(axes["a"], record)
-    _predicted(axes["b"], record)
+    _draw_throughput(throughput, record)
+    _draw_prediction(prediction, record)
     above.legend(
         loc="outside lower center", ncols=4, fontsize=8, frameon=False, labelcolor=canvas.INK
     )
-    names, size = list(map(_name, largest)), wording.counted(largest[0].replicas, "replica")
-    parts = [
-        ([1000 * (point.compute or 0) for point in largest], canvas.GREY, "compute"),
-        ([1000 * (point.communication or 0) for point in largest], canvas.BLUE, "communication"),
-    ]
-    steps = [wording.rate(1000 * (point.step or 1)) for point in largest]
-    canvas.bars(axes["c"], f"A step of {size} (ms)", names, parts, steps, slots=len(names) + 2)
-    sent = [point.bytes_per_step or 0 for point in largest]
-    layer = (sent, [_STYLES[point.scheme][1] for point in largest], "")
-    canvas.bars(
-        axes["d"],
-        "Sent in a step",
-        names,
-        [layer],
-        list(map(wording.size, sent)),
-        slots=len(names) + 2,
-    )
-    axes["d"].xaxis.set_major_formatter(EngFormatter("B"))
+    _draw_steps(step, sent, largest)
     return drawn
 
 
-def _measured(axes: Axes, record: Scaling) -> None:
-    alone, sizes = (
-        record.points[0].throughput or 1,
-        sorted({point.replicas for point in record.points}),
-    )
-    axes.plot(
-        sizes,
-        [alone * size for size in sizes],
-        "--",
-        color=canvas.GREY,
-        linewidth=1,
-        label="100% efficient",
-    )
+def _draw_steps(step: Axes, sent: Axes, points: list[ScalePoint]) -> None:
+    names = list(map(_name, points))
+    slots = len(names) + 2
+    parts = [
+        ([1000 * (point.compute or 0) for point in points], canvas.GREY, "compute"),
+        ([1000 * (point.communication or 0) for point in points], canvas.BLUE, "communication"),
+    ]
+    totals = [wording.rate(1000 * (point.step or 1)) for point in points]
+    title = f"A step of {wording.counted(points[0].replicas, 'replica')} (ms)"
+    canvas.bars(step, title, names, parts, totals, slots=slots)
+
+    sizes = [point.bytes_per_step or 0 for point in points]
+    layer = (sizes, [_STYLES[point.scheme][1] for point in points], "")
+    canvas.bars(sent, "Sent in a step", names, [layer], list(map(wording.size, sizes)), slots=slots)
+    sent.xaxis.set_major_formatter(EngFormatter("B"))
+
+
+def _draw_throughput(axes: Axes, record: Scaling) -> None:
+    alone = record.points[0].throughput or 1
+    sizes = sorted({point.replicas for point in record.points})
+    ideal = [alone * size for size in sizes]
+    axes.plot(sizes, ideal, "--", color=canvas.GREY, linewidth=1, label="100% efficient")
     for name in _schemes(record):
         label, colour, marker = _STYLES[name]
-        own = [p for p in record.points if p.throughput and (p.scheme == name or p.replicas == 1)]
-        if len(own) > 1:
-            rates = [point.throughput or 0 for point in own]
-            axes.plot(
-                [point.replicas for point in own],
-                rates,
-                color=colour,
-                marker=marker,
-                markersize=5,
-                label=label,
-            )
+        rates = {
+            point.replicas: point.throughput
+            for point in record.points[1:]
+            if point.throughput and point.scheme == name
+        }
+        if rates:
+            line = ([1, *rates], [alone, *rates.values()])
+            axes.plot(*line, color=colour, marker=marker, markersize=5, label=label)
     axes.scatter([1], [alone], color=canvas.GREY, zorder=5, s=45)
     canvas.style(axes, f"Examples/s, {_link(record)}", "replicas")
     axes.yaxis.set_major_formatter(lambda value, _: f"{value:,.10g}")
     axes.set(xticks=sizes, ylim=(0, 1.1 * axes.get_ylim()[1]))
 
 
-def _predicted(axes: Axes, record: Scaling) -> None:
-    link, medium = (
-        (record.link_mbps, _shared_medium(record)) if record.link_mbps else (10_000, "switched")
-    )
+def _draw_prediction(axes: Axes, record: Scaling) -> None:
+    link = record.link_mbps or 10_000
+    medium = _shared_medium(record) if record.link_mbps else "switched"
     for name in _schemes(record):
-        points = []
+        rates = {}
         for size in _SIZES:
-            with contextlib.suppress(ValueError):
-                points.append((size, record.predict(name, size, link, medium, record.redundancy)))
-        if points:
-            _, colour, marker = _STYLES[name]
-            sizes, rates = zip(*points, strict=True)
-            axes.plot(
-                sizes, rates, ":", color=colour, marker=marker, markersize=4, markerfacecolor="none"
-            )
+            with contextlib.suppress(ValueError):  # this size cannot have that redundancy
+                rates[size] = record.predict(name, size, link, medium, record.redundancy)
+        _, colour, marker = _STYLES[name]
+        line = (list(rates), list(rates.values()))
+        axes.plot(*line, ":", color=colour, marker=marker, markersize=4, markerfacecolor="none")
     axes.set(xscale="log", yscale="log")
     canvas.style(
         axes, f"Predicted examples/s, {link:,g} Mbit/s {medium}", "workers, with a machine each"

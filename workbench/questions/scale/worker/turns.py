@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import statistics
 import time
+import timeit
 from typing import Any, NoReturn
 
 import tensorflow as tf
@@ -36,14 +37,7 @@ def start_cluster(job: Job[ClusterReady | TurnResult, TurnRequest], call: StartC
     medium = SharedMedium()
     cluster = start_local(job, Replication("multi_worker", call.workers), call.workers + 1)
     setup = Setup(job.workload, job.config, 0, cluster)
-    validation = validation_of(job.workload, setup.arguments)
-    task = _Task(
-        setup.apply(),
-        medium,
-        call.held,
-        call.exact,
-        validation and Validation(validation | {"steps": None}, {}, 0),
-    )
+    task = _ClusterTask(setup, medium, call)
     answer: ClusterReady | TurnResult = ClusterReady(task.costs(), setup.readback)
     while True:
         request = job.pause(answer)
@@ -51,20 +45,24 @@ def start_cluster(job: Job[ClusterReady | TurnResult, TurnRequest], call: StartC
         answer = task.take_turn(TurnRequest(**agreed | {"scheme": Scheme(**agreed["scheme"])}))
 
 
-class _Task:
-    def __init__(
-        self, setup: Setup, medium: SharedMedium, held: int, exact: bool, validation: Any
-    ) -> None:
+class _ClusterTask:
+    def __init__(self, setup: Setup, medium: SharedMedium, call: StartCluster) -> None:
+        validation = validation_of(setup.workload, setup.arguments)
+        setup.apply()
         assert isinstance(setup.strategy, Synchronous)
-        self.strategy, self.link, self.model = setup.strategy, setup.strategy.link, setup.model
+        self.strategy = setup.strategy
+        self.link = setup.strategy.link
+        self.model = setup.model
         self.medium = self.link.medium = medium
-        self.validation, self.is_private = validation, not setup.workload.open_cluster
-        self.replica = Replica(setup, self.link, held)
-        self.exchange = functools.cache(functools.partial(self._trace_exchange, exact=exact))
+        self.validation = Validation(validation | {"steps": None}, {}, 0) if validation else None
+        self.is_private = not setup.workload.open_cluster
+        self.replica = Replica(setup, self.link, call.held)
+        self.exact = call.exact
+        self.mean_gradient = functools.cache(self._trace_exchange)
         self.round = 0
 
-    def _trace_exchange(self, scheme: Scheme, exact: bool) -> Any:
-        exchange = Exchange(self.link, scheme, self.link.everyone[1:], exact)
+    def _trace_exchange(self, scheme: Scheme) -> Any:
+        exchange = Exchange(self.link, scheme, self.link.everyone[1:], self.exact)
         return tf.function(
             lambda gradients, examples: exchange(gradients) / examples, autograph=False
         )
@@ -72,7 +70,8 @@ class _Task:
     def costs(self) -> Costs:
         size = self.replica.split.size
         length = max(size, 250_000)
-        small, large = self._ping(tf.zeros(1)), self._ping(tf.zeros(length))
+        small = self._ping(tf.zeros(1))
+        large = self._ping(tf.zeros(length))
         return Costs(
             batch_size=self.replica.rows[0],
             gradient_seconds=0,
@@ -83,98 +82,94 @@ class _Task:
         )
 
     def _ping(self, packet: Any) -> float:
-        """The seconds of one packet between the server and the first worker."""
-        times = []
-        for _ in range(_PINGS if self.link.rank < 2 else 0):
-            started = time.perf_counter()
+        """Return the seconds of one packet between the server and the first worker."""
+        if self.link.rank > 1:
+            return 1.0  # only the chief's costs are used
+
+        def there_and_back() -> None:
             self.link.broadcast("ping", 1, [0], self.link.broadcast("ping", 0, [1], packet))
-            times.append((time.perf_counter() - started) / 2)
-        return statistics.median(times or [1.0])
+
+        return statistics.median(timeit.repeat(there_and_back, repeat=_PINGS, number=1)) / 2
 
     def take_turn(self, request: TurnRequest) -> TurnResult:
-        link, replica, served = self.link, self.replica, request.scheme.name in WITH_SERVER
+        """Take part in a turn. Only the chief's result is whole."""
+        rank = self.link.rank
+        has_server = request.scheme.name in WITH_SERVER
         if request.from_start:
-            replica.start_over()
+            self.replica.start_over()
             self.round = 0
-        if link.rank == 0:
-            self.medium.set(request.link_mbps, request.multicast)
-        replica.reset_clocks()
-        link.sent.assign([0, 0])
-        self._sum([0.0])  # all start together
-        wire, started, staleness = self._wire_bytes(), time.perf_counter(), None
         rounds = range(self.round, self.round + request.rounds)
-        examples = sum(replica.examples(range(request.scheme.workers), number) for number in rounds)
-        if served and link.rank == 0:
-            server = Server(replica, link, request, self.round)
-            seconds, examples, staleness = server.run()
-            before_dismissal = self._wire_bytes()
+        self.round = rounds.stop
+        if rank == 0:
+            self.medium.set(request.link_mbps, request.multicast)
+        self.link.sent.assign([0, 0])
+        self._sum([0.0])  # all start together
+
+        wire_start = self._wire_bytes()
+        started = time.perf_counter()
+        turn = staleness = None
+        if has_server and rank == 0:
+            server = Server(self.replica, self.link, request, rounds)
+            turn = server.run()
+            staleness = server.staleness
+            # The packets that dismiss the workers are no part of a step.
+            wire_start -= self._wire_bytes()
             server.dismiss()
-            wire = wire and wire + (self._wire_bytes() or 0) - (before_dismissal or 0)
-        elif served:
-            work_for_server(replica, link, request)
-        elif link.rank:
-            for number in rounds:
-                all_examples = tf.constant(
-                    replica.examples(range(request.scheme.workers), number), tf.float32
-                )
-                replica.update(
-                    self.exchange(request.scheme)(replica.gradients(request, number), all_examples)
-                )
-        elapsed = time.perf_counter() - started
-        self.round += request.rounds
+            wire_start += self._wire_bytes()
+        elif has_server:
+            work_for_server(self.replica, self.link, request)
+        elif rank:
+            self._train_among_workers(request, rounds)
+        seconds = time.perf_counter() - started
 
-        # Each time comes from one task, and the others add 0 to it. The bytes are summed over all
-        # tasks.
-        times = [elapsed, replica.compute_seconds] if link.rank == 1 else [0.0, 0.0]
-        times.append(replica.update_seconds if link.rank == (0 if served else 1) else 0.0)
-        first_seconds, compute, update, *sent = self._sum([*times, *link.sent.numpy()])
-        multicast, unicast = (total / request.rounds for total in sent)
-        carried = None if wire is None else ((self._wire_bytes() or 0) - wire) / request.rounds
+        # Each time comes from one task, and the others add 0 to it. The bytes are those of all.
+        compute, update = self.replica.take_times()
+        times = [seconds, compute] if rank == 1 else [0.0, 0.0]
+        updating_rank = 0 if has_server else 1
+        times.append(update if rank == updating_rank else 0.0)
+        seconds, compute, update, multicast, unicast = self._sum([*times, *self.link.sent.numpy()])
+        wire_bytes = (self._wire_bytes() - wire_start) / request.rounds
         # Each worker has the weights of its own last step, and the next scheme needs them equal.
-        if served:
-            self.strategy.share(replica.split.trained)
-        logs, weights = self._results(request, served)
-        turn = Turn(examples, seconds if served and link.rank == 0 else first_seconds)
+        if has_server:
+            self.strategy.share(self.replica.split.trained)
         return TurnResult(
-            turn,
-            request.rounds,
-            compute,
-            update,
-            multicast,
-            unicast,
-            carried,
-            staleness,
-            logs,
-            weights,
+            turn=turn or Turn(sum(map(self.replica.examples, rounds)), seconds),
+            rounds=request.rounds,
+            compute=compute,
+            update=update,
+            multicast_bytes=multicast / request.rounds,
+            unicast_bytes=unicast / request.rounds,
+            wire_bytes=wire_bytes if self.is_private else None,
+            staleness=staleness,
+            **self._requested_extras(request, has_server),
         )
 
-    def _sum(self, values: list[float]) -> list[float]:
-        return list(
-            map(
-                float,
-                self.link.all_reduce("totals", self.link.everyone, tf.constant(values, tf.float64)),
-            )
-        )
+    def _train_among_workers(self, request: TurnRequest, rounds: range) -> None:
+        for round_ in rounds:
+            examples = tf.constant(self.replica.examples(round_), tf.float32)
+            gradients = self.replica.gradients(request, round_)
+            self.replica.update(self.mean_gradient(request.scheme)(gradients, examples))
 
-    def _wire_bytes(self) -> int | None:
-        return isolation.loopback_bytes() if self.is_private else None
+    def _sum(self, values: list[float]) -> Any:
+        own = tf.constant(values, tf.float64)
+        return self.link.all_reduce("totals", self.link.everyone, own).numpy().tolist()
 
-    def _results(self, request: TurnRequest, served: bool) -> tuple[Any, Any]:
-        """The validation logs and the weights, where requested.
+    def _wire_bytes(self) -> int:
+        """Return the bytes on the private network so far. Another would count others' traffic."""
+        return isolation.loopback_bytes() if self.is_private else 0
+
+    def _requested_extras(self, request: TurnRequest, has_server: bool) -> dict[str, Any]:
+        """Return the validation's `logs` and the `weights`, where requested.
 
         The server holds the trained weights if there is one, or else the workers do. The moving
         averages are always the workers'.
         """
-        if not (request.evaluate or request.weights):
-            return None, None
-        self.strategy.share(
-            self.replica.split.statistics if served else own_variables(self.model), sender=1
-        )
-        if self.link.rank:
-            return None, None
-        logs = (
-            self.validation.logs(self.model, 0, None)
-            if request.evaluate and self.validation
-            else None
-        )
-        return logs, self.model.get_weights() if request.weights else None
+        if request.evaluate or request.weights:
+            missing = self.replica.split.statistics if has_server else own_variables(self.model)
+            self.strategy.share(missing, sender=1)
+        extras: dict[str, Any] = {}
+        if self.strategy.leads and request.evaluate and self.validation:
+            extras["logs"] = self.validation.logs(self.model, 0, None)
+        if self.strategy.leads and request.weights:
+            extras["weights"] = self.model.get_weights()
+        return extras
