@@ -133,13 +133,13 @@ def answer_from_the_sample(monkeypatch, kind, **changes):
     """Have this question give a saved answer once its arguments are checked. List its calls."""
     sample = wb.load(helpers.ROOT / "tests" / "results" / "version-1-answers.json")
     (answer,) = (result for result in sample.results if result.kind == kind)
-    answer = dataclasses.replace(answer, **changes)
     make_task = getattr(workbench.bench, f"{kind}_task")
     asked = []
 
-    def recorded_task(*arguments):
-        asked.append(arguments[1:])
-        return dataclasses.replace(make_task(*arguments), work=lambda *_: answer)
+    def recorded_task(workload, *arguments):
+        asked.append(arguments)
+        own = dataclasses.replace(answer, snapshot=workload.snapshot, **changes)
+        return dataclasses.replace(make_task(workload, *arguments), work=lambda *_: own)
 
     monkeypatch.setattr(workbench.bench, f"{kind}_task", recorded_task)
     return asked
