@@ -12,9 +12,9 @@ from workbench.capture.building import build
 from workbench.capture.capabilities import Capabilities
 from workbench.capture.describe import optimizers_of, training_rows
 from workbench.capture.stages import Stage, batch_stages, without
-from workbench.compat import keras_2, keras_private
+from workbench.compat import keras_private
 from workbench.compat.interfaces import ModelLike
-from workbench.compat.libraries import is_keras_2, overrides, weights_of
+from workbench.compat.libraries import overrides, weights_of
 from workbench.protocol.job import Job
 from workbench.questions.capacity.calls import AddUpSizes, Sizes
 from workbench.questions.capacity.record import Footprint
@@ -47,11 +47,12 @@ def add_up_sizes(job: Job[Sizes], _: AddUpSizes) -> Sizes:
     except proof.Unproven as reason:
         activations = {}
         notes.append(f"Activations are not listed, since {reason}.")
+    optimizers = list(optimizers_of(model).values())
     footprint = Footprint(
         batch_size=own,
         weights=_bytes(weights_of(model)),
         gradients=_bytes(model.trainable_weights),
-        optimizer=_optimizer_state(model),
+        optimizer=_bytes(keras_private.optimizer_state(optimizers, model.trainable_weights)),
         activations=activations,
         batch=_array_bytes(tf.nest.flatten(batch, expand_composites=True)),
         buffers=_buffers(setup.pipeline) if setup.pipeline else 0,
@@ -108,18 +109,6 @@ def _activations(model: ModelLike, batch: Any, capabilities: Capabilities) -> di
         counted.update(own)
         held[call.layer.name] += forward.held(own)
     return {name: count for name, count in held.items() if count}
-
-
-def _optimizer_state(model: ModelLike) -> int:
-    optimizers = list(optimizers_of(model).values())
-    if optimizers and is_keras_2(optimizers[0]):
-        return _bytes(keras_2.optimizer_variables(optimizers[0], model.trainable_weights))
-    if optimizers and not all(optimizer.built for optimizer in optimizers):
-        # Several optimizers divide the variables among them, so one built on all variables has
-        # about their size.
-        optimizers = [keras_private.unbuilt_copy(optimizers[0], 1.0)]
-        optimizers[0].build(model.trainable_weights)
-    return sum(_bytes(optimizer.variables) for optimizer in optimizers)
 
 
 def _buffers(pipeline: Stage) -> int:
