@@ -14,14 +14,18 @@ import tensorflow as tf
 from workbench.capture.generators import GeneratorCall, call_behind
 from workbench.errors import BadTypeError, WorkloadError
 
-_SAMPLE = 4
+_SAMPLE = 4  # so many batches show which dimensions vary
 
 
 def each_batch(data: Any) -> Generator[Any, None, None]:
-    yield from itertools.islice(data, len(data)) if isinstance(data, Sized) else data  # type: ignore[call-overload]
+    """Yield the batches of one epoch. An object with `__getitem__` may never end by itself."""
+    count = len(data) if isinstance(data, Sized) else None
+    yield from itertools.islice(data, count)
 
 
 class Batches(GeneratorCall):
+    """Batches that can be read again and again, by calling a generator function anew."""
+
     def __iter__(self) -> Iterator[Any]:
         return self.start()
 
@@ -35,54 +39,59 @@ class Batches(GeneratorCall):
         return list(itertools.islice(self, _SAMPLE))
 
     def as_dataset(self) -> Any:
-        """For the questions that look into a batch. `as_given` undoes it."""
-        batches = [_as_tensors(batch) for batch in self._sample]
-        if not batches:
+        """Return the batches as tensors, for the questions that look into one."""
+        if not self._sample:
             raise WorkloadError("The data yielded no batch. If it is a generator, pass a new one.")
-
-        def spec(*parts: Any) -> Any:
-            shape = functools.reduce(
-                tf.TensorShape.most_specific_compatible_shape, (part.shape for part in parts)
-            )
-            return tf.TensorSpec([None, *shape[1:]] if shape.rank else shape, parts[0].dtype)
-
-        signature = tf.nest.map_structure(spec, *batches)
+        signature = tf.nest.map_structure(_common_spec, *map(_as_tensors, self._sample))
         return tf.data.Dataset.from_generator(
             lambda: map(_as_tensors, self), output_signature=signature
         )
 
     def as_given(self, batch: Any) -> Any:
-        def like(own: Any, tensor: Any) -> Any:
-            if tf.is_tensor(own) or not isinstance(tensor, tf.Tensor):
-                return tensor
-            return tensor.numpy() if hasattr(own, "shape") else type(own)(tensor.numpy())
+        """Return a batch of `as_dataset` with the structure and the types of the user's own."""
+        example = self._sample[0]
+        pairs = zip(tf.nest.flatten(example), tf.nest.flatten(batch), strict=True)
+        return tf.nest.pack_sequence_as(example, list(itertools.starmap(_in_type_of, pairs)))
 
-        parts = itertools.starmap(
-            like, zip(tf.nest.flatten(self._sample[0]), tf.nest.flatten(batch), strict=True)
-        )
-        return tf.nest.pack_sequence_as(self._sample[0], list(parts))
+
+def _common_spec(*tensors: Any) -> Any:
+    """Return a spec that fits all these tensors, and any number of rows."""
+    shapes = [tensor.shape for tensor in tensors]
+    shape = functools.reduce(tf.TensorShape.most_specific_compatible_shape, shapes)
+    if shape.rank:
+        shape = [None, *shape[1:]]
+    return tf.TensorSpec(shape, tensors[0].dtype)
+
+
+def _in_type_of(example: Any, tensor: Any) -> Any:
+    if tf.is_tensor(example) or not isinstance(tensor, tf.Tensor):
+        return tensor
+    if hasattr(example, "shape"):
+        return tensor.numpy()
+    return type(example)(tensor.numpy())
 
 
 def _as_tensors(batch: Any) -> Any:
-    def tensor(part: Any) -> Any:
+    def as_tensor(part: Any) -> Any:
         return part if tf.is_tensor(part) else tf.constant(np.asarray(part))
 
-    return tf.nest.map_structure(tensor, keras.tree.lists_to_tuples(batch))
+    return tf.nest.map_structure(as_tensor, keras.tree.lists_to_tuples(batch))
 
 
 def rows_in(batch: Any) -> int:
-    """Quick for the usual batch, since it is asked at each step."""
+    """Return the number of examples in a batch."""
+    # Every step asks, so the usual batch is not flattened.
     first = batch[0] if type(batch) is tuple else batch
     with contextlib.suppress(AttributeError, IndexError, TypeError):
         return int(first.shape[0])
-    return next(
-        (int(part.shape[0]) for part in tf.nest.flatten(batch) if len(getattr(part, "shape", ()))),
-        1,
-    )
+    for part in tf.nest.flatten(batch):
+        if len(getattr(part, "shape", ())):
+            return int(part.shape[0])
+    return 1
 
 
 def data_arguments(data: Any) -> dict[str, Any]:
-    """The arguments of `fit` that stand for a loop's data."""
+    """Return the arguments of `fit` that stand for a loop's data."""
     if isinstance(data, tf.data.Dataset):
         return {"x": data}
     if isinstance(data, types.GeneratorType):
@@ -97,15 +106,15 @@ def data_arguments(data: Any) -> dict[str, Any]:
             f"data is a {type(data).__name__}, which can be read only once. Pass its source, or"
             " list(data)."
         )
-    if isinstance(data, str | bytes | dict) or not (
-        isinstance(data, Iterable) or hasattr(data, "__getitem__")
-    ):
+    is_iterable = isinstance(data, Iterable) or hasattr(data, "__getitem__")
+    if not is_iterable or isinstance(data, str | bytes | dict):
         raise BadTypeError(
             "data must be a tf.data.Dataset or an iterable of batches, but got a"
             f" {type(data).__name__}."
         )
-    if isinstance(data, Sized) and not len(data):
+    batches = Batches(each_batch, (data,), {})
+    if not isinstance(data, Sized):
+        return {"x": batches}
+    if len(data) == 0:
         raise WorkloadError("The training data is empty.")
-    return {"x": Batches(each_batch, (data,), {})} | (
-        {"steps_per_epoch": len(data)} if isinstance(data, Sized) else {}
-    )
+    return {"x": batches, "steps_per_epoch": len(data)}

@@ -1,470 +1,192 @@
-"""Make a `LoopStep` of a running loop.
-
-Its statements are compiled anew, and keep their file and their lines.
-"""
+"""Make a `LoopStep` of a running loop, and say what of the loop a measurement leaves out."""
 
 import ast
-import copy
-import linecache
-import types
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from workbench.capture.loops import statements, syntax
-from workbench.capture.loops.reach import Reach, holds_variables
-from workbench.capture.loops.running_loop import RunningLoop, rounds_of, space_of, value_in
-from workbench.capture.loops.step import (
-    LOSS_NAME,
-    Core,
-    Groups,
-    LoopStep,
-    name_of,
-    names_in,
-    returned_names,
-)
-from workbench.capture.loops.step_model import StepModel, is_eager, reachable_layers
-from workbench.capture.origins import EXTRACT, LoopLines, Site, place, source_text
+from workbench.capture.loops import compiling, syntax
+from workbench.capture.loops.cores import FoundCores, find_cores
+from workbench.capture.loops.running_loop import RunningLoop, rounds_of, space_of
+from workbench.capture.loops.statements import Pruning, is_harmless
+from workbench.capture.loops.step import LoopStep
+from workbench.capture.loops.step_model import StepModel, reachable_layers
+from workbench.capture.loops.syntax import find_all, loaded, stored
+from workbench.capture.origins import LoopLines, place
 from workbench.capture.reading import callee, end_of
-from workbench.errors import WorkloadError
-
-_CORES, _BATCH, _INDEX = "_cores", "_batch", "_index"
-_EXTRACTED = "train_step"
 
 
 @dataclass(frozen=True)
 class TakenLoop:
     model: StepModel
-    arguments: dict[str, Any]  # those of `fit` that stand for it
+    arguments: dict[str, Any]  # those of `fit` that stand for the loop
     lines: LoopLines
-    left_out: dict[str, str]
+    left_out: dict[str, str]  # code that is not measured -> why
     remarks: list[str]
 
 
 def take(loop: RunningLoop) -> TakenLoop:
-    return _Extraction(loop).taken()
+    found = find_cores(loop)
+    pruning = Pruning(loop, essential=[*found.calls, loop.batch])
+    read_by_cores = loop.reach_of(*found.span or found.calls).outer_names
+    body = pruning.pruned(found.body, needed=read_by_cores)
+
+    remarks = []
+    left_out = {}
+    if pruning.left_out:
+        where = _lines(loop, pruning.left_out)
+        left_out[f"the code at {where}"] = "it may write, send or read other data"
+        remarks.append(f"A burst leaves out {where}, which may write, send or read other data.")
+    if pruning.exits:
+        where = _lines(loop, pruning.exits)
+        remarks.append(f"The loop can end early, at {where}. A burst goes on.")
+
+    epochs = 1 if isinstance(loop.node, ast.For) else None
+    begin_epoch = None
+    if loop.outer_loops:
+        running, epoch_loop = loop.outer_loops[0]
+        rounds = rounds_of(epoch_loop, space_of(running))
+        epochs = len(rounds) if rounds else None
+        if not rounds:
+            where = place(running.site.file, epoch_loop.lineno)
+            remarks.insert(0, f"The number of epochs could not be read from {where}.")
+        begin_epoch = _epoch_function(loop, body, epoch_loop, rounds)
+        if where := _other_work_of_an_epoch(loop):
+            left_out[f"the rest of each epoch, from {where}"] = "only the steps are taken"
+
+    used = found.span + body
+    why_no_groups = _why_no_groups(loop, found, body, pruning.left_out + pruning.exits)
+    step = LoopStep(
+        cores=found.cores,
+        body=compiling.body_function(loop, body, found.calls),
+        groups=why_no_groups or compiling.in_two_parts(loop, body, found.calls[0]),
+        uses=_objects_used(loop, used),
+        attributes=frozenset(node.attr for node in find_all(ast.Attribute, *used)),
+        begin_epoch=begin_epoch,
+        rebound=_rebound(loop, found.span),
+        has_python=not _only_calls(loop, body, found.calls[0]),
+        waits_at=_first_read_of_a_value(loop, body),
+        reachable=reachable_layers(loop.reach, loop.space),
+    )
+    arguments = {"x": loop.dataset, "epochs": epochs, "steps_per_epoch": loop.steps}
+    return TakenLoop(StepModel(step), arguments, found.lines, left_out, remarks)
 
 
-class _Replacing(ast.NodeTransformer):
-    """Works on a copy, in which the nodes are found by their places."""
-
-    def __init__(self, new: Sequence[tuple[ast.expr, ast.expr]]) -> None:
-        self._new = {self._key(old): other for old, other in new}
-
-    @staticmethod
-    def _key(node: ast.AST) -> tuple[Any, ...]:
-        return ast.dump(node), *(getattr(node, name, None) for name in ("lineno", "col_offset"))
-
-    def visit(self, node: ast.AST) -> Any:
-        other = self._new.get(self._key(node)) if hasattr(node, "lineno") else None
-        return self.generic_visit(node) if other is None else _placed(copy.deepcopy(other), node)
-
-    def of(self, block: Sequence[ast.stmt]) -> list[ast.stmt]:
-        return [self.visit(copy.deepcopy(statement)) for statement in block]
+def _lines(loop: RunningLoop, numbers: list[int]) -> str:
+    """Return words such as `train.py:19 and lines 20, 24`."""
+    first, *more = sorted(set(numbers))
+    where = place(loop.file, first)
+    if not more:
+        return where
+    noun = "lines" if len(more) > 1 else "line"
+    return f"{where} and {noun} {', '.join(map(str, more))}"
 
 
-def _placed(new: Any, old: ast.AST) -> Any:
-    for part in ast.walk(new):
-        ast.copy_location(part, old)
-    return new
+def _objects_used(loop: RunningLoop, statements: list[ast.stmt]) -> dict[str, Any]:
+    """Return the objects that the statements name, other than the batch or its iterator."""
+    of_the_data = loaded([loop.batch]) if isinstance(loop.batch, ast.Call) else loop.batch_names
+    names = syntax.read_first(statements, of_the_data)
+    return {name: loop.space[name] for name in names if name in loop.space}
 
 
-def _expression(text: str) -> ast.expr:
-    return ast.parse(text, mode="eval").body
+def _only_calls(loop: RunningLoop, body: list[ast.stmt], call: ast.Call) -> bool:
+    """Return whether the body is just this call, in which nothing varies but the batch."""
+    varying = {*stored(loop.own_loops[:-1]), *loop.number_names} - loop.batch_names
+    is_the_call = len(body) == 1 and getattr(body[0], "value", None) is call
+    return is_the_call and varying.isdisjoint(loaded(body))
 
 
-class _Extraction:
-    def __init__(self, loop: RunningLoop) -> None:
-        self.loop, self.file, frame = loop, loop.site.file, loop.frames[-1].frame
-        self.globals, self.locals = (
-            frame.f_globals,
-            {} if frame.f_locals is frame.f_globals else dict(frame.f_locals),
-        )
-        # The body's; its functions must see what it sets.
-        self.space = loop.space if self.locals else self.globals
-        self.own_loops = syntax.loops_among(loop.places)
-        self.calls = statements.core_calls(loop)
-        self.span = [] if self.calls else statements.core_span(loop)
-        self.parameters, self.results = self._interface()
-        self.body = list(loop.node.body)
-        if self.span:
-            self.cores = [self._extracted_core()]
-            call = syntax.call_text(_EXTRACTED, self.parameters, self.results)
-            at = self.body.index(self.span[0])
-            self.body[at : at + len(self.span)] = [_placed(ast.parse(call).body[0], self.span[0])]
-            self.core_calls = [
-                part for part in ast.walk(self.body[at]) if isinstance(part, ast.Call)
-            ]
-        else:
-            self.cores, self.core_calls = list(map(self._called_core, self.calls)), self.calls
-
-    def taken(self) -> TakenLoop:
-        loop, pruning = (
-            self.loop,
-            statements.Pruning(self.loop, [*self.core_calls, self.loop.batch]),
-        )
-        reaching = Reach.of([*self.span, *self.calls], loop.space)
-        body = pruning.of(self.body, set(reaching.outer_names))
-        is_trivial = len(body) == 1 and getattr(body[0], "value", None) is self.core_calls[0]
-        is_trivial &= set(
-            syntax.stored([*self.own_loops[:-1], *filter(None, [loop.number])])
-        ).isdisjoint(set(syntax.loaded(body)) - set(syntax.stored([loop.batch])))
-        used = [*self.span, *body]
-        line = statements.value_read_at(body)
-        step = LoopStep(
-            tuple(self.cores),
-            self._function(body),
-            self._why_no_groups(body, pruning, reaching) or self._groups(body),
-            self._uses(used),
-            frozenset(
-                part.attr
-                for node in used
-                for part in ast.walk(node)
-                if isinstance(part, ast.Attribute)
-            ),
-            self._begin_epoch(body),
-            self._rebound(),
-            not is_trivial,
-            (self.file, line) if line else None,
-            reachable_layers(loop.reach, loop.space),
-        )
-        span = (
-            (syntax.start_of(self.span[0]), syntax.start_of(self.span[-1])) if self.span else None
-        )
-        sites = tuple(Site(self.file, call.lineno, end_of(call)) for call in self.calls)
-        lines = LoopLines(loop.data, sites, span, self.parameters, self.results)
-        epochs, remarks = self._epochs()
-        arguments = {"x": loop.dataset, "epochs": epochs, "steps_per_epoch": loop.steps}
-        if pruning.left_out:
-            remarks.append(
-                f"A burst leaves out {self._places(pruning.left_out)}, which may write, send or"
-                " read other data."
-            )
-        if pruning.leaves_at:
-            remarks.append(
-                f"The loop can end early, at {self._places(pruning.leaves_at)}. A burst goes on."
-            )
-        return TakenLoop(StepModel(step), arguments, lines, self._left_out(pruning), remarks)
-
-    def _uses(self, used: list[ast.stmt]) -> dict[str, Any]:
-        batch = self.loop.batch
-        of_the_data = (
-            syntax.loaded([batch]) if isinstance(batch, ast.Call) else syntax.stored([batch])
-        )
-        return {
-            name: self.loop.space[name]
-            for name in syntax.read_first(used, of_the_data)
-            if name in self.loop.space
-        }
-
-    def _places(self, lines: Sequence[int]) -> str:
-        first, *more = sorted(set(lines))
-        return place(self.file, first) + (
-            f" and line{'s' * bool(more[1:])} {', '.join(map(str, more))}" if more else ""
-        )
-
-    def _holds_a_core(self, statement: ast.stmt) -> bool:
-        return any(part in self.core_calls for part in ast.walk(statement))
-
-    def _called_core(self, call: ast.Call) -> Core:
-        function = value_in(call.func, self.loop.space)
-        setting = (
-            each
-            for each in ast.walk(self.loop.node)
-            if isinstance(each, ast.Assign) and each.value is call
-        )
-        named = next((names_in(each.targets[0]) for each in setting), ())
-        own = returned_names(function)
-        results = (
-            named if any(map(LOSS_NAME.search, named)) and len(named) >= len(own) else own or named
-        )
-        is_plain = not any(isinstance(part, ast.Starred) for part in call.args) and all(
-            k.arg for k in call.keywords
-        )
-        return Core(
-            function,
-            name_of(function),
-            is_eager(Reach.of([call], self.loop.space, "python")),
-            results,
-            is_plain,
-        )
-
-    def _interface(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        """The parameters and the results of the function that the span makes."""
-        if not self.span:
-            return (), ()
-        body, made = self.loop.node.body, syntax.stored(self.span)
-        varying = {*self.locals, *syntax.stored(self.own_loops[:1])}
-        parameters = [
-            name
-            for name in syntax.read_first(self.span)
-            if name in varying and name not in self._inner_only()
-        ]
-        later = [statement for each in reversed(self.loop.places) for statement in each.later]
-        read = {
-            *syntax.read_first([*body[body.index(self.span[-1]) + 1 :], *later]),
-            *syntax.read_first(self.own_loops[:1]),
-        }
-        read |= (
-            set(syntax.read_first(body[body.index(self.span[-1]) + 1 :]))
-            | Reach.of([*body, *later], self.loop.space).outer_names
-        )
-        return tuple(parameters), tuple(
-            name for name in made if name in read or name in self._losses()
-        )
-
-    def _inner_only(self) -> set[str]:
-        """Variables that the span sets under a condition, and that have no value before it."""
-        before = self.loop.node.body[: self.loop.node.body.index(self.span[0])]
-        return set(syntax.stored(self.span)) - {
-            *self.loop.space,
-            *syntax.stored([*before, self.loop.batch]),
-        }
-
-    def _losses(self) -> list[str]:
-        calls = (
-            part
-            for statement in self.span
-            for part in ast.walk(statement)
-            if isinstance(part, ast.Call)
-        )
-        given = [
-            call.args[0] for call in calls if callee(call) in {"gradient", "minimize"} and call.args
-        ]
-        names = [node.id for node in given if isinstance(node, ast.Name)]
-        return list(dict.fromkeys(names)) or list(
-            filter(LOSS_NAME.search, syntax.stored(self.span))
-        )
-
-    def _extracted_core(self) -> Core:
-        """AutoGraph reads a function's source, so this one gets a text of its own."""
-        first, last, file = self.span[0], self.span[-1], self.file + EXTRACT
-        lines = source_text(self.file).encode().splitlines()[first.lineno - 1 : last.end_lineno]
-        lines[-1] = lines[-1][: last.end_col_offset]
-        before = lines[0][: first.col_offset]
-        margin = before.removesuffix(before.lstrip()) or b" "
-        # After a `;` or a `:`; a statement without effect keeps the columns as they are.
-        if before.strip():
-            lines[0] = (margin + b"0;").ljust(len(before)) + lines[0][first.col_offset :]
-        header = ["\n"] * (first.lineno - 2) + [
-            f"def {_EXTRACTED}({', '.join(self.parameters)}):\n"
-        ]
-        text = [
-            *header,
-            *(f"{line.decode()}\n" for line in lines),
-            f"{margin.decode()}return {', '.join(self.results)}\n",
-        ]
-        if any(part is self.loop.batch for statement in self.span for part in ast.walk(statement)):
-            raise self._not_taken("reads its batch in the midst of its training")
-        try:
-            code = compile("".join(text), file, "exec", dont_inherit=True)
-        except SyntaxError as error:
-            raise self._not_taken(
-                f"has a body that cannot be made a function ({error.msg})"
-            ) from error
-        linecache.cache[file] = (sum(map(len, text)), None, text, file)
-        function = types.FunctionType(_inner_code(code), self.globals)
-        losses = self._losses()
-        names = tuple(
-            (
-                "loss"
-                if [name] == losses
-                else name.replace("loss", "part")
-                if len(losses) == 1
-                else name
-            )
-            for name in self.results
-        )
-        return Core(
-            function,
-            "the loop",
-            is_eager(Reach.of(self.span, self.loop.space, "python")),
-            names,
-            True,
-        )
-
-    def _not_taken(self, why: str) -> WorkloadError:
-        return WorkloadError(
-            f"The loop at {place(self.file, self.loop.node.lineno)} {why}. Write its step as a"
-            " function, and call wb.Workbench.from_step(train_step, data, epochs=3)."
-        )
-
-    def _function(
-        self,
-        body: Sequence[ast.stmt],
-        new: Sequence[tuple[ast.expr, ast.expr]] = (),
-        takes_batch: bool = True,
-    ) -> Any:
-        loop = self.loop
-        cores = [
-            (call.func, _expression(f"{_CORES}[{at}]")) for at, call in enumerate(self.core_calls)
-        ]
-        from_next = isinstance(loop.batch, ast.Call)
-        pairs = [] if from_next or not takes_batch else [(loop.batch, _BATCH)]
-        pairs += (
-            [(loop.number, f"{loop.numbers.start} + {loop.numbers.step} * {_INDEX}")]
-            if loop.number
-            else []
-        )
-        setting = [
-            _placed(ast.Assign([copy.deepcopy(target)], _expression(text)), target)
-            for target, text in pairs
-        ]
-        replacing = _Replacing(
-            [*cores, *new, *([(loop.batch, _expression(_BATCH))] if from_next else [])]
-        )
-        # For `continue`.
-        once = _placed(ast.parse(f"for {_INDEX} in ({_INDEX},): pass").body[0], loop.node)
-        once.body = [*setting, *replacing.of(body)]
-        return self._compiled(f"{_CORES}, {_BATCH}, {_INDEX}", [once], syntax.stored(once.body))
-
-    def _compiled(self, parameters: str, body: list[ast.stmt], names: Sequence[str]) -> Any:
-        declared = f"global {', '.join(names)}" if names else "pass"
-        function = _placed(ast.parse(f"def loop({parameters}): {declared}").body[0], self.loop.node)
-        function.body += body
-        code = compile(
-            ast.fix_missing_locations(ast.Module([function], [])),
-            self.file,
-            "exec",
-            dont_inherit=True,
-        )
-        return types.FunctionType(_inner_code(code), self.space)
-
-    def _why_no_groups(self, body: list[ast.stmt], pruning: statements.Pruning, core: Reach) -> str:
-        """In groups, the rest of the body runs after the steps, and does not get their batches."""
-        loop, call = self.loop, self.core_calls[0]
-        is_for = (
-            isinstance(loop.node, ast.For) and (header := syntax.header_of(loop.node)) is not None
-        )
-        if not (is_for and header and loop.data and loop.data.end == end_of(header.data)):
-            return "the loop does not read straight from a dataset"
-        if (
-            len(self.core_calls) > 1
-            or not self._holds_a_core(body[0])
-            or any(syntax.blocks_of(body[0]))
-        ):
-            return "the loop does not begin with one step for each batch"
-        if any(running is not loop.frames[-1] for running, _ in loop.outer_loops):
-            return "the loop's function is called anew for each epoch"
-        if lines := [*pruning.left_out, *pruning.leaves_at]:
-            return f"{self._places(lines[:1])} would run too late"
-        batch = set(syntax.stored([loop.batch]))
-        if varying := [name for name in syntax.loaded([call]) if name in self._rebound() - batch]:
-            return f"the step gets `{varying[0]}`, which the loop changes"
-        rest = _Replacing([(call, _expression("None"))]).of(body)
-        later = [statement for each in reversed(loop.places) for statement in each.later]
-        if read := [name for name in syntax.read_first([*rest, *later]) if name in batch]:
-            return f"`{read[0]}` is also read outside the step"
-        trained = {id(value) for value in core.values.values() if holds_variables(value)}
-        shared = [
-            name
-            for name, value in Reach.of(rest, loop.space).values.items()
-            if id(value) in trained
-        ]
-        return f"the loop reads `{shared[0]}` between two steps" if shared else ""
-
-    def _groups(self, body: list[ast.stmt]) -> Groups:
-        call = self.core_calls[0]
-        step = self._function([ast.copy_location(ast.Return(call), call)])
-        return Groups(step, self._function(body, [(call, _expression(_BATCH))], takes_batch=False))
-
-    def _rebound(self) -> frozenset[str]:
-        inside = {id(part) for statement in self.span for part in ast.walk(statement)}
-        parts = [
-            part
-            for node in (self.loop.node, *(each for _, each in self.loop.outer_loops))
-            for part in ast.walk(node)
-        ]
-        set_ = [
-            part
-            for part in parts
-            if id(part) not in inside and isinstance(getattr(part, "ctx", None), ast.Store)
-        ]
-        names = {part.id for part in set_ if isinstance(part, ast.Name)}
-        names |= {f".{part.attr}" for part in set_ if isinstance(part, ast.Attribute)}
-        names |= {
-            name
-            for part in set_
-            if isinstance(part, ast.Subscript)
-            for name in syntax.loaded([part.value])
-        }
-        return frozenset(names - {".learning_rate", ".lr"})  # these go into an optimizer's variable
-
-    def _epochs(self) -> tuple[int | None, list[str]]:
-        if not self.loop.outer_loops:
-            return (1, []) if isinstance(self.loop.node, ast.For) else (None, [])
-        running, outer = self.loop.outer_loops[0]
-        if rounds := rounds_of(outer, space_of(running)):
-            return len(rounds), []
-        return None, [
-            f"The number of epochs could not be read from {place(running.site.file, outer.lineno)}."
-        ]
-
-    def _begin_epoch(self, body: list[ast.stmt]) -> Any:
-        """It counts the epoch, and empties what the user's code empties before the loop."""
-        loop = self.loop
-        if not loop.outer_loops:
-            return None
-        running, outer = loop.outer_loops[0]
-        inner = (
-            loop.places[[each.statement for each in loop.places].index(outer) + 1 :]
-            if outer in self.own_loops
-            else loop.places
-        )
-        before = [
-            statement
-            for each in inner
-            for statement in each.block[: each.block.index(each.statement)]
-        ]
-        resets = [
-            each
-            for each in before
-            if isinstance(each, ast.Assign) and self._starts_afresh(each.value)
-        ]
-        resets = [each for each in resets if set(syntax.stored([each])) & set(syntax.loaded(body))]
-        name, rounds = (
-            getattr(getattr(outer, "target", None), "id", ""),
-            rounds_of(outer, space_of(running)),
-        )
-        if rounds and name in loop.space:
-            resets.append(
-                _placed(
-                    ast.parse(f"{name} = {rounds!r}[{_INDEX} % {len(rounds)}]").body[0], loop.node
-                )
-            )
-        return self._compiled(_INDEX, list(map(copy.deepcopy, resets)), syntax.stored(resets))
-
-    def _starts_afresh(self, node: ast.expr) -> bool:
-        """A constant, an empty container, or a new metric."""
-        if isinstance(node, ast.Call):
-            made = value_in(node.func, self.loop.space)
-            return (
-                isinstance(made, type)
-                and ".metrics." in made.__module__
-                and statements.is_harmless(node, self.loop)
-            )
-        return all(
-            isinstance(part, ast.Constant | ast.List | ast.Tuple | ast.Dict | ast.Load)
-            for part in ast.walk(node)
-        )
-
-    def _left_out(self, pruning: statements.Pruning) -> dict[str, str]:
-        found = {}
-        if pruning.left_out:
-            found[f"the code at {self._places(pruning.left_out)}"] = (
-                "it may write, send or read other data"
-            )
-        for running, outer in self.loop.outer_loops[:1]:
-            line = self.loop.node.lineno if outer in self.own_loops else running.site.line
-            rest = [
-                each for each in outer.body if not each.lineno <= line <= (each.end_lineno or 0)
-            ]
-            if costly := [each for each in rest if not statements.is_harmless(each, self.loop)]:
-                found[
-                    f"the rest of each epoch, from {place(running.site.file, costly[0].lineno)}"
-                ] = "only the steps are taken"
-        return found
+def _first_read_of_a_value(loop: RunningLoop, body: list[ast.stmt]) -> tuple[str, int] | None:
+    """Return the file and line where every step waits for the value of a tensor."""
+    unconditional = [statement for statement in body if not isinstance(statement, ast.If)]
+    for call in syntax.calls_in(*unconditional):
+        if callee(call) in {"numpy", "float"}:
+            return loop.file, call.lineno
+    return None
 
 
-def _inner_code(module: types.CodeType) -> types.CodeType:
-    return next(constant for constant in module.co_consts if isinstance(constant, types.CodeType))
+def _rebound(loop: RunningLoop, span: list[ast.stmt]) -> frozenset[str]:
+    """Return what the loops set outside the span: variables, and attributes as `.name`."""
+    loops = [loop.node, *(outer for _, outer in loop.outer_loops)]
+    names = set()
+    for target in filter(syntax.is_stored, syntax.nodes_in(*loops) - syntax.nodes_in(*span)):
+        if isinstance(target, ast.Name):
+            names.add(target.id)
+        elif isinstance(target, ast.Attribute):
+            names.add(f".{target.attr}")
+        elif isinstance(target, ast.Subscript):
+            names.update(loaded([target.value]))
+    return frozenset(names - {".learning_rate", ".lr"})  # these go into an optimizer's variable
+
+
+def _why_no_groups(
+    loop: RunningLoop, found: FoundCores, body: list[ast.stmt], dropped_lines: list[int]
+) -> str:
+    """Return why several steps cannot run in one call, or "" if they can.
+
+    The rest of the body would then run after all those steps, and would not get their batches.
+    """
+    header = syntax.header_of(loop.node)
+    if not (header and loop.data and loop.data.end == end_of(header.data)):
+        return "the loop does not read straight from a dataset"
+    call, *other_calls = found.calls
+    if other_calls or call not in ast.walk(body[0]) or any(syntax.blocks_of(body[0])):
+        return "the loop does not begin with one step for each batch"
+    if any(running is not loop.frames[-1] for running, _ in loop.outer_loops):
+        return "the loop's function is called anew for each epoch"
+    if dropped_lines:
+        return f"{place(loop.file, dropped_lines[0])} would run too late"
+    varying = _rebound(loop, found.span) - loop.batch_names
+    for name in loaded([call]):
+        if name in varying:
+            return f"the step gets `{name}`, which the loop changes"
+    rest = compiling.replaced(body, {call: "None"})
+    for name in syntax.read_first(rest + loop.later):
+        if name in loop.batch_names:
+            return f"`{name}` is also read outside the step"
+    trained = set(map(id, loop.reach_of(*found.span or found.calls).with_variables.values()))
+    for name, value in loop.reach_of(*rest).values.items():
+        if id(value) in trained:
+            return f"the loop reads `{name}` between two steps"
+    return ""
+
+
+def _epoch_function(
+    loop: RunningLoop, body: list[ast.stmt], epoch_loop: syntax.Loop, rounds: range | None
+) -> Callable[[int], None]:
+    """Return a function that counts the epoch, and resets what the user's code resets for it."""
+    # The epoch's loop is further out than all of these if it is in another function.
+    places = [each for each in loop.places if epoch_loop not in ast.walk(each.statement)]
+    statements: list[ast.stmt] = [
+        statement
+        for statement in syntax.statements_before(places)
+        if isinstance(statement, ast.Assign)
+        and _is_fresh_value(loop, statement.value)
+        and set(stored([statement])).intersection(loaded(body))
+    ]
+    counter = getattr(epoch_loop, "target", None)
+    if rounds and isinstance(counter, ast.Name) and counter.id in loop.space:
+        counting = f"{counter.id} = {rounds!r}[_index % {len(rounds)}]"
+        statements.append(compiling.statement_at(loop.node, counting))
+    return compiling.as_function(loop, ["_index"], statements)
+
+
+def _is_fresh_value(loop: RunningLoop, value: ast.expr) -> bool:
+    """Return whether it is a constant, a container of constants, or a new metric."""
+    if isinstance(value, ast.Call):
+        called = loop.called_by(value)
+        is_metric = isinstance(called, type) and ".metrics." in called.__module__
+        return is_metric and is_harmless(value, loop)
+    parts = find_all(ast.expr, value)
+    return all(isinstance(part, ast.Constant | ast.List | ast.Tuple | ast.Dict) for part in parts)
+
+
+def _other_work_of_an_epoch(loop: RunningLoop) -> str:
+    """Return the place where an epoch first does more than its steps, such as saving, or ""."""
+    running, epoch_loop = loop.outer_loops[0]
+    line_of_steps = loop.node.lineno if epoch_loop in loop.own_loops else running.site.line
+    for statement in epoch_loop.body:
+        takes_the_steps = statement.lineno <= line_of_steps <= end_of(statement)[0]
+        if not (takes_the_steps or is_harmless(statement, loop)):
+            return place(running.site.file, statement.lineno)
+    return ""

@@ -1,22 +1,24 @@
-"""`RunningLoop`: the loop of the user's that is about to read its first batch from a dataset."""
+"""Recognise the user's loop at the moment when it reads its first batch from a dataset."""
 
 import ast
 import builtins
-import contextlib
 import functools
 import inspect
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from workbench.capture.loops import syntax
-from workbench.capture.loops.reach import Reach, package_of
-from workbench.capture.loops.syntax import Place
+from workbench.capture.loops.reach import Following, Reach, package_of
+from workbench.capture.loops.syntax import Loop, Place, is_call_of
 from workbench.capture.origins import Site
 from workbench.capture.reading import callee, end_of
 from workbench.capture.watching import Running
 
-_PLAIN = (
+Namespace = dict[str, Any]  # the values of variables, by name
+
+# What an expression may consist of, if evaluating it is to change nothing.
+_PURE_NODES = (
     ast.Name,
     ast.Attribute,
     ast.Subscript,
@@ -26,163 +28,195 @@ _PLAIN = (
     ast.Tuple,
     ast.Slice,
 )
-
-
-def value_in(node: ast.expr, space: dict[str, Any]) -> Any:
-    """The value of an expression whose evaluation changes nothing. None for any other."""
-    for part in ast.walk(node):
-        is_harmless = isinstance(part, ast.Call) and getattr(part.func, "id", "") in {
-            "len",
-            "int",
-            "range",
-            "min",
-            "max",
-        }
-        if isinstance(part, ast.expr) and not (is_harmless or isinstance(part, _PLAIN)):
-            return None
-    with contextlib.suppress(NameError, AttributeError, LookupError, TypeError, ValueError):
-        return eval(compile(ast.Expression(node), "<string>", "eval"), dict(space))
-    return None
-
-
-def space_of(running: Running) -> dict[str, Any]:
-    return {**running.frame.f_globals, **running.frame.f_locals}
-
-
-def places_of(running: Running) -> list[Place]:
-    return syntax.places_around(
-        syntax.tree_of(running.site.file), running.site.line, running.site.end
-    )
-
-
-def rounds_of(loop: ast.For | ast.While, space: dict[str, Any]) -> range | None:
-    if not isinstance(loop, ast.For) or not (header := syntax.header_of(loop)):
-        return None
-    counted = header.data
-    if isinstance(counted, ast.Call) and callee(counted) in {"trange", "range"}:  # also tf.range
-        counted = ast.copy_location(
-            ast.Call(ast.Name("range", ast.Load()), counted.args, []), counted
-        )
-    return (
-        rounds
-        if isinstance(rounds := value_in(ast.fix_missing_locations(counted), space), range)
-        else None
-    )
+_PURE_FUNCTIONS = {"len", "int", "range", "min", "max"}
+_ENDLESS = 2**62
 
 
 @dataclass
 class RunningLoop:
-    frames: list[Running]
+    frames: list[Running]  # the user's, down to the loop's own
     places: list[Place]  # from the function's body down to the loop
     dataset: Any
     data: Site | None  # the expression that gave the dataset, if there is one
     batch: ast.expr  # the variables that get a batch, or the call of `next` that gives it
     number: ast.expr | None = None  # the variable that counts the batches
-    numbers: range = field(default=range(2**62))
+    numbers: range = range(_ENDLESS)  # the values of that variable
     steps: int | None = None  # in an epoch, where the data does not end it
 
     @property
-    def node(self) -> ast.For | ast.While:
-        return syntax.loops_among(self.places)[-1]
+    def own_loops(self) -> list[Loop]:
+        """The loops in its own function, outermost first. The last is this one."""
+        return syntax.loops_among(self.places)
+
+    @property
+    def node(self) -> Loop:
+        return self.own_loops[-1]
+
+    @property
+    def body(self) -> list[ast.stmt]:
+        return self.node.body
+
+    @property
+    def later(self) -> list[ast.stmt]:
+        """The statements that follow the loop in its function."""
+        return [statement for place in reversed(self.places) for statement in place.later]
+
+    @property
+    def file(self) -> str:
+        return self.frames[-1].site.file
 
     @property
     def site(self) -> Site:
-        return Site(
-            self.frames[-1].site.file,
-            self.node.lineno,
-            (self.node.lineno, self.node.col_offset + 1),
-        )
+        line, column = syntax.start_of(self.node)
+        return Site(self.file, line, (line, column + 1))
+
+    @property
+    def batch_names(self) -> set[str]:
+        return set(syntax.stored([self.batch]))
+
+    @property
+    def number_names(self) -> list[str]:
+        return syntax.stored([self.number]) if self.number else []
+
+    @property
+    def globals(self) -> Namespace:
+        return self.frames[-1].frame.f_globals
+
+    @property
+    def locals(self) -> list[str]:
+        """The variables of its function. A loop at the top level has none."""
+        own = self.frames[-1].frame.f_locals
+        return [] if own is self.globals else list(own)
 
     @functools.cached_property
-    def space(self) -> dict[str, Any]:
+    def space(self) -> Namespace:
         return space_of(self.frames[-1])
 
     @functools.cached_property
     def reach(self) -> Reach:
-        return Reach.of(self.node.body, self.space)
+        return self.reach_of(*self.body)
+
+    def reach_of(self, *nodes: ast.AST, following: Following = "all") -> Reach:
+        return Reach.of(nodes, self.space, following)
+
+    def called_by(self, call: ast.Call) -> Any:
+        """Return the function that a call in the loop would run, or None if that is not known."""
+        return value_in(call.func, self.space)
 
     @functools.cached_property
-    def outer_loops(self) -> list[tuple[Running, ast.For | ast.While]]:
-        """Innermost first, also in the functions that have called this one."""
-        around = [
+    def outer_loops(self) -> list[tuple[Running, Loop]]:
+        """The loops around it, innermost first, also in the functions that have called it."""
+        return [
             (running, loop)
-            for running in self.frames
-            for loop in syntax.loops_among(places_of(running))
+            for running in reversed(self.frames)
+            for loop in reversed(syntax.loops_among(places_of(running)))
+            if loop is not self.node
         ]
-        return [each for each in reversed(around) if each[1] is not self.node]
 
 
 def find(
     frames: list[Running], dataset: Any, iterated_at: Site | None = None
 ) -> RunningLoop | None:
-    """For code that starts to iterate over `dataset`, or reads from the iterator that it made at `iterated_at`."""
-    running = frames[-1]
-    places, space = places_of(running), space_of(running)
-    if not (loops := syntax.loops_among(places)):
+    """Return the loop that is reading `dataset`, if the user's running code is one.
+
+    Without `iterated_at`, the code starts to iterate over the dataset. With it, the code reads
+    from the iterator that it made there.
+    """
+    site = frames[-1].site
+    places = places_of(frames[-1])
+    while places and not isinstance(places[-1].statement, Loop):
+        places.pop()
+    if not places:
         return None
-    loop, data = loops[-1], _argument_of_iter(iterated_at) if iterated_at else None
-    places = places[: [place.statement for place in places].index(loop) + 1]
-    if (
-        isinstance(loop, ast.For)
-        and running.site.line <= (loop.iter.end_lineno or 0)
-        and not _next_at(running)
-    ):
-        if not (header := syntax.header_of(loop)):
+    loop = syntax.loops_among(places)[-1]
+    space = space_of(frames[-1])
+    data = _argument_of_iter(iterated_at) if iterated_at else None
+    found = functools.partial(RunningLoop, frames, places, dataset)
+
+    reading = _call_of_next(site)
+    if reading and iterated_at:
+        if isinstance(loop, ast.While):
+            return found(data, reading)
+        rounds = rounds_of(loop, space)
+        if not rounds:
             return None
-        given = value_in(header.data, space)
-        if not iterated_at and (given is dataset or _makes_a_dataset(header.data, space)):
-            data = Site(running.site.file, header.data.lineno, end_of(header.data))
-        elif given is None or not (iterated_at or getattr(given, "iterable", None) is dataset):
-            # As a tqdm holds it.
-            return None
-        start = (header.start and value_in(header.start, space)) or 0
-        return RunningLoop(
-            frames, places, dataset, data, header.batch, header.number, range(start, 2**62)
-        )
-    if not (iterated_at and (call := _next_at(running))):
+        numbers = range(rounds.start, _ENDLESS, rounds.step)
+        return found(data, reading, loop.target, numbers, len(rounds))
+
+    is_in_header = isinstance(loop, ast.For) and site.line <= end_of(loop.iter)[0]
+    header = syntax.header_of(loop)
+    if reading or not is_in_header or not header:
         return None
-    if not (rounds := rounds_of(loop, space)):
-        return (
-            RunningLoop(frames, places, dataset, data, call)
-            if isinstance(loop, ast.While)
-            else None
-        )
-    assert isinstance(loop, ast.For)
-    return RunningLoop(
-        frames,
-        places,
-        dataset,
-        data,
-        call,
-        loop.target,
-        range(rounds.start, 2**62, rounds.step),
-        len(rounds),
-    )
+    given = value_in(header.data, space)
+    if iterated_at:
+        if given is None:
+            return None
+    elif given is dataset or _makes_a_dataset(header.data, space):
+        data = site_of(header.data, site.file)
+    elif getattr(given, "iterable", None) is not dataset:  # where a tqdm holds it
+        return None
+    start = value_in(header.start, space) if header.start else 0
+    return found(data, header.batch, header.number, range(start or 0, _ENDLESS))
 
 
-def _next_at(running: Running) -> ast.Call | None:
-    call = syntax.ending_at(syntax.tree_of(running.site.file), running.site.end)
-    calls = (part for part in ast.walk(call) if isinstance(part, ast.Call)) if call else ()
-    return next(
-        (part for part in calls if callee(part) == "next" and end_of(part) == running.site.end),
-        None,
-    )
+def value_in(node: ast.expr, space: Namespace) -> Any:
+    """Return the value of an expression whose evaluation changes nothing. None for any other."""
+    for part in syntax.find_all(ast.expr, node):
+        is_pure_call = isinstance(part, ast.Call) and ast.unparse(part.func) in _PURE_FUNCTIONS
+        if not (is_pure_call or isinstance(part, _PURE_NODES)):
+            return None
+    try:
+        return eval(compile(ast.Expression(node), "<string>", "eval"), dict(space))
+    except (NameError, AttributeError, LookupError, TypeError, ValueError):
+        return None
+
+
+def space_of(running: Running) -> Namespace:
+    return {**running.frame.f_globals, **running.frame.f_locals}
+
+
+def places_of(running: Running) -> list[Place]:
+    site = running.site
+    return syntax.places_around(syntax.tree_of(site.file), site.line, site.end)
+
+
+def site_of(node: ast.expr, file: str) -> Site:
+    return Site(file, node.lineno, end_of(node))
+
+
+def rounds_of(loop: Loop, space: Namespace) -> range | None:
+    """Return the range that a loop goes through, if it is such a loop."""
+    header = syntax.header_of(loop)
+    if not header:
+        return None
+    counted = header.data
+    if is_call_of(counted, "range", "trange"):  # also tf.range
+        counted = ast.Call(ast.Name("range", ast.Load()), counted.args, [])
+    rounds = value_in(ast.fix_missing_locations(counted), space)
+    return rounds if isinstance(rounds, range) else None
+
+
+def _expression_at(site: Site) -> ast.expr | None:
+    return syntax.ending_at(syntax.tree_of(site.file), site.end)
+
+
+def _call_of_next(site: Site) -> ast.Call | None:
+    call = _expression_at(site)
+    return call if is_call_of(call, "next") else None
 
 
 def _argument_of_iter(site: Site) -> Site | None:
-    call = syntax.ending_at(syntax.tree_of(site.file), site.end)
-    if not (isinstance(call, ast.Call) and callee(call) == "iter" and len(call.args) == 1):
-        return None
-    return Site(site.file, call.args[0].lineno, end_of(call.args[0]))
+    call = _expression_at(site)
+    if is_call_of(call, "iter") and len(call.args) == 1:
+        return site_of(call.args[0], site.file)
+    return None
 
 
-def _makes_a_dataset(node: ast.expr, space: dict[str, Any]) -> bool:
-    """False for what reads a dataset and gives something else, such as `zip`, `list` or `islice`."""
+def _makes_a_dataset(node: ast.expr, space: Namespace) -> bool:
+    """Return whether a call may give a dataset. `zip`, `list` and `islice` only read one."""
     if not isinstance(node, ast.Call) or callee(node) == "as_numpy_iterator":
         return False
     function = value_in(node.func, vars(builtins) | space)
-    return (
-        function is None
-        or inspect.ismethod(function)
-        or package_of(function) not in sys.stdlib_module_names
-    )
+    if function is None or inspect.ismethod(function):
+        return True
+    return package_of(function) not in sys.stdlib_module_names

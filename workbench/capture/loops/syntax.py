@@ -1,26 +1,76 @@
-"""Questions about Python's syntax trees that loops raise."""
+"""Search Python's syntax trees: for calls, functions and loops, and for the variables they use."""
 
 import ast
 import functools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard, TypeVar
 
 from workbench.capture.origins import definition, in_its_cell, source_text
 from workbench.capture.reading import argument, callee, end_of
 
-_BLOCKS = ("body", "orelse", "finalbody")
-_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
-_INNER_SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-_BARS = frozenset({"tqdm", "tqdm_notebook", "track"})
+FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+DEFINITIONS = (*FUNCTIONS, ast.ClassDef)
+# The expressions that have variables of their own.
+INLINE_SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_TAKE_A_METHOD = (ast.Name, ast.Attribute, ast.Call, ast.Subscript)
+
+Loop = ast.For | ast.While
+Node = TypeVar("Node", bound=ast.AST)
 
 
-class Place(NamedTuple):
-    statement: ast.stmt
-    block: list[ast.stmt]  # which holds it
+def find_all(kind: type[Node], *trees: ast.AST) -> list[Node]:
+    """Return the nodes of one class in these trees. In each tree, outer nodes come first."""
+    return [node for tree in trees for node in ast.walk(tree) if isinstance(node, kind)]
 
-    @property
-    def later(self) -> list[ast.stmt]:
-        return self.block[self.block.index(self.statement) + 1 :]
+
+def calls_in(*trees: ast.AST) -> list[ast.Call]:
+    return find_all(ast.Call, *trees)
+
+
+def nodes_in(*trees: ast.AST) -> set[ast.AST]:
+    return set(find_all(ast.AST, *trees))
+
+
+def is_call_of(node: ast.AST | None, *names: str) -> TypeGuard[ast.Call]:
+    """Return whether the node calls a function or a method with one of these names."""
+    return isinstance(node, ast.Call) and callee(node) in names
+
+
+def starred_arguments(call: ast.Call) -> list[ast.expr]:
+    """Return the sequences that follow `*` in a call."""
+    return [value.value for value in call.args if isinstance(value, ast.Starred)]
+
+
+def double_starred_arguments(call: ast.Call) -> list[ast.expr]:
+    """Return the dictionaries that follow `**` in a call."""
+    return [keyword.value for keyword in call.keywords if not keyword.arg]
+
+
+def is_stored(node: ast.AST) -> bool:
+    """Return whether the node is a target of an assignment."""
+    return isinstance(getattr(node, "ctx", None), ast.Store)
+
+
+def is_compound(statement: ast.AST) -> bool:
+    """Return whether the statement has a block, as `if` and `def` do."""
+    return hasattr(statement, "body")
+
+
+def last_name(node: ast.expr) -> str:
+    """Return `function` for `tf.function`."""
+    return ast.unparse(node).rpartition(".")[2]
+
+
+def start_of(node: ast.AST) -> tuple[int, int]:
+    return getattr(node, "lineno", 0), getattr(node, "col_offset", 0)
+
+
+def ending_at(tree: ast.AST, end: tuple[int, int]) -> ast.expr | None:
+    """Return the outermost expression that ends there, and that a method can be appended to."""
+    for node in ast.walk(tree):
+        if isinstance(node, _TAKE_A_METHOD) and end_of(node) == end:
+            return node
+    return None
 
 
 @functools.lru_cache(maxsize=32)
@@ -30,6 +80,28 @@ def parsed(text: str) -> ast.Module:
 
 def tree_of(file: str) -> ast.Module:
     return parsed(source_text(file))
+
+
+@functools.lru_cache(maxsize=32)
+def _functions(tree: ast.AST) -> dict[tuple[int, bool], list[Any]]:
+    """Return a file's functions by their first line, and by whether they are lambdas."""
+    found: dict[tuple[int, bool], list[Any]] = {}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Lambda | ast.FunctionDef):
+            first = min([node, *getattr(node, "decorator_list", [])], key=start_of)
+            found.setdefault((first.lineno, isinstance(node, ast.Lambda)), []).append(node)
+    return found
+
+
+def def_at(tree: ast.AST, line: int) -> ast.FunctionDef | None:
+    """Return the `def` that starts on a line. As Python counts, it starts with its decorators."""
+    return next(iter(_functions(tree).get((line, False), [])), None)
+
+
+def function_def(function: Any) -> ast.FunctionDef | None:
+    """Return the `def` of what a callable of the user's runs."""
+    where = definition(function)
+    return def_at(tree_of(where[0]), where[1]) if where else None
 
 
 def syntax_of(function: Any) -> list[ast.AST]:
@@ -42,80 +114,61 @@ def syntax_of(function: Any) -> list[ast.AST]:
         tree = tree_of(code.co_filename)
     except SyntaxError:  # a cell with magics
         return []
-    return _definitions(tree).get((code.co_firstlineno, code.co_name == "<lambda>"), [])
+    return _functions(tree).get((code.co_firstlineno, code.co_name == "<lambda>"), [])
 
 
-@functools.lru_cache(maxsize=32)
-def _definitions(tree: ast.Module) -> dict[tuple[int, bool], list[ast.AST]]:
-    """Return a file's functions by their first line, as Python counts it, and by whether they are lambdas."""
-    found: dict[tuple[int, bool], list[ast.AST]] = {}
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Lambda | ast.FunctionDef):
-            line = min(part.lineno for part in [node, *getattr(node, "decorator_list", [])])
-            found.setdefault((line, isinstance(node, ast.Lambda)), []).append(node)
-    return found
+class Place(NamedTuple):
+    """A statement, and the block that holds it."""
+
+    statement: ast.stmt
+    block: list[ast.stmt]
+
+    @property
+    def earlier(self) -> list[ast.stmt]:
+        return self.block[: self.block.index(self.statement)]
+
+    @property
+    def later(self) -> list[ast.stmt]:
+        return self.block[self.block.index(self.statement) + 1 :]
+
+
+def statements_before(places: Iterable[Place]) -> list[ast.stmt]:
+    return [statement for place in places for statement in place.earlier]
 
 
 def blocks_of(statement: ast.AST) -> Iterator[list[ast.stmt]]:
+    """Yield the statement's own blocks, including those of `else`, `except` and `case`."""
     for owner in (statement, *getattr(statement, "handlers", ()), *getattr(statement, "cases", ())):
-        yield from (
-            block for name in _BLOCKS if isinstance(block := getattr(owner, name, None), list)
-        )
+        for name in ("body", "orelse", "finalbody"):
+            block = getattr(owner, name, None)
+            if isinstance(block, list):
+                yield block
 
 
 def places_around(tree: ast.AST, line: int, end: tuple[int, int] = (0, 0)) -> list[Place]:
-    """The statements that hold a line, outermost first, from the innermost function's body on.
+    """Return the statements that hold a line, outermost first, within the innermost function.
 
     `end` is that of an expression, and tells statements apart that share the line.
     """
     for block in blocks_of(tree):
         for statement in block:
-            if statement.lineno <= line and end_of(statement) >= max(end, (line, 0)):
-                inner = places_around(statement, line, end)
-                is_inner_scope = bool(inner) and (
-                    isinstance(statement, _SCOPES) or inner[0].block not in [*blocks_of(statement)]
-                )
-                return inner if is_inner_scope else [Place(statement, block), *inner]
+            if statement.lineno > line or end_of(statement) < max(end, (line, 0)):
+                continue
+            inner = places_around(statement, line, end)
+            is_own_scope = isinstance(statement, DEFINITIONS)
+            # The second test finds a function further within.
+            if inner and (is_own_scope or inner[0].block not in blocks_of(statement)):
+                return inner
+            return [Place(statement, block), *inner]
     return []
 
 
-def loops_among(places: Iterable[Place]) -> list[ast.For | ast.While]:
-    return [place.statement for place in places if isinstance(place.statement, ast.For | ast.While)]
-
-
-def function_def(function: Any) -> ast.FunctionDef | None:
-    if not (where := definition(function)):
-        return None
-    return def_at(tree_of(where[0]), where[1])
-
-
-def def_at(tree: ast.AST, line: int) -> ast.FunctionDef | None:
-    """`line` is the function's first, as Python counts: that of its first decorator."""
-    functions = (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
-    return next(
-        (
-            node
-            for node in functions
-            if min([node.lineno, *(d.lineno for d in node.decorator_list)]) == line
-        ),
-        None,
-    )
-
-
-def ending_at(tree: ast.AST, end: tuple[int, int]) -> ast.expr | None:
-    """The outermost expression that can take a method, among those that end there."""
-    kinds = (ast.Name, ast.Attribute, ast.Call, ast.Subscript)
-    return next(
-        (node for node in ast.walk(tree) if isinstance(node, kinds) and end_of(node) == end), None
-    )
-
-
-def start_of(node: ast.stmt) -> tuple[int, int]:
-    return node.lineno, node.col_offset
+def loops_among(places: Iterable[Place]) -> list[Loop]:
+    return [place.statement for place in places if isinstance(place.statement, Loop)]
 
 
 class Header(NamedTuple):
-    """`for index, batch in enumerate(tqdm(data), start)`"""
+    """The parts of `for number, batch in enumerate(tqdm(data), start)`."""
 
     data: ast.expr
     batch: ast.expr
@@ -123,80 +176,83 @@ class Header(NamedTuple):
     start: ast.expr | None = None
 
 
-def header_of(loop: ast.For) -> Header | None:
-    found = Header(loop.iter, loop.target)
-    while isinstance(call := found.data, ast.Call) and call.args:
-        if callee(call) in _BARS:
-            found = found._replace(data=call.args[0])
-        elif getattr(call.func, "id", "") != "enumerate":
+def header_of(loop: Loop) -> Header | None:
+    """Return the parts of a `for`. None for a `while`, or if a batch has no variable of its own."""
+    if isinstance(loop, ast.While):
+        return None
+    header = Header(loop.iter, loop.target)
+    while isinstance(header.data, ast.Call) and header.data.args:
+        call = header.data
+        target = header.batch
+        if callee(call) in {"tqdm", "tqdm_notebook", "track"}:  # progress bars
+            header = header._replace(data=call.args[0])
+        elif ast.unparse(call.func) != "enumerate":
             break
-        elif (
-            isinstance(pair := found.batch, ast.Tuple)
-            and len(pair.elts) == 2
-            and found.number is None
-        ):
-            found = Header(call.args[0], pair.elts[1], pair.elts[0], argument(call, "start", 1))
+        elif isinstance(target, ast.Tuple) and len(target.elts) == 2 and not header.number:
+            number, batch = target.elts
+            header = Header(call.args[0], batch, number, argument(call, "start", 1))
         else:
             return None
-    return found
-
-
-def _names(node: ast.AST, context: type) -> list[str]:
-    if isinstance(node, _INNER_SCOPES + _SCOPES):
-        parts = list(ast.walk(node))
-        own = {part.arg for part in parts if isinstance(part, ast.arg)}
-        own |= {
-            part.id
-            for part in parts
-            if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store)
-        }
-        read = [part.id for part in parts if isinstance(part, ast.Name) and part.id not in own]
-        return read if context is ast.Load else [node.name] if isinstance(node, _SCOPES) else []
-    if isinstance(node, ast.Name):
-        return [node.id] if isinstance(node.ctx, context) else []
-    if isinstance(node, ast.alias):
-        return [(node.asname or node.name).partition(".")[0]] if context is ast.Store else []
-    inner = [name for child in ast.iter_child_nodes(node) for name in _names(child, context)]
-    is_updated = (
-        isinstance(node, ast.AugAssign)
-        and isinstance(node.target, ast.Name)
-        and context is ast.Load
-    )
-    return [node.target.id, *inner] if is_updated else inner  # type: ignore[attr-defined]
+    return header
 
 
 def stored(nodes: Iterable[ast.AST]) -> list[str]:
-    return list(dict.fromkeys(name for node in nodes for name in _names(node, ast.Store)))
-
-
-def loaded(nodes: Iterable[ast.AST]) -> list[str]:
-    return list(dict.fromkeys(name for node in nodes for name in _names(node, ast.Load)))
-
-
-def read_first(statements: Sequence[ast.stmt], written: Iterable[str] = ()) -> list[str]:
-    """The variables whose earlier values these statements may read."""
-    known, found = set(written), list[str]()
-
-    def run(block: Sequence[ast.stmt], known: set[str]) -> None:
-        for statement in block:
-            blocks = [] if isinstance(statement, _SCOPES) else list(blocks_of(statement))
-            own = [
-                child
-                for child in ast.iter_child_nodes(statement)
-                if isinstance(child, ast.expr | ast.withitem)
-            ]
-            head = own if blocks else [statement]
-            found.extend(name for name in loaded(head) if name not in known)
-            is_certain = not blocks or isinstance(statement, ast.With)
-            known |= set(stored(head)) if is_certain else set()
-            after = [known if is_certain else known | set(stored(head)) for _ in blocks]
-            for inner, state in zip(blocks, after, strict=True):
-                run(inner, state)
-            known |= after[0] & after[1] if isinstance(statement, ast.If) else set()
-
-    run(statements, known)
+    """Return the variables that these nodes set, in order."""
+    found = []
+    for node in nodes:
+        if isinstance(node, DEFINITIONS):
+            found.append(node.name)
+        elif isinstance(node, ast.alias):
+            found.append(node.asname or node.name.partition(".")[0])
+        elif isinstance(node, ast.Name) and is_stored(node):
+            found.append(node.id)
+        elif not isinstance(node, INLINE_SCOPES):
+            found += stored(ast.iter_child_nodes(node))
     return list(dict.fromkeys(found))
 
 
+def loaded(nodes: Iterable[ast.AST]) -> list[str]:
+    """Return the variables that these nodes read, in order."""
+    found = []
+    for node in nodes:
+        if isinstance(node, INLINE_SCOPES + DEFINITIONS):
+            names = find_all(ast.Name, node)
+            own = stored(names) + [parameter.arg for parameter in find_all(ast.arg, node)]
+            found += [name.id for name in names if name.id not in own]
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+            found.append(node.id)
+        else:
+            if isinstance(node, ast.AugAssign):  # `total += 1` reads `total`
+                found += stored([node.target])
+            found += loaded(ast.iter_child_nodes(node))
+    return list(dict.fromkeys(found))
+
+
+def read_first(statements: Sequence[ast.stmt], written: Iterable[str] = ()) -> list[str]:
+    """Return the variables that these statements may read before they set them."""
+    return list(dict.fromkeys(_unwritten_reads(statements, set(written))))
+
+
+def _unwritten_reads(block: Sequence[ast.stmt], written: set[str]) -> Iterator[str]:
+    """Yield the reads of variables that are not in `written`, and add those that are surely set."""
+    for statement in block:
+        inner_blocks = [] if isinstance(statement, DEFINITIONS) else list(blocks_of(statement))
+        head: list[ast.AST] = [statement]
+        if inner_blocks:
+            children = ast.iter_child_nodes(statement)
+            head = [child for child in children if isinstance(child, ast.expr | ast.withitem)]
+        yield from (name for name in loaded(head) if name not in written)
+
+        branches = [written.union(stored(head)) for _ in inner_blocks]
+        for inner, written_there in zip(inner_blocks, branches, strict=True):
+            yield from _unwritten_reads(inner, written_there)
+        if not inner_blocks:
+            written.update(stored(head))
+        elif isinstance(statement, ast.If | ast.With):  # one of its blocks surely runs
+            written |= set.intersection(*branches)
+
+
 def call_text(function: str, arguments: Sequence[str], results: Sequence[str]) -> str:
-    return f"{', '.join(results)}{' = ' if results else ''}{function}({', '.join(arguments)})"
+    """Return a statement such as `loss, logits = step(x, y)`."""
+    call = f"{function}({', '.join(arguments)})"
+    return f"{', '.join(results)} = {call}" if results else call
