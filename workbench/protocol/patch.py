@@ -1,9 +1,11 @@
 """`Patch`: code to paste, as text, as the bytes that `patch` needs, and as whole files."""
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 
 class Change(NamedTuple):
+    """The contents of a file before and after a patch."""
+
     old: bytes
     new: bytes
 
@@ -16,7 +18,9 @@ class Patch(str):
     # Each edited file or cell of `Origins.sources`, whole, as Python that runs in its place.
     sources: dict[str, str]
     # A part of the change is only described, so the edits alone do not give the Config.
-    needs_a_hand: bool
+    needs_a_hand = False
+    # It has a made-up call of fit, or a loop, to paste in the place of the user's own.
+    has_stand_in = False
 
     def __new__(
         cls,
@@ -24,36 +28,23 @@ class Patch(str):
         content: bytes | None = None,
         changes: dict[str, Change] | None = None,
         sources: dict[str, str] | None = None,
-        needs_a_hand: bool = False,
     ) -> Self:
         patch = super().__new__(cls, text)
-        patch._content = text.encode(errors="backslashreplace") if content is None else content
+        patch._content = content or text.encode(errors="backslashreplace")
         patch.changes = changes or {}
         patch.sources = sources or {}
-        patch.needs_a_hand = needs_a_hand
         return patch
 
     @property
     def changes_something(self) -> bool:
-        return self.needs_a_hand or not all(
-            line.startswith("#") for line in self.splitlines() if line
-        )
+        return bool(self.sources) or self.has_stand_in or self.needs_a_hand
 
     def __bytes__(self) -> bytes:
         return self._content
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (
-            "".join(self),
-            self._content,
-            self.changes,
-            self.sources,
-            self.needs_a_hand,
-        )
-
-    @classmethod
-    def joined(cls, *parts: Self) -> Self:
-        changes = {file: change for part in parts for file, change in part.changes.items()}
-        sources = {file: text for part in parts for file, text in part.sources.items()}
-        needs_a_hand = any(part.needs_a_hand for part in parts)
-        return cls("".join(parts), b"".join(map(bytes, parts)), changes, sources, needs_a_hand)
+    def with_remarks(self, *remarks: str) -> "Patch":
+        """Return the same patch below a comment of one line for each remark."""
+        heading = Patch("".join(f"# {' '.join(remark.split())}\n" for remark in remarks))
+        patch = Patch(heading + self)
+        vars(patch).update(vars(self), _content=bytes(heading) + bytes(self))
+        return patch

@@ -73,10 +73,19 @@ def test_settings_and_values_go_into_cells_that_make_no_layer():
     )
 
 
-def test_sources_and_the_need_of_a_hand_survive_joining_and_pickling():
+def test_sources_and_the_need_of_a_hand_survive_a_remark_and_pickling():
     set_batch_size(program := notebook_of("%time m.fit(x)"))
     program.by_hand("wave")
-    patch = pickle.loads(pickle.dumps(Patch.joined(Patch("# First.\n"), program.text())))
+    patch = pickle.loads(pickle.dumps(program.text().with_remarks("First.")))
     assert patch.sources == {"<train.ipynb cell 1>": "m.fit(x, batch_size=64)\n"}
     assert patch.needs_a_hand
     assert not Patch(str.__str__(patch)).needs_a_hand
+
+
+def test_a_patch_that_only_removes_a_line_changes_something_and_a_remark_does_not():
+    program = notebook_of("d = d.cache()\nm.fit(d)")
+    program.fit.source.remove(program.fit.source.tree.body[0])
+    patch = program.text()
+    assert patch == "# Remove line 1 of cell 1:\n"
+    assert patch.changes_something
+    assert not notebook_of("m.fit(d)").text().changes_something

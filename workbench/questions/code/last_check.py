@@ -1,10 +1,13 @@
-"""The last check: no patch is handed over until its text has been dry-run, and compared with the original's."""
+"""The last check: no patch is handed over until its dry run is compared with the original's.
+
+A script is run as text. Live objects have none, so their Config is tried on the snapshot.
+"""
 
 import ast
-import dataclasses
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 from workbench.capture.origins import place
 from workbench.capture.workload import Workload
@@ -14,7 +17,7 @@ from workbench.config.fusing import largest_that_fits
 from workbench.config.replication import in_one_process
 from workbench.dry_run import comparison
 from workbench.dry_run.record import DryRunPlan, DryRunRecord, Ending
-from workbench.measure.client import RunFailed
+from workbench.measure.client import RunFailed, WorkerClient
 from workbench.measure.context import RunContext
 from workbench.protocol.calls import DryRunScript, DryRunSnapshot
 from workbench.protocol.patch import Patch
@@ -30,7 +33,7 @@ class CheckResult(NamedTuple):
     text: str  # a sentence on what was compared, or a clause on what is wrong
 
 
-@dataclasses.dataclass
+@dataclass
 class Originals:
     """The dry runs of the code as written. Several checks can share them."""
 
@@ -42,180 +45,177 @@ class LastCheck:
     def __init__(
         self, context: RunContext, known: list[Originals], is_remedy: bool = False
     ) -> None:
-        """`known` holds the runs of earlier checks, and gets those of this one.
-
-        A remedy is meant to differ.
-        """
-        self._context, self._known, self._is_remedy = context, known, is_remedy
+        """`known` holds the runs of earlier checks, and gets those of this one."""
+        self._context = context
+        self._known = known
+        self._is_remedy = is_remedy
         self._workload = Workload.open(context.workload.folder)
         self._config = context.options.config
-        self._compares = not (is_remedy or changes_learning(self._config.to_dict()))
-        fused = largest_that_fits(
+        # A remedy is meant to change the results, as some knobs are.
+        self._must_agree = not (is_remedy or changes_learning(self._config.to_dict()))
+        steps_per_call = largest_that_fits(
             self._config.steps_per_execution or 1, self._workload.description.whole_steps
         )
-        self._plan = DryRunPlan(is_thorough=self._compares, steps_per_call=fused)
+        self._plan = DryRunPlan(is_thorough=self._must_agree, steps_per_call=steps_per_call)
+        self._caveat = ""
+        if not (self._must_agree or is_remedy):
+            self._caveat = " It changes what is learnt, which `check` tests."
 
     def of(self, patch: Patch) -> CheckResult:
+        caveat = self._caveat
         for file, text in patch.sources.items():
             try:
-                compile_cell(ast.parse(text.removeprefix("\ufeff"), file), file)
+                tree = ast.parse(text.removeprefix("\ufeff"), file)
+                compile_cell(tree, file)
             except SyntaxError as error:
-                return CheckResult(
-                    False, f"it does not compile ({place(file, error.lineno or 0)}: {error.msg})"
-                )
-        if self._workload.script and patch.sources and not patch.needs_a_hand:
-            return self._of_script(patch)
-        if self._workload.script:
+                where = place(file, error.lineno or 0)
+                return CheckResult(False, f"it does not compile ({where}: {error.msg})")
+            if _calls_the_workbench(tree):
+                caveat = f"{self._caveat} Keras's own fit stood in for the workbench's."
+        if not self._workload.script:
+            return self._on_snapshot("live objects have no text to run again")
+        if patch.needs_a_hand or not patch.sources:
             return self._on_snapshot("a part of the change is left to you")
-        return self._on_snapshot("live objects have no text to run again")
+        return self._of_script(patch, caveat)
 
-    def _of_script(self, patch: Patch) -> CheckResult:
+    def _of_script(self, patch: Patch, caveat: str) -> CheckResult:
         sources = self._workload.origins.sources
-        if not self._compares:  # if it reaches its end, the original need not run at all
-            patched = self._run(DryRunScript(self._plan, sources | patch.sources))
+        new_sources = sources | patch.sources
+        if not self._must_agree:  # if it reaches its end, the original need not run at all
+            patched = self._run(DryRunScript(self._plan, new_sources))
             if patched.ending.kind == "end":
-                return CheckResult(
-                    True,
-                    "Checked in a short run: the patched script runs to its"
-                    f" end.{self._caveat(patch)}",
-                )
+                text = f"Checked in a short run: the patched script runs to its end.{caveat}"
+                return CheckResult(True, text)
+
         originals = self._originals(DryRunScript(self._plan, sources))
         if originals.runs[0].examined is None:  # it may need a folder that does not exist yet
-            originals = self._originals(
-                DryRunScript(dataclasses.replace(self._plan, from_scratch=True), sources)
-            )
+            from_scratch = replace(self._plan, from_scratch=True)
+            originals = self._originals(DryRunScript(from_scratch, sources))
         original = originals.runs[0]
+        ending = original.ending.reason
         if original.examined is None:
-            return self._on_snapshot(
-                f"a second run of the script does not get to train ({original.ending.reason})"
-            )
-        patched = self._run(DryRunScript(self._replaying(originals), sources | patch.sources))
+            return self._on_snapshot(f"a second run of the script does not get to train ({ending})")
+
+        patched = self._run(DryRunScript(self._replaying(originals), new_sources))
         texts = {file: (sources.get(file, ""), text) for file, text in patch.sources.items()}
         if reason := comparison.fell_short(original, patched, texts):
             return CheckResult(False, reason)
+        opening = "Checked in short runs:"
         if not original.has_trained and original.ending.kind == "failed":  # the patch is its remedy
-            return CheckResult(
-                True,
-                "Checked in short runs: the patched script trains. As written,"
-                f" {original.ending.reason}.",
-            )
-        if self._compares and not original.has_trained:
-            return self._on_snapshot(f"both versions were run only until {original.ending.reason}")
+            return CheckResult(True, f"{opening} the patched script trains. As written, {ending}.")
+        if not original.has_trained and self._must_agree:
+            return self._on_snapshot(f"both versions were run only until {ending}")
         if original.ending.kind == "end":
-            extent = "both versions run to their end"
+            opening += " both versions run to their end"
         else:
-            extent = (
-                f"both versions get to where {original.ending.reason} (what follows was not seen)"
-            )
-        return self._compared(
-            originals, patched, f"Checked in short runs: {extent}", self._caveat(patch)
-        )
+            opening += f" both versions get to where {ending} (what follows was not seen)"
+        if not self._must_agree:
+            return CheckResult(True, f"{opening}.{caveat}")
+        return self._compared(originals, patched, opening, caveat)
 
     def _on_snapshot(self, why: str) -> CheckResult:
         opening = f"Checked on the snapshot, since {why}: the code compiles"
-        if self._is_remedy:  # `debug` has shown that
-            return CheckResult(
-                True, f"{opening}, and a copy of the model trains with the same change."
-            )
-        if not self._compares:  # a trial, or the step that was tried, has shown that
-            return CheckResult(True, f"{opening}, and the setting trains.{self._caveat()}")
+        if self._is_remedy:  # `debug` has tried it on a copy
+            text = f"{opening}, and a copy of the model trains with the same change."
+            return CheckResult(True, text)
+        if not self._must_agree:  # a trial has trained, or the worker that wrote the code has
+            return CheckResult(True, f"{opening}, and the setting trains.{self._caveat}")
+
         originals = self._originals(DryRunSnapshot(self._plan))
-        if originals.runs[0].ending.kind != "end" and self._workload.description.own_callbacks:
-            opening += f" (your callbacks were left out, as {originals.runs[0].ending.reason})"
+        ending = originals.runs[0].ending
+        if ending.kind != "end" and self._workload.description.own_callbacks:
+            opening += f" (your callbacks were left out, as {ending.reason})"
             originals = self._originals(DryRunSnapshot(self._plan, with_callbacks=False))
-        call = dataclasses.replace(originals.call, plan=self._replaying(originals))
-        patched = self._run(call, in_one_process(self._config))
-        if reason := comparison.fell_short(originals.runs[0], patched, {}):
+        original = originals.runs[0]
+        call = replace(originals.call, plan=self._replaying(originals))
+        (patched,) = self._run_all([call], in_one_process(self._config))
+        if reason := comparison.fell_short(original, patched, {}):
             return CheckResult(False, reason)
         if not patched.has_trained:
             return CheckResult(False, f"it could not be compared: {patched.ending.reason}")
-        if not originals.runs[0].has_trained:
-            return CheckResult(
-                True,
-                f"{opening}, and the setting trains. As written,"
-                f" {originals.runs[0].ending.reason}.",
-            )
-        return self._compared(originals, patched, f"{opening}, and both settings train briefly", "")
+        if not original.has_trained:
+            text = f"{opening}, and the setting trains. As written, {original.ending.reason}."
+            return CheckResult(True, text)
+        return self._compared(originals, patched, f"{opening}, and both settings train briefly")
 
     def _compared(
-        self, originals: Originals, patched: DryRunRecord, opening: str, caveat: str
+        self, originals: Originals, patched: DryRunRecord, opening: str, caveat: str = ""
     ) -> CheckResult:
+        """Pass if the runs agree, within what the original varies by from run to run."""
         original = originals.runs[0]
-        if not self._compares:
-            return CheckResult(True, f"{opening}.{caveat}")
         if difference := next(comparison.differences(original, patched), None):
             return CheckResult(False, difference)
         while outlier := next(comparison.outliers(originals.runs, patched), None):
             if len(originals.runs) > _MOST_VARIATIONS:
                 return CheckResult(False, outlier)
             self._vary(originals)
-        *first, last = comparison.what_was_compared(original, patched) or [
-            "nothing that could be compared"
-        ]
-        listed = f"{', '.join(first)} and {last}" if first else last
+        compared = comparison.what_was_compared(original, patched)
+        *others, last = compared or ["nothing that could be compared"]
+        listed = f"{', '.join(others)} and {last}" if others else last
         return CheckResult(True, f"{opening}, and agree in {listed}.{caveat}")
 
-    def _caveat(self, patch: Patch | None = None) -> str:
-        caveat = (
-            ""
-            if self._compares or self._is_remedy
-            else " It changes what is learnt, which `check` tests."
-        )
-        if patch and any(".Workbench(" in text for text in patch.sources.values()):
-            caveat += " Keras's own fit stood in for the workbench's."
-        return caveat
-
     def _originals(self, call: DryRunCall) -> Originals:
+        """Return the runs of the original for this call: those of an earlier check, if they fit."""
         for originals in self._known:
-            longer = math.lcm(originals.call.plan.steps_per_call, call.plan.steps_per_call)
-            if originals.call == dataclasses.replace(
-                call, plan=dataclasses.replace(call.plan, steps_per_call=longer)
-            ):
+            # Runs fit if they were cut after a multiple of our steps per call.
+            steps = math.lcm(originals.call.plan.steps_per_call, call.plan.steps_per_call)
+            if originals.call == replace(call, plan=replace(call.plan, steps_per_call=steps)):
                 return originals
         self._known.append(Originals(call, [self._run(call)]))
         return self._known[-1]
 
     def _replaying(self, originals: Originals) -> DryRunPlan:
         """Return the plan of a run that is cut where the original's first was."""
-        plan, first = originals.call.plan, originals.runs[0]
-        if not self._compares:
+        plan = originals.call.plan
+        if not self._must_agree:
             return plan
-        seconds = plan.seconds_afterwards * (1 if first.ending.kind == "late" else _SLACK)
-        return dataclasses.replace(
-            plan, cuts=first.cuts, inputs=first.inputs, seconds_afterwards=seconds
-        )
+        first = originals.runs[0]
+        seconds = plan.seconds_afterwards
+        if first.ending.kind != "late":
+            seconds *= _SLACK
+        return replace(plan, cuts=first.cuts, inputs=first.inputs, seconds_afterwards=seconds)
 
     def _vary(self, originals: Originals) -> None:
         """Run the original again, twice at once where the two cannot get in each other's way."""
-        is_free = originals.runs[0].is_private and not self._context.workload.machine.gpus
-        numbers = range(len(originals.runs), _MOST_VARIATIONS + 1)[: 2 if is_free else 1]
-        plans = [
-            dataclasses.replace(self._replaying(originals), variation=number) for number in numbers
+        can_overlap = originals.runs[0].is_private and not self._context.workload.machine.gpus
+        at_once = 2 if can_overlap else 1
+        remaining = range(len(originals.runs), _MOST_VARIATIONS + 1)
+        plan = self._replaying(originals)
+        calls = [
+            replace(originals.call, plan=replace(plan, variation=variation))
+            for variation in remaining[:at_once]
         ]
-        originals.runs += self._run_all(
-            [dataclasses.replace(originals.call, plan=plan) for plan in plans], Config()
-        )
+        originals.runs += self._run_all(calls, Config())
 
-    def _run(self, call: DryRunCall, config: Config | None = None) -> DryRunRecord:
-        return self._run_all([call], config or Config())[0]
+    def _run(self, call: DryRunCall) -> DryRunRecord:
+        return self._run_all([call], Config())[0]
 
     def _run_all(self, calls: Sequence[DryRunCall], config: Config) -> list[DryRunRecord]:
         def attempt() -> list[DryRunRecord]:
-            records = []
+            records: list[DryRunRecord] = []
             for group in self._context.groups(calls):
                 clients = [self._context.start(call, config) for call in group]
-                for client in clients:
-                    try:
-                        records.append(client.receive())
-                    except RunFailed as failed:
-                        if not (failed.lost and failed.lost.cause in {"crashed", "timeout"}):
-                            raise
-                        reason = (
-                            f"its process was lost ({failed.failure.message.partition('. ')[0]})"
-                        )
-                        records.append(DryRunRecord(ending=Ending("failed", reason=reason)))
-                    client.close()
+                records += map(_record_of, clients)
             return records
 
         self._context.report_progress("running the patch and the original")
         return self._context.with_room(attempt)
+
+
+def _record_of(client: WorkerClient[DryRunRecord, Any]) -> DryRunRecord:
+    """Wait for a dry run. A crash or a hang is a result of the run, and no failure of the check."""
+    try:
+        record = client.receive()
+    except RunFailed as failed:
+        if not (failed.lost and failed.lost.cause in {"crashed", "timeout"}):
+            raise
+        first_sentence, _, _ = failed.failure.message.partition(". ")
+        reason = f"its process was lost ({first_sentence})"
+        record = DryRunRecord(ending=Ending("failed", reason=reason))
+    client.close()
+    return record
+
+
+def _calls_the_workbench(tree: ast.Module) -> bool:
+    called = (node.func for node in ast.walk(tree) if isinstance(node, ast.Call))
+    return any(getattr(function, "attr", "") == "Workbench" for function in called)

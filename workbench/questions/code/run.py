@@ -28,62 +28,61 @@ def code(
     trial: Trial | None,
     known: OriginalRuns | None = None,
 ) -> Code:
-    """`trial` is the latest of this Config, if there is one. Unless it trained, a step is tried.
+    """Write the patch for the Config, and give it the last check.
 
+    `trial` is the latest of this Config, if there is one. Unless it trained, a step is tried.
     Calls that follow each other at once can share the dry runs of the original in `known`.
     """
-    context = _patient_context(options, on_progress, (trial and trial.startup) or 0)
-
-    def written() -> Patch:
-        remark = ""
-        if trial and trial.status == "failed":
-            message = f"Its trial failed. {trial.message} If that is mended, compare it again."
-            raise RunFailed(
-                Failure(
-                    "failed",
-                    message,
-                    details=trial.details,
-                    is_internal_error=trial.is_internal_error,
-                )
-            )
-        if trial and trial.status in {"out_of_memory", "timeout"}:
-            context.warnings.append(
-                remark := f"The trial of this setting did not finish. {trial.message}"
-            )
-        context.report_progress("writing the code", 0.1)
-        return context.ask(WriteCode(not (trial and trial.throughput), remark))
-
-    return _checked(context, written, lambda: LastCheck(context, [] if known is None else known))
+    startup = trial.startup if trial else None
+    context = _patient_context(options, on_progress, startup or 0)
+    if known is None:
+        known = []
+    return _checked(context, lambda: _written(context, trial), known, is_remedy=False)
 
 
 def checked_remedy(options: RunOptions, on_progress: OnProgress, patch: Patch) -> Code:
-    """Give the last check to a patch that is meant to change what is learnt, and that no Config stands for."""
+    """Give the last check to a patch that no Config stands for, and that is to change learning."""
     context = _patient_context(options, on_progress, 0)
-    return _checked(context, lambda: patch, lambda: LastCheck(context, [], is_remedy=True))
+    return _checked(context, lambda: patch, [], is_remedy=True)
 
 
 def _patient_context(options: RunOptions, on_progress: OnProgress, startup: float) -> RunContext:
-    """A dry run says nothing until its end, and may have to prepare all the data first."""
+    """Return a context that waits for dry runs, which are silent and may prepare all the data."""
     preparing = options.workload.seconds_to_training + startup
-    return RunContext(
-        options.with_limits(timeout=TIMEOUT + 3 * preparing, max_memory=None), on_progress
-    )
+    patient = options.with_limits(timeout=TIMEOUT + 3 * preparing, max_memory=None)
+    return RunContext(patient, on_progress)
+
+
+def _written(context: RunContext, trial: Trial | None) -> Patch:
+    if trial and trial.status == "failed":
+        message = f"Its trial failed. {trial.message} If that is mended, compare it again."
+        failure = Failure(
+            "failed", message, details=trial.details, is_internal_error=trial.is_internal_error
+        )
+        raise RunFailed(failure)
+    remark = ""
+    if trial and trial.status in {"out_of_memory", "timeout"}:
+        remark = f"The trial of this setting did not finish. {trial.message}"
+        context.warnings.append(remark)
+    context.report_progress("writing the code", 0.1)
+    has_trained = trial and trial.throughput
+    return context.ask(WriteCode(takes_step=not has_trained, remark=remark))
 
 
 def _checked(
-    context: RunContext, write: Callable[[], Patch], last_check: Callable[[], LastCheck]
+    context: RunContext, write: Callable[[], Patch], known: OriginalRuns, is_remedy: bool
 ) -> Code:
-    text, refusal = "", ""
+    text = ""
+    refusal = ""
     with context.running():
         patch = write()
         if patch.changes_something:
             context.done = 0.3
-            outcome = last_check().of(patch)
-            if not outcome.passed:
-                refusal = outcome.text
-                raise RunFailed(
-                    Failure("failed", f"The patch was run and is withheld, since {refusal}.")
-                )
-            patch = Patch.joined(Patch(f"# {' '.join(outcome.text.split())}\n"), patch)
+            check = LastCheck(context, known, is_remedy).of(patch)
+            if not check.passed:
+                refusal = check.text
+                message = f"The patch was run and is withheld, since {refusal}."
+                raise RunFailed(Failure("failed", message))
+            patch = patch.with_remarks(check.text)
         text = patch
     return Code(**context.answer(), text=text, refusal=refusal)

@@ -17,16 +17,9 @@ def section(record: Code) -> Section:
 def figure(record: Code) -> Figure:
     lines = record.text.splitlines()
     drawn, axes = canvas.picture(0.5 + 0.2 * len(lines), "a")
+    text = canvas.printable("\n".join(lines))
     axes["a"].set_axis_off()
-    axes["a"].text(
-        0,
-        1,
-        canvas.printable("\n".join(lines)),
-        va="top",
-        family="monospace",
-        size=8,
-        parse_math=False,
-    )
+    axes["a"].text(0, 1, text, va="top", family="monospace", size=8, parse_math=False)
     return drawn
 
 

@@ -1,7 +1,5 @@
 """Write the code for a Config. The Config is applied first, to learn what it changes."""
 
-import ast
-
 import keras
 
 from workbench.compat.libraries import overrides
@@ -21,7 +19,8 @@ from workbench.worker.setup import Setup
 def write_code(job: Job[Patch], call: WriteCode) -> Patch:
     setup = Setup(job.workload, in_one_process(job.config)).apply()
     program = setup.new_program()
-    program.remarks += filter(None, [call.remark])
+    if call.remark:
+        program.remarks.append(call.remark)
     if job.config.strategy in IN_PROCESSES or setup.config.pins:
         _through_fit(program, job.config)
     else:
@@ -32,56 +31,62 @@ def write_code(job: Job[Patch], call: WriteCode) -> Patch:
 
 
 def _in_plain_keras(program: Program, setup: Setup) -> None:
-    ignored, written = setup.readback.ignored, setup.workload.description.written
-    # A new optimizer differs from the user's even under the same name.
-    effective = {
-        name: value
-        for name, value in setup.config.to_dict().items()
-        if name not in ignored
-        and (value != (getattr(written, name) or False) or name == "optimizer")
-    }
+    effective = _effective_changes(setup)
     several_devices = len(setup.devices.names) > 1 and setup.workload.capabilities.offers("fit")
-    has_several_steps = (
-        max(effective.get("accumulate", 1), effective.get("steps_per_execution", 1)) > 1
-    )
-    if several_devices and (has_several_steps or not _takes_a_batch(setup)):
+    several_steps = max(effective.accumulate or 1, effective.steps_per_execution or 1) > 1
+    if several_devices and (several_steps or not _takes_a_batch(setup)):
         _through_fit(program, setup.config)
         return
-    program.remarks += [f"{name} is left out: {reason}." for name, reason in ignored.items()]
+    for name, reason in setup.readback.ignored.items():
+        program.remarks.append(f"{name} is left out: {reason}.")
     earlier = setup.unrewritten()
     if earlier.pipeline:
         PipelineEdits(program, setup.own_arguments["x"], earlier.pipeline).edit()
-    edits = Edits(program, setup.model, Config(**effective))
+    edits = Edits(program, setup.model, effective)
     for knob in setup.knobs:
-        if effective.keys() & set(knob.names):
+        if effective.to_dict().keys() & knob.names:
             knob.write(edits, earlier)
     edits.finish()
 
 
+def _effective_changes(setup: Setup) -> Config:
+    """Return the knobs that took effect, and that differ from the user's own values."""
+    written = setup.workload.description.written
+    changes = {}
+    for name, value in setup.config.to_dict().items():
+        # A new optimizer differs from the user's even under the same name.
+        differs = name == "optimizer" or value != (getattr(written, name) or False)
+        if differs and name not in setup.readback.ignored:
+            changes[name] = value
+    return Config(**changes)
+
+
 def _takes_a_batch(setup: Setup) -> bool:
-    """Under a strategy, Keras's `fit` first calls the model on a batch's inputs, whatever its `train_step` does."""
+    """Return whether the model can be called on a batch's inputs.
+
+    Under a strategy, Keras's `fit` does that first, whatever the model's `train_step` does.
+    """
     if not overrides(setup.model, "train_step"):
         return True
     try:
         with proof.failing_as("the model cannot be called"):
-            setup.model(
-                keras.utils.unpack_x_y_sample_weight(next(iter(setup.quick_batches())))[0],
-                training=False,
-            )
+            inputs, _, _ = keras.utils.unpack_x_y_sample_weight(next(iter(setup.quick_batches())))
+            setup.model(inputs, training=False)
     except proof.Unproven:
         return False
     return True
 
 
 def _through_fit(program: Program, config: Config) -> None:
-    """Code that calls `Workbench.fit`, for a setting under which Keras's own `fit` cannot train."""
+    """Write a call of `Workbench.fit`, for a setting under which Keras's own cannot train."""
     source, call = program.fit
-    assert isinstance(call.func, ast.Attribute)
+    assert program.fit.receiver
     knobs = ", ".join(
-        f"{name}={dict(v) if isinstance(v, dict) else v!r}" for name, v in config.to_dict().items()
+        f"{name}={dict(value) if isinstance(value, dict) else value!r}"
+        for name, value in config.to_dict().items()
     )
     module = program.module("workbench")
-    source.add_first_argument(call, source.text(call.func.value))
+    source.add_first_argument(call, source.text(program.fit.receiver))
     source.replace(call.func, f"{module}.Workbench")
     source.append(call, f".fit({module}.Config({knobs}))")
     program.remarks.append(

@@ -16,18 +16,20 @@ class Rank(enum.IntEnum):
 
 @dataclass(frozen=True)
 class Insertion:
+    """New statements."""
+
     code: str
     rank: Rank = Rank.ORDINARY
-    # `code` is a function, whose body begins with the block that starts there.
+    # If `code` is a function: the first of the user's statements that move into its body.
     body_from: ast.stmt | None = None
 
 
 @dataclass
 class ExpressionChange:
-    """Its parts take effect in this order."""
+    """The edits to one expression. They take effect in the order of these fields."""
 
     first_arguments: list[str] = field(default_factory=list)
-    # By the argument's value.
+    # The arguments that take the place of each old one, which is known by its value.
     rewritten_arguments: dict[ast.expr, list[str]] = field(default_factory=dict)
     added_arguments: dict[str, str] = field(default_factory=dict)
     is_method_removed: bool = False
@@ -39,7 +41,7 @@ class ExpressionChange:
 
 @dataclass(frozen=True)
 class Span:
-    """The statements of one block, from the one that holds this record to `last`."""
+    """New code for the statements of one block, from the one with this record to `last`."""
 
     last: ast.stmt
     code: str
@@ -47,22 +49,22 @@ class Span:
 
 @dataclass
 class StatementChange:
+    """The edits to one statement, or to the span that begins with it."""
+
     before: list[Insertion] = field(default_factory=list)
     after: list[Insertion] = field(default_factory=list)
     decorators: list[str] = field(default_factory=list)
     replacement: Span | None = None
     is_moved: bool = False  # the replaced statements become the body of an inserted function
-    header: Span | None = None  # of the block that the statements go into
+    header: Span | None = None  # such as `with scope:`, under which the statements go
 
 
-@dataclass
 class Changes:
-    expressions: defaultdict[ast.expr, ExpressionChange] = field(
-        default_factory=lambda: defaultdict(ExpressionChange)
-    )
-    statements: defaultdict[ast.stmt, StatementChange] = field(
-        default_factory=lambda: defaultdict(StatementChange)
-    )
+    """The edits to a source, by the nodes of Python's tree."""
+
+    def __init__(self) -> None:
+        self.expressions = defaultdict[ast.expr, ExpressionChange](ExpressionChange)
+        self.statements = defaultdict[ast.stmt, StatementChange](StatementChange)
 
     def __bool__(self) -> bool:
         return bool(self.expressions or self.statements)

@@ -1,42 +1,59 @@
-"""`Definitions`: follow a value back through names, parameters, dictionaries, classes and modules to its text."""
+"""`Definitions`: follow a value back to where the user's Python spells it out.
+
+For `fit(x, batch_size=cfg.batch)`, that may be the `32` in `class cfg: batch = 32`. The way can
+lead through variables, parameters, dictionaries, classes, modules and command-line options.
+"""
 
 import ast
 import functools
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from workbench.capture.reading import argument, callee, end_of
-from workbench.worker.editing import command_line
-from workbench.worker.editing.scopes import FUNCTIONS
-from workbench.worker.editing.source import At, Source, nodes_of
-
-Key = str | int
-_RECORDS = frozenset(
-    {
-        "dict",
-        "OrderedDict",
-        "SimpleNamespace",
-        "Namespace",
-        "EasyDict",
-        "edict",
-        "AttrDict",
-        "Munch",
-    }
+from workbench.capture.loops.syntax import (
+    FUNCTIONS,
+    double_starred_arguments,
+    find_all,
+    is_call_of,
+    last_name,
 )
-_CONVERSIONS = frozenset({"int", "float", "bool", "vars"})
-_MUTATORS = frozenset({"update", "setdefault", "pop", "clear", "merge_from_file"})
-_ENVIRONMENT = frozenset({"environ", "argv"})
+from workbench.capture.reading import argument
+from workbench.worker.editing import bindings, command_line
+from workbench.worker.editing.source import At, Call, Source, calls_of, nodes_of
+
+Key = str | int  # of a member: the name of an attribute, or the key or index of an item
+REFERENCES = (ast.Name, ast.Attribute, ast.Subscript)
+# Classes whose members are the keyword arguments of their call.
+_RECORDS = {
+    "dict",
+    "OrderedDict",
+    "SimpleNamespace",
+    "Namespace",
+    "EasyDict",
+    "edict",
+    "AttrDict",
+    "Munch",
+}
+_CONVERSIONS = {"int", "float", "bool", "vars"}
+_MUTATORS = {"update", "setdefault", "pop", "clear", "merge_from_file"}
+_ENVIRONMENT = {"environ", "argv"}
+
+
+class Outside(Exception):
+    """The sources do not tell what a value is: it may come from a file or the command line."""
+
+    def __init__(self, option: str = "") -> None:
+        self.option = option  # the command-line option that gave it, if one did
 
 
 @dataclass
 class Trail:
-    # Where the value is written out; several if it may come from any.
-    ends: list[At] = field(default_factory=list)
-    # The nodes on the way there, the ends included.
-    links: set[ast.AST] = field(default_factory=set)
-    # It may come from something other than the user's Python, such as a file.
-    is_outside: bool = False
+    """The way from an expression back to where its value is spelt out."""
+
+    ends: list[At] = field(default_factory=list)  # several, if the value may come from any of them
+    links: set[ast.AST] = field(default_factory=set)  # the nodes on the way, the ends included
+    is_outside: bool = False  # the value may also come from outside the sources
     option: str = ""  # the command-line option that gave it, if one did
 
     @property
@@ -51,27 +68,26 @@ class Trail:
         self.option = self.option or other.option
 
 
-class Outside(Exception):
-    """The sources do not tell what a value is."""
+class _Mutation(NamedTuple):
+    """A change to an object after it was made, such as `cfg["batch"] = 8` or `cfg.update(more)`."""
 
-    def __init__(self, option: str = "") -> None:
-        self.option = option
+    owner: ast.expr
+    key: Key | None  # None if it may change any member
 
 
 class Definitions:
+    """`member` and `passed` raise `Outside` if the sources do not tell. A `Trail` notes it."""
+
     def __init__(
         self,
         sources: list[Source],
-        shared: list[Source],
+        cells: list[Source],
         modules: Mapping[str, Source],
         words: Sequence[str],
     ) -> None:
-        """`shared` are the sources with common names, in the order in which they ran.
-
-        `words` is the command line.
-        """
+        """`cells` share their global names, and are in order. `words` is the command line."""
         self.sources = sources
-        self._shared = shared
+        self._cells = cells
         self._modules = modules
         self._words = words
         self._trails: dict[ast.AST, Trail] = {}
@@ -79,35 +95,36 @@ class Definitions:
     def trail(self, at: At) -> Trail:
         if at.node in self._trails:
             return self._trails[at.node]
-        # Which a definition that refers to itself will find.
+        # A definition that refers to itself finds this trail, and so does not recurse for ever.
         self._trails[at.node] = Trail([at], {at.node})
-        found = Trail(links={at.node})
+        trail = Trail(links={at.node})
         try:
-            steps = self._steps(at)
+            origins = self._origins(at)
+            if not origins:
+                trail.ends.append(at)
+            for origin in origins:
+                trail.join(self.trail(origin))
         except Outside as outside:
-            found.is_outside, found.option = True, outside.option
-        else:
-            found.ends = [] if steps else [at]
-            for step in steps:
-                found.join(self.trail(step))
-        self._trails[at.node] = found
-        return found
+            trail.is_outside = True
+            trail.option = outside.option
+        self._trails[at.node] = trail
+        return trail
 
     def member(self, owner: At, key: Key) -> list[At]:
-        """Return what an attribute or an item of `owner` is set to: nothing if it has none.
-
-        Raises `Outside`.
-        """
+        """Return what an attribute or an item of `owner` is set to: nothing if it has none."""
         trail = self.trail(owner)
         if trail.is_outside:
             raise Outside
-        return [
-            found
-            for end in trail.ends
-            for found in self._stored(end, key) or self._written_in(end, key)
-        ]
+        found = []
+        for end in trail.ends:
+            assignments = self._assignments_to_member(end, key)
+            found += assignments
+            if not any(assignment.always_runs for assignment in assignments):
+                found += self._first_value_of_member(end, key)
+        return found
 
     def length(self, sequence: At) -> int | None:
+        """Return the number of items in a tuple or a list, if the sources show it."""
         end = self.trail(sequence).end
         if not (end and isinstance(end.node, ast.Tuple | ast.List)):
             return None
@@ -116,320 +133,260 @@ class Definitions:
         return len(end.node.elts)
 
     def passed(self, source: Source, call: ast.Call, name: str, position: int | None) -> list[At]:
-        """Return what a call passes for a parameter, also within `*` and `**`. Raises `Outside`."""
+        """Return what a call passes for a parameter, also within `*` and `**`."""
         if given := argument(call, name, position):
             return [At(source, given)]
         for value in call.args:
-            if position is None or position < 0:
+            if position is None:
                 break
-            if not isinstance(value, ast.Starred):
-                if position == 0:
-                    return [At(source, value)]
+            if isinstance(value, ast.Starred):
+                sequence = At(source, value.value)
+                length = self.length(sequence)
+                if length is None:
+                    raise Outside
+                if position < length:
+                    return self.member(sequence, position)
+                position -= length
+            elif position == 0:
+                return [At(source, value)]
+            else:
                 position -= 1
-                continue
-            if (length := self.length(At(source, value.value))) is None:
-                raise Outside
-            if position < length:
-                return self.member(At(source, value.value), position)
-            position -= length
-        return [
-            found for options in spreads(call) for found in self.member(At(source, options), name)
-        ]
+        return self._members(source, double_starred_arguments(call), name)
 
-    def _steps(self, at: At) -> list[At]:
+    def options_with(self, call: Call, name: str, may_guess: bool = True) -> ast.expr | None:
+        """Return the dictionary after `**` that holds an argument, or the only one that may."""
+        unknown = []
+        for options in double_starred_arguments(call.node):
+            try:
+                if self.member(At(call.source, options), name):
+                    return options
+            except Outside:
+                unknown.append(options)
+        return unknown[0] if may_guess and len(unknown) == 1 else None
+
+    def _members(self, source: Source, owners: list[ast.expr], key: Key) -> list[At]:
+        return [found for owner in owners for found in self.member(At(source, owner), key)]
+
+    # One step back along a trail.
+
+    def _origins(self, at: At) -> list[At]:
         """Return the places that a node takes its value from: none if it makes the value itself."""
         source, node = at
-        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
-            return self._bindings(source, node)
-        if isinstance(node, ast.Name | ast.Attribute | ast.Subscript) and not isinstance(
-            node.ctx, ast.Load
-        ):
-            return self._assigned(at)
+        if is_target(node):
+            return self._assigned_to(at)
+        if isinstance(node, ast.Name):
+            return self._bindings_of(at, node.id)
         if isinstance(node, ast.arg):
-            return self._parameter(source, node)
+            return self._passed_for(at, node)
         if isinstance(node, ast.alias):
-            return self._imported(source, node)
+            return self._imported_by(at, node.name)
         if isinstance(node, ast.IfExp):
             return [At(source, node.body), At(source, node.orelse)]
         if isinstance(node, ast.BoolOp):
             return [At(source, value) for value in node.values]
         if access := member_access(node):
-            return self._accessed(at, *access)
+            return self._read_by(at, *access)
         if isinstance(node, ast.Call):
-            return self._returned(source, node)
+            return self._returned_by(Call(source, node))
         return []
 
-    def _bindings(self, source: Source, use: ast.Name) -> list[At]:
-        scopes = source.scopes
-        own = scopes.bindings(use.id, use)
-        is_local = bool(own) and own is not scopes.bound_in(source.tree, use.id)
-        others = self._shared if source in self._shared and not is_local else [source]
-        found: list[At] = []
-        for other in others:
-            nodes = own if other is source else other.scopes.bound_in(other.tree, use.id)
-            found += sorted((At(other, node) for node in nodes), key=lambda at: _start(at.node))
-        if not found:
-            return self._from_star_imports(others, use.id)
-        return self._reaching(found, At(source, use))
+    def _bindings_of(self, use: At, name: str) -> list[At]:
+        sources = self._cells if use.source in self._cells else [use.source]
+        found = bindings.reaching(use, name, sources)
+        if found:
+            return found
+        for statement in find_all(ast.ImportFrom, *(source.tree for source in sources)):
+            module = self._module(statement.module or "")
+            if module and statement.names[0].name == "*":
+                found += self.member(module, name)
+        return found
 
-    def _reaching(self, bindings: list[At], use: At) -> list[At]:
-        """Leave out the bindings that a later one has surely replaced by the time of the use."""
-        scopes = use.source.scopes
-        in_a_loop = any(
-            isinstance(outer, ast.For | ast.While) for outer in scopes.ancestors(use.node)
-        )
-        is_deferred = any(
-            at.source.scopes.scope_of(at.node) is not scopes.scope_of(use.node)
-            for at in bindings
-            if at.source is use.source
-        )
-        is_deferred |= (
-            scopes.scope_of(use.node) is not use.source.tree
-            and bindings[-1].source is not use.source
-        )
-        before = [at for at in bindings if self._precedes(at, use)]
-        later = (
-            [at for at in bindings if at not in before]
-            if in_a_loop or is_deferred or not before
-            else []
-        )
-        sure = [index for index, at in enumerate(before) if at.source.scopes.always_runs(at.node)]
-        return [*before[max(sure, default=0) :], *later]
-
-    def _precedes(self, binding: At, use: At) -> bool:
-        if binding.source is not use.source:
-            return self._shared.index(binding.source) < self._shared.index(use.source)
-        statement = binding.source.scopes.statement_of(binding.node)
-        if hasattr(statement, "body"):
-            return _start(binding.node) <= _start(use.node)
-        return end_of(statement) <= _start(use.node)
-
-    def _from_star_imports(self, sources: list[Source], name: str) -> list[At]:
-        imports = [node for _, node in nodes_of(sources) if isinstance(node, ast.ImportFrom)]
-        modules = [self._module(node.module or "") for node in imports if node.names[0].name == "*"]
-        return [
-            found
-            for module in modules
-            if module
-            for found in self.member(At(module, module.tree), name)
-        ]
-
-    def _assigned(self, target: At) -> list[At]:
+    def _assigned_to(self, target: At) -> list[At]:
         source, node = target
-        parent = source.scopes.parents[node]
+        parent = target.parent
         if isinstance(parent, ast.Assign | ast.AnnAssign | ast.NamedExpr) and parent.value:
             return [At(source, parent.value)]
-        statement = source.scopes.parents.get(parent)
+        statement = At(source, parent).parent
         if isinstance(parent, ast.Tuple | ast.List) and isinstance(statement, ast.Assign):
             whole = At(source, statement.value)
-            if _is_call_of(statement.value, "parse_known_args") and node is parent.elts[0]:
+            index = list(ast.iter_child_nodes(parent)).index(node)
+            if index == 0 and is_call_of(whole.node, "parse_known_args"):
                 return [whole]
             if self.length(whole) == len(parent.elts):
-                return self.member(
-                    whole, next(at for at, item in enumerate(parent.elts) if item is node)
-                )
+                return self.member(whole, index)
         return []
 
-    def _imported(self, source: Source, alias: ast.alias) -> list[At]:
-        statement = source.scopes.parents[alias]
+    def _imported_by(self, alias: At, name: str) -> list[At]:
+        statement = alias.parent
         if not isinstance(statement, ast.ImportFrom):
-            module = self._module(alias.name)
-            return [At(module, module.tree)] if module else []
-        if module := self._module(f"{statement.module or ''}.{alias.name}".lstrip(".")):
-            return [At(module, module.tree)]
-        if module := self._module(statement.module or ""):
-            return self.member(At(module, module.tree), alias.name)
-        if alias.name in _ENVIRONMENT:
+            module = self._module(name)
+            return [module] if module else []
+        package = statement.module or ""
+        if module := self._module(f"{package}.{name}".lstrip(".")):
+            return [module]
+        if module := self._module(package):
+            return self.member(module, name)
+        if name in _ENVIRONMENT:
             raise Outside
         return []
 
-    def _module(self, name: str) -> Source | None:
-        """A relative import gives only the end of a module's name."""
+    def _module(self, name: str) -> At | None:
+        """Return a module of the user's. A relative import gives only the end of its name."""
+        source = self._modules.get(name)
         ending = [module for whole, module in self._modules.items() if whole.endswith(f".{name}")]
-        return self._modules.get(name) or (ending[0] if len(ending) == 1 else None)
+        if not source and len(ending) == 1:
+            source = ending[0]
+        return At(source, source.tree) if source else None
 
-    def _accessed(self, at: At, owner: ast.expr, key: Key | None) -> list[At]:
-        source, node = at
+    def _read_by(self, access: At, owner: ast.expr, key: Key | None) -> list[At]:
+        source, node = access
         if key in _ENVIRONMENT:
             raise Outside
-        if command_line.is_absl_flags(owner):
-            return self._option(str(key))
+        if last_name(owner) == "FLAGS":  # Abseil's
+            return self._default_of_option(str(key))
         trail = self.trail(At(source, owner))
-        if not trail.is_outside and all(self._is_library(end) for end in trail.ends):
+        if not trail.is_outside and all(_is_from_a_library(end.node) for end in trail.ends):
             return []
         if key is None:
             raise Outside
-        found = self.member(At(source, owner), key)
-        if not found and isinstance(node, ast.Call) and node.args[1:]:  # the default of `get`
+        if found := self.member(At(source, owner), key):
+            return found
+        if isinstance(node, ast.Call) and len(node.args) > 1:  # the default of `get`
             return [At(source, node.args[1])]
-        if not found:
-            raise Outside
-        return found
+        raise Outside
 
-    def _is_library(self, end: At) -> bool:
-        """Only a library's import or attribute, such as `tf.data`, is the end of a trail."""
-        is_attribute = isinstance(end.node, ast.Attribute) and isinstance(end.node.ctx, ast.Load)
-        return is_attribute or isinstance(end.node, ast.alias)
-
-    def _returned(self, source: Source, call: ast.Call) -> list[At]:
-        if callee(call) in {"getenv", "input"}:
+    def _returned_by(self, call: Call) -> list[At]:
+        source, node = call
+        if call.name in {"getenv", "input"}:
             raise Outside
-        if isinstance(call.func, ast.Name) and call.func.id in _CONVERSIONS and len(call.args) == 1:
-            return [At(source, call.args[0])]
-        if callee(call) in {"field", "Field"} and (default := argument(call, "default", 0)):
+        if call.name in _CONVERSIONS and not call.receiver and len(node.args) == 1:
+            return [At(source, node.args[0])]
+        default = call.argument("default", 0)
+        if call.name in {"field", "Field"} and default:
             return [At(source, default)]
-        function = self.trail(At(source, call.func)).end
+        function = self.called_by(call)
         if not (function and isinstance(function.node, FUNCTIONS)):
             return []
-        returns = [node for node in ast.walk(function.node) if isinstance(node, ast.Return)]
-        own = [node for node in returns if function.source.scopes.scope_of(node) is function.node]
-        return [At(function.source, node.value) for node in own if node.value]
+        returns = find_all(ast.Return, function.node)
+        values = [At(function.source, statement.value) for statement in returns if statement.value]
+        return [value for value in values if value.scope is function.node]
 
-    def _parameter(self, source: Source, parameter: ast.arg) -> list[At]:
-        function = source.scopes.scope_of(parameter)
-        if not isinstance(function, FUNCTIONS) or parameter in (
-            function.args.vararg,
-            function.args.kwarg,
-        ):
+    def called_by(self, call: Call) -> At | None:
+        """Return the definition or the import of what a call runs, if there is just one."""
+        return self.trail(At(call.source, call.node.func)).end
+
+    def _passed_for(self, at: At, parameter: ast.arg) -> list[At]:
+        """Return what the callers of a function pass for one of its parameters."""
+        function = at.scope
+        if not isinstance(function, FUNCTIONS):
             return []
-        positional = [*function.args.posonlyargs, *function.args.args]
-        owner = source.scopes.parents[function]
-        if isinstance(owner, ast.ClassDef) and "staticmethod" not in map(
-            ast.unparse, function.decorator_list
-        ):
-            if parameter is positional[0]:
-                return self._callers(owner.name) or [At(source, owner)]
+        if parameter in (function.args.vararg, function.args.kwarg):
+            return []
+        positional = function.args.posonlyargs + function.args.args
+        owner = At(at.source, function).parent
+        is_static = "staticmethod" in map(ast.unparse, function.decorator_list)
+        if isinstance(owner, ast.ClassDef) and not is_static:
+            if parameter in positional[:1]:  # `self` is any instance that the sources make
+                instances = [At(*call) for call in self._calls[owner.name]]
+                return instances or [At(at.source, owner)]
             positional = positional[1:]
         position = positional.index(parameter) if parameter in positional else None
         default = _default_of(parameter, function.args)
+
+        callers = self._callers_of(at.source, function)
+        if not callers:
+            if self._words or not default:  # a library calls it, perhaps with the command line
+                raise Outside
+            return [At(at.source, default)]
         found = []
-        for caller, call in self._callers_of(source, function):
-            passed = self.passed(caller, call, parameter.arg, position)
-            if passed:
+        for caller in callers:
+            if passed := self.passed(*caller, parameter.arg, position):
                 found += passed
             elif default:
-                found.append(At(source, default))
+                found.append(At(at.source, default))
             else:  # a decorator fills it in, as those of click do
                 raise Outside
-        if found:
-            return found
-        if not default or self._words:  # a library calls it, perhaps with words of the command line
-            raise Outside
-        return [At(source, default)]
+        return found
 
-    def _callers_of(self, source: Source, function: ast.AST) -> list[tuple[Source, ast.Call]]:
-        assert isinstance(function, FUNCTIONS)
-        owner = source.scopes.parents[function]
-        name = (
-            owner.name
-            if isinstance(owner, ast.ClassDef) and function.name == "__init__"
-            else function.name
-        )
+    def _callers_of(
+        self, source: Source, function: ast.FunctionDef | ast.AsyncFunctionDef
+    ) -> list[Call]:
+        name = function.name
+        owner = At(source, function).parent
+        if name == "__init__" and isinstance(owner, ast.ClassDef):
+            name = owner.name
         if name in self._called_indirectly:
             raise Outside
-        callers = []
-        for caller, call in self._callers(name):
-            assert isinstance(call, ast.Call)
-            if not self._calls_another(At(caller, call.func), function):
-                callers.append((caller, call))
-        return callers
+        return [call for call in self._calls[name] if self._may_call(call, function)]
 
-    def _calls_another(self, called: At, function: ast.AST) -> bool:
-        """Whether a call with the function's name is known to mean something else, such as a model's own `fit`."""
-        if isinstance(called.node, ast.Attribute) and function in called.source.scopes.ancestors(
-            called.node
-        ):
-            return True
-        end = self.trail(called).end
-        return bool(end and end.node is not function and not isinstance(end.node, ast.ClassDef))
-
-    def _callers(self, name: str) -> list[At]:
-        return self._calls.get(name, [])
+    def _may_call(self, call: Call, function: ast.AST) -> bool:
+        """Return False if a call with the function's name is known to mean something else."""
+        # Such as `self.model.fit(...)`, within a method that is called `fit` too.
+        if call.receiver and function in call.source.scopes.ancestors(call.node):
+            return False
+        called = self.called_by(call)
+        return not called or called.node is function or isinstance(called.node, ast.ClassDef)
 
     @functools.cached_property
-    def _calls(self) -> dict[str, list[At]]:
+    def _calls(self) -> defaultdict[str, list[Call]]:
+        """All calls, by the name of their function."""
         calls = defaultdict(list)
-        for at in nodes_of(self.sources):
-            if isinstance(at.node, ast.Call):
-                calls[callee(at.node)].append(at)
+        for call in calls_of(self.sources):
+            calls[call.name].append(call)
         return calls
 
     @functools.cached_property
     def _called_indirectly(self) -> set[str]:
         """The names of base classes, and of the functions in `functools.partial`."""
-        named: list[ast.expr] = []
+        named = []
         for _, node in nodes_of(self.sources):
             if isinstance(node, ast.ClassDef):
                 named += node.bases
-            elif isinstance(node, ast.Call) and callee(node) == "partial":
+            elif is_call_of(node, "partial"):
                 named += node.args[:1]
-        return {ast.unparse(node).rpartition(".")[2] for node in named}
+        return set(map(last_name, named))
+
+    # The members of objects.
 
     @functools.cached_property
-    def _stores(self) -> list[tuple[At, Key | None, At]]:
-        """Each change of an attribute or item: its owner, its key if that is spelt out, and the node that does it."""
-        stores: list[tuple[At, Key | None, At]] = []
-        for at in nodes_of(self.sources):
-            source, node = at
-            if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(
-                node.ctx, ast.Load
-            ):
-                stores.append((At(source, node.value), _key_of(node), at))
-            elif (
-                isinstance(node, ast.Call)
-                and isinstance(node.func, ast.Attribute)
-                and callee(node) in _MUTATORS
-            ):
-                owner = node.func.value
-                if isinstance(owner, ast.Attribute) and owner.attr == "__dict__":
-                    owner = owner.value
-                stores.append((At(source, owner), None, at))
-            elif isinstance(node, ast.Call) and callee(node) == "setattr" and node.args:
-                stores.append((At(source, node.args[0]), None, at))
-            elif isinstance(node, ast.AugAssign) and isinstance(node.op, ast.BitOr):
-                stores.append((At(source, node.target), None, at))
-        return stores
+    def _mutations(self) -> dict[At, _Mutation]:
+        found = {at: _mutation_by(at.node) for at in nodes_of(self.sources)}
+        return {at: mutation for at, mutation in found.items() if mutation}
 
-    def _stored(self, end: At, key: Key) -> list[At]:
-        """Return the assignments to this member after the object was made."""
+    def _assignments_to_member(self, end: At, key: Key) -> list[At]:
+        """Return the assignments to a member, after the object was made at `end`."""
         found = []
-        for owner, own_key, store in self._stores:
-            if own_key in (key, None) and end in self.trail(owner).ends:
-                if own_key is None:
+        for at, mutation in self._mutations.items():
+            owner = At(at.source, mutation.owner)
+            if mutation.key in (key, None) and end in self.trail(owner).ends:
+                if mutation.key is None:
                     raise Outside
-                found.append(store)
-        if found and not any(store.source.scopes.always_runs(store.node) for store in found):
-            found += self._written_in(end, key)
+                found.append(at)
         return found
 
-    def _written_in(self, end: At, key: Key) -> list[At]:
+    def _first_value_of_member(self, end: At, key: Key) -> list[At]:
+        """Return the value that a member gets when the object is made at `end`."""
         source, node = end
         if isinstance(node, ast.Dict):
-            return self._in_pairs(source, zip(node.keys, node.values, strict=True), key)
-        if (
-            isinstance(node, ast.Tuple | ast.List)
-            and isinstance(key, int)
-            and key in range(self.length(end) or 0)
-        ):
-            return [At(source, node.elts[key])]
+            return self._in_dictionary(source, zip(node.keys, node.values, strict=True), key)
+        if isinstance(node, ast.Tuple | ast.List) and key in range(self.length(end) or 0):
+            return [At(source, node.elts[int(key)])]
         if isinstance(node, ast.Module | ast.ClassDef):
             return self._in_namespace(end, str(key))
         if isinstance(node, ast.Call):
-            return self._in_object(source, node, key)
-        if isinstance(node, ast.arg):
-            function = source.scopes.scope_of(node)
-            is_options = isinstance(function, FUNCTIONS) and node is function.args.kwarg
-            if is_options and (callers := self._callers_of(source, function)):
-                return [
-                    found for caller in callers for found in self.passed(*caller, str(key), None)
-                ]
+            return self._in_object(Call(source, node), key)
+        function = end.scope
+        if isinstance(function, FUNCTIONS) and node is function.args.kwarg:  # `**options`
+            callers = self._callers_of(source, function)
+            if callers:
+                return [found for call in callers for found in self.passed(*call, str(key), None)]
         raise Outside
 
-    def _in_pairs(
+    def _in_dictionary(
         self, source: Source, pairs: Iterable[tuple[ast.expr | None, ast.expr]], key: Key
     ) -> list[At]:
-        for own_key, value in reversed(list(pairs)):
-            if own_key is None:
+        for own_key, value in reversed(list(pairs)):  # the last one with the key counts
+            if own_key is None:  # `**other`
                 if found := self.member(At(source, value), key):
                     return found
             elif not isinstance(own_key, ast.Constant):
@@ -439,94 +396,101 @@ class Definitions:
         return []
 
     def _in_namespace(self, owner: At, name: str) -> list[At]:
+        """Return the bindings of a name in a module, or in a class and its bases."""
         source, node = owner
-        bindings = [At(source, binding) for binding in source.scopes.bound_in(node, name)]
-        bindings.sort(key=lambda at: _start(at.node))
-        sure = [index for index, at in enumerate(bindings) if source.scopes.always_runs(at.node)]
-        if bindings or not isinstance(node, ast.ClassDef):
-            return bindings[max(sure, default=0) :]
-        return [found for base in node.bases for found in self._in_base(At(source, base), name)]
+        own = bindings.in_order(source, source.scopes.bound_in(node, name))
+        if own or not isinstance(node, ast.ClassDef):
+            return bindings.since_last_sure(own)
+        found = []
+        for base in node.bases:
+            cls = self.trail(At(source, base)).end
+            if cls and isinstance(cls.node, ast.ClassDef):
+                found += self._in_namespace(cls, name)
+        return found
 
-    def _in_base(self, base: At, name: str) -> list[At]:
-        end = self.trail(base).end
-        return self._in_namespace(end, name) if end and isinstance(end.node, ast.ClassDef) else []
-
-    def _in_object(self, source: Source, call: ast.Call, key: Key) -> list[At]:
-        if callee(call) in command_line.PARSERS:
-            if not command_line.reads_argv(call):
+    def _in_object(self, making: Call, key: Key) -> list[At]:
+        name = str(key)
+        if making.name in {"parse_args", "parse_known_args"}:
+            if not command_line.reads_argv(making):
                 raise Outside
-            return self._option(str(key))
-        if callee(call) in _RECORDS:
-            found = self.passed(source, call, str(key), None)
-            return found or [
-                each for first in call.args[:1] for each in self.member(At(source, first), key)
-            ]
-        cls = self.trail(At(source, call.func)).end
+            return self._default_of_option(name)
+        if making.name in _RECORDS:
+            copied = making.node.args[:1]  # as in `dict(other, a=1)`
+            return self.passed(*making, name, None) or self._members(making.source, copied, key)
+        cls = self.called_by(making)
         if not (cls and isinstance(cls.node, ast.ClassDef)):
             raise Outside
         if cls.source.scopes.bound_in(cls.node, "__init__"):
-            return self._in_namespace(cls, str(key))
+            return self._in_namespace(cls, name)
         # A dataclass or a named tuple, whose fields are its parameters.
-        fields = [
-            ast.unparse(line.target) for line in cls.node.body if isinstance(line, ast.AnnAssign)
-        ]
-        position = fields.index(key) if isinstance(key, str) and key in fields else None
-        return self.passed(source, call, str(key), position) or self._in_namespace(cls, str(key))
+        annotated = [line for line in cls.node.body if isinstance(line, ast.AnnAssign)]
+        fields = [ast.unparse(line.target) for line in annotated]
+        position = fields.index(name) if name in fields else None
+        return self.passed(*making, name, position) or self._in_namespace(cls, name)
 
-    def _option(self, name: str) -> list[At]:
-        calls = [At(source, call) for source in self.sources for call in source.calls()]
-        options = [
-            option for at in calls if (option := command_line.declared(at)) and option.name == name
-        ]
-        if len(options) != 1:
+    def _default_of_option(self, name: str) -> list[At]:
+        """Return the default of a command-line option, if that is the value that it had."""
+        declared = []
+        for call in calls_of(self.sources):
+            option = command_line.declared_option(call)
+            if option and option.name == name:
+                declared.append((call.source, option))
+        if len(declared) != 1:
             raise Outside
-        (option,) = options
-        if not option.default or option.is_among(self._words) or self._callers("set_defaults"):
+        source, option = declared[0]
+        if not option.default or option.is_among(self._words) or self._calls["set_defaults"]:
             raise Outside(option.flags[-1] if option.takes_a_value else "")
-        return [option.default]
-
-
-def spreads(call: ast.Call) -> list[ast.expr]:
-    """Return the dictionaries that follow `**`."""
-    return [keyword.value for keyword in call.keywords if keyword.arg is None]
+        return [At(source, option.default)]
 
 
 def member_access(node: ast.AST) -> tuple[ast.expr, Key | None] | None:
-    """Return the owner and the key of `a.b`, `a["b"]` or `a.get("b")`."""
-    if isinstance(node, ast.Attribute | ast.Subscript):
-        return node.value, _key_of(node)
-    if (
-        isinstance(node, ast.Call)
-        and isinstance(node.func, ast.Attribute)
-        and node.func.attr == "get"
-        and node.args
-    ):
+    """Return the owner and the key of `a.b`, `a["b"]` or `a.get("b")`. A computed key is None."""
+    if isinstance(node, ast.Attribute):
+        return node.value, node.attr
+    if isinstance(node, ast.Subscript):
+        return node.value, _constant_key(node.slice)
+    if is_call_of(node, "get") and isinstance(node.func, ast.Attribute) and node.args:
         return node.func.value, _constant_key(node.args[0])
     return None
 
 
-def _is_call_of(node: ast.AST, name: str) -> bool:
-    return isinstance(node, ast.Call) and callee(node) == name
-
-
-def _key_of(node: ast.Attribute | ast.Subscript) -> Key | None:
-    return node.attr if isinstance(node, ast.Attribute) else _constant_key(node.slice)
-
-
 def _constant_key(node: ast.expr) -> Key | None:
-    return (
-        node.value if isinstance(node, ast.Constant) and isinstance(node.value, str | int) else None
-    )
+    if isinstance(node, ast.Constant) and isinstance(node.value, Key):
+        return node.value
+    return None
+
+
+def is_target(node: ast.AST) -> bool:
+    """Return whether it is a variable or a member that is assigned to or deleted."""
+    return isinstance(node, REFERENCES) and not isinstance(node.ctx, ast.Load)
+
+
+def _mutation_by(node: ast.AST) -> _Mutation | None:
+    access = member_access(node)
+    if access and is_target(node):
+        return _Mutation(*access)
+    if is_call_of(node, *_MUTATORS) and isinstance(node.func, ast.Attribute):
+        owner = node.func.value
+        if isinstance(owner, ast.Attribute) and owner.attr == "__dict__":
+            owner = owner.value
+        return _Mutation(owner, None)
+    if is_call_of(node, "setattr") and node.args:
+        return _Mutation(node.args[0], None)
+    if isinstance(node, ast.AugAssign) and isinstance(node.op, ast.BitOr):
+        return _Mutation(node.target, None)
+    return None
+
+
+def _is_from_a_library(end: ast.AST) -> bool:
+    """Return whether a trail has ended at an import or an attribute, such as `tf` or `tf.data`.
+
+    The trail of one that is the user's would have gone on.
+    """
+    return isinstance(end, ast.alias | ast.Attribute) and not is_target(end)
 
 
 def _default_of(parameter: ast.arg, parameters: ast.arguments) -> ast.expr | None:
-    positional = [*parameters.posonlyargs, *parameters.args]
-    defaults: dict[ast.arg, ast.expr | None] = dict(
-        zip(positional[::-1], parameters.defaults[::-1], strict=False)
-    )
-    defaults.update(zip(parameters.kwonlyargs, parameters.kw_defaults, strict=True))
+    positional = parameters.posonlyargs + parameters.args
+    defaults = dict(zip(parameters.kwonlyargs, parameters.kw_defaults, strict=True))
+    defaults.update(zip(reversed(positional), reversed(parameters.defaults), strict=False))
     return defaults.get(parameter)
-
-
-def _start(node: ast.AST) -> tuple[int, int]:
-    return getattr(node, "lineno", 0), getattr(node, "col_offset", 0)

@@ -1,165 +1,165 @@
-"""`Imports`: the user's names for the modules that new code needs, and a safe place for each import that is missing."""
+"""Find the user's names for the modules that new code needs, and add each missing import.
+
+TensorFlow reads environment variables when it is imported. So a new import must not come before
+the user's changes to `os.environ`.
+"""
 
 import ast
 import re
-from collections.abc import Iterable
+from collections.abc import Iterator
 
-from workbench.capture.loops.syntax import Place
-from workbench.capture.reading import callee
+from workbench.capture.loops.syntax import (
+    FUNCTIONS,
+    Place,
+    find_all,
+    is_call_of,
+    start_of,
+    statements_before,
+)
 from workbench.worker.editing.changes import Rank
-from workbench.worker.editing.scopes import FUNCTIONS, bound_name, earlier, run_at_once
-from workbench.worker.editing.source import NewCode, Source
+from workbench.worker.editing.scopes import bound_name, run_at_once
+from workbench.worker.editing.source import At, NewCode, Source, nodes_of
 
-USUAL_NAMES = {"tf": "tensorflow", "np": "numpy"} | {
-    m: m for m in ("keras", "os", "functools", "loky", "workbench")
+# The names that our own code has for modules.
+USUAL_NAMES = {
+    "tf": "tensorflow",
+    "np": "numpy",
+    "keras": "keras",
+    "os": "os",
+    "functools": "functools",
+    "loky": "loky",
+    "workbench": "workbench",
 }
-# With the libraries that are built on it.
+# TensorFlow, Keras, and the libraries that are built on them, such as `keras_cv`.
 _TENSORFLOW = re.compile(r"(tensorflow|keras|tf_keras)(_\w+)?(\.|$)")
 
 
 class Imports:
-    def __init__(self, shared: list[Source]) -> None:
-        """`shared` are the sources with common names, in the order in which they ran."""
-        self._shared = shared
-        self._needed: dict[tuple[Source, str], str] = {}  # the statement that would bind each name
-        self._added: list[tuple[Source, str, Place]] = []  # each is bound from that statement on
+    def __init__(self, cells: list[Source]) -> None:
+        """`cells` are the sources that share their global names, in the order in which they run."""
+        self._cells = cells
+        self._needed: dict[tuple[Source, str], str] = {}  # the import that would bind each name
+        # The statements next to which an import of each name was added.
+        self._added: set[tuple[ast.stmt, str]] = set()
 
     def name_of(self, module: str, source: Source) -> str:
         """Return a name that means this module in `source`, and nothing else there."""
-        sources = self._shared if source in self._shared else [source]
-        own = [
-            (other, node)
-            for other in sources
-            for node in other.nodes
-            if isinstance(node, ast.alias)
-        ]
-        names = [bound_name(node) or "" for other, node in own if _module_of(other, node) == module]
+        nodes = list(nodes_of(self._sharing_names_with(source)))
+        own = [at for at in nodes if _module_of(at) == module]
+        taken = {bound_name(at.node) for at in nodes if at not in own}
+        names = [bound_name(at.node) for at in own]
         names += [name for name, usual in USUAL_NAMES.items() if usual == module]
-        names += [module + "_" * count for count in range(10)]
-        name = next(
-            name for name in names if all(_only_means(other, name, module) for other in sources)
-        )
+        name = next((name for name in names if name not in taken), module)
+        while name in taken:
+            name += "_"
+
         statement = f"import {module}" if name == module else f"import {module} as {name}"
-        for other, node in own:
-            if bound_name(node) == name and isinstance(other.scopes.parents[node], ast.ImportFrom):
-                statement = f"from tensorflow import {ast.unparse(node)}"
+        for at in own:
+            if bound_name(at.node) == name and isinstance(at.parent, ast.ImportFrom):
+                statement = f"from tensorflow import {ast.unparse(at.node)}"
         self._needed[source, name] = statement
         return name
 
-    def is_safe_before(self, source: Source, statement: ast.AST) -> bool:
-        """Whether an import there would find the environment variables as the user's own imports do."""
-        before = [other for place in source.scopes.places(statement) for other in earlier(place)]
-        before += [other for cell in self._before(source) for other in cell.tree.body]
+    def is_safe_before(self, source: Source, node: ast.AST) -> bool:
+        """Return whether an import there would find the environment as the user's imports do."""
+        before = statements_before(source.scopes.places(node)) + self._in_earlier_cells(source)
         if any(map(imports_tensorflow, before)):
             return True
-        passed = {node for other in before for node in run_at_once(other)}
-        sources = self._shared if source in self._shared else [source]
-        return not any(
-            _is_environment_change(node)
-            for other in sources
-            for node in other.nodes
-            if node not in passed
-        )
+        done = {part for statement in before for part in run_at_once(statement)}
+        everything = nodes_of(self._sharing_names_with(source))
+        return all(part in done for _, part in everything if _changes_environment(part))
 
     def write(self) -> None:
-        """Call this after all other edits."""
-        order = {source: index for index, source in enumerate(self._shared)}
-        for (source, name), statement in sorted(
-            self._needed.items(), key=lambda item: order.get(item[0][0], -1)
-        ):
+        """Add the missing imports. Call this after all other edits."""
+        # An import in one cell serves the later ones.
+        order = {cell: index for index, cell in enumerate(self._cells)}
+        for source, name in sorted(self._needed, key=lambda key: order.get(key[0], -1)):
             uses = [new for new in source.new_code if re.search(rf"(?<![\w.]){name}\.", new.code)]
-            for use in sorted(
-                uses, key=lambda use: (use.node.lineno, use.node.col_offset, use.is_after)
-            ):
-                places = _places_of(source, use, name)
+            for use in sorted(uses, key=lambda use: (start_of(use.node), use.is_after)):
+                places = _places_in_scope(source, use, name)
                 if not self._is_bound(source, name, use, places):
-                    self._add(source, name, statement, use, places)
+                    self._add(source, name, use, places)
 
-    def _before(self, source: Source) -> list[Source]:
-        return self._shared[: self._shared.index(source)] if source in self._shared else []
+    def _sharing_names_with(self, source: Source) -> list[Source]:
+        return self._cells if source in self._cells else [source]
+
+    def _in_earlier_cells(self, source: Source) -> list[ast.stmt]:
+        cells = self._sharing_names_with(source)
+        return [statement for cell in cells[: cells.index(source)] for statement in cell.tree.body]
 
     def _is_bound(self, source: Source, name: str, use: NewCode, places: list[Place]) -> bool:
-        before = [other for place in places for other in earlier(place)]
+        """Return whether the name is imported by the time that the new code runs."""
+        around = [place.statement for place in places]
+        before = statements_before(places)
         if use.is_after:
-            before.append(places[-1].statement)
-        is_local = places[0].block is not source.tree.body
-        cells = [] if is_local else self._before(source)
-        before += [other for cell in cells for other in cell.tree.body]
-        if any(_surely_binds(other, name) for other in before):
+            before.append(around[-1])
+        is_global = places[0].block is source.tree.body
+        if is_global:
+            before += self._in_earlier_cells(source)
+        if any(_surely_imports(statement, name) for statement in before):
             return True
-        for other, added_name, place in self._added:
-            is_shared = other in cells and place.block is other.tree.body
-            if added_name == name and (
-                is_shared or place.statement in [*before, *(p.statement for p in places)]
-            ):
-                return True
+        if any((statement, name) in self._added for statement in before + around):
+            return True
         # A function that reads the name already may be defined above the import.
-        scope = source.scopes.scope_of(places[-1].statement)
-        is_read = any(isinstance(node, ast.Name) and node.id == name for node in ast.walk(scope))
-        return isinstance(scope, FUNCTIONS) and is_read and not is_local
+        scope = source.scopes.scope_of(around[-1])
+        is_read = any(node.id == name for node in find_all(ast.Name, scope))
+        return is_global and isinstance(scope, FUNCTIONS) and is_read
 
-    def _add(
-        self, source: Source, name: str, statement: str, use: NewCode, places: list[Place]
-    ) -> None:
-        """Import as far out as is safe, after the imports and environment variables that come before."""
+    def _add(self, source: Source, name: str, use: NewCode, places: list[Place]) -> None:
+        """Import as far out as is safe, after the earlier imports and environment variables."""
         safe = [place for place in places if self.is_safe_before(source, place.statement)]
         place = safe[0] if safe else places[-1]
-        anchors = [
-            other
-            for other in earlier(place)
-            if safe and (_is_import(other) or sets_environment(other))
-        ]
+        must_follow = []
+        if safe:
+            must_follow = [
+                each for each in place.earlier if _imports(each) or sets_environment(each)
+            ]
         if use.is_after and place is places[-1]:
-            anchors.append(place.statement)
-        if anchors:
-            source.insert_after(anchors[-1], [statement], Rank.IMPORT)
-            place = Place(anchors[-1], place.block)
+            must_follow.append(place.statement)
+        lines = [self._needed[source, name]]
+        if must_follow:
+            source.insert_after(must_follow[-1], lines, Rank.IMPORT)
+            self._added.add((must_follow[-1], name))
         else:
-            source.insert_before(place.statement, [statement], Rank.IMPORT)
-        self._added.append((source, name, place))
+            source.insert_before(place.statement, lines, Rank.IMPORT)
+            self._added.add((place.statement, name))
 
 
-def _places_of(source: Source, use: NewCode, name: str) -> list[Place]:
-    """Return the statements around a use, from the scope on in which the name is a variable."""
+def _places_in_scope(source: Source, use: NewCode, name: str) -> list[Place]:
+    """Return the statements around a use, within the innermost function that binds the name."""
     places = source.scopes.places(use.node)
-    functions = [
-        at
-        for at, place in enumerate(places[:-1])
-        if isinstance(place.statement, FUNCTIONS) and source.scopes.bound_in(place.statement, name)
-    ]
-    return places[max(functions, default=-1) + 1 :]
+    first = 0
+    for depth, (statement, _) in enumerate(places[:-1], start=1):
+        if isinstance(statement, FUNCTIONS) and source.scopes.bound_in(statement, name):
+            first = depth
+    return places[first:]
 
 
-def _module_of(source: Source, alias: ast.alias) -> str | None:
-    """Return the module that an import binds a name to."""
-    statement = source.scopes.parents[alias]
-    if isinstance(statement, ast.ImportFrom):
-        return "keras" if (statement.module, alias.name) == ("tensorflow", "keras") else None
+def _module_of(at: At) -> str | None:
+    """Return the module that a node binds a name to, if it is a part of an import."""
+    alias = at.node
+    if not isinstance(alias, ast.alias):
+        return None
+    if isinstance(at.parent, ast.ImportFrom):
+        return "keras" if (at.parent.module, alias.name) == ("tensorflow", "keras") else None
     if not alias.asname:
-        return alias.name.partition(".")[0]
+        return bound_name(alias)
     return "keras" if alias.name == "tensorflow.keras" else alias.name
 
 
-def _only_means(source: Source, name: str, module: str) -> bool:
-    bindings = source.scopes.all_bindings(name)
-    return all(
-        isinstance(node, ast.alias) and _module_of(source, node) == module for node in bindings
-    )
+def _imports(statement: ast.stmt) -> bool:
+    return any(imported_modules(statement))
 
 
-def _is_import(statement: ast.stmt) -> bool:
-    return any(isinstance(node, ast.alias) for node in run_at_once(statement))
-
-
-def _surely_binds(statement: ast.stmt, name: str) -> bool:
+def _surely_imports(statement: ast.stmt, name: str) -> bool:
     if isinstance(statement, ast.Try | ast.With):
-        return any(_surely_binds(inner, name) for inner in statement.body)
-    return isinstance(statement, ast.Import | ast.ImportFrom) and name in map(
-        bound_name, statement.names
-    )
+        return any(_surely_imports(inner, name) for inner in statement.body)
+    is_import = isinstance(statement, ast.Import | ast.ImportFrom)
+    return is_import and name in map(bound_name, ast.iter_child_nodes(statement))
 
 
-def imported_modules(statement: ast.AST) -> Iterable[str]:
+def imported_modules(statement: ast.AST) -> Iterator[str]:
+    """Yield the names of what a statement may import: `a` and `a.b` for `from a import b`."""
     for node in run_at_once(statement):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
@@ -173,16 +173,15 @@ def imports_tensorflow(statement: ast.AST) -> bool:
 
 
 def sets_environment(statement: ast.AST) -> bool:
-    return any(map(_is_environment_change, run_at_once(statement)))
+    return any(map(_changes_environment, run_at_once(statement)))
 
 
-def _is_environment_change(node: ast.AST) -> bool:
+def _changes_environment(node: ast.AST) -> bool:
     if isinstance(node, ast.Subscript):
         return not isinstance(node.ctx, ast.Load) and ast.unparse(node.value).endswith("environ")
-    if not isinstance(node, ast.Call):
-        return False
-    if callee(node) == "run_line_magic":
-        return bool(node.args) and ast.unparse(node.args[0]) in {"'env'", "'set_env'"}
-    if callee(node) in {"update", "setdefault", "pop"}:
-        return ast.unparse(node.func).endswith(f"environ.{callee(node)}")
-    return callee(node) in {"putenv", "load_dotenv"}
+    if is_call_of(node, "run_line_magic") and node.args:
+        return ast.unparse(node.args[0]) in {"'env'", "'set_env'"}
+    if is_call_of(node, "update", "setdefault", "pop"):
+        owner, _, _ = ast.unparse(node.func).rpartition(".")
+        return owner.endswith("environ")
+    return is_call_of(node, "putenv", "load_dotenv")

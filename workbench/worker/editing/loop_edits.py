@@ -1,230 +1,238 @@
-"""`LoopProgram`: the user's sources around a loop of their own, and the edits that make graphs of its step."""
+"""`LoopProgram`: the sources around a hand-written loop, and the edits that make a graph of it."""
 
 import ast
 from collections.abc import Collection, Mapping
+from typing import Any
 
 from workbench.capture.loops import syntax
 from workbench.capture.loops.step import LoopStep, takes_parts
-from workbench.capture.origins import Origins, cell_label, definition
-from workbench.capture.reading import argument, callee, subjects_of
+from workbench.capture.origins import LoopLines, Origins, cell_label, definition
+from workbench.capture.reading import argument, subjects_of
+from workbench.compat.interfaces import LayerLike
 from workbench.compat.tensorflow_private import Function, is_compiled_by_xla
 from workbench.results.plurals import counted
+from workbench.worker.editing.expressions import as_keywords, path_to
 from workbench.worker.editing.program import STAND_IN, Program
-from workbench.worker.editing.source import Source
+from workbench.worker.editing.source import At, Call, Source
 
 
 class LoopProgram(Program):
-    """Its `fit` is a made-up call on the loop's data, so that the edits of a pipeline need to know nothing of loops."""
+    """Its `fit` is a made-up call on the loop's data, so edits of a pipeline work here too.
 
-    replaced = "your loop"
+    Without a loop in the sources, as after `Workbench.from_step`, it edits a stand-in for one.
+    """
+
+    _stands_in_for = "your loop"
 
     def __init__(self, origins: Origins, step: LoopStep, epochs: int | None) -> None:
-        super().__init__(origins, False, epochs)
-        self._step, lines, site = step, origins.loop, origins.fit
-        self._graphs: list[str] = []  # under which the loop calls each core, once they are graphs
-        if lines and site and (source := self.source(site.file)):
+        self._step = step
+        self._lines = origins.loop or LoopLines(data=None)
+        self._graphs: list[str] = []  # the name of each core's graph, once it has one
+        super().__init__(origins, has_labels=False, epochs=epochs)
+
+    def _find_fit(self, has_labels: bool, epochs: int | None) -> Call:
+        """Find the loop and the calls of its cores, and return the made-up call."""
+        site = self.origins.fit
+        source = self.source(site.file) if site else None
+        data = None
+        if self.origins.loop and site and source:
             loop = source.statements_around(site.end)[-1]
-            data = (
-                lines.data
-                and lines.data.file == site.file
-                and syntax.ending_at(source.tree, lines.data.end)
-            )
-            self._calls = [call for each in lines.calls if (call := source.call_at(each))]
-            self._unread = ""
+            self._calls = list(filter(None, map(source.call_at, self._lines.calls)))
+            if self._lines.data and self._lines.data.file == site.file:
+                data = syntax.ending_at(source.tree, self._lines.data.end)
         else:
             source = Source(STAND_IN, self._stand_in(epochs))
-            loop = source.statements_around((len(source.edited().splitlines()), 9))[-2]
-            assert isinstance(loop, ast.For)
-            data, self._calls = (
-                loop.iter,
-                [call for call in ast.walk(loop.body[0]) if isinstance(call, ast.Call)],
-            )
-        assert isinstance(loop, ast.For | ast.While)
+            loop = syntax.find_all(ast.For, source.tree)[-1]
+            self._calls = syntax.calls_in(*loop.body)
+            data = loop.iter
+        assert isinstance(loop, syntax.Loop)
         self._loop = loop
         call = ast.Call(ast.Attribute(ast.Name("model"), "fit"), [data] if data else [], [])
-        self.fit = (
-            source,
-            ast.copy_location(call, loop.iter if isinstance(loop, ast.For) else loop.test),
-        )
+        return Call(source, ast.copy_location(call, loop))
 
     def _stand_in(self, epochs: int | None) -> str:
+        """Return a loop over the step and the data that the user has handed over."""
         found = self.call(self.origins.fit)
-        step, data = (found and subjects_of(found[1])) or (None, None)
-        self._unread = (
-            ""
-            if step and data
-            else "Your call was not found in any source. Put your own name for `data`."
-        )
-        is_named = isinstance(step, ast.Name | ast.Attribute)
-        name = (
-            ast.unparse(step) if step and is_named else "step" if step else self._step.cores[0].name
-        )
+        subjects = subjects_of(found.node) if found else None
+        step, data = subjects or (None, None)
+        if not (step and data):
+            self._remark_on_stand_in = (
+                "Your call was not found in any source. Put your own name for `data`."
+            )
+        name = ast.unparse(step) if step else self._step.cores[0].name
+        naming = ""
+        if step and not isinstance(step, ast.Name | ast.Attribute):
+            naming = f"step = {name}\n"
+            name = "step"
+        batches = ast.unparse(data) if data else "data"
+        arguments = "*batch" if takes_parts(self._step) else "batch"
         return (
-            (f"step = {ast.unparse(step)}\n" if step and not is_named else "")
-            + f"for epoch in range({epochs or 'epochs'}):\n    for batch in"
-            f" {ast.unparse(data) if data else 'data'}:\n"
-            + f"        result = {name}({'*' * takes_parts(self._step)}batch)\n"
+            f"{naming}for epoch in range({epochs or 'epochs'}):\n"
+            f"    for batch in {batches}:\n"
+            f"        result = {name}({arguments})\n"
         )
 
     @property
     def start_of_fit(self) -> ast.stmt:
-        return syntax.loops_among(syntax.places_around(self.fit[0].tree, self._loop.lineno))[0]
+        """The outermost loop in the loop's function."""
+        return syntax.loops_among(syntax.places_around(self.fit.source.tree, self._loop.lineno))[0]
 
     def set_steps_per_epoch(self, steps: int, was: int) -> None:
         self.by_hand(f"let the loop take {counted(steps, 'step')} in the place of {was}")
 
+    def layer_code(self, model: Any, layer: LayerLike) -> str | None:
+        for name, outer in model.step.reachable.items():
+            path = path_to(outer, layer)
+            if path is not None:
+                return f"{name}{path}"
+        return None
+
+    def retrace_step(self) -> None:
+        if not self.origins.script:  # a script defines its functions anew in each run
+            self.remarks.append(
+                "A tf.function that has run keeps its old graph: run its `def` again."
+            )
+
     def make_graphs(
         self, numbers: Collection[tuple[int, int | str]], xla: bool | None, shapes_vary: bool
     ) -> None:
-        """`numbers` are the arguments to pass as tensors, each by its core's place and its position or name."""
-        source, lines = self.fit[0], self.origins.loop
-        options = {"jit_compile": xla or None, "reduce_retracing": shapes_vary or None}
-        given = {name: value for name, value in options.items() if value}
-        if lines and lines.span and source.file != STAND_IN:
-            self._extract({key for _, key in numbers}, given)
+        """Make a `tf.function` of each core.
+
+        `numbers` are the arguments to pass as tensors: each is the index of a core, and a position
+        or a keyword in its call.
+        """
+        source = self.fit.source
+        wanted = {"jit_compile": xla, "reduce_retracing": shapes_vary}
+        options = {name: value for name, value in wanted.items() if value}
+        if self._lines.span and not self._has_stand_in:
+            self._extract_step({position for _, position in numbers}, options)
             return
-        for place, key in numbers:
-            node = argument(self._calls[place], str(key), key if isinstance(key, int) else None)
-            assert node
-            source.surround(node, f"{self.module('tensorflow')}.constant(", ")")
+        for index, key in numbers:
+            position = key if isinstance(key, int) else None
+            number = argument(self._calls[index], str(key), position)
+            assert number
+            source.surround(number, f"{self.module('tensorflow')}.constant(", ")")
         for core, call in zip(self._step.cores, self._calls, strict=True):
-            is_graph = isinstance(core.function, Function)
-            is_done = is_graph and xla in (None, is_compiled_by_xla(core.function))
             name = source.text(call.func)
-            if not (
-                is_done
-                or self._decorate(core.function, {"jit_compile": xla} if is_graph else given)
-            ):
-                own, name = (
-                    name + ".python_function" * (is_graph and not xla),
-                    self.unused_name(f"{core.name}_as_graph"),
-                )
-                self.before_fit(f"{name} = {self._function(source, given, own)}")
+            if not self._edit_definition(core.function, options, xla):
+                if isinstance(core.function, Function) and not xla:  # XLA is to be turned off
+                    name += ".python_function"
+                wrapping = self._tf_function(source, options, name)
+                name = self.unused_name(f"{core.name}_as_graph")
+                self.before_fit(f"{name} = {wrapping}")
                 source.replace(call.func, name)
             self._graphs.append(name)
 
-    def _function(self, source: Source, options: Mapping[str, object], wrapped: str = "") -> str:
-        arguments = ", ".join(
-            filter(None, [wrapped, *(f"{name}={value}" for name, value in options.items())])
-        )
-        return (
-            f"{self.module('tensorflow', source)}.function{f'({arguments})' if arguments else ''}"
-        )
+    def _tf_function(self, source: Source, options: Mapping[str, object], *wrapped: str) -> str:
+        """Return code such as `tf.function` or `tf.function(step, jit_compile=True)`."""
+        function = f"{self.module('tensorflow', source)}.function"
+        arguments = ", ".join([*wrapped, *as_keywords(options)])
+        return f"{function}({arguments})" if arguments else function
 
-    def _decorate(self, function: object, options: Mapping[str, object]) -> bool:
-        """Returns whether the function's `def` could take it."""
-        file, line = definition(function) or ("", 0)
-        label = cell_label(file)
-        source = next(
-            (
-                each
-                for each in self.sources
-                if each.file == file or (label and cell_label(each.file) == label)
-            ),
-            None,
-        )
-        if not (source and (node := syntax.def_at(source.tree, line))) or node.name != getattr(
-            function, "__name__", ""
-        ):
+    def _edit_definition(
+        self, function: object, options: Mapping[str, object], xla: bool | None
+    ) -> bool:
+        """Add or change a function's decorator, and return whether it is then the wanted graph."""
+        is_graph = isinstance(function, Function)
+        if is_graph and xla in (None, is_compiled_by_xla(function)):
+            return True
+        found = self._def_of(function)
+        if not found:
             return False
-        if not isinstance(function, Function):
+        source, node = found
+        if not is_graph:
             if node.decorator_list or not self.imports.is_safe_before(source, node):
                 return False
-            source.decorate(node, self._function(source, options))
+            source.decorate(node, self._tf_function(source, options))
             return True
         for decorator in node.decorator_list:
-            if isinstance(decorator, ast.Call) and callee(decorator) == "function":
-                source.set_argument(decorator, "jit_compile", None, str(options["jit_compile"]))
+            if syntax.is_call_of(decorator, "function"):
+                source.set_argument(decorator, "jit_compile", None, str(xla))
                 return True
-            if ast.unparse(decorator).rpartition(".")[2] == "function":
-                source.append(decorator, f"(jit_compile={options['jit_compile']})")
+            if syntax.last_name(decorator) == "function":
+                source.append(decorator, f"(jit_compile={xla})")
                 return True
         return False
 
+    def _def_of(self, function: object) -> tuple[Source, ast.FunctionDef] | None:
+        file, line = definition(function) or ("", 0)
+        for source in self.sources:
+            # One cell can go by several file names.
+            if (cell_label(source.file) or source.file) == (cell_label(file) or file):
+                node = syntax.def_at(source.tree, line)
+                if node and node.name == getattr(function, "__name__", ""):
+                    return source, node
+        return None
+
     def _span(self) -> list[ast.stmt]:
-        assert self.origins.loop and self.origins.loop.span
-        first, last = self.origins.loop.span
-        return [
-            statement
-            for statement in self._loop.body
-            if first <= syntax.start_of(statement) <= last
-        ]
+        """Return the statements of the loop's body that train, where it calls no step."""
+        assert self._lines.span
+        first, last = self._lines.span
+        return [node for node in self._loop.body if first <= syntax.start_of(node) <= last]
 
-    def _place_for_step(self) -> ast.stmt:
-        """Return the statement before which the step is defined: far out, so that it is traced only once."""
-        source = self.fit[0]
-        places = source.scopes.places(self._loop)
-        in_class = [
-            place
-            for place in places
-            if isinstance(source.scopes.parents[place.statement], ast.ClassDef)
-        ]
-        around = [place.statement for place in places if place not in in_class]
-        return next(
-            (each for each in around if self.imports.is_safe_before(source, each)),
-            self.start_of_fit,
-        )
-
-    def _extract(self, numbers: Collection[int | str], options: Mapping[str, object]) -> None:
-        source, lines, span, name = (
-            self.fit[0],
-            self.origins.loop,
-            self._span(),
-            self.unused_name("train_step"),
-        )
-        assert lines
-        ending = f"return {', '.join(lines.results)}" if lines.results else "pass"
+    def _extract_step(self, numbers: Collection[int | str], options: Mapping[str, object]) -> None:
+        """Move the span into a function. `numbers` are the positions of its Python numbers."""
+        source = self.fit.source
+        parameters = self._lines.parameters
+        results = self._lines.results
+        name = self.unused_name("train_step")
         function = [
-            f"@{self._function(source, options)}",
-            f"def {name}({', '.join(lines.parameters)}):",
+            "",
+            f"@{self._tf_function(source, options)}",
+            f"def {name}({', '.join(parameters)}):",
+            f"    return {', '.join(results)}" if results else "    pass",
+            "",
+            "",
         ]
-        constant = f"{self.module('tensorflow')}.constant({{}})"
-        given = [
-            constant.format(each) if at in numbers else each
-            for at, each in enumerate(lines.parameters)
+        arguments = [
+            f"{self.module('tensorflow')}.constant({each})" if position in numbers else each
+            for position, each in enumerate(parameters)
         ]
-        call = syntax.call_text(name, given, lines.results)
-        source.move_into_function(
-            span, ["", *function, f"    {ending}", "", ""], self._place_for_step(), call
-        )
+        call = syntax.call_text(name, arguments, results)
+        source.move_into_function(self._span(), function, self._place_for_step(), call)
         self._graphs.append(name)
 
+    def _place_for_step(self) -> ast.stmt:
+        """Return the statement before which to define the step: far out, to trace it only once."""
+        source = self.fit.source
+        for statement, _ in source.scopes.places(self._loop):
+            is_method = isinstance(At(source, statement).parent, ast.ClassDef)
+            if not is_method and self.imports.is_safe_before(source, statement):
+                return statement
+        return self.start_of_fit
+
     def make_groups(self, size: int, in_groups: str) -> None:
-        """After `make_graphs`.
+        """Run `size` steps in each call, through the function `in_groups`. Needs `make_graphs`.
 
         The loop then goes through the steps' results, and no longer through the batches.
         """
-        source, lines, loop = self.fit[0], self.origins.loop, self._loop
-        assert isinstance(loop, ast.For)
-        header = syntax.header_of(loop)
+        source = self.fit.source
+        header = syntax.header_of(self._loop)
         assert header
-        one, grouped, result = map(self.unused_name, ("one_step", "train_in_groups", "returned"))
+        result = self.unused_name("returned")
         if self._calls:
-            arguments = [
-                *map(ast.unparse, self._calls[0].args),
-                *map(ast.unparse, self._calls[0].keywords),
-            ]
-            source.replace(self._calls[0], result)
-            if isinstance(loop.body[0], ast.Expr) and loop.body[0].value is self._calls[0]:
-                source.replace_block(loop.body[0], loop.body[0], "pass")
+            call = self._calls[0]
+            arguments = list(map(ast.unparse, [*call.args, *call.keywords]))
+            source.replace(call, result)
+            first = self._loop.body[0]
+            if isinstance(first, ast.Expr) and first.value is call:
+                source.replace_block(first, first, "pass")
         else:
-            assert lines
-            arguments, span = list(lines.parameters), self._span()
-            unpacking = f"{', '.join(lines.results)} = {result}" if lines.results else "pass"
-            source.replace_block(span[0], span[-1], unpacking)
+            arguments = list(self._lines.parameters)
+            targets = ", ".join(self._lines.results)
+            span = self._span()
+            source.replace_block(span[0], span[-1], f"{targets} = {result}" if targets else "pass")
+
+        one_step = self.unused_name("one_step")
         batch = ast.unparse(header.batch)
-        is_name = isinstance(header.batch, ast.Name)
-        whole = self.unused_name("batch")
-        self.before_fit(
-            f"def {one}({batch if is_name else whole}):",
-            *(
-                []
-                if is_name
-                else [f"    {batch[1:-1] if batch.startswith('(') else batch} = {whole}"]
-            ),
-            f"    return {self._graphs[0]}({', '.join(arguments)})",
-            "",
-            f"{grouped} = {in_groups}({one}, {size})",
-        )
+        if isinstance(header.batch, ast.Name):
+            self.before_fit(f"def {one_step}({batch}):")
+        else:
+            whole = self.unused_name("batch")
+            parts = batch[1:-1] if isinstance(header.batch, ast.Tuple) else batch
+            self.before_fit(f"def {one_step}({whole}):", f"    {parts} = {whole}")
+        self.before_fit(f"    return {self._graphs[0]}({', '.join(arguments)})", "")
+        grouped = self.unused_name("train_in_groups")
+        self.before_fit(f"{grouped} = {in_groups}({one_step}, {size})")
         source.replace(header.batch, result)
         source.surround(header.data, f"{grouped}(", ")")

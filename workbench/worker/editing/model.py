@@ -5,104 +5,115 @@ import contextlib
 import inspect
 from typing import Any
 
-from workbench.capture.reading import argument, callee
 from workbench.compat import keras_2
-from workbench.compat.libraries import is_a, outermost_layers, overrides
+from workbench.compat.interfaces import LayerLike, Method
+from workbench.compat.libraries import outermost_layers, overrides
 from workbench.config import Config
 from workbench.worker.editing.definitions import Outside
-from workbench.worker.editing.expressions import path_to
-from workbench.worker.editing.program import Call, Program
-from workbench.worker.editing.source import At, Source
+from workbench.worker.editing.program import Program
+from workbench.worker.editing.source import At, Call, Source
 
 
 def first_statement(program: Program) -> tuple[Source, ast.stmt] | None:
-    """The statement that makes the model's first layer, in the innermost function that also compiles it."""
-    first = next(iter(program.origins.layers.values()), ())
-    others = [*program.origins.layers.values(), program.origins.compile or first]
-    depth = next(
-        (
-            at
-            for at, site in enumerate(first)
-            if any(other[at : at + 1] != (site,) for other in others)
-        ),
-        -1,
-    )
-    if not first or not (source := program.source(first[depth].file)):
+    """Return the statement that makes the model's first layer.
+
+    It is in the innermost function that makes all the layers and also compiles the model.
+    """
+    origins = program.origins
+    first = next(iter(origins.layers.values()), ())
+    if not first:
         return None
-    around = source.statements_around(first[depth].end)
-    functions = [at for at, node in enumerate(around) if isinstance(node, ast.FunctionDef)]
-    block = around[functions[-1] + 1 :] if functions else around
+    # Go down the stack of calls that made the first layer, until another stack differs.
+    stacks = [*origins.layers.values(), origins.compile or first]
+    depth = -1
+    for index, site in enumerate(first):
+        if any(stack[index : index + 1] != (site,) for stack in stacks):
+            depth = index
+            break
+    source = program.source(first[depth].file)
+    if not source:
+        return None
+    within_function: list[ast.stmt] = []
+    for statement in source.statements_around(first[depth].end):
+        within_function.append(statement)
+        if isinstance(statement, ast.FunctionDef):
+            within_function.clear()
     # A block that also holds the compile, such as `if __name__ == "__main__":`, is entered.
-    ends = [site.end for site in program.origins.compile[depth:][:1] if site.file == source.file]
-    shared = source.statements_around(ends[0]) if ends else []
-    return source, next((node for node in block if node not in shared), block[-1])
+    entered = []
+    for site in origins.compile[depth:][:1]:
+        if site.file == source.file:
+            entered = source.statements_around(site.end)
+    candidates = (statement for statement in within_function if statement not in entered)
+    return source, next(candidates, within_function[-1])
 
 
 class Edits:
     """The user's program, with the edits to a model that several knobs need."""
 
     def __init__(self, program: Program, model: Any, config: Config) -> None:
-        self.program, self.model = program, model
+        self.program = program
+        self.model = model
         # Only the knobs that took effect, and that differ from the user's own values.
         self.config = config
         # Set by an edit after `compile`, which a step that was traced already would miss.
         self.step_is_stale = False
+        # The user's call of `compile`, if it is known to take Keras's arguments.
         self.compile: Call | None = None
+        if program.origins.compile and not overrides(model, "compile"):
+            found = program.call(program.origins.compile[-1])
+            if found and found.name == "compile":
+                self.compile = found
         # Our functions that are written out, each with its name there.
         self._defined: dict[str, str] = {}
-        found = program.call(program.origins.compile[-1] if program.origins.compile else None)
-        if found and callee(found[1]) == "compile" and not overrides(model, "compile"):
-            self.compile = found
 
     def set_compile_argument(self, name: str, value: object) -> None:
-        """In the user's call of `compile`, or else as the model's attribute of the same name."""
+        """Set it in the user's call of `compile`, or else as the model's attribute of that name."""
         if self.compile:
-            self.compile[0].set_argument(self.compile[1], name, None, repr(value))
+            self.compile.set_argument(name, None, repr(value))
         else:
             self.program.before_fit(f"{self.program.model}.{name} = {value!r}")
             self.step_is_stale = True
 
     def run_functions_eagerly(self, wanted: bool) -> None:
-        program, setters = (
-            self.program,
-            ["run_functions_eagerly", "experimental_run_functions_eagerly"],
-        )
+        setters = ["run_functions_eagerly", "experimental_run_functions_eagerly"]
+        program = self.program
+        # If it is to be turned off, one of those calls has turned it on.
         if not program.set_in_calls(setters, "run_eagerly", 0, str(wanted), has_run=not wanted):
-            program.before_fit(
-                f"{program.module('tensorflow')}.config.run_functions_eagerly({wanted})"
-            )
+            tf = program.module("tensorflow")
+            program.before_fit(f"{tf}.config.run_functions_eagerly({wanted})")
 
-    def set_on_data(self, data: Any, **settings: object) -> None:
-        """The attributes of a PyDataset, most of which Keras 2 takes as arguments of `fit`."""
+    def set_on_data(self, data: object, **settings: object) -> None:
+        """Set attributes of a PyDataset. Keras 2 takes most of them as arguments of `fit`."""
         for name, value in settings.items():
             if isinstance(data, keras_2.SequenceData) and name in keras_2.SEQUENCE_ARGUMENTS:
-                self.program.fit[0].set_argument(self.program.fit[1], name, None, str(value))
-            elif not self._set_where_data_is_made(data, name, str(value)):
+                self.program.fit.set_argument(name, None, str(value))
+            elif not self._set_where_data_is_made(type(data), name, str(value)):
                 self.program.before_fit(f"{self.program.data}.{name} = {value}")
 
-    def _set_where_data_is_made(self, data: Any, name: str, value: str) -> bool:
-        """Return whether the call that makes the training data, and no other data, gives this attribute."""
-        (source, fit), definitions = self.program.fit, self.program.definitions
-        given = argument(fit, "x", 0)
-        made = definitions.trail(At(source, given)).end if given else None
+    def _set_where_data_is_made(self, cls: type, name: str, value: str) -> bool:
+        """Edit the call that makes the training data, and return whether that was possible."""
+        fit = self.program.fit
+        definitions = self.program.definitions
+        data = fit.argument("x", 0)
+        made = definitions.trail(At(fit.source, data)).end if data else None
         if not (made and isinstance(made.node, ast.Call)):
             return False
-        if made.source.scopes.scope_of(made.node) not in (
-            made.source.tree,
-            source.scopes.scope_of(fit),
-        ):
+        if made.scope not in (made.source.tree, At(*fit).scope):
             return False  # a helper may make the validation data too
-        parameters = list(inspect.signature(type(data)).parameters)
-        is_constructor = callee(made.node) == type(data).__name__
-        position = parameters.index(name) if is_constructor and name in parameters else None
-        if not (passed := argument(made.node, name, position)):
+        call = Call(made.source, made.node)
+        parameters = list(inspect.signature(cls).parameters)
+        position = None
+        if call.name == cls.__name__ and name in parameters:
+            position = parameters.index(name)
+        passed = call.argument(name, position)
+        if not passed:
             return False
         # The class must store the argument as it is, if the sources show what it does.
         with contextlib.suppress(Outside):
             stored = definitions.member(made, name)
             if stored and not any(passed in definitions.trail(at).links for at in stored):
                 return False
-        made.source.set_argument(made.node, name, position, value)
+        call.set_argument(name, position, value)
         return True
 
     @property
@@ -110,52 +121,42 @@ class Edits:
         """The model, or the outermost layers of a loop."""
         return outermost_layers(self.model)
 
-    def expression_for(self, layer: Any) -> str | None:
-        if is_a(self.model, "Model"):
-            return (
-                None if (path := path_to(self.model, layer)) is None else self.program.model + path
-            )
-        paths = ((name, path_to(part, layer)) for name, part in self.model.step.reachable.items())
-        return next((name + path for name, path in paths if path is not None), None)
+    def expression_for(self, layer: LayerLike) -> str | None:
+        return self.program.layer_code(self.model, layer)
 
-    def define(self, function: Any) -> str:
-        """Write a function of ours, in plain TensorFlow and Keras, before the call of `fit`.
+    def set_on_layer(self, layer: LayerLike, assignment: str) -> None:
+        """Add a line such as `model.layers[2].trainable = False`."""
+        if expression := self.expression_for(layer):
+            self.program.before_fit(f"{expression}.{assignment}")
+        else:
+            self.program.by_hand(f"on the layer `{layer.name}`, set {assignment}")
 
-        Return its name there.
+    def constructor_call(self, layer: LayerLike) -> Call | None:
+        """Return the call that makes this layer and no other, if it takes Keras's `**kwargs`."""
+        stacks = self.program.origins.layers
+        site = stacks[layer.name][-1] if layer.name in stacks else None
+        call = self.program.call(site)
+        makes_one_layer = sum(stack[-1] == site for stack in stacks.values()) == 1
+        takes_kwargs = inspect.getfullargspec(type(layer).__init__).varkw
+        if call and call.name == type(layer).__name__ and makes_one_layer and takes_kwargs:
+            return call
+        return None
+
+    def define(self, function: Method) -> str:
+        """Write a function of ours before the call of `fit`, and return its name there.
+
+        It must be in plain TensorFlow and Keras.
         """
-        own = function.__name__
-        if own not in self._defined:
-            self._defined[own] = self.program.unused_name(own)
-            text = ast.unparse(_WithoutAnnotations().visit(ast.parse(inspect.getsource(function))))
-            self.program.before_fit(*self.program.localised(text, self._defined), "")
-        return self._defined[own]
+        name = function.__name__
+        if name not in self._defined:
+            self._defined[name] = self.program.unused_name(name)
+            tree = _WithoutAnnotations().visit(ast.parse(inspect.getsource(function)))
+            self.program.before_fit(*self.program.localised(ast.unparse(tree), self._defined), "")
+        return self._defined[name]
 
     def finish(self) -> None:
-        if self.step_is_stale and not is_a(self.model, "Model") and not self.program.origins.script:
-            self.program.remarks.append(
-                "A tf.function that has run keeps its old graph: run its `def` again."
-            )
-        elif self.step_is_stale and self.program.origins.trained:
-            self.program.before_fit(f"{self.program.model}.make_train_function(force=True)")
-
-    def constructor_call(self, layer: Any) -> Call | None:
-        """The call that makes this layer and no other, if it takes Keras's usual arguments."""
-        layers = self.program.origins.layers
-        site = layers.get(layer.name, (None,))[-1]
-        found = self.program.call(site)
-        alone = sum(stack[-1] == site for stack in layers.values()) == 1
-        takes_more = inspect.getfullargspec(type(layer).__init__).varkw
-        return (
-            found
-            if found and alone and takes_more and callee(found[1]) == type(layer).__name__
-            else None
-        )
-
-    def set_on_layer(self, layer: Any, assignment: str) -> None:
-        if (expression := self.expression_for(layer)) is None:
-            self.program.by_hand(f"on the layer `{layer.name}`, set {assignment}")
-        else:
-            self.program.before_fit(f"{expression}.{assignment}")
+        if self.step_is_stale:
+            self.program.retrace_step()
 
 
 class _WithoutAnnotations(ast.NodeTransformer):

@@ -1,366 +1,371 @@
-"""The edits that turn the user's pipeline into a rewritten one, whichever knobs rewrote it."""
+"""Edit the user's tf.data pipeline into a rewritten one, whichever knobs rewrote it."""
 
 import ast
 import itertools
-from collections.abc import Collection
+from collections.abc import Sequence
+from typing import Any
 
-from workbench.capture.reading import argument, callee, end_of
+from workbench.capture.loops.syntax import (
+    INLINE_SCOPES,
+    calls_in,
+    double_starred_arguments,
+    find_all,
+    start_of,
+)
+from workbench.capture.reading import end_of
 from workbench.capture.stages import AUTOTUNE, METHODS, Stage
-from workbench.worker.editing.program import Call, Program
-from workbench.worker.editing.scopes import INLINE_SCOPES
-from workbench.worker.editing.source import Source
+from workbench.worker.editing.program import Program
+from workbench.worker.editing.source import Call, Source
 
 # The arguments that knobs change, each with its position in its method.
-_ARGUMENTS = {
-    "batch_size": 0,
-    "buffer_size": 0,
-    "count": 0,
+_SIZES = {"batch_size": 0, "buffer_size": 0, "count": 0}
+_MAP_OPTIONS = {
     "num_parallel_calls": 1,
     "deterministic": 2,
     "force_synchronous": 3,
     "use_unbounded_threadpool": 4,
 }
-_SWITCHES = ("inject_prefetch", "map_parallelization", "map_and_batch_fusion")
+_ARGUMENTS = _SIZES | _MAP_OPTIONS
+# The optimizations that a knob may turn off in tf.data.Options.
+_OPTIMIZATIONS = ("inject_prefetch", "map_parallelization", "map_and_batch_fusion")
+
+_Dataset = tuple[Source, ast.expr]  # an expression to which stages can be appended
 
 
 class PipelineEdits:
-    """A stage keeps its `identity` through a rewrite, which tells what was changed, moved, added or removed."""
+    """Compares two pipelines, in which a stage keeps its `identity`, and edits the source to match.
+
+    A stage that has moved is written anew at its new place, and removed from its old one.
+    """
 
     def __init__(self, program: Program, old: Stage, new: Stage) -> None:
-        self.program, self.old, self.new = program, old, new
-        self.before = {stage.identity: stage for stage in old.walk()}
-        self.moved: set[object] = set()
-        self.added: dict[tuple[Source, ast.expr], str] = {}
-        source, fit = program.fit
-        given = argument(fit, "x", 0)
-        self.fit_data = (source, given) if given else None  # the data in the call of fit
+        self._program = program
+        self._new = new
+        self._old = {stage.identity: stage for stage in old.walk()}
+        self._old_order = {stage.identity: index for index, stage in enumerate(old.walk())}
+        self._moved: set[object] = set()  # the identities of moved and of new stages
+        self._appended: dict[_Dataset, str] = {}
+        given = program.fit.argument("x", 0)
+        self._data_of_fit = (program.fit.source, given) if given else None
 
     def edit(self) -> None:
-        self._follow(self.new, is_last=True)
-        for (source, node), text in self.added.items():
-            source.append(node, text)
-        staying = {stage.identity for stage in self.new.walk()} - self.moved
-        removed: dict[ast.expr, Source] = {}
-        for identity, stage in self.before.items():
-            if identity not in staying:
-                if found := self._own_call(stage):
-                    found[0].remove_method(found[1])
-                    removed[found[1]] = found[0]
-                elif stage.kind != "prefetch":  # a helper's own prefetch does no harm
-                    self.program.by_hand(f"remove the {stage.name}")
-        for call, source in removed.items():
-            self._remove_if_idle(source, source.scopes.statement_of(call), removed)
+        self._edit_chain(self._new)
+        for (source, node), methods in self._appended.items():
+            source.append(node, methods)
+        staying = {stage.identity for stage in self._new.walk()} - self._moved
+        removed = []
+        for stage in self._old.values():
+            if stage.identity in staying:
+                continue
+            if call := self._own_call(stage):
+                call.source.remove_method(call.node)
+                removed.append(call)
+            elif stage.kind != "prefetch":  # a helper's own prefetch does no harm
+                self._program.by_hand(f"remove the {stage.name}")
+        vanishing = {call.node: call.receiver for call in removed if call not in self._appended}
+        for call in removed:
+            _remove_if_empty(call, vanishing)
 
-    def _remove_if_idle(
-        self, source: Source, statement: ast.stmt, removed: Collection[ast.expr]
-    ) -> None:
-        """Remove a statement of which only `rows = rows` is left, and an `if` that held nothing else."""
-        if not isinstance(statement, ast.Assign):
-            return
-        value = statement.value
-        while value in removed and (source, value) not in self.added:
-            assert isinstance(value, ast.Call) and isinstance(value.func, ast.Attribute)
-            value = value.func.value
-        if list(map(ast.unparse, statement.targets)) != [ast.unparse(value)]:
-            return
-        parent = source.scopes.parents[statement]
-        is_alone = isinstance(parent, ast.If) and parent.body == [statement] and not parent.orelse
-        is_elif = getattr(source.scopes.parents.get(parent), "orelse", None) == [parent]
-        if isinstance(parent, ast.If) and is_alone and not is_elif and not _has_call(parent.test):
-            statement = parent
-        source.remove(statement)
-
-    def _follow(self, last: Stage, is_last: bool = False) -> None:
+    def _edit_chain(self, last: Stage) -> None:
+        """Edit the stages up to `last`, and those of the pipelines that join them."""
         chain = last.chain()
         for stage in chain:
             for branch in stage.inputs:
                 if branch is not stage.input:
-                    self._follow(branch)
-        rank = {stage.identity: index for index, stage in enumerate(self.old.walk())}
-        ranks = [rank.get(stage.identity) for stage in chain]
-        waiting: list[Stage] = []
-        anchor = chain[0]
-        for index, stage in enumerate(chain):
-            own = ranks[index]
-            others = ranks[:index] if stage.kind in {"shuffle", "repeat"} else []
-            if stage.kind == "map":
-                others = [
-                    other
-                    for other, part in zip(ranks[:index], chain, strict=False)
-                    if part.kind == "batch"
-                ]
-            later = ranks[index + 1 :] if stage.kind in {"take", "skip"} else []
-            jumped = own is not None and (
-                any(other is not None and other > own for other in others)
-                or any(other is not None and other < own for other in later)
-            )
-            if own is None or jumped:
-                self.moved |= {stage.identity}
+                    self._edit_chain(branch)
+        anchor = chain[0]  # the latest stage that stays where it is
+        waiting: list[Stage] = []  # the stages to write after it
+        for stage in chain:
+            if self._is_new_or_moved(stage, chain):
+                self._moved.add(stage.identity)
                 waiting.append(stage)
                 continue
-            self._add(waiting, anchor, following=stage)
-            waiting, anchor = [], stage
-            self._change(self.before[stage.identity], stage)
-        if waiting and is_last and self.fit_data and not self._is_safe_end(anchor):
-            self._append(self.fit_data, waiting)
+            self._insert(waiting, anchor, following=stage)
+            self._change_arguments(stage)
+            anchor = stage
+            waiting = []
+        if last is self._new and self._data_of_fit and not self._ends_only_this(anchor):
+            self._append(self._data_of_fit, waiting)
         else:
-            self._add(waiting, anchor, following=None)
+            self._insert(waiting, anchor, following=None)
 
-    def _is_safe_end(self, stage: Stage) -> bool:
-        """Whether methods can go after its call.
+    def _is_new_or_moved(self, stage: Stage, chain: list[Stage]) -> bool:
+        """Return whether to write the stage anew.
+
+        Where two stages have changed places, their kinds tell which of them a knob has moved.
+        """
+        order = self._old_order
+        if stage.identity not in order:
+            return True
+        own = order[stage.identity]
+        index = chain.index(stage)
+        if stage.kind in {"take", "skip"}:  # these move towards the source
+            return any(order.get(other.identity, own) < own for other in chain[index + 1 :])
+        passed = []
+        if stage.kind in {"shuffle", "repeat"}:
+            passed = chain[:index]
+        elif stage.kind == "map":
+            passed = [other for other in chain[:index] if other.kind == "batch"]
+        return any(order.get(other.identity, own) > own for other in passed)
+
+    def _ends_only_this(self, stage: Stage) -> bool:
+        """Return whether methods after the stage's call would apply to nothing but that stage.
 
         A helper may return several datasets, and a loop may rerun a line.
         """
-        stages_from_call = sum(other.site == stage.site for other in self.before.values())
+        stages_from_call = sum(other.site == stage.site for other in self._old.values())
         return self._own_call(stage) is not None and stages_from_call == 1
 
-    def _add(self, stages: list[Stage], anchor: Stage, following: Stage | None) -> None:
-        found = self.program.call(anchor.site)
-        if stages and found and not (following and following.site == anchor.site):
-            self._append(found, stages)
-        elif stages:
-            self.program.by_hand(
-                f"add {''.join(self._method(stage, None) for stage in stages)} after the"
-                f" {anchor.name}"
-            )
+    def _insert(self, stages: list[Stage], anchor: Stage, following: Stage | None) -> None:
+        if not stages:
+            return
+        call = self._program.call(anchor.site)
+        is_within_a_helper = following and following.site == anchor.site
+        if call and not is_within_a_helper:
+            self._append(call, stages)
+        else:
+            methods = "".join(self._method(stage, None) for stage in stages)
+            self._program.by_hand(f"add {methods} after the {anchor.name}")
 
-    def _append(self, at: tuple[Source, ast.expr], stages: list[Stage]) -> None:
-        methods = [
-            self._under_its_condition(stage, at, self._method(stage, at)) for stage in stages
-        ]
-        self.added[at] = self.added.get(at, "") + "".join(methods)
+    def _append(self, dataset: _Dataset, stages: list[Stage]) -> None:
+        methods = [self._conditional_method(stage, dataset) for stage in stages]
+        self._appended[dataset] = self._appended.get(dataset, "") + "".join(methods)
 
-    def _under_its_condition(self, stage: Stage, at: tuple[Source, ast.expr], method: str) -> str:
-        """A stage that moves out of `if training:` must still spare the other data."""
-        found = self._own_call(stage)
-        if not (found and stage.identity in self.before and found[0] is at[0]):
+    def _conditional_method(self, stage: Stage, dataset: _Dataset) -> str:
+        """Return the stage's method. One from within `if training:` must still spare other data."""
+        method = self._method(stage, dataset)
+        source, destination = dataset
+        call = self._call_to_move(stage, source)
+        conditions = _conditions(call, destination) if call else []
+        if not conditions:
             return method
-        source, call = found
-        if not (conditions := _conditions(source, call, at[1])):
-            return method
-        names = [
-            part for test in conditions for part in ast.walk(test) if isinstance(part, ast.Name)
-        ]
-        if any(map(_has_call, conditions)) or not all(
-            _means_the_same(source, name, at[1]) for name in names
-        ):
-            self.program.by_hand(f"let the {stage.name}, which has moved, keep its condition")
+        if calls_in(*conditions) or not _mean_the_same(source, conditions, destination):
+            self._program.by_hand(f"let the {stage.name}, which has moved, keep its condition")
             return method
         test = conditions[0] if len(conditions) == 1 else ast.BoolOp(ast.And(), conditions)
-        data = self.program.unused_name("dataset")
-        return f".apply(lambda {data}: {data}{method} if {ast.unparse(test)} else {data})"
+        name = self._program.unused_name("dataset")
+        return f".apply(lambda {name}: {name}{method} if {ast.unparse(test)} else {name})"
 
-    def _method(self, stage: Stage, at: tuple[Source, ast.expr] | None) -> str:
-        source = at[0] if at else None
+    def _method(self, stage: Stage, dataset: _Dataset | None) -> str:
+        """Return code such as `.batch(32)`, to append to `dataset` or else to show in a remark."""
         if stage.kind == "options":
-            settings = stage.arguments["options"].experimental_optimization
-            self._switch_off([name for name in _SWITCHES if getattr(settings, name) is False])
+            self._turn_off_optimizations(stage)
             return ""
-        if as_written := self._as_written(stage, at):
+        if dataset and (as_written := self._as_written(stage, dataset)):
             return as_written
+        source = dataset[0] if dataset else None
         if stage.kind == "map":
-            return self._map(stage, source)
-        values = [
-            self._value(name, stage.arguments[name], source)
-            for name in ("batch_size", "buffer_size", "count")
-            if name in stage.arguments and (stage.kind, stage.arguments[name]) != ("repeat", -1)
-        ]
-        # Under a global seed, TensorFlow gives each shuffle one of its own, and will again.
+            return self._map_method(stage, source)
+
+        arguments = stage.arguments
+        codes = [self._code(name, arguments[name], source) for name in _SIZES if name in arguments]
+        if stage.kind == "repeat" and arguments.get("count") == -1:  # for ever
+            codes = []
         call = self._own_call(stage)
-        given = call and (
-            argument(call[1], "seed", 1)
-            or next((k.value for k in call[1].keywords if not k.arg), None)
-        )
-        if (
-            (seed := stage.arguments.get("seed")) is not None
-            and given
-            and ast.unparse(given) != "None"
-        ):
-            values.append(f"seed={seed}")
-        if stage.arguments.get("reshuffle_each_iteration") is False:
-            values.append("reshuffle_each_iteration=False")
-        method = f".{stage.kind}({', '.join(values)})"
-        if call and any(
-            isinstance(part, ast.Name) for value in call[1].args for part in ast.walk(value)
-        ):
-            self.program.remarks.append(
-                f"`{method}` takes the place of `{call[0].method_text(call[1])}`."
-            )
+        # Under a global seed, TensorFlow gives each shuffle one of its own, and will again.
+        if arguments.get("seed") is not None and call and _gives_a_seed(call):
+            codes.append(f"seed={arguments['seed']}")
+        if arguments.get("reshuffle_each_iteration") is False:
+            codes.append("reshuffle_each_iteration=False")
+        method = f".{stage.kind}({', '.join(codes)})"
+        if call and find_all(ast.Name, *call.node.args):
+            old = call.source.method_text(call.node)
+            self._program.remarks.append(f"`{method}` takes the place of `{old}`.")
         return method
 
-    def _as_written(self, stage: Stage, at: tuple[Source, ast.expr] | None) -> str | None:
-        """Return the user's own code for a stage that has only moved, if its names mean the same at the new place."""
-        found, old = self._own_call(stage), self.before.get(stage.identity)
-        if not (found and at and old and found[0] is at[0]):
+    def _as_written(self, stage: Stage, dataset: _Dataset) -> str | None:
+        """Return the user's own code for a stage that has only moved, if it is valid there."""
+        source, destination = dataset
+        call = self._call_to_move(stage, source)
+        if not call:
             return None
+        old = self._old[stage.identity]
         if any(old.arguments.get(name) != stage.arguments.get(name) for name in _ARGUMENTS):
             return None
-        source, call = found
-        parts = [part for given in (*call.args, *call.keywords) for part in ast.walk(given)]
-        if not all(
-            _means_the_same(source, part, at[1]) for part in parts if isinstance(part, ast.Name)
-        ):
+        if not _mean_the_same(source, [*call.node.args, *call.node.keywords], destination):
             return None
-        return source.method_text(call)
+        return source.method_text(call.node)
 
-    def _map(self, stage: Stage, source: Source | None) -> str:
-        """A map that has moved keeps the text of its function."""
+    def _map_method(self, stage: Stage, source: Source | None) -> str:
+        """Return a call of `map`. One that has moved keeps the text of its function."""
+        codes = [stage.label]
         call = self._own_call(stage)
-        given = call and argument(call[1], "map_func", 0)
-        values = [call[0].text(given) if call and given else stage.label]
-        for name in (
-            "num_parallel_calls",
-            "deterministic",
-            "force_synchronous",
-            "use_unbounded_threadpool",
-        ):
-            if (value := stage.arguments.get(name)) or (name, value) == ("deterministic", False):
-                values.append(f"{name.removeprefix('force_')}={self._value(name, value, source)}")
-        return f".map({', '.join(values)})"
+        if call and (function := call.argument("map_func", 0)):
+            codes = [call.source.text(function)]
+        for name in _MAP_OPTIONS:
+            value = stage.arguments.get(name)
+            if value or (name == "deterministic" and value is False):
+                codes.append(f"{_keyword(name)}={self._code(name, value, source)}")
+        return f".map({', '.join(codes)})"
 
-    def _switch_off(self, names: list[str]) -> None:
-        if self.fit_data is None:
-            self.program.by_hand(f"turn off {' and '.join(names)} in tf.data.Options")
+    def _turn_off_optimizations(self, stage: Stage) -> None:
+        program = self._program
+        wanted = stage.arguments["options"].experimental_optimization
+        names = [name for name in _OPTIMIZATIONS if getattr(wanted, name) is False]
+        if not self._data_of_fit:
+            program.by_hand(f"turn off {' and '.join(names)} in tf.data.Options")
             return
-        options = self.program.unused_name("data_options")
-        if f".with_options({options})" not in (added := self.added.get(self.fit_data, "")):
-            self.program.before_fit(
-                f"{options} = {self.program.module('tensorflow')}.data.Options()"
-            )
-            self.added[self.fit_data] = f"{added}.with_options({options})"
-        self.program.before_fit(
-            *(f"{options}.experimental_optimization.{name} = False" for name in names)
-        )
+        options = program.unused_name("data_options")
+        method = f".with_options({options})"
+        appended = self._appended.get(self._data_of_fit, "")
+        if method not in appended:
+            program.before_fit(f"{options} = {program.module('tensorflow')}.data.Options()")
+            self._appended[self._data_of_fit] = appended + method
+        for name in names:
+            program.before_fit(f"{options}.experimental_optimization.{name} = False")
 
-    def _value(self, name: str, value: object, source: Source | None) -> str:
+    def _code(self, name: str, value: object, source: Source | None) -> str:
+        """Return code for the value of an argument."""
         if value == AUTOTUNE and name in {"num_parallel_calls", "buffer_size"}:
-            return f"{self.program.module('tensorflow', source) if source else 'tf'}.data.AUTOTUNE"
+            tf = self._program.module("tensorflow", source) if source else "tf"
+            return f"{tf}.data.AUTOTUNE"
         return repr(value)
 
-    def _change(self, old: Stage, new: Stage) -> None:
-        for name, position in _ARGUMENTS.items():
-            value = new.arguments.get(name)
-            if (value or None) == (old.arguments.get(name) or None):
-                continue
-            keyword = "synchronous" if name == "force_synchronous" else name
-            helper = self.program.call(new.site)
-            if found := self._own_call(new):
-                if value is not None or argument(found[1], keyword, position):
-                    code = self._value(name, value, found[0])
-                    found[0].set_argument(found[1], keyword, position, code, was=_number(old, name))
-            elif helper and name == "batch_size" and _takes_batch_size(helper[1]):
-                helper[0].set_argument(
-                    helper[1],
-                    name,
-                    1 if "csv" in callee(helper[1]) else None,
-                    str(value),
-                    _number(old, name),
-                )
-            elif name == "buffer_size" and self.fit_data:
-                self._append(self.fit_data, [new])
-            elif name == "batch_size" and self.fit_data:
-                self._append(self.fit_data, [Stage("rebatch", new.make, {name: value})])
-                self.program.by_hand(
-                    f"give the {new.name} {name}={value}. The rebatch below does the same, at a"
-                    " cost"
-                )
-            elif name in {"batch_size", "num_parallel_calls", "count"}:
-                self.program.by_hand(f"give the {new.name} {name}={self._value(name, value, None)}")
+    def _change_arguments(self, stage: Stage) -> None:
+        old = self._old[stage.identity]
+        for name in _ARGUMENTS:
+            was = old.arguments.get(name)
+            # None, False and 0 all mean the default.
+            if (stage.arguments.get(name) or None) != (was or None):
+                # Only these two are recorded as the user's call gave them.
+                self._set_argument(stage, name, was if name in {"batch_size", "count"} else None)
+
+    def _set_argument(self, stage: Stage, name: str, was: object) -> None:
+        value = stage.arguments.get(name)
+        position = _ARGUMENTS[name]
+        helper = self._program.call(stage.site)
+        if call := self._own_call(stage):
+            if value is not None or call.argument(_keyword(name), position):
+                code = self._code(name, value, call.source)
+                call.set_argument(_keyword(name), position, code, was)
+        elif name == "batch_size" and helper and _takes_batch_size(helper):
+            helper.set_argument(name, 1 if "csv" in helper.name else None, str(value), was)
+        elif name == "buffer_size" and self._data_of_fit:
+            self._append(self._data_of_fit, [stage])
+        elif name in {"batch_size", "num_parallel_calls", "count"}:
+            action = f"give the {stage.name} {name}={self._code(name, value, None)}"
+            if name == "batch_size" and self._data_of_fit:
+                self._append(self._data_of_fit, [Stage("rebatch", stage.make, {name: value})])
+                action += ". The rebatch below does the same, at a cost"
+            self._program.by_hand(action)
 
     def _own_call(self, stage: Stage) -> Call | None:
-        """The call of the stage's own method, if the user wrote one."""
-        found = self.program.call(stage.site)
-        is_method = found and isinstance(found[1].func, ast.Attribute)
-        return (
-            found
-            if found and is_method and callee(found[1]) in METHODS.get(stage.kind, (stage.kind,))
-            else None
-        )
+        """Return the call of the stage's own method, unless a library's helper has made it."""
+        call = self._program.call(stage.site)
+        if call and call.receiver and call.name in METHODS.get(stage.kind, [stage.kind]):
+            return call
+        return None
+
+    def _call_to_move(self, stage: Stage, source: Source) -> Call | None:
+        """Return the call of a stage that the user's pipeline has, if it is in this source."""
+        call = self._own_call(stage)
+        return call if call and call.source is source and stage.identity in self._old else None
 
 
 def can_move(program: Program, first: Stage, last: Stage) -> bool:
-    """Whether the line of `first` can move behind that of `last`: no other code may use a dataset in between."""
+    """Return whether the code of `first` can move behind that of `last`.
+
+    No other code may use one of the datasets in between.
+    """
     chain = last.chain()
     calls = [program.call(stage.site) for stage in chain[chain.index(first) :]]
     if not all(calls):
         return True  # the change is then described in words
-    for (source, call), (other, following) in itertools.pairwise(filter(None, calls)):
-        receiver = getattr(following.func, "value", None)
-        if receiver is call or following is call:
+    return all(itertools.starmap(_feeds_only, itertools.pairwise(filter(None, calls))))
+
+
+def _feeds_only(call: Call, following: Call) -> bool:
+    """Return whether the dataset that `call` makes is used by nothing but `following`."""
+    source, node = call
+    variable = following.receiver
+    if node in (variable, following.node):
+        return True
+    *outer, making = source.statements_around(end_of(node))
+    *outer_of_following, using = following.source.statements_around(end_of(following.node))
+    # Out of a block such as `if training:`, the stage would apply to other data too.
+    if following.source is not source or outer != outer_of_following:
+        return False
+    if not isinstance(variable, ast.Name) or getattr(making, "value", None) is not node:
+        return False
+    is_rebound = variable.id in map(ast.unparse, getattr(using, "targets", []))
+    is_gone_afterwards = is_rebound or isinstance(using, ast.Return)
+    for name in find_all(ast.Name, source.tree):
+        if name.id != variable.id or name is variable or not isinstance(name.ctx, ast.Load):
             continue
-        (*outer, before), (*block, after) = (
-            source.statements_around(end_of(call)),
-            other.statements_around(end_of(following)),
-        )
-        # Out of a block such as `if training:`, it would apply to other data too.
-        if (
-            other is not source
-            or outer != block
-            or not isinstance(receiver, ast.Name)
-            or getattr(before, "value", None) is not call
-        ):
-            return False
-        is_rebound = receiver.id in map(ast.unparse, getattr(after, "targets", []))
-        uses = [
-            node
-            for node in ast.walk(source.tree)
-            if isinstance(node, ast.Name) and node.id == receiver.id
-        ]
-        later = [
-            use for use in uses if end_of(use) > end_of(call) and isinstance(use.ctx, ast.Load)
-        ]
-        is_final = is_rebound or isinstance(after, ast.Return)
-        if any(
-            use is not receiver and (not is_final or end_of(use) < end_of(receiver))
-            for use in later
-        ):
+        reads_another_value = is_gone_afterwards and end_of(name) > end_of(variable)
+        if end_of(name) > end_of(node) and not reads_another_value:
             return False
     return True
 
 
-def _conditions(source: Source, call: ast.Call, elsewhere: ast.expr) -> list[ast.expr]:
-    """Return the tests, within its function, that a call depends on and the other place does not.
+def _remove_if_empty(removed: Call, vanishing: dict[ast.Call, ast.expr | None]) -> None:
+    """Remove a statement of which only `rows = rows` is left, and an `if` that held nothing else.
 
-    Outermost first.
+    `vanishing` maps each removed call that gets no new methods to what is left of it.
     """
-    scopes = source.scopes
-    shared = set(scopes.ancestors(elsewhere))
+    scopes = removed.source.scopes
+    statement = scopes.statement_of(removed.node)
+    if not isinstance(statement, ast.Assign):
+        return
+    left: Any = statement.value
+    while left in vanishing:
+        left = vanishing[left]
+    if list(map(ast.unparse, statement.targets)) != [ast.unparse(left)]:
+        return
+    parent = scopes.parents[statement]
+    if isinstance(parent, ast.If) and parent.body == [statement] and not parent.orelse:
+        is_elif = getattr(scopes.parents[parent], "orelse", None) == [parent]
+        if not is_elif and not calls_in(parent.test):
+            statement = parent
+    removed.source.remove(statement)
+
+
+def _conditions(call: Call, destination: ast.expr) -> list[ast.expr]:
+    """Return the tests that the call depends on and the destination does not, outermost first."""
+    scopes = call.source.scopes
+    if scopes.scope_of(call.node) is not scopes.scope_of(destination):
+        return []
+    shared = set(scopes.ancestors(destination))
     tests: list[ast.expr] = []
-    if scopes.scope_of(call) is not scopes.scope_of(elsewhere):
-        return tests
-    for inner, outer in itertools.pairwise([call, *scopes.ancestors(call)]):
+    for inner, outer in itertools.pairwise([call.node, *scopes.ancestors(call.node)]):
         if outer in shared:
             break
         if isinstance(outer, ast.If | ast.IfExp) and inner is not outer.test:
-            is_taken = inner in outer.body if isinstance(outer, ast.If) else inner is outer.body
-            tests.insert(0, outer.test if is_taken else ast.UnaryOp(ast.Not(), outer.test))
+            if_true = outer.body if isinstance(outer, ast.If) else [outer.body]
+            test = outer.test if inner in if_true else ast.UnaryOp(ast.Not(), outer.test)
+            tests.insert(0, test)
     return tests
 
 
-def _has_call(node: ast.AST) -> bool:
-    return any(isinstance(part, ast.Call) for part in ast.walk(node))
-
-
-def _means_the_same(source: Source, name: ast.Name, elsewhere: ast.expr) -> bool:
+def _mean_the_same(source: Source, code: Sequence[ast.AST], destination: ast.expr) -> bool:
+    """Return whether all names in the code would have the same values at the destination."""
     scopes = source.scopes
-    bindings = scopes.bindings(name.id, name)
-    if scopes.statement_of(name) is scopes.statement_of(elsewhere):
-        return True
-    if bindings and isinstance(scopes.scope_of(bindings[0]), INLINE_SCOPES):
-        return True
-    first, last = sorted([scopes.statement_of(name).lineno, scopes.statement_of(elsewhere).lineno])
-    is_rebound = any(first <= getattr(binding, "lineno", 0) <= last for binding in bindings)
-    return bindings == scopes.bindings(name.id, elsewhere) and not is_rebound
+    there = scopes.statement_of(destination)
+    for name in find_all(ast.Name, *code):
+        here = scopes.statement_of(name)
+        bindings = scopes.bindings(name.id, name)
+        moves_along = bindings and isinstance(scopes.scope_of(bindings[0]), INLINE_SCOPES)
+        if here is there or moves_along:
+            continue
+        first, last = sorted([here.lineno, there.lineno])
+        is_rebound = any(first <= start_of(binding)[0] <= last for binding in bindings)
+        if is_rebound or bindings != scopes.bindings(name.id, destination):
+            return False
+    return True
 
 
-def _number(stage: Stage, name: str) -> int | None:
-    """Return the batch size or count that the user's call gave.
-
-    Other arguments are not recorded as they were given.
-    """
-    return stage.arguments.get(name) if name in {"batch_size", "count"} else None
+def _keyword(name: str) -> str:
+    """Return the keyword of the public method for an argument of a stage."""
+    return "synchronous" if name == "force_synchronous" else name
 
 
-def _takes_batch_size(call: ast.Call) -> bool:
-    known = "_dataset_from_" in callee(call) or callee(call) == "make_csv_dataset"
-    return known or argument(call, "batch_size", None) is not None
+def _gives_a_seed(shuffle: Call) -> bool:
+    seed = shuffle.argument("seed", 1)
+    if seed:
+        return ast.unparse(seed) != "None"
+    return bool(double_starred_arguments(shuffle.node))
+
+
+def _takes_batch_size(helper: Call) -> bool:
+    is_known = "_dataset_from_" in helper.name or helper.name == "make_csv_dataset"
+    return is_known or helper.argument("batch_size") is not None

@@ -1,28 +1,30 @@
-"""Find the place for settings that must follow the environment variables, and precede TensorFlow's first operation."""
+"""Find the place for settings of the process, such as the number of threads.
+
+They must follow the user's environment variables and the import of TensorFlow, and precede its
+first operation.
+"""
 
 import ast
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
-from workbench.capture.loops.syntax import blocks_of
+from workbench.capture.loops.syntax import FUNCTIONS, Place, blocks_of, is_compound
 from workbench.capture.reading import end_of
 from workbench.worker.editing.imports import imported_modules, imports_tensorflow, sets_environment
-from workbench.worker.editing.scopes import FUNCTIONS, run_at_once
-from workbench.worker.editing.source import Source
+from workbench.worker.editing.scopes import run_at_once
+from workbench.worker.editing.source import At, Source
 
 # Calls on these cannot start TensorFlow.
-_INERT = frozenset(
-    {"print", "os", "sys", "warnings", "logging", "np", "numpy", "random", "argparse", "Path"}
-)
+_INERT = {"print", "os", "sys", "warnings", "logging", "np", "numpy", "random", "argparse", "Path"}
 
 
-class _Step(NamedTuple):
+class _Frame(NamedTuple):
     source: Source
     statement: ast.stmt
 
 
-# A statement, after the blocks, calls and imports through which it is reached.
-_Path = tuple[_Step, ...]
+# The blocks, calls and imports through which a statement is reached, and last that statement.
+_Stack = tuple[_Frame, ...]
 
 
 class Startup(NamedTuple):
@@ -32,79 +34,92 @@ class Startup(NamedTuple):
 
 
 def find_startup(sources: list[Source], modules: Mapping[str, Source]) -> Startup:
-    """Go through the statements in the order in which they run, up to the first that may start TensorFlow."""
-    paths = [
-        path for source in sources for path in _in_order(source, source.tree.body, (), modules)
-    ]
-    is_loaded = not any(
-        imports_tensorflow(path[-1].statement) for path in paths if _is_simple(path)
-    )
-    preparing: _Path = ()  # the latest that the settings must follow
-    starting: _Path = ()
-    environments: list[_Path] = []
-    for path in paths:
-        statement = path[-1].statement
-        if _is_simple(path) and sets_environment(statement):
-            preparing = path
-            environments.append(path)
-        elif _is_simple(path) and imports_tensorflow(statement):
-            # No helper needs to hold the settings.
-            if not is_loaded or not preparing or len(path) <= len(preparing):
-                preparing = path
-            is_loaded = True
-        elif is_loaded and _may_start(statement):
-            starting = path
-            break
+    """Return the place in these sources, or in one of the user's modules that they import."""
+    stacks: list[_Stack] = []
+    for source in sources:
+        stacks += _in_running_order(source, source.tree.body, (), modules)
+    preparing, starting = _around_the_start(stacks)
     if not preparing:
-        return Startup(*(starting or paths[-1])[0], is_after=not starting)
-    depth = next(at for at, step in enumerate(preparing) if starting[at : at + 1] != (step,))
+        source, outermost = (starting or stacks[-1])[0]
+        return Startup(source, outermost, is_after=not starting)
+
+    # The settings go where the two stacks part.
+    depth = 0
+    while starting[: depth + 1] == preparing[: depth + 1]:
+        depth += 1
     source, statement = preparing[depth]
-    if source not in sources and all(path[-1].source in sources for path in environments):
-        importing = [step for step in preparing if step.source in sources]
-        # The module that starts TensorFlow can stay as it is.
-        return Startup(*importing[-1], is_after=False)
-    block = source.scopes.places(statement)[-1].block
-    is_in_another_branch = (
-        starting[depth:]
-        and starting[depth].source is source
-        and starting[depth].statement not in block
+    modules_set_environment = any(
+        stack[-1].source not in sources and _is_simple_and(sets_environment, stack)
+        for stack in stacks[: stacks.index(preparing) + 1]
     )
-    if is_in_another_branch:
-        return Startup(*starting[depth], is_after=False)
-    for following in block[block.index(statement) + 1 :]:
-        if (
-            not isinstance(following, ast.Import | ast.ImportFrom)
-            or _Step(source, following) in starting
-        ):
+    if source not in sources and not modules_set_environment:
+        # The module that starts TensorFlow can stay as it is: the settings precede its import.
+        importing = [frame for frame in preparing if frame.source in sources][-1]
+        return Startup(*importing, is_after=False)
+    place = source.scopes.places(statement)[-1]
+    for frame in starting[depth : depth + 1]:
+        if frame.source is source and frame.statement not in place.block:  # in another branch
+            return Startup(*frame, is_after=False)
+    return Startup(source, _last_of_imports(source, place, starting), is_after=True)
+
+
+def _around_the_start(stacks: list[_Stack]) -> tuple[_Stack, _Stack]:
+    """Return the last statement that the settings must follow, and the first that they precede.
+
+    The stack of either is empty if there is none.
+    """
+    is_imported = not any(_is_simple_and(imports_tensorflow, stack) for stack in stacks)
+    preparing: _Stack = ()
+    for stack in stacks:
+        if _is_simple_and(sets_environment, stack):
+            preparing = stack
+        elif _is_simple_and(imports_tensorflow, stack):
+            # A further import within a helper is no reason to put the settings there.
+            if not is_imported or not preparing or len(stack) <= len(preparing):
+                preparing = stack
+            is_imported = True
+        elif is_imported and _may_start_tensorflow(stack[-1].statement):
+            return preparing, stack
+    return preparing, ()
+
+
+def _is_simple_and(test: Callable[[ast.stmt], bool], stack: _Stack) -> bool:
+    """Test a statement, unless it has blocks, whose statements have stacks of their own."""
+    statement = stack[-1].statement
+    return not is_compound(statement) and test(statement)
+
+
+def _last_of_imports(source: Source, place: Place, starting: _Stack) -> ast.stmt:
+    """Return the statement, or the last of the harmless imports that directly follow it."""
+    last = place.statement
+    for following in place.later:
+        is_import = isinstance(following, ast.Import | ast.ImportFrom)
+        if not is_import or (source, following) in starting:
             break
-        statement = following
-    return Startup(source, statement, is_after=True)
+        last = following
+    return last
 
 
-def _is_simple(path: _Path) -> bool:
-    return not hasattr(path[-1].statement, "body")
-
-
-def _in_order(
-    source: Source, block: list[ast.stmt], outer: _Path, modules: Mapping[str, Source]
-) -> Iterator[_Path]:
+def _in_running_order(
+    source: Source, block: list[ast.stmt], outer: _Stack, modules: Mapping[str, Source]
+) -> Iterator[_Stack]:
     for statement in block:
-        path = (*outer, _Step(source, statement))
-        entered = list(_entered(source, statement, modules))
-        for other, body in entered:
-            if not any(step.statement in body for step in path):  # which would be a recursion
-                yield from _in_order(other, body, path, modules)
-        if not _only_calls_own_function(source, statement):
-            yield path
+        stack = (*outer, _Frame(source, statement))
+        for other, body in _bodies_entered(source, statement, modules):
+            is_recursion = any(frame.statement in body for frame in stack)
+            if not is_recursion:
+                yield from _in_running_order(other, body, stack, modules)
+        if not _only_calls_own_functions(source, statement):
+            yield stack
         if not isinstance(statement, FUNCTIONS):
             for inner in blocks_of(statement):
-                yield from _in_order(source, inner, path, modules)
+                yield from _in_running_order(source, inner, stack, modules)
 
 
-def _entered(
+def _bodies_entered(
     source: Source, statement: ast.stmt, modules: Mapping[str, Source]
 ) -> Iterator[tuple[Source, list[ast.stmt]]]:
-    """Yield the bodies of the user's modules that a statement imports, and of the functions that it runs."""
+    """Yield the bodies of the user's modules and functions that a statement imports or calls."""
     if isinstance(statement, ast.Import | ast.ImportFrom):
         for name in imported_modules(statement):
             if name in modules:
@@ -116,36 +131,33 @@ def _entered(
 
 
 def _function_named(source: Source, node: ast.expr) -> ast.FunctionDef | None:
-    bindings: list[ast.AST] = []
+    """Return the user's function, method or `__init__` that an expression probably means."""
+    bindings = []
     if isinstance(node, ast.Name):
         bindings = source.scopes.bindings(node.id, node)
     elif isinstance(node, ast.Attribute):
-        methods = source.scopes.all_bindings(node.attr)
-        bindings = [
-            method for method in methods if isinstance(source.scopes.parents[method], ast.ClassDef)
-        ]
+        named = source.scopes.all_bindings(node.attr)
+        bindings = [each for each in named if isinstance(At(source, each).parent, ast.ClassDef)]
     if bindings and isinstance(bindings[0], ast.ClassDef):
         bindings = source.scopes.bound_in(bindings[0], "__init__")
     return next((binding for binding in bindings if isinstance(binding, ast.FunctionDef)), None)
 
 
-def _only_calls_own_function(source: Source, statement: ast.stmt) -> bool:
-    """A class does not count: it may derive from one of Keras's."""
+def _only_calls_own_functions(source: Source, statement: ast.stmt) -> bool:
+    """Return whether it calls only the user's functions. A class may derive from one of Keras's."""
     called = [_function_named(source, call.func) for call in _own_calls(statement)]
     return bool(called) and all(function and function.name != "__init__" for function in called)
 
 
 def _own_calls(statement: ast.stmt) -> list[ast.Call]:
     """Return the calls of a statement, without those in its blocks."""
-    parts = [
-        part
-        for part in ast.iter_child_nodes(statement)
-        if not isinstance(part, ast.stmt | ast.excepthandler)
-    ]
-    return [node for part in parts for node in run_at_once(part) if isinstance(node, ast.Call)]
+    calls = []
+    for child in ast.iter_child_nodes(statement):
+        if not isinstance(child, ast.stmt | ast.excepthandler):
+            calls += [node for node in run_at_once(child) if isinstance(node, ast.Call)]
+    return calls
 
 
-def _may_start(statement: ast.stmt) -> bool:
-    return any(
-        ast.unparse(call.func).partition(".")[0] not in _INERT for call in _own_calls(statement)
-    )
+def _may_start_tensorflow(statement: ast.stmt) -> bool:
+    owners = {ast.unparse(call.func).partition(".")[0] for call in _own_calls(statement)}
+    return not owners <= _INERT

@@ -1,4 +1,4 @@
-"""`ArgumentList`: add, replace and remove the arguments of a call, in the layout that the call has."""
+"""`ArgumentList`: add, replace and remove arguments, in the layout that their call has."""
 
 from dataclasses import dataclass
 
@@ -9,6 +9,7 @@ from workbench.worker.editing.concrete.layout import (
     NO_GAP,
     SPACE,
     Gap,
+    LineBreak,
     joined_gaps,
     without_comments,
 )
@@ -18,7 +19,7 @@ from workbench.worker.editing.concrete.layout import (
 class _Entry:
     argument: cst.Arg
     gap: Gap  # up to the next argument, or to the closing bracket
-    place: int | None = None  # among the arguments that the user wrote
+    position: int | None = None  # among the arguments that the user wrote
 
 
 class ArgumentList:
@@ -26,13 +27,17 @@ class ArgumentList:
         self._call = call
         self._opening = call.whitespace_before_args
         self._entries = [
-            _Entry(argument, _gap_after(argument), place)
-            for place, argument in enumerate(call.args)
+            _Entry(argument, _gap_after(argument), position)
+            for position, argument in enumerate(call.args)
         ]
         self._has_trailing_comma = bool(call.args) and isinstance(call.args[-1].comma, cst.Comma)
 
     def prepend(self, code: str) -> None:
-        gap = _separator_like(self._opening) if self._entries else NO_GAP
+        gap: Gap = SPACE
+        if not self._entries:
+            gap = NO_GAP
+        elif isinstance(self._opening, LineBreak):
+            gap = without_comments(self._opening)
         self._entries.insert(0, _Entry(_parsed(code), gap))
 
     def append(self, code: str) -> None:
@@ -41,9 +46,11 @@ class ArgumentList:
         else:
             self.prepend(code)
 
-    def rewrite(self, place: int, codes: list[str]) -> None:
-        """Put any number of arguments in the place of one."""
-        index = next(index for index, entry in enumerate(self._entries) if entry.place == place)
+    def rewrite(self, position: int, codes: list[str]) -> None:
+        """Put any number of arguments in the place of the user's one at this position."""
+        index = next(
+            index for index, entry in enumerate(self._entries) if entry.position == position
+        )
         for offset, code in enumerate(codes[1:]):
             self._insert_after(index + offset, code)
         if codes:
@@ -62,12 +69,12 @@ class ArgumentList:
         return self._entries[index - 1].gap if index else self._opening
 
     def _insert_after(self, index: int, code: str) -> None:
-        """The new argument gets a line of its own if its neighbour has one."""
-        neighbour, before = self._entries[index], self._gap_before(index)
+        """Insert an argument, on a line of its own if its neighbour has one."""
+        neighbour = self._entries[index]
+        before = self._gap_before(index)
         after = neighbour.gap
-        if isinstance(before, cst.ParenthesizedWhitespace) and isinstance(
-            after, cst.ParenthesizedWhitespace
-        ):
+        if isinstance(before, LineBreak) and isinstance(after, LineBreak):
+            # The comment at the end of the neighbour's line stays there.
             neighbour.gap = without_comments(before).with_changes(first_line=after.first_line)
             after = after.with_changes(first_line=cst.TrailingWhitespace())
         else:
@@ -75,11 +82,11 @@ class ArgumentList:
         self._entries.insert(index + 1, _Entry(_parsed(code), after))
 
     def _remove(self, index: int) -> None:
-        before, removed = self._gap_before(index), self._entries.pop(index)
-        is_followed_on_its_line = index < len(self._entries) and isinstance(
-            removed.gap, cst.SimpleWhitespace
-        )
-        gap = before if is_followed_on_its_line else joined_gaps(before, removed.gap)
+        gap = self._gap_before(index)
+        removed = self._entries.pop(index)
+        was_last = index == len(self._entries)
+        if was_last or isinstance(removed.gap, LineBreak):
+            gap = joined_gaps(gap, removed.gap)
         if index:
             self._entries[index - 1].gap = gap
         else:
@@ -87,11 +94,7 @@ class ArgumentList:
 
 
 def _parsed(code: str) -> cst.Arg:
-    return cst.ensure_type(expressions.parsed(f"call({code})"), cst.Call).args[0]
-
-
-def _separator_like(gap: Gap) -> Gap:
-    return without_comments(gap) if isinstance(gap, cst.ParenthesizedWhitespace) else SPACE
+    return cst.ensure_type(cst.parse_expression(f"call({code})"), cst.Call).args[0]
 
 
 def _gap_after(argument: cst.Arg) -> Gap:
@@ -101,6 +104,7 @@ def _gap_after(argument: cst.Arg) -> Gap:
 
 
 def _finished(entry: _Entry, has_comma: bool) -> cst.Arg:
+    """Return the argument with its gap, which LibCST keeps in the comma if there is one."""
     argument = entry.argument
     if isinstance(argument.value, cst.GeneratorExp):  # only a sole argument can do without brackets
         argument = argument.with_changes(value=expressions.bracketed(argument.value))

@@ -4,10 +4,10 @@ LibCST gives each line the indentation of its new place.
 """
 
 import ast
+import dataclasses
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import libcst as cst
 
@@ -15,92 +15,78 @@ from workbench.worker.editing.changes import Insertion, Rank, StatementChange
 from workbench.worker.editing.concrete.layout import comment_line, comments_in
 
 Statement = cst.SimpleStatementLine | cst.BaseCompoundStatement
-# Holds the comments of a removed statement, until the next statement takes them.
+# Stands for a removed statement and holds its comments, until the next statement takes them.
 _REMOVED = cst.Pass()
 
 
-@dataclass
-class _Line:
+class _Line(NamedTuple):
     """A line of simple statements, or a compound statement."""
 
     node: Statement
-    statements: list[ast.stmt]
+    statements: list[ast.stmt]  # the same in Python's tree
 
 
 class Blocks:
     def __init__(
         self,
         changes: Mapping[ast.stmt, StatementChange],
-        handles: Mapping[cst.CSTNode, ast.stmt],
+        statements: Mapping[cst.CSTNode, ast.stmt],
         newline: str,
         new_code: str,
     ) -> None:
         """`new_code` is all that is inserted anywhere. A comment in it has moved there."""
-        self._changes = changes
-        self._handles = handles
+        self._changes = dict(changes)
+        self._statements = statements
         self._newline = newline
         self._new_code = new_code
-        spans = [
-            span
-            for change in changes.values()
-            for span in (change.replacement, change.header)
-            if span
-        ]
-        self._ends = {span.last for span in spans}
-        # A block is edited before the one that it moves to.
+        # An edit begins or ends with each of these, so it needs a line of its own.
+        self._touched = set(changes)
+        for change in changes.values():
+            self._touched.update(span.last for span in (change.replacement, change.header) if span)
+        # The statements that move into a function. Their block is edited before the function's.
         self._moved: dict[ast.stmt, list[Statement]] = {}
 
-    def is_edited(self, statements: Iterable[cst.CSTNode]) -> bool:
-        return any(self._handles.get(statement) in self._changes for statement in statements)
+    def is_edited(self, nodes: Iterable[cst.CSTNode]) -> bool:
+        return any(self._statements.get(node) in self._changes for node in nodes)
 
     def edited(self, originals: Sequence[Any], updated: Sequence[Any]) -> list[Statement]:
-        """Return a block's statements after the edits.
-
-        `updated` has those within each statement already.
-        """
-        lines = [
-            line for pair in zip(originals, updated, strict=True) for line in self._lines(*pair)
-        ]
+        """Return a block after its edits. `updated` has the edits within each statement already."""
+        lines = []
+        for original, node in zip(originals, updated, strict=True):
+            if not isinstance(original, cst.SimpleStatementLine):
+                lines.append(_Line(node, [self._statements[original]]))
+                continue
+            statements = [self._statements[small] for small in original.body]
+            if self._touched.isdisjoint(statements):
+                lines.append(_Line(node, statements))
+                continue
+            for line, statement in zip(_split(node), statements, strict=True):
+                lines.append(_Line(line, [statement]))
         return self._edited(lines)
 
-    def _lines(self, original: Statement, updated: Statement) -> list[_Line]:
-        if not isinstance(original, cst.SimpleStatementLine):
-            return [_Line(updated, [self._handles[original]])]
-        assert isinstance(updated, cst.SimpleStatementLine)
-        statements = [self._handles[small] for small in original.body]
-        if not any(
-            statement in self._changes or statement in self._ends for statement in statements
-        ):
-            return [_Line(updated, statements)]
-        return [
-            _Line(line, [statement])
-            for line, statement in zip(_split(updated), statements, strict=True)
-        ]
-
-    def _edited(self, lines: list[_Line], wrapped: ast.stmt | None = None) -> list[Statement]:
-        """`wrapped` is the first statement, if these lines are the body of a new block."""
+    def _edited(self, lines: list[_Line]) -> list[Statement]:
         block: list[Statement] = []
         while lines:
             first = lines[0].statements[0]
             change = self._changes.get(first, StatementChange())
-            header = None if first is wrapped else change.header
-            span = header or change.replacement
-            count = 1 + next(
-                at for at, line in enumerate(lines) if not span or span.last in line.statements
-            )
-            taken, lines = lines[:count], lines[count:]
+            span = change.header or change.replacement
+            covered = [lines.pop(0)]
+            while span and span.last not in covered[-1].statements:
+                covered.append(lines.pop(0))
+
             before = change.before
-            after = self._changes.get(taken[-1].statements[-1], StatementChange()).after
-            if header:
-                before = [insertion for insertion in before if insertion.rank < Rank.ORDINARY]
+            after = self._changes.get(covered[-1].statements[-1], StatementChange()).after
+            if change.header:
+                # Imports and settings of the process stay outside. All else is done in the block.
+                inside = [insertion for insertion in before if insertion.rank == Rank.ORDINARY]
+                before = [insertion for insertion in before if insertion not in inside]
                 after = []
-                new = [self._under(header.code, self._edited(taken, wrapped=first))]
+                self._changes[first] = dataclasses.replace(change, header=None, before=inside)
+                new = [self._under(change.header.code, self._edited(covered))]
             elif change.replacement:
-                new = self._replacing(taken, change)
+                new = self._replacing(covered, change.replacement.code, change.is_moved)
             else:
-                new = [self._decorated(taken[0].node, change.decorators)]
-            if first is wrapped:
-                before = [insertion for insertion in before if insertion.rank == Rank.ORDINARY]
+                new = [_decorated(covered[0].node, change.decorators)]
             block += self._with_insertions(before, new, after, is_first=not block)
         return _without_removed(block)
 
@@ -111,19 +97,20 @@ class Blocks:
         after: list[Insertion],
         is_first: bool,
     ) -> list[Statement]:
-        """The comment directly above a statement stays with it."""
-        earlier, pending = self._inserted(before)
+        """Return all three in order. The comment directly above a statement stays with it."""
+        earlier, trailing_lines = self._inserted(before)
         if earlier:
-            apart, attached = _split_at_last_blank(statements[0].leading_lines)
-            own = list(earlier[0].leading_lines)
-            if apart or is_first:
+            apart, attached = _split_at_last_blank(statements[0])
+            own = earlier[0].leading_lines
+            if apart or is_first:  # no further blank lines are needed above
                 own = [line for line in own if line.comment]
-            earlier[0] = earlier[0].with_changes(leading_lines=[*apart, *own])
-            statements[0] = statements[0].with_changes(leading_lines=[*pending, *attached])
-        return [*earlier, *statements, *self._inserted(after)[0]]
+            earlier[0] = _below([*apart, *own], earlier[0])
+            statements[0] = _below(trailing_lines + attached, statements[0])
+        later, _ = self._inserted(after)
+        return earlier + statements + later
 
     def _inserted(self, insertions: list[Insertion]) -> tuple[list[Statement], list[cst.EmptyLine]]:
-        """Return the new statements, and the blank lines and comments that follow the last of them."""
+        """Return the new statements, and the blank lines and comments that follow them."""
         statements: list[Statement] = []
         pending: list[cst.EmptyLine] = []
         for insertion in sorted(insertions, key=lambda insertion: insertion.rank):
@@ -133,77 +120,76 @@ class Blocks:
             if insertion.body_from:
                 new[0] = self._with_moved_body(new[0], insertion.body_from)
             if new:
-                new[0] = new[0].with_changes(leading_lines=[*pending, *new[0].leading_lines])
+                new[0] = _below([*pending, *new[0].leading_lines], new[0])
                 pending = []
             statements += new
             pending += module.footer
         return statements, pending
 
-    def _with_moved_body(self, function: Statement, first: ast.stmt) -> Statement:
-        block = cst.ensure_type(cst.ensure_type(function, cst.FunctionDef).body, cst.IndentedBlock)
-        ending = [line for line in block.body if not _is_pass(line)]
-        return function.with_changes(body=block.with_changes(body=[*self._moved[first], *ending]))
+    def _with_moved_body(self, function: Any, first: ast.stmt) -> Any:
+        """Return the function with the moved statements at its start, and without its `pass`."""
+        ending = [line for line in function.body.body if not _is_pass(line)]
+        return function.with_deep_changes(function.body, body=self._moved[first] + ending)
 
-    def _replacing(self, lines: list[_Line], change: StatementChange) -> list[Statement]:
-        assert change.replacement
+    def _replacing(self, lines: list[_Line], code: str, is_moved: bool) -> list[Statement]:
+        """Return the statements that take the place of these lines, below any lost comments."""
         old = [line.node for line in lines]
-        apart, attached = _split_at_last_blank(old[0].leading_lines)
-        old[0] = old[0].with_changes(leading_lines=attached)
-        if change.is_moved:
+        above, attached = _split_at_last_blank(old[0])
+        old[0] = _below(attached, old[0])
+        if is_moved:
             self._moved[lines[0].statements[0]] = old
         else:
-            comments = [
-                comment for statement in old for comment in comments_in(statement, with_blocks=True)
-            ]
-            apart += [
-                comment_line(comment) for comment in comments if comment not in self._new_code
-            ]
-        if not change.replacement.code:
-            return [cst.SimpleStatementLine([_REMOVED], leading_lines=apart)]
-        first, *others = self._parsed(change.replacement.code).body
-        return [first.with_changes(leading_lines=apart), *others]
+            for statement in old:
+                comments = comments_in(statement, with_blocks=True)
+                above += [comment_line(text) for text in comments if text not in self._new_code]
+        if not code:
+            return [cst.SimpleStatementLine([_REMOVED], leading_lines=above)]
+        first, *others = self._parsed(code).body
+        return [_below(above, first), *others]
 
     def _under(self, header: str, body: list[Statement]) -> Statement:
-        apart, attached = _split_at_last_blank(body[0].leading_lines)
-        body[0] = body[0].with_changes(leading_lines=attached)
+        """Return a compound statement such as `with scope:`, with this body."""
+        apart, attached = _split_at_last_blank(body[0])
+        body[0] = _below(attached, body[0])
         (compound,) = self._parsed(f"{header} pass").body
         return compound.with_changes(body=cst.IndentedBlock(body), leading_lines=apart)
 
-    def _decorated(self, statement: Statement, decorators: list[str]) -> Statement:
-        if not decorators:
-            return statement
-        new = [cst.Decorator(cst.parse_expression(code)) for code in decorators]
-        return statement.with_changes(
-            decorators=[*new, *cst.ensure_type(statement, cst.FunctionDef).decorators]
-        )
-
     def _parsed(self, code: str) -> cst.Module:
-        return cst.parse_module(re.sub(r"\r?\n", self._newline, f"{code}\n")).visit(
-            _BareBlankLines()
-        )
+        with_users_newlines = re.sub(r"\r?\n", self._newline, f"{code}\n")
+        return cst.parse_module(with_users_newlines).visit(_BareBlankLines())
 
 
 class _BareBlankLines(cst.CSTTransformer):
+    """Keeps blank lines from being indented."""
+
     def leave_EmptyLine(
         self, original_node: cst.EmptyLine, updated_node: cst.EmptyLine
     ) -> cst.EmptyLine:
         return updated_node if updated_node.comment else cst.EmptyLine(indent=False)
 
 
+def _below(lines: Sequence[cst.EmptyLine], statement: Statement) -> Statement:
+    """Return the statement with these blank lines and comments above it, and no others."""
+    return statement.with_changes(leading_lines=lines)
+
+
+def _decorated(function: Any, decorators: list[str]) -> Any:
+    if not decorators:
+        return function
+    new = [cst.Decorator(cst.parse_expression(code)) for code in decorators]
+    return function.with_changes(decorators=[*new, *function.decorators])
+
+
 def _without_removed(block: list[Statement]) -> list[Statement]:
-    """At the end of a block, comments that have no other statement keep a `pass`."""
+    """Give the comments of each removed statement to the next. At the end, they keep a `pass`."""
     kept: list[Statement] = []
     for statement in reversed(block):
-        is_removed = (
-            isinstance(statement, cst.SimpleStatementLine) and statement.body[0] is _REMOVED
-        )
+        is_removed = _REMOVED in statement.children
         if is_removed and kept:
-            kept[-1] = kept[-1].with_changes(
-                leading_lines=[*statement.leading_lines, *kept[-1].leading_lines]
-            )
+            kept[0] = _below([*statement.leading_lines, *kept[0].leading_lines], kept[0])
         elif not is_removed or any(comments_in(statement)):
-            kept.append(statement)
-    return kept[::-1]
+            kept.insert(0, statement)
+    return kept
 
 
 def _split(line: cst.SimpleStatementLine) -> list[Statement]:
@@ -212,15 +198,17 @@ def _split(line: cst.SimpleStatementLine) -> list[Statement]:
     bare = [small.with_changes(semicolon=cst.MaybeSentinel.DEFAULT) for small in earlier]
     lines: list[Statement] = [cst.SimpleStatementLine([small]) for small in bare]
     lines.append(cst.SimpleStatementLine([last], trailing_whitespace=line.trailing_whitespace))
-    lines[0] = lines[0].with_changes(leading_lines=line.leading_lines)
+    lines[0] = _below(line.leading_lines, lines[0])
     return lines
 
 
-def _split_at_last_blank(
-    lines: Sequence[cst.EmptyLine],
-) -> tuple[list[cst.EmptyLine], list[cst.EmptyLine]]:
-    end = max((at + 1 for at, line in enumerate(lines) if not line.comment), default=0)
-    return list(lines[:end]), list(lines[end:])
+def _split_at_last_blank(statement: Statement) -> tuple[list[cst.EmptyLine], list[cst.EmptyLine]]:
+    """Return the lines above a statement: those apart from it, and the comments that touch it."""
+    lines = list(statement.leading_lines)
+    end = len(lines)
+    while end > 0 and lines[end - 1].comment:
+        end -= 1
+    return lines[:end], lines[end:]
 
 
 def _is_pass(line: cst.BaseStatement) -> bool:

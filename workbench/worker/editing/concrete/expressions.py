@@ -1,8 +1,12 @@
 """Make, extend and replace expressions, with the brackets that they need."""
 
-import libcst as cst
+import contextlib
+from typing import cast
 
-_HOLE = "__edited__"
+import libcst as cst
+from libcst import BaseExpression
+
+_PLACEHOLDER = "__edited__"
 _TAKE_A_METHOD = (
     cst.Name,
     cst.Attribute,
@@ -13,59 +17,55 @@ _TAKE_A_METHOD = (
     cst.ListComp,
     cst.DictComp,
 )
+# Their brackets do more than group.
 _NEED_BRACKETS = (cst.Tuple, cst.GeneratorExp, cst.NamedExpr, cst.Yield)
-_PLAIN = cst.Module([])
+_code_for = cst.Module([]).code_for_node
 
 
-def parsed(code: str) -> cst.BaseExpression:
-    return cst.parse_expression(code)
-
-
-def without_brackets(node: cst.BaseExpression) -> cst.BaseExpression:
+def _without_brackets(node: BaseExpression) -> BaseExpression:
     if isinstance(node, _NEED_BRACKETS):
         return node
     return node.with_changes(lpar=(), rpar=())
 
 
-def bracketed(node: cst.BaseExpression) -> cst.BaseExpression:
+def bracketed(node: BaseExpression) -> BaseExpression:
     if node.lpar:
         return node
     return node.with_changes(lpar=[cst.LeftParen()], rpar=[cst.RightParen()])
 
 
-def code_of(node: cst.BaseExpression) -> str:
-    """Return code that is valid on its own, though the node may have been spread over lines within a call."""
-    if isinstance(node, _NEED_BRACKETS):
-        return _PLAIN.code_for_node(bracketed(node))
-    bare = _PLAIN.code_for_node(without_brackets(node))
-    try:
-        parsed(bare)
-    except cst.ParserSyntaxError:
-        return _PLAIN.code_for_node(bracketed(node))
-    return bare
+def code_of(node: BaseExpression) -> str:
+    """Return code that is valid on its own. An expression over several lines may need brackets."""
+    bare = _code_for(_without_brackets(node))
+    if not isinstance(node, _NEED_BRACKETS):
+        with contextlib.suppress(cst.ParserSyntaxError):
+            cst.parse_expression(bare)
+            return bare
+    return _code_for(bracketed(node))
 
 
-def replaced(old: cst.BaseExpression, new: cst.BaseExpression) -> cst.BaseExpression:
-    """Brackets that only group stay, and with them their comments."""
+def replaced(old: BaseExpression, new: BaseExpression) -> BaseExpression:
+    """Return `new` within the brackets that only grouped `old`, which may hold comments."""
     if isinstance(old, _NEED_BRACKETS) or new.lpar:
         return new
     return new.with_changes(lpar=old.lpar, rpar=old.rpar)
 
 
-def surrounded(node: cst.BaseExpression, before: str, after: str) -> cst.BaseExpression:
-    """Return `before`, the node and `after` as one expression, such as `f(node)` or `node.cache()`."""
-    template = parsed(f"{before}{_HOLE}{after}")
+def surrounded(node: BaseExpression, before: str, after: str) -> BaseExpression:
+    """Return one expression of the three, such as `f(node)` or `node.cache()`."""
+    template = cst.parse_expression(f"{before}{_PLACEHOLDER}{after}")
     if isinstance(node, _TAKE_A_METHOD):
-        return replaced(node, _filled(template, without_brackets(node)))
-    needs_brackets = not before or isinstance(node, _NEED_BRACKETS)
-    return _filled(template, bracketed(node) if needs_brackets else node)
+        return replaced(node, _filled(template, _without_brackets(node)))
+    if not before or isinstance(node, _NEED_BRACKETS):
+        node = bracketed(node)
+    return _filled(template, node)
 
 
-def _filled(template: cst.BaseExpression, value: cst.BaseExpression) -> cst.BaseExpression:
+def _filled(template: BaseExpression, value: BaseExpression) -> BaseExpression:
+    """Return the template with the value in the place of its placeholder."""
+
     class Filling(cst.CSTTransformer):
-        def leave_Name(self, original_node: cst.Name, updated_node: cst.Name) -> cst.BaseExpression:
-            return value if original_node.value == _HOLE else updated_node
+        def leave_Name(self, original_node: cst.Name, updated_node: cst.Name) -> BaseExpression:
+            return value if original_node.value == _PLACEHOLDER else updated_node
 
-    filled = template.visit(Filling())
-    assert isinstance(filled, cst.BaseExpression)
-    return filled
+    return cast(BaseExpression, template.visit(Filling()))

@@ -5,11 +5,13 @@ from collections.abc import Iterator
 import libcst as cst
 
 Gap = cst.BaseParenthesizableWhitespace
+LineBreak = cst.ParenthesizedWhitespace  # a gap over several lines, which may hold comments
 NO_GAP = cst.SimpleWhitespace("")
 SPACE = cst.SimpleWhitespace(" ")
 
 
 def comments_in(node: cst.CSTNode, with_blocks: bool = False) -> Iterator[str]:
+    """Yield the comments of a node. Those in the blocks of a statement count only if asked for."""
     if isinstance(node, cst.Comment):
         yield node.value
     for child in node.children:
@@ -21,18 +23,15 @@ def comment_line(text: str) -> cst.EmptyLine:
     return cst.EmptyLine(comment=cst.Comment(text))
 
 
-def without_comments(gap: cst.ParenthesizedWhitespace) -> cst.ParenthesizedWhitespace:
+def without_comments(gap: LineBreak) -> LineBreak:
     return gap.with_changes(first_line=cst.TrailingWhitespace(), empty_lines=())
 
 
 def joined_gaps(first: Gap, second: Gap) -> Gap:
-    """Return the gap that is left when the code between two gaps goes.
-
-    It has the comments of both.
-    """
-    if not isinstance(first, cst.ParenthesizedWhitespace):
+    """Return the gap that is left when the code between two goes. It has the comments of both."""
+    if not isinstance(first, LineBreak):
         return second
-    if not isinstance(second, cst.ParenthesizedWhitespace):
+    if not isinstance(second, LineBreak):
         return first if any(comments_in(first)) else second
     lines = list(first.empty_lines)
     if second.first_line.comment:
