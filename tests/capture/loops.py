@@ -5,7 +5,7 @@ Each follows the shared prelude, and leaves its variables in `learnt`.
 
 _MODEL = """
 keras.utils.set_random_seed(0)
-model = keras.Sequential([keras.Input((4,)), layers.Dense(8, "relu", name="hidden"), layers.Dense(1)])
+model = keras.Sequential([keras.Input((4,)), layers.Dense(8, "relu"), layers.Dense(1)])
 optimizer, loss_fn = keras.optimizers.SGD(0.1), keras.losses.BinaryCrossentropy(from_logits=True)
 train, learnt = rows.batch(24), model.weights
 """
@@ -32,8 +32,8 @@ def with_line(line, before=""):
 GAN = """
 keras.utils.set_random_seed(0)
 BATCH = 32
-generator = keras.Sequential([keras.Input((4,)), layers.Dense(8, "relu"), layers.Dense(4)], name="generator")
-critic = keras.Sequential([keras.Input((4,)), layers.Dense(8, "relu"), layers.Dense(1)], name="critic")
+generator = keras.Sequential([keras.Input((4,)), layers.Dense(8, "relu"), layers.Dense(4)])
+critic = keras.Sequential([keras.Input((4,)), layers.Dense(8, "relu"), layers.Dense(1)])
 g_optimizer, d_optimizer = keras.optimizers.Adam(0.01), keras.optimizers.Adam(0.01)
 entropy, seeds = keras.losses.BinaryCrossentropy(from_logits=True), keras.random.SeedGenerator(0)
 learnt = generator.weights + critic.weights

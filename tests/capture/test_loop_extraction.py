@@ -78,6 +78,10 @@ def test_statements_that_train_become_a_function(taken):
     assert list(loop.model.step.reachable) == ["model"]
 
 
+def test_the_rest_of_an_epoch_is_named(taken):
+    assert list(taken(loops.GAN).left_out) == ["the rest of each epoch, from train.py:38"]
+
+
 def test_the_step_trains_as_the_loop_does(taken):
     loop = taken(
         START + "seen = []\nfor epoch in range(3, 5):\n  total = 0\n"

@@ -1,4 +1,4 @@
-"""Train a few steps of a script without the workbench, or of a snapshot as a burst does, and say what was seen.
+"""Train a script without the workbench, or a snapshot as a burst does, and say what was seen.
 
 Each call needs a process of its own. `in_new_process` forks it from one that has only imported
 TensorFlow.
@@ -17,7 +17,8 @@ from pathlib import Path
 
 CALLS = 3
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["tensorflow", "keras"])
+# Each process would otherwise import pytest again, as the main module.
+_context.set_forkserver_preload(["tensorflow", "keras", "pytest"])
 
 
 def in_new_process(function, *args):
@@ -77,7 +78,7 @@ def printed_by_cells(cells):
 
 
 def values_after(script, name):
-    """What a variable of the script holds at its end, with arrays in the place of TensorFlow's variables."""
+    """What a variable of the script holds at its end, with arrays for TensorFlow's variables."""
     os.chdir(script.parent)
     value = runpy.run_path(str(script), run_name="__main__")[name]
     assert "workbench" not in sys.modules
@@ -103,26 +104,22 @@ def _losses(logs):
     return [float(value) for name, value in sorted(logs.items()) if "loss" in name]
 
 
-def as_pasted(script):
-    """The script has `sample`, which the model can be called on."""
+def _trained(script, stops_early):
+    """Run a script. Return its variables, its model, its settings, and the first steps' losses."""
     import keras
 
-    losses, seen, real_fit = [], {}, keras.Model.fit
-
-    def note(_, logs):
-        losses.append(_losses(logs))
+    losses = []
+    calls = []
+    real_fit = keras.Model.fit
 
     def fit(model, *args, **kwargs):
-        real_fit(
-            model,
-            *args,
-            **kwargs
-            | {
-                "callbacks": [keras.callbacks.LambdaCallback(on_batch_end=note)],
-                "verbose": 0,
-            },
-        )
-        seen.update(model=model, call=(args, kwargs))
+        def note(_, logs):
+            losses.append(_losses(logs))
+            model.stop_training = stops_early and len(losses) >= CALLS
+
+        callback = keras.callbacks.LambdaCallback(on_batch_end=note)
+        real_fit(model, *args, **kwargs | {"callbacks": [callback], "verbose": 0})
+        calls.append((model, args, kwargs))
 
     keras.Model.fit = fit
     os.chdir(script.parent)
@@ -132,11 +129,21 @@ def as_pasted(script):
     from workbench.capture.arguments import named_arguments, training_arguments
     from workbench.worker.knobs import read_knobs
 
-    model = seen["model"]
-    settings = read_knobs(
-        model, training_arguments(named_arguments(*seen["call"]))
-    ).written.to_dict()
-    return settings, _types(model, names["sample"]), losses[:CALLS]
+    model, args, kwargs = calls[-1]
+    settings = read_knobs(model, training_arguments(named_arguments(args, kwargs))).written
+    return names, model, settings.to_dict(), losses[:CALLS]
+
+
+def settings_of(script):
+    """The knobs' values with which a script trains."""
+    _, _, settings, _ = _trained(script, stops_early=True)
+    return settings
+
+
+def as_pasted(script):
+    """The script has `sample`, which the model can be called on."""
+    names, model, settings, losses = _trained(script, stops_early=False)
+    return settings, _types(model, names["sample"]), losses
 
 
 def as_measured(folder, config, sample):
@@ -160,7 +167,7 @@ def as_measured(folder, config, sample):
 
 
 def run_whole(script):
-    """The script's `history`, and what its `model` predicts for its `sample` once it is saved and loaded."""
+    """The script's `history`, and what its `model`, saved and loaded, predicts for its `sample`."""
     import keras
 
     os.chdir(script.parent)

@@ -1,4 +1,4 @@
-"""Scripts with awkward but ordinary layout: each is patched through `code`, and then run in plain Python."""
+"""Scripts with awkward but ordinary layout: each is patched, and then run in plain Python."""
 
 import nbformat
 import pytest
@@ -12,6 +12,7 @@ from tests.questions.code.plain_python import (
     printed_by_cells,
     with_snippets,
 )
+from tests.questions.code.writing import applied, assert_is_complete, written
 from tests.worker.editing.layouts import laid_out
 from tests.worker.editing.texts import block
 
@@ -111,7 +112,9 @@ SAME_OUTPUT = {
 def patched_script(folder, text, **knobs):
     (path := folder / "train.py").write_text(text, newline="")
     with wb.Workbench.from_script(path) as bench:
-        return patched(bench, wb.Config(**knobs))
+        patch = written(bench, **knobs)
+    assert_is_complete(patch)
+    return path, applied(patch)
 
 
 @pytest.fixture(autouse=True)
@@ -134,7 +137,9 @@ def test_fit_options(tmp_path):
         + "options = dict(batch_size=8, epochs=2, verbose=0)\nmodel.fit(x, y, **options)\n"
         + UPDATES
     )
-    _, new = patched_script(tmp_path, text, batch_size=16)
+    (path := tmp_path / "train.py").write_text(text)
+    with wb.Workbench.from_script(path) as bench:
+        _, new = patched(bench, wb.Config(batch_size=16))
     assert new.read_text() == text.replace("batch_size=8", "batch_size=16")
     assert in_new_process(printed_by, new) == ["RESULT 8"]
 
@@ -163,7 +168,7 @@ def pasted_cells(folder, cells, **knobs):
         nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells))), path
     )
     with wb.Workbench.from_script(path) as bench:
-        code = bench.code(wb.Config(**knobs))
+        code = written(bench, **knobs)
     assert not code.needs_a_hand, code
     return with_snippets(cells, code)
 
@@ -207,7 +212,8 @@ def test_a_shuffle_that_moves_out_of_a_branch_keeps_its_condition(tmp_path):
             return rows.map(lambda a, b: (a * 2, b)).batch(8)
         model.compile(**{"optimizer": "sgd", "loss": "mse"})
         model.fit(make(True), verbose=0)
-        print("RESULT", np.array_equal(np.concatenate([b for _, b in make(False)]), y), model.optimizer.name)
+        labels = np.concatenate([b for _, b in make(False)])
+        print("RESULT", np.array_equal(labels, y), model.optimizer.name)
     """)
     _, new = patched_script(tmp_path, START + text, cache=True, optimizer="adam")
     assert (
@@ -261,7 +267,8 @@ CONFIGURED = (
         parser = argparse.ArgumentParser()
         parser.add_argument("--batch", type=int, default=8)
         args, _ = parser.parse_known_args()
-        train = tf.data.Dataset.from_tensor_slices((x, y)).shuffle(settings.BUFFER).map(lambda a, b: (a * 2, b))
+        rows = tf.data.Dataset.from_tensor_slices((x, y))
+        train = rows.shuffle(settings.BUFFER).map(lambda a, b: (a * 2, b))
         optimizer = keras.optimizers.SGD(settings.RATE, momentum=0.5)
         model.compile(optimizer, "mse")
         model.fit(train.batch(args.batch).repeat(), steps_per_epoch=len(x) // args.batch, verbose=0)
@@ -273,7 +280,7 @@ def test_values_change_where_the_script_defines_them(tmp_path):
     (tmp_path / "settings.py").write_text("RATE = 0.01\nBUFFER = 64\n")
     (path := tmp_path / "train.py").write_text(CONFIGURED)
     with wb.Workbench.from_script(path) as bench:
-        code = bench.code(wb.Config(batch_size=16, learning_rate=0.05, cache=True))
+        code = written(bench, batch_size=16, learning_rate=0.05, cache=True)
     moved = ".map(lambda a, b: (a * 2, b)).cache().shuffle(settings.BUFFER)"
     script = CONFIGURED.replace("default=8", "default=16")
     assert code.sources == {
@@ -303,7 +310,7 @@ def test_a_py_dataset_gets_its_batch_size_where_it_is_made(tmp_path):
             def __len__(self):
                 return len(x) // self.batch_size
             def __getitem__(self, i):
-                return x[i * self.batch_size :][: self.batch_size], y[i * self.batch_size :][: self.batch_size]
+                return tuple(part[i * self.batch_size :][: self.batch_size] for part in (x, y))
         model.fit(Rows(SIZE), verbose=0)
     """)
     _, new = patched_script(tmp_path, START + COMPILE + text + UPDATES, batch_size=16)

@@ -1,7 +1,7 @@
 """The code is run, and the settings that it then has are read back."""
 
+import functools
 import re
-import subprocess
 
 import keras
 import nbformat
@@ -11,7 +11,8 @@ import tensorflow as tf
 
 import workbench as wb
 from tests import helpers
-from tests.questions.code.plain_python import with_snippets
+from tests.questions.code.plain_python import in_new_process, settings_of, with_snippets
+from tests.questions.code.writing import applied, written
 
 PIPELINE = """
 def double(a, b):
@@ -39,7 +40,7 @@ def build():
 def main():
     model = build()
     model.compile(
-        optimizer=keras.optimizers.SGD(keras.optimizers.schedules.CosineDecay(0.1, 100), momentum=0.9),
+        optimizer=keras.optimizers.SGD(keras.optimizers.schedules.CosineDecay(0.1, 100), 0.9),
         loss="mse",
     )
     model.fit(load(True), steps_per_epoch=256 // SIZE, validation_data=load(False))
@@ -52,7 +53,7 @@ class Loader(keras.utils.PyDataset):
     def __len__(self):
         return 256 // self.batch_size
     def __getitem__(self, i):
-        return x[i * self.batch_size :][: self.batch_size], y[i * self.batch_size :][: self.batch_size]
+        return tuple(part[i * self.batch_size :][: self.batch_size] for part in (x, y))
 small().fit(Loader())
 """
 HELPER = (
@@ -61,7 +62,8 @@ HELPER = (
 )
 DEEP = """
 stack = [layers.Conv2D(16, 1, activation="relu") for _ in range(16)]
-small(keras.Input((64, 64, 1)), *stack, layers.GlobalAveragePooling2D()).fit(np.ones((32, 64, 64, 1)), y[:32])
+images = np.ones((32, 64, 64, 1))
+small(keras.Input((64, 64, 1)), *stack, layers.GlobalAveragePooling2D()).fit(images, y[:32])
 """
 DECAY = {
     "class_name": "ExponentialDecay",
@@ -69,13 +71,28 @@ DECAY = {
 }
 
 
-def patched(bench, path, config):
-    diff = bench.code(config)
-    subprocess.run(
-        ["patch", "--binary", "--fuzz=0", "-p0"], input=diff.encode(), cwd=path.parent, check=True
-    )
-    with wb.Workbench.from_script(path) as again:
-        return diff, helpers.good_burst(again).effective
+@pytest.fixture(scope="module")
+def patch_of(tmp_path_factory):
+    """Gives the patch for a script's body and some knobs. Each body gets only one snapshot."""
+
+    @functools.cache
+    def script(body):
+        return helpers.script(tmp_path_factory.mktemp("code"), body)
+
+    def patch(body, **knobs):
+        with helpers.from_shared_snapshot(script(body)) as bench:
+            return written(bench, **knobs)
+
+    return patch
+
+
+def assert_is_short_and_plain(diff, changed_lines):
+    assert len(re.findall(r"^\+(?!\+)", diff, re.MULTILINE)) <= changed_lines, diff
+    assert "workbench" not in diff
+
+
+def settings_after(diff):
+    return in_new_process(settings_of, applied(diff))
 
 
 @pytest.mark.parametrize(
@@ -94,7 +111,6 @@ def patched(bench, path, config):
         (PIPELINE, {"precision": "mixed_float16", "learning_rate": 0.05}, 3),
         (PIPELINE, {"threads": 1, "allocator": "pooled"}, 3),
         (PIPELINE, {"strategy": "mirrored", "replicas": 2}, 4),
-        (IN_FUNCTIONS, {"cache": False, "parallel_map": 1, "prefetch": 0, "batch_size": 32}, 7),
         (IN_FUNCTIONS, {"precision": "mixed_bfloat16", "learning_rate": 0.5, "xla": True}, 4),
         (IN_FUNCTIONS, {"strategy": "mirrored"}, 7),
         (
@@ -104,21 +120,29 @@ def patched(bench, path, config):
         ),
         (LOADER, {"batch_size": 32, "parallel_map": 2}, 4),
         (HELPER, {"batch_size": 16, "prefetch": 3}, 1),
-        (DEEP, {"precision": "mixed_bfloat16", "batch_size": 2}, 3),
+        (DEEP.replace("64", "4"), {"precision": "mixed_bfloat16", "batch_size": 2}, 3),
     ],
+    ids=lambda value: " ".join(value) if isinstance(value, dict) else "",
 )
-def test_the_diff_applies_the_config(take, tmp_path, body, knobs, changed_lines):
-    diff, effective = patched(take(body), tmp_path / "train.py", wb.Config(**knobs))
-    assert knobs.items() <= effective.to_dict().items(), diff
-    assert len(re.findall(r"^\+(?!\+)", diff, re.MULTILINE)) <= changed_lines, diff
-    assert "workbench" not in diff
+def test_the_diff_applies_the_config(patch_of, body, knobs, changed_lines):
+    diff = patch_of(body, **knobs)
+    assert knobs.items() <= settings_after(diff).items(), diff
+    assert_is_short_and_plain(diff, changed_lines)
+
+
+def test_the_diff_turns_stages_off(patch_of):
+    knobs = {"cache": False, "parallel_map": 1, "prefetch": 0, "batch_size": 32}
+    diff = patch_of(IN_FUNCTIONS, **knobs)
+    # Only a burst tells that tf.data does not add its own threads or prefetch.
+    with wb.Workbench.from_script(applied(diff)) as bench:
+        assert knobs.items() <= helpers.good_burst(bench).effective.to_dict().items(), diff
+    assert_is_short_and_plain(diff, changed_lines=7)
 
 
 @pytest.mark.quick
-def test_a_cache_keeps_order_and_augmentation_free(take):
-    assert "+train = rows.map(double).cache().shuffle(256).map(noise).batch(16)" in take(
-        PIPELINE
-    ).code(wb.Config(cache=True))
+def test_a_cache_keeps_order_and_augmentation_free(patch_of):
+    line = "+train = rows.map(double).cache().shuffle(256).map(noise).batch(16)"
+    assert line in patch_of(PIPELINE, cache=True)
 
 
 def test_schedule_initializer_and_windows_line_ends(tmp_path):
@@ -127,23 +151,25 @@ def test_schedule_initializer_and_windows_line_ends(tmp_path):
     )
     path.write_text(path.read_text(), newline="\r\n")
     with wb.Workbench.from_script(path) as bench:
-        _, effective = patched(bench, path, wb.Config(learning_rate=DECAY, initializer="ones"))
-    assert DECAY["config"].items() <= effective.learning_rate["config"].items()
-    assert path.read_bytes().count(b"\n") == path.read_bytes().count(b"\r\n")
-    with wb.Workbench.from_script(path) as bench:
-        assert (bench.model.layers[0].kernel.numpy() == 1).all()
+        new = applied(written(bench, learning_rate=DECAY, initializer="ones"))
+    assert new.read_bytes().count(b"\n") == new.read_bytes().count(b"\r\n")
+    check = "assert (model.layers[0].kernel.numpy() == 1).all()\nmodel.fit("
+    new.write_text(new.read_text().replace("model.fit(", check))
+    rate = in_new_process(settings_of, new)["learning_rate"]
+    assert DECAY["config"].items() <= rate["config"].items()
 
 
 def test_a_model_with_its_own_compile(tmp_path):
     (path := tmp_path / "duel.py").write_text((helpers.CASES / "two_optimizers.py").read_text())
     knobs = {"xla": True, "steps_per_execution": 4, "optimizer": "sgd", "learning_rate": 0.02}
     with wb.Workbench.from_script(path) as bench:
-        assert knobs.items() <= patched(bench, path, wb.Config(**knobs))[1].to_dict().items()
+        assert knobs.items() <= settings_after(written(bench, **knobs)).items()
 
 
-def test_recompute_is_written_out_and_runs(take, tmp_path):
-    diff, _ = patched(take(DEEP), tmp_path / "train.py", wb.Config(recompute=True))
+def test_recompute_is_written_out_and_runs(patch_of):
+    diff = patch_of(DEEP, recompute=True)
     assert "tf.recompute_grad" in diff
+    assert settings_after(diff)["batch_size"] == 32
 
 
 @pytest.mark.quick
@@ -164,19 +190,38 @@ def pasted(cells, code):
     return "\n".join(with_snippets(cells, snippets)) + "\n" + (fit or "model.fit(train)")
 
 
-def test_cells_are_named_and_their_code_runs(tmp_path, start_kernel):
-    cells = [
-        helpers.PRELUDE,
-        (
-            "def double(a, b):\n    return a * 2, b\ndef prepare(data):\n    return"
-            " data.map(double).batch(16)"
-        ),
-        "validation = rows.batch(16)\ntrain = rows.shuffle(256)\ntrain = prepare(train)",
-        (
-            'model = keras.Sequential([\n    layers.Dense(8, name="wide"),\n   '
-            ' layers.Dense(1),\n])\nmodel.compile("adam", "mse")'
-        ),
-    ]
+CELLS = [
+    helpers.PRELUDE,
+    "def double(a, b):\n    return a * 2, b\n"
+    "def prepare(data):\n    return data.map(double).batch(16)",
+    "validation = rows.batch(16)\ntrain = rows.shuffle(256)\ntrain = prepare(train)",
+    'model = keras.Sequential([\n    layers.Dense(8, name="wide"),\n    layers.Dense(1),\n])\n'
+    'model.compile("adam", "mse")',
+]
+TIMED_CELLS = [
+    "%%time\n\ndef triple(a, b):\n    return a * 3, b\n"
+    "data = rows.map(triple).batch(16)\nlen(data)",
+    "%time net = small()",
+    "%%time\ntimed = wb.Workbench(net, data, epochs=2)",
+    "%%time\nclass Broken(layers.Layer):\n    def call(self, x):\n        return x.numpy()\n"
+    "    def compute_output_shape(self, shape):\n        return shape",
+    "print(1)\n%time wb.Workbench(small(keras.Input((4,)), Broken()), x, y)",
+]
+
+
+@pytest.fixture(scope="module")
+def kernel(tmp_path_factory, start_kernel):
+    """It has run `CELLS` as cells 1 to 4, and `TIMED_CELLS` as cells 6 to 10."""
+    with start_kernel(tmp_path_factory.mktemp("kernel")) as kernel:
+        handing_over = (
+            "import workbench as wb\nbench = wb.Workbench(model, train, validation_data=validation)"
+        )
+        for cell in [*CELLS, handing_over, *TIMED_CELLS, "broken = _"]:
+            kernel.run(cell)
+        yield kernel
+
+
+def test_cells_are_named_and_their_code_runs(kernel, tmp_path):
     knobs = {
         "batch_size": 64,
         "parallel_map": 2,
@@ -185,24 +230,30 @@ def test_cells_are_named_and_their_code_runs(tmp_path, start_kernel):
         "precision": "mixed_bfloat16",
         "threads": 1,
     }
-    with start_kernel(tmp_path) as kernel:
-        for cell in cells:
-            kernel.run(cell)
-        kernel.run(
-            "import workbench as wb\nbench = wb.Workbench(model, train, validation_data=validation)"
-        )
-        kernel.run(f"open('code.txt', 'w').write(bench.code(wb.Config(**{knobs})))")
-        places = kernel.run(
-            "p = bench.profile()\nprint([(x.name, x.file, x.line) for x in p.layers + p.stages])"
-        )
-    assert "('wide', 'cell 4', 2)" in places
-    assert "('double', 'cell 2', 1)" in places
-    code = (tmp_path / "code.txt").read_text()
+    path = tmp_path / "pasted.py"
+    kernel.run(f"open({str(path)!r}, 'w').write(bench.code(wb.Config(**{knobs})))")
+    code = path.read_text()
     assert "# In the place of line 4 of cell 2:" in code
     assert "validation =" not in code
-    (path := tmp_path / "pasted.py").write_text(pasted(cells, code))
-    with wb.Workbench.from_script(path) as bench:
-        assert knobs.items() <= helpers.good_burst(bench).effective.to_dict().items(), code
+    path.write_text(pasted(CELLS, code))
+    assert knobs.items() <= in_new_process(settings_of, path).items(), code
+
+    places = kernel.run(
+        "p = bench.profile()\nprint([(x.name, x.file, x.line) for x in p.layers + p.stages])"
+    )
+    assert "('wide', 'cell 4', 2)" in places
+    assert "('double', 'cell 2', 1)" in places
+
+
+def test_cells_under_time_magics_have_their_source(kernel):
+    code = kernel.run("print(timed.code(wb.Config(batch_size=64, xla=True)))")
+    assert "# In the place of line 5 of cell 6:\ndata = rows.map(triple).batch(64)" in code
+    plain = kernel.run(
+        "%%time\nprint(wb.Workbench(net, x, y, epochs=2).code(wb.Config(batch_size=64)))"
+    )
+    assert "net.fit(x, y, epochs=2, batch_size=64)" in plain
+    place = kernel.run("print(broken.debug().findings[0].place)")
+    assert place == 'cell 9, line 4, "return x.numpy()"\n'
 
 
 def make_both():
@@ -216,9 +267,9 @@ def make_both():
 def test_lines_are_found_through_a_helper_and_in_functions():
     model, train = make_both()
     with wb.Workbench(model, train) as bench:
-        assert "np.ones(64))).batch(32)" in bench.code(wb.Config(batch_size=32))
+        assert "np.ones(64))).batch(32)" in written(bench, batch_size=32)
     with wb.Workbench.from_functions(lambda: make_both()[0], lambda: make_both()[1]) as bench:
-        assert "np.ones(64))).batch(32)" in bench.code(wb.Config(batch_size=32))
+        assert "np.ones(64))).batch(32)" in written(bench, batch_size=32)
 
 
 def test_where_no_line_is_found_the_code_still_runs():
@@ -273,54 +324,14 @@ def test_a_trial_or_a_tuning_stands_for_its_config(plain):
         "budget": 1.0,
     }
     tuning = wb.Tuning(config=wb.Config(), best=best, **when)
-    assert plain.code(best) == plain.code(tuning)
-    assert ".batch(64)" in plain.code(tuning)
+    code = plain.code(tuning)
+    assert plain.code(best) == code
+    assert ".batch(64)" in code
     assert plain.compare(tuning, effort=helpers.QUICK).trials[0].config == best.config
     with pytest.raises(ValueError, match="has no best setting"):
         plain.check(wb.Tuning(config=wb.Config(), **when))
     with pytest.raises(TypeError, match=r"a Trial or a Tuning, but got a Comparison\.$"):
         plain.code(helpers.made_up_comparison(best))
-
-
-@pytest.mark.parametrize(
-    ("given", "written"), [("", ".shuffle(256)"), (", seed=7", ".shuffle(256, seed=7)")]
-)
-def test_a_moved_shuffle_has_only_the_users_seed(take, given, written):
-    bench = take(
-        "keras.utils.set_random_seed(0)" + PIPELINE.replace("shuffle(256", f"shuffle(256{given}")
-    )
-    assert f"+train = rows.map(double).cache(){written}.map(noise)" in bench.code(
-        wb.Config(cache=True)
-    )
-
-
-def test_cells_under_time_magics_have_their_source(tmp_path, start_kernel):
-    cells = [
-        helpers.PRELUDE + "import workbench as wb",
-        (
-            "%%time\n\ndef double(a, b):\n    return a * 2, b\ndata ="
-            " rows.map(double).batch(16)\nlen(data)"
-        ),
-        "%time net = small()",
-        "%%time\nbench = wb.Workbench(net, data, epochs=2)",
-        (
-            "%%time\nclass Broken(layers.Layer):\n    def call(self, x):\n        return"
-            " x.numpy()\n    def compute_output_shape(self, shape):\n        return shape"
-        ),
-        "print(1)\n%time wb.Workbench(small(keras.Input((4,)), Broken()), x, y)",
-    ]
-    with start_kernel(tmp_path) as kernel:
-        for cell in cells:
-            kernel.run(cell)
-        kernel.run("broken = _")
-        code = kernel.run("print(bench.code(wb.Config(batch_size=64, xla=True)))")
-        plain = kernel.run(
-            "%%time\nprint(wb.Workbench(net, x, y, epochs=2).code(wb.Config(batch_size=64)))"
-        )
-        place = kernel.run("print(broken.debug().findings[0].place)")
-    assert "# In the place of line 5 of cell 2:\ndata = rows.map(double).batch(64)" in code
-    assert "net.fit(x, y, epochs=2, batch_size=64)" in plain
-    assert place == 'cell 5, line 4, "return x.numpy()"\n'
 
 
 def test_a_notebook_with_timed_cells(tmp_path):

@@ -1,4 +1,4 @@
-"""For every knob and a gallery of models: the patched script, in plain Python, trains as the trial did."""
+"""For every knob and a gallery of models, the patched script trains as the trial did."""
 
 import subprocess
 import sys
@@ -9,6 +9,7 @@ import pytest
 import workbench as wb
 from tests import helpers
 from tests.questions.code.plain_python import as_measured, as_pasted, in_new_process
+from tests.questions.code.writing import applied, written
 from tests.worker.rewrites.test_same_learning import JOBS as REWRITTEN
 from workbench.config.knobs import KNOBS
 
@@ -52,7 +53,8 @@ model = Net()
     "two outputs": """
 inputs = keras.Input((4,))
 hidden = layers.Dense(8)(inputs)
-model = keras.Model(inputs, [layers.Dense(1, name="a")(hidden), keras.ops.mean(hidden, 1, keepdims=True)])
+outputs = [layers.Dense(1, name="a")(hidden), keras.ops.mean(hidden, 1, keepdims=True)]
+model = keras.Model(inputs, outputs)
 model.compile("adam", ["mse", "mae"])
 model.fit(x, [y, y], batch_size=8, shuffle=False)
 """,
@@ -61,12 +63,15 @@ class FirstView(keras.Model):
     def train_step(self, batch):
         return super().train_step((batch[0]["left"], batch[1]))
 inputs = keras.Input((4,))
-model = FirstView(inputs, layers.Dense(1)(layers.Dense(8)(layers.Normalization(mean=1000.0, variance=1.0)(inputs))))
+centred = layers.Normalization(mean=1000.0, variance=1.0)(inputs)
+model = FirstView(inputs, layers.Dense(1)(layers.Dense(8)(centred)))
 train = train.map(lambda a, b: ({"left": a + 1000, "right": a}, b))
 """
     + END,
     "recurrent end": """
-model = keras.Sequential([keras.Input((4,)), layers.Dense(8), layers.Reshape((2, 4)), layers.GRU(1)])
+model = keras.Sequential(
+    [keras.Input((4,)), layers.Dense(8), layers.Reshape((2, 4)), layers.GRU(1)]
+)
 """
     + END,
     "loaded": """
@@ -131,15 +136,6 @@ def script_of(tmp_path_factory):
     return script
 
 
-def patch(bench, script, config):
-    """A patched copy."""
-    copy, diff = script.with_name("patched.py"), bench.code(config)
-    subprocess.run(
-        ["patch", "--fuzz=0", "-p0", "-o", copy], input=bytes(diff), cwd=script.parent, check=True
-    )
-    return copy, diff
-
-
 @pytest.mark.quick
 def test_every_knob_is_among_the_settings():
     rewrites = [knobs for knobs, _ in REWRITTEN.values()]  # each needs a model of its own
@@ -161,10 +157,10 @@ def test_every_knob_is_among_the_settings():
 )
 def test_the_patched_script_trains_as_the_trial(script_of, model, setting):
     config = wb.Config(**SETTINGS[setting])
-    with helpers.from_shared_snapshot(script := script_of(model)) as bench:
+    with helpers.from_shared_snapshot(script_of(model)) as bench:
         readback, types, losses = in_new_process(as_measured, bench._session.folder, config, SAMPLE)
-        patched, diff = patch(bench, script, config)
-    pasted_settings, pasted_types, pasted_losses = in_new_process(as_pasted, patched)
+        diff = written(bench, **SETTINGS[setting])
+    pasted_settings, pasted_types, pasted_losses = in_new_process(as_pasted, applied(diff))
     # These three leave no mark on a model; the losses show the initializer, and test_code.py the
     # others.
     shown = (
@@ -181,18 +177,16 @@ def test_the_patched_script_trains_as_the_trial(script_of, model, setting):
 
 @helpers.LONG
 def test_a_step_that_picks_its_inputs_from_the_batch(script_of):
-    with helpers.from_shared_snapshot(script := script_of("own step")) as bench:
+    with helpers.from_shared_snapshot(script_of("own step")) as bench:
         assert (
             "cannot be called on a batch's inputs"
             in helpers.good_burst(bench, recompute=True).ignored["recompute"]
         )
         assert "Activations are not listed" in " ".join(bench.capacity("2GB").notes)
         assert "There is no suggestion" in " ".join(bench.placement().notes)
-        patched, diff = patch(
-            bench, script, wb.Config(strategy="mirrored", replicas=2, device="CPU:0")
-        )
+        diff = bench.code(wb.Config(strategy="mirrored", replicas=2, device="CPU:0"))
     assert "Keras's own fit cannot train under this setting" in diff
-    subprocess.run([sys.executable, patched], check=True)
+    subprocess.run([sys.executable, applied(diff)], check=True)
 
 
 @pytest.mark.long
@@ -205,7 +199,7 @@ def test_code_that_calls_the_workbench_trains_as_its_fit(script_of, knobs):
         )
     )
     with wb.Workbench.from_script(script) as bench:
-        patched, _ = patch(bench, script, wb.Config(**knobs))
+        patched = applied(bench.code(wb.Config(**knobs)))
         (loss,) = bench.fit(wb.Config(**knobs)).history["loss"]
     printed = subprocess.run(
         [sys.executable, patched], capture_output=True, text=True, check=True
@@ -217,7 +211,8 @@ def test_code_that_calls_the_workbench_trains_as_its_fit(script_of, knobs):
 def test_a_scripts_own_assertion_holds_under_bfloat16(tmp_path, name):
     (script := tmp_path / "train.py").write_text((helpers.CASES / f"{name}.py").read_text())
     with wb.Workbench.from_script(script) as bench:
-        patched, diff = patch(bench, script, wb.Config(precision="bf16"))
+        diff = written(bench, precision="bf16")
+    patched = applied(diff)
     patched.write_text(patched.read_text() + "sample = rows\n")
     settings, types, _ = in_new_process(as_pasted, patched)
     assert (settings["precision"], types["outputs"], "bfloat16" in types["layers"]) == (

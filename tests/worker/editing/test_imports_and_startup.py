@@ -1,4 +1,4 @@
-"""New imports and process settings go after the environment variables, and before their first use."""
+"""New imports and process settings follow the environment variables and precede their first use."""
 
 import pytest
 

@@ -33,6 +33,7 @@ def cache_before_shuffle(shuffle, mapping):
     ("old", "new"),
     [
         ("d = load().shuffle(256).map(f)", "d = load().map(f).cache().shuffle(256)"),
+        ("d = load().shuffle(9, seed=7).map(f)", "d = load().map(f).cache().shuffle(9, seed=7)"),
         ("d = load().shuffle(N, seed=7).map(f)", "d = load().map(f).cache().shuffle(N, seed=7)"),
         (
             "d = load()\nd = d.shuffle(N)\nd = d.map(f)",
