@@ -4,11 +4,13 @@ import ast
 import copy
 from collections.abc import Mapping
 from types import CodeType, FunctionType
+from typing import TypeVar
 
 from workbench.capture.loops import syntax
 from workbench.capture.loops.running_loop import Namespace, RunningLoop
 from workbench.capture.loops.step import Groups
-from workbench.capture.loops.syntax import Node
+
+Node = TypeVar("Node", bound=ast.AST)
 
 
 def body_function(loop: RunningLoop, body: list[ast.stmt], calls: list[ast.Call]) -> FunctionType:

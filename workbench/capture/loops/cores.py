@@ -16,7 +16,7 @@ from workbench.capture.loops.statements import is_harmless
 from workbench.capture.loops.step import LOSS_NAME, Core, name_of, result_names, returned_names
 from workbench.capture.loops.syntax import calls_in, is_call_of, read_first, stored
 from workbench.capture.origins import EXTRACT, LoopLines, definition, place, source_text
-from workbench.capture.reading import callee
+from workbench.capture.reading import callee, find_all
 from workbench.errors import WorkloadError
 
 _NEW_FUNCTION = "train_step"
@@ -66,7 +66,7 @@ def _called_core(loop: RunningLoop, call: ast.Call) -> Core:
     function = loop.called_by(call)
     # The results have names in the function's `return`, and in the loop's assignment.
     results = returned_names(function)
-    for assignment in syntax.find_all(ast.Assign, loop.node):
+    for assignment in find_all(ast.Assign, loop.node):
         if assignment.value is call:
             assigned = result_names(assignment.targets[0])
             names_the_loss = any(map(LOSS_NAME.search, assigned))

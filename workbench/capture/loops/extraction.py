@@ -11,9 +11,9 @@ from workbench.capture.loops.running_loop import RunningLoop, rounds_of, space_o
 from workbench.capture.loops.statements import Pruning, is_harmless
 from workbench.capture.loops.step import LoopStep
 from workbench.capture.loops.step_model import StepModel, reachable_layers
-from workbench.capture.loops.syntax import find_all, loaded, stored
+from workbench.capture.loops.syntax import loaded, stored
 from workbench.capture.origins import LoopLines, place
-from workbench.capture.reading import callee, end_of
+from workbench.capture.reading import callee, end_of, find_all
 
 
 @dataclass(frozen=True)

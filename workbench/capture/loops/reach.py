@@ -15,8 +15,8 @@ from typing import Any, Literal
 import keras
 import tensorflow as tf
 
-from workbench.capture.loops.syntax import find_all
 from workbench.capture.origins import definition, is_users
+from workbench.capture.reading import find_all
 from workbench.compat.keras_private import all_layers
 from workbench.compat.libraries import is_a, is_optimizer
 from workbench.compat.tensorflow_private import Function

@@ -12,7 +12,7 @@ from workbench.capture.loops import syntax
 from workbench.capture.loops.reach import Following, Reach, package_of
 from workbench.capture.loops.syntax import Loop, Place, is_call_of
 from workbench.capture.origins import Site
-from workbench.capture.reading import callee, end_of
+from workbench.capture.reading import callee, end_of, find_all
 from workbench.capture.watching import Running
 
 Namespace = dict[str, Any]  # the values of variables, by name
@@ -161,7 +161,7 @@ def find(
 
 def value_in(node: ast.expr, space: Namespace) -> Any:
     """Return the value of an expression whose evaluation changes nothing. None for any other."""
-    for part in syntax.find_all(ast.expr, node):
+    for part in find_all(ast.expr, node):
         is_pure_call = isinstance(part, ast.Call) and ast.unparse(part.func) in _PURE_FUNCTIONS
         if not (is_pure_call or isinstance(part, _PURE_NODES)):
             return None

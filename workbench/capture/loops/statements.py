@@ -78,16 +78,17 @@ class Pruning:
             statement = ast.copy_location(plain, statement)
 
         is_essential = not self._essential.isdisjoint(ast.walk(statement))
-        if isinstance(statement, ast.If) and (
-            is_essential or is_harmless(statement.test, self._loop)
-        ):
+        # An `if` is judged by its test, and the statements within it one by one.
+        judged = statement.test if isinstance(statement, ast.If) else statement
+        is_needed = needed.intersection(syntax.stored([statement]))
+        can_run = is_essential or is_harmless(judged, self._loop)
+        if can_run and isinstance(statement, ast.If):
             statement = copy.copy(statement)
             statement.body = self.pruned(statement.body, needed) or [ast.Pass()]
             statement.orelse = self.pruned(statement.orelse, needed)
             needed.update(syntax.loaded([statement.test]))
             return statement
-        is_needed = needed.intersection(syntax.stored([statement]))
-        if is_essential or is_needed or is_harmless(statement, self._loop):
+        if can_run or is_needed:
             needed.update(syntax.read_first([statement]))
             return statement
         self.left_out.append(statement.lineno)

@@ -3,10 +3,10 @@
 import ast
 import functools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeGuard, TypeVar
+from typing import Any, NamedTuple, TypeGuard
 
 from workbench.capture.origins import definition, in_its_cell, source_text
-from workbench.capture.reading import argument, callee, end_of
+from workbench.capture.reading import argument, callee, end_of, find_all
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 DEFINITIONS = (*FUNCTIONS, ast.ClassDef)
@@ -15,12 +15,6 @@ INLINE_SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.Genera
 _TAKE_A_METHOD = (ast.Name, ast.Attribute, ast.Call, ast.Subscript)
 
 Loop = ast.For | ast.While
-Node = TypeVar("Node", bound=ast.AST)
-
-
-def find_all(kind: type[Node], *trees: ast.AST) -> list[Node]:
-    """Return the nodes of one class in these trees. In each tree, outer nodes come first."""
-    return [node for tree in trees for node in ast.walk(tree) if isinstance(node, kind)]
 
 
 def calls_in(*trees: ast.AST) -> list[ast.Call]:

@@ -14,11 +14,10 @@ from typing import NamedTuple
 from workbench.capture.loops.syntax import (
     FUNCTIONS,
     double_starred_arguments,
-    find_all,
     is_call_of,
     last_name,
 )
-from workbench.capture.reading import argument
+from workbench.capture.reading import argument, find_all
 from workbench.worker.editing import bindings, command_line
 from workbench.worker.editing.source import At, Call, Source, calls_of, nodes_of
 

@@ -11,11 +11,11 @@ from collections.abc import Iterator
 from workbench.capture.loops.syntax import (
     FUNCTIONS,
     Place,
-    find_all,
     is_call_of,
     start_of,
     statements_before,
 )
+from workbench.capture.reading import find_all
 from workbench.worker.editing.changes import Rank
 from workbench.worker.editing.scopes import bound_name, run_at_once
 from workbench.worker.editing.source import At, NewCode, Source, nodes_of

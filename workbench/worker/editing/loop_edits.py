@@ -7,7 +7,7 @@ from typing import Any
 from workbench.capture.loops import syntax
 from workbench.capture.loops.step import LoopStep, takes_parts
 from workbench.capture.origins import LoopLines, Origins, cell_label, definition
-from workbench.capture.reading import argument, subjects_of
+from workbench.capture.reading import argument, find_all, subjects_of
 from workbench.compat.interfaces import LayerLike
 from workbench.compat.tensorflow_private import Function, is_compiled_by_xla
 from workbench.results.plurals import counted
@@ -42,7 +42,7 @@ class LoopProgram(Program):
                 data = syntax.ending_at(source.tree, self._lines.data.end)
         else:
             source = Source(STAND_IN, self._stand_in(epochs))
-            loop = syntax.find_all(ast.For, source.tree)[-1]
+            loop = find_all(ast.For, source.tree)[-1]
             self._calls = syntax.calls_in(*loop.body)
             data = loop.iter
         assert isinstance(loop, syntax.Loop)

@@ -4,6 +4,7 @@ import ast
 from typing import Any
 
 from workbench.capture.loops import syntax
+from workbench.capture.reading import find_all
 from workbench.compat import keras_private
 from workbench.compat.interfaces import OptimizerLike
 from workbench.config import Config
@@ -79,7 +80,7 @@ def _may_change_rate(program: Program) -> bool:
 def _remark_if_names_are_lost(program: Program, replaced: ast.expr, within: str = "") -> None:
     """Say so if the replaced code reads variables, which then no longer have an effect."""
     functions = syntax.nodes_in(*(call.func for call in syntax.calls_in(replaced)))
-    if not functions.issuperset(syntax.find_all(ast.Name, replaced)):
+    if not functions.issuperset(find_all(ast.Name, replaced)):
         code = ast.unparse(replaced)
         program.remarks.append(f"The new optimizer takes the place of {within}`{code}`.")
 

@@ -9,10 +9,9 @@ from workbench.capture.loops.syntax import (
     INLINE_SCOPES,
     calls_in,
     double_starred_arguments,
-    find_all,
     start_of,
 )
-from workbench.capture.reading import end_of
+from workbench.capture.reading import end_of, find_all
 from workbench.capture.stages import AUTOTUNE, METHODS, Stage
 from workbench.worker.editing.program import Program
 from workbench.worker.editing.source import Call, Source

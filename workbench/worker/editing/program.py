@@ -10,8 +10,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from workbench.capture.loops.syntax import INLINE_SCOPES, find_all, nodes_in
+from workbench.capture.loops.syntax import INLINE_SCOPES, nodes_in
 from workbench.capture.origins import EXTRACT, Origins, Site, cell_label
+from workbench.capture.reading import find_all
 from workbench.compat.interfaces import LayerLike
 from workbench.protocol.patch import Patch
 from workbench.worker.editing.changes import Rank

@@ -45,14 +45,13 @@ class Scopes:
 
     def scope_of(self, node: ast.AST) -> ast.AST:
         """Return the scope in which the node's names are looked up first."""
+        is_parameter = isinstance(node, ast.arg)
         child = node
         for parent in self.ancestors(node):
             if isinstance(parent, INLINE_SCOPES):
                 return parent
             # The decorators, defaults and base classes of a definition are outside its scope.
-            if isinstance(parent, DEFINITIONS) and (
-                child in parent.body or isinstance(node, ast.arg)
-            ):
+            if isinstance(parent, DEFINITIONS) and (is_parameter or child in parent.body):
                 return parent
             child = parent
         return self._tree

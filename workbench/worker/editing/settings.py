@@ -13,12 +13,11 @@ from dataclasses import dataclass
 from workbench.capture.loops.syntax import (
     DEFINITIONS,
     double_starred_arguments,
-    find_all,
     is_call_of,
     nodes_in,
     starred_arguments,
 )
-from workbench.capture.reading import argument, callee
+from workbench.capture.reading import argument, callee, find_all
 from workbench.worker.editing.definitions import (
     REFERENCES,
     Definitions,

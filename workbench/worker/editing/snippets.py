@@ -9,8 +9,8 @@ import difflib
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from workbench.capture.loops.syntax import find_all, is_compound
-from workbench.capture.reading import end_of
+from workbench.capture.loops.syntax import is_compound
+from workbench.capture.reading import end_of, find_all
 from workbench.compat.notebook import is_translated, timed_prefix
 from workbench.worker.editing.diffs import lines_of
 from workbench.worker.editing.source import Source

@@ -5,9 +5,9 @@ import functools
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from workbench.capture.loops.syntax import calls_in, find_all, start_of
+from workbench.capture.loops.syntax import calls_in, start_of
 from workbench.capture.origins import Site, place
-from workbench.capture.reading import argument, callee, end_of
+from workbench.capture.reading import argument, callee, end_of, find_all
 from workbench.worker.editing.changes import Changes, Insertion, Rank, Span
 from workbench.worker.editing.scopes import Scopes
 

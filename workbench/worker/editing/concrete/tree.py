@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import libcst as cst
 from libcst.metadata import CodePosition, MetadataWrapper, PositionProvider
 
-from workbench.capture.loops.syntax import find_all, start_of
-from workbench.capture.reading import end_of
+from workbench.capture.loops.syntax import start_of
+from workbench.capture.reading import end_of, find_all
 from workbench.errors import WorkloadError
 from workbench.worker.editing.changes import Changes, ExpressionChange
 from workbench.worker.editing.concrete import expressions
