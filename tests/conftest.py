@@ -1,11 +1,11 @@
 import contextlib
 import os
-import shutil
 
 import pytest
 
 import workbench as wb
 from tests import helpers, short_bursts
+from tests.panel import lab
 from workbench.measure import workers
 from workbench.questions.check import run as check
 from workbench.questions.compare import run as compare
@@ -21,7 +21,7 @@ _FIRST = (
     "test_stacks",
     "test_installs",
     "test_lessons",
-    "in_jupyterlab",
+    "panel/browser",
     "test_examples_in_docs",
     "test_docstrings",
     "diagnose",
@@ -34,7 +34,7 @@ _LAST = ("gpu/", "questions/scale", "questions/fit", "questions/placement", "wor
 def pytest_collection_modifyitems(items):
     for item in items:
         # A file stays in one process, and so do all tests that share the one JupyterLab.
-        group = "jupyterlab" if "in_jupyterlab" in item.path.name else item.path.stem
+        group = "jupyterlab" if item.path.parent.name == "browser" else item.path.stem
         item.add_marker(pytest.mark.xdist_group(group))
 
     def rank(item):
@@ -119,19 +119,8 @@ def start_kernel():
 
 @pytest.fixture(scope="module")
 def browser():
-    from playwright.sync_api import sync_playwright
-
-    path = (
-        os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
-    )
-    if not path:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(
-            "Install Chromium, or name it in CHROMIUM."
-        )
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=path, args=["--disable-gpu", "--disable-quic"]
-        )
+    with lab.chromium() as launched:
+        yield launched
 
 
 @pytest.fixture

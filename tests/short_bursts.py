@@ -36,22 +36,13 @@ def shorten(replace=setattr):
         replace(owner, name, _limited(getattr(owner, name), limits))
 
 
-def shorten_panel():
-    """The panel does not go through the methods of Workbench."""
-    from workbench.panel import run_actions, tabs
-
-    shorten()
-    tabs.tune_task = _limited(tabs.tune_task, {"knobs": {"parallel_map": [8]}}, always=True)
-    run_actions.check_task = _limited(run_actions.check_task, {"seeds": 2})
-
-
-def _limited(call, limits, always=False):
+def _limited(call, limits):
     @functools.wraps(call)
     def limited(*args, **kwargs):
         bound = inspect.signature(call).bind(*args, **kwargs)
         bound.apply_defaults()
         for name, limit in limits.items():
-            given = None if always else bound.arguments[name]
+            given = bound.arguments[name]
             bound.arguments[name] = (
                 min(given, limit) if isinstance(given, int | float) else given or limit
             )
