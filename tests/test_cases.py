@@ -5,6 +5,7 @@ import pytest
 import workbench as wb
 from tests import helpers
 from tests.helpers import case
+from tests.panel.short_runs import ShortRuns
 
 
 def test_waiting_reads():
@@ -92,7 +93,8 @@ def test_runs_with(name, knobs):
 
 
 @pytest.mark.parametrize("name", helpers.long_except(["images", "text", "table"], "table"))
-def test_the_panel_measures_each_example(name):
+def test_the_panel_measures_each_example(name, monkeypatch):
+    ShortRuns(monkeypatch.setattr)
     with wb.example(name) as bench:
         panel = bench.panel()
         panel._controls.show(wb.Config(batch_size=512, precision="bf16", strategy="mirrored"))

@@ -86,7 +86,11 @@ MISS = pytest.mark.xfail(
 
 def in_watch_and_examination(bench, seconds=UNHURRIED):
     watch = watched(bench, most_steps=100)
-    return findings(watch) + findings(examined(bench, seconds, watch.watched.gradients))
+    report = examined(bench, seconds, watch.watched.gradients)
+    unexplained = [
+        each for each in watch.hypotheses if not (each.may_be_symptom and report.has_cause)
+    ]
+    return [each.finding for each in unexplained + report.hypotheses]
 
 
 @pytest.mark.parametrize(

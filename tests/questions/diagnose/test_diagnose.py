@@ -49,6 +49,19 @@ def test_python_map():
 
 
 @pytest.mark.long
+def test_the_fix_of_a_python_map_is_measured():
+    assert diagnosed("python_map").findings[1].fix == wb.Config(cache=True)
+
+
+@pytest.mark.long
+def test_fused_steps_are_measured():
+    found = diagnosed("tiny_steps")
+    assert 32 in [trial.config.steps_per_execution for trial in found.trials if trial.speedup]
+    # How plainly it wins depends on the machine.
+    assert bool(found.findings[0].fix) == any(trial.verdict == "faster" for trial in found.trials)
+
+
+@pytest.mark.long
 def test_row_generator():
     found = diagnosed("row_generator")
     assert kinds(found) == [("input_bound", "rows"), ("python_source", "rows")]
