@@ -193,7 +193,8 @@ def test_a_random_map_that_draws_for_each_example_is_vectorized(take):
 
 @pytest.mark.long
 def test_buckets_change_learning_and_keep_every_example(take, tmp_path):
-    body = "model = small(words(), layers.GRU(4))\n" + FIT.format("batches(ids, labels)")
+    body = "model = small(words(), layers.GlobalAveragePooling1D())\n"
+    body += FIT.format("batches(ids, labels)")
     body += "assert sum(len(b) for _, b in globals()['buckets']) == 96\n"
     with contextlib.chdir(tmp_path):
         bench = take(PADDED + body)

@@ -66,10 +66,12 @@ def _snapshot(script):
         workload.origins.sources = {str(script): workload.origins.sources[str(script)]}
         workload.origins.modules = {}
         try:
+            keras.config.disable_traceback_filtering()  # as in a worker
             with mock.patch.object(Threads, "configure_process"):  # TensorFlow has started
                 yield workload
         finally:
             forget_seeds()
+            keras.config.enable_traceback_filtering()
             tf.config.run_functions_eagerly(False)
 
 
