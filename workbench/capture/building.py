@@ -17,16 +17,16 @@ LARGE_SLICES = 100_000_000
 _WRITES_TO = {"cache": "filename", "snapshot": "path"}
 
 _built: weakref.WeakKeyDictionary[Stage, Any] = weakref.WeakKeyDictionary()
-_file_folder: list[Path] = []
+_file_folders: list[Path | None] = [None]  # the last one counts
 
 
 def keep_files_in(folder: Path) -> None:
     """Choose where caches and snapshots go. They never go to the user's own files."""
-    _file_folder[:] = [folder]
+    _file_folders.append(folder)
 
 
 def file_folder() -> Path | None:
-    return next(iter(_file_folder), None)
+    return _file_folders[-1]
 
 
 def new_scratch_folder() -> str:

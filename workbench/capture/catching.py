@@ -27,6 +27,8 @@ _SKIPPED = (
 # Ends the user's code. It gets a function that returns the training, or raises why it cannot.
 End = Callable[[Callable[[], Caught]], NoReturn]
 
+_Loop = ast.For | ast.While
+
 
 class Skipper(Protocol):
     """Gets past the trainings before the one that is wanted."""
@@ -162,7 +164,7 @@ class Catcher:
             self.end(lambda: _refuse(frames))
 
 
-def _loops_around(frames: list[Running]) -> list[tuple[Running, ast.For | ast.While]]:
+def _loops_around(frames: list[Running]) -> list[tuple[Running, _Loop]]:
     """Return the loops that are running in these calls, outermost first."""
     return [(each, loop) for each in frames for loop in syntax.loops_among(places_of(each))]
 
@@ -185,14 +187,14 @@ def _refuse(frames: list[Running]) -> NoReturn:
     )
 
 
-def _step_in(loop: ast.For | ast.While, space: dict[str, Any]) -> str:
+def _step_in(loop: _Loop, space: dict[str, Any]) -> str:
     for call in find_all(ast.Call, *loop.body):
         if definition(running_loop.value_in(call.func, space)) and Reach.of([call], space).learns:
             return ast.unparse(call.func)
     return "train_step"
 
 
-def _data_of(loop: ast.For | ast.While, space: dict[str, Any]) -> str:
+def _data_of(loop: _Loop, space: dict[str, Any]) -> str:
     header = isinstance(loop, ast.For) and syntax.header_of(loop)
     if header and not running_loop.rounds_of(loop, space):
         text = ast.unparse(header.data)

@@ -10,6 +10,7 @@ import sys
 import types
 import zlib
 from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import cloudpickle
@@ -73,15 +74,15 @@ def _checksum_of(content: Any) -> dict[Any, Any]:
     return {None: Checksum(zlib.crc32(content))}
 
 
+@dataclass(eq=False)
 class Holder:
     """An object whose slots hold values. Where its content is one value, the only slot is None."""
 
-    def __init__(self, target: Any, label: str = "", plain_only: bool = False) -> None:
-        self.target = target
-        self.label = label
-        self.key = label  # unique among the holders that were found together
-        # Only plain values count in Keras's objects, which also hold things of one process.
-        self.plain_only = plain_only
+    target: Any
+    label: str = ""
+    # Only plain values count in Keras's objects, which also hold things of one process.
+    plain_only: bool = False
+    key: str = ""  # `holders_in` makes it unique among the holders that it finds
 
     def mark(self) -> dict[Any, Any]:
         """Return what tells later whether each slot has changed."""
@@ -126,6 +127,7 @@ class Globals(Items):
         return str(slot)
 
 
+@dataclass(eq=False)
 class Attributes(Holder):
     names: Collection[str] | None = None  # None stands for all
 
@@ -327,9 +329,9 @@ def _holders_of(
     elif is_variable(value):
         yield Variable(value, label)
         if isinstance(value, keras.Variable):
-            yield _some_attributes(value, label, ())
+            yield Attributes(value, label, plain_only=True, names=())
     elif isinstance(value, _OF_KERAS):
-        yield _some_attributes(value, label, named)
+        yield Attributes(value, label, plain_only=True, names=named)
     elif isinstance(value, keras.callbacks.Callback):
         yield Attributes(value, label, plain_only=not is_users_code(value))
     elif kind := _kind_of_content(value):
@@ -340,12 +342,6 @@ def _holders_of(
         yield Attributes(value, label)
     elif _is_foreign(value):
         yield Foreign(value, label)
-
-
-def _some_attributes(value: Any, label: str, names: Collection[str]) -> Attributes:
-    holder = Attributes(value, label, plain_only=True)
-    holder.names = names
-    return holder
 
 
 def _kind_of_content(value: Any) -> type[Holder] | None:

@@ -7,7 +7,6 @@ that list, and so does a worker when it reports what it has changed.
 import pickle
 import types
 import uuid
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -56,14 +55,14 @@ class Known:
         return Known(dict(self.parts), dict(self.relayed))
 
 
+@dataclass(eq=False)
 class _Scope:
     """The globals of functions, or a variable of their closure.
 
     cloudpickle would give each function its own.
     """
 
-    def __init__(self, original: Any) -> None:
-        self.original = original
+    original: Any
 
     def __reduce__(self) -> Any:
         if not isinstance(self.original, dict):
@@ -94,7 +93,7 @@ def _module_of(namespace: dict[str, Any]) -> types.ModuleType:
 class LinkingPickler(pickling.Pickler):
     def __init__(
         self,
-        buffer_callback: Callable[[pickle.PickleBuffer], Any],
+        buffer_callback: pickling.OnBuffer,
         places: dict[int, Place],
         folder: Path | None,
     ) -> None:

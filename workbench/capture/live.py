@@ -160,21 +160,18 @@ def with_model(workload: Workload, model: Any, values: Mapping[str, Any]) -> Wor
         archive.write(workload.folder, {"state": state_of(model, None)})
     else:
         archive.write(workload.folder, {"model": model})
+    before = workload.description
     # Where the code trains stays as it was: a copy that we restored is under no strategy, and may
     # be on the CPU.
-    placement = {
-        name: getattr(workload.description.written, name)
-        for name in ("strategy", "replicas", "device")
-    }
-    written = changed(workload.description.written, **{**values, **placement})
+    values = {name: values[name] for name in values.keys() - {"strategy", "replicas", "device"}}
     # A copy that was restored with the GPUs hidden has all its variables on the CPU, where workers
     # must not keep them.
     has_own_devices = workload.from_functions or len(weight_devices(model)) > 1
     description = replace(
-        workload.description,
-        written=written,
+        before,
+        written=changed(before.written, **values),
         parameters=parameters_of(model),
-        is_spread=workload.description.is_spread and has_own_devices,
+        is_spread=before.is_spread and has_own_devices,
         weights=weights_digest(model),
     )
     renewed = replace(workload, description=description)

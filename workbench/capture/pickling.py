@@ -38,13 +38,15 @@ _FRESH = {type(make()): make for make in (threading.Lock, threading.RLock, threa
 _own_modes: dict[int, str] = {}
 _WEAK_MAPS = (weakref.WeakKeyDictionary, weakref.WeakValueDictionary)
 
+OnBuffer = Callable[[pickle.PickleBuffer], bool]  # it tells whether an array stays in the pickle
+
 
 class _NodesSoFar:
     """Pickled behind a dataset's stages, whose functions may call a model when it is built."""
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, buffer_callback: Callable[[pickle.PickleBuffer], Any]) -> None:
+    def __init__(self, buffer_callback: OnBuffer) -> None:
         self._file = io.BytesIO()
         super().__init__(self._file, protocol=5, buffer_callback=buffer_callback)
         self.seen: list[Any] = []  # in order, so the last is the culprit of a failure
@@ -124,9 +126,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 class SharingPickler(Pickler):
     """Stores the index of each `shared` object instead of a copy of it."""
 
-    def __init__(
-        self, buffer_callback: Callable[[pickle.PickleBuffer], Any], shared: Sequence[Any]
-    ) -> None:
+    def __init__(self, buffer_callback: OnBuffer, shared: Sequence[Any]) -> None:
         super().__init__(buffer_callback)
         self._places = {id(value): place for place, value in enumerate(shared)}
 

@@ -119,11 +119,14 @@ def _read(
         return None
     origins.fit = fit = loop.header if loop else stack[-1]
     origins.sources, ran = _ran_until((*stack[:-1], fit))
-    subjects = _subjects_in(loop, ran) if loop else _subjects_at(fit, ran)
+    subjects: _Subjects | None = None
+    if loop:
+        subjects = _subjects_in(loop, ran)
+        ran.append(_Statement(fit.file, ast.Pass()))  # stands for the call that a loop lacks
+    elif handing_over := _call_at(fit, ran):
+        subjects = subjects_of(handing_over)
     if not subjects:
         return None
-    if loop:
-        ran.append(_Statement(fit.file, ast.Pass()))  # stands for the call that a loop lacks
     model_node, data_node = subjects
     sites = [fit]
     if model_node:
@@ -142,11 +145,6 @@ def _read(
     used |= {file for file in origins.sources if (cell_label(file) or file) in further_names}
     _add_surroundings(origins, used)
     return origins, x
-
-
-def _subjects_at(site: Site, ran: list[_Statement]) -> _Subjects | None:
-    call = _call_at(site, ran)
-    return subjects_of(call) if call else None
 
 
 def _subjects_in(loop: FoundLoop, ran: list[_Statement]) -> _Subjects:

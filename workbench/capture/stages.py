@@ -1,6 +1,7 @@
 """A tf.data pipeline as a tree of plain stages, which can be read, changed and built again."""
 
 import dataclasses
+import functools
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -125,10 +126,7 @@ class Stage:
 
 def linked(stages: list[Stage]) -> Stage:
     """Return the pipeline whose main chain is `stages`."""
-    pipeline, *rest = stages
-    for stage in rest:
-        pipeline = stage.after(pipeline)
-    return pipeline
+    return functools.reduce(lambda upstream, stage: stage.after(upstream), stages)
 
 
 def map_stages(value: Any, change: Callable[[Stage], Any]) -> Any:

@@ -94,19 +94,13 @@ def _note_compile(model: ModelLike, /, *_: Any, **__: Any) -> None:
 
 @functools.cache
 def watch_layers() -> None:
-    libraries.with_each(_watch_layers)
+    libraries.with_each(lambda each: Hooks().around(each.layers.Layer, "__new__", _note_layer))
 
 
-def _watch_layers(library: Any) -> None:
-    new = library.layers.Layer.__new__
-
-    @functools.wraps(new)
-    def new_layer(cls: Any, *args: Any, **kwargs: Any) -> Any:
-        layer = new(cls, *args, **kwargs)
-        _layers[layer] = users_stack()
-        return layer
-
-    library.layers.Layer.__new__ = staticmethod(new_layer)
+def _note_layer(real: Any, /, *args: Any, **kwargs: Any) -> Any:
+    layer = real(*args, **kwargs)
+    _layers[layer] = users_stack()
+    return layer
 
 
 def made_by(layer: LayerLike) -> Site | None:

@@ -5,6 +5,7 @@ TensorFlow keeps its arguments in private names.
 
 import inspect
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -227,14 +228,14 @@ def rebatch(input_dataset: Any, batch_size: int, drop_remainder: bool = False) -
     return input_dataset.rebatch(batch_size, drop_remainder)
 
 
+@dataclass(eq=False)
 class Opaque:
     """A dataset of a kind that is not understood.
 
     It is sent as a TensorFlow graph, with all earlier stages.
     """
 
-    def __init__(self, dataset: Any) -> None:
-        self.dataset = dataset
+    dataset: Any
 
     def graph(self) -> bytes:
         policy = tf.data.experimental.ExternalStatePolicy.IGNORE.value

@@ -5,6 +5,7 @@ import inspect
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,23 +20,21 @@ _MOST_EPOCHS = 6
 _MOST_CHECKPOINTS = 1000
 
 
+@dataclass
 class ShortFit:
-    def __init__(
-        self, cuts: Cuts, number: int = 0, seconds: float = 0.0, steps_per_call: int = 1
-    ) -> None:
-        """`seconds` is roughly for one epoch, and `number` tells this fit from the run's others."""
+    cuts: Cuts
+    number: int = 0  # it tells this fit from the others of the run
+    seconds: float = 0.0  # roughly, for one epoch
+    steps_per_call: int = 1
+
+    def __post_init__(self) -> None:
         # This is called before the user's callbacks.
         self.on_epoch_end: Callable[[dict[str, Any]], None] = lambda _: None
+        self._epochs = Stretch(self.cuts, ("epochs", self.number), 1.5 * self.seconds, _MOST_EPOCHS)
+        self._epochs_done = self._steps_done = 0
         # This gives the rows validated in this epoch. By default, batches are counted.
         self.rows_validated: Callable[[], int] = lambda: self._steps_done
-        self.steps = self.validation = Stretch(cuts, (), 0)
-        self._cuts = cuts
-        self._number = number
-        self._seconds = seconds
-        self._steps_per_call = steps_per_call
-        self._epochs = Stretch(cuts, ("epochs", number), 1.5 * seconds, _MOST_EPOCHS)
-        self._epochs_done = 0
-        self._steps_done: int = 0
+        self._begin_epoch(0)
 
     def run(
         self, real: Any, model: ModelLike, args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -50,7 +49,7 @@ class ShortFit:
         self._last.on_train_batch_begin = self._last.on_test_batch_begin = self._begin_call
         self._model = model
         self._fused = int(np.asarray(model.steps_per_execution or 1))
-        self._steps_per_call = math.lcm(self._steps_per_call, self._fused)
+        self.steps_per_call = math.lcm(self.steps_per_call, self._fused)
         call.arguments["callbacks"] = [first, *own, self._last]
         history = real(*call.args, **call.kwargs)
         if self._epochs.is_cut:
@@ -60,9 +59,9 @@ class ShortFit:
         return history
 
     def _begin_epoch(self, _epoch: int, logs: Any = None) -> None:
-        where = (self._number, self._epochs_done)
-        self.steps = Stretch(self._cuts, ("steps", *where), self._seconds)
-        self.validation = Stretch(self._cuts, ("validation", *where), self._seconds)
+        where = (self.number, self._epochs_done)
+        self.steps = Stretch(self.cuts, ("steps", *where), self.seconds)
+        self.validation = Stretch(self.cuts, ("validation", *where), self.seconds)
 
     def _begin_call(self, batch: int, logs: Any = None) -> None:
         """Count the steps here: at a call's end older Keras names its first, and newer its last."""
@@ -73,14 +72,14 @@ class ShortFit:
         length = self._last.params.get("steps") or math.inf
         # A whole epoch shows more, such as a full cache.
         is_nearly_over = length <= 2 * done
-        is_good_place = ends_a_call(done, self._steps_per_call) and not is_nearly_over
+        is_good_place = ends_a_call(done, self.steps_per_call) and not is_nearly_over
         if self.steps.is_due(done, is_good_place) and not self._model.stop_training:
             self.steps.cut(done)
             self._model.stop_training = True
 
     def _end_validation_step(self, batch: int, logs: Any = None) -> None:
         done = self.rows_validated()
-        is_good_place = ends_a_call(self._steps_done, self._steps_per_call)
+        is_good_place = ends_a_call(self._steps_done, self.steps_per_call)
         can_stop = hasattr(self._model, "stop_evaluating")  # Keras 2 cannot
         if self.validation.is_due(done, is_good_place) and can_stop:
             self.validation.cut(done)

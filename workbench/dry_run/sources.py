@@ -9,6 +9,7 @@ import importlib.machinery
 import linecache
 import types
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from workbench.capture.origins import register_source
@@ -39,17 +40,16 @@ def new_loop() -> PlainLoop:
     return loop_makers[-1]()
 
 
+@dataclass
 class Sources:
-    def __init__(self, texts: Mapping[str, str], cuts_loops: bool = True) -> None:
-        """`texts` take the place of the files and cells of those names."""
-        self._texts = texts
-        self._cuts_loops = cuts_loops
+    texts: Mapping[str, str]  # they take the place of the files and cells of those names
+    cuts_loops: bool = True
 
     def parse(self, text: str, file: str, space: dict[str, Any]) -> ast.Module:
         """Parse the text that stands for `file`, to run with the globals `space`."""
-        text = self._texts.get(file, text).removeprefix("\ufeff")
+        text = self.texts.get(file, text).removeprefix("\ufeff")
         register_source(file, text)
-        if not self._cuts_loops:
+        if not self.cuts_loops:
             return ast.parse(text, file)
         space[_HOOK] = new_loop
         tree: ast.Module = _Cuttable().visit(ast.parse(text, file))
@@ -59,12 +59,12 @@ class Sources:
         """Have imports take these texts too, and AutoGraph, which reads a function's file again."""
 
         def read_again(real: Any, filename: str, *args: Any, **kwargs: Any) -> Any:
-            if filename in self._texts:
-                return self._texts[filename].removeprefix("\ufeff").splitlines(keepends=True)
+            if filename in self.texts:
+                return self.texts[filename].removeprefix("\ufeff").splitlines(keepends=True)
             return real(filename, *args, **kwargs)
 
         def execute(real: Any, loader: Any, module: types.ModuleType) -> None:
-            if loader.path in self._texts:
+            if loader.path in self.texts:
                 tree = self.parse("", loader.path, vars(module))
                 exec(compile(tree, loader.path, "exec", dont_inherit=True), vars(module))
             else:
