@@ -214,37 +214,6 @@ def _is_unsized(data: Any) -> bool:
     return isinstance(data, types.GeneratorType)
 
 
-def own_callbacks(callbacks: list[Any]) -> list[Any]:
-    """Return the callbacks that run the user's code.
-
-    Keras's own write files, send reports or stop the training.
-    """
-    plain = ("Callback", "LambdaCallback", "LearningRateScheduler")
-
-    def is_own(callback: Any) -> bool:
-        bases = [
-            cls
-            for cls in type(callback).__mro__
-            if cls.__module__.startswith(("keras.", "tf_keras."))
-        ]
-        return bool(bases) and bases[0].__name__ in plain
-
-    return list(filter(is_own, callbacks))
-
-
-def watches_batches(callback: Any) -> bool:
-    def overrides(hook: str) -> bool:
-        usual = getattr(library_of(callback).callbacks.Callback, hook)
-        return getattr(getattr(callback, hook), "__func__", None) is not usual
-
-    return any(
-        map(
-            overrides,
-            ("on_train_batch_begin", "on_train_batch_end", "on_batch_begin", "on_batch_end"),
-        )
-    )
-
-
 def _checked_array(array: Any) -> Any:
     if array is None:
         return None

@@ -153,7 +153,8 @@ def _remarks_on_traces(x: Any) -> list[str]:
 def with_model(workload: Workload, model: Any, values: Mapping[str, Any]) -> Workload:
     """Put the model into the snapshot as it is now.
 
-    `values` are those of the knobs that can be read from it.
+    `values` are those of the knobs that can be read from it. They leave out where it trains, since
+    a copy that we restored is under no strategy, and may be on the CPU.
     """
     check_model(model)
     if workload.from_functions:  # a model that a function builds may not be picklable
@@ -161,9 +162,6 @@ def with_model(workload: Workload, model: Any, values: Mapping[str, Any]) -> Wor
     else:
         archive.write(workload.folder, {"model": model})
     before = workload.description
-    # Where the code trains stays as it was: a copy that we restored is under no strategy, and may
-    # be on the CPU.
-    values = {name: values[name] for name in values.keys() - {"strategy", "replicas", "device"}}
     # A copy that was restored with the GPUs hidden has all its variables on the CPU, where workers
     # must not keep them.
     has_own_devices = workload.from_functions or len(weight_devices(model)) > 1

@@ -9,7 +9,6 @@ from typing import Any, NoReturn
 
 from workbench.capture import script as scripts
 from workbench.capture.arguments import picked
-from workbench.capture.generators import GeneratorCall
 from workbench.capture.live import restore_callbacks, restore_schedule
 from workbench.capture.origins import is_users, place
 from workbench.compat.hooks import Hooks
@@ -23,7 +22,7 @@ from workbench.protocol.calls import DryRunScript, DryRunSnapshot
 from workbench.protocol.job import Job
 from workbench.sandbox.network import switch_off_trackers
 from workbench.worker import explain, intake
-from workbench.worker.feed import batch_size_of, for_fit, is_arrays
+from workbench.worker.feed import batch_size_of, for_one_pass, is_arrays
 from workbench.worker.loop import Controller
 from workbench.worker.setup import Setup
 
@@ -81,23 +80,17 @@ def _fit(setup: Setup, arguments: dict[str, Any]) -> None:
 def _arguments_of_fit(setup: Setup, with_callbacks: bool) -> dict[str, Any]:
     workload = setup.workload
     schedule = picked(restore_schedule(workload), ("initial_epoch", "validation_freq"))
-    arguments = _started(setup.arguments) | {"verbose": 0} | schedule
+    arguments = for_one_pass(setup.arguments) | {"verbose": 0} | schedule
     arguments["epochs"] = workload.description.epochs or schedule.get("initial_epoch", 0) + _EPOCHS
     if with_callbacks and "callbacks" not in workload.left_behind:
         arguments["callbacks"] = restore_callbacks(workload, setup.model)
     if validation := setup.validation():
-        data = _started(validation)
+        data = for_one_pass(validation)
         arguments |= {"validation_data": data["x"], "validation_steps": validation["steps"]}
         if is_arrays(validation["x"]):
             arguments["validation_data"] = tuple(map(data.get, ("x", "y", "sample_weight")))
             arguments["validation_batch_size"] = batch_size_of(validation)
     return arguments
-
-
-def _started(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Return the arguments for `fit`. Unlike in a burst, a generator comes to its end."""
-    x = arguments["x"]
-    return arguments | {"x": x.start()} if isinstance(x, GeneratorCall) else for_fit(arguments)
 
 
 def _loop(setup: Setup, steps: int | None, dry_run: DryRun) -> None:
