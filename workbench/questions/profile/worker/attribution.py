@@ -38,7 +38,7 @@ class Attribution:
     def __init__(self, model: ModelLike, origins: Origins) -> None:
         self._model = model
         self._origins = origins
-        self._scopes = Scopes(model)
+        self._scopes = Scopes().including(model)
         self._stages: list[Stage] = []
 
     def named(self, pipeline: Stage) -> Stage:
