@@ -54,7 +54,7 @@ def test_a_bug_in_a_worker_is_ours_in_every_question(take, caplog):
         assert (failed.status, failed.is_internal_error) == ("failed", True)
         assert failed.message.startswith(f"{OURS}worker/timing/turns.py:")
         assert ("NameError" in failed.message, "Run debug" in failed.message) == (True, False)
-        assert "in take_epoch_turns" in failed.details
+        assert "in _take_epoch_turns" in failed.details
     assert {record.levelname for record in caplog.records if "NameError" in record.message} == {
         "ERROR"
     }
@@ -84,7 +84,7 @@ def test_a_bug_in_a_part_of_diagnose_fails_it(take):
 
 
 def test_a_bug_in_the_examination_fails_debug_and_the_first_look(take):
-    bench = take(breaking("questions.debug.worker.learning.look", "predictor_of"))
+    bench = take(breaking("questions.debug.worker.learning.trace", "predictor_of"))
     failed = bench.debug()
     assert (failed.status, failed.is_internal_error, failed.message.startswith(OURS)) == (
         "failed",
