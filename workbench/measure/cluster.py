@@ -21,7 +21,7 @@ FOR_THE_CHIEF = "This task worked for the chief, which has the results."
 
 
 def is_launched() -> bool:
-    """Whether the environment names a cluster. A TF_CONFIG that cannot be read is a ValueError."""
+    """Tell whether the environment names a cluster. An unreadable TF_CONFIG is a ValueError."""
     tasks = os.environ.get("SLURM_STEP_NUM_TASKS", "")
     in_step = tasks.isdecimal() and int(tasks) > 1 and not _is_interactive_step()
     return bool(read_tf_config(os.environ.get("TF_CONFIG", ""))) or in_step

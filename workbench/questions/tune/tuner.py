@@ -102,10 +102,9 @@ class Tuner:
         self._require_memory_limit()
         # An earlier diagnosis has split the step of the code as written, but not a winner's.
         if search.has_winner or not self.split:
-            has_time = search.room() >= _ROOM_TO_SPLIT
-            self.split = (
-                measure_split(self.context, search.best, 2, fusing=False) if has_time else None
-            )
+            self.split = None
+            if search.room() >= _ROOM_TO_SPLIT:
+                self.split = measure_split(self.context, search.best, rounds=2, fusing=False)
         search.time_jobs()
         self._leave_out_threads_if_busy()
         # As a guess, a quick step is mostly its launch, and a slow one may wait for its input.
