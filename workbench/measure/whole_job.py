@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 
-from workbench.config import Config
 from workbench.measure.statistics import DRIFT_SPREAD, Measurement, with_error
 from workbench.protocol.job_costs import JobCosts
 from workbench.results.context import location_of
@@ -104,15 +103,6 @@ def job_ratio(new: TimedJob, old: TimedJob, steps: Measurement) -> Measurement:
     if steps.interval is None:
         return Measurement(ratio, None)
     return with_error(ratio, math.hypot(_reach(steps.interval) * max(shares_in_turns), *errors))
-
-
-def larger_validation_batch(effective: Config) -> int | None:
-    """A size worth trying.
-
-    Without gradients, four times the training's batch needs no more memory than that.
-    """
-    size = 4 * (effective.batch_size or 32)
-    return size if size >= 2 * (effective.validation_batch_size or size) else None
 
 
 def _reach(interval: tuple[float, float] | None) -> float:

@@ -21,7 +21,7 @@ class Scopes:
     Names alone would mislead: the second call of `dense` is traced as `dense_1`.
     """
 
-    def __init__(self, model: Any = None) -> None:
+    def __init__(self) -> None:
         self._owners: dict[str, Any] = {}
         watched: set[Any] = set()
 
@@ -33,8 +33,6 @@ class Scopes:
 
         self._watching = contextlib.ExitStack()  # for the rest of this process
         self._watching.enter_context(around_layer_calls(call))
-        if model is not None:
-            self.including(model)
 
     def including(self, model: ModelLike) -> Self:
         """Give the model's loss and its optimizers scopes too."""
