@@ -50,7 +50,8 @@ class Mirrored(Strategy):
         train_with(model, lambda: fused(model, self._step(model)))
 
     def prepare(self, spec: Any) -> None:
-        make_variables(self._model, spec)
+        if not capabilities_of(self._model).mirrors_unaided:
+            make_variables(self._model, spec)
 
     def _step(self, model: ModelLike) -> StepFunction:
         def on_replica(data: Any) -> Any:
