@@ -109,6 +109,20 @@ def test_other_questions_take_these_strategies(plain):
     ), check
 
 
+@pytest.mark.parametrize("library", ["keras", "tf_keras"])
+@pytest.mark.long
+def test_check_evaluates_a_mirrored_model_before_its_first_step(take, library):
+    bench = take(f"""
+        import {library} as keras
+        model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1, "sigmoid")])
+        model.compile("sgd", "binary_crossentropy", metrics=["accuracy"])
+        model.fit(x, y, validation_data=(x, y))
+    """)
+    check = bench.check(wb.Config(strategy="mirrored"), seeds=2, epochs=1)
+    assert check.status == "ok", check.message
+    assert check.candidate_loss == pytest.approx(check.baseline_loss, rel=0.05)
+
+
 @pytest.mark.parametrize(
     ("knobs", "expected"),
     [
