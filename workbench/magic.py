@@ -16,7 +16,8 @@ from workbench.capture.interception import Interception
 from workbench.capture.origins import is_users, register_source
 from workbench.compat import file_writers
 from workbench.compat.notebook import cell_history, run_cell
-from workbench.dry_run.harmless import Harmless, refusal_after_skipping
+from workbench.dry_run.harmless import Harmless
+from workbench.dry_run.refusals import refusal_after_skipping
 from workbench.errors import UserError, WorkloadError, is_expected
 from workbench.live_model import LiveModel
 from workbench.runner import created

@@ -121,7 +121,7 @@ def test_a_small_model_takes_paired_turns_and_an_idle_panel_keeps_no_worker(gpu,
     (comparison,) = bench.results
     assert (comparison.trials[0].status, comparison.trials[0].processes) == ("ok", 1)
     assert IN_ALTERNATE_BURSTS not in comparison.warnings
-    assert (gpu.holders(), helpers.live_workers(), panel._gpu.value) == ({}, [], "")
+    assert (gpu.holders(), helpers.live_workers(), panel._header.notices.value) == ({}, [], "")
 
 
 @pytest.mark.long
@@ -134,8 +134,8 @@ def test_the_holder_of_the_gpu_is_named_and_not_the_batch_size(gpu, bench, take,
     gpu.configure(working=TOTAL // 5)
     with gpu.held_by(os.getpid(), 0.95):
         # Before any burst.
-        assert "This kernel holds 95 MB of the 100 MB" in bench.panel()._gpu.value
-        assert "&lt;T4&gt;" in bench.panel()._gpu.value
+        assert "This kernel holds 95 MB of the 100 MB" in bench.panel()._header.notices.value
+        assert "&lt;T4&gt;" in bench.panel()._header.notices.value
         comparison = bench.compare()
         for said in (
             comparison.baseline.message,
@@ -161,11 +161,11 @@ def test_the_holder_of_the_gpu_is_named_and_not_the_batch_size(gpu, bench, take,
 
 def test_a_gpu_that_is_unused_is_said_to_be(gpu, take, monkeypatch):
     hidden = take('tf.config.set_visible_devices([], "GPU")\n' + PLAIN)
-    assert "set_visible_devices hides it" in hidden.panel()._gpu.value
+    assert "set_visible_devices hides it" in hidden.panel()._header.notices.value
     assert helpers.good_burst(hidden).effective.device == "CPU:0"
     gpu.configure(found=False)
     without_cuda = take(PLAIN)
-    assert "tensorflow[and-cuda]==" in without_cuda.panel()._gpu.value
+    assert "tensorflow[and-cuda]==" in without_cuda.panel()._header.notices.value
     assert (
         f"has a GPU ({NAME}), but TensorFlow does not"
         in without_cuda.compare(effort=helpers.QUICK).warnings[0]

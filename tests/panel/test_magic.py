@@ -69,6 +69,7 @@ def test_a_cell_runs_up_to_its_fit_and_comes_back_changed(start_kernel, tmp_path
                 each.get("text") or each.get("data", {}).get("text/html", "") for each in contents
             )
 
-        kernel.run("bench._session.gpu_warning = lambda _: 'The GPU is asleep.'")
+        kernel.run("from workbench.measure.gpus import GpuStatus")
+        kernel.run("bench._session.gpu_status = lambda: GpuStatus('', 'The GPU is asleep.')")
         assert shown("found = bench.compare(effort=0.1)\nfound").count("The GPU is asleep.") == 1
         assert shown("found").count("The GPU is asleep.") == 1

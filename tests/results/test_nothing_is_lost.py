@@ -165,4 +165,4 @@ def test_autosave_leaves_a_foreign_file_alone_and_a_failure_reaches_the_user(pla
     folder.rename(tmp_path / "moved")
     with pytest.warns(RuntimeWarning, match="were not saved to"):
         plain.code(wb.Config(batch_size=64))
-    assert "were not saved" in plain.panel()._gpu.value
+    assert "were not saved" in plain.panel()._header.notices.value

@@ -8,8 +8,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from workbench.compat.interfaces import ModelLike
-from workbench.dry_run.refusals import refusal_after_skipping as refusal_after_skipping
-from workbench.dry_run.refusals import refusal_without_view as refusal_without_view
 from workbench.dry_run.sparing import spare_saved_files
 from workbench.sandbox import Stop
 from workbench.sandbox.guard import FileGuard

@@ -71,7 +71,6 @@ class Panel:
             session, lambda: self._controls.config, self._start, self._show_config, self._apply
         )
         self._header = Header(session)
-        self._gpu = self._header.notices
         self._controls = Controls(session, self._on_change)
         self._refusal = html("wb-refusal")
         self._view = CompareTab(hooks, self._redraw)

@@ -1,1 +1,1 @@
-"""One folder for each question that a Workbench answers. docs/contributing.md shows how to add one."""
+"""One folder for each question that a user can ask. docs/architecture.md has their layout."""

@@ -13,7 +13,7 @@ import keras
 from workbench.capture.building import keep_files_in
 from workbench.capture.origins import Origins
 from workbench.compat import keras_2, tensorflow_private
-from workbench.dry_run.harmless import refusal_without_view
+from workbench.dry_run.refusals import refusal_without_view
 from workbench.errors import WorkloadError
 from workbench.protocol.entry_point import Request
 from workbench.protocol.job import Channel, Job

@@ -23,8 +23,7 @@ from workbench.worker.editing.fit_call import FitCall, as_operand
 from workbench.worker.editing.imports import USUAL_NAMES, Imports, imports_tensorflow
 from workbench.worker.editing.settings import Settings
 from workbench.worker.editing.snippets import Snippets
-from workbench.worker.editing.source import At, Setting, Source, calls_of
-from workbench.worker.editing.source import Call as Call
+from workbench.worker.editing.source import At, Call, Setting, Source, calls_of
 from workbench.worker.editing.startup import Startup, find_startup
 
 # The file name of the stand-in: a made-up call of fit, for sources that have none to edit.

@@ -113,10 +113,6 @@ def bound_name(node: ast.AST) -> str:
     return ""
 
 
-def earlier(place: Place) -> list[ast.stmt]:
-    return place.earlier
-
-
 def run_at_once(node: ast.AST) -> Iterator[ast.AST]:
     """Yield the node and those within it, without the bodies of the functions that it defines."""
     waiting = [node]

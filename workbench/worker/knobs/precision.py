@@ -20,7 +20,8 @@ from workbench.config.knobs import KNOBS
 from workbench.worker import float32_choice
 from workbench.worker.declined import Declined, decline_if
 from workbench.worker.editing.model import Edits, first_statement
-from workbench.worker.editing.program import Call, Program
+from workbench.worker.editing.program import Program
+from workbench.worker.editing.source import Call
 from workbench.worker.float32_choice import KeptInFloat32, Layers
 from workbench.worker.knobs.base import Arguments, KnobHandler, Phase, Values
 from workbench.worker.output_casting import cast_outputs

@@ -10,7 +10,8 @@ from workbench.capture.stages import Stage
 from workbench.compat.interfaces import ModelLike
 from workbench.worker.declined import Declined, decline_if
 from workbench.worker.editing.model import Edits
-from workbench.worker.editing.program import Call, Program
+from workbench.worker.editing.program import Program
+from workbench.worker.editing.source import Call
 from workbench.worker.knobs.base import Arguments, Phase, Values
 from workbench.worker.knobs.rewrite import Rewrite
 from workbench.worker.pipeline import concurrency

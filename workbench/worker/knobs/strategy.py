@@ -9,9 +9,8 @@ from workbench.capture.describe import weight_devices
 from workbench.compat.interfaces import ModelLike
 from workbench.config.pins import is_cpu
 from workbench.worker.editing.model import Edits, first_statement
-from workbench.worker.editing.program import Call, Program
-from workbench.worker.editing.scopes import earlier
-from workbench.worker.editing.source import At, Source
+from workbench.worker.editing.program import Program
+from workbench.worker.editing.source import At, Call, Source
 from workbench.worker.knobs.base import Arguments, KnobHandler, Phase, Values
 from workbench.worker.restored import Restored
 
@@ -129,7 +128,7 @@ def _start_of_scope(
             is_made = any(isinstance(part, ast.Call) for part in ast.walk(value.node))
             if is_made and value.source is source and isinstance(value.node, ast.expr):
                 making.update(place.statement for place in source.scopes.places(value.node))
-    for statement in earlier(source.scopes.places(first_layer)[-1]):
+    for statement in source.scopes.places(first_layer)[-1].earlier:
         if statement in making and not hasattr(statement, "body"):
             return statement
     return first_layer

@@ -10,7 +10,8 @@ from workbench.compat.datasets import rebatch
 from workbench.compat.interfaces import ModelLike
 from workbench.worker.declined import Declined, decline_if
 from workbench.worker.editing.model import Edits
-from workbench.worker.editing.program import Call, Program
+from workbench.worker.editing.program import Program
+from workbench.worker.editing.source import Call
 from workbench.worker.feed import batch_size_of, first_batches, is_arrays
 from workbench.worker.knobs.base import Arguments, Phase, Values
 from workbench.worker.knobs.batch_size import resized, shares_batch_line

@@ -14,8 +14,8 @@ from workbench.compat.libraries import is_from_keras
 from workbench.config import Config
 from workbench.protocol.patch import Patch
 from workbench.worker.editing.model import Edits
-from workbench.worker.editing.program import Call, Program
-from workbench.worker.editing.source import Source
+from workbench.worker.editing.program import Program
+from workbench.worker.editing.source import Call, Source
 from workbench.worker.setup import Setup
 
 Edit = Callable[[Edits], None]
