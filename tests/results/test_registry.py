@@ -20,6 +20,7 @@ def changed_sample(folder, kind, change):
 
 def test_every_question_has_its_parts_and_registers_once():
     folders = [path.parent for path in (ROOT / "workbench" / "questions").glob("*/__init__.py")]
+    folders.remove(ROOT / "workbench" / "questions" / "remedies")  # debug and diagnose share it
     assert len(folders) == len(registry.records)
     for folder in folders:
         assert {"record", "run", "view"} <= {path.stem for path in folder.iterdir()}, folder
