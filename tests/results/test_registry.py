@@ -23,7 +23,9 @@ def test_every_question_has_its_parts_and_registers_once():
     folders.remove(ROOT / "workbench" / "questions" / "remedies")  # debug and diagnose share it
     assert len(folders) == len(registry.records)
     for folder in folders:
-        assert {"record", "run", "view"} <= {path.stem for path in folder.iterdir()}, folder
+        missing = {"record", "run", "view"} - {path.stem for path in folder.iterdir()}
+        assert missing == ({"record"} if folder.name == "debug" else set()), folder
+    assert registry.records["debug"] is wb.Diagnosis
 
 
 @pytest.mark.parametrize(
