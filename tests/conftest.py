@@ -11,6 +11,7 @@ from workbench.questions.check import run as check
 from workbench.questions.compare import run as compare
 from workbench.questions.diagnose import run as diagnose
 from workbench.questions.estimate import run as estimate
+from workbench.questions.remedies import run as remedies
 from workbench.questions.tune import run as tune
 
 # Files go to the two processes in this order. The longest start first, so that neither process
@@ -77,6 +78,7 @@ def plain(plain_script):
 def short_measurements(monkeypatch):
     """No test waits for a close call or a fine curve, and none leaves workers to the next."""
     monkeypatch.setattr(compare, "_PATIENCE", 0)
+    monkeypatch.setattr(remedies, "_PATIENCE", 0)
     monkeypatch.setattr(check, "_STOPS", 4)
     monkeypatch.setattr(estimate, "_ROUNDS", 1)
     monkeypatch.setattr(tune, "_MOST_FINAL_TURNS", 12)

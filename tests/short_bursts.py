@@ -9,6 +9,7 @@ from workbench.questions.compare import run as compare
 from workbench.questions.compress.options import CompressOptions
 from workbench.questions.diagnose import run as diagnose
 from workbench.questions.estimate import run as estimate
+from workbench.questions.remedies import run as remedies
 from workbench.questions.scale.options import ScaleOptions
 from workbench.questions.tune import run as tune
 
@@ -28,6 +29,7 @@ _LIMITS = {
 
 def shorten(replace=setattr):
     replace(compare, "_PATIENCE", 0)
+    replace(remedies, "_PATIENCE", 0)
     replace(check, "_STOPS", 2)
     replace(estimate, "_ROUNDS", 1)
     replace(diagnose, "_ROUNDS", 4)

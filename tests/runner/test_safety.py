@@ -89,8 +89,11 @@ def test_a_dead_server_takes_its_workers_along_and_restarts(plain):
 
 
 def test_files_are_their_owners_alone(plain):
+    root = scratch.scratch_folder()
+    of_other_tests = set(root.iterdir()) - {plain._session.folder}
     plain.compare(effort=helpers.QUICK)
-    paths = [scratch.scratch_folder(), *scratch.scratch_folder().rglob("*")]
+    folders = set(root.iterdir()) - of_other_tests
+    paths = [root, *folders, *(path for folder in folders for path in folder.rglob("*"))]
     assert len(paths) > 6
     # What lies within a private view has the modes of the user's own files.
     paths = [
