@@ -29,8 +29,8 @@ from workbench.worker.rewrites.features import (
 _COPIES = 3  # of the features: the batches, their concatenation, and a shuffle's buffer
 _SMALL_BATCH = 2_000_000  # bytes; the frozen part gets batches four times as large as such a one
 _HEADING = """\
-# The frozen layers give the same outputs in every epoch, so they run once. \
-The head shares its layers.
+# The frozen layers give the same outputs in every epoch, so they run once.
+# The head shares its layers.
 """
 _WITH_HISTORY = """\
 

@@ -25,8 +25,7 @@ from workbench.worker.script_facts import may_count_steps_elsewhere
 
 _FOR_ONE_FIT = '''\
 def fuse_next_fit(model, steps_per_execution):
-    """For one fit alone: with fused steps, other calls would run on beyond the steps that they \
-are given."""
+    """Fuse steps in one fit alone, since other calls would run too many steps."""
     def fit(self, *args, **kwargs):
         del vars(self)["fit"]
         fused = dict.fromkeys(["train_function", "test_function", "predict_function"])

@@ -8,8 +8,8 @@ from workbench.worker.rewrites import pooling, proof
 
 _SECONDS = 0.15
 _SEEDED_BATCHES = """\
-{imports}class SeededBatches(type(data)):  # each batch draws from a seed of its own, \
-whichever process makes it
+{imports}class SeededBatches(type(data)):
+    # Each batch draws from a seed of its own, whichever process makes it.
     main_process, epoch_seed = os.getpid(), {draw}
 
     def on_epoch_end(self):

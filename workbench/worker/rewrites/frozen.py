@@ -25,8 +25,8 @@ from workbench.worker.rewrites.proof import Unproven
 CANNOT_CUT = "the model cannot be cut after its frozen layers"
 Operations = list[Any]  # layers, and Keras operations such as `x * 2`
 _IN_INFERENCE_MODE = """\
-# In this Keras, your training=False also holds for the later layers, such as Dropout. \
-This line keeps it so.
+# In this Keras, your training=False also holds for the later layers, such as Dropout.
+# This line keeps it so.
 head = keras.Model(head.input, head(head.input, training=False))
 """
 

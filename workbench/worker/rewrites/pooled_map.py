@@ -31,8 +31,8 @@ _WITH_SEED = """\
 def $new_seed():
     return tf.numpy_function(lambda: {draw}, [], tf.int64)
 
-def $with_seed(*parts):  # one after the other, so it does not matter which process gets which \
-element
+def $with_seed(*parts):
+    # Seeds are drawn in order, so it does not matter which process gets which element.
     return $new_seed(), *parts
 """
 _PASSING_SEED = """\
