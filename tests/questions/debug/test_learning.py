@@ -136,7 +136,9 @@ def test_a_column_is_named_only_if_scaling_it_helps(take):
     assert (finding.kind, finding.column, finding.is_checked) == ("unscaled_input", 3, True)
     ignored = (
         "top = model.layers[0]\ntop.kernel.assign(top.kernel * (np.arange(20) != 3)[:, None])\n"
-        "top.kernel.constraint = lambda kernel: kernel * (np.arange(20) != 3)[:, None]"
+        "class Ignoring(keras.constraints.Constraint):\n"
+        "    __call__ = lambda self, kernel: kernel * (np.arange(20) != 3)[:, None]\n"
+        "top.kernel.constraint = Ignoring()"
     )
     harmless = changed("clusters", "#data", "x[:, 3] = x[:, 3] * 3000 + 20_000", "#model", ignored)
     assert findings(examined(take(harmless))) == []
