@@ -31,6 +31,7 @@ PAGES = [
     *sorted((ROOT / "docs").glob("*.md")),
 ]
 OLDER_KERAS = Version(importlib.metadata.version("keras")) < Version("3.16")
+KERAS_3_8 = importlib.metadata.version("keras").startswith("3.8.")
 LONG = pytest.mark.long
 QUICK = 0.1  # an effort that gives the fewest turns
 

@@ -352,14 +352,22 @@ def leave_losses_unscaled() -> None:
         patch(_loss_module, name, lambda value: value)
 
 
+def sums_mirrored_metrics() -> bool:
+    """Return whether Keras's own metrics are right under MirroredStrategy.
+
+    Keras 3.8 mirrors their variables, so that each update adds the total so far once for every
+    replica. Within some hundred steps the logged loss is NaN.
+    """
+    return "synchronization" in inspect.signature(keras.Variable.__init__).parameters
+
+
 @contextlib.contextmanager
 def metrics_summed_on_read() -> Iterator[None]:
     """Make the variables of metrics under MirroredStrategy sum on read, from this block on.
 
-    Keras 3.8 mirrors them, so that each update adds the total so far once for every replica. Later
-    versions do what this does.
+    Versions after Keras 3.8 do this themselves.
     """
-    if "synchronization" in inspect.signature(keras.Variable.__init__).parameters:
+    if sums_mirrored_metrics():
         yield
         return
 

@@ -8,7 +8,7 @@ import pytest
 
 import workbench as wb
 from tests import helpers
-from tests.questions.code.plain_python import as_measured, as_pasted, in_new_process
+from tests.questions.code.plain_python import as_measured, as_pasted, in_new_process, printed_by
 from tests.questions.code.writing import applied, written
 from tests.worker.rewrites.test_same_learning import JOBS as REWRITTEN
 from workbench.config.knobs import KNOBS
@@ -173,6 +173,22 @@ def test_the_patched_script_trains_as_the_trial(script_of, model, setting):
     assert pasted_types == types, diff
     assert set(types["outputs"]) == {"float32"}
     np.testing.assert_allclose(pasted_losses, losses, rtol=1e-4, err_msg=diff)
+
+
+def test_a_mirrored_patch_logs_the_true_loss(take):
+    # Without learning, the mean over the batches is the loss on all rows.
+    bench = take("""
+        model = small(optimizer=keras.optimizers.SGD(0.0))
+        history = model.fit(rows.batch(8), verbose=0)
+        predicted = keras.ops.convert_to_numpy(model(x))[:, 0]
+        true_loss = float(keras.losses.binary_crossentropy(y, predicted))
+        print("RESULT", history.history["loss"][0], true_loss)
+    """)
+    diff = bench.code(wb.Config(strategy="mirrored", replicas=2, device="CPU:0"))
+    assert ("MirroredStrategy" in diff) != helpers.KERAS_3_8
+    (line,) = in_new_process(printed_by, applied(diff))
+    logged, true_loss = map(float, line.split()[1:])
+    assert logged == pytest.approx(true_loss, rel=1e-3)
 
 
 @helpers.LONG

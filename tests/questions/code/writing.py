@@ -3,12 +3,16 @@
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from tests import helpers
 from workbench.questions.code.calls import WriteCode
 
 
 def written(bench, **knobs):
     """Return the patch that `bench.code` would give to the last check."""
+    if knobs.get("strategy") == "mirrored" and helpers.KERAS_3_8:
+        pytest.skip("This Keras gets a call of the workbench's fit, which has a test of its own.")
     context = helpers.run_context(bench, **knobs)
     with context.running():
         return context.ask(WriteCode(takes_step=False))

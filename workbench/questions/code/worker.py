@@ -2,6 +2,7 @@
 
 import keras
 
+from workbench.compat.keras_private import sums_mirrored_metrics
 from workbench.compat.libraries import overrides
 from workbench.config import Config
 from workbench.config.replication import IN_PROCESSES, in_one_process
@@ -34,7 +35,8 @@ def _in_plain_keras(program: Program, setup: Setup) -> None:
     effective = _effective_changes(setup)
     several_devices = len(setup.devices.names) > 1 and setup.workload.capabilities.offers("fit")
     several_steps = max(effective.accumulate or 1, effective.steps_per_execution or 1) > 1
-    if several_devices and (several_steps or not _takes_a_batch(setup)):
+    spoils_metrics = effective.strategy == "mirrored" and not sums_mirrored_metrics()
+    if several_devices and (several_steps or spoils_metrics or not _takes_a_batch(setup)):
         _through_fit(program, setup.config)
         return
     for name, reason in setup.readback.ignored.items():
