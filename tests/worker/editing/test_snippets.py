@@ -3,6 +3,7 @@
 import pickle
 
 import pytest
+from IPython.core.inputtransformer2 import TransformerManager
 
 from tests.worker.editing.texts import notebook_of
 from workbench.protocol.patch import Patch
@@ -35,6 +36,10 @@ def test_a_changed_statement_is_given_as_typed(cell, snippet):
     assert program.text() == f"# In the place of {snippet}\n"
 
 
+@pytest.mark.skipif(
+    "!" in TransformerManager().transform_cell("names = !ls"),
+    reason="IPython 7 itself cannot run such a line on Python 3.12 and later.",
+)
 def test_magics_within_a_new_block_stay_magics():
     program = notebook_of("m = Dense(1)\n!ls\nnames = !ls\n%time m.compile()\nm.fit(x)")
     source = program.fit[0]
