@@ -18,6 +18,8 @@ class Capabilities:
 
     # A knob, a question or "clusters" -> why this code cannot have it.
     lacks: dict[str, str] = field(default_factory=dict)
+    # A training step was taken. Otherwise there is only the script's text, for dry runs.
+    has_step: bool = True
     # Keras's `fit` takes the steps. Otherwise the user's own loop does.
     has_fit: bool = True
     # There is one model, which `bench.model` can give and whose weights results are about.

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from workbench.capture.capabilities import KERAS_3, Capabilities
-from workbench.capture.origins import Origins, cell_labels, cell_sources
+from workbench.capture.origins import Line, Origins, cell_labels, cell_sources
 from workbench.config import Config
 
 _FILE = "workload"
@@ -80,6 +80,9 @@ class Script:
     fit_index: int
     environment: ProcessEnvironment  # at its start
     seconds_to_training: float = 0.0
+    # If given, the first training at this line is wanted, and its place becomes `fit_index`.
+    training_at: Line | None = None
+    is_chosen: bool = True  # the user has named the training, so no question takes another
 
 
 @dataclass(frozen=True)

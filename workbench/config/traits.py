@@ -25,6 +25,9 @@ class Trait(Flag):
     # Its values are numbers that change the speed of a step on any strategy, so `sweep` takes it.
     SWEEPABLE = auto()
 
+    # It edits the script's calls of Keras outside any training step, so no burst can time it.
+    ON_CALLS = auto()
+
     # It removes needless work, so `tune` opens with it.
     REMOVES_WASTE = auto()
     # It seldom hurts, so `tune` tries it together with all other mild knobs.

@@ -87,6 +87,7 @@ class DryRunRecord:
     # The inputs are pickled apart, since opening a tensor would start TensorFlow in the kernel.
     inputs: bytes | None = None
     is_private: bool = False  # it had a private view of the files, so another can run beside it
+    sources: dict[str, str] = field(default_factory=dict)  # the user's files and cells that ran
 
     @property
     def trainings(self) -> list[TrainingCall]:

@@ -9,10 +9,10 @@ import importlib.machinery
 import linecache
 import types
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from workbench.capture.origins import register_source
+from workbench.capture.origins import is_users, register_source, source_text
 from workbench.compat.hooks import Hooks
 
 _HOOK = "__dry_run_loop__"
@@ -44,11 +44,13 @@ def new_loop() -> PlainLoop:
 class Sources:
     texts: Mapping[str, str]  # they take the place of the files and cells of those names
     cuts_loops: bool = True
+    ran: dict[str, str] = field(default_factory=dict)  # every text so far, by its file
 
     def parse(self, text: str, file: str, space: dict[str, Any]) -> ast.Module:
         """Parse the text that stands for `file`, to run with the globals `space`."""
         text = self.texts.get(file, text).removeprefix("\ufeff")
         register_source(file, text)
+        self.ran[file] = text
         if not self.cuts_loops:
             return ast.parse(text, file)
         space[_HOOK] = new_loop
@@ -64,8 +66,9 @@ class Sources:
             return real(filename, *args, **kwargs)
 
         def execute(real: Any, loader: Any, module: types.ModuleType) -> None:
-            if loader.path in self.texts:
-                tree = self.parse("", loader.path, vars(module))
+            if loader.path in self.texts or (self.cuts_loops and is_users(loader.path)):
+                text = self.texts.get(loader.path) or source_text(loader.path)
+                tree = self.parse(text, loader.path, vars(module))
                 exec(compile(tree, loader.path, "exec", dont_inherit=True), vars(module))
             else:
                 real(loader, module)

@@ -45,7 +45,7 @@ def dry_run_script(job: Job[DryRunRecord], call: DryRunScript) -> NoReturn:
     warnings.simplefilter("ignore")
     dry_run = DryRun(call.plan, job.files, is_examined, job.send)
     variation.start_alike(dry_run.hooks)
-    texts = sources.Sources(call.sources)
+    texts = sources.Sources(call.sources, ran=dry_run.recorder.record.sources)
     texts.install(dry_run.hooks)
     vars(sys.modules["workbench"])["Workbench"] = _through_keras
     _to_its_end(dry_run, lambda: scripts.run(script, texts.parse, []))
