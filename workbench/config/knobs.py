@@ -381,6 +381,27 @@ class KnobFields:
         chance=1 / 3,
     )
 
+    direct_calls: bool | None = _knob(
+        "Direct calls",
+        values.flag,
+        help=(
+            "A `predict`, `evaluate` or `fit` that is called often on one batch skips Keras's"
+            " pipeline."
+        ),
+        traits=Trait.ON_CALLS,
+        tries=(True,),
+    )
+    predict_batch_size: int | None = _knob(
+        "Predict batch",
+        values.count,
+        help="Examples per step in the script's calls of `predict` and `evaluate` on many rows.",
+        choices=(128, 256, 512, 1024, 4096),
+        other_names=("predict_batch",),
+        phrase="predict batch {}",
+        traits=Trait.ON_CALLS,
+        tries=tuning.predict_batch_sizes,
+    )
+
     def __new__(cls, *positional: object, **knobs: object) -> Self:
         # Checked here because the generated __init__ would refuse first, and without a suggestion.
         if positional:

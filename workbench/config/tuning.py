@@ -65,11 +65,18 @@ def validation_batch_sizes(given: Circumstances) -> list[int]:
     return [size] if size else []
 
 
-def larger_validation_batch(written: Mapping[str, Any]) -> int | None:
-    """Return a validation batch size worth trying, or None if the present one is near it.
+def predict_batch_sizes(given: Circumstances) -> list[int]:
+    return [_batch_without_gradients(given.written)]
 
-    Without gradients, four times the training's batch needs no more memory than a training step.
-    """
-    size: int = 4 * written.get("batch_size", 32)
+
+def larger_validation_batch(written: Mapping[str, Any]) -> int | None:
+    """Return a validation batch size worth trying, or None if the present one is near it."""
+    size = _batch_without_gradients(written)
     present = written.get("validation_batch_size", size)
     return size if size >= 2 * present else None
+
+
+def _batch_without_gradients(written: Mapping[str, Any]) -> int:
+    """Without gradients, four times the training's batch needs no more memory than its step."""
+    size: int = written.get("batch_size", 32)
+    return 4 * size

@@ -15,6 +15,7 @@ from workbench.capture.workload import Workload
 from workbench.compat import keras_2, keras_private
 from workbench.compat.libraries import is_a
 from workbench.config import Config, changed, own_classes
+from workbench.config.on_calls import NEEDS_A_SCRIPT, ON_CALLS, OUTSIDE_THE_STEP
 from workbench.protocol.calls import TimedPart
 from workbench.protocol.entry_point import Request
 from workbench.protocol.job import Job
@@ -79,9 +80,11 @@ class Setup(Restored):
         return restore_model(self.workload.folder, self.workload.from_functions)
 
     def _possible(self, config: Config) -> Config:
-        """Return `config` without the knobs that this kind of code lacks, and note those."""
+        """Return `config` without the knobs that cannot act on this step, and note those."""
+        not_here = OUTSIDE_THE_STEP if self.workload.script else NEEDS_A_SCRIPT
+        reasons = dict.fromkeys(ON_CALLS, not_here) | self.workload.capabilities.lacks
         for name, value in config.to_dict().items():
-            if reason := self.workload.capabilities.lacks.get(name):
+            if reason := reasons.get(name):
                 config = changed(config, **{name: None})
                 if value != (getattr(self.workload.description.written, name) or False):
                     self.readback.ignored[name] = reason

@@ -12,6 +12,7 @@ from tests.questions.code.plain_python import as_measured, as_pasted, in_new_pro
 from tests.questions.code.writing import applied, written
 from tests.worker.rewrites.test_same_learning import JOBS as REWRITTEN
 from workbench.config.knobs import KNOBS
+from workbench.config.on_calls import ON_CALLS
 
 SAMPLE = np.ones((2, 4), "float32")
 START = """
@@ -141,7 +142,7 @@ def test_every_knob_is_among_the_settings():
     rewrites = [knobs for knobs, _ in REWRITTEN.values()]  # each needs a model of its own
     assert {
         name for knobs in (*SETTINGS.values(), *THROUGH_FIT, *rewrites) for name in knobs
-    } == set(KNOBS)
+    } == set(KNOBS) - set(ON_CALLS)
 
 
 @pytest.mark.parametrize(

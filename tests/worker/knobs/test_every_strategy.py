@@ -6,6 +6,7 @@ import workbench as wb
 from tests import helpers
 from tests.worker.rewrites.test_same_learning import JOBS
 from workbench.config.knobs import KNOBS
+from workbench.config.on_calls import ON_CALLS
 
 VALUES = {
     "batch_size": 48,
@@ -50,7 +51,7 @@ IGNORED = {
 @pytest.mark.quick
 def test_the_matrix_is_whole():
     assert ({*VALUES, *REWRITES, "strategy"}, tuple(IGNORED)) == (
-        set(KNOBS),
+        set(KNOBS) - set(ON_CALLS),
         KNOBS["strategy"].choices,
     )
 
