@@ -84,6 +84,8 @@ class LiveModel:
 
     @property
     def model(self) -> Any:
+        if reason := self.workload.capabilities.lacks.get("step"):
+            raise WorkloadError(f"This Workbench has no model, since {reason}.")
         if not self.workload.capabilities.has_one_model:
             raise WorkloadError(
                 "A loop of your own has no one model. Yours are in your variables, as they were."

@@ -114,44 +114,13 @@ def test_what_a_burst_leaves_out_of_a_loop_is_named(take):
     assert "`BATCH`, which is 32" in " ".join(notes)
 
 
-@pytest.mark.parametrize(
-    ("loop", "call"),
-    helpers.long_except(
-        [
-            (
-                "for at in range(0, 256, 8):\n    train_step(x[at : at + 8], y[at : at + 8])",
-                "(train_step, batches,",
-            ),
-            (
-                "for a, b in zip(train, train):\n    train_step(*a)",
-                "(train_step, tf.data.Dataset.zip(train, train),",
-            ),
-            (
-                "for a, b in train.as_numpy_iterator():\n    train_step(a, b)",
-                "(train_step, train.as_numpy_iterator(),",
-            ),
-            (
-                "@tf.function\ndef run():\n    for a, b in train:\n        train_step(a, b)\nrun()",
-                "(train_step, batches,",
-            ),
-        ],
-        0,
-    ),
-)
-def test_any_other_loop_gets_the_call_to_write(take, loop, call):
-    with pytest.raises(wb.WorkloadError, match=re.escape(f"wb.Workbench.from_step{call}")):
-        take(f"{loops.WITH_A_STEP}{loop}\nraise SystemError('it went on')")
-
-
 def test_a_loop_before_a_fit_runs_and_one_that_only_reads_is_no_training(take):
     reading = "for a, b in train:\n    print(model(a).shape)\n"
     comparison = take(loops.WITH_A_STEP + reading + loops.EPOCHS + "small().fit(x, y, 64)").compare(
         effort=helpers.QUICK
     )
     assert comparison.baseline.effective.batch_size == 64
-    assert comparison.baseline.notes == [
-        "The loop at train.py:30 has run in full. For it, use Workbench.from_step."
-    ]
+    assert comparison.baseline.notes == ["The loop at train.py:30 has run in full."]
 
 
 X = np.random.default_rng(0).normal(size=(256, 4)).astype("float32")

@@ -110,10 +110,6 @@ def test_a_notebook_with_magics(tmp_path):
             "required: data",
         ),
         ("os.environ['KERAS_BACKEND'] = 'jax'; small().fit(x, y)", "jax backend"),
-        (
-            "log = open(os.devnull, 'w'); model = small(); model.log = log; model.fit(x, y)",
-            "uses `log`",
-        ),
     ],
 )
 @pytest.mark.quick

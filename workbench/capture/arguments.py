@@ -29,6 +29,7 @@ _OF_SCHEDULE = (
     "validation_batch_size",
     "verbose",
 )
+_FAILS_IN_KERAS = "fails_in_keras"
 
 Arguments = Mapping[str, Any]  # of `fit`, by their names
 
@@ -36,6 +37,17 @@ Arguments = Mapping[str, Any]  # of `fit`, by their names
 def picked(arguments: Arguments, names: Iterable[str]) -> dict[str, Any]:
     """Return the arguments with these names, as far as they were given."""
     return {name: arguments[name] for name in names if arguments.get(name) is not None}
+
+
+def _failing_in_keras(message: str) -> WorkloadError:
+    error = WorkloadError(message)
+    vars(error)[_FAILS_IN_KERAS] = True
+    return error
+
+
+def fails_in_keras(error: WorkloadError) -> bool:
+    """Return whether the user's own `fit` could not train either, for the same reason."""
+    return _FAILS_IN_KERAS in vars(error)
 
 
 def check_model(model: Any) -> None:
@@ -53,7 +65,7 @@ def check_model(model: Any) -> None:
             )
         raise BadTypeError(message)
     if not libraries.is_compiled(model):
-        raise WorkloadError(
+        raise _failing_in_keras(
             f"The model `{model.name}` is not compiled. Call model.compile(optimizer, loss) first. "
             "For a loop of your own, use Workbench.from_step."
         )
@@ -239,14 +251,14 @@ def _check_rows(arrays: list[Any]) -> None:
     rows = {array.shape[0] for array in arrays if array is not None}
     _refuse_if_empty(not any(rows))
     if len(rows) > 1:
-        raise WorkloadError(
+        raise _failing_in_keras(
             f"The arrays differ in length ({sorted(rows)} rows). Give each one row per example."
         )
 
 
 def _refuse_if_empty(empty: bool) -> None:
     if empty:
-        raise WorkloadError(
+        raise _failing_in_keras(
             "The training data is empty. Check its source, any take or skip, and whether"
             " drop_remainder drops the only batch."
         )

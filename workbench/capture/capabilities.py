@@ -6,7 +6,7 @@ Other modules ask for the capability that they need, and never for the kind of c
 from dataclasses import dataclass, field
 
 from workbench.config import Config
-from workbench.config.knobs import knobs_with
+from workbench.config.knobs import KNOBS, knobs_with
 from workbench.config.replication import IN_PROCESSES
 from workbench.config.traits import Trait
 from workbench.errors import WorkloadError
@@ -16,7 +16,7 @@ from workbench.errors import WorkloadError
 class Capabilities:
     """The defaults are those of a Keras 3 model that trains by `fit`."""
 
-    # A knob, a question or "clusters" -> why this code cannot have it.
+    # A knob, a question, "clusters" or "step" -> why this code cannot have it.
     lacks: dict[str, str] = field(default_factory=dict)
     # A training step was taken. Otherwise there is only the script's text, for dry runs.
     has_step: bool = True
@@ -45,7 +45,8 @@ class Capabilities:
     def require(self, question: str) -> None:
         if not self.offers(question):
             reason = self.lacks[question]
-            raise WorkloadError(f"{question} is not available for this code: {reason}.")
+            subject = "This question" if question == "step" else question
+            raise WorkloadError(f"{subject} is not available for this code: {reason}.")
 
     def refusal(self, config: Config) -> str | None:
         """Return why no worker can start under this Config. Other lacking knobs are ignored."""
@@ -88,3 +89,19 @@ LOOP = Capabilities(
     shows_compile_arguments=False,
     fuses_past_epoch_end=False,
 )
+
+
+def without_step(why: str) -> Capabilities:
+    """Return the capabilities of a script that gave no step. `why` is one or more sentences."""
+    reason = f"no training step was taken. {why.removesuffix('.')}"
+    knobs = [name for name in KNOBS if name not in knobs_with(Trait.ON_CALLS)]
+    questions = "compare sweep estimate profile capacity check debug placement scale fit compress"
+    return Capabilities(
+        lacks=dict.fromkeys(knobs, reason) | _each(f"step clusters {questions}", reason),
+        has_step=False,
+        has_fit=False,
+        has_one_model=False,
+        can_evaluate=False,
+        shows_compile_arguments=False,
+        default_epochs=None,
+    )

@@ -1,21 +1,19 @@
 """`Catcher`: count the user's fits and training loops as they run, and take the wanted one."""
 
-import ast
-import re
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn, Protocol
 
+import numpy as np
 import tensorflow as tf
 
 from workbench.capture.later import Later
 from workbench.capture.live import Caught
 from workbench.capture.loops import extraction, running_loop, syntax
-from workbench.capture.loops.reach import Reach
-from workbench.capture.loops.running_loop import RunningLoop, places_of, space_of
-from workbench.capture.origins import FoundLoop, Site, definition, line_of, place
-from workbench.capture.reading import find_all
+from workbench.capture.loops.cores import OWN_STEP
+from workbench.capture.loops.running_loop import RunningLoop, places_of
+from workbench.capture.origins import FoundLoop, Line, Site, line_of, place
 from workbench.capture.watching import Running, users_frames
 from workbench.compat.interfaces import ModelLike
 from workbench.errors import WorkloadError
@@ -26,8 +24,6 @@ _SKIPPED = (
 )
 # Ends the user's code. It gets a function that returns the training, or raises why it cannot.
 End = Callable[[Callable[[], Caught]], NoReturn]
-
-_Loop = ast.For | ast.While
 
 
 class Skipper(Protocol):
@@ -42,11 +38,18 @@ class Skipper(Protocol):
 
 @dataclass
 class Catcher:
-    index: int
+    wanted: int | Line  # the index of a training, or its line
     skipper: Skipper | None  # None lets the earlier trainings run in full
     end: End
     later_cells: Sequence[tuple[str, str]]
     count: int = 0  # the trainings so far
+    # The place of the training that is taken, as a dry run counts: among the fits, or else among
+    # all trainings.
+    position: int = 0
+    _fits: int = 0
+    # The calls that led to each outermost loop that has trained, and its line.
+    _loop_trainings: set[object] = field(default_factory=set)
+    _other_use: str = ""  # of a model, as the reason why there is no step
     _remarks: list[str] = field(default_factory=list)
     _fits_running: int = 0
     # The file and line of each loop that ran -> whether it is skipped.
@@ -57,10 +60,12 @@ class Catcher:
     )
 
     def fit(self, real: Any, model: ModelLike, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        if self.count >= self.index:
-            frames = users_frames(outside="fit")
+        frames = users_frames(outside="fit")
+        if self._is_due() or self.wanted in _lines_of(frames[-1:]):
+            self.position = self._fits
             self.end(lambda: Caught(model, args, kwargs, self._remarks_on(frames, is_fit=True)))
         self._let_pass()
+        self._fits += 1
         self._fits_running += 1
         try:
             if self.skipper:
@@ -69,14 +74,24 @@ class Catcher:
         finally:
             self._fits_running -= 1
 
-    def _let_pass(self) -> None:
-        if self.skipper and _SKIPPED not in self._remarks:
+    def _is_due(self) -> bool:
+        return isinstance(self.wanted, int) and self.count >= self.wanted
+
+    def _is_at(self, frames: list[Running]) -> bool:
+        """Return whether the wanted line is the running one, or that of a loop around it."""
+        headers = [(running.site.file, loop.lineno) for running, loop in _loops_around(frames)]
+        return self.wanted in [*headers, *_lines_of(frames[-1:])]
+
+    def _let_pass(self, can_skip: bool = True) -> None:
+        if can_skip and self.skipper and _SKIPPED not in self._remarks:
             self._remarks.append(_SKIPPED)
             self.skipper.begin()
         self.count += 1
 
     def _remarks_on(self, frames: list[Running], is_fit: bool = False) -> list[str]:
         """Return the remarks on the training that is taken, with one that names the next."""
+        if not isinstance(self.wanted, int):
+            return self._remarks
         later = Later(frames, self.later_cells)
         fit = later.fit()
         if not fit and is_fit and _loops_around(frames):
@@ -87,8 +102,9 @@ class Catcher:
         kind = "fit" if fit else "training loop"
         return [
             *self._remarks,
-            f"Another {kind} follows, at {place(*where)}. fit_index={self.index + 1} takes it, and"
-            " skip_earlier=True then spares you the training before it.",
+            f"Another {kind} follows, at {place(*where)}. fit_index={self.wanted + 1} takes it, and"
+            " skip_earlier=True then spares you the training before it. Without fit_index, diagnose"
+            " and tune take the largest training.",
         ]
 
     def _frames(self) -> list[Running]:
@@ -125,20 +141,33 @@ class Catcher:
             self._examined.add(call)
             return False
         header = loop.site.file, loop.site.line
-        self._loops[header] = False
-        later = Later(frames, self.later_cells)
-        if later.fit() or (not loop.reach.learns and later.loop()):
-            if loop.reach.learns:
-                self._remarks.append(
-                    f"The loop at {place(*header)} has run in full. For it, use"
-                    " Workbench.from_step."
-                )
-            return False
-        if self.count >= self.index:
+        if self._is_wanted_loop(frames, header, only_assigns=not loop.reach.learns):
             self.end(lambda: self._caught(loop))
-        self._let_pass()
-        self._loops[header] = self.skipper is not None
         return self._loops[header]
+
+    def _is_wanted_loop(
+        self, frames: list[Running], header: Line, only_assigns: bool = False, can_skip: bool = True
+    ) -> bool:
+        """Return whether to take this loop. Otherwise count it, and note whether it is skipped."""
+        self._loops[header] = False
+        running, outermost = _loops_around(frames)[0]
+        training = *_lines_of(frames[: frames.index(running)]), outermost.lineno
+        self.position = self._fits + len(self._loop_trainings - {training})
+        if self._is_at(frames):
+            return True
+        later = Later(frames, self.later_cells)
+        if only_assigns and (later.fit() or later.loop()):
+            return False
+        self._loop_trainings.add(training)
+        if isinstance(self.wanted, int) and later.fit():
+            self._other_use = f"A fit was to follow the loop at {place(*header)}, but none ran."
+            self._remarks.append(f"The loop at {place(*header)} has run in full.")
+            return False
+        if self._is_due():
+            return True
+        self._let_pass(can_skip)
+        self._loops[header] = can_skip and self.skipper is not None
+        return False
 
     def _caught(self, loop: RunningLoop) -> Caught:
         taken = extraction.take(loop)
@@ -146,58 +175,77 @@ class Catcher:
         found = FoundLoop(loop.site, taken.lines, loop.node)
         return Caught(taken.model, (), taken.arguments, remarks, taken.left_out, found)
 
-    def update(self) -> None:
-        """Note that a variable learns outside any fit.
+    def update(self, by_keras: bool = False) -> None:
+        """Note that a variable learns outside any fit, perhaps through `train_on_batch`.
 
-        Unless a loop that we let run does that, or a training follows, nothing can be taken.
+        A loop that could be taken has been met before, so this training gives no step.
         """
-        frames = self._frames()
-        call = tuple(running.site for running in frames)
-        if not frames or call in self._examined:
+        frames = self._new_call("update")
+        if not frames:
             return
-        self._examined.add(call)
         loops = _loops_around(frames)
         if any((running.site.file, loop.lineno) in self._loops for running, loop in loops):
             return
-        later = Later(frames, self.later_cells)
-        if not (later.fit() or later.loop()):
-            self.end(lambda: _refuse(frames))
+        where = place(frames[-1].site.file, frames[-1].site.line)
+        reason = f"The update at {where} is in no Python loop that could be taken. {OWN_STEP}"
+        if by_keras:
+            reason = f"It trains by `train_on_batch`, at {where}. {OWN_STEP}"
+        if loops:
+            running, loop = loops[0]
+            if self._is_wanted_loop(frames, (running.site.file, loop.lineno), can_skip=False):
+                self._end_without_step(reason)
+        elif self._is_at(frames):
+            self._end_without_step(reason)
+        else:
+            self._other_use = reason
+            later = Later(frames, self.later_cells)
+            if self.wanted == self.count and not (later.fit() or later.loop()):
+                self._end_without_step(reason)
+
+    def call_model(self, inputs: Any) -> None:
+        """Note that a model is called. Outside a loop, that often only builds it."""
+        arrays = (np.ndarray, tf.Tensor)
+        has_values = any(isinstance(part, arrays) for part in tf.nest.flatten(inputs))
+        if has_values and tf.executing_eagerly():
+            self.infer("a model", only_in_loop=True)
+
+    def infer(self, called: str, only_in_loop: bool = False) -> None:
+        """Note that a model predicts, and stop there unless a training may follow."""
+        if self.wanted != 0 or not (frames := self._new_call(called)):
+            return
+        where = place(frames[-1].site.file, frames[-1].site.line)
+        reason = f"It calls {called} at {where}, and no training was found after that."
+        self._other_use = self._other_use or reason
+        if only_in_loop and not _loops_around(frames):
+            return
+        if not Later(frames, self.later_cells, repeats=True).may_train():
+            self._end_without_step(reason)
+
+    def end_if_used(self) -> None:
+        """At the end of code that gave no training, accept it if it did use a model."""
+        if self._other_use and self.wanted == 0:
+            self._end_without_step(self._other_use)
+
+    def _new_call(self, kind: str) -> list[Running]:
+        """Return the user's running calls, or none if they have led here before."""
+        frames = self._frames()
+        call = kind, *(running.site for running in frames)
+        if call in self._examined:
+            return []
+        self._examined.add(call)
+        return frames
+
+    def _end_without_step(self, reason: str) -> NoReturn:
+        def refuse() -> NoReturn:
+            raise WorkloadError(reason)
+
+        self.end(refuse)
 
 
-def _loops_around(frames: list[Running]) -> list[tuple[Running, _Loop]]:
+def _lines_of(frames: list[Running]) -> list[Line]:
+    return [(running.frame.f_code.co_filename, running.frame.f_lineno) for running in frames]
+
+
+def _loops_around(frames: list[Running]) -> list[tuple[Running, syntax.Loop]]:
     """Return the loops that are running in these calls, outermost first."""
     return [(each, loop) for each in frames for loop in syntax.loops_among(places_of(each))]
-
-
-def _refuse(frames: list[Running]) -> NoReturn:
-    """Raise the `from_step` call to write, named from the innermost loop with a whole step."""
-    step = "train_step"
-    data = "batches"
-    where = frames[-1].site.file, frames[-1].site.line
-    for depth, (running, loop) in enumerate(_loops_around(frames)):
-        space = space_of(running)
-        if depth == 0 or Reach.of(loop.body, space).differentiates:
-            step = _step_in(loop, space)
-            data = _data_of(loop, space)
-            where = running.site.file, loop.lineno
-    raise WorkloadError(
-        f"The training at {place(*where)} is no Python loop over a tf.data.Dataset, so it cannot be"
-        " found by itself. With a function for one batch, and a dataset or any iterable of"
-        f" batches, write in its place: wb.Workbench.from_step({step}, {data}, epochs=3)"
-    )
-
-
-def _step_in(loop: _Loop, space: dict[str, Any]) -> str:
-    for call in find_all(ast.Call, *loop.body):
-        if definition(running_loop.value_in(call.func, space)) and Reach.of([call], space).learns:
-            return ast.unparse(call.func)
-    return "train_step"
-
-
-def _data_of(loop: _Loop, space: dict[str, Any]) -> str:
-    header = isinstance(loop, ast.For) and syntax.header_of(loop)
-    if header and not running_loop.rounds_of(loop, space):
-        text = ast.unparse(header.data)
-        if len(text) < 50:
-            return re.sub(r"^zip\(", "tf.data.Dataset.zip(", text)
-    return "batches"

@@ -49,19 +49,15 @@ def describe(
         for data in (named.get("x"), named.get("validation_data"))
         if isinstance(data, tf.data.Dataset)
     ]
-    gpus = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
-    packages = ["tf-workbench", "tensorflow", "keras", "numpy"]
-    if uses_keras_2(model):
-        packages.append("tf_keras")
     offered = capabilities_of(model)
     return Description(
         name=name,
         parameters=parameters_of(model),
         written=knobs.written,
         unavailable=knobs.unavailable,
-        gpus=[gpu.get("device_name", "GPU") for gpu in gpus],
+        gpus=visible_gpu_names(),
         settings=current_globals(),
-        versions=versions.installed(*packages),
+        versions=versions_in_use(uses_keras_2(model)),
         is_spread=len(weight_devices(model)) > 1,
         epochs=int(epochs) if isinstance(epochs, numbers.Integral) and int(epochs) > 0 else None,
         own_policies=frozenset(_with_own_policy(model)),
@@ -74,6 +70,18 @@ def describe(
         used_by_callbacks=frozenset().union(*map(callbacks.uses_of_the_model, given)),
         weights=weights_digest(model) if offered.has_one_model else "",
     )
+
+
+def visible_gpu_names() -> list[str]:
+    gpus = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
+    return [gpu.get("device_name", "GPU") for gpu in gpus]
+
+
+def versions_in_use(with_keras_2: bool) -> dict[str, str]:
+    packages = ["tf-workbench", "tensorflow", "keras", "numpy"]
+    if with_keras_2:
+        packages.append("tf_keras")
+    return versions.installed(*packages)
 
 
 def _class_names(objects: Iterable[object]) -> tuple[str, ...]:

@@ -5,7 +5,9 @@ A dry run cannot tell this, since the answer decides which training the snapshot
 
 import ast
 import contextlib
+import importlib.machinery
 import inspect
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +16,7 @@ import tensorflow as tf
 from workbench.capture.loops import syntax
 from workbench.capture.loops.reach import Reach, package_of
 from workbench.capture.loops.running_loop import places_of, space_of, value_in
-from workbench.capture.origins import Line, definition
+from workbench.capture.origins import Line, definition, is_users
 from workbench.capture.reading import argument, callee, find_all
 from workbench.capture.watching import Running
 from workbench.compat import libraries
@@ -31,14 +33,24 @@ _OF_KERAS_FIT = frozenset(
 _MAKING_A_MODEL = frozenset(
     {"Sequential", "Model", "load_model", "clone_model", "applications", "compile"}
 )
+_SIGNS_OF_TRAINING = frozenset({"GradientTape", "apply_gradients", "train_on_batch"})
+_TRAINING_LIBRARIES = frozenset({"keras_tuner", "scikeras", "scikeras.wrappers", "autokeras"})
 
 
 class Later:
-    def __init__(self, frames: Sequence[Running], cells: Sequence[tuple[str, str]]) -> None:
-        """`cells` are the names and sources of a notebook's cells after the one that runs."""
+    def __init__(
+        self, frames: Sequence[Running], cells: Sequence[tuple[str, str]], repeats: bool = False
+    ) -> None:
+        """`cells` are the names and sources of a notebook's cells after the one that runs.
+
+        With `repeats`, the running statements count too, since a loop may come back to them.
+        """
         blocks = []
         for running in reversed(frames):
             block = [each for place in reversed(places_of(running)) for each in place.later]
+            if repeats:
+                places = places_of(running)
+                block += syntax.loops_among(places)[:1] or [each.statement for each in places[-1:]]
             blocks.append((running.site.file, block, space_of(running)))
         for name, source in cells:
             with contextlib.suppress(SyntaxError):
@@ -70,6 +82,30 @@ class Later:
                 if isinstance(loop, ast.For | ast.While) and Reach.of(loop.body, space).learns:
                     return file, loop.lineno
         return None
+
+    def may_train(self) -> bool:
+        """Return whether there is any sign of a training, also in code not yet defined."""
+        nodes = [node for _, node, _ in self._code]
+        names = {node.attr for node in find_all(ast.Attribute, *nodes)}.union(syntax.loaded(nodes))
+        modules = [alias.name for node in find_all(ast.Import, *nodes) for alias in node.names]
+        modules += [node.module or "" for node in find_all(ast.ImportFrom, *nodes)]
+        if names & _SIGNS_OF_TRAINING or any(map(_is_unread_module, modules)):
+            return True
+        packages = {package_of(space.get(name)) for _, _, space in self._code for name in names}
+        is_trained_by_library = not _TRAINING_LIBRARIES.isdisjoint([*modules, *packages])
+        is_searched = "search" in names and "keras_tuner" in sys.modules
+        return is_trained_by_library or is_searched or bool(self.fit() or self.loop())
+
+
+def _is_unread_module(name: str) -> bool:
+    """Return whether it is a module of the user's that has not been imported yet."""
+    package = name.partition(".")[0]
+    if not package or name in sys.modules:
+        return False
+    spec = importlib.machinery.PathFinder.find_spec(package)
+    if not spec:
+        return False
+    return any(map(is_users, spec.submodule_search_locations or [spec.origin or ""]))
 
 
 def _fits_in(node: ast.AST | None) -> list[ast.Call]:

@@ -29,7 +29,7 @@ def run_to_training(script: Script, interception: Interception) -> NoReturn:
             run(script, lambda text, file, _: ast.parse(text, file), interception.later_cells)
     finally:
         check_backend()
-    raise WorkloadError(interception.refuse_ending(script.path.name))
+    interception.end_without_training(script.path.name)
 
 
 def run(script: Script, parse: Parse, later_cells: list[tuple[str, str]]) -> None:
@@ -54,18 +54,22 @@ def run(script: Script, parse: Parse, later_cells: list[tuple[str, str]]) -> Non
             raise
 
 
+def notebook_cells(notebook: Path) -> dict[str, str]:
+    try:
+        return code_cells(notebook)
+    except Exception as error:
+        raise WorkloadError(
+            f"{notebook.name} is not a notebook that can be read. Save it again."
+        ) from error
+
+
 def _run_notebook(
     notebook: Path, main: types.ModuleType, parse: Parse, waiting: list[tuple[str, str]]
 ) -> None:
     from IPython.core.interactiveshell import InteractiveShell
     from traitlets.config import Config
 
-    try:
-        cells = code_cells(notebook)
-    except Exception as error:
-        raise WorkloadError(
-            f"{notebook.name} is not a notebook that can be read. Save it again."
-        ) from error
+    cells = notebook_cells(notebook)
 
     class Shell(InteractiveShell):
         def enable_gui(self, gui: Any = None) -> None:

@@ -169,6 +169,9 @@ class Workload:
 
     def fingerprints(self) -> tuple[str, str]:
         """Return a digest of the layers, data, user's code and settings, and one of the weights."""
+        if not self.capabilities.has_step:
+            texts = sorted(self.origins.sources.values())
+            return short_digest((texts, self.origins.command_line)), short_digest(None)
         model, data, validation, state = map(self._facts, ("model", "data", "validation", "state"))
         code = model.structure, data[:2], validation[:2], self.description.written
         return short_digest(code), short_digest((model.content, state.content))

@@ -8,10 +8,11 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NoReturn
 
 from workbench.capture import archive
-from workbench.capture.arguments import for_reading, validation_arguments
+from workbench.capture.arguments import fails_in_keras, for_reading, validation_arguments
 from workbench.capture.backend import check_backend
 from workbench.capture.describe import describe, keras_name
 from workbench.capture.interception import Interception
@@ -24,8 +25,9 @@ from workbench.capture.live import (
 )
 from workbench.capture.origins import Origins, quoted_place, running_lines
 from workbench.capture.script import run_to_training
+from workbench.capture.stepless import without_step
 from workbench.capture.watching import watch, watched_origins
-from workbench.capture.workload import ProcessEnvironment, Workload
+from workbench.capture.workload import ProcessEnvironment, Script, Workload
 from workbench.compat import keras_2, memory_growth, versions
 from workbench.dry_run.harmless import Harmless
 from workbench.dry_run.refusals import refusal_after_skipping
@@ -104,6 +106,25 @@ def _report_place_while_running(job: Job[Any], name: str) -> None:
     threading.Thread(target=report, daemon=True).start()
 
 
+def describe_script(job: Job[Workload], script: Script, call: EntryPoint[Any]) -> Workload:
+    """Write a snapshot without a step, and run nothing of the script."""
+    enter(script.environment, job, call)
+    with _running_users_code(f"{script.path.name} cannot be read."):
+        return without_step(job.snapshot, script, "The script was only read, and not run.")
+
+
+def _snapshot(folder: Path, script: Script, find: Callable[[], Caught]) -> Workload:
+    """Write the snapshot, without a step if none can be taken or sent to a worker."""
+    try:
+        workload = replace(capture(folder, find(), read_knobs, script.path), script=script)
+    except WorkloadError as error:
+        if fails_in_keras(error):
+            raise
+        return without_step(folder, script, str(error))
+    workload.store()
+    return workload
+
+
 @CaptureScript.handler
 def capture_script(job: Job[Workload], call: CaptureScript) -> NoReturn:
     def end(find: Callable[[], Caught]) -> NoReturn:
@@ -111,9 +132,9 @@ def capture_script(job: Job[Workload], call: CaptureScript) -> NoReturn:
             interception.close()
             check_backend()
             script = replace(call.script, seconds_to_training=time.monotonic() - began)
-            workload = capture(job.snapshot, find(), read_knobs, script.path)
-            workload = replace(workload, script=script)
-            workload.store()
+            if script.training_at:  # an index still holds once a patch has moved the lines
+                script = replace(script, fit_index=interception.catcher.position, training_at=None)
+            workload = _snapshot(job.snapshot, script, find)
             job.files.keep_for_snapshot()
             job.send(workload)
         except Exception as error:  # noqa: BLE001 - raising it would let the script catch it
@@ -133,7 +154,8 @@ def capture_script(job: Job[Workload], call: CaptureScript) -> NoReturn:
     name = call.script.path.name
     _report_place_while_running(job, name)
     skipper = Harmless(guard_files, stop_after_skipping) if call.skip_earlier else None
-    interception = Interception(call.script.fit_index, skipper, end)
+    wanted = call.script.training_at or call.script.fit_index
+    interception = Interception(wanted, skipper, end, stops_at_inference=True)
     if skipper:
         interception.enter_context(skipper)
     with _running_users_code(f"{name} failed before its fit.", "Fix this error and run again."):

@@ -19,6 +19,10 @@ from workbench.capture.origins import EXTRACT, LoopLines, definition, place, sou
 from workbench.capture.reading import callee, find_all
 from workbench.errors import WorkloadError
 
+OWN_STEP = (
+    "To measure its step, write a function that trains on one batch, and give that and the batches"
+    " to Workbench.from_step."
+)
 _NEW_FUNCTION = "train_step"
 _READS_A_VALUE = {"numpy", "item", "float", "int", "print"}
 
@@ -219,7 +223,4 @@ def _compiled_span(
 
 
 def _refusal(loop: RunningLoop, reason: str) -> WorkloadError:
-    return WorkloadError(
-        f"The loop at {place(loop.file, loop.node.lineno)} {reason}. Write its step as a"
-        " function, and call wb.Workbench.from_step(train_step, data, epochs=3)."
-    )
+    return WorkloadError(f"The loop at {place(loop.file, loop.node.lineno)} {reason}. {OWN_STEP}")
