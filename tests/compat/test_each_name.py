@@ -69,6 +69,9 @@ OWNERS = {
     "_rerandomize _seed _seed2": lambda _: tf.data.Dataset.random(1),
     "_tensors": lambda _: tf.data.Dataset.from_tensors(1),
     "_trainable": lambda model: model.weights[0],
+    "_filepaths _get_batches_of_transformed_samples": lambda _: (
+        tf.keras.preprocessing.image.ImageDataGenerator().flow_from_directory(ROOT / "docs")
+    ),
     "_model": lambda _: keras.callbacks.Callback(),
     "_funcs": lambda _: versions.private("tensorflow.python.ops.script_ops:_py_funcs"),
     "_ResourceSummaryWriter _summary_state": lambda _: versions.private(

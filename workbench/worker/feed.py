@@ -17,7 +17,7 @@ from workbench.capture.loops.batches import Batches, rows_in
 from workbench.capture.origins import Origins, definition, line_of
 from workbench.capture.pickling import as_tensor
 from workbench.capture.stages import ONE_TO_ONE, Stage, batch_stages
-from workbench.compat import keras_private
+from workbench.compat import image_flows, keras_private
 from workbench.errors import WorkloadError
 from workbench.protocol.messages import Readback
 from workbench.worker.pipeline.samples import length, without_waits
@@ -227,6 +227,8 @@ def data_source(x: Any, origins: Origins) -> tuple[str, str, tuple[str, int] | N
             "generator",
             definition(own) or line_of(origins.fit),
         )
+    if method := image_flows.method_of(image_flows.flow_of(x)):
+        return method, "PyDataset", line_of(origins.fit)
     if isinstance(x, keras.utils.PyDataset):
         kind = type(getattr(x, "sequence", x))
         return kind.__name__, "PyDataset", definition(kind.__getitem__)

@@ -21,6 +21,12 @@ SEVERE = 0.5
 _COSTLY_STAGE = 0.25
 _COSTLY_PART = 0.3
 
+# The two kinds of stage in a flow of `ImageDataGenerator`.
+_OF_A_FLOW = {
+    "decoding": "decoding and resizing of image files",
+    "augmentation": "augmenting and batching of images",
+}
+
 
 @dataclass(frozen=True)
 class StepTimings(Evidence):
@@ -92,6 +98,8 @@ def phrase_for(part: StageTime | LayerTime) -> str:
     """Return a phrase such as "the map `load` (train.py:19)"."""
     kind = part.kind if isinstance(part, StageTime) else "layer"
     words = f"the {kind}" if kind == part.name else f"the {kind} `{part.name}`"
+    if kind in _OF_A_FLOW:
+        words = f"the {_OF_A_FLOW[kind]} in `{part.name}`"
     return f"{words} ({part.place})" if part.place else words
 
 
@@ -99,7 +107,9 @@ def faster_input(cost: StageCost, cores: int, may_prefetch: bool = False) -> Tim
     """Return the knobs that may make this stage faster."""
     alternatives: list[dict[str, Any]]
     cached = [] if cost.is_random else [{"cache": True}]
-    if cost.stage.kind not in {"map", "PyDataset"}:
+    if cost.stage.kind == "decoding":  # Pillow releases the GIL, so threads can help
+        return TimedKnobs([{"cache": True}, {"parallel_map": "auto"}], explains=("cache",))
+    if cost.stage.kind not in {"map", "PyDataset", "augmentation"}:
         alternatives = [{"cache": True}]
     elif cost.waits:
         # Calls that wait overlap well beyond the number of cores. That also shortens the epoch

@@ -15,7 +15,7 @@ PYTHON_MAP = FindingKind("python_map", "a map in Python")
 def python_input(costly: CostlyStage) -> Iterator[Hypothesis]:
     cost = costly.cost
     stage = cost.stage
-    if cost.python and stage.kind in {"generator", "PyDataset"}:
+    if cost.python and stage.kind in {"generator", "PyDataset", "decoding", "augmentation"}:
         kind = PYTHON_SOURCE
         problem, change = _about_source(cost)
     elif cost.python and not cost.waits:
@@ -32,6 +32,8 @@ def python_input(costly: CostlyStage) -> Iterator[Hypothesis]:
 
 def _about_source(cost: StageCost) -> tuple[str, str]:
     """Return the end of the message, and a sketch of the change."""
+    if cost.stage.kind == "decoding":
+        return ", and is repeated in every epoch.", ""
     if not cost.is_by_row:
         return ", in Python.", ""
     problem = f", in Python, paying for each of {cost.calls:.0f} yields."

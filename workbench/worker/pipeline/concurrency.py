@@ -9,7 +9,7 @@ import tensorflow as tf
 from workbench.capture import effects
 from workbench.capture.building import build
 from workbench.capture.stages import Stage
-from workbench.compat import tensorflow_private
+from workbench.compat import image_flows, tensorflow_private
 from workbench.compat.keras_private import all_layers
 from workbench.compat.libraries import is_a
 from workbench.worker.pipeline import behaviour
@@ -91,12 +91,19 @@ def why_order_matters(stage: Stage, script: ScriptFacts) -> str | None:
 
 def why_one_worker(data: Any, script: ScriptFacts) -> str | None:
     """Return why a PyDataset must not get several threads."""
-    return why_whole_epochs(data, script) or _why_python_needs_order(
+    return _why_each_pass_is_cut(data, script) or _why_python_needs_order(
         f"`{name_of(data)}`", behaviour.of_py_dataset(data, _SECONDS), script
     )
 
 
 def why_whole_epochs(data: Any, script: ScriptFacts) -> str | None:
+    """Return why a PyDataset must not get processes, which Keras starts anew in each epoch."""
+    if image_flows.is_cached(data):
+        return "each epoch's processes would start with an empty cache of images"
+    return _why_each_pass_is_cut(data, script)
+
+
+def _why_each_pass_is_cut(data: Any, script: ScriptFacts) -> str | None:
     if script.steps_per_epoch and data.num_batches and script.steps_per_epoch < data.num_batches:
         return (
             f"with workers, Keras starts `{name_of(data)}` anew in each epoch, and steps_per_epoch"

@@ -15,4 +15,5 @@ A rewrite is a knob that changes the work itself. Its handler is in `worker/knob
 | `pooling` | `processes` | Find a map's Python function, and check that it can be sent. |
 | `pooled_map` | `processes` | Write the code that calls it in a pool. |
 | `forking` | `processes` | Check that a PyDataset can be forked, and seed its batches. |
+| `flow_cache` | `cache` | Keep the decoded images of a flow of `ImageDataGenerator`. |
 """

@@ -5,6 +5,7 @@ import time
 from typing import NoReturn
 
 from workbench.capture.building import build
+from workbench.compat import image_flows
 from workbench.config import changed
 from workbench.protocol.calls import Burst, SpareBurst
 from workbench.protocol.entry_point import Request
@@ -17,6 +18,7 @@ from workbench.worker.retracing import TraceCounter
 from workbench.worker.setup import Setup, take_request
 from workbench.worker.strategies.cluster import join
 from workbench.worker.timing import parts, turns
+from workbench.worker.timing.cached_flows import FlowStandIns
 from workbench.worker.timing.job import JobTimer
 from workbench.worker.timing.later_epochs import Planner
 
@@ -41,10 +43,25 @@ def spare_burst(job: BurstJob, _: SpareBurst) -> NoReturn:
     _Burst(job, setup.apply(job.config), Burst()).run()
 
 
+def _on_full_cache(setup: Setup) -> FlowStandIns | None:
+    """If the data is a flow with a cache, put one in its place whose cache is full."""
+    if not image_flows.is_cached(setup.arguments["x"]):
+        return None
+    flow = FlowStandIns(setup.arguments["x"])
+    flow.note_the_rest(setup.readback)
+    setup.arguments["x"] = flow.later_epoch()
+    validation = (setup.own_validation or {}).get("x")
+    if image_flows.is_cached(validation):
+        setup.readback.extra_buffer_memory += FlowStandIns(validation).full_bytes
+    return flow
+
+
 class _Burst:
     def __init__(self, job: BurstJob, setup: Setup, call: Burst) -> None:
+        self.flow = _on_full_cache(setup)
         if call.part in {"held", "fused"}:
             setup.arguments = parts.held_arguments(setup)
+            self.flow = None
         self.job = job
         self.setup = setup
         self.call = call
@@ -75,6 +92,10 @@ class _Burst:
             if self.call.times_first_epoch:
                 planner.time_first_epoch(setup.pipeline)
             pipeline, correction = planner.plan(pipeline)
+        times_first_epoch = self.call.times_first_epoch or self.call.planning != "brief"
+        if self.flow and times_first_epoch and not in_processes:
+            rate = self.flow.first_epoch_rate(loop, setup.feed(), self._report)
+            setup.readback.first_epoch_throughput = rate
         arguments = setup.feed(pipeline)
         if self.job.is_follower:
             controller = turns.for_ever()

@@ -10,11 +10,12 @@ import numpy as np
 import tensorflow as tf
 
 from workbench.capture.stages import Stage
-from workbench.compat import keras_private, tensorflow_private
+from workbench.compat import image_flows, keras_private, tensorflow_private
 from workbench.protocol.messages import Readback
 from workbench.worker.feed import batch_size_of, examples_in, for_fit
 from workbench.worker.pipeline import samples
 from workbench.worker.setup import Setup
+from workbench.worker.timing.cached_flows import FlowStandIns
 from workbench.worker.timing.later_epochs import Planner
 from workbench.worker.validation import plain_steps
 
@@ -43,6 +44,10 @@ class ValidationTimer:
             self._uncached = keras_private.batches(for_fit(given, samples.without_waits(x)))
             planner = Planner(setup.loop, given, Readback(), lambda _: None)
             given["x"] = planner.briefly_filled(x, lambda sizes: sizes)
+        elif image_flows.is_cached(x):
+            flow = FlowStandIns(x)
+            self._uncached = keras_private.batches(given | {"x": flow.first_epoch()})
+            given["x"] = flow.later_epoch()
         started = time.perf_counter()
         self._batches = keras_private.batches(for_fit(given))  # `fit` too makes them once
         # What the first validation takes beyond the later ones.

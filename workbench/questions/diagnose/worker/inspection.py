@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 from workbench.capture.origins import line_of, position
 from workbench.capture.stages import Stage, batch_stages
+from workbench.compat.image_flows import flow_of
 from workbench.protocol.job import Job
 from workbench.protocol.rules import Evidence, in_brackets
 from workbench.questions.diagnose.calls import InspectData, Inspection, StageCost
+from workbench.questions.diagnose.worker.flow_costs import flow_costs
 from workbench.questions.diagnose.worker.stage_costs import StageCosts
 from workbench.results.context import Located
 from workbench.results.step_times import LayerTime, StageTime
@@ -48,6 +50,8 @@ def inspect_data(job: Job[Inspection], call: InspectData) -> Inspection:
         costs = StageCosts(setup.pipeline, call.split.step).costs
     else:
         costs = [_source_cost(setup, call.split.input_alone or call.split.input)]
+        if flow_of(setup.arguments["x"]):
+            costs = flow_costs(setup, costs[0])
     of_model = list(ModelSettings(setup, call.xla).hypotheses())
     x = (setup.own_validation or {}).get("x")
     sites = [stage.site for stage in batch_stages(x)] if isinstance(x, Stage) else []
