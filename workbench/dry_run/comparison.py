@@ -10,11 +10,12 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from workbench.capture.origins import Line
-from workbench.dry_run.record import Call, DryRunRecord, TrainingCall
+from workbench.dry_run.record import Call, DryRunRecord, Returned, TrainingCall
 from workbench.results.plurals import counted
 
 # The share by which another order of the same sums may move a value within a short training.
 _ROUNDING = 0.02
+_SAME_CALLS = 1e-3  # likewise, of the largest value that the calls of one kind return
 _DEVIATIONS = 4  # of the original's runs
 _FARTHEST = 2.5  # times the largest distance between the outputs of two of them
 # Bounds on a digest's change for each example. Between them, the data may or may not vary.
@@ -35,7 +36,7 @@ def fell_short(
     if new.kind == "end":
         return ""
     # The same failure in the original shows nothing.
-    if new.kind == "failed" and not patched.has_trained:
+    if new.kind == "failed" and not patched.has_results:
         return new.reason
     if old.kind != "end" and len(patched.trainings) >= len(original.trainings):
         reached = [_position(_in_original(line, texts)) for line in new.stack]
@@ -46,6 +47,13 @@ def fell_short(
     if old.kind == new.kind == "late":  # where the clock ends two runs says nothing about either
         return ""
     return new.reason
+
+
+def failed_at(patched: DryRunRecord, texts: Mapping[str, tuple[str, str]]) -> Line | None:
+    """Return the line of the original text at which the patched run raised an error, if it did."""
+    if patched.ending.kind != "failed" or not patched.ending.stack:
+        return None
+    return _in_original(patched.ending.stack[-1], texts)
 
 
 def _position(line: Line) -> tuple[int, int]:
@@ -67,7 +75,7 @@ def _in_original(line: Line, texts: Mapping[str, tuple[str, str]]) -> Line:
 def differences(original: DryRunRecord, patched: DryRunRecord) -> Iterator[str]:
     """Yield what differs that chance cannot explain, each as a clause."""
     have_ended = original.ending.kind == patched.ending.kind == "end"
-    if not patched.has_trained:
+    if not patched.has_trained and (original.has_trained or not patched.has_results):
         yield "its training was not seen to end, so it could not be compared"
     for old, new in zip(original.trainings, patched.trainings, strict=False):
         yield from _in_epochs(old, new)
@@ -187,6 +195,47 @@ def outliers(originals: Sequence[DryRunRecord], patched: DryRunRecord) -> Iterat
                 yield f"the trained model's {what} differ by {distance:.0%}"
 
 
+def other_results(originals: Sequence[DryRunRecord], patched: DryRunRecord) -> Iterator[str]:
+    """Yield each kind of call that returns other values than in any of the original's runs."""
+    for kind in originals[0].returned:
+        nearest = min(_between_results(kind, original, patched) for original in originals)
+        pairs = itertools.combinations(originals, 2)
+        usual = max((_between_results(kind, *pair) for pair in pairs), default=0.0)
+        if nearest <= _SAME_CALLS + _FARTHEST * usual:
+            continue
+        if math.isinf(nearest):
+            yield f"`{kind}` returns other shapes or NaNs, or is called another number of times"
+        else:
+            yield f"what `{kind}` returns differs by {nearest:.1%}"
+
+
+def _between_results(kind: str, one: DryRunRecord, other: DryRunRecord) -> float:
+    first = one.returned.get(kind, [])
+    second = other.returned.get(kind, [])
+    if one.ending.kind == other.ending.kind == "end" and len(first) != len(second):
+        return math.inf
+    count = min(len(first), len(second))
+    if any(first[call].shapes != second[call].shapes for call in range(count)):
+        return math.inf
+    return largest_difference(_joined(first[:count]), _joined(second[:count]))
+
+
+def _joined(results: list[Returned]) -> np.ndarray | None:
+    samples = [result.sample for result in results if result.sample is not None]
+    return np.concatenate(samples) if samples else None
+
+
+def largest_difference(one: np.ndarray | None, other: np.ndarray | None) -> float:
+    """Return it as a share of the largest value. It is infinite for other shapes or other NaNs."""
+    if one is None or other is None:
+        return 0.0 if one is other else math.inf
+    is_finite = np.isfinite(one)
+    if not np.array_equal(is_finite, np.isfinite(other)):
+        return math.inf
+    size = np.abs(one[is_finite]).max(initial=0) or 1.0
+    return float(np.abs(one[is_finite] - other[is_finite]).max(initial=0) / size)
+
+
 def _values(
     original: DryRunRecord, other: DryRunRecord
 ) -> Iterator[tuple[str, float, float, float]]:
@@ -256,8 +305,7 @@ def _distance_beyond(outputs: np.ndarray, seen: Sequence[np.ndarray]) -> float:
 
 def what_was_compared(original: DryRunRecord, patched: DryRunRecord) -> list[str]:
     """Name what `differences` and `outliers` had to go on."""
-    assert original.examined is not None
-    if original.examined >= len(patched.trainings):
+    if original.examined is None or original.examined >= len(patched.trainings):
         return []
     old = original.trainings[original.examined]
     new = patched.trainings[original.examined]

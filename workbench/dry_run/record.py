@@ -6,9 +6,17 @@ The kernel reads these, so they need no TensorFlow.
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from workbench.capture.origins import Line
+from workbench.capture.origins import Line, Site
 
 CutKey = tuple[str | int, ...]
+
+# Keras's methods that build a pipeline, each with the one that does the same on one batch.
+ON_BATCH = {"fit": "train_on_batch", "evaluate": "test_on_batch", "predict": "predict_on_batch"}
+# The arguments that both take.
+DATA_ARGUMENTS = ("x", "y", "sample_weight")
+SAME_ON_BATCH = ("class_weight", "return_dict")
+DEFAULT_BATCH_SIZE = 32
+_OFTEN = 10  # calls
 
 
 @dataclass(frozen=True)
@@ -24,6 +32,11 @@ class DryRunPlan:
     seconds_afterwards: float = 10.0  # for what follows the examined training
     # It starts without the files that the script wrote when the snapshot was taken.
     from_scratch: bool = False
+    # It keeps what `predict`, `evaluate` and steps return, and tries them on a larger batch.
+    studies_calls: bool = False
+    has_step: bool = True  # else no training is waited for, and the first is the examined one
+    # The place of the examined training in an earlier run. A patch may have replaced its `fit`.
+    examined: int | None = None
 
 
 @dataclass(frozen=True)
@@ -68,6 +81,38 @@ class TrainingCall(Call):
     is_finished: bool = False
 
 
+@dataclass
+class CallSite:
+    """What one call of `fit`, `evaluate` or `predict` in the source was given, each time it ran."""
+
+    kind: str
+    parameters: tuple[str, ...]  # of Keras's method
+    first_input: str  # the code that leads from `x` to its first array, such as `[0]`
+    conversions: dict[str, str]  # for each argument that is a table, the code that makes an array
+    resets_metrics: bool  # this Keras's method for one batch logs that batch alone
+    one_batch_calls: int = 0
+    is_ever_on_more: bool = False
+    is_in_cut_loop: bool = False
+    rows: set[int] = field(default_factory=set)
+    batch_sizes: set[int | None] = field(default_factory=set)  # as given
+    shows_progress: bool = False
+    # Clauses on why the results could change. They are empty if nothing speaks against it.
+    against_direct_call: str = ""
+    against_larger_batch: str = ""
+
+    @property
+    def is_often_on_one_batch(self) -> bool:
+        return self.one_batch_calls >= (1 if self.is_in_cut_loop else _OFTEN)
+
+
+@dataclass(frozen=True)
+class Returned:
+    """What one call returned."""
+
+    shapes: tuple[tuple[int | None, ...], ...]
+    sample: Any  # a flat array, or None
+
+
 @dataclass(frozen=True)
 class Ending:
     """How a run ended. A guard ends it as `stopped`, and the clock as `late`."""
@@ -88,6 +133,9 @@ class DryRunRecord:
     inputs: bytes | None = None
     is_private: bool = False  # it had a private view of the files, so another can run beside it
     sources: dict[str, str] = field(default_factory=dict)  # the user's files and cells that ran
+    sites: dict[Site, CallSite] = field(default_factory=dict)
+    # The first results of each key of `ON_BATCH` and its partner, if the plan studies calls.
+    returned: dict[str, list[Returned]] = field(default_factory=dict)
 
     @property
     def trainings(self) -> list[TrainingCall]:
@@ -100,3 +148,8 @@ class DryRunRecord:
             return False
         training = self.trainings[self.examined]
         return training.is_finished or bool(training.epochs)
+
+    @property
+    def has_results(self) -> bool:
+        """Whether it got far enough to be compared."""
+        return self.has_trained or bool(self.returned)

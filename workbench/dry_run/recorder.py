@@ -2,13 +2,14 @@
 
 import collections
 import contextlib
+import functools
 import inspect
 import logging
 import pickle
 import re
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -25,13 +26,19 @@ from workbench.compat.libraries import library_of, weights_of
 from workbench.dry_run import variation
 from workbench.dry_run.cuts import Cuts
 from workbench.dry_run.harmless import Harmless
-from workbench.dry_run.record import Call, DryRunPlan, DryRunRecord, TrainingCall
+from workbench.dry_run.keras_calls import KerasCall
+from workbench.dry_run.record import ON_BATCH, Call, DryRunPlan, DryRunRecord, TrainingCall
 from workbench.dry_run.short_fit import ShortFit
+from workbench.dry_run.sites import SiteWatcher
 from workbench.dry_run.tally import Tally
-from workbench.dry_run.values import numbers_in, sample_of, some_inputs
+from workbench.dry_run.values import numbers_in, returned, sample_of, some_inputs
 
 _EXAMINED_SECONDS = 1.0  # for an epoch of the training that the snapshot is of
 _OTHER_SECONDS = 0.2  # for any other epoch
+_MOST_RETURNED = 5_000  # calls of each kind
+_VALUES_RETURNED = 200  # of each array
+# The method that each one for a single batch stands for.
+_WHOLE = {on_batch: whole for whole, on_batch in ON_BATCH.items()}
 _logger = logging.getLogger(__name__)
 
 
@@ -49,7 +56,15 @@ class Recorder:
         self.fits = 0
         self.is_past_examined = False
         self.on_examined_end: Callable[[], None] = lambda: None
+        # These are called before and after a step that the user's code takes with a model.
+        self.on_step_begin: Callable[[ModelLike], None] = lambda _: None
+        self.on_step_end: Callable[[ModelLike], None] = lambda _: None
+        self.open_loops = 0
+        self.sites = SiteWatcher(self.record.sites, plan)
+        self.inferences = 0  # calls that predict or evaluate
         self._harmless = harmless
+        # What `is_examined` is shown. Here each `fit` of one step counts as a training.
+        self._counted: list[TrainingCall] = []
         self._is_examined = is_examined
         self._running: list[str] = []  # the methods of Keras
         self._compiled: list[Any] = []
@@ -64,7 +79,12 @@ class Recorder:
 
     @property
     def is_within_fit(self) -> bool:
-        return "fit" in self._running
+        return "fit" in self._running or "train_on_batch" in self._running
+
+    @property
+    def is_preparing(self) -> bool:
+        """Whether the examined training is yet to begin. It may need all that comes before it."""
+        return self.plan.has_step and self.record.examined is None
 
     def seconds_for(self, is_examined: bool) -> float:
         """Return about how long an epoch may take."""
@@ -74,39 +94,100 @@ class Recorder:
         self._harmless.begin()
         training = TrainingCall(kind, self._line(), self._place_of(model), count=1)
         self.record.calls.append(training)
-        if self.record.examined is None and self._is_examined(self.record.trainings):
-            self.record.examined = len(self.record.trainings) - 1
+        self._count(training, len(self.record.trainings) - 1)
         return training
+
+    def _count(self, training: TrainingCall, place: int) -> None:
+        """Make the training at `place` the examined one, if the snapshot is of `training`."""
+        if self.record.examined is not None:
+            return
+        self._counted.append(training)
+        if self.plan.examined is not None:
+            is_examined = place == self.plan.examined
+        else:
+            is_examined = not self.plan.has_step or self._is_examined(self._counted)
+        if is_examined:
+            self.record.examined = place
 
     def end_training(self, training: TrainingCall) -> None:
         training.is_finished = True
+        self.end_shortened_work()
+
+    def end_shortened_work(self) -> None:
+        """Keep its results from being sent, and limit the time for the rest of the script."""
         self._seal()
-        if self.record.examined is not None and not self.is_past_examined:
+        if not (self.is_preparing or self.is_past_examined):
             self.is_past_examined = True
             self.on_examined_end()
 
     def call(self, kind: str, real: Any, model: ModelLike, /, *args: Any, **kwargs: Any) -> Any:
         """Run and note a method other than `fit`, unless Keras itself calls it."""
+        run = functools.partial(real, model, *args, **kwargs)
         if not self.is_in_users_code:
-            return real(model, *args, **kwargs)
+            return run()
         if kind == "compile" and model not in self._compiled:
             self._compiled.append(model)
-        key = (kind, self._line(), self._place_of(model))
+        if kind == "train_on_batch":
+            return self._step(kind, model, run)
+        if _WHOLE.get(kind, kind) in {"predict", "evaluate"}:
+            self.inferences += 1
+            if not self.plan.has_step:  # no training may come to end the preparation
+                self._harmless.begin()
+        if kind in ON_BATCH and (call := _understood(kind, real, model, args, kwargs)):
+            return self._noting(kind, model, lambda: self.sites.run(call, self.sites.note(call)))
+        return self._noting(kind, model, run)
+
+    def _noting(self, kind: str, model: ModelLike, run: Callable[[], Any]) -> Any:
+        whole = _WHOLE.get(kind, kind)
+        place = self._place_of(model)
+        # A patch of calls changes their methods, and may split one line in two.
+        key = (whole, place) if self.plan.studies_calls else (kind, self._line(), place)
         if key not in self._calls:
-            self._calls[key] = Call(*key)
+            self._calls[key] = Call(str(key[0]), self._line(), place)
             self.record.calls.append(self._calls[key])
         noted = self._calls[key]
         with self._timing(noted):
-            result = real(model, *args, **kwargs)
+            result = run()
         noted.count += 1
-        if kind.startswith("predict"):
+        if whole == "predict":
             rows = (part.shape[0] for part in tf.nest.flatten(result) if getattr(part, "ndim", 0))
             noted.rows += next(rows, 0)
-        elif kind in {"evaluate", "test_on_batch", "train_on_batch"}:
+        elif whole == "evaluate" or kind == "train_on_batch":
             noted.logs = numbers_in(result)
+        if self.plan.studies_calls and whole in {"predict", "evaluate"}:
+            results = self.record.returned.setdefault(whole, [])
+            if len(results) < _MOST_RETURNED:
+                results.append(returned(result, _VALUES_RETURNED))
+        return result
+
+    def _step(self, kind: str, model: ModelLike, run: Callable[[], Any]) -> Any:
+        """Run one step of a training that the user's loop makes."""
+        self.on_step_begin(model)
+        result = self._noting(kind, model, run)
+        self.on_step_end(model)
         return result
 
     def fit(self, real: Any, model: ModelLike, /, *args: Any, **kwargs: Any) -> Any:
+        call = _understood("fit", real, model, args, kwargs) if self.is_in_users_code else None
+        facts = self.sites.note(call) if call else None
+        if not (call and call.is_one_step and self.open_loops):
+            if call and facts and call.is_one_step:
+                facts.against_direct_call = "it also runs outside any `for` or `while` statement"
+            return self._whole_fit(real, model, args, kwargs)
+
+        def run() -> Any:
+            self._seal()
+            if self.record.examined is None:
+                kinds = [training.kind for training in self.record.trainings]
+                loop = len(kinds) - 1 - kinds[::-1].index("loop")
+                self._count(TrainingCall("fit", self._line(), None), loop)
+            return self.sites.run(call, facts)
+
+        return self._step("fit", model, run)
+
+    def _whole_fit(
+        self, real: Any, model: ModelLike, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
         given = inspect.signature(real).bind(model, *args, **kwargs).arguments
         users_model = self._users_model(model)
         training = self.begin_training("fit", users_model)
@@ -203,6 +284,16 @@ class Recorder:
         finally:
             self._running.pop()
             call.seconds += time.perf_counter() - began
+
+
+def _understood(
+    kind: str, real: Any, model: ModelLike, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> KerasCall | None:
+    """Return None for arguments that are wrong, so that Keras raises its own error."""
+    try:
+        return KerasCall(kind, real, model, args, kwargs)
+    except TypeError:
+        return None
 
 
 def _count_hooks(callbacks: list[Any], hooks: Hooks) -> dict[str, int]:

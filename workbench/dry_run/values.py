@@ -9,9 +9,12 @@ import numpy as np
 import tensorflow as tf
 
 from workbench.compat.libraries import is_a
+from workbench.dry_run.record import Returned
 
 _MOST_VALUES = 10_000
 _MOST_ROWS = 32
+_FLOATS = "fV"  # NumPy's kinds; "V" is bfloat16
+NUMBERS = f"{_FLOATS}iub"
 
 
 def numbers_in(logs: Any) -> dict[str, float]:
@@ -37,17 +40,23 @@ def scalars_in(variables: Mapping[str, Any]) -> dict[str, float]:
     return scalars
 
 
-def sample_of(values: Any) -> Any:
-    """Return a flat array of evenly spaced numbers from the float arrays in a structure.
+def sample_of(values: Any, kinds: str = _FLOATS, most: int = _MOST_VALUES) -> Any:
+    """Return a flat array of evenly spaced numbers from the arrays of these kinds in a structure.
 
     None if it has none.
     """
     samples = [
-        part.ravel()[:: 1 + part.size // _MOST_VALUES].astype(float)
+        part.ravel()[:: 1 + part.size // most].astype(float)
         for part in map(np.asarray, tf.nest.flatten(values, expand_composites=True))
-        if part.dtype.kind in "fV"  # "V" is bfloat16
+        if part.dtype.kind in kinds
     ]
     return np.concatenate(samples) if samples else None
+
+
+def returned(result: Any, most: int) -> Returned:
+    parts = tf.nest.flatten(result)
+    shapes = tuple(tuple(getattr(part, "shape", ())) for part in parts)
+    return Returned(shapes, sample_of(result, NUMBERS, most))
 
 
 def some_inputs(x: Any) -> Any:

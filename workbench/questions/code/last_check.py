@@ -4,12 +4,13 @@ A script is run as text. Live objects have none, so their Config is tried on the
 """
 
 import ast
+import enum
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from workbench.capture.origins import place
+from workbench.capture.origins import Line, place
 from workbench.capture.workload import Workload
 from workbench.compat.notebook import compile_cell
 from workbench.config import Config, changes_learning
@@ -28,9 +29,19 @@ _SLACK = 3  # the patched run may take so many times as long as the original is 
 DryRunCall = DryRunScript | DryRunSnapshot
 
 
+class Purpose(enum.Enum):
+    """What a patch is for, and so what it must show."""
+
+    CONFIG = enum.auto()  # the same training, unless a knob changes learning
+    REMEDY = enum.auto()  # it is to change the results, and must only get as far
+    SAME_RESULTS = enum.auto()  # the same training, and the same predictions and scores
+    SAME_CALLS = enum.auto()  # likewise, and it leaves all random draws as they were
+
+
 class CheckResult(NamedTuple):
     passed: bool
     text: str  # a sentence on what was compared, or a clause on what is wrong
+    failed_at: Line | None = None  # the original's line, if the patched run raised an error
 
 
 @dataclass
@@ -38,28 +49,47 @@ class Originals:
     """The dry runs of the code as written. Several checks can share them."""
 
     call: DryRunCall
-    runs: list[DryRunRecord]
+    runs: list[DryRunRecord]  # all but the first have other random draws
+    repeats: list[DryRunRecord] = field(default_factory=list)  # with the seeds of the first
 
 
 class LastCheck:
     def __init__(
-        self, context: RunContext, known: list[Originals], is_remedy: bool = False
+        self,
+        context: RunContext,
+        known: list[Originals],
+        purpose: Purpose = Purpose.CONFIG,
+        survey: DryRunRecord | None = None,
     ) -> None:
-        """`known` holds the runs of earlier checks, and gets those of this one."""
+        """`known` holds the runs of earlier checks, and gets those of this one.
+
+        `survey` is given if the patch for a Config also edits calls.
+        """
         self._context = context
         self._known = known
-        self._is_remedy = is_remedy
+        self._purpose = purpose
         self._workload = Workload.open(context.workload.folder)
         self._config = context.options.config
-        # A remedy is meant to change the results, as some knobs are.
-        self._must_agree = not (is_remedy or changes_learning(self._config.to_dict()))
+        self._compares_calls = purpose in {Purpose.SAME_RESULTS, Purpose.SAME_CALLS}
+        keeps_learning = purpose is Purpose.CONFIG and not changes_learning(self._config.to_dict())
+        self._must_agree = self._compares_calls or keeps_learning
         steps_per_call = largest_that_fits(
             self._config.steps_per_execution or 1, self._workload.description.whole_steps
         )
-        self._plan = DryRunPlan(is_thorough=self._must_agree, steps_per_call=steps_per_call)
+        self._plan = DryRunPlan(
+            is_thorough=self._must_agree,
+            steps_per_call=steps_per_call,
+            studies_calls=self._compares_calls or (keeps_learning and survey is not None),
+            has_step=self._workload.capabilities.has_step,
+        )
+        self._examined = survey.examined if survey else None
         self._caveat = ""
-        if not (self._must_agree or is_remedy):
+        if purpose is Purpose.CONFIG and not keeps_learning:
             self._caveat = " It changes what is learnt, which `check` tests."
+
+    def survey(self) -> DryRunRecord:
+        """Return the run of the script as written, with which patches will be compared."""
+        return self._script_as_written().runs[0]
 
     def of(self, patch: Patch) -> CheckResult:
         caveat = self._caveat
@@ -78,32 +108,46 @@ class LastCheck:
             return self._on_snapshot("a part of the change is left to you")
         return self._of_script(patch, caveat)
 
+    def _script_as_written(self) -> Originals:
+        sources = self._workload.origins.sources
+        originals = self._originals(DryRunScript(self._plan, sources))
+        if not self._has_begun(originals.runs[0]):  # it may need a folder that does not exist yet
+            from_scratch = replace(self._plan, from_scratch=True)
+            originals = self._originals(DryRunScript(from_scratch, sources))
+        return originals
+
+    def _has_begun(self, record: DryRunRecord) -> bool:
+        """Tell whether a run got to the work that the snapshot is of."""
+        if self._plan.has_step:
+            return record.examined is not None
+        return bool(record.trainings) or any(call.rows or call.logs for call in record.calls)
+
     def _of_script(self, patch: Patch, caveat: str) -> CheckResult:
         sources = self._workload.origins.sources
         new_sources = sources | patch.sources
         if not self._must_agree:  # if it reaches its end, the original need not run at all
-            patched = self._run(DryRunScript(self._plan, new_sources))
+            plan = replace(self._plan, examined=self._examined)
+            patched = self._run(DryRunScript(plan, new_sources))
             if patched.ending.kind == "end":
                 text = f"Checked in a short run: the patched script runs to its end.{caveat}"
                 return CheckResult(True, text)
 
-        originals = self._originals(DryRunScript(self._plan, sources))
-        if originals.runs[0].examined is None:  # it may need a folder that does not exist yet
-            from_scratch = replace(self._plan, from_scratch=True)
-            originals = self._originals(DryRunScript(from_scratch, sources))
+        originals = self._script_as_written()
         original = originals.runs[0]
         ending = original.ending.reason
-        if original.examined is None:
+        if not self._has_begun(original):
             return self._on_snapshot(f"a second run of the script does not get to train ({ending})")
 
         patched = self._run(DryRunScript(self._replaying(originals), new_sources))
-        texts = {file: (sources.get(file, ""), text) for file, text in patch.sources.items()}
+        old_sources = original.sources | sources
+        texts = {file: (old_sources.get(file, ""), text) for file, text in patch.sources.items()}
         if reason := comparison.fell_short(original, patched, texts):
-            return CheckResult(False, reason)
+            return CheckResult(False, reason, comparison.failed_at(patched, texts))
         opening = "Checked in short runs:"
-        if not original.has_trained and original.ending.kind == "failed":  # the patch is its remedy
+        is_remedied = not original.has_trained and original.ending.kind == "failed"
+        if is_remedied and not self._compares_calls:
             return CheckResult(True, f"{opening} the patched script trains. As written, {ending}.")
-        if not original.has_trained and self._must_agree:
+        if not original.has_results and self._must_agree:
             return self._on_snapshot(f"both versions were run only until {ending}")
         if original.ending.kind == "end":
             opening += " both versions run to their end"
@@ -114,8 +158,10 @@ class LastCheck:
         return self._compared(originals, patched, opening, caveat)
 
     def _on_snapshot(self, why: str) -> CheckResult:
+        if self._compares_calls or not self._plan.has_step:  # the snapshot shows nothing of those
+            return CheckResult(False, f"it could not be compared: {why}")
         opening = f"Checked on the snapshot, since {why}: the code compiles"
-        if self._is_remedy:  # `debug` has tried it on a copy
+        if self._purpose is Purpose.REMEDY:  # `debug` has tried it on a copy
             text = f"{opening}, and a copy of the model trains with the same change."
             return CheckResult(True, text)
         if not self._must_agree:  # a trial has trained, or the worker that wrote the code has
@@ -143,16 +189,42 @@ class LastCheck:
     ) -> CheckResult:
         """Pass if the runs agree, within what the original varies by from run to run."""
         original = originals.runs[0]
-        if difference := next(comparison.differences(original, patched), None):
+        difference = next(comparison.differences(original, patched), None)
+        if difference and not self._differs_from_itself(originals):
             return CheckResult(False, difference)
-        while outlier := next(comparison.outliers(originals.runs, patched), None):
-            if len(originals.runs) > _MOST_VARIATIONS:
+        while outlier := next(self._outliers(originals, patched), None):
+            if len(self._seen(originals)) > _MOST_VARIATIONS:
                 return CheckResult(False, outlier)
             self._vary(originals)
         compared = comparison.what_was_compared(original, patched)
+        if difference:
+            compared = [name for name in compared if name != "updates"]
+            caveat += " The script's own counts vary from run to run, so those were not compared."
+        if self._compares_calls:
+            compared += [f"what `{kind}` returns" for kind in sorted(original.returned)]
         *others, last = compared or ["nothing that could be compared"]
         listed = f"{', '.join(others)} and {last}" if others else last
         return CheckResult(True, f"{opening}, and agree in {listed}.{caveat}")
+
+    def _differs_from_itself(self, originals: Originals) -> bool:
+        """Tell whether the script's counts depend on unseeded chance, as a game's episodes do."""
+        if not self._plan.studies_calls:
+            return False
+        if not originals.repeats:
+            originals.repeats += self._again(originals, [0, 0])
+        first = originals.runs[0]
+        return any(any(comparison.differences(first, repeat)) for repeat in originals.repeats)
+
+    def _seen(self, originals: Originals) -> list[DryRunRecord]:
+        """Return the runs that show what chance may do to this patch's results."""
+        if self._purpose is Purpose.SAME_CALLS:
+            return [originals.runs[0], *originals.repeats]
+        return originals.runs
+
+    def _outliers(self, originals: Originals, patched: DryRunRecord) -> Iterator[str]:
+        if self._compares_calls:
+            yield from comparison.other_results(self._seen(originals), patched)
+        yield from comparison.outliers(self._seen(originals), patched)
 
     def _originals(self, call: DryRunCall) -> Originals:
         """Return the runs of the original for this call: those of an earlier check, if they fit."""
@@ -167,25 +239,33 @@ class LastCheck:
     def _replaying(self, originals: Originals) -> DryRunPlan:
         """Return the plan of a run that is cut where the original's first was."""
         plan = originals.call.plan
+        first = originals.runs[0]
+        if plan.studies_calls or self._examined is not None:
+            plan = replace(plan, examined=first.examined)
         if not self._must_agree:
             return plan
-        first = originals.runs[0]
         seconds = plan.seconds_afterwards
         if first.ending.kind != "late":
             seconds *= _SLACK
         return replace(plan, cuts=first.cuts, inputs=first.inputs, seconds_afterwards=seconds)
 
     def _vary(self, originals: Originals) -> None:
-        """Run the original again, twice at once where the two cannot get in each other's way."""
+        remaining = range(len(self._seen(originals)), _MOST_VARIATIONS + 1)
+        if self._purpose is Purpose.SAME_CALLS:
+            originals.repeats += self._again(originals, [0] * len(remaining))
+        else:
+            originals.runs += self._again(originals, remaining)
+
+    def _again(self, originals: Originals, variations: Sequence[int]) -> list[DryRunRecord]:
+        """Run the original in the first variation, or two if they cannot disturb each other."""
         can_overlap = originals.runs[0].is_private and not self._context.workload.machine.gpus
         at_once = 2 if can_overlap else 1
-        remaining = range(len(originals.runs), _MOST_VARIATIONS + 1)
         plan = self._replaying(originals)
         calls = [
             replace(originals.call, plan=replace(plan, variation=variation))
-            for variation in remaining[:at_once]
+            for variation in variations[:at_once]
         ]
-        originals.runs += self._run_all(calls, Config())
+        return self._run_all(calls, Config())
 
     def _run(self, call: DryRunCall) -> DryRunRecord:
         return self._run_all([call], Config())[0]

@@ -1,9 +1,13 @@
 """Which lines apply a Config?"""
 
+import copy
 import functools
 from collections.abc import Callable
 
+from workbench.capture.workload import Workload
 from workbench.config import Config
+from workbench.config.on_calls import on_calls, on_the_step
+from workbench.dry_run.record import DryRunRecord
 from workbench.measure.arguments import TIMEOUT, read_options
 from workbench.measure.client import RunFailed
 from workbench.measure.context import RunContext
@@ -11,11 +15,12 @@ from workbench.measure.options import OnProgress, RunOptions, Task, WorkloadInfo
 from workbench.protocol.messages import Failure
 from workbench.protocol.patch import Patch
 from workbench.questions.code.calls import WriteCode
-from workbench.questions.code.last_check import LastCheck, Originals
+from workbench.questions.code.last_check import CheckResult, LastCheck, Originals, Purpose
 from workbench.questions.code.record import Code
 from workbench.results.trial import Trial
 
 OriginalRuns = list[Originals]
+_Outcome = tuple[Patch, CheckResult]
 
 
 def code_task(workload: WorkloadInfo, config: Config, trial: Trial | None = None) -> Task[Code]:
@@ -37,13 +42,27 @@ def code(
     context = _patient_context(options, on_progress, startup or 0)
     if known is None:
         known = []
-    return _checked(context, lambda: _written(context, trial), known, is_remedy=False)
+    if on_calls(options.config).to_dict() and Workload.open(options.workload.folder).script:
+        return _answer(context, lambda: _with_calls(context, trial, known))
+    check = LastCheck(context, known)
+    return _answer(context, lambda: _checked(context, _written(context, trial), check))
 
 
-def checked_remedy(options: RunOptions, on_progress: OnProgress, patch: Patch) -> Code:
-    """Give the last check to a patch that no Config stands for, and that is to change learning."""
+def checked_remedy(
+    options: RunOptions,
+    on_progress: OnProgress,
+    patch: Patch,
+    keeps_results: bool = False,
+    known: OriginalRuns | None = None,
+) -> Code:
+    """Give the last check to a patch that no Config stands for.
+
+    It must get as far as the original. If it `keeps_results`, it must also train and predict alike.
+    """
     context = _patient_context(options, on_progress, 0)
-    return _checked(context, lambda: patch, [], is_remedy=True)
+    purpose = Purpose.SAME_RESULTS if keeps_results else Purpose.REMEDY
+    check = LastCheck(context, [] if known is None else known, purpose)
+    return _answer(context, lambda: _checked(context, patch, check))
 
 
 def _patient_context(options: RunOptions, on_progress: OnProgress, startup: float) -> RunContext:
@@ -53,7 +72,7 @@ def _patient_context(options: RunOptions, on_progress: OnProgress, startup: floa
     return RunContext(patient, on_progress)
 
 
-def _written(context: RunContext, trial: Trial | None) -> Patch:
+def _written(context: RunContext, trial: Trial | None, survey: DryRunRecord | None = None) -> Patch:
     if trial and trial.status == "failed":
         message = f"Its trial failed. {trial.message} If that is mended, compare it again."
         failure = Failure(
@@ -66,23 +85,65 @@ def _written(context: RunContext, trial: Trial | None) -> Patch:
         context.warnings.append(remark)
     context.report_progress("writing the code", 0.1)
     has_trained = trial and trial.throughput
-    return context.ask(WriteCode(takes_step=not has_trained, remark=remark))
+    return context.ask(WriteCode(takes_step=not has_trained, remark=remark, survey=survey))
 
 
-def _checked(
-    context: RunContext, write: Callable[[], Patch], known: OriginalRuns, is_remedy: bool
-) -> Code:
+def _with_calls(context: RunContext, trial: Trial | None, known: OriginalRuns) -> _Outcome:
+    """Write and check the knobs on calls by themselves, and then together with the others.
+
+    The others may change the results, at least by chance, and so would hide a wrong call.
+    """
+    check = LastCheck(context, known, Purpose.SAME_CALLS)
+    survey = copy.deepcopy(check.survey())
+    config = context.options.config
+    has_step = Workload.open(context.workload.folder).capabilities.has_step
+    has_others = has_step and on_the_step(config).to_dict()
+    while True:
+        writing = WriteCode(takes_step=False, survey=survey)
+        patch = context.ask(writing, on_calls(config) if has_others else config)
+        patch, result = _checked(context, patch, check)
+        if result.passed or not _leave_failed_sites(survey, result):
+            break
+    if not (result.passed and has_others):
+        return patch, result
+    together = LastCheck(context, known, survey=survey)
+    return _checked(context, _written(context, trial, survey), together)
+
+
+def _leave_failed_sites(survey: DryRunRecord, result: CheckResult) -> bool:
+    """Rule out the sites at which the patch has failed, and return whether there are new ones.
+
+    A site may also serve objects of other libraries, which the record does not show.
+    """
+    if not result.failed_at:
+        return False
+    file, line = result.failed_at
+    found = False
+    for site, facts in survey.sites.items():
+        is_there = site.file == file and site.line <= line <= site.end[0]
+        if is_there and not (facts.against_direct_call and facts.against_larger_batch):
+            reason = f"the change was tried, and {result.text}"
+            facts.against_direct_call = facts.against_larger_batch = reason
+            found = True
+    return found
+
+
+def _checked(context: RunContext, patch: Patch, check: LastCheck) -> _Outcome:
+    if not patch.changes_something:
+        return patch, CheckResult(True, "")
+    context.done = 0.3
+    result = check.of(patch)
+    return patch.with_remarks(result.text), result
+
+
+def _answer(context: RunContext, write_and_check: Callable[[], _Outcome]) -> Code:
     text = ""
     refusal = ""
     with context.running():
-        patch = write()
-        if patch.changes_something:
-            context.done = 0.3
-            check = LastCheck(context, known, is_remedy).of(patch)
-            if not check.passed:
-                refusal = check.text
-                message = f"The patch was run and is withheld, since {refusal}."
-                raise RunFailed(Failure("failed", message))
-            patch = patch.with_remarks(check.text)
+        patch, result = write_and_check()
+        if not result.passed:
+            refusal = result.text
+            message = f"The patch was run and is withheld, since {refusal}."
+            raise RunFailed(Failure("failed", message))
         text = patch
     return Code(**context.answer(), text=text, refusal=refusal)

@@ -1,14 +1,21 @@
 """Write the code for a Config. The Config is applied first, to learn what it changes."""
 
+from dataclasses import replace
+
 import keras
 
+from workbench.capture.origins import Site
+from workbench.capture.workload import Workload
 from workbench.compat.keras_private import sums_mirrored_metrics
 from workbench.compat.libraries import overrides
-from workbench.config import Config
+from workbench.config import Config, changed
+from workbench.config.on_calls import on_the_step
 from workbench.config.replication import IN_PROCESSES, in_one_process
+from workbench.dry_run.record import CallSite, DryRunRecord
 from workbench.protocol.job import Job
 from workbench.protocol.patch import Patch
 from workbench.questions.code.calls import WriteCode
+from workbench.worker.call_knobs.writing import ProgramWithoutFit, with_sources_of, write_calls
 from workbench.worker.editing.model import Edits
 from workbench.worker.editing.pipeline import PipelineEdits
 from workbench.worker.editing.program import Program
@@ -18,17 +25,66 @@ from workbench.worker.setup import Setup
 
 @WriteCode.handler
 def write_code(job: Job[Patch], call: WriteCode) -> Patch:
-    setup = Setup(job.workload, in_one_process(job.config)).apply()
+    workload = job.workload
+    if not call.survey:
+        return _for_the_step(workload, job.config, call).text()
+    workload = replace(workload, origins=with_sources_of(workload.origins, call.survey))
+    config = on_the_step(job.config)
+    sites = call.survey.sites
+    if config.to_dict() and workload.capabilities.has_step:
+        config, remarks = _without_idle_fusing(config, workload, call.survey)
+        program = _for_the_step(workload, config, call)
+        program.remarks += remarks
+        sites = _beside_step_knobs(sites, config, program)
+    else:
+        program = ProgramWithoutFit(workload.origins)
+        for name in config.to_dict():
+            program.remarks.append(f"{name} is left out: {workload.capabilities.lacks[name]}.")
+    write_calls(program, job.config, sites)
+    return program.text()
+
+
+def _for_the_step(workload: Workload, config: Config, call: WriteCode) -> Program:
+    setup = Setup(workload, in_one_process(config)).apply()
     program = setup.new_program()
     if call.remark:
         program.remarks.append(call.remark)
-    if job.config.strategy in IN_PROCESSES or setup.config.pins:
-        _through_fit(program, job.config)
+    if config.strategy in IN_PROCESSES or setup.config.pins:
+        _through_fit(program, on_the_step(config))
     else:
         _in_plain_keras(program, setup)
     if call.takes_step:
         setup.new_loop().first_step(setup.warm_up_arguments())
-    return program.text()
+    return program
+
+
+def _without_idle_fusing(
+    config: Config, workload: Workload, survey: DryRunRecord
+) -> tuple[Config, list[str]]:
+    """Drop `steps_per_execution` if the snapshot's `fit` takes one step, and remark on that."""
+    facts = survey.sites.get(workload.origins.fit) if workload.origins.fit else None
+    if not (config.steps_per_execution and facts) or facts.is_ever_on_more:
+        return config, []
+    remark = "steps_per_execution is left out: this fit runs on one batch."
+    return changed(config, steps_per_execution=None), [remark]
+
+
+def _beside_step_knobs(
+    sites: dict[Site, CallSite], config: Config, program: Program
+) -> dict[Site, CallSite]:
+    """Return the sites, with the reasons for which the other knobs rule out a direct call."""
+    fuses_in_keras_2 = config.steps_per_execution and program.origins.keras != "keras"
+    result = {}
+    for site, facts in sites.items():
+        reason = facts.against_direct_call
+        if config.strategy not in {None, "single"} or config.pins:
+            reason = "the model is to run under a distribution strategy"
+        elif fuses_in_keras_2:
+            reason = "Keras 2 cannot run one batch of a model that fuses steps"
+        elif site == program.origins.fit and (config.batch_size or program.edits_fit):
+            reason = "another knob edits that call"
+        result[site] = replace(facts, against_direct_call=reason)
+    return result
 
 
 def _in_plain_keras(program: Program, setup: Setup) -> None:

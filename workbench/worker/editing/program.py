@@ -108,6 +108,14 @@ class Program:
         return self.fit.source.scopes.statement_of(self.fit.node)
 
     @property
+    def edits_fit(self) -> bool:
+        """Whether an edit so far changes the call of `fit`, or needs it to stay a call of `fit`."""
+        source, call = self.fit
+        is_set = any(node is call for node, _ in source.settings)
+        is_prepared = self._fit_call or self._variables or self._lines_before_fit
+        return bool(is_set or is_prepared) or source.current(call) != source.text(call)
+
+    @property
     def top(self) -> Source:
         """The source in which `first_of_all` puts its lines."""
         return self._startup.source
