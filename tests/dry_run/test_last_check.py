@@ -94,7 +94,7 @@ def test_a_wrong_patch_is_refused_with_what_differs(check, fault):
 
 def test_another_order_is_within_what_the_original_varies_by(check):
     outcome = check("shuffle(256)", "shuffle(256, seed=5)")
-    assert outcome == (
+    assert outcome[:2] == (
         True,
         (
             "Checked in short runs: both versions run to their end, and agree in updates, examples,"
@@ -168,7 +168,7 @@ def test_a_patch_of_a_helper_module_is_the_one_that_runs(tmp_path):
     )
     with context.running():
         outcome = LastCheck(context, []).of(patch)
-    assert outcome == (False, "an epoch makes 16 updates instead of 8")
+    assert outcome[:2] == (False, "an epoch makes 16 updates instead of 8")
 
 
 def test_a_script_that_cannot_run_twice_in_one_folder_starts_from_scratch(take, tmp_path):

@@ -47,7 +47,8 @@ class SiteWatcher:
         facts.rows.add(call.rows)
         facts.shows_progress |= bool(call.given.get("verbose", "auto"))
         facts.against_direct_call = facts.against_direct_call or _against_direct_call(call, facts)
-        if self._plan.studies_calls and call.kind != "fit":
+        is_survey = self._plan.studies_calls and self._plan.cuts is None
+        if is_survey and call.kind != "fit":
             _study_batch_size(call, facts)
         facts.is_ever_on_more |= not call.is_one_batch
         facts.batch_sizes.add(call.given.get("batch_size"))
