@@ -15,7 +15,7 @@ from workbench.compat.libraries import weights_of
 from workbench.compat.tensorflow_private import unconverted
 from workbench.dry_run import variation
 from workbench.dry_run.cuts import Stretch, ends_a_call
-from workbench.dry_run.record import CutKey, TrainingCall
+from workbench.dry_run.record import INFERENCE_LOOP, CutKey, TrainingCall
 from workbench.dry_run.recorder import Recorder
 from workbench.dry_run.sources import PlainLoop
 from workbench.dry_run.tally import Tally
@@ -257,4 +257,4 @@ class WatchedLoop(PlainLoop):
             "while" if header.startswith("while") else header.partition(" in ")[0],
         )
         self._watcher.calling_loops[name] += 1
-        return ("calls", *name, self._watcher.calling_loops[name])
+        return (INFERENCE_LOOP, *name, self._watcher.calling_loops[name])

@@ -3,12 +3,14 @@
 The kernel reads these, so they need no TensorFlow.
 """
 
-from dataclasses import dataclass, field
+from collections import Counter
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from workbench.capture.origins import Line, Site
 
 CutKey = tuple[str | int, ...]
+INFERENCE_LOOP = "inference"  # the first part of such a key
 
 # Keras's methods that build a pipeline, each with the one that does the same on one batch.
 ON_BATCH = {"fit": "train_on_batch", "evaluate": "test_on_batch", "predict": "predict_on_batch"}
@@ -93,7 +95,8 @@ class CallSite:
     one_batch_calls: int = 0
     is_ever_on_more: bool = False
     is_in_cut_loop: bool = False
-    rows: set[int] = field(default_factory=set)
+    # The calls with each number of rows, which is 0 for data that makes its own batches.
+    rows: Counter[int] = field(default_factory=Counter)
     batch_sizes: set[int | None] = field(default_factory=set)  # as given
     shows_progress: bool = False
     # Clauses on why the results could change. They are empty if nothing speaks against it.
@@ -103,6 +106,14 @@ class CallSite:
     @property
     def is_often_on_one_batch(self) -> bool:
         return self.one_batch_calls >= (1 if self.is_in_cut_loop else _OFTEN)
+
+    def with_batch_size(self, size: int) -> "CallSite":
+        """Return the facts as they would be under a larger batch size."""
+        fitting = sum(calls for rows, calls in self.rows.items() if 0 < rows <= size)
+        is_ever_on_more = fitting < self.rows.total()
+        return replace(
+            self, one_batch_calls=fitting, is_ever_on_more=is_ever_on_more, batch_sizes={size}
+        )
 
 
 @dataclass(frozen=True)
@@ -153,3 +164,8 @@ class DryRunRecord:
     def has_results(self) -> bool:
         """Whether it got far enough to be compared."""
         return self.has_trained or bool(self.returned)
+
+    @property
+    def has_cut_predictions(self) -> bool:
+        """Whether it cut a loop that only predicts or evaluates. Later lines may miss its rows."""
+        return any(key[0] == INFERENCE_LOOP for key in self.cuts)

@@ -44,7 +44,7 @@ class SiteWatcher:
             )
         facts = self._sites[site]
         facts.one_batch_calls += call.is_one_batch
-        facts.rows.add(call.rows)
+        facts.rows[call.rows] += 1
         facts.shows_progress |= bool(call.given.get("verbose", "auto"))
         facts.against_direct_call = facts.against_direct_call or _against_direct_call(call, facts)
         is_survey = self._plan.studies_calls and self._plan.cuts is None

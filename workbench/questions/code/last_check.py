@@ -25,6 +25,7 @@ from workbench.protocol.patch import Patch
 
 _MOST_VARIATIONS = 4  # further runs of the original, to learn what it varies by
 _SLACK = 3  # the patched run may take so many times as long as the original is allowed
+_SECONDS_FOR_CALLS = 20.0  # after the examined training, where most predictions are
 
 DryRunCall = DryRunScript | DryRunSnapshot
 
@@ -82,6 +83,8 @@ class LastCheck:
             studies_calls=self._compares_calls or (keeps_learning and survey is not None),
             has_step=self._workload.capabilities.has_step,
         )
+        if self._plan.studies_calls:
+            self._plan = replace(self._plan, seconds_afterwards=_SECONDS_FOR_CALLS)
         self._examined = survey.examined if survey else None
         self._caveat = ""
         if purpose is Purpose.CONFIG and not keeps_learning:
@@ -152,6 +155,8 @@ class LastCheck:
         if original.ending.kind == "end":
             opening += " both versions run to their end"
         else:
+            if original.ending.kind == "failed" and original.has_cut_predictions:
+                ending += ", after a loop of predictions was cut short"
             opening += f" both versions get to where {ending} (what follows was not seen)"
         if not self._must_agree:
             return CheckResult(True, f"{opening}.{caveat}")

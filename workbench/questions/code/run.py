@@ -122,7 +122,7 @@ def _leave_failed_sites(survey: DryRunRecord, result: CheckResult) -> bool:
     for site, facts in survey.sites.items():
         is_there = site.file == file and site.line <= line <= site.end[0]
         if is_there and not (facts.against_direct_call and facts.against_larger_batch):
-            reason = f"the change was tried, and {result.text}"
+            reason = f"the changed call failed with {result.text.partition(' with ')[2]}"
             facts.against_direct_call = facts.against_larger_batch = reason
             found = True
     return found

@@ -30,17 +30,17 @@ def write_code(job: Job[Patch], call: WriteCode) -> Patch:
         return _for_the_step(workload, job.config, call).text()
     workload = replace(workload, origins=with_sources_of(workload.origins, call.survey))
     config = on_the_step(job.config)
-    sites = call.survey.sites
+    survey = call.survey
     if config.to_dict() and workload.capabilities.has_step:
-        config, remarks = _without_idle_fusing(config, workload, call.survey)
+        config, remarks = _without_idle_fusing(config, workload, survey)
         program = _for_the_step(workload, config, call)
         program.remarks += remarks
-        sites = _beside_step_knobs(sites, config, program)
+        survey = replace(survey, sites=_beside_step_knobs(survey.sites, config, program))
     else:
         program = ProgramWithoutFit(workload.origins)
         for name in config.to_dict():
             program.remarks.append(f"{name} is left out: {workload.capabilities.lacks[name]}.")
-    write_calls(program, job.config, sites)
+    write_calls(program, job.config, survey)
     return program.text()
 
 

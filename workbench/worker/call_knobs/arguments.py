@@ -3,7 +3,7 @@
 import ast
 
 from workbench.capture.reading import callee
-from workbench.dry_run.record import CallSite
+from workbench.dry_run.record import DATA_ARGUMENTS, CallSite
 from workbench.worker.declined import Declined
 from workbench.worker.editing.source import Call
 
@@ -16,6 +16,24 @@ def arguments_of(call: Call, facts: CallSite) -> dict[str, ast.expr]:
         raise Declined("`*` or `**` hides its arguments")
     positional = dict(zip(facts.parameters, node.args, strict=False))
     return positional | {str(keyword.arg): keyword.value for keyword in node.keywords}
+
+
+def may_serve_other_libraries(call: Call, facts: CallSite) -> bool:
+    """Return whether the call may also be made on, say, a scikit-learn model.
+
+    It may if the object is a parameter or a loop's variable, and gets none of Keras's options.
+    """
+    receiver = call.receiver
+    if not isinstance(receiver, ast.Name):
+        return False
+    if not arguments_of(call, facts).keys() <= set(DATA_ARGUMENTS):
+        return False
+    scopes = call.source.scopes
+    for binding in scopes.bindings(receiver.id, receiver):
+        outer = next(node for node in scopes.ancestors(binding) if not isinstance(node, ast.Tuple))
+        if isinstance(binding, ast.arg) or isinstance(outer, ast.For | ast.comprehension):
+            return True
+    return False
 
 
 def is_repeatable(node: ast.expr) -> bool:
@@ -31,14 +49,14 @@ def is_repeatable(node: ast.expr) -> bool:
 def fits_one_batch(x: ast.expr, batch_size: ast.expr | None, facts: CallSite) -> bool:
     """Return whether the source shows that `x` is one batch in every call, seen or not."""
     if batch_size is None or isinstance(batch_size, ast.Constant):
-        return facts.rows == {_rows_written(x)}
+        return set(facts.rows) == {_rows_written(x)}
     code = ast.unparse(x)
     size = ast.unparse(batch_size)
     if size in {f"len({code})", f"{code}.shape[0]"}:
         return True
     length = _length_of_slice(_first_index(x))
     is_that_slice = length is not None and ast.unparse(length) == size
-    return is_that_slice or facts.rows == {_rows_written(x)} == {1}
+    return is_that_slice or set(facts.rows) == {_rows_written(x)} == {1}
 
 
 def _rows_written(x: ast.expr) -> int | None:

@@ -35,16 +35,21 @@ _HISTORY = "{module}.SimpleNamespace(history={{name: [value] for name, value in 
 
 
 class DirectCall:
-    def __init__(self, program: Program, call: Call, facts: CallSite) -> None:
-        """Raise Declined if the call cannot be rewritten."""
+    def __init__(self, program: Program, call: Call, facts: CallSite, may_be_shared: bool) -> None:
+        """Raise Declined if the call cannot be rewritten.
+
+        If it `may_be_shared` with models of other libraries, the patch tests for that too.
+        """
         decline_if(facts.against_direct_call)
         self._program = program
         self._call = call
+        self._may_be_shared = may_be_shared
         self._source = call.source
         self._facts = facts
         self._arguments = arguments_of(call, facts)
         self._parent = At(*call).parent
         self._is_used = not isinstance(self._parent, ast.Expr)
+        self._needs_history = self._is_used and facts.kind == "fit"
         self._check_arguments()
         if self._is_used and facts.kind != "predict" and not facts.resets_metrics:
             raise Declined(
@@ -59,10 +64,12 @@ class DirectCall:
     def write(self) -> None:
         source = self._source
         condition = " and ".join(self._tests())
-        as_written = source.current(self._whole)
-        direct = self._direct_code()
+        as_written = _in_one_line(source.current(self._whole))
+        self._edit_call()
+        direct = _in_one_line(self._direct_code())
         if not condition:
-            source.replace(self._whole, direct)
+            if self._needs_history:
+                source.replace(self._whole, direct)
         elif isinstance(self._parent, ast.Expr):
             branches = f"if {condition}:\n    {direct}\nelse:\n    {as_written}"
             source.replace_block(self._parent, self._parent, branches)
@@ -127,8 +134,12 @@ class DirectCall:
     def _tests(self) -> list[str]:
         """Return what must hold for a call to be one step."""
         tests = []
-        if not self._is_always_one_batch():
+        if not self._is_always_one_batch():  # first, since it may name the inputs
             tests.append(f"len({self._first_input()}) <= {self._batch_size()}")
+        if self._may_be_shared:
+            assert self._call.receiver
+            method = ON_BATCH[self._facts.kind]
+            tests.append(f'hasattr({self._operand(self._call.receiver)}, "{method}")')
         epochs = self._arguments.get("epochs")
         if epochs and not isinstance(epochs, ast.Constant):
             tests.append(f"{self._operand(epochs)} == 1")
@@ -157,19 +168,20 @@ class DirectCall:
         if is_repeatable(part):
             return self._operand(part) + path
         name = self._program.unused_name("inputs")
-        naming = f"{name} := {self._operand(part)}"
+        naming = f"{name} := {_in_one_line(self._operand(part))}"
         self._source.replace(part, name)
         return f"({naming}){path}" if path else naming
 
     def _batch_size(self) -> str:
         size = self._arguments.get("batch_size")
-        if size is None or ast.unparse(size) == "None":
-            return str(DEFAULT_BATCH_SIZE)
+        if size is None or isinstance(size, ast.Constant):
+            (seen,) = self._facts.batch_sizes
+            return str(seen or DEFAULT_BATCH_SIZE)
         if None in self._facts.batch_sizes:
             return f"({self._operand(size)} or {DEFAULT_BATCH_SIZE})"
         return self._operand(size)
 
-    def _direct_code(self) -> str:
+    def _edit_call(self) -> None:
         source, node = self._call
         assert self._call.receiver
         source.forget_setting(node, "batch_size")
@@ -183,9 +195,14 @@ class DirectCall:
                 source.rewrite_argument(node, value, [])
             elif value in node.args[2:]:  # its position differs in the other method
                 source.rewrite_argument(node, value, [f"{name}={source.current(value)}"])
-        if not (self._facts.kind == "fit" and self._is_used):
+        if self._needs_history:
+            source.add_argument(node, "return_dict", "True")
+
+    def _direct_code(self) -> str:
+        """Return the edited call, in a form that has the value of `_whole`."""
+        source, node = self._call
+        if not self._needs_history:
             return source.current(node)
-        source.add_argument(node, "return_dict", "True")
         if self._metric:
             return f"{source.current(node)}[{self._metric}]"
         module = self._program.module("types", source)
@@ -193,6 +210,11 @@ class DirectCall:
 
     def _operand(self, node: ast.expr) -> str:
         return as_operand(node, self._source.current(node))
+
+
+def _in_one_line(code: str) -> str:
+    """Join an expression's lines, whose indentation would be wrong in a new place."""
+    return ast.unparse(ast.parse(code, mode="eval")) if "\n" in code else code
 
 
 def _is_history(node: ast.AST | None) -> bool:

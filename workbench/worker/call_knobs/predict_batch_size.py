@@ -7,9 +7,11 @@ from workbench.worker.editing.program import Program
 from workbench.worker.editing.source import Call
 
 
-def write(program: Program, call: Call, facts: CallSite, size: int) -> None:
+def write(program: Program, call: Call, facts: CallSite, size: int, may_be_shared: bool) -> None:
     """Set the size in the call itself, since a name that it reads may also serve the training."""
     decline_if(facts.against_larger_batch)
+    if may_be_shared:
+        raise Declined("later calls, which were not seen, may be on a model of another library")
     largest = max(own or DEFAULT_BATCH_SIZE for own in facts.batch_sizes)
     if largest >= size:
         raise Declined(f"it has batches of {largest:,} already")

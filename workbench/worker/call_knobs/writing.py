@@ -1,17 +1,25 @@
 """Write the knobs on calls into a program."""
 
+import contextlib
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
 from workbench.capture.origins import Origins, Site, cell_label, encoding_of, place
 from workbench.config import Config
-from workbench.dry_run.record import CallSite, DryRunRecord
+from workbench.dry_run.record import DryRunRecord
 from workbench.worker.call_knobs import predict_batch_size
+from workbench.worker.call_knobs.arguments import may_serve_other_libraries
 from workbench.worker.call_knobs.direct_calls import DirectCall
 from workbench.worker.declined import Declined
 from workbench.worker.editing.program import STAND_IN, Program
 from workbench.worker.editing.source import Call, Source, calls_of
+
+_ACTS_ON = {
+    "direct_calls": "predict, evaluate or fit that is called often on one batch",
+    "predict_batch_size": "predict or evaluate on several batches",
+}
+_FEW_ROWS = 1024  # up to here, building the pipeline can take longer than the batches
 
 
 class ProgramWithoutFit(Program):
@@ -40,44 +48,72 @@ def with_sources_of(origins: Origins, survey: DryRunRecord) -> Origins:
     )
 
 
-def write_calls(program: Program, config: Config, sites: Mapping[Site, CallSite]) -> None:
+def write_calls(program: Program, config: Config, survey: DryRunRecord) -> None:
     """Edit the sites, and remark on each that would gain but must be left."""
+    concerned: set[str] = set()  # the knobs that have a site to act on
     # A call within another's arguments ends first, and must be edited first.
-    in_order = sorted(sites.items(), key=lambda item: (item[0].file, item[0].end))
-    is_wanted = {"direct_calls": False, "predict_batch_size": False}
-    for site, facts in in_order:
-        size = config.predict_batch_size
-        if size and facts.is_ever_on_more and facts.kind != "fit":
-            is_wanted["predict_batch_size"] = True
-            try:
-                predict_batch_size.write(program, _call_at(program, site, facts), facts, size)
-            except Declined as reason:
-                _remark(program, "predict_batch_size", site, facts, reason)
-        if config.direct_calls and facts.is_often_on_one_batch:
-            is_wanted["direct_calls"] = True
-            try:
-                DirectCall(program, _call_at(program, site, facts), facts).write()
-            except Declined as reason:
-                _remark(program, "direct_calls", site, facts, reason)
-    if config.direct_calls and not is_wanted["direct_calls"]:
-        program.remarks.append(
-            "direct_calls is left out: a short run saw no predict, evaluate or fit that is called"
-            " often on one batch."
-        )
-    if config.predict_batch_size and not is_wanted["predict_batch_size"]:
-        program.remarks.append(
-            "predict_batch_size is left out: a short run saw no predict or evaluate on several"
-            " batches."
-        )
+    for site in sorted(survey.sites, key=lambda site: (site.file, site.end)):
+        editor = _SiteEditor(program, site, survey)
+        if config.predict_batch_size:
+            editor.enlarge_batch(config.predict_batch_size)
+        if config.direct_calls:
+            editor.call_directly()
+        concerned |= editor.concerned
+    ending = survey.ending.reason
+    run = f"a short run, until {ending}," if ending else "a short run"
+    for knob, calls in _ACTS_ON.items():
+        if getattr(config, knob) and knob not in concerned:
+            program.remarks.append(f"{knob} is left out: {run} saw no {calls}.")
 
 
-def _call_at(program: Program, site: Site, facts: CallSite) -> Call:
-    call = program.call(site)
-    if not (call and call.receiver and call.name == facts.kind):
-        raise Declined("its source does not call that method by name")
-    return call
+class _SiteEditor:
+    def __init__(self, program: Program, site: Site, survey: DryRunRecord) -> None:
+        self.concerned: set[str] = set()
+        self._program = program
+        self._site = site
+        self._facts = survey.sites[site]
+        self._has_unseen_calls = self._facts.is_in_cut_loop or survey.ending.kind != "end"
 
+    def enlarge_batch(self, size: int) -> None:
+        facts = self._facts
+        if facts.kind == "fit" or not facts.is_ever_on_more:
+            return
+        with self._trying("predict_batch_size"):
+            call = self._call()
+            predict_batch_size.write(self._program, call, facts, size, self._may_be_shared(call))
+            self._facts = facts.with_batch_size(size)
 
-def _remark(program: Program, knob: str, site: Site, facts: CallSite, reason: Declined) -> None:
-    where = place(site.file, site.line)
-    program.remarks.append(f"{knob} leaves the {facts.kind} at {where} as it is: {reason}.")
+    def call_directly(self) -> None:
+        facts = self._facts
+        if facts.is_often_on_one_batch:
+            with self._trying("direct_calls"):
+                call = self._call()
+                DirectCall(self._program, call, facts, self._may_be_shared(call)).write()
+        elif facts.kind != "fit" and not (facts.against_direct_call or facts.against_larger_batch):
+            rows = max(facts.rows)
+            if rows <= _FEW_ROWS and facts.with_batch_size(rows).is_often_on_one_batch:
+                remedy = f"predict_batch_size={rows} would make them one"
+                self._leave("direct_calls", f"its {rows:,} rows are several batches; {remedy}")
+
+    def _call(self) -> Call:
+        call = self._program.call(self._site)
+        if not (call and call.receiver and call.name == self._facts.kind):
+            raise Declined("its source does not call that method by name")
+        return call
+
+    def _may_be_shared(self, call: Call) -> bool:
+        """Among the calls that were seen, the last check finds one on another library's model."""
+        return self._has_unseen_calls and may_serve_other_libraries(call, self._facts)
+
+    @contextlib.contextmanager
+    def _trying(self, knob: str) -> Iterator[None]:
+        self.concerned.add(knob)
+        try:
+            yield
+        except Declined as reason:
+            self._leave(knob, str(reason))
+
+    def _leave(self, knob: str, reason: str) -> None:
+        self.concerned.add(knob)
+        call = f"the {self._facts.kind} at {place(self._site.file, self._site.line)}"
+        self._program.remarks.append(f"{knob} leaves {call} as it is: {reason}.")
