@@ -50,15 +50,15 @@ class LoopWatcher:
         return WatchedLoop(self) if self.recorder.is_in_users_code else PlainLoop()
 
     def note_gradient(self) -> None:
-        """Take a gradient outside `fit` as the sign of a training.
+        """Take a gradient outside Keras's methods as the sign of a training.
 
         Within a graph, these notes come only once.
         """
-        if not self.recorder.is_within_fit:
+        if not self.recorder.is_within_keras:
             self.begin_training()
 
     def note_optimizer(self, optimizer: OptimizerLike, /, *_: Any, **__: Any) -> None:
-        if not self.recorder.is_within_fit:
+        if not self.recorder.is_within_keras:
             self._optimizers[id(optimizer)] = optimizer
             self.begin_training()
 
@@ -73,7 +73,7 @@ class LoopWatcher:
 
     def note_assignment(self, variable: VariableLike, /, *_: Any, **__: Any) -> None:
         may_learn = self.training or any(loop.reads_dataset for loop in self.running)
-        if not may_learn or self.recorder.is_within_fit:
+        if not may_learn or self.recorder.is_within_keras:
             return
         if variable.trainable and variable.dtype.is_floating:
             self._variables[id(variable)] = variable

@@ -78,8 +78,8 @@ class Recorder:
         return in_main_thread and not self._running and not tf.inside_function()
 
     @property
-    def is_within_fit(self) -> bool:
-        return "fit" in self._running or "train_on_batch" in self._running
+    def is_within_keras(self) -> bool:
+        return bool(self._running)
 
     @property
     def is_preparing(self) -> bool:
