@@ -10,9 +10,10 @@ import tensorflow as tf
 
 from workbench.capture.later import Later
 from workbench.capture.live import Caught
-from workbench.capture.loops import extraction, running_loop, syntax
-from workbench.capture.loops.cores import OWN_STEP
-from workbench.capture.loops.running_loop import RunningLoop, places_of
+from workbench.capture.loops import extraction, running_loop
+from workbench.capture.loops.cores import OWN_STEP, refusal
+from workbench.capture.loops.reach import Reach
+from workbench.capture.loops.running_loop import RunningLoop, loops_around, rounds_of, space_of
 from workbench.capture.origins import FoundLoop, Line, Site, line_of, place
 from workbench.capture.watching import Running, users_frames
 from workbench.compat.interfaces import ModelLike
@@ -22,6 +23,7 @@ _SKIPPED = (
     "The earlier training was skipped, so the weights are untrained but for a few steps. Speed and"
     " memory hold; what is learnt does not."
 )
+_MOST_INNER_ROUNDS = 16  # of a loop within one step, such as that of a GAN's critic
 # Ends the user's code. It gets a function that returns the training, or raises why it cannot.
 End = Callable[[Callable[[], Caught]], NoReturn]
 
@@ -79,7 +81,7 @@ class Catcher:
 
     def _is_at(self, frames: list[Running]) -> bool:
         """Return whether the wanted line is the running one, or that of a loop around it."""
-        headers = [(running.site.file, loop.lineno) for running, loop in _loops_around(frames)]
+        headers = [(running.site.file, loop.lineno) for running, loop in loops_around(frames)]
         return self.wanted in [*headers, *_lines_of(frames[-1:])]
 
     def _let_pass(self, can_skip: bool = True) -> None:
@@ -94,7 +96,7 @@ class Catcher:
             return self._remarks
         later = Later(frames, self.later_cells)
         fit = later.fit()
-        if not fit and is_fit and _loops_around(frames):
+        if not fit and is_fit and loops_around(frames):
             fit = line_of(frames[-1].site)  # the same call, in the loop's next round
         where = fit or later.loop()
         if not where:
@@ -150,7 +152,7 @@ class Catcher:
     ) -> bool:
         """Return whether to take this loop. Otherwise count it, and note whether it is skipped."""
         self._loops[header] = False
-        running, outermost = _loops_around(frames)[0]
+        running, outermost = loops_around(frames)[0]
         training = *_lines_of(frames[: frames.index(running)]), outermost.lineno
         self.position = self._fits + len(self._loop_trainings - {training})
         if self._is_at(frames):
@@ -175,17 +177,40 @@ class Catcher:
         found = FoundLoop(loop.site, taken.lines, loop.node)
         return Caught(taken.model, (), taken.arguments, remarks, taken.left_out, found)
 
+    def call_graph(self, function: Any) -> None:
+        """Note the call of a tf.function, which may be a training step."""
+        frames = self._new_call("graph") if tf.executing_eagerly() else []
+        if frames and Reach({"graph": function}).differentiates:
+            self._consider_step(frames)
+
+    def open_tape(self) -> None:
+        if tf.executing_eagerly() and (frames := self._new_call("tape")):
+            self._consider_step(frames)
+
+    def _consider_step(self, frames: list[Running]) -> None:
+        """Take the loop around a gradient if it is the wanted one. Nothing has learnt in it yet."""
+        if self._is_in_known_loop(frames):
+            return
+        loop = running_loop.around_step(frames)
+        if not loop:
+            where = place(frames[-1].site.file, frames[-1].site.line)
+            self._other_use = f"The gradient at {where} is in no loop that updates variables."
+        elif self._is_wanted_loop(frames, (loop.site.file, loop.site.line), can_skip=False):
+            self.end(lambda: self._caught(_with_short_steps(loop, frames)))
+
+    def _is_in_known_loop(self, frames: list[Running]) -> bool:
+        headers = ((running.site.file, loop.lineno) for running, loop in loops_around(frames))
+        return any(header in self._loops for header in headers)
+
     def update(self, by_keras: bool = False) -> None:
         """Note that a variable learns outside any fit, perhaps through `train_on_batch`.
 
         A loop that could be taken has been met before, so this training gives no step.
         """
         frames = self._new_call("update")
-        if not frames:
+        if not frames or self._is_in_known_loop(frames):
             return
-        loops = _loops_around(frames)
-        if any((running.site.file, loop.lineno) in self._loops for running, loop in loops):
-            return
+        loops = loops_around(frames)
         where = place(frames[-1].site.file, frames[-1].site.line)
         reason = f"The update at {where} is in no Python loop that could be taken. {OWN_STEP}"
         if by_keras:
@@ -216,7 +241,7 @@ class Catcher:
         where = place(frames[-1].site.file, frames[-1].site.line)
         reason = f"It calls {called} at {where}, and no training was found after that."
         self._other_use = self._other_use or reason
-        if only_in_loop and not _loops_around(frames):
+        if only_in_loop and not loops_around(frames):
             return
         if not Later(frames, self.later_cells, repeats=True).may_train():
             self._end_without_step(reason)
@@ -242,10 +267,15 @@ class Catcher:
         self.end(refuse)
 
 
+def _with_short_steps(loop: RunningLoop, frames: list[Running]) -> RunningLoop:
+    """Return the loop, unless one of its rounds is a long training in itself."""
+    for running, inner in loops_around(frames)[len(loop.outer_loops) + 1 :]:
+        rounds = rounds_of(inner, space_of(running))
+        if not rounds or len(rounds) > _MOST_INNER_ROUNDS:
+            where = place(running.site.file, inner.lineno)
+            raise refusal(loop, f"has no one step, since it trains both in and around {where}")
+    return loop
+
+
 def _lines_of(frames: list[Running]) -> list[Line]:
     return [(running.frame.f_code.co_filename, running.frame.f_lineno) for running in frames]
-
-
-def _loops_around(frames: list[Running]) -> list[tuple[Running, syntax.Loop]]:
-    """Return the loops that are running in these calls, outermost first."""
-    return [(each, loop) for each in frames for loop in syntax.loops_among(places_of(each))]

@@ -8,7 +8,7 @@ import functools
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from workbench.capture.origins import Line, place
-from workbench.compat.hooked import update_methods, variable_class
+from workbench.compat.hooked import function_class, update_methods, variable_class
 from workbench.compat.hooks import Hooks
 from workbench.errors import WorkloadError
 
@@ -98,3 +98,8 @@ class Interception(Hooks):
         for cls in tf.data.Iterator.__subclasses__():
             self.before_method(cls, "__next__", lambda iterator: self.catcher.read(iterator))
         self.before_method(variable_class(), "assign_sub", self._update)
+        self.before(tf.GradientTape, "__enter__", lambda _: self.catcher.open_tape())
+        self.before(function_class(), "__call__", self._call_graph)
+
+    def _call_graph(self, function: Any, /, *_: Any, **__: Any) -> None:
+        self.catcher.call_graph(function)

@@ -59,6 +59,8 @@ class LoopLines:
     span: tuple[tuple[int, int], tuple[int, int]] | None = None
     parameters: tuple[str, ...] = ()  # of the function that those statements would make
     results: tuple[str, ...] = ()
+    # The start and end of each expression in them that picks a batch -> the parameter that gets it.
+    selections: dict[tuple[tuple[int, int], tuple[int, int]], str] = field(default_factory=dict)
 
 
 class FoundLoop(NamedTuple):

@@ -18,5 +18,10 @@ def variable_class() -> Any:
     return private("tensorflow.python.ops.resource_variable_ops:ResourceVariable")
 
 
+def function_class() -> Any:
+    """Return the class of what `tf.function(...)` gives."""
+    return private("tensorflow.python.eager.polymorphic_function.polymorphic_function:Function")
+
+
 def shuffle_class() -> Any:
     return private("tensorflow.python.data.ops.shuffle_op:_ShuffleDataset")

@@ -12,6 +12,7 @@ from unittest import mock
 
 import tensorflow as tf
 
+from workbench.compat.hooked import function_class
 from workbench.compat.versions import patch, private
 
 context = private("tensorflow.python.eager.context")
@@ -19,7 +20,7 @@ _TracingDetectors = private(
     "tensorflow.python.eager.polymorphic_function.polymorphic_function:_FrequentTracingDetectorManager"
 )
 _is_op_determinism_enabled = private("tensorflow.python.framework.config:is_op_determinism_enabled")
-_Function = private("tensorflow.python.eager.polymorphic_function.polymorphic_function:Function")
+_Function = function_class()
 _autograph_loader = private("tensorflow.python.autograph.pyct.loader")
 _autograph_context = private("tensorflow.python.autograph.core.ag_ctx")
 _autograph = private("tensorflow.python.autograph.impl.api")

@@ -7,15 +7,23 @@ from types import CodeType, FunctionType
 from typing import TypeVar
 
 from workbench.capture.loops import syntax
-from workbench.capture.loops.running_loop import Namespace, RunningLoop
+from workbench.capture.loops.running_loop import ENDLESS, Namespace, RunningLoop
 from workbench.capture.loops.step import Groups
 
 Node = TypeVar("Node", bound=ast.AST)
 
 
-def body_function(loop: RunningLoop, body: list[ast.stmt], calls: list[ast.Call]) -> FunctionType:
-    """Return the body as a `step.Body`. `calls` are those of its cores."""
-    new = {call.func: f"_cores[{index}]" for index, call in enumerate(calls)}
+def body_function(
+    loop: RunningLoop,
+    body: list[ast.stmt],
+    calls: list[ast.Call],
+    given: Mapping[ast.expr, str] | None = None,
+) -> FunctionType:
+    """Return the body as a `step.Body`.
+
+    `calls` are those of its cores, and `given` names the expressions whose values the batch holds.
+    """
+    new = {call.func: f"_cores[{index}]" for index, call in enumerate(calls)} | dict(given or {})
     if isinstance(loop.batch, ast.Call):  # of `next`
         return _for_one_batch(loop, replaced(body, new | {loop.batch: "_batch"}))
     unpacking = statement_at(loop.batch, f"{ast.unparse(loop.batch)} = _batch")
@@ -31,7 +39,8 @@ def in_two_parts(loop: RunningLoop, body: list[ast.stmt], call: ast.Call) -> Gro
 
 def _for_one_batch(loop: RunningLoop, body: list[ast.stmt]) -> FunctionType:
     if loop.number:
-        number = f"{loop.numbers.start} + {loop.numbers.step} * _index"
+        index = f"(_index % {len(loop.numbers) or ENDLESS})"  # a held batch goes past the end
+        number = f"{loop.numbers.start} + {loop.numbers.step} * {index}"
         body = [statement_at(loop.number, f"{ast.unparse(loop.number)} = {number}"), *body]
     # The body stays within a loop, of one round, since it may use `continue`.
     once = statement_at(loop.node, "for _index in (_index,): pass")
@@ -40,9 +49,15 @@ def _for_one_batch(loop: RunningLoop, body: list[ast.stmt]) -> FunctionType:
     return as_function(loop, ["_cores", "_batch", "_index"], [once])
 
 
-def as_function(loop: RunningLoop, parameters: list[str], body: list[ast.stmt]) -> FunctionType:
-    """Return a function whose variables last from call to call, as those of the loop do."""
-    lasting = [name for name in syntax.stored(body) if name not in parameters]
+def as_function(
+    loop: RunningLoop, parameters: list[str], body: list[ast.stmt], lasting: list[str] | None = None
+) -> FunctionType:
+    """Return a function whose variables last from call to call, as those of the loop do.
+
+    If `lasting` is given, only those do.
+    """
+    if lasting is None:
+        lasting = [name for name in syntax.stored(body) if name not in parameters]
     declaration = f"global {', '.join(lasting)}" if lasting else "pass"
     function = statement_at(loop.node, f"def loop({', '.join(parameters)}): {declaration}")
     assert isinstance(function, ast.FunctionDef)

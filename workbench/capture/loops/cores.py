@@ -12,11 +12,12 @@ from typing import NamedTuple
 from workbench.capture.loops import compiling, syntax
 from workbench.capture.loops.reach import holds_variables, is_layer, package_of
 from workbench.capture.loops.running_loop import RunningLoop, site_of
+from workbench.capture.loops.selections import find_selections
 from workbench.capture.loops.statements import is_harmless
 from workbench.capture.loops.step import LOSS_NAME, Core, name_of, result_names, returned_names
 from workbench.capture.loops.syntax import calls_in, is_call_of, read_first, stored
 from workbench.capture.origins import EXTRACT, LoopLines, definition, place, source_text
-from workbench.capture.reading import callee, find_all
+from workbench.capture.reading import callee, end_of, find_all
 from workbench.errors import WorkloadError
 
 OWN_STEP = (
@@ -33,6 +34,7 @@ class FoundCores(NamedTuple):
     calls: list[ast.Call]  # of each core, within `body`
     span: list[ast.stmt]  # the statements that were made into a function, if any
     lines: LoopLines
+    step: list[ast.stmt]  # the span as that function has it
 
 
 def find_cores(loop: RunningLoop) -> FoundCores:
@@ -41,7 +43,7 @@ def find_cores(loop: RunningLoop) -> FoundCores:
         return _from_span(loop, _updating_span(loop))
     cores = tuple(_called_core(loop, call) for call in calls)
     sites = tuple(site_of(call, loop.file) for call in calls)
-    return FoundCores(cores, loop.body, calls, [], LoopLines(loop.data, sites))
+    return FoundCores(cores, loop.body, calls, [], LoopLines(loop.data, sites), [])
 
 
 def _updating_calls(loop: RunningLoop) -> list[ast.Call]:
@@ -101,7 +103,8 @@ def _updating_span(loop: RunningLoop) -> list[ast.stmt]:
     from_step_to_step = set(read_first(body, loop.batch_names)).intersection(stored(body))
     new_in_each_epoch = set(stored(loop.own_loops[:1])).difference(stored([loop.node]))
     varying = from_step_to_step.union(new_in_each_epoch, loop.number_names)
-    while first > 0 and _only_computes(loop, body[first - 1], varying):
+    # Without a dataset, the statements before the first gradient make the batch.
+    while loop.dataset is not None and first > 0 and _only_computes(loop, body[first - 1], varying):
         first -= 1
     while last + 1 < len(body) and _only_computes(loop, body[last + 1], varying):
         last += 1
@@ -147,7 +150,11 @@ def _from_span(loop: RunningLoop, span: list[ast.stmt]) -> FoundCores:
     varying = {*loop.locals, *stored(loop.own_loops[:1])}
     # The span sets these under a condition, and they have no value before it.
     unset = set(made).difference(loop.space, stored(before), loop.batch_names)
-    parameters = tuple(name for name in read_first(span) if name in varying - unset)
+    selections = find_selections(loop, span) if loop.dataset is None else {}
+    selected = {name: ast.unparse(node) for node, name in selections.items()}
+    step = compiling.replaced(span, selections)
+    others = [name for name in read_first(step) if name in varying - unset]
+    parameters = (*selected, *others)
 
     losses = _loss_names(span)
     wanted = {
@@ -158,16 +165,18 @@ def _from_span(loop: RunningLoop, span: list[ast.stmt]) -> FoundCores:
     }
     results = tuple(name for name in made if name in wanted)
 
-    code = _compiled_span(loop, span, parameters, results)
+    code = _compiled_span(loop, span, parameters, results, selections)
     function = compiling.function_in(code, loop.globals)
     is_eager = loop.reach_of(*span, following="python").learns_eagerly
     labels = tuple(_label(name, losses) for name in results)
     core = Core(function, "the loop", is_eager, labels, has_plain_arguments=True)
 
-    calling = compiling.statement_at(span[0], syntax.call_text(_NEW_FUNCTION, parameters, results))
+    arguments = [*selected.values(), *others]
+    calling = compiling.statement_at(span[0], syntax.call_text(_NEW_FUNCTION, arguments, results))
     extent = syntax.start_of(span[0]), syntax.start_of(span[-1])
-    lines = LoopLines(loop.data, (), extent, parameters, results)
-    return FoundCores((core,), [*before, calling, *after], calls_in(calling), span, lines)
+    extents = {(syntax.start_of(node), end_of(node)): name for node, name in selections.items()}
+    lines = LoopLines(loop.data, (), extent, parameters, results, extents)
+    return FoundCores((core,), [*before, calling, *after], calls_in(calling)[:1], span, lines, step)
 
 
 def _loss_names(span: list[ast.stmt]) -> set[str]:
@@ -190,19 +199,25 @@ def _label(result: str, losses: set[str]) -> str:
 
 
 def _compiled_span(
-    loop: RunningLoop, span: list[ast.stmt], parameters: tuple[str, ...], results: tuple[str, ...]
+    loop: RunningLoop,
+    span: list[ast.stmt],
+    parameters: tuple[str, ...],
+    results: tuple[str, ...],
+    selections: dict[ast.expr, str],
 ) -> CodeType:
     """Compile the span as a function, in a text of its own, since AutoGraph reads the source.
 
     Each statement keeps its line and column, so that findings can name the user's lines.
     """
     if loop.batch in syntax.nodes_in(*span):
-        raise _refusal(loop, "reads its batch in the midst of its training")
+        raise refusal(loop, "reads its batch in the midst of its training")
     first = span[0]
     last = span[-1]
     # Columns count bytes.
     lines = source_text(loop.file).encode().splitlines()[first.lineno - 1 : last.end_lineno]
     lines[-1] = lines[-1][: last.end_col_offset]
+    for node, name in reversed(selections.items()):
+        _put_name(lines, first.lineno, node, name)
     before = lines[0][: first.col_offset]
     margin = before.removesuffix(before.lstrip()) or b" "
     if before.strip():  # code up to a `;` or a `:`, which a statement without effect replaces
@@ -217,10 +232,22 @@ def _compiled_span(
     try:
         code = compile("".join(text), file, "exec", dont_inherit=True)
     except SyntaxError as error:
-        raise _refusal(loop, f"has a body that cannot be made a function ({error.msg})") from error
+        raise refusal(loop, f"has a body that cannot be made a function ({error.msg})") from error
     linecache.cache[file] = (sum(map(len, text)), None, text, file)
     return code
 
 
-def _refusal(loop: RunningLoop, reason: str) -> WorkloadError:
+def _put_name(lines: list[bytes], first_line: int, node: ast.expr, name: str) -> None:
+    """Write a name in the place of an expression, and keep the number of lines."""
+    last_line, end = end_of(node)
+    top = node.lineno - first_line
+    bottom = last_line - first_line
+    code = name.encode()
+    if bottom > top:
+        code = b"(" + code + b"\n" * (bottom - top) + b")"
+    edited = lines[top][: node.col_offset] + code + lines[bottom][end:]
+    lines[top : bottom + 1] = edited.split(b"\n")
+
+
+def refusal(loop: RunningLoop, reason: str) -> WorkloadError:
     return WorkloadError(f"The loop at {place(loop.file, loop.node.lineno)} {reason}. {OWN_STEP}")

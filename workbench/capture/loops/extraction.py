@@ -7,6 +7,8 @@ from typing import Any
 
 from workbench.capture.loops import compiling, syntax
 from workbench.capture.loops.cores import FoundCores, find_cores
+from workbench.capture.loops.feeding import with_batches
+from workbench.capture.loops.reach import package_of
 from workbench.capture.loops.running_loop import RunningLoop, rounds_of, space_of
 from workbench.capture.loops.statements import Pruning, is_harmless
 from workbench.capture.loops.step import LoopStep
@@ -27,11 +29,18 @@ class TakenLoop:
 
 def take(loop: RunningLoop) -> TakenLoop:
     found = find_cores(loop)
+    remarks = []
+    body = found.body
+    given: dict[ast.expr, str] = {}
+    has_end = isinstance(loop.node, ast.For)
+    if loop.dataset is None:
+        loop, body, given, has_rows, has_end = with_batches(loop, found)
+        if not has_rows:
+            remarks.append("The step's batch was not found, so each step counts as one example.")
     pruning = Pruning(loop, essential=[*found.calls, loop.batch])
     read_by_cores = loop.reach_of(*found.span or found.calls).outer_names
-    body = pruning.pruned(found.body, needed=read_by_cores)
+    body = pruning.pruned(body, needed=read_by_cores)
 
-    remarks = []
     left_out = {}
     if pruning.left_out:
         where = _lines(loop, pruning.left_out)
@@ -41,7 +50,7 @@ def take(loop: RunningLoop) -> TakenLoop:
         where = _lines(loop, pruning.exits)
         remarks.append(f"The loop can end early, at {where}. A burst goes on.")
 
-    epochs = 1 if isinstance(loop.node, ast.For) else None
+    epochs = 1 if has_end else None
     begin_epoch = None
     if loop.outer_loops:
         running, epoch_loop = loop.outer_loops[0]
@@ -54,11 +63,11 @@ def take(loop: RunningLoop) -> TakenLoop:
         if where := _other_work_of_an_epoch(loop):
             left_out[f"the rest of each epoch, from {where}"] = "only the steps are taken"
 
-    used = found.span + body
+    used = found.step + compiling.replaced(body, given)
     why_no_groups = _why_no_groups(loop, found, body, pruning.left_out + pruning.exits)
     step = LoopStep(
         cores=found.cores,
-        body=compiling.body_function(loop, body, found.calls),
+        body=compiling.body_function(loop, body, found.calls, given),
         groups=why_no_groups or compiling.in_two_parts(loop, body, found.calls[0]),
         uses=_objects_used(loop, used),
         attributes=frozenset(node.attr for node in find_all(ast.Attribute, *used)),
@@ -116,6 +125,10 @@ def _rebound(loop: RunningLoop, span: list[ast.stmt]) -> frozenset[str]:
             names.add(f".{target.attr}")
         elif isinstance(target, ast.Subscript):
             names.update(loaded([target.value]))
+    for call in syntax.calls_in(*loops):
+        generator = getattr(loop.called_by(call), "__self__", None)
+        if callee(call) == "shuffle" and package_of(generator) in {"numpy", "random"}:
+            names.update(loaded(call.args[:1]))
     return frozenset(names - {".learning_rate", ".lr"})  # these go into an optimizer's variable
 
 

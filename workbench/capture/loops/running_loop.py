@@ -1,4 +1,4 @@
-"""Recognise the user's loop at the moment when it reads its first batch from a dataset."""
+"""Recognise the user's loop when it first reads from a dataset, or else within its first step."""
 
 import ast
 import builtins
@@ -29,18 +29,18 @@ _PURE_NODES = (
     ast.Slice,
 )
 _PURE_FUNCTIONS = {"len", "int", "range", "min", "max"}
-_ENDLESS = 2**62
+ENDLESS = 2**62
 
 
 @dataclass
 class RunningLoop:
     frames: list[Running]  # the user's, down to the loop's own
     places: list[Place]  # from the function's body down to the loop
-    dataset: Any
+    dataset: Any  # None for other data, until `feeding` has made a generator of it
     data: Site | None  # the expression that gave the dataset, if there is one
     batch: ast.expr  # the variables that get a batch, or the call of `next` that gives it
     number: ast.expr | None = None  # the variable that counts the batches
-    numbers: range = range(_ENDLESS)  # the values of that variable
+    numbers: range = range(ENDLESS)  # the values of that variable
     steps: int | None = None  # in an epoch, where the data does not end it
 
     @property
@@ -106,12 +106,41 @@ class RunningLoop:
     @functools.cached_property
     def outer_loops(self) -> list[tuple[Running, Loop]]:
         """The loops around it, innermost first, also in the functions that have called it."""
-        return [
-            (running, loop)
-            for running in reversed(self.frames)
-            for loop in reversed(syntax.loops_among(places_of(running)))
-            if loop is not self.node
-        ]
+        around = loops_around(self.frames)
+        nodes = [loop for _, loop in around]
+        return around[: nodes.index(self.node)][::-1]
+
+
+def loops_around(frames: list[Running]) -> list[tuple[Running, Loop]]:
+    """Return the loops that are running in these calls, outermost first."""
+    return [(each, loop) for each in frames for loop in syntax.loops_among(places_of(each))]
+
+
+def around_step(frames: list[Running]) -> RunningLoop | None:
+    """Return the loop whose round is one training step, if the running code is within one.
+
+    That is the innermost loop which learns, unless the one around it also learns by itself, as a
+    GAN's does around the rounds of its critic.
+    """
+    found = None
+    learns_beside = False
+    for depth in reversed(range(len(frames))):
+        space = space_of(frames[depth])
+        places = places_of(frames[depth])
+        while places:
+            place = places[-1]
+            loop = place.statement
+            if isinstance(loop, Loop):
+                if found and not learns_beside:
+                    return found
+                if Reach.of(loop.body, space).learns:
+                    batch = getattr(loop, "target", ast.Tuple([], ast.Store()))
+                    found = RunningLoop(frames[: depth + 1], places, None, None, batch)
+                    learns_beside = False
+            if found and Reach.of(place.earlier + place.later, space).learns:
+                learns_beside = True
+            places = places[:-1]
+    return found
 
 
 def find(
@@ -140,7 +169,7 @@ def find(
         rounds = rounds_of(loop, space)
         if not rounds:
             return None
-        numbers = range(rounds.start, _ENDLESS, rounds.step)
+        numbers = range(rounds.start, ENDLESS, rounds.step)
         return found(data, reading, loop.target, numbers, len(rounds))
 
     is_in_header = isinstance(loop, ast.For) and site.line <= end_of(loop.iter)[0]
@@ -156,7 +185,7 @@ def find(
     elif getattr(given, "iterable", None) is not dataset:  # where a tqdm holds it
         return None
     start = value_in(header.start, space) if header.start else 0
-    return found(data, header.batch, header.number, range(start or 0, _ENDLESS))
+    return found(data, header.batch, header.number, range(start or 0, ENDLESS))
 
 
 def value_in(node: ast.expr, space: Namespace) -> Any:

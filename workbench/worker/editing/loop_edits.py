@@ -7,13 +7,16 @@ from typing import Any
 from workbench.capture.loops import syntax
 from workbench.capture.loops.step import LoopStep, takes_parts
 from workbench.capture.origins import LoopLines, Origins, cell_label, definition
-from workbench.capture.reading import argument, find_all, subjects_of
+from workbench.capture.reading import argument, end_of, find_all, subjects_of
 from workbench.compat.interfaces import LayerLike
 from workbench.compat.tensorflow_private import Function, is_compiled_by_xla
 from workbench.results.plurals import counted
 from workbench.worker.editing.expressions import as_keywords, path_to
 from workbench.worker.editing.program import STAND_IN, Program
 from workbench.worker.editing.source import At, Call, Source
+
+_Argument = tuple[int, int | str]  # the index of a core, and a position or a keyword in its call
+_Around = tuple[str, str]  # the code before and after an argument
 
 
 class LoopProgram(Program):
@@ -94,24 +97,32 @@ class LoopProgram(Program):
             )
 
     def make_graphs(
-        self, numbers: Collection[tuple[int, int | str]], xla: bool | None, shapes_vary: bool
+        self,
+        numbers: Collection[_Argument],
+        xla: bool | None,
+        shapes_vary: bool,
+        doubles: Collection[_Argument] = (),
     ) -> None:
         """Make a `tf.function` of each core.
 
-        `numbers` are the arguments to pass as tensors: each is the index of a core, and a position
-        or a keyword in its call.
+        `numbers` are the arguments to pass as tensors, and `doubles` those to cast to float32.
         """
         source = self.fit.source
         wanted = {"jit_compile": xla, "reduce_retracing": shapes_vary}
         options = {name: value for name, value in wanted.items() if value}
+        conversions: dict[_Argument, _Around] = {}
+        if numbers or doubles:
+            tf = self.module("tensorflow")
+            conversions |= dict.fromkeys(numbers, (f"{tf}.constant(", ")"))
+            conversions |= dict.fromkeys(doubles, (f"{tf}.cast(", f", {tf}.float32)"))
         if self._lines.span and not self._has_stand_in:
-            self._extract_step({position for _, position in numbers}, options)
+            self._extract_step(conversions, options)
             return
-        for index, key in numbers:
+        for (index, key), around in conversions.items():
             position = key if isinstance(key, int) else None
-            number = argument(self._calls[index], str(key), position)
-            assert number
-            source.surround(number, f"{self.module('tensorflow')}.constant(", ")")
+            value = argument(self._calls[index], str(key), position)
+            assert value
+            source.surround(value, *around)
         for core, call in zip(self._step.cores, self._calls, strict=True):
             name = source.text(call.func)
             if not self._edit_definition(core.function, options, xla):
@@ -170,8 +181,10 @@ class LoopProgram(Program):
         first, last = self._lines.span
         return [node for node in self._loop.body if first <= syntax.start_of(node) <= last]
 
-    def _extract_step(self, numbers: Collection[int | str], options: Mapping[str, object]) -> None:
-        """Move the span into a function. `numbers` are the positions of its Python numbers."""
+    def _extract_step(
+        self, conversions: Mapping[_Argument, _Around], options: Mapping[str, object]
+    ) -> None:
+        """Move the span into a function. What picks its batch stays behind, in the call."""
         source = self.fit.source
         parameters = self._lines.parameters
         results = self._lines.results
@@ -184,10 +197,15 @@ class LoopProgram(Program):
             "",
             "",
         ]
-        arguments = [
-            f"{self.module('tensorflow')}.constant({each})" if position in numbers else each
-            for position, each in enumerate(parameters)
-        ]
+        selected = {}
+        for node in find_all(ast.expr, *self._span()):
+            if parameter := self._lines.selections.get((syntax.start_of(node), end_of(node))):
+                selected[parameter] = source.text(node)
+                source.replace(node, parameter)
+        arguments = []
+        for position, parameter in enumerate(parameters):
+            before, after = conversions.get((0, position), ("", ""))
+            arguments.append(f"{before}{selected.get(parameter, parameter)}{after}")
         call = syntax.call_text(name, arguments, results)
         source.move_into_function(self._span(), function, self._place_for_step(), call)
         self._graphs.append(name)

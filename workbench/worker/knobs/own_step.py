@@ -92,7 +92,9 @@ class OwnStep(KnobHandler):
         if not self._plan:
             return
         program.remarks += self._plan.remarks
-        program.make_graphs(self._plan.numbers, config.xla, self._plan.shapes_vary)
+        program.make_graphs(
+            self._plan.numbers, config.xla, self._plan.shapes_vary, self._plan.doubles
+        )
         if config.steps_per_execution:
             program.make_groups(config.steps_per_execution, edits.define(in_groups))
 

@@ -34,6 +34,8 @@ class Graphs:
     numbers: frozenset[Argument] = frozenset()  # Python numbers that change, and so become tensors
     shapes_vary: bool = False
     remarks: tuple[str, ...] = ()
+    # Arrays of float64 that become float32. Op by op, TensorFlow converts them where they are used.
+    doubles: frozenset[Argument] = frozenset()
 
 
 def as_graphs(model: StepModel, plan: Graphs, xla: bool | None) -> list[Any]:
@@ -49,21 +51,33 @@ def _as_graph(core: Any, index: int, plan: Graphs, xla: bool | None) -> Any:
     graph = tf.function(core, **options | {"jit_compile": xla})
     setattr(graph, explain.BY_A_KNOB, True)
     numbers = {key for owner, key in plan.numbers if owner == index}
+    doubles = {key for owner, key in plan.doubles if owner == index}
 
     def given(key: int | str, value: Any) -> Any:
+        if key in doubles:
+            return tf.cast(value, tf.float32)
         return tf.constant(value) if key in numbers else value
 
     def with_tensors(*args: Any, **kwargs: Any) -> Any:
         keywords = {name: given(name, value) for name, value in kwargs.items()}
         return graph(*map(given, range(len(args)), args), **keywords)
 
-    return with_tensors if numbers else graph
+    return with_tensors if numbers or doubles else graph
 
 
 def proven_graphs(workload: Workload, batches: Sequence[Any]) -> Graphs:
     loop_proof = _LoopProof(workload, batches)
     with contextlib.redirect_stdout(io.StringIO()):
-        loop_proof.prove()
+        try:
+            loop_proof.prove()
+        except Unproven as as_given:
+            if not loop_proof.doubles:
+                raise
+            loop_proof.casts_doubles = True
+            try:
+                loop_proof.prove()
+            except Unproven:
+                raise as_given from None
     return loop_proof.plan()
 
 
@@ -96,6 +110,9 @@ class _LoopProof(GraphProof):
         self._workload = workload
         self._batches = batches
         self._numbers: dict[Any, set[float]] = {}  # by `Argument`
+        self._lists: dict[Argument, set[str]] = {}  # the Python numbers within other arguments
+        self.doubles: set[Argument] = set()
+        self.casts_doubles = False
         self._constants: set[str] = set()  # numbers that a core reads, and whose changes are unseen
 
     def train(self) -> Any:
@@ -120,6 +137,11 @@ class _LoopProof(GraphProof):
                 "the step gets a Python number that changes, and would be traced for each. Pass a"
                 " tensor"
             )
+        if any(len(values) > 1 for values in self._lists.values()):
+            raise Unproven(
+                "the step gets Python numbers in a list, and would be traced for each. Pass an"
+                " array"
+            )
         shapes = {
             str([[*getattr(part, "shape", ())][1:] for part in tf.nest.flatten(batch)])
             for batch in self._batches
@@ -129,7 +151,8 @@ class _LoopProof(GraphProof):
             f"A graph keeps the first value of {names}. If your loop changes one, make it a"
             " tf.Variable."
         )
-        return Graphs(numbers, len(shapes) > 1, (remark,) if names else ())
+        doubles = frozenset(self.doubles if self.casts_doubles else ())
+        return Graphs(numbers, len(shapes) > 1, (remark,) if names else (), doubles)
 
     def _call(self, index: int, /, *args: Any, **kwargs: Any) -> Any:
         core = self._model.cores[index]
@@ -146,8 +169,7 @@ class _LoopProof(GraphProof):
                     self.refuse(f"the step calls `print`, {ONLY_ONCE}. Use tf.print")
                 return result
             for key, value in (*enumerate(args), *kwargs.items()):
-                if type(value) in (int, float):
-                    self._numbers.setdefault((index, key), set()).add(value)
+                self._note_argument((index, key), value)
             with side_effects.impure_calls() as calls:
                 result = core(*args, **kwargs)
             if calls and not (is_first and isinstance(core, Function)):
@@ -155,6 +177,16 @@ class _LoopProof(GraphProof):
             if is_first:
                 self._check_what_it_reads(Reach(roots))
             return result
+
+    def _note_argument(self, argument: Argument, value: Any) -> None:
+        is_plain = self._model.step.cores[argument[0]].has_plain_arguments
+        if type(value) in (int, float):
+            self._numbers.setdefault(argument, set()).add(value)
+        elif isinstance(value, list | tuple):
+            numbers = [part for part in tf.nest.flatten(value) if type(part) in (int, float)]
+            self._lists.setdefault(argument, set()).add(repr(numbers))
+        elif is_plain and isinstance(value, np.ndarray | np.generic) and value.dtype == np.float64:
+            self.doubles.add(argument)
 
     def _roots(self, index: int, given: list[Any]) -> Namespace:
         """Return the core, and those of its arguments that may hold something between two calls."""

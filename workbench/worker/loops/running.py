@@ -10,10 +10,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from workbench.capture.loops.batches import rows_in
+from workbench.capture.loops.batches import Batches, rows_in
 from workbench.capture.loops.step import Groups
 from workbench.capture.loops.step_model import StepModel
 from workbench.compat import keras_private, tensorflow_private
+from workbench.errors import WorkloadError
 from workbench.protocol.calls import TimedPart
 from workbench.worker.feed import rows
 from workbench.worker.loop import Loop
@@ -78,12 +79,19 @@ class OwnLoop(Loop):
             self._hold(iterator)
             traces = self.traces
             started = time.perf_counter()
+            is_empty = True
             for _call in itertools.islice(self._calls(iterator), steps_per_epoch):
+                is_empty = False
                 if self.traces != traces:
                     self.tracing_seconds.append(time.perf_counter() - started)
                 self._on_event(False)
                 traces = self.traces
                 started = time.perf_counter()
+            if is_empty and isinstance(x, Batches):
+                raise WorkloadError(
+                    "The loop's data gave no batch. A measurement reads it many times, so it must"
+                    " start anew each time."
+                )
             for hooks in callbacks:
                 hooks.on_epoch_end(epoch, None)
 
