@@ -43,6 +43,13 @@ def unwrapped(cell: str) -> str:
     return _TIMED_LINE.sub(r"\1", _WRAPPED_CELL.sub(r"# \1\n", cell))
 
 
+def as_python(cell: str) -> str:
+    """Return the Python that runs for a typed cell."""
+    from IPython.core.inputtransformer2 import TransformerManager
+
+    return str(TransformerManager().transform_cell(unwrapped(cell)))
+
+
 def timed_prefix(typed: str) -> tuple[str, str] | None:
     """Return what precedes the code on a line under `%time`: without the magic, and as typed."""
     match = _TIMED_LINE.match(typed)
@@ -54,17 +61,19 @@ def is_translated(line: str) -> bool:
     return bool(_TRANSLATED.search(line))
 
 
-def code_cells(notebook: Path) -> dict[str, str]:
-    """Return the code cells by the file names that they run under.
+def cell_name(notebook: Path, number: int) -> str:
+    """Return the file name that a cell runs under. Its number counts the text cells too."""
+    return f"<{notebook.name} cell {number}>"
 
-    A cell's number counts the text cells too.
-    """
+
+def code_cells(notebook: Path) -> dict[str, str]:
+    """Return the code cells by their names."""
     import nbformat
 
     cells = nbformat.reads(notebook.read_text(encoding="utf-8-sig"), as_version=4).cells
     numbered = enumerate(cells, 1)
     return {
-        f"<{notebook.name} cell {number}>": cell.source
+        cell_name(notebook, number): cell.source
         for number, cell in numbered
         if cell.cell_type == "code"
     }

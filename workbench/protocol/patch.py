@@ -14,7 +14,7 @@ class Patch(str):
     """`bytes(patch)` has each file's lines in that file's own encoding."""
 
     _content: bytes
-    changes: dict[str, Change]  # by path; empty unless it is a diff
+    changes: dict[str, Change]  # of the edited files, by path; a cell is no file
     # Each edited file or cell of `Origins.sources`, whole, as Python that runs in its place.
     sources: dict[str, str]
     # A part of the change is only described, so the edits alone do not give the Config.

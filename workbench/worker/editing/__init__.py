@@ -8,5 +8,5 @@
   `BATCH = 32`, which `definitions` finds. `imports` and `startup` find places for new lines.
 - `source.Source` is one file or cell. It records edits as `changes` to the nodes of Python's own
   syntax tree. `concrete/` carries them out with LibCST, which keeps comments and layout.
-- `diffs` presents the result for a script, and `snippets` for a notebook.
+- `protocol/patching.py` presents the result: as a diff for a script, and else as lines to paste.
 """

@@ -7,7 +7,6 @@ import io
 import re
 import tokenize
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 from workbench.capture.loops.syntax import INLINE_SCOPES, nodes_in
@@ -15,14 +14,13 @@ from workbench.capture.origins import EXTRACT, Origins, Site, cell_label
 from workbench.capture.reading import find_all
 from workbench.compat.interfaces import LayerLike
 from workbench.protocol.patch import Patch
+from workbench.protocol.patching import patch_between
 from workbench.worker.editing.changes import Rank
 from workbench.worker.editing.definitions import Definitions
-from workbench.worker.editing.diffs import diff
 from workbench.worker.editing.expressions import path_to
 from workbench.worker.editing.fit_call import FitCall, as_operand
 from workbench.worker.editing.imports import USUAL_NAMES, Imports, imports_tensorflow
 from workbench.worker.editing.settings import Settings
-from workbench.worker.editing.snippets import Snippets
 from workbench.worker.editing.source import At, Call, Setting, Source, calls_of
 from workbench.worker.editing.startup import Startup, find_startup
 
@@ -297,23 +295,23 @@ class Program:
         self._write_around_fit()
         self._write_startup_lines()
         self.imports.write()
-        texts = {source: source.edited() for source in self._all_sources}
-        edited = {source: text for source, text in texts.items() if text != source.original}
-
-        if self._is_diff:
-            patch = diff(self.origins, edited, self.remarks)
-        else:
-            snippets = "".join(self._snippets(source, text) for source, text in edited.items())
-            patch = Patch(re.sub(r"\n+\Z", "\n", snippets))
-        patch.sources = {source.file: text for source, text in edited.items()}
+        old = {source.file: source.original for source in self.sources}
+        new = {source.file: source.edited() for source in self.sources}
+        stand_in = self._stand_in_to_paste()
+        if stand_in and self._remark_on_stand_in:
+            self.remarks.append(self._remark_on_stand_in)
+        patch = patch_between(self.origins, old, new, self.remarks, stand_in)
         patch.needs_a_hand = self._needs_a_hand
-        if patch.sources.pop(STAND_IN, None):
-            patch.has_stand_in = True
-            if self._remark_on_stand_in:
-                self.remarks.append(self._remark_on_stand_in)
-        if not patch and not self.remarks:
-            self.remarks.append("Nothing to change.")
-        return patch.with_remarks(*dict.fromkeys(self.remarks))
+        return patch
+
+    def _stand_in_to_paste(self) -> str | None:
+        """Return the edited stand-in under its heading: "" if it has no edit, None without one."""
+        if not self._has_stand_in:
+            return None
+        edited = self.fit.source.edited()
+        if edited == self.fit.source.original:
+            return ""
+        return f"# In the place of {self._stands_in_for}:\n{edited}\n"
 
     @property
     def _is_diff(self) -> bool:
@@ -375,18 +373,6 @@ class Program:
             self.remarks.append(
                 "Restart Python first: the lines after the imports must precede any operation."
             )
-
-    def _snippets(self, source: Source, edited: str) -> str:
-        if source.file == STAND_IN:
-            return f"# In the place of {self._stands_in_for}:\n{edited}\n"
-        origins = self.origins
-        label = cell_label(source.file) or Path(source.file).name
-        if origins.typed_cell and origins.fit and source.file == origins.fit.file:
-            typed = f"%%workbench\n{origins.typed_cell}"
-            _magic, *lines = Snippets(source, edited, typed).whole()
-            cell = "\n".join(lines).strip("\n")
-            return f"# In the place of {label}:\n{cell}\n\n"
-        return Snippets(source, edited, origins.typed.get(source.file)).each_change(label)
 
 
 def _cell_number(source: Source) -> int:

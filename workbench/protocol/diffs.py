@@ -7,32 +7,44 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from workbench.capture.origins import Origins
+from workbench.capture.origins import Origins, encoding_of
 from workbench.protocol.patch import Change, Patch
-from workbench.worker.editing.source import Source
 
 
-def diff(origins: Origins, edited: Mapping[Source, str], remarks: list[str]) -> Patch:
+def diff(
+    origins: Origins, old: Mapping[str, str], edited: Mapping[str, str], remarks: list[str]
+) -> Patch:
     """Return the diff for the new texts in `edited`, and add any remark on it to `remarks`."""
     text = ""
     content = b""
-    changes = {}
-    for source, new in edited.items():
-        encoding = origins.encodings.get(source.file, "utf-8")
-        name = os.path.relpath(source.file, Path(origins.script or "").parent)
+    for file, new in edited.items():
+        encoding = _encoding(origins, file)
+        name = os.path.relpath(file, Path(origins.script or "").parent)
         path = _quoted(os.path.normpath(Path(origins.folder_as_named, name)))
         header = f"--- {path}\n+++ {path}\n"
         # `patch` takes a byte-order mark for a part of the first line.
         mark = "\ufeff" if encoding == "utf-8-sig" else ""
-        hunks = _hunks(mark + source.original, mark + new)
+        hunks = _hunks(mark + old[file], mark + new)
         text += header + hunks
         content += os.fsencode(header) + _encoded(hunks, encoding.removesuffix("-sig"))
-        changes[source.file] = Change(_encoded(source.original, encoding), _encoded(new, encoding))
         if not (encoding.startswith("utf-8") or (header + hunks).isascii()):
             remarks.append(
                 f"{name} is in {encoding}, and `patch` needs this diff in that encoding too."
             )
-    return Patch(text, content, changes)
+    return Patch(text, content)
+
+
+def change_of(origins: Origins, file: str, old: str, new: str) -> Change:
+    """Return both texts of a file in its own encoding."""
+    encoding = _encoding(origins, file)
+    return Change(_encoded(old, encoding), _encoded(new, encoding))
+
+
+def _encoding(origins: Origins, file: str) -> str:
+    if file in origins.encodings:
+        return origins.encodings[file]
+    # The snapshot knows no module that is imported after the training.
+    return encoding_of(file) if Path(file).is_file() else "utf-8"
 
 
 def _hunks(old: str, new: str) -> str:

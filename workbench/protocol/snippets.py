@@ -6,14 +6,12 @@ its `%` and `!` lines as they were typed.
 
 import ast
 import difflib
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from workbench.capture.loops.syntax import is_compound
-from workbench.capture.reading import end_of, find_all
 from workbench.compat.notebook import is_translated, timed_prefix
-from workbench.worker.editing.diffs import lines_of
-from workbench.worker.editing.source import Source
+from workbench.protocol.diffs import lines_of
 
 
 class _Typed(NamedTuple):
@@ -27,16 +25,29 @@ class _Typed(NamedTuple):
 class Snippets:
     """A `range` here holds indices of lines, in the Python before or after the edits."""
 
-    def __init__(self, source: Source, edited: str, typed: str | None) -> None:
-        self._source = source
-        self._old = _bare_lines(source.original)
+    def __init__(self, original: str, edited: str, typed: str | None) -> None:
+        self._cell = typed or original
+        self._old = _bare_lines(original)
         self._new = _bare_lines(edited)
-        self._typed = _typed_for_each(self._old, _bare_lines(typed or source.original))
+        self._typed = _typed_for_each(self._old, _bare_lines(self._cell))
         # IPython removes an indentation that the whole cell has.
         first_typed = self._typed[0].lines[0]
         self._margin = _indentation(first_typed).removesuffix(_indentation(self._old[0]))
-        statements = find_all(ast.stmt, source.tree)
-        self._simple_statements = [node for node in statements if not is_compound(node)]
+        self._simple_statements = _simple_statements(original)
+        self._timed = self._timed_statements(edited)
+
+    def cell(self) -> str:
+        """Return the edited cell, in which every other line is as it was, with its ending."""
+        newline = next(iter(re.findall(r"\r\n|\r|\n", self._cell)), "\n")
+        added = "" if self._cell.endswith(("\n", "\r")) else newline
+        lines = lines_of(self._cell + added)
+        for old, new in reversed(self._changed_ranges()):
+            start = self._typed[-1].last
+            if old.start < len(self._old):
+                start = self._typed[old.start].first - 1
+            stop = self._typed[old[-1]].last if old else start
+            lines[start:stop] = [line + newline for line in self._as_typed(old, new)]
+        return "".join(lines).removesuffix(added)
 
     def whole(self) -> list[str]:
         """Return all lines of the edited cell."""
@@ -79,7 +90,7 @@ class Snippets:
     def _cut_at(self, index: int) -> tuple[int, int]:
         """Return how many lines of one statement lie above and below a cut before this line."""
         for statement in self._simple_statements:
-            last_line, _ = end_of(statement)
+            last_line = _indices(statement).stop
             if statement.lineno <= index < last_line:
                 return index - statement.lineno + 1, last_line - index
         return 0, 0
@@ -93,7 +104,10 @@ class Snippets:
             old_index.update(zip(new[new_start:][:size], old[start:][:size], strict=True))
         lines = []
         for index in new:
-            lines += self._line_as_typed(self._new[index], old_index.get(index))
+            if index in self._timed:
+                lines += self._timed[index]
+            else:
+                lines += self._line_as_typed(self._new[index], old_index.get(index))
         return lines
 
     def _line_as_typed(self, line: str, old_index: int | None) -> list[str]:
@@ -107,18 +121,63 @@ class Snippets:
             first, *continued = self._typed[old_index].lines
             return [indentation + first.lstrip(), *continued]
         code = line.lstrip()
-        return [indentation + self._with_its_magic(code) if code else ""]
+        return [indentation + code if code else ""]
 
-    def _with_its_magic(self, code: str) -> str:
-        """Put `%time` back, if the line begins an edited statement that had it."""
-        for statement in self._simple_statements:
-            prefixes = timed_prefix(self._typed[statement.lineno - 1].lines[0])
-            if prefixes and code.startswith(self._source.current(statement).splitlines()[0]):
-                in_python, as_typed = prefixes  # such as `a = ` and `a = %time `
-                if code.startswith(in_python):
-                    return as_typed + code.removeprefix(in_python)
-                return f"%time {code}"
-        return code
+    def _timed_statements(self, edited: str) -> dict[int, list[str]]:
+        """Return what to type for each new line of the edited statements that had `%time`."""
+        typed: dict[int, list[str]] = {}
+        for old in self._simple_statements:
+            prefixes = timed_prefix(self._typed[old.lineno - 1].lines[0])
+            before_it = self._old[old.lineno - 1].encode()[: old.col_offset]
+            new = self._successor(old, edited) if prefixes and not before_it.strip() else None
+            if not (prefixes and new):
+                continue
+            first, *continued = (self._new[index] for index in _indices(new))
+            code = first.lstrip()
+            if not all(line.endswith("\\") for line in [first, *continued][:-1]):
+                code = ast.unparse(new)  # a magic ends with its line
+                continued = []
+            in_python, as_typed = prefixes  # such as `a = ` and `a = %time `
+            if not code.startswith(in_python):
+                as_typed = "%time "
+            line = _indentation(first) + as_typed + code.removeprefix(in_python)
+            typed |= {index: [] for index in _indices(new)}
+            typed[new.lineno - 1] = [self._margin + each for each in (line, *continued)]
+        return typed
+
+    def _successor(self, old: ast.stmt, edited: str) -> ast.stmt | None:
+        """Return what an edit has made of a statement: the most similar of those in its place."""
+        ranges = self._changed_ranges()
+        in_its_place = next((new for lines, new in ranges if old.lineno - 1 in lines), None)
+        if in_its_place is None:
+            return None
+        candidates = []
+        for new in _simple_statements(edited):
+            is_changed = any(new.lineno - 1 in lines for _, lines in ranges)
+            has_moved = is_changed and ast.dump(new) == ast.dump(old)
+            if has_moved or (new.lineno - 1 in in_its_place and type(new) is type(old)):
+                candidates.append(new)
+
+        def similarity(new: ast.stmt) -> tuple[bool, float]:
+            is_the_same_call = _last_callee(new) == _last_callee(old)
+            return is_the_same_call, _matcher(ast.unparse(old), ast.unparse(new)).ratio()
+
+        return max(candidates, key=similarity, default=None)
+
+
+def _simple_statements(python: str) -> list[ast.stmt]:
+    statements = (node for node in ast.walk(ast.parse(python)) if isinstance(node, ast.stmt))
+    return [statement for statement in statements if not hasattr(statement, "body")]
+
+
+def _indices(statement: ast.stmt) -> range:
+    return range(statement.lineno - 1, statement.end_lineno or statement.lineno)
+
+
+def _last_callee(statement: ast.stmt) -> str:
+    """Return `fit` for `history = model.fit(x)`."""
+    function = getattr(getattr(statement, "value", None), "func", None)
+    return ast.unparse(function).rpartition(".")[2] if function else ""
 
 
 def _typed_for_each(python: list[str], typed: list[str]) -> list[_Typed]:
