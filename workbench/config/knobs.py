@@ -200,8 +200,8 @@ class KnobFields:
     cache: bool | None = _knob(
         "Cache",
         values.flag,
-        help="Keep prepared examples in memory, up to the first random stage.",
-        traits=Trait.TRAINING_DATA_ONLY | Trait.MILD | Trait.IGNORED_FOR_GOOD,
+        help="Keep prepared examples or decoded images in memory, up to the first random stage.",
+        traits=Trait.MILD | Trait.IGNORED_FOR_GOOD,
         saves=("input",),
         tries=(True,),
     )

@@ -19,6 +19,7 @@ import tensorflow as tf
 from workbench.capture.arguments import flat_callbacks
 from workbench.capture.faults import is_internal
 from workbench.capture.origins import Line, definition, running_lines
+from workbench.compat import image_flows
 from workbench.compat.datasets import DatasetCall, take_apart
 from workbench.compat.hooks import Hooks
 from workbench.compat.interfaces import ModelLike
@@ -331,6 +332,8 @@ def _may_read_outside(*data: Any) -> bool:
 
 def _may_fill_a_cache(x: Any) -> bool:
     """Tell whether the data has a cache over elements that are known to end."""
+    if image_flows.is_cached(x):
+        return True
     return any(stage.kind == "cache" and stage.dataset.cardinality() > 0 for stage in _stages_of(x))
 
 

@@ -18,6 +18,7 @@ from tests import helpers
 from tests.questions.code.plain_python import in_new_process
 from tests.worker.safety import trying
 from workbench.compat import image_flows
+from workbench.dry_run import recorder
 from workbench.questions.check.worker import held_out
 from workbench.runner import memory
 from workbench.worker.rewrites import flow_cache
@@ -199,6 +200,7 @@ DECLINED = {
         "stands between",
     ),
     "forked": ("data = train\ndata.workers, data.use_multiprocessing = 2, True", "empty cache"),
+    "less than a pass": ("data = train\ndata.batch_size = 2", "reads 3 of the 6 batches"),
     "subclass": (
         "class Mine(type(train)): ...\ndata = train\ndata.__class__ = Mine",
         "a way of your own",
@@ -209,7 +211,7 @@ DECLINED = {
 @pytest.mark.parametrize("name", helpers.long_except(list(DECLINED), "generator", "forked"))
 def test_what_cannot_be_cached_says_why(photos, tmp_path, name):
     making, reason = DECLINED[name]
-    path = script(tmp_path, photos, f"{making}\nmodel.fit(data, steps_per_epoch=3)\n")
+    path = script(tmp_path, photos, f"{making}\nmodel.fit(data, steps_per_epoch=3, epochs=1)\n")
     assert reason in trying.applied(path, cache=True).readback.ignored["cache"]
 
 
@@ -238,6 +240,23 @@ def test_the_stand_ins_price_a_flow_from_a_few_files(photos):
     assert readback.extra_buffer_memory == stand_ins.full_bytes * (FILES - 2) / FILES
     assert stand_ins.full_bytes > FILES * 8 * 10 * 3
     assert not cached.cached_images and len(set(cached.filepaths)) == FILES
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(("shuffle", "late_files"), [(True, 3), (False, 6)])
+def test_epochs_on_a_part_of_the_flow_pay_for_the_later_filling(photos, shuffle, late_files):
+    _, cached = flows(ImageDataGenerator, photos, {"shuffle": shuffle}, {})
+    stand_ins = cached_flows.FlowStandIns(cached)
+    readback = cached_flows.Readback()
+    stand_ins.note_late_filling(readback, examples=FILES // 2, epochs=2)
+    assert readback.preparing == pytest.approx(late_files * stand_ins._file_seconds)
+    assert "50% of the images" in readback.notes[0]
+
+
+@pytest.mark.quick
+def test_the_last_check_lets_a_flow_s_cache_grow(photos):
+    plain, cached = flows(ImageDataGenerator, photos, {}, {})
+    assert recorder._may_fill_a_cache(cached) and not recorder._may_fill_a_cache(plain)
 
 
 def test_a_burst_times_the_first_epoch_apart(photos, tmp_path):

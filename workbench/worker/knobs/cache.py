@@ -72,6 +72,13 @@ class Cache(DataKnob):
             return
         if not value:
             raise Declined("your own code caches the flow's images; remove that call")
+        script = target.script
+        steps = (script.steps_per_epoch or 0) * (script.epochs or 0)
+        if 0 < steps < len(x):
+            raise Declined(
+                f"the whole training reads {steps:,} of the {len(x):,} batches, so a cache would"
+                " only grow"
+            )
         self._cache_flows(x, target)
 
     def _cache_flows(self, training: Any, target: Restored) -> None:

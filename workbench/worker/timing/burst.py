@@ -49,6 +49,9 @@ def _on_full_cache(setup: Setup) -> FlowStandIns | None:
         return None
     flow = FlowStandIns(setup.arguments["x"])
     flow.note_the_rest(setup.readback)
+    if steps := setup.script.steps_per_epoch:
+        examples = steps * (setup.workload.description.written.batch_size or 1)
+        flow.note_late_filling(setup.readback, examples, setup.script.epochs or 1)
     setup.arguments["x"] = flow.later_epoch()
     validation = (setup.own_validation or {}).get("x")
     if image_flows.is_cached(validation):

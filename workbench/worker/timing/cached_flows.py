@@ -18,6 +18,7 @@ _FILL_SECONDS = 0.2
 _MOST_FILES = 512
 _MINIATURE_SECONDS = 0.5
 _BATCHES_PER_WORKER = 3
+_MOST_OF_A_PASS = 0.8
 
 
 class _NeverFull(dict[object, bytes]):
@@ -46,12 +47,14 @@ class FlowStandIns:
 
     def later_epoch(self) -> Any:
         """Return a flow of the same length, which repeats the files that are in memory."""
-        paths = list(itertools.islice(itertools.cycle(self._files), self._length))
-        return self._on(paths, self._sample.cached_images)
+        return self._on(self._repeated(self._length), self._sample.cached_images)
 
     def first_epoch(self) -> Any:
         """Return a flow that has to decode each of its files."""
         return self._on(flow_of(self._data).filepaths, _NeverFull())
+
+    def _repeated(self, count: int) -> list[str]:
+        return list(itertools.islice(itertools.cycle(self._files), count))
 
     def _on(self, paths: list[str], images: dict[object, bytes]) -> Any:
         data = image_flows.on_files(self._data, paths)
@@ -74,6 +77,20 @@ class FlowStandIns:
             " up.",
         )
 
+    def note_late_filling(self, readback: Readback, examples: int, epochs: int) -> None:
+        """Count the decoding after the first epoch, if an epoch has only so many `examples`."""
+        share = min(1.0, examples / self._length)
+        if flow_of(self._data).shuffle:  # each epoch draws anew from all the images
+            read = 1 - (1 - share) ** epochs
+        else:
+            read = min(1.0, share * epochs)
+        readback.preparing += (read - share) * self._length * self._file_seconds
+        if share < _MOST_OF_A_PASS:
+            readback.notes.append(
+                f"An epoch reads {share:.0%} of the images, so the cache fills over several epochs."
+                " This is the speed once it is full; the filling is counted as start-up."
+            )
+
     def first_epoch_rate(
         self, loop: Loop, arguments: dict[str, Any], show: Callable[[Turn], None]
     ) -> float:
@@ -86,16 +103,18 @@ class FlowStandIns:
         steps = max(least, math.ceil(_MINIATURE_SECONDS / step_seconds))
         files = flow_cache.spread_files(self._data, steps * size)
         # Keras reads some batches before it trains. Those come from memory, to save the time.
-        quick = list(itertools.islice(itertools.cycle(self._files), len(files)))
-        short = self._on(quick, self._sample.cached_images)
+        short = self._on(self._repeated(len(files)), self._sample.cached_images)
+        flow = flow_of(short)
 
         def on_empty_cache() -> Controller[Turn]:
-            flow = flow_of(short)
             flow.cached_images = _NeverFull()
             flow.filepaths[:] = files
             return (yield from whole_epochs(loop))
 
         epoch = loop.run(arguments | {"x": short}, on_empty_cache())
+        # Keras 2's threads go on reading ahead, and must not decode during the turns.
+        flow.filepaths[:] = self._repeated(len(files))
+        flow.cached_images = self._sample.cached_images
         # An epoch's fixed cost is spread over the whole epoch, not over the short one.
         fixed = min(later.start_seconds, epoch.seconds / 2)
         return epoch.examples / (epoch.seconds - fixed * (1 - len(files) / self._length))
