@@ -76,6 +76,13 @@ TAKEN = {
         "  for _ in range(3): step(a, b)\n  step(a, -b)",
         (1, 4, 64),
     ),
+    "a trainer": (
+        "class Trainer:\n  def __init__(self): self.x, self.size, self.losses = x, 32, []\n"
+        "  def learn(self, a): self.losses.append(step(a, a[:, :1]))\n"
+        "  def run(self):\n    for i in range(0, len(self.x), self.size):\n"
+        "      self.learn(self.x[i : i + self.size])\nTrainer().run()",
+        (1, 8, 32),
+    ),
     "two datasets": (
         "data = rows.batch(32)\nfor (a, _), (b, _) in zip(data, data): step(a, b[:, :1])",
         (1, 8, 32),

@@ -45,6 +45,17 @@ def test_the_batches_are_those_of_the_loop(tmp_path, name):
     assert not np.array_equal(training.model.layers[0].get_weights()[0], before[0])
 
 
+def test_a_reader_with_a_cursor_never_runs_past_its_data(tmp_path):
+    reader = (
+        "class Reader:\n  at = 0\n  def read(self):\n    self.at += 32\n"
+        "    return x[self.at - 32 : self.at], t[self.at - 32 : self.at]\n"
+        "reader = Reader()\nfor n in range(8):\n  a, b = reader.read()\n  step(a, b)"
+    )
+    arguments = caught(tmp_path, reader).kwargs
+    assert arguments["steps_per_epoch"] == 8
+    assert list(map(rows_in, [*arguments["x"], *arguments["x"]])) == [32] * 14
+
+
 @pytest.mark.parametrize("name", LEFT)
 def test_a_loop_that_a_burst_would_misrepresent_gives_no_step(tmp_path, name):
     loop, reason = LEFT[name]

@@ -6,6 +6,7 @@ on. It travels apart from the model, so it may share nothing that changes with t
 
 import ast
 import copy
+import functools
 import types
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from dataclasses import replace
@@ -15,13 +16,21 @@ from workbench.capture.generators import call_behind
 from workbench.capture.loops import compiling, syntax
 from workbench.capture.loops.batches import Batches
 from workbench.capture.loops.cores import FoundCores, refusal
-from workbench.capture.loops.reach import is_pure, package_of
-from workbench.capture.loops.running_loop import ENDLESS, RunningLoop, rounds_of, value_in
+from workbench.capture.loops.reach import Reach, is_pure, package_of
+from workbench.capture.loops.running_loop import (
+    ENDLESS,
+    Namespace,
+    RunningLoop,
+    rounds_of,
+    value_in,
+)
 from workbench.capture.loops.selections import has_selection, is_array
 from workbench.capture.loops.syntax import calls_in, is_call_of, loaded, read_first, stored
+from workbench.capture.origins import definition
 from workbench.capture.reading import callee, find_all
 
 _USING_UP = {"pop", "popleft", "popitem"}
+_NO_INSTANCES = (type, types.FunctionType, types.ModuleType)
 
 
 class Fed(NamedTuple):
@@ -62,10 +71,18 @@ def with_batches(loop: RunningLoop, found: FoundCores) -> Fed:
         compiling.statement_at(split.step, f"yield {', '.join(names) or 0},"),
         *(statement for statement in found.body[position:] if statement in moved),
     ]
-    batches = _as_batches(loop, [*split.preparing(header), header])
+    steps = None if is_guarded else _length(loop)
+    preparing = split.preparing(header)
+    cursors = split.cursors([*preparing, header])
+    if cursors and steps and steps > 1 and isinstance(header, ast.For):
+        # The first round has moved them on, so one batch fewer may be left.
+        header.iter = _expression_at(
+            header.iter,
+            f"(each for _, each in zip(range({steps - 1}), {ast.unparse(header.iter)}))",
+        )
+    batches = _as_batches(loop, [*preparing, header], cursors)
     unpacking = compiling.statement_at(loop.node, f"{', '.join(names) or '_nothing'}, = 0")
     assert isinstance(unpacking, ast.Assign)
-    steps = None if is_guarded else _length(loop)
     fed = replace(
         loop,
         dataset=batches,
@@ -102,23 +119,15 @@ class _Split:
         }
 
     def _changed(self, statements: Sequence[ast.stmt]) -> set[str]:
-        """Return the variables that the statements set, or whose objects they seem to change."""
-        owners: list[ast.AST] = [
-            getattr(target, "value", target)
-            for target in find_all(ast.expr, *statements)
-            if isinstance(target, ast.Attribute | ast.Subscript) and syntax.is_stored(target)
-        ]
-        for statement in find_all(ast.Expr, *statements):
-            if is_call_of(statement.value, "shuffle"):
-                owners += statement.value.args
-            elif isinstance(statement.value, ast.Call):
-                owners += ast.iter_child_nodes(statement.value.func)
-        space = self._loop.space
-        holders = [name for name in loaded(owners) if not _holds_no_data(space.get(name))]
-        return {*stored(statements), *holders}
+        """Return the variables that the statements seem to change, and attributes as `.name`."""
+        reach = self._loop.reach_of(*statements)
+        own = _mutated(statements, self._loop.space).union(stored(statements))
+        within = _mutated(_bodies_of(reach), self._loop.space).union(stored(_bodies_of(reach)))
+        return own | {name for name in within if name[0] == "." or name in reach.outer_names}
 
     def _reads(self, *nodes: ast.AST) -> set[str]:
-        return self._loop.reach_of(*nodes).outer_names.union(loaded(nodes))
+        reach = self._loop.reach_of(*nodes)
+        return {*loaded(nodes), *reach.outer_names, *(f".{name}" for name in reach.attributes)}
 
     def _is_free(self, node: ast.AST) -> bool:
         if isinstance(node, ast.stmt) and not _is_guard(node):
@@ -172,8 +181,15 @@ class _Split:
         if parts and not parts.number:
             node.iter = parts.data
         is_overwritten = set(loaded([node.iter])).intersection(stored([node.target]))
-        if is_overwritten or not self._is_free(node.iter):
+        if self._is_free(node.iter) and not is_overwritten:
+            return node, True
+        rounds = rounds_of(node, self._loop.space)
+        if not rounds:
             raise refusal(self._loop, "makes its batches from something that the training changes")
+        node.iter = _expression_at(node.iter, repr(rounds))
+        if parts and parts.number:
+            start = ast.unparse(parts.start) if parts.start else 0
+            node.iter = _expression_at(node.iter, f"enumerate({rounds!r}, {start})")
         return node, True
 
     def feeding(self, wanted: Iterable[str]) -> list[ast.stmt]:
@@ -192,6 +208,17 @@ class _Split:
         earlier = [each for each in syntax.statements_before(places) if not _is_guard(each)]
         return self._needed(list(filter(self._is_free, earlier)), self._reads(header))
 
+    def cursors(self, statements: list[ast.stmt]) -> list[str]:
+        """Return the user's objects that are there before the statements, and may keep a place."""
+        if not any(name[0] == "." for name in self._changed(statements)):
+            return []
+        values = {name: self._loop.space.get(name) for name in read_first(statements)}
+        return [
+            name
+            for name, value in values.items()
+            if package_of(value) is None and not isinstance(value, _NO_INSTANCES)
+        ]
+
     def _needed(self, statements: list[ast.stmt], names: set[str]) -> list[ast.stmt]:
         while True:
             needed = [each for each in statements if names & self._changed([each])]
@@ -201,8 +228,38 @@ class _Split:
             names = names | further
 
 
-def _holds_no_data(value: Any) -> bool:
-    return isinstance(value, types.ModuleType) or package_of(value) == "tqdm"
+def _bodies_of(reach: Reach) -> list[ast.stmt]:
+    """Return the statements of the user's functions in this reach."""
+    functions = filter(None, map(syntax.function_def, reach.functions))
+    return [statement for function in functions for statement in function.body]
+
+
+def _mutated(statements: Sequence[ast.stmt], space: Namespace) -> set[str]:
+    """Return the names of what is changed in place: by an assignment, or a call without result."""
+    changed: list[ast.expr] = [
+        *find_all(ast.Attribute, *statements),
+        *find_all(ast.Subscript, *statements),
+    ]
+    changed = list(filter(syntax.is_stored, changed))
+    for statement in find_all(ast.Expr, *statements):
+        match statement.value:
+            case ast.Call(ast.Attribute(_, "shuffle") | ast.Name("shuffle"), arguments):
+                changed += arguments
+            # What a method of the user's changes is read from that method.
+            case ast.Call(ast.Attribute(owner) as method) if not definition(
+                value_in(method, space)
+            ):
+                changed.append(owner)
+    names = set()
+    for node in changed:
+        root = space.get(next(iter(loaded([node])), ""))
+        if isinstance(root, types.ModuleType) or package_of(root) == "tqdm":
+            continue
+        whole = node
+        while isinstance(whole, ast.Subscript):
+            whole = whole.value
+        names.add(f".{whole.attr}" if isinstance(whole, ast.Attribute) else ast.unparse(whole))
+    return names
 
 
 def _is_guard(statement: ast.stmt) -> bool:
@@ -211,6 +268,12 @@ def _is_guard(statement: ast.stmt) -> bool:
         case ast.If(_, [ast.Break() | ast.Continue()], []):
             return True
     return False
+
+
+def _expression_at(node: ast.expr, code: str) -> ast.expr:
+    statement = compiling.statement_at(node, code)
+    assert isinstance(statement, ast.Expr)
+    return statement.value
 
 
 def _assignment(name: str, value: ast.expr) -> ast.stmt:
@@ -245,7 +308,7 @@ def _length(loop: RunningLoop) -> int | None:
     return None
 
 
-def _as_batches(loop: RunningLoop, statements: list[ast.stmt]) -> Batches:
+def _as_batches(loop: RunningLoop, statements: list[ast.stmt], cursors: list[str]) -> Batches:
     """Return the statements as a generator, which starts each epoch from the same values."""
     if _USING_UP.intersection(map(callee, calls_in(*statements))):
         raise refusal(loop, "uses up its data, which a measurement must read again and again")
@@ -261,6 +324,9 @@ def _as_batches(loop: RunningLoop, statements: list[ast.stmt]) -> Batches:
             opening.append(f"{name} = {name}.start()")
         elif isinstance(value, Iterator) and package_of(value) == "builtins":
             raise refusal(loop, f"reads `{name}`, which can be read only once")
+        elif name in cursors:
+            start[name] = functools.partial(copy.copy, value)
+            opening.append(f"{name} = {name}()")
         elif name in set_there:
             start[name] = _first_value(loop, name)
     # The user's functions must see the variables that they read from around them.

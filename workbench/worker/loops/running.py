@@ -79,17 +79,16 @@ class OwnLoop(Loop):
             self._hold(iterator)
             traces = self.traces
             started = time.perf_counter()
-            is_empty = True
+            examples = self._examples
             for _call in itertools.islice(self._calls(iterator), steps_per_epoch):
-                is_empty = False
                 if self.traces != traces:
                     self.tracing_seconds.append(time.perf_counter() - started)
                 self._on_event(False)
                 traces = self.traces
                 started = time.perf_counter()
-            if is_empty and isinstance(x, Batches):
+            if self._examples == examples and isinstance(x, Batches):
                 raise WorkloadError(
-                    "The loop's data gave no batch. A measurement reads it many times, so it must"
+                    "The loop's data gave no example. A measurement reads it many times, so it must"
                     " start anew each time."
                 )
             for hooks in callbacks:
