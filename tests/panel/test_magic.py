@@ -1,6 +1,7 @@
 """`%%workbench`, in a real kernel."""
 
 from tests import helpers
+from tests.capture import array_loops
 
 CELL = """\
 %env NOTE=1
@@ -73,3 +74,16 @@ def test_a_cell_runs_up_to_its_fit_and_comes_back_changed(start_kernel, tmp_path
         kernel.run("bench._session.gpu_status = lambda: GpuStatus('', 'The GPU is asleep.')")
         assert shown("found = bench.compare(effort=0.1)\nfound").count("The GPU is asleep.") == 1
         assert shown("found").count("The GPU is asleep.") == 1
+
+
+@helpers.LONG
+def test_a_cell_with_a_loop_over_arrays_is_offered_a_graph(start_kernel, tmp_path):
+    with start_kernel(tmp_path) as kernel:
+        kernel.run(f"%load_ext workbench\n{helpers.PRELUDE}{array_loops.START}")
+        kernel.run("import workbench as wb\nbefore = net.get_weights()")
+        kernel.run(f"%%workbench bench\n{array_loops.TAKEN['slices'][0]}")
+        kernel.run("bench.panel().stop(); np.testing.assert_equal(net.get_weights(), before)")
+        code = kernel.run("print(bench.code(wb.Config(eager=False)))")
+        assert "train_step(x[i:i + 48], t[i:i + 48])" in code
+        kernel.run(f"{code}\nassert train_step.experimental_get_tracing_count() <= 2")
+        kernel.run("assert opt.iterations.numpy() == 18")

@@ -67,7 +67,7 @@ def _source_of_cell(file: str, typed: str) -> str:
 
     if file in linecache.cache:
         return source_text(file)
-    source: str = TransformerManager().transform_cell(unwrapped(typed))  # type: ignore[no-untyped-call]
+    source: str = TransformerManager().transform_cell(unwrapped(typed))
     with contextlib.suppress(SyntaxError):
         tree = ast.parse(source)
         if find_all(ast.Call, tree) or not all(isinstance(each, ast.Expr) for each in tree.body):

@@ -160,7 +160,7 @@ class _Split:
 
     def whole_arrays(self) -> list[str]:
         """Return the arrays of a step that takes all of its data each time."""
-        code = self._found.span or [self._call]
+        code: Sequence[ast.AST] = self._found.span or [self._call]
         gets_a_counter = set(loaded([self._call])).intersection(stored([self._loop.node]))
         if has_selection(*code) or (gets_a_counter and not self._found.span):
             return []

@@ -169,7 +169,7 @@ class _LoopProof(GraphProof):
                     self.refuse(f"the step calls `print`, {ONLY_ONCE}. Use tf.print")
                 return result
             for key, value in (*enumerate(args), *kwargs.items()):
-                self._note_argument((index, key), value)
+                self._note_argument(index, key, value)
             with side_effects.impure_calls() as calls:
                 result = core(*args, **kwargs)
             if calls and not (is_first and isinstance(core, Function)):
@@ -178,8 +178,9 @@ class _LoopProof(GraphProof):
                 self._check_what_it_reads(Reach(roots))
             return result
 
-    def _note_argument(self, argument: Argument, value: Any) -> None:
-        is_plain = self._model.step.cores[argument[0]].has_plain_arguments
+    def _note_argument(self, index: int, key: Any, value: Any) -> None:
+        argument = index, key
+        is_plain = self._model.step.cores[index].has_plain_arguments
         if type(value) in (int, float):
             self._numbers.setdefault(argument, set()).add(value)
         elif isinstance(value, list | tuple):
