@@ -180,6 +180,7 @@ def test_a_function_in_an_earlier_cell_may_read_the_array():
         ("x = np.append(x, i)  # slow", []),
         ("for i in r:\n y = np.append(x, i)  # slow", []),
         (f"for i in r:\n x = f(i)\n {GROW}", []),
+        (f"for i in r:\n x, y = f(i)\n {GROW}", []),
         ("for i in r:\n x.append(i)  # slow", []),
         ("for i, row in t.iterrows():\n forest.predict(row)  # slow", ["sklearn.Forest.predict"]),
         ("for i, row in t.iterrows():\n pass\nf()  # slow", []),
@@ -213,6 +214,7 @@ def test_each_line_of_a_loop_over_iterrows_has_the_same_cause(column, rows):
     ("text", "faster"),
     [
         ("x = [r.a for _, r in table.iterrows()]  # slow", "itertuples"),
+        ("x = [(r.a, r.get('e')) for _, r in table.iterrows()]  # slow", "to_dict"),
         ("x = table.apply(lambda r: (r.a + 1) * 2, axis=1)  # slow", "(table['a'] + 1) * 2"),
         (
             "x = table.apply(lambda r: 1 if r['a'] > 1 and not r['b'] > 0 else max(r.a, 3), 1)"
@@ -231,6 +233,11 @@ def test_the_sketch_for_rows_computes_the_same(text, faster):
     cause = cause_in(text, {"pandas.Series.apply"})
     assert faster in cause.sketch
     assert list(run(START + cause.sketch)["x"]) == list(run(START + text)["x"])
+
+
+def test_a_row_that_is_read_by_position_is_offered_as_an_array():
+    cause = cause_in("for n, (i, row) in enumerate(table.iterrows()):\n row.iloc[:-1]  # slow")
+    assert list(run(START + cause.sketch)["row"]) == list(run(START)["table"].iloc[-1])
 
 
 @pytest.mark.parametrize("access", ["table.iloc[i]['b']", "table.loc[i, 'b']", "table.iat[i, 1]"])

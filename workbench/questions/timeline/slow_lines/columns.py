@@ -4,6 +4,11 @@ import ast
 
 from workbench.questions.timeline.slow_lines.syntax import Code
 
+# The usual attributes of a row that are no columns.
+OF_A_SERIES = {
+    *("at", "copy", "drop", "get", "iloc", "index", "items", "loc", "name", "values"),
+    *("astype", "isna", "isnull", "max", "mean", "min", "sum", "to_dict", "to_numpy", "tolist"),
+}
 # Python's functions of numbers, and what NumPy calls those of arrays.
 _ON_ARRAYS = {
     "abs": "abs",
@@ -23,11 +28,13 @@ class _NoArithmetic(Exception):
 
 
 def column_of(node: ast.AST, row: str) -> str | None:
-    """Return "a" for `row["a"]`."""
+    """Return "a" for `row["a"]` and for `row.a`."""
+    if isinstance(node, ast.Attribute) and ast.unparse(node.value) == row:
+        return None if node.attr in OF_A_SERIES else node.attr
     if not (isinstance(node, ast.Subscript) and ast.unparse(node.value) == row):
         return None
-    key = getattr(node.slice, "value", None)
-    return key if isinstance(key, str) else None
+    key = node.slice
+    return key.value if isinstance(key, ast.Constant) and isinstance(key.value, str) else None
 
 
 def on_whole_columns(code: Code, function: ast.expr, table: str, takes_rows: bool) -> str | None:
@@ -69,8 +76,6 @@ class _Translator:
 
     def translated(self, node: ast.expr) -> ast.expr:
         column = column_of(node, self._parameter)
-        if isinstance(node, ast.Attribute) and ast.unparse(node.value) == self._parameter:
-            column = node.attr
         if column and self._takes_rows:
             return ast.Subscript(self._table, ast.Constant(column))
         match node:

@@ -37,10 +37,11 @@ def _is_repeated(code: Code, statement: ast.Assign) -> bool:
 
 
 def _sets_anew(statement: ast.stmt, variable: str) -> bool:
-    if not isinstance(statement, ast.Assign) or ast.unparse(statement.targets[0]) != variable:
+    if not isinstance(statement, ast.Assign) or ".loc[" in variable:  # that sets only a row
         return False
-    is_a_row = ".loc[" in variable
-    return not is_a_row and variable not in map(ast.unparse, ast.walk(statement.value))
+    target = statement.targets[0]
+    is_set = variable in map(ast.unparse, getattr(target, "elts", [target]))
+    return is_set and variable not in map(ast.unparse, ast.walk(statement.value))
 
 
 def _loop_of(code: Code, statement: ast.stmt) -> Loop | None:

@@ -9,7 +9,7 @@ import keyword
 from collections.abc import Collection
 
 from workbench.questions.timeline.slow_lines.cause import Cause
-from workbench.questions.timeline.slow_lines.columns import column_of, on_whole_columns
+from workbench.questions.timeline.slow_lines.columns import OF_A_SERIES, column_of, on_whole_columns
 from workbench.questions.timeline.slow_lines.syntax import (
     Code,
     Comprehension,
@@ -45,7 +45,7 @@ def _iterrows(code: Code, loop: ast.For | ast.comprehension, call: ast.Call) -> 
         f"`{table}.iterrows()` builds a Series for each row, and each value is then looked up in"
         " it. Compute on whole columns where you can, and else loop over plain rows."
     )
-    lines = ast.unparse(_over_plain_rows(statement, loop, call, table)).split("\n")
+    lines = _over_plain_rows(statement, loop, call, table).split("\n")
     if len(lines) > _LONGEST_SKETCH:
         lines[_LONGEST_SKETCH - 1 :] = ["    ..."]
     return Cause("a loop over iterrows", lines_of(statement), message, "\n".join(lines))
@@ -53,25 +53,35 @@ def _iterrows(code: Code, loop: ast.For | ast.comprehension, call: ast.Call) -> 
 
 def _over_plain_rows(
     statement: ast.stmt, loop: ast.For | ast.comprehension, call: ast.Call, table: str
-) -> ast.stmt:
-    """Return the statement with named tuples for rows, or dictionaries if the names misfit."""
-    statement, loop, call = copy.deepcopy((statement, loop, call))
+) -> str:
+    """Return the statement with named tuples for rows, or else dictionaries, or else arrays."""
     row = ast.unparse(loop.target).rpartition(", ")[2].rstrip(")")
-    reads = [node for node in ast.walk(statement) if isinstance(node, ast.Subscript)]
-    columns = [column_of(node, row) or "" for node in reads if ast.unparse(node.value) == row]
-    fits_a_tuple = all(name.isidentifier() and not keyword.iskeyword(name) for name in columns)
-    rows = f"{table}.itertuples(index=False)" if fits_a_tuple else f"{table}.to_dict('records')"
-    call.func = ast.Name("zip")
-    call.args = [ast.Name(f"{table}.index"), ast.Name(rows)]
+    nodes = list(ast.walk(statement))
+    uses = [node for node in nodes if isinstance(node, ast.Name) and node.id == row]
+    columns = list(filter(None, (column_of(node, row) for node in nodes)))
+    attributes = {
+        node.attr for node in nodes if isinstance(node, ast.Attribute) and node.value in uses
+    }
+    if attributes & OF_A_SERIES - {"get"}:
+        arrays = f"zip({table}.index, {table}.to_numpy())"
+        items = ast.unparse(loop.iter).replace(ast.unparse(call), arrays, 1)
+        header = f"for {ast.unparse(loop.target)} in {items}:"
+        return f"{header}\n    ...  # {row} is now an array: index it by position"
+    are_names = all(name.isidentifier() and not keyword.iskeyword(name) for name in columns)
+    fits_a_tuple = are_names and len(columns) == len(uses) - 1  # one use is the loop's target
 
-    class AsAttributes(ast.NodeTransformer):
-        def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+    class PlainRows(ast.NodeTransformer):
+        def visit(self, node: ast.AST) -> ast.AST:
             column = column_of(node, row)
-            return ast.Attribute(node.value, column) if column else self.generic_visit(node)
+            if not column:
+                return self.generic_visit(node)
+            if fits_a_tuple:
+                return ast.Attribute(ast.Name(row), column)
+            return ast.Subscript(ast.Name(row), ast.Constant(column))
 
-    if fits_a_tuple:
-        AsAttributes().visit(statement)
-    return statement
+    rows = f"{table}.itertuples(index=False)" if fits_a_tuple else f"{table}.to_dict('records')"
+    edited = ast.unparse(PlainRows().visit(copy.deepcopy(statement)))
+    return edited.replace(ast.unparse(call), f"zip({table}.index, {rows})", 1)
 
 
 def row_wise_apply(code: Code, line: int, called: Collection[str]) -> Cause | None:
