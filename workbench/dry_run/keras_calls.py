@@ -4,6 +4,7 @@ Each `against_` method returns a clause on why a change could alter the results,
 """
 
 import inspect
+import logging
 import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -33,6 +34,7 @@ _NEED_THE_LOOP = (
 )
 _RATES = ("rate", "dropout", "recurrent_dropout", "stddev")
 _ROUNDING = 1e-4
+_logger = logging.getLogger(__name__)
 
 
 class KerasCall:
@@ -158,7 +160,8 @@ class KerasCall:
         for layer in all_layers(self.model):
             if getattr(layer, "stateful", False):
                 return f"`{layer.name}` carries a state from batch to batch"
-        if any(each.shape[0] for each in getattr(self.model, "inputs", None) or ()):
+        inputs = getattr(self.model, "inputs", None) if self.model.built else None
+        if any(each.shape[0] for each in inputs or ()):
             return "the model's input has a fixed batch size"
         if self.kind == "evaluate" and self._has_own_metric():
             return "a metric of your own may depend on the batch"
@@ -171,12 +174,13 @@ class KerasCall:
         chosen = slice(0, rows * (self.rows // rows), self.rows // rows)
         if not all(map(_can_be_sliced, tf.nest.flatten(self._data))):
             return "its data cannot be sampled, to compare two batch sizes"
-        some = tf.nest.map_structure(lambda part: getattr(part, "iloc", part)[chosen], self._data)
+        some = tf.nest.map_structure(lambda part: _rows_of(part, chosen), self._data)
         state = [(variable, variable.numpy()) for variable in self._changing_variables()]
         try:
             usual = self.run(**some, verbose=0)
             whole = self.run(**some, verbose=0, batch_size=rows)
-        except (tf.errors.OpError, ValueError, TypeError) as error:
+        except Exception as error:
+            _logger.warning("A call failed on a sample of its rows.", exc_info=True)
             return f"the model fails on a batch of {rows} with {type(error).__name__}"
         finally:
             for variable, value in state:
@@ -227,6 +231,10 @@ def _is_plain_array(value: Any) -> bool:
 
 def _can_be_sliced(value: Any) -> bool:
     return isinstance(value, np.ndarray | tf.Tensor) or hasattr(value, "iloc")
+
+
+def _rows_of(value: Any, rows: slice) -> Any:
+    return value.iloc[rows] if hasattr(value, "iloc") else value[rows]
 
 
 def _column_types(table: Any) -> list[Any]:

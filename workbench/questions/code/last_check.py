@@ -198,7 +198,7 @@ class LastCheck:
         if difference and not self._differs_from_itself(originals):
             return CheckResult(False, difference)
         while outlier := next(self._outliers(originals, patched), None):
-            if len(self._seen(originals)) > _MOST_VARIATIONS:
+            if len(self._seen(originals)) > _MOST_VARIATIONS or self._repeats_itself(originals):
                 return CheckResult(False, outlier)
             self._vary(originals)
         compared = comparison.what_was_compared(original, patched)
@@ -219,6 +219,16 @@ class LastCheck:
             originals.repeats += self._again(originals, [0, 0])
         first = originals.runs[0]
         return any(any(comparison.differences(first, repeat)) for repeat in originals.repeats)
+
+    def _repeats_itself(self, originals: Originals) -> bool:
+        """Tell whether further runs with the same seeds would show nothing new."""
+        if self._purpose is not Purpose.SAME_CALLS or len(originals.repeats) < 2:
+            return False
+        first = originals.runs[:1]
+        return not any(
+            any(comparison.other_results(first, repeat)) or any(comparison.outliers(first, repeat))
+            for repeat in originals.repeats
+        )
 
     def _seen(self, originals: Originals) -> list[DryRunRecord]:
         """Return the runs that show what chance may do to this patch's results."""
