@@ -148,6 +148,7 @@ class WatchedLoop(PlainLoop):
         self._frame = sys._getframe(1)  # noqa: SLF001
         self._progress = watcher.progress()
         self._fits = recorder.fits
+        self._one_step_fits = recorder.one_step_fits
         self._line = self._frame.f_lineno
         self._inferences = recorder.inferences
         self._site_calls = recorder.sites.calls
@@ -208,13 +209,14 @@ class WatchedLoop(PlainLoop):
 
     def _is_training_cut(self) -> bool:
         recorder = self._recorder
+        one_step_calls = recorder.sites.one_step_calls - self._one_step_calls
         if self._has_fitted:
             seconds = time.monotonic() - self._began
             is_good_place = recorder.is_past_examined and seconds > _FITS_SECONDS
-        elif recorder.sites.one_step_calls > self._one_step_calls and not self.reads_dataset:
-            is_good_place = self._has_shown_enough(
-                recorder.sites.one_step_calls - self._one_step_calls
-            )
+        elif recorder.is_preparing and recorder.one_step_fits > self._one_step_fits:
+            is_good_place = False  # the examined fit is known by the number of those before it
+        elif one_step_calls and not self.reads_dataset:
+            is_good_place = self._has_shown_enough(one_step_calls)
         else:
             rounds_per_call = recorder.plan.steps_per_call if self.reads_dataset else 1
             is_good_place = ends_a_call(self._rounds, rounds_per_call)

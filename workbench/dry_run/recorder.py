@@ -55,6 +55,7 @@ class Recorder:
         self.cuts = Cuts(plan.cuts)
         self.record = DryRunRecord(cuts=self.cuts.made)
         self.fits = 0
+        self.one_step_fits = 0  # within loops; they are not among `fits`
         self.is_past_examined = False
         self.on_examined_end: Callable[[], None] = lambda: None
         # These are called before and after a step that the user's code takes with a model.
@@ -178,6 +179,7 @@ class Recorder:
 
         def run() -> Any:
             self._seal()
+            self.one_step_fits += 1
             if self.record.examined is None:
                 kinds = [training.kind for training in self.record.trainings]
                 loop = len(kinds) - 1 - kinds[::-1].index("loop")
