@@ -19,6 +19,7 @@ from workbench.questions.fit.record import Training
 from workbench.questions.placement.record import Placement
 from workbench.questions.profile.record import Profile
 from workbench.questions.scale.record import Scaling
+from workbench.questions.timeline.record import Timeline
 from workbench.questions.tune.record import Tuning
 from workbench.results.finding import Finding
 from workbench.results.results_file import Results, load
@@ -52,6 +53,7 @@ __all__ = [
     "Results",
     "Scaling",
     "SideBySide",
+    "Timeline",
     "Training",
     "Trial",
     "Tuning",

@@ -24,7 +24,7 @@ from workbench.measure import workers
 from workbench.measure.arguments import TIMEOUT, config_of, trial_of
 from workbench.measure.intake import capture_in_worker
 from workbench.measure.options import Task, WorkloadInfo
-from workbench.protocol.calls import CaptureFunctions, CaptureScript
+from workbench.protocol.calls import CaptureFunctions, CaptureScript, DescribeScript
 from workbench.protocol.hosts import JOIN_SECONDS
 from workbench.questions.capacity.record import Capacity
 from workbench.questions.capacity.run import capacity_task
@@ -50,6 +50,8 @@ from workbench.questions.profile.run import LOGDIR, profile_task
 from workbench.questions.scale.options import ScaleOptions
 from workbench.questions.scale.record import Scaling
 from workbench.questions.scale.run import scale_task
+from workbench.questions.timeline.record import Timeline
+from workbench.questions.timeline.run import TIMELINE_BUDGET, timeline_task
 from workbench.questions.tune.record import Tuning
 from workbench.questions.tune.run import TUNE_BUDGET, tune_task
 from workbench.results.answer import Answer
@@ -191,22 +193,23 @@ class Workbench:
         cls,
         path: str | os.PathLike[str],
         args: Sequence[str] = (),
-        fit_index: int = 0,
+        fit_index: int | None = None,
         *,
         skip_earlier: bool = False,
     ) -> Self:
         """Make a Workbench from a script or a notebook.
 
-        The file runs once, in a worker, up to its training. That is a call of `fit`, or a loop over
-        a `tf.data.Dataset` that updates variables. What the script writes or deletes stays private
-        to this Workbench, so your files stay as they are.
+        The file runs once, in a worker, up to its training. That is a call of `fit`, or a loop that
+        updates variables. What the script writes or deletes stays private to this Workbench, so
+        your files stay as they are. Any script that trains or predicts with Keras is taken; if a
+        question needs a training step that cannot be taken, it says so.
 
         Args:
             path: A .py or .ipynb file. A script runs in the current folder, and a notebook in its
                 own.
             args: The script's command-line arguments, as a list of words. Defaults to none.
             fit_index: Which training to take. Earlier ones run in full, and nothing after it runs.
-                Defaults to 0, the first.
+                Defaults to None: the first, but `diagnose` and `tune` then take the largest.
             skip_earlier: Whether the earlier ones are cut to a few steps, which leaves the weights
                 untrained. Defaults to False.
 
@@ -214,32 +217,28 @@ class Workbench:
             A `Workbench`.
 
         Raises:
-            WorkloadError: If the file does not exist, fails, or never reaches that training.
+            WorkloadError: If the file does not exist, fails, uses no Keras, or never reaches that
+                training.
 
         Example:
             ```python
             bench = wb.Workbench.from_script("train.py")
             ```
         """
-        script = Path(path).expanduser().absolute()
-        if isinstance(args, str):
-            raise BadTypeError(
-                f"args must be a list of words, such as {args.split()!r}, but got one string."
-            )
-        if not isinstance(fit_index, numbers.Integral) or fit_index < 0:
-            raise BadValueError(
-                f"fit_index must be a whole number, 0 for the first fit, but got {fit_index!r}."
-            )
-        if not script.is_file():
-            raise WorkloadError(
-                f"There is no script {script}. Give the path of a .py or .ipynb file."
-            )
+        script = _script(path, args, fit_index)
         skips = read_argument("skip_earlier", flag, skip_earlier)
         with snapshot_folder() as folder:
-            to_run = Script(script, list(map(str, args)), int(fit_index), ProcessEnvironment())
-            unfinished = f"{script.name} did not reach its training."
-            workload = capture_in_worker(CaptureScript(to_run, skips), unfinished, folder)
+            unfinished = f"{script.path.name} did not reach its training."
+            workload = capture_in_worker(CaptureScript(script, skips), unfinished, folder)
             return cls._from_workload(workload)
+
+    @classmethod
+    def _from_text_of(cls, path: Path, args: Sequence[str]) -> Self:
+        """Take a script without running it, which is enough for its timeline."""
+        script = _script(path, args, None)
+        with snapshot_folder() as folder:
+            unfinished = f"{script.path.name} could not be read."
+            return cls._from_workload(capture_in_worker(DescribeScript(script), unfinished, folder))
 
     @classmethod
     def _from_workload(cls, workload: Workload) -> Self:
@@ -264,6 +263,9 @@ class Workbench:
     @property
     def _workload(self) -> WorkloadInfo:
         return self._session.workload
+
+    def _workload_for(self, setting: Setting) -> WorkloadInfo:
+        return self._session.workload_for(config_of(setting), trial_of(setting))
 
     @property
     def model(self) -> Any:
@@ -411,12 +413,40 @@ class Workbench:
         """
         return self._run(estimate_task(self._workload, _config(config), epochs, callbacks, timeout))
 
+    def timeline(
+        self, budget: float | str = TIMELINE_BUDGET, *, config: Setting | None = None
+    ) -> Timeline:
+        """Say where the whole script's time goes, line by line, and why.
+
+        The script runs from its first line to its last, and changes none of your files. Trainings
+        and loops that the budget has no room for are cut short and scaled up. Of live objects only
+        one `fit` is known, and that is then the only part.
+
+        Args:
+            budget: The time that it may take beyond the script's own preparation, in seconds or as
+                a time such as "2 min". What is left goes to trying remedies. Defaults to 60.
+            config: A Config whose patch is applied first; checking that takes further time.
+                Defaults to None, the code as written.
+
+        Returns:
+            A `Timeline`, with the `total` in seconds, its `interval`, its `parts`, the `findings`,
+            and what is `left_out`.
+
+        Example:
+            ```python
+            print(wb.Workbench.from_script("train.py").timeline(budget=20))
+            ```
+        """
+        workload = self._workload if config is None else self._workload_for(config)
+        return self._run(timeline_task(workload, budget, _config(config)))
+
     def diagnose(
         self, config: Setting | None = None, *, callbacks: bool = False, timeout: float = TIMEOUT
     ) -> Diagnosis:
-        """Say where the time of the job and of a step goes, and why.
+        """Say where the time of the script, of its largest training and of a step goes, and why.
 
-        Each fix that a knob can express is measured.
+        Each fix that a knob can express is measured. A script is first timed in a dry run, in which
+        its callbacks run but can send nothing.
 
         Args:
             config: The Config to examine. Defaults to None, the code as written.
@@ -503,13 +533,14 @@ class Workbench:
         *,
         callbacks: bool = False,
     ) -> Tuning:
-        """Search for the setting with the shortest job, or without `epochs` the shortest epoch.
+        """Search for the setting with which the script, or for live objects this fit, is fastest.
 
-        It starts from what `diagnose` and `compare` have found on this Workbench.
+        It starts from what `diagnose` and `compare` have found on this Workbench. In a script it
+        tunes the largest training and rewrites small calls, and then times the patched script.
 
         Args:
-            budget: The deadline of the search, in seconds or as a time such as "2 min". Defaults to
-                120.
+            budget: The deadline of the search, in seconds or as a time such as "2 min". Timing a
+                script may go beyond it. Defaults to 120.
             max_memory: A limit on the peak memory of the GPU, or without one of the worker, in
                 bytes or as a size such as "4GB". Defaults to None, no limit.
             knobs: The names of the knobs that may change, or a dict from each name to the values to
@@ -565,7 +596,9 @@ class Workbench:
             ```
         """
         return self._run(
-            check_task(self._workload, config_of(config), seeds, budget, epochs, timeout)
+            check_task(
+                self._workload_for(config), config_of(config), seeds, budget, epochs, timeout
+            )
         )
 
     def code(self, config: Setting) -> str:
@@ -1008,6 +1041,23 @@ class Workbench:
 
     def _ipython_display_(self) -> None:
         self.panel().show()
+
+
+def _script(path: str | os.PathLike[str], args: Sequence[str], fit_index: int | None) -> Script:
+    script = Path(path).expanduser().absolute()
+    if isinstance(args, str):
+        raise BadTypeError(
+            f"args must be a list of words, such as {args.split()!r}, but got one string."
+        )
+    index = 0 if fit_index is None else fit_index
+    if not isinstance(index, numbers.Integral) or index < 0:
+        raise BadValueError(
+            f"fit_index must be a whole number, 0 for the first fit, but got {fit_index!r}."
+        )
+    if not script.is_file():
+        raise WorkloadError(f"There is no script {script}. Give the path of a .py or .ipynb file.")
+    words = list(map(str, args))
+    return Script(script, words, int(index), ProcessEnvironment(), is_chosen=fit_index is not None)
 
 
 def _config(setting: Setting | None) -> Config | None:

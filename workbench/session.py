@@ -4,16 +4,13 @@ The API, the panel and the command line all go through here.
 """
 
 import dataclasses
-import datetime
 import functools
 import os
 import threading
-import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from workbench.capture.workload import Workload
 from workbench.config import Config
 from workbench.errors import BadValueError
 from workbench.live_model import LiveModel
@@ -50,12 +47,12 @@ class Session:
         self._live = live
         description = live.workload.description
         self.folder = live.workload.folder
-        self.unavailable = description.unavailable
         self.machine = this_machine(description.gpus, description.versions)
         # Warm workers would hold the GPU against the user's own fit.
         self.keeps_workers = not description.gpus
         self.weights = LiveWeights(live)
-        self.workload = self._describe(live.workload)
+        self.workload = WorkloadInfo.of(live.workload, self.machine)
+        self.unavailable = self.workload.unavailable
         self.listeners: list[Callable[[], None]] = []
         self.closed = False
         self.log = ResultLog()
@@ -63,33 +60,6 @@ class Session:
         self._running: set[threading.Event] = set()
         self._is_training = False
         self._changed = threading.Condition()
-
-    def _describe(self, workload: Workload) -> WorkloadInfo:
-        about = workload.description
-        fingerprint, _ = workload.fingerprints()
-        snapshot = Snapshot(
-            id=uuid.uuid4().hex[:8],
-            name=about.name,
-            parameters=about.parameters,
-            taken=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
-            fingerprint=fingerprint,
-            weights=workload.weights,
-        )
-        return WorkloadInfo(
-            folder=workload.folder,
-            snapshot=snapshot,
-            machine=self.machine,
-            written=about.written,
-            unavailable=self.unavailable,
-            epochs=about.epochs,
-            gpu=gpus.GpuChoice.of(workload),
-            own_callbacks=about.own_callbacks,
-            whole_steps=about.whole_steps,
-            is_script=not workload.calls_own_fit,
-            capabilities=about.capabilities,
-            remarks=workload.remarks,
-            seconds_to_training=workload.script.seconds_to_training if workload.script else 0.0,
-        )
 
     @property
     def snapshot(self) -> Snapshot:
@@ -120,7 +90,7 @@ class Session:
         """
         if self._live.refresh() or was_trained:
             self.end_workers()
-            self.workload = self._describe(self._live.workload)
+            self.workload = WorkloadInfo.of(self._live.workload, self.machine)
 
     def in_turn(self, task: Task[R]) -> Task[R]:
         """Wrap `task` so that nothing else in this kernel measures or trains while it runs."""
@@ -137,7 +107,11 @@ class Session:
 
         def work(options: RunOptions, on_progress: OnProgress) -> Compression:
             with self._live.live_copy() as copy:
-                workload = options.workload if copy is self._live.workload else self._describe(copy)
+                workload = (
+                    options.workload
+                    if copy is self._live.workload
+                    else WorkloadInfo.of(copy, self.machine)
+                )
                 compression = task.work(
                     dataclasses.replace(options, workload=workload), on_progress
                 )
@@ -229,13 +203,29 @@ class Session:
 
     def code(self, config: Config, trial: Trial | None = None) -> Task[Code]:
         """Return the task that writes the code, going by `trial` or by that Config's latest one."""
-        if trial is None or trial.status == "cancelled":
-            trial = None
-            for each in records_in(self.results.results):
-                is_finished = isinstance(each, Trial) and each.status != "cancelled"
-                if is_finished and each.config == config and each.snapshot.id == self.snapshot.id:
-                    trial = each
-        return code_task(self.workload, config, trial)
+        trial = self._trial_for(config, trial)
+        return code_task(self.workload_for(config, trial), config, trial)
+
+    def workload_for(self, config: Config, trial: Trial | None = None) -> WorkloadInfo:
+        """Return the snapshot on which the setting was measured.
+
+        That is another than this session's own if `diagnose` or `tune` took a larger training.
+        """
+        trial = self._trial_for(config, trial)
+        others = {other.snapshot.id: other for other in self.workload.other_trainings.values()}
+        return others.get(trial.snapshot.id, self.workload) if trial else self.workload
+
+    def _trial_for(self, config: Config, given: Trial | None) -> Trial | None:
+        if given and given.status != "cancelled":
+            return given
+        workloads = [self.workload, *self.workload.other_trainings.values()]
+        snapshots = {workload.snapshot.id for workload in workloads}
+        latest = None
+        for each in records_in(self.results.results):
+            is_finished = isinstance(each, Trial) and each.status != "cancelled"
+            if is_finished and each.config == config and each.snapshot.id in snapshots:
+                latest = each
+        return latest
 
     def gpu_status(self) -> gpus.GpuStatus:
         return gpus.status(self._live.workload)
@@ -294,7 +284,7 @@ class Session:
         return taken_up
 
     def end_workers(self) -> None:
-        workers.warm.release(lambda key: key[0] == self.folder)
+        workers.warm.release(lambda key: key[0].is_relative_to(self.folder))
 
     def close(self) -> None:
         with self._changed:

@@ -38,6 +38,7 @@ from workbench.questions.compress.options import TOLERANCE
 from workbench.questions.debug.run import DEBUG_BUDGET
 from workbench.questions.fit.record import Training
 from workbench.questions.profile.run import LOGDIR
+from workbench.questions.timeline.run import TIMELINE_BUDGET
 from workbench.questions.tune.run import TUNE_BUDGET
 
 
@@ -97,11 +98,19 @@ def estimate(bench: Workbench, **options: Any) -> object:
 
 
 @on_script
+@_budget(TIMELINE_BUDGET)
+@setting
+def timeline(bench: Workbench, **options: Any) -> object:
+    """Say where the time of SCRIPT goes, from its first line to its last."""
+    return bench.timeline(**options)
+
+
+@on_script
 @setting
 @_callbacks
 @_timeout
 def diagnose(bench: Workbench, **options: Any) -> object:
-    """Say why SCRIPT trains slowly, and measure the fixes."""
+    """Say why SCRIPT is slow, and measure the fixes."""
     return bench.diagnose(**options)
 
 
@@ -315,6 +324,7 @@ def compress(
 COMMANDS = (
     compare,
     estimate,
+    timeline,
     diagnose,
     profile,
     tune,

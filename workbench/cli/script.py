@@ -35,9 +35,9 @@ def on_script(ask: Callable[..., object]) -> click.Command:
     @click.argument("script_args", nargs=-1)
     @click.option(
         "--fit-index",
-        default=0,
-        show_default=True,
-        help="Which fit or training loop to take, from 0.",
+        type=int,
+        help="Which fit or training loop to take, from 0. [default: the first; for diagnose and"
+        " tune, the largest]",
     )
     @click.option(
         "--skip-earlier",
@@ -57,7 +57,7 @@ def on_script(ask: Callable[..., object]) -> click.Command:
     def command(
         script: Path,
         script_args: tuple[str, ...],
-        fit_index: int,
+        fit_index: int | None,
         skip_earlier: bool,
         save: Path | None,
         report: Path | None,
@@ -72,9 +72,15 @@ def on_script(ask: Callable[..., object]) -> click.Command:
             check_outputs(options.get("against") or script, save, report)
             report_ending(report or "")
             in_cluster = "join_timeout" in options and is_launched()
-            if sys.stderr.isatty():
-                click.echo(f"Running {script.name} up to its training…", err=True)
-            bench = Workbench.from_script(script, script_args, fit_index, skip_earlier=skip_earlier)
+            if ask.__name__ == "timeline" and not options["config"]:
+                # It needs no snapshot, and so the script prepares its data only once.
+                bench = Workbench._from_text_of(script, script_args)  # noqa: SLF001
+            else:
+                if sys.stderr.isatty():
+                    click.echo(f"Running {script.name} up to its training…", err=True)
+                bench = Workbench.from_script(
+                    script, script_args, fit_index, skip_earlier=skip_earlier
+                )
             with bench, warnings.catch_warnings():
                 warnings.simplefilter("ignore", RuntimeWarning)  # the printed result includes them
                 bench._name_files_from(_as_patch_takes(script.parent))  # noqa: SLF001

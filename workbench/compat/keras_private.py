@@ -522,3 +522,8 @@ def compile_like(model: Any, original: Any) -> None:
     """Compile `model` with the loss of `original`, and an optimizer like its own."""
     loss_weights = compile_arguments(original).get("loss_weights")
     model.compile(_new_optimizer_for(original), original.loss, loss_weights, jit_compile=False)
+
+
+def steps_of_validation(model: Any) -> int | None:
+    """Return the length of the validation that a `fit` of Keras 3 is running, if it is known."""
+    return getattr(getattr(model, "_eval_epoch_iterator", None), "num_batches", None)

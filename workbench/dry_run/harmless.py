@@ -4,6 +4,7 @@ Its model replaces no file, and is sent nowhere.
 """
 
 import contextlib
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -26,6 +27,7 @@ class Harmless(contextlib.ExitStack):
         self.network = self.enter_context(NetworkGuard(stop, applies))
         self._guard_files = guard_files
         self._has_begun = False
+        self._is_sealed = False
 
     def begin(self) -> None:
         if self._has_begun:
@@ -34,6 +36,17 @@ class Harmless(contextlib.ExitStack):
         if guard := self._guard_files():
             spare_saved_files(guard)
         self.network.start()
+
+    @property
+    def may_seal(self) -> bool:
+        return self._has_begun and not self._is_sealed
+
+    def seal(self) -> None:
+        """Cut off native code's connections too. It cannot be undone."""
+        self._is_sealed = True
+        # NCCL joins GPUs through sockets of its own.
+        if len(sys.modules["tensorflow"].config.get_visible_devices("GPU")) < 2:
+            self.network.seal()
 
     def short_fit(
         self, real: Any, model: ModelLike, args: Sequence[Any], kwargs: Mapping[str, Any]

@@ -3,6 +3,7 @@
 import functools
 import os
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -40,9 +41,34 @@ _ASSIGNMENTS = (
 )
 
 
-class DryRun:
+class Run(ABC):
     """Its hooks stay for the rest of the process, which `finish` ends."""
 
+    def __init__(self, files: Files) -> None:
+        self.hooks = Hooks()
+        self.harmless = Harmless(files.protect_from_now, self._stop)
+        self._finishing = threading.Lock()
+        files.stop = self._stop
+
+    @abstractmethod
+    def send_record(self, ending: Ending) -> None: ...
+
+    def finish(self, ending: Ending) -> NoReturn:
+        """Send the record, and end the process before any `finally` or `atexit` of the script."""
+        with self._finishing:
+            self.send_record(ending)
+            os._exit(0)
+
+    def _stop(self, action: str) -> NoReturn:
+        self.finish(Ending("stopped", running_lines(), action.split()[0], about_to(action)))
+
+    def end_late(self) -> NoReturn:
+        lines = running_lines()
+        where = place(*lines[-1]) if lines else "the end"
+        self.finish(Ending("late", lines, reason=f"the time ran out at {where}"))
+
+
+class DryRun(Run):
     def __init__(
         self,
         plan: DryRunPlan,
@@ -50,33 +76,20 @@ class DryRun:
         is_examined: Callable[[list[TrainingCall]], bool],
         send: Callable[[DryRunRecord], None],
     ) -> None:
-        self.hooks = Hooks()
+        super().__init__(files)
         self._send = send
-        self._finishing = threading.Lock()
-        files.stop = self._stop
-        self.recorder = Recorder(plan, Harmless(files.protect_from_now, self._stop), is_examined)
+        self.recorder = Recorder(plan, self.harmless, is_examined)
         self.recorder.record.is_private = files.is_private
-        clock = threading.Timer(plan.seconds_afterwards, self._end_late)
+        clock = threading.Timer(plan.seconds_afterwards, self.end_late)
         self.recorder.on_examined_end = clock.start
         self._loops = LoopWatcher(self.recorder)
         sources.loop_makers.append(self._loops.new_loop)
         libraries.with_each(self._hook_keras)
         self._hook_tensorflow()
 
-    def finish(self, ending: Ending) -> NoReturn:
-        """Send the record, and end the process before any `finally` or `atexit` of the script."""
-        with self._finishing:
-            self.recorder.record.ending = ending
-            self._send(self.recorder.record)
-            os._exit(0)
-
-    def _stop(self, action: str) -> NoReturn:
-        self.finish(Ending("stopped", running_lines(), action.split()[0], about_to(action)))
-
-    def _end_late(self) -> NoReturn:
-        lines = running_lines()
-        where = place(*lines[-1]) if lines else "the end"
-        self.finish(Ending("late", lines, reason=f"the time ran out at {where}"))
+    def send_record(self, ending: Ending) -> None:
+        self.recorder.record.ending = ending
+        self._send(self.recorder.record)
 
     def _hook_keras(self, library: Any) -> None:
         self.hooks.around_method(library.Model, "fit", self.recorder.fit)

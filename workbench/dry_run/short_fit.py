@@ -53,9 +53,7 @@ class ShortFit:
         call.arguments["callbacks"] = [first, *own, self._last]
         history = real(*call.args, **call.kwargs)
         if self._epochs.is_cut:
-            skipped = range(history.epoch[-1] + 1, call.arguments.get("epochs", 1))
-            _link_checkpoints(own, history, skipped[-_MOST_CHECKPOINTS:])
-            _lengthen(history, skipped)
+            as_if_whole(history, own, call.arguments.get("epochs", 1))
         return history
 
     def _begin_epoch(self, _epoch: int, logs: Any = None) -> None:
@@ -97,7 +95,10 @@ class ShortFit:
             self._model.stop_training = True
 
 
-def _lengthen(history: Any, skipped: range) -> None:
+def as_if_whole(history: Any, callbacks: list[Any], epochs: int) -> None:
+    """Give a fit that was cut the History and the checkpoint files of all its epochs."""
+    skipped = range(history.epoch[-1] + 1, epochs)
+    _link_checkpoints(callbacks, history, skipped[-_MOST_CHECKPOINTS:])
     history.epoch += skipped
     for values in history.history.values():
         values += values[-1:] * len(skipped)

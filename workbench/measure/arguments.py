@@ -29,7 +29,10 @@ def read_options(
     config: Config | None = None,
     timeout: float = TIMEOUT,
     max_memory: Size = None,
+    needs_step: bool = True,
 ) -> RunOptions:
+    if needs_step:
+        workload.capabilities.require("step")
     limit = optional("max_memory", memory_size, max_memory)
     limits = Limits(read_argument("timeout", duration, timeout), limit, not workload.machine.gpus)
     return RunOptions(workload, limits, Config() if config is None else checked(workload, config))

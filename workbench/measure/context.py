@@ -8,18 +8,20 @@ import dataclasses
 import datetime
 import time
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
+from workbench.capture.workload import Workload
 from workbench.config import Config
 from workbench.measure.candidate import Candidate
 from workbench.measure.client import RunFailed, WorkerClient, raise_if_cancelled, start_worker
 from workbench.measure.crowding import IN_ALTERNATE_BURSTS
-from workbench.measure.options import OnProgress, Progress, RunOptions
+from workbench.measure.options import OnProgress, Progress, RunOptions, WorkloadInfo
 from workbench.measure.scheduler import BusyMachine, TurnScheduler
 from workbench.protocol.calls import Burst
 from workbench.protocol.entry_point import EntryPoint
 from workbench.protocol.job import Command, Reply
-from workbench.protocol.messages import Failure
+from workbench.protocol.messages import Failure, StillRunning
 from workbench.results.trial import Status, Trial
 from workbench.runner import quiet
 from workbench.runner.process import Cancelled, Limits
@@ -31,6 +33,7 @@ class RunContext:
     def __init__(self, options: RunOptions, on_progress: OnProgress) -> None:
         self.options = options
         self.workload = options.workload
+        self._asked_of = options.workload.snapshot
         self.failure: Failure | None = None  # why it ended early
         self.notes = [*options.workload.remarks, *options.notes]
         self.warnings = list(options.warnings)
@@ -131,6 +134,26 @@ class RunContext:
 
         return self.with_room(attempt)
 
+    def capture(self, call: EntryPoint[Workload], folder: Path) -> Workload:
+        """Have a worker write another snapshot of the script into the folder."""
+
+        def attempt() -> Workload:
+            client = start_worker(call, folder, Config(), self.options.limits)
+            with contextlib.closing(client):
+                while isinstance(reply := client.receive(), StillRunning):
+                    self.stop_if_cancelled()
+                return reply
+
+        return self.with_room(attempt)
+
+    def turn_to(self, workload: WorkloadInfo) -> None:
+        """Go on with another training of the same script. Call this before any burst."""
+        self.notes = [note for note in self.notes if note not in self.workload.remarks]
+        self.notes += workload.remarks
+        self.options = self.changed(workload=workload)
+        self.workload = workload
+        self.scheduler = TurnScheduler(self.options, self.report_progress)
+
     def with_room(self, attempt: Callable[[], T]) -> T:
         """Call `attempt`, and call it again alone if other workers crowded it out.
 
@@ -165,7 +188,7 @@ class RunContext:
         }
         return {
             "config": self.options.config,
-            "snapshot": self.workload.snapshot,
+            "snapshot": self._asked_of,
             "machine": self.workload.machine,
             "started": self._started.isoformat(timespec="seconds"),
             "seconds": self.seconds,

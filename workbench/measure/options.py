@@ -1,12 +1,17 @@
 """What every question is given, and how it reports its progress."""
 
+import datetime
+import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from workbench.capture.capabilities import KERAS_3, Capabilities
+from workbench.capture.origins import Line
+from workbench.capture.workload import Workload
 from workbench.config import Config
+from workbench.config.on_calls import NEEDS_A_SCRIPT, ON_CALLS
 from workbench.measure.crowding import Crowding
 from workbench.measure.gpus import GpuChoice
 from workbench.protocol.hosts import Hosts
@@ -32,6 +37,39 @@ class WorkloadInfo:
     capabilities: Capabilities = KERAS_3
     remarks: tuple[str, ...] = ()  # on what was taken of the user's code
     seconds_to_training: float = 0.0  # how long its script runs before it trains
+    # The snapshots of the script's other trainings that a question has taken, by their lines.
+    other_trainings: dict[Line, "WorkloadInfo"] = field(default_factory=dict, compare=False)
+
+    @classmethod
+    def of(cls, workload: Workload, machine: Machine) -> Self:
+        about = workload.description
+        fingerprint, _ = workload.fingerprints()
+        snapshot = Snapshot(
+            id=uuid.uuid4().hex[:8],
+            name=about.name,
+            parameters=about.parameters,
+            taken=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+            fingerprint=fingerprint,
+            weights=workload.weights,
+        )
+        unavailable = dict(about.unavailable)
+        if not workload.script:
+            unavailable |= dict.fromkeys(ON_CALLS, NEEDS_A_SCRIPT)
+        return cls(
+            folder=workload.folder,
+            snapshot=snapshot,
+            machine=machine,
+            written=about.written,
+            unavailable=unavailable,
+            epochs=about.epochs,
+            gpu=GpuChoice.of(workload),
+            own_callbacks=about.own_callbacks,
+            whole_steps=about.whole_steps,
+            is_script=not workload.calls_own_fit,
+            capabilities=about.capabilities,
+            remarks=workload.remarks,
+            seconds_to_training=workload.script.seconds_to_training if workload.script else 0.0,
+        )
 
     @property
     def job_epochs(self) -> int | None:

@@ -78,6 +78,7 @@ class TimedJob:
             by_callback=callbacks,
             left_out=costs.left_out,
             is_upper_bound=costs.may_stop_early,
+            is_loop=costs.is_loop,
         )
 
 

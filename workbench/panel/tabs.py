@@ -18,6 +18,7 @@ from workbench.questions.placement.run import placement_task
 from workbench.questions.profile.run import LOGDIR, profile_task
 from workbench.questions.scale.options import ScaleOptions
 from workbench.questions.scale.run import scale_task
+from workbench.questions.timeline.run import TIMELINE_BUDGET, timeline_task
 from workbench.questions.tune.run import TUNE_BUDGET, tune_task
 from workbench.questions.tune.space import read_knobs
 
@@ -30,15 +31,22 @@ def _diagnose(hooks: PanelHooks) -> Tab:
     tab = Tab(
         hooks,
         "Diagnose",
-        {"diagnosis", "estimate", "profile"},
-        "Why is this setting slow, and how long does its job take? Each fix is measured.",
+        {"timeline", "diagnosis", "estimate", "profile"},
+        "Where does the time go, and why? Each fix is measured.",
     )
     callbacks = checkbox("With my callbacks")
     tab.add_starter(
         "Diagnose",
-        "Split the job and a step into their parts, and try fixes",
+        "Split the training and a step into their parts, and try fixes",
         lambda workload, config: diagnose_task(workload, config, callbacks=callbacks.value),
         callbacks,
+    )
+    budget = field("Budget", f"{TIMELINE_BUDGET:g} s")
+    tab.add_starter(
+        "Timeline",
+        "The script as written, from its first line to its last",
+        lambda workload, _: timeline_task(workload, budget.value),
+        budget,
     )
     epochs = field("Epochs", hint="yours", width=140)
     tab.add_starter(

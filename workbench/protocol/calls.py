@@ -4,6 +4,7 @@ from typing import Literal
 
 from workbench.capture.workload import ProcessEnvironment, Script, Workload
 from workbench.dry_run.record import DryRunPlan, DryRunRecord
+from workbench.dry_run.timing.record import TimedRecord, TimingPlan
 from workbench.protocol.entry_point import EntryPoint, Request
 from workbench.protocol.hosts import Hosts
 from workbench.protocol.job_costs import TimeJob
@@ -46,6 +47,13 @@ class CaptureScript(EntryPoint[Workload]):
         files.enter_for_script()
 
 
+class DescribeScript(EntryPoint[Workload]):
+    """Write a snapshot that has only the script's text, without running it."""
+
+    needs_snapshot = False
+    script: Script
+
+
 class CaptureFunctions(EntryPoint[Workload]):
     """Call the user's `build_model` and `build_data` once, and complete the snapshot."""
 
@@ -65,6 +73,17 @@ class DryRunScript(EntryPoint[DryRunRecord]):
 
     def protect_files(self, files: Files) -> None:
         files.enter_for_dry_run(self.plan.from_scratch)
+
+
+class TimeScript(EntryPoint[TimedRecord]):
+    """Time the snapshot's script, with `sources` as in a dry run. Only the last reply has an end."""
+
+    needs_snapshot = False
+    plan: TimingPlan
+    sources: dict[str, str]
+
+    def protect_files(self, files: Files) -> None:
+        files.enter_for_dry_run(from_scratch=True)
 
 
 class DryRunSnapshot(EntryPoint[DryRunRecord]):

@@ -36,4 +36,5 @@ class JobCosts:
     callbacks: list[CallbackCost] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)  # name -> why
     may_stop_early: bool = False
+    is_loop: bool = False
     problem: str = ""  # why the validation or the callbacks could not be timed

@@ -11,7 +11,7 @@ from workbench.results.trial import Trial
 
 @dataclass(frozen=True, kw_only=True)
 class Finding(Located):
-    """One cause that `diagnose` or `debug` found, with its place in your code and its fix.
+    """One cause that `timeline`, `diagnose` or `debug` found, with its place and its fix.
 
     Attributes:
         kind: The kind of cause, such as "input_bound", "python_map", "nan_input" or "memory_leak".
@@ -23,9 +23,10 @@ class Finding(Located):
         fix: A Config that removes the cause, or None.
         trial: The measurement of the fix, or None.
         change: From `debug`, the patch that removes the cause; empty where the remedy is only
-            advice. From `diagnose`, a sketch of the code to write where no knob is a fix.
+            advice. From the others, a patch or else a sketch of the code to write.
         quote: In a cell, the text of that line.
         is_checked: Whether `change` was run, and passed the last check. A sketch was not.
+        seconds: For a cause in a whole script, the seconds that its line takes. Otherwise None.
         step: The batch at which a fault came, counted from 0, or None.
         row: The row of your own data that holds the fault, counted from 0, or None.
         column: The column in that row, counted from 0, or None.
@@ -46,6 +47,7 @@ class Finding(Located):
     trial: Trial | None = None
     change: str = ""
     is_checked: bool = False
+    seconds: float | None = None
     step: int | None = None
     row: int | None = None
     column: int | None = None

@@ -37,9 +37,15 @@ class JobTime:
     by_callback: list[CallbackTime] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)  # name -> why
     is_upper_bound: bool = False  # EarlyStopping may end it sooner
+    is_loop: bool = False
 
     _POSITIVE: ClassVar = ("epochs", "training", "interval", "first_epoch", "later_epoch")
     _NOT_NEGATIVE: ClassVar = ("startup", "validation", "callbacks")
+
+    @property
+    def subject(self) -> str:
+        """What was timed, in words that do not promise the whole script."""
+        return "this loop" if self.is_loop else "this fit"
 
     @property
     def parts(self) -> dict[str, float]:

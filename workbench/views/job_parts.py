@@ -23,7 +23,9 @@ def largest(job: JobTime) -> str:
 
 def sentence(job: JobTime) -> str:
     part = largest(job)
-    whole = f"the job, which takes {wording.job_length(job)}" if job.epochs else "a first epoch"
+    whole = (
+        f"{job.subject}, which takes {wording.job_length(job)}" if job.epochs else "a first epoch"
+    )
     verb = "take" if part == "callbacks" else "takes"
     return f"{LABELS[part].capitalize()} {verb} {job.parts[part] / job.total:.0%} of {whole}."
 
@@ -45,7 +47,7 @@ def table(job: JobTime, folded: bool = False) -> Table:
         for name, seconds in parts
         if seconds
     ]
-    return Table("The parts of the job", ("Part of the job", "Time", "Share"), rows, folded=folded)
+    return Table(f"The parts of {job.subject}", ("Part", "Time", "Share"), rows, folded=folded)
 
 
 def draw(axes: Axes, job: JobTime, slots: int = 0) -> None:
@@ -53,5 +55,5 @@ def draw(axes: Axes, job: JobTime, slots: int = 0) -> None:
     labels, colours = zip(*_PARTS.values(), strict=True)
     shares = [f"{seconds / job.total:.0%}" if seconds else "none" for seconds in job.parts.values()]
     layers = [([seconds / length for seconds in job.parts.values()], colours, "")]
-    subject = "The job" if job.epochs else "One epoch"
+    subject = job.subject.capitalize() if job.epochs else "One epoch"
     canvas.bars(axes, f"{subject} ({unit})", labels, layers, shares, slots=slots)

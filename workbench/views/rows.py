@@ -15,7 +15,7 @@ COLUMNS = (
     "Verdict",
     "Peak memory",
     "Start-up",
-    "Whole job",
+    "Whole fit",
 )
 
 

@@ -34,7 +34,7 @@ def about(trial: Trial, baseline: Trial, job_leads: bool = False) -> str:
     job = _job(trial, baseline)
     startup = _startup(trial, baseline)
     if (job_leads or trial.snapshot.id != baseline.snapshot.id) and trial.job_speedup:
-        span = "the whole job" if trial.job_seconds else "a later epoch"
+        span = trial.job.subject if trial.job and trial.job_seconds else "a later epoch"
         opening = f"{name} {_speed(trial.job_speedup, trial.job_interval)} over {span}"
         if memory:
             opening += f",{memory}"
@@ -52,6 +52,11 @@ def about(trial: Trial, baseline: Trial, job_leads: bool = False) -> str:
     if trial.provenance != "measured":
         sentences.append(f"({trial.provenance.capitalize()}.)")
     return " ".join(filter(None, sentences))
+
+
+def about_step(trial: Trial, baseline: Trial) -> str:
+    step = _speed(trial.speedup or 0, trial.interval)
+    return f"A training step {step}{_memory(trial, baseline)}."
 
 
 def capped(trial: Trial) -> str:
@@ -78,7 +83,7 @@ def _job(trial: Trial, baseline: Trial | None) -> str:
     if not job:
         return ""
     if job.epochs:
-        words = f"The job would take {wording.job_length(job)}"
+        words = f"{job.subject.capitalize()} would take {wording.job_length(job)}"
         if old and overall_verdict(trial) != "same":
             words += f" instead of {wording.duration(old.total)}"
         if old and old.epochs and old.epochs != job.epochs:

@@ -1,5 +1,6 @@
 """The entry points of a dry run: of a script's text, or of the snapshot if there is none."""
 
+import gc
 import sys
 import traceback
 import types
@@ -11,14 +12,18 @@ from workbench.capture import script as scripts
 from workbench.capture.arguments import picked
 from workbench.capture.live import restore_callbacks, restore_schedule
 from workbench.capture.origins import is_users, place
+from workbench.capture.workload import Script, Workload
 from workbench.compat.hooks import Hooks
 from workbench.compat.interfaces import ModelLike
 from workbench.compat.libraries import library_of
 from workbench.dry_run import sources, variation
 from workbench.dry_run.record import DryRunRecord, Ending, TrainingCall
-from workbench.dry_run.running import DryRun
+from workbench.dry_run.running import DryRun, Run
+from workbench.dry_run.timing.record import TimedRecord
+from workbench.dry_run.timing.running import TimedRun
 from workbench.dry_run.values import numbers_in
-from workbench.protocol.calls import DryRunScript, DryRunSnapshot
+from workbench.protocol.calls import DescribeScript, DryRunScript, DryRunSnapshot, TimeScript
+from workbench.protocol.entry_point import EntryPoint
 from workbench.protocol.job import Job
 from workbench.sandbox.network import switch_off_trackers
 from workbench.worker import explain, intake
@@ -40,15 +45,37 @@ def dry_run_script(job: Job[DryRunRecord], call: DryRunScript) -> NoReturn:
             return kinds[-1] == "fit" and kinds.count("fit") > script.fit_index
         return kinds[-1] == "loop" and len(kinds) > script.fit_index
 
+    _enter(script, job, call)
+    dry_run = DryRun(call.plan, job.files, is_examined, job.send)
+    _run_script(script, dry_run, sources.Sources(call.sources, ran=dry_run.recorder.record.sources))
+
+
+@TimeScript.handler
+def time_script(job: Job[TimedRecord], call: TimeScript) -> NoReturn:
+    script = job.workload.script
+    assert script
+    _enter(script, job, call)
+    gc.unfreeze()  # so that collections are as rare and as slow as in a Python of its own
+    timed = TimedRun(call.plan, job.files, job.send)
+    _run_script(script, timed, sources.Sources(call.sources, ran=timed.ledger.record.sources))
+
+
+@DescribeScript.handler
+def describe_script(job: Job[Workload], call: DescribeScript) -> Workload:
+    return intake.describe_script(job, call.script, call)
+
+
+def _enter(script: Script, job: Job[Any], call: EntryPoint[Any]) -> None:
     intake.enter(script.environment, job, call)
     switch_off_trackers(job.folder)
     warnings.simplefilter("ignore")
-    dry_run = DryRun(call.plan, job.files, is_examined, job.send)
-    variation.start_alike(dry_run.hooks)
-    texts = sources.Sources(call.sources, ran=dry_run.recorder.record.sources)
-    texts.install(dry_run.hooks)
+
+
+def _run_script(script: Script, run: Run, texts: sources.Sources) -> NoReturn:
+    variation.start_alike(run.hooks)
+    texts.install(run.hooks)
     vars(sys.modules["workbench"])["Workbench"] = _through_keras
-    _to_its_end(dry_run, lambda: scripts.run(script, texts.parse, []))
+    _to_its_end(run, lambda: scripts.run(script, texts.parse, []))
 
 
 def _through_keras(model: ModelLike, *args: Any, **kwargs: Any) -> Any:
@@ -110,7 +137,7 @@ def _loop(setup: Setup, steps: int | None, dry_run: DryRun) -> None:
         training.logs = numbers_in(loop.logs)
 
 
-def _to_its_end(dry_run: DryRun, run: Callable[[], None]) -> NoReturn:
+def _to_its_end(dry_run: Run, run: Callable[[], None]) -> NoReturn:
     try:
         run()
     except (Exception, SystemExit) as error:

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from workbench.results.answer import Answer
 from workbench.results.finding import Finding
+from workbench.results.script_time import ScriptTime
 from workbench.results.step_times import Split, StageTime
 from workbench.results.trial import Trial
 
@@ -52,7 +53,9 @@ class Diagnosis(Answer):
     """What `Workbench.diagnose` and `Workbench.debug` return: the causes found, with their fixes.
 
     Attributes:
-        findings: A `Finding` for each cause. After `diagnose`, the first says what limits a step.
+        findings: A `Finding` for each cause. After `diagnose`, the first says what limits a step,
+            unless a cause outside the training takes longer than that.
+        script: From `diagnose` on a script: its `total` seconds and its `parts`, as in a `Timeline`.
         split: From `diagnose`: the seconds of a `step`, split into `input`, `overhead`,
             `recompiling` and `compute`.
         stages: From `diagnose`: the seconds that each stage of the input takes for a batch, when it
@@ -86,6 +89,7 @@ class Diagnosis(Answer):
 
     kind: Literal["diagnosis", "debug"] = field(default="diagnosis", repr=False)
     findings: list[Finding] = field(default_factory=list)
+    script: ScriptTime | None = None
     split: Split | None = None
     stages: list[StageTime] = field(default_factory=list)
     baseline: Trial | None = None

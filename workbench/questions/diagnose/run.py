@@ -1,12 +1,15 @@
-"""Why is it slow? Split the step, run the rules, and time each fix that a knob can express."""
+"""Why is it slow? Time the script, split its largest step, run the rules, and try each fix."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from workbench.config import Config, changed
+from workbench.config.on_calls import on_the_step
 from workbench.measure.arguments import TIMEOUT, read_options, with_callbacks, without_cluster
 from workbench.measure.client import RunFailed
 from workbench.measure.context import RunContext, require
 from workbench.measure.internal_errors import raise_if_internal
+from workbench.measure.largest_training import Survey, survey
 from workbench.measure.options import OnProgress, RunOptions, Task, WorkloadInfo
 from workbench.measure.split import measure_split
 from workbench.protocol.job_costs import TimeJob
@@ -18,6 +21,8 @@ from workbench.questions.diagnose.record import Diagnosis
 from workbench.questions.profile.record import Profile
 from workbench.questions.profile.run import profile
 from workbench.questions.remedies.run import RemedyRunner
+from workbench.questions.timeline.run import hypotheses_on
+from workbench.results.finding import Finding
 from workbench.results.step_times import LayerTime, Split
 from workbench.results.trial import Trial
 
@@ -28,15 +33,17 @@ _MOST_ROUNDS = 24
 def diagnose_task(
     workload: WorkloadInfo, config: Config | None, timeout: float = TIMEOUT, callbacks: bool = False
 ) -> Task[Diagnosis]:
-    options = with_callbacks(read_options(workload, config, timeout), callbacks)
-    return Task(without_cluster(options), diagnose)
+    options = read_options(workload, config, timeout, needs_step=False)
+    return Task(without_cluster(with_callbacks(options, callbacks)), diagnose)
 
 
 def diagnose(options: RunOptions, on_progress: OnProgress) -> Diagnosis:
     context = RunContext(options, on_progress)
     search = _Search(context)
     with context.running():
-        search.measure()
+        search.look_at_script()
+        if search.script.has_steps:
+            search.measure()
         search.runner.try_all(search.hypotheses())
     failure = context.failure
     if failure and failure.status == "failed" and not failure.is_internal_error:
@@ -50,7 +57,9 @@ class _Search:
     def __init__(self, context: RunContext) -> None:
         self._context = context
         self.runner = RemedyRunner(context)
-        self._examined = context.candidate(context.options.config)
+        self.script = Survey()
+        self._of_script: list[Hypothesis] = []
+        self._retracing: Sequence[Finding] = ()
         self._split: Split | None = None
         self._baseline: Trial | None = None
         self._profile: Profile | None = None
@@ -59,12 +68,19 @@ class _Search:
             LayerTime(name=name, type="model", forward=None, backward=None)
         )
 
+    def look_at_script(self) -> None:
+        names_a_setting = on_the_step(self._context.options.config) != Config()
+        self.script = survey(self._context, 0.2, insists_on_steps=names_a_setting)
+        if self.script.timed:
+            self._of_script = hypotheses_on(self.script.timed)
+
     def measure(self) -> None:
         context = self._context
-        examined = self._examined
+        examined = context.candidate(context.options.config)
         context.scheduler.job = TimeJob(context.workload.job_epochs, context.options.callbacks)
         self._split = measure_split(context, examined, _ROUNDS, most_rounds=_MOST_ROUNDS)
         self.runner.effective = examined.readback.effective
+        self._retracing = examined.readback.retracing
         context.scheduler.time_jobs([examined])
         require(examined)
         self._baseline = context.trial(examined, is_baseline=True)
@@ -108,6 +124,14 @@ class _Search:
 
     def hypotheses(self) -> list[Hypothesis]:
         """Return what the rules make of all that is measured, the trials of fixes included."""
+        timed = self.script.timed
+        training = self.script.training
+        seconds = timed.amounts[training].seconds if timed and training else 0.0
+        larger = [each for each in self._of_script if (each.finding.seconds or 0) > seconds]
+        smaller = [each for each in self._of_script if each not in larger]
+        return [*larger, *self._of_training(), *smaller]
+
+    def _of_training(self) -> list[Hypothesis]:
         if self._split is None:
             return []
         workload = self._context.workload
@@ -125,7 +149,7 @@ class _Search:
         for stage in costly_stages(self._split, step.costs, workload.machine.cores):
             found += stage.hypotheses()
         found += self._inspection.of_data
-        found += map(Hypothesis, self._examined.readback.retracing)
+        found += map(Hypothesis, self._retracing)
         return found
 
     def diagnosis(self) -> Diagnosis:
@@ -137,6 +161,7 @@ class _Search:
         return Diagnosis(
             **self._context.answer(),
             findings=self.runner.findings(self.hypotheses()),
+            script=self.script.timed.time if self.script.timed else None,
             split=self._split,
             stages=[cost.stage for cost in self._inspection.costs],
             baseline=baseline,

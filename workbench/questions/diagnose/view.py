@@ -9,7 +9,7 @@ from workbench.questions.diagnose.limits import ceiling
 from workbench.questions.diagnose.record import Diagnosis
 from workbench.results.step_times import Split
 from workbench.results.trial import Trial
-from workbench.views import canvas, findings, job_parts, plots, wording
+from workbench.views import canvas, findings, job_parts, plots, script_parts, wording
 from workbench.views.frame import finding_frame
 from workbench.views.quiz import QuizItem
 from workbench.views.rows import Row, short_labels
@@ -24,8 +24,8 @@ _PARTS: dict[Cost, tuple[str, str]] = {
 }
 _LIMITS = ["input", "compute", "overhead", "balanced"]
 _PICTURE = (
-    "Bars of the parts of the job and of a step, and of each fix's speed-up. The tables have the"
-    " numbers."
+    "Bars of the parts of the script, of a fit and of a step, and of each fix's speed-up. The tables"
+    " have the numbers."
 )
 _METHOD = (
     "The real step took turns with three experiments: the input alone, the model on batches held in"
@@ -52,6 +52,13 @@ def section(record: Diagnosis) -> Section:
     if job and sentence and not record.message:
         sentence = f"{job_parts.sentence(job)} {sentence}"
     tables = [job_parts.table(job, folded=True)] if job else []
+    notes = job_parts.notes(job) if job else []
+    method = _METHOD if record.split else ""
+    if record.script:
+        sentence = f"{script_parts.sentence(record.script)} {sentence}".rstrip()
+        tables.insert(0, script_parts.table(record.script, folded=bool(record.split)))
+        notes += script_parts.notes(record.script)
+        method = f"{script_parts.METHOD} {method}".rstrip()
     if record.split:
         tables.append(_table_of_parts(record.split, record.trials))
     if record.stages:
@@ -63,18 +70,19 @@ def section(record: Diagnosis) -> Section:
     return Section(
         "Diagnosis",
         sentence,
-        _PICTURE if record.split else "",
+        _PICTURE if record.split or record.script else "",
         findings.as_shown(record.findings),
         tables=tables,
-        notes=job_parts.notes(job) if job else [],
-        method=_METHOD,
+        notes=notes,
+        method=method,
     )
 
 
 def _sentence(record: Diagnosis) -> str:
-    if not (record.split and record.findings):
+    of_step = [finding for finding in record.findings if finding.seconds is None]
+    if not (record.split and of_step):
         return ""
-    verdict = f" and is {record.findings[0].kind.replace('_', '-')}"
+    verdict = f" and is {of_step[0].kind.replace('_', '-')}"
     if record.split.doubt:
         verdict = ", and what limits it could not be told"
     warnings = wording.counted(sum(each.severity != "info" for each in record.findings), "warning")
@@ -98,14 +106,24 @@ def figure(record: Diagnosis) -> Figure:
     rows = [row for row in tried if row.trial.speedup]
     slots = max(4, len(rows))
     height = 0.7 + 0.36 * slots
-    if record.baseline and record.baseline.job:
-        drawn, axes = canvas.picture(1.7 * height, "ja;bb")
-        job_parts.draw(axes["j"], record.baseline.job)
-        _draw_step(axes["a"], record.split, 4)
-    else:
-        drawn, axes = canvas.picture(height, "ab")
-        _draw_step(axes["a"], record.split, slots)
-    _draw_fixes(axes["b"], rows, slots)
+    job = record.baseline.job if record.baseline else None
+    heights = {}  # of each row of plots, by the letters of its two halves
+    if record.script:
+        heights["ss"] = script_parts.height(record.script)
+    if job:
+        heights |= {"ja": 0.85 * height, "bb": 0.85 * height}
+    elif record.split or not record.script:
+        heights["ab"] = height
+    drawn, axes = canvas.picture(
+        sum(heights.values()), list(map(list, heights)), height_ratios=list(heights.values())
+    )
+    if record.script:
+        script_parts.draw(axes["s"], record.script)
+    if job:
+        job_parts.draw(axes["j"], job)
+    if "a" in axes:
+        _draw_step(axes["a"], record.split, 4 if job else slots)
+        _draw_fixes(axes["b"], rows, slots)
     return drawn
 
 
@@ -135,7 +153,7 @@ def _draw_fixes(axes: Axes, rows: list[Row], slots: int) -> None:
 def _ratios(trial: Trial) -> str:
     text = wording.ratio(trial.speedup or 0, trial.interval)[0]
     if trial.job_speedup and trial.job_seconds:
-        text += f" (job {wording.ratio(trial.job_speedup, trial.job_interval)[0]})"
+        text += f" (in all {wording.ratio(trial.job_speedup, trial.job_interval)[0]})"
     return text
 
 

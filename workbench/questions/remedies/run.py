@@ -7,11 +7,10 @@ from dataclasses import replace
 
 from workbench.capture.workload import Workload
 from workbench.config import Config, changed
-from workbench.measure.client import RunFailed, start_worker
+from workbench.measure.client import RunFailed
 from workbench.measure.context import RunContext
 from workbench.measure.internal_errors import raise_if_internal
 from workbench.measure.options import OnProgress
-from workbench.protocol.messages import StillRunning
 from workbench.protocol.patch import Patch
 from workbench.protocol.remedies import Curves, Remedy, SourcePatch, TimedKnobs
 from workbench.protocol.rules import Hypothesis
@@ -62,6 +61,9 @@ class RemedyRunner:
         """Return the finding of each, with all that is known of its remedy."""
         return [self._tried.get(each.finding) or self._judged(each) for each in hypotheses]
 
+    def has_tried(self, hypothesis: Hypothesis) -> bool:
+        return hypothesis.finding in self._tried
+
     def _judged(self, hypothesis: Hypothesis) -> Finding:
         finding = hypothesis.finding
         match hypothesis.remedy:
@@ -72,6 +74,8 @@ class RemedyRunner:
                 return with_fastest_fix(finding, knobs, trials, self.context.options.config)
             case SourcePatch() as remedy:
                 return _as_advice(finding, remedy)
+        if finding.change and not finding.is_checked:  # a sketch, which is shown as such
+            return finding
         return _as_advice(finding, SourcePatch())
 
     def _configs(self, remedy: Remedy | None) -> list[Config]:
@@ -130,15 +134,8 @@ class RemedyRunner:
         """Take a snapshot of the patched script, and yield a context that runs workers on it."""
         context = self.context
         folder = new_folder("snapshot-")
-
-        def take() -> None:
-            client = start_worker(call, folder, Config(), context.options.limits)
-            with contextlib.closing(client):
-                while isinstance(client.receive(), StillRunning):
-                    context.stop_if_cancelled()
-
         try:
-            context.with_room(take)
+            context.capture(call, folder)
             workload = replace(context.workload, folder=folder)
             yield RunContext(context.changed(workload=workload), self._progress())
         finally:
@@ -148,17 +145,19 @@ class RemedyRunner:
         """Return the knobs that this fix changes, for a message."""
         return as_arguments(changed_knobs(fix, self.context.options.config), ", ") or "that knob"
 
-    def last_check(self, patch: Patch) -> Code:
+    def last_check(self, patch: Patch, keeps_results: bool = False) -> Code:
         """Give the patch the last check, which every patch passes before the user gets it."""
         as_written = self.context.changed(config=Config())
-        return self._finished(checked_remedy(as_written, self._progress(), patch))
+        return self._finished(checked_remedy(as_written, self._progress(), patch, keeps_results))
 
     def with_code(self, finding: Finding) -> Finding:
         """Return the finding with the patch that applies its `fix`, if it has one."""
         if finding.fix is None:
             return finding
-        written = code(self.context.changed(config=finding.fix), self._progress(), None)
-        return self.with_patch(finding, self._finished(written))
+        return self.with_patch(finding, self.code_for(finding.fix))
+
+    def code_for(self, config: Config) -> Code:
+        return self._finished(code(self.context.changed(config=config), self._progress(), None))
 
     def with_patch(self, finding: Finding, written: Code) -> Finding:
         """Return the finding with this code as its `change`, or with why the code failed."""

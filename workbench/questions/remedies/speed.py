@@ -50,7 +50,8 @@ class _Timed:
             low, high = self.interval
             text += f" ({low:.{digits}f} to {high:.{digits}f})"
         if self.of_job:
-            text += " on the whole job" if self.trial.job_seconds else " on an epoch"
+            job = self.trial.job
+            text += f" on {job.subject}" if job and job.epochs else " on an epoch"
         if self.knobs.get("cache"):
             text += " from the second epoch on"
         if not self.fits_in_memory:

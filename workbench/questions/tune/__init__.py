@@ -13,6 +13,9 @@ the first five steps, and `run.py` the last:
 6. Measure the winner again in fresh workers, since the best of many noisy results overstates its
    gain.
 
+For a script, `script.py` goes before and after these. It times the whole script, turns to its
+largest training, rewrites calls of Keras, and at the end times the patched script.
+
 Each step ends early enough to leave time for the later ones. The other modules each answer one
 question:
 
@@ -23,8 +26,7 @@ question:
     learning.py     Does a faster setting still learn?
     ablation.py     What is each of the winner's knobs worth?
     patches.py      Which part of the winner passes the last check?
-    deadline.py     How much time is left?
-    final_time.py   How much of it do steps 5 and 6 need?
+    final_time.py   How much time do steps 5 and 6 need?
     result.py       What does the user get?
 
 No knob is listed here. Each declares its traits and its values in `config/knobs.py`.

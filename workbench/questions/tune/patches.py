@@ -18,6 +18,12 @@ class Patches:
         self._context = context
         self._cancel = cancel
         self._originals: OriginalRuns = []
+        self._on_calls = Config()
+
+    def always(self, on_calls: Config) -> None:
+        """Have these knobs, which have passed by themselves, in every patch from now on."""
+        self._on_calls = on_calls
+        self.passed = {Config(): self.passed[on_calls]}
 
     def best_part(
         self, winner: Config, by_gain: Sequence[str], trial: Trial | None
@@ -44,7 +50,8 @@ class Patches:
         """Write the setting's patch and run it. Return what is wrong with it, or ""."""
         if config in self.passed:
             return ""
-        options = self._context.changed(config=config).with_limits(cancel=self._cancel)
+        whole = changed(config, **self._on_calls.to_dict())
+        options = self._context.changed(config=whole).with_limits(cancel=self._cancel)
         written = code(
             options, self._context.within("running the patch", 1), trial, self._originals
         )

@@ -1,11 +1,12 @@
 """`Tuning`: the best setting found, and what each of its knobs is worth."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import ClassVar, Literal
 
 from workbench.questions.check.record import Check
 from workbench.results.answer import Answer
 from workbench.results.base import UNSAVED
+from workbench.results.script_time import ScriptTime
 from workbench.results.step_times import Split
 from workbench.results.trial import Trial
 
@@ -17,6 +18,11 @@ class Tuning(Answer):
     Attributes:
         best: The winner's `Trial`; its `config` is the setting to use. It is the baseline if
             nothing was faster, and None if the baseline was not measured or is above `max_memory`.
+        speedup: What the winner is promised to gain: on the whole script, or for live objects on
+            this fit. None without a winner.
+        interval: The low and high ends of that gain.
+        script, patched_script: The script's `total` seconds and `parts` before and after the patch,
+            as in a `Timeline`. None for live objects.
         baseline: The `Trial` of the code as written, or None if it was not measured.
         trials: The latest `Trial` of each setting that was tried. Those of the search are rough.
         front: The trials that no other beats in both speed and memory, from the smallest peak on.
@@ -58,9 +64,28 @@ class Tuning(Answer):
     split: Split | None = None
     checks: list[Check] = field(default_factory=list)
     code: str = ""
+    script: ScriptTime | None = None
+    patched_script: ScriptTime | None = None
+    script_interval: tuple[float, float] | None = field(default=None, repr=False)
     untried: list[str] = field(default_factory=list)
     left_to_try: list[str] = field(default_factory=list)
     is_confirmed: bool = field(default=False, repr=False, compare=False, metadata=UNSAVED)
+
+    _POSITIVE: ClassVar = ("script_interval",)
+
+    @property
+    def speedup(self) -> float | None:
+        if self.script and self.patched_script and self.patched_script.total:
+            return self.script.total / self.patched_script.total
+        if self.best and self.best.config.to_dict():
+            return self.best.job_speedup or self.best.speedup
+        return None
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        if self.script_interval or not (self.best and self.speedup):
+            return self.script_interval
+        return self.best.job_interval or self.best.interval
 
     @property
     def front(self) -> list[Trial]:

@@ -1,16 +1,22 @@
 """Make the `Tuning` from whatever the tuner had measured when it ended."""
 
 import math
+from dataclasses import replace
+from typing import Any
 
 from workbench.config import Config
 from workbench.config.knobs import knobs_with
 from workbench.config.traits import Trait
+from workbench.measure.context import RunContext
 from workbench.measure.statistics import Measurement
 from workbench.protocol.messages import Failure
+from workbench.questions.tune.patches import Patches
 from workbench.questions.tune.record import Tuning
+from workbench.questions.tune.script import ScriptTuning, script_ratio
 from workbench.questions.tune.search import Search
 from workbench.questions.tune.tuner import Tuner
-from workbench.results.trial import Trial, break_even_step, overall_verdict
+from workbench.results.trial import Trial, break_even_step, overall_verdict, verdict_on
+from workbench.views.wording import setting_name
 
 
 def result_of(tuner: Tuner, is_confirmed: bool) -> Tuning:
@@ -27,7 +33,12 @@ def result_of(tuner: Tuner, is_confirmed: bool) -> Tuning:
 
     if context.status == "cancelled" and not search.deadline.cancel.is_set():
         context.failure = None  # the end of the budget is no failure
-    if context.status == "ok" and not trials and not tuner.nothing_to_try:
+    if (
+        context.status == "ok"
+        and not trials
+        and not tuner.nothing_to_try
+        and not tuner.patches.passed
+    ):
         context.failure = _budget_too_short(search)
 
     winner = trials.get(leader.config)
@@ -63,6 +74,50 @@ def result_of(tuner: Tuner, is_confirmed: bool) -> Tuning:
         left_to_try=[name for name in knobs_with(Trait.BOLD) if name not in not_to_suggest],
         is_confirmed=is_confirmed and best is not None and best is winner,
     )
+
+
+def without_search(context: RunContext, budget: float) -> Tuning:
+    """Return the result for a script none of whose steps were raced."""
+    as_written = Trial(config=Config(), snapshot=context.workload.snapshot, status="ok")
+    baseline = as_written if context.status == "ok" else None
+    limit = context.options.limits.max_memory
+    return Tuning(
+        **context.answer(), budget=budget, max_memory=limit, baseline=baseline, best=baseline
+    )
+
+
+def with_script(tuning: Tuning, script: ScriptTuning, patches: Patches) -> Tuning:
+    """Add the rewrites of calls to the winner, and say what the whole script gains."""
+    before = script.before
+    if not before:
+        return tuning
+    tuning = replace(tuning, script=before.time)
+    best = tuning.best
+    winner = best if best and best.config != Config() else None
+    if not best or not (winner or script.on_calls != Config()):
+        return tuning
+    after = script.patched(winner)
+    if after is None:
+        return tuning
+    ratio = script_ratio(before, after)
+    verdict = verdict_on(ratio.interval)
+    if verdict == "slower" or (not winner and ratio.value <= 1):
+        setting = setting_name(script.setting(best.config))
+        note = f"With {setting} the whole script ran at {ratio.value:.2f}× its speed, so that is left out."
+        lost: dict[str, Any] = {"contributions": {}, "contribution_intervals": {}, "code": ""}
+        return replace(
+            tuning,
+            **lost,
+            best=tuning.baseline,
+            break_even_step=None,
+            is_confirmed=False,
+            notes=[*tuning.notes, note],
+        )
+    best = replace(best, config=script.setting(best.config))
+    if not winner:
+        is_timed = script.after is not None
+        tuning = replace(tuning, code=patches.passed[Config()], is_confirmed=is_timed)
+    return replace(tuning, best=best, patched_script=after.time, script_interval=ratio.interval)
 
 
 def _budget_too_short(search: Search) -> Failure:

@@ -7,11 +7,13 @@ from workbench.config import Config
 from workbench.config.values import duration, read_argument
 from workbench.measure.arguments import Size, checked, read_options, with_callbacks
 from workbench.measure.context import RunContext, measuring_alone
+from workbench.measure.deadline import Deadline
 from workbench.measure.options import OnProgress, Progress, RunOptions, Task, WorkloadInfo
 from workbench.protocol.calls import Burst
-from workbench.questions.tune.deadline import Deadline
+from workbench.questions.tune.patches import Patches
 from workbench.questions.tune.record import Tuning
-from workbench.questions.tune.result import result_of
+from workbench.questions.tune.result import result_of, with_script, without_search
+from workbench.questions.tune.script import ScriptTuning
 from workbench.questions.tune.search import Search
 from workbench.questions.tune.space import Knobs, Known, read_knobs
 from workbench.questions.tune.tuner import Tuner
@@ -36,7 +38,8 @@ def tune_task(
     for name, values in allowed.items():
         for value in values or ():
             checked(workload, Config(**{name: value}))
-    options = with_callbacks(read_options(workload, max_memory=max_memory), callbacks)
+    options = read_options(workload, max_memory=max_memory, needs_step=False)
+    options = with_callbacks(options, callbacks)
     return Task(options, functools.partial(tune, budget=seconds, knobs=allowed, known=known))
 
 
@@ -49,13 +52,25 @@ def tune(
     with measuring_alone(options, on_progress):  # the budget starts after any wait
         deadline = Deadline(options.limits.cancel, budget)
         context = RunContext(options.with_limits(cancel=deadline), report_by_the_clock)
-        tuner = Tuner(Search(context, deadline), knobs, known)
+        patches = Patches(context, deadline.cancel)
+        script = ScriptTuning(context, deadline, knobs)
+        tuner = None
         with context.running():
-            tuner.find_winner()
+            script.look()
+            script.rewrite_calls(patches)
+            on_the_step = Config()
+            if script.survey.has_steps:
+                search = Search(context, deadline)
+                tuner = Tuner(search, knobs, known.on(context.workload.snapshot), patches)
+                tuner.find_winner()
+                on_the_step = search.best.in_effect
             context.end_workers()
-            if tuner.search.best_knobs:
+            script.time_patched(patches, on_the_step)
+            if tuner and on_the_step != Config():
                 _confirm(tuner)
-        return result_of(tuner, _is_confirmed(tuner))
+        if tuner:
+            return with_script(result_of(tuner, _is_confirmed(tuner)), script, patches)
+        return with_script(without_search(context, budget), script, patches)
 
 
 def _confirm(tuner: Tuner) -> None:

@@ -11,12 +11,12 @@ from workbench.config.knobs import knobs_with
 from workbench.config.traits import Trait
 from workbench.measure.candidate import TOO_LARGE_ON_ALL_DATA, Candidate
 from workbench.measure.context import RunContext, require
+from workbench.measure.deadline import Deadline
 from workbench.measure.statistics import Measurement
 from workbench.measure.whole_job import job_ratio
 from workbench.protocol.calls import Burst
 from workbench.protocol.job_costs import TimeJob
 from workbench.protocol.messages import Failure
-from workbench.questions.tune.deadline import Deadline
 from workbench.results.trial import verdict_on
 from workbench.runner import memory
 from workbench.runner.process import Cancelled

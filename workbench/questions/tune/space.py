@@ -1,15 +1,17 @@
 """The search space: the knobs that `tune` may change, and the values to try for each."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from workbench.config import Config
 from workbench.config.knobs import KNOBS, unknown_knob
+from workbench.config.on_calls import ON_CALLS
 from workbench.config.tuning import Circumstances
 from workbench.errors import BadTypeError, BadValueError
 from workbench.measure.arguments import as_values
 from workbench.measure.options import WorkloadInfo
+from workbench.results.context import Snapshot
 from workbench.results.step_times import Split
 from workbench.results.trial import Trial, overall_verdict
 
@@ -50,6 +52,11 @@ class Known:
     split: Split | None = None
     fixes: Sequence[Config] = ()  # those of the latest diagnosis
     trials: Sequence[Trial] = ()
+
+    def on(self, snapshot: Snapshot) -> "Known":
+        """Return what holds for this one of a script's trainings."""
+        own = [trial for trial in self.trials if trial.snapshot.fingerprint == snapshot.fingerprint]
+        return replace(self, trials=own)
 
     def why_useless(self, name: str, value: object) -> str:
         """Say why this value is not worth another try, from its latest trial; or return ""."""
@@ -110,6 +117,8 @@ class Space:
         if workload.written.eager and not present.eager:
             unavailable.discard("xla")  # XLA needs a graph, which the best setting now has
         for name, given in knobs.items():
+            if name in ON_CALLS:  # no burst can time it
+                continue
             values = KNOBS[name].values_to_try(circumstances)
             if given is not None:
                 # The user's values, with those first that the tuner would have chosen itself.

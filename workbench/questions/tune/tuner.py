@@ -28,14 +28,14 @@ _LATE = 2.0  # seconds beyond the budget that need no note
 
 
 class Tuner:
-    def __init__(self, search: Search, knobs: Knobs, known: Known) -> None:
+    def __init__(self, search: Search, knobs: Knobs, known: Known, patches: Patches) -> None:
         self.search = search
         self.context = search.context
         self.knobs = knobs
         self.split = known.split
         self.ablation = Ablation(search)
         self.learning = LearningSearch(search, "learning_rate" in knobs)
-        self.patches = Patches(self.context, search.deadline.cancel)
+        self.patches = patches
         self.untried: list[Config] = []  # the settings that the budget left no time for
         self.nothing_to_try = False
         self.fresh: list[Candidate] = []  # the baseline and the winner, once in fresh workers

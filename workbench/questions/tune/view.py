@@ -1,6 +1,7 @@
 """The winner, what each of its knobs is worth, and the front of throughput against memory."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from math import inf
 from typing import Any
 
@@ -9,9 +10,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from workbench.config import Config
+from workbench.config.on_calls import on_the_step
 from workbench.questions.tune.record import Tuning
 from workbench.results.trial import Trial, overall_speedup
-from workbench.views import canvas, job_parts, sentence, wording
+from workbench.views import canvas, job_parts, script_parts, sentence, wording
 from workbench.views.frame import trial_frame
 from workbench.views.quiz import QuizItem, which_range
 from workbench.views.rows import Row
@@ -22,11 +24,12 @@ _PICTURE = (
     "Throughput against memory for each setting, and bars of each knob's worth. The tables have the"
     " numbers."
 )
+_OF_PATCH = "The patched script was timed in the same way."
 _WORTHWHILE = 1.15  # a setting whose interval reaches this is an open call
 _METHOD = (
     "Settings raced the best so far in short heats, and losers left after three turns. The winner"
     " ran without each of its knobs, kept those whose gain was shown, and was measured again in"
-    " fresh workers. A knob's worth is the job's speed with it over that without."
+    " fresh workers. A knob's worth is the training's speed with it over that without."
 )
 
 
@@ -53,7 +56,7 @@ def section(record: Tuning) -> Section:
     notes = []
     tried = wording.counted(len(record.trials), "setting")
     if best and record.baseline and best.config != Config():
-        words.append(sentence.about(best, record.baseline, job_leads=True))
+        words += _about_winner(record, best, record.baseline)
         rows = [(name, *wording.ratio(gain, interval)) for name, gain, interval in _worth(record)]
         if rows:
             columns = ("Knob", "Worth", "95% interval")
@@ -62,17 +65,47 @@ def section(record: Tuning) -> Section:
             notes.append(f"The winner is ahead from step {record.break_even_step:,} on.")
     elif best and record.status == "ok":
         words += _nothing_won(record, tried)
-    if best and best.job:
+        words += [script_parts.sentence(record.script)] if record.script else []
+    if best and best.job and not record.script:
         notes += job_parts.notes(best.job)
-    notes.append(f"It tried {tried} in {record.seconds:.0f} s, of a budget of {record.budget:g} s.")
+    for script, title in ((record.script, "as written"), (record.patched_script, "patched")):
+        if script:
+            table = script_parts.table(script, folded=True)
+            tables.append(replace(table, title=f"The script by line, {title}"))
+    notes += script_parts.notes(record.script) if record.script else []
+    took = f"{record.seconds:.0f} s, of a budget of {record.budget:g} s"
+    notes.append(f"It tried {tried} in {took}." if record.trials else f"It took {took}.")
     for check in record.checks:
         setting = wording.setting_name(check.config)
         notes.append(f"Check of {setting}: {check.verdict}; {check.reason or check.message}.")
-    tables += trial_table(_rows(record), "Every setting that was tried", folded=True)
-    picture = _PICTURE if any(trial.speedup for trial in record.trials) else ""
-    return Section(
-        "Tuning", " ".join(filter(None, words)), picture, (), record.code, tables, notes, _METHOD
-    )
+    if _has_bursts(record) or record.trials:
+        tables += trial_table(_rows(record), "Every setting that was tried", folded=True)
+    picture = _PICTURE if _has_bursts(record) or record.patched_script else ""
+    methods = [_METHOD] if record.trials or not record.script else []
+    methods += [f"{script_parts.METHOD} {_OF_PATCH}"] if record.script else []
+    said = " ".join(filter(None, words))
+    return Section("Tuning", said, picture, (), record.code, tables, notes, " ".join(methods))
+
+
+def _has_bursts(record: Tuning) -> bool:
+    return any(trial.speedup for trial in record.trials)
+
+
+def _about_winner(record: Tuning, best: Trial, baseline: Trial) -> list[str]:
+    before = record.script
+    after = record.patched_script
+    if not (before and after and record.speedup):
+        return [sentence.about(best, baseline, job_leads=True)]
+    ratio, interval = wording.ratio(record.speedup, record.interval)
+    subject = f"the part of {before.name} that was timed" if before.left_out else before.name
+    words = [
+        f"With {wording.setting_name(best.config)}, {subject} takes about"
+        f" {wording.duration(after.total)} instead of {wording.duration(before.total)}: {ratio}"
+        f" ({interval})."
+    ]
+    if best.speedup:
+        words.append(sentence.about_step(best, baseline))
+    return words
 
 
 def _nothing_won(record: Tuning, tried: str) -> list[str]:
@@ -82,7 +115,9 @@ def _nothing_won(record: Tuning, tried: str) -> list[str]:
         for trial in record.trials
         if trial.status == "ok" and trial.config.to_dict().keys() - trial.ignored
     ]
-    if doubts := _doubts(record, measured):
+    if not record.trials and record.script:
+        words = ["No knob shortens this script. `diagnose` says what would."]
+    elif doubts := _doubts(record, measured):
         words = [
             f"It could not tell whether anything helps: {tried} tried, and {', and '.join(doubts)}."
             " Give it a larger budget, with nothing else running."
@@ -97,7 +132,7 @@ def _nothing_won(record: Tuning, tried: str) -> list[str]:
     if slow_starters:
         name = wording.setting_name(slow_starters[max(slow_starters)])
         words.append(
-            f"The steps are faster with {name}, but this job is too short to gain from that."
+            f"The steps are faster with {name}, but this training is too short to gain from that."
         )
     if record.left_to_try:
         names = " and ".join(record.left_to_try).replace("_", " ")
@@ -124,7 +159,19 @@ def _doubts(record: Tuning, measured: list[Trial]) -> list[str]:
 
 
 def figure(record: Tuning) -> Figure:
-    drawn, axes = canvas.picture(3.0, "ab", width_ratios=[1.25, 1])
+    heights = {"ss": 1.5} if record.patched_script else {}
+    if _has_bursts(record) or not heights:
+        heights["ab"] = 3.0
+    drawn, axes = canvas.picture(
+        sum(heights.values()),
+        list(map(list, heights)),
+        width_ratios=[1.25, 1],
+        height_ratios=list(heights.values()),
+    )
+    if record.script and record.patched_script:
+        script_parts.draw_both(axes["s"], record.script, record.patched_script)
+    if "a" not in axes:
+        return drawn
     _draw_front(axes["a"], record)
     if record.best and record.contributions:
         names, gains, intervals = zip(*_worth(record), strict=True)
@@ -167,7 +214,7 @@ def _draw_front(axes: Axes, record: Tuning) -> None:
         *zip(*front, strict=True), where="post", color=canvas.BLUE, linewidth=1, label="front"
     )
     scatter([record.baseline], zorder=3, color=canvas.GREY, label=wording.BASELINE)
-    winner = [trial for trial in record.trials if trial == record.best]
+    winner = [trial for trial in record.trials if _is_winner(trial, record)]
     scatter(winner, zorder=3, color=canvas.BLUE, marker="*", s=150, label="winner")
     limit = (record.max_memory or inf) / 1e6
     if limit < 2 * max(megabytes for megabytes, _ in points.values()):
@@ -178,17 +225,22 @@ def _draw_front(axes: Axes, record: Tuning) -> None:
     canvas.legend(axes, "upper left")
 
 
+def _is_winner(trial: Trial, record: Tuning) -> bool:
+    """The winner's Config also has the knobs on calls, which no trial has."""
+    return record.best is not None and trial.config == on_the_step(record.best.config)
+
+
 def frame(record: Tuning) -> pd.DataFrame:
     rows = _rows(record)
     return trial_frame(rows).assign(
-        best=[row.trial == record.best for row in rows],
+        best=[_is_winner(row.trial, record) for row in rows],
         front=[row.trial in record.front for row in rows],
     )
 
 
 def quiz(record: Tuning) -> list[QuizItem]:
     spans = {"under 1.5×": (0, 1.5), "1.5× to 3×": (1.5, 3.0), "over 3×": (3, inf)}
-    gain = (record.best.interval or (1.0, 1.0)) if record.best else None
+    gain = (record.script_interval or record.best.interval or (1.0, 1.0)) if record.best else None
     return [which_range("What speed-up does the search find?", spans, gain)]
 
 

@@ -1,0 +1,73 @@
+"""Calls of Keras that take longer to set up than to compute."""
+
+from collections.abc import Iterator
+
+from workbench.config import Config
+from workbench.protocol.rules import Hypothesis, hypothesis, in_brackets
+from workbench.questions.timeline.evidence import ScriptEdit, ScriptTimings
+from workbench.results.finding_kinds import FindingKind
+from workbench.views.wording import milliseconds
+
+CALL_OVERHEAD = FindingKind("call_overhead", "the overhead of many small calls")
+_DIRECT = {"predict": "predict_on_batch", "evaluate": "test_on_batch", "fit": "train_on_batch"}
+_OFTEN = 10  # calls
+_MANY_STEPS = 50  # in a call
+_QUICK_STEP = 0.02  # seconds; a longer step is mostly the model's own work
+_LARGER_BATCH = 256
+
+
+@ScriptTimings.rule(order=10)
+def one_batch_at_a_time(timings: ScriptTimings) -> Iterator[Hypothesis]:
+    timed = timings.timed
+    # A call that traces anew each time is the subject of `repeated_fit`.
+    small = [
+        at
+        for at in timings.places(*_DIRECT)
+        if timed.is_on_one_batch(at)
+        and timed.amounts[at].calls - timed.amounts[at].traces >= _OFTEN
+    ]
+    severity = timings.severity(sum(timed.amounts[at].seconds for at in small))
+    if not severity:
+        return
+    remedy = ScriptEdit(timed, Config(direct_calls=True))
+    for at in small:
+        amounts = timed.amounts[at]
+        each = milliseconds((amounts.seconds - amounts.tracing) / amounts.calls)
+        direct = _DIRECT[at.method]
+        yield hypothesis(
+            CALL_OVERHEAD,
+            at.method,
+            at.line,
+            f"`{at.method}`{in_brackets(at.line)} runs {amounts.calls:,.0f} times on one batch, and"
+            f" takes {timings.cost(amounts.seconds)}. Keras builds a pipeline for each call, so one"
+            f" takes {each}. `{direct}` needs none.",
+            remedy,
+            severity=severity,
+            seconds=amounts.seconds,
+            change=f"model.{direct}(...)  # in the place of model.{at.method}(...)",
+        )
+
+
+@ScriptTimings.rule(order=20)
+def many_small_steps(timings: ScriptTimings) -> Iterator[Hypothesis]:
+    timed = timings.timed
+    remedy = ScriptEdit(timed, Config(predict_batch_size=_LARGER_BATCH))
+    for at in timings.places("predict", "evaluate"):
+        amounts = timed.amounts[at]
+        stepping = amounts.seconds - amounts.tracing
+        severity = timings.severity(stepping)
+        is_many = amounts.steps >= _MANY_STEPS * amounts.calls
+        if not (severity and is_many and stepping < _QUICK_STEP * amounts.steps):
+            continue
+        yield hypothesis(
+            CALL_OVERHEAD,
+            at.method,
+            at.line,
+            f"`{at.method}`{in_brackets(at.line)} takes {timings.cost(amounts.seconds)}, in"
+            f" {amounts.steps:,.0f} steps of {milliseconds(stepping / amounts.steps)}. Python"
+            " launches each step, and larger batches need fewer.",
+            remedy,
+            severity=severity,
+            seconds=amounts.seconds,
+            change=f"model.{at.method}(..., batch_size={_LARGER_BATCH})",
+        )
