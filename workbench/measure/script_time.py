@@ -188,8 +188,9 @@ def with_same_lines_alike(after: TimedScript, before: TimedScript) -> TimedScrip
     alike = {}
     for at, amounts in after.amounts.items():
         same = earlier.get(identity(after, at), [])
-        if at.kind in {"python", "imports"} and len(same) == 1:
-            # A line that differs by more than noise does other work now, as in a shorter loop.
-            if _NOISE * same[0].seconds > amounts.seconds > same[0].seconds / _NOISE:
-                alike[at] = same[0]
+        if at.kind not in {"python", "imports"} or len(same) != 1:
+            continue
+        # A line that differs by more than noise does other work now, as in a shorter loop.
+        if _NOISE * same[0].seconds > amounts.seconds > same[0].seconds / _NOISE:
+            alike[at] = same[0]
     return after.with_amounts(alike)

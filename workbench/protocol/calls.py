@@ -76,7 +76,7 @@ class DryRunScript(EntryPoint[DryRunRecord]):
 
 
 class TimeScript(EntryPoint[TimedRecord]):
-    """Time the snapshot's script, with `sources` as in a dry run. Only the last reply has an end."""
+    """Time the script, with `sources` as in a dry run. Only the last reply has an ending."""
 
     needs_snapshot = False
     plan: TimingPlan

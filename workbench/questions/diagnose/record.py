@@ -55,7 +55,7 @@ class Diagnosis(Answer):
     Attributes:
         findings: A `Finding` for each cause. After `diagnose`, the first says what limits a step,
             unless a cause outside the training takes longer than that.
-        script: From `diagnose` on a script: its `total` seconds and its `parts`, as in a `Timeline`.
+        script: From `diagnose` on a script: its `total` and its `parts`, as in a `Timeline`.
         split: From `diagnose`: the seconds of a `step`, split into `input`, `overhead`,
             `recompiling` and `compute`.
         stages: From `diagnose`: the seconds that each stage of the input takes for a batch, when it

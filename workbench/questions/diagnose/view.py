@@ -24,8 +24,8 @@ _PARTS: dict[Cost, tuple[str, str]] = {
 }
 _LIMITS = ["input", "compute", "overhead", "balanced"]
 _PICTURE = (
-    "Bars of the parts of the script, of a fit and of a step, and of each fix's speed-up. The tables"
-    " have the numbers."
+    "Bars of the parts of the script, of a fit and of a step, and of each fix's speed-up. The"
+    " tables have the numbers."
 )
 _METHOD = (
     "The real step took turns with three experiments: the input alone, the model on batches held in"
