@@ -107,11 +107,9 @@ class Session:
 
         def work(options: RunOptions, on_progress: OnProgress) -> Compression:
             with self._live.live_copy() as copy:
-                workload = (
-                    options.workload
-                    if copy is self._live.workload
-                    else WorkloadInfo.of(copy, self.machine)
-                )
+                workload = options.workload
+                if copy is not self._live.workload:
+                    workload = WorkloadInfo.of(copy, self.machine)
                 compression = task.work(
                     dataclasses.replace(options, workload=workload), on_progress
                 )

@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from workbench.compat import image_flows
 from workbench.compat.datasets import DatasetCall, take_apart
 
 
@@ -26,6 +27,8 @@ def may_read_outside(*data: Any) -> bool:
 
 def may_fill_a_cache(x: Any) -> bool:
     """Tell whether the data has a cache over elements that are known to end."""
+    if image_flows.is_cached(x):
+        return True
     return any(stage.kind == "cache" and stage.dataset.cardinality() > 0 for stage in _stages_of(x))
 
 

@@ -51,7 +51,7 @@ def survey(context: RunContext, until: float, insists_on_steps: bool) -> Survey:
         return Survey(timed, has_steps=False)
     if taken is None or insists_on_steps:
         return Survey(timed, taken)
-    if timed.is_on_one_batch(taken):
+    if timed.has_small_calls(taken):
         return Survey(timed, has_steps=False)
     if trainings[taken] < _MINOR * timed.own_seconds and not workload.script.is_chosen:
         share = timed.time.share(trainings[taken])

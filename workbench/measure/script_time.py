@@ -25,6 +25,8 @@ from workbench.results.script_time import Part, ScriptTime
 _SHORT = 0.005  # lines of Python below this share of the total are summed up
 _SCALING_ERROR = 0.15  # of the seconds that are computed and not run
 _NOISE = 2.0  # the most by which one line differs between two runs, as a factor
+_OFTEN = 9  # calls
+_FEW_STEPS = 8
 _TRAININGS = {"fit", "loop"}
 
 
@@ -55,16 +57,22 @@ class TimedScript:
         return "".join(self.record.sources.get(file, "").split("\n")[number - 1 : number]).strip()
 
     def is_on_one_batch(self, at: Place) -> bool:
-        """Tell whether the line calls Keras's pipeline again and again, for one batch each time."""
         amounts = self.amounts[at]
-        return amounts.calls > 1 and 0 < amounts.steps <= amounts.calls + 0.5
+        return 0 < amounts.steps <= amounts.calls + 0.5
+
+    def has_small_calls(self, at: Place) -> bool:
+        """Tell whether the line makes many calls that could each be one batch."""
+        amounts = self.amounts[at]
+        most_steps = 1 if at.kind == "fit" else _FEW_STEPS
+        is_small = 0 < amounts.steps <= most_steps * amounts.calls + 0.5
+        return is_small and amounts.calls - amounts.traces >= _OFTEN  # a trace costs far more
 
     def trainings(self) -> dict[Place, float]:
         """Return the seconds of each line whose steps a burst could time, the largest first."""
         seconds = {
             at: amounts.seconds
             for at, amounts in self.amounts.items()
-            if at.kind in _TRAININGS and not self.is_on_one_batch(at)
+            if at.kind in _TRAININGS and not self.has_small_calls(at)
         }
         return dict(sorted(seconds.items(), key=lambda item: -item[1]))
 

@@ -8,6 +8,7 @@ import ipywidgets as widgets
 from workbench.compat.widgets import tooltip
 from workbench.config import Config
 from workbench.config.knobs import KNOBS, Knob
+from workbench.config.on_calls import ON_CALLS
 from workbench.config.values import flag, read_argument
 from workbench.panel.elements import FIT_WIDTH, error_html, set_visible
 from workbench.questions.compare.curves import is_number
@@ -15,6 +16,8 @@ from workbench.session import Session
 from workbench.views.pages import render
 from workbench.views.wording import capitalized
 
+# The panel compares bursts, in which a knob on calls does nothing.
+_SHOWN = {name: knob for name, knob in KNOBS.items() if name not in ON_CALLS}
 _MORE = "More knobs"
 _OTHER = "other…"  # the entry of a list of numbers that opens a field to type one
 _OWN = ""  # the entry for the user's own value, since to a Dropdown None means no selection
@@ -32,7 +35,7 @@ class Controls:
         self._is_listing = False
         self.first_row = _grid()
         self.more = _grid()
-        for knob in KNOBS.values():
+        for knob in _SHOWN.values():
             grid = self.first_row if knob.prominent else self.more
             grid.children += (self._box(knob),)
         set_visible(self.more, False)
@@ -44,7 +47,7 @@ class Controls:
         return Config(**self._changed())
 
     def show(self, config: Config) -> None:
-        for knob in KNOBS.values():
+        for knob in _SHOWN.values():
             self._set(knob, getattr(config, knob.name))
 
     def _own(self, knob: Knob) -> object:
@@ -52,7 +55,7 @@ class Controls:
 
     def _changed(self) -> dict[str, Any]:
         changed = {}
-        for name, knob in KNOBS.items():
+        for name, knob in _SHOWN.items():
             value = self._before_typing.get(name, self.inputs[name].value)
             initial = bool(self._own(knob)) if knob.read is flag else _OWN
             if value != initial:

@@ -45,7 +45,7 @@ from workbench.views.pages import render
 from workbench.views.report import Rendered
 
 _REDRAW_SECONDS = 1.2
-_PLOTS = 13  # in the static copy: one for each question, and two sweeps
+_PLOTS = 14  # in the static copy: one for each question, and two sweeps
 _NOTHING = "The panel has measured nothing yet. It needs JupyterLab; elsewhere, use compare."
 _places = Places["Panel"]()
 
@@ -160,6 +160,10 @@ class Panel:
         display(self._widget)
         self._fallback.show()
         if self._session.closed:
+            return
+        if not self._session.workload.capabilities.has_step:
+            self._compare()  # which only says why it cannot
+            self._select("Diagnose")
             return
         is_measured = not all(map(self._session.mismatch, self._session.results.results))
         with self._drawing:
@@ -358,7 +362,7 @@ class Panel:
                 for trial in so_far.trials
                 if trial.status == "cancelled"
             )
-            rest = "the whole job" if so_far.swept else "the code as written"
+            rest = "the whole training" if so_far.swept else "the code as written"
             self._view.say(f"Measuring {settings or rest}…")
         self._redraw(so_far)
         self._drawn_at = time.monotonic()

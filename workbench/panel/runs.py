@@ -211,6 +211,8 @@ class Runs:
                 raise
 
     def _prepare_unless_wanted(self) -> None:
+        if not self._session.workload.capabilities.has_step:
+            return
         options = read_options(self._session.workload)
         with self._changed:
             if self._latest:

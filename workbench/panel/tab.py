@@ -8,6 +8,7 @@ from typing import Any
 import ipywidgets as widgets
 
 from workbench.config import Config
+from workbench.config.on_calls import on_the_step
 from workbench.measure.options import Task, WorkloadInfo
 from workbench.panel.answer_actions import save_widgets, suggested_configs, tensorboard_widgets
 from workbench.panel.elements import button, close_widgets, errors_shown_in, note, row
@@ -149,8 +150,13 @@ class Tab:
             return save_widgets(self.session, answer)
         if isinstance(answer, Check):
             return [self._scaling_button(rule, config) for rule, config in answer.scalings.items()]
-        configs = dict.fromkeys(suggested_configs(answer))
-        return [self._apply_button(config) for config in configs if config and config != Config()]
+        # The controls act only on the steps of this session's own training.
+        configs = dict.fromkeys(
+            on_the_step(config)
+            for config in suggested_configs(answer)
+            if config and self.session.workload_for(config) is self.session.workload
+        )
+        return [self._apply_button(config) for config in configs if config != Config()]
 
     def _apply_button(self, config: Config) -> Any:
         name = wording.setting_name(config)

@@ -54,9 +54,13 @@ def _diagnose(hooks: PanelHooks) -> Tab:
         "How long the whole fit would take",
         lambda workload, config: estimate_task(workload, config, given(epochs), callbacks.value),
         epochs,
+        question="step",
     )
     tab.add_starter(
-        "Profile", f"Time each layer and stage. The trace goes into {LOGDIR}", profile_task
+        "Profile",
+        f"Time each layer and stage. The trace goes into {LOGDIR}",
+        profile_task,
+        question="step",
     )
     return tab
 

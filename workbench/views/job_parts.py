@@ -23,9 +23,9 @@ def largest(job: JobTime) -> str:
 
 def sentence(job: JobTime) -> str:
     part = largest(job)
-    whole = (
-        f"{job.subject}, which takes {wording.job_length(job)}" if job.epochs else "a first epoch"
-    )
+    whole = "a first epoch"
+    if job.epochs:
+        whole = f"{job.subject}, which takes {wording.job_length(job)}"
     verb = "take" if part == "callbacks" else "takes"
     return f"{LABELS[part].capitalize()} {verb} {job.parts[part] / job.total:.0%} of {whole}."
 

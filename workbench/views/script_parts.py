@@ -12,8 +12,8 @@ from workbench.views.section import Table
 
 METHOD = (
     "The script ran from its first line to its last, without changing any file. Calls of Keras were"
-    " timed by the clock, and the lines between them by sampling. Long trainings and loops ran for a"
-    " while, and the rest was computed from their later rounds. The imports were timed in a new"
+    " timed by the clock, and the lines between them by sampling. Long trainings and loops ran for"
+    " a while, and the rest was computed from their later rounds. The imports were timed in a new"
     " Python."
 )
 _KINDS: dict[PartKind, tuple[str, str]] = {

@@ -62,6 +62,7 @@ class TimedCall:
     def _begin_pass(self, mode: str, steps: int | None, due_at: float, finish_by: float) -> None:
         self._mode = mode
         length = math.ceil(steps / self._fused) if steps else None
+        self._steps_in_call = steps / length if steps and length else self._fused
         if length is None:  # only a whole pass tells it
             finish_by = self._ledger.after_share_of_aim(PATIENT_SHARE)
         if not self._can_be_cut(mode):
@@ -82,7 +83,7 @@ class TimedCall:
             self._ledger.add(self._at, tracing=self._ledger.spent - self._began)
             self._ledger.add(self._at, traces=self._is_main(mode))
         if self._is_main(mode):
-            self._ledger.add(self._at, steps=self._fused)
+            self._ledger.add(self._at, steps=self._steps_in_call)
         if steps.is_due(steps.done + 1):
             self.cut_steps()
             setattr(self._model, _STOP_FLAGS[mode], True)
@@ -183,7 +184,7 @@ class TimedFit(TimedCall):
 
     def _stand_in_for_cache(self) -> None:
         """A cache fills only in a whole pass, so give the later passes batches from memory."""
-        data = self._given.get("x" if self._mode == "train" else "validation_data")
+        data: Any = self._given.get("x" if self._mode == "train" else "validation_data")
         is_cached = isinstance(data, tf.data.Dataset) and may_fill_a_cache(data)
         if self._epochs.rounds_left == 1 or not is_cached:
             return
@@ -238,5 +239,5 @@ class TimedFit(TimedCall):
 def _rows_of(given: Mapping[str, Any]) -> int | None:
     """Return the rows that a call of `predict` gives, if its arguments tell."""
     first = next(iter(tf.nest.flatten(given.get("x"))), None)
-    shape = getattr(first, "shape", ())
+    shape: Any = getattr(first, "shape", ())
     return int(shape[0]) if len(shape) and not given.get("steps") else None

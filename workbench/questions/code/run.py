@@ -24,7 +24,9 @@ _Outcome = tuple[Patch, CheckResult]
 
 
 def code_task(workload: WorkloadInfo, config: Config, trial: Trial | None = None) -> Task[Code]:
-    return Task(read_options(workload, config), functools.partial(code, trial=trial))
+    return Task(
+        read_options(workload, config, needs_step=False), functools.partial(code, trial=trial)
+    )
 
 
 def code(

@@ -1,7 +1,7 @@
 """What the rules in `rules/script/` look at, and the remedy that they propose."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from workbench.capture.workload import Workload
 from workbench.config import Config
@@ -91,9 +91,7 @@ class ScriptEdit(CustomRemedy):
         after = ScriptTimer(context, self.timed.plan).run(patch.sources, (context.done + 1) / 2)
         gain = self.judge(self.timed, with_same_lines_alike(after, self.timed))
         if not gain:
-            return saying(
-                replace(finding, change=""), "The usual remedy was run, and did not help."
-            )
+            return saying(finding, "The usual remedy was run, and did not help.", change="")
         self._has_helped = True
         return saying(finding, gain, fix=fix, change=patch, is_checked=True)
 

@@ -10,7 +10,7 @@ from workbench.results.script_time import Part, ScriptTime
 
 @dataclass(frozen=True, kw_only=True)
 class Timeline(Answer):
-    """What `Workbench.timeline` returns: where a script's time goes, from its first line to its last.
+    """What `Workbench.timeline` returns: where a script's time goes, line by line.
 
     Attributes:
         total: Seconds that a whole run takes, with Python's start and the imports. It is a lower
@@ -18,9 +18,9 @@ class Timeline(Answer):
         interval: The low and high ends of the total, in seconds. Under `EarlyStopping` it reaches
             from the earliest possible stop to none.
         parts: One for each line that takes time, in the order in which they first run. Each has
-            its `kind` ("imports", "python", "fit", "loop", "evaluate", "predict" or "save"), `file`,
-            `line`, `text`, `calls` and `seconds`, and in `scaled` the seconds that were computed
-            from a shorter run.
+            its `kind` ("imports", "python", "fit", "loop", "evaluate", "predict" or "save"),
+            `file`, `line`, `text`, `calls` and `seconds`, and in `scaled` the seconds that were
+            computed from a shorter run.
         findings: A `Finding` for each cause, with its line and its `seconds`, the largest first.
         left_out: What the total lacks, such as the rest of a loop whose length is unknown.
         script: The same figures, and in `left_out` the reason for each omission.

@@ -1,8 +1,9 @@
 """Run `timeline`: time the script in a dry run, and try remedies in the time that is left."""
 
 import contextlib
+import dataclasses
 import functools
-from dataclasses import replace
+from typing import Any
 
 from workbench.capture.origins import line_of, position
 from workbench.capture.workload import Workload
@@ -23,8 +24,9 @@ from workbench.questions.estimate.run import estimate
 from workbench.questions.remedies.run import RemedyRunner
 from workbench.questions.timeline.evidence import ScriptEdit, ScriptTimings
 from workbench.questions.timeline.record import Timeline
+from workbench.results.answer import Answer
 from workbench.results.finding import Finding
-from workbench.results.script_time import Part, ScriptTime
+from workbench.results.script_time import Part, PartKind, ScriptTime
 from workbench.runner.process import Cancelled
 
 TIMELINE_BUDGET = 60.0  # seconds
@@ -67,7 +69,7 @@ def hypotheses_on(timed: TimedScript) -> list[Hypothesis]:
 
 def knobs_for(timed: TimedScript) -> Config:
     """Return the knobs on calls that the rules propose for this script."""
-    knobs = {}
+    knobs: dict[str, Any] = {}
     for each in hypotheses_on(timed):
         if isinstance(each.remedy, ScriptEdit):
             knobs |= each.remedy.knobs.to_dict()
@@ -81,7 +83,7 @@ def _patched_sources(context: RunContext) -> dict[str, str]:
     context.stop_if_cancelled()
     if written.status != "ok":
         failure = Failure(written.status, written.message, details=written.details)
-        raise RunFailed(replace(failure, is_internal_error=written.is_internal_error))
+        raise RunFailed(dataclasses.replace(failure, is_internal_error=written.is_internal_error))
     patch = written.text
     assert isinstance(patch, Patch)
     if patch.needs_a_hand or not patch.sources:
@@ -96,9 +98,8 @@ def _report_ending(context: RunContext, timed: TimedScript) -> None:
     if ending.kind != "failed":
         return
     if not any(each.scaled for each in timed.amounts.values()) and not timed.record.left_out:
-        raise RunFailed(
-            Failure("failed", f"{timed.name} does not run to its end: {ending.reason}.")
-        )
+        message = f"{timed.name} does not run to its end: {ending.reason}."
+        raise RunFailed(Failure("failed", message))
     context.warnings.append(
         f"The run ended early: {ending.reason}. The cause may be that trainings and loops were cut"
         " short, which a larger budget avoids."
@@ -125,23 +126,21 @@ def _with_remedies(
 def _of_one_training(options: RunOptions, on_progress: OnProgress) -> Timeline:
     """Live objects have no script around them, so their timeline is an estimate of one part."""
     estimated = estimate(options, on_progress, options.workload.job_epochs)
-    context = RunContext(options, on_progress)
-    fields = {name: getattr(estimated, name) for name in context.answer()}
-    fields |= {name: getattr(estimated, name) for name in Failure("failed", "").fields()}
+    fields = {each.name: getattr(estimated, each.name) for each in dataclasses.fields(Answer)}
     job = estimated.job
     if not job:
         return Timeline(**fields)
-    site = Workload.open(options.workload.folder).origins.fit
-    kind = "fit" if options.workload.capabilities.has_fit else "loop"
-    part = Part(kind=kind, seconds=job.total, calls=1, scaled=job.total, **position(line_of(site)))  # type: ignore[arg-type]
+    where = position(line_of(Workload.open(options.workload.folder).origins.fit))
+    kind: PartKind = "loop" if job.is_loop else "fit"
+    part = Part(kind=kind, seconds=job.total, calls=1, scaled=job.total, **where)
     script = ScriptTime(
         name=job.subject, parts=[part], interval=job.interval, left_out=job.left_out
     )
-    whole = (
+    fields["notes"] = [
         f"Only {job.subject} is known. For all of a script or a notebook, use"
-        " wb.Workbench.from_script(path).timeline()."
-    )
-    notes = [whole, *estimated.notes]
+        " wb.Workbench.from_script(path).timeline().",
+        *estimated.notes,
+    ]
     if job.is_upper_bound:
-        notes.append("EarlyStopping may end it sooner, so this is an upper bound.")
-    return Timeline(**fields | {"notes": notes}, script=script)
+        fields["notes"].append("EarlyStopping may end it sooner, so this is an upper bound.")
+    return Timeline(**fields, script=script)

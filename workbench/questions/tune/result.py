@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from typing import Any
 
 from workbench.config import Config
 from workbench.config.knobs import knobs_with
@@ -33,12 +32,8 @@ def result_of(tuner: Tuner, is_confirmed: bool) -> Tuning:
 
     if context.status == "cancelled" and not search.deadline.cancel.is_set():
         context.failure = None  # the end of the budget is no failure
-    if (
-        context.status == "ok"
-        and not trials
-        and not tuner.nothing_to_try
-        and not tuner.patches.passed
-    ):
+    has_answer = trials or tuner.nothing_to_try or tuner.patches.passed
+    if context.status == "ok" and not has_answer:
         context.failure = _budget_too_short(search)
 
     winner = trials.get(leader.config)
@@ -103,11 +98,12 @@ def with_script(tuning: Tuning, script: ScriptTuning, patches: Patches) -> Tunin
     verdict = verdict_on(ratio.interval)
     if verdict == "slower" or (not winner and ratio.value <= 1):
         setting = setting_name(script.setting(best.config))
-        note = f"With {setting} the whole script ran at {ratio.value:.2f}× its speed, so that is left out."
-        lost: dict[str, Any] = {"contributions": {}, "contribution_intervals": {}, "code": ""}
+        note = f"With {setting} the script ran at {ratio.value:.2f}× its speed, so it is left out."
         return replace(
             tuning,
-            **lost,
+            contributions={},
+            contribution_intervals={},
+            code="",
             best=tuning.baseline,
             break_even_step=None,
             is_confirmed=False,

@@ -153,7 +153,7 @@ def _is_of_several_devices(name: str) -> bool:
 
 def _gains_of_calls(before: TimedScript, after: TimedScript) -> dict[Place, float]:
     """Return how many times as fast the rewritten calls are, from the time of one call."""
-    small = [at for at in before.amounts if before.is_on_one_batch(at)]
+    small = [at for at in before.amounts if before.has_small_calls(at)]
     direct = [at for at in after.amounts if at.method.endswith("_on_batch")]
     if not (small and direct):
         return {}

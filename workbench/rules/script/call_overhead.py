@@ -10,35 +10,35 @@ from workbench.views.wording import milliseconds
 
 CALL_OVERHEAD = FindingKind("call_overhead", "the overhead of many small calls")
 _DIRECT = {"predict": "predict_on_batch", "evaluate": "test_on_batch", "fit": "train_on_batch"}
-_OFTEN = 10  # calls
+_TRIFLE = 0.02  # of the script
 _MANY_STEPS = 50  # in a call
 _QUICK_STEP = 0.02  # seconds; a longer step is mostly the model's own work
 _LARGER_BATCH = 256
 
 
 @ScriptTimings.rule(order=10)
-def one_batch_at_a_time(timings: ScriptTimings) -> Iterator[Hypothesis]:
+def many_small_calls(timings: ScriptTimings) -> Iterator[Hypothesis]:
     timed = timings.timed
-    # A call that traces anew each time is the subject of `repeated_fit`.
-    small = [
-        at
-        for at in timings.places(*_DIRECT)
-        if timed.is_on_one_batch(at)
-        and timed.amounts[at].calls - timed.amounts[at].traces >= _OFTEN
-    ]
+    small = [at for at in timings.places(*_DIRECT) if timed.has_small_calls(at)]
     severity = timings.severity(sum(timed.amounts[at].seconds for at in small))
     if not severity:
         return
-    remedy = ScriptEdit(timed, Config(direct_calls=True))
+    # A call on a few batches needs no pipeline either, once they are one.
+    are_single = all(map(timed.is_on_one_batch, small))
+    size = None if are_single else _LARGER_BATCH
+    remedy = ScriptEdit(timed, Config(direct_calls=True, predict_batch_size=size))
     for at in small:
         amounts = timed.amounts[at]
+        if amounts.seconds < _TRIFLE * timed.own_seconds:
+            continue
+        batches = "one batch" if timed.is_on_one_batch(at) else "a few batches"
         each = milliseconds((amounts.seconds - amounts.tracing) / amounts.calls)
         direct = _DIRECT[at.method]
         yield hypothesis(
             CALL_OVERHEAD,
             at.method,
             at.line,
-            f"`{at.method}`{in_brackets(at.line)} runs {amounts.calls:,.0f} times on one batch, and"
+            f"`{at.method}`{in_brackets(at.line)} runs {amounts.calls:,.0f} times on {batches}, and"
             f" takes {timings.cost(amounts.seconds)}. Keras builds a pipeline for each call, so one"
             f" takes {each}. `{direct}` needs none.",
             remedy,

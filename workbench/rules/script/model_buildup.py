@@ -94,7 +94,7 @@ def _with_clearing(timed: TimedScript, at: Place) -> dict[str, str]:
 
 def _name_of_keras(tree: ast.Module) -> str | None:
     """Return what the file's own imports call Keras."""
-    names = {}
+    names: dict[str, str] = {}
     for node in tree.body:
         if isinstance(node, ast.Import | ast.ImportFrom):
             package = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""

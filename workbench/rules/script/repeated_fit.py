@@ -25,7 +25,8 @@ def repeated_fit(timings: ScriptTimings) -> Iterator[Hypothesis]:
         message = (
             f"`fit`{in_brackets(at.line)} runs {amounts.calls:,.0f} times, and takes"
             f" {timings.cost(amounts.seconds)}, so a faster step counts {amounts.calls:,.0f} times."
-            f" Tracing anew costs {duration(each)} each time, and {duration(amounts.tracing)} in all."
+            f" Tracing anew costs {duration(each)} each time, and"
+            f" {duration(amounts.tracing)} in all."
         )
         is_much_tracing = timings.severity(amounts.tracing - each) == "warning"
         if is_much_tracing:
