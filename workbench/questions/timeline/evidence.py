@@ -8,7 +8,7 @@ from workbench.config import Config
 from workbench.dry_run.timing.record import Place
 from workbench.measure.script_time import ScriptTimer, TimedScript, with_same_lines_alike
 from workbench.protocol.patch import Patch
-from workbench.protocol.patching import patch_of
+from workbench.protocol.patching import patch_between
 from workbench.protocol.rules import Evidence
 from workbench.questions.code.record import Code
 from workbench.questions.remedies.run import CustomRemedy, RemedyRunner
@@ -99,5 +99,5 @@ class ScriptEdit(CustomRemedy):
         if not self.texts:
             return runner.code_for(self.knobs)
         origins = Workload.open(runner.context.workload.folder).origins
-        patch = patch_of(origins, self.timed.record.sources, self.texts)
+        patch = patch_between(origins, self.timed.record.sources, self.texts)
         return runner.last_check(patch, keeps_results=True)

@@ -1,9 +1,10 @@
 """A line outside Keras that takes much of the script's time."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from workbench.capture.origins import Line, quoted_place
+from workbench.capture.origins import Line, cell_label, quoted_place
 from workbench.dry_run.timing.sampler import is_of_tensorflow
 from workbench.measure.script_time import TimedScript
 from workbench.protocol.rules import Hypothesis, hypothesis
@@ -68,14 +69,20 @@ def _spots(timed: TimedScript) -> list[_Spot]:
         if seconds < _LEAST_SHARE * timed.own_seconds:
             break
         called = timed.record.called[at]
-        others = [text for name, text in sources.items() if name != file]
-        cause = cause_of(sources[file], number, called, others)
+        cause = cause_of(sources[file], number, called, _cells_before(file, sources))
         spot = next((each for each in spots if _shares_cause(each, file, cause)), None)
         if spot is None:
             spot = _Spot(at.line, cause, called)
             spots.append(spot)
         spot.seconds += seconds
     return spots
+
+
+def _cells_before(file: str, sources: dict[str, str]) -> list[str]:
+    if not cell_label(file):
+        return []
+    earlier = itertools.takewhile(file.__ne__, sources)
+    return [sources[each] for each in earlier if cell_label(each)]
 
 
 def _shares_cause(spot: _Spot, file: str, cause: Cause | None) -> bool:
