@@ -117,6 +117,7 @@ ELSEWHERE = {
     "_eval_data_handler",  # only during a fit
     "_DictWrapper",  # these two are classes, which test_keras_2.py copies
     "_TupleWrapper",
+    "_within_epoch",  # only in some versions; the timelines of a PyDataset need it there
     "_epoch",  # only in some versions; the tests of fit's order of batches cover both
     "_backend_maybe_overwrite_model_variables",  # likewise, in test_same_weights.py
     "_Arg",  # these two are in a graph's nodes, and test_placement.py needs them to count bytes

@@ -154,10 +154,10 @@ def tune(bench: Workbench, apply: bool, **options: Any) -> object:
     if not apply:
         return bench.tune(**options)
     context = click.get_current_context()
-    applying.check_patchable(context.params["script"])
+    notebook = applying.check_patchable(context.params["script"], bench)
     tuning = bench.tune(**options)
     # Apply it once the result is printed and saved, so that a failure here loses nothing.
-    context.call_on_close(lambda: applying.apply(tuning))
+    context.call_on_close(lambda: applying.apply(tuning, notebook))
     return tuning
 
 

@@ -14,6 +14,7 @@ from unittest import mock
 import click
 
 from workbench.bench import Workbench
+from workbench.cli import applying
 from workbench.cli.exiting import exit_as_non_chief, exit_status, short_errors
 from workbench.cli.options import PATH, check_outputs, verbose
 from workbench.config.knobs import KNOBS
@@ -71,6 +72,8 @@ def on_script(ask: Callable[..., object]) -> click.Command:
             check_outputs(script, save, report, options.get("output"))
             check_outputs(options.get("against") or script, save, report)
             report_ending(report or "")
+            if options.get("apply"):
+                applying.check_patchable(script)
             in_cluster = "join_timeout" in options and is_launched()
             if ask.__name__ == "timeline" and not options["config"]:
                 # It needs no snapshot, and so the script prepares its data only once.

@@ -52,6 +52,7 @@ COPIED_BY_ATTRIBUTES = (
     _Node,
 )
 
+_EpochIterator = private("keras.src.trainers.epoch_iterator:EpochIterator")
 _UNSET = (
     "train_function",
     "test_function",
@@ -527,3 +528,13 @@ def compile_like(model: Any, original: Any) -> None:
 def steps_of_validation(model: Any) -> int | None:
     """Return the length of the validation that a `fit` of Keras 3 is running, if it is known."""
     return getattr(getattr(model, "_eval_epoch_iterator", None), "num_batches", None)
+
+
+def allow_cut_epochs(hooks: Hooks) -> None:
+    """Let a `fit` go on after an epoch that ended early, which a PyDataset would refuse."""
+
+    def end_last_epoch(epochs: Any) -> None:
+        if getattr(epochs.data_adapter, "_within_epoch", False):
+            epochs.reset()
+
+    hooks.before(_EpochIterator, "__iter__", end_last_epoch)

@@ -12,7 +12,9 @@ from typing import Any
 import numpy as np
 
 from workbench.capture.arguments import flat_callbacks
+from workbench.compat.hooks import Hooks
 from workbench.compat.interfaces import ModelLike
+from workbench.compat.keras_private import allow_cut_epochs
 from workbench.compat.libraries import is_a, library_of
 from workbench.dry_run.cuts import Cuts, Stretch, ends_a_call
 
@@ -51,7 +53,9 @@ class ShortFit:
         self._fused = int(np.asarray(model.steps_per_execution or 1))
         self.steps_per_call = math.lcm(self.steps_per_call, self._fused)
         call.arguments["callbacks"] = [first, *own, self._last]
-        history = real(*call.args, **call.kwargs)
+        with Hooks() as patches:
+            allow_cut_epochs(patches)
+            history = real(*call.args, **call.kwargs)
         if self._epochs.is_cut:
             as_if_whole(history, own, call.arguments.get("epochs", 1))
         return history

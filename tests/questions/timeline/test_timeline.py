@@ -281,7 +281,7 @@ def test_a_search_that_keeps_its_models_is_named_with_its_count(timeline):
         """,
         budget=3600,
     )
-    assert set(kinds(found)) == {"repeated_fit", "model_buildup"}
+    assert set(kinds(found)) == {("repeated_fit", "fit"), ("model_buildup", "fit")}
     by_kind = {finding.kind: finding for finding in found.findings}
     assert "runs 7 times" in by_kind["repeated_fit"].message
     assert "Tracing anew costs" in by_kind["repeated_fit"].message

@@ -34,8 +34,7 @@ def printed_by(path):
 
 def test_small_calls_are_blamed_and_not_the_input(take):
     found = take(AGENT).diagnose()
-    assert set(kinds(found)) == {"call_overhead"}
-    assert {finding.name for finding in found.findings} == {"predict", "fit"}
+    assert set(kinds(found)) == {("call_overhead", "predict"), ("call_overhead", "fit")}
     assert all("runs 30 times on one batch" in finding.message for finding in found.findings)
     assert all(finding.fix == wb.Config(direct_calls=True) for finding in found.findings)
     assert "train_on_batch" in found.findings[0].change

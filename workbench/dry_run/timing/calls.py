@@ -172,10 +172,14 @@ class TimedFit(TimedCall):
         self.steps = None
         if steps is None:
             return
-        if not steps.is_cut:
+        if self._mode in self._cut_modes:
+            # With `steps_per_epoch` the data goes on where it was cut, and may run out early.
+            if steps.length and steps.done < steps.length:
+                steps.cut(steps.done)
+        elif not steps.is_cut:
             self._lengths[self._mode] = steps.done * self._fused
             return
-        if self._mode == "train":
+        if self._mode == "train" and steps.is_cut:
             self._model.stop_training = False  # that was to end the epoch, and not the training
         if self._mode not in self._cut_modes:
             self._cut_modes.add(self._mode)

@@ -16,6 +16,7 @@ import tensorflow as tf
 from workbench.capture.origins import place, running_lines
 from workbench.compat import libraries
 from workbench.compat.interfaces import ModelLike
+from workbench.compat.keras_private import allow_cut_epochs
 from workbench.dry_run import sources
 from workbench.dry_run.data import may_read_outside
 from workbench.dry_run.record import Ending
@@ -57,6 +58,7 @@ class TimedRun(Run):
         self._latest = Place("python", ("", 0))  # of the last sample
         self._process = os.getpid()
         sources.loop_makers.append(self._new_loop)
+        allow_cut_epochs(self.hooks)
         libraries.with_each(self._hook_keras)
         self.hooks.before(tf.GradientTape, "gradient", lambda *_, **__: self._note_gradient())
         self.hooks.before_method(tf.data.Dataset, "__iter__", self._note_dataset)

@@ -39,6 +39,7 @@ class JobTimer:
             epochs=len(epochs) if request.epochs else None,
             examples=examples,
             startup=self._startup(examples),
+            is_loop=not self._setup.workload.capabilities.has_fit,
         )
         if not examples:
             return costs
