@@ -147,7 +147,9 @@ def profile(bench: Workbench, tensorboard: bool, **options: Any) -> object:
 )
 @_callbacks
 @click.option(
-    "--apply", is_flag=True, help="Write the change into SCRIPT, and keep a copy of the original."
+    "--apply",
+    is_flag=True,
+    help="Write the change into SCRIPT and its modules. The originals stay.",
 )
 def tune(bench: Workbench, apply: bool, **options: Any) -> object:
     """Search for the fastest setting of SCRIPT."""

@@ -399,7 +399,7 @@ class KnobFields:
         other_names=("predict_batch",),
         phrase="predict batch {}",
         traits=Trait.ON_CALLS,
-        tries=tuning.predict_batch_sizes,
+        tries=(tuning.PREDICT_BATCH,),
     )
 
     def __new__(cls, *positional: object, **knobs: object) -> Self:

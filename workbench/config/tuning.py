@@ -9,6 +9,9 @@ from typing import Any
 
 from workbench.config.fusing import nearest_that_fits
 
+# It is proposed only for calls whose steps are quick, and so small.
+PREDICT_BATCH = 256
+
 
 @dataclass(frozen=True, kw_only=True)
 class Circumstances:
@@ -65,18 +68,11 @@ def validation_batch_sizes(given: Circumstances) -> list[int]:
     return [size] if size else []
 
 
-def predict_batch_sizes(given: Circumstances) -> list[int]:
-    return [_batch_without_gradients(given.written)]
-
-
 def larger_validation_batch(written: Mapping[str, Any]) -> int | None:
-    """Return a validation batch size worth trying, or None if the present one is near it."""
-    size = _batch_without_gradients(written)
+    """Return a validation batch size worth trying, or None if the present one is near it.
+
+    Without gradients, four times the training's batch needs no more memory than a training step.
+    """
+    size: int = 4 * written.get("batch_size", 32)
     present = written.get("validation_batch_size", size)
     return size if size >= 2 * present else None
-
-
-def _batch_without_gradients(written: Mapping[str, Any]) -> int:
-    """Without gradients, four times the training's batch needs no more memory than its step."""
-    size: int = written.get("batch_size", 32)
-    return 4 * size

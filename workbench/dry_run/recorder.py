@@ -6,7 +6,6 @@ import functools
 import inspect
 import logging
 import pickle
-import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -19,13 +18,12 @@ import tensorflow as tf
 from workbench.capture.arguments import flat_callbacks
 from workbench.capture.faults import is_internal
 from workbench.capture.origins import Line, definition, running_lines
-from workbench.compat import image_flows
-from workbench.compat.datasets import DatasetCall, take_apart
 from workbench.compat.hooks import Hooks
 from workbench.compat.interfaces import ModelLike
 from workbench.compat.libraries import library_of, weights_of
 from workbench.dry_run import variation
 from workbench.dry_run.cuts import Cuts
+from workbench.dry_run.data import may_fill_a_cache, may_read_outside
 from workbench.dry_run.harmless import Harmless
 from workbench.dry_run.keras_calls import KerasCall
 from workbench.dry_run.record import ON_BATCH, Call, DryRunPlan, DryRunRecord, TrainingCall
@@ -117,7 +115,7 @@ class Recorder:
 
     def end_shortened_work(self) -> None:
         """Keep its results from being sent, and limit the time for the rest of the script."""
-        self._seal()
+        self._harmless.seal()
         if not (self.is_preparing or self.is_past_examined):
             self.is_past_examined = True
             self.on_examined_end()
@@ -178,7 +176,7 @@ class Recorder:
             return self._whole_fit(real, model, args, kwargs)
 
         def run() -> Any:
-            self._seal()
+            self._harmless.seal()
             self.one_step_fits += 1
             if self.record.examined is None:
                 kinds = [training.kind for training in self.record.trainings]
@@ -198,8 +196,8 @@ class Recorder:
         number = len(self.record.trainings) - 1
         is_examined = number == self.record.examined
         short = ShortFit(self.cuts, number, self.seconds_for(is_examined), self.plan.steps_per_call)
-        if not _may_read_outside(given.get("x"), given.get("validation_data")):
-            self._seal()  # so that it also holds for the callbacks
+        if not may_read_outside(given.get("x"), given.get("validation_data")):
+            self._harmless.seal()  # so that it also holds for the callbacks
         with Hooks() as hooks, self._timing(training):
             if self.plan.is_thorough and getattr(model, "optimizer", None) is not None:
                 self._watch(short, training, model, given, hooks)
@@ -224,7 +222,7 @@ class Recorder:
         tally = self._tallies[model]
         tally.restart()
         training.hook_calls = _count_hooks(flat_callbacks(given.get("callbacks")), hooks)
-        training.may_fill_a_cache = _may_fill_a_cache(given.get("x"))
+        training.may_fill_a_cache = may_fill_a_cache(given.get("x"))
         variation.reorder(self.plan.variation, given.get("x"))
         variation.redraw(self.plan.variation, model.variables if model.built else [])
 
@@ -273,11 +271,6 @@ class Recorder:
     def _line(self) -> Line:
         return next(reversed(running_lines()), ("", 0))
 
-    def _seal(self) -> None:
-        # NCCL joins GPUs through sockets of its own.
-        if len(tf.config.get_visible_devices("GPU")) < 2:
-            self._harmless.network.seal()
-
     @contextlib.contextmanager
     def _timing(self, call: Call) -> Iterator[None]:
         began = time.perf_counter()
@@ -315,34 +308,3 @@ def _as_tensor(part: Any) -> Any:
     if part.dtype.kind == "f":
         part = part.astype(keras.config.floatx())
     return tf.convert_to_tensor(part)
-
-
-def _may_read_outside(*data: Any) -> bool:
-    """Tell whether the data may come over a connection.
-
-    It may if it runs Python, or reads files, which may be in a bucket.
-    """
-    for part in tf.nest.flatten(data):
-        if not (part is None or hasattr(part, "shape") or isinstance(part, tf.data.Dataset)):
-            return True
-    for stage in _stages_of(data):
-        reads = re.search("PyFunc|File|Dataset", " ".join(stage.operations))
-        if reads or stage.kind in {"opaque", "csv", "generator"}:
-            return True
-    return False
-
-
-def _may_fill_a_cache(x: Any) -> bool:
-    """Tell whether the data has a cache over elements that are known to end."""
-    if image_flows.is_cached(x):
-        return True
-    return any(stage.kind == "cache" and stage.dataset.cardinality() > 0 for stage in _stages_of(x))
-
-
-def _stages_of(structure: Any) -> Iterator[DatasetCall]:
-    """Yield every stage of the datasets in a structure."""
-    for part in tf.nest.flatten(structure):
-        if isinstance(part, tf.data.Dataset):
-            stage = take_apart(part)
-            yield stage
-            yield from _stages_of(stage.arguments)

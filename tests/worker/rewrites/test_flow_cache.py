@@ -18,7 +18,7 @@ from tests import helpers
 from tests.questions.code.plain_python import in_new_process
 from tests.worker.safety import trying
 from workbench.compat import image_flows
-from workbench.dry_run import recorder
+from workbench.dry_run.data import may_fill_a_cache
 from workbench.questions.check.worker import held_out
 from workbench.runner import memory
 from workbench.worker.rewrites import flow_cache
@@ -256,7 +256,7 @@ def test_epochs_on_a_part_of_the_flow_pay_for_the_later_filling(photos, shuffle,
 @pytest.mark.quick
 def test_the_last_check_lets_a_flow_s_cache_grow(photos):
     plain, cached = flows(ImageDataGenerator, photos, {}, {})
-    assert recorder._may_fill_a_cache(cached) and not recorder._may_fill_a_cache(plain)
+    assert may_fill_a_cache(cached) and not may_fill_a_cache(plain)
 
 
 def test_a_burst_times_the_first_epoch_apart(photos, tmp_path):

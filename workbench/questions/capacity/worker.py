@@ -11,8 +11,8 @@ import tensorflow as tf
 from workbench.capture.building import build
 from workbench.capture.capabilities import Capabilities
 from workbench.capture.describe import optimizers_of, training_rows
-from workbench.capture.stages import Stage, batch_stages, without
-from workbench.compat import keras_private
+from workbench.capture.stages import batch_stages, without
+from workbench.compat import image_flows, keras_private
 from workbench.compat.interfaces import ModelLike
 from workbench.compat.libraries import overrides, weights_of
 from workbench.protocol.job import Job
@@ -23,6 +23,7 @@ from workbench.worker.feed import steps_in
 from workbench.worker.pipeline import samples
 from workbench.worker.rewrites import proof
 from workbench.worker.setup import Setup
+from workbench.worker.timing.cached_flows import FlowStandIns
 
 # Batches assumed in an AUTOTUNE prefetch buffer, which grows only while the model waits.
 _AUTOTUNED_BUFFER = 2
@@ -55,7 +56,7 @@ def add_up_sizes(job: Job[Sizes], _: AddUpSizes) -> Sizes:
         optimizer=_bytes(keras_private.optimizer_state(optimizers, model.trainable_weights)),
         activations=activations,
         batch=_array_bytes(tf.nest.flatten(batch, expand_composites=True)),
-        buffers=_buffers(setup.pipeline) if setup.pipeline else 0,
+        buffers=_buffers(setup),
         data=_array_bytes(_users_arrays(setup)),
     )
     return Sizes(footprint, _largest_batch(setup, own), notes)
@@ -111,9 +112,11 @@ def _activations(model: ModelLike, batch: Any, capabilities: Capabilities) -> di
     return {name: count for name, count in held.items() if count}
 
 
-def _buffers(pipeline: Stage) -> int:
+def _buffers(setup: Setup) -> int:
+    if image_flows.is_cached(setup.arguments["x"]):
+        return FlowStandIns(setup.arguments["x"]).full_bytes
     total = 0.0
-    for stage in pipeline.walk():
+    for stage in setup.pipeline.walk() if setup.pipeline else ():
         if stage.input is None or stage.kind not in {"cache", "shuffle", "prefetch"}:
             continue
         only_points_into_cache = stage.kind == "shuffle" and stage.input.kind == "cache"

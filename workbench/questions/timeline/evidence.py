@@ -99,5 +99,5 @@ class ScriptEdit(CustomRemedy):
         if not self.texts:
             return runner.code_for(self.knobs)
         origins = Workload.open(runner.context.workload.folder).origins
-        patch = patch_between(origins, self.timed.record.sources, self.texts)
+        patch = patch_between(origins, self.timed.record.sources | origins.sources, self.texts)
         return runner.last_check(patch, keeps_results=True)

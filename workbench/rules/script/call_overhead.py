@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from workbench.config import Config
+from workbench.config.tuning import PREDICT_BATCH
 from workbench.protocol.rules import Hypothesis, hypothesis, in_brackets
 from workbench.questions.timeline.evidence import ScriptEdit, ScriptTimings
 from workbench.results.finding_kinds import FindingKind
@@ -13,7 +14,6 @@ _DIRECT = {"predict": "predict_on_batch", "evaluate": "test_on_batch", "fit": "t
 _TRIFLE = 0.02  # of the script
 _MANY_STEPS = 50  # in a call
 _QUICK_STEP = 0.02  # seconds; a longer step is mostly the model's own work
-_LARGER_BATCH = 256
 
 
 @ScriptTimings.rule(order=10)
@@ -25,7 +25,7 @@ def many_small_calls(timings: ScriptTimings) -> Iterator[Hypothesis]:
         return
     # A call on a few batches needs no pipeline either, once they are one.
     are_single = all(map(timed.is_on_one_batch, small))
-    size = None if are_single else _LARGER_BATCH
+    size = None if are_single else PREDICT_BATCH
     remedy = ScriptEdit(timed, Config(direct_calls=True, predict_batch_size=size))
     for at in small:
         amounts = timed.amounts[at]
@@ -51,7 +51,7 @@ def many_small_calls(timings: ScriptTimings) -> Iterator[Hypothesis]:
 @ScriptTimings.rule(order=20)
 def many_small_steps(timings: ScriptTimings) -> Iterator[Hypothesis]:
     timed = timings.timed
-    remedy = ScriptEdit(timed, Config(predict_batch_size=_LARGER_BATCH))
+    remedy = ScriptEdit(timed, Config(predict_batch_size=PREDICT_BATCH))
     for at in timings.places("predict", "evaluate"):
         amounts = timed.amounts[at]
         stepping = amounts.seconds - amounts.tracing
@@ -69,5 +69,5 @@ def many_small_steps(timings: ScriptTimings) -> Iterator[Hypothesis]:
             remedy,
             severity=severity,
             seconds=amounts.seconds,
-            change=f"model.{at.method}(..., batch_size={_LARGER_BATCH})",
+            change=f"model.{at.method}(..., batch_size={PREDICT_BATCH})",
         )

@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from workbench.compat import optional
+from workbench.compat import image_flows, optional
 from workbench.errors import WorkloadError
 from workbench.protocol.job import Job
 from workbench.questions.profile.calls import TRACES, ProfileFields, ProfileSteps
@@ -16,6 +16,7 @@ from workbench.worker.feed import for_fit
 from workbench.worker.loop import Controller, Loop
 from workbench.worker.setup import Setup
 from workbench.worker.timing import turns
+from workbench.worker.timing.cached_flows import FlowStandIns
 from workbench.worker.timing.later_epochs import Planner
 
 # The trace aims at this many seconds, within the limits below.
@@ -38,6 +39,8 @@ def profile_steps(job: Job[ProfileFields | None], call: ProfileSteps) -> None:
     if setup.pipeline:
         planner = Planner(loop, setup.arguments, setup.readback, lambda _: None)
         later_epoch = planner.plan(setup.pipeline).pipeline
+    elif image_flows.is_cached(setup.arguments["x"]):
+        setup.arguments["x"] = FlowStandIns(setup.arguments["x"]).later_epoch()
     arguments = for_fit(setup.arguments, later_epoch)
 
     folder = call.logdir or job.folder
@@ -52,7 +55,8 @@ def profile_steps(job: Job[ProfileFields | None], call: ProfileSteps) -> None:
             f"The profiler wrote no trace into {folder}. Check that the disk is not full."
         )
     notes: list[str] = []
-    operations = trace.operations(latest, notes)
+    # Of an eager loop over arrays the profiler lists nothing, and Python's times are all there is.
+    operations = trace.operations(latest, notes, may_be_empty=bool(in_python))
     job.send(attribution.times(operations, timing["steps"], in_python) | {"notes": notes})
     if call.logdir:
         job.send({"timeline": attribution.timeline(trace.events(latest))})

@@ -48,7 +48,7 @@ def _unreadable(trace: Path, why: str) -> WorkloadError:
     )
 
 
-def operations(trace: Path, notes: list[str]) -> list[Operation]:
+def operations(trace: Path, notes: list[str], may_be_empty: bool = False) -> list[Operation]:
     table: dict[str, Any] = next(iter(_converted(trace, "framework_op_stats")), {"cols": []})
     columns = [column["id"] for column in table["cols"]]
     rows = table.get("rows", [])
@@ -65,7 +65,7 @@ def operations(trace: Path, notes: list[str]) -> list[Operation]:
                     total_seconds=cells["total_time"] / 1e6,
                 )
             )
-    if not found:
+    if not (found or may_be_empty):
         raise _unreadable(trace, "it holds no operations")
     if len(rows) >= _MOST_LISTED:
         found += _unlisted(trace, found, notes)
