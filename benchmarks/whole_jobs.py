@@ -101,7 +101,7 @@ def measure(name: str, bench: wb.Workbench, args: list[str]) -> Iterator[str]:
     if changed:
         gain = original / changed[0]
         against = f"; {changed[1] / changed[0]:.2f} of the speed by hand" if changed[1:] else ""
-        yield f"gain: {gain:.2f}×{against}; promised ÷ real: {tuning.best.job_speedup / gain:.2f}"
+        yield f"gain: {gain:.2f}×{against}"
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import pytest
 import workbench as wb
 from tests import helpers
 from workbench.config.knobs import KNOBS
+from workbench.config.on_calls import ON_CALLS
 from workbench.measure.candidate import Candidate
 from workbench.panel import runs
 from workbench.questions.compare.view import summary
@@ -20,7 +21,7 @@ pytestmark = pytest.mark.usefixtures("short_runs")
 @pytest.mark.quick
 def test_controls_start_at_the_users_values_and_say_why_they_cannot_apply(take):
     controls = take("small(steps_per_execution=3).fit(x, y, batch_size=48)").panel()._controls
-    assert list(controls.inputs) == list(KNOBS)
+    assert list(controls.inputs) == [name for name in KNOBS if name not in ON_CALLS]
     assert controls.config == wb.Config()
     assert (controls.inputs["batch_size"].label, controls.inputs["steps_per_execution"].label) == (
         "48 (yours)",

@@ -41,7 +41,8 @@ def survey(context: RunContext, until: float, insists_on_steps: bool) -> Survey:
 
     largest = next(iter(trainings), None)
     if largest and largest.method != "train_on_batch" and not workload.script.is_chosen:
-        is_larger = trainings[largest] > _CLEARLY_LARGER * trainings.get(taken, 0)  # type: ignore[arg-type]
+        seconds_taken = trainings.get(taken, 0.0) if taken else 0.0
+        is_larger = trainings[largest] > _CLEARLY_LARGER * seconds_taken
         if is_larger and _turn_to(context, workload, largest.line):
             taken = largest
     if not context.workload.capabilities.has_step:
@@ -49,11 +50,11 @@ def survey(context: RunContext, until: float, insists_on_steps: bool) -> Survey:
             reason = context.workload.capabilities.lacks["step"]
             context.notes.append(f"The steps of its training were not examined: {reason}.")
         return Survey(timed, has_steps=False)
-    if taken is None or insists_on_steps:
+    if taken is None or insists_on_steps or workload.script.is_chosen:
         return Survey(timed, taken)
     if timed.has_small_calls(taken):
         return Survey(timed, has_steps=False)
-    if trainings[taken] < _MINOR * timed.own_seconds and not workload.script.is_chosen:
+    if trainings[taken] < _MINOR * timed.own_seconds:
         share = timed.time.share(trainings[taken])
         context.notes.append(
             f"The training at {place(*taken.line)} takes {share:.0%} of the script, so its steps"
