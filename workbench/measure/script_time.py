@@ -76,6 +76,15 @@ class TimedScript:
         }
         return dict(sorted(seconds.items(), key=lambda item: -item[1]))
 
+    def failure_unlike(self, original: "TimedScript") -> str:
+        """Return how this patched script failed, unless the original fails in the same way."""
+        old = original.record.ending
+        new = self.record.ending
+        assert old
+        assert new
+        is_alike = old.kind == new.kind and old.cause == new.cause
+        return new.reason if new.kind == "failed" and not is_alike else ""
+
     def with_amounts(self, amounts: Mapping[Place, Amounts]) -> "TimedScript":
         return replace(self, record=replace(self.record, amounts=self.amounts | dict(amounts)))
 

@@ -95,6 +95,14 @@ def test_a_knob_in_a_loop_of_folds_counts_for_each(take):
 
 
 @LONG
+def test_a_patch_that_breaks_a_line_beyond_the_last_check_is_withheld(take):
+    late = "model = small()\nmodel.fit(rows.batch(1), epochs=30, verbose=0)\ntime.sleep(12)\n"
+    bench = take(f"{late}assert model.steps_per_execution == 1")
+    tuning = bench.tune(600, knobs={"steps_per_execution": [32]})
+    assert (tuning.best.config, tuning.code) == (wb.Config(), "")
+    assert any("AssertionError" in warning for warning in tuning.warnings)
+
+
 def test_a_script_without_a_step_is_diagnosed_and_other_questions_say_why_not(take):
     bench = take("model = small()\nfor _ in range(50):\n    model.train_on_batch(x, y)")
     found = bench.diagnose()

@@ -88,7 +88,9 @@ class Ledger:
 
     def so_far(self) -> TimedRecord:
         with self.lock:
-            record = copy.deepcopy(self.record)
+            # The script goes on meanwhile, and only a shallow copy is made in one go.
+            record = TimedRecord(**{name: copy.copy(v) for name, v in vars(self.record).items()})
+            record.called = copy.deepcopy(record.called)
             for (place, name), value in self.entries().items():
                 setattr(record.amounts.setdefault(place, Amounts()), name, value)
             record.amounts.pop(OURS, None)

@@ -7,6 +7,7 @@ import functools
 import itertools
 import linecache
 import math
+import numbers
 import operator
 import types
 from collections.abc import Callable, Iterable, Iterator
@@ -24,6 +25,7 @@ _ROUNDS = 3  # that a loop's time is planned for
 _UNKNOWN_ROUNDS = 5  # assumed of a loop around `fit` whose length is unknown
 _IDLE_RUNS = 20  # after so many without Keras, a loop runs without our hook, which slows it
 _COUNTING_SECONDS = 0.3
+_DISTANCES = 3  # that give a `while` its length
 
 
 class Loops:
@@ -58,10 +60,12 @@ class Loops:
         """Note that Keras works within the running loops, which may then be cut."""
         self.has_trained |= trains
         self.idle_runs.clear()
-        for depth, loop in enumerate(self.running):
+        outer = None
+        for loop in list(self.running):  # the sampler calls this too, while loops begin and end
             loop.trains |= trains
             if not loop.rounds:
-                loop.begin_timing(self.running[depth - 1] if depth else None)
+                loop.begin_timing(outer)
+            outer = loop
 
     def note_gradient(self) -> None:
         if self.running:
@@ -101,7 +105,7 @@ class TimedLoop(PlainLoop):
         self._done = 0
         self._length: int | None = None
         self._rest: Iterator[Any] | None = None  # the items of a `for`
-        self._first_distance: tuple[int, float] | None = None  # of a `while`, with its round
+        self._distances: dict[int, float] = {}  # of a `while`, after some of its rounds
 
     def __enter__(self) -> Any:
         self._loops.running.append(self)
@@ -112,6 +116,7 @@ class TimedLoop(PlainLoop):
     def __exit__(self, *error: object) -> None:
         loops = self._loops
         loops.running.remove(self)
+        self._rest = None  # the script keeps this object, and would have let go of the iterator
         if not self.rounds:
             loops.idle_runs[self.line] += 1
             return
@@ -162,7 +167,7 @@ class TimedLoop(PlainLoop):
         assert self.rounds
         if self.line in self._loops.training:
             self._ledger.add(Place("loop", self.line), calls=1)
-        if self._rest is None and done.bit_count() == 1:
+        if self._rest is None:
             self._project_while(done)
         if not self.rounds.is_due(done):
             return False
@@ -204,14 +209,17 @@ class TimedLoop(PlainLoop):
     def _project_while(self, done: int) -> None:
         """Take the length of `while step < steps` from how fast the two sides approach."""
         assert self.rounds
-        distance = _distance(self.line, self._frame)
-        if distance is None:
+        rounds = list(self._distances)
+        if rounds and done - rounds[0] < 2 * (rounds[-1] - rounds[0]):
             return
-        self._first_distance = self._first_distance or (done, distance)
-        first_done, first_distance = self._first_distance
-        if distance < first_distance:
-            each_round = (first_distance - distance) / (done - first_done)
-            self.rounds.length = done + math.ceil(distance / each_round)
+        self._distances[done] = _distance(self.line, self._frame)
+        distances = list(self._distances.values())
+        # A count falls every time, and a score that must reach a goal does not.
+        is_counting = all(later < earlier for earlier, later in itertools.pairwise(distances))
+        self.rounds.length = None
+        if is_counting and len(distances) >= _DISTANCES:
+            each_round = (distances[0] - distances[-1]) / (done - rounds[0])
+            self.rounds.length = done + math.ceil(distances[-1] / each_round)
 
 
 def _length_of(items: Iterable[Any]) -> int:
@@ -243,15 +251,15 @@ def _may_leave(line: Line) -> bool:
     return any(leaves(statement, False) for statement in _loop_at(line).body)
 
 
-def _distance(line: Line, frame: types.FrameType) -> float | None:
-    """Return how far apart the sides of a `while`'s comparison are, if both are whole numbers."""
+def _distance(line: Line, frame: types.FrameType) -> float:
+    """Return how far apart the sides of a `while`'s comparison are: NaN unless both are whole."""
     match _loop_at(line):
         case ast.While(ast.Compare(left, [ast.Lt() | ast.LtE() | ast.Gt() | ast.GtE()], [right])):
             nodes = itertools.chain(ast.walk(left), ast.walk(right))
             if any(isinstance(node, ast.Call | ast.NamedExpr) for node in nodes):
-                return None
+                return math.nan
             pair = f"({ast.unparse(left)}, {ast.unparse(right)})"
             sides = eval(pair, frame.f_globals, frame.f_locals)
-            if any(isinstance(side, int) for side in sides):
+            if all(isinstance(side, numbers.Real) and side % 1 == 0 for side in sides):
                 return abs(float(sides[0] - sides[1]))
-    return None
+    return math.nan

@@ -64,7 +64,8 @@ class Repetition:
         if not self._marks or self.done <= self._marks[0].done:
             return None
         each_round = self._each_round(self._base(self.done), self.done)
-        return 1 / sum(value for (_, name), value in each_round.items() if name == "seconds")
+        seconds = sum(value for (_, name), value in each_round.items() if name == "seconds")
+        return 1 / seconds if seconds > 0 else None
 
     def cut(self, done: int, may_end_sooner: bool = False) -> None:
         """Book the rounds after the first `done`."""

@@ -89,6 +89,8 @@ class ScriptEdit(CustomRemedy):
             return saying(finding, *(line.removeprefix("# ") for line in patch.splitlines()))
         context = runner.context
         after = ScriptTimer(context, self.timed.plan).run(patch.sources, (context.done + 1) / 2)
+        if failure := after.failure_unlike(self.timed):
+            return saying(finding, f"The patch was run and is withheld, since {failure}.")
         gain = self.judge(self.timed, with_same_lines_alike(after, self.timed))
         if not gain:
             return saying(finding, "The usual remedy was run, and did not help.", change="")

@@ -91,29 +91,34 @@ def with_script(tuning: Tuning, script: ScriptTuning, patches: Patches) -> Tunin
     winner = best if best and best.config != Config() else None
     if not best or not (winner or script.on_calls != Config()):
         return tuning
+    setting = setting_name(script.setting(best.config))
+    if failure := script.after and script.after.failure_unlike(before):
+        return _without_winner(tuning, f"The script was run with {setting}, and {failure}.")
     after = script.patched(winner)
     if after is None:
         return tuning
     ratio = script_ratio(before, after)
-    verdict = verdict_on(ratio.interval)
-    if verdict == "slower" or (not winner and ratio.value <= 1):
-        setting = setting_name(script.setting(best.config))
-        note = f"With {setting} the script ran at {ratio.value:.2f}× its speed, so it is left out."
-        return replace(
-            tuning,
-            contributions={},
-            contribution_intervals={},
-            code="",
-            best=tuning.baseline,
-            break_even_step=None,
-            is_confirmed=False,
-            notes=[*tuning.notes, note],
-        )
+    if verdict_on(ratio.interval) == "slower" or (not winner and ratio.value <= 1):
+        speed = f"{ratio.value:.2f}× its speed"
+        return _without_winner(tuning, f"With {setting} the whole script ran at {speed}.")
     best = replace(best, config=script.setting(best.config))
     if not winner:
         is_timed = script.after is not None
         tuning = replace(tuning, code=patches.passed[Config()], is_confirmed=is_timed)
     return replace(tuning, best=best, patched_script=after.time, script_interval=ratio.interval)
+
+
+def _without_winner(tuning: Tuning, why: str) -> Tuning:
+    return replace(
+        tuning,
+        best=tuning.baseline,
+        contributions={},
+        contribution_intervals={},
+        break_even_step=None,
+        code="",
+        is_confirmed=False,
+        warnings=[*tuning.warnings, f"{why} So that is left out."],
+    )
 
 
 def _budget_too_short(search: Search) -> Failure:
