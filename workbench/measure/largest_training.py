@@ -15,6 +15,7 @@ from workbench.runner.scratch import remove_folder
 
 BRIEFLY = TimingPlan(aim=12.0, limit=60.0)
 _MINOR = 0.1  # a training below this share of the script's own time is left alone
+_SHORT_SCRIPT = 10.0  # seconds; such a script is more likely a trial of a longer training
 _CLEARLY_LARGER = 1.2
 
 
@@ -54,7 +55,7 @@ def survey(context: RunContext, until: float, insists_on_steps: bool) -> Survey:
         return Survey(timed, taken)
     if timed.has_small_calls(taken):
         return Survey(timed, has_steps=False)
-    if trainings[taken] < _MINOR * timed.own_seconds:
+    if trainings[taken] < _MINOR * timed.own_seconds and timed.own_seconds > _SHORT_SCRIPT:
         share = timed.time.share(trainings[taken])
         context.notes.append(
             f"The training at {place(*taken.line)} takes {share:.0%} of the script, so its steps"

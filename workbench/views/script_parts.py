@@ -81,8 +81,9 @@ def table(script: ScriptTime, folded: bool = False) -> Table:
         calls = f"{part.calls:,}" if part.calls else "–"
         share = f"{script.share(part.seconds):.0%}"
         kind = part.method or part.kind
-        rows.append((_line(part) or "–", kind, calls, wording.duration(part.seconds), share, text))
-    columns = ("Line", "Kind", "Calls", "Time", "Share", "Code")
+        line = f"{_line(part)}: {text}" if part.file else text
+        rows.append((line, kind, calls, wording.duration(part.seconds), share))
+    columns = ("Line", "Kind", "Calls", "Time", "Share")
     return Table("The script by line", columns, rows, folded=folded)
 
 

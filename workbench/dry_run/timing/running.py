@@ -222,6 +222,8 @@ class TimedRun(Run):
         training = loops.training_place
         if sample.is_import:
             self._latest = Place("imports", sample.line)
+        elif sample.line in loops.training:  # it waits for a batch
+            self._latest = Place("loop", sample.line)
         elif training and sample.is_in_tensorflow:
             self._latest = training
         else:

@@ -16,7 +16,7 @@ from workbench.results.finding import Finding, saying
 from workbench.results.finding_kinds import Severity
 from workbench.views.wording import duration
 
-_LEAST_SECONDS = 0.5
+_LEAST_SECONDS = 1.0
 # Shares of the script's time without its imports.
 _WORTH_A_NOTE = 0.1
 _SEVERE = 0.3

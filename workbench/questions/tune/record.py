@@ -23,6 +23,7 @@ class Tuning(Answer):
         interval: The low and high ends of that gain.
         script, patched_script: The script's `total` seconds and `parts` before and after the patch,
             as in a `Timeline`. None for live objects.
+        script_interval: The `interval`, if that is the script's.
         baseline: The `Trial` of the code as written, or None if it was not measured.
         trials: The latest `Trial` of each setting that was tried. Those of the search are rough.
         front: The trials that no other beats in both speed and memory, from the smallest peak on.
