@@ -252,6 +252,7 @@ def test_a_patch_that_fails_is_withheld(tmp_path):
 def test_apply_writes_no_winner_that_was_not_measured_afresh(tmp_path):
     (script := tmp_path / "train.py").write_text("old")
     patch = Patch("diff", changes={str(script): Change(b"old", b"new")})
+    patch.sources = {str(script): "new"}
     common = {
         "config": wb.Config(),
         "snapshot": helpers.SNAPSHOT,

@@ -6,10 +6,11 @@ import types
 from dataclasses import dataclass, field
 
 import workbench as wb
-from workbench.measure import candidate, context, scheduler
+from workbench.measure import candidate, context, deadline, scheduler
+from workbench.measure.largest_training import Survey
 from workbench.protocol.job_costs import JobCosts, TimeJob
 from workbench.protocol.messages import Readback, Traced, Turn, TurnReport
-from workbench.questions.tune import deadline, learning, patches, run, search, tuner
+from workbench.questions.tune import learning, patches, run, script, search, tuner
 from workbench.runner import quiet
 from workbench.runner.process import Cancelled
 
@@ -49,8 +50,9 @@ class World:
         """Also replace the clock, and the questions that `tune` asks."""
         self.install(monkeypatch)
         clock = types.SimpleNamespace(monotonic=lambda: self.now)
-        for module in (context, deadline, run, search, tuner):
+        for module in (context, deadline, run, script, search, tuner):
             monkeypatch.setattr(module, "time", clock)
+        monkeypatch.setattr(script, "survey", lambda *_: Survey())
         monkeypatch.setattr(learning, "check", self.check)
         monkeypatch.setattr(patches, "code", self.code)
 

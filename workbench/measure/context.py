@@ -53,6 +53,11 @@ class RunContext:
     def seconds(self) -> float:
         return time.monotonic() - self._began
 
+    @property
+    def limits_for_script(self) -> Limits:
+        """Those for a run of the user's script, of which `max_memory` asks nothing."""
+        return dataclasses.replace(self.options.limits, max_memory=None)
+
     def report_progress(self, activity: str, done: float | None = None) -> None:
         if done is not None:
             self.done = done
@@ -112,14 +117,17 @@ class RunContext:
         return candidate.trial(self.workload.snapshot, is_baseline)
 
     def start(
-        self, call: EntryPoint[Reply, Command], config: Config | None = None
+        self,
+        call: EntryPoint[Reply, Command],
+        config: Config | None = None,
+        limits: Limits | None = None,
     ) -> WorkerClient[Reply, Command]:
         """Start a worker, by default under the examined Config.
 
         It ends with this run at the latest.
         """
         client = start_worker(
-            call, self.workload.folder, config or self.options.config, self.options.limits
+            call, self.workload.folder, config or self.options.config, limits or self.options.limits
         )
         self._clients.append(client)
         self.options.crowding.clients.append(client)
@@ -138,7 +146,7 @@ class RunContext:
         """Have a worker write another snapshot of the script into the folder."""
 
         def attempt() -> Workload:
-            client = start_worker(call, folder, Config(), self.options.limits)
+            client = start_worker(call, folder, Config(), self.limits_for_script)
             with contextlib.closing(client):
                 while isinstance(reply := client.receive(), StillRunning):
                     self.stop_if_cancelled()

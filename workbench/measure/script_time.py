@@ -156,7 +156,8 @@ class ScriptTimer:
         activity = "timing the patched script" if sources else f"timing {name}"
 
         def attempt() -> TimedScript:
-            with contextlib.closing(context.start(call, Config())) as client:
+            client = context.start(call, Config(), context.limits_for_script)
+            with contextlib.closing(client):
                 while True:
                     record = client.receive()
                     if not sources:  # so that a cell's line can be quoted

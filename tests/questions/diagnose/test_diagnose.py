@@ -187,7 +187,9 @@ def test_a_py_dataset_that_retraces_under_a_config(take):
         small().fit(Loader())
     """)
     search = inspected(bench, split_of(0.01, input=0.009), threads=2)
-    search._examined.run_alone(2)  # a burst counts the traces
+    burst = search._context.candidate(wb.Config(threads=2))
+    burst.run_alone(2)  # it counts the traces
+    search._retracing = burst.readback.retracing
     found = diagnosis(search)
     assert kinds(found) == [
         ("input_bound", "Loader"),

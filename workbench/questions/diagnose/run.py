@@ -80,8 +80,8 @@ class _Search:
         context.scheduler.job = TimeJob(context.workload.job_epochs, context.options.callbacks)
         self._split = measure_split(context, examined, _ROUNDS, most_rounds=_MOST_ROUNDS)
         self.runner.effective = examined.readback.effective
-        self._retracing = examined.readback.retracing
         context.scheduler.time_jobs([examined])
+        self._retracing = examined.readback.retracing
         require(examined)
         self._baseline = context.trial(examined, is_baseline=True)
         if examined.job_problem:
