@@ -16,12 +16,10 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-import nbformat
 from jobs import JOBS
 
 import workbench as wb
 from workbench.cli import applying
-from workbench.compat.notebook import as_python
 from workbench.measure import workers
 from workbench.measure.script_time import seconds_to_import
 
@@ -31,12 +29,9 @@ SCRIPTS = Path(__file__).with_name("scripts")
 def stopwatch(script: Path, args: list[str]) -> tuple[float, bytes]:
     """Return the seconds of a new Python that runs the script, and what it printed."""
     workers.warm.release()
-    if script.suffix == ".ipynb":
-        cells = [cell for cell in nbformat.read(script, 4).cells if cell.cell_type == "code"]
-        script = script.with_name("cells.py")
-        script.write_text("\n".join(as_python(cell.source) for cell in cells))
+    python = [sys.executable, "-m", "IPython"] if script.suffix == ".ipynb" else [sys.executable]
     began = time.perf_counter()
-    done = subprocess.run([sys.executable, script, *args], capture_output=True)
+    done = subprocess.run([*python, script, *args], capture_output=True)
     assert not done.returncode, done.stderr[-3000:].decode()
     return time.perf_counter() - began, done.stdout
 

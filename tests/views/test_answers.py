@@ -65,6 +65,7 @@ def with_keys_of(old, new):
         wb.Diagnosis(**COMMON),
         wb.Diagnosis(**COMMON, kind="debug"),
         wb.Estimate(**COMMON),
+        wb.Timeline(**COMMON),
         wb.Profile(**COMMON),
         wb.Tuning(**COMMON, budget=1),
         wb.Check(**COMMON),

@@ -92,7 +92,7 @@ def test_a_short_job_gets_a_quick_first_epoch_and_its_own_gain_leads(tuned):
     assert tuning.best.config.parallel_map == 32, tuning
     (cached,) = (trial for trial in tuning.trials if trial.config == wb.Config(cache=True))
     assert cached.job_speedup < 3 < cached.speedup
-    assert re.search(r"is ([\d.]+)× faster \(.*?\) over the whole job", str(tuning))
+    assert re.search(r"is ([\d.]+)× faster \(.*?\) over this fit", str(tuning))
 
 
 def test_faster_steps_do_not_win_a_job_that_cannot_repay_their_start(tuned):
