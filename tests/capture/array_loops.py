@@ -46,6 +46,15 @@ TAKEN = {
         "        a, b = x[part], t[part]\n" + tape("a", "b", 2) + "train(x, t, 64)",
         (2, 4, 64),
     ),
+    "prints within": (
+        "for i in range(0, 256, 32):\n    with tf.GradientTape() as tape:\n"
+        "        loss = tf.reduce_mean((net(x[i:i + 32]) - t[i:i + 32]) ** 2)\n"
+        "        print('batch %d: loss %f' % (i, loss.numpy()))\n"
+        "    gradients = tape.gradient(loss, net.trainable_weights)\n"
+        "    if i % 64 == 0:\n        print(i,\n              float(loss))\n"
+        "    opt.apply(gradients, net.trainable_weights)\n",
+        (1, 8, 32),
+    ),
     "zip": (
         "xs, ts = np.split(x, 8), np.split(t, 8)\n"
         "for n, (a, b) in enumerate(zip(xs, ts), 1):\n    print(n, step(a, b))",

@@ -68,12 +68,15 @@ GRAPHS = {
     "slices": "loss = train_step(x[i:i + 48], t[i:i + 48])",
     "drawn rows of float64": "tf.cast(x[picked] + np.random.normal(size=(24, 4)), tf.float32)",
     "a shuffle in a function": "train_step(a, b)",
+    "prints within": "32])\n    print('batch %d: loss %f' % (i, loss.numpy()))\n    if i % 64",
     "while": "@tf.function\ndef step",
     "all rows": "train_step()",
 }
 
 
-@pytest.mark.parametrize("name", helpers.long_except(list(GRAPHS), "drawn rows of float64"))
+@pytest.mark.parametrize(
+    "name", helpers.long_except(list(GRAPHS), "drawn rows of float64", "prints within")
+)
 def test_the_graph_gets_arrays_and_learns_the_same(take, tmp_path, name):
     with contextlib.chdir(tmp_path):
         bench = take(START + TAKEN[name][0] + END)
@@ -82,6 +85,7 @@ def test_the_graph_gets_arrays_and_learns_the_same(take, tmp_path, name):
         path = applied(patch)
         text = path.read_text()
         assert GRAPHS[name] in text, text
+        assert text.count("print(") == TAKEN[name][0].count("print(")
         if "train_step" in text:
             path.write_text(text + COUNT_TRACES)
         old = in_new_process(values_after, tmp_path / "train.py", "learnt")
@@ -104,6 +108,11 @@ DECLINED = {
         + tape("x[i : i + 8]", "t[i : i + 8]", 1)
         + "for i in range(9): by_index(i)",
         "cannot be traced",
+    ),
+    "a print of the weights": (
+        "for n in range(9):\n"
+        + tape("x", "t", 1).replace("    opt", "    print(net.weights)\n    opt"),
+        "calls `print`",
     ),
     "a rare draw": (
         "for n in range(9):\n" + tape("x", "(t + np.random.rand() if len(x) else t)", 1),

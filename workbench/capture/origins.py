@@ -61,6 +61,7 @@ class LoopLines:
     results: tuple[str, ...] = ()
     # The start and end of each expression in them that picks a batch -> the parameter that gets it.
     selections: dict[tuple[tuple[int, int], tuple[int, int]], str] = field(default_factory=dict)
+    prints: tuple[tuple[int, int], ...] = ()  # the starts of those in them that are to follow it
 
 
 class FoundLoop(NamedTuple):

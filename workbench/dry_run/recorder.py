@@ -123,7 +123,7 @@ class Recorder:
     def call(self, kind: str, real: Any, model: ModelLike, /, *args: Any, **kwargs: Any) -> Any:
         """Run and note a method other than `fit`, unless Keras itself calls it."""
         run = functools.partial(real, model, *args, **kwargs)
-        if not self.is_in_users_code:
+        if not (self.is_in_users_code or self._is_prediction_of_a_callback(kind)):
             return run()
         if kind == "compile" and model not in self._compiled:
             self._compiled.append(model)
@@ -136,6 +136,14 @@ class Recorder:
         if kind in ON_BATCH and (call := _understood(kind, real, model, args, kwargs)):
             return self._noting(kind, model, lambda: self.sites.run(call, self.sites.note(call)))
         return self._noting(kind, model, run)
+
+    def _is_prediction_of_a_callback(self, kind: str) -> bool:
+        """Only the knobs on calls need these, as where a callback generates text."""
+        is_wanted = self.plan.studies_calls and _WHOLE.get(kind, kind) == "predict"
+        in_main_thread = threading.current_thread() is threading.main_thread()
+        return (
+            is_wanted and in_main_thread and self._running == ["fit"] and not tf.inside_function()
+        )
 
     def _noting(self, kind: str, model: ModelLike, run: Callable[[], Any]) -> Any:
         whole = _WHOLE.get(kind, kind)

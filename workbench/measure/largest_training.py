@@ -54,6 +54,7 @@ def survey(context: RunContext, until: float, insists_on_steps: bool) -> Survey:
     if taken is None or insists_on_steps or workload.script.is_chosen:
         return Survey(timed, taken)
     if timed.has_small_calls(taken):
+        context.notes = [note for note in context.notes if note not in workload.remarks]
         return Survey(timed, has_steps=False)
     if trainings[taken] < _MINOR * timed.own_seconds and timed.own_seconds > _SHORT_SCRIPT:
         share = timed.time.share(trainings[taken])

@@ -45,6 +45,22 @@ def test_small_calls_are_blamed_and_not_the_input(take):
 
 
 @LONG
+def test_a_callback_that_predicts_in_a_loop_is_found_and_rewritten(take):
+    body = """
+        model = small()
+        def generate(epoch, logs):
+            for row in range(40):
+                model.predict(x[row : row + 1], verbose=0)
+        writer = keras.callbacks.LambdaCallback(on_epoch_end=generate)
+        model.fit(x, y, epochs=300, callbacks=[writer], verbose=0)
+    """
+    finding, *_ = take(body).diagnose().findings
+    assert (finding.kind, finding.is_checked) == ("call_overhead", True)
+    assert "runs 12,000 times" in finding.message
+    assert "model.predict_on_batch(x[row : row + 1])" in finding.change
+
+
+@LONG
 def test_tune_applies_direct_calls_and_the_script_prints_the_same(tmp_path):
     path = helpers.script(tmp_path, AGENT)
     saved = tmp_path / "results.json"

@@ -10,6 +10,7 @@ from types import CodeType
 from typing import NamedTuple
 
 from workbench.capture.loops import compiling, syntax
+from workbench.capture.loops.prints import movable_prints, without
 from workbench.capture.loops.reach import holds_variables, is_layer, package_of
 from workbench.capture.loops.running_loop import RunningLoop, site_of
 from workbench.capture.loops.selections import find_selections
@@ -144,7 +145,9 @@ def _only_computes(loop: RunningLoop, statement: ast.stmt, varying: set[str]) ->
 
 def _from_span(loop: RunningLoop, span: list[ast.stmt]) -> FoundCores:
     before = syntax.Place(span[0], loop.body).earlier
-    after = syntax.Place(span[-1], loop.body).later
+    prints = movable_prints(loop, span)
+    after = [*prints, *syntax.Place(span[-1], loop.body).later]
+    span = without(span, prints)
     made = stored(span)
 
     varying = {*loop.locals, *stored(loop.own_loops[:1])}
@@ -165,7 +168,7 @@ def _from_span(loop: RunningLoop, span: list[ast.stmt]) -> FoundCores:
     }
     results = tuple(name for name in made if name in wanted)
 
-    code = _compiled_span(loop, span, parameters, results, selections)
+    code = _compiled_span(loop, span, parameters, results, selections, prints)
     function = compiling.function_in(code, loop.globals)
     is_eager = loop.reach_of(*span, following="python").learns_eagerly
     labels = tuple(_label(name, losses) for name in results)
@@ -175,7 +178,8 @@ def _from_span(loop: RunningLoop, span: list[ast.stmt]) -> FoundCores:
     calling = compiling.statement_at(span[0], syntax.call_text(_NEW_FUNCTION, arguments, results))
     extent = syntax.start_of(span[0]), syntax.start_of(span[-1])
     extents = {(syntax.start_of(node), end_of(node)): name for node, name in selections.items()}
-    lines = LoopLines(loop.data, (), extent, parameters, results, extents)
+    moved = tuple(map(syntax.start_of, prints))
+    lines = LoopLines(loop.data, (), extent, parameters, results, extents, moved)
     return FoundCores((core,), [*before, calling, *after], calls_in(calling)[:1], span, lines, step)
 
 
@@ -204,6 +208,7 @@ def _compiled_span(
     parameters: tuple[str, ...],
     results: tuple[str, ...],
     selections: dict[ast.expr, str],
+    prints: list[ast.stmt],
 ) -> CodeType:
     """Compile the span as a function, in a text of its own, since AutoGraph reads the source.
 
@@ -216,6 +221,9 @@ def _compiled_span(
     # Columns count bytes.
     lines = source_text(loop.file).encode().splitlines()[first.lineno - 1 : last.end_lineno]
     lines[-1] = lines[-1][: last.end_col_offset]
+    for statement in prints:
+        for number in range(statement.lineno, end_of(statement)[0] + 1):
+            lines[number - first.lineno] = b""
     for node, name in reversed(selections.items()):
         _put_name(lines, first.lineno, node, name)
     before = lines[0][: first.col_offset]

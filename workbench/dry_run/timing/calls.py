@@ -40,7 +40,7 @@ class TimedCall:
         self.steps: Repetition | None = None  # of the pass that runs
         self._loops = loops
         self._ledger = ledger = loops.ledger
-        self._at = at
+        self.at = at
         self._model: Any = model
         self._given = given
         self._began = ledger.spent
@@ -80,10 +80,10 @@ class TimedCall:
             return
         if mode in self._untraced:
             self._untraced.remove(mode)
-            self._ledger.add(self._at, tracing=self._ledger.spent - self._began)
-            self._ledger.add(self._at, traces=self._is_main(mode))
+            self._ledger.add(self.at, tracing=self._ledger.spent - self._began)
+            self._ledger.add(self.at, traces=self._is_main(mode))
         if self._is_main(mode):
-            self._ledger.add(self._at, steps=self._steps_in_call)
+            self._ledger.add(self.at, steps=self._steps_in_call)
         if steps.is_due(steps.done + 1):
             self.cut_steps()
             setattr(self._model, _STOP_FLAGS[mode], True)
@@ -95,7 +95,7 @@ class TimedCall:
         assert self.steps
         if self.steps.length is None:
             rate = self._fused * (self.steps.rate() or 0)
-            what = f"the rest of each pass over the data at {place(*self._at.line)}"
+            what = f"the rest of each pass over the data at {place(*self.at.line)}"
             why = f"its length is unknown; it makes {rate:,.3g} steps per second"
             self._ledger.record.left_out[what] = why
         self.steps.cut(self.steps.done)
@@ -183,7 +183,7 @@ class TimedFit(TimedCall):
             self._model.stop_training = False  # that was to end the epoch, and not the training
         if self._mode not in self._cut_modes:
             self._cut_modes.add(self._mode)
-            self._ledger.record.cut_epochs.add(self._at)
+            self._ledger.record.cut_epochs.add(self.at)
             self._stand_in_for_cache()
 
     def _stand_in_for_cache(self) -> None:
@@ -192,7 +192,7 @@ class TimedFit(TimedCall):
         is_cached = isinstance(data, tf.data.Dataset) and may_fill_a_cache(data)
         if self._epochs.rounds_left == 1 or not is_cached:
             return
-        what = f"the stages after the cache of the data at {place(*self._at.line)}"
+        what = f"the stages after the cache of the data at {place(*self.at.line)}"
         self._ledger.record.left_out[what] = "there was no time to fill it"
         name = f"{self._mode}_function"
         real = getattr(self._model, name)
@@ -229,12 +229,12 @@ class TimedFit(TimedCall):
         least = min(each.start_from_epoch + each.patience + 1 for each in self._stoppers)
         each_epoch = (self._seconds() - self._seconds_before) / booked
         less = each_epoch * max(0, booked - least)
-        self._ledger.add(self._at, less=less, more=each_epoch * (most - booked))
+        self._ledger.add(self.at, less=less, more=each_epoch * (most - booked))
 
     def _seconds(self) -> float:
         """Return all the seconds of this line so far, without its tracing."""
         entries = self._ledger.entries()
-        return entries.get((self._at, "seconds"), 0) - entries.get((self._at, "tracing"), 0)
+        return entries.get((self.at, "seconds"), 0) - entries.get((self.at, "tracing"), 0)
 
     def close(self) -> None:
         self._held.close()

@@ -1,5 +1,6 @@
 """`Repetition`: steps, epochs or a loop's rounds. The first ones run, and the rest are computed."""
 
+import time
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -27,6 +28,7 @@ class Repetition:
     _marks: list[Mark] = field(default_factory=list)
 
     def __post_init__(self) -> None:
+        self.began = time.perf_counter()
         self._start = Mark(self.done, self.ledger.spent, self.ledger.entries())
 
     @property

@@ -25,6 +25,7 @@ from workbench.dry_run.timing.calls import TimedCall, TimedFit
 from workbench.dry_run.timing.ledger import OURS, Ledger
 from workbench.dry_run.timing.loops import Loops, TimedLoop
 from workbench.dry_run.timing.record import Place, TimedRecord, TimingPlan
+from workbench.dry_run.timing.repetition import Repetition
 from workbench.dry_run.timing.sampler import Sample, sample_main_thread
 from workbench.results.script_time import PartKind
 from workbench.sandbox.files import Files
@@ -52,7 +53,7 @@ class TimedRun(Run):
         self.ledger = Ledger(plan, on_cut=self.harmless.begin)
         self._send = send
         self._loops = Loops(self.ledger, on_end=self._seal)
-        self._call: TimedCall | None = None
+        self._running: list[TimedCall] = []  # a fit, and then a call that its callback makes
         self._calls_at: dict[Place, int] = {}
         self._models: weakref.WeakSet[Any] = weakref.WeakSet()
         self._latest = Place("python", ("", 0))  # of the last sample
@@ -74,15 +75,15 @@ class TimedRun(Run):
 
     def _scale_up_what_runs(self) -> None:
         """Count the round that runs as whole, where earlier ones or its inner parts price it."""
+        running: list[tuple[Repetition, Callable[[int], None]]] = [
+            (rounds, rounds.cut) for call in self._running for rounds in call.repetitions
+        ]
+        running += [(loop.rounds, loop.cut) for loop in self._loops.running if loop.rounds]
         is_priced = False
-        for rounds in self._call.repetitions if self._call else ():
+        for rounds, cut in sorted(running, key=lambda each: -each[0].began):  # innermost first
             is_priced = is_priced or bool(rounds.rate())
             if is_priced:
-                rounds.cut(rounds.done + 1)
-        for loop in reversed(self._loops.running):
-            is_priced = is_priced or bool(loop.rounds and loop.rounds.rate())
-            if is_priced and loop.rounds:
-                loop.cut(loop.rounds.done + 1)
+                cut(rounds.done + 1)
 
     @property
     def _is_the_script(self) -> bool:
@@ -120,16 +121,15 @@ class TimedRun(Run):
             "on_train_batch_end": lambda call: call.end_step("train"),
             "on_test_batch_end": lambda call: call.end_step("test"),
             "on_predict_batch_end": lambda call: call.end_step("predict"),
-            "on_epoch_end": lambda call: call.after_epoch_end(),
         }
         owner = library.callbacks.CallbackList
         for name, event in events.items():
             self.hooks.around(owner, name, functools.partial(self._after, event))
-        self.hooks.before(owner, "on_epoch_end", self._before_epoch_end)
+        self.hooks.around(owner, "on_epoch_end", self._end_epoch)
 
     def _own_call(self, callbacks: Any) -> Any:
         """Return the running call, if this is its CallbackList."""
-        call = self._call
+        call = self._running[-1] if self._running else None
         if call and call.callbacks is None:
             call.callbacks = callbacks
         return call if call and call.callbacks is callbacks else None
@@ -142,34 +142,44 @@ class TimedRun(Run):
         if call:
             event(call)
 
-    def _before_epoch_end(self, callbacks: Any, /, *_: Any, **__: Any) -> None:
-        if call := self._own_call(callbacks):
-            call.before_epoch_end()
+    def _end_epoch(self, real: Any, callbacks: Any, /, *args: Any, **kwargs: Any) -> None:
+        """Run the callbacks as the user's own code: they may predict, save and loop."""
+        fit = self._own_call(callbacks)
+        if not fit:
+            real(callbacks, *args, **kwargs)
+            return
+        fit.before_epoch_end()
+        self.ledger.enter_call(None)
+        try:
+            real(callbacks, *args, **kwargs)
+        finally:
+            self.ledger.enter_call(fit.at)
+        fit.after_epoch_end()
 
     def _time(self, method: str, real: Any, model: ModelLike, /, *args: Any, **kwargs: Any) -> Any:
         if not self._is_in_users_code:
             return real(model, *args, **kwargs)
-        ledger = self.ledger
         at = Place(_KINDS[method], next(reversed(running_lines()), ("", 0)), method)
         self._begin_call(at, model)
+        call = None
         if method in _PASSES:
             given = _signature(real).bind(model, *args, **kwargs).arguments
-            self._call = self._new_call(at, model, given)
-        ledger.enter_call(at)
+            call = self._new_call(at, model, given)
+            self._running.append(call)
+        self.ledger.enter_call(at)
         try:
             result = real(model, *args, **kwargs)
-            return self._call.finish(result) if self._call else result
+            return call.finish(result) if call else result
         finally:
-            ledger.enter_call(None)
-            if self._call:
-                self._call.close()
-            self._call = None
+            self.ledger.enter_call(None)
+            if call:
+                self._running.pop().close()
             if method == "fit" or not self._loops.use_keras:
                 self._seal()
 
     def _seal(self) -> None:
         """Cut off native code too, once a shortened model exists and its data has been read."""
-        if self.harmless.may_seal:
+        if self.harmless.may_seal and not self._running:
             with self.ledger.unbilled():
                 self.harmless.seal()
 
@@ -222,6 +232,8 @@ class TimedRun(Run):
         training = loops.training_place
         if sample.is_import:
             self._latest = Place("imports", sample.line)
+        elif fit := next((call.at for call in self._running if call.at.line == sample.line), None):
+            self._latest = fit  # one of Keras's own callbacks runs
         elif sample.line in loops.training:  # it waits for a batch
             self._latest = Place("loop", sample.line)
         elif training and sample.is_in_tensorflow:

@@ -1,6 +1,7 @@
 """`LoopProgram`: the sources around a hand-written loop, and the edits that make a graph of it."""
 
 import ast
+import textwrap
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -206,9 +207,21 @@ class LoopProgram(Program):
         for position, parameter in enumerate(parameters):
             before, after = conversions.get((0, position), ("", ""))
             arguments.append(f"{before}{selected.get(parameter, parameter)}{after}")
-        call = syntax.call_text(name, arguments, results)
+        call = syntax.call_text(name, arguments, results) + self._moved_prints()
         source.move_into_function(self._span(), function, self._place_for_step(), call)
         self._graphs.append(name)
+
+    def _moved_prints(self) -> str:
+        """Take the calls of `print` out of the span, and return them as lines to follow it."""
+        source = self.fit.source
+        code = ""
+        statements = find_all(ast.stmt, *self._span())
+        for statement in sorted(statements, key=syntax.start_of):
+            if syntax.start_of(statement) in self._lines.prints:
+                source.remove(statement)
+                lines = ast.get_source_segment(source.original, statement, padded=True) or ""
+                code += "\n" + textwrap.dedent("\n".join(lines.splitlines()))
+        return code
 
     def _place_for_step(self) -> ast.stmt:
         """Return the statement before which to define the step: far out, to trace it only once."""
@@ -239,7 +252,8 @@ class LoopProgram(Program):
             arguments = list(self._lines.parameters)
             targets = ", ".join(self._lines.results)
             span = self._span()
-            source.replace_block(span[0], span[-1], f"{targets} = {result}" if targets else "pass")
+            taking = f"{targets} = {result}" if targets else "pass"
+            source.replace_block(span[0], span[-1], taking + self._moved_prints())
 
         one_step = self.unused_name("one_step")
         batch = ast.unparse(header.batch)

@@ -84,11 +84,17 @@ class Blocks:
                 self._changes[first] = dataclasses.replace(change, header=None, before=inside)
                 new = [self._under(change.header.code, self._edited(covered))]
             elif change.replacement:
+                if change.is_moved:  # a statement that was removed does not move along
+                    covered[1:] = filter(self._is_kept, covered[1:])
                 new = self._replacing(covered, change.replacement.code, change.is_moved)
             else:
                 new = [_decorated(covered[0].node, change.decorators)]
             block += self._with_insertions(before, new, after, is_first=not block)
         return _without_removed(block)
+
+    def _is_kept(self, line: _Line) -> bool:
+        replacement = self._changes.get(line.statements[0], StatementChange()).replacement
+        return not replacement or bool(replacement.code)
 
     def _with_insertions(
         self,
