@@ -96,7 +96,8 @@ def test_the_graph_gets_arrays_and_learns_the_same(take, tmp_path, name):
 
 
 def test_a_loop_over_slices_is_timed_and_its_patch_is_checked(take):
-    bench = take(START + TAKEN["slices"][0])
+    unbuilt = START.replace("keras.Input((4,)), ", "")  # so the graph makes its variables
+    bench = take(unbuilt + TAKEN["slices"][0])
     trial = helpers.good_burst(bench, eager=False)
     assert (trial.ignored, trial.effective.eager, trial.effective.batch_size) == ({}, False, 48)
     assert "both versions run to their end, and agree" in bench.code(wb.Config(eager=False))

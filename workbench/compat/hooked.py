@@ -18,6 +18,11 @@ def variable_class() -> Any:
     return private("tensorflow.python.ops.resource_variable_ops:ResourceVariable")
 
 
+def lifted_variable_class() -> Any:
+    """Return the class whose methods a variable has that was made within a `tf.function`."""
+    return private("tensorflow.python.ops.resource_variable_ops:BaseResourceVariable")
+
+
 def function_class() -> Any:
     """Return the class of what `tf.function(...)` gives."""
     return private("tensorflow.python.eager.polymorphic_function.polymorphic_function:Function")

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from workbench.capture.origins import place, running_lines
 from workbench.compat import libraries
-from workbench.compat.hooked import update_methods, variable_class
+from workbench.compat.hooked import lifted_variable_class, update_methods, variable_class
 from workbench.compat.hooks import Hooks
 from workbench.dry_run import sources
 from workbench.dry_run.harmless import Harmless
@@ -106,4 +106,5 @@ class DryRun(Run):
         )
         self.hooks.before(tf.GradientTape, "gradient", lambda *_, **__: loops.note_gradient())
         for name in _ASSIGNMENTS:
-            self.hooks.before_method(variable_class(), name, loops.note_assignment)
+            for owner in (variable_class(), lifted_variable_class()):
+                self.hooks.before_method(owner, name, loops.note_assignment)

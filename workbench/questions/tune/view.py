@@ -71,7 +71,8 @@ def section(record: Tuning) -> Section:
     for script, title in ((record.script, "as written"), (record.patched_script, "patched")):
         if script:
             table = script_parts.table(script, folded=True)
-            tables.append(replace(table, title=f"The script by line, {title}"))
+            columns = (f"Line, {title}", *table.columns[1:])
+            tables.append(replace(table, title=f"The script by line, {title}", columns=columns))
     notes += script_parts.notes(record.script) if record.script else []
     took = f"{record.seconds:.0f} s, of a budget of {record.budget:g} s"
     notes.append(f"It tried {tried} in {took}." if record.trials else f"It took {took}.")
@@ -103,7 +104,7 @@ def _about_winner(record: Tuning, best: Trial, baseline: Trial) -> list[str]:
         f" {wording.duration(after.total)} instead of {wording.duration(before.total)}: {ratio}"
         f" ({interval})."
     ]
-    if best.speedup:
+    if on_the_step(best.config) != Config():
         words.append(sentence.about_step(best, baseline))
     return words
 
@@ -182,7 +183,7 @@ def figure(record: Tuning) -> Figure:
         )
         axes["b"].axvline(1, color=canvas.GREY, linewidth=1)
     else:
-        won = record.best and record.best.config != Config()
+        won = record.best and on_the_step(record.best.config) != Config()
         why = "Not measured. A larger budget leaves time for it." if won else "No setting won."
         canvas.empty_plot(axes["b"], "What each knob is worth", why)
     return drawn
