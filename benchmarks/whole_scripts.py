@@ -30,10 +30,13 @@ def stopwatch(script: Path, args: list[str]) -> tuple[float, bytes]:
     """Return the seconds of a new Python that runs the script, and what it printed."""
     workers.warm.release()
     python = [sys.executable, "-m", "IPython"] if script.suffix == ".ipynb" else [sys.executable]
-    began = time.perf_counter()
-    done = subprocess.run([*python, script, *args], capture_output=True)
+    with tempfile.TemporaryDirectory() as folder:  # what it writes must not shorten a later run
+        shutil.copytree(".", folder, dirs_exist_ok=True)
+        began = time.perf_counter()
+        done = subprocess.run([*python, script, *args], capture_output=True, cwd=folder)
+        seconds = time.perf_counter() - began
     assert not done.returncode, done.stderr[-3000:].decode()
-    return time.perf_counter() - began, done.stdout
+    return seconds, done.stdout
 
 
 def measure(script: Path, args: list[str], budget: float, tune_budget: float) -> Iterator[str]:

@@ -13,7 +13,7 @@ from workbench.questions.tune.patches import Patches
 from workbench.questions.tune.record import Tuning
 from workbench.questions.tune.script import ScriptTuning, script_ratio
 from workbench.questions.tune.search import Search
-from workbench.questions.tune.tuner import Tuner
+from workbench.questions.tune.tuner import LATE, Tuner
 from workbench.results.trial import Trial, break_even_step, overall_verdict, verdict_on
 from workbench.views.wording import setting_name
 
@@ -87,6 +87,10 @@ def with_script(tuning: Tuning, script: ScriptTuning, patches: Patches) -> Tunin
     if not before:
         return tuning
     tuning = replace(tuning, script=before.time)
+    late = min(script.beyond_budget, tuning.seconds - tuning.budget)
+    if late > LATE:
+        note = f"Running the whole script took {late:.0f} s more than the budget had for that."
+        tuning = replace(tuning, notes=[*tuning.notes, note])
     best = tuning.best
     winner = best if best and best.config != Config() else None
     if not best or not (winner or script.on_calls != Config()):

@@ -24,7 +24,6 @@ from workbench.results.trial import Trial
 # Each timing of the script may take this share of the budget. The budget grows by what it takes
 # beyond that, since the search cannot do without its time.
 _SHARE = 0.12
-_LATE = 2.0  # seconds beyond the budget that need no note
 
 
 class ScriptTuning:
@@ -36,7 +35,7 @@ class ScriptTuning:
         self._deadline = deadline
         self._knobs = knobs
         self._kept = 0.0  # seconds, for timing the patched script
-        self._beyond = 0.0
+        self.beyond_budget = 0.0  # the seconds by which the budget has grown
         self._has_timed_step_knobs = False
 
     @property
@@ -90,10 +89,6 @@ class ScriptTuning:
             with self._off_the_clock(self._kept):
                 after = ScriptTimer(self._context, BRIEFLY).run(patch.sources, self._context.done)
             self.after = with_same_lines_alike(after, self.before)
-        if self._beyond > _LATE:
-            self._context.notes.append(
-                f"Timing the whole script took {self._beyond:.0f} s beyond the budget."
-            )
 
     @contextlib.contextmanager
     def _off_the_clock(self, free: float) -> Iterator[None]:
@@ -107,7 +102,7 @@ class ScriptTuning:
             beyond = max(0.0, time.monotonic() - began - free)
             self._deadline.reserved = reserved
             self._deadline.end += beyond
-            self._beyond += beyond
+            self.beyond_budget += beyond
 
     def patched(self, winner: Trial | None) -> TimedScript | None:
         """Return the patched script's time. `winner` has the knobs on the training's step.

@@ -24,7 +24,7 @@ _ROOM_TO_SPLIT = 8  # with time for fewer settings than this, a step's split is 
 _QUICK_STEP = 0.003  # seconds
 _SHARE_FOR_CHECKS = 0.6  # of the search's time, if some knobs change learning
 _ABLATION_MARGIN = 1.5
-_LATE = 2.0  # seconds beyond the budget that need no note
+LATE = 2.0  # seconds beyond the budget that need no note
 
 
 class Tuner:
@@ -194,7 +194,7 @@ class Tuner:
         passing, problems = self.patches.best_part(search.best.in_effect, by_gain, trial)
         late = max(0, -search.deadline.left)
         search.deadline.end += late
-        if late > _LATE:
+        if late > LATE:
             self.context.notes.append(
                 f"Running the patch took {time.monotonic() - began:.0f} s, more than the budget had"
                 " left for it."
