@@ -13,7 +13,7 @@ from workbench.measure.script_time import ScriptTimer, TimedScript
 from workbench.protocol.calls import CaptureScript
 from workbench.runner.scratch import remove_folder
 
-BRIEFLY = TimingPlan(aim=12.0, limit=60.0)
+BRIEFLY = TimingPlan(aim=20.0, limit=60.0)
 _MINOR = 0.1  # a training below this share of the script's own time is left alone
 _SHORT_SCRIPT = 10.0  # seconds; such a script is more likely a trial of a longer training
 _CLEARLY_LARGER = 1.2

@@ -23,6 +23,7 @@ class Ledger:
         self.record = TimedRecord()
         self.call: Place | None = None  # of Keras, if one runs
         self.unbooked = 0.0  # seconds outside Keras since the last sample
+        self.traces = 0  # of any `tf.function`, so far
         self._plan = plan
         self._entries: Entries = collections.defaultdict(float)
         self._budget_began = self._settled_at = time.perf_counter()
@@ -51,6 +52,9 @@ class Ledger:
         with self.lock:
             for name, value in amounts.items():
                 self._entries[place, name] += value
+
+    def count_trace(self, _function: object) -> None:
+        self.traces += 1
 
     def enter_call(self, place: Place | None) -> None:
         """Book the time from now on to this call of Keras, or with None to none."""

@@ -77,6 +77,7 @@ class Loops:
         for loop in self.running:
             if loop.rounds and not loop.fits:
                 loop.fits = True
+                loop.rounds.warm_ups = 0
                 loop.rounds.finish_by = self.ledger.after_share_of_limit(PATIENT_SHARE)
 
     def share_for_call(self) -> float:

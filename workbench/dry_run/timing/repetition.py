@@ -23,11 +23,14 @@ class Repetition:
     finish_by: float  # unless it will end by then; with an unknown length, it is given until then
     least: int = 1  # rounds after the first
     period: int = 1  # rounds are alike only in groups of so many
+    # So many rounds that trace a new shape are not scaled up from. In further ones it is usual.
+    warm_ups: int = 3
     done: int = 0
     is_cut: bool = False
     _marks: list[Mark] = field(default_factory=list)
 
     def __post_init__(self) -> None:
+        self._traces = self.ledger.traces
         self.began = time.perf_counter()
         self._start = Mark(self.done, self.ledger.spent, self.ledger.entries())
 
@@ -42,6 +45,10 @@ class Repetition:
             return False
         now = self.ledger.spent
         marks = self._marks
+        if marks and self.warm_ups and self._traces != self.ledger.traces:
+            self.warm_ups -= 1
+            marks.clear()
+        self._traces = self.ledger.traces
         if not marks or done - marks[0].done > 2 * (marks[-1].done - marks[0].done):
             marks.append(Mark(done, now, self.ledger.entries()))
         first = marks[0]

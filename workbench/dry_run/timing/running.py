@@ -17,6 +17,7 @@ from workbench.capture.origins import place, running_lines
 from workbench.compat import libraries
 from workbench.compat.interfaces import ModelLike
 from workbench.compat.keras_private import allow_cut_epochs
+from workbench.compat.tensorflow_private import watch_tracing
 from workbench.dry_run import sources
 from workbench.dry_run.data import may_read_outside
 from workbench.dry_run.record import Ending
@@ -60,6 +61,7 @@ class TimedRun(Run):
         self._process = os.getpid()
         sources.loop_makers.append(self._new_loop)
         allow_cut_epochs(self.hooks)
+        watch_tracing(self.ledger.count_trace)
         libraries.with_each(self._hook_keras)
         self.hooks.before(tf.GradientTape, "gradient", lambda *_, **__: self._note_gradient())
         self.hooks.before_method(tf.data.Dataset, "__iter__", self._note_dataset)
