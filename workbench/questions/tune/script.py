@@ -21,9 +21,10 @@ from workbench.questions.tune.patches import Patches
 from workbench.questions.tune.space import Knobs, read_knobs
 from workbench.results.trial import Trial
 
-# Each timing of the script may take this share of the budget. The budget grows by what it takes
-# beyond that, since the search cannot do without its time.
+# Each of three kinds of run of the script may take this share of the budget. The budget grows by
+# what they take beyond that, and a short one is all for the search, which finds less in less time.
 _SHARE = 0.12
+_FOR_THE_SEARCH = 60.0  # seconds
 
 
 class ScriptTuning:
@@ -34,6 +35,8 @@ class ScriptTuning:
         self._context = context
         self._deadline = deadline
         self._knobs = knobs
+        spare = max(0.0, deadline.budget - _FOR_THE_SEARCH)
+        self._free = min(_SHARE * deadline.budget, spare / 3)  # seconds, for each kind of run
         self._kept = 0.0  # seconds, for timing the patched script
         self.beyond_budget = 0.0  # the seconds by which the budget has grown
         self._has_timed_step_knobs = False
@@ -46,10 +49,10 @@ class ScriptTuning:
         """Time the script, and turn to its largest training."""
         is_choice = not read_knobs(None).keys() <= self._knobs.keys()
         names_step_knobs = is_choice and bool(self._knobs.keys() - set(ON_CALLS))
-        with self._off_the_clock(_SHARE * self._deadline.budget):
+        with self._off_the_clock(self._free):
             self.survey = survey(self._context, 0.0, names_step_knobs)
         if self.before:
-            self._kept = min(_SHARE * self._deadline.budget, self.before.record.spent)
+            self._kept = min(self._free, self.before.record.spent)
             self._deadline.end -= self._kept
 
     def rewrite_calls(self, patches: Patches) -> None:
@@ -57,7 +60,7 @@ class ScriptTuning:
         wanted = self._wanted_on_calls()
         if wanted == Config():
             return
-        with self._off_the_clock(_SHARE * self._deadline.budget):
+        with self._off_the_clock(self._free):
             passing, problems = patches.best_part(wanted, list(wanted.to_dict()), None)
         for name, problem in problems.items():
             self._context.notes.append(f"The last check dropped {name}: with it, {problem}.")
