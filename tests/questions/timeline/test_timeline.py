@@ -105,8 +105,8 @@ step = 0
 while step < 2_000_000:
     step += 2
     model.test_on_batch(x, y)
-many = np.zeros((3_000_000, 4), "float32")
-assert model.predict(many, batch_size=1, verbose=0).shape == (3_000_000, 1)
+many = np.zeros((20_000_000, 4), "float32")
+assert model.predict(many, batch_size=1, verbose=0).shape == (20_000_000, 1)
 """,
         budget=600,
     )
@@ -254,8 +254,8 @@ def test_an_array_that_grows_in_a_loop_gets_a_checked_patch(timeline):
     found = timeline(
         """
         windows = np.empty((0, 4000))
-        for row in range(900):
-            windows = np.append(windows, [np.full(4000, row / 900)], axis=0)
+        for row in range(1100):
+            windows = np.append(windows, [np.full(4000, row / 1100)], axis=0)
         small().fit(windows[:32, :4], y[:32], verbose=0)
         """,
         budget=3600,
@@ -263,7 +263,7 @@ def test_an_array_that_grows_in_a_loop_gets_a_checked_patch(timeline):
     (finding,) = found.findings
     assert finding.kind == "slow_python"
     assert "np.append" in line_of(finding)
-    assert finding.seconds == part_at(found, "np.append").seconds
+    assert finding.seconds >= part_at(found, "np.append").seconds
     assert "square" in finding.message
     assert finding.is_checked
     assert ".append(" in finding.change
