@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from workbench.compat.interfaces import ModelLike, OptimizerLike, VariableLike
-from workbench.compat.libraries import weights_of
+from workbench.compat.libraries import value_of, weights_of
 from workbench.compat.tensorflow_private import unconverted
 from workbench.dry_run import variation
 from workbench.dry_run.cuts import Stretch, ends_a_call
@@ -69,7 +69,8 @@ class LoopWatcher:
 
     def _note_weights(self, model: ModelLike) -> None:
         """Note them after the step, which may have built the model."""
-        self._variables |= {id(weight): weight for weight in weights_of(model)}
+        for variable in map(value_of, weights_of(model)):  # as an assignment would name it
+            self._variables[id(variable)] = variable
 
     def note_assignment(self, variable: VariableLike, /, *_: Any, **__: Any) -> None:
         may_learn = self.training or any(loop.reads_dataset for loop in self.running)
@@ -86,7 +87,7 @@ class LoopWatcher:
     def vary_once(self) -> None:
         if self._variables and not self._is_varied:
             self._is_varied = True
-            variation.redraw(self.recorder.plan.variation, self._variables.values())
+            variation.redraw(self.recorder.plan.variation, list(self._variables.values()))
 
     def end_training(self, logs: dict[str, float], updates: int, seconds: float) -> None:
         training = self.begin_training()
