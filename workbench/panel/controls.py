@@ -92,6 +92,8 @@ class Controls:
 
     def _box(self, knob: Knob) -> Any:
         reason = self._session.unavailable.get(knob.name)
+        if reason and not self._session.workload.capabilities.has_step:
+            reason = "it needs a training step"  # the tabs say why there is none
         common = {
             "description": knob.label,
             "disabled": reason is not None,

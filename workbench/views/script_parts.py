@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
 
 from workbench.errors import place_text
 from workbench.results.script_time import Part, PartKind, ScriptTime
@@ -126,7 +127,8 @@ def draw(axes: Axes, script: ScriptTime) -> None:
         start += width
     canvas.style(axes, f"{canvas.printable(script.name)} from start to end ({unit})", grid="x")
     axes.set(xlim=(0, 1.36 * end), ylim=(len(bars) - 0.5, -0.5))
-    axes.set_xticks([tick for tick in axes.get_xticks() if 0 <= tick <= 1.05 * end])
+    ticks = MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(0, end)
+    axes.set_xticks([tick for tick in ticks if tick <= 1.05 * end])
     labels = [f"{_what(part)}, {_line(part)}" if part.file else part.text for part in bars]
     canvas.label_rows(axes, range(len(bars)), labels)
     if any(part.scaled for part in bars):

@@ -71,8 +71,8 @@ def section(record: Tuning) -> Section:
     for script, title in ((record.script, "as written"), (record.patched_script, "patched")):
         if script:
             table = script_parts.table(script, folded=True)
-            columns = (f"Line, {title}", *table.columns[1:])
-            tables.append(replace(table, title=f"The script by line, {title}", columns=columns))
+            named = (f"Line, {title}", *table.columns[1:])
+            tables.append(replace(table, title=f"The script by line, {title}", columns=named))
     notes += script_parts.notes(record.script) if record.script else []
     took = f"{record.seconds:.0f} s, of a budget of {record.budget:g} s"
     notes.append(f"It tried {tried} in {took}." if record.trials else f"It took {took}.")
