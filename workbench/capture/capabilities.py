@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from workbench.config import Config
 from workbench.config.knobs import KNOBS, knobs_with
+from workbench.config.on_calls import ON_CALLS
 from workbench.config.replication import IN_PROCESSES
 from workbench.config.traits import Trait
 from workbench.errors import WorkloadError
@@ -94,7 +95,7 @@ LOOP = Capabilities(
 def without_step(why: str) -> Capabilities:
     """Return the capabilities of a script that gave no step. `why` is one or more sentences."""
     reason = f"no training step was taken. {why.removesuffix('.')}"
-    knobs = [name for name in KNOBS if name not in knobs_with(Trait.ON_CALLS)]
+    knobs = [name for name in KNOBS if name not in ON_CALLS]
     questions = "compare sweep estimate profile capacity check debug placement scale fit compress"
     return Capabilities(
         lacks=dict.fromkeys(knobs, reason) | _each(f"step clusters {questions}", reason),

@@ -81,8 +81,7 @@ class Catcher:
 
     def _is_at(self, frames: list[Running]) -> bool:
         """Return whether the wanted line is the running one, or that of a loop around it."""
-        headers = [(running.site.file, loop.lineno) for running, loop in loops_around(frames)]
-        return self.wanted in [*headers, *_lines_of(frames[-1:])]
+        return self.wanted in [*_headers_around(frames), *_lines_of(frames[-1:])]
 
     def _let_pass(self, can_skip: bool = True) -> None:
         if can_skip and self.skipper and _SKIPPED not in self._remarks:
@@ -199,8 +198,7 @@ class Catcher:
             self.end(lambda: self._caught(_with_short_steps(loop, frames)))
 
     def _is_in_known_loop(self, frames: list[Running]) -> bool:
-        headers = ((running.site.file, loop.lineno) for running, loop in loops_around(frames))
-        return any(header in self._loops for header in headers)
+        return any(header in self._loops for header in _headers_around(frames))
 
     def update(self, by_keras: bool = False) -> None:
         """Note that a variable learns outside any fit, perhaps through `train_on_batch`.
@@ -275,6 +273,10 @@ def _with_short_steps(loop: RunningLoop, frames: list[Running]) -> RunningLoop:
             where = place(running.site.file, inner.lineno)
             raise refusal(loop, f"has no one step, since it trains both in and around {where}")
     return loop
+
+
+def _headers_around(frames: list[Running]) -> list[Line]:
+    return [(running.site.file, loop.lineno) for running, loop in loops_around(frames)]
 
 
 def _lines_of(frames: list[Running]) -> list[Line]:

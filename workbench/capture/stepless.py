@@ -12,7 +12,7 @@ from workbench.capture.origins import Origins, encoding_of, imported_modules, so
 from workbench.capture.reading import find_all
 from workbench.capture.script import notebook_cells
 from workbench.capture.workload import Description, Script, Workload
-from workbench.compat.notebook import unwrapped
+from workbench.compat.notebook import as_python
 from workbench.config import Config
 from workbench.config.knobs import KNOBS
 
@@ -63,11 +63,9 @@ def _origins(script: Script) -> Origins:
 
 def _source_of_cell(file: str, typed: str) -> str:
     """Return a cell as Python, or "" if only a running shell can tell, as with `ls`."""
-    from IPython.core.inputtransformer2 import TransformerManager
-
     if file in linecache.cache:
         return source_text(file)
-    source: str = TransformerManager().transform_cell(unwrapped(typed))
+    source = as_python(typed)
     with contextlib.suppress(SyntaxError):
         tree = ast.parse(source)
         if find_all(ast.Call, tree) or not all(isinstance(each, ast.Expr) for each in tree.body):

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from workbench.compat.datasets import take_apart
 from workbench.compat.keras_2 import SequenceData
+from workbench.compat.libraries import is_from_keras
 
 # The method that makes each class of flow.
 METHODS = {"DirectoryIterator": "flow_from_directory", "DataFrameIterator": "flow_from_dataframe"}
@@ -57,7 +58,7 @@ def method_of(flow: object) -> str | None:
 
 
 def _is_of_keras(cls: type) -> bool:
-    return cls.__name__ in METHODS and cls.__module__.startswith(("keras.", "tf_keras."))
+    return cls.__name__ in METHODS and is_from_keras(cls)
 
 
 def is_cached(data: Any) -> bool:

@@ -25,6 +25,13 @@ def may_read_outside(*data: Any) -> bool:
     return False
 
 
+def rows_in(x: Any) -> int:
+    """Return the rows of its first array, or 0 for data that makes its own batches."""
+    first = next(iter(tf.nest.flatten(x)), None)
+    shape = getattr(first, "shape", None)
+    return int(shape[0] or 0) if shape is not None and len(shape) else 0
+
+
 def may_fill_a_cache(x: Any) -> bool:
     """Tell whether the data has a cache over elements that are known to end."""
     if image_flows.is_cached(x):

@@ -19,6 +19,7 @@ from workbench.compat.interfaces import ModelLike
 from workbench.compat.keras_private import all_layers, compile_arguments
 from workbench.compat.libraries import inner_optimizer, is_keras_2, library_of, overrides
 from workbench.dry_run.comparison import largest_difference
+from workbench.dry_run.data import rows_in
 from workbench.dry_run.record import DATA_ARGUMENTS, DEFAULT_BATCH_SIZE, ON_BATCH, SAME_ON_BATCH
 from workbench.dry_run.values import NUMBERS, sample_of
 
@@ -59,10 +60,7 @@ class KerasCall:
             name: self.given[name] for name in DATA_ARGUMENTS if self.given.get(name) is not None
         }
         self.batch_size = self.given.get("batch_size") or DEFAULT_BATCH_SIZE
-        first = next(iter(tf.nest.flatten(self.given.get("x"))), None)
-        shape = getattr(first, "shape", None)
-        # It is 0 for data that makes its own batches.
-        self.rows = int(shape[0] or 0) if shape is not None and len(shape) else 0
+        self.rows = rows_in(self.given.get("x"))
 
     def run(self, **changes: Any) -> Any:
         return self._real(self.model, **self.given | changes)

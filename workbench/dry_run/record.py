@@ -133,6 +133,12 @@ class Ending:
     cause: str = ""  # the error's class, or the first word of what a guard stopped
     reason: str = ""  # a clause, with the place
 
+    @classmethod
+    def lost(cls, message: str) -> "Ending":
+        """Return that of a run whose process crashed or hung, from the failure's message."""
+        first_sentence, _, _ = message.partition(". ")
+        return cls("failed", reason=f"its process was lost ({first_sentence})")
+
 
 @dataclass
 class DryRunRecord:

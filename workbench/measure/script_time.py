@@ -174,8 +174,7 @@ class ScriptTimer:
         except RunFailed as failed:
             if self.latest is None or failed.failure.is_internal_error:
                 raise
-            first_sentence, _, _ = failed.failure.message.partition(". ")
-            ending = Ending("failed", reason=f"its process was lost ({first_sentence})")
+            ending = Ending.lost(failed.failure.message)
             self.latest = replace(self.latest, record=replace(self.latest.record, ending=ending))
             return self.latest
 

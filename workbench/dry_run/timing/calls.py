@@ -17,7 +17,7 @@ from workbench.capture.origins import place
 from workbench.compat.interfaces import ModelLike
 from workbench.compat.keras_private import steps_of_validation
 from workbench.compat.libraries import is_a
-from workbench.dry_run.data import may_fill_a_cache
+from workbench.dry_run.data import may_fill_a_cache, rows_in
 from workbench.dry_run.short_fit import as_if_whole
 from workbench.dry_run.timing.loops import PATIENT_SHARE, Loops
 from workbench.dry_run.timing.record import Place
@@ -70,7 +70,7 @@ class TimedCall:
         self.steps = Repetition(self._ledger, length, due_at, finish_by, _LEAST_STEPS)
 
     def _can_be_cut(self, mode: str) -> bool:
-        if mode == "predict" and _rows_of(self._given) is None:
+        if mode == "predict" and not _rows_of(self._given):
             return False  # what follows needs as many rows as a whole call gives
         return hasattr(self._model, _STOP_FLAGS[mode])  # Keras 2 stops only a training
 
@@ -104,7 +104,7 @@ class TimedCall:
         """Return what the call would have given."""
         if self._mode != "predict" or not (self.steps and self.steps.is_cut):
             return result
-        rows = np.arange(_rows_of(self._given) or 0)
+        rows = np.arange(_rows_of(self._given))
 
         def repeated(part: Any) -> Any:
             indices = rows % part.shape[0]
@@ -240,8 +240,6 @@ class TimedFit(TimedCall):
         self._held.close()
 
 
-def _rows_of(given: Mapping[str, Any]) -> int | None:
-    """Return the rows that a call of `predict` gives, if its arguments tell."""
-    first = next(iter(tf.nest.flatten(given.get("x"))), None)
-    shape: Any = getattr(first, "shape", ())
-    return int(shape[0]) if len(shape) and not given.get("steps") else None
+def _rows_of(given: Mapping[str, Any]) -> int:
+    """Return the rows that a call of `predict` gives, or 0 unless its arguments tell."""
+    return 0 if given.get("steps") else rows_in(given.get("x"))

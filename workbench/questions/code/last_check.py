@@ -304,9 +304,7 @@ def _record_of(client: WorkerClient[DryRunRecord, Any]) -> DryRunRecord:
     except RunFailed as failed:
         if not (failed.lost and failed.lost.cause in {"crashed", "timeout"}):
             raise
-        first_sentence, _, _ = failed.failure.message.partition(". ")
-        reason = f"its process was lost ({first_sentence})"
-        record = DryRunRecord(ending=Ending("failed", reason=reason))
+        record = DryRunRecord(ending=Ending.lost(failed.failure.message))
     client.close()
     return record
 

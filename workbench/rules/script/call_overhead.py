@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from workbench.config import Config
 from workbench.config.tuning import PREDICT_BATCH
+from workbench.dry_run.record import ON_BATCH
 from workbench.protocol.rules import Hypothesis, hypothesis, in_brackets
 from workbench.questions.timeline.evidence import ScriptEdit, ScriptTimings
 from workbench.results.finding_kinds import FindingKind
 from workbench.views.wording import milliseconds
 
 CALL_OVERHEAD = FindingKind("call_overhead", "the overhead of many small calls")
-_DIRECT = {"predict": "predict_on_batch", "evaluate": "test_on_batch", "fit": "train_on_batch"}
 _TRIFLE = 0.02  # of the script
 _MANY_STEPS = 50  # in a call
 _QUICK_STEP = 0.02  # seconds; a longer step is mostly the model's own work
@@ -19,7 +19,7 @@ _QUICK_STEP = 0.02  # seconds; a longer step is mostly the model's own work
 @ScriptTimings.rule(order=10)
 def many_small_calls(timings: ScriptTimings) -> Iterator[Hypothesis]:
     timed = timings.timed
-    small = [at for at in timings.places(*_DIRECT) if timed.has_small_calls(at)]
+    small = [at for at in timings.places(*ON_BATCH) if timed.has_small_calls(at)]
     severity = timings.severity(sum(timed.amounts[at].seconds for at in small))
     if not severity:
         return
@@ -33,7 +33,7 @@ def many_small_calls(timings: ScriptTimings) -> Iterator[Hypothesis]:
             continue
         batches = "one batch" if timed.is_on_one_batch(at) else "a few batches"
         each = milliseconds((amounts.seconds - amounts.tracing) / amounts.calls)
-        direct = _DIRECT[at.method]
+        direct = ON_BATCH[at.method]
         yield hypothesis(
             CALL_OVERHEAD,
             at.method,

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from workbench.dry_run.timing.record import Place
 from workbench.measure.script_time import TimedScript
+from workbench.protocol.diffs import lines_of
 from workbench.protocol.rules import Hypothesis, hypothesis, in_brackets
 from workbench.questions.timeline.evidence import ScriptEdit, ScriptTimings
 from workbench.results.finding_kinds import FindingKind
@@ -82,7 +83,7 @@ def _with_clearing(timed: TimedScript, at: Place) -> dict[str, str]:
     block = max(around, key=lambda node: node.lineno)
     has_docstring = isinstance(block, ast.FunctionDef) and ast.get_docstring(block) is not None
     first = block.body[has_docstring]
-    lines = [line.decode() for line in text.encode().splitlines(keepends=True)]
+    lines = lines_of(text)
     line = lines[first.lineno - 1]
     indent = line[: first.col_offset]
     if indent.strip() or getattr(first, "decorator_list", None):
