@@ -55,7 +55,6 @@ def checked_remedy(
     on_progress: OnProgress,
     patch: Patch,
     keeps_results: bool = False,
-    known: OriginalRuns | None = None,
 ) -> Code:
     """Give the last check to a patch that no Config stands for.
 
@@ -63,7 +62,7 @@ def checked_remedy(
     """
     context = _patient_context(options, on_progress, 0)
     purpose = Purpose.SAME_RESULTS if keeps_results else Purpose.REMEDY
-    check = LastCheck(context, [] if known is None else known, purpose)
+    check = LastCheck(context, [], purpose)
     return _answer(context, lambda: _checked(context, patch, check))
 
 

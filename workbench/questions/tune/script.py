@@ -9,6 +9,7 @@ from dataclasses import replace
 from workbench.config import Config, changed
 from workbench.config.knobs import KNOBS
 from workbench.config.on_calls import ON_CALLS
+from workbench.dry_run.record import ON_BATCH
 from workbench.dry_run.timing.record import Amounts, Place
 from workbench.measure.context import RunContext
 from workbench.measure.deadline import Deadline
@@ -152,7 +153,7 @@ def _is_of_several_devices(name: str) -> bool:
 def _gains_of_calls(before: TimedScript, after: TimedScript) -> dict[Place, float]:
     """Return how many times as fast the rewritten calls are, from the time of one call."""
     small = [at for at in before.amounts if before.has_small_calls(at)]
-    direct = [at for at in after.amounts if at.method.endswith("_on_batch")]
+    direct = [at for at in after.amounts if at.method in ON_BATCH.values()]
     if not (small and direct):
         return {}
     return dict.fromkeys(small, _each_call(before, small) / _each_call(after, direct))

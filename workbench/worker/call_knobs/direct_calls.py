@@ -7,6 +7,7 @@ or the source rules them out, the patch counts the rows and keeps the old call f
 import ast
 
 from workbench.capture.reading import find_all
+from workbench.compat.keras_2 import SEQUENCE_ARGUMENTS
 from workbench.dry_run.record import (
     DATA_ARGUMENTS,
     DEFAULT_BATCH_SIZE,
@@ -22,15 +23,7 @@ from workbench.worker.editing.source import At, Call
 
 _KEPT = (*DATA_ARGUMENTS, *SAME_ON_BATCH)
 # These may vary from call to call: they do not matter for one batch, or the patch tests them.
-_MAY_VARY = (
-    "verbose",
-    "shuffle",
-    "batch_size",
-    "epochs",
-    "workers",
-    "use_multiprocessing",
-    "max_queue_size",
-)
+_MAY_VARY = ("verbose", "shuffle", "batch_size", "epochs", *SEQUENCE_ARGUMENTS)
 _HISTORY = "{module}.SimpleNamespace(history={{name: [value] for name, value in {logs}.items()}})"
 
 
