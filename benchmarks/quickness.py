@@ -50,13 +50,15 @@ def answers() -> None:
     print(f"afresh: {fresh:.1f} s, its first step {first_step:.2f} s")
     with wb.Workbench.from_script(IMAGES[0], IMAGES[1:]) as bench:
         panel = opened(bench)
-        times = [toggle(panel, wb.Config(batch_size=size)) for size in (4, 128, 8, 256, 2)]
+        sizes = (4, 128, 8, 256, 2, 5, 130, 9, 250, 3, 6, 160, 7, 200, 10)
+        times = [toggle(panel, wb.Config(batch_size=size)) for size in sizes]
         first, verdict = map(statistics.median, zip(*times, strict=True))
         print(
             f"first number: {first:.2f} s, {first / (0.5 + 1.25 * first_step):.2f} of what is"
             " allowed"
         )
-        print(f"plain verdict: {verdict:.1f} s, {verdict / (2 * fresh):.2f} of two fresh runs")
+        print(f"plain verdict: {verdict:.1f} s, {verdict / (2 * fresh):.3f} of two fresh runs")
+        print("  each:", *(f"{seconds:.1f}" for _, seconds in times))
 
         workers.warm.release()
         alive, done = [], threading.Event()

@@ -47,13 +47,14 @@ def interim_tests(effort: float, may_stop_early: bool = False) -> list[InterimTe
     The alphas sum to 5%, so the interval holds wherever it stops.
     """
     first = max(3, round(8 * effort))
-    # An interval from fewer than four turns is too wide to stop on.
-    early = may_stop_early and first >= 8
-    schedule = ((1, 0.01), (2, 0.005), (4, 0.005), (8, 0.01), (12, 0.01 if early else 0.02))
+    # Fewer than four turns give no interval to stop on, and more effort asks for a narrow one.
+    early = may_stop_early and first == 8
+    late_alphas = (0.005, 0.005) if early else (0.01, 0.02)
+    schedule = zip((1, 2, 4, 8, 12), (0.01, 0.005, 0.005, *late_alphas), strict=True)
     tests = [
         InterimTest(first * multiple, alpha, fresh=multiple > 2) for multiple, alpha in schedule
     ]
-    return [InterimTest(first // 2, 0.01, fresh=False, early=True), *tests] if early else tests
+    return [InterimTest(first // 2, 0.02, fresh=False, early=True), *tests] if early else tests
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,7 @@ from workbench.views.pages import render
 from workbench.views.progress import Previews
 from workbench.views.report import Rendered
 
-_REDRAW_SECONDS = 1.2
+_REDRAW_SECONDS = 1.5  # a drawing holds up the turns, so the first four go without one
 _PLOTS = 16  # in the static copy: one for each question, and two sweeps
 _NOTHING = "The panel has measured nothing yet. It needs JupyterLab; elsewhere, use compare."
 _places = Places["Panel"]()
