@@ -84,3 +84,12 @@ def test_the_details_fold_away_and_print(tmp_path, browser):
     page.emulate_media(media="print")
     assert table.is_visible()
     page.close()
+
+
+@pytest.mark.quick
+def test_times_without_an_early_stop_are_called_that():
+    script = dataclasses.replace(script_of(50), is_upper_bound=True)
+    assert str(review(script=script)).startswith("train.py without an early stop: 50 s → 8.0 s")
+    assert "train.py without an early stop takes" in str(
+        dataclasses.replace(tuning(25), script=script)
+    )

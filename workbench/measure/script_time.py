@@ -7,7 +7,7 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from workbench.capture.origins import Line, cell_sources, place, position
@@ -27,6 +27,7 @@ _SCALING_ERROR = 0.15  # of the seconds that are computed and not run
 _NOISE = 2.0  # the most by which one line differs between two runs, as a factor
 _OFTEN = 9  # calls
 _FEW_STEPS = 8
+_MAY_NOT_RUN = 0.05  # of the total; with more, the total is called an upper bound
 _TRAININGS = {"fit", "loop"}
 
 
@@ -88,6 +89,26 @@ class TimedScript:
     def with_amounts(self, amounts: Mapping[Place, Amounts]) -> "TimedScript":
         return replace(self, record=replace(self.record, amounts=self.amounts | dict(amounts)))
 
+    @property
+    def _epochs(self) -> dict[Place, float]:
+        return {at: each.epochs for at, each in self.amounts.items() if each.epochs}
+
+    def stopping_after(self, epochs: Sequence[float]) -> "TimedScript":
+        """Return the times if each line that can stop early takes at most so many epochs."""
+        own = self._epochs
+        if not own or len(own) != len(epochs):
+            return self
+        kept = dict(zip(own, map(min, own.values(), epochs), strict=True))
+        overall = sum(kept.values()) / sum(own.values())  # for the lines of callbacks
+        shares = {at: kept[at] / own[at] for at in own}
+        return self.with_amounts(
+            {
+                at: _shortened(each, shares.get(at, overall))
+                for at, each in self.amounts.items()
+                if each.in_epochs
+            }
+        )
+
     @functools.cached_property
     def time(self) -> ScriptTime:
         every = self.amounts.values()
@@ -96,12 +117,15 @@ class TimedScript:
         factor = math.exp(math.hypot(DRIFT_SPREAD, _SCALING_ERROR * scaled / total))
         less = sum(each.less for each in every)
         more = sum(each.more for each in every)
+        unseen = sum(min(each.less, each.scaled) for each in every if not each.more)
         return ScriptTime(
             name=self.name,
             parts=self._parts(total),
             interval=(max(self.importing, total - less) / factor, (total + more) * factor),
             left_out=self.record.left_out | _not_reached(self.record.ending),
             may_stop_early=bool(less or more),
+            is_upper_bound=unseen > _MAY_NOT_RUN * total,
+            epochs=list(self._epochs.values()),
         )
 
     def _parts(self, total: float) -> list[Part]:
@@ -124,6 +148,24 @@ class TimedScript:
             parts.append(part)
         rest = Part(kind="python", seconds=short.seconds, scaled=short.scaled, text="other lines")
         return [*parts, rest] if rest.seconds else parts
+
+
+def _shortened(amounts: Amounts, share: float) -> Amounts:
+    """Keep this share of the epochs."""
+    if share == 1:
+        return amounts
+    gone = min(amounts.seconds, amounts.in_epochs * (1 - share))
+    return replace(
+        amounts,
+        seconds=amounts.seconds - gone,
+        scaled=max(0.0, amounts.scaled - gone),
+        less=max(0.0, amounts.less - gone),
+        more=amounts.more + gone,
+        epochs=amounts.epochs * share,
+        in_epochs=amounts.in_epochs * share,
+        calls=amounts.calls * (1 if amounts.epochs else 1 - gone / amounts.seconds),
+        steps=amounts.steps * (1 - gone / amounts.seconds),
+    )
 
 
 def _not_reached(ending: Ending | None) -> dict[str, str]:
@@ -192,7 +234,20 @@ def seconds_to_import() -> float:
     return time.perf_counter() - began
 
 
-def with_same_lines_alike(after: TimedScript, before: TimedScript) -> TimedScript:
+def side_by_side(
+    before: TimedScript, after: TimedScript, learns_alike: bool = True
+) -> tuple[TimedScript, TimedScript]:
+    """Return the two versions' times, less the differences that are not due to the patch.
+
+    Often only the faster one gets as far as its early stop. That is then the other's stop too.
+    """
+    if learns_alike or before.time.is_upper_bound or after.time.is_upper_bound:
+        before = before.stopping_after(after.time.epochs)
+        after = after.stopping_after(before.time.epochs)
+    return before, _with_same_lines_alike(after, before)
+
+
+def _with_same_lines_alike(after: TimedScript, before: TimedScript) -> TimedScript:
     """Give each line of Python that a patch left alone its earlier time, so that noise cancels."""
 
     def identity(timed: TimedScript, at: Place) -> object:

@@ -30,6 +30,8 @@ class ScriptTime:
     # What the total lacks -> why. The total is then a lower bound.
     left_out: dict[str, str] = field(default_factory=dict)
     may_stop_early: bool = False  # the interval reaches from the earliest stop to none
+    is_upper_bound: bool = False  # it was not seen to stop, so the total is that without a stop
+    epochs: list[float] = field(default_factory=list)  # counted for each line that can stop early
 
     _NOT_NEGATIVE: ClassVar = ("interval",)
 

@@ -27,6 +27,7 @@ _KINDS: dict[PartKind, tuple[str, str]] = {
     "save": ("saving", canvas.RED),
 }
 LABELS = {kind: label for kind, (label, _) in _KINDS.items()}
+WITHOUT_A_STOP = " without an early stop"  # follows the name, where the total is an upper bound
 _MOST_BARS = 12
 _LONGEST_TEXT = 44
 

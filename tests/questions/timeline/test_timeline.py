@@ -157,6 +157,7 @@ small().fit(Sleeper(1000, 0.02), epochs=1000, callbacks=[stop], verbose=0)
     assert low < found.total / 50
     assert high > found.total > 0.7 * 20_000
     assert "depending on when it stops early" in str(found)
+    assert (found.script.is_upper_bound, found.script.epochs) == (True, [1000])
 
 
 @LONG

@@ -134,7 +134,6 @@ class TimedFit(TimedCall):
             self._finish_by,
             period=frequency if isinstance(frequency, int) else 1,
         )
-        self._seconds_before = self._seconds()
         self._lengths: dict[str, int] = {}  # the steps of a whole pass, once one has shown them
         self._cut_modes: set[str] = set()
         self._held = contextlib.ExitStack()
@@ -227,14 +226,12 @@ class TimedFit(TimedCall):
         most = self._epochs.length or 1
         booked = most if self._epochs.is_cut else max(1, self._epochs.done)
         least = min(each.start_from_epoch + each.patience + 1 for each in self._stoppers)
-        each_epoch = (self._seconds() - self._seconds_before) / booked
-        less = each_epoch * max(0, booked - least)
-        self._ledger.add(self.at, less=less, more=each_epoch * (most - booked))
-
-    def _seconds(self) -> float:
-        """Return all the seconds of this line so far, without its tracing."""
-        entries = self._ledger.entries()
-        return entries.get((self.at, "seconds"), 0) - entries.get((self.at, "tracing"), 0)
+        for (at, name), each_epoch in self._epochs.price(self._epochs.done).items():
+            if name == "seconds" and each_epoch > 0:  # the lines of callbacks are among them
+                less = each_epoch * max(0, booked - least)
+                more = each_epoch * (most - booked)
+                self._ledger.add(at, less=less, more=more, in_epochs=each_epoch * booked)
+        self._ledger.add(self.at, epochs=booked)
 
     def close(self) -> None:
         self._held.close()

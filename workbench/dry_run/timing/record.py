@@ -32,6 +32,8 @@ class Amounts:
     # The seconds by which it may be shorter or longer, since something can stop it early.
     less: float = 0.0
     more: float = 0.0
+    epochs: float = 0.0  # that are counted for a `fit` which can stop early
+    in_epochs: float = 0.0  # those of the seconds that grow with such epochs
     calls: float = 0.0  # of the method, or rounds of the loop
     steps: float = 0.0  # the batches of all its calls
     traces: float = 0.0  # the calls that had to trace their step

@@ -28,6 +28,7 @@ class Repetition:
     done: int = 0
     is_cut: bool = False
     _marks: list[Mark] = field(default_factory=list)
+    _price_at_cut: Entries | None = None
 
     def __post_init__(self) -> None:
         self._traces = self.ledger.traces
@@ -76,6 +77,14 @@ class Repetition:
         seconds = sum(value for (_, name), value in each_round.items() if name == "seconds")
         return 1 / seconds if seconds > 0 else None
 
+    def price(self, done: int) -> Entries:
+        """Return what one more round would add, after so many."""
+        if self._price_at_cut is not None:
+            return self._price_at_cut
+        if self._marks and done > self._marks[0].done:
+            return self._each_round(self._base(done), done)
+        return _without_tracing(self._each_round(self._start, done))
+
     def cut(self, done: int, may_end_sooner: bool = False) -> None:
         """Book the rounds after the first `done`."""
         with self.ledger.lock:
@@ -84,11 +93,8 @@ class Repetition:
             self.is_cut = True
             self.ledger.on_cut()
             left = max(0, (self.length or 0) - done)
-            if self._marks and done > self._marks[0].done:
-                each_round = self._each_round(self._base(done), done)
-            else:
-                each_round = _without_tracing(self._each_round(self._start, done))
-            for (place, name), value in each_round.items():
+            self._price_at_cut = self.price(done)
+            for (place, name), value in self._price_at_cut.items():
                 amount = left * value
                 if name == "seconds":
                     self.ledger.add(place, seconds=amount, scaled=amount)

@@ -35,6 +35,8 @@ class Review(Answer):
         speedup: The one over the other, or None.
         code: The patch, which leaves the results as they are; or "" if there is none.
         has_fault: Whether the model learns wrongly. There is then no `code`.
+        is_upper_bound: Whether the times count every epoch of a training that can stop early,
+            since no run got as far as its stop.
         subject: What the two times are of: the script's name, or "this fit".
         checked: Sentences on what was checked.
         not_tried: Sentences on what was not tried, and might gain more.
@@ -81,6 +83,12 @@ class Review(Answer):
         if self.seconds_before and self.seconds_after:
             return self.seconds_before / self.seconds_after
         return None
+
+    @property
+    def is_upper_bound(self) -> bool:
+        baseline = self.tuning.baseline if self.tuning else None
+        whole = self.script or (baseline.job if baseline else None)
+        return bool(whole and whole.is_upper_bound and not self.full_runs)
 
     @property
     def has_fault(self) -> bool:

@@ -26,6 +26,7 @@ from workbench.questions.review.result import patch_of, review_of
 from workbench.questions.timeline.run import hypotheses_on, mended_line, report_ending
 from workbench.questions.tune.run import Known, tune_known_script
 from workbench.results.answer import Answer
+from workbench.results.script_time import ScriptTime
 from workbench.runner.scratch import remove_folder
 
 REVIEW_BUDGET = 120.0  # seconds
@@ -132,11 +133,20 @@ class _Plan(contextlib.ExitStack):
                 continue
             self._allow_for_preparation()
             patch, after = mending
+            self._take_stops_from(after.time)
             saves = found.with_texts.time.total - after.time.total
             found.mended.append(MendedLine(cost, saves, patch.remarks[0]))
             found.texts |= patch.sources
             found.with_texts = after
             self._turn_to_mended()
+
+    def _take_stops_from(self, script: ScriptTime) -> None:
+        """A faster version may have got as far as an early stop, which the first run did not."""
+        found = self.found
+        if script.epochs and found.as_written and found.with_texts:
+            found.as_written = found.as_written.stopping_after(script.epochs)
+            found.with_texts = found.with_texts.stopping_after(script.epochs)
+            found.costs = [each.finding for each in hypotheses_on(found.as_written)]
 
     def _turn_to_mended(self) -> None:
         self._context.report_progress("taking the mended script")
@@ -160,6 +170,8 @@ class _Plan(contextlib.ExitStack):
         if tuning.code and tuning.script and (tuning.speedup or 1) < _LEAST_GAIN:
             tuning = replace(tuning, code="")  # its steps are faster, and the script is not
         self.found.tuning = tuning
+        if tuning.script:
+            self._take_stops_from(tuning.script)
         if tuning.status != "timeout":  # the mended lines still hold, and the answer says the rest
             self._pass_on(tuning)
 

@@ -36,6 +36,8 @@ def headline(record: Review) -> str:
     before = wording.duration(record.seconds_before)
     if record.script and record.script.left_out and not record.full_runs:
         subject = f"{subject}, as far as it was timed"
+    elif record.is_upper_bound:
+        subject = f"{subject}{script_parts.WITHOUT_A_STOP}"
     if record.seconds_after:
         times = f"{subject}: {before} → {wording.duration(record.seconds_after)}"
         return f"{times}, with the same results. {record.message}".strip()
@@ -127,6 +129,7 @@ def as_json(record: Review) -> dict[str, Any]:
         "has_fault": record.has_fault,
         "seconds_before": record.seconds_before,
         "seconds_after": record.seconds_after,
+        "is_upper_bound": record.is_upper_bound,
         "findings": [
             {key: getattr(each, key) for key in keys}
             | {"message": text.plain(each.message), "change": str(each.change)}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from workbench.capture.workload import Workload
 from workbench.config import Config
 from workbench.dry_run.timing.record import Place
-from workbench.measure.script_time import ScriptTimer, TimedScript, with_same_lines_alike
+from workbench.measure.script_time import ScriptTimer, TimedScript, side_by_side
 from workbench.protocol.patch import Patch
 from workbench.protocol.patching import patch_between
 from workbench.protocol.rules import Evidence
@@ -92,8 +92,8 @@ class ScriptEdit(CustomRemedy):
         after = ScriptTimer(context, self.timed.plan).run(patch.sources, (context.done + 1) / 2)
         if failure := after.failure_unlike(self.timed):
             return saying(finding, f"The patch was run and is withheld, since {failure}.")
-        after = with_same_lines_alike(after, self.timed)
-        gain = self.judge(self.timed, after)
+        before, after = side_by_side(self.timed, after)
+        gain = self.judge(before, after)
         if not gain:
             return saying(finding, "The usual remedy was run, and did not help.", change="")
         self._has_helped = True

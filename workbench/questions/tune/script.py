@@ -14,7 +14,7 @@ from workbench.dry_run.timing.record import Amounts, Place
 from workbench.measure.context import RunContext
 from workbench.measure.deadline import Deadline
 from workbench.measure.largest_training import Survey, survey
-from workbench.measure.script_time import ScriptTimer, TimedScript, with_same_lines_alike
+from workbench.measure.script_time import ScriptTimer, TimedScript, side_by_side
 from workbench.measure.statistics import DRIFT_SPREAD, Measurement, with_error
 from workbench.protocol.patch import Patch
 from workbench.questions.timeline.run import knobs_for
@@ -103,7 +103,9 @@ class ScriptTuning:
             timer = ScriptTimer(self._context, self.before.plan)
             with self._off_the_clock(self._kept):
                 after = timer.run(patch.sources, self._context.done)
-            self.after = with_same_lines_alike(after, self.before)
+            learns_alike = not any(KNOBS[name].changes_learning for name in on_the_step.to_dict())
+            before, self.after = side_by_side(self.before, after, learns_alike)
+            self.survey = replace(self.survey, timed=before)
 
     @contextlib.contextmanager
     def _off_the_clock(self, free: float) -> Iterator[None]:
@@ -177,9 +179,8 @@ def _each_call(timed: TimedScript, places: list[Place]) -> float:
 
 def _faster(amounts: Amounts, gain: float) -> Amounts:
     seconds = amounts.seconds / gain
-    return replace(
-        amounts, seconds=seconds, scaled=seconds, less=amounts.less / gain, more=amounts.more / gain
-    )
+    parts = {name: getattr(amounts, name) / gain for name in ("less", "more", "in_epochs")}
+    return replace(amounts, seconds=seconds, scaled=seconds, **parts)
 
 
 def script_ratio(before: TimedScript, after: TimedScript) -> Measurement:

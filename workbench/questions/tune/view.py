@@ -107,6 +107,8 @@ def _about_winner(record: Tuning, best: Trial, baseline: Trial) -> list[str]:
         return [sentence.about(best, baseline, job_leads=True)]
     ratio, interval = wording.ratio(record.speedup, record.interval)
     subject = f"the part of {before.name} that was timed" if before.left_out else before.name
+    if before.is_upper_bound:
+        subject += script_parts.WITHOUT_A_STOP
     words = [
         f"With {wording.setting_name(best.config)}, {subject} takes about"
         f" {wording.duration(after.total)} instead of {wording.duration(before.total)}: {ratio}"
