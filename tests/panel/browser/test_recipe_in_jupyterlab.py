@@ -12,10 +12,12 @@ y = (x[:, 0] + x[:, 1] > 0).astype("float32")
 model = small(optimizer=keras.optimizers.Adam(3e-4), metrics=["accuracy"])
 model.fit(x[:2400], y[:2400], validation_data=(x[2400:], y[2400:]), epochs=25, verbose=0)
 """
+# A gap between the classes, so that every row is right after an epoch or two.
+LEVELLING = SCRIPT.replace("3e-4", "1e-2").replace("model =", "x[:, 0] += 2 * y - 1\nmodel =")
 
 
-def opening(tmp_path):
-    script = helpers.script(tmp_path, SCRIPT)
+def opening(tmp_path, text=SCRIPT):
+    script = helpers.script(tmp_path, text)
     return f"import workbench as wb\nbench = wb.Workbench.from_script({str(script)!r})\n"
 
 
@@ -71,3 +73,22 @@ def test_a_call_shows_its_curves_and_leaves_only_the_answer(open_notebook, page,
     assert "The search took" not in outputs.inner_text()
     lab.wait_for_text(outputs, "The search took")
     expect(outputs.locator("img")).to_have_count(1)
+
+
+@pytest.mark.long
+@pytest.mark.timeout(900)
+def test_a_review_offers_it_where_the_score_has_levelled_off(open_notebook, page, tmp_path):
+    open_notebook(f"{opening(tmp_path, LEVELLING)}bench", size=(1024, 2000))
+    lab.run_cell(page, "wb.Workbench")
+    panel = page.locator(".wb-panel")
+    lab.expect_first_number(panel)
+    lab.wait_until_idle(panel)
+    panel.get_by_role("button", name="Review", exact=True).click()
+    offer = panel.get_by_role("button", name="Find a shorter recipe")
+    offer.click(timeout=300_000)
+    tab = panel.locator(".wb-tab-tune")
+    lab.wait_for_text(tab, "The search took")
+    lab.wait_until_idle(panel)
+    assert tab.is_visible()
+    assert "a shorter schedule" in panel.locator(".wb-tab-review").inner_text()
+    lab.screenshot(panel, "Recipe after a review")
