@@ -13,6 +13,7 @@ from click.testing import CliRunner
 import workbench as wb
 from tests import helpers
 from tests.questions.debug.own_runs import FAULTS, in_keras_2
+from tests.views.test_answers import COMMON
 from workbench.cli import main
 from workbench.questions.review import run
 from workbench.questions.tune import run as tune
@@ -104,6 +105,30 @@ def test_a_stall_without_a_cause_is_a_warning_and_an_interrupt_keeps_the_timelin
     assert review.seconds_before == review.script.total
     assert re.match(r"train.py takes about .* Stopped before it finished", str(review))
     assert "Not tried: some or all of the knobs" in str(review)
+
+
+@pytest.mark.filterwarnings("ignore:It seemed faster")
+def test_a_gain_that_was_not_confirmed_gets_a_second_search_and_then_a_warning(take, monkeypatch):
+    searches = []
+
+    def without_a_winner(options, _on_progress, seconds, *_):
+        searches.append(seconds)
+        baseline = helpers.made_up_trial()
+        return wb.Tuning(
+            **COMMON,
+            budget=seconds,
+            baseline=baseline,
+            best=baseline,
+            trials=[helpers.made_up_trial(2.0, "inconclusive", {"steps_per_execution": 8})],
+            untried=["steps_per_execution", "xla"],
+        )
+
+    monkeypatch.setattr(run, "tune_known_script", without_a_winner)
+    body = "small(optimizer=keras.optimizers.Adam(0.05)).fit(x, y, batch_size=4, epochs=15)"
+    review = take(body).review(budget=600)
+    assert (len(searches), review.code) == (2, "")
+    assert "It seemed faster with 8 steps per call, but that was not confirmed" in str(review)
+    assert "`xla`, for lack of time." in review.not_tried
 
 
 def test_confirm_needs_a_script():

@@ -8,6 +8,9 @@ from workbench.questions.diagnose.record import NO_LEARNING, Diagnosis
 from workbench.questions.review.record import FullRun
 from workbench.questions.tune.record import Tuning
 from workbench.results.finding import Finding
+from workbench.results.trial import Trial, overall_speedup
+
+_PROMISING = 1.2  # times as fast as a whole job, in the search's rough turns
 
 
 class MendedLine(NamedTuple):
@@ -28,6 +31,16 @@ class Found:
     needs_no_knobs: bool = False  # Keras takes too little of the script for them to matter
     full_runs: list[FullRun] = field(default_factory=list)
     withheld: str = ""  # a sentence on why the full runs speak against the patch
+
+    @property
+    def unproven(self) -> Trial | None:
+        """A setting that seemed much faster in a search that ended without a winner."""
+        tuning = self.tuning
+        if not (tuning and tuning.status == "ok" and tuning.best == tuning.baseline):
+            return None
+        measured = [each for each in tuning.trials if each.status == "ok"]
+        fastest = max(measured, key=overall_speedup, default=None)
+        return fastest if fastest and overall_speedup(fastest) > _PROMISING else None
 
     @property
     def faults(self) -> list[Finding]:

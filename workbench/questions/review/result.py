@@ -12,6 +12,7 @@ from workbench.questions.diagnose.record import BEATS_A_CONSTANT, NO_LEARNING, O
 from workbench.questions.review.causes import causes_of, saved_by_tuning, times_of
 from workbench.questions.review.found import Found
 from workbench.questions.review.record import Review
+from workbench.questions.tune.record import Tuning
 from workbench.results.script_time import ScriptTime
 from workbench.views import wording
 
@@ -43,6 +44,11 @@ def review_of(context: RunContext, found: Found, budget: float) -> Review:
         script.name if script else f"this {'fit' if workload.capabilities.has_fit else 'loop'}"
     )
     context.warnings += _about_learning(found)
+    if found.unproven and not (found.tuning and found.tuning.warnings):  # those give the reason
+        context.warnings.append(
+            f"It seemed faster with {wording.setting_name(found.unproven.config)}, but that was not"
+            " confirmed. `tune` looks at it for longer."
+        )
     if found.withheld:
         context.warnings.append(found.withheld)
     answer = Review(**context.answer(), budget=budget, subject=subject, script=script)
@@ -135,13 +141,17 @@ def _not_tried(workload: Workload, found: Found) -> Iterator[str]:
         yield "some or all of the knobs, since it ended early."
     elif tuning.status == "timeout":
         yield "the knobs, since the budget was too short for them."
-    elif tuning.untried:
-        names = tuning.untried
+    elif names := _never_tried(tuning):
         if len(names) > _MOST_NAMED + 1:
             names = [*names[:_MOST_NAMED], f"{len(names) - _MOST_NAMED} more knobs"]
         yield f"{wording.names(names)}, for lack of time."
     if workload.description.own_callbacks and not (tuning and tuning.code):
         yield "your own callbacks. `diagnose` with `callbacks` says what they cost."
+
+
+def _never_tried(tuning: Tuning) -> list[str]:
+    tried = {name for trial in tuning.trials for name in trial.config.to_dict()}
+    return [name for name in tuning.untried if name not in tried]
 
 
 def _about_recipe(workload: Workload, found: Found, seconds: float | None) -> str:

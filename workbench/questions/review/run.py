@@ -162,18 +162,31 @@ class _Plan(contextlib.ExitStack):
         if not worth:
             self.found.needs_no_knobs = True
             return
-        self._allow_for_preparation()
-        seconds = max(_LEAST_TUNING, min(worth, self._left - _AFTER_TUNING * self._budget))
         if self.found.mended:  # earlier results are of the script as written
             known = Known()
+        self._search(known, worth)
+        # One stall of the machine can hide a gain, and a short search leaves time for another.
+        if self.found.unproven and self._left_for_tuning >= _SHORT_SEARCH:
+            self._search(known, worth)
+        tuning = self.found.tuning
+        assert tuning
+        if tuning.status != "timeout":  # the mended lines still hold, and the answer says the rest
+            self._pass_on(tuning)
+
+    @property
+    def _left_for_tuning(self) -> float:
+        return self._left - _AFTER_TUNING * self._budget
+
+    def _search(self, known: Known, worth: float) -> None:
+        self._allow_for_preparation()
+        seconds = max(_LEAST_TUNING, min(worth, self._left_for_tuning))
+        timed = self.found.with_texts
         tuning = tune_known_script(self._latest.options, self._on_progress, seconds, known, timed)
         if tuning.code and tuning.script and (tuning.speedup or 1) < _LEAST_GAIN:
             tuning = replace(tuning, code="")  # its steps are faster, and the script is not
         self.found.tuning = tuning
         if tuning.script:
             self._take_stops_from(tuning.script)
-        if tuning.status != "timeout":  # the mended lines still hold, and the answer says the rest
-            self._pass_on(tuning)
 
     def confirm(self) -> None:
         found = self.found
