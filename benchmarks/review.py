@@ -8,6 +8,7 @@ import argparse
 import contextlib
 import io
 import re
+import statistics
 import tempfile
 import warnings
 from pathlib import Path
@@ -19,17 +20,16 @@ import workbench as wb
 from workbench.cli import applying
 from workbench.measure.script_time import seconds_to_import
 
-
-def applied(found: wb.Review | wb.Tuning, script: Path, args: list[str]) -> float | None:
-    """Return the patched script's seconds by a stopwatch, or None if there is no patch."""
-    if not found.code:
-        return None
-    with contextlib.redirect_stdout(io.StringIO()):
-        applying.apply(found)
-    return stopwatch(script, args)[0]
+ROUNDS = 3  # in which the two patched versions take turns
 
 
-def by_review(name: str, keep: Path | None) -> tuple[float, float]:
+def apply(found: wb.Review | wb.Tuning) -> None:
+    if found.code:
+        with contextlib.redirect_stdout(io.StringIO()):
+            applying.apply(found)
+
+
+def by_review(name: str, keep: Path | None) -> tuple[Path, list[str]]:
     script, args = copy_here(name)
     with wb.Workbench.from_script(script, args) as bench:
         seconds_to_import.cache_clear()  # the machine's speed drifts
@@ -37,7 +37,8 @@ def by_review(name: str, keep: Path | None) -> tuple[float, float]:
         if keep:
             bench.report(keep / f"{name}.html")
     original, _ = stopwatch(script, args)
-    patched = applied(review, script, args) or original
+    apply(review)
+    patched = stopwatch(script, args)[0] if review.code else original
     before = review.seconds_before or 0
     print(re.split(r"\n\n(?:# |--- )", str(review))[0])
     print(
@@ -46,10 +47,10 @@ def by_review(name: str, keep: Path | None) -> tuple[float, float]:
         f" {before / original:.2f}, after {(review.seconds_after or before) / patched:.2f}",
         flush=True,
     )
-    return original, patched
+    return script, args
 
 
-def by_separate_commands(name: str) -> float | None:
+def by_separate_commands(name: str) -> None:
     """Take `diagnose`'s patch of a slow line if it has one, and then `tune --apply`."""
     script, args = copy_here(name)
     has_edit = False
@@ -62,7 +63,19 @@ def by_separate_commands(name: str) -> float | None:
     if tuning is None:
         with wb.Workbench.from_script(script, args) as bench:
             tuning = bench.tune()
-    return applied(tuning, script, args) or (stopwatch(script, args)[0] if has_edit else None)
+    print(f"The separate commands: {tuning.best and tuning.best.config}")
+    apply(tuning)
+
+
+def share_of_their_gain(script: Path, args: list[str], ours: str, theirs: str) -> str:
+    if Path(ours, script).read_bytes() == Path(theirs, script).read_bytes():
+        return "the same script"
+    seconds: dict[str, list[float]] = {ours: [], theirs: []}
+    for folder in [theirs, ours] * ROUNDS:
+        with contextlib.chdir(folder):
+            seconds[folder].append(stopwatch(script, args)[0])
+    by_us, by_them = map(statistics.median, seconds.values())
+    return f"{by_them / by_us:.2f} of their gain ({by_us:.1f} s against {by_them:.1f} s)"
 
 
 if __name__ == "__main__":
@@ -73,9 +86,11 @@ if __name__ == "__main__":
     given = parser.parse_args()
     warnings.simplefilter("ignore", RuntimeWarning)
     for name in given.names or [*(path.stem for path in sorted(SCRIPTS.glob("*.py"))), *JOBS]:
-        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-            original, patched = by_review(name, given.keep)
-        if given.separate:
-            with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-                separately = by_separate_commands(name) or original
-            print(f"SEPARATE {name}: of their gain {separately / patched:.2f}", flush=True)
+        with tempfile.TemporaryDirectory() as ours, tempfile.TemporaryDirectory() as theirs:
+            with contextlib.chdir(ours):
+                script, args = by_review(name, given.keep)
+            if given.separate:
+                with contextlib.chdir(theirs):
+                    by_separate_commands(name)
+                share = share_of_their_gain(script, args, ours, theirs)
+                print(f"SEPARATE {name}: {share}", flush=True)
