@@ -152,7 +152,7 @@ class TimedScript:
 
 def _shortened(amounts: Amounts, share: float) -> Amounts:
     """Keep this share of the epochs."""
-    if share == 1:
+    if share == 1 or not amounts.seconds:
         return amounts
     gone = min(amounts.seconds, amounts.in_epochs * (1 - share))
     return replace(
