@@ -59,7 +59,7 @@ class Candidate:
         self.job_problem = ""
         self._burst = burst or _USUAL
         self._began_warm = False
-        self._phase: Literal["tracing", "traced", "ready"] = "ready"
+        self._phase: Literal["tracing", "traced", "warming", "ready"] = "ready"
         self._client: WorkerClient[Traced | TurnReport, Request | TimeJob] | None = None
         self._loss: WorkerLost | None = None  # how its latest failure ended the worker
         self._reports: list[TurnReport] = []  # the latest from each of its processes
@@ -156,12 +156,13 @@ class Candidate:
         self.await_trace()
         if not self._client or self._phase != "traced":
             return
-        self._phase = "ready"
+        self._phase = "warming"  # interrupted now, it has unread reports and cannot be reused
         earlier_processes = len(self._reports)
         self._client.resume()
         while report := self._receive():
             self._reports[earlier_processes:] = [report]
             if report.paused:
+                self._phase = "ready"
                 return
             if not self.turns:
                 on_first_number()
