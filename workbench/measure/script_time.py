@@ -155,6 +155,7 @@ def _shortened(amounts: Amounts, share: float) -> Amounts:
     if share == 1 or not amounts.seconds:
         return amounts
     gone = min(amounts.seconds, amounts.in_epochs * (1 - share))
+    staying = 1 - gone / amounts.seconds
     return replace(
         amounts,
         seconds=amounts.seconds - gone,
@@ -163,8 +164,8 @@ def _shortened(amounts: Amounts, share: float) -> Amounts:
         more=amounts.more + gone,
         epochs=amounts.epochs * share,
         in_epochs=amounts.in_epochs * share,
-        calls=amounts.calls * (1 if amounts.epochs else 1 - gone / amounts.seconds),
-        steps=amounts.steps * (1 - gone / amounts.seconds),
+        calls=amounts.calls * (1 if amounts.epochs else staying),  # a fit is called as often
+        steps=amounts.steps * staying,
     )
 
 

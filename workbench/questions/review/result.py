@@ -44,9 +44,10 @@ def review_of(context: RunContext, found: Found, budget: float) -> Review:
         script.name if script else f"this {'fit' if workload.capabilities.has_fit else 'loop'}"
     )
     context.warnings += _about_learning(found)
-    if found.unproven and not (found.tuning and found.tuning.warnings):  # those give the reason
+    unproven = found.unproven
+    if unproven and not (found.tuning and found.tuning.warnings):  # those give the reason
         context.warnings.append(
-            f"It seemed faster with {wording.setting_name(found.unproven.config)}, but that was not"
+            f"It seemed faster with {wording.setting_name(unproven.config)}, but that was not"
             " confirmed. `tune` looks at it for longer."
         )
     if found.withheld:
